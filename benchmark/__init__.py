@@ -1,0 +1,1 @@
+"""One run: data, backbones, the training loop and the run store."""

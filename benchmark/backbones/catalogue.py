@@ -1,0 +1,91 @@
+"""From a backbone's name and a `weights` setting to a network."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from benchmark.backbones import pretrained, small
+from benchmark.backbones.backbone import Backbone
+from benchmark.errors import UserError
+from benchmark.store.files import file_digest
+
+SMALL_NETWORKS = ("mlp", "cnn")
+
+
+def weights_key(weights: str) -> str:
+    """What stands for the `weights` setting in a run's hash: never a path."""
+    if weights in ("pretrained", "random"):
+        return weights
+    if not Path(weights).is_file():
+        raise UserError(
+            f"There is no weights file at {weights}. Set weights to a file, pretrained or random."
+        )
+    return f"sha256:{file_digest(weights)}"
+
+
+def build_backbone(
+    name: str, weights: str, input_shape: Sequence[int], hidden: Sequence[int] = ()
+) -> Backbone:
+    """`weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed."""
+    size, download = input_shape[-1], weights == "pretrained"
+    source, _, rest = name.partition("/")
+    if name in SMALL_NETWORKS:
+        if download:
+            raise UserError(f"The {name} backbone has no pretrained weights. Set weights=random.")
+        backbone = small.mlp(input_shape, hidden) if name == "mlp" else small.cnn(input_shape)
+    elif source == "torchvision":
+        backbone = pretrained.from_torchvision(rest, size, download)
+    elif source == "timm" or not rest or ":" in source:
+        backbone = pretrained.from_timm(name.removeprefix("timm/"), size, download)
+    else:
+        backbone = pretrained.from_hugging_face(name, size, download)
+    if download:
+        return backbone
+    weights_id = weights_key(weights)
+    if weights != "random":
+        _load_file(backbone.network, Path(weights), name)
+    return replace(backbone, weights_id=weights_id)
+
+
+def _load_file(network: nn.Module, path: Path, name: str) -> None:
+    try:
+        if path.suffix == ".safetensors":
+            state = safetensors.torch.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = state.get("state_dict", state.get("model", state))
+        state = {key.removeprefix("module."): value for key, value in state.items()}
+    except (
+        safetensors.SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        KeyError,
+        IndexError,
+        OSError,
+        AttributeError,
+    ):
+        raise UserError(
+            f"{path} is not a state dict. Save the weights with safetensors, or with "
+            "torch.save(model.state_dict(), FILE)."
+        ) from None
+    network = getattr(network, "model", network)
+    needed = network.state_dict()
+    # A classifier in the file is left out, but every tensor of the backbone must be there.
+    misfits = [
+        key
+        for key, tensor in needed.items()
+        if getattr(state.get(key), "shape", None) != tensor.shape
+        and not key.endswith("num_batches_tracked")
+    ]
+    if misfits:
+        raise UserError(
+            f"{path} does not fit the backbone '{name}': {len(misfits)} tensor(s) are missing or "
+            f"of another shape, such as {misfits[0]}. Name the backbone that the file was made for."
+        )
+    network.load_state_dict({key: state.get(key, tensor) for key, tensor in needed.items()})

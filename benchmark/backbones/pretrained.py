@@ -1,0 +1,122 @@
+"""Backbones from torchvision, timm and Hugging Face, each imported only when it is asked for."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone
+from benchmark.backbones.frozen_norm import fold_batch_norm
+from benchmark.errors import UserError, suggest
+
+
+def _unobtainable(name: str, error: Exception) -> UserError:
+    reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+    return UserError(
+        f"The weights of '{name}' can't be had ({reason}). Check the name and the network, "
+        "give a local file with weights=FILE, or name another backbone."
+    )
+
+
+def _output_width(network: nn.Module, size: int) -> int:
+    with torch.no_grad():
+        return int(network.eval()(torch.zeros(1, 3, size, size)).shape[1])
+
+
+def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
+    from torchvision import models
+
+    resnets = [model for model in models.list_models(models) if "resne" in model]
+    if name not in resnets:
+        raise UserError(f"torchvision has no ResNet '{name}'. {suggest(name, resnets)}")
+    try:
+        weights = "IMAGENET1K_V1" if pretrained else None
+        network = models.get_model(name, weights=weights)
+    except (OSError, RuntimeError) as error:
+        raise _unobtainable(f"torchvision/{name}", error) from None
+    width, network.fc = network.fc.in_features, nn.Identity()
+    fold_batch_norm(network)
+    return Backbone(network, width, f"torchvision/{name}:{weights}", IMAGENET_MEAN, IMAGENET_STD)
+
+
+def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
+    import timm
+
+    if ":" not in name and not timm.is_model(name):
+        close = suggest(name, timm.list_models())
+        raise UserError(
+            f"Unknown backbone '{name}'. Use a timm name, torchvision/NAME, a Hugging Face "
+            f"OWNER/NAME, mlp or cnn. {close if close.startswith('Did') else ''}".strip()
+        )
+    try:
+        defaults = timm.get_pretrained_cfg(name) if ":" not in name else None
+        sizing: dict[str, Any] = {"img_size": size} if defaults and defaults.fixed_input_size else {}
+        network: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise _unobtainable(name, error) from None
+    if type(network) is timm.models.ResNet:
+        fold_batch_norm(network)
+    config = network.pretrained_cfg
+    weights_id = config.get("hf_hub_id") or config.get("url") or name
+    width = _output_width(network, size)
+    return Backbone(network, width, weights_id, tuple(config["mean"]), tuple(config["std"]))
+
+
+class _Pooled(nn.Module):
+    """One vector for each image, from a Hugging Face model."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        resizable = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images, **self.options)
+        if getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        return output.last_hidden_state[:, 0]
+
+
+def from_hugging_face(name: str, size: int, pretrained: bool) -> Backbone:
+    try:
+        import transformers
+        from transformers.image_processing_base import ImageProcessingMixin
+    except ImportError:
+        raise UserError(
+            f"The backbone '{name}' needs the transformers package: pip install transformers"
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        if pretrained:
+            model, loading = transformers.AutoModel.from_pretrained(
+                name, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+            )
+            missing = list(loading["missing_keys"])
+        else:
+            config = transformers.AutoConfig.from_pretrained(name)
+            model, missing = transformers.AutoModel.from_config(config), []
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise _unobtainable(name, error) from None
+    if any(key.startswith("pooler.") for key in missing):
+        model.pooler = None  # A classifier's checkpoint has none, and it would be left random.
+    if lacking := [key for key in missing if not key.startswith("pooler.")]:
+        raise _unobtainable(name, ValueError(f"its checkpoint lacks {lacking[0]}"))
+    model = getattr(model, "vision_model", model)
+    if model.main_input_name != "pixel_values":
+        raise UserError(f"'{name}' does not take images. Name a vision model as the backbone.")
+    try:
+        processing, _ = ImageProcessingMixin.get_image_processor_dict(name)
+    except OSError:
+        processing = {}
+    network = _Pooled(model)
+    revision = getattr(model.config, "_commit_hash", None)
+    return Backbone(
+        network,
+        _output_width(network, size),
+        f"{name}@{revision}" if revision else name,
+        tuple(processing.get("image_mean", IMAGENET_MEAN)),
+        tuple(processing.get("image_std", IMAGENET_STD)),
+    )

@@ -1,0 +1,91 @@
+"""The candidate table: one row for each checkpoint, which is all that a report needs."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmark.store.files import FORMAT_VERSION, DamagedFileError, atomic, check_version
+
+TABLE_NAME = "candidates.parquet"
+NO_TARGET = "none"
+# Columns with this prefix depend on the target domain, and no criterion but `oracle` sees them.
+TARGET_PREFIX = "target_"
+_METADATA_KEY = b"shiftbed"
+
+
+@dataclass(frozen=True)
+class Study:
+    """What the runs of one pool have in common. Different studies are never pooled."""
+
+    dataset: str
+    preset: str
+    backbone: str
+    domains: list[str]
+    short_names: list[str]
+    classes: list[str] = field(default_factory=list)
+    fingerprint: str = ""
+    weights: str = ""  # pretrained, random or a file's hash
+    search: str = "grid"  # or random
+    reported_split: str = "whole"  # of the target: whole, or `train` for DomainBed's 80%
+    protocol: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Absence:
+    """A planned run that gave no candidates."""
+
+    run: str
+    algorithm: str
+    target: str
+    state: str  # pending, running, failed or unscored
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateTable:
+    """docs/storage.md lists the columns of `rows`."""
+
+    study: Study
+    rows: pd.DataFrame
+    absences: list[Absence] = field(default_factory=list)
+    scoring: dict[str, Any] = field(default_factory=dict)  # the estimators' settings
+    provenance: dict[str, list[str]] = field(default_factory=dict)  # commands, hardware, weights
+    path: Path | None = None  # the study's folder or the Parquet file; never stored
+
+
+def write_table(path: Path, table: CandidateTable) -> None:
+    notes = {
+        "format_version": FORMAT_VERSION,
+        "study": asdict(table.study),
+        "absences": [asdict(absence) for absence in table.absences],
+        "scoring": table.scoring,
+        "provenance": table.provenance,
+    }
+    rows = pa.Table.from_pandas(table.rows, preserve_index=False)
+    rows = rows.replace_schema_metadata({_METADATA_KEY: json.dumps(notes)})
+    with atomic(path) as partial:
+        pq.write_table(rows, partial, compression="zstd")
+
+
+def read_table(path: Path) -> CandidateTable:
+    try:
+        with pq.ParquetFile(path) as file:
+            rows = file.read()
+        notes = json.loads((rows.schema.metadata or {}).get(_METADATA_KEY, "{}"))
+    except (pa.ArrowException, ValueError, OSError):
+        raise DamagedFileError(path) from None
+    check_version(path, notes.get("format_version"))
+    return CandidateTable(
+        Study(**notes["study"]),
+        rows.to_pandas(),
+        [Absence(**absence) for absence in notes["absences"]],
+        notes["scoring"],
+        notes["provenance"],
+        path,
+    )

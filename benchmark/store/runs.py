@@ -1,0 +1,213 @@
+"""One run's folder: config, candidates, snapshots, scores, a checkpoint and a status."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from benchmark.store.files import (
+    PARTIAL_SUFFIX,
+    DamagedFileError,
+    StoreError,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
+
+State = Literal["done", "running", "failed", "pending"]
+
+
+class RunIsBusyError(Exception):
+    """Another process is working on this run."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Features of some domains' samples, in the data set's order."""
+
+    features: np.ndarray  # float16 [sample, feature]
+    labels: np.ndarray
+    domains: np.ndarray
+    is_validation: np.ndarray
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One checkpoint of one run, as scoring sees it."""
+
+    name: str
+    sources: Snapshot
+    target: Snapshot | None  # Kept apart: it serves analysis, never a choice.
+    head: np.ndarray  # [class, feature]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Names that start with `target_` depend on the target."""
+
+    summary: dict[str, float]
+    per_feature: dict[str, np.ndarray]
+
+
+def candidate_name(step: int, averaging: str = "none") -> str:
+    return f"step{step}" if averaging == "none" else f"step{step}-{averaging}"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def log_path(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def checkpoint_path(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    def weights_path(self, candidate: str) -> Path:
+        return self.path / "weights" / f"{candidate}.safetensors"
+
+    def _snapshot_path(self, candidate: str, part: str) -> Path:
+        return self.path / "snapshots" / f"{candidate}.{part}.safetensors"
+
+    def _scores_path(self, key: str, candidate: str, suffix: str) -> Path:
+        return self.path / "scores" / key / f"{candidate}.{suffix}"
+
+    def write(self, part: str, content: Mapping[str, Any]) -> None:
+        """`part` is config, environment, metrics or status."""
+        write_json(self.path / f"{part}.json", content)
+
+    def read(self, part: str) -> dict[str, Any]:
+        return read_json(self.path / f"{part}.json")
+
+    def write_candidate(self, candidate: Candidate) -> None:
+        write_arrays(self._snapshot_path(candidate.name, "sources"), vars(candidate.sources))
+        if candidate.target is not None:
+            write_arrays(self._snapshot_path(candidate.name, "target"), vars(candidate.target))
+
+    def write_head(self, candidate: str, weight: np.ndarray, bias: np.ndarray) -> None:
+        path = self.path / "heads" / f"{candidate}.safetensors"
+        write_arrays(path, {"weight": weight, "bias": bias})
+
+    def read_head(self, candidate: str) -> dict[str, np.ndarray]:
+        return read_arrays(self.path / "heads" / f"{candidate}.safetensors")
+
+    def has_snapshot(self, candidate: str) -> bool:
+        return self._snapshot_path(candidate, "sources").exists()
+
+    def read_candidate(self, candidate: str) -> Candidate:
+        if not self.has_snapshot(candidate):
+            raise StoreError(
+                f"{self.path} has no snapshot of {candidate}: it was deleted, or never kept. "
+                "Delete the run's folder and sweep again with keep_snapshots=true."
+            )
+
+        def snapshot(part: str) -> Snapshot:
+            arrays = read_arrays(self._snapshot_path(candidate, part))
+            return Snapshot(*(arrays[field.name] for field in fields(Snapshot)))
+
+        has_target = self._snapshot_path(candidate, "target").exists()
+        target = snapshot("target") if has_target else None
+        return Candidate(candidate, snapshot("sources"), target, self.read_head(candidate)["weight"])
+
+    def write_scores(self, key: str, candidate: str, scores: Scores) -> None:
+        write_arrays(self._scores_path(key, candidate, "safetensors"), scores.per_feature)
+        write_json(self._scores_path(key, candidate, "json"), {"summary": scores.summary})
+
+    def read_summary(self, key: str, candidate: str) -> dict[str, float] | None:
+        """None if the candidate has no whole scores under this key."""
+        try:
+            return read_json(self._scores_path(key, candidate, "json"))["summary"]
+        except (FileNotFoundError, DamagedFileError):
+            return None
+
+    def read_per_feature(self, key: str, candidate: str) -> dict[str, np.ndarray]:
+        return read_arrays(self._scores_path(key, candidate, "safetensors"))
+
+    def file_sizes(self) -> dict[str, int]:
+        """Results by their size, from which `is_whole` tells a cut-off file without reading it."""
+        paths = [*self.path.glob("metrics.json"), *self.path.rglob("*.safetensors")]
+        return {path.relative_to(self.path).as_posix(): path.stat().st_size for path in paths}
+
+    def is_whole(self, sizes: Mapping[str, int]) -> bool:
+        """Snapshots and weights may be deleted to free the disk; that retrains nothing."""
+        for name, size in sizes.items():
+            try:
+                if os.stat(f"{self.path}/{name}").st_size != size:
+                    return False
+            except FileNotFoundError:
+                if not name.startswith(("snapshots/", "weights/", "scores/")):
+                    return False
+        return True
+
+    def mark_done(self, seconds: float) -> None:
+        self.write("status", {"state": "done", "seconds": seconds, "files": self.file_sizes()})
+        self.checkpoint_path.unlink(missing_ok=True)
+
+    def mark_failed(self, reason: str) -> None:
+        self.write("status", {"state": "failed", "reason": reason})
+
+    def status(self) -> tuple[State, str]:
+        """The run's state, and the reason if it is not done."""
+        try:
+            status = self.read("status")
+        except (FileNotFoundError, DamagedFileError):
+            status = {"state": "pending"}
+        if status["state"] == "done" and self.is_whole(status["files"]):
+            return "done", ""
+        if self._is_claimed():
+            return "running", ""
+        if status["state"] == "done":
+            return "failed", "a stored file is cut off or missing"
+        return status["state"], status.get("reason", "")
+
+    def _lock(self) -> FileLock:
+        # The system releases it when its holder dies, so no run stays claimed for ever.
+        return FileLock(self.path / ".lock", thread_local=False)
+
+    def _is_claimed(self) -> bool:
+        if not (self.path / ".lock").exists():
+            return False
+        try:
+            with self._lock().acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # A read-only copy.
+            return False
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = self._lock()
+        try:
+            # Long enough to outlast a status command, which holds the lock for an instant.
+            lock.acquire(timeout=0.1, poll_interval=0.02)
+        except Timeout:
+            raise RunIsBusyError(self.name) from None
+        try:
+            for leftover in self.path.rglob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def begin(self) -> None:
+        (self.path / "status.json").unlink(missing_ok=True)
+
+    def discard_results(self) -> None:
+        """Before training from the first step, so that nothing of an earlier try lingers."""
+        for part in ("snapshots", "weights", "heads", "scores"):
+            shutil.rmtree(self.path / part, ignore_errors=True)

@@ -1,0 +1,178 @@
+"""A study's folder: its plans and runs, and the candidate table that they add up to."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from benchmark.store.candidates import (
+    NO_TARGET,
+    TABLE_NAME,
+    Absence,
+    CandidateTable,
+    Study,
+    read_table,
+)
+from benchmark.store.files import digest, read_json, slug, write_json
+from benchmark.store.runs import RunFolder
+
+_STUDY_NAME = "study.json"
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    run: str
+    slot: str  # The same after a fix to the training code, so that the new run replaces the old.
+    algorithm: str
+    hparams: dict[str, Any]
+    draw: int
+    seed: int
+    target: str
+    held_out: str  # a second domain left out, for leave-one-out; else empty
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The frozen job list of one sweep."""
+
+    runs: list[PlannedRun]
+    scoring: dict[str, Any]
+    command: str
+
+    @property
+    def scoring_key(self) -> str:
+        return digest(self.scoring, 8)
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, study: Study, out: Path) -> "StudyFolder":
+        identity = {key: value for key, value in asdict(study).items() if key != "warnings"}
+        words = [study.dataset, study.preset, study.backbone.rpartition("/")[2], study.search]
+        return cls(out / "-".join([*map(slug, words), digest(identity, 8)]))
+
+    def study(self) -> Study:
+        return Study(**read_json(self.path / _STUDY_NAME))
+
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / name)
+
+    def record(self, study: Study, plan: Plan) -> None:
+        write_json(self.path / _STUDY_NAME, asdict(study))
+        # A file for each plan, so that two sweeps on one folder never overwrite each other's.
+        name = digest([[planned.run for planned in plan.runs], plan.scoring])
+        write_json(self.path / "plans" / f"{name}.json", {**asdict(plan), "time": time.time()})
+
+    def plans(self) -> list[Plan]:
+        """Oldest first."""
+        stored = sorted(map(read_json, self.path.glob("plans/*.json")), key=lambda p: p["time"])
+        return [
+            Plan([PlannedRun(**run) for run in plan["runs"]], plan["scoring"], plan["command"])
+            for plan in stored
+        ]
+
+    def table(self, plans: Sequence[Plan] | None = None) -> CandidateTable:
+        """The candidates of these plans (by default, all), under the last one's scoring."""
+        study, plans = self.study(), plans or self.plans()
+        rows: list[dict[str, Any]] = []
+        absences, environments = [], []
+        for planned in latest_runs(plans):
+            folder = self.run(planned.run)
+            state, reason = folder.status()
+            found = _rows_of(planned, folder, plans[-1].scoring_key) if state == "done" else None
+            if found is None:
+                label = "unscored" if state == "done" else state
+                absences.append(
+                    Absence(planned.run, planned.algorithm, planned.target, label, reason)
+                )
+            else:
+                rows += found
+                environments.append(folder.read("environment"))
+        provenance = {
+            "commands": list(dict.fromkeys(plan.command for plan in plans)),
+            "hardware": sorted({environment["hardware"] for environment in environments}),
+            "weights": sorted({environment["weights_id"] for environment in environments}),
+        }
+        scoring = plans[-1].scoring if plans else {}
+        return CandidateTable(study, pd.DataFrame(rows), absences, scoring, provenance, self.path)
+
+
+def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:
+    by_slot = {planned.slot: planned for plan in plans for planned in plan.runs}
+    return sorted(by_slot.values(), key=lambda planned: planned.run)
+
+
+def _rows_of(planned: PlannedRun, folder: RunFolder, key: str) -> list[dict[str, Any]] | None:
+    candidates = folder.read("metrics")["candidates"]
+    last_step = max(candidate["step"] for candidate in candidates)
+    rows = []
+    for candidate in candidates:
+        if (summary := folder.read_summary(key, candidate["name"])) is None:
+            return None
+        rows.append(
+            {
+                "run": planned.run,
+                "candidate": candidate["name"],
+                "algorithm": planned.algorithm,
+                "hparams": json.dumps(planned.hparams, sort_keys=True),
+                "averaging": candidate["averaging"],
+                "draw": planned.draw,
+                "seed": planned.seed,
+                "target": planned.target,
+                "held_out": planned.held_out,
+                "step": candidate["step"],
+                "is_last": candidate["step"] == last_step,
+                **_by_role(candidate["domains"], planned.target, planned.held_out),
+                **summary,
+            }
+        )
+    return rows
+
+
+def _by_role(domains: dict[str, dict[str, float]], target: str, held_out: str) -> dict[str, float]:
+    sources = {name: each for name, each in domains.items() if name not in (target, held_out)}
+    columns = {
+        **{
+            figure: fmean(source[figure] for source in sources.values())
+            for figure in ("val_acc", "val_loss", "train_acc", "train_loss")
+        },
+        "worst_val_acc": min(source["val_acc"] for source in sources.values()),
+        "worst_val_loss": max(source["val_loss"] for source in sources.values()),
+        "held_out_acc": domains[held_out]["train_acc"] if held_out else float("nan"),
+    }
+    for figure in ("acc", "loss", "train_acc", "val_acc"):
+        columns[f"target_{figure}"] = float("nan") if target == NO_TARGET else domains[target][figure]
+    return columns
+
+
+def _walk(root: Path) -> Iterator[StudyFolder | Path]:
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if _STUDY_NAME in files:
+            subfolders.clear()
+            yield StudyFolder(Path(folder))
+        elif TABLE_NAME in files:
+            yield Path(folder, TABLE_NAME)
+
+
+def find_studies(root: Path) -> list[StudyFolder]:
+    return [found for found in _walk(root) if isinstance(found, StudyFolder)]
+
+
+def find_tables(root: Path) -> list[CandidateTable]:
+    """The table in a Parquet file, or those of all studies and stored tables under a folder."""
+    if root.is_file():
+        return [read_table(root)]
+    return [
+        found.table() if isinstance(found, StudyFolder) else read_table(found)
+        for found in _walk(root)
+    ]

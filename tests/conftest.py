@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder with `reference/` and `data/`, which are not part of the repository."""
+    if not os.environ.get("SHIFTBED_SHARED"):
+        pytest.skip("set SHIFTBED_SHARED to the folder of reference files")
+    return Path(os.environ["SHIFTBED_SHARED"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests never touch the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHIFTBED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
