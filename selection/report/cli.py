@@ -1,0 +1,72 @@
+"""The command line of `python -m selection.report`."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmark.store.candidates import TABLE_NAME
+from selection.errors import SelectionError
+from selection.report import render
+from selection.report.console import run_command, say, write_file, write_stdout
+from selection.report.formats import FORMAT_BY_SUFFIX, FORMATS
+from selection.report.sources import load_tables, save_tables
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    return run_command(lambda: _report(options))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m selection.report",
+        description="Choose a model for each target domain with each criterion, and print the "
+        "chosen models' accuracies.",
+    )
+    parser.add_argument(
+        "places",
+        nargs="*",
+        type=Path,
+        metavar="DIR",
+        help=f"a sweep's folder, or a {TABLE_NAME} (default: runs/, else results/)",
+    )
+    parser.add_argument(
+        "--format", choices=list(FORMATS), help="default: by the suffix of --output, else text"
+    )
+    parser.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "--r0",
+        type=float,
+        metavar="X",
+        help="the weight of variation against accuracy, both as fractions "
+        "(default: estimated for each pool)",
+    )
+    parser.add_argument(
+        "--save",
+        type=Path,
+        metavar="DIR",
+        help=f"also store the candidates as DIR/{TABLE_NAME}; several studies get a subfolder each",
+    )
+    return parser
+
+
+def _report(options: argparse.Namespace) -> None:
+    format = options.format or _format_of(options.output)
+    tables = load_tables(options.places)
+    report = render(tables, format, r0=options.r0)
+    if options.save:
+        save_tables(tables, options.save)
+    if options.output:
+        write_file(options.output, report)
+        say(f"Wrote {options.output}")
+    else:
+        write_stdout(report)
+
+
+def _format_of(output: Path | None) -> str:
+    suffix = output.suffix.lower() if output else ""
+    if suffix not in FORMAT_BY_SUFFIX:
+        raise SelectionError(
+            f"No format goes by the suffix '{suffix}'. Add --format, one of: {', '.join(FORMATS)}."
+        )
+    return FORMAT_BY_SUFFIX[suffix]

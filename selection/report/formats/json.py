@@ -1,0 +1,44 @@
+"""JSON: everything that a report knows, unrounded, with null for an unknown figure."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from selection.published import CITATION
+from selection.report.notes import caption, notes
+from selection.report.summary import Summary
+
+_VERSION = 1
+
+
+def write(summaries: Sequence[Summary]) -> str:
+    report = {"format_version": _VERSION, "studies": [_study(each) for each in summaries]}
+    return json.dumps(report, indent=1) + "\n"
+
+
+def _study(summary: Summary) -> dict[str, Any]:
+    table = summary.table
+    return {
+        "name": summary.name,
+        "study": asdict(table.study),
+        "caption": caption(summary),
+        "settings": asdict(summary.settings),
+        "pool_sizes": summary.pool_sizes,
+        "measured": [
+            {
+                "criterion": row.criterion.name,
+                "label": row.criterion.label,
+                "cells": {target: asdict(cell) for target, cell in row.cells.items()},
+                "average": row.average,
+                "gain": row.gain,
+            }
+            for row in summary.measured
+        ],
+        "published": [{"citation": CITATION, **asdict(row)} for row in summary.published],
+        "protocol_differences": summary.protocol_differences,
+        "absences": [asdict(absence) for absence in table.absences],
+        "notes": notes(summary),
+        "scoring": table.scoring,
+        "provenance": table.provenance,
+    }

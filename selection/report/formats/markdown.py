@@ -1,0 +1,38 @@
+"""Markdown, with GitHub's tables."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from selection.report.layout import Grid, Section, lay_out, one_line
+from selection.report.summary import Summary
+
+# An underscore inside a word is no markup, and reads better bare.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+_RULES = {"l": ":--", "r": "--:"}
+
+
+def write(summaries: Sequence[Summary]) -> str:
+    return "\n".join(_section(lay_out(summary)) for summary in summaries)
+
+
+def escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(text))
+
+
+def _section(section: Section) -> str:
+    blocks = [f"## {escape(section.title)}", escape(section.caption)]
+    if section.accuracies:
+        blocks.append(_grid(section.accuracies))
+    for grid in section.details:
+        blocks += [f"### {escape(grid.title)}", _grid(grid)]
+    blocks.append("\n".join(f"- {escape(note)}" for note in section.notes))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(escape, cells))} |"
+
+
+def _grid(grid: Grid) -> str:
+    rule = [_RULES[side] for side in grid.alignment]
+    return "\n".join(map(_line, [grid.header, rule, *grid.rows]))

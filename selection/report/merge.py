@@ -1,0 +1,69 @@
+"""Join the tables of one study that were found in several places."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from benchmark.store.candidates import Absence, CandidateTable
+from benchmark.store.files import digest
+from benchmark.store.studies import StudyFolder
+
+
+def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
+    """One table for each study, under a name that is also fit for a folder.
+
+    Variations under different estimator settings don't compare, so such tables stay apart too.
+    """
+    groups: dict[tuple[str, str], list[CandidateTable]] = defaultdict(list)
+    for table in tables:
+        groups[StudyFolder.of(table.study, Path()).path.name, digest(table.scoring, 8)].append(
+            table
+        )
+    n_scorings = Counter(study for study, _ in groups)
+    return {
+        study if n_scorings[study] == 1 else f"{study}-scoring-{scoring}": _merge(parts)
+        for (study, scoring), parts in groups.items()
+    }
+
+
+def _merge(parts: list[CandidateTable]) -> CandidateTable:
+    if len(parts) == 1:
+        return parts[0]
+    finished: set[str] = set()
+    frames = []
+    for part in parts:
+        if not part.rows.empty:
+            # Two machines may round one run differently, so all its rows come from one of them.
+            frames.append(part.rows[~part.rows["run"].isin(finished)])
+            finished.update(part.rows["run"])
+    rows = pd.DataFrame()
+    if frames:
+        rows = pd.concat(frames).sort_values("run", kind="stable", ignore_index=True)
+    warnings = _unique(part.study.warnings for part in parts)
+    provenance = {
+        key: _unique(part.provenance.get(key, []) for part in parts)
+        for key in _unique(part.provenance for part in parts)
+    }
+    return CandidateTable(
+        replace(parts[0].study, warnings=warnings),
+        rows,
+        _still_absent(parts, finished),
+        parts[0].scoring,
+        provenance,
+    )
+
+
+def _still_absent(parts: list[CandidateTable], finished: set[str]) -> list[Absence]:
+    by_run: dict[str, Absence] = {}
+    for absence in (each for part in parts for each in part.absences if each.run not in finished):
+        # A machine that tried the run knows more than one that only planned it.
+        if absence.run not in by_run or by_run[absence.run].state == "pending":
+            by_run[absence.run] = absence
+    return [by_run[run] for run in sorted(by_run)]
+
+
+def _unique(groups: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(item for group in groups for item in group))

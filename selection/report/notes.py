@@ -1,0 +1,162 @@
+"""The sentences of a report: its caption, and what a reader must know beside the figures."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from benchmark.store.candidates import NO_TARGET, Absence
+from selection.published import CITATION
+from selection.report.summary import Summary
+
+UNFINISHED_MARK = "*"
+_SPLITS = {"whole": "the whole target domain", "train": "the target domain's 80% split"}
+_MOST_RUNS_NAMED = 10
+_LONGEST_REASON = 200
+
+
+def caption(summary: Summary) -> str:
+    study = summary.table.study
+    weights = f" ({study.weights} weights)" if study.weights else ""
+    sentences = [
+        f"Preset {study.preset}, backbone {study.backbone}{weights}, {study.search} search, "
+        f"{_pool_sizes(summary.pool_sizes)}."
+    ]
+    if set(summary.pool_sizes) - {NO_TARGET}:
+        sentences.append(f"Accuracy in percent on {_SPLITS[study.reported_split]}.")
+    if study.protocol:
+        sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
+    sentences += [f"Warning: {warning.rstrip('.')}." for warning in study.warnings]
+    return " ".join(sentences)
+
+
+def notes(summary: Summary) -> list[str]:
+    return [
+        *_published(summary),
+        *_gaps(summary),
+        *_ineligible(summary),
+        *_absences(summary.table.absences),
+        *_legend(summary),
+        *_provenance(summary),
+    ]
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in sorted(settings.items())
+    )
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def _place(target: str) -> str:
+    return "no target" if target == NO_TARGET else target
+
+
+def _tally(names: Iterable[str]) -> str:
+    return ", ".join(f"{name}: {n:,}" for name, n in sorted(Counter(names).items()))
+
+
+def _pool_sizes(sizes: dict[str, int]) -> str:
+    if not sizes:
+        return "no candidates yet"
+    if NO_TARGET not in sizes and len(distinct := set(sizes.values())) == 1:
+        return f"{_count(distinct.pop(), 'candidate')} for each target"
+    return ", ".join(f"{_count(n, 'candidate')} for {_place(each)}" for each, n in sizes.items())
+
+
+def _published(summary: Summary) -> list[str]:
+    if not summary.published or not set(summary.pool_sizes) - {NO_TARGET}:
+        return []
+    source = f"The published rows are from {CITATION}, who fine-tune a ResNet-50."
+    if not summary.protocol_differences:
+        return [f"{source} This study follows their protocol."]
+    return [
+        f"{source} The protocols differ, so the figures are not comparable. "
+        f"This study has: {'; '.join(summary.protocol_differences)}."
+    ]
+
+
+def _gaps(summary: Summary) -> list[str]:
+    targets, found = summary.table.study.short_names, []
+    empty = [target for target in targets if target not in summary.pool_sizes]
+    if 0 < len(empty) < len(targets):
+        found.append(f"No candidates for {', '.join(empty)}, so there is no average.")
+    if summary.unfinished_targets & set(summary.pool_sizes):
+        found.append(f"A {UNFINISHED_MARK} marks a figure whose pool lacks planned runs.")
+    if NO_TARGET in summary.pool_sizes:
+        found.append(f"Env '{NO_TARGET}': trained on all domains, so there is no target accuracy.")
+    if summary.n_repeated_runs:
+        found.append(
+            f"The pools hold {_count(summary.n_repeated_runs, 'run')} with another run's "
+            "settings and seed, perhaps from another version of the code."
+        )
+    return found
+
+
+def _ineligible(summary: Summary) -> list[str]:
+    found = []
+    for row in summary.measured:
+        counts = [
+            f"{cell.n_ineligible:,} of {summary.pool_sizes[target]:,} for {_place(target)}"
+            for target, cell in row.cells.items()
+            if cell.n_ineligible
+        ]
+        if counts:
+            found.append(
+                f"Not eligible for {row.criterion.label}, as {row.criterion.why_ineligible}: "
+                f"{', '.join(counts)}."
+            )
+    return found
+
+
+def _absences(absences: list[Absence]) -> list[str]:
+    found = []
+    for state in sorted({absence.state for absence in absences}):
+        group = [absence for absence in absences if absence.state == state]
+        if len(group) <= _MOST_RUNS_NAMED:
+            found += [f"Missing ({state}): {_absent_run(absence)}" for absence in group]
+            continue
+        found.append(
+            f"Missing ({state}): {_count(len(group), 'run')} "
+            f"(by target, {_tally(_place(absence.target) for absence in group)}; "
+            f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
+            f"The JSON report lists them all. The first is {_absent_run(group[0])}"
+        )
+    return found
+
+
+def _absent_run(absence: Absence) -> str:
+    reason = " ".join(absence.reason.split()).rstrip(".")
+    if len(reason) > _LONGEST_REASON:
+        reason = f"{reason[:_LONGEST_REASON]} [...]"
+    described = f"{absence.run} ({absence.algorithm}, {_place(absence.target)})"
+    return f"{described}: {reason}." if reason else f"{described}."
+
+
+def _legend(summary: Summary) -> list[str]:
+    if not summary.measured:
+        return []
+    study, criteria = summary.table.study, [row.criterion for row in summary.measured]
+    found = [" ".join(f"{criterion.label}: {criterion.meaning}." for criterion in criteria)]
+    if any(criterion.variation_column for criterion in criteria):
+        r0 = summary.settings.r0
+        found.append("r0 is estimated for each pool." if r0 is None else f"r0 is set to {r0:g}.")
+    names = zip(study.short_names, study.domains, strict=True)
+    if spelt_out := [f"{short} = {domain}" for short, domain in names if short != domain]:
+        found.append(f"Domains: {', '.join(spelt_out)}.")
+    return found
+
+
+def _provenance(summary: Summary) -> list[str]:
+    # Commands hold one machine's paths, so only the JSON report has them.
+    table = summary.table
+    facts = {
+        "Study": summary.name,
+        "Scoring": settings_text(table.scoring),
+        "Weights": ", ".join(filter(None, table.provenance.get("weights", []))),
+        "Hardware": "; ".join(filter(None, table.provenance.get("hardware", []))),
+    }
+    return [" ".join(f"{label}: {fact}." for label, fact in facts.items() if fact)]
