@@ -1,0 +1,23 @@
+"""Variation and informativeness of features, from kernel density estimates."""
+
+from selection.variation.api import (
+    Measurement,
+    PairVariation,
+    measure,
+    variation_by_pair,
+    variation_only,
+    variation_with_unseen,
+)
+from selection.variation.bandwidth import ESTIMATORS
+from selection.variation.cells import SkippedCell
+
+__all__ = [
+    "ESTIMATORS",
+    "Measurement",
+    "PairVariation",
+    "SkippedCell",
+    "measure",
+    "variation_by_pair",
+    "variation_only",
+    "variation_with_unseen",
+]

@@ -1,0 +1,143 @@
+"""The public functions. docs/estimators.md defines what they estimate."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from selection.variation.cells import SkippedCell, class_pairs, domain_pairs
+from selection.variation.inputs import source_mask
+from selection.variation.kernels import mean_of_minima
+from selection.variation.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """Three float64 arrays with one entry for each feature, and the cells that were left out."""
+
+    variation: np.ndarray
+    informativeness: np.ndarray
+    bandwidth: np.ndarray
+    skipped_cells: tuple[SkippedCell, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class PairVariation:
+    """`distances` is [features, classes, domain_pairs]; NaN where a cell is absent or skipped."""
+
+    distances: np.ndarray
+    classes: list[Any]
+    domain_pairs: list[tuple[Any, Any]]
+
+
+def measure(
+    features: Any,
+    labels: Any,
+    domains: Any,
+    estimator: str = "per-feature",
+    *,
+    min_cell_size: int = 5,
+    threads: int | None = None,
+) -> Measurement:
+    """Estimate each feature's variation across domains and informativeness about the class.
+
+    Args:
+        features: [samples, features], as an array, a DataFrame, nested lists or a tensor.
+            A tensor on an accelerator is processed there.
+        labels: Each sample's class, as text or a number.
+        domains: Each sample's domain. Pass the source domains only.
+        estimator: "per-feature" or "paper".
+        min_cell_size: A (domain, class) cell with fewer samples takes no part.
+        threads: The most CPU threads to use; all usable cores by default. The result is the
+            same for any number.
+
+    Raises:
+        SelectionError: The input is malformed, isn't finite or has nothing to compare.
+
+    >>> labels, domains = [0, 1] * 10, ["a"] * 10 + ["b"] * 10
+    >>> features = [[label, domain == "a"] for label, domain in zip(labels, domains)]
+    >>> result = measure(features, labels, domains)
+    >>> result.variation.round(3), result.informativeness.round(3)
+    (array([0., 1.]), array([1., 0.]))
+    """
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    cells = problem.cells()
+    smoothing = problem.fit(cells)
+    across_domains = domain_pairs(cells)
+    across_classes, bounds = class_pairs(cells)
+    split = len(across_domains)
+    bounds += split
+
+    def summarise(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return distances[:, :split].max(axis=1), mean_of_minima(distances, bounds)
+
+    pairs = np.concatenate([across_domains, across_classes])
+    variation, informativeness = problem.compare(cells, smoothing, pairs, summarise, 2)
+    return Measurement(variation, informativeness, smoothing.bandwidth, cells.skipped)
+
+
+def variation_only(
+    features: Any,
+    labels: Any,
+    domains: Any,
+    estimator: str = "per-feature",
+    *,
+    min_cell_size: int = 5,
+    threads: int | None = None,
+) -> np.ndarray:
+    """`measure(...).variation`, without the work for informativeness."""
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    cells = problem.cells()
+    return problem.variation(cells, problem.fit(cells))
+
+
+def variation_with_unseen(
+    features: Any,
+    labels: Any,
+    domains: Any,
+    unseen: Any,
+    estimator: str = "per-feature",
+    *,
+    min_cell_size: int = 5,
+    threads: int | None = None,
+) -> np.ndarray:
+    """Each feature's variation over all domains: for analysis, never for choosing a model.
+
+    `unseen` lists the values of `domains` that are not sources. They widen the range but have
+    no say in the bandwidth. The result is never below the variation over the sources.
+    """
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    sources = problem.cells(source_mask(problem.domains, unseen))
+    everything = problem.cells()
+    smoothing = problem.fit(sources)
+    overall = problem.variation(everything, smoothing.widened(problem.moments(everything)))
+    # A wider range moves the nodes, which could put the estimate a little below the sources'.
+    return np.maximum(overall, problem.variation(sources, smoothing))
+
+
+def variation_by_pair(
+    features: Any,
+    labels: Any,
+    domains: Any,
+    estimator: str = "per-feature",
+    *,
+    min_cell_size: int = 5,
+    threads: int | None = None,
+) -> PairVariation:
+    """The distance for each class and pair of domains. Variation is the greatest of them.
+
+    With "paper", the bandwidth and the limits depend on all the features given: pass them all
+    and index the result, to match `measure`.
+    """
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    cells = problem.cells()
+    pairs = domain_pairs(cells)
+    found = problem.compare(cells, problem.fit(cells), pairs, np.transpose, len(pairs))
+
+    classes, names = problem.labels.names, problem.domains.names
+    column_of = {pair: at for at, pair in enumerate(combinations(range(len(names)), 2))}
+    columns = [column_of[one, other] for one, other in cells.domain[pairs].tolist()]
+    distances = np.full((found.shape[1], len(classes), len(column_of)), np.nan)
+    distances[:, cells.label[pairs[:, 0]], columns] = found.T
+    return PairVariation(distances, classes, list(combinations(names, 2)))

@@ -1,0 +1,72 @@
+"""Reading a few features at a time as float64, whatever the input's type and strides."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from selection.variation.inputs import is_tensor
+from selection.variation.jit import compiled
+
+
+class ColumnReader:
+    """Reads from an array or a CPU tensor [samples, features], which it never copies whole."""
+
+    def __init__(self, matrix: Any) -> None:
+        # Numba has no 16-bit floats, so they are read as integers and looked up.
+        self._table = None
+        if is_tensor(matrix):
+            import torch
+
+            if matrix.dtype == torch.bfloat16:
+                matrix, self._table = matrix.view(torch.int16), _bfloat16_values()
+            matrix = matrix.numpy(force=True)
+        if matrix.dtype == np.float16:
+            self._table = _float16_values()
+        self._matrix = matrix if self._table is None else matrix.view(np.uint16)
+
+    def read(self, rows: np.ndarray, block: slice, out: np.ndarray) -> None:
+        """Fill `out` [features in the block, rows]."""
+        source = self._matrix[:, block]
+        if self._table is None and source.dtype not in (np.float32, np.float64):
+            out[:] = source[rows].T
+            return
+        # Numba compiles once for each layout. A flat view with explicit steps has only one.
+        if not source.flags.aligned or min(source.strides) < 0:
+            source = source.copy()
+        row_step, column_step = (max(stride, 0) // source.itemsize for stride in source.strides)
+        length = (source.shape[0] - 1) * row_step + (source.shape[1] - 1) * column_step + 1
+        flat = np.lib.stride_tricks.as_strided(
+            source, (length,), (source.itemsize,), writeable=False
+        )
+        _gather(flat, row_step, column_step, rows, self._table, out)
+
+
+@cache
+def _float16_values() -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+@cache
+def _bfloat16_values() -> np.ndarray:
+    return (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
+
+
+@compiled
+def _gather(
+    flat: np.ndarray,
+    row_step: int,
+    column_step: int,
+    rows: np.ndarray,
+    table: np.ndarray | None,
+    out: np.ndarray,
+) -> None:
+    for sample in range(len(rows)):
+        start = rows[sample] * row_step
+        for feature in range(len(out)):
+            value = flat[np.uint64(start + feature * column_step)]
+            if table is None:
+                out[feature, sample] = value
+            else:
+                out[feature, sample] = table[value]

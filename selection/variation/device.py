@@ -1,0 +1,143 @@
+"""The torch backend: the same estimate as the CPU's, computed on the tensor's own device.
+
+It uses neither matrix products nor cuDNN, so TF32 and autocast can't cost it precision.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from selection.variation.bandwidth import Moments
+from selection.variation.cells import Cells
+from selection.variation.grid import GAP, KERNEL, RADIUS, WINDOW, Grids
+
+_ELEMENTS = 2**23  # In any one temporary; about ten are alive at once.
+# With shares rounded to this, float64 sums are exact, whatever order a GPU adds them in.
+_SHARE_STEP = 2.0**-20
+
+
+class DeviceBackend:
+    def __init__(self, matrix: Tensor) -> None:
+        self._matrix = matrix
+        self._dtype = torch.float32 if matrix.device.type == "mps" else torch.float64
+
+    def magnitudes(self, rows: np.ndarray) -> np.ndarray:
+        return _to_host(torch.cat([values.abs().amax(1) for values in self._blocks(rows)]))
+
+    def moments(self, cells: Cells) -> Moments:
+        sizes, largest = self._floats(cells.sizes), int(cells.sizes.max())
+        starts, cell_of = self._indices(cells.starts), self._cell_of_sample(cells)
+
+        def cell_sums(terms: Tensor) -> Tensor:
+            return pad(terms.cumsum(1), (1, 0))[:, starts].diff(dim=1)
+
+        parts = []
+        for values in self._blocks(cells.rows):
+            low, high = values.amin(1), values.amax(1)
+            magnitude = torch.maximum(-low, high).clamp(min=torch.finfo(self._dtype).tiny)[:, None]
+            # Measured from one of its own samples, a constant cell has a spread of exactly 0.
+            shifts = values[:, starts[:-1]]
+            deviations = (values - shifts[:, cell_of]) / magnitude
+            offsets = cell_sums(deviations) / sizes
+            squares = cell_sums((deviations - offsets[:, cell_of]).square()).clamp(min=0)
+            means = shifts / magnitude + offsets
+            padded = squares + means.square() * sizes * (largest - sizes) / largest
+            within_std = (squares.sum(1) / len(cells.rows)).sqrt() * magnitude[:, 0]
+            padded_std = (padded / max(largest - 1, 1)).sqrt().mean(1) * magnitude[:, 0]
+            parts.append(torch.stack([low, high, within_std, padded_std]))
+        return Moments(*_to_host(torch.cat(parts, dim=1)))
+
+    def compare(
+        self,
+        cells: Cells,
+        grids: Grids,
+        pairs: np.ndarray,
+        collect: Callable[[Any, np.ndarray], None],
+    ) -> None:
+        rows, cell_of = self._indices(cells.rows), self._cell_of_sample(cells)
+        sizes, pair_indices = self._floats(cells.sizes), self._indices(pairs)
+        # A block shares one grid length, so features of like length go together, longest first.
+        waiting = np.argsort(-grids.span, kind="stable")
+        while len(waiting):
+            nodes = int(min(grids.span[waiting[0]], WINDOW)) + 2 * GAP
+            count = max(1, _ELEMENTS // max(len(rows), len(pairs), len(cells) * nodes))
+            block, waiting = waiting[:count], waiting[count:]
+            values = self._matrix[:, self._indices(block)][rows].T.to(self._dtype)
+            block_grids = Grids(*(field[block] for field in grids))
+            distances = torch.zeros(len(block), len(pairs), dtype=torch.float32, device=rows.device)
+            for densities in self._densities(values, block_grids, cell_of, sizes):
+                _add_distances(densities, pair_indices, distances)
+            collect(block, distances.cpu().numpy())
+
+    def _densities(
+        self, values: Tensor, grids: Grids, cell_of: Tensor, sizes: Tensor
+    ) -> Iterator[Tensor]:
+        """The mass [features, cells, nodes] within the limits, for each window of the grid."""
+        origin, scale, _, room_below, room_above = (self._floats(field)[:, None] for field in grids)
+        positions = (values - origin) * scale
+        if grids.is_wide.any():
+            wide = self._indices(np.flatnonzero(grids.is_wide))
+            positions[wide] = _close_gaps(values[wide], scale[wide])
+        span = positions.amax(1, keepdim=True)
+        whole = positions.floor()
+        share = ((positions - whole) / _SHARE_STEP).round() * _SHARE_STEP
+        # The smallest value sits on node RADIUS, which leaves room for its tail.
+        node_of = whole.long() + RADIUS
+        lower, upper = RADIUS - room_below, RADIUS + span + room_above
+        nodes = int(span.max()) + GAP
+
+        for first_node in range(0, nodes, WINDOW):
+            width = min(WINDOW, nodes - first_node)
+            bins = width + 2 * RADIUS + 2  # The first and last take samples out of reach.
+            binned = values.new_zeros(len(values), len(sizes) * bins)
+            for step, weight in enumerate([1 - share, share]):
+                index = (node_of + (step + RADIUS + 1 - first_node)).clamp(0, bins - 1)
+                binned.scatter_add_(1, index + cell_of * bins, weight)
+            binned = (binned.view(len(values), len(sizes), bins) / sizes[:, None]).float()
+            densities = binned.new_zeros(len(values), len(sizes), width)
+            for tap, tap_weight in enumerate(KERNEL.tolist(), start=1):
+                densities.add_(binned[..., tap : tap + width], alpha=tap_weight)
+            # A node stands for half a spacing on each side; keep the part within the limits.
+            node = self._floats(np.arange(first_node, first_node + width))
+            inside = (node + 0.5 - lower).clamp(0, 1) * (upper - node + 0.5).clamp(0, 1)
+            yield densities * inside[:, None].float()
+
+    def _blocks(self, rows: np.ndarray) -> Iterator[Tensor]:
+        """The values [features, rows], a block of features at a time."""
+        indices = self._indices(rows)
+        for block in self._matrix.split(max(1, _ELEMENTS // len(rows)), dim=1):
+            yield block[indices].T.to(self._dtype).contiguous()
+
+    def _cell_of_sample(self, cells: Cells) -> Tensor:
+        return self._indices(np.repeat(np.arange(len(cells)), cells.sizes))
+
+    def _indices(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=torch.int64, device=self._matrix.device)
+
+    def _floats(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, dtype=self._dtype, device=self._matrix.device)
+
+
+def _close_gaps(values: Tensor, scale: Tensor) -> Tensor:
+    """`grid.close_gaps`, for a block of features."""
+    ordered, order = values.sort(dim=1)
+    steps = ordered.diff(dim=1, prepend=ordered[:, :1])
+    steps = torch.where(steps > 0, (steps * scale).clamp(max=GAP), 0.0)
+    return torch.empty_like(ordered).scatter_(1, order, steps.cumsum(1))
+
+
+def _add_distances(densities: Tensor, pairs: Tensor, distances: Tensor) -> None:
+    features, _, nodes = densities.shape
+    count = max(1, _ELEMENTS // (features * nodes))
+    for first in range(0, len(pairs), count):
+        one, other = pairs[first : first + count].T
+        difference = densities[:, one].sub_(densities[:, other])
+        distances[:, first : first + count] += 0.5 * difference.abs_().sum(2)
+
+
+def _to_host(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy().astype(np.float64)

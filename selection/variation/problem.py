@@ -1,0 +1,109 @@
+"""One call's checked input, and the steps that the public functions share."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from selection.errors import SelectionError
+from selection.variation import bandwidth, inputs
+from selection.variation.bandwidth import ESTIMATORS, Moments, Smoothing
+from selection.variation.cells import Cells, domain_pairs, group
+from selection.variation.cpu import CpuBackend
+from selection.variation.grid import Grids, lay_out
+
+_LARGEST_VALUE = 1e300  # Differences and sums of larger values could overflow.
+
+
+class Backend(Protocol):
+    """The passes over the features. `CpuBackend` documents them."""
+
+    def magnitudes(self, rows: np.ndarray) -> np.ndarray: ...
+
+    def moments(self, cells: Cells) -> Moments: ...
+
+    def compare(
+        self,
+        cells: Cells,
+        grids: Grids,
+        pairs: np.ndarray,
+        collect: Callable[[Any, np.ndarray], None],
+    ) -> None: ...
+
+
+def backend_for(matrix: Any, threads: int | None) -> Backend:
+    if inputs.is_tensor(matrix) and matrix.device.type != "cpu":
+        from selection.variation.device import DeviceBackend
+
+        return DeviceBackend(matrix)
+    return CpuBackend(matrix, threads)
+
+
+class Problem:
+    def __init__(
+        self,
+        features: Any,
+        labels: Any,
+        domains: Any,
+        estimator: str,
+        min_cell_size: int,
+        threads: int | None,
+    ) -> None:
+        if estimator not in ESTIMATORS:
+            raise SelectionError(
+                f"unknown estimator {estimator!r}; choose {' or '.join(map(repr, ESTIMATORS))}"
+            )
+        inputs.require_positive_integer(min_cell_size, "min_cell_size")
+        if threads is not None:
+            inputs.require_positive_integer(threads, "threads")
+        matrix, self._feature_names = inputs.read_features(features)
+        self.labels = inputs.read_column(labels, "labels", len(matrix))
+        self.domains = inputs.read_column(domains, "domains", len(matrix))
+        self._estimator, self._min_cell_size = estimator, min_cell_size
+        self._backend = backend_for(matrix, threads)
+
+    def cells(self, mask: np.ndarray | None = None) -> Cells:
+        return group(self.labels, self.domains, self._min_cell_size, mask)
+
+    def moments(self, cells: Cells) -> Moments:
+        """The cells' moments, once every value is known to be finite."""
+        moments = self._backend.moments(cells)
+        magnitudes = np.maximum(-moments.low, moments.high)
+        if len(cells.skipped_rows):
+            magnitudes = np.maximum(magnitudes, self._backend.magnitudes(cells.skipped_rows))
+        self._refuse(~np.isfinite(magnitudes), "NaN or infinite values")
+        self._refuse(magnitudes > _LARGEST_VALUE, f"values beyond ±{_LARGEST_VALUE}")
+        return moments
+
+    def fit(self, cells: Cells) -> Smoothing:
+        return bandwidth.fit(self._estimator, self.moments(cells), cells.sizes)
+
+    def compare(
+        self,
+        cells: Cells,
+        smoothing: Smoothing,
+        pairs: np.ndarray,
+        summarise: Callable[[np.ndarray], Any],
+        outputs: int,
+    ) -> np.ndarray:
+        """Summaries [outputs, d] of the distances between the given pairs of cells.
+
+        `summarise` maps [features, pairs] to [outputs, features]. It sees a block of features
+        at a time, because all the distances together may not fit in memory.
+        """
+        summaries = np.empty((outputs, len(self._feature_names)))
+
+        def collect(features: Any, distances: np.ndarray) -> None:
+            summaries[:, features] = summarise(distances)
+
+        self._backend.compare(cells, lay_out(smoothing), pairs, collect)
+        return summaries.clip(0.0, 1.0)
+
+    def variation(self, cells: Cells, smoothing: Smoothing) -> np.ndarray:
+        return self.compare(cells, smoothing, domain_pairs(cells), lambda tv: tv.max(axis=1), 1)[0]
+
+    def _refuse(self, is_bad: np.ndarray, fault: str) -> None:
+        bad = np.flatnonzero(is_bad)
+        if len(bad):
+            others = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""
+            raise SelectionError(f"feature {self._feature_names[bad[0]]!r}{others} has {fault}")
