@@ -8,6 +8,9 @@ import numpy as np
 from selection.variation.inputs import is_tensor
 from selection.variation.jit import compiled
 
+# Rows read side by side, so that their cache misses overlap. More would evict each other.
+_ROWS_AT_ONCE = 8
+
 
 class ColumnReader:
     """Reads from an array or a CPU tensor [samples, features], which it never copies whole."""
@@ -62,11 +65,12 @@ def _gather(
     table: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
-    for sample in range(len(rows)):
-        start = rows[sample] * row_step
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        last = min(first + _ROWS_AT_ONCE, len(rows))
         for feature in range(len(out)):
-            value = flat[np.uint64(start + feature * column_step)]
-            if table is None:
-                out[feature, sample] = value
-            else:
-                out[feature, sample] = table[value]
+            for sample in range(np.uint64(first), np.uint64(last)):
+                value = flat[np.uint64(rows[sample] * row_step + feature * column_step)]
+                if table is None:
+                    out[feature, sample] = value
+                else:
+                    out[feature, sample] = table[value]
