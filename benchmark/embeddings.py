@@ -9,11 +9,11 @@ from typing import BinaryIO
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.data.cache import DECODING_VERSION, cache_images, cached_array, write_header
 from benchmark.data.dataset import Dataset
+from benchmark.progress import progress_bar
 from benchmark.store.files import digest, read_json, write_json
 
 _BATCH = 8
@@ -73,7 +73,7 @@ def cache_embeddings(
         pixels = cache_images(dataset, size, cache_dir).pixels
         embedder = Embedder(backbone).to(device)
         write_header(file, np.float32, (len(dataset), backbone.n_features))
-        with tqdm(total=len(dataset), desc="Embedding", unit="image", delay=1) as progress:
+        with progress_bar(len(dataset), "Embedding", "image") as progress:
             for start, stop in _pieces(dataset):
                 # Pieces are kept until the end, so that an interruption loses only one.
                 piece = pieces / f"{start}-{stop}.npy"
@@ -83,7 +83,9 @@ def cache_embeddings(
 
     vectors = cached_array(path, embed_all)
     shutil.rmtree(pieces, ignore_errors=True)
-    return EmbeddingCache(vectors, read_json(notes_path)["weights_id"] if notes_path.exists() else name)
+    return EmbeddingCache(
+        vectors, read_json(notes_path)["weights_id"] if notes_path.exists() else name
+    )
 
 
 def _pieces(dataset: Dataset) -> list[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""The error that commands show as one message, without a traceback."""
+"""The errors that commands show as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -15,3 +15,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close:
         return f"Did you mean '{by_lower[close[0]]}'?"
     return f"Choose from: {', '.join(by_lower.values())}."
+
+
+class DivergedError(ArithmeticError):
+    """Training left the finite numbers."""
+
+    def __init__(self, sign: str) -> None:
+        super().__init__(f"The run diverged: {sign}. Try a lower rate or a weaker penalty.")

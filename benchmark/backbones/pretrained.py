@@ -51,7 +51,9 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
         )
     try:
         defaults = timm.get_pretrained_cfg(name) if ":" not in name else None
-        sizing: dict[str, Any] = {"img_size": size} if defaults and defaults.fixed_input_size else {}
+        sizing: dict[str, Any] = (
+            {"img_size": size} if defaults and defaults.fixed_input_size else {}
+        )
         network: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
     except Exception as error:  # The hub's client raises many unrelated types.
         raise _unobtainable(name, error) from None

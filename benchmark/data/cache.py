@@ -12,12 +12,12 @@ from typing import BinaryIO
 import numpy as np
 from filelock import FileLock, Timeout
 from PIL import Image
-from tqdm import tqdm
 
 from benchmark.data.dataset import Dataset
 from benchmark.data.images import UnreadableImageError, read_image
 from benchmark.errors import UserError
 from benchmark.machine import usable_cores
+from benchmark.progress import progress_bar
 from benchmark.store.files import PARTIAL_SUFFIX, atomic
 
 # Raise this when decoding gives other pixels, together with the training version.
@@ -113,7 +113,7 @@ def _decode_all(dataset: Dataset, size: int, sizes_path: Path, file: BinaryIO) -
     sizes, unreadable = [], []
     with (
         ThreadPoolExecutor(usable_cores()) as pool,
-        tqdm(total=len(dataset), desc="Decoding", unit="image", delay=1) as progress,
+        progress_bar(len(dataset), "Decoding", "image") as progress,
     ):
         for start in range(0, len(dataset), _IMAGES_AT_ONCE):
             rows = range(start, min(start + _IMAGES_AT_ONCE, len(dataset)))

@@ -32,7 +32,8 @@ class Study:
     weights: str = ""  # pretrained, random or a file's hash
     search: str = "grid"  # or random
     reported_split: str = "whole"  # of the target: whole, or `train` for DomainBed's 80%
-    protocol: dict[str, Any] = field(default_factory=dict)
+    protocol: dict[str, Any] = field(default_factory=dict)  # settings changed from the preset's
+    protocol_key: str = ""  # a hash of all its settings
     warnings: list[str] = field(default_factory=list)
 
 

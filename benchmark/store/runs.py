@@ -56,10 +56,6 @@ class Scores:
     per_feature: dict[str, np.ndarray]
 
 
-def candidate_name(step: int, averaging: str = "none") -> str:
-    return f"step{step}" if averaging == "none" else f"step{step}-{averaging}"
-
-
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -120,7 +116,9 @@ class RunFolder:
 
         has_target = self._snapshot_path(candidate, "target").exists()
         target = snapshot("target") if has_target else None
-        return Candidate(candidate, snapshot("sources"), target, self.read_head(candidate)["weight"])
+        return Candidate(
+            candidate, snapshot("sources"), target, self.read_head(candidate)["weight"]
+        )
 
     def write_scores(self, key: str, candidate: str, scores: Scores) -> None:
         write_arrays(self._scores_path(key, candidate, "safetensors"), scores.per_feature)

@@ -23,6 +23,7 @@ from benchmark.store.files import digest, read_json, slug, write_json
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
+_NO_ANALYSIS = {"target_v_all": float("nan")}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class PlannedRun:
     slot: str  # The same after a fix to the training code, so that the new run replaces the old.
     algorithm: str
     hparams: dict[str, Any]
+    averaging: str
     draw: int
     seed: int
     target: str
@@ -80,6 +82,19 @@ class StudyFolder:
             for plan in stored
         ]
 
+    @property
+    def slurm_path(self) -> Path:
+        return self.path / "slurm"
+
+    def record_submission(self, job_of_run: dict[str, str]) -> None:
+        path = self.slurm_path / f"submitted-{time.time_ns()}.json"
+        write_json(path, {"jobs": job_of_run})
+
+    def submissions(self) -> dict[str, str]:
+        """For each run that was ever submitted, its latest SLURM job."""
+        paths = sorted(self.slurm_path.glob("submitted-*.json"))
+        return {run: job for path in paths for run, job in read_json(path)["jobs"].items()}
+
     def table(self, plans: Sequence[Plan] | None = None) -> CandidateTable:
         """The candidates of these plans (by default, all), under the last one's scoring."""
         study, plans = self.study(), plans or self.plans()
@@ -114,27 +129,32 @@ def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:
 def _rows_of(planned: PlannedRun, folder: RunFolder, key: str) -> list[dict[str, Any]] | None:
     candidates = folder.read("metrics")["candidates"]
     last_step = max(candidate["step"] for candidate in candidates)
+    # A run that holds out two domains serves each as the target, with the other as its check.
+    roles = [(planned.target, planned.held_out)]
+    if planned.held_out:
+        roles.append((planned.held_out, planned.target))
     rows = []
     for candidate in candidates:
         if (summary := folder.read_summary(key, candidate["name"])) is None:
             return None
-        rows.append(
-            {
-                "run": planned.run,
-                "candidate": candidate["name"],
-                "algorithm": planned.algorithm,
-                "hparams": json.dumps(planned.hparams, sort_keys=True),
-                "averaging": candidate["averaging"],
-                "draw": planned.draw,
-                "seed": planned.seed,
-                "target": planned.target,
-                "held_out": planned.held_out,
-                "step": candidate["step"],
-                "is_last": candidate["step"] == last_step,
-                **_by_role(candidate["domains"], planned.target, planned.held_out),
-                **summary,
-            }
-        )
+        for target, held_out in roles:
+            rows.append(
+                {
+                    "run": planned.run,
+                    "candidate": candidate["name"],
+                    "algorithm": planned.algorithm,
+                    "hparams": json.dumps(planned.hparams, sort_keys=True),
+                    "averaging": planned.averaging,
+                    "draw": planned.draw,
+                    "seed": planned.seed,
+                    "target": target,
+                    "held_out": held_out,
+                    "step": candidate["step"],
+                    "is_last": candidate["step"] == last_step,
+                    **_by_role(candidate["domains"], target, held_out),
+                    **(summary if target == planned.target else {**summary, **_NO_ANALYSIS}),
+                }
+            )
     return rows
 
 
@@ -150,7 +170,9 @@ def _by_role(domains: dict[str, dict[str, float]], target: str, held_out: str) -
         "held_out_acc": domains[held_out]["train_acc"] if held_out else float("nan"),
     }
     for figure in ("acc", "loss", "train_acc", "val_acc"):
-        columns[f"target_{figure}"] = float("nan") if target == NO_TARGET else domains[target][figure]
+        columns[f"target_{figure}"] = (
+            float("nan") if target == NO_TARGET else domains[target][figure]
+        )
     return columns
 
 

@@ -1,0 +1,24 @@
+"""Learning rules. They know tensors, and nothing of files, configs or selection."""
+
+from algorithms.base import Algorithm, Loss, Switch, Task, Terms, risk, risks
+from algorithms.errors import AlgorithmError
+from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform, one_of, uniform
+from algorithms.registry import ALGORITHMS, find_algorithm
+
+__all__ = [
+    "ALGORITHMS",
+    "Algorithm",
+    "AlgorithmError",
+    "Hyperparameters",
+    "Loss",
+    "Switch",
+    "Task",
+    "Terms",
+    "find_algorithm",
+    "hyper",
+    "log_uniform",
+    "one_of",
+    "risk",
+    "risks",
+    "uniform",
+]

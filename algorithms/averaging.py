@@ -1,0 +1,123 @@
+"""Weight averaging, which wraps any algorithm and leaves its training untouched."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_OPENING_RUN, _CLOSING_RUN, _TOLERANCE = 3, 6, 1.3
+
+
+class Averager:
+    """No averaging: the last weights stand. Subclasses keep sums over stretches of steps."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.parameters: list[Tensor] = [parameter.detach() for parameter in model.parameters()]
+        self.stretches: list[dict[str, Any]] = []
+
+    def needs_loss(self, step: int) -> bool:
+        """Whether `observe` needs the source validation loss at this step."""
+        return False
+
+    def observe(self, step: int, validation_loss: float | None = None) -> None:
+        """Call after each update."""
+
+    def window(self) -> list[dict[str, Any]]:
+        return self.stretches
+
+    def _begin_stretch(self) -> None:
+        self.stretches.append({"count": 1, "sums": [each.clone() for each in self.parameters]})
+
+    @staticmethod
+    def _add(stretch: dict[str, Any], sums: list[Tensor], count: int = 1) -> None:
+        torch._foreach_add_(stretch["sums"], sums)
+        stretch["count"] += count
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Inside the block the model has the averaged weights."""
+        if not (window := self.window()):
+            yield
+            return
+        count = sum(stretch["count"] for stretch in window)
+        current = [parameter.clone() for parameter in self.parameters]
+        try:
+            for index, parameter in enumerate(self.parameters):
+                parameter.copy_(sum(stretch["sums"][index] for stretch in window) / count)
+            yield
+        finally:
+            torch._foreach_copy_(self.parameters, current)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "parameters"}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for stretch in self.stretches:
+            stretch["sums"] = [each.to(self.parameters[0].device) for each in stretch["sums"]]
+
+
+class MovingAverage(Averager):
+    """The uniform mean of the weights at every step from `start` on (Arpit et al. 2022)."""
+
+    def __init__(self, model: nn.Module, start: int) -> None:
+        super().__init__(model)
+        self.start = start
+
+    def observe(self, step: int, validation_loss: float | None = None) -> None:
+        if self.stretches:
+            self._add(self.stretches[0], self.parameters)
+        elif step >= self.start:
+            self._begin_stretch()
+
+
+class SWAD(Averager):
+    """The uniform mean over a window chosen by source validation loss (Cha et al. 2021).
+
+    The window opens at the first measurement that is the lowest of the 3 starting there, and
+    closes before the first of 6 in a row that exceed 1.3 × the mean of those 3. A stretch runs
+    from one measurement to the next, and stays apart while it is unknown whether it belongs.
+    """
+
+    def __init__(self, model: nn.Module, interval: int) -> None:
+        super().__init__(model)
+        self.interval = interval
+        self.losses: list[float] = []  # of the stretches that are still apart
+        self.threshold: float | None = None  # set once the window is open
+        self.closed = False
+
+    def needs_loss(self, step: int) -> bool:
+        return not self.closed and step % self.interval == 0
+
+    def observe(self, step: int, validation_loss: float | None = None) -> None:
+        if self.closed:
+            return
+        if validation_loss is None:
+            self._add(self.stretches[-1], self.parameters)
+            return
+        self._begin_stretch()
+        self.losses.append(validation_loss)
+        if self.threshold is None and len(self.losses) == _OPENING_RUN:
+            if self.losses[0] <= min(self.losses):
+                self.threshold = _TOLERANCE * fmean(self.losses)
+            else:
+                del self.stretches[0]
+            del self.losses[0]
+        if self.threshold is not None:
+            self._settle(self.threshold)
+
+    def _settle(self, threshold: float) -> None:
+        """stretches[0] holds the steps known to be in the window."""
+        while self.losses and min(self.losses) <= threshold:
+            inside = self.stretches.pop(1)
+            self._add(self.stretches[0], inside["sums"], inside["count"])
+            del self.losses[0]
+        if len(self.losses) == _CLOSING_RUN:
+            del self.stretches[1:]
+            self.closed = True
+
+    def window(self) -> list[dict[str, Any]]:
+        return [] if self.threshold is None else self.stretches

@@ -1,0 +1,141 @@
+"""What all learning rules share: a featurizer, a linear head, Adam and one schedule."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from algorithms import hyperparameters
+
+Terms = dict[str, Tensor]
+Loss = tuple[Tensor, Terms]
+
+
+@dataclass(frozen=True)
+class Task:
+    input_shape: tuple[int, ...]  # (channels, height, width) or (embedding width,)
+    n_features: int
+    n_classes: int
+    n_domains: int
+
+
+@dataclass(frozen=True)
+class Switch:
+    """At `step` a penalty's weight changes, and the optimisers start afresh."""
+
+    step: int
+    before: float = 0.0
+    after: float = 0.0
+
+    def weight(self, step: int) -> float:
+        return self.before if step < self.step else self.after
+
+
+def risks(logits: Tensor, y: Tensor) -> Tensor:
+    """Each domain's mean cross-entropy, from logits [domain, batch, class]."""
+    losses = nn.functional.cross_entropy(logits.flatten(0, 1), y.flatten(), reduction="none")
+    return losses.view(y.shape).mean(1)
+
+
+def risk(logits: Tensor, y: Tensor) -> Tensor:
+    """The mean cross-entropy over all domains."""
+    return nn.functional.cross_entropy(logits.flatten(0, -2), y.flatten())
+
+
+class Algorithm(nn.Module):
+    """A learning rule. Most override `loss` alone.
+
+    Training batches are [domain, batch, ...]; `features` and `predict` take [batch, ...].
+    Keep state in buffers and draw from torch's global generator, and a run resumes exactly.
+    """
+
+    Hyperparameters: ClassVar[Any] = hyperparameters.Hyperparameters
+    hp: Any
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__()
+        self.featurizer = featurizer
+        self.task = task
+        self.hp = hp or self.Hyperparameters()
+        self.head = nn.Linear(task.n_features, task.n_classes)
+
+    @property
+    def switch(self) -> Switch | None:
+        return None
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """The total to minimise, and named terms for the log."""
+        raise NotImplementedError(f"{type(self).__name__} must override loss or update.")
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        if self.switch and step == self.switch.step:
+            self.restart_optimizers()
+        total, terms = self.loss(x, y, step)
+        self.descend(total, *self.optimizers)
+        return {"loss": total, **terms}
+
+    def make_optimizers(self) -> list[Optimizer]:
+        return [self.adam(self.parameters())]
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.featurizer(x)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.classify(self.features(x))
+
+    def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Both from one pass, unless `predict` has been given a way of its own."""
+        features = self.features(x)
+        has_own_way = type(self).predict is not Algorithm.predict
+        return features, self.predict(x) if has_own_way else self.classify(features)
+
+    def domain_features(self, x: Tensor) -> Tensor:
+        """[domain, batch, ...] to [domain, batch, feature], in one pass."""
+        return self.features(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+
+    def domain_logits(self, x: Tensor) -> Tensor:
+        return self.classify(self.domain_features(x))
+
+    def adam(self, parameters: Iterable[nn.Parameter], **changes: Any) -> Optimizer:
+        settings = {"lr": self.hp.lr, "weight_decay": self.hp.weight_decay, **changes}
+        return torch.optim.Adam(parameters, fused=True, **settings)
+
+    @cached_property
+    def optimizers(self) -> list[Optimizer]:
+        # Made at first use, when the parameters are on their device.
+        return self.make_optimizers()
+
+    def restart_optimizers(self) -> None:
+        self.optimizers = self.make_optimizers()
+
+    @staticmethod
+    def descend(total: Tensor, *optimizers: Optimizer) -> None:
+        """One step on `total`, for these optimisers' parameters alone."""
+        parameters = [
+            parameter
+            for optimizer in optimizers
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+            if parameter.requires_grad
+        ]
+        for parameter in parameters:
+            parameter.grad = None
+        total.backward(inputs=parameters)
+        for optimizer in optimizers:
+            optimizer.step()
+
+    def training_state(self) -> dict[str, Any]:
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        return {"model": self.state_dict(), "optimizers": optimizers}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(state["model"])
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)

@@ -1,0 +1,44 @@
+"""Deep CORAL (Sun and Saenko 2016).
+
+Risk + γ · the mean over pairs of domains of ‖Δ mean‖²/d + ‖Δ covariance‖²/d² on the features.
+As in DomainBed, and unlike the paper, the means are matched too.
+"""
+
+from torch import Tensor
+
+from algorithms.base import Algorithm, Loss, risk
+from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform
+
+
+def _mean_over_pairs(inner_products: Tensor) -> Tensor:
+    """The mean squared distance between two of n points, from their n × n inner products."""
+    n = len(inner_products)
+    return 2 * (n * inner_products.trace() - inner_products.sum()) / max(n * (n - 1), 1)
+
+
+class CORAL(Algorithm):
+    class Hyperparameters(Hyperparameters):
+        mmd_gamma: float = hyper(1.0, log_uniform(-1, 1))
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        features = self.domain_features(x)
+        penalty = self.penalty(features)
+        return risk(self.classify(features), y) + self.hp.mmd_gamma * penalty, {"penalty": penalty}
+
+    def penalty(self, features: Tensor) -> Tensor:
+        domains, batch, width = features.shape
+        means = features.mean(1)
+        centred = features - means[:, None]
+        if domains * batch < width:
+            # Covariances' inner products follow from the samples', with no width × width matrix.
+            samples = centred.flatten(0, 1)
+            squares = (samples @ samples.T).square().view(domains, batch, domains, batch)
+            scatter_products = squares.sum((1, 3))
+        else:
+            scatters = (centred.mT @ centred).flatten(1)
+            scatters = scatters - scatters.mean(0)
+            scatter_products = scatters @ scatters.T
+        offsets = means - means.mean(0)
+        return _mean_over_pairs(
+            offsets @ offsets.T / width + scatter_products / ((batch - 1) * width) ** 2
+        )

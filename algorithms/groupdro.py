@@ -1,0 +1,28 @@
+"""Group distributionally robust optimisation (Sagawa et al. 2020), with domains as groups.
+
+Σ q·risk, where each step first multiplies a domain's q by exp(η · its risk) and normalises.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Algorithm, Loss, Task, risks
+from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform
+
+
+class GroupDRO(Algorithm):
+    class Hyperparameters(Hyperparameters):
+        groupdro_eta: float = hyper(0.01, log_uniform(-3, -1))
+
+    log_q: Tensor  # In logarithms, so that a large risk can't overflow.
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        self.register_buffer("log_q", torch.zeros(task.n_domains))
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        by_domain = risks(self.domain_logits(x), y)
+        self.log_q = (self.log_q + self.hp.groupdro_eta * by_domain.detach()).log_softmax(0)
+        return self.log_q.exp() @ by_domain, {}

@@ -1,0 +1,33 @@
+"""Mixup between domains (Zhang et al. 2018; Yan et al. 2020).
+
+Each domain is paired with the next in a random cycle. One l ~ Beta(α, α) for each pair mixes
+the inputs and the two cross-entropies. Under a probe the inputs are embeddings, not images.
+"""
+
+import torch
+from torch import Tensor
+
+from algorithms.base import Algorithm, Loss
+from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform
+from algorithms.pairing import cyclic_pairs
+
+
+class Mixup(Algorithm):
+    class Hyperparameters(Hyperparameters):
+        mixup_alpha: float = hyper(0.2, log_uniform(-1, 1))
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        pairs = list(zip(cyclic_pairs(len(x)), self.shares(len(x)), strict=True))
+        labels = torch.nn.functional.one_hot(y, self.task.n_classes).to(x.dtype)
+
+        def mix(values: Tensor) -> Tensor:
+            return torch.stack([values[j].lerp(values[i], share) for (i, j), share in pairs])
+
+        log_probabilities = self.domain_logits(mix(x)).log_softmax(-1)
+        return -(mix(labels) * log_probabilities).sum(-1).mean(), {}
+
+    def shares(self, count: int) -> list[float]:
+        if self.hp.mixup_alpha == 0:  # The limit of Beta(α, α) mixes nothing.
+            return [1.0] * count
+        alpha = torch.full((count, 2), self.hp.mixup_alpha, dtype=torch.float64)
+        return torch.distributions.Dirichlet(alpha, validate_args=False).sample()[:, 0].tolist()

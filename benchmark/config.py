@@ -1,0 +1,104 @@
+"""Everything that decides a run's result, and the name that follows from it."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from benchmark.errors import UserError, suggest
+from benchmark.store.files import digest, slug
+
+# Raise this when a fix changes what training gives, so that old runs are not reused.
+TRAINING_VERSION = 1
+AVERAGINGS = ("none", "sma", "swad")
+
+
+@dataclass
+class Protocol:
+    """What all runs of a study share. docs/configuration.md explains each setting."""
+
+    backbone: str = "torchvision/resnet50"
+    weights: str = "pretrained"
+    frozen: bool = False
+    hidden: list[int] = field(default_factory=list)
+    image_size: int = 224
+    augment: bool = True
+    steps: int = 5001
+    candidate_every: int = 2500
+    first_candidate: int = 1
+    eval_batch_size: int = 64
+    stratify: bool = False
+    precision: str = "auto"
+    sma_start: float = 0.02
+    swad_measurements: int = 50
+
+    def candidate_steps(self) -> list[int]:
+        """Step s is the model after s + 1 updates. The last step is always a candidate."""
+        regular = range(0, self.steps, self.candidate_every)
+        return sorted({*(step for step in regular if step >= self.first_candidate), self.steps - 1})
+
+    def check(self) -> None:
+        counts = ("steps", "candidate_every", "image_size", "eval_batch_size", "swad_measurements")
+        for name in counts:
+            if getattr(self, name) < 1:
+                raise UserError(f"{name} must be at least 1, not {getattr(self, name)}.")
+        if any(width < 1 for width in self.hidden):
+            raise UserError(f"hidden must list positive widths, not {self.hidden}.")
+        if not 0 <= self.sma_start < 1:
+            raise UserError("sma_start is a share of the steps, from 0 to below 1.")
+        if self.precision not in (precisions := ("auto", "fp32", "bf16")):
+            raise UserError(
+                f"Unknown precision '{self.precision}'. {suggest(self.precision, precisions)}"
+            )
+        if self.frozen and self.augment:
+            raise UserError("A frozen backbone embeds each image once, so set augment=false.")
+        if (self.frozen or self.backbone == "mlp") and not self.hidden:
+            raise UserError("The MLP featurizer needs a layer. Set hidden, such as hidden=[128].")
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """It holds no path: `weights_key` stands for a weights file."""
+
+    protocol: Protocol
+    weights_key: str
+    algorithm: str
+    hparams: dict[str, Any]
+    seed: int
+    target: str  # a domain's short name, or NO_TARGET
+    held_out: str = ""
+    draw: int = 0
+    averaging: str = "none"
+    source_digest: str = ""  # of a user's own algorithm
+
+    def to_dict(self) -> dict[str, Any]:
+        protocol = {**vars(self.protocol), "weights": self.weights_key}
+        return {**vars(self), "protocol": protocol}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "RunConfig":
+        known = {key: stored[key] for key in stored.keys() & cls.__dataclass_fields__.keys()}
+        return cls(**{**known, "protocol": Protocol(**stored["protocol"])})
+
+    def slot(self) -> str:
+        """The start of the name. Ties go by name, so no data may enter it."""
+        settings = {**self.to_dict(), "source_digest": ""}
+        words = [slug(self.algorithm.rpartition(".")[2]), slug(self.target), f"s{self.seed}"]
+        return "-".join([*words, digest(settings, 10)])
+
+    def name(self, fingerprint: str) -> str:
+        return f"{self.slot()}-{digest([fingerprint, TRAINING_VERSION, self.source_digest], 8)}"
+
+
+@dataclass
+class Execution:
+    """How a run is carried out. None of it enters the run's name."""
+
+    device: str = "auto"
+    threads: int = 1
+    compile: bool = False
+    keep_snapshots: bool = True
+    keep_weights: bool = True
+    checkpoint_seconds: float = 300
+
+
+def protocol_key(protocol: Protocol, weights_key: str) -> str:
+    return digest({**asdict(protocol), "weights": weights_key})

@@ -1,0 +1,61 @@
+"""From a run's config to an algorithm that is ready to train."""
+
+import copy
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor, nn
+
+from algorithms import Algorithm, Task, find_algorithm
+from benchmark.backbones import Backbone, build_backbone
+from benchmark.backbones.frozen_norm import FrozenStatistics
+from benchmark.config import RunConfig
+
+
+class Featurizer(FrozenStatistics):
+    """A backbone and dropout. Only the backbone runs in bf16; losses and penalties don't."""
+
+    def __init__(self, network: nn.Module, dropout: float, bf16: bool) -> None:
+        super().__init__()
+        self.network = network
+        self.dropout = dropout
+        self.bf16 = bf16
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 4:
+            x = x.contiguous(memory_format=torch.channels_last)
+        if self.bf16:
+            with torch.autocast(x.device.type, torch.bfloat16):
+                features = self.network(x).float()
+        else:
+            features = self.network(x)
+        if self.dropout and self.training:
+            return nn.functional.dropout(features, self.dropout)
+        return features
+
+
+@lru_cache(maxsize=1)
+def _loaded_backbone(
+    name: str, weights: str, weights_key: str, shape: tuple[int, ...], hidden: tuple[int, ...]
+) -> Backbone:
+    """Kept between a worker's runs; `weights_key` tells when a file has changed."""
+    return build_backbone(name, weights, shape, hidden)
+
+
+def trainable_backbone(config: RunConfig, input_shape: Sequence[int]) -> Backbone:
+    protocol = config.protocol
+    if protocol.frozen:
+        return build_backbone("mlp", "random", input_shape, protocol.hidden)
+    if protocol.weights == "random":
+        return build_backbone(protocol.backbone, "random", input_shape, protocol.hidden)
+    recipe = (protocol.backbone, protocol.weights, config.weights_key)
+    return copy.deepcopy(_loaded_backbone(*recipe, tuple(input_shape), tuple(protocol.hidden)))
+
+
+def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: str) -> Algorithm:
+    rule = find_algorithm(config.algorithm)
+    hp = rule.Hyperparameters.from_dict(config.hparams)
+    bf16 = config.protocol.precision == "bf16"
+    algorithm = rule(Featurizer(backbone.network, hp.resnet_dropout, bf16), task, hp)
+    return algorithm.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,75 @@
+"""From a candidate's snapshot to the figures that criteria read."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from benchmark.store.runs import Candidate, RunFolder, Scores
+from selection.errors import SelectionError
+
+# Raise this when a score changes or is added; stored snapshots are then scored again.
+SCORING_VERSION = 1
+
+
+@dataclass
+class ScoringSettings:
+    min_cell_size: int = 5
+    informative_threshold: float = 0.3
+
+    def check(self) -> None:
+        if self.min_cell_size < 2:
+            raise SelectionError("min_cell_size must be at least 2.")
+        if not 0 <= self.informative_threshold <= 1:
+            raise SelectionError("informative_threshold must lie between 0 and 1.")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "version": SCORING_VERSION}
+
+
+def score_candidate(
+    candidate: Candidate, settings: ScoringSettings, threads: int | None = None
+) -> Scores:
+    from selection.variation import ESTIMATORS, measure, variation_with_unseen
+
+    options: dict[str, Any] = {"min_cell_size": settings.min_cell_size, "threads": threads}
+    sources, target = candidate.sources, candidate.target
+    training = ~sources.is_validation
+    samples = (sources.features[training], sources.labels[training], sources.domains[training])
+    measured = {estimator: measure(*samples, estimator, **options) for estimator in ESTIMATORS}
+    per_feature = {}
+    for estimator, measurement in measured.items():
+        per_feature[f"variation/{estimator}"] = measurement.variation
+        per_feature[f"informativeness/{estimator}"] = measurement.informativeness
+
+    variation = measured["paper"].variation
+    informative = variation[measured["paper"].informativeness >= settings.informative_threshold]
+    summary = {
+        "v_mean": variation.mean(),
+        "v_informative": informative.mean() if len(informative) else np.nan,
+        "v_max": variation.max(),
+        "n_informative": len(informative),
+        "n_skipped_cells": len(measured["paper"].skipped_cells),
+        "v_mean_per_feature": measured["per-feature"].variation.mean(),
+        "target_v_all": np.nan,
+    }
+    # A target that overflows loses its analysis; it must not cost the candidate its place.
+    if target is not None and np.isfinite(target.features).all():
+        rows = ~target.is_validation
+        unseen = (target.features[rows], target.labels[rows], target.domains[rows])
+        features, labels, domains = map(np.concatenate, zip(samples, unseen, strict=True))
+        for estimator in ESTIMATORS:
+            per_feature[f"target_variation_all/{estimator}"] = variation_with_unseen(
+                features, labels, domains, [int(target.domains[0])], estimator, **options
+            )
+        summary["target_v_all"] = per_feature["target_variation_all/paper"].mean()
+    return Scores(
+        {name: float(value) for name, value in summary.items()},
+        {name: values.astype(np.float32) for name, values in per_feature.items()},
+    )
+
+
+def unscored(folder: RunFolder, key: str) -> list[str]:
+    """The names of a finished run's candidates that have no scores under this key."""
+    names = [candidate["name"] for candidate in folder.read("metrics")["candidates"]]
+    return [name for name in names if folder.read_summary(key, name) is None]

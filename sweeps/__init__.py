@@ -1,0 +1,1 @@
+"""Hydra configs, grids expanded into frozen job lists, and launchers."""

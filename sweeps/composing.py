@@ -1,0 +1,145 @@
+"""A preset and the user's overrides, composed by Hydra into one checked config."""
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, cast
+
+from hydra import compose, initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from benchmark.config import Protocol
+from benchmark.data.cards import find_card
+from benchmark.errors import UserError, suggest
+from sweeps.schema import SweepConfig, check_choice
+
+_PRESETS = Path(__file__).parent / "conf" / "preset"
+# Paths and domain names hold signs that mean something to Hydra, so they bypass its grammar.
+_VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "targets", "preset")
+_LISTS = ("algorithms", "seeds", "averaging", "hidden")
+_OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
+
+ConfigStore.instance().store("schema", SweepConfig)
+
+
+def preset_files(config_dir: Path | None = None) -> dict[str, Path]:
+    folders = [_PRESETS, *([config_dir / "preset"] if config_dir else [])]
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
+
+
+def compose_config(overrides: Sequence[str], config_dir: Path | None = None) -> SweepConfig:
+    verbatim, for_hydra = _sort_overrides(overrides)
+    preset = verbatim.pop("preset", "auto")
+    if preset == "auto":
+        preset = _default_preset(replace(_composed("probe", for_hydra, config_dir), **verbatim))
+    check_choice("preset", preset, tuple(preset_files(config_dir)))
+    config = replace(_composed(preset, for_hydra, config_dir), **verbatim)
+    config.check()
+    return config
+
+
+def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> dict[str, Any]:
+    """The protocol's settings that the user changed, but for those that a study names anyway."""
+    original = asdict(_composed(config.preset, [], config_dir).part(Protocol))
+    return {
+        key: value
+        for key, value in asdict(config.part(Protocol)).items()
+        if value != original[key] and key not in ("backbone", "weights")
+    }
+
+
+def as_yaml(config: SweepConfig) -> str:
+    return OmegaConf.to_yaml(asdict(config))
+
+
+def planned_device(config: SweepConfig) -> str:
+    """Where jobs will run. A cluster's login node need not have the GPU that they get."""
+    if config.launcher.name == "slurm":
+        automatic = "cuda" if config.launcher.gpus else "cpu"
+        return automatic if config.device == "auto" else config.device
+    from benchmark.devices import find_device
+
+    return find_device(config.device)
+
+
+def _default_preset(config: SweepConfig) -> str:
+    card = find_card(config.dataset)
+    if card and card.preset:
+        return card.preset
+    if planned_device(config) == "cpu":
+        preset, reason = "probe", "No GPU is in use"
+    else:
+        preset, reason = "paper", "A GPU is in use"
+    print(f"{reason}, so the preset is `{preset}`. Set preset= for another.", file=sys.stderr)
+    return preset
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    verbatim: dict[str, Any] = {}
+    for_hydra = []
+    for override in overrides:
+        if override.startswith("~"):
+            for_hydra.append(override)
+            continue
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
+        key = key.lstrip("+")
+        if key == "targets":
+            names = re.findall(
+                r"""\s*('[^']*'|"[^"]*"|[^,]+)""", re.sub(r"^\[(.*)]$", r"\1", value)
+            )
+            verbatim[key] = [_unquoted(name.strip()) for name in names]
+        elif key in _VERBATIM:
+            if not value:
+                raise UserError(f"{key}= has no value. Give one, or leave the setting out.")
+            verbatim[key] = None if (key, value) == ("cache_dir", "null") else _unquoted(value)
+        elif key.startswith(_OPEN_MAPPINGS) or f"{key}." in _OPEN_MAPPINGS:
+            for_hydra.append(f"++{key}={value}")
+        else:
+            _check_key(key)
+            is_bare_list = key in _LISTS and not value.startswith("[")
+            for_hydra.append(f"{key}=[{value}]" if is_bare_list else f"{key}={value}")
+    return verbatim, for_hydra
+
+
+def _check_key(key: str) -> None:
+    known = []
+    for name, value in asdict(SweepConfig()).items():
+        known += (
+            [name, *(f"{name}.{inner}" for inner in value if inner)]
+            if isinstance(value, dict)
+            else [name]
+        )
+    if key in known:
+        return
+    from algorithms import ALGORITHMS
+
+    if any(key in rule.Hyperparameters.specs() for rule in ALGORITHMS.values()):
+        raise UserError(f"Unknown key '{key}'. Hyperparameters are set as hparams.{key}=VALUE.")
+    hint = suggest(key, known)
+    raise UserError(
+        f"Unknown key '{key}'. {hint if hint.startswith('Did') else '--cfg job lists all keys.'}"
+    )
+
+
+def _composed(preset: str, overrides: list[str], config_dir: Path | None) -> SweepConfig:
+    overrides = [f"preset={preset}", *overrides]
+    if config_dir:
+        overrides.append(f"hydra.searchpath=['file://{config_dir.resolve().as_posix()}']")
+    try:
+        with initialize_config_module("sweeps.conf", version_base="1.3"):
+            config = OmegaConf.to_object(compose("config", overrides))
+    except (HydraException, OmegaConfBaseException) as error:
+        lines = [str(each).splitlines()[0] for each in (error, error.__cause__) if str(each or "")]
+        raise UserError(f"Bad setting. {': '.join(dict.fromkeys(lines))}. See --help.") from None
+    return replace(cast(SweepConfig, config), preset=preset)

@@ -1,0 +1,5 @@
+defaults:
+  - schema
+  - _self_
+  - launcher: local
+  - preset: ???

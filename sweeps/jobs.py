@@ -1,0 +1,138 @@
+"""One job, wherever it runs: claim the run, train or resume it, score it, and record a failure."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from benchmark.config import Execution, Protocol, RunConfig
+from benchmark.data.dataset import Dataset
+from benchmark.data.opening import DataRequest, open_dataset
+from benchmark.devices import find_device
+from benchmark.errors import DivergedError, UserError
+from benchmark.inputs import Inputs, open_inputs
+from benchmark.machine import keep_freed_memory
+from benchmark.run import train_run
+from benchmark.store.files import StoreError
+from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
+from selection.errors import SelectionError
+from selection.scoring import ScoringSettings, score_candidate, unscored
+
+
+@dataclass(frozen=True)
+class Job:
+    config: RunConfig
+    folder: RunFolder
+
+    def is_finished(self, scoring_key: str) -> bool:
+        return self.folder.status()[0] == "done" and not unscored(self.folder, scoring_key)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all jobs of a sweep share."""
+
+    request: DataRequest
+    fingerprint: str
+    protocol: Protocol
+    execution: Execution
+    scoring: ScoringSettings
+    scoring_key: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: Literal["done", "failed", "busy", "stopped"]
+    reason: str = ""
+
+
+class Workbench:
+    """Does jobs one after another in this process, and opens the data once for all of them."""
+
+    def __init__(self, setting: Setting, device: str) -> None:
+        self.setting, self.device = setting, device
+        keep_freed_memory()
+
+    @cached_property
+    def _dataset(self) -> Dataset:
+        dataset = open_dataset(self.setting.request)
+        if dataset.fingerprint != self.setting.fingerprint:
+            raise UserError("The data has changed since the sweep began. Start the sweep again.")
+        return dataset
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        if find_device(self.device).startswith("cuda:"):
+            torch.cuda.set_device(self.device)
+        cache_dir = self.setting.request.cache_dir
+        return open_inputs(self._dataset, self.setting.protocol, cache_dir, self.device)
+
+    def perform(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> Outcome:
+        try:
+            with job.folder.claimed(), _output_to(job.folder.log_path):
+                try:
+                    return Outcome("done" if self._work(job, should_stop) else "stopped")
+                except Exception as error:
+                    with suppress(OSError):
+                        traceback.print_exc()
+                    return record_failure(job.folder, _reason(error))
+        except RunIsBusyError:
+            return Outcome("busy")
+        except OSError as error:
+            return Outcome("failed", _reason(error))
+
+    def _work(self, job: Job, should_stop: Callable[[], bool]) -> bool:
+        folder, setting = job.folder, self.setting
+
+        def score(candidate: Candidate) -> None:
+            scores = score_candidate(candidate, setting.scoring, setting.execution.threads)
+            folder.write_scores(setting.scoring_key, candidate.name, scores)
+
+        if folder.status()[0] != "done":
+            folder.begin()
+            torch.set_num_threads(setting.execution.threads)
+            data = (self._dataset, self._inputs)
+            if not train_run(job.config, *data, folder, setting.execution, score, should_stop):
+                return False
+        for name in unscored(folder, setting.scoring_key):
+            score(folder.read_candidate(name))
+        return True
+
+
+def record_failure(folder: RunFolder, reason: str) -> Outcome:
+    """A run whose training is done keeps it, whatever befell its scoring."""
+    with suppress(OSError):  # The disk may be full.
+        if folder.status()[0] != "done":
+            folder.mark_failed(reason)
+    return Outcome("failed", reason)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, (UserError, DivergedError, StoreError, SelectionError)):
+        return str(error)
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """At the level of file descriptors, to catch what native code prints as it dies."""
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with log.open("ab") as file:
+            for descriptor in saved:
+                os.dup2(file.fileno(), descriptor)
+        yield
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)

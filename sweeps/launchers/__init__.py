@@ -1,0 +1,1 @@
+"""Ways to get jobs done: worker processes on this machine, or SLURM arrays."""

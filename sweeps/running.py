@@ -1,0 +1,105 @@
+"""A planned sweep carried out: check the disk, fill the caches, launch, and report."""
+
+import json
+import sys
+
+import torch
+
+from benchmark.errors import UserError
+from benchmark.inputs import open_inputs
+from benchmark.machine import keep_freed_memory
+from benchmark.model import trainable_backbone
+from benchmark.store.candidates import TABLE_NAME, write_table
+from selection.report import render
+from selection.report.console import write_stdout
+from sweeps.jobs import Job
+from sweeps.launchers.local import run_locally, worker_devices
+from sweeps.planning import Sweep
+from sweeps.space import Need, disk_need, free_bytes
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def run_sweep(sweep: Sweep) -> int:
+    """Returns the exit code."""
+    config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
+    for warning in sweep.dataset.warnings:
+        _say(f"Warning: {warning}")
+    left = [job for job in sweep.jobs if not job.is_finished(setting.scoring_key)]
+    untrained = [job for job in left if job.folder.status()[0] != "done"]
+    is_local = config.launcher.name == "local"
+    devices = worker_devices(
+        execution.device, execution.threads, config.jobs_per_gpu, config.workers
+    )
+    need = disk_need(
+        sweep, len(untrained), len(devices) if is_local else config.launcher.parallel_jobs
+    )
+    if config.dry_run:
+        _print_dry_run(sweep, left, need)
+        return 0
+    if config.prepare_only:
+        _prepare(sweep, execution.device if is_local else "cpu")
+        _say(f"The caches and weights are ready in {setting.request.cache_dir}.")
+        return 0
+    if need.shortfall:
+        raise UserError(need.shortfall)
+
+    done = len(sweep.jobs) - len(left)
+    _say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
+    if is_local and untrained:
+        _prepare(sweep, execution.device)
+    sweep.folder.record(sweep.study, sweep.plan)
+    if left and not is_local:
+        from sweeps.launchers.slurm import submit
+
+        _say(submit(left, setting, sweep.folder, config.launcher))
+        return 0
+    failures = run_locally(left, setting, devices, done) if left else 0
+    _report(sweep)
+    if failures:
+        _say(f"{failures} run(s) failed. The same command retries them.")
+    return 1 if failures else 0
+
+
+def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
+    summary = {
+        "dataset": sweep.study.dataset,
+        "preset": sweep.study.preset,
+        "backbone": sweep.study.backbone,
+        "runs": len(sweep.jobs),
+        "done": len(sweep.jobs) - len(left),
+        "candidates": len(sweep.jobs) * len(sweep.setting.protocol.candidate_steps()),
+        "disk_bytes": need.runs + need.caches,
+        "cache_bytes": need.caches,
+        "free_bytes": free_bytes(sweep.folder.path),
+        "fits": not need.shortfall,
+        "folder": str(sweep.folder.path),
+    }
+    write_stdout(json.dumps(summary) + "\n")
+    if need.shortfall:
+        _say(need.shortfall)
+
+
+def _prepare(sweep: Sweep, device: str) -> None:
+    """Here, once, so that bad images or missing weights give one message and not one a run."""
+    protocol = sweep.setting.protocol
+    keep_freed_memory()
+    if not protocol.frozen:
+        device = "cpu"
+        if protocol.weights == "pretrained":
+            trainable_backbone(sweep.jobs[0].config, (3, protocol.image_size, protocol.image_size))
+    inputs = open_inputs(sweep.dataset, protocol, sweep.setting.request.cache_dir, device)
+    trainable_backbone(sweep.jobs[0].config, inputs.shape)
+    del inputs
+    if device.startswith("cuda"):
+        torch.cuda.empty_cache()
+
+
+def _report(sweep: Sweep) -> None:
+    table = sweep.folder.table([sweep.plan])
+    write_stdout(render([table]))
+    has_other_runs = len(sweep.folder.plans()) > 1
+    write_table(sweep.folder.path / TABLE_NAME, sweep.folder.table() if has_other_runs else table)
+    _say(f"The runs are in {sweep.folder.path}")

@@ -1,0 +1,88 @@
+"""Every key of a sweep's config, with its type. docs/configuration.md explains them."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from benchmark.config import AVERAGINGS, Execution, Protocol
+from benchmark.errors import UserError, suggest
+from selection.scoring import ScoringSettings
+
+_Part = TypeVar("_Part", Protocol, Execution)
+
+
+@dataclass
+class Launcher:
+    """All but the name are SLURM's."""
+
+    name: str = "local"
+    partition: str | None = None
+    account: str | None = None
+    gpus: int = 1
+    mem_gb: int | None = None
+    timeout_min: int = 120
+    warning_seconds: int = 120
+    max_requeues: int = 20
+    runs_per_job: int = 1
+    parallel_jobs: int = 256
+    max_array_size: int | None = None
+    setup: list[str] = field(default_factory=list)
+    sbatch: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class SweepConfig(Execution, Protocol):
+    preset: str = "auto"
+    dataset: str = "digits"
+    data_dir: str = "data"
+    out: str = "runs"
+    cache_dir: str | None = None
+    skip_unreadable: bool = False
+
+    algorithms: list[str] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=lambda: [0])
+    targets: list[str] = field(default_factory=list)
+    averaging: list[str] = field(default_factory=lambda: ["none"])
+    search: str = "grid"
+    draws: int = 20
+    leave_one_out: bool = False
+    grid: dict[str, Any] = field(default_factory=dict)
+    hparams: dict[str, Any] = field(default_factory=dict)
+    default_hparams: dict[str, Any] = field(default_factory=dict)
+    rate_scale: float = 1.0
+    schedule_steps: int = 5001
+    reported_split: str = "whole"
+    scoring: ScoringSettings = field(default_factory=ScoringSettings)
+
+    launcher: Launcher = field(default_factory=Launcher)
+    workers: int | None = None
+    jobs_per_gpu: int = 1
+    dry_run: bool = False
+    prepare_only: bool = False
+
+    def part(self, kind: type[_Part]) -> _Part:
+        return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
+
+    def check(self) -> None:
+        super().check()
+        self.scoring.check()
+        check_choice("search", self.search, ("grid", "random"))
+        check_choice("reported_split", self.reported_split, ("whole", "train"))
+        check_choice("launcher", self.launcher.name, ("local", "slurm"))
+        for averaging in self.averaging:
+            check_choice("averaging", averaging, AVERAGINGS)
+        if not self.seeds or min(self.seeds) < 0:
+            raise UserError("seeds must list whole numbers from 0 up, such as seeds=[0,1,2].")
+        if not self.averaging:
+            raise UserError(f"averaging must list one or more of: {', '.join(AVERAGINGS)}.")
+        positive = ("draws", "rate_scale", "schedule_steps", "workers", "jobs_per_gpu", "threads")
+        values = {name: getattr(self, name) for name in positive}
+        for name in ("timeout_min", "runs_per_job", "parallel_jobs", "max_array_size"):
+            values[f"launcher.{name}"] = getattr(self.launcher, name)
+        for name, value in values.items():
+            if value is not None and value <= 0:
+                raise UserError(f"{name} must be above 0, not {value}.")
+
+
+def check_choice(key: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise UserError(f"Unknown {key} '{value}'. {suggest(str(value), choices)}")

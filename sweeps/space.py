@@ -1,0 +1,45 @@
+"""Whether a sweep fits on the disk."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmark.footprint import footprint
+from sweeps.planning import Sweep
+
+
+@dataclass(frozen=True)
+class Need:
+    runs: int  # bytes under `out`
+    caches: int  # bytes under `cache_dir`
+    shortfall: str  # empty if it fits
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(_existing(path)).free
+
+
+def disk_need(sweep: Sweep, runs_left: int, at_once: int) -> Need:
+    if not runs_left:
+        return Need(0, 0, "")
+    setting, out = sweep.setting, sweep.folder.path.parent
+    cache_dir = setting.request.cache_dir
+    sizes = footprint(sweep.dataset, setting.protocol, setting.execution, cache_dir)
+    runs = runs_left * sizes.run + min(at_once, runs_left) * sizes.checkpoint
+    is_one_disk = _existing(out).stat().st_dev == _existing(cache_dir).stat().st_dev
+    smaller = "keep_weights=false or keep_snapshots=false, or choose another out"
+    for place, needed, remedy in (
+        (out, runs + is_one_disk * sizes.caches, smaller),
+        (cache_dir, sizes.caches, "another cache_dir"),
+    ):
+        if needed > (free := free_bytes(place)):
+            shortfall = (
+                f"This sweep needs {needed / 1e9:.3g} GB in {place}, where {free / 1e9:.3g} GB is "
+                f"free. Free some, or set {remedy}."
+            )
+            return Need(runs, sizes.caches, shortfall)
+    return Need(runs, sizes.caches, "")
