@@ -46,7 +46,9 @@ class Averager:
         current = [parameter.clone() for parameter in self.parameters]
         try:
             for index, parameter in enumerate(self.parameters):
-                parameter.copy_(sum(stretch["sums"][index] for stretch in window) / count)
+                parameter.copy_(
+                    torch.stack([each["sums"][index] for each in window]).sum(0) / count
+                )
             yield
         finally:
             torch._foreach_copy_(self.parameters, current)

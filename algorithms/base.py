@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +53,9 @@ class Algorithm(nn.Module):
     Keep state in buffers and draw from torch's global generator, and a run resumes exactly.
     """
 
-    Hyperparameters: ClassVar[Any] = hyperparameters.Hyperparameters
+    class Hyperparameters(hyperparameters.Hyperparameters):
+        """Subclass it, under the same name, to add your own."""
+
     hp: Any
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:

@@ -7,7 +7,7 @@ As in DomainBed, and unlike the paper, the means are matched too.
 from torch import Tensor
 
 from algorithms.base import Algorithm, Loss, risk
-from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform
+from algorithms.hyperparameters import hyper, log_uniform
 
 
 def _mean_over_pairs(inner_products: Tensor) -> Tensor:
@@ -17,7 +17,7 @@ def _mean_over_pairs(inner_products: Tensor) -> Tensor:
 
 
 class CORAL(Algorithm):
-    class Hyperparameters(Hyperparameters):
+    class Hyperparameters(Algorithm.Hyperparameters):
         mmd_gamma: float = hyper(1.0, log_uniform(-1, 1))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from algorithms.base import Algorithm, Loss, Task, risks
-from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform
+from algorithms.hyperparameters import hyper, log_uniform
 
 
 class GroupDRO(Algorithm):
-    class Hyperparameters(Hyperparameters):
+    class Hyperparameters(Algorithm.Hyperparameters):
         groupdro_eta: float = hyper(0.01, log_uniform(-3, -1))
 
     log_q: Tensor  # In logarithms, so that a large risk can't overflow.

@@ -7,11 +7,11 @@ square is the product of the gradients on even and odd rows: unbiased, and so at
 from torch import Tensor
 
 from algorithms.base import Algorithm, Loss, Switch, risk
-from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform
+from algorithms.hyperparameters import hyper, log_uniform
 
 
 class IRM(Algorithm):
-    class Hyperparameters(Hyperparameters):
+    class Hyperparameters(Algorithm.Hyperparameters):
         irm_lambda: float = hyper(100.0, log_uniform(-1, 5))
         irm_penalty_anneal_iters: int = hyper(500, log_uniform(0, 4), unit="steps")
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from algorithms.base import Algorithm, Loss
-from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform
+from algorithms.hyperparameters import hyper, log_uniform
 from algorithms.pairing import cyclic_pairs
 
 
 class Mixup(Algorithm):
-    class Hyperparameters(Hyperparameters):
+    class Hyperparameters(Algorithm.Hyperparameters):
         mixup_alpha: float = hyper(0.2, log_uniform(-1, 1))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:

@@ -27,7 +27,7 @@ def expand(config: SweepConfig) -> list[Point]:
     named = config.algorithms or list(config.grid) or ["ERM"]
     algorithms = list(dict.fromkeys(map(canonical_name, named)))
     _check_names(config, algorithms)
-    points = []
+    points: list[Point] = []
     for algorithm in algorithms:
         try:
             points += _points_of(algorithm, config)

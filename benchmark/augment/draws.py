@@ -37,7 +37,7 @@ def _boxes(random: np.random.Generator, original_sizes: np.ndarray, size: int) -
     count = len(original_sizes)
     shape = original_sizes[:, 1:] / original_sizes[:, :1]
     area = random.uniform(*_AREA, (count, _CROP_TRIES))
-    aspect = np.exp(random.uniform(*np.log(_ASPECT), (count, _CROP_TRIES)))
+    aspect = np.exp(random.uniform(np.log(_ASPECT[0]), np.log(_ASPECT[1]), (count, _CROP_TRIES)))
     tries = np.sqrt(np.stack([area * shape / aspect, area * aspect / shape], axis=-1))
     tries = np.round(tries * size)
     fits = (tries <= size).all(-1)
