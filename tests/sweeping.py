@@ -1,0 +1,58 @@
+"""Small sweeps and small data sets for tests."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmark.store.studies import find_tables
+from sweeps.composing import changes_from_preset, compose_config
+from sweeps.jobs import Workbench
+from sweeps.planning import plan_sweep
+
+ROOT = Path(__file__).parent.parent
+# Settings under which a folder of tiny images trains in a moment.
+TINY = ["preset=digits", "image_size=8", "steps=21", "candidate_every=10", "seeds=0"]
+
+
+def plan(out, *overrides):
+    config = compose_config([f"out={out}", "device=cpu", *overrides])
+    return plan_sweep(config, changes_from_preset(config), "a test")
+
+
+def sweep_here(out, *overrides):
+    """Do a sweep's jobs in this process, which saves starting workers."""
+    sweep = plan(out, *overrides)
+    sweep.folder.record(sweep.study, sweep.plan)
+    workbench = Workbench(sweep.setting, sweep.setting.execution.device)
+    for job in sweep.jobs:
+        outcome = workbench.perform(job)
+        assert outcome.state == "done", outcome.reason
+    return sweep
+
+
+def rows_of(out):
+    (table,) = find_tables(Path(out))
+    return table.rows
+
+
+def command(module, *arguments, **options):
+    return subprocess.run(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        **{"capture_output": True, "text": True, "cwd": ROOT, "timeout": 600, **options},
+    )
+
+
+def write_images(root, domains=("a", "b", "c"), classes=("x", "y"), count=12, size=8, seed=0):
+    """root/domain/class/N.png: noise, with one bright row for each class."""
+    random = np.random.default_rng(seed)
+    for domain in domains:
+        for row, label in enumerate(classes):
+            (root / domain / label).mkdir(parents=True, exist_ok=True)
+            for index in range(count):
+                pixels = random.integers(0, 160, (size, size, 3), dtype=np.uint8)
+                pixels[row % size] += 90
+                Image.fromarray(pixels).save(root / domain / label / f"{index}.png")
+    return root
