@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmark.data.cards import all_cards, find_card
 from benchmark.data.dataset import Dataset, Sample, from_samples
 from benchmark.data.digits import coloured_digits
+from benchmark.data.mnist import FILE_NAMES, colored_mnist, read_digits
 from benchmark.errors import UserError, suggest
 
 
@@ -37,6 +38,9 @@ def open_dataset(request: DataRequest) -> Dataset:
                 + suggest(request.dataset, all_cards())
             )
         return from_samples(root.resolve().name, _scan(root), request.cache_dir)
+    if card.builder == "colored_mnist":
+        files = [request.data_dir / "MNIST" / "raw" / f"{name}.gz" for name in FILE_NAMES]
+        return colored_mnist(card, *read_digits(files))
     if card.builder:
         return coloured_digits(card)
     for folder in card.folders:

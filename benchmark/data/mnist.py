@@ -1,0 +1,46 @@
+"""ColoredMNIST and RotatedMNIST: all digits, shuffled once and dealt to the domains in turn."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmark.data.cards import Card
+from benchmark.data.dataset import Dataset, from_pixels
+from benchmark.data.idx import read_idx
+from benchmark.errors import UserError
+
+FILE_NAMES = (
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
+_LABEL_NOISE = 0.25
+
+
+def read_digits(files: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
+    """Images and digits, from the files that FILE_NAMES lists, in that order."""
+    images, digits = [read_idx(path) for path in files[::2]], [read_idx(p) for p in files[1::2]]
+    for index, (pixels, labels) in enumerate(zip(images, digits, strict=True)):
+        if labels.ndim != 1 or pixels.shape != (len(labels), 28, 28) or (labels > 9).any():
+            raise UserError(
+                f"{files[2 * index]} and {files[2 * index + 1]} do not hold 28 × 28 images and a "
+                "digit for each. Replace them with fresh copies."
+            )
+    return np.concatenate(images), np.concatenate(digits)
+
+
+def colored_mnist(card: Card, images: np.ndarray, digits: np.ndarray) -> Dataset:
+    # RandomState's stream is frozen, so the set is the same under every NumPy.
+    random = np.random.RandomState(0)
+    order, parts = random.permutation(len(digits)), []
+    for index, domain in enumerate(card.domains):
+        rows = order[index :: len(card.domains)]
+        labels = (digits[rows] < 5) ^ (random.random_sample(len(rows)) < _LABEL_NOISE)
+        colours = labels ^ (random.random_sample(len(rows)) < domain.parameter)
+        pixels = np.zeros((*images[rows].shape, 2), np.uint8)
+        pixels[np.arange(len(rows)), :, :, colours.astype(int)] = images[rows]
+        parts.append((pixels, labels))
+    names, shorts = [each.name for each in card.domains], [each.short for each in card.domains]
+    return from_pixels(card.name, names, shorts, card.classes, parts)
