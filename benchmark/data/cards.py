@@ -15,6 +15,22 @@ class DomainCard:
     counts: list[int] = field(default_factory=list)  # for each class, where known
     total: int | None = None
     parameter: float = 0.0  # what a builder varies between domains
+    spellings: list[str] = field(default_factory=list)  # other names of its folder
+
+
+@dataclass(frozen=True)
+class Source:
+    """A place to download from: one of `url`, `google_drive` and `hugging_face`.
+
+    A checksum is an MD5 or a SHA-256 in hexadecimal.
+    """
+
+    url: str = ""  # of an archive, or of the folder that holds `files`
+    google_drive: str = ""  # a file's id
+    hugging_face: str = ""  # a data set of Parquet files, which are listed if `files` is empty
+    revision: str = "main"
+    checksum: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # name: checksum
 
 
 @dataclass(frozen=True)
@@ -23,7 +39,9 @@ class Card:
     citation: str
     classes: list[str]
     domains: list[DomainCard]
-    folders: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)  # its names in data_dir; the first is made
+    sources: list[Source] = field(default_factory=list)
+    terms: str = ""  # of use, shown before a download
     builder: str | None = None  # for a set that is made in memory
     preset: str | None = None  # the preset that suits it, if not the machine's default
 
@@ -35,6 +53,7 @@ def all_cards() -> dict[str, Card]:
         for path in sorted(Path(folder).glob("*.yaml")):
             content = yaml.safe_load(path.read_text(encoding="utf-8"))
             content["domains"] = [DomainCard(**domain) for domain in content["domains"]]
+            content["sources"] = [Source(**source) for source in content.get("sources", [])]
             cards[content["name"]] = Card(**content)
     return cards
 

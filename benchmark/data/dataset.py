@@ -1,14 +1,16 @@
 """A labelled, multi-domain set of images, wherever it came from."""
 
 import hashlib
-import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from benchmark.store.files import digest, file_digest, write_bytes
+from benchmark.data.cards import Card
+from benchmark.data.screening import digest_files
+from benchmark.store.files import digest
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,9 @@ class Dataset:
     images_digest: str
     paths: tuple[str, ...] = ()
     pixels: np.ndarray | None = None  # uint8 [sample, height, width, channel]
-    groups: np.ndarray | None = None  # one integer for each sample
+    groups: np.ndarray | None = None  # for each sample, a hash of its group's name
     warnings: tuple[str, ...] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)  # unreadable files, and why
     fingerprint: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -67,20 +70,6 @@ def initials(domains: Sequence[str]) -> tuple[str, ...]:
     return letters if distinct else tuple(domains)
 
 
-def digest_files(paths: Sequence[str], cache_dir: Path) -> str:
-    """A hash of the files' contents, remembered for as long as no file is touched."""
-    stamps = [
-        (path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        for path, stat in zip(paths, map(os.stat, paths), strict=True)
-    ]
-    memo = cache_dir / "digests" / digest(stamps, 32)
-    if memo.exists() and len(known := memo.read_text()) == 32:
-        return known
-    content = digest([file_digest(path) for path in paths], 32)
-    write_bytes(memo, content.encode())
-    return content
-
-
 def from_samples(
     name: str,
     samples: Sequence[Sample],
@@ -88,13 +77,14 @@ def from_samples(
     domains: Sequence[str] | None = None,
     short_names: Sequence[str] | None = None,
     warnings: Sequence[str] = (),
+    skipped: Mapping[str, str] | None = None,
 ) -> Dataset:
     """Number domains and classes, and put the samples in DomainBed's order."""
     domains = tuple(domains or sorted({sample.domain for sample in samples}))
     classes = tuple(sorted({sample.label for sample in samples}))
     domain_id = {domain: index for index, domain in enumerate(domains)}
     class_id = {label: index for index, label in enumerate(classes)}
-    ordered = sorted(samples, key=lambda s: (domain_id[s.domain], class_id[s.label], s.key))
+    ordered = sorted(samples, key=lambda s: (domain_id[s.domain], class_id[s.label], s.key, s.path))
     paths = tuple(sample.path for sample in ordered)
     return Dataset(
         name=name,
@@ -105,19 +95,22 @@ def from_samples(
         domain_ids=np.array([domain_id[sample.domain] for sample in ordered]),
         images_digest=digest_files(paths, cache_dir),
         paths=paths,
-        groups=_number_groups(ordered),
+        groups=_hash_groups(ordered),
         warnings=tuple(warnings),
+        skipped=skipped or {},
     )
 
 
-def _number_groups(samples: Sequence[Sample]) -> np.ndarray | None:
-    """A sample without a group is a group of its own."""
+def _hash_groups(samples: Sequence[Sample]) -> np.ndarray | None:
+    """Hashes, because a count would move with other domains. No group means a group of one."""
     if not any(sample.group for sample in samples):
         return None
-    numbers: dict[str | int, int] = {}
-    return np.array(
-        [numbers.setdefault(s.group or row, len(numbers)) for row, s in enumerate(samples)]
-    )
+    seen: Counter[str] = Counter()
+    hashes = []
+    for sample in samples:
+        seen[sample.domain] += 1
+        hashes.append(int(digest(sample.group or [sample.domain, seen[sample.domain]], 15), 16))
+    return np.array(hashes, dtype=np.int64)
 
 
 def from_pixels(
@@ -139,3 +132,8 @@ def from_pixels(
         images_digest=digest([hashlib.sha256(pixels.data).hexdigest(), pixels.shape], 32),
         pixels=pixels,
     )
+
+
+def from_card(card: Card, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> Dataset:
+    names, shorts = [each.name for each in card.domains], [each.short for each in card.domains]
+    return from_pixels(card.name, names, shorts, card.classes, parts)

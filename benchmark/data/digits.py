@@ -5,7 +5,7 @@ import colorsys
 import numpy as np
 
 from benchmark.data.cards import Card
-from benchmark.data.dataset import Dataset, from_pixels
+from benchmark.data.dataset import Dataset, from_card
 
 
 def coloured_digits(card: Card) -> Dataset:
@@ -22,5 +22,4 @@ def coloured_digits(card: Card) -> Dataset:
         colours = palette[np.where(names_the_class, labels, random.randint(10, size=len(rows)))]
         pixels = digits.images[rows, :, :, None] / 16 * colours[:, None, None, :]
         parts.append((np.round(255 * pixels).astype(np.uint8), labels))
-    names, shorts = [each.name for each in card.domains], [each.short for each in card.domains]
-    return from_pixels(card.name, names, shorts, card.classes, parts)
+    return from_card(card, parts)

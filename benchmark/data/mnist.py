@@ -1,12 +1,13 @@
 """ColoredMNIST and RotatedMNIST: all digits, shuffled once and dealt to the domains in turn."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from benchmark.data.cards import Card
-from benchmark.data.dataset import Dataset, from_pixels
+from benchmark.data.dataset import Dataset, from_card
 from benchmark.data.idx import read_idx
 from benchmark.errors import UserError
 
@@ -42,5 +43,31 @@ def colored_mnist(card: Card, images: np.ndarray, digits: np.ndarray) -> Dataset
         pixels = np.zeros((*images[rows].shape, 2), np.uint8)
         pixels[np.arange(len(rows)), :, :, colours.astype(int)] = images[rows]
         parts.append((pixels, labels))
-    names, shorts = [each.name for each in card.domains], [each.short for each in card.domains]
-    return from_pixels(card.name, names, shorts, card.classes, parts)
+    return from_card(card, parts)
+
+
+def rotated_mnist(card: Card, images: np.ndarray, digits: np.ndarray) -> Dataset:
+    order, parts = np.random.RandomState(0).permutation(len(digits)), []
+    for index, domain in enumerate(card.domains):
+        rows = order[index :: len(card.domains)]
+        parts.append((rotate(images[rows], domain.parameter)[..., None], digits[rows]))
+    return from_card(card, parts)
+
+
+def rotate(images: np.ndarray, degrees: float) -> np.ndarray:
+    """Square images, anticlockwise and bilinear. In integers, so that all machines agree."""
+    size, one = images.shape[1], 2**16
+    centre, angle = (size - 1) / 2, math.radians(degrees)
+    down, across = np.mgrid[:size, :size].reshape(2, -1) - centre
+    y = centre + across * math.sin(angle) + down * math.cos(angle)
+    x = centre + across * math.cos(angle) - down * math.sin(angle)
+    # [pixel, image], so that a gather copies whole rows.
+    pixels = np.ascontiguousarray(images.reshape(len(images), size * size).T)
+    total = np.full(pixels.shape, one // 2, np.int32)
+    for row in (np.floor(y), np.floor(y) + 1):
+        for column in (np.floor(x), np.floor(x) + 1):
+            inside = (row >= 0) & (row < size) & (column >= 0) & (column < size)
+            weights = np.rint(one * inside * (1 - abs(y - row)) * (1 - abs(x - column)))
+            neighbours = (inside * (row * size + column)).astype(int)
+            total += pixels[neighbours] * weights.astype(np.int32)[:, None]
+    return (total // one).astype(np.uint8).T.reshape(images.shape)

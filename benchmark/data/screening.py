@@ -1,0 +1,95 @@
+"""What files hold and whether they decode, remembered for as long as none is touched."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from benchmark.data.images import DECODING_VERSION, UnreadableImageError, read_image
+from benchmark.data.locks import filling
+from benchmark.machine import usable_cores
+from benchmark.progress import progress_bar
+from benchmark.store.files import (
+    DamagedFileError,
+    digest,
+    file_digest,
+    read_json,
+    write_bytes,
+    write_json,
+)
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_IMAGES_AT_ONCE = 256
+
+
+def each_image(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], description: str
+) -> Iterator[_Result]:
+    """In order, on all cores, with few results held at a time."""
+    with (
+        ThreadPoolExecutor(usable_cores()) as pool,
+        progress_bar(len(items), description, "image") as progress,
+    ):
+        for start in range(0, len(items), _IMAGES_AT_ONCE):
+            chunk = items[start : start + _IMAGES_AT_ONCE]
+            yield from pool.map(work, chunk)
+            progress.update(len(chunk))
+
+
+def _stamps(paths: Sequence[str]) -> str:
+    def stamp(path: str) -> tuple[str | int, ...]:
+        try:
+            stat = os.stat(path)
+        except OSError:
+            return (path,)
+        return path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+    return digest([stamp(path) for path in paths], 32)
+
+
+def _content_digest(path: str) -> str:
+    try:
+        return file_digest(path)
+    except OSError:
+        return ""  # Decoding names the file, together with all others that fail.
+
+
+def digest_files(paths: Sequence[str], cache_dir: Path) -> str:
+    """A hash of the files' contents."""
+    memo = cache_dir / "digests" / _stamps(paths)
+    if memo.exists() and len(known := memo.read_text(errors="replace")) == 32:
+        return known
+    digests = []
+    with progress_bar(len(paths), "Hashing", "image") as progress:
+        for path in paths:
+            digests.append(_content_digest(path))
+            progress.update()
+    content = digest(digests, 32)
+    write_bytes(memo, content.encode())
+    return content
+
+
+def find_unreadable(paths: Sequence[str], cache_dir: Path) -> dict[str, str]:
+    """Each file that does not decode, with the reason."""
+    paths = sorted(paths)
+    memo = cache_dir / "unreadable" / f"{_stamps(paths)}-v{DECODING_VERSION}.json"
+    with suppress(FileNotFoundError, DamagedFileError):
+        return read_json(memo)["reasons"]
+    with filling(memo):
+        with suppress(FileNotFoundError, DamagedFileError):
+            return read_json(memo)["reasons"]
+        faults = list(each_image(_fault, paths, "Checking"))
+        reasons = {path: fault for path, fault in zip(paths, faults, strict=True) if fault}
+        write_json(memo, {"reasons": reasons})
+    return reasons
+
+
+def _fault(path: str) -> str:
+    try:
+        read_image(path)
+    except UnreadableImageError as error:
+        return str(error)
+    return ""
