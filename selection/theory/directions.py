@@ -1,0 +1,134 @@
+"""V^sup and I^inf: the extremes of V and I over unit directions in feature space.
+
+With many features, some direction separates any two samples. So a direction is searched for on one
+half of each cell, and measured on the other.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from selection.errors import SelectionError
+from selection.noise import noise_floor
+from selection.theory import proposals
+from selection.theory.proposals import Geometry
+from selection.theory.samples import Samples
+from selection.variation import measure, variation_only
+from selection.variation.problem import Problem
+
+MOST_FEATURES = 8192
+_SHUFFLES = 20
+# Random steps find little in more dimensions than this, and would only fit noise.
+_FEW_FEATURES = 16
+_STEP_SIZES = (1.0, 0.5, 0.25, 0.12, 0.06, 0.03)
+_STEPS_AT_ONCE = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Extreme:
+    value: float  # on the half that the search did not see
+    noise_floor: float  # the same direction's mean value there, with the cells shuffled
+    direction: np.ndarray  # a unit vector
+
+
+def variation_sup(
+    features: Any, labels: Any, domains: Any, *, min_cell_size: int = 5, seed: int = 0
+) -> Extreme:
+    """The greatest variation found along any direction: up to noise, a lower limit of V^sup."""
+    search = _Search(features, labels, domains, min_cell_size, seed)
+    quarter = search.geometry(search.fitting)
+    shifts = proposals.largest_class_shifts(quarter)
+
+    def variation(samples: Samples) -> np.ndarray:
+        return variation_only(*samples, min_cell_size=min_cell_size)
+
+    direction = search.best(variation, quarter, lambda each: proposals.shifting(each, shifts))
+    unseen = _along(search.unseen, direction[:, None])
+    floor = noise_floor(*unseen, permutations=_SHUFFLES, min_cell_size=min_cell_size)
+    return Extreme(float(variation(unseen)[0]), float(floor[0]), direction)
+
+
+def informativeness_inf(
+    features: Any, labels: Any, domains: Any, *, min_cell_size: int = 5, seed: int = 0
+) -> Extreme:
+    """The least informativeness found along any direction: up to noise, an upper limit of I^inf."""
+    search = _Search(features, labels, domains, min_cell_size, seed)
+
+    def informativeness(samples: Samples) -> np.ndarray:
+        return measure(*samples, min_cell_size=min_cell_size).informativeness
+
+    quarter = search.geometry(search.fitting)
+    direction = search.best(lambda each: -informativeness(each), quarter, proposals.uninformative)
+    unseen = _along(search.unseen, direction[:, None])
+    shuffled = np.repeat(unseen.features, _SHUFFLES, axis=1)
+    for domain in np.unique(unseen.domains):
+        rows = unseen.domains == domain
+        shuffled[rows] = search.random.permuted(shuffled[rows], axis=0)
+    floor = informativeness(unseen._replace(features=shuffled)).mean()
+    return Extreme(float(informativeness(unseen)[0]), float(floor), direction)
+
+
+class _Search:
+    """One quarter of each cell proposes directions, one chooses among them, and half is unseen."""
+
+    def __init__(
+        self, features: Any, labels: Any, domains: Any, min_cell_size: int, seed: int
+    ) -> None:
+        given = Samples.of(features, labels, domains)
+        if given.features.shape[1] > MOST_FEATURES:
+            raise SelectionError(
+                f"The search over directions takes at most {MOST_FEATURES:,} features, not "
+                f"{given.features.shape[1]:,}. Reduce them first, by PCA for example."
+            )
+        problem = Problem(*given, "per-feature", min_cell_size, None)
+        problem.moments(problem.cells())  # Refuses what `measure` would.
+        self._shape = len(problem.domains.names), len(problem.labels.names)
+        samples = Samples(given.features, problem.labels.codes, problem.domains.codes)
+        cell_of = self._cells(samples)
+        is_large = np.bincount(cell_of, minlength=np.prod(self._shape)) >= 4 * min_cell_size
+        if is_large.reshape(self._shape).sum(axis=0).max() < 2:
+            raise SelectionError(
+                "The search over directions splits each cell in four, so it needs a class with "
+                f"{4 * min_cell_size} samples in two domains. Add samples, or lower min_cell_size."
+            )
+        self.random = np.random.default_rng(seed)
+        order = self.random.permutation(np.flatnonzero(is_large[cell_of]))
+        order = order[np.argsort(cell_of[order], kind="stable")]
+        self.unseen, self._seen = samples.rows(order[1::2]), samples.rows(order[::2])
+        self.fitting, self._choosing = samples.rows(order[::4]), samples.rows(order[2::4])
+
+    def _cells(self, samples: Samples) -> np.ndarray:
+        return samples.domains * self._shape[1] + samples.labels
+
+    def geometry(self, samples: Samples) -> Geometry:
+        return Geometry(samples.features, self._cells(samples), self._shape)
+
+    def best(
+        self,
+        merit: Callable[[Samples], np.ndarray],
+        quarter: Geometry,
+        propose: Callable[[Geometry], np.ndarray],
+    ) -> np.ndarray:
+        proposed = merit(_along(self._choosing, propose(quarter)))
+        n_features = self._seen.features.shape[1]
+        axis = int(merit(self.fitting).argmax())
+        direction = (np.arange(n_features) == axis).astype(float)
+        if proposed.max() > merit(_along(self._choosing, direction[:, None]))[0]:
+            direction = propose(self.geometry(self._seen))[:, proposed.argmax()]
+        return self._refined(direction, merit) if 1 < n_features <= _FEW_FEATURES else direction
+
+    def _refined(self, direction: np.ndarray, merit: Callable[[Samples], np.ndarray]) -> np.ndarray:
+        spread = self._seen.features.std(axis=0, dtype=np.float64)
+        spread = np.where(spread > 0, spread, 1.0)[:, None]
+        for size in _STEP_SIZES:
+            steps = size * proposals.unit(self.random.normal(size=(len(spread), _STEPS_AT_ONCE)))
+            steps[:, 0] = 0
+            nearby = proposals.unit((proposals.unit(direction[:, None] * spread) + steps) / spread)
+            direction = nearby[:, merit(_along(self._seen, nearby)).argmax()]
+        return direction
+
+
+def _along(samples: Samples, directions: np.ndarray) -> Samples:
+    return samples._replace(features=samples.features @ directions)

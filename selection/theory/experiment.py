@@ -1,0 +1,111 @@
+"""The Gaussian problem as an experiment: each estimate beside its closed form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from selection.errors import SelectionError
+from selection.theory.bounds import generalisation_gap
+from selection.theory.cloud import FeatureCloud, joined
+from selection.theory.directions import variation_sup
+from selection.theory.expansion import smooth_expansion, tight_expansion
+from selection.theory.gaussian import GaussianProblem
+from selection.theory.learnability import Learnability, check_learnability
+from selection.theory.measuring import feature_cloud
+from selection.theory.samples import Samples
+
+EPSILONS = (0.025, 0.05, 0.1, 0.15, 0.2)
+DELTA = 0.3
+CELL_SIZES = (20, 1_000_000)
+_QUANTITIES = ("v_avail", "v_all", "informativeness", "v_sup", "s", "err")
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    rows: pd.DataFrame  # for each ε, the quantities of η as NAME and NAME_exact
+    errors: dict[str, float]  # the largest of each quantity, over ε and both features
+    slope: float  # of measured err against s(V), through the origin
+    r_squared: float
+    lower_bound: float  # the least exact err / s(V)
+    learnable: Learnability
+    unlearnable: Learnability
+    unlearnable_err: float
+
+
+def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Experiment:
+    if not CELL_SIZES[0] <= cell_size <= CELL_SIZES[1]:
+        raise SelectionError(
+            f"A cell takes {CELL_SIZES[0]} to {CELL_SIZES[1]:,} samples, not {cell_size:,}."
+        )
+    problems = [GaussianProblem.learnable(epsilon, k) for epsilon in EPSILONS]
+    seeds = np.random.SeedSequence(seed).generate_state(len(problems) + 1).tolist()
+    clouds, found = [], []
+    for problem, each in zip(problems, seeds, strict=False):
+        samples = problem.sample(cell_size, each)
+        clouds.append(feature_cloud(*samples, problem.unseen_domains))
+        v_sup = variation_sup(*samples.without(problem.unseen_domains)).value
+        found.append({"v_sup": v_sup, "err": _measured_gap(problem, samples)})
+    pooled = joined(clouds)
+    rows = _compare(problems, pooled, pd.DataFrame(found))
+
+    errors = {name: float((rows[name] - rows[f"{name}_exact"]).abs().max()) for name in _QUANTITIES}
+    for name in _QUANTITIES[:3]:
+        exact = np.concatenate([getattr(problem, name) for problem in problems])
+        errors[name] = float(np.abs(getattr(pooled, name) - exact).max())
+    between = np.linspace(0, rows["v_avail"].max(), 200)
+    smooth = smooth_expansion(pooled, DELTA)(between)
+    errors["smooth s"] = float(np.abs(smooth - problems[0].expansion(between)).max())
+
+    slope = float(rows["s"] @ rows["err"] / (rows["s"] @ rows["s"]))
+    reversed_ = GaussianProblem.unlearnable()
+    samples = reversed_.sample(cell_size, seeds[-1])
+    return Experiment(
+        rows=rows,
+        errors=errors,
+        slope=slope,
+        r_squared=_explained(rows["err"].to_numpy(), slope * rows["s"].to_numpy()),
+        lower_bound=min(problem.gap / float(problem.v_all[1]) for problem in problems),
+        learnable=check_learnability(pooled, lambda v: k * v, DELTA, tolerance=0.03),
+        unlearnable=check_learnability(
+            feature_cloud(*samples, reversed_.unseen_domains), delta=DELTA
+        ),
+        unlearnable_err=_measured_gap(reversed_, samples),
+    )
+
+
+def _compare(
+    problems: list[GaussianProblem], pooled: FeatureCloud, found: pd.DataFrame
+) -> pd.DataFrame:
+    columns: dict[str, object] = {"epsilon": EPSILONS}
+    for name in _QUANTITIES[:3]:
+        columns[name] = getattr(pooled, name)[1::2]
+        columns[f"{name}_exact"] = [getattr(problem, name)[1] for problem in problems]
+    variation = pooled.v_avail[1::2]
+    return pd.DataFrame(columns).assign(
+        v_sup=found["v_sup"],
+        v_sup_exact=[problem.v_sup for problem in problems],
+        s=tight_expansion(pooled, DELTA)(variation),
+        s_exact=problems[0].expansion(variation),
+        err=found["err"],
+        err_exact=[problem.gap for problem in problems],
+    )
+
+
+def _measured_gap(problem: GaussianProblem, samples: Samples) -> float:
+    """Fit the minimax classifier on half of the sources' samples, and test it on the rest."""
+    fitting, testing = samples.rows(np.s_[::2]), samples.rows(np.s_[1::2])
+    sources = range(len(problem.sources))
+    signed = fitting.features * fitting.labels[:, None]
+    weights = min((signed[fitting.domains == e].mean(axis=0) for e in sources), key=np.linalg.norm)
+    is_wrong = testing.features @ weights * testing.labels <= 0
+    losses = (
+        {e: is_wrong[testing.domains == e].mean() for e in part}
+        for part in (sources, problem.unseen_domains)
+    )
+    return generalisation_gap(*losses)
+
+
+def _explained(values: np.ndarray, fitted: np.ndarray) -> float:
+    spread = ((values - values.mean()) ** 2).sum()
+    return float(1 - ((values - fitted) ** 2).sum() / spread) if spread else float("nan")

@@ -1,0 +1,92 @@
+"""A problem with closed forms: an invariant feature z, and a feature η that drifts."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from selection.errors import SelectionError
+from selection.theory.bounds import generalisation_gap
+from selection.theory.samples import Samples
+
+
+def _distance(between_means: Any) -> Any:
+    """The total variation between two normal distributions of variance 1."""
+    return 2 * ndtr(np.abs(between_means) / 2) - 1
+
+
+@dataclass(frozen=True)
+class GaussianProblem:
+    """y = ±1, z ~ N(r·y, 1) and η ~ N(a·y, 1). Each domain has its own a.
+
+    Domains are numbered from 0, the sources first.
+    """
+
+    r: float
+    sources: tuple[float, ...]
+    unseen: tuple[float, ...]
+
+    @classmethod
+    def learnable(
+        cls, epsilon: float, k: float = 3.0, m: float = 1.0, r: float = 1.0
+    ) -> "GaussianProblem":
+        """a = m ± ε in the sources, and m ± kε in the unseen domains."""
+        if not (0 <= epsilon < m < math.inf and 1 < k < math.inf):
+            raise SelectionError(
+                f"The problem needs 0 ≤ epsilon < m and k > 1, not epsilon={epsilon}, m={m}, k={k}."
+            )
+        return cls(r, (m - epsilon, m + epsilon), (m - k * epsilon, m + k * epsilon))
+
+    @classmethod
+    def unlearnable(cls, m: float = 1.0, r: float = 1.0) -> "GaussianProblem":
+        """η is the same in both sources, and reversed in the unseen domain."""
+        return cls(r, (m, m), (-m,))
+
+    @property
+    def unseen_domains(self) -> list[int]:
+        return list(range(len(self.sources), len(self.sources) + len(self.unseen)))
+
+    def sample(self, cell_size: int, seed: int = 0) -> Samples:
+        """Features [z, η], labels and domains."""
+        a = np.array([*self.sources, *self.unseen])
+        domains = np.repeat(np.arange(len(a)), 2 * cell_size)
+        labels = np.tile(np.repeat([-1, 1], cell_size), len(a))
+        means = np.stack([self.r * labels, a[domains] * labels], axis=1)
+        return Samples(np.random.default_rng(seed).normal(means), labels, domains)
+
+    @property
+    def v_avail(self) -> np.ndarray:
+        return _distance([0, np.ptp(self.sources)])
+
+    @property
+    def v_all(self) -> np.ndarray:
+        return _distance([0, np.ptp([*self.sources, *self.unseen])])
+
+    @property
+    def informativeness(self) -> np.ndarray:
+        return _distance([2 * self.r, 2 * np.abs(self.sources).min()])
+
+    @property
+    def v_sup(self) -> float:
+        """Only η shifts, so no direction varies more."""
+        return float(self.v_avail[1])
+
+    def expansion(self, variation: Any) -> np.ndarray:
+        """The tight s, over all problems whose unseen domains spread k times as far."""
+        if not np.ptp(self.sources):
+            raise SelectionError("The sources are alike, so they fix no expansion function.")
+        k = np.ptp([*self.sources, *self.unseen]) / np.ptp(self.sources)
+        return _distance(2 * k * ndtri((1 + np.asarray(variation)) / 2))
+
+    @property
+    def gap(self) -> float:
+        """err(f) in 0–1 loss, of the linear classifier that is minimax on the sources."""
+        weights = np.array([self.r, min(self.sources)])
+        weights /= np.linalg.norm(weights)
+        sources, unseen = (
+            {a: float(ndtr(-weights @ [self.r, a])) for a in part}
+            for part in (self.sources, self.unseen)
+        )
+        return generalisation_gap(sources, unseen)

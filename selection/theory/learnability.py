@@ -1,0 +1,94 @@
+"""Whether a problem is (s, δ)-learnable, as far as a cloud of features can tell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from selection.errors import SelectionError
+from selection.theory.cloud import ROUNDING, FeatureCloud
+
+# The floor is a mean over shuffles, which an invariant feature exceeds half of the time.
+_NOISE_FACTOR, _NOISE_ALLOWANCE = 1.25, 0.02
+_CLEAR_SHIFT = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Learnability:
+    """Features are positions in the cloud, the worst first."""
+
+    delta: float
+    n_informative: int
+    breaking: np.ndarray  # V(E_all) > s(V(E_avail)); empty if no s was given
+    witnesses: np.ndarray  # invariant on the sources, yet varying on the unseen domains
+
+    @property
+    def expansion_exists(self) -> bool:
+        return not len(self.witnesses)
+
+    @property
+    def holds(self) -> bool:
+        return self.expansion_exists and not len(self.breaking)
+
+    def __str__(self) -> str:
+        if not self.n_informative:
+            return f"No feature has I ≥ {self.delta:g}, so there is nothing to check."
+        among = f"of the {self.n_informative:,} features with I ≥ {self.delta:g}"
+        if not self.expansion_exists:
+            return (
+                "No expansion function exists: V is within noise on the sources, yet large with "
+                f"the unseen domain, for {len(self.witnesses):,} {among}."
+            )
+        if not self.holds:
+            return f"Not learnable with this s: it lies under {len(self.breaking):,} {among}."
+        return f"None {among} speaks against learnability."
+
+
+def check_learnability(
+    cloud: FeatureCloud,
+    s: Callable[[np.ndarray], Any] | None = None,
+    delta: float = 0.0,
+    *,
+    tolerance: float = 0.0,
+) -> Learnability:
+    """Find the features with I ≥ δ that lie more than `tolerance` over s, and those that rule
+    out every s. Without `s`, look for the second kind alone.
+    """
+    if not 0 <= tolerance <= 1:
+        raise SelectionError(f"tolerance must lie between 0 and 1, not {tolerance}.")
+    informative = cloud.informative(delta)
+    excess = np.zeros(len(cloud))
+    if s is not None:
+        _require_expansion_function(s)
+        excess = cloud.v_all - s(cloud.v_avail)
+    breaking = informative & (excess > tolerance + ROUNDING)
+
+    within_noise: Any = ROUNDING
+    if cloud.noise_avail is not None:
+        within_noise = _NOISE_FACTOR * cloud.noise_avail + _NOISE_ALLOWANCE
+    shift = cloud.v_all if cloud.noise_all is None else cloud.v_all - cloud.noise_all
+    witnesses = informative & (cloud.v_avail <= within_noise) & (shift >= _CLEAR_SHIFT)
+    return Learnability(
+        delta,
+        int(informative.sum()),
+        _worst_first(breaking, excess),
+        _worst_first(witnesses, shift),
+    )
+
+
+def _worst_first(which: np.ndarray, badness: np.ndarray) -> np.ndarray:
+    found = np.flatnonzero(which)
+    return found[np.argsort(-badness[found], kind="stable")]
+
+
+def _require_expansion_function(s: Callable[[np.ndarray], Any]) -> None:
+    x = np.linspace(0, 1, 1001)
+    y = np.broadcast_to(s(x), x.shape)
+    rules = {
+        "s(0) = 0": abs(y[0]) <= ROUNDING,
+        "s(x) ≥ x": (y >= x - ROUNDING).all(),
+        "s(x) ≥ s(x′) for x > x′": (np.diff(y) >= -ROUNDING).all(),
+    }
+    if broken := [rule for rule, is_met in rules.items() if not is_met]:
+        raise SelectionError(f"s is not an expansion function: it needs {' and '.join(broken)}.")

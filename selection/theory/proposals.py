@@ -1,0 +1,104 @@
+"""Directions worth trying in a search for the most varying or the least informative one.
+
+Each function returns [features, directions], in an order that depends on the cells alone, so that
+a direction chosen on some samples can be fitted again on more.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+# Added to the covariance, in units of a feature's variance: from Fisher's direction to nearly
+# the plain difference of means, which is the better guess when samples are few.
+_SHRINKAGES = (1e-4, 0.1, 1.0, 100.0)
+_LEADING_COMPONENTS = 64
+_MOST_CLASS_SHIFTS = 64
+_QUIET_DIRECTIONS = 4
+
+
+class Geometry:
+    """The cells' means, and the principal axes of the samples about them."""
+
+    def __init__(self, features: np.ndarray, cell_of: np.ndarray, shape: tuple[int, int]) -> None:
+        """`cell_of` numbers each row's cell in a grid of `shape`: [domains, classes]."""
+        residuals = features.astype(np.float64)
+        means = np.zeros((shape[0] * shape[1], features.shape[1]))
+        for cell in np.unique(cell_of):
+            rows = cell_of == cell
+            means[cell] = residuals[rows].mean(axis=0)
+            residuals[rows] -= means[cell]
+        spread = np.sqrt(np.einsum("ij,ij->j", residuals, residuals) / len(residuals))
+        self._scale = np.where(spread > 1e-9 * np.abs(means).max(axis=0), spread, 1.0)
+        residuals /= self._scale
+        variances, self._axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+        self._variances = np.maximum(variances, 0)
+        self.sizes = np.bincount(cell_of, minlength=len(means)).reshape(shape)
+        self.means = ((means / self._scale) @ self._axes).reshape(*shape, -1)
+        self._leading = residuals @ self._axes[:, -_LEADING_COMPONENTS:]
+        self._domain_of = cell_of // shape[1]
+
+    def variances(self, shrinkage: float = _SHRINKAGES[0]) -> np.ndarray:
+        return self._variances + shrinkage
+
+    def leading_covariance(self, domain: int) -> np.ndarray:
+        rows = self._leading[self._domain_of == domain]
+        return rows.T @ rows / max(len(rows), 1)
+
+    def in_features(self, along_axes: np.ndarray) -> np.ndarray:
+        """From [directions, axes]."""
+        return unit(self._axes @ along_axes.T / self._scale[:, None])
+
+
+def unit(directions: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(directions, axis=0)
+    return np.where(
+        lengths > 0, directions / np.where(lengths > 0, lengths, 1), len(directions) ** -0.5
+    )
+
+
+def largest_class_shifts(geometry: Geometry) -> list[tuple[int, int, int]]:
+    """(domain, domain, class) of the means furthest apart, to bound the search's cost."""
+    found = []
+    for one, other in combinations(range(len(geometry.sizes)), 2):
+        differences = geometry.means[one] - geometry.means[other]
+        distances = (differences**2 / geometry.variances(1.0)).sum(axis=1)
+        chance = (geometry.variances() / geometry.variances(1.0)).sum()
+        for label in np.flatnonzero(geometry.sizes[one] * geometry.sizes[other]):
+            noise = chance * (1 / geometry.sizes[one, label] + 1 / geometry.sizes[other, label])
+            found.append((noise - distances[label], (one, other, int(label))))
+    return [shift for _, shift in sorted(found)[:_MOST_CLASS_SHIFTS]]
+
+
+def shifting(geometry: Geometry, class_shifts: list[tuple[int, int, int]]) -> np.ndarray:
+    """Where two domains differ in one class's mean, in all classes' means, or in spread."""
+    means, sizes = geometry.means, geometry.sizes
+    differences = [means[one, label] - means[other, label] for one, other, label in class_shifts]
+    spreads = []
+    for one, other in combinations(range(len(sizes)), 2):
+        precision = sizes[one] * sizes[other] / np.maximum(sizes[one] + sizes[other], 1)
+        differences.append(precision @ (means[one] - means[other]))
+        spreads += _unequal_spreads(geometry, one, other)
+    shifts = [np.array(differences) / geometry.variances(each) for each in _SHRINKAGES]
+    return geometry.in_features(np.concatenate([*shifts, spreads]))
+
+
+def _unequal_spreads(geometry: Geometry, one: int, other: int) -> list[np.ndarray]:
+    change = geometry.leading_covariance(one) - geometry.leading_covariance(other)
+    deviation = np.sqrt(geometry.variances()[-len(change) :])
+    _, vectors = np.linalg.eigh(change / np.outer(deviation, deviation))
+    padding = (len(geometry.variances()) - len(change), 0)
+    return [np.pad(vectors[:, end] / deviation, padding) for end in (0, -1)]
+
+
+def uninformative(geometry: Geometry) -> np.ndarray:
+    """For each domain, the leading axes with its differences between class means taken out."""
+    deviation = np.sqrt(geometry.variances())
+    n_axes = len(deviation)
+    starts = np.eye(n_axes)[-_QUIET_DIRECTIONS:]
+    found = []
+    for means, sizes in zip(geometry.means, geometry.sizes, strict=True):
+        present = means[sizes > 0] / deviation if sizes.any() else np.zeros((1, n_axes))
+        _, _, telling = np.linalg.svd(present - present.mean(axis=0), full_matrices=False)
+        telling = telling[: min(len(present), n_axes) - 1]
+        found.append((starts - starts @ telling.T @ telling) / deviation)
+    return geometry.in_features(np.concatenate(found))
