@@ -8,8 +8,9 @@ _HOMES = {
     "Measurement": "selection.variation",
     "SelectionError": "selection.errors",
     "measure": "selection.variation",
+    "noise_floor": "selection.noise",
 }
-__all__ = ["Measurement", "SelectionError", "measure"]
+__all__ = ["Measurement", "SelectionError", "measure", "noise_floor"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,8 @@ from benchmark.store.runs import Candidate, RunFolder, Scores
 from selection.errors import SelectionError
 
 # Raise this when a score changes or is added; stored snapshots are then scored again.
-SCORING_VERSION = 1
+SCORING_VERSION = 2
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass
@@ -30,7 +31,8 @@ class ScoringSettings:
 def score_candidate(
     candidate: Candidate, settings: ScoringSettings, threads: int | None = None
 ) -> Scores:
-    from selection.variation import ESTIMATORS, measure, variation_with_unseen
+    from selection.noise import noise_floor
+    from selection.variation import ESTIMATORS, measure, variation_only, variation_with_unseen
 
     options: dict[str, Any] = {"min_cell_size": settings.min_cell_size, "threads": threads}
     sources, target = candidate.sources, candidate.target
@@ -42,8 +44,10 @@ def score_candidate(
         per_feature[f"variation/{estimator}"] = measurement.variation
         per_feature[f"informativeness/{estimator}"] = measurement.informativeness
 
-    variation = measured["paper"].variation
-    informative = variation[measured["paper"].informativeness >= settings.informative_threshold]
+    variation, informativeness = measured["paper"].variation, measured["paper"].informativeness
+    informative = variation[informativeness >= settings.informative_threshold]
+    floor = per_feature["noise_floor/paper"] = noise_floor(*samples, "paper", **options)
+    logits = centred_logits(samples[0], candidate.head)
     summary = {
         "v_mean": variation.mean(),
         "v_informative": informative.mean() if len(informative) else np.nan,
@@ -51,6 +55,15 @@ def score_candidate(
         "n_informative": len(informative),
         "n_skipped_cells": len(measured["paper"].skipped_cells),
         "v_mean_per_feature": measured["per-feature"].variation.mean(),
+        "v_denoised": (variation - floor).mean(),
+        "v_weighted": (
+            np.average(variation, weights=informativeness) if informativeness.sum() > 0 else np.nan
+        ),
+        "v_head": (
+            variation_only(logits, *samples[1:], "per-feature", **options).mean()
+            if np.isfinite(logits).all()
+            else np.nan
+        ),
         "target_v_all": np.nan,
     }
     # A target that overflows loses its analysis; it must not cost the candidate its place.
@@ -66,6 +79,16 @@ def score_candidate(
     return Scores(
         {name: float(value) for name, value in summary.items()},
         {name: values.astype(np.float32) for name, values in per_feature.items()},
+    )
+
+
+def centred_logits(features: np.ndarray, head: np.ndarray) -> np.ndarray:
+    """[samples, classes]. The softmax ignores what all classes' weights share, so that goes."""
+    directions = (head - head.mean(axis=0, dtype=np.float64)).astype(np.float32)
+    blocks = np.split(features, range(_ROWS_AT_ONCE, len(features), _ROWS_AT_ONCE))
+    # Not `@`: a BLAS may round differently for each number of threads.
+    return np.concatenate(
+        [np.einsum("sf,cf->sc", block.astype(np.float32), directions) for block in blocks]
     )
 
 
