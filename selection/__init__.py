@@ -8,9 +8,10 @@ _HOMES = {
     "Measurement": "selection.variation",
     "SelectionError": "selection.errors",
     "measure": "selection.variation",
+    "rank_modules": "selection.modules",
     "noise_floor": "selection.noise",
 }
-__all__ = ["Measurement", "SelectionError", "measure", "noise_floor"]
+__all__ = ["Measurement", "SelectionError", "measure", "rank_modules", "noise_floor"]
 
 
 def __getattr__(name: str) -> Any:

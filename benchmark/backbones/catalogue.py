@@ -1,7 +1,7 @@
 """From a backbone's name and a `weights` setting to a network."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,28 +29,71 @@ def weights_key(weights: str) -> str:
     return f"sha256:{file_digest(weights)}"
 
 
-def build_backbone(
-    name: str, weights: str, input_shape: Sequence[int], hidden: Sequence[int] = ()
-) -> Backbone:
-    """`weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed."""
-    size, download = input_shape[-1], weights == "pretrained"
+def _library(name: str) -> str:
     source, _, rest = name.partition("/")
     if name in SMALL_NETWORKS:
+        return "small"
+    if source == "torchvision":
+        return source
+    return "timm" if source == "timm" or not rest or ":" in source else "transformers"
+
+
+def _revision(name: str, weights_id: str) -> str:
+    return weights_id.removeprefix(f"{name}@") if weights_id.startswith(f"{name}@") else "main"
+
+
+def build_backbone(
+    name: str,
+    weights: str,
+    input_shape: Sequence[int],
+    hidden: Sequence[int] = (),
+    recorded_id: str = "",
+) -> Backbone:
+    """`weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed.
+
+    Where a run's `recorded_id` names a Hugging Face commit, that one is loaded.
+    """
+    size, download, library = input_shape[-1], weights == "pretrained", _library(name)
+    if library == "small":
         if download:
             raise UserError(f"The {name} backbone has no pretrained weights. Set weights=random.")
         backbone = small.mlp(input_shape, hidden) if name == "mlp" else small.cnn(input_shape)
-    elif source == "torchvision":
-        backbone = pretrained.from_torchvision(rest, size, download)
-    elif source == "timm" or not rest or ":" in source:
+    elif library == "torchvision":
+        backbone = pretrained.from_torchvision(name.partition("/")[2], size, download)
+    elif library == "timm":
         backbone = pretrained.from_timm(name.removeprefix("timm/"), size, download)
     else:
-        backbone = pretrained.from_hugging_face(name, size, download)
+        backbone = pretrained.from_hugging_face(name, size, download, _revision(name, recorded_id))
     if download:
         return backbone
     weights_id = weights_key(weights)
     if weights != "random":
         _load_file(backbone.network, Path(weights), name)
     return replace(backbone, weights_id=weights_id)
+
+
+def architecture_of(name: str, recorded_id: str) -> dict[str, Any]:
+    """What `empty_backbone` needs beyond the name, to do without a hub. Often nothing."""
+    if _library(name) == "transformers":
+        return pretrained.hugging_face_architecture(name, _revision(name, recorded_id))
+    return pretrained.timm_architecture(name.removeprefix("timm/")) if ":" in name else {}
+
+
+def empty_backbone(
+    name: str,
+    architecture: dict[str, Any],
+    input_shape: Sequence[int],
+    hidden: Sequence[int],
+    tensor_names: Iterable[str],
+) -> Backbone:
+    """A network to load the named tensors into. Nothing is downloaded."""
+    size = input_shape[-1]
+    if _library(name) == "transformers":
+        has_pooler = any("model.pooler." in each for each in tensor_names)
+        return pretrained.from_hugging_face_architecture(name, architecture, size, has_pooler)
+    if ":" in name:
+        return pretrained.from_timm_architecture(name, architecture, size)
+    return build_backbone(name, "random", input_shape, hidden)
 
 
 def _load_file(network: nn.Module, path: Path, name: str) -> None:

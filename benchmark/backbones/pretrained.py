@@ -1,6 +1,8 @@
 """Backbones from torchvision, timm and Hugging Face, each imported only when it is asked for."""
 
 import inspect
+import json
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,9 +56,36 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
         sizing: dict[str, Any] = (
             {"img_size": size} if defaults and defaults.fixed_input_size else {}
         )
-        network: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+        network = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
     except Exception as error:  # The hub's client raises many unrelated types.
         raise _unobtainable(name, error) from None
+    return _timm_backbone(network, name, size)
+
+
+def timm_architecture(name: str) -> dict[str, Any]:
+    """What timm reads from the hub or a folder, for a name such as hf-hub:OWNER/NAME."""
+    from timm.models import _hub, parse_model_name
+
+    source, place = parse_model_name(name)
+    try:
+        read = _hub.load_model_config_from_hf if source == "hf-hub" else None
+        config, model, arguments = (read or _hub.load_model_config_from_path)(place)
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise _unobtainable(name, error) from None
+    return {"model": model, "config": config, "arguments": arguments}
+
+
+def from_timm_architecture(name: str, architecture: dict[str, Any], size: int) -> Backbone:
+    import timm
+
+    arguments = {**architecture["arguments"], "num_classes": 0}
+    arguments.update(pretrained=False, checkpoint_path=None, pretrained_cfg=architecture["config"])
+    return _timm_backbone(timm.create_model(architecture["model"], **arguments), name, size)
+
+
+def _timm_backbone(network: Any, name: str, size: int) -> Backbone:
+    import timm
+
     if type(network) is timm.models.ResNet:
         fold_batch_norm(network)
     config = network.pretrained_cfg
@@ -81,24 +110,35 @@ class _Pooled(nn.Module):
         return output.last_hidden_state[:, 0]
 
 
-def from_hugging_face(name: str, size: int, pretrained: bool) -> Backbone:
+def _transformers(name: str) -> Any:
     try:
         import transformers
-        from transformers.image_processing_base import ImageProcessingMixin
     except ImportError:
         raise UserError(
             f"The backbone '{name}' needs the transformers package: pip install transformers"
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "main") -> Backbone:
+    transformers = _transformers(name)
+    from transformers.image_processing_base import ImageProcessingMixin
+
     try:
+        config_path = Path(transformers.utils.cached_file(name, "config.json", revision=revision))
         if pretrained:
             model, loading = transformers.AutoModel.from_pretrained(
-                name, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+                name,
+                revision=revision,
+                use_safetensors=True,
+                dtype=torch.float32,
+                output_loading_info=True,
             )
             missing = list(loading["missing_keys"])
         else:
-            config = transformers.AutoConfig.from_pretrained(name)
+            config = transformers.AutoConfig.from_pretrained(name, revision=revision)
             model, missing = transformers.AutoModel.from_config(config), []
     except Exception as error:  # The hub's client raises many unrelated types.
         raise _unobtainable(name, error) from None
@@ -110,15 +150,38 @@ def from_hugging_face(name: str, size: int, pretrained: bool) -> Backbone:
     if model.main_input_name != "pixel_values":
         raise UserError(f"'{name}' does not take images. Name a vision model as the backbone.")
     try:
-        processing, _ = ImageProcessingMixin.get_image_processor_dict(name)
+        processing, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
     except OSError:
         processing = {}
     network = _Pooled(model)
-    revision = getattr(model.config, "_commit_hash", None)
+    # The hub's cache keeps each commit's files in snapshots/COMMIT.
+    is_from_hub = config_path.parent.parent.name == "snapshots" and not Path(name).is_dir()
     return Backbone(
         network,
         _output_width(network, size),
-        f"{name}@{revision}" if revision else name,
+        f"{name}@{config_path.parent.name}" if is_from_hub else name,
         tuple(processing.get("image_mean", IMAGENET_MEAN)),
         tuple(processing.get("image_std", IMAGENET_STD)),
     )
+
+
+def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, Any]:
+    transformers = _transformers(name)
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, revision=revision)
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise _unobtainable(name, error) from None
+    return json.loads(config.to_json_string(use_diff=False))
+
+
+def from_hugging_face_architecture(
+    name: str, architecture: dict[str, Any], size: int, has_pooler: bool
+) -> Backbone:
+    transformers = _transformers(name)
+    config = transformers.AutoConfig.for_model(**architecture)
+    model = transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
+    pooler = getattr(model, "pooler", None)
+    if pooler is not None and pooler.state_dict() and not has_pooler:
+        model.pooler = None
+    network = _Pooled(getattr(model, "vision_model", model))
+    return Backbone(network, _output_width(network, size), name)

@@ -1,0 +1,136 @@
+"""One layer's output as a vector for each sample, from a module that is left as it was found."""
+
+import difflib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from selection.errors import SelectionError
+
+Pool = Callable[[Any], Tensor]
+_CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
+_CHANNELS_LAST = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
+
+
+class Tap:
+    """Runs a model, and reads one of its layers on the way."""
+
+    def __init__(self, name: str, model: nn.Module, layer: str, pool: Pool | None) -> None:
+        if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+            raise SelectionError(
+                f"The model '{name}' must be a plain torch.nn.Module, not {type(model).__name__}."
+            )
+        self.name, self._layer_name, self._pool = name, layer, pool
+        self._model = _unwrapped(model)
+        self._layer = self._find_layer(model, layer)
+        self._widths: list[tuple[int, int]] = []  # (axis, size) of the channels, layer by layer
+        self._found: list[Tensor] = []
+
+    def _find_layer(self, wrapped: nn.Module, name: str) -> nn.Module:
+        layers = dict(self._model.named_modules(remove_duplicate=False))
+        known = {**dict(wrapped.named_modules(remove_duplicate=False)), **layers}
+        if name in known:
+            return known[name]
+        if close := difflib.get_close_matches(str(name), layers, n=1):
+            hint = f"Did you mean '{close[0]}'?"
+        else:
+            children = ", ".join(dict(self._model.named_children())) or "none"
+            hint = f"Its top layers are: {children}. model.named_modules() lists all."
+        raise SelectionError(f"The model '{self.name}' has no layer {name!r}. {hint}")
+
+    def output(self, x: Any) -> Any:
+        tensors = list(chain(self._model.parameters(), self._model.buffers()))
+        like = next((each for each in tensors if each.is_floating_point()), torch.empty(0))
+        with _evaluating(self._model):
+            x = _copied(x, like)
+            return self._model(**x) if isinstance(x, dict) else self._model(x)
+
+    def features_and_output(self, x: Any, n_samples: int) -> tuple[Tensor, Any]:
+        self._widths, self._found = [], []
+        with ExitStack() as hooks:
+            for module in self._model.modules():
+                if isinstance(module, _CHANNELS_FIRST + _CHANNELS_LAST):
+                    hooks.enter_context(module.register_forward_hook(self._note_width))
+            hooks.enter_context(self._layer.register_forward_hook(self._keep))
+            output = self.output(x)
+        place = f"The layer '{self._layer_name}' of the model '{self.name}'"
+        if len(self._found) != 1:
+            raise SelectionError(
+                f"{place} runs {len(self._found)} times in one pass. Name one that runs once, "
+                "such as the block around it."
+            )
+        (features,) = self._found
+        if features.ndim != 2 or len(features) != n_samples:
+            raise SelectionError(
+                f"{place} gives the shape {tuple(features.shape)} for {n_samples} samples. Pass "
+                "pool=, a function from the layer's output to [samples, features]."
+            )
+        return features, output
+
+    def _note_width(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        axis = 1 if isinstance(module, _CHANNELS_FIRST) else -1
+        if (tensor := first_tensor(output)) is not None and tensor.ndim > 1:
+            self._widths.append((axis, tensor.shape[axis]))
+
+    def _keep(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        tensor = self._pool(output) if self._pool else first_tensor(output)
+        if not isinstance(tensor, Tensor):
+            raise SelectionError(
+                f"The layer '{self._layer_name}' of the model '{self.name}' gives no tensor. Pass "
+                "pool=, a function from its output to a tensor [samples, features]."
+            )
+        tensor = tensor.float()
+        if tensor.ndim > 2 and not self._pool:
+            tensor = tensor.movedim(self._channel_axis(tensor), 1).flatten(2).mean(2)
+        # A copy, because an in-place activation may follow.
+        self._found.append(tensor.to("cpu", copy=True))
+
+    def _channel_axis(self, tensor: Tensor) -> int:
+        """A shape can't tell Conv1d's layout from tokens', but the layers that made it can."""
+        for axis, width in reversed(self._widths):
+            for candidate in (axis, -axis):
+                if tensor.shape[candidate] == width:
+                    return candidate
+        return -1 if tensor.ndim == 3 else 1
+
+
+def first_tensor(output: Any) -> Tensor | None:
+    """Recurrent, attention and Hugging Face layers put their main result first."""
+    if isinstance(output, Mapping):
+        output = [output["logits"]] if "logits" in output else list(output.values())
+    if isinstance(output, tuple | list):
+        return first_tensor(output[0]) if output else None
+    return output if isinstance(output, Tensor) else None
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """Hooks fire once for each replica of a parallel model, and may not in a compiled one."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    # Layer by layer: a model in training may hold frozen layers in evaluation mode.
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def _copied(x: Any, like: Tensor) -> Any:
+    """On the model's device. A copy, so that no model changes the next one's input."""
+    if isinstance(x, Mapping):
+        return {key: _copied(value, like) for key, value in x.items()}
+    if isinstance(x, Tensor):
+        return x.to(like.device, like.dtype if x.is_floating_point() else x.dtype, copy=True)
+    return x

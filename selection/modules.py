@@ -1,0 +1,208 @@
+"""Ranking a user's own torch modules, from data loaders and the name of the feature layer."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from selection.activations import Pool, Tap, first_tensor
+from selection.criteria import Settings
+from selection.errors import SelectionError
+from selection.ranking import find_criterion, rank, summarise
+from selection.variation import ESTIMATORS, measure
+
+
+@dataclass(frozen=True)
+class _Batch:
+    x: Any
+    labels: list[Any]
+    domains: list[Any]
+
+
+def rank_modules(
+    models: Mapping[Any, nn.Module] | Iterable[nn.Module],
+    loaders: Any,
+    layer: str | Mapping[Any, str],
+    *,
+    validation: Any = None,
+    val_acc: Mapping[Any, float] | Iterable[float] | None = None,
+    criterion: str = "variation",
+    r0: float | None = None,
+    estimator: str = "per-feature",
+    min_cell_size: int = 5,
+    pool: Pool | None = None,
+) -> pd.DataFrame:
+    """Rank models by accuracy less r0 times variation, from the source domains alone.
+
+    Args:
+        models: Modules by name, or a list of them. Each runs on its own device.
+        loaders: The samples on which variation is measured: a mapping from each domain to a
+            loader of (x, y), or one or more loaders of (x, y, domain). They are read once.
+        layer: The feature layer's name, as in `named_modules()`, or one for each model.
+        validation: Loaders of held-out samples, on which accuracy is measured.
+        val_acc: Or the accuracies themselves, as fractions. With neither, accuracy is measured
+            on `loaders`, which must then be held out from training.
+        criterion: "variation", "variation-informative", "variation-max" or "val".
+        r0: The weight of variation; estimated from the models by default.
+        estimator: "per-feature" or "paper".
+        min_cell_size: A (domain, class) cell with fewer samples takes no part.
+        pool: From the layer's output to [samples, features]. By default, the mean over
+            positions or tokens.
+
+    Returns:
+        One row for each model, best first.
+    """
+    rule, settings = find_criterion(criterion), Settings(r0=r0)
+    if estimator not in ESTIMATORS:
+        raise SelectionError(f"Unknown estimator '{estimator}'. Choose {' or '.join(ESTIMATORS)}.")
+    if validation is not None and val_acc is not None:
+        raise SelectionError("Give either validation loaders or val_acc, not both.")
+    named = _named(models)
+    layers = [layer] * len(named) if isinstance(layer, str) else _for_each(named, layer, "layer")
+    taps = [
+        Tap(str(name), model, layer_name, pool)
+        for (name, model), layer_name in zip(named.items(), layers, strict=True)
+    ]
+    accuracies = [] if val_acc is None else _fractions(_for_each(named, val_acc, "val_acc"))
+    if validation is not None:
+        accuracies = _validate(taps, validation)
+    features, labels, domains, hits = _extract(taps, loaders, count_hits=not accuracies)
+    accuracies = accuracies or [_mean_over_domains(each, domains) for each in hits]
+
+    rows = []
+    for name, batches, accuracy in zip(named, features, accuracies, strict=True):
+        try:
+            measured = measure(
+                torch.cat(batches), labels, domains, estimator, min_cell_size=min_cell_size
+            )
+        except SelectionError as error:
+            raise SelectionError(f"The model '{name}': {error}") from None
+        rows.append({"model": name, "val_acc": accuracy, **summarise(measured)})
+    ranking = rank(rows, rule, settings)
+    for warning in ranking.warnings:
+        warnings.warn(warning, stacklevel=2)
+    table = ranking.rows.assign(r0=ranking.r0).reset_index(drop=True)
+    return table[list(dict.fromkeys(["model", "score", *table.columns]))]
+
+
+def _named(models: Any) -> dict[Any, nn.Module]:
+    if isinstance(models, nn.Module) and not isinstance(models, nn.ModuleDict | nn.ModuleList):
+        models = [models]
+    named = dict(models.items() if hasattr(models, "items") else enumerate(models))
+    if not named:
+        raise SelectionError("models is empty. Give the modules to rank.")
+    return named
+
+
+def _for_each(named: dict[Any, nn.Module], values: Any, what: str) -> list[Any]:
+    if hasattr(values, "keys"):
+        if missing := [name for name in named if name not in values]:
+            raise SelectionError(f"{what} has no entry for the model '{missing[0]}'. Add one.")
+        return [values[name] for name in named]
+    listed = list(values) if isinstance(values, Iterable) else []
+    if len(listed) != len(named):
+        raise SelectionError(f"{what} must have one entry for each of the {len(named)} models.")
+    return listed
+
+
+def _fractions(accuracies: list[Any]) -> list[float]:
+    for accuracy in accuracies:
+        if not (isinstance(accuracy, Real | Tensor) and 0 <= float(accuracy) <= 1):
+            raise SelectionError(f"val_acc takes fractions from 0 to 1, not {accuracy!r}.")
+    return [float(accuracy) for accuracy in accuracies]
+
+
+def _extract(
+    taps: list[Tap], loaders: Any, count_hits: bool
+) -> tuple[list[list[Tensor]], list[Any], list[Any], list[list[bool]]]:
+    """Every model sees each batch, so that shuffling and augmentation treat all alike."""
+    features: list[list[Tensor]] = [[] for _ in taps]
+    hits: list[list[bool]] = [[] for _ in taps]
+    labels, domains = [], []
+    for batch in _batches(loaders, "loaders"):
+        labels += batch.labels
+        domains += batch.domains
+        for index, tap in enumerate(taps):
+            found, output = tap.features_and_output(batch.x, len(batch.labels))
+            features[index].append(found)
+            if count_hits:
+                hits[index] += _hits(tap, output, batch.labels)
+    return features, labels, domains, hits
+
+
+def _validate(taps: list[Tap], loaders: Any) -> list[float]:
+    hits: list[list[bool]] = [[] for _ in taps]
+    domains = []
+    for batch in _batches(loaders, "validation"):
+        domains += batch.domains
+        for index, tap in enumerate(taps):
+            hits[index] += _hits(tap, tap.output(batch.x), batch.labels)
+    return [_mean_over_domains(each, domains) for each in hits]
+
+
+def _mean_over_domains(hits: list[bool], domains: list[Any]) -> float:
+    return float(pd.Series(hits).groupby(pd.Series(domains), sort=False).mean().mean())
+
+
+def _hits(tap: Tap, output: Any, labels: list[Any]) -> list[bool]:
+    logits = first_tensor(output)
+    if logits is None or logits.ndim != 2 or len(logits) != len(labels) or logits.shape[1] < 2:
+        raise SelectionError(
+            f"The model '{tap.name}' does not return a score for each class, [samples, classes], "
+            "so its accuracy can't be measured. Pass val_acc."
+        )
+    if strays := [label for label in labels if label not in range(logits.shape[1])]:
+        raise SelectionError(
+            f"The label {strays[0]!r} is not one of the {logits.shape[1]} class numbers of the "
+            f"model '{tap.name}'. Number the classes from 0, or pass val_acc."
+        )
+    return [guess == label for guess, label in zip(logits.argmax(1).tolist(), labels, strict=True)]
+
+
+def _batches(loaders: Any, what: str) -> Iterator[_Batch]:
+    if isinstance(loaders, Mapping):
+        by_domain = list(loaders.items())
+    elif isinstance(loaders, list | tuple) and all(isinstance(x, DataLoader) for x in loaders):
+        by_domain = [(None, loader) for loader in loaders]
+    else:
+        by_domain = [(None, loaders)]
+    with tqdm(desc=what.capitalize(), unit="batch", delay=2, disable=None) as progress:
+        for domain, loader in by_domain or [(None, [])]:
+            is_empty = True
+            for batch in loader:
+                is_empty = False
+                yield _read_batch(batch, domain, what)
+                progress.update()
+            if is_empty:
+                which = "" if domain is None else f" for the domain '{domain}'"
+                raise SelectionError(
+                    f"{what} gave no batch{which}. Check drop_last, and that no generator is spent."
+                )
+
+
+def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
+    needed = 3 if domain is None else 2
+    if isinstance(batch, tuple | list) and len(batch) >= needed:
+        labels = _values(batch[1])
+        domains = _values(batch[2]) if domain is None else [domain]
+        if labels and len(domains) in (1, len(labels)):
+            return _Batch(batch[0], labels, domains * (len(labels) // len(domains)))
+    raise SelectionError(
+        f"{what} must map each domain to a loader of batches (x, y), or yield batches "
+        "(x, y, domain), with one label and one domain for each sample."
+    )
+
+
+def _values(column: Any) -> list[Any]:
+    """Empty where there is more than one value for a sample, as in one-hot labels."""
+    if hasattr(column, "shape"):
+        is_flat = all(size == 1 for size in column.shape[1:])
+        return column.reshape(-1).tolist() if is_flat else []
+    return list(column) if isinstance(column, list | tuple) else [column]

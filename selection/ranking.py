@@ -1,0 +1,101 @@
+"""Algorithm 1 for models that were trained elsewhere: from their measurements to a ranking."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from selection.criteria import ACCURACY_WINDOW, CRITERIA, Criterion, Settings, choose
+from selection.errors import SelectionError
+from selection.scoring import ScoringSettings
+
+if TYPE_CHECKING:
+    from selection.variation import Measurement
+
+_READINGS = ("v_mean", "v_informative", "v_max")
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    rows: pd.DataFrame  # best first; the index is each model's place in the input
+    r0: float | None
+    warnings: list[str]
+
+
+def summarise(measurement: "Measurement") -> dict[str, Any]:
+    """One model's figures, under the candidate table's names."""
+    variation, informativeness = measurement.variation, measurement.informativeness
+    informative = variation[informativeness >= ScoringSettings().informative_threshold]
+    return {
+        "v_mean": float(variation.mean()),
+        "v_informative": float(informative.mean()) if len(informative) else np.nan,
+        "v_max": float(variation.max()),
+        "i_mean": float(informativeness.mean()),
+        "n_features": len(variation),
+        "n_informative": len(informative),
+        "n_skipped_cells": len(measurement.skipped_cells),
+    }
+
+
+def find_criterion(name: str) -> Criterion:
+    """Those that need no more than an accuracy and the features."""
+    usable = {
+        key: criterion
+        for key, criterion in CRITERIA.items()
+        if "val_acc" in criterion.columns and set(criterion.columns) <= {"val_acc", *_READINGS}
+    }
+    if name not in usable:
+        raise SelectionError(
+            f"The criterion '{name}' can't rank these models. Choose from: {', '.join(usable)}."
+        )
+    return usable[name]
+
+
+def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Settings) -> Ranking:
+    """Each model has a `val_acc` and the figures of `summarise`. Ties go to the more accurate."""
+    rows = pd.DataFrame(models)
+    # `choose` gives a tie to the earlier step.
+    pool = rows.assign(step=rows["val_acc"].rank(ascending=False, method="first"))
+    pool = pool.assign(run="", candidate="")
+    scores = criterion.score(pool, settings)
+    rows["score"] = scores.values
+    if rows["score"].isna().all():
+        raise SelectionError(
+            f"No model is eligible for {criterion.name}: {criterion.why_ineligible}. "
+            "Use another criterion."
+        )
+    order = []
+    while (position := choose(pool, criterion, Settings(r0=scores.r0)).position) is not None:
+        order.append(pool.index[position])
+        pool = pool.drop(order[-1])
+    warnings = []
+    if len(pool):
+        warnings.append(
+            f"{len(pool)} model(s) come last and have no score: {criterion.why_ineligible}."
+        )
+    if settings.r0 is None and scores.r0 is not None and len(order) > 1:
+        warnings += _doubts_about_r0(rows.loc[order], scores.r0)
+    return Ranking(rows.loc[[*order, *pool.index]], scores.r0, warnings)
+
+
+def _doubts_about_r0(rows: pd.DataFrame, r0: float) -> list[str]:
+    near_best = rows[rows["val_acc"] >= rows["val_acc"].max() - ACCURACY_WINDOW - _ROUNDING]
+    window = f"within {100 * ACCURACY_WINDOW:g} points of the best accuracy"
+    remedy = "Set r0 yourself, or add models."
+    if r0 < _ROUNDING:
+        cause = (
+            f"only one model is {window}"
+            if len(near_best) == 1
+            else f"the models {window} have the same accuracy or the same V"
+        )
+        return [f"The estimated r0 is 0, so V plays no part: {cause}. {remedy}"]
+    if len(near_best) == 2 and np.ptp(near_best["score"].to_numpy()) < _ROUNDING:
+        return [
+            f"The two models {window} tie. An r0 estimated from two always ties them when the "
+            f"more accurate one varies more. That one is listed first; any r0 above {r0:.4g} "
+            f"favours the other. {remedy}"
+        ]
+    return []

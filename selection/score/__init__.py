@@ -1,0 +1,1 @@
+"""`python -m selection.score`: variation, and a ranking, from features in files."""
