@@ -1,4 +1,4 @@
-"""The figures and the protocol published by Ye et al., NeurIPS 2021 (arXiv 2106.04496)."""
+"""Published figures: those of Ye et al., NeurIPS 2021 (arXiv 2106.04496), and others' baselines."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -66,3 +66,57 @@ def protocol_differences(study: Study, pools: Mapping[str, Mapping[str, int]]) -
     if any(pools.get(target) != POOL_BY_ALGORITHM for target in study.short_names):
         differences.append(f"a pool other than the published grid's {POOL_SIZE} for each target")
     return differences
+
+
+@dataclass(frozen=True)
+class PublishedFigure:
+    """One algorithm's accuracy in percent, on one target or averaged over all."""
+
+    algorithm: str
+    criterion: str  # empty where no criterion of ours made the choice
+    target: str
+    accuracy: float
+    citation: str
+    remark: str = ""
+
+
+AVERAGE = "avg"
+COLORED_MNIST = "ColoredMNIST"
+COLORED_TARGET = "-90%"
+_DOMAINBED = "Gulrajani and Lopez-Paz 2021"
+_ARJOVSKY = "Arjovsky et al. 2019"
+_TUNED_ON_TARGET = "approximate; settings chosen on this target"
+
+
+def _averages(erm: float, coral: float, swad: float) -> list[PublishedFigure]:
+    return [
+        PublishedFigure("ERM", "val", AVERAGE, erm, _DOMAINBED),
+        PublishedFigure("CORAL", "val", AVERAGE, coral, _DOMAINBED),
+        PublishedFigure("ERM+swad", "val", AVERAGE, swad, "Cha et al. 2021"),
+    ]
+
+
+# For each data set: its domains, and the figures.
+_BY_ALGORITHM = {
+    "PACS": ({*"ACPS"}, _averages(85.5, 86.2, 88.1)),
+    "VLCS": ({*"CLSV"}, _averages(77.5, 78.8, 79.1)),
+    "OfficeHome": ({*"ACPR"}, _averages(66.5, 68.7, 70.6)),
+    COLORED_MNIST: (
+        {"+90%", "+80%", COLORED_TARGET},
+        [
+            PublishedFigure("ERM", "val", AVERAGE, 51.5, _DOMAINBED),
+            PublishedFigure("ERM", "", COLORED_TARGET, 17, _ARJOVSKY, _TUNED_ON_TARGET),
+            PublishedFigure("IRM", "", COLORED_TARGET, 67, _ARJOVSKY, _TUNED_ON_TARGET),
+            PublishedFigure("IRM", "val", COLORED_TARGET, 10.2, _DOMAINBED, "chosen by val"),
+            PublishedFigure("IRM", "oracle", COLORED_TARGET, 58.5, _DOMAINBED, "chosen by oracle"),
+        ],
+    ),
+}
+_ROTATED_MNIST = [PublishedFigure("ERM", "val", AVERAGE, 98.0, _DOMAINBED)]
+
+
+def published_figures(study: Study) -> list[PublishedFigure]:
+    if study.dataset == "RotatedMNIST" and len(study.short_names) == 6:
+        return _ROTATED_MNIST
+    domains, figures = _BY_ALGORITHM.get(study.dataset, (set(), []))
+    return figures if domains == set(study.short_names) else []

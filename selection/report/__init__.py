@@ -4,19 +4,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmark.store.candidates import CandidateTable
-from selection.criteria import Settings
 from selection.errors import SelectionError
 from selection.report.formats import FORMATS
-from selection.report.merge import merge_tables
-from selection.report.summary import summarise
+from selection.report.notes import why_not_allowed
+from selection.report.options import Options
+from selection.report.summary import Summary, summarise_all
 
 __all__ = ["render"]
 
 
 def render(tables: Sequence[CandidateTable], format: str = "text", **options: Any) -> str:
-    """One section for each study, ending in a newline. `options` are the fields of `Settings`."""
+    """One section for each study, ending in a newline. `options` are the fields of `Options`."""
     if format not in FORMATS:
         raise SelectionError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
-    settings = Settings(**options)
-    studies = merge_tables(tables)
-    return FORMATS[format]([summarise(name, table, settings) for name, table in studies.items()])
+    settings = Options(**options)
+    summaries = summarise_all(tables, settings)
+    _require_criteria(settings.criteria, summaries)
+    return FORMATS[format](summaries)
+
+
+def _require_criteria(names: Sequence[str], summaries: Sequence[Summary]) -> None:
+    allowed = {criterion.name for summary in summaries for criterion in summary.criteria}
+    for name in names:
+        if name not in allowed and any(summary.pools for summary in summaries):
+            raise SelectionError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")

@@ -2,13 +2,16 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 from benchmark.store.candidates import TABLE_NAME
+from selection.criteria import CRITERIA, load_plugin
 from selection.errors import SelectionError
 from selection.report import render
 from selection.report.console import run_command, say, write_file, write_stdout
 from selection.report.formats import FORMAT_BY_SUFFIX, FORMATS
+from selection.report.options import ERRORS, GROUPINGS, Options
 from selection.report.sources import load_tables, save_tables
 
 
@@ -28,7 +31,8 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         type=Path,
         metavar="DIR",
-        help=f"a sweep's folder, or a {TABLE_NAME} (default: runs/, else results/)",
+        help=f"a sweep's folder, ours or DomainBed's, or a {TABLE_NAME} "
+        "(default: runs/, else results/)",
     )
     parser.add_argument(
         "--format", choices=list(FORMATS), help="default: by the suffix of --output, else text"
@@ -42,6 +46,35 @@ def _parser() -> argparse.ArgumentParser:
         "(default: estimated for each pool)",
     )
     parser.add_argument(
+        "--by",
+        choices=GROUPINGS,
+        help="choose for each seed, algorithm and target, and give DomainBed's tables",
+    )
+    parser.add_argument(
+        "--criteria",
+        type=lambda names: names.replace(",", " ").split(),
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help=f"report only these, of: {', '.join(CRITERIA)} (default: all that the runs allow)",
+    )
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or .py file that registers criteria of your own; may be repeated",
+    )
+    parser.add_argument(
+        "--curves", action="store_true", help="also show the results by r0 and by pool size"
+    )
+    parser.add_argument(
+        "--error",
+        choices=ERRORS,
+        default=ERRORS[0],
+        help="what follows +/-: the standard error (default), or DomainBed's smaller figure",
+    )
+    parser.add_argument(
         "--save",
         type=Path,
         metavar="DIR",
@@ -52,8 +85,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def _report(options: argparse.Namespace) -> None:
     format = options.format or _format_of(options.output)
+    for plugin in options.plugin:
+        load_plugin(plugin)
+    settings = {field.name: getattr(options, field.name) for field in fields(Options)}
     tables = load_tables(options.places)
-    report = render(tables, format, r0=options.r0)
+    report = render(tables, format, **settings)
     if options.save:
         save_tables(tables, options.save)
     if options.output:

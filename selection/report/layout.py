@@ -1,48 +1,66 @@
 """A summary as grids of plain text, which each format for human readers escapes and draws."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from benchmark.store.candidates import NO_TARGET
-from selection.criteria import BASELINE, CRITERIA
-from selection.report.notes import UNFINISHED_MARK, caption, notes, settings_text
+from selection.criteria import BASELINE, CRITERIA, OURS
+from selection.criteria.builtin import BUILT_IN, DOMAINBED_CRITERIA, PAPER_CRITERIA
+from selection.report import analysis
+from selection.report.grid import BLANK, Grid, figure
+from selection.report.notes import caption, notes, settings_text
 from selection.report.summary import Cell, MeasuredRow, Summary
 
-BLANK = "-"
-_PAPER_CRITERIA = (BASELINE, "variation")
+__all__ = ["BLANK", "Grid", "Section", "lay_out", "one_line"]
+
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 @dataclass(frozen=True)
-class Grid:
-    title: str
-    header: list[str]
-    alignment: str  # l or r for each column
-    groups: list[list[list[str]]]  # of rows; a rule parts one group from the next
-
-    @property
-    def rows(self) -> list[list[str]]:
-        return [row for group in self.groups for row in group]
-
-
-@dataclass(frozen=True)
 class Section:
+    """In the order of reading."""
+
     title: str
     caption: str
-    accuracies: Grid | None
-    details: list[Grid]
-    notes: list[str]
+    accuracies: Grid | None = None
+    analysis: list[Grid] = field(default_factory=list)
+    finding: str = ""
+    details: list[Grid] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def lay_out(summary: Summary) -> Section:
-    has_targets = bool(set(summary.pool_sizes) - {NO_TARGET})
+    title, options = summary.table.study.dataset, summary.settings
+    if not summary.criteria:
+        return Section(title, caption(summary), notes=notes(summary))
+    if not summary.has_targets:
+        picks = _pick_grid(summary, summary.measured)
+        return Section(title, caption(summary), details=[picks], notes=notes(summary))
+    extras = analysis.recipe_grids(summary)
+    if options.curves:
+        extras += analysis.curve_grids(summary)
+    if options.by:
+        shown = _headline(summary, (*DOMAINBED_CRITERIA, OURS))
+        tables = [each for each in summary.by_algorithm if each.criterion.name in shown]
+        grids = [analysis.algorithm_grid(summary, table) for table in tables]
+        return Section(title, caption(summary), None, grids, "", extras, notes(summary))
+    shown = _headline(summary, PAPER_CRITERIA)
+    rows = [row for row in summary.measured if row.criterion.name in shown]
+    details = [*extras, analysis.seed_grid(summary, shown), analysis.spread_grid(summary)]
     return Section(
-        title=summary.table.study.dataset,
+        title=title,
         caption=caption(summary),
-        accuracies=_accuracy_grid(summary) if has_targets else None,
-        details=[_pick_grid(summary)] if summary.measured else [],
+        accuracies=_accuracy_grid(summary, rows),
+        analysis=[analysis.comparison_grid(summary)],
+        finding=summary.finding,
+        details=[*details, _pick_grid(summary, rows)],
         notes=notes(summary),
     )
+
+
+def _headline(summary: Summary, usual: tuple[str, ...]) -> set[str]:
+    """The criteria shown in full: those asked for, or else the usual ones and the user's own."""
+    own = {each.name for each in summary.criteria if each not in BUILT_IN}
+    return set(summary.settings.criteria) or {*usual, *own}
 
 
 def one_line(text: str) -> str:
@@ -50,25 +68,19 @@ def one_line(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
-def _figure(value: float | None, spec: str = ".2f", unfinished: bool = False) -> str:
-    if value is None:
-        return BLANK
-    return format(value, spec) + (UNFINISHED_MARK if unfinished else "")
-
-
-def _accuracy_grid(summary: Summary) -> Grid:
+def _accuracy_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
     targets = summary.table.study.short_names
     paper_rows: list[list[str]] = []
     other_rows: list[list[str]] = []
-    for row in summary.measured:
-        group = paper_rows if row.criterion.name in _PAPER_CRITERIA else other_rows
+    for row in rows:
+        group = paper_rows if row.criterion.name in (BASELINE, OURS) else other_rows
         group.append(_accuracy_row(summary, row))
     published_rows = [
         [
             f"{CRITERIA[row.criterion].label} (published)",
-            *(_figure(row.accuracies[target]) for target in targets),
-            _figure(row.average),
-            _figure(row.gain, "+.2f"),
+            *(figure(row.accuracies[target]) for target in targets),
+            figure(row.average),
+            figure(row.gain, "+.2f"),
         ]
         for row in summary.published
     ]
@@ -86,23 +98,20 @@ def _accuracy_row(summary: Summary, row: MeasuredRow) -> list[str]:
     return [
         row.criterion.label,
         *(
-            _figure(row.cells[target].accuracy, unfinished=target in unfinished)
+            figure(row.cells[target].accuracy, unfinished=target in unfinished)
             if target in row.cells
             else BLANK
             for target in targets
         ),
-        _figure(row.average, unfinished=any_unfinished),
-        _figure(row.gain, "+z.2f", any_unfinished),
+        figure(row.average, unfinished=any_unfinished),
+        figure(row.gain, "+z.2f", any_unfinished),
     ]
 
 
-def _pick_grid(summary: Summary) -> Grid:
+def _pick_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
     header = ["Env", "Criterion", "Run", "Step", "Seed", "Val acc", "V", "r0", "Algorithm"]
     groups = [
-        [
-            [target, row.criterion.label, *_pick_columns(summary, row.cells[target])]
-            for row in summary.measured
-        ]
+        [[target, row.criterion.label, *_pick_columns(summary, row.cells[target])] for row in rows]
         for target in summary.pool_sizes
     ]
     return Grid("The candidate behind each cell", header, "lllrrrrrl", groups)
@@ -110,7 +119,7 @@ def _pick_grid(summary: Summary) -> Grid:
 
 def _pick_columns(summary: Summary, cell: Cell) -> list[str]:
     if (pick := cell.pick) is None:
-        return ["none eligible", *[BLANK] * 6]
+        return ["none eligible" if cell.n_ineligible else "any", *[BLANK] * 6]
     searched = summary.searched_hparams[pick.algorithm]
     hparams = settings_text({key: pick.hparams[key] for key in searched if key in pick.hparams})
     averaging = "" if pick.averaging == "none" else f" + {pick.averaging}"
@@ -118,8 +127,8 @@ def _pick_columns(summary: Summary, cell: Cell) -> list[str]:
         pick.run,
         str(pick.step),
         str(pick.seed),
-        _figure(pick.val_accuracy, unfinished=cell.target in summary.unfinished_targets),
-        _figure(pick.variation, ".4f"),
-        _figure(cell.r0, ".4g"),
+        figure(pick.val_accuracy, unfinished=cell.target in summary.unfinished_targets),
+        figure(pick.variation, ".4f"),
+        figure(cell.r0, ".4g"),
         f"{pick.algorithm}{averaging} {hparams}".rstrip(),
     ]

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from benchmark.store.candidates import NO_TARGET, Absence
-from selection.published import CITATION
+from selection.criteria import CRITERIA
+from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE
+from selection.published import AVERAGE, CITATION, published_figures
 from selection.report.summary import Summary
 
 UNFINISHED_MARK = "*"
@@ -21,7 +23,7 @@ def caption(summary: Summary) -> str:
         f"Preset {study.preset}, backbone {study.backbone}{weights}, {study.search} search, "
         f"{_pool_sizes(summary.pool_sizes)}."
     ]
-    if set(summary.pool_sizes) - {NO_TARGET}:
+    if summary.has_targets:
         sentences.append(f"Accuracy in percent on {_SPLITS[study.reported_split]}.")
     if study.protocol:
         sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
@@ -31,10 +33,13 @@ def caption(summary: Summary) -> str:
 
 def notes(summary: Summary) -> list[str]:
     return [
-        *_published(summary),
+        *_probe(summary),
+        *(_published_by_algorithm(summary) if summary.settings.by else _published(summary)),
         *_gaps(summary),
+        *_not_allowed(summary),
         *_ineligible(summary),
         *_absences(summary.table.absences),
+        *_method(summary),
         *_legend(summary),
         *_provenance(summary),
     ]
@@ -45,6 +50,21 @@ def settings_text(settings: Mapping[str, Any]) -> str:
         f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in sorted(settings.items())
     )
+
+
+def why_not_allowed(name: str) -> str:
+    """What a table needs before it allows this criterion."""
+    criterion = CRITERIA[name]
+    if name == LEAVE_ONE_OUT:
+        return "it needs a sweep that also holds out each pair of domains"
+    if criterion.variation_column:
+        return (
+            f"it needs the column {criterion.variation_column}, which "
+            "`python -m selection.rescore` makes from a shiftbed sweep's snapshots"
+        )
+    if name == ORACLE or not criterion.columns:
+        return "it needs runs that have a target"
+    return f"it needs the columns {', '.join(criterion.columns)}"
 
 
 def _count(n: int, noun: str) -> str:
@@ -67,8 +87,32 @@ def _pool_sizes(sizes: dict[str, int]) -> str:
     return ", ".join(f"{_count(n, 'candidate')} for {_place(each)}" for each, n in sizes.items())
 
 
+def _probe(summary: Summary) -> list[str]:
+    study = summary.table.study
+    if not summary.has_targets or not study.protocol.get("frozen", "probe" in study.preset):
+        return []
+    return [
+        "This is a probe on frozen features: it can neither confirm nor refute the fine-tuning "
+        f"result of {CITATION}."
+    ]
+
+
+def _published_by_algorithm(summary: Summary) -> list[str]:
+    citations = dict.fromkeys(
+        figure.citation
+        for figure in published_figures(summary.table.study)
+        if figure.target == AVERAGE and summary.settings.asks_for(figure.criterion)
+    )
+    if not citations or not summary.has_targets:
+        return []
+    return [
+        f"The published averages are from {' and '.join(citations)}, under DomainBed's full "
+        "protocol. They compare only with a sweep of that protocol."
+    ]
+
+
 def _published(summary: Summary) -> list[str]:
-    if not summary.published or not set(summary.pool_sizes) - {NO_TARGET}:
+    if not summary.published or not summary.has_targets:
         return []
     source = f"The published rows are from {CITATION}, who fine-tune a ResNet-50."
     if not summary.protocol_differences:
@@ -96,6 +140,44 @@ def _gaps(summary: Summary) -> list[str]:
     return found
 
 
+def _not_allowed(summary: Summary) -> list[str]:
+    allowed = {criterion.name for criterion in summary.criteria}
+    return [
+        f"Left out: {name}, as {why_not_allowed(name)}."
+        for name in summary.settings.criteria
+        if name not in allowed and summary.pools
+    ]
+
+
+def _method(summary: Summary) -> list[str]:
+    if not summary.has_targets:
+        return []
+    error = (
+        "DomainBed's figure: the population deviation over seeds, divided by the root of n"
+        if summary.settings.error == "domainbed"
+        else "the standard error over seeds"
+    )
+    found = [f"After a mean comes {error}."]
+    if summary.settings.by:
+        if not summary.settings.criteria:
+            found.append(
+                "--criteria shows the table of any other criterion; CSV and JSON have all."
+            )
+        return found
+    found.append(
+        "An interval covers the noise between seeds, on these targets of this data set, for one "
+        "criterion at a time. W/T/L counts the (seed, target) pools in which a criterion beats, "
+        "ties with or loses to Val. Regret is the distance to a pool's best candidate. Rank is "
+        "Spearman's correlation of the score with target accuracy, averaged over pools."
+    )
+    if left_out := summary.seed_pools.incomplete_seeds:
+        found.append(
+            "Seeds that lack a target take no part in the comparison's averages: "
+            f"{', '.join(map(str, left_out))}."
+        )
+    return found
+
+
 def _ineligible(summary: Summary) -> list[str]:
     found = []
     for row in summary.measured:
@@ -104,7 +186,7 @@ def _ineligible(summary: Summary) -> list[str]:
             for target, cell in row.cells.items()
             if cell.n_ineligible
         ]
-        if counts:
+        if counts and row.criterion.why_ineligible:
             found.append(
                 f"Not eligible for {row.criterion.label}, as {row.criterion.why_ineligible}: "
                 f"{', '.join(counts)}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from selection.report.formats import csv, json, latex, markdown, text
+from selection.report.formats import csv, html, json, latex, markdown, text
 from selection.report.summary import Summary
 
 FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
@@ -11,5 +11,6 @@ FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
     "tex": latex.write,
     "csv": csv.write,
     "json": json.write,
+    "html": html.write,
 }
 FORMAT_BY_SUFFIX = {"": "text", ".txt": "text", **{f".{name}": name for name in FORMATS}}

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from selection import published
+from selection.criteria import Criterion
 from selection.report.layout import one_line
 from selection.report.summary import Summary
 
 COLUMNS = [
     *("source", "dataset", "preset", "backbone", "algorithm", "criterion", "target", "accuracy"),
-    *("run", "step", "r0", "pool_size", "missing_runs", "study"),
+    *("run", "step", "r0", "pool_size", "missing_runs", "study", "error", "seeds"),
 ]
 _POOLED = "all"
 _FORMULA = re.compile(r"\s*[-+=@]")
@@ -21,9 +22,13 @@ _SIGNED_QUANTITY = re.compile(r"[-+]\.?\d[\w.%°]*")
 
 
 def write(summaries: Sequence[Summary]) -> str:
-    records = [record for summary in summaries for record in _measured(summary)]
-    once_each = {summary.table.study.dataset: summary for summary in summaries if summary.published}
-    records += [record for summary in once_each.values() for record in _published(summary)]
+    by_algorithm = any(summary.settings.by for summary in summaries)
+    measured = _measured_by_algorithm if by_algorithm else _measured
+    cited = _published_by_algorithm if by_algorithm else _published
+    records = [record for summary in summaries for record in measured(summary)]
+    # Studies of one data set share their published figures.
+    once_each = {tuple(each.items()): each for summary in summaries for each in cited(summary)}
+    records += once_each.values()
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()
@@ -44,27 +49,60 @@ def _field(value: Any) -> Any:
     return escape(value) if isinstance(value, str) else value
 
 
+def _measured_cell(summary: Summary, criterion: Criterion, target: str) -> dict[str, Any]:
+    study = summary.table.study
+    return {
+        "source": "measured",
+        "dataset": study.dataset,
+        "preset": study.preset,
+        "backbone": study.backbone,
+        "criterion": criterion.name,
+        "target": target,
+        "missing_runs": sum(absence.target == target for absence in summary.table.absences),
+        "study": summary.name,
+    }
+
+
 def _measured(summary: Summary) -> Iterator[dict[str, Any]]:
-    study, absences = summary.table.study, summary.table.absences
     for row in summary.measured:
         for target, cell in row.cells.items():
-            if cell.pick is not None:
+            if cell.pick is not None or cell.accuracy is not None:
                 yield {
-                    "source": "measured",
-                    "dataset": study.dataset,
-                    "preset": study.preset,
-                    "backbone": study.backbone,
+                    **_measured_cell(summary, row.criterion, target),
                     "algorithm": _POOLED,
-                    "criterion": row.criterion.name,
-                    "target": target,
                     "accuracy": cell.accuracy,
-                    "run": cell.pick.run,
-                    "step": cell.pick.step,
+                    "run": cell.pick and cell.pick.run,
+                    "step": cell.pick and cell.pick.step,
                     "r0": cell.r0,
                     "pool_size": summary.pool_sizes[target],
-                    "missing_runs": sum(absence.target == target for absence in absences),
-                    "study": summary.name,
                 }
+
+
+def _measured_by_algorithm(summary: Summary) -> Iterator[dict[str, Any]]:
+    for table in summary.by_algorithm:
+        for row in table.rows:
+            for target, cell in row.cells.items():
+                yield {
+                    **_measured_cell(summary, table.criterion, target),
+                    "algorithm": row.algorithm,
+                    "accuracy": cell.mean,
+                    "error": summary.settings.error_of(cell),
+                    "seeds": cell.n,
+                }
+
+
+def _published_by_algorithm(summary: Summary) -> Iterator[dict[str, Any]]:
+    for figure in published.published_figures(summary.table.study):
+        if summary.settings.asks_for(figure.criterion):
+            yield {
+                "source": "published",
+                "dataset": summary.table.study.dataset,
+                "algorithm": figure.algorithm,
+                "criterion": figure.criterion,
+                "target": figure.target,
+                "accuracy": figure.accuracy,
+                "study": figure.citation,
+            }
 
 
 def _published(summary: Summary) -> Iterator[dict[str, Any]]:

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from selection.published import CITATION
+from selection.published import CITATION, published_figures
 from selection.report.notes import caption, notes
 from selection.report.summary import Summary
 
@@ -15,6 +15,11 @@ _VERSION = 1
 def write(summaries: Sequence[Summary]) -> str:
     report = {"format_version": _VERSION, "studies": [_study(each) for each in summaries]}
     return json.dumps(report, indent=1) + "\n"
+
+
+def _about(figures: Any) -> dict[str, Any]:
+    """A dataclass of figures, with its criterion by name."""
+    return asdict(replace(figures, criterion=figures.criterion.name))
 
 
 def _study(summary: Summary) -> dict[str, Any]:
@@ -35,6 +40,14 @@ def _study(summary: Summary) -> dict[str, Any]:
             }
             for row in summary.measured
         ],
+        "finding": summary.finding,
+        "comparisons": [{**_about(each), "verdict": each.verdict} for each in summary.comparisons],
+        "r0_curves": [_about(curve) for curve in summary.r0_curves],
+        "pool_size_curves": [_about(curve) for curve in summary.pool_size_curves],
+        "spreads": {target: asdict(each) for target, each in summary.spreads.items()},
+        "by_algorithm": [_about(each) for each in summary.by_algorithm],
+        "recipe": [asdict(row) for row in summary.recipe],
+        "published_by_algorithm": [asdict(each) for each in published_figures(table.study)],
         "published": [{"citation": CITATION, **asdict(row)} for row in summary.published],
         "protocol_differences": summary.protocol_differences,
         "absences": [asdict(absence) for absence in table.absences],

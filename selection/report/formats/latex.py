@@ -16,6 +16,7 @@ _ESCAPES = str.maketrans(
         "^": r"\textasciicircum{}",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
+        "±": r"$\pm$",
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
     }
@@ -34,12 +35,12 @@ def escape(text: str) -> str:
 def _section(section: Section) -> str:
     # The notes share the figures' float, so that nobody sees the one without the other.
     body = _tabular(section.accuracies) if section.accuracies else []
-    items = [rf"\item {escape(note)}" for note in section.notes]
+    items = [rf"\item {escape(note)}" for note in [section.finding, *section.notes] if note]
     body += [r"\footnotesize", r"\begin{itemize}", *items, r"\end{itemize}"]
     floats = [_float(f"{section.title}. {section.caption}", body)]
     floats += [
         _float(f"{section.title}. {grid.title}.", [r"\tiny", *_tabular(grid)])
-        for grid in section.details
+        for grid in [*section.analysis, *section.details]
     ]
     return "\n".join(floats)
 

@@ -23,10 +23,16 @@ def _section(section: Section) -> str:
     blocks = [f"## {escape(section.title)}", escape(section.caption)]
     if section.accuracies:
         blocks.append(_grid(section.accuracies))
-    for grid in section.details:
-        blocks += [f"### {escape(grid.title)}", _grid(grid)]
+    blocks += map(_titled, section.analysis)
+    if section.finding:
+        blocks.append(escape(section.finding))
+    blocks += map(_titled, section.details)
     blocks.append("\n".join(f"- {escape(note)}" for note in section.notes))
     return "\n\n".join(blocks) + "\n"
+
+
+def _titled(grid: Grid) -> str:
+    return f"### {escape(grid.title)}\n\n{_grid(grid)}"
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -20,15 +20,26 @@ def _section(section: Section) -> str:
     blocks = [f"{title}\n{'=' * _columns_taken(title)}\n{_wrap(section.caption)}"]
     if section.accuracies:
         blocks.append(_grid(section.accuracies))
-    blocks += [f"{grid.title}:\n{_grid(grid)}" for grid in section.details]
+    blocks += map(_titled, section.analysis)
+    if section.finding:
+        blocks.append(_wrap(section.finding))
+    blocks += map(_titled, section.details)
     blocks.append("\n".join(_wrap(f"- {note}", indent="  ") for note in section.notes))
     return "\n\n".join(blocks) + "\n"
+
+
+def _titled(grid: Grid) -> str:
+    return f"{_wrap(f'{grid.title}:')}\n{_grid(grid)}"
+
+
+def _plain(text: str) -> str:
+    return one_line(text).replace("±", "+/-")
 
 
 def _wrap(text: str, indent: str = "") -> str:
     # Unbroken, a run's name can be copied and searched for.
     return textwrap.fill(
-        one_line(text),
+        _plain(text),
         _WIDTH,
         subsequent_indent=indent,
         break_long_words=False,
@@ -46,11 +57,11 @@ def _columns_taken(text: str) -> int:
 
 def _grid(grid: Grid) -> str:
     columns = zip(grid.header, *grid.rows, strict=True)
-    widths = [max(_columns_taken(one_line(cell)) for cell in column) for column in columns]
+    widths = [max(_columns_taken(_plain(cell)) for cell in column) for column in columns]
 
     def line(row: list[str]) -> str:
         cells = []
-        for cell, width, side in zip(map(one_line, row), widths, grid.alignment, strict=True):
+        for cell, width, side in zip(map(_plain, row), widths, grid.alignment, strict=True):
             padding = " " * (width - _columns_taken(cell))
             cells.append(cell + padding if side == "l" else padding + cell)
         return _GAP.join(cells).rstrip()

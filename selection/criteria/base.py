@@ -1,0 +1,49 @@
+"""What a criterion is given, and what it gives back."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from selection.errors import SelectionError
+
+# Figures this close differ by rounding alone. It matters: where two candidates fill the window,
+# the estimated r0 makes their scores equal in exact arithmetic.
+ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Settings:
+    r0: float | None = None  # None: estimate it for each pool
+
+    def __post_init__(self) -> None:
+        if self.r0 is not None and not (math.isfinite(self.r0) and self.r0 >= 0):
+            raise SelectionError(f"r0 must be a finite number, 0 or more, not {self.r0}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    values: np.ndarray  # one for each candidate; NaN where it is not eligible
+    r0: float | None = None
+
+
+@dataclass(frozen=True)
+class Criterion:
+    name: str
+    label: str  # of its row in a report
+    meaning: str
+    score: Callable[[pd.DataFrame, Settings], Scores]
+    columns: tuple[str, ...]  # It applies to the tables that have all of these.
+    variation_column: str | None = None
+    # Empty where passing over candidates is the rule itself, and needs no note.
+    why_ineligible: str = "the score is not a number"
+
+
+@dataclass(frozen=True)
+class Choice:
+    position: int | None  # of the chosen row in the pool; None where no candidate is eligible
+    score: float | None
+    r0: float | None
+    n_ineligible: int

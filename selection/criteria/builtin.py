@@ -1,0 +1,150 @@
+"""The criteria that come with shiftbed. docs/criteria.md gives the reasons behind them."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from selection.criteria.base import ROUNDING, Criterion, Scores, Settings
+
+BASELINE = "val"
+OURS = "variation"
+RANDOM = "random"
+LEAVE_ONE_OUT = "leave-one-out"
+ORACLE = "oracle"
+PAPER_CRITERIA = (BASELINE, OURS, "variation-informative", "variation-max")
+DOMAINBED_CRITERIA = (BASELINE, LEAVE_ONE_OUT, ORACLE)
+
+LEAVE_ONE_OUT_COLUMN = "leave_one_out_acc"
+ORACLE_COLUMN = "target_val_acc"
+ACCURACY_WINDOW = 0.1
+
+
+def estimate_r0(accuracy: np.ndarray, variation: np.ndarray) -> float:
+    """std(accuracy) / std(variation), over the candidates within 0.1 of the best accuracy."""
+    near_best = accuracy >= accuracy.max() - ACCURACY_WINDOW - ROUNDING
+    spread = variation[near_best].std()
+    return float(accuracy[near_best].std() / spread) if spread > ROUNDING else 0.0
+
+
+def _greatest(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
+    return Scores(pool[column].to_numpy(float))
+
+
+def _least(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
+    return Scores(-pool[column].to_numpy(float))
+
+
+def _greatest_at_last_step(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
+    return Scores(np.where(pool["is_last"].to_numpy(bool), pool[column].to_numpy(float), np.nan))
+
+
+def _lottery(pool: pd.DataFrame, settings: Settings) -> Scores:
+    """One seeded draw, for whoever needs an actual pick. Reports give the expectation."""
+    return Scores(np.random.default_rng(0).random(len(pool)))
+
+
+def _accuracy_less_variation(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
+    accuracy, variation = pool["val_acc"].to_numpy(float), pool[column].to_numpy(float)
+    eligible = np.isfinite(accuracy) & np.isfinite(variation)
+    scores = np.full(len(pool), np.nan)
+    if not eligible.any():
+        return Scores(scores, settings.r0)
+    accuracy, variation = accuracy[eligible], variation[eligible]
+    r0 = estimate_r0(accuracy, variation) if settings.r0 is None else settings.r0
+    scores[eligible] = accuracy - r0 * variation
+    return Scores(scores, r0)
+
+
+def _with_variation(
+    name: str, label: str, column: str, meaning: str, why_ineligible: str = "V is not known"
+) -> Criterion:
+    score = partial(_accuracy_less_variation, column)
+    return Criterion(name, label, meaning, score, ("val_acc", column), column, why_ineligible)
+
+
+# In the order of a report's rows.
+BUILT_IN = (
+    Criterion(
+        BASELINE,
+        "Val",
+        "the best validation accuracy on the sources",
+        partial(_greatest, "val_acc"),
+        ("val_acc",),
+    ),
+    _with_variation(
+        OURS,
+        "Ours",
+        "v_mean",
+        "the best validation accuracy minus r0 times V, the features' mean variation",
+    ),
+    _with_variation(
+        "variation-informative",
+        "Ours (informative)",
+        "v_informative",
+        "V is the mean over informative features only",
+        "no feature is informative",
+    ),
+    _with_variation(
+        "variation-max", "Ours (max)", "v_max", "V is the greatest variation of any feature"
+    ),
+    _with_variation(
+        "variation-denoised",
+        "Denoised V",
+        "v_denoised",
+        "V is the mean variation less its sampling-noise floor",
+    ),
+    _with_variation(
+        "variation-weighted",
+        "Weighted V",
+        "v_weighted",
+        "V is the mean variation, weighted by informativeness",
+        "no feature tells any classes apart",
+    ),
+    _with_variation(
+        "variation-head",
+        "Head V",
+        "v_head",
+        "V is the mean variation along the classifier's directions",
+    ),
+    Criterion(RANDOM, "Random", "the expectation of a random pick", _lottery, ()),
+    Criterion(
+        "last-step",
+        "Last step",
+        "the best validation accuracy among the runs' last checkpoints",
+        partial(_greatest_at_last_step, "val_acc"),
+        ("val_acc", "is_last"),
+        why_ineligible="",
+    ),
+    Criterion(
+        "val-loss",
+        "Val loss",
+        "the least validation loss",
+        partial(_least, "val_loss"),
+        ("val_loss",),
+    ),
+    Criterion(
+        "worst-val",
+        "Worst val",
+        "the best validation accuracy on the worst source",
+        partial(_greatest, "worst_val_acc"),
+        ("worst_val_acc",),
+    ),
+    Criterion(
+        LEAVE_ONE_OUT,
+        "Leave-one-out",
+        "the best mean accuracy on each source of a twin run that held it out",
+        partial(_greatest, LEAVE_ONE_OUT_COLUMN),
+        (LEAVE_ONE_OUT_COLUMN,),
+        why_ineligible="a run that holds out one of the sources is missing",
+    ),
+    Criterion(
+        ORACLE,
+        "Oracle (sees target)",
+        "the last checkpoint with the best accuracy on the target's own 20% split, "
+        "which nobody without target labels can use",
+        partial(_greatest_at_last_step, ORACLE_COLUMN),
+        (ORACLE_COLUMN, "is_last"),
+        why_ineligible="",
+    ),
+)

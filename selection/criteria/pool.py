@@ -1,0 +1,104 @@
+"""A pool of candidates, which keeps the target's figures from criteria and breaks ties."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from benchmark.store.candidates import TARGET_PREFIX
+from selection.criteria.base import ROUNDING, Choice, Criterion, Scores, Settings
+from selection.criteria.builtin import BUILT_IN, ORACLE, ORACLE_COLUMN
+from selection.criteria.registry import find_criterion
+from selection.errors import SelectionError
+
+(_ORACLE,) = (criterion for criterion in BUILT_IN if criterion.name == ORACLE)
+_TIE_ORDER = ["step", "run", "candidate"]
+
+
+def without_target(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[[name for name in rows.columns if not name.startswith(TARGET_PREFIX)]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    sources: pd.DataFrame  # what criteria see
+    hidden: dict[str, np.ndarray]  # the target's columns
+    precedence: np.ndarray  # Of equal scores, the lowest of these wins.
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Pool":
+        """Ties go to the earlier step, then to the run's name."""
+        sources = without_target(rows)
+        hidden = {name: rows[name].to_numpy() for name in rows.columns if name not in sources}
+        keys = [pd.factorize(rows[name], sort=True)[0] for name in _TIE_ORDER if name in rows]
+        return cls(sources, hidden, _places(np.arange(len(rows)), *reversed(keys)))
+
+    def __len__(self) -> int:
+        return len(self.precedence)
+
+    def with_domainbed_ties(self) -> "Pool":
+        """The highest draw wins, and then the earliest step."""
+        draws = self.sources["draw"].to_numpy(int)
+        return Pool(self.sources, self.hidden, _places(self.precedence, -draws))
+
+    def take(self, positions: np.ndarray) -> "Pool":
+        hidden = {name: values[positions] for name, values in self.hidden.items()}
+        return Pool(self.sources.take(positions), hidden, self.precedence[positions])
+
+    def split(self, column: str) -> dict:
+        """A pool for each value of the column, in the values' order."""
+        codes, values = pd.factorize(self.sources[column], sort=True)
+        return {
+            value: self.take(np.flatnonzero(codes == code))
+            for code, value in enumerate(values.tolist())
+        }
+
+    @cached_property
+    def runs(self) -> np.ndarray:
+        """For each candidate, the number of its run, from 0."""
+        return pd.factorize(self.sources["run"])[0]
+
+    def score(self, criterion: Criterion, settings: Settings) -> Scores:
+        seen = self.sources
+        if criterion is _ORACLE:
+            seen = seen[["is_last"]].assign(**{ORACLE_COLUMN: self.hidden[ORACLE_COLUMN]})
+        return criterion.score(seen, settings)
+
+    def ranking(self, scores: Scores) -> np.ndarray:
+        """The positions of the eligible candidates, the pick first."""
+        eligible = np.flatnonzero(np.isfinite(scores.values))
+        if not len(eligible):
+            return eligible
+        values = scores.values[eligible]
+        values = np.minimum(values, values.max() - ROUNDING)
+        return eligible[np.lexsort((self.precedence[eligible], -values))]
+
+    def choose(self, criterion: Criterion, settings: Settings) -> Choice:
+        scores = self.score(criterion, settings)
+        ranking = self.ranking(scores)
+        if not len(ranking):
+            return Choice(None, None, scores.r0, len(self))
+        best = int(ranking[0])
+        return Choice(best, float(scores.values[best]), scores.r0, len(self) - len(ranking))
+
+
+def _places(*keys: np.ndarray) -> np.ndarray:
+    """Each entry's place when sorted by the keys, of which the last counts most."""
+    return np.argsort(np.lexsort(keys))
+
+
+def choose(
+    pool: pd.DataFrame, criterion: Criterion | str, settings: Settings | None = None
+) -> Choice:
+    """The criterion's pick. Ties go to the earlier step, then to the run's name."""
+    if isinstance(criterion, str):
+        criterion = find_criterion(criterion)
+    if pool.empty:
+        return Choice(None, None, None, 0)
+    if missing := [column for column in criterion.columns if column not in pool]:
+        raise SelectionError(
+            f"The criterion '{criterion.name}' needs the column {missing[0]}, which these "
+            "candidates lack. Choose another criterion."
+        )
+    return Pool.of(pool).choose(criterion, settings or Settings())

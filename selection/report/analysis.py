@@ -1,0 +1,182 @@
+"""The grids that rest on a choice within each seed."""
+
+from collections.abc import Collection, Iterable
+
+from selection.comparison import Comparison, Curve
+from selection.published import AVERAGE, COLORED_TARGET, published_figures
+from selection.report.algorithms import AlgorithmRow, AlgorithmTable
+from selection.report.grid import BLANK, Grid, figure
+from selection.report.notes import UNFINISHED_MARK, settings_text
+from selection.report.summary import Summary
+from selection.statistics import Estimate, Spread
+
+
+def comparison_grid(summary: Summary) -> Grid:
+    targets = summary.seed_pools.targets
+    header = ["Criterion", "Pooled", "Within seeds", "n", "vs Val", "95% interval"]
+    rows = [
+        _comparison_row(summary, comparison, pooled.average)
+        for comparison, pooled in zip(summary.comparisons, summary.measured, strict=True)
+    ]
+    return _grid(
+        f"All criteria, averaged over {', '.join(targets)} (n counts seeds)",
+        [*header, "W/T/L", "Regret", "Rank"],
+        rows,
+    )
+
+
+def _comparison_row(summary: Summary, each: Comparison, pooled: float | None) -> list[str]:
+    unfinished, difference = _is_unfinished(summary, summary.seed_pools.targets), each.difference
+    has_interval = difference is not None and difference.low is not None
+    return [
+        each.criterion.label,
+        figure(pooled, unfinished=unfinished),
+        _mean(summary, each.mean, summary.seed_pools.targets),
+        str(each.mean.n if each.mean else 0),
+        figure(difference.mean if difference else None, "+z.2f", unfinished),
+        f"{difference.low:+z.2f} to {difference.high:+z.2f}"
+        if difference and has_interval
+        else BLANK,
+        f"{each.wins}/{each.ties}/{each.losses}" if difference else BLANK,
+        figure(each.regret, "z.2f"),
+        figure(each.rank_correlation, "+z.2f"),
+    ]
+
+
+def seed_grid(summary: Summary, shown: Collection[str]) -> Grid:
+    targets = summary.seed_pools.targets
+    rows = [
+        [
+            each.criterion.label,
+            *(_mean(summary, each.by_target.get(target), [target]) for target in targets),
+            _counts(each.by_target.get(target) for target in targets),
+        ]
+        for each in summary.comparisons
+        if each.criterion.name in shown
+    ]
+    return _grid("Each target, chosen within each seed", ["Env", *targets, "n"], rows)
+
+
+def spread_grid(summary: Summary) -> Grid:
+    def columns(spread: Spread | None) -> list[str]:
+        if spread is None:
+            return [BLANK] * 4
+        figures = (spread.least, spread.median, spread.greatest, spread.deviation)
+        return [figure(each) for each in figures]
+
+    rows = [
+        [target, str(each.n_runs), *columns(each.target_accuracy), *columns(each.val_accuracy)]
+        for target, each in summary.spreads.items()
+    ]
+    header = ["Env", "Runs", "Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
+    return _grid("The spread of accuracy in each pool", header, rows)
+
+
+def curve_grids(summary: Summary) -> list[Grid]:
+    by_r0 = _curve_grid("Points gained on Val, within seeds, by r0", summary.r0_curves, True)
+    by_size = _curve_grid(
+        "Expected accuracy, within seeds, by the number of runs in a pool",
+        summary.pool_size_curves,
+        False,
+    )
+    return [grid for grid in (by_r0, by_size) if grid.rows]
+
+
+def _curve_grid(title: str, curves: list[Curve], as_gain: bool) -> Grid:
+    curves = [curve for curve in curves if curve.points]
+    xs = sorted({point.x for curve in curves for point in curve.points})
+    rows = []
+    for curve in curves:
+        shown = {point.x: point.difference if as_gain else point.mean for point in curve.points}
+        means = (each.mean if (each := shown.get(x)) else None for x in xs)
+        spec = "+z.2f" if as_gain else ".2f"
+        rows.append([curve.criterion.label, *(figure(mean, spec) for mean in means)])
+    return _grid(title, ["Criterion", *(f"{x:g}" for x in xs)], rows)
+
+
+def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
+    study, criterion = summary.table.study, table.criterion
+    blanks = [BLANK] * len(study.short_names)
+    published = [
+        [f"{each.algorithm} (published)", *blanks, f"{each.accuracy:g}", BLANK]
+        for each in published_figures(study)
+        if (each.criterion, each.target) == (criterion.name, AVERAGE)
+    ]
+    return _grid(
+        f"Chosen by {criterion.label} for each seed, algorithm and target",
+        ["Algorithm", *study.short_names, AVERAGE, "n"],
+        [_algorithm_row(summary, row) for row in table.rows],
+        published,
+    )
+
+
+def _algorithm_row(summary: Summary, row: AlgorithmRow) -> list[str]:
+    targets = summary.table.study.short_names
+    if row.average_over_seeds:
+        average = _mean(summary, row.average_over_seeds, targets)
+    else:
+        average = figure(row.average, _precision(summary), _is_unfinished(summary, targets))
+    return [
+        row.algorithm,
+        *(_mean(summary, row.cells.get(target), [target]) for target in targets),
+        average,
+        _counts(map(row.cells.get, targets)),
+    ]
+
+
+def recipe_grids(summary: Summary) -> list[Grid]:
+    published = [
+        [
+            f"{each.algorithm} (published)",
+            f"{each.accuracy:g}",
+            BLANK,
+            f"{each.citation}; {each.remark}",
+        ]
+        for each in published_figures(summary.table.study)
+        if each.target == COLORED_TARGET
+    ]
+    if not published or COLORED_TARGET not in summary.pools:
+        return []
+    ours = []
+    for row in summary.recipe:
+        # Several full-batch settings of one algorithm are told apart by what differs.
+        siblings = [each.hparams for each in summary.recipe if each.algorithm == row.algorithm]
+        differing = {
+            key: value
+            for key, value in row.hparams.items()
+            if any(other.get(key) != value for other in siblings)
+        }
+        how = f"measured: full batches, last step {settings_text(differing)}".rstrip()
+        accuracy = _mean(summary, row.accuracy, [COLORED_TARGET])
+        ours.append([row.algorithm, accuracy, str(row.accuracy.n), how])
+    header = ["Algorithm", COLORED_TARGET, "n", "Source"]
+    groups = [group for group in (ours, published) if group]
+    return [Grid("ERM and IRM beside the published figures", header, "lrrl", groups)]
+
+
+def _grid(title: str, header: list[str], *groups: list[list[str]]) -> Grid:
+    return Grid(title, header, "l" + "r" * (len(header) - 1), [each for each in groups if each])
+
+
+def _is_unfinished(summary: Summary, targets: Iterable[str]) -> bool:
+    return not summary.unfinished_targets.isdisjoint(targets)
+
+
+def _precision(summary: Summary) -> str:
+    """DomainBed's figures are printed as it prints them, so that they can be compared by eye."""
+    return ".1f" if summary.settings.error == "domainbed" else ".2f"
+
+
+def _mean(summary: Summary, mean: Estimate | None, targets: Iterable[str]) -> str:
+    if mean is None:
+        return BLANK
+    figures = [each for each in (mean.mean, summary.settings.error_of(mean)) if each is not None]
+    text = " ± ".join(format(each, _precision(summary)) for each in figures)
+    return text + (UNFINISHED_MARK if _is_unfinished(summary, targets) else "")
+
+
+def _counts(cells: Iterable[Estimate | None]) -> str:
+    """One number where the cells agree, and else each cell's."""
+    counts = [cell.n if cell else 0 for cell in cells]
+    known = set(counts) - {0}
+    return str(max(counts)) if len(known) <= 1 else "/".join(map(str, counts))

@@ -1,0 +1,36 @@
+"""What a report can be asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from selection.criteria import Settings, find_criterion
+from selection.errors import SelectionError
+from selection.statistics import Estimate
+
+GROUPINGS = ("algorithm",)
+ERRORS = ("standard", "domainbed")
+
+
+@dataclass(frozen=True)
+class Options(Settings):
+    criteria: Sequence[str] = ()  # empty: all that the runs allow
+    by: str | None = None
+    error: str = "standard"  # what follows a "±"
+    curves: bool = False  # Also lay out the results by r0 and by pool size.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = [self.criteria] if isinstance(self.criteria, str) else self.criteria
+        object.__setattr__(self, "criteria", tuple(dict.fromkeys(names)))
+        for name in self.criteria:
+            find_criterion(name)
+        if self.by not in (None, *GROUPINGS):
+            raise SelectionError(f"A report can be by {' or '.join(GROUPINGS)}, not '{self.by}'.")
+        if self.error not in ERRORS:
+            raise SelectionError(f"error must be {' or '.join(ERRORS)}, not '{self.error}'.")
+
+    def asks_for(self, criterion: str) -> bool:
+        return not self.criteria or criterion in self.criteria
+
+    def error_of(self, figure: Estimate) -> float | None:
+        return figure.domainbed_error if self.error == "domainbed" else figure.standard_error

@@ -1,0 +1,116 @@
+"""Statistics as pure functions of arrays. docs/selection.md says what they do and don't cover."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+CONFIDENCE = 0.95
+# Accuracies in percent that are this close differ by rounding alone.
+TIE = 1e-9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The mean of independent values: here, one for each seed."""
+
+    mean: float
+    n: int
+    standard_error: float | None  # None when n = 1
+    # The 95% t interval. None when n = 1 or all values are equal, as its width would then be 0,
+    # and a few seeds that agree prove no such certainty.
+    low: float | None
+    high: float | None
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
+
+    @property
+    def domainbed_error(self) -> float:
+        """DomainBed's "±": the population deviation over √n."""
+        return (self.standard_error or 0.0) * math.sqrt((self.n - 1) / self.n)
+
+
+@dataclass(frozen=True)
+class Spread:
+    least: float
+    lower_quartile: float
+    median: float
+    upper_quartile: float
+    greatest: float
+    deviation: float
+
+
+def estimate(values: Iterable[float]) -> Estimate | None:
+    """Of the values that are numbers; None if there are none."""
+    known = [float(value) for value in values if math.isfinite(value)]
+    if not known:
+        return None
+    n = len(known)
+    mean = math.fsum(known) / n
+    if n == 1:
+        return Estimate(mean, n, None, None, None)
+    if max(known) - min(known) <= TIE:
+        return Estimate(mean, n, 0.0, None, None)
+    # Not scipy.stats, which takes longer to import than a whole report takes.
+    from scipy.special import stdtrit
+
+    error = math.sqrt(math.fsum((value - mean) ** 2 for value in known) / (n - 1) / n)
+    margin = float(stdtrit(n - 1, (1 + CONFIDENCE) / 2)) * error
+    return Estimate(mean, n, error, mean - margin, mean + margin)
+
+
+def over_seeds(figures: np.ndarray) -> Estimate | None:
+    """The mean of `figures` [seeds, targets], with the seed as the unit of independence.
+
+    A seed's targets share their splits, so they are averaged first. A seed with a NaN is left out:
+    a mean over other targets would measure something else.
+    """
+    return estimate(figures.mean(axis=1)) if figures.size else None
+
+
+def wins_ties_losses(differences: np.ndarray) -> tuple[int, int, int]:
+    """NaN counts as none of them."""
+    wins, losses = differences > TIE, differences < -TIE
+    return int(wins.sum()), int((np.abs(differences) <= TIE).sum()), int(losses.sum())
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Spearman's, over the pairs that are both numbers. NaN if either side is constant."""
+    known = np.isfinite(first) & np.isfinite(second)
+    one, other = _centred_ranks(first[known]), _centred_ranks(second[known])
+    scale = math.sqrt((one @ one) * (other @ other))
+    return float(one @ other / scale) if scale else math.nan
+
+
+def _centred_ranks(values: np.ndarray) -> np.ndarray:
+    """Twice the ranks less their mean, as whole numbers. Equal values share their mean rank."""
+    ordered = np.sort(values)
+    doubled = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
+    return (doubled - len(values)).astype(float)
+
+
+def expected_best_of(ranked: np.ndarray, size: int, total: int) -> float:
+    """The expected value of the best-ranked of `size` entries, drawn without replacement.
+
+    `ranked` holds the values, the best-ranked first, of the eligible among `total` entries. Draws
+    with no eligible entry don't count.
+    """
+    if not len(ranked):
+        return math.nan
+    # Entry i is the best of C(total - 1 - i, size - 1) draws. These are the successive ratios.
+    places = np.arange(len(ranked) - 1)
+    ratios = np.maximum(total - size - places, 0) / (total - 1 - places)
+    weights = np.concatenate([[1.0], np.cumprod(ratios)])
+    return float((weights * ranked).sum() / weights.sum())
+
+
+def spread(values: np.ndarray) -> Spread | None:
+    known = np.sort(values[np.isfinite(values)])
+    if not len(known):
+        return None
+    quartiles = np.interp(np.linspace(0, len(known) - 1, 5), np.arange(len(known)), known)
+    least, lower, median, upper, greatest = quartiles.tolist()
+    return Spread(least, lower, median, upper, greatest, float(known.std()))
