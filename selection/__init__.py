@@ -11,7 +11,7 @@ _HOMES = {
     "rank_modules": "selection.modules",
     "noise_floor": "selection.noise",
 }
-__all__ = ["Measurement", "SelectionError", "measure", "rank_modules", "noise_floor"]
+__all__ = ["Measurement", "SelectionError", "measure", "noise_floor", "rank_modules"]
 
 
 def __getattr__(name: str) -> Any:
