@@ -18,7 +18,7 @@ TINY = ["preset=digits", "image_size=8", "steps=21", "candidate_every=10", "seed
 
 
 def plan(out, *overrides):
-    config = compose_config([f"out={out}", "device=cpu", *overrides])
+    config = compose_config([f"out={out}", "device=cpu", "threads=1", *overrides])
     return plan_sweep(config, changes_from_preset(config), "a test")
 
 
