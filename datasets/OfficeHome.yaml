@@ -16,4 +16,8 @@ domains:
   - {name: Clipart, short: C, total: 4365}
   - {name: Product, short: P, total: 4439}
   - {name: Real World, short: R, total: 4357}
-folders: [office_home]
+folders: [office_home, OfficeHomeDataset_10072016, office_home_dg]
+terms: OfficeHome is for non-commercial research and education only.
+sources:
+  - {hugging_face: flwrlabs/office-home, revision: d430d44779e929b335be368ab3456484e5de36bb}
+  - {google_drive: 1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC, checksum: b1c14819770c4448fd5b6d931031c91c}

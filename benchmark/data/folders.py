@@ -79,7 +79,7 @@ def scan_folder(root: Path) -> tuple[list[Sample], list[str]]:
         raise UserError(f"{root} holds no images. Arrange them as DOMAIN/CLASS/IMAGE in it.")
     levels = tree.unwrapped()
     domains = {folder.name: folder for folder in levels[-1].folders if folder.folders}
-    if not domains:
+    if len(domains) < 2:
         raise UserError(
             f"{root} is not arranged as DOMAIN/CLASS/IMAGE with two or more domains: an image lies "
             f"at {next(tree.all_images())[0]}. Name the folder that holds the domains, or list the "

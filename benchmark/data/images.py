@@ -97,7 +97,7 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     black, white = float(values.min()), float(values.max())
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
         black, white = 0, 65535
-    elif 0 <= black and white <= 65535:
+    elif black >= 0 and white <= 65535:
         # Such a file does not say what white is, so take the least usual range that holds it.
         black, white = 0, next(top for top in (1, 255, 65535) if white <= top)
     grey = np.rint((values - black) * (255 / ((white - black) or 1))).astype(np.uint8)

@@ -1,54 +1,102 @@
 """From what the user named to a data set."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmark.data.cards import all_cards, find_card
+from benchmark.data import mnist
+from benchmark.data.cards import Card, all_cards, find_card
+from benchmark.data.checks import check_classes, check_counts
 from benchmark.data.dataset import Dataset, Sample, from_samples
 from benchmark.data.digits import coloured_digits
-from benchmark.data.mnist import FILE_NAMES, colored_mnist, read_digits
+from benchmark.data.folders import scan_folder
+from benchmark.data.images import unreadable_files_error
+from benchmark.data.layouts import scan_pieces
+from benchmark.data.manifest import read_manifest
+from benchmark.data.names import composed, some
+from benchmark.data.obtaining import obtain
+from benchmark.data.screening import find_unreadable
 from benchmark.errors import UserError, suggest
+
+_MNIST_BUILDERS = {"colored_mnist": mnist.colored_mnist, "rotated_mnist": mnist.rotated_mnist}
 
 
 @dataclass(frozen=True)
 class DataRequest:
     """All that another process needs to open the same data set."""
 
-    dataset: str  # a card's name or a folder
+    dataset: str  # a card's name, a folder or a manifest
     data_dir: Path
     cache_dir: Path
     skip_unreadable: bool = False
 
 
-def _scan(root: Path) -> list[Sample]:
-    return [
-        Sample(path.parent.parent.name, path.parent.name, path.name, str(path))
-        for path in root.resolve().glob("*/*/*")
-        if path.suffix.lower() in (".jpg", ".jpeg", ".png")
-    ]
-
-
 def open_dataset(request: DataRequest) -> Dataset:
-    card = find_card(request.dataset)
-    if card is None:
-        root = Path(request.dataset)
-        if not root.is_dir():
-            raise UserError(
-                f"'{request.dataset}' is neither a known data set nor a folder. "
-                + suggest(request.dataset, all_cards())
-            )
-        return from_samples(root.resolve().name, _scan(root), request.cache_dir)
-    if card.builder == "colored_mnist":
-        files = [request.data_dir / "MNIST" / "raw" / f"{name}.gz" for name in FILE_NAMES]
-        return colored_mnist(card, *read_digits(files))
-    if card.builder:
-        return coloured_digits(card)
-    for folder in card.folders:
-        if samples := _scan(request.data_dir / folder):
-            names = [domain.name for domain in card.domains]
-            shorts = [domain.short for domain in card.domains]
-            return from_samples(card.name, samples, request.cache_dir, names, shorts)
+    if card := find_card(request.dataset):
+        return _open_public(card, request)
+    path = Path(os.path.expanduser(request.dataset))
+    if request.dataset and path.is_dir():
+        root = path.resolve()
+        return _from_files(composed(root.name), *scan_folder(root), request)
+    if path.is_file():
+        return _from_files(composed(path.stem), *read_manifest(path), request)
     raise UserError(
-        f"{card.name} is not in {request.data_dir}. Put it there as "
-        f"{card.folders[0]}/DOMAIN/CLASS/IMAGE, or set data_dir."
+        f"'{request.dataset}' is not a known data set, a folder or a manifest. "
+        + suggest(request.dataset, all_cards())
     )
+
+
+def _open_public(card: Card, request: DataRequest) -> Dataset:
+    if card.builder == "digits":
+        return coloured_digits(card)
+    pieces = obtain(card, request.data_dir, request.cache_dir)
+    if card.builder is None:
+        return _from_files(card.name, *scan_pieces(card, pieces), request, card)
+    images, digits = mnist.read_digits(list(pieces.values()))
+    dataset = _MNIST_BUILDERS[card.builder](card, images, digits)
+    if len(digits) == (expected := sum(domain.total or 0 for domain in card.domains)):
+        return dataset
+    warning = (
+        f"This is not the published {card.name}: it has {len(digits):,} digits, not {expected:,}."
+    )
+    return replace(dataset, warnings=(warning,))
+
+
+def _from_files(
+    name: str,
+    samples: list[Sample],
+    warnings: list[str],
+    request: DataRequest,
+    card: Card | None = None,
+) -> Dataset:
+    skipped = _unreadable([sample.path for sample in samples], request)
+    if skipped:
+        samples = [sample for sample in samples if sample.path not in skipped]
+        names = some((composed("/".join(Path(path).parts[-3:])) for path in skipped), 3)
+        warnings = [*warnings, f"{len(skipped):,} unreadable file(s) are skipped: {names}."]
+    mismatches = check_counts(card, samples) if card else []
+    return from_samples(
+        name,
+        samples,
+        request.cache_dir,
+        domains=[domain.name for domain in card.domains] if card else None,
+        short_names=[domain.short for domain in card.domains] if card else None,
+        warnings=[*mismatches, *check_classes(name, samples), *warnings],
+        skipped=skipped,
+    )
+
+
+def _unreadable(paths: list[str], request: DataRequest) -> dict[str, str]:
+    """Unless files are to be skipped or some are missing, this is left to the image cache."""
+    if not request.skip_unreadable and all(map(os.path.isfile, paths)):
+        return {}
+    reasons = find_unreadable(paths, request.cache_dir)
+    if reasons and len(reasons) == len(paths):
+        path, reason = next(iter(reasons.items()))
+        raise UserError(
+            f"None of the {len(paths):,} files can be read, such as {path}: {reason}. Save the "
+            "images as JPEG or PNG."
+        )
+    if reasons and not request.skip_unreadable:
+        raise unreadable_files_error(reasons)
+    return reasons

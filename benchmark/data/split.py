@@ -1,4 +1,7 @@
-"""DomainBed's split of each domain into training and validation samples."""
+"""Each domain's split into training and validation samples. The plain one is DomainBed's.
+
+A domain's split follows from the seed, its number and its own samples, so no target moves a source.
+"""
 
 from dataclasses import dataclass
 
@@ -6,8 +9,10 @@ import numpy as np
 
 from algorithms.seeding import seed_hash
 from benchmark.data.dataset import Dataset
+from benchmark.errors import UserError
 
 VALIDATION_SHARE = 0.2
+_SEED_RANGE = 2**31
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,72 @@ def split_domains(dataset: Dataset, seed: int, stratify: bool = False) -> list[S
     splits = []
     for domain in range(len(dataset.domains)):
         rows = np.random.RandomState(seed_hash(seed, domain)).permutation(dataset.rows_of(domain))
-        cut = int(VALIDATION_SHARE * len(rows))
-        splits.append(Split(train=rows[cut:], validation=rows[:cut]))
+        labels = dataset.labels[rows]
+        if dataset.groups is not None:
+            groups = dataset.groups[rows]
+            held = _balanced_groups(groups, labels) if stratify else _drawn_groups(groups, seed)
+        elif stratify:
+            held = _share_of_each_class(labels)
+        else:
+            held = np.arange(len(rows)) < int(VALIDATION_SHARE * len(rows))
+        splits.append(Split(train=rows[~held], validation=rows[held]))
+    if dataset.groups is not None:
+        _check_groups(dataset.groups, splits, seed, stratify)
     return splits
+
+
+def _share_of_each_class(labels: np.ndarray) -> np.ndarray:
+    """As many samples as the plain split holds, shared out by largest remainder."""
+    classes, counts = np.unique(labels, return_counts=True)
+    quotas, remainders = np.divmod(counts, round(1 / VALIDATION_SHARE))
+    left = int(VALIDATION_SHARE * len(labels)) - quotas.sum()
+    # Ties go to the smaller class. A class's only sample comes last, since training needs it.
+    quotas[np.lexsort((counts, -remainders, remainders == 0, counts == 1))[:left]] += 1
+    held = np.zeros(len(labels), bool)
+    for label, quota in zip(classes, quotas, strict=True):
+        held[np.flatnonzero(labels == label)[:quota]] = True
+    return held
+
+
+def _drawn_groups(groups: np.ndarray, seed: int) -> np.ndarray:
+    """A group's side is drawn from the seed and its name alone, so every domain agrees on it."""
+    names, group_of = np.unique(groups, return_inverse=True)
+    draws = np.array([seed_hash(seed, "group", name) for name in names.tolist()]) / _SEED_RANGE
+    held = draws < VALIDATION_SHARE
+    if len(names) > 1:  # Neither side stays empty.
+        held[draws.argmin()], held[draws.argmax()] = True, False
+    return held[group_of]
+
+
+def _balanced_groups(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """In the shuffled order, take each group that brings the classes nearer to their share."""
+    _, first_rows, group_of = np.unique(groups, return_index=True, return_inverse=True)
+    _, class_of, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    members = np.split(class_of[np.argsort(group_of)], np.cumsum(np.bincount(group_of))[:-1])
+    lacking, gains = VALIDATION_SHARE * counts, np.zeros(len(members))
+    for group in np.argsort(first_rows):
+        after = lacking - np.bincount(members[group], minlength=len(counts))
+        gains[group] = ((lacking**2 - after**2) / counts).sum()
+        if gains[group] > 0:
+            lacking = after
+    held = gains > 0
+    if len(members) > 1:
+        held[gains.argmax()] = True
+    return held[group_of]
+
+
+def _check_groups(groups: np.ndarray, splits: list[Split], seed: int, stratify: bool) -> None:
+    """Refuse what could be mended only by letting one domain move another's split."""
+    train = [np.unique(groups[split.train]) for split in splits]
+    validation = [np.unique(groups[split.validation]) for split in splits]
+    if stratify and sum(map(len, train + validation)) > len(np.unique(groups)):
+        raise UserError(
+            "Some groups have images in several domains. Stratifying them would let one domain's "
+            "labels move another's split, so set stratify=false."
+        )
+    if len(np.intersect1d(np.concatenate(train), np.concatenate(validation))):
+        raise UserError(
+            f"With seed {seed}, a domain has too few groups to fill both training and validation "
+            "without putting one on the other side than in another domain. Add groups to the "
+            "smallest domain, or choose other seeds."
+        )

@@ -1,0 +1,90 @@
+"""What is wrong or odd about a set of samples."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from benchmark.data.cards import Card
+from benchmark.data.dataset import Sample
+from benchmark.data.names import some
+from benchmark.errors import UserError
+
+
+def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:
+    """Refuses classes that can't be learnt across domains, and warns of odd ones."""
+    classes_of: dict[str, set[str]] = defaultdict(set)
+    for sample in samples:
+        classes_of[sample.domain].add(sample.label)
+    classes_of = dict(sorted(classes_of.items()))
+    classes = set().union(*classes_of.values())
+    _check_shared(name, classes_of)
+    if len(classes) < 2:
+        raise UserError(f"{name} has only the class '{min(classes)}'. Add a second one.")
+    gaps = [
+        f"{domain} has no {some(sorted(classes - own), 3)}"
+        for domain, own in classes_of.items()
+        if own != classes
+    ]
+    more = f"; and so for {len(gaps) - 6} more" if len(gaps) > 6 else ""
+    return [
+        *([f"Some domains lack a class: {'; '.join(gaps[:6])}{more}."] if gaps else []),
+        *_lookalikes("classes", classes),
+        *_lookalikes("domains", classes_of),
+        *_lookalikes("groups", {sample.group for sample in samples if sample.group}),
+    ]
+
+
+def _check_shared(name: str, classes_of: dict[str, set[str]]) -> None:
+    """Every domain must be linked to every other by a chain of shared classes."""
+    first, *apart = classes_of
+    reached = set(classes_of[first])
+    while linked := [domain for domain in apart if classes_of[domain] & reached]:
+        reached.update(*(classes_of[domain] for domain in linked))
+        apart = [domain for domain in apart if domain not in linked]
+    if apart:
+        raise UserError(
+            f"The domains '{first}' and '{apart[0]}' of {name} share no class names: the first has "
+            f"{some(sorted(classes_of[first]))}; the second has "
+            f"{some(sorted(classes_of[apart[0]]))}. Give each class one name in all domains, and "
+            "see that folders are arranged as DOMAIN/CLASS/IMAGE."
+        )
+
+
+def _lookalikes(kind: str, names: Iterable[str]) -> list[str]:
+    """Names that a slip or a spreadsheet may have parted, such as Dog and dog, or 007 and 7."""
+    alike = defaultdict(list)
+    for name in sorted(names):
+        plain = re.sub(r"[\s_]+", "", name.casefold())
+        alike[re.sub(r"^0*(\d+)(\.0+)?$", r"\1", plain)].append(f"'{name}'")
+    if clashes := [" and ".join(each) for each in alike.values() if len(each) > 1]:
+        return [f"These count as different {kind}, though they look alike: {some(clashes, 3)}."]
+    return []
+
+
+def check_counts(card: Card, samples: Sequence[Sample]) -> list[str]:
+    cells = Counter((sample.domain, sample.label) for sample in samples)
+    totals = Counter(sample.domain for sample in samples)
+    differences = []
+    for domain in card.domains:
+        found, expected = totals[domain.name], domain.total or sum(domain.counts)
+        if not found:
+            raise UserError(
+                f"{card.name}'s domain {domain.name} has no readable images. Restore its folder."
+            )
+        if expected and found != expected:
+            differences.append(f"{domain.name} has {found:,} images, not {expected:,}")
+            continue
+        differences += [
+            f"{domain.name}/{label} has {cells[domain.name, label]:,} images, not {count:,}"
+            for label, count in zip(card.classes, domain.counts, strict=False)
+            if cells[domain.name, label] != count
+        ]
+    labels = {label for _, label in cells}
+    if unknown := sorted(labels - set(card.classes)):
+        differences.append(f"it has the unknown classes {some(unknown, 3)}")
+    if absent := [label for label in card.classes if label not in labels]:
+        differences.append(f"it lacks the classes {some(absent, 3)}")
+    if not differences:
+        return []
+    more = f"; and {len(differences) - 6} more differences" if len(differences) > 6 else ""
+    return [f"This is not the published {card.name}: {'; '.join(differences[:6])}{more}."]

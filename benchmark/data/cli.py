@@ -1,0 +1,82 @@
+"""The command line of `python -m benchmark.data`."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmark.data.cards import all_cards
+from benchmark.errors import UserError
+from benchmark.machine import default_cache_dir
+
+_SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmark.data",
+        description="Check a data set: print its counts by domain and class, small cells, "
+        "unreadable files, and duplicates across domains. A public set is downloaded if need be.",
+    )
+    names = ", ".join(all_cards()).replace("%", "%%")
+    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a manifest, or: {names}")
+    parser.add_argument(
+        "--data-dir", default="data", metavar="DIR", help="where public sets are (default: data)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--sheet", type=Path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
+    )
+    return parser
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from benchmark.data.opening import DataRequest, open_dataset
+    from benchmark.data.summary import as_text, summarise
+
+    sheet = arguments.sheet
+    if sheet and sheet.suffix.lower() not in _SHEET_FORMATS:
+        raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
+    data_dir = Path(os.path.expanduser(arguments.data_dir)).absolute()
+    cache_dir = default_cache_dir().absolute()
+    dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True))
+    for warning in dataset.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    if sheet:
+        from benchmark.data.contact_sheet import contact_sheet
+        from benchmark.store.files import atomic
+
+        with atomic(sheet) as temporary:
+            contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
+    summary = summarise(dataset)
+    _print(json.dumps(summary, indent=1) if arguments.json else as_text(summary))
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:
+        # Python flushes again at exit, and would complain of the same stream.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    from benchmark.store.files import StoreError
+
+    try:
+        _inspect(arguments)
+        return 0
+    except (UserError, StoreError) as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error}. Check the path, its permissions and the free space, and run again."
+    except KeyboardInterrupt:
+        return 130
+    print(f"Error: {message}", file=sys.stderr)
+    return 2

@@ -1,0 +1,64 @@
+"""A card's data in a folder, in whichever of its usual layouts."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from benchmark.data.cards import Card
+from benchmark.data.dataset import Sample
+from benchmark.data.folders import is_hidden, read_tree, scan_domains
+from benchmark.data.mnist import FILE_NAMES
+from benchmark.data.names import bare
+
+_DEEPEST = 4
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not is_hidden(path.name))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def piece_names(card: Card) -> dict[str, set[str]]:
+    """What the set consists of, domain folders or IDX files, each with its bare spellings."""
+    if card.builder:
+        return {name: {bare(name), bare(f"{name}.gz")} for name in FILE_NAMES}
+    return {each.name: set(map(bare, [each.name, *each.spellings])) for each in card.domains}
+
+
+def find_pieces(card: Card, root: Path, depth: int = _DEEPEST) -> dict[str, Path]:
+    """The pieces in the folder at or under `root` that has most of them, in the card's order."""
+    wanted, level = piece_names(card), [root]
+    is_piece = os.path.isfile if card.builder else _has_folders
+    best: dict[str, Path] = {}
+    for _ in range(depth + 1):
+        below = []
+        for folder in level:
+            entries = visible_entries(folder)
+            names = [bare(path.name) for path in entries]
+            found = {
+                piece: path
+                for piece, spellings in wanted.items()
+                for name, path in zip(names, entries, strict=True)
+                if name in spellings and is_piece(path)
+            }
+            if len(found) == len(wanted):
+                return found
+            best = max(best, found, key=len)
+            below += [path for path in entries if path not in found.values() and path.is_dir()]
+        level = below
+    return best
+
+
+def _has_folders(path: Path) -> bool:
+    return any(entry.is_dir() for entry in visible_entries(path))
+
+
+def scan_pieces(card: Card, pieces: dict[str, Path]) -> tuple[list[Sample], list[str]]:
+    """Samples under the card's own names, and warnings. Some copies number their classes."""
+    samples, warnings = scan_domains({name: read_tree(p.resolve()) for name, p in pieces.items()})
+    spelling = {str(index): name for index, name in enumerate(card.classes)}
+    spelling |= {bare(name): name for name in card.classes}
+    labels = {label: spelling.get(bare(label), label) for label in {s.label for s in samples}}
+    return [replace(sample, label=labels[sample.label]) for sample in samples], warnings

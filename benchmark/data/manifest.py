@@ -1,0 +1,106 @@
+"""A manifest: a table with each image's path, label and domain, and optionally its group."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from itertools import takewhile
+from pathlib import Path, PureWindowsPath
+
+from benchmark.data.dataset import Sample
+from benchmark.data.delimited import read_table
+from benchmark.data.names import composed, some
+from benchmark.errors import UserError
+
+_PATHS_TO_TRY = 200
+
+
+def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
+    """Samples and warnings."""
+    table = read_table(path, ("path", "label", "domain"), ("group",))
+    if not table.rows:
+        raise UserError(f"{path} lists no images. Add a row for each under the header.")
+    files = _Locator(path).locate([row["path"] for _, row in table.rows])
+    if not any(map(os.path.exists, files)):
+        raise UserError(
+            f"None of the files that {path} lists is there, such as {files[0]}. Give paths from "
+            "the manifest's own folder, or absolute ones."
+        )
+    listed: dict[str, tuple[int, Sample]] = {}
+    for (line, row), file in zip(table.rows, files, strict=True):
+        key = composed(os.path.basename(file))
+        sample = Sample(row["domain"], row["label"], key, file, row.get("group") or None)
+        first_line, first = listed.setdefault(file, (line, sample))
+        if first != sample:
+            raise UserError(
+                f"{path}, lines {first_line} and {line}: {row['path']} is listed twice, with "
+                "different labels, domains or groups. Keep one of the lines."
+            )
+    warnings = list(table.warnings)
+    if repeats := len(files) - len(listed):
+        warnings.append(f"{repeats:,} repeated row(s) of {path.name} are counted once.")
+    hints = [name for name in table.other_columns if re.search("(?i)group|patient|subject", name)]
+    if hints and "group" not in table.rows[0][1]:
+        warnings.append(
+            f"The split does not keep the values of the column {some(hints)} together, as it "
+            "would for a column called 'group'."
+        )
+    return [sample for _, sample in listed.values()], warnings
+
+
+class _Locator:
+    """Finds files by paths that may have been written on another system."""
+
+    def __init__(self, manifest: Path) -> None:
+        self.base = str(manifest.parent.resolve())
+        self._listing = cache(_loose_listing)
+
+    def locate(self, written: Sequence[str]) -> list[str]:
+        foreign = {path: PureWindowsPath(path).parts for path in written if _is_foreign(path)}
+        cut = self._foreign_root_length(list(foreign.values()))
+        return [self._find("/".join(foreign[p][cut:]) if p in foreign else p) for p in written]
+
+    def _foreign_root_length(self, paths: list[tuple[str, ...]]) -> int:
+        """C:\\data\\a\\1.png is a/1.png here, if one leading part stands for this folder in all."""
+        if not paths:
+            return 0
+        levels = zip(*(path[:-1] for path in paths), strict=False)
+        shared = len(list(takewhile(lambda names: len(set(map(str.lower, names))) == 1, levels)))
+        tried = paths[:: len(paths) // _PATHS_TO_TRY + 1]
+        return max(
+            range(shared + 1),
+            key=lambda cut: sum(os.path.exists(self._find("/".join(p[cut:]))) for p in tried),
+        )
+
+    def _find(self, written: str) -> str:
+        if os.path.exists(literal := os.path.join(self.base, written)):
+            return _tidy(literal)
+        path = Path(self.base, os.path.expanduser(written.replace("\\", "/")))
+        found = path.anchor
+        for part in path.parts[1:]:
+            # Windows and macOS overlook letter case and the way an accent is stored.
+            if not os.path.lexists(os.path.join(found, part)):
+                matches = self._listing(found).get(part.casefold(), [])
+                part = matches[0] if len(matches) == 1 else part
+            found = os.path.join(found, part)
+        return _tidy(found)
+
+
+def _tidy(path: str) -> str:
+    """Without `.` and `..`. After a link, `..` is the parent of the link's target."""
+    folder, name = os.path.split(path)
+    return os.path.normpath(
+        os.path.join(os.path.realpath(folder), name) if ".." in folder else path
+    )
+
+
+def _is_foreign(path: str) -> bool:
+    return os.name != "nt" and bool(re.match(r"[A-Za-z]:[\\/]|\\\\", path))
+
+
+def _loose_listing(folder: str) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    if os.path.isdir(folder) and os.access(folder, os.R_OK):
+        for name in os.listdir(folder):
+            names.setdefault(composed(name).casefold(), []).append(name)
+    return names

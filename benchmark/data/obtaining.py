@@ -1,0 +1,180 @@
+"""A public set's files: found in the data folder, unpacked there, or downloaded."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
+from benchmark.data.cards import Card, Source
+from benchmark.data.download import address, fetch
+from benchmark.data.layouts import find_pieces, piece_names, visible_entries
+from benchmark.data.locks import filling
+from benchmark.data.names import bare
+from benchmark.data.parquet import unpack_parquet
+from benchmark.errors import UserError
+from benchmark.store.files import PARTIAL_SUFFIX, digest
+
+# Files that are unpacked together: one archive, or the shards of a Parquet table.
+_Bundle = list[Path]
+
+
+def obtain(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
+    """The set's pieces, as `find_pieces` gives them."""
+    if data_dir.is_file():
+        raise UserError(f"data_dir is the file {data_dir}. Name the folder that holds it.")
+    search = partial(_search, card, data_dir, cache_dir)
+    if _is_whole(card, pieces := search()):
+        return pieces
+    bundles = _bundles(card, data_dir)
+    if pieces and not bundles:
+        lacking = ", ".join(name for name in piece_names(card) if name not in pieces)
+        raise UserError(
+            f"The copy of {card.name} in {next(iter(pieces.values())).parent} lacks {lacking}. "
+            "Complete it, or move it away to have the set downloaded."
+        )
+    home = _home(card, data_dir)
+    if not _is_free(home):
+        home = _home_in_cache(card, bundles, cache_dir)
+    with filling(home, home.with_name(f".{home.name}.lock")):
+        if not _is_whole(card, search()):  # Another process may have been quicker.
+            if visible_entries(home):
+                raise UserError(f"{home} is not a whole copy of {card.name}. Remove it.")
+            if bundles:
+                _unpack_any(card, bundles, home)
+            else:
+                _download_any(card, data_dir, home)
+    return search()
+
+
+def _is_whole(card: Card, pieces: dict[str, Path]) -> bool:
+    return len(pieces) == len(piece_names(card))
+
+
+def _folder_names(card: Card) -> tuple[str, ...]:
+    return tuple(map(bare, [*card.folders, card.name]))
+
+
+def _own_folders(card: Card, data_dir: Path) -> list[Path]:
+    names = _folder_names(card)
+    folders = [path for path in visible_entries(data_dir) if bare(path.name) in names]
+    folders.sort(key=lambda path: names.index(bare(path.name)))
+    # data_dir may be the set's own folder.
+    return [*folders, data_dir] if bare(data_dir.name) in names else folders
+
+
+def _search(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
+    """The first whole copy, or else the fullest."""
+    best: dict[str, Path] = {}
+    for folder in _own_folders(card, data_dir):
+        if _is_whole(card, best := max(best, find_pieces(card, folder), key=len)):
+            return best
+    if _is_whole(card, loose := find_pieces(card, data_dir, depth=0)):
+        return loose
+    cached = find_pieces(card, _home_in_cache(card, _bundles(card, data_dir), cache_dir))
+    return cached if _is_whole(card, cached) else best
+
+
+def _bundles(card: Card, data_dir: Path) -> list[_Bundle]:
+    """What was put there by hand. A zip is known by its content, and others by name or place."""
+    names, own = _folder_names(card), _own_folders(card, data_dir)
+    inside = [path for folder in own for path in visible_entries(folder)]
+    inside += [path for folder in own for path in visible_entries(folder / "data")]
+    bundles, shards = [], []
+    for path in dict.fromkeys([*visible_entries(data_dir), *inside]):
+        is_meant = path in inside or bare(path.name).startswith(names)
+        if path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file():
+            if path.suffix.lower() == ".zip" and (content := names_in_zip(path)) is not None:
+                is_meant = all(content & spellings for spellings in piece_names(card).values())
+            if is_meant:
+                bundles.append([path])
+        elif is_meant and path.suffix.lower() == ".parquet" and not card.builder:
+            shards.append(path)
+    return [*bundles, shards] if shards else bundles
+
+
+def _home(card: Card, data_dir: Path) -> Path:
+    return data_dir / (card.folders or [card.name])[0]
+
+
+def _home_in_cache(card: Card, bundles: Sequence[_Bundle], cache_dir: Path) -> Path:
+    """Another archive gets another folder."""
+    files = [(path.resolve(), path.stat()) for bundle in bundles for path in bundle]
+    stamps = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files]
+    home = _home(card, cache_dir / "data")
+    return home.with_name(f"{home.name}-{digest(stamps)}") if stamps else home
+
+
+def _is_free(home: Path) -> bool:
+    """Whether a folder can be made there. Even root keeps out of one that is marked read-only."""
+    if os.path.lexists(home):
+        return False
+    nearest = next(folder for folder in home.absolute().parents if folder.exists())
+    return os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
+
+
+def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
+    failures = []
+    for bundle in bundles:
+        print(f"Unpacking {bundle[0]} into {home}", file=sys.stderr)
+        try:
+            return _install(card, home, partial(_as_given, bundle))
+        except SourceError as error:
+            failures.append(f"  {bundle[0]}: {error}.\n")
+    raise UserError(
+        f"{card.name} could not be unpacked.\n{''.join(failures)}"
+        "Put a good copy there, or move this one away to have the set downloaded."
+    )
+
+
+def _as_given(bundle: _Bundle, scratch: Path) -> _Bundle:
+    return bundle
+
+
+def _download_any(card: Card, data_dir: Path, home: Path) -> None:
+    failures: list[tuple[Source, SourceError]] = []
+    for source in card.sources:
+        notice = f"{card.name} is not in {data_dir}. Trying {address(source)}\n{card.terms}"
+        print(notice.strip(), file=sys.stderr)
+        try:
+            return _install(card, home, partial(fetch, source))
+        except SourceError as error:
+            failures.append((source, error))
+    own, pieces = _home(card, data_dir), ", ".join(piece_names(card))
+    if card.builder:
+        remedy = f"put the files {pieces}, gzipped or not, in {own}"
+    else:
+        remedy = (
+            f"put it there as {data_dir / card.name}.zip or .tar.gz, as Parquet files in {own}, "
+            f"or unpacked as {own / 'DOMAIN' / 'CLASS' / 'IMAGE'} with the domains {pieces}"
+        )
+    raise UserError(
+        f"{card.name} is not in {data_dir}, and could not be downloaded.\n"
+        + "".join(f"  {address(source)}: {error}.\n" for source, error in failures)
+        + f"Fetch it by hand from anywhere, and {remedy}. If it is elsewhere, set data_dir."
+    )
+
+
+def _install(card: Card, home: Path, get_files: Callable[[Path], _Bundle]) -> None:
+    """`home` appears whole or not at all. The caller holds its lock."""
+    scratch = home.with_name(f".{home.name}{PARTIAL_SUFFIX}")
+    shutil.rmtree(scratch, ignore_errors=True)  # What a killed process left.
+    try:
+        files, content = get_files(scratch / "download"), scratch / "content"
+        content.mkdir(parents=True)
+        if files[0].suffix.lower() == ".parquet":
+            unpack_parquet(card, files, content)
+        elif card.builder and len(files) > 1:
+            for path in files:
+                path.rename(content / path.name)
+        else:
+            for path in files:
+                unpack_archive(path, content / path.name if len(files) > 1 else content)
+        pieces = find_pieces(card, content)
+        if lacking := [name for name in piece_names(card) if name not in pieces]:
+            raise SourceError(f"it does not hold {card.name}: it lacks {', '.join(lacking)}")
+        content.rename(home)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,63 @@
+"""Hugging Face's Parquet form of an image set, written out as DOMAIN/CLASS/IMAGE."""
+
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from benchmark.data.archives import SourceError, check_limits, refuse_web_page
+from benchmark.data.cards import Card
+from benchmark.data.folders import IMAGE_SUFFIXES, is_hidden
+from benchmark.data.layouts import piece_names
+from benchmark.data.names import bare
+from benchmark.progress import progress_bar
+
+_COLUMNS = ["image", "domain", "label"]
+_ROWS_AT_ONCE = 64
+
+
+def unpack_parquet(card: Card, files: Sequence[Path], folder: Path) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    domains = {name: domain for domain, names in piece_names(card).items() for name in names}
+    count = size = 0
+    with progress_bar(None, "Unpacking", "image") as progress:
+        for path in files:
+            refuse_web_page(path)
+            try:
+                with pyarrow.parquet.ParquetFile(path) as table:
+                    check_limits(count + table.metadata.num_rows, size)
+                    for batch in table.iter_batches(_ROWS_AT_ONCE, columns=_COLUMNS):
+                        for row in batch.to_pylist():
+                            cell, name, content = _read_row(card, domains, row)
+                            count, size = count + 1, size + len(content)
+                            check_limits(count, size)
+                            _write(folder / cell, name, count, content)
+                        progress.update(len(batch))
+            except (pyarrow.ArrowException, OSError) as error:
+                if getattr(error, "errno", None):
+                    raise
+                raise SourceError("it is cut off, damaged or not Parquet") from None
+
+
+def _read_row(card: Card, domains: dict[str, str], row: dict[str, Any]) -> tuple[Path, str, bytes]:
+    try:
+        image, label = row["image"], dict(enumerate(card.classes))[row["label"]]
+        name = PureWindowsPath(image.get("path") or "").name
+        return Path(domains[bare(row["domain"])], label), name, bytes(memoryview(image["bytes"]))
+    except (KeyError, TypeError, AttributeError):
+        raise SourceError(
+            f"its columns {', '.join(_COLUMNS)} do not hold {card.name}'s images, domains and "
+            "class numbers"
+        ) from None
+
+
+def _write(cell: Path, name: str, number: int, content: bytes) -> None:
+    """A file keeps its name where it can, since names order the samples and so fix the split."""
+    if is_hidden(name) or not (name.isprintable() and name.lower().endswith(IMAGE_SUFFIXES)):
+        name = f"{number:07d}.jpg"  # Images are decoded by content, whatever the suffix.
+    cell.mkdir(parents=True, exist_ok=True)
+    place = cell / name
+    while place.exists():
+        place = place.with_stem(f"{place.stem}_{number}")
+    place.write_bytes(content)

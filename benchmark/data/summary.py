@@ -1,0 +1,92 @@
+"""What a person should know of a data set before training on it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from benchmark.data.dataset import Dataset
+from benchmark.store.files import file_digest
+
+# Under this, a cell expects fewer than two validation samples.
+SMALL_CELL = 10
+_MOST_LINES = 20
+
+
+def summarise(dataset: Dataset) -> dict[str, Any]:
+    counts = dataset.counts()
+    return {
+        "dataset": dataset.name,
+        "fingerprint": dataset.fingerprint,
+        "samples": len(dataset),
+        "counts": counts,
+        "small_cells": [
+            {"domain": domain, "class": label, "count": count}
+            for domain, row in counts.items()
+            for label, count in row.items()
+            if count < SMALL_CELL
+        ],
+        "unreadable": [{"path": path, "reason": why} for path, why in dataset.skipped.items()],
+        "duplicates": _duplicates(dataset),
+        "warnings": list(dataset.warnings),
+    }
+
+
+def _duplicates(dataset: Dataset) -> list[list[str]]:
+    """Sets of byte-identical images that lie in more than one domain."""
+
+    def alike(rows: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+        sets = defaultdict(list)
+        for row in rows:
+            sets[key(row)].append(row)
+        return [each for each in sets.values() if len(set(dataset.domain_ids[each])) > 1]
+
+    rows, paths, pixels = range(len(dataset)), dataset.paths, dataset.pixels
+    if pixels is not None:
+        return [
+            [f"{dataset.domains[dataset.domain_ids[row]]}, sample {row}" for row in each]
+            for each in alike(rows, lambda row: pixels[row].tobytes())
+        ]
+    return [
+        [paths[row] for row in each]
+        for same_size in alike(rows, lambda row: os.path.getsize(paths[row]))
+        for each in alike(same_size, lambda row: file_digest(paths[row]))
+    ]
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    counts = summary["counts"]
+    classes = list(next(iter(counts.values())))
+    small = [f"{c['domain']} / {c['class']}: {c['count']}" for c in summary["small_cells"]]
+    unreadable = [f"{file['path']}: {file['reason']}" for file in summary["unreadable"]]
+    duplicates = [" = ".join(paths) for paths in summary["duplicates"]]
+    lines = [
+        f"{summary['dataset']}: {summary['samples']:,} images, {len(counts)} domains, "
+        f"{len(classes)} classes (fingerprint {summary['fingerprint']})",
+        "",
+        *_table(counts, classes),
+        "",
+        *_section(f"Cells with under {SMALL_CELL} images", small, _MOST_LINES),
+        *_section("Unreadable files, which are not counted", unreadable, len(unreadable)),
+        *_section("Sets of identical images across domains", duplicates, _MOST_LINES),
+    ]
+    return "\n".join(lines)
+
+
+def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> list[str]:
+    """A row for each class, since classes outnumber domains."""
+    numbers = [[row[label] for row in counts.values()] for label in classes]
+    numbers.append([sum(row.values()) for row in counts.values()])
+    rows = [["", *counts, "total"]] + [
+        [label, *(f"{n:,}" for n in (*row, sum(row)))]
+        for label, row in zip([*classes, "total"], numbers, strict=True)
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+
+
+def _section(title: str, items: list[str], most: int) -> list[str]:
+    rest = [f"  and {len(items) - most:,} more, which --json lists"] if len(items) > most else []
+    return [f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items[:most]), *rest]
