@@ -107,7 +107,7 @@ def _points_outside(name: str) -> SourceError:
 def _make_links(folder: Path, links: list[_Entry]) -> None:
     def inside(path: Path, link: _Entry) -> Path:
         real = Path(os.path.realpath(path))
-        if _is_rooted(link.target) or "\0" in link.target or not real.is_relative_to(folder):
+        if _is_rooted(link.target) or not real.is_relative_to(folder):
             raise _points_outside(link.name)
         return real
 
@@ -115,11 +115,13 @@ def _make_links(folder: Path, links: list[_Entry]) -> None:
     for link in links:
         place = _place(folder, link.name)
         place = inside(place.parent, link) / place.name
+        target = (place.parent if link.kind == "symlink" else folder) / link.target
+        inside(target, link)
         place.parent.mkdir(parents=True, exist_ok=True)
-        place.symlink_to((place.parent if link.kind == "symlink" else folder) / link.target)
+        place.symlink_to(target)
         made.append((place, link))
-    # One link can redirect another, so judge them when all are there. Rewritten by the direct
-    # way, they stay inside when the folder is moved.
+    # One link can redirect another, so judge them again when all are there. Rewritten by the
+    # direct way, they stay inside when the folder is moved.
     for place, target in [(place, inside(place, link)) for place, link in made]:
         place.unlink()
         place.symlink_to(os.path.relpath(target, place.parent))
@@ -133,7 +135,7 @@ def _zip_entries(path: Path) -> Iterator[_Entry]:
         for member in members:
             if stat.S_ISLNK(member.external_attr >> 16):
                 with archive.open(member) as link:
-                    target = os.fsdecode(link.read(_LONGEST_LINK))
+                    target = os.fsdecode(link.read(_LONGEST_LINK).partition(b"\0")[0])
                 yield _Entry(member.filename, "symlink", target=target)
             elif not member.filename.endswith(("/", "\\")):
                 yield _Entry(member.filename, "file", archive.open(member))
