@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from algorithms import hyperparameters
+from algorithms.gradients import gradients, parameters_of
 
 Terms = dict[str, Tensor]
 Loss = tuple[Tensor, Terms]
@@ -120,16 +121,7 @@ class Algorithm(nn.Module):
     @staticmethod
     def descend(total: Tensor, *optimizers: Optimizer) -> None:
         """One step on `total`, for these optimisers' parameters alone."""
-        parameters = [
-            parameter
-            for optimizer in optimizers
-            for group in optimizer.param_groups
-            for parameter in group["params"]
-            if parameter.requires_grad
-        ]
-        for parameter in parameters:
-            parameter.grad = None
-        total.backward(inputs=parameters)
+        gradients(total, parameters_of(*optimizers))
         for optimizer in optimizers:
             optimizer.step()
 

@@ -8,12 +8,7 @@ from torch import Tensor
 
 from algorithms.base import Algorithm, Loss, risk
 from algorithms.hyperparameters import hyper, log_uniform
-
-
-def _mean_over_pairs(inner_products: Tensor) -> Tensor:
-    """The mean squared distance between two of n points, from their n × n inner products."""
-    n = len(inner_products)
-    return 2 * (n * inner_products.trace() - inner_products.sum()) / max(n * (n - 1), 1)
+from algorithms.pairing import mean_over_pairs
 
 
 class CORAL(Algorithm):
@@ -39,6 +34,6 @@ class CORAL(Algorithm):
             scatters = scatters - scatters.mean(0)
             scatter_products = scatters @ scatters.T
         offsets = means - means.mean(0)
-        return _mean_over_pairs(
+        return mean_over_pairs(
             offsets @ offsets.T / width + scatter_products / ((batch - 1) * width) ** 2
         )

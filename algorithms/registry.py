@@ -4,16 +4,35 @@ import hashlib
 import inspect
 import pkgutil
 
+from algorithms.andmask import ANDMask
+from algorithms.arm import ARM
 from algorithms.base import Algorithm
+from algorithms.cdann import CDANN
 from algorithms.coral import CORAL
+from algorithms.dann import DANN
+from algorithms.eqrm import EQRM
 from algorithms.erm import ERM
 from algorithms.errors import AlgorithmError
+from algorithms.fish import Fish
+from algorithms.fishr import Fishr
 from algorithms.groupdro import GroupDRO
+from algorithms.ib_erm import IB_ERM
 from algorithms.irm import IRM
 from algorithms.mixup import Mixup
+from algorithms.mldg import MLDG
+from algorithms.mmd import MMD
+from algorithms.mtl import MTL
+from algorithms.rsc import RSC
+from algorithms.sagnet import SagNet
+from algorithms.sd import SD
+from algorithms.vrex import VREx
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    algorithm.__name__: algorithm for algorithm in (ERM, IRM, GroupDRO, Mixup, CORAL)
+    algorithm.__name__: algorithm
+    for algorithm in (
+        *(ERM, IRM, GroupDRO, Mixup, CORAL, MMD, VREx, MLDG, DANN, CDANN),
+        *(MTL, SagNet, ARM, RSC, SD, IB_ERM, ANDMask, Fish, Fishr, EQRM),
+    )
 }
 
 
@@ -36,10 +55,11 @@ def find_algorithm(name: str) -> type[Algorithm]:
         return ALGORITHMS[name]
     try:
         found = pkgutil.resolve_name(":".join(name.rsplit(".", 1)))
-    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+    except Exception as error:  # The user's module can raise anything.
         raise AlgorithmError(
-            f"The algorithm '{name}' can't be imported ({error}). "
-            "Check the path, and install its package or add its folder to PYTHONPATH."
+            f"The algorithm '{name}' can't be imported ({type(error).__name__}: {error}). "
+            "Check the path and the module, and install its package or add its folder to "
+            "PYTHONPATH."
         ) from None
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise AlgorithmError(f"'{name}' must be a subclass of algorithms.Algorithm.")

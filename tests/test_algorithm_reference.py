@@ -11,6 +11,15 @@ from torch.nn.functional import cross_entropy
 from algorithms import Task, find_algorithm
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On tensors this small, more threads only wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def build(name, width=5, **hparams):
     torch.manual_seed(0)
     rule = find_algorithm(name)
@@ -26,7 +35,7 @@ def batch():
     return x, torch.randint(3, (3, 8), generator=generator)
 
 
-@pytest.mark.parametrize("name", ["ERM", "IRM", "GroupDRO", "CORAL"])
+@pytest.mark.parametrize("name", ["ERM", "IRM", "GroupDRO", "CORAL", "MMD", "VREx", "SD", "IB_ERM"])
 def test_six_updates_reach_domainbeds_weights(shared, name):
     reference = json.loads((shared / "reference" / "algorithm_steps.json").read_text())
     case = reference["cases"][name]

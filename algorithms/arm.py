@@ -1,0 +1,39 @@
+"""Adaptive risk minimisation, in its contextual form (Zhang et al. 2021).
+
+The risk of a model whose input is joined by a context network's output, averaged over a group of
+8 samples of one domain: one more channel for images, 64 more entries for embeddings. The context
+network has no batch norm, which would mix domains and leave statistics that can't be averaged.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Task
+from algorithms.erm import ERM
+from algorithms.networks import three_convolutions, three_layers, widen_input
+
+_GROUP, _WIDTH = 8, 64
+
+
+def _group_means(values: Tensor) -> Tensor:
+    """Each of [domain, batch, ...] replaced by its group's mean. The last group may be short."""
+    groups = values.split(_GROUP, 1)
+    return torch.cat([group.mean(1, keepdim=True).expand_as(group) for group in groups], 1)
+
+
+class ARM(ERM):
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        takes_images = len(task.input_shape) == 3
+        network, extra = (three_convolutions, 1) if takes_images else (three_layers, _WIDTH)
+        self.context = network(task.input_shape[0], _WIDTH, extra)
+        widen_input(featurizer, task.input_shape, extra)
+
+    def domain_features(self, x: Tensor) -> Tensor:
+        context = _group_means(self.context(x.flatten(0, 1)).unflatten(0, x.shape[:2]))
+        return self.featurizer(torch.cat([x, context], 2).flatten(0, 1)).unflatten(0, x.shape[:2])
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.domain_features(x[None])[0]

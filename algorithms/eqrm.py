@@ -1,0 +1,57 @@
+"""Empirical quantile risk minimisation (Eastwood et al. 2022).
+
+The risk until the switch. Then, with a fresh Adam at `eqrm_lr`, a quantile of a Gaussian kernel
+density estimate of the domains' risks, whose bandwidth is 1.06 · their deviation · domains^(−1/5).
+"""
+
+from statistics import NormalDist
+
+import torch
+from torch import Tensor
+
+from algorithms.base import Algorithm, Loss, Switch, risk, risks
+from algorithms.hyperparameters import hyper, log_uniform, uniform
+
+_ROUNDS, _POINTS = 4, 128  # They narrow the bracket to 4e-9 of its width.
+
+
+def kde_quantile(values: Tensor, level: float) -> Tensor:
+    """Differentiable, through the bandwidth too."""
+    bandwidth = 1.06 * values.std() * len(values) ** -0.2
+    with torch.no_grad():
+        centres = (values - values.min()) / bandwidth.clamp_min(torch.finfo(values.dtype).tiny)
+        offsets = _unit_quantile(centres, level) - centres
+    # Each kernel's term equals the quantile. Weighted by the kernels' densities there, they also
+    # have its gradient, by the implicit function theorem.
+    return (-offsets.square() / 2).softmax(0) @ (values + bandwidth * offsets)
+
+
+def _unit_quantile(centres: Tensor, level: float) -> Tensor:
+    """Of unit Gaussians at centres from 0 up. The search never reads a value on the host."""
+    low, width = centres.new_full((), NormalDist().inv_cdf(level)), centres.max()
+    points = torch.arange(1, _POINTS, dtype=centres.dtype, device=centres.device)[:, None]
+    for _ in range(_ROUNDS):
+        width = width / _POINTS
+        levels = torch.special.ndtr(low + width * points - centres).mean(1)
+        low = low + width * (levels < level).sum()
+    return low + width / 2
+
+
+class EQRM(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        eqrm_quantile: float = hyper(0.75, uniform(0.5, 0.99), low=0.0001, high=0.9999)
+        eqrm_burnin_iters: int = hyper(2500, log_uniform(2.5, 3.5), unit="steps")
+        eqrm_lr: float = hyper(1e-6, log_uniform(-7, -5), unit="rate")
+
+    @property
+    def switch(self) -> Switch:
+        return Switch(self.hp.eqrm_burnin_iters)
+
+    def restart_optimizers(self) -> None:
+        self.optimizers = [self.adam(self.parameters(), lr=self.hp.eqrm_lr)]
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        logits = self.domain_logits(x)
+        if step < self.switch.step:
+            return risk(logits, y), {}
+        return kde_quantile(risks(logits, y), self.hp.eqrm_quantile), {}

@@ -1,0 +1,27 @@
+"""Gradient matching by Fish (Shi et al. 2022).
+
+From θ, one step on each domain in turn leads to θ′; then θ += `meta_lr` · (θ′ − θ). As in
+DomainBed, the steps are Adam's, whose state is kept between updates, and their order is fixed.
+"""
+
+import torch
+from torch import Tensor
+
+from algorithms.base import Algorithm, Terms, risk
+from algorithms.gradients import copies, parameters_of
+from algorithms.hyperparameters import hyper, one_of
+
+
+class Fish(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        meta_lr: float = hyper(0.5, one_of(0.05, 0.1, 0.5))
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        parameters = parameters_of(*self.optimizers)
+        origin, by_domain = copies(parameters), []
+        for inputs, labels in zip(x, y, strict=True):
+            by_domain.append(risk(self.predict(inputs), labels))
+            self.descend(by_domain[-1], *self.optimizers)
+        with torch.no_grad():
+            torch._foreach_lerp_(parameters, origin, 1 - self.hp.meta_lr)
+        return {"loss": torch.stack(by_domain).mean()}

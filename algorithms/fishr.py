@@ -1,0 +1,51 @@
+"""Fishr (Rame et al. 2022).
+
+Risk + w · the mean of (v − v's mean over domains)², where a domain's v is the variance over its
+samples of the head's gradients, as a moving average divided by 1 − ema. w is 0 until the switch,
+then λ.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Algorithm, Loss, Switch, Task, risk
+from algorithms.hyperparameters import hyper, log_uniform, uniform
+
+
+def gradient_variances(features: Tensor, logits: Tensor, y: Tensor) -> Tensor:
+    """[domain, class, feature + 1], with the bias last and the batch size as divisor.
+
+    A sample's gradient is the outer product of its error and its input, so none is ever formed.
+    """
+    errors = (logits.softmax(-1) - nn.functional.one_hot(y, logits.shape[-1])).mT
+    inputs, batch = nn.functional.pad(features, (0, 1), value=1.0), y.shape[1]
+    return errors.square() @ inputs.square() / batch - (errors @ inputs / batch).square()
+
+
+class Fishr(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        lambda_: float = hyper(1000.0, log_uniform(1, 4))
+        penalty_anneal_iters: int = hyper(1500, uniform(0, 5000), unit="steps")
+        ema: float = hyper(0.95, uniform(0.9, 0.99), high=0.9999)
+
+    variances: Tensor  # Already divided by 1 − ema.
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        shape = (task.n_domains, task.n_classes, task.n_features + 1)
+        self.register_buffer("variances", torch.zeros(shape))
+
+    @property
+    def switch(self) -> Switch:
+        return Switch(self.hp.penalty_anneal_iters, 0.0, self.hp.lambda_)
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        features, weight = self.domain_features(x), self.switch.weight(step)
+        logits = self.classify(features)
+        with torch.set_grad_enabled(weight > 0 and torch.is_grad_enabled()):
+            variances = self.hp.ema * self.variances + gradient_variances(features, logits, y)
+            penalty = (variances - variances.mean(0)).square().mean()
+        self.variances = variances.detach()
+        return risk(logits, y) + weight * penalty, {"penalty": penalty}

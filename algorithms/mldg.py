@@ -1,0 +1,57 @@
+"""Meta-learning for domain generalisation (Li, Yang, Song and Hospedales 2018).
+
+Each domain i is paired with the next, j, in a random cycle. The step is on the mean over pairs
+of ∇risk_i(θ) + β · ∇risk_j(θ after a fresh Adam's step on risk_i). As in DomainBed, and unlike
+the paper, it is first order: no gradient flows through the inner step.
+"""
+
+import torch
+from torch import Tensor
+
+from algorithms.base import Algorithm, Terms, risk
+from algorithms.gradients import (
+    Gradients,
+    accumulate,
+    copies,
+    gradients,
+    parameters_of,
+    step_along,
+)
+from algorithms.hyperparameters import hyper, log_uniform
+from algorithms.pairing import cyclic_pairs
+
+_ADAMS_EPSILON = 1e-8
+
+
+class MLDG(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        mldg_beta: float = hyper(1.0, log_uniform(-1, 1))
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        (optimizer,) = self.optimizers
+        parameters = parameters_of(optimizer)
+        origin, totals = copies(parameters), []
+        sums: Gradients = {}
+        for i, j in cyclic_pairs(len(x)):
+            meta_train = risk(self.predict(x[i]), y[i])
+            slopes = gradients(meta_train, parameters)
+            self.first_adam_step(slopes)
+            meta_test = self.hp.mldg_beta * risk(self.predict(x[j]), y[j])
+            accumulate(sums, slopes)
+            accumulate(sums, gradients(meta_test, parameters))
+            with torch.no_grad():
+                torch._foreach_copy_(parameters, origin)
+                totals.append(meta_train + meta_test)
+        torch._foreach_div_(list(sums.values()), len(x))
+        step_along(sums, optimizer)
+        return {"loss": torch.stack(totals).mean()}
+
+    @torch.no_grad()
+    def first_adam_step(self, slopes: Gradients) -> None:
+        """With no history, Adam moves by lr · g / (|g| + ε)."""
+        parameters, directions = list(slopes), tuple(slopes.values())
+        if self.hp.weight_decay:
+            directions = torch._foreach_add(directions, parameters, alpha=self.hp.weight_decay)
+        sizes = torch._foreach_abs(directions)
+        torch._foreach_add_(sizes, _ADAMS_EPSILON)
+        torch._foreach_addcdiv_(parameters, directions, sizes, -self.hp.lr)

@@ -1,0 +1,27 @@
+"""Maximum mean discrepancy between domains (Li, Pan, Wang and Kot 2018).
+
+Risk + γ · the mean over pairs of domains of the features' biased squared MMD, with the kernel
+Σ exp(−c‖u − v‖²) over c = 10⁻³, 10⁻², …, 10³. As in DomainBed, there is no autoencoder.
+"""
+
+import torch
+from torch import Tensor
+
+from algorithms.coral import CORAL
+from algorithms.pairing import mean_over_pairs
+
+
+class MMD(CORAL):
+    def penalty(self, features: Tensor) -> Tensor:
+        domains, batch, _ = features.shape
+        samples = features.flatten(0, 1)
+        # The narrow kernels magnify rounding. Centring lessens it, and norms read off the
+        # diagonal put each sample at a distance of exactly 0 from itself.
+        samples = samples - samples.detach().mean(0)
+        products = samples @ samples.T
+        norms = products.diagonal()
+        distances = (norms[:, None] + norms - 2 * products).clamp_min(0)
+        exponents = torch.arange(-3, 4, dtype=samples.dtype, device=samples.device)
+        # Under e⁻⁴⁰ nothing counts, and processors are slow to underflow.
+        kernel = (-(10**exponents)[:, None, None] * distances).clamp_min(-40).exp().sum(0)
+        return mean_over_pairs(kernel.view(domains, batch, domains, batch).mean((1, 3)))

@@ -1,0 +1,58 @@
+"""The networks that some rules add, and a change to the one that they are given."""
+
+import math
+
+import torch
+from torch import nn
+
+from algorithms.errors import AlgorithmError
+
+
+def three_layers(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, width),
+        nn.ReLU(inplace=True),
+        nn.Linear(width, width),
+        nn.ReLU(inplace=True),
+        nn.Linear(width, outputs),
+    )
+
+
+def three_convolutions(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, width, 5, padding=2),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(width, width, 5, padding=2),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(width, outputs, 5, padding=2),
+    )
+
+
+def widen_input(network: nn.Module, input_shape: tuple[int, ...], extra: int) -> None:
+    """Make it take `extra` more channels, or entries of an embedding, at first with no effect."""
+    channels, area = input_shape[0], math.prod(input_shape[1:])
+    for path, layer in network.named_modules():
+        if isinstance(layer, nn.Conv2d) and (layer.in_channels, layer.groups) == (channels, 1):
+            layer.in_channels += extra
+            _add_zero_columns(layer, extra)
+        elif isinstance(layer, nn.Linear) and layer.in_features == channels * area:
+            layer.in_features += extra * area
+            _add_zero_columns(layer, extra * area)
+        else:
+            continue
+        # In Hugging Face's models, a module around the layer checks the channel count.
+        while path:
+            path = path.rpartition(".")[0]
+            if vars(around := network.get_submodule(path)).get("num_channels") == channels:
+                vars(around)["num_channels"] += extra
+        return
+    raise AlgorithmError(
+        f"No convolution or linear layer of this backbone takes inputs of shape {input_shape}, "
+        "so none can be widened. Use another backbone, or a frozen one."
+    )
+
+
+def _add_zero_columns(layer: nn.Conv2d | nn.Linear, count: int) -> None:
+    weight = layer.weight.detach()
+    zeros = weight.new_zeros(len(weight), count, *weight.shape[2:])
+    layer.weight = nn.Parameter(torch.cat([weight, zeros], 1))

@@ -1,0 +1,63 @@
+"""Style-agnostic networks (Nam et al. 2021).
+
+Three steps: the model's, on features whose style is mixed with another sample's; a style head's,
+on features whose content is another sample's; and the featurizer's, on w · that head's
+cross-entropy against the uniform distribution. As in DomainBed, style is the mean and variance
+across a sample's pooled features; the paper takes them over each channel of an early layer.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from algorithms.base import Algorithm, Task, Terms, risk
+from algorithms.hyperparameters import hyper, log_uniform
+
+_EPSILON = 1e-5
+
+
+def _content_and_style(features: Tensor) -> tuple[Tensor, Tensor]:
+    style = torch.stack(torch.var_mean(features, 1, keepdim=True), 1)
+    variance, mean = style.unbind(1)
+    return (features - mean) * (variance + _EPSILON).rsqrt(), style
+
+
+def _styled(content: Tensor, style: Tensor) -> Tensor:
+    variance, mean = style.unbind(1)
+    return content * (variance + _EPSILON).sqrt() + mean
+
+
+def _shuffled(rows: Tensor) -> Tensor:
+    return rows.index_select(0, torch.randperm(len(rows), device=rows.device))
+
+
+class SagNet(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        sag_w_adv: float = hyper(0.1, log_uniform(-2, 1))
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        self.style_head = nn.Linear(task.n_features, task.n_classes)
+
+    def make_optimizers(self) -> list[Optimizer]:
+        model = [*self.featurizer.parameters(), *self.head.parameters()]
+        return [self.adam(model), self.adam(self.style_head.parameters())]
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        for_model, for_style = self.optimizers
+        x = x.flatten(0, 1)
+        content, style = _content_and_style(self.features(x))
+        mixed = _shuffled(style).lerp(style, torch.rand_like(style[:, :1]))
+        loss = risk(self.classify(_styled(content, mixed)), y)
+        self.descend(loss, for_model)
+
+        # The style head's step leaves the featurizer alone, so one pass serves the last two.
+        content, style = _content_and_style(self.features(x))
+        swapped = _styled(_shuffled(content.detach()), style)
+        style_loss = risk(self.style_head(swapped.detach()), y)
+        self.descend(style_loss, for_style)
+        penalty = -self.style_head(swapped).log_softmax(1).mean()
+        self.descend(self.hp.sag_w_adv * penalty, for_model)
+        return {"loss": loss, "style_loss": style_loss, "penalty": penalty}
