@@ -43,6 +43,11 @@ class Comparison:
     rank_correlation: float | None
 
     @property
+    def is_mostly_tied(self) -> bool:
+        """Its interval then rests on few differences, and tends to be too narrow."""
+        return self.ties > 2 * (self.wins + self.losses) > 0
+
+    @property
     def verdict(self) -> Verdict:
         difference = self.difference
         if difference is not None and not self.wins and not self.losses:
@@ -80,6 +85,11 @@ class SeedPools:
         self.incomplete_seeds = [
             seed for seed in self.seeds if any(seed not in each for each in self._pools.values())
         ]
+
+    @property
+    def are_uneven(self) -> bool:
+        """Whether some seeds give a target more candidates than others do."""
+        return any(len(set(map(len, by_seed.values()))) > 1 for by_seed in self._pools.values())
 
     def compare(self, criterion: Criterion) -> Comparison:
         def outcome(pool: Pool) -> tuple[float, float, float]:

@@ -7,17 +7,37 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from selection.criteria import CRITERIA, Criterion, Scores, Settings, choose
+from selection.criteria import (
+    CRITERIA,
+    Criterion,
+    Scores,
+    Settings,
+    applicable_criteria,
+    choose,
+    register,
+)
 from selection.errors import SelectionError
 from tests.synthetic_tables import candidate
 
 NAN = math.nan
+MORE_COLUMNS = {
+    **dict.fromkeys(["v_denoised", "v_weighted", "v_head", "val_loss"], 0.2),
+    **dict.fromkeys(["worst_val_acc", "leave_one_out_acc"], 0.8),
+}
+
+
+@pytest.fixture(autouse=True)
+def clean_registry():
+    before = set(CRITERIA)
+    yield
+    for name in set(CRITERIA) - before:
+        del CRITERIA[name]
 
 
 def pool_of(accuracies, variations, column="v_mean"):
     pairs = enumerate(zip(accuracies, variations, strict=True))
     return pd.DataFrame(
-        [candidate(f"r{i:02}", val_acc=acc, **{column: v}) for i, (acc, v) in pairs]
+        [candidate(f"r{i:02}", val_acc=acc, **{**MORE_COLUMNS, column: v}) for i, (acc, v) in pairs]
     )
 
 
@@ -49,10 +69,10 @@ def test_equal_variations_give_r0_zero(n):
     assert (choice.position, choice.r0) == (n - 1, 0)
 
 
-@pytest.mark.parametrize("name", CRITERIA)
+@pytest.mark.parametrize("name", [name for name in CRITERIA if name != "random"])
 def test_ties_go_to_the_earlier_step_then_the_name(name):
     rows = [candidate("a", step=1000), candidate("c", step=200), candidate("b", step=200)]
-    assert choose(pd.DataFrame(rows), name).position == 2
+    assert choose(pd.DataFrame(rows).assign(**MORE_COLUMNS), name).position == 2
 
 
 @pytest.mark.parametrize(
@@ -61,11 +81,66 @@ def test_ties_go_to_the_earlier_step_then_the_name(name):
         ("variation", "v_mean"),
         ("variation-informative", "v_informative"),
         ("variation-max", "v_max"),
+        ("variation-denoised", "v_denoised"),
+        ("variation-weighted", "v_weighted"),
+        ("variation-head", "v_head"),
+        ("val-loss", "val_loss"),
     ],
 )
 def test_each_reading_uses_its_own_column(name, column):
     pool = pool_of([0.94, 0.90, 0.86], [0.5, 0.1, 0.3], column)
     assert {each for each in CRITERIA if choose(pool, each).position == 1} == {name}
+
+
+def test_the_controls_and_the_oracle():
+    rows = [
+        candidate("a", val_acc=0.99, worst_val_acc=0.5, target_val_acc=1.0, is_last=False),
+        candidate("b", val_acc=0.90, worst_val_acc=0.6, target_val_acc=0.1),
+        candidate("c", val_acc=0.80, worst_val_acc=0.7, target_val_acc=0.2),
+        candidate("d", val_acc=0.70, worst_val_acc=0.4, target_val_acc=0.3),
+    ]
+    names = ["val", "last-step", "worst-val", "oracle"]
+    assert [choose(pd.DataFrame(rows), name).position for name in names] == [0, 1, 2, 3]
+
+
+def test_a_criterion_that_lacks_its_column_is_left_out_or_refused():
+    pool = pd.DataFrame([candidate("a")])
+    assert CRITERIA["val-loss"] not in applicable_criteria(pool)
+    with pytest.raises(SelectionError, match="needs the column val_loss"):
+        choose(pool, "val-loss")
+
+
+class TestRegistering:
+    def test_scores_follow_their_rows_and_the_pool_is_left_alone(self):
+        @register("least", columns=["v_mean"])
+        def least(pool):
+            """The least variation."""
+            pool["v_mean"] *= -1
+            return pool.v_mean.sort_values()
+
+        pool = pool_of([0.9] * 3, [0.5, 0.1, 0.3]).set_axis([7, 7, 2])
+        assert choose(pool, "least").position == 1
+        assert CRITERIA["least"].meaning == "The least variation"
+
+    @pytest.mark.parametrize(
+        ("rule", "message"),
+        [
+            (lambda pool: pool["target_acc"], "KeyError: 'target_acc'.*val_acc"),
+            (lambda pool: 1.0, "one score for each of its 2"),
+            (lambda pool: pool.run, "ValueError"),
+        ],
+    )
+    def test_a_faulty_rule_is_named(self, rule, message):
+        register("mine")(rule)
+        with pytest.raises(SelectionError, match=f"'mine'.*{message}"):
+            choose(pool_of([0.9, 0.8], [0.1, 0.2]), "mine")
+
+    @pytest.mark.parametrize(
+        ("name", "columns"), [("oracle", []), ("a,b", []), (len, []), ("peek", ["target_acc"])]
+    )
+    def test_a_taken_name_or_a_target_column_is_refused(self, name, columns):
+        with pytest.raises(SelectionError):
+            register(name, columns=columns)
 
 
 def test_ineligible_candidates_are_counted_and_take_no_part_in_r0():
@@ -87,7 +162,7 @@ def test_a_criterion_sees_no_target_column():
         seen.extend(pool.columns)
         return Scores(pool["val_acc"].to_numpy())
 
-    choose(pool_of([0.9], [0.1]), Criterion("spy", "Spy", "", spy, ()))
+    choose(pool_of([0.9], [0.1]), Criterion("oracle", "Spy", "", spy, ()))
     assert "val_acc" in seen
     assert not [name for name in seen if name.startswith("target_")]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import fmean
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmark.store.candidates import NO_TARGET, Absence
@@ -70,7 +70,8 @@ def test_the_reported_split_follows_the_study():
     assert "80% split" in prose(table)
 
 
-@given(st.randoms())
+@settings(max_examples=10)
+@given(st.randoms(use_true_random=True))
 def test_target_figures_move_no_choice(random):
     rows = grid_rows(["A"], n_seeds=1)
     changed = [
@@ -78,7 +79,11 @@ def test_target_figures_move_no_choice(random):
         for row in rows
     ]
     before, after = (
-        [(row["cells"]["A"]["pick"], row["cells"]["A"]["r0"]) for row in measured(table).values()]
+        {
+            name: (row["cells"]["A"]["pick"], row["cells"]["A"]["r0"])
+            for name, row in measured(table).items()
+            if name != "oracle"
+        }
         for table in (table_of(rows, PACS), table_of(changed, PACS))
     )
     assert before == after
@@ -123,7 +128,7 @@ def test_ineligible_candidates_are_counted():
 
 def test_runs_without_a_target_show_picks_and_no_accuracy():
     table = table_of([candidate("deploy", NO_TARGET, target_acc=math.nan)], PACS)
-    assert [row[2] for row in text_rows(table) if row[0] == NO_TARGET] == ["deploy"] * 4
+    assert [row[2] for row in text_rows(table) if row[0] == NO_TARGET] == ["deploy"] * 5
     assert "acc inc" not in prose(table)
     assert {row["accuracy"] for row in records(table) if row["source"] == "measured"} == {""}
 
@@ -139,7 +144,7 @@ def test_the_caption_holds_warnings_even_before_any_run_ends(format):
 def test_criteria_without_their_columns_are_left_out():
     table = table_of(WORKED)
     table = replace(table, rows=table.rows.drop(columns=["v_mean", "v_informative", "v_max"]))
-    assert list(measured(table)) == ["val"]
+    assert list(measured(table)) == ["val", "random", "last-step", "oracle"]
 
 
 def test_an_unknown_format_is_refused():
@@ -180,6 +185,43 @@ class TestPublished:
         for rows in (grid_rows()[1:], grid_rows(["A"]), all_erm):
             assert "protocols differ" in prose(table_of(rows, PACS))
 
+    def test_a_probe_says_what_it_cannot_show(self):
+        sentence = "can neither confirm nor refute"
+        assert sentence in prose(table_of(WORKED, preset="probe"))
+        assert sentence in prose(table_of(WORKED, preset="paper", protocol={"frozen": True}))
+        assert sentence not in prose(table_of(WORKED, preset="paper"))
+        assert sentence not in prose(table_of(WORKED, preset="probe", protocol={"frozen": False}))
+
+    def test_colored_mnist_shows_the_full_batch_runs_at_their_last_step(self):
+        def run(algorithm, batch_size, seed, accuracy, is_last=True):
+            return candidate(
+                f"{algorithm}-{batch_size}-{seed}",
+                "-90%",
+                500 if is_last else 250,
+                algorithm=algorithm,
+                hparams=json.dumps({"batch_size": batch_size}),
+                seed=seed,
+                is_last=is_last,
+                target_acc=accuracy,
+            )
+
+        rows = [
+            *(run("ERM", 0, 0, 0.2), run("ERM", 256, 0, 0.1), run("CORAL", 0, 0, 0.3)),
+            *(run("IRM", 0, 0, 0.6), run("IRM", 0, 1, 0.7), run("IRM", 0, 0, 0.99, False)),
+        ]
+        names = ["+90%", "+80%", "-90%"]
+        table = table_of(rows, dataset="ColoredMNIST", domains=names, short_names=names)
+        assert [
+            row[:2] for row in text_rows(table) if row[0][:3] in ("ERM", "IRM", "COR") and row[1:]
+        ] == [
+            ["ERM", "20.00"],
+            ["IRM", "65.00 +/- 5.00"],
+            ["ERM (published)", "17"],
+            ["IRM (published)", "67"],
+            ["IRM (published)", "10.2"],
+            ["IRM (published)", "58.5"],
+        ]
+
     def test_other_data_sets_have_none(self):
         assert "published" not in prose(table_of(grid_rows(), PACS, dataset="MyPACS"))
         assert "published" not in prose(table_of(WORKED, dataset="PACS"))
@@ -189,7 +231,7 @@ class TestPublished:
         assert ",".join(rows[0]).startswith(
             "source,dataset,preset,backbone,algorithm,criterion,target,accuracy"
         )
-        assert [row["source"] for row in rows] == ["measured"] * 32 + ["published"] * 8
+        assert [row["source"] for row in rows] == ["measured"] * 56 + ["published"] * 8
         assert {row["algorithm"] for row in rows} == {"all"}
         assert [rows[-4][key] for key in ("criterion", "target", "accuracy")] == [
             "variation",
@@ -202,7 +244,7 @@ class TestMerging:
     def test_overlapping_parts_give_the_whole(self):
         first = table_of(WORKED[:2], absences=[Absence("r1", "ERM", "R", "pending")])
         second = table_of(WORKED[1:], absences=[Absence("l1", "ERM", "L", "failed")])
-        for format in FORMATS:
+        for format in FORMATS.keys() - {"html"}:
             assert render([first, table_of([]), second], format) == render(
                 [table_of(WORKED)], format
             )

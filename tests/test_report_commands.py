@@ -9,6 +9,7 @@ import pytest
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder, find_tables
 from selection import tables
+from selection.criteria import CRITERIA
 from selection.report import render, sources
 from selection.report.cli import main
 from tests.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
@@ -48,7 +49,7 @@ def test_the_default_is_runs_then_results_then_the_checkouts(capsys):
 
 
 def test_a_sweep_that_has_only_been_planned_is_reported_and_saved(capsys):
-    plan = Plan([PlannedRun("waiting", "slot", "ERM", {}, 0, 0, "L", "")], {}, "command")
+    plan = Plan([PlannedRun("waiting", "slot", "ERM", {}, "none", 0, 0, "L", "")], {}, "command")
     StudyFolder.of(TOY, Path("runs")).record(TOY, plan)
     assert main(["--save", "kept"]) == 0
     report = capsys.readouterr().out
@@ -79,6 +80,20 @@ def test_r0_reaches_the_criteria(capsys):
     assert study["measured"][1]["cells"]["L"]["r0"] == 0.5
 
 
+def test_a_plugin_adds_a_criterion_and_criteria_limits_the_report(capsys):
+    rows = [candidate("early", step=1, target_acc=0.25), candidate("late", step=2, val_acc=0.1)]
+    write_table(Path("a", TABLE_NAME), table_of(rows))
+    Path("mine.py").write_text(
+        "from selection.criteria import register\nregister('latest')(lambda pool: pool.step)\n"
+    )
+    try:
+        assert main(["a", "--plugin", "mine.py", "--criteria", "latest,val", "--format=csv"]) == 0
+    finally:
+        CRITERIA.pop("latest", None)
+    cells = [line.split(",")[5:9] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert cells == [["latest", "L", "50", "late"], ["val", "L", "25", "early"]]
+
+
 def test_save_gives_several_studies_a_subfolder_each():
     table = store("a")
     store("copy")
@@ -98,6 +113,11 @@ def test_save_gives_several_studies_a_subfolder_each():
         (["empty"], "empty holds no sweep"),
         (["file"], "cut off or damaged"),
         (["a", "--r0", "-1"], "r0 must be"),
+        (["a", "--criteria", "val,best"], "no criterion 'best'"),
+        (["a", "--criteria", "leave-one-out"], "each pair of domains"),
+        (["a", "--criteria", "variation-head"], "selection.rescore"),
+        (["a", "--plugin", "nowhere"], "Can't load the plugin nowhere"),
+        (["a", "--plugin", "nowhere.py"], "Can't load the plugin nowhere.py"),
         (["a", "--output", "t.pdf"], "Add --format"),
         (["a", "--output", "empty"], "Can't write empty"),
         (["a", "--output", "file/t.md"], "file is not a folder"),

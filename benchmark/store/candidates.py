@@ -15,6 +15,8 @@ TABLE_NAME = "candidates.parquet"
 NO_TARGET = "none"
 # Columns with this prefix depend on the target domain, and no criterion but `oracle` sees them.
 TARGET_PREFIX = "target_"
+# The state of an imported run that stopped early, whose checkpoints so far are in the table.
+UNFINISHED = "unfinished"
 _METADATA_KEY = b"shiftbed"
 
 
@@ -39,12 +41,12 @@ class Study:
 
 @dataclass(frozen=True)
 class Absence:
-    """A planned run that gave no candidates."""
+    """A planned run that gave no candidates, or not all of them."""
 
     run: str
     algorithm: str
     target: str
-    state: str  # pending, running, failed or unscored
+    state: str  # pending, running, failed, unscored or unfinished
     reason: str = ""
 
 

@@ -65,7 +65,8 @@ def _against_chance(random: Comparison) -> str:
         "worse": f"Val beats a random pick by {-random.difference.mean:.2f} points, beyond noise.",
         "better": f"Val loses to a random pick by {random.difference.mean:.2f} points, "
         "beyond noise.",
-        "within noise": "Val itself is within noise of a random pick.",
+        "within noise": "Val itself is within noise of a random pick "
+        f"(n = {_seeds(random.difference.n)}).",
     }.get(random.verdict, "")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmark.store.candidates import Absence, CandidateTable
+from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable
 from benchmark.store.files import digest
 from benchmark.store.studies import StudyFolder
 
@@ -32,13 +32,21 @@ def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
 def _merge(parts: list[CandidateTable]) -> CandidateTable:
     if len(parts) == 1:
         return parts[0]
-    finished: set[str] = set()
-    frames = []
-    for part in parts:
-        if not part.rows.empty:
-            # Two machines may round one run differently, so all its rows come from one of them.
-            frames.append(part.rows[~part.rows["run"].isin(finished)])
-            finished.update(part.rows["run"])
+    stopped_early = [
+        {absence.run for absence in part.absences if absence.state == UNFINISHED} for part in parts
+    ]
+    # Two machines may round one run differently, so all its rows come from one of them: the first
+    # that has the most.
+    sizes = [Counter(part.rows["run"].tolist() if len(part.rows) else []) for part in parts]
+    home = {
+        run: max(range(len(parts)), key=lambda index: sizes[index][run]) for run in _unique(sizes)
+    }
+    finished = {run for run, index in home.items() if run not in stopped_early[index]}
+    frames = [
+        part.rows[part.rows["run"].map(home) == index]
+        for index, part in enumerate(parts)
+        if not part.rows.empty
+    ]
     rows = pd.DataFrame()
     if frames:
         rows = pd.concat(frames).sort_values("run", kind="stable", ignore_index=True)
@@ -57,12 +65,13 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
 
 
 def _still_absent(parts: list[CandidateTable], finished: set[str]) -> list[Absence]:
-    by_run: dict[str, Absence] = {}
+    found: dict[tuple[str, str], Absence] = {}
     for absence in (each for part in parts for each in part.absences if each.run not in finished):
+        key = absence.run, absence.target
         # A machine that tried the run knows more than one that only planned it.
-        if absence.run not in by_run or by_run[absence.run].state == "pending":
-            by_run[absence.run] = absence
-    return [by_run[run] for run in sorted(by_run)]
+        if key not in found or found[key].state == "pending":
+            found[key] = absence
+    return [found[key] for key in sorted(found)]
 
 
 def _unique(groups: Iterable[Iterable[str]]) -> list[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from benchmark.store.candidates import NO_TARGET, Absence
+from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence
 from selection.criteria import CRITERIA
 from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE
 from selection.published import AVERAGE, CITATION, published_figures
@@ -170,6 +170,16 @@ def _method(summary: Summary) -> list[str]:
         "ties with or loses to Val. Regret is the distance to a pool's best candidate. Rank is "
         "Spearman's correlation of the score with target accuracy, averaged over pools."
     )
+    with_interval = [
+        each for each in summary.comparisons if each.difference and each.difference.low is not None
+    ]
+    if tied := [each.criterion.label for each in with_interval if each.is_mostly_tied]:
+        found.append(
+            "Where over two thirds of the pools tie, an interval tends to be too narrow: "
+            f"{', '.join(tied)}."
+        )
+    if summary.seed_pools.are_uneven:
+        found.append("The seeds' pools differ in size, so their spread is not from chance alone.")
     if left_out := summary.seed_pools.incomplete_seeds:
         found.append(
             "Seeds that lack a target take no part in the comparison's averages: "
@@ -198,11 +208,12 @@ def _absences(absences: list[Absence]) -> list[str]:
     found = []
     for state in sorted({absence.state for absence in absences}):
         group = [absence for absence in absences if absence.state == state]
+        heading = "Unfinished" if state == UNFINISHED else f"Missing ({state})"
         if len(group) <= _MOST_RUNS_NAMED:
-            found += [f"Missing ({state}): {_absent_run(absence)}" for absence in group]
+            found += [f"{heading}: {_absent_run(absence)}" for absence in group]
             continue
         found.append(
-            f"Missing ({state}): {_count(len(group), 'run')} "
+            f"{heading}: {_count(len({absence.run for absence in group}), 'run')} "
             f"(by target, {_tally(_place(absence.target) for absence in group)}; "
             f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
             f"The JSON report lists them all. The first is {_absent_run(group[0])}"

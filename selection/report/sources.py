@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from benchmark.store.studies import find_tables
+from selection.domainbed import read_sweep
 from selection.errors import SelectionError
 from selection.report.console import cannot_write, say
 from selection.report.merge import merge_tables
@@ -21,17 +22,31 @@ def load_tables(places: Sequence[Path]) -> list[CandidateTable]:
 def _tables_in(place: Path) -> list[CandidateTable]:
     if not place.exists():
         raise SelectionError(f"{place} does not exist. Give a sweep's folder or a {TABLE_NAME}.")
-    if tables := find_tables(place):
+    if tables := _found_in(place):
         return tables
     raise SelectionError(
         f"{place} holds no sweep and no {TABLE_NAME}. Give the folder that a sweep wrote to "
-        "(its `out`), or a study's folder in it."
+        "(its `out`), a study's folder in it, or the output folder of a DomainBed sweep."
     )
+
+
+def _found_in(place: Path) -> list[CandidateTable]:
+    if place.is_file():
+        return read_sweep(place) if place.suffix.lower() == ".jsonl" else find_tables(place)
+    ours = find_tables(place)
+    try:
+        return [*ours, *read_sweep(place)]
+    except SelectionError as error:
+        # Many tools write a results.jsonl, and one of theirs must not cost our own report.
+        if not ours:
+            raise
+        say(f"Warning: {error}")
+        return ours
 
 
 def _default_tables() -> list[CandidateTable]:
     for place in (Path("runs"), Path("results"), CHECKOUT_RESULTS):
-        if place.is_dir() and (tables := find_tables(place)):
+        if place.is_dir() and (tables := _found_in(place)):
             say(f"Reading {place}/")
             return tables
     raise SelectionError(

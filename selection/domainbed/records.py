@@ -1,0 +1,88 @@
+"""One results.jsonl: a line of JSON for each checkpoint."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+RESULTS_NAME = "results.jsonl"
+
+
+@dataclass(frozen=True)
+class Record:
+    args: dict[str, Any]
+    hparams: dict[str, Any]
+    step: int
+    in_acc: list[float]  # on each domain's 80% split
+    out_acc: list[float]  # on its 20% split
+
+    @property
+    def test_envs(self) -> list[int]:
+        return sorted(set(self.args["test_envs"]))
+
+
+def read_records(path: Path) -> tuple[list[Record], list[str]]:
+    """The records, and a phrase for each line that holds none."""
+    content = path.read_bytes()
+    lines = re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), "replace"))
+    records, faults = [], []
+    for number, line in enumerate(lines, 1):
+        # A crash can leave zeros where the file system had not yet written.
+        if not (line := line.strip("\ufeff\0\x1a \t")):
+            continue
+        try:
+            records.append(_record(json.loads(line)))
+        except (json.JSONDecodeError, RecursionError):
+            is_last = not "".join(lines[number:]).strip()
+            faults.append(f"line {number} is {'cut off' if is_last else 'not JSON'}")
+        except KeyError as error:
+            faults.append(f"line {number} lacks {error}")
+        except (TypeError, ValueError) as error:
+            faults.append(f"line {number} is no DomainBed record ({error})")
+    return records, faults
+
+
+def _record(line: Any) -> Record:
+    if not isinstance(line, dict):
+        raise TypeError("it is no object")
+    args, hparams = line["args"], line.get("hparams", {})
+    if not isinstance(args, dict) or not isinstance(hparams, dict):
+        raise TypeError("args and hparams must be objects")
+    for name in ("dataset", "algorithm"):
+        if not isinstance(args[name], str) or not args[name].isprintable():
+            raise TypeError(f"{name} is not text")
+    envs = list(takewhile(lambda env: _mentions(line, env), count()))
+    if not isinstance(args["test_envs"], list):
+        raise TypeError("test_envs is not a list")
+    args = {
+        **args,
+        **{name: _whole(args[name], name) for name in ("trial_seed", "hparams_seed")},
+        "test_envs": [_whole(env, "test_envs") for env in args["test_envs"]],
+    }
+    if len(envs) < 2 or not set(args["test_envs"]) <= set(envs):
+        raise KeyError(f"env{len(envs)}_in_acc")
+    return Record(
+        args,
+        hparams,
+        _whole(line["step"], "step"),
+        [_fraction(line, f"env{env}_in_acc") for env in envs],
+        [_fraction(line, f"env{env}_out_acc") for env in envs],
+    )
+
+
+def _mentions(line: dict[str, Any], env: int) -> bool:
+    return f"env{env}_in_acc" in line or f"env{env}_out_acc" in line
+
+
+def _whole(value: Any, name: str) -> int:
+    if type(value) not in (int, float) or not 0 <= value < 2**63 or value % 1:
+        raise ValueError(f"{name} is not a whole number")
+    return int(value)
+
+
+def _fraction(line: dict[str, Any], name: str) -> float:
+    if type(line[name]) not in (int, float) or not 0 <= line[name] <= 1:
+        raise ValueError(f"{name} is not a number from 0 to 1")
+    return float(line[name])

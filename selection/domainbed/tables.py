@@ -1,0 +1,184 @@
+"""From the runs' records to one candidate table for each study."""
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence, CandidateTable, Study
+from benchmark.store.files import digest, slug
+from selection.domainbed.naming import study_of
+from selection.domainbed.records import RESULTS_NAME, Record, read_records
+from selection.errors import SelectionError
+
+_DEFAULT_STEPS = 5001
+_RUN_ARGS = ("dataset", "algorithm", "test_envs", "trial_seed", "hparams_seed", "seed", "steps")
+_LOGS = {"out.txt", "err.txt"}
+_HASHED_NAME = re.compile(r"[0-9a-f]{32}")
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    study: Study
+    records: list[Record]  # one for each step, in order
+    is_finished: bool
+
+
+def read_sweep(root: Path) -> list[CandidateTable]:
+    """The studies in a folder of DomainBed runs, or in one results file; none if there is none.
+
+    As in DomainBed, an unfinished run counts as far as it got. The study's warnings name what
+    was left out.
+    """
+    files, left_out = _find_results(root)
+    if not files:
+        return []
+    runs: dict[str, _Run] = {}
+    for path in files:
+        found, faults = _runs_in(path)
+        left_out += [f"{path.relative_to(root.parent)}: {fault}" for fault in faults]
+        for run in found:
+            # A run may have been copied, perhaps before its end.
+            if run.name not in runs or len(run.records) > len(runs[run.name].records):
+                runs[run.name] = run
+    if not runs:
+        raise SelectionError(
+            f"{root} holds no usable DomainBed record: {_listed(left_out)}. Give the folder that "
+            "DomainBed's sweep wrote to, once a run has reached a checkpoint."
+        )
+    by_study = defaultdict(list)
+    for name in sorted(runs):
+        by_study[digest(asdict(runs[name].study))].append(runs[name])
+    tables = [_table(group, left_out, root) for group in by_study.values()]
+    return sorted(tables, key=lambda table: (table.study.dataset, table.study.backbone))
+
+
+def _find_results(root: Path) -> tuple[list[Path], list[str]]:
+    if root.is_file():
+        return [root], []
+    found, left_out = [], []
+    for folder, subfolders, files in os.walk(root):
+        # A study of ours has thousands of files, and no DomainBed run.
+        below = [] if "study.json" in files else subfolders
+        subfolders[:] = sorted(name for name in below if not name.startswith("."))
+        # A sweep is often put together from links to runs, which the walk does not enter.
+        linked = [Path(folder, name, RESULTS_NAME) for name in subfolders]
+        found += [path for path in linked if path.parent.is_symlink() and path.is_file()]
+        if RESULTS_NAME in files:
+            found.append(Path(folder, RESULTS_NAME))
+        elif _LOGS.intersection(files) or _HASHED_NAME.fullmatch(Path(folder).name):
+            left_out.append(f"{Path(folder).relative_to(root.parent)}: it has no {RESULTS_NAME}")
+    return found, left_out
+
+
+def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
+    try:
+        records, faults = read_records(path)
+    except OSError as error:
+        return [], [f"it can't be read ({error.strerror})"]
+    if not records and not faults:
+        return [], ["it is empty"]
+    by_run: dict[str, dict[int, Record]] = defaultdict(dict)
+    for record in records:
+        # DomainBed appends, so a restarted run repeats steps, and a folder may hold several runs.
+        settings = [record.args.get(name) for name in _RUN_ARGS]
+        by_run[digest([settings, record.hparams, vars(study_of(record))], 8)][record.step] = record
+    if repeated := len(records) - sum(map(len, by_run.values())):
+        faults.append(f"{repeated} line(s) have a step that a later line repeats")
+
+    folder, runs = path.absolute().parent, []
+    for key, by_step in by_run.items():
+        ordered = [by_step[step] for step in sorted(by_step)]
+        last = ordered[-1]
+        if len(last.test_envs) > 2 or len(last.test_envs) == len(last.in_acc):
+            faults.append(f"a run holds out {len(last.test_envs)} domains, which no criterion uses")
+            continue
+        # DomainBed's own folder names are hashes of the settings. Others may recur.
+        is_unique = len(by_run) == 1 and _HASHED_NAME.fullmatch(folder.name)
+        name = folder.name if is_unique else f"{slug(folder.name)}-{key}"
+        runs.append(_Run(name, study_of(last), ordered, _is_finished(last, folder)))
+    return runs, faults
+
+
+def _is_finished(last: Record, folder: Path) -> bool:
+    """The `done` file is often not copied, and may outlive a cut-off copy of the records."""
+    if isinstance(steps := last.args.get("steps"), int):
+        return last.step + 1 >= steps
+    return (folder / "done").exists() or last.step + 1 >= _DEFAULT_STEPS
+
+
+def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
+    warnings = [f"Left out of DomainBed's sweep: {_listed(left_out)}"] if left_out else []
+    absences = [
+        Absence(
+            run.name,
+            run.records[0].args["algorithm"],
+            target,
+            UNFINISHED,
+            f"it stops at step {run.records[-1].step}, and counts as far as that",
+        )
+        for run in runs
+        if not run.is_finished
+        for target, _ in _roles(run)
+    ]
+    return CandidateTable(
+        replace(runs[0].study, warnings=warnings),
+        pd.DataFrame([row for run in runs for row in _rows(run)]),
+        absences,
+        provenance={"left_out": left_out} if left_out else {},
+        path=root,
+    )
+
+
+def _listed(faults: list[str]) -> str:
+    more = [f"and {len(faults) - _MOST_NAMED:,} more"] if len(faults) > _MOST_NAMED else []
+    return "; ".join([*faults[:_MOST_NAMED], *more])
+
+
+def _roles(run: _Run) -> list[tuple[str, str]]:
+    """(target, held_out): a run that holds out two domains serves each as the target."""
+    unseen = [run.study.short_names[env] for env in run.records[0].test_envs]
+    if len(unseen) == 2:
+        return [(unseen[0], unseen[1]), (unseen[1], unseen[0])]
+    return [(unseen[0] if unseen else NO_TARGET, "")]
+
+
+def _rows(run: _Run) -> list[dict[str, Any]]:
+    args, names = run.records[0].args, run.study.short_names
+    hparams = json.dumps(run.records[0].hparams, sort_keys=True)
+    rows = []
+    for record in run.records:
+        train = dict(zip(names, record.in_acc, strict=True))
+        val = dict(zip(names, record.out_acc, strict=True))
+        for target, held_out in _roles(run):
+            sources = [name for name in names if name not in (target, held_out)]
+            rows.append(
+                {
+                    "run": run.name,
+                    "candidate": f"step{record.step}",
+                    "algorithm": args["algorithm"],
+                    "hparams": hparams,
+                    "averaging": "none",
+                    "draw": args["hparams_seed"],
+                    "seed": args["trial_seed"],
+                    "target": target,
+                    "held_out": held_out,
+                    "step": record.step,
+                    "is_last": record is run.records[-1],
+                    "val_acc": math.fsum(val[name] for name in sources) / len(sources),
+                    "train_acc": math.fsum(train[name] for name in sources) / len(sources),
+                    "worst_val_acc": min(val[name] for name in sources),
+                    "held_out_acc": train.get(held_out, math.nan),
+                    "target_train_acc": train.get(target, math.nan),
+                    "target_val_acc": val.get(target, math.nan),
+                }
+            )
+    return rows
