@@ -15,7 +15,7 @@ from tqdm import tqdm
 from selection.activations import Pool, Tap, first_tensor
 from selection.criteria import Settings
 from selection.errors import SelectionError
-from selection.ranking import find_criterion, rank, summarise
+from selection.ranking import rank, summarise, usable_criterion
 from selection.variation import ESTIMATORS, measure
 
 
@@ -59,7 +59,7 @@ def rank_modules(
     Returns:
         One row for each model, best first.
     """
-    rule, settings = find_criterion(criterion), Settings(r0=r0)
+    rule, settings = usable_criterion(criterion), Settings(r0=r0)
     if estimator not in ESTIMATORS:
         raise SelectionError(f"Unknown estimator '{estimator}'. Choose {' or '.join(ESTIMATORS)}.")
     if validation is not None and val_acc is not None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from selection.criteria import ACCURACY_WINDOW, CRITERIA, Criterion, Settings, choose
+from selection.criteria import CRITERIA, Criterion, Settings, choose
+from selection.criteria.builtin import ACCURACY_WINDOW
 from selection.errors import SelectionError
 from selection.scoring import ScoringSettings
 
@@ -40,7 +41,7 @@ def summarise(measurement: "Measurement") -> dict[str, Any]:
     }
 
 
-def find_criterion(name: str) -> Criterion:
+def usable_criterion(name: str) -> Criterion:
     """Those that need no more than an accuracy and the features."""
     usable = {
         key: criterion
@@ -59,7 +60,6 @@ def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Setti
     rows = pd.DataFrame(models)
     # `choose` gives a tie to the earlier step.
     pool = rows.assign(step=rows["val_acc"].rank(ascending=False, method="first"))
-    pool = pool.assign(run="", candidate="")
     scores = criterion.score(pool, settings)
     rows["score"] = scores.values
     if rows["score"].isna().all():

@@ -31,6 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("output", type=Path, metavar="OUTPUT", help="a new or empty folder")
     add("--target", help="whose pool to choose from (default: none, else the only one)")
     add("--criterion", metavar="NAME", help="as in the report (default: variation)")
+    add(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or .py file that registers criteria of your own; may be repeated",
+    )
     add("--r0", type=float, metavar="X", help="the weight of variation (default: estimated)")
     add("--run", metavar="NAME", help="export this run, without choosing")
     add("--step", type=int, metavar="N", help="that run's candidate (default: its last)")
@@ -95,25 +102,25 @@ def _named(study: "StudyFolder", options: argparse.Namespace) -> Pick:
 
 
 def _chosen(table: "CandidateTable", options: argparse.Namespace) -> Pick:
-    from selection.criteria import CRITERIA, Settings, choose
+    from selection.criteria import CRITERIA, OURS, Settings, choose, load_plugin
+    from selection.criteria.builtin import ORACLE
+    from selection.pools import candidates_of
 
-    name, rows = options.criterion or "variation", table.rows
+    for plugin in options.plugin:
+        load_plugin(plugin)
+    name, rows = options.criterion or OURS, candidates_of(table)
     if name not in CRITERIA:
         raise UserError(f"There is no criterion '{name}'. {suggest(name, CRITERIA)}")
     target = _target(table, options.target)
-    pool = rows if rows.empty else rows[(rows["target"] == target) & (rows["held_out"] == "")]
+    pool = rows if rows.empty else rows[rows["target"] == target]
     if pool.empty:
         raise UserError(f"No run for the target {target} is done and scored. Finish the sweep.")
-    if lacking := [column for column in CRITERIA[name].columns if column not in pool]:
-        raise UserError(
-            f"These runs have no {lacking[0]}, which {name} needs. Use another criterion."
-        )
     choice = choose(pool, name, Settings(r0=options.r0))
     if choice.position is None:
-        raise UserError(
-            f"No candidate is eligible for {name}: {CRITERIA[name].why_ineligible}. "
-            "Use another criterion."
-        )
+        cause = CRITERIA[name].why_ineligible or "these runs lack what it reads"
+        raise UserError(f"No candidate is eligible for {name}: {cause}. Use another criterion.")
+    if name == ORACLE:
+        warnings.warn("The oracle sees the target, so its accuracy there flatters.", stacklevel=1)
     if missing := sum(absence.target == target for absence in table.absences):
         warnings.warn(
             f"The pool lacks {missing} planned run(s), so the pick may change.", stacklevel=1

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from benchmark.errors import UserError
 from benchmark.export import load
 from benchmark.export.cli import main as predict_command
 from benchmark.export.preprocessing import Preprocessing
+from selection.criteria import CRITERIA
 from selection.report.cli import main as report_command
 from sweeps.export import main as export_command
 from tests.sweeping import TINY, command, rows_of, sweep_here, write_images
@@ -27,7 +29,7 @@ PROBE = ["frozen=true", "hidden=[16]"]
 
 @pytest.fixture(scope="module")
 def images(tmp_path_factory):
-    """Hard enough that accuracies are neither 0 nor 1, and not of the size that networks take."""
+    """Not of the size that the networks take, so that resizing counts."""
     root = tmp_path_factory.mktemp("export") / "images"
     return write_images(root, classes=("007", "=cat", "é, x"), count=10, size=13)
 
@@ -74,7 +76,9 @@ def refusal(capsys, main, *arguments):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [[], PROBE], ids=["end to end", "probe"])
 def test_a_new_process_gives_the_recorded_accuracy_from_the_files(tmp_path, images, kind):
-    _, model = swept_and_exported(tmp_path, images, "backbone=cnn", "steps=11", *kind)
+    _, model = swept_and_exported(
+        tmp_path, images, "backbone=cnn", "steps=31", "hparams.lr=3e-3", *kind
+    )
     rows, step = rows_of(tmp_path / "runs"), load(model).provenance["step"]
     recorded = rows[rows.step == step].target_acc.item()
     shutil.rmtree(tmp_path / "runs")
@@ -85,7 +89,7 @@ def test_a_new_process_gives_the_recorded_accuracy_from_the_files(tmp_path, imag
     found = list(csv.DictReader(io.StringIO(done.stdout)))
     hits = [Path(row["path"]).parent.name == row["class"].lstrip("'") for row in found]
     assert len(hits) == 30
-    assert np.mean(hits) == recorded
+    assert np.mean(hits) == recorded > 1 / 3
 
 
 @pytest.mark.parametrize("kind", [[], PROBE, ["averaging=sma"]], ids=["cnn", "probe", "averaged"])
@@ -167,6 +171,21 @@ def test_the_export_is_the_reports_pick(tmp_path, runs, capsys, criterion, targe
     assert provenance["selection"]["target"] == target
 
 
+def test_leave_one_out_and_a_users_criterion_export_too(tmp_path):
+    data = write_images(tmp_path / "data", domains="abcd")
+    runs = tmp_path / "runs"
+    sweep_here(runs, *TINY, f"dataset={data}", *ONE_RUN, "leave_one_out=true")
+    rows = rows_of(runs)
+    twins = rows[(rows.target == "A") & (rows.held_out != "")].groupby("step").held_out_acc.mean()
+    chosen = load(exported(runs, tmp_path / "one", "--criterion", "leave-one-out")).provenance
+    assert (chosen["step"], chosen["selection"]["score"]) == (twins.idxmax(), twins.max())
+    plugin = tmp_path / "mine.py"
+    plugin.write_text("from selection.criteria import register\nregister('late')(lambda p: p.step)")
+    with patch.dict(CRITERIA):
+        model = exported(runs, tmp_path / "two", "--plugin", plugin, "--criterion", "late")
+    assert load(model).provenance["step"] == 20
+
+
 def test_files_and_pil_images_agree_and_keep_their_order(model_folder, images):
     state = torch.get_rng_state()
     model = load(str(model_folder))
@@ -190,13 +209,16 @@ def test_the_csv_keeps_text_as_text_and_names_unreadable_files(
     monkeypatch.chdir(tmp_path)
     shutil.copytree(images / "b" / "=cat", "=new")
     Path("=new/broken.jpg").write_text("not an image")
-    assert predict_command([str(model_folder), "."]) == 2
+    description = shutil.copytree(model_folder, tmp_path / "model") / "model.json"
+    renamed = {**json.loads(description.read_text()), "classes": ["=007", "=cat", "=é, x"]}
+    description.write_text(json.dumps(renamed))
+    assert predict_command(["model", "."]) == 2
     printed = capsys.readouterr()
     rows = list(csv.reader(io.StringIO(printed.out)))
     assert rows[0] == ["path", "class", "probability"]
     assert rows[-1] == ["./=new/broken.jpg", "", ""]
     assert len(rows) == 12
-    assert "'=cat" in {row[1] for row in rows}
+    assert {row[1] for row in rows[1:-1]} <= {"'=007", "'=cat", "'=é, x"}
     assert "broken.jpg" in printed.err
 
 

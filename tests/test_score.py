@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmark.store.runs import Candidate, RunFolder, Snapshot
 from selection import measure
 from selection.criteria import Settings
-from selection.ranking import find_criterion, rank
+from selection.ranking import rank, usable_criterion
 from selection.score.accuracies import read_accuracies
 from selection.score.cli import main
 from selection.score.reading import read_samples
@@ -150,6 +150,13 @@ def test_columns_are_named_or_their_fate_is_told(score):
     assert score("a.csv", *flags, "--features", "f[01],age")["feature_names"] == ["f0", "f1", "age"]
 
 
+@pytest.mark.parametrize("spelling", ["na", "NA.", "ＮＡ", "7.0"])
+def test_names_that_look_alike_get_a_warning(tmp_path, score, spelling):
+    (tmp_path / "a.csv").write_bytes(with_cell("label", spelling))
+    (warning,) = score("a.csv")["warnings"]
+    assert f"'{spelling}'" in warning
+
+
 def test_the_ranking_is_algorithm_1(score, capsys):
     files = [npz(f"{shift}.npz", shift) for shift in (9, 0, 1, 0.1)]
     accuracy = np.array([0.95, 0.94, 0.88, 0.5])
@@ -188,7 +195,7 @@ def test_a_model_without_informative_features_comes_last(score, refusal):
 @given(st.lists(st.tuples(st.floats(0, 1), st.floats(0, 1)), min_size=1, max_size=6))
 def test_a_ranking_holds_every_model_in_falling_order(models):
     rows = [{"val_acc": accuracy, "v_mean": variation} for accuracy, variation in models]
-    ranked = rank(rows, find_criterion("variation"), Settings()).rows
+    ranked = rank(rows, usable_criterion("variation"), Settings()).rows
     assert sorted(ranked.index) == list(range(len(models)))
     assert (np.diff(ranked.score) < 1e-11).all()
 
@@ -248,7 +255,7 @@ def with_cell(column, value):
     [
         (b"", "It is empty"),
         (CSV.splitlines()[0].encode(), "no rows"),
-        (CSV.encode()[:-12], "Row 60 has 4 cell(s)"),
+        (CSV.encode()[:-12], "Row 60 has 3 cell(s)"),
         (CSV.replace("label", "kind").encode(), "--labels"),
         (CSV.replace("f0", "Labels").encode(), "could each be the labels"),
         (CSV.replace("f0", "f1").encode(), "Two columns"),

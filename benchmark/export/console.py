@@ -11,7 +11,7 @@ def run_command(command: Callable[[], None], *other_errors: type[Exception]) -> 
     from benchmark.errors import UserError
     from benchmark.store.files import StoreError
 
-    mistakes = (UserError, StoreError, *other_errors)
+    mistakes: tuple[type[Exception], ...] = (UserError, StoreError, *other_errors)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *place: say(f"warning: {message}")  # type: ignore[assignment]

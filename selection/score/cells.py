@@ -117,7 +117,7 @@ def names(name: str, column: pa.Array) -> np.ndarray:
         if isinstance(cell, bytes):
             cell = cell.decode("utf-8", "backslashreplace")
         if isinstance(cell, str):
-            cell = cells[row] = unicodedata.normalize("NFC", cell.strip())
+            cell = cells[row] = unicodedata.normalize("NFC", cell.strip().replace("\xa0", " "))
         if cell is None or cell == "" or cell != cell or isinstance(cell, list | dict):
             raise SelectionError(
                 f"Row {row + 1} of the column '{name}' must hold one name or number. "

@@ -73,14 +73,14 @@ def _parser() -> argparse.ArgumentParser:
 def _score(options: argparse.Namespace) -> None:
     from selection.criteria import Settings
     from selection.errors import SelectionError
-    from selection.ranking import find_criterion, rank
+    from selection.ranking import rank, usable_criterion
     from selection.report.console import say, write_stdout
     from selection.score.accuracies import read_accuracies
     from selection.score.output import as_json, as_text, printable, record_of
     from selection.score.samples import Names
     from selection.score.scored import different_samples, score_file
 
-    criterion, weight = find_criterion(options.criterion or "variation"), Settings(r0=options.r0)
+    criterion, weight = usable_criterion(options.criterion or "variation"), Settings(r0=options.r0)
     accuracies: list[float] = []
     warnings: list[str] = []
     if options.val_acc:

@@ -41,7 +41,7 @@ def read_delimited(path: Path, names: Names) -> pa.Table:
             pa.BufferReader(body + b"\n"),
             pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(
-                delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
             ),
             # As text, so that the labels 007 and NA stay what they are.
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),

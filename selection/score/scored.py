@@ -1,5 +1,6 @@
 """One file's measurement, and the doubts that it or a set of files raises."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,7 +54,8 @@ def score_file(path: Path, names: Names, estimator: str, min_cell_size: int) -> 
 def _look_alikes(names: list[str]) -> list[str]:
     groups = defaultdict(list)
     for name in names:
-        groups[name.strip().casefold().removesuffix(".0")].append(name)
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        groups[plain.removesuffix(".0").rstrip(".")].append(name)
     return [
         f"{listed(group)} count as different. If they are the same, spell them alike."
         for group in groups.values()
