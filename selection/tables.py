@@ -1,20 +1,22 @@
-"""`python -m selection.tables`: remake the tables beside each stored candidate table."""
+"""`python -m selection.tables`: remake the tables and figures beside each stored table."""
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmark.store.candidates import TABLE_NAME, read_table
+from benchmark.store.analysis import read_feature_counts
+from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table
 from selection.errors import SelectionError
 from selection.report import render
 from selection.report.console import run_command, write_file, write_stdout
 
 _FORMATS = ("md", "tex", "csv")
+_ALGORITHMS_IN_THE_PAPER = 5
 
 
 def write_tables(results: Path) -> list[Path]:
-    """Write table.md, table.tex and table.csv in each study's folder, and return their paths."""
+    """Write each study's files in its folder, and return their paths."""
     stored = sorted(results.rglob(TABLE_NAME))
     if not stored:
         raise SelectionError(
@@ -24,17 +26,30 @@ def write_tables(results: Path) -> list[Path]:
     written = []
     for source in stored:
         table = read_table(source)
-        for format in _FORMATS:
-            path = source.with_name(f"table.{format}")
-            write_file(path, render([table], format))
-            written.append(path)
+        for name, text in _reports(table):
+            write_file(source.with_name(name), text)
+            written.append(source.with_name(name))
+        if counted := read_feature_counts(table):
+            from selection.figures.drawing import write_plate
+            from selection.figures.expansion import expansion_plate
+
+            written += write_plate(expansion_plate(counted), source.parent)
     return written
+
+
+def _reports(table: CandidateTable) -> Iterator[tuple[str, str]]:
+    for format in _FORMATS:
+        yield f"table.{format}", render([table], format)
+    if not table.rows.empty and table.rows["algorithm"].nunique() > _ALGORITHMS_IN_THE_PAPER:
+        yield "by-algorithm.md", render([table], "md", by="algorithm")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m selection.tables",
-        description=f"Write table.md, table.tex and table.csv beside each {TABLE_NAME}.",
+        description=f"Write table.md, table.tex and table.csv beside each {TABLE_NAME}; "
+        "by-algorithm.md for more than five algorithms; and expansion.png and expansion.pdf "
+        "where `python -m selection.theory store` has kept their data.",
     )
     parser.add_argument("results", nargs="?", type=Path, default="results", help="default: results")
     results = parser.parse_args(arguments).results

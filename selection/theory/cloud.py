@@ -72,6 +72,13 @@ def count_features(cloud: FeatureCloud) -> np.ndarray:
     return np.bincount(boxes, minlength=np.prod(shape)).reshape(shape)
 
 
+def rounded_cloud(counted: FeatureCounts) -> FeatureCloud:
+    """The counted features again, each at its place on the grid."""
+    boxes = np.nonzero(counted.counts)
+    x, y, i = (np.repeat(steps, counted.counts[boxes]) for steps in boxes)
+    return FeatureCloud(x / V_STEPS, y / V_STEPS, i / I_STEPS)
+
+
 def occupied(counted: FeatureCounts, delta: float) -> tuple[FeatureCloud, np.ndarray]:
     """A point for each (V, V) square with features of I ≥ δ, at their mean I; and their counts."""
     first = int(np.ceil((delta - ROUNDING) * I_STEPS))

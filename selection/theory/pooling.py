@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -56,9 +57,19 @@ def pooled_cloud(
 
     `table` must have been read from a sweep's folder.
     """
-    found = list(_clouds(table, with_target(table), estimator))
-    if not found:
-        raise no_features(table)
+    if found := pooled_features(table, estimator):
+        return found
+    raise SelectionError(
+        f"No candidate of {study_name(table)} has stored scores of its features on a target. "
+        "Read the table from the folder of a sweep that held out a domain."
+    )
+
+
+def pooled_features(
+    table: CandidateTable, estimator: str
+) -> tuple[FeatureCloud, pd.DataFrame] | None:
+    if not (found := list(_clouds(table, with_target(table), estimator))):
+        return None
     runs, candidates, clouds = zip(*found, strict=True)
     owner = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
     origins = {
@@ -96,6 +107,12 @@ def available_counts(
     return counted if counted and counted.estimator == estimator else None
 
 
+def counts_among(table: CandidateTable, folders: list[Path]) -> FeatureCounts | None:
+    """The pool of a stored table's candidates, from whichever folder holds most of them."""
+    found = (pooled_counts(replace(table, path=folder)) for folder in folders)
+    return max(filter(None, found), key=lambda counted: counted.n_candidates, default=None)
+
+
 def located(merged: CandidateTable, parts: list[CandidateTable]) -> CandidateTable:
     """A table merged from several places has no path; give it that of its largest part."""
     same = [
@@ -107,10 +124,3 @@ def located(merged: CandidateTable, parts: list[CandidateTable]) -> CandidateTab
         return merged
     largest = max(same, key=lambda part: (bool(part.path and part.path.is_dir()), len(part.rows)))
     return replace(merged, path=largest.path)
-
-
-def no_features(table: CandidateTable) -> SelectionError:
-    return SelectionError(
-        f"No candidate of {study_name(table)} has stored scores of its features on a target. "
-        "Give the folder of a sweep that held out a domain."
-    )

@@ -1,0 +1,1 @@
+"""Pictures of computed results. Each module describes a `Plate`; only `drawing` loads matplotlib."""

@@ -1,0 +1,185 @@
+"""Plates as files. The same plate gives the same bytes: no date and no random id enters."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from PIL import Image
+
+from benchmark.store.files import write_bytes
+from selection.figures.plates import COLOUR_MAP, Panel, Plate, Scale, room_for
+from selection.report.console import cannot_write
+
+_STYLE = {
+    "text.parse_math": False,  # A class may be called $x$.
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.titley": 1.0,  # Spares a search for the title's place.
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+    "legend.fontsize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "image.cmap": COLOUR_MAP,
+    "pdf.fonttype": 42,  # Many publishers refuse type 3.
+    "svg.fonttype": "none",  # The browser has more alphabets than matplotlib's font.
+    "svg.hashsalt": "shiftbed",
+}
+_METADATA = {
+    "svg": {"Date": None, "Creator": None, "Format": None, "Type": None},
+    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+    "png": {},
+}
+_DPI = 170
+_PANELS_IN_A_ROW = 4
+_RIGHT, _TITLE_LINE, _TOP = 0.16, 0.17, 0.13
+_KEY_WIDTH, _SCALE_HEIGHT, _LEGEND_LINE = 3.3, 0.6, 0.2
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    """Whatever the user's matplotlibrc says."""
+    defaults = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
+    with mpl.rc_context({**defaults, **_STYLE}):  # type: ignore[arg-type]
+        yield
+
+
+def write_plate(plate: Plate, folder: Path) -> list[Path]:
+    """Write NAME.png and NAME.pdf."""
+    paths = [folder / f"{plate.name}.{format}" for format in ("png", "pdf")]
+    for path in paths:
+        try:
+            write_bytes(path, draw_plate(plate, path.suffix[1:]))
+        except OSError as error:
+            raise cannot_write(path, error) from None
+    return paths
+
+
+def draw_plate(plate: Plate, format: str) -> bytes:
+    """All panels in rows, over the key."""
+    panels = plate.panels
+    rows = [panels[at : at + _PANELS_IN_A_ROW] for at in range(0, len(panels), _PANELS_IN_A_ROW)]
+    width = max(_KEY_WIDTH, *(sum(panel.width for panel in row) for row in rows))
+    heights = [max(panel.height for panel in row) for row in rows]
+    top = sum(heights) + _key_height(plate, width)
+    with _style():
+        figure = Figure((width, top))
+        for row, height in zip(rows, heights, strict=True):
+            left = (width - sum(panel.width for panel in row)) / 2
+            for panel in row:
+                _add_panel(figure, panel, left, top - panel.height)
+                left += panel.width
+            top -= height
+        _add_key(figure, plate)
+        return _save(figure, format)
+
+
+def panel_svg(panel: Panel) -> bytes:
+    with _style():
+        figure = Figure((panel.width, panel.height))
+        _add_panel(figure, panel, 0, 0)
+        return _save(figure, "svg")
+
+
+def key_svg(plate: Plate) -> bytes | None:
+    """The legend and the colour scale, narrow enough for a phone."""
+    if not (height := _key_height(plate, _KEY_WIDTH)):
+        return None
+    with _style():
+        figure = Figure((_KEY_WIDTH, height))
+        _add_key(figure, plate)
+        return _save(figure, "svg")
+
+
+def _box(figure: Figure, *inches: float) -> tuple[float, float, float, float]:
+    left, bottom, width, height = np.array(inches) / np.tile(figure.get_size_inches(), 2)
+    return left, bottom, width, height
+
+
+def _add_panel(figure: Figure, panel: Panel, left: float, bottom: float) -> None:
+    top = _TOP + _TITLE_LINE * len(panel.title.splitlines())
+    size = panel.width - panel.left - _RIGHT, panel.height - panel.bottom - top
+    axes = figure.add_axes(_box(figure, left + panel.left, bottom + panel.bottom, *size))
+    axes.set_title(panel.title)
+    axes.locator_params(nbins=4)
+    # Fixed places, so that nothing has to be measured.
+    axes.xaxis.set_label_coords(0.5, -0.28 / size[1])
+    axes.yaxis.set_label_coords((0.19 - panel.left) / size[0], 0.5)
+    panel.draw(axes)
+
+
+def _is_side_by_side(plate: Plate, width: float) -> bool:
+    return plate.scale is not None and bool(plate.legend) and width >= 2 * _KEY_WIDTH
+
+
+def _has_handles(plate: Plate) -> bool:
+    return any(style for _, style in plate.legend)
+
+
+def _legend_shape(plate: Plate, width: float) -> tuple[int, int]:
+    """Rows and columns."""
+    room = width - _KEY_WIDTH * _is_side_by_side(plate, width)
+    entry = room_for([label for label, _ in plate.legend]) + (0.3 if _has_handles(plate) else -0.2)
+    columns = max(1, int(room / max(entry, 0.3)))
+    rows = -(-len(plate.legend) // columns)
+    return rows, -(-len(plate.legend) // max(rows, 1))
+
+
+def _key_height(plate: Plate, width: float) -> float:
+    legend = _LEGEND_LINE * _legend_shape(plate, width)[0] + 0.1 * bool(plate.legend)
+    scale = _SCALE_HEIGHT * (plate.scale is not None)
+    return max(legend, scale) if _is_side_by_side(plate, width) else legend + scale
+
+
+def _add_key(figure: Figure, plate: Plate) -> None:
+    width = figure.get_figwidth()
+    height, beside = _key_height(plate, width), _is_side_by_side(plate, width)
+    if plate.scale:
+        middle = width - _KEY_WIDTH / 2 if beside else width / 2
+        _add_scale(figure, plate.scale, middle, height - _SCALE_HEIGHT if beside else 0)
+    if plate.legend:
+        legend = figure.legend(
+            [Line2D([], [], **(style or {"visible": False})) for _, style in plate.legend],
+            ["entry"] * len(plate.legend),
+            loc="upper center",
+            bbox_to_anchor=_box(figure, 0, 0, width - _KEY_WIDTH * beside, height),
+            ncols=_legend_shape(plate, width)[1],
+            frameon=False,
+            borderaxespad=0,
+            columnspacing=1.0,
+            handlelength=2 * _has_handles(plate),
+            handletextpad=0.5,
+        )
+        # Set afterwards, as some versions of matplotlib drop a label that starts with _.
+        for text, (label, _) in zip(legend.get_texts(), plate.legend, strict=True):
+            text.set_text(label)
+
+
+def _add_scale(figure: Figure, scale: Scale, middle: float, bottom: float) -> None:
+    axes = figure.add_axes(_box(figure, middle - 1.3, bottom + 0.43, 2.6, 0.1))
+    axes.imshow([np.arange(256)], aspect="auto", extent=(scale.low, scale.high, 0, 1))
+    axes.set(yticks=[], frame_on=False)
+    axes.locator_params("x", nbins=5)
+    axes.set_xlabel(scale.label, fontsize=9, labelpad=2)
+
+
+def _save(figure: Figure, format: str) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        if format == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format=format, dpi=_DPI, metadata=_METADATA[format])
+    if format != "png":
+        return buffer.getvalue()
+    # A palette makes the file a third of the size, and looks the same.
+    image = Image.open(buffer).convert("RGB")
+    palette = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    palette.save(small := io.BytesIO(), "png", optimize=True, dpi=(_DPI, _DPI))
+    return small.getvalue()

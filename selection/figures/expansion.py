@@ -1,0 +1,89 @@
+"""The paper's four-panel figure: V(E_all) against V(E_avail), at four thresholds of I."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from benchmark.store.analysis import V_STEPS, FeatureCounts
+from selection.figures.plates import GREY, RED, Panel, Plate, Scale, Style
+from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, occupied
+from selection.theory.expansion import envelope, smoothed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+DEFAULT_QUANTILE = 0.99
+_CURVE: Style = {"color": RED, "linewidth": 1.8}
+_QUANTILE_CURVE: Style = {"color": "black", "linewidth": 1.1, "linestyle": "--"}
+_DIAGONAL: Style = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
+_MOST_DOTS = 1500  # More are drawn as an image, whose cost doesn't grow.
+
+
+def expansion_plate(
+    counted: FeatureCounts, quantile: float = DEFAULT_QUANTILE, *, sources_only: bool = False
+) -> Plate:
+    clouds = [occupied(counted, delta) for delta in PAPER_DELTAS]
+    scale = Scale("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
+    panels = [
+        Panel(
+            f"δ = {delta:g}: {counts.sum():,} feature{'s' * (counts.sum() != 1).item()}",
+            partial(_draw, cloud, counts, quantile, scale),
+        )
+        for delta, (cloud, counts) in zip(PAPER_DELTAS, clouds, strict=True)
+    ]
+    legend = [("s, over all features", _CURVE), ("no expansion", _DIAGONAL)]
+    if quantile < 1:
+        legend.insert(1, (f"s, over {100 * quantile:g}% of them", _QUANTILE_CURVE))
+    unseen = (
+        "each source in turn plays the unseen domain" if sources_only else "the target is added"
+    )
+    models = f"{counted.n_candidates:,} candidate{'s' * (counted.n_candidates != 1)}"
+    caption = (
+        f"Each point is a feature with I ≥ δ, pooled over {models} ({counted.estimator} "
+        f"estimator). Its height is its variation once {unseen}. The lower the curve s, the more "
+        "that invariance on the sources says about the unseen domain. Features that share a "
+        "point are coloured by their mean I."
+    )
+    if stranded := clouds[0][1][(clouds[0][0].v_avail == 0) & (clouds[0][0].v_all > 0)].sum():
+        caption += (
+            f" The curves leave out {stranded:,} on the vertical axis, which no expansion "
+            "function can cover."
+        )
+    return Plate("expansion", "The expansion function", caption, panels, legend, scale)
+
+
+def _draw(
+    cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: Scale, axes: "Axes"
+) -> None:
+    x, y, colours = cloud.v_avail, cloud.v_all, cloud.informativeness
+    if len(cloud) > _MOST_DOTS:
+        image = np.full((V_STEPS + 1, V_STEPS + 1), np.nan)
+        image[np.rint(y * V_STEPS).astype(int), np.rint(x * V_STEPS).astype(int)] = colours
+        low, high = -0.5 / V_STEPS, 1 + 0.5 / V_STEPS
+        axes.imshow(
+            _thickened(image),
+            origin="lower",
+            extent=(low, high, low, high),
+            aspect="auto",
+            interpolation="none",
+            vmin=scale.low,
+            vmax=scale.high,
+        )
+    elif len(cloud):
+        size = 16 if len(cloud) < 100 else 5
+        axes.scatter(x, y, size, colours, vmin=scale.low, vmax=scale.high, lw=0, rasterized=True)
+    axes.plot([0, 1], [0, 1], **_DIAGONAL)
+    for share, style in {quantile: _QUANTILE_CURVE, 1.0: _CURVE}.items() if len(cloud) else ():
+        curve = smoothed(envelope(x, y, share, counts))
+        axes.plot(curve.x, curve.y, clip_on=False, **style)
+    ticks = [0, 0.5, 1]
+    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), xticks=ticks, yticks=ticks)
+    axes.set(xlabel="V on the sources", ylabel="V on all domains")
+
+
+def _thickened(image: np.ndarray) -> np.ndarray:
+    """Each point spills into the empty squares below and to its right, so a lone one shows."""
+    image[:, 1:] = np.where(np.isnan(image[:, 1:]), image[:, :-1], image[:, 1:])
+    image[:-1] = np.where(np.isnan(image[:-1]), image[1:], image[:-1])
+    return image

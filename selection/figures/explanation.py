@@ -1,0 +1,103 @@
+"""Why a model varies: two features' densities, and a heat map of classes by pairs of domains."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from selection.figures.plates import Panel, Plate, Scale, Style, line_style, room_for, short
+from selection.theory.explaining import Densities, Explanation
+from selection.theory.models import Model
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_UNSEEN_DASHES = ((0, (1, 1)), (0, (4, 1, 1, 1)), (0, (5, 2)))
+_MOST_DOMAINS, _MOST_CLASSES, _MOST_PAIRS = 12, 15, 6
+
+
+def density_plate(model: Model, explanation: Explanation, delta: float) -> Plate:
+    sources = [name for name in model.samples.domain_names if name not in model.unseen]
+    styles = {name: line_style(at) for at, name in enumerate(sources[:_MOST_DOMAINS])}
+    for name, dashes in zip(model.unseen, _UNSEEN_DASHES, strict=False):
+        styles[name] = {"color": "black", "linestyle": dashes}
+    chosen = {"Most varying": explanation.most, "Least varying": explanation.least}
+    left = room_for([short(label) for each in chosen.values() for label in each.by_class])
+    panels = [
+        Panel(
+            f"{title}: feature {short(each.feature, 12)}\n"
+            f"V = {each.variation:.2f}, I = {each.informativeness:.2f}",
+            partial(_draw_densities, each, styles),
+            width=2.7 + left,
+            height=1.5 + 0.33 * len(each.by_class),
+            left=left,
+        )
+        for title, each in chosen.items()
+    ]
+    among = f"the features with I ≥ {delta:g}"
+    if not explanation.any_informative:
+        among = f"the most informative features (none has I ≥ {delta:g})"
+    caption = (
+        f"Of {among}, the two that vary most and least across the sources. A row shows one "
+        "class's density in each domain, on a square-root scale, and the classes that vary most "
+        "come first. Where the curves of a row coincide, the feature is invariant."
+    )
+    if (n_domains := len(model.samples.domain_names)) > len(styles):
+        caption += f" {len(styles)} of the {n_domains} domains are drawn."
+    legend = [
+        (short(name) + " (unseen)" * (name in model.unseen), style)
+        for name, style in styles.items()
+    ]
+    return Plate("densities", "Two features, class by class", caption, panels, legend)
+
+
+def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: "Axes") -> None:
+    floors = -np.arange(len(densities.by_class))
+    for floor, by_domain in zip(floors, densities.by_class.values(), strict=True):
+        drawn = {domain: curve for domain, curve in by_domain.items() if domain in styles}
+        tallest = max((curve.max() for curve in drawn.values()), default=0) or 1
+        for domain, curve in drawn.items():
+            # Without the root, the spike of a ReLU's zeros would flatten all else.
+            heights = 0.85 * np.sqrt(curve / tallest)
+            axes.plot(densities.grid, floor + heights, linewidth=1.1, **styles[domain])
+    axes.set_yticks(floors + 0.3, [short(label) for label in densities.by_class])
+    axes.tick_params("y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.set(xlabel="the feature's value", xlim=densities.grid[[0, -1]], ylim=(floors[-1] - 0.1, 1))
+
+
+def heat_map_plate(explanation: Explanation) -> Plate:
+    known = np.nan_to_num(explanation.distances)
+    rows = np.argsort(-known.max(axis=1), kind="stable")[:_MOST_CLASSES]
+    columns = np.sort(np.argsort(-known.max(axis=0), kind="stable")[:_MOST_PAIRS])
+    classes = [short(explanation.classes[row]) for row in rows]
+    pairs = [[short(name, 14) for name in explanation.domain_pairs[at]] for at in columns]
+    longest = room_for([name for pair in pairs for name in pair])
+    is_upright = (longest - 0.2) * len(pairs) < 2.4
+    scale = Scale("total variation, mean over features", 0, known.max() or 1)
+
+    def draw(axes: "Axes") -> None:
+        shown = explanation.distances[np.ix_(rows, columns)]
+        axes.imshow(shown, aspect="auto", interpolation="none", vmin=scale.low, vmax=scale.high)
+        for (row, column), value in np.ndenumerate(shown):
+            colour = "white" if value < 0.6 * scale.high else "black"
+            text = "-" if np.isnan(value) else f"{value:.2f}"
+            axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=8)
+        axes.set_yticks(range(len(rows)), classes)
+        axes.set_xticks(range(len(pairs)), ["\n".join(pair) for pair in pairs])
+        axes.tick_params(length=0)
+        axes.tick_params("x", labelrotation=0 if is_upright else 90)
+        axes.set_frame_on(False)
+
+    left, bottom = room_for(classes), 0.45 if is_upright else longest
+    height = 0.35 + bottom + max(0.22 * len(rows), 0.8)
+    panel = Panel("Distance between two sources", draw, left + 2.6, height, left, bottom)
+    caption = (
+        "How far apart two sources are on each class. A dash marks a class that one of them lacks."
+    )
+    if known.shape != (len(rows), len(columns)):
+        caption += (
+            f" Shown are the {len(rows)} of {len(known)} classes and the {len(columns)} of "
+            f"{known.shape[1]} pairs that differ most."
+        )
+    return Plate("classes", "Which classes and domains differ", caption, [panel], scale=scale)

@@ -1,0 +1,75 @@
+"""The criteria's gains over validation accuracy, and how they depend on r0."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from selection.comparison import R0_VALUES
+from selection.figures.plates import COLOURS, GREY, Panel, Plate, Style, line_style, room_for, short
+from selection.report.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MEAN: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
+_SEED: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize": 9}
+_MARKERS = "os^vDPX"
+_LABEL = "gain over Val (points)"
+
+
+def gain_plate(summary: Summary) -> Plate | None:
+    gains = [(each, each.difference) for each in summary.comparisons if each.difference]
+    if not gains:
+        return None
+    labels = [short(each.criterion.label, 24) for each, _ in gains]
+
+    def draw(axes: "Axes") -> None:
+        axes.axvline(0, color="black", linewidth=0.8)
+        for row, (each, gain) in enumerate(gains):
+            seeds = list(each.seed_differences.values())
+            axes.plot(seeds, [row] * len(seeds), **_SEED)
+            ends = [gain.mean] * 2 if gain.low is None else [gain.low, gain.high]
+            axes.plot([ends[0], gain.mean, ends[1]], [row] * 3, markevery=[1], **_MEAN)  # type: ignore[arg-type]
+        axes.set_yticks(range(len(gains)), labels)
+        axes.set(xlabel=_LABEL, ylim=(len(gains) - 0.5, -0.5))
+
+    left = room_for(labels)
+    panel = Panel("Chosen within each seed", draw, left + 2.4, 1.1 + 0.22 * len(gains), left)
+    caption = (
+        "Each criterion chooses within a seed and is paired with Val there. A gain whose interval "
+        "crosses 0 is within noise. One seed, or seeds that all agree, give no interval."
+    )
+    legend = [("mean, 95% interval", _MEAN), ("one seed", _SEED)]
+    return Plate("gains", "Gains over validation accuracy", caption, [panel], legend)
+
+
+def r0_plate(summary: Summary) -> Plate | None:
+    curves = {
+        short(curve.criterion.label, 24): points
+        for curve in summary.r0_curves
+        if (points := [(R0_VALUES.index(p.x), p.difference) for p in curve.points if p.difference])
+    }
+    if not curves:
+        return None
+    styles = [
+        {**line_style(at), "marker": _MARKERS[at % len(_MARKERS)], "markersize": 4, "lw": 1.2}
+        for at in range(len(curves))
+    ]
+    first, points_of_first = next(iter(curves.items()))
+    band = [(x, gain.low, gain.high) for x, gain in points_of_first if gain.low is not None]
+
+    def draw(axes: "Axes") -> None:
+        axes.axhline(0, color="black", linewidth=0.8)
+        if band:
+            axes.vlines(*np.array(band, float).T, color=COLOURS[0], alpha=0.2, linewidth=7)
+        for points, style in zip(curves.values(), styles, strict=True):
+            axes.plot([x for x, _ in points], [gain.mean for _, gain in points], **style)
+        axes.set_xticks(range(len(R0_VALUES)), [f"{r0:g}" for r0 in R0_VALUES])
+        axes.set(xlabel="r₀", ylabel=_LABEL)
+
+    caption = "The mean gain with one r₀ for all pools. "
+    if band:
+        caption += f"The bars are the 95% intervals of {first}. "
+    caption += "The curves use the target, so an r₀ read off them is tuned on it."
+    panel = Panel("With r₀ fixed", draw, width=3.7)
+    return Plate("r0", "The effect of r₀", caption, [panel], list(zip(curves, styles, strict=True)))

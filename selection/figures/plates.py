@@ -1,0 +1,64 @@
+"""A figure described apart from its layout: a paper sets its panels in a row, a page reflows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from selection.report.layout import one_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, and viridis: both stay distinct under colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+RED, GREY = "#D55E00", "#666666"
+COLOUR_MAP = "viridis"
+_DASHES = ("-", "--", "-.")
+_INCHES_PER_LETTER = 0.075
+
+Style = dict[str, Any]  # matplotlib's keywords for a line
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Lengths are in inches. Margins are fixed, as fitting them would draw everything twice."""
+
+    title: str
+    draw: Callable[["Axes"], None]
+    width: float = 2.7
+    height: float = 2.6
+    left: float = 0.62
+    bottom: float = 0.5
+
+
+@dataclass(frozen=True)
+class Scale:
+    label: str
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Plate:
+    name: str  # of its files
+    title: str
+    caption: str
+    panels: list[Panel]
+    legend: list[tuple[str, Style]] = field(default_factory=list)
+    scale: Scale | None = None
+
+
+def line_style(index: int) -> Style:
+    dashes, colour = divmod(index, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": _DASHES[dashes % len(_DASHES)]}
+
+
+def short(name: Any, most: int = 20) -> str:
+    text = one_line(str(name))
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most + most // 2 :]}"
+
+
+def room_for(labels: list[str]) -> float:
+    """The inches that the longest of these tick labels takes."""
+    widths = (sum(1.5 if sign.isupper() or not sign.isascii() else 1 for sign in x) for x in labels)
+    return 0.2 + _INCHES_PER_LETTER * max(widths, default=0)

@@ -1,0 +1,99 @@
+"""Which pictures a study's page has, within a bounded cost, and why any are missing."""
+
+from dataclasses import dataclass, field
+
+from benchmark.store.analysis import run_folder, snapshot_bytes
+from benchmark.store.candidates import NO_TARGET
+from benchmark.store.files import StoreError
+from selection.criteria import OURS
+from selection.errors import SelectionError
+from selection.figures.candidates import candidate_plate
+from selection.figures.expansion import expansion_plate
+from selection.figures.gains import gain_plate, r0_plate
+from selection.figures.plates import Plate
+from selection.report.summary import Summary
+from selection.theory import pooling
+from selection.theory.models import Model, has_snapshot, load_model
+
+MOST_CANDIDATES_POOLED = 1000
+LARGEST_SNAPSHOT = 100 * 2**20
+_COMMAND = "python -m selection.theory sweep"
+
+
+@dataclass(frozen=True)
+class Chapter:
+    title: str
+    text: str
+    plates: list[Plate] = field(default_factory=list)
+    uses_target: bool = False
+
+
+def criteria_plates(summary: Summary) -> list[Plate]:
+    plates = (make(summary) for make in (gain_plate, r0_plate, candidate_plate))
+    return [plate for plate in plates if plate]
+
+
+def chapters(summary: Summary) -> list[Chapter]:
+    found = []
+    if plates := criteria_plates(summary):
+        found.append(Chapter("How the criteria choose", "", plates, summary.has_targets))
+    if summary.pools and "v_mean" in summary.table.rows:
+        for title, make in (("When generalising is possible", _pool), ("Why a model varies", _why)):
+            try:
+                found.append(make(title, summary))
+            except (SelectionError, StoreError, OSError) as error:
+                # One damaged file must not cost the reader the table.
+                found.append(Chapter(title, f"This can't be drawn: {error}"))
+    return found
+
+
+def _pool(title: str, summary: Summary) -> Chapter:
+    if not summary.has_targets:
+        return Chapter(title, f"With no target, let each source play the unseen domain: {_COMMAND}")
+    counted = pooling.available_counts(summary.table, most_candidates=MOST_CANDIDATES_POOLED)
+    if counted is None:
+        return Chapter(title, "This needs each feature's scores. Report on the sweep's own folder.")
+    total, text = len(pooling.with_target(summary.table)), ""
+    if counted.n_candidates != total:
+        text = (
+            f"The figure has {counted.n_candidates:,} candidates, and the table {total:,}. "
+            f"To draw all that have scores: {_COMMAND} --figures DIR"
+        )
+    return Chapter(title, text, [expansion_plate(counted)], uses_target=True)
+
+
+def _why(title: str, summary: Summary) -> Chapter:
+    table = summary.table
+    rows = sorted(summary.measured, key=lambda row: row.criterion.name != OURS)
+    picks = [(row, cell, cell.pick) for row in rows for cell in row.cells.values() if cell.pick]
+    for row, cell, pick in picks:
+        folder = run_folder(table, pick.run)
+        if folder is None or not has_snapshot(table, pick.run, pick.candidate):
+            continue
+        if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT:
+            command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate} --figures DIR"
+            return Chapter(title, f"The snapshots are too large for a quick page. Use: {command}")
+        if model := load_model(table, pick.run, pick.candidate):
+            place = "" if cell.target == NO_TARGET else f" for target {cell.target}"
+            return _explained(title, f"The pick of {row.criterion.label}{place}", model, summary)
+    return Chapter(title, "This needs the snapshot of a picked candidate, and none is at hand.")
+
+
+def _explained(title: str, role: str, model: Model, summary: Summary) -> Chapter:
+    # Late, since these load the compiled estimators.
+    from selection.figures.explanation import density_plate, heat_map_plate
+    from selection.theory.explaining import explain
+    from selection.theory.learnability import check_learnability
+    from selection.theory.measuring import feature_cloud
+
+    delta = summary.table.scoring.get("informative_threshold", 0.3)
+    smallest = summary.table.scoring.get("min_cell_size", 5)
+    estimator = pooling.DEFAULT_ESTIMATOR
+    text = f"{role}: {model.name}."
+    if model.unseen:
+        cloud = feature_cloud(*model.samples, model.unseen, estimator, min_cell_size=smallest)
+        text += f" {check_learnability(cloud, delta=delta)}"
+    text += f" For another model: {_COMMAND} --candidate RUN --figures DIR"
+    explanation = explain(model, delta, estimator, smallest)
+    plates = [density_plate(model, explanation, delta), heat_map_plate(explanation)]
+    return Chapter(title, text, plates, uses_target=bool(model.unseen))

@@ -1,0 +1,89 @@
+"""Why a model varies: which classes and domains differ, and how two of its features look."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from selection.theory.models import Model
+from selection.variation import Measurement, measure, variation_by_pair
+
+_MOST_CLASSES_DRAWN = 7
+_NODES = 160
+_FALLBACK_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Densities:
+    feature: str
+    variation: float
+    informativeness: float
+    grid: np.ndarray
+    by_class: dict[Any, dict[Any, np.ndarray]]  # then by domain; the most varying class first
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    most: Densities
+    least: Densities
+    any_informative: bool  # If not, the two come from the most informative tenth.
+    classes: list[Any]
+    domain_pairs: list[tuple[Any, Any]]
+    distances: np.ndarray  # [classes, pairs of sources]: the mean over features, or NaN
+
+
+def explain(model: Model, delta: float, estimator: str, min_cell_size: int = 5) -> Explanation:
+    """The sources decide everything; an unseen domain only adds its densities."""
+    sources = model.sources
+    measured = measure(*sources, estimator, min_cell_size=min_cell_size)
+    pairs = variation_by_pair(*sources, estimator, min_cell_size=min_cell_size)
+    informative = np.flatnonzero(measured.informativeness >= delta)
+    any_informative = bool(len(informative))
+    if not any_informative:
+        ranked = np.argsort(-measured.informativeness, kind="stable")
+        informative = ranked[: max(2, int(_FALLBACK_SHARE * len(ranked)))]
+
+    def densities(feature: int) -> Densities:
+        by_class = np.nan_to_num(pairs.distances[feature], nan=-1).max(axis=1)
+        order = np.argsort(-by_class, kind="stable")[:_MOST_CLASSES_DRAWN]
+        classes = [pairs.classes[at] for at in order if by_class[at] >= 0]
+        return _densities(model, measured, feature, classes, min_cell_size)
+
+    variation = measured.variation[informative]
+    return Explanation(
+        most=densities(informative[variation.argmax()]),
+        least=densities(informative[variation.argmin()]),
+        any_informative=any_informative,
+        classes=pairs.classes,
+        domain_pairs=pairs.domain_pairs,
+        distances=pairs.distances.mean(axis=0),
+    )
+
+
+def _densities(
+    model: Model, measured: Measurement, feature: int, classes: list[Any], min_cell_size: int
+) -> Densities:
+    values = model.samples.features[:, feature].astype(np.float64)
+    labels, domains = model.samples.coded("labels"), model.samples.coded("domains")
+    bandwidth = measured.bandwidth[feature]
+    # A far outlier must not squeeze the rest into one pixel.
+    low, high = np.quantile(values, [0.001, 0.999])
+    margin = 3 * bandwidth or 0.1 * (high - low) or 1.0
+    edges = np.linspace(low - margin, high + margin, _NODES + 1)
+    grid = (edges[:-1] + edges[1:]) / 2
+    width = max(bandwidth, (edges[1] - edges[0]) / 2)
+    kernel = np.exp(-0.5 * ((grid[:, None] - grid) / width) ** 2) / (width * np.sqrt(2 * np.pi))
+    by_class: dict[Any, dict[Any, np.ndarray]] = {label: {} for label in classes}
+    for label in classes:
+        in_class = labels.codes == labels.names.index(label)
+        for code, domain in enumerate(domains.names):
+            cell = values[in_class & (domains.codes == code)]
+            if len(cell) >= min_cell_size:
+                by_class[label][domain] = kernel @ np.histogram(cell, edges)[0] / len(cell)
+    return Densities(
+        model.feature_name(feature),
+        float(measured.variation[feature]),
+        float(measured.informativeness[feature]),
+        grid,
+        by_class,
+    )
