@@ -134,9 +134,9 @@ class RunFolder:
     def read_per_feature(self, key: str, candidate: str) -> dict[str, np.ndarray]:
         return read_arrays(self._scores_path(key, candidate, "safetensors"))
 
-    def file_sizes(self) -> dict[str, int]:
-        """Results by their size, from which `is_whole` tells a cut-off file without reading it."""
-        paths = [*self.path.glob("metrics.json"), *self.path.rglob("*.safetensors")]
+    def file_sizes(self, *parts: str) -> dict[str, int]:
+        """Of all arrays and these JSON parts: `is_whole` tells a cut-off file by its size."""
+        paths = [*(self.path / f"{part}.json" for part in parts), *self.path.rglob("*.safetensors")]
         return {path.relative_to(self.path).as_posix(): path.stat().st_size for path in paths}
 
     def is_whole(self, sizes: Mapping[str, int]) -> bool:
@@ -151,7 +151,8 @@ class RunFolder:
         return True
 
     def mark_done(self, seconds: float) -> None:
-        self.write("status", {"state": "done", "seconds": seconds, "files": self.file_sizes()})
+        sizes = self.file_sizes("config", "environment", "metrics")
+        self.write("status", {"state": "done", "seconds": seconds, "files": sizes})
         self.checkpoint_path.unlink(missing_ok=True)
 
     def mark_failed(self, reason: str) -> None:

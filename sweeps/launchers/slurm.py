@@ -1,0 +1,126 @@
+"""Jobs as SLURM arrays, through submitit. A job that runs out of time checkpoints and requeues."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from filelock import FileLock
+
+from benchmark.errors import UserError
+from benchmark.store.studies import StudyFolder
+from sweeps.jobs import Job, Outcome, Setting, Workbench
+from sweeps.launchers.slurm_queue import JOB_NAME, array_limit, queued_runs
+from sweeps.schema import Launcher
+
+_Item = TypeVar("_Item")
+_WAIT_FOR_REQUEUE_SECONDS = 10
+
+
+class ArrayTask:
+    """A few runs, on a compute node. submitit pickles it, so it holds no thread between calls."""
+
+    def __init__(self, jobs: Sequence[Job], setting: Setting, patience: float) -> None:
+        self.jobs, self.setting, self.patience = jobs, setting, patience
+        self.import_path = list(sys.path)  # for a user's own algorithm
+
+    def __call__(self) -> None:
+        sys.path += [entry for entry in self.import_path if entry not in sys.path]
+        outcomes: list[Outcome] = []
+        self._stop = threading.Event()
+        # Signals reach the main thread, which can then wait for training to end its step.
+        self._thread = threading.Thread(target=self._work, args=(outcomes,), daemon=True)
+        signal.signal(signal.SIGTERM, lambda *_: self._stop.set())
+        self._thread.start()
+        while self._thread.is_alive():
+            time.sleep(0.2)
+        if self._stop.is_set():
+            # Pre-emption may send the signal to requeue only after SIGTERM.
+            time.sleep(_WAIT_FOR_REQUEUE_SECONDS)
+        if len(outcomes) < len(self.jobs) or any(each.state != "done" for each in outcomes):
+            raise RuntimeError(f"Not every run finished: {outcomes}")
+
+    def _work(self, outcomes: list[Outcome]) -> None:
+        workbench = Workbench(self.setting, self.setting.execution.device)
+        for job in self.jobs:
+            while not self._stop.is_set():
+                outcome = workbench.perform(job, self._stop.is_set)
+                if outcome.state != "busy":
+                    outcomes.append(outcome)
+                    break
+                self._stop.wait(1)
+
+    def checkpoint(self) -> Any:
+        """submitit calls this on SLURM's warning, and requeues what it returns."""
+        from submitit.helpers import DelayedSubmission
+
+        if hasattr(self, "_thread"):
+            self._stop.set()
+            self._thread.join(self.patience)
+        again = ArrayTask(self.jobs, self.setting, self.patience)
+        return DelayedSubmission(again)
+
+
+def _chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _executor(setting: Setting, folder: StudyFolder, launcher: Launcher) -> Any:
+    try:
+        import submitit
+    except ImportError:
+        raise UserError("launcher=slurm needs the submitit package: pip install submitit") from None
+    executor = submitit.SlurmExecutor(folder.slurm_path, max_num_timeout=launcher.max_requeues)
+    executor.update_parameters(
+        job_name=JOB_NAME,
+        partition=launcher.partition,
+        account=launcher.account,
+        time=launcher.timeout_min,
+        signal_delay_s=launcher.warning_seconds,
+        cpus_per_task=setting.execution.threads,
+        gres=f"gpu:{launcher.gpus}" if launcher.gpus else None,
+        mem=f"{launcher.mem_gb}G" if launcher.mem_gb else None,
+        array_parallelism=launcher.parallel_jobs,
+        setup=launcher.setup,
+        stderr_to_stdout=True,
+        wckey=None,
+        additional_parameters={"requeue": True, **launcher.sbatch},
+    )
+    return executor
+
+
+def submit(jobs: list[Job], setting: Setting, folder: StudyFolder, launcher: Launcher) -> str:
+    """Submit the jobs that are not in the queue already, and say what was done."""
+    limit = launcher.max_array_size or array_limit()
+    executor = _executor(setting, folder, launcher)
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+    folder.slurm_path.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.slurm_path / ".lock"):
+        queued = queued_runs(folder)
+        new = [job for job in jobs if job.folder.name not in queued]
+        patience = 0.8 * launcher.warning_seconds
+        tasks = [ArrayTask(some, setting, patience) for some in _chunks(new, launcher.runs_per_job)]
+        arrays = _chunks(tasks, limit)
+        for array in arrays:
+            try:
+                submitted = executor.submit_array(list(array))
+            except (FailedJobError, FailedSubmissionError) as error:
+                raise UserError(
+                    f"SLURM refused the jobs: {str(error).strip()}\nCheck the launcher.* settings. "
+                    "Over a limit on queued jobs, raise launcher.runs_per_job or try again later."
+                ) from None
+            folder.record_submission(
+                {
+                    job.folder.name: handle.job_id
+                    for task, handle in zip(array, submitted, strict=True)
+                    for job in task.jobs
+                }
+            )
+    return (
+        f"Submitted {len(new)} run(s) in {len(arrays)} array(s); {len(jobs) - len(new)} were "
+        "queued already. Follow them with `python -m sweeps.status`. Once they are done, the same "
+        "command prints the table."
+    )
