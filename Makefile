@@ -36,6 +36,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy algorithms benchmark selection sweeps
 	$(BIN)/lint-imports --no-logo
 
+bench: $(INSTALLED)
+	@$(BIN)/python -m tests.bench $(if $(value DATA_DIR),--data-dir $(call quote,$(value DATA_DIR))) $(ARGS)
+
 install: $(INSTALLED)
 
 # To standard error, since standard output is for results.

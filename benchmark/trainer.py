@@ -58,9 +58,14 @@ class Trainer:
             return np.stack([pool[random.integers(len(pool), size=size)] for pool in pools])
         return np.stack([random.permutation(pool)[: min(map(len, pools))] for pool in pools])
 
-    def update(self, step: int) -> Terms:
+    def seed_step(self, step: int) -> np.random.Generator:
+        """Seeds torch for the algorithm, and gives the generator for batches and augmentation."""
         random = np.random.default_rng([self.config.seed, self.config.draw, step])
         seed_generators(int(random.integers(2**62)), self.inputs.device)
+        return random
+
+    def update(self, step: int) -> Terms:
+        random = self.seed_step(step)
         rows = self.draw_rows(random)
         x = self.inputs.for_training(rows.ravel(), random).unflatten(0, rows.shape)
         terms = self.algorithm.update(x, send(self.dataset.labels[rows], self.inputs.device), step)

@@ -1,0 +1,72 @@
+"""Decoding and augmenting on one core."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from benchmark.augment import on_cpu
+from benchmark.augment.draws import draw
+from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD
+from benchmark.data.cache import cache_images
+from benchmark.data.dataset import Sample, from_samples
+from tests.bench import plain_loop
+from tests.bench.harness import Row, apart, timed
+
+_BATCH, _IMAGES = 96, 480
+# One `paper` run draws 480,096 times, and PACS has 9,991 images.
+_USES = 48
+_PEERS_USES = 4
+
+
+def _on_one_core(place):
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)
+    pacs = place.pacs()
+    rows = np.linspace(0, len(pacs) - 1, _IMAGES).astype(int)
+    samples = [Sample("all", "any", f"{row:05}", pacs.paths[row]) for row in rows]
+    return from_samples("some", samples, place.scratch)
+
+
+def _moments(images):
+    """Of [image, channel, height, width]: each channel's mean and spread, on average."""
+    return torch.cat([images.mean((0, 2, 3)), images.std((2, 3)).mean(0)]).numpy()
+
+
+def ours(place, uses):
+    dataset, random = _on_one_core(place), np.random.default_rng(0)
+
+    def batches(cache, uses):
+        for rows in np.tile(np.arange(_IMAGES), uses).reshape(-1, _BATCH):
+            draws = draw(random, cache.original_sizes[rows], 224)
+            images = on_cpu.augment(cache.pixels, rows, draws, IMAGENET_MEAN, IMAGENET_STD)
+            yield torch.from_numpy(images).permute(0, 3, 1, 2)
+
+    def run():
+        return sum(map(len, batches(cache_images(dataset, 224, place.scratch / f"{uses}"), uses)))
+
+    warm = batches(cache_images(dataset, 224, place.scratch / "warm"), _PEERS_USES)
+    answer = np.mean([_moments(batch) for batch in warm], axis=0)
+    return timed(run)[0], answer
+
+
+def pil(place):
+    """The time of one use of each image."""
+    files = plain_loop.Files(_on_one_core(place), range(_IMAGES), plain_loop.AUGMENT)
+    torch.manual_seed(0)
+    seconds, moments = 0, []
+    for rows in np.tile(np.arange(_IMAGES), _PEERS_USES).reshape(-1, _BATCH):
+        taken, batch = timed(lambda rows=rows: torch.stack([files[row][0] for row in rows]))
+        seconds += taken / _PEERS_USES
+        moments.append(_moments(batch))
+    return seconds, np.mean(moments, axis=0)
+
+
+def rows(place):
+    once = apart(pil, place)
+    for uses in (_USES, 1):
+        mine, peer = apart(ours, place, uses), replace(once, seconds=once.seconds * uses)
+        work = f"Decode {_IMAGES} images, augment each {f'{uses} times' if uses > 1 else 'once'}"
+        yield Row(work, "PIL", mine, peer, np.abs(mine.answer - peer.answer).max(), 0.05)
