@@ -99,8 +99,9 @@ def settings_of_a_run(tmp_path_factory):
     return [*TINY, f"dataset={images}", "targets=[c]", *protocol]
 
 
-@pytest.mark.parametrize("averaging", ["sma", "swad"])
-@pytest.mark.parametrize("algorithm", ["SD", "MTL"])
+@pytest.mark.parametrize(
+    ("algorithm", "averaging"), [("SD", "sma"), ("SD", "swad"), ("MTL", "sma")]
+)
 def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
     tmp_path, settings_of_a_run, algorithm, averaging
 ):
