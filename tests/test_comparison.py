@@ -94,6 +94,10 @@ def test_a_seed_that_lacks_a_target_is_left_out_and_named():
     assert "take no part in the comparison's averages: 1." in prose(table)
 
 
+def test_a_study_with_one_target_is_compared_on_that_target():
+    assert "Ours 62.00 62.00 1 +2.00" in prose(table_with_gains((2,)))
+
+
 def test_without_a_whole_seed_nothing_is_claimed():
     table = table_of(pool_with_gain(0, "L", 5) + pool_with_gain(1, "R", 5))
     assert "no seed has a pick for every target" in prose(table, curves=True)

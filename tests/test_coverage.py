@@ -5,6 +5,8 @@ import pytest
 
 from selection.statistics import estimate, over_seeds
 
+pytestmark = pytest.mark.slow
+
 N_STUDIES, N_TARGETS, N_RUNS, N_STEPS = 2000, 4, 10, 2
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from selection.criteria import (
     CRITERIA,
     Criterion,
+    Pool,
     Scores,
     Settings,
     applicable_criteria,
@@ -165,6 +166,11 @@ def test_a_criterion_sees_no_target_column():
     choose(pool_of([0.9], [0.1]), Criterion("oracle", "Spy", "", spy, ()))
     assert "val_acc" in seen
     assert not [name for name in seen if name.startswith("target_")]
+
+
+def test_a_built_in_criterion_cannot_read_the_target_either():
+    with pytest.raises(KeyError):
+        Pool.of(pool_of([0.9], [0.1]))["target_acc"]
 
 
 @pytest.mark.parametrize("r0", [-1, NAN, math.inf])

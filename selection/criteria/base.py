@@ -3,15 +3,23 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 
 from selection.errors import SelectionError
 
 # Figures this close differ by rounding alone. It matters: where two candidates fill the window,
 # the estimated r0 makes their scores equal in exact arithmetic.
 ROUNDING = 1e-12
+
+
+class Columns(Protocol):
+    """All that the built-in criteria ask of a pool."""
+
+    def __getitem__(self, column: str, /) -> Any: ...
+
+    def __len__(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Criterion:
     name: str
     label: str  # of its row in a report
     meaning: str
-    score: Callable[[pd.DataFrame, Settings], Scores]
+    score: Callable[[Any, Settings], Scores]  # of a DataFrame; built-in ones take any Columns
     columns: tuple[str, ...]  # It applies to the tables that have all of these.
     variation_column: str | None = None
     # Empty where passing over candidates is the rule itself, and needs no note.

@@ -3,9 +3,8 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from selection.criteria.base import ROUNDING, Criterion, Scores, Settings
+from selection.criteria.base import ROUNDING, Columns, Criterion, Scores, Settings
 
 BASELINE = "val"
 OURS = "variation"
@@ -27,27 +26,29 @@ def estimate_r0(accuracy: np.ndarray, variation: np.ndarray) -> float:
     return float(accuracy[near_best].std() / spread) if spread > ROUNDING else 0.0
 
 
-def _greatest(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
-    return Scores(pool[column].to_numpy(float))
+def _greatest(column: str, pool: Columns, settings: Settings) -> Scores:
+    return Scores(np.asarray(pool[column], float))
 
 
-def _least(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
-    return Scores(-pool[column].to_numpy(float))
+def _least(column: str, pool: Columns, settings: Settings) -> Scores:
+    return Scores(-np.asarray(pool[column], float))
 
 
-def _greatest_at_last_step(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
-    return Scores(np.where(pool["is_last"].to_numpy(bool), pool[column].to_numpy(float), np.nan))
+def _greatest_at_last_step(column: str, pool: Columns, settings: Settings) -> Scores:
+    return Scores(
+        np.where(np.asarray(pool["is_last"], bool), np.asarray(pool[column], float), np.nan)
+    )
 
 
-def _lottery(pool: pd.DataFrame, settings: Settings) -> Scores:
+def _lottery(pool: Columns, settings: Settings) -> Scores:
     """One seeded draw, for whoever needs an actual pick. Reports give the expectation."""
     return Scores(np.random.default_rng(0).random(len(pool)))
 
 
-def _accuracy_less_variation(column: str, pool: pd.DataFrame, settings: Settings) -> Scores:
-    accuracy, variation = pool["val_acc"].to_numpy(float), pool[column].to_numpy(float)
+def _accuracy_less_variation(column: str, pool: Columns, settings: Settings) -> Scores:
+    accuracy, variation = np.asarray(pool["val_acc"], float), np.asarray(pool[column], float)
     eligible = np.isfinite(accuracy) & np.isfinite(variation)
-    scores = np.full(len(pool), np.nan)
+    scores = np.full(len(accuracy), np.nan)
     if not eligible.any():
         return Scores(scores, settings.r0)
     accuracy, variation = accuracy[eligible], variation[eligible]

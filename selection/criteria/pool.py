@@ -1,7 +1,8 @@
 """A pool of candidates, which keeps the target's figures from criteria and breaks ties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from selection.criteria.builtin import BUILT_IN, ORACLE, ORACLE_COLUMN
 from selection.criteria.registry import find_criterion
 from selection.errors import SelectionError
 
-(_ORACLE,) = (criterion for criterion in BUILT_IN if criterion.name == ORACLE)
+_BUILT_IN = {criterion.name: criterion for criterion in BUILT_IN}
 _TIE_ORDER = ["step", "run", "candidate"]
 
 
@@ -22,33 +23,56 @@ def without_target(rows: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    sources: pd.DataFrame  # what criteria see
+    """Some rows of a table. `pool[column]` and `sources` give their source figures alone."""
+
+    _table: pd.DataFrame  # without the target's columns
+    # Its columns, shared by its pools: a report scores thousands, too many to ask pandas each time.
+    _arrays: dict[str, np.ndarray]
+    _positions: np.ndarray
     hidden: dict[str, np.ndarray]  # the target's columns
     precedence: np.ndarray  # Of equal scores, the lowest of these wins.
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "Pool":
         """Ties go to the earlier step, then to the run's name."""
-        sources = without_target(rows)
-        hidden = {name: rows[name].to_numpy() for name in rows.columns if name not in sources}
+        table, positions = without_target(rows), np.arange(len(rows))
+        hidden = {name: rows[name].to_numpy() for name in rows.columns if name not in table}
         keys = [pd.factorize(rows[name], sort=True)[0] for name in _TIE_ORDER if name in rows]
-        return cls(sources, hidden, _places(np.arange(len(rows)), *reversed(keys)))
+        return cls(table, {}, positions, hidden, _places(positions, *reversed(keys)))
 
     def __len__(self) -> int:
-        return len(self.precedence)
+        return len(self._positions)
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self._column(column)[self._positions]
+
+    def value(self, column: str, position: int) -> Any:
+        return self._column(column)[self._positions[position]]
+
+    def _column(self, name: str) -> np.ndarray:
+        if name not in self._arrays:
+            self._arrays[name] = self._table[name].to_numpy()
+        return self._arrays[name]
+
+    @cached_property
+    def sources(self) -> pd.DataFrame:
+        return self._table.take(self._positions)
 
     def with_domainbed_ties(self) -> "Pool":
         """The highest draw wins, and then the earliest step."""
-        draws = self.sources["draw"].to_numpy(int)
-        return Pool(self.sources, self.hidden, _places(self.precedence, -draws))
+        return replace(self, precedence=_places(self.precedence, -self["draw"].astype(int)))
 
     def take(self, positions: np.ndarray) -> "Pool":
-        hidden = {name: values[positions] for name, values in self.hidden.items()}
-        return Pool(self.sources.take(positions), hidden, self.precedence[positions])
+        return replace(
+            self,
+            _positions=self._positions[positions],
+            hidden={name: values[positions] for name, values in self.hidden.items()},
+            precedence=self.precedence[positions],
+        )
 
     def split(self, column: str) -> dict:
         """A pool for each value of the column, in the values' order."""
-        codes, values = pd.factorize(self.sources[column], sort=True)
+        codes, values = pd.factorize(self[column], sort=True)
         return {
             value: self.take(np.flatnonzero(codes == code))
             for code, value in enumerate(values.tolist())
@@ -57,13 +81,15 @@ class Pool:
     @cached_property
     def runs(self) -> np.ndarray:
         """For each candidate, the number of its run, from 0."""
-        return pd.factorize(self.sources["run"])[0]
+        return pd.factorize(self["run"])[0]
 
     def score(self, criterion: Criterion, settings: Settings) -> Scores:
-        seen = self.sources
-        if criterion is _ORACLE:
-            seen = seen[["is_last"]].assign(**{ORACLE_COLUMN: self.hidden[ORACLE_COLUMN]})
-        return criterion.score(seen, settings)
+        if criterion is not _BUILT_IN.get(criterion.name):
+            return criterion.score(self.sources, settings)
+        if criterion.name == ORACLE:
+            seen = {"is_last": self["is_last"], ORACLE_COLUMN: self.hidden[ORACLE_COLUMN]}
+            return criterion.score(seen, settings)
+        return criterion.score(self, settings)
 
     def ranking(self, scores: Scores) -> np.ndarray:
         """The positions of the eligible candidates, the pick first."""

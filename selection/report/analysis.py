@@ -7,7 +7,7 @@ from selection.published import AVERAGE, COLORED_TARGET, published_figures
 from selection.report.algorithms import AlgorithmRow, AlgorithmTable
 from selection.report.grid import BLANK, Grid, figure
 from selection.report.notes import UNFINISHED_MARK, settings_text
-from selection.report.summary import Summary
+from selection.report.summary import Summary, average
 from selection.statistics import Estimate, Spread
 
 
@@ -15,7 +15,7 @@ def comparison_grid(summary: Summary) -> Grid:
     targets = summary.seed_pools.targets
     header = ["Criterion", "Pooled", "Within seeds", "n", "vs Val", "95% interval"]
     rows = [
-        _comparison_row(summary, comparison, pooled.average)
+        _comparison_row(summary, comparison, average(pooled.cells, targets))
         for comparison, pooled in zip(summary.comparisons, summary.measured, strict=True)
     ]
     return _grid(
@@ -113,13 +113,13 @@ def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
 def _algorithm_row(summary: Summary, row: AlgorithmRow) -> list[str]:
     targets = summary.table.study.short_names
     if row.average_over_seeds:
-        average = _mean(summary, row.average_over_seeds, targets)
+        overall = _mean(summary, row.average_over_seeds, targets)
     else:
-        average = figure(row.average, _precision(summary), _is_unfinished(summary, targets))
+        overall = figure(row.average, _precision(summary), _is_unfinished(summary, targets))
     return [
         row.algorithm,
         *(_mean(summary, row.cells.get(target), [target]) for target in targets),
-        average,
+        overall,
         _counts(map(row.cells.get, targets)),
     ]
 

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
 
@@ -103,14 +103,14 @@ class Summary:
         if not self.criteria:
             return []
         targets = self.table.study.short_names
-        baseline = _average(self._cells(CRITERIA[BASELINE]), targets)
+        baseline = average(self._cells(CRITERIA[BASELINE]), targets)
         rows = []
         for criterion in self.criteria:
             cells = self._cells(criterion)
-            average, gain = _average(cells, targets), None
-            if criterion.name != BASELINE and average is not None and baseline is not None:
-                gain = average - baseline
-            rows.append(MeasuredRow(criterion, cells, average, gain))
+            mean, gain = average(cells, targets), None
+            if criterion.name != BASELINE and mean is not None and baseline is not None:
+                gain = mean - baseline
+            rows.append(MeasuredRow(criterion, cells, mean, gain))
         return rows
 
     @cached_property
@@ -140,7 +140,7 @@ class Summary:
             target: PoolSpread(
                 int(pool.runs.max()) + 1,
                 None if target == NO_TARGET else spread(self._judge.accuracies(pool)),
-                spread(100 * pool.sources["val_acc"].to_numpy(float)),
+                spread(100 * pool["val_acc"].astype(float)),
             )
             for target, pool in self.pools.items()
         }
@@ -173,7 +173,7 @@ def summarise(name: str, table: CandidateTable, settings: Settings) -> Summary:
     options = settings if isinstance(settings, Options) else Options(settings.r0)
     study, candidates = table.study, candidates_of(table)
     pools = pools_of(candidates, study.short_names)
-    makeup = {target: Counter(pool.sources["algorithm"].tolist()) for target, pool in pools.items()}
+    makeup = {target: Counter(pool["algorithm"].tolist()) for target, pool in pools.items()}
     published = published_rows(study)
     return Summary(
         name=name,
@@ -208,18 +208,18 @@ def _cell(target: str, pool: Pool, criterion: Criterion, settings: Settings, jud
     choice = pool.choose(criterion, settings)
     if choice.position is None:
         return Cell(target, None, None, choice.r0, choice.n_ineligible)
-    row = pool.sources.iloc[choice.position]
+    field = partial(pool.value, position=choice.position)
     pick = Pick(
-        run=row["run"],
-        candidate=row["candidate"],
-        step=int(row["step"]),
-        algorithm=row["algorithm"],
-        hparams=json.loads(row["hparams"]),
-        averaging=row["averaging"],
-        draw=int(row["draw"]),
-        seed=int(row["seed"]),
-        val_accuracy=_percent(row["val_acc"]),
-        variation=float(row[criterion.variation_column]) if criterion.variation_column else None,
+        run=field("run"),
+        candidate=field("candidate"),
+        step=int(field("step")),
+        algorithm=field("algorithm"),
+        hparams=json.loads(field("hparams")),
+        averaging=field("averaging"),
+        draw=int(field("draw")),
+        seed=int(field("seed")),
+        val_accuracy=_percent(field("val_acc")),
+        variation=float(field(criterion.variation_column)) if criterion.variation_column else None,
     )
     accuracy = known(judge.accuracies(pool)[choice.position])
     return Cell(target, accuracy, pick, choice.r0, choice.n_ineligible)
@@ -229,7 +229,7 @@ def _percent(fraction: float) -> float | None:
     return 100 * float(fraction) if math.isfinite(fraction) else None
 
 
-def _average(cells: dict[str, Cell], targets: list[str]) -> float | None:
+def average(cells: dict[str, Cell], targets: list[str]) -> float | None:
     accuracies = [cells[target].accuracy for target in targets if target in cells]
     known = [accuracy for accuracy in accuracies if accuracy is not None]
     return fmean(known) if known and len(known) == len(targets) else None
