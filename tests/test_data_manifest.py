@@ -88,9 +88,15 @@ def test_absolute_paths_are_taken_as_they_are(root, tmp_path):
 @given(st.text("a7,;\t|\"'#é \\", min_size=1, max_size=8).map(str.strip), st.sampled_from(",;\t"))
 def test_any_label_that_csv_can_write_is_read_back(root, label, delimiter):
     label, text = f"{label}x", io.StringIO()
+    expected = {"007": 2, "1e3": 2, label.replace("\t", " "): 2}
     rows = [(path, label if old == "NA" else old, domain) for path, old, domain, _ in ROWS]
     csv.writer(text, delimiter=delimiter).writerows([("path", "label", "domain"), *rows])
-    assert read(root, text.getvalue()).counts()["null"] == {"007": 2, "1e3": 2, label: 2}
+    assert read(root, text.getvalue()).counts()["null"] == expected
+
+
+def test_a_no_break_space_makes_no_new_name(root):
+    spaced = CLEAN.replace(",NA,", ",N A,")
+    assert read(root, spaced.replace(" ", "\xa0", 1)).classes == ("007", "1e3", "N A")
 
 
 @pytest.mark.parametrize(

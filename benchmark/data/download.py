@@ -37,9 +37,11 @@ def address(source: Source) -> str:
     return source.url + ("{" + ",".join(source.files) + "}" if source.files else "")
 
 
+def is_offline() -> bool:
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+
+
 def fetch(source: Source, folder: Path) -> list[Path]:
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
-        raise SourceError("not tried, since HF_HUB_OFFLINE is set")
     folder.mkdir(parents=True)
     if source.google_drive:
         _from_drive(source.google_drive, folder / "archive")

@@ -29,7 +29,8 @@ def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
     listed: dict[str, tuple[int, Sample]] = {}
     for (line, row), file in zip(table.rows, files, strict=True):
         key = composed(os.path.basename(file))
-        sample = Sample(row["domain"], row["label"], key, file, row.get("group") or None)
+        domain, label, group = (_spaced(row.get(name, "")) for name in ("domain", "label", "group"))
+        sample = Sample(domain, label, key, file, group or None)
         first_line, first = listed.setdefault(file, (line, sample))
         if first != sample:
             raise UserError(
@@ -46,6 +47,11 @@ def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
             "would for a column called 'group'."
         )
     return [sample for _, sample in listed.values()], warnings
+
+
+def _spaced(name: str) -> str:
+    """A no-break space looks like any other, so it must not make another name."""
+    return re.sub(r"\s", " ", name)
 
 
 class _Locator:
@@ -80,7 +86,7 @@ class _Locator:
         for part in path.parts[1:]:
             # Windows and macOS overlook letter case and the way an accent is stored.
             if not os.path.lexists(os.path.join(found, part)):
-                matches = self._listing(found).get(part.casefold(), [])
+                matches = self._listing(found).get(_spaced(part).casefold(), [])
                 part = matches[0] if len(matches) == 1 else part
             found = os.path.join(found, part)
         return _tidy(found)
@@ -102,5 +108,5 @@ def _loose_listing(folder: str) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {}
     if os.path.isdir(folder) and os.access(folder, os.R_OK):
         for name in os.listdir(folder):
-            names.setdefault(composed(name).casefold(), []).append(name)
+            names.setdefault(_spaced(composed(name)).casefold(), []).append(name)
     return names

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
 from benchmark.data.cards import Card, Source
-from benchmark.data.download import address, fetch
+from benchmark.data.download import address, fetch, is_offline
 from benchmark.data.layouts import find_pieces, piece_names, visible_entries
 from benchmark.data.locks import filling
 from benchmark.data.names import bare
@@ -136,6 +136,9 @@ def _as_given(bundle: _Bundle, scratch: Path) -> _Bundle:
 def _download_any(card: Card, data_dir: Path, home: Path) -> None:
     failures: list[tuple[Source, SourceError]] = []
     for source in card.sources:
+        if is_offline():
+            failures.append((source, SourceError("not tried, since HF_HUB_OFFLINE is set")))
+            continue
         notice = f"{card.name} is not in {data_dir}. Trying {address(source)}\n{card.terms}"
         print(notice.strip(), file=sys.stderr)
         try:

@@ -43,7 +43,7 @@ def _stamps(paths: Sequence[str]) -> str:
     def stamp(path: str) -> tuple[str | int, ...]:
         try:
             stat = os.stat(path)
-        except OSError:
+        except (OSError, UnicodeError):
             return (path,)
         return path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
