@@ -34,3 +34,11 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHIFTBED_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_data_downloads(monkeypatch):
+    """A test whose data is absent must fail, not fetch it."""
+    import huggingface_hub.constants  # noqa: F401  Read first, so that weights still load.
+
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
