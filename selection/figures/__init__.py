@@ -1,1 +1,1 @@
-"""Pictures of computed results. Each module describes a `Plate`; only `drawing` loads matplotlib."""
+"""Pictures of computed results. Modules describe a `Plate`; only `drawing` loads matplotlib."""

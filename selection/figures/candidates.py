@@ -42,13 +42,15 @@ def candidate_plate(summary: Summary) -> Plate | None:
         pool = summary.pools[target].sources
         x = pool["v_mean"].to_numpy(float) if has_variation else accuracies[target]
         y = 100 * pool["val_acc"].to_numpy(float)
+        picks = _picks(summary, target, lettered)
+        shown = y >= np.fmax.reduce(y) - _WINDOW
+        shown[list(picks)] = True
         colours: Style = {"color": COLOURS[0]}
         if scale and target in behind:
-            colours = {"c": behind[target], "vmin": scale.low, "vmax": scale.high}
+            colours = {"c": behind[target][shown], "vmin": scale.low, "vmax": scale.high}
         size = np.clip(3000 / len(x), 3, 16)
-        axes.scatter(x, y, size, lw=0, rasterized=len(x) > 300, **colours)
-        picks = _picks(summary, target, lettered)
-        _frame(axes, y, list(picks))
+        axes.scatter(x[shown], y[shown], size, lw=0, rasterized=len(x) > 300, **colours)
+        _frame(axes, y[shown & np.isfinite(y)])
         _mark(axes, sorted((x[at], y[at], letters) for at, letters in picks.items()))
         axes.set_xlabel("mean variation V" if has_variation else "target accuracy (%)")
         axes.set_ylabel("validation accuracy (%)")
@@ -59,13 +61,15 @@ def candidate_plate(summary: Summary) -> Plate | None:
     ]
     caption = (
         "Each point is a candidate, and letters mark the criteria's picks from all seeds together. "
-        f"The axis leaves out what is more than {_WINDOW} points under the best and not picked."
+        f"Those over {_WINDOW} points under the best validation accuracy show only if picked."
     )
     if has_variation:
         caption += " Penalising variation moves the pick to the left."
     if len(targets) > _MOST_PANELS:
         caption += f" The first {_MOST_PANELS} of {len(targets)} targets are shown."
-    legend = [(f"{key}: {short(row.criterion.label, 24)}", {}) for key, row in lettered.items()]
+    legend: list[tuple[str, Style]] = [
+        (f"{key}: {short(row.criterion.label, 24)}", {}) for key, row in lettered.items()
+    ]
     return Plate("candidates", "The candidates and the picks", caption, panels, legend, scale)
 
 
@@ -80,10 +84,10 @@ def _picks(summary: Summary, target: str, lettered: dict[str, MeasuredRow]) -> d
     return letters
 
 
-def _frame(axes: "Axes", y: np.ndarray, picked: list[int]) -> None:
+def _frame(axes: "Axes", y: np.ndarray) -> None:
     """Leave a band at the top for the letters."""
-    if np.isfinite(best := np.fmax.reduce(y)):
-        low = np.fmin.reduce([*y[y >= best - _WINDOW], *y[picked]])
+    if len(y):
+        low, best = y.min(), y.max()
         span = max(best - low, 1)
         bottom, top = axes.set_ylim(low - 0.06 * span, best + 0.3 * span)
         axes.locator_params("y", nbins=6)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -15,6 +16,8 @@ from PIL import Image
 from benchmark.store.files import write_bytes
 from selection.figures.plates import COLOUR_MAP, Panel, Plate, Scale, room_for
 from selection.report.console import cannot_write
+from selection.report.formats.latex import escape
+from selection.report.grid import Grid
 
 _STYLE = {
     "text.parse_math": False,  # A class may be called $x$.
@@ -40,26 +43,35 @@ _METADATA = {
 _DPI = 170
 _PANELS_IN_A_ROW = 4
 _RIGHT, _TITLE_LINE, _TOP = 0.16, 0.17, 0.13
-_KEY_WIDTH, _SCALE_HEIGHT, _LEGEND_LINE = 3.3, 0.6, 0.2
+_KEY_WIDTH, _SCALE_HEIGHT, _LEGEND_LINE = 3.6, 0.6, 0.2
 
 
 @contextmanager
 def _style() -> Iterator[None]:
     """Whatever the user's matplotlibrc says."""
-    defaults = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
-    with mpl.rc_context({**defaults, **_STYLE}):  # type: ignore[arg-type]
+    defaults: Any = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
+    with mpl.rc_context(defaults | _STYLE):
         yield
 
 
 def write_plate(plate: Plate, folder: Path) -> list[Path]:
-    """Write NAME.png and NAME.pdf."""
-    paths = [folder / f"{plate.name}.{format}" for format in ("png", "pdf")]
-    for path in paths:
+    """Write NAME.png and NAME.pdf, and NAME.tex if the plate has a table."""
+    contents = {format: draw_plate(plate, format) for format in ("png", "pdf")}
+    if plate.grid:
+        contents["tex"] = _tabular(plate.grid).encode("utf-8", "backslashreplace")
+    paths = [folder / f"{plate.name}.{format}" for format in contents]
+    for path, content in zip(paths, contents.values(), strict=True):
         try:
-            write_bytes(path, draw_plate(plate, path.suffix[1:]))
+            write_bytes(path, content)
         except OSError as error:
             raise cannot_write(path, error) from None
     return paths
+
+
+def _tabular(grid: Grid) -> str:
+    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [grid.header, *grid.rows])
+    opening = rf"\begin{{tabular}}{{{grid.alignment}}}"
+    return "\n".join([opening, header, r"\hline", *rows, r"\end{tabular}", ""])
 
 
 def draw_plate(plate: Plate, format: str) -> bytes:
@@ -126,7 +138,9 @@ def _has_handles(plate: Plate) -> bool:
 def _legend_shape(plate: Plate, width: float) -> tuple[int, int]:
     """Rows and columns."""
     room = width - _KEY_WIDTH * _is_side_by_side(plate, width)
-    entry = room_for([label for label, _ in plate.legend]) + (0.3 if _has_handles(plate) else -0.2)
+    entry = room_for([label for label, _ in plate.legend]) + (
+        0.22 if _has_handles(plate) else -0.15
+    )
     columns = max(1, int(room / max(entry, 0.3)))
     rows = -(-len(plate.legend) // columns)
     return rows, -(-len(plate.legend) // max(rows, 1))
@@ -178,8 +192,6 @@ def _save(figure: Figure, format: str) -> bytes:
         figure.savefig(buffer, format=format, dpi=_DPI, metadata=_METADATA[format])
     if format != "png":
         return buffer.getvalue()
-    # A palette makes the file a third of the size, and looks the same.
-    image = Image.open(buffer).convert("RGB")
-    palette = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    palette.save(small := io.BytesIO(), "png", optimize=True, dpi=(_DPI, _DPI))
+    # Without the unused alpha channel, the file is smaller.
+    Image.open(buffer).convert("RGB").save(small := io.BytesIO(), "png", dpi=(_DPI, _DPI))
     return small.getvalue()

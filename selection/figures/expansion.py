@@ -27,7 +27,7 @@ def expansion_plate(
     scale = Scale("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
     panels = [
         Panel(
-            f"δ = {delta:g}: {counts.sum():,} feature{'s' * (counts.sum() != 1).item()}",
+            f"δ = {delta:g}: {_features(counts.sum())}",
             partial(_draw, cloud, counts, quantile, scale),
         )
         for delta, (cloud, counts) in zip(PAPER_DELTAS, clouds, strict=True)
@@ -51,6 +51,12 @@ def expansion_plate(
             "function can cover."
         )
     return Plate("expansion", "The expansion function", caption, panels, legend, scale)
+
+
+def _features(count: int) -> str:
+    if count >= 10**6:
+        return f"{count / 10**6:.1f}M features"
+    return "1 feature" if count == 1 else f"{count:,} features"
 
 
 def _draw(

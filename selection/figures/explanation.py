@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from selection.figures.plates import Panel, Plate, Scale, Style, line_style, room_for, short
+from selection.report.grid import Grid, figure
 from selection.theory.explaining import Densities, Explanation
 from selection.theory.models import Model
 
@@ -100,4 +101,21 @@ def heat_map_plate(explanation: Explanation) -> Plate:
             f" Shown are the {len(rows)} of {len(known)} classes and the {len(columns)} of "
             f"{known.shape[1]} pairs that differ most."
         )
-    return Plate("classes", "Which classes and domains differ", caption, [panel], scale=scale)
+    return Plate(
+        "classes",
+        "Which classes and domains differ",
+        caption,
+        [panel],
+        [],
+        scale,
+        _grid(explanation),
+    )
+
+
+def _grid(explanation: Explanation) -> Grid:
+    header = ["Class", *(f"{one} / {other}" for one, other in explanation.domain_pairs)]
+    rows = [
+        [str(label), *(figure(None if np.isnan(value) else value, ".3f") for value in distances)]
+        for label, distances in zip(explanation.classes, explanation.distances, strict=True)
+    ]
+    return Grid("As a table", header, "l" + "r" * (len(header) - 1), [rows])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from selection.report.layout import one_line
+from selection.report.layout import Grid, one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 RED, GREY = "#D55E00", "#666666"
 COLOUR_MAP = "viridis"
 _DASHES = ("-", "--", "-.")
-_INCHES_PER_LETTER = 0.075
+_INCHES_PER_LETTER = 0.078
 
 Style = dict[str, Any]  # matplotlib's keywords for a line
 
@@ -46,6 +46,7 @@ class Plate:
     panels: list[Panel]
     legend: list[tuple[str, Style]] = field(default_factory=list)
     scale: Scale | None = None
+    grid: Grid | None = None  # the same figures as a table, with every name in full
 
 
 def line_style(index: int) -> Style:
@@ -60,5 +61,10 @@ def short(name: Any, most: int = 20) -> str:
 
 def room_for(labels: list[str]) -> float:
     """The inches that the longest of these tick labels takes."""
-    widths = (sum(1.5 if sign.isupper() or not sign.isascii() else 1 for sign in x) for x in labels)
-    return 0.2 + _INCHES_PER_LETTER * max(widths, default=0)
+    return 0.2 + _INCHES_PER_LETTER * max((sum(map(_width, each)) for each in labels), default=0)
+
+
+def _width(sign: str) -> float:
+    if sign in " ,.:;'()fijlrt":
+        return 0.6
+    return 1.4 if sign.isupper() or sign in "mw%&@<>" or not sign.isascii() else 1

@@ -17,7 +17,7 @@ from selection.theory.models import Model, has_snapshot, load_model
 
 MOST_CANDIDATES_POOLED = 1000
 LARGEST_SNAPSHOT = 100 * 2**20
-_COMMAND = "python -m selection.theory sweep"
+_COMMAND = "python -m selection.theory sweep DIR --figures OUT"
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Chapter:
     text: str
     plates: list[Plate] = field(default_factory=list)
     uses_target: bool = False
+    command: str = ""  # follows the text
 
 
 def criteria_plates(summary: Summary) -> list[Plate]:
@@ -49,7 +50,9 @@ def chapters(summary: Summary) -> list[Chapter]:
 
 def _pool(title: str, summary: Summary) -> Chapter:
     if not summary.has_targets:
-        return Chapter(title, f"With no target, let each source play the unseen domain: {_COMMAND}")
+        return Chapter(
+            title, "With no target, let each source play the unseen domain:", command=_COMMAND
+        )
     counted = pooling.available_counts(summary.table, most_candidates=MOST_CANDIDATES_POOLED)
     if counted is None:
         return Chapter(title, "This needs each feature's scores. Report on the sweep's own folder.")
@@ -57,9 +60,9 @@ def _pool(title: str, summary: Summary) -> Chapter:
     if counted.n_candidates != total:
         text = (
             f"The figure has {counted.n_candidates:,} candidates, and the table {total:,}. "
-            f"To draw all that have scores: {_COMMAND} --figures DIR"
+            "To draw all that have scores:"
         )
-    return Chapter(title, text, [expansion_plate(counted)], uses_target=True)
+    return Chapter(title, text, [expansion_plate(counted)], True, _COMMAND)
 
 
 def _why(title: str, summary: Summary) -> Chapter:
@@ -71,8 +74,10 @@ def _why(title: str, summary: Summary) -> Chapter:
         if folder is None or not has_snapshot(table, pick.run, pick.candidate):
             continue
         if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT:
-            command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate} --figures DIR"
-            return Chapter(title, f"The snapshots are too large for a quick page. Use: {command}")
+            command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate}"
+            return Chapter(
+                title, "The snapshots are too large for a quick page. Use:", command=command
+            )
         if model := load_model(table, pick.run, pick.candidate):
             place = "" if cell.target == NO_TARGET else f" for target {cell.target}"
             return _explained(title, f"The pick of {row.criterion.label}{place}", model, summary)
@@ -93,7 +98,7 @@ def _explained(title: str, role: str, model: Model, summary: Summary) -> Chapter
     if model.unseen:
         cloud = feature_cloud(*model.samples, model.unseen, estimator, min_cell_size=smallest)
         text += f" {check_learnability(cloud, delta=delta)}"
-    text += f" For another model: {_COMMAND} --candidate RUN --figures DIR"
+    text += " For another model:"
     explanation = explain(model, delta, estimator, smallest)
     plates = [density_plate(model, explanation, delta), heat_map_plate(explanation)]
-    return Chapter(title, text, plates, uses_target=bool(model.unseen))
+    return Chapter(title, text, plates, bool(model.unseen), f"{_COMMAND} --candidate RUN")

@@ -35,8 +35,8 @@ def listing(summary: Summary) -> dict[str, Any] | None:
         ("Algorithm", None, _algorithms(summary, rows)),
         ("Seed", 0, rows["seed"]),
         ("Step", 0, rows["step"]),
-        ("Run", None, rows["run"]),
         ("Picked by", None, [", ".join(picked.get(name, ())) for name in names]),
+        ("Run", None, rows["run"]),
     ]
     written = [(title, digits, _values(values, digits)) for title, digits, values in columns]
     return {

@@ -20,7 +20,7 @@ from selection.theory import pooling
 from selection.theory.cli.analysis import Options, Pool, analyse
 from selection.theory.cli.findings import Findings, Part, as_json, as_text
 from selection.theory.cloud import rounded_cloud
-from selection.theory.experiment import DELTA, run_experiment
+from selection.theory.experiment import run_experiment
 from selection.theory.models import Model, has_snapshot, load_model
 from selection.theory.samples import Samples
 
@@ -146,7 +146,7 @@ def gaussian(given: Namespace) -> None:
         ),
         Part(
             "learnable",
-            f"The learnable problem, with s(x) = {given.k:g}·x and δ = {DELTA:g}. {found.learnable}",
+            f"The learnable problem, with s(x) = {given.k:g}·x. {found.learnable}",
         ),
         Part(
             "unlearnable",
@@ -192,4 +192,4 @@ def _deliver(findings: list[Findings], given: Namespace) -> None:
     for each in findings:
         folder = given.figures if len(findings) == 1 else given.figures / each.title
         for plate in each.plates:
-            say("Wrote " + " and ".join(map(str, write_plate(plate, folder))))
+            say("Wrote " + ", ".join(map(str, write_plate(plate, folder))))
