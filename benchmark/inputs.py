@@ -26,6 +26,7 @@ class Inputs:
     device: str
     original_sizes: np.ndarray | None = None  # set where training augments
     embedder_id: str = ""
+    resize: str = "bilinear"
     mean: Tensor | None = None
     std: Tensor | None = None
 
@@ -89,7 +90,7 @@ def open_inputs(dataset: Dataset, protocol: Protocol, cache_dir: Path, device: s
     if dataset.pixels is not None and uses_own_pixels(dataset, protocol):
         stride = dataset.pixels.shape[1] // size
         pixels = np.ascontiguousarray(dataset.pixels[:, ::stride, ::stride])
-        return Inputs(_placed(pixels, device), device)
+        return Inputs(_placed(pixels, device), device, resize="subsample")
     images = cache_images(dataset, size, cache_dir)
     sizes = images.original_sizes if protocol.augment else None
     return Inputs(_placed(images.pixels, device), device, sizes)

@@ -146,6 +146,7 @@ def _describe(trainer: Trainer, folder: RunFolder, execution: Execution) -> None
             for name in ("name", "fingerprint", "domains", "short_names", "classes")
         },
         "task": asdict(trainer.algorithm.task),
+        "resize": trainer.inputs.resize,
         "normalisation": {"mean": backbone.mean, "std": backbone.std},
     }
     environment = {

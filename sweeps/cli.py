@@ -79,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = str(error)
         except OSError as error:
             message = f"{error}. Check the path, its permissions and the free space, and run again."
-        print(f"Error: {message}", file=sys.stderr)
+        print(f"error: {message}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("\nStopped. The same command goes on from here.", file=sys.stderr)

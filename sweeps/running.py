@@ -1,7 +1,6 @@
 """A planned sweep carried out: check the disk, fill the caches, launch, and report."""
 
 import json
-import sys
 
 import torch
 
@@ -10,23 +9,20 @@ from benchmark.inputs import open_inputs
 from benchmark.machine import keep_freed_memory
 from benchmark.model import trainable_backbone
 from benchmark.store.candidates import TABLE_NAME, write_table
+from benchmark.store.files import write_bytes
 from selection.report import render
-from selection.report.console import write_stdout
+from selection.report.console import say, write_stdout
 from sweeps.jobs import Job
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
 from sweeps.space import Need, disk_need, free_bytes
 
 
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
 def run_sweep(sweep: Sweep) -> int:
     """Returns the exit code."""
     config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
     for warning in sweep.dataset.warnings:
-        _say(f"Warning: {warning}")
+        say(f"Warning: {warning}")
     left = [job for job in sweep.jobs if not job.is_finished(setting.scoring_key)]
     untrained = [job for job in left if job.folder.status()[0] != "done"]
     is_local = config.launcher.name == "local"
@@ -41,25 +37,25 @@ def run_sweep(sweep: Sweep) -> int:
         return 0
     if config.prepare_only:
         _prepare(sweep, execution.device if is_local else "cpu")
-        _say(f"The caches and weights are ready in {setting.request.cache_dir}.")
+        say(f"The caches and weights are ready in {setting.request.cache_dir}.")
         return 0
     if need.shortfall:
         raise UserError(need.shortfall)
 
     done = len(sweep.jobs) - len(left)
-    _say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
+    say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
     if is_local and untrained:
         _prepare(sweep, execution.device)
     sweep.folder.record(sweep.study, sweep.plan)
     if left and not is_local:
         from sweeps.launchers.slurm import submit
 
-        _say(submit(left, setting, sweep.folder, config.launcher))
+        say(submit(left, setting, sweep.folder, config.launcher))
         return 0
     failures = run_locally(left, setting, devices, done) if left else 0
     _report(sweep)
     if failures:
-        _say(f"{failures} run(s) failed. The same command retries them.")
+        say(f"{failures} run(s) failed. The same command retries them.")
     return 1 if failures else 0
 
 
@@ -79,7 +75,7 @@ def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
     }
     write_stdout(json.dumps(summary) + "\n")
     if need.shortfall:
-        _say(need.shortfall)
+        say(need.shortfall)
 
 
 def _prepare(sweep: Sweep, device: str) -> None:
@@ -98,8 +94,15 @@ def _prepare(sweep: Sweep, device: str) -> None:
 
 
 def _report(sweep: Sweep) -> None:
+    """Prints this sweep's table. The stored table and the page hold the whole study."""
     table = sweep.folder.table([sweep.plan])
     write_stdout(render([table]))
-    has_other_runs = len(sweep.folder.plans()) > 1
-    write_table(sweep.folder.path / TABLE_NAME, sweep.folder.table() if has_other_runs else table)
-    _say(f"The runs are in {sweep.folder.path}")
+    if len(sweep.folder.plans()) > 1:
+        table = sweep.folder.table()
+    stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / "report.html"
+    before = stored.read_bytes() if stored.exists() else b""
+    write_table(stored, table)
+    if stored.read_bytes() != before or not page.exists():  # Drawing takes seconds.
+        page.unlink(missing_ok=True)
+        write_bytes(page, render([table], "html").encode())
+    say(f"The report, with figures: {page}")

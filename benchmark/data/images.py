@@ -40,7 +40,7 @@ def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
 
 def read_image(path: str | Path) -> Image.Image:
     try:
-        return _as_rgb(_decoded(path))
+        return as_rgb(_decoded(path))
     except (UnreadableImageError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -82,7 +82,7 @@ def _decoded(path: str | Path) -> Image.Image:
     return image
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     if image.has_transparency_data:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageOps
 
-from benchmark.data.images import _as_rgb, read_image
+from benchmark.data.images import as_rgb, read_image
 
 Picture = Image.Image | str | os.PathLike[str]
 
@@ -24,7 +24,7 @@ class Preprocessing:
     def pixels(self, picture: Picture) -> np.ndarray:
         """uint8 [size, size, channel]"""
         if isinstance(picture, Image.Image):
-            image = _as_rgb(ImageOps.exif_transpose(picture))
+            image = as_rgb(ImageOps.exif_transpose(picture))
         else:
             image = read_image(os.fspath(picture))
         if self.channels == "L":

@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
-from benchmark.backbones import SMALL_NETWORKS, Backbone, build_backbone, weights_key
+from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import architecture_of
-from benchmark.config import Protocol, RunConfig
-from benchmark.data.cards import find_card
+from benchmark.config import RunConfig
 from benchmark.embeddings import frozen_backbone
 from benchmark.errors import UserError
 from benchmark.export.folder import FROZEN, TRAINED, Arrays, write_export
@@ -48,7 +47,7 @@ def export_candidate(
         normalisation = {"mean": backbone.mean, "std": backbone.std}
     preprocessing = Preprocessing(
         size=protocol.image_size,
-        resize="subsample" if _took_own_pixels(stored["dataset"], protocol) else "bilinear",
+        resize=stored["resize"],
         channels="RGB" if protocol.frozen else _CHANNELS[stored["task"]["input_shape"][0]],
         **normalisation,
     )
@@ -70,14 +69,6 @@ def export_candidate(
         "architecture": architecture_of(protocol.backbone, environment["weights_id"]),
     }
     write_export(output, description, weights)
-
-
-def _took_own_pixels(dataset: Mapping[str, Any], protocol: Protocol) -> bool:
-    """`benchmark.inputs.uses_own_pixels`, without opening the data."""
-    if protocol.backbone not in SMALL_NETWORKS or protocol.augment or protocol.frozen:
-        return False
-    card = find_card(dataset["name"])
-    return bool(card and card.builder and [x.name for x in card.domains] == dataset["domains"])
 
 
 def _check_weights_file(config: RunConfig, file: Path | None) -> None:
