@@ -54,13 +54,14 @@ def test_on_local_workers_an_edit_retrains_it_and_nothing_else(tmp_path, module,
         chosen = ["algorithms=[SD,my_rules:RiskGap]", "device=cpu", "workers=1"]
         finished = command("sweeps", *small, *chosen, f"out={out}", env=environment)
         assert finished.returncode == 0, finished.stderr
-        return rows_of(out).query("is_last").set_index("algorithm", verify_integrity=True)
+        return rows_of(out).query("is_last").set_index("algorithm")
 
     before = sweep()
     written = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
     module.write_text(EXAMPLE.replace("by_domain.mean() +", "-by_domain.mean() +"))
     after = sweep()
     assert written == {path: path.stat().st_mtime_ns for path in written}
+    assert len(after) == 2
     assert after.run["SD"] == before.run["SD"]
     assert before.train_acc["my_rules.RiskGap"] > 0.9 > after.train_acc["my_rules.RiskGap"]
 

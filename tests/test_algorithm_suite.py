@@ -72,7 +72,7 @@ def test_there_are_twenty():
 
 
 @every_algorithm
-@pytest.mark.parametrize("domains", [2, 3])
+@pytest.mark.parametrize("domains", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_it_learns_a_toy_problem(name, domains):
     hparams = shortened(name, 60)
     if name in ("IRM", "IB_ERM"):  # Their default weight, 100, all but stops so short a run.
@@ -156,7 +156,7 @@ def test_adam_restarts_at_the_step_that_a_hyperparameter_names_and_at_no_other(n
         ("ANDMask", {"tau": 0}),
     ],
 )
-@pytest.mark.parametrize("shape", [EMBEDDING, IMAGE])
+@pytest.mark.parametrize("shape", [EMBEDDING, pytest.param(IMAGE, marks=pytest.mark.slow)])
 def test_without_its_penalty_it_is_erm(name, hparams, shape):
     def trained(name, hparams):
         algorithm = build(name, {"lr": 0.01, "weight_decay": 0.01, **hparams}, shape).double()

@@ -134,6 +134,7 @@ def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
         np.testing.assert_allclose(snapshot.features, result.snapshot.features, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("averaging", ["sma", "swad"])
 def test_an_averaged_run_resumes_exactly(tmp_path, settings_of_a_run, averaging):
     chosen = [*settings_of_a_run, "algorithms=Fish", f"averaging={averaging}", "steps=13"]
