@@ -111,8 +111,6 @@ def test_every_hyperparameter_changes_training(name):
 def test_every_schedule_fires_within_every_preset(preset):
     everything = f"algorithms=[{','.join(ALGORITHMS)}]"
     config = compose_config([f"preset={preset}", everything, "seeds=0", "draws=1"])
-    if preset == "colored_mnist" and config.schedule_steps == config.steps:
-        pytest.xfail("it doesn't scale the defaults' step counts, which are for 5,001 steps")
     points = expand(config)
     assert {point.algorithm for point in points} == set(ALGORITHMS)
     switches = {

@@ -55,12 +55,15 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
         key: _unique(part.provenance.get(key, []) for part in parts)
         for key in _unique(part.provenance for part in parts)
     }
+    # Figures of features need files, so the table points to where most of them are.
+    fullest = max(parts, key=lambda part: (bool(part.path and part.path.is_dir()), len(part.rows)))
     return CandidateTable(
         replace(parts[0].study, warnings=warnings),
         rows,
         _still_absent(parts, finished),
         parts[0].scoring,
         provenance,
+        fullest.path,
     )
 
 

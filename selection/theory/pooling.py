@@ -111,16 +111,3 @@ def counts_among(table: CandidateTable, folders: list[Path]) -> FeatureCounts | 
     """The pool of a stored table's candidates, from whichever folder holds most of them."""
     found = (pooled_counts(replace(table, path=folder)) for folder in folders)
     return max(filter(None, found), key=lambda counted: counted.n_candidates, default=None)
-
-
-def located(merged: CandidateTable, parts: list[CandidateTable]) -> CandidateTable:
-    """A table merged from several places has no path; give it that of its largest part."""
-    same = [
-        part
-        for part in parts
-        if part.path and study_name(part) == study_name(merged) and part.scoring == merged.scoring
-    ]
-    if merged.path or not same:
-        return merged
-    largest = max(same, key=lambda part: (bool(part.path and part.path.is_dir()), len(part.rows)))
-    return replace(merged, path=largest.path)

@@ -27,7 +27,7 @@ from selection.theory.samples import Samples
 
 def sweep(given: Namespace) -> None:
     tables = load_tables(given.places)
-    studies = {name: pooling.located(each, tables) for name, each in merge_tables(tables).items()}
+    studies = merge_tables(tables)
     chosen = {name: _examined(table, given) for name, table in studies.items()}
     for wanted in given.candidate or []:
         if not any(_named(table, wanted) for table in studies.values()):

@@ -7,7 +7,6 @@ image_size: 14
 augment: false
 precision: fp32
 steps: 501
-schedule_steps: 501
 candidate_every: 250
 eval_batch_size: 4096
 targets: ["-90%"]
@@ -19,12 +18,12 @@ grid:
     # The published recipe: full batches, and 1.1e-3 × the squared norm of the weights.
     - {lr: 4.9e-4, weight_decay: 2.2e-3, batch_size: 0, seeds: [0]}
   IRM:
-    - {irm_lambda: [1, 10, 100, 1000, 10000, 100000], irm_penalty_anneal_iters: 100}
+    - {irm_lambda: [1, 10, 100, 1000, 10000, 100000], irm_penalty_anneal_iters: 1000}
     - lr: 4.9e-4
       weight_decay: 2.2e-3
       batch_size: 0
       irm_lambda: 91257
-      irm_penalty_anneal_iters: 190
+      irm_penalty_anneal_iters: 1900  # of 5,001 steps, so step 190 here
       seeds: [0]
   GroupDRO: {groupdro_eta: [0.01, 0.1]}
   CORAL: {mmd_gamma: [1, 10]}
