@@ -34,6 +34,8 @@ def device_name(device: str) -> str:
 def send(array: np.ndarray, device: torch.device | str) -> Tensor:
     """Through pinned memory on CUDA, where a plain copy would wait for all queued work."""
     tensor = torch.from_numpy(array)
+    if device == "cpu":
+        return tensor
     if torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

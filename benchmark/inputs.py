@@ -41,7 +41,7 @@ class Inputs:
 
     def _gather(self, rows: np.ndarray) -> Tensor:
         if self.store.is_cpu:
-            return send(self.store.numpy()[rows], self.device)
+            return send(self.store.numpy().take(rows, axis=0), self.device)
         return self.store[send(rows, self.device)]
 
     def _normalise(self, images: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from algorithms import Task, Terms
 from algorithms.averaging import SWAD, Averager, MovingAverage
 from algorithms.seeding import seed_hash
+from benchmark.batches import Batches
 from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import split_domains
@@ -41,6 +42,8 @@ class Trainer:
         self.evaluator = Evaluator(
             self.algorithm, dataset, self.inputs, self.splits, protocol.eval_batch_size
         )
+        pools = [self.splits[source].train for source in self.sources]
+        self.batches = Batches(pools, self.algorithm.hp.batch_size, config.seed, config.draw)
         self.averager = self._make_averager()
 
     def _make_averager(self) -> Averager:
@@ -51,23 +54,12 @@ class Trainer:
             return SWAD(self.algorithm, max(1, protocol.steps // protocol.swad_measurements))
         return Averager(self.algorithm)
 
-    def draw_rows(self, random: np.random.Generator) -> np.ndarray:
-        """[source, batch], with replacement. A full batch is as large as the smallest source."""
-        pools = [self.splits[source].train for source in self.sources]
-        if size := self.algorithm.hp.batch_size:
-            return np.stack([pool[random.integers(len(pool), size=size)] for pool in pools])
-        return np.stack([random.permutation(pool)[: min(map(len, pools))] for pool in pools])
-
-    def seed_step(self, step: int) -> np.random.Generator:
-        """Seeds torch for the algorithm, and gives the generator for batches and augmentation."""
-        random = np.random.default_rng([self.config.seed, self.config.draw, step])
-        seed_generators(int(random.integers(2**62)), self.inputs.device)
-        return random
-
     def update(self, step: int) -> Terms:
-        random = self.seed_step(step)
-        rows = self.draw_rows(random)
-        x = self.inputs.for_training(rows.ravel(), random).unflatten(0, rows.shape)
+        batch = self.batches.at(step)
+        rows = batch.rows
+        seed_generators(batch.torch_seed, self.inputs.device)
+        x = self.inputs.for_training(rows.ravel(), batch.random)
+        x = x.view(*rows.shape, *x.shape[1:])
         terms = self.algorithm.update(x, send(self.dataset.labels[rows], self.inputs.device), step)
         needs_loss = self.averager.needs_loss(step)
         loss = self.evaluator.validation_loss(self.sources) if needs_loss else None

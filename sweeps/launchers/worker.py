@@ -1,5 +1,6 @@
 """A worker process. It imports little at first, so that it dies with its parent from the start."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -24,5 +25,8 @@ def serve(connection: Connection, device: str, threads: int) -> None:
 
     with suppress(EOFError, ConnectionError):
         workbench = Workbench(connection.recv(), device)
+        connection.send(workbench.perform(connection.recv()))
+        gc.collect()
+        gc.freeze()  # All imports are done, and the collector need not walk them again.
         while True:
             connection.send(workbench.perform(connection.recv()))

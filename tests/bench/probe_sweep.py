@@ -12,6 +12,7 @@ from benchmark.store.runs import Candidate, Snapshot
 from benchmark.trainer import Trainer
 from selection.scoring import score_candidate
 from tests.bench.harness import Row, apart, timed
+from tests.bench.plain_losses import LOSSES
 from tests.sweeping import plan, rows_of
 
 
@@ -31,8 +32,13 @@ def ours(place):
     return seconds, rows_of(place.scratch / "probe").set_index(["run", "step"]).val_acc
 
 
-def _plain_run(job, sweep, inputs, scratch):
-    """It borrows our first weights, batches and losses, so that both sides do the same sums."""
+def _our_loss(model, x, y, step):
+    return model.loss(x, y, step)[0]
+
+
+def _plain_run(job, sweep, inputs, scratch, with_our_losses):
+    """It borrows our first weights and batches, so that both sides reach the same answers."""
+    loss_of = _our_loss if with_our_losses else LOSSES[job.config.algorithm]
     dataset, trainer = sweep.dataset, Trainer(job.config, sweep.dataset, inputs)
     model, x, y = trainer.algorithm, inputs.store, torch.from_numpy(dataset.labels)
     is_validation = np.zeros(len(dataset), dtype=bool)
@@ -42,8 +48,10 @@ def _plain_run(job, sweep, inputs, scratch):
     for step in range(job.config.protocol.steps):
         if step == 0 or (model.switch and step == model.switch.step):
             optimizer = torch.optim.Adam(model.parameters(), lr=model.hp.lr)
-        rows = torch.from_numpy(trainer.draw_rows(trainer.seed_step(step)))
-        loss, _ = model.loss(x[rows], y[rows], step)
+        batch = trainer.batches.draw(step)
+        torch.default_generator.manual_seed(batch.torch_seed)
+        rows = torch.from_numpy(batch.rows)
+        loss = loss_of(model, x[rows], y[rows], step)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -63,24 +71,25 @@ def _plain_run(job, sweep, inputs, scratch):
             yield (job.folder.name, step), np.mean(accuracies)
 
 
-def plain(place):
-    """One seed's 80 runs, scaled to five."""
+def plain(place, with_our_losses):
+    """A tenth of the runs, scaled: each setting twice, and each target ten times."""
     sweep = plan(place.scratch, *settings(place), "seeds=0")
-    inputs = open_inputs(
-        sweep.dataset, sweep.setting.protocol, sweep.setting.request.cache_dir, "cpu"
-    )
-    list(
-        _plain_run(sweep.jobs[0], sweep, inputs, place.scratch)
-    )  # One-off costs must not be scaled.
-    seconds, accuracies = timed(
-        lambda: dict(
-            each for job in sweep.jobs for each in _plain_run(job, sweep, inputs, place.scratch)
-        )
-    )
-    return 5 * seconds, pd.Series(accuracies)
+    setting = sweep.setting
+    inputs = open_inputs(sweep.dataset, setting.protocol, setting.request.cache_dir, "cpu")
+    jobs = [job for index, job in enumerate(sweep.jobs) if index % 2 == index // 4 % 2]
+
+    def run(jobs):
+        runs = (_plain_run(job, sweep, inputs, place.scratch, with_our_losses) for job in jobs)
+        return pd.Series(dict(candidate for run in runs for candidate in run))
+
+    run(jobs[:1])  # One-off costs must not be scaled.
+    seconds, accuracies = timed(run, jobs)
+    return seconds * 400 / len(jobs), accuracies
 
 
 def rows(place):
-    mine, peer = apart(ours, place), apart(plain, place)
-    difference = np.abs(mine.answer[peer.answer.index].to_numpy() - peer.answer.to_numpy()).mean()
-    yield Row("The 400-run `probe` sweep", "Plain loop", mine, peer, difference, 0.005)
+    mine = apart(ours, place)
+    for name, with_our_losses in (("Plain loop", False), ("Plain loop on our losses", True)):
+        peer = apart(plain, place, with_our_losses)
+        difference = np.abs(mine.answer[peer.answer.index].to_numpy() - peer.answer.to_numpy())
+        yield Row("The 400-run `probe` sweep", name, mine, peer, difference.mean(), 0.005)

@@ -1,0 +1,38 @@
+"""Which samples each step trains on. It follows from (seed, draw, step), so nothing is saved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Drawing many steps in one go is quicker than between updates, which flush the processor's cache.
+_STEPS_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Batch:
+    torch_seed: int  # for dropout and the algorithm's own draws
+    rows: np.ndarray  # [source, batch]
+    random: np.random.Generator  # for augmentation
+
+
+class Batches:
+    """With replacement. Size 0 is a full batch, as large as the smallest source."""
+
+    def __init__(self, pools: list[np.ndarray], size: int, seed: int, draw: int) -> None:
+        self.pools, self.size, self.key = pools, size, [seed, draw]
+        self._ahead: dict[int, Batch] = {}
+
+    def at(self, step: int) -> Batch:
+        if step not in self._ahead:
+            steps = range(step, step + (_STEPS_AT_ONCE if self.size else 1))
+            self._ahead = {each: self.draw(each) for each in steps}
+        return self._ahead.pop(step)
+
+    def draw(self, step: int) -> Batch:
+        random, pools = np.random.default_rng([*self.key, step]), self.pools
+        torch_seed = int(random.integers(2**62))
+        if self.size:
+            rows = [pool[random.integers(len(pool), size=self.size)] for pool in pools]
+        else:
+            rows = [random.permutation(pool)[: min(map(len, pools))] for pool in pools]
+        return Batch(torch_seed, np.array(rows), random)
