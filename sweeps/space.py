@@ -4,6 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from tqdm import tqdm
+
 from benchmark.footprint import footprint
 from sweeps.planning import Sweep
 
@@ -38,8 +40,8 @@ def disk_need(sweep: Sweep, runs_left: int, at_once: int) -> Need:
     ):
         if needed > (free := free_bytes(place)):
             shortfall = (
-                f"This sweep needs {needed / 1e9:.3g} GB in {place}, where {free / 1e9:.3g} GB is "
-                f"free. Free some, or set {remedy}."
+                f"This sweep needs {tqdm.format_sizeof(needed, 'B')} in {place}, where "
+                f"{tqdm.format_sizeof(free, 'B')} is free. Free some, or set {remedy}."
             )
             return Need(runs, sizes.caches, shortfall)
     return Need(runs, sizes.caches, "")
