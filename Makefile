@@ -9,6 +9,17 @@ quote = '$(subst ','\'',$(1))'
 setting = $(if $(value $(2)),$(call quote,$(1)=$(value $(2))))
 unexport DATASET PRESET DATA_DIR OUT
 
+# make takes any NAME=VALUE, so a slip would quietly run the demo. Others may be for the environment.
+given := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
+known := DATASET PRESET DATA_DIR OUT ARGS PYTHON VENV
+strays := $(filter-out $(known) PYTHON% SHIFTBED_% CUDA_% HF_% PIP_% %_THREADS,$(given))
+advice := make takes $(known). Put a sweep's other settings in ARGS='KEY=VALUE ...'
+ifneq ($(shell printf %s $(call quote,$(strays)) | LC_ALL=C tr -dc a-z),)
+$(error Unknown variable $(strays): $(advice))
+else ifneq ($(strays),)
+$(warning $(strays) only sets the environment: $(advice))
+endif
+
 .PHONY: sweep status report tables test test-slow lint bench install
 
 sweep: $(INSTALLED)

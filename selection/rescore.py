@@ -4,12 +4,12 @@ import argparse
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from benchmark.store.candidates import TABLE_NAME, write_table
+from benchmark.store.paths import user_path
 from benchmark.store.runs import RunFolder, RunIsBusyError
 from benchmark.store.studies import StudyFolder, find_studies, latest_runs
 from selection.errors import SelectionError
@@ -82,7 +82,9 @@ def _parser() -> argparse.ArgumentParser:
         description="Score a sweep's stored snapshots again. Reports then show the new scores. "
         "A setting that is not given stays as the study has it.",
     )
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a sweep's or a study's folder")
+    parser.add_argument(
+        "folder", type=user_path, metavar="DIR", help="a sweep's or a study's folder"
+    )
     parser.add_argument(
         "--min-cell-size", type=int, metavar="N", help="smaller (domain, class) cells are skipped"
     )

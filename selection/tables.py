@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmark.store.analysis import read_feature_counts
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table
+from benchmark.store.paths import user_path
 from selection.errors import SelectionError
 from selection.report import render
 from selection.report.console import run_command, write_file, write_stdout
@@ -51,7 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "by-algorithm.md for more than five algorithms; and expansion.png and expansion.pdf "
         "where `python -m selection.theory store` has kept their data.",
     )
-    parser.add_argument("results", nargs="?", type=Path, default="results", help="default: results")
+    parser.add_argument(
+        "results", nargs="?", type=user_path, default="results", help="default: results"
+    )
     results = parser.parse_args(arguments).results
     return run_command(lambda: write_stdout("".join(f"{path}\n" for path in write_tables(results))))
 

@@ -5,7 +5,8 @@ import shlex
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
+
+from benchmark.store.paths import user_path
 
 _HELP = """\
 common settings (--cfg job prints them all; docs/configuration.md explains them):
@@ -40,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("-c", "--cfg", choices=["job"], help="print the composed config and stop")
     parser.add_argument(
-        "--config-dir", type=Path, metavar="DIR", help="find your own presets in DIR/preset/"
+        "--config-dir", type=user_path, metavar="DIR", help="find your own presets in DIR/preset/"
     )
     return parser
 

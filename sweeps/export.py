@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchmark.errors import UserError, suggest
 from benchmark.export.console import run_command
+from benchmark.store.paths import user_path
 from selection.errors import SelectionError
 
 if TYPE_CHECKING:
@@ -27,8 +28,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "itself: python -m benchmark.export OUTPUT IMAGES.",
     )
     add = parser.add_argument
-    add("runs", type=Path, metavar="RUNS_DIR", help="a sweep's `out`, or one study's folder in it")
-    add("output", type=Path, metavar="OUTPUT", help="a new or empty folder")
+    add(
+        "runs",
+        type=user_path,
+        metavar="RUNS_DIR",
+        help="a sweep's `out`, or one study's folder in it",
+    )
+    add("output", type=user_path, metavar="OUTPUT", help="a new or empty folder")
     add("--target", help="whose pool to choose from (default: none, else the only one)")
     add("--criterion", metavar="NAME", help="as in the report (default: variation)")
     add(
@@ -41,7 +47,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--r0", type=float, metavar="X", help="the weight of variation (default: estimated)")
     add("--run", metavar="NAME", help="export this run, without choosing")
     add("--step", type=int, metavar="N", help="that run's candidate (default: its last)")
-    add("--weights", type=Path, metavar="FILE", help="for a probe that was swept with weights=FILE")
+    add(
+        "--weights",
+        type=user_path,
+        metavar="FILE",
+        help="for a probe that was swept with weights=FILE",
+    )
     options = parser.parse_args(arguments)
     return run_command(lambda: _export(options), SelectionError)
 
@@ -102,22 +113,21 @@ def _named(study: "StudyFolder", options: argparse.Namespace) -> Pick:
 
 
 def _chosen(table: "CandidateTable", options: argparse.Namespace) -> Pick:
-    from selection.criteria import CRITERIA, OURS, Settings, choose, load_plugin
+    from selection.criteria import OURS, Settings, choose, find_criterion, load_plugin
     from selection.criteria.builtin import ORACLE
     from selection.pools import candidates_of
 
     for plugin in options.plugin:
         load_plugin(plugin)
     name, rows = options.criterion or OURS, candidates_of(table)
-    if name not in CRITERIA:
-        raise UserError(f"There is no criterion '{name}'. {suggest(name, CRITERIA)}")
+    criterion = find_criterion(name)
     target = _target(table, options.target)
     pool = rows if rows.empty else rows[rows["target"] == target]
     if pool.empty:
         raise UserError(f"No run for the target {target} is done and scored. Finish the sweep.")
     choice = choose(pool, name, Settings(r0=options.r0))
     if choice.position is None:
-        cause = CRITERIA[name].why_ineligible or "these runs lack what it reads"
+        cause = criterion.why_ineligible or "these runs lack what it reads"
         raise UserError(f"No candidate is eligible for {name}: {cause}. Use another criterion.")
     if name == ORACLE:
         warnings.warn("The oracle sees the target, so its accuracy there flatters.", stacklevel=1)
@@ -125,6 +135,14 @@ def _chosen(table: "CandidateTable", options: argparse.Namespace) -> Pick:
         warnings.warn(
             f"The pool lacks {missing} planned run(s), so the pick may change.", stacklevel=1
         )
+    if choice.n_tied:
+        warnings.warn(
+            f"{choice.n_tied} other candidate(s) have the same score, so the step and the run's "
+            "name decided.",
+            stacklevel=1,
+        )
+    for warning in table.study.warnings:
+        warnings.warn(warning, stacklevel=1)
     row = pool.iloc[choice.position]
     how = {"criterion": name, "target": target, "r0": choice.r0, "score": choice.score}
     return row["run"], row["candidate"], {**how, "pool_size": len(pool), "missing_runs": missing}

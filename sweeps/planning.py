@@ -16,11 +16,14 @@ from benchmark.data.split import split_domains
 from benchmark.errors import UserError, suggest
 from benchmark.machine import default_cache_dir, usable_cores
 from benchmark.store.candidates import NO_TARGET, Study
+from benchmark.store.paths import user_path
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from sweeps.composing import planned_device
 from sweeps.grid import expand
 from sweeps.jobs import Job, Setting
 from sweeps.schema import SweepConfig
+
+_FEW_VALIDATION_SAMPLES = 50
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         reported_split=config.reported_split,
         protocol=changes,
         protocol_key=protocol_key(protocol, weights),
-        warnings=list(dataset.warnings),
+        warnings=[*dataset.warnings, *_thin_validation(config, dataset)],
     )
     folder = StudyFolder.of(study, _absolute(config.out))
     digests = {name: source_digest(find_algorithm(name)) for name in {p.algorithm for p in points}}
@@ -87,7 +90,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
 
 
 def _absolute(path: str) -> Path:
-    return Path(path).expanduser().absolute()
+    return user_path(path).absolute()
 
 
 def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
@@ -110,7 +113,10 @@ def _short_name(wanted: str, dataset: Dataset) -> str:
     }
     found = names.get(wanted) or {name.lower(): names[name] for name in names}.get(wanted.lower())
     if found is None:
-        raise UserError(f"{dataset.name} has no domain '{wanted}'. {suggest(wanted, names)}")
+        hint = suggest(wanted, names)
+        if any("," in name for name in dataset.domains):
+            hint += " Put a name that has a comma in double quotes."
+        raise UserError(f"{dataset.name} has no domain '{wanted}'. {hint}")
     return found
 
 
@@ -129,6 +135,14 @@ def _held_out_sets(config: SweepConfig, dataset: Dataset) -> list[tuple[str, str
             if first in targets or second in targets
         ]
     return held_out_sets
+
+
+def _thin_validation(config: SweepConfig, dataset: Dataset) -> list[str]:
+    splits = split_domains(dataset, config.seeds[0], config.stratify)
+    size, name = min(zip((len(split.validation) for split in splits), dataset.domains, strict=True))
+    if size >= _FEW_VALIDATION_SAMPLES:
+        return []
+    return [f"Validation accuracies are coarse: '{name}' has only {size} image(s) to validate on."]
 
 
 def _check_sources(

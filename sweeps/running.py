@@ -21,7 +21,7 @@ from sweeps.space import Need, disk_need, free_bytes
 def run_sweep(sweep: Sweep) -> int:
     """Returns the exit code."""
     config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
-    for warning in sweep.dataset.warnings:
+    for warning in sweep.study.warnings:
         say(f"Warning: {warning}")
     left = [job for job in sweep.jobs if not job.is_finished(setting.scoring_key)]
     untrained = [job for job in left if job.folder.status()[0] != "done"]
@@ -96,7 +96,7 @@ def _prepare(sweep: Sweep, device: str) -> None:
 def _report(sweep: Sweep) -> None:
     """Prints this sweep's table. The stored table and the page hold the whole study."""
     table = sweep.folder.table([sweep.plan])
-    write_stdout(render([table]))
+    write_stdout(render([table], brief=True))
     if len(sweep.folder.plans()) > 1:
         table = sweep.folder.table()
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / "report.html"
@@ -105,4 +105,4 @@ def _report(sweep: Sweep) -> None:
     if stored.read_bytes() != before or not page.exists():  # Drawing takes seconds.
         page.unlink(missing_ok=True)
         write_bytes(page, render([table], "html").encode())
-    say(f"The report, with figures: {page}")
+    say(f"The whole report, with figures: {page}")

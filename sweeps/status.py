@@ -5,11 +5,11 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from benchmark.errors import UserError
 from benchmark.store.files import StoreError
+from benchmark.store.paths import user_path
 from benchmark.store.studies import StudyFolder, find_studies, latest_runs
 from selection.report.console import run_command, write_stdout
 from sweeps.launchers.slurm_queue import queued_runs
@@ -56,14 +56,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m sweeps.status", description="List the runs of each sweep by their state."
     )
-    parser.add_argument("out", nargs="?", type=Path, default="runs", help="default: runs")
+    parser.add_argument("out", nargs="?", type=user_path, default="runs", help="default: runs")
     parser.add_argument("--all", action="store_true", help="name every run")
     parser.add_argument("--json", action="store_true", help="print every run, as JSON")
     arguments = parser.parse_args(argv)
 
     def show() -> None:
         if not (studies := find_studies(arguments.out)):
-            raise StoreError(f"There is no sweep under {arguments.out}. Name a sweep's out folder.")
+            raise StoreError(
+                f"No sweep has begun to train under {arguments.out}. Name a sweep's out folder; "
+                "a new sweep appears there once its caches are filled."
+            )
         statuses = [study_status(study) for study in studies]
         if arguments.json:
             write_stdout(json.dumps(statuses, indent=1) + "\n")

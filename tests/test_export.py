@@ -282,6 +282,7 @@ def test_a_probes_backbone_must_be_the_recorded_one(tmp_path, images, capsys):
     assert_gives_the_recorded_figures(load(exported(runs, model, "--weights", right)), sweep)
     folder = sweep.jobs[0].folder
     folder.write("environment", {**folder.read("environment"), "weights_id": "other"})
+    folder.mark_done(1)
     assert "now gives" in refusal(capsys, export_command, runs, tmp_path / "x", "--weights", right)
 
 

@@ -153,3 +153,9 @@ def test_help_and_the_printed_config(capsys):
     assert (helped.returncode, "dry_run=true" in helped.stdout) == (0, True)
     assert main(["--cfg", "job", "preset=probe", "steps=9"]) == 0
     assert "\nsteps: 9\n" in capsys.readouterr().out
+
+
+def test_a_thin_validation_set_is_a_warning(tmp_path):
+    few = plan(tmp_path, *TINY, f"dataset={write_images(tmp_path / 'few')}")
+    assert "only 4 image(s)" in few.study.warnings[0]
+    assert not plan(tmp_path).study.warnings

@@ -305,3 +305,11 @@ class TestNamesStayText:
     def test_csv_keeps_plain_names(self, name):
         row = records(self.named(name))[0]
         assert row["dataset"] == row["target"] == name
+
+
+def test_a_pick_that_a_tie_decided_is_flagged():
+    rows = [
+        candidate(run, val_acc=accuracy) for run, accuracy in zip("abc", (1, 1, 0.5), strict=True)
+    ]
+    assert "Val for L, 2" in " ".join(render([table_of(rows)], brief=True).split())
+    assert "share the best score" not in render([table_of(rows[1:])])

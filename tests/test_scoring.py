@@ -93,6 +93,7 @@ class TestRescoring:
             folder.write_candidate(candidate)
             folder.write_head("step1", candidate.head, np.zeros(2))
             folder.write_scores(plan.scoring_key, "step1", scores)
+            folder.write("config", {})
             folder.write("environment", {"hardware": "", "weights_id": ""})
             folder.write(
                 "metrics", {"candidates": [{"name": "step1", "step": 1, "domains": domains}]}

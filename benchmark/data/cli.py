@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmark.data.cards import all_cards
 from benchmark.errors import UserError
 from benchmark.machine import default_cache_dir
+from benchmark.store.paths import user_path
 
 _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 
@@ -27,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
-        "--sheet", type=Path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
+        "--sheet", type=user_path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
     )
     return parser
 

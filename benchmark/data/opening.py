@@ -17,6 +17,7 @@ from benchmark.data.names import composed, some
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable
 from benchmark.errors import UserError, suggest
+from benchmark.store.paths import user_path
 
 _MNIST_BUILDERS = {"colored_mnist": mnist.colored_mnist, "rotated_mnist": mnist.rotated_mnist}
 
@@ -34,7 +35,7 @@ class DataRequest:
 def open_dataset(request: DataRequest) -> Dataset:
     if card := find_card(request.dataset):
         return _open_public(card, request)
-    path = Path(os.path.expanduser(request.dataset))
+    path = user_path(request.dataset)
     if request.dataset and path.is_dir():
         root = path.resolve()
         return _from_files(composed(root.name), *scan_folder(root), request)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmark.export import load
 from benchmark.export.console import run_command
+from benchmark.store.paths import user_path
 
 # What a spreadsheet would run; a signed quantity such as -90% is harmless.
 _FORMULA = re.compile(r"(?![-+]\.?\d[\w.%°]*\Z)\s*[-+=@]")
@@ -22,8 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "probability.",
     )
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a folder that python -m sweeps.export wrote")
-    add("images", type=Path, metavar="FOLDER", help="searched at any depth; or one image")
+    add(
+        "model", type=user_path, metavar="MODEL", help="a folder that python -m sweeps.export wrote"
+    )
+    add("images", type=user_path, metavar="FOLDER", help="searched at any depth; or one image")
     add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
     add(
         "--import-algorithm",

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import unicodedata
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -43,7 +44,9 @@ def file_digest(path: Path | str) -> str:
 
 def slug(text: str) -> str:
     """A short form of `text` that is safe as a file name and in a shell."""
-    return re.sub(r"[^A-Za-z0-9_.+]+", "_", text).strip("_.")[:40] or "x"
+    letters = unicodedata.normalize("NFKD", text)
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return re.sub(r"[^A-Za-z0-9_.+]+", "_", plain).strip("_.")[:40] or "x"
 
 
 @contextmanager

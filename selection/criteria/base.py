@@ -55,3 +55,4 @@ class Choice:
     score: float | None
     r0: float | None
     n_ineligible: int
+    n_tied: int = 0  # other candidates with the same score

@@ -106,7 +106,9 @@ class Pool:
         if not len(ranking):
             return Choice(None, None, scores.r0, len(self))
         best = int(ranking[0])
-        return Choice(best, float(scores.values[best]), scores.r0, len(self) - len(ranking))
+        score = float(scores.values[best])
+        n_tied = int((scores.values[ranking[1:]] >= score - ROUNDING).sum())
+        return Choice(best, score, scores.r0, len(self) - len(ranking), n_tied)
 
 
 def _places(*keys: np.ndarray) -> np.ndarray:

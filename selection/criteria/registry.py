@@ -1,5 +1,6 @@
 """The criteria by name, and how users add their own."""
 
+import difflib
 import re
 import runpy
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark.store.candidates import TARGET_PREFIX
+from benchmark.store.paths import user_path
 from selection.criteria.base import Criterion, Scores
 from selection.criteria.builtin import BUILT_IN
 from selection.errors import SelectionError
@@ -21,7 +23,13 @@ CRITERIA: dict[str, Criterion] = {criterion.name: criterion for criterion in BUI
 
 def find_criterion(name: str) -> Criterion:
     if name not in CRITERIA:
-        raise SelectionError(f"There is no criterion '{name}'. Choose from: {', '.join(CRITERIA)}.")
+        meant = [each for each in CRITERIA.values() if each.label.lower() == name.lower()]
+        hint = f"Choose from: {', '.join(CRITERIA)}."
+        if close := difflib.get_close_matches(name, CRITERIA, n=1):
+            hint = f"Did you mean '{close[0]}'? {hint}"
+        if meant:
+            hint = f"The row '{meant[0].label}' is the criterion '{meant[0].name}'."
+        raise SelectionError(f"There is no criterion '{name}'. {hint}")
     return CRITERIA[name]
 
 
@@ -88,7 +96,7 @@ def load_plugin(module: str) -> None:
     """Run a module, given by name or as a .py file, so that it registers its criteria."""
     try:
         if module.endswith(".py"):
-            runpy.run_path(module)
+            runpy.run_path(str(user_path(module)))
         else:
             import_module(module)
     except SelectionError:

@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from benchmark.store.candidates import TABLE_NAME
+from benchmark.store.paths import user_path
 from selection.criteria import CRITERIA, load_plugin
 from selection.errors import SelectionError
 from selection.report import render
@@ -29,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "places",
         nargs="*",
-        type=Path,
+        type=user_path,
         metavar="DIR",
         help=f"a sweep's folder, ours or DomainBed's, or a {TABLE_NAME} "
         "(default: runs/, else results/)",
@@ -37,7 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--format", choices=list(FORMATS), help="default: by the suffix of --output, else text"
     )
-    parser.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument("--output", type=user_path, metavar="FILE", help="default: standard output")
+    parser.add_argument("--brief", action="store_true", help="only the first table and the finding")
     parser.add_argument(
         "--r0",
         type=float,
@@ -76,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--save",
-        type=Path,
+        type=user_path,
         metavar="DIR",
         help=f"also store the candidates as DIR/{TABLE_NAME}; several studies get a subfolder each",
     )

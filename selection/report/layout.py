@@ -45,6 +45,9 @@ def lay_out(summary: Summary) -> Section:
         return Section(title, caption(summary), None, grids, "", extras, notes(summary))
     shown = _headline(summary, PAPER_CRITERIA)
     rows = [row for row in summary.measured if row.criterion.name in shown]
+    if options.brief:
+        first = _accuracy_grid(summary, rows)
+        return Section(title, caption(summary), first, [], summary.finding, extras, notes(summary))
     details = [*extras, analysis.seed_grid(summary, shown), analysis.spread_grid(summary)]
     return Section(
         title=title,
@@ -114,7 +117,8 @@ def _pick_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
         [[target, row.criterion.label, *_pick_columns(summary, row.cells[target])] for row in rows]
         for target in summary.pool_sizes
     ]
-    return Grid("The candidate behind each cell", header, "lllrrrrrl", groups)
+    title = "The candidate behind each cell" if summary.has_targets else "Each criterion's pick"
+    return Grid(title, header, "lllrrrrrl", groups)
 
 
 def _pick_columns(summary: Summary, cell: Cell) -> list[str]:

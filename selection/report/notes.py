@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence
 from selection.criteria import CRITERIA
-from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE
+from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE, PAPER_CRITERIA
 from selection.published import AVERAGE, CITATION, published_figures
 from selection.report.summary import Summary
 
@@ -32,17 +32,18 @@ def caption(summary: Summary) -> str:
 
 
 def notes(summary: Summary) -> list[str]:
-    return [
+    cautions = [
         *_probe(summary),
         *(_published_by_algorithm(summary) if summary.settings.by else _published(summary)),
         *_gaps(summary),
         *_not_allowed(summary),
         *_ineligible(summary),
+        *_ties(summary),
         *_absences(summary.table.absences),
-        *_method(summary),
-        *_legend(summary),
-        *_provenance(summary),
     ]
+    if summary.settings.brief:
+        return cautions
+    return [*cautions, *_method(summary), *_legend(summary), *_provenance(summary)]
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
@@ -72,7 +73,7 @@ def _count(n: int, noun: str) -> str:
 
 
 def _place(target: str) -> str:
-    return "no target" if target == NO_TARGET else target
+    return "deployment" if target == NO_TARGET else target
 
 
 def _tally(names: Iterable[str]) -> str:
@@ -131,7 +132,10 @@ def _gaps(summary: Summary) -> list[str]:
     if summary.unfinished_targets & set(summary.pool_sizes):
         found.append(f"A {UNFINISHED_MARK} marks a figure whose pool lacks planned runs.")
     if NO_TARGET in summary.pool_sizes:
-        found.append(f"Env '{NO_TARGET}': trained on all domains, so there is no target accuracy.")
+        found.append(
+            f"Env '{NO_TARGET}': trained on all domains, so there is no target accuracy. "
+            "`python -m sweeps.export RUNS_DIR OUTPUT` saves the pick as a model."
+        )
     if summary.n_repeated_runs:
         found.append(
             f"The pools hold {_count(summary.n_repeated_runs, 'run')} with another run's "
@@ -202,6 +206,17 @@ def _ineligible(summary: Summary) -> list[str]:
                 f"{', '.join(counts)}."
             )
     return found
+
+
+def _ties(summary: Summary) -> list[str]:
+    ties = [
+        f"{row.criterion.label} for {_place(target)}, {cell.n_tied + 1:,}"
+        for row in summary.measured
+        for target, cell in row.cells.items()
+        if cell.n_tied and row.criterion.name in PAPER_CRITERIA and not summary.settings.by
+    ]
+    rule = "Where candidates share the best score, the step and the run's name decide. They number"
+    return [f"{rule}: {'; '.join(ties)}."] if ties else []
 
 
 def _absences(absences: list[Absence]) -> list[str]:

@@ -17,6 +17,7 @@ class Options(Settings):
     by: str | None = None
     error: str = "standard"  # what follows a "±"
     curves: bool = False  # Also lay out the results by r0 and by pool size.
+    brief: bool = False  # Lay out only the first table, the finding and the cautions.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -55,6 +55,7 @@ class Cell:
     pick: Pick | None  # None where none is eligible, and for a random pick's expectation
     r0: float | None
     n_ineligible: int
+    n_tied: int = 0
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,7 @@ def _cell(target: str, pool: Pool, criterion: Criterion, settings: Settings, jud
         variation=float(field(criterion.variation_column)) if criterion.variation_column else None,
     )
     accuracy = known(judge.accuracies(pool)[choice.position])
-    return Cell(target, accuracy, pick, choice.r0, choice.n_ineligible)
+    return Cell(target, accuracy, pick, choice.r0, choice.n_ineligible, choice.n_tied)
 
 
 def _percent(fraction: float) -> float | None:

@@ -91,7 +91,8 @@ class _Search:
         if is_large.reshape(self._shape).sum(axis=0).max() < 2:
             raise SelectionError(
                 "The search over directions splits each cell in four, so it needs a class with "
-                f"{4 * min_cell_size} samples in two domains. Add samples, or lower min_cell_size."
+                f"{4 * min_cell_size} samples in two domains. Add samples, or lower min_cell_size "
+                "(--min-cell-size)."
             )
         self.random = np.random.default_rng(seed)
         order = self.random.permutation(np.flatnonzero(is_large[cell_of]))

@@ -33,16 +33,27 @@ def escape(text: str) -> str:
 
 
 def _section(section: Section) -> str:
-    # The notes share the figures' float, so that nobody sees the one without the other.
-    body = _tabular(section.accuracies) if section.accuracies else []
-    items = [rf"\item {escape(note)}" for note in [section.finding, *section.notes] if note]
-    body += [r"\footnotesize", r"\begin{itemize}", *items, r"\end{itemize}"]
-    floats = [_float(f"{section.title}. {section.caption}", body)]
-    floats += [
-        _float(f"{section.title}. {grid.title}.", [r"\tiny", *_tabular(grid)])
-        for grid in [*section.analysis, *section.details]
+    grids = [*filter(None, [section.accuracies]), *section.analysis, *section.details]
+    # The notes share the first figures' float, so that nobody sees the one without the other.
+    caption, body = f"{section.title}. {section.caption}", []
+    if grids:
+        body = _fitted(first := grids.pop(0))
+        caption += "" if first is section.accuracies else f" {first.title}."
+    if items := [rf"\item {escape(note)}" for note in [section.finding, *section.notes] if note]:
+        body += [r"\footnotesize", r"\begin{itemize}", *items, r"\end{itemize}"]
+    floats = [_float(f"{section.title}. {grid.title}.", _fitted(grid)) for grid in grids]
+    return "\n".join([_float(caption, body), *floats])
+
+
+def _fitted(grid: Grid) -> list[str]:
+    """Shrunk to the line where graphicx is loaded; otherwise centred over both margins."""
+    return [
+        r"\sbox0{\footnotesize\setlength{\tabcolsep}{3pt}%",
+        *_tabular(grid),
+        r"\unskip}\ifdefined\resizebox\ifdim\wd0>\linewidth",
+        r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
+        r"\makebox[\linewidth]{\usebox0}",
     ]
-    return "\n".join(floats)
 
 
 def _float(caption: str, body: list[str]) -> str:
@@ -55,7 +66,8 @@ def _line(cells: list[str]) -> str:
 
 
 def _tabular(grid: Grid) -> list[str]:
-    lines = [rf"\begin{{tabular}}{{{grid.alignment}}}", r"\hline", _line(grid.header)]
+    columns = re.sub("l$", "p{9em}", grid.alignment)  # Text at the right may be long.
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", _line(grid.header)]
     for group in grid.groups:
         lines += [r"\hline", *map(_line, group)]
     return [*lines, r"\hline", r"\end{tabular}"]

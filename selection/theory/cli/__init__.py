@@ -3,8 +3,9 @@
 import argparse
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
+
+from benchmark.store.paths import user_path
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sweep = command("sweep", "analyse a sweep's candidates")
     sweep.add_argument(
-        "places", nargs="*", type=Path, metavar="DIR", help="default: runs/, else results/"
+        "places", nargs="*", type=user_path, metavar="DIR", help="default: runs/, else results/"
     )
     which = sweep.add_mutually_exclusive_group()
     which.add_argument(
@@ -64,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
 
     file = command("file", "analyse one model's features")
     add = file.add_argument
-    add("file", type=Path, metavar="FILE", help="as for python -m selection.score")
+    add("file", type=user_path, metavar="FILE", help="as for python -m selection.score")
     add(
         "--unseen",
         action="append",
@@ -91,8 +92,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_output_options(gaussian)
 
     store = command("store", "keep the four-panel figure's data beside stored candidate tables")
-    store.add_argument("runs", nargs="?", type=Path, default="runs", help="default: runs")
-    store.add_argument("results", nargs="?", type=Path, default="results", help="default: results")
+    store.add_argument("runs", nargs="?", type=user_path, default="runs", help="default: runs")
+    store.add_argument(
+        "results", nargs="?", type=user_path, default="results", help="default: results"
+    )
     return parser
 
 
@@ -133,5 +136,7 @@ def _add_analysis_options(parser: argparse.ArgumentParser, estimator: str) -> No
 
 
 def _add_output_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--figures", type=Path, metavar="DIR", help="write PNG and PDF files there")
+    parser.add_argument(
+        "--figures", type=user_path, metavar="DIR", help="write PNG and PDF files there"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")

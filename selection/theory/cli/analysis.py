@@ -124,7 +124,10 @@ def _breaking(pool: Pool, slope: float, delta: float) -> Part:
     found = check_learnability(cloud, lambda variation: slope * variation, delta)
     worst = found.breaking[:_MOST_NAMED]
     scores = {name: getattr(cloud, name)[worst] for name in ("v_avail", "v_all", "informativeness")}
-    text = f"With s(x) = {slope:g}·x: {found}" + " The worst:" * bool(len(worst))
+    text = (
+        f"s(x) = {slope:g}·x lies under {len(found.breaking):,} of the {found.n_informative:,} "
+        f"features with I ≥ {delta:g}." + " The worst:" * bool(len(worst))
+    )
     return Part("breaking", text, pool.origins.iloc[worst].assign(**scores))
 
 
@@ -147,7 +150,8 @@ def _existence(verdicts: pd.DataFrame, delta: float) -> Part:
     )
     if flagged:
         text += (
-            f"No expansion function exists, to within noise, in {flagged} of {len(verdicts)} cases."
+            f"No expansion function exists, to within noise, in {flagged} of {len(verdicts)} "
+            "cases. A class that only one source has can make a witness: V can't see it there."
         )
     else:
         text += "There is none, so nothing rules out an expansion function."
