@@ -19,6 +19,7 @@ from sweeps.jobs import Job, Outcome, Setting, record_failure
 from sweeps.launchers.worker import serve
 
 _BUSY_PAUSE = 0.2
+_SECONDS_TO_LEAVE = 5
 
 
 def worker_devices(device: str, threads: int, jobs_per_gpu: int, workers: int | None) -> list[str]:
@@ -75,10 +76,12 @@ class _Worker:
             record_failure(self.job.folder, reason)
         return Outcome("failed", reason)
 
-    def end(self) -> None:
+    def end(self, patience: float = 0) -> None:
+        """An idle worker leaves by itself once its pipe closes, and cleans up after libraries."""
+        self.connection.close()
+        self.process.join(patience)
         self.process.kill()
         self.process.join()
-        self.connection.close()
 
 
 def run_locally(jobs: list[Job], setting: Setting, devices: list[str], done_before: int) -> int:
@@ -109,7 +112,7 @@ def run_locally(jobs: list[Job], setting: Setting, devices: list[str], done_befo
                     # A failure can leave a process unsound, as a CUDA error does.
                     is_unsound = outcome.state == "failed" and worker.device != "cpu"
                     if not waiting or is_unsound or not worker.process.is_alive():
-                        worker.end()
+                        worker.end(_SECONDS_TO_LEAVE)
                         workers.remove(worker)
                         if not waiting:
                             continue
