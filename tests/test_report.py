@@ -311,5 +311,5 @@ def test_a_pick_that_a_tie_decided_is_flagged():
     rows = [
         candidate(run, val_acc=accuracy) for run, accuracy in zip("abc", (1, 1, 0.5), strict=True)
     ]
-    assert "Val for L, 2" in " ".join(render([table_of(rows)], brief=True).split())
+    assert "2 under Val for L" in " ".join(render([table_of(rows)], brief=True).split())
     assert "share the best score" not in render([table_of(rows[1:])])

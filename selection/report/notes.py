@@ -210,12 +210,12 @@ def _ineligible(summary: Summary) -> list[str]:
 
 def _ties(summary: Summary) -> list[str]:
     ties = [
-        f"{row.criterion.label} for {_place(target)}, {cell.n_tied + 1:,}"
+        f"{cell.n_tied + 1:,} under {row.criterion.label} for {_place(target)}"
         for row in summary.measured
         for target, cell in row.cells.items()
         if cell.n_tied and row.criterion.name in PAPER_CRITERIA and not summary.settings.by
     ]
-    rule = "Where candidates share the best score, the step and the run's name decide. They number"
+    rule = "Some candidates share the best score, so the step and the run's name decided"
     return [f"{rule}: {'; '.join(ties)}."] if ties else []
 
 
