@@ -21,7 +21,8 @@ from sweeps.status import main as status_main
 from tests.one_node_slurm import wait_for
 from tests.sweeping import ROOT, rows_of, sweep_here
 
-SWEEP = ["algorithms=[IRM,Mixup]", "seeds=0", "steps=101", "candidate_every=50", "device=cpu"]
+# Long enough that six killed starts leave work over, even on a fast machine.
+SWEEP = ["algorithms=[IRM,Mixup]", "seeds=0", "steps=401", "candidate_every=200", "device=cpu"]
 FRAIL_ALGORITHMS = """
 import os, pathlib, signal
 from algorithms import Algorithm, risk
