@@ -12,6 +12,7 @@ from benchmark.errors import UserError, suggest
 from benchmark.export.console import run_command
 from benchmark.store.paths import user_path
 from selection.errors import SelectionError
+from sweeps.targets import find_target, spellings
 
 if TYPE_CHECKING:
     from benchmark.store.candidates import CandidateTable
@@ -162,8 +163,7 @@ def _target(table: "CandidateTable", wanted: str | None) -> str:
             f"This sweep has a pool for each of the targets {', '.join(targets)}. Choose one with "
             "--target, or sweep with targets=[none] for a model that trains on all domains."
         )
-    names = {**dict(zip(study.domains, study.short_names, strict=True)), **{x: x for x in targets}}
-    found = names.get(wanted) or {key.lower(): names[key] for key in names}.get(wanted.lower())
+    found = find_target(wanted, spellings(study.domains, study.short_names, targets))
     if found not in targets:
         raise UserError(f"No run has the target '{wanted}'. Choose from: {', '.join(targets)}.")
     return str(found)

@@ -22,6 +22,7 @@ from sweeps.composing import planned_device
 from sweeps.grid import expand
 from sweeps.jobs import Job, Setting
 from sweeps.schema import SweepConfig
+from sweeps.targets import find_target, spellings
 
 _FEW_VALIDATION_SAMPLES = 50
 
@@ -107,11 +108,8 @@ def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
 
 
 def _short_name(wanted: str, dataset: Dataset) -> str:
-    names = {
-        **dict(zip(dataset.domains, dataset.short_names, strict=True)),
-        **{short: short for short in (*dataset.short_names, NO_TARGET)},
-    }
-    found = names.get(wanted) or {name.lower(): names[name] for name in names}.get(wanted.lower())
+    names = spellings(dataset.domains, dataset.short_names, (*dataset.short_names, NO_TARGET))
+    found = find_target(wanted, names)
     if found is None:
         hint = suggest(wanted, names)
         if any("," in name for name in dataset.domains):

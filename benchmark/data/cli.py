@@ -5,7 +5,6 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from benchmark.data.cards import all_cards
 from benchmark.errors import UserError
@@ -40,7 +39,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
     sheet = arguments.sheet
     if sheet and sheet.suffix.lower() not in _SHEET_FORMATS:
         raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
-    data_dir = Path(os.path.expanduser(arguments.data_dir)).absolute()
+    data_dir = user_path(arguments.data_dir).absolute()
     cache_dir = default_cache_dir().absolute()
     dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True))
     for warning in dataset.warnings:
