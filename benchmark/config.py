@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from benchmark.errors import UserError, suggest
-from benchmark.store.files import digest, slug
+from benchmark.common.errors import UserError, suggest
+from benchmark.common.files import digest, slug
 
 # Raise this when a fix changes what training gives, so that old runs are not reused.
 TRAINING_VERSION = 1

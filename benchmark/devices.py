@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.errors import UserError
-from benchmark.machine import processor_name
+from benchmark.common.errors import UserError
+from benchmark.common.machine import processor_name
 
 
 def find_device(wanted: str = "auto") -> str:

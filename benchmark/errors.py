@@ -1,24 +1,5 @@
-"""The errors that commands show as one message, without a traceback."""
+"""The released home of the error class."""
 
-import difflib
-from collections.abc import Iterable
+from benchmark.common.errors import UserError
 
-
-class UserError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the remedy."""
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or else all of them."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    if close:
-        return f"Did you mean '{by_lower[close[0]]}'?"
-    return f"Choose from: {', '.join(by_lower.values())}."
-
-
-class DivergedError(ArithmeticError):
-    """Training left the finite numbers."""
-
-    def __init__(self, sign: str) -> None:
-        super().__init__(f"The run diverged: {sign}. Try a lower rate or a weaker penalty.")
+__all__ = ["UserError"]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 
 Pool = Callable[[Any], Tensor]
 _CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
@@ -21,7 +21,7 @@ class Tap:
 
     def __init__(self, name: str, model: nn.Module, layer: str, pool: Pool | None) -> None:
         if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
-            raise SelectionError(
+            raise UserError(
                 f"The model '{name}' must be a plain torch.nn.Module, not {type(model).__name__}."
             )
         self.name, self._layer_name, self._pool = name, layer, pool
@@ -40,7 +40,7 @@ class Tap:
         else:
             children = ", ".join(dict(self._model.named_children())) or "none"
             hint = f"Its top layers are: {children}. model.named_modules() lists all."
-        raise SelectionError(f"The model '{self.name}' has no layer {name!r}. {hint}")
+        raise UserError(f"The model '{self.name}' has no layer {name!r}. {hint}")
 
     def output(self, x: Any) -> Any:
         tensors = list(chain(self._model.parameters(), self._model.buffers()))
@@ -59,13 +59,13 @@ class Tap:
             output = self.output(x)
         place = f"The layer '{self._layer_name}' of the model '{self.name}'"
         if len(self._found) != 1:
-            raise SelectionError(
+            raise UserError(
                 f"{place} runs {len(self._found)} times in one pass. Name one that runs once, "
                 "such as the block around it."
             )
         (features,) = self._found
         if features.ndim != 2 or len(features) != n_samples:
-            raise SelectionError(
+            raise UserError(
                 f"{place} gives the shape {tuple(features.shape)} for {n_samples} samples. Pass "
                 "pool=, a function from the layer's output to [samples, features]."
             )
@@ -79,7 +79,7 @@ class Tap:
     def _keep(self, module: nn.Module, inputs: Any, output: Any) -> None:
         tensor = self._pool(output) if self._pool else first_tensor(output)
         if not isinstance(tensor, Tensor):
-            raise SelectionError(
+            raise UserError(
                 f"The layer '{self._layer_name}' of the model '{self.name}' gives no tensor. Pass "
                 "pool=, a function from its output to a tensor [samples, features]."
             )

@@ -1,5 +1,5 @@
-"""The error that commands show as one message, without a traceback."""
+"""The released name of the error class."""
 
+from benchmark.common.errors import UserError
 
-class SelectionError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the remedy."""
+SelectionError = UserError

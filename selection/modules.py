@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from benchmark.common.errors import UserError
 from selection.activations import Pool, Tap, first_tensor
 from selection.criteria import Settings
-from selection.errors import SelectionError
 from selection.ranking import rank, summarise, usable_criterion
 from selection.variation import ESTIMATORS, measure
 
@@ -61,9 +61,9 @@ def rank_modules(
     """
     rule, settings = usable_criterion(criterion), Settings(r0=r0)
     if estimator not in ESTIMATORS:
-        raise SelectionError(f"Unknown estimator '{estimator}'. Choose {' or '.join(ESTIMATORS)}.")
+        raise UserError(f"Unknown estimator '{estimator}'. Choose {' or '.join(ESTIMATORS)}.")
     if validation is not None and val_acc is not None:
-        raise SelectionError("Give either validation loaders or val_acc, not both.")
+        raise UserError("Give either validation loaders or val_acc, not both.")
     named = _named(models)
     layers = [layer] * len(named) if isinstance(layer, str) else _for_each(named, layer, "layer")
     taps = [
@@ -82,8 +82,8 @@ def rank_modules(
             measured = measure(
                 torch.cat(batches), labels, domains, estimator, min_cell_size=min_cell_size
             )
-        except SelectionError as error:
-            raise SelectionError(f"The model '{name}': {error}") from None
+        except UserError as error:
+            raise UserError(f"The model '{name}': {error}") from None
         rows.append({"model": name, "val_acc": accuracy, **summarise(measured)})
     ranking = rank(rows, rule, settings)
     for warning in ranking.warnings:
@@ -97,25 +97,25 @@ def _named(models: Any) -> dict[Any, nn.Module]:
         models = [models]
     named = dict(models.items() if hasattr(models, "items") else enumerate(models))
     if not named:
-        raise SelectionError("models is empty. Give the modules to rank.")
+        raise UserError("models is empty. Give the modules to rank.")
     return named
 
 
 def _for_each(named: dict[Any, nn.Module], values: Any, what: str) -> list[Any]:
     if hasattr(values, "keys"):
         if missing := [name for name in named if name not in values]:
-            raise SelectionError(f"{what} has no entry for the model '{missing[0]}'. Add one.")
+            raise UserError(f"{what} has no entry for the model '{missing[0]}'. Add one.")
         return [values[name] for name in named]
     listed = list(values) if isinstance(values, Iterable) else []
     if len(listed) != len(named):
-        raise SelectionError(f"{what} must have one entry for each of the {len(named)} models.")
+        raise UserError(f"{what} must have one entry for each of the {len(named)} models.")
     return listed
 
 
 def _fractions(accuracies: list[Any]) -> list[float]:
     for accuracy in accuracies:
         if not (isinstance(accuracy, Real | Tensor) and 0 <= float(accuracy) <= 1):
-            raise SelectionError(f"val_acc takes fractions from 0 to 1, not {accuracy!r}.")
+            raise UserError(f"val_acc takes fractions from 0 to 1, not {accuracy!r}.")
     return [float(accuracy) for accuracy in accuracies]
 
 
@@ -154,12 +154,12 @@ def _mean_over_domains(hits: list[bool], domains: list[Any]) -> float:
 def _hits(tap: Tap, output: Any, labels: list[Any]) -> list[bool]:
     logits = first_tensor(output)
     if logits is None or logits.ndim != 2 or len(logits) != len(labels) or logits.shape[1] < 2:
-        raise SelectionError(
+        raise UserError(
             f"The model '{tap.name}' does not return a score for each class, [samples, classes], "
             "so its accuracy can't be measured. Pass val_acc."
         )
     if strays := [label for label in labels if label not in range(logits.shape[1])]:
-        raise SelectionError(
+        raise UserError(
             f"The label {strays[0]!r} is not one of the {logits.shape[1]} class numbers of the "
             f"model '{tap.name}'. Number the classes from 0, or pass val_acc."
         )
@@ -182,7 +182,7 @@ def _batches(loaders: Any, what: str) -> Iterator[_Batch]:
                 progress.update()
             if is_empty:
                 which = "" if domain is None else f" for the domain '{domain}'"
-                raise SelectionError(
+                raise UserError(
                     f"{what} gave no batch{which}. Check drop_last, and that no generator is spent."
                 )
 
@@ -194,7 +194,7 @@ def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
         domains = _values(batch[2]) if domain is None else [domain]
         if labels and len(domains) in (1, len(labels)):
             return _Batch(batch[0], labels, domains * (len(labels) // len(domains)))
-    raise SelectionError(
+    raise UserError(
         f"{what} must map each domain to a loader of batches (x, y), or yield batches "
         "(x, y, domain), with one label and one domain for each sample."
     )

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from benchmark.common.errors import UserError
 from selection.criteria import CRITERIA, Criterion, Settings, choose
 from selection.criteria.builtin import ACCURACY_WINDOW
-from selection.errors import SelectionError
 from selection.scoring import ScoringSettings
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def usable_criterion(name: str) -> Criterion:
         if "val_acc" in criterion.columns and set(criterion.columns) <= {"val_acc", *_READINGS}
     }
     if name not in usable:
-        raise SelectionError(
+        raise UserError(
             f"The criterion '{name}' can't rank these models. Choose from: {', '.join(usable)}."
         )
     return usable[name]
@@ -63,7 +63,7 @@ def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Setti
     scores = criterion.score(pool, settings)
     rows["score"] = scores.values
     if rows["score"].isna().all():
-        raise SelectionError(
+        raise UserError(
             f"No model is eligible for {criterion.name}: {criterion.why_ineligible}. "
             "Use another criterion."
         )

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.common.errors import UserError
 from benchmark.store.runs import Candidate, RunFolder, Scores
-from selection.errors import SelectionError
 
 # Raise this when a score changes or is added; stored snapshots are then scored again.
 SCORING_VERSION = 2
@@ -20,9 +20,9 @@ class ScoringSettings:
 
     def check(self) -> None:
         if self.min_cell_size < 2:
-            raise SelectionError("min_cell_size must be at least 2.")
+            raise UserError("min_cell_size must be at least 2.")
         if not 0 <= self.informative_threshold <= 1:
-            raise SelectionError("informative_threshold must lie between 0 and 1.")
+            raise UserError("informative_threshold must lie between 0 and 1.")
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "version": SCORING_VERSION}

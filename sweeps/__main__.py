@@ -1,6 +1,4 @@
-import sys
-
-from sweeps.cli import main
+from sweeps.commands import forward
 
 if __name__ == "__main__":
-    sys.exit(main())
+    forward("sweep")

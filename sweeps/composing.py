@@ -13,9 +13,9 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from benchmark.common.errors import UserError, suggest
 from benchmark.config import Protocol
 from benchmark.data.cards import find_card
-from benchmark.errors import UserError, suggest
 from sweeps.schema import SweepConfig, check_choice
 
 _PRESETS = Path(__file__).parent / "conf" / "preset"

@@ -7,8 +7,8 @@ from typing import Any
 
 from algorithms import AlgorithmError, Hyperparameters, find_algorithm
 from algorithms.registry import canonical_name
+from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS
-from benchmark.errors import UserError, suggest
 from sweeps.schema import SweepConfig, check_choice
 
 

@@ -12,17 +12,15 @@ from typing import Literal
 
 import torch
 
+from benchmark.common.errors import UserError
+from benchmark.common.machine import keep_freed_memory
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.devices import find_device
-from benchmark.errors import DivergedError, UserError
 from benchmark.inputs import Inputs, open_inputs
-from benchmark.machine import keep_freed_memory
-from benchmark.run import train_run
-from benchmark.store.files import StoreError
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
-from selection.errors import SelectionError
+from benchmark.training.run import train_run
 from selection.scoring import ScoringSettings, score_candidate, unscored
 
 
@@ -115,7 +113,7 @@ def record_failure(folder: RunFolder, reason: str) -> Outcome:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, (UserError, DivergedError, StoreError, SelectionError)):
+    if isinstance(error, UserError):
         return str(error)
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 

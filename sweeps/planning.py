@@ -9,14 +9,14 @@ import torch
 
 from algorithms.registry import find_algorithm, source_digest
 from benchmark.backbones import weights_key
+from benchmark.common.errors import UserError, suggest
+from benchmark.common.files import user_path
+from benchmark.common.machine import default_cache_dir, usable_cores
 from benchmark.config import Execution, Protocol, RunConfig, protocol_key
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.data.split import split_domains
-from benchmark.errors import UserError, suggest
-from benchmark.machine import default_cache_dir, usable_cores
 from benchmark.store.candidates import NO_TARGET, Study
-from benchmark.store.paths import user_path
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from sweeps.composing import planned_device
 from sweeps.grid import expand

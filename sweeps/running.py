@@ -4,14 +4,14 @@ import json
 
 import torch
 
-from benchmark.errors import UserError
+from benchmark.common.console import say, write_stdout
+from benchmark.common.errors import UserError
+from benchmark.common.files import write_bytes
+from benchmark.common.machine import keep_freed_memory
 from benchmark.inputs import open_inputs
-from benchmark.machine import keep_freed_memory
-from benchmark.model import trainable_backbone
 from benchmark.store.candidates import TABLE_NAME, write_table
-from benchmark.store.files import write_bytes
+from benchmark.training.model import trainable_backbone
 from selection.report import render
-from selection.report.console import say, write_stdout
 from sweeps.jobs import Job
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS, Execution, Protocol
-from benchmark.errors import UserError, suggest
 from selection.scoring import ScoringSettings
 
 _Part = TypeVar("_Part", Protocol, Execution)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from benchmark.footprint import footprint
+from benchmark.training.footprint import footprint
 from sweeps.planning import Sweep
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from benchmark.store.studies import find_tables
+from sweeps.commands import main
 from sweeps.composing import changes_from_preset, compose_config
 from sweeps.jobs import Workbench
 from sweeps.planning import plan_sweep
@@ -36,6 +37,11 @@ def sweep_here(out, *overrides):
 def rows_of(out):
     (table,) = find_tables(Path(out))
     return table.rows
+
+
+def main_of(name):
+    """A subcommand as a function from its words to the exit status, in this process."""
+    return lambda words=(): main([name, *map(str, words)])
 
 
 def command(module, *arguments, **options):

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from sweeps.status import main as status_main
-from tests.sweeping import ROOT, sweep_here
+from tests.sweeping import ROOT, main_of, sweep_here
+
+status_main = main_of("status")
 
 
 @pytest.fixture

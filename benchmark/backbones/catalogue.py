@@ -12,8 +12,8 @@ from torch import nn
 
 from benchmark.backbones import pretrained, small
 from benchmark.backbones.backbone import Backbone
-from benchmark.errors import UserError
-from benchmark.store.files import file_digest
+from benchmark.common.errors import UserError
+from benchmark.common.files import file_digest
 
 SMALL_NETWORKS = ("mlp", "cnn")
 

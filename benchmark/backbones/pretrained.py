@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
-from benchmark.errors import UserError, suggest
+from benchmark.common.errors import UserError, suggest
 
 
 def _unobtainable(name: str, error: Exception) -> UserError:

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import IO, Literal
 
+from benchmark.common.console import progress_bar
 from benchmark.data.names import bare
-from benchmark.progress import progress_bar
 
 MAX_BYTES = 32 * 2**30
 MAX_ENTRIES = 1_000_000

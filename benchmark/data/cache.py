@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
+from benchmark.common.files import PARTIAL_SUFFIX, atomic
 from benchmark.data.dataset import Dataset
 from benchmark.data.images import (
     DECODING_VERSION,
@@ -18,7 +19,6 @@ from benchmark.data.images import (
 )
 from benchmark.data.locks import filling
 from benchmark.data.screening import each_image
-from benchmark.store.files import PARTIAL_SUFFIX, atomic
 
 
 @dataclass(frozen=True)

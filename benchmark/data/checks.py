@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from benchmark.common.errors import UserError
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Sample
 from benchmark.data.names import some
-from benchmark.errors import UserError
 
 
 def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmark.common.files import digest
 from benchmark.data.cards import Card
 from benchmark.data.screening import digest_files
-from benchmark.store.files import digest
 
 
 @dataclass(frozen=True)

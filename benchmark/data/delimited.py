@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
+from benchmark.common.errors import UserError
 from benchmark.data.names import bare, composed, some
-from benchmark.errors import UserError
 
 MAX_BYTES = 256 * 2**20
 _LINES_BEFORE_HEADER = 100

@@ -10,9 +10,9 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import quote, urlsplit
 from urllib.request import Request, urlopen
 
+from benchmark.common.console import progress_bar
 from benchmark.data.archives import SourceError, check_limits, refuse_web_page
 from benchmark.data.cards import Source
-from benchmark.progress import progress_bar
 
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 30

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmark.common.errors import UserError
 from benchmark.data.dataset import Sample
 from benchmark.data.names import composed, some
-from benchmark.errors import UserError
 
 # HEIC is listed so that such photos are named as unreadable, and not passed over in silence.
 IMAGE_SUFFIXES = (

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.errors import UserError
+from benchmark.common.errors import UserError
 
 MAX_BYTES = 2**30
 _UNSIGNED_BYTES = b"\0\0\x08"

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from benchmark.errors import UserError
+from benchmark.common.errors import UserError
 
 # Raise this when decoding gives other pixels, together with the training version.
 DECODING_VERSION = 1

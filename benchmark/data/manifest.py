@@ -7,10 +7,10 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
+from benchmark.common.errors import UserError
 from benchmark.data.dataset import Sample
 from benchmark.data.delimited import read_table
 from benchmark.data.names import composed, some
-from benchmark.errors import UserError
 
 _PATHS_TO_TRY = 200
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmark.common.errors import UserError
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Dataset, from_card
 from benchmark.data.idx import read_idx
-from benchmark.errors import UserError
 
 FILE_NAMES = (
     "train-images-idx3-ubyte",

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from benchmark.common.errors import UserError
+from benchmark.common.files import PARTIAL_SUFFIX, digest
 from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
 from benchmark.data.cards import Card, Source
 from benchmark.data.download import address, fetch, is_offline
@@ -14,8 +16,6 @@ from benchmark.data.layouts import find_pieces, piece_names, visible_entries
 from benchmark.data.locks import filling
 from benchmark.data.names import bare
 from benchmark.data.parquet import unpack_parquet
-from benchmark.errors import UserError
-from benchmark.store.files import PARTIAL_SUFFIX, digest
 
 # Files that are unpacked together: one archive, or the shards of a Parquet table.
 _Bundle = list[Path]

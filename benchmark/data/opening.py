@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchmark.common.errors import UserError, suggest
+from benchmark.common.files import user_path
 from benchmark.data import mnist
 from benchmark.data.cards import Card, all_cards, find_card
 from benchmark.data.checks import check_classes, check_counts
@@ -16,8 +18,6 @@ from benchmark.data.manifest import read_manifest
 from benchmark.data.names import composed, some
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable
-from benchmark.errors import UserError, suggest
-from benchmark.store.paths import user_path
 
 _MNIST_BUILDERS = {"colored_mnist": mnist.colored_mnist, "rotated_mnist": mnist.rotated_mnist}
 

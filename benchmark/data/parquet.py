@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from benchmark.common.console import progress_bar
 from benchmark.data.archives import SourceError, check_limits, refuse_web_page
 from benchmark.data.cards import Card
 from benchmark.data.folders import IMAGE_SUFFIXES, is_hidden
 from benchmark.data.layouts import piece_names
 from benchmark.data.names import bare
-from benchmark.progress import progress_bar
 
 _COLUMNS = ["image", "domain", "label"]
 _ROWS_AT_ONCE = 64

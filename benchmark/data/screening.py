@@ -7,18 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from benchmark.common.console import progress_bar
+from benchmark.common.files import digest, file_digest, write_bytes
+from benchmark.common.machine import usable_cores
 from benchmark.data.images import DECODING_VERSION, UnreadableImageError, read_image
 from benchmark.data.locks import filling
-from benchmark.machine import usable_cores
-from benchmark.progress import progress_bar
-from benchmark.store.files import (
-    DamagedFileError,
-    digest,
-    file_digest,
-    read_json,
-    write_bytes,
-    write_json,
-)
+from benchmark.store.files import DamagedFileError, read_json, write_json
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from algorithms.seeding import seed_hash
+from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
-from benchmark.errors import UserError
 
 VALIDATION_SHARE = 0.2
 _SEED_RANGE = 2**31

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from benchmark.common.files import file_digest
 from benchmark.data.dataset import Dataset
-from benchmark.store.files import file_digest
 
 # Under this, a cell expects fewer than two validation samples.
 SMALL_CELL = 10

@@ -13,7 +13,7 @@ __all__ = ["load"]
 def load(
     path: str | os.PathLike[str], device: str = "auto", *, import_algorithm: bool = False
 ) -> "Model":
-    """The model in a folder that `python -m sweeps.export` wrote.
+    """The model in a folder that `shiftbed export` wrote.
 
     A model that was trained with a user's own algorithm names the module that defines it.
     Importing a module runs it, so that needs `import_algorithm=True`.

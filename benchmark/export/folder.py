@@ -9,16 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.errors import UserError
-from benchmark.store.files import (
-    PARTIAL_SUFFIX,
-    DamagedFileError,
-    file_digest,
-    read_arrays,
-    read_json,
-    write_arrays,
-    write_json,
-)
+from benchmark.common.errors import UserError
+from benchmark.common.files import PARTIAL_SUFFIX, file_digest
+from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 DESCRIPTION = "model.json"
 TRAINED = "model.safetensors"
@@ -60,7 +53,7 @@ def read_description(path: Path) -> dict[str, Any]:
     if not (path / DESCRIPTION).is_file():
         raise UserError(
             f"{path} is not an exported model: it has no {DESCRIPTION}. "
-            "Give the folder that python -m sweeps.export wrote."
+            "Give the folder that shiftbed export wrote."
         )
     try:
         return read_json(path / DESCRIPTION)

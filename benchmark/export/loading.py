@@ -11,14 +11,14 @@ from torch import nn
 from algorithms import ALGORITHMS, AlgorithmError, Task, find_algorithm
 from algorithms.registry import source_digest
 from benchmark.backbones.catalogue import empty_backbone
+from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
 from benchmark.devices import find_device
-from benchmark.embeddings import Embedder
-from benchmark.errors import UserError
 from benchmark.export import folder
 from benchmark.export.model import Model
 from benchmark.export.preprocessing import Preprocessing
-from benchmark.model import build_algorithm, trainable_backbone
+from benchmark.inputs.embeddings import Embedder
+from benchmark.training.model import build_algorithm, trainable_backbone
 
 
 def load_model(path: Path, device: str, import_algorithm: bool) -> Model:

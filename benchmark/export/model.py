@@ -11,11 +11,11 @@ from PIL import Image
 from torch import Tensor
 
 from algorithms import Algorithm
+from benchmark.common.errors import UserError
 from benchmark.data.images import UnreadableImageError
 from benchmark.data.screening import each_image
-from benchmark.embeddings import Embedder
-from benchmark.errors import UserError
 from benchmark.export.preprocessing import Picture, Preprocessing
+from benchmark.inputs.embeddings import Embedder
 
 _EMBEDDED_AT_ONCE = 8
 OnUnreadable = Callable[[Any, str], None]

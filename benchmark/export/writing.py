@@ -10,11 +10,11 @@ import torch
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import architecture_of
+from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
-from benchmark.embeddings import frozen_backbone
-from benchmark.errors import UserError
 from benchmark.export.folder import FROZEN, TRAINED, Arrays, write_export
 from benchmark.export.preprocessing import Preprocessing
+from benchmark.inputs.embeddings import frozen_backbone
 from benchmark.store.files import read_arrays
 from benchmark.store.runs import RunFolder
 

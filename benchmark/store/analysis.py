@@ -13,15 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmark.common.errors import UserError
+from benchmark.common.files import atomic, digest
 from benchmark.store.candidates import CandidateTable
-from benchmark.store.files import (
-    FORMAT_VERSION,
-    DamagedFileError,
-    StoreError,
-    atomic,
-    check_version,
-    digest,
-)
+from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
 from benchmark.store.runs import RunFolder
 from benchmark.store.studies import StudyFolder
 
@@ -98,7 +93,7 @@ def read_feature_counts(table: CandidateTable) -> FeatureCounts | None:
     folder = _folder(table)
     if folder is None or not (path := folder / COUNTS_NAME).is_file():
         return None
-    remedy = "Store it again with: python -m selection.theory store"
+    remedy = "Store it again with: shiftbed theory store"
     try:
         with pq.ParquetFile(path) as file:
             rows = file.read()
@@ -107,10 +102,10 @@ def read_feature_counts(table: CandidateTable) -> FeatureCounts | None:
         counts = np.zeros(_SHAPE, np.int64)
         counts[tuple(rows[name].to_numpy() for name in _COLUMNS)] = rows["count"].to_numpy()
         counted = FeatureCounts(counts, notes["study"], notes["estimator"], notes["n_candidates"])
-    except StoreError:
+    except UserError:
         raise
     except (pa.ArrowException, ValueError, LookupError, OSError):
-        raise StoreError(f"{path} is cut off or damaged. {remedy}") from None
+        raise UserError(f"{path} is cut off or damaged. {remedy}") from None
     if counted.study != study_name(table):
-        raise StoreError(f"{path} is of another study than the table beside it. {remedy}")
+        raise UserError(f"{path} is of another study than the table beside it. {remedy}")
     return counted

@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmark.store.files import FORMAT_VERSION, DamagedFileError, atomic, check_version
+from benchmark.common.files import atomic
+from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
 
 TABLE_NAME = "candidates.parquet"
 NO_TARGET = "none"

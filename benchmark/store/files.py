@@ -1,13 +1,7 @@
-"""Atomic, versioned files, and the hashes that name them."""
+"""JSON and arrays in files that carry a format version."""
 
-import hashlib
 import json
-import os
-import re
-import unicodedata
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +9,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from benchmark.common.errors import UserError
+from benchmark.common.files import write_bytes
+
 FORMAT_VERSION = 1
-PARTIAL_SUFFIX = ".partial"
 
 
-class StoreError(ValueError):
-    """A stored file can't be used. The message names the file and the remedy."""
-
-
-class DamagedFileError(StoreError):
+class DamagedFileError(UserError):
     """A stored file is cut off or garbled."""
 
     def __init__(self, path: Path) -> None:
@@ -32,45 +24,11 @@ class DamagedFileError(StoreError):
         )
 
 
-def digest(value: Any, length: int = 16) -> str:
-    """A hash of JSON-like data that is the same on every machine."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
-
-
-def file_digest(path: Path | str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def slug(text: str) -> str:
-    """A short form of `text` that is safe as a file name and in a shell."""
-    letters = unicodedata.normalize("NFKD", text)
-    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    return re.sub(r"[^A-Za-z0-9_.+]+", "_", plain).strip("_.")[:40] or "x"
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary name, which becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-    try:
-        yield partial
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(content)
-
-
 def check_version(path: Path, version: Any) -> None:
     if not str(version).isdigit():
-        raise StoreError(f"{path} was not written by shiftbed: it has no format version.")
+        raise UserError(f"{path} was not written by shiftbed: it has no format version.")
     if int(version) > FORMAT_VERSION:
-        raise StoreError(
+        raise UserError(
             f"{path} has format version {version}, and this shiftbed reads up to "
             f"{FORMAT_VERSION}. Upgrade shiftbed to open it."
         )

@@ -11,15 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from filelock import FileLock, Timeout
 
-from benchmark.store.files import (
-    PARTIAL_SUFFIX,
-    DamagedFileError,
-    StoreError,
-    read_arrays,
-    read_json,
-    write_arrays,
-    write_json,
-)
+from benchmark.common.errors import UserError
+from benchmark.common.files import PARTIAL_SUFFIX
+from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 State = Literal["done", "running", "failed", "pending"]
 
@@ -105,7 +99,7 @@ class RunFolder:
 
     def read_candidate(self, candidate: str) -> Candidate:
         if not self.has_snapshot(candidate):
-            raise StoreError(
+            raise UserError(
                 f"{self.path} has no snapshot of {candidate}: it was deleted, or never kept. "
                 "Delete the run's folder and sweep again with keep_snapshots=true."
             )

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from benchmark.common.files import digest, slug
 from benchmark.store.candidates import (
     NO_TARGET,
     TABLE_NAME,
@@ -19,7 +20,7 @@ from benchmark.store.candidates import (
     Study,
     read_table,
 )
-from benchmark.store.files import digest, read_json, slug, write_json
+from benchmark.store.files import read_json, write_json
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"

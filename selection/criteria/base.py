@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 
 # Figures this close differ by rounding alone. It matters: where two candidates fill the window,
 # the estimated r0 makes their scores equal in exact arithmetic.
@@ -28,7 +28,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.r0 is not None and not (math.isfinite(self.r0) and self.r0 >= 0):
-            raise SelectionError(f"r0 must be a finite number, 0 or more, not {self.r0}.")
+            raise UserError(f"r0 must be a finite number, 0 or more, not {self.r0}.")
 
 
 @dataclass(frozen=True, eq=False)

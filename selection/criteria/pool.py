@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmark.common.errors import UserError
 from benchmark.store.candidates import TARGET_PREFIX
 from selection.criteria.base import ROUNDING, Choice, Criterion, Scores, Settings
 from selection.criteria.builtin import BUILT_IN, ORACLE, ORACLE_COLUMN
 from selection.criteria.registry import find_criterion
-from selection.errors import SelectionError
 
 _BUILT_IN = {criterion.name: criterion for criterion in BUILT_IN}
 _TIE_ORDER = ["step", "run", "candidate"]
@@ -125,7 +125,7 @@ def choose(
     if pool.empty:
         return Choice(None, None, None, 0)
     if missing := [column for column in criterion.columns if column not in pool]:
-        raise SelectionError(
+        raise UserError(
             f"The criterion '{criterion.name}' needs the column {missing[0]}, which these "
             "candidates lack. Choose another criterion."
         )

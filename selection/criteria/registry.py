@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from benchmark.common.errors import UserError
+from benchmark.common.files import user_path
 from benchmark.store.candidates import TARGET_PREFIX
-from benchmark.store.paths import user_path
 from selection.criteria.base import Criterion, Scores
 from selection.criteria.builtin import BUILT_IN
-from selection.errors import SelectionError
 
 Rule = TypeVar("Rule", bound=Callable[[pd.DataFrame], Any])
 
@@ -29,7 +29,7 @@ def find_criterion(name: str) -> Criterion:
             hint = f"Did you mean '{close[0]}'? {hint}"
         if meant:
             hint = f"The row '{meant[0].label}' is the criterion '{meant[0].name}'."
-        raise SelectionError(f"There is no criterion '{name}'. {hint}")
+        raise UserError(f"There is no criterion '{name}'. {hint}")
     return CRITERIA[name]
 
 
@@ -46,14 +46,14 @@ def register(name: str, *, columns: Sequence[str] = ()) -> Callable[[Rule], Rule
     any of `columns` are reported without this criterion. The docstring is its legend.
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
-        raise SelectionError(
+        raise UserError(
             'A criterion needs a name of letters, digits and hyphens: @register("my-rule").'
         )
     if any(name == criterion.name for criterion in BUILT_IN):
-        raise SelectionError(f"'{name}' is a built-in criterion. Give yours another name.")
+        raise UserError(f"'{name}' is a built-in criterion. Give yours another name.")
     needed = (columns,) if isinstance(columns, str) else tuple(columns)
     if any(column.startswith(TARGET_PREFIX) for column in needed):
-        raise SelectionError(
+        raise UserError(
             f"The criterion '{name}' asks for a {TARGET_PREFIX}* column, which only the oracle "
             "sees. Use the sources' columns."
         )
@@ -76,12 +76,12 @@ def _checked(name: str, rule: Callable[[pd.DataFrame], Any], pool: pd.DataFrame)
             result = result.sort_index() if _is_reordered(result) else result
         values = np.asarray(result, float)
     except Exception as error:
-        raise SelectionError(
+        raise UserError(
             f"The criterion '{name}' failed with {_described(error)}. "
             f"Its pool has these columns: {', '.join(pool.columns)}."
         ) from error
     if values.shape != (len(pool),):
-        raise SelectionError(
+        raise UserError(
             f"The criterion '{name}' must return one score for each of its {len(pool)} "
             f"candidates, and returned the shape {values.shape}."
         )
@@ -99,10 +99,10 @@ def load_plugin(module: str) -> None:
             runpy.run_path(str(user_path(module)))
         else:
             import_module(module)
-    except SelectionError:
+    except UserError:
         raise
     except Exception as error:
-        raise SelectionError(
+        raise UserError(
             f"Can't load the plugin {module}: {_described(error)}. "
             "Give a .py file, or the name of a module that Python can import."
         ) from error

@@ -11,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 
+from benchmark.common.errors import UserError
+from benchmark.common.files import digest, slug
 from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence, CandidateTable, Study
-from benchmark.store.files import digest, slug
 from selection.domainbed.naming import study_of
 from selection.domainbed.records import RESULTS_NAME, Record, read_records
-from selection.errors import SelectionError
 
 _DEFAULT_STEPS = 5001
 _RUN_ARGS = ("dataset", "algorithm", "test_envs", "trial_seed", "hparams_seed", "seed", "steps")
@@ -50,7 +50,7 @@ def read_sweep(root: Path) -> list[CandidateTable]:
             if run.name not in runs or len(run.records) > len(runs[run.name].records):
                 runs[run.name] = run
     if not runs:
-        raise SelectionError(
+        raise UserError(
             f"{root} holds no usable DomainBed record: {_listed(left_out)}. Give the folder that "
             "DomainBed's sweep wrote to, once a run has reached a checkpoint."
         )

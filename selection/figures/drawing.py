@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from benchmark.store.files import write_bytes
+from benchmark.common.console import cannot_write
+from benchmark.common.files import write_bytes
 from selection.figures.plates import COLOUR_MAP, Panel, Plate, Scale, room_for
-from selection.report.console import cannot_write
 from selection.report.formats.latex import escape
 from selection.report.grid import Grid
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from benchmark.common.errors import UserError
 from benchmark.store.candidates import CandidateTable
-from selection.errors import SelectionError
 from selection.report.formats import FORMATS
 from selection.report.notes import why_not_allowed
 from selection.report.options import Options
@@ -16,7 +16,7 @@ __all__ = ["render"]
 def render(tables: Sequence[CandidateTable], format: str = "text", **options: Any) -> str:
     """One section for each study, ending in a newline. `options` are the fields of `Options`."""
     if format not in FORMATS:
-        raise SelectionError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
+        raise UserError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
     settings = Options(**options)
     summaries = summarise_all(tables, settings)
     _require_criteria(settings.criteria, summaries)
@@ -27,4 +27,4 @@ def _require_criteria(names: Sequence[str], summaries: Sequence[Summary]) -> Non
     allowed = {criterion.name for summary in summaries for criterion in summary.criteria}
     for name in names:
         if name not in allowed and any(summary.pools for summary in summaries):
-            raise SelectionError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")
+            raise UserError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmark.common.files import digest
 from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable
-from benchmark.store.files import digest
 from benchmark.store.studies import StudyFolder
 
 

@@ -61,7 +61,7 @@ def why_not_allowed(name: str) -> str:
     if criterion.variation_column:
         return (
             f"it needs the column {criterion.variation_column}, which "
-            "`python -m selection.rescore` makes from a shiftbed sweep's snapshots"
+            "`shiftbed rescore` makes from a shiftbed sweep's snapshots"
         )
     if name == ORACLE or not criterion.columns:
         return "it needs runs that have a target"
@@ -134,7 +134,7 @@ def _gaps(summary: Summary) -> list[str]:
     if NO_TARGET in summary.pool_sizes:
         found.append(
             f"Env '{NO_TARGET}': trained on all domains, so there is no target accuracy. "
-            "`python -m sweeps.export RUNS_DIR OUTPUT` saves the pick as a model."
+            "`shiftbed export RUNS_DIR OUTPUT` saves the pick as a model."
         )
     if summary.n_repeated_runs:
         found.append(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from benchmark.common.errors import UserError
 from selection.criteria import Settings, find_criterion
-from selection.errors import SelectionError
 from selection.statistics import Estimate
 
 GROUPINGS = ("algorithm",)
@@ -26,9 +26,9 @@ class Options(Settings):
         for name in self.criteria:
             find_criterion(name)
         if self.by not in (None, *GROUPINGS):
-            raise SelectionError(f"A report can be by {' or '.join(GROUPINGS)}, not '{self.by}'.")
+            raise UserError(f"A report can be by {' or '.join(GROUPINGS)}, not '{self.by}'.")
         if self.error not in ERRORS:
-            raise SelectionError(f"error must be {' or '.join(ERRORS)}, not '{self.error}'.")
+            raise UserError(f"error must be {' or '.join(ERRORS)}, not '{self.error}'.")
 
     def asks_for(self, criterion: str) -> bool:
         return not self.criteria or criterion in self.criteria

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmark.common.console import cannot_write, say
+from benchmark.common.errors import UserError
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from benchmark.store.studies import find_tables
 from selection.domainbed import read_sweep
-from selection.errors import SelectionError
-from selection.report.console import cannot_write, say
 from selection.report.merge import merge_tables
 
 CHECKOUT_RESULTS = Path(__file__).resolve().parents[2] / "results"
@@ -21,10 +21,10 @@ def load_tables(places: Sequence[Path]) -> list[CandidateTable]:
 
 def _tables_in(place: Path) -> list[CandidateTable]:
     if not place.exists():
-        raise SelectionError(f"{place} does not exist. Give a sweep's folder or a {TABLE_NAME}.")
+        raise UserError(f"{place} does not exist. Give a sweep's folder or a {TABLE_NAME}.")
     if tables := _found_in(place):
         return tables
-    raise SelectionError(
+    raise UserError(
         f"{place} holds no sweep and no {TABLE_NAME}. Give the folder that a sweep wrote to "
         "(its `out`), a study's folder in it, or the output folder of a DomainBed sweep."
     )
@@ -36,7 +36,7 @@ def _found_in(place: Path) -> list[CandidateTable]:
     ours = find_tables(place)
     try:
         return [*ours, *read_sweep(place)]
-    except SelectionError as error:
+    except UserError as error:
         # Many tools write a results.jsonl, and one of theirs must not cost our own report.
         if not ours:
             raise
@@ -49,9 +49,9 @@ def _default_tables() -> list[CandidateTable]:
         if place.is_dir() and (tables := _found_in(place)):
             say(f"Reading {place}/")
             return tables
-    raise SelectionError(
+    raise UserError(
         "Found nothing to report in runs/ or results/. "
-        "Run a sweep (python -m sweeps), or give a sweep's folder."
+        "Run a sweep (shiftbed sweep), or give a sweep's folder."
     )
 
 

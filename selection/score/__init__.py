@@ -1,1 +1,1 @@
-"""`python -m selection.score`: variation, and a ranking, from features in files."""
+"""`shiftbed score`: variation, and a ranking, from features in files."""

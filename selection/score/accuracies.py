@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 
 
 def read_accuracies(words: Sequence[str], n_files: int) -> tuple[list[float], list[str]]:
@@ -10,7 +10,7 @@ def read_accuracies(words: Sequence[str], n_files: int) -> tuple[list[float], li
     texts = [part.strip() for word in words for part in word.split(",") if part.strip()]
     values = [_value(text) for text in texts]
     if len(values) != n_files:
-        raise SelectionError(
+        raise UserError(
             f"--val-acc has {len(values)} value(s) for {n_files} file(s). Give one for each file, "
             "in the same order, with a point for decimals."
         )
@@ -19,7 +19,7 @@ def read_accuracies(words: Sequence[str], n_files: int) -> tuple[list[float], li
         return values, []
     for text, value, percent in zip(texts, values, is_percent, strict=True):
         if value and not percent:
-            raise SelectionError(
+            raise UserError(
                 f"--val-acc has percentages, and {text} could be a fraction. Give all as "
                 "fractions, or put % after each."
             )
@@ -34,7 +34,7 @@ def _value(text: str) -> float:
             return value
     except ValueError:
         pass
-    raise SelectionError(
+    raise UserError(
         f"'{text}' is not an accuracy. Name the files first, then --val-acc with fractions (0.93) "
         "or percentages (93%)."
     )

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from benchmark.common.errors import UserError
 from benchmark.store.files import check_version
-from selection.errors import SelectionError
 from selection.score.samples import IS_VALIDATION, Names, Samples
 
 _DAMAGED = "It is cut off or damaged. Save or copy it again."
@@ -27,8 +27,8 @@ def read_npz(path: Path, names: Names) -> Samples:
             return archive[name]
         except ValueError as error:
             if "pickle" not in str(error):
-                raise SelectionError(_DAMAGED) from None
-            raise SelectionError(
+                raise UserError(_DAMAGED) from None
+            raise UserError(
                 f"The array '{name}' holds Python objects, and reading those can run code. Save "
                 f"it again as np.asarray({name}, dtype=str) for text, or dtype=float for numbers."
             ) from None
@@ -36,13 +36,13 @@ def read_npz(path: Path, names: Names) -> Samples:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             if not all(member.endswith(".npy") for member in archive.zip.namelist()):
-                raise SelectionError(
+                raise UserError(
                     "It is an archive, a workbook or a torch.save file. Save the features as npz, "
                     "safetensors, Parquet or CSV."
                 )
             return _samples(archive.files, array, names)
     except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise SelectionError(_DAMAGED) from None
+        raise UserError(_DAMAGED) from None
 
 
 def read_safetensors(path: Path, names: Names) -> Samples:
@@ -52,7 +52,7 @@ def read_safetensors(path: Path, names: Names) -> Samples:
                 check_version(path, (file.metadata() or {}).get("format_version", 1))
         tensors = dict(safetensors.deserialize(path.read_bytes()))
     except safetensors.SafetensorError:
-        raise SelectionError(_DAMAGED) from None
+        raise UserError(_DAMAGED) from None
     return _samples(sorted(tensors), lambda name: _decoded(name, tensors[name]), names)
 
 
@@ -63,7 +63,7 @@ def _decoded(name: str, tensor: dict[str, Any]) -> np.ndarray:
     elif kind in _NUMPY_TYPES:
         values = np.frombuffer(tensor["data"], _NUMPY_TYPES[kind])
     else:
-        raise SelectionError(f"The array '{name}' has the type {kind}. Save it as float32.")
+        raise UserError(f"The array '{name}' has the type {kind}. Save it as float32.")
     return values.reshape(tensor["shape"])
 
 

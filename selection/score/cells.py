@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 
 _NUMBER = r"^[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?$"
 _GROUPED_THOUSANDS = r"^[-+−]?[1-9]\d{0,2},\d{3}$"
@@ -63,7 +63,7 @@ def numbers(name: str, column: pa.Array, decimal_comma: bool = False) -> np.ndar
             values = np.array([_number(cell) for cell in text.to_pylist()])
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         cell = column[int(bad[0])].as_py()
-        raise SelectionError(
+        raise UserError(
             f"Row {bad[0] + 1} of the column '{name}' holds "
             f"{'nothing' if cell in (None, '') else repr(cell)}, which is not a plain, finite "
             "number. Mend or remove the row, or choose the columns with --features."
@@ -91,7 +91,7 @@ def vectors(name: str, column: pa.Array) -> np.ndarray:
         column = pa.array(rows, pa.large_list(pa.float64()))
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if len(odd := np.flatnonzero(lengths != lengths[0])):
-        raise SelectionError(
+        raise UserError(
             f"The column '{name}' has {lengths[0]} values in row 1 and {lengths[odd[0]]} in row "
             f"{odd[0] + 1}. Give every sample the same features."
         )
@@ -104,7 +104,7 @@ def _vector(name: str, row: int, cell: str | None) -> np.ndarray:
         return np.array(inside[1].replace(",", " ").split() if inside else [], dtype=float)
     except ValueError:
         cause = "was shortened with '...'" if "..." in str(cell) else "is not a list of numbers"
-        raise SelectionError(
+        raise UserError(
             f"Row {row} of the column '{name}' {cause}. Save one column for each feature, or "
             "save as Parquet."
         ) from None
@@ -119,7 +119,7 @@ def names(name: str, column: pa.Array) -> np.ndarray:
         if isinstance(cell, str):
             cell = cells[row] = unicodedata.normalize("NFC", cell.strip().replace("\xa0", " "))
         if cell is None or cell == "" or cell != cell or isinstance(cell, list | dict):
-            raise SelectionError(
+            raise UserError(
                 f"Row {row + 1} of the column '{name}' must hold one name or number. "
                 "Fill it in, or remove the row."
             )

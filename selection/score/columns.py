@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.score import cells
 from selection.score.samples import IS_VALIDATION, Names, Samples, listed
 
@@ -23,7 +23,7 @@ Columns = dict[str, pa.Array]
 
 def samples_of(table: pa.Table, names: Names) -> Samples:
     if not table.num_rows:
-        raise SelectionError("It has no rows. Add one row for each sample.")
+        raise UserError("It has no rows. Add one row for each sample.")
     columns = _columns(table)
     label, domain = (names.find(part, list(columns), "column") for part in ("labels", "domains"))
     labels, domains = cells.names(label, columns[label]), cells.names(domain, columns[domain])
@@ -62,7 +62,7 @@ def _columns(table: pa.Table) -> Columns:
         if not name and cells.is_text(column) and pc.all(pc.equal(column, "")).as_py():
             continue  # A delimiter at the end of each line.
         if name in columns:
-            raise SelectionError(f"Two columns are called '{name}'. Rename or remove one.")
+            raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
         columns[name] = column
     return columns
 
@@ -72,7 +72,7 @@ def _named(columns: Columns, wanted: str) -> list[str]:
     for pattern in [wanted] if wanted in columns else map(str.strip, wanted.split(",")):
         found = [name for name in columns if name == pattern or fnmatchcase(name, pattern)]
         if not found:
-            raise SelectionError(
+            raise UserError(
                 f"No column matches '{pattern}'; it has {listed(list(columns))}. Mend --features."
             )
         chosen.update(dict.fromkeys(found))
@@ -85,7 +85,7 @@ def _guessed(columns: Columns, names: Names) -> list[str]:
     else:
         chosen = [name for name, column in columns.items() if _is_feature(name, column)]
     if not chosen:
-        raise SelectionError(
+        raise UserError(
             f"No column looks like a feature; it has {listed(list(columns))}. "
             "Choose the columns with --features."
         )
@@ -122,7 +122,7 @@ def _features(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
         if len(columns) == 1 and cells.is_list(column):
             return cells.vectors(name, column), None
         if not (cells.is_text(column) or cells.is_numeric(column)):
-            raise SelectionError(
+            raise UserError(
                 f"The column '{name}' holds {column.type}. Give --features either columns of "
                 "numbers or one column of lists."
             )

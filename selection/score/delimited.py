@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.score.samples import Names
 
 _DELIMITERS = ",\t;| "
@@ -26,7 +26,7 @@ def read_delimited(path: Path, names: Names) -> pa.Table:
     header, delimiter = _find_header(lines, names)
     body = lines.read().encode()
     if not body.strip():
-        raise SelectionError("It has a header and no rows. Add one row for each sample.")
+        raise UserError("It has a header and no rows. Add one row for each sample.")
     ragged = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -48,9 +48,9 @@ def read_delimited(path: Path, names: Names) -> pa.Table:
         )
     except pa.ArrowInvalid as error:
         if not ragged:
-            raise SelectionError(f"It can't be read as CSV ({error}). Save it again.") from None
+            raise UserError(f"It can't be read as CSV ({error}). Save it again.") from None
         row = ragged[0]
-        raise SelectionError(
+        raise UserError(
             f"Row {row.number} has {row.actual_columns} cell(s) and the header has {len(header)}: "
             f"{row.text[:60]!r}. Mend or remove that row."
         ) from None
@@ -71,7 +71,7 @@ def _decoded(content: bytes) -> str:
         try:
             content = gzip.decompress(content)
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise SelectionError("It is cut off or damaged. Save or copy it again.") from None
+            raise UserError("It is cut off or damaged. Save or copy it again.") from None
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
     elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -86,7 +86,7 @@ def _decoded(content: bytes) -> str:
         # A wrong guess at the code page misspells names, but keeps them apart.
         text = content.decode("latin-1")
     if "\0" in text[:4096]:
-        raise SelectionError("It is not npz, safetensors, Parquet or CSV. Save it as one of these.")
+        raise UserError("It is not npz, safetensors, Parquet or CSV. Save it as one of these.")
     return text.lstrip("\ufeff")
 
 
@@ -109,7 +109,7 @@ def _find_header(lines: io.StringIO, names: Names) -> tuple[list[str], str]:
             if delimiter != " " and (found, len(header)) > closest[0]:
                 closest = ((found, len(header)), header)
     if not closest[1]:
-        raise SelectionError("It is empty. Save the features again.")
+        raise UserError("It is empty. Save the features again.")
     for part in ("labels", "domains"):
         names.find(part, closest[1], "column")
     raise AssertionError("A header with both columns is returned above.")

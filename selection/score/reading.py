@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.score.arrays import read_npz, read_safetensors
 from selection.score.columns import samples_of
 from selection.score.delimited import read_delimited
@@ -17,7 +17,7 @@ from selection.score.samples import IS_VALIDATION, Names, Samples
 def read_samples(path: Path, names: Names) -> Samples:
     if not path.is_file():
         cause = "It is not a file" if path.exists() else "There is no such file"
-        raise SelectionError(f"{cause}. Give an npz, safetensors, Parquet or CSV file.")
+        raise UserError(f"{cause}. Give an npz, safetensors, Parquet or CSV file.")
     samples = _read(path, names)
     return samples if samples.is_validation is None else _training_rows(samples)
 
@@ -32,7 +32,7 @@ def _read(path: Path, names: Names) -> Samples:
     if start.startswith(b"PAR1"):
         return samples_of(_read_parquet(path), names)
     if start.startswith((b"\x93NUMPY", b"\x80")):
-        raise SelectionError(
+        raise UserError(
             "It is a single array or a pickle. Save it with "
             "np.savez(FILE, features=..., labels=..., domains=...)."
         )
@@ -44,7 +44,7 @@ def _read_parquet(path: Path) -> pa.Table:
         with pq.ParquetFile(path) as file:
             return file.read()
     except (pa.ArrowException, OSError):
-        raise SelectionError("It is cut off or damaged. Save or copy it again.") from None
+        raise UserError("It is cut off or damaged. Save or copy it again.") from None
 
 
 def _training_rows(samples: Samples) -> Samples:
@@ -52,7 +52,7 @@ def _training_rows(samples: Samples) -> Samples:
     flags = np.asarray(samples.is_validation)
     lengths = {part.shape[:1] for part in (samples.features, samples.labels, samples.domains)}
     if lengths != {flags.shape} or not np.isin(flags, (0, 1)).all() or flags.all():
-        raise SelectionError(
+        raise UserError(
             f"The features, labels, domains and {IS_VALIDATION} must have one entry for each "
             f"sample, and {IS_VALIDATION} must be true or false, and false for some. Mend them."
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 
 IS_VALIDATION = "is_validation"
 # In rising order of doubt: `label` is preferred to `class`, and both to `y`.
@@ -48,9 +48,9 @@ class Names:
         """`kind` is array or column."""
         found = self.matches(part, present)
         if len(found) > 1:
-            raise SelectionError(f"{listed(found)} could each be the {part}. Choose with --{part}.")
+            raise UserError(f"{listed(found)} could each be the {part}. Choose with --{part}.")
         if not found:
-            raise SelectionError(
+            raise UserError(
                 f"There is no {kind} '{getattr(self, part) or part}'; it has {listed(present)}. "
                 f"Name the right one with --{part}."
             )

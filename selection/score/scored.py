@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.score.reading import read_samples
 from selection.score.samples import Names, listed
 from selection.variation import Measurement, measure
@@ -42,8 +42,8 @@ def score_file(path: Path, names: Names, estimator: str, min_cell_size: int) -> 
             features = pd.DataFrame(features, columns=samples.feature_names, copy=False)
         labels, domains = samples.labels, samples.domains
         measurement = measure(features, labels, domains, estimator, min_cell_size=min_cell_size)
-    except SelectionError as error:
-        raise SelectionError(f"{path}: {error}") from None
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     sizes = Counter(zip(map(str, domains.tolist()), map(str, labels.tolist()), strict=True))
     ids = None if samples.ids is None else frozenset(samples.ids.tolist())
     scored = ScoredFile(str(path), measurement, samples.feature_names, sizes, ids, samples.notes)

@@ -7,16 +7,16 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 
 
 def worst_domain_loss(losses: Mapping[Any, float]) -> float:
     """L(f, E), from each domain's mean loss."""
     if not len(losses):
-        raise SelectionError("The worst-domain loss needs at least one domain.")
+        raise UserError("The worst-domain loss needs at least one domain.")
     for domain, loss in losses.items():
         if math.isnan(loss):
-            raise SelectionError(f"The loss on {domain!r} is not a number.")
+            raise UserError(f"The loss on {domain!r} is not a number.")
     return float(max(loss for _, loss in losses.items()))
 
 
@@ -28,14 +28,14 @@ def generalisation_gap(sources: Mapping[Any, float], unseen: Mapping[Any, float]
 def linear_rate(s: Callable[[Any], Any], v_sup: float) -> float:
     """s(V^sup): the rate for a linear top classifier."""
     if not 0 <= v_sup <= 1:
-        raise SelectionError(f"v_sup must lie between 0 and 1, not {v_sup}.")
+        raise UserError(f"v_sup must lie between 0 and 1, not {v_sup}.")
     return float(s(v_sup))
 
 
 def general_rate(s: Callable[[Any], Any], v_sup: float, alpha: float, n_features: int) -> float:
     """s(V^sup)^(α²/(α+d)²), where densities and their Fourier transforms decay at rate α."""
     if not (0 < alpha < math.inf and n_features >= 1):
-        raise SelectionError(
+        raise UserError(
             f"alpha and n_features must be positive and finite, not {alpha} and {n_features}."
         )
     return linear_rate(s, v_sup) ** (alpha / (alpha + n_features)) ** 2

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from benchmark.common.errors import UserError
 from benchmark.store.analysis import I_STEPS, V_STEPS, FeatureCounts
-from selection.errors import SelectionError
 
 # Scores are stored as float32, and one that sits on a threshold must not fall off it.
 ROUNDING = 1e-6
@@ -30,9 +30,9 @@ class FeatureCloud:
                 continue
             values = np.asarray(given, dtype=np.float64)
             if values.ndim != 1 or values.shape != np.shape(self.v_avail):
-                raise SelectionError(f"{field.name} must hold one number for each feature.")
+                raise UserError(f"{field.name} must hold one number for each feature.")
             if not ((values >= 0) & (values <= 1)).all():
-                raise SelectionError(f"Every value of {field.name} must lie between 0 and 1.")
+                raise UserError(f"Every value of {field.name} must lie between 0 and 1.")
             object.__setattr__(self, field.name, values)
 
     def __len__(self) -> int:
@@ -41,7 +41,7 @@ class FeatureCloud:
     def informative(self, delta: float) -> np.ndarray:
         """Which features have I ≥ δ."""
         if not 0 <= delta <= 1:
-            raise SelectionError(f"delta must lie between 0 and 1, not {delta}.")
+            raise UserError(f"delta must lie between 0 and 1, not {delta}.")
         return self.informativeness >= delta - ROUNDING
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.noise import noise_floor
 from selection.theory import proposals
 from selection.theory.proposals import Geometry
@@ -78,7 +78,7 @@ class _Search:
     ) -> None:
         given = Samples.of(features, labels, domains)
         if given.features.shape[1] > MOST_FEATURES:
-            raise SelectionError(
+            raise UserError(
                 f"The search over directions takes at most {MOST_FEATURES:,} features, not "
                 f"{given.features.shape[1]:,}. Reduce them first, by PCA for example."
             )
@@ -89,7 +89,7 @@ class _Search:
         cell_of = self._cells(samples)
         is_large = np.bincount(cell_of, minlength=np.prod(self._shape)) >= 4 * min_cell_size
         if is_large.reshape(self._shape).sum(axis=0).max() < 2:
-            raise SelectionError(
+            raise UserError(
                 "The search over directions splits each cell in four, so it needs a class with "
                 f"{4 * min_cell_size} samples in two domains. Add samples, or lower min_cell_size "
                 "(--min-cell-size)."

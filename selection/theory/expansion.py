@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.theory.cloud import ROUNDING, FeatureCloud
 
 _MOST_GROUPS = 40
@@ -52,7 +52,7 @@ def envelope(
 ) -> Expansion:
     """`counts` says how many features each point stands for."""
     if not 0 < quantile <= 1:
-        raise SelectionError(f"quantile must be over 0 and at most 1, not {quantile}.")
+        raise UserError(f"quantile must be over 0 and at most 1, not {quantile}.")
     order = np.flatnonzero(x > ROUNDING)
     order = order[np.argsort(x[order])]
     x, y = x[order], y[order]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.theory.bounds import generalisation_gap
 from selection.theory.cloud import FeatureCloud, joined
 from selection.theory.directions import variation_sup
@@ -35,7 +35,7 @@ class Experiment:
 
 def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Experiment:
     if not CELL_SIZES[0] <= cell_size <= CELL_SIZES[1]:
-        raise SelectionError(
+        raise UserError(
             f"A cell takes {CELL_SIZES[0]} to {CELL_SIZES[1]:,} samples, not {cell_size:,}."
         )
     problems = [GaussianProblem.learnable(epsilon, k) for epsilon in EPSILONS]

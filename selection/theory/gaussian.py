@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.theory.bounds import generalisation_gap
 from selection.theory.samples import Samples
 
@@ -34,7 +34,7 @@ class GaussianProblem:
     ) -> "GaussianProblem":
         """a = m ± ε in the sources, and m ± kε in the unseen domains."""
         if not (0 <= epsilon < m < math.inf and 1 < k < math.inf):
-            raise SelectionError(
+            raise UserError(
                 f"The problem needs 0 ≤ epsilon < m and k > 1, not epsilon={epsilon}, m={m}, k={k}."
             )
         return cls(r, (m - epsilon, m + epsilon), (m - k * epsilon, m + k * epsilon))
@@ -76,7 +76,7 @@ class GaussianProblem:
     def expansion(self, variation: Any) -> np.ndarray:
         """The tight s, over all problems whose unseen domains spread k times as far."""
         if not np.ptp(self.sources):
-            raise SelectionError("The sources are alike, so they fix no expansion function.")
+            raise UserError("The sources are alike, so they fix no expansion function.")
         k = np.ptp([*self.sources, *self.unseen]) / np.ptp(self.sources)
         return _distance(2 * k * ndtri((1 + np.asarray(variation)) / 2))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.theory.cloud import ROUNDING, FeatureCloud
 
 # The floor is a mean over shuffles, which an invariant feature exceeds half of the time.
@@ -56,7 +56,7 @@ def check_learnability(
     out every s. Without `s`, look for the second kind alone.
     """
     if not 0 <= tolerance <= 1:
-        raise SelectionError(f"tolerance must lie between 0 and 1, not {tolerance}.")
+        raise UserError(f"tolerance must lie between 0 and 1, not {tolerance}.")
     informative = cloud.informative(delta)
     excess = np.zeros(len(cloud))
     if s is not None:
@@ -91,4 +91,4 @@ def _require_expansion_function(s: Callable[[np.ndarray], Any]) -> None:
         "s(x) ≥ s(x′) for x > x′": (np.diff(y) >= -ROUNDING).all(),
     }
     if broken := [rule for rule, is_met in rules.items() if not is_met]:
-        raise SelectionError(f"s is not an expansion function: it needs {' and '.join(broken)}.")
+        raise UserError(f"s is not an expansion function: it needs {' and '.join(broken)}.")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.noise import noise_floor
 from selection.theory.cloud import FeatureCloud
 from selection.theory.samples import Samples
@@ -25,7 +25,7 @@ def feature_cloud(
     everything = Samples.of(features, labels, domains)
     sources = everything.without(unseen)
     if len(sources.labels) == len(everything.labels):
-        raise SelectionError("Name an unseen domain, or use source_only_clouds.")
+        raise UserError("Name an unseen domain, or use source_only_clouds.")
     options: dict[str, Any] = {"estimator": estimator, "min_cell_size": min_cell_size}
     measured = measure(*sources, **options)
     return FeatureCloud(
@@ -49,7 +49,7 @@ def source_only_clouds(
     samples = Samples.of(features, labels, domains)
     names = samples.domain_names
     if len(names) < 3:
-        raise SelectionError(
+        raise UserError(
             "Leaving one source out needs at least three, as variation compares two; "
             f"found {names}."
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmark.common.errors import UserError
 from benchmark.store.analysis import (
     I_STEPS,
     V_STEPS,
@@ -16,7 +17,6 @@ from benchmark.store.analysis import (
     study_name,
 )
 from benchmark.store.candidates import NO_TARGET, CandidateTable
-from selection.errors import SelectionError
 from selection.theory.cloud import FeatureCloud, count_features, joined
 
 DEFAULT_ESTIMATOR = "paper"  # the one behind the report's V
@@ -59,7 +59,7 @@ def pooled_cloud(
     """
     if found := pooled_features(table, estimator):
         return found
-    raise SelectionError(
+    raise UserError(
         f"No candidate of {study_name(table)} has stored scores of its features on a target. "
         "Read the table from the folder of a sweep that held out a domain."
     )

@@ -53,7 +53,7 @@ def measure(
             same for any number.
 
     Raises:
-        SelectionError: The input is malformed, isn't finite or has nothing to compare.
+        UserError: The input is malformed, isn't finite or has nothing to compare.
 
     >>> labels, domains = [0, 1] * 10, ["a"] * 10 + ["b"] * 10
     >>> features = [[label, domain == "a"] for label, domain in zip(labels, domains)]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.variation.inputs import Coded
 
 
@@ -52,12 +52,12 @@ def group(labels: Coded, domains: Coded, min_size: int, mask: np.ndarray | None 
     usable_domains = [domains.names[code] for code in np.unique(domain[usable])]
     rule = f"at least {min_size} samples (min_cell_size)"
     if len(usable_domains) < 2:
-        raise SelectionError(
+        raise UserError(
             f"variation needs at least two source domains that have a class with {rule}; "
             f"found {usable_domains or 'none'}"
         )
     if np.bincount(label[usable]).max() < 2:
-        raise SelectionError(f"no class has {rule} in two source domains, so none can be compared")
+        raise UserError(f"no class has {rule} in two source domains, so none can be compared")
 
     row_is_usable = np.repeat(usable, sizes)
     return Cells(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 
 _NUMERIC_KINDS = "biuf"
 
@@ -31,7 +31,7 @@ def read_features(features: Any) -> tuple[Any, Sequence[Any]]:
     names = None
     if is_tensor(features):
         if features.is_complex():
-            raise SelectionError(f"features must be real numbers, not {features.dtype}")
+            raise UserError(f"features must be real numbers, not {features.dtype}")
         matrix = features.detach().to_dense()
     elif hasattr(features, "columns") and hasattr(features, "iloc"):
         matrix, names = _frame_values(features), list(features.columns)
@@ -39,17 +39,17 @@ def read_features(features: Any) -> tuple[Any, Sequence[Any]]:
         matrix = _array_values(features)
     shape = tuple(matrix.shape)
     if 0 in shape:
-        raise SelectionError(f"features is empty: its shape is {shape}")
+        raise UserError(f"features is empty: its shape is {shape}")
     if len(shape) != 2:
         hint = "; for one feature, use features[:, None]" if len(shape) == 1 else ""
-        raise SelectionError(f"features must have shape [samples, features], not {shape}{hint}")
+        raise UserError(f"features must have shape [samples, features], not {shape}{hint}")
     return matrix, names or range(shape[1])
 
 
 def _frame_values(frame: Any) -> np.ndarray:
     for name, dtype in frame.dtypes.items():
         if dtype.kind not in _NUMERIC_KINDS:
-            raise SelectionError(f"feature {name!r} must hold real numbers, not {dtype}")
+            raise UserError(f"feature {name!r} must hold real numbers, not {dtype}")
     dtypes = set(frame.dtypes)
     if dtypes and all(isinstance(dtype, np.dtype) for dtype in dtypes):
         return frame.to_numpy(dtype=np.result_type(*dtypes))
@@ -62,11 +62,9 @@ def _array_values(features: Any) -> np.ndarray:
         if matrix.dtype == object:
             matrix = matrix.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise SelectionError(
-            f"features must be rows of numbers, all of one length ({error})"
-        ) from error
+        raise UserError(f"features must be rows of numbers, all of one length ({error})") from error
     if matrix.dtype.kind not in _NUMERIC_KINDS:
-        raise SelectionError(f"features must be real numbers, not {matrix.dtype}")
+        raise UserError(f"features must be real numbers, not {matrix.dtype}")
     return matrix
 
 
@@ -75,11 +73,11 @@ def read_column(values: Any, what: str, samples: int) -> Coded:
     try:
         column = np.asarray(values.tolist() if is_tensor(values) else values)
     except ValueError as error:
-        raise SelectionError(f"{what} must hold one value for each sample") from error
+        raise UserError(f"{what} must hold one value for each sample") from error
     if column.ndim != 1:
-        raise SelectionError(f"{what} must have shape [samples], not {column.shape}")
+        raise UserError(f"{what} must have shape [samples], not {column.shape}")
     if len(column) != samples:
-        raise SelectionError(f"features has {samples} rows but {what} has {len(column)}")
+        raise UserError(f"features has {samples} rows but {what} has {len(column)}")
     if column.dtype.kind in _NUMERIC_KINDS:
         distinct, codes = np.unique(column, return_inverse=True)
         _refuse_missing(distinct[-1:].tolist(), what)  # NaN sorts last.
@@ -90,7 +88,7 @@ def read_column(values: Any, what: str, samples: int) -> Coded:
     try:
         seen = set(items)
     except TypeError as error:
-        raise SelectionError(f"{what} must be text or numbers ({error})") from error
+        raise UserError(f"{what} must be text or numbers ({error})") from error
     _refuse_missing(list(seen), what)
     names = [name.item() if isinstance(name, np.generic) else name for name in seen]
     try:
@@ -105,7 +103,7 @@ def _refuse_missing(names: list[Any], what: str) -> None:
     for name in names:
         # NaN differs from itself, and pandas' NA doesn't even give a truth value.
         if name is None or not isinstance(name == name, bool | np.bool_) or name != name:
-            raise SelectionError(f"{what} has a missing value ({name}); drop those rows")
+            raise UserError(f"{what} has a missing value ({name}); drop those rows")
 
 
 def source_mask(domains: Coded, unseen: Any) -> np.ndarray:
@@ -116,11 +114,11 @@ def source_mask(domains: Coded, unseen: Any) -> np.ndarray:
     is_source = np.ones(len(domains.names), bool)
     for name in listed:
         if name not in domains.names:
-            raise SelectionError(f"unseen domain {name!r} is not among {domains.names}")
+            raise UserError(f"unseen domain {name!r} is not among {domains.names}")
         is_source[domains.names.index(name)] = False
     return is_source[domains.codes]
 
 
 def require_positive_integer(value: Any, what: str) -> None:
     if not isinstance(value, Integral) or value < 1:
-        raise SelectionError(f"{what} must be a whole number of at least 1, not {value!r}")
+        raise UserError(f"{what} must be a whole number of at least 1, not {value!r}")

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from selection.errors import SelectionError
+from benchmark.common.errors import UserError
 from selection.variation import bandwidth, inputs
 from selection.variation.bandwidth import ESTIMATORS, Moments, Smoothing
 from selection.variation.cells import Cells, domain_pairs, group
@@ -50,7 +50,7 @@ class Problem:
         threads: int | None,
     ) -> None:
         if estimator not in ESTIMATORS:
-            raise SelectionError(
+            raise UserError(
                 f"unknown estimator {estimator!r}; choose {' or '.join(map(repr, ESTIMATORS))}"
             )
         inputs.require_positive_integer(min_cell_size, "min_cell_size")
@@ -106,4 +106,4 @@ class Problem:
         bad = np.flatnonzero(is_bad)
         if len(bad):
             others = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""
-            raise SelectionError(f"feature {self._feature_names[bad[0]]!r}{others} has {fault}")
+            raise UserError(f"feature {self._feature_names[bad[0]]!r}{others} has {fault}")

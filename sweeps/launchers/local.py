@@ -12,8 +12,8 @@ from multiprocessing.connection import wait
 
 import torch
 
-from benchmark.machine import usable_cores
-from benchmark.progress import progress_bar
+from benchmark.common.console import progress_bar
+from benchmark.common.machine import usable_cores
 from benchmark.store.runs import RunIsBusyError
 from sweeps.jobs import Job, Outcome, Setting, record_failure
 from sweeps.launchers.worker import serve

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from benchmark.errors import UserError
+from benchmark.common.errors import UserError
 from benchmark.store.studies import StudyFolder
 from sweeps.jobs import Job, Outcome, Setting, Workbench
 from sweeps.launchers.slurm_queue import JOB_NAME, array_limit, queued_runs
@@ -121,6 +121,6 @@ def submit(jobs: list[Job], setting: Setting, folder: StudyFolder, launcher: Lau
             )
     return (
         f"Submitted {len(new)} run(s) in {len(arrays)} array(s); {len(jobs) - len(new)} were "
-        "queued already. Follow them with `python -m sweeps.status`. Once they are done, the same "
+        "queued already. Follow them with `shiftbed status`. Once they are done, the same "
         "command prints the table."
     )

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from benchmark.errors import UserError
+from benchmark.common.errors import UserError
 from benchmark.store.studies import StudyFolder
 
 JOB_NAME = "shiftbed"

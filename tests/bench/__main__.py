@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmark.common.errors import UserError
+from benchmark.common.machine import processor_name, usable_cores
 from benchmark.devices import device_name, find_device
-from benchmark.errors import UserError
-from benchmark.machine import processor_name, usable_cores
 from tests.bench import fine_tuning, limits, loading, probe_sweep, scoring
 from tests.bench.harness import Place
 

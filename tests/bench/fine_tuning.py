@@ -7,11 +7,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from benchmark.common.machine import keep_freed_memory, usable_cores
 from benchmark.data.split import split_domains
 from benchmark.inputs import open_inputs
-from benchmark.machine import keep_freed_memory, usable_cores
-from benchmark.model import trainable_backbone
-from benchmark.run import train_run
+from benchmark.training.model import trainable_backbone
+from benchmark.training.run import train_run
 from tests.bench import plain_loop
 from tests.bench.harness import Row, apart, timed
 from tests.sweeping import plan
@@ -45,7 +45,7 @@ def planned(place, device):
 
 
 def ours(place, device):
-    from benchmark.augment import on_cpu  # noqa: F401
+    from benchmark.inputs.augment import on_cpu  # noqa: F401
 
     sweep = planned(place, device)
     job, setting = sweep.jobs[0], sweep.setting

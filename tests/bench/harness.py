@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
+from benchmark.common.machine import default_cache_dir
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.machine import default_cache_dir
 
 
 @dataclass(frozen=True)

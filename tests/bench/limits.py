@@ -15,7 +15,7 @@ from tests.sweeping import ROOT
 _DOMAINNET_SAMPLES = 400_000
 _COMPILE = """
 import numpy as np, selection
-from benchmark.augment import draws, on_cpu
+from benchmark.inputs.augment import draws, on_cpu
 selection.measure(np.arange(40, dtype="f2")[:, None], [0] * 40, [0, 1] * 20)
 drawn = draws.draw(np.random.default_rng(0), np.full((1, 2), 8), 8)
 on_cpu.augment(np.zeros((1, 8, 8, 3), np.uint8), np.arange(1), drawn, [0], [1])

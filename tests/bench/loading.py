@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from benchmark.augment import on_cpu
-from benchmark.augment.draws import draw
 from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD
 from benchmark.data.cache import cache_images
 from benchmark.data.dataset import Sample, from_samples
+from benchmark.inputs.augment import on_cpu
+from benchmark.inputs.augment.draws import draw
 from tests.bench import plain_loop
 from tests.bench.harness import Row, apart, timed
 

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, RandomSampler
 from torchvision import transforms
 
 from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD
-from benchmark.machine import usable_cores
+from benchmark.common.machine import usable_cores
 
 _FINISH = [transforms.ToTensor(), transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)]
 PLAIN = transforms.Compose([transforms.Resize((224, 224)), *_FINISH])

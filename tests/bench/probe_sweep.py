@@ -9,7 +9,7 @@ import torch
 
 from benchmark.inputs import open_inputs
 from benchmark.store.runs import Candidate, Snapshot
-from benchmark.trainer import Trainer
+from benchmark.training.trainer import Trainer
 from selection.scoring import score_candidate
 from tests.bench.harness import Row, apart, timed
 from tests.bench.plain_losses import LOSSES

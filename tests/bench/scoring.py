@@ -17,8 +17,8 @@ _TOLERANCES = {"per-feature": 0.002, "paper": 0.005}
 
 def save_features(place):
     """ResNet-50 embeddings of PACS: three domains as they are, and all dealt into 65 classes."""
-    from benchmark.embeddings import cache_embeddings
-    from benchmark.machine import default_cache_dir
+    from benchmark.common.machine import default_cache_dir
+    from benchmark.inputs.embeddings import cache_embeddings
 
     dataset = place.pacs()
     recipe = ("timm/resnet50.a1_in1k", place.weights, 224, default_cache_dir(), "cpu")

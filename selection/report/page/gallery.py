@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from benchmark.common.errors import UserError
 from benchmark.store.analysis import run_folder, snapshot_bytes
 from benchmark.store.candidates import NO_TARGET
-from benchmark.store.files import StoreError
 from selection.criteria import OURS
-from selection.errors import SelectionError
 from selection.figures.candidates import candidate_plate
 from selection.figures.expansion import expansion_plate
 from selection.figures.gains import gain_plate, r0_plate
@@ -17,7 +16,7 @@ from selection.theory.models import Model, has_snapshot, load_model
 
 MOST_CANDIDATES_POOLED = 1000
 LARGEST_SNAPSHOT = 100 * 2**20
-_COMMAND = "python -m selection.theory sweep DIR --figures OUT"
+_COMMAND = "shiftbed theory sweep DIR --figures OUT"
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def chapters(summary: Summary) -> list[Chapter]:
         for title, make in (("When generalising is possible", _pool), ("Why a model varies", _why)):
             try:
                 found.append(make(title, summary))
-            except (SelectionError, StoreError, OSError) as error:
+            except (UserError, OSError) as error:
                 # One damaged file must not cost the reader the table.
                 found.append(Chapter(title, f"This can't be drawn: {error}"))
     return found

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from benchmark.common.console import say
+from benchmark.common.errors import UserError
 from benchmark.store.analysis import FeatureCounts
-from selection.errors import SelectionError
 from selection.figures.expansion import DEFAULT_QUANTILE, expansion_plate
 from selection.figures.explanation import density_plate, heat_map_plate
 from selection.figures.rates import rates_plate
-from selection.report.console import say
 from selection.theory.bounds import general_rate, generalisation_gap, linear_rate
 from selection.theory.cli.findings import Findings, Part
 from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, count_features, joined
@@ -166,7 +166,7 @@ def _extremes(model: Model, min_cell_size: int) -> dict[str, Any]:
         for name, search in searches.items():
             found = search(*sources, min_cell_size=min_cell_size)
             row |= {name: found.value, f"{name}_floor": found.noise_floor}
-    except SelectionError as error:
+    except UserError as error:
         say(f"note: no V^sup for {model.name}. {error}")
         return {"v_sup": np.nan}
     if model.source_loss is not None and model.target_loss is not None:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmark.common.console import say, write_stdout
+from benchmark.common.errors import UserError
 from benchmark.store.analysis import V_STEPS, read_feature_counts, study_name, write_feature_counts
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table
 from selection.criteria import Settings
-from selection.errors import SelectionError
 from selection.figures.rates import gaussian_plate
-from selection.report.console import say, write_stdout
 from selection.report.merge import merge_tables
 from selection.report.page.gallery import criteria_plates
 from selection.report.sources import load_tables
@@ -31,16 +31,14 @@ def sweep(given: Namespace) -> None:
     chosen = {name: _examined(table, given) for name, table in studies.items()}
     for wanted in given.candidate or []:
         if not any(_named(table, wanted) for table in studies.values()):
-            raise SelectionError(
-                f"There is no candidate '{wanted}'. python -m selection.report names the picks."
-            )
+            raise UserError(f"There is no candidate '{wanted}'. shiftbed report names the picks.")
     findings = [
         _study(name, table, chosen[name], given)
         for name, table in studies.items()
         if chosen[name] or not given.candidate
     ]
     if not any(each.parts or each.plates for each in findings):
-        raise SelectionError(
+        raise UserError(
             "There is nothing to analyse: it takes the folder of a sweep, with the features' "
             "scores on a target or with snapshots."
         )
@@ -79,7 +77,7 @@ def _study(
     def models() -> Iterator[Model]:
         for at, (run, candidate) in enumerate(chosen, 1):
             if (model := load_model(table, run, candidate, with_target=uses_target)) is None:
-                raise SelectionError(
+                raise UserError(
                     f"The snapshot of {run}/{candidate} is gone. Choose another candidate, or "
                     "delete the run's folder and sweep again with keep_snapshots=true."
                 )
@@ -112,13 +110,13 @@ def file(given: Namespace) -> None:
     try:
         read = read_samples(given.file, Names(given.features, given.labels, given.domains))
         samples = Samples.of(read.features, read.labels, read.domains)
-    except SelectionError as error:
-        raise SelectionError(f"{given.file}: {error}") from None
+    except UserError as error:
+        raise UserError(f"{given.file}: {error}") from None
     for note in read.notes:
         say(f"note: {note}")
     by_text = {str(name): name for name in samples.domain_names}
     if unknown := [name for name in given.unseen if name not in by_text]:
-        raise SelectionError(
+        raise UserError(
             f"{given.file} has no domain {listed(unknown)}. Choose from {listed(list(by_text))}."
         )
     unseen = [by_text[name] for name in dict.fromkeys(given.unseen)]
@@ -128,7 +126,7 @@ def file(given: Namespace) -> None:
     options = _options(given, given.min_cell_size)
     findings = analyse(given.file.name, [model], None, options, bool(unseen))
     if not findings.parts:
-        raise SelectionError(f"{given.file} has too few domains and samples to analyse.")
+        raise UserError(f"{given.file} has too few domains and samples to analyse.")
     _deliver([findings], given)
 
 
@@ -162,9 +160,9 @@ def store(given: Namespace) -> None:
     results: Path = given.results
     paths = [results] if results.is_file() else sorted(results.rglob(TABLE_NAME))
     if not paths:
-        raise SelectionError(
+        raise UserError(
             f"There is no {TABLE_NAME} under {results}. "
-            f"Store one with: python -m selection.report {given.runs} --save {results}"
+            f"Store one with: shiftbed report {given.runs} --save {results}"
         )
     sweeps, n_written = load_tables([given.runs]), 0
     for path in paths:
@@ -175,7 +173,7 @@ def store(given: Namespace) -> None:
         else:
             say(f"note: {given.runs} has no scores on a target for {study_name(table)}.")
     if not n_written:
-        raise SelectionError(f"Nothing was stored. Give the sweep's folder behind {results}.")
+        raise UserError(f"Nothing was stored. Give the sweep's folder behind {results}.")
 
 
 def _options(given: Namespace, min_cell_size: int) -> Options:

@@ -1,0 +1,1 @@
+"""What every package may use: the error class, the console, atomic writes and tables."""

@@ -1,0 +1,89 @@
+"""Results go to standard output or a file; progress and warnings to standard error."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmark.common.errors import UserError
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+# What a spreadsheet would run. A signed quantity, such as the domain -90%, is harmless.
+FORMULA = re.compile(r"(?![-+]\.?\d[\w.%°]*\Z)\s*[-+=@]")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+def one_line(text: str) -> str:
+    """Names come from file systems, which allow line breaks and terminal codes in them."""
+    return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def progress_bar(total: int | None, description: str, unit: str, initial: int = 0) -> Any:
+    """It stays readable in a log file."""
+    from tqdm import tqdm
+
+    interval = 0.2 if sys.stderr.isatty() else 20
+    return tqdm(
+        total=total,
+        initial=initial,
+        desc=description,
+        unit=unit,
+        unit_scale=unit == "B",
+        delay=1,
+        mininterval=interval,
+        maxinterval=max(interval, 10),
+        smoothing=0.02,
+    )
+
+
+def aligned(header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], sides: str) -> str:
+    """A plain table, with a rule above each group of rows. `sides` has l or r for each column."""
+    from tabulate import tabulate
+
+    groups = list(groups)
+    rows = [[one_line(cell) for cell in row] for group in [[header], *groups] for row in group]
+    sides_in_full = [{"l": "left", "r": "right"}[side] for side in sides]
+    # Without a header, "simple" draws a rule above and below, and pads no column.
+    rule, *lines, _ = tabulate(rows, disable_numparse=True, colalign=sides_in_full).split("\n")
+    start = 1
+    for group in groups:
+        lines.insert(start, rule)
+        start += 1 + len(group)
+    return "\n".join(lines)
+
+
+def write_stdout(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except OSError as error:
+        # Python flushes again at exit, and would complain of the same stream.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` that has seen enough is no failure.
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+def write_file(path: Path, text: str) -> None:
+    """The same bytes under any locale. Written in place, as `path` may be a link or a device."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: Path, error: OSError) -> UserError:
+    in_the_way = isinstance(error, FileExistsError)
+    cause = f"{error.filename} is not a folder" if in_the_way else error.strerror or error
+    return UserError(f"Can't write {path}: {cause}. Choose another place.")

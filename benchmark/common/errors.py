@@ -1,0 +1,24 @@
+"""The error that commands show as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or else all of them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    if close:
+        return f"Did you mean '{by_lower[close[0]]}'?"
+    return f"Choose from: {', '.join(by_lower.values())}."
+
+
+class DivergedError(UserError):
+    """Training left the finite numbers."""
+
+    def __init__(self, sign: str) -> None:
+        super().__init__(f"The run diverged: {sign}. Try a lower rate or a weaker penalty.")

@@ -1,0 +1,151 @@
+"""Augmentation in one compiled pass over each image, while it is in the processor's cache."""
+
+from collections.abc import Sequence
+
+import numba
+import numpy as np
+
+from benchmark.inputs.augment.draws import BRIGHTNESS, CONTRAST, GREY_WEIGHTS, SATURATION, Draws
+
+_f32 = np.float32
+_RED, _GREEN, _BLUE = map(_f32, GREY_WEIGHTS)
+_ZERO, _ONE, _SIX = _f32(0), _f32(1), _f32(6)
+_compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+def augment(
+    pixels: np.ndarray, rows: np.ndarray, draws: Draws, mean: Sequence[float], std: Sequence[float]
+) -> np.ndarray:
+    """uint8 pixels[rows] to normalised float32 [image, height, width, 3]."""
+    out = np.empty((len(rows), *pixels.shape[1:]), dtype=_f32)
+    scale = np.broadcast_to(1 / np.array(std), 3).astype(_f32)
+    shift = (-np.array(mean) * scale).astype(_f32)
+    _augment_all(pixels, rows, *vars(draws).values(), scale, shift, out)
+    return out
+
+
+@_compiled
+def _augment_all(
+    pixels: np.ndarray,
+    rows: np.ndarray,
+    boxes: np.ndarray,
+    flips: np.ndarray,
+    orders: np.ndarray,
+    amounts: np.ndarray,
+    greys: np.ndarray,
+    scale: np.ndarray,
+    shift: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    area = pixels.shape[1] * pixels.shape[2]
+    red, green, blue = np.empty(area, _f32), np.empty(area, _f32), np.empty(area, _f32)
+    for image in range(len(rows)):
+        _crop(pixels[rows[image]], boxes[image], flips[image], red, green, blue)
+        for change in orders[image]:
+            amount = amounts[image, change]
+            if change == BRIGHTNESS:
+                _blend(red, green, blue, amount, _ZERO, _ZERO)
+            elif change == CONTRAST:
+                _blend(red, green, blue, amount, _ZERO, (_ONE - amount) * _level(red, green, blue))
+            elif change == SATURATION:
+                _blend(red, green, blue, amount, _ONE - amount, _ZERO)
+            else:
+                _turn_hue(red, green, blue, amount)
+        if greys[image]:
+            _blend(red, green, blue, _ZERO, _ONE, _ZERO)
+        flat = out[image].reshape(-1)
+        (scale_r, scale_g, scale_b), (shift_r, shift_g, shift_b) = scale, shift
+        for i in range(area):
+            flat[3 * i] = red[i] * scale_r + shift_r
+            flat[3 * i + 1] = green[i] * scale_g + shift_g
+            flat[3 * i + 2] = blue[i] * scale_b + shift_b
+
+
+@_compiled
+def _neighbours(index: int, extent: int, size: int) -> tuple[int, int, np.float32]:
+    position = min(max((index + 0.5) * extent / size - 0.5, 0.0), extent - 1.0)
+    before = int(position)
+    return before, min(before + 1, extent - 1), _f32(position - before)
+
+
+@_compiled
+def _crop(
+    image: np.ndarray,
+    box: np.ndarray,
+    flip: bool,
+    red: np.ndarray,
+    green: np.ndarray,
+    blue: np.ndarray,
+) -> None:
+    """Bilinear: first between two rows, then along the mixed row."""
+    size = len(image)
+    top, left, height, width = box
+    lines = image.reshape(size, 3 * size)
+    # Unsigned, so that numba need not check for negative indices.
+    lefts, rights = np.empty(size, np.uint32), np.empty(size, np.uint32)
+    shares, line = np.empty(size, _f32), np.empty(3 * size, _f32)
+    for x in range(size):
+        before, after, shares[x] = _neighbours(size - 1 - x if flip else x, width, size)
+        lefts[x], rights[x] = 3 * (left + before), 3 * (left + after)
+    line_g, line_b = line[1:], line[2:]
+    for y in range(size):
+        before, after, share = _neighbours(y, height, size)
+        upper, lower = lines[top + before], lines[top + after]
+        upper_weight, lower_weight = (_ONE - share) / _f32(255), share / _f32(255)
+        for i in range(3 * size):
+            line[i] = upper_weight * _f32(upper[i]) + lower_weight * _f32(lower[i])
+        reds, greens, blues = red[y * size :], green[y * size :], blue[y * size :]
+        for x in range(size):
+            a, b, share = lefts[x], rights[x], shares[x]
+            reds[x] = line[a] + share * (line[b] - line[a])
+            greens[x] = line_g[a] + share * (line_g[b] - line_g[a])
+            blues[x] = line_b[a] + share * (line_b[b] - line_b[a])
+
+
+@_compiled
+def _clamp(value: np.float32) -> np.float32:
+    return min(max(value, _ZERO), _ONE)
+
+
+@_compiled
+def _level(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.float32:
+    total = 0.0
+    for i in range(len(red)):
+        total += _RED * red[i] + _GREEN * green[i] + _BLUE * blue[i]
+    return _f32(total / len(red))
+
+
+@_compiled
+def _blend(
+    red: np.ndarray,
+    green: np.ndarray,
+    blue: np.ndarray,
+    own: np.float32,
+    grey: np.float32,
+    offset: np.float32,
+) -> None:
+    for i in range(len(red)):
+        r, g, b = red[i], green[i], blue[i]
+        base = grey * (_RED * r + _GREEN * g + _BLUE * b) + offset
+        red[i], green[i] = _clamp(own * r + base), _clamp(own * g + base)
+        blue[i] = _clamp(own * b + base)
+
+
+@_compiled
+def _dip(sector: np.float32) -> np.float32:
+    sector -= _SIX * np.floor(sector / _SIX)
+    return _clamp(min(sector, _f32(4) - sector))
+
+
+@_compiled
+def _turn_hue(red: np.ndarray, green: np.ndarray, blue: np.ndarray, turn: np.float32) -> None:
+    for i in range(len(red)):
+        r, g, b = red[i], green[i], blue[i]
+        top = max(r, max(g, b))
+        chroma = top - min(r, min(g, b))
+        slope = g - b if top == r else (b - r if top == g else r - g)
+        start = _ZERO if top == r else (_f32(2) if top == g else _f32(4))
+        sector = start + slope / max(chroma, _f32(1e-12)) + _SIX * turn
+        red[i] = top - chroma * _dip(sector + _f32(5))
+        green[i] = top - chroma * _dip(sector + _f32(3))
+        blue[i] = top - chroma * _dip(sector + _ONE)

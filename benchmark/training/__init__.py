@@ -1,0 +1,1 @@
+"""One run: its batches, updates, evaluations and checkpoints."""

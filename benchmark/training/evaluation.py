@@ -1,0 +1,98 @@
+"""One pass without augmentation, which gives both the accuracies and the feature snapshot."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from algorithms import Algorithm
+from benchmark.common.errors import DivergedError
+from benchmark.data.dataset import Dataset
+from benchmark.data.split import Split
+from benchmark.inputs import Inputs
+from benchmark.store.runs import Snapshot
+
+
+@dataclass(frozen=True)
+class _Pass:
+    features: np.ndarray
+    losses: np.ndarray
+    hits: np.ndarray
+
+
+@dataclass(frozen=True)
+class DomainResult:
+    figures: dict[str, float]
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """No batch mixes domains or splits, so the target can't reach a source's figures."""
+
+    algorithm: Algorithm
+    dataset: Dataset
+    inputs: Inputs
+    splits: list[Split]
+    batch_size: int
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        self.algorithm.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.algorithm.train()
+
+    def _run(self, rows: np.ndarray) -> _Pass:
+        features, logits = [], []
+        with self._evaluating():
+            for start in range(0, len(rows), self.batch_size):
+                batch = self.inputs.plain(rows[start : start + self.batch_size])
+                batch_features, batch_logits = self.algorithm.features_and_logits(batch)
+                features.append(batch_features.half())
+                logits.append(batch_logits)
+        scores, labels = torch.cat(logits).cpu(), torch.from_numpy(self.dataset.labels[rows])
+        losses = torch.nn.functional.cross_entropy(scores.double(), labels, reduction="none")
+        hits = scores.argmax(1) == labels
+        return _Pass(torch.cat(features).cpu().numpy(), losses.numpy(), hits.numpy())
+
+    def validation_loss(self, domains: Sequence[int]) -> float:
+        return fmean(self._run(self.splits[each].validation).losses.mean() for each in domains)
+
+    def evaluate(self, domain: int, is_source: bool) -> DomainResult:
+        split = self.splits[domain]
+        train, validation = self._run(split.train), self._run(split.validation)
+        rows = np.concatenate([split.train, split.validation])
+        order = np.argsort(rows)
+        features = np.concatenate([train.features, validation.features])[order]
+        losses = np.concatenate([train.losses, validation.losses])
+        # Only the sources decide whether a run counts.
+        if is_source and not (
+            torch.from_numpy(features).isfinite().all() and np.isfinite(losses).all()
+        ):
+            raise DivergedError("its features or logits are NaN, or too large for fp16")
+        figures = {
+            "train_acc": train.hits.mean(),
+            "train_loss": train.losses.mean(),
+            "val_acc": validation.hits.mean(),
+            "val_loss": validation.losses.mean(),
+            "acc": (train.hits.sum() + validation.hits.sum()) / len(rows),
+            "loss": losses.mean(),
+        }
+        snapshot = Snapshot(
+            features,
+            labels=self.dataset.labels[rows[order]].astype(np.int32),
+            domains=np.full(len(rows), domain, dtype=np.int16),
+            is_validation=order >= len(split.train),
+        )
+        return DomainResult({name: float(value) for name, value in figures.items()}, snapshot)
+
+
+def joined(snapshots: Sequence[Snapshot]) -> Snapshot:
+    columns = zip(*(vars(snapshot).values() for snapshot in snapshots), strict=True)
+    return Snapshot(*map(np.concatenate, columns))

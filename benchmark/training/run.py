@@ -1,0 +1,160 @@
+"""One run from start to finish, in its folder: train, store each candidate, checkpoint, resume."""
+
+import math
+import platform
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import torch
+
+from algorithms import Terms
+from benchmark.common.errors import DivergedError
+from benchmark.config import TRAINING_VERSION, Execution, RunConfig
+from benchmark.data.dataset import Dataset
+from benchmark.devices import device_name
+from benchmark.inputs import Inputs
+from benchmark.store.files import write_arrays
+from benchmark.store.runs import Candidate, RunFolder
+from benchmark.training.checkpoint import load_checkpoint, save_checkpoint
+from benchmark.training.evaluation import joined
+from benchmark.training.trainer import Trainer
+
+# Reading a loss makes the host wait for the GPU, so it is read this seldom.
+_LOG_EVERY = 100
+
+
+def train_run(
+    config: RunConfig,
+    dataset: Dataset,
+    inputs: Inputs,
+    folder: RunFolder,
+    execution: Execution,
+    on_candidate: Callable[[Candidate], None] = lambda candidate: None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> bool:
+    """Train in a claimed folder. False if it stopped early, at a checkpoint, when asked to."""
+    clock = last_saved = time.monotonic()
+    torch.set_num_threads(execution.threads)
+    trainer = Trainer(config, dataset, inputs)
+    progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "candidates": [], "losses": []}
+    if checkpoint := load_checkpoint(folder):
+        trainer.load_state_dict(checkpoint["trainer"])
+        progress = checkpoint["progress"]
+        clock -= progress["seconds"]
+        print(f"Resuming at step {progress['step']}.", file=sys.stderr)
+    else:
+        folder.discard_results()
+    _describe(trainer, folder, execution)
+    if execution.compile:
+        trainer.backbone.network.compile()
+    torch.backends.cudnn.benchmark = True
+
+    candidate_steps = set(config.protocol.candidate_steps())
+    for step in range(progress["step"], config.protocol.steps):
+        with _without_denormals():
+            terms = trainer.update(step)
+        if step % _LOG_EVERY == 0 or step in candidate_steps:
+            progress["losses"].append(_logged(step, terms))
+        if step in candidate_steps:
+            with trainer.averager.applied():
+                candidate, figures = _store_candidate(trainer, f"step{step}", folder, execution)
+            on_candidate(candidate)
+            progress["candidates"].append({"name": candidate.name, "step": step, **figures})
+        stopping, now = should_stop(), time.monotonic()
+        is_due = stopping or now - last_saved >= execution.checkpoint_seconds
+        if is_due and step + 1 < config.protocol.steps:
+            progress.update(step=step + 1, seconds=now - clock)
+            save_checkpoint(folder, {"trainer": trainer.state_dict(), "progress": progress})
+            last_saved = time.monotonic()
+            if stopping:
+                return False
+    folder.write("metrics", {name: progress[name] for name in ("candidates", "losses")})
+    folder.mark_done(time.monotonic() - clock)
+    return True
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Adam's moments for dead units decay into denormals, which processors handle slowly."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def _logged(step: int, terms: Terms) -> dict[str, float]:
+    values = {name: torch.as_tensor(term).item() for name, term in terms.items()}
+    print(
+        f"step {step}", *(f"{name} {value:.4g}" for name, value in values.items()), file=sys.stderr
+    )
+    for name, value in values.items():
+        if not math.isfinite(value):
+            raise DivergedError(f"{name} is {value} at step {step}")
+    return {"step": step, **values}
+
+
+def _store_candidate(
+    trainer: Trainer, name: str, folder: RunFolder, execution: Execution
+) -> tuple[Candidate, dict[str, Any]]:
+    results = {
+        domain: trainer.evaluator.evaluate(index, is_source=index in trainer.sources)
+        for index, domain in enumerate(trainer.dataset.short_names)
+    }
+    snapshots = [result.snapshot for result in results.values()]
+    target = results.get(trainer.config.target)
+    head = trainer.algorithm.head
+    weight, bias = head.weight.detach().cpu().numpy().copy(), head.bias.detach().cpu().numpy()
+    candidate = Candidate(
+        name,
+        sources=joined([snapshots[index] for index in trainer.sources]),
+        target=target.snapshot if target else None,
+        head=weight[:, : trainer.algorithm.task.n_features],
+    )
+    folder.write_head(name, weight, bias)
+    if execution.keep_snapshots:
+        folder.write_candidate(candidate)
+    if execution.keep_weights:
+        write_arrays(folder.weights_path(name), trainer.weights())
+    return candidate, {"domains": {domain: each.figures for domain, each in results.items()}}
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in ("shiftbed", "torch", "torchvision", "timm", "numpy", "numba", "pillow"):
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:
+            versions[package] = "not installed"
+    return versions
+
+
+def _describe(trainer: Trainer, folder: RunFolder, execution: Execution) -> None:
+    dataset, backbone = trainer.dataset, trainer.backbone
+    config = {
+        **trainer.config.to_dict(),
+        "training_version": TRAINING_VERSION,
+        "dataset": {
+            name: getattr(dataset, name)
+            for name in ("name", "fingerprint", "domains", "short_names", "classes")
+        },
+        "task": asdict(trainer.algorithm.task),
+        "resize": trainer.inputs.resize,
+        "normalisation": {"mean": backbone.mean, "std": backbone.std},
+    }
+    environment = {
+        "versions": _versions(),
+        "device": trainer.inputs.device,
+        "hardware": device_name(trainer.inputs.device),
+        "threads": execution.threads,
+        "weights_id": trainer.inputs.embedder_id or backbone.weights_id,
+    }
+    folder.write("config", config)
+    folder.write("environment", environment)

@@ -1,0 +1,80 @@
+"""A model in training: its batches, its updates and its weight average."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from algorithms import Task, Terms
+from algorithms.averaging import SWAD, Averager, MovingAverage
+from algorithms.seeding import seed_hash
+from benchmark.config import RunConfig
+from benchmark.data.dataset import Dataset
+from benchmark.data.split import split_domains
+from benchmark.devices import seed_generators, send
+from benchmark.inputs import Inputs
+from benchmark.training.batches import Batches
+from benchmark.training.evaluation import Evaluator
+from benchmark.training.model import build_algorithm, trainable_backbone
+
+
+class Trainer:
+    """All randomness follows from (seed, draw, step), and none from the data or the target.
+
+    Runs of one seed therefore share their first weights and batches, which pairs comparisons.
+    """
+
+    def __init__(self, config: RunConfig, dataset: Dataset, inputs: Inputs) -> None:
+        self.config, self.dataset = config, dataset
+        protocol, device = config.protocol, inputs.device
+        unseen = (config.target, config.held_out)
+        self.sources = [i for i, name in enumerate(dataset.short_names) if name not in unseen]
+        self.splits = split_domains(dataset, config.seed, protocol.stratify)
+
+        seed_generators(seed_hash(config.seed, config.draw, "backbone"), device)
+        self.backbone = trainable_backbone(config, inputs.shape)
+        # Again, because a backbone that was loaded earlier draws nothing.
+        seed_generators(seed_hash(config.seed, config.draw, "head"), device)
+        task = Task(inputs.shape, self.backbone.n_features, len(dataset.classes), len(self.sources))
+        self.algorithm = build_algorithm(config, self.backbone, task, device).train()
+
+        self.inputs = inputs.normalised_for(self.backbone)
+        self.evaluator = Evaluator(
+            self.algorithm, dataset, self.inputs, self.splits, protocol.eval_batch_size
+        )
+        pools = [self.splits[source].train for source in self.sources]
+        self.batches = Batches(pools, self.algorithm.hp.batch_size, config.seed, config.draw)
+        self.averager = self._make_averager()
+
+    def _make_averager(self) -> Averager:
+        protocol = self.config.protocol
+        if self.config.averaging == "sma":
+            return MovingAverage(self.algorithm, int(protocol.sma_start * protocol.steps))
+        if self.config.averaging == "swad":
+            return SWAD(self.algorithm, max(1, protocol.steps // protocol.swad_measurements))
+        return Averager(self.algorithm)
+
+    def update(self, step: int) -> Terms:
+        batch = self.batches.at(step)
+        rows = batch.rows
+        seed_generators(batch.torch_seed, self.inputs.device)
+        x = self.inputs.for_training(rows.ravel(), batch.random)
+        x = x.view(*rows.shape, *x.shape[1:])
+        terms = self.algorithm.update(x, send(self.dataset.labels[rows], self.inputs.device), step)
+        needs_loss = self.averager.needs_loss(step)
+        loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
+        self.averager.observe(step, loss)
+        return terms
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"algorithm": self.algorithm.training_state(), "average": self.averager.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.algorithm.load_training_state(state["algorithm"])
+        self.averager.load_state_dict(state["average"])
+
+    def weights(self) -> dict[str, np.ndarray]:
+        state = self.algorithm.state_dict()
+        return {
+            name: value.cpu().numpy() for name, value in state.items() if torch.is_tensor(value)
+        }

@@ -1,0 +1,97 @@
+"""The `shiftbed` command. Each subcommand is a module here that parses, calls and prints.
+
+A module has `parse(parser, words)` and `run(options)`, and imports what is heavy inside `run`, so
+that --help is quick.
+"""
+
+import argparse
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from benchmark.common.console import say, warn
+from benchmark.common.errors import UserError, suggest
+
+COMMANDS = {
+    "data": "check a data set: its counts, unreadable files and duplicates",
+    "sweep": "train a pool of models, leaving one domain out, and compare ways to pick one",
+    "status": "show how far a sweep is",
+    "report": "print the tables of sweeps, ours or DomainBed's",
+    "export": "save a sweep's pick as a model of its own",
+    "predict": "classify images with an exported model",
+    "score": "measure and rank the features of models that were trained elsewhere",
+    "rescore": "score a sweep's snapshots again, under other settings",
+    "theory": "analyse expansion functions, learnability and bounds",
+    "tables": "remake the tables and figures beside stored studies",
+}
+_THE_WAY = """
+the way through them:
+  shiftbed sweep                                  a demo, in a minute
+  shiftbed data my_images                         check DOMAIN/CLASS/IMAGE folders
+  shiftbed sweep dataset=my_images                train, leaving out each domain in turn
+  shiftbed report runs                            which way of picking does best?
+  shiftbed sweep dataset=my_images targets=none   train on all domains
+  shiftbed export runs my_model                   save the pick
+  shiftbed predict my_model new_site              classify a new site's images
+
+shiftbed COMMAND --help explains each.
+"""
+_MISTAKE, _INTERRUPTED = 2, 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    listed = "".join(f"  {name:9}{summary}\n" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="shiftbed",
+        usage="shiftbed [--help] [--version] COMMAND ...",
+        description=f"A benchmark harness for domain generalisation.\n\ncommands:\n{listed}",
+        epilog=_THE_WAY,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    return parser
+
+
+def _dispatch(name: str = "--help", *words: str) -> int:
+    if name.startswith("-") and _parser().parse_args([name]).version:
+        from importlib.metadata import version
+
+        print("shiftbed", version("shiftbed"))
+        return 0
+    if name not in COMMANDS:
+        raise UserError(f"There is no command '{name}'. {suggest(name, COMMANDS)}")
+    # For the user's own algorithms and plugins. Last, so that their files hide no library.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    command = import_module(f"{__name__}.{name}")
+    options = command.parse(argparse.ArgumentParser(prog=f"shiftbed {name}"), list(words))
+    return command.run(options) or 0
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """The exit status. This is the one place where a user's mistake becomes a message."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *place: warn(message)  # type: ignore[assignment]
+            return _dispatch(*(sys.argv[1:] if words is None else words))
+    except UserError as error:
+        say(f"error: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        remedy = "Check the path, its permissions and the free space, and run again."
+        say(f"error: {place}{error.strerror or error}. {remedy}")
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return _MISTAKE
+
+
+def forward(name: str) -> NoReturn:
+    """For the `python -m` forms of the commands."""
+    sys.exit(main([name, *sys.argv[1:]]))

@@ -1,0 +1,5 @@
+import sys
+
+from sweeps.commands import main
+
+sys.exit(main())

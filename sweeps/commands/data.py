@@ -1,0 +1,63 @@
+"""`shiftbed data`."""
+
+import argparse
+import json
+import os
+import sys
+
+from benchmark.common.errors import UserError
+from benchmark.common.files import user_path
+from benchmark.common.machine import default_cache_dir
+from benchmark.data.cards import all_cards
+
+_SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    parser.description = (
+        "Check a data set: print its counts by domain and class, small cells, "
+        "unreadable files, and duplicates across domains. A public set is downloaded if need be."
+    )
+    names = ", ".join(all_cards()).replace("%", "%%")
+    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a manifest, or: {names}")
+    parser.add_argument(
+        "--data-dir", default="data", metavar="DIR", help="where public sets are (default: data)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--sheet", type=user_path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
+    )
+    return parser.parse_args(words)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from benchmark.data.opening import DataRequest, open_dataset
+    from benchmark.data.summary import as_text, summarise
+
+    sheet = arguments.sheet
+    if sheet and sheet.suffix.lower() not in _SHEET_FORMATS:
+        raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
+    data_dir = user_path(arguments.data_dir).absolute()
+    cache_dir = default_cache_dir().absolute()
+    dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True))
+    for warning in dataset.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    if sheet:
+        from benchmark.common.files import atomic
+        from benchmark.data.contact_sheet import contact_sheet
+
+        with atomic(sheet) as temporary:
+            contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
+    summary = summarise(dataset)
+    _print(json.dumps(summary, indent=1) if arguments.json else as_text(summary))
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:
+        # Python flushes again at exit, and would complain of the same stream.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise

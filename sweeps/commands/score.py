@@ -1,0 +1,106 @@
+"""`shiftbed score`."""
+
+import argparse
+from typing import Any
+
+from benchmark.common.files import user_path
+
+
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    parser.description = (
+        "Measure how much a model's features vary across the source domains. Given "
+        "several models' files and their validation accuracies, rank them."
+    )
+    parser.epilog = "example: shiftbed score a.npz b.npz c.npz --val-acc 0.95 0.94 0.91"
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        type=user_path,
+        metavar="FILE",
+        help="one model's features, labels and domains, as npz, safetensors, Parquet, CSV or TSV",
+    )
+    add(
+        "--val-acc",
+        nargs="+",
+        action="extend",
+        metavar="ACC",
+        help="each file's validation accuracy, in order: 0.93, 93 or 93%%",
+    )
+    add(
+        "--criterion",
+        metavar="NAME",
+        help="variation (the default), variation-informative, variation-max or val",
+    )
+    add(
+        "--r0",
+        type=float,
+        metavar="X",
+        help="the weight of variation against accuracy, both as fractions (default: estimated)",
+    )
+    add(
+        "--estimator",
+        choices=["per-feature", "paper"],
+        default="per-feature",
+        help="default: per-feature; sweeps select with paper",
+    )
+    add(
+        "--min-cell-size",
+        type=int,
+        default=5,
+        metavar="N",
+        help="skip a class in a domain that has fewer samples of it (default: 5)",
+    )
+    add(
+        "--features",
+        metavar="NAME",
+        help="the features' array, or their columns: names or patterns, such as 'f*,size'",
+    )
+    add("--labels", metavar="NAME", help="the labels' array or column")
+    add("--domains", metavar="NAME", help="the domains' array or column")
+    add("--json", action="store_true", help="print JSON, with V and I for each feature")
+    return parser.parse_intermixed_args(words)
+
+
+def run(options: argparse.Namespace) -> None:
+    from benchmark.common.console import say, write_stdout
+    from benchmark.common.errors import UserError
+    from selection.criteria import Settings
+    from selection.ranking import rank, usable_criterion
+    from selection.score.accuracies import read_accuracies
+    from selection.score.output import as_json, as_text, printable, record_of
+    from selection.score.samples import Names
+    from selection.score.scored import different_samples, score_file
+
+    criterion, weight = usable_criterion(options.criterion or "variation"), Settings(r0=options.r0)
+    accuracies: list[float] = []
+    warnings: list[str] = []
+    if options.val_acc:
+        accuracies, warnings = read_accuracies(options.val_acc, len(options.files))
+    elif options.criterion or options.r0 is not None:
+        raise UserError("--criterion and --r0 serve a ranking. Add --val-acc.")
+    elif len(options.files) > 1:
+        warnings.append("These files are not ranked. To rank them, add --val-acc.")
+
+    names = Names(options.features, options.labels, options.domains)
+    files = [
+        score_file(path, names, options.estimator, options.min_cell_size) for path in options.files
+    ]
+    warnings += [f"{file.name}: {note}" for file in files for note in file.notes]
+    warnings += different_samples(files)
+    records = [record_of(file) for file in files]
+    settings: dict[str, Any] = {key: vars(options)[key] for key in ("estimator", "min_cell_size")}
+    if accuracies:
+        records = [{**each, "val_acc": acc} for each, acc in zip(records, accuracies, strict=True)]
+        ranking = rank(records, criterion, weight)
+        records = [
+            {"rank": place, "score": float(score), **records[index]}
+            for place, (index, score) in enumerate(ranking.rows["score"].items(), 1)
+        ]
+        settings.update(criterion=criterion.name, r0=ranking.r0, r0_is_estimated=weight.r0 is None)
+        warnings += ranking.warnings
+    for warning in warnings:
+        say(f"note: {printable(warning)}")
+    write_stdout(
+        as_json(records, settings, warnings) if options.json else as_text(records, settings)
+    )

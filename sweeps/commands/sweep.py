@@ -1,0 +1,69 @@
+"""`shiftbed sweep`."""
+
+import argparse
+import shlex
+
+from benchmark.common.console import say
+from benchmark.common.files import user_path
+
+_HELP = """\
+common settings (--cfg job prints them all; docs/configuration.md explains them):
+  dataset=PACS           a card's name, a folder or a manifest (default: the demo)
+  data_dir=DIR           where public data sets are, or are downloaded to (default: data)
+  out=DIR                where runs go (default: runs)
+  preset=NAME            paper, domainbed, probe or small (default: the card's own,
+                         else paper with a GPU and probe without)
+  algorithms=[ERM,IRM]   names, or import paths of your own (default: the preset's)
+  seeds=[0,1]            a seed sets the split, the first weights and the batches
+  targets=[A,S]          the domains to leave out in turn; [none] trains on all
+  search=random draws=N  DomainBed's random search in place of the grid
+  averaging=swad         weight averaging: none, sma or swad
+  hparams.lr=1e-4        fix a hyperparameter; grid.ERM.lr=[1e-4,5e-5] changes a grid
+  backbone=NAME          a timm name, torchvision/NAME, or a Hugging Face OWNER/NAME
+  device=cpu workers=N   default: every GPU, else every core
+  launcher=slurm         submit job arrays, and return at once
+  dry_run=true           print the number of runs and the disk needed, as JSON
+
+The same command again skips finished runs, resumes others and retries failed ones.
+`shiftbed status` shows how far a sweep is.
+"""
+
+
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    parser.description = (
+        "Train a pool of models, leaving one domain out, and compare ways to pick one."
+    )
+    parser.epilog = _HELP
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    parser.add_argument("-c", "--cfg", choices=["job"], help="print the composed config and stop")
+    parser.add_argument(
+        "--config-dir", type=user_path, metavar="DIR", help="find your own presets in DIR/preset/"
+    )
+    parser.set_defaults(command=shlex.join(["shiftbed", "sweep", *words]))
+    return parser.parse_intermixed_args(words)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from sweeps.composing import as_yaml, changes_from_preset, compose_config
+
+    config = compose_config(arguments.overrides, arguments.config_dir)
+    if arguments.cfg:
+        print(as_yaml(config), end="")
+        return 0
+    from algorithms import AlgorithmError
+    from benchmark.common.errors import UserError
+    from sweeps.planning import plan_sweep
+    from sweeps.running import run_sweep
+
+    try:
+        sweep = plan_sweep(
+            config, changes_from_preset(config, arguments.config_dir), arguments.command
+        )
+    except AlgorithmError as error:
+        raise UserError(str(error)) from None
+    try:
+        return run_sweep(sweep)
+    except KeyboardInterrupt:
+        say("\nStopped. The same command goes on from here.")
+        raise

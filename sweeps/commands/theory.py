@@ -1,0 +1,139 @@
+"""`shiftbed theory`."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any
+
+from benchmark.common.files import user_path
+
+
+def _within(kind: type, low: float, high: float, rule: str) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if math.isfinite(value := kind(text)) and low <= value <= high:
+                return value
+        except (ValueError, OverflowError):
+            pass
+        raise argparse.ArgumentTypeError(f"must be {rule}, not '{text}'")
+
+    return convert
+
+
+_FRACTION = _within(float, 0, 1, "a number from 0 to 1")
+_COUNT = _within(int, 0, math.inf, "a whole number, 0 or more")
+
+
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    parser.description = (
+        "When is generalising possible? Expansion functions, learnability and bounds. "
+        "This is analysis: it may read the target, so don't choose a model by it."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    sweep = command("sweep", "analyse a sweep's candidates")
+    sweep.add_argument(
+        "places", nargs="*", type=user_path, metavar="DIR", help="default: runs/, else results/"
+    )
+    which = sweep.add_mutually_exclusive_group()
+    which.add_argument(
+        "--sample",
+        type=_COUNT,
+        default=8,
+        metavar="N",
+        help="examine the snapshots of this many candidates, drawn at random (default: 8)",
+    )
+    which.add_argument(
+        "--candidate",
+        action="append",
+        metavar="RUN[/CANDIDATE]",
+        help="examine this one instead, by default at its last step; may be repeated",
+    )
+    _add_analysis_options(sweep, "paper")
+
+    file = command("file", "analyse one model's features")
+    add = file.add_argument
+    add("file", type=user_path, metavar="FILE", help="as for shiftbed score")
+    add(
+        "--unseen",
+        action="append",
+        default=[],
+        metavar="DOMAIN",
+        help="a domain that is no source; may be repeated (default: each source in turn)",
+    )
+    for part in ("features", "labels", "domains"):
+        add(f"--{part}", metavar="NAME", help=f"the {part}' array or column")
+    add(
+        "--min-cell-size",
+        type=_within(int, 2, math.inf, "a whole number, 2 or more"),
+        default=5,
+        metavar="N",
+        help="skip a class in a domain that has fewer samples of it (default: 5)",
+    )
+    _add_analysis_options(file, "per-feature")
+
+    gaussian = command("gaussian", "run the Gaussian problem, whose answers are known")
+    add = gaussian.add_argument
+    add("--cell-size", type=_COUNT, default=50_000, metavar="N", help="default: 50000")
+    add("--k", type=float, default=3.0, help="how much further unseen domains drift (default: 3)")
+    add("--seed", type=_COUNT, default=0, metavar="N", help="default: 0")
+    _add_output_options(gaussian)
+
+    store = command("store", "keep the four-panel figure's data beside stored candidate tables")
+    store.add_argument("runs", nargs="?", type=user_path, default="runs", help="default: runs")
+    store.add_argument(
+        "results", nargs="?", type=user_path, default="results", help="default: results"
+    )
+    return parser.parse_args(words)
+
+
+def _add_analysis_options(parser: argparse.ArgumentParser, estimator: str) -> None:
+    add = parser.add_argument
+    add("--delta", type=_FRACTION, default=0.3, metavar="X", help="the least I (default: 0.3)")
+    add(
+        "--slope",
+        type=_within(float, 1, math.inf, "a number, 1 or more"),
+        metavar="K",
+        help="check learnability with s(x) = K·x, and list the features that break it",
+    )
+    add(
+        "--quantile",
+        type=_within(float, 1e-9, 1, "a number over 0 and at most 1"),
+        metavar="Q",
+        help="the share of features that s must cover, such as 0.99 (default: all)",
+    )
+    add(
+        "--alpha",
+        type=_within(float, 1e-9, math.inf, "a positive number"),
+        default=2.0,
+        metavar="X",
+        help="the densities' rate of decay that the general bound assumes (default: 2)",
+    )
+    add(
+        "--sources-only",
+        action="store_true",
+        help="ignore the target: each source in turn plays the unseen domain",
+    )
+    add(
+        "--estimator",
+        choices=["per-feature", "paper"],
+        default=estimator,
+        help=f"default: {estimator}",
+    )
+    _add_output_options(parser)
+
+
+def _add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--figures", type=user_path, metavar="DIR", help="write PNG and PDF files there"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(options: argparse.Namespace) -> None:
+    from selection.theory.cli import commands
+
+    getattr(commands, options.command)(options)

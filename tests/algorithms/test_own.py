@@ -1,0 +1,105 @@
+"""A user's own algorithm, as the docs show it."""
+
+import json
+import os
+import re
+import sys
+from fractions import Fraction
+
+import pytest
+
+from algorithms import ALGORITHMS, AlgorithmError, find_algorithm
+from algorithms.registry import source_digest
+from tests.algorithms.test_reference import one_thread  # noqa: F401
+from tests.sweeping import ROOT, TINY, command, rows_of, sweep_here, write_images
+
+PAGE = (ROOT / "docs" / "algorithms.md").read_text()
+SECTION = PAGE.partition("## Add an algorithm")[2]
+(EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", SECTION, flags=re.MULTILINE | re.DOTALL)
+(ARGUMENTS,) = re.findall(r"^python -m sweeps (.*)", SECTION, flags=re.MULTILINE)
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    path = tmp_path / "code" / "my_rules.py"
+    path.parent.mkdir()
+    path.write_text(EXAMPLE)
+    monkeypatch.syspath_prepend(path.parent)
+    yield path
+    sys.modules.pop("my_rules", None)
+
+
+@pytest.fixture
+def small(tmp_path):
+    return [*TINY, f"dataset={write_images(tmp_path / 'images')}", "targets=[c]"]
+
+
+def test_the_docs_example_is_short_and_trains_through_a_sweep(tmp_path, module, small):
+    assert len(EXAMPLE.splitlines()) < 30
+    sweep_here(tmp_path / "out", *small, *ARGUMENTS.split())
+    rows = rows_of(tmp_path / "out").query("algorithm == 'my_rules.RiskGap' and is_last")
+    hparams = sorted(
+        (each["gap_weight"], each["gap_start"]) for each in map(json.loads, rows.hparams)
+    )
+    assert hparams == [(0.1, 2), (1, 2)]
+    assert rows.train_loss.nunique() == 2
+    assert (rows.train_acc > 0.9).all()
+
+
+@pytest.mark.slow
+def test_on_local_workers_an_edit_retrains_it_and_nothing_else(tmp_path, module, small):
+    out, environment = tmp_path / "out", {**os.environ, "PYTHONPATH": str(module.parent)}
+
+    def sweep():
+        chosen = ["algorithms=[SD,my_rules:RiskGap]", "device=cpu", "workers=1"]
+        finished = command("sweeps", *small, *chosen, f"out={out}", env=environment)
+        assert finished.returncode == 0, finished.stderr
+        return rows_of(out).query("is_last").set_index("algorithm")
+
+    before = sweep()
+    written = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
+    module.write_text(EXAMPLE.replace("by_domain.mean() +", "-by_domain.mean() +"))
+    after = sweep()
+    assert written == {path: path.stat().st_mtime_ns for path in written}
+    assert len(after) == 2
+    assert after.run["SD"] == before.run["SD"]
+    assert before.train_acc["my_rules.RiskGap"] > 0.9 > after.train_acc["my_rules.RiskGap"]
+
+
+def test_only_a_users_source_enters_the_digest(module):
+    rule = find_algorithm("my_rules.RiskGap")
+    before = source_digest(rule)
+    module.write_text(EXAMPLE + "# edited\n")
+    assert "" != before != source_digest(rule)
+    assert {source_digest(each) for each in ALGORITHMS.values()} == {""}
+
+
+@pytest.mark.parametrize(
+    ("name", "addition", "message"),
+    [
+        ("Fisher", "", "Unknown algorithm 'Fisher'. Choose from .*Fishr"),
+        ("your_rules.RiskGap", "", "No module named 'your_rules'.*PYTHONPATH"),
+        ("my_rules.RiskGaps", "", "no attribute 'RiskGaps'"),
+        ("my_rules.risks", "", "must be a subclass"),
+        ("my_rules.RiskGap", "def", "SyntaxError"),
+        ("my_rules.RiskGap", "typo", "NameError: name 'typo'"),
+    ],
+)
+def test_a_bad_name_or_module_gets_one_message(module, name, addition, message):
+    module.write_text(EXAMPLE + addition)
+    with pytest.raises(AlgorithmError, match=message):
+        find_algorithm(name)
+
+
+def test_the_docs_list_every_hyperparameter_with_its_unit_and_default():
+    pattern = r"^\| ([\w, ]+) \| `(\w+)`(?: \((\w+)\))?[^|]*\| ([-\d./e]+) \|"
+    listed = {
+        (algorithm, key): (unit or "plain", float(Fraction(default)))
+        for names, key, unit, default in re.findall(pattern, PAGE, flags=re.MULTILINE)
+        for algorithm in (ALGORITHMS if names == "all" else names.split(", "))
+    }
+    assert listed == {
+        (algorithm, key): (spec.unit, spec.default)
+        for algorithm, rule in ALGORITHMS.items()
+        for key, spec in rule.Hyperparameters.specs().items()
+    }

@@ -1,0 +1,239 @@
+"""What holds for every algorithm in the registry."""
+
+import io
+import json
+from dataclasses import asdict
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from algorithms import ALGORITHMS, Algorithm, Task
+from benchmark.backbones import build_backbone
+from benchmark.config import Protocol
+from benchmark.training.model import Featurizer
+from sweeps.composing import compose_config, preset_files
+from sweeps.grid import expand
+from tests.algorithms.test_reference import one_thread  # noqa: F401
+
+every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
+EMBEDDING, IMAGE = (6,), (3, 4, 4)
+
+
+def shortened(name, steps, draw=0):
+    """Defaults or a draw, fitted to a toy as a preset would fit them."""
+    kind = ALGORITHMS[name].Hyperparameters
+    values = kind.sample(draw, 0).to_dict()
+    for key, spec in kind.specs().items():
+        if spec.unit == "rate":
+            values[key] *= 200
+        if spec.unit == "steps":
+            values[key] = max(1, values[key] * steps // 5000)
+    return values
+
+
+def build(name, hparams, shape=EMBEDDING, domains=3, seed=0):
+    torch.manual_seed(seed)
+    rule = ALGORITHMS[name]
+    hp = rule.Hyperparameters.from_dict(hparams)
+    backbone = build_backbone("cnn" if shape == IMAGE else "mlp", "random", shape, [16])
+    # Some pretrained networks hold a parameter that their forward pass never uses.
+    backbone.network.unused = nn.Parameter(torch.ones(2))
+    featurizer = Featurizer(backbone.network, hp.resnet_dropout, bf16=False)
+    algorithm = rule(featurizer, Task(shape, backbone.n_features, 3, domains), hp)
+    return algorithm.to(memory_format=torch.channels_last)
+
+
+def toy_batch(task, size):
+    """Noise, an offset for each domain, and one raised entry or channel for each class."""
+    y = torch.randint(3, (task.n_domains, size))
+    x = 0.5 * torch.randn(*y.shape, *task.input_shape)
+    x.movedim(0, -1).add_(0.2 * torch.arange(task.n_domains))
+    x.movedim((0, 1, 2), (-3, -2, -1)).add_(3 * nn.functional.one_hot(y, task.input_shape[0]))
+    return x, y
+
+
+def train(algorithm, steps):
+    for step in steps:
+        torch.manual_seed(step)
+        terms = algorithm.update(*toy_batch(algorithm.task, algorithm.hp.batch_size), step)
+        assert all(term.isfinite() for term in terms.values())
+    return algorithm
+
+
+def model_weights(algorithm):
+    parameters = [*algorithm.featurizer.parameters(), *algorithm.head.parameters()]
+    return torch.cat([parameter.detach().flatten() for parameter in parameters])
+
+
+def test_there_are_twenty():
+    assert len(ALGORITHMS) == 20
+
+
+@every_algorithm
+@pytest.mark.parametrize("domains", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_it_learns_a_toy_problem(name, domains):
+    hparams = shortened(name, 60)
+    if name in ("IRM", "IB_ERM"):  # Their default weight, 100, all but stops so short a run.
+        hparams.update({key: 2 for key in hparams if key.endswith("_lambda")})
+    algorithm = train(build(name, hparams, domains=domains), range(60)).eval()
+    x, y = toy_batch(algorithm.task, 200)
+    assert (algorithm.predict(x[0]).argmax(1) == y[0]).float().mean() > 0.9
+
+
+@every_algorithm
+@pytest.mark.parametrize(("shape", "draw"), [(IMAGE, 0), *((EMBEDDING, d) for d in range(4))])
+def test_every_parameter_that_the_loss_can_reach_trains(name, shape, draw):
+    # Weight decay would move a parameter that no gradient reaches.
+    hparams = {key: 0 if "decay" in key else v for key, v in shortened(name, 8, draw).items()}
+    if shape == IMAGE:
+        hparams["batch_size"] = 3
+    algorithm = build(name, hparams, shape)
+    before = {key: value.clone() for key, value in algorithm.named_parameters()}
+    train(algorithm, range(3 if shape == IMAGE else 8))
+    still = [key for key, value in algorithm.named_parameters() if value.equal(before[key])]
+    assert still == ["featurizer.network.unused"]
+
+
+@every_algorithm
+def test_every_hyperparameter_changes_training(name):
+    defaults = shortened(name, 10)
+    usual = model_weights(train(build(name, defaults), range(10)))
+    assert usual.equal(model_weights(train(build(name, defaults), range(10))))
+    for key, value in defaults.items():
+        other = value + 1 if isinstance(value, int) else value / 4 or 0.1
+        changed = model_weights(train(build(name, {**defaults, key: other}), range(10)))
+        assert not changed.allclose(usual, rtol=0, atol=1e-6), key
+
+
+@pytest.mark.parametrize("preset", preset_files())
+def test_every_schedule_fires_within_every_preset(preset):
+    everything = f"algorithms=[{','.join(ALGORITHMS)}]"
+    config = compose_config([f"preset={preset}", everything, "seeds=0", "draws=1"])
+    points = expand(config)
+    assert {point.algorithm for point in points} == set(ALGORITHMS)
+    switches = {
+        (point.algorithm, point.hparams[key])
+        for point in points
+        for key, spec in ALGORITHMS[point.algorithm].Hyperparameters.specs().items()
+        if spec.unit == "steps"
+    }
+    assert {name for name, _ in switches} == {"IRM", "VREx", "IB_ERM", "Fishr", "EQRM"}
+    assert all(0 < step < config.steps - 1 for _, step in switches)
+
+
+@every_algorithm
+@pytest.mark.parametrize("draw", [0, 2])
+def test_adam_restarts_at_the_step_that_a_hyperparameter_names_and_at_no_other(name, draw):
+    hparams, specs = shortened(name, 8, draw), ALGORITHMS[name].Hyperparameters.specs()
+    algorithm, restarts = build(name, hparams), []
+    for step in range(max([3, *(hparams[k] + 2 for k in specs if specs[k].unit == "steps")])):
+        before = algorithm.optimizers[0]
+        if train(algorithm, [step]).optimizers[0] is not before:
+            restarts.append(step)
+    assert restarts == [hparams[key] for key in specs if specs[key].unit == "steps"]
+
+
+@pytest.mark.parametrize(
+    ("name", "hparams"),
+    [
+        ("IRM", {"irm_lambda": 0, "irm_penalty_anneal_iters": 0}),
+        ("VREx", {"vrex_lambda": 0, "vrex_penalty_anneal_iters": 0}),
+        ("IB_ERM", {"ib_lambda": 0, "ib_penalty_anneal_iters": 0}),
+        ("Fishr", {"lambda": 0, "penalty_anneal_iters": 0}),
+        ("EQRM", {"eqrm_burnin_iters": 99}),
+        ("GroupDRO", {"groupdro_eta": 0}),
+        ("Mixup", {"mixup_alpha": 0}),
+        ("CORAL", {"mmd_gamma": 0}),
+        ("MMD", {"mmd_gamma": 0}),
+        ("SD", {"sd_reg": 0}),
+        ("MLDG", {"mldg_beta": 0}),
+        ("RSC", {"rsc_f_drop_factor": 0}),
+        ("RSC", {"rsc_b_drop_factor": 0}),
+        ("ANDMask", {"tau": 0}),
+    ],
+)
+@pytest.mark.parametrize("shape", [EMBEDDING, pytest.param(IMAGE, marks=pytest.mark.slow)])
+def test_without_its_penalty_it_is_erm(name, hparams, shape):
+    def trained(name, hparams):
+        algorithm = build(name, {"lr": 0.01, "weight_decay": 0.01, **hparams}, shape).double()
+        for step in range(2):
+            torch.manual_seed(step)
+            x, y = toy_batch(algorithm.task, 2)
+            algorithm.update(x.double(), y, step)
+        return model_weights(algorithm)
+
+    assert_close(trained(name, hparams), trained("ERM", {}))
+
+
+@every_algorithm
+def test_prediction_is_deterministic_and_changes_nothing(name):
+    algorithm = train(build(name, {**shortened(name, 4), "resnet_dropout": 0.5}), range(4)).eval()
+    state = {key: value.clone() for key, value in algorithm.state_dict().items()}
+    for size in (1, 11):
+        x = toy_batch(algorithm.task, size)[0][0]
+        with torch.no_grad():
+            features, logits = algorithm.features_and_logits(x)
+            assert logits.equal(algorithm.predict(x))
+        assert (features.shape, logits.shape) == ((size, 16), (size, 3))
+    assert_close(algorithm.state_dict(), state, rtol=0, atol=0)
+
+
+@every_algorithm
+@pytest.mark.parametrize("stop", [1, 3, 5], ids=["before", "at", "after the switch"])
+def test_a_resumed_run_equals_an_uninterrupted_one(name, stop):
+    hparams = {**shortened(name, 7), "resnet_dropout": 0.1}
+    hparams.update({key: 3 for key in hparams if key.endswith("_iters")})
+    whole, file = train(build(name, hparams), range(stop)), io.BytesIO()
+    torch.save(whole.training_state(), file)
+    resumed = build(name, hparams, seed=1)
+    resumed.load_training_state(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    states = [train(each, range(stop, 7)).state_dict() for each in (resumed, whole)]
+    assert_close(*states, rtol=0, atol=0)
+
+
+@every_algorithm
+def test_the_config_survives_json(name):
+    kind = ALGORITHMS[name].Hyperparameters
+    draws = [kind.sample(draw, 0) for draw in range(8)]
+    for hp in draws:
+        assert repr(kind.from_dict(json.loads(json.dumps(hp.to_dict())))) == repr(hp)
+    for key in kind.specs():
+        assert len({hp.to_dict()[key] for hp in draws[1:]}) > 1, f"{key} is never searched"
+
+
+@pytest.mark.slow
+@every_algorithm
+def test_an_update_reads_no_value_on_the_host(name, monkeypatch):
+    """Tensors on the meta device hold no values, and most operations won't mix them with CPU's."""
+    monkeypatch.setattr(Algorithm, "adam", lambda self, ps, **changes: torch.optim.SGD(ps))
+    hparams = shortened(name, 2, draw=1)
+    hparams.update({key: 1 for key in hparams if key.endswith(("_iters", "_g_step"))})
+    algorithm = build(name, hparams).to("meta")
+    x, y = (each.to("meta") for each in toy_batch(algorithm.task, 4))
+    assert all(algorithm.update(x, y, step)["loss"].is_meta for step in range(2))
+
+
+@pytest.mark.gpu
+@every_algorithm
+def test_on_cuda_an_update_never_waits_for_the_device(name):
+    algorithm = build(name, shortened(name, 4), IMAGE).cuda()
+    x, y = (each.cuda() for each in toy_batch(algorithm.task, 8))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [algorithm.update(x, y, step)["loss"] for step in range(4)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(losses).isfinite().all()
+
+
+def test_probe_all_is_the_probe_with_every_algorithm():
+    probe, everything = (compose_config([f"preset={name}"]) for name in ("probe", "probe_all"))
+    assert probe.part(Protocol) == everything.part(Protocol)
+    different = {key for key, value in asdict(probe).items() if value != asdict(everything)[key]}
+    assert different == {"preset", "seeds", "algorithms", "grid"}
+    runs = [(point.algorithm, point.averaging) for point in expand(everything) if point.seed == 2]
+    assert sorted(runs) == sorted(
+        [("ERM", "sma"), ("ERM", "swad"), *((name, "none") for name in ALGORITHMS)]
+    )

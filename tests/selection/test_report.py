@@ -1,0 +1,315 @@
+import csv
+import io
+import json
+import math
+import re
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmark.common.errors import UserError
+from benchmark.store.candidates import NO_TARGET, Absence
+from selection.published import PUBLISHED
+from selection.report import render
+from selection.report.formats import FORMATS, latex, markdown
+from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
+
+# On L, Val takes l1 (60%) and Ours l2 (70%), with r0 = 0.2. On R, both take r1 (80%).
+WORKED = [
+    candidate("l1", val_acc=0.94, v_mean=0.5, target_acc=0.60, target_train_acc=0.61),
+    candidate("l2", step=200, val_acc=0.90, v_mean=0.1, target_acc=0.70, target_train_acc=0.71),
+    candidate("l3", val_acc=0.86, v_mean=0.3, target_acc=0.99),
+    candidate("r1", "R", target_acc=0.80, target_train_acc=0.81),
+]
+
+
+def studies(*tables, **options):
+    return json.loads(render(tables, "json", **options))["studies"]
+
+
+def measured(table, **options):
+    (study,) = studies(table, **options)
+    return {row["criterion"]: row for row in study["measured"]}
+
+
+def records(*tables):
+    return list(csv.DictReader(io.StringIO(render(tables, "csv"))))
+
+
+def text_rows(*tables):
+    return [re.split(r"\s{2,}", line) for line in render(tables).splitlines()]
+
+
+def prose(*tables):
+    return " ".join(render(tables).split())
+
+
+def test_the_table_of_a_worked_case():
+    rows = text_rows(table_of(WORKED))
+    assert ["Env", "L", "R", "avg", "acc inc"] in rows
+    assert ["Val", "60.00", "80.00", "70.00", "-"] in rows
+    assert ["Ours", "70.00", "80.00", "75.00", "+5.00"] in rows
+    assert ["Ours (informative)", "60.00", "80.00", "70.00", "+0.00"] in rows
+    assert ["Ours (max)", "60.00", "80.00", "70.00", "+0.00"] in rows
+    assert ["L", "Ours", "l2", "200", "0", "90.00", "0.1000", "0.2", "ERM name=l2"] in rows
+    assert "| Ours | 70.00 | 80.00 | 75.00 | +5.00 |" in render([table_of(WORKED)], "md")
+    assert r"Ours & 70.00 & 80.00 & 75.00 & +5.00 \\" in render([table_of(WORKED)], "tex")
+
+
+def test_a_given_r0_replaces_the_estimate():
+    cell = measured(table_of(WORKED), r0=0.05)["variation"]["cells"]["L"]
+    assert (cell["pick"]["run"], cell["r0"]) == ("l1", 0.05)
+
+
+def test_the_reported_split_follows_the_study():
+    table = table_of(WORKED, reported_split="train")
+    assert measured(table)["variation"]["average"] == pytest.approx(76)
+    assert "80% split" in prose(table)
+
+
+@settings(max_examples=10)
+@given(st.randoms(use_true_random=True))
+def test_target_figures_move_no_choice(random):
+    rows = grid_rows(["A"], n_seeds=1)
+    changed = [
+        {key: random.random() if key.startswith("target_") else value for key, value in row.items()}
+        for row in rows
+    ]
+    before, after = (
+        {
+            name: (row["cells"]["A"]["pick"], row["cells"]["A"]["r0"])
+            for name, row in measured(table).items()
+            if name != "oracle"
+        }
+        for table in (table_of(rows, PACS), table_of(changed, PACS))
+    )
+    assert before == after
+
+
+def test_leave_one_out_runs_join_no_pool():
+    extra = candidate("loo", held_out="R", val_acc=1.0, v_mean=0.0)
+    assert records(table_of([*WORKED, extra])) == records(table_of(WORKED))
+
+
+def test_a_missing_target_leaves_no_average():
+    table = table_of(WORKED[:3])
+    assert ["Ours", "70.00", "-", "-", "-"] in text_rows(table)
+    assert "No candidates for R, so there is no average" in prose(table)
+
+
+def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
+    table = table_of(WORKED, absences=[Absence("r2", "IRM", "R", "failed", "loss\nis NaN")])
+    assert ["Ours", "70.00", "80.00*", "75.00*", "+5.00*"] in text_rows(table)
+    assert "Missing (failed): r2 (IRM, R): loss is NaN." in prose(table)
+    assert {(row["target"], row["missing_runs"]) for row in records(table)} == {
+        ("L", "0"),
+        ("R", "1"),
+    }
+
+
+def test_hundreds_of_missing_runs_are_summarised_but_all_in_json():
+    pending = [Absence(f"p{i}", "ERM", "L", "pending") for i in range(300)]
+    table = table_of(WORKED, absences=[*pending, Absence("broken", "IRM", "R", "failed")])
+    assert "300 runs" in prose(table)
+    assert "broken" in prose(table)
+    assert "p299" not in prose(table)
+    assert len(studies(table)[0]["absences"]) == 301
+
+
+def test_ineligible_candidates_are_counted():
+    rows = [{**row, "v_informative": math.nan} if row["run"] != "l3" else row for row in WORKED]
+    assert ["Ours (informative)", "99.00", "-", "-", "-"] in text_rows(table_of(rows))
+    assert "no feature is informative: 2 of 3 for L, 1 of 1 for R" in prose(table_of(rows))
+    assert "NaN" not in render([table_of(rows)], "json")
+
+
+def test_runs_without_a_target_show_picks_and_no_accuracy():
+    table = table_of([candidate("deploy", NO_TARGET, target_acc=math.nan)], PACS)
+    assert [row[2] for row in text_rows(table) if row[0] == NO_TARGET] == ["deploy"] * 5
+    assert "acc inc" not in prose(table)
+    assert {row["accuracy"] for row in records(table) if row["source"] == "measured"} == {""}
+
+
+@pytest.mark.parametrize("format", ["text", "md", "tex", "json"])
+def test_the_caption_holds_warnings_even_before_any_run_ends(format):
+    table = table_of([], absences=[Absence("r", "ERM", "L", "pending")], warnings=["Odd data."])
+    report = " ".join(render([table], format).split())
+    assert "Preset probe, backbone mlp, grid search, no candidates yet" in report
+    assert "Warning: Odd data." in report
+
+
+def test_criteria_without_their_columns_are_left_out():
+    table = table_of(WORKED)
+    table = replace(table, rows=table.rows.drop(columns=["v_mean", "v_informative", "v_max"]))
+    assert list(measured(table)) == ["val", "random", "last-step", "oracle"]
+
+
+def test_an_unknown_format_is_refused():
+    with pytest.raises(UserError, match="Choose from: text"):
+        render([table_of(WORKED)], "pdf")
+
+
+class TestPublished:
+    @pytest.mark.parametrize("dataset", PUBLISHED)
+    def test_the_copied_figures_add_up(self, dataset):
+        val, ours = PUBLISHED[dataset]
+        for row in (val, ours):
+            assert fmean(row.accuracies.values()) == pytest.approx(row.average, abs=0.0051)
+        assert ours.average - val.average == pytest.approx(ours.gain)
+
+    def test_rows_are_labelled(self):
+        table = table_of(grid_rows(), PACS)
+        expected = ["Ours (published)", "88.72", "81.74", "96.83", "79.00", "86.57", "+1.66"]
+        assert expected in text_rows(table)
+        assert "200 candidates for each target" in prose(table)
+        assert "follows their protocol" in prose(table)
+
+    @pytest.mark.parametrize(
+        "change",
+        [
+            {"preset": "probe"},
+            {"backbone": "resnet18"},
+            {"weights": "random"},
+            {"search": "random"},
+            {"protocol": {"steps": 10}},
+        ],
+    )
+    def test_any_change_is_noted(self, change):
+        assert "protocols differ" in prose(table_of(grid_rows(), PACS, **change))
+
+    def test_another_pool_is_noted(self):
+        all_erm = [{**row, "algorithm": "ERM"} for row in grid_rows()]
+        for rows in (grid_rows()[1:], grid_rows(["A"]), all_erm):
+            assert "protocols differ" in prose(table_of(rows, PACS))
+
+    def test_a_probe_says_what_it_cannot_show(self):
+        sentence = "can neither confirm nor refute"
+        assert sentence in prose(table_of(WORKED, preset="probe"))
+        assert sentence in prose(table_of(WORKED, preset="paper", protocol={"frozen": True}))
+        assert sentence not in prose(table_of(WORKED, preset="paper"))
+        assert sentence not in prose(table_of(WORKED, preset="probe", protocol={"frozen": False}))
+
+    def test_colored_mnist_shows_the_full_batch_runs_at_their_last_step(self):
+        def run(algorithm, batch_size, seed, accuracy, is_last=True):
+            return candidate(
+                f"{algorithm}-{batch_size}-{seed}",
+                "-90%",
+                500 if is_last else 250,
+                algorithm=algorithm,
+                hparams=json.dumps({"batch_size": batch_size}),
+                seed=seed,
+                is_last=is_last,
+                target_acc=accuracy,
+            )
+
+        rows = [
+            *(run("ERM", 0, 0, 0.2), run("ERM", 256, 0, 0.1), run("CORAL", 0, 0, 0.3)),
+            *(run("IRM", 0, 0, 0.6), run("IRM", 0, 1, 0.7), run("IRM", 0, 0, 0.99, False)),
+        ]
+        names = ["+90%", "+80%", "-90%"]
+        table = table_of(rows, dataset="ColoredMNIST", domains=names, short_names=names)
+        assert [
+            row[:2] for row in text_rows(table) if row[0][:3] in ("ERM", "IRM", "COR") and row[1:]
+        ] == [
+            ["ERM", "20.00"],
+            ["IRM", "65.00 +/- 5.00"],
+            ["ERM (published)", "17"],
+            ["IRM (published)", "67"],
+            ["IRM (published)", "10.2"],
+            ["IRM (published)", "58.5"],
+        ]
+
+    def test_other_data_sets_have_none(self):
+        assert "published" not in prose(table_of(grid_rows(), PACS, dataset="MyPACS"))
+        assert "published" not in prose(table_of(WORKED, dataset="PACS"))
+
+    def test_csv_has_a_row_for_each_cell_and_the_published_ones_once(self):
+        rows = records(table_of(grid_rows(), PACS), table_of(grid_rows(), PACS, preset="probe"))
+        assert ",".join(rows[0]).startswith(
+            "source,dataset,preset,backbone,algorithm,criterion,target,accuracy"
+        )
+        assert [row["source"] for row in rows] == ["measured"] * 56 + ["published"] * 8
+        assert {row["algorithm"] for row in rows} == {"all"}
+        assert [rows[-4][key] for key in ("criterion", "target", "accuracy")] == [
+            "variation",
+            "A",
+            "88.72",
+        ]
+
+
+class TestMerging:
+    def test_overlapping_parts_give_the_whole(self):
+        first = table_of(WORKED[:2], absences=[Absence("r1", "ERM", "R", "pending")])
+        second = table_of(WORKED[1:], absences=[Absence("l1", "ERM", "L", "failed")])
+        for format in FORMATS.keys() - {"html"}:
+            assert render([first, table_of([]), second], format) == render(
+                [table_of(WORKED)], format
+            )
+
+    def test_failures_and_warnings_of_any_part_are_kept(self):
+        first = table_of(WORKED, absences=[Absence("x", "ERM", "L", "pending")])
+        second = table_of([], absences=[Absence("x", "ERM", "L", "failed")], warnings=["Odd"])
+        for parts in ((first, second), (second, first)):
+            (study,) = studies(*parts)
+            assert [absence["state"] for absence in study["absences"]] == ["failed"]
+            assert "Warning: Odd" in study["caption"]
+
+    @pytest.mark.parametrize(
+        "change",
+        [{"preset": "x"}, {"backbone": "x"}, {"fingerprint": "x"}, {"protocol": {"steps": 1}}],
+    )
+    def test_different_studies_stay_apart(self, change):
+        found = studies(table_of(WORKED[:2]), table_of(WORKED[2:3], **change))
+        assert [study["pool_sizes"] for study in found] == [{"L": 2}, {"L": 1}]
+
+    def test_different_scorings_stay_apart(self):
+        rescored = replace(table_of(WORKED), scoring={"min_cell": 9})
+        assert len({study["name"] for study in studies(table_of(WORKED), rescored)}) == 2
+
+    def test_one_setting_run_twice_is_noted(self):
+        again = table_of([{**WORKED[0], "run": "l1-again"}])
+        assert "1 run with another run's settings" in prose(table_of(WORKED), again)
+
+
+class TestNamesStayText:
+    def named(self, name):
+        rows = [candidate("run", name)]
+        return table_of(rows, dataset=name, domains=[name], short_names=[name])
+
+    def test_markdown(self):
+        report = render([self.named("<b>a|*b*\n_c_")], "md")
+        assert r"| Env | \<b\>a\|\*b\* \_c\_ | avg |" in report
+        assert "<b>" not in report
+
+    @given(st.text(r"ab_*`[]()<>&#!~\|;", min_size=1, max_size=12))
+    def test_a_markdown_parser_reads_the_name_back(self, name):
+        parser = pytest.importorskip("markdown_it").MarkdownIt().enable("strikethrough")
+        tokens = parser.parseInline(markdown.escape(name))[0].children
+        assert [(token.type, token.content) for token in tokens] == [("text", name)]
+
+    def test_latex(self):
+        report = render([self.named("<b>a&b_%")], "tex")
+        assert r"Env & \textless{}b\textgreater{}a\&b\_\% & avg" in report
+        assert "a&b" not in report
+        assert latex.escape(r"[\x{}--") == r"{[}\textbackslash{}x\{\}-{}-"
+
+    @pytest.mark.parametrize("name", ["=1+1", "@SUM(A1)", "+A1", "-2+3", " =1"])
+    def test_csv_disarms_formulas(self, name):
+        row = records(self.named(name))[0]
+        assert row["dataset"] == row["target"] == f"'{name}"
+
+    @pytest.mark.parametrize("name", ["-90%", "+80%", "-15deg", 'a,"b"', "日本"])
+    def test_csv_keeps_plain_names(self, name):
+        row = records(self.named(name))[0]
+        assert row["dataset"] == row["target"] == name
+
+
+def test_a_pick_that_a_tie_decided_is_flagged():
+    rows = [
+        candidate(run, val_acc=accuracy) for run, accuracy in zip("abc", (1, 1, 0.5), strict=True)
+    ]
+    assert "2 under Val for L" in " ".join(render([table_of(rows)], brief=True).split())
+    assert "share the best score" not in render([table_of(rows[1:])])
