@@ -1,8 +1,12 @@
 """Algorithms by name, or by import path for a user's own."""
 
 import hashlib
+import importlib.util
 import inspect
-import pkgutil
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
 
 from algorithms.andmask import ANDMask
 from algorithms.arm import ARM
@@ -54,16 +58,34 @@ def find_algorithm(name: str) -> type[Algorithm]:
     if name in ALGORITHMS:
         return ALGORITHMS[name]
     try:
-        found = pkgutil.resolve_name(":".join(name.rsplit(".", 1)))
+        module, _, attribute = name.rpartition(".")
+        found = getattr(_users_module(module), attribute)
     except Exception as error:  # The user's module can raise anything.
         raise AlgorithmError(
             f"The algorithm '{name}' can't be imported ({type(error).__name__}: {error}). "
-            "Check the path and the module, and install its package or add its folder to "
-            "PYTHONPATH."
+            "Check the path, and put its module in the working folder or on PYTHONPATH."
         ) from None
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise AlgorithmError(f"'{name}' must be a subclass of algorithms.Algorithm.")
     return found
+
+
+def _users_module(name: str) -> ModuleType:
+    """A file in the working folder wins over a package of its name, such as `algorithms`."""
+    file, installed = Path(f"{name}.py").absolute(), importlib.util.find_spec(name)
+    if not file.is_file() or (installed and installed.origin == str(file)):
+        return importlib.import_module(name)
+    if (alias := f"{name} in {file.parent}") not in sys.modules:
+        loader = SourceFileLoader(alias, str(file))
+        module = importlib.util.module_from_spec(ModuleSpec(alias, loader, origin=str(file)))
+        module.__file__ = str(file)
+        sys.modules[alias] = module
+        try:
+            loader.exec_module(module)
+        except BaseException:
+            del sys.modules[alias]
+            raise
+    return sys.modules[alias]
 
 
 def source_digest(algorithm: type[Algorithm]) -> str:

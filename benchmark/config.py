@@ -1,14 +1,19 @@
 """Everything that decides a run's result, and the name that follows from it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import digest, slug
+from benchmark.store.naming import Trial, identity
 
 # Raise this when a fix changes what training gives, so that old runs are not reused.
 TRAINING_VERSION = 1
 AVERAGINGS = ("none", "sma", "swad")
+_RELEASED_PROTOCOL = """backbone weights frozen hidden image_size augment steps candidate_every
+    first_candidate eval_batch_size stratify precision sma_start swad_measurements"""
+_RELEASED_RUN = """protocol weights_key algorithm hparams seed target held_out draw averaging
+    source_digest"""
 
 
 @dataclass
@@ -35,6 +40,9 @@ class Protocol:
         regular = range(0, self.steps, self.candidate_every)
         return sorted({*(step for step in regular if step >= self.first_candidate), self.steps - 1})
 
+    def identity(self, weights_key: str) -> dict[str, Any]:
+        return {**identity(self, _RELEASED_PROTOCOL), "weights": weights_key}
+
     def check(self) -> None:
         counts = ("steps", "candidate_every", "image_size", "eval_batch_size", "swad_measurements")
         for name in counts:
@@ -54,24 +62,17 @@ class Protocol:
             raise UserError("The MLP featurizer needs a layer. Set hidden, such as hidden=[128].")
 
 
-@dataclass(frozen=True)
-class RunConfig:
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(Trial):
     """It holds no path: `weights_key` stands for a weights file."""
 
     protocol: Protocol
     weights_key: str
-    algorithm: str
-    hparams: dict[str, Any]
-    seed: int
-    target: str  # a domain's short name, or NO_TARGET
-    held_out: str = ""
-    draw: int = 0
-    averaging: str = "none"
     source_digest: str = ""  # of a user's own algorithm
 
     def to_dict(self) -> dict[str, Any]:
-        protocol = {**vars(self.protocol), "weights": self.weights_key}
-        return {**vars(self), "protocol": protocol}
+        protocol = self.protocol.identity(self.weights_key)
+        return {**identity(self, _RELEASED_RUN), "protocol": protocol}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "RunConfig":
@@ -98,7 +99,3 @@ class Execution:
     keep_snapshots: bool = True
     keep_weights: bool = True
     checkpoint_seconds: float = 300
-
-
-def protocol_key(protocol: Protocol, weights_key: str) -> str:
-    return digest({**asdict(protocol), "weights": weights_key})

@@ -3,6 +3,10 @@
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class _OwnPackages:
@@ -15,3 +19,14 @@ class _OwnPackages:
 
 
 sys.meta_path.insert(0, _OwnPackages)
+
+
+def run(**settings: Any) -> "pd.DataFrame":
+    """Run or resume a sweep, and return its candidates: a row for each checkpoint.
+
+    The settings are those of `shiftbed sweep`, as Python values: `seeds=[0, 1]`,
+    `hparams={"lr": 1e-3}`. `config_dir` stands for --config-dir.
+    """
+    from sweeps.calling import run_from_python
+
+    return run_from_python(settings)

@@ -1,39 +1,30 @@
 """Each algorithm's grid or random search, expanded into full sets of hyperparameters."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from algorithms import AlgorithmError, Hyperparameters, find_algorithm
 from algorithms.registry import canonical_name
+from algorithms.released import naming_values
 from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS
+from benchmark.store.naming import Trial
 from sweeps.schema import SweepConfig, check_choice
 
 
-@dataclass(frozen=True)
-class Point:
-    """A run, but for its target."""
-
-    algorithm: str
-    hparams: dict[str, Any]
-    averaging: str
-    draw: int
-    seed: int
-
-
-def expand(config: SweepConfig) -> list[Point]:
+def expand(config: SweepConfig) -> list[Trial]:
+    """Without their targets."""
     named = config.algorithms or list(config.grid) or ["ERM"]
     algorithms = list(dict.fromkeys(map(canonical_name, named)))
     _check_names(config, algorithms)
-    points: list[Point] = []
+    trials: list[Trial] = []
     for algorithm in algorithms:
         try:
-            points += _points_of(algorithm, config)
+            trials += _trials_of(algorithm, config)
         except AlgorithmError as error:
             raise UserError(f"{algorithm}: {error}") from None
-    return points
+    return trials
 
 
 def _class_name(algorithm: str) -> str:
@@ -66,11 +57,14 @@ def _blocks(algorithm: str, config: SweepConfig) -> list[dict[str, list[Any]]]:
     return [{name: _listed(values) for name, values in block.items()} for block in blocks]
 
 
-def _points_of(algorithm: str, config: SweepConfig) -> Iterator[Point]:
+def _trials_of(algorithm: str, config: SweepConfig) -> Iterator[Trial]:
     kind = find_algorithm(algorithm).Hyperparameters
     if config.search == "random":
         for seed, draw, averaging in product(config.seeds, range(config.draws), config.averaging):
-            yield Point(algorithm, _complete(kind, config, draw, seed, {}), averaging, draw, seed)
+            hparams = _complete(kind, config, draw, seed, {})
+            yield Trial(
+                algorithm=algorithm, hparams=hparams, averaging=averaging, draw=draw, seed=seed
+            )
         return
     for axes in _blocks(algorithm, config):
         seeds, averagings = axes.pop("seeds", config.seeds), axes.pop("averaging", config.averaging)
@@ -78,7 +72,7 @@ def _points_of(algorithm: str, config: SweepConfig) -> Iterator[Point]:
             check_choice("averaging", averaging, AVERAGINGS)
             if seed in seeds:
                 hparams = _complete(kind, config, 0, seed, dict(zip(axes, values, strict=True)))
-                yield Point(algorithm, hparams, averaging, 0, seed)
+                yield Trial(algorithm=algorithm, hparams=hparams, averaging=averaging, seed=seed)
 
 
 def _complete(
@@ -96,7 +90,7 @@ def _complete(
         if spec.unit == "steps":
             values[name] = _scaled_step(values[name], config)
     fixed = {name: value for name, value in config.hparams.items() if name in specs}
-    return kind.from_dict({**values, **fixed}).to_dict()
+    return naming_values(kind.from_dict({**values, **fixed}))
 
 
 def _scaled_step(step: int, config: SweepConfig) -> int:

@@ -12,13 +12,13 @@ from typing import Literal
 
 import torch
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import DivergedError, UserError
 from benchmark.common.machine import keep_freed_memory
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.devices import find_device
-from benchmark.inputs import Inputs, open_inputs
+from benchmark.inputs import Inputs, kind_of
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
 from benchmark.training.run import train_run
 from selection.scoring import ScoringSettings, score_candidate, unscored
@@ -46,9 +46,18 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     state: Literal["done", "failed", "busy", "stopped"]
     reason: str = ""
+    # What the failure is known to come from: what all runs share, or this run's own settings.
+    blame: Literal["sweep", "run", ""] = ""
+
+
+class _SetupError(UserError):
+    """The data or the device can't be had, by this run or any other."""
+
+
+_BLAME: dict[type, Literal["sweep", "run"]] = {_SetupError: "sweep", DivergedError: "run"}
 
 
 class Workbench:
@@ -59,32 +68,33 @@ class Workbench:
         keep_freed_memory()
 
     @cached_property
-    def _dataset(self) -> Dataset:
-        dataset = open_dataset(self.setting.request)
-        if dataset.fingerprint != self.setting.fingerprint:
-            raise UserError("The data has changed since the sweep began. Start the sweep again.")
-        return dataset
+    def _data(self) -> tuple[Dataset, Inputs]:
+        setting = self.setting
+        try:
+            dataset = open_dataset(setting.request)
+            if dataset.fingerprint != setting.fingerprint:
+                raise UserError("The data has changed since the sweep began. Start it again.")
+            if find_device(self.device).startswith("cuda:"):
+                torch.cuda.set_device(self.device)
+            kind = kind_of(setting.protocol)
+            return dataset, kind.open(dataset, setting.request.cache_dir, self.device)
+        except Exception as error:
+            raise _SetupError(_reason(error)) from error
 
-    @cached_property
-    def _inputs(self) -> Inputs:
-        if find_device(self.device).startswith("cuda:"):
-            torch.cuda.set_device(self.device)
-        cache_dir = self.setting.request.cache_dir
-        return open_inputs(self._dataset, self.setting.protocol, cache_dir, self.device)
-
-    def perform(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> Outcome:
+    def perform(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> JobResult:
         try:
             with job.folder.claimed(), _output_to(job.folder.log_path):
                 try:
-                    return Outcome("done" if self._work(job, should_stop) else "stopped")
+                    return JobResult("done" if self._work(job, should_stop) else "stopped")
                 except Exception as error:
                     with suppress(OSError):
                         traceback.print_exc()
-                    return record_failure(job.folder, _reason(error))
+                    record_failure(job.folder, _reason(error))
+                    return JobResult("failed", _reason(error), _BLAME.get(type(error), ""))
         except RunIsBusyError:
-            return Outcome("busy")
+            return JobResult("busy")
         except OSError as error:
-            return Outcome("failed", _reason(error))
+            return JobResult("failed", _reason(error))
 
     def _work(self, job: Job, should_stop: Callable[[], bool]) -> bool:
         folder, setting = job.folder, self.setting
@@ -96,20 +106,20 @@ class Workbench:
         if folder.status()[0] != "done":
             folder.begin()
             torch.set_num_threads(setting.execution.threads)
-            data = (self._dataset, self._inputs)
-            if not train_run(job.config, *data, folder, setting.execution, score, should_stop):
+            if not train_run(
+                job.config, *self._data, folder, setting.execution, score, should_stop
+            ):
                 return False
         for name in unscored(folder, setting.scoring_key):
             score(folder.read_candidate(name))
         return True
 
 
-def record_failure(folder: RunFolder, reason: str) -> Outcome:
+def record_failure(folder: RunFolder, reason: str) -> None:
     """A run whose training is done keeps it, whatever befell its scoring."""
     with suppress(OSError):  # The disk may be full.
         if folder.status()[0] != "done":
             folder.mark_failed(reason)
-    return Outcome("failed", reason)
 
 
 def _reason(error: Exception) -> str:

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from algorithms import AlgorithmError
 from algorithms.registry import find_algorithm, source_digest
 from benchmark.backbones import weights_key
 from benchmark.common.errors import UserError, suggest
-from benchmark.common.files import user_path
+from benchmark.common.files import digest, user_path
 from benchmark.common.machine import default_cache_dir, usable_cores
-from benchmark.config import Execution, Protocol, RunConfig, protocol_key
+from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.data.split import split_domains
+from benchmark.inputs import kind_of
 from benchmark.store.candidates import NO_TARGET, Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from sweeps.composing import planned_device
@@ -40,7 +42,10 @@ class Sweep:
 
 def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sweep:
     """`changes` are the protocol's settings that differ from the preset's. Writes no run."""
-    points = expand(config)
+    try:
+        trials = expand(config)
+    except AlgorithmError as error:
+        raise UserError(str(error)) from None
     execution = replace(config.part(Execution), device=planned_device(config))
     if config.launcher.name == "local":
         execution.threads = min(execution.threads, usable_cores())
@@ -66,21 +71,23 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         search=config.search,
         reported_split=config.reported_split,
         protocol=changes,
-        protocol_key=protocol_key(protocol, weights),
+        protocol_key=digest(protocol.identity(weights)),
+        inputs=kind_of(protocol).name,
         warnings=[*dataset.warnings, *_thin_validation(config, dataset)],
     )
     folder = StudyFolder.of(study, _absolute(config.out))
-    digests = {name: source_digest(find_algorithm(name)) for name in {p.algorithm for p in points}}
+    digests = {name: source_digest(find_algorithm(name)) for name in {x.algorithm for x in trials}}
     jobs: dict[str, Job] = {}
     planned = {}
     # Seed by seed, so that a sweep cut short has whole seeds to show.
-    for point in sorted(points, key=lambda point: config.seeds.index(point.seed)):
+    for trial in sorted(trials, key=lambda trial: config.seeds.index(trial.seed)):
+        source = digests[trial.algorithm]
         for target, held_out in held_out_sets:
-            identity = {**vars(point), "target": target, "held_out": held_out}
-            run = RunConfig(protocol, weights, source_digest=digests[point.algorithm], **identity)
+            own = {**vars(trial), "target": target, "held_out": held_out}
+            run = RunConfig(**own, protocol=protocol, weights_key=weights, source_digest=source)
             name = run.name(dataset.fingerprint)
             jobs[name] = Job(run, folder.run(name))
-            planned[name] = PlannedRun(name, run.slot(), **identity)
+            planned[name] = PlannedRun(**own, run=name, slot=run.slot())
     if not jobs:
         raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     plan = Plan(list(planned.values()), config.scoring.to_dict(), command)

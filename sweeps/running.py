@@ -1,16 +1,14 @@
 """A planned sweep carried out: check the disk, fill the caches, launch, and report."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 
-import torch
-
-from benchmark.common.console import say, write_stdout
+from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
-from benchmark.common.machine import keep_freed_memory
-from benchmark.inputs import open_inputs
+from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, write_table
-from benchmark.training.model import trainable_backbone
 from selection.report import render
 from sweeps.jobs import Job
 from sweeps.launchers.local import run_locally, worker_devices
@@ -18,12 +16,13 @@ from sweeps.planning import Sweep
 from sweeps.space import Need, disk_need, free_bytes
 
 
-def run_sweep(sweep: Sweep) -> int:
-    """Returns the exit code."""
+def run_sweep(sweep: Sweep, show: Callable[[str], None] = write_stdout) -> int:
+    """Shows the table, and returns how many runs failed."""
     config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
     for warning in sweep.study.warnings:
-        say(f"Warning: {warning}")
+        warn(warning)
     left = [job for job in sweep.jobs if not job.is_finished(setting.scoring_key)]
+    left.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
     untrained = [job for job in left if job.folder.status()[0] != "done"]
     is_local = config.launcher.name == "local"
     devices = worker_devices(
@@ -35,8 +34,10 @@ def run_sweep(sweep: Sweep) -> int:
     if config.dry_run:
         _print_dry_run(sweep, left, need)
         return 0
+    # Here, once, so that bad images or missing weights give one message and not one a run.
+    prepare = partial(kind_of(setting.protocol).prepare, sweep.dataset, setting.request.cache_dir)
     if config.prepare_only:
-        _prepare(sweep, execution.device if is_local else "cpu")
+        prepare(execution.device if is_local else "cpu")
         say(f"The caches and weights are ready in {setting.request.cache_dir}.")
         return 0
     if need.shortfall:
@@ -45,7 +46,7 @@ def run_sweep(sweep: Sweep) -> int:
     done = len(sweep.jobs) - len(left)
     say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
     if is_local and untrained:
-        _prepare(sweep, execution.device)
+        prepare(execution.device)
     sweep.folder.record(sweep.study, sweep.plan)
     if left and not is_local:
         from sweeps.launchers.slurm import submit
@@ -53,10 +54,10 @@ def run_sweep(sweep: Sweep) -> int:
         say(submit(left, setting, sweep.folder, config.launcher))
         return 0
     failures = run_locally(left, setting, devices, done) if left else 0
-    _report(sweep)
+    _report(sweep, show)
     if failures:
         say(f"{failures} run(s) failed. The same command retries them.")
-    return 1 if failures else 0
+    return failures
 
 
 def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
@@ -78,25 +79,10 @@ def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
         say(need.shortfall)
 
 
-def _prepare(sweep: Sweep, device: str) -> None:
-    """Here, once, so that bad images or missing weights give one message and not one a run."""
-    protocol = sweep.setting.protocol
-    keep_freed_memory()
-    if not protocol.frozen:
-        device = "cpu"
-        if protocol.weights == "pretrained":
-            trainable_backbone(sweep.jobs[0].config, (3, protocol.image_size, protocol.image_size))
-    inputs = open_inputs(sweep.dataset, protocol, sweep.setting.request.cache_dir, device)
-    trainable_backbone(sweep.jobs[0].config, inputs.shape)
-    del inputs
-    if device.startswith("cuda"):
-        torch.cuda.empty_cache()
-
-
-def _report(sweep: Sweep) -> None:
-    """Prints this sweep's table. The stored table and the page hold the whole study."""
+def _report(sweep: Sweep, show: Callable[[str], None]) -> None:
+    """Shows this sweep's table. The stored table and the page hold the whole study."""
     table = sweep.folder.table([sweep.plan])
-    write_stdout(render([table], brief=True))
+    show(render([table], brief=True))
     if len(sweep.folder.plans()) > 1:
         table = sweep.folder.table()
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / "report.html"

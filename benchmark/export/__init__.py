@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from benchmark.export.model import Model
+    from benchmark.export.model import ExportedModel
 
 __all__ = ["load"]
 
 
 def load(
     path: str | os.PathLike[str], device: str = "auto", *, import_algorithm: bool = False
-) -> "Model":
+) -> "ExportedModel":
     """The model in a folder that `shiftbed export` wrote.
 
     A model that was trained with a user's own algorithm names the module that defines it.

@@ -10,18 +10,17 @@ from torch import nn
 
 from algorithms import ALGORITHMS, AlgorithmError, Task, find_algorithm
 from algorithms.registry import source_digest
-from benchmark.backbones.catalogue import empty_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
 from benchmark.devices import find_device
 from benchmark.export import folder
-from benchmark.export.model import Model
-from benchmark.export.preprocessing import Preprocessing
-from benchmark.inputs.embeddings import Embedder
-from benchmark.training.model import build_algorithm, trainable_backbone
+from benchmark.export.model import ExportedModel
+from benchmark.inputs import kind_of
+from benchmark.inputs.preprocessing import Preprocessing
+from benchmark.training.model import build_algorithm
 
 
-def load_model(path: Path, device: str, import_algorithm: bool) -> Model:
+def load_model(path: Path, device: str, import_algorithm: bool) -> ExportedModel:
     device, description = find_device(device), folder.read_description(path)
     try:
         # Building draws first weights, which must not move the caller's random stream.
@@ -33,7 +32,9 @@ def load_model(path: Path, device: str, import_algorithm: bool) -> Model:
         raise folder.damaged(path / folder.DESCRIPTION) from error
 
 
-def _build(path: Path, description: dict[str, Any], device: str, import_algorithm: bool) -> Model:
+def _build(
+    path: Path, description: dict[str, Any], device: str, import_algorithm: bool
+) -> ExportedModel:
     config = RunConfig.from_dict(description["config"])
     _check_algorithm(config, import_algorithm)
     trained_on = description["provenance"]["environment"]["device"]
@@ -44,20 +45,16 @@ def _build(path: Path, description: dict[str, Any], device: str, import_algorith
     task = Task(**{**description["task"], "input_shape": tuple(description["task"]["input_shape"])})
     if len(description["classes"]) != task.n_classes:
         raise folder.damaged(path / folder.DESCRIPTION)
-    recipe = (protocol.backbone, description["architecture"])
-    trained, embedder = folder.read_weights(path, folder.TRAINED, description), None
-    if protocol.frozen:
-        frozen = folder.read_weights(path, folder.FROZEN, description)
-        base = empty_backbone(*recipe, (3, preprocessing.size, preprocessing.size), (), frozen)
-        _fill(base.network, frozen, path / folder.FROZEN)
-        base = replace(base, mean=tuple(preprocessing.mean), std=tuple(preprocessing.std))
-        embedder = Embedder(base).to(device)
-        backbone = trainable_backbone(config, task.input_shape)
-    else:
-        backbone = empty_backbone(*recipe, task.input_shape, protocol.hidden, trained)
+    trained, frozen = (
+        folder.read_weights(path, name, description) if name in description["sha256"] else {}
+        for name in (folder.TRAINED, folder.FROZEN)
+    )
+    encoder, backbone = kind_of(protocol).restore(description, trained, frozen)
+    _fill(getattr(encoder, "network", encoder), frozen, path / folder.FROZEN)
     algorithm = build_algorithm(config, backbone, task, device).eval()
     _fill(algorithm, trained, path / folder.TRAINED)
-    return Model(description, preprocessing, algorithm, embedder, protocol.eval_batch_size, device)
+    parts = (preprocessing, encoder.to(device), algorithm)
+    return ExportedModel(description, *parts, protocol.eval_batch_size, device)
 
 
 def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:

@@ -8,28 +8,26 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from algorithms import Algorithm
 from benchmark.common.errors import UserError
 from benchmark.data.images import UnreadableImageError
 from benchmark.data.screening import each_image
-from benchmark.export.preprocessing import Picture, Preprocessing
-from benchmark.inputs.embeddings import Embedder
+from benchmark.inputs.preprocessing import Picture, Preprocessing
 
-_EMBEDDED_AT_ONCE = 8
 OnUnreadable = Callable[[Any, str], None]
 
 
-class Model:
+class ExportedModel:
     """`recorded` has the run's accuracies and losses on each domain, by its short name."""
 
     def __init__(
         self,
         description: dict[str, Any],
         preprocessing: Preprocessing,
+        encoder: nn.Module,
         algorithm: Algorithm,
-        embedder: Embedder | None,
         batch_size: int,
         device: str,
     ) -> None:
@@ -37,7 +35,7 @@ class Model:
         self.recorded: dict[str, dict[str, float]] = description["recorded"]
         self.provenance: dict[str, Any] = description["provenance"]
         self.preprocessing = preprocessing
-        self._algorithm, self._embedder = algorithm, embedder
+        self._encoder, self._algorithm = encoder, algorithm
         self._batch_size, self._device = batch_size, device
 
     def predict(self, images: Iterable[Picture], *, shuffle: bool = True) -> list[str]:
@@ -90,10 +88,4 @@ class Model:
 
     @torch.no_grad()
     def _logits(self, pixels: Tensor) -> Tensor:
-        if self._embedder is not None:
-            x = torch.cat([self._embedder(part) for part in pixels.split(_EMBEDDED_AT_ONCE)])
-        else:
-            settings = (self.preprocessing.mean, self.preprocessing.std)
-            mean, std = (torch.tensor(values, device=self._device) for values in settings)
-            x = ((pixels.to(self._device) / 255 - mean) / std).permute(0, 3, 1, 2)
-        return self._algorithm.predict(x)
+        return self._algorithm.predict(self._encoder(pixels.to(self._device)))

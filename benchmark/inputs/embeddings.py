@@ -40,6 +40,9 @@ class Embedder(nn.Module):
 
     @torch.no_grad()
     def forward(self, pixels: Tensor) -> Tensor:
+        return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH)])
+
+    def _embed(self, pixels: Tensor) -> Tensor:
         images = (pixels.to(self.mean.device) - self.mean) / self.std
         embeddings = self.network(images.permute(0, 3, 1, 2))
         return nn.functional.layer_norm(embeddings, embeddings.shape[1:])
@@ -100,5 +103,4 @@ def _pieces(dataset: Dataset) -> list[tuple[int, int]]:
 
 
 def _embed(embedder: Embedder, pixels: np.ndarray, file: BinaryIO) -> None:
-    batches = torch.from_numpy(pixels).split(_BATCH)
-    np.save(file, torch.cat([embedder(batch) for batch in batches]).cpu().numpy())
+    np.save(file, embedder(torch.from_numpy(pixels)).cpu().numpy())

@@ -9,16 +9,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmark.common.files import atomic
+from benchmark.common.files import atomic, digest, slug
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
+from benchmark.store.naming import NO_TARGET as NO_TARGET
+from benchmark.store.naming import identity
 
 TABLE_NAME = "candidates.parquet"
-NO_TARGET = "none"
 # Columns with this prefix depend on the target domain, and no criterion but `oracle` sees them.
 TARGET_PREFIX = "target_"
 # The state of an imported run that stopped early, whose checkpoints so far are in the table.
 UNFINISHED = "unfinished"
 _METADATA_KEY = b"shiftbed"
+_RELEASED_STUDY = """dataset preset backbone domains short_names classes fingerprint weights search
+    reported_split protocol protocol_key"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,19 @@ class Study:
     reported_split: str = "whole"  # of the target: whole, or `train` for DomainBed's 80%
     protocol: dict[str, Any] = field(default_factory=dict)  # settings changed from the preset's
     protocol_key: str = ""  # a hash of all its settings
-    warnings: list[str] = field(default_factory=list)
+    # These follow from the rest, and so take no part in the name.
+    warnings: list[str] = field(default_factory=list, compare=False)
+    inputs: str = field(default="", compare=False)  # the name of its kind of input
+
+    def __post_init__(self) -> None:
+        if not self.inputs:  # Format 1 did not record it.
+            is_frozen = self.protocol.get("frozen", "probe" in self.preset)
+            object.__setattr__(self, "inputs", "embeddings" if is_frozen else "pixels")
+
+    @property
+    def name(self) -> str:
+        words = [self.dataset, self.preset, self.backbone.rpartition("/")[2], self.search]
+        return "-".join([*map(slug, words), digest(identity(self, _RELEASED_STUDY), 8)])
 
 
 @dataclass(frozen=True)

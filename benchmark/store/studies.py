@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark.common.files import digest, slug
+from benchmark.common.files import digest
 from benchmark.store.candidates import (
     NO_TARGET,
     TABLE_NAME,
@@ -21,23 +21,17 @@ from benchmark.store.candidates import (
     read_table,
 )
 from benchmark.store.files import read_json, write_json
+from benchmark.store.naming import Trial
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
 _NO_ANALYSIS = {"target_v_all": float("nan")}
 
 
-@dataclass(frozen=True)
-class PlannedRun:
+@dataclass(frozen=True, kw_only=True)
+class PlannedRun(Trial):
     run: str
     slot: str  # The same after a fix to the training code, so that the new run replaces the old.
-    algorithm: str
-    hparams: dict[str, Any]
-    averaging: str
-    draw: int
-    seed: int
-    target: str
-    held_out: str  # a second domain left out, for leave-one-out; else empty
 
 
 @dataclass(frozen=True)
@@ -59,9 +53,7 @@ class StudyFolder:
 
     @classmethod
     def of(cls, study: Study, out: Path) -> "StudyFolder":
-        identity = {key: value for key, value in asdict(study).items() if key != "warnings"}
-        words = [study.dataset, study.preset, study.backbone.rpartition("/")[2], study.search]
-        return cls(out / "-".join([*map(slug, words), digest(identity, 8)]))
+        return cls(out / study.name)
 
     def study(self) -> Study:
         return Study(**read_json(self.path / _STUDY_NAME))

@@ -1,14 +1,10 @@
 """From a run's config to an algorithm that is ready to train."""
 
-import copy
-from collections.abc import Sequence
-from functools import lru_cache
-
 import torch
 from torch import Tensor, nn
 
 from algorithms import Algorithm, Task, find_algorithm
-from benchmark.backbones import Backbone, build_backbone
+from benchmark.backbones import Backbone
 from benchmark.backbones.frozen_norm import FrozenStatistics
 from benchmark.config import RunConfig
 
@@ -33,24 +29,6 @@ class Featurizer(FrozenStatistics):
         if self.dropout and self.training:
             return nn.functional.dropout(features, self.dropout)
         return features
-
-
-@lru_cache(maxsize=1)
-def _loaded_backbone(
-    name: str, weights: str, weights_key: str, shape: tuple[int, ...], hidden: tuple[int, ...]
-) -> Backbone:
-    """Kept between a worker's runs; `weights_key` tells when a file has changed."""
-    return build_backbone(name, weights, shape, hidden)
-
-
-def trainable_backbone(config: RunConfig, input_shape: Sequence[int]) -> Backbone:
-    protocol = config.protocol
-    if protocol.frozen:
-        return build_backbone("mlp", "random", input_shape, protocol.hidden)
-    if protocol.weights == "random":
-        return build_backbone(protocol.backbone, "random", input_shape, protocol.hidden)
-    recipe = (protocol.backbone, protocol.weights, config.weights_key)
-    return copy.deepcopy(_loaded_backbone(*recipe, tuple(input_shape), tuple(protocol.hidden)))
 
 
 def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: str) -> Algorithm:

@@ -154,7 +154,7 @@ def _describe(trainer: Trainer, folder: RunFolder, execution: Execution) -> None
         "device": trainer.inputs.device,
         "hardware": device_name(trainer.inputs.device),
         "threads": execution.threads,
-        "weights_id": trainer.inputs.embedder_id or backbone.weights_id,
+        "weights_id": trainer.inputs.weights_id or backbone.weights_id,
     }
     folder.write("config", config)
     folder.write("environment", environment)

@@ -12,10 +12,10 @@ from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import split_domains
 from benchmark.devices import seed_generators, send
-from benchmark.inputs import Inputs
+from benchmark.inputs import Inputs, kind_of
 from benchmark.training.batches import Batches
 from benchmark.training.evaluation import Evaluator
-from benchmark.training.model import build_algorithm, trainable_backbone
+from benchmark.training.model import build_algorithm
 
 
 class Trainer:
@@ -32,13 +32,14 @@ class Trainer:
         self.splits = split_domains(dataset, config.seed, protocol.stratify)
 
         seed_generators(seed_hash(config.seed, config.draw, "backbone"), device)
-        self.backbone = trainable_backbone(config, inputs.shape)
+        self.backbone = kind_of(protocol).backbone(inputs.shape)
         # Again, because a backbone that was loaded earlier draws nothing.
         seed_generators(seed_hash(config.seed, config.draw, "head"), device)
         task = Task(inputs.shape, self.backbone.n_features, len(dataset.classes), len(self.sources))
         self.algorithm = build_algorithm(config, self.backbone, task, device).train()
 
-        self.inputs = inputs.normalised_for(self.backbone)
+        self.inputs = inputs
+        inputs.normalise_for(self.backbone)
         self.evaluator = Evaluator(
             self.algorithm, dataset, self.inputs, self.splits, protocol.eval_batch_size
         )

@@ -3,15 +3,13 @@
 import argparse
 import csv
 import io
-import re
 import sys
 from pathlib import Path
 
+from benchmark.common.console import FORMULA
+from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from benchmark.export import load
-
-# What a spreadsheet would run; a signed quantity such as -90% is harmless.
-_FORMULA = re.compile(r"(?![-+]\.?\d[\w.%°]*\Z)\s*[-+=@]")
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -31,7 +29,6 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.common.errors import UserError
     from benchmark.data.folders import image_files
 
     if not options.images.exists():
@@ -48,8 +45,8 @@ def run(options: argparse.Namespace) -> None:
     writer.writerow(["path", "class", "probability"])
     for file, row in zip(files, probabilities, strict=True):
         label = model.classes[row.argmax()]
-        answer = [f"'{label}" if _FORMULA.match(label) else label, f"{row.max():.6f}"]
-        path = f"./{file}" if _FORMULA.match(str(file)) else file
+        answer = [f"'{label}" if FORMULA.match(label) else label, f"{row.max():.6f}"]
+        path = f"./{file}" if FORMULA.match(str(file)) else file
         writer.writerow([path, *(["", ""] if file in unreadable else answer)])
     # UTF-8 under any locale, and a file name's own bytes where they are not.
     sys.stdout.buffer.write(text.getvalue().encode("utf-8", "surrogateescape"))

@@ -5,13 +5,14 @@ import shlex
 
 from benchmark.common.console import say
 from benchmark.common.files import user_path
+from benchmark.common.machine import keep_freed_memory
 
 _HELP = """\
 common settings (--cfg job prints them all; docs/configuration.md explains them):
   dataset=PACS           a card's name, a folder or a manifest (default: the demo)
   data_dir=DIR           where public data sets are, or are downloaded to (default: data)
   out=DIR                where runs go (default: runs)
-  preset=NAME            paper, domainbed, probe or small (default: the card's own,
+  preset=NAME            paper, domainbed, tune, probe or small (default: the card's own,
                          else paper with a GPU and probe without)
   algorithms=[ERM,IRM]   names, or import paths of your own (default: the preset's)
   seeds=[0,1]            a seed sets the split, the first weights and the batches
@@ -51,19 +52,13 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.cfg:
         print(as_yaml(config), end="")
         return 0
-    from algorithms import AlgorithmError
-    from benchmark.common.errors import UserError
     from sweeps.planning import plan_sweep
     from sweeps.running import run_sweep
 
+    keep_freed_memory()
+    changes = changes_from_preset(config, arguments.config_dir)
     try:
-        sweep = plan_sweep(
-            config, changes_from_preset(config, arguments.config_dir), arguments.command
-        )
-    except AlgorithmError as error:
-        raise UserError(str(error)) from None
-    try:
-        return run_sweep(sweep)
+        return 1 if run_sweep(plan_sweep(config, changes, arguments.command)) else 0
     except KeyboardInterrupt:
         say("\nStopped. The same command goes on from here.")
         raise

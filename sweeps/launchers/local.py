@@ -1,22 +1,23 @@
 """Jobs on this machine, in worker processes that outlive their jobs and are replaced if killed."""
 
-import multiprocessing
+import os
 import signal
+import subprocess
 import sys
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
-from multiprocessing.connection import wait
+from multiprocessing.connection import Pipe, wait
 
 import torch
 
 from benchmark.common.console import progress_bar
 from benchmark.common.machine import usable_cores
 from benchmark.store.runs import RunIsBusyError
-from sweeps.jobs import Job, Outcome, Setting, record_failure
-from sweeps.launchers.worker import serve
+from sweeps.jobs import Job, JobResult, Setting, record_failure
+from sweeps.launchers import worker as worker_program
+from sweeps.launchers.backlog import Backlog
 
 _BUSY_PAUSE = 0.2
 _SECONDS_TO_LEAVE = 5
@@ -43,30 +44,32 @@ def _interrupts_held() -> Iterator[None]:
 class _Worker:
     def __init__(self, setting: Setting, device: str) -> None:
         self.device = device
-        context = multiprocessing.get_context("spawn")
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(
-            target=serve, args=(theirs, device, setting.execution.threads)
-        )
-        with _interrupts_held():
-            self.process.start()
-        theirs.close()
-        self._send(setting)
+        self.connection, theirs = Pipe()
+        threads = str(setting.execution.threads)
+        limits = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
+        with theirs, _interrupts_held():
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", worker_program.__file__, str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **limits},
+            )
+        self._send(sys.path)
+        self._send((setting, device))
 
-    def _send(self, message: Setting | Job) -> None:
-        with suppress(ConnectionError):  # If it has died, `outcome` will tell.
+    def _send(self, message: object) -> None:
+        with suppress(ConnectionError):  # If it has died, `result` will tell.
             self.connection.send(message)
 
     def begin(self, job: Job) -> None:
         self.job = job
         self._send(job)
 
-    def outcome(self) -> Outcome:
+    def result(self) -> JobResult:
         try:
             return self.connection.recv()
         except (EOFError, ConnectionError):
-            self.process.join()
-        code = self.process.exitcode or 0
+            code = self.process.wait()
         reason = f"its process exited with code {code}"
         if code < 0:
             reason = f"killed by {signal.Signals(-code).name}"
@@ -74,50 +77,49 @@ class _Worker:
             reason += " (if memory ran out, try fewer workers)"
         with suppress(RunIsBusyError, OSError), self.job.folder.claimed():
             record_failure(self.job.folder, reason)
-        return Outcome("failed", reason)
+        return JobResult("failed", reason)
 
     def end(self, patience: float = 0) -> None:
         """An idle worker leaves by itself once its pipe closes, and cleans up after libraries."""
         self.connection.close()
-        self.process.join(patience)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
         self.process.kill()
-        self.process.join()
+        self.process.communicate()
 
 
 def run_locally(jobs: list[Job], setting: Setting, devices: list[str], done_before: int) -> int:
     """Returns how many jobs failed. A job that another sweep holds is tried again later."""
-    waiting, failures = deque(jobs), 0
+    backlog, failures = Backlog(jobs, any_done=done_before > 0), 0
     workers: list[_Worker] = []
     try:
         for device in devices[: len(jobs)]:
             workers.append(_Worker(setting, device))
-            workers[-1].begin(waiting.popleft())
+            workers[-1].begin(backlog.take())
         with progress_bar(done_before + len(jobs), "Training", "run", done_before) as progress:
             while workers:
                 ready = wait([worker.connection for worker in workers], timeout=1)
                 progress.update(0)
                 for worker in [each for each in workers if each.connection in ready]:
-                    outcome, folder = worker.outcome(), worker.job.folder
-                    if outcome.state == "busy":
-                        waiting.append(worker.job)
+                    result, folder = worker.result(), worker.job.folder
+                    if result.state == "busy":
                         time.sleep(_BUSY_PAUSE)
                     else:
                         progress.update()
-                    if outcome.state == "failed":
+                    if result.state == "failed":
                         failures += 1
-                        message = (
-                            f"{folder.name} failed: {outcome.reason}\n  Log: {folder.log_path}"
-                        )
-                        progress.write(message, file=sys.stderr)
+                        log = f"\n  Log: {folder.log_path}" if folder.log_path.exists() else ""
+                        progress.write(f"{folder.name} failed: {result.reason}{log}", sys.stderr)
+                    backlog.note(worker.job, result)
                     # A failure can leave a process unsound, as a CUDA error does.
-                    is_unsound = outcome.state == "failed" and worker.device != "cpu"
-                    if not waiting or is_unsound or not worker.process.is_alive():
+                    is_unsound = result.state == "failed" and worker.device != "cpu"
+                    if not backlog.jobs or is_unsound or worker.process.poll() is not None:
                         worker.end(_SECONDS_TO_LEAVE)
                         workers.remove(worker)
-                        if not waiting:
+                        if not backlog.jobs:
                             continue
                         workers.append(worker := _Worker(setting, worker.device))
-                    worker.begin(waiting.popleft())
+                    worker.begin(backlog.take())
     finally:
         for worker in workers:
             worker.end()

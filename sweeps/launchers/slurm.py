@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from benchmark.common.errors import UserError
 from benchmark.store.studies import StudyFolder
-from sweeps.jobs import Job, Outcome, Setting, Workbench
+from sweeps.jobs import Job, JobResult, Setting, Workbench
 from sweeps.launchers.slurm_queue import JOB_NAME, array_limit, queued_runs
 from sweeps.schema import Launcher
 
@@ -28,7 +28,7 @@ class ArrayTask:
 
     def __call__(self) -> None:
         sys.path += [entry for entry in self.import_path if entry not in sys.path]
-        outcomes: list[Outcome] = []
+        outcomes: list[JobResult] = []
         self._stop = threading.Event()
         # Signals reach the main thread, which can then wait for training to end its step.
         self._thread = threading.Thread(target=self._work, args=(outcomes,), daemon=True)
@@ -42,7 +42,7 @@ class ArrayTask:
         if len(outcomes) < len(self.jobs) or any(each.state != "done" for each in outcomes):
             raise RuntimeError(f"Not every run finished: {outcomes}")
 
-    def _work(self, outcomes: list[Outcome]) -> None:
+    def _work(self, outcomes: list[JobResult]) -> None:
         workbench = Workbench(self.setting, self.setting.execution.device)
         for job in self.jobs:
             while not self._stop.is_set():

@@ -1,32 +1,34 @@
-"""A worker process. It imports little at first, so that it dies with its parent from the start."""
+"""A worker process. It is run as a file, so it needs nothing of the script that started it."""
 
 import gc
-import multiprocessing
 import os
 import signal
+import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 
 def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    os.read(0, 1)  # The parent holds the other end, and writes nothing.
+    os._exit(1)
 
 
-def serve(connection: Connection, device: str, threads: int) -> None:
-    """Receive a Setting, then jobs; answer each job with its Outcome."""
+def _serve(connection: Connection) -> None:
+    """Receive the import path, then the setting and device, then jobs; answer each job."""
     threading.Thread(target=_die_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends us.
-    for library in ("OMP", "MKL", "OPENBLAS"):
-        os.environ[f"{library}_NUM_THREADS"] = str(threads)
-    from sweeps.jobs import Workbench
-
     with suppress(EOFError, ConnectionError):
-        workbench = Workbench(connection.recv(), device)
+        sys.path[:] = connection.recv()
+        from sweeps.jobs import Workbench
+
+        workbench = Workbench(*connection.recv())
         connection.send(workbench.perform(connection.recv()))
         gc.collect()
         gc.freeze()  # All imports are done, and the collector need not walk them again.
         while True:
             connection.send(workbench.perform(connection.recv()))
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -13,7 +13,7 @@ from torch import nn
 
 from algorithms.averaging import SWAD, MovingAverage
 from benchmark.data.opening import open_dataset
-from benchmark.inputs import open_inputs
+from benchmark.inputs import kind_of
 from benchmark.store.files import read_arrays
 from benchmark.training.trainer import Trainer
 from sweeps.jobs import Workbench
@@ -109,7 +109,7 @@ def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
     sweep = sweep_here(tmp_path, *settings_of_a_run, *chosen)
     (job,), request = sweep.jobs, sweep.setting.request
     dataset = open_dataset(request)
-    inputs = open_inputs(dataset, job.config.protocol, request.cache_dir, "cpu")
+    inputs = kind_of(job.config.protocol).open(dataset, request.cache_dir, "cpu")
     plain = Trainer(replace(job.config, averaging="none"), dataset, inputs)
     history, losses = [], []
     for step in range(21):

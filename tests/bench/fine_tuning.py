@@ -9,8 +9,7 @@ import torch
 
 from benchmark.common.machine import keep_freed_memory, usable_cores
 from benchmark.data.split import split_domains
-from benchmark.inputs import open_inputs
-from benchmark.training.model import trainable_backbone
+from benchmark.inputs import kind_of
 from benchmark.training.run import train_run
 from tests.bench import plain_loop
 from tests.bench.harness import Row, apart, timed
@@ -49,11 +48,13 @@ def ours(place, device):
 
     sweep = planned(place, device)
     job, setting = sweep.jobs[0], sweep.setting
-    trainable_backbone(job.config, (3, 224, 224))  # Neither side is timed while it loads weights.
+    kind_of(setting.protocol).backbone(
+        (3, 224, 224)
+    )  # Neither side is timed while it loads weights.
     keep_freed_memory()
 
     def run():
-        inputs = open_inputs(sweep.dataset, setting.protocol, setting.request.cache_dir, device)
+        inputs = kind_of(setting.protocol).open(sweep.dataset, setting.request.cache_dir, device)
         train_run(job.config, sweep.dataset, inputs, job.folder, setting.execution)
 
     seconds, _ = timed(run)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmark.inputs import open_inputs
+from benchmark.inputs import kind_of
 from benchmark.store.runs import Candidate, Snapshot
 from benchmark.training.trainer import Trainer
 from selection.scoring import score_candidate
@@ -75,7 +75,7 @@ def plain(place, with_our_losses):
     """A tenth of the runs, scaled: each setting twice, and each target ten times."""
     sweep = plan(place.scratch, *settings(place), "seeds=0")
     setting = sweep.setting
-    inputs = open_inputs(sweep.dataset, setting.protocol, setting.request.cache_dir, "cpu")
+    inputs = kind_of(setting.protocol).open(sweep.dataset, setting.request.cache_dir, "cpu")
     jobs = [job for index, job in enumerate(sweep.jobs) if index % 2 == index // 4 % 2]
 
     def run(jobs):

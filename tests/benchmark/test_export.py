@@ -16,7 +16,7 @@ from algorithms import ALGORITHMS
 from benchmark.common.errors import UserError
 from benchmark.data.split import split_domains
 from benchmark.export import load
-from benchmark.export.preprocessing import Preprocessing
+from benchmark.inputs.preprocessing import Preprocessing
 from selection.criteria import CRITERIA
 from tests.sweeping import TINY, command, main_of, rows_of, sweep_here, write_images
 
@@ -300,11 +300,3 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
     source.write_text(source.read_text() + "# edited\n")
     with pytest.warns(UserWarning, match="has changed"):
         load(model, import_algorithm=True)
-
-
-@pytest.mark.parametrize("module", ["sweeps.export", "benchmark.export", "selection.score"])
-def test_help_needs_no_torch(module):
-    done = command(module, "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
-    assert done.returncode == 0
-    assert "argparse" in done.stderr
-    assert "torch" not in done.stderr

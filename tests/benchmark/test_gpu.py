@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from algorithms import ALGORITHMS
-from benchmark.inputs import open_inputs
+from benchmark.inputs import kind_of
 from benchmark.training.trainer import Trainer
 from tests.sweeping import plan, sweep_here
 
@@ -54,7 +54,7 @@ def test_an_augmented_resnet_follows_the_cpu(tmp_path, settings, tolerance):
 def test_a_step_never_waits_for_the_gpu(tmp_path, algorithm):
     sweep = plan(tmp_path, *RESNET, f"algorithms={algorithm}", "device=cuda")
     setting = sweep.setting
-    inputs = open_inputs(sweep.dataset, setting.protocol, setting.request.cache_dir, "cuda")
+    inputs = kind_of(setting.protocol).open(sweep.dataset, setting.request.cache_dir, "cuda")
     trainer = Trainer(sweep.jobs[0].config, sweep.dataset, inputs)
     for step in range(9):
         trainer.update(step)

@@ -1,6 +1,7 @@
 """From an image to the pixels that a run's evaluation saw."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +19,8 @@ class Preprocessing:
     size: int
     resize: str  # bilinear; or subsample, every n-th pixel of a square that size divides
     channels: str  # RGB; for the MNIST sets, RG or L
-    mean: list[float]
-    std: list[float]
+    mean: Sequence[float]
+    std: Sequence[float]
 
     def pixels(self, picture: Picture) -> np.ndarray:
         """uint8 [size, size, channel]"""
@@ -29,9 +30,18 @@ class Preprocessing:
             image = read_image(os.fspath(picture))
         if self.channels == "L":
             image = image.convert("L")
-        stride, rest = divmod(image.width, self.size)
-        if self.resize == "subsample" and image.width == image.height and not rest:
-            pixels = np.asarray(image)[::stride, ::stride]
-        else:
-            pixels = np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
-        return np.atleast_3d(pixels)[..., : len(self.channels)]
+        kept = subsampled(_array(image), self.size) if self.resize == "subsample" else None
+        if kept is None:
+            kept = _array(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
+        return kept[..., : len(self.channels)]
+
+
+def _array(image: Image.Image) -> np.ndarray:
+    return np.atleast_3d(np.asarray(image))
+
+
+def subsampled(pixels: np.ndarray, size: int) -> np.ndarray | None:
+    """Every n-th pixel of [..., height, width, channel]; None unless that makes `size` square."""
+    height, width = pixels.shape[-3:-1]
+    stride, rest = divmod(width, size)
+    return None if rest or height != width else pixels[..., ::stride, ::stride, :]

@@ -1,0 +1,132 @@
+"""Images, for a network that trains end to end."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark.backbones import SMALL_NETWORKS, Backbone, build_backbone, weights_key
+from benchmark.backbones.catalogue import empty_backbone
+from benchmark.common.errors import UserError
+from benchmark.data.cache import cache_images, image_cache_path
+from benchmark.data.dataset import Dataset
+from benchmark.inputs.augment import on_device
+from benchmark.inputs.augment.draws import draw
+from benchmark.inputs.kind import InputKind, Inputs, Stored
+from benchmark.inputs.preprocessing import Preprocessing, subsampled
+
+_CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
+
+
+class Normaliser(nn.Module):
+    """uint8 [batch, height, width, channel] to what a backbone takes."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean), persistent=False)
+        self.register_buffer("std", torch.tensor(std), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.standardise(pixels / 255)
+
+    def standardise(self, images: Tensor) -> Tensor:
+        return images.sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
+
+
+class _Images(Inputs):
+    original_sizes: np.ndarray | None = None  # set where training augments
+
+    def normalise_for(self, backbone: Backbone) -> None:
+        self._normaliser = Normaliser(backbone.mean, backbone.std).to(self.device)
+
+    def plain(self, rows: np.ndarray) -> Tensor:
+        return self._normaliser(self.gather(rows))
+
+    def for_training(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
+        if self.original_sizes is None:
+            return self.plain(rows)
+        draws = draw(random, self.original_sizes[rows], self.store.shape[1])
+        if self.device != "cpu":
+            return self._normaliser.standardise(on_device.augment(self.gather(rows), draws))
+        from benchmark.inputs.augment import on_cpu  # Compiles on first use.
+
+        mean, std = self._normaliser.mean.tolist(), self._normaliser.std.tolist()
+        images = on_cpu.augment(self.store.numpy(), rows, draws, mean, std)
+        return torch.from_numpy(images).permute(0, 3, 1, 2)
+
+
+def bytes_to_decode(dataset: Dataset, size: int, cache_dir: Path) -> int:
+    return 0 if image_cache_path(dataset, size, cache_dir).exists() else len(dataset) * 3 * size**2
+
+
+@lru_cache(maxsize=1)
+def _loaded(
+    name: str, weights: str, key: str, shape: tuple[int, ...], hidden: tuple[int, ...]
+) -> Backbone:
+    """Kept between a worker's runs; `key` tells when a file has changed."""
+    return build_backbone(name, weights, shape, hidden)
+
+
+class Pixels(InputKind):
+    name = "pixels"
+
+    def _own_pixels(self, dataset: Dataset) -> np.ndarray | None:
+        """Small networks take digits as they are, or every n-th pixel of them, with no cache."""
+        protocol = self.protocol
+        if dataset.pixels is None or protocol.backbone not in SMALL_NETWORKS or protocol.augment:
+            return None
+        return subsampled(dataset.pixels, protocol.image_size)
+
+    def open(self, dataset: Dataset, cache_dir: Path, device: str) -> Inputs:
+        if (pixels := self._own_pixels(dataset)) is not None:
+            inputs = _Images(np.ascontiguousarray(pixels), device)
+            inputs.resize = "subsample"
+            return inputs
+        cache = cache_images(dataset, self.protocol.image_size, cache_dir)
+        inputs = _Images(cache.pixels, device)
+        inputs.original_sizes = cache.original_sizes if self.protocol.augment else None
+        return inputs
+
+    def _shape(self, dataset: Dataset) -> tuple[int, ...]:
+        pixels, size = self._own_pixels(dataset), self.protocol.image_size
+        return (3 if pixels is None else pixels.shape[-1], size, size)
+
+    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
+        self.backbone(self._shape(dataset))
+        self.open(dataset, cache_dir, "cpu")
+
+    def forecast(self, dataset: Dataset, cache_dir: Path) -> tuple[Backbone, int]:
+        protocol = self.protocol
+        twin = build_backbone(protocol.backbone, "random", self._shape(dataset), protocol.hidden)
+        is_cached = self._own_pixels(dataset) is None
+        return twin, is_cached * bytes_to_decode(dataset, protocol.image_size, cache_dir)
+
+    def backbone(self, input_shape: Sequence[int]) -> Backbone:
+        name, weights, hidden = self.protocol.backbone, self.protocol.weights, self.protocol.hidden
+        if weights == "random":
+            return build_backbone(name, weights, input_shape, hidden)
+        recipe = (name, weights, weights_key(weights), tuple(input_shape), tuple(hidden))
+        return copy.deepcopy(_loaded(*recipe))
+
+    def export(
+        self, config: Stored, environment: Stored, weights_file: Path | None
+    ) -> tuple[Preprocessing, Mapping[str, Tensor]]:
+        if weights_file is not None:
+            raise UserError("This run needs no file of frozen weights. Leave out --weights.")
+        size, channels = self.protocol.image_size, _CHANNELS[config["task"]["input_shape"][0]]
+        return Preprocessing(size, config["resize"], channels, **config["normalisation"]), {}
+
+    def restore(
+        self, description: Stored, trained: Iterable[str], frozen: Iterable[str]
+    ) -> tuple[nn.Module, Backbone]:
+        preprocessing, shape = description["preprocessing"], description["task"]["input_shape"]
+        recipe = (self.protocol.backbone, description["architecture"], shape, self.protocol.hidden)
+        encoder = Normaliser(preprocessing["mean"], preprocessing["std"])
+        return encoder, empty_backbone(*recipe, trained)

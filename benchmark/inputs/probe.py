@@ -1,0 +1,97 @@
+"""A frozen backbone's embeddings, for a small network on top: a probe."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from benchmark.backbones import Backbone, build_backbone, weights_key
+from benchmark.backbones.catalogue import empty_backbone
+from benchmark.common.errors import UserError
+from benchmark.data.cache import open_array
+from benchmark.data.dataset import Dataset
+from benchmark.inputs.embeddings import Embedder, cache_embeddings, embedding_path, frozen_backbone
+from benchmark.inputs.kind import InputKind, Inputs, Stored
+from benchmark.inputs.pixels import bytes_to_decode
+from benchmark.inputs.preprocessing import Preprocessing
+
+
+class Embeddings(InputKind):
+    name = "embeddings"
+
+    @property
+    def _recipe(self) -> tuple[str, str, int]:
+        return self.protocol.backbone, self.protocol.weights, self.protocol.image_size
+
+    def open(self, dataset: Dataset, cache_dir: Path, device: str) -> Inputs:
+        cache = cache_embeddings(dataset, *self._recipe, cache_dir, device)
+        return Inputs(cache.vectors, device, cache.weights_id)
+
+    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
+        cache_embeddings(dataset, *self._recipe, cache_dir, device)
+        torch.cuda.empty_cache()
+
+    def forecast(self, dataset: Dataset, cache_dir: Path) -> tuple[Backbone, int]:
+        if (vectors := open_array(embedding_path(dataset, *self._recipe, cache_dir))) is not None:
+            return self.backbone(vectors.shape[1:]), 0
+        name, _, size = self._recipe
+        width = build_backbone(name, "random", (3, size, size), self.protocol.hidden).n_features
+        in_pieces_then_whole = 2 * 4 * len(dataset) * width
+        caches = bytes_to_decode(dataset, size, cache_dir) + in_pieces_then_whole
+        return self.backbone((width,)), caches
+
+    def backbone(self, input_shape: Sequence[int]) -> Backbone:
+        return build_backbone("mlp", "random", input_shape, self.protocol.hidden)
+
+    def export(
+        self, config: Stored, environment: Stored, weights_file: Path | None
+    ) -> tuple[Preprocessing, Mapping[str, Tensor]]:
+        (name, key, size), recorded = self._recipe, environment["weights_id"]
+        _check_weights_file(key, weights_file)
+        if key == "pretrained":
+            backbone = build_backbone(name, key, (3, size, size), recorded_id=recorded)
+        else:
+            backbone = frozen_backbone(name, str(weights_file or key), size)
+        # A run records the bare name where it knew no more.
+        if recorded not in (backbone.weights_id, name):
+            raise UserError(
+                f"This probe was trained on the weights {recorded}, but '{name}' now gives "
+                f"{backbone.weights_id}. Export with the library versions in the run's "
+                "environment.json."
+            )
+        trained_with = environment["versions"]["torch"]
+        if key == "random" and torch.__version__.split("+")[0] not in trained_with:
+            warnings.warn(
+                f"The backbone's random weights were drawn by torch {trained_with}, and this "
+                "version may draw others. Check the exported model's accuracy.",
+                stacklevel=2,
+            )
+        preprocessing = Preprocessing(size, config["resize"], "RGB", backbone.mean, backbone.std)
+        return preprocessing, backbone.network.state_dict()
+
+    def restore(
+        self, description: Stored, trained: Iterable[str], frozen: Iterable[str]
+    ) -> tuple[nn.Module, Backbone]:
+        (name, _, size), preprocessing = self._recipe, description["preprocessing"]
+        base = empty_backbone(name, description["architecture"], (3, size, size), (), frozen)
+        encoder = Embedder(replace(base, mean=preprocessing["mean"], std=preprocessing["std"]))
+        return encoder, self.backbone(description["task"]["input_shape"])
+
+
+def _check_weights_file(key: str, file: Path | None) -> None:
+    if not key.startswith("sha256:"):
+        if file is not None:
+            raise UserError("This run needs no file of frozen weights. Leave out --weights.")
+    elif file is None:
+        raise UserError(
+            "This probe's backbone came from a file, and a run keeps no paths. "
+            "Name the file with --weights FILE."
+        )
+    elif weights_key(str(file)) != key:
+        raise UserError(
+            f"{file} is not the file that this probe was trained on, which has {key}. "
+            "Name that one with --weights."
+        )

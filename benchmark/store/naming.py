@@ -1,0 +1,33 @@
+"""What enters the hashes that name runs, studies and scores."""
+
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
+
+NO_TARGET = "none"
+
+
+def identity(settings: Any, released: str) -> dict[str, Any]:
+    """A dataclass's values for a hash: the `released` ones, and any other that is off its default.
+
+    So a new setting renames nothing that is stored. Never add to a list of released names.
+    """
+    values = {}
+    for each in fields(settings):
+        value = getattr(settings, each.name)
+        default = each.default if each.default_factory is MISSING else each.default_factory()
+        if each.compare and (each.name in released.split() or value != default):
+            values[each.name] = value
+    return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """What tells the runs of one study apart."""
+
+    algorithm: str
+    hparams: dict[str, Any]
+    averaging: str = "none"
+    draw: int = 0
+    seed: int = 0
+    target: str = NO_TARGET  # a domain's short name
+    held_out: str = ""  # a second domain left out, for leave-one-out
