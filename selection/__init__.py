@@ -3,15 +3,17 @@
 from importlib import import_module
 from typing import Any
 
+from benchmark.common.errors import UserError
+
 # Loaded on first use, so that a report waits for neither numba nor torch.
 _HOMES = {
     "Measurement": "selection.variation",
-    "SelectionError": "selection.errors",
     "measure": "selection.variation",
-    "rank_modules": "selection.modules",
-    "noise_floor": "selection.noise",
+    "rank_modules": "selection.external.modules",
+    "noise_floor": "selection.variation",
 }
-__all__ = ["Measurement", "SelectionError", "measure", "noise_floor", "rank_modules"]
+__all__ = ["SelectionError", *_HOMES]
+SelectionError = UserError
 
 
 def __getattr__(name: str) -> Any:

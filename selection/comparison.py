@@ -16,6 +16,7 @@ from selection.statistics import (
     estimate,
     expected_best_of,
     over_seeds,
+    rank_correlation,
     wins_ties_losses,
 )
 
@@ -40,7 +41,8 @@ class Comparison:
     ties: int
     losses: int
     regret: float | None
-    rank_correlation: float | None
+    rank_correlation: float | None  # Spearman's, of the score with target accuracy
+    variation_correlation: float | None  # the same of V itself, if the criterion has one
 
     @property
     def is_mostly_tied(self) -> bool:
@@ -60,7 +62,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     x: float  # r0, or the number of runs in a pool
     mean: Estimate
     difference: Estimate | None  # from Val, at the same pool size
@@ -69,7 +71,7 @@ class Point:
 @dataclass(frozen=True)
 class Curve:
     criterion: Criterion
-    points: list[Point]
+    points: list[CurvePoint]
 
 
 class SeedPools:
@@ -91,17 +93,32 @@ class SeedPools:
         """Whether some seeds give a target more candidates than others do."""
         return any(len(set(map(len, by_seed.values()))) > 1 for by_seed in self._pools.values())
 
-    def compare(self, criterion: Criterion) -> Comparison:
-        def outcome(pool: Pool) -> tuple[float, float, float]:
-            found = self._judge.outcome(pool, criterion, self._settings)
-            return found.accuracy, found.regret, found.rank_correlation
+    def accuracies(self, criterion: Criterion, settings: Settings) -> np.ndarray:
+        """[seeds, targets], of the criterion's picks."""
+        return self._figures(
+            lambda pool: self._judge.accuracy(pool, criterion, pool.score(criterion, settings)), 1
+        )[0]
 
-        accuracy, regret, correlation = self._figures(outcome, 3)
+    def by_target(self, figures: np.ndarray) -> dict[str, Estimate]:
+        found = zip(self.targets, map(estimate, figures.T), strict=True)
+        return {target: each for target, each in found if each}
+
+    def compare(self, criterion: Criterion) -> Comparison:
+        def outcome(pool: Pool) -> tuple[float, float, float, float]:
+            accuracies, scores = self._judge.accuracies(pool), pool.score(criterion, self._settings)
+            picked = self._judge.accuracy(pool, criterion, scores)
+            of_score = of_variation = math.nan
+            if criterion.name != RANDOM:
+                of_score = rank_correlation(scores.values, accuracies)
+            if column := criterion.variation_column:
+                of_variation = rank_correlation(pool[column].astype(float), accuracies)
+            return picked, np.fmax.reduce(accuracies) - picked, of_score, of_variation
+
+        accuracy, regret, score_correlation, variation_correlation = self._figures(outcome, 4)
         differences = accuracy - self._baseline
         complete = np.isfinite(differences).all(axis=1)
         if criterion.name == BASELINE:
             differences[:] = np.nan
-        by_target = dict(zip(self.targets, map(estimate, accuracy.T), strict=True))
         wins, ties, losses = wins_ties_losses(differences[complete])
         return Comparison(
             criterion=criterion,
@@ -109,7 +126,7 @@ class SeedPools:
                 seed: _known(self.targets, row)
                 for seed, row in zip(self.seeds, accuracy, strict=True)
             },
-            by_target={target: each for target, each in by_target.items() if each},
+            by_target=self.by_target(accuracy),
             seed_means=_known(self.seeds, accuracy.mean(axis=1)),
             mean=over_seeds(accuracy),
             seed_differences=_known(self.seeds, differences.mean(axis=1)),
@@ -118,16 +135,13 @@ class SeedPools:
             ties=ties,
             losses=losses,
             regret=_mean(regret[complete]),
-            rank_correlation=_mean(correlation[complete]),
+            rank_correlation=_mean(score_correlation[complete]),
+            variation_correlation=_mean(variation_correlation[complete]),
         )
 
     def r0_curve(self, criterion: Criterion) -> Curve:
         """The result with each of R0_VALUES fixed for all pools."""
-        settings = [Settings(r0) for r0 in R0_VALUES]
-        figures = self._figures(
-            lambda pool: [self._judge.accuracy(pool, criterion, each) for each in settings],
-            len(settings),
-        )
+        figures = np.array([self.accuracies(criterion, Settings(r0)) for r0 in R0_VALUES])
         return _curve(criterion, R0_VALUES, figures, self._baseline)
 
     def pool_size_curve(self, criterion: Criterion) -> Curve:
@@ -140,8 +154,7 @@ class SeedPools:
 
     @cached_property
     def _baseline(self) -> np.ndarray:
-        val = CRITERIA[BASELINE]
-        return self._figures(lambda pool: [self._judge.accuracy(pool, val, self._settings)], 1)[0]
+        return self.accuracies(CRITERIA[BASELINE], self._settings)
 
     @cached_property
     def _baseline_by_pool_size(self) -> np.ndarray:
@@ -185,7 +198,7 @@ def _curve(
     criterion: Criterion, xs: tuple[float, ...], figures: np.ndarray, baseline: np.ndarray
 ) -> Curve:
     points = [
-        Point(x, mean, None if criterion.name == BASELINE else over_seeds(differences))
+        CurvePoint(x, mean, None if criterion.name == BASELINE else over_seeds(differences))
         for x, accuracies, differences in zip(xs, figures, figures - baseline, strict=True)
         if (mean := over_seeds(accuracies))
     ]

@@ -7,28 +7,24 @@ import numpy as np
 import pandas as pd
 
 from benchmark.store.candidates import NO_TARGET, CandidateTable
-from selection.criteria import RANDOM, Criterion, Pool, Settings
+from selection.criteria import RANDOM, Criterion, Pool, Scores
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
-from selection.statistics import rank_correlation
 
 _REPORTED_COLUMN = {"whole": "target_acc", "train": "target_train_acc"}
 _TWIN_KEYS = ["algorithm", "hparams", "averaging", "seed", "draw", "step", "target"]
 
 
-def candidates_of(table: CandidateTable) -> pd.DataFrame:
-    """The rows that can be picked, with `leave_one_out_acc` where the table has runs for it.
+def pickable(table: CandidateTable) -> pd.DataFrame:
+    """A run that held out a second domain serves leave-one-out, and is never picked itself."""
+    return table.rows if table.rows.empty else table.rows[table.rows["held_out"] == ""]
 
-    A run that held out a second domain serves leave-one-out, and is never picked itself.
-    """
-    rows = table.rows
-    if rows.empty:
-        return rows
-    is_twin = (rows["held_out"] != "").to_numpy()
-    if not is_twin.any():
-        return rows
-    candidates, twins = rows[~is_twin], rows[is_twin]
-    if "held_out_acc" not in rows:
+
+def candidates_of(table: CandidateTable) -> pd.DataFrame:
+    """The rows that can be picked, with `leave_one_out_acc` where the table has runs for it."""
+    rows, candidates = table.rows, pickable(table)
+    if len(candidates) == len(rows) or "held_out_acc" not in rows:
         return candidates
+    twins = rows[rows["held_out"] != ""]
     by_source = twins.groupby([*_TWIN_KEYS, "held_out"])["held_out_acc"].mean()
     found = by_source.groupby(_TWIN_KEYS).agg(["mean", "count"])
     found = found.reindex(pd.MultiIndex.from_frame(candidates[_TWIN_KEYS]))
@@ -46,15 +42,6 @@ def pools_of(candidates: pd.DataFrame, targets: list[str]) -> dict[str, Pool]:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What a criterion achieves in one pool. NaN where there is no such figure."""
-
-    accuracy: float
-    regret: float  # the pool's best accuracy less the pick's
-    rank_correlation: float  # of the scores with the accuracies
-
-
-@dataclass(frozen=True)
 class Judge:
     """Looks up the target accuracy, in percent, after a criterion has chosen."""
 
@@ -63,18 +50,9 @@ class Judge:
     def accuracies(self, pool: Pool) -> np.ndarray:
         return 100 * pool.hidden[_REPORTED_COLUMN[self.reported_split]].astype(float)
 
-    def accuracy(self, pool: Pool, criterion: Criterion, settings: Settings) -> float:
+    def accuracy(self, pool: Pool, criterion: Criterion, scores: Scores) -> float:
+        """Of the pick under these scores; NaN where no candidate is eligible."""
         if criterion.name == RANDOM:
             return float(self.accuracies(pool).mean())
-        position = pool.choose(criterion, settings).position
-        return math.nan if position is None else float(self.accuracies(pool)[position])
-
-    def outcome(self, pool: Pool, criterion: Criterion, settings: Settings) -> Outcome:
-        accuracies = self.accuracies(pool)
-        accuracy = correlation = math.nan
-        if criterion.name == RANDOM:
-            accuracy = float(accuracies.mean())
-        elif len(ranking := pool.ranking(scores := pool.score(criterion, settings))):
-            accuracy = float(accuracies[ranking[0]])
-            correlation = rank_correlation(scores.values, accuracies)
-        return Outcome(accuracy, float(np.fmax.reduce(accuracies)) - accuracy, correlation)
+        ranking = pool.ranking(scores)
+        return float(self.accuracies(pool)[ranking[0]]) if len(ranking) else math.nan

@@ -1,12 +1,15 @@
 """From a candidate's snapshot to the figures that criteria read."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from benchmark.common.errors import UserError
 from benchmark.store.runs import Candidate, RunFolder, Scores
+
+if TYPE_CHECKING:
+    from selection.variation import Measurement
 
 # Raise this when a score changes or is added; stored snapshots are then scored again.
 SCORING_VERSION = 2
@@ -28,51 +31,64 @@ class ScoringSettings:
         return {**asdict(self), "version": SCORING_VERSION}
 
 
+def summarise(measured: "Measurement", settings: ScoringSettings | None = None) -> dict[str, Any]:
+    """One model's figures, under the candidate table's names."""
+    variation, informativeness = measured.variation, measured.informativeness
+    threshold = (settings or ScoringSettings()).informative_threshold
+    informative = variation[informativeness >= threshold]
+    return {
+        "v_mean": float(variation.mean()),
+        "v_informative": float(informative.mean()) if len(informative) else np.nan,
+        "v_max": float(variation.max()),
+        "i_mean": float(informativeness.mean()),
+        "n_features": len(variation),
+        "n_informative": len(informative),
+        "n_skipped_cells": len(measured.skipped_cells),
+    }
+
+
 def score_candidate(
     candidate: Candidate, settings: ScoringSettings, threads: int | None = None
 ) -> Scores:
-    from selection.noise import noise_floor
-    from selection.variation import ESTIMATORS, measure, variation_only, variation_with_unseen
+    from selection import variation as estimators  # Late, as it loads numba.
 
     options: dict[str, Any] = {"min_cell_size": settings.min_cell_size, "threads": threads}
     sources, target = candidate.sources, candidate.target
     training = ~sources.is_validation
     samples = (sources.features[training], sources.labels[training], sources.domains[training])
-    measured = {estimator: measure(*samples, estimator, **options) for estimator in ESTIMATORS}
+    measured = {
+        name: estimators.measure(*samples, name, **options) for name in estimators.ESTIMATORS
+    }
     per_feature = {}
     for estimator, measurement in measured.items():
         per_feature[f"variation/{estimator}"] = measurement.variation
         per_feature[f"informativeness/{estimator}"] = measurement.informativeness
 
     variation, informativeness = measured["paper"].variation, measured["paper"].informativeness
-    informative = variation[informativeness >= settings.informative_threshold]
-    floor = per_feature["noise_floor/paper"] = noise_floor(*samples, "paper", **options)
+    floor = per_feature["noise_floor/paper"] = estimators.noise_floor(*samples, "paper", **options)
     logits = centred_logits(samples[0], candidate.head)
     summary = {
-        "v_mean": variation.mean(),
-        "v_informative": informative.mean() if len(informative) else np.nan,
-        "v_max": variation.max(),
-        "n_informative": len(informative),
-        "n_skipped_cells": len(measured["paper"].skipped_cells),
+        **summarise(measured["paper"], settings),
         "v_mean_per_feature": measured["per-feature"].variation.mean(),
         "v_denoised": (variation - floor).mean(),
         "v_weighted": (
             np.average(variation, weights=informativeness) if informativeness.sum() > 0 else np.nan
         ),
         "v_head": (
-            variation_only(logits, *samples[1:], "per-feature", **options).mean()
+            estimators.variation_only(logits, *samples[1:], "per-feature", **options).mean()
             if np.isfinite(logits).all()
             else np.nan
         ),
         "target_v_all": np.nan,
     }
+    del summary["i_mean"], summary["n_features"]  # The candidate table has no such columns.
     # A target that overflows loses its analysis; it must not cost the candidate its place.
     if target is not None and np.isfinite(target.features).all():
         rows = ~target.is_validation
         unseen = (target.features[rows], target.labels[rows], target.domains[rows])
         features, labels, domains = map(np.concatenate, zip(samples, unseen, strict=True))
-        for estimator in ESTIMATORS:
-            per_feature[f"target_variation_all/{estimator}"] = variation_with_unseen(
+        for estimator in measured:
+            per_feature[f"target_variation_all/{estimator}"] = estimators.variation_with_unseen(
                 features, labels, domains, [int(target.domains[0])], estimator, **options
             )
         summary["target_v_all"] = per_feature["target_variation_all/paper"].mean()

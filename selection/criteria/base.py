@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from benchmark.common.errors import UserError
 
@@ -15,7 +17,7 @@ ROUNDING = 1e-12
 
 
 class Columns(Protocol):
-    """All that the built-in criteria ask of a pool."""
+    """What every criterion's `score` takes: a DataFrame of candidates, or a `Pool`."""
 
     def __getitem__(self, column: str, /) -> Any: ...
 
@@ -37,16 +39,28 @@ class Scores:
     r0: float | None = None
 
 
+class ColumnRule(partial[Scores]):
+    """A score of any `Columns`. A report scores thousands of pools, too many to make DataFrames."""
+
+
+def _of_frame(score: Callable[[Any, Settings], Scores], pool: Any, settings: Settings) -> Scores:
+    return score(pool if isinstance(pool, pd.DataFrame) else pool.sources, settings)
+
+
 @dataclass(frozen=True)
 class Criterion:
     name: str
     label: str  # of its row in a report
     meaning: str
-    score: Callable[[Any, Settings], Scores]  # of a DataFrame; built-in ones take any Columns
+    score: Callable[[Any, Settings], Scores]  # Any but a ColumnRule is handed a DataFrame.
     columns: tuple[str, ...]  # It applies to the tables that have all of these.
     variation_column: str | None = None
     # Empty where passing over candidates is the rule itself, and needs no note.
     why_ineligible: str = "the score is not a number"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.score, ColumnRule):
+            object.__setattr__(self, "score", ColumnRule(_of_frame, self.score))
 
 
 @dataclass(frozen=True)

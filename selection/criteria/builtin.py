@@ -1,10 +1,8 @@
 """The criteria that come with shiftbed. docs/criteria.md gives the reasons behind them."""
 
-from functools import partial
-
 import numpy as np
 
-from selection.criteria.base import ROUNDING, Columns, Criterion, Scores, Settings
+from selection.criteria.base import ROUNDING, ColumnRule, Columns, Criterion, Scores, Settings
 
 BASELINE = "val"
 OURS = "variation"
@@ -60,7 +58,7 @@ def _accuracy_less_variation(column: str, pool: Columns, settings: Settings) -> 
 def _with_variation(
     name: str, label: str, column: str, meaning: str, why_ineligible: str = "V is not known"
 ) -> Criterion:
-    score = partial(_accuracy_less_variation, column)
+    score = ColumnRule(_accuracy_less_variation, column)
     return Criterion(name, label, meaning, score, ("val_acc", column), column, why_ineligible)
 
 
@@ -70,7 +68,7 @@ BUILT_IN = (
         BASELINE,
         "Val",
         "the best validation accuracy on the sources",
-        partial(_greatest, "val_acc"),
+        ColumnRule(_greatest, "val_acc"),
         ("val_acc",),
     ),
     _with_variation(
@@ -108,12 +106,12 @@ BUILT_IN = (
         "v_head",
         "V is the mean variation along the classifier's directions",
     ),
-    Criterion(RANDOM, "Random", "the expectation of a random pick", _lottery, ()),
+    Criterion(RANDOM, "Random", "the expectation of a random pick", ColumnRule(_lottery), ()),
     Criterion(
         "last-step",
         "Last step",
         "the best validation accuracy among the runs' last checkpoints",
-        partial(_greatest_at_last_step, "val_acc"),
+        ColumnRule(_greatest_at_last_step, "val_acc"),
         ("val_acc", "is_last"),
         why_ineligible="",
     ),
@@ -121,21 +119,21 @@ BUILT_IN = (
         "val-loss",
         "Val loss",
         "the least validation loss",
-        partial(_least, "val_loss"),
+        ColumnRule(_least, "val_loss"),
         ("val_loss",),
     ),
     Criterion(
         "worst-val",
         "Worst val",
         "the best validation accuracy on the worst source",
-        partial(_greatest, "worst_val_acc"),
+        ColumnRule(_greatest, "worst_val_acc"),
         ("worst_val_acc",),
     ),
     Criterion(
         LEAVE_ONE_OUT,
         "Leave-one-out",
         "the best mean accuracy on each source of a twin run that held it out",
-        partial(_greatest, LEAVE_ONE_OUT_COLUMN),
+        ColumnRule(_greatest, LEAVE_ONE_OUT_COLUMN),
         (LEAVE_ONE_OUT_COLUMN,),
         why_ineligible="a run that holds out one of the sources is missing",
     ),
@@ -144,7 +142,7 @@ BUILT_IN = (
         "Oracle (sees target)",
         "the last checkpoint with the best accuracy on the target's own 20% split, "
         "which nobody without target labels can use",
-        partial(_greatest_at_last_step, ORACLE_COLUMN),
+        ColumnRule(_greatest_at_last_step, ORACLE_COLUMN),
         (ORACLE_COLUMN, "is_last"),
         why_ineligible="",
     ),

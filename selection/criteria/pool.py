@@ -9,11 +9,11 @@ import pandas as pd
 
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import TARGET_PREFIX
-from selection.criteria.base import ROUNDING, Choice, Criterion, Scores, Settings
-from selection.criteria.builtin import BUILT_IN, ORACLE, ORACLE_COLUMN
+from selection.criteria.base import ROUNDING, Choice, Columns, Criterion, Scores, Settings
+from selection.criteria.builtin import ORACLE, ORACLE_COLUMN
 from selection.criteria.registry import find_criterion
 
-_BUILT_IN = {criterion.name: criterion for criterion in BUILT_IN}
+_ORACLE = find_criterion(ORACLE)
 _TIE_ORDER = ["step", "run", "candidate"]
 
 
@@ -84,12 +84,11 @@ class Pool:
         return pd.factorize(self["run"])[0]
 
     def score(self, criterion: Criterion, settings: Settings) -> Scores:
-        if criterion is not _BUILT_IN.get(criterion.name):
-            return criterion.score(self.sources, settings)
-        if criterion.name == ORACLE:
-            seen = {"is_last": self["is_last"], ORACLE_COLUMN: self.hidden[ORACLE_COLUMN]}
-            return criterion.score(seen, settings)
-        return criterion.score(self, settings)
+        """The built-in oracle alone is shown one of the target's columns."""
+        shown: Columns = self
+        if criterion is _ORACLE:
+            shown = {"is_last": self["is_last"], ORACLE_COLUMN: self.hidden[ORACLE_COLUMN]}
+        return criterion.score(shown, settings)
 
     def ranking(self, scores: Scores) -> np.ndarray:
         """The positions of the eligible candidates, the pick first."""

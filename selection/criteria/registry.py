@@ -1,6 +1,5 @@
 """The criteria by name, and how users add their own."""
 
-import difflib
 import re
 import runpy
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.store.candidates import TARGET_PREFIX
 from selection.criteria.base import Criterion, Scores
@@ -24,9 +23,7 @@ CRITERIA: dict[str, Criterion] = {criterion.name: criterion for criterion in BUI
 def find_criterion(name: str) -> Criterion:
     if name not in CRITERIA:
         meant = [each for each in CRITERIA.values() if each.label.lower() == name.lower()]
-        hint = f"Choose from: {', '.join(CRITERIA)}."
-        if close := difflib.get_close_matches(name, CRITERIA, n=1):
-            hint = f"Did you mean '{close[0]}'? {hint}"
+        hint = suggest(name, CRITERIA)
         if meant:
             hint = f"The row '{meant[0].label}' is the criterion '{meant[0].name}'."
         raise UserError(f"There is no criterion '{name}'. {hint}")

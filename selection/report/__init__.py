@@ -1,16 +1,40 @@
 """Reports. Candidate tables are merged, summarised as figures, and written in a format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import CandidateTable
-from selection.report.formats import FORMATS
+from selection.report.formats import csv, json, latex, markdown, text
+from selection.report.merge import merge_tables
 from selection.report.notes import why_not_allowed
 from selection.report.options import Options
-from selection.report.summary import Summary, summarise_all
+from selection.report.summary import Summary
 
-__all__ = ["render"]
+
+def _page(summaries: Sequence[Summary]) -> str:
+    from selection.report import page  # Late, as it loads matplotlib and numba.
+
+    return page.write(summaries)
+
+
+FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
+    "text": text.write,
+    "md": markdown.write,
+    "tex": latex.write,
+    "csv": csv.write,
+    "json": json.write,
+    "html": _page,
+}
+_FORMAT_BY_SUFFIX = {"": "text", ".txt": "text", **{f".{name}": name for name in FORMATS}}
+
+
+def format_of(suffix: str) -> str:
+    if suffix not in _FORMAT_BY_SUFFIX:
+        raise UserError(
+            f"No format goes by the suffix '{suffix}'. Add --format, one of: {', '.join(FORMATS)}."
+        )
+    return _FORMAT_BY_SUFFIX[suffix]
 
 
 def render(tables: Sequence[CandidateTable], format: str = "text", **options: Any) -> str:
@@ -18,13 +42,9 @@ def render(tables: Sequence[CandidateTable], format: str = "text", **options: An
     if format not in FORMATS:
         raise UserError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
     settings = Options(**options)
-    summaries = summarise_all(tables, settings)
-    _require_criteria(settings.criteria, summaries)
-    return FORMATS[format](summaries)
-
-
-def _require_criteria(names: Sequence[str], summaries: Sequence[Summary]) -> None:
+    summaries = [Summary(name, table, settings) for name, table in merge_tables(tables).items()]
     allowed = {criterion.name for summary in summaries for criterion in summary.criteria}
-    for name in names:
+    for name in settings.criteria:
         if name not in allowed and any(summary.pools for summary in summaries):
             raise UserError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")
+    return FORMATS[format](summaries)

@@ -5,12 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
-import pandas as pd
+from functools import cache
 
 from benchmark.store.candidates import NO_TARGET, Study
 from selection import published
+from selection.comparison import SeedPools
 from selection.criteria import Criterion, Pool, Settings
 from selection.criteria.builtin import DOMAINBED_CRITERIA
 from selection.pools import Judge
@@ -44,47 +43,39 @@ def algorithm_tables(
     pools: Mapping[str, Pool], criteria: Sequence[Criterion], study: Study, settings: Settings
 ) -> list[AlgorithmTable]:
     """One choice for each seed, algorithm and target."""
-    parts: dict[tuple[str, str], dict[tuple[int, str], Pool]] = defaultdict(dict)
+    parts: dict[tuple[str, str], dict[str, Pool]] = defaultdict(dict)
     for target, pool in pools.items():
         if target != NO_TARGET:
-            keys = ["algorithm", "averaging", "seed"]
-            for (algorithm, averaging, seed), rows in pool.sources.groupby(keys).indices.items():
-                parts[algorithm, averaging][seed, target] = pool.take(rows)
+            for name, rows in pool.sources.groupby(["algorithm", "averaging"]).indices.items():
+                parts[name][target] = pool.take(rows)
     names = sorted(parts, key=lambda name: (name[0] != "ERM", name[0], name[1] != "none", name[1]))
-    return [
-        AlgorithmTable(
-            criterion,
-            [_row(variant_name(*name), parts[name], criterion, study, settings) for name in names],
-        )
-        for criterion in criteria
-        if parts
-    ]
+    judge = Judge(study.reported_split)
 
+    @cache
+    def seed_pools(name: tuple[str, str], has_domainbed_ties: bool) -> SeedPools:
+        found = parts[name]
+        if has_domainbed_ties:
+            found = {target: pool.with_domainbed_ties() for target, pool in found.items()}
+        return SeedPools(found, judge, settings)
 
-def variant_name(algorithm: str, averaging: str) -> str:
-    return algorithm if averaging == "none" else f"{algorithm}+{averaging}"
+    def row(name: tuple[str, str], criterion: Criterion) -> AlgorithmRow:
+        within_seeds = seed_pools(name, criterion.name in DOMAINBED_CRITERIA)
+        figures = within_seeds.accuracies(criterion, settings)
+        return _row(*name, within_seeds.by_target(figures), over_seeds(figures), study)
+
+    return [AlgorithmTable(each, [row(name, each) for name in names]) for each in criteria if parts]
 
 
 def _row(
-    name: str,
-    pools: Mapping[tuple[int, str], Pool],
-    criterion: Criterion,
+    algorithm: str,
+    averaging: str,
+    cells: dict[str, Estimate],
+    overall: Estimate | None,
     study: Study,
-    settings: Settings,
 ) -> AlgorithmRow:
-    seeds, targets = sorted({seed for seed, _ in pools}), study.short_names
-    judge, figures = Judge(study.reported_split), np.full((len(seeds), len(targets)), math.nan)
-    for (seed, target), pool in pools.items():
-        if criterion.name in DOMAINBED_CRITERIA:
-            pool = pool.with_domainbed_ties()
-        figures[seeds.index(seed), targets.index(target)] = judge.accuracy(
-            pool, criterion, settings
-        )
-    found = zip(targets, map(estimate, figures.T), strict=True)
-    cells = {target: cell for target, cell in found if cell}
-    if len(cells) < len(targets):
+    name = algorithm if averaging == "none" else f"{algorithm}+{averaging}"
+    if len(cells) < len(study.short_names):
         return AlgorithmRow(name, cells, None, None)
-    overall = over_seeds(figures)
     has_same_seeds = overall is not None and all(cell.n == overall.n for cell in cells.values())
     average = math.fsum(cell.mean for cell in cells.values()) / len(cells)
     return AlgorithmRow(name, cells, average, overall if has_same_seeds else None)
@@ -102,9 +93,5 @@ def recipe_rows(pools: Mapping[str, Pool], study: Study) -> list[RecipeRow]:
         for (algorithm, text), runs in rows.groupby(["algorithm", "hparams"])
         if algorithm in ("ERM", "IRM")
         and (hparams := json.loads(text)).get("batch_size") == 0
-        and (accuracy := _over_seeds(runs))
+        and (accuracy := estimate(runs.groupby("seed")["accuracy"].mean()))
     ]
-
-
-def _over_seeds(runs: pd.DataFrame) -> Estimate | None:
-    return estimate(runs.groupby("seed")["accuracy"].mean())

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from selection.comparison import Comparison, Curve
 from selection.published import AVERAGE, COLORED_TARGET, published_figures
 from selection.report.algorithms import AlgorithmRow, AlgorithmTable
-from selection.report.grid import BLANK, Grid, figure
-from selection.report.notes import UNFINISHED_MARK, settings_text
+from selection.report.grid import BLANK, UNFINISHED_MARK, Grid, figure
+from selection.report.notes import settings_text
 from selection.report.summary import Summary, average
 from selection.statistics import Estimate, Spread
 
@@ -18,7 +18,7 @@ def comparison_grid(summary: Summary) -> Grid:
         _comparison_row(summary, comparison, average(pooled.cells, targets))
         for comparison, pooled in zip(summary.comparisons, summary.measured, strict=True)
     ]
-    return _grid(
+    return Grid.of_figures(
         f"All criteria, averaged over {', '.join(targets)} (n counts seeds)",
         [*header, "W/T/L", "Regret", "Rank"],
         rows,
@@ -26,7 +26,7 @@ def comparison_grid(summary: Summary) -> Grid:
 
 
 def _comparison_row(summary: Summary, each: Comparison, pooled: float | None) -> list[str]:
-    unfinished, difference = _is_unfinished(summary, summary.seed_pools.targets), each.difference
+    unfinished, difference = summary.is_unfinished(*summary.seed_pools.targets), each.difference
     has_interval = difference is not None and difference.low is not None
     return [
         each.criterion.label,
@@ -54,7 +54,7 @@ def seed_grid(summary: Summary, shown: Collection[str]) -> Grid:
         for each in summary.comparisons
         if each.criterion.name in shown
     ]
-    return _grid("Each target, chosen within each seed", ["Env", *targets, "n"], rows)
+    return Grid.of_figures("Each target, chosen within each seed", ["Env", *targets, "n"], rows)
 
 
 def spread_grid(summary: Summary) -> Grid:
@@ -69,7 +69,7 @@ def spread_grid(summary: Summary) -> Grid:
         for target, each in summary.spreads.items()
     ]
     header = ["Env", "Runs", "Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
-    return _grid("The spread of accuracy in each pool", header, rows)
+    return Grid.of_figures("The spread of accuracy in each pool", header, rows)
 
 
 def curve_grids(summary: Summary) -> list[Grid]:
@@ -91,7 +91,7 @@ def _curve_grid(title: str, curves: list[Curve], as_gain: bool) -> Grid:
         means = (each.mean if (each := shown.get(x)) else None for x in xs)
         spec = "+z.2f" if as_gain else ".2f"
         rows.append([curve.criterion.label, *(figure(mean, spec) for mean in means)])
-    return _grid(title, ["Criterion", *(f"{x:g}" for x in xs)], rows)
+    return Grid.of_figures(title, ["Criterion", *(f"{x:g}" for x in xs)], rows)
 
 
 def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
@@ -102,7 +102,7 @@ def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
         for each in published_figures(study)
         if (each.criterion, each.target) == (criterion.name, AVERAGE)
     ]
-    return _grid(
+    return Grid.of_figures(
         f"Chosen by {criterion.label} for each seed, algorithm and target",
         ["Algorithm", *study.short_names, AVERAGE, "n"],
         [_algorithm_row(summary, row) for row in table.rows],
@@ -115,7 +115,7 @@ def _algorithm_row(summary: Summary, row: AlgorithmRow) -> list[str]:
     if row.average_over_seeds:
         overall = _mean(summary, row.average_over_seeds, targets)
     else:
-        overall = figure(row.average, _precision(summary), _is_unfinished(summary, targets))
+        overall = figure(row.average, _precision(summary), summary.is_unfinished(*targets))
     return [
         row.algorithm,
         *(_mean(summary, row.cells.get(target), [target]) for target in targets),
@@ -154,14 +154,6 @@ def recipe_grids(summary: Summary) -> list[Grid]:
     return [Grid("ERM and IRM beside the published figures", header, "lrrl", groups)]
 
 
-def _grid(title: str, header: list[str], *groups: list[list[str]]) -> Grid:
-    return Grid(title, header, "l" + "r" * (len(header) - 1), [each for each in groups if each])
-
-
-def _is_unfinished(summary: Summary, targets: Iterable[str]) -> bool:
-    return not summary.unfinished_targets.isdisjoint(targets)
-
-
 def _precision(summary: Summary) -> str:
     """DomainBed's figures are printed as it prints them, so that they can be compared by eye."""
     return ".1f" if summary.settings.error == "domainbed" else ".2f"
@@ -172,7 +164,7 @@ def _mean(summary: Summary, mean: Estimate | None, targets: Iterable[str]) -> st
         return BLANK
     figures = [each for each in (mean.mean, summary.settings.error_of(mean)) if each is not None]
     text = " ± ".join(format(each, _precision(summary)) for each in figures)
-    return text + (UNFINISHED_MARK if _is_unfinished(summary, targets) else "")
+    return text + (UNFINISHED_MARK if summary.is_unfinished(*targets) else "")
 
 
 def _counts(cells: Iterable[Estimate | None]) -> str:

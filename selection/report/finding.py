@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from selection.comparison import Comparison
 from selection.criteria import BASELINE, OURS, RANDOM
 from selection.criteria.builtin import ORACLE
+from selection.report.grid import counted
 
 
 def finding(comparisons: Sequence[Comparison]) -> str:
@@ -21,8 +22,9 @@ def _one(comparison: Comparison) -> str:
     label, difference = comparison.criterion.label, comparison.difference
     if difference is None:
         return f"{label} can't be compared with Val: no seed has a pick for every target."
+    seeds = counted(difference.n, "seed")
     if comparison.verdict == "same":
-        return f"{label} gives the same accuracy as Val in every pool (n = {_seeds(difference.n)})."
+        return f"{label} gives the same accuracy as Val in every pool (n = {seeds})."
     opening = f"Chosen within each seed, {label} differs from Val by {difference.mean:+z.2f} points"
     if difference.n == 1:
         return f"{opening}; one seed can't tell that from noise."
@@ -38,7 +40,7 @@ def _one(comparison: Comparison) -> str:
     }[comparison.verdict]
     return (
         f"{opening} (95% interval {difference.low:+z.2f} to {difference.high:+z.2f}, "
-        f"n = {_seeds(difference.n)}): {judgement}."
+        f"n = {seeds}): {judgement}."
     )
 
 
@@ -66,9 +68,5 @@ def _against_chance(random: Comparison) -> str:
         "better": f"Val loses to a random pick by {random.difference.mean:.2f} points, "
         "beyond noise.",
         "within noise": "Val itself is within noise of a random pick "
-        f"(n = {_seeds(random.difference.n)}).",
+        f"(n = {counted(random.difference.n, 'seed')}).",
     }.get(random.verdict, "")
-
-
-def _seeds(n: int) -> str:
-    return f"{n} seed{'' if n == 1 else 's'}"

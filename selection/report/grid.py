@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from selection.report.notes import UNFINISHED_MARK
-
 BLANK = "-"
+UNFINISHED_MARK = "*"
 
 
 @dataclass(frozen=True)
@@ -13,6 +12,11 @@ class Grid:
     header: list[str]
     alignment: str  # l or r for each column
     groups: list[list[list[str]]]  # of rows; a rule parts one group from the next
+
+    @classmethod
+    def of_figures(cls, title: str, header: list[str], *groups: list[list[str]]) -> "Grid":
+        """Names at the left, and figures beside them. Empty groups are left out."""
+        return cls(title, header, "l" + "r" * (len(header) - 1), [each for each in groups if each])
 
     @property
     def rows(self) -> list[list[str]]:
@@ -23,3 +27,7 @@ def figure(value: float | None, spec: str = ".2f", unfinished: bool = False) -> 
     if value is None:
         return BLANK
     return format(value, spec) + (UNFINISHED_MARK if unfinished else "")
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence
-from selection.criteria import CRITERIA
+from selection.criteria import CRITERIA, OURS
 from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE, PAPER_CRITERIA
 from selection.published import AVERAGE, CITATION, published_figures
+from selection.report.grid import UNFINISHED_MARK, counted
 from selection.report.summary import Summary
 
-UNFINISHED_MARK = "*"
 _SPLITS = {"whole": "the whole target domain", "train": "the target domain's 80% split"}
 _MOST_RUNS_NAMED = 10
 _LONGEST_REASON = 200
@@ -53,6 +53,13 @@ def settings_text(settings: Mapping[str, Any]) -> str:
     )
 
 
+def algorithm_text(summary: Summary, name: str, averaging: str, hparams: Mapping[str, Any]) -> str:
+    """With the settings that tell its runs apart."""
+    searched = {key: hparams[key] for key in summary.searched_hparams[name] if key in hparams}
+    averaged = "" if averaging == "none" else f" + {averaging}"
+    return f"{name}{averaged} {settings_text(searched)}".rstrip()
+
+
 def why_not_allowed(name: str) -> str:
     """What a table needs before it allows this criterion."""
     criterion = CRITERIA[name]
@@ -68,10 +75,6 @@ def why_not_allowed(name: str) -> str:
     return f"it needs the columns {', '.join(criterion.columns)}"
 
 
-def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
 def _place(target: str) -> str:
     return "deployment" if target == NO_TARGET else target
 
@@ -84,8 +87,8 @@ def _pool_sizes(sizes: dict[str, int]) -> str:
     if not sizes:
         return "no candidates yet"
     if NO_TARGET not in sizes and len(distinct := set(sizes.values())) == 1:
-        return f"{_count(distinct.pop(), 'candidate')} for each target"
-    return ", ".join(f"{_count(n, 'candidate')} for {_place(each)}" for each, n in sizes.items())
+        return f"{counted(distinct.pop(), 'candidate')} for each target"
+    return ", ".join(f"{counted(n, 'candidate')} for {_place(each)}" for each, n in sizes.items())
 
 
 def _probe(summary: Summary) -> list[str]:
@@ -138,7 +141,7 @@ def _gaps(summary: Summary) -> list[str]:
         )
     if summary.n_repeated_runs:
         found.append(
-            f"The pools hold {_count(summary.n_repeated_runs, 'run')} with another run's "
+            f"The pools hold {counted(summary.n_repeated_runs, 'run')} with another run's "
             "settings and seed, perhaps from another version of the code."
         )
     return found
@@ -174,6 +177,13 @@ def _method(summary: Summary) -> list[str]:
         "ties with or loses to Val. Regret is the distance to a pool's best candidate. Rank is "
         "Spearman's correlation of the score with target accuracy, averaged over pools."
     )
+    found += [
+        "V alone has a Spearman correlation with target accuracy of "
+        f"{each.variation_correlation:+z.2f}, averaged over pools; {each.criterion.label} "
+        "counts on a negative one."
+        for each in summary.comparisons
+        if each.criterion.name == OURS and each.variation_correlation is not None
+    ]
     with_interval = [
         each for each in summary.comparisons if each.difference and each.difference.low is not None
     ]
@@ -228,7 +238,7 @@ def _absences(absences: list[Absence]) -> list[str]:
             found += [f"{heading}: {_absent_run(absence)}" for absence in group]
             continue
         found.append(
-            f"{heading}: {_count(len({absence.run for absence in group}), 'run')} "
+            f"{heading}: {counted(len({absence.run for absence in group}), 'run')} "
             f"(by target, {_tally(_place(absence.target) for absence in group)}; "
             f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
             f"The JSON report lists them all. The first is {_absent_run(group[0])}"

@@ -1,14 +1,13 @@
-"""Where a report's candidate tables come from, and where `--save` puts them."""
+"""Where a report's candidate tables come from."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmark.common.console import cannot_write, say
+from benchmark.common.console import say, warn
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
+from benchmark.store.candidates import TABLE_NAME, CandidateTable
 from benchmark.store.studies import find_tables
-from selection.domainbed import read_sweep
-from selection.report.merge import merge_tables
+from selection.external.domainbed.tables import read_sweep
 
 CHECKOUT_RESULTS = Path(__file__).resolve().parents[2] / "results"
 
@@ -40,7 +39,7 @@ def _found_in(place: Path) -> list[CandidateTable]:
         # Many tools write a results.jsonl, and one of theirs must not cost our own report.
         if not ours:
             raise
-        say(f"Warning: {error}")
+        warn(str(error))
         return ours
 
 
@@ -53,14 +52,3 @@ def _default_tables() -> list[CandidateTable]:
         "Found nothing to report in runs/ or results/. "
         "Run a sweep (shiftbed sweep), or give a sweep's folder."
     )
-
-
-def save_tables(tables: Sequence[CandidateTable], folder: Path) -> None:
-    studies = merge_tables(tables)
-    for name, table in studies.items():
-        path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
-        try:
-            write_table(path, table)
-        except OSError as error:
-            raise cannot_write(path, error) from None
-        say(f"Saved {path}")

@@ -3,8 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
@@ -13,21 +12,12 @@ import pandas as pd
 
 from benchmark.store.candidates import NO_TARGET, CandidateTable
 from selection.comparison import Comparison, Curve, SeedPools
-from selection.criteria import (
-    BASELINE,
-    CRITERIA,
-    RANDOM,
-    Criterion,
-    Pool,
-    Settings,
-    applicable_criteria,
-)
+from selection.criteria import BASELINE, CRITERIA, RANDOM, Criterion, Pool, applicable_criteria
 from selection.criteria.builtin import ORACLE
 from selection.pools import Judge, candidates_of, pools_of
 from selection.published import PublishedRow, protocol_differences, published_rows
 from selection.report.algorithms import AlgorithmTable, RecipeRow, algorithm_tables, recipe_rows
 from selection.report.finding import finding
-from selection.report.merge import merge_tables
 from selection.report.options import Options
 from selection.statistics import Spread, spread
 
@@ -81,14 +71,61 @@ class Summary:
 
     name: str
     table: CandidateTable
-    settings: Options
-    pools: dict[str, Pool]  # for the targets that have candidates, NO_TARGET last
-    criteria: list[Criterion]  # those asked for that the runs allow
-    unfinished_targets: set[str]  # Their picks may change when the absent runs finish.
-    searched_hparams: dict[str, set[str]]  # by algorithm: those that differ between its runs
-    n_repeated_runs: int  # runs with another's settings, as after a change to the training code
-    published: list[PublishedRow]
-    protocol_differences: list[str]
+    settings: Options = field(default_factory=Options)
+
+    @property
+    def judge(self) -> Judge:
+        return Judge(self.table.study.reported_split)
+
+    @cached_property
+    def candidates(self) -> pd.DataFrame:
+        return candidates_of(self.table)
+
+    @cached_property
+    def pools(self) -> dict[str, Pool]:
+        return pools_of(self.candidates, self.table.study.short_names)
+
+    @cached_property
+    def criteria(self) -> list[Criterion]:
+        """Those asked for that the runs allow."""
+        allowed = {each.name: each for each in applicable_criteria(self.candidates) if self.pools}
+        if not self.has_targets:
+            # One has nothing to look at, and the other no accuracy to expect.
+            allowed = {name: each for name, each in allowed.items() if name not in (ORACLE, RANDOM)}
+        return [allowed[name] for name in self.settings.criteria or allowed if name in allowed]
+
+    @cached_property
+    def unfinished_targets(self) -> set[str]:
+        """Their picks may change when the absent runs finish."""
+        return {absence.target for absence in self.table.absences}
+
+    @cached_property
+    def searched_hparams(self) -> dict[str, set[str]]:
+        """By algorithm: those that differ between its runs."""
+        searched = {}
+        for algorithm, texts in self.table.rows.groupby("algorithm")["hparams"]:
+            first, *others = map(json.loads, texts.unique())
+            searched[str(algorithm)] = {
+                key for each in others for key in {*first, *each} if first.get(key) != each.get(key)
+            }
+        return searched
+
+    @property
+    def n_repeated_runs(self) -> int:
+        """Runs with another's settings, as after a change to the training code."""
+        rows = self.table.rows
+        return 0 if rows.empty else int(rows.drop_duplicates("run").duplicated(_RUN_SETTINGS).sum())
+
+    @property
+    def published(self) -> list[PublishedRow]:
+        rows = published_rows(self.table.study)
+        return [row for row in rows if self.settings.asks_for(row.criterion)]
+
+    @property
+    def protocol_differences(self) -> list[str]:
+        study = self.table.study
+        makeup = {name: Counter(pool["algorithm"].tolist()) for name, pool in self.pools.items()}
+        return protocol_differences(study, makeup) if published_rows(study) else []
 
     @property
     def pool_sizes(self) -> dict[str, int]:
@@ -97,6 +134,9 @@ class Summary:
     @property
     def has_targets(self) -> bool:
         return bool(set(self.pools) - {NO_TARGET})
+
+    def is_unfinished(self, *targets: str) -> bool:
+        return not self.unfinished_targets.isdisjoint(targets)
 
     @cached_property
     def measured(self) -> list[MeasuredRow]:
@@ -116,7 +156,7 @@ class Summary:
 
     @cached_property
     def seed_pools(self) -> SeedPools:
-        return SeedPools(self.pools, self._judge, self.settings)
+        return SeedPools(self.pools, self.judge, self.settings)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -140,7 +180,7 @@ class Summary:
         return {
             target: PoolSpread(
                 int(pool.runs.max()) + 1,
-                None if target == NO_TARGET else spread(self._judge.accuracies(pool)),
+                None if target == NO_TARGET else spread(self.judge.accuracies(pool)),
                 spread(100 * pool["val_acc"].astype(float)),
             )
             for target, pool in self.pools.items()
@@ -154,99 +194,42 @@ class Summary:
     def recipe(self) -> list[RecipeRow]:
         return recipe_rows(self.pools, self.table.study)
 
-    @property
-    def _judge(self) -> Judge:
-        return Judge(self.table.study.reported_split)
-
     def _cells(self, criterion: Criterion) -> dict[str, Cell]:
-        return {
-            target: _cell(target, pool, criterion, self.settings, self._judge)
-            for target, pool in self.pools.items()
-        }
+        return {target: self._cell(target, criterion) for target in self.pools}
+
+    def _cell(self, target: str, criterion: Criterion) -> Cell:
+        pool = self.pools[target]
+        accuracies = self.judge.accuracies(pool)
+
+        def known(accuracy: float) -> float | None:
+            return float(accuracy) if target != NO_TARGET and math.isfinite(accuracy) else None
+
+        if criterion.name == RANDOM:
+            return Cell(target, known(accuracies.mean()), None, None, 0)
+        choice = pool.choose(criterion, self.settings)
+        if choice.position is None:
+            return Cell(target, None, None, choice.r0, choice.n_ineligible)
+        accuracy, pick = known(accuracies[choice.position]), _pick(pool, choice.position, criterion)
+        return Cell(target, accuracy, pick, choice.r0, choice.n_ineligible, choice.n_tied)
 
 
-def summarise_all(tables: Sequence[CandidateTable], settings: Settings) -> list[Summary]:
-    """One for each study, with its parts merged."""
-    return [summarise(name, table, settings) for name, table in merge_tables(tables).items()]
-
-
-def summarise(name: str, table: CandidateTable, settings: Settings) -> Summary:
-    options = settings if isinstance(settings, Options) else Options(settings.r0)
-    study, candidates = table.study, candidates_of(table)
-    pools = pools_of(candidates, study.short_names)
-    makeup = {target: Counter(pool["algorithm"].tolist()) for target, pool in pools.items()}
-    published = published_rows(study)
-    return Summary(
-        name=name,
-        table=table,
-        settings=options,
-        pools=pools,
-        criteria=_criteria(candidates, pools, options),
-        unfinished_targets={absence.target for absence in table.absences},
-        searched_hparams=_searched_hparams(table.rows),
-        n_repeated_runs=_count_repeated_runs(table.rows),
-        published=[row for row in published if options.asks_for(row.criterion)],
-        protocol_differences=protocol_differences(study, makeup) if published else [],
+def _pick(pool: Pool, position: int, criterion: Criterion) -> Pick:
+    value = partial(pool.value, position=position)
+    return Pick(
+        run=value("run"),
+        candidate=value("candidate"),
+        step=int(value("step")),
+        algorithm=value("algorithm"),
+        hparams=json.loads(value("hparams")),
+        averaging=value("averaging"),
+        draw=int(value("draw")),
+        seed=int(value("seed")),
+        val_accuracy=100 * float(value("val_acc")) if math.isfinite(value("val_acc")) else None,
+        variation=float(value(criterion.variation_column)) if criterion.variation_column else None,
     )
-
-
-def _criteria(
-    candidates: pd.DataFrame, pools: dict[str, Pool], options: Options
-) -> list[Criterion]:
-    allowed = {each.name: each for each in applicable_criteria(candidates) if pools}
-    if set(pools) == {NO_TARGET}:
-        # Without a target, one has nothing to look at and the other no accuracy to expect.
-        allowed = {name: each for name, each in allowed.items() if name not in (ORACLE, RANDOM)}
-    return [allowed[name] for name in options.criteria or allowed if name in allowed]
-
-
-def _cell(target: str, pool: Pool, criterion: Criterion, settings: Settings, judge: Judge) -> Cell:
-    def known(accuracy: float) -> float | None:
-        return float(accuracy) if target != NO_TARGET and math.isfinite(accuracy) else None
-
-    if criterion.name == RANDOM:
-        return Cell(target, known(judge.accuracy(pool, criterion, settings)), None, None, 0)
-    choice = pool.choose(criterion, settings)
-    if choice.position is None:
-        return Cell(target, None, None, choice.r0, choice.n_ineligible)
-    field = partial(pool.value, position=choice.position)
-    pick = Pick(
-        run=field("run"),
-        candidate=field("candidate"),
-        step=int(field("step")),
-        algorithm=field("algorithm"),
-        hparams=json.loads(field("hparams")),
-        averaging=field("averaging"),
-        draw=int(field("draw")),
-        seed=int(field("seed")),
-        val_accuracy=_percent(field("val_acc")),
-        variation=float(field(criterion.variation_column)) if criterion.variation_column else None,
-    )
-    accuracy = known(judge.accuracies(pool)[choice.position])
-    return Cell(target, accuracy, pick, choice.r0, choice.n_ineligible, choice.n_tied)
-
-
-def _percent(fraction: float) -> float | None:
-    return 100 * float(fraction) if math.isfinite(fraction) else None
 
 
 def average(cells: dict[str, Cell], targets: list[str]) -> float | None:
     accuracies = [cells[target].accuracy for target in targets if target in cells]
     known = [accuracy for accuracy in accuracies if accuracy is not None]
     return fmean(known) if known and len(known) == len(targets) else None
-
-
-def _searched_hparams(rows: pd.DataFrame) -> dict[str, set[str]]:
-    if rows.empty:
-        return {}
-    searched = {}
-    for algorithm, texts in rows.groupby("algorithm")["hparams"]:
-        first, *others = map(json.loads, texts.unique())
-        searched[str(algorithm)] = {
-            key for other in others for key in {*first, *other} if first.get(key) != other.get(key)
-        }
-    return searched
-
-
-def _count_repeated_runs(rows: pd.DataFrame) -> int:
-    return 0 if rows.empty else int(rows.drop_duplicates("run").duplicated(_RUN_SETTINGS).sum())

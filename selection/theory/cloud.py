@@ -56,20 +56,21 @@ def joined(clouds: Sequence[FeatureCloud]) -> FeatureCloud:
     )
 
 
-def count_features(cloud: FeatureCloud) -> np.ndarray:
-    """Counts on the store's grid.
+def count_features(cloud: FeatureCloud, counts: np.ndarray | None = None) -> np.ndarray:
+    """Counts on the store's grid, which are added to `counts` if that is given.
 
     V(E_all) is rounded up and the others down, so a curve over the rounded points is over the
     true ones.
     """
-    shape = (V_STEPS + 1, V_STEPS + 1, I_STEPS + 1)
+    if counts is None:
+        counts = np.zeros((V_STEPS + 1, V_STEPS + 1, I_STEPS + 1), np.int64)
     steps = (
         np.floor((cloud.v_avail + ROUNDING) * V_STEPS),
         np.ceil((cloud.v_all - ROUNDING) * V_STEPS),
         np.floor((cloud.informativeness + ROUNDING) * I_STEPS),
     )
-    boxes = np.ravel_multi_index(tuple(each.astype(np.intp) for each in steps), shape)
-    return np.bincount(boxes, minlength=np.prod(shape)).reshape(shape)
+    np.add.at(counts, tuple(each.astype(np.intp) for each in steps), 1)
+    return counts
 
 
 def rounded_cloud(counted: FeatureCounts) -> FeatureCloud:

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from selection.noise import noise_floor
 from selection.theory import proposals
 from selection.theory.proposals import Geometry
-from selection.theory.samples import Samples
-from selection.variation import measure, variation_only
+from selection.theory.samples import Observations
+from selection.variation import measure, noise_floor, variation_only
 from selection.variation.problem import Problem
 
 MOST_FEATURES = 8192
@@ -41,7 +40,7 @@ def variation_sup(
     quarter = search.geometry(search.fitting)
     shifts = proposals.largest_class_shifts(quarter)
 
-    def variation(samples: Samples) -> np.ndarray:
+    def variation(samples: Observations) -> np.ndarray:
         return variation_only(*samples, min_cell_size=min_cell_size)
 
     direction = search.best(variation, quarter, lambda each: proposals.shifting(each, shifts))
@@ -56,7 +55,7 @@ def informativeness_inf(
     """The least informativeness found along any direction: up to noise, an upper limit of I^inf."""
     search = _Search(features, labels, domains, min_cell_size, seed)
 
-    def informativeness(samples: Samples) -> np.ndarray:
+    def informativeness(samples: Observations) -> np.ndarray:
         return measure(*samples, min_cell_size=min_cell_size).informativeness
 
     quarter = search.geometry(search.fitting)
@@ -76,7 +75,7 @@ class _Search:
     def __init__(
         self, features: Any, labels: Any, domains: Any, min_cell_size: int, seed: int
     ) -> None:
-        given = Samples.of(features, labels, domains)
+        given = Observations.of(features, labels, domains)
         if given.features.shape[1] > MOST_FEATURES:
             raise UserError(
                 f"The search over directions takes at most {MOST_FEATURES:,} features, not "
@@ -85,7 +84,7 @@ class _Search:
         problem = Problem(*given, "per-feature", min_cell_size, None)
         problem.moments(problem.cells())  # Refuses what `measure` would.
         self._shape = len(problem.domains.names), len(problem.labels.names)
-        samples = Samples(given.features, problem.labels.codes, problem.domains.codes)
+        samples = Observations(given.features, problem.labels.codes, problem.domains.codes)
         cell_of = self._cells(samples)
         is_large = np.bincount(cell_of, minlength=np.prod(self._shape)) >= 4 * min_cell_size
         if is_large.reshape(self._shape).sum(axis=0).max() < 2:
@@ -100,15 +99,15 @@ class _Search:
         self.unseen, self._seen = samples.rows(order[1::2]), samples.rows(order[::2])
         self.fitting, self._choosing = samples.rows(order[::4]), samples.rows(order[2::4])
 
-    def _cells(self, samples: Samples) -> np.ndarray:
+    def _cells(self, samples: Observations) -> np.ndarray:
         return samples.domains * self._shape[1] + samples.labels
 
-    def geometry(self, samples: Samples) -> Geometry:
+    def geometry(self, samples: Observations) -> Geometry:
         return Geometry(samples.features, self._cells(samples), self._shape)
 
     def best(
         self,
-        merit: Callable[[Samples], np.ndarray],
+        merit: Callable[[Observations], np.ndarray],
         quarter: Geometry,
         propose: Callable[[Geometry], np.ndarray],
     ) -> np.ndarray:
@@ -120,7 +119,9 @@ class _Search:
             direction = propose(self.geometry(self._seen))[:, proposed.argmax()]
         return self._refined(direction, merit) if 1 < n_features <= _FEW_FEATURES else direction
 
-    def _refined(self, direction: np.ndarray, merit: Callable[[Samples], np.ndarray]) -> np.ndarray:
+    def _refined(
+        self, direction: np.ndarray, merit: Callable[[Observations], np.ndarray]
+    ) -> np.ndarray:
         spread = self._seen.features.std(axis=0, dtype=np.float64)
         spread = np.where(spread > 0, spread, 1.0)[:, None]
         for size in _STEP_SIZES:
@@ -131,5 +132,5 @@ class _Search:
         return direction
 
 
-def _along(samples: Samples, directions: np.ndarray) -> Samples:
+def _along(samples: Observations, directions: np.ndarray) -> Observations:
     return samples._replace(features=samples.features @ directions)

@@ -13,7 +13,7 @@ from selection.theory.expansion import smooth_expansion, tight_expansion
 from selection.theory.gaussian import GaussianProblem
 from selection.theory.learnability import Learnability, check_learnability
 from selection.theory.measuring import feature_cloud
-from selection.theory.samples import Samples
+from selection.theory.samples import Observations
 
 EPSILONS = (0.025, 0.05, 0.1, 0.15, 0.2)
 DELTA = 0.3
@@ -92,7 +92,7 @@ def _compare(
     )
 
 
-def _measured_gap(problem: GaussianProblem, samples: Samples) -> float:
+def _measured_gap(problem: GaussianProblem, samples: Observations) -> float:
     """Fit the minimax classifier on half of the sources' samples, and test it on the rest."""
     fitting, testing = samples.rows(np.s_[::2]), samples.rows(np.s_[1::2])
     sources = range(len(problem.sources))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from selection.theory.models import Model
+from selection.theory.models import ModelFeatures
 from selection.variation import Measurement, measure, variation_by_pair
 
 _MOST_CLASSES_DRAWN = 7
@@ -26,13 +26,18 @@ class Densities:
 class Explanation:
     most: Densities
     least: Densities
+    delta: float
     any_informative: bool  # If not, the two come from the most informative tenth.
+    domains: list[Any]
+    unseen: list[Any]
     classes: list[Any]
     domain_pairs: list[tuple[Any, Any]]
     distances: np.ndarray  # [classes, pairs of sources]: the mean over features, or NaN
 
 
-def explain(model: Model, delta: float, estimator: str, min_cell_size: int = 5) -> Explanation:
+def explain(
+    model: ModelFeatures, delta: float, estimator: str, min_cell_size: int = 5
+) -> Explanation:
     """The sources decide everything; an unseen domain only adds its densities."""
     sources = model.sources
     measured = measure(*sources, estimator, min_cell_size=min_cell_size)
@@ -53,7 +58,10 @@ def explain(model: Model, delta: float, estimator: str, min_cell_size: int = 5) 
     return Explanation(
         most=densities(informative[variation.argmax()]),
         least=densities(informative[variation.argmin()]),
+        delta=delta,
         any_informative=any_informative,
+        domains=model.samples.domain_names,
+        unseen=model.unseen,
         classes=pairs.classes,
         domain_pairs=pairs.domain_pairs,
         distances=pairs.distances.mean(axis=0),
@@ -61,7 +69,11 @@ def explain(model: Model, delta: float, estimator: str, min_cell_size: int = 5) 
 
 
 def _densities(
-    model: Model, measured: Measurement, feature: int, classes: list[Any], min_cell_size: int
+    model: ModelFeatures,
+    measured: Measurement,
+    feature: int,
+    classes: list[Any],
+    min_cell_size: int,
 ) -> Densities:
     values = model.samples.features[:, feature].astype(np.float64)
     labels, domains = model.samples.coded("labels"), model.samples.coded("domains")

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from benchmark.common.errors import UserError
 from selection.theory.bounds import generalisation_gap
-from selection.theory.samples import Samples
+from selection.theory.samples import Observations
 
 
 def _distance(between_means: Any) -> Any:
@@ -48,13 +48,13 @@ class GaussianProblem:
     def unseen_domains(self) -> list[int]:
         return list(range(len(self.sources), len(self.sources) + len(self.unseen)))
 
-    def sample(self, cell_size: int, seed: int = 0) -> Samples:
+    def sample(self, cell_size: int, seed: int = 0) -> Observations:
         """Features [z, η], labels and domains."""
         a = np.array([*self.sources, *self.unseen])
         domains = np.repeat(np.arange(len(a)), 2 * cell_size)
         labels = np.tile(np.repeat([-1, 1], cell_size), len(a))
         means = np.stack([self.r * labels, a[domains] * labels], axis=1)
-        return Samples(np.random.default_rng(seed).normal(means), labels, domains)
+        return Observations(np.random.default_rng(seed).normal(means), labels, domains)
 
     @property
     def v_avail(self) -> np.ndarray:

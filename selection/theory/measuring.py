@@ -3,10 +3,9 @@
 from typing import Any
 
 from benchmark.common.errors import UserError
-from selection.noise import noise_floor
 from selection.theory.cloud import FeatureCloud
-from selection.theory.samples import Samples
-from selection.variation import measure, variation_with_unseen
+from selection.theory.samples import Observations
+from selection.variation import measure, noise_floor, variation_with_unseen
 
 
 def feature_cloud(
@@ -22,7 +21,7 @@ def feature_cloud(
 
     `unseen` lists the values of `domains` that are not sources. The rest is as for `measure`.
     """
-    everything = Samples.of(features, labels, domains)
+    everything = Observations.of(features, labels, domains)
     sources = everything.without(unseen)
     if len(sources.labels) == len(everything.labels):
         raise UserError("Name an unseen domain, or use source_only_clouds.")
@@ -46,7 +45,7 @@ def source_only_clouds(
     min_cell_size: int = 5,
 ) -> dict[Any, FeatureCloud]:
     """For each source, the cloud in which it plays the unseen domain. No target is needed."""
-    samples = Samples.of(features, labels, domains)
+    samples = Observations.of(features, labels, domains)
     names = samples.domain_names
     if len(names) < 3:
         raise UserError(

@@ -1,20 +1,25 @@
-"""One model's samples, from a sweep's snapshots."""
+"""The models to examine, and their samples from a sweep's snapshots."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from benchmark.common.console import say
+from benchmark.common.errors import UserError
 from benchmark.store.analysis import run_folder
 from benchmark.store.candidates import CandidateTable
 from benchmark.store.runs import Snapshot
-from selection.theory.samples import Samples
+from selection.pools import pickable
+from selection.theory.pooling import sample_of
+from selection.theory.samples import Observations
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class ModelFeatures:
     name: str
-    samples: Samples  # of all domains
+    samples: Observations  # of all domains
     unseen: list[Any]  # the domains that are not sources; empty if there is no target
     feature_names: list[str] | None = None
     # 0–1 losses: of the worst source's validation split, and of the target.
@@ -22,7 +27,7 @@ class Model:
     target_loss: float | None = None
 
     @property
-    def sources(self) -> Samples:
+    def sources(self) -> Observations:
         return self.samples.without(self.unseen) if self.unseen else self.samples
 
     def feature_name(self, feature: int) -> str:
@@ -34,27 +39,59 @@ def has_snapshot(table: CandidateTable, run: str, candidate: str) -> bool:
     return folder is not None and folder.has_snapshot(candidate)
 
 
+def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple[str, str]]:
+    """Run and candidate, for each RUN or RUN/CANDIDATE that the table has. A run means its last."""
+    if (rows := pickable(table)).empty:
+        return []
+    found = []
+    for run, _, candidate in (each.partition("/") for each in wanted):
+        own = rows[(rows["run"] == run) & ((rows["candidate"] == candidate) | (not candidate))]
+        found += [(run, name) for name in own.sort_values("step")["candidate"].tail(1)]
+    return found
+
+
+def sampled_candidates(table: CandidateTable, most: int) -> list[tuple[str, str]]:
+    """Of those that have a snapshot."""
+    if (rows := pickable(table)).empty or not most:
+        return []
+    pairs = zip(rows["run"], rows["candidate"], strict=True)
+    kept = sample_of(rows[[has_snapshot(table, *pair) for pair in pairs]], most)
+    return list(zip(kept["run"], kept["candidate"], strict=True))
+
+
+def load_models(
+    table: CandidateTable, chosen: Sequence[tuple[str, str]], with_target: bool
+) -> Iterator[ModelFeatures]:
+    for at, (run, candidate) in enumerate(chosen, 1):
+        model = load_model(table, run, candidate, with_target=with_target)
+        say(f"Examining {model.name} ({at} of {len(chosen)})")
+        yield model
+
+
 def load_model(
     table: CandidateTable, run: str, candidate: str, *, with_target: bool = True
-) -> Model | None:
-    """The training splits, as in scoring. None if the snapshot is gone."""
+) -> ModelFeatures:
+    """The training splits, as in scoring."""
     folder = run_folder(table, run)
     if folder is None or not folder.has_snapshot(candidate):
-        return None
+        raise UserError(
+            f"The snapshot of {run}/{candidate} is gone. Choose another candidate, or "
+            "delete the run's folder and sweep again with keep_snapshots=true."
+        )
     stored, study = folder.read_candidate(candidate), table.study
     row = table.rows[(table.rows["run"] == run) & (table.rows["candidate"] == candidate)].iloc[0]
 
-    def named(snapshot: Snapshot) -> Samples:
+    def named(snapshot: Snapshot) -> Observations:
         classes = np.array(study.classes or range(snapshot.labels.max() + 1), dtype=object)
         domains = np.array(study.domains, dtype=object)[snapshot.domains]
-        samples = Samples(snapshot.features, classes[snapshot.labels], domains)
+        samples = Observations(snapshot.features, classes[snapshot.labels], domains)
         return samples.rows(~snapshot.is_validation)
 
     name, sources = f"{run}/{candidate}", named(stored.sources)
     source_loss = 1 - float(row["worst_val_acc"])
     if not with_target or stored.target is None or not np.isfinite(stored.target.features).all():
-        return Model(name, sources, [], source_loss=source_loss)
+        return ModelFeatures(name, sources, [], source_loss=source_loss)
     target = named(stored.target)
-    everything = Samples(*map(np.concatenate, zip(sources, target, strict=True)))
+    everything = Observations(*map(np.concatenate, zip(sources, target, strict=True)))
     target_loss = 1 - float(row["target_acc"])
-    return Model(name, everything, target.domain_names, None, source_loss, target_loss)
+    return ModelFeatures(name, everything, target.domain_names, None, source_loss, target_loss)

@@ -1,15 +1,14 @@
 """The features of a sweep's candidates, from the scores that it stored."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import (
-    I_STEPS,
     V_STEPS,
     FeatureCounts,
     per_feature_scores,
@@ -17,16 +16,18 @@ from benchmark.store.analysis import (
     study_name,
 )
 from benchmark.store.candidates import NO_TARGET, CandidateTable
-from selection.theory.cloud import FeatureCloud, count_features, joined
+from selection.pools import pickable
+from selection.theory.cloud import FeatureCloud, count_features, joined, rounded_cloud
 
 DEFAULT_ESTIMATOR = "paper"  # the one behind the report's V
 _SCORES = ("variation", "target_variation_all", "informativeness")
-_FEATURES_AT_ONCE = 2**20
 
 
-def pickable(table: CandidateTable) -> pd.DataFrame:
-    """Without the runs that hold out a second domain, which are never picked."""
-    return table.rows if table.rows.empty else table.rows[table.rows["held_out"] == ""]
+@dataclass(frozen=True, eq=False)
+class FeaturePool:
+    cloud: FeatureCloud
+    origins: pd.DataFrame  # names each feature
+    n_candidates: int
 
 
 def with_target(table: CandidateTable) -> pd.DataFrame:
@@ -57,17 +58,15 @@ def pooled_cloud(
 
     `table` must have been read from a sweep's folder.
     """
-    if found := pooled_features(table, estimator):
-        return found
+    if pool := _pool_of_scores(table, estimator):
+        return pool.cloud, pool.origins
     raise UserError(
         f"No candidate of {study_name(table)} has stored scores of its features on a target. "
         "Read the table from the folder of a sweep that held out a domain."
     )
 
 
-def pooled_features(
-    table: CandidateTable, estimator: str
-) -> tuple[FeatureCloud, pd.DataFrame] | None:
+def _pool_of_scores(table: CandidateTable, estimator: str) -> FeaturePool | None:
     if not (found := list(_clouds(table, with_target(table), estimator))):
         return None
     runs, candidates, clouds = zip(*found, strict=True)
@@ -77,37 +76,32 @@ def pooled_features(
         "candidate": pd.Categorical(candidates)[owner],
         "feature": np.concatenate([np.arange(len(cloud)) for cloud in clouds]),
     }
-    return joined(clouds), pd.DataFrame(origins)
+    return FeaturePool(joined(clouds), pd.DataFrame(origins), len(clouds))
 
 
-def pooled_counts(
-    table: CandidateTable, estimator: str = DEFAULT_ESTIMATOR, most_candidates: int | None = None
-) -> FeatureCounts | None:
-    """The pool on a grid, from the sweep's folder; None if no candidate has V(E_all) there."""
-    counts = np.zeros((V_STEPS + 1, V_STEPS + 1, I_STEPS + 1), np.int64)
-    waiting: list[FeatureCloud] = []
-    n_candidates = 0
-    for *_, cloud in _clouds(table, sample_of(with_target(table), most_candidates), estimator):
-        n_candidates += 1
-        waiting.append(cloud)
-        if len(waiting) * len(cloud) >= _FEATURES_AT_ONCE:
-            counts += count_features(joined(waiting))
-            waiting.clear()
-    counts += count_features(joined(waiting))
-    return (
-        FeatureCounts(counts, study_name(table), estimator, n_candidates) if n_candidates else None
-    )
-
-
-def available_counts(
-    table: CandidateTable, estimator: str = DEFAULT_ESTIMATOR, most_candidates: int | None = None
-) -> FeatureCounts | None:
+def feature_pool(table: CandidateTable, estimator: str) -> FeaturePool | None:
     """From the sweep's folder, or else as stored beside the table."""
-    counted = pooled_counts(table, estimator, most_candidates) or read_feature_counts(table)
+    if pool := _pool_of_scores(table, estimator):
+        return pool
+    if not (counted := stored_counts(table, estimator)):
+        return None
+    say(f"note: using the scores stored beside the table, with V rounded to {1 / V_STEPS:g}.")
+    cloud = rounded_cloud(counted)
+    return FeaturePool(cloud, pd.DataFrame(index=range(len(cloud))), counted.n_candidates)
+
+
+def pooled_counts(table: CandidateTable, most: int | None = None) -> FeatureCounts | None:
+    """The pool on a grid, from the sweep's folder; None if no candidate has V(E_all) there."""
+    counts, n_candidates = None, 0
+    for *_, cloud in _clouds(table, sample_of(with_target(table), most), DEFAULT_ESTIMATOR):
+        counts, n_candidates = count_features(cloud, counts), n_candidates + 1
+    if counts is None:
+        return None
+    return FeatureCounts(counts, study_name(table), DEFAULT_ESTIMATOR, n_candidates)
+
+
+def stored_counts(
+    table: CandidateTable, estimator: str = DEFAULT_ESTIMATOR
+) -> FeatureCounts | None:
+    counted = read_feature_counts(table)
     return counted if counted and counted.estimator == estimator else None
-
-
-def counts_among(table: CandidateTable, folders: list[Path]) -> FeatureCounts | None:
-    """The pool of a stored table's candidates, from whichever folder holds most of them."""
-    found = (pooled_counts(replace(table, path=folder)) for folder in folders)
-    return max(filter(None, found), key=lambda counted: counted.n_candidates, default=None)

@@ -7,7 +7,7 @@ import numpy as np
 from selection.variation import inputs
 
 
-class Samples(NamedTuple):
+class Observations(NamedTuple):
     """Unpacks into the first three arguments of `measure`."""
 
     features: np.ndarray
@@ -15,16 +15,13 @@ class Samples(NamedTuple):
     domains: np.ndarray
 
     @classmethod
-    def of(cls, features: Any, labels: Any, domains: Any) -> "Samples":
+    def of(cls, features: Any, labels: Any, domains: Any) -> "Observations":
         matrix, _ = inputs.read_features(features)
         if inputs.is_tensor(matrix):
             matrix = matrix.cpu()
             matrix = (matrix.float() if matrix.element_size() < 4 else matrix).numpy()
-        return cls(
-            matrix,
-            named_column(labels, "labels", len(matrix)),
-            named_column(domains, "domains", len(matrix)),
-        )
+        labels = _column(labels, "labels", len(matrix))
+        return cls(matrix, labels, _column(domains, "domains", len(matrix)))
 
     @property
     def domain_names(self) -> list[Any]:
@@ -33,14 +30,14 @@ class Samples(NamedTuple):
     def coded(self, column: str) -> inputs.Coded:
         return inputs.read_column(getattr(self, column), column, len(self.features))
 
-    def rows(self, which: np.ndarray | slice) -> "Samples":
-        return Samples(*(column[which] for column in self))
+    def rows(self, which: np.ndarray | slice) -> "Observations":
+        return Observations(*(column[which] for column in self))
 
-    def without(self, unseen: Any) -> "Samples":
+    def without(self, unseen: Any) -> "Observations":
         return self.rows(inputs.source_mask(self.coded("domains"), unseen))
 
 
-def named_column(values: Any, what: str, length: int) -> np.ndarray:
+def _column(values: Any, what: str, length: int) -> np.ndarray:
     coded = inputs.read_column(values, what, length)
     is_numeric = all(isinstance(name, int | float) for name in coded.names)
     return np.array(coded.names, dtype=None if is_numeric else object)[coded.codes]

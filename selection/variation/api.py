@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from selection.variation.cells import SkippedCell, class_pairs, domain_pairs
-from selection.variation.inputs import source_mask
+from selection.variation.inputs import require_positive_integer, source_mask
 from selection.variation.kernels import mean_of_minima
 from selection.variation.problem import Problem
 
@@ -141,3 +141,28 @@ def variation_by_pair(
     distances = np.full((found.shape[1], len(classes), len(column_of)), np.nan)
     distances[:, cells.label[pairs[:, 0]], columns] = found.T
     return PairVariation(distances, classes, list(combinations(names, 2)))
+
+
+def noise_floor(
+    features: Any,
+    labels: Any,
+    domains: Any,
+    estimator: str = "per-feature",
+    *,
+    permutations: int = 3,
+    min_cell_size: int = 5,
+    threads: int | None = None,
+) -> np.ndarray:
+    """Each feature's variation with the domains shuffled within each class, which keeps every
+    cell's size and removes every true shift. Subtract it from `measure(...).variation`.
+
+    It is the mean over `permutations` shuffles, which are seeded: the same input gives the same
+    result. The other arguments are those of `measure`.
+    """
+    require_positive_integer(permutations, "permutations")
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    cells = problem.cells()
+    # The legacy generator's stream is frozen, so stored scores outlive NumPy's versions.
+    random = np.random.RandomState(0)
+    shuffles = (cells.shuffled(random) for _ in range(permutations))
+    return np.mean([problem.variation(each, problem.fit(each)) for each in shuffles], axis=0)

@@ -1,6 +1,6 @@
 """Grouping samples into (domain, class) cells, and listing the cells to compare."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,15 @@ class Cells:
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
+
+    def shuffled(self, random: np.random.RandomState) -> "Cells":
+        """Each class's samples, dealt out again among the domains."""
+        label_of_row = np.repeat(self.label, self.sizes)
+        rows = self.rows.copy()
+        for label in np.unique(self.label):
+            in_class = label_of_row == label
+            rows[in_class] = random.permutation(rows[in_class])
+        return replace(self, rows=rows)
 
 
 def group(labels: Coded, domains: Coded, min_size: int, mask: np.ndarray | None = None) -> Cells:

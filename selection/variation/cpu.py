@@ -3,13 +3,13 @@
 No feature's arithmetic depends on its block or its thread, so neither do the results.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from benchmark.common.machine import usable_cores
 from selection.variation import kernels
 from selection.variation.bandwidth import Moments
 from selection.variation.cells import Cells
@@ -21,12 +21,14 @@ _BLOCK_BYTES = 32 * 2**20
 _SCRATCH_BYTES = 512 * 2**20  # For all threads together.
 _PADDED_KERNEL = np.pad(KERNEL, (0, -len(KERNEL) % kernels.TAPS_AT_ONCE))
 
+Collect = Callable[[Any, np.ndarray], None]  # of features, and distances [features, pairs]
+
 
 class CpuBackend:
     def __init__(self, matrix: Any, threads: int | None) -> None:
         self._reader = ColumnReader(matrix)
         self._features = matrix.shape[1]
-        self._threads = threads or _usable_cores()
+        self._threads = threads or usable_cores()
 
     def magnitudes(self, rows: np.ndarray) -> np.ndarray:
         """Each feature's largest absolute value in these rows; NaN if it has one."""
@@ -53,14 +55,8 @@ class CpuBackend:
         self._share(work, cells.rows)
         return Moments(*table)
 
-    def compare(
-        self,
-        cells: Cells,
-        grids: Grids,
-        pairs: np.ndarray,
-        collect: Callable[[Any, np.ndarray], None],
-    ) -> None:
-        """Call collect(features, distances [features, pairs]) until all features are done."""
+    def compare(self, cells: Cells, grids: Grids, pairs: np.ndarray, collect: Collect) -> None:
+        """Call `collect` until all features are done."""
         layout, is_wide = np.stack(grids, axis=1), grids.is_wide
 
         def work(blocks: Iterator[tuple[slice, np.ndarray]]) -> None:
@@ -129,9 +125,3 @@ def _aligned_floats(count: int) -> np.ndarray:
     """Scratch space that starts on a cache line, so that no vector straddles two."""
     spare = np.empty(count + 16, np.float32)
     return spare[-spare.ctypes.data % 64 // 4 :][:count]
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -3,8 +3,7 @@
 It uses neither matrix products nor cuDNN, so TF32 and autocast can't cost it precision.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch.nn.functional import pad
 
 from selection.variation.bandwidth import Moments
 from selection.variation.cells import Cells
+from selection.variation.cpu import Collect
 from selection.variation.grid import GAP, KERNEL, RADIUS, WINDOW, Grids
 
 _ELEMENTS = 2**23  # In any one temporary; about ten are alive at once.
@@ -51,13 +51,7 @@ class DeviceBackend:
             parts.append(torch.stack([low, high, within_std, padded_std]))
         return Moments(*_to_host(torch.cat(parts, dim=1)))
 
-    def compare(
-        self,
-        cells: Cells,
-        grids: Grids,
-        pairs: np.ndarray,
-        collect: Callable[[Any, np.ndarray], None],
-    ) -> None:
+    def compare(self, cells: Cells, grids: Grids, pairs: np.ndarray, collect: Collect) -> None:
         rows, cell_of = self._indices(cells.rows), self._cell_of_sample(cells)
         sizes, pair_indices = self._floats(cells.sizes), self._indices(pairs)
         # A block shares one grid length, so features of like length go together, longest first.

@@ -1,7 +1,7 @@
 """One call's checked input, and the steps that the public functions share."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,28 +10,16 @@ from selection.variation import bandwidth, inputs
 from selection.variation.bandwidth import ESTIMATORS, Moments, Smoothing
 from selection.variation.cells import Cells, domain_pairs, group
 from selection.variation.cpu import CpuBackend
-from selection.variation.grid import Grids, lay_out
+from selection.variation.grid import lay_out
+
+if TYPE_CHECKING:
+    from selection.variation.device import DeviceBackend
 
 _LARGEST_VALUE = 1e300  # Differences and sums of larger values could overflow.
 
 
-class Backend(Protocol):
-    """The passes over the features. `CpuBackend` documents them."""
-
-    def magnitudes(self, rows: np.ndarray) -> np.ndarray: ...
-
-    def moments(self, cells: Cells) -> Moments: ...
-
-    def compare(
-        self,
-        cells: Cells,
-        grids: Grids,
-        pairs: np.ndarray,
-        collect: Callable[[Any, np.ndarray], None],
-    ) -> None: ...
-
-
-def backend_for(matrix: Any, threads: int | None) -> Backend:
+def backend_for(matrix: Any, threads: int | None) -> "CpuBackend | DeviceBackend":
+    """Both make the same passes over the features. `CpuBackend` documents them."""
     if inputs.is_tensor(matrix) and matrix.device.type != "cpu":
         from selection.variation.device import DeviceBackend
 

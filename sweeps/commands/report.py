@@ -2,17 +2,16 @@
 
 import argparse
 from dataclasses import fields
-from pathlib import Path
 
 from benchmark.common.console import say, write_file, write_stdout
-from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
-from benchmark.store.candidates import TABLE_NAME
-from selection.criteria import CRITERIA, load_plugin
-from selection.report import render
-from selection.report.formats import FORMAT_BY_SUFFIX, FORMATS
-from selection.report.options import ERRORS, GROUPINGS, Options
-from selection.report.sources import load_tables, save_tables
+
+# Spelt out, as importing them would make --help wait for pandas. A test holds them to the truth.
+_FORMATS = ("text", "md", "tex", "csv", "json", "html")
+_CRITERIA = (
+    "val, variation, variation-informative, variation-max, variation-denoised, variation-weighted, "
+    "variation-head, random, last-step, val-loss, worst-val, leave-one-out, oracle"
+)
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -25,11 +24,11 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         nargs="*",
         type=user_path,
         metavar="DIR",
-        help=f"a sweep's folder, ours or DomainBed's, or a {TABLE_NAME} "
+        help="a sweep's folder, ours or DomainBed's, or a candidates.parquet "
         "(default: runs/, else results/)",
     )
     parser.add_argument(
-        "--format", choices=list(FORMATS), help="default: by the suffix of --output, else text"
+        "--format", choices=_FORMATS, help="default: by the suffix of --output, else text"
     )
     parser.add_argument("--output", type=user_path, metavar="FILE", help="default: standard output")
     parser.add_argument("--brief", action="store_true", help="only the first table and the finding")
@@ -42,7 +41,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     parser.add_argument(
         "--by",
-        choices=GROUPINGS,
+        choices=["algorithm"],
         help="choose for each seed, algorithm and target, and give DomainBed's tables",
     )
     parser.add_argument(
@@ -51,7 +50,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         action="extend",
         default=[],
         metavar="A,B",
-        help=f"report only these, of: {', '.join(CRITERIA)} (default: all that the runs allow)",
+        help=f"report only these, of: {_CRITERIA} (default: all that the runs allow)",
     )
     parser.add_argument(
         "--plugin",
@@ -65,39 +64,37 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     parser.add_argument(
         "--error",
-        choices=ERRORS,
-        default=ERRORS[0],
+        choices=["standard", "domainbed"],
+        default="standard",
         help="what follows +/-: the standard error (default), or DomainBed's smaller figure",
     )
     parser.add_argument(
         "--save",
         type=user_path,
         metavar="DIR",
-        help=f"also store the candidates as DIR/{TABLE_NAME}; several studies get a subfolder each",
+        help="also store DIR/candidates.parquet; several studies get a subfolder each",
     )
     return parser.parse_intermixed_args(words)
 
 
 def run(options: argparse.Namespace) -> None:
-    format = options.format or _format_of(options.output)
+    from selection.criteria import load_plugin
+    from selection.report import format_of, render
+    from selection.report.options import Options
+    from selection.report.sources import load_tables
+
+    format = options.format or format_of(options.output.suffix.lower() if options.output else "")
     for plugin in options.plugin:
         load_plugin(plugin)
     settings = {field.name: getattr(options, field.name) for field in fields(Options)}
     tables = load_tables(options.places)
     report = render(tables, format, **settings)
     if options.save:
+        from selection.report.storing import save_tables
+
         save_tables(tables, options.save)
     if options.output:
         write_file(options.output, report)
         say(f"Wrote {options.output}")
     else:
         write_stdout(report)
-
-
-def _format_of(output: Path | None) -> str:
-    suffix = output.suffix.lower() if output else ""
-    if suffix not in FORMAT_BY_SUFFIX:
-        raise UserError(
-            f"No format goes by the suffix '{suffix}'. Add --format, one of: {', '.join(FORMATS)}."
-        )
-    return FORMAT_BY_SUFFIX[suffix]

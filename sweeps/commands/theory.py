@@ -3,8 +3,10 @@
 import argparse
 import math
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
+from benchmark.common.console import say, write_stdout
 from benchmark.common.files import user_path
 
 
@@ -49,6 +51,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     which.add_argument(
         "--candidate",
         action="append",
+        default=[],
         metavar="RUN[/CANDIDATE]",
         help="examine this one instead, by default at its last step; may be repeated",
     )
@@ -134,6 +137,40 @@ def _add_output_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from selection.theory.cli import commands
+    if options.command == "store":
+        from selection.report.storing import save_counts
 
-    getattr(commands, options.command)(options)
+        for path in save_counts(options.runs, options.results):
+            write_stdout(f"{path}\n")
+        return
+
+    from selection.report.formats.findings import as_json, as_text
+
+    found = _analyse(options)
+    write_stdout(as_json(found) if options.json else as_text(found))
+    if options.figures:
+        from selection.report.figures.drawing import write_plate
+
+        for findings, plates in found.items():
+            folder = options.figures if len(found) == 1 else options.figures / findings.title
+            for plate in plates:
+                say("Wrote " + ", ".join(map(str, write_plate(plate, folder))))
+
+
+def _analyse(options: argparse.Namespace) -> dict:
+    from selection.report import theory
+    from selection.report.sources import load_tables
+    from selection.score.samples import Names
+    from selection.theory.analysis import Questions
+
+    if options.command == "gaussian":
+        return theory.on_gaussian_problem(options.cell_size, options.k, options.seed)
+    given = {
+        each.name: vars(options)[each.name] for each in fields(Questions) if each.name in options
+    }
+    asked = Questions(**given, explains=options.figures is not None)
+    if options.command == "file":
+        names = Names(options.features, options.labels, options.domains)
+        return theory.on_file(options.file, names, options.unseen, asked)
+    tables = load_tables(options.places)
+    return theory.on_sweeps(tables, options.candidate, options.sample, asked)

@@ -10,9 +10,10 @@ from statistics import fmean
 import pandas as pd
 import pytest
 
-from selection.criteria import Settings, choose
+from selection.criteria import choose
 from selection.report import render
-from selection.report.summary import summarise
+from selection.report.options import Options
+from selection.report.summary import Summary
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 
 THREE = {"domains": ["a", "b", "c"], "short_names": ["a", "b", "c"]}
@@ -39,7 +40,7 @@ def table_with_gains(*gains_by_seed):
 
 
 def summary_of(table):
-    return summarise("study", table, Settings())
+    return Summary("study", table, Options())
 
 
 def named(items, name):
@@ -135,15 +136,15 @@ def test_the_r0_curve_agrees_with_a_report_at_each_r0():
     assert (points[0].x, points[0].difference.mean) == (0, 0)
     assert len({point.mean.mean for point in points}) > 2
     for point in points:
-        fixed = summarise("study", table, Settings(point.x))
+        fixed = Summary("study", table, Options(point.x))
         assert point.difference == named(fixed.comparisons, "variation").difference
 
 
 @pytest.mark.parametrize("name", ["val", "variation", "last-step", "oracle"])
 def test_the_pool_size_curve_is_the_mean_over_all_subsets_of_runs(name):
-    rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), Settings(r0=0.5)
+    rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), Options(r0=0.5)
     rows["val_acc"] = rows.val_acc.round(1)
-    curve = named(summarise("study", table_of(rows, PACS), settings).pool_size_curves, name)
+    curve = named(Summary("study", table_of(rows, PACS), settings).pool_size_curves, name)
     assert [point.x for point in curve.points] == [1, 2, 4, 5]
     for point in curve.points:
         pools = [rows[rows.run.isin(runs)] for runs in combinations(rows.run.unique(), point.x)]

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from benchmark.store.candidates import NO_TARGET
-from selection.figures.candidates import candidate_plate
-from selection.figures.gains import gain_plate
 from selection.report import render
+from selection.report.figures.candidates import candidate_plate
+from selection.report.figures.gains import gain_plate
 from selection.report.options import Options
 from selection.report.page import gallery
-from selection.report.summary import summarise
+from selection.report.summary import Summary
 from tests.selection.analysed_study import MARKUP, MATHS, write_study
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
@@ -68,7 +68,7 @@ def sort_by(page, title):
 
 
 def chapters_of(table):
-    return {each.title: each for each in gallery.chapters(summarise("", table, Options()))}
+    return {each.title: each for each in gallery.chapters(Summary("", table, Options()))}
 
 
 def drawn(panel):
@@ -113,13 +113,13 @@ def test_names_are_text_in_the_figures(html):
 
 
 def test_the_page_leads_with_the_table_and_the_finding(html, study):
-    finding = summarise("", study.table(), Options()).finding.split(",")[0]
+    finding = Summary("", study.table(), Options()).finding.split(",")[0]
     assert finding
     assert html.index("<table") < html.index(finding) < html.index("<img")
 
 
 def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
-    summary = summarise("", table_of(grid_rows(), PACS), Options(criteria=("val", "variation")))
+    summary = Summary("", table_of(grid_rows(), PACS), Options(criteria=("val", "variation")))
     rings = drawn(candidate_plate(summary).panels[1]).lines[-1].get_xydata()
     pool = summary.table.rows.query("target == 'C'")
     best, ours = pool.loc[pool["val_acc"].idxmax()], summary.measured[1].cells["C"].pick

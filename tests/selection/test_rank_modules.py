@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmark.common.errors import UserError
 from selection import measure, rank_modules
-from selection.activations import Tap
+from selection.external.activations import Tap
 
 Y, D = torch.arange(100) % 2, (torch.arange(100) >= 30).long()
 NOISE = torch.randn(100, 2, generator=torch.Generator().manual_seed(0))

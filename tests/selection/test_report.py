@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import NO_TARGET, Absence
 from selection.published import PUBLISHED
-from selection.report import render
-from selection.report.formats import FORMATS, latex, markdown
+from selection.report import FORMATS, render
+from selection.report.formats import latex, markdown
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
 # On L, Val takes l1 (60%) and Ours l2 (70%), with r0 = 0.2. On R, both take r1 (80%).

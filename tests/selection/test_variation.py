@@ -18,8 +18,8 @@ from selection.variation import (
     variation_only,
     variation_with_unseen,
 )
-from selection.variation.naive import naive_measure
-from tests.selection.test_variation_cases import AWKWARD, TOLERANCE, awkward, both, problem
+from tests.selection.naive_estimator import naive_measure
+from tests.selection.variation_cases import AWKWARD, TOLERANCE, awkward, both, problem
 
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)
 seeds = st.integers(0, 2**32 - 1)

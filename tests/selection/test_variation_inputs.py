@@ -12,7 +12,7 @@ import pytest
 
 from benchmark.common.errors import UserError
 from selection.variation import jit, measure, variation_with_unseen
-from tests.selection.test_variation_cases import both, problem
+from tests.selection.variation_cases import both, problem
 
 
 def unaligned(values):

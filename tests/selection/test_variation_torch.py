@@ -7,7 +7,7 @@ import torch
 from benchmark.common.errors import UserError
 from selection.variation import ESTIMATORS, measure, variation_with_unseen
 from selection.variation.device import DeviceBackend
-from tests.selection.test_variation_cases import AWKWARD, TOLERANCE, awkward, both, problem
+from tests.selection.variation_cases import AWKWARD, TOLERANCE, awkward, both, problem
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

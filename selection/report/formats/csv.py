@@ -2,13 +2,12 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from benchmark.common.console import FORMULA, one_line
 from selection import published
 from selection.criteria import Criterion
-from selection.report.layout import one_line
 from selection.report.summary import Summary
 
 COLUMNS = [
@@ -16,9 +15,6 @@ COLUMNS = [
     *("run", "step", "r0", "pool_size", "missing_runs", "study", "error", "seeds"),
 ]
 _POOLED = "all"
-_FORMULA = re.compile(r"\s*[-+=@]")
-# Such as ColoredMNIST's domains, -90% and +80%: a spreadsheet finds nothing to run in these.
-_SIGNED_QUANTITY = re.compile(r"[-+]\.?\d[\w.%°]*")
 
 
 def write(summaries: Sequence[Summary]) -> str:
@@ -36,17 +32,14 @@ def write(summaries: Sequence[Summary]) -> str:
     return text.getvalue()
 
 
-def escape(text: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running a name as a formula."""
-    text = one_line(text)
-    return f"'{text}" if _FORMULA.match(text) and not _SIGNED_QUANTITY.fullmatch(text) else text
-
-
 def _field(value: Any) -> Any:
     if isinstance(value, float):
         # Rounded, so that the last bits of a sum never change a committed file.
         return f"{value:.8g}"
-    return escape(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    # A leading apostrophe stops a spreadsheet from running a name as a formula.
+    return f"'{text}" if FORMULA.match(text := one_line(value)) else text
 
 
 def _measured_cell(summary: Summary, criterion: Criterion, target: str) -> dict[str, Any]:

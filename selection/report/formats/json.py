@@ -31,13 +31,7 @@ def _study(summary: Summary) -> dict[str, Any]:
         "settings": asdict(summary.settings),
         "pool_sizes": summary.pool_sizes,
         "measured": [
-            {
-                "criterion": row.criterion.name,
-                "label": row.criterion.label,
-                "cells": {target: asdict(cell) for target, cell in row.cells.items()},
-                "average": row.average,
-                "gain": row.gain,
-            }
+            {"criterion": row.criterion.name, "label": row.criterion.label, **_about(row)}
             for row in summary.measured
         ],
         "finding": summary.finding,

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from selection.report.layout import Grid, Section, lay_out, one_line
+from benchmark.common.console import one_line
+from selection.report.grid import Grid
+from selection.report.layout import Section, lay_out
 from selection.report.summary import Summary
 
 _ESCAPES = str.maketrans(
@@ -71,3 +73,9 @@ def _tabular(grid: Grid) -> list[str]:
     for group in grid.groups:
         lines += [r"\hline", *map(_line, group)]
     return [*lines, r"\hline", r"\end{tabular}"]
+
+
+def bare_tabular(grid: Grid) -> str:
+    """With no float, for a paper to set beside a figure."""
+    opening = [rf"\begin{{tabular}}{{{grid.alignment}}}", _line(grid.header), r"\hline"]
+    return "\n".join([*opening, *map(_line, grid.rows), r"\end{tabular}", ""])

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from selection.report.layout import Grid, Section, lay_out, one_line
+from benchmark.common.console import one_line
+from selection.report.grid import Grid
+from selection.report.layout import Section, lay_out
 from selection.report.summary import Summary
 
 # An underscore inside a word is no markup, and reads better bare.

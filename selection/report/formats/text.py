@@ -1,14 +1,14 @@
 """Aligned plain text. Its own characters are ASCII, so that any terminal shows them."""
 
 import textwrap
-import unicodedata
 from collections.abc import Sequence
 
-from selection.report.layout import Grid, Section, lay_out, one_line
+from benchmark.common.console import aligned, one_line
+from selection.report.grid import Grid
+from selection.report.layout import Section, lay_out
 from selection.report.summary import Summary
 
 _WIDTH = 100
-_GAP = "  "
 
 
 def write(summaries: Sequence[Summary]) -> str:
@@ -16,8 +16,9 @@ def write(summaries: Sequence[Summary]) -> str:
 
 
 def _section(section: Section) -> str:
-    title = one_line(section.title)
-    blocks = [f"{title}\n{'=' * _columns_taken(title)}\n{_wrap(section.caption)}"]
+    # As a table, since that knows how wide each letter is.
+    title, rule = aligned([section.title], [[]], "l").split("\n")
+    blocks = [f"{title}\n{'=' * len(rule)}\n{_wrap(section.caption)}"]
     if section.accuracies:
         blocks.append(_grid(section.accuracies))
     blocks += map(_titled, section.analysis)
@@ -47,27 +48,6 @@ def _wrap(text: str, indent: str = "") -> str:
     )
 
 
-def _columns_taken(text: str) -> int:
-    return sum(
-        2 if unicodedata.east_asian_width(letter) in "WF" else 1
-        for letter in text
-        if not unicodedata.combining(letter)
-    )
-
-
 def _grid(grid: Grid) -> str:
-    columns = zip(grid.header, *grid.rows, strict=True)
-    widths = [max(_columns_taken(_plain(cell)) for cell in column) for column in columns]
-
-    def line(row: list[str]) -> str:
-        cells = []
-        for cell, width, side in zip(map(_plain, row), widths, grid.alignment, strict=True):
-            padding = " " * (width - _columns_taken(cell))
-            cells.append(cell + padding if side == "l" else padding + cell)
-        return _GAP.join(cells).rstrip()
-
-    rule = _GAP.join("-" * width for width in widths)
-    lines = [line(grid.header)]
-    for group in grid.groups:
-        lines += [rule, *map(line, group)]
-    return "\n".join(lines)
+    groups = [[list(map(_plain, row)) for row in group] for group in grid.groups]
+    return aligned(list(map(_plain, grid.header)), groups, grid.alignment)

@@ -5,19 +5,15 @@ from collections.abc import Sequence
 
 import jinja2
 
-from benchmark.store.candidates import CandidateTable
-from selection.criteria import Settings
-from selection.report.layout import lay_out, one_line
+from benchmark.common.console import one_line
+from selection.report.figures.drawing import key_svg, panel_svg
+from selection.report.layout import lay_out
 from selection.report.page.gallery import chapters
 from selection.report.page.listing import listing
-from selection.report.summary import summarise_all
-
-__all__ = ["render_page"]
+from selection.report.summary import Summary
 
 
-def render_page(tables: Sequence[CandidateTable], settings: Settings) -> str:
-    from selection.figures.drawing import key_svg, panel_svg
-
+def write(summaries: Sequence[Summary]) -> str:
     studies = [
         {
             "name": summary.name,
@@ -25,7 +21,7 @@ def render_page(tables: Sequence[CandidateTable], settings: Settings) -> str:
             "chapters": chapters(summary),
             "listing": listing(summary),
         }
-        for summary in summarise_all(tables, settings)
+        for summary in summaries
     ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),

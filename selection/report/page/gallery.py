@@ -6,13 +6,16 @@ from benchmark.common.errors import UserError
 from benchmark.store.analysis import run_folder, snapshot_bytes
 from benchmark.store.candidates import NO_TARGET
 from selection.criteria import OURS
-from selection.figures.candidates import candidate_plate
-from selection.figures.expansion import expansion_plate
-from selection.figures.gains import gain_plate, r0_plate
-from selection.figures.plates import Plate
+from selection.report.figures.expansion import expansion_plate
+from selection.report.figures.explanation import explanation_plates
+from selection.report.figures.gains import criteria_plates
+from selection.report.figures.plates import Plate
 from selection.report.summary import Summary
 from selection.theory import pooling
-from selection.theory.models import Model, has_snapshot, load_model
+from selection.theory.explaining import explain
+from selection.theory.learnability import check_learnability
+from selection.theory.measuring import feature_cloud
+from selection.theory.models import ModelFeatures, load_model
 
 MOST_CANDIDATES_POOLED = 1000
 LARGEST_SNAPSHOT = 100 * 2**20
@@ -26,11 +29,6 @@ class Chapter:
     plates: list[Plate] = field(default_factory=list)
     uses_target: bool = False
     command: str = ""  # follows the text
-
-
-def criteria_plates(summary: Summary) -> list[Plate]:
-    plates = (make(summary) for make in (gain_plate, r0_plate, candidate_plate))
-    return [plate for plate in plates if plate]
 
 
 def chapters(summary: Summary) -> list[Chapter]:
@@ -52,10 +50,11 @@ def _pool(title: str, summary: Summary) -> Chapter:
         return Chapter(
             title, "With no target, let each source play the unseen domain:", command=_COMMAND
         )
-    counted = pooling.available_counts(summary.table, most_candidates=MOST_CANDIDATES_POOLED)
+    table = summary.table
+    counted = pooling.pooled_counts(table, MOST_CANDIDATES_POOLED) or pooling.stored_counts(table)
     if counted is None:
         return Chapter(title, "This needs each feature's scores. Report on the sweep's own folder.")
-    total, text = len(pooling.with_target(summary.table)), ""
+    total, text = len(pooling.with_target(table)), ""
     if counted.n_candidates != total:
         text = (
             f"The figure has {counted.n_candidates:,} candidates, and the table {total:,}. "
@@ -70,26 +69,20 @@ def _why(title: str, summary: Summary) -> Chapter:
     picks = [(row, cell, cell.pick) for row in rows for cell in row.cells.values() if cell.pick]
     for row, cell, pick in picks:
         folder = run_folder(table, pick.run)
-        if folder is None or not has_snapshot(table, pick.run, pick.candidate):
+        if folder is None or not folder.has_snapshot(pick.candidate):
             continue
         if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT:
             command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate}"
             return Chapter(
                 title, "The snapshots are too large for a quick page. Use:", command=command
             )
-        if model := load_model(table, pick.run, pick.candidate):
-            place = "" if cell.target == NO_TARGET else f" for target {cell.target}"
-            return _explained(title, f"The pick of {row.criterion.label}{place}", model, summary)
+        model = load_model(table, pick.run, pick.candidate)
+        place = "" if cell.target == NO_TARGET else f" for target {cell.target}"
+        return _explained(title, f"The pick of {row.criterion.label}{place}", model, summary)
     return Chapter(title, "This needs the snapshot of a picked candidate, and none is at hand.")
 
 
-def _explained(title: str, role: str, model: Model, summary: Summary) -> Chapter:
-    # Late, since these load the compiled estimators.
-    from selection.figures.explanation import density_plate, heat_map_plate
-    from selection.theory.explaining import explain
-    from selection.theory.learnability import check_learnability
-    from selection.theory.measuring import feature_cloud
-
+def _explained(title: str, role: str, model: ModelFeatures, summary: Summary) -> Chapter:
     delta = summary.table.scoring.get("informative_threshold", 0.3)
     smallest = summary.table.scoring.get("min_cell_size", 5)
     estimator = pooling.DEFAULT_ESTIMATOR
@@ -98,6 +91,5 @@ def _explained(title: str, role: str, model: Model, summary: Summary) -> Chapter
         cloud = feature_cloud(*model.samples, model.unseen, estimator, min_cell_size=smallest)
         text += f" {check_learnability(cloud, delta=delta)}"
     text += " For another model:"
-    explanation = explain(model, delta, estimator, smallest)
-    plates = [density_plate(model, explanation, delta), heat_map_plate(explanation)]
+    plates = explanation_plates(explain(model, delta, estimator, smallest))
     return Chapter(title, text, plates, bool(model.unseen), f"{_COMMAND} --candidate RUN")

@@ -5,10 +5,10 @@ import math
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from selection.pools import Judge
-from selection.report.notes import settings_text
+from selection.report.notes import algorithm_text
 from selection.report.summary import Summary
 
 _VARIATIONS = {"V": "v_mean", "V (informative)": "v_informative", "V (max)": "v_max"}
@@ -19,14 +19,13 @@ def listing(summary: Summary) -> dict[str, Any] | None:
     if not summary.pools:
         return None
     rows = pd.concat([pool.sources for pool in summary.pools.values()])
-    judge = Judge(summary.table.study.reported_split)
     picked = defaultdict(list)
     for row in summary.measured:
         for cell in row.cells.values():
             if cell.pick:
                 picked[cell.pick.run, cell.pick.candidate].append(row.criterion.label)
     names = zip(rows["run"].tolist(), rows["candidate"].tolist(), strict=True)
-    accuracies = [each for pool in summary.pools.values() for each in judge.accuracies(pool)]
+    accuracies = np.concatenate(list(map(summary.judge.accuracies, summary.pools.values())))
     columns: list[tuple[str, int | None, Any]] = [
         ("Env", None, rows["target"]),
         ("Val acc", 2, 100 * rows["val_acc"]),
@@ -56,13 +55,7 @@ def _values(values: Any, digits: int | None) -> list[Any]:
 
 
 def _algorithms(summary: Summary, rows: pd.DataFrame) -> list[str]:
-    def described(algorithm: str, averaging: str, text: str) -> str:
-        searched = summary.searched_hparams[algorithm]
-        hparams = {key: value for key, value in json.loads(text).items() if key in searched}
-        averaged = "" if averaging == "none" else f" + {averaging}"
-        return f"{algorithm}{averaged} {settings_text(hparams)}".rstrip()
-
     columns = (rows[name].tolist() for name in ("algorithm", "averaging", "hparams"))
     keys = list(zip(*columns, strict=True))
-    texts = {key: described(*key) for key in set(keys)}
+    texts = {key: algorithm_text(summary, key[0], key[1], json.loads(key[2])) for key in set(keys)}
     return [texts[key] for key in keys]

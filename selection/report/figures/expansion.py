@@ -1,17 +1,14 @@
 """The paper's four-panel figure: V(E_all) against V(E_avail), at four thresholds of I."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from benchmark.store.analysis import V_STEPS, FeatureCounts
-from selection.figures.plates import GREY, RED, Panel, Plate, Scale, Style
+from selection.report.figures.plates import GREY, RED, Axes, Panel, Plate, Scale, Style
+from selection.report.grid import counted
 from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, occupied
 from selection.theory.expansion import envelope, smoothed
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 DEFAULT_QUANTILE = 0.99
 _CURVE: Style = {"color": RED, "linewidth": 1.8}
@@ -21,9 +18,9 @@ _MOST_DOTS = 1500  # More are drawn as an image, whose cost doesn't grow.
 
 
 def expansion_plate(
-    counted: FeatureCounts, quantile: float = DEFAULT_QUANTILE, *, sources_only: bool = False
+    pool: FeatureCounts, quantile: float = DEFAULT_QUANTILE, *, sources_only: bool = False
 ) -> Plate:
-    clouds = [occupied(counted, delta) for delta in PAPER_DELTAS]
+    clouds = [occupied(pool, delta) for delta in PAPER_DELTAS]
     scale = Scale("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
     panels = [
         Panel(
@@ -38,9 +35,9 @@ def expansion_plate(
     unseen = (
         "each source in turn plays the unseen domain" if sources_only else "the target is added"
     )
-    models = f"{counted.n_candidates:,} candidate{'s' * (counted.n_candidates != 1)}"
+    models = counted(pool.n_candidates, "candidate")
     caption = (
-        f"Each point is a feature with I ≥ δ, pooled over {models} ({counted.estimator} "
+        f"Each point is a feature with I ≥ δ, pooled over {models} ({pool.estimator} "
         f"estimator). Its height is its variation once {unseen}. The lower the curve s, the more "
         "that invariance on the sources says about the unseen domain. Features that share a "
         "point are coloured by their mean I."
@@ -54,13 +51,11 @@ def expansion_plate(
 
 
 def _features(count: int) -> str:
-    if count >= 10**6:
-        return f"{count / 10**6:.1f}M features"
-    return "1 feature" if count == 1 else f"{count:,} features"
+    return f"{count / 10**6:.1f}M features" if count >= 10**6 else counted(count, "feature")
 
 
 def _draw(
-    cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: Scale, axes: "Axes"
+    cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: Scale, axes: Axes
 ) -> None:
     x, y, colours = cloud.v_avail, cloud.v_all, cloud.informativeness
     if len(cloud) > _MOST_DOTS:

@@ -14,8 +14,8 @@ import pandas as pd
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, slug
 from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence, CandidateTable, Study
-from selection.domainbed.naming import study_of
-from selection.domainbed.records import RESULTS_NAME, Record, read_records
+from selection.external.domainbed.naming import study_of
+from selection.external.domainbed.records import RESULTS_NAME, Record, read_records
 
 _DEFAULT_STEPS = 5001
 _RUN_ARGS = ("dataset", "algorithm", "test_envs", "trial_seed", "hparams_seed", "seed", "steps")

@@ -15,9 +15,8 @@ from PIL import Image
 
 from benchmark.common.console import cannot_write
 from benchmark.common.files import write_bytes
-from selection.figures.plates import COLOUR_MAP, Panel, Plate, Scale, room_for
-from selection.report.formats.latex import escape
-from selection.report.grid import Grid
+from selection.report.figures.plates import COLOUR_MAP, Panel, Plate, Scale, room_for
+from selection.report.formats.latex import bare_tabular
 
 _STYLE = {
     "text.parse_math": False,  # A class may be called $x$.
@@ -58,7 +57,7 @@ def write_plate(plate: Plate, folder: Path) -> list[Path]:
     """Write NAME.png and NAME.pdf, and NAME.tex if the plate has a table."""
     contents = {format: draw_plate(plate, format) for format in ("png", "pdf")}
     if plate.grid:
-        contents["tex"] = _tabular(plate.grid).encode("utf-8", "backslashreplace")
+        contents["tex"] = bare_tabular(plate.grid).encode("utf-8", "backslashreplace")
     paths = [folder / f"{plate.name}.{format}" for format in contents]
     for path, content in zip(paths, contents.values(), strict=True):
         try:
@@ -66,12 +65,6 @@ def write_plate(plate: Plate, folder: Path) -> list[Path]:
         except OSError as error:
             raise cannot_write(path, error) from None
     return paths
-
-
-def _tabular(grid: Grid) -> str:
-    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [grid.header, *grid.rows])
-    opening = rf"\begin{{tabular}}{{{grid.alignment}}}"
-    return "\n".join([opening, header, r"\hline", *rows, r"\end{tabular}", ""])
 
 
 def draw_plate(plate: Plate, format: str) -> bytes:

@@ -1,26 +1,36 @@
 """Why a model varies: two features' densities, and a heat map of classes by pairs of domains."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from selection.figures.plates import Panel, Plate, Scale, Style, line_style, room_for, short
+from selection.report.figures.plates import (
+    Axes,
+    Panel,
+    Plate,
+    Scale,
+    Style,
+    line_style,
+    room_for,
+    short,
+)
 from selection.report.grid import Grid, figure
 from selection.theory.explaining import Densities, Explanation
-from selection.theory.models import Model
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _UNSEEN_DASHES = ((0, (1, 1)), (0, (4, 1, 1, 1)), (0, (5, 2)))
 _MOST_DOMAINS, _MOST_CLASSES, _MOST_PAIRS = 12, 15, 6
 
 
-def density_plate(model: Model, explanation: Explanation, delta: float) -> Plate:
-    sources = [name for name in model.samples.domain_names if name not in model.unseen]
+def explanation_plates(explanation: Explanation) -> list[Plate]:
+    return [_density_plate(explanation), _heat_map_plate(explanation)]
+
+
+def _density_plate(explanation: Explanation) -> Plate:
+    domains, unseen, delta = explanation.domains, explanation.unseen, explanation.delta
+    sources = [name for name in domains if name not in unseen]
     styles = {name: line_style(at) for at, name in enumerate(sources[:_MOST_DOMAINS])}
-    for name, dashes in zip(model.unseen, _UNSEEN_DASHES, strict=False):
+    for name, dashes in zip(unseen, _UNSEEN_DASHES, strict=False):
         styles[name] = {"color": "black", "linestyle": dashes}
     chosen = {"Most varying": explanation.most, "Least varying": explanation.least}
     left = room_for([short(label) for each in chosen.values() for label in each.by_class])
@@ -43,16 +53,15 @@ def density_plate(model: Model, explanation: Explanation, delta: float) -> Plate
         "class's density in each domain, on a square-root scale, and the classes that vary most "
         "come first. Where the curves of a row coincide, the feature is invariant."
     )
-    if (n_domains := len(model.samples.domain_names)) > len(styles):
-        caption += f" {len(styles)} of the {n_domains} domains are drawn."
+    if len(domains) > len(styles):
+        caption += f" {len(styles)} of the {len(domains)} domains are drawn."
     legend = [
-        (short(name) + " (unseen)" * (name in model.unseen), style)
-        for name, style in styles.items()
+        (short(name) + " (unseen)" * (name in unseen), style) for name, style in styles.items()
     ]
     return Plate("densities", "Two features, class by class", caption, panels, legend)
 
 
-def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: "Axes") -> None:
+def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: Axes) -> None:
     floors = -np.arange(len(densities.by_class))
     for floor, by_domain in zip(floors, densities.by_class.values(), strict=True):
         drawn = {domain: curve for domain, curve in by_domain.items() if domain in styles}
@@ -67,7 +76,7 @@ def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: "Axes"
     axes.set(xlabel="the feature's value", xlim=densities.grid[[0, -1]], ylim=(floors[-1] - 0.1, 1))
 
 
-def heat_map_plate(explanation: Explanation) -> Plate:
+def _heat_map_plate(explanation: Explanation) -> Plate:
     known = np.nan_to_num(explanation.distances)
     rows = np.argsort(-known.max(axis=1), kind="stable")[:_MOST_CLASSES]
     columns = np.sort(np.argsort(-known.max(axis=0), kind="stable")[:_MOST_PAIRS])
@@ -77,7 +86,7 @@ def heat_map_plate(explanation: Explanation) -> Plate:
     is_upright = (longest - 0.2) * len(pairs) < 2.4
     scale = Scale("total variation, mean over features", 0, known.max() or 1)
 
-    def draw(axes: "Axes") -> None:
+    def draw(axes: Axes) -> None:
         shown = explanation.distances[np.ix_(rows, columns)]
         axes.imshow(shown, aspect="auto", interpolation="none", vmin=scale.low, vmax=scale.high)
         for (row, column), value in np.ndenumerate(shown):
@@ -118,4 +127,4 @@ def _grid(explanation: Explanation) -> Grid:
         [str(label), *(figure(None if np.isnan(value) else value, ".3f") for value in distances)]
         for label, distances in zip(explanation.classes, explanation.distances, strict=True)
     ]
-    return Grid("As a table", header, "l" + "r" * (len(header) - 1), [rows])
+    return Grid.of_figures("As a table", header, rows)

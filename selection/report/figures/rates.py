@@ -1,16 +1,11 @@
 """Measured gaps against the theory's rates."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from selection.figures.plates import COLOURS, GREY, RED, Panel, Plate, Style
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from selection.theory.experiment import Experiment
+from selection.report.figures.plates import COLOURS, GREY, RED, Axes, Panel, Plate, Style
+from selection.theory.experiment import Experiment
 
 _MEASURED: Style = {"color": COLOURS[0], "marker": "o", "linestyle": "none", "markersize": 5}
 _EXACT: Style = {"color": RED}
@@ -18,7 +13,7 @@ _BOUND: Style = {"color": GREY, "linestyle": "--"}
 
 
 def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
-    def draw(column: str, label: str, axes: "Axes") -> None:
+    def draw(column: str, label: str, axes: Axes) -> None:
         axes.plot(gaps[column], gaps["err"], alpha=0.7, clip_on=False, **_MEASURED)
         axes.set(xlabel=label, ylabel="measured gap err(f)", xlim=(0, 1), xticks=[0, 0.5, 1])
         axes.set_ylim(0, 1.1 * gaps["err"].max() or 1)
@@ -31,15 +26,15 @@ def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
     return Plate("rates", "Gaps and rates", caption, panels)
 
 
-def gaussian_plate(experiment: "Experiment") -> Plate:
+def gaussian_plate(experiment: Experiment) -> Plate:
     rows = experiment.rows
 
-    def expansion(axes: "Axes") -> None:
+    def expansion(axes: Axes) -> None:
         axes.plot([0, *rows["v_avail_exact"]], [0, *rows["v_all_exact"]], **_EXACT)
         axes.plot(rows["v_avail"], rows["v_all"], **_MEASURED)
         axes.set(xlabel="V on the sources", ylabel="V on all domains")
 
-    def gap(axes: "Axes") -> None:
+    def gap(axes: Axes) -> None:
         exact = pd.Series([0, *rows["v_all_exact"]])
         axes.plot(exact, [0, *rows["err_exact"]], **_EXACT)
         axes.plot(exact, experiment.lower_bound * exact, **_BOUND)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,6 @@ import pandas as pd
 from benchmark.common.errors import UserError
 from selection.criteria import CRITERIA, Criterion, Settings, choose
 from selection.criteria.builtin import ACCURACY_WINDOW
-from selection.scoring import ScoringSettings
-
-if TYPE_CHECKING:
-    from selection.variation import Measurement
 
 _READINGS = ("v_mean", "v_informative", "v_max")
 _ROUNDING = 1e-9
@@ -24,21 +20,6 @@ class Ranking:
     rows: pd.DataFrame  # best first; the index is each model's place in the input
     r0: float | None
     warnings: list[str]
-
-
-def summarise(measurement: "Measurement") -> dict[str, Any]:
-    """One model's figures, under the candidate table's names."""
-    variation, informativeness = measurement.variation, measurement.informativeness
-    informative = variation[informativeness >= ScoringSettings().informative_threshold]
-    return {
-        "v_mean": float(variation.mean()),
-        "v_informative": float(informative.mean()) if len(informative) else np.nan,
-        "v_max": float(variation.max()),
-        "i_mean": float(informativeness.mean()),
-        "n_features": len(variation),
-        "n_informative": len(informative),
-        "n_skipped_cells": len(measurement.skipped_cells),
-    }
 
 
 def usable_criterion(name: str) -> Criterion:

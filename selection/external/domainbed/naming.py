@@ -1,7 +1,7 @@
 """What DomainBed's records leave unsaid: the domains' names, and the network's."""
 
 from benchmark.store.candidates import Study
-from selection.domainbed.records import Record
+from selection.external.domainbed.records import Record
 
 _DOMAINS = {
     "PACS": ["A", "C", "P", "S"],

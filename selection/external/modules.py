@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -10,20 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from tqdm import tqdm
 
+from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
-from selection.activations import Pool, Tap, first_tensor
 from selection.criteria import Settings
-from selection.ranking import rank, summarise, usable_criterion
+from selection.external.activations import Pooling, Tap, first_tensor
+from selection.external.ranking import rank, usable_criterion
+from selection.scoring import summarise
 from selection.variation import ESTIMATORS, measure
 
-
-@dataclass(frozen=True)
-class _Batch:
-    x: Any
-    labels: list[Any]
-    domains: list[Any]
+_Batch = tuple[Any, list[Any], list[Any]]  # x, labels and domains
 
 
 def rank_modules(
@@ -37,7 +32,7 @@ def rank_modules(
     r0: float | None = None,
     estimator: str = "per-feature",
     min_cell_size: int = 5,
-    pool: Pool | None = None,
+    pool: Pooling | None = None,
 ) -> pd.DataFrame:
     """Rank models by accuracy less r0 times variation, from the source domains alone.
 
@@ -126,24 +121,24 @@ def _extract(
     features: list[list[Tensor]] = [[] for _ in taps]
     hits: list[list[bool]] = [[] for _ in taps]
     labels, domains = [], []
-    for batch in _batches(loaders, "loaders"):
-        labels += batch.labels
-        domains += batch.domains
+    for x, y, batch_domains in _batches(loaders, "loaders"):
+        labels += y
+        domains += batch_domains
         for index, tap in enumerate(taps):
-            found, output = tap.features_and_output(batch.x, len(batch.labels))
+            found, output = tap.features_and_output(x, len(y))
             features[index].append(found)
             if count_hits:
-                hits[index] += _hits(tap, output, batch.labels)
+                hits[index] += _hits(tap, output, y)
     return features, labels, domains, hits
 
 
 def _validate(taps: list[Tap], loaders: Any) -> list[float]:
     hits: list[list[bool]] = [[] for _ in taps]
     domains = []
-    for batch in _batches(loaders, "validation"):
-        domains += batch.domains
+    for x, y, batch_domains in _batches(loaders, "validation"):
+        domains += batch_domains
         for index, tap in enumerate(taps):
-            hits[index] += _hits(tap, tap.output(batch.x), batch.labels)
+            hits[index] += _hits(tap, tap.output(x), y)
     return [_mean_over_domains(each, domains) for each in hits]
 
 
@@ -173,7 +168,7 @@ def _batches(loaders: Any, what: str) -> Iterator[_Batch]:
         by_domain = [(None, loader) for loader in loaders]
     else:
         by_domain = [(None, loaders)]
-    with tqdm(desc=what.capitalize(), unit="batch", delay=2, disable=None) as progress:
+    with progress_bar(None, what.capitalize(), "batch") as progress:
         for domain, loader in by_domain or [(None, [])]:
             is_empty = True
             for batch in loader:
@@ -193,7 +188,7 @@ def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
         labels = _values(batch[1])
         domains = _values(batch[2]) if domain is None else [domain]
         if labels and len(domains) in (1, len(labels)):
-            return _Batch(batch[0], labels, domains * (len(labels) // len(domains)))
+            return batch[0], labels, domains * (len(labels) // len(domains))
     raise UserError(
         f"{what} must map each domain to a loader of batches (x, y), or yield batches "
         "(x, y, domain), with one label and one domain for each sample."

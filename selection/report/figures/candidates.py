@@ -3,17 +3,12 @@
 from collections import defaultdict
 from functools import partial
 from string import ascii_lowercase
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from benchmark.store.candidates import NO_TARGET
-from selection.figures.plates import COLOURS, GREY, Panel, Plate, Scale, Style, short
-from selection.pools import Judge
+from selection.report.figures.plates import COLOURS, GREY, Axes, Panel, Plate, Scale, Style, short
 from selection.report.summary import MeasuredRow, Summary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_PANELS = 12
 _WINDOW = 15  # points of validation accuracy; a diverged run must not squash the rest
@@ -25,10 +20,8 @@ def candidate_plate(summary: Summary) -> Plate | None:
     targets = [each for each in summary.pools if has_variation or each != NO_TARGET]
     if not targets:
         return None
-    judge = Judge(summary.table.study.reported_split)
-    accuracies = {
-        target: judge.accuracies(summary.pools[target]) for target in targets if target != NO_TARGET
-    }
+    with_target = (each for each in targets if each != NO_TARGET)
+    accuracies = {target: summary.judge.accuracies(summary.pools[target]) for target in with_target}
     behind = {target: values - np.fmax.reduce(values) for target, values in accuracies.items()}
     known = np.concatenate([[], *(values[np.isfinite(values)] for values in behind.values())])
     scale = None
@@ -38,7 +31,7 @@ def candidate_plate(summary: Summary) -> Plate | None:
     rows = [row for row in summary.measured if any(cell.pick for cell in row.cells.values())]
     lettered = dict(zip(ascii_lowercase, rows, strict=False))
 
-    def draw(target: str, axes: "Axes") -> None:
+    def draw(target: str, axes: Axes) -> None:
         pool = summary.pools[target].sources
         x = pool["v_mean"].to_numpy(float) if has_variation else accuracies[target]
         y = 100 * pool["val_acc"].to_numpy(float)
@@ -84,7 +77,7 @@ def _picks(summary: Summary, target: str, lettered: dict[str, MeasuredRow]) -> d
     return letters
 
 
-def _frame(axes: "Axes", y: np.ndarray) -> None:
+def _frame(axes: Axes, y: np.ndarray) -> None:
     """Leave a band at the top for the letters."""
     if len(y):
         low, best = y.min(), y.max()
@@ -94,7 +87,7 @@ def _frame(axes: "Axes", y: np.ndarray) -> None:
         axes.set_yticks([at for at in axes.get_yticks() if bottom <= at <= min(top, 100)])
 
 
-def _mark(axes: "Axes", picks: list[tuple[float, float, str]]) -> None:
+def _mark(axes: Axes, picks: list[tuple[float, float, str]]) -> None:
     """Picks crowd together, so their letters stand in a row above, joined to them by lines."""
     picks = [pick for pick in picks if np.isfinite(pick[:2]).all()]
     if not picks:

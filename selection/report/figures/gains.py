@@ -1,20 +1,31 @@
 """The criteria's gains over validation accuracy, and how they depend on r0."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from selection.comparison import R0_VALUES
-from selection.figures.plates import COLOURS, GREY, Panel, Plate, Style, line_style, room_for, short
+from selection.report.figures.candidates import candidate_plate
+from selection.report.figures.plates import (
+    COLOURS,
+    GREY,
+    Axes,
+    Panel,
+    Plate,
+    Style,
+    line_style,
+    room_for,
+    short,
+)
 from selection.report.summary import Summary
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MEAN: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
 _SEED: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize": 9}
 _MARKERS = "os^vDPX"
 _LABEL = "gain over Val (points)"
+
+
+def criteria_plates(summary: Summary) -> list[Plate]:
+    plates = (make(summary) for make in (gain_plate, r0_plate, candidate_plate))
+    return [plate for plate in plates if plate]
 
 
 def gain_plate(summary: Summary) -> Plate | None:
@@ -23,7 +34,7 @@ def gain_plate(summary: Summary) -> Plate | None:
         return None
     labels = [short(each.criterion.label, 24) for each, _ in gains]
 
-    def draw(axes: "Axes") -> None:
+    def draw(axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
         for row, (each, gain) in enumerate(gains):
             seeds = list(each.seed_differences.values())
@@ -58,7 +69,7 @@ def r0_plate(summary: Summary) -> Plate | None:
     first, points_of_first = next(iter(curves.items()))
     band = [(x, gain.low, gain.high) for x, gain in points_of_first if gain.low is not None]
 
-    def draw(axes: "Axes") -> None:
+    def draw(axes: Axes) -> None:
         axes.axhline(0, color="black", linewidth=0.8)
         if band:
             axes.vlines(*np.array(band, float).T, color=COLOURS[0], alpha=0.2, linewidth=7)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from benchmark.common.errors import UserError
 
-Pool = Callable[[Any], Tensor]
+Pooling = Callable[[Any], Tensor]
 _CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
 _CHANNELS_LAST = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
 
@@ -19,7 +19,7 @@ _CHANNELS_LAST = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.RNNBase, nn.Multihea
 class Tap:
     """Runs a model, and reads one of its layers on the way."""
 
-    def __init__(self, name: str, model: nn.Module, layer: str, pool: Pool | None) -> None:
+    def __init__(self, name: str, model: nn.Module, layer: str, pool: Pooling | None) -> None:
         if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
             raise UserError(
                 f"The model '{name}' must be a plain torch.nn.Module, not {type(model).__name__}."

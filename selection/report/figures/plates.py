@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from selection.report.layout import Grid, one_line
+from benchmark.common.console import one_line
+from selection.report.grid import Grid
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    import matplotlib.axes
 
 # Okabe and Ito's colours, and viridis: both stay distinct under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
@@ -16,6 +17,7 @@ COLOUR_MAP = "viridis"
 _DASHES = ("-", "--", "-.")
 _INCHES_PER_LETTER = 0.078
 
+Axes: TypeAlias = "matplotlib.axes.Axes"
 Style = dict[str, Any]  # matplotlib's keywords for a line
 
 
@@ -24,7 +26,7 @@ class Panel:
     """Lengths are in inches. Margins are fixed, as fitting them would draw everything twice."""
 
     title: str
-    draw: Callable[["Axes"], None]
+    draw: Callable[[Axes], None]
     width: float = 2.7
     height: float = 2.6
     left: float = 0.62

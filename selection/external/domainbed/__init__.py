@@ -1,0 +1,1 @@
+"""DomainBed's sweep folders, read as they are into candidate tables."""

@@ -1,0 +1,68 @@
+"""A stored study: its candidates, its features' counts, and the files made from them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benchmark.common.console import cannot_write, say, write_file
+from benchmark.common.errors import UserError
+from benchmark.store.analysis import read_feature_counts, study_name, write_feature_counts
+from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table, write_table
+from selection.report import render
+from selection.report.figures.expansion import expansion_plate
+from selection.report.merge import merge_tables
+from selection.report.sources import load_tables
+from selection.theory.pooling import pooled_counts
+
+_ALGORITHMS_IN_THE_PAPER = 5
+
+
+def save_tables(tables: Sequence[CandidateTable], folder: Path) -> None:
+    studies = merge_tables(tables)
+    for name, table in studies.items():
+        path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
+        try:
+            write_table(path, table)
+        except OSError as error:
+            raise cannot_write(path, error) from None
+        say(f"Saved {path}")
+
+
+def save_counts(runs: Path, results: Path) -> Iterator[Path]:
+    """Beside each stored table, from whichever study in `runs` holds most of its candidates."""
+    paths = [results] if results.is_file() else _stored(results, f"{runs} --save {results}")
+    folders, is_any_stored = [each.path for each in load_tables([runs]) if each.path], False
+    for path in paths:
+        table = read_table(path)
+        found = filter(None, (pooled_counts(replace(table, path=folder)) for folder in folders))
+        if counted := max(found, key=lambda each: each.n_candidates, default=None):
+            is_any_stored = True
+            yield write_feature_counts(path.parent, counted)
+        else:
+            say(f"note: {runs} has no scores on a target for {study_name(table)}.")
+    if not is_any_stored:
+        raise UserError(f"Nothing was stored. Give the sweep's folder behind {results}.")
+
+
+def write_reports(results: Path) -> Iterator[Path]:
+    """Write each stored study's tables and figures in its folder."""
+    for path in _stored(results, f"runs --save {results / 'NAME'}"):
+        table = read_table(path)
+        reports = {f"table.{format}": render([table], format) for format in ("md", "tex", "csv")}
+        if not table.rows.empty and table.rows["algorithm"].nunique() > _ALGORITHMS_IN_THE_PAPER:
+            reports["by-algorithm.md"] = render([table], "md", by="algorithm")
+        for name, text in reports.items():
+            write_file(path.with_name(name), text)
+            yield path.with_name(name)
+        if counted := read_feature_counts(table):
+            from selection.report.figures.drawing import write_plate
+
+            yield from write_plate(expansion_plate(counted), path.parent)
+
+
+def _stored(results: Path, arguments: str) -> list[Path]:
+    if paths := sorted(results.rglob(TABLE_NAME)):
+        return paths
+    raise UserError(
+        f"There is no {TABLE_NAME} under {results}. Store one with: shiftbed report {arguments}"
+    )

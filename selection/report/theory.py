@@ -1,0 +1,117 @@
+"""The theory's reports: on sweeps, on one model's file, and on the Gaussian problem."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from benchmark.common.console import say
+from benchmark.common.errors import UserError
+from benchmark.store.analysis import FeatureCounts
+from benchmark.store.candidates import CandidateTable
+from selection.report.figures.expansion import DEFAULT_QUANTILE, expansion_plate
+from selection.report.figures.explanation import explanation_plates
+from selection.report.figures.gains import criteria_plates
+from selection.report.figures.plates import Plate
+from selection.report.figures.rates import gaussian_plate, rates_plate
+from selection.report.merge import merge_tables
+from selection.report.summary import Summary
+from selection.score.reading import read_samples
+from selection.score.samples import Names, listed
+from selection.theory.analysis import Findings, Part, Questions, analyse
+from selection.theory.cloud import count_features
+from selection.theory.experiment import run_experiment
+from selection.theory.models import ModelFeatures, load_models, named_candidates, sampled_candidates
+from selection.theory.pooling import feature_pool, with_target
+from selection.theory.samples import Observations
+
+Illustrated = dict[Findings, list[Plate]]
+
+
+def on_sweeps(
+    tables: Sequence[CandidateTable], wanted: Sequence[str], n_sampled: int, asked: Questions
+) -> Illustrated:
+    """Examines the snapshots of the `wanted` candidates, or else of a sample from each study."""
+    for each in wanted:
+        if not any(named_candidates(table, [each]) for table in tables):
+            raise UserError(f"There is no candidate '{each}'. shiftbed report names the picks.")
+    found = {}
+    for name, table in merge_tables(tables).items():
+        chosen = named_candidates(table, wanted) if wanted else sampled_candidates(table, n_sampled)
+        if wanted and not chosen:
+            continue
+        uses_target = not asked.sources_only and not with_target(table).empty
+        pool = feature_pool(table, asked.estimator) if uses_target else None
+        if pool and n_sampled and not chosen:
+            say(f"note: {name} has no snapshots, which noise floors, V^sup and the rates need.")
+        own = replace(asked, min_cell_size=table.scoring.get("min_cell_size", asked.min_cell_size))
+        findings = analyse(name, load_models(table, chosen, uses_target), pool, own, uses_target)
+        found[findings] = _plates(findings, asked)
+        if asked.explains and not asked.sources_only:
+            found[findings] += criteria_plates(Summary(name, table))
+    shown = {findings: plates for findings, plates in found.items() if findings.parts or plates}
+    if not shown:
+        raise UserError(
+            "There is nothing to analyse: it takes the folder of a sweep, with the features' "
+            "scores on a target or with snapshots."
+        )
+    for findings in found:
+        if not findings.parts:
+            say(f"note: {findings.title} has nothing to analyse.")
+    return shown
+
+
+def on_file(path: Path, names: Names, unseen_names: Sequence[str], asked: Questions) -> Illustrated:
+    try:
+        read = read_samples(path, names)
+        samples = Observations.of(read.features, read.labels, read.domains)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    for note in read.notes:
+        say(f"note: {note}")
+    by_text = {str(name): name for name in samples.domain_names}
+    if unknown := [name for name in unseen_names if name not in by_text]:
+        raise UserError(
+            f"{path} has no domain {listed(unknown)}. Choose from {listed(list(by_text))}."
+        )
+    unseen = [by_text[name] for name in dict.fromkeys(unseen_names)]
+    if asked.sources_only:
+        samples, unseen = samples.without(unseen), []
+    model = ModelFeatures(path.name, samples, unseen, read.feature_names)
+    findings = analyse(path.name, [model], None, asked, bool(unseen))
+    if not findings.parts:
+        raise UserError(f"{path} has too few domains and samples to analyse.")
+    return {findings: _plates(findings, asked)}
+
+
+def on_gaussian_problem(cell_size: int, k: float, seed: int) -> Illustrated:
+    found = run_experiment(cell_size, k, seed)
+    fit = {"slope": found.slope, "r_squared": found.r_squared, "lower_bound": found.lower_bound}
+    parts = {
+        "estimates": Part("The drifting feature η: each estimate and its closed form.", found.rows),
+        "errors": Part("The largest errors.", pd.DataFrame([found.errors])),
+        "gap": Part(
+            "A line through the origin, fitted to measured err against s(V). The lower bound is "
+            "the least exact err / s(V).",
+            pd.DataFrame([fit]),
+        ),
+        "learnable": Part(f"The learnable problem, with s(x) = {k:g}·x. {found.learnable}"),
+        "unlearnable": Part(
+            f"With η reversed in the unseen domain, err is {found.unlearnable_err:.3f}. "
+            f"{found.unlearnable}"
+        ),
+    }
+    title = f"The Gaussian problem: k = {k:g}, {cell_size:,} samples a cell"
+    return {Findings(title, False, parts): [gaussian_plate(found)]}
+
+
+def _plates(findings: Findings, asked: Questions) -> list[Plate]:
+    plates = explanation_plates(findings.explanation) if findings.explanation else []
+    if pool := findings.pool:
+        counts, quantile = count_features(pool.cloud), asked.quantile or DEFAULT_QUANTILE
+        counted = FeatureCounts(counts, findings.title, asked.estimator, pool.n_candidates)
+        plates.append(expansion_plate(counted, quantile, sources_only=not findings.uses_target))
+    if (rates := findings.parts.get("rates")) and "err" in rates.rows:
+        plates.append(rates_plate(rates.rows.dropna(subset="err"), asked.alpha))
+    return plates

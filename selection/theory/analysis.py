@@ -1,0 +1,198 @@
+"""What a pool of features and some models' samples show, as tables and sentences."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmark.common.console import say
+from benchmark.common.errors import UserError
+from selection.theory.bounds import general_rate, generalisation_gap, linear_rate
+from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, joined
+from selection.theory.directions import informativeness_inf, variation_sup
+from selection.theory.expansion import tight_expansion
+from selection.theory.explaining import Explanation, explain
+from selection.theory.learnability import check_learnability
+from selection.theory.measuring import feature_cloud, source_only_clouds
+from selection.theory.models import ModelFeatures
+from selection.theory.pooling import FeaturePool
+
+_PLACES = (0.1, 0.2, 0.3, 0.5)
+_MOST_NAMED = 10
+_SEARCHED = ["d", "v_sup", "v_sup_floor", "i_inf", "i_inf_floor"]
+_DIRECTIONS = (
+    "V^sup and I^inf on the sources, searched on half of the samples and measured on the rest. "
+    "A floor is the same figure with the cells shuffled."
+)
+
+
+@dataclass(frozen=True)
+class Questions:
+    delta: float
+    slope: float | None
+    quantile: float | None
+    alpha: float
+    estimator: str
+    sources_only: bool
+    min_cell_size: int = 5
+    explains: bool = False  # Also find why the first model varies, which only figures show.
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    text: str
+    rows: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+
+@dataclass(eq=False)
+class Findings:
+    title: str
+    uses_target: bool = False
+    parts: dict[str, Part] = field(default_factory=dict)  # by their keys in JSON
+    pool: FeaturePool | None = None
+    explanation: Explanation | None = None
+
+
+def analyse(
+    title: str,
+    models: Iterable[ModelFeatures],
+    pool: FeaturePool | None,
+    asked: Questions,
+    uses_target: bool,
+) -> Findings:
+    """Without a `pool`, the models' own features make it. Models are held one at a time."""
+    clouds, names, verdicts, extremes, explanation = [], [], [], [], None
+    for model in models:
+        if asked.explains and explanation is None:
+            explanation = explain(model, asked.delta, asked.estimator, asked.min_cell_size)
+        for unseen, cloud in _clouds(model, asked).items():
+            clouds.append(cloud)
+            names += [(model.name, unseen, model.feature_name(at)) for at in range(len(cloud))]
+            verdicts.append(_verdict(model, unseen, cloud, asked.delta))
+        if found := _extremes(model, asked.min_cell_size):
+            extremes.append(found)
+    if pool is None and clouds:
+        origins = pd.DataFrame(names, columns=["model", "unseen", "feature"])
+        pool = FeaturePool(joined(clouds), origins, origins["model"].nunique())
+
+    parts = {}
+    if pool:
+        parts["expansion"] = _expansion(pool, asked, uses_target)
+    if pool and asked.slope is not None:
+        parts["breaking"] = _breaking(pool, asked.slope, asked.delta)
+    if verdicts:
+        parts["existence"] = _existence(pd.DataFrame(verdicts), asked.delta)
+    if extremes:
+        parts["directions"] = Part(_DIRECTIONS, pd.DataFrame(extremes)[["model", *_SEARCHED]])
+    if extremes and pool:
+        parts["rates"] = _rates(pd.DataFrame(extremes), pool, asked)
+    return Findings(title, uses_target, parts, pool, explanation)
+
+
+def _clouds(model: ModelFeatures, asked: Questions) -> dict[str, FeatureCloud]:
+    settings: dict[str, Any] = {"estimator": asked.estimator, "min_cell_size": asked.min_cell_size}
+    if model.unseen:
+        cloud = feature_cloud(*model.samples, model.unseen, **settings)
+        return {", ".join(map(str, model.unseen)): cloud}
+    if len(model.samples.domain_names) == 2:
+        say(
+            f"note: {model.name} has two sources; it takes three for one to play the unseen domain."
+        )
+        return {}
+    clouds = source_only_clouds(*model.samples, **settings)
+    return {str(name): cloud for name, cloud in clouds.items()}
+
+
+def _expansion(pool: FeaturePool, asked: Questions, uses_target: bool) -> Part:
+    rows = []
+    for delta in sorted({*PAPER_DELTAS, asked.delta}):
+        s = tight_expansion(pool.cloud, delta, asked.quantile or 1)
+        variation = pool.cloud.v_avail[pool.cloud.informative(delta)]
+        least = variation.min(initial=np.inf)
+        values = {f"s({x})": float(s(x)) if x >= least else np.nan for x in _PLACES}
+        rows.append({"delta": delta, "features": len(variation), **values})
+    share = f"{100 * asked.quantile:g}% of " if asked.quantile else ""
+    text = (
+        f"The tightest expansion function s over {share}the features with I ≥ delta, from "
+        f"{pool.n_candidates:,} model{'s' * (pool.n_candidates != 1)} ({asked.estimator} "
+        "estimator). s(x) is blank where no feature varies as little as x."
+    )
+    if not uses_target:
+        text += " Each source in turn plays the unseen domain."
+    return Part(text, pd.DataFrame(rows))
+
+
+def _breaking(pool: FeaturePool, slope: float, delta: float) -> Part:
+    cloud = replace(pool.cloud, noise_avail=None, noise_all=None)  # `_existence` weighs the noise.
+    found = check_learnability(cloud, lambda variation: slope * variation, delta)
+    worst = found.breaking[:_MOST_NAMED]
+    scores = {name: getattr(cloud, name)[worst] for name in ("v_avail", "v_all", "informativeness")}
+    text = (
+        f"s(x) = {slope:g}·x lies under {len(found.breaking):,} of the {found.n_informative:,} "
+        f"features with I ≥ {delta:g}." + " The worst:" * bool(len(worst))
+    )
+    return Part(text, pool.origins.iloc[worst].assign(**scores))
+
+
+def _verdict(
+    model: ModelFeatures, unseen: str, cloud: FeatureCloud, delta: float
+) -> dict[str, Any]:
+    found = check_learnability(cloud, delta=delta)
+    return {
+        "model": model.name,
+        "unseen": unseen,
+        "informative": found.n_informative,
+        "witnesses": len(found.witnesses),
+        "worst": ", ".join(map(model.feature_name, found.witnesses[:3])),
+    }
+
+
+def _existence(verdicts: pd.DataFrame, delta: float) -> Part:
+    flagged = int((verdicts["witnesses"] > 0).sum())
+    text = (
+        f"A witness is a feature with I ≥ {delta:g} whose V is within noise on the sources, yet "
+        "large with the unseen domain. "
+    )
+    if flagged:
+        text += (
+            f"No expansion function exists, to within noise, in {flagged} of {len(verdicts)} "
+            "cases. A class that only one source has can make a witness: V can't see it there."
+        )
+    else:
+        text += "There is none, so nothing rules out an expansion function."
+    return Part(text, verdicts)
+
+
+def _extremes(model: ModelFeatures, min_cell_size: int) -> dict[str, Any]:
+    row: dict[str, Any] = {"model": model.name, "d": model.samples.features.shape[1]}
+    searches: dict[str, Callable[..., Any]] = {"v_sup": variation_sup, "i_inf": informativeness_inf}
+    sources = model.sources
+    try:
+        for name, search in searches.items():
+            found = search(*sources, min_cell_size=min_cell_size)
+            row |= {name: found.value, f"{name}_floor": found.noise_floor}
+    except UserError as error:
+        say(f"note: no V^sup for {model.name}. {error}")
+        return {}
+    if model.source_loss is not None and model.target_loss is not None:
+        gap = generalisation_gap({"worst": model.source_loss}, {"target": model.target_loss})
+        row |= {"loss_avail": model.source_loss, "loss_all": model.source_loss + gap, "err": gap}
+    return row
+
+
+def _rates(rows: pd.DataFrame, pool: FeaturePool, asked: Questions) -> Part:
+    rates = []
+    for v_sup, i_inf, d in zip(rows["v_sup"], rows["i_inf"], rows["d"], strict=True):
+        s = tight_expansion(pool.cloud, i_inf, asked.quantile or 1)
+        rates.append((linear_rate(s, v_sup), general_rate(s, v_sup, asked.alpha, d)))
+    rows = rows.drop(columns=_SEARCHED)
+    rows[["linear_rate", "general_rate"]] = rates
+    text = (
+        f"The upper bounds' rates, with s at δ = I^inf and α = {asked.alpha:g}. Their constants "
+        "are unknown, so they are no guarantees."
+    )
+    if "err" in rows:
+        text += " Losses are 0–1, on the worst domain; err is the measured gap."
+    return Part(text, rows)
