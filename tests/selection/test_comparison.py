@@ -9,6 +9,7 @@ from statistics import fmean
 
 import pandas as pd
 import pytest
+from scipy.stats import spearmanr
 
 from selection.criteria import choose
 from selection.report import render
@@ -248,3 +249,21 @@ def test_a_report_on_25000_candidates():
     # Copies of its candidates change no pool's best.
     expected = named(summary_of(table_of(rows, PACS)).comparisons, "variation").mean.mean
     assert study["comparisons"][1]["mean"]["mean"] == pytest.approx(expected)
+
+
+def test_the_correlation_of_v_itself_is_the_mean_over_pools_and_has_one_note():
+    table = table_of(grid_rows(n_seeds=2), PACS)
+    (study,) = json.loads(render([table], "json"))["studies"]
+    found = {each["criterion"]: each["variation_correlation"] for each in study["comparisons"]}
+    pools = [pool for _, pool in table.rows.groupby(["seed", "target"])]
+    for name, column in (("variation", "v_mean"), ("variation-max", "v_max")):
+        expected = fmean(spearmanr(pool[column], pool["target_acc"]).statistic for pool in pools)
+        assert found[name] == pytest.approx(expected)
+    assert found["val"] is None
+    assert prose(table).count("V alone") == 1
+    assert f"with target accuracy of {found['variation']:+.2f}," in prose(table)
+    assert "V alone" not in prose(table, brief=True) + prose(table, by="algorithm")
+
+
+def test_a_constant_v_has_no_correlation_and_no_note():
+    assert "V alone" not in prose(table_of([candidate("a"), candidate("b", target_acc=0.7)]))

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from fractions import Fraction
 from statistics import pstdev
 
@@ -166,6 +167,25 @@ def test_a_criterion_sees_no_target_column():
     choose(pool_of([0.9], [0.1]), Criterion("oracle", "Spy", "", spy, ()))
     assert "val_acc" in seen
     assert not [name for name in seen if name.startswith("target_")]
+
+
+def test_a_copy_of_the_oracle_with_another_score_gets_a_frame_without_the_target():
+    def spy(pool, settings):
+        assert isinstance(pool, pd.DataFrame)
+        assert "target_val_acc" not in pool
+        return Scores(pool["val_acc"].to_numpy())
+
+    rows = pool_of([0.8, 0.9], [0.1, 0.1]).assign(is_last=True, target_val_acc=[0.9, 0.1])
+    assert choose(rows, "oracle").position == 0
+    assert choose(rows, replace(CRITERIA["oracle"], score=spy)).position == 1
+
+
+def test_any_criterion_scores_a_frame_as_it_scores_a_pool():
+    rows = pool_of([0.8, 0.9, 0.85], [0.1, 0.3, 0.2])
+    own = Criterion("own", "Own", "", lambda pool, _: Scores(pool.val_acc.rank().to_numpy()), ())
+    for criterion in (own, CRITERIA["variation"], CRITERIA["random"]):
+        expected = criterion.score(rows, Settings()).values
+        assert Pool.of(rows).score(criterion, Settings()).values.tolist() == expected.tolist()
 
 
 def test_a_built_in_criterion_cannot_read_the_target_either():

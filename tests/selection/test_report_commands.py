@@ -9,7 +9,9 @@ import pytest
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder, find_tables
 from selection.criteria import CRITERIA
-from selection.report import render, sources
+from selection.criteria.builtin import BUILT_IN
+from selection.report import FORMATS, render, sources
+from selection.report.options import ERRORS, GROUPINGS
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 from tests.sweeping import main_of
 
@@ -171,3 +173,21 @@ def test_tables_are_the_same_bytes_in_another_place_and_process():
 def test_tables_without_results_says_how_to_store_some(capsys):
     assert tables_command([]) == 2
     assert "--save" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["report", "tables", "rescore", "theory"])
+def test_help_waits_for_no_library(name):
+    finished = run_python("-X", "importtime", "-m", "sweeps.commands", name, "--help")
+    assert finished.returncode == 0
+    assert b"numpy" not in finished.stderr
+
+
+def test_help_lists_the_true_choices(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    text = capsys.readouterr().out
+    for choices in (FORMATS, ERRORS, GROUPINGS):
+        assert f"{{{','.join(choices)}}}" in text
+    assert f"of: {', '.join(each.name for each in BUILT_IN)} (" in text
+    assert TABLE_NAME in text
