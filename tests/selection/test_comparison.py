@@ -9,10 +9,12 @@ from statistics import fmean
 
 import pandas as pd
 import pytest
+from scipy.stats import spearmanr
 
-from selection.criteria import Settings, choose
+from selection.criteria import choose
 from selection.report import render
-from selection.report.summary import summarise
+from selection.report.options import Options
+from selection.report.summary import Summary
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 
 THREE = {"domains": ["a", "b", "c"], "short_names": ["a", "b", "c"]}
@@ -39,7 +41,7 @@ def table_with_gains(*gains_by_seed):
 
 
 def summary_of(table):
-    return summarise("study", table, Settings())
+    return Summary("study", table, Options())
 
 
 def named(items, name):
@@ -135,15 +137,15 @@ def test_the_r0_curve_agrees_with_a_report_at_each_r0():
     assert (points[0].x, points[0].difference.mean) == (0, 0)
     assert len({point.mean.mean for point in points}) > 2
     for point in points:
-        fixed = summarise("study", table, Settings(point.x))
+        fixed = Summary("study", table, Options(point.x))
         assert point.difference == named(fixed.comparisons, "variation").difference
 
 
 @pytest.mark.parametrize("name", ["val", "variation", "last-step", "oracle"])
 def test_the_pool_size_curve_is_the_mean_over_all_subsets_of_runs(name):
-    rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), Settings(r0=0.5)
+    rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), Options(r0=0.5)
     rows["val_acc"] = rows.val_acc.round(1)
-    curve = named(summarise("study", table_of(rows, PACS), settings).pool_size_curves, name)
+    curve = named(Summary("study", table_of(rows, PACS), settings).pool_size_curves, name)
     assert [point.x for point in curve.points] == [1, 2, 4, 5]
     for point in curve.points:
         pools = [rows[rows.run.isin(runs)] for runs in combinations(rows.run.unique(), point.x)]
@@ -247,3 +249,21 @@ def test_a_report_on_25000_candidates():
     # Copies of its candidates change no pool's best.
     expected = named(summary_of(table_of(rows, PACS)).comparisons, "variation").mean.mean
     assert study["comparisons"][1]["mean"]["mean"] == pytest.approx(expected)
+
+
+def test_the_correlation_of_v_itself_is_the_mean_over_pools_and_has_one_note():
+    table = table_of(grid_rows(n_seeds=2), PACS)
+    (study,) = json.loads(render([table], "json"))["studies"]
+    found = {each["criterion"]: each["variation_correlation"] for each in study["comparisons"]}
+    pools = [pool for _, pool in table.rows.groupby(["seed", "target"])]
+    for name, column in (("variation", "v_mean"), ("variation-max", "v_max")):
+        expected = fmean(spearmanr(pool[column], pool["target_acc"]).statistic for pool in pools)
+        assert found[name] == pytest.approx(expected)
+    assert found["val"] is None
+    assert prose(table).count("V alone") == 1
+    assert f"with target accuracy of {found['variation']:+.2f}," in prose(table)
+    assert "V alone" not in prose(table, brief=True) + prose(table, by="algorithm")
+
+
+def test_a_constant_v_has_no_correlation_and_no_note():
+    assert "V alone" not in prose(table_of([candidate("a"), candidate("b", target_acc=0.7)]))
