@@ -1,12 +1,13 @@
 """From a candidate's snapshot to the figures that criteria read."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.store.runs import Candidate, RunFolder, Scores
+from benchmark.store.naming import identity
+from benchmark.store.runs import Candidate, Measures, RunFolder
 
 if TYPE_CHECKING:
     from selection.variation import Measurement
@@ -28,7 +29,7 @@ class ScoringSettings:
             raise UserError("informative_threshold must lie between 0 and 1.")
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "version": SCORING_VERSION}
+        return {**identity(self, "min_cell_size informative_threshold"), "version": SCORING_VERSION}
 
 
 def summarise(measured: "Measurement", settings: ScoringSettings | None = None) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def summarise(measured: "Measurement", settings: ScoringSettings | None = None) 
 
 def score_candidate(
     candidate: Candidate, settings: ScoringSettings, threads: int | None = None
-) -> Scores:
+) -> Measures:
     from selection import variation as estimators  # Late, as it loads numba.
 
     options: dict[str, Any] = {"min_cell_size": settings.min_cell_size, "threads": threads}
@@ -92,7 +93,7 @@ def score_candidate(
                 features, labels, domains, [int(target.domains[0])], estimator, **options
             )
         summary["target_v_all"] = per_feature["target_variation_all/paper"].mean()
-    return Scores(
+    return Measures(
         {name: float(value) for name, value in summary.items()},
         {name: values.astype(np.float32) for name, values in per_feature.items()},
     )

@@ -36,10 +36,6 @@ class FeatureCounts:
     n_candidates: int
 
 
-def study_name(table: CandidateTable) -> str:
-    return StudyFolder.of(table.study, Path()).path.name
-
-
 def _folder(table: CandidateTable) -> Path | None:
     return table.path.parent if table.path and table.path.is_file() else table.path
 
@@ -106,6 +102,6 @@ def read_feature_counts(table: CandidateTable) -> FeatureCounts | None:
         raise
     except (pa.ArrowException, ValueError, LookupError, OSError):
         raise UserError(f"{path} is cut off or damaged. {remedy}") from None
-    if counted.study != study_name(table):
+    if counted.study != table.study.name:
         raise UserError(f"{path} is of another study than the table beside it. {remedy}")
     return counted

@@ -43,7 +43,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Scores:
+class Measures:
     """Names that start with `target_` depend on the target."""
 
     summary: dict[str, float]
@@ -114,7 +114,7 @@ class RunFolder:
             candidate, snapshot("sources"), target, self.read_head(candidate)["weight"]
         )
 
-    def write_scores(self, key: str, candidate: str, scores: Scores) -> None:
+    def write_scores(self, key: str, candidate: str, scores: Measures) -> None:
         write_arrays(self._scores_path(key, candidate, "safetensors"), scores.per_feature)
         write_json(self._scores_path(key, candidate, "json"), {"summary": scores.summary})
 

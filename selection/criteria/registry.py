@@ -92,8 +92,10 @@ def _is_reordered(scores: pd.Series) -> bool:
 def load_plugin(module: str) -> None:
     """Run a module, given by name or as a .py file, so that it registers its criteria."""
     try:
-        if module.endswith(".py"):
-            runpy.run_path(str(user_path(module)))
+        # A file in the working folder wins over a package of its name, such as `selection`.
+        file = user_path(f"{module.removesuffix('.py')}.py")
+        if module.endswith(".py") or file.is_file():
+            runpy.run_path(str(file))
         else:
             import_module(module)
     except UserError:

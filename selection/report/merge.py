@@ -3,13 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 
 from benchmark.common.files import digest
 from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable
-from benchmark.store.studies import StudyFolder
 
 
 def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
@@ -19,9 +17,7 @@ def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
     """
     groups: dict[tuple[str, str], list[CandidateTable]] = defaultdict(list)
     for table in tables:
-        groups[StudyFolder.of(table.study, Path()).path.name, digest(table.scoring, 8)].append(
-            table
-        )
+        groups[table.study.name, digest(table.scoring, 8)].append(table)
     n_scorings = Counter(study for study, _ in groups)
     return {
         study if n_scorings[study] == 1 else f"{study}-scoring-{scoring}": _merge(parts)

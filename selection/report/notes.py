@@ -93,7 +93,7 @@ def _pool_sizes(sizes: dict[str, int]) -> str:
 
 def _probe(summary: Summary) -> list[str]:
     study = summary.table.study
-    if not summary.has_targets or not study.protocol.get("frozen", "probe" in study.preset):
+    if not summary.has_targets or study.inputs != "embeddings":
         return []
     return [
         "This is a probe on frozen features: it can neither confirm nor refute the fine-tuning "

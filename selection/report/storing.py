@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmark.common.console import cannot_write, say, write_file
 from benchmark.common.errors import UserError
-from benchmark.store.analysis import read_feature_counts, study_name, write_feature_counts
+from benchmark.store.analysis import read_feature_counts, write_feature_counts
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table, write_table
 from selection.report import render
 from selection.report.figures.expansion import expansion_plate
@@ -39,7 +39,7 @@ def save_counts(runs: Path, results: Path) -> Iterator[Path]:
             is_any_stored = True
             yield write_feature_counts(path.parent, counted)
         else:
-            say(f"note: {runs} has no scores on a target for {study_name(table)}.")
+            say(f"note: {runs} has no scores on a target for {table.study.name}.")
     if not is_any_stored:
         raise UserError(f"Nothing was stored. Give the sweep's folder behind {results}.")
 

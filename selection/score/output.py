@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from selection.ranking import summarise
 from selection.score.scored import ScoredFile
-from selection.scoring import ScoringSettings
+from selection.scoring import ScoringSettings, summarise
 
 _VERSION = 1
 _MOST_CELLS_SHOWN = 10

@@ -13,7 +13,6 @@ from benchmark.store.analysis import (
     FeatureCounts,
     per_feature_scores,
     read_feature_counts,
-    study_name,
 )
 from benchmark.store.candidates import NO_TARGET, CandidateTable
 from selection.pools import pickable
@@ -61,7 +60,7 @@ def pooled_cloud(
     if pool := _pool_of_scores(table, estimator):
         return pool.cloud, pool.origins
     raise UserError(
-        f"No candidate of {study_name(table)} has stored scores of its features on a target. "
+        f"No candidate of {table.study.name} has stored scores of its features on a target. "
         "Read the table from the folder of a sweep that held out a domain."
     )
 
@@ -97,7 +96,7 @@ def pooled_counts(table: CandidateTable, most: int | None = None) -> FeatureCoun
         counts, n_candidates = count_features(cloud, counts), n_candidates + 1
     if counts is None:
         return None
-    return FeatureCounts(counts, study_name(table), DEFAULT_ESTIMATOR, n_candidates)
+    return FeatureCounts(counts, table.study.name, DEFAULT_ESTIMATOR, n_candidates)
 
 
 def stored_counts(

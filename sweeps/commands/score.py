@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
     from benchmark.common.console import say, write_stdout
     from benchmark.common.errors import UserError
     from selection.criteria import Settings
-    from selection.ranking import rank, usable_criterion
+    from selection.external.ranking import rank, usable_criterion
     from selection.score.accuracies import read_accuracies
     from selection.score.output import as_json, as_text, printable, record_of
     from selection.score.samples import Names

@@ -7,8 +7,8 @@ import numpy as np
 
 from selection import measure
 from selection.variation import ESTIMATORS
-from selection.variation.naive import naive_measure
 from tests.bench.harness import Row, apart, timed
+from tests.selection.naive_estimator import naive_measure
 
 _GRID_POINTS = 256
 _REACH = 5  # bandwidths beyond the samples

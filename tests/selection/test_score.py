@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmark.store.runs import Candidate, RunFolder, Snapshot
 from selection import measure
 from selection.criteria import Settings
-from selection.ranking import rank, usable_criterion
+from selection.external.ranking import rank, usable_criterion
 from selection.score.accuracies import read_accuracies
 from selection.score.reading import read_samples
 from selection.score.samples import Names

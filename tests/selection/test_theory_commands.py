@@ -12,7 +12,6 @@ from benchmark.store.analysis import (
     COUNTS_NAME,
     FeatureCounts,
     read_feature_counts,
-    study_name,
     write_feature_counts,
 )
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
@@ -183,14 +182,14 @@ def test_rounding_keeps_counts_at_the_papers_thresholds_and_the_curve_above():
 def test_the_papers_number_of_features_takes_under_a_megabyte_however_they_scatter():
     counts = count_features(FeatureCloud(*np.random.default_rng(0).random((3, 800 * 2048))))
     table = replace(table_of([]), path=Path())
-    path = write_feature_counts(Path(), FeatureCounts(counts, study_name(table), "paper", 800))
+    path = write_feature_counts(Path(), FeatureCounts(counts, table.study.name, "paper", 800))
     assert path.stat().st_size < 1e6
     assert (read_feature_counts(table).counts == counts).all()
 
 
 def test_stored_counts_that_are_damaged_newer_or_of_another_study_are_refused(monkeypatch):
     table = replace(table_of([], TOY), path=Path())
-    counted = FeatureCounts(count_features(FeatureCloud([0], [0], [0])), study_name(table), "", 1)
+    counted = FeatureCounts(count_features(FeatureCloud([0], [0], [0])), table.study.name, "", 1)
     path = write_feature_counts(Path(), counted)
     with pytest.raises(UserError, match="another study"):
         read_feature_counts(replace(table, study=STUDY))
