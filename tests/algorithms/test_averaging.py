@@ -17,7 +17,6 @@ from benchmark.inputs import open_inputs
 from benchmark.store.files import read_arrays
 from benchmark.training.trainer import Trainer
 from sweeps.jobs import Workbench
-from tests.algorithms.test_reference import one_thread  # noqa: F401
 from tests.sweeping import TINY, plan, sweep_here, write_images
 
 

@@ -11,7 +11,6 @@ from benchmark.backbones import Backbone, build_backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
 from benchmark.backbones.pretrained import _Pooled
 from benchmark.training.model import Featurizer
-from tests.algorithms.test_reference import one_thread  # noqa: F401
 from tests.sweeping import TINY, rows_of, sweep_here, write_images
 
 

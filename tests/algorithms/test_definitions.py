@@ -15,7 +15,7 @@ from torch.optim import Adam
 from torch.testing import assert_close
 
 from algorithms.eqrm import kde_quantile
-from tests.algorithms.test_reference import build, one_thread  # noqa: F401
+from tests.algorithms.toys import build
 
 RATES = {"lr": 0.05, "weight_decay": 0.01}
 

@@ -10,7 +10,6 @@ import pytest
 
 from algorithms import ALGORITHMS, AlgorithmError, find_algorithm
 from algorithms.registry import source_digest
-from tests.algorithms.test_reference import one_thread  # noqa: F401
 from tests.sweeping import ROOT, TINY, command, rows_of, sweep_here, write_images
 
 PAGE = (ROOT / "docs" / "algorithms.md").read_text()

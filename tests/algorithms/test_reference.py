@@ -5,27 +5,9 @@ from itertools import combinations
 
 import pytest
 import torch
-from torch import nn
 from torch.nn.functional import cross_entropy
 
-from algorithms import Task, find_algorithm
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """On tensors this small, more threads only wait for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-def build(name, width=5, **hparams):
-    torch.manual_seed(0)
-    rule = find_algorithm(name)
-    featurizer = nn.Sequential(nn.Linear(6, width), nn.Tanh())
-    hp = rule.Hyperparameters.from_dict(hparams)
-    return rule(featurizer, Task((6,), width, 3, 3), hp).double()
+from tests.algorithms.toys import build
 
 
 @pytest.fixture

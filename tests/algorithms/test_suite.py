@@ -15,7 +15,6 @@ from benchmark.config import Protocol
 from benchmark.training.model import Featurizer
 from sweeps.composing import compose_config, preset_files
 from sweeps.grid import expand
-from tests.algorithms.test_reference import one_thread  # noqa: F401
 
 every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 EMBEDDING, IMAGE = (6,), (3, 4, 4)
