@@ -13,4 +13,5 @@ def cyclic_pairs(n_domains: int) -> list[tuple[int, int]]:
 def mean_over_pairs(inner_products: Tensor) -> Tensor:
     """The mean squared distance between two of n points, from their n × n inner products."""
     n = len(inner_products)
-    return 2 * (n * inner_products.trace() - inner_products.sum()) / max(n * (n - 1), 1)
+    # Not trace(), whose backward reads its gradient on the host, and so waits for a GPU.
+    return 2 * (n * inner_products.diagonal().sum() - inner_products.sum()) / max(n * (n - 1), 1)

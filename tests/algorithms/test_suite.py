@@ -214,6 +214,30 @@ def test_an_update_reads_no_value_on_the_host(name, monkeypatch):
     assert all(algorithm.update(x, y, step)["loss"].is_meta for step in range(2))
 
 
+READS = {"aten::item", "aten::_local_scalar_dense", "aten::nonzero"}
+# These read in their CPU kernels alone: step counts, a check of the labels, a mean.
+ONLY_ON_A_CPU = {"aten::_fused_adam_", "aten::one_hot", "aten::var", "aten::std"}
+
+
+def callers(event):
+    return [event.name, *callers(event.cpu_parent)] if event else []
+
+
+@every_algorithm
+def test_no_operation_inside_an_update_reads_a_value(name):
+    """On a GPU each read is a wait. The profiler also sees those inside torch's own backward."""
+    hparams = shortened(name, 2, draw=1)
+    hparams.update({key: 1 for key in hparams if key.endswith(("_iters", "_g_step"))})
+    algorithm = build(name, hparams)
+    x, y = toy_batch(algorithm.task, 4)
+    with torch.autograd.profiler.profile() as profile:
+        for step in range(2):
+            algorithm.update(x, y, step)
+    stacks = [callers(event) for event in profile.function_events if event.name in READS]
+    assert stacks, "The profiler missed even Adam's reads of its step counts."
+    assert [stack for stack in stacks if ONLY_ON_A_CPU.isdisjoint(stack)] == []
+
+
 @pytest.mark.gpu
 @every_algorithm
 def test_on_cuda_an_update_never_waits_for_the_device(name):
