@@ -11,7 +11,6 @@ from torch.optim import Optimizer
 
 from algorithms import hyperparameters
 from algorithms.gradients import gradients, parameters_of
-from algorithms.stepping import take_step
 
 Terms = dict[str, Tensor]
 Loss = tuple[Tensor, Terms]
@@ -124,7 +123,7 @@ class Algorithm(nn.Module):
         """One step on `total`, for these optimisers' parameters alone."""
         gradients(total, parameters_of(*optimizers))
         for optimizer in optimizers:
-            take_step(optimizer)
+            optimizer.step()
 
     def training_state(self) -> dict[str, Any]:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]

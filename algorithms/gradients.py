@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from algorithms.stepping import take_step
-
 # By parameter. One that the loss doesn't reach has no entry, and so takes no step.
 Gradients = dict[Tensor, Tensor]
 
@@ -42,7 +40,7 @@ def accumulate(sums: Gradients, more: Gradients) -> None:
 def step_along(slopes: Gradients, optimizer: Optimizer) -> None:
     for parameter in parameters_of(optimizer):
         parameter.grad = slopes.get(parameter)
-    take_step(optimizer)
+    optimizer.step()
 
 
 def copies(parameters: Iterable[Tensor]) -> list[Tensor]:
