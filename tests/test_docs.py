@@ -1,17 +1,33 @@
-"""The docs' examples run, and their links lead somewhere."""
+"""The docs' examples run, their commands parse, and their links lead somewhere."""
 
+import argparse
 import re
 import runpy
+import shlex
+from importlib import import_module
 
 import pytest
 
-from tests.sweeping import ROOT
+from sweeps.composing import compose_config
+from tests.sweeping import ROOT, TINY, main_of, sweep_here
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *ROOT.glob("results/*.md")]
 
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    """The words after `shiftbed` in its shell blocks, but for synopses with [--optional] parts."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    lines = re.findall(r"(?:^|&& |do )shiftbed ([^#&;>\n]+)", "".join(blocks), flags=re.MULTILINE)
+    return [shlex.split(line) for line in lines if "[--" not in line and line[0] != "-"]
+
+
+def headings(page):
+    titles = re.findall(r"^#+ (.+)", page.read_text(), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 def name_of(page):
@@ -26,6 +42,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "example.py"
     script.write_text("\n".join(examples(page)))
+    if 'load("my_model")' in script.read_text():
+        sweep_here(tmp_path / "runs", *TINY, "targets=none", "algorithms=ERM")
+        assert main_of("export")(["runs", "my_model"]) == 0
     registered = dict(CRITERIA)
     try:
         runpy.run_path(str(script), run_name="__main__")
@@ -38,3 +57,18 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_relative_links_lead_to_files(page):
     links = re.findall(r"]\((?!https?:|#)([^)#\s]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_to_sections_lead_to_headings(page):
+    links = re.findall(r"]\(([\w./-]+\.md)?#([^)]+)\)", page.read_text())
+    for file, section in links:
+        assert section in headings(page.parent / (file or page.name))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
+def test_the_commands_parse(page):
+    for name, *words in commands(page):
+        options = import_module(f"sweeps.commands.{name}").parse(argparse.ArgumentParser(), words)
+        if name == "sweep":
+            compose_config(options.overrides)

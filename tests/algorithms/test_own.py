@@ -15,7 +15,7 @@ from tests.sweeping import ROOT, TINY, command, rows_of, sweep_here, write_image
 PAGE = (ROOT / "docs" / "algorithms.md").read_text()
 SECTION = PAGE.partition("## Add an algorithm")[2]
 (EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", SECTION, flags=re.MULTILINE | re.DOTALL)
-(ARGUMENTS,) = re.findall(r"^python -m sweeps (.*)", SECTION, flags=re.MULTILINE)
+(ARGUMENTS,) = re.findall(r"^shiftbed sweep (.*)", SECTION, flags=re.MULTILINE)
 
 
 @pytest.fixture
