@@ -10,13 +10,12 @@ import pytest
 
 from algorithms import ALGORITHMS, AlgorithmError, find_algorithm
 from algorithms.registry import source_digest
-from tests.algorithms.test_reference import one_thread  # noqa: F401
 from tests.sweeping import ROOT, TINY, command, rows_of, sweep_here, write_images
 
 PAGE = (ROOT / "docs" / "algorithms.md").read_text()
 SECTION = PAGE.partition("## Add an algorithm")[2]
 (EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", SECTION, flags=re.MULTILINE | re.DOTALL)
-(ARGUMENTS,) = re.findall(r"^python -m sweeps (.*)", SECTION, flags=re.MULTILINE)
+(ARGUMENTS,) = re.findall(r"^shiftbed sweep (.*)", SECTION, flags=re.MULTILINE)
 
 
 @pytest.fixture
