@@ -30,15 +30,15 @@ def write_study(out, targets=("P", "O"), seeds=(0, 1)):
     random, scoring = np.random.default_rng(0), ScoringSettings()
     runs = [
         PlannedRun(
-            name := f"{algorithm}-{target}-s{seed}",
-            name,
-            algorithm,
-            {},
-            "none",
-            0,
-            seed,
-            target,
-            "",
+            run=(name := f"{algorithm}-{target}-s{seed}"),
+            slot=name,
+            algorithm=algorithm,
+            hparams={},
+            averaging="none",
+            draw=0,
+            seed=seed,
+            target=target,
+            held_out="",
         )
         for algorithm in ("ERM", "IRM")
         for target in targets
