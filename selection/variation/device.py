@@ -25,34 +25,33 @@ class DeviceBackend:
         self._matrix = matrix
         self._dtype = torch.float32 if matrix.device.type == "mps" else torch.float64
 
-    def magnitudes(self, rows: np.ndarray) -> np.ndarray:
-        return _to_host(torch.cat([values.abs().amax(1) for values in self._blocks(rows)]))
-
-    def moments(self, cells: Cells) -> Moments:
-        sizes, largest = self._floats(cells.sizes), int(cells.sizes.max())
-        starts, cell_of = self._indices(cells.starts), self._cell_of_sample(cells)
+    def moments(self, rows: np.ndarray, starts: np.ndarray) -> Moments:
+        sizes, largest = self._floats(np.diff(starts)), int(np.diff(starts).max())
+        indices, bounds = self._indices(rows), self._indices(starts)
+        cell_of = self._cell_of_sample(starts)
 
         def cell_sums(terms: Tensor) -> Tensor:
-            return pad(terms.cumsum(1), (1, 0))[:, starts].diff(dim=1)
+            return pad(terms.cumsum(1), (1, 0))[:, bounds].diff(dim=1)
 
         parts = []
-        for values in self._blocks(cells.rows):
+        for block in self._matrix.split(max(1, _ELEMENTS // len(rows)), dim=1):
+            values = block[indices].T.to(self._dtype).contiguous()
             low, high = values.amin(1), values.amax(1)
             magnitude = torch.maximum(-low, high).clamp(min=torch.finfo(self._dtype).tiny)[:, None]
             # Measured from one of its own samples, a constant cell has a spread of exactly 0.
-            shifts = values[:, starts[:-1]]
+            shifts = values[:, bounds[:-1]]
             deviations = (values - shifts[:, cell_of]) / magnitude
             offsets = cell_sums(deviations) / sizes
             squares = cell_sums((deviations - offsets[:, cell_of]).square()).clamp(min=0)
             means = shifts / magnitude + offsets
             padded = squares + means.square() * sizes * (largest - sizes) / largest
-            within_std = (squares.sum(1) / len(cells.rows)).sqrt() * magnitude[:, 0]
+            within_std = (squares.sum(1) / len(rows)).sqrt() * magnitude[:, 0]
             padded_std = (padded / max(largest - 1, 1)).sqrt().mean(1) * magnitude[:, 0]
             parts.append(torch.stack([low, high, within_std, padded_std]))
-        return Moments(*_to_host(torch.cat(parts, dim=1)))
+        return Moments(*torch.cat(parts, dim=1).cpu().double().numpy())
 
     def compare(self, cells: Cells, grids: Grids, pairs: np.ndarray, collect: Collect) -> None:
-        rows, cell_of = self._indices(cells.rows), self._cell_of_sample(cells)
+        rows, cell_of = self._indices(cells.rows), self._cell_of_sample(cells.starts)
         sizes, pair_indices = self._floats(cells.sizes), self._indices(pairs)
         # A block shares one grid length, so features of like length go together, longest first.
         waiting = np.argsort(-grids.span, kind="stable")
@@ -100,14 +99,8 @@ class DeviceBackend:
             inside = (node + 0.5 - lower).clamp(0, 1) * (upper - node + 0.5).clamp(0, 1)
             yield densities * inside[:, None].float()
 
-    def _blocks(self, rows: np.ndarray) -> Iterator[Tensor]:
-        """The values [features, rows], a block of features at a time."""
-        indices = self._indices(rows)
-        for block in self._matrix.split(max(1, _ELEMENTS // len(rows)), dim=1):
-            yield block[indices].T.to(self._dtype).contiguous()
-
-    def _cell_of_sample(self, cells: Cells) -> Tensor:
-        return self._indices(np.repeat(np.arange(len(cells)), cells.sizes))
+    def _cell_of_sample(self, starts: np.ndarray) -> Tensor:
+        return self._indices(np.repeat(np.arange(len(starts) - 1), np.diff(starts)))
 
     def _indices(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, dtype=torch.int64, device=self._matrix.device)
@@ -131,7 +124,3 @@ def _add_distances(densities: Tensor, pairs: Tensor, distances: Tensor) -> None:
         one, other = pairs[first : first + count].T
         difference = densities[:, one].sub_(densities[:, other])
         distances[:, first : first + count] += 0.5 * difference.abs_().sum(2)
-
-
-def _to_host(tensor: Tensor) -> np.ndarray:
-    return tensor.cpu().numpy().astype(np.float64)

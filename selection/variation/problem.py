@@ -55,10 +55,11 @@ class Problem:
 
     def moments(self, cells: Cells) -> Moments:
         """The cells' moments, once every value is known to be finite."""
-        moments = self._backend.moments(cells)
+        moments = self._backend.moments(cells.rows, cells.starts)
         magnitudes = np.maximum(-moments.low, moments.high)
-        if len(cells.skipped_rows):
-            magnitudes = np.maximum(magnitudes, self._backend.magnitudes(cells.skipped_rows))
+        if n_skipped := len(cells.skipped_rows):
+            skipped = self._backend.moments(cells.skipped_rows, np.array([0, n_skipped]))
+            magnitudes = np.max([magnitudes, -skipped.low, skipped.high], axis=0)
         self._refuse(~np.isfinite(magnitudes), "NaN or infinite values")
         self._refuse(magnitudes > _LARGEST_VALUE, f"values beyond ±{_LARGEST_VALUE}")
         return moments
