@@ -24,6 +24,8 @@ _FEW_FEATURES = 16
 _STEP_SIZES = (1.0, 0.5, 0.25, 0.12, 0.06, 0.03)
 _STEPS_AT_ONCE = 24
 
+_Merit = Callable[[Observations], np.ndarray]  # of each feature; the search wants the greatest
+
 
 @dataclass(frozen=True, eq=False)
 class Extreme:
@@ -37,13 +39,12 @@ def variation_sup(
 ) -> Extreme:
     """The greatest variation found along any direction: up to noise, a lower limit of V^sup."""
     search = _Search(features, labels, domains, min_cell_size, seed)
-    quarter = search.geometry(search.fitting)
-    shifts = proposals.largest_class_shifts(quarter)
+    shifts = proposals.largest_class_shifts(search.quarter)
 
     def variation(samples: Observations) -> np.ndarray:
         return variation_only(*samples, min_cell_size=min_cell_size)
 
-    direction = search.best(variation, quarter, lambda each: proposals.shifting(each, shifts))
+    direction = search.best(variation, lambda each: proposals.shifting(each, shifts))
     unseen = _along(search.unseen, direction[:, None])
     floor = noise_floor(*unseen, permutations=_SHUFFLES, min_cell_size=min_cell_size)
     return Extreme(float(variation(unseen)[0]), float(floor[0]), direction)
@@ -58,8 +59,7 @@ def informativeness_inf(
     def informativeness(samples: Observations) -> np.ndarray:
         return measure(*samples, min_cell_size=min_cell_size).informativeness
 
-    quarter = search.geometry(search.fitting)
-    direction = search.best(lambda each: -informativeness(each), quarter, proposals.uninformative)
+    direction = search.best(lambda each: -informativeness(each), proposals.uninformative)
     unseen = _along(search.unseen, direction[:, None])
     shuffled = np.repeat(unseen.features, _SHUFFLES, axis=1)
     for domain in np.unique(unseen.domains):
@@ -97,31 +97,25 @@ class _Search:
         order = self.random.permutation(np.flatnonzero(is_large[cell_of]))
         order = order[np.argsort(cell_of[order], kind="stable")]
         self.unseen, self._seen = samples.rows(order[1::2]), samples.rows(order[::2])
-        self.fitting, self._choosing = samples.rows(order[::4]), samples.rows(order[2::4])
+        self._fitting, self._choosing = samples.rows(order[::4]), samples.rows(order[2::4])
+        self.quarter = self._geometry(self._fitting)
 
     def _cells(self, samples: Observations) -> np.ndarray:
         return samples.domains * self._shape[1] + samples.labels
 
-    def geometry(self, samples: Observations) -> Geometry:
+    def _geometry(self, samples: Observations) -> Geometry:
         return Geometry(samples.features, self._cells(samples), self._shape)
 
-    def best(
-        self,
-        merit: Callable[[Observations], np.ndarray],
-        quarter: Geometry,
-        propose: Callable[[Geometry], np.ndarray],
-    ) -> np.ndarray:
-        proposed = merit(_along(self._choosing, propose(quarter)))
+    def best(self, merit: _Merit, propose: Callable[[Geometry], np.ndarray]) -> np.ndarray:
+        proposed = merit(_along(self._choosing, propose(self.quarter)))
         n_features = self._seen.features.shape[1]
-        axis = int(merit(self.fitting).argmax())
+        axis = int(merit(self._fitting).argmax())
         direction = (np.arange(n_features) == axis).astype(float)
         if proposed.max() > merit(_along(self._choosing, direction[:, None]))[0]:
-            direction = propose(self.geometry(self._seen))[:, proposed.argmax()]
+            direction = propose(self._geometry(self._seen))[:, proposed.argmax()]
         return self._refined(direction, merit) if 1 < n_features <= _FEW_FEATURES else direction
 
-    def _refined(
-        self, direction: np.ndarray, merit: Callable[[Observations], np.ndarray]
-    ) -> np.ndarray:
+    def _refined(self, direction: np.ndarray, merit: _Merit) -> np.ndarray:
         spread = self._seen.features.std(axis=0, dtype=np.float64)
         spread = np.where(spread > 0, spread, 1.0)[:, None]
         for size in _STEP_SIZES:

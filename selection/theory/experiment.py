@@ -1,13 +1,14 @@
 """The Gaussian problem as an experiment: each estimate beside its closed form."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
 from selection.theory.bounds import generalisation_gap
-from selection.theory.cloud import FeatureCloud, joined
+from selection.theory.cloud import joined
 from selection.theory.directions import variation_sup
 from selection.theory.expansion import smooth_expansion, tight_expansion
 from selection.theory.gaussian import GaussianProblem
@@ -18,7 +19,7 @@ from selection.theory.samples import Observations
 EPSILONS = (0.025, 0.05, 0.1, 0.15, 0.2)
 DELTA = 0.3
 CELL_SIZES = (20, 1_000_000)
-_QUANTITIES = ("v_avail", "v_all", "informativeness", "v_sup", "s", "err")
+_SCORES = ("v_avail", "v_all", "informativeness")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,19 +41,28 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
         )
     problems = [GaussianProblem.learnable(epsilon, k) for epsilon in EPSILONS]
     seeds = np.random.SeedSequence(seed).generate_state(len(problems) + 1).tolist()
-    clouds, found = [], []
+    clouds, v_sups, gaps = [], [], []
     for problem, each in zip(problems, seeds, strict=False):
         samples = problem.sample(cell_size, each)
         clouds.append(feature_cloud(*samples, problem.unseen_domains))
-        v_sup = variation_sup(*samples.without(problem.unseen_domains)).value
-        found.append({"v_sup": v_sup, "err": _measured_gap(problem, samples)})
+        v_sups.append(variation_sup(*samples.without(problem.unseen_domains)).value)
+        gaps.append(_measured_gap(problem, samples))
     pooled = joined(clouds)
-    rows = _compare(problems, pooled, pd.DataFrame(found))
+    variation = pooled.v_avail[1::2]
+    # Each is measured and exact. A score has a column for z and one for η.
+    compared: dict[str, tuple[Any, Any]] = {
+        name: ([getattr(each, name) for each in clouds], [getattr(each, name) for each in problems])
+        for name in _SCORES
+    }
+    compared["v_sup"] = v_sups, [problem.v_sup for problem in problems]
+    compared["s"] = tight_expansion(pooled, DELTA)(variation), problems[0].expansion(variation)
+    compared["err"] = gaps, [problem.gap for problem in problems]
 
-    errors = {name: float((rows[name] - rows[f"{name}_exact"]).abs().max()) for name in _QUANTITIES}
-    for name in _QUANTITIES[:3]:
-        exact = np.concatenate([getattr(problem, name) for problem in problems])
-        errors[name] = float(np.abs(getattr(pooled, name) - exact).max())
+    rows, errors = pd.DataFrame({"epsilon": EPSILONS}), {}
+    for name, both in compared.items():
+        measured, exact = np.reshape(both, (2, len(problems), -1))
+        rows[name], rows[f"{name}_exact"] = measured[:, -1], exact[:, -1]
+        errors[name] = float(np.abs(measured - exact).max())
     between = np.linspace(0, rows["v_avail"].max(), 200)
     smooth = smooth_expansion(pooled, DELTA)(between)
     errors["smooth s"] = float(np.abs(smooth - problems[0].expansion(between)).max())
@@ -71,24 +81,6 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
             feature_cloud(*samples, reversed_.unseen_domains), delta=DELTA
         ),
         unlearnable_err=_measured_gap(reversed_, samples),
-    )
-
-
-def _compare(
-    problems: list[GaussianProblem], pooled: FeatureCloud, found: pd.DataFrame
-) -> pd.DataFrame:
-    columns: dict[str, object] = {"epsilon": EPSILONS}
-    for name in _QUANTITIES[:3]:
-        columns[name] = getattr(pooled, name)[1::2]
-        columns[f"{name}_exact"] = [getattr(problem, name)[1] for problem in problems]
-    variation = pooled.v_avail[1::2]
-    return pd.DataFrame(columns).assign(
-        v_sup=found["v_sup"],
-        v_sup_exact=[problem.v_sup for problem in problems],
-        s=tight_expansion(pooled, DELTA)(variation),
-        s_exact=problems[0].expansion(variation),
-        err=found["err"],
-        err_exact=[problem.gap for problem in problems],
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from selection.theory.models import ModelFeatures
-from selection.variation import Measurement, measure, variation_by_pair
+from selection.variation import measure, variation_by_pair
 
 _MOST_CLASSES_DRAWN = 7
 _NODES = 160
@@ -48,11 +48,22 @@ def explain(
         ranked = np.argsort(-measured.informativeness, kind="stable")
         informative = ranked[: max(2, int(_FALLBACK_SHARE * len(ranked)))]
 
+    labels, domains = model.samples.coded("labels"), model.samples.coded("domains")
+
     def densities(feature: int) -> Densities:
-        by_class = np.nan_to_num(pairs.distances[feature], nan=-1).max(axis=1)
-        order = np.argsort(-by_class, kind="stable")[:_MOST_CLASSES_DRAWN]
-        classes = [pairs.classes[at] for at in order if by_class[at] >= 0]
-        return _densities(model, measured, feature, classes, min_cell_size)
+        values = model.samples.features[:, feature].astype(np.float64)
+        edges, grid, kernel = _smoother(values, measured.bandwidth[feature])
+        greatest = np.nan_to_num(pairs.distances[feature], nan=-1).max(axis=1)
+        order = np.argsort(-greatest, kind="stable")[:_MOST_CLASSES_DRAWN]
+        by_class: dict[Any, dict] = {pairs.classes[at]: {} for at in order if greatest[at] >= 0}
+        for label, curves in by_class.items():
+            in_class = labels.codes == labels.names.index(label)
+            for code, domain in enumerate(domains.names):
+                cell = values[in_class & (domains.codes == code)]
+                if len(cell) >= min_cell_size:
+                    curves[domain] = kernel @ np.histogram(cell, edges)[0] / len(cell)
+        scores = measured.variation[feature], measured.informativeness[feature]
+        return Densities(model.feature_name(feature), *scores, grid, by_class)
 
     variation = measured.variation[informative]
     return Explanation(
@@ -60,7 +71,7 @@ def explain(
         least=densities(informative[variation.argmin()]),
         delta=delta,
         any_informative=any_informative,
-        domains=model.samples.domain_names,
+        domains=domains.names,
         unseen=model.unseen,
         classes=pairs.classes,
         domain_pairs=pairs.domain_pairs,
@@ -68,16 +79,8 @@ def explain(
     )
 
 
-def _densities(
-    model: ModelFeatures,
-    measured: Measurement,
-    feature: int,
-    classes: list[Any],
-    min_cell_size: int,
-) -> Densities:
-    values = model.samples.features[:, feature].astype(np.float64)
-    labels, domains = model.samples.coded("labels"), model.samples.coded("domains")
-    bandwidth = measured.bandwidth[feature]
+def _smoother(values: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The edges of bins, their middles, and the matrix that turns their shares into a density."""
     # A far outlier must not squeeze the rest into one pixel.
     low, high = np.quantile(values, [0.001, 0.999])
     margin = 3 * bandwidth or 0.1 * (high - low) or 1.0
@@ -85,17 +88,4 @@ def _densities(
     grid = (edges[:-1] + edges[1:]) / 2
     width = max(bandwidth, (edges[1] - edges[0]) / 2)
     kernel = np.exp(-0.5 * ((grid[:, None] - grid) / width) ** 2) / (width * np.sqrt(2 * np.pi))
-    by_class: dict[Any, dict[Any, np.ndarray]] = {label: {} for label in classes}
-    for label in classes:
-        in_class = labels.codes == labels.names.index(label)
-        for code, domain in enumerate(domains.names):
-            cell = values[in_class & (domains.codes == code)]
-            if len(cell) >= min_cell_size:
-                by_class[label][domain] = kernel @ np.histogram(cell, edges)[0] / len(cell)
-    return Densities(
-        model.feature_name(feature),
-        float(measured.variation[feature]),
-        float(measured.informativeness[feature]),
-        grid,
-        by_class,
-    )
+    return edges, grid, kernel
