@@ -1,6 +1,5 @@
 """From a backbone's name and a `weights` setting to a network."""
 
-import pickle
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -105,16 +104,7 @@ def _load_file(network: nn.Module, path: Path, name: str) -> None:
             state = torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("state_dict", state.get("model", state))
         state = {key.removeprefix("module."): value for key, value in state.items()}
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        KeyError,
-        IndexError,
-        OSError,
-        AttributeError,
-    ):
+    except Exception:  # Unpickling a file of another kind can raise nearly anything.
         raise UserError(
             f"{path} is not a state dict. Save the weights with safetensors, or with "
             "torch.save(model.state_dict(), FILE)."

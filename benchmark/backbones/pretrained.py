@@ -2,6 +2,8 @@
 
 import inspect
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,16 @@ from benchmark.backbones.frozen_norm import fold_batch_norm
 from benchmark.common.errors import UserError, suggest
 
 
-def _unobtainable(name: str, error: Exception) -> UserError:
-    reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-    return UserError(
-        f"The weights of '{name}' can't be had ({reason}). Check the name and the network, "
-        "give a local file with weights=FILE, or name another backbone."
-    )
+@contextmanager
+def _obtaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub's client raises many unrelated types.
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise UserError(
+            f"The weights of '{name}' can't be had ({reason}). Check the name and the network, "
+            "give a local file with weights=FILE, or name another backbone."
+        ) from None
 
 
 def _output_width(network: nn.Module, size: int) -> int:
@@ -32,11 +38,9 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
     resnets = [model for model in models.list_models(models) if "resne" in model]
     if name not in resnets:
         raise UserError(f"torchvision has no ResNet '{name}'. {suggest(name, resnets)}")
-    try:
-        weights = "IMAGENET1K_V1" if pretrained else None
+    weights = "IMAGENET1K_V1" if pretrained else None
+    with _obtaining(f"torchvision/{name}"):
         network = models.get_model(name, weights=weights)
-    except (OSError, RuntimeError) as error:
-        raise _unobtainable(f"torchvision/{name}", error) from None
     width, network.fc = network.fc.in_features, nn.Identity()
     fold_batch_norm(network)
     return Backbone(network, width, f"torchvision/{name}:{weights}", IMAGENET_MEAN, IMAGENET_STD)
@@ -51,14 +55,12 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
             f"Unknown backbone '{name}'. Use a timm name, torchvision/NAME, a Hugging Face "
             f"OWNER/NAME, mlp or cnn. {close if close.startswith('Did') else ''}".strip()
         )
-    try:
+    with _obtaining(name):
         defaults = timm.get_pretrained_cfg(name) if ":" not in name else None
         sizing: dict[str, Any] = (
             {"img_size": size} if defaults and defaults.fixed_input_size else {}
         )
         network = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise _unobtainable(name, error) from None
     return _timm_backbone(network, name, size)
 
 
@@ -67,11 +69,9 @@ def timm_architecture(name: str) -> dict[str, Any]:
     from timm.models import _hub, parse_model_name
 
     source, place = parse_model_name(name)
-    try:
+    with _obtaining(name):
         read = _hub.load_model_config_from_hf if source == "hf-hub" else None
         config, model, arguments = (read or _hub.load_model_config_from_path)(place)
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise _unobtainable(name, error) from None
     return {"model": model, "config": config, "arguments": arguments}
 
 
@@ -126,7 +126,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
     transformers = _transformers(name)
     from transformers.image_processing_base import ImageProcessingMixin
 
-    try:
+    with _obtaining(name):
         config_path = Path(transformers.utils.cached_file(name, "config.json", revision=revision))
         if pretrained:
             model, loading = transformers.AutoModel.from_pretrained(
@@ -140,12 +140,10 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
         else:
             config = transformers.AutoConfig.from_pretrained(name, revision=revision)
             model, missing = transformers.AutoModel.from_config(config), []
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise _unobtainable(name, error) from None
-    if any(key.startswith("pooler.") for key in missing):
+        if lacking := [key for key in missing if not key.startswith("pooler.")]:
+            raise ValueError(f"its checkpoint lacks {lacking[0]}")
+    if missing:
         model.pooler = None  # A classifier's checkpoint has none, and it would be left random.
-    if lacking := [key for key in missing if not key.startswith("pooler.")]:
-        raise _unobtainable(name, ValueError(f"its checkpoint lacks {lacking[0]}"))
     model = getattr(model, "vision_model", model)
     if model.main_input_name != "pixel_values":
         raise UserError(f"'{name}' does not take images. Name a vision model as the backbone.")
@@ -167,10 +165,8 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
 
 def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, Any]:
     transformers = _transformers(name)
-    try:
+    with _obtaining(name):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision)
-    except Exception as error:  # The hub's client raises many unrelated types.
-        raise _unobtainable(name, error) from None
     return json.loads(config.to_json_string(use_diff=False))
 
 
