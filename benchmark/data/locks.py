@@ -1,11 +1,12 @@
 """One process makes a shared file or folder while the others wait."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+from benchmark.common.console import say
 
 
 @contextmanager
@@ -15,7 +16,7 @@ def filling(path: Path, lock_path: Path | None = None) -> Iterator[None]:
     try:
         lock.acquire(timeout=1)
     except Timeout:
-        print(f"Waiting for another process to fill {path}", file=sys.stderr)
+        say(f"Waiting for another process to fill {path}")
         lock.acquire()
     try:
         yield

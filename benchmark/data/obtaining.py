@@ -2,16 +2,16 @@
 
 import os
 import shutil
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.common.files import PARTIAL_SUFFIX, digest
 from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
-from benchmark.data.cards import Card, Source
-from benchmark.data.download import address, fetch, is_offline
+from benchmark.data.cards import Card
 from benchmark.data.layouts import find_pieces, piece_names, visible_entries
 from benchmark.data.locks import filling
 from benchmark.data.names import bare
@@ -118,9 +118,10 @@ def _is_free(home: Path) -> bool:
 def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
     failures = []
     for bundle in bundles:
-        print(f"Unpacking {bundle[0]} into {home}", file=sys.stderr)
+        say(f"Unpacking {bundle[0]} into {home}")
         try:
-            return _install(card, home, partial(_as_given, bundle))
+            with _scratch(home) as scratch:
+                return _install(card, bundle, scratch / "content", home)
         except SourceError as error:
             failures.append(f"  {bundle[0]}: {error}.\n")
     raise UserError(
@@ -129,22 +130,19 @@ def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
     )
 
 
-def _as_given(bundle: _Bundle, scratch: Path) -> _Bundle:
-    return bundle
-
-
 def _download_any(card: Card, data_dir: Path, home: Path) -> None:
-    failures: list[tuple[Source, SourceError]] = []
+    from benchmark.data.download import address, fetch
+
+    failures = []
     for source in card.sources:
-        if is_offline():
-            failures.append((source, SourceError("not tried, since HF_HUB_OFFLINE is set")))
-            continue
-        notice = f"{card.name} is not in {data_dir}. Trying {address(source)}\n{card.terms}"
-        print(notice.strip(), file=sys.stderr)
         try:
-            return _install(card, home, partial(fetch, source))
+            if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+                raise SourceError("not tried, since HF_HUB_OFFLINE is set")
+            say(f"{card.name} is not in {data_dir}. Trying {address(source)}\n{card.terms}".strip())
+            with _scratch(home) as scratch:
+                return _install(card, fetch(source, scratch / "files"), scratch / "content", home)
         except SourceError as error:
-            failures.append((source, error))
+            failures.append(f"  {address(source)}: {error}.\n")
     own, pieces = _home(card, data_dir), ", ".join(piece_names(card))
     if card.builder:
         remedy = f"put the files {pieces}, gzipped or not, in {own}"
@@ -154,30 +152,34 @@ def _download_any(card: Card, data_dir: Path, home: Path) -> None:
             f"or unpacked as {own / 'DOMAIN' / 'CLASS' / 'IMAGE'} with the domains {pieces}"
         )
     raise UserError(
-        f"{card.name} is not in {data_dir}, and could not be downloaded.\n"
-        + "".join(f"  {address(source)}: {error}.\n" for source, error in failures)
-        + f"Fetch it by hand from anywhere, and {remedy}. If it is elsewhere, set data_dir."
+        f"{card.name} is not in {data_dir}, and could not be downloaded.\n{''.join(failures)}"
+        f"Fetch it by hand from anywhere, and {remedy}. If it is elsewhere, set data_dir."
     )
 
 
-def _install(card: Card, home: Path, get_files: Callable[[Path], _Bundle]) -> None:
-    """`home` appears whole or not at all. The caller holds its lock."""
+@contextmanager
+def _scratch(home: Path) -> Iterator[Path]:
+    """The caller holds the lock of `home`."""
     scratch = home.with_name(f".{home.name}{PARTIAL_SUFFIX}")
     shutil.rmtree(scratch, ignore_errors=True)  # What a killed process left.
     try:
-        files, content = get_files(scratch / "download"), scratch / "content"
-        content.mkdir(parents=True)
-        if files[0].suffix.lower() == ".parquet":
-            unpack_parquet(card, files, content)
-        elif card.builder and len(files) > 1:
-            for path in files:
-                path.rename(content / path.name)
-        else:
-            for path in files:
-                unpack_archive(path, content / path.name if len(files) > 1 else content)
-        pieces = find_pieces(card, content)
-        if lacking := [name for name in piece_names(card) if name not in pieces]:
-            raise SourceError(f"it does not hold {card.name}: it lacks {', '.join(lacking)}")
-        content.rename(home)
+        yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _install(card: Card, files: _Bundle, content: Path, home: Path) -> None:
+    """By way of `content`, so that `home` appears whole or not at all."""
+    content.mkdir(parents=True)
+    if files[0].suffix.lower() == ".parquet":
+        unpack_parquet(card, files, content)
+    elif card.builder and len(files) > 1:
+        for path in files:
+            path.rename(content / path.name)
+    else:
+        for path in files:
+            unpack_archive(path, content / path.name if len(files) > 1 else content)
+    pieces = find_pieces(card, content)
+    if lacking := [name for name in piece_names(card) if name not in pieces]:
+        raise SourceError(f"it does not hold {card.name}: it lacks {', '.join(lacking)}")
+    content.rename(home)

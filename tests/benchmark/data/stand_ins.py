@@ -1,6 +1,7 @@
 """Tiny stand-ins for the public sets, in their true layouts, and a loopback server for them."""
 
 import gzip
+import hashlib
 import io
 import socket
 import struct
@@ -68,6 +69,17 @@ def images_of(name, least=1):
         for index in range(least + (domain + 2 * label) % 3)
     ]
     return [(*place, png(number)) for number, place in enumerate(places)]
+
+
+def assert_is_the_stand_in(dataset):
+    card = find_card(dataset.name)
+    assert dataset.domains == tuple(domain.name for domain in card.domains)
+    assert dataset.classes == tuple(card.classes)
+    found = []
+    for domain, label, path in zip(dataset.domain_ids, dataset.labels, dataset.paths, strict=True):
+        with open(path, "rb") as file:
+            found.append((domain, label, file.read()))
+    assert found == [(domain, label, data) for domain, label, _, data in images_of(card.name)]
 
 
 def laid_out(name, root, domains=None, parts=("",), numbered=False, least=1):
@@ -146,19 +158,24 @@ def mnist_files(count=120, gzipped=False):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server, wanted = self.server, self.headers.get("Range")
-        server.requests.append((self.path, wanted))
-        if self.path not in server.files:
+    def do_HEAD(self):
+        """With the headers that Hugging Face's client asks for."""
+        if (content := self.server.files.get(self.path.partition("?")[0])) is None:
             return self.send_error(404)
-        start = int(wanted[len("bytes=") : -1]) if wanted and server.resumes else 0
-        content = server.files[self.path][start:]
+        wanted = self.headers.get("Range")
+        start = int(wanted[len("bytes=") : -1]) if wanted else 0
         self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Content-Length", str(len(content) - start))
+        self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        self.send_header("X-Repo-Commit", "0" * 40)
         self.end_headers()
-        server.drops -= 1
-        self.wfile.write(content[: len(content) // 2] if server.drops >= 0 else content)
-        return None
+        return content[start:]
+
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers.get("Range")))
+        if (content := self.do_HEAD()) is not None:
+            self.server.drops -= 1
+            self.wfile.write(content[: len(content) // 2] if self.server.drops >= 0 else content)
 
     def log_message(self, *arguments):
         pass
@@ -168,7 +185,7 @@ class _Handler(BaseHTTPRequestHandler):
 def serving():
     """Serves `files`, and hangs up halfway through the first `drops` answers."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.files, server.requests, server.drops, server.resumes = {}, [], 0, True
+        server.files, server.requests, server.drops = {}, [], 0
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:

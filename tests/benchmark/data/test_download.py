@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import huggingface_hub.constants
 import pytest
 
 from benchmark.common.errors import UserError
@@ -18,6 +19,7 @@ from benchmark.data import archives, obtaining
 from benchmark.data.archives import SourceError, unpack_archive
 from benchmark.data.cards import Source, all_cards
 from tests.benchmark.data.stand_ins import (
+    assert_is_the_stand_in,
     laid_out,
     mnist_files,
     only_loopback,  # noqa: F401
@@ -30,7 +32,6 @@ from tests.benchmark.data.stand_ins import (
     write_files,
     zipped,
 )
-from tests.benchmark.data.test_public import assert_is_the_stand_in
 
 FILES = laid_out("PACS", "kfold")
 ZIP = zipped(FILES)
@@ -57,6 +58,9 @@ def server(monkeypatch, tmp_path, only_loopback):  # noqa: F811
 
         monkeypatch.delenv("HF_HUB_OFFLINE")
         monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         server.offer, server.download = offer, download
         yield server
 
@@ -75,6 +79,16 @@ def test_an_archive_is_downloaded_once(server, tmp_path, capsys, pack):
     assert (len(server.requests), capsys.readouterr().err) == (1, "")
 
 
+def on_the_hub(server, shards, sums, listed=True):
+    server.files = {f"/datasets/o/n/resolve/r/{name}": data for name, data in shards.items()}
+    listing = [{"type": "directory", "path": "data", "oid": ""}]
+    for name, checksum in sums.items():
+        lfs = {"oid": checksum, "size": len(shards[name]), "pointerSize": 1}
+        listing.append({"type": "file", "path": name, "oid": "", "size": lfs["size"], "lfs": lfs})
+    server.files["/api/datasets/o/n/tree/r"] = json.dumps(listing).encode()
+    return Source(hugging_face="o/n", revision="r", files={} if listed else sums)
+
+
 @pytest.mark.parametrize("listed", [False, True])
 def test_parquet_shards_give_the_same_samples(server, listed):
     rows = parquet_rows("PACS")
@@ -83,11 +97,28 @@ def test_parquet_shards_give_the_same_samples(server, listed):
         "data/train-1.parquet": parquet(rows[1::2]),
     }
     sums = {name: sha256(content) for name, content in shards.items()}
-    server.files = {f"/datasets/o/n/resolve/r/{name}": data for name, data in shards.items()}
-    listing = [{"path": "data"}, *({"path": n, "lfs": {"oid": oid}} for n, oid in sums.items())]
-    server.files["/api/datasets/o/n/tree/r?recursive=true"] = json.dumps(listing).encode()
-    source = Source(hugging_face="o/n", revision="r", files={} if listed else sums)
-    assert_is_the_stand_in(server.download(source))
+    assert_is_the_stand_in(server.download(on_the_hub(server, shards, sums, listed)))
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("a.parquet", "sha256 checksum"), ("../a.parquet", "points outside"), ("a.md", "no Parquet")],
+)
+def test_a_bad_listing_of_the_hub_is_refused(server, tmp_path, name, reason):
+    with pytest.raises(UserError, match=reason):
+        server.download(on_the_hub(server, {name: b"PAR1"}, {name: "0" * 64}))
+    assert left_in(tmp_path) == []
+
+
+def test_a_set_that_the_hub_lacks_gets_instructions(server):
+    with pytest.raises(UserError, match=r"(?s)404.*Fetch it by hand"):
+        server.download(Source(hugging_face="o/n"))
+
+
+def test_a_download_past_the_limit_is_refused(server, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_BYTES", 2)
+    with pytest.raises(UserError, match="limit"):
+        server.download(server.offer(PAGE))
 
 
 def test_parquet_paths_neither_escape_nor_overwrite(server, tmp_path):
@@ -138,11 +169,10 @@ def test_sources_are_tried_in_order_until_one_serves(server):
     assert [path for path, _ in server.requests] == ["/gone", "/0"]
 
 
-@pytest.mark.parametrize("resumes", [True, False])
-def test_a_dropped_connection_is_taken_up_again(server, resumes):
-    server.drops, server.resumes = 1, resumes
+def test_a_dropped_connection_is_taken_up_again(server):
+    server.drops = 1
     assert_is_the_stand_in(server.download(server.offer(ZIP)))
-    assert server.requests == [("/0", None), ("/0", f"bytes={len(ZIP) // 2}-")]
+    assert [path for path, _ in server.requests] == ["/0", "/0"]
 
 
 def test_a_connection_that_always_drops_is_given_up(server, tmp_path):

@@ -10,7 +10,7 @@ from benchmark.data.checks import check_counts
 from benchmark.data.dataset import Sample
 from benchmark.data.images import read_image
 from tests.benchmark.data.stand_ins import (
-    images_of,
+    assert_is_the_stand_in,
     laid_out,
     only_loopback,  # noqa: F401
     opened,
@@ -45,17 +45,6 @@ LAYOUTS = [
     ("VLCS", "VLCS", DASSL_VLCS),
 ]
 each_layout = pytest.mark.parametrize(("name", "root", "layout"), LAYOUTS)
-
-
-def assert_is_the_stand_in(dataset):
-    card = find_card(dataset.name)
-    assert dataset.domains == tuple(domain.name for domain in card.domains)
-    assert dataset.classes == tuple(card.classes)
-    found = []
-    for domain, label, path in zip(dataset.domain_ids, dataset.labels, dataset.paths, strict=True):
-        with open(path, "rb") as file:
-            found.append((domain, label, file.read()))
-    assert found == [(domain, label, data) for domain, label, _, data in images_of(card.name)]
 
 
 @each_layout
