@@ -8,26 +8,32 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from benchmark.common.errors import UserError
+from benchmark.common.tables import LINES_BEFORE_HEADER, FileTable, open_quote, read_delimited
 from benchmark.data.dataset import Sample
-from benchmark.data.delimited import read_table
-from benchmark.data.names import composed, some
+from benchmark.data.names import bare, composed, some
 
+MAX_BYTES = 256 * 2**20
+_REQUIRED = ("path", "label", "domain")
 _PATHS_TO_TRY = 200
 
 
 def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
     """Samples and warnings."""
-    table = read_table(path, ("path", "label", "domain"), ("group",))
-    if not table.rows:
-        raise UserError(f"{path} lists no images. Add a row for each under the header.")
-    files = _Locator(path).locate([row["path"] for _, row in table.rows])
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
+    try:
+        table = read_delimited(path, _lacking, ragged=True)
+        rows = _rows(table)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    files = _Locator(path).locate([row["path"] for row in rows])
     if not any(map(os.path.exists, files)):
         raise UserError(
             f"None of the files that {path} lists is there, such as {files[0]}. Give paths from "
             "the manifest's own folder, or absolute ones."
         )
     listed: dict[str, tuple[int, Sample]] = {}
-    for (line, row), file in zip(table.rows, files, strict=True):
+    for line, row, file in zip(table.lines, rows, files, strict=True):
         key = composed(os.path.basename(file))
         domain, label, group = (_spaced(row.get(name, "")) for name in ("domain", "label", "group"))
         sample = Sample(domain, label, key, file, group or None)
@@ -37,16 +43,47 @@ def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
                 f"{path}, lines {first_line} and {line}: {row['path']} is listed twice, with "
                 "different labels, domains or groups. Keep one of the lines."
             )
-    warnings = list(table.warnings)
+    warnings = [f"{path.name}: {warning}" for warning in table.warnings]
     if repeats := len(files) - len(listed):
         warnings.append(f"{repeats:,} repeated row(s) of {path.name} are counted once.")
-    hints = [name for name in table.other_columns if re.search("(?i)group|patient|subject", name)]
-    if hints and "group" not in table.rows[0][1]:
+    hints = list(filter(re.compile("(?i)group|patient|subject").search, table.cells.column_names))
+    if hints and "group" not in rows[0]:
         warnings.append(
             f"The split does not keep the values of the column {some(hints)} together, as it "
             "would for a column called 'group'."
         )
     return [sample for _, sample in listed.values()], warnings
+
+
+def _lacking(header: list[str]) -> list[str]:
+    return [name for name in _REQUIRED if name not in map(bare, header)]
+
+
+def _rows(table: FileTable) -> list[dict[str, str]]:
+    header = table.cells.column_names
+    if lacking := _lacking(header):
+        raise UserError(
+            f"It has no column called {' or '.join(lacking)}; the line most like a header holds: "
+            f"{_spaced(some(filter(None, header), 8))[:200]}. One of its first "
+            f"{LINES_BEFORE_HEADER} lines must name the columns {', '.join(_REQUIRED)}."
+        )
+    names = list(map(bare, header))
+    wanted = [name for name in (*_REQUIRED, "group") if name in names]
+    if twice := [name for name in wanted if names.count(name) > 1]:
+        raise UserError(f"It has two columns called '{twice[0]}'. Rename or remove one.")
+    cells = table.cells.rename_columns(names).select(wanted).to_pylist()
+    rows = [{name: composed(row[name]) for name in wanted} for row in cells]
+    if not rows:
+        raise UserError("It lists no images. Add a row for each under the header.")
+    for line, row in zip(table.lines, rows, strict=True):
+        if any("\n" in value for value in row.values()):
+            raise open_quote(line)
+        if empty := [name for name in _REQUIRED if not row[name]]:
+            raise UserError(
+                f"Its line {line} ({some(filter(None, row.values()), 3)[:80]}) has no "
+                f"{' and no '.join(empty)}. Complete the line, or remove it."
+            )
+    return rows
 
 
 def _spaced(name: str) -> str:

@@ -14,7 +14,6 @@ from benchmark.data.digits import coloured_digits
 from benchmark.data.folders import scan_folder
 from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_pieces
-from benchmark.data.manifest import read_manifest
 from benchmark.data.names import composed, some
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable
@@ -40,6 +39,8 @@ def open_dataset(request: DataRequest) -> Dataset:
         root = path.resolve()
         return _from_files(composed(root.name), *scan_folder(root), request)
     if path.is_file():
+        from benchmark.data.manifest import read_manifest  # Brings Arrow, which folders don't need.
+
         return _from_files(composed(path.stem), *read_manifest(path), request)
     raise UserError(
         f"'{request.dataset}' is not a known data set, a folder or a manifest. "

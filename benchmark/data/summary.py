@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from benchmark.common.console import aligned
 from benchmark.common.files import file_digest
 from benchmark.data.dataset import Dataset
 
@@ -64,7 +65,7 @@ def as_text(summary: dict[str, Any]) -> str:
         f"{summary['dataset']}: {summary['samples']:,} images, {len(counts)} domains, "
         f"{len(classes)} classes (fingerprint {summary['fingerprint']})",
         "",
-        *_table(counts, classes),
+        _table(counts, classes),
         "",
         *_section(f"Cells with under {SMALL_CELL} images", small, _MOST_LINES),
         *_section("Unreadable files, which are not counted", unreadable, len(unreadable)),
@@ -73,18 +74,15 @@ def as_text(summary: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> list[str]:
+def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> str:
     """A row for each class, since classes outnumber domains."""
     numbers = [[row[label] for row in counts.values()] for label in classes]
     numbers.append([sum(row.values()) for row in counts.values()])
-    rows = [["", *counts, "total"]] + [
+    *rows, total = [
         [label, *(f"{n:,}" for n in (*row, sum(row)))]
         for label, row in zip([*classes, "total"], numbers, strict=True)
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
+    return aligned(["class", *counts, "total"], [rows, [total]], "l" + "r" * (len(counts) + 1))
 
 
 def _section(title: str, items: list[str], most: int) -> list[str]:

@@ -1,1 +1,1 @@
-"""`shiftbed score`: variation, and a ranking, from features in files."""
+"""Keeps `python -m selection.score`, which is `shiftbed score`."""

@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import os
-import sys
 
+from benchmark.common.console import warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import user_path
+from benchmark.common.files import atomic, user_path
 from benchmark.common.machine import default_cache_dir
 from benchmark.data.cards import all_cards
 
@@ -41,23 +40,11 @@ def run(arguments: argparse.Namespace) -> None:
     cache_dir = default_cache_dir().absolute()
     dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True))
     for warning in dataset.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        warn(warning)
     if sheet:
-        from benchmark.common.files import atomic
         from benchmark.data.contact_sheet import contact_sheet
 
         with atomic(sheet) as temporary:
             contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
     summary = summarise(dataset)
-    _print(json.dumps(summary, indent=1) if arguments.json else as_text(summary))
-
-
-def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except OSError as error:
-        # Python flushes again at exit, and would complain of the same stream.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            raise
+    write_stdout((json.dumps(summary, indent=1) if arguments.json else as_text(summary)) + "\n")

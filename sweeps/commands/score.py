@@ -63,14 +63,14 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.common.console import say, write_stdout
+    from benchmark.common.console import one_line, say, write_stdout
     from benchmark.common.errors import UserError
     from selection.criteria import Settings
+    from selection.external.files.accuracies import read_accuracies
+    from selection.external.files.output import as_json, as_text, record_of
+    from selection.external.files.samples import Names
+    from selection.external.files.scored import different_samples, score_file
     from selection.ranking import rank, usable_criterion
-    from selection.score.accuracies import read_accuracies
-    from selection.score.output import as_json, as_text, printable, record_of
-    from selection.score.samples import Names
-    from selection.score.scored import different_samples, score_file
 
     criterion, weight = usable_criterion(options.criterion or "variation"), Settings(r0=options.r0)
     accuracies: list[float] = []
@@ -100,7 +100,7 @@ def run(options: argparse.Namespace) -> None:
         settings.update(criterion=criterion.name, r0=ranking.r0, r0_is_estimated=weight.r0 is None)
         warnings += ranking.warnings
     for warning in warnings:
-        say(f"note: {printable(warning)}")
+        say(f"note: {one_line(warning)}")
     write_stdout(
         as_json(records, settings, warnings) if options.json else as_text(records, settings)
     )

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from benchmark.store.runs import Candidate, RunFolder, Snapshot
 from selection import measure
 from selection.criteria import Settings
+from selection.external.files.accuracies import read_accuracies
+from selection.external.files.reading import read_samples
+from selection.external.files.samples import Names
 from selection.ranking import rank, usable_criterion
-from selection.score.accuracies import read_accuracies
-from selection.score.reading import read_samples
-from selection.score.samples import Names
 from selection.scoring import ScoringSettings, score_candidate
 from tests.sweeping import main_of
 
@@ -282,3 +282,24 @@ def test_bad_files(tmp_path, refusal, content, expected):
 def test_object_arrays_are_never_unpickled(refusal, score):
     assert "np.asarray(labels, dtype=str)" in refusal(npz("a.npz", labels=LABELS.astype(object)))
     assert score(npz("b.npz", paths=LABELS.astype(object)))["n_samples"] == 60
+
+
+@pytest.mark.parametrize(
+    ("encoding", "sites"), [("gbk", ["上海", "北京"]), ("cp1252", ["Cœur", "St Mary’s"])]
+)
+def test_a_code_page_is_read_rightly_and_named(score, encoding, sites):
+    FRAME.assign(domain=np.repeat(sites, 30)).to_csv("a.csv", encoding=encoding, index=False)
+    found = score("a.csv")
+    assert found["domains"] == sites
+    assert "not UTF-8" in found["warnings"][0]
+
+
+@pytest.mark.parametrize("digits", [0, 2])
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\xa0,", "'."])
+def test_grouped_thousands_are_a_feature_like_any_other(tmp_path, marks, digits):
+    sizes = 1000 + 1.25 * np.arange(60) ** 2 * (1 if digits else 4)
+    written = [f"{size:,.{digits}f}".translate(str.maketrans(",.", marks)) for size in sizes]
+    FRAME.assign(f3=written).to_csv("a.csv", sep=";", decimal=marks[1], index=False)
+    samples = read_samples(tmp_path / "a.csv", Names())
+    np.testing.assert_array_equal(samples.features, np.column_stack([FEATURES, sizes]))
+    assert samples.notes == ["Read as numbers with grouped thousands: 'f3'."]

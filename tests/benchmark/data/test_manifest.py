@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmark.common.errors import UserError
-from benchmark.data import delimited
+from benchmark.data import manifest
 from tests.benchmark.data.stand_ins import only_loopback, opened, png, write_files  # noqa: F401
 
 ROWS = [
@@ -124,7 +124,7 @@ def test_an_ambiguous_or_broken_file_is_refused_with_the_cause(root, content, re
 
 
 def test_a_manifest_past_the_limit_is_refused(root, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_BYTES", 100)
+    monkeypatch.setattr(manifest, "MAX_BYTES", 100)
     with pytest.raises(UserError, match="limit"):
         read(root, CLEAN)
 

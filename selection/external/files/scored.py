@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from selection.score.reading import read_samples
-from selection.score.samples import Names, listed
+from selection.external.files.reading import read_samples
+from selection.external.files.samples import Names, listed
 from selection.variation import Measurement, measure
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmark.common import cells
+from benchmark.common.cells import Columns
 from benchmark.common.errors import UserError
-from selection.score import cells
-from selection.score.samples import IS_VALIDATION, Names, Samples, listed
+from selection.external.files.samples import IS_VALIDATION, PARTS, FeatureFile, Names, listed
 
 _IDENTIFIER = re.compile(r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?", re.I)
 _BOOKKEEPING = re.compile(
@@ -18,27 +19,35 @@ _BOOKKEEPING = re.compile(
     r"|split|fold|labels?|class(es)?|targets?|domains?|(?-i:.*[a-z](Id|ID))",
     re.I,
 )
-Columns = dict[str, pa.Array]
 
 
-def samples_of(table: pa.Table, names: Names) -> Samples:
+def samples_of(table: pa.Table, names: Names) -> FeatureFile:
+    label, domain = (names.find(part, table.column_names, "column") for part in PARTS)
     if not table.num_rows:
         raise UserError("It has no rows. Add one row for each sample.")
-    columns = _columns(table)
-    label, domain = (names.find(part, list(columns), "column") for part in ("labels", "domains"))
+    columns = cells.columns_of(table)
     labels, domains = cells.names(label, columns[label]), cells.names(domain, columns[domain])
     flags = columns.get(IS_VALIDATION)
     rest = {name: columns[name] for name in columns if name not in (label, domain, IS_VALIDATION)}
     # pandas stores a frame's index as columns, under whatever name it had.
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     if names.features:
-        chosen, notes = _named(rest, names.features), []
+        chosen = _named(rest, names.features)
     else:
         chosen = _guessed({name: rest[name] for name in rest if name not in index}, names)
-        notes = _notes(list(rest), chosen)
-    features, feature_names = _features({name: rest[name] for name in chosen})
+    plain, grouped = cells.in_plain_notation({name: rest[name] for name in chosen})
+    notes = [f"Read as numbers with grouped thousands: {listed(grouped)}."] if grouped else []
+    if not names.features:
+        plain = {name: column for name, column in plain.items() if not _counts_rows(column)}
+        if not plain:
+            raise UserError(
+                f"No column looks like a feature; it has {listed(list(rest))}. "
+                "Choose the columns with --features."
+            )
+        notes += _notes(list(rest), list(plain))
+    features, feature_names = _features(plain)
     ids = next((rest[name] for name in rest if _IDENTIFIER.fullmatch(name)), None)
-    return Samples(
+    return FeatureFile(
         features,
         labels,
         domains,
@@ -47,24 +56,6 @@ def samples_of(table: pa.Table, names: Names) -> Samples:
         is_validation=None if flags is None else cells.numbers(IS_VALIDATION, flags),
         notes=notes,
     )
-
-
-def _columns(table: pa.Table) -> Columns:
-    columns = {}
-    for name, chunks in zip(table.column_names, table.columns, strict=True):
-        column = chunks.combine_chunks()
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
-        if isinstance(column, pa.ExtensionArray):
-            column = column.storage
-        if pa.types.is_string(column.type) or column.type == "string_view":
-            column = column.cast(pa.large_string())
-        if not name and cells.is_text(column) and pc.all(pc.equal(column, "")).as_py():
-            continue  # A delimiter at the end of each line.
-        if name in columns:
-            raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
-        columns[name] = column
-    return columns
 
 
 def _named(columns: Columns, wanted: str) -> list[str]:
@@ -81,15 +72,13 @@ def _named(columns: Columns, wanted: str) -> list[str]:
 
 def _guessed(columns: Columns, names: Names) -> list[str]:
     if lists := [name for name, column in columns.items() if cells.is_list(column)]:
-        chosen = lists if len(lists) == 1 else [names.find("features", lists, "list column")]
-    else:
-        chosen = [name for name, column in columns.items() if _is_feature(name, column)]
-    if not chosen:
-        raise UserError(
-            f"No column looks like a feature; it has {listed(list(columns))}. "
-            "Choose the columns with --features."
-        )
-    return chosen
+        return lists if len(lists) == 1 else [names.find("features", lists, "list column")]
+    return [
+        name
+        for name, column in columns.items()
+        if cells.is_numeric(column)
+        and not (_IDENTIFIER.fullmatch(name) or _BOOKKEEPING.fullmatch(name))
+    ]
 
 
 def _notes(present: list[str], chosen: list[str]) -> list[str]:
@@ -103,14 +92,9 @@ def _notes(present: list[str], chosen: list[str]) -> list[str]:
     return [f"{note} --features chooses the columns." for note in notes]
 
 
-def _is_feature(name: str, column: pa.Array) -> bool:
-    if _IDENTIFIER.fullmatch(name) or _BOOKKEEPING.fullmatch(name) or not cells.is_numeric(column):
-        return False
-    return not _counts_rows(column)
-
-
 def _counts_rows(column: pa.Array) -> bool:
     try:
+        pc.cast(column[:1], pa.int64())  # A cast that fails is slow, so let it fail early.
         values = np.sort(pc.cast(column, pa.int64()).to_numpy())
     except pa.ArrowException:
         return False
@@ -126,6 +110,8 @@ def _features(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
                 f"The column '{name}' holds {column.type}. Give --features either columns of "
                 "numbers or one column of lists."
             )
-    decimal_comma = cells.has_decimal_commas(list(columns.values()))
-    values = [cells.numbers(name, column, decimal_comma) for name, column in columns.items()]
+    try:
+        values = [cells.numbers(name, column) for name, column in columns.items()]
+    except UserError as error:
+        raise UserError(f"{error} --features chooses the columns.") from None
     return np.stack(values, axis=1), list(columns)

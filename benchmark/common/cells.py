@@ -9,8 +9,32 @@ import pyarrow.compute as pc
 
 from benchmark.common.errors import UserError
 
+_SPACERS = " '’\xa0\u2009\u202f"
 _NUMBER = r"^[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?$"
-_GROUPED_THOUSANDS = r"^[-+−]?[1-9]\d{0,2},\d{3}$"
+# By decimal mark, where "" is an unknown one: what may part thousands, and a number so parted.
+_GROUPERS = {".": f"[,{_SPACERS}]", ",": f"[.{_SPACERS}]", "": f"[{_SPACERS}]"}
+_GROUPED = {
+    mark: rf"^[-+−]?[1-9]\d{{0,2}}({grouper}\d\d)*({grouper}\d{{3}})+([{mark or '.'}]\d*)?$"
+    for mark, grouper in _GROUPERS.items()
+}
+Columns = dict[str, pa.Array]
+
+
+def columns_of(table: pa.Table) -> Columns:
+    """By name, each in one piece and of a plain type."""
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_string(column.type) or column.type == "string_view":
+            column = column.cast(pa.large_string())
+        column = column.combine_chunks()
+        if not name and is_text(column) and not _any(column, "."):
+            continue  # A delimiter at the end of each line.
+        if name in columns:
+            raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
+        columns[name] = getattr(column, "storage", column)
+    return columns
 
 
 def is_text(column: pa.Array) -> bool:
@@ -26,7 +50,8 @@ def is_list(column: pa.Array) -> bool:
 def is_numeric(column: pa.Array) -> bool:
     """One number among text makes a damaged feature, which must not be dropped as text."""
     if is_text(column):
-        return _any(column, _NUMBER) or _any(column[:1], "(?i)^(-?inf|nan|true|false)$")
+        is_word = _any(column[:1], "(?i)^(-?inf|nan|true|false)$")
+        return is_word or any(_any(column, pattern) for pattern in (_NUMBER, *_GROUPED.values()))
     return not hasattr(column.type, "value_type") and _is_real(column)
 
 
@@ -40,33 +65,53 @@ def _any(column: pa.Array, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
 
 
-def has_decimal_commas(columns: list[pa.Array]) -> bool:
-    """Only if a cell proves it, as 0,5 does and 1,234 does not."""
-    texts = [column for column in columns if is_text(column)]
-    if any(pc.any(pc.match_substring(column, ".")).as_py() for column in texts):
-        return False
-    with_commas = (column.filter(pc.match_substring(column, ",")) for column in texts)
-    return any(
-        not pc.all(pc.match_substring_regex(cells, _GROUPED_THOUSANDS), min_count=0).as_py()
-        for cells in with_commas
+def in_plain_notation(columns: Columns) -> tuple[Columns, list[str]]:
+    """With decimal points and no grouping of thousands, and the names of the columns that had it.
+
+    1,234 is read as its column proves, or else as all the others do, or else is left as it is.
+    """
+    texts = {name: column for name, column in columns.items() if is_text(column)}
+    if not any(_any(column, rf"[,{_SPACERS}]|\.\d+\.") for column in texts.values()):
+        return columns, []
+    marks = {name: _proven_decimal_mark(column) for name, column in texts.items()}
+    proven = set(marks.values()) - {""}
+    plain, grouped = dict(columns), []
+    for name, column in texts.items():
+        mark = marks[name] or (min(proven) if len(proven) == 1 else "")
+        if _any(column, _GROUPED[mark]):
+            ungrouped = pc.replace_substring_regex(column, _GROUPERS[mark], "")
+            column = pc.if_else(pc.match_substring_regex(column, _GROUPED[mark]), ungrouped, column)
+            grouped.append(name)
+        plain[name] = pc.replace_substring(column, ",", ".") if mark == "," else column
+    return plain, grouped
+
+
+def _proven_decimal_mark(column: pa.Array) -> str:
+    """The one under which more cells are numbers: 0,5 and 1.234.567 tell, and 1,234 does not."""
+    points, commas = (
+        pc.match_substring_regex(
+            column, rf"{_GROUPED[mark]}|^[-+−]?\d*[{mark}]\d*([eE][-+]?\d+)?$"
+        ).true_count
+        for mark in ".,"
     )
+    return "." if points > commas else "," if commas > points else ""
 
 
-def numbers(name: str, column: pa.Array, decimal_comma: bool = False) -> np.ndarray:
-    if not is_text(column):
+def numbers(name: str, column: pa.Array) -> np.ndarray:
+    """Of a column in plain notation."""
+    try:
         values = _floats(column)
-    else:
-        text = pc.replace_substring(column, ",", ".") if decimal_comma else column
-        try:
-            values = _floats(text)
-        except pa.ArrowInvalid:
-            values = np.array([_number(cell) for cell in text.to_pylist()])
+    except pa.ArrowInvalid:
+        values = np.array([_number(cell) for cell in column.to_pylist()])
     if len(bad := np.flatnonzero(~np.isfinite(values))):
         cell = column[int(bad[0])].as_py()
+        cause = "which is not a plain, finite number. Mend or remove the row"
+        if re.match(_GROUPED["."], str(cell)):
+            cause = "whose comma may mark decimals or thousands. Save it without grouped thousands"
+            cause += " and with decimal points"
         raise UserError(
             f"Row {bad[0] + 1} of the column '{name}' holds "
-            f"{'nothing' if cell in (None, '') else repr(cell)}, which is not a plain, finite "
-            "number. Mend or remove the row, or choose the columns with --features."
+            f"{'nothing' if cell in (None, '') else repr(cell)}, {cause}, or leave the column out."
         )
     return values
 

@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from benchmark.common.console import aligned, one_line
+from selection.external.files.scored import ScoredFile
 from selection.ranking import summarise
-from selection.score.scored import ScoredFile
 from selection.scoring import ScoringSettings
 
 _VERSION = 1
@@ -53,7 +54,7 @@ def as_json(records: Sequence[Record], settings: Record, warnings: list[str]) ->
 
 
 def as_text(records: Sequence[Record], settings: Record) -> str:
-    lines = _details(records[0]) if len(records) == 1 else _table(records)
+    body = "\n".join(map(one_line, _details(records[0]))) if len(records) == 1 else _table(records)
     footer = f"Estimator: {settings['estimator']}."
     if len(records) > 1 and "criterion" in settings:
         footer += f" Criterion: {settings['criterion']}"
@@ -61,12 +62,7 @@ def as_text(records: Sequence[Record], settings: Record) -> str:
             origin = "estimated" if settings["r0_is_estimated"] else "given"
             footer += f", with r0 = {settings['r0']:.4g} ({origin})"
         footer += f". Best: {records[0]['file']}"
-    return "".join(f"{printable(line)}\n" for line in [*lines, "", footer])
-
-
-def printable(line: str) -> str:
-    """Names come from files, which may hold line breaks and terminal codes."""
-    return "".join(letter if letter.isprintable() else " " for letter in line)
+    return f"{body}\n\n{one_line(footer)}\n"
 
 
 def _or_none(value: Any) -> Any:
@@ -97,11 +93,7 @@ def _details(record: Record) -> list[str]:
     return lines
 
 
-def _table(records: Sequence[Record]) -> list[str]:
-    columns = []
-    for key, (heading, _) in _COLUMNS.items():
-        if key in records[0]:
-            cells = [heading, *(_figure(record, key) for record in records)]
-            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    columns.append(["file", *(record["file"] for record in records)])
-    return ["  ".join(row) for row in zip(*columns, strict=True)]
+def _table(records: Sequence[Record]) -> str:
+    keys = [key for key in _COLUMNS if key in records[0]]
+    rows = [[*(_figure(record, key) for key in keys), record["file"]] for record in records]
+    return aligned([*(_COLUMNS[key][0] for key in keys), "file"], [rows], "r" * len(keys) + "l")

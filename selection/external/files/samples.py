@@ -8,6 +8,7 @@ import numpy as np
 from benchmark.common.errors import UserError
 
 IS_VALIDATION = "is_validation"
+PARTS = ("labels", "domains")  # that a table must name
 # In rising order of doubt: `label` is preferred to `class`, and both to `y`.
 _SPELLINGS = {
     "features": (("features", "feature"), ("embeddings", "embedding", "feats"), ("x",)),
@@ -17,7 +18,7 @@ _SPELLINGS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class FeatureFile:
     features: np.ndarray
     labels: np.ndarray
     domains: np.ndarray
@@ -43,6 +44,9 @@ class Names:
             if found := [name for name in present if name.strip().casefold() in spellings]:
                 return found
         return []
+
+    def lacking(self, present: Sequence[str]) -> list[str]:
+        return [part for part in PARTS if not self.matches(part, present)]
 
     def find(self, part: str, present: Sequence[str], kind: str) -> str:
         """`kind` is array or column."""

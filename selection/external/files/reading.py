@@ -4,17 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from benchmark.common.errors import UserError
-from selection.score.arrays import read_npz, read_safetensors
-from selection.score.columns import samples_of
-from selection.score.delimited import read_delimited
-from selection.score.samples import IS_VALIDATION, Names, Samples
+from benchmark.common.tables import read_table
+from selection.external.files.arrays import read_npz, read_safetensors
+from selection.external.files.columns import samples_of
+from selection.external.files.samples import IS_VALIDATION, FeatureFile, Names
 
 
-def read_samples(path: Path, names: Names) -> Samples:
+def read_samples(path: Path, names: Names) -> FeatureFile:
     if not path.is_file():
         cause = "It is not a file" if path.exists() else "There is no such file"
         raise UserError(f"{cause}. Give an npz, safetensors, Parquet or CSV file.")
@@ -22,32 +20,24 @@ def read_samples(path: Path, names: Names) -> Samples:
     return samples if samples.is_validation is None else _training_rows(samples)
 
 
-def _read(path: Path, names: Names) -> Samples:
+def _read(path: Path, names: Names) -> FeatureFile:
     with path.open("rb") as file:
         start = file.read(9)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return read_npz(path, names)
     if start[4:] == b"\0\0\0\0{":  # The length of a JSON header, and its first letter.
         return read_safetensors(path, names)
-    if start.startswith(b"PAR1"):
-        return samples_of(_read_parquet(path), names)
     if start.startswith((b"\x93NUMPY", b"\x80")):
         raise UserError(
             "It is a single array or a pickle. Save it with "
             "np.savez(FILE, features=..., labels=..., domains=...)."
         )
-    return samples_of(read_delimited(path, names), names)
+    table = read_table(path, names.lacking)
+    samples = samples_of(table.cells, names)
+    return replace(samples, notes=table.warnings + samples.notes)
 
 
-def _read_parquet(path: Path) -> pa.Table:
-    try:
-        with pq.ParquetFile(path) as file:
-            return file.read()
-    except (pa.ArrowException, OSError):
-        raise UserError("It is cut off or damaged. Save or copy it again.") from None
-
-
-def _training_rows(samples: Samples) -> Samples:
+def _training_rows(samples: FeatureFile) -> FeatureFile:
     """As a sweep scores its snapshots."""
     flags = np.asarray(samples.is_validation)
     lengths = {part.shape[:1] for part in (samples.features, samples.labels, samples.domains)}

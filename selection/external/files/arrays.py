@@ -10,10 +10,10 @@ import numpy as np
 import safetensors
 
 from benchmark.common.errors import UserError
+from benchmark.common.tables import DAMAGED
 from benchmark.store.files import check_version
-from selection.score.samples import IS_VALIDATION, Names, Samples
+from selection.external.files.samples import IS_VALIDATION, FeatureFile, Names
 
-_DAMAGED = "It is cut off or damaged. Save or copy it again."
 _NUMPY_TYPES = {
     "BOOL": "?",
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
@@ -21,13 +21,13 @@ _NUMPY_TYPES = {
 }
 
 
-def read_npz(path: Path, names: Names) -> Samples:
+def read_npz(path: Path, names: Names) -> FeatureFile:
     def array(name: str) -> np.ndarray:
         try:
             return archive[name]
         except ValueError as error:
             if "pickle" not in str(error):
-                raise UserError(_DAMAGED) from None
+                raise UserError(DAMAGED) from None
             raise UserError(
                 f"The array '{name}' holds Python objects, and reading those can run code. Save "
                 f"it again as np.asarray({name}, dtype=str) for text, or dtype=float for numbers."
@@ -42,17 +42,17 @@ def read_npz(path: Path, names: Names) -> Samples:
                 )
             return _samples(archive.files, array, names)
     except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise UserError(_DAMAGED) from None
+        raise UserError(DAMAGED) from None
 
 
-def read_safetensors(path: Path, names: Names) -> Samples:
+def read_safetensors(path: Path, names: Names) -> FeatureFile:
     try:
         if path.name.endswith(".sources.safetensors"):
             with safetensors.safe_open(path, framework="numpy") as file:
                 check_version(path, (file.metadata() or {}).get("format_version", 1))
         tensors = dict(safetensors.deserialize(path.read_bytes()))
     except safetensors.SafetensorError:
-        raise UserError(_DAMAGED) from None
+        raise UserError(DAMAGED) from None
     return _samples(sorted(tensors), lambda name: _decoded(name, tensors[name]), names)
 
 
@@ -67,12 +67,14 @@ def _decoded(name: str, tensor: dict[str, Any]) -> np.ndarray:
     return values.reshape(tensor["shape"])
 
 
-def _samples(present: Sequence[str], array: Callable[[str], np.ndarray], names: Names) -> Samples:
+def _samples(
+    present: Sequence[str], array: Callable[[str], np.ndarray], names: Names
+) -> FeatureFile:
     features, labels, domains = (
         array(names.find(part, present, "array")) for part in ("features", "labels", "domains")
     )
     is_validation = array(IS_VALIDATION) if IS_VALIDATION in present else None
-    return Samples(
+    return FeatureFile(
         _squeezed(features, 2),
         _squeezed(_as_text(labels), 1),
         _squeezed(_as_text(domains), 1),

@@ -1,0 +1,198 @@
+"""The one reader of tables: delimited text, however it was saved, and Parquet.
+
+Its errors speak of "it", and the caller puts the file's name in front.
+"""
+
+import csv
+import gzip
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import pyarrow as pa
+import pyarrow.parquet
+
+from benchmark.common.errors import UserError
+
+DAMAGED = "It is cut off or damaged. Save or copy it again."
+LINES_BEFORE_HEADER = 100
+# Given every code page, the library takes the few accents of a Western table for Baltic or Czech.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
+_BYTES_TO_JUDGE = 2**28
+_DELIMITERS = ",;\t| "
+_PADDING = " \t\n\x1a\xa0\u200b\u2009\u202f\u3000\ufeff"
+_LAST_LINE = "\0"
+_CELLS_AT_ONCE = 2**20
+# Which of the columns that the caller needs are not among these names.
+Lacking = Callable[[list[str]], list[str]]
+
+csv.field_size_limit(2**26)  # One cell may hold a whole embedding.
+
+
+@dataclass(frozen=True)
+class FileTable:
+    cells: pa.Table
+    lines: list[int] = field(default_factory=list)  # where each row of a text file begins
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_table(path: Path, lacking: Lacking) -> FileTable:
+    """The content tells the format, whatever the file's name."""
+    if not _starts_with(path, b"PAR1"):
+        return read_delimited(path, lacking)
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            return FileTable(file.read())
+    except (pa.ArrowException, OSError):
+        raise UserError(DAMAGED) from None
+
+
+def read_delimited(path: Path, lacking: Lacking, ragged: bool = False) -> FileTable:
+    """Every cell stays text, so that 007 and NA stay what they are.
+
+    The header is the first line that lacks nothing. If there is none, the table has the closest
+    line's names and no rows. With `ragged`, rows may differ in their empty cells at the end.
+    """
+    opener: Callable[..., IO[Any]] = gzip.open if _starts_with(path, b"\x1f\x8b") else open
+    try:
+        with opener(path, "rb") as file:
+            encoding = _encoding(file.read(_BYTES_TO_JUDGE))
+        with opener(path, "rt", encoding=encoding) as file:
+            cells, lines = _parse(file, lacking, ragged)
+    except UnicodeError:
+        raise UserError("It is not in one encoding throughout. Save it as UTF-8.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise UserError(DAMAGED) from None
+    doubt = f"It is not UTF-8, and is read as {encoding}. If names look wrong, save it as UTF-8."
+    return FileTable(cells, lines, [] if encoding.startswith("utf") else [doubt])
+
+
+def _starts_with(path: Path, signature: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(signature)) == signature
+
+
+def _encoding(content: bytes) -> str:
+    if len(content) == _BYTES_TO_JUDGE:  # It may end inside a character.
+        content = content.rpartition(b"\n")[0]
+    matches = charset_normalizer.from_bytes(
+        content,
+        steps=1,
+        chunk_size=2**18,
+        threshold=1,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    )
+    # Other text is hardly ever valid UTF-8. In a tie, the library would favour Chinese.
+    best = min(
+        matches,
+        key=lambda each: (each.encoding != "utf_8", each.chaos, each.encoding != "cp1252"),
+        default=None,
+    )
+    if best is None or "\0" in str(best)[:4096]:
+        raise UserError(
+            "It is not a text file, or its encoding is unclear. Save a table or a workbook as "
+            "CSV in UTF-8, and unpack an archive."
+        )
+    return best.encoding
+
+
+def _parse(file: IO[str], lacking: Lacking, ragged: bool) -> tuple[pa.Table, list[int]]:
+    """In batches, so that few cells are Python objects at a time."""
+    top = [line.lstrip("\ufeff") for line in islice(file, LINES_BEFORE_HEADER + 1)]
+    start, delimiter, header = _find_header(top, lacking)
+    while ragged and not header[-1]:
+        header.pop()
+    body = [] if lacking(header) else chain(top[start:], file)
+    rows = _fitted(_rows(body, delimiter, start), header, delimiter, ragged)
+    schema = pa.schema([(name, pa.string()) for name in header])
+    lines, batches = [], []
+    while batch := list(islice(rows, _CELLS_AT_ONCE // len(header) + 1)):
+        lines += [line for line, _ in batch]
+        columns = zip(*(cells for _, cells in batch), strict=True)
+        batches.append(pa.record_batch(list(columns), schema=schema))
+    return pa.Table.from_batches(batches, schema), lines
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+
+
+def _cleaned(cells: list[str]) -> list[str]:
+    cells = [cell.strip(_PADDING) for cell in cells]
+    if '="' not in "".join(cells):
+        return cells
+    # ="007" is how a spreadsheet is told to keep the zeros.
+    return [cell[2:-1] if cell[:2] == '="' and cell[-1] == '"' else cell for cell in cells]
+
+
+def _find_header(lines: list[str], lacking: Lacking) -> tuple[int, str, list[str]]:
+    """The header's line number, its delimiter and its names. Lines above it are titles."""
+    candidates = []
+    for number, line in enumerate(lines[:LINES_BEFORE_HEADER], 1):
+        below = "".join(lines[number : number + 1])
+        for delimiter in _DELIMITERS:
+            # np.savetxt writes the header as a comment.
+            names = _cleaned(next(_split([line.removeprefix("# ")], delimiter), []))
+            # With spaces, a title that speaks of the columns would pass for the header.
+            is_title = len(below.split()) != len(names) or any(mark in below for mark in ",;|")
+            if not any(names) or (delimiter == " " and is_title):
+                continue
+            if not lacking(names):
+                return number, delimiter, names
+            candidates.append((number, delimiter, names))
+    if not candidates:
+        raise UserError("It is empty. Give a table with a header and a row for each sample.")
+    return min(candidates, key=lambda each: (len(lacking(each[2])), -len(each[2])))
+
+
+def _rows(lines: Iterable[str], delimiter: str, start: int) -> Iterator[tuple[int, list[str]]]:
+    # An open quote swallows the rest in silence, which a last line of our own brings to light.
+    reader, line = _split(chain(lines, [_LAST_LINE]), delimiter), start + 1
+    with suppress(csv.Error):
+        for cells in reader:
+            if cells == [_LAST_LINE]:
+                return
+            if cells and cells[-1].endswith(_LAST_LINE):
+                break
+            yield line, _cleaned(cells)
+            line = start + reader.line_num + 1
+    raise open_quote(line)
+
+
+def open_quote(line: int) -> UserError:
+    return UserError(
+        f"See line {line}: a value runs on past the line's end. Close its double quote, or remove "
+        "the line break."
+    )
+
+
+def _fitted(
+    rows: Iterable[tuple[int, list[str]]], header: list[str], delimiter: str, ragged: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Rows as wide as the header, without blanks, comments and repeats of the header."""
+    width, count = len(header), 0
+    for line, cells in rows:
+        if ragged and not any(cells[width:]):
+            cells = cells[:width] + [""] * (width - len(cells))
+        if not any(cells) or cells == header:
+            continue
+        if cells[0].startswith("#") and not (any(cells[1:]) and (ragged or len(cells) == width)):
+            continue
+        count += 1
+        if len(cells) > width:
+            raise UserError(
+                f"See line {line}: there are more values than the header has names. Put double "
+                f"quotes round a value that holds {delimiter!r}, or name the extra column."
+            )
+        if len(cells) < width:
+            raise UserError(
+                f"Row {count} has {len(cells)} cell(s) and the header has {width}. Mend or remove "
+                f"line {line}."
+            )
+        yield line, cells

@@ -1,0 +1,1 @@
+"""Variation, and a ranking, from features that other programs wrote to files."""

@@ -1,0 +1,102 @@
+import gzip
+
+import pyarrow as pa
+import pytest
+
+from benchmark.common import cells, tables
+from benchmark.common.errors import UserError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content):
+        (tmp_path / "file").write_bytes(content)
+        return tables.read_table(tmp_path / "file", lambda names: list({"site"} - set(names)))
+
+    return run
+
+
+@pytest.mark.parametrize("others", [0, 200])
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *[("cp1252", name) for name in ("Zürich", "São Paulo", "Tromsø", "St Mary’s", "Cœur €")],
+        *[("gbk", name) for name in ("北京", "协和医院")],
+        *[(encoding, "Zürich 北京") for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")],
+        ("utf-8", "±™© \x1b 😀"),
+    ],
+)
+def test_names_keep_their_letters(read, encoding, name, others):
+    sites = ["north"] * others + [name] * 5 + ["south"] * others
+    table = read(("x,site\n" + "".join(f"0.25,{site}\n" for site in sites)).encode(encoding))
+    assert table.cells["site"].to_pylist() == sites
+    assert bool(table.warnings) == (not encoding.startswith("utf"))
+
+
+def test_a_code_page_that_too_few_letters_tell_is_never_taken_in_silence(read):
+    table = read(("x,site\n" + "0.25,north\n" * 4000 + "0.25,北京\n").encode("gbk"))
+    assert "If names look wrong, save it as UTF-8" in table.warnings[0]
+
+
+def test_rows_know_their_lines_across_batches(read, monkeypatch):
+    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 2)
+    table = read(b'Title\nx,site\n1,a\n\n# note\n"2\n2",b\nx,site\n3,c\n')
+    assert table.cells.to_pydict() == {"x": ["1", "2\n2", "3"], "site": ["a", "b", "c"]}
+    assert table.lines == [3, 6, 9]
+
+
+def test_a_file_may_be_longer_than_what_its_encoding_is_judged_by(read, monkeypatch):
+    monkeypatch.setattr(tables, "_BYTES_TO_JUDGE", 100)
+    assert read(("x,site\n" + "1,北京\n" * 50).encode()).cells["site"].to_pylist() == ["北京"] * 50
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        read(("x,site\n" + "1,a\n" * 50 + "1,Zürich\n").encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"x,site\n1,234.5,a\n", "line 2: there are more values.*double quotes"),
+        (gzip.compress(b"x,site\n1,a\n")[:-5], "cut off"),
+        (bytes(range(256)), "not a text file"),
+    ],
+    ids=["unquoted thousands", "gzip", "binary"],
+)
+def test_a_broken_file_is_refused_with_the_cause(read, content, reason):
+    with pytest.raises(UserError, match=reason):
+        read(content)
+
+
+def numbers(other, written):
+    plain, _ = cells.in_plain_notation({"other": pa.array(other), "x": pa.array(written)})
+    return [cells.numbers(name, column).tolist() for name, column in plain.items()][-1]
+
+
+@pytest.mark.parametrize(
+    ("other", "written", "expected"),
+    [
+        (["1"], ["1,234.5", "-1,234,567", "12,34,567", "9"], [1234.5, -1234567, 1234567, 9]),
+        (["1"], ["1.234,5", "1.234", "0,5"], [1234.5, 1234, 0.5]),
+        (["1"], ["1.234.567", "1.234"], [1234567, 1234]),
+        (["1"], ["1 234", "1\u202f234", "1'234"], [1234] * 3),
+        (["1"], ["1\xa0234,5"], [1234.5]),
+        (["1"], ["1.234"], [1.234]),
+        (["0.5"], ["1,234"], [1234]),
+        (["0,5"], ["1,234"], [1.234]),
+        (["0,5"], ["1.234"], [1234]),
+        (["0,5"], ["1.234", "0.123"], [1.234, 0.123]),
+    ],
+)
+def test_numbers_are_read_as_the_table_proves(other, written, expected):
+    assert numbers(other, written) == expected
+
+
+@pytest.mark.parametrize(
+    ("written", "reason"),
+    [
+        (["9", "1,234"], "Row 2 of the column 'x' holds '1,234'.*decimals or thousands"),
+        (["0.5", "0.25", "0,5"], "Row 3 of the column 'x' holds '0,5'"),
+    ],
+)
+def test_a_number_in_doubt_is_refused(written, reason):
+    with pytest.raises(UserError, match=reason):
+        numbers(["1"], written)
