@@ -16,12 +16,12 @@ def read(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("others", [0, 200])
+@pytest.mark.parametrize("others", [0, 2000])
 @pytest.mark.parametrize(
     ("encoding", "name"),
     [
         *[("cp1252", name) for name in ("Zürich", "São Paulo", "Tromsø", "St Mary’s", "Cœur €")],
-        *[("gbk", name) for name in ("北京", "协和医院")],
+        *[("gbk", name) for name in ("上海", "协和医院")],
         *[(encoding, "Zürich 北京") for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")],
         ("utf-8", "±™© \x1b 😀"),
     ],
@@ -33,9 +33,11 @@ def test_names_keep_their_letters(read, encoding, name, others):
     assert bool(table.warnings) == (not encoding.startswith("utf"))
 
 
-def test_a_code_page_that_too_few_letters_tell_is_never_taken_in_silence(read):
-    table = read(("x,site\n" + "0.25,north\n" * 4000 + "0.25,北京\n").encode("gbk"))
-    assert "If names look wrong, save it as UTF-8" in table.warnings[0]
+@pytest.mark.parametrize("name", ["Köln", "São Paulo", "北京".encode("gbk").decode("cp1252")])
+def test_what_fits_two_code_pages_alike_is_taken_for_western_with_a_warning(read, name):
+    table = read(("x,site\n" + "0.25,north\n" * 400 + f"0.25,{name}\n").encode("cp1252"))
+    assert table.cells["site"][-1].as_py() == name
+    assert "read as cp1252. If names look wrong, save it as UTF-8" in table.warnings[0]
 
 
 def test_rows_know_their_lines_across_batches(read, monkeypatch):
