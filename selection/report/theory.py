@@ -10,6 +10,8 @@ from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import FeatureCounts
 from benchmark.store.candidates import CandidateTable
+from selection.external.files.reading import read_samples
+from selection.external.files.samples import Names, listed
 from selection.report.figures.expansion import DEFAULT_QUANTILE, expansion_plate
 from selection.report.figures.explanation import explanation_plates
 from selection.report.figures.gains import criteria_plates
@@ -17,8 +19,6 @@ from selection.report.figures.plates import Plate
 from selection.report.figures.rates import gaussian_plate, rates_plate
 from selection.report.merge import merge_tables
 from selection.report.summary import Summary
-from selection.score.reading import read_samples
-from selection.score.samples import Names, listed
 from selection.theory.analysis import Findings, Part, Questions, analyse
 from selection.theory.cloud import count_features
 from selection.theory.experiment import run_experiment

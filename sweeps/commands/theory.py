@@ -158,9 +158,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _analyse(options: argparse.Namespace) -> dict:
+    from selection.external.files.samples import Names
     from selection.report import theory
     from selection.report.sources import load_tables
-    from selection.score.samples import Names
     from selection.theory.analysis import Questions
 
     if options.command == "gaussian":
