@@ -34,6 +34,7 @@ class Protocol:
     precision: str = "auto"
     sma_start: float = 0.02
     swad_measurements: int = 50
+    class_balanced: bool = False
 
     def candidate_steps(self) -> list[int]:
         """Step s is the model after s + 1 updates. The last step is always a candidate."""

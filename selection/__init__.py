@@ -11,6 +11,8 @@ _HOMES = {
     "measure": "selection.variation",
     "rank_modules": "selection.external.modules",
     "noise_floor": "selection.variation",
+    "target_predictions": "selection.predictions.reading",
+    "validation_predictions": "selection.predictions.reading",
 }
 __all__ = ["SelectionError", *_HOMES]
 SelectionError = UserError

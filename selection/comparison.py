@@ -95,9 +95,13 @@ class SeedPools:
 
     def accuracies(self, criterion: Criterion, settings: Settings) -> np.ndarray:
         """[seeds, targets], of the criterion's picks."""
-        return self._figures(
-            lambda pool: self._judge.accuracy(pool, criterion, pool.score(criterion, settings)), 1
-        )[0]
+        return self.each(
+            lambda pool: self._judge.accuracy(pool, criterion, pool.score(criterion, settings))
+        )
+
+    def each(self, figure: Callable[[Pool], float]) -> np.ndarray:
+        """[seeds, targets], of any figure of a pool."""
+        return self._figures(figure, 1)[0]
 
     def by_target(self, figures: np.ndarray) -> dict[str, Estimate]:
         found = zip(self.targets, map(estimate, figures.T), strict=True)
@@ -108,7 +112,7 @@ class SeedPools:
             accuracies, scores = self._judge.accuracies(pool), pool.score(criterion, self._settings)
             picked = self._judge.accuracy(pool, criterion, scores)
             of_score = of_variation = math.nan
-            if criterion.name != RANDOM:
+            if criterion.name != RANDOM and not criterion.combines:
                 of_score = rank_correlation(scores.values, accuracies)
             if column := criterion.variation_column:
                 of_variation = rank_correlation(pool[column].astype(float), accuracies)

@@ -10,6 +10,7 @@ from benchmark.common.errors import UserError
 from benchmark.store.candidates import TABLE_NAME, write_table
 from benchmark.store.runs import RunFolder, RunIsBusyError
 from benchmark.store.studies import StudyFolder, find_studies, latest_runs
+from selection.predictions.ensembles import completed
 from selection.scoring import ScoringSettings, score_candidate, unscored
 
 SETTINGS = [field.name for field in fields(ScoringSettings)]
@@ -54,7 +55,7 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
 
     for plan in plans:
         study.record(study.study(), plan)
-    write_table(study.path / TABLE_NAME, study.table())
+    write_table(study.path / TABLE_NAME, completed(study.table()))
     if len(finished) < len(folders):
         say(f"{len(folders) - len(finished)} planned run(s) in {study.path} are not finished.")
     return len(work)

@@ -1,8 +1,9 @@
 """Statistics as pure functions of arrays. docs/selection.md says what they do and don't cover."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -71,6 +72,21 @@ def over_seeds(figures: np.ndarray) -> Estimate | None:
     return estimate(figures.mean(axis=1)) if figures.size else None
 
 
+def bootstrap_interval(score: Callable[[np.ndarray], float], n: int) -> tuple[float, float]:
+    """Of a fraction that `score` works out from some of n samples, given their positions.
+
+    It is never narrower than Wilson's interval: resampling a few samples that are all right gives
+    100% every time.
+    """
+    random, z = np.random.default_rng(0), NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    drawn = [score(random.integers(n, size=n)) for _ in range(1000)]
+    low, high = np.nanquantile(drawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    share = score(np.arange(n))
+    centre = (n * share + z**2 / 2) / (n + z**2)
+    margin = z * math.sqrt(n * share * (1 - share) + z**2 / 4) / (n + z**2)
+    return float(min(low, centre - margin)), float(max(high, centre + margin))
+
+
 def wins_ties_losses(differences: np.ndarray) -> tuple[int, int, int]:
     """NaN counts as none of them."""
     wins, losses = differences > TIE, differences < -TIE
@@ -80,16 +96,15 @@ def wins_ties_losses(differences: np.ndarray) -> tuple[int, int, int]:
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Spearman's, over the pairs that are both numbers. NaN if either side is constant."""
     known = np.isfinite(first) & np.isfinite(second)
-    one, other = _centred_ranks(first[known]), _centred_ranks(second[known])
+    one, other = centred_ranks(first[known]), centred_ranks(second[known])
     scale = math.sqrt((one @ one) * (other @ other))
     return float(one @ other / scale) if scale else math.nan
 
 
-def _centred_ranks(values: np.ndarray) -> np.ndarray:
+def centred_ranks(values: np.ndarray) -> np.ndarray:
     """Twice the ranks less their mean, as whole numbers. Equal values share their mean rank."""
-    ordered = np.sort(values)
-    doubled = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
-    return (doubled - len(values)).astype(float)
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (2 * counts.cumsum() - counts - len(values))[place].astype(float)
 
 
 def expected_best_of(ranked: np.ndarray, size: int, total: int) -> float:

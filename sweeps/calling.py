@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,21 +9,21 @@ import pandas as pd
 
 from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
-from sweeps.composing import changes_from_preset, compose_config
-from sweeps.planning import plan_sweep
-from sweeps.running import run_sweep
+from selection.predictions.columns import with_columns
+from sweeps.planning import plan_sweeps
+from sweeps.running import run_sweeps
 
 
 def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
     folder = settings.pop("config_dir", None)
-    config_dir = user_path(folder) if folder else None
-    overrides = list(_overrides(settings))
-    options = ["--config-dir", str(config_dir)] if config_dir else []
-    config = compose_config(overrides, config_dir)
-    command = shlex.join(["shiftbed", "sweep", *options, *overrides])
-    sweep = plan_sweep(config, changes_from_preset(config, config_dir), command)
-    run_sweep(sweep, show=lambda table: None)
-    return sweep.folder.table([sweep.plan]).rows if sweep.folder.plans() else pd.DataFrame()
+    sweeps = plan_sweeps(list(_overrides(settings)), user_path(folder) if folder else None)
+    run_sweeps(sweeps, show=lambda table: None)
+    frames = [
+        with_columns(each.folder.table([each.plan])).rows.assign(backbone=each.study.backbone)
+        for each in sweeps
+        if each.folder.plans()
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
 def _overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

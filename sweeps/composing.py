@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,6 +22,7 @@ from sweeps.schema import SweepConfig, check_choice
 _PRESETS = Path(__file__).parent / "conf" / "preset"
 # Paths and domain names hold signs that mean something to Hydra, so they bypass its grammar.
 _VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "targets", "preset")
+_SWEPT = ("backbone",)
 _LISTS = ("algorithms", "seeds", "averaging", "hidden")
 _OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
 
@@ -30,6 +32,20 @@ ConfigStore.instance().store("schema", SweepConfig)
 def preset_files(config_dir: Path | None = None) -> dict[str, Path]:
     folders = [_PRESETS, *([config_dir / "preset"] if config_dir else [])]
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
+
+
+def each_study(overrides: Sequence[str]) -> list[list[str]]:
+    """The overrides of each study, where `backbone` lists several."""
+
+    def alternatives(override: str) -> list[str]:
+        key, _, value = override.partition("=")
+        if key.lstrip("+") not in _SWEPT or not re.fullmatch(r"\[.*]", value):
+            return [override]
+        if not (names := _listed(value)):
+            raise UserError(f"{override} lists nothing. Name one or more.")
+        return [f"{key}='{name}'" for name in dict.fromkeys(names)]
+
+    return [list(each) for each in product(*map(alternatives, overrides))]
 
 
 def compose_config(overrides: Sequence[str], config_dir: Path | None = None) -> SweepConfig:
@@ -83,6 +99,11 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
+def _listed(value: str) -> list[str]:
+    names = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", re.sub(r"^\[(.*)]$", r"\1", value))
+    return [_unquoted(name.strip()) for name in names]
+
+
 def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     verbatim: dict[str, Any] = {}
     for_hydra = []
@@ -95,10 +116,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
         key = key.lstrip("+")
         if key == "targets":
-            names = re.findall(
-                r"""\s*('[^']*'|"[^"]*"|[^,]+)""", re.sub(r"^\[(.*)]$", r"\1", value)
-            )
-            verbatim[key] = [_unquoted(name.strip()) for name in names]
+            verbatim[key] = _listed(value)
         elif key in _VERBATIM:
             if not value:
                 raise UserError(f"{key}= has no value. Give one, or leave the setting out.")

@@ -21,6 +21,7 @@ from benchmark.devices import find_device
 from benchmark.inputs import Inputs, kind_of
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
 from benchmark.training.run import train_run
+from selection.predictions.reading import store_adapted
 from selection.scoring import ScoringSettings, score_candidate, unscored
 
 
@@ -103,11 +104,15 @@ class Workbench:
             scores = score_candidate(candidate, setting.scoring, setting.execution.threads)
             folder.write_scores(setting.scoring_key, candidate.name, scores)
 
+        def score_and_adapt(candidate: Candidate) -> None:
+            score(candidate)
+            store_adapted(folder, candidate)
+
         if folder.status()[0] != "done":
             folder.begin()
             torch.set_num_threads(setting.execution.threads)
             if not train_run(
-                job.config, *self._data, folder, setting.execution, score, should_stop
+                job.config, *self._data, folder, setting.execution, score_and_adapt, should_stop
             ):
                 return False
         for name in unscored(folder, setting.scoring_key):

@@ -1,5 +1,7 @@
 """A config and a data set, turned into a study and its frozen list of jobs."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,8 @@ from benchmark.data.split import split_domains
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import NO_TARGET, Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
-from sweeps.composing import planned_device
+from selection.metrics import find_metric
+from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
 from sweeps.jobs import Job, Setting
 from sweeps.schema import SweepConfig
@@ -38,6 +41,14 @@ class Sweep:
     plan: Plan
     jobs: list[Job]
     setting: Setting
+
+
+def plan_sweeps(overrides: Sequence[str], config_dir: Path | None = None) -> list[Sweep]:
+    """One for each study that a command asks for."""
+    options = ["--config-dir", str(config_dir)] if config_dir else []
+    command = shlex.join(["shiftbed", "sweep", *options, *overrides])
+    configs = [compose_config(each, config_dir) for each in each_study(overrides)]
+    return [plan_sweep(each, changes_from_preset(each, config_dir), command) for each in configs]
 
 
 def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sweep:
@@ -59,6 +70,8 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
     held_out_sets = _held_out_sets(config, dataset)
     _check_sources(config, dataset, held_out_sets)
 
+    groups = dataset.subgroups
+    find_metric(config.metric, groups)
     study = Study(
         dataset=dataset.name,
         preset=config.preset,
@@ -73,6 +86,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         protocol=changes,
         protocol_key=digest(protocol.identity(weights)),
         inputs=kind_of(protocol).name,
+        groups={column: digest(codes.tolist()) for column, codes in groups.items()},
         warnings=[*dataset.warnings, *_thin_validation(config, dataset)],
     )
     folder = StudyFolder.of(study, _absolute(config.out))
@@ -169,13 +183,13 @@ def _check_sources(
         for unseen in held_out_sets:
             sources = [cells for name, cells in usable.items() if name not in unseen]
             without = " and ".join(name for name in unseen if name in usable)
-            if len(sources) < 2:
+            if not sources:
                 remedy = "leave_one_out=false" if unseen[1] else "targets=[none] to train on all"
                 raise UserError(
-                    f"Variation needs two source domains, and {dataset.name} has {len(sources)}"
-                    f"{' without ' + without if without else ''}. Add a domain, or set {remedy}."
+                    f"{dataset.name} has nothing to train on without {without}. Add a domain, or "
+                    f"set {remedy}."
                 )
-            if np.sum(sources, axis=0).max() < 2:
+            if len(sources) > 1 and np.sum(sources, axis=0).max() < 2:
                 raise UserError(
                     f"No class has {smallest} training samples in each of two source domains"
                     f"{' without ' + without if without else ''}, so variation can't be measured. "

@@ -1,23 +1,42 @@
 """A planned sweep carried out: check the disk, fill the caches, launch, and report."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
 from benchmark.inputs import kind_of
-from benchmark.store.candidates import TABLE_NAME, write_table
+from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
+from selection.predictions.ensembles import completed
 from selection.report import render
 from sweeps.jobs import Job
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
 from sweeps.space import Need, disk_need, free_bytes
 
+_PAGE_NAME = "report.html"
 
-def run_sweep(sweep: Sweep, show: Callable[[str], None] = write_stdout) -> int:
-    """Shows the table, and returns how many runs failed."""
+
+def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdout) -> int:
+    """Shows each table, and then that of all pooled. Returns how many runs failed."""
+    failures, tables = 0, []
+    for sweep in sweeps:
+        if (failed := _train(sweep)) is not None:
+            failures += failed
+            tables.append(_store(sweep))
+            show(_rendered(sweep, tables[-1:], brief=True) + "\n" * (len(sweeps) > 1))
+            say(f"The whole report, with figures: {sweep.folder.path / _PAGE_NAME}")
+    if len(tables) > 1:
+        show(_rendered(sweeps[0], tables, brief=True, pool=True))
+    if failures:
+        say(f"{failures} run(s) failed. The same command retries them.")
+    return failures
+
+
+def _train(sweep: Sweep) -> int | None:
+    """How many runs failed; None if the sweep is not to be reported now."""
     config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
     for warning in sweep.study.warnings:
         warn(warning)
@@ -33,13 +52,13 @@ def run_sweep(sweep: Sweep, show: Callable[[str], None] = write_stdout) -> int:
     )
     if config.dry_run:
         _print_dry_run(sweep, left, need)
-        return 0
+        return None
     # Here, once, so that bad images or missing weights give one message and not one a run.
     prepare = partial(kind_of(setting.protocol).prepare, sweep.dataset, setting.request.cache_dir)
     if config.prepare_only:
         prepare(execution.device if is_local else "cpu")
         say(f"The caches and weights are ready in {setting.request.cache_dir}.")
-        return 0
+        return None
     if need.shortfall:
         raise UserError(need.shortfall)
 
@@ -47,17 +66,15 @@ def run_sweep(sweep: Sweep, show: Callable[[str], None] = write_stdout) -> int:
     say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
     if is_local and untrained:
         prepare(execution.device)
+    if groups := sweep.dataset.subgroups:
+        sweep.folder.write_groups(groups)
     sweep.folder.record(sweep.study, sweep.plan)
     if left and not is_local:
         from sweeps.launchers.slurm import submit
 
         say(submit(left, setting, sweep.folder, config.launcher))
-        return 0
-    failures = run_locally(left, setting, devices, done) if left else 0
-    _report(sweep, show)
-    if failures:
-        say(f"{failures} run(s) failed. The same command retries them.")
-    return failures
+        return None
+    return run_locally(left, setting, devices, done) if left else 0
 
 
 def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
@@ -79,16 +96,20 @@ def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
         say(need.shortfall)
 
 
-def _report(sweep: Sweep, show: Callable[[str], None]) -> None:
-    """Shows this sweep's table. The stored table and the page hold the whole study."""
-    table = sweep.folder.table([sweep.plan])
-    show(render([table], brief=True))
-    if len(sweep.folder.plans()) > 1:
-        table = sweep.folder.table()
-    stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / "report.html"
+def _rendered(
+    sweep: Sweep, tables: list[CandidateTable], format: str = "text", **options: bool
+) -> str:
+    config = sweep.config
+    return render(tables, format, metric=config.metric, members=config.members, **options)
+
+
+def _store(sweep: Sweep) -> CandidateTable:
+    """The stored table and the page hold the whole study. Returns this sweep's part of it."""
+    table = completed(sweep.folder.table(), sweep.config.members)
+    stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
     before = stored.read_bytes() if stored.exists() else b""
     write_table(stored, table)
     if stored.read_bytes() != before or not page.exists():  # Drawing takes seconds.
         page.unlink(missing_ok=True)
-        write_bytes(page, render([table], "html").encode())
-    say(f"The whole report, with figures: {page}")
+        write_bytes(page, _rendered(sweep, [table], "html").encode())
+    return table if len(sweep.folder.plans()) == 1 else sweep.folder.table([sweep.plan])

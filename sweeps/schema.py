@@ -52,6 +52,8 @@ class SweepConfig(Execution, Protocol):
     schedule_steps: int = 5001
     reported_split: str = "whole"
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
+    metric: str = "accuracy"
+    members: int | None = None
 
     launcher: Launcher = field(default_factory=Launcher)
     workers: int | None = None
@@ -74,7 +76,15 @@ class SweepConfig(Execution, Protocol):
             raise UserError("seeds must list whole numbers from 0 up, such as seeds=[0,1,2].")
         if not self.averaging:
             raise UserError(f"averaging must list one or more of: {', '.join(AVERAGINGS)}.")
-        positive = ("draws", "rate_scale", "schedule_steps", "workers", "jobs_per_gpu", "threads")
+        positive = (
+            "draws",
+            "rate_scale",
+            "schedule_steps",
+            "workers",
+            "jobs_per_gpu",
+            "threads",
+            "members",
+        )
         values = {name: getattr(self, name) for name in positive}
         for name in ("timeout_min", "runs_per_job", "parallel_jobs", "max_array_size"):
             values[f"launcher.{name}"] = getattr(self.launcher, name)

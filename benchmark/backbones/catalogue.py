@@ -111,6 +111,7 @@ def _load_file(network: nn.Module, path: Path, name: str) -> None:
         ) from None
     network = getattr(network, "model", network)
     needed = network.state_dict()
+    state = _unwrapped(state, needed)
     # A classifier in the file is left out, but every tensor of the backbone must be there.
     misfits = [
         key
@@ -124,3 +125,11 @@ def _load_file(network: nn.Module, path: Path, name: str) -> None:
             f"of another shape, such as {misfits[0]}. Name the backbone that the file was made for."
         )
     network.load_state_dict({key: state.get(key, tensor) for key, tensor in needed.items()})
+
+
+def _unwrapped(state: dict[str, Any], needed: dict[str, Any]) -> dict[str, Any]:
+    """Without the prefix that a wrapper gave the backbone's names, such as Lightning's `model.`."""
+    anchor = next(iter(needed))
+    prefixes = [key.removesuffix(anchor) for key in state if f".{key}".endswith(f".{anchor}")]
+    best = max(prefixes, key=lambda each: sum(each + key in state for key in needed), default="")
+    return {key.removeprefix(best): value for key, value in state.items() if key.startswith(best)}

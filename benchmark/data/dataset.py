@@ -12,6 +12,8 @@ from benchmark.common.files import digest
 from benchmark.data.cards import Card
 from benchmark.data.screening import digest_files
 
+MOST_SUBGROUPS = 100
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -22,6 +24,9 @@ class Sample:
     key: str
     path: str
     group: str | None = None
+    extra: Mapping[str, str] = field(
+        default_factory=dict, compare=False
+    )  # a manifest's other cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,8 @@ class Dataset:
     groups: np.ndarray | None = None  # for each sample, a hash of its group's name
     warnings: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)  # unreadable files, and why
+    # A manifest's other columns of few values, numbered. They measure, and change no training.
+    subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
     fingerprint: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -98,7 +105,20 @@ def from_samples(
         groups=_hash_groups(ordered),
         warnings=tuple(warnings),
         skipped=skipped or {},
+        subgroups={
+            column: codes
+            for column in ordered[0].extra
+            if 1
+            <= (codes := group_codes([x.extra[column] for x in ordered])).max()
+            < MOST_SUBGROUPS
+        },
     )
+
+
+def group_codes(cells: Sequence[str]) -> np.ndarray:
+    """Numbers from 0 for the values, in any letter case; -1 for an empty cell."""
+    _, codes = np.unique(["", *(cell.casefold() for cell in cells)], return_inverse=True)
+    return (codes[1:] - 1).astype(np.int32)
 
 
 def _hash_groups(samples: Sequence[Sample]) -> np.ndarray | None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
@@ -17,13 +17,15 @@ _REQUIRED = ("path", "label", "domain")
 _PATHS_TO_TRY = 200
 
 
-def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
-    """Samples and warnings."""
+def read_listing(
+    path: Path, required: Sequence[str] = _REQUIRED
+) -> tuple[FileTable, list[dict[str, str]], list[str]]:
+    """The table, its rows, and each row's file. Our own columns go by their plain names."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
     try:
-        table = read_delimited(path, _lacking, ragged=True)
-        rows = _rows(table)
+        table = read_delimited(path, partial(_lacking, required), ragged=True)
+        rows = _rows(table, required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     files = _Locator(path).locate([row["path"] for row in rows])
@@ -32,11 +34,17 @@ def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
             f"None of the files that {path} lists is there, such as {files[0]}. Give paths from "
             "the manifest's own folder, or absolute ones."
         )
+    return table, rows, files
+
+
+def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
+    """Samples and warnings."""
+    table, rows, files = read_listing(path)
     listed: dict[str, tuple[int, Sample]] = {}
     for line, row, file in zip(table.lines, rows, files, strict=True):
         key = composed(os.path.basename(file))
-        domain, label, group = (_spaced(row.get(name, "")) for name in ("domain", "label", "group"))
-        sample = Sample(domain, label, key, file, group or None)
+        extra = {name: value for name, value in row.items() if name not in _REQUIRED}
+        sample = Sample(row["domain"], row["label"], key, file, row.get("group") or None, extra)
         first_line, first = listed.setdefault(file, (line, sample))
         if first != sample:
             raise UserError(
@@ -55,30 +63,35 @@ def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
     return [sample for _, sample in listed.values()], warnings
 
 
-def _lacking(header: list[str]) -> list[str]:
-    return [name for name in _REQUIRED if name not in map(bare, header)]
+def _lacking(required: Sequence[str], header: list[str]) -> list[str]:
+    return [name for name in required if name not in map(bare, header)]
 
 
-def _rows(table: FileTable) -> list[dict[str, str]]:
+def _rows(table: FileTable, required: Sequence[str]) -> list[dict[str, str]]:
     header = table.cells.column_names
-    if lacking := _lacking(header):
+    if lacking := _lacking(required, header):
         raise UserError(
             f"It has no column called {' or '.join(lacking)}; the line most like a header holds: "
             f"{_spaced(some(filter(None, header), 8))[:200]}. One of its first "
-            f"{LINES_BEFORE_HEADER} lines must name the columns {', '.join(_REQUIRED)}."
+            f"{LINES_BEFORE_HEADER} lines must name the columns {', '.join(required)}."
         )
-    names = list(map(bare, header))
-    wanted = [name for name in (*_REQUIRED, "group") if name in names]
-    if twice := [name for name in wanted if names.count(name) > 1]:
+    own = (*_REQUIRED, "group")
+    names = [bare(name) if bare(name) in own else composed(name) for name in header]
+    if twice := [name for name in own if names.count(name) > 1]:
         raise UserError(f"It has two columns called '{twice[0]}'. Rename or remove one.")
+    wanted = [name for name in names if name and names.count(name) == 1]
     cells = table.cells.rename_columns(names).select(wanted).to_pylist()
-    rows = [{name: composed(row[name]) for name in wanted} for row in cells]
+    for line, row in zip(table.lines, cells, strict=True):
+        if any("\n" in row.get(name, "") for name in own):
+            raise open_quote(line)
+    rows = [
+        {name: composed(x) if name == "path" else _spaced(composed(x)) for name, x in row.items()}
+        for row in cells
+    ]
     if not rows:
         raise UserError("It lists no images. Add a row for each under the header.")
     for line, row in zip(table.lines, rows, strict=True):
-        if any("\n" in value for value in row.values()):
-            raise open_quote(line)
-        if empty := [name for name in _REQUIRED if not row[name]]:
+        if empty := [name for name in required if not row[name]]:
             raise UserError(
                 f"Its line {line} ({some(filter(None, row.values()), 3)[:80]}) has no "
                 f"{' and no '.join(empty)}. Complete the line, or remove it."

@@ -4,6 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,26 @@ from benchmark.store.files import DamagedFileError, read_arrays, read_json, writ
 DESCRIPTION = "model.json"
 TRAINED = "model.safetensors"
 FROZEN = "backbone.safetensors"
+ADAPTED = "adapted.safetensors"
 Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Export:
+    """An ensemble's description has its `members`' descriptions, and each says by which `prefix`
+    and `encoder` its tensors' names begin. A single model is its own only member.
+    """
+
+    description: dict[str, Any]
+    weights: dict[str, Arrays]  # by file
+
+    @property
+    def members(self) -> list[dict[str, Any]]:
+        return self.description.get("members", [self.description])
+
+    def tensors(self, file: str, prefix: str) -> Arrays:
+        arrays = self.weights.get(file, {}).items()
+        return {name.removeprefix(prefix): each for name, each in arrays if name.startswith(prefix)}
 
 
 def check_free(path: Path) -> None:
@@ -24,20 +44,22 @@ def check_free(path: Path) -> None:
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")
 
 
-def write_export(path: Path, description: Mapping[str, Any], weights: Mapping[str, Arrays]) -> None:
-    """All of it or nothing."""
+def write_export(path: Path, export: Export, extras: Mapping[str, bytes] | None = None) -> None:
+    """All of it or nothing. `extras` are further files."""
     check_free(path)
     path = path.resolve()
     # An empty folder is filled and not replaced, since it may be a shell's working folder.
     parent = path if path.exists() else path.parent
     partial = parent / f".export.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
     try:
-        for name, arrays in weights.items():
+        for name, arrays in export.weights.items():
             write_arrays(partial / name, arrays)
-        digests = {name: file_digest(partial / name) for name in weights}
-        write_json(partial / DESCRIPTION, {**description, "sha256": digests})
+        for name, content in (extras or {}).items():
+            (partial / name).write_bytes(content)
+        digests = {name: file_digest(partial / name) for name in export.weights}
+        write_json(partial / DESCRIPTION, {**export.description, "sha256": digests})
         if parent == path:
-            for name in (*weights, DESCRIPTION):
+            for name in (*export.weights, *(extras or {}), DESCRIPTION):
                 (partial / name).rename(path / name)
         else:
             partial.rename(path)
@@ -61,8 +83,13 @@ def read_description(path: Path) -> dict[str, Any]:
         raise damaged(path / DESCRIPTION) from None
 
 
-def read_weights(path: Path, name: str, description: Mapping[str, Any]) -> Arrays:
-    file = path / name
-    if not file.is_file() or file_digest(file) != description["sha256"][name]:
-        raise damaged(file)
-    return read_arrays(file)
+def read_export(path: Path) -> Export:
+    description, weights = read_description(path), {}
+    for name in (TRAINED, FROZEN, ADAPTED):
+        if expected := description.get("sha256", {}).get(name):
+            if not (path / name).is_file() or file_digest(path / name) != expected:
+                raise damaged(path / name)
+            weights[name] = read_arrays(path / name)
+        elif name == TRAINED or (path / name).exists():
+            raise damaged(path / DESCRIPTION)
+    return Export(description, dict(weights))

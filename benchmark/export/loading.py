@@ -14,47 +14,70 @@ from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
 from benchmark.devices import find_device
 from benchmark.export import folder
+from benchmark.export.folder import Export
 from benchmark.export.model import ExportedModel
+from benchmark.export.network import Member, Network
 from benchmark.inputs import kind_of
-from benchmark.inputs.preprocessing import Preprocessing
 from benchmark.training.model import build_algorithm
 
 
 def load_model(path: Path, device: str, import_algorithm: bool) -> ExportedModel:
-    device, description = find_device(device), folder.read_description(path)
     try:
-        # Building draws first weights, which must not move the caller's random stream.
-        with torch.random.fork_rng(devices=[]):
-            return _build(path, description, device, import_algorithm)
-    except AlgorithmError as error:
-        raise UserError(str(error)) from None
+        return build_model(folder.read_export(path), device, import_algorithm)
     except (KeyError, TypeError) as error:
         raise folder.damaged(path / folder.DESCRIPTION) from error
 
 
-def _build(
-    path: Path, description: dict[str, Any], device: str, import_algorithm: bool
-) -> ExportedModel:
+def build_model(export: Export, device: str, import_algorithm: bool) -> ExportedModel:
+    device = find_device(device)
+    encoders: dict[str, nn.Module] = {}
+    try:
+        # Building draws first weights, which must not move the caller's random stream.
+        with torch.random.fork_rng(devices=[]):
+            members = [
+                _member(export, each, encoders, device, import_algorithm) for each in export.members
+            ]
+    except AlgorithmError as error:
+        raise UserError(str(error)) from None
+    network = Network(list(encoders.values()), members).to(device).eval()
+    batch_size = export.members[0]["config"]["protocol"]["eval_batch_size"]
+    return ExportedModel(export.description, network, batch_size, device)
+
+
+def _member(
+    export: Export,
+    description: dict[str, Any],
+    encoders: dict[str, nn.Module],
+    device: str,
+    import_algorithm: bool,
+) -> Member:
+    """Adds its encoder to `encoders`, unless an earlier member has."""
     config = RunConfig.from_dict(description["config"])
     _check_algorithm(config, import_algorithm)
     trained_on = description["provenance"]["environment"]["device"]
     if trained_on.partition(":")[0] != device.partition(":")[0]:
         # Another kind of device rounds differently anyway, and may be slow in bf16.
         config = replace(config, protocol=replace(config.protocol, precision="fp32"))
-    protocol, preprocessing = config.protocol, Preprocessing(**description["preprocessing"])
     task = Task(**{**description["task"], "input_shape": tuple(description["task"]["input_shape"])})
-    if len(description["classes"]) != task.n_classes:
-        raise folder.damaged(path / folder.DESCRIPTION)
-    trained, frozen = (
-        folder.read_weights(path, name, description) if name in description["sha256"] else {}
-        for name in (folder.TRAINED, folder.FROZEN)
+    if len(export.description["classes"]) != task.n_classes:
+        raise KeyError("classes")
+    kind, prefix, shared = (
+        kind_of(config.protocol),
+        description.get("prefix", ""),
+        description.get("encoder", ""),
     )
-    encoder, backbone = kind_of(protocol).restore(description, trained, frozen)
-    _fill(getattr(encoder, "network", encoder), frozen, path / folder.FROZEN)
-    algorithm = build_algorithm(config, backbone, task, device).eval()
-    _fill(algorithm, trained, path / folder.TRAINED)
-    parts = (preprocessing, encoder.to(device), algorithm)
-    return ExportedModel(description, *parts, protocol.eval_batch_size, device)
+    if shared not in encoders:
+        frozen = export.tensors(folder.FROZEN, shared)
+        encoder = encoders[shared] = kind.encoder(description, frozen)
+        _fill(getattr(encoder, "network", encoder), frozen, folder.FROZEN)
+    trained = export.tensors(folder.TRAINED, prefix)
+    algorithm = build_algorithm(config, kind.restore(description, trained), task, device)
+    _fill(algorithm, trained, folder.TRAINED)
+    member = Member(algorithm, list(encoders).index(shared))
+    if about := export.description.get("adapted"):
+        head = export.tensors(folder.ADAPTED, prefix)
+        member.adapt(torch.tensor(head["weight"]), torch.tensor(head["bias"]), about["own_share"])
+    return member
 
 
 def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
@@ -71,11 +94,11 @@ def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
     if source_digest(find_algorithm(name)) != config.source_digest:
         warnings.warn(
             f"The source of '{name}' has changed since training, so predictions may differ.",
-            stacklevel=5,
+            stacklevel=6,
         )
 
 
-def _fill(module: nn.Module, arrays: folder.Arrays, file: Path) -> None:
+def _fill(module: nn.Module, arrays: folder.Arrays, file: str) -> None:
     # A run stores tensors alone, and no other extra state.
     state = module.state_dict()
     needed = {name: tuple(value.shape) for name, value in state.items() if torch.is_tensor(value)}

@@ -1,42 +1,38 @@
 """An exported model, ready to predict."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
-from algorithms import Algorithm
 from benchmark.common.errors import UserError
 from benchmark.data.images import UnreadableImageError
 from benchmark.data.screening import each_image
+from benchmark.export.network import Network
 from benchmark.inputs.preprocessing import Picture, Preprocessing
 
 OnUnreadable = Callable[[Any, str], None]
 
 
 class ExportedModel:
-    """`recorded` has the run's accuracies and losses on each domain, by its short name."""
+    """`recorded` has a single run's accuracies and losses on each domain, by its short name.
+
+    `module` is a plain `nn.Module`, from what `preprocessing.pixels` gives to probabilities.
+    """
 
     def __init__(
-        self,
-        description: dict[str, Any],
-        preprocessing: Preprocessing,
-        encoder: nn.Module,
-        algorithm: Algorithm,
-        batch_size: int,
-        device: str,
+        self, description: dict[str, Any], module: Network, batch_size: int, device: str
     ) -> None:
         self.classes: list[str] = description["classes"]
         self.recorded: dict[str, dict[str, float]] = description["recorded"]
         self.provenance: dict[str, Any] = description["provenance"]
-        self.preprocessing = preprocessing
-        self._encoder, self._algorithm = encoder, algorithm
-        self._batch_size, self._device = batch_size, device
+        self.preprocessing = Preprocessing(**description["preprocessing"])
+        self.module, self._batch_size, self._device = module, batch_size, device
 
     def predict(self, images: Iterable[Picture], *, shuffle: bool = True) -> list[str]:
         """The most probable class of each PIL image or file."""
@@ -59,6 +55,33 @@ class ExportedModel:
         if isinstance(images, Image.Image | str | os.PathLike):
             raise UserError("Give a list of images or files, such as [image].")
         pictures = list(images)
+        result = np.full((len(pictures), len(self.classes)), np.nan)
+        with torch.no_grad():
+            for rows, pixels in self._batches(pictures, shuffle, on_unreadable):
+                result[rows] = self.module.logits(pixels).cpu().double().softmax(2).mean(0).numpy()
+        return result
+
+    def views(
+        self, pictures: Sequence[Picture], on_unreadable: OnUnreadable | None = None
+    ) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
+        """The places of the readable pictures, and each member's features and own logits there."""
+        places: list[int] = []
+        parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self.module.members]
+        with torch.no_grad():
+            for rows, pixels in self._batches(pictures, True, on_unreadable):
+                places += rows
+                for found, (member, x) in zip(parts, self.module.fed(pixels), strict=True):
+                    features, logits = member.algorithm.features_and_logits(x)
+                    found.append((features.cpu(), logits.cpu()))
+        views = []
+        while parts and places:  # Each member's batches are freed as they are joined.
+            features, logits = map(torch.cat, zip(*parts.pop(0), strict=True))
+            views.append((features.numpy(), logits.numpy()))
+        return places, views
+
+    def _batches(
+        self, pictures: Sequence[Picture], shuffle: bool, on_unreadable: OnUnreadable | None
+    ) -> Iterator[tuple[list[int], Tensor]]:
         for picture in pictures:
             if not isinstance(picture, Image.Image | str | os.PathLike):
                 raise UserError(f"Give PIL images or paths, not {type(picture).__name__}.")
@@ -80,12 +103,5 @@ class ExportedModel:
 
         prepared = each_image(prepare, order.tolist(), "Predicting")
         readable = ((row, pixels) for row, pixels in prepared if pixels is not None)
-        result = np.full((count, len(self.classes)), np.nan)
         while batch := dict(islice(readable, self._batch_size)):
-            logits = self._logits(torch.from_numpy(np.stack(list(batch.values()))))
-            result[list(batch)] = logits.cpu().double().softmax(1).numpy()
-        return result
-
-    @torch.no_grad()
-    def _logits(self, pixels: Tensor) -> Tensor:
-        return self._algorithm.predict(self._encoder(pixels.to(self._device)))
+            yield list(batch), torch.from_numpy(np.stack(list(batch.values()))).to(self._device)

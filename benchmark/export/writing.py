@@ -1,54 +1,104 @@
-"""From a run's candidate to an export."""
+"""From runs' candidates to an export."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmark.backbones.catalogue import architecture_of
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
-from benchmark.export.folder import FROZEN, TRAINED, Arrays, write_export
+from benchmark.export.folder import ADAPTED, FROZEN, TRAINED, Export
 from benchmark.inputs import kind_of
 from benchmark.store.files import read_arrays
 from benchmark.store.runs import RunFolder
 
 
-def export_candidate(
-    folder: RunFolder,
-    candidate: str,
-    output: Path,
+def export_of(
+    candidates: Sequence[tuple[RunFolder, str]],
     provenance: Mapping[str, Any],
     weights_file: Path | None = None,
-) -> None:
-    """`weights_file` is the frozen backbone's, for a probe that was given one."""
-    stored, environment = folder.read("config"), folder.read("environment")
-    config = RunConfig.from_dict(stored)
-    protocol = config.protocol
-    if not folder.weights_path(candidate).exists():
-        raise UserError(
-            f"{folder.path} has no weights of {candidate}: they were deleted, or never kept. "
-            "Delete the run's folder and sweep again with keep_weights=true."
+) -> Export:
+    """Of one candidate, or of an ensemble. `weights_file` is a probe's, if it was given one."""
+    members: list[dict[str, Any]] = []
+    trained: dict[str, np.ndarray] = {}
+    frozen: dict[str, np.ndarray] = {}
+    shared: dict[Path, dict[str, Any]] = {}  # by study, whose runs have one encoder
+
+    def prefix(index: int) -> str:
+        return f"{index}/" if len(candidates) > 1 else ""
+
+    for folder, name in candidates:
+        if not folder.weights_path(name).exists():
+            raise UserError(
+                f"{folder.path} has no weights of {name}: they were deleted, or never kept. "
+                "Delete the run's folder and sweep again with keep_weights=true."
+            )
+        stored, environment = folder.read("config"), folder.read("environment")
+        if (study := folder.path.parent) not in shared:
+            protocol = RunConfig.from_dict(stored).protocol
+            preprocessing, tensors = kind_of(protocol).export(stored, environment, weights_file)
+            frozen |= {prefix(len(shared)) + key: each.numpy() for key, each in tensors.items()}
+            shared[study] = {
+                "encoder": prefix(len(shared)),
+                "preprocessing": asdict(preprocessing),
+                "architecture": architecture_of(protocol.backbone, environment["weights_id"]),
+            }
+        arrays = read_arrays(folder.weights_path(name))
+        trained |= {prefix(len(members)) + key: each for key, each in arrays.items()}
+        members.append(
+            {**_described(folder, name), **shared[study], "prefix": prefix(len(members))}
         )
-    weights: dict[str, Arrays] = {TRAINED: read_arrays(folder.weights_path(candidate))}
-    preprocessing, frozen = kind_of(protocol).export(stored, environment, weights_file)
-    if frozen:
-        weights[FROZEN] = {name: tensor.numpy() for name, tensor in frozen.items()}
-    recorded = next(x for x in folder.read("metrics")["candidates"] if x["name"] == candidate)
-    description = {
+    _check_one_input(members)
+    first = members[0]
+    description = {**first, "provenance": {**provenance, **first["provenance"]}}
+    if len(members) > 1:
+        description = {
+            "classes": first["classes"],
+            "preprocessing": first["preprocessing"],
+            "recorded": {},
+            "provenance": {**provenance, "dataset": first["provenance"]["dataset"]},
+            "members": members,
+        }
+    return Export(description, {TRAINED: trained, **({FROZEN: frozen} if frozen else {})})
+
+
+def with_adapted_heads(
+    export: Export, heads: Sequence[tuple[np.ndarray, np.ndarray]], about: Mapping[str, Any]
+) -> Export:
+    """A (weight, bias) for each member. `about` has their `own_share`."""
+    arrays = {
+        member["prefix"] + name: array
+        for member, head in zip(export.members, heads, strict=True)
+        for name, array in zip(("weight", "bias"), head, strict=True)
+    }
+    return Export({**export.description, "adapted": about}, {**export.weights, ADAPTED: arrays})
+
+
+def _described(folder: RunFolder, name: str) -> dict[str, Any]:
+    stored = folder.read("config")
+    recorded = next(x for x in folder.read("metrics")["candidates"] if x["name"] == name)
+    return {
         "classes": stored["dataset"]["classes"],
-        "preprocessing": asdict(preprocessing),
         "recorded": recorded["domains"],
         "provenance": {
-            **provenance,
             "run": folder.name,
             "step": recorded["step"],
             "dataset": stored["dataset"],
             "training_version": stored["training_version"],
-            "environment": environment,
+            "environment": folder.read("environment"),
         },
-        "config": config.to_dict(),
+        "config": RunConfig.from_dict(stored).to_dict(),
         "task": stored["task"],
-        "architecture": architecture_of(protocol.backbone, environment["weights_id"]),
     }
-    write_export(output, description, weights)
+
+
+def _check_one_input(members: Sequence[Mapping[str, Any]]) -> None:
+    keys = ("size", "resize", "channels")
+    if len({tuple(member["preprocessing"][key] for key in keys) for member in members}) > 1:
+        raise UserError(
+            "These members take images of different sizes, and a model has one input. "
+            "Pool studies of one image_size, or export one of them."
+        )

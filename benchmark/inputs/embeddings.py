@@ -40,6 +40,8 @@ class Embedder(nn.Module):
 
     @torch.no_grad()
     def forward(self, pixels: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return self._embed(pixels)  # Splitting would fix the size of a traced batch.
         return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH)])
 
     def _embed(self, pixels: Tensor) -> Tensor:

@@ -53,6 +53,16 @@ class Inputs:
 
 
 @dataclass(frozen=True)
+class Demands:
+    """What a sweep will take, told by networks of the right size with random weights."""
+
+    trained: Backbone
+    input_shape: tuple[int, ...]
+    cache_bytes: int  # still to be filled
+    n_to_encode: int = 0  # samples still to pass through the frozen network
+
+
+@dataclass(frozen=True)
 class InputKind(ABC):
     protocol: Protocol
     name: ClassVar[str]
@@ -66,8 +76,12 @@ class InputKind(ABC):
         """Fill the caches and fetch the weights, before any run needs them."""
 
     @abstractmethod
-    def forecast(self, dataset: Dataset, cache_dir: Path) -> tuple[Backbone, int]:
-        """With nothing fetched: a network as large as the one to train, and the bytes to cache."""
+    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+        """It fetches no weights, and fills no cache."""
+
+    def frozen_twin(self) -> Backbone | None:
+        """A network as large as the frozen one, if there is one."""
+        return None
 
     @abstractmethod
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
@@ -80,10 +94,12 @@ class InputKind(ABC):
         """What an export of a stored run needs beside its trained weights."""
 
     @abstractmethod
-    def restore(
-        self, description: Stored, trained: Iterable[str], frozen: Iterable[str]
-    ) -> tuple[nn.Module, Backbone]:
-        """An export's encoder, from uint8 images to the algorithm's input, and its backbone.
+    def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
+        """An export's way from uint8 images to the algorithm's input.
 
-        Their weights are still to load: the named ones, the frozen into the encoder's `network`.
+        The named tensors are still to load, into its `network`.
         """
+
+    @abstractmethod
+    def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
+        """An export's trained network, with the named tensors still to load. It fetches nothing."""

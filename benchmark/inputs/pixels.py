@@ -16,7 +16,7 @@ from benchmark.data.cache import cache_images, image_cache_path
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.augment import on_device
 from benchmark.inputs.augment.draws import draw
-from benchmark.inputs.kind import InputKind, Inputs, Stored
+from benchmark.inputs.kind import Demands, InputKind, Inputs, Stored
 from benchmark.inputs.preprocessing import Preprocessing, subsampled
 
 _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
@@ -102,11 +102,11 @@ class Pixels(InputKind):
         self.backbone(self._shape(dataset))
         self.open(dataset, cache_dir, "cpu")
 
-    def forecast(self, dataset: Dataset, cache_dir: Path) -> tuple[Backbone, int]:
-        protocol = self.protocol
-        twin = build_backbone(protocol.backbone, "random", self._shape(dataset), protocol.hidden)
+    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+        protocol, shape = self.protocol, self._shape(dataset)
+        twin = build_backbone(protocol.backbone, "random", shape, protocol.hidden)
         is_cached = self._own_pixels(dataset) is None
-        return twin, is_cached * bytes_to_decode(dataset, protocol.image_size, cache_dir)
+        return Demands(twin, shape, is_cached * bytes_to_decode(dataset, shape[-1], cache_dir))
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
         name, weights, hidden = self.protocol.backbone, self.protocol.weights, self.protocol.hidden
@@ -123,10 +123,9 @@ class Pixels(InputKind):
         size, channels = self.protocol.image_size, _CHANNELS[config["task"]["input_shape"][0]]
         return Preprocessing(size, config["resize"], channels, **config["normalisation"]), {}
 
-    def restore(
-        self, description: Stored, trained: Iterable[str], frozen: Iterable[str]
-    ) -> tuple[nn.Module, Backbone]:
-        preprocessing, shape = description["preprocessing"], description["task"]["input_shape"]
-        recipe = (self.protocol.backbone, description["architecture"], shape, self.protocol.hidden)
-        encoder = Normaliser(preprocessing["mean"], preprocessing["std"])
-        return encoder, empty_backbone(*recipe, trained)
+    def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
+        return Normaliser(description["preprocessing"]["mean"], description["preprocessing"]["std"])
+
+    def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
+        recipe = (description["architecture"], description["task"]["input_shape"])
+        return empty_backbone(self.protocol.backbone, *recipe, self.protocol.hidden, tensor_names)

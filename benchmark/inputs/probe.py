@@ -14,7 +14,7 @@ from benchmark.common.errors import UserError
 from benchmark.data.cache import open_array
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.embeddings import Embedder, cache_embeddings, embedding_path, frozen_backbone
-from benchmark.inputs.kind import InputKind, Inputs, Stored
+from benchmark.inputs.kind import Demands, InputKind, Inputs, Stored
 from benchmark.inputs.pixels import bytes_to_decode
 from benchmark.inputs.preprocessing import Preprocessing
 
@@ -34,14 +34,19 @@ class Embeddings(InputKind):
         cache_embeddings(dataset, *self._recipe, cache_dir, device)
         torch.cuda.empty_cache()
 
-    def forecast(self, dataset: Dataset, cache_dir: Path) -> tuple[Backbone, int]:
-        if (vectors := open_array(embedding_path(dataset, *self._recipe, cache_dir))) is not None:
-            return self.backbone(vectors.shape[1:]), 0
+    def frozen_twin(self) -> Backbone:
         name, _, size = self._recipe
-        width = build_backbone(name, "random", (3, size, size), self.protocol.hidden).n_features
-        in_pieces_then_whole = 2 * 4 * len(dataset) * width
-        caches = bytes_to_decode(dataset, size, cache_dir) + in_pieces_then_whole
-        return self.backbone((width,)), caches
+        return build_backbone(name, "random", (3, size, size), self.protocol.hidden)
+
+    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+        if (vectors := open_array(embedding_path(dataset, *self._recipe, cache_dir))) is not None:
+            return Demands(self.backbone(vectors.shape[1:]), vectors.shape[1:], 0)
+        shape = (self.frozen_twin().n_features,)
+        in_pieces_then_whole = 2 * 4 * len(dataset) * shape[0]
+        caches = (
+            bytes_to_decode(dataset, self.protocol.image_size, cache_dir) + in_pieces_then_whole
+        )
+        return Demands(self.backbone(shape), shape, caches, len(dataset))
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
         return build_backbone("mlp", "random", input_shape, self.protocol.hidden)
@@ -72,13 +77,13 @@ class Embeddings(InputKind):
         preprocessing = Preprocessing(size, config["resize"], "RGB", backbone.mean, backbone.std)
         return preprocessing, backbone.network.state_dict()
 
-    def restore(
-        self, description: Stored, trained: Iterable[str], frozen: Iterable[str]
-    ) -> tuple[nn.Module, Backbone]:
+    def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         (name, _, size), preprocessing = self._recipe, description["preprocessing"]
-        base = empty_backbone(name, description["architecture"], (3, size, size), (), frozen)
-        encoder = Embedder(replace(base, mean=preprocessing["mean"], std=preprocessing["std"]))
-        return encoder, self.backbone(description["task"]["input_shape"])
+        base = empty_backbone(name, description["architecture"], (3, size, size), (), tensor_names)
+        return Embedder(replace(base, mean=preprocessing["mean"], std=preprocessing["std"]))
+
+    def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
+        return self.backbone(description["task"]["input_shape"])
 
 
 def _check_weights_file(key: str, file: Path | None) -> None:

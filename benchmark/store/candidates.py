@@ -17,6 +17,8 @@ from benchmark.store.naming import identity
 TABLE_NAME = "candidates.parquet"
 # Columns with this prefix depend on the target domain, and no criterion but `oracle` sees them.
 TARGET_PREFIX = "target_"
+# Where a row's run is on this machine. It is never stored.
+FOLDER_COLUMN = "folder"
 # The state of an imported run that stopped early, whose checkpoints so far are in the table.
 UNFINISHED = "unfinished"
 _METADATA_KEY = b"shiftbed"
@@ -43,6 +45,7 @@ class Study:
     # These follow from the rest, and so take no part in the name.
     warnings: list[str] = field(default_factory=list, compare=False)
     inputs: str = field(default="", compare=False)  # the name of its kind of input
+    groups: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns' hashes
 
     def __post_init__(self) -> None:
         if not self.inputs:  # Format 1 did not record it.
@@ -76,6 +79,8 @@ class CandidateTable:
     scoring: dict[str, Any] = field(default_factory=dict)  # the estimators' settings
     provenance: dict[str, list[str]] = field(default_factory=dict)  # commands, hardware, weights
     path: Path | None = None  # the study's folder or the Parquet file; never stored
+    # The figures of ensembles, by a hash of the metric and the members.
+    ensembles: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def write_table(path: Path, table: CandidateTable) -> None:
@@ -85,8 +90,10 @@ def write_table(path: Path, table: CandidateTable) -> None:
         "absences": [asdict(absence) for absence in table.absences],
         "scoring": table.scoring,
         "provenance": table.provenance,
+        "ensembles": table.ensembles,
     }
-    rows = pa.Table.from_pandas(table.rows, preserve_index=False)
+    stored = table.rows.drop(columns=FOLDER_COLUMN, errors="ignore")
+    rows = pa.Table.from_pandas(stored, preserve_index=False)
     rows = rows.replace_schema_metadata({_METADATA_KEY: json.dumps(notes)})
     with atomic(path) as partial:
         pq.write_table(rows, partial, compression="zstd")
@@ -107,4 +114,5 @@ def read_table(path: Path) -> CandidateTable:
         notes["scoring"],
         notes["provenance"],
         path,
+        notes.get("ensembles", {}),
     )

@@ -12,7 +12,7 @@ import safetensors.numpy
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedFileError(UserError):

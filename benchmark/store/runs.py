@@ -33,6 +33,20 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class Predictions:
+    """A candidate's answers for some samples, in the data set's order."""
+
+    logits: np.ndarray  # float32 [sample, class]
+    ids: np.ndarray  # rows of the data set
+    labels: np.ndarray
+    domains: np.ndarray
+    is_validation: np.ndarray
+
+    def where(self, mask: np.ndarray) -> "Predictions":
+        return Predictions(*(column[mask] for column in vars(self).values()))
+
+
+@dataclass(frozen=True)
 class Candidate:
     """One checkpoint of one run, as scoring sees it."""
 
@@ -93,6 +107,16 @@ class RunFolder:
 
     def read_head(self, candidate: str) -> dict[str, np.ndarray]:
         return read_arrays(self.path / "heads" / f"{candidate}.safetensors")
+
+    def predictions_path(self, candidate: str, part: str) -> Path:
+        """The parts: the sources' `validation`, the `target`, `held_out`, and adapted logits."""
+        return self.path / "predictions" / f"{candidate}.{part}.safetensors"
+
+    def write_predictions(self, candidate: str, part: str, predictions: Predictions) -> None:
+        write_arrays(self.predictions_path(candidate, part), vars(predictions))
+
+    def read_predictions(self, candidate: str, part: str) -> Predictions:
+        return Predictions(**read_arrays(self.predictions_path(candidate, part)))
 
     def has_snapshot(self, candidate: str) -> bool:
         return self._snapshot_path(candidate, "sources").exists()
@@ -202,5 +226,5 @@ class RunFolder:
 
     def discard_results(self) -> None:
         """Before training from the first step, so that nothing of an earlier try lingers."""
-        for part in ("snapshots", "weights", "heads", "scores"):
+        for part in ("snapshots", "weights", "heads", "scores", "predictions"):
             shutil.rmtree(self.path / part, ignore_errors=True)

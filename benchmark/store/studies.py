@@ -3,12 +3,13 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from benchmark.common.files import digest
@@ -20,11 +21,12 @@ from benchmark.store.candidates import (
     Study,
     read_table,
 )
-from benchmark.store.files import read_json, write_json
+from benchmark.store.files import read_arrays, read_json, write_arrays, write_json
 from benchmark.store.naming import Trial
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
+_GROUPS_NAME = "groups.safetensors"
 _NO_ANALYSIS = {"target_v_all": float("nan")}
 
 
@@ -66,6 +68,14 @@ class StudyFolder:
         # A file for each plan, so that two sweeps on one folder never overwrite each other's.
         name = digest([[planned.run for planned in plan.runs], plan.scoring])
         write_json(self.path / "plans" / f"{name}.json", {**asdict(plan), "time": time.time()})
+
+    def write_groups(self, groups: Mapping[str, np.ndarray]) -> None:
+        """For each extra column of a manifest, every sample's group as a number; -1 for none."""
+        write_arrays(self.path / _GROUPS_NAME, groups)
+
+    def read_groups(self) -> dict[str, np.ndarray]:
+        path = self.path / _GROUPS_NAME
+        return read_arrays(path) if path.exists() else {}
 
     def plans(self) -> list[Plan]:
         """Oldest first."""
@@ -191,3 +201,9 @@ def find_tables(root: Path) -> list[CandidateTable]:
         found.table() if isinstance(found, StudyFolder) else read_table(found)
         for found in _walk(root)
     ]
+
+
+def study_folder_of(table: CandidateTable) -> StudyFolder | None:
+    """None if the table lies apart from its runs."""
+    folder = table.path.parent if table.path and table.path.is_file() else table.path
+    return StudyFolder(folder) if folder and (folder / _STUDY_NAME).exists() else None

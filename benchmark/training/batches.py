@@ -16,11 +16,26 @@ class Batch:
 
 
 class Batches:
-    """With replacement. Size 0 is a full batch, as large as the smallest source."""
+    """With replacement. Size 0 is a full batch, as large as the smallest source.
 
-    def __init__(self, pools: list[np.ndarray], size: int, seed: int, draw: int) -> None:
+    Given `labels`, each class that a source has is drawn from it equally often.
+    """
+
+    def __init__(
+        self,
+        pools: list[np.ndarray],
+        size: int,
+        seed: int,
+        draw: int,
+        labels: np.ndarray | None = None,
+    ) -> None:
         self.pools, self.size, self.key = pools, size, [seed, draw]
         self._ahead: dict[int, Batch] = {}
+        self._cumulative_weights = [
+            np.cumsum(1 / np.bincount(labels[pool])[labels[pool]])
+            for pool in pools
+            if labels is not None
+        ]
 
     def at(self, step: int) -> Batch:
         if step not in self._ahead:
@@ -31,7 +46,13 @@ class Batches:
     def draw(self, step: int) -> Batch:
         random, pools = np.random.default_rng([*self.key, step]), self.pools
         torch_seed = int(random.integers(2**62))
-        if self.size:
+        if self._cumulative_weights:
+            size = self.size or min(map(len, pools))
+            rows = [
+                pool[weights.searchsorted(random.uniform(0, weights[-1], size))]
+                for pool, weights in zip(pools, self._cumulative_weights, strict=True)
+            ]
+        elif self.size:
             rows = [pool[random.integers(len(pool), size=self.size)] for pool in pools]
         else:
             rows = [random.permutation(pool)[: min(map(len, pools))] for pool in pools]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,12 +14,15 @@ from benchmark.common.errors import DivergedError
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import Split
 from benchmark.inputs import Inputs
-from benchmark.store.runs import Snapshot
+from benchmark.store.runs import Predictions, Snapshot
+
+_Columns = TypeVar("_Columns", Snapshot, Predictions)
 
 
 @dataclass(frozen=True)
 class _Pass:
     features: np.ndarray
+    logits: np.ndarray
     losses: np.ndarray
     hits: np.ndarray
 
@@ -27,6 +31,7 @@ class _Pass:
 class DomainResult:
     figures: dict[str, float]
     snapshot: Snapshot
+    predictions: Predictions
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,8 @@ class Evaluator:
         scores, labels = torch.cat(logits).cpu(), torch.from_numpy(self.dataset.labels[rows])
         losses = torch.nn.functional.cross_entropy(scores.double(), labels, reduction="none")
         hits = scores.argmax(1) == labels
-        return _Pass(torch.cat(features).cpu().numpy(), losses.numpy(), hits.numpy())
+        columns = (torch.cat(features).cpu(), scores.float(), losses, hits)
+        return _Pass(*(column.numpy() for column in columns))
 
     def validation_loss(self, domains: Sequence[int]) -> float:
         return fmean(self._run(self.splits[each].validation).losses.mean() for each in domains)
@@ -84,15 +90,19 @@ class Evaluator:
             "acc": (train.hits.sum() + validation.hits.sum()) / len(rows),
             "loss": losses.mean(),
         }
-        snapshot = Snapshot(
-            features,
-            labels=self.dataset.labels[rows[order]].astype(np.int32),
-            domains=np.full(len(rows), domain, dtype=np.int16),
-            is_validation=order >= len(split.train),
+        about = {
+            "labels": self.dataset.labels[rows[order]].astype(np.int32),
+            "domains": np.full(len(rows), domain, dtype=np.int16),
+            "is_validation": order >= len(split.train),
+        }
+        logits = np.concatenate([train.logits, validation.logits])[order]
+        return DomainResult(
+            {name: float(value) for name, value in figures.items()},
+            Snapshot(features, **about),
+            Predictions(logits, rows[order].astype(np.int32), **about),
         )
-        return DomainResult({name: float(value) for name, value in figures.items()}, snapshot)
 
 
-def joined(snapshots: Sequence[Snapshot]) -> Snapshot:
-    columns = zip(*(vars(snapshot).values() for snapshot in snapshots), strict=True)
-    return Snapshot(*map(np.concatenate, columns))
+def joined(parts: Sequence[_Columns]) -> _Columns:
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return type(parts[0])(*map(np.concatenate, columns))

@@ -107,17 +107,22 @@ def _store_candidate(
         domain: trainer.evaluator.evaluate(index, is_source=index in trainer.sources)
         for index, domain in enumerate(trainer.dataset.short_names)
     }
-    snapshots = [result.snapshot for result in results.values()]
+    sources = [list(results.values())[index] for index in trainer.sources]
     target = results.get(trainer.config.target)
     head = trainer.algorithm.head
     weight, bias = head.weight.detach().cpu().numpy().copy(), head.bias.detach().cpu().numpy()
     candidate = Candidate(
         name,
-        sources=joined([snapshots[index] for index in trainer.sources]),
+        sources=joined([each.snapshot for each in sources]),
         target=target.snapshot if target else None,
         head=weight[:, : trainer.algorithm.task.n_features],
     )
     folder.write_head(name, weight, bias)
+    answers = joined([each.predictions for each in sources])
+    folder.write_predictions(name, "validation", answers.where(answers.is_validation))
+    for part in ("target", "held_out"):
+        if unseen := results.get(getattr(trainer.config, part)):
+            folder.write_predictions(name, part, unseen.predictions)
     if execution.keep_snapshots:
         folder.write_candidate(candidate)
     if execution.keep_weights:

@@ -44,7 +44,11 @@ class Trainer:
             self.algorithm, dataset, self.inputs, self.splits, protocol.eval_batch_size
         )
         pools = [self.splits[source].train for source in self.sources]
-        self.batches = Batches(pools, self.algorithm.hp.batch_size, config.seed, config.draw)
+        size, labels = (
+            self.algorithm.hp.batch_size,
+            dataset.labels if protocol.class_balanced else None,
+        )
+        self.batches = Batches(pools, size, config.seed, config.draw, labels)
         self.averager = self._make_averager()
 
     def _make_averager(self) -> Averager:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from benchmark.common.errors import UserError
 # Figures this close differ by rounding alone. It matters: where two candidates fill the window,
 # the estimated r0 makes their scores equal in exact arithmetic.
 ROUNDING = 1e-12
+Access = Literal["none", "inputs", "labels"]
 
 
 class Columns(Protocol):
@@ -57,6 +58,8 @@ class Criterion:
     variation_column: str | None = None
     # Empty where passing over candidates is the rule itself, and needs no note.
     why_ineligible: str = "the score is not a number"
+    access: Access = "none"  # what it reads of the target
+    combines: bool = False  # The best of the eligible answer together, and none is the pick.
 
     def __post_init__(self) -> None:
         if not isinstance(self.score, ColumnRule):

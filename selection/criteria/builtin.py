@@ -1,5 +1,7 @@
 """The criteria that come with shiftbed. docs/criteria.md gives the reasons behind them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from selection.criteria.base import ROUNDING, ColumnRule, Columns, Criterion, Scores, Settings
@@ -9,11 +11,15 @@ OURS = "variation"
 RANDOM = "random"
 LEAVE_ONE_OUT = "leave-one-out"
 ORACLE = "oracle"
+ENSEMBLE = "ensemble"
+ADAPTED = "adapted"
 PAPER_CRITERIA = (BASELINE, OURS, "variation-informative", "variation-max")
 DOMAINBED_CRITERIA = (BASELINE, LEAVE_ONE_OUT, ORACLE)
 
 LEAVE_ONE_OUT_COLUMN = "leave_one_out_acc"
 ORACLE_COLUMN = "target_val_acc"
+# Why a candidate has no predictions; empty where it has them.
+LACK_COLUMN = "why_no_predictions"
 ACCURACY_WINDOW = 0.1
 
 
@@ -36,6 +42,12 @@ def _greatest_at_last_step(column: str, pool: Columns, settings: Settings) -> Sc
     return Scores(
         np.where(np.asarray(pool["is_last"], bool), np.asarray(pool[column], float), np.nan)
     )
+
+
+def _near_best(pool: Columns, settings: Settings) -> Scores:
+    accuracy = np.where(np.asarray(pool[LACK_COLUMN]) == "", pool["val_acc"], np.nan)
+    is_near = accuracy >= np.fmax.reduce(accuracy) - ACCURACY_WINDOW - ROUNDING
+    return Scores(np.where(is_near, accuracy, np.nan))
 
 
 def _lottery(pool: Columns, settings: Settings) -> Scores:
@@ -145,5 +157,27 @@ BUILT_IN = (
         ColumnRule(_greatest_at_last_step, ORACLE_COLUMN),
         (ORACLE_COLUMN, "is_last"),
         why_ineligible="",
+        access="labels",
     ),
 )
+
+# They pick no one candidate, and so are not among the criteria that `choose` takes.
+_ENSEMBLE = Criterion(
+    ENSEMBLE,
+    "Ensemble",
+    "the mean probabilities of the candidates with the best validation accuracy",
+    ColumnRule(_near_best),
+    ("val_acc", LACK_COLUMN),
+    why_ineligible="",
+    combines=True,
+)
+COMBINED = {
+    ENSEMBLE: _ENSEMBLE,
+    ADAPTED: replace(
+        _ENSEMBLE,
+        name=ADAPTED,
+        label="Adapted (sees inputs)",
+        meaning="that ensemble, with each member fitted to the target's unlabelled inputs",
+        access="inputs",
+    ),
+}

@@ -46,6 +46,9 @@ class Pool:
     def __getitem__(self, column: str) -> np.ndarray:
         return self._column(column)[self._positions]
 
+    def __contains__(self, column: str) -> bool:
+        return column in self._table
+
     def value(self, column: str, position: int) -> Any:
         return self._column(column)[self._positions[position]]
 

@@ -13,21 +13,34 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.store.candidates import TARGET_PREFIX
 from selection.criteria.base import Criterion, Scores
-from selection.criteria.builtin import BUILT_IN
+from selection.criteria.builtin import BUILT_IN, COMBINED
 
 Rule = TypeVar("Rule", bound=Callable[[pd.DataFrame], Any])
 
 CRITERIA: dict[str, Criterion] = {criterion.name: criterion for criterion in BUILT_IN}
 
 
-def find_criterion(name: str) -> Criterion:
-    if name not in CRITERIA:
-        meant = [each for each in CRITERIA.values() if each.label.lower() == name.lower()]
-        hint = suggest(name, CRITERIA)
+def _find(name: str, known: dict[str, Criterion]) -> Criterion:
+    if name not in known:
+        meant = [each for each in known.values() if each.label.lower() == name.lower()]
+        hint = suggest(name, known)
         if meant:
             hint = f"The row '{meant[0].label}' is the criterion '{meant[0].name}'."
         raise UserError(f"There is no criterion '{name}'. {hint}")
-    return CRITERIA[name]
+    return known[name]
+
+
+def find_criterion(name: str) -> Criterion:
+    return _find(name, CRITERIA)
+
+
+def all_ways() -> dict[str, Criterion]:
+    """The criteria and the ensembles. A user's criterion keeps its name, even `ensemble`."""
+    return CRITERIA | {name: each for name, each in COMBINED.items() if name not in CRITERIA}
+
+
+def find_way(name: str) -> Criterion:
+    return _find(name, all_ways())
 
 
 def applicable_criteria(rows: pd.DataFrame) -> list[Criterion]:

@@ -40,7 +40,7 @@ class RecipeRow:
 
 
 def algorithm_tables(
-    pools: Mapping[str, Pool], criteria: Sequence[Criterion], study: Study, settings: Settings
+    pools: Mapping[str, Pool], criteria: Sequence[Criterion], judge: Judge, settings: Settings
 ) -> list[AlgorithmTable]:
     """One choice for each seed, algorithm and target."""
     parts: dict[tuple[str, str], dict[str, Pool]] = defaultdict(dict)
@@ -49,7 +49,7 @@ def algorithm_tables(
             for name, rows in pool.sources.groupby(["algorithm", "averaging"]).indices.items():
                 parts[name][target] = pool.take(rows)
     names = sorted(parts, key=lambda name: (name[0] != "ERM", name[0], name[1] != "none", name[1]))
-    judge = Judge(study.reported_split)
+    study = judge.table.study
 
     @cache
     def seed_pools(name: tuple[str, str], has_domainbed_ties: bool) -> SeedPools:
@@ -81,12 +81,15 @@ def _row(
     return AlgorithmRow(name, cells, average, overall if has_same_seeds else None)
 
 
-def recipe_rows(pools: Mapping[str, Pool], study: Study) -> list[RecipeRow]:
+def recipe_rows(pools: Mapping[str, Pool], judge: Judge) -> list[RecipeRow]:
     """ERM and IRM on ColoredMNIST, trained on full batches as Arjovsky et al. do."""
-    if study.dataset != published.COLORED_MNIST or published.COLORED_TARGET not in pools:
+    if (
+        judge.table.study.dataset != published.COLORED_MNIST
+        or published.COLORED_TARGET not in pools
+    ):
         return []
     pool = pools[published.COLORED_TARGET]
-    rows = pool.sources.assign(accuracy=Judge(study.reported_split).accuracies(pool))
+    rows = pool.sources.assign(accuracy=judge.accuracies(pool))
     rows = rows[rows["is_last"] & (rows["averaging"] == "none")]
     return [
         RecipeRow(algorithm, hparams, accuracy)

@@ -1,9 +1,11 @@
 """The grids that rest on a choice within each seed."""
 
 from collections.abc import Collection, Iterable
+from typing import get_args
 
 from selection.comparison import Comparison, Curve
-from selection.published import AVERAGE, COLORED_TARGET, published_figures
+from selection.criteria.base import Access, Criterion
+from selection.published import AVERAGE, COLORED_TARGET
 from selection.report.algorithms import AlgorithmRow, AlgorithmTable
 from selection.report.grid import BLANK, UNFINISHED_MARK, Grid, figure
 from selection.report.notes import settings_text
@@ -15,14 +17,36 @@ def comparison_grid(summary: Summary) -> Grid:
     targets = summary.seed_pools.targets
     header = ["Criterion", "Pooled", "Within seeds", "n", "vs Val", "95% interval"]
     rows = [
-        _comparison_row(summary, comparison, average(pooled.cells, targets))
+        (comparison.criterion, _comparison_row(summary, comparison, average(pooled.cells, targets)))
         for comparison, pooled in zip(summary.comparisons, summary.measured, strict=True)
     ]
     return Grid.of_figures(
         f"All criteria, averaged over {', '.join(targets)} (n counts seeds)",
         [*header, "W/T/L", "Regret", "Rank"],
-        rows,
+        *by_access(rows),
     )
+
+
+def by_access(rows: list[tuple[Criterion, list[str]]]) -> list[list[list[str]]]:
+    """A group of rows for each level of access to the target, so that none is read as another."""
+    return [[row for each, row in rows if each.access == level] for level in get_args(Access)]
+
+
+def forecast_grids(summary: Summary) -> list[Grid]:
+    targets = summary.seed_pools.targets
+    groups = [
+        [
+            [
+                f"{each.label}, estimated",
+                *(figure(each.estimated.get(x)) for x in targets),
+                figure(each.mean_error),
+            ],
+            [f"{each.label}, true", *(figure(each.true.get(x)) for x in targets), BLANK],
+        ]
+        for each in summary.forecasts
+    ]
+    title = "Accuracy as estimated from the target's unlabelled inputs, within seeds"
+    return [Grid.of_figures(title, ["Env", *targets, "mean error"], *groups)] if groups else []
 
 
 def _comparison_row(summary: Summary, each: Comparison, pooled: float | None) -> list[str]:
@@ -46,15 +70,20 @@ def _comparison_row(summary: Summary, each: Comparison, pooled: float | None) ->
 def seed_grid(summary: Summary, shown: Collection[str]) -> Grid:
     targets = summary.seed_pools.targets
     rows = [
-        [
-            each.criterion.label,
-            *(_mean(summary, each.by_target.get(target), [target]) for target in targets),
-            _counts(each.by_target.get(target) for target in targets),
-        ]
+        (
+            each.criterion,
+            [
+                each.criterion.label,
+                *(_mean(summary, each.by_target.get(target), [target]) for target in targets),
+                _counts(each.by_target.get(target) for target in targets),
+            ],
+        )
         for each in summary.comparisons
         if each.criterion.name in shown
     ]
-    return Grid.of_figures("Each target, chosen within each seed", ["Env", *targets, "n"], rows)
+    return Grid.of_figures(
+        "Each target, chosen within each seed", ["Env", *targets, "n"], *by_access(rows)
+    )
 
 
 def spread_grid(summary: Summary) -> Grid:
@@ -99,7 +128,7 @@ def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
     blanks = [BLANK] * len(study.short_names)
     published = [
         [f"{each.algorithm} (published)", *blanks, f"{each.accuracy:g}", BLANK]
-        for each in published_figures(study)
+        for each in summary.published_figures
         if (each.criterion, each.target) == (criterion.name, AVERAGE)
     ]
     return Grid.of_figures(
@@ -132,7 +161,7 @@ def recipe_grids(summary: Summary) -> list[Grid]:
             BLANK,
             f"{each.citation}; {each.remark}",
         ]
-        for each in published_figures(summary.table.study)
+        for each in summary.published_figures
         if each.target == COLORED_TARGET
     ]
     if not published or COLORED_TARGET not in summary.pools:

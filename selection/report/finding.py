@@ -8,13 +8,16 @@ from selection.criteria.builtin import ORACLE
 from selection.report.grid import counted
 
 
-def finding(comparisons: Sequence[Comparison]) -> str:
+def finding(comparisons: Sequence[Comparison], against_chance: bool = True) -> str:
     """Empty where nothing is compared with Val."""
-    rivals = [each for each in comparisons if each.criterion.name not in (BASELINE, RANDOM, ORACLE)]
+    picks = [each for each in comparisons if not each.criterion.combines]
+    rivals = [each for each in picks if each.criterion.name not in (BASELINE, RANDOM, ORACLE)]
     lead = [each for each in rivals if each.criterion.name == OURS or len(rivals) == 1]
     others = [each for each in rivals if each not in lead]
     sentences = [*map(_one, lead), _many(others, "other " if lead else "")]
-    sentences += [_against_chance(each) for each in comparisons if each.criterion.name == RANDOM]
+    if against_chance:
+        sentences += [_against_chance(each) for each in picks if each.criterion.name == RANDOM]
+    sentences += [_one(each) for each in comparisons if each.criterion.combines and each.difference]
     return " ".join(filter(None, sentences))
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import fmean
 
 from selection.criteria import BASELINE, CRITERIA, OURS
 from selection.criteria.builtin import BUILT_IN, DOMAINBED_CRITERIA, PAPER_CRITERIA
@@ -43,7 +44,7 @@ def lay_out(summary: Summary) -> Section:
     rows = [row for row in summary.measured if row.criterion.name in shown]
     grids = []
     if not options.brief:
-        grids.append(analysis.comparison_grid(summary))
+        grids += [analysis.comparison_grid(summary), *analysis.forecast_grids(summary)]
         details += [analysis.seed_grid(summary, shown), analysis.spread_grid(summary)]
         details.append(_pick_grid(summary, rows))
     return section(_accuracy_grid(summary, rows), grids, summary.finding, details)
@@ -57,11 +58,14 @@ def _headline(summary: Summary, usual: tuple[str, ...]) -> set[str]:
 
 def _accuracy_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
     targets = summary.table.study.short_names
-    paper_rows: list[list[str]] = []
-    other_rows: list[list[str]] = []
-    for row in rows:
-        group = paper_rows if row.criterion.name in (BASELINE, OURS) else other_rows
-        group.append(_accuracy_row(summary, row))
+    papers = [row for row in rows if row.criterion.name in (BASELINE, OURS)]
+    others = [(row.criterion, _accuracy_row(summary, row)) for row in rows if row not in papers]
+    blind, *seeing = analysis.by_access(others)
+    if majority := summary.majority:
+        mean = fmean(majority.values()) if len(majority) == len(targets) else None
+        blind.append(
+            ["Majority class", *map(figure, map(majority.get, targets)), figure(mean), BLANK]
+        )
     published_rows = [
         [
             f"{CRITERIA[row.criterion].label} (published)",
@@ -72,7 +76,8 @@ def _accuracy_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
         for row in summary.published
     ]
     header = ["Env", *targets, "avg", "acc inc"]
-    return Grid.of_figures("Accuracy", header, paper_rows, other_rows, published_rows)
+    paper_rows = [_accuracy_row(summary, row) for row in papers]
+    return Grid.of_figures(summary.metric.label, header, paper_rows, blind, *seeing, published_rows)
 
 
 def _accuracy_row(summary: Summary, row: MeasuredRow) -> list[str]:
@@ -98,7 +103,9 @@ def _pick_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
 
 def _pick_columns(summary: Summary, cell: Cell) -> list[str]:
     if (pick := cell.pick) is None:
-        return ["none eligible" if cell.n_ineligible else "any", *[BLANK] * 6]
+        if not cell.n_members:
+            return ["none eligible" if cell.n_ineligible else "any", *[BLANK] * 6]
+        return [f"the best {cell.n_members}", BLANK, BLANK, figure(cell.val_accuracy), *[BLANK] * 3]
     return [
         pick.run,
         str(pick.step),
@@ -106,5 +113,6 @@ def _pick_columns(summary: Summary, cell: Cell) -> list[str]:
         figure(pick.val_accuracy, unfinished=summary.is_unfinished(cell.target)),
         figure(pick.variation, ".4f"),
         figure(cell.r0, ".4g"),
-        algorithm_text(summary, pick.algorithm, pick.averaging, pick.hparams),
+        algorithm_text(summary, pick.algorithm, pick.averaging, pick.hparams)
+        + (f" on {pick.backbone}" if pick.backbone else ""),
     ]

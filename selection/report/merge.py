@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
-from benchmark.common.files import digest
+from benchmark.common.files import digest, slug
 from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable
 
 
@@ -60,7 +61,44 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
         parts[0].scoring,
         provenance,
         fullest.path,
+        {key: each for part in parts for key, each in part.ensembles.items()},
     )
+
+
+def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable]:
+    """One table for each data set. Its studies share their splits, so their candidates compare."""
+    groups: dict[str, dict[str, CandidateTable]] = defaultdict(dict)
+    for name, table in studies.items():
+        study = table.study
+        shared = [study.dataset, study.fingerprint or name, study.reported_split, table.scoring]
+        groups[digest(shared)][name] = table
+    return dict(
+        (f"{slug(next(iter(parts.values())).study.dataset)}-pooled-{key[:8]}", _pooled(parts))
+        if len(parts) > 1
+        else parts.popitem()
+        for key, parts in groups.items()
+    )
+
+
+def _pooled(parts: dict[str, CandidateTable]) -> CandidateTable:
+    studies = [part.study for part in parts.values()]
+    merged = _merge(
+        [
+            replace(part, rows=part.rows.assign(study=name, backbone=part.study.backbone))
+            for name, part in parts.items()
+        ]
+    )
+    described: dict[str, Any] = {
+        name: " + ".join(dict.fromkeys(getattr(study, name) for study in studies))
+        for name in ("preset", "backbone", "weights", "search", "inputs")
+    }
+    changed = {
+        key: value
+        for key, value in studies[0].protocol.items()
+        if all(study.protocol.get(key) == value for study in studies)
+    }
+    study = replace(merged.study, **described, protocol=changed, protocol_key=digest(sorted(parts)))
+    return replace(merged, study=study, path=None)
 
 
 def _still_absent(parts: list[CandidateTable], finished: set[str]) -> list[Absence]:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence
-from selection.criteria import CRITERIA, OURS
+from selection.criteria import OURS
 from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE, PAPER_CRITERIA
-from selection.published import AVERAGE, CITATION, published_figures
+from selection.criteria.registry import find_way
+from selection.published import AVERAGE, CITATION
+from selection.report.cautions import place, prediction_notes
 from selection.report.grid import UNFINISHED_MARK, counted
 from selection.report.summary import Summary
 
@@ -24,7 +26,7 @@ def caption(summary: Summary) -> str:
         f"{_pool_sizes(summary.pool_sizes)}."
     ]
     if summary.has_targets:
-        sentences.append(f"Accuracy in percent on {_SPLITS[study.reported_split]}.")
+        sentences.append(f"{summary.metric.label} in percent on {_SPLITS[study.reported_split]}.")
     if study.protocol:
         sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
     sentences += [f"Warning: {warning.rstrip('.')}." for warning in study.warnings]
@@ -33,6 +35,7 @@ def caption(summary: Summary) -> str:
 
 def notes(summary: Summary) -> list[str]:
     cautions = [
+        *prediction_notes(summary),
         *_probe(summary),
         *(_published_by_algorithm(summary) if summary.settings.by else _published(summary)),
         *_gaps(summary),
@@ -62,7 +65,9 @@ def algorithm_text(summary: Summary, name: str, averaging: str, hparams: Mapping
 
 def why_not_allowed(name: str) -> str:
     """What a table needs before it allows this criterion."""
-    criterion = CRITERIA[name]
+    criterion = find_way(name)
+    if criterion.combines:
+        return "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
     if name == LEAVE_ONE_OUT:
         return "it needs a sweep that also holds out each pair of domains"
     if criterion.variation_column:
@@ -75,10 +80,6 @@ def why_not_allowed(name: str) -> str:
     return f"it needs the columns {', '.join(criterion.columns)}"
 
 
-def _place(target: str) -> str:
-    return "deployment" if target == NO_TARGET else target
-
-
 def _tally(names: Iterable[str]) -> str:
     return ", ".join(f"{name}: {n:,}" for name, n in sorted(Counter(names).items()))
 
@@ -88,12 +89,12 @@ def _pool_sizes(sizes: dict[str, int]) -> str:
         return "no candidates yet"
     if NO_TARGET not in sizes and len(distinct := set(sizes.values())) == 1:
         return f"{counted(distinct.pop(), 'candidate')} for each target"
-    return ", ".join(f"{counted(n, 'candidate')} for {_place(each)}" for each, n in sizes.items())
+    return ", ".join(f"{counted(n, 'candidate')} for {place(each)}" for each, n in sizes.items())
 
 
 def _probe(summary: Summary) -> list[str]:
     study = summary.table.study
-    if not summary.has_targets or study.inputs != "embeddings":
+    if not summary.has_targets or "embeddings" not in study.inputs:
         return []
     return [
         "This is a probe on frozen features: it can neither confirm nor refute the fine-tuning "
@@ -104,7 +105,7 @@ def _probe(summary: Summary) -> list[str]:
 def _published_by_algorithm(summary: Summary) -> list[str]:
     citations = dict.fromkeys(
         figure.citation
-        for figure in published_figures(summary.table.study)
+        for figure in summary.published_figures
         if figure.target == AVERAGE and summary.settings.asks_for(figure.criterion)
     )
     if not citations or not summary.has_targets:
@@ -203,12 +204,19 @@ def _method(summary: Summary) -> list[str]:
 
 
 def _ineligible(summary: Summary) -> list[str]:
-    found = []
+    alone = [
+        name
+        for name in summary.pools
+        if name != NO_TARGET and len(summary.table.study.domains) == 2
+    ]
+    found = [f"Variation needs two sources, so its rows are blank for {', '.join(alone)}."] * bool(
+        alone
+    )
     for row in summary.measured:
         counts = [
-            f"{cell.n_ineligible:,} of {summary.pool_sizes[target]:,} for {_place(target)}"
+            f"{cell.n_ineligible:,} of {summary.pool_sizes[target]:,} for {place(target)}"
             for target, cell in row.cells.items()
-            if cell.n_ineligible
+            if cell.n_ineligible and not (row.criterion.variation_column and target in alone)
         ]
         if counts and row.criterion.why_ineligible:
             found.append(
@@ -220,7 +228,7 @@ def _ineligible(summary: Summary) -> list[str]:
 
 def _ties(summary: Summary) -> list[str]:
     ties = [
-        f"{cell.n_tied + 1:,} under {row.criterion.label} for {_place(target)}"
+        f"{cell.n_tied + 1:,} under {row.criterion.label} for {place(target)}"
         for row in summary.measured
         for target, cell in row.cells.items()
         if cell.n_tied and row.criterion.name in PAPER_CRITERIA and not summary.settings.by
@@ -239,7 +247,7 @@ def _absences(absences: list[Absence]) -> list[str]:
             continue
         found.append(
             f"{heading}: {counted(len({absence.run for absence in group}), 'run')} "
-            f"(by target, {_tally(_place(absence.target) for absence in group)}; "
+            f"(by target, {_tally(place(absence.target) for absence in group)}; "
             f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
             f"The JSON report lists them all. The first is {_absent_run(group[0])}"
         )
@@ -250,7 +258,7 @@ def _absent_run(absence: Absence) -> str:
     reason = " ".join(absence.reason.split()).rstrip(".")
     if len(reason) > _LONGEST_REASON:
         reason = f"{reason[:_LONGEST_REASON]} [...]"
-    described = f"{absence.run} ({absence.algorithm}, {_place(absence.target)})"
+    described = f"{absence.run} ({absence.algorithm}, {place(absence.target)})"
     return f"{described}: {reason}." if reason else f"{described}."
 
 

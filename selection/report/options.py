@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benchmark.common.errors import UserError
-from selection.criteria import Settings, find_criterion
+from selection.criteria import Settings
+from selection.criteria.registry import find_way
+from selection.metrics import ACCURACY
 from selection.statistics import Estimate
 
 GROUPINGS = ("algorithm",)
@@ -18,13 +20,18 @@ class Options(Settings):
     error: str = "standard"  # what follows a "±"
     curves: bool = False  # Also lay out the results by r0 and by pool size.
     brief: bool = False  # Lay out only the first table, the finding and the cautions.
+    metric: str = ACCURACY
+    members: int | None = None  # the most in an ensemble; None: by the kind of input
+    pool: bool = False  # Choose among all the studies of one data set.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         names = [self.criteria] if isinstance(self.criteria, str) else self.criteria
         object.__setattr__(self, "criteria", tuple(dict.fromkeys(names)))
         for name in self.criteria:
-            find_criterion(name)
+            find_way(name)
+        if self.members is not None and self.members < 1:
+            raise UserError(f"members must be at least 1, not {self.members}.")
         if self.by not in (None, *GROUPINGS):
             raise UserError(f"A report can be by {' or '.join(GROUPINGS)}, not '{self.by}'.")
         if self.error not in ERRORS:

@@ -8,6 +8,7 @@ from benchmark.common.console import cannot_write, say, write_file
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import read_feature_counts, write_feature_counts
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table, write_table
+from selection.predictions.ensembles import completed
 from selection.report import render
 from selection.report.figures.expansion import expansion_plate
 from selection.report.merge import merge_tables
@@ -17,12 +18,12 @@ from selection.theory.pooling import pooled_counts
 _ALGORITHMS_IN_THE_PAPER = 5
 
 
-def save_tables(tables: Sequence[CandidateTable], folder: Path) -> None:
+def save_tables(tables: Sequence[CandidateTable], folder: Path, members: int | None = None) -> None:
     studies = merge_tables(tables)
     for name, table in studies.items():
         path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
         try:
-            write_table(path, table)
+            write_table(path, completed(table, members))
         except OSError as error:
             raise cannot_write(path, error) from None
         say(f"Saved {path}")

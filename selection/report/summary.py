@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
@@ -12,16 +12,24 @@ import pandas as pd
 
 from benchmark.store.candidates import NO_TARGET, CandidateTable
 from selection.comparison import Comparison, Curve, SeedPools
-from selection.criteria import BASELINE, CRITERIA, RANDOM, Criterion, Pool, applicable_criteria
-from selection.criteria.builtin import ORACLE
+from selection.criteria import BASELINE, CRITERIA, RANDOM, Criterion, Pool
+from selection.criteria.registry import all_ways
+from selection.metrics import ACCURACY, Metric, find_metric
 from selection.pools import Judge, candidates_of, pools_of
-from selection.published import PublishedRow, protocol_differences, published_rows
+from selection.published import (
+    PublishedFigure,
+    PublishedRow,
+    protocol_differences,
+    published_figures,
+    published_rows,
+)
 from selection.report.algorithms import AlgorithmTable, RecipeRow, algorithm_tables, recipe_rows
 from selection.report.finding import finding
+from selection.report.forecasts import Forecast, forecasts
 from selection.report.options import Options
-from selection.statistics import Spread, spread
+from selection.statistics import TIE, Spread, spread
 
-_RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", "held_out"]
+_RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", "held_out", "study"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Pick:
     seed: int
     val_accuracy: float | None
     variation: float | None
+    backbone: str = ""  # where studies are pooled
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,11 @@ class Cell:
     r0: float | None
     n_ineligible: int
     n_tied: int = 0
+    n_members: int = 0  # of an ensemble
+    val_accuracy: float | None = None
+    # These two are of the target; without one, of validation.
+    is_idle: bool = False  # no better than always answering the sources' commonest class
+    unpredicted: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -73,9 +87,13 @@ class Summary:
     table: CandidateTable
     settings: Options = field(default_factory=Options)
 
-    @property
+    @cached_property
     def judge(self) -> Judge:
-        return Judge(self.table.study.reported_split)
+        return Judge(self.table, self.settings.metric, self.settings.members)
+
+    @property
+    def metric(self) -> Metric:
+        return find_metric(self.settings.metric, self.table.study.groups)
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
@@ -88,10 +106,16 @@ class Summary:
     @cached_property
     def criteria(self) -> list[Criterion]:
         """Those asked for that the runs allow."""
-        allowed = {each.name: each for each in applicable_criteria(self.candidates) if self.pools}
-        if not self.has_targets:
-            # One has nothing to look at, and the other no accuracy to expect.
-            allowed = {name: each for name, each in allowed.items() if name not in (ORACLE, RANDOM)}
+        columns = set(self.candidates.columns)
+        allowed = {
+            name: each
+            for name, each in all_ways().items()
+            if self.pools
+            and columns.issuperset(each.columns)
+            and not (each.combines and self.settings.by)
+            # Without a target, some have nothing to look at, and one no accuracy to expect.
+            and (self.has_targets or (each.access == "none" and name != RANDOM))
+        }
         return [allowed[name] for name in self.settings.criteria or allowed if name in allowed]
 
     @cached_property
@@ -114,12 +138,17 @@ class Summary:
     def n_repeated_runs(self) -> int:
         """Runs with another's settings, as after a change to the training code."""
         rows = self.table.rows
-        return 0 if rows.empty else int(rows.drop_duplicates("run").duplicated(_RUN_SETTINGS).sum())
+        settings = rows.columns.intersection(_RUN_SETTINGS)
+        return 0 if rows.empty else int(rows.drop_duplicates("run").duplicated(settings).sum())
 
     @property
     def published(self) -> list[PublishedRow]:
-        rows = published_rows(self.table.study)
+        rows = published_rows(self.table.study) if self.settings.metric == ACCURACY else []
         return [row for row in rows if self.settings.asks_for(row.criterion)]
+
+    @property
+    def published_figures(self) -> list[PublishedFigure]:
+        return published_figures(self.table.study) if self.settings.metric == ACCURACY else []
 
     @property
     def protocol_differences(self) -> list[str]:
@@ -155,6 +184,23 @@ class Summary:
         return rows
 
     @cached_property
+    def ensembles(self) -> dict[str, dict[str, Any]]:
+        """The stored figures of each target's ensemble, from all seeds together."""
+        pools = self.pools if self.table.ensembles else {}
+        return {name: found for name, pool in pools.items() if (found := self.judge.ensemble(pool))}
+
+    @property
+    def majority(self) -> dict[str, float]:
+        """On each target, of always answering the sources' commonest class."""
+        figures = {name: each.get("majority", math.nan) for name, each in self.ensembles.items()}
+        return {name: 100 * value for name, value in figures.items() if math.isfinite(value)}
+
+    @cached_property
+    def forecasts(self) -> list[Forecast]:
+        has_any = self.has_targets and "target_estimate" in self.candidates
+        return forecasts(self.seed_pools, self.judge) if has_any else []
+
+    @cached_property
     def seed_pools(self) -> SeedPools:
         return SeedPools(self.pools, self.judge, self.settings)
 
@@ -164,6 +210,10 @@ class Summary:
 
     @cached_property
     def finding(self) -> str:
+        picks = self._cells(CRITERIA[BASELINE]).values() if self.criteria else ()
+        if idle := [cell.target for cell in picks if cell.is_idle and cell.target != NO_TARGET]:
+            opening = f"For {', '.join(idle)}, Val's pick is no better than one constant answer."
+            return f"{opening} {finding(self.comparisons, against_chance=False)}".strip()
         return finding(self.comparisons)
 
     @cached_property
@@ -173,7 +223,8 @@ class Summary:
 
     @cached_property
     def pool_size_curves(self) -> list[Curve]:
-        return [self.seed_pools.pool_size_curve(each) for each in self.criteria if self.has_targets]
+        picking = [each for each in self.criteria if not each.combines and self.has_targets]
+        return [self.seed_pools.pool_size_curve(each) for each in picking]
 
     @cached_property
     def spreads(self) -> dict[str, PoolSpread]:
@@ -188,29 +239,58 @@ class Summary:
 
     @cached_property
     def by_algorithm(self) -> list[AlgorithmTable]:
-        return algorithm_tables(self.pools, self.criteria, self.table.study, self.settings)
+        picking = [each for each in self.criteria if not each.combines]
+        return algorithm_tables(self.pools, picking, self.judge, self.settings)
 
     @cached_property
     def recipe(self) -> list[RecipeRow]:
-        return recipe_rows(self.pools, self.table.study)
+        return recipe_rows(self.pools, self.judge)
 
     def _cells(self, criterion: Criterion) -> dict[str, Cell]:
-        return {target: self._cell(target, criterion) for target in self.pools}
+        return {target: self.cell(target, criterion) for target in self.pools}
 
-    def _cell(self, target: str, criterion: Criterion) -> Cell:
-        pool = self.pools[target]
-        accuracies = self.judge.accuracies(pool)
-
-        def known(accuracy: float) -> float | None:
-            return float(accuracy) if target != NO_TARGET and math.isfinite(accuracy) else None
-
+    def cell(self, target: str, criterion: Criterion) -> Cell:
+        pool, stored = self.pools[target], self.ensembles.get(target, {})
+        accuracies, role = self.judge.accuracies(pool), "val" if target == NO_TARGET else "target"
         if criterion.name == RANDOM:
-            return Cell(target, known(accuracies.mean()), None, None, 0)
-        choice = pool.choose(criterion, self.settings)
-        if choice.position is None:
-            return Cell(target, None, None, choice.r0, choice.n_ineligible)
-        accuracy, pick = known(accuracies[choice.position]), _pick(pool, choice.position, criterion)
-        return Cell(target, accuracy, pick, choice.r0, choice.n_ineligible, choice.n_tied)
+            return Cell(target, _known(accuracies.mean()), None, None, 0)
+        if criterion.combines:
+            accuracy = _known(100 * stored.get(criterion.name, math.nan))
+            on_validation = _known(100 * stored.get("val", math.nan))
+            cell = Cell(
+                target, accuracy, None, None, 0, 0, len(self.judge.members(pool)), on_validation
+            )
+            unpredicted = stored.get("unpredicted", {}).get(criterion.name)
+        else:
+            choice = pool.choose(criterion, self.settings)
+            if (position := choice.position) is None:
+                return Cell(target, None, None, choice.r0, choice.n_ineligible)
+            accuracy = _known(accuracies[position]) if target != NO_TARGET else None
+            pick = _pick(pool, position, criterion)
+            cell = Cell(
+                target,
+                accuracy,
+                pick,
+                choice.r0,
+                choice.n_ineligible,
+                choice.n_tied,
+                0,
+                pick.val_accuracy,
+            )
+            column = f"{role}_unpredicted"
+            unpredicted = pool.value(column, position) if column in pool else None
+            unpredicted = pool.hidden[column][position] if column in pool.hidden else unpredicted
+        own = cell.val_accuracy if target == NO_TARGET else cell.accuracy
+        baseline = 100 * stored.get("val_majority" if target == NO_TARGET else "majority", math.nan)
+        return replace(
+            cell,
+            is_idle=own is not None and own <= baseline + TIE,
+            unpredicted=json.loads(unpredicted) if isinstance(unpredicted, str) else [],
+        )
+
+
+def _known(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
 
 
 def _pick(pool: Pool, position: int, criterion: Criterion) -> Pick:
@@ -224,8 +304,9 @@ def _pick(pool: Pool, position: int, criterion: Criterion) -> Pick:
         averaging=value("averaging"),
         draw=int(value("draw")),
         seed=int(value("seed")),
-        val_accuracy=100 * float(value("val_acc")) if math.isfinite(value("val_acc")) else None,
+        val_accuracy=_known(100 * value("val_acc")),
         variation=float(value(criterion.variation_column)) if criterion.variation_column else None,
+        backbone=value("backbone") if "backbone" in pool else "",
     )
 
 

@@ -17,11 +17,12 @@ from benchmark.common.console import say, warn
 from benchmark.common.errors import UserError, suggest
 
 COMMANDS = {
+    "deploy": "make a model for a new site from labelled ones, in one go",
     "data": "check a data set: its counts, unreadable files and duplicates",
     "sweep": "train a pool of models, leaving one domain out, and compare ways to pick one",
     "status": "show how far a sweep is",
     "report": "print the tables of sweeps, ours or DomainBed's",
-    "export": "save a sweep's pick as a model of its own",
+    "export": "save a sweep's pick or ensemble as a model of its own",
     "predict": "classify images with an exported model",
     "score": "measure and rank the features of models that were trained elsewhere",
     "rescore": "score a sweep's snapshots again, under other settings",
@@ -34,9 +35,9 @@ the way through them:
   shiftbed data my_images                         check DOMAIN/CLASS/IMAGE folders
   shiftbed sweep dataset=my_images                train, leaving out each domain in turn
   shiftbed report runs                            which way of picking does best?
-  shiftbed sweep dataset=my_images targets=none   train on all domains
-  shiftbed export runs my_model                   save the pick
-  shiftbed predict my_model new_site              classify a new site's images
+
+  shiftbed deploy my_images my_model --site new   or go straight to a model for a new site
+  shiftbed predict my_model more_images           and use it
 
 shiftbed COMMAND --help explains each.
 """

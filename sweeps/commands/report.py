@@ -5,12 +5,14 @@ from dataclasses import fields
 
 from benchmark.common.console import say, write_file, write_stdout
 from benchmark.common.files import user_path
+from sweeps.commands.options import add_choosing_options
 
 # Spelt out, as importing them would make --help wait for pandas. A test holds them to the truth.
 _FORMATS = ("text", "md", "tex", "csv", "json", "html")
 _CRITERIA = (
     "val, variation, variation-informative, variation-max, variation-denoised, variation-weighted, "
-    "variation-head, random, last-step, val-loss, worst-val, leave-one-out, oracle"
+    "variation-head, random, last-step, val-loss, worst-val, leave-one-out, oracle, "
+    "ensemble, adapted"
 )
 
 
@@ -32,13 +34,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     parser.add_argument("--output", type=user_path, metavar="FILE", help="default: standard output")
     parser.add_argument("--brief", action="store_true", help="only the first table and the finding")
-    parser.add_argument(
-        "--r0",
-        type=float,
-        metavar="X",
-        help="the weight of variation against accuracy, both as fractions "
-        "(default: estimated for each pool)",
-    )
+    add_choosing_options(parser)
     parser.add_argument(
         "--by",
         choices=["algorithm"],
@@ -51,13 +47,6 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         default=[],
         metavar="A,B",
         help=f"report only these, of: {_CRITERIA} (default: all that the runs allow)",
-    )
-    parser.add_argument(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module or .py file that registers criteria of your own; may be repeated",
     )
     parser.add_argument(
         "--curves", action="store_true", help="also show the results by r0 and by pool size"
@@ -79,6 +68,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(options: argparse.Namespace) -> None:
     from selection.criteria import load_plugin
+    from selection.predictions.columns import with_columns
     from selection.report import format_of, render
     from selection.report.options import Options
     from selection.report.sources import load_tables
@@ -87,12 +77,12 @@ def run(options: argparse.Namespace) -> None:
     for plugin in options.plugin:
         load_plugin(plugin)
     settings = {field.name: getattr(options, field.name) for field in fields(Options)}
-    tables = load_tables(options.places)
+    tables = [with_columns(table) for table in load_tables(options.places)]
     report = render(tables, format, **settings)
     if options.save:
         from selection.report.storing import save_tables
 
-        save_tables(tables, options.save)
+        save_tables(tables, options.save, options.members)
     if options.output:
         write_file(options.output, report)
         say(f"Wrote {options.output}")

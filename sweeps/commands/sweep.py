@@ -1,7 +1,6 @@
 """`shiftbed sweep`."""
 
 import argparse
-import shlex
 
 from benchmark.common.console import say
 from benchmark.common.files import user_path
@@ -20,7 +19,10 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   search=random draws=N  DomainBed's random search in place of the grid
   averaging=swad         weight averaging: none, sma or swad
   hparams.lr=1e-4        fix a hyperparameter; grid.ERM.lr=[1e-4,5e-5] changes a grid
-  backbone=NAME          a timm name, torchvision/NAME, or a Hugging Face OWNER/NAME
+  backbone=NAME          a timm name, torchvision/NAME, or a Hugging Face OWNER/NAME;
+                         [A,B] sweeps each, and pools them
+  metric=auroc           for the table; also balanced_accuracy, f1, worst_group:COLUMN
+  class_balanced=true    sample the classes equally
   device=cpu workers=N   default: every GPU, else every core
   launcher=slurm         submit job arrays, and return at once
   dry_run=true           print the number of runs and the disk needed, as JSON
@@ -41,24 +43,22 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     parser.add_argument(
         "--config-dir", type=user_path, metavar="DIR", help="find your own presets in DIR/preset/"
     )
-    parser.set_defaults(command=shlex.join(["shiftbed", "sweep", *words]))
     return parser.parse_intermixed_args(words)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sweeps.composing import as_yaml, changes_from_preset, compose_config
-
-    config = compose_config(arguments.overrides, arguments.config_dir)
     if arguments.cfg:
-        print(as_yaml(config), end="")
+        from sweeps.composing import as_yaml, compose_config, each_study
+
+        configs = (compose_config(x, arguments.config_dir) for x in each_study(arguments.overrides))
+        print("---\n".join(map(as_yaml, configs)), end="")
         return 0
-    from sweeps.planning import plan_sweep
-    from sweeps.running import run_sweep
+    from sweeps.planning import plan_sweeps
+    from sweeps.running import run_sweeps
 
     keep_freed_memory()
-    changes = changes_from_preset(config, arguments.config_dir)
     try:
-        return 1 if run_sweep(plan_sweep(config, changes, arguments.command)) else 0
+        return 1 if run_sweeps(plan_sweeps(arguments.overrides, arguments.config_dir)) else 0
     except KeyboardInterrupt:
         say("\nStopped. The same command goes on from here.")
         raise

@@ -7,12 +7,12 @@ from typing import Any
 
 from benchmark.common.console import FORMULA, one_line
 from selection import published
-from selection.criteria import Criterion
 from selection.report.summary import Summary
 
 COLUMNS = [
     *("source", "dataset", "preset", "backbone", "algorithm", "criterion", "target", "accuracy"),
     *("run", "step", "r0", "pool_size", "missing_runs", "study", "error", "seeds"),
+    *("metric", "access", "members"),
 ]
 _POOLED = "all"
 
@@ -42,33 +42,47 @@ def _field(value: Any) -> Any:
     return f"'{text}" if FORMULA.match(text := one_line(value)) else text
 
 
-def _measured_cell(summary: Summary, criterion: Criterion, target: str) -> dict[str, Any]:
+def _measured_cell(
+    summary: Summary, criterion: str, target: str, access: str = "none"
+) -> dict[str, Any]:
     study = summary.table.study
     return {
         "source": "measured",
         "dataset": study.dataset,
         "preset": study.preset,
         "backbone": study.backbone,
-        "criterion": criterion.name,
+        "criterion": criterion,
         "target": target,
         "missing_runs": sum(absence.target == target for absence in summary.table.absences),
         "study": summary.name,
+        "metric": summary.metric.name,
+        "access": access,
     }
 
 
 def _measured(summary: Summary) -> Iterator[dict[str, Any]]:
     for row in summary.measured:
         for target, cell in row.cells.items():
-            if cell.pick is not None or cell.accuracy is not None:
+            if cell.pick or cell.n_members or cell.accuracy is not None:
                 yield {
-                    **_measured_cell(summary, row.criterion, target),
+                    **_measured_cell(summary, row.criterion.name, target, row.criterion.access),
                     "algorithm": _POOLED,
                     "accuracy": cell.accuracy,
                     "run": cell.pick and cell.pick.run,
                     "step": cell.pick and cell.pick.step,
                     "r0": cell.r0,
                     "pool_size": summary.pool_sizes[target],
+                    "members": cell.n_members or None,
+                    **(
+                        {"backbone": cell.pick.backbone} if cell.pick and cell.pick.backbone else {}
+                    ),
                 }
+    for target, accuracy in summary.majority.items() if not summary.settings.criteria else ():
+        yield {
+            **_measured_cell(summary, "majority", target),
+            "algorithm": _POOLED,
+            "accuracy": accuracy,
+        }
 
 
 def _measured_by_algorithm(summary: Summary) -> Iterator[dict[str, Any]]:
@@ -76,7 +90,7 @@ def _measured_by_algorithm(summary: Summary) -> Iterator[dict[str, Any]]:
         for row in table.rows:
             for target, cell in row.cells.items():
                 yield {
-                    **_measured_cell(summary, table.criterion, target),
+                    **_measured_cell(summary, table.criterion.name, target, table.criterion.access),
                     "algorithm": row.algorithm,
                     "accuracy": cell.mean,
                     "error": summary.settings.error_of(cell),
@@ -85,7 +99,7 @@ def _measured_by_algorithm(summary: Summary) -> Iterator[dict[str, Any]]:
 
 
 def _published_by_algorithm(summary: Summary) -> Iterator[dict[str, Any]]:
-    for figure in published.published_figures(summary.table.study):
+    for figure in summary.published_figures:
         if summary.settings.asks_for(figure.criterion):
             yield {
                 "source": "published",
@@ -95,6 +109,7 @@ def _published_by_algorithm(summary: Summary) -> Iterator[dict[str, Any]]:
                 "target": figure.target,
                 "accuracy": figure.accuracy,
                 "study": figure.citation,
+                "metric": summary.metric.name,
             }
 
 
@@ -111,4 +126,5 @@ def _published(summary: Summary) -> Iterator[dict[str, Any]]:
                 "target": target,
                 "accuracy": accuracy,
                 "study": published.CITATION,
+                "metric": summary.metric.name,
             }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from selection.published import CITATION, published_figures
+from selection.published import CITATION
 from selection.report.notes import caption, notes
 from selection.report.summary import Summary
 
@@ -19,7 +19,8 @@ def write(summaries: Sequence[Summary]) -> str:
 
 def _about(figures: Any) -> dict[str, Any]:
     """A dataclass of figures, with its criterion by name."""
-    return asdict(replace(figures, criterion=figures.criterion.name))
+    criterion = figures.criterion
+    return {**asdict(replace(figures, criterion=criterion.name)), "access": criterion.access}
 
 
 def _study(summary: Summary) -> dict[str, Any]:
@@ -36,12 +37,14 @@ def _study(summary: Summary) -> dict[str, Any]:
         ],
         "finding": summary.finding,
         "comparisons": [{**_about(each), "verdict": each.verdict} for each in summary.comparisons],
+        "majority": summary.majority,
+        "estimates": [asdict(each) for each in summary.forecasts],
         "r0_curves": [_about(curve) for curve in summary.r0_curves],
         "pool_size_curves": [_about(curve) for curve in summary.pool_size_curves],
         "spreads": {target: asdict(each) for target, each in summary.spreads.items()},
         "by_algorithm": [_about(each) for each in summary.by_algorithm],
         "recipe": [asdict(row) for row in summary.recipe],
-        "published_by_algorithm": [asdict(each) for each in published_figures(table.study)],
+        "published_by_algorithm": [asdict(each) for each in summary.published_figures],
         "published": [{"citation": CITATION, **asdict(row)} for row in summary.published],
         "protocol_differences": summary.protocol_differences,
         "absences": [asdict(absence) for absence in table.absences],

@@ -1,0 +1,27 @@
+"""Predictions as a CSV that a spreadsheet can open safely."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmark.common.console import FORMULA
+
+
+def as_csv(
+    files: Sequence[Path], probabilities: np.ndarray, classes: Sequence[str], every: bool = False
+) -> bytes:
+    """A row of NaN gives empty cells. With `every`, each class has a column of its own."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    header = ["path", "class", "probability", *(f"p_{name}" for name in classes if every)]
+    writer.writerow(header)
+    for file, row in zip(files, probabilities, strict=True):
+        label, figures = classes[row.argmax()], [row.max(), *(row if every else [])]
+        answer = [f"'{label}" if FORMULA.match(label) else label, *(f"{x:.6f}" for x in figures)]
+        path = f"./{file}" if FORMULA.match(str(file)) else file
+        writer.writerow([path, *([""] * len(answer) if np.isnan(row[0]) else answer)])
+    # UTF-8 under any locale, and a file name's own bytes where they are not.
+    return text.getvalue().encode("utf-8", "surrogateescape")

@@ -1,0 +1,114 @@
+"""Metrics of predicted probabilities, as fractions. NaN where one is undefined."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from benchmark.common.errors import UserError, suggest
+from selection.statistics import centred_ranks
+
+ACCURACY = "accuracy"
+WORST_GROUP = "worst_group"
+Groups = Mapping[str, np.ndarray]  # by a manifest's column: each sample's group, or -1
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    of: Callable[[np.ndarray, np.ndarray, Groups], float]  # probabilities, labels, groups
+    why_undefined: str = ""
+
+    @property
+    def key(self) -> str:
+        """What ends its columns' names, as in val_acc."""
+        return "acc" if self.name == ACCURACY else self.name
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """In float64. A row that has overflowed says nothing, and so is even."""
+    # Class by class in memory, since NumPy is slow along a short last axis.
+    weights = np.array(logits, np.float64, order="F")
+    weights[~np.isfinite(weights).all(1)] = 0
+    weights -= weights.max(1, keepdims=True)
+    np.exp(weights, out=weights)
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _hit_rates(probabilities: np.ndarray, labels: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """The accuracy within each part that has samples."""
+    hits, known = probabilities.argmax(1) == labels, parts >= 0
+    sizes = np.bincount(parts[known])
+    return np.bincount(parts[known], hits[known])[sizes > 0] / sizes[sizes > 0]
+
+
+def _accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
+    return float((probabilities.argmax(1) == labels).mean())
+
+
+def _balanced_accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
+    return float(_hit_rates(probabilities, labels, labels).mean())
+
+
+def _f1(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
+    """The mean over the classes that are present or predicted."""
+    answers, count = probabilities.argmax(1), partial(np.bincount, minlength=probabilities.shape[1])
+    hits, both = count(labels[answers == labels]), count(labels) + count(answers)
+    return float((2 * hits[both > 0] / both[both > 0]).mean())
+
+
+def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
+    """The mean over the classes that are present, each against the rest."""
+    present, sizes = np.unique(labels, return_counts=True)
+    if len(present) < 2:
+        return math.nan
+    rank_sums = [centred_ranks(probabilities[:, each])[labels == each].sum() for each in present]
+    return float(0.5 + np.mean(rank_sums / (2 * sizes * (len(labels) - sizes))))
+
+
+def _worst_group(
+    column: str, probabilities: np.ndarray, labels: np.ndarray, groups: Groups
+) -> float:
+    return float(min(_hit_rates(probabilities, labels, groups[column]), default=math.nan))
+
+
+_PLAIN = (
+    Metric(ACCURACY, "Accuracy", _accuracy),
+    Metric("balanced_accuracy", "Balanced accuracy", _balanced_accuracy),
+    Metric("f1", "Macro F1", _f1),
+    Metric("auroc", "AUROC", _auroc, "only one class is there"),
+)
+
+
+def metrics_for(columns: Iterable[str]) -> list[Metric]:
+    """All that a data set with these extra columns allows."""
+    by_group = (
+        Metric(
+            f"{WORST_GROUP}:{column}",
+            f"Accuracy of the worst group by {column}",
+            partial(_worst_group, column),
+            f"no sample there has a value of {column}",
+        )
+        for column in columns
+    )
+    return [*_PLAIN, *by_group]
+
+
+def find_metric(name: str, columns: Iterable[str] = ()) -> Metric:
+    known = {metric.name: metric for metric in metrics_for(columns)}
+    by_group = [each for each in known if each.startswith(WORST_GROUP)]
+    if name == WORST_GROUP and len(by_group) == 1:
+        return known[by_group[0]]
+    if found := known.get(name) or {key.lower(): known[key] for key in known}.get(name.lower()):
+        return found
+    if not name.startswith(WORST_GROUP):
+        raise UserError(f"There is no metric '{name}'. {suggest(name, [*known, WORST_GROUP])}")
+    if by_group:
+        raise UserError(f"Name a column to group by. Choose from: {', '.join(by_group)}.")
+    raise UserError(
+        f"{WORST_GROUP} needs a manifest with an extra column, such as sex or scanner, that has "
+        "few values. Add one, and repeat the sweep's command: nothing is trained again."
+    )

@@ -1,0 +1,1 @@
+"""Candidates' stored predictions, and the figures that follow from them."""

@@ -1,0 +1,141 @@
+"""A candidate's predictions: as stored, or else derived from its snapshot and head."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmark.common.errors import UserError
+from benchmark.store.candidates import FOLDER_COLUMN, NO_TARGET
+from benchmark.store.files import DamagedFileError, read_arrays, write_arrays
+from benchmark.store.runs import Candidate, Predictions, RunFolder, Snapshot
+from selection.metrics import softmax
+from selection.unlabelled import ADAPTATION_VERSION, adapted_head, adapted_logits
+
+_ADAPTED = f"adapted{ADAPTATION_VERSION}"
+# Snapshots are in fp16, which moves a loss by about a thousandth.
+_LOSS_TOLERANCE = 0.02
+
+
+class NoPredictionsError(UserError):
+    """The message is the reason alone."""
+
+
+def validation_predictions(row: Any) -> Predictions:
+    """On the sources' validation splits, for a row of a pool or of `sweeps.run`'s table.
+
+    They have `logits`, `ids` (rows of the data set), `labels` and `domains`.
+    """
+    return _read_for_user(row, "validation")
+
+
+def target_predictions(row: Any) -> Predictions:
+    """The same on the target, for analysis. A criterion's rows don't give them."""
+    if not hasattr(row, "target_acc"):
+        raise UserError("A criterion is blind to the target. Use validation_predictions.")
+    if row.target == NO_TARGET:
+        raise UserError(f"{row.run} trained on all domains. Use validation_predictions.")
+    return _read_for_user(row, "target")
+
+
+def _read_for_user(row: Any, part: str) -> Predictions:
+    try:
+        if not getattr(row, FOLDER_COLUMN, ""):
+            raise NoPredictionsError("its table lies apart from the runs")
+        return Predictor.of(row).read(part)
+    except NoPredictionsError as error:
+        raise UserError(f"{row.run} has no predictions: {error}.") from None
+
+
+def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
+    """While the features are at hand, since the snapshot may not be kept."""
+    if candidate.target is not None:
+        logits = folder.read_predictions(candidate.name, "target").logits
+        adapted = _adapted(candidate.target.features, logits)
+        write_arrays(folder.predictions_path(candidate.name, _ADAPTED), {"logits": adapted})
+
+
+def _adapted(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    if not (np.isfinite(features).all() and np.isfinite(logits).all()):
+        return logits
+    return adapted_logits(features, logits, *adapted_head(features, logits))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One stored candidate."""
+
+    folder: RunFolder
+    name: str
+
+    @classmethod
+    def of(cls, row: Any) -> "Predictor":
+        return cls(RunFolder(Path(getattr(row, FOLDER_COLUMN))), row.candidate)
+
+    def read(self, part: str) -> Predictions:
+        """`part` is validation, target or held_out."""
+        with suppress(FileNotFoundError, DamagedFileError):
+            return self.folder.read_predictions(self.name, part)
+        return self._derived[part]
+
+    def adapted(self) -> np.ndarray:
+        """The target's logits after adapting to it."""
+        with suppress(FileNotFoundError, DamagedFileError):
+            return read_arrays(self.folder.predictions_path(self.name, _ADAPTED))["logits"]
+        assert self._candidate.target is not None
+        return _adapted(self._candidate.target.features, self.read("target").logits)
+
+    @cached_property
+    def _candidate(self) -> Candidate:
+        if not self.folder.has_snapshot(self.name):
+            raise NoPredictionsError("the run stored none, and has no snapshot to derive them from")
+        try:
+            return self.folder.read_candidate(self.name)
+        except DamagedFileError:
+            raise NoPredictionsError("the run stored none, and its snapshot is damaged") from None
+
+    @cached_property
+    def _derived(self) -> dict[str, Predictions]:
+        """For a run of format 1, which stored no predictions."""
+        candidate, config = self._candidate, self.folder.read("config")
+        if config["held_out"]:
+            raise NoPredictionsError(
+                "the run stored none, nor features of its second unseen domain"
+            )
+        if config["target"] != NO_TARGET and candidate.target is None:
+            raise NoPredictionsError("the run stored none, and the target's snapshot is gone")
+        head, sources, target = (
+            self.folder.read_head(self.name),
+            candidate.sources,
+            candidate.target,
+        )
+        other_way = NoPredictionsError("the run stored none, and its algorithm adds to its head")
+        if head["weight"].shape[1] != sources.features.shape[1]:
+            raise other_way
+        domains = np.concatenate([each.domains for each in (sources, target) if each])
+        ids = np.argsort(np.argsort(domains, kind="stable")).astype(np.int32)
+
+        def answers(snapshot: Snapshot, ids: np.ndarray, rows: np.ndarray | slice) -> Predictions:
+            logits = snapshot.features[rows].astype(np.float32) @ head["weight"].T + head["bias"]
+            about = (ids, snapshot.labels, snapshot.domains, snapshot.is_validation)
+            return Predictions(logits, *(column[rows] for column in about))
+
+        n_sources = len(sources.labels)
+        found = {"validation": answers(sources, ids[:n_sources], sources.is_validation)}
+        if target:
+            found["target"] = answers(target, ids[n_sources:], slice(None))
+        if not self._gives_recorded_loss(found["validation"], config["dataset"]["short_names"]):
+            raise other_way
+        return found
+
+    def _gives_recorded_loss(self, answers: Predictions, short_names: list[str]) -> bool:
+        recorded = next(
+            x for x in self.folder.read("metrics")["candidates"] if x["name"] == self.name
+        )
+        expected = [recorded["domains"][short_names[each]]["val_loss"] for each in answers.domains]
+        true = softmax(answers.logits)[np.arange(len(expected)), answers.labels]
+        loss = -np.log(np.maximum(true, 1e-300)).mean()
+        return bool(np.isclose(loss, np.mean(expected), rtol=_LOSS_TOLERANCE, atol=1e-3))

@@ -1,0 +1,93 @@
+"""What a target's inputs tell without its labels: a better head, and an estimate of accuracy.
+
+No function here is given a target's labels. docs/ensembles.md has the reasons for the constants.
+"""
+
+import numpy as np
+
+from selection.metrics import softmax
+
+# Raise this when the rule changes; stored snapshots are then adapted again.
+ADAPTATION_VERSION = 1
+MIN_INPUTS_PER_CLASS = 10
+# The share that a member's own logits keep in its adapted ones.
+OWN_SHARE = 0.5
+_ROUNDS = 4
+_DIRECTION_SCALE, _DISTANCE_SCALE = 15, 10
+_TINY = 1e-12
+
+
+def why_too_few(n_inputs: int, n_classes: int) -> str:
+    """Empty where there are enough to adapt to."""
+    if n_inputs >= MIN_INPUTS_PER_CLASS * n_classes:
+        return ""
+    return (
+        f"{n_inputs:,} inputs are fewer than {MIN_INPUTS_PER_CLASS} for each of {n_classes} classes"
+    )
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    rows = rows.astype(np.float32)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _TINY)
+
+
+def adapted_head(features: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weight and bias that `adapted_logits` takes, fitted to one model's view of a target.
+
+    Rounds of EM move a centre for each class, and its share, starting from the model's own answers.
+    """
+    x = _unit(features)
+    mean = x.mean(0)
+    x -= mean
+    spread = max(float(np.sqrt(np.einsum("sf,sf->", x, x) / len(x))), 1e-6)
+    x /= spread
+    beliefs = softmax(logits)
+    for _ in range(_ROUNDS):
+        sizes = beliefs.sum(0) + 1e-3
+        centres = beliefs.T.astype(np.float32) @ x / sizes[:, None].astype(np.float32)
+        # Directions from the mean tell classes apart best, but would cut in two a class that
+        # fills the target. So as the classes in effect fall from 4 to 2, distances take over.
+        in_effect = sizes.sum() ** 2 / (sizes @ sizes)
+        blend = float(np.clip((in_effect - 2) / 2, 0, 1))
+        by_distance = (1 - blend) * _DISTANCE_SCALE
+        weight = blend * _DIRECTION_SCALE * _unit(centres) + by_distance * centres
+        bias = (1 + blend / 2) * np.log(sizes) - by_distance * (centres**2).sum(1) / 2
+        beliefs = softmax(x @ weight.T + bias + OWN_SHARE * logits)
+    return weight / spread, (bias - weight @ mean / spread).astype(np.float32)
+
+
+def adapted_logits(
+    features: np.ndarray, logits: np.ndarray, weight: np.ndarray, bias: np.ndarray
+) -> np.ndarray:
+    """Each row by itself, so an adapted model is an ordinary one."""
+    return _unit(features) @ weight.T + bias + OWN_SHARE * logits
+
+
+def estimated_accuracy(
+    validation_logits: np.ndarray, validation_labels: np.ndarray, target_logits: np.ndarray
+) -> float:
+    """Average thresholded confidence (Garg et al. 2022), after fitting a temperature.
+
+    The threshold is the one that as many validation samples pass as are right.
+    """
+    sharpness = _sharpness(validation_logits, validation_labels)
+    n_right = int((validation_logits.argmax(1) == validation_labels).sum())
+    if not n_right:
+        return 0.0
+    threshold = np.sort(_doubts(sharpness * validation_logits))[n_right - 1]
+    return float((_doubts(sharpness * target_logits) <= threshold).mean())
+
+
+def _doubts(logits: np.ndarray) -> np.ndarray:
+    """One less the greatest probability, summed so that it does not round to 0."""
+    return np.sort(softmax(logits), axis=1)[:, :-1].sum(1)
+
+
+def _sharpness(logits: np.ndarray, labels: np.ndarray) -> float:
+    """One over the temperature of least cross-entropy, from 1/16 to 16, by bisection."""
+    low, high, true = -4.0, 4.0, logits[np.arange(len(labels)), labels].sum(dtype=np.float64)
+    for _ in range(10):
+        middle = (low + high) / 2
+        is_too_sharp = (softmax(2**middle * logits) * logits).sum() > true
+        low, high = (low, middle) if is_too_sharp else (middle, high)
+    return 2 ** ((low + high) / 2)

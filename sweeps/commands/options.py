@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+import argparse
+
+from benchmark.common.files import user_path
+
+
+def add_metric_option(parser: argparse.ArgumentParser) -> None:
+    names = "accuracy (the default), balanced_accuracy, f1, auroc or worst_group:COLUMN"
+    parser.add_argument(
+        "--metric", default="accuracy", metavar="NAME", help=f"chooses and measures: {names}"
+    )
+
+
+def add_site_options(parser: argparse.ArgumentParser, purpose: str) -> None:
+    site = f"a folder or a manifest of images to {purpose}; it needs no labels"
+    parser.add_argument("--site", type=user_path, metavar="PATH", help=site)
+    parser.add_argument("--onnx", action="store_true", help="also write model.onnx, and check it")
+
+
+def add_choosing_options(parser: argparse.ArgumentParser) -> None:
+    add_metric_option(parser)
+    add = parser.add_argument
+    add(
+        "--members",
+        type=int,
+        metavar="N",
+        help="the most in an ensemble (default: 40 on a frozen backbone, else 5)",
+    )
+    add("--pool", action="store_true", help="choose among all the studies of one data set")
+    add(
+        "--r0",
+        type=float,
+        metavar="X",
+        help="the weight of variation against accuracy, both as fractions "
+        "(default: estimated for each pool)",
+    )
+    add(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or .py file that registers criteria of your own; may be repeated",
+    )

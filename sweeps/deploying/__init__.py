@@ -1,0 +1,155 @@
+"""From labelled sites and an unlabelled one to a model, its predictions and its card."""
+
+import shlex
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benchmark.common.console import say
+from benchmark.common.errors import UserError
+from benchmark.common.files import digest
+from benchmark.data.screening import digest_files
+from benchmark.data.site import Site, read_site
+from benchmark.export.answers import as_csv
+from benchmark.export.folder import DESCRIPTION, check_free, read_description, write_export
+from benchmark.export.portable import ONNX, as_onnx, require_onnx
+from benchmark.store.candidates import NO_TARGET
+from selection.report import summarise
+from selection.report.options import Options
+from sweeps.choosing import by_criterion
+from sweeps.deploying.card import CARD, PREDICTIONS, as_markdown, paragraphs
+from sweeps.deploying.checks import check_site, site_warnings
+from sweeps.deploying.recipes import best_recipe
+from sweeps.exporting import exported, visit
+from sweeps.planning import Sweep, plan_sweep, plan_sweeps
+from sweeps.running import run_sweeps
+from sweeps.timing import expected_seconds, in_words
+
+# DINOv2 is far ahead on natural images; the convolutional network is for those where it is not.
+BACKBONES = ("facebook/dinov2-small", "timm/resnet50.a1_in1k")
+_BY_CLASS = ("balanced_accuracy", "f1")
+_ONNX_SAMPLES = 5
+
+
+def deploy(
+    dataset: str,
+    output: Path,
+    site_path: Path | None,
+    metric: str,
+    onnx: bool,
+    settings: Sequence[str],
+) -> list[str]:
+    """The card's paragraphs. There are none where the settings say not to train here and now."""
+    if not (output / CARD).exists():
+        check_free(output)
+    if onnx:
+        require_onnx()
+    site = read_site(site_path) if site_path else None
+    sweeps = _plan(dataset, metric, settings)
+    first = sweeps[0]
+    if first.folder.path.resolve().is_relative_to(output.resolve()):
+        raise UserError(f"The runs would go inside {output}. Set out= to a folder outside it.")
+    doubts = check_site(site, first) if site else []
+    key = _key(sweeps, site, onnx)
+    if (output / CARD).exists():
+        return _earlier_card(output, key)
+
+    if first.config.launcher.name == "local":
+        _announce(sweeps, site)
+    run_sweeps(sweeps, show=lambda table: None)
+    if first.config.dry_run or first.config.prepare_only or any(map(_is_pending, sweeps)):
+        return []
+    options = Options(metric=first.config.metric, members=first.config.members)
+    summaries = summarise([each.folder.table([each.plan]) for each in sweeps], options)
+    recipe = best_recipe(summaries, can_adapt=site is not None)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        chosen = by_criterion(recipe.summary, recipe.way.name, NO_TARGET)
+    doubts += [str(each.message) for each in caught if "same score" not in str(each.message)]
+
+    is_frozen_file = first.study.inputs == "embeddings" and first.study.weights.startswith(
+        "sha256:"
+    )
+    export = exported(chosen, Path(first.setting.protocol.weights) if is_frozen_file else None)
+    found, extras = None, {}
+    if site:
+        found = visit(chosen, export, site, recipe.adapts, first.setting.execution.device)
+        export = found.export
+        extras[PREDICTIONS] = as_csv(
+            site.files, found.probabilities, first.study.classes, every=True
+        )
+        doubts += site_warnings(found, chosen, recipe)
+    if onnx:
+        extras[ONNX] = as_onnx(export, first.dataset.paths[:_ONNX_SAMPLES])
+    card = paragraphs(recipe, len(chosen.members), site, found, doubts)
+    extras[CARD] = as_markdown(card, first.study.dataset, first.plan.command).encode(
+        "utf-8", "backslashreplace"
+    )
+    deployment = {"key": key, "card": card}
+    write_export(
+        output,
+        replace(export, description={**export.description, "deployment": deployment}),
+        extras,
+    )
+    return card
+
+
+def _plan(dataset: str, metric: str, settings: Sequence[str]) -> list[Sweep]:
+    """Each site left out in turn, and none."""
+    given = {setting.partition("=")[0].lstrip("+") for setting in settings}
+    defaults = [f"metric='{metric}'"]
+    if "preset" not in given:
+        defaults += [
+            "preset=deploy",
+            *[f"backbone=[{','.join(BACKBONES)}]"] * ("backbone" not in given),
+        ]
+    if metric in _BY_CLASS:
+        defaults.append("class_balanced=true")
+    command = shlex.join(
+        ["shiftbed", "deploy", dataset, "MODEL_DIR", "--metric", metric, *settings]
+    )
+    planned = []
+    for sweep in plan_sweeps([f"dataset={dataset}", *defaults, *settings]):
+        held_out = [name for name in sweep.config.targets if name != NO_TARGET]
+        targets = [*(held_out or sweep.dataset.short_names), NO_TARGET]
+        planned.append(
+            plan_sweep(replace(sweep.config, targets=targets), sweep.study.protocol, command)
+        )
+    return planned
+
+
+def _key(sweeps: Sequence[Sweep], site: Site | None, onnx: bool) -> str:
+    config, cache_dir = sweeps[0].config, sweeps[0].setting.request.cache_dir
+    files = list(map(str, site.files)) if site else []
+    at_site = [files, digest_files(files, cache_dir), site.rows] if site else None
+    runs = [job.folder.name for sweep in sweeps for job in sweep.jobs]
+    return digest([runs, at_site, config.metric, config.members, onnx])
+
+
+def _earlier_card(output: Path, key: str) -> list[str]:
+    is_model = (output / DESCRIPTION).exists()
+    earlier = read_description(output).get("deployment", {}) if is_model else {}
+    if earlier.get("key") != key:
+        raise UserError(
+            f"{output} already holds a model made from other data or settings. Remove it, or name "
+            "a new folder: finished runs are used again."
+        )
+    say(f"{output} already holds this very model.")
+    return earlier["card"]
+
+
+def _announce(sweeps: Sequence[Sweep], site: Site | None) -> None:
+    seconds = [expected_seconds(sweep, len(site.files) if site else 0) for sweep in sweeps]
+    total = sum(training for training, _ in seconds) + max(predicting for _, predicting in seconds)
+    n_runs = sum(len(sweep.jobs) for sweep in sweeps)
+    say(
+        f"{n_runs} runs on {' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect "
+        f"{in_words(total)}, beside any download. If it is stopped, the same command goes on."
+    )
+
+
+def _is_pending(sweep: Sweep) -> bool:
+    """On a cluster, the command returns at once and is repeated later."""
+    is_local, key = sweep.config.launcher.name == "local", sweep.setting.scoring_key
+    return not is_local and not all(job.is_finished(key) for job in sweep.jobs)

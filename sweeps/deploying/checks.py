@@ -1,0 +1,101 @@
+"""What is wrong or odd about a new site: before any training, and once a model has seen it."""
+
+import os
+
+import numpy as np
+
+from benchmark.common.errors import UserError
+from benchmark.common.files import file_digest
+from benchmark.data.dataset import Dataset
+from benchmark.data.names import some
+from benchmark.data.site import Site
+from benchmark.store.runs import Snapshot
+from selection.predictions.ensembles import predictors_of
+from selection.predictions.reading import Predictor
+from sweeps.choosing import Chosen
+from sweeps.deploying.recipes import Recipe
+from sweeps.exporting import SiteVisit, readable_files
+from sweeps.planning import Sweep
+
+
+def check_site(site: Site, sweep: Sweep) -> list[str]:
+    """Refuses a site that is of no use, and returns warnings about any other."""
+    request, dataset = sweep.setting.request, sweep.dataset
+    readable = readable_files(site, request.cache_dir, request.skip_unreadable)
+    warnings = []
+    if skipped := len(site.files) - len(readable):
+        warnings.append(f"{skipped:,} image(s) of {site.name} can't be read, and have no class.")
+    copied = _copied_from(dataset, list(map(str, readable)))
+    copies = (
+        f"{len(copied):,} of the {len(readable):,} images of {site.name} are copies from "
+        f"{some(sorted(set(copied)))}"
+    )
+    if 2 * len(copied) > len(readable):
+        raise UserError(
+            f"{copies}, which the model trains on, so it is no new site. Give other images, or "
+            f"take them out of {dataset.name}."
+        )
+    if copied:
+        warnings.append(f"{copies}, which the model trained on. Figures for that site lean high.")
+    if unknown := sorted(set(site.column("label")) - {"", *dataset.classes}):
+        raise UserError(
+            f"{site.name} has the label(s) {some(unknown)}, and the classes are "
+            f"{some(dataset.classes, 10)}. Mend those cells, or empty them."
+        )
+    return warnings
+
+
+def _copied_from(dataset: Dataset, files: list[str]) -> list[str]:
+    """For each file that the data set has too, its domain there."""
+    sizes = set(map(os.path.getsize, files))
+    known = {
+        file_digest(path): dataset.domains[domain]
+        for path, domain in zip(dataset.paths, dataset.domain_ids, strict=False)
+        if os.path.getsize(path) in sizes
+    }
+    return [known[each] for each in map(file_digest, files) if each in known]
+
+
+def site_warnings(found: SiteVisit, chosen: Chosen, recipe: Recipe) -> list[str]:
+    study, warnings = recipe.summary.table.study, []
+    answers = found.probabilities[np.isfinite(found.probabilities).all(1)].argmax(1)
+    if never := [name for index, name in enumerate(study.classes) if index not in answers]:
+        warnings.append(
+            f"The model never predicts {some(never)} at the new site. Either that class is absent "
+            "there, or the model misses it."
+        )
+    if found.declined:
+        warnings.append(f"The model is not adapted after all, as the site's {found.declined}.")
+    judge = recipe.summary.judge
+    held_out = (judge.members(recipe.summary.pools[target]) for target in recipe.held_out)
+    usual = [_distance(each) for members in held_out for each in predictors_of(members)[:1]]
+    own = _distance(chosen.members[0], found.features)
+    if usual and own > max(usual):
+        warnings.append(
+            f"The new site lies further from the labelled sites ({own:.2f}) than any of them does "
+            f"from the others (at most {max(usual):.2f}), so the held-out figures and the range of "
+            "errors may not carry over. Label a few of its images to find out."
+        )
+    return warnings
+
+
+def _distance(model: Predictor, features: np.ndarray | None = None) -> float:
+    """From the mean of these features, or else the target's, to the nearest source's mean, in
+    units of the sources' spread. NaN without a snapshot.
+    """
+    if not model.folder.has_snapshot(model.name):
+        return np.nan
+    candidate = model.folder.read_candidate(model.name)
+    if features is None:
+        assert candidate.target is not None
+        features = candidate.target.features
+    return float(np.min(_offsets(candidate.sources, features.mean(0, dtype=np.float64))))
+
+
+def _offsets(sources: Snapshot, mean: np.ndarray) -> list[float]:
+    spread = np.sqrt(sources.features.var(0, dtype=np.float64).sum()) or 1
+    means = (
+        sources.features[sources.domains == each].mean(0, dtype=np.float64)
+        for each in np.unique(sources.domains)
+    )
+    return [float(np.linalg.norm(mean - each) / spread) for each in means]
