@@ -29,7 +29,7 @@ _RELEASED = {
 
 def naming_values(hp: Hyperparameters) -> dict[str, Any]:
     """The released ones, a user's own, and any other that is off its default."""
-    always = set()
+    always: set[str] = set()
     for ancestor in type(hp).__mro__:
         package, _, module = ancestor.__module__.partition(".")
         own = inspect.get_annotations(ancestor)

@@ -42,6 +42,11 @@ class Sweep:
     jobs: list[Job]
     setting: Setting
 
+    def record(self) -> None:
+        if self.dataset.subgroups:
+            self.folder.write_groups(self.dataset.subgroups)
+        self.folder.record(self.study, self.plan)
+
 
 def plan_sweeps(overrides: Sequence[str], config_dir: Path | None = None) -> list[Sweep]:
     """One for each study that a command asks for."""

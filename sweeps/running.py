@@ -66,9 +66,7 @@ def _train(sweep: Sweep) -> int | None:
     say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
     if is_local and untrained:
         prepare(execution.device)
-    if groups := sweep.dataset.subgroups:
-        sweep.folder.write_groups(groups)
-    sweep.folder.record(sweep.study, sweep.plan)
+    sweep.record()
     if left and not is_local:
         from sweeps.launchers.slurm import submit
 

@@ -26,7 +26,7 @@ def plan(out, *overrides):
 def sweep_here(out, *overrides):
     """Do a sweep's jobs in this process, which saves starting workers."""
     sweep = plan(out, *overrides)
-    sweep.folder.record(sweep.study, sweep.plan)
+    sweep.record()
     workbench = Workbench(sweep.setting, sweep.setting.execution.device)
     for job in sweep.jobs:
         outcome = workbench.perform(job)

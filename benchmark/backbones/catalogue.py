@@ -103,7 +103,7 @@ def _load_file(network: nn.Module, path: Path, name: str) -> None:
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("state_dict", state.get("model", state))
-        state = {key.removeprefix("module."): value for key, value in state.items()}
+        state = {key: value for key, value in state.items() if isinstance(key, str)}
     except Exception:  # Unpickling a file of another kind can raise nearly anything.
         raise UserError(
             f"{path} is not a state dict. Save the weights with safetensors, or with "

@@ -47,8 +47,7 @@ def with_columns(table: CandidateTable) -> CandidateTable:
             key = tuple(getattr(row, name) for name in _ROW_KEYS)
             added.append(known.get(key) or _columns(row, table.study, groups))
             progress.update()
-    columns = pd.DataFrame(added, rows.index).reindex(columns=_names(table.study))
-    rows = pd.concat([rows, columns.fillna(_TEXTS)], axis=1)
+    rows = pd.concat([rows, pd.DataFrame(added, rows.index, _names(table.study))], axis=1)
     return replace(table, rows=rows, ensembles=ensembles)
 
 
@@ -102,7 +101,7 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
     try:
         parts = [predictor.read(part) for part in ("validation", *unseen)]
     except NoPredictionsError as error:
-        return {LACK_COLUMN: str(error)}
+        return {**_TEXTS, LACK_COLUMN: str(error)}
     validation, *others = (Answers(softmax(each.logits), each, groups) for each in parts)
     # By name, since a run that holds out two domains has a row with each as the target.
     by_name = {study.short_names[each.samples.domains[0]]: each for each in others}
@@ -129,4 +128,4 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
         sources_side = (validation.samples.logits, validation.samples.labels)
         found["target_estimate"] = estimated_accuracy(*sources_side, target.samples.logits)
         found["target_unpredicted"] = target.unpredicted(study.classes)
-    return {**found, "undefined": json.dumps(undefined)}
+    return {**_TEXTS, **found, "undefined": json.dumps(undefined)}

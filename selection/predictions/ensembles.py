@@ -48,8 +48,8 @@ def ensembles_of(
             elif predictors := predictors_of(members):
                 wanted[frozenset(predictors)].append((key, metric))
     with progress_bar(len(wanted), "Combining", "ensemble") as progress:
-        for predictors, uses in wanted.items():
-            ordered = sorted(predictors, key=lambda each: (each.folder.name, each.name))
+        for shared, uses in wanted.items():
+            ordered = sorted(shared, key=lambda each: (each.folder.name, each.name))
             try:
                 ensemble = Ensemble(ordered, table.study)
                 found |= {key: ensemble.figures(metric) for key, metric in uses}

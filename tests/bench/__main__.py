@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmark.common.errors import UserError
 from benchmark.common.machine import processor_name, usable_cores
 from benchmark.devices import device_name, find_device
-from tests.bench import fine_tuning, limits, loading, probe_sweep, scoring
-from tests.bench.harness import Place
+from tests.bench import deploying, ensembles, fine_tuning, limits, loading, probe_sweep, scoring
+from tests.bench.harness import Place, print_table
 
 COMPARISONS = {
     "scoring": scoring.rows,
@@ -18,16 +18,13 @@ COMPARISONS = {
     "gpu": fine_tuning.gpu_rows,
     "probe": probe_sweep.rows,
 }
-LIMITS = {"growth": limits.growth, "commands": limits.commands}
+LIMITS = {
+    "growth": limits.growth,
+    "commands": limits.commands,
+    "ensembles": ensembles.costs,
+    "deploy": deploying.costs,
+}
 HEAD = ["Work", "Peer", "Ours", "Peer's", "Ratio", "Peak GB, ours / peer's", "Answers differ by"]
-
-
-def print_table(lines):
-    for index, cells in enumerate(lines):
-        print("| " + " | ".join(cells) + " |", flush=True)
-        if index == 0:
-            print("|---" * len(cells) + "|")
-    print()
 
 
 def cells_of(row):

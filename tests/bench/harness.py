@@ -90,3 +90,11 @@ def apart(function, *arguments):
 
 def _pid():
     return psutil.Process().pid
+
+
+def print_table(lines):
+    for index, cells in enumerate(lines):
+        print("| " + " | ".join(cells) + " |", flush=True)
+        if index == 0:
+            print("|---" * len(cells) + "|")
+    print()

@@ -114,3 +114,12 @@ def test_a_hugging_face_model_gives_its_own_pooled_output():
     expected = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(x).pooler_output
     torch.testing.assert_close(backbone.network(x), expected)
     assert backbone.weights_id.startswith("facebook/dinov2-small")
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "model.", "model._orig_mod.backbone."])
+def test_a_wrappers_prefix_is_seen_through(tmp_path, prefix):
+    own = build_backbone("cnn", "random", (3, 8, 8)).network.state_dict()
+    decoy = {"head.0.weight": torch.zeros(2), "loss.weight": torch.ones(7)}
+    torch.save({"state_dict": decoy | {prefix + key: own[key] for key in own}}, tmp_path / "x.ckpt")
+    loaded = build_backbone("cnn", str(tmp_path / "x.ckpt"), (3, 8, 8)).network.state_dict()
+    torch.testing.assert_close(loaded, own)

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from selection.criteria import applicable_criteria, choose, without_target
+from selection.criteria import Pool, applicable_criteria, choose, without_target
+from selection.criteria.builtin import COMBINED
+from selection.predictions.columns import with_columns
 from tests.sweeping import TINY, sweep_here, write_images
 
 PROBE = ["preset=probe", "backbone=cnn", "weights=random", "hidden=16"]
@@ -12,7 +14,7 @@ PROBE = ["preset=probe", "backbone=cnn", "weights=random", "hidden=16"]
 
 def swept(out, data, settings):
     sweep = sweep_here(out, *TINY, *settings, f"dataset={data}", "targets=[b]")
-    rows = sweep.folder.table().rows
+    rows = with_columns(sweep.folder.table()).rows.drop(columns="folder")
     per_feature = [
         values
         for run, candidate in zip(rows.run, rows.candidate, strict=True)
@@ -42,3 +44,7 @@ def test_another_target_moves_no_score_and_no_choice(tmp_path, settings):
     np.testing.assert_array_equal(features_before, features_after)
     for criterion in applicable_criteria(without_target(before)):
         assert choose(before, criterion) == choose(after, criterion)
+    members = [
+        Pool.of(rows).ranking(COMBINED["ensemble"].score(rows, None)) for rows in (before, after)
+    ]
+    np.testing.assert_array_equal(*members)

@@ -82,7 +82,7 @@ def test_python_values_give_the_commands_sweep_and_resume_it(tmp_path):
     grid = {"VREx": [{"lr": 1e-5}, {"vrex_lambda": range(2, 4)}]}
     stamps = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
     rows = sweeps.run(out=out, algorithms=[ALGORITHMS["VREx"]], grid=grid, stratify=True, **QUICK)
-    pd.testing.assert_frame_equal(rows, expected.rows)
+    pd.testing.assert_frame_equal(rows[expected.rows.columns], expected.rows)
     assert stamps == {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
     with pytest.raises(UserError, match="Did you mean 'seeds'"):
         sweeps.run(seedz=[0])

@@ -127,9 +127,9 @@ def test_a_mistake_gives_one_message(tmp_path, capsys, override, message):
 
 def test_too_few_sources_are_refused_before_training(tmp_path):
     two = write_images(tmp_path / "two", domains=("a", "b"))
-    with pytest.raises(UserError, match="two source domains"):
-        plan(tmp_path, *TINY, f"dataset={two}")
-    assert plan(tmp_path, *TINY, f"dataset={two}", "targets=[none]").jobs
+    assert plan(tmp_path, *TINY, f"dataset={two}").jobs
+    with pytest.raises(UserError, match="nothing to train on without A and B"):
+        plan(tmp_path, *TINY, f"dataset={two}", "leave_one_out=true")
     sparse = write_images(tmp_path / "sparse", count=4)
     with pytest.raises(UserError, match="min_cell_size"):
         plan(tmp_path, *TINY, f"dataset={sparse}")
