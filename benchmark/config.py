@@ -35,6 +35,7 @@ class Protocol:
     sma_start: float = 0.02
     swad_measurements: int = 50
     class_balanced: bool = False
+    tabular: bool = False
 
     def candidate_steps(self) -> list[int]:
         """Step s is the model after s + 1 updates. The last step is always a candidate."""
@@ -57,6 +58,8 @@ class Protocol:
             raise UserError(
                 f"Unknown precision '{self.precision}'. {suggest(self.precision, precisions)}"
             )
+        if self.tabular and (self.frozen or self.augment or self.backbone != "mlp"):
+            raise UserError("A table needs backbone=mlp, with frozen=false and augment=false.")
         if self.frozen and self.augment:
             raise UserError("A frozen backbone embeds each image once, so set augment=false.")
         if (self.frozen or self.backbone == "mlp") and not self.hidden:

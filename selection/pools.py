@@ -70,7 +70,7 @@ class Judge:
 
     def members(self, pool: Pool) -> Pool:
         """Of the pool's ensemble, best first."""
-        usual = _MANY_MEMBERS if self.table.study.inputs == "embeddings" else _FEW_MEMBERS
+        usual = _FEW_MEMBERS if "pixels" in self.table.study.inputs else _MANY_MEMBERS
         ranking = pool.ranking(pool.score(COMBINED[ENSEMBLE], Settings()))
         return pool.take(ranking[: self.most_members or usual])
 

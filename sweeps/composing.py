@@ -15,8 +15,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from benchmark.common.errors import UserError, suggest
+from benchmark.common.files import user_path
 from benchmark.config import Protocol
 from benchmark.data.cards import find_card
+from benchmark.data.columns import ColumnNames
+from benchmark.data.tabular import is_table
 from sweeps.schema import SweepConfig, check_choice
 
 _PRESETS = Path(__file__).parent / "conf" / "preset"
@@ -87,6 +90,8 @@ def _default_preset(config: SweepConfig) -> str:
     card = find_card(config.dataset)
     if card and card.preset:
         return card.preset
+    if not card and is_table(user_path(config.dataset), config.columns):
+        return "table"
     if planned_device(config) == "cpu":
         preset, reason = "probe", "No GPU is in use"
     else:
@@ -117,6 +122,12 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
         key = key.lstrip("+")
         if key == "targets":
             verbatim[key] = _listed(value)
+        elif key.startswith("columns."):
+            _check_key(key)
+            names = _listed(value) if key == "columns.ignore" else _unquoted(value)
+            verbatim["columns"] = replace(
+                verbatim.get("columns", ColumnNames()), **{key.partition(".")[2]: names}
+            )
         elif key in _VERBATIM:
             if not value:
                 raise UserError(f"{key}= has no value. Give one, or leave the setting out.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,9 @@ def exported(chosen: Chosen, weights_file: Path | None = None) -> Export:
     return export_of(candidates, chosen.provenance, weights_file)
 
 
-def readable_files(site: Site, cache_dir: Path | None = None, may_skip: bool = True) -> list[Path]:
+def readable_samples(site: Site, cache_dir: Path | None = None, may_skip: bool = True) -> Any:
+    if not site.files:
+        return site.samples
     reasons = find_unreadable(list(map(str, site.files)), cache_dir or default_cache_dir())
     if not (readable := [file for file in site.files if str(file) not in reasons]):
         path, reason = next(iter(reasons.items()))
@@ -59,7 +62,7 @@ def visit(
 ) -> SiteVisit:
     """One pass over the site's images serves to adapt, to predict and to estimate."""
     model = build_model(export, device, import_algorithm=True)
-    places, views = model.views(site.files, on_unreadable=lambda file, reason: None)
+    places, views = model.views(site.samples, on_unreadable=lambda file, reason: None)
     answers = [logits for _, logits in views]
     estimate = estimate_of(on_validation(chosen.members, answers))
     declined = why_too_few(len(places), len(model.classes)) if adapt else ""
@@ -68,6 +71,6 @@ def visit(
         answers = [adapted_logits(*view, *head) for view, head in zip(views, heads, strict=True)]
         about = {"site": site.name, "n_inputs": len(places), "version": ADAPTATION_VERSION}
         export = with_adapted_heads(export, heads, {**about, "own_share": OWN_SHARE})
-    probabilities = np.full((len(site.files), len(model.classes)), np.nan)
+    probabilities = np.full((len(site.samples), len(model.classes)), np.nan)
     probabilities[places] = sum(map(softmax, answers)) / len(answers)  # type: ignore[arg-type]
     return SiteVisit(export, probabilities, views[0][0], estimate, declined)

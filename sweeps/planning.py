@@ -69,9 +69,19 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
     weights = weights_key(protocol.weights)
     cache_dir = _absolute(config.cache_dir) if config.cache_dir else default_cache_dir().absolute()
     request = DataRequest(
-        config.dataset, _absolute(config.data_dir), cache_dir, config.skip_unreadable
+        config.dataset,
+        _absolute(config.data_dir),
+        cache_dir,
+        config.skip_unreadable,
+        config.columns,
     )
     dataset = open_dataset(request)
+    if protocol.tabular != (dataset.values is not None):
+        has, remedy = ("images", "probe") if protocol.tabular else ("a table", "table")
+        raise UserError(
+            f"{dataset.name} holds {has}, which the preset {config.preset} is not for. Set "
+            f"preset={remedy}, or leave it out."
+        )
     held_out_sets = _held_out_sets(config, dataset)
     _check_sources(config, dataset, held_out_sets)
 
@@ -166,7 +176,7 @@ def _thin_validation(config: SweepConfig, dataset: Dataset) -> list[str]:
     size, name = min(zip((len(split.validation) for split in splits), dataset.domains, strict=True))
     if size >= _FEW_VALIDATION_SAMPLES:
         return []
-    return [f"Validation accuracies are coarse: '{name}' has only {size} image(s) to validate on."]
+    return [f"Validation is coarse: the split of '{name}' has only {size} {dataset.noun}(s)."]
 
 
 def _check_sources(

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS, Execution, Protocol
+from benchmark.data.columns import ColumnNames
 from selection.scoring import ScoringSettings
 
 _Part = TypeVar("_Part", Protocol, Execution)
@@ -37,6 +38,7 @@ class SweepConfig(Execution, Protocol):
     out: str = "runs"
     cache_dir: str | None = None
     skip_unreadable: bool = False
+    columns: ColumnNames = field(default_factory=ColumnNames)
 
     algorithms: list[str] = field(default_factory=list)
     seeds: list[int] = field(default_factory=lambda: [0])

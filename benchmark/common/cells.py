@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ _GROUPED = {
     mark: rf"^[-+−]?[1-9]\d{{0,2}}({grouper}\d\d)*({grouper}\d{{3}})+([{mark or '.'}]\d*)?$"
     for mark, grouper in _GROUPERS.items()
 }
+_NOT_PLAIN = rf"[,{_SPACERS}]|\.\d+\."
+IDENTIFIER = re.compile(r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?", re.I)
 Columns = dict[str, pa.Array]
 
 
@@ -24,17 +27,22 @@ def columns_of(table: pa.Table) -> Columns:
     """By name, each in one piece and of a plain type."""
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if pa.types.is_string(column.type) or column.type == "string_view":
-            column = column.cast(pa.large_string())
-        column = column.combine_chunks()
+        column = plain_column(column)
         if not name and is_text(column) and not _any(column, "."):
             continue  # A delimiter at the end of each line.
         if name in columns:
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
-        columns[name] = getattr(column, "storage", column)
+        columns[name] = column
     return columns
+
+
+def plain_column(column: pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_string(column.type) or column.type == "string_view":
+        column = column.cast(pa.large_string())
+    whole = column.combine_chunks()
+    return getattr(whole, "storage", whole)
 
 
 def is_text(column: pa.Array) -> bool:
@@ -66,24 +74,33 @@ def _any(column: pa.Array, pattern: str) -> bool:
 
 
 def in_plain_notation(columns: Columns) -> tuple[Columns, list[str]]:
-    """With decimal points and no grouping of thousands, and the names of the columns that had it.
+    """With decimal points and no grouping of thousands, and the columns that had grouping."""
+    usual = usual_decimal_mark(columns.values())
+    found = {name: plainly(column, usual) for name, column in columns.items()}
+    return {name: found[name][0] for name in found}, [name for name in found if found[name][1]]
+
+
+def usual_decimal_mark(columns: Iterable[pa.Array]) -> str:
+    """The one that all columns prove that prove any; else empty."""
+    texts = [column for column in columns if is_text(column)]
+    if not any(_any(column, _NOT_PLAIN) for column in texts):
+        return "."
+    proven = set(map(_proven_decimal_mark, texts)) - {""}
+    return min(proven) if len(proven) == 1 else ""
+
+
+def plainly(column: pa.Array, usual_mark: str) -> tuple[pa.Array, bool]:
+    """In plain notation, and whether its thousands were grouped.
 
     1,234 is read as its column proves, or else as all the others do, or else is left as it is.
     """
-    texts = {name: column for name, column in columns.items() if is_text(column)}
-    if not any(_any(column, rf"[,{_SPACERS}]|\.\d+\.") for column in texts.values()):
-        return columns, []
-    marks = {name: _proven_decimal_mark(column) for name, column in texts.items()}
-    proven = set(marks.values()) - {""}
-    plain, grouped = dict(columns), []
-    for name, column in texts.items():
-        mark = marks[name] or (min(proven) if len(proven) == 1 else "")
-        if _any(column, _GROUPED[mark]):
-            ungrouped = pc.replace_substring_regex(column, _GROUPERS[mark], "")
-            column = pc.if_else(pc.match_substring_regex(column, _GROUPED[mark]), ungrouped, column)
-            grouped.append(name)
-        plain[name] = pc.replace_substring(column, ",", ".") if mark == "," else column
-    return plain, grouped
+    if not is_text(column) or (usual_mark == "." and not _any(column, _NOT_PLAIN)):
+        return column, False
+    mark = _proven_decimal_mark(column) or usual_mark
+    if is_grouped := _any(column, _GROUPED[mark]):
+        ungrouped = pc.replace_substring_regex(column, _GROUPERS[mark], "")
+        column = pc.if_else(pc.match_substring_regex(column, _GROUPED[mark]), ungrouped, column)
+    return pc.replace_substring(column, ",", ".") if mark == "," else column, is_grouped
 
 
 def _proven_decimal_mark(column: pa.Array) -> str:
@@ -97,13 +114,16 @@ def _proven_decimal_mark(column: pa.Array) -> str:
     return "." if points > commas else "," if commas > points else ""
 
 
-def numbers(name: str, column: pa.Array) -> np.ndarray:
-    """Of a column in plain notation."""
+def numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
+    """Of a column in plain notation. An empty cell is NaN, where there may be one."""
     try:
         values = _floats(column)
     except pa.ArrowInvalid:
-        values = np.array([_number(cell) for cell in column.to_pylist()])
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        values = _parsed(column)
+    is_bad = ~np.isfinite(values)
+    if may_be_empty and is_bad.any():
+        is_bad &= ~column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    if len(bad := np.flatnonzero(is_bad)):
         cell = column[int(bad[0])].as_py()
         cause = "which is not a plain, finite number. Mend or remove the row"
         if re.match(_GROUPED["."], str(cell)):
@@ -120,6 +140,22 @@ def _floats(column: pa.Array) -> np.ndarray:
     is_narrow = column.type in (pa.float16(), pa.float32())
     floats = column if is_narrow else pc.cast(column, pa.float64(), safe=False)
     return floats.to_numpy(zero_copy_only=False)
+
+
+def share_of_numbers(column: pa.Array) -> float:
+    """Among the cells of text that are not empty, in any notation."""
+    patterns = "|".join([_NUMBER, *_GROUPED.values(), "(?i)^(true|false)$"])
+    return pc.match_substring_regex(column, patterns).true_count / max(
+        len(column) - column.null_count, 1
+    )
+
+
+def _parsed(column: pa.Array) -> np.ndarray:
+    """Each distinct cell once."""
+    coded = column.dictionary_encode(null_encoding="encode")
+    return np.array([_number(cell) for cell in coded.dictionary.to_pylist()])[
+        coded.indices.to_numpy()
+    ]
 
 
 def _number(cell: str | None) -> float:
@@ -169,3 +205,12 @@ def names(name: str, column: pa.Array) -> np.ndarray:
                 "Fill it in, or remove the row."
             )
     return np.array(cells, dtype=object)
+
+
+def counts_rows(column: pa.Array) -> bool:
+    try:
+        pc.cast(column[:1], pa.int64())  # A cast that fails is slow, so let it fail early.
+        values = np.sort(pc.cast(column, pa.int64()).to_numpy())
+    except pa.ArrowException:
+        return False
+    return bool((np.diff(values) == 1).all())

@@ -23,7 +23,7 @@ DAMAGED = "It is cut off or damaged. Save or copy it again."
 LINES_BEFORE_HEADER = 100
 # Given every code page, the library takes the few accents of a Western table for Baltic or Czech.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
-_BYTES_TO_JUDGE = 2**28
+_BYTES_TO_JUDGE, _BYTES_AT_TOP = 2**28, 2**20
 _DELIMITERS = ",;\t| "
 _PADDING = " \t\n\x1a\xa0\u200b\u2009\u202f\u3000\ufeff"
 _LAST_LINE = "\0"
@@ -58,7 +58,7 @@ def read_delimited(path: Path, lacking: Lacking, ragged: bool = False) -> FileTa
     The header is the first line that lacks nothing. If there is none, the table has the closest
     line's names and no rows. With `ragged`, rows may differ in their empty cells at the end.
     """
-    opener: Callable[..., IO[Any]] = gzip.open if _starts_with(path, b"\x1f\x8b") else open
+    opener = _opener(path)
     try:
         with opener(path, "rb") as file:
             encoding = _encoding(file.read(_BYTES_TO_JUDGE))
@@ -72,13 +72,31 @@ def read_delimited(path: Path, lacking: Lacking, ragged: bool = False) -> FileTa
     return FileTable(cells, lines, [] if encoding.startswith("utf") else [doubt])
 
 
+def header_of(path: Path, lacking: Lacking) -> list[str] | None:
+    """Of a text file, from its top alone; None for Parquet."""
+    if _starts_with(path, b"PAR1"):
+        return None
+    with _opener(path)(path, "rb") as file:
+        top = file.read(_BYTES_AT_TOP)
+    lines = (
+        top.decode(_encoding(top, _BYTES_AT_TOP), "replace")
+        .lstrip("\ufeff")
+        .splitlines(keepends=True)
+    )
+    return _find_header(lines, lacking)[2]
+
+
+def _opener(path: Path) -> Callable[..., IO[Any]]:
+    return gzip.open if _starts_with(path, b"\x1f\x8b") else open
+
+
 def _starts_with(path: Path, signature: bytes) -> bool:
     with path.open("rb") as file:
         return file.read(len(signature)) == signature
 
 
-def _encoding(content: bytes) -> str:
-    if len(content) == _BYTES_TO_JUDGE:  # It may end inside a character.
+def _encoding(content: bytes, cut_at: int = _BYTES_TO_JUDGE) -> str:
+    if len(content) == cut_at:  # It may end inside a character.
         content = content.rpartition(b"\n")[0]
     matches = charset_normalizer.from_bytes(
         content,

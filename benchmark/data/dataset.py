@@ -5,12 +5,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from benchmark.common.files import digest
 from benchmark.data.cards import Card
 from benchmark.data.screening import digest_files
+
+if TYPE_CHECKING:
+    from benchmark.data.rows import Column
 
 MOST_SUBGROUPS = 100
 
@@ -47,6 +51,8 @@ class Dataset:
     skipped: Mapping[str, str] = field(default_factory=dict)  # unreadable files, and why
     # A manifest's other columns of few values, numbered. They measure, and change no training.
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    values: np.ndarray | None = None  # of a table, in place of images: float32 [sample, value]
+    columns: tuple["Column", ...] = ()
     fingerprint: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -57,6 +63,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def noun(self) -> str:
+        return "image" if self.values is None else "row"
 
     def rows_of(self, domain: int) -> np.ndarray:
         return np.flatnonzero(self.domain_ids == domain)

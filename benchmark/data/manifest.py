@@ -8,7 +8,8 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from benchmark.common.errors import UserError
-from benchmark.common.tables import LINES_BEFORE_HEADER, FileTable, open_quote, read_delimited
+from benchmark.common.tables import FileTable, open_quote, read_delimited
+from benchmark.data.columns import PARTS, ColumnNames
 from benchmark.data.dataset import Sample
 from benchmark.data.names import bare, composed, some
 
@@ -18,28 +19,29 @@ _PATHS_TO_TRY = 200
 
 
 def read_listing(
-    path: Path, required: Sequence[str] = _REQUIRED
+    path: Path, names: ColumnNames, required: Sequence[str] = _REQUIRED
 ) -> tuple[FileTable, list[dict[str, str]], list[str]]:
     """The table, its rows, and each row's file. Our own columns go by their plain names."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
     try:
-        table = read_delimited(path, partial(_lacking, required), ragged=True)
-        rows = _rows(table, required)
+        table = read_delimited(path, partial(names.lacking, required), ragged=True)
+        rows = _rows(table, names, required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     files = _Locator(path).locate([row["path"] for row in rows])
     if not any(map(os.path.exists, files)):
         raise UserError(
             f"None of the files that {path} lists is there, such as {files[0]}. Give paths from "
-            "the manifest's own folder, or absolute ones."
+            "the manifest's own folder, or absolute ones. For a table of features, set "
+            "columns.ignore=[path]."
         )
     return table, rows, files
 
 
-def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
+def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sample], list[str]]:
     """Samples and warnings."""
-    table, rows, files = read_listing(path)
+    table, rows, files = read_listing(path, names or ColumnNames())
     listed: dict[str, tuple[int, Sample]] = {}
     for line, row, file in zip(table.lines, rows, files, strict=True):
         key = composed(os.path.basename(file))
@@ -58,31 +60,22 @@ def read_manifest(path: Path) -> tuple[list[Sample], list[str]]:
     if hints and "group" not in rows[0]:
         warnings.append(
             f"The split does not keep the values of the column {some(hints)} together, as it "
-            "would for a column called 'group'."
+            "would with columns.group=NAME."
         )
     return [sample for _, sample in listed.values()], warnings
 
 
-def _lacking(required: Sequence[str], header: list[str]) -> list[str]:
-    return [name for name in required if name not in map(bare, header)]
-
-
-def _rows(table: FileTable, required: Sequence[str]) -> list[dict[str, str]]:
+def _rows(table: FileTable, given: ColumnNames, required: Sequence[str]) -> list[dict[str, str]]:
     header = table.cells.column_names
-    if lacking := _lacking(required, header):
-        raise UserError(
-            f"It has no column called {' or '.join(lacking)}; the line most like a header holds: "
-            f"{_spaced(some(filter(None, header), 8))[:200]}. One of its first "
-            f"{LINES_BEFORE_HEADER} lines must name the columns {', '.join(required)}."
-        )
-    own = (*_REQUIRED, "group")
-    names = [bare(name) if bare(name) in own else composed(name) for name in header]
-    if twice := [name for name in own if names.count(name) > 1]:
-        raise UserError(f"It has two columns called '{twice[0]}'. Rename or remove one.")
-    wanted = [name for name in names if name and names.count(name) == 1]
+    given.check(required, header)
+    # A column that has one of our names, while another plays that part, is left out.
+    names = [
+        given.part_of(name) or ("" if bare(name) in PARTS else composed(name)) for name in header
+    ]
+    wanted = [name for name in names if name not in ("", "ignore") and names.count(name) == 1]
     cells = table.cells.rename_columns(names).select(wanted).to_pylist()
     for line, row in zip(table.lines, cells, strict=True):
-        if any("\n" in row.get(name, "") for name in own):
+        if any("\n" in row.get(name, "") for name in PARTS):
             raise open_quote(line)
     rows = [
         {name: composed(x) if name == "path" else _spaced(composed(x)) for name, x in row.items()}

@@ -1,7 +1,7 @@
 """From what the user named to a data set."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmark.common.errors import UserError, suggest
@@ -9,6 +9,7 @@ from benchmark.common.files import user_path
 from benchmark.data import mnist
 from benchmark.data.cards import Card, all_cards, find_card
 from benchmark.data.checks import check_classes, check_counts
+from benchmark.data.columns import ColumnNames
 from benchmark.data.dataset import Dataset, Sample, from_samples
 from benchmark.data.digits import coloured_digits
 from benchmark.data.folders import scan_folder
@@ -17,6 +18,7 @@ from benchmark.data.layouts import scan_pieces
 from benchmark.data.names import composed, some
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable
+from benchmark.data.tabular import is_table, open_table
 
 _MNIST_BUILDERS = {"colored_mnist": mnist.colored_mnist, "rotated_mnist": mnist.rotated_mnist}
 
@@ -25,10 +27,11 @@ _MNIST_BUILDERS = {"colored_mnist": mnist.colored_mnist, "rotated_mnist": mnist.
 class DataRequest:
     """All that another process needs to open the same data set."""
 
-    dataset: str  # a card's name, a folder or a manifest
+    dataset: str  # a card's name, a folder, a manifest or a table
     data_dir: Path
     cache_dir: Path
     skip_unreadable: bool = False
+    columns: ColumnNames = field(default_factory=ColumnNames)
 
 
 def open_dataset(request: DataRequest) -> Dataset:
@@ -38,12 +41,14 @@ def open_dataset(request: DataRequest) -> Dataset:
     if request.dataset and path.is_dir():
         root = path.resolve()
         return _from_files(composed(root.name), *scan_folder(root), request)
+    if is_table(path, request.columns):
+        return open_table(path, request.columns, request.cache_dir)
     if path.is_file():
         from benchmark.data.manifest import read_manifest  # Brings Arrow, which folders don't need.
 
-        return _from_files(composed(path.stem), *read_manifest(path), request)
+        return _from_files(composed(path.stem), *read_manifest(path, request.columns), request)
     raise UserError(
-        f"'{request.dataset}' is not a known data set, a folder or a manifest. "
+        f"'{request.dataset}' is not a known data set, a folder or a file. "
         + suggest(request.dataset, all_cards())
     )
 

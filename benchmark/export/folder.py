@@ -39,6 +39,11 @@ class Export:
         return {name.removeprefix(prefix): each for name, each in arrays if name.startswith(prefix)}
 
 
+def of_input(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
+    """What says how to make a model's input, without what the model does to it itself."""
+    return {key: x for key, x in preprocessing.items() if key not in ("mean", "std", "encoding")}
+
+
 def check_free(path: Path) -> None:
     if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")

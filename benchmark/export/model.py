@@ -1,28 +1,22 @@
 """An exported model, ready to predict."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from benchmark.common.errors import UserError
-from benchmark.data.images import UnreadableImageError
-from benchmark.data.screening import each_image
+from benchmark.export.feeds import OnUnreadable, feed_of
 from benchmark.export.network import Network
-from benchmark.inputs.preprocessing import Picture, Preprocessing
-
-OnUnreadable = Callable[[Any, str], None]
 
 
 class ExportedModel:
     """`recorded` has a single run's accuracies and losses on each domain, by its short name.
 
-    `module` is a plain `nn.Module`, from what `preprocessing.pixels` gives to probabilities.
+    `module` is a plain `nn.Module`, to probabilities from what `preprocessing.pixels` gives, or for
+    a table, `preprocessing.samples`.
     """
 
     def __init__(
@@ -31,17 +25,17 @@ class ExportedModel:
         self.classes: list[str] = description["classes"]
         self.recorded: dict[str, dict[str, float]] = description["recorded"]
         self.provenance: dict[str, Any] = description["provenance"]
-        self.preprocessing = Preprocessing(**description["preprocessing"])
+        self.preprocessing = feed_of(description["preprocessing"])
         self.module, self._batch_size, self._device = module, batch_size, device
 
-    def predict(self, images: Iterable[Picture], *, shuffle: bool = True) -> list[str]:
-        """The most probable class of each PIL image or file."""
+    def predict(self, images: Any, *, shuffle: bool = True) -> list[str]:
+        """The most probable class of each PIL image or file; or of each row of a table."""
         probabilities = self.probabilities(images, shuffle=shuffle)
         return [self.classes[index] for index in probabilities.argmax(1)]
 
     def probabilities(
         self,
-        images: Iterable[Picture],
+        images: Any,
         *,
         shuffle: bool = True,
         on_unreadable: OnUnreadable | None = None,
@@ -52,9 +46,7 @@ class ExportedModel:
         and never saw one that was sorted by class. An unreadable file is an error, unless
         `on_unreadable(file, reason)` is given; then its row is NaN.
         """
-        if isinstance(images, Image.Image | str | os.PathLike):
-            raise UserError("Give a list of images or files, such as [image].")
-        pictures = list(images)
+        pictures = self.preprocessing.samples(images)
         result = np.full((len(pictures), len(self.classes)), np.nan)
         with torch.no_grad():
             for rows, pixels in self._batches(pictures, shuffle, on_unreadable):
@@ -62,7 +54,7 @@ class ExportedModel:
         return result
 
     def views(
-        self, pictures: Sequence[Picture], on_unreadable: OnUnreadable | None = None
+        self, pictures: Sequence[Any], on_unreadable: OnUnreadable | None = None
     ) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
         """The places of the readable pictures, and each member's features and own logits there."""
         places: list[int] = []
@@ -80,28 +72,10 @@ class ExportedModel:
         return places, views
 
     def _batches(
-        self, pictures: Sequence[Picture], shuffle: bool, on_unreadable: OnUnreadable | None
+        self, pictures: Sequence[Any], shuffle: bool, on_unreadable: OnUnreadable | None
     ) -> Iterator[tuple[list[int], Tensor]]:
-        for picture in pictures:
-            if not isinstance(picture, Image.Image | str | os.PathLike):
-                raise UserError(f"Give PIL images or paths, not {type(picture).__name__}.")
-            if isinstance(picture, Image.Image):
-                picture.load()  # Here, since threads can't share a file that is half read.
         count = len(pictures)
         order = np.random.RandomState(0).permutation(count) if shuffle else np.arange(count)
-
-        def prepare(row: int) -> tuple[int, np.ndarray | None]:
-            try:
-                return row, self.preprocessing.pixels(pictures[row])
-            except UnreadableImageError as error:
-                if on_unreadable is None:
-                    raise UserError(
-                        f"{pictures[row]} can't be read: {error}. Mend it or leave it out."
-                    ) from None
-                on_unreadable(pictures[row], str(error))
-                return row, None
-
-        prepared = each_image(prepare, order.tolist(), "Predicting")
-        readable = ((row, pixels) for row, pixels in prepared if pixels is not None)
+        readable = self.preprocessing.arrays(pictures, order.tolist(), on_unreadable)
         while batch := dict(islice(readable, self._batch_size)):
             yield list(batch), torch.from_numpy(np.stack(list(batch.values()))).to(self._device)

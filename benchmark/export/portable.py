@@ -8,14 +8,14 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
 
 from benchmark.common.errors import UserError
-from benchmark.export.folder import Export
+from benchmark.export.folder import Export, of_input
 from benchmark.export.loading import build_model
-from benchmark.inputs.preprocessing import Picture
 
 ONNX = "model.onnx"
 _TOLERANCE = 1e-3
@@ -27,7 +27,7 @@ def require_onnx() -> None:
         raise UserError("--onnx needs three more packages: pip install onnx onnxscript onnxruntime")
 
 
-def as_onnx(export: Export, samples: Sequence[Picture] = ()) -> bytes:
+def as_onnx(export: Export, samples: Sequence[Any] = ()) -> bytes:
     """Checked against the original, on the samples and on noise, in batches of other sizes."""
     import onnxruntime
 
@@ -42,21 +42,21 @@ def as_onnx(export: Export, samples: Sequence[Picture] = ()) -> bytes:
     for member in export.members:
         member["config"]["protocol"]["precision"] = "fp32"
     model = build_model(export, "cpu", import_algorithm=True)
-    size, channels = model.preprocessing.size, len(model.preprocessing.channels)
-    noise = np.random.default_rng(0).integers(256, size=(3, size, size, channels), dtype=np.uint8)
-    pixels = np.stack([*noise, *map(model.preprocessing.pixels, samples)])
+    feed = model.preprocessing
+    noise, given = feed.noise(3), feed.arrays(samples, list(range(len(samples))), None)
+    pixels = np.stack([*noise, *(each for _, each in given)])
     names = ", ".join(sorted({member["config"]["algorithm"] for member in export.members}))
     with torch.no_grad():
         expected, alone = (model.module(torch.from_numpy(x)).numpy() for x in (pixels, pixels[:1]))
     if np.abs(expected[:1] - alone).max() > _TOLERANCE:
         raise UserError(
-            f"This model ({names}) answers for an image by its whole batch, so a file that others "
+            f"This model ({names}) answers for a sample by its whole batch, so a file that others "
             "feed would answer differently. Choose another algorithm, or leave out --onnx."
         )
-    proto = _converted(model.module, torch.from_numpy(noise[:2]), names).model_proto
-    shown = {
-        key: export.description["preprocessing"][key] for key in ("size", "resize", "channels")
-    }
+    proto = _converted(
+        model.module, torch.from_numpy(noise[:2]), feed.input_name, names
+    ).model_proto
+    shown = of_input(export.description["preprocessing"])
     for key, value in (("classes", model.classes), ("preprocessing", shown)):
         proto.metadata_props.add(key=key, value=json.dumps(value))
     for node in proto.graph.node:
@@ -64,7 +64,7 @@ def as_onnx(export: Export, samples: Sequence[Picture] = ()) -> bytes:
     content = proto.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for count in (1, len(pixels)):
-        (found,) = session.run(None, {"images": pixels[:count]})
+        (found,) = session.run(None, {feed.input_name: pixels[:count]})
         if not (error := np.abs(found - expected[:count]).max()) <= _TOLERANCE:
             raise UserError(
                 f"The ONNX form of this model ({names}) gives probabilities that differ from the "
@@ -74,7 +74,7 @@ def as_onnx(export: Export, samples: Sequence[Picture] = ()) -> bytes:
 
 
 def _converted(
-    module: torch.nn.Module, example: torch.Tensor, names: str
+    module: torch.nn.Module, example: torch.Tensor, input_name: str, names: str
 ) -> "torch.onnx.ONNXProgram":
     logging.disable(logging.WARNING)
     try:
@@ -82,7 +82,7 @@ def _converted(
             program = torch.onnx.export(
                 module,
                 (example,),
-                input_names=["images"],
+                input_names=[input_name],
                 output_names=["probabilities"],
                 dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
                 dynamo=True,

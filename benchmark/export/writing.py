@@ -1,7 +1,6 @@
 """From runs' candidates to an export."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,9 @@ import numpy as np
 
 from benchmark.backbones.catalogue import architecture_of
 from benchmark.common.errors import UserError
+from benchmark.common.files import digest
 from benchmark.config import RunConfig
-from benchmark.export.folder import ADAPTED, FROZEN, TRAINED, Export
+from benchmark.export.folder import ADAPTED, FROZEN, TRAINED, Export, of_input
 from benchmark.inputs import kind_of
 from benchmark.store.files import read_arrays
 from benchmark.store.runs import RunFolder
@@ -25,7 +25,7 @@ def export_of(
     members: list[dict[str, Any]] = []
     trained: dict[str, np.ndarray] = {}
     frozen: dict[str, np.ndarray] = {}
-    shared: dict[Path, dict[str, Any]] = {}  # by study, whose runs have one encoder
+    shared: dict[str, dict[str, Any]] = {}  # by encoder
 
     def prefix(index: int) -> str:
         return f"{index}/" if len(candidates) > 1 else ""
@@ -37,19 +37,20 @@ def export_of(
                 "Delete the run's folder and sweep again with keep_weights=true."
             )
         stored, environment = folder.read("config"), folder.read("environment")
-        if (study := folder.path.parent) not in shared:
+        # A study's runs have one, but for what each fits to its own rows.
+        if (encoder := digest([str(folder.path.parent), stored.get("encoding")])) not in shared:
             protocol = RunConfig.from_dict(stored).protocol
             preprocessing, tensors = kind_of(protocol).export(stored, environment, weights_file)
             frozen |= {prefix(len(shared)) + key: each.numpy() for key, each in tensors.items()}
-            shared[study] = {
+            shared[encoder] = {
                 "encoder": prefix(len(shared)),
-                "preprocessing": asdict(preprocessing),
+                "preprocessing": preprocessing,
                 "architecture": architecture_of(protocol.backbone, environment["weights_id"]),
             }
         arrays = read_arrays(folder.weights_path(name))
         trained |= {prefix(len(members)) + key: each for key, each in arrays.items()}
         members.append(
-            {**_described(folder, name), **shared[study], "prefix": prefix(len(members))}
+            {**_described(folder, name), **shared[encoder], "prefix": prefix(len(members))}
         )
     _check_one_input(members)
     first = members[0]
@@ -96,8 +97,7 @@ def _described(folder: RunFolder, name: str) -> dict[str, Any]:
 
 
 def _check_one_input(members: Sequence[Mapping[str, Any]]) -> None:
-    keys = ("size", "resize", "channels")
-    if len({tuple(member["preprocessing"][key] for key in keys) for member in members}) > 1:
+    if len({digest(of_input(member["preprocessing"])) for member in members}) > 1:
         raise UserError(
             "These members take images of different sizes, and a model has one input. "
             "Pool studies of one image_size, or export one of them."

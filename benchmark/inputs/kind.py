@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,6 @@ from benchmark.backbones import Backbone
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
 from benchmark.devices import send
-from benchmark.inputs.preprocessing import Preprocessing
 
 # A cache that takes more of a GPU's memory than this stays on the host.
 _RESIDENT_SHARE = 1 / 8
@@ -25,6 +25,7 @@ class Inputs:
     """A data set's samples as batches on the device. These are vectors, served as they are."""
 
     resize = "bilinear"
+    recorded: Stored = MappingProxyType({})  # for the run's config
 
     def __init__(self, samples: np.ndarray, device: str, weights_id: str = "") -> None:
         self.store, self.device, self.weights_id = torch.from_numpy(samples), device, weights_id
@@ -36,6 +37,9 @@ class Inputs:
     def shape(self) -> tuple[int, ...]:
         """Of one sample as a network takes it."""
         return (self.store.shape[-1], *self.store.shape[1:-1])
+
+    def fit(self, training_rows: np.ndarray) -> None:
+        """Learn from a run's own training rows whatever must be learnt, and set `recorded`."""
 
     def normalise_for(self, backbone: Backbone) -> None:
         pass
@@ -90,8 +94,8 @@ class InputKind(ABC):
     @abstractmethod
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
-    ) -> tuple[Preprocessing, Mapping[str, Tensor]]:
-        """What an export of a stored run needs beside its trained weights."""
+    ) -> tuple[Stored, Mapping[str, Tensor]]:
+        """What an export needs beside a run's trained weights: preprocessing, and frozen ones."""
 
     @abstractmethod
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 
@@ -117,11 +118,13 @@ class Pixels(InputKind):
 
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
-    ) -> tuple[Preprocessing, Mapping[str, Tensor]]:
+    ) -> tuple[Stored, Mapping[str, Tensor]]:
         if weights_file is not None:
             raise UserError("This run needs no file of frozen weights. Leave out --weights.")
         size, channels = self.protocol.image_size, _CHANNELS[config["task"]["input_shape"][0]]
-        return Preprocessing(size, config["resize"], channels, **config["normalisation"]), {}
+        return asdict(
+            Preprocessing(size, config["resize"], channels, **config["normalisation"])
+        ), {}
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         return Normaliser(description["preprocessing"]["mean"], description["preprocessing"]["std"])

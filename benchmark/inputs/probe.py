@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -53,7 +53,7 @@ class Embeddings(InputKind):
 
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
-    ) -> tuple[Preprocessing, Mapping[str, Tensor]]:
+    ) -> tuple[Stored, Mapping[str, Tensor]]:
         (name, key, size), recorded = self._recipe, environment["weights_id"]
         _check_weights_file(key, weights_file)
         if key == "pretrained":
@@ -75,7 +75,7 @@ class Embeddings(InputKind):
                 stacklevel=2,
             )
         preprocessing = Preprocessing(size, config["resize"], "RGB", backbone.mean, backbone.std)
-        return preprocessing, backbone.network.state_dict()
+        return asdict(preprocessing), backbone.network.state_dict()
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         (name, _, size), preprocessing = self._recipe, description["preprocessing"]

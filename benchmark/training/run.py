@@ -153,6 +153,7 @@ def _describe(trainer: Trainer, folder: RunFolder, execution: Execution) -> None
         "task": asdict(trainer.algorithm.task),
         "resize": trainer.inputs.resize,
         "normalisation": {"mean": backbone.mean, "std": backbone.std},
+        **trainer.inputs.recorded,
     }
     environment = {
         "versions": _versions(),

@@ -30,6 +30,8 @@ class Trainer:
         unseen = (config.target, config.held_out)
         self.sources = [i for i, name in enumerate(dataset.short_names) if name not in unseen]
         self.splits = split_domains(dataset, config.seed, protocol.stratify)
+        pools = [self.splits[source].train for source in self.sources]
+        inputs.fit(np.concatenate(pools))
 
         seed_generators(seed_hash(config.seed, config.draw, "backbone"), device)
         self.backbone = kind_of(protocol).backbone(inputs.shape)
@@ -43,7 +45,6 @@ class Trainer:
         self.evaluator = Evaluator(
             self.algorithm, dataset, self.inputs, self.splits, protocol.eval_batch_size
         )
-        pools = [self.splits[source].train for source in self.sources]
         size, labels = (
             self.algorithm.hp.batch_size,
             dataset.labels if protocol.class_balanced else None,

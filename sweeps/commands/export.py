@@ -29,14 +29,15 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.data.site import read_site
+    from benchmark.data.columns import ColumnNames
+    from benchmark.export.feeds import feed_of
     from benchmark.export.folder import check_free, write_export
     from benchmark.export.portable import ONNX, as_onnx, require_onnx
     from selection.criteria import OURS, load_plugin
     from selection.criteria.registry import find_way
     from selection.report.options import Options
     from sweeps import choosing
-    from sweeps.exporting import exported, readable_files, visit
+    from sweeps.exporting import exported, readable_samples, visit
 
     if options.run and (options.target or options.criterion or options.r0 is not None):
         raise UserError("--run names the model itself. Leave out --target, --criterion and --r0.")
@@ -50,8 +51,6 @@ def run(options: argparse.Namespace) -> None:
     criterion = find_way(options.criterion or OURS)
     if criterion.access == "inputs" and not options.site:
         raise UserError("An adapted model needs a site to adapt to. Add --site PATH.")
-    site = read_site(options.site) if options.site else None
-    readable = readable_files(site) if site else []
 
     if options.run:
         chosen, hints = choosing.by_name(options.runs, options.run, options.step), []
@@ -59,12 +58,15 @@ def run(options: argparse.Namespace) -> None:
         settings = {name: vars(options)[name] for name in ("r0", "metric", "members", "pool")}
         summary = choosing.summary_of(options.runs, Options(**settings))
         chosen = choosing.by_criterion(summary, criterion.name, options.target)
-        hints = choosing.better_ways(summary, criterion, is_adapted=bool(site))
+        hints = choosing.better_ways(summary, criterion, is_adapted=bool(options.site))
     export = exported(chosen, options.weights)
-    if site:
+    readable = []
+    if options.site:
+        site = feed_of(export.description["preprocessing"]).site(options.site, ColumnNames())
+        readable = readable_samples(site)
         found = visit(chosen, export, site, adapt=True)
         export = found.export
-        if skipped := len(site.files) - len(readable):
+        if skipped := len(site.samples) - len(readable):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")
         if found.declined:
             warn(f"The model is not adapted, as the site's {found.declined}.")
@@ -87,7 +89,7 @@ def _described(description: dict[str, Any], output: Path) -> str:
         lines.append(f"Chosen by {how['criterion']} among {how['pool_size']} candidates{weight}")
         lines += [f"  {name}: {value:.2f}" for name, value in how["figures"].items()]
     if adapted := description.get("adapted"):
-        lines.append(f"Adapted to {adapted['n_inputs']:,} images of {adapted['site']}")
+        lines.append(f"Adapted to {adapted['n_inputs']:,} samples of {adapted['site']}")
     elif how.get("metric", "accuracy") == "accuracy":
         for domain, figures in description["recorded"].items():
             is_unseen = domain in map(description["config"].get, ("target", "held_out"))

@@ -13,7 +13,7 @@ def add_metric_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_site_options(parser: argparse.ArgumentParser, purpose: str) -> None:
-    site = f"a folder or a manifest of images to {purpose}; it needs no labels"
+    site = f"a folder, manifest or table to {purpose}; it needs no labels"
     parser.add_argument("--site", type=user_path, metavar="PATH", help=site)
     parser.add_argument("--onnx", action="store_true", help="also write model.onnx, and check it")
 
@@ -25,7 +25,7 @@ def add_choosing_options(parser: argparse.ArgumentParser) -> None:
         "--members",
         type=int,
         metavar="N",
-        help="the most in an ensemble (default: 40 on a frozen backbone, else 5)",
+        help="the most in an ensemble (default: 5 for networks that see pixels, else 40)",
     )
     add("--pool", action="store_true", help="choose among all the studies of one data set")
     add(

@@ -11,7 +11,7 @@ from benchmark.export import load
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
-        "Classify images with an exported model, and print a CSV of path, class and probability."
+        "Classify images or a table's rows with an exported model, and print a CSV."
     )
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a folder that shiftbed export wrote")
@@ -19,8 +19,9 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "images",
         type=user_path,
         metavar="IMAGES",
-        help="a folder, searched at any depth; a manifest with a path column; or one image",
+        help="a folder, searched at any depth; a manifest; one image; or a table",
     )
+    add("--path-column", default="path", metavar="NAME", help="of a manifest (default: path)")
     add("--probabilities", action="store_true", help="add a column for every class")
     add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
     add(
@@ -32,14 +33,14 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.data.site import read_site
+    from benchmark.data.columns import ColumnNames
     from benchmark.export.answers import as_csv
 
-    files = read_site(options.images).files
     model = load(options.model, options.device, import_algorithm=options.import_algorithm)
+    site = model.preprocessing.site(options.images, ColumnNames(path=options.path_column))
     unreadable: dict[Path, str] = {}
-    probabilities = model.probabilities(files, on_unreadable=unreadable.__setitem__)
-    sys.stdout.buffer.write(as_csv(files, probabilities, model.classes, options.probabilities))
+    probabilities = model.probabilities(site.samples, on_unreadable=unreadable.__setitem__)
+    sys.stdout.buffer.write(as_csv(site, probabilities, model.classes, options.probabilities))
     sys.stdout.buffer.flush()
     if unreadable:
         lines = "".join(f"  {file}: {unreadable[file]}\n" for file in sorted(unreadable))

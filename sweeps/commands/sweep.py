@@ -8,7 +8,8 @@ from benchmark.common.machine import keep_freed_memory
 
 _HELP = """\
 common settings (--cfg job prints them all; docs/configuration.md explains them):
-  dataset=PACS           a card's name, a folder or a manifest (default: the demo)
+  dataset=PACS           a card's name, a folder, a manifest or a table (default: the demo)
+  columns.label=NAME     your own names for its columns; also domain, group and path
   data_dir=DIR           where public data sets are, or are downloaded to (default: data)
   out=DIR                where runs go (default: runs)
   preset=NAME            paper, domainbed, tune, probe or small (default: the card's own,

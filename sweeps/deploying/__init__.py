@@ -1,5 +1,6 @@
 """From labelled sites and an unlabelled one to a model, its predictions and its card."""
 
+import hashlib
 import shlex
 import warnings
 from collections.abc import Sequence
@@ -8,9 +9,10 @@ from pathlib import Path
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
-from benchmark.common.files import digest
+from benchmark.common.files import digest, user_path
 from benchmark.data.screening import digest_files
-from benchmark.data.site import Site, read_site
+from benchmark.data.site import Site, read_site, read_table_site
+from benchmark.data.tabular import is_table
 from benchmark.export.answers import as_csv
 from benchmark.export.folder import DESCRIPTION, check_free, read_description, write_export
 from benchmark.export.portable import ONNX, as_onnx, require_onnx
@@ -18,6 +20,7 @@ from benchmark.store.candidates import NO_TARGET
 from selection.report import summarise
 from selection.report.options import Options
 from sweeps.choosing import by_criterion
+from sweeps.composing import compose_config
 from sweeps.deploying.card import CARD, PREDICTIONS, as_markdown, paragraphs
 from sweeps.deploying.checks import check_site, site_warnings
 from sweeps.deploying.recipes import best_recipe
@@ -45,11 +48,11 @@ def deploy(
         check_free(output)
     if onnx:
         require_onnx()
-    site = read_site(site_path) if site_path else None
     sweeps = _plan(dataset, metric, settings)
     first = sweeps[0]
     if first.folder.path.resolve().is_relative_to(output.resolve()):
         raise UserError(f"The runs would go inside {output}. Set out= to a folder outside it.")
+    site = _site(site_path, first) if site_path else None
     doubts = check_site(site, first) if site else []
     key = _key(sweeps, site, onnx)
     if (output / CARD).exists():
@@ -76,12 +79,11 @@ def deploy(
     if site:
         found = visit(chosen, export, site, recipe.adapts, first.setting.execution.device)
         export = found.export
-        extras[PREDICTIONS] = as_csv(
-            site.files, found.probabilities, first.study.classes, every=True
-        )
+        extras[PREDICTIONS] = as_csv(site, found.probabilities, first.study.classes, every=True)
         doubts += site_warnings(found, chosen, recipe)
     if onnx:
-        extras[ONNX] = as_onnx(export, first.dataset.paths[:_ONNX_SAMPLES])
+        samples = first.dataset.paths if first.dataset.values is None else first.dataset.values
+        extras[ONNX] = as_onnx(export, samples[:_ONNX_SAMPLES])
     card = paragraphs(recipe, len(chosen.members), site, found, doubts)
     extras[CARD] = as_markdown(card, first.study.dataset, first.plan.command).encode(
         "utf-8", "backslashreplace"
@@ -99,7 +101,8 @@ def _plan(dataset: str, metric: str, settings: Sequence[str]) -> list[Sweep]:
     """Each site left out in turn, and none."""
     given = {setting.partition("=")[0].lstrip("+") for setting in settings}
     defaults = [f"metric='{metric}'"]
-    if "preset" not in given:
+    names = compose_config(["preset=deploy", *(x for x in settings if "columns." in x)]).columns
+    if "preset" not in given and not is_table(user_path(dataset), names):
         defaults += [
             "preset=deploy",
             *[f"backbone=[{','.join(BACKBONES)}]"] * ("backbone" not in given),
@@ -119,10 +122,19 @@ def _plan(dataset: str, metric: str, settings: Sequence[str]) -> list[Sweep]:
     return planned
 
 
+def _site(path: Path, sweep: Sweep) -> Site:
+    names, columns = sweep.config.columns, sweep.dataset.columns
+    return read_table_site(path, columns, names) if columns else read_site(path, names)
+
+
 def _key(sweeps: Sequence[Sweep], site: Site | None, onnx: bool) -> str:
     config, cache_dir = sweeps[0].config, sweeps[0].setting.request.cache_dir
-    files = list(map(str, site.files)) if site else []
-    at_site = [files, digest_files(files, cache_dir), site.rows] if site else None
+    at_site: list[object] = []
+    if site and site.files:
+        files = list(map(str, site.files))
+        at_site = [files, digest_files(files, cache_dir), site.cells]
+    elif site:
+        at_site = [hashlib.sha256(site.samples.data).hexdigest(), site.cells]
     runs = [job.folder.name for sweep in sweeps for job in sweep.jobs]
     return digest([runs, at_site, config.metric, config.members, onnx])
 
@@ -140,7 +152,7 @@ def _earlier_card(output: Path, key: str) -> list[str]:
 
 
 def _announce(sweeps: Sequence[Sweep], site: Site | None) -> None:
-    seconds = [expected_seconds(sweep, len(site.files) if site else 0) for sweep in sweeps]
+    seconds = [expected_seconds(sweep, len(site.samples) if site else 0) for sweep in sweeps]
     total = sum(training for training, _ in seconds) + max(predicting for _, predicting in seconds)
     n_runs = sum(len(sweep.jobs) for sweep in sweeps)
     say(

@@ -44,7 +44,7 @@ def _choice(recipe: Recipe, n_members: int, found: SiteVisit | None) -> str:
     is_adapted = recipe.adapts and found is not None and not found.declined
     sentences = [
         f"The model is {what}, on {study.backbone}, trained on {', '.join(study.domains)}"
-        f"{' and adapted to the unlabelled images of the new site' * is_adapted}."
+        f"{' and adapted to the new site, without its labels' * is_adapted}."
     ]
     if len(recipe.by_backbone) > 1:
         means = ", ".join(f"{mean:.1f} with {name}" for name, mean in recipe.by_backbone.items())
@@ -99,7 +99,7 @@ def _errors(recipe: Recipe) -> list[float]:
 def _estimate(recipe: Recipe, site: Site, found: SiteVisit) -> str:
     before = ", before adapting" * ("adapted" in found.export.description)
     said = (
-        f"From its {len(found.features):,} unlabelled images, the accuracy at {site.name} is "
+        f"From its {len(found.features):,} unlabelled {site.noun}s, the accuracy at {site.name} is "
         f"estimated at {found.estimate:.1%}{before}."
     )
     if errors := _errors(recipe):
@@ -128,7 +128,7 @@ def _measured(recipe: Recipe, site: Site, found: SiteVisit) -> str:
         return metric.of(probabilities[drawn], labels[drawn], among)
 
     opening = (
-        f"On the {len(rows):,} labelled image(s) of {site.name}, which chose nothing, the "
+        f"On the {len(rows):,} labelled {site.noun}(s) of {site.name}, which chose nothing, the "
         f"{_lower(metric)} is"
     )
     if math.isnan(value := score(np.arange(len(rows)))):

@@ -1,8 +1,10 @@
 """What is wrong or odd about a new site: before any training, and once a model has seen it."""
 
 import os
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmark.common.errors import UserError
 from benchmark.common.files import file_digest
@@ -14,26 +16,26 @@ from selection.predictions.ensembles import predictors_of
 from selection.predictions.reading import Predictor
 from sweeps.choosing import Chosen
 from sweeps.deploying.recipes import Recipe
-from sweeps.exporting import SiteVisit, readable_files
+from sweeps.exporting import SiteVisit, readable_samples
 from sweeps.planning import Sweep
 
 
 def check_site(site: Site, sweep: Sweep) -> list[str]:
     """Refuses a site that is of no use, and returns warnings about any other."""
     request, dataset = sweep.setting.request, sweep.dataset
-    readable = readable_files(site, request.cache_dir, request.skip_unreadable)
+    readable = readable_samples(site, request.cache_dir, request.skip_unreadable)
     warnings = []
-    if skipped := len(site.files) - len(readable):
+    if skipped := len(site.samples) - len(readable):
         warnings.append(f"{skipped:,} image(s) of {site.name} can't be read, and have no class.")
-    copied = _copied_from(dataset, list(map(str, readable)))
+    copied = _copied_files(dataset, readable) if site.files else _copied_rows(dataset, readable)
     copies = (
-        f"{len(copied):,} of the {len(readable):,} images of {site.name} are copies from "
+        f"{len(copied):,} of the {len(readable):,} {site.noun}s of {site.name} are copies from "
         f"{some(sorted(set(copied)))}"
     )
     if 2 * len(copied) > len(readable):
         raise UserError(
-            f"{copies}, which the model trains on, so it is no new site. Give other images, or "
-            f"take them out of {dataset.name}."
+            f"{copies}, which the model trains on, so it is no new site. Give other {site.noun}s, "
+            f"or take them out of {dataset.name}."
         )
     if copied:
         warnings.append(f"{copies}, which the model trained on. Figures for that site lean high.")
@@ -45,7 +47,18 @@ def check_site(site: Site, sweep: Sweep) -> list[str]:
     return warnings
 
 
-def _copied_from(dataset: Dataset, files: list[str]) -> list[str]:
+def _copied_rows(dataset: Dataset, values: np.ndarray) -> list[str]:
+    """As for files. Where rows often repeat within the data set, equal rows are no copies."""
+    theirs, ours = (
+        pd.util.hash_pandas_object(pd.DataFrame(x), index=False) for x in (values, dataset.values)
+    )
+    if ours.duplicated(keep=False).mean() > 0.1:
+        return []
+    known = dict(zip(ours, dataset.domain_ids, strict=True))
+    return [dataset.domains[known[each]] for each in theirs if each in known]
+
+
+def _copied_files(dataset: Dataset, files: list[Path]) -> list[str]:
     """For each file that the data set has too, its domain there."""
     sizes = set(map(os.path.getsize, files))
     known = {
@@ -74,7 +87,7 @@ def site_warnings(found: SiteVisit, chosen: Chosen, recipe: Recipe) -> list[str]
         warnings.append(
             f"The new site lies further from the labelled sites ({own:.2f}) than any of them does "
             f"from the others (at most {max(usual):.2f}), so the held-out figures and the range of "
-            "errors may not carry over. Label a few of its images to find out."
+            "errors may not carry over. Label a few of its samples to find out."
         )
     return warnings
 

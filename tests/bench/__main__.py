@@ -8,7 +8,16 @@ from pathlib import Path
 from benchmark.common.errors import UserError
 from benchmark.common.machine import processor_name, usable_cores
 from benchmark.devices import device_name, find_device
-from tests.bench import deploying, ensembles, fine_tuning, limits, loading, probe_sweep, scoring
+from tests.bench import (
+    deploying,
+    ensembles,
+    fine_tuning,
+    limits,
+    loading,
+    probe_sweep,
+    scoring,
+    tables,
+)
 from tests.bench.harness import Place, print_table
 
 COMPARISONS = {
@@ -23,6 +32,7 @@ LIMITS = {
     "commands": limits.commands,
     "ensembles": ensembles.costs,
     "deploy": deploying.costs,
+    "tables": tables.growth,
 }
 HEAD = ["Work", "Peer", "Ours", "Peer's", "Ratio", "Peak GB, ours / peer's", "Answers differ by"]
 

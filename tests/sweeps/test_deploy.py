@@ -105,7 +105,7 @@ def test_the_onnx_file_needs_neither_torch_nor_shiftbed(swept, images, tmp_path)
 def test_a_model_that_reads_its_batch_is_refused_as_onnx(images, tmp_path, capsys):
     sweep_here(tmp_path, *TINY, f"dataset={images}", "algorithms=MTL", "targets=none")
     assert export([tmp_path, tmp_path / "model", "--onnx"]) == 2
-    assert "(MTL) answers for an image by its whole batch" in capsys.readouterr().err
+    assert "(MTL) answers for a sample by its whole batch" in capsys.readouterr().err
     assert not (tmp_path / "model").exists()
 
 

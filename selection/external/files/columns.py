@@ -6,14 +6,12 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from benchmark.common import cells
 from benchmark.common.cells import Columns
 from benchmark.common.errors import UserError
 from selection.external.files.samples import IS_VALIDATION, PARTS, FeatureFile, Names, listed
 
-_IDENTIFIER = re.compile(r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?", re.I)
 _BOOKKEEPING = re.compile(
     r"|#|unnamed: \d+.*|__index_level_\d+__|level_\d+|(.*[ _.-])?(index|idx)|row|rowid|sample"
     r"|split|fold|labels?|class(es)?|targets?|domains?|(?-i:.*[a-z](Id|ID))",
@@ -38,7 +36,7 @@ def samples_of(table: pa.Table, names: Names) -> FeatureFile:
     plain, grouped = cells.in_plain_notation({name: rest[name] for name in chosen})
     notes = [f"Read as numbers with grouped thousands: {listed(grouped)}."] if grouped else []
     if not names.features:
-        plain = {name: column for name, column in plain.items() if not _counts_rows(column)}
+        plain = {name: column for name, column in plain.items() if not cells.counts_rows(column)}
         if not plain:
             raise UserError(
                 f"No column looks like a feature; it has {listed(list(rest))}. "
@@ -46,7 +44,7 @@ def samples_of(table: pa.Table, names: Names) -> FeatureFile:
             )
         notes += _notes(list(rest), list(plain))
     features, feature_names = _features(plain)
-    ids = next((rest[name] for name in rest if _IDENTIFIER.fullmatch(name)), None)
+    ids = next((rest[name] for name in rest if cells.IDENTIFIER.fullmatch(name)), None)
     return FeatureFile(
         features,
         labels,
@@ -77,7 +75,7 @@ def _guessed(columns: Columns, names: Names) -> list[str]:
         name
         for name, column in columns.items()
         if cells.is_numeric(column)
-        and not (_IDENTIFIER.fullmatch(name) or _BOOKKEEPING.fullmatch(name))
+        and not (cells.IDENTIFIER.fullmatch(name) or _BOOKKEEPING.fullmatch(name))
     ]
 
 
@@ -90,15 +88,6 @@ def _notes(present: list[str], chosen: list[str]) -> list[str]:
     if count > 1 and (odd := [name for name in chosen if stems[name] != stem]):
         notes.append(f"Taken as features, though named unlike the rest: {listed(odd)}.")
     return [f"{note} --features chooses the columns." for note in notes]
-
-
-def _counts_rows(column: pa.Array) -> bool:
-    try:
-        pc.cast(column[:1], pa.int64())  # A cast that fails is slow, so let it fail early.
-        values = np.sort(pc.cast(column, pa.int64()).to_numpy())
-    except pa.ArrowException:
-        return False
-    return bool((np.diff(values) == 1).all())
 
 
 def _features(columns: Columns) -> tuple[np.ndarray, list[str] | None]:

@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import safetensors
 
+from benchmark.common.arrays import read_named_arrays, squeezed
 from benchmark.common.errors import UserError
 from benchmark.common.tables import read_table
-from selection.external.files.arrays import read_npz, read_safetensors
+from benchmark.store.files import check_version
 from selection.external.files.columns import samples_of
 from selection.external.files.samples import IS_VALIDATION, FeatureFile, Names
 
@@ -21,17 +23,16 @@ def read_samples(path: Path, names: Names) -> FeatureFile:
 
 
 def _read(path: Path, names: Names) -> FeatureFile:
-    with path.open("rb") as file:
-        start = file.read(9)
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return read_npz(path, names)
-    if start[4:] == b"\0\0\0\0{":  # The length of a JSON header, and its first letter.
-        return read_safetensors(path, names)
-    if start.startswith((b"\x93NUMPY", b"\x80")):
-        raise UserError(
-            "It is a single array or a pickle. Save it with "
-            "np.savez(FILE, features=..., labels=..., domains=...)."
+    if (arrays := read_named_arrays(path)) is not None:
+        if path.name.endswith(".sources.safetensors"):
+            with safetensors.safe_open(path, framework="numpy") as file:
+                check_version(path, (file.metadata() or {}).get("format_version", 1))
+        features, labels, domains = (
+            squeezed(arrays[names.find(part, list(arrays), "array")](), ndim)
+            for part, ndim in (("features", 2), ("labels", 1), ("domains", 1))
         )
+        flags = arrays[IS_VALIDATION]() if IS_VALIDATION in arrays else None
+        return FeatureFile(features, labels, domains, is_validation=flags)
     table = read_table(path, names.lacking)
     samples = samples_of(table.cells, names)
     return replace(samples, notes=table.warnings + samples.notes)

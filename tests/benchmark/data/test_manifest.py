@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from benchmark.common.errors import UserError
 from benchmark.data import manifest
-from tests.benchmark.data.stand_ins import only_loopback, opened, png, write_files  # noqa: F401
+from tests.benchmark.data.stand_ins import only_loopback, opened, png, write_files, zipped  # noqa: F401
 
 ROWS = [
     (f"img/{domain}/{label}/{n}.png", label, domain, f"0{n}{domain[0]}")
@@ -104,7 +104,7 @@ def test_a_no_break_space_makes_no_new_name(root):
     [
         ("", "is empty"),
         (HEADER, "lists no images"),
-        ("".join(LINES), "no column called path or label or domain"),
+        ("".join(LINES), "no column called label or domain"),
         (CLEAN.replace("domain", "site"), "no column called domain.*label, site"),
         (CLEAN.replace("group", "Label"), "two columns called 'label'"),
         (CLEAN + "a.png,big, red,null,1\n", "line 14: there are more values"),
@@ -114,7 +114,7 @@ def test_a_no_break_space_makes_no_new_name(root):
         (CLEAN + LINES[0].replace(",007,", ",NA,"), "lines 2 and 14"),
         (CLEAN.replace("img/", "elsewhere/"), "None of the files"),
         (CLEAN + "x.png,NA,null\nimg,NA,null\n", r"(?s)2 image file.*img: not a file.*x\.png"),
-        (b"PK\x03\x04\x14\0\0\0\x08\0", "not a text file"),
+        (zipped({"xl/workbook.xml": b""}), "a workbook"),
     ],
     ids=range(13),
 )
