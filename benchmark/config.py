@@ -5,6 +5,7 @@ from typing import Any
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import digest, slug
+from benchmark.data.ranges import check_range
 from benchmark.store.naming import Trial, identity
 
 # Raise this when a fix changes what training gives, so that old runs are not reused.
@@ -35,6 +36,7 @@ class Protocol:
     sma_start: float = 0.02
     swad_measurements: int = 50
     class_balanced: bool = False
+    pixel_range: list[float] = field(default_factory=list)
 
     def candidate_steps(self) -> list[int]:
         """Step s is the model after s + 1 updates. The last step is always a candidate."""
@@ -51,6 +53,7 @@ class Protocol:
                 raise UserError(f"{name} must be at least 1, not {getattr(self, name)}.")
         if any(width < 1 for width in self.hidden):
             raise UserError(f"hidden must list positive widths, not {self.hidden}.")
+        check_range(self.pixel_range)
         if not 0 <= self.sma_start < 1:
             raise UserError("sma_start is a share of the steps, from 0 to below 1.")
         if self.precision not in (precisions := ("auto", "fp32", "bf16")):

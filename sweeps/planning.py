@@ -17,8 +17,10 @@ from benchmark.common.files import digest, user_path
 from benchmark.common.machine import default_cache_dir, usable_cores
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
+from benchmark.data.leaks import leaks_of
+from benchmark.data.names import some
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.data.split import split_domains
+from benchmark.data.split import Split, split_domains
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import NO_TARGET, Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
@@ -69,11 +71,16 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
     weights = weights_key(protocol.weights)
     cache_dir = _absolute(config.cache_dir) if config.cache_dir else default_cache_dir().absolute()
     request = DataRequest(
-        config.dataset, _absolute(config.data_dir), cache_dir, config.skip_unreadable
+        config.dataset,
+        _absolute(config.data_dir),
+        cache_dir,
+        config.skip_unreadable,
+        tuple(protocol.pixel_range),
     )
     dataset = open_dataset(request)
     held_out_sets = _held_out_sets(config, dataset)
-    _check_sources(config, dataset, held_out_sets)
+    splits = [split_domains(dataset, seed, config.stratify) for seed in config.seeds]
+    _check_sources(config, dataset, splits, held_out_sets)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups)
@@ -92,7 +99,12 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         protocol_key=digest(protocol.identity(weights)),
         inputs=kind_of(protocol).name,
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
-        warnings=[*dataset.warnings, *_thin_validation(config, dataset)],
+        warnings=[
+            *dataset.warnings,
+            *leaks_of(dataset, splits),
+            *_thin_validation(dataset, splits[0]),
+            *_unvalidated_classes(config, dataset, splits, held_out_sets),
+        ],
     )
     folder = StudyFolder.of(study, _absolute(config.out))
     digests = {name: source_digest(find_algorithm(name)) for name in {x.algorithm for x in trials}}
@@ -161,22 +173,53 @@ def _held_out_sets(config: SweepConfig, dataset: Dataset) -> list[tuple[str, str
     return held_out_sets
 
 
-def _thin_validation(config: SweepConfig, dataset: Dataset) -> list[str]:
-    splits = split_domains(dataset, config.seeds[0], config.stratify)
+def _thin_validation(dataset: Dataset, splits: list[Split]) -> list[str]:
     size, name = min(zip((len(split.validation) for split in splits), dataset.domains, strict=True))
     if size >= _FEW_VALIDATION_SAMPLES:
         return []
     return [f"Validation accuracies are coarse: '{name}' has only {size} image(s) to validate on."]
 
 
+def _unvalidated_classes(
+    config: SweepConfig,
+    dataset: Dataset,
+    splits_by_seed: list[list[Split]],
+    held_out_sets: list[tuple[str, str]],
+) -> list[str]:
+    never_sources = set(dataset.short_names).intersection(*held_out_sets)
+    gaps = [
+        f"'{dataset.domains[domain]}' has no {some((dataset.classes[x] for x in lacking), 3)} "
+        f"with seed {seed}"
+        for seed, splits in zip(config.seeds, splits_by_seed, strict=True)
+        for domain, split in enumerate(splits)
+        if dataset.short_names[domain] not in never_sources
+        and len(
+            lacking := np.setdiff1d(dataset.labels[split.train], dataset.labels[split.validation])
+        )
+    ]
+    if not gaps:
+        return []
+    remedy = (
+        "Even stratify=true needs more samples or groups of it"
+        if config.stratify
+        else "Set stratify=true"
+    )
+    return [
+        f"{len(gaps):,} validation split(s) lack a class, so errors on it go unseen: "
+        f"{some(gaps, 3)}. {remedy}."
+    ]
+
+
 def _check_sources(
-    config: SweepConfig, dataset: Dataset, held_out_sets: list[tuple[str, str]]
+    config: SweepConfig,
+    dataset: Dataset,
+    splits_by_seed: list[list[Split]],
+    held_out_sets: list[tuple[str, str]],
 ) -> None:
     """Refuse now what every job would refuse after training."""
     smallest = config.scoring.min_cell_size
-    for seed in config.seeds:
+    for splits in splits_by_seed:
         usable = {}
-        splits = split_domains(dataset, seed, config.stratify)
         for name, short, split in zip(dataset.domains, dataset.short_names, splits, strict=True):
             if not (len(split.train) and len(split.validation)):
                 raise UserError(

@@ -58,7 +58,7 @@ def write_header(file: BinaryIO, dtype: type, shape: Sequence[int]) -> None:
 def resized(dataset: Dataset, size: int, row: int) -> tuple[np.ndarray, tuple[int, int]]:
     """One sample as the evaluation sees it, and its height and width before that."""
     if dataset.pixels is None:
-        image = read_image(dataset.paths[row])
+        image = read_image(dataset.paths[row], dataset.ranges.get(dataset.domain_ids[row]))
     else:
         pixels = dataset.pixels[row]
         if pixels.shape[2] == 2:

@@ -7,7 +7,21 @@ from collections.abc import Iterable, Sequence
 from benchmark.common.errors import UserError
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Sample
-from benchmark.data.names import some
+from benchmark.data.names import is_split, mentions_split, some
+
+MAX_DOMAINS, MAX_CLASSES = 1_000, 25_000
+
+
+def check_limits(name: str, n_domains: int, n_classes: int) -> None:
+    for kind, count, most in (
+        ("domains", n_domains, MAX_DOMAINS),
+        ("classes", n_classes, MAX_CLASSES),
+    ):
+        if count > most:
+            raise UserError(
+                f"{name} has {count:,} {kind}, and the limit is {most:,}. See that they are not "
+                "ids or measurements, or merge some."
+            )
 
 
 def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:
@@ -20,6 +34,11 @@ def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:
     _check_shared(name, classes_of)
     if len(classes) < 2:
         raise UserError(f"{name} has only the class '{min(classes)}'. Add a second one.")
+    if all(map(is_split, classes)):
+        raise UserError(
+            f"The classes of {name} would be {some(sorted(classes))}, which are names of splits. "
+            "Put the images in a folder for each class, or rename the classes if these are they."
+        )
     gaps = [
         f"{domain} has no {some(sorted(classes - own), 3)}"
         for domain, own in classes_of.items()
@@ -28,10 +47,27 @@ def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:
     more = f"; and so for {len(gaps) - 6} more" if len(gaps) > 6 else ""
     return [
         *([f"Some domains lack a class: {'; '.join(gaps[:6])}{more}."] if gaps else []),
+        *_splits_as_names(classes_of, classes),
         *_lookalikes("classes", classes),
         *_lookalikes("domains", classes_of),
         *_lookalikes("groups", {sample.group for sample in samples if sample.group}),
     ]
+
+
+def _splits_as_names(domains: Iterable[str], classes: Iterable[str]) -> list[str]:
+    warnings = []
+    if len(named := sorted(filter(mentions_split, domains))) > 1 or any(map(is_split, named)):
+        warnings.append(
+            f"The domains {some(named)} are named like splits. If they come from one source, "
+            "holding one out measures no shift between domains."
+        )
+    ordinary = ("train", "valid", "full")
+    if named := sorted(x for x in classes if is_split(x) and x.lower() not in ordinary):
+        warnings.append(
+            f"The class(es) {some(named)} are named like splits. If those images have no labels, "
+            "move them out."
+        )
+    return warnings
 
 
 def _check_shared(name: str, classes_of: dict[str, set[str]]) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,9 +10,26 @@ import numpy as np
 
 from benchmark.common.files import digest
 from benchmark.data.cards import Card
-from benchmark.data.screening import digest_files
+from benchmark.data.images import CUT_OFF, MORE_FRAMES
+from benchmark.data.names import short_path, short_paths
+from benchmark.data.ranges import (
+    Levels,
+    Range,
+    Ranges,
+    check_levels,
+    fitted_ranges,
+    is_plain,
+    stated_ranges,
+)
+from benchmark.data.screening import FileFacts, digest_of, survey_files
 
 MOST_SUBGROUPS = 100
+_LOSSES = {
+    CUT_OFF: "JPEG(s) are cut off, and are used with the lost part grey or blurred: {}. Replace or "
+    "remove them.",
+    MORE_FRAMES: "file(s) have several frames or pages, and only the first is used: {}. Save the "
+    "frames that matter as files of their own.",
+}
 
 
 @dataclass(frozen=True)
@@ -44,9 +61,11 @@ class Dataset:
     pixels: np.ndarray | None = None  # uint8 [sample, height, width, channel]
     groups: np.ndarray | None = None  # for each sample, a hash of its group's name
     warnings: tuple[str, ...] = ()
-    skipped: Mapping[str, str] = field(default_factory=dict)  # unreadable files, and why
+    skipped: Mapping[str, str] = field(default_factory=dict)  # files not read, and why
     # A manifest's other columns of few values, numbered. They measure, and change no training.
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    hashes: np.ndarray | None = None  # of each sample's content; None for `pixels`
+    ranges: Mapping[int, Ranges] = field(default_factory=dict)  # by domain, for deep images
     fingerprint: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,6 +79,24 @@ class Dataset:
 
     def rows_of(self, domain: int) -> np.ndarray:
         return np.flatnonzero(self.domain_ids == domain)
+
+    def contents(self) -> np.ndarray:
+        """A number for each sample, which its copies share."""
+        if self.hashes is not None:
+            return self.hashes
+        assert self.pixels is not None
+        return _numbers(hashlib.sha256(each.tobytes()).hexdigest() for each in self.pixels)
+
+    def name_of(self, row: int) -> str:
+        if self.paths:
+            return short_path(self.paths[row])
+        return f"{self.domains[self.domain_ids[row]]}, sample {row}"
+
+    def ranges_of(self, domains: Iterable[int]) -> Ranges:
+        """For a model trained on these domains: the ranges on which they agree."""
+        found = {pair for domain in domains for pair in self.ranges.get(domain, {}).items()}
+        times = Counter(name for name, _ in found)
+        return {name: limits for name, limits in sorted(found) if times[name] == 1}
 
     def counts(self) -> dict[str, dict[str, int]]:
         table = np.zeros((len(self.domains), len(self.classes)), dtype=int)
@@ -85,6 +122,7 @@ def from_samples(
     short_names: Sequence[str] | None = None,
     warnings: Sequence[str] = (),
     skipped: Mapping[str, str] | None = None,
+    pixel_range: Range = (),
 ) -> Dataset:
     """Number domains and classes, and put the samples in DomainBed's order."""
     domains = tuple(domains or sorted({sample.domain for sample in samples}))
@@ -93,6 +131,22 @@ def from_samples(
     class_id = {label: index for index, label in enumerate(classes)}
     ordered = sorted(samples, key=lambda s: (domain_id[s.domain], class_id[s.label], s.key, s.path))
     paths = tuple(sample.path for sample in ordered)
+    files = survey_files(paths, cache_dir)
+    deep: dict[str, dict[str, Levels]] = {}
+    for sample, each in zip(ordered, files, strict=True):
+        if each.levels:
+            deep.setdefault(sample.domain, {})[sample.path] = each.levels
+    # Domain by domain, so that no target moves a source's pixels.
+    ranges = {
+        domain: stated_ranges(pixel_range) or fitted_ranges(list(levels.values()))
+        for domain, levels in deep.items()
+    }
+    images_digest = digest_of(files)
+    if not all(is_plain(each, ranges[domain]) for domain in deep for each in deep[domain].values()):
+        images_digest = digest([images_digest, [ranges.get(x.domain) for x in ordered]], 32)
+    warnings = [*warnings, *_losses(paths, files), *check_levels(deep, ranges)]
+    if pixel_range and not deep:
+        warnings.append("pixel_range changes nothing, as no image has more than 8 bits.")
     return Dataset(
         name=name,
         domains=domains,
@@ -100,11 +154,13 @@ def from_samples(
         classes=classes,
         labels=np.array([class_id[sample.label] for sample in ordered]),
         domain_ids=np.array([domain_id[sample.domain] for sample in ordered]),
-        images_digest=digest_files(paths, cache_dir),
+        images_digest=images_digest,
         paths=paths,
         groups=_hash_groups(ordered),
         warnings=tuple(warnings),
         skipped=skipped or {},
+        hashes=_numbers(each.digest or digest(row) for row, each in enumerate(files)),
+        ranges={domain_id[domain]: each for domain, each in ranges.items()},
         subgroups={
             column: codes
             for column in ordered[0].extra
@@ -113,6 +169,18 @@ def from_samples(
             < MOST_SUBGROUPS
         },
     )
+
+
+def _numbers(digests: Iterable[str]) -> np.ndarray:
+    return np.fromiter((int(each[:15], 16) for each in digests), np.int64)
+
+
+def _losses(paths: Sequence[str], files: Sequence[FileFacts]) -> list[str]:
+    return [
+        f"{len(found):,} {message.format(short_paths(found))}"
+        for loss, message in _LOSSES.items()
+        if (found := [path for path, x in zip(paths, files, strict=True) if x.loss == loss])
+    ]
 
 
 def group_codes(cells: Sequence[str]) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Image files in folders, read as DOMAIN/CLASS/IMAGE."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmark.common.errors import UserError
 from benchmark.data.dataset import Sample
-from benchmark.data.names import composed, some
+from benchmark.data.images import is_image
+from benchmark.data.names import composed, is_split, short_paths, some
 
 # HEIC is listed so that such photos are named as unreadable, and not passed over in silence.
 IMAGE_SUFFIXES = (
@@ -15,7 +18,13 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
 )
 _SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-_PARTS = {"train", "training", "val", "valid", "validation", "crossval", "test", "testing", "full"}
+# What lies beside images without being a sample.
+_NOTES = re.compile(
+    r"(?is)(readme|licen[cs]e|copying|citation|makefile|icon\r|(md5|sha\d+)sums?)|.*\.(txt|md|rst"
+    r"|[ct]sv|jsonl?|xml|xmp|ya?ml|toml|xlsx?|html?|log|db|ini|cfg|py|ipynb|sh|md5|sha\d+|lock)"
+)
+_SUFFIX = re.compile(r"(?i)\.[a-z][a-z0-9]{0,9}$|~$")
+_OTHER_KIND = "not an image in a format that is read"
 
 
 @dataclass
@@ -25,6 +34,7 @@ class Folder:
     name: str
     images: list[str] = field(default_factory=list)
     folders: list["Folder"] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)  # files of other kinds, at any depth
 
     def all_images(self, prefix: str = "") -> Iterator[tuple[str, str]]:
         """(path below this folder, whole path)"""
@@ -58,10 +68,15 @@ def read_tree(root: Path) -> Folder:
                 target = os.path.realpath(entry)
                 if not any(Path(each).is_relative_to(target) for each in above):
                     inner = read(entry.path, target, above)
+                    folder.others += inner.others
                     if inner.images or inner.folders:
                         folder.folders.append(inner)
             elif entry.name.lower().endswith(IMAGE_SUFFIXES):
                 folder.images.append(entry.path)
+            elif not _NOTES.fullmatch(entry.name):
+                # A suffix is believed: raw photos look like TIFFs, and backups are copies.
+                is_sample = not _SUFFIX.search(entry.name) and is_image(entry.path)
+                (folder.images if is_sample else folder.others).append(entry.path)
         return folder
 
     return read(str(root), os.path.realpath(root), ())
@@ -72,68 +87,125 @@ def image_files(root: Path) -> list[Path]:
     return [Path(path) for _, path in sorted(read_tree(root).all_images())]
 
 
-def scan_folder(root: Path) -> tuple[list[Sample], list[str]]:
-    """A user's own folder: its samples, and warnings."""
+@dataclass(frozen=True)
+class Scan:
+    samples: list[Sample]
+    warnings: list[str]
+    others: Mapping[str, str] = field(default_factory=dict)  # files of other kinds, with a reason
+
+
+def scan_folder(root: Path) -> Scan:
+    """A user's own folder."""
     tree = read_tree(root)
+    others = "".join(f" {warning}" for warning in _other_kinds(tree.others))
     if not (tree.images or tree.folders):
-        raise UserError(f"{root} holds no images. Arrange them as DOMAIN/CLASS/IMAGE in it.")
-    levels = tree.unwrapped()
-    domains = {folder.name: folder for folder in levels[-1].folders if folder.folders}
+        raise UserError(
+            f"{root} holds no images. Arrange them as DOMAIN/CLASS/IMAGE in it.{others}"
+        )
+    top, notes = tree.unwrapped()[-1], []
+    if domains := _domains_inside_splits(top):
+        splits = some(each.name for each in _splits(top) if each.folders)
+        notes.append(
+            f"The folders {splits} are taken for splits, and the folders in them for domains. Each "
+            "domain is read whole, and split afresh."
+        )
+    else:
+        domains = {folder.name: folder for folder in top.folders if folder.folders}
     if len(domains) < 2:
         raise UserError(
             f"{root} is not arranged as DOMAIN/CLASS/IMAGE with two or more domains: an image lies "
             f"at {next(tree.all_images())[0]}. Name the folder that holds the domains, or list the "
-            "images in a manifest with the columns path, label and domain."
+            f"images in a manifest with the columns path, label and domain.{others}"
         )
-    samples, warnings = scan_domains(domains)
-    loose = [path for level in levels for path in level.images]
-    loose += [path for each in levels[-1].folders if not each.folders for path in each.images]
-    return samples, _left_out(loose, root) + warnings
+    return scan_domains(domains, tree, notes)
 
 
-def scan_domains(domains: Mapping[str, Folder]) -> tuple[list[Sample], list[str]]:
+def scan_domains(domains: Mapping[str, Folder], whole: Folder, notes: list[str]) -> Scan:
+    """Whatever `whole` holds beyond the domains' classes is named as left out."""
     deepest = {name: _class_names(folder.unwrapped()[-1]) for name, folder in domains.items()}
-    samples, warnings, nested = [], [], []
+    times = Counter(label for names in deepest.values() for label in names)
+    samples, nested, repeated = [], [], set()
     for domain, folder in domains.items():
         # A lone subfolder is a wrapper, unless other domains know it as a class.
-        known = set().union(*(names for other, names in deepest.items() if other != domain))
         levels = folder.unwrapped()
-        depth = max(range(len(levels)), key=lambda i: (len(_class_names(levels[i]) & known), i))
-        for label in _class_folders(levels[depth]):
+        known = [sum(times[x] > (x in deepest[domain]) for x in _class_names(y)) for y in levels]
+        level = levels[max(range(len(levels)), key=lambda depth: (known[depth], depth))]
+        for label in _class_folders(level):
             samples += [Sample(domain, label.name, key, path) for key, path in label.all_images()]
             if len(label.unwrapped()[-1].folders) > 1:
                 nested.append(f"{domain}/{label.name}")
-        above = levels[: depth + 1] + _parts(levels[depth])
-        if loose := [path for level in above for path in level.images]:
-            warnings += _left_out(loose, Path(loose[0]).parent.parent)
+        repeated |= {path for each in _repeats(level) for _, path in each.all_images()}
+    accounted = repeated | {sample.path for sample in samples}
+    warnings = [*notes, *_other_kinds(whole.others)]
+    if loose := [path for _, path in whole.all_images() if path not in accounted]:
+        warnings.append(
+            f"{len(loose):,} image(s) outside any domain's class folders are unlabelled, and left "
+            f"out: {short_paths(loose)}."
+        )
     if nested:
         warnings.append(f"Subfolders of {some(nested, 3)} count as part of those classes.")
-    return samples, warnings
+    return Scan(samples, warnings, dict.fromkeys(whole.others, _OTHER_KIND))
 
 
-def _parts(folder: Folder) -> list[Folder]:
-    """A domain that comes split into train, val and so on is read whole, and split afresh."""
-    if not all(each.name.lower() in _PARTS and each.folders for each in folder.folders):
-        return []
-    # Dassl's `full` repeats `train` and `crossval`.
-    repeats = {"train", "crossval"} <= {each.name.lower() for each in folder.folders}
-    unwanted = {"full"} if repeats else set()
-    if not repeats and any(each.name.lower() == "full" for each in folder.folders):
-        unwanted = {"train", "crossval"}
-    return [each for each in folder.folders if each.name.lower() not in unwanted]
+def _splits(folder: Folder) -> list[Folder]:
+    """Its subfolders, if they are train, val and so on. One such name alone may be a class."""
+    deep = [each for each in folder.folders if each.folders and is_split(each.name)]
+    named = sum(is_split(each.name) for each in folder.folders)
+    labelled = [each.name.lower() for each in deep if len(each.folders) > 1]
+    # Two flat folders beside `train` may be the classes bus and car.
+    flat = sum(not each.folders for each in folder.folders)
+    beside_one_flat = labelled == ["train"] and flat == len(folder.folders) - 1 == 1
+    is_parted = (deep and named == len(folder.folders)) or (labelled and named > 1)
+    return folder.folders if is_parted or beside_one_flat else []
+
+
+def _repeats(folder: Folder) -> list[Folder]:
+    """Dassl's `full` repeats `train` and `crossval`."""
+    names = {each.name.lower() for each in _splits(folder) if each.folders}
+    halves = {"train", "crossval"}
+    unwanted = {"full"} if halves <= names else halves if "full" in names else set()
+    return [each for each in folder.folders if each.name.lower() in unwanted]
+
+
+def _domains_inside_splits(top: Folder) -> dict[str, Folder]:
+    """SPLIT/DOMAIN/CLASS turned into DOMAIN/SPLIT/CLASS; empty for any other layout."""
+    domains: dict[str, Folder] = {}
+    for split in _splits(top):
+        levels = [level for level in split.unwrapped() if any(x.folders for x in level.folders)]
+        for inner in levels[-1].folders if levels else []:
+            if inner.folders:
+                domain = domains.setdefault(inner.name, Folder(inner.name))
+                domain.folders.append(Folder(split.name, folders=inner.folders))
+    # Domains have classes in common, which the subfolders of classes seldom do.
+    times = Counter(name for domain in domains.values() for name in _class_names(domain))
+    return domains if sum(count > 1 for count in times.values()) > 1 else {}
 
 
 def _class_folders(folder: Folder) -> list[Folder]:
-    parts = [part.unwrapped()[-1] for part in _parts(folder)]
-    return [label for part in parts or [folder] for label in part.folders]
+    """A domain that comes split is read whole, and split afresh."""
+    if not (splits := _splits(folder)):
+        return folder.folders
+    repeats = {each.name for each in _repeats(folder)}
+    parts = {x.name: x.unwrapped()[-1].folders for x in splits if x.name not in repeats}
+    main = max(parts, key=lambda x: (len(parts[x]) > 1, "train" in x.lower(), len(parts[x])))
+    classes = {label.name for label in parts[main]}
+    # A part that knows none of the classes, such as test/unknown, has no labels.
+    labelled = (x for x in parts.values() if len(classes) < 2 or classes & {y.name for y in x})
+    return [label for part in labelled for label in part]
 
 
 def _class_names(folder: Folder) -> set[str]:
     return {label.name for label in _class_folders(folder)}
 
 
-def _left_out(paths: list[str], root: Path) -> list[str]:
+def _other_kinds(paths: list[str]) -> list[str]:
     if not paths:
         return []
-    names = some((composed(os.path.relpath(path, root)) for path in paths), 3)
-    return [f"{len(paths):,} image(s) outside any class folder are left out: {names}."]
+    suffixes = Counter(
+        x[0].lower() if (x := _SUFFIX.search(path)) else "without a suffix" for path in paths
+    )
+    counts = some((f"{count:,} {suffix}" for suffix, count in suffixes.most_common()), 3)
+    return [
+        f"{len(paths):,} file(s) of kinds that are not read are left out ({counts}): "
+        f"{short_paths(paths)}. If they are samples, save them as PNG, TIFF or JPEG."
+    ]

@@ -1,24 +1,41 @@
-"""Decode one image file to RGB, as a person sees it."""
+"""Decode one image file to RGB, as a person sees it, and tell what that loses."""
 
 import io
 import os
+import re
+import sys
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from benchmark.common.errors import UserError
+from benchmark.data.ranges import (
+    FLOAT,
+    INTEGER,
+    UINT16,
+    Levels,
+    Ranges,
+    levels_of,
+    own_range,
+    to_eight_bits,
+)
 
 # Raise this when decoding gives other pixels, together with the training version.
 DECODING_VERSION = 1
 MAX_PIXELS = 100_000_000
+MAX_FILE_BYTES = 2**30
+CUT_OFF, MORE_FRAMES = "cut off", "more frames"
+_MOST_LINES = 20
 # Not all that Pillow knows: some of its readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _END_OF_JPEG = b"\xff\xd9"
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 # Set for good, since `catch_warnings` is not safe in threads. MAX_PIXELS stands in for the first,
 # and the second is about damaged EXIF data.
@@ -31,16 +48,62 @@ class UnreadableImageError(Exception):
 
 
 def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
-    lines = "".join(f"  {path}: {reason}\n" for path, reason in reasons.items())
+    lines = "".join(f"  {path}: {why}\n" for path, why in list(reasons.items())[:_MOST_LINES])
+    if len(reasons) > _MOST_LINES:
+        lines += f"  and {len(reasons) - _MOST_LINES:,} more\n"
     return UserError(
         f"{len(reasons)} image file(s) can't be read:\n{lines}"
         "Mend or remove them, or set skip_unreadable=true to go on without them."
     )
 
 
-def read_image(path: str | Path) -> Image.Image:
+def read_image(path: str | Path, ranges: Ranges | None = None) -> Image.Image:
+    with _opened(path) as (image, file):
+        if ranges and UINT16 in ranges and _has_wide_colours(image):
+            image, values = _wide_colours(image, file)
+            colours = to_eight_bits(values, ranges[UINT16])
+            return as_rgb(Image.fromarray(np.dstack([colours, np.asarray(image)[..., 3:]])))
+        return as_rgb(_decoded(image, file), ranges)
+
+
+def is_image(path: str) -> bool:
+    """By its header."""
+    with suppress(UnreadableImageError), _opened(path):
+        return True
+    return False
+
+
+def inspect_image(path: str) -> tuple[str, Levels | None]:
+    """What reading it loses, and its levels. It decodes only images of more than 8 bits."""
+    with suppress(UnreadableImageError), _opened(path) as (image, file):
+        if image.format in ("JPEG", "MPO"):
+            # The header, with any thumbnail, has been read. Coded data never holds this marker.
+            return "" if _END_OF_JPEG in file.read() else CUT_OFF, None
+        loss, levels = MORE_FRAMES if getattr(image, "is_animated", False) else "", None
+        if _has_wide_colours(image):
+            levels = levels_of(UINT16, _wide_colours(image, file)[1])
+        elif value_type := _value_type(image):
+            levels = levels_of(value_type, _values(image))
+        return loss, levels
+    return "", None  # Decoding names the file, together with all others that fail.
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
+    """Whatever fails inside the block becomes an UnreadableImageError."""
     try:
-        return as_rgb(_decoded(path))
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise UnreadableImageError("not a file")
+        if os.path.getsize(path) > MAX_FILE_BYTES:
+            raise UnreadableImageError(f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB")
+        with open(path, "rb") as file:
+            image = Image.open(file, formats=_formats())
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableImageError(
+                    f"it has {image.width} × {image.height} pixels, and the limit is {MAX_PIXELS:,}"
+                )
+            yield image, file
+        return
     except (UnreadableImageError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -59,48 +122,62 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def _decoded(path: str | Path) -> Image.Image:
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise UnreadableImageError("not a file")
-    with open(path, "rb") as file:
-        image = Image.open(file, formats=_formats())
-        if image.width * image.height > MAX_PIXELS:
-            raise UnreadableImageError(
-                f"it has {image.width} × {image.height} pixels, and the limit is {MAX_PIXELS:,}"
-            )
-        try:
-            image.load()
-        except OSError:
-            if image.format not in ("JPEG", "MPO"):
-                raise
-            # Pillow's own switch for cut-off files is global, and would let broken PNGs through.
-            file.seek(0)
-            image = Image.open(io.BytesIO(file.read() + _END_OF_JPEG), formats=["JPEG"])
-            image.load()
-        with suppress(Exception):  # Damaged EXIF data leaves the picture as it is.
-            ImageOps.exif_transpose(image, in_place=True)
+def _decoded(image: Image.Image, file: BinaryIO) -> Image.Image:
+    try:
+        image.load()
+    except OSError:
+        if image.format not in ("JPEG", "MPO"):
+            raise
+        # Pillow's own switch for cut-off files is global, and would let broken PNGs through.
+        file.seek(0)
+        image = Image.open(io.BytesIO(file.read() + _END_OF_JPEG), formats=["JPEG"])
+        image.load()
+    with suppress(Exception):  # Damaged EXIF data leaves the picture as it is.
+        ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
-def as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+def _has_wide_colours(image: Any) -> bool:
+    return image.format in ("PNG", "TIFF") and bool(re.search("'RGB[AX]?;16", str(image.tile[:1])))
+
+
+def _wide_colours(image: Image.Image, file: BinaryIO) -> tuple[Image.Image, np.ndarray]:
+    """Pillow keeps the high byte of a 16-bit colour. The other byte order yields the low one."""
+
+    def swapped(arguments: Any) -> Any:
+        if isinstance(arguments, str):
+            return arguments[:-1] + _OTHER_BYTE_ORDER[arguments[-1]]
+        return swapped(arguments[0]), *arguments[1:]
+
+    high = _decoded(image, file)
+    low: Any = Image.open(file, formats=_formats())
+    # A tile is a named tuple only from Pillow 11 on.
+    tile = getattr(low.tile[0], "_make", tuple)
+    low.tile = [tile((*each[:3], swapped(each[3]))) for each in low.tile]
+    return high, (256 * _values(high) + _values(_decoded(low, file)))[..., :3]
+
+
+def _value_type(image: Image.Image) -> str:
+    """Empty for 8 bits or fewer."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
+        return UINT16
+    return {"I": INTEGER, "F": FLOAT}.get(image.mode, "")
+
+
+def _values(image: Image.Image) -> np.ndarray:
+    return np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+
+
+def as_rgb(image: Image.Image, ranges: Ranges | None = None) -> Image.Image:
+    if value_type := _value_type(image):  # Pillow's own conversion clips at 255.
+        values = _values(image)
+        grey = to_eight_bits(
+            values, (ranges or {}).get(value_type) or own_range(value_type, values)
+        )
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        image = Image.fromarray(grey)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which leaves a 16-bit image white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    black, white = float(values.min()), float(values.max())
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
-        black, white = 0, 65535
-    elif black >= 0 and white <= 65535:
-        # Such a file does not say what white is, so take the least usual range that holds it.
-        black, white = 0, next(top for top in (1, 255, 65535) if white <= top)
-    grey = np.rint((values - black) * (255 / ((white - black) or 1))).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)

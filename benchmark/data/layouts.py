@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmark.data.cards import Card
-from benchmark.data.dataset import Sample
-from benchmark.data.folders import is_hidden, read_tree, scan_domains
+from benchmark.data.folders import Folder, Scan, is_hidden, read_tree, scan_domains
 from benchmark.data.mnist import FILE_NAMES
 from benchmark.data.names import bare
 
@@ -55,10 +54,13 @@ def _has_folders(path: Path) -> bool:
     return any(entry.is_dir() for entry in visible_entries(path))
 
 
-def scan_pieces(card: Card, pieces: dict[str, Path]) -> tuple[list[Sample], list[str]]:
-    """Samples under the card's own names, and warnings. Some copies number their classes."""
-    samples, warnings = scan_domains({name: read_tree(p.resolve()) for name, p in pieces.items()})
+def scan_pieces(card: Card, pieces: dict[str, Path]) -> Scan:
+    """Samples under the card's own names. Some copies number their classes."""
+    domains = {name: read_tree(path.resolve()) for name, path in pieces.items()}
+    others = [path for folder in domains.values() for path in folder.others]
+    scan = scan_domains(domains, Folder("", folders=list(domains.values()), others=others), [])
+    samples = scan.samples
     spelling = {str(index): name for index, name in enumerate(card.classes)}
     spelling |= {bare(name): name for name in card.classes}
     labels = {label: spelling.get(bare(label), label) for label in {s.label for s in samples}}
-    return [replace(sample, label=labels[sample.label]) for sample in samples], warnings
+    return replace(scan, samples=[replace(x, label=labels[x.label]) for x in samples])

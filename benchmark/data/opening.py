@@ -1,6 +1,5 @@
 """From what the user named to a data set."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,15 +7,15 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.data import mnist
 from benchmark.data.cards import Card, all_cards, find_card
-from benchmark.data.checks import check_classes, check_counts
-from benchmark.data.dataset import Dataset, Sample, from_samples
+from benchmark.data.checks import check_classes, check_counts, check_limits
+from benchmark.data.dataset import Dataset, from_samples
 from benchmark.data.digits import coloured_digits
-from benchmark.data.folders import scan_folder
+from benchmark.data.folders import Scan, scan_folder
 from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_pieces
-from benchmark.data.names import composed, some
+from benchmark.data.names import composed, short_paths
 from benchmark.data.obtaining import obtain
-from benchmark.data.screening import find_unreadable
+from benchmark.data.screening import find_unreadable, is_within_reach
 
 _MNIST_BUILDERS = {"colored_mnist": mnist.colored_mnist, "rotated_mnist": mnist.rotated_mnist}
 
@@ -29,6 +28,7 @@ class DataRequest:
     data_dir: Path
     cache_dir: Path
     skip_unreadable: bool = False
+    pixel_range: tuple[float, ...] = ()
 
 
 def open_dataset(request: DataRequest) -> Dataset:
@@ -37,11 +37,11 @@ def open_dataset(request: DataRequest) -> Dataset:
     path = user_path(request.dataset)
     if request.dataset and path.is_dir():
         root = path.resolve()
-        return _from_files(composed(root.name), *scan_folder(root), request)
+        return _from_files(composed(root.name), scan_folder(root), request)
     if path.is_file():
         from benchmark.data.manifest import read_manifest  # Brings Arrow, which folders don't need.
 
-        return _from_files(composed(path.stem), *read_manifest(path), request)
+        return _from_files(composed(path.stem), Scan(*read_manifest(path)), request)
     raise UserError(
         f"'{request.dataset}' is not a known data set, a folder or a manifest. "
         + suggest(request.dataset, all_cards())
@@ -53,7 +53,7 @@ def _open_public(card: Card, request: DataRequest) -> Dataset:
         return coloured_digits(card)
     pieces = obtain(card, request.data_dir, request.cache_dir)
     if card.builder is None:
-        return _from_files(card.name, *scan_pieces(card, pieces), request, card)
+        return _from_files(card.name, scan_pieces(card, pieces), request, card)
     images, digits = mnist.read_digits(list(pieces.values()))
     dataset = _MNIST_BUILDERS[card.builder](card, images, digits)
     if len(digits) == (expected := sum(domain.total or 0 for domain in card.domains)):
@@ -64,17 +64,13 @@ def _open_public(card: Card, request: DataRequest) -> Dataset:
     return replace(dataset, warnings=(warning,))
 
 
-def _from_files(
-    name: str,
-    samples: list[Sample],
-    warnings: list[str],
-    request: DataRequest,
-    card: Card | None = None,
-) -> Dataset:
+def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None = None) -> Dataset:
+    samples, warnings = scan.samples, scan.warnings
+    check_limits(name, len({x.domain for x in samples}), len({x.label for x in samples}))
     skipped = _unreadable([sample.path for sample in samples], request)
     if skipped:
         samples = [sample for sample in samples if sample.path not in skipped]
-        names = some((composed("/".join(Path(path).parts[-3:])) for path in skipped), 3)
+        names = short_paths(skipped)
         warnings = [*warnings, f"{len(skipped):,} unreadable file(s) are skipped: {names}."]
     mismatches = check_counts(card, samples) if card else []
     return from_samples(
@@ -84,13 +80,14 @@ def _from_files(
         domains=[domain.name for domain in card.domains] if card else None,
         short_names=[domain.short for domain in card.domains] if card else None,
         warnings=[*mismatches, *check_classes(name, samples), *warnings],
-        skipped=skipped,
+        skipped={**skipped, **scan.others},
+        pixel_range=request.pixel_range,
     )
 
 
 def _unreadable(paths: list[str], request: DataRequest) -> dict[str, str]:
-    """Unless files are to be skipped or some are missing, this is left to the image cache."""
-    if not request.skip_unreadable and all(map(os.path.isfile, paths)):
+    """Unless files are to be skipped, or are missing or huge, this is left to the image cache."""
+    if not request.skip_unreadable and all(map(is_within_reach, paths)):
         return {}
     reasons = find_unreadable(paths, request.cache_dir)
     if reasons and len(reasons) == len(paths):

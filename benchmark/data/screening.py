@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from benchmark.common.console import progress_bar
-from benchmark.common.files import digest, file_digest, write_bytes
+from benchmark.common.files import digest, file_digest
 from benchmark.common.machine import usable_cores
-from benchmark.data.images import DECODING_VERSION, UnreadableImageError, read_image
+from benchmark.data.images import (
+    DECODING_VERSION,
+    MAX_FILE_BYTES,
+    UnreadableImageError,
+    inspect_image,
+    read_image,
+)
 from benchmark.data.locks import filling
+from benchmark.data.ranges import Levels
 from benchmark.store.files import DamagedFileError, read_json, write_json
 
 _Item = TypeVar("_Item")
@@ -44,26 +51,46 @@ def _stamps(paths: Sequence[str]) -> str:
     return digest([stamp(path) for path in paths], 32)
 
 
-def _content_digest(path: str) -> str:
-    try:
-        return file_digest(path)
-    except OSError:
-        return ""  # Decoding names the file, together with all others that fail.
+class FileFacts(NamedTuple):
+    digest: str  # empty if the file can't be had
+    loss: str
+    levels: Levels | None
+
+
+def is_within_reach(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) <= MAX_FILE_BYTES
+
+
+def _facts(path: str) -> FileFacts:
+    with suppress(OSError):
+        if is_within_reach(path):
+            return FileFacts(file_digest(path), *inspect_image(path))
+    return FileFacts("", "", None)  # Decoding names the file, together with all others that fail.
+
+
+def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
+    memo = cache_dir / "digests" / f"{_stamps(paths)}-v{DECODING_VERSION}.json"
+    with suppress(FileNotFoundError, DamagedFileError):
+        known = read_json(memo)["files"]
+        return [
+            FileFacts(hashed, loss, levels and Levels(*levels)) for hashed, loss, levels in known
+        ]
+    files = []
+    with progress_bar(len(paths), "Hashing", "image") as progress:
+        for path in paths:
+            files.append(_facts(path))
+            progress.update()
+    write_json(memo, {"files": files})
+    return files
 
 
 def digest_files(paths: Sequence[str], cache_dir: Path) -> str:
     """A hash of the files' contents."""
-    memo = cache_dir / "digests" / _stamps(paths)
-    if memo.exists() and len(known := memo.read_text(errors="replace")) == 32:
-        return known
-    digests = []
-    with progress_bar(len(paths), "Hashing", "image") as progress:
-        for path in paths:
-            digests.append(_content_digest(path))
-            progress.update()
-    content = digest(digests, 32)
-    write_bytes(memo, content.encode())
-    return content
+    return digest_of(survey_files(paths, cache_dir))
+
+
+def digest_of(files: Sequence[FileFacts]) -> str:
+    return digest([each.digest for each in files], 32)
 
 
 def find_unreadable(paths: Sequence[str], cache_dir: Path) -> dict[str, str]:

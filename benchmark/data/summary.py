@@ -1,13 +1,11 @@
 """What a person should know of a data set before training on it."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from benchmark.common.console import aligned
-from benchmark.common.files import file_digest
 from benchmark.data.dataset import Dataset
+from benchmark.data.leaks import leaks_of, spanning
 
 # Under this, a cell expects fewer than two validation samples.
 SMALL_CELL = 10
@@ -29,30 +27,16 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         ],
         "unreadable": [{"path": path, "reason": why} for path, why in dataset.skipped.items()],
         "duplicates": _duplicates(dataset),
-        "warnings": list(dataset.warnings),
+        "warnings": [*dataset.warnings, *leaks_of(dataset)],
     }
 
 
 def _duplicates(dataset: Dataset) -> list[list[str]]:
     """Sets of byte-identical images that lie in more than one domain."""
-
-    def alike(rows: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
-        sets = defaultdict(list)
-        for row in rows:
-            sets[key(row)].append(row)
-        return [each for each in sets.values() if len(set(dataset.domain_ids[each])) > 1]
-
-    rows, paths, pixels = range(len(dataset)), dataset.paths, dataset.pixels
-    if pixels is not None:
-        return [
-            [f"{dataset.domains[dataset.domain_ids[row]]}, sample {row}" for row in each]
-            for each in alike(rows, lambda row: pixels[row].tobytes())
-        ]
-    return [
-        [paths[row] for row in each]
-        for same_size in alike(rows, lambda row: os.path.getsize(paths[row]))
-        for each in alike(same_size, lambda row: file_digest(paths[row]))
-    ]
+    contents, sets = dataset.contents(), defaultdict(list)
+    for row in spanning(contents, dataset.domain_ids):
+        sets[contents[row]].append(dataset.paths[row] if dataset.paths else dataset.name_of(row))
+    return list(sets.values())
 
 
 def as_text(summary: dict[str, Any]) -> str:
@@ -60,16 +44,18 @@ def as_text(summary: dict[str, Any]) -> str:
     classes = list(next(iter(counts.values())))
     small = [f"{c['domain']} / {c['class']}: {c['count']}" for c in summary["small_cells"]]
     unreadable = [f"{file['path']}: {file['reason']}" for file in summary["unreadable"]]
-    duplicates = [" = ".join(paths) for paths in summary["duplicates"]]
+    duplicates = [
+        " = ".join(paths[:3]) + " = …" * (len(paths) > 3) for paths in summary["duplicates"]
+    ]
     lines = [
         f"{summary['dataset']}: {summary['samples']:,} images, {len(counts)} domains, "
         f"{len(classes)} classes (fingerprint {summary['fingerprint']})",
         "",
         _table(counts, classes),
         "",
-        *_section(f"Cells with under {SMALL_CELL} images", small, _MOST_LINES),
-        *_section("Unreadable files, which are not counted", unreadable, len(unreadable)),
-        *_section("Sets of identical images across domains", duplicates, _MOST_LINES),
+        *_section(f"Cells with under {SMALL_CELL} images", small),
+        *_section("Unreadable files, which are not counted", unreadable),
+        *_section("Sets of identical images across domains", duplicates),
     ]
     return "\n".join(lines)
 
@@ -85,6 +71,6 @@ def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> str:
     return aligned(["class", *counts, "total"], [rows, [total]], "l" + "r" * (len(counts) + 1))
 
 
-def _section(title: str, items: list[str], most: int) -> list[str]:
+def _section(title: str, items: list[str], most: int = _MOST_LINES) -> list[str]:
     rest = [f"  and {len(items) - most:,} more, which --json lists"] if len(items) > most else []
     return [f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items[:most]), *rest]

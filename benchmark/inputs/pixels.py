@@ -17,7 +17,7 @@ from benchmark.data.dataset import Dataset
 from benchmark.inputs.augment import on_device
 from benchmark.inputs.augment.draws import draw
 from benchmark.inputs.kind import Demands, InputKind, Inputs, Stored
-from benchmark.inputs.preprocessing import Preprocessing, subsampled
+from benchmark.inputs.preprocessing import Preprocessing, ranges_of_run, subsampled
 
 _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
 
@@ -121,7 +121,8 @@ class Pixels(InputKind):
         if weights_file is not None:
             raise UserError("This run needs no file of frozen weights. Leave out --weights.")
         size, channels = self.protocol.image_size, _CHANNELS[config["task"]["input_shape"][0]]
-        return Preprocessing(size, config["resize"], channels, **config["normalisation"]), {}
+        scale = {**config["normalisation"], "ranges": ranges_of_run(config)}
+        return Preprocessing(size, config["resize"], channels, **scale), {}
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         return Normaliser(description["preprocessing"]["mean"], description["preprocessing"]["std"])

@@ -1,13 +1,15 @@
 """From an image to the pixels that a run's evaluation saw."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from benchmark.data.images import as_rgb, read_image
+from benchmark.data.ranges import Ranges, stated_ranges
 
 Picture = Image.Image | str | os.PathLike[str]
 
@@ -21,19 +23,27 @@ class Preprocessing:
     channels: str  # RGB; for the MNIST sets, RG or L
     mean: Sequence[float]
     std: Sequence[float]
+    ranges: Ranges = field(default_factory=dict)  # black and white, in images of more than 8 bits
 
     def pixels(self, picture: Picture) -> np.ndarray:
         """uint8 [size, size, channel]"""
         if isinstance(picture, Image.Image):
-            image = as_rgb(ImageOps.exif_transpose(picture))
+            upright = ImageOps.exif_transpose(picture)
+            upright.format = picture.format  # It tells 32-bit values from 16-bit ones.
+            image = as_rgb(upright, self.ranges)
         else:
-            image = read_image(os.fspath(picture))
+            image = read_image(os.fspath(picture), self.ranges)
         if self.channels == "L":
             image = image.convert("L")
         kept = subsampled(_array(image), self.size) if self.resize == "subsample" else None
         if kept is None:
             kept = _array(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
         return kept[..., : len(self.channels)]
+
+
+def ranges_of_run(config: Mapping[str, Any]) -> Ranges:
+    """Those stated, or else those that its sources were read in."""
+    return stated_ranges(config["protocol"].get("pixel_range", ())) or config.get("ranges", {})
 
 
 def _array(image: Image.Image) -> np.ndarray:

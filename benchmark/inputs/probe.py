@@ -16,7 +16,7 @@ from benchmark.data.dataset import Dataset
 from benchmark.inputs.embeddings import Embedder, cache_embeddings, embedding_path, frozen_backbone
 from benchmark.inputs.kind import Demands, InputKind, Inputs, Stored
 from benchmark.inputs.pixels import bytes_to_decode
-from benchmark.inputs.preprocessing import Preprocessing
+from benchmark.inputs.preprocessing import Preprocessing, ranges_of_run
 
 
 class Embeddings(InputKind):
@@ -74,7 +74,9 @@ class Embeddings(InputKind):
                 "version may draw others. Check the exported model's accuracy.",
                 stacklevel=2,
             )
-        preprocessing = Preprocessing(size, config["resize"], "RGB", backbone.mean, backbone.std)
+        preprocessing = Preprocessing(
+            size, config["resize"], "RGB", backbone.mean, backbone.std, ranges_of_run(config)
+        )
         return preprocessing, backbone.network.state_dict()
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:

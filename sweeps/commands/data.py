@@ -15,7 +15,7 @@ _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
         "Check a data set: print its counts by domain and class, small cells, "
-        "unreadable files, and duplicates across domains. A public set is downloaded if need be."
+        "unreadable files, and leaks. A public set is downloaded if need be."
     )
     names = ", ".join(all_cards()).replace("%", "%%")
     parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a manifest, or: {names}")
@@ -26,11 +26,20 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     parser.add_argument(
         "--sheet", type=user_path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
     )
+    parser.add_argument(
+        "--pixel-range",
+        type=float,
+        nargs=2,
+        default=(),
+        metavar=("BLACK", "WHITE"),
+        help="for images of more than 8 bits, as a sweep's pixel_range",
+    )
     return parser.parse_args(words)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from benchmark.data.opening import DataRequest, open_dataset
+    from benchmark.data.ranges import check_range
     from benchmark.data.summary import as_text, summarise
 
     sheet = arguments.sheet
@@ -38,13 +47,14 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
     data_dir = user_path(arguments.data_dir).absolute()
     cache_dir = default_cache_dir().absolute()
-    dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True))
-    for warning in dataset.warnings:
+    check_range(pixel_range := tuple(arguments.pixel_range))
+    dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True, pixel_range))
+    summary = summarise(dataset)
+    for warning in summary["warnings"]:
         warn(warning)
     if sheet:
         from benchmark.data.contact_sheet import contact_sheet
 
         with atomic(sheet) as temporary:
             contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
-    summary = summarise(dataset)
     write_stdout((json.dumps(summary, indent=1) if arguments.json else as_text(summary)) + "\n")

@@ -1,0 +1,115 @@
+"""What makes an accuracy untrue: copies and related samples on both sides of a test."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from benchmark.data.dataset import Dataset
+from benchmark.data.names import some
+
+if TYPE_CHECKING:  # Splitting brings torch, which `shiftbed data` does without.
+    from benchmark.data.split import Split
+
+_EXAMPLES = 2
+
+
+def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list[str]:
+    columns = (dataset.contents(), dataset.labels, dataset.domain_ids, dataset.groups)
+    return find_leaks(*columns, splits, dataset.domains, dataset.name_of)
+
+
+def find_leaks(
+    contents: np.ndarray,
+    labels: np.ndarray,
+    domain_ids: np.ndarray,
+    groups: np.ndarray | None,
+    splits: Sequence[Sequence["Split"]],
+    domains: Sequence[str],
+    name_of: Callable[[int], str],
+    noun: str = "images",
+) -> list[str]:
+    """Warnings. The arrays hold a number for each sample; in `contents`, copies have the same.
+
+    `splits` has each seed's split of each domain, and may be empty. Counts are the worst seed's.
+    """
+    up_to = "up to " if len(splits) > 1 else ""
+
+    def examples(keys: np.ndarray, rows: np.ndarray, apart: np.ndarray) -> str:
+        """Pairs with one key that differ in `apart`."""
+        firsts = rows[np.sort(np.unique(keys[rows], return_index=True)[1])[:_EXAMPLES]]
+        others = [((keys == keys[row]) & (apart != apart[row])).argmax() for row in firsts]
+        return "; ".join(
+            f"{name_of(a)} and {name_of(b)}" for a, b in zip(firsts, others, strict=True)
+        )
+
+    def across_domains(keys: np.ndarray, relation: str, remedy: str) -> list[str]:
+        if not len(rows := spanning(keys, domain_ids)):
+            return []
+        shared, sizes = np.bincount(domain_ids[rows]), np.bincount(domain_ids)
+        trained = [_trained_elsewhere(keys, domain_ids, rows, each) for each in splits]
+        counts = [
+            f"{shared[domain]:,} of {sizes[domain]:,} in '{domains[domain]}'"
+            + (f" ({up_to}{max(x[domain] for x in trained):,} trained on there)" if splits else "")
+            for domain in sorted(np.flatnonzero(shared), key=lambda x: -shared[x] / sizes[x])
+        ]
+        return [
+            f"{len(rows):,} {noun} {relation} another domain, which inflates a held-out domain's "
+            f"accuracy: {some(counts)}. For example {examples(keys, rows, domain_ids)}. {remedy}"
+        ]
+
+    warnings = across_domains(contents, "have an identical copy in", "Keep each in one domain.")
+    if groups is not None:
+        warnings += across_domains(groups, "share their group with", "Keep a group in one domain.")
+
+    in_domain = _codes(contents) * len(domains) + domain_ids
+    samples = np.arange(len(contents))
+    if len(rows := spanning(in_domain, samples)):
+        leaked = max((_validated_copies(contents, each) for each in splits), default=(0, 0))
+        effect = "Unless a manifest gives copies one group, they can inflate validation accuracy."
+        if leaked[0]:
+            effect = (
+                f"That inflates validation accuracy: {up_to}{leaked[0]:,} of {leaked[1]:,} "
+                f"validation {noun} have a copy in training. Remove the copies, or give them one "
+                "group in a manifest."
+            )
+        if leaked[0] or not splits:
+            warnings.append(
+                f"{len(rows):,} {noun} have an identical copy in their own domain, such as "
+                f"{examples(in_domain, rows, samples)}. {effect}"
+            )
+    if len(rows := spanning(contents, labels)):
+        warnings.append(
+            f"{len(rows):,} {noun} have an identical copy under another label, so no model can get "
+            f"them all right: {examples(contents, rows, labels)}. Mend the labels, or remove them."
+        )
+    return warnings
+
+
+def spanning(keys: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """The rows whose key occurs on more than one side."""
+    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
+    spans = np.zeros(len(firsts), bool)
+    spans[codes[sides != sides[firsts][codes]]] = True
+    return np.flatnonzero(spans[codes])
+
+
+def _codes(keys: np.ndarray) -> np.ndarray:
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _trained_elsewhere(
+    keys: np.ndarray, domain_ids: np.ndarray, rows: np.ndarray, splits: Sequence["Split"]
+) -> np.ndarray:
+    """For each domain, how many of `rows` have their key in another domain's training samples."""
+    codes, own = _codes(keys[rows]), domain_ids[rows]
+    is_trained = np.isin(rows, np.concatenate([split.train for split in splits]))
+    pairs = _codes(codes * len(splits) + own)
+    elsewhere = np.bincount(codes, is_trained)[codes] > np.bincount(pairs, is_trained)[pairs]
+    return np.bincount(own[elsewhere], minlength=len(splits))
+
+
+def _validated_copies(contents: np.ndarray, splits: Sequence["Split"]) -> tuple[int, int]:
+    """How many validation samples have a copy in their domain's training samples, of how many."""
+    found = np.concatenate([np.isin(contents[x.validation], contents[x.train]) for x in splits])
+    return int(found.sum()), len(found)

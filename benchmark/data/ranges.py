@@ -1,0 +1,157 @@
+"""Which values are black and white, in images of more than 8 bits."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmark.common.errors import UserError
+from benchmark.data.names import short_paths, some
+
+Range = Sequence[float]  # black, white
+Ranges = Mapping[str, Range]  # by the type of a file's values
+UINT16, INTEGER, FLOAT = "16-bit", "integer", "floating-point"
+_UNSIGNED = ((0, 1), (0, 255), (0, 65535))
+_HOUNSFIELD = (-1024, 3071)
+_SIGNED = (*((-top, top) for top in (1, 4, 16, 64, 256)), _HOUNSFIELD, (-4096, 4096))
+_OVERSHOOT = 0.25  # of a range's width, as filters and resampling leave
+_FEW_LEVELS = 32
+_NO_DATA = 1e30
+
+
+class Levels(NamedTuple):
+    """What one file's values span."""
+
+    type: str
+    least: float
+    low: float  # low and high leave out outliers, and a background of zeros
+    high: float
+    most: float
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(values) < _NO_DATA, values, 0)
+
+
+def levels_of(value_type: str, values: np.ndarray) -> Levels | None:
+    """None for a blank image."""
+    least, most = float(values.min()), float(values.max())
+    shown = finite(values)
+    if not (shown := shown[shown != 0]).size:
+        return None
+    return Levels(value_type, least, *_span(shown, shown, 0.01), most)
+
+
+def _span(lows: np.ndarray, highs: np.ndarray, share: float) -> tuple[float, float]:
+    low = np.quantile(lows, share, method="higher")
+    return float(low), float(max(low, np.quantile(highs, 1 - share, method="lower")))
+
+
+def _common_span(files: Sequence[Levels]) -> tuple[float, float]:
+    lows, highs = np.array([(each.low, each.high) for each in files]).T
+    return _span(lows, highs, 0.1)
+
+
+def _holds(limits: Range, low: float, high: float) -> bool:
+    margin = _OVERSHOOT * (limits[1] - limits[0])
+    return limits[0] - margin <= low and high <= limits[1] + margin
+
+
+def _usual_range(value_type: str, low: float, high: float) -> Range:
+    if value_type == UINT16:
+        return _UNSIGNED[-1]
+    candidates = _SIGNED if low < -_OVERSHOOT * abs(high) else _UNSIGNED
+    if usual := next((each for each in candidates if _holds(each, low, high)), None):
+        return usual
+    top = 2.0 ** math.ceil(math.log2(max(-low, high)))
+    return -top if low < 0 else 0, top
+
+
+def own_range(value_type: str, values: np.ndarray) -> Range:
+    """For an image that belongs to no set."""
+    if value_type == UINT16 or not (levels := levels_of(value_type, values)):
+        return _UNSIGNED[-1]
+    usual = _usual_range(value_type, levels.low, levels.high)
+    return usual if usual in _UNSIGNED else (finite(values).min(), finite(values).max())
+
+
+def to_eight_bits(values: np.ndarray, limits: Range) -> np.ndarray:
+    black, white = map(float, limits)
+    scaled = (finite(values) - black) * (255 / ((white - black) or 1))
+    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
+
+
+def check_range(limits: Range) -> None:
+    if limits and not (len(limits) == 2 and -_NO_DATA < limits[0] < limits[1] < _NO_DATA):
+        raise UserError(
+            f"pixel_range is the value of black and then a higher one for white, such as "
+            f"pixel_range=[0,4095], not {list(limits)}."
+        )
+
+
+def stated_ranges(limits: Range) -> Ranges:
+    return dict.fromkeys((UINT16, INTEGER, FLOAT), tuple(limits)) if limits else {}
+
+
+def fitted_ranges(files: Sequence[Levels]) -> Ranges:
+    """For the types that don't say what white is. The steps are coarse, so that domains agree."""
+    by_type = {name: [each for each in files if each.type == name] for name in (INTEGER, FLOAT)}
+    return {name: _usual_range(name, *_common_span(own)) for name, own in by_type.items() if own}
+
+
+def is_plain(levels: Levels, ranges: Ranges) -> bool:
+    """Whether the range follows from the file's own extremes, and so from its hash."""
+    if levels.type == UINT16:
+        return UINT16 not in ranges
+    holding = (each for each in _UNSIGNED if each[0] <= levels.least and levels.most <= each[1])
+    return next(holding, None) == ranges[levels.type]
+
+
+def check_levels(
+    files: Mapping[str, Mapping[str, Levels]], ranges: Mapping[str, Ranges]
+) -> list[str]:
+    """Warnings, from each domain's files by path and its ranges."""
+    faint, clipped = [], []
+    users: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    spans = []
+    for domain, levels in files.items():
+        for name in sorted({each.type for each in levels.values()}):
+            own = {path: each for path, each in levels.items() if each.type == name}
+            black, white = limits = ranges[domain].get(name, _UNSIGNED[-1])
+            low, high = _common_span(list(own.values()))
+            spans.append((low, high))
+            users[name][f"{black:g} to {white:g}"].append(domain)
+            clipped += [path for path, x in own.items() if not _holds(limits, x.low, x.high)]
+            floor = 0 if 0 < low == high else low  # Masks have one value beside their zeros.
+            if 255 * (high - floor) / (white - black) < _FEW_LEVELS:
+                faint.append(f"{domain} ({low:g} to {high:g}, of {black:g} to {white:g})")
+    if not spans:
+        return []
+    setting = _setting(min(low for low, _ in spans), max(high for _, high in spans))
+    warnings = [
+        f"The domains' {name} images are read on different scales, each fitted to its own values: "
+        f"{some((f'{limits} in {some(domains, 2)}' for limits, domains in by_range.items()), 3)}. "
+        f"If they are in one unit, set {setting}."
+        for name, by_range in users.items()
+        if len(by_range) > 1
+    ]
+    if faint:
+        warnings.append(
+            f"The images of {len(faint):,} domain(s) have little contrast, under {_FEW_LEVELS} "
+            f"levels of 255: {some(faint, 3)}. To use the whole range, set {setting}."
+        )
+    if clipped:
+        warnings.append(
+            f"{len(clipped):,} image(s) reach far outside the pixel range, and are clipped: "
+            f"{short_paths(clipped)}. Rescale them, or set a wider pixel_range."
+        )
+    return warnings
+
+
+def _setting(low: float, high: float) -> str:
+    """Whole numbers that start near zero are taken for a sensor's bits."""
+    if 0 <= low < high / 2 or 0 < low == high:
+        low, high = 0, 2 ** int(high).bit_length() - 1 if high.is_integer() else high
+    return f"pixel_range=[{low:.6g},{high:.6g}]"

@@ -1,0 +1,71 @@
+"""Every sweep says what makes its accuracies untrue."""
+
+import shutil
+
+import numpy as np
+
+from benchmark.data.leaks import find_leaks
+from benchmark.data.split import Split, split_domains
+from benchmark.data.summary import summarise
+from tests.sweeping import TINY, plan, write_images
+
+
+def planned(tmp_path, data, *settings):
+    sweep = plan(tmp_path / "runs", *TINY, f"dataset={data}", *settings)
+    return sweep.dataset, " ".join(sweep.study.warnings)
+
+
+def test_a_sound_set_has_no_leak(tmp_path):
+    dataset, said = planned(tmp_path, write_images(tmp_path / "data"))
+    assert "copy" not in said
+    assert summarise(dataset)["warnings"] == []
+
+
+def test_copies_across_the_split_are_counted(tmp_path):
+    for domain in "abc":
+        write_images(tmp_path / "data" / domain, domains=["train"], seed=ord(domain))
+        shutil.copytree(tmp_path / "data" / domain / "train", tmp_path / "data" / domain / "test")
+    dataset, said = planned(tmp_path, tmp_path / "data")
+    leaked = 0
+    for split in split_domains(dataset, 0):
+        trained = {dataset.name_of(row).partition("/")[2] for row in split.train}
+        leaked += sum(dataset.name_of(x).partition("/")[2] in trained for x in split.validation)
+    assert f"inflates validation accuracy: {leaked} of 27 validation images" in said
+    assert "144 images have an identical copy in their own" in summarise(dataset)["warnings"][0]
+
+
+def test_a_target_that_copies_a_source_is_counted(tmp_path):
+    data = write_images(tmp_path / "data", domains="ab")
+    shutil.copytree(data / "a", data / "c")
+    assert "24 of 24 in 'c' (20 trained on there)" in planned(tmp_path, data)[1]
+
+
+def test_groups_that_span_domains_are_counted(tmp_path):
+    data = write_images(tmp_path / "data")
+    rows = [
+        f"{d}/{c}/{n}.png,{c},{d},{'shared' if n < 9 and d != 'b' else d}{n}"
+        for d in "abc"
+        for c in "xy"
+        for n in range(12)
+    ]
+    (data / "list.csv").write_text("\n".join(["path,label,domain,group", *rows]))
+    said = planned(tmp_path, data / "list.csv")[1]
+    assert "36 images share their group with another domain" in said
+    assert "18 of 24 in 'c'" in said
+
+
+def test_rows_need_only_numbers_and_copies_on_one_side_do_no_harm():
+    contents, labels = np.array([7, 7, 1, 2, 3, 3]), np.array([0, 0, 1, 0, 0, 1])
+    splits = [Split(np.array([0, 1]), np.array([2])), Split(np.array([4, 5]), np.array([3]))]
+    domain_ids = np.repeat([0, 1], 3)
+    (warning,) = find_leaks(contents, labels, domain_ids, None, [splits], "ab", str, "rows")
+    assert warning.startswith("2 rows have an identical copy under another label")
+    assert "4 and 5" in warning
+
+
+def test_a_validation_split_that_lacks_a_class_names_the_setting(tmp_path):
+    data = write_images(tmp_path / "data", classes="vwxyz", count=7)
+    assert "Set stratify=true" in planned(tmp_path, data, "scoring.min_cell_size=2")[1]
+    assert (
+        "lack a class" not in planned(tmp_path, data, "stratify=true", "scoring.min_cell_size=2")[1]
+    )
