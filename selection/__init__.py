@@ -12,6 +12,7 @@ _HOMES = {
     "rank_modules": "selection.external.modules",
     "noise_floor": "selection.variation",
     "target_predictions": "selection.predictions.reading",
+    "training_curves": "selection.curves",
     "validation_predictions": "selection.predictions.reading",
 }
 __all__ = ["SelectionError", *_HOMES]

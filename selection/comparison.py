@@ -93,6 +93,9 @@ class SeedPools:
         """Whether some seeds give a target more candidates than others do."""
         return any(len(set(map(len, by_seed.values()))) > 1 for by_seed in self._pools.values())
 
+    def all_pools(self) -> list[Pool]:
+        return [pool for by_seed in self._pools.values() for pool in by_seed.values()]
+
     def accuracies(self, criterion: Criterion, settings: Settings) -> np.ndarray:
         """[seeds, targets], of the criterion's picks."""
         return self.each(

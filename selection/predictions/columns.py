@@ -71,8 +71,13 @@ def under(table: CandidateTable, metric: Metric) -> CandidateTable:
     if rows.empty:
         return table
     moved = {f"{role}_acc": rows.get(f"{role}_{metric.key}", math.nan) for role in _ROLES}
+    plain = {
+        f"{role}_accuracy": rows[f"{role}_acc"]
+        for role in ("val", "target")
+        if f"{role}_acc" in rows
+    }
     swapped = {} if metric.name == ACCURACY else moved
-    return replace(table, rows=rows.assign(target_accuracy=rows["target_acc"], **swapped))
+    return replace(table, rows=rows.assign(**plain, **swapped))
 
 
 def _other_metrics(study: Study) -> list[Metric]:
@@ -103,9 +108,10 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
     except NoPredictionsError as error:
         return {**_TEXTS, LACK_COLUMN: str(error)}
     validation, *others = (Answers(softmax(each.logits), each, groups) for each in parts)
-    # By name, since a run that holds out two domains has a row with each as the target.
-    by_name = {study.short_names[each.samples.domains[0]]: each for each in others}
-    target, held_out = by_name.get(row.target), by_name.get(row.held_out)
+    # A run that holds out two domains has a row with each as the target.
+    if row.held_out and study.short_names[others[0].samples.domains[0]] == row.held_out:
+        others.reverse()
+    target, held_out = [*others, None, None][:2]
 
     found: dict[str, Any] = {
         LACK_COLUMN: "",

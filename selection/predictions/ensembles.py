@@ -67,7 +67,8 @@ def predictors_of(members: Pool) -> list[Predictor]:
 
 
 def _pools(table: CandidateTable) -> Iterator[Pool]:
-    for pool in pools_of(pickable(table), table.study.short_names).values():
+    rows = pickable(table)
+    for pool in pools_of(rows, rows["target"].unique().tolist()).values():
         yield pool
         yield from pool.split("seed").values()
 

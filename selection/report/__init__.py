@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from benchmark.common.console import warn
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, suggest
 from benchmark.store.candidates import CandidateTable
 from selection.predictions.columns import metric_of, under, with_columns
 from selection.predictions.ensembles import ensembles_of
 from selection.report.formats import csv, json, latex, markdown, text
 from selection.report.merge import merge_tables, pool_studies
+from selection.report.naming import titles_of
 from selection.report.notes import why_not_allowed
 from selection.report.options import Options
 from selection.report.summary import Summary
@@ -44,15 +45,17 @@ def format_of(suffix: str) -> str:
 def summarise(tables: Sequence[CandidateTable], settings: Options) -> list[Summary]:
     """One for each study that can be measured by the metric."""
     studies = merge_tables([with_columns(table) for table in tables])
-    summaries, refusals = [], {}
-    for name, table in (pool_studies(studies) if settings.pool else studies).items():
+    studies = pool_studies(studies) if settings.pool else studies
+    summaries, refusals, titles = [], {}, titles_of(studies)
+    for name, table in studies.items():
         try:
             metric = metric_of(table, settings.metric)
         except UserError as error:
             refusals[name] = error
             continue
         table = replace(table, ensembles=ensembles_of(table, [metric], settings.members))
-        summaries.append(Summary(name, under(table, metric), replace(settings, metric=metric.name)))
+        own = replace(settings, metric=metric.name)
+        summaries.append(Summary(name, under(table, metric), own, titles[name]))
     for name, refusal in refusals.items():
         if not summaries:
             raise refusal
@@ -65,9 +68,17 @@ def render(tables: Sequence[CandidateTable], format: str = "text", **options: An
     if format not in FORMATS:
         raise UserError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
     settings = Options(**options)
+    if format == "html":  # A page has every chapter.
+        settings = replace(settings, by=None)
+    elif settings.summary or settings.baseline:
+        settings = replace(settings, by="algorithm")
     summaries = summarise(tables, settings)
     allowed = {criterion.name for summary in summaries for criterion in summary.criteria}
     for name in settings.criteria:
         if name not in allowed and any(summary.pools for summary in summaries):
             raise UserError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")
+    if settings.baseline and not any(each.algorithm_pools.baseline for each in summaries):
+        labels = [label for each in summaries for label in each.algorithm_pools.labels.values()]
+        hint = suggest(settings.baseline, labels) if labels else "No run has a target."
+        raise UserError(f"These runs have no algorithm '{settings.baseline}'. {hint}")
     return FORMATS[format](summaries)

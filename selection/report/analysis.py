@@ -5,25 +5,27 @@ from typing import get_args
 
 from selection.comparison import Comparison, Curve
 from selection.criteria.base import Access, Criterion
-from selection.published import AVERAGE, COLORED_TARGET
-from selection.report.algorithms import AlgorithmRow, AlgorithmTable
-from selection.report.grid import BLANK, UNFINISHED_MARK, Grid, figure
-from selection.report.notes import settings_text
+from selection.published import COLORED_TARGET
+from selection.report.grid import BLANK, UNFINISHED_MARK, Grid, figure, interval
+from selection.report.naming import settings_text
+from selection.report.notes import error_note
+from selection.report.options import Options
 from selection.report.summary import Summary, average
 from selection.statistics import Estimate, Spread
 
 
 def comparison_grid(summary: Summary) -> Grid:
     targets = summary.seed_pools.targets
-    header = ["Criterion", "Pooled", "Within seeds", "n", "vs Val", "95% interval"]
+    header = ["Rule", "Within seeds", "vs Val", "95% interval", "n", "W/T/L", "Pooled"]
     rows = [
         (comparison.criterion, _comparison_row(summary, comparison, average(pooled.cells, targets)))
         for comparison, pooled in zip(summary.comparisons, summary.measured, strict=True)
     ]
     return Grid.of_figures(
-        f"All criteria, averaged over {', '.join(targets)} (n counts seeds)",
-        [*header, "W/T/L", "Regret", "Rank"],
+        f"Every rule, chosen within each seed and averaged over {', '.join(targets)}",
+        [*header, "Regret", "Rank"],
         *by_access(rows),
+        note=error_note(summary.settings),
     )
 
 
@@ -46,22 +48,19 @@ def forecast_grids(summary: Summary) -> list[Grid]:
         for each in summary.forecasts
     ]
     title = "Accuracy as estimated from the target's unlabelled inputs, within seeds"
-    return [Grid.of_figures(title, ["Env", *targets, "mean error"], *groups)] if groups else []
+    return [Grid.of_figures(title, ["Rule", *targets, "mean error"], *groups)] if groups else []
 
 
 def _comparison_row(summary: Summary, each: Comparison, pooled: float | None) -> list[str]:
     unfinished, difference = summary.is_unfinished(*summary.seed_pools.targets), each.difference
-    has_interval = difference is not None and difference.low is not None
     return [
         each.criterion.label,
-        figure(pooled, unfinished=unfinished),
         _mean(summary, each.mean, summary.seed_pools.targets),
-        str(each.mean.n if each.mean else 0),
         figure(difference.mean if difference else None, "+z.2f", unfinished),
-        f"{difference.low:+z.2f} to {difference.high:+z.2f}"
-        if difference and has_interval
-        else BLANK,
+        interval(difference),
+        str(each.mean.n if each.mean else 0),
         f"{each.wins}/{each.ties}/{each.losses}" if difference else BLANK,
+        figure(pooled, unfinished=unfinished),
         figure(each.regret, "z.2f"),
         figure(each.rank_correlation, "+z.2f"),
     ]
@@ -75,14 +74,17 @@ def seed_grid(summary: Summary, shown: Collection[str]) -> Grid:
             [
                 each.criterion.label,
                 *(_mean(summary, each.by_target.get(target), [target]) for target in targets),
-                _counts(each.by_target.get(target) for target in targets),
+                seed_counts(each.by_target.get(target) for target in targets),
             ],
         )
         for each in summary.comparisons
         if each.criterion.name in shown
     ]
     return Grid.of_figures(
-        "Each target, chosen within each seed", ["Env", *targets, "n"], *by_access(rows)
+        "Each target, chosen within each seed",
+        ["Rule", *targets, "n"],
+        *by_access(rows),
+        note=error_note(summary.settings),
     )
 
 
@@ -97,8 +99,11 @@ def spread_grid(summary: Summary) -> Grid:
         [target, str(each.n_runs), *columns(each.target_accuracy), *columns(each.val_accuracy)]
         for target, each in summary.spreads.items()
     ]
-    header = ["Env", "Runs", "Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
-    return Grid.of_figures("The spread of accuracy in each pool", header, rows)
+    sides = ["Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
+    note = "On the target and on validation. Where the candidates are alike, no choice matters."
+    return Grid.of_figures(
+        "The spread of accuracy in each pool", ["Target", "Runs", *sides], rows, note=note
+    )
 
 
 def curve_grids(summary: Summary) -> list[Grid]:
@@ -120,37 +125,7 @@ def _curve_grid(title: str, curves: list[Curve], as_gain: bool) -> Grid:
         means = (each.mean if (each := shown.get(x)) else None for x in xs)
         spec = "+z.2f" if as_gain else ".2f"
         rows.append([curve.criterion.label, *(figure(mean, spec) for mean in means)])
-    return Grid.of_figures(title, ["Criterion", *(f"{x:g}" for x in xs)], rows)
-
-
-def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
-    study, criterion = summary.table.study, table.criterion
-    blanks = [BLANK] * len(study.short_names)
-    published = [
-        [f"{each.algorithm} (published)", *blanks, f"{each.accuracy:g}", BLANK]
-        for each in summary.published_figures
-        if (each.criterion, each.target) == (criterion.name, AVERAGE)
-    ]
-    return Grid.of_figures(
-        f"Chosen by {criterion.label} for each seed, algorithm and target",
-        ["Algorithm", *study.short_names, AVERAGE, "n"],
-        [_algorithm_row(summary, row) for row in table.rows],
-        published,
-    )
-
-
-def _algorithm_row(summary: Summary, row: AlgorithmRow) -> list[str]:
-    targets = summary.table.study.short_names
-    if row.average_over_seeds:
-        overall = _mean(summary, row.average_over_seeds, targets)
-    else:
-        overall = figure(row.average, _precision(summary), summary.is_unfinished(*targets))
-    return [
-        row.algorithm,
-        *(_mean(summary, row.cells.get(target), [target]) for target in targets),
-        overall,
-        _counts(map(row.cells.get, targets)),
-    ]
+    return Grid.of_figures(title, ["Rule", *(f"{x:g}" for x in xs)], rows)
 
 
 def recipe_grids(summary: Summary) -> list[Grid]:
@@ -183,20 +158,21 @@ def recipe_grids(summary: Summary) -> list[Grid]:
     return [Grid("ERM and IRM beside the published figures", header, "lrrl", groups)]
 
 
-def _precision(summary: Summary) -> str:
-    """DomainBed's figures are printed as it prints them, so that they can be compared by eye."""
-    return ".1f" if summary.settings.error == "domainbed" else ".2f"
+def mean_text(settings: Options, mean: Estimate | float | None, unfinished: bool) -> str:
+    if mean is None:
+        return BLANK
+    figures = [mean.mean, settings.error_of(mean)] if isinstance(mean, Estimate) else [mean]
+    # DomainBed's figures are printed as it prints them, so that they can be compared by eye.
+    spec = ".1f" if settings.error == "domainbed" else ".2f"
+    text = " ± ".join(format(each, spec) for each in figures if each is not None)
+    return text + UNFINISHED_MARK * unfinished
 
 
 def _mean(summary: Summary, mean: Estimate | None, targets: Iterable[str]) -> str:
-    if mean is None:
-        return BLANK
-    figures = [each for each in (mean.mean, summary.settings.error_of(mean)) if each is not None]
-    text = " ± ".join(format(each, _precision(summary)) for each in figures)
-    return text + (UNFINISHED_MARK if summary.is_unfinished(*targets) else "")
+    return mean_text(summary.settings, mean, summary.is_unfinished(*targets))
 
 
-def _counts(cells: Iterable[Estimate | None]) -> str:
+def seed_counts(cells: Iterable[Estimate | None]) -> str:
     """One number where the cells agree, and else each cell's."""
     counts = [cell.n if cell else 0 for cell in cells]
     known = set(counts) - {0}

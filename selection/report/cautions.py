@@ -1,4 +1,4 @@
-"""What predictions add to a report's notes: idle picks, undefined figures and missing ones."""
+"""Doubts about the figures: underfit runs, idle picks, and what predictions leave undefined."""
 
 import json
 import math
@@ -10,14 +10,28 @@ from selection.criteria import BASELINE, OURS, Criterion
 from selection.criteria.builtin import ADAPTED, LACK_COLUMN
 from selection.metrics import ACCURACY
 from selection.predictions.columns import NOT_STORED
+from selection.report.fit import MARGIN
 from selection.report.grid import counted
+from selection.report.naming import place
 from selection.report.summary import Summary
 
 _MOST_CLASSES_NAMED = 5
 
 
-def place(target: str) -> str:
-    return "deployment" if target == NO_TARGET else target
+def fit_warnings(summary: Summary) -> list[str]:
+    if summary.underfit.empty:
+        return []
+    totals = summary.candidates.groupby("algorithm")["run"].nunique()
+    counts = [
+        f"{len(runs):,} of {summary.algorithm_labels[str(name)]}'s {counted(totals[name], 'run')} "
+        f"({100 * runs['val'].mean():.0f}% on source validation)"
+        for name, runs in summary.underfit.groupby("algorithm")
+    ]
+    return [
+        f"Underfit: {'; '.join(counts)}. They fail to fit their sources: they stay over "
+        f"{100 * MARGIN:g} points under the best run there, or that close to guessing. Unless a "
+        "penalty is meant to do that, tune them before quoting them as baselines."
+    ]
 
 
 def prediction_notes(summary: Summary) -> list[str]:
@@ -84,10 +98,6 @@ def _undefined(summary: Summary) -> Iterator[str]:
 def _adaptation(summary: Summary) -> Iterator[str]:
     if not any(each.combines and each.name == ADAPTED for each in summary.criteria):
         return
-    yield (
-        "Adapted reads the target's inputs, though never its labels. That is domain adaptation: "
-        "don't quote it as domain generalisation."
-    )
     for target, figures in summary.ensembles.items():
         if reason := figures.get("declined"):
             yield f"Nothing is adapted to {target}, as its {reason}: the figure is the ensemble's."

@@ -1,14 +1,18 @@
-"""A summary as grids of plain text, which each format for human readers escapes and draws."""
+"""Summaries as grids of plain text, which each format for human readers escapes and draws."""
 
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from selection.criteria import BASELINE, CRITERIA, OURS
-from selection.criteria.builtin import BUILT_IN, DOMAINBED_CRITERIA, PAPER_CRITERIA
-from selection.report import analysis
+from selection.criteria.builtin import PAPER_CRITERIA
+from selection.report import analysis, rankings
+from selection.report.across import across, side_by_side
+from selection.report.answer import Answer
+from selection.report.glossary import explained
 from selection.report.grid import BLANK, Grid, figure
-from selection.report.notes import algorithm_text, caption, notes
+from selection.report.naming import settings_text, variant
+from selection.report.notes import caption, cautions, published_note, remarks, searched_text
 from selection.report.summary import Cell, MeasuredRow, Summary
 
 
@@ -18,46 +22,78 @@ class Section:
 
     title: str
     caption: str
-    accuracies: Grid | None = None
-    analysis: list[Grid] = field(default_factory=list)
-    finding: str = ""
-    details: list[Grid] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    answer: Answer
+    grids: list[Grid]
+    notes: list[str]
 
 
-def lay_out(summary: Summary) -> Section:
-    options = summary.settings
-    section = partial(Section, summary.table.study.dataset, caption(summary), notes=notes(summary))
-    if not summary.criteria:
-        return section()
-    if not summary.has_targets:
-        return section(details=[_pick_grid(summary, summary.measured)])
-    details = analysis.recipe_grids(summary)
+def lay_out(summaries: Sequence[Summary]) -> list[Section]:
+    if not any(each.settings.summary for each in summaries):
+        return [section_of(each) for each in summaries]
+    left_out = [section_of(each) for each in summaries if not each.has_targets]
+    return [*map(across_section, side_by_side(summaries)), *left_out]
+
+
+def section_of(summary: Summary) -> Section:
+    options, answer = summary.settings, Answer()
+    grids: list[Grid] = []
+    if summary.criteria and not summary.has_targets:
+        grids = [pick_grid(summary, summary.measured)]
+    elif summary.criteria and options.by:
+        tables = summary.by_algorithm(summary.headline(rankings.MAIN_CRITERIA))
+        answer = rankings.best_algorithm(tables)
+        grids = [rankings.algorithm_grid(summary, table) for table in tables]
+    elif summary.criteria:
+        answer, grids = summary.answer, [accuracy_grid(summary)]
+        if not options.brief:
+            shown = summary.headline(PAPER_CRITERIA)
+            grids += [analysis.comparison_grid(summary), *analysis.forecast_grids(summary)]
+            grids += [analysis.seed_grid(summary, shown), analysis.spread_grid(summary)]
+            grids.append(pick_grid(summary, _headline_rows(summary)))
+    grids += analysis.recipe_grids(summary)
     if options.curves:
-        details += analysis.curve_grids(summary)
-    if options.by:
-        shown = _headline(summary, (*DOMAINBED_CRITERIA, OURS))
-        tables = [each for each in summary.by_algorithm if each.criterion.name in shown]
-        grids = [analysis.algorithm_grid(summary, table) for table in tables]
-        return section(analysis=grids, details=details)
-    shown = _headline(summary, PAPER_CRITERIA)
-    rows = [row for row in summary.measured if row.criterion.name in shown]
-    grids = []
-    if not options.brief:
-        grids += [analysis.comparison_grid(summary), *analysis.forecast_grids(summary)]
-        details += [analysis.seed_grid(summary, shown), analysis.spread_grid(summary)]
-        details.append(_pick_grid(summary, rows))
-    return section(_accuracy_grid(summary, rows), grids, summary.finding, details)
+        grids += analysis.curve_grids(summary)
+    notes = cautions(summary) + ([] if options.brief else remarks(summary))
+    grids = list(_saying_once(explained(grid, summary) for grid in grids))
+    return Section(summary.title, caption(summary), answer, grids, notes)
 
 
-def _headline(summary: Summary, usual: tuple[str, ...]) -> set[str]:
-    """The criteria shown in full: those asked for, or else the usual ones and the user's own."""
-    own = {each.name for each in summary.criteria if each not in BUILT_IN}
-    return set(summary.settings.criteria) or {*usual, *own}
+def across_section(studies: Sequence[Summary]) -> Section:
+    shown = {name for each in studies for name in each.headline(rankings.MAIN_CRITERIA)}
+    tables, names = across(studies, shown), [each.table.study.dataset for each in studies]
+    by_caption: dict[str, list[str]] = {}
+    by_note: dict[str, list[str]] = {}
+    for name, each in zip(names, studies, strict=True):
+        by_caption.setdefault(caption(each), []).append(name)
+        for note in cautions(each):
+            by_note.setdefault(note, []).append(name)
+    return Section(
+        studies[0].title if len(studies) == 1 else ", ".join(names),
+        " ".join(f"{', '.join(its)}: {text}" for text, its in by_caption.items()),
+        rankings.best_algorithm(tables),
+        list(_saying_once(rankings.across_grid(studies, table) for table in tables)),
+        [f"{', '.join(its)}: {text}" for text, its in by_note.items()],
+    )
 
 
-def _accuracy_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
-    targets = summary.table.study.short_names
+def _saying_once(grids: Iterable[Grid]) -> Iterator[Grid]:
+    said: dict[str, str] = {}
+    for grid in grids:
+        yield replace(
+            grid, terms={x: text for x, text in grid.terms.items() if said.get(x) != text}
+        )
+        said |= grid.terms
+
+
+def _headline_rows(summary: Summary) -> list[MeasuredRow]:
+    shown = summary.headline(PAPER_CRITERIA)
+    if summary.advised:
+        shown.add(summary.advised.criterion.name)
+    return [row for row in summary.measured if row.criterion.name in shown]
+
+
+def accuracy_grid(summary: Summary) -> Grid:
+    targets, rows = summary.targets, _headline_rows(summary)
     papers = [row for row in rows if row.criterion.name in (BASELINE, OURS)]
     others = [(row.criterion, _accuracy_row(summary, row)) for row in rows if row not in papers]
     blind, *seeing = analysis.by_access(others)
@@ -75,13 +111,25 @@ def _accuracy_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
         ]
         for row in summary.published
     ]
-    header = ["Env", *targets, "avg", "acc inc"]
-    paper_rows = [_accuracy_row(summary, row) for row in papers]
-    return Grid.of_figures(summary.metric.label, header, paper_rows, blind, *seeing, published_rows)
+    notes = [
+        "Each column is a target, the domain left out of training (the paper's Env).",
+        "One pick has no error bar, so its gain can differ even in sign from the answer above, "
+        "which picks within each seed." * (len(summary.seed_pools.seeds) > 1),
+        published_note(summary),
+    ]
+    return Grid.of_figures(
+        "The paper's table: one pick for each target, across all seeds",
+        ["Rule", *targets, "avg", "acc inc"],
+        [_accuracy_row(summary, row) for row in papers],
+        blind,
+        *seeing,
+        published_rows,
+        note=" ".join(filter(None, notes)),
+    )
 
 
 def _accuracy_row(summary: Summary, row: MeasuredRow) -> list[str]:
-    targets = summary.table.study.short_names
+    targets = summary.targets
     accuracies = {target: cell.accuracy for target, cell in row.cells.items()}
     return [
         row.criterion.label,
@@ -91,28 +139,44 @@ def _accuracy_row(summary: Summary, row: MeasuredRow) -> list[str]:
     ]
 
 
-def _pick_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
-    header = ["Env", "Criterion", "Run", "Step", "Seed", "Val acc", "V", "r0", "Algorithm"]
-    groups = [
-        [[target, row.criterion.label, *_pick_columns(summary, row.cells[target])] for row in rows]
-        for target in summary.pool_sizes
+def pick_grid(summary: Summary, rows: list[MeasuredRow], in_full: bool = False) -> Grid:
+    """`in_full` gives all of a pick's hyperparameters, and not only those that were searched."""
+    header = ["Target", "Rule", "On target", "On validation", "V", "r0", "Seed", "Step"]
+    lines = [
+        (row.criterion, [target, row.criterion.label, *_pick(summary, row.cells[target], in_full)])
+        for target in summary.pools
+        for row in rows
     ]
-    title = "The candidate behind each cell" if summary.has_targets else "Each criterion's pick"
-    return Grid(title, header, "lllrrrrrl", groups)
+    title = "Each rule's pick, across all seeds"
+    groups = [group for group in analysis.by_access(lines) if group]
+    grid = Grid(title, [*header, "Run", "Algorithm", "Settings"], "llrrrrrrlll", groups)
+    return grid if summary.has_targets else grid.with_columns([0, 1, *range(3, len(grid.header))])
 
 
-def _pick_columns(summary: Summary, cell: Cell) -> list[str]:
+def _pick(summary: Summary, cell: Cell, in_full: bool) -> list[str]:
+    unfinished = summary.is_unfinished(cell.target)
+    figures = [figure(each, unfinished=unfinished) for each in (cell.accuracy, cell.val_accuracy)]
     if (pick := cell.pick) is None:
-        if not cell.n_members:
-            return ["none eligible" if cell.n_ineligible else "any", *[BLANK] * 6]
-        return [f"the best {cell.n_members}", BLANK, BLANK, figure(cell.val_accuracy), *[BLANK] * 3]
+        runs = "none eligible" if cell.n_ineligible else "any"
+        return [
+            *figures,
+            *[BLANK] * 4,
+            f"the best {cell.n_members}" if cell.n_members else runs,
+            BLANK,
+            BLANK,
+        ]
+    hparams = (
+        settings_text(pick.hparams)
+        if in_full
+        else searched_text(summary, pick.algorithm, pick.hparams)
+    )
     return [
-        pick.run,
-        str(pick.step),
-        str(pick.seed),
-        figure(pick.val_accuracy, unfinished=summary.is_unfinished(cell.target)),
+        *figures,
         figure(pick.variation, ".4f"),
         figure(cell.r0, ".4g"),
-        algorithm_text(summary, pick.algorithm, pick.averaging, pick.hparams)
-        + (f" on {pick.backbone}" if pick.backbone else ""),
+        str(pick.seed),
+        str(pick.step),
+        pick.run + rankings.UNDERFIT_MARK * (pick.run in summary.underfit.index),
+        variant(summary.algorithm_labels[pick.algorithm], pick.averaging),
+        ", ".join(filter(None, [pick.backbone and f"on {pick.backbone}", hparams])) or BLANK,
     ]

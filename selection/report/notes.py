@@ -2,15 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence
 from selection.criteria import OURS
 from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE, PAPER_CRITERIA
 from selection.criteria.registry import find_way
-from selection.published import AVERAGE, CITATION
-from selection.report.cautions import place, prediction_notes
+from selection.published import CITATION
+from selection.report.cautions import fit_warnings, prediction_notes
 from selection.report.grid import UNFINISHED_MARK, counted
+from selection.report.naming import place, settings_text
+from selection.report.options import Options
 from selection.report.summary import Summary
 
 _SPLITS = {"whole": "the whole target domain", "train": "the target domain's 80% split"}
@@ -23,7 +28,7 @@ def caption(summary: Summary) -> str:
     weights = f" ({study.weights} weights)" if study.weights else ""
     sentences = [
         f"Preset {study.preset}, backbone {study.backbone}{weights}, {study.search} search, "
-        f"{_pool_sizes(summary.pool_sizes)}."
+        f"{_pool_sizes(summary)}."
     ]
     if summary.has_targets:
         sentences.append(f"{summary.metric.label} in percent on {_SPLITS[study.reported_split]}.")
@@ -33,34 +38,36 @@ def caption(summary: Summary) -> str:
     return " ".join(sentences)
 
 
-def notes(summary: Summary) -> list[str]:
-    cautions = [
+def cautions(summary: Summary) -> list[str]:
+    return [
+        *fit_warnings(summary),
         *prediction_notes(summary),
         *_probe(summary),
-        *(_published_by_algorithm(summary) if summary.settings.by else _published(summary)),
         *_gaps(summary),
         *_not_allowed(summary),
         *_ineligible(summary),
         *_ties(summary),
-        *_absences(summary.table.absences),
+        *_absences(summary),
     ]
-    if summary.settings.brief:
-        return cautions
-    return [*cautions, *_method(summary), *_legend(summary), *_provenance(summary)]
 
 
-def settings_text(settings: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-        for key, value in sorted(settings.items())
-    )
+def remarks(summary: Summary) -> list[str]:
+    return [*_method(summary), *_provenance(summary)]
 
 
-def algorithm_text(summary: Summary, name: str, averaging: str, hparams: Mapping[str, Any]) -> str:
-    """With the settings that tell its runs apart."""
-    searched = {key: hparams[key] for key in summary.searched_hparams[name] if key in hparams}
-    averaged = "" if averaging == "none" else f" + {averaging}"
-    return f"{name}{averaged} {settings_text(searched)}".rstrip()
+def searched_text(summary: Summary, algorithm: str, hparams: Mapping[str, Any]) -> str:
+    """The settings that tell its runs apart."""
+    searched = summary.searched_hparams[algorithm]
+    return settings_text({key: value for key, value in hparams.items() if key in searched})
+
+
+def error_note(settings: Options) -> str:
+    if settings.error == "domainbed":
+        return (
+            "After a mean comes DomainBed's figure: the population deviation over seeds, divided "
+            "by the root of n."
+        )
+    return "After a mean comes the standard error over seeds."
 
 
 def why_not_allowed(name: str) -> str:
@@ -84,10 +91,10 @@ def _tally(names: Iterable[str]) -> str:
     return ", ".join(f"{name}: {n:,}" for name, n in sorted(Counter(names).items()))
 
 
-def _pool_sizes(sizes: dict[str, int]) -> str:
-    if not sizes:
+def _pool_sizes(summary: Summary) -> str:
+    if not (sizes := summary.pool_sizes):
         return "no candidates yet"
-    if NO_TARGET not in sizes and len(distinct := set(sizes.values())) == 1:
+    if list(sizes) == summary.targets and len(distinct := set(sizes.values())) == 1:
         return f"{counted(distinct.pop(), 'candidate')} for each target"
     return ", ".join(f"{counted(n, 'candidate')} for {place(each)}" for each, n in sizes.items())
 
@@ -102,34 +109,20 @@ def _probe(summary: Summary) -> list[str]:
     ]
 
 
-def _published_by_algorithm(summary: Summary) -> list[str]:
-    citations = dict.fromkeys(
-        figure.citation
-        for figure in summary.published_figures
-        if figure.target == AVERAGE and summary.settings.asks_for(figure.criterion)
-    )
-    if not citations or not summary.has_targets:
-        return []
-    return [
-        f"The published averages are from {' and '.join(citations)}, under DomainBed's full "
-        "protocol. They compare only with a sweep of that protocol."
-    ]
-
-
-def _published(summary: Summary) -> list[str]:
+def published_note(summary: Summary) -> str:
     if not summary.published or not summary.has_targets:
-        return []
+        return ""
     source = f"The published rows are from {CITATION}, who fine-tune a ResNet-50."
     if not summary.protocol_differences:
-        return [f"{source} This study follows their protocol."]
-    return [
+        return f"{source} This study follows their protocol."
+    return (
         f"{source} The protocols differ, so the figures are not comparable. "
         f"This study has: {'; '.join(summary.protocol_differences)}."
-    ]
+    )
 
 
 def _gaps(summary: Summary) -> list[str]:
-    targets, found = summary.table.study.short_names, []
+    targets, found = summary.targets, []
     empty = [target for target in targets if target not in summary.pool_sizes]
     if 0 < len(empty) < len(targets):
         found.append(f"No candidates for {', '.join(empty)}, so there is no average.")
@@ -137,7 +130,7 @@ def _gaps(summary: Summary) -> list[str]:
         found.append(f"A {UNFINISHED_MARK} marks a figure whose pool lacks planned runs.")
     if NO_TARGET in summary.pool_sizes:
         found.append(
-            f"Env '{NO_TARGET}': trained on all domains, so there is no target accuracy. "
+            f"Target '{NO_TARGET}': trained on all domains, so there is no target accuracy. "
             "`shiftbed export RUNS_DIR OUTPUT` saves the pick as a model."
         )
     if summary.n_repeated_runs:
@@ -160,24 +153,13 @@ def _not_allowed(summary: Summary) -> list[str]:
 def _method(summary: Summary) -> list[str]:
     if not summary.has_targets:
         return []
-    error = (
-        "DomainBed's figure: the population deviation over seeds, divided by the root of n"
-        if summary.settings.error == "domainbed"
-        else "the standard error over seeds"
-    )
-    found = [f"After a mean comes {error}."]
     if summary.settings.by:
-        if not summary.settings.criteria:
-            found.append(
-                "--criteria shows the table of any other criterion; CSV and JSON have all."
-            )
-        return found
-    found.append(
+        hint = "--criteria shows the table of any other criterion; CSV and JSON have all."
+        return [hint] * (not summary.settings.criteria)
+    found = [
         "An interval covers the noise between seeds, on these targets of this data set, for one "
-        "criterion at a time. W/T/L counts the (seed, target) pools in which a criterion beats, "
-        "ties with or loses to Val. Regret is the distance to a pool's best candidate. Rank is "
-        "Spearman's correlation of the score with target accuracy, averaged over pools."
-    )
+        "rule at a time."
+    ]
     found += [
         "V alone has a Spearman correlation with target accuracy of "
         f"{each.variation_correlation:+z.2f}, averaged over pools; {each.criterion.label} "
@@ -205,13 +187,12 @@ def _method(summary: Summary) -> list[str]:
 
 def _ineligible(summary: Summary) -> list[str]:
     alone = [
-        name
-        for name in summary.pools
-        if name != NO_TARGET and len(summary.table.study.domains) == 2
+        target
+        for target, pool in summary.pools.items()
+        if "v_mean" in pool and np.isnan(pool["v_mean"].astype(float)).all()
     ]
-    found = [f"Variation needs two sources, so its rows are blank for {', '.join(alone)}."] * bool(
-        alone
-    )
+    blank = ", ".join(map(place, alone))
+    found = [f"Variation needs two sources, so its rows are blank for {blank}."] * bool(alone)
     for row in summary.measured:
         counts = [
             f"{cell.n_ineligible:,} of {summary.pool_sizes[target]:,} for {place(target)}"
@@ -237,8 +218,9 @@ def _ties(summary: Summary) -> list[str]:
     return [f"{rule}: {'; '.join(ties)}."] if ties else []
 
 
-def _absences(absences: list[Absence]) -> list[str]:
-    found = []
+def _absences(summary: Summary) -> list[str]:
+    labels, found = summary.algorithm_labels, []
+    absences = [replace(x, algorithm=labels[x.algorithm]) for x in summary.table.absences]
     for state in sorted({absence.state for absence in absences}):
         group = [absence for absence in absences if absence.state == state]
         heading = "Unfinished" if state == UNFINISHED else f"Missing ({state})"
@@ -260,20 +242,6 @@ def _absent_run(absence: Absence) -> str:
         reason = f"{reason[:_LONGEST_REASON]} [...]"
     described = f"{absence.run} ({absence.algorithm}, {place(absence.target)})"
     return f"{described}: {reason}." if reason else f"{described}."
-
-
-def _legend(summary: Summary) -> list[str]:
-    if not summary.measured:
-        return []
-    study, criteria = summary.table.study, [row.criterion for row in summary.measured]
-    found = [" ".join(f"{criterion.label}: {criterion.meaning}." for criterion in criteria)]
-    if any(criterion.variation_column for criterion in criteria):
-        r0 = summary.settings.r0
-        found.append("r0 is estimated for each pool." if r0 is None else f"r0 is set to {r0:g}.")
-    names = zip(study.short_names, study.domains, strict=True)
-    if spelt_out := [f"{short} = {domain}" for short, domain in names if short != domain]:
-        found.append(f"Domains: {', '.join(spelt_out)}.")
-    return found
 
 
 def _provenance(summary: Summary) -> list[str]:

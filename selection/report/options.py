@@ -11,6 +11,7 @@ from selection.statistics import Estimate
 
 GROUPINGS = ("algorithm",)
 ERRORS = ("standard", "domainbed")
+USUAL_BASELINE = "ERM"
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,13 @@ class Options(Settings):
     by: str | None = None
     error: str = "standard"  # what follows a "±"
     curves: bool = False  # Also lay out the results by r0 and by pool size.
-    brief: bool = False  # Lay out only the first table, the finding and the cautions.
+    brief: bool = False  # Lay out only the answer, the first table and the cautions.
     metric: str = ACCURACY
     members: int | None = None  # the most in an ensemble; None: by the kind of input
     pool: bool = False  # Choose among all the studies of one data set.
+    summary: bool = False  # By algorithm, with a column for each data set.
+    baseline: str | None = None  # the algorithm that the others are paired with
+    thumbnails: bool = True  # Show the images that a sweep kept for its page.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,6 +43,9 @@ class Options(Settings):
 
     def asks_for(self, criterion: str) -> bool:
         return not self.criteria or criterion in self.criteria
+
+    def is_baseline(self, *names: str) -> bool:
+        return (self.baseline or USUAL_BASELINE).lower() in map(str.lower, names)
 
     def error_of(self, figure: Estimate) -> float | None:
         return figure.domainbed_error if self.error == "domainbed" else figure.standard_error

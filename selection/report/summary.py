@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from statistics import fmean
@@ -13,6 +14,7 @@ import pandas as pd
 from benchmark.store.candidates import NO_TARGET, CandidateTable
 from selection.comparison import Comparison, Curve, SeedPools
 from selection.criteria import BASELINE, CRITERIA, RANDOM, Criterion, Pool
+from selection.criteria.builtin import BUILT_IN
 from selection.criteria.registry import all_ways
 from selection.metrics import ACCURACY, Metric, find_metric
 from selection.pools import Judge, candidates_of, pools_of
@@ -23,9 +25,11 @@ from selection.published import (
     published_figures,
     published_rows,
 )
-from selection.report.algorithms import AlgorithmTable, RecipeRow, algorithm_tables, recipe_rows
-from selection.report.finding import finding
+from selection.report.algorithms import AlgorithmPools, AlgorithmTable, RecipeRow, recipe_rows
+from selection.report.answer import Answer, advised, answer
+from selection.report.fit import underfit_runs
 from selection.report.forecasts import Forecast, forecasts
+from selection.report.naming import algorithm_labels, spelt_out
 from selection.report.options import Options
 from selection.statistics import TIE, Spread, spread
 
@@ -86,6 +90,7 @@ class Summary:
     name: str
     table: CandidateTable
     settings: Options = field(default_factory=Options)
+    title: str = ""
 
     @cached_property
     def judge(self) -> Judge:
@@ -100,8 +105,33 @@ class Summary:
         return candidates_of(self.table)
 
     @cached_property
+    def planned_targets(self) -> list[str]:
+        """In the domains' order. Those that join several domains come last."""
+        found = {*self.candidates.get("target", pd.Series()).unique(), *self.unfinished_targets}
+        single = [name for name in self.table.study.short_names if name in found]
+        return [*single, *sorted(found - {*single, NO_TARGET})]
+
+    @cached_property
+    def targets(self) -> list[str]:
+        """A table's columns: every domain, unless the study holds out several together."""
+        names, planned = self.table.study.short_names, self.planned_targets
+        return names if set(planned) <= set(names) else planned
+
+    @cached_property
     def pools(self) -> dict[str, Pool]:
-        return pools_of(self.candidates, self.table.study.short_names)
+        return pools_of(self.candidates, self.targets)
+
+    def spelt_out(self, target: str) -> str:
+        return spelt_out(self.table.study, target)
+
+    @cached_property
+    def algorithm_labels(self) -> dict[str, str]:
+        trained = self.table.rows.get("algorithm", pd.Series()).unique()
+        return algorithm_labels([*trained, *(each.algorithm for each in self.table.absences)])
+
+    @cached_property
+    def underfit(self) -> pd.DataFrame:
+        return underfit_runs(self.table)
 
     @cached_property
     def criteria(self) -> list[Criterion]:
@@ -143,12 +173,16 @@ class Summary:
 
     @property
     def published(self) -> list[PublishedRow]:
-        rows = published_rows(self.table.study) if self.settings.metric == ACCURACY else []
+        rows = published_rows(self.table.study) if self._is_like_published else []
         return [row for row in rows if self.settings.asks_for(row.criterion)]
 
     @property
     def published_figures(self) -> list[PublishedFigure]:
-        return published_figures(self.table.study) if self.settings.metric == ACCURACY else []
+        return published_figures(self.table.study) if self._is_like_published else []
+
+    @property
+    def _is_like_published(self) -> bool:
+        return self.settings.metric == ACCURACY and self.targets == self.table.study.short_names
 
     @property
     def protocol_differences(self) -> list[str]:
@@ -172,7 +206,7 @@ class Summary:
         """The paper's way: one pick for each target, from all seeds together."""
         if not self.criteria:
             return []
-        targets = self.table.study.short_names
+        targets = self.targets
         baseline = average(self._cells(CRITERIA[BASELINE]), targets)
         rows = []
         for criterion in self.criteria:
@@ -209,12 +243,14 @@ class Summary:
         return [self.seed_pools.compare(each) for each in self.criteria if self.has_targets]
 
     @cached_property
-    def finding(self) -> str:
+    def advised(self) -> Comparison | None:
+        return advised(self.comparisons)
+
+    @cached_property
+    def answer(self) -> Answer:
         picks = self._cells(CRITERIA[BASELINE]).values() if self.criteria else ()
-        if idle := [cell.target for cell in picks if cell.is_idle and cell.target != NO_TARGET]:
-            opening = f"For {', '.join(idle)}, Val's pick is no better than one constant answer."
-            return f"{opening} {finding(self.comparisons, against_chance=False)}".strip()
-        return finding(self.comparisons)
+        idle = [cell.target for cell in picks if cell.is_idle and cell.target != NO_TARGET]
+        return answer(self.comparisons, self.table.study, self.metric, idle)
 
     @cached_property
     def r0_curves(self) -> list[Curve]:
@@ -238,9 +274,21 @@ class Summary:
         }
 
     @cached_property
-    def by_algorithm(self) -> list[AlgorithmTable]:
-        picking = [each for each in self.criteria if not each.combines]
-        return algorithm_tables(self.pools, picking, self.judge, self.settings)
+    def algorithm_pools(self) -> AlgorithmPools:
+        return AlgorithmPools(self.pools, self.judge, self.settings, self.underfit.index)
+
+    def by_algorithm(self, only: Collection[str] | None = None) -> list[AlgorithmTable]:
+        """For each criterion that picks, or for those named."""
+        return [
+            self.algorithm_pools.table(each, self.targets, self.planned_targets)
+            for each in self.criteria
+            if self.has_targets and not each.combines and (only is None or each.name in only)
+        ]
+
+    def headline(self, usual: Collection[str]) -> set[str]:
+        """The criteria shown in full: those asked for, or else the usual and the user's own."""
+        own = {each.name for each in self.criteria if each not in BUILT_IN}
+        return set(self.settings.criteria) or {*usual, *own}
 
     @cached_property
     def recipe(self) -> list[RecipeRow]:

@@ -33,12 +33,28 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "--format", choices=_FORMATS, help="default: by the suffix of --output, else text"
     )
     parser.add_argument("--output", type=user_path, metavar="FILE", help="default: standard output")
-    parser.add_argument("--brief", action="store_true", help="only the first table and the finding")
+    parser.add_argument("--brief", action="store_true", help="only the answer and the first table")
     add_choosing_options(parser)
     parser.add_argument(
         "--by",
         choices=["algorithm"],
         help="choose for each seed, algorithm and target, and give DomainBed's tables",
+    )
+    parser.add_argument(
+        "--summary",
+        action="store_true",
+        help="by algorithm, with a column for each data set and their average",
+    )
+    parser.add_argument(
+        "--baseline",
+        metavar="ALGORITHM",
+        help="by algorithm, pair the others with this one (default: ERM)",
+    )
+    parser.add_argument(
+        "--no-thumbnails",
+        dest="thumbnails",
+        action="store_false",
+        help="leave the data set's images out of an HTML page",
     )
     parser.add_argument(
         "--criteria",

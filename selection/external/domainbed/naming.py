@@ -1,4 +1,6 @@
-"""What DomainBed's records leave unsaid: the domains' names, and the network's."""
+"""What DomainBed's records leave unsaid: the domains' names. The network's is never guessed."""
+
+import re
 
 from benchmark.store.candidates import Study
 from selection.external.domainbed.records import Record
@@ -18,7 +20,13 @@ _SPLIT_DEFAULTS = {
     "uda_holdout_fraction": 0,
     "task": "domain_generalization",
 }
-_NETWORK_FLAGS = ("vit", "resnet18", "resnet50_augmix")
+_NAMES_A_NETWORK = re.compile(
+    r"(backbone|arch|architecture|model|net|network|encoder|featurizer)(_name|_type|_arch)?"
+)
+# Off unless the user asks for them. DomainBed's defaults say nothing, as forks keep them.
+_NETWORK_FLAGS = ("vit", "resnet18")
+_DEFAULT_NETWORK_FLAG = "resnet50_augmix"
+_UNKNOWN = "unknown"
 
 
 def study_of(record: Record) -> Study:
@@ -26,23 +34,31 @@ def study_of(record: Record) -> Study:
     names = _DOMAINS.get(dataset, [])
     if len(names) != n_domains:
         names = [f"env{env}" for env in range(n_domains)]
+    backbone = _backbone(record)
+    changed = {
+        name: record.args[name]
+        for name, default in _SPLIT_DEFAULTS.items()
+        if record.args.get(name, default) != default
+    }
+    if backbone == _UNKNOWN and record.hparams.get(_DEFAULT_NETWORK_FLAG):
+        changed["augmix"] = True  # It may have changed the weights, so such runs stay apart.
     return Study(
         dataset=dataset,
         preset="DomainBed",
-        backbone=_backbone(record),
+        backbone=backbone,
         domains=names,
         short_names=names,
         search="random",
         reported_split="train",
-        protocol={
-            name: record.args[name]
-            for name, default in _SPLIT_DEFAULTS.items()
-            if record.args.get(name, default) != default
-        },
+        protocol=changed,
     )
 
 
 def _backbone(record: Record) -> str:
-    if record.args["dataset"].endswith("MNIST"):
-        return "cnn"
-    return next((flag for flag in _NETWORK_FLAGS if record.hparams.get(flag)), "resnet50")
+    named = (
+        value
+        for key, value in sorted((record.args | record.hparams).items())
+        if _NAMES_A_NETWORK.fullmatch(key) and isinstance(value, str) and value.strip()
+    )
+    flags = (flag for flag in _NETWORK_FLAGS if record.hparams.get(flag))
+    return next(named, None) or next(flags, _UNKNOWN)

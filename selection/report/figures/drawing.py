@@ -11,6 +11,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
 from PIL import Image
 
 from benchmark.common.console import cannot_write
@@ -40,7 +41,7 @@ _METADATA = {
     "png": {},
 }
 _DPI = 170
-_PANELS_IN_A_ROW = 4
+_PAPER_WIDTH = 11.0
 _RIGHT, _TITLE_LINE, _TOP = 0.16, 0.17, 0.13
 _KEY_WIDTH, _SCALE_HEIGHT, _LEGEND_LINE = 3.6, 0.6, 0.2
 
@@ -67,10 +68,13 @@ def write_plate(plate: Plate, folder: Path) -> list[Path]:
     return paths
 
 
-def draw_plate(plate: Plate, format: str) -> bytes:
-    """All panels in rows, over the key."""
-    panels = plate.panels
-    rows = [panels[at : at + _PANELS_IN_A_ROW] for at in range(0, len(panels), _PANELS_IN_A_ROW)]
+def draw_plate(plate: Plate, format: str, most_width: float = _PAPER_WIDTH) -> bytes:
+    """All panels, in rows of at most so many inches, over the key."""
+    rows: list[list[Panel]] = []
+    for panel in plate.panels:
+        if not rows or sum(each.width for each in rows[-1]) + panel.width > most_width:
+            rows.append([])
+        rows[-1].append(panel)
     width = max(_KEY_WIDTH, *(sum(panel.width for panel in row) for row in rows))
     heights = [max(panel.height for panel in row) for row in rows]
     top = sum(heights) + _key_height(plate, width)
@@ -84,23 +88,6 @@ def draw_plate(plate: Plate, format: str) -> bytes:
             top -= height
         _add_key(figure, plate)
         return _save(figure, format)
-
-
-def panel_svg(panel: Panel) -> bytes:
-    with _style():
-        figure = Figure((panel.width, panel.height))
-        _add_panel(figure, panel, 0, 0)
-        return _save(figure, "svg")
-
-
-def key_svg(plate: Plate) -> bytes | None:
-    """The legend and the colour scale, narrow enough for a phone."""
-    if not (height := _key_height(plate, _KEY_WIDTH)):
-        return None
-    with _style():
-        figure = Figure((_KEY_WIDTH, height))
-        _add_key(figure, plate)
-        return _save(figure, "svg")
 
 
 def _box(figure: Figure, *inches: float) -> tuple[float, float, float, float]:
@@ -124,16 +111,10 @@ def _is_side_by_side(plate: Plate, width: float) -> bool:
     return plate.scale is not None and bool(plate.legend) and width >= 2 * _KEY_WIDTH
 
 
-def _has_handles(plate: Plate) -> bool:
-    return any(style for _, style in plate.legend)
-
-
 def _legend_shape(plate: Plate, width: float) -> tuple[int, int]:
     """Rows and columns."""
     room = width - _KEY_WIDTH * _is_side_by_side(plate, width)
-    entry = room_for([label for label, _ in plate.legend]) + (
-        0.22 if _has_handles(plate) else -0.15
-    )
+    entry = room_for([label for label, _ in plate.legend]) + 0.3
     columns = max(1, int(room / max(entry, 0.3)))
     rows = -(-len(plate.legend) // columns)
     return rows, -(-len(plate.legend) // max(rows, 1))
@@ -153,7 +134,7 @@ def _add_key(figure: Figure, plate: Plate) -> None:
         _add_scale(figure, plate.scale, middle, height - _SCALE_HEIGHT if beside else 0)
     if plate.legend:
         legend = figure.legend(
-            [Line2D([], [], **(style or {"visible": False})) for _, style in plate.legend],
+            [Line2D([], [], **style) for _, style in plate.legend],
             ["entry"] * len(plate.legend),
             loc="upper center",
             bbox_to_anchor=_box(figure, 0, 0, width - _KEY_WIDTH * beside, height),
@@ -161,7 +142,6 @@ def _add_key(figure: Figure, plate: Plate) -> None:
             frameon=False,
             borderaxespad=0,
             columnspacing=1.0,
-            handlelength=2 * _has_handles(plate),
             handletextpad=0.5,
         )
         # Set afterwards, as some versions of matplotlib drop a label that starts with _.
@@ -174,6 +154,17 @@ def _add_scale(figure: Figure, scale: Scale, middle: float, bottom: float) -> No
     axes.imshow([np.arange(256)], aspect="auto", extent=(scale.low, scale.high, 0, 1))
     axes.set(yticks=[], frame_on=False)
     axes.locator_params("x", nbins=5)
+    if scale.is_open_below:
+        axes.plot(
+            0,
+            0.5,
+            "<",
+            color=axes.images[0].cmap(0),
+            clip_on=False,
+            ms=11,
+            mew=0,
+            transform=offset_copy(axes.transAxes, figure, x=-0.07),
+        )
     axes.set_xlabel(scale.label, fontsize=9, labelpad=2)
 
 

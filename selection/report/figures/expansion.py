@@ -37,10 +37,12 @@ def expansion_plate(
     )
     models = counted(pool.n_candidates, "candidate")
     caption = (
-        f"Each point is a feature with I ≥ δ, pooled over {models} ({pool.estimator} "
-        f"estimator). Its height is its variation once {unseen}. The lower the curve s, the more "
-        "that invariance on the sources says about the unseen domain. Features that share a "
-        "point are coloured by their mean I."
+        f"Each point is a feature, pooled over {models} ({pool.estimator} estimator). Its "
+        "variation V is how much its distribution differs between domains, and its informativeness "
+        "I how well it tells the classes apart, both from 0 to 1. A panel keeps the features with "
+        f"I ≥ δ. A point's height is its V once {unseen}. The expansion function s bounds that "
+        "height: the lower it lies, the more that invariance on the sources says about the unseen "
+        "domain. Features that share a point are coloured by their mean I."
     )
     if stranded := clouds[0][1][(clouds[0][0].v_avail == 0) & (clouds[0][0].v_all > 0)].sum():
         caption += (

@@ -39,7 +39,7 @@ def _density_plate(explanation: Explanation) -> Plate:
             f"{title}: feature {short(each.feature, 12)}\n"
             f"V = {each.variation:.2f}, I = {each.informativeness:.2f}",
             partial(_draw_densities, each, styles),
-            width=2.7 + left,
+            width=2.2 + left,
             height=1.5 + 0.33 * len(each.by_class),
             left=left,
         )
@@ -51,8 +51,12 @@ def _density_plate(explanation: Explanation) -> Plate:
     caption = (
         f"Of {among}, the two that vary most and least across the sources. A row shows one "
         "class's density in each domain, on a square-root scale, and the classes that vary most "
-        "come first. Where the curves of a row coincide, the feature is invariant."
+        "come first. Where the curves of a row coincide, the feature is invariant. V is its "
+        "variation between the sources, and I how well it tells the classes apart, from 0 to 1."
     )
+    drawn = min(len(each.by_class) for each in chosen.values())
+    if drawn < len(explanation.classes):
+        caption += f" {drawn} of the {len(explanation.classes)} classes are drawn."
     if len(domains) > len(styles):
         caption += f" {len(styles)} of the {len(domains)} domains are drawn."
     legend = [
@@ -103,7 +107,8 @@ def _heat_map_plate(explanation: Explanation) -> Plate:
     height = 0.35 + bottom + max(0.22 * len(rows), 0.8)
     panel = Panel("Distance between two sources", draw, left + 2.6, height, left, bottom)
     caption = (
-        "How far apart two sources are on each class. A dash marks a class that one of them lacks."
+        "How far apart the features of two sources are on each class, from 0 (alike) to 1 (no "
+        "overlap). A dash marks a class that one of them lacks."
     )
     if known.shape != (len(rows), len(columns)):
         caption += (
@@ -127,4 +132,4 @@ def _grid(explanation: Explanation) -> Grid:
         [str(label), *(figure(None if np.isnan(value) else value, ".3f") for value in distances)]
         for label, distances in zip(explanation.classes, explanation.distances, strict=True)
     ]
-    return Grid.of_figures("As a table", header, rows)
+    return Grid.of_figures("The distances between sources, by class", header, rows)

@@ -1,8 +1,11 @@
 """The criteria's gains over validation accuracy, and how they depend on r0."""
 
+from typing import get_args
+
 import numpy as np
 
 from selection.comparison import R0_VALUES
+from selection.criteria.base import Access
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.plates import (
     COLOURS,
@@ -15,6 +18,7 @@ from selection.report.figures.plates import (
     room_for,
     short,
 )
+from selection.report.glossary import VARIATION
 from selection.report.summary import Summary
 
 _MEAN: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
@@ -29,7 +33,12 @@ def criteria_plates(summary: Summary) -> list[Plate]:
 
 
 def gain_plate(summary: Summary) -> Plate | None:
-    gains = [(each, each.difference) for each in summary.comparisons if each.difference]
+    gains = [
+        (each, each.difference)
+        for level in get_args(Access)
+        for each in summary.comparisons
+        if each.difference and each.criterion.access == level
+    ]
     if not gains:
         return None
     labels = [short(each.criterion.label, 24) for each, _ in gains]
@@ -37,6 +46,8 @@ def gain_plate(summary: Summary) -> Plate | None:
     def draw(axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
         for row, (each, gain) in enumerate(gains):
+            if row and each.criterion.access != gains[row - 1][0].criterion.access:
+                axes.axhline(row - 0.5, color=GREY, linewidth=0.6, linestyle="--")
             seeds = list(each.seed_differences.values())
             axes.plot(seeds, [row] * len(seeds), **_SEED)
             ends = [gain.mean] * 2 if gain.low is None else [gain.low, gain.high]
@@ -47,9 +58,11 @@ def gain_plate(summary: Summary) -> Plate | None:
     left = room_for(labels)
     panel = Panel("Chosen within each seed", draw, left + 2.4, 1.1 + 0.22 * len(gains), left)
     caption = (
-        "Each criterion chooses within a seed and is paired with Val there. A gain whose interval "
-        "crosses 0 is within noise. One seed, or seeds that all agree, give no interval."
+        "Each rule chooses within a seed, and is paired there with Val, the pick by validation "
+        "alone. A gain whose interval crosses 0 is within noise."
     )
+    if any(each.criterion.access != "none" for each, _ in gains):
+        caption += " Rules under a dashed line read the target."
     legend = [("mean, 95% interval", _MEAN), ("one seed", _SEED)]
     return Plate("gains", "Gains over validation accuracy", caption, [panel], legend)
 
@@ -76,11 +89,20 @@ def r0_plate(summary: Summary) -> Plate | None:
         for points, style in zip(curves.values(), styles, strict=True):
             axes.plot([x for x, _ in points], [gain.mean for _, gain in points], **style)
         axes.set_xticks(range(len(R0_VALUES)), [f"{r0:g}" for r0 in R0_VALUES])
-        axes.set(xlabel="r₀", ylabel=_LABEL)
+        axes.set(xlabel="r₀, the weight of variation", ylabel=_LABEL)
 
-    caption = "The mean gain with one r₀ for all pools. "
+    caption = (
+        f"These rules pick by validation accuracy minus r₀ times V, which is {VARIATION}. At "
+        "r₀ = 0 they are Val, the pick by validation alone. "
+    )
     if band:
         caption += f"The bars are the 95% intervals of {first}. "
     caption += "The curves use the target, so an r₀ read off them is tuned on it."
     panel = Panel("With r₀ fixed", draw, width=3.7)
-    return Plate("r0", "The effect of r₀", caption, [panel], list(zip(curves, styles, strict=True)))
+    return Plate(
+        "r0",
+        "How much variation should weigh",
+        caption,
+        [panel],
+        list(zip(curves, styles, strict=True)),
+    )

@@ -1,4 +1,4 @@
-"""A figure described apart from its layout: a paper sets its panels in a row, a page reflows."""
+"""A figure described apart from its layout: a paper sets its panels in a row, a page in several."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -38,6 +38,7 @@ class Scale:
     label: str
     low: float
     high: float
+    is_open_below: bool = False  # Lower values take the lowest colour.
 
 
 @dataclass(frozen=True)

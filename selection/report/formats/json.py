@@ -6,7 +6,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from selection.published import CITATION
-from selection.report.notes import caption, notes
+from selection.report.across import across, side_by_side
+from selection.report.layout import section_of
 from selection.report.summary import Summary
 
 _VERSION = 1
@@ -14,6 +15,12 @@ _VERSION = 1
 
 def write(summaries: Sequence[Summary]) -> str:
     report = {"format_version": _VERSION, "studies": [_study(each) for each in summaries]}
+    if any(each.settings.summary for each in summaries):
+        report["summary"] = [
+            {"studies": [each.name for each in studies], **_about(table)}
+            for studies in side_by_side(summaries)
+            for table in across(studies)
+        ]
     return json.dumps(report, indent=1) + "\n"
 
 
@@ -24,31 +31,37 @@ def _about(figures: Any) -> dict[str, Any]:
 
 
 def _study(summary: Summary) -> dict[str, Any]:
-    table = summary.table
+    table, section, answer = summary.table, section_of(summary), summary.answer
     return {
         "name": summary.name,
         "study": asdict(table.study),
-        "caption": caption(summary),
+        "caption": section.caption,
+        "title": section.title,
         "settings": asdict(summary.settings),
         "pool_sizes": summary.pool_sizes,
         "measured": [
             {"criterion": row.criterion.name, "label": row.criterion.label, **_about(row)}
             for row in summary.measured
         ],
-        "finding": summary.finding,
+        "answer": f"{answer.advice} {answer.outcome}".strip(),
+        "finding": f"{answer.evidence} {answer.with_inputs}".strip(),
         "comparisons": [{**_about(each), "verdict": each.verdict} for each in summary.comparisons],
         "majority": summary.majority,
         "estimates": [asdict(each) for each in summary.forecasts],
         "r0_curves": [_about(curve) for curve in summary.r0_curves],
         "pool_size_curves": [_about(curve) for curve in summary.pool_size_curves],
         "spreads": {target: asdict(each) for target, each in summary.spreads.items()},
-        "by_algorithm": [_about(each) for each in summary.by_algorithm],
+        "by_algorithm": [_about(each) for each in summary.by_algorithm()],
         "recipe": [asdict(row) for row in summary.recipe],
         "published_by_algorithm": [asdict(each) for each in summary.published_figures],
         "published": [{"citation": CITATION, **asdict(row)} for row in summary.published],
         "protocol_differences": summary.protocol_differences,
         "absences": [asdict(absence) for absence in table.absences],
-        "notes": notes(summary),
+        "underfit_runs": summary.underfit.index.tolist(),
+        "notes": [
+            *section.notes,
+            *dict.fromkeys(x for grid in section.grids for x in grid.footnotes),
+        ],
         "scoring": table.scoring,
         "provenance": table.provenance,
     }

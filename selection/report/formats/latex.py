@@ -1,10 +1,10 @@
-"""LaTeX for `\\input`, which needs no packages."""
+"""LaTeX that compiles as it is, and also serves `\\input`."""
 
 import re
 from collections.abc import Sequence
 
 from benchmark.common.console import one_line
-from selection.report.grid import Grid
+from selection.report.grid import Best, Grid
 from selection.report.layout import Section, lay_out
 from selection.report.summary import Summary
 
@@ -24,58 +24,88 @@ _ESCAPES = str.maketrans(
     }
 )
 _DASH_LIGATURE = re.compile(r"-(?=-)")
+_LAST_LATIN = "\u017f"
+# LaTeX disarms @nodocument when a document begins.
+_UNLESS_INPUT = r"\expandafter\ifx\csname @nodocument\endcsname\relax\def\shiftbedend{}\else"
+_WITHOUT_BOOKTABS = "".join(
+    rf"\providecommand{{\{side}rule}}{{\hline}}" for side in ("top", "mid", "bottom")
+)
 
 
 def write(summaries: Sequence[Summary]) -> str:
-    return "\n".join(_section(lay_out(summary)) for summary in summaries)
+    return _document("\n".join(map(_section, lay_out(summaries))))
+
+
+def write_grid(grid: Grid, study: str) -> str:
+    return _document(_float(f"{study}. {grid.title}.", grid))
 
 
 def escape(text: str) -> str:
     return _DASH_LIGATURE.sub("-{}", one_line(text).translate(_ESCAPES))
 
 
+def _document(floats: str) -> str:
+    # pdfLaTeX stops at letters that it lacks. A Unicode engine has no such command.
+    stand_ins = [
+        rf"\ifdefined\DeclareUnicodeCharacter\DeclareUnicodeCharacter{{{code}}}{{[U+{code}]}}\fi"
+        for code in sorted({f"{ord(sign):04X}" for sign in floats if sign > _LAST_LATIN})
+    ]
+    opening = [
+        r"% Compiles alone. Under \input, the preamble is skipped.",
+        _UNLESS_INPUT,
+        r"\documentclass{article}\usepackage[margin=2cm]{geometry}\usepackage{booktabs,graphicx}",
+        *stand_ins,
+        r"\def\shiftbedend{\end{document}}\begin{document}\fi",
+    ]
+    return "\n".join([*opening, "", floats, r"\shiftbedend", ""])
+
+
 def _section(section: Section) -> str:
-    grids = [*filter(None, [section.accuracies]), *section.analysis, *section.details]
     # The notes share the first figures' float, so that nobody sees the one without the other.
-    caption, body = f"{section.title}. {section.caption}", []
-    if grids:
-        body = _fitted(first := grids.pop(0))
-        caption += "" if first is section.accuracies else f" {first.title}."
-    if items := [rf"\item {escape(note)}" for note in [section.finding, *section.notes] if note]:
-        body += [r"\footnotesize", r"\begin{itemize}", *items, r"\end{itemize}"]
-    floats = [_float(f"{section.title}. {grid.title}.", _fitted(grid)) for grid in grids]
-    return "\n".join([_float(caption, body), *floats])
+    first = section.grids[0] if section.grids else None
+    caption = f"{section.title}. {section.caption}" + (f" {first.title}." if first else "")
+    floats = [_float(caption, first, [*section.answer.paragraphs, *section.notes])]
+    floats += [_float(f"{section.title}. {grid.title}.", grid) for grid in section.grids[1:]]
+    return "\n".join(floats)
+
+
+def _float(caption: str, grid: Grid | None, notes: Sequence[str] = ()) -> str:
+    lines = [r"\begin{table}[!htbp]", r"\centering", rf"\caption{{{escape(caption)}}}"]
+    if grid:
+        lines += _fitted(grid)
+    if texts := [escape(text) for text in [*(grid.footnotes if grid else ()), *notes]]:
+        lines += [r"\par\smallskip\footnotesize\raggedright", *(rf"{x}\par" for x in texts)]
+    return "\n".join([*lines, r"\end{table}", ""])
 
 
 def _fitted(grid: Grid) -> list[str]:
     """Shrunk to the line where graphicx is loaded; otherwise centred over both margins."""
+    columns = re.sub("l$", "p{12em}", grid.alignment)  # Text at the right may be long.
     return [
-        r"\sbox0{\footnotesize\setlength{\tabcolsep}{3pt}%",
-        *_tabular(grid),
+        r"\smallskip\sbox0{\footnotesize\setlength{\tabcolsep}{4pt}%",
+        *_tabular(grid, columns),
         r"\unskip}\ifdefined\resizebox\ifdim\wd0>\linewidth",
         r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
         r"\makebox[\linewidth]{\usebox0}",
     ]
 
 
-def _float(caption: str, body: list[str]) -> str:
-    opening = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{escape(caption)}}}"]
-    return "\n".join([*opening, *body, r"\end{table}", ""])
+def _cell(text: str) -> str:
+    return rf"\textbf{{{escape(text)}}}" if isinstance(text, Best) else escape(text)
 
 
 def _line(cells: list[str]) -> str:
-    return " & ".join(map(escape, cells)) + r" \\"
+    return " & ".join(map(_cell, cells)) + r" \\"
 
 
-def _tabular(grid: Grid) -> list[str]:
-    columns = re.sub("l$", "p{9em}", grid.alignment)  # Text at the right may be long.
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", _line(grid.header)]
+def _tabular(grid: Grid, columns: str) -> list[str]:
+    lines = [f"{_WITHOUT_BOOKTABS}%", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    lines.append(_line(grid.header))
     for group in grid.groups:
-        lines += [r"\hline", *map(_line, group)]
-    return [*lines, r"\hline", r"\end{tabular}"]
+        lines += [r"\midrule", *map(_line, group)]
+    return [*lines, r"\bottomrule", r"\end{tabular}"]
 
 
 def bare_tabular(grid: Grid) -> str:
     """With no float, for a paper to set beside a figure."""
-    opening = [rf"\begin{{tabular}}{{{grid.alignment}}}", _line(grid.header), r"\hline"]
-    return "\n".join([*opening, *map(_line, grid.rows), r"\end{tabular}", ""])
+    return "\n".join(["{%", *_tabular(grid, grid.alignment), r"\unskip}", ""])

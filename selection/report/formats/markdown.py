@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from benchmark.common.console import one_line
-from selection.report.grid import Grid
+from selection.report.grid import Best, Grid
 from selection.report.layout import Section, lay_out
 from selection.report.summary import Summary
 
@@ -14,7 +14,7 @@ _RULES = {"l": ":--", "r": "--:"}
 
 
 def write(summaries: Sequence[Summary]) -> str:
-    return "\n".join(_section(lay_out(summary)) for summary in summaries)
+    return "\n".join(map(_section, lay_out(summaries)))
 
 
 def escape(text: str) -> str:
@@ -22,23 +22,22 @@ def escape(text: str) -> str:
 
 
 def _section(section: Section) -> str:
-    blocks = [f"## {escape(section.title)}", escape(section.caption)]
-    if section.accuracies:
-        blocks.append(_grid(section.accuracies))
-    blocks += map(_titled, section.analysis)
-    if section.finding:
-        blocks.append(escape(section.finding))
-    blocks += map(_titled, section.details)
-    blocks.append("\n".join(f"- {escape(note)}" for note in section.notes))
-    return "\n\n".join(blocks) + "\n"
-
-
-def _titled(grid: Grid) -> str:
-    return f"### {escape(grid.title)}\n\n{_grid(grid)}"
+    blocks = [
+        f"## {escape(section.title)}",
+        *map(escape, [section.caption, *section.answer.paragraphs]),
+        *(
+            block
+            for grid in section.grids
+            for block in (f"### {escape(grid.title)}", _grid(grid), *map(escape, grid.footnotes))
+        ),
+        "\n".join(f"- {escape(note)}" for note in section.notes),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _line(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(map(escape, cells))} |"
+    texts = (f"**{escape(cell)}**" if isinstance(cell, Best) else escape(cell) for cell in cells)
+    return f"| {' | '.join(texts)} |"
 
 
 def _grid(grid: Grid) -> str:

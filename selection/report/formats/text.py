@@ -12,25 +12,23 @@ _WIDTH = 100
 
 
 def write(summaries: Sequence[Summary]) -> str:
-    return "\n\n".join(_section(lay_out(summary)) for summary in summaries)
+    return "\n\n".join(map(_section, lay_out(summaries)))
 
 
 def _section(section: Section) -> str:
     # As a table, since that knows how wide each letter is.
     title, rule = aligned([section.title], [[]], "l").split("\n")
-    blocks = [f"{title}\n{'=' * len(rule)}\n{_wrap(section.caption)}"]
-    if section.accuracies:
-        blocks.append(_grid(section.accuracies))
-    blocks += map(_titled, section.analysis)
-    if section.finding:
-        blocks.append(_wrap(section.finding))
-    blocks += map(_titled, section.details)
-    blocks.append("\n".join(_wrap(f"- {note}", indent="  ") for note in section.notes))
-    return "\n\n".join(blocks) + "\n"
+    blocks = [
+        f"{title}\n{'=' * len(rule)}\n{_wrap(section.caption)}",
+        *map(_wrap, section.answer.paragraphs),
+        *(text for grid in section.grids for text in (_titled(grid), *map(_wrap, grid.footnotes))),
+        "\n".join(_wrap(f"- {note}", indent="  ") for note in section.notes),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _titled(grid: Grid) -> str:
-    return f"{_wrap(f'{grid.title}:')}\n{_grid(grid)}"
+    return f"{_wrap(grid.title)}\n{_grid(grid)}"
 
 
 def _plain(text: str) -> str:

@@ -1,28 +1,28 @@
 """The report as one HTML page, which needs no other file and no network."""
 
 import base64
+import re
 from collections.abc import Sequence
 
 import jinja2
 
 from benchmark.common.console import one_line
-from selection.report.figures.drawing import key_svg, panel_svg
-from selection.report.layout import lay_out
-from selection.report.page.gallery import chapters
-from selection.report.page.listing import listing
+from benchmark.common.files import slug
+from selection.report.figures.drawing import draw_plate
+from selection.report.formats import csv, latex
+from selection.report.grid import BLANK, Best
+from selection.report.notes import caption
+from selection.report.page.blocks import LISTED
+from selection.report.page.chapters import chapters
+from selection.report.page.overview import across_datasets, overview
 from selection.report.summary import Summary
+
+# In inches: two panels, which a phone can still show.
+_FIGURE_WIDTH = 6.4
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]\d+)?")
 
 
 def write(summaries: Sequence[Summary]) -> str:
-    studies = [
-        {
-            "name": summary.name,
-            "section": lay_out(summary),
-            "chapters": chapters(summary),
-            "listing": listing(summary),
-        }
-        for summary in summaries
-    ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),
         autoescape=True,
@@ -32,9 +32,31 @@ def write(summaries: Sequence[Summary]) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(panel_svg=panel_svg, key_svg=key_svg, data_uri=_data_uri)
-    return environment.get_template("page.jinja").render(studies=studies)
+    environment.filters.update(
+        base64=_base64,
+        csv=csv.write_grid,
+        kind=lambda block: type(block).__name__,
+        latex=latex.write_grid,
+        slug=slug,
+        sort_key=_sort_key,
+        svg=lambda plate: draw_plate(plate, "svg", _FIGURE_WIDTH),
+    )
+    environment.tests["best"] = lambda cell: isinstance(cell, Best)
+    return environment.get_template("page.jinja").render(
+        studies=[(each.title, caption(each), chapters(each)) for each in summaries],
+        overview=overview(summaries) if len(summaries) > 1 else None,
+        across=across_datasets(summaries),
+        listed=LISTED,
+    )
 
 
-def _data_uri(svg: bytes) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+def _base64(content: bytes | str) -> str:
+    encoded = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
+    return base64.b64encode(encoded).decode()
+
+
+def _sort_key(figure: str) -> str | None:
+    """None where the text itself sorts rightly."""
+    if found := _NUMBER.match(figure):
+        return None if found[0] == figure else found[0]
+    return "" if figure == BLANK else None

@@ -1,0 +1,67 @@
+"""Training curves, as a tidy table."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from benchmark.common.errors import UserError
+from benchmark.common.files import user_path
+from benchmark.store.candidates import FOLDER_COLUMN
+from benchmark.store.runs import RunFolder
+from benchmark.store.studies import find_tables, study_folder_of
+
+ACCURACIES = ("train_acc", "val_acc", "target_acc")
+_OF_A_RUN = ["study", "run", "algorithm", "hparams", "averaging", "draw", "seed", "target"]
+
+
+def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
+    """A row for each run, `step` and `term`, with its `value`.
+
+    `runs` is a sweep's folder, or some rows of `sweeps.run`'s table. The terms are the algorithm's
+    losses and the accuracies, as fractions. A table apart from its runs has only the accuracies.
+    """
+    rows = runs if isinstance(runs, pd.DataFrame) else _candidates_in(runs)
+    if rows.empty:
+        return pd.DataFrame(columns=[*_OF_A_RUN, "step", "term", "value"])
+    rows = rows[rows["held_out"] == ""]
+    about = [name for name in _OF_A_RUN if name in rows]
+    keys = [name for name in ("study", "run") if name in rows]
+    each_run = rows.drop_duplicates(keys)
+    logged = pd.DataFrame(
+        [
+            (*(run[name] for name in about), *point)
+            for run in each_run.to_dict("records")
+            for point in _logged(run.get(FOLDER_COLUMN))
+        ],
+        columns=[*about, "step", "term", "value"],
+    )
+    known = [name for name in ACCURACIES if name in rows]
+    at_candidates = rows.melt([*about, "step"], known, "term").dropna(subset="value")
+    curves = pd.concat([logged, at_candidates] if len(logged) else [at_candidates])
+    order = [*keys, "term", "step"]
+    return curves.drop_duplicates(order).sort_values(order, ignore_index=True)
+
+
+def _logged(folder: Any) -> Iterator[tuple[int, str, float]]:
+    if not isinstance(folder, str):
+        return
+    try:
+        points = RunFolder(user_path(folder)).read("metrics").get("losses", [])
+    except FileNotFoundError:
+        return
+    for point in points:
+        yield from ((point["step"], term, x) for term, x in point.items() if term != "step")
+
+
+def _candidates_in(place: str | os.PathLike) -> pd.DataFrame:
+    if not (tables := find_tables(user_path(os.fspath(place)))):
+        raise UserError(f"{place} holds no sweep. Give the folder that a sweep wrote to (its out).")
+    frames = []
+    for table in tables:
+        rows = table.rows.assign(study=table.study.name)
+        if (folder := study_folder_of(table)) and len(rows):
+            rows[FOLDER_COLUMN] = [str(folder.run(run).path) for run in rows["run"]]
+        frames.append(rows)
+    return pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)

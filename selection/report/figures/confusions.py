@@ -1,0 +1,41 @@
+"""Which class a pick takes for which."""
+
+from functools import partial
+
+import numpy as np
+
+from selection.report.figures.plates import Axes, Panel, Plate, Scale, room_for, short
+from selection.report.mistakes import Mistakes
+
+_MOST_CLASSES, _MOST_PANELS, _LEAST_WRITTEN = 12, 6, 5
+
+
+def confusion_plate(found: list[Mistakes], classes: list[str]) -> Plate | None:
+    if not found or len(classes) > _MOST_CLASSES:
+        return None
+    names = [short(each, 12) for each in classes]
+    room = room_for(names)
+
+    def draw(shares: np.ndarray, axes: Axes) -> None:
+        axes.imshow(shares, aspect="auto", interpolation="none", vmin=0, vmax=100)
+        for (row, column), share in np.ndenumerate(shares):
+            if share >= _LEAST_WRITTEN:
+                colour = "white" if share < 60 else "black"
+                axes.text(column, row, f"{share:.0f}", c=colour, ha="center", va="center", size=7.5)
+        axes.set_yticks(range(len(names)), names)
+        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
+        axes.tick_params(length=0)
+        axes.set_frame_on(False)
+
+    panels = [
+        Panel(short(each.place, 24), partial(draw, each.shares), 2.1 + room, 2.2 + room, room, room)
+        for each in found[:_MOST_PANELS]
+    ]
+    caption = (
+        "Each row is a true class, and each column the pick's answer, so the diagonal is right. "
+        f"Shares under {_LEAST_WRITTEN}% have no number."
+    )
+    if len(found) > _MOST_PANELS:
+        caption += f" The first {_MOST_PANELS} of {len(found)} targets are shown."
+    scale = Scale("percent of the true class", 0, 100)
+    return Plate("confusions", "Which class is taken for which", caption, panels, [], scale)

@@ -1,0 +1,42 @@
+"""What a table's headings mean, so that each is explained beside the table that uses it."""
+
+from dataclasses import replace
+
+from selection.report.grid import Grid
+from selection.report.summary import Summary
+
+VARIATION = "how much the features' distributions differ between the source domains, from 0 to 1"
+_COLUMNS = {
+    "acc inc": "the row's avg less Val's",
+    "Within seeds": "the mean over targets and seeds, with a pick from each seed's own runs",
+    "vs Val": "the mean difference in points, paired by seed",
+    "95% interval": "where that difference lies, given the noise between seeds",
+    "n": "the number of seeds",
+    "W/T/L": "the pairs of seed and target where the rule beats, ties with or loses to Val",
+    "Pooled": "the mean over targets with one pick across all seeds, as in the paper",
+    "Regret": "the mean distance to the candidate that is best on the target",
+    "Rank": "Spearman's correlation of the rule's score with the target's",
+    "mean error": "the mean distance between the estimate and the truth, in points",
+}
+
+
+def explained(grid: Grid, summary: Summary) -> Grid:
+    rules = {each.label: each for each in summary.criteria}
+    names = [row[0] for row in grid.rows] if grid.header[0] == "Rule" else []
+    used = [rules[name] for name in dict.fromkeys(names) if name in rules]
+    terms = {each.label: each.meaning for each in used}
+    if "Majority class" in names:
+        terms["Majority class"] = "always answering the sources' commonest class"
+    terms |= grid.terms
+    if "V" in grid.header or any(each.variation_column for each in used):
+        r0 = summary.settings.r0
+        how = "estimated for each target" if r0 is None else f"set to {r0:g}"
+        terms |= {"V": VARIATION, "r0": f"the weight of V against accuracy, {how}"}
+    terms |= {name: _COLUMNS[name] for name in grid.header if name in _COLUMNS}
+    shown = {*grid.header, *(row[0] for row in grid.rows)}
+    domains = [
+        f"{target} = {summary.spelt_out(target)}"
+        for target in summary.targets
+        if target in shown and target != summary.spelt_out(target)
+    ]
+    return replace(grid, terms=({"Domains": ", ".join(domains)} if domains else {}) | terms)

@@ -1,0 +1,109 @@
+"""Where a pick fails: by class, by pair of classes, and sample by sample."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmark.store.candidates import FOLDER_COLUMN, NO_TARGET
+from benchmark.store.runs import Predictions, RunFolder
+from selection.criteria import BASELINE, CRITERIA, Criterion
+from selection.metrics import softmax
+from selection.predictions.reading import NoPredictionsError, Predictor
+from selection.report.grid import Grid, figure
+from selection.report.summary import Pick, Summary
+
+_MOST_ERRORS, _MOST_CONFUSIONS = 8, 3
+
+
+@dataclass(frozen=True)
+class Error:
+    row: int  # of the data set
+    label: str
+    answer: str
+    confidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class Mistakes:
+    """Of one pick on its target; without a target, on the sources' validation splits."""
+
+    target: str
+    place: str
+    pick: Pick
+    folder: RunFolder
+    confusions: np.ndarray  # counts, [true class, predicted class]
+    most_confident: list[Error]
+
+    @property
+    def shares(self) -> np.ndarray:
+        """In percent of each true class; NaN for an absent one."""
+        sizes = self.confusions.sum(axis=1, keepdims=True)
+        return 100 * self.confusions / np.where(sizes, sizes, np.nan)
+
+
+def examined_rule(summary: Summary) -> Criterion:
+    """The one that the answer advises, if it picks one model."""
+    rule = summary.advised.criterion if summary.advised else None
+    return rule if rule and not rule.combines else CRITERIA[BASELINE]
+
+
+def mistakes_of(summary: Summary) -> list[Mistakes]:
+    """For each target whose pick has its predictions at hand."""
+    found, study = [], summary.table.study
+    for target, pool in summary.pools.items():
+        pick = summary.cell(target, examined_rule(summary)).pick if FOLDER_COLUMN in pool else None
+        path = pool[FOLDER_COLUMN][pool["run"] == pick.run][0] if pick else None
+        if pick is None or not isinstance(path, str):
+            continue
+        folder, is_unseen = RunFolder(Path(path)), target != NO_TARGET
+        try:
+            samples = Predictor(folder, pick.candidate).read(
+                "target" if is_unseen else "validation"
+            )
+        except NoPredictionsError:
+            continue
+        if is_unseen and study.reported_split == "train":
+            samples = samples.where(~samples.is_validation)
+        place = summary.spelt_out(target) if is_unseen else "validation"
+        found.append(Mistakes(target, place, pick, folder, *_counted(samples, study.classes)))
+    return found
+
+
+def _counted(samples: Predictions, classes: list[str]) -> tuple[np.ndarray, list[Error]]:
+    probabilities, labels = softmax(samples.logits), samples.labels
+    answers, confidence = probabilities.argmax(1), probabilities.max(1)
+    confusions = np.zeros((len(classes), len(classes)), int)
+    np.add.at(confusions, (labels, answers), 1)
+    wrong = np.flatnonzero(answers != labels)
+    worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MOST_ERRORS]]
+    return confusions, [
+        Error(int(samples.ids[at]), classes[labels[at]], classes[answers[at]], confidence[at])
+        for at in worst
+    ]
+
+
+def class_grid(found: list[Mistakes], classes: list[str]) -> Grid:
+    recalls = np.array([each.shares.diagonal() for each in found]).T
+    hardest_first = np.argsort(np.fmin.reduce(recalls, axis=1), kind="stable")
+    rows = [
+        [classes[at], *(figure(None if np.isnan(x) else x, ".1f") for x in recalls[at])]
+        for at in hardest_first
+    ]
+    header = ["Class", *(each.place for each in found)]
+    note = "In percent, the hardest class first."
+    return Grid.of_figures("Accuracy by class", header, rows, note=note)
+
+
+def confusion_grid(found: list[Mistakes], classes: list[str]) -> Grid:
+    rows = []
+    for each in found:
+        wrong, shares = each.confusions - np.diag(each.confusions.diagonal()), each.shares
+        commonest = np.argsort(-wrong, axis=None, kind="stable")[:_MOST_CONFUSIONS]
+        rows += [
+            [each.place, classes[true], classes[said], str(count), f"{shares[true, said]:.1f}"]
+            for true, said in zip(*np.unravel_index(commonest, wrong.shape), strict=True)
+            if (count := wrong[true, said])
+        ]
+    header = ["On", "Class", "Taken for", "Samples", "% of class"]
+    return Grid("The commonest confusions", header, "lllrr", [rows])

@@ -1,0 +1,76 @@
+"""The theory's pictures on a study's page, within a bounded cost."""
+
+from collections.abc import Iterator
+
+from benchmark.common.errors import UserError
+from benchmark.store.analysis import run_folder, snapshot_bytes
+from benchmark.store.candidates import NO_TARGET
+from selection.criteria import OURS
+from selection.report.figures.expansion import expansion_plate
+from selection.report.figures.explanation import explanation_plates
+from selection.report.page.blocks import Block, Table, Text
+from selection.report.summary import Summary
+from selection.theory import pooling
+from selection.theory.explaining import explain
+from selection.theory.learnability import check_learnability
+from selection.theory.measuring import feature_cloud
+from selection.theory.models import load_model
+
+MOST_CANDIDATES_POOLED = 1000
+LARGEST_SNAPSHOT = 100 * 2**20
+_COMMAND = "shiftbed theory sweep DIR --figures OUT"
+
+
+def theory_blocks(summary: Summary) -> Iterator[Block]:
+    if summary.pools and "v_mean" in summary.table.rows:
+        for make in (_expansion, _one_model):
+            try:
+                yield from list(make(summary))
+            except (UserError, OSError) as error:
+                # One damaged file must not cost the reader the table.
+                yield Text(f"A figure can't be drawn: {error}")
+
+
+def _expansion(summary: Summary) -> Iterator[Block]:
+    table = summary.table
+    if not summary.has_targets:
+        return
+    counted = pooling.pooled_counts(table, MOST_CANDIDATES_POOLED) or pooling.stored_counts(table)
+    if counted is None:
+        return
+    if counted.n_candidates != (total := len(pooling.with_target(table))):
+        sizes = f"{counted.n_candidates:,} candidates, and the table {total:,}"
+        yield Text(f"The figure has {sizes}. To draw all that have scores:", _COMMAND)
+    yield expansion_plate(counted)
+
+
+def _one_model(summary: Summary) -> Iterator[Block]:
+    table = summary.table
+    rows = sorted(summary.measured, key=lambda row: row.criterion.name != OURS)
+    at_hand = (
+        (row.criterion, cell.target, pick, folder)
+        for row in rows
+        for cell in row.cells.values()
+        if (pick := cell.pick)
+        and (folder := run_folder(table, pick.run))
+        and folder.has_snapshot(pick.candidate)
+    )
+    if (found := next(at_hand, None)) is None:
+        return
+    rule, target, pick, folder = found
+    if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT:
+        command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate}"
+        yield Text("A model's features are too large for a quick page. To draw them:", command)
+        return
+    model, estimator = load_model(table, pick.run, pick.candidate), pooling.DEFAULT_ESTIMATOR
+    delta = table.scoring.get("informative_threshold", 0.3)
+    smallest = table.scoring.get("min_cell_size", 5)
+    place = "" if target == NO_TARGET else f" for the target {summary.spelt_out(target)}"
+    text = f"The next figures show the features of one model, the pick of {rule.label}{place}."
+    if model.unseen:
+        cloud = feature_cloud(*model.samples, model.unseen, estimator, min_cell_size=smallest)
+        text += f" {check_learnability(cloud, delta=delta)}"
+    yield Text(f"{text} For another model:", f"{_COMMAND} --candidate RUN")
+    plates = explanation_plates(explain(model, delta, estimator, smallest))
+    yield from plates
+    yield from (Table(plate.grid, is_folded=True) for plate in plates if plate.grid)
