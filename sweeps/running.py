@@ -9,12 +9,14 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
+from benchmark.store.thumbnails import has_thumbnails
 from selection.predictions.ensembles import completed
 from selection.report import render
 from sweeps.jobs import Job
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
 from sweeps.space import Need, disk_need, free_bytes
+from sweeps.thumbnails import renew_thumbnails
 
 _PAGE_NAME = "report.html"
 
@@ -107,7 +109,9 @@ def _store(sweep: Sweep) -> CandidateTable:
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
     before = stored.read_bytes() if stored.exists() else b""
     write_table(stored, table)
-    if stored.read_bytes() != before or not page.exists():  # Drawing takes seconds.
+    shows_images = sweep.config.thumbnails and has_thumbnails(sweep.folder)
+    if stored.read_bytes() != before or not (page.exists() and shows_images):  # It takes seconds.
         page.unlink(missing_ok=True)
+        renew_thumbnails(sweep, table)
         write_bytes(page, _rendered(sweep, [table], "html").encode())
     return table if len(sweep.folder.plans()) == 1 else sweep.folder.table([sweep.plan])

@@ -56,6 +56,7 @@ class SweepConfig(Execution, Protocol):
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     metric: str = "accuracy"
     members: int | None = None
+    thumbnails: bool = True
 
     launcher: Launcher = field(default_factory=Launcher)
     workers: int | None = None
