@@ -12,7 +12,7 @@ from benchmark.data.names import is_split, mentions_split, some
 MAX_DOMAINS, MAX_CLASSES = 1_000, 25_000
 
 
-def check_limits(name: str, n_domains: int, n_classes: int) -> None:
+def check_numbers(name: str, n_domains: int, n_classes: int) -> None:
     for kind, count, most in (
         ("domains", n_domains, MAX_DOMAINS),
         ("classes", n_classes, MAX_CLASSES),

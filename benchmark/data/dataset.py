@@ -1,4 +1,4 @@
-"""A labelled, multi-domain set of images, wherever it came from."""
+"""A labelled, multi-domain set of samples, wherever it came from."""
 
 import hashlib
 from collections import Counter
@@ -52,7 +52,7 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Samples are stored domain after domain. Either `paths` or `pixels` holds the images."""
+    """Samples are stored domain after domain. One of `paths`, `pixels` and `values` holds them."""
 
     name: str
     domains: tuple[str, ...]
@@ -70,6 +70,7 @@ class Dataset:
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
     values: np.ndarray | None = None  # of a table, in place of images: float32 [sample, value]
     columns: tuple["Column", ...] = ()
+    row_numbers: np.ndarray | None = None  # in a table's file
     hashes: np.ndarray | None = None  # of each sample's content; None for `pixels`
     ranges: Mapping[int, Ranges] = field(default_factory=dict)  # by domain, for deep images
     fingerprint: str = field(init=False)
@@ -100,6 +101,8 @@ class Dataset:
     def name_of(self, row: int) -> str:
         if self.paths:
             return short_path(self.paths[row])
+        if self.row_numbers is not None:
+            return f"row {self.row_numbers[row]}"
         return f"{self.domains[self.domain_ids[row]]}, sample {row}"
 
     def ranges_of(self, domains: Iterable[int]) -> Ranges:
@@ -169,7 +172,7 @@ def from_samples(
         groups=_hash_groups(ordered),
         warnings=tuple(warnings),
         skipped=skipped or {},
-        hashes=_numbers(each.digest or digest(row) for row, each in enumerate(files)),
+        hashes=file_hashes(files),
         ranges={domain_id[domain]: each for domain, each in ranges.items()},
         subgroups={
             column: codes
@@ -179,6 +182,10 @@ def from_samples(
             < MOST_SUBGROUPS
         },
     )
+
+
+def file_hashes(files: Sequence[FileFacts]) -> np.ndarray:
+    return _numbers(each.digest or digest(row) for row, each in enumerate(files))
 
 
 def _numbers(digests: Iterable[str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Which of a table's columns are features, and which of those are too good to be true."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ from benchmark.data.rows import MAX_COLUMNS, Column, described
 _FEW_ROWS = 30
 _ROWS_TO_JUDGE = 5000
 _GIVEAWAY = 0.03
+_CHANCE = 0.01
 
 
 def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], list[str]]:
@@ -72,3 +74,11 @@ def giveaways(values: np.ndarray, labels: np.ndarray, columns: Sequence[Column])
     return [f"These columns give the label away by themselves: {some(found)}. {remedy}"] * bool(
         found
     )
+
+
+def repeat_by_chance(values: np.ndarray) -> bool:
+    """Few columns of few values make equal rows that are no copies of each other."""
+    sample = values[np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]]
+    shares = (np.unique(column, return_counts=True)[1] / len(sample) for column in sample.T)
+    # Of a row meeting its like, were the columns independent.
+    return len(values) * math.prod(float(each @ each) for each in shares) > _CHANCE

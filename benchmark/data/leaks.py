@@ -1,6 +1,6 @@
 """What makes an accuracy untrue: copies and related samples on both sides of a test."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,24 +15,9 @@ _EXAMPLES = 2
 
 
 def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list[str]:
-    columns = (dataset.contents(), dataset.labels, dataset.domain_ids, dataset.groups)
-    return find_leaks(*columns, splits, dataset.domains, dataset.name_of)
-
-
-def find_leaks(
-    contents: np.ndarray,
-    labels: np.ndarray,
-    domain_ids: np.ndarray,
-    groups: np.ndarray | None,
-    splits: Sequence[Sequence["Split"]],
-    domains: Sequence[str],
-    name_of: Callable[[int], str],
-    noun: str = "images",
-) -> list[str]:
-    """Warnings. The arrays hold a number for each sample; in `contents`, copies have the same.
-
-    `splits` has each seed's split of each domain, and may be empty. Counts are the worst seed's.
-    """
+    """Warnings. `splits` has each seed's split of each domain; counts are the worst seed's."""
+    contents, labels, domain_ids = dataset.contents(), dataset.labels, dataset.domain_ids
+    domains, name_of, noun = dataset.domains, dataset.name_of, f"{dataset.noun}s"
     up_to = "up to " if len(splits) > 1 else ""
 
     def examples(keys: np.ndarray, rows: np.ndarray, apart: np.ndarray) -> str:
@@ -59,19 +44,19 @@ def find_leaks(
         ]
 
     warnings = across_domains(contents, "have an identical copy in", "Keep each in one domain.")
-    if groups is not None:
+    if (groups := dataset.groups) is not None:
         warnings += across_domains(groups, "share their group with", "Keep a group in one domain.")
 
     in_domain = _codes(contents) * len(domains) + domain_ids
     samples = np.arange(len(contents))
     if len(rows := spanning(in_domain, samples)):
         leaked = max((_validated_copies(contents, each) for each in splits), default=(0, 0))
-        effect = "Unless a manifest gives copies one group, they can inflate validation accuracy."
+        effect = "Unless copies have one group, they can inflate validation accuracy."
         if leaked[0]:
             effect = (
                 f"That inflates validation accuracy: {up_to}{leaked[0]:,} of {leaked[1]:,} "
                 f"validation {noun} have a copy in training. Remove the copies, or give them one "
-                "group in a manifest."
+                "group in a column of groups."
             )
         if leaked[0] or not splits:
             warnings.append(

@@ -7,7 +7,7 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.data import mnist
 from benchmark.data.cards import Card, all_cards, find_card
-from benchmark.data.checks import check_classes, check_counts, check_limits
+from benchmark.data.checks import check_classes, check_counts, check_numbers
 from benchmark.data.columns import ColumnNames
 from benchmark.data.dataset import Dataset, from_samples
 from benchmark.data.digits import coloured_digits
@@ -72,7 +72,7 @@ def _open_public(card: Card, request: DataRequest) -> Dataset:
 
 def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None = None) -> Dataset:
     samples, warnings = scan.samples, scan.warnings
-    check_limits(name, len({x.domain for x in samples}), len({x.label for x in samples}))
+    check_numbers(name, len({x.domain for x in samples}), len({x.label for x in samples}))
     skipped = _unreadable([sample.path for sample in samples], request)
     if skipped:
         samples = [sample for sample in samples if sample.path not in skipped]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -114,6 +115,11 @@ def as_matrix(
         matrix[:, start : start + column.width] = values if order is None else values[order]
         start += column.width
     return matrix
+
+
+def row_hashes(values: np.ndarray) -> np.ndarray:
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False)
+    return hashes.to_numpy().view(np.int64)
 
 
 def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:

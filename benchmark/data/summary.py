@@ -32,14 +32,14 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 
 
 def _duplicates(dataset: Dataset) -> list[list[str]]:
-    """Sets of byte-identical images that lie in more than one domain."""
+    """Sets of identical samples that lie in more than one domain."""
     contents, sets = dataset.contents(), defaultdict(list)
     for row in spanning(contents, dataset.domain_ids):
         sets[contents[row]].append(dataset.paths[row] if dataset.paths else dataset.name_of(row))
     return list(sets.values())
 
 
-def as_text(summary: dict[str, Any]) -> str:
+def as_text(summary: dict[str, Any], noun: str) -> str:
     counts = summary["counts"]
     classes = list(next(iter(counts.values())))
     small = [f"{c['domain']} / {c['class']}: {c['count']}" for c in summary["small_cells"]]
@@ -48,14 +48,14 @@ def as_text(summary: dict[str, Any]) -> str:
         " = ".join(paths[:3]) + " = …" * (len(paths) > 3) for paths in summary["duplicates"]
     ]
     lines = [
-        f"{summary['dataset']}: {summary['samples']:,} images, {len(counts)} domains, "
+        f"{summary['dataset']}: {summary['samples']:,} {noun}s, {len(counts)} domains, "
         f"{len(classes)} classes (fingerprint {summary['fingerprint']})",
         "",
         _table(counts, classes),
         "",
-        *_section(f"Cells with under {SMALL_CELL} images", small),
+        *_section(f"Cells with under {SMALL_CELL} {noun}s", small),
         *_section("Unreadable files, which are not counted", unreadable),
-        *_section("Sets of identical images across domains", duplicates),
+        *_section(f"Sets of identical {noun}s across domains", duplicates),
     ]
     return "\n".join(lines)
 

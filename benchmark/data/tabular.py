@@ -18,16 +18,16 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest, file_digest
 from benchmark.common.tables import header_of
 from benchmark.data.cache import cached_array
-from benchmark.data.checks import check_classes
+from benchmark.data.checks import check_classes, check_numbers
 from benchmark.data.columns import ColumnNames
 from benchmark.data.dataset import MOST_SUBGROUPS, Dataset, Sample, initials
-from benchmark.data.features import feature_columns, giveaways
+from benchmark.data.features import feature_columns, giveaways, repeat_by_chance
 from benchmark.data.names import composed
-from benchmark.data.rows import Column, as_matrix, read_cells, texts
+from benchmark.data.rows import Column, as_matrix, read_cells, row_hashes, texts
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 # Raise this when a file gives other numbers.
-_PARSING_VERSION = 1
+_PARSING_VERSION = 2
 _REQUIRED = ("label", "domain")
 
 
@@ -78,6 +78,8 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
         groups=ids.get("group"),
         images_digest=about["digest"],
         warnings=tuple(about["warnings"]),
+        hashes=ids["hash"],
+        row_numbers=ids["row"],
         values=values,
         columns=columns,
         subgroups={
@@ -99,16 +101,16 @@ def _parsed(
     (classes, labels), (domains, domain_ids) = (
         _numbered(getattr(names, x), parts[x]) for x in _REQUIRED
     )
+    check_numbers("It", len(domains), len(classes))
     pairs = np.unique(domain_ids * len(classes) + labels)
     present = [Sample(domains[x // len(classes)], classes[x % len(classes)], "", "") for x in pairs]
     warnings += check_classes(path.name, present)
     columns, left_out = feature_columns(table, names)
     # DomainBed's order: by domain, and then by class.
     order = np.lexsort((labels, domain_ids))
-    values, ids = (
-        as_matrix(table, columns, order),
-        {"label": labels[order], "domain": domain_ids[order]},
-    )
+    values = as_matrix(table, columns, order)
+    ids = {"label": labels[order], "domain": domain_ids[order], "row": order + 1}
+    ids["hash"] = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
     if "group" in parts:
         ids["group"] = _group_hashes(parts["group"])[order]
     about = {

@@ -153,6 +153,7 @@ def _describe(trainer: Trainer, folder: RunFolder, execution: Execution) -> None
         "task": asdict(trainer.algorithm.task),
         "resize": trainer.inputs.resize,
         "normalisation": {"mean": backbone.mean, "std": backbone.std},
+        "ranges": dataset.ranges_of(trainer.sources),
         **trainer.inputs.recorded,
     }
     environment = {

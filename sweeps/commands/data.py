@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 
 from benchmark.common.console import warn, write_stdout
 from benchmark.common.errors import UserError
@@ -18,7 +19,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "unreadable files, and leaks. A public set is downloaded if need be."
     )
     names = ", ".join(all_cards()).replace("%", "%%")
-    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a manifest, or: {names}")
+    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a file, or: {names}")
     parser.add_argument(
         "--data-dir", default="data", metavar="DIR", help="where public sets are (default: data)"
     )
@@ -27,19 +28,13 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "--sheet", type=user_path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
     )
     parser.add_argument(
-        "--pixel-range",
-        type=float,
-        nargs=2,
-        default=(),
-        metavar=("BLACK", "WHITE"),
-        help="for images of more than 8 bits, as a sweep's pixel_range",
+        "settings", nargs="*", metavar="KEY=VALUE", help="a sweep's columns.* and pixel_range"
     )
-    return parser.parse_args(words)
+    return parser.parse_intermixed_args(words)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from benchmark.data.opening import DataRequest, open_dataset
-    from benchmark.data.ranges import check_range
     from benchmark.data.summary import as_text, summarise
 
     sheet = arguments.sheet
@@ -47,8 +42,15 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
     data_dir = user_path(arguments.data_dir).absolute()
     cache_dir = default_cache_dir().absolute()
-    check_range(pixel_range := tuple(arguments.pixel_range))
-    dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True, pixel_range))
+    request = DataRequest(arguments.dataset, data_dir, cache_dir, True)
+    if arguments.settings:
+        from sweeps.composing import compose_config
+
+        config = compose_config([*arguments.settings, "preset=probe"])
+        request = replace(request, columns=config.columns, pixel_range=tuple(config.pixel_range))
+    dataset = open_dataset(request)
+    if sheet and dataset.values is not None:
+        raise UserError(f"{dataset.name} is a table, and has no images to draw. Leave out --sheet.")
     summary = summarise(dataset)
     for warning in summary["warnings"]:
         warn(warning)
@@ -57,4 +59,5 @@ def run(arguments: argparse.Namespace) -> None:
 
         with atomic(sheet) as temporary:
             contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
-    write_stdout((json.dumps(summary, indent=1) if arguments.json else as_text(summary)) + "\n")
+    text = json.dumps(summary, indent=1) if arguments.json else as_text(summary, dataset.noun)
+    write_stdout(text + "\n")

@@ -1,15 +1,15 @@
 """What is wrong or odd about a new site: before any training, and once a model has seen it."""
 
-import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import file_digest
-from benchmark.data.dataset import Dataset
+from benchmark.data.dataset import Dataset, file_hashes
 from benchmark.data.names import some
+from benchmark.data.rows import row_hashes
+from benchmark.data.screening import survey_files
 from benchmark.data.site import Site
 from benchmark.store.runs import Snapshot
 from selection.predictions.ensembles import predictors_of
@@ -27,7 +27,7 @@ def check_site(site: Site, sweep: Sweep) -> list[str]:
     warnings = []
     if skipped := len(site.samples) - len(readable):
         warnings.append(f"{skipped:,} image(s) of {site.name} can't be read, and have no class.")
-    copied = _copied_files(dataset, readable) if site.files else _copied_rows(dataset, readable)
+    copied = _copied(dataset, readable, request.cache_dir)
     copies = (
         f"{len(copied):,} of the {len(readable):,} {site.noun}s of {site.name} are copies from "
         f"{some(sorted(set(copied)))}"
@@ -47,26 +47,14 @@ def check_site(site: Site, sweep: Sweep) -> list[str]:
     return warnings
 
 
-def _copied_rows(dataset: Dataset, values: np.ndarray) -> list[str]:
-    """As for files. Where rows often repeat within the data set, equal rows are no copies."""
-    theirs, ours = (
-        pd.util.hash_pandas_object(pd.DataFrame(x), index=False) for x in (values, dataset.values)
-    )
-    if ours.duplicated(keep=False).mean() > 0.1:
-        return []
-    known = dict(zip(ours, dataset.domain_ids, strict=True))
-    return [dataset.domains[known[each]] for each in theirs if each in known]
-
-
-def _copied_files(dataset: Dataset, files: list[Path]) -> list[str]:
-    """For each file that the data set has too, its domain there."""
-    sizes = set(map(os.path.getsize, files))
-    known = {
-        file_digest(path): dataset.domains[domain]
-        for path, domain in zip(dataset.paths, dataset.domain_ids, strict=False)
-        if os.path.getsize(path) in sizes
-    }
-    return [known[each] for each in map(file_digest, files) if each in known]
+def _copied(dataset: Dataset, samples: Any, cache_dir: Path) -> list[str]:
+    """For each sample that the data set has too, its domain there."""
+    if dataset.values is None:
+        hashes = file_hashes(survey_files(list(map(str, samples)), cache_dir))
+    else:
+        hashes = row_hashes(samples)
+    known = dict(zip(dataset.contents().tolist(), dataset.domain_ids.tolist(), strict=True))
+    return [dataset.domains[known[each]] for each in hashes.tolist() if each in known]
 
 
 def site_warnings(found: SiteVisit, chosen: Chosen, recipe: Recipe) -> list[str]:

@@ -3,9 +3,9 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 
-from benchmark.data.leaks import find_leaks
-from benchmark.data.split import Split, split_domains
+from benchmark.data.split import split_domains
 from benchmark.data.summary import summarise
 from tests.sweeping import TINY, plan, write_images
 
@@ -54,13 +54,25 @@ def test_groups_that_span_domains_are_counted(tmp_path):
     assert "18 of 24 in 'c'" in said
 
 
-def test_rows_need_only_numbers_and_copies_on_one_side_do_no_harm():
-    contents, labels = np.array([7, 7, 1, 2, 3, 3]), np.array([0, 0, 1, 0, 0, 1])
-    splits = [Split(np.array([0, 1]), np.array([2])), Split(np.array([4, 5]), np.array([3]))]
-    domain_ids = np.repeat([0, 1], 3)
-    (warning,) = find_leaks(contents, labels, domain_ids, None, [splits], "ab", str, "rows")
-    assert warning.startswith("2 rows have an identical copy under another label")
-    assert "4 and 5" in warning
+def table_warnings(tmp_path, features, labels):
+    frame = pd.DataFrame(features).add_prefix("x").assign(label=labels)
+    frame.assign(domain=np.repeat(["a", "b", "c"], 40)).to_csv(tmp_path / "t.csv", index=False)
+    return " ".join(plan(tmp_path / "runs", f"dataset={tmp_path / 't.csv'}").study.warnings)
+
+
+def test_a_tables_copies_are_named_by_their_rows_in_the_file(tmp_path):
+    features, labels = np.random.default_rng(0).normal(size=(120, 3)), np.resize([1, 0], 120)
+    features[80:] = features[:40]
+    features[41] = features[40]
+    said = table_warnings(tmp_path, features, labels)
+    assert "80 rows have an identical copy in another domain" in said
+    assert "2 rows have an identical copy under another label" in said
+    assert "row 42 and row 41" in said
+
+
+def test_rows_that_repeat_by_chance_are_no_copies(tmp_path):
+    random = np.random.default_rng(0)
+    assert "copy" not in table_warnings(tmp_path, random.integers(3, size=(120, 4)), [0, 1] * 60)
 
 
 def test_a_validation_split_that_lacks_a_class_names_the_setting(tmp_path):

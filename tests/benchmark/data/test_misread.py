@@ -164,6 +164,14 @@ def test_only_other_pixels_give_another_digest(tmp_path):
         assert (dataset.images_digest == digest_files(dataset.paths, tmp_path)) == is_kept
 
 
+def test_a_fitted_range_travels_with_the_model(tmp_path):
+    data = deep_set(tmp_path / "data", 255 * RAMP, count=12)
+    sweep_here(tmp_path / "runs", *TINY, f"dataset={data}", "algorithms=ERM", "targets=a")
+    assert main_of("export")([tmp_path / "runs", tmp_path / "model"]) == 0
+    dim = load(tmp_path / "model").preprocessing.pixels(Image.fromarray(RAMP))
+    assert dim.max() == 1
+
+
 def test_ten_bits_in_sixteen_name_a_setting_that_travels_with_the_model(tmp_path):
     data = deep_set(tmp_path / "data", np.rint(1023 * RAMP).astype(np.uint16), count=12)
     settings = [*TINY, f"dataset={data}", "algorithms=ERM", "hparams.lr=0.01", "targets=a"]
