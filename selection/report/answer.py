@@ -63,10 +63,7 @@ def answer(
         *(_against_chance(x, best) for x in comparisons if x.criterion.name == RANDOM and not idle),
     ]
     if best and best.difference and len(rivals) > 1:
-        evidence.append(
-            f"{best.criterion.label} came first of {len(rivals)} rivals on these very targets, so "
-            "its gain may be smaller elsewhere."
-        )
+        evidence.append(flattered(best.criterion.label, len(rivals) + 1))
     with_inputs = [
         f"{_one(each)} That is domain adaptation, not generalisation."
         for each in comparisons
@@ -112,6 +109,10 @@ def beyond_noise(differences: dict[str, Estimate | None], baseline: str, kind: s
     return f"Beyond noise, {' and '.join(clauses)}{caution}."
 
 
+def flattered(winner: str, among: int) -> str:
+    return f"{winner} came first of {among} on these very targets, so expect less elsewhere."
+
+
 def _rivals(comparisons: Sequence[Comparison]) -> list[Comparison]:
     blind = (each for each in comparisons if each.criterion.access == "none")
     return [each for each in blind if each.criterion.name not in (BASELINE, RANDOM)]
@@ -134,8 +135,8 @@ def _outcome(best: Comparison, study: Study, metric: Metric) -> str:
     name = metric.label if metric.label.isupper() else metric.label[0].lower() + metric.label[1:]
     cells = sorted((each.mean, spelt_out(study, x)) for x, each in best.by_target.items())
     if len(cells) == 1:
-        return f"Its {name} on {cells[0][1]}, unseen in training, is {mean.mean:.1f}% ({sure})."
-    ends = " to ".join(f"{value:.1f}% on {target}" for value, target in (cells[0], cells[-1]))
+        return f"Its {name} on the unseen domain {cells[0][1]} is {mean.mean:.1f}% ({sure})."
+    ends = " to ".join(f"{value:.1f}% ({target})" for value, target in (cells[0], cells[-1]))
     return f"Its {name} on unseen domains averages {mean.mean:.1f}% ({sure}), from {ends}."
 
 

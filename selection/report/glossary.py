@@ -20,7 +20,24 @@ _COLUMNS = {
 }
 
 
-def explained(grid: Grid, summary: Summary) -> Grid:
+class Glossary:
+    """For tables that are read in a row: it explains each term once."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._said: set[tuple[str, str]] = set()
+
+    def explain(self, grid: Grid) -> Grid:
+        terms = {
+            x: text
+            for x, text in _terms(grid, self._summary).items()
+            if (x, text) not in self._said
+        }
+        self._said.update(terms.items())
+        return replace(grid, terms=terms)
+
+
+def _terms(grid: Grid, summary: Summary) -> dict[str, str]:
     rules = {each.label: each for each in summary.criteria}
     names = [row[0] for row in grid.rows] if grid.header[0] == "Rule" else []
     used = [rules[name] for name in dict.fromkeys(names) if name in rules]
@@ -28,10 +45,13 @@ def explained(grid: Grid, summary: Summary) -> Grid:
     if "Majority class" in names:
         terms["Majority class"] = "always answering the sources' commonest class"
     terms |= grid.terms
-    if "V" in grid.header or any(each.variation_column for each in used):
+    has_variation = any(each.variation_column for each in used)
+    if has_variation or "V" in grid.header:
+        terms["V"] = VARIATION
+    if has_variation or "r0" in grid.header:
         r0 = summary.settings.r0
-        how = "estimated for each target" if r0 is None else f"set to {r0:g}"
-        terms |= {"V": VARIATION, "r0": f"the weight of V against accuracy, {how}"}
+        how = "estimated for each pool of candidates" if r0 is None else f"set to {r0:g}"
+        terms["r0"] = f"the weight of V against accuracy, {how}"
     terms |= {name: _COLUMNS[name] for name in grid.header if name in _COLUMNS}
     shown = {*grid.header, *(row[0] for row in grid.rows)}
     domains = [
@@ -39,4 +59,4 @@ def explained(grid: Grid, summary: Summary) -> Grid:
         for target in summary.targets
         if target in shown and target != summary.spelt_out(target)
     ]
-    return replace(grid, terms=({"Domains": ", ".join(domains)} if domains else {}) | terms)
+    return ({"Domains": ", ".join(domains)} if domains else {}) | terms

@@ -1,7 +1,7 @@
 """Summaries as grids of plain text, which each format for human readers escapes and draws."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
 from selection.criteria import BASELINE, CRITERIA, OURS
@@ -9,7 +9,7 @@ from selection.criteria.builtin import PAPER_CRITERIA
 from selection.report import analysis, rankings
 from selection.report.across import across, side_by_side
 from selection.report.answer import Answer
-from selection.report.glossary import explained
+from selection.report.glossary import Glossary
 from selection.report.grid import BLANK, Grid, figure
 from selection.report.naming import settings_text, variant
 from selection.report.notes import caption, cautions, published_note, remarks, searched_text
@@ -53,8 +53,9 @@ def section_of(summary: Summary) -> Section:
     grids += analysis.recipe_grids(summary)
     if options.curves:
         grids += analysis.curve_grids(summary)
+    glossary = Glossary(summary)
     notes = cautions(summary) + ([] if options.brief else remarks(summary))
-    grids = list(_saying_once(explained(grid, summary) for grid in grids))
+    grids = [glossary.explain(grid) for grid in grids]
     return Section(summary.title, caption(summary), answer, grids, notes)
 
 
@@ -71,18 +72,9 @@ def across_section(studies: Sequence[Summary]) -> Section:
         studies[0].title if len(studies) == 1 else ", ".join(names),
         " ".join(f"{', '.join(its)}: {text}" for text, its in by_caption.items()),
         rankings.best_algorithm(tables),
-        list(_saying_once(rankings.across_grid(studies, table) for table in tables)),
+        [rankings.across_grid(studies, table) for table in tables],
         [f"{', '.join(its)}: {text}" for text, its in by_note.items()],
     )
-
-
-def _saying_once(grids: Iterable[Grid]) -> Iterator[Grid]:
-    said: dict[str, str] = {}
-    for grid in grids:
-        yield replace(
-            grid, terms={x: text for x, text in grid.terms.items() if said.get(x) != text}
-        )
-        said |= grid.terms
 
 
 def _headline_rows(summary: Summary) -> list[MeasuredRow]:
@@ -139,44 +131,55 @@ def _accuracy_row(summary: Summary, row: MeasuredRow) -> list[str]:
     ]
 
 
-def pick_grid(summary: Summary, rows: list[MeasuredRow], in_full: bool = False) -> Grid:
-    """`in_full` gives all of a pick's hyperparameters, and not only those that were searched."""
+def pick_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
     header = ["Target", "Rule", "On target", "On validation", "V", "r0", "Seed", "Step"]
     lines = [
-        (row.criterion, [target, row.criterion.label, *_pick(summary, row.cells[target], in_full)])
+        (row.criterion, [target, row.criterion.label, *_pick(summary, row.cells[target])])
         for target in summary.pools
         for row in rows
     ]
     title = "Each rule's pick, across all seeds"
     groups = [group for group in analysis.by_access(lines) if group]
-    grid = Grid(title, [*header, "Run", "Algorithm", "Settings"], "llrrrrrrlll", groups)
+    grid = Grid(
+        title,
+        [*header, "Algorithm", "Settings", "Run"],
+        "llrrrrrrlll",
+        groups,
+        terms=_fixed_settings(summary, rows),
+    )
     return grid if summary.has_targets else grid.with_columns([0, 1, *range(3, len(grid.header))])
 
 
-def _pick(summary: Summary, cell: Cell, in_full: bool) -> list[str]:
+def _fixed_settings(summary: Summary, rows: list[MeasuredRow]) -> dict[str, str]:
+    picks = {x.pick.algorithm: x.pick for row in rows for x in row.cells.values() if x.pick}
+    fixed = {
+        name: {
+            key: x for key, x in pick.hparams.items() if key not in summary.searched_hparams[name]
+        }
+        for name, pick in sorted(picks.items())
+    }
+    labels = summary.algorithm_labels
+    return {f"All runs of {labels[x]}": settings_text(each) for x, each in fixed.items() if each}
+
+
+def _pick(summary: Summary, cell: Cell) -> list[str]:
     unfinished = summary.is_unfinished(cell.target)
     figures = [figure(each, unfinished=unfinished) for each in (cell.accuracy, cell.val_accuracy)]
     if (pick := cell.pick) is None:
         runs = "none eligible" if cell.n_ineligible else "any"
         return [
             *figures,
-            *[BLANK] * 4,
+            *[BLANK] * 6,
             f"the best {cell.n_members}" if cell.n_members else runs,
-            BLANK,
-            BLANK,
         ]
-    hparams = (
-        settings_text(pick.hparams)
-        if in_full
-        else searched_text(summary, pick.algorithm, pick.hparams)
-    )
+    hparams = searched_text(summary, pick.algorithm, pick.hparams)
     return [
         *figures,
         figure(pick.variation, ".4f"),
         figure(cell.r0, ".4g"),
         str(pick.seed),
         str(pick.step),
-        pick.run + rankings.UNDERFIT_MARK * (pick.run in summary.underfit.index),
         variant(summary.algorithm_labels[pick.algorithm], pick.averaging),
         ", ".join(filter(None, [pick.backbone and f"on {pick.backbone}", hparams])) or BLANK,
+        pick.run + rankings.UNDERFIT_MARK * (pick.run in summary.underfit.index),
     ]

@@ -19,7 +19,7 @@ def setup_of(study: Study) -> str:
     """What usually tells the studies of one data set apart."""
     backbone = " + ".join(each.rpartition("/")[2] for each in study.backbone.split(" + "))
     parts = [
-        study.preset,
+        f"{study.preset} preset",
         f"{backbone} backbone",
         f"{study.search} search" * (study.search != "grid"),
         settings_text(study.protocol),

@@ -9,7 +9,7 @@ from selection.published import AVERAGE
 from selection.report.across import AcrossTable
 from selection.report.algorithms import AlgorithmTable, Average
 from selection.report.analysis import mean_text, seed_counts
-from selection.report.answer import Answer, beyond_noise, judged
+from selection.report.answer import Answer, beyond_noise, flattered, judged
 from selection.report.grid import BLANK, Best, Grid, figure, interval
 from selection.report.notes import error_note
 from selection.report.options import USUAL_BASELINE, Options
@@ -30,11 +30,14 @@ def best_algorithm(tables: Sequence[AlgorithmTable | AcrossTable]) -> Answer:
     best = max(means, key=means.__getitem__)
     differences = {row.label: row.difference for row in table.rows}
     own = differences.pop(best)
+    evidence = [beyond_noise(differences, table.baseline or "", "other algorithm")]
+    if own and own.excludes_zero and len(means) > 2:
+        evidence.append(flattered(best, len(means)))
     return Answer(
         f"{best} has the best average, {means[best]:.1f}%, with models chosen by "
         f"{table.criterion.label}.",
         f"It differs from {table.baseline} by {judged(own)}." if own else "",
-        beyond_noise(differences, table.baseline or "", "other algorithm"),
+        " ".join(filter(None, evidence)),
     )
 
 

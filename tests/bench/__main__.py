@@ -14,6 +14,7 @@ from tests.bench import (
     fine_tuning,
     limits,
     loading,
+    page,
     probe_sweep,
     scoring,
     tables,
@@ -33,6 +34,7 @@ LIMITS = {
     "ensembles": ensembles.costs,
     "deploy": deploying.costs,
     "tables": tables.growth,
+    "page": page.times,
 }
 HEAD = ["Work", "Peer", "Ours", "Peer's", "Ratio", "Peak GB, ours / peer's", "Answers differ by"]
 

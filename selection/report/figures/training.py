@@ -16,7 +16,7 @@ _MOST_TERMS = 4
 def training_plate(summary: Summary, table: AlgorithmTable) -> Plate | None:
     pools, rows = summary.algorithm_pools, summary.candidates
     ranked = sorted(table.rows, key=lambda row: -(row.overall.mean if row.overall else 0))
-    by_interest = [*(x for x in ranked if x.algorithm == pools.baseline), ranked[-1], *ranked]
+    by_interest = [*(x for x in ranked if x.algorithm == pools.baseline), *ranked]
     chosen = list(dict.fromkeys(row.algorithm for row in by_interest))[: len(COLOURS)]
     # Whatever the report's metric, runs log plain accuracy.
     rows = rows.assign(**{x: rows[f"{x}uracy"] for x in _TITLES if f"{x}uracy" in rows})
@@ -53,6 +53,6 @@ def training_plate(summary: Summary, table: AlgorithmTable) -> Plate | None:
     if len(losses) > _MOST_TERMS:
         caption += f" {_MOST_TERMS} of the {len(losses)} terms are drawn."
     if len(chosen) < len(ranked):
-        caption += f" Of {len(ranked)} algorithms, these are the baseline, the best and the last."
+        caption += f" Of {len(ranked)} algorithms, these are the baseline and the best."
     legend = [(short(pools.labels[name], 24), style) for name, style in styles.items()]
     return Plate("training", "Training curves", caption, panels, legend) if panels else None

@@ -14,7 +14,7 @@ from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.confusions import confusion_plate
 from selection.report.figures.gains import gain_plate, r0_plate
 from selection.report.figures.training import training_plate
-from selection.report.glossary import explained
+from selection.report.glossary import Glossary
 from selection.report.grid import Grid
 from selection.report.naming import variant
 from selection.report.notes import cautions, remarks
@@ -31,8 +31,9 @@ def chapters(summary: Summary) -> list[Chapter]:
     """Those that have something to show."""
 
     def chapter(title: str, blocks: Iterable[Block | None], caution: str = "") -> Chapter:
+        glossary = Glossary(summary)
         shown: list[Block] = [
-            replace(x, grid=explained(x.grid, summary)) if isinstance(x, Table) else x
+            replace(x, grid=glossary.explain(x.grid)) if isinstance(x, Table) else x
             for x in blocks
             if x and not (isinstance(x, Table) and not x.grid.rows)
         ]
@@ -59,7 +60,7 @@ def _choice(summary: Summary) -> _Blocks:
             "one. To learn that, sweep without",
             "targets=[none]",
         )
-        yield Table(layout.pick_grid(summary, summary.measured, in_full=True))
+        yield Table(layout.pick_grid(summary, summary.measured))
     yield Notes("Read with care", found) if (found := cautions(summary)) else None
     if summary.comparisons:
         yield Table(analysis.comparison_grid(summary))
@@ -81,8 +82,8 @@ def _failures(summary: Summary) -> _Blocks:
     yield Text(f"The rest of this chapter is about {rule.label}'s pick across all seeds.")
     yield Table(mistakes.class_grid(found, classes), first_rows=_FIRST_CLASSES)
     yield Table(mistakes.confusion_grid(found, classes))
-    yield from (_samples(summary, each) for each in found if each.most_confident)
     yield confusion_plate(found, classes)
+    yield from (_samples(summary, each) for each in found if each.most_confident)
 
 
 def _samples(summary: Summary, found: mistakes.Mistakes) -> Samples:
@@ -97,7 +98,7 @@ def _samples(summary: Summary, found: mistakes.Mistakes) -> Samples:
     remark = (
         f"{algorithm}, seed {pick.seed}, step {pick.step}: {total - right:,} wrong of {total:,}."
     )
-    return Samples(f"The most confident errors on {found.place}", remark, items)
+    return Samples(f"The most confident errors: {found.place}", remark, items)
 
 
 def _algorithms(summary: Summary) -> _Blocks:
@@ -122,7 +123,7 @@ def verdict_first(grid: Grid) -> Grid:
 
 def _details(summary: Summary) -> _Blocks:
     if summary.comparisons:
-        yield Table(layout.pick_grid(summary, summary.measured, in_full=True), ("Target", "Rule"))
+        yield Table(layout.pick_grid(summary, summary.measured), ("Target", "Rule"))
     if summary.pools:
         yield listing(summary)
         yield candidate_plate(summary)

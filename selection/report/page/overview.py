@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from selection.criteria import BASELINE, OURS
 from selection.report.across import side_by_side
+from selection.report.analysis import mean_text
 from selection.report.grid import BLANK, Grid, figure, interval
 from selection.report.layout import across_section
+from selection.report.notes import error_note
 from selection.report.page.blocks import Block, Notes, Table
 from selection.report.page.chapters import verdict_first
 from selection.report.summary import Summary
@@ -21,7 +23,7 @@ def overview(summaries: Sequence[Summary]) -> Table:
         "Best algorithm": "the one with the best average, which may be within noise of the next",
     }
     rows = [_row(each) for each in summaries]
-    return Table(Grid("The studies", header, "llrrrlr", [rows], terms=terms))
+    return Table(Grid("At a glance", header, "llrrrlr", [rows], error_note(summaries[0].settings), terms))
 
 
 def _row(summary: Summary) -> list[str]:
@@ -36,7 +38,7 @@ def _row(summary: Summary) -> list[str]:
     return [
         summary.title,
         best.criterion.label if best and best.mean else BLANK,
-        figure(best.mean.mean if best and best.mean else None, unfinished=unfinished),
+        mean_text(summary.settings, best.mean if best else None, unfinished),
         figure(ours.mean if ours else None, "+z.2f", unfinished),
         interval(ours),
         max(algorithms, key=algorithms.__getitem__, default=BLANK),
