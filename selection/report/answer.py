@@ -67,7 +67,7 @@ def answer(
     with_inputs = [
         f"{_one(each)} That is domain adaptation, not generalisation."
         for each in comparisons
-        if each.criterion.access == "inputs" and each.difference
+        if each.criterion.access == "inputs" and each.by_target
     ]
     return Answer(
         f"Use {_described(best.criterion)}." if best and best.mean else "",

@@ -169,7 +169,8 @@ def _pick(summary: Summary, cell: Cell) -> list[str]:
         runs = "none eligible" if cell.n_ineligible else "any"
         return [
             *figures,
-            *[BLANK] * 6,
+            *[BLANK] * 4,
+            *[""] * 2,
             f"the best {cell.n_members}" if cell.n_members else runs,
         ]
     hparams = searched_text(summary, pick.algorithm, pick.hparams)
@@ -180,6 +181,6 @@ def _pick(summary: Summary, cell: Cell) -> list[str]:
         str(pick.seed),
         str(pick.step),
         variant(summary.algorithm_labels[pick.algorithm], pick.averaging),
-        ", ".join(filter(None, [pick.backbone and f"on {pick.backbone}", hparams])) or BLANK,
+        ", ".join(filter(None, [pick.backbone and f"on {pick.backbone}", hparams])),
         pick.run + rankings.UNDERFIT_MARK * (pick.run in summary.underfit.index),
     ]

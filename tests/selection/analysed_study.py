@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 
 from benchmark.store.candidates import NO_TARGET, Study
-from benchmark.store.runs import Candidate, Snapshot
+from benchmark.store.runs import Candidate, Predictions, Snapshot
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from selection.scoring import ScoringSettings, score_candidate
 
@@ -61,6 +61,18 @@ def write_study(out, targets=("P", "O"), seeds=(0, 1)):
         }
         run.write("metrics", {"candidates": [{"name": "step1", "step": 1, "domains": domains}]})
         run.write("config", asdict(planned))
+        for part, samples in (("validation", sources), ("target", candidate.target)):
+            if samples:
+                logits, ids = samples.features @ head.T, np.arange(len(samples.labels))
+                about = samples.labels, samples.domains, samples.is_validation
+                run.write_predictions("step1", part, Predictions(logits, ids, *about))
         run.write("environment", {"hardware": "none", "weights_id": "random"})
         run.mark_done(0)
     return folder
+
+
+def drawn(panel):
+    from matplotlib.figure import Figure
+
+    panel.draw(axes := Figure().add_subplot())
+    return axes

@@ -65,7 +65,7 @@ def test_a_worked_comparison():
     # Val ranks four pools backwards, one with a tie, and one with a swap.
     expected = fmean([-1] * 4 + [-math.sqrt(3) / 2, -0.5])
     assert named(comparisons, "val").rank_correlation == pytest.approx(expected)
-    assert "62.00 +/- 0.58 3 +2.00 -0.48 to +4.48 4/1/1 18.00" in prose(table)
+    assert "62.00 +/- 0.58 +2.00 -0.48 to +4.48 3 4/1/1 61.00 18.00" in prose(table)
     assert "62.00 $\\pm$ 0.58" in render([table], "tex")
 
 
@@ -88,6 +88,34 @@ def test_the_finding(gains, verdict, words):
         assert words in prose(table, format=format)
 
 
+@pytest.mark.parametrize(
+    ("gains", "advice", "outcome"),
+    [
+        ([(1, 1), (2, 2), (3, 3)], "(Val)", "averages 60.0% (3 seeds)"),
+        ([(9, 9)], "(Val)", "(one seed, so no interval)"),
+        ([(-5, -5), (-5, -6), (-6, -6)], "(Val)", "averages 60.0%"),
+        # Student's t gives 65.5 ± 4.3027 × 0.5 / √3.
+        ([(5, 5), (5, 6), (6, 6)], "(Ours)", "65.5% (95% interval 64.3 to 66.7, 3 seeds)"),
+    ],
+)
+def test_the_advice_leaves_val_only_for_a_gain_beyond_noise(gains, advice, outcome):
+    answer = summary_of(table_with_gains(*gains)).answer
+    assert answer.advice.endswith(f"{advice}.")
+    assert outcome in answer.outcome
+    assert ("expect less elsewhere" in answer.evidence) == (advice != "(Val)")
+    assert ("random pick also averages more" in answer.evidence) == (advice != "(Val)")
+
+
+def test_a_rule_that_sees_the_target_is_never_advised():
+    table = table_with_gains((0, 0), (1, 0), (2, 0))
+    table.rows["target_val_acc"] = table.rows.target_acc = table.rows.target_acc * (
+        1 + table.rows.seed * table.rows.v_mean / 100
+    )
+    summary = summary_of(table)
+    assert named(summary.comparisons, "oracle").verdict == "better"
+    assert summary.answer.advice.endswith("(Val).")
+
+
 def test_a_seed_that_lacks_a_target_is_left_out_and_named():
     table = table_with_gains((1, 1), (15,), (3, 3))
     ours = named(summary_of(table).comparisons, "variation")
@@ -97,7 +125,7 @@ def test_a_seed_that_lacks_a_target_is_left_out_and_named():
 
 
 def test_a_study_with_one_target_is_compared_on_that_target():
-    assert "Ours 62.00 62.00 1 +2.00" in prose(table_with_gains((2,)))
+    assert "Ours 62.00 +2.00 - 1" in prose(table_with_gains((2,)))
 
 
 def test_without_a_whole_seed_nothing_is_claimed():
@@ -201,7 +229,7 @@ class TestByAlgorithm:
         assert accuracies == ["40", "30", "10"]
 
     def test_cells_with_different_seeds_give_an_average_without_an_error(self):
-        row = named(summary_of(table_with_gains((2, 0), (6,))).by_algorithm, "variation").rows[0]
+        row = named(summary_of(table_with_gains((2, 0), (6,))).by_algorithm(), "variation").rows[0]
         assert (row.average, row.average_over_seeds) == (pytest.approx(62), None)
 
     def test_published_averages_are_labelled(self):

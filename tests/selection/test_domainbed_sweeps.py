@@ -125,8 +125,36 @@ def test_any_encoding_reads_alike(tmp_path, encoding, newline):
 
 def test_data_sets_networks_and_splits_stay_apart(tmp_path):
     changes = [{}, {"dataset": "B"}, {"hparams": {"resnet18": True}}, {"holdout_fraction": 0.5}]
+    changes.append({"hparams": {"resnet50_augmix": True}})
     write_run(tmp_path / "all", *(record(300, **change) for change in changes))
-    assert [len(table.rows) for table in read_sweep(tmp_path)] == [1, 1, 1, 1]
+    assert [len(table.rows) for table in read_sweep(tmp_path)] == [1] * 5
+
+
+@pytest.mark.parametrize(
+    ("change", "backbone"),
+    [
+        ({"hparams": {"resnet18": False, "use_clip": True}}, "unknown"),
+        ({"hparams": {"resnet18": False, "resnet50_augmix": True}}, "unknown"),
+        ({"dataset": "RotatedMNIST"}, "unknown"),
+        ({"hparams": {"resnet50_augmix": True, "backbone": "ViT-B/16"}}, "ViT-B/16"),
+        ({"arch": "convnext"}, "convnext"),
+        ({"hparams": {"resnet18": True}}, "resnet18"),
+    ],
+)
+def test_the_network_is_what_the_records_name_and_is_never_guessed(tmp_path, change, backbone):
+    write_run(tmp_path / "run", record(300, **change))
+    (table,) = read_sweep(tmp_path)
+    assert table.study.backbone == backbone
+    assert f"backbone {backbone}," in prose(table)
+
+
+def test_the_summary_of_the_reference_sweep_is_domainbeds_average(shared, capsys):
+    sweep = shared / "reference" / "domainbed_sweep"
+    printed = (shared / "reference" / "domainbed_sweep_expected.txt").read_text()
+    averages = [line.split()[1:4] for line in printed.splitlines() if "+/-" in line][1::2]
+    assert main([sweep, "--by", "algorithm", "--summary", "--error", "domainbed"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[1:4] for line in lines if line.startswith("ERM ")] == averages
 
 
 def test_folders_of_one_name_hold_different_runs_unless_their_settings_agree(tmp_path):
@@ -135,7 +163,7 @@ def test_folders_of_one_name_hold_different_runs_unless_their_settings_agree(tmp
     write_run(tmp_path / "c" / "train_output", record(0, trial_seed=1))
     apart = [table for name in "abc" for table in read_sweep(tmp_path / name)]
     for tables in (apart, read_sweep(tmp_path)):
-        assert "3 candidates for each target" in prose(*tables)
+        assert "3 candidates for env0" in prose(*tables)
         assert prose(*tables).count("Unfinished:") == 1
 
 

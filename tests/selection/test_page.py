@@ -1,25 +1,31 @@
+"""What the page holds. test_page_in_a_browser.py has what it does."""
+
 import base64
-import os
 import re
 import shutil
-from contextlib import contextmanager
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from sklearn.metrics import confusion_matrix
 
+import selection
 from benchmark.store.candidates import NO_TARGET
-from selection.report import render
+from selection.report import render, summarise
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.gains import gain_plate
+from selection.report.figures.plates import Plate
+from selection.report.mistakes import class_grid, confusion_grid, mistakes_of
 from selection.report.options import Options
-from selection.report.page import gallery
+from selection.report.page import theory
+from selection.report.page.blocks import Text
+from selection.report.page.chapters import chapters
 from selection.report.summary import Summary
-from tests.selection.analysed_study import MARKUP, MATHS, write_study
+from tests.selection.analysed_study import MARKUP, MATHS, drawn, write_study
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--no-pings"]
+QUESTIONS = ["What should I use?", "Where does it fail?", "Which algorithm is best?"]
 
 
 @pytest.fixture(scope="module")
@@ -32,129 +38,95 @@ def html(study):
     return render([study.table()], "html")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Debian's chromium")
-    with playwright.sync_playwright() as driver:
-        flags = QUIET + ["--no-sandbox"] * (os.geteuid() == 0)
-        yield driver.chromium.launch(executable_path=chromium, args=flags, timeout=120_000)
+def summary_of(table):
+    return summarise([table], Options())[0]
 
 
-@contextmanager
-def opened(browser, html, folder, width=1200):
-    """Fails on any console message, script error or request but the page's own."""
-    path = folder / "report.html"
-    path.write_text(html, encoding="utf-8")
-    page, complaints, requests = browser.new_page(viewport={"width": width, "height": 800}), [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    yield page
-    page.close()
-    assert complaints == []
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+def theory_of(table):
+    """Its figures' names, and its text."""
+    blocks = list(theory.theory_blocks(summary_of(table)))
+    text = " ".join(each.text for each in blocks if isinstance(each, Text))
+    return [each.name for each in blocks if isinstance(each, Plate)], text
 
 
-def column(page, title):
-    at = page.locator(".listing th").all_text_contents().index(title) + 1
-    return page.locator(f".listing td:nth-child({at})").all_text_contents()
+def test_the_page_follows_the_readers_questions_and_leads_with_the_answer(html, study):
+    titles = re.findall(r"<h2[^>]*>([^<]*?) ?<", html)
+    assert titles == [*QUESTIONS, "Details", "Theory"]
+    assert html.index("on unseen domains averages") < html.index("<table") < html.index("<img")
 
 
-def sort_by(page, title):
-    page.get_by_role("button", name=title, exact=True).click()
-
-
-def chapters_of(table):
-    return {each.title: each for each in gallery.chapters(Summary("", table, Options()))}
-
-
-def drawn(panel):
-    from matplotlib.figure import Figure
-
-    panel.draw(axes := Figure().add_subplot())
-    return axes
-
-
-def test_the_list_sorts_and_filters_offline(browser, html, study, tmp_path):
-    expected = [f"{100 * each:.2f}" for each in sorted(study.table().rows["val_acc"])]
-    with opened(browser, html, tmp_path) as page:
-        assert column(page, "Val acc") not in (expected, expected[::-1])
-        sort_by(page, "Val acc")
-        assert column(page, "Val acc") == expected[::-1]
-        sort_by(page, "Val acc")
-        assert column(page, "Val acc") == expected
-        page.get_by_role("searchbox").fill("irm s1")
-        assert sorted(column(page, "Run")) == ["IRM-O-s1", "IRM-P-s1"]
-
-
-def test_on_a_phone_names_are_text_and_every_picture_fits(browser, html, tmp_path):
-    with opened(browser, html, tmp_path, width=360) as page:
-        assert {MARKUP, MATHS} <= set(page.locator("td").all_text_contents())
-        assert page.locator("b").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        sizes = page.evaluate("[...document.images].map(each => [each.naturalWidth, each.width])")
-        assert len(sizes) > 12
-        assert all(0.7 * natural <= shown <= 360 and natural for natural, shown in sizes)
-
-
-def test_names_are_text_in_the_figures(html):
+def test_each_figure_is_one_picture_with_its_key_and_names_are_text_in_it(html):
     pictures = re.findall(r'alt="([^"]*)" src="data:image/svg\+xml;base64,([^"]*)"', html)
     texts = {
         alt: {each.text for each in ElementTree.fromstring(base64.b64decode(svg)).iter()}
         for alt, svg in pictures
     }
-    of_classes = [found for alt, found in texts.items() if alt.startswith(("Two", "Which"))]
-    assert len(of_classes) == 3
-    assert all({MARKUP, MATHS} <= found for found in of_classes)
-    assert any({"_plain (unseen)", "</script>", MATHS} <= found for found in texts.values())
+    assert len(texts) == len(pictures)
+    assert {MARKUP, MATHS, "percent of the true class"} <= texts["Which class is taken for which"]
+    assert {MARKUP, "_plain (unseen)", "</script>"} <= texts["Two features, class by class"]
 
 
-def test_the_page_leads_with_the_table_and_the_finding(html, study):
-    finding = Summary("", study.table(), Options()).finding.split(",")[0]
-    assert finding
-    assert html.index("<table") < html.index(finding) < html.index("<img")
+def test_mistakes_are_those_of_the_picks_predictions(study):
+    summary, classes = summary_of(study.table()), [MARKUP, MATHS]
+    found = mistakes_of(summary)
+    assert [each.place for each in found] == ["_plain", "odd"]
+    row = summary.candidates.set_index("run", drop=False).loc[found[1].pick.run]
+    samples = selection.target_predictions(row)
+    answers, margins = samples.logits.argmax(1), np.abs(np.diff(samples.logits)).ravel()
+    expected = confusion_matrix(samples.labels, answers)
+    by_class = {row[0]: row[2] for row in class_grid(found, classes).rows}
+    assert by_class[MATHS] == f"{100 * expected[1, 1] / expected[1].sum():.1f}"
+    confusions = [row[:4] for row in confusion_grid(found, classes).rows]
+    assert ["odd", MARKUP, MATHS, str(expected[0, 1])] in confusions
+    worst = np.argsort(-margins * (answers != samples.labels))[:8]
+    assert [each.row for each in found[1].most_confident] == list(samples.ids[worst])
+
+
+def test_mistakes_are_counted_on_the_reported_split(study):
+    table = study.table()
+    part = replace(table, study=replace(table.study, reported_split="train"))
+    assert [mistakes_of(summary_of(x))[0].confusions.sum() for x in (table, part)] == [300, 240]
 
 
 def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
     summary = Summary("", table_of(grid_rows(), PACS), Options(criteria=("val", "variation")))
-    rings = drawn(candidate_plate(summary).panels[1]).lines[-1].get_xydata()
+    plate = candidate_plate(summary)
+    marks = [tuple(line.get_xydata()[0]) for line in drawn(plate.panels[1]).lines]
     pool = summary.table.rows.query("target == 'C'")
     best, ours = pool.loc[pool["val_acc"].idxmax()], summary.measured[1].cells["C"].pick
-    expected = {(best["v_mean"], 100 * best["val_acc"]), (ours.variation, ours.val_accuracy)}
-    assert set(map(tuple, rings)) == expected
+    assert marks == [(best["v_mean"], 100 * best["val_acc"]), (ours.variation, ours.val_accuracy)]
+    assert [label for label, _ in plate.legend] == ["Val", "Ours"]
+    assert plate.scale.is_open_below
     gain = summary.comparisons[1].difference
     bar = drawn(gain_plate(summary).panels[0]).lines[-1].get_xdata()
     assert list(bar) == [gain.low, gain.mean, gain.high]
 
 
 @pytest.mark.parametrize(
-    ("rows", "has", "lacks"),
+    ("rows", "titles"),
     [
-        ([], "no candidates yet", "<img"),
-        ([candidate("only", "L")], "scores. Report on the sweep", "Why a model varies <small"),
-        ([candidate("a", NO_TARGET, target_acc=np.nan)], "No target", "Target acc"),
-        ([candidate("a", v_mean=np.nan, val_acc=np.nan, target_acc=np.nan)], "All cand", "NaN"),
+        ([], []),
+        ([candidate("only", "L")], QUESTIONS),
+        ([candidate("a", NO_TARGET, target_acc=np.nan)], QUESTIONS[:1]),
+        ([candidate("a", v_mean=np.nan, val_acc=np.nan, target_acc=np.nan)], QUESTIONS),
         (
             [{k: v for k, v in candidate(run).items() if not k.startswith("v_")} for run in "ab"],
-            "The candidates and the picks",
-            "When generalising",
+            QUESTIONS,
         ),
     ],
     ids=["empty", "one candidate", "no target", "nothing known", "no variation"],
 )
-def test_any_table_gives_a_page(rows, has, lacks):
-    page = re.sub(r'base64,[^"]*', "", render([table_of(rows)], "html"))
-    assert has in page
-    assert lacks not in page
+def test_any_table_gives_a_page_with_no_empty_chapter(rows, titles):
+    page = re.sub(r'(base64,|data-content=")[^"]*', "", render([table_of(rows)], "html"))
+    assert re.findall(r"<h2[^>]*>([^<]*?) ?<", page) == [*titles, "Details"]
+    assert not re.search(r"\bnan\b", page.partition("<script>")[0], re.IGNORECASE)
 
 
-def test_without_a_target_the_model_is_still_explained(tmp_path):
-    found = chapters_of(write_study(tmp_path, [NO_TARGET], [0]).table())
-    assert len(found["Why a model varies"].plates) == 2
-    assert not any(each.uses_target for each in found.values())
+def test_without_a_target_the_model_is_still_explained_and_its_mistakes_shown(tmp_path):
+    table = write_study(tmp_path, [NO_TARGET], [0]).table()
+    assert theory_of(table)[0] == ["densities", "classes"]
+    assert [each.place for each in mistakes_of(summary_of(table))] == ["validation"]
+    assert not any(each.caution for each in chapters(summary_of(table)))
 
 
 def test_deleted_or_damaged_snapshots_cost_only_their_pictures(study, tmp_path):
@@ -162,27 +134,15 @@ def test_deleted_or_damaged_snapshots_cost_only_their_pictures(study, tmp_path):
     snapshots = list(table.path.rglob("snapshots/*"))
     for path in snapshots:
         path.write_bytes(b"cut")
-    assert "damaged" in chapters_of(table)["Why a model varies"].text
+    assert "damaged" in theory_of(table)[1]
     for path in snapshots:
         path.unlink()
-    found = chapters_of(table)
-    assert "none is at hand" in found["Why a model varies"].text
-    assert found["When generalising is possible"].plates
+    assert theory_of(table) == (["expansion"], "")
 
 
 def test_the_cost_is_bounded_and_the_page_says_so(study, monkeypatch):
-    monkeypatch.setattr(gallery, "MOST_CANDIDATES_POOLED", 3)
-    monkeypatch.setattr(gallery, "LARGEST_SNAPSHOT", 100)
-    found = chapters_of(study.table())
-    assert "3 candidates, and the table 8" in found["When generalising is possible"].text
-    assert "too large" in found["Why a model varies"].text
-
-
-@pytest.mark.slow
-def test_25000_candidates_sort_as_a_whole(browser, tmp_path):
-    table = table_of(grid_rows(n_seeds=157), PACS)
-    with opened(browser, render([table], "html"), tmp_path) as page:
-        sort_by(page, "V")
-        assert column(page, "V")[0] == f"{table.rows['v_mean'].max():.4f}"
-        page.get_by_role("button", name="Show more").click()
-        assert page.locator("output").text_content() == "100 of 25,120"
+    monkeypatch.setattr(theory, "MOST_CANDIDATES_POOLED", 3)
+    monkeypatch.setattr(theory, "LARGEST_SNAPSHOT", 100)
+    _, text = theory_of(study.table())
+    assert "3 candidates, and the table 8" in text
+    assert "too large" in text

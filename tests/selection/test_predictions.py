@@ -91,7 +91,7 @@ def test_every_format_has_both_rows(swept, format):
     text = render([swept.folder.table()], format)
     assert "Ensemble" in text
     assert "Adapted (sees inputs)" in text
-    assert "domain adaptation" in text
+    assert "domain adaptation" in " ".join(text.split())
 
 
 def test_a_stored_table_reports_every_metric_without_its_runs(copied, tmp_path, capsys):

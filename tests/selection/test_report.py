@@ -49,12 +49,24 @@ def prose(*tables):
 
 def test_the_table_of_a_worked_case():
     rows = text_rows(table_of(WORKED))
-    assert ["Env", "L", "R", "avg", "acc inc"] in rows
+    assert ["Rule", "L", "R", "avg", "acc inc"] in rows
     assert ["Val", "60.00", "80.00", "70.00", "-"] in rows
     assert ["Ours", "70.00", "80.00", "75.00", "+5.00"] in rows
     assert ["Ours (informative)", "60.00", "80.00", "70.00", "+0.00"] in rows
     assert ["Ours (max)", "60.00", "80.00", "70.00", "+0.00"] in rows
-    assert ["L", "Ours", "l2", "200", "0", "90.00", "0.1000", "0.2", "ERM name=l2"] in rows
+    assert [
+        "L",
+        "Ours",
+        "70.00",
+        "90.00",
+        "0.1000",
+        "0.2",
+        "0",
+        "200",
+        "ERM",
+        "name=l2",
+        "l2",
+    ] in rows
     assert "| Ours | 70.00 | 80.00 | 75.00 | +5.00 |" in render([table_of(WORKED)], "md")
     assert r"Ours & 70.00 & 80.00 & 75.00 & +5.00 \\" in render([table_of(WORKED)], "tex")
 
@@ -98,6 +110,40 @@ def test_a_missing_target_leaves_no_average():
     table = table_of(WORKED[:3])
     assert ["Ours", "70.00", "-", "-", "-"] in text_rows(table)
     assert "No candidates for R, so there is no average" in prose(table)
+    assert "3 candidates for L." in prose(table)
+
+
+def test_a_target_may_join_several_domains():
+    names = {"domains": ["up", "down", "flat", "idle"], "short_names": ["+9", "-9", "0", "I"]}
+    rows = [candidate("a", "+9+-9", target_acc=0.6), candidate("b", "0", target_acc=0.8)]
+    table = table_of(rows, **names)
+    assert ["Rule", "0", "+9+-9", "avg", "acc inc"] in text_rows(table)
+    assert ["Val", "80.00", "60.00", "70.00", "-"] in text_rows(table)
+    assert "from 60.0% (up+down) to 80.0% (flat)" in prose(table)
+    assert "ERM 80.00 60.00 70.00" in " ".join(render([table], by="algorithm").split())
+
+
+def test_one_source_leaves_variation_blank_with_the_reason():
+    unknown = dict.fromkeys(["v_mean", "v_informative", "v_max"], math.nan)
+    table = table_of([candidate("a", "A", **unknown), candidate("b", "C")], PACS)
+    assert "Variation needs two sources, so its rows are blank for A." in prose(table)
+    assert "Not eligible" not in prose(table)
+
+
+def test_studies_of_one_data_set_and_preset_have_different_titles():
+    changes = [{}, {"backbone": "a/b"}, {"search": "random"}, {"protocol": {"steps": 5}}]
+    changes += [{"fingerprint": "other"}, {"weights": "random"}]
+    titles = [each["title"] for each in studies(*(table_of(WORKED, **x) for x in changes))]
+    assert len(set(titles)) == len(changes)
+    assert titles[3] == "Toy: probe preset, mlp backbone, steps=5"
+
+
+def test_a_brief_report_gives_the_answer_and_then_the_table_with_its_terms_and_caution():
+    report = " ".join(render([table_of(grid_rows(), PACS, preset="probe")], brief=True).split())
+    in_order = ["Use the", "95% interval", "one pick for each target", "Ours (published)"]
+    in_order += ["not comparable", "S = sketch", "Val: the best", "acc inc: the"]
+    places = [report.index(each) for each in in_order]
+    assert places == sorted(places)
 
 
 def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
@@ -128,7 +174,7 @@ def test_ineligible_candidates_are_counted():
 
 def test_runs_without_a_target_show_picks_and_no_accuracy():
     table = table_of([candidate("deploy", NO_TARGET, target_acc=math.nan)], PACS)
-    assert [row[2] for row in text_rows(table) if row[0] == NO_TARGET] == ["deploy"] * 5
+    assert [row[-1] for row in text_rows(table) if row[0] == NO_TARGET] == ["deploy"] * 5
     assert "acc inc" not in prose(table)
     assert {row["accuracy"] for row in records(table) if row["source"] == "measured"} == {""}
 
@@ -187,10 +233,14 @@ class TestPublished:
 
     def test_a_probe_says_what_it_cannot_show(self):
         sentence = "can neither confirm nor refute"
-        assert sentence in prose(table_of(WORKED, preset="probe"))
-        assert sentence in prose(table_of(WORKED, preset="paper", protocol={"frozen": True}))
-        assert sentence not in prose(table_of(WORKED, preset="paper"))
-        assert sentence not in prose(table_of(WORKED, preset="probe", protocol={"frozen": False}))
+        for preset, changes, is_probe in [
+            ("probe", {}, True),
+            ("paper", {"frozen": True}, True),
+            ("paper", {}, False),
+            ("probe", {"frozen": False}, False),
+        ]:
+            table = table_of(WORKED, preset=preset, protocol=changes, inputs="")
+            assert (sentence in prose(table)) == is_probe
 
     def test_colored_mnist_shows_the_full_batch_runs_at_their_last_step(self):
         def run(algorithm, batch_size, seed, accuracy, is_last=True):
@@ -281,7 +331,7 @@ class TestNamesStayText:
 
     def test_markdown(self):
         report = render([self.named("<b>a|*b*\n_c_")], "md")
-        assert r"| Env | \<b\>a\|\*b\* \_c\_ | avg |" in report
+        assert r"| Rule | \<b\>a\|\*b\* \_c\_ | avg |" in report
         assert "<b>" not in report
 
     @given(st.text(r"ab_*`[]()<>&#!~\|;", min_size=1, max_size=12))
@@ -292,7 +342,7 @@ class TestNamesStayText:
 
     def test_latex(self):
         report = render([self.named("<b>a&b_%")], "tex")
-        assert r"Env & \textless{}b\textgreater{}a\&b\_\% & avg" in report
+        assert r"Rule & \textless{}b\textgreater{}a\&b\_\% & avg" in report
         assert "a&b" not in report
         assert latex.escape(r"[\x{}--") == r"{[}\textbackslash{}x\{\}-{}-"
 

@@ -9,7 +9,7 @@ import pytest
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder, find_tables
 from selection.criteria import CRITERIA
-from selection.criteria.builtin import BUILT_IN
+from selection.criteria.builtin import BUILT_IN, COMBINED
 from selection.report import FORMATS, render, sources
 from selection.report.options import ERRORS, GROUPINGS
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
@@ -53,7 +53,8 @@ def test_the_default_is_runs_then_results_then_the_checkouts(capsys):
 
 
 def test_a_sweep_that_has_only_been_planned_is_reported_and_saved(capsys):
-    plan = Plan([PlannedRun("waiting", "slot", "ERM", {}, "none", 0, 0, "L", "")], {}, "command")
+    run = PlannedRun(run="waiting", slot="slot", algorithm="ERM", hparams={}, target="L")
+    plan = Plan([run], {}, "command")
     StudyFolder.of(TOY, Path("runs")).record(TOY, plan)
     assert main(["--save", "kept"]) == 0
     report = capsys.readouterr().out
@@ -120,6 +121,7 @@ def test_save_gives_several_studies_a_subfolder_each():
         (["a", "--criteria", "val,best"], "no criterion 'best'"),
         (["a", "--criteria", "leave-one-out"], "each pair of domains"),
         (["a", "--criteria", "variation-head"], "shiftbed rescore"),
+        (["a", "--baseline", "ERN"], "no algorithm 'ERN'. Did you mean 'ERM'?"),
         (["a", "--plugin", "nowhere"], "Can't load the plugin nowhere"),
         (["a", "--plugin", "nowhere.py"], "Can't load the plugin nowhere.py"),
         (["a", "--output", "t.pdf"], "Add --format"),
@@ -189,5 +191,5 @@ def test_help_lists_the_true_choices(capsys, monkeypatch):
     text = capsys.readouterr().out
     for choices in (FORMATS, ERRORS, GROUPINGS):
         assert f"{{{','.join(choices)}}}" in text
-    assert f"of: {', '.join(each.name for each in BUILT_IN)} (" in text
+    assert f"of: {', '.join([*(each.name for each in BUILT_IN), *COMBINED])} (" in text
     assert TABLE_NAME in text

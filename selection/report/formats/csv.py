@@ -43,7 +43,7 @@ def write_grid(grid: Grid) -> str:
     """As it is shown, but that a mean and its error get a column each."""
     columns = []
     for name, side, *cells in zip(grid.header, grid.alignment, *grid.rows, strict=True):
-        cells = ["" if cell == BLANK else cell for cell in cells]
+        cells = ["" if (side, cell) == ("r", BLANK) else cell for cell in cells]
         if side == "r" and any("±" in cell for cell in cells):
             means, _, errors = zip(*(cell.partition(" ± ") for cell in cells), strict=True)
             columns += [[name, *means], [f"{name} error", *errors]]

@@ -23,7 +23,9 @@ def overview(summaries: Sequence[Summary]) -> Table:
         "Best algorithm": "the one with the best average, which may be within noise of the next",
     }
     rows = [_row(each) for each in summaries]
-    return Table(Grid("At a glance", header, "llrrrlr", [rows], error_note(summaries[0].settings), terms))
+    return Table(
+        Grid("At a glance", header, "llrrrlr", [rows], error_note(summaries[0].settings), terms)
+    )
 
 
 def _row(summary: Summary) -> list[str]:

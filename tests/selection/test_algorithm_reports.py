@@ -1,0 +1,218 @@
+"""Algorithms against a baseline and across data sets, and runs that fail to fit."""
+
+import csv
+import io
+import json
+import math
+import shutil
+import subprocess
+
+import pytest
+from scipy.stats import ttest_rel
+
+from benchmark.store.candidates import UNFINISHED, Absence
+from selection.report import render
+from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
+
+MINE = "my_lab.rules.My_Rule"
+# By seed, on L. R is 10 points higher.
+ONE = {"ERM": [50, 60, 70], "IRM": [40, 52, 61], MINE: [53, 62, 74]}
+OTHER = {"ERM": [20, 20, 26], "IRM": [30, 31, 35], MINE: [21, 23, 27]}
+
+
+def study(accuracies, dataset="One", **changes):
+    rows = [
+        candidate(
+            f"{name.rpartition('.')[2]}-{target}-{seed}",
+            target,
+            algorithm=name,
+            seed=seed,
+            target_acc=(accuracy + shift) / 100,
+        )
+        for name, by_seed in accuracies.items()
+        for seed, accuracy in enumerate(by_seed)
+        for target, shift in (("L", 0), ("R", 10))
+        if accuracy is not None
+    ]
+    return table_of(rows, dataset=dataset, **changes)
+
+
+def records(*tables, key="dataset", **options):
+    text = render(tables, "csv", by="algorithm", criteria=["val"], **options)
+    return {(each["algorithm"], each[key]): each for each in csv.DictReader(io.StringIO(text))}
+
+
+def prose(*tables, format="text", **options):
+    return " ".join(render(tables, format, by="algorithm", criteria=["val"], **options).split())
+
+
+def figures(record, *names):
+    return [float(record[name]) for name in names]
+
+
+@pytest.mark.parametrize("baseline", [None, "IRM"])
+def test_an_interval_is_the_paired_t_tests(baseline):
+    expected = ttest_rel(ONE[MINE], ONE[baseline or "ERM"]).confidence_interval()
+    found = records(study(ONE), key="target", baseline=baseline)
+    assert figures(found[MINE, "L"], "low", "high") == pytest.approx(expected)
+    assert found[baseline or "ERM", "L"]["difference"] == ""
+    assert f"{expected.low:+.2f} to {expected.high:+.2f}" in prose(study(ONE), baseline=baseline)
+
+
+def test_seeds_are_paired_by_number_and_not_by_place():
+    found = records(study({"ERM": [50, 60, 70], "IRM": [None, 61, 73]}), summary=True)
+    assert figures(found["IRM", "One"], "difference") == pytest.approx([2])
+
+
+def test_the_best_algorithm_is_named_with_its_interval():
+    report = prose(study(ONE))
+    assert "My_Rule has the best average, 68.0%" in report
+    assert "differs from ERM by +3.00 points (95% interval +0.52 to +5.48" in report
+    assert "Beyond noise, IRM is worse than ERM." in report
+
+
+def test_without_erm_the_report_says_how_to_compare():
+    table = study({name: ONE[name] for name in ("IRM", MINE)})
+    assert "There is no ERM to compare with; --baseline" in prose(table)
+    assert "vs My_Rule" in prose(table, baseline="my_rule")
+
+
+def test_the_summary_has_a_row_for_each_algorithm_and_data_set_and_their_mean():
+    found = records(study(ONE), study(OTHER, "Other"), summary=True)
+    assert set(found) == {(name, x) for name in ONE for x in ("One", "Other", "avg")}
+    assert figures(found["ERM", "One"], "accuracy", "error") == pytest.approx([65, 10 / 3**0.5])
+    assert figures(found["ERM", "Other"], "accuracy", "error") == pytest.approx([27, 2])
+    # The seeds' means over both data sets are 40, 45 and 53.
+    assert figures(found["ERM", "avg"], "accuracy", "error") == pytest.approx([46, (43 / 3) ** 0.5])
+    assert figures(found[MINE, "avg"], "difference") == pytest.approx([7 / 3])
+    report = json.loads(render([study(ONE), study(OTHER, "Other")], "json", summary=True))
+    assert report["summary"][0]["rows"][0]["overall"]["mean"] == pytest.approx(46)
+
+
+def test_an_average_needs_every_data_set_and_its_error_the_same_seeds():
+    found = records(study(ONE), study({"ERM": [20, 30]}, "Other"), summary=True)
+    assert ("IRM", "avg") not in found
+    assert (found["ERM", "avg"]["accuracy"], found["ERM", "avg"]["error"]) == ("47.5", "")
+
+
+def test_two_setups_of_a_data_set_never_share_an_average():
+    tables = [
+        study(accuracies, dataset, backbone=backbone)
+        for backbone, accuracies in (("big", ONE), ("small", OTHER))
+        for dataset in ("One", "Other")
+    ]
+    found = csv.DictReader(io.StringIO(render(tables, "csv", summary=True, criteria=["val"])))
+    means = [x for x in found if (x["algorithm"], x["dataset"]) == ("ERM", "avg")]
+    assert [(x["backbone"], x["accuracy"]) for x in means] == [("big", "65"), ("small", "27")]
+
+
+def test_a_summary_of_some_targets_says_so():
+    table = study(ONE)
+    assert "Toy (L)" in prose(table_of(table.rows.query("target == 'L'")), summary=True)
+
+
+def test_latex_marks_each_columns_best_and_drops_the_module():
+    latex = prose(study(ONE), study(OTHER, "Other"), format="tex", summary=True)
+    assert r"My\_Rule & \textbf{68.00 $\pm$ 6.08} & 28.67 $\pm$ 1.76 & \textbf{48.33" in latex
+    assert latex.count(r"\textbf") == 3
+    assert "lab" not in latex
+    assert r"\toprule Algorithm & One & Other & avg & vs ERM" in latex
+
+
+def test_a_module_stays_where_it_tells_two_algorithms_apart():
+    table = study({"ERM": [50], "mine.ERM": [60]})
+    table.rows["run"] = table.rows.algorithm + table.rows.run
+    assert "mine.ERM has the best average" in prose(table)
+
+
+class TestUnderfit:
+    @staticmethod
+    def flagged(*runs, absences=(), **study):
+        rows = [
+            candidate(name, target, step, train_acc=train, val_acc=val)
+            for name, target, step, train, val in runs
+        ]
+        (report,) = json.loads(render([table_of(rows, absences=absences, **study)], "json"))[
+            "studies"
+        ]
+        return report["underfit_runs"]
+
+    def test_a_run_must_trail_its_targets_best_on_both_splits_at_every_step(self):
+        assert self.flagged(
+            ("best", "L", 1, 0.99, 0.9),
+            ("poor", "L", 1, 0.8, 0.76),
+            ("overfit", "L", 1, 1.0, 0.7),
+            ("regular", "L", 1, 0.85, 0.85),
+            ("slow", "L", 1, 0.5, 0.5),
+            ("slow", "L", 2, 0.95, 0.88),
+            ("harder", "R", 1, 0.7, 0.7),
+        ) == ["poor"]
+
+    def test_a_run_near_guessing_needs_no_better_one_beside_it(self):
+        run = ("alone", "L", 1, 0.18, 0.18)
+        assert self.flagged(run, classes=list("abcdefg")) == ["alone"]
+        assert self.flagged(run, classes=list(map(str, range(100)))) == []
+
+    def test_an_unfinished_run_is_not_judged(self):
+        early = [Absence("early", "ERM", "L", UNFINISHED)]
+        runs = ("best", "L", 1, 0.9, 0.9), ("early", "L", 0, 0.3, 0.3)
+        assert self.flagged(*runs, absences=early) == []
+
+    @pytest.fixture
+    def table(self):
+        table = study(ONE)
+        table.rows["val_acc"] = table.rows["train_acc"] = [
+            0.4 if name == "IRM" else 0.9 for name in table.rows.algorithm
+        ]
+        return table
+
+    @pytest.mark.parametrize("format", ["text", "md", "tex", "json"])
+    @pytest.mark.parametrize("options", [{"brief": True}, {"by": "algorithm"}, {"summary": True}])
+    def test_every_report_says_so(self, table, format, options):
+        report = " ".join(render([table], format, **options).split())
+        assert "Underfit: 6 of IRM's 6 runs (40" in report
+        assert ("IRM (underfit)" in report) == (format != "json" and "brief" not in options)
+        assert "ERM (underfit)" not in report
+
+    def test_csv_counts_the_picks(self, table):
+        found = records(table, key="target")
+        assert [found[name, "L"]["underfit"] for name in ONE] == ["0", "3", "0"]
+
+    def test_a_row_is_marked_only_for_its_picks(self, table):
+        table.rows.loc[table.rows.algorithm == "IRM", "algorithm"] = "ERM"
+        assert "6 of ERM's 12 runs" in prose(table)
+        assert "(underfit)" not in prose(table)
+
+
+@pytest.mark.slow
+class TestLatexCompiles:
+    @pytest.fixture(autouse=True)
+    def needs_latex(self):
+        if not shutil.which("pdflatex"):
+            pytest.skip("needs pdflatex with booktabs")
+
+    @staticmethod
+    def log_of(folder, text):
+        (folder / "main.tex").write_text(text, encoding="utf-8")
+        command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "main.tex"]
+        status = subprocess.run(command, cwd=folder, capture_output=True).returncode
+        log = (folder / "main.log").read_text(errors="replace")
+        assert status == 0, log[-2000:]
+        assert "Output written on main.pdf" in log
+        return log
+
+    @pytest.mark.parametrize("options", [{"curves": True}, {"by": "algorithm"}, {"summary": True}])
+    def test_alone_and_whatever_the_names(self, tmp_path, options):
+        odd = study({"ERM": [1, 2], "[a]*": [3, math.pi], "(b)": [4, 6]}, r"猫 é \x{&%$#_^~<|`")
+        tables = [odd, table_of(grid_rows(n_seeds=2), PACS), table_of([])]
+        log = self.log_of(tmp_path, render(tables, "tex", **options))
+        assert "booktabs" in log
+        assert "Overfull" not in log
+        assert "Float too large" not in log
+
+    @pytest.mark.parametrize("packages", ["", r"\usepackage{booktabs,graphicx}"])
+    def test_as_input_to_a_paper_that_goes_on(self, tmp_path, packages):
+        (tmp_path / "table.tex").write_text(render([study(ONE)], "tex", summary=True))
+        body = r"\input{table}\input{table}\typeout{The paper goes on}"
+        paper = rf"\documentclass{{article}}{packages}\begin{{document}}{body}\end{{document}}"
+        assert "The paper goes on" in self.log_of(tmp_path, paper)
