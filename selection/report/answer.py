@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmark.store.candidates import Study
+from benchmark.store.candidates import CandidateTable, Study
 from selection.comparison import Comparison
 from selection.criteria import BASELINE, OURS, RANDOM, Criterion
 from selection.criteria.builtin import ADAPTED, ENSEMBLE
@@ -43,7 +43,7 @@ def advised(comparisons: Sequence[Comparison]) -> Comparison | None:
 
 
 def answer(
-    comparisons: Sequence[Comparison], study: Study, metric: Metric, idle: Sequence[str]
+    comparisons: Sequence[Comparison], table: CandidateTable, metric: Metric, idle: Sequence[str]
 ) -> Answer:
     """`idle` are the targets where Val's pick is no better than a constant."""
     best, rivals = advised(comparisons), _rivals(comparisons)
@@ -69,9 +69,12 @@ def answer(
         for each in comparisons
         if each.criterion.access == "inputs" and each.by_target
     ]
+    outcome = _outcome(best, table.study, metric) if best else ""
+    if outcome and (missing := len({each.run for each in table.absences})):
+        outcome += f" This may change, as the study lacks {counted(missing, 'planned run')}."
     return Answer(
         f"Use {_described(best.criterion)}." if best and best.mean else "",
-        _outcome(best, study, metric) if best else "",
+        outcome,
         " ".join(filter(None, evidence)),
         " ".join(with_inputs),
     )

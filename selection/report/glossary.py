@@ -45,14 +45,16 @@ def _terms(grid: Grid, summary: Summary) -> dict[str, str]:
     if "Majority class" in names:
         terms["Majority class"] = "always answering the sources' commonest class"
     terms |= grid.terms
+    # A domain may be called V, as in VLCS.
+    columns = [x for x in grid.header if grid.header[0] == "Target" or x not in summary.targets]
     has_variation = any(each.variation_column for each in used)
-    if has_variation or "V" in grid.header:
+    if has_variation or "V" in columns:
         terms["V"] = VARIATION
-    if has_variation or "r0" in grid.header:
+    if has_variation or "r0" in columns:
         r0 = summary.settings.r0
         how = "estimated for each pool of candidates" if r0 is None else f"set to {r0:g}"
         terms["r0"] = f"the weight of V against accuracy, {how}"
-    terms |= {name: _COLUMNS[name] for name in grid.header if name in _COLUMNS}
+    terms |= {name: _COLUMNS[name] for name in columns if name in _COLUMNS}
     shown = {*grid.header, *(row[0] for row in grid.rows)}
     domains = [
         f"{target} = {summary.spelt_out(target)}"

@@ -1,5 +1,6 @@
 """Summaries as grids of plain text, which each format for human readers escapes and draws."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -62,18 +63,21 @@ def section_of(summary: Summary) -> Section:
 def across_section(studies: Sequence[Summary]) -> Section:
     shown = {name for each in studies for name in each.headline(rankings.MAIN_CRITERIA)}
     tables, names = across(studies, shown), [each.table.study.dataset for each in studies]
-    by_caption: dict[str, list[str]] = {}
-    by_note: dict[str, list[str]] = {}
-    for name, each in zip(names, studies, strict=True):
-        by_caption.setdefault(caption(each), []).append(name)
-        for note in cautions(each):
-            by_note.setdefault(note, []).append(name)
+
+    def attributed(texts: list[list[str]]) -> list[str]:
+        """Each once, after the data sets that it is about, unless that is all of them."""
+        about = defaultdict(list)
+        for name, own in zip(names, texts, strict=True):
+            for text in own:
+                about[text].append(name)
+        return [x if its == names else f"{', '.join(its)}: {x}" for x, its in about.items()]
+
     return Section(
         studies[0].title if len(studies) == 1 else ", ".join(names),
-        " ".join(f"{', '.join(its)}: {text}" for text, its in by_caption.items()),
+        " ".join(attributed([[caption(each)] for each in studies])),
         rankings.best_algorithm(tables),
         [rankings.across_grid(studies, table) for table in tables],
-        [f"{', '.join(its)}: {text}" for text, its in by_note.items()],
+        attributed([cautions(each) for each in studies]),
     )
 
 
@@ -105,7 +109,7 @@ def accuracy_grid(summary: Summary) -> Grid:
     ]
     notes = [
         "Each column is a target, the domain left out of training (the paper's Env).",
-        "One pick has no error bar, so its gain can differ even in sign from the answer above, "
+        "One pick has no error bar, so its gain can differ even in sign from the answer, "
         "which picks within each seed." * (len(summary.seed_pools.seeds) > 1),
         published_note(summary),
     ]

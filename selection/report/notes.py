@@ -24,6 +24,14 @@ _LONGEST_REASON = 200
 
 
 def caption(summary: Summary) -> str:
+    return " ".join([description(summary), *data_warnings(summary)])
+
+
+def data_warnings(summary: Summary) -> list[str]:
+    return [f"Warning: {warning.rstrip('.')}." for warning in summary.table.study.warnings]
+
+
+def description(summary: Summary) -> str:
     study = summary.table.study
     weights = f" ({study.weights} weights)" if study.weights else ""
     sentences = [
@@ -34,7 +42,6 @@ def caption(summary: Summary) -> str:
         sentences.append(f"{summary.metric.label} in percent on {_SPLITS[study.reported_split]}.")
     if study.protocol:
         sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
-    sentences += [f"Warning: {warning.rstrip('.')}." for warning in study.warnings]
     return " ".join(sentences)
 
 

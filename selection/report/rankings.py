@@ -132,15 +132,12 @@ def _with_differences(
     if any(row[0].endswith(UNDERFIT_MARK) for row in rows):
         terms["underfit"] = "some of its picks fail to fit their sources, so it is no fair baseline"
     if len(rows) > 1 and table.baseline:
+        differences = [row.difference for row in table.rows]
         header = [*header, f"vs {table.baseline}", "95% interval"]
         terms[header[-2]] = "the mean difference in points, paired by seed"
         rows = [
-            [
-                *row,
-                figure(x.difference.mean if x.difference else None, "+z.2f"),
-                interval(x.difference),
-            ]
-            for row, x in zip(rows, table.rows, strict=True)
+            [*row, figure(each.mean if each else None, "+z.2f"), interval(each)]
+            for row, each in zip(rows, differences, strict=True)
         ]
     elif len(rows) > 1:
         wanted = summary.settings.baseline or USUAL_BASELINE

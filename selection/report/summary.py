@@ -250,7 +250,7 @@ class Summary:
     def answer(self) -> Answer:
         picks = self._cells(CRITERIA[BASELINE]).values() if self.criteria else ()
         idle = [cell.target for cell in picks if cell.is_idle and cell.target != NO_TARGET]
-        return answer(self.comparisons, self.table.study, self.metric, idle)
+        return answer(self.comparisons, self.table, self.metric, idle)
 
     @cached_property
     def r0_curves(self) -> list[Curve]:

@@ -123,6 +123,13 @@ def test_a_target_may_join_several_domains():
     assert "ERM 80.00 60.00 70.00" in " ".join(render([table], by="algorithm").split())
 
 
+def test_a_domain_called_v_is_not_explained_as_variation():
+    table = table_of([candidate("a", "V")], domains=["VOC", "b"], short_names=["V", "B"])
+    report = " ".join(render([table], brief=True, criteria=["val"]).split())
+    assert "V = VOC" in report
+    assert "V: how much" not in report
+
+
 def test_one_source_leaves_variation_blank_with_the_reason():
     unknown = dict.fromkeys(["v_mean", "v_informative", "v_max"], math.nan)
     table = table_of([candidate("a", "A", **unknown), candidate("b", "C")], PACS)
@@ -149,6 +156,7 @@ def test_a_brief_report_gives_the_answer_and_then_the_table_with_its_terms_and_c
 def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
     table = table_of(WORKED, absences=[Absence("r2", "IRM", "R", "failed", "loss\nis NaN")])
     assert ["Ours", "70.00", "80.00*", "75.00*", "+5.00*"] in text_rows(table)
+    assert "This may change, as the study lacks 1 planned run." in prose(table)
     assert "Missing (failed): r2 (IRM, R): loss is NaN." in prose(table)
     assert {(row["target"], row["missing_runs"]) for row in records(table)} == {
         ("L", "0"),

@@ -24,6 +24,7 @@ _ESCAPES = str.maketrans(
     }
 )
 _DASH_LIGATURE = re.compile(r"-(?=-)")
+_LONGEST_UNWRAPPED = 50
 _LAST_LATIN = "\u017f"
 # LaTeX disarms @nodocument when a document begins.
 _UNLESS_INPUT = r"\expandafter\ifx\csname @nodocument\endcsname\relax\def\shiftbedend{}\else"
@@ -80,7 +81,10 @@ def _float(caption: str, grid: Grid | None, notes: Sequence[str] = ()) -> str:
 
 def _fitted(grid: Grid) -> list[str]:
     """Shrunk to the line where graphicx is loaded; otherwise centred over both margins."""
-    columns = re.sub("l$", "p{12em}", grid.alignment)  # Text at the right may be long.
+    columns = "".join(
+        "p{17em}" if side == "l" and any(len(cell) > _LONGEST_UNWRAPPED for cell in cells) else side
+        for side, *cells in zip(grid.alignment, *grid.rows, strict=True)
+    )
     return [
         r"\smallskip\sbox0{\footnotesize\setlength{\tabcolsep}{4pt}%",
         *_tabular(grid, columns),

@@ -11,7 +11,7 @@ from benchmark.common.files import slug
 from selection.report.figures.drawing import draw_plate
 from selection.report.formats import csv, latex
 from selection.report.grid import BLANK, Best
-from selection.report.notes import caption
+from selection.report.notes import description
 from selection.report.page.blocks import LISTED
 from selection.report.page.chapters import chapters
 from selection.report.page.overview import across_datasets, overview
@@ -43,7 +43,7 @@ def write(summaries: Sequence[Summary]) -> str:
     )
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
     return environment.get_template("page.jinja").render(
-        studies=[(each.title, caption(each), chapters(each)) for each in summaries],
+        studies=[(each.title, description(each), chapters(each)) for each in summaries],
         overview=overview(summaries) if len(summaries) > 1 else None,
         across=across_datasets(summaries),
         listed=LISTED,

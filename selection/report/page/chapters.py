@@ -17,7 +17,7 @@ from selection.report.figures.training import training_plate
 from selection.report.glossary import Glossary
 from selection.report.grid import Grid
 from selection.report.naming import variant
-from selection.report.notes import cautions, remarks
+from selection.report.notes import cautions, data_warnings, remarks
 from selection.report.page.blocks import Block, Chapter, Notes, Sample, Samples, Table, Text
 from selection.report.page.listing import listing
 from selection.report.page.theory import theory_blocks
@@ -61,7 +61,8 @@ def _choice(summary: Summary) -> _Blocks:
             "targets=[none]",
         )
         yield Table(layout.pick_grid(summary, summary.measured))
-    yield Notes("Read with care", found) if (found := cautions(summary)) else None
+    if doubts := [*data_warnings(summary), *cautions(summary)]:
+        yield Notes("Read with care", doubts)
     if summary.comparisons:
         yield Table(analysis.comparison_grid(summary))
         yield gain_plate(summary)
@@ -90,7 +91,7 @@ def _samples(summary: Summary, found: mistakes.Mistakes) -> Samples:
     folder, pick = StudyFolder(found.folder.path.parents[1]), found.pick
     images = read_thumbnails(folder) if summary.settings.thumbnails else {}
     items = [
-        Sample(x.label, x.answer, f"{x.confidence:.0%} sure, row {x.row}", images.get(x.row))
+        Sample(x.label, x.answer, f"{x.confidence:.0%} sure, sample {x.row}", images.get(x.row))
         for x in found.most_confident
     ]
     total, right = found.confusions.sum(), found.confusions.trace()
@@ -110,7 +111,7 @@ def _algorithms(summary: Summary) -> _Blocks:
         yield Table(grid, is_folded=table is not tables[0])
     yield from map(Table, analysis.recipe_grids(summary))
     if tables:
-        with suppress(UserError):  # A damaged run is named among the cautions.
+        with suppress(UserError):  # One damaged file must not cost the reader the tables.
             yield training_plate(summary, tables[0])
 
 
