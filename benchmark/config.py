@@ -1,5 +1,6 @@
 """Everything that decides a run's result, and the name that follows from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,8 @@ class Protocol:
     swad_measurements: int = 50
     class_balanced: bool = False
     tabular: bool = False
+    sources: list[str] = field(default_factory=list)  # short names; empty for all
+    curve_every: int | None = None
     pixel_range: list[float] = field(default_factory=list)
 
     def candidate_steps(self) -> list[int]:
@@ -44,14 +47,17 @@ class Protocol:
         regular = range(0, self.steps, self.candidate_every)
         return sorted({*(step for step in regular if step >= self.first_candidate), self.steps - 1})
 
+    def trains_on(self, domain: str, unseen: Sequence[str]) -> bool:
+        return domain not in unseen and domain in (self.sources or [domain])
+
     def identity(self, weights_key: str) -> dict[str, Any]:
         return {**identity(self, _RELEASED_PROTOCOL), "weights": weights_key}
 
     def check(self) -> None:
         counts = ("steps", "candidate_every", "image_size", "eval_batch_size", "swad_measurements")
-        for name in counts:
-            if getattr(self, name) < 1:
-                raise UserError(f"{name} must be at least 1, not {getattr(self, name)}.")
+        for name in (*counts, "curve_every"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise UserError(f"{name} must be at least 1, not {value}.")
         if any(width < 1 for width in self.hidden):
             raise UserError(f"hidden must list positive widths, not {self.hidden}.")
         check_range(self.pixel_range)
@@ -105,4 +111,5 @@ class Execution:
     compile: bool = False
     keep_snapshots: bool = True
     keep_weights: bool = True
+    tensorboard: bool = False
     checkpoint_seconds: float = 300

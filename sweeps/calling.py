@@ -19,7 +19,9 @@ def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
     sweeps = plan_sweeps(list(_overrides(settings)), user_path(folder) if folder else None)
     run_sweeps(sweeps, show=lambda table: None)
     frames = [
-        with_columns(each.folder.table([each.plan])).rows.assign(backbone=each.study.backbone)
+        with_columns(each.folder.table([each.plan])).rows.assign(
+            dataset=each.study.dataset, backbone=each.study.backbone
+        )
         for each in sweeps
         if each.folder.plans()
     ]

@@ -24,8 +24,8 @@ from sweeps.schema import SweepConfig, check_choice
 
 _PRESETS = Path(__file__).parent / "conf" / "preset"
 # Paths and domain names hold signs that mean something to Hydra, so they bypass its grammar.
-_VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "targets", "preset")
-_SWEPT = ("backbone",)
+_VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "preset")
+_SWEPT = ("dataset", "backbone")
 _LISTS = ("algorithms", "seeds", "averaging", "hidden")
 _OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
 
@@ -38,11 +38,13 @@ def preset_files(config_dir: Path | None = None) -> dict[str, Path]:
 
 
 def each_study(overrides: Sequence[str]) -> list[list[str]]:
-    """The overrides of each study, where `backbone` lists several."""
+    """The overrides of each study, where `dataset` or `backbone` lists several."""
 
     def alternatives(override: str) -> list[str]:
         key, _, value = override.partition("=")
         if key.lstrip("+") not in _SWEPT or not re.fullmatch(r"\[.*]", value):
+            return [override]
+        if user_path(value).exists():
             return [override]
         if not (names := _listed(value)):
             raise UserError(f"{override} lists nothing. Name one or more.")
@@ -120,7 +122,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
         if not equals:
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
         key = key.lstrip("+")
-        if key == "targets":
+        if key in ("targets", "sources"):
             verbatim[key] = _listed(value)
         elif key.startswith("columns."):
             _check_key(key)

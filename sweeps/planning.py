@@ -6,32 +6,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from algorithms import AlgorithmError
 from algorithms.registry import find_algorithm, source_digest
 from benchmark.backbones import weights_key
-from benchmark.common.errors import UserError, suggest
+from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
 from benchmark.common.machine import default_cache_dir, usable_cores
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
-from benchmark.data.leaks import leaks_of
-from benchmark.data.names import some
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.data.split import Split, split_domains
 from benchmark.inputs import kind_of
-from benchmark.store.candidates import NO_TARGET, Study
+from benchmark.store.candidates import Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
+from benchmark.training.board import require_tensorboard
 from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
 from sweeps.jobs import Job, Setting
+from sweeps.roles import check_splits, sources_of, unseen_sets
 from sweeps.schema import SweepConfig
-from sweeps.targets import find_target, spellings
-
-_FEW_VALIDATION_SAMPLES = 50
 
 
 @dataclass(frozen=True)
@@ -64,6 +59,10 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         trials = expand(config)
     except AlgorithmError as error:
         raise UserError(str(error)) from None
+    if not trials:
+        raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
+    if config.tensorboard:
+        require_tensorboard()
     execution = replace(config.part(Execution), device=planned_device(config))
     if config.launcher.name == "local":
         execution.threads = min(execution.threads, usable_cores())
@@ -85,9 +84,13 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
             f"{dataset.name} holds {has}, which the preset {config.preset} is not for. Set "
             f"preset={remedy}, or leave it out."
         )
-    held_out_sets = _held_out_sets(config, dataset)
-    splits = [split_domains(dataset, seed, config.stratify) for seed in config.seeds]
-    _check_sources(config, dataset, splits, held_out_sets)
+    protocol.sources = sources_of(config, dataset)
+    changes = {key: value for key, value in changes.items() if key != "sources"}
+    changes |= {"sources": protocol.sources} if protocol.sources else {}
+    held_out_sets = unseen_sets(config, protocol.sources, dataset)
+    # Seed by seed, so that a sweep cut short has whole seeds to show.
+    trials.sort(key=lambda trial: config.seeds.index(trial.seed))
+    doubts = check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups)
@@ -106,19 +109,13 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         protocol_key=digest(protocol.identity(weights)),
         inputs=kind_of(protocol).name,
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
-        warnings=[
-            *dataset.warnings,
-            *leaks_of(dataset, splits),
-            *_thin_validation(dataset, splits[0]),
-            *_unvalidated_classes(config, dataset, splits, held_out_sets),
-        ],
+        warnings=[*dataset.warnings, *doubts],
     )
     folder = StudyFolder.of(study, _absolute(config.out))
     digests = {name: source_digest(find_algorithm(name)) for name in {x.algorithm for x in trials}}
     jobs: dict[str, Job] = {}
     planned = {}
-    # Seed by seed, so that a sweep cut short has whole seeds to show.
-    for trial in sorted(trials, key=lambda trial: config.seeds.index(trial.seed)):
+    for trial in trials:
         source = digests[trial.algorithm]
         for target, held_out in held_out_sets:
             own = {**vars(trial), "target": target, "held_out": held_out}
@@ -126,8 +123,6 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
             name = run.name(dataset.fingerprint)
             jobs[name] = Job(run, folder.run(name))
             planned[name] = PlannedRun(**own, run=name, slot=run.slot())
-    if not jobs:
-        raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     plan = Plan(list(planned.values()), config.scoring.to_dict(), command)
     setting = Setting(
         request, dataset.fingerprint, protocol, execution, config.scoring, plan.scoring_key
@@ -150,103 +145,3 @@ def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
         )
         protocol.precision = "bf16" if has_bf16 else "fp32"
     return protocol
-
-
-def _short_name(wanted: str, dataset: Dataset) -> str:
-    names = spellings(dataset.domains, dataset.short_names, (*dataset.short_names, NO_TARGET))
-    found = find_target(wanted, names)
-    if found is None:
-        hint = suggest(wanted, names)
-        if any("," in name for name in dataset.domains):
-            hint += " Put a name that has a comma in double quotes."
-        raise UserError(f"{dataset.name} has no domain '{wanted}'. {hint}")
-    return found
-
-
-def _held_out_sets(config: SweepConfig, dataset: Dataset) -> list[tuple[str, str]]:
-    """(target, second held-out domain or ""). One run serves a pair in both roles."""
-    names = dataset.short_names
-    if NO_TARGET in names:
-        raise UserError(f"No domain may be called '{NO_TARGET}', which means no target. Rename it.")
-    targets = dict.fromkeys(_short_name(each, dataset) for each in config.targets or names)
-    held_out_sets = [(target, "") for target in targets]
-    if config.leave_one_out:
-        held_out_sets += [
-            (first, second)
-            for index, first in enumerate(names)
-            for second in names[index + 1 :]
-            if first in targets or second in targets
-        ]
-    return held_out_sets
-
-
-def _thin_validation(dataset: Dataset, splits: list[Split]) -> list[str]:
-    size, name = min(zip((len(split.validation) for split in splits), dataset.domains, strict=True))
-    if size >= _FEW_VALIDATION_SAMPLES:
-        return []
-    return [f"Validation is coarse: the split of '{name}' has only {size} {dataset.noun}(s)."]
-
-
-def _unvalidated_classes(
-    config: SweepConfig,
-    dataset: Dataset,
-    splits_by_seed: list[list[Split]],
-    held_out_sets: list[tuple[str, str]],
-) -> list[str]:
-    never_sources = set(dataset.short_names).intersection(*held_out_sets)
-    gaps = [
-        f"'{dataset.domains[domain]}' has no {some((dataset.classes[x] for x in lacking), 3)} "
-        f"with seed {seed}"
-        for seed, splits in zip(config.seeds, splits_by_seed, strict=True)
-        for domain, split in enumerate(splits)
-        if dataset.short_names[domain] not in never_sources
-        and len(
-            lacking := np.setdiff1d(dataset.labels[split.train], dataset.labels[split.validation])
-        )
-    ]
-    if not gaps:
-        return []
-    remedy = (
-        "Even stratify=true needs more samples or groups of it"
-        if config.stratify
-        else "Set stratify=true"
-    )
-    return [
-        f"{len(gaps):,} validation split(s) lack a class, so errors on it go unseen: "
-        f"{some(gaps, 3)}. {remedy}."
-    ]
-
-
-def _check_sources(
-    config: SweepConfig,
-    dataset: Dataset,
-    splits_by_seed: list[list[Split]],
-    held_out_sets: list[tuple[str, str]],
-) -> None:
-    """Refuse now what every job would refuse after training."""
-    smallest = config.scoring.min_cell_size
-    for splits in splits_by_seed:
-        usable = {}
-        for name, short, split in zip(dataset.domains, dataset.short_names, splits, strict=True):
-            if not (len(split.train) and len(split.validation)):
-                raise UserError(
-                    f"The domain '{name}' has too few samples or groups to split into training "
-                    "and validation. Add some, or remove the domain."
-                )
-            counts = np.bincount(dataset.labels[split.train], minlength=len(dataset.classes))
-            usable[short] = counts >= smallest
-        for unseen in held_out_sets:
-            sources = [cells for name, cells in usable.items() if name not in unseen]
-            without = " and ".join(name for name in unseen if name in usable)
-            if not sources:
-                remedy = "leave_one_out=false" if unseen[1] else "targets=[none] to train on all"
-                raise UserError(
-                    f"{dataset.name} has nothing to train on without {without}. Add a domain, or "
-                    f"set {remedy}."
-                )
-            if len(sources) > 1 and np.sum(sources, axis=0).max() < 2:
-                raise UserError(
-                    f"No class has {smallest} training samples in each of two source domains"
-                    f"{' without ' + without if without else ''}, so variation can't be measured. "
-                    "Add images, or lower scoring.min_cell_size."
-                )

@@ -8,7 +8,7 @@ from importlib import import_module
 
 import pytest
 
-from sweeps.composing import compose_config
+from sweeps.composing import compose_config, each_study
 from tests.sweeping import ROOT, TINY, main_of, sweep_here
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *ROOT.glob("results/*.md")]
@@ -71,4 +71,5 @@ def test_the_commands_parse(page):
     for name, *words in commands(page):
         options = import_module(f"sweeps.commands.{name}").parse(argparse.ArgumentParser(), words)
         if name == "sweep":
-            compose_config(options.overrides)
+            for overrides in each_study(options.overrides):
+                compose_config(overrides)

@@ -61,7 +61,7 @@ def read_delimited(path: Path, lacking: Lacking, ragged: bool = False) -> FileTa
     opener = _opener(path)
     try:
         with opener(path, "rb") as file:
-            encoding = _encoding(file.read(_BYTES_TO_JUDGE))
+            encoding = _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
         with opener(path, "rt", encoding=encoding) as file:
             cells, lines = _parse(file, lacking, ragged)
     except UnicodeError:
@@ -95,7 +95,7 @@ def _starts_with(path: Path, signature: bytes) -> bool:
         return file.read(len(signature)) == signature
 
 
-def _encoding(content: bytes, cut_at: int = _BYTES_TO_JUDGE) -> str:
+def _encoding(content: bytes, cut_at: int) -> str:
     if len(content) == cut_at:  # It may end inside a character.
         content = content.rpartition(b"\n")[0]
     matches = charset_normalizer.from_bytes(

@@ -37,8 +37,11 @@ class Source:
 class Card:
     name: str
     citation: str
-    classes: list[str]
     domains: list[DomainCard]
+    classes: list[str] = field(default_factory=list)
+    n_classes: int | None = None  # where their names are not listed
+    total: int | None = None  # where its domains' totals are not known
+    by_hand: str = ""  # how to get a set that has no source
     folders: list[str] = field(default_factory=list)  # its names in data_dir; the first is made
     sources: list[Source] = field(default_factory=list)
     terms: str = ""  # of use, shown before a download

@@ -116,7 +116,13 @@ def check_counts(card: Card, samples: Sequence[Sample]) -> list[str]:
             if cells[domain.name, label] != count
         ]
     labels = {label for _, label in cells}
-    if unknown := sorted(labels - set(card.classes)):
+    totals_of = {"images": (len(samples), card.total), "classes": (len(labels), card.n_classes)}
+    differences += [
+        f"it has {found:,} {kind}, not {expected:,}"
+        for kind, (found, expected) in totals_of.items()
+        if expected not in (None, found)
+    ]
+    if unknown := sorted(labels - set(card.classes or labels)):
         differences.append(f"it has the unknown classes {some(unknown, 3)}")
     if absent := [label for label in card.classes if label not in labels]:
         differences.append(f"it lacks the classes {some(absent, 3)}")

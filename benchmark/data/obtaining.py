@@ -153,7 +153,8 @@ def _download_any(card: Card, data_dir: Path, home: Path) -> None:
         )
     raise UserError(
         f"{card.name} is not in {data_dir}, and could not be downloaded.\n{''.join(failures)}"
-        f"Fetch it by hand from anywhere, and {remedy}. If it is elsewhere, set data_dir."
+        f"{card.by_hand or 'Fetch it by hand from anywhere'}, and {remedy}. If it is elsewhere, "
+        "set data_dir."
     )
 
 

@@ -3,7 +3,10 @@
 A domain's split follows from the seed, its number and its own samples, so no target moves a source.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -23,29 +26,40 @@ class Split:
     validation: np.ndarray
 
 
-def split_domains(dataset: Dataset, seed: int, stratify: bool = False) -> list[Split]:
+def validation_share(hparams: Mapping[str, Any]) -> float:
+    return hparams.get("holdout_fraction", VALIDATION_SHARE)
+
+
+def split_domains(
+    dataset: Dataset, seed: int, stratify: bool = False, share: float = VALIDATION_SHARE
+) -> list[Split]:
     splits = []
     for domain in range(len(dataset.domains)):
         rows = np.random.RandomState(seed_hash(seed, domain)).permutation(dataset.rows_of(domain))
         labels = dataset.labels[rows]
         if dataset.groups is not None:
             groups = dataset.groups[rows]
-            held = _balanced_groups(groups, labels) if stratify else _drawn_groups(groups, seed)
+            held = (
+                _balanced_groups(groups, labels, share)
+                if stratify
+                else _drawn_groups(groups, seed, share)
+            )
         elif stratify:
-            held = _share_of_each_class(labels)
+            held = _share_of_each_class(labels, share)
         else:
-            held = np.arange(len(rows)) < int(VALIDATION_SHARE * len(rows))
+            held = np.arange(len(rows)) < int(share * len(rows))
         splits.append(Split(train=rows[~held], validation=rows[held]))
     if dataset.groups is not None:
         _check_groups(dataset.groups, splits, seed, stratify)
     return splits
 
 
-def _share_of_each_class(labels: np.ndarray) -> np.ndarray:
+def _share_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
     """As many samples as the plain split holds, shared out by largest remainder."""
     classes, counts = np.unique(labels, return_counts=True)
-    quotas, remainders = np.divmod(counts, round(1 / VALIDATION_SHARE))
-    left = int(VALIDATION_SHARE * len(labels)) - quotas.sum()
+    exact = Fraction(share).limit_denominator(10_000)
+    quotas, remainders = np.divmod(counts * exact.numerator, exact.denominator)
+    left = max(0, int(share * len(labels)) - quotas.sum())
     # Ties go to the smaller class. A class's only sample comes last, since training needs it.
     quotas[np.lexsort((counts, -remainders, remainders == 0, counts == 1))[:left]] += 1
     held = np.zeros(len(labels), bool)
@@ -54,22 +68,22 @@ def _share_of_each_class(labels: np.ndarray) -> np.ndarray:
     return held
 
 
-def _drawn_groups(groups: np.ndarray, seed: int) -> np.ndarray:
+def _drawn_groups(groups: np.ndarray, seed: int, share: float) -> np.ndarray:
     """A group's side is drawn from the seed and its name alone, so every domain agrees on it."""
     names, group_of = np.unique(groups, return_inverse=True)
     draws = np.array([seed_hash(seed, "group", name) for name in names.tolist()]) / _SEED_RANGE
-    held = draws < VALIDATION_SHARE
+    held = draws < share
     if len(names) > 1:  # Neither side stays empty.
         held[draws.argmin()], held[draws.argmax()] = True, False
     return held[group_of]
 
 
-def _balanced_groups(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _balanced_groups(groups: np.ndarray, labels: np.ndarray, share: float) -> np.ndarray:
     """In the shuffled order, take each group that brings the classes nearer to their share."""
     _, first_rows, group_of = np.unique(groups, return_index=True, return_inverse=True)
     _, class_of, counts = np.unique(labels, return_inverse=True, return_counts=True)
     members = np.split(class_of[np.argsort(group_of)], np.cumsum(np.bincount(group_of))[:-1])
-    lacking, gains = VALIDATION_SHARE * counts, np.zeros(len(members))
+    lacking, gains = share * counts, np.zeros(len(members))
     for group in np.argsort(first_rows):
         after = lacking - np.bincount(members[group], minlength=len(counts))
         gains[group] = ((lacking**2 - after**2) / counts).sum()

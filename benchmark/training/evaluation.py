@@ -67,6 +67,9 @@ class Evaluator:
         columns = (torch.cat(features).cpu(), scores.float(), losses, hits)
         return _Pass(*(column.numpy() for column in columns))
 
+    def accuracy(self, *parts: np.ndarray) -> float:
+        return float(np.concatenate([self._run(rows).hits for rows in parts]).mean())
+
     def validation_loss(self, domains: Sequence[int]) -> float:
         return fmean(self._run(self.splits[each].validation).losses.mean() for each in domains)
 

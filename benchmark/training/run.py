@@ -5,7 +5,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -21,6 +21,7 @@ from benchmark.devices import device_name
 from benchmark.inputs import Inputs
 from benchmark.store.files import write_arrays
 from benchmark.store.runs import Candidate, RunFolder
+from benchmark.training.board import Board
 from benchmark.training.checkpoint import load_checkpoint, save_checkpoint
 from benchmark.training.evaluation import joined
 from benchmark.training.trainer import Trainer
@@ -56,24 +57,29 @@ def train_run(
     torch.backends.cudnn.benchmark = True
 
     candidate_steps = set(config.protocol.candidate_steps())
-    for step in range(progress["step"], config.protocol.steps):
-        with _without_denormals():
-            terms = trainer.update(step)
-        if step % _LOG_EVERY == 0 or step in candidate_steps:
-            progress["losses"].append(_logged(step, terms))
-        if step in candidate_steps:
-            with trainer.averager.applied():
-                candidate, figures = _store_candidate(trainer, f"step{step}", folder, execution)
-            on_candidate(candidate)
-            progress["candidates"].append({"name": candidate.name, "step": step, **figures})
-        stopping, now = should_stop(), time.monotonic()
-        is_due = stopping or now - last_saved >= execution.checkpoint_seconds
-        if is_due and step + 1 < config.protocol.steps:
-            progress.update(step=step + 1, seconds=now - clock)
-            save_checkpoint(folder, {"trainer": trainer.state_dict(), "progress": progress})
-            last_saved = time.monotonic()
-            if stopping:
-                return False
+    curve_every = config.protocol.curve_every
+    events = folder.path / "tensorboard" if execution.tensorboard else None
+    with closing(Board(events, progress["losses"])) as board:
+        for step in range(progress["step"], config.protocol.steps):
+            with _without_denormals():
+                terms = trainer.update(step)
+            if step % (curve_every or _LOG_EVERY) == 0 or step in candidate_steps:
+                point = _logged(step, terms) | (trainer.accuracies() if curve_every else {})
+                progress["losses"].append(point)
+                board.add(point)
+            if step in candidate_steps:
+                with trainer.averager.applied():
+                    candidate, figures = _store_candidate(trainer, f"step{step}", folder, execution)
+                on_candidate(candidate)
+                progress["candidates"].append({"name": candidate.name, "step": step, **figures})
+            stopping, now = should_stop(), time.monotonic()
+            is_due = stopping or now - last_saved >= execution.checkpoint_seconds
+            if is_due and step + 1 < config.protocol.steps:
+                progress.update(step=step + 1, seconds=now - clock)
+                save_checkpoint(folder, {"trainer": trainer.state_dict(), "progress": progress})
+                last_saved = time.monotonic()
+                if stopping:
+                    return False
     folder.write("metrics", {name: progress[name] for name in ("candidates", "losses")})
     folder.mark_done(time.monotonic() - clock)
     return True
@@ -103,11 +109,12 @@ def _logged(step: int, terms: Terms) -> dict[str, float]:
 def _store_candidate(
     trainer: Trainer, name: str, folder: RunFolder, execution: Execution
 ) -> tuple[Candidate, dict[str, Any]]:
+    names = trainer.dataset.short_names
     results = {
-        domain: trainer.evaluator.evaluate(index, is_source=index in trainer.sources)
-        for index, domain in enumerate(trainer.dataset.short_names)
+        names[index]: trainer.evaluator.evaluate(index, is_source=index in trainer.sources)
+        for index in sorted(trainer.sources + trainer.unseen)
     }
-    sources = [list(results.values())[index] for index in trainer.sources]
+    sources = [results[names[index]] for index in trainer.sources]
     target = results.get(trainer.config.target)
     head = trainer.algorithm.head
     weight, bias = head.weight.detach().cpu().numpy().copy(), head.bias.detach().cpu().numpy()

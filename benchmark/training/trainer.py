@@ -1,5 +1,6 @@
 """A model in training: its batches, its updates and its weight average."""
 
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from algorithms.averaging import SWAD, Averager, MovingAverage
 from algorithms.seeding import seed_hash
 from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
-from benchmark.data.split import split_domains
+from benchmark.data.split import split_domains, validation_share
 from benchmark.devices import seed_generators, send
 from benchmark.inputs import Inputs, kind_of
 from benchmark.training.batches import Batches
@@ -28,8 +29,11 @@ class Trainer:
         self.config, self.dataset = config, dataset
         protocol, device = config.protocol, inputs.device
         unseen = (config.target, config.held_out)
-        self.sources = [i for i, name in enumerate(dataset.short_names) if name not in unseen]
-        self.splits = split_domains(dataset, config.seed, protocol.stratify)
+        names = dataset.short_names
+        self.sources = [i for i, name in enumerate(names) if protocol.trains_on(name, unseen)]
+        self.unseen = [i for i, name in enumerate(names) if name in unseen]
+        share = validation_share(config.hparams)
+        self.splits = split_domains(dataset, config.seed, protocol.stratify, share)
         pools = [self.splits[source].train for source in self.sources]
         inputs.fit(np.concatenate(pools))
 
@@ -71,6 +75,16 @@ class Trainer:
         loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
         self.averager.observe(step, loss)
         return terms
+
+    def accuracies(self) -> dict[str, float]:
+        """For a curve: as a candidate's would be, without storing one."""
+        accuracy, found = self.evaluator.accuracy, {}
+        with self.averager.applied():
+            found["val_acc"] = fmean(accuracy(self.splits[x].validation) for x in self.sources)
+            if self.config.target in (names := self.dataset.short_names):
+                split = self.splits[names.index(self.config.target)]
+                found["target_acc"] = accuracy(split.train, split.validation)
+        return found
 
     def state_dict(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm.training_state(), "average": self.averager.state_dict()}

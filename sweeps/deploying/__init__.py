@@ -115,10 +115,15 @@ def _plan(dataset: str, metric: str, settings: Sequence[str]) -> list[Sweep]:
     planned = []
     for sweep in plan_sweeps([f"dataset={dataset}", *defaults, *settings]):
         held_out = [name for name in sweep.config.targets if name != NO_TARGET]
-        targets = [*(held_out or sweep.dataset.short_names), NO_TARGET]
+        targets = [
+            *(held_out or sweep.setting.protocol.sources or sweep.dataset.short_names),
+            NO_TARGET,
+        ]
         planned.append(
             plan_sweep(replace(sweep.config, targets=targets), sweep.study.protocol, command)
         )
+    if len({sweep.dataset.fingerprint for sweep in planned}) > 1:
+        raise UserError("A model is made from one data set. Put all the labelled sites in one.")
     return planned
 
 

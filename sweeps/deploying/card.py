@@ -42,8 +42,10 @@ def _choice(recipe: Recipe, n_members: int, found: SiteVisit | None) -> str:
     study, label = recipe.summary.table.study, _lower(recipe.summary.metric)
     what = f"an ensemble of {n_members}" if recipe.way.combines else "the single best by validation"
     is_adapted = recipe.adapts and found is not None and not found.declined
+    sources = study.protocol.get("sources", study.short_names)
+    sites = (study.domains[study.short_names.index(each)] for each in sources)
     sentences = [
-        f"The model is {what}, on {study.backbone}, trained on {', '.join(study.domains)}"
+        f"The model is {what}, on {study.backbone}, trained on {', '.join(sites)}"
         f"{' and adapted to the new site, without its labels' * is_adapted}."
     ]
     if len(recipe.by_backbone) > 1:

@@ -259,7 +259,7 @@ def test_an_unfinished_pool_is_said_to_be(runs, model_folder, tmp_path, capsys):
         ("model.safetensors", lambda old: old[:-1] + b"?", "cut off or changed"),
         ("model.json", lambda old: old[:-9], "cut off or changed"),
         ("model.json", lambda old: old.replace(b'"task"', b'"x"'), "cut off or changed"),
-        ("model.json", lambda old: old.replace(b'version": 1', b'version": 99', 1), "Upgrade"),
+        ("model.json", lambda old: old.replace(b'version": ', b'version": 9', 1), "Upgrade"),
         ("model.json", lambda old: old.replace(b'"ERM"', b'"Later"'), "Upgrade"),
         ("model.json", lambda old: old.replace(b'"ERM"', b'"MTL"'), "does not fit"),
     ],

@@ -85,7 +85,9 @@ class TestRescoring:
     def study(self, tmp_path):
         """Two finished runs, scored by an earlier version, and one that never started."""
         study = StudyFolder.of(TOY, tmp_path)
-        planned = [PlannedRun(name, name, "ERM", {}, "none", 0, 0, "L", "") for name in "abc"]
+        planned = [
+            PlannedRun(run=x, slot=x, algorithm="ERM", hparams={}, target="L") for x in "abc"
+        ]
         scoring = {"min_cell_size": 7, "informative_threshold": 0.3, "version": 1}
         study.record(TOY, plan := Plan(planned, scoring, "the sweep"))
         names = ["acc", "loss", "val_acc", "val_loss", "train_acc", "train_loss"]
@@ -97,7 +99,7 @@ class TestRescoring:
             folder.write_candidate(candidate)
             folder.write_head("step1", candidate.head, np.zeros(2))
             folder.write_scores(plan.scoring_key, "step1", scores)
-            folder.write("config", {})
+            folder.write("config", {"target": "L", "held_out": ""})
             folder.write("environment", {"hardware": "", "weights_id": ""})
             folder.write(
                 "metrics", {"candidates": [{"name": "step1", "step": 1, "domains": domains}]}

@@ -192,3 +192,14 @@ def serving():
             yield server
         finally:
             server.shutdown()
+
+
+def files(pattern="{d}/{c}/{n}.png", domains="abc", classes=("cat", "dog")):
+    places = [(d, c, n) for d in domains for c in classes for n in range(2)]
+    return {pattern.format(d=d, c=c, n=n): png(i) for i, (d, c, n) in enumerate(places)}
+
+
+def saved(image, kind, **options):
+    content = io.BytesIO()
+    image.save(content, kind, **options)
+    return content.getvalue()

@@ -15,15 +15,10 @@ from benchmark.common.errors import UserError
 from benchmark.data import screening
 from benchmark.data.cache import cache_images
 from benchmark.data.folders import image_files
-from tests.benchmark.data.stand_ins import only_loopback, opened, png, write_files  # noqa: F401
+from tests.benchmark.data.stand_ins import files, only_loopback, opened, png, write_files  # noqa: F401
 from tests.sweeping import main_of
 
 main = main_of("data")
-
-
-def files(pattern="{d}/{c}/{n}.png", domains="abc", classes=("cat", "dog")):
-    places = [(d, c, n) for d in domains for c in classes for n in range(2)]
-    return {pattern.format(d=d, c=c, n=n): png(i) for i, (d, c, n) in enumerate(places)}
 
 
 @pytest.fixture

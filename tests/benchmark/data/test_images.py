@@ -1,6 +1,5 @@
 """Images read as a person sees them."""
 
-import io
 import struct
 import zlib
 
@@ -11,15 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from benchmark.data.images import UnreadableImageError, read_image
+from tests.benchmark.data.stand_ins import saved
 
 GREY = np.kron([[0, 60, 120], [180, 220, 255]], np.ones((16, 16))).astype(np.uint8)
 COLOUR = np.dstack([GREY, 255 - GREY, GREY // 2])
-
-
-def saved(image, kind, **options):
-    content = io.BytesIO()
-    image.save(content, kind, **options)
-    return content.getvalue()
 
 
 @pytest.fixture(scope="module")

@@ -16,9 +16,7 @@ from benchmark.data.ranges import FLOAT, stated_ranges
 from benchmark.data.screening import digest_files
 from benchmark.data.summary import as_text, summarise
 from benchmark.export import load
-from tests.benchmark.data.stand_ins import opened, png, write_files
-from tests.benchmark.data.test_folders import files
-from tests.benchmark.data.test_images import saved
+from tests.benchmark.data.stand_ins import files, opened, png, saved, write_files
 from tests.sweeping import TINY, main_of, plan, sweep_here
 
 RAMP = np.linspace(0, 1, 64, dtype=np.float32).reshape(8, 8)
@@ -82,7 +80,7 @@ def test_files_left_out_are_counted_and_not_all_printed(tmp_path):
         opened(write_files(tmp_path, scans))
     summary = summarise(opened(write_files(tmp_path, files())))
     assert len(summary["unreadable"]) == 300
-    assert as_text(summary).count(".dcm") == 20
+    assert as_text(summary, "image").count(".dcm") == 20
 
 
 def test_lost_parts_are_named(tmp_path):

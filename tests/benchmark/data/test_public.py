@@ -9,6 +9,7 @@ from benchmark.data.cards import all_cards, find_card
 from benchmark.data.checks import check_counts
 from benchmark.data.dataset import Sample
 from benchmark.data.images import read_image
+from tests.benchmark.data import stand_ins
 from tests.benchmark.data.stand_ins import (
     assert_is_the_stand_in,
     laid_out,
@@ -42,6 +43,7 @@ LAYOUTS = [
     ("OfficeHome", "OfficeHome", {"domains": ["Art", "Clipart", "Product", "RealWorld"]}),
     ("OfficeHome", "office_home_dg", DASSL_OFFICE),
     ("VLCS", "VLCS", {}),
+    ("TerraIncognita", "terra_incognita", {}),
     ("VLCS", "VLCS", DASSL_VLCS),
 ]
 each_layout = pytest.mark.parametrize(("name", "root", "layout"), LAYOUTS)
@@ -140,6 +142,19 @@ def test_an_unknown_class_is_kept_and_reported(tmp_path):
     dataset = opened("PACS", write_files(tmp_path, files))
     assert dataset.counts()["photo"]["cat"] == 1
     assert "unknown classes cat" in dataset.warnings[0]
+
+
+def test_a_card_without_class_names_checks_their_number(tmp_path):
+    domains = [domain.name for domain in find_card("DomainNet").domains]
+    pattern = "domain_net/{d}/{c}/{n}.png"
+    dataset = opened("domainnet", write_files(tmp_path, stand_ins.files(pattern, domains)))
+    assert dataset.short_names == ("clip", "info", "paint", "quick", "real", "sketch")
+    assert "it has 24 images, not 586,575; it has 2 classes, not 345" in dataset.warnings[0]
+
+
+def test_a_set_without_sources_says_how_it_is_made(tmp_path):
+    with pytest.raises(UserError, match="download_terra_incognita"):
+        opened("TerraIncognita", tmp_path)
 
 
 def test_cards_number_classes_as_domainbed_does_and_hold_whole_checksums():

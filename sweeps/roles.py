@@ -1,0 +1,147 @@
+"""Which domains a sweep trains on and holds out, and whether their splits can serve."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from benchmark.common.errors import UserError, suggest
+from benchmark.config import Protocol
+from benchmark.data.dataset import Dataset
+from benchmark.data.leaks import leaks_of
+from benchmark.data.names import some
+from benchmark.data.split import Split, split_domains, validation_share
+from benchmark.store.naming import NO_TARGET, Trial
+from sweeps.schema import SweepConfig
+from sweeps.targets import find_target, spellings
+
+# The target, and a second held-out domain or "". One run serves a pair in both roles.
+Unseen = tuple[str, str]
+_FEW_VALIDATION_SAMPLES = 50
+
+
+def _short_name(wanted: str, dataset: Dataset, *also: str) -> str:
+    names = spellings(dataset.domains, dataset.short_names, (*dataset.short_names, *also))
+    found = find_target(wanted, names)
+    if found is None:
+        hint = suggest(wanted, names)
+        if any("," in name for name in dataset.domains):
+            hint += " Put a name that has a comma in double quotes."
+        if "+" in wanted or "[" in wanted:
+            hint += " To hold several out together, name the others in sources=[…]."
+        raise UserError(f"{dataset.name} has no domain '{wanted}'. {hint}")
+    return found
+
+
+def sources_of(config: SweepConfig, dataset: Dataset) -> list[str]:
+    """In one spelling and order, since they enter names. Empty for all."""
+    wanted = {_short_name(each, dataset) for each in config.sources}
+    found = [name for name in dataset.short_names if name in wanted]
+    return found if len(found) < len(dataset.short_names) else []
+
+
+def unseen_sets(config: SweepConfig, sources: Sequence[str], dataset: Dataset) -> list[Unseen]:
+    names = dataset.short_names
+    if NO_TARGET in names:
+        raise UserError(f"No domain may be called '{NO_TARGET}', which means no target. Rename it.")
+    wanted = config.targets or [name for name in names if name not in sources]
+    targets = dict.fromkeys(_short_name(each, dataset, NO_TARGET) for each in wanted)
+    sets = [(target, "") for target in targets]
+    checks = sources or names
+    if config.leave_one_out:
+        sets += [
+            (first, second)
+            for index, first in enumerate(names)
+            for second in names[index + 1 :]
+            if (first in targets and second in checks) or (second in targets and first in checks)
+        ]
+    return sets
+
+
+def check_splits(
+    protocol: Protocol,
+    smallest_cell: int,
+    dataset: Dataset,
+    trials: Sequence[Trial],
+    sets: Sequence[Unseen],
+) -> list[str]:
+    """Refuses now what every job would refuse after training, and returns warnings."""
+    draws = dict.fromkeys((trial.seed, validation_share(trial.hparams)) for trial in trials)
+    splits = {
+        (seed, share): split_domains(dataset, seed, protocol.stratify, share)
+        for seed, share in draws
+    }
+    sources = {
+        unseen: [
+            i for i, name in enumerate(dataset.short_names) if protocol.trains_on(name, unseen)
+        ]
+        for unseen in sets
+    }
+    for each in splits.values():
+        _check_sources(dataset, each, sources, smallest_cell)
+    ever = sorted(set().union(*sources.values()))
+    return [
+        *leaks_of(dataset, list(splits.values())),
+        *_thin_validation(dataset, next(iter(splits.values())), ever),
+        *_unvalidated_classes(dataset, splits, ever, protocol.stratify),
+    ]
+
+
+def _thin_validation(dataset: Dataset, splits: list[Split], sources: list[int]) -> list[str]:
+    size, name = min((len(splits[each].validation), dataset.domains[each]) for each in sources)
+    if size >= _FEW_VALIDATION_SAMPLES:
+        return []
+    return [f"Validation is coarse: the split of '{name}' has only {size} {dataset.noun}(s)."]
+
+
+def _unvalidated_classes(
+    dataset: Dataset,
+    splits: Mapping[tuple[int, float], list[Split]],
+    sources: list[int],
+    stratify: bool,
+) -> list[str]:
+    def lacking(split: Split) -> list[str]:
+        found = np.setdiff1d(dataset.labels[split.train], dataset.labels[split.validation])
+        return [dataset.classes[label] for label in found]
+
+    gaps = [
+        f"'{dataset.domains[domain]}' has no {some(classes, 3)} with seed {seed}"
+        for (seed, _), each in splits.items()
+        for domain in sources
+        if (classes := lacking(each[domain]))
+    ]
+    if not gaps:
+        return []
+    remedy = (
+        "Even stratify=true needs more samples or groups of it" if stratify else "Set stratify=true"
+    )
+    return [
+        f"{len(gaps):,} validation split(s) lack a class, so errors on it go unseen: "
+        f"{some(gaps, 3)}. {remedy}."
+    ]
+
+
+def _check_sources(
+    dataset: Dataset, splits: list[Split], sources: Mapping[Unseen, list[int]], smallest: int
+) -> None:
+    for name, split in zip(dataset.domains, splits, strict=True):
+        if not (len(split.train) and len(split.validation)):
+            raise UserError(
+                f"The domain '{name}' has too few samples or groups to split into training "
+                "and validation. Add some, or remove the domain."
+            )
+    counts = [np.bincount(dataset.labels[x.train], minlength=len(dataset.classes)) for x in splits]
+    usable = np.array(counts) >= smallest
+    for unseen, own in sources.items():
+        without = " and ".join(name for name in unseen if name in dataset.short_names)
+        if not own:
+            remedy = "leave_one_out=false" if unseen[1] else "targets=[none] to train on all"
+            raise UserError(
+                f"{dataset.name} has nothing to train on without {without}. Add a source domain, "
+                f"or set {remedy}."
+            )
+        if len(own) > 1 and usable[own].sum(axis=0).max() < 2:
+            raise UserError(
+                f"No class has {smallest} training samples in each of two source domains"
+                f"{' without ' + without if without else ''}, so variation can't be measured. "
+                f"Add {dataset.noun}s, or lower scoring.min_cell_size."
+            )
