@@ -13,7 +13,10 @@ from benchmark.store.runs import RunFolder
 from benchmark.store.studies import find_tables, study_folder_of
 
 ACCURACIES = ("train_acc", "val_acc", "target_acc")
-_OF_A_RUN = ["study", "run", "algorithm", "hparams", "averaging", "draw", "seed", "target"]
+_OF_A_RUN = [
+    *("study", "dataset", "backbone", "run"),
+    *("algorithm", "hparams", "averaging", "draw", "seed", "target"),
+]
 
 
 def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +63,8 @@ def _candidates_in(place: str | os.PathLike) -> pd.DataFrame:
         raise UserError(f"{place} holds no sweep. Give the folder that a sweep wrote to (its out).")
     frames = []
     for table in tables:
-        rows = table.rows.assign(study=table.study.name)
+        study = table.study
+        rows = table.rows.assign(study=study.name, dataset=study.dataset, backbone=study.backbone)
         if (folder := study_folder_of(table)) and len(rows):
             rows[FOLDER_COLUMN] = [str(folder.run(run).path) for run in rows["run"]]
         frames.append(rows)

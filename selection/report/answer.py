@@ -117,7 +117,7 @@ def flattered(winner: str, among: int) -> str:
 
 
 def _rivals(comparisons: Sequence[Comparison]) -> list[Comparison]:
-    blind = (each for each in comparisons if each.criterion.access == "none")
+    blind = (each for each in comparisons if each.criterion.access == "none" and each.by_target)
     return [each for each in blind if each.criterion.name not in (BASELINE, RANDOM)]
 
 

@@ -76,7 +76,10 @@ def across_section(studies: Sequence[Summary]) -> Section:
         studies[0].title if len(studies) == 1 else ", ".join(names),
         " ".join(attributed([[caption(each)] for each in studies])),
         rankings.best_algorithm(tables),
-        [rankings.across_grid(studies, table) for table in tables],
+        [
+            rankings.across_grid(studies, table)
+            for table in (tables[:1] if studies[0].settings.brief else tables)
+        ],
         attributed([cautions(each) for each in studies]),
     )
 

@@ -9,10 +9,13 @@ from benchmark.store.candidates import NO_TARGET, CandidateTable, Study
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-        for key, value in sorted(settings.items())
-    )
+    return ", ".join(f"{key}={_as_typed(value)}" for key, value in sorted(settings.items()))
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_typed, value))}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def setup_of(study: Study) -> str:

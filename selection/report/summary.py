@@ -113,9 +113,12 @@ class Summary:
 
     @cached_property
     def targets(self) -> list[str]:
-        """A table's columns: every domain, unless the study holds out several together."""
-        names, planned = self.table.study.short_names, self.planned_targets
-        return names if set(planned) <= set(names) else planned
+        """A table's columns: every domain that could be held out, or else the planned groups."""
+        study, planned = self.table.study, self.planned_targets
+        if not set(planned) <= set(study.short_names):
+            return planned
+        sources = study.protocol.get("sources", ())
+        return [name for name in study.short_names if name in planned or name not in sources]
 
     @cached_property
     def pools(self) -> dict[str, Pool]:

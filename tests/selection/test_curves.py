@@ -48,7 +48,11 @@ def test_curves_join_the_logged_terms_and_the_candidates_accuracies(study):
 
 def test_rows_of_a_sweep_give_their_own_runs_curves(study):
     rows = with_columns(study.table()).rows.query("seed == 1")
-    expected = selection.training_curves(study.path).query("seed == 1").drop(columns="study")
+    expected = (
+        selection.training_curves(study.path)
+        .query("seed == 1")
+        .drop(columns=["study", "dataset", "backbone"])
+    )
     pd.testing.assert_frame_equal(selection.training_curves(rows), expected.reset_index(drop=True))
     assert selection.training_curves(rows[:0]).empty
 

@@ -123,6 +123,13 @@ def test_a_target_may_join_several_domains():
     assert "ERM 80.00 60.00 70.00" in " ".join(render([table], by="algorithm").split())
 
 
+def test_fixed_sources_have_no_column_and_cost_no_average():
+    rows = [candidate("a", "P", target_acc=0.6), candidate("b", "S", target_acc=0.8)]
+    table = table_of(rows, PACS, protocol={"sources": ["A", "C"]})
+    assert ["Val", "60.00", "80.00", "70.00", "-"] in text_rows(table)
+    assert "published" not in prose(table)
+
+
 def test_a_domain_called_v_is_not_explained_as_variation():
     table = table_of([candidate("a", "V")], domains=["VOC", "b"], short_names=["V", "B"])
     report = " ".join(render([table], brief=True, criteria=["val"]).split())
