@@ -22,7 +22,7 @@ _PAGE_NAME = "report.html"
 
 
 def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdout) -> int:
-    """Shows each table, and then that of all pooled. Returns how many runs failed."""
+    """Shows each table, and then all pooled, or by data set. Returns how many runs failed."""
     failures, tables = 0, []
     for sweep in sweeps:
         if (failed := _train(sweep)) is not None:
@@ -31,7 +31,8 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
             show(_rendered(sweep, tables[-1:], brief=True) + "\n" * (len(sweeps) > 1))
             say(f"The whole report, with figures: {sweep.folder.path / _PAGE_NAME}")
     if len(tables) > 1:
-        show(_rendered(sweeps[0], tables, brief=True, pool=True))
+        are_several = len({table.study.dataset for table in tables}) > 1
+        show(_rendered(sweeps[0], tables, brief=True, pool=True, summary=are_several))
     if failures:
         say(f"{failures} run(s) failed. The same command retries them.")
     return failures
