@@ -72,7 +72,7 @@ def test_a_sweep_names_the_reversed_feature_and_measures_the_gap(study, analysed
 def test_sources_only_does_not_depend_on_the_target(study, analysed):
     before = analysed("sweep", study.path, "--sources-only", "--sample", 2)
     copy = shutil.copytree(study.path, Path("copy"))
-    for path in [*copy.rglob("*.target.safetensors"), *copy.rglob("scores/*/*.safetensors")]:
+    for path in [*copy.rglob("snapshots/*.target.*"), *copy.rglob("scores/*/*.safetensors")]:
         path.unlink()
     assert analysed("sweep", copy, "--sources-only", "--sample", 2) == before
     assert not before["uses_target"]
