@@ -16,7 +16,7 @@ SWEEP = ["algorithms=ERM", "hparams.lr=0.01", "seeds=0", "targets=U", "steps=11"
 
 def shown(html):
     """By row of the data set."""
-    found = re.findall(r'image/jpeg;base64,([^"]*)">.*?, sample (\d+)', html, re.DOTALL)
+    found = re.findall(r'image/jpeg;base64,([^"]*)">.*?, no\. (\d+)', html, re.DOTALL)
     return {int(row): Image.open(io.BytesIO(base64.b64decode(image))) for image, row in found}
 
 

@@ -91,7 +91,7 @@ def _samples(summary: Summary, found: mistakes.Mistakes) -> Samples:
     folder, pick = StudyFolder(found.folder.path.parents[1]), found.pick
     images = read_thumbnails(folder) if summary.settings.thumbnails else {}
     items = [
-        Sample(x.label, x.answer, f"{x.confidence:.0%} sure, sample {x.row}", images.get(x.row))
+        Sample(x.label, x.answer, f"{x.confidence:.0%} sure, no. {x.row}", images.get(x.row))
         for x in found.most_confident
     ]
     total, right = found.confusions.sum(), found.confusions.trace()

@@ -52,8 +52,8 @@ def listing(summary: Summary) -> Table:
     }
     texts = {
         LISTED: [", ".join(picked.get(each, ())) for each in pairs("run", "candidate")],
-        "Run": [run + UNDERFIT_MARK * (run in underfit) for run in rows["run"].tolist()],
         "Settings": [settings(*each) for each in pairs("algorithm", "hparams")],
+        "Run": [run + UNDERFIT_MARK * (run in underfit) for run in rows["run"].tolist()],
     }
     columns = {
         x: cells for x, cells in (names | figures | texts).items() if set(cells) - {"", BLANK}
