@@ -1,17 +1,22 @@
 """Finding a device, and getting data onto it."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from benchmark.common.errors import UserError
 from benchmark.common.machine import processor_name
+from benchmark.drivers import lacks_kernels, why_no_cuda
 
 
 def find_device(wanted: str = "auto") -> str:
     """Turn `auto` into `cuda`, `mps` or `cpu`, and check that a named device is there."""
     present = {
-        "cuda": torch.cuda.is_available(),
+        "cuda": torch.cuda.is_available() and not lacks_kernels(),
         "mps": torch.backends.mps.is_available(),
         "cpu": True,
     }
@@ -21,7 +26,10 @@ def find_device(wanted: str = "auto") -> str:
     if kind not in present or (index and (kind != "cuda" or not index.isdigit())):
         raise UserError(f"Unknown device '{wanted}'. Choose auto, cpu, mps, cuda or cuda:N.")
     if not present[kind] or (index and int(index) >= torch.cuda.device_count()):
-        raise UserError(f"PyTorch finds no {wanted} device here. Use device=auto or device=cpu.")
+        why = f"\n{why_no_cuda()}" if kind == "cuda" and not present[kind] else ""
+        raise UserError(
+            f"PyTorch finds no {wanted} device here. Use device=auto or device=cpu.{why}"
+        )
     return wanted
 
 
@@ -29,6 +37,19 @@ def device_name(device: str) -> str:
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
     return processor_name() if device == "cpu" else f"{processor_name()} ({device})"
+
+
+@contextmanager
+def without_tf32(precision: str = "fp32") -> Iterator[None]:
+    """Left alone, recent cards convolve fp32 in TF32, which has the 10 bits of fp16."""
+    switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
+    with ExitStack() as restoring:
+        for switch in switches if precision == "fp32" else ():
+            with suppress(RuntimeError):  # The caller has chosen, by torch's newer switches.
+                if switch.allow_tf32:
+                    switch.allow_tf32 = False
+                    restoring.callback(setattr, switch, "allow_tf32", True)
+        yield
 
 
 def send(array: np.ndarray, device: torch.device | str) -> Tensor:

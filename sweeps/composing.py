@@ -92,10 +92,10 @@ def _default_preset(config: SweepConfig) -> str:
         return card.preset
     if not card and is_table(user_path(config.dataset), config.columns):
         return "table"
-    if planned_device(config) == "cpu":
-        preset, reason = "probe", "No GPU is in use"
+    if planned_device(config).startswith("cuda"):
+        preset, reason = "paper", "A CUDA GPU is in use"
     else:
-        preset, reason = "paper", "A GPU is in use"
+        preset, reason = "probe", "No CUDA GPU is in use"
     print(f"{reason}, so the preset is `{preset}`. Set preset= for another.", file=sys.stderr)
     return preset
 

@@ -12,12 +12,12 @@ from typing import Literal
 
 import torch
 
-from benchmark.common.errors import DivergedError, UserError
+from benchmark.common.errors import DivergedError, UserError, reason_of
 from benchmark.common.machine import keep_freed_memory
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.devices import find_device
+from benchmark.devices import device_name, find_device, without_tf32
 from benchmark.inputs import Inputs, kind_of
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
 from benchmark.training.run import train_run
@@ -44,6 +44,7 @@ class Setting:
     execution: Execution
     scoring: ScoringSettings
     scoring_key: str
+    is_precision_automatic: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,21 @@ class Workbench:
                 raise UserError("The data has changed since the sweep began. Start it again.")
             if find_device(self.device).startswith("cuda:"):
                 torch.cuda.set_device(self.device)
+            self._check_precision()
             kind = kind_of(setting.protocol)
             return dataset, kind.open(dataset, setting.request.cache_dir, self.device)
         except Exception as error:
-            raise _SetupError(_reason(error)) from error
+            raise _SetupError(reason_of(error)) from error
+
+    def _check_precision(self) -> None:
+        is_assumed = (
+            self.setting.is_precision_automatic and self.setting.protocol.precision == "bf16"
+        )
+        if is_assumed and not torch.cuda.is_bf16_supported(including_emulation=False):
+            raise UserError(
+                f"precision=auto chose bf16, which this job's {device_name(self.device)} can only "
+                "emulate, slowly. Set precision=fp32, or ask for a newer card."
+            )
 
     def perform(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> JobResult:
         try:
@@ -90,12 +102,12 @@ class Workbench:
                 except Exception as error:
                     with suppress(OSError):
                         traceback.print_exc()
-                    record_failure(job.folder, _reason(error))
-                    return JobResult("failed", _reason(error), _BLAME.get(type(error), ""))
+                    record_failure(job.folder, reason_of(error))
+                    return JobResult("failed", reason_of(error), _BLAME.get(type(error), ""))
         except RunIsBusyError:
             return JobResult("busy")
         except OSError as error:
-            return JobResult("failed", _reason(error))
+            return JobResult("failed", reason_of(error))
 
     def _work(self, job: Job, should_stop: Callable[[], bool]) -> bool:
         folder, setting = job.folder, self.setting
@@ -111,10 +123,11 @@ class Workbench:
         if folder.status()[0] != "done":
             folder.begin()
             torch.set_num_threads(setting.execution.threads)
-            if not train_run(
-                job.config, *self._data, folder, setting.execution, score_and_adapt, should_stop
-            ):
-                return False
+            with without_tf32(setting.protocol.precision):
+                if not train_run(
+                    job.config, *self._data, folder, setting.execution, score_and_adapt, should_stop
+                ):
+                    return False
         for name in unscored(folder, setting.scoring_key):
             score(folder.read_candidate(name))
         return True
@@ -125,12 +138,6 @@ def record_failure(folder: RunFolder, reason: str) -> None:
     with suppress(OSError):  # The disk may be full.
         if folder.status()[0] != "done":
             folder.mark_failed(reason)
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, UserError):
-        return str(error)
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 @contextmanager

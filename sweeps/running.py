@@ -7,14 +7,15 @@ from functools import partial
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
+from benchmark.common.machine import free_bytes
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from selection.predictions.ensembles import completed
 from selection.report import render
-from sweeps.jobs import Job
+from sweeps.announcing import announce
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
-from sweeps.space import Need, disk_need, free_bytes
+from sweeps.space import Need, disk_need
 
 _PAGE_NAME = "report.html"
 
@@ -50,8 +51,10 @@ def _train(sweep: Sweep) -> int | None:
     need = disk_need(
         sweep, len(untrained), len(devices) if is_local else config.launcher.parallel_jobs
     )
+    done = len(sweep.jobs) - len(left)
+    seconds = None if config.prepare_only else announce(sweep, done, untrained)
     if config.dry_run:
-        _print_dry_run(sweep, left, need)
+        _print_dry_run(sweep, done, need, seconds)
         return None
     # Here, once, so that bad images or missing weights give one message and not one a run.
     prepare = partial(kind_of(setting.protocol).prepare, sweep.dataset, setting.request.cache_dir)
@@ -62,8 +65,6 @@ def _train(sweep: Sweep) -> int | None:
     if need.shortfall:
         raise UserError(need.shortfall)
 
-    done = len(sweep.jobs) - len(left)
-    say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
     if is_local and untrained:
         prepare(execution.device)
     sweep.record()
@@ -75,13 +76,16 @@ def _train(sweep: Sweep) -> int | None:
     return run_locally(left, setting, devices, done) if left else 0
 
 
-def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
+def _print_dry_run(sweep: Sweep, done: int, need: Need, seconds: float | None) -> None:
     summary = {
         "dataset": sweep.study.dataset,
         "preset": sweep.study.preset,
         "backbone": sweep.study.backbone,
         "runs": len(sweep.jobs),
-        "done": len(sweep.jobs) - len(left),
+        "done": done,
+        "device": sweep.setting.execution.device,
+        "precision": sweep.setting.protocol.precision,
+        "expected_seconds": seconds and round(seconds),
         "candidates": len(sweep.jobs) * len(sweep.setting.protocol.candidate_steps()),
         "disk_bytes": need.runs + need.caches,
         "cache_bytes": need.caches,

@@ -1,11 +1,11 @@
 """Whether a sweep fits on the disk."""
 
-import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 from tqdm import tqdm
 
+from benchmark.common.files import nearest_existing
+from benchmark.common.machine import free_bytes
 from benchmark.training.footprint import footprint
 from sweeps.planning import Sweep
 
@@ -17,14 +17,6 @@ class Need:
     shortfall: str  # empty if it fits
 
 
-def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
-
-
-def free_bytes(path: Path) -> int:
-    return shutil.disk_usage(_existing(path)).free
-
-
 def disk_need(sweep: Sweep, runs_left: int, at_once: int) -> Need:
     if not runs_left:
         return Need(0, 0, "")
@@ -32,7 +24,7 @@ def disk_need(sweep: Sweep, runs_left: int, at_once: int) -> Need:
     cache_dir = setting.request.cache_dir
     sizes = footprint(sweep.dataset, setting.protocol, setting.execution, cache_dir)
     runs = runs_left * sizes.run + min(at_once, runs_left) * sizes.checkpoint
-    is_one_disk = _existing(out).stat().st_dev == _existing(cache_dir).stat().st_dev
+    is_one_disk = nearest_existing(out).stat().st_dev == nearest_existing(cache_dir).stat().st_dev
     smaller = "keep_weights=false or keep_snapshots=false, or choose another out"
     for place, needed, remedy in (
         (out, runs + is_one_disk * sizes.caches, smaller),

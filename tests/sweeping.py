@@ -62,3 +62,10 @@ def write_images(root, domains=("a", "b", "c"), classes=("x", "y"), count=12, si
                 pixels[row % size] += 90
                 Image.fromarray(pixels).save(root / domain / label / f"{index}.png")
     return root
+
+
+def stand_in_program(monkeypatch, folder, name, script):
+    """A shell script that is found before any real program of this name."""
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=":")

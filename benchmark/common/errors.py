@@ -17,6 +17,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(by_lower.values())}."
 
 
+def reason_of(error: Exception) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
 class DivergedError(UserError):
     """Training left the finite numbers."""
 

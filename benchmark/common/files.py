@@ -19,6 +19,10 @@ def user_path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+
+
 def digest(value: Any, length: int = 16) -> str:
     """A hash of JSON-like data that is the same on every machine."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]

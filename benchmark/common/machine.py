@@ -1,10 +1,14 @@
-"""What this machine offers: cores, memory and a place for caches."""
+"""What this machine offers: cores, memory, disk and a place for caches."""
 
 import ctypes
 import os
 import platform
+import shutil
+import subprocess
 import sys
 from pathlib import Path
+
+from benchmark.common.files import nearest_existing
 
 
 def usable_cores() -> int:
@@ -17,6 +21,19 @@ def default_cache_dir() -> Path:
     if chosen := os.environ.get("SHIFTBED_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shiftbed"
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(nearest_existing(path)).free
+
+
+def output_of(*command: str) -> str:
+    """Of a program that this machine may lack. Empty if it fails or hangs."""
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.decode(errors="replace")
 
 
 def processor_name() -> str:

@@ -14,6 +14,7 @@ from benchmark.data.archives import SourceError, check_limits, refuse_web_page, 
 from benchmark.data.cards import Source
 
 _ATTEMPTS, _TIMEOUT_SECONDS = 3, 30
+_PATIENCE_SECONDS = 5  # for a mere look
 _HEADERS = {"User-Agent": "shiftbed", "Accept-Encoding": "identity"}
 _Checksums = dict[Path, str]
 
@@ -29,6 +30,31 @@ def address(source: Source) -> str:
     if source.google_drive:
         return f"https://drive.google.com/uc?id={source.google_drive}"
     return source.url + ("{" + ",".join(source.files) + "}" if source.files else "")
+
+
+def is_offline() -> bool:
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+
+
+def first_url(source: Source) -> str:
+    """Of a file where one is named, since a folder may not be listed."""
+    name = quote(next(iter(source.files), ""))
+    if source.hugging_face and name:
+        return f"{_hub()}/datasets/{source.hugging_face}/resolve/{source.revision}/{name}"
+    return source.url + name if name else address(source)
+
+
+def why_unreachable(url: str) -> str:
+    """Empty if it answers. No content is read."""
+    if is_offline():
+        return "not tried, since HF_HUB_OFFLINE is set"
+    is_hub = url.startswith(f"{_hub()}/")
+    headers = huggingface_hub.utils.build_hf_headers() if is_hub else _HEADERS
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=_PATIENCE_SECONDS) as reply:
+            return "" if reply.ok else f"HTTP {reply.status_code}"
+    except requests.RequestException as error:
+        return "no connection" if type(error) is ConnectionError else type(error).__name__
 
 
 def fetch(source: Source, folder: Path) -> list[Path]:

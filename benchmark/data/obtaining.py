@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
-from benchmark.common.files import PARTIAL_SUFFIX, digest
+from benchmark.common.files import PARTIAL_SUFFIX, digest, nearest_existing
 from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
 from benchmark.data.cards import Card
 from benchmark.data.layouts import find_pieces, piece_names, visible_entries
@@ -47,6 +47,10 @@ def obtain(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
             else:
                 _download_any(card, data_dir, home)
     return search()
+
+
+def is_at_hand(card: Card, data_dir: Path, cache_dir: Path) -> bool:
+    return _is_whole(card, _search(card, data_dir, cache_dir)) or bool(_bundles(card, data_dir))
 
 
 def _is_whole(card: Card, pieces: dict[str, Path]) -> bool:
@@ -111,7 +115,7 @@ def _is_free(home: Path) -> bool:
     """Whether a folder can be made there. Even root keeps out of one that is marked read-only."""
     if os.path.lexists(home):
         return False
-    nearest = next(folder for folder in home.absolute().parents if folder.exists())
+    nearest = nearest_existing(home)
     return os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
 
 
@@ -131,12 +135,12 @@ def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
 
 
 def _download_any(card: Card, data_dir: Path, home: Path) -> None:
-    from benchmark.data.download import address, fetch
+    from benchmark.data.download import address, fetch, is_offline
 
     failures = []
     for source in card.sources:
         try:
-            if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
+            if is_offline():
                 raise SourceError("not tried, since HF_HUB_OFFLINE is set")
             say(f"{card.name} is not in {data_dir}. Trying {address(source)}\n{card.terms}".strip())
             with _scratch(home) as scratch:

@@ -15,6 +15,7 @@ from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
 from benchmark.data.cache import DECODING_VERSION, cache_images, cached_array, write_header
 from benchmark.data.dataset import Dataset
+from benchmark.devices import without_tf32
 from benchmark.store.files import read_json, write_json
 
 _BATCH = 8
@@ -42,7 +43,8 @@ class Embedder(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return self._embed(pixels)  # Splitting would fix the size of a traced batch.
-        return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH)])
+        with without_tf32():  # So one cache serves every device.
+            return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH)])
 
     def _embed(self, pixels: Tensor) -> Tensor:
         images = (pixels.to(self.mean.device) - self.mean) / self.std

@@ -18,6 +18,7 @@ from benchmark.common.errors import UserError, suggest
 
 COMMANDS = {
     "deploy": "make a model for a new site from labelled ones, in one go",
+    "doctor": "check this machine: its GPU, driver, disk, weights and data",
     "data": "check a data set: its counts, unreadable files and duplicates",
     "sweep": "train a pool of models, leaving one domain out, and compare ways to pick one",
     "status": "show how far a sweep is",

@@ -13,7 +13,7 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   data_dir=DIR           where public data sets are, or are downloaded to (default: data)
   out=DIR                where runs go (default: runs)
   preset=NAME            paper, domainbed, tune, probe or small (default: the card's own,
-                         else paper with a GPU and probe without)
+                         else paper with a CUDA GPU and probe without)
   algorithms=[ERM,IRM]   names, or import paths of your own (default: the preset's)
   seeds=[0,1]            a seed sets the split, the first weights and the batches
   targets=[A,S]          the domains to leave out in turn; [none] trains on all
@@ -26,7 +26,7 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   class_balanced=true    sample the classes equally
   device=cpu workers=N   default: every GPU, else every core
   launcher=slurm         submit job arrays, and return at once
-  dry_run=true           print the number of runs and the disk needed, as JSON
+  dry_run=true           print the number of runs, and the time and disk needed, as JSON
 
 The same command again skips finished runs, resumes others and retries failed ones.
 `shiftbed status` shows how far a sweep is.

@@ -16,11 +16,6 @@ RESNET = ["preset=small", "weights=random", "image_size=32", *ONE, "algorithms=E
 SAME_DRAWS = ["ERM", "IRM", "GroupDRO", "Mixup", "CORAL", "MMD", "VREx", "SD", "IB_ERM", "Fishr"]
 
 
-@pytest.fixture(autouse=True)
-def without_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-
-
 def rows(out, *overrides):
     return sweep_here(out, *overrides).folder.table().rows
 

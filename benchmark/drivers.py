@@ -1,0 +1,117 @@
+"""NVIDIA cards as their driver reports them, and why PyTorch may be unable to use one."""
+
+import os
+import re
+import shlex
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+
+from benchmark.common.machine import output_of
+
+_LEAST_DRIVER = {13: 580, 12: 525, 11: 450}  # by CUDA's major version
+# PyTorch's builds: their CUDA, the compute capabilities that they cover, and their releases.
+_BUILDS = (
+    ("13.0", range(75, 130), "torch"),
+    ("12.6", range(50, 100), "torch<2.15"),
+    ("12.8", range(100, 130), "torch<2.12"),
+    ("11.8", range(37, 100), "torch<2.8"),
+)
+_USUAL_CAPABILITY = 80
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    driver: str
+    capability: int | None = None  # 75 for 7.5
+
+
+@dataclass(frozen=True)
+class Trouble:
+    cause: str
+    remedy: str = ""  # empty where there is no card to use
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
+
+def _query(fields: str) -> list[list[str]]:
+    lines = output_of("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader").splitlines()
+    return [[cell.strip() for cell in line.split(",")] for line in lines]
+
+
+def nvidia_cards() -> list[Card]:
+    # Old drivers refuse a query that has compute_cap.
+    rows = _query("name,driver_version,compute_cap") or _query("name,driver_version")
+    return [
+        Card(row[0], row[1], int(re.sub(r"\D", "", "".join(row[2:3])) or 0) or None)
+        for row in rows
+        if len(row) > 1 and re.match(r"\d+\.", row[1])
+    ]
+
+
+def takes_one_process() -> bool:
+    return ["Exclusive_Process"] in _query("compute_mode")
+
+
+def lacks_kernels() -> bool:
+    """torch finds a card that its build has no code for, and fails only at the first step."""
+    with suppress(RuntimeError, ValueError):
+        built = [int(each) for each in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
+        oldest, (major, minor) = min(built), torch.cuda.get_device_capability()
+        has_ptx = "compute_" in str(torch.cuda.get_arch_list())
+        return 10 * major + minor < oldest or (major > max(built) // 10 and not has_ptx)
+    return False
+
+
+def why_no_cuda() -> Trouble:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not (cards := nvidia_cards()):
+        return _without_a_listed_card()
+    card, built_for = cards[0], torch.version.cuda
+    driver, build = int(card.driver.partition(".")[0]), f"torch {torch.__version__}"
+    reinstall = _reinstall(driver, card.capability)
+    if not built_for:
+        return Trouble(f"There is an {card.name}, but {build} was built without CUDA.", reinstall)
+    if driver < (least := _least_driver(built_for)):
+        cause = f"The {card.name} has driver {card.driver}, and {build} needs {least} or later."
+        return Trouble(cause, reinstall)
+    if torch.cuda.is_available():
+        return Trouble(f"{build} has no code for the {card.name}.", reinstall)
+    if hidden is not None:
+        return Trouble(f"CUDA_VISIBLE_DEVICES='{hidden}' hides the {card.name}.", "Unset it.")
+    remedy = "Reboot after a change of driver; start a container with --gpus all."
+    return Trouble(f"CUDA does not start on the {card.name}: {_start_error()}.", remedy)
+
+
+def _without_a_listed_card() -> Trouble:
+    if found := re.search(r"too old \(found version (\d+)", _start_error()):
+        major = int(found[1]) // 1000
+        cause = f"The NVIDIA driver is for CUDA {major}, too old for torch {torch.__version__}."
+        return Trouble(cause, _reinstall(_LEAST_DRIVER.get(major, 0), None))
+    return Trouble("No NVIDIA card was found: nvidia-smi is missing, or lists none.")
+
+
+def _start_error() -> str:
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0].rstrip(".")
+    return "it gives no reason"
+
+
+def _least_driver(cuda: str) -> int:
+    return _LEAST_DRIVER.get(int(cuda.partition(".")[0]), max(_LEAST_DRIVER.values()))
+
+
+def _reinstall(driver: int, capability: int | None) -> str:
+    for cuda, covered, releases in _BUILDS:
+        if driver >= _least_driver(cuda) and (capability or _USUAL_CAPABILITY) in covered:
+            index = f"https://download.pytorch.org/whl/cu{cuda.replace('.', '')}"
+            pip = [sys.executable, "-m", "pip", "install", "--force-reinstall"]
+            command = shlex.join([*pip, releases, "torchvision", "--index-url", index])
+            return f"Install the build for CUDA {cuda}: {command}"
+    return "No build of PyTorch 2.6 or later suits both. Update the driver, or use another card."

@@ -1,0 +1,63 @@
+"""What a sweep says before it trains: where, in what precision, and for how long."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import fmean
+
+import torch
+
+from benchmark.common.console import say, warn
+from benchmark.devices import device_name
+from benchmark.drivers import takes_one_process, why_no_cuda
+from sweeps.jobs import Job
+from sweeps.planning import Sweep
+from sweeps.timing import expected_seconds, in_words
+
+_GPU_PRESETS = ("paper", "domainbed")
+_LONG_SECONDS = 24 * 3600
+
+
+def announce(sweep: Sweep, n_done: int, untrained: Sequence[Job]) -> float | None:
+    """Returns the expected seconds, if they can be told."""
+    config, device = sweep.config, sweep.setting.execution.device
+    say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {n_done} done.")
+    where = f"Device {device}, precision {sweep.setting.protocol.precision}."
+    if not untrained:
+        say(where)
+        return 0
+    seconds, basis = _expectation(sweep, len(untrained))
+    if seconds is None:
+        say(f"{where} Once a run is done, the same command tells how long the rest will take.")
+        return None
+    say(f"{where} Expect {in_words(seconds)} {basis}.")
+    if not device.startswith("cuda"):
+        _warn_of_no_gpu(sweep, len(untrained), seconds)
+    return seconds
+
+
+def _expectation(sweep: Sweep, n_left: int) -> tuple[float | None, str]:
+    device, is_local = sweep.setting.execution.device, sweep.config.launcher.name == "local"
+    # A trial would hold a GPU that takes one process, and keep the workers off it.
+    if device == "cpu" or (is_local and not takes_one_process()):
+        with suppress(RuntimeError):  # If the device is full or faulty, the runs will say so.
+            seconds, _ = expected_seconds(sweep)
+            torch.cuda.empty_cache()
+            return seconds, f"on this machine ({device_name(device)}), beside any download"
+    finished = [job.folder for job in sweep.jobs if job.folder.status()[0] == "done"]
+    seconds_of = [each.read("status")["seconds"] for each in finished]
+    return n_left * fmean(seconds_of) if finished else None, "of one device's time"
+
+
+def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
+    config, device = sweep.config, sweep.setting.execution.device
+    is_automatic = config.device == "auto"
+    trouble = why_no_cuda() if is_automatic and config.launcher.name == "local" else None
+    if config.preset in _GPU_PRESETS or seconds > _LONG_SECONDS:
+        chosen = "launcher.gpus=0" if is_automatic else f"device={device}"
+        warn(
+            f"THIS SWEEP NEEDS A CUDA GPU, AND HAS NONE. On the {device.upper()}, its {n_left} "
+            f"run(s) will take {in_words(seconds)}; preset=probe takes far less.\n"
+            f"  {trouble or f'{chosen} is set.'}"
+        )
+    elif trouble and trouble.remedy:
+        warn(f"The GPU is not in use. {trouble}")

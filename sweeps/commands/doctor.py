@@ -1,0 +1,38 @@
+"""`shiftbed doctor`."""
+
+import argparse
+import json
+from dataclasses import asdict
+
+from benchmark.common.console import write_stdout
+from benchmark.common.files import user_path
+
+
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    parser.description = (
+        "Check the libraries, device, driver and disk, and whether weights and data can be had. "
+        "On a GPU, also check each algorithm against the CPU, and time the paper's tables. "
+        "It downloads nothing. The exit status is 1 if a check failed."
+    )
+    add = parser.add_argument
+    add("--json", action="store_true", help="print one JSON object")
+    add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
+    add("--data-dir", type=user_path, default="data", metavar="DIR", help="default: data")
+    add("--out", type=user_path, default="runs", metavar="DIR", help="default: runs")
+    return parser.parse_args(words)
+
+
+def run(options: argparse.Namespace) -> int:
+    from sweeps.doctor import examine
+
+    findings = []
+    for finding in examine(options.device, options.data_dir, options.out):
+        findings.append(finding)
+        if not options.json:
+            remedy = f"{'':9}{finding.remedy}\n" if finding.remedy else ""
+            write_stdout(f"{finding.state:9}{finding.check}: {finding.detail}\n{remedy}")
+    is_well = all(finding.state != "failed" for finding in findings)
+    if options.json:
+        report = {"ok": is_well, "checks": list(map(asdict, findings))}
+        write_stdout(json.dumps(report, indent=1) + "\n")
+    return 0 if is_well else 1

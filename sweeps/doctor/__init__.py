@@ -1,0 +1,34 @@
+"""Whether this machine is ready for sweeps, and what to do where it is not."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmark.common.machine import default_cache_dir
+from sweeps.doctor import installation, supplies
+from sweeps.doctor.finding import Finding
+
+
+def examine(wanted_device: str, data_dir: Path, out: Path) -> Iterator[Finding]:
+    yield from _guarded("versions", installation.versions)
+    found = list(_guarded("device", partial(installation.device, wanted_device)))
+    yield from found
+    device, cache_dir = found[0].figures.get("device", "cpu"), default_cache_dir()
+    yield from _guarded("disk", partial(supplies.disks, out, data_dir, cache_dir, device))
+    yield from _guarded("downloads", partial(supplies.weights_and_data, data_dir, cache_dir))
+    if device != "cpu":
+        yield from _guarded("algorithms", partial(_trial, "agreement", device))
+        yield from _guarded("speed", partial(_trial, "speed", device))
+
+
+def _trial(name: str, device: str) -> Iterable[Finding]:
+    from sweeps.doctor import trials  # Late, so that a broken library is a finding.
+
+    return getattr(trials, name)(device)
+
+
+def _guarded(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+    try:
+        yield from check()
+    except Exception as error:  # A broken installation can raise anything.
+        yield Finding.of_error(name, error)

@@ -1,0 +1,160 @@
+"""Short trainings on a GPU, with made-up images and random weights."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from algorithms import ALGORITHMS, AlgorithmError
+from benchmark.common.errors import UserError, reason_of
+from benchmark.config import Protocol, RunConfig
+from benchmark.data.cards import all_cards
+from benchmark.data.dataset import from_pixels
+from benchmark.devices import without_tf32
+from benchmark.inputs import kind_of
+from benchmark.training.trainer import Trainer
+from sweeps.composing import compose_config
+from sweeps.doctor.finding import Finding
+from sweeps.grid import expand
+from sweeps.precision import automatic_precision
+
+_STEPS = 4
+# How far the device's logits may lie from the CPU's, as a share of how far training moved them.
+_TOLERANCE = 0.05
+# An algorithm gets the first that it takes.
+_SMALL = Protocol("cnn", "random", image_size=32, augment=False, steps=_STEPS, precision="fp32")
+_PROTOCOLS = (_SMALL, replace(_SMALL, backbone="torchvision/resnet18"))
+_PAPER_SETS = ("PACS", "OfficeHome", "VLCS")
+_DOMAINS = ("A", "B", "C", "D")
+_WARM_UP_SECONDS, _TIMED_SECONDS = 1, 4
+
+
+class CpuDraws(TorchDispatchMode):
+    """Every random number comes from the CPU's generator, so that two devices draw alike."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded not in op.tags:
+            return op(*args, **kwargs)
+        tensors = filter(torch.is_tensor, tree_leaves(args))
+        home = kwargs.get("device") or next((each.device for each in tensors), "cpu")
+        if "device" in kwargs:
+            kwargs = {**kwargs, "device": torch.device("cpu")}
+        drawn = op(*tree_map_only(torch.Tensor, torch.Tensor.cpu, args), **kwargs)
+        if op._schema.is_mutable:
+            return kwargs.get("out", args[0]).copy_(drawn)
+        return tree_map_only(torch.Tensor, lambda each: each.to(home), drawn)
+
+
+def _trainer(
+    algorithm: str, hparams: dict[str, Any], protocol: Protocol, device: str, per_domain: int
+) -> Trainer:
+    shape, random = (per_domain, *[protocol.image_size] * 2, 3), np.random.default_rng(0)
+    labels = np.arange(per_domain) % 3
+    parts = []
+    for _ in _DOMAINS:
+        pixels = random.integers(128, size=shape, dtype=np.uint8)
+        pixels[np.arange(per_domain), ..., labels] += 127
+        parts.append((pixels, labels))
+    dataset = from_pixels("noise", _DOMAINS, _DOMAINS, ("red", "green", "blue"), parts)
+    config = RunConfig(
+        algorithm=algorithm, hparams=hparams, target="A", protocol=protocol, weights_key="random"
+    )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache_dir:
+        return Trainer(config, dataset, kind_of(protocol).open(dataset, Path(cache_dir), device))
+
+
+def _logits(name: str, protocol: Protocol, device: str) -> tuple[np.ndarray, np.ndarray]:
+    """Before and after a few steps, half of them past any switch in the schedule."""
+    specs = ALGORITHMS[name].Hyperparameters.specs()
+    switches = {key: _STEPS // 2 for key, spec in specs.items() if spec.unit == "steps"}
+    with CpuDraws(), without_tf32():
+        trainer = _trainer(name, {**switches, "batch_size": 8}, protocol, device, 20)
+        before = trainer.evaluator.evaluate(0, is_source=True).predictions.logits
+        for step in range(_STEPS):
+            trainer.update(step)
+        return before, trainer.evaluator.evaluate(0, is_source=True).predictions.logits
+
+
+def _difference(name: str, device: str, protocols: Sequence[Protocol] = _PROTOCOLS) -> float:
+    try:
+        before, on_cpu = _logits(name, protocols[0], "cpu")
+    except (AlgorithmError, UserError):
+        if len(protocols) == 1:
+            raise
+        return _difference(name, device, protocols[1:])
+    _, on_device = _logits(name, protocols[0], device)
+    moved = max(np.linalg.norm(on_cpu - before), 1e-3 * np.linalg.norm(on_cpu))
+    return float(np.linalg.norm(on_device - on_cpu) / moved)
+
+
+def agreement(device: str) -> Iterator[Finding]:
+    differences = {}
+    for name in ALGORITHMS:
+        try:
+            if (difference := _difference(name, device)) <= _TOLERANCE:
+                differences[name] = difference
+                continue
+            detail = f"It parts from the CPU by {difference:.0%} of what {_STEPS} steps change."
+        except Exception as error:  # One algorithm must not hide the others.
+            detail = reason_of(error)
+        remedy = f"Try another build of torch. Until then, run {name} with device=cpu."
+        yield Finding(f"algorithm {name}", "failed", detail, remedy)
+    if differences:
+        detail = (
+            f"{len(differences)} of {len(ALGORITHMS)} follow the CPU for {_STEPS} steps in fp32, "
+            f"to {max(differences.values()):.2%} of the change"
+        )
+        yield Finding("algorithms", "ok", detail, figures=differences)
+
+
+def _per_second(work: Callable[[int], Any], device: str) -> float:
+    """The first call picks kernels, and the first round warms up."""
+    work(calls := 0)
+    for seconds in (_WARM_UP_SECONDS, _TIMED_SECONDS):
+        torch.zeros(1, device=device).item()  # Waits for what is queued.
+        start, earlier = time.perf_counter(), calls
+        while calls == earlier or time.perf_counter() - start < seconds:
+            work(calls := calls + 1)
+    torch.zeros(1, device=device).item()
+    return (calls - earlier) / (time.perf_counter() - start)
+
+
+def speed(device: str, *overrides: str) -> Iterator[Finding]:
+    config = compose_config(["preset=paper", "weights=random", *overrides])
+    protocol = replace(config.part(Protocol), precision=automatic_precision(config, device))
+    trials, per_domain = expand(config), 5 * protocol.eval_batch_size
+    batch = trials[0].hparams["batch_size"]
+    torch.backends.cudnn.benchmark = True
+    with without_tf32(protocol.precision):
+        trainer = _trainer("ERM", {"batch_size": batch}, protocol, device, per_domain)
+        training = batch * len(trainer.sources) * _per_second(trainer.update, device)
+        evaluating = per_domain * _per_second(
+            lambda _: trainer.evaluator.evaluate(0, False), device
+        )
+    runs, seconds = 0, 0.0
+    for domains in (all_cards()[name].domains for name in _PAPER_SETS):
+        trained = protocol.steps * batch * (len(domains) - 1)
+        size = sum(each.total or sum(each.counts) for each in domains)
+        evaluated = size * len(protocol.candidate_steps())
+        runs += len(trials) * len(domains)
+        seconds += len(trials) * len(domains) * (trained / training + evaluated / evaluating)
+    detail = (
+        f"{protocol.backbone} in {protocol.precision} trains on {training:,.0f} images a second, "
+        f"and evaluates {evaluating:,.0f}. The paper's three tables, {runs:,} runs, take "
+        f"{seconds / 3600:,.0f} hours on one such device, beside scoring."
+    )
+    figures = {
+        "precision": protocol.precision,
+        "images_per_second": training,
+        "evaluated_per_second": evaluating,
+        "paper_hours": seconds / 3600,
+    }
+    yield Finding("speed", "ok", detail, figures=figures)

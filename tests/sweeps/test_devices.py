@@ -1,0 +1,136 @@
+"""What a sweep says and does about its device, with simulated cards."""
+
+import json
+
+import pytest
+import torch
+from torch import nn
+
+from benchmark.backbones import Backbone
+from benchmark.devices import find_device
+from benchmark.drivers import why_no_cuda
+from benchmark.inputs.embeddings import Embedder
+from sweeps import jobs
+from sweeps.announcing import announce
+from sweeps.composing import compose_config
+from tests.sweeping import main_of, plan, stand_in_program, sweep_here
+
+main = main_of("sweep")
+ONE = ["algorithms=ERM", "hparams.lr=0.01", "seeds=0", "targets=U", "steps=3"]
+CHEAP_PAPER = ["preset=paper", "backbone=cnn", "weights=random", "image_size=16", "dry_run=true"]
+
+
+@pytest.fixture
+def card(tmp_path, monkeypatch):
+    """Installs a card that torch, built for CUDA 13, does not find."""
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return lambda script: stand_in_program(monkeypatch, tmp_path, "nvidia-smi", script)
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [
+        ("echo NVIDIA A100, 535.104.05, 8.0", "whl/cu126"),
+        ("echo NVIDIA B200, 570.86, 10.0", "whl/cu128"),
+        ("case $1 in *compute_cap) exit 2;; esac; echo Tesla T4, 470.82", "whl/cu118"),
+        ("echo Tesla K20, 418.87, 3.5", "Update the driver"),
+    ],
+)
+def test_an_old_driver_gets_the_build_that_suits_it(card, script, advice):
+    card(script)
+    trouble = why_no_cuda()
+    assert ("needs 580" in trouble.cause, advice in trouble.remedy) == (True, True)
+
+
+def test_other_reasons_for_no_gpu_are_told_apart(card, monkeypatch):
+    def too_old():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12020).")
+
+    card("exit 9")
+    monkeypatch.setattr(torch.cuda, "init", too_old)
+    assert "cu126" in why_no_cuda().remedy
+    card("echo NVIDIA A100, 580.65, 8.0")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "CUDA_VISIBLE_DEVICES" in why_no_cuda().cause
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert "built without CUDA" in why_no_cuda().cause
+    assert "cu130" in why_no_cuda().remedy
+
+
+@pytest.mark.parametrize(("capability", "device"), [((7, 0), "cpu"), ((8, 9), "cuda")])
+def test_a_card_that_torch_has_no_code_for_is_not_used(card, monkeypatch, capability, device):
+    card("echo Tesla V100, 580.65, 7.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    assert find_device() == device
+    assert device == "cuda" or "cu126" in why_no_cuda().remedy
+
+
+def test_a_gpu_preset_on_a_cpu_says_its_cost_and_why(card, tmp_path, capsys):
+    card("echo NVIDIA A100, 535.104.05, 8.0")
+    assert main([*CHEAP_PAPER, f"out={tmp_path}"]) == 0
+    out, said = capsys.readouterr()
+    assert "Device cpu, precision fp32. Expect about" in said
+    assert all(words in said for words in ("NEEDS A CUDA GPU", "400 run(s)", "535.104", "cu126"))
+    assert json.loads(out)["expected_seconds"] > 400 * 5001 * 1e-4
+    assert main([*ONE, f"out={tmp_path}", "dry_run=true"]) == 0
+    assert "The GPU is not in use. The NVIDIA A100 has driver" in capsys.readouterr().err
+    assert main([*ONE, f"out={tmp_path}", "device=cuda"]) == 2
+    assert "cu126" in capsys.readouterr().err
+
+
+def test_a_clusters_time_follows_from_its_finished_runs(tmp_path):
+    on_cluster = [*ONE, "launcher=slurm", "device=cuda", "seeds=[0,1,2]"]
+    sweep = plan(tmp_path, *on_cluster)
+    assert announce(sweep, 0, sweep.jobs) is None
+    seconds = sweep_here(tmp_path, *ONE).jobs[0].folder.read("status")["seconds"]
+    assert announce(sweep, 1, sweep.jobs[1:]) == 2 * seconds
+
+
+def test_an_apple_gpu_gets_the_probe(card, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert compose_config(["dataset=PACS"]).preset == "probe"
+
+
+def test_fp32_and_embeddings_are_not_tf32(tmp_path, monkeypatch):
+    seen = []
+
+    def note(*_):
+        seen.append(torch.backends.cudnn.allow_tf32)
+
+    network = nn.Flatten()
+    network.register_forward_hook(note)
+    Embedder(Backbone(network, 12, ""))(torch.zeros(1, 2, 2, 3, dtype=torch.uint8))
+    monkeypatch.setattr(jobs, "store_adapted", note)
+    for precision in ("fp32", "bf16"):
+        sweep_here(tmp_path, *ONE, f"precision={precision}")
+    assert (seen, torch.backends.cudnn.allow_tf32) == ([False, False, True], True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "precision"),
+    [
+        ([], "fp32"),
+        (["launcher.partition=new"], "bf16"),
+        (["launcher.partition=any"], "bf16"),
+        (["launcher.partition=any", "launcher.sbatch.constraint=v100"], "fp32"),
+        (["precision=bf16"], "bf16"),
+    ],
+)
+def test_a_clusters_precision_follows_its_cards(tmp_path, monkeypatch, settings, precision):
+    listed = "old* gpu:tesla_t4:4 x\nnew gpu:a100:8 x\nany gpu:2 V100\nany gpu:2 rtx6000ada"
+    stand_in_program(monkeypatch, tmp_path, "sinfo", f"echo '{listed}'")
+    sweep = plan(tmp_path, *ONE, "launcher=slurm", "device=auto", "precision=auto", *settings)
+    assert sweep.setting.protocol.precision == precision
+
+
+def test_a_job_refuses_bf16_that_was_assumed_wrongly(tmp_path, monkeypatch):
+    stand_in_program(monkeypatch, tmp_path, "sinfo", "echo 'all* gpu:1 x'")
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    sweep = plan(tmp_path, *ONE, "launcher=slurm", "device=auto", "precision=auto")
+    result = jobs.Workbench(sweep.setting, "cpu").perform(sweep.jobs[0])
+    assert (result.state, "Set precision=fp32" in result.reason) == ("failed", True)
