@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from algorithms import AlgorithmError
 from algorithms.registry import find_algorithm, source_digest
@@ -26,6 +25,7 @@ from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
 from sweeps.jobs import Job, Setting
+from sweeps.precision import automatic_precision
 from sweeps.schema import SweepConfig
 from sweeps.targets import find_target, spellings
 
@@ -121,7 +121,13 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     plan = Plan(list(planned.values()), config.scoring.to_dict(), command)
     setting = Setting(
-        request, dataset.fingerprint, protocol, execution, config.scoring, plan.scoring_key
+        request,
+        dataset.fingerprint,
+        protocol,
+        execution,
+        config.scoring,
+        plan.scoring_key,
+        is_precision_automatic=config.precision == "auto",
     )
     return Sweep(config, dataset, study, folder, plan, list(jobs.values()), setting)
 
@@ -135,11 +141,7 @@ def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
     if protocol.weights not in ("pretrained", "random"):
         protocol.weights = str(_absolute(protocol.weights))
     if protocol.precision == "auto":
-        has_bf16 = device.startswith("cuda") and (
-            config.launcher.name == "slurm"
-            or torch.cuda.is_bf16_supported(including_emulation=False)
-        )
-        protocol.precision = "bf16" if has_bf16 else "fp32"
+        protocol.precision = automatic_precision(config, device)
     return protocol
 
 
