@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmark.devices import without_tf32
 from benchmark.export.feeds import OnUnreadable, feed_of
 from benchmark.export.network import Network
 
@@ -48,7 +49,7 @@ class ExportedModel:
         """
         pictures = self.preprocessing.samples(images)
         result = np.full((len(pictures), len(self.classes)), np.nan)
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32():
             for rows, pixels in self._batches(pictures, shuffle, on_unreadable):
                 result[rows] = self.module.logits(pixels).cpu().double().softmax(2).mean(0).numpy()
         return result
@@ -59,7 +60,7 @@ class ExportedModel:
         """The places of the readable pictures, and each member's features and own logits there."""
         places: list[int] = []
         parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self.module.members]
-        with torch.no_grad():
+        with torch.no_grad(), without_tf32():
             for rows, pixels in self._batches(pictures, True, on_unreadable):
                 places += rows
                 for found, (member, x) in zip(parts, self.module.fed(pixels), strict=True):

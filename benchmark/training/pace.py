@@ -15,7 +15,8 @@ _TRAINING_COST = 3
 
 def seconds_per_sample(network: nn.Module, shape: Sequence[int], device: str) -> float:
     """Of a forward pass, on all the cores that torch uses."""
-    count = min(max(_TRIAL_VALUES // torch.Size(shape).numel(), 1), 96)
+    values = _TRIAL_VALUES * (8 if device.startswith("cuda") else 1)  # Fewer leave a GPU idle.
+    count = min(max(values // torch.Size(shape).numel(), 1), 96)
     batch, network, seconds = (
         torch.zeros(count, *shape, device=device),
         network.to(device).eval(),
