@@ -38,8 +38,9 @@ def with_columns(table: CandidateTable) -> CandidateTable:
     if folder is None or rows.empty or FOLDER_COLUMN in rows:
         return table
     rows = rows.assign(**{FOLDER_COLUMN: [str(folder.run(run).path) for run in rows["run"]]})
-    if LACK_COLUMN in rows:
+    if LACK_COLUMN in rows and rows[LACK_COLUMN].notna().all():
         return replace(table, rows=rows)
+    rows = rows.drop(columns=_names(table.study), errors="ignore")  # Stored rows, beside new ones.
     known, ensembles = _stored(folder, table)
     groups, added = folder.read_groups(), []
     with progress_bar(len(rows), "Reading predictions", "candidate") as progress:

@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmark.common.console import progress_bar
 from benchmark.store.candidates import FOLDER_COLUMN, NO_TARGET, CandidateTable, Study
+from benchmark.store.files import DamagedFileError
 from benchmark.store.runs import Predictions
 from benchmark.store.studies import StudyFolder
 from selection.criteria import Pool
@@ -53,7 +54,7 @@ def ensembles_of(
             try:
                 ensemble = Ensemble(ordered, table.study)
                 found |= {key: ensemble.figures(metric) for key, metric in uses}
-            except NoPredictionsError:
+            except (NoPredictionsError, DamagedFileError, FileNotFoundError):
                 pass  # They were deleted after the table was stored; the report names the gap.
             progress.update()
     return found
