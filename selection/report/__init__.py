@@ -1,5 +1,6 @@
 """Reports. Candidate tables are merged, summarised as figures, and written in a format."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -57,7 +58,8 @@ def summarise(tables: Sequence[CandidateTable], settings: Options) -> list[Summa
         if not summaries:
             raise refusal
         warn(f"{name} is left out. {refusal}")
-    return summaries
+    counts = Counter(each.table.study.dataset for each in summaries)
+    return [replace(each, has_namesake=counts[each.table.study.dataset] > 1) for each in summaries]
 
 
 def render(tables: Sequence[CandidateTable], format: str = "text", **options: Any) -> str:

@@ -27,7 +27,8 @@ class Section:
 
 def lay_out(summary: Summary) -> Section:
     options = summary.settings
-    section = partial(Section, summary.table.study.dataset, caption(summary), notes=notes(summary))
+    title = summary.table.study.dataset + f" ({summary.name})" * summary.has_namesake
+    section = partial(Section, title, caption(summary), notes=notes(summary))
     if not summary.criteria:
         return section()
     if not summary.has_targets:

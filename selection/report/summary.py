@@ -86,6 +86,7 @@ class Summary:
     name: str
     table: CandidateTable
     settings: Options = field(default_factory=Options)
+    has_namesake: bool = False  # another study of the report is on a data set of this name
 
     @cached_property
     def judge(self) -> Judge:
