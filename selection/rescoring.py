@@ -7,9 +7,9 @@ from typing import Any
 
 from benchmark.common.console import progress_bar, say
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import TABLE_NAME, write_table
+from benchmark.store.candidates import TABLE_NAME, runs_in, write_table
 from benchmark.store.runs import RunFolder, RunIsBusyError
-from benchmark.store.studies import StudyFolder, find_studies, latest_runs
+from benchmark.store.studies import StudyFolder, find_studies, latest_runs, scoring_key
 from selection.predictions.ensembles import completed
 from selection.scoring import ScoringSettings, score_candidate, unscored
 
@@ -36,29 +36,43 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
     kept = {name: value for name, value in plans[-1].scoring.items() if name in SETTINGS}
     settings = ScoringSettings(**{**kept, **changes})
     settings.check()
-    plans = [replace(plan, scoring=settings.to_dict()) for plan in plans]
-    key = plans[-1].scoring_key
-
-    folders = [study.run(planned.run) for planned in latest_runs(plans)]
-    finished = [folder for folder in folders if folder.status()[0] == "done"]
-    work = [(folder, name) for folder in finished for name in unscored(folder, key)]
-    if bare := sorted({folder.name for folder, name in work if not folder.has_snapshot(name)}):
-        raise UserError(
-            f"{len(bare)} of {len(finished)} runs in {study.path} lack a snapshot (the first is "
-            f"{bare[0]}), so the study keeps its scores. Restore the snapshots, or delete those "
-            "runs' folders and sweep again with keep_snapshots=true."
-        )
-    with progress_bar(len(work), "Scoring", "candidate") as progress:
-        for folder, name in work:
-            _score(folder, name, settings, key, threads)
-            progress.update()
-
+    count = score_runs(unscored_runs(study, settings), settings, threads)
     for plan in plans:
-        study.record(study.study(), plan)
-    write_table(study.path / TABLE_NAME, completed(study.table()))
-    if len(finished) < len(folders):
-        say(f"{len(folders) - len(finished)} planned run(s) in {study.path} are not finished.")
-    return len(work)
+        study.record(study.study(), replace(plan, scoring=settings.to_dict()))
+    write_table(study.path / TABLE_NAME, table := completed(study.table()))
+    if table.absences:
+        say(f"{len(table.absences)} planned run(s) in {study.path} are not finished.")
+    return count
+
+
+def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFolder, list[str]]:
+    """Candidates that need these scores and can have them. Refuses if a report would lose any."""
+    plans, key = study.plans(), scoring_key(settings.to_dict())
+    folders = [study.run(planned.run) for planned in latest_runs(plans)]
+    finished = {each: unscored(each, key) for each in folders if each.status()[0] == "done"}
+    able = {each: names for each, names in finished.items() if all(map(each.has_snapshot, names))}
+    reported = runs_in(study.table()) if plans and plans[-1].scoring_key != key else set()
+    if bare := sorted(reported - {folder.name for folder in able}):
+        present = ", ".join(f"{name}={value}" for name, value in plans[-1].scoring.items())
+        raise UserError(
+            f"{len(bare)} of {len(reported)} runs in {study.path} can't be scored anew, as their "
+            f"snapshots are gone or were never kept (the first is {bare[0]}). Nothing has changed. "
+            f"Keep to the study's scoring ({present}), restore the snapshots, or sweep into "
+            "another out with keep_snapshots=true."
+        )
+    return {folder: names for folder, names in able.items() if names}
+
+
+def score_runs(
+    work: Mapping[RunFolder, list[str]], settings: ScoringSettings, threads: int | None = None
+) -> int:
+    count, key = sum(map(len, work.values())), scoring_key(settings.to_dict())
+    with progress_bar(count, "Scoring", "candidate") as progress:
+        for folder, names in work.items():
+            for name in names:
+                _score(folder, name, settings, key, threads)
+                progress.update()
+    return count
 
 
 def _score(

@@ -9,6 +9,7 @@ import torch
 from benchmark.common.console import say, warn
 from benchmark.devices import device_name
 from benchmark.drivers import takes_one_process, why_no_cuda
+from sweeps.changes import what_changed
 from sweeps.jobs import Job
 from sweeps.planning import Sweep
 from sweeps.timing import expected_seconds, in_words
@@ -21,6 +22,8 @@ def announce(sweep: Sweep, n_done: int, untrained: Sequence[Job]) -> float | Non
     """Returns the expected seconds, if they can be told."""
     config, device = sweep.config, sweep.setting.execution.device
     say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {n_done} done.")
+    if untrained and (change := what_changed(sweep)):
+        say(change)
     where = f"Device {device}, precision {sweep.setting.protocol.precision}."
     if not untrained:
         say(where)

@@ -33,6 +33,13 @@ class Job:
     def is_finished(self, scoring_key: str) -> bool:
         return self.folder.status()[0] == "done" and not unscored(self.folder, scoring_key)
 
+    def is_trained(self, scoring_key: str) -> bool:
+        """Scores that are lost, with no snapshot to remake them from, need training again."""
+        folder = self.folder
+        return folder.status()[0] == "done" and all(
+            map(folder.has_snapshot, unscored(folder, scoring_key))
+        )
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -120,12 +127,13 @@ class Workbench:
             score(candidate)
             store_adapted(folder, candidate)
 
-        if folder.status()[0] != "done":
+        if not job.is_trained(setting.scoring_key):
+            inputs = self._data  # First, so that a run is not undone for want of its data.
             folder.begin()
             torch.set_num_threads(setting.execution.threads)
             with without_tf32(setting.protocol.precision):
                 if not train_run(
-                    job.config, *self._data, folder, setting.execution, score_and_adapt, should_stop
+                    job.config, *inputs, folder, setting.execution, score_and_adapt, should_stop
                 ):
                     return False
         for name in unscored(folder, setting.scoring_key):

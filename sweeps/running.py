@@ -12,6 +12,7 @@ from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from selection.predictions.ensembles import completed
 from selection.report import render
+from selection.rescoring import score_runs, unscored_runs
 from sweeps.announcing import announce
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
@@ -41,9 +42,10 @@ def _train(sweep: Sweep) -> int | None:
     config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
     for warning in sweep.study.warnings:
         warn(warning)
+    to_score = unscored_runs(sweep.folder, setting.scoring)
     left = [job for job in sweep.jobs if not job.is_finished(setting.scoring_key)]
     left.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
-    untrained = [job for job in left if job.folder.status()[0] != "done"]
+    untrained = [job for job in left if not job.is_trained(setting.scoring_key)]
     is_local = config.launcher.name == "local"
     devices = worker_devices(
         execution.device, execution.threads, config.jobs_per_gpu, config.workers
@@ -67,6 +69,9 @@ def _train(sweep: Sweep) -> int | None:
 
     if is_local and untrained:
         prepare(execution.device)
+    # Earlier sweeps' runs, which would leave the study's table once it has this sweep's scoring.
+    own = {job.folder for job in sweep.jobs}
+    score_runs({each: to_score[each] for each in to_score if each not in own}, setting.scoring)
     sweep.record()
     if left and not is_local:
         from sweeps.launchers.slurm import submit
@@ -109,9 +114,8 @@ def _store(sweep: Sweep) -> CandidateTable:
     """The stored table and the page hold the whole study. Returns this sweep's part of it."""
     table = completed(sweep.folder.table(), sweep.config.members)
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
-    before = stored.read_bytes() if stored.exists() else b""
     write_table(stored, table)
-    if stored.read_bytes() != before or not page.exists():  # Drawing takes seconds.
-        page.unlink(missing_ok=True)
+    is_current = page.exists() and page.stat().st_mtime_ns >= stored.stat().st_mtime_ns
+    if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It takes seconds.
         write_bytes(page, _rendered(sweep, [table], "html").encode())
     return table if len(sweep.folder.plans()) == 1 else sweep.folder.table([sweep.plan])

@@ -31,7 +31,7 @@ def expected_seconds(sweep: Sweep, n_predicted: int = 0) -> tuple[float, float]:
     training = sum(
         seconds_per_run(trained, protocol.steps, batch(job.config), n_evaluated, at_once)
         for job in sweep.jobs
-        if job.folder.status()[0] != "done"
+        if not job.is_trained(sweep.setting.scoring_key)
     )
     if device == "cuda":
         training /= min(torch.cuda.device_count(), config.workers or len(sweep.jobs))

@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmark.common.errors import UserError
+from benchmark.common.files import atomic
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # What a spreadsheet would run. A signed quantity, such as the domain -90%, is harmless.
@@ -75,12 +77,25 @@ def write_stdout(text: str) -> None:
 
 
 def write_file(path: Path, text: str) -> None:
-    """The same bytes under any locale. Written in place, as `path` may be a link or a device."""
+    """The same bytes under any locale. If the write fails, an earlier file stays as it was."""
+    content, real = text.encode("utf-8", "backslashreplace"), Path(os.path.realpath(path))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode("utf-8", "backslashreplace"))
+        if path.exists() and not _is_replaceable(path, real):
+            path.write_bytes(content)
+            return
+        with atomic(real) as partial:
+            partial.write_bytes(content)
+            if real.exists():
+                shutil.copymode(real, partial)
     except OSError as error:
         raise cannot_write(path, error) from None
+
+
+def _is_replaceable(path: Path, real: Path) -> bool:
+    """Not a pipe, a name for a stream, a protected file, or one in a protected folder."""
+    is_stream = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    is_open = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+    return real.is_file() and is_open and not is_stream
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
@@ -28,20 +29,25 @@ class ImageCache:
 
 
 def open_array(path: Path) -> np.ndarray | None:
-    """Map a cached array; None if it is missing or cut off."""
+    """Map a cached array; None if it is missing or damaged."""
     try:
         # Copy-on-write, because torch refuses to wrap read-only memory quietly.
         return np.asarray(np.load(path, mmap_mode="c"))
-    except (OSError, ValueError, EOFError):
+    except (OSError, ValueError, EOFError, TokenError):
         return None
 
 
-def cached_array(path: Path, fill: Callable[[BinaryIO], None]) -> np.ndarray:
-    """Map the array at `path`. If it isn't there, one process fills it while the others wait."""
-    if (array := open_array(path)) is not None:
+def cached_array(
+    path: Path, fill: Callable[[BinaryIO], None], has_notes: Callable[[], bool] = lambda: True
+) -> np.ndarray:
+    """Map the array at `path`. If it isn't there, one process fills it while the others wait.
+
+    `has_notes` tells whether the files that `fill` writes beside it are whole.
+    """
+    if (array := open_array(path)) is not None and has_notes():
         return array
     with filling(path):
-        if open_array(path) is None:
+        if open_array(path) is None or not has_notes():
             for leftover in path.parent.glob(f".{path.name}.*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
             with atomic(path) as temporary, temporary.open("wb") as file:
@@ -75,11 +81,8 @@ def image_cache_path(dataset: Dataset, size: int, cache_dir: Path) -> Path:
 def cache_images(dataset: Dataset, size: int, cache_dir: Path) -> ImageCache:
     path = image_cache_path(dataset, size, cache_dir)
     sizes_path = path.with_suffix(".sizes.npy")
-    if open_array(sizes_path) is None:
-        with filling(path):
-            if open_array(sizes_path) is None:
-                path.unlink(missing_ok=True)
-    pixels = cached_array(path, partial(_decode_all, dataset, size, sizes_path))
+    fill = partial(_decode_all, dataset, size, sizes_path)
+    pixels = cached_array(path, fill, lambda: open_array(sizes_path) is not None)
     return ImageCache(pixels, np.load(sizes_path))
 
 

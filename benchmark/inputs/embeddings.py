@@ -16,7 +16,7 @@ from benchmark.common.files import digest
 from benchmark.data.cache import DECODING_VERSION, cache_images, cached_array, write_header
 from benchmark.data.dataset import Dataset
 from benchmark.devices import without_tf32
-from benchmark.store.files import read_json, write_json
+from benchmark.store.files import is_readable, read_json, write_json
 
 _BATCH = 8
 _ROWS_PER_PIECE = 512
@@ -89,11 +89,9 @@ def cache_embeddings(
                 progress.update(stop - start)
         write_json(notes_path, {"weights_id": backbone.weights_id})
 
-    vectors = cached_array(path, embed_all)
+    vectors = cached_array(path, embed_all, partial(is_readable, notes_path))
     shutil.rmtree(pieces, ignore_errors=True)
-    return EmbeddingCache(
-        vectors, read_json(notes_path)["weights_id"] if notes_path.exists() else name
-    )
+    return EmbeddingCache(vectors, read_json(notes_path)["weights_id"])
 
 
 def _pieces(dataset: Dataset) -> list[tuple[int, int]]:

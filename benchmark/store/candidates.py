@@ -1,6 +1,8 @@
 """The candidate table: one row for each checkpoint, which is all that a report needs."""
 
+import io
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmark.common.files import atomic, digest, slug
+from benchmark.common.console import warn
+from benchmark.common.files import digest, file_digest, slug, write_bytes
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
 from benchmark.store.naming import NO_TARGET as NO_TARGET
 from benchmark.store.naming import identity
+from benchmark.store.runs import RunFolder
 
 TABLE_NAME = "candidates.parquet"
 # Columns with this prefix depend on the target domain, and no criterion but `oracle` sees them.
@@ -95,8 +99,30 @@ def write_table(path: Path, table: CandidateTable) -> None:
     stored = table.rows.drop(columns=FOLDER_COLUMN, errors="ignore")
     rows = pa.Table.from_pandas(stored, preserve_index=False)
     rows = rows.replace_schema_metadata({_METADATA_KEY: json.dumps(notes)})
-    with atomic(path) as partial:
-        pq.write_table(rows, partial, compression="zstd")
+    buffer = io.BytesIO()
+    pq.write_table(rows, buffer, compression="zstd")
+    if not path.is_file() or path.read_bytes() != buffer.getvalue():
+        _keep_sole_copy(path, table)
+        write_bytes(path, buffer.getbuffer())
+
+
+def runs_in(table: CandidateTable) -> set[str]:
+    return set(table.rows.get("run", ()))
+
+
+def table_if_whole(path: Path) -> CandidateTable | None:
+    with suppress(DamagedFileError):
+        return read_table(path)
+    return None
+
+
+def _keep_sole_copy(path: Path, successor: CandidateTable) -> None:
+    """Of results that neither the new table nor a run's folder beside it has."""
+    dropped = runs_in(old) - runs_in(successor) if (old := table_if_whole(path)) else set()
+    if lost := [x for x in dropped if RunFolder(path.parent / "runs" / x).status()[0] != "done"]:
+        copy = path.with_suffix(f".{file_digest(path)[:8]}{path.suffix}")
+        write_bytes(copy, path.read_bytes())
+        warn(f"The new {path.name} lacks {len(lost)} run(s) of the old one, kept as {copy}.")
 
 
 def read_table(path: Path) -> CandidateTable:

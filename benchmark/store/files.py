@@ -49,6 +49,19 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def is_readable(path: Path) -> bool:
+    """Whether a JSON file parses, or an array file's header fits its length."""
+    try:
+        if path.suffix == ".json":
+            read_json(path)
+        else:
+            with safetensors.safe_open(path, framework="numpy"):
+                pass
+    except (FileNotFoundError, DamagedFileError, safetensors.SafetensorError):
+        return False
+    return True
+
+
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # safetensors writes an array's memory as it lies, so it must lie in C order.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}

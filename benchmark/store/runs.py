@@ -1,6 +1,5 @@
 """One run's folder: config, candidates, snapshots, scores, a checkpoint and a status."""
 
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,7 +12,14 @@ from filelock import FileLock, Timeout
 
 from benchmark.common.errors import UserError
 from benchmark.common.files import PARTIAL_SUFFIX
-from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
+from benchmark.store.files import (
+    DamagedFileError,
+    is_readable,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
 
 State = Literal["done", "running", "failed", "pending"]
 
@@ -125,7 +131,7 @@ class RunFolder:
         if not self.has_snapshot(candidate):
             raise UserError(
                 f"{self.path} has no snapshot of {candidate}: it was deleted, or never kept. "
-                "Delete the run's folder and sweep again with keep_snapshots=true."
+                "Sweep into another out with keep_snapshots=true."
             )
 
         def snapshot(part: str) -> Snapshot:
@@ -149,6 +155,13 @@ class RunFolder:
         except (FileNotFoundError, DamagedFileError):
             return None
 
+    def is_scored(self, key: str, candidate: str) -> bool:
+        """Only figures need each feature's scores, so those count while they can be remade."""
+        return self.read_summary(key, candidate) is not None and (
+            is_readable(self._scores_path(key, candidate, "safetensors"))
+            or not self.has_snapshot(candidate)
+        )
+
     def read_per_feature(self, key: str, candidate: str) -> dict[str, np.ndarray]:
         return read_arrays(self._scores_path(key, candidate, "safetensors"))
 
@@ -161,7 +174,7 @@ class RunFolder:
         """Snapshots and weights may be deleted to free the disk; that retrains nothing."""
         for name, size in sizes.items():
             try:
-                if os.stat(f"{self.path}/{name}").st_size != size:
+                if (self.path / name).stat().st_size != size or not is_readable(self.path / name):
                     return False
             except FileNotFoundError:
                 if not name.startswith(("snapshots/", "weights/", "scores/")):
@@ -187,7 +200,7 @@ class RunFolder:
         if self._is_claimed():
             return "running", ""
         if status["state"] == "done":
-            return "failed", "a stored file is cut off or missing"
+            return "failed", "a stored file is cut off, damaged or missing"
         return status["state"], status.get("reason", "")
 
     def _lock(self) -> FileLock:

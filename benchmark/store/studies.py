@@ -3,8 +3,10 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,14 +22,21 @@ from benchmark.store.candidates import (
     CandidateTable,
     Study,
     read_table,
+    runs_in,
+    table_if_whole,
 )
-from benchmark.store.files import read_arrays, read_json, write_arrays, write_json
+from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 from benchmark.store.naming import Trial
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
+_PLANS = f"plans/{'[0-9a-f]' * 16}.json"
 _GROUPS_NAME = "groups.safetensors"
 _NO_ANALYSIS = {"target_v_all": float("nan")}
+
+
+def scoring_key(scoring: Mapping[str, Any]) -> str:
+    return digest(scoring, 8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +55,7 @@ class Plan:
 
     @property
     def scoring_key(self) -> str:
-        return digest(self.scoring, 8)
+        return scoring_key(self.scoring)
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,15 @@ class StudyFolder:
         return cls(out / study.name)
 
     def study(self) -> Study:
-        return Study(**read_json(self.path / _STUDY_NAME))
+        with suppress(FileNotFoundError, DamagedFileError):
+            return Study(**read_json(self.path / _STUDY_NAME))
+        if stored := table_if_whole(self.path / TABLE_NAME):
+            return stored.study
+        raise DamagedFileError(self.path / _STUDY_NAME)
+
+    def _stored_table(self) -> CandidateTable | None:
+        stored = table_if_whole(self.path / TABLE_NAME)
+        return stored if stored and stored.study == self.study() else None
 
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / name)
@@ -78,12 +95,25 @@ class StudyFolder:
         return read_arrays(path) if path.exists() else {}
 
     def plans(self) -> list[Plan]:
-        """Oldest first."""
-        stored = sorted(map(read_json, self.path.glob("plans/*.json")), key=lambda p: p["time"])
-        return [
+        """Oldest first. Runs whose plan is lost come before all, in one with no command."""
+        plans = [
             Plan([PlannedRun(**run) for run in plan["runs"]], plan["scoring"], plan["command"])
-            for plan in stored
+            for plan in sorted(_whole(self.path.glob(_PLANS)), key=lambda plan: plan["time"])
         ]
+        known = {planned.run for plan in plans for planned in plan.runs}
+        stored, strays = self._stored_table(), {}
+        for folder in sorted(self.path.glob("runs/*/")):
+            for config in _whole([] if folder.name in known else [folder / "config.json"]):
+                strays[folder.name] = _planned(folder.name, config)
+        if stored and (unknown := runs_in(stored) - known):
+            firsts = stored.rows[stored.rows["run"].isin(unknown)].drop_duplicates("run")
+            for row in firsts.to_dict("records"):
+                strays.pop(row["run"], None)  # Of two in one slot, the reported one must be last.
+                strays[row["run"]] = _planned(
+                    row["run"], row | {"hparams": json.loads(row["hparams"])}
+                )
+        scoring = plans[-1].scoring if plans else stored.scoring if stored else {}
+        return [Plan(list(strays.values()), scoring, ""), *plans] if strays else plans
 
     @property
     def slurm_path(self) -> Path:
@@ -95,8 +125,8 @@ class StudyFolder:
 
     def submissions(self) -> dict[str, str]:
         """For each run that was ever submitted, its latest SLURM job."""
-        paths = sorted(self.slurm_path.glob("submitted-*.json"))
-        return {run: job for path in paths for run, job in read_json(path)["jobs"].items()}
+        records = _whole(self.slurm_path.glob("submitted-*.json"))
+        return {run: job for record in records for run, job in record["jobs"].items()}
 
     def table(self, plans: Sequence[Plan] | None = None) -> CandidateTable:
         """The candidates of these plans (by default, all), under the last one's scoring."""
@@ -116,12 +146,47 @@ class StudyFolder:
                 rows += found
                 environments.append(folder.read("environment"))
         provenance = {
-            "commands": list(dict.fromkeys(plan.command for plan in plans)),
+            "commands": list(dict.fromkeys(plan.command for plan in plans if plan.command)),
             "hardware": sorted({environment["hardware"] for environment in environments}),
             "weights": sorted({environment["weights_id"] for environment in environments}),
         }
         scoring = plans[-1].scoring if plans else {}
-        return CandidateTable(study, pd.DataFrame(rows), absences, scoring, provenance, self.path)
+        table = CandidateTable(study, pd.DataFrame(rows), absences, scoring, provenance, self.path)
+        stored = self._stored_table() if absences else None
+        return _filled_in(table, stored) if stored and stored.scoring == scoring else table
+
+
+def _filled_in(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
+    """With the stored rows of runs that were finished once, and whose folders no longer tell."""
+    if not (kept := runs_in(stored) & {absence.run for absence in table.absences}):
+        return table
+    warnings.warn(
+        f"The folders of {len(kept)} run(s) are missing or damaged, such as {min(kept)}, so their "
+        f"rows come from {stored.path}. Their own sweep's command remakes them.",
+        stacklevel=1,
+    )
+    parts = [each for each in (stored.rows[stored.rows["run"].isin(kept)], table.rows) if len(each)]
+    return replace(
+        table,
+        rows=pd.concat(parts).sort_values("run", kind="stable", ignore_index=True),
+        absences=[absence for absence in table.absences if absence.run not in kept],
+        provenance={
+            key: list(dict.fromkeys([*stored.provenance.get(key, []), *values]))
+            for key, values in table.provenance.items()
+        },
+        ensembles=stored.ensembles,
+    )
+
+
+def _whole(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    for path in sorted(paths):
+        with suppress(FileNotFoundError, DamagedFileError):
+            yield read_json(path)
+
+
+def _planned(run: str, settings: Mapping[Any, Any]) -> PlannedRun:
+    trial = {each.name: settings[each.name] for each in fields(Trial) if each.name in settings}
+    return PlannedRun(**trial, run=run, slot=run.rpartition("-")[0])
 
 
 def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:
@@ -179,10 +244,16 @@ def _by_role(domains: dict[str, dict[str, float]], target: str, held_out: str) -
     return columns
 
 
+def _is_study(folder: Path) -> bool:
+    return os.path.exists(folder / _STUDY_NAME) or (
+        os.path.isdir(folder / "plans") and any(folder.glob(_PLANS))
+    )
+
+
 def _walk(root: Path) -> Iterator[StudyFolder | Path]:
     for folder, subfolders, files in os.walk(root):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if _STUDY_NAME in files:
+        if _is_study(Path(folder)):
             subfolders.clear()
             yield StudyFolder(Path(folder))
         elif TABLE_NAME in files:
@@ -206,4 +277,4 @@ def find_tables(root: Path) -> list[CandidateTable]:
 def study_folder_of(table: CandidateTable) -> StudyFolder | None:
     """None if the table lies apart from its runs."""
     folder = table.path.parent if table.path and table.path.is_file() else table.path
-    return StudyFolder(folder) if folder and (folder / _STUDY_NAME).exists() else None
+    return StudyFolder(folder) if folder and _is_study(folder) else None
