@@ -118,4 +118,4 @@ def centred_logits(features: np.ndarray, head: np.ndarray) -> np.ndarray:
 def unscored(folder: RunFolder, key: str) -> list[str]:
     """The names of a finished run's candidates that have no scores under this key."""
     names = [candidate["name"] for candidate in folder.read("metrics")["candidates"]]
-    return [name for name in names if folder.read_summary(key, name) is None]
+    return [name for name in names if not folder.is_scored(key, name)]
