@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 
 from benchmark.common.console import warn, write_stdout
 from benchmark.common.errors import UserError
@@ -15,10 +16,10 @@ _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
         "Check a data set: print its counts by domain and class, small cells, "
-        "unreadable files, and duplicates across domains. A public set is downloaded if need be."
+        "unreadable files, and leaks. A public set is downloaded if need be."
     )
     names = ", ".join(all_cards()).replace("%", "%%")
-    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a manifest, or: {names}")
+    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a file, or: {names}")
     parser.add_argument(
         "--data-dir", default="data", metavar="DIR", help="where public sets are (default: data)"
     )
@@ -26,7 +27,10 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     parser.add_argument(
         "--sheet", type=user_path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
     )
-    return parser.parse_args(words)
+    parser.add_argument(
+        "settings", nargs="*", metavar="KEY=VALUE", help="a sweep's columns.* and pixel_range"
+    )
+    return parser.parse_intermixed_args(words)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -38,13 +42,22 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
     data_dir = user_path(arguments.data_dir).absolute()
     cache_dir = default_cache_dir().absolute()
-    dataset = open_dataset(DataRequest(arguments.dataset, data_dir, cache_dir, True))
-    for warning in dataset.warnings:
+    request = DataRequest(arguments.dataset, data_dir, cache_dir, True)
+    if arguments.settings:
+        from sweeps.composing import compose_config
+
+        config = compose_config([*arguments.settings, "preset=probe"])
+        request = replace(request, columns=config.columns, pixel_range=tuple(config.pixel_range))
+    dataset = open_dataset(request)
+    if sheet and dataset.values is not None:
+        raise UserError(f"{dataset.name} is a table, and has no images to draw. Leave out --sheet.")
+    summary = summarise(dataset)
+    for warning in summary["warnings"]:
         warn(warning)
     if sheet:
         from benchmark.data.contact_sheet import contact_sheet
 
         with atomic(sheet) as temporary:
             contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
-    summary = summarise(dataset)
-    write_stdout((json.dumps(summary, indent=1) if arguments.json else as_text(summary)) + "\n")
+    text = json.dumps(summary, indent=1) if arguments.json else as_text(summary, dataset.noun)
+    write_stdout(text + "\n")
