@@ -11,6 +11,7 @@ from torch import nn
 
 from benchmark.backbones import pretrained, small
 from benchmark.backbones.backbone import Backbone
+from benchmark.backbones.pooling import REPOOLED
 from benchmark.common.errors import UserError
 from benchmark.common.files import file_digest
 
@@ -38,7 +39,8 @@ def _library(name: str) -> str:
 
 
 def _revision(name: str, weights_id: str) -> str:
-    return weights_id.removeprefix(f"{name}@") if weights_id.startswith(f"{name}@") else "main"
+    commit = weights_id.removeprefix(f"{name}@").removesuffix(REPOOLED)
+    return commit if weights_id.startswith(f"{name}@") else "main"
 
 
 def build_backbone(
@@ -65,16 +67,23 @@ def build_backbone(
         backbone = pretrained.from_hugging_face(name, size, download, _revision(name, recorded_id))
     if download:
         return backbone
-    weights_id = weights_key(weights)
+    weights_id = weights_key(weights) + REPOOLED * backbone.weights_id.endswith(REPOOLED)
     if weights != "random":
         _load_file(backbone.network, Path(weights), name)
     return replace(backbone, weights_id=weights_id)
 
 
+def is_repooled(name: str, size: int) -> bool:
+    return _library(name) == "transformers" and pretrained.from_hugging_face(
+        name, size, False
+    ).weights_id.endswith(REPOOLED)
+
+
 def architecture_of(name: str, recorded_id: str) -> dict[str, Any]:
     """What `empty_backbone` needs beyond the name, to do without a hub. Often nothing."""
     if _library(name) == "transformers":
-        return pretrained.hugging_face_architecture(name, _revision(name, recorded_id))
+        architecture = pretrained.hugging_face_architecture(name, _revision(name, recorded_id))
+        return architecture | ({REPOOLED: True} if recorded_id.endswith(REPOOLED) else {})
     return pretrained.timm_architecture(name.removeprefix("timm/")) if ":" in name else {}
 
 

@@ -1,7 +1,7 @@
 """Backbones from torchvision, timm and Hugging Face, each imported only when it is asked for."""
 
-import inspect
 import json
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +12,16 @@ from torch import Tensor, nn
 
 from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
-from benchmark.common.errors import UserError, suggest
+from benchmark.backbones.pooling import REPOOLED, Pooled
+from benchmark.common.errors import UserError, reason_of, suggest
+
+_TIMEOUT_SECONDS = 60
 
 
 @contextmanager
 def _obtaining(name: str) -> Iterator[None]:
+    patience = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(patience or _TIMEOUT_SECONDS)  # torchvision's download sets none.
     try:
         yield
     except Exception as error:  # The hub's client raises many unrelated types.
@@ -25,11 +30,33 @@ def _obtaining(name: str) -> Iterator[None]:
             f"The weights of '{name}' can't be had ({reason}). Check the name and the network, "
             "give a local file with weights=FILE, or name another backbone."
         ) from None
+    finally:
+        socket.setdefaulttimeout(patience)
 
 
-def _output_width(network: nn.Module, size: int) -> int:
-    with torch.no_grad():
-        return int(network.eval()(torch.zeros(1, 3, size, size)).shape[1])
+@contextmanager
+def _at_size(name: str, size: int, native: Any = None) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, AssertionError, ValueError, IndexError) as error:
+        remedy = f"image_size={native}" if isinstance(native, int) else "another image_size"
+        raise UserError(
+            f"The backbone '{name}' can't take images of {size} px ({reason_of(error)}). Set "
+            f"{remedy if native != size else 'another image_size'}, or name another backbone."
+        ) from None
+
+
+def _checked_width(network: nn.Module, name: str, size: int, native: Any = None) -> int:
+    image = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad(), _at_size(name, size, native):
+        first, second = network.eval()(image), network(image)
+    if not (isinstance(first, Tensor) and first.ndim == 2 and len(first) == 1):
+        fault = "does not give one vector for an image"
+    elif (first - second).norm() > 1e-4 * first.norm():
+        fault = "gives another vector each time that it sees an image"
+    else:
+        return first.shape[1]
+    raise UserError(f"The backbone '{name}' {fault}. Name another backbone.")
 
 
 def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
@@ -41,8 +68,9 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
     weights = "IMAGENET1K_V1" if pretrained else None
     with _obtaining(f"torchvision/{name}"):
         network = models.get_model(name, weights=weights)
-    width, network.fc = network.fc.in_features, nn.Identity()
+    network.fc = nn.Identity()
     fold_batch_norm(network)
+    width = _checked_width(network, f"torchvision/{name}", size)
     return Backbone(network, width, f"torchvision/{name}:{weights}", IMAGENET_MEAN, IMAGENET_STD)
 
 
@@ -57,9 +85,13 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
         )
     with _obtaining(name):
         defaults = timm.get_pretrained_cfg(name) if ":" not in name else None
-        sizing: dict[str, Any] = (
-            {"img_size": size} if defaults and defaults.fixed_input_size else {}
-        )
+    sizing: dict[str, Any] = {}
+    if defaults and defaults.fixed_input_size:
+        sizing = {"img_size": size}
+        if pretrained and size != defaults.input_size[-1]:
+            from_timm(name, size, False)  # So that a bad size is not blamed on the download.
+    native = defaults and defaults.input_size[-1]
+    with _obtaining(name) if pretrained or not defaults else _at_size(name, size, native):
         network = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
     return _timm_backbone(network, name, size)
 
@@ -90,24 +122,8 @@ def _timm_backbone(network: Any, name: str, size: int) -> Backbone:
         fold_batch_norm(network)
     config = network.pretrained_cfg
     weights_id = config.get("hf_hub_id") or config.get("url") or name
-    width = _output_width(network, size)
+    width = _checked_width(network, name, size, config.get("input_size", [None])[-1])
     return Backbone(network, width, weights_id, tuple(config["mean"]), tuple(config["std"]))
-
-
-class _Pooled(nn.Module):
-    """One vector for each image, from a Hugging Face model."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        resizable = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if resizable else {}
-
-    def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images, **self.options)
-        if getattr(output, "pooler_output", None) is not None:
-            return output.pooler_output.flatten(1)
-        return output.last_hidden_state[:, 0]
 
 
 def _transformers(name: str) -> Any:
@@ -151,13 +167,14 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
         processing, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
     except OSError:
         processing = {}
-    network = _Pooled(model)
+    network = Pooled(model)
+    width = _checked_width(network, name, size, getattr(model.config, "image_size", None))
     # The hub's cache keeps each commit's files in snapshots/COMMIT.
     is_from_hub = config_path.parent.parent.name == "snapshots" and not Path(name).is_dir()
     return Backbone(
         network,
-        _output_width(network, size),
-        f"{name}@{config_path.parent.name}" if is_from_hub else name,
+        width,
+        (f"{name}@{config_path.parent.name}" if is_from_hub else name) + network.mark,
         tuple(processing.get("image_mean", IMAGENET_MEAN)),
         tuple(processing.get("image_std", IMAGENET_STD)),
     )
@@ -179,5 +196,5 @@ def from_hugging_face_architecture(
     pooler = getattr(model, "pooler", None)
     if pooler is not None and pooler.state_dict() and not has_pooler:
         model.pooler = None
-    network = _Pooled(getattr(model, "vision_model", model))
-    return Backbone(network, _output_width(network, size), name)
+    network = Pooled(getattr(model, "vision_model", model), architecture.get(REPOOLED, False))
+    return Backbone(network, _checked_width(network, name, size), name)

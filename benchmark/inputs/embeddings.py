@@ -1,8 +1,9 @@
 """Each image embedded once by a frozen backbone, into a cache that every probe run shares."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
+from benchmark.backbones.catalogue import is_repooled
 from benchmark.common.console import progress_bar
+from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.data.cache import DECODING_VERSION, cache_images, cached_array, write_header
 from benchmark.data.dataset import Dataset
@@ -87,11 +90,24 @@ def cache_embeddings(
                 piece = pieces / f"{start}-{stop}.npy"
                 file.write(cached_array(piece, partial(_embed, embedder, pixels[start:stop])).data)
                 progress.update(stop - start)
-        write_json(notes_path, {"weights_id": backbone.weights_id})
+        write_json(notes_path, {"weights_id": backbone.weights_id, "is_checked": True})
 
-    vectors = cached_array(path, embed_all, partial(is_readable, notes_path))
+    def has_notes() -> bool:
+        if not is_readable(notes_path):
+            return False
+        return "is_checked" in read_json(notes_path) or not _was_pooled_wrongly(name, size)
+
+    vectors = cached_array(path, embed_all, has_notes)
     shutil.rmtree(pieces, ignore_errors=True)
     return EmbeddingCache(vectors, read_json(notes_path)["weights_id"])
+
+
+@cache
+def _was_pooled_wrongly(name: str, size: int) -> bool:
+    """By the first release, under the same key."""
+    with torch.random.fork_rng(devices=[]), suppress(UserError):  # Its config may be out of reach.
+        return is_repooled(name, size)
+    return False
 
 
 def _pieces(dataset: Dataset) -> list[tuple[int, int]]:

@@ -150,6 +150,9 @@ class StudyFolder:
             "hardware": sorted({environment["hardware"] for environment in environments}),
             "weights": sorted({environment["weights_id"] for environment in environments}),
         }
+        if len(used := provenance["weights"]) > 1:
+            mixed = f"These runs began from different weights or poolings: {', '.join(used)}."
+            study = replace(study, warnings=[*study.warnings, mixed])
         scoring = plans[-1].scoring if plans else {}
         table = CandidateTable(study, pd.DataFrame(rows), absences, scoring, provenance, self.path)
         stored = self._stored_table() if absences else None

@@ -9,7 +9,7 @@ from algorithms import ALGORITHMS, AlgorithmError, Task
 from algorithms.networks import widen_input
 from benchmark.backbones import Backbone, build_backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
-from benchmark.backbones.pretrained import _Pooled
+from benchmark.backbones.pooling import Pooled
 from benchmark.training.model import Featurizer
 from tests.sweeping import TINY, rows_of, sweep_here, write_images
 
@@ -19,7 +19,7 @@ def small_dinov2():
     config = transformers.Dinov2Config(
         hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=16
     )
-    return Backbone(_Pooled(transformers.Dinov2Model(config)), 16, "random")
+    return Backbone(Pooled(transformers.Dinov2Model(config)), 16, "random")
 
 
 def slow(name):

@@ -1,0 +1,50 @@
+"""One vector for each image, from a Hugging Face model."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# It ends the id of weights whose vectors the first release got wrong, by taking any first token.
+REPOOLED = "+repooled"
+_CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
+
+
+class Pooled(nn.Module):
+    """The model's own pooling; else its class token; else the mean over its tokens or its map.
+
+    `may_average` is false for a head that the first release trained on the first token.
+    """
+
+    def __init__(self, model: Any, may_average: bool = True) -> None:
+        super().__init__()
+        self.model, self.mark = model, ""  # The mark is known after the first call.
+        accepted = inspect.signature(model.forward).parameters
+        self.options = {name: True for name in ["interpolate_pos_encoding"] if name in accepted}
+        has_token = any(name.endswith(_CLASS_TOKENS) for name, _ in model.named_parameters())
+        self.takes_first_token = has_token or not may_average
+        # ViT-MAE hides and shuffles patches, even in evaluation.
+        self.masks = model.config.model_type == "vit_mae"
+        if self.masks:
+            model.config.mask_ratio, self.mark = 0.0, REPOOLED
+
+    def forward(self, images: Tensor) -> Tensor:
+        options: dict[str, Any] = dict(self.options)
+        if self.masks:
+            count = (images.shape[-1] // self.model.config.patch_size) ** 2
+            order = torch.arange(count, device=images.device, dtype=torch.float32)
+            options["noise"] = order.expand(images.shape[0], -1)
+        output = self.model(pixel_values=images, **options)
+        if getattr(output, "pooler_output", None) is not None:
+            return output.pooler_output.flatten(1)
+        states = getattr(output, "last_hidden_state", None)
+        if states is None or states.ndim not in (3, 4):
+            return output  # Loading refuses it.
+        if states.ndim == 3 and self.takes_first_token:
+            return states[:, 0]
+        self.mark = REPOOLED
+        if states.ndim == 3:
+            return states.mean(1)
+        is_channels_first = states.shape[2] == states.shape[3]  # Images are square.
+        return states.mean((2, 3) if is_channels_first else (1, 2))

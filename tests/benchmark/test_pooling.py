@@ -1,0 +1,105 @@
+"""Tiny random models of the families that have no pooler, or a fixed size."""
+
+import json
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+
+from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import architecture_of, empty_backbone
+from benchmark.common.errors import UserError
+from benchmark.inputs.embeddings import cache_embeddings, embedding_path
+from tests.sweeping import TINY, plan, sweep_here, write_images
+
+SHAPE = (3, 32, 32)
+VIT = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
+VIT |= {"intermediate_size": 8, "image_size": 32}
+STAGES = {"depths": [1] * 4, "hidden_sizes": [4, 4, 4, 12], "num_attention_heads": [1] * 4}
+SWIN = {"embed_dim": 4, "depths": [1, 1, 1], "num_heads": [1, 1, 1], "image_size": 224}
+
+
+def saved(folder, kind, settings):
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    model = transformers.AutoModel.from_config(config).eval()
+    model.save_pretrained(folder / kind)
+    return str(folder / kind), model
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "pool"),
+    [
+        ("vit_mae", VIT, lambda states: states[:, 0]),
+        ("vit_msn", VIT, lambda states: states[:, 0]),
+        ("ijepa", VIT, lambda states: states.mean(1)),
+        *(
+            (x, STAGES, lambda maps: maps.mean((2, 3)))
+            for x in ("segformer", "poolformer", "pvt_v2")
+        ),
+    ],
+)
+def test_each_family_is_pooled_rightly_and_exports_alike(tmp_path, kind, settings, pool):
+    name, model = saved(tmp_path, kind, settings)
+    backbone, images = build_backbone(name, "pretrained", (3, 64, 64)), torch.randn(2, 3, 64, 64)
+    model.config.mask_ratio = 0.0
+    resizing = {"interpolate_pos_encoding": True} if settings is VIT else {}
+    vectors = backbone.network(images)
+    torch.testing.assert_close(vectors, pool(model(images, **resizing).last_hidden_state))
+    assert (backbone.n_features, torch.equal(backbone.network(images), vectors)) == (12, True)
+    assert (backbone.weights_id == name) == (kind == "vit_msn")
+    state = backbone.network.state_dict()
+    again = empty_backbone(name, architecture_of(name, backbone.weights_id), SHAPE, (), state)
+    again.network.load_state_dict(state)
+    torch.testing.assert_close(again.network(images), vectors)
+
+
+def test_a_model_of_the_first_release_keeps_the_token_that_it_was_trained_on(tmp_path):
+    name, _ = saved(tmp_path, "ijepa", VIT)
+    network = empty_backbone(name, architecture_of(name, name), SHAPE, (), []).network
+    images = torch.randn(1, *SHAPE)
+    torch.testing.assert_close(network(images), network.model(images).last_hidden_state[:, 0])
+
+
+@pytest.mark.parametrize(("kind", "is_remade"), [("ijepa", True), ("vit_msn", False)])
+def test_only_wrongly_pooled_embeddings_of_the_first_release_are_remade(tmp_path, kind, is_remade):
+    name, _ = saved(tmp_path, kind, VIT)
+    data = write_images(tmp_path / "data")
+    recipe = (plan(tmp_path, *TINY, f"dataset={data}").dataset, name, "pretrained", 32, tmp_path)
+    (path := embedding_path(*recipe)).parent.mkdir()
+    np.save(path, np.zeros((72, 12), np.float32))
+    path.with_suffix(".json").write_text(json.dumps({"format_version": 1, "weights_id": name}))
+    assert cache_embeddings(*recipe, "cpu").vectors.any() == is_remade
+
+
+def test_a_study_that_mixes_poolings_says_so(tmp_path):
+    sweep = sweep_here(tmp_path, *TINY, "algorithms=ERM", "targets=U", "steps=1")
+    assert not sweep.folder.table().study.warnings
+    folder = sweep.jobs[0].folder
+    folder.write("environment", folder.read("environment") | {"weights_id": "random+repooled"})
+    folder.mark_done(1)
+    assert "different weights or poolings" in sweep.folder.table().study.warnings[0]
+
+
+def test_a_size_that_a_backbone_cannot_take_gets_a_message(tmp_path):
+    swin, _ = saved(tmp_path, "swin", SWIN)
+    model = timm.create_model("test_vit3")
+    timm.models._hub.save_for_hf(model, tmp_path / "vit", safe_serialization=True)
+    for name, size, native in [(swin, 64, 224), (f"local-dir:{tmp_path}/vit", 64, 160)]:
+        with pytest.raises(UserError, match=f"can't take images of 64 px.*image_size={native}"):
+            build_backbone(name, "pretrained", (3, size, size))
+    with pytest.raises(UserError, match="can't take images of 8 px"):
+        build_backbone("test_vit3", "pretrained", (3, 8, 8))
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [(torch.rand_like, "another vector each time"), (lambda x: x[None], "not give one vector")],
+)
+def test_a_backbone_is_checked_as_it_loads(monkeypatch, layer, message):
+    network = timm.create_model("test_resnet", num_classes=0)
+    network.register_forward_hook(lambda module, x, output: layer(output))
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: network)
+    with pytest.raises(UserError, match=message):
+        build_backbone("test_resnet", "random", SHAPE)
