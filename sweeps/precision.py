@@ -1,5 +1,6 @@
 """What `precision=auto` comes to. It enters run names, so it is settled before any job starts."""
 
+import os
 import re
 
 import torch
@@ -31,7 +32,7 @@ def _gets_old_cards(launcher: Launcher) -> bool:
     ]
     if _WITHOUT_BF16.search(" ".join(asked)):
         return True
-    partition = launcher.sbatch.get("partition", launcher.partition)
+    partition = os.getenv("SBATCH_PARTITION", launcher.sbatch.get("partition", launcher.partition))
     offered = [
         line
         for line in output_of("sinfo", "--all", "--noheader", "--format=%P %G %f").splitlines()

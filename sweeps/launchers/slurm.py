@@ -5,18 +5,36 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from benchmark.common.errors import UserError
+from benchmark.common.files import digest
+from benchmark.common.machine import default_cache_dir
 from benchmark.store.studies import StudyFolder
 from sweeps.jobs import Job, JobResult, Setting, Workbench
-from sweeps.launchers.slurm_queue import JOB_NAME, array_limit, queued_runs
+from sweeps.launchers.slurm_queue import array_limit, queued_runs, require
 from sweeps.schema import Launcher
 
 _Item = TypeVar("_Item")
 _WAIT_FOR_REQUEUE_SECONDS = 10
+# Before Slurm 24.05, a job that ends within its pre-emption grace time has failed, and stays so.
+# In the batch script, since the signal may come while Python is still starting.
+_REQUEUE_IF_PREEMPTED = """\
+requeue_if_preempted() {
+    [ $? = 0 ] && return
+    local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+    while scontrol -o show job "$job" | grep -q 'JobState=RUNNING .* PreemptTime=[0-9]'; do
+        scontrol requeue "$job" && return
+        sleep 10
+    done
+}
+trap requeue_if_preempted EXIT"""
+# submitit and SLURM each take these for patterns in a log's path, and no one escape suits both.
+_SPECIAL_IN_PATHS = frozenset("%\\\n")
 
 
 class ArrayTask:
@@ -67,14 +85,32 @@ def _chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
+def _plain_name(folder: Path, cache_dir: Path) -> Path:
+    """The folder, or a link to it whose path SLURM leaves alone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if _SPECIAL_IN_PATHS.isdisjoint(str(folder)):
+        return folder
+    for place in (cache_dir, default_cache_dir().absolute()):
+        if _SPECIAL_IN_PATHS.isdisjoint(str(place)):
+            link = place / "slurm" / digest(str(folder))
+            link.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                link.symlink_to(folder)
+            return link
+    raise UserError(
+        f"SLURM can't log to {folder}. Set out or cache_dir to a path without % or a backslash."
+    )
+
+
 def _executor(setting: Setting, folder: StudyFolder, launcher: Launcher) -> Any:
     try:
         import submitit
     except ImportError:
         raise UserError("launcher=slurm needs the submitit package: pip install submitit") from None
-    executor = submitit.SlurmExecutor(folder.slurm_path, max_num_timeout=launcher.max_requeues)
+    path = _plain_name(folder.slurm_path, setting.request.cache_dir)
+    executor = submitit.SlurmExecutor(path, max_num_timeout=launcher.max_requeues)
     executor.update_parameters(
-        job_name=JOB_NAME,
+        job_name="shiftbed",
         partition=launcher.partition,
         account=launcher.account,
         time=launcher.timeout_min,
@@ -83,7 +119,7 @@ def _executor(setting: Setting, folder: StudyFolder, launcher: Launcher) -> Any:
         gres=f"gpu:{launcher.gpus}" if launcher.gpus else None,
         mem=f"{launcher.mem_gb}G" if launcher.mem_gb else None,
         array_parallelism=launcher.parallel_jobs,
-        setup=launcher.setup,
+        setup=[_REQUEUE_IF_PREEMPTED, *launcher.setup],
         stderr_to_stdout=True,
         wckey=None,
         additional_parameters={"requeue": True, **launcher.sbatch},
@@ -93,11 +129,11 @@ def _executor(setting: Setting, folder: StudyFolder, launcher: Launcher) -> Any:
 
 def submit(jobs: list[Job], setting: Setting, folder: StudyFolder, launcher: Launcher) -> str:
     """Submit the jobs that are not in the queue already, and say what was done."""
+    require("sbatch", "srun")
     limit = launcher.max_array_size or array_limit()
     executor = _executor(setting, folder, launcher)
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    folder.slurm_path.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.slurm_path / ".lock"):
         queued = queued_runs(folder)
         new = [job for job in jobs if job.folder.name not in queued]

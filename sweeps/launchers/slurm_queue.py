@@ -1,22 +1,30 @@
 """What SLURM has queued. It asks squeue: sacct needs accounting, which many clusters lack."""
 
+import os
 import re
+import shutil
 import subprocess
 
 from benchmark.common.errors import UserError
 from benchmark.store.studies import StudyFolder
 
-JOB_NAME = "shiftbed"
 _DEFAULT_ARRAY_LIMIT = 1001
 
 
+def require(*programs: str) -> None:
+    for program in programs:
+        if not shutil.which(program):
+            raise UserError(
+                f"SLURM's {program} is not on the PATH. Use a login node, or launcher=local."
+            )
+
+
 def _ask(*command: str) -> str:
+    require(command[0])
+    # A user's own defaults for squeue would hide jobs, which would then be submitted twice.
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    except FileNotFoundError:
-        raise UserError(
-            f"SLURM's {command[0]} is not on the PATH. Use a login node, or launcher=local."
-        ) from None
+        return subprocess.run(command, capture_output=True, text=True, check=True, env=plain).stdout
     except subprocess.CalledProcessError as error:
         raise UserError(
             f"{command[0]} failed: {error.stderr.strip()}. Try again when SLURM answers."
@@ -24,15 +32,15 @@ def _ask(*command: str) -> str:
 
 
 def array_limit() -> int:
-    found = re.search(
-        r"^MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"), re.MULTILINE
-    )
-    return max(1, int(found[1])) if found else _DEFAULT_ARRAY_LIMIT
+    config = _ask("scontrol", "show", "config")
+    limits = re.findall(r"\b(?:MaxArraySize|max_array_tasks) *= *(\d+)", config, re.IGNORECASE)
+    return max(1, min(map(int, limits), default=_DEFAULT_ARRAY_LIMIT))
 
 
 def queued_runs(folder: StudyFolder) -> set[str]:
     """The runs whose job is waiting or running."""
     if not (submissions := folder.submissions()):
         return set()
-    live = set(_ask("squeue", "--noheader", "--array", f"--name={JOB_NAME}", "--format=%i").split())
+    # Hidden partitions too, and under any name, since the user may set another.
+    live = set(_ask("squeue", "--all", "--noheader", "--array", "--format=%i").split())
     return {run for run, job in submissions.items() if job in live}

@@ -190,7 +190,14 @@ def check_damage(tmp_path, capsys, pick):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("damage", "pattern"), [("zero", "metrics.json"), ("cut", "embeddings/*.json"), ("zero", "digests/*"), ("delete", "plans/*"), ("delete", "study.json")]
+    ("damage", "pattern"),
+    [
+        ("zero", "metrics.json"),
+        ("cut", "embeddings/*.json"),
+        ("zero", "digests/*"),
+        ("delete", "plans/*"),
+        ("delete", "study.json"),
+    ],
 )
 def test_a_damaged_file_is_remade(tmp_path, capsys, damage, pattern):
     def pick(cases):
