@@ -8,6 +8,8 @@ domains:
   - {name: VOC2007, short: V, counts: [330, 699, 428, 420, 1499], spellings: [PASCAL]}
 folders: [VLCS]
 sources:
+  # A third party's copy of DomainBed's archive. No checksum is known, so only the counts vouch for it.
+  - {hugging_face: PTeterwak/DomainBed_OOP, files: {all/VLCS.tar.gz: ""}}
   - {google_drive: 1skwblH1_okBwxWxmRsp9_qi15hyPpxg8, checksum: 8870171eba660927d9668f4e515928e4}
-  # Dassl's copy. No checksum is known, so only the counts vouch for it.
+  # Dassl's copy, also without a checksum.
   - {google_drive: 1r0WL5DDqKfSPp9E3tRENwHaXNs1olLZd}

@@ -1,8 +1,10 @@
 """Fetch one source's files, and check them."""
 
 import hashlib
+import inspect
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import huggingface_hub
@@ -21,6 +23,11 @@ _Checksums = dict[Path, str]
 
 def _hub() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def _headers_for(url: str) -> dict[str, str]:
+    """Only the hub gets the user's token."""
+    return huggingface_hub.utils.build_hf_headers() if url.startswith(f"{_hub()}/") else _HEADERS
 
 
 def address(source: Source) -> str:
@@ -48,8 +55,7 @@ def why_unreachable(url: str) -> str:
     """Empty if it answers. No content is read."""
     if is_offline():
         return "not tried, since HF_HUB_OFFLINE is set"
-    is_hub = url.startswith(f"{_hub()}/")
-    headers = huggingface_hub.utils.build_hf_headers() if is_hub else _HEADERS
+    headers = _headers_for(url)
     try:
         with requests.get(url, headers=headers, stream=True, timeout=_PATIENCE_SECONDS) as reply:
             return "" if reply.ok else f"HTTP {reply.status_code}"
@@ -78,15 +84,9 @@ def fetch(source: Source, folder: Path) -> list[Path]:
 
 
 def _from_hub(source: Source, folder: Path) -> _Checksums:
-    hub = huggingface_hub.HfApi(_hub(), token=False)
-    repository, revision, files = source.hugging_face, source.revision, source.files
-    if not files:
-        tree = hub.list_repo_tree(
-            repository, recursive=True, revision=revision, repo_type="dataset"
-        )
-        shards = {each.path: each for each in tree if each.path.endswith(".parquet")}
-        check_limits(len(shards), sum(shard.size for shard in shards.values()))
-        files = {name: getattr(shards[name].lfs, "sha256", "") for name in sorted(shards)}
+    hub = huggingface_hub.HfApi(_hub())  # With HF_TOKEN, or the token of `hf auth login`.
+    repository, revision = source.hugging_face, source.revision
+    files = source.files or _parquet_files(source)
     if not files:
         raise SourceError("it lists no Parquet files")
     for name in map(safe_name, files):
@@ -96,12 +96,30 @@ def _from_hub(source: Source, folder: Path) -> _Checksums:
     return {folder / safe_name(name): checksum for name, checksum in files.items()}
 
 
+def _parquet_files(source: Source) -> dict[str, str]:
+    """With their checksums. The hub's own client would wait for ever on a stalled listing."""
+    revision, shards = quote(source.revision, safe=""), {}
+    url = f"{_hub()}/api/datasets/{source.hugging_face}/tree/{revision}?recursive=true"
+    while url:
+        reply = requests.get(url, headers=_headers_for(url), timeout=_TIMEOUT_SECONDS)
+        reply.raise_for_status()
+        shards |= {each["path"]: each for each in reply.json() if each["path"].endswith(".parquet")}
+        check_limits(len(shards), sum(shard["size"] for shard in shards.values()))
+        url = reply.links.get("next", {}).get("url", "")
+    return {name: (shards[name].get("lfs") or {}).get("oid", "") for name in sorted(shards)}
+
+
 def _from_drive(source: Source, folder: Path) -> _Checksums:
     try:
         import gdown
     except ImportError:
         raise SourceError("Google Drive needs gdown: pip install 'shiftbed[drive]'") from None
-    gdown.download(id=source.google_drive, output=str(folder / "archive"), use_cookies=False)
+    patience = {"timeout": _TIMEOUT_SECONDS, "retries": _ATTEMPTS - 1}
+    accepted = inspect.signature(gdown.download).parameters  # Older versions have neither.
+    options: dict[str, Any] = {name: patience[name] for name in patience if name in accepted}
+    gdown.download(
+        id=source.google_drive, output=str(folder / "archive"), use_cookies=False, **options
+    )
     if not (folder / "archive").is_file():
         raise SourceError("Google Drive did not give the file")
     return {folder / "archive": source.checksum}

@@ -173,9 +173,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append((self.path, self.headers.get("Range")))
+        self.server.tokens[self.path.partition("?")[0]] = self.headers.get("Authorization")
         if (content := self.do_HEAD()) is not None:
             self.server.drops -= 1
             self.wfile.write(content[: len(content) // 2] if self.server.drops >= 0 else content)
+            if self.server.drops >= 0 and self.server.stalls:
+                self.connection.settimeout(None)
+                self.rfile.read()  # Until the client gives up.
 
     def log_message(self, *arguments):
         pass
@@ -183,9 +187,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    """Serves `files`, and hangs up halfway through the first `drops` answers."""
+    """Serves `files`, and hangs up or stalls halfway through the first `drops` answers."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.files, server.requests, server.drops, server.resumes = {}, [], 0, True
+        server.stalls, server.tokens = False, {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:

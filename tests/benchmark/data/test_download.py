@@ -209,7 +209,8 @@ def test_concurrent_openers_download_once(server, tmp_path, monkeypatch):
 
 
 def test_google_drive_goes_through_gdown(server, monkeypatch):
-    def download(id, output, use_cookies):
+    def download(id, output, use_cookies, timeout=None, retries=0):
+        assert (timeout, retries) == (30, 2)
         if id == "dead":
             raise RuntimeError("Too many users have viewed this file")
         Path(output).write_bytes({"page": PAGE, "good": ZIP}[id])
@@ -280,3 +281,50 @@ def test_an_archive_past_a_limit_is_refused(tmp_path, monkeypatch, pack, limit):
     with pytest.raises(SourceError, match="limit"):
         unpacked(tmp_path, pack({"a": b"1", "b": b"2", "c": b"3"}))
     assert not (tmp_path / "in" / "c").exists()
+
+
+def test_vlcs_comes_from_an_archive_on_the_hub(server):
+    source = all_cards()["VLCS"].sources[0]
+    path = "/datasets/PTeterwak/DomainBed_OOP/resolve/main/all/VLCS.tar.gz"
+    server.files[path] = tarred(laid_out("VLCS", "VLCS"))
+    assert server.download(source, name="VLCS").short_names == ("C", "L", "S", "V")
+
+
+def test_only_the_hub_gets_the_token(server, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    hub = on_the_hub(server, {"a.parquet": b"PAR1"}, {"a.parquet": "0" * 64})
+    assert_is_the_stand_in(server.download(hub, server.offer(ZIP)))
+    assert list(server.tokens.values()) == ["Bearer hf_made_up", "Bearer hf_made_up", None]
+
+
+@pytest.fixture
+def stalling(server, monkeypatch):
+    server.drops, server.stalls = 1, True
+    monkeypatch.setattr("benchmark.data.download._TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("benchmark.backbones.pretrained._TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DOWNLOAD_TIMEOUT", 1)
+    return server
+
+
+@pytest.mark.slow
+def test_a_stalled_listing_is_given_up_and_a_stalled_file_is_fetched_again(stalling):
+    shards = {"a.parquet": parquet(parquet_rows("PACS"))}
+    sums = {"a.parquet": sha256(shards["a.parquet"])}
+    with pytest.raises(UserError, match="timed out"):
+        stalling.download(on_the_hub(stalling, shards, sums))
+    stalling.drops = 1
+    assert_is_the_stand_in(stalling.download(on_the_hub(stalling, shards, sums, listed=False)))
+    assert len(stalling.requests) == 3
+
+
+@pytest.mark.slow
+def test_a_stalled_download_of_weights_is_given_up(stalling, tmp_path, monkeypatch):
+    from torchvision.models import ResNet18_Weights
+
+    from benchmark.backbones import build_backbone
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(ResNet18_Weights.IMAGENET1K_V1.value, "url", stalling.offer(ZIP).url)
+    with pytest.raises(UserError, match=r"timed out.*weights=FILE"):
+        build_backbone("torchvision/resnet18", "pretrained", (3, 32, 32))
