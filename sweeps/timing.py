@@ -24,7 +24,9 @@ def expected_seconds(sweep: Sweep, n_predicted: int = 0) -> tuple[float, float]:
     n_evaluated = len(dataset) * len(protocol.candidate_steps())
 
     def batch(run: RunConfig) -> int:
-        sources = set(dataset.short_names) - {run.target, run.held_out}
+        sources = [
+            x for x in dataset.short_names if protocol.trains_on(x, (run.target, run.held_out))
+        ]
         return run.hparams["batch_size"] * len(sources) or len(dataset)
 
     at_once = usable_cores() if device == "cpu" else 1
