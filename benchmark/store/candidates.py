@@ -15,7 +15,7 @@ from benchmark.common.console import warn
 from benchmark.common.files import digest, file_digest, slug, write_bytes
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
 from benchmark.store.naming import NO_TARGET as NO_TARGET
-from benchmark.store.naming import identity
+from benchmark.store.naming import identity, slot_of
 from benchmark.store.runs import RunFolder
 
 TABLE_NAME = "candidates.parquet"
@@ -102,7 +102,7 @@ def write_table(path: Path, table: CandidateTable) -> None:
     buffer = io.BytesIO()
     pq.write_table(rows, buffer, compression="zstd")
     if not path.is_file() or path.read_bytes() != buffer.getvalue():
-        _keep_sole_copy(path, table)
+        _keep_dropped(path, table)
         write_bytes(path, buffer.getbuffer())
 
 
@@ -116,10 +116,15 @@ def table_if_whole(path: Path) -> CandidateTable | None:
     return None
 
 
-def _keep_sole_copy(path: Path, successor: CandidateTable) -> None:
-    """Of results that neither the new table nor a run's folder beside it has."""
-    dropped = runs_in(old) - runs_in(successor) if (old := table_if_whole(path)) else set()
-    if lost := [x for x in dropped if RunFolder(path.parent / "runs" / x).status()[0] != "done"]:
+def _keep_dropped(path: Path, successor: CandidateTable) -> None:
+    """A copy, unless every run that the new table drops was replaced and still has its folder."""
+    old, slots = table_if_whole(path), set(map(slot_of, runs_in(successor)))
+    lost = [
+        run
+        for run in (runs_in(old) - runs_in(successor) if old else ())
+        if slot_of(run) not in slots or RunFolder(path.parent / "runs" / run).status()[0] != "done"
+    ]
+    if lost:
         copy = path.with_suffix(f".{file_digest(path)[:8]}{path.suffix}")
         write_bytes(copy, path.read_bytes())
         warn(f"The new {path.name} lacks {len(lost)} run(s) of the old one, kept as {copy}.")

@@ -20,6 +20,11 @@ def identity(settings: Any, released: str) -> dict[str, Any]:
     return values
 
 
+def slot_of(run: str) -> str:
+    """A run's name without the hash of its data and code."""
+    return run.rpartition("-")[0]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     """What tells the runs of one study apart."""

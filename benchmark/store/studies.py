@@ -26,7 +26,7 @@ from benchmark.store.candidates import (
     table_if_whole,
 )
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
-from benchmark.store.naming import Trial
+from benchmark.store.naming import Trial, slot_of
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
@@ -189,7 +189,7 @@ def _whole(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
 
 def _planned(run: str, settings: Mapping[Any, Any]) -> PlannedRun:
     trial = {each.name: settings[each.name] for each in fields(Trial) if each.name in settings}
-    return PlannedRun(**trial, run=run, slot=run.rpartition("-")[0])
+    return PlannedRun(**trial, run=run, slot=slot_of(run))
 
 
 def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:
