@@ -98,7 +98,8 @@ def _from_hub(source: Source, folder: Path) -> _Checksums:
 
 def _parquet_files(source: Source) -> dict[str, str]:
     """With their checksums. The hub's own client would wait for ever on a stalled listing."""
-    revision, shards = quote(source.revision, safe=""), {}
+    revision = quote(source.revision, safe="")
+    shards: dict[str, Any] = {}
     url = f"{_hub()}/api/datasets/{source.hugging_face}/tree/{revision}?recursive=true"
     while url:
         reply = requests.get(url, headers=_headers_for(url), timeout=_TIMEOUT_SECONDS)
