@@ -2,23 +2,28 @@
 
 from algorithms.base import Algorithm, Loss, Switch, Task, Terms, risk, risks
 from algorithms.errors import AlgorithmError
+from algorithms.frozen import FrozenCopy
 from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform, one_of, uniform
+from algorithms.maps import feature_maps, stage_widths
 from algorithms.registry import ALGORITHMS, find_algorithm
 
 __all__ = [
     "ALGORITHMS",
     "Algorithm",
     "AlgorithmError",
+    "FrozenCopy",
     "Hyperparameters",
     "Loss",
     "Switch",
     "Task",
     "Terms",
+    "feature_maps",
     "find_algorithm",
     "hyper",
     "log_uniform",
     "one_of",
     "risk",
     "risks",
+    "stage_widths",
     "uniform",
 ]

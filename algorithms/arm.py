@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from algorithms.base import Task
 from algorithms.erm import ERM
-from algorithms.networks import three_convolutions, three_layers, widen_input
+from algorithms.hyperparameters import MNIST_BATCH, hyper, one_of
+from algorithms.networks import perceptron, three_convolutions, widen_input
 
 _GROUP, _WIDTH = 8, 64
 
@@ -24,11 +25,15 @@ def _group_means(values: Tensor) -> Tensor:
 
 
 class ARM(ERM):
+    class Hyperparameters(ERM.Hyperparameters):
+        batch_size: int = hyper(32, one_of(_GROUP), datasets=MNIST_BATCH)
+
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
-        takes_images = len(task.input_shape) == 3
-        network, extra = (three_convolutions, 1) if takes_images else (three_layers, _WIDTH)
-        self.context = network(task.input_shape[0], _WIDTH, extra)
+        if len(task.input_shape) == 3:
+            self.context, extra = three_convolutions(task.input_shape[0], _WIDTH, 1), 1
+        else:
+            self.context, extra = perceptron(task.input_shape[0], *[_WIDTH] * 3), _WIDTH
         widen_input(featurizer, task.input_shape, extra)
 
     def domain_features(self, x: Tensor) -> Tensor:

@@ -1,16 +1,17 @@
-"""What all learning rules share: a featurizer, a linear head, Adam and one schedule."""
+"""What all learning rules share: a featurizer, a linear head, optimisers and their schedule."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from algorithms import hyperparameters
+from algorithms.errors import AlgorithmError
 from algorithms.gradients import gradients, parameters_of
+from algorithms.optimising import OPTIMIZERS, make_optimizer, rate_share, steered
 
 Terms = dict[str, Tensor]
 Loss = tuple[Tensor, Terms]
@@ -22,6 +23,7 @@ class Task:
     n_features: int
     n_classes: int
     n_domains: int
+    n_steps: int = 5001  # the run's length
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class Algorithm(nn.Module):
         """Subclass it, under the same name, to add your own."""
 
     hp: Any
+    needs_feature_maps: ClassVar[bool] = False
+    # Attributes that prediction never reads. A checkpoint keeps them, and a candidate doesn't.
+    training_only: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__()
@@ -80,6 +85,24 @@ class Algorithm(nn.Module):
         total, terms = self.loss(x, y, step)
         self.descend(total, *self.optimizers)
         return {"loss": total, **terms}
+
+    def scheduled_update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """`update`, with the schedule and the clipping laid on every optimiser that it steps."""
+        common = self._common
+        if common.optimizer != "adam" and OPTIMIZERS[common.optimizer] not in map(
+            type, self.optimizers
+        ):
+            raise AlgorithmError(
+                f"{type(self).__name__} builds its optimisers itself, so optimizer="
+                f"{common.optimizer} would do nothing. Build them with self.adam(parameters)."
+            )
+        share = rate_share(common.lr_schedule, common.lr_warmup, step, self.task.n_steps)
+        with steered(share, common.grad_clip):
+            return self.update(x, y, step)
+
+    @cached_property
+    def _common(self) -> hyperparameters.Hyperparameters:
+        return hyperparameters.common_settings(self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
         return [self.adam(self.parameters())]
@@ -106,9 +129,11 @@ class Algorithm(nn.Module):
     def domain_logits(self, x: Tensor) -> Tensor:
         return self.classify(self.domain_features(x))
 
-    def adam(self, parameters: Iterable[nn.Parameter], **changes: Any) -> Optimizer:
+    def adam(self, parameters: Iterable[Any], **changes: Any) -> Optimizer:
+        """Adam, unless the hyperparameter `optimizer` names another."""
         settings = {"lr": self.hp.lr, "weight_decay": self.hp.weight_decay, **changes}
-        return torch.optim.Adam(parameters, fused=True, **settings)
+        common = self._common
+        return make_optimizer(common.optimizer, parameters, common.sgd_momentum, settings)
 
     @cached_property
     def optimizers(self) -> list[Optimizer]:
@@ -124,6 +149,14 @@ class Algorithm(nn.Module):
         gradients(total, parameters_of(*optimizers))
         for optimizer in optimizers:
             optimizer.step()
+
+    def candidate_state(self) -> dict[str, Tensor]:
+        """What prediction needs."""
+        return {
+            name: value
+            for name, value in self.state_dict().items()
+            if isinstance(value, Tensor) and name.partition(".")[0] not in self.training_only
+        }
 
     def training_state(self) -> dict[str, Any]:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]

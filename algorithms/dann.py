@@ -13,10 +13,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from algorithms.base import Algorithm, Task, Terms, risk
-from algorithms.hyperparameters import hyper, log_uniform
-from algorithms.networks import three_layers
-
-_WIDTH, _BETAS = 256, (0.5, 0.9)
+from algorithms.hyperparameters import decay, hyper, log_uniform, one_of, rate
+from algorithms.networks import discriminator, domain_losses
 
 
 class DANN(Algorithm):
@@ -24,19 +22,28 @@ class DANN(Algorithm):
         lambda_: float = hyper(1.0, log_uniform(-2, 2))
         grad_penalty: float = hyper(0.0, log_uniform(-2, 1))
         d_steps_per_g_step: int = hyper(1, log_uniform(0, 3, base=2), low=1)
-        lr_d: float = hyper(5e-5, log_uniform(-5, -3.5), unit="rate")
+        lr_d: float = rate()
         weight_decay_d: float = hyper(0.0, log_uniform(-6, -2))
+        lr_g: float = rate(follows="lr")
+        weight_decay_g: float = decay(follows="weight_decay")
+        beta1: float = hyper(0.5, one_of(0.0, 0.5), high=0.999)
+        mlp_width: int = hyper(256, log_uniform(6, 10, base=2), low=1)
+        mlp_depth: int = hyper(3, one_of(3, 4, 5), low=2)
+        mlp_dropout: float = hyper(0.0, one_of(0.0, 0.1, 0.5), high=0.99)
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
-        self.discriminator = three_layers(task.n_features, _WIDTH, task.n_domains)
+        self.discriminator = discriminator(task.n_features, task.n_domains, self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
         model = dict.fromkeys([*self.featurizer.parameters(), *self.head.parameters()])
         rest = [parameter for parameter in self.parameters() if parameter not in model]
+        hp, betas = self.hp, (self.hp.beta1, 0.9)
+        # As plain floats, which a checkpoint can hold.
+        lr_g, weight_decay_g = float(hp.lr_g), float(hp.weight_decay_g)
         return [
-            self.adam(list(model), betas=_BETAS),
-            self.adam(rest, betas=_BETAS, lr=self.hp.lr_d, weight_decay=self.hp.weight_decay_d),
+            self.adam(list(model), betas=betas, lr=lr_g, weight_decay=weight_decay_g),
+            self.adam(rest, betas=betas, lr=hp.lr_d, weight_decay=hp.weight_decay_d),
         ]
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
@@ -48,8 +55,7 @@ class DANN(Algorithm):
         shown = self.shown_to_discriminator(features, y)
         if is_penalised:
             shown.requires_grad_()
-        # Domain e's samples have the label e.
-        losses = -self.discriminator(shown).log_softmax(-1).diagonal(dim1=0, dim2=2).T
+        losses = domain_losses(self.discriminator(shown))
         domain_loss = self.pooled(losses, y)
         total = risk(self.classify(features), y) - self.hp.lambda_ * domain_loss
         if is_models_turn:

@@ -4,6 +4,7 @@ The risk until the switch. Then, with a fresh Adam at `eqrm_lr`, a quantile of a
 density estimate of the domains' risks, whose bandwidth is 1.06 · their deviation · domains^(−1/5).
 """
 
+import math
 from statistics import NormalDist
 
 import torch
@@ -17,7 +18,7 @@ _ROUNDS, _POINTS = 4, 128  # They narrow the bracket to 4e-9 of its width.
 
 def kde_quantile(values: Tensor, level: float) -> Tensor:
     """Differentiable, through the bandwidth too."""
-    bandwidth = 1.06 * values.std() * len(values) ** -0.2
+    bandwidth = 1.06 * values.std(correction=min(1, len(values) - 1)) * len(values) ** -0.2
     with torch.no_grad():
         centres = (values - values.min()) / bandwidth.clamp_min(torch.finfo(values.dtype).tiny)
         offsets = _unit_quantile(centres, level) - centres
@@ -40,12 +41,12 @@ def _unit_quantile(centres: Tensor, level: float) -> Tensor:
 class EQRM(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         eqrm_quantile: float = hyper(0.75, uniform(0.5, 0.99), low=0.0001, high=0.9999)
-        eqrm_burnin_iters: int = hyper(2500, log_uniform(2.5, 3.5), unit="steps")
+        eqrm_burnin_iters: int = hyper(2500, log_uniform(2.5, 3.5), unit="steps", fractional=True)
         eqrm_lr: float = hyper(1e-6, log_uniform(-7, -5), unit="rate")
 
     @property
     def switch(self) -> Switch:
-        return Switch(self.hp.eqrm_burnin_iters)
+        return Switch(math.ceil(self.hp.eqrm_burnin_iters))
 
     def restart_optimizers(self) -> None:
         self.optimizers = [self.adam(self.parameters(), lr=self.hp.eqrm_lr)]

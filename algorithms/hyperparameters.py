@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self, dataclass_transform
 
 from numpy.random import RandomState
 
 from algorithms.errors import AlgorithmError
+from algorithms.optimising import OPTIMIZERS, SCHEDULES
 from algorithms.seeding import seed_hash
 
 Search = Callable[[RandomState], Any]
 # A preset scales rates to suit its network, and step counts to suit its length.
 Unit = Literal["plain", "rate", "steps"]
+# DomainBed's default and search on the data sets that have their own, by their spaced names.
+ByDataset = Mapping[str, tuple[Any, Search]]
+MNIST = "ColoredMNIST RotatedMNIST"
 
 
 def uniform(low: float, high: float) -> Search:
@@ -38,6 +42,20 @@ class Spec:
     unit: Unit = "plain"
     low: float = -math.inf
     high: float = math.inf
+    choices: tuple[Any, ...] = ()
+    datasets: ByDataset = field(default_factory=dict)
+    follows: str = ""  # the hyperparameter whose value it has, unless it is given its own
+    fractional: bool = False  # an integer that may have a fraction after all
+
+    def on(self, dataset: str) -> tuple[Any, Search | None]:
+        for names, own in self.datasets.items():
+            if dataset.lower() in names.lower().split():
+                return own
+        return self.default, self.search
+
+
+class Followed(float):
+    """Another hyperparameter's value, which goes on following it when that one is replaced."""
 
 
 def hyper(
@@ -47,9 +65,25 @@ def hyper(
     unit: Unit = "plain",
     low: float = 0,
     high: float = math.inf,
+    **more: Any,
 ) -> Any:
-    """Declare a hyperparameter; values outside [low, high] are refused."""
-    return field(default=default, metadata={"spec": Spec(default, search, unit, low, high)})
+    """Declare a hyperparameter; values outside [low, high], or not among `choices`, are refused."""
+    spec = Spec(default, search, unit, low, high, **more)
+    return field(default=Followed(default) if spec.follows else default, metadata={"spec": spec})
+
+
+def rate(**more: Any) -> Any:
+    """A learning rate with DomainBed's usual default and ranges."""
+    on_mnist = {MNIST: (1e-3, log_uniform(-4.5, -2.5))}
+    return hyper(5e-5, log_uniform(-5, -3.5), unit="rate", datasets=on_mnist, **more)
+
+
+def decay(**more: Any) -> Any:
+    return hyper(0.0, log_uniform(-6, -2), datasets={MNIST: (0.0, one_of(0.0))}, **more)
+
+
+MNIST_BATCH = {MNIST: (64, log_uniform(3, 9, base=2))}
+_BATCHES = {**MNIST_BATCH, "DomainNet": (32, log_uniform(3, 5, base=2))}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -65,16 +99,25 @@ class Hyperparameters(_Frozen):
     has none in configs.
     """
 
-    lr: float = hyper(5e-5, log_uniform(-5, -3.5), unit="rate")
-    weight_decay: float = hyper(0.0, log_uniform(-6, -2))
+    lr: float = rate()
+    weight_decay: float = decay()
     # For each domain. 0 takes full batches.
-    batch_size: int = hyper(32, log_uniform(3, 5.5, base=2))
+    batch_size: int = hyper(32, log_uniform(3, 5.5, base=2), datasets=_BATCHES)
     resnet_dropout: float = hyper(0.0, one_of(0.0, 0.1, 0.5), high=0.99)
+    optimizer: str = hyper("adam", choices=tuple(OPTIMIZERS))
+    sgd_momentum: float = hyper(0.9, high=1)
+    lr_schedule: str = hyper("constant", choices=tuple(SCHEDULES))
+    lr_warmup: float = hyper(0.0, high=1)  # a share of the run
+    grad_clip: float = hyper(0.0)  # 0 clips nothing
+    freeze_bn: bool = True
 
     def __post_init__(self) -> None:
         for attribute in fields(self):
-            name = attribute.name.rstrip("_")
-            value = _checked(name, getattr(self, attribute.name), _spec_of(attribute))
+            spec, value = _spec_of(attribute), getattr(self, attribute.name)
+            if spec.follows and isinstance(value, Followed):
+                value = Followed(getattr(self, spec.follows))
+            else:
+                value = _checked(attribute.name.rstrip("_"), value, spec)
             object.__setattr__(self, attribute.name, value)
         if self.batch_size == 1:
             raise AlgorithmError("batch_size must be at least 2, or 0 for full batches.")
@@ -97,30 +140,45 @@ class Hyperparameters(_Frozen):
         return {each.name.rstrip("_"): getattr(self, each.name) for each in fields(self)}
 
     @classmethod
-    def sample(cls, draw: int, trial: int) -> Self:
-        """DomainBed's random search. Draw 0 is the defaults."""
+    def sample(cls, draw: int, trial: int, dataset: str = "") -> Self:
+        """DomainBed's random search, with its ranges for that data set. Draw 0 is the defaults."""
         drawn = {}
         for name, spec in cls.specs().items():
-            if draw and spec.search:
-                random = RandomState(seed_hash(seed_hash(draw, trial), name))
-                drawn[name] = type(spec.default)(spec.search(random))
+            default, search = spec.on(dataset)
+            if draw and search:
+                value = search(RandomState(seed_hash(seed_hash(draw, trial), name)))
+                drawn[name] = value if spec.fractional else type(spec.default)(value)
+            elif spec.datasets and not spec.follows:
+                drawn[name] = default
         return cls.from_dict(drawn)
+
+
+def common_settings(hp: Any) -> Hyperparameters:
+    """Those that the base acts on. One that a subclass declares anew is that class's to act on."""
+    theirs = getattr(hp, "__dataclass_fields__", {})
+    inherited = [each.name for each in fields(Hyperparameters) if theirs.get(each.name) is each]
+    return Hyperparameters(**{name: getattr(hp, name) for name in inherited})
 
 
 def _spec_of(attribute: Any) -> Spec:
     spec = attribute.metadata.get("spec", Spec(attribute.default))
     if attribute.type in (float, "float") and isinstance(spec.default, int):
-        return Spec(float(spec.default), spec.search, spec.unit, spec.low, spec.high)
+        return replace(spec, default=float(spec.default))
     return spec
 
 
 def _checked(name: str, value: Any, spec: Spec) -> Any:
     kind = type(spec.default)
+    if spec.choices and value not in spec.choices:
+        listed = ", ".join(map(str, spec.choices))
+        raise AlgorithmError(f"{name} must be one of {listed}, not {value!r}.")
     if kind not in (int, float):
         if spec.default is not None and not isinstance(value, kind):
             raise AlgorithmError(f"{name} must be a {kind.__name__}, not {value!r}.")
         return value
     is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if is_number and spec.fractional and value % 1:
+        kind = float
     if not is_number or kind(value) != value:
         wanted = "a whole number" if kind is int else "a number"
         raise AlgorithmError(f"{name} must be {wanted}, not {value!r}.")

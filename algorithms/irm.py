@@ -10,6 +10,11 @@ from algorithms.base import Algorithm, Loss, Switch, risk
 from algorithms.hyperparameters import hyper, log_uniform
 
 
+def irm_penalty(logits: Tensor, y: Tensor) -> Tensor:
+    slopes = (logits.softmax(-1) * logits).sum(-1) - logits.gather(-1, y[..., None])[..., 0]
+    return (slopes[:, ::2].mean(1) * slopes[:, 1::2].mean(1)).mean()
+
+
 class IRM(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         irm_lambda: float = hyper(100.0, log_uniform(-1, 5))
@@ -21,6 +26,5 @@ class IRM(Algorithm):
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         logits = self.domain_logits(x)
-        slopes = (logits.softmax(-1) * logits).sum(-1) - logits.gather(-1, y[..., None])[..., 0]
-        penalty = (slopes[:, ::2].mean(1) * slopes[:, 1::2].mean(1)).mean()
+        penalty = irm_penalty(logits, y)
         return risk(logits, y) + self.switch.weight(step) * penalty, {"penalty": penalty}

@@ -12,6 +12,13 @@ from algorithms.hyperparameters import hyper, log_uniform
 from algorithms.pairing import cyclic_pairs
 
 
+def beta_shares(alpha: float, count: int) -> list[float]:
+    if alpha == 0:  # The limit of Beta(α, α) mixes nothing.
+        return [1.0] * count
+    alphas = torch.full((count, 2), alpha, dtype=torch.float64)
+    return torch.distributions.Dirichlet(alphas, validate_args=False).sample()[:, 0].tolist()
+
+
 class Mixup(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         mixup_alpha: float = hyper(0.2, log_uniform(-1, 1))
@@ -27,7 +34,4 @@ class Mixup(Algorithm):
         return -(mix(labels) * log_probabilities).sum(-1).mean(), {}
 
     def shares(self, count: int) -> list[float]:
-        if self.hp.mixup_alpha == 0:  # The limit of Beta(α, α) mixes nothing.
-            return [1.0] * count
-        alpha = torch.full((count, 2), self.hp.mixup_alpha, dtype=torch.float64)
-        return torch.distributions.Dirichlet(alpha, validate_args=False).sample()[:, 0].tolist()
+        return beta_shares(self.hp.mixup_alpha, count)

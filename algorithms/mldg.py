@@ -1,7 +1,8 @@
 """Meta-learning for domain generalisation (Li, Yang, Song and Hospedales 2018).
 
-Each domain i is paired with the next, j, in a random cycle. The step is on the mean over pairs
-of ∇risk_i(θ) + β · ∇risk_j(θ after a fresh Adam's step on risk_i). As in DomainBed, and unlike
+Each domain i is paired with the next, j, in a random cycle; or `n_meta_test` random domains serve
+as j for the others. The step is on the sum over pairs, divided by the number of domains, of
+∇risk_i(θ) + β · ∇risk_j(θ after a fresh optimiser's step on risk_i). As in DomainBed, and unlike
 the paper, it is first order: no gradient flows through the inner step.
 """
 
@@ -17,8 +18,8 @@ from algorithms.gradients import (
     parameters_of,
     step_along,
 )
-from algorithms.hyperparameters import hyper, log_uniform
-from algorithms.pairing import cyclic_pairs
+from algorithms.hyperparameters import hyper, log_uniform, one_of
+from algorithms.pairing import cyclic_pairs, split_pairs
 
 _ADAMS_EPSILON = 1e-8
 
@@ -26,16 +27,18 @@ _ADAMS_EPSILON = 1e-8
 class MLDG(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         mldg_beta: float = hyper(1.0, log_uniform(-1, 1))
+        n_meta_test: int = hyper(0, one_of(1, 2))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
         parameters = parameters_of(optimizer)
         origin, totals = copies(parameters), []
         sums: Gradients = {}
-        for i, j in cyclic_pairs(len(x)):
+        n_tested = self.hp.n_meta_test
+        for i, j in split_pairs(len(x), n_tested) if n_tested else cyclic_pairs(len(x)):
             meta_train = risk(self.predict(x[i]), y[i])
             slopes = gradients(meta_train, parameters)
-            self.first_adam_step(slopes)
+            self.inner_step(slopes)
             meta_test = self.hp.mldg_beta * risk(self.predict(x[j]), y[j])
             accumulate(sums, slopes)
             accumulate(sums, gradients(meta_test, parameters))
@@ -47,8 +50,14 @@ class MLDG(Algorithm):
         return {"loss": torch.stack(totals).mean()}
 
     @torch.no_grad()
-    def first_adam_step(self, slopes: Gradients) -> None:
-        """With no history, Adam moves by lr · g / (|g| + ε)."""
+    def inner_step(self, slopes: Gradients) -> None:
+        common = self._common
+        is_constant = common.lr_schedule == "constant" and not common.lr_warmup
+        if common.optimizer != "adam" or common.grad_clip or not is_constant:
+            own = dict(zip(slopes, copies(slopes.values()), strict=True))
+            step_along(own, self.adam(slopes))
+            return
+        # With no history, Adam moves by lr · g / (|g| + ε), which spares building one.
         parameters, directions = list(slopes), tuple(slopes.values())
         if self.hp.weight_decay:
             directions = torch._foreach_add(directions, parameters, alpha=self.hp.weight_decay)

@@ -11,17 +11,21 @@ from algorithms.coral import CORAL
 from algorithms.pairing import mean_over_pairs
 
 
+def kernel_matrix(samples: Tensor, lowest_power: int = -3) -> Tensor:
+    """Between each two rows, with c from 10 to the `lowest_power` up to 10³."""
+    # The narrow kernels magnify rounding. Centring lessens it, and norms read off the
+    # diagonal put each sample at a distance of exactly 0 from itself.
+    samples = samples - samples.detach().mean(0)
+    products = samples @ samples.T
+    norms = products.diagonal()
+    distances = (norms[:, None] + norms - 2 * products).clamp_min(0)
+    exponents = torch.arange(lowest_power, 4, dtype=samples.dtype, device=samples.device)
+    # Under e⁻⁴⁰ nothing counts, and processors are slow to underflow.
+    return (-(10**exponents)[:, None, None] * distances).clamp_min(-40).exp().sum(0)
+
+
 class MMD(CORAL):
     def penalty(self, features: Tensor) -> Tensor:
         domains, batch, _ = features.shape
-        samples = features.flatten(0, 1)
-        # The narrow kernels magnify rounding. Centring lessens it, and norms read off the
-        # diagonal put each sample at a distance of exactly 0 from itself.
-        samples = samples - samples.detach().mean(0)
-        products = samples @ samples.T
-        norms = products.diagonal()
-        distances = (norms[:, None] + norms - 2 * products).clamp_min(0)
-        exponents = torch.arange(-3, 4, dtype=samples.dtype, device=samples.device)
-        # Under e⁻⁴⁰ nothing counts, and processors are slow to underflow.
-        kernel = (-(10**exponents)[:, None, None] * distances).clamp_min(-40).exp().sum(0)
+        kernel = kernel_matrix(features.flatten(0, 1))
         return mean_over_pairs(kernel.view(domains, batch, domains, batch).mean((1, 3)))

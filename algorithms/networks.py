@@ -1,21 +1,36 @@
 """The networks that some rules add, and a change to the one that they are given."""
 
 import math
+from itertools import pairwise
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from algorithms.errors import AlgorithmError
 
 
-def three_layers(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(inputs, width),
-        nn.ReLU(inplace=True),
-        nn.Linear(width, width),
-        nn.ReLU(inplace=True),
-        nn.Linear(width, outputs),
-    )
+def perceptron(
+    *widths: int, activation: type[nn.Module] = nn.ReLU, dropout: float = 0.0
+) -> nn.Sequential:
+    """Linear layers from each width to the next, with the activation between them."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        if layers:
+            layers += [activation(), nn.Dropout(dropout)] if dropout else [activation()]
+        layers.append(nn.Linear(inputs, outputs))
+    return nn.Sequential(*layers)
+
+
+def discriminator(inputs: int, n_domains: int, hp: Any) -> nn.Sequential:
+    """Of `mlp_depth` layers."""
+    hidden = [hp.mlp_width] * (hp.mlp_depth - 1)
+    return perceptron(inputs, *hidden, n_domains, dropout=hp.mlp_dropout)
+
+
+def domain_losses(logits: Tensor) -> Tensor:
+    """Cross-entropies [domain, batch], from logits of the domain: e's samples have the label e."""
+    return -logits.log_softmax(-1).diagonal(dim1=0, dim2=2).T
 
 
 def three_convolutions(inputs: int, width: int, outputs: int) -> nn.Sequential:

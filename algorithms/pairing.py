@@ -1,5 +1,7 @@
 """Ways to pair domains."""
 
+from itertools import cycle
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,13 @@ def cyclic_pairs(n_domains: int) -> list[tuple[int, int]]:
     """The domains in a random order, each with the next."""
     order = torch.randperm(n_domains).tolist()
     return list(zip(order, order[1:] + order[:1], strict=True))
+
+
+def split_pairs(n_domains: int, n_second: int) -> list[tuple[int, int]]:
+    """A random `n_second` of the domains, but never all, take turns to partner the others."""
+    order = torch.randperm(n_domains).tolist()
+    n_first = max(n_domains - n_second, 1)
+    return list(zip(order[:n_first], cycle(order[n_first:] or order)))
 
 
 def mean_over_pairs(inner_products: Tensor) -> Tensor:

@@ -8,27 +8,44 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from algorithms.adrmx import ADRMX
 from algorithms.andmask import ANDMask
 from algorithms.arm import ARM
 from algorithms.base import Algorithm
+from algorithms.cad import CAD
+from algorithms.causirl_coral import CausIRL_CORAL
+from algorithms.causirl_mmd import CausIRL_MMD
 from algorithms.cdann import CDANN
+from algorithms.condcad import CondCAD
 from algorithms.coral import CORAL
 from algorithms.dann import DANN
 from algorithms.eqrm import EQRM
 from algorithms.erm import ERM
+from algorithms.erm_plus_plus import ERMPlusPlus
 from algorithms.errors import AlgorithmError
 from algorithms.fish import Fish
 from algorithms.fishr import Fishr
 from algorithms.groupdro import GroupDRO
 from algorithms.ib_erm import IB_ERM
+from algorithms.ib_irm import IB_IRM
+from algorithms.iga import IGA
 from algorithms.irm import IRM
+from algorithms.miro import MIRO
+from algorithms.mixstyle import MixStyle
 from algorithms.mixup import Mixup
 from algorithms.mldg import MLDG
 from algorithms.mmd import MMD
 from algorithms.mtl import MTL
+from algorithms.rdm import RDM
 from algorithms.rsc import RSC
 from algorithms.sagnet import SagNet
+from algorithms.sam import SAM
+from algorithms.sandmask import SANDMask
 from algorithms.sd import SD
+from algorithms.selfreg import SelfReg
+from algorithms.transfer import Transfer
+from algorithms.trm import TRM
+from algorithms.urm import URM
 from algorithms.vrex import VREx
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
@@ -36,6 +53,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     for algorithm in (
         *(ERM, IRM, GroupDRO, Mixup, CORAL, MMD, VREx, MLDG, DANN, CDANN),
         *(MTL, SagNet, ARM, RSC, SD, IB_ERM, ANDMask, Fish, Fishr, EQRM),
+        *(ERMPlusPlus, SANDMask, IGA, SelfReg, TRM, IB_IRM, CAD, CondCAD, Transfer),
+        *(CausIRL_CORAL, CausIRL_MMD, RDM, ADRMX, URM, MixStyle, SAM, MIRO),
     )
 }
 
@@ -45,7 +64,7 @@ def canonical_name(name: str) -> str:
     if "." in name or ":" in name:
         return name.replace(":", ".")
     for known in ALGORITHMS:
-        if known.lower() == name.lower():
+        if known.lower() == name.lower().replace("++", "plusplus"):
             return known
     raise AlgorithmError(
         f"Unknown algorithm '{name}'. Choose from {', '.join(ALGORITHMS)}, "

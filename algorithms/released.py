@@ -35,8 +35,9 @@ def naming_values(hp: Hyperparameters) -> dict[str, Any]:
         own = inspect.get_annotations(ancestor)
         always.update(_RELEASED.get(module, "").split() if package == "algorithms" else own)
     specs, names = hp.specs(), {name.rstrip("_") for name in always}
+    values = hp.to_dict()
     return {
         name: value
-        for name, value in hp.to_dict().items()
-        if name in names or value != specs[name].default
+        for name, value in values.items()
+        if name in names or value != values.get(specs[name].follows, specs[name].default)
     }

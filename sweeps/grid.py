@@ -79,9 +79,12 @@ def _complete(
     kind: type[Hyperparameters], config: SweepConfig, draw: int, seed: int, cell: dict[str, Any]
 ) -> dict[str, Any]:
     """Later wins: the algorithm's default or draw, the preset's default, the grid, `hparams`."""
-    specs, values = kind.specs(), kind.sample(draw, seed).to_dict()
+    dataset = config.dataset if config.search == "random" else ""
+    specs, values = kind.specs(), kind.sample(draw, seed, dataset).to_dict()
     for name, spec in specs.items():
-        if spec.unit == "rate" and config.rate_scale != 1:
+        if spec.follows and (not draw or spec.follows in config.hparams):
+            del values[name]
+        elif spec.unit == "rate" and config.rate_scale != 1:
             values[name] = float(f"{values[name] * config.rate_scale:.12g}")
         if name in config.default_hparams and not (draw and spec.search):
             values[name] = config.default_hparams[name]
@@ -93,7 +96,9 @@ def _complete(
     return naming_values(kind.from_dict({**values, **fixed}))
 
 
-def _scaled_step(step: int, config: SweepConfig) -> int:
+def _scaled_step(step: float, config: SweepConfig) -> float:
     """The same share of a shorter or longer run. A switch after step 0 stays after it."""
+    if config.steps == config.schedule_steps:
+        return step
     scaled = step * (config.steps - 1) // max(config.schedule_steps - 1, 1)
     return max(scaled, min(step, 1))

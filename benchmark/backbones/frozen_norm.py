@@ -8,14 +8,32 @@ from torch import Tensor, nn
 
 
 class FrozenStatistics(nn.Module):
-    """Keeps every batch-norm layer below it in evaluation mode."""
+    """Keeps the batch-norm layers below it in evaluation mode, but for the `live` ones."""
+
+    def __init__(self, freeze_bn: bool = True) -> None:
+        super().__init__()
+        self.freeze_bn = freeze_bn
+        self.live: set[nn.Module] = set()
+
+    def norms(self) -> list[nn.Module]:
+        return [x for x in self.modules() if isinstance(x, nn.modules.batchnorm._BatchNorm)]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
+        for norm in self.norms():
+            if self.freeze_bn and norm not in self.live:
+                norm.eval()
         return self
+
+
+class _FoldedNorm(nn.BatchNorm2d):
+    def is_folded(self) -> bool:
+        """Only while it is a fixed scale and shift, whose input no hook looks at."""
+        is_watched = self._forward_pre_hooks or self._forward_hooks
+        return not (self.training or self.running_var is None or is_watched)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input if self.is_folded() else super().forward(input)
 
 
 class _FoldedConv(nn.Conv2d):
@@ -24,14 +42,15 @@ class _FoldedConv(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         (norm,) = self.following
+        if not norm.is_folded():
+            return super().forward(input)
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         shift = norm.bias - norm.running_mean * scale
         return self._conv_forward(input, self.weight * scale[:, None, None, None], shift)
 
 
-class _FoldedNorm(nn.BatchNorm2d):
-    def forward(self, input: Tensor) -> Tensor:
-        return input
+def _neighbours(network: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
+    return [pair for parent in network.modules() for pair in pairwise(parent.children())]
 
 
 def fold_batch_norm(resnet: nn.Module) -> None:
@@ -40,8 +59,25 @@ def fold_batch_norm(resnet: nn.Module) -> None:
     The function, the gradients and the state dict stay the same. This relies on a norm being
     declared right after the convolution that feeds it, as in timm's and torchvision's ResNets.
     """
-    for parent in resnet.modules():
-        for conv, norm in pairwise(parent.children()):
-            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and conv.bias is None:
-                conv.__class__, norm.__class__ = _FoldedConv, _FoldedNorm
-                conv.following = (norm,)  # type: ignore[assignment]
+    for conv, norm in _neighbours(resnet):
+        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and conv.bias is None:
+            conv.__class__, norm.__class__ = _FoldedConv, _FoldedNorm
+            conv.following = (norm.eval(),)  # type: ignore[assignment]
+
+
+def respect_changes(algorithm: nn.Module) -> None:
+    """Keep what an algorithm's constructor did to the frozen network that it was given.
+
+    A norm that it put in training mode stays live. A pair that it parted or hooked is unfolded.
+    """
+    intact = {
+        layer
+        for conv, norm in _neighbours(algorithm)
+        if isinstance(conv, _FoldedConv) and conv.following[0] is norm and not conv._forward_hooks
+        for layer in (conv, norm)
+    }
+    for module in algorithm.modules():
+        if isinstance(module, FrozenStatistics):
+            module.live = {norm for norm in module.norms() if norm.training}
+        elif type(module) in (_FoldedConv, _FoldedNorm) and module not in intact:
+            module.__class__ = type(module).__mro__[1]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from algorithms import ALGORITHMS, AlgorithmError, Task, find_algorithm
+from algorithms import ALGORITHMS, Algorithm, AlgorithmError, Task, find_algorithm
 from algorithms.registry import source_digest
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
@@ -99,9 +99,9 @@ def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
 
 
 def _fill(module: nn.Module, arrays: folder.Arrays, file: str) -> None:
-    # A run stores tensors alone, and no other extra state.
     state = module.state_dict()
-    needed = {name: tuple(value.shape) for name, value in state.items() if torch.is_tensor(value)}
+    stored = module.candidate_state() if isinstance(module, Algorithm) else state
+    needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
     found = {name: array.shape for name, array in arrays.items()}
     if misfits := sorted(dict(needed.items() ^ found.items())):
         raise UserError(

@@ -1,22 +1,34 @@
 """From a run's config to an algorithm that is ready to train."""
 
+from dataclasses import replace
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
 from algorithms import Algorithm, Task, find_algorithm
+from algorithms.hyperparameters import common_settings
+from algorithms.maps import Stage
 from benchmark.backbones import Backbone
-from benchmark.backbones.frozen_norm import FrozenStatistics
+from benchmark.backbones.frozen_norm import FrozenStatistics, respect_changes
+from benchmark.backbones.stages import find_stages
 from benchmark.config import RunConfig
 
 
 class Featurizer(FrozenStatistics):
     """A backbone and dropout. Only the backbone runs in bf16; losses and penalties don't."""
 
-    def __init__(self, network: nn.Module, dropout: float, bf16: bool) -> None:
-        super().__init__()
+    def __init__(
+        self, network: nn.Module, dropout: float, bf16: bool, freeze_bn: bool = True
+    ) -> None:
+        super().__init__(freeze_bn)
         self.network = network
         self.dropout = dropout
         self.bf16 = bf16
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return find_stages(self.network)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 4:
@@ -35,5 +47,11 @@ def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: s
     rule = find_algorithm(config.algorithm)
     hp = rule.Hyperparameters.from_dict(config.hparams)
     bf16 = config.protocol.precision == "bf16"
-    algorithm = rule(Featurizer(backbone.network, hp.resnet_dropout, bf16), task, hp)
+    featurizer = Featurizer(
+        backbone.network, hp.resnet_dropout, bf16, common_settings(hp).freeze_bn
+    )
+    for norm in featurizer.norms():
+        norm.eval()  # So that it shows which ones the algorithm puts in training mode.
+    algorithm = rule(featurizer, replace(task, n_steps=config.protocol.steps), hp)
+    respect_changes(algorithm)
     return algorithm.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -10,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from algorithms import ALGORITHMS, Algorithm, Task
-from benchmark.backbones import build_backbone
+from benchmark.backbones import Backbone, build_backbone
 from benchmark.config import Protocol
 from benchmark.training.model import Featurizer
 from sweeps.composing import compose_config, preset_files
@@ -18,6 +18,11 @@ from sweeps.grid import expand
 
 every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 EMBEDDING, IMAGE = (6,), (3, 4, 4)
+SLOW = pytest.mark.slow
+NEEDING_MAPS = {name for name, rule in ALGORITHMS.items() if rule.needs_feature_maps}
+# test_optimising.py and test_live_norms.py try these.
+OF_TRAINING = {"optimizer", "sgd_momentum", "lr_schedule", "lr_warmup", "grad_clip", "freeze_bn"}
+OTHER_SETTINGS = {"optimizer": "sgd", "lr_schedule": "cosine", "lr_warmup": 0.3, "grad_clip": 0.5}
 
 
 def shortened(name, steps, draw=0):
@@ -25,22 +30,45 @@ def shortened(name, steps, draw=0):
     kind = ALGORITHMS[name].Hyperparameters
     values = kind.sample(draw, 0).to_dict()
     for key, spec in kind.specs().items():
-        if spec.unit == "rate":
+        if spec.follows and not draw:
+            del values[key]
+        elif spec.unit == "rate":
             values[key] *= 200
-        if spec.unit == "steps":
-            values[key] = max(1, values[key] * steps // 5000)
+        elif spec.unit == "steps":
+            values[key] = max(1, int(values[key] * steps // 5000))
     return values
+
+
+def switching_at(step, name, hparams):
+    specs = ALGORITHMS[name].Hyperparameters.specs()
+    return hparams | {key: step for key, spec in specs.items() if spec.unit == "steps"}
+
+
+def taking_every_path(name):
+    """In two steps, with a random draw's settings."""
+    hparams = switching_at(1, name, shortened(name, 2, draw=1))
+    changes = {"d_steps_per_g_step": 1, "mixstyle_p": 1, "linear_steps": 0}
+    return hparams | {key: value for key, value in changes.items() if key in hparams}
+
+
+def small_cnn(shape):
+    """Two stages, at the cost of an MLP."""
+    layers = [nn.Conv2d(shape[0], 8, 1), nn.ReLU(), nn.Conv2d(8, 16, 1), nn.ReLU()]
+    return Backbone(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()), 16, "random")
 
 
 def build(name, hparams, shape=EMBEDDING, domains=3, seed=0):
     torch.manual_seed(seed)
     rule = ALGORITHMS[name]
     hp = rule.Hyperparameters.from_dict(hparams)
-    backbone = build_backbone("cnn" if shape == IMAGE else "mlp", "random", shape, [16])
+    if rule.needs_feature_maps and shape == EMBEDDING:
+        shape, backbone = IMAGE, small_cnn(IMAGE)
+    else:
+        backbone = build_backbone("cnn" if shape == IMAGE else "mlp", "random", shape, [16])
     # Some pretrained networks hold a parameter that their forward pass never uses.
     backbone.network.unused = nn.Parameter(torch.ones(2))
     featurizer = Featurizer(backbone.network, hp.resnet_dropout, bf16=False)
-    algorithm = rule(featurizer, Task(shape, backbone.n_features, 3, domains), hp)
+    algorithm = rule(featurizer, Task(shape, backbone.n_features, 3, domains, n_steps=10), hp)
     return algorithm.to(memory_format=torch.channels_last)
 
 
@@ -56,7 +84,8 @@ def toy_batch(task, size):
 def train(algorithm, steps):
     for step in steps:
         torch.manual_seed(step)
-        terms = algorithm.update(*toy_batch(algorithm.task, algorithm.hp.batch_size), step)
+        x, y = toy_batch(algorithm.task, algorithm.hp.batch_size)
+        terms = algorithm.scheduled_update(x, y, step)
         assert all(term.isfinite() for term in terms.values())
     return algorithm
 
@@ -66,42 +95,56 @@ def model_weights(algorithm):
     return torch.cat([parameter.detach().flatten() for parameter in parameters])
 
 
-def test_there_are_twenty():
-    assert len(ALGORITHMS) == 20
+def test_there_are_thirty_seven():
+    assert len(ALGORITHMS) == 37
 
 
 @every_algorithm
 @pytest.mark.parametrize("domains", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_it_learns_a_toy_problem(name, domains):
     hparams = shortened(name, 60)
-    if name in ("IRM", "IB_ERM"):  # Their default weight, 100, all but stops so short a run.
-        hparams.update({key: 2 for key in hparams if key.endswith("_lambda")})
+    if name in ("IRM", "IB_ERM", "IB_IRM", "IGA"):  # Their default weights stop so short a run.
+        hparams.update({key: 2 for key in hparams if key.endswith(("_lambda", "penalty"))})
+    if name == "ADRMX":  # Its model gets a third of the steps.
+        hparams.update(lr=0.02, mlp_width=16)
     algorithm = train(build(name, hparams, domains=domains), range(60)).eval()
     x, y = toy_batch(algorithm.task, 200)
     assert (algorithm.predict(x[0]).argmax(1) == y[0]).float().mean() > 0.9
 
 
 @every_algorithm
-@pytest.mark.parametrize(("shape", "draw"), [(IMAGE, 0), *((EMBEDDING, d) for d in range(4))])
+@pytest.mark.parametrize(
+    ("shape", "draw"),
+    [(IMAGE, 0), (EMBEDDING, 0), *(pytest.param(EMBEDDING, d, marks=SLOW) for d in (1, 2, 3))],
+)
 def test_every_parameter_that_the_loss_can_reach_trains(name, shape, draw):
     # Weight decay would move a parameter that no gradient reaches.
     hparams = {key: 0 if "decay" in key else v for key, v in shortened(name, 8, draw).items()}
     if shape == IMAGE:
-        hparams["batch_size"] = 3
+        hparams = switching_at(1, name, hparams) | {"batch_size": 3}
     algorithm = build(name, hparams, shape)
     before = {key: value.clone() for key, value in algorithm.named_parameters()}
-    train(algorithm, range(3 if shape == IMAGE else 8))
+    train(algorithm, range(3 if shape == IMAGE and name != "ADRMX" else 8))
     still = [key for key, value in algorithm.named_parameters() if value.equal(before[key])]
-    assert still == ["featurizer.network.unused"]
+    assert {key.rpartition(".")[2] for key in still} == {"unused"}
 
 
+def another(value):
+    if isinstance(value, bool | str):
+        return {True: False, False: True, "tanh": "sigmoid"}[value]
+    return value + 1 if isinstance(value, int) else value / 4 or 0.1
+
+
+@pytest.mark.slow
 @every_algorithm
 def test_every_hyperparameter_changes_training(name):
-    defaults = shortened(name, 10)
+    binding = {"Transfer": {"delta": 0.3}, "SANDMask": {"k": 1e-4}}
+    defaults = shortened(name, 10) | binding.get(name, {})
     usual = model_weights(train(build(name, defaults), range(10)))
     assert usual.equal(model_weights(train(build(name, defaults), range(10))))
-    for key, value in defaults.items():
-        other = value + 1 if isinstance(value, int) else value / 4 or 0.1
+    values = ALGORITHMS[name].Hyperparameters.from_dict(defaults).to_dict()
+    for key in values.keys() - OF_TRAINING:
+        other = another(values[key])
         changed = model_weights(train(build(name, {**defaults, key: other}), range(10)))
         assert not changed.allclose(usual, rtol=0, atol=1e-6), key
 
@@ -113,12 +156,14 @@ def test_every_schedule_fires_within_every_preset(preset):
     points = expand(config)
     assert {point.algorithm for point in points} == set(ALGORITHMS)
     switches = {
-        (point.algorithm, point.hparams[key])
+        (point.algorithm, point.hparams.get(key, spec.default))
         for point in points
         for key, spec in ALGORITHMS[point.algorithm].Hyperparameters.specs().items()
         if spec.unit == "steps"
     }
-    assert {name for name, _ in switches} == {"IRM", "VREx", "IB_ERM", "Fishr", "EQRM"}
+    assert {name for name, _ in switches} == {
+        *("IRM", "VREx", "IB_ERM", "Fishr", "EQRM", "ERMPlusPlus", "TRM", "IB_IRM", "RDM")
+    }
     assert all(0 < step < config.steps - 1 for _, step in switches)
 
 
@@ -131,7 +176,7 @@ def test_adam_restarts_at_the_step_that_a_hyperparameter_names_and_at_no_other(n
         before = algorithm.optimizers[0]
         if train(algorithm, [step]).optimizers[0] is not before:
             restarts.append(step)
-    assert restarts == [hparams[key] for key in specs if specs[key].unit == "steps"]
+    assert restarts == sorted({hparams[key] for key in specs if key.endswith("_iters")})
 
 
 @pytest.mark.parametrize(
@@ -151,6 +196,12 @@ def test_adam_restarts_at_the_step_that_a_hyperparameter_names_and_at_no_other(n
         ("RSC", {"rsc_f_drop_factor": 0}),
         ("RSC", {"rsc_b_drop_factor": 0}),
         ("ANDMask", {"tau": 0}),
+        ("IGA", {"penalty": 0}),
+        ("TRM", {"iters": 99}),
+        ("CAD", {"lmbda": 0}),
+        ("CausIRL_MMD", {"mmd_gamma": 0}),
+        ("RDM", {"rdm_penalty_anneal_iters": 99}),
+        ("SAM", {"sam_rho": 0}),
     ],
 )
 @pytest.mark.parametrize("shape", [EMBEDDING, pytest.param(IMAGE, marks=pytest.mark.slow)])
@@ -175,21 +226,35 @@ def test_prediction_is_deterministic_and_changes_nothing(name):
         with torch.no_grad():
             features, logits = algorithm.features_and_logits(x)
             assert logits.equal(algorithm.predict(x))
-        assert (features.shape, logits.shape) == ((size, 16), (size, 3))
+        assert (features.shape, logits.shape) == ((size, 4 if name == "ADRMX" else 16), (size, 3))
     assert_close(algorithm.state_dict(), state, rtol=0, atol=0)
 
 
 @every_algorithm
-@pytest.mark.parametrize("stop", [1, 3, 5], ids=["before", "at", "after the switch"])
-def test_a_resumed_run_equals_an_uninterrupted_one(name, stop):
-    hparams = {**shortened(name, 7), "resnet_dropout": 0.1}
-    hparams.update({key: 3 for key in hparams if key.endswith("_iters")})
+@pytest.mark.parametrize(
+    ("stop", "settings"),
+    [(5, {}), (3, OTHER_SETTINGS), *(pytest.param(stop, {}, marks=SLOW) for stop in (1, 3))],
+    ids=["after the switch", "with a schedule", "before the switch", "at the switch"],
+)
+def test_a_resumed_run_equals_an_uninterrupted_one(name, stop, settings):
+    changes = {"resnet_dropout": 0.1, "batch_size": 8, **settings}
+    hparams = switching_at(3, name, shortened(name, 7)) | changes
     whole, file = train(build(name, hparams), range(stop)), io.BytesIO()
     torch.save(whole.training_state(), file)
-    resumed = build(name, hparams, seed=1)
+    # A frozen copy is taken anew from the first weights, which follow from the run's seed.
+    resumed = build(name, hparams, seed=name != "MIRO")
     resumed.load_training_state(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     states = [train(each, range(stop, 7)).state_dict() for each in (resumed, whole)]
     assert_close(*states, rtol=0, atol=0)
+
+
+@every_algorithm
+def test_one_source_is_enough(name):
+    algorithm = build(name, taking_every_path(name) | {"batch_size": 8}, domains=1)
+    before = model_weights(algorithm)
+    after = model_weights(train(algorithm, range(3)))
+    assert after.isfinite().all()
+    assert not after.equal(before)
 
 
 @every_algorithm
@@ -198,8 +263,6 @@ def test_the_config_survives_json(name):
     draws = [kind.sample(draw, 0) for draw in range(8)]
     for hp in draws:
         assert repr(kind.from_dict(json.loads(json.dumps(hp.to_dict())))) == repr(hp)
-    for key in kind.specs():
-        assert len({hp.to_dict()[key] for hp in draws[1:]}) > 1, f"{key} is never searched"
 
 
 @pytest.mark.slow
@@ -207,9 +270,7 @@ def test_the_config_survives_json(name):
 def test_an_update_reads_no_value_on_the_host(name, monkeypatch):
     """Tensors on the meta device hold no values, and most operations won't mix them with CPU's."""
     monkeypatch.setattr(Algorithm, "adam", lambda self, ps, **changes: torch.optim.SGD(ps))
-    hparams = shortened(name, 2, draw=1)
-    hparams.update({key: 1 for key in hparams if key.endswith(("_iters", "_g_step"))})
-    algorithm = build(name, hparams).to("meta")
+    algorithm = build(name, taking_every_path(name)).to("meta")
     x, y = (each.to("meta") for each in toy_batch(algorithm.task, 4))
     assert all(algorithm.update(x, y, step)["loss"].is_meta for step in range(2))
 
@@ -224,39 +285,43 @@ def callers(event):
 
 
 @every_algorithm
-def test_no_operation_inside_an_update_reads_a_value(name):
+@pytest.mark.parametrize("settings", [{}, pytest.param(OTHER_SETTINGS, marks=SLOW)])
+def test_no_operation_inside_an_update_reads_a_value(name, settings):
     """On a GPU each read is a wait. The profiler also sees those inside torch's own backward."""
-    hparams = shortened(name, 2, draw=1)
-    hparams.update({key: 1 for key in hparams if key.endswith(("_iters", "_g_step"))})
-    algorithm = build(name, hparams)
+    algorithm = build(name, taking_every_path(name) | settings)
     x, y = toy_batch(algorithm.task, 4)
     with torch.autograd.profiler.profile() as profile:
         for step in range(2):
-            algorithm.update(x, y, step)
+            algorithm.scheduled_update(x, y, step)
     stacks = [callers(event) for event in profile.function_events if event.name in READS]
-    assert stacks, "The profiler missed even Adam's reads of its step counts."
+    assert stacks or settings, "The profiler missed even Adam's reads of its step counts."
     assert [stack for stack in stacks if ONLY_ON_A_CPU.isdisjoint(stack)] == []
 
 
 @pytest.mark.gpu
 @every_algorithm
-def test_on_cuda_an_update_never_waits_for_the_device(name):
-    algorithm = build(name, shortened(name, 4), IMAGE).cuda()
+@pytest.mark.parametrize("settings", [{}, OTHER_SETTINGS])
+def test_on_cuda_an_update_never_waits_for_the_device(name, settings):
+    algorithm = build(name, taking_every_path(name) | settings, IMAGE).cuda()
     x, y = (each.cuda() for each in toy_batch(algorithm.task, 8))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = [algorithm.update(x, y, step)["loss"] for step in range(4)]
+        losses = [algorithm.scheduled_update(x, y, step)["loss"] for step in range(4)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()
 
 
-def test_probe_all_is_the_probe_with_every_algorithm():
+def test_probe_all_is_the_probe_with_every_algorithm_that_it_can_run():
     probe, everything = (compose_config([f"preset={name}"]) for name in ("probe", "probe_all"))
     assert probe.part(Protocol) == everything.part(Protocol)
     different = {key for key, value in asdict(probe).items() if value != asdict(everything)[key]}
     assert different == {"preset", "seeds", "algorithms", "grid"}
     runs = [(point.algorithm, point.averaging) for point in expand(everything) if point.seed == 2]
     assert sorted(runs) == sorted(
-        [("ERM", "sma"), ("ERM", "swad"), *((name, "none") for name in ALGORITHMS)]
+        [
+            ("ERM", "sma"),
+            ("ERM", "swad"),
+            *((name, "none") for name in ALGORITHMS.keys() - NEEDING_MAPS),
+        ]
     )

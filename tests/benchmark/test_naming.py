@@ -53,5 +53,5 @@ def test_a_users_own_hyperparameters_name_a_run_even_at_their_defaults(name):
 
     namespace = {"__annotations__": {name: float}, name: 0.5, "__module__": "their_file"}
     theirs = type("Hyperparameters", (ALGORITHMS["IRM"].Hyperparameters,), namespace)()
-    assert naming_values(theirs) == theirs.to_dict()
-    assert len(theirs.to_dict()) == 7
+    assert naming_values(theirs)[name] == 0.5
+    assert len(naming_values(theirs)) == 7

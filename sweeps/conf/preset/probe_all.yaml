@@ -1,5 +1,6 @@
 # @package _global_
-# The probe with every algorithm at its defaults, and ERM averaged both ways too. Suits a CPU.
+# The probe with every algorithm that it can run, at its defaults, and ERM averaged both ways too.
+# MixStyle and MIRO need feature maps. Suits a CPU.
 # It repeats the probe's settings, because inheriting them would bring the probe's grid along.
 backbone: timm/resnet50.a1_in1k
 image_size: 224
@@ -14,6 +15,8 @@ threads: 1
 rate_scale: 10
 seeds: [0, 1, 2]
 algorithms: [ERM, IRM, GroupDRO, Mixup, CORAL, MMD, VREx, MLDG, DANN, CDANN,
-             MTL, SagNet, ARM, RSC, SD, IB_ERM, ANDMask, Fish, Fishr, EQRM]
+             MTL, SagNet, ARM, RSC, SD, IB_ERM, ANDMask, Fish, Fishr, EQRM,
+             ERMPlusPlus, SANDMask, IGA, SelfReg, TRM, IB_IRM, CAD, CondCAD, Transfer,
+             CausIRL_CORAL, CausIRL_MMD, RDM, ADRMX, URM, SAM]
 grid:
   ERM: {averaging: [none, sma, swad]}

@@ -1,0 +1,96 @@
+"""Additive disentanglement with a remix loss (Demirel, Aptoula and Ozkan 2023).
+
+A second backbone learns features d that tell the domain. The first one's features z, and z − d,
+each train a three-layer classifier and a supervised contrastive loss. A discriminator takes turns
+with the model, as in DANN, to tell the domain from z − d. For each class, one sample's z − d plus
+another's d is classified too. Prediction uses z alone, and `features` are the last hidden layer of
+its classifier, since a head is linear.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from algorithms.base import Algorithm, Task, Terms, risk
+from algorithms.hyperparameters import MNIST, hyper, one_of
+from algorithms.networks import discriminator, domain_losses, perceptron
+
+_TEMPERATURE, _EPSILON = 0.07, 1e-5
+_RATES = {MNIST: (3e-3, one_of(5e-4, 1e-3, 2e-3, 3e-3))}
+
+
+def _contrastive_loss(features: Tensor, y: Tensor) -> Tensor:
+    points, y = nn.functional.normalize(features.flatten(0, 1)), y.flatten()
+    is_other = ~torch.eye(len(y), dtype=torch.bool, device=y.device)
+    classmates = (y == y[:, None]) & is_other
+    likeness = (points @ points.T / _TEMPERATURE).exp() * is_other / 2
+    logs = (likeness / (likeness.sum(1, keepdim=True) + _EPSILON) + _EPSILON).log()
+    by_sample = (logs * classmates).sum(1) / classmates.sum(1).clamp_min(1)
+    return -by_sample.sum() / (classmates.any(1).sum() + 1)
+
+
+class ADRMX(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        lr: float = hyper(3e-5, one_of(2e-5, 3e-5, 4e-5, 5e-5), unit="rate", datasets=_RATES)
+        cnt_lambda: float = hyper(1.0)
+        dclf_lambda: float = hyper(1.0)
+        disc_lambda: float = hyper(0.75)
+        rmxd_lambda: float = hyper(1.0)
+        d_steps_per_g_step: int = hyper(2, low=1)
+        beta1: float = hyper(0.5, high=0.999)
+        mlp_width: int = hyper(256, low=1)
+        mlp_depth: int = hyper(9, one_of(8, 9, 10), low=2)
+        mlp_dropout: float = hyper(0.0, high=0.99)
+
+    training_only = ("domain_featurizer", "invariant_head", "domain_head", "discriminator")
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        widths = [max(task.n_features // part, 1) for part in (1, 2, 4)]
+        self.neck = perceptron(*widths).append(nn.ReLU())
+        self.head = nn.Linear(widths[-1], task.n_classes)
+        self.domain_featurizer = copy.deepcopy(featurizer)
+        self.invariant_head = perceptron(*widths, task.n_classes)
+        self.domain_head = perceptron(*widths, task.n_domains)
+        self.discriminator = discriminator(task.n_features, task.n_domains, self.hp)
+
+    def make_optimizers(self) -> list[Optimizer]:
+        own = dict.fromkeys(self.discriminator.parameters())
+        model = [parameter for parameter in self.parameters() if parameter not in own]
+        return [self.adam(each, betas=(self.hp.beta1, 0.9)) for each in (model, list(own))]
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.neck(self.featurizer(x))
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        (for_model, for_discriminator), hp = self.optimizers, self.hp
+        is_models_turn = (step + 2) % (hp.d_steps_per_g_step + 1) == 0
+        with torch.set_grad_enabled(is_models_turn):
+            whole, of_domain = (
+                network(x.flatten(0, 1)).unflatten(0, y.shape)
+                for network in (self.featurizer, self.domain_featurizer)
+            )
+        invariant = whole - of_domain
+        domain_loss = domain_losses(self.discriminator(invariant)).mean()
+        with torch.set_grad_enabled(is_models_turn):
+            total = (
+                risk(self.classify(self.neck(whole)), y)
+                + risk(self.invariant_head(invariant), y)
+                + hp.dclf_lambda * domain_losses(self.domain_head(of_domain)).mean()
+                + hp.rmxd_lambda * self.remix_loss(invariant, of_domain, y)
+                + hp.cnt_lambda * (_contrastive_loss(whole, y) + _contrastive_loss(invariant, y))
+                - hp.disc_lambda * domain_loss
+            )
+        self.descend(*((total, for_model) if is_models_turn else (domain_loss, for_discriminator)))
+        return {"loss": total, "domain_loss": domain_loss}
+
+    def remix_loss(self, invariant: Tensor, of_domain: Tensor, y: Tensor) -> Tensor:
+        """A class with under two samples counts as 0."""
+        members = nn.functional.one_hot(y.flatten(), self.task.n_classes).T
+        first, second = (members + torch.rand(members.shape, device=y.device)).topk(2).indices.T
+        kept = invariant.flatten(0, 1).index_select(0, first)
+        logits = self.classify(self.neck(kept + of_domain.flatten(0, 1).index_select(0, second)))
+        return -(logits.log_softmax(1).diagonal() * (members.sum(1) > 1)).mean()

@@ -1,0 +1,58 @@
+"""The contrastive adversarial domain bottleneck (Ruan et al. 2022).
+
+Each sample picks another by a softmax over their features' inner products at a temperature T. The
+loss is risk + λ · T/0.07 · the mean of −log P(the pick is of another domain), or, unless
+`is_flipped`, of log P(it is of its own). Samples that are alone in their class don't count.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Algorithm, Loss, Task, risk
+from algorithms.hyperparameters import hyper, one_of
+from algorithms.networks import perceptron
+
+_BASE_TEMPERATURE, _PROJECTED_WIDTH = 0.07, 128
+
+
+def _log_sum_over(mask: Tensor, logits: Tensor) -> Tensor:
+    # Finite, so that an empty row has no NaN in its gradient.
+    return logits.masked_fill(~mask, torch.finfo(logits.dtype).min / 4).logsumexp(1)
+
+
+class CAD(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        lmbda: float = hyper(0.1, one_of(1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2))
+        temperature: float = hyper(0.1, one_of(0.05, 0.1), low=1e-4)
+        is_normalized: bool = False
+        is_project: bool = False
+        is_flipped: bool = True
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        widths = (task.n_features, task.n_features, _PROJECTED_WIDTH)
+        self.projection = perceptron(*widths) if self.hp.is_project else nn.Identity()
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        features, hp = self.features(x.flatten(0, 1)), self.hp
+        points = self.projection(features)
+        points = nn.functional.normalize(points) if hp.is_normalized else points
+        index, labels = torch.arange(y.numel(), device=y.device), y.flatten()
+        is_other, domains = index != index[:, None], index // y.shape[1]
+        logits = points @ points.T / hp.temperature * is_other
+        classmates = (labels == labels[:, None]) & is_other
+        watched = (domains != domains[:, None]) == hp.is_flipped
+        pool, watched = self.choice(is_other, classmates, watched)
+        counts = watched.any(1) & classmates.any(1)
+        log_chances = torch.where(
+            counts, _log_sum_over(watched, logits) - _log_sum_over(pool, logits), 0
+        )
+        scale = (-1 if hp.is_flipped else 1) * hp.temperature / _BASE_TEMPERATURE
+        penalty = scale * log_chances.sum() / counts.sum().clamp_min(1)
+        return risk(self.classify(features), y) + hp.lmbda * penalty, {"penalty": penalty}
+
+    def choice(self, others: Tensor, classmates: Tensor, watched: Tensor) -> tuple[Tensor, Tensor]:
+        """Those that each sample picks from, and those whose chance is measured."""
+        return others, watched

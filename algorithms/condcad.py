@@ -1,0 +1,10 @@
+"""Conditional CAD (Ruan et al. 2022): each sample picks among those of its own class."""
+
+from torch import Tensor
+
+from algorithms.cad import CAD
+
+
+class CondCAD(CAD):
+    def choice(self, others: Tensor, classmates: Tensor, watched: Tensor) -> tuple[Tensor, Tensor]:
+        return classmates, watched & classmates

@@ -1,0 +1,55 @@
+"""ERM++ (Teterwak et al. 2023).
+
+The head trains alone up to step `linear_steps`, and then the whole network. The model is the
+uniform mean of that network's weights from `sma_start_iter` on. As in DomainBed's training script,
+the rate does not fall on a plateau, and the validation data is never trained on.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from algorithms.base import Algorithm, Task, Terms, risk
+from algorithms.hyperparameters import hyper, log_uniform
+
+
+def _averaged(*modules: nn.Module) -> list[Tensor]:
+    tensors = [x for module in modules for x in (*module.parameters(), *module.buffers())]
+    return [each for each in tensors if each.is_floating_point()]
+
+
+class ERMPlusPlus(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        linear_lr: float = hyper(5e-5, log_uniform(-5, -3.5), unit="rate")
+        linear_steps: int = hyper(500, unit="steps")
+        sma_start_iter: int = hyper(600, unit="steps", low=1)
+
+    training_only = ("learner",)
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        self.learner = nn.Sequential(featurizer, self.head)
+        self.featurizer = copy.deepcopy(featurizer).requires_grad_(False)
+        self.head = copy.deepcopy(self.head).requires_grad_(False)
+
+    def make_optimizers(self) -> list[Optimizer]:
+        for_head = self.adam(self.learner[1].parameters(), lr=self.hp.linear_lr)
+        return [for_head, self.adam(self.learner.parameters())]
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        (featurizer, head), x = self.learner, x.flatten(0, 1)
+        trains_whole = step > self.hp.linear_steps
+        with torch.set_grad_enabled(trains_whole):
+            features = featurizer(x)
+        loss = risk(head(features), y)
+        self.descend(loss, self.optimizers[trains_whole])
+        with torch.no_grad():
+            count = max(step + 3 - self.hp.sma_start_iter, 1)  # DomainBed's, which starts early.
+            means = _averaged(self.featurizer, self.head)
+            torch._foreach_lerp_(means, _averaged(self.learner), 1 / count)
+            if not self._common.freeze_bn:
+                self.featurizer(x)  # Averaged weights need statistics of their own.
+        return {"loss": loss}

@@ -1,0 +1,71 @@
+"""Reading and changing the feature maps between a backbone's stages."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Task
+from algorithms.errors import AlgorithmError
+
+Change = Callable[[int, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A featurizer lists its own in `stages`."""
+
+    end: nn.Module  # whose output is the feature map
+    channels_last: bool = False  # Tokens always have them last.
+
+
+@contextmanager
+def feature_maps(featurizer: nn.Module, change: Change | None = None) -> Iterator[list[Tensor]]:
+    """In the block, each pass adds its stages' maps to the list, as [sample, channel, ...].
+
+    The network goes on with `change(stage, map)` in place of each.
+    """
+    stages, maps = getattr(featurizer, "stages", []), []
+    if not stages:
+        raise AlgorithmError(
+            "Feature maps need images and a convolutional or transformer backbone that is trained "
+            "end to end; a probe, a table and an MLP have none. For images, set preset=small or "
+            "preset=paper; or leave the algorithm out."
+        )
+
+    def tap(index: int, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+        given = output if isinstance(output, Tensor) else output[0]
+        channels = -1 if given.ndim == 3 or stages[index].channels_last else 1
+        # Out of bf16, like every loss and penalty.
+        shown = given.movedim(channels, 1).to(torch.promote_types(given.dtype, torch.float32))
+        maps.append(shown)
+        is_cast = shown.dtype != given.dtype
+        with torch.autocast(given.device.type, enabled=False) if is_cast else nullcontext():
+            changed = change(index, shown) if change else shown
+        # A copy, since the next layer may work in place.
+        changed = changed.movedim(1, channels).to(given.dtype, copy=True)
+        return changed if isinstance(output, Tensor) else (changed, *output[1:])
+
+    with ExitStack() as stack:
+        # A compiled network would pass over hooks that it was not traced with.
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        for index, stage in enumerate(stages):
+            stack.enter_context(stage.end.register_forward_hook(partial(tap, index)))
+        yield maps
+
+
+def stage_widths(featurizer: nn.Module, task: Task) -> list[int]:
+    """The number of channels of each stage's map."""
+    trial = copy.deepcopy(featurizer).eval()
+    with feature_maps(trial) as maps, torch.no_grad():
+        trial(next(trial.parameters()).new_zeros(1, *task.input_shape))
+    if len(maps) != len(trial.stages):  # type: ignore[arg-type]
+        raise AlgorithmError(
+            "This backbone's stages don't each give one feature map. Use another, such as a ResNet."
+        )
+    return [each.shape[1] for each in maps]

@@ -1,0 +1,57 @@
+"""Mutual information regularisation with an oracle (Cha et al. 2022).
+
+Risk + λ · the sum over stages of the mean of ((z − z₀)²/σ² + log σ²)/2. z is a stage's feature
+map, and z₀ that of a frozen copy of the pretrained network. Each channel's σ² is a softplus, which
+starts at 0.1 and is learned at ten times the rate.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from algorithms import (
+    Algorithm,
+    FrozenCopy,
+    Loss,
+    Task,
+    feature_maps,
+    hyper,
+    one_of,
+    risk,
+    stage_widths,
+)
+
+_FIRST_VARIANCE, _SPEED_UP = 0.1, 10
+
+
+class MIRO(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        miro_lambda: float = hyper(0.1, one_of(1.0, 0.1, 0.01, 0.001))
+
+    needs_feature_maps = True
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        self.pretrained = FrozenCopy(featurizer)
+        first = math.log(math.expm1(_FIRST_VARIANCE))
+        widths = stage_widths(featurizer, task)
+        self.raw_variances = nn.ParameterList(torch.full((width,), first) for width in widths)
+
+    def make_optimizers(self) -> list[Optimizer]:
+        model = {"params": [*self.featurizer.parameters(), *self.head.parameters()]}
+        variances = {"params": list(self.raw_variances), "lr": _SPEED_UP * self.hp.lr}
+        return [self.adam([model, variances])]
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        with feature_maps(self.featurizer) as maps, feature_maps(self.pretrained) as originals:
+            logits = self.domain_logits(x)
+            self.pretrained(x.flatten(0, 1))
+        penalty = x.new_zeros(())
+        for moved, original, raw in zip(maps, originals, self.raw_variances, strict=True):
+            variance = nn.functional.softplus(raw)
+            squares = (moved - original).square().mean((0, *range(2, moved.ndim)))
+            penalty = penalty + (squares / variance + variance.log()).mean() / 2
+        return risk(logits, y) + self.hp.miro_lambda * penalty, {"penalty": penalty}

@@ -1,0 +1,51 @@
+"""MixStyle (Zhou et al. 2021).
+
+After each stage but the last, with probability p, a sample's feature map gets a mixture of its own
+per-channel mean and deviation and those of a sample from another domain. Its own share is drawn
+from Beta(α, α). No gradient flows through the means and deviations.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms import Algorithm, Loss, Task, feature_maps, hyper, risk, stage_widths
+
+_EPSILON = 1e-6
+
+
+class MixStyle(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        mixstyle_p: float = hyper(0.5, high=1)
+        mixstyle_alpha: float = hyper(0.1, low=0.001)
+
+    needs_feature_maps = True
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        self.n_mixed = max(len(stage_widths(featurizer, task)) - 1, 1)
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        with feature_maps(self.featurizer, self.restyled):
+            return risk(self.domain_logits(x), y), {}
+
+    def restyled(self, stage: int, maps: Tensor) -> Tensor:
+        if stage >= self.n_mixed or torch.rand(1).tolist()[0] >= self.hp.mixstyle_p:
+            return maps
+        places = tuple(range(2, maps.ndim))
+        variance, mean = torch.var_mean(maps.detach(), places, correction=0, keepdim=True)
+        deviation = (variance + _EPSILON).sqrt()
+        partners, shares = (x.to(maps.device, non_blocking=True) for x in self.draw(len(maps)))
+        shares = shares.to(maps.dtype).view(-1, *[1] * (maps.ndim - 1))
+        new_mean, new_deviation = (own[partners].lerp(own, shares) for own in (mean, deviation))
+        return (maps - mean) * (new_deviation / deviation) + new_mean
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Each sample's partner, and its own share. A lone domain partners itself."""
+        batch = count // self.task.n_domains
+        next_domain = (torch.arange(count) // batch + 1) * batch
+        partners = (next_domain + torch.randint(count - batch or count, (count,))) % count
+        alpha = torch.full((count,), self.hp.mixstyle_alpha, dtype=torch.float64)
+        shares = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
+        return partners, shares.float()

@@ -1,0 +1,49 @@
+"""Risk distribution matching (Nguyen et al. 2024).
+
+The risk until the switch. Then, with a fresh optimiser at `rdm_lr`, it adds λ · the squared MMD
+between the samples' losses in the worst domain and in all, and a weight on both sets' variances.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Algorithm, Loss, Switch
+from algorithms.hyperparameters import MNIST_BATCH, hyper, one_of, uniform
+from algorithms.mmd import kernel_matrix
+
+_BATCHES = {**MNIST_BATCH, "DomainNet TerraIncognita": (40, uniform(30, 60))}
+_LAMBDAS = {"DomainNet": (0.5, uniform(0.1, 1)), "PACS TerraIncognita": (5.0, uniform(1, 10))}
+_SWITCHES = {"DomainNet": (2400, uniform(1500, 3000))}
+_WEIGHTS = {"DomainNet OfficeHome TerraIncognita": (0.0, one_of(0.0))}
+
+
+class RDM(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        batch_size: int = hyper(88, uniform(70, 100), datasets=_BATCHES)
+        rdm_lambda: float = hyper(5.0, uniform(0.1, 10), datasets=_LAMBDAS)
+        rdm_penalty_anneal_iters: int = hyper(
+            1500, uniform(800, 2700), unit="steps", datasets=_SWITCHES
+        )
+        variance_weight: float = hyper(0.004, uniform(0.001, 0.007), datasets=_WEIGHTS)
+        rdm_lr: float = hyper(1.5e-5, uniform(8e-6, 2e-5), unit="rate")
+
+    @property
+    def switch(self) -> Switch:
+        return Switch(self.hp.rdm_penalty_anneal_iters)
+
+    def restart_optimizers(self) -> None:
+        self.optimizers = [self.adam(self.parameters(), lr=self.hp.rdm_lr)]
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        logits = self.predict(x.flatten(0, 1))
+        losses = nn.functional.cross_entropy(logits, y.flatten(), reduction="none").view(y.shape)
+        if step < self.switch.step:
+            return losses.mean(), {}
+        worst = losses.mean(1).argmax(0, keepdim=True)
+        # The worst domain's distribution less the whole one, as weights on the samples.
+        weights = torch.zeros_like(losses).index_fill_(0, worst, 1 / y.shape[1]) - 1 / y.numel()
+        kernel = kernel_matrix(losses.view(-1, 1), lowest_power=-4)
+        penalty = weights.flatten() @ kernel @ weights.flatten()
+        variance = losses.var() + losses.index_select(0, worst).var()
+        total = losses.mean() + self.hp.rdm_lambda * penalty + self.hp.variance_weight * variance
+        return total, {"penalty": penalty, "variance": variance}

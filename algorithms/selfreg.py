@@ -1,0 +1,55 @@
+"""Self-supervised contrastive regularisation (Kim et al. 2021).
+
+Risk + min(risk, 1) · a pull of each sample's logits towards those of its class, and 0.3 × a pull
+of its features towards their projections. With l ~ Beta(0.5, 0.5), a pull is l × the mean squared
+distance to one random partner + (1 − l) × that to its l-mixture with a second.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Algorithm, Loss, Task, risk
+from algorithms.mixup import beta_shares
+
+_FEATURES_WEIGHT, _RESNET_WIDTH = 0.3, 2048
+
+
+def shuffled_within_classes(y: Tensor) -> Tensor:
+    """A random permutation that takes each sample to one of its own class."""
+    shuffled = torch.randperm(len(y), device=y.device)
+    by_class = shuffled[y[shuffled].argsort(stable=True)]
+    return torch.empty_like(y).scatter_(0, y.argsort(stable=True), by_class)
+
+
+class SelfReg(Algorithm):
+    training_only = ("projection",)
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        width = task.n_features
+        hidden = width if width == _RESNET_WIDTH else 2 * width
+        layers: list[nn.Module] = []
+        for inputs, outputs in pairwise((width, hidden, hidden, width)):
+            layers += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()]
+        self.projection = nn.Sequential(*layers[:-1])
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        features, y = self.features(x.flatten(0, 1)), y.flatten()
+        logits, (share,) = self.classify(features), beta_shares(0.5, 1)
+        partners = [shuffled_within_classes(y) for _ in range(2)]
+
+        def pull(own: Tensor, others: Tensor) -> Tensor:
+            first, second = (others.index_select(0, each) for each in partners)
+            mixed = second.lerp(first, share)
+            return (
+                share * (own - first).square().mean() + (1 - share) * (own - mixed).square().mean()
+            )
+
+        loss = risk(logits, y)
+        penalty = pull(logits, logits) + _FEATURES_WEIGHT * pull(
+            features, self.projection(features)
+        )
+        return loss + loss.detach().clamp_max(1) * penalty, {"penalty": penalty}

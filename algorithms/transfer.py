@@ -1,0 +1,53 @@
+"""Transferability (Zhang, Zhao, Yu and Poupart 2021).
+
+A step on the risk, then the featurizer's step on λ · the gap between the domains' greatest and
+least risks under an adversary's head. For the next update, the adversary starts from the model's
+head and takes `d_steps_per_g` plain steps that widen the gap, staying within δ of it.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Algorithm, Task, Terms, risk, risks
+from algorithms.hyperparameters import hyper, log_uniform, one_of, uniform
+
+
+class Transfer(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        t_lambda: float = hyper(1.0, log_uniform(-2, 1))
+        delta: float = hyper(2.0, uniform(0.1, 3))
+        d_steps_per_g: int = hyper(10, one_of(1, 2, 5))
+        lr_d: float = hyper(1e-3, log_uniform(-4.5, -2.5), unit="rate")
+
+    adversary: Tensor  # [class, feature + 1], with the bias last
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        self.register_buffer("adversary", self.joined_head())
+
+    def joined_head(self) -> Tensor:
+        return torch.cat([self.head.weight, self.head.bias[:, None]], 1).detach()
+
+    def gap(self, head: Tensor, features: Tensor, y: Tensor) -> Tensor:
+        by_domain = risks(nn.functional.pad(features, (0, 1), value=1.0) @ head.T, y)
+        return by_domain.amax() - by_domain.amin()
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        loss = risk(self.domain_logits(x), y)
+        self.descend(loss, *self.optimizers)
+        gap = self.gap(self.adversary, self.domain_features(x), y)
+        self.descend(self.hp.t_lambda * gap, *self.optimizers)
+
+        with torch.no_grad():
+            features = self.domain_features(x)
+        head = self.joined_head()
+        offset = torch.zeros_like(head)
+        for _ in range(self.hp.d_steps_per_g):
+            moved = (head + offset).requires_grad_()
+            (slope,) = torch.autograd.grad(self.gap(moved, features, y), moved)
+            offset.add_(slope, alpha=self.hp.lr_d * self.hp.t_lambda)
+            offset.mul_((self.hp.delta / offset.norm().clamp_min(1e-30)).clamp_max(1))
+        self.adversary = head + offset
+        return {"loss": loss, "gap": gap}

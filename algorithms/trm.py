@@ -1,0 +1,72 @@
+"""Transfer risk minimisation (Xu and Jaakkola 2021).
+
+The risk until step `iters`. Then each domain has a head of its own, which takes 30 plain steps on
+each batch. The penalty is that head's risk on the other domains, weighted as in GroupDRO, less
+`cos_lambda` · (that risk's gradient)ᵀ H⁻¹ (its own risk's gradient), with H its own Hessian.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from algorithms.base import Algorithm, Loss, Task, risk
+from algorithms.hyperparameters import hyper, log_uniform
+
+_HEAD_STEPS, _HEAD_RATE = 30, 0.1
+_NEUMANN_TERMS, _DIVERGED = 10, 10
+
+
+def _inverse_hessian_times(slopes: Tensor, features: Tensor, probabilities: Tensor) -> Tensor:
+    """By Neumann's series, which stops for a domain once an entry has diverged."""
+    total = term = slopes
+    is_open = slopes.new_ones(len(slopes), 1, 1, dtype=torch.bool)
+    for _ in range(_NEUMANN_TERMS):
+        moves = probabilities * (features @ term.mT)
+        moves = moves - probabilities * moves.sum(-1, keepdim=True)
+        term = torch.where(is_open, term - moves.mT @ features / features.shape[1], 0)
+        total = total + term
+        is_open = is_open & (total.abs().amax((1, 2), keepdim=True) <= _DIVERGED)
+    return total
+
+
+class TRM(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        cos_lambda: float = hyper(1e-4, log_uniform(-5, 0))
+        iters: int = hyper(200, log_uniform(0, 4), unit="steps")
+        groupdro_eta: float = hyper(0.01, log_uniform(-3, -1))
+
+    own_heads: Tensor  # [domain, class, feature + 1], with the bias last
+    emphasis: Tensor  # [head, domain]
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        heads = torch.empty(task.n_domains, task.n_classes, task.n_features + 1)
+        bound = task.n_features**-0.5  # As nn.Linear starts.
+        self.register_buffer("own_heads", heads.uniform_(-bound, bound))
+        self.register_buffer("emphasis", 1 - torch.eye(task.n_domains))
+
+    def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        features = self.domain_features(x)
+        loss = risk(self.classify(features), y)
+        if step < self.hp.iters:
+            return loss, {}
+        labels = nn.functional.one_hot(y, self.task.n_classes).to(features.dtype)
+        inputs, batch = nn.functional.pad(features, (0, 1), value=1.0), y.shape[1]
+        with torch.no_grad():
+            for _ in range(_HEAD_STEPS):
+                errors = (inputs @ self.own_heads.mT).softmax(-1) - labels
+                self.own_heads.baddbmm_(errors.mT, inputs, alpha=-_HEAD_RATE / batch)
+        # [head, domain, batch, class]
+        log_probabilities = torch.einsum("hcf,dbf->hdbc", self.own_heads, inputs).log_softmax(-1)
+        emphasis = nn.functional.normalize(self.emphasis, p=1)
+        transfer = -(log_probabilities * labels).sum(-1).mean(-1)
+        own = log_probabilities.diagonal().movedim(-1, 0).exp()
+        with torch.no_grad():
+            self.emphasis = emphasis * (self.hp.groupdro_eta * emphasis * transfer).exp()
+            errors = (log_probabilities.exp() - labels) * emphasis[..., None, None]
+            slopes = torch.einsum("hdbc,dbf->hcf", errors, features) / batch
+            direction = _inverse_hessian_times(slopes, features, own)
+        alignment = (direction * ((own - labels).mT @ features)).sum() / batch
+        penalty = ((self.emphasis * transfer).sum() - self.hp.cos_lambda * alignment) / len(x)
+        return loss + penalty, {"penalty": penalty}

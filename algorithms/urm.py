@@ -1,0 +1,68 @@
+"""Uniform risk minimisation (Krishnamachari, Ng and Foo 2024).
+
+The features pass through tanh, a sigmoid or a ReLU. The model steps on risk + λ · a discriminator's
+loss if they were uniform noise. Then the discriminator steps on its loss on such noise + λ · its
+loss on the features.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from algorithms.base import Algorithm, Task, Terms, risk
+from algorithms.hyperparameters import MNIST, hyper, log_uniform, one_of, uniform
+from algorithms.networks import perceptron
+
+_WIDTH = 100
+# Each with the noise's lower end. The upper is 1.
+_OUTPUTS = {"tanh": (torch.tanh, -1), "relu": (torch.relu, 0), "sigmoid": (torch.sigmoid, 0)}
+_RATES = {MNIST: (1e-3, log_uniform(-5.5, -3.5))}
+
+
+class URM(Algorithm):
+    class Hyperparameters(Algorithm.Hyperparameters):
+        urm_adv_lambda: float = hyper(0.1, uniform(0, 0.2))
+        urm_generator_output: str = hyper("tanh", one_of("tanh", "relu"), choices=tuple(_OUTPUTS))
+        urm_discriminator_hidden_layers: int = hyper(1, one_of(1, 2, 3))
+        urm_discriminator_label_smoothing: float = hyper(0.0, high=1)
+        urm_discriminator_lr: float = hyper(
+            5e-5, log_uniform(-6, -4.5), unit="rate", datasets=_RATES
+        )
+
+    def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
+        super().__init__(featurizer, task, hp)
+        hidden = [_WIDTH] * (self.hp.urm_discriminator_hidden_layers + 1)
+        self.discriminator = perceptron(task.n_features, *hidden, 1, activation=nn.LeakyReLU)
+        self.squash, self.lowest = _OUTPUTS[self.hp.urm_generator_output]
+
+    def make_optimizers(self) -> list[Optimizer]:
+        return [
+            self.adam([*self.featurizer.parameters(), *self.head.parameters()]),
+            self.adam(self.discriminator.parameters(), lr=self.hp.urm_discriminator_lr),
+        ]
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.squash(self.featurizer(x))
+
+    def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        (for_model, for_discriminator), weight = self.optimizers, self.hp.urm_adv_lambda
+        features = self.features(x.flatten(0, 1))
+        penalty = self.judged(features, is_noise=True)
+        total = risk(self.classify(features), y) + weight * penalty
+        self.descend(total, for_model)
+
+        noise = self.lowest + (1 - self.lowest) * torch.rand_like(features)
+        doubt = self.hp.urm_discriminator_label_smoothing
+        own = self.judged(noise, True, doubt) + weight * self.judged(
+            features.detach(), False, doubt
+        )
+        self.descend(own, for_discriminator)
+        return {"loss": total, "penalty": penalty, "discriminator_loss": own}
+
+    def judged(self, rows: Tensor, is_noise: bool, doubt: float = 0) -> Tensor:
+        """The discriminator's cross-entropy, with labels up to `doubt` away from 1 or 0."""
+        logits = self.discriminator(rows)[:, 0]
+        labels = doubt * torch.rand_like(logits) + is_noise * (1 - doubt)
+        return nn.functional.binary_cross_entropy_with_logits(logits, labels)
