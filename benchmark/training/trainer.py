@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from algorithms import Task, Terms
 from algorithms.averaging import SWAD, Averager, MovingAverage
@@ -66,7 +65,8 @@ class Trainer:
         seed_generators(batch.torch_seed, self.inputs.device)
         x = self.inputs.for_training(rows.ravel(), batch.random)
         x = x.view(*rows.shape, *x.shape[1:])
-        terms = self.algorithm.update(x, send(self.dataset.labels[rows], self.inputs.device), step)
+        y = send(self.dataset.labels[rows], self.inputs.device)
+        terms = self.algorithm.scheduled_update(x, y, step)
         needs_loss = self.averager.needs_loss(step)
         loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
         self.averager.observe(step, loss)
@@ -80,7 +80,4 @@ class Trainer:
         self.averager.load_state_dict(state["average"])
 
     def weights(self) -> dict[str, np.ndarray]:
-        state = self.algorithm.state_dict()
-        return {
-            name: value.cpu().numpy() for name, value in state.items() if torch.is_tensor(value)
-        }
+        return {name: each.cpu().numpy() for name, each in self.algorithm.candidate_state().items()}
