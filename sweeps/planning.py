@@ -22,6 +22,7 @@ from benchmark.data.split import split_domains
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import NO_TARGET, Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
+from benchmark.training.needs import check_needs
 from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
@@ -84,6 +85,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         )
     held_out_sets = _held_out_sets(config, dataset)
     _check_sources(config, dataset, held_out_sets)
+    check_needs((trial.algorithm for trial in trials), protocol, dataset, cache_dir)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups)
