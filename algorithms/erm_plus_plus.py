@@ -49,7 +49,7 @@ class ERMPlusPlus(Algorithm):
         with torch.no_grad():
             count = max(step + 3 - self.hp.sma_start_iter, 1)  # DomainBed's, which starts early.
             means = _averaged(self.featurizer, self.head)
-            torch._foreach_lerp_(means, _averaged(self.learner), 1 / count)
+            torch._foreach_lerp_(means, _averaged(featurizer, head), 1 / count)
             if not self._common.freeze_bn:
                 self.featurizer(x)  # Averaged weights need statistics of their own.
         return {"loss": loss}

@@ -11,6 +11,7 @@ from benchmark.backbones import Backbone, build_backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
 from benchmark.backbones.pretrained import _Pooled
 from benchmark.training.model import Featurizer
+from tests.algorithms.toys import NEEDING_MAPS, taking_every_path
 from tests.sweeping import TINY, rows_of, sweep_here, write_images
 
 
@@ -51,11 +52,13 @@ def test_a_network_that_cannot_be_widened_is_refused():
         widen_input(nn.Conv2d(3, 3, 1, groups=3), (3, 8, 8), 1)
 
 
-def trained(name, prepare):
+def trained(name, prepare, freeze_bn=True):
     torch.manual_seed(0)
-    layers = [nn.Conv2d(3, 4, 2, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten()]
+    layers = [nn.Conv2d(3, 4, 2, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten()]
     network = nn.Sequential(*layers)
-    algorithm = ALGORITHMS[name](Featurizer(network, 0, False), Task((3, 3, 3), 16, 2, 2))
+    rule, featurizer = ALGORITHMS[name], Featurizer(network, 0, False, freeze_bn)
+    hp = rule.Hyperparameters.from_dict(taking_every_path(name) | {"freeze_bn": freeze_bn})
+    algorithm = rule(featurizer, Task((3, 3, 3), 16, 2, 2), hp)
     prepare(algorithm.double().train(), network)
     for step in range(2):
         x = torch.randn(2, 4, 3, 3, 3, dtype=torch.float64)
@@ -66,14 +69,29 @@ def trained(name, prepare):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_folded_norms_and_channels_last_change_no_weight(name):
     def prepare(algorithm, network):
-        fold_batch_norm(network)
+        for featurizer in (x for x in algorithm.modules() if isinstance(x, Featurizer)):
+            fold_batch_norm(featurizer)
         algorithm.to(memory_format=torch.channels_last)
 
     assert_close(trained(name, prepare), trained(name, lambda *_: None), atol=1e-9, rtol=0)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["MLDG", "CDANN", "SagNet", "ARM", "ANDMask", "Fish"])
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_each_trains_a_folded_network_with_live_norms(name):
+    live = trained(name, lambda _, network: fold_batch_norm(network) or network.train(), False)
+    assert_close(live, trained(name, lambda *_: None, False), atol=1e-9, rtol=0)
+    assert live["featurizer.network.1.running_mean"].all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("MLDG", "CDANN", "SagNet", "ARM", "ANDMask", "Fish", "IGA", "Transfer", "ERMPlusPlus"),
+        *("SAM", "MixStyle", "MIRO"),
+    ],
+)
 def test_the_rules_with_passes_of_their_own_train_a_compiled_network(name):
     torch.compiler.reset()
     compiled = trained(name, lambda _, network: network.compile(backend="aot_eager"))
@@ -82,9 +100,10 @@ def test_the_rules_with_passes_of_their_own_train_a_compiled_network(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("inputs", [["backbone=cnn"], ["backbone=cnn", "frozen=true"]])
-def test_all_twenty_join_a_sweep_with_two_sources(tmp_path, inputs):
+def test_all_that_can_join_a_sweep_with_two_sources(tmp_path, inputs):
     images = write_images(tmp_path / "images")
-    chosen = [f"algorithms=[{','.join(ALGORITHMS)}]", "averaging=swad", "hparams.batch_size=9"]
+    names = [name for name in ALGORITHMS if len(inputs) == 1 or name not in NEEDING_MAPS]
+    chosen = [f"algorithms=[{','.join(names)}]", "averaging=swad", "hparams.batch_size=9"]
     protocol = [*TINY, *inputs, "steps=5", "eval_batch_size=9"]
     sweep_here(tmp_path / "out", f"dataset={images}", "targets=[c]", *protocol, *chosen)
-    assert set(rows_of(tmp_path / "out").algorithm) == set(ALGORITHMS)
+    assert set(rows_of(tmp_path / "out").algorithm) == set(names)

@@ -1,7 +1,7 @@
 """Each algorithm's defining quantity against an independent, naive calculation."""
 
 import copy
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 import pytest
@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq
 from scipy.stats import gaussian_kde
 from torch.nn.functional import cross_entropy
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim import Adam
 from torch.testing import assert_close
 
 from algorithms.eqrm import kde_quantile
+from algorithms.selfreg import shuffled_within_classes
 from tests.algorithms.toys import build
 
 RATES = {"lr": 0.05, "weight_decay": 0.01}
@@ -299,3 +301,43 @@ def test_eqrm_burns_in_as_erm_then_descends_the_quantile_at_its_own_rate():
 
     hparams = {"eqrm_burnin_iters": 2, "eqrm_lr": 0.002, "eqrm_quantile": 0.9}
     assert_same_training(build("EQRM", **hparams, **RATES), update, naive)
+
+
+def test_sam_steps_on_the_gradient_of_a_copy_that_has_gone_uphill():
+    naive = build("ERM")
+    optimizer = Adam(naive.parameters(), **RATES)
+
+    def update(x, y, step):
+        x, y, uphill = x.flatten(0, 1), y.flatten(), copy.deepcopy(naive)
+        slope = parameters_to_vector(slopes_of(risk_of(naive, x, y), naive))
+        moved = parameters_to_vector(naive.parameters()) + 0.3 * slope / slope.norm()
+        vector_to_parameters(moved, uphill.parameters())
+        slopes = slopes_of(risk_of(uphill, x, y), uphill)
+        for parameter, slope in zip(naive.parameters(), slopes, strict=True):
+            parameter.grad = slope
+        optimizer.step()
+
+    assert_same_training(build("SAM", sam_rho=0.3, **RATES), update, naive)
+
+
+def test_adrmx_remixes_two_samples_of_each_class_that_has_two():
+    algorithm, y = build("ADRMX", width=16), torch.tensor([[1, 0], [2, 1], [0, 0]])
+    invariant, of_domain = torch.randn(2, 3, 2, 16, dtype=torch.float64)
+
+    def losses(label):
+        rows = (y.flatten() == label).nonzero()[:, 0].tolist()
+        for i, j in permutations(rows, 2):
+            remixed = invariant.flatten(0, 1)[i] + of_domain.flatten(0, 1)[j]
+            yield cross_entropy(algorithm.head(algorithm.neck(remixed)), torch.tensor(label)).item()
+
+    possible = {round((first + second) / 3, 9) for first in losses(0) for second in losses(1)}
+    found = {round(algorithm.remix_loss(invariant, of_domain, y).item(), 9) for _ in range(150)}
+    assert found == possible
+    assert len(found) == 12
+
+
+def test_selfreg_partners_each_sample_with_any_of_its_class():
+    torch.manual_seed(0)
+    y = torch.tensor([2, 0, 2, 1, 0, 2])
+    found = {tuple(shuffled_within_classes(y).tolist()) for _ in range(150)}
+    assert found == {order for order in permutations(range(6)) if y[list(order)].equal(y)}

@@ -14,8 +14,10 @@ from tests.sweeping import ROOT, TINY, command, rows_of, sweep_here, write_image
 
 PAGE = (ROOT / "docs" / "algorithms.md").read_text()
 SECTION = PAGE.partition("## Add an algorithm")[2]
-(EXAMPLE,) = re.findall(r"^```python\n(.*?)^```", SECTION, flags=re.MULTILINE | re.DOTALL)
-(ARGUMENTS,) = re.findall(r"^shiftbed sweep (.*)", SECTION, flags=re.MULTILINE)
+EXAMPLE, MAPS_EXAMPLE = re.findall(
+    r"^```python\n(.*?)^```", SECTION, flags=re.MULTILINE | re.DOTALL
+)
+ARGUMENTS, MAPS_ARGUMENTS = re.findall(r"^shiftbed sweep (.*)", SECTION, flags=re.MULTILINE)
 
 
 @pytest.fixture
@@ -43,6 +45,20 @@ def test_the_docs_example_is_short_and_trains_through_a_sweep(tmp_path, module, 
     assert hparams == [(0.1, 2), (1, 2)]
     assert rows.train_loss.nunique() == 2
     assert (rows.train_acc > 0.9).all()
+
+
+def test_the_docs_feature_map_example_trains_with_sgd_and_stores_no_frozen_copy(
+    tmp_path, module, small
+):
+    module.with_name("my_maps.py").write_text(MAPS_EXAMPLE)
+    words = [word for word in MAPS_ARGUMENTS.split() if word.startswith(("algo", "hparams"))]
+    brief = ["backbone=cnn", "steps=5", "hparams.batch_size=4", "search=random", "draws=1"]
+    erm, anchored = sweep_here(tmp_path / "out", *small, *words, *brief).jobs
+    first, last = anchored.folder.read("metrics")["losses"]
+    assert 0 < first["drift"] != last["drift"]
+    assert anchored.config.hparams["optimizer"] == "sgd"
+    assert len({job.folder.weights_path("step4").stat().st_size for job in (erm, anchored)}) == 1
+    sys.modules.pop("my_maps")
 
 
 @pytest.mark.slow
@@ -91,10 +107,19 @@ def test_a_bad_name_or_module_gets_one_message(module, name, addition, message):
 
 
 def test_the_docs_list_every_hyperparameter_with_its_unit_and_default():
-    pattern = r"^\| ([\w, ]+) \| `(\w+)`(?: \((\w+)\))?[^|]*\| ([-\d./e]+) \|"
+    pattern = r"^\| ([\w, ]+) \| `(\w+)`(?: \((\w+)\))?[^|]*\| ([-\w./]+) \|"
+    rows = re.findall(pattern, PAGE, flags=re.MULTILINE)
+    common = re.findall(r"^\| `(\w+)` \| `([\w.]+)` \|", PAGE, flags=re.MULTILINE)
+    rows += [("all", key, "", default) for key, default in common]
+
+    def value(text):
+        if text[0].isdigit():
+            return float(Fraction(text))
+        return {"true": True, "false": False}.get(text, text)
+
     listed = {
-        (algorithm, key): (unit or "plain", float(Fraction(default)))
-        for names, key, unit, default in re.findall(pattern, PAGE, flags=re.MULTILINE)
+        (algorithm, key): (unit or "plain", value(default))
+        for names, key, unit, default in rows
         for algorithm in (ALGORITHMS if names == "all" else names.split(", "))
     }
     assert listed == {
@@ -102,3 +127,10 @@ def test_the_docs_list_every_hyperparameter_with_its_unit_and_default():
         for algorithm, rule in ALGORITHMS.items()
         for key, spec in rule.Hyperparameters.specs().items()
     }
+
+
+@pytest.mark.parametrize("name", ["mixstyle", "sam", "miro"])
+def test_the_three_from_their_papers_use_the_public_interface_alone(name):
+    source = (ROOT / "algorithms" / f"{name}.py").read_text()
+    assert re.findall(r"^from (algorithms\S*)", source, flags=re.MULTILINE) == ["algorithms"]
+    assert not re.findall(r"\._[a-z]", source)

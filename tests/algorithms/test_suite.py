@@ -15,40 +15,14 @@ from benchmark.config import Protocol
 from benchmark.training.model import Featurizer
 from sweeps.composing import compose_config, preset_files
 from sweeps.grid import expand
+from tests.algorithms.toys import NEEDING_MAPS, shortened, switching_at, taking_every_path
 
 every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 EMBEDDING, IMAGE = (6,), (3, 4, 4)
 SLOW = pytest.mark.slow
-NEEDING_MAPS = {name for name, rule in ALGORITHMS.items() if rule.needs_feature_maps}
 # test_optimising.py and test_live_norms.py try these.
 OF_TRAINING = {"optimizer", "sgd_momentum", "lr_schedule", "lr_warmup", "grad_clip", "freeze_bn"}
 OTHER_SETTINGS = {"optimizer": "sgd", "lr_schedule": "cosine", "lr_warmup": 0.3, "grad_clip": 0.5}
-
-
-def shortened(name, steps, draw=0):
-    """Defaults or a draw, fitted to a toy as a preset would fit them."""
-    kind = ALGORITHMS[name].Hyperparameters
-    values = kind.sample(draw, 0).to_dict()
-    for key, spec in kind.specs().items():
-        if spec.follows and not draw:
-            del values[key]
-        elif spec.unit == "rate":
-            values[key] *= 200
-        elif spec.unit == "steps":
-            values[key] = max(1, int(values[key] * steps // 5000))
-    return values
-
-
-def switching_at(step, name, hparams):
-    specs = ALGORITHMS[name].Hyperparameters.specs()
-    return hparams | {key: step for key, spec in specs.items() if spec.unit == "steps"}
-
-
-def taking_every_path(name):
-    """In two steps, with a random draw's settings."""
-    hparams = switching_at(1, name, shortened(name, 2, draw=1))
-    changes = {"d_steps_per_g_step": 1, "mixstyle_p": 1, "linear_steps": 0}
-    return hparams | {key: value for key, value in changes.items() if key in hparams}
 
 
 def small_cnn(shape):

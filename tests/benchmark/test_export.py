@@ -102,14 +102,15 @@ def test_an_export_gives_the_recorded_losses(tmp_path, images, kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [[], PROBE], ids=["end to end", "probe"])
 def test_every_algorithm_is_rebuilt(tmp_path, images, kind):
+    names = [name for name, rule in ALGORITHMS.items() if not (kind and rule.needs_feature_maps)]
     sweep = sweep_here(
         tmp_path / "runs",
         *TINY,
-        *[f"dataset={images}", "targets=[a]", f"algorithms=[{','.join(ALGORITHMS)}]", *kind],
+        *[f"dataset={images}", "targets=[a]", f"algorithms=[{','.join(names)}]", *kind],
         *["backbone=cnn", "steps=2", "search=random", "draws=1", "eval_batch_size=4"],
         "hparams.batch_size=4",
     )
-    assert {job.config.algorithm for job in sweep.jobs} == set(ALGORITHMS)
+    assert {job.config.algorithm for job in sweep.jobs} == set(names)
     for job in sweep.jobs:
         model = exported(tmp_path / "runs", tmp_path / job.folder.name, "--run", job.folder.name)
         assert_gives_the_recorded_figures(load(model), sweep)

@@ -14,6 +14,17 @@ ONE = ["seeds=0", "targets=U", "search=random", "draws=1", "steps=11"]
 RESNET = ["preset=small", "weights=random", "image_size=32", *ONE, "algorithms=ERM"]
 # The others draw from the device's own generator, so their paths part from the CPU's.
 SAME_DRAWS = ["ERM", "IRM", "GroupDRO", "Mixup", "CORAL", "MMD", "VREx", "SD", "IB_ERM", "Fishr"]
+SAME_DRAWS += [
+    "ERMPlusPlus",
+    "IGA",
+    "TRM",
+    "IB_IRM",
+    "CAD",
+    "CondCAD",
+    "CausIRL_CORAL",
+    "RDM",
+    "SAM",
+]
 
 
 @pytest.fixture(autouse=True)
