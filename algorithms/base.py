@@ -89,9 +89,8 @@ class Algorithm(nn.Module):
     def scheduled_update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         """`update`, with the schedule and the clipping laid on every optimiser that it steps."""
         common = self._common
-        if common.optimizer != "adam" and OPTIMIZERS[common.optimizer] not in map(
-            type, self.optimizers
-        ):
+        chosen = OPTIMIZERS[common.optimizer]
+        if common.optimizer != "adam" and not any(isinstance(x, chosen) for x in self.optimizers):
             raise AlgorithmError(
                 f"{type(self).__name__} builds its optimisers itself, so optimizer="
                 f"{common.optimizer} would do nothing. Build them with self.adam(parameters)."

@@ -46,9 +46,7 @@ class CAD(Algorithm):
         watched = (domains != domains[:, None]) == hp.is_flipped
         pool, watched = self.choice(is_other, classmates, watched)
         counts = watched.any(1) & classmates.any(1)
-        log_chances = torch.where(
-            counts, _log_sum_over(watched, logits) - _log_sum_over(pool, logits), 0
-        )
+        log_chances = (_log_sum_over(watched, logits) - _log_sum_over(pool, logits)) * counts
         scale = (-1 if hp.is_flipped else 1) * hp.temperature / _BASE_TEMPERATURE
         penalty = scale * log_chances.sum() / counts.sum().clamp_min(1)
         return risk(self.classify(features), y) + hp.lmbda * penalty, {"penalty": penalty}

@@ -14,7 +14,7 @@ from torch.optim.optimizer import (
 
 from algorithms.gradients import parameters_of
 
-OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
+OPTIMIZERS: dict[str, Any] = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
 # The share of the full rate, from the share of the steps after the warm-up that are done.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,

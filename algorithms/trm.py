@@ -24,7 +24,7 @@ def _inverse_hessian_times(slopes: Tensor, features: Tensor, probabilities: Tens
     for _ in range(_NEUMANN_TERMS):
         moves = probabilities * (features @ term.mT)
         moves = moves - probabilities * moves.sum(-1, keepdim=True)
-        term = torch.where(is_open, term - moves.mT @ features / features.shape[1], 0)
+        term = (term - moves.mT @ features / features.shape[1]) * is_open
         total = total + term
         is_open = is_open & (total.abs().amax((1, 2), keepdim=True) <= _DIVERGED)
     return total

@@ -1,7 +1,10 @@
 """The algorithms on real architectures: ARM's wider input, folded norms, a compiled network."""
 
+from itertools import count
+
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -11,8 +14,9 @@ from benchmark.backbones import Backbone, build_backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
 from benchmark.backbones.pretrained import _Pooled
 from benchmark.training.model import Featurizer
+from sweeps.jobs import Workbench
 from tests.algorithms.toys import NEEDING_MAPS, taking_every_path
-from tests.sweeping import TINY, rows_of, sweep_here, write_images
+from tests.sweeping import TINY, plan, rows_of, sweep_here, write_images
 
 
 def small_dinov2():
@@ -107,3 +111,21 @@ def test_all_that_can_join_a_sweep_with_two_sources(tmp_path, inputs):
     protocol = [*TINY, *inputs, "steps=5", "eval_batch_size=9"]
     sweep_here(tmp_path / "out", f"dataset={images}", "targets=[c]", *protocol, *chosen)
     assert set(rows_of(tmp_path / "out").algorithm) == set(names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["MIRO", "MixStyle", "ERMPlusPlus", "ADRMX"])
+def test_a_stopped_run_with_live_norms_and_a_schedule_ends_as_a_whole_one(tmp_path, name):
+    words = [
+        *(*TINY, f"dataset={write_images(tmp_path / 'images')}", "targets=[c]", "steps=6"),
+        *(f"algorithms={name}", "backbone=test_resnet", "hparams.freeze_bn=false"),
+        *("hparams.optimizer=sgd", "hparams.lr_schedule=cosine", "hparams.batch_size=4"),
+    ]
+    (whole,) = sweep_here(tmp_path / "whole", *words).jobs
+    sweep, updates = plan(tmp_path / "parts", *words), count(1)
+    stopped = Workbench(sweep.setting, "cpu").perform(sweep.jobs[0], lambda: next(updates) == 3)
+    assert stopped.state == "stopped"
+    (resumed,) = sweep_here(tmp_path / "parts", *words).jobs
+    weights = [load_file(job.folder.weights_path("step5")) for job in (whole, resumed)]
+    assert_close(*weights, atol=0, rtol=0)
+    assert weights[0]["featurizer.network.bn1.running_mean"].all()
