@@ -19,6 +19,7 @@ from benchmark.inputs import kind_of
 from benchmark.store.candidates import Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from benchmark.training.board import require_tensorboard
+from benchmark.training.needs import check_needs
 from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
@@ -90,6 +91,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
     # Seed by seed, so that a sweep cut short has whole seeds to show.
     trials.sort(key=lambda trial: config.seeds.index(trial.seed))
     doubts = check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets)
+    check_needs((trial.algorithm for trial in trials), protocol, dataset, cache_dir)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups)
