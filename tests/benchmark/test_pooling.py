@@ -14,6 +14,7 @@ from benchmark.common.errors import UserError
 from benchmark.inputs.embeddings import cache_embeddings, embedding_path
 from tests.sweeping import TINY, plan, sweep_here, write_images
 
+pytestmark = pytest.mark.slow
 SHAPE = (3, 32, 32)
 VIT = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
 VIT |= {"intermediate_size": 8, "image_size": 32}
