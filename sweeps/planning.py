@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from algorithms import AlgorithmError
 from algorithms.registry import find_algorithm, source_digest
 from benchmark.backbones import weights_key
@@ -21,10 +19,12 @@ from benchmark.inputs import kind_of
 from benchmark.store.candidates import Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from benchmark.training.board import require_tensorboard
+from benchmark.training.needs import check_needs
 from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
 from sweeps.jobs import Job, Setting
+from sweeps.precision import automatic_precision
 from sweeps.roles import check_splits, sources_of, unseen_sets
 from sweeps.schema import SweepConfig
 
@@ -91,6 +91,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
     # Seed by seed, so that a sweep cut short has whole seeds to show.
     trials.sort(key=lambda trial: config.seeds.index(trial.seed))
     doubts = check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets)
+    check_needs((trial.algorithm for trial in trials), protocol, dataset, cache_dir)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups)
@@ -125,7 +126,13 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
             planned[name] = PlannedRun(**own, run=name, slot=run.slot())
     plan = Plan(list(planned.values()), config.scoring.to_dict(), command)
     setting = Setting(
-        request, dataset.fingerprint, protocol, execution, config.scoring, plan.scoring_key
+        request,
+        dataset.fingerprint,
+        protocol,
+        execution,
+        config.scoring,
+        plan.scoring_key,
+        is_precision_automatic=config.precision == "auto",
     )
     return Sweep(config, dataset, study, folder, plan, list(jobs.values()), setting)
 
@@ -139,9 +146,5 @@ def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
     if protocol.weights not in ("pretrained", "random"):
         protocol.weights = str(_absolute(protocol.weights))
     if protocol.precision == "auto":
-        has_bf16 = device.startswith("cuda") and (
-            config.launcher.name == "slurm"
-            or torch.cuda.is_bf16_supported(including_emulation=False)
-        )
-        protocol.precision = "bf16" if has_bf16 else "fp32"
+        protocol.precision = automatic_precision(config, device)
     return protocol

@@ -7,15 +7,17 @@ from functools import partial
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
+from benchmark.common.machine import free_bytes
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from benchmark.store.thumbnails import has_thumbnails
 from selection.predictions.ensembles import completed
 from selection.report import render
-from sweeps.jobs import Job
+from selection.rescoring import score_runs, unscored_runs
+from sweeps.announcing import announce
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
-from sweeps.space import Need, disk_need, free_bytes
+from sweeps.space import Need, disk_need
 from sweeps.thumbnails import renew_thumbnails
 
 _PAGE_NAME = "report.html"
@@ -43,9 +45,10 @@ def _train(sweep: Sweep) -> int | None:
     config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
     for warning in sweep.study.warnings:
         warn(warning)
+    to_score = unscored_runs(sweep.folder, setting.scoring)
     left = [job for job in sweep.jobs if not job.is_finished(setting.scoring_key)]
     left.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
-    untrained = [job for job in left if job.folder.status()[0] != "done"]
+    untrained = [job for job in left if not job.is_trained(setting.scoring_key)]
     is_local = config.launcher.name == "local"
     devices = worker_devices(
         execution.device, execution.threads, config.jobs_per_gpu, config.workers
@@ -53,8 +56,10 @@ def _train(sweep: Sweep) -> int | None:
     need = disk_need(
         sweep, len(untrained), len(devices) if is_local else config.launcher.parallel_jobs
     )
+    done = len(sweep.jobs) - len(left)
+    seconds = None if config.prepare_only else announce(sweep, done, untrained)
     if config.dry_run:
-        _print_dry_run(sweep, left, need)
+        _print_dry_run(sweep, done, need, seconds)
         return None
     # Here, once, so that bad images or missing weights give one message and not one a run.
     prepare = partial(kind_of(setting.protocol).prepare, sweep.dataset, setting.request.cache_dir)
@@ -65,10 +70,11 @@ def _train(sweep: Sweep) -> int | None:
     if need.shortfall:
         raise UserError(need.shortfall)
 
-    done = len(sweep.jobs) - len(left)
-    say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {done} done.")
     if is_local and untrained:
         prepare(execution.device)
+    # Earlier sweeps' runs, which would leave the study's table once it has this sweep's scoring.
+    own = {job.folder for job in sweep.jobs}
+    score_runs({each: to_score[each] for each in to_score if each not in own}, setting.scoring)
     sweep.record()
     if left and not is_local:
         from sweeps.launchers.slurm import submit
@@ -78,13 +84,16 @@ def _train(sweep: Sweep) -> int | None:
     return run_locally(left, setting, devices, done) if left else 0
 
 
-def _print_dry_run(sweep: Sweep, left: list[Job], need: Need) -> None:
+def _print_dry_run(sweep: Sweep, done: int, need: Need, seconds: float | None) -> None:
     summary = {
         "dataset": sweep.study.dataset,
         "preset": sweep.study.preset,
         "backbone": sweep.study.backbone,
         "runs": len(sweep.jobs),
-        "done": len(sweep.jobs) - len(left),
+        "done": done,
+        "device": sweep.setting.execution.device,
+        "precision": sweep.setting.protocol.precision,
+        "expected_seconds": seconds and round(seconds),
         "candidates": len(sweep.jobs) * len(sweep.setting.protocol.candidate_steps()),
         "disk_bytes": need.runs + need.caches,
         "cache_bytes": need.caches,
@@ -108,10 +117,10 @@ def _store(sweep: Sweep) -> CandidateTable:
     """The stored table and the page hold the whole study. Returns this sweep's part of it."""
     table = completed(sweep.folder.table(), sweep.config.members)
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
-    before = stored.read_bytes() if stored.exists() else b""
     write_table(stored, table)
-    shows_images = sweep.config.thumbnails and has_thumbnails(sweep.folder)
-    if stored.read_bytes() != before or not (page.exists() and shows_images):  # It takes seconds.
+    is_current = page.exists() and page.stat().st_mtime_ns >= stored.stat().st_mtime_ns
+    is_current = is_current and sweep.config.thumbnails and has_thumbnails(sweep.folder)
+    if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It takes seconds.
         page.unlink(missing_ok=True)
         renew_thumbnails(sweep, table)
         write_bytes(page, _rendered(sweep, [table], "html").encode())

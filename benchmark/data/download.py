@@ -1,8 +1,10 @@
 """Fetch one source's files, and check them."""
 
 import hashlib
+import inspect
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import huggingface_hub
@@ -14,12 +16,18 @@ from benchmark.data.archives import SourceError, check_limits, refuse_web_page, 
 from benchmark.data.cards import Source
 
 _ATTEMPTS, _TIMEOUT_SECONDS = 3, 30
+_PATIENCE_SECONDS = 5  # for a mere look
 _HEADERS = {"User-Agent": "shiftbed", "Accept-Encoding": "identity"}
 _Checksums = dict[Path, str]
 
 
 def _hub() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def _headers_for(url: str) -> dict[str, str]:
+    """Only the hub gets the user's token."""
+    return huggingface_hub.utils.build_hf_headers() if url.startswith(f"{_hub()}/") else _HEADERS
 
 
 def address(source: Source) -> str:
@@ -29,6 +37,30 @@ def address(source: Source) -> str:
     if source.google_drive:
         return f"https://drive.google.com/uc?id={source.google_drive}"
     return source.url + ("{" + ",".join(source.files) + "}" if source.files else "")
+
+
+def is_offline() -> bool:
+    return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+
+
+def first_url(source: Source) -> str:
+    """Of a file where one is named, since a folder may not be listed."""
+    name = quote(next(iter(source.files), ""))
+    if source.hugging_face and name:
+        return f"{_hub()}/datasets/{source.hugging_face}/resolve/{source.revision}/{name}"
+    return source.url + name if name else address(source)
+
+
+def why_unreachable(url: str) -> str:
+    """Empty if it answers. No content is read."""
+    if is_offline():
+        return "not tried, since HF_HUB_OFFLINE is set"
+    headers = _headers_for(url)
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=_PATIENCE_SECONDS) as reply:
+            return "" if reply.ok else f"HTTP {reply.status_code}"
+    except requests.RequestException as error:
+        return "no connection" if type(error) is ConnectionError else type(error).__name__
 
 
 def fetch(source: Source, folder: Path) -> list[Path]:
@@ -52,15 +84,9 @@ def fetch(source: Source, folder: Path) -> list[Path]:
 
 
 def _from_hub(source: Source, folder: Path) -> _Checksums:
-    hub = huggingface_hub.HfApi(_hub(), token=False)
-    repository, revision, files = source.hugging_face, source.revision, source.files
-    if not files:
-        tree = hub.list_repo_tree(
-            repository, recursive=True, revision=revision, repo_type="dataset"
-        )
-        shards = {each.path: each for each in tree if each.path.endswith(".parquet")}
-        check_limits(len(shards), sum(shard.size for shard in shards.values()))
-        files = {name: getattr(shards[name].lfs, "sha256", "") for name in sorted(shards)}
+    hub = huggingface_hub.HfApi(_hub())  # With HF_TOKEN, or the token of `hf auth login`.
+    repository, revision = source.hugging_face, source.revision
+    files = source.files or _parquet_files(source)
     if not files:
         raise SourceError("it lists no Parquet files")
     for name in map(safe_name, files):
@@ -70,12 +96,31 @@ def _from_hub(source: Source, folder: Path) -> _Checksums:
     return {folder / safe_name(name): checksum for name, checksum in files.items()}
 
 
+def _parquet_files(source: Source) -> dict[str, str]:
+    """With their checksums. The hub's own client would wait for ever on a stalled listing."""
+    revision = quote(source.revision, safe="")
+    shards: dict[str, Any] = {}
+    url = f"{_hub()}/api/datasets/{source.hugging_face}/tree/{revision}?recursive=true"
+    while url:
+        reply = requests.get(url, headers=_headers_for(url), timeout=_TIMEOUT_SECONDS)
+        reply.raise_for_status()
+        shards |= {each["path"]: each for each in reply.json() if each["path"].endswith(".parquet")}
+        check_limits(len(shards), sum(shard["size"] for shard in shards.values()))
+        url = reply.links.get("next", {}).get("url", "")
+    return {name: (shards[name].get("lfs") or {}).get("oid", "") for name in sorted(shards)}
+
+
 def _from_drive(source: Source, folder: Path) -> _Checksums:
     try:
         import gdown
     except ImportError:
         raise SourceError("Google Drive needs gdown: pip install 'shiftbed[drive]'") from None
-    gdown.download(id=source.google_drive, output=str(folder / "archive"), use_cookies=False)
+    patience = {"timeout": _TIMEOUT_SECONDS, "retries": _ATTEMPTS - 1}
+    accepted = inspect.signature(gdown.download).parameters  # Older versions have neither.
+    options: dict[str, Any] = {name: patience[name] for name in patience if name in accepted}
+    gdown.download(
+        id=source.google_drive, output=str(folder / "archive"), use_cookies=False, **options
+    )
     if not (folder / "archive").is_file():
         raise SourceError("Google Drive did not give the file")
     return {folder / "archive": source.checksum}

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
@@ -82,7 +83,7 @@ def deploy(
         extras[PREDICTIONS] = as_csv(site, found.probabilities, first.study.classes, every=True)
         doubts += site_warnings(found, chosen, recipe)
     if onnx:
-        samples = first.dataset.paths if first.dataset.values is None else first.dataset.values
+        samples: Any = first.dataset.paths if first.dataset.values is None else first.dataset.values
         extras[ONNX] = as_onnx(export, samples[:_ONNX_SAMPLES])
     card = paragraphs(recipe, len(chosen.members), site, found, doubts)
     extras[CARD] = as_markdown(card, first.study.dataset, first.plan.command).encode(

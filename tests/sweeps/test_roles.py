@@ -72,6 +72,14 @@ def test_the_validation_share_is_domainbeds(data, tmp_path, share, stratify):
     assert sizes == {int(24 * share)}
 
 
+def test_the_validation_share_is_a_grid_axis(data, tmp_path):
+    axis = "grid.ERM.holdout_fraction=[0.2,0.5]"
+    sweep = sweep_here(tmp_path, *ONE, f"dataset={data}", "targets=a", axis)
+    stored = [job.folder.read_predictions("step20", "validation") for job in sweep.jobs]
+    assert [len(each.ids) for each in stored] == [3 * 4, 3 * 12]
+    assert "Ensemble" in render([sweep.folder.table()])
+
+
 def test_a_list_sweeps_each_data_set_unless_it_names_a_folder(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = plan_sweeps([*ONE, f"dataset=[digits,{data}]", "device=cpu"])
