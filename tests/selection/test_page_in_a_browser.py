@@ -128,6 +128,7 @@ def test_sorting_takes_in_hidden_rows_and_keeps_the_groups_apart(opened, pacs):
     ranked = [f"{100 * each:.2f}" for each in sorted(PACS_ROWS.target_acc)]
     with opened(pacs) as page:
         listing, algorithms, rules = (table(page, x) for x in (LIST, ALGORITHMS, "Every rule"))
+        expect(listing.locator("output")).to_have_text("15 of 320 rows")
         sort_by(listing, "On target")
         expect(cells(listing, "On target")).to_have_text(ranked[::-1][:15])
         sort_by(listing, "On target")
@@ -227,6 +228,16 @@ def test_long_and_chinese_names_fit_filter_and_download(opened):
         page.set_viewport_size({"width": A4, "height": 800})
         page.emulate_media(media="print")
         assert cut_off(page) == []
+
+
+def test_names_stay_text_in_the_rows_that_wait(opened):
+    name = "</script><!--<b>&amp;"
+    rows = [candidate(f"run{at}") for at in range(20)] + [candidate(name, "R")]
+    with opened(render([table_of(rows)], "html")) as page:
+        listing = table(page, LIST)
+        listing.get_by_role("button", name="Show more").click()
+        assert column(listing, "Run") == [row["run"] for row in rows]
+        assert page.locator("b").count() == 0
 
 
 def test_unfinished_runs_are_marked_and_named_beside_the_first_table(opened):

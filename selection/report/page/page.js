@@ -6,16 +6,23 @@ for (const section of document.querySelectorAll(".table:has(output)")) {
   const firstRows = Number(section.dataset.rows ?? Infinity);
   let limit = firstRows;
 
+  // Thousands of rows would slow the opening, so they stay text until the reader wants them.
+  const waiting = () => table.querySelector("script");
+  const loadRows = () => {
+    if (waiting()) waiting().outerHTML = waiting().text;
+  };
   const matches = (row, select) => {
     const text = row.cells[select.dataset.column].textContent;
     return ("listed" in select.dataset ? text.split(", ") : [text]).includes(select.value);
   };
   const show = () => {
     const chosen = selects.filter((select) => select.value);
+    if (chosen.length || limit > firstRows) loadRows();
     let count = 0;
     for (const row of table.querySelectorAll("tbody tr")) {
       row.hidden = !chosen.every((select) => matches(row, select)) || ++count > limit;
     }
+    count += Number(waiting()?.dataset.count ?? 0);
     const counts = [Math.min(count, limit), count].map((each) => each.toLocaleString("en"));
     section.querySelector("output").textContent = `${counts.join(" of ")} rows`;
     more.hidden = count <= limit;
@@ -29,6 +36,7 @@ for (const section of document.querySelectorAll(".table:has(output)")) {
     limit *= 4;
     show();
   });
+  table.addEventListener("sort-start", loadRows);
   table.addEventListener("sort-end", show);
   // After Back, the browser refills the choices without a change event.
   addEventListener("pageshow", () => setTimeout(show));
