@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from algorithms import ALGORITHMS, AlgorithmError, FrozenCopy, Task, feature_maps, stage_widths
 from benchmark.backbones import build_backbone
-from benchmark.backbones.pretrained import _Pooled
+from benchmark.backbones.pooling import Pooled
 from benchmark.training.model import Featurizer
 from tests.sweeping import main_of
 
@@ -41,7 +41,7 @@ def hugging_faces(x):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "image_size": 32, "patch_size": 16}
     model = transformers.Dinov2Model(transformers.Dinov2Config(num_hidden_layers=8, **sizes)).eval()
-    return _Pooled(model), [x.mT for x in model(x, output_hidden_states=True).hidden_states[2::2]]
+    return Pooled(model), [x.mT for x in model(x, output_hidden_states=True).hidden_states[2::2]]
 
 
 SWIN = {"img_size": 32, "embed_dim": 6, "depths": (1, 1, 1), "num_heads": (1, 1, 1)}
