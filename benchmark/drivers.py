@@ -23,7 +23,7 @@ _USUAL_CAPABILITY = 80
 
 
 @dataclass(frozen=True)
-class Card:
+class NvidiaCard:
     name: str
     driver: str
     capability: int | None = None  # 75 for 7.5
@@ -43,11 +43,11 @@ def _query(fields: str) -> list[list[str]]:
     return [[cell.strip() for cell in line.split(",")] for line in lines]
 
 
-def nvidia_cards() -> list[Card]:
+def nvidia_cards() -> list[NvidiaCard]:
     # Old drivers refuse a query that has compute_cap.
     rows = _query("name,driver_version,compute_cap") or _query("name,driver_version")
     return [
-        Card(row[0], row[1], int(re.sub(r"\D", "", "".join(row[2:3])) or 0) or None)
+        NvidiaCard(row[0], row[1], int(re.sub(r"\D", "", "".join(row[2:3])) or 0) or None)
         for row in rows
         if len(row) > 1 and re.match(r"\d+\.", row[1])
     ]

@@ -38,7 +38,7 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Exhibit:
     label: str
     answer: str
     remark: str
@@ -46,13 +46,13 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Samples:
+class Exhibits:
     title: str
     remark: str
-    items: list[Sample]
+    items: list[Exhibit]
 
 
-Block = Answer | Notes | Plate | Samples | Table | Text
+Block = Answer | Notes | Plate | Exhibits | Table | Text
 
 
 @dataclass(frozen=True)

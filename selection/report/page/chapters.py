@@ -18,7 +18,7 @@ from selection.report.glossary import Glossary
 from selection.report.grid import Grid
 from selection.report.naming import variant
 from selection.report.notes import cautions, data_warnings, remarks
-from selection.report.page.blocks import Block, Chapter, Notes, Sample, Samples, Table, Text
+from selection.report.page.blocks import Block, Chapter, Exhibit, Exhibits, Notes, Table, Text
 from selection.report.page.listing import listing
 from selection.report.page.theory import theory_blocks
 from selection.report.summary import Summary
@@ -87,11 +87,11 @@ def _failures(summary: Summary) -> _Blocks:
     yield from (_samples(summary, each) for each in found if each.most_confident)
 
 
-def _samples(summary: Summary, found: mistakes.Mistakes) -> Samples:
+def _samples(summary: Summary, found: mistakes.Mistakes) -> Exhibits:
     folder, pick = StudyFolder(found.folder.path.parents[1]), found.pick
     images = read_thumbnails(folder) if summary.settings.thumbnails else {}
     items = [
-        Sample(x.label, x.answer, f"{x.confidence:.0%} sure, no. {x.row}", images.get(x.row))
+        Exhibit(x.label, x.answer, f"{x.confidence:.0%} sure, no. {x.row}", images.get(x.row))
         for x in found.most_confident
     ]
     total, right = found.confusions.sum(), found.confusions.trace()
@@ -99,7 +99,7 @@ def _samples(summary: Summary, found: mistakes.Mistakes) -> Samples:
     remark = (
         f"{algorithm}, seed {pick.seed}, step {pick.step}: {total - right:,} wrong of {total:,}."
     )
-    return Samples(f"The most confident errors: {found.place}", remark, items)
+    return Exhibits(f"The most confident errors: {found.place}", remark, items)
 
 
 def _algorithms(summary: Summary) -> _Blocks:
