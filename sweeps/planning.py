@@ -8,7 +8,7 @@ from typing import Any
 
 from algorithms import AlgorithmError
 from algorithms.registry import find_algorithm, source_digest
-from benchmark.backbones import weights_key
+from benchmark.backbones import SMALL_NETWORKS, weights_key
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
 from benchmark.common.machine import default_cache_dir, usable_cores
@@ -143,6 +143,8 @@ def _absolute(path: str) -> Path:
 
 def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
     protocol = config.part(Protocol)
+    if protocol.weights == "pretrained" and protocol.backbone in SMALL_NETWORKS:
+        protocol.weights = "random"  # They have no others.
     if protocol.weights not in ("pretrained", "random"):
         protocol.weights = str(_absolute(protocol.weights))
     if protocol.precision == "auto":

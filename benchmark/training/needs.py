@@ -22,4 +22,7 @@ def check_needs(
     try:
         stage_widths(Featurizer(demands.trained.network, 0, bf16=False), task)
     except AlgorithmError as error:
-        raise UserError(f"{', '.join(needy)} can't run here. {error}") from None
+        frozen = " with frozen=true" * protocol.frozen
+        raise UserError(
+            f"{', '.join(needy)} can't run on {dataset.name}{frozen}. {error}"
+        ) from None

@@ -1,7 +1,7 @@
 """What to use, and how sure that is, in plain sentences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmark.store.candidates import CandidateTable, Study
 from selection.comparison import Comparison
@@ -134,7 +134,8 @@ def _outcome(best: Comparison, study: Study, metric: Metric) -> str:
         return ""
     sure = "one seed, so no interval" if mean.n == 1 else counted(mean.n, "seed")
     if mean.low is not None:
-        sure = f"95% interval {interval(mean, '.1f')}, {sure}"
+        possible = replace(mean, low=max(mean.low, 0), high=min(mean.high or 0, 100))
+        sure = f"95% interval {interval(possible, '.1f')}, {sure}"
     name = metric.label if metric.label.isupper() else metric.label[0].lower() + metric.label[1:]
     cells = sorted((each.mean, spelt_out(study, x)) for x, each in best.by_target.items())
     if len(cells) == 1:

@@ -16,7 +16,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "the model, its card and the new site's predictions. The same command resumes."
     )
     add = parser.add_argument
-    add("dataset", metavar="DATASET", help="SITE/CLASS/IMAGE folders, or a manifest")
+    add("dataset", metavar="DATASET", help="SITE/CLASS/IMAGE folders, a manifest or a table")
     add("output", type=user_path, metavar="MODEL_DIR", help="a new or empty folder")
     add("settings", nargs="*", metavar="KEY=VALUE", help="any setting of shiftbed sweep")
     add_site_options(parser, "adapt to and predict")

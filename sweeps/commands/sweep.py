@@ -8,7 +8,8 @@ from benchmark.common.machine import keep_freed_memory
 
 _HELP = """\
 common settings (--cfg job prints them all; docs/configuration.md explains them):
-  dataset=PACS           a card's name, a folder, a manifest or a table (default: the demo)
+  dataset=PACS           a card's name, a folder, a manifest or a table (default: the demo);
+                         [A,B] sweeps each
   columns.label=NAME     your own names for its columns; also domain, group and path
   data_dir=DIR           where public data sets are, or are downloaded to (default: data)
   out=DIR                where runs go (default: runs)
@@ -17,11 +18,14 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   algorithms=[ERM,IRM]   names, or import paths of your own (default: the preset's)
   seeds=[0,1]            a seed sets the split, the first weights and the batches
   targets=[A,S]          the domains to leave out in turn; [none] trains on all
+  sources=[A,C]          the only domains to train on; the rest are held out together
+  steps=N curve_every=N  a run's length, and the steps between points of its curves
   search=random draws=N  DomainBed's random search in place of the grid
   averaging=swad         weight averaging: none, sma or swad
   hparams.lr=1e-4        fix a hyperparameter; grid.ERM.lr=[1e-4,5e-5] changes a grid
   backbone=NAME          a timm name, torchvision/NAME, or a Hugging Face OWNER/NAME;
                          [A,B] sweeps each, and pools them
+  weights=random         or pretrained, or a file
   metric=auroc           for the table; also balanced_accuracy, f1, worst_group:COLUMN
   class_balanced=true    sample the classes equally
   device=cpu workers=N   default: every GPU, else every core

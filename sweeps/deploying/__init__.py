@@ -49,7 +49,7 @@ def deploy(
         check_free(output)
     if onnx:
         require_onnx()
-    sweeps = _plan(dataset, metric, settings)
+    sweeps = _plan(dataset, site_path, metric, settings)
     first = sweeps[0]
     if first.folder.path.resolve().is_relative_to(output.resolve()):
         raise UserError(f"The runs would go inside {output}. Set out= to a folder outside it.")
@@ -98,7 +98,7 @@ def deploy(
     return card
 
 
-def _plan(dataset: str, metric: str, settings: Sequence[str]) -> list[Sweep]:
+def _plan(dataset: str, site: Path | None, metric: str, settings: Sequence[str]) -> list[Sweep]:
     """Each site left out in turn, and none."""
     given = {setting.partition("=")[0].lstrip("+") for setting in settings}
     defaults = [f"metric='{metric}'"]
@@ -110,9 +110,8 @@ def _plan(dataset: str, metric: str, settings: Sequence[str]) -> list[Sweep]:
         ]
     if metric in _BY_CLASS:
         defaults.append("class_balanced=true")
-    command = shlex.join(
-        ["shiftbed", "deploy", dataset, "MODEL_DIR", "--metric", metric, *settings]
-    )
+    options = [*["--site", str(site)] * bool(site), "--metric", metric]
+    command = shlex.join(["shiftbed", "deploy", dataset, "MODEL_DIR", *options, *settings])
     planned = []
     for sweep in plan_sweeps([f"dataset={dataset}", *defaults, *settings]):
         held_out = [name for name in sweep.config.targets if name != NO_TARGET]

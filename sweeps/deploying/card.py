@@ -60,7 +60,9 @@ def _step(step: Step) -> str:
         return f"{way} could not be compared with {against}."
     interval = "" if gain.low is None else f" (95% interval {gain.low:+z.1f} to {gain.high:+z.1f})"
     is_loss = gain.excludes_zero and not step.is_taken
-    verdict = "a real gain" if step.is_taken else "a loss" if is_loss else "which may be noise"
+    verdict = (
+        "a gain beyond noise" if step.is_taken else "a loss" if is_loss else "which may be noise"
+    )
     return f"{way} differed from {against} by {gain.mean:+z.1f} points{interval}, {verdict}."
 
 

@@ -135,6 +135,7 @@ def test_two_labelled_sites_and_a_new_one_give_a_model_once(tmp_path, capsys, mo
     assert "Expect " in printed.err
     assert re.search(r"% on <b>, [\d.]+% on a\. These figures also chose the recipe", said)
     assert "\\<b\\>" in Path("model/MODEL_CARD.md").read_text()
+    assert "--site" in Path("model/MODEL_CARD.md").read_text().partition("Made by")[2]
 
     rows = table_in(Path("model/predictions.csv").read_text())
     answers = [row["class"].lstrip("'") for row in rows]
