@@ -21,7 +21,15 @@ every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 EMBEDDING, IMAGE = (6,), (3, 4, 4)
 SLOW = pytest.mark.slow
 # test_optimising.py and test_live_norms.py try these.
-OF_TRAINING = {"optimizer", "sgd_momentum", "lr_schedule", "lr_warmup", "grad_clip", "freeze_bn"}
+OF_TRAINING = {
+    "optimizer",
+    "sgd_momentum",
+    "lr_schedule",
+    "lr_warmup",
+    "grad_clip",
+    "freeze_bn",
+    "holdout_fraction",
+}
 OTHER_SETTINGS = {"optimizer": "sgd", "lr_schedule": "cosine", "lr_warmup": 0.3, "grad_clip": 0.5}
 
 
