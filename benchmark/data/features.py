@@ -79,6 +79,7 @@ def giveaways(values: np.ndarray, labels: np.ndarray, columns: Sequence[Column])
 def repeat_by_chance(values: np.ndarray) -> bool:
     """Few columns of few values make equal rows that are no copies of each other."""
     sample = values[np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]]
-    shares = (np.unique(column, return_counts=True)[1] / len(sample) for column in sample.T)
+    counts = (np.unique(column, return_counts=True)[1] for column in sample.T)
+    n_pairs = max(len(sample) * (len(sample) - 1), 1)
     # Of a row meeting its like, were the columns independent.
-    return len(values) * math.prod(float(each @ each) for each in shares) > _CHANCE
+    return len(values) * math.prod(int(x @ (x - 1)) / n_pairs for x in counts) > _CHANCE

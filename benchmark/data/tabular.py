@@ -27,7 +27,7 @@ from benchmark.data.rows import Column, as_matrix, read_cells, row_hashes, texts
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 # Raise this when a file gives other numbers.
-_PARSING_VERSION = 2
+_PARSING_VERSION = 3
 _REQUIRED = ("label", "domain")
 
 

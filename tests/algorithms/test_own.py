@@ -72,7 +72,7 @@ def test_on_local_workers_an_edit_retrains_it_and_nothing_else(tmp_path, module,
         return rows_of(out).query("is_last").set_index("algorithm")
 
     before = sweep()
-    written = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
+    written = {path: path.stat().st_mtime_ns for path in out.glob("*/runs/**/*.safetensors")}
     module.write_text(EXAMPLE.replace("by_domain.mean() +", "-by_domain.mean() +"))
     after = sweep()
     assert written == {path: path.stat().st_mtime_ns for path in written}

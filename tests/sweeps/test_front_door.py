@@ -80,10 +80,10 @@ def test_python_values_give_the_commands_sweep_and_resume_it(tmp_path):
     words = ["algorithms=VREx", "seeds=0", "targets=U", "steps=5", "stratify=true"]
     expected = sweep_here(out, *words, "grid.VREx=[{lr:1e-5},{vrex_lambda:[2,3]}]").folder.table()
     grid = {"VREx": [{"lr": 1e-5}, {"vrex_lambda": range(2, 4)}]}
-    stamps = {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
+    stamps = {path: path.stat().st_mtime_ns for path in out.glob("*/runs/**/*.safetensors")}
     rows = sweeps.run(out=out, algorithms=[ALGORITHMS["VREx"]], grid=grid, stratify=True, **QUICK)
     pd.testing.assert_frame_equal(rows[expected.rows.columns], expected.rows)
-    assert stamps == {path: path.stat().st_mtime_ns for path in out.rglob("*.safetensors")}
+    assert stamps == {path: path.stat().st_mtime_ns for path in out.glob("*/runs/**/*.safetensors")}
     with pytest.raises(UserError, match="Did you mean 'seeds'"):
         sweeps.run(seedz=[0])
     with pytest.raises(UserError, match="in the working folder"):
