@@ -7,7 +7,7 @@ from functools import partial
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
-from benchmark.common.machine import free_bytes
+from benchmark.common.machine import free_bytes, release_freed_memory
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from benchmark.store.thumbnails import has_thumbnails
@@ -81,6 +81,7 @@ def _train(sweep: Sweep) -> int | None:
 
         say(submit(left, setting, sweep.folder, config.launcher))
         return None
+    release_freed_memory()
     return run_locally(left, setting, devices, done) if left else 0
 
 

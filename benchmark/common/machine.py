@@ -1,11 +1,11 @@
 """What this machine offers: cores, memory, disk and a place for caches."""
 
 import ctypes
+import gc
 import os
 import platform
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 from benchmark.common.files import nearest_existing
@@ -45,11 +45,21 @@ def processor_name() -> str:
     return platform.processor() or platform.machine()
 
 
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, which it would unmap and fault in again at every step."""
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+    if libc := _glibc():
         trim_threshold, mmap_max, arena_max = -1, -4, -8
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, -1)
-        mallopt(arena_max, 1)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)
+        libc.mallopt(arena_max, 1)
+
+
+def release_freed_memory() -> None:
+    """Before other processes need what this one used for a while."""
+    gc.collect()
+    if libc := _glibc():
+        libc.malloc_trim(0)

@@ -60,6 +60,7 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
         write_arrays(ids_path, ids)
         write_json(about_path, about)
         np.save(file, values)
+        pa.default_memory_pool().release_unused()
 
     try:
         read_json(about_path), read_arrays(ids_path)
