@@ -23,6 +23,10 @@ class Metric:
     why_undefined: str = ""
 
     @property
+    def in_a_sentence(self) -> str:
+        return self.label if self.label.isupper() else self.label[0].lower() + self.label[1:]
+
+    @property
     def key(self) -> str:
         """What ends its columns' names, as in val_acc."""
         return "acc" if self.name == ACCURACY else self.name

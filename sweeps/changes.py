@@ -2,10 +2,9 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
 from benchmark.common.errors import UserError
-from benchmark.data.names import some
+from benchmark.data.names import short_paths
 from benchmark.store.studies import StudyFolder, latest_runs
 from sweeps.planning import Sweep
 
@@ -55,4 +54,4 @@ def _newer_files(sweep: Sweep, since: float) -> str:
     newer = [path for path in sweep.dataset.paths if os.path.getctime(path) > since]
     if not 0 < len(newer) < len(sweep.dataset):
         return " (samples or labels were changed, added or removed)"
-    return f" (changed since: {some(('/'.join(Path(path).parts[-3:]) for path in newer), 3)})"
+    return f" (changed since: {short_paths(newer)})"

@@ -136,7 +136,7 @@ def _outcome(best: Comparison, study: Study, metric: Metric) -> str:
     if mean.low is not None:
         possible = replace(mean, low=max(mean.low, 0), high=min(mean.high or 0, 100))
         sure = f"95% interval {interval(possible, '.1f')}, {sure}"
-    name = metric.label if metric.label.isupper() else metric.label[0].lower() + metric.label[1:]
+    name = metric.in_a_sentence
     cells = sorted((each.mean, spelt_out(study, x)) for x, each in best.by_target.items())
     if len(cells) == 1:
         return f"Its {name} on the unseen domain {cells[0][1]} is {mean.mean:.1f}% ({sure})."

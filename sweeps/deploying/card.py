@@ -10,7 +10,6 @@ from benchmark.data.dataset import group_codes
 from benchmark.data.site import Site
 from selection.criteria import BASELINE
 from selection.criteria.builtin import ADAPTED, ENSEMBLE
-from selection.metrics import Metric
 from selection.report.formats.markdown import escape
 from selection.statistics import bootstrap_interval
 from sweeps.deploying.recipes import Recipe, Step
@@ -39,7 +38,7 @@ def as_markdown(card: Sequence[str], dataset: str, command: str) -> str:
 
 
 def _choice(recipe: Recipe, n_members: int, found: SiteVisit | None) -> str:
-    study, label = recipe.summary.table.study, _lower(recipe.summary.metric)
+    study, label = recipe.summary.table.study, recipe.summary.metric.in_a_sentence
     what = f"an ensemble of {n_members}" if recipe.way.combines else "the single best by validation"
     is_adapted = recipe.adapts and found is not None and not found.declined
     sources = study.protocol.get("sources", study.short_names)
@@ -66,12 +65,8 @@ def _step(step: Step) -> str:
     return f"{way} differed from {against} by {gain.mean:+z.1f} points{interval}, {verdict}."
 
 
-def _lower(metric: Metric) -> str:
-    return metric.label if metric.label.isupper() else metric.label[0].lower() + metric.label[1:]
-
-
 def _held_out(recipe: Recipe) -> str:
-    summary = recipe.summary
+    summary, metric = recipe.summary, recipe.summary.metric.in_a_sentence
     names = dict(zip(summary.table.study.short_names, summary.table.study.domains, strict=True))
     cells = {names[each]: summary.cell(each, recipe.way).accuracy for each in recipe.held_out}
     figures = ", ".join(
@@ -79,8 +74,8 @@ def _held_out(recipe: Recipe) -> str:
         for name, value in cells.items()
     )
     return (
-        f"On a site that it had not trained on, the same recipe's {_lower(summary.metric)} was "
-        f"{figures}. These figures also chose the recipe, so they lean high."
+        f"On a site that it had not trained on, the same recipe's {metric} was {figures}. These "
+        "figures also chose the recipe, so they lean high."
     )
 
 
@@ -133,7 +128,7 @@ def _measured(recipe: Recipe, site: Site, found: SiteVisit) -> str:
 
     opening = (
         f"On the {len(rows):,} labelled {site.noun}(s) of {site.name}, which chose nothing, the "
-        f"{_lower(metric)} is"
+        f"{metric.in_a_sentence} is"
     )
     if math.isnan(value := score(np.arange(len(rows)))):
         return f"{opening} undefined, as {metric.why_undefined}."
