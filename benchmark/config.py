@@ -12,6 +12,10 @@ from benchmark.store.naming import Trial, identity
 # Raise this when a fix changes what training gives, so that old runs are not reused.
 TRAINING_VERSION = 1
 AVERAGINGS = ("none", "sma", "swad")
+_PRECISIONS = {
+    "precision": ("auto", "fastest", "fp32", "bf16"),
+    "embedding_precision": ("auto", "fp32", "bf16"),
+}
 _RELEASED_PROTOCOL = """backbone weights frozen hidden image_size augment steps candidate_every
     first_candidate eval_batch_size stratify precision sma_start swad_measurements"""
 _RELEASED_RUN = """protocol weights_key algorithm hparams seed target held_out draw averaging
@@ -41,6 +45,7 @@ class Protocol:
     sources: list[str] = field(default_factory=list)  # short names; empty for all
     curve_every: int | None = None
     pixel_range: list[float] = field(default_factory=list)
+    embedding_precision: str = "fp32"
 
     def candidate_steps(self) -> list[int]:
         """Step s is the model after s + 1 updates. The last step is always a candidate."""
@@ -63,10 +68,11 @@ class Protocol:
         check_range(self.pixel_range)
         if not 0 <= self.sma_start < 1:
             raise UserError("sma_start is a share of the steps, from 0 to below 1.")
-        if self.precision not in (precisions := ("auto", "fp32", "bf16")):
-            raise UserError(
-                f"Unknown precision '{self.precision}'. {suggest(self.precision, precisions)}"
-            )
+        for name, known in _PRECISIONS.items():
+            if (value := getattr(self, name)) not in known:
+                raise UserError(f"Unknown {name} '{value}'. {suggest(value, known)}")
+        if self.embedding_precision == "bf16" and not self.frozen:
+            raise UserError("embedding_precision is for frozen=true. Set precision=bf16 instead.")
         if self.tabular and (self.frozen or self.augment or self.backbone != "mlp"):
             raise UserError("A table needs backbone=mlp, with frozen=false and augment=false.")
         if self.frozen and self.augment:

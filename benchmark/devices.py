@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from benchmark.common.errors import UserError
-from benchmark.common.machine import processor_name
+from benchmark.common.machine import processor_has, processor_name
 from benchmark.drivers import lacks_kernels, why_no_cuda
 
 
@@ -37,6 +37,13 @@ def device_name(device: str) -> str:
     if device.startswith("cuda"):
         return torch.cuda.get_device_name(device)
     return processor_name() if device == "cpu" else f"{processor_name()} ({device})"
+
+
+def has_bf16(device: str) -> bool:
+    """Others emulate it, which is slower than fp32."""
+    if device.startswith("cuda"):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device == "cpu" and processor_has("avx512_bf16")
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from statistics import fmean
 
 import torch
 
+from benchmark.backbones import SMALL_NETWORKS
 from benchmark.common.console import say, warn
-from benchmark.devices import device_name
+from benchmark.devices import device_name, has_bf16
 from benchmark.drivers import takes_one_process, why_no_cuda
 from sweeps.changes import what_changed
 from sweeps.jobs import Job
@@ -33,6 +34,8 @@ def announce(sweep: Sweep, n_done: int, untrained: Sequence[Job]) -> float | Non
         say(f"{where} Once a run is done, the same command tells how long the rest will take.")
         return None
     say(f"{where} Expect {in_words(seconds)} {basis}.")
+    if config.launcher.name == "local":
+        _advise_on_bf16(sweep)
     if not device.startswith("cuda"):
         _warn_of_no_gpu(sweep, len(untrained), seconds)
     return seconds
@@ -49,6 +52,17 @@ def _expectation(sweep: Sweep, n_left: int) -> tuple[float | None, str]:
     finished = [job.folder for job in sweep.jobs if job.folder.status()[0] == "done"]
     seconds_of = [each.read("status")["seconds"] for each in finished]
     return n_left * fmean(seconds_of) if finished else None, "of one device's time"
+
+
+def _advise_on_bf16(sweep: Sweep) -> None:
+    protocol, device = sweep.setting.protocol, sweep.setting.execution.device
+    if device != "cpu" or protocol.backbone in SMALL_NETWORKS:
+        return
+    is_used = "bf16" in (protocol.precision, protocol.embedding_precision)
+    if is_used and not has_bf16(device):
+        warn("This CPU seems to have no bf16 instructions, so precision=fp32 would be faster.")
+    elif has_bf16(device) and not is_used:
+        say("This CPU has bf16 instructions: precision=bf16 would be faster, as a new study.")
 
 
 def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:

@@ -37,9 +37,11 @@ class SiteVisit:
     declined: str  # why it was not adapted, though asked
 
 
-def exported(chosen: Chosen, weights_file: Path | None = None) -> Export:
+def exported(chosen: Chosen, weights_file: Path | None = None, for_onnx: bool = False) -> Export:
+    """Beside an ONNX file, which is fp32, the whole folder is: so all of it answers alike."""
     candidates = [(member.folder, member.name) for member in chosen.members]
-    return export_of(candidates, chosen.provenance, weights_file)
+    export = export_of(candidates, chosen.provenance, weights_file)
+    return export.in_fp32() if for_onnx else export
 
 
 def readable_samples(site: Site, cache_dir: Path | None = None, may_skip: bool = True) -> Any:

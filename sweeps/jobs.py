@@ -17,7 +17,7 @@ from benchmark.common.machine import keep_freed_memory
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.devices import device_name, find_device, without_tf32
+from benchmark.devices import device_name, find_device, has_bf16, without_tf32
 from benchmark.inputs import Inputs, kind_of
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
 from benchmark.training.run import train_run
@@ -95,10 +95,10 @@ class Workbench:
         is_assumed = (
             self.setting.is_precision_automatic and self.setting.protocol.precision == "bf16"
         )
-        if is_assumed and not torch.cuda.is_bf16_supported(including_emulation=False):
+        if is_assumed and not has_bf16(self.device):
             raise UserError(
-                f"precision=auto chose bf16, which this job's {device_name(self.device)} can only "
-                "emulate, slowly. Set precision=fp32, or ask for a newer card."
+                f"bf16 was chosen for this sweep, and this job's {device_name(self.device)} can "
+                "only emulate it, slowly. Set precision=fp32, or ask for a newer card."
             )
 
     def perform(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> JobResult:

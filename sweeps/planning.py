@@ -24,7 +24,7 @@ from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
 from sweeps.jobs import Job, Setting
-from sweeps.precision import automatic_precision
+from sweeps.precision import AUTOMATIC, settled_embedding_precision, settled_precision
 from sweeps.roles import check_splits, sources_of, unseen_sets
 from sweeps.schema import SweepConfig
 
@@ -132,7 +132,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         execution,
         config.scoring,
         plan.scoring_key,
-        is_precision_automatic=config.precision == "auto",
+        is_precision_automatic=config.precision in AUTOMATIC,
     )
     return Sweep(config, dataset, study, folder, plan, list(jobs.values()), setting)
 
@@ -147,6 +147,6 @@ def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
         protocol.weights = "random"  # They have no others.
     if protocol.weights not in ("pretrained", "random"):
         protocol.weights = str(_absolute(protocol.weights))
-    if protocol.precision == "auto":
-        protocol.precision = automatic_precision(config, device)
+    protocol.precision = settled_precision(config, device)
+    protocol.embedding_precision = settled_embedding_precision(config, protocol.precision)
     return protocol

@@ -1,11 +1,10 @@
-"""What `precision=auto` comes to. It enters run names, so it is settled before any job starts."""
+"""What the precisions come to. They enter run names, so are settled before any job starts."""
 
 import os
 import re
 
-import torch
-
 from benchmark.common.machine import output_of
+from benchmark.devices import has_bf16
 from sweeps.schema import Launcher, SweepConfig
 
 # Cards from before Ampere, as clusters name them in resources, features and partitions.
@@ -14,15 +13,29 @@ _WITHOUT_BF16 = re.compile(
     r"|rtx_?[568]000(?![_-]?ada)|turing|volta|pascal|kepler)(?![0-9])",
     re.IGNORECASE,
 )
+AUTOMATIC = ("auto", "fastest")
 _ASKING_FOR_CARDS = ("gres", "gpus", "constraint")
 
 
-def automatic_precision(config: SweepConfig, device: str) -> str:
-    if not device.startswith("cuda"):
-        return "fp32"
+def settled_precision(config: SweepConfig, device: str) -> str:
+    if config.precision not in AUTOMATIC:
+        return config.precision
     if config.launcher.name == "slurm":
-        return "fp32" if _gets_old_cards(config.launcher) else "bf16"
-    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+        is_fast = device.startswith("cuda") and not _gets_old_cards(config.launcher)
+    else:
+        # `auto` leaves a CPU in fp32, so that the released presets' runs keep their names.
+        is_fast = has_bf16(device) and (device != "cpu" or config.precision == "fastest")
+    return "bf16" if is_fast else "fp32"
+
+
+def settled_embedding_precision(config: SweepConfig, precision: str) -> str:
+    if config.embedding_precision != "auto":
+        return config.embedding_precision
+    # A cluster's cache may be filled on its login node, whose instructions are not the jobs'.
+    is_asked = config.precision == "bf16" or (
+        config.precision == "fastest" and config.launcher.name == "local"
+    )
+    return precision if config.frozen and is_asked else "fp32"
 
 
 def _gets_old_cards(launcher: Launcher) -> bool:

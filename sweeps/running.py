@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
@@ -50,9 +49,7 @@ def _train(sweep: Sweep) -> int | None:
     left.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
     untrained = [job for job in left if not job.is_trained(setting.scoring_key)]
     is_local = config.launcher.name == "local"
-    devices = worker_devices(
-        execution.device, execution.threads, config.jobs_per_gpu, config.workers
-    )
+    devices = worker_devices(config, execution)
     need = disk_need(
         sweep, len(untrained), len(devices) if is_local else config.launcher.parallel_jobs
     )
@@ -61,17 +58,13 @@ def _train(sweep: Sweep) -> int | None:
     if config.dry_run:
         _print_dry_run(sweep, done, need, seconds)
         return None
-    # Here, once, so that bad images or missing weights give one message and not one a run.
-    prepare = partial(kind_of(setting.protocol).prepare, sweep.dataset, setting.request.cache_dir)
     if config.prepare_only:
-        prepare(execution.device if is_local else "cpu")
+        _fill_caches(sweep, execution.device if is_local else "cpu")
         say(f"The caches and weights are ready in {setting.request.cache_dir}.")
         return None
     if need.shortfall:
         raise UserError(need.shortfall)
 
-    if is_local and untrained:
-        prepare(execution.device)
     # Earlier sweeps' runs, which would leave the study's table once it has this sweep's scoring.
     own = {job.folder for job in sweep.jobs}
     score_runs({each: to_score[each] for each in to_score if each not in own}, setting.scoring)
@@ -81,8 +74,19 @@ def _train(sweep: Sweep) -> int | None:
 
         say(submit(left, setting, sweep.folder, config.launcher))
         return None
-    release_freed_memory()
-    return run_locally(left, setting, devices, done) if left else 0
+
+    def prepare() -> None:
+        if untrained:
+            with sweep.folder.filling_caches():
+                _fill_caches(sweep, execution.device)
+        release_freed_memory()
+
+    return run_locally(left, setting, devices, done, prepare) if left else 0
+
+
+def _fill_caches(sweep: Sweep, device: str) -> None:
+    """Here, once, so that bad images or missing weights give one message and not one a run."""
+    kind_of(sweep.setting.protocol).prepare(sweep.dataset, sweep.setting.request.cache_dir, device)
 
 
 def _print_dry_run(sweep: Sweep, done: int, need: Need, seconds: float | None) -> None:

@@ -32,6 +32,7 @@ class Launcher:
 
 @dataclass
 class SweepConfig(Execution, Protocol):
+    embedding_precision: str = "auto"
     preset: str = "auto"
     dataset: str = "digits"
     data_dir: str = "data"
@@ -60,7 +61,7 @@ class SweepConfig(Execution, Protocol):
 
     launcher: Launcher = field(default_factory=Launcher)
     workers: int | None = None
-    jobs_per_gpu: int = 1
+    jobs_per_gpu: int | None = None
     dry_run: bool = False
     prepare_only: bool = False
 

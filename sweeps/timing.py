@@ -3,24 +3,35 @@
 import torch
 
 from benchmark.common.machine import usable_cores
-from benchmark.config import RunConfig
+from benchmark.config import Protocol, RunConfig
 from benchmark.devices import without_tf32
 from benchmark.inputs import kind_of
 from benchmark.training.model import Featurizer
 from benchmark.training.pace import seconds_per_run, seconds_per_sample
 from sweeps.planning import Sweep
 
+# Building a frozen network and trying it takes seconds, so a command does it once for each.
+_frozen_paces: dict[tuple[object, ...], float] = {}
+
+
+def _frozen_pace(protocol: Protocol, device: str) -> float:
+    size, is_bf16 = protocol.image_size, protocol.embedding_precision == "bf16"
+    key = (protocol.backbone, protocol.frozen, size, is_bf16, device)
+    if key not in _frozen_paces and (twin := kind_of(protocol).frozen_twin()):
+        network = Featurizer(twin.network, 0, is_bf16)
+        _frozen_paces[key] = seconds_per_sample(network, (3, size, size), device)
+    return _frozen_paces.get(key, 0.0)
+
 
 def expected_seconds(sweep: Sweep, n_predicted: int = 0) -> tuple[float, float]:
     """For what is left of the sweep, and for predicting so many new images with its model."""
     protocol, dataset, config = sweep.setting.protocol, sweep.dataset, sweep.config
-    kind, size, device = kind_of(protocol), protocol.image_size, sweep.setting.execution.device
-    demands = kind.demands(dataset, sweep.setting.request.cache_dir)
+    device = sweep.setting.execution.device
+    demands = kind_of(protocol).demands(dataset, sweep.setting.request.cache_dir)
     network = Featurizer(demands.trained.network, 0, protocol.precision == "bf16")
     with without_tf32(protocol.precision):
-        trained, frozen = seconds_per_sample(network, demands.input_shape, device), 0.0
-        if (demands.n_to_encode or n_predicted) and (twin := kind.frozen_twin()):
-            frozen = seconds_per_sample(twin.network, (3, size, size), device)
+        trained = seconds_per_sample(network, demands.input_shape, device)
+        frozen = _frozen_pace(protocol, device) if demands.n_to_encode or n_predicted else 0.0
     n_evaluated = len(dataset) * len(protocol.candidate_steps())
 
     def batch(run: RunConfig) -> int:

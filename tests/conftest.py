@@ -7,6 +7,8 @@ from hypothesis import settings
 # Tests run side by side, and threads that spin while they wait would starve one another.
 for library in ("OMP", "MKL", "OPENBLAS"):
     os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+# onnxruntime reports its use over the network, from native code that no guard here would see.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -41,12 +41,14 @@ class _FoldedConv(nn.Conv2d):
     following: tuple[Any]
 
     def forward(self, input: Tensor) -> Tensor:
-        (norm,) = self.following
-        if not norm.is_folded():
+        if not self.following[0].is_folded():
             return super().forward(input)
+        return self._conv_forward(input, *self.folded())
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        (norm,) = self.following
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        shift = norm.bias - norm.running_mean * scale
-        return self._conv_forward(input, self.weight * scale[:, None, None, None], shift)
+        return self.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
 
 
 def _neighbours(network: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
@@ -63,6 +65,14 @@ def fold_batch_norm(resnet: nn.Module) -> None:
         if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and conv.bias is None:
             conv.__class__, norm.__class__ = _FoldedConv, _FoldedNorm
             conv.following = (norm.eval(),)  # type: ignore[assignment]
+
+
+def fold_for_good(network: nn.Module) -> None:
+    """Once, and not in every pass, for a network that will be neither trained nor stored."""
+    for conv in network.modules():
+        if isinstance(conv, _FoldedConv) and conv.following[0].is_folded():
+            conv.weight, conv.bias = map(nn.Parameter, conv.folded())
+            conv.__class__ = nn.Conv2d  # type: ignore[assignment]
 
 
 def respect_changes(algorithm: nn.Module) -> None:

@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 from benchmark.common.files import nearest_existing
@@ -36,13 +37,20 @@ def output_of(*command: str) -> str:
     return done.stdout.decode(errors="replace")
 
 
-def processor_name() -> str:
+@cache
+def _processor_fact(name: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    if cpuinfo.exists():
-        for line in cpuinfo.read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), "")
+
+
+def processor_name() -> str:
+    return _processor_fact("model name") or platform.processor() or platform.machine()
+
+
+def processor_has(instructions: str) -> bool:
+    """By their name in Linux. Elsewhere the answer is no."""
+    return instructions in _processor_fact("flags").split()
 
 
 def _glibc() -> ctypes.CDLL | None:

@@ -1,5 +1,6 @@
 """An export's files: a description in JSON, and weights in safetensors."""
 
+import copy
 import os
 import shutil
 import uuid
@@ -33,6 +34,13 @@ class Export:
     @property
     def members(self) -> list[dict[str, Any]]:
         return self.description.get("members", [self.description])
+
+    def in_fp32(self) -> "Export":
+        export = Export(copy.deepcopy(self.description), self.weights)
+        for protocol in (member["config"]["protocol"] for member in export.members):
+            protocol["precision"] = "fp32"
+            protocol.pop("embedding_precision", None)
+        return export
 
     def tensors(self, file: str, prefix: str) -> Arrays:
         arrays = self.weights.get(file, {}).items()

@@ -1,7 +1,6 @@
 """From an export's folder to a model, built as training built it."""
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from algorithms import ALGORITHMS, Algorithm, AlgorithmError, Task, find_algorit
 from algorithms.registry import source_digest
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
-from benchmark.devices import find_device
+from benchmark.devices import device_name, find_device, has_bf16
 from benchmark.export import folder
 from benchmark.export.folder import Export
 from benchmark.export.model import ExportedModel
@@ -30,6 +29,8 @@ def load_model(path: Path, device: str, import_algorithm: bool) -> ExportedModel
 
 def build_model(export: Export, device: str, import_algorithm: bool) -> ExportedModel:
     device = find_device(device)
+    if not all(_suits_bf16(each["provenance"]["environment"], device) for each in export.members):
+        export = export.in_fp32()
     encoders: dict[str, nn.Module] = {}
     try:
         # Building draws first weights, which must not move the caller's random stream.
@@ -44,6 +45,12 @@ def build_model(export: Export, device: str, import_algorithm: bool) -> Exported
     return ExportedModel(export.description, network, batch_size, device)
 
 
+def _suits_bf16(trained: dict[str, Any], device: str) -> bool:
+    """Another kind of device rounds differently anyway, and emulated bf16 is slow."""
+    is_alike = trained["device"].partition(":")[0] == device.partition(":")[0]
+    return is_alike and (has_bf16(device) or trained["hardware"] == device_name(device))
+
+
 def _member(
     export: Export,
     description: dict[str, Any],
@@ -54,10 +61,6 @@ def _member(
     """Adds its encoder to `encoders`, unless an earlier member has."""
     config = RunConfig.from_dict(description["config"])
     _check_algorithm(config, import_algorithm)
-    trained_on = description["provenance"]["environment"]["device"]
-    if trained_on.partition(":")[0] != device.partition(":")[0]:
-        # Another kind of device rounds differently anyway, and may be slow in bf16.
-        config = replace(config, protocol=replace(config.protocol, precision="fp32"))
     task = Task(**{**description["task"], "input_shape": tuple(description["task"]["input_shape"])})
     if len(export.description["classes"]) != task.n_classes:
         raise KeyError("classes")

@@ -9,50 +9,19 @@ from typing import BinaryIO
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import is_repooled
 from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
+from benchmark.config import Protocol
 from benchmark.data.cache import DECODING_VERSION, cache_images, cached_array, write_header
 from benchmark.data.dataset import Dataset
-from benchmark.devices import without_tf32
+from benchmark.inputs.embedder import BulkEmbedder, Embedder
 from benchmark.store.files import is_readable, read_json, write_json
 
-_BATCH = 8
 _ROWS_PER_PIECE = 512
-
-
-class Embedder(nn.Module):
-    """uint8 [batch, height, width, 3] to embeddings, each with mean 0 and variance 1.
-
-    Standardising each embedding by itself lets one learning rate suit every backbone, and fits
-    nothing to the data, so nothing of the target can leak.
-    """
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, backbone: Backbone) -> None:
-        super().__init__()
-        self.network = backbone.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.register_buffer("mean", 255 * torch.tensor(backbone.mean), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(backbone.std), persistent=False)
-        self.eval()
-
-    @torch.no_grad()
-    def forward(self, pixels: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            return self._embed(pixels)  # Splitting would fix the size of a traced batch.
-        with without_tf32():  # So one cache serves every device.
-            return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH)])
-
-    def _embed(self, pixels: Tensor) -> Tensor:
-        images = (pixels.to(self.mean.device) - self.mean) / self.std
-        embeddings = self.network(images.permute(0, 3, 1, 2))
-        return nn.functional.layer_norm(embeddings, embeddings.shape[1:])
 
 
 def frozen_backbone(name: str, weights: str, size: int) -> Backbone:
@@ -68,27 +37,35 @@ class EmbeddingCache:
     weights_id: str
 
 
-def embedding_path(dataset: Dataset, name: str, weights: str, size: int, cache_dir: Path) -> Path:
-    recipe = [dataset.images_digest, name, weights_key(weights), size, DECODING_VERSION]
+def embedding_path(dataset: Dataset, protocol: Protocol, cache_dir: Path) -> Path:
+    weights, size = weights_key(protocol.weights), protocol.image_size
+    recipe = [dataset.images_digest, protocol.backbone, weights, size, DECODING_VERSION]
+    recipe += ["bf16"] * (protocol.embedding_precision == "bf16")
     return cache_dir / "embeddings" / f"{digest(recipe)}.npy"
 
 
 def cache_embeddings(
-    dataset: Dataset, name: str, weights: str, size: int, cache_dir: Path, device: str
+    dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str
 ) -> EmbeddingCache:
-    path = embedding_path(dataset, name, weights, size, cache_dir)
+    name, size = protocol.backbone, protocol.image_size
+    path = embedding_path(dataset, protocol, cache_dir)
     notes_path, pieces = path.with_suffix(".json"), path.with_suffix(".pieces")
 
     def embed_all(file: BinaryIO) -> None:
-        backbone = frozen_backbone(name, weights, size)
-        pixels = cache_images(dataset, size, cache_dir).pixels
-        embedder = Embedder(backbone).to(device)
+        backbone = frozen_backbone(name, protocol.weights, size)
+        cache_images(dataset, size, cache_dir)
+        embed = BulkEmbedder(Embedder(backbone, protocol.embedding_precision).to(device), size)
+
+        def fill(rows: slice, piece: BinaryIO) -> None:
+            # Mapped anew, so that the pixels of earlier pieces leave this process's memory.
+            np.save(piece, embed(cache_images(dataset, size, cache_dir).pixels[rows]))
+
         write_header(file, np.float32, (len(dataset), backbone.n_features))
         with progress_bar(len(dataset), "Embedding", "image") as progress:
             for start, stop in _pieces(dataset):
                 # Pieces are kept until the end, so that an interruption loses only one.
                 piece = pieces / f"{start}-{stop}.npy"
-                file.write(cached_array(piece, partial(_embed, embedder, pixels[start:stop])).data)
+                file.write(cached_array(piece, partial(fill, slice(start, stop))).data)
                 progress.update(stop - start)
         write_json(notes_path, {"weights_id": backbone.weights_id, "is_checked": True})
 
@@ -118,7 +95,3 @@ def _pieces(dataset: Dataset) -> list[tuple[int, int]]:
         for rows in spans
         for start in range(rows[0], rows[-1] + 1, _ROWS_PER_PIECE)
     ]
-
-
-def _embed(embedder: Embedder, pixels: np.ndarray, file: BinaryIO) -> None:
-    np.save(file, embedder(torch.from_numpy(pixels)).cpu().numpy())

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -13,7 +14,8 @@ from benchmark.backbones.catalogue import empty_backbone
 from benchmark.common.errors import UserError
 from benchmark.data.cache import open_array
 from benchmark.data.dataset import Dataset
-from benchmark.inputs.embeddings import Embedder, cache_embeddings, embedding_path, frozen_backbone
+from benchmark.inputs.embedder import Embedder
+from benchmark.inputs.embeddings import cache_embeddings, embedding_path, frozen_backbone
 from benchmark.inputs.kind import Demands, InputKind, Inputs, Stored
 from benchmark.inputs.pixels import bytes_to_decode
 from benchmark.inputs.preprocessing import Preprocessing, ranges_of_run
@@ -27,11 +29,11 @@ class Embeddings(InputKind):
         return self.protocol.backbone, self.protocol.weights, self.protocol.image_size
 
     def open(self, dataset: Dataset, cache_dir: Path, device: str) -> Inputs:
-        cache = cache_embeddings(dataset, *self._recipe, cache_dir, device)
+        cache = cache_embeddings(dataset, self.protocol, cache_dir, device)
         return Inputs(cache.vectors, device, cache.weights_id)
 
     def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
-        cache_embeddings(dataset, *self._recipe, cache_dir, device)
+        cache_embeddings(dataset, self.protocol, cache_dir, device)
         torch.cuda.empty_cache()
 
     def frozen_twin(self) -> Backbone:
@@ -39,9 +41,9 @@ class Embeddings(InputKind):
         return build_backbone(name, "random", (3, size, size), self.protocol.hidden)
 
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
-        if (vectors := open_array(embedding_path(dataset, *self._recipe, cache_dir))) is not None:
+        if (vectors := open_array(embedding_path(dataset, self.protocol, cache_dir))) is not None:
             return Demands(self.backbone(vectors.shape[1:]), vectors.shape[1:], 0)
-        shape = (self.frozen_twin().n_features,)
+        shape = (_width(self.protocol.backbone, self.protocol.image_size, *self.protocol.hidden),)
         in_pieces_then_whole = 2 * 4 * len(dataset) * shape[0]
         caches = (
             bytes_to_decode(dataset, self.protocol.image_size, cache_dir) + in_pieces_then_whole
@@ -82,10 +84,16 @@ class Embeddings(InputKind):
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         (name, _, size), preprocessing = self._recipe, description["preprocessing"]
         base = empty_backbone(name, description["architecture"], (3, size, size), (), tensor_names)
-        return Embedder(replace(base, mean=preprocessing["mean"], std=preprocessing["std"]))
+        backbone = replace(base, mean=preprocessing["mean"], std=preprocessing["std"])
+        return Embedder(backbone, self.protocol.embedding_precision)
 
     def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
         return self.backbone(description["task"]["input_shape"])
+
+
+@cache
+def _width(name: str, size: int, *hidden: int) -> int:
+    return build_backbone(name, "random", (3, size, size), hidden).n_features
 
 
 def _check_weights_file(key: str, file: Path | None) -> None:

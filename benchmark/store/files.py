@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
+from filelock import FileLock, Timeout
 
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
@@ -75,3 +76,15 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError:
         raise DamagedFileError(path) from None
+
+
+def is_held(lock: Path) -> bool:
+    if not lock.exists():
+        return False
+    try:
+        with FileLock(lock).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # A read-only copy.
+        return False

@@ -14,6 +14,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import PARTIAL_SUFFIX
 from benchmark.store.files import (
     DamagedFileError,
+    is_held,
     is_readable,
     read_arrays,
     read_json,
@@ -197,31 +198,17 @@ class RunFolder:
             status = {"state": "pending"}
         if status["state"] == "done" and self.is_whole(status["files"]):
             return "done", ""
-        if self._is_claimed():
+        if is_held(self.path / ".lock"):
             return "running", ""
         if status["state"] == "done":
             return "failed", "a stored file is cut off, damaged or missing"
         return status["state"], status.get("reason", "")
 
-    def _lock(self) -> FileLock:
-        # The system releases it when its holder dies, so no run stays claimed for ever.
-        return FileLock(self.path / ".lock", thread_local=False)
-
-    def _is_claimed(self) -> bool:
-        if not (self.path / ".lock").exists():
-            return False
-        try:
-            with self._lock().acquire(timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # A read-only copy.
-            return False
-
     @contextmanager
     def claimed(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = self._lock()
+        # The system releases it when its holder dies, so no run stays claimed for ever.
+        lock = FileLock(self.path / ".lock", thread_local=False)
         try:
             # Long enough to outlast a status command, which holds the lock for an instant.
             lock.acquire(timeout=0.1, poll_interval=0.02)

@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> None:
     from benchmark.data.columns import ColumnNames
     from benchmark.export.feeds import feed_of
     from benchmark.export.folder import check_free, write_export
-    from benchmark.export.portable import ONNX, as_onnx, require_onnx
+    from benchmark.export.portable import ONNX, as_onnx
     from selection.criteria import OURS, load_plugin
     from selection.criteria.registry import find_way
     from selection.report.options import Options
@@ -44,8 +44,6 @@ def run(options: argparse.Namespace) -> None:
     if options.step is not None and not options.run:
         raise UserError("--step picks among one run's candidates. Add --run NAME.")
     check_free(options.output)
-    if options.onnx:
-        require_onnx()
     for plugin in options.plugin:
         load_plugin(plugin)
     criterion = find_way(options.criterion or OURS)
@@ -59,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
         summary = choosing.summary_of(options.runs, Options(**settings))
         chosen = choosing.by_criterion(summary, criterion.name, options.target)
         hints = choosing.better_ways(summary, criterion, is_adapted=bool(options.site))
-    export = exported(chosen, options.weights)
+    export = exported(chosen, options.weights, options.onnx)
     readable = []
     if options.site:
         site = feed_of(export.description["preprocessing"]).site(options.site, ColumnNames())

@@ -34,11 +34,13 @@ def study_status(study: StudyFolder) -> dict[str, Any]:
             log = next(study.slurm_path.glob(f"{job}_0_log.out"), log)
         runs.append({"run": planned.run, "state": state, "reason": reason, "log": str(log)})
     counts = Counter(run["state"] for run in runs)
-    return {"study": str(study.path), **{state: counts[state] for state in STATES}, "runs": runs}
+    about = {"study": str(study.path), "filling_caches": study.is_filling_caches()}
+    return {**about, **{state: counts[state] for state in STATES}, "runs": runs}
 
 
 def _as_text(status: dict[str, Any], show_all: bool) -> str:
     lines = [status["study"], "  " + ", ".join(f"{status[state]} {state}" for state in STATES)]
+    lines += ["  Its sweep is filling the caches."] * status["filling_caches"]
     for state in STATES if show_all else STATES[1:]:
         runs = [run for run in status["runs"] if run["state"] == state]
         for run in runs if show_all else runs[:_SHOWN_OF_EACH]:
@@ -60,10 +62,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(arguments: argparse.Namespace) -> None:
     if not (studies := find_studies(arguments.out)):
-        raise UserError(
-            f"No sweep has begun to train under {arguments.out}. Name a sweep's out folder; "
-            "a new sweep appears there once its caches are filled."
-        )
+        raise UserError(f"No sweep has begun under {arguments.out}. Name a sweep's out folder.")
     statuses = [study_status(study) for study in studies]
     if arguments.json:
         write_stdout(json.dumps(statuses, indent=1) + "\n")

@@ -16,7 +16,7 @@ from benchmark.data.site import Site, read_site, read_table_site
 from benchmark.data.tabular import is_table
 from benchmark.export.answers import as_csv
 from benchmark.export.folder import DESCRIPTION, check_free, read_description, write_export
-from benchmark.export.portable import ONNX, as_onnx, require_onnx
+from benchmark.export.portable import ONNX, as_onnx
 from benchmark.store.candidates import NO_TARGET
 from selection.report import summarise
 from selection.report.options import Options
@@ -47,8 +47,6 @@ def deploy(
     """The card's paragraphs. There are none where the settings say not to train here and now."""
     if not (output / CARD).exists():
         check_free(output)
-    if onnx:
-        require_onnx()
     sweeps = _plan(dataset, site_path, metric, settings)
     first = sweeps[0]
     if first.folder.path.resolve().is_relative_to(output.resolve()):
@@ -75,7 +73,8 @@ def deploy(
     is_frozen_file = first.study.inputs == "embeddings" and first.study.weights.startswith(
         "sha256:"
     )
-    export = exported(chosen, Path(first.setting.protocol.weights) if is_frozen_file else None)
+    weights = Path(first.setting.protocol.weights) if is_frozen_file else None
+    export = exported(chosen, weights, onnx)
     found, extras = None, {}
     if site:
         found = visit(chosen, export, site, recipe.adapts, first.setting.execution.device)

@@ -23,7 +23,7 @@ from benchmark.training.trainer import Trainer
 from sweeps.composing import compose_config
 from sweeps.doctor.finding import Finding
 from sweeps.grid import expand
-from sweeps.precision import automatic_precision
+from sweeps.precision import settled_precision
 
 _STEPS = 4
 # How far the device's logits may lie from the CPU's, as a share of how far training moved them.
@@ -129,7 +129,7 @@ def _per_second(work: Callable[[int], Any], device: str) -> float:
 
 def speed(device: str, *overrides: str) -> Iterator[Finding]:
     config = compose_config(["preset=paper", "weights=random", *overrides])
-    protocol = replace(config.part(Protocol), precision=automatic_precision(config, device))
+    protocol = replace(config.part(Protocol), precision=settled_precision(config, device))
     trials, per_domain = expand(config), 5 * protocol.eval_batch_size
     batch = trials[0].hparams["batch_size"]
     torch.backends.cudnn.benchmark = True

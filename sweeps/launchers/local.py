@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
 from multiprocessing.connection import Pipe, wait
@@ -14,21 +14,31 @@ import torch
 
 from benchmark.common.console import progress_bar
 from benchmark.common.machine import usable_cores
+from benchmark.config import Execution
+from benchmark.drivers import takes_one_process
 from benchmark.store.runs import RunIsBusyError
 from sweeps.jobs import Job, JobResult, Setting, record_failure
 from sweeps.launchers import worker as worker_program
 from sweeps.launchers.backlog import Backlog
+from sweeps.schema import SweepConfig
 
 _BUSY_PAUSE = 0.2
 _SECONDS_TO_LEAVE = 5
+# An MLP's step waits for Python and not for the card. Each process takes memory on both.
+_TINY_JOBS_PER_GPU = 4
 
 
-def worker_devices(device: str, threads: int, jobs_per_gpu: int, workers: int | None) -> list[str]:
+def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
     """One entry for each worker. torch counts only the GPUs in CUDA_VISIBLE_DEVICES."""
+    device, at_most = execution.device, max(1, usable_cores() // execution.threads)
     if device == "cpu":
-        return ["cpu"] * (workers or max(1, usable_cores() // threads))
+        return ["cpu"] * (config.workers or at_most)
     gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
-    return list(islice(cycle(gpus), workers or jobs_per_gpu * len(gpus)))
+    count = len(gpus) * (config.jobs_per_gpu or 1)
+    is_tiny = (config.frozen or config.tabular) and device.startswith("cuda")
+    if is_tiny and not config.jobs_per_gpu and not takes_one_process():
+        count = max(count, min(at_most, count * _TINY_JOBS_PER_GPU))
+    return list(islice(cycle(gpus), config.workers or count))
 
 
 @contextmanager
@@ -88,14 +98,25 @@ class _Worker:
         self.process.communicate()
 
 
-def run_locally(jobs: list[Job], setting: Setting, devices: list[str], done_before: int) -> int:
-    """Returns how many jobs failed. A job that another sweep holds is tried again later."""
+def run_locally(
+    jobs: list[Job],
+    setting: Setting,
+    devices: list[str],
+    done_before: int,
+    prepare: Callable[[], None],
+) -> int:
+    """Returns how many jobs failed. A job that another sweep holds is tried again later.
+
+    The workers start up while `prepare` runs.
+    """
     backlog, failures = Backlog(jobs, any_done=done_before > 0), 0
     workers: list[_Worker] = []
     try:
         for device in devices[: len(jobs)]:
             workers.append(_Worker(setting, device))
-            workers[-1].begin(backlog.take())
+        prepare()
+        for worker in workers:
+            worker.begin(backlog.take())
         with progress_bar(done_before + len(jobs), "Training", "run", done_before) as progress:
             while workers:
                 ready = wait([worker.connection for worker in workers], timeout=1)

@@ -11,6 +11,7 @@ import transformers
 from benchmark.backbones import build_backbone
 from benchmark.backbones.catalogue import architecture_of, empty_backbone
 from benchmark.common.errors import UserError
+from benchmark.config import Protocol
 from benchmark.inputs.embeddings import cache_embeddings, embedding_path
 from tests.sweeping import TINY, plan, sweep_here, write_images
 
@@ -67,7 +68,8 @@ def test_a_model_of_the_first_release_keeps_the_token_that_it_was_trained_on(tmp
 def test_only_wrongly_pooled_embeddings_of_the_first_release_are_remade(tmp_path, kind, is_remade):
     name, _ = saved(tmp_path, kind, VIT)
     data = write_images(tmp_path / "data")
-    recipe = (plan(tmp_path, *TINY, f"dataset={data}").dataset, name, "pretrained", 32, tmp_path)
+    protocol = Protocol(name, image_size=32)
+    recipe = (plan(tmp_path, *TINY, f"dataset={data}").dataset, protocol, tmp_path)
     (path := embedding_path(*recipe)).parent.mkdir()
     np.save(path, np.zeros((72, 12), np.float32))
     path.with_suffix(".json").write_text(json.dumps({"format_version": 1, "weights_id": name}))

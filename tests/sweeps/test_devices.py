@@ -9,7 +9,7 @@ from torch import nn
 from benchmark.backbones import Backbone
 from benchmark.devices import find_device
 from benchmark.drivers import why_no_cuda
-from benchmark.inputs.embeddings import Embedder
+from benchmark.inputs.embedder import Embedder
 from sweeps import jobs
 from sweeps.announcing import announce
 from sweeps.composing import compose_config

@@ -14,8 +14,10 @@ import pandas as pd
 import psutil
 import pytest
 
+from benchmark.config import Execution
 from benchmark.data.cache import cached_array
 from sweeps.launchers.local import worker_devices
+from sweeps.schema import SweepConfig
 from tests.sweeping import ROOT, main_of, rows_of, sweep_here
 from tests.sweeps.one_node_slurm import wait_for
 
@@ -76,10 +78,23 @@ def undisturbed(tmp_path_factory):
 def test_workers_follow_the_cores_and_the_gpus(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {2, 3, 5, 7, 8, 9}, raising=False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    assert worker_devices("cpu", 2, 1, None) == ["cpu"] * 3
-    assert worker_devices("cpu", 1, 1, 2) == ["cpu"] * 2
-    assert worker_devices("cuda", 4, 2, None) == ["cuda:0", "cuda:1"] * 2
-    assert worker_devices("cuda:1", 4, 3, None) == ["cuda:1"] * 3
+    monkeypatch.setattr("sweeps.launchers.local.takes_one_process", lambda: False)
+
+    def devices(device, threads=1, **settings):
+        return worker_devices(SweepConfig(**settings), Execution(device, threads))
+
+    assert devices("cpu", 2) == ["cpu"] * 3
+    assert devices("cpu", workers=2) == ["cpu"] * 2
+    assert devices("cuda") == ["cuda:0", "cuda:1"]
+    assert devices("cuda", 4, jobs_per_gpu=2) == ["cuda:0", "cuda:1"] * 2
+    assert devices("cuda:1", 4, jobs_per_gpu=3) == ["cuda:1"] * 3
+    # Probes share a card, as far as the cores go.
+    assert devices("cuda:1", frozen=True) == ["cuda:1"] * 4
+    assert devices("cuda", tabular=True) == ["cuda:0", "cuda:1"] * 3
+    assert devices("cuda", 6, frozen=True) == ["cuda:0", "cuda:1"]
+    assert devices("cuda:1", frozen=True, jobs_per_gpu=1) == ["cuda:1"]
+    monkeypatch.setattr("sweeps.launchers.local.takes_one_process", lambda: True)
+    assert devices("cuda:1", frozen=True) == ["cuda:1"]
 
 
 def test_failures_are_recorded_the_rest_go_on_and_a_rerun_retries(tmp_path, monkeypatch, capsys):

@@ -37,7 +37,8 @@ DAMAGES = {
 def in_this_process(monkeypatch, tmp_path):
     """Starting workers and drawing the page would take seconds for each sweep."""
 
-    def run_here(jobs, setting, *_):
+    def run_here(jobs, setting, devices, done, prepare):
+        prepare()
         return sum(Workbench(setting, "cpu").perform(job).state != "done" for job in jobs)
 
     monkeypatch.setattr(running, "run_locally", run_here)

@@ -5,7 +5,7 @@ image_size: 224
 frozen: true
 augment: false
 hidden: [128]
-precision: fp32
+precision: fastest
 steps: 501
 candidate_every: 250
 eval_batch_size: 256

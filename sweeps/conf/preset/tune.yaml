@@ -3,6 +3,7 @@
 # Each algorithm has the setting of the paper's grid that is nearest to DomainBed's default.
 backbone: timm/resnet18.a1_in1k
 image_size: 128
+precision: fastest
 steps: 401
 candidate_every: 200
 seeds: [0, 1, 2]

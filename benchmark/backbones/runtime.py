@@ -1,0 +1,42 @@
+"""A network as an ONNX graph, and onnxruntime to run it on the CPU."""
+
+import io
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stderr
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_ONLY_FATAL = 4
+
+
+def converted(network: nn.Module, example: Tensor, **options: Any) -> Any:
+    """An `onnx.ModelProto`, made quietly. The exporter raises many unrelated types."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(network, (example,), dynamo=True, verbose=False, **options)
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program is not None
+    proto = program.model_proto
+    for weight in program.model.graph.initializers.values():
+        weight.const_value = None  # The optimiser keeps its last graph for good.
+    return proto
+
+
+def runner(graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
+    """Each call takes one core, and several threads may call at once."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else it reports its use to its makers.
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_FATAL
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda batch: session.run(None, {name: batch})[0]
