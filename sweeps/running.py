@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
 from benchmark.common.machine import free_bytes, release_freed_memory
+from benchmark.data.locks import filling
 from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from benchmark.store.thumbnails import has_thumbnails
@@ -68,20 +70,28 @@ def _train(sweep: Sweep) -> int | None:
     # Earlier sweeps' runs, which would leave the study's table once it has this sweep's scoring.
     own = {job.folder for job in sweep.jobs}
     score_runs({each: to_score[each] for each in to_score if each not in own}, setting.scoring)
+    if left and is_local:
+        return run_locally(left, setting, devices, done, partial(_begin, sweep, bool(untrained)))
     sweep.record()
-    if left and not is_local:
-        from sweeps.launchers.slurm import submit
+    if not left:
+        return 0
+    from sweeps.launchers.slurm import submit
 
-        say(submit(left, setting, sweep.folder, config.launcher))
-        return None
+    say(submit(left, setting, sweep.folder, config.launcher))
+    return None
 
-    def prepare() -> None:
-        if untrained:
-            with sweep.folder.filling_caches():
-                _fill_caches(sweep, execution.device)
-        release_freed_memory()
 
-    return run_locally(left, setting, devices, done, prepare) if left else 0
+def _begin(sweep: Sweep, will_train: bool) -> None:
+    """It is recorded first, so that `status` shows it while its caches fill."""
+    with filling(sweep.setting.request.cache_dir, sweep.folder.caches_lock):
+        sweep.record()
+        try:
+            if will_train:
+                _fill_caches(sweep, sweep.setting.execution.device)
+        except UserError:
+            sweep.folder.remove_if_unused()
+            raise
+    release_freed_memory()
 
 
 def _fill_caches(sweep: Sweep, device: str) -> None:

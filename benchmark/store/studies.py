@@ -6,7 +6,7 @@ import shutil
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from statistics import fmean
@@ -14,9 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
-from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.store.candidates import (
     NO_TARGET,
@@ -30,7 +28,6 @@ from benchmark.store.candidates import (
 )
 from benchmark.store.files import (
     DamagedFileError,
-    is_held,
     read_arrays,
     read_json,
     write_arrays,
@@ -41,7 +38,6 @@ from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
 _PLANS = f"plans/{'[0-9a-f]' * 16}.json"
-_CACHES_LOCK = ".caches.lock"
 _GROUPS_NAME = "groups.safetensors"
 _NO_ANALYSIS = {"target_v_all": float("nan")}
 
@@ -126,19 +122,16 @@ class StudyFolder:
         scoring = plans[-1].scoring if plans else stored.scoring if stored else {}
         return [Plan(list(strays.values()), scoring, ""), *plans] if strays else plans
 
-    @contextmanager
-    def filling_caches(self) -> Iterator[None]:
-        """A study whose data or weights can't be had, and that has no run, is not left behind."""
-        try:
-            with FileLock(self.path / _CACHES_LOCK):
-                yield
-        except UserError:
-            if not any(self.path.glob("*/*/")) and not (self.path / TABLE_NAME).exists():
-                shutil.rmtree(self.path, ignore_errors=True)
-            raise
+    @property
+    def caches_lock(self) -> Path:
+        """A sweep holds it while it fills its caches."""
+        return self.path / ".caches.lock"
 
-    def is_filling_caches(self) -> bool:
-        return is_held(self.path / _CACHES_LOCK)
+    def remove_if_unused(self) -> None:
+        if all(
+            each.name in (_STUDY_NAME, "plans", _GROUPS_NAME) for each in self.path.glob("[!.]*")
+        ):
+            shutil.rmtree(self.path, ignore_errors=True)
 
     @property
     def slurm_path(self) -> Path:

@@ -11,7 +11,7 @@ from benchmark.store.studies import find_studies
 from selection.predictions.columns import with_columns
 from selection.predictions.ensembles import Ensemble, completed
 from selection.predictions.reading import Predictor, store_adapted
-from tests.bench import probe_sweep
+from tests.bench.first_run import embeddings_of, sweep, whole_pacs
 from tests.bench.harness import timed
 
 
@@ -72,10 +72,12 @@ def peak_bytes(study, scratch, times):
 
 
 def costs(place):
-    place = replace(place, scratch=place.scratch / "ensembles")
-    whole, _ = probe_sweep.ours(place)
-    (study,) = find_studies(place.scratch / "probe")
-    yield from lines(study, whole, place.scratch)
+    """The sweep's time is from its last embedding to its page."""
+    if not (root := place.scratch / "fp32" / "out").exists():
+        sweep(place, "fp32", *whole_pacs(place))
+    (study,) = find_studies(root)
+    began, ended = embeddings_of(place, "fp32"), study.path / "report.html"
+    yield from lines(study, ended.stat().st_mtime - began.stat().st_mtime, place.scratch)
 
 
 def lines(study, whole, scratch):

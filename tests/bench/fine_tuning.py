@@ -1,93 +1,86 @@
-"""A short ResNet-50 run of the `paper` preset, with its evaluation and snapshot."""
+"""A ResNet-18 run as a whole command, against DomainBed's own train.py."""
 
-import shutil
-from pathlib import Path
+import json
+import sys
+from dataclasses import replace
 
-import numpy as np
-import safetensors.torch
+import timm
 import torch
 
-from benchmark.common.machine import keep_freed_memory, usable_cores
-from benchmark.data.split import split_domains
-from benchmark.inputs import kind_of
-from benchmark.training.run import train_run
-from tests.bench import plain_loop
-from tests.bench.harness import Row, apart, timed
-from tests.sweeping import plan
+from benchmark.common.machine import usable_cores
+from benchmark.devices import has_bf16
+from tests.bench.ceilings import forward_flop
+from tests.bench.harness import Row, whole
+from tests.sweeping import rows_of
 
-# (steps, images in each cell). A whole run evaluates one image for every 24 that it trains on.
-_SIZES = {"cpu": (6, 3), "cuda": (300, 150)}
-
-
-def subset(place, device):
-    dataset, root = place.pacs(), place.scratch / f"subset-{device}"
-    for domain, name in enumerate(dataset.domains):
-        for label in (0, 1):
-            rows = np.flatnonzero((dataset.domain_ids == domain) & (dataset.labels == label))
-            (folder := root / name / dataset.classes[label]).mkdir(parents=True, exist_ok=True)
-            for row in rows[: _SIZES[device][1]]:
-                shutil.copyfile(dataset.paths[row], folder / Path(dataset.paths[row]).name)
-    return root
+_BACKBONE = "timm/resnet18.a1_in1k"
+# (steps, images of each domain). Both sides evaluate every image after the first and last step.
+_SIZES = {"cpu": (50, 70), "cuda": (300, 400)}
+_BATCH, _RATE = 32, 2e-4
+# The two sides draw other batches and heads, and DomainBed evaluates augmented images.
+_TOLERANCE = 0.15
 
 
-def planned(place, device):
-    return plan(
-        place.scratch / "runs",
-        *("preset=paper", "backbone=timm/resnet50.a1_in1k", f"weights={place.weights}"),
-        *("algorithms=ERM", "hparams.lr=5e-5", "seeds=0", "targets=S", "scoring.min_cell_size=2"),
-        f"dataset={subset(place, device)}",
-        f"cache_dir={place.scratch / 'cache'}",
-        f"steps={_SIZES[device][0]}",
-        f"threads={usable_cores()}",
-        f"device={device}",
+def _torch_home(place):
+    """It holds our first weights under the name that DomainBed would download."""
+    from torchvision.models import ResNet18_Weights
+
+    folder = place.scratch / "torch" / "hub" / "checkpoints"
+    folder.mkdir(parents=True, exist_ok=True)
+    network = timm.create_model(_BACKBONE.partition("/")[2], place.weights == "pretrained")
+    torch.save(network.state_dict(), folder / ResNet18_Weights.DEFAULT.url.rpartition("/")[2])
+    return str(place.scratch / "torch")
+
+
+def _domainbed(place, algorithm, device):
+    (steps, per_domain), out = _SIZES[device], place.scratch / f"domainbed-{algorithm}-{device}"
+    hparams = {"resnet18": True, "resnet50_augmix": False, "freeze_bn": True}
+    hparams |= {"batch_size": _BATCH, "lr": _RATE}
+    side = whole(
+        "domainbed.scripts.train",
+        *("--dataset", "PACS", "--data_dir", place.sample(per_domain).parent, "--test_envs", 3),
+        *("--algorithm", algorithm, "--hparams", json.dumps(hparams)),
+        *("--steps", steps, "--output_dir", out),
+        code=place.domainbed,
+        shared_once=True,
+        TORCH_HOME=_torch_home(place),
+        **({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}),
     )
+    last = json.loads((out / "results.jsonl").read_text().splitlines()[-1])
+    return replace(side, answer=sum(last[f"env{source}_in_acc"] for source in range(3)) / 3)
 
 
-def ours(place, device):
-    from benchmark.inputs.augment import on_cpu  # noqa: F401
-
-    sweep = planned(place, device)
-    job, setting = sweep.jobs[0], sweep.setting
-    kind_of(setting.protocol).backbone(
-        (3, 224, 224)
-    )  # Neither side is timed while it loads weights.
-    keep_freed_memory()
-
-    def run():
-        inputs = kind_of(setting.protocol).open(sweep.dataset, setting.request.cache_dir, device)
-        train_run(job.config, sweep.dataset, inputs, job.folder, setting.execution)
-
-    seconds, _ = timed(run)
-    candidate = job.folder.read_candidate(f"step{_SIZES[device][0] - 1}")
-    return seconds, np.concatenate([candidate.sources.features, candidate.target.features])
-
-
-def plain(place, device):
-    """Its draws differ from ours, so its answer is its features under the weights we trained."""
-    sweep, steps = planned(place, device), _SIZES[device][0]
-    model = plain_loop.make_model(2, place.weights == "pretrained").to(device)
-    torch.backends.cudnn.benchmark = True
-
-    def run():
-        plain_loop.train(
-            model, sweep.dataset, split_domains(sweep.dataset, 0)[:3], steps, 5e-5, device
-        )
-        np.save(place.scratch / "features", plain_loop.evaluate(model, sweep.dataset, device)[1])
-        torch.save(model.state_dict(), place.scratch / "weights.pt")
-
-    seconds, _ = timed(run)
-    trained = safetensors.torch.load_file(sweep.jobs[0].folder.weights_path(f"step{steps - 1}"))
-    model[0].load_state_dict(
-        {key: trained[f"featurizer.network.{key}"] for key in model[0].state_dict()}
+def _ours(place, algorithm, device, precision):
+    (steps, per_domain), out = _SIZES[device], place.scratch / f"{algorithm}-{device}-{precision}"
+    as_domainbed = ["hparams.irm_lambda=100", "hparams.irm_penalty_anneal_iters=500"]
+    side = whole(
+        "sweeps",
+        *("preset=tune", f"backbone={_BACKBONE}", f"weights={place.weights}", "image_size=224"),
+        *(f"dataset={place.sample(per_domain)}", "targets=sketch", "seeds=0"),
+        *(f"algorithms={algorithm}", f"hparams.lr={_RATE}", f"hparams.batch_size={_BATCH}"),
+        *(as_domainbed if algorithm == "IRM" else ()),
+        *(f"steps={steps}", "first_candidate=0", f"candidate_every={steps}"),
+        *(f"device={device}", f"threads={usable_cores()}", f"precision={precision}"),
+        *(f"out={out}", f"cache_dir={out}-cache"),
+        shared_once=True,
     )
-    return seconds, plain_loop.evaluate(model, sweep.dataset, device)[1]
+    return replace(side, answer=rows_of(out).query("is_last").train_acc.item())
 
 
 def rows(place, device="cpu"):
-    mine, peer = apart(ours, place, device), apart(plain, place, device)
-    difference = np.linalg.norm(mine.answer - peer.answer) / np.linalg.norm(peer.answer)
-    work = f"ResNet-50 run of {_SIZES[device][0]} steps, {device.upper()}"
-    yield Row(work, "Plain loop", mine, peer, difference, 0.001 if device == "cpu" else 0.05)
+    if not (place.domainbed / "domainbed").is_dir():
+        print(f"  Skipped: no DomainBed in {place.domainbed}. See --domainbed.", file=sys.stderr)
+        return
+    steps, per_domain = _SIZES[device]
+    flop = forward_flop(_BACKBONE) * (3 * steps * 3 * _BATCH + 2 * 4 * per_domain)
+    for algorithm in ("ERM", "IRM"):
+        peer = _domainbed(place, algorithm, device)
+        for precision in ("fp32", "bf16")[: 1 + has_bf16(device)]:
+            mine = _ours(place, algorithm, device, precision)
+            work = f"Fine-tune {algorithm} for {steps} steps, {device.upper()}, {precision}"
+            limit = precision if device == "cpu" else "the GPU"
+            difference = abs(mine.answer - peer.answer)
+            yield Row(work, "DomainBed", mine, peer, difference, _TOLERANCE, flop, limit)
 
 
 def gpu_rows(place):

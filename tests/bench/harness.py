@@ -1,15 +1,19 @@
 """Each side runs in a process of its own, so that its peak memory is its own."""
 
 import multiprocessing
+import os
 import resource
+import shutil
+import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from benchmark.common.machine import default_cache_dir
@@ -21,9 +25,22 @@ class Place:
     data_dir: Path
     scratch: Path
     weights: str  # pretrained or random
+    domainbed: Path  # a clone, which may not be there
 
     def pacs(self):
         return open_dataset(DataRequest("PACS", self.data_dir, default_cache_dir()))
+
+    def sample(self, per_domain):
+        """A folder PACS, with so many images drawn from each domain."""
+        pacs, root = self.pacs(), self.scratch / f"sample-{per_domain}" / "PACS"
+        for domain, name in enumerate(() if root.exists() else pacs.domains):
+            for row in np.random.default_rng(0).choice(
+                pacs.rows_of(domain), per_domain, replace=False
+            ):
+                folder = root / name / pacs.classes[pacs.labels[row]]
+                folder.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(pacs.paths[row], folder / Path(pacs.paths[row]).name)
+        return root
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,8 @@ class Row:
     peer: Side
     difference: float  # between the two answers
     tolerance: float
+    amount: float  # of work that can't be avoided, in the unit of its limit
+    limit: str  # a key of ceilings.measure's
 
     @property
     def agrees(self):
@@ -57,11 +76,18 @@ def timed(function, *arguments, repeats=1):
     return sorted(seconds)[repeats // 2], answer
 
 
-def _tree_bytes(process):
+def keep_to_one_core():
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+def _tree_bytes(process, shared_once=False):
     total = 0
-    for member in [process, *process.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            total += member.memory_info().rss
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                memory = member.memory_full_info() if shared_once else member.memory_info()
+                total += getattr(memory, "pss", memory.rss)
     return total
 
 
@@ -77,19 +103,31 @@ def _with_peak(function, arguments):
 
 
 def apart(function, *arguments):
-    """`function` returns (seconds, answer). Processes that it starts count towards its memory."""
+    """`function` returns (seconds, answer)."""
     print(f"  {function.__module__.rpartition('.')[2]}: {function.__name__}", file=sys.stderr)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        process = psutil.Process(pool.submit(_pid).result())
-        future, peak = pool.submit(_with_peak, function, arguments), 0
-        while not wait([future], timeout=1).done:
-            peak = max(peak, _tree_bytes(process))
-        seconds, answer, own_peak = future.result()
-    return Side(seconds, answer, max(peak, own_peak))
+        return Side(*pool.submit(_with_peak, function, arguments).result())
 
 
-def _pid():
-    return psutil.Process().pid
+def whole(module, *words, code=None, shared_once=False, **environment):
+    """`python -m module`, with all the processes that it starts, from the folder `code` if given.
+
+    `shared_once` divides shared pages among their processes, which is slow to read.
+    """
+    print(f"  {code or 'ours'}: {module}", *words, file=sys.stderr)
+    if code:
+        environment |= {"PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": "1"}
+    command, start, peak = [sys.executable, "-m", module, *map(str, words)], time.perf_counter(), 0
+    with psutil.Popen(
+        command, stdout=sys.stderr, cwd=code, env=os.environ | environment
+    ) as process:
+        while process.poll() is None:
+            peak = max(peak, _tree_bytes(process, shared_once))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(10 if shared_once else 1)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Side(time.perf_counter() - start, None, peak)
 
 
 def print_table(lines):

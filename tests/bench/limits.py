@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from selection import measure
-from tests.bench import probe_sweep, scoring
+from tests.bench import first_run, scoring
 from tests.bench.harness import apart, own_peak_bytes, timed
 from tests.sweeping import ROOT
 
@@ -71,13 +71,14 @@ def commands(place):
     cold = {"NUMBA_CACHE_DIR": str(place.scratch / "numba")}
     times = {
         "`python -c 'import torch'`, for scale": _python("-c", "import torch"),
-        "`python -m sweeps --help`": _python("-m", "sweeps", "--help"),
-        "`python -m selection.report results`": _python("-m", "selection.report", "results"),
+        "`shiftbed sweep --help`": _python("-m", "sweeps", "--help"),
+        "`shiftbed report results`": _python("-m", "selection.report", "results"),
         "Compiling the kernels, once": _python("-c", _COMPILE, repeats=1, **cold)
         - _python("-c", _COMPILE, **cold),
     }
-    if (place.scratch / "probe").exists():
-        times["The finished 400-run sweep, started again"] = timed(probe_sweep.start, place)[0]
+    if (place.scratch / "fp32" / "out").exists():
+        again = first_run.sweep(place, "fp32", *first_run.whole_pacs(place))
+        times["The finished 400-run sweep, started again"] = again.seconds
     yield ["Command", "Time"]
     for name, seconds in times.items():
         yield [name, f"{seconds:.2f} s"]

@@ -1,28 +1,38 @@
 """Decoding and augmenting on one core."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
 import torch
+from PIL import Image
+from torchvision import transforms
 
 from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD
 from benchmark.data.cache import cache_images
 from benchmark.data.dataset import Sample, from_samples
 from benchmark.inputs.augment import on_cpu
 from benchmark.inputs.augment.draws import draw
-from tests.bench import plain_loop
-from tests.bench.harness import Row, apart, timed
+from tests.bench.ceilings import MEMORY
+from tests.bench.harness import Row, apart, keep_to_one_core, timed
 
 _BATCH, _IMAGES = 96, 480
 # One `paper` run draws 480,096 times, and PACS has 9,991 images.
 _USES = 48
 _PEERS_USES = 4
+_AUGMENT = transforms.Compose(
+    [
+        transforms.RandomResizedCrop(224, scale=(0.7, 1.0)),
+        transforms.RandomHorizontalFlip(),
+        transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
+        transforms.RandomGrayscale(),
+        transforms.ToTensor(),
+        transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD),
+    ]
+)
 
 
 def _on_one_core(place):
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    keep_to_one_core()
     torch.set_num_threads(1)
     pacs = place.pacs()
     rows = np.linspace(0, len(pacs) - 1, _IMAGES).astype(int)
@@ -54,11 +64,15 @@ def ours(place, uses):
 
 def pil(place):
     """The time of one use of each image."""
-    files = plain_loop.Files(_on_one_core(place), range(_IMAGES), plain_loop.AUGMENT)
+    paths = _on_one_core(place).paths
+
+    def load(rows):
+        return torch.stack([_AUGMENT(Image.open(paths[row]).convert("RGB")) for row in rows])
+
     torch.manual_seed(0)
     seconds, moments = 0, []
     for rows in np.tile(np.arange(_IMAGES), _PEERS_USES).reshape(-1, _BATCH):
-        taken, batch = timed(lambda rows=rows: torch.stack([files[row][0] for row in rows]))
+        taken, batch = timed(load, rows)
         seconds += taken / _PEERS_USES
         moments.append(_moments(batch))
     return seconds, np.mean(moments, axis=0)
@@ -69,4 +83,6 @@ def rows(place):
     for uses in (_USES, 1):
         mine, peer = apart(ours, place, uses), replace(once, seconds=once.seconds * uses)
         work = f"Decode {_IMAGES} images, augment each {f'{uses} times' if uses > 1 else 'once'}"
-        yield Row(work, "PIL", mine, peer, np.abs(mine.answer - peer.answer).max(), 0.05)
+        difference = np.abs(mine.answer - peer.answer).max()
+        moved = uses * _IMAGES * 224 * 224 * 3 * (1 + 4)  # A byte in, and a float out.
+        yield Row(work, "PIL", mine, peer, difference, 0.05, moved, MEMORY)

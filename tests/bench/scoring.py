@@ -1,4 +1,4 @@
-"""V and I against a loop over KDEpy, and against a direct kernel sum."""
+"""V and I against a loop over KDEpy, and against a direct kernel sum, all on one core."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -7,7 +7,9 @@ import numpy as np
 
 from selection import measure
 from selection.variation import ESTIMATORS
-from tests.bench.harness import Row, apart, timed
+from tests.bench.ceilings import MEMORY
+from tests.bench.first_run import RESNET
+from tests.bench.harness import Row, apart, keep_to_one_core, timed
 from tests.selection.naive_estimator import naive_measure
 
 _GRID_POINTS = 256
@@ -17,12 +19,12 @@ _TOLERANCES = {"per-feature": 0.002, "paper": 0.005}
 
 def save_features(place):
     """ResNet-50 embeddings of PACS: three domains as they are, and all dealt into 65 classes."""
-    from benchmark.common.machine import default_cache_dir
+    from benchmark.config import Protocol
     from benchmark.inputs.embeddings import cache_embeddings
 
-    dataset = place.pacs()
-    recipe = ("timm/resnet50.a1_in1k", place.weights, 224, default_cache_dir(), "cpu")
-    vectors = cache_embeddings(dataset, *recipe).vectors.astype(np.float16)
+    dataset, cache_dir = place.pacs(), place.scratch / "fp32" / "cache_dir"  # The probe sweep's.
+    cache = cache_embeddings(dataset, Protocol(RESNET, place.weights), cache_dir, "cpu")
+    vectors = cache.vectors.astype(np.float16)
     rows = dataset.domain_ids < 3
     np.savez(place.scratch / "pacs", vectors[rows], dataset.labels[rows], dataset.domain_ids[rows])
     random = np.random.default_rng(0)
@@ -38,6 +40,7 @@ def load(path):
 
 
 def ours(path, estimator, columns=slice(None)):
+    keep_to_one_core()
     features, labels, domains = load(path)
     measure(features[:, :8], labels, domains, estimator)  # loads the compiled kernels
     seconds, result = timed(measure, features[:, columns], labels, domains, estimator, repeats=5)
@@ -47,6 +50,7 @@ def ours(path, estimator, columns=slice(None)):
 def kdepy_loop(path, estimator, every):
     from KDEpy import FFTKDE
 
+    keep_to_one_core()
     features, labels, domains = load(path)
     cells = [
         [features[(domains == e) & (labels == y)].astype(float) for y in np.unique(labels)]
@@ -81,6 +85,7 @@ def kdepy_loop(path, estimator, every):
 
 
 def direct_sum(path, estimator, every):
+    keep_to_one_core()
     features, labels, domains = load(path)
     seconds, results = timed(
         lambda: naive_measure(features[:, ::every], labels, domains, estimator, grid_points=10_000)
@@ -92,16 +97,19 @@ def rows(place):
     apart(save_features, place)
     pacs, office = place.scratch / "pacs.npz", place.scratch / "office.npz"
     for path, shape, every in ((pacs, "", 1), (office, ", 65 classes", 32)):
-        size = "{:,} × {:,}".format(*load(path)[0].shape)
+        features = load(path)[0]
+        size, limit = "{:,} × {:,}".format(*features.shape), (features.nbytes, MEMORY)
         for estimator in ESTIMATORS:
             work = f"V and I, {size}{shape}, `{estimator}`"
             mine, peer = apart(ours, path, estimator), apart(kdepy_loop, path, estimator, every)
             # The mean, since 256 points are too few for the peer on heavy-tailed features.
             difference = np.abs(mine.answer[:, ::every] - peer.answer).mean()
-            yield Row(work, "KDEpy loop", mine, peer, difference, 0.005)
+            yield Row(work, "KDEpy loop", mine, peer, difference, 0.005, *limit)
             if path == pacs:
                 peer = apart(direct_sum, path, estimator, 256)
                 # On the same few features, because `paper` fits its bandwidth to all it is given.
-                few = replace(mine, answer=ours(path, estimator, slice(None, None, 256))[1])
+                few = replace(mine, answer=apart(ours, path, estimator, np.s_[::256]).answer)
                 difference = np.abs(few.answer - peer.answer).max()
-                yield Row(work, "Direct sum", mine, peer, difference, _TOLERANCES[estimator])
+                yield Row(
+                    work, "Direct sum", mine, peer, difference, _TOLERANCES[estimator], *limit
+                )

@@ -1,13 +1,10 @@
 """A sweep of one run on a CSV of 100 columns, from an empty cache, at two sizes."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from tests.bench.harness import apart, timed
+from tests.bench.harness import whole
 
 _ROWS_AT_ONCE = 50_000
 
@@ -32,8 +29,7 @@ def write(path, n_rows):
 def whole_command(path):
     one = ["algorithms=ERM", "hparams.weight_decay=0", "seeds=0", "targets=d", "device=cpu"]
     places = [f"dataset={path}", f"out={path}.runs", f"cache_dir={path}.cache"]
-    command = [sys.executable, "-m", "sweeps", *one, *places]
-    return timed(lambda: subprocess.run(command, check=True, stdout=sys.stderr).returncode)
+    return whole("sweeps", *one, *places)
 
 
 def growth(place):
@@ -46,6 +42,6 @@ def growth(place):
     sides = []
     for n_rows in (100_000, 1_000_000):
         write(path := place.scratch / f"{n_rows}.csv", n_rows)
-        sides.append(side := apart(whole_command, path))
+        sides.append(side := whole_command(path))
         figures = (f"{side.seconds:.0f} s", f"{side.seconds / sides[0].seconds:.1f}×")
         yield [f"{n_rows:,}", *figures, f"{side.peak_bytes / 1e9:.1f} GB"]

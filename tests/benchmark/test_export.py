@@ -18,6 +18,7 @@ from benchmark.data.split import split_domains
 from benchmark.export import load
 from benchmark.inputs.preprocessing import Preprocessing
 from selection.criteria import CRITERIA
+from sweeps.jobs import Workbench
 from tests.sweeping import TINY, command, main_of, rows_of, sweep_here, write_images
 
 predict_command = main_of("predict")
@@ -26,6 +27,7 @@ export_command = main_of("export")
 
 ONE_RUN = ["algorithms=[ERM]", "hparams.lr=0.01", "targets=[a]"]
 PROBE = ["frozen=true", "hidden=[16]"]
+BF16_PROBE = [*PROBE, "backbone=cnn", "precision=bf16"]
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +95,11 @@ def test_a_new_process_gives_the_recorded_accuracy_from_the_files(tmp_path, imag
     assert np.mean(hits) == recorded > 1 / 3
 
 
-@pytest.mark.parametrize("kind", [[], PROBE, ["averaging=sma"]], ids=["cnn", "probe", "averaged"])
+@pytest.mark.parametrize(
+    "kind",
+    [[], PROBE, ["averaging=sma"], [*BF16_PROBE, "embedding_precision=fp32"]],
+    ids=["cnn", "probe", "averaged", "bf16 as released"],
+)
 def test_an_export_gives_the_recorded_losses(tmp_path, images, kind):
     sweep, model = swept_and_exported(tmp_path, images, "backbone=cnn", "steps=4", *kind)
     assert_gives_the_recorded_figures(load(model), sweep)
@@ -114,6 +120,21 @@ def test_every_algorithm_is_rebuilt(tmp_path, images, kind):
     for job in sweep.jobs:
         model = exported(tmp_path / "runs", tmp_path / job.folder.name, "--run", job.folder.name)
         assert_gives_the_recorded_figures(load(model), sweep)
+
+
+def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images, monkeypatch):
+    sweep, folder = swept_and_exported(tmp_path, images, *BF16_PROBE)
+    _, inputs = Workbench(sweep.setting, "cpu")._data
+
+    def distance():
+        model = load(folder, "cpu")
+        pixels = np.stack([model.preprocessing.pixels(path) for path in sweep.dataset.paths])
+        return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.store).abs().mean()
+
+    at_home = distance()
+    monkeypatch.setattr("benchmark.export.loading.device_name", lambda device: "another")
+    monkeypatch.setattr("benchmark.export.loading.has_bf16", lambda device: False)
+    assert at_home < 0.2 * distance()
 
 
 def tiny_transformer(folder):

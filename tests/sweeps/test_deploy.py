@@ -23,6 +23,7 @@ from tests.sweeping import TINY, main_of, sweep_here, write_images
 deploy, export, predict = map(main_of, ("deploy", "export", "predict"))
 PROBE = ["preset=deploy", "backbone=cnn", "weights=random", "image_size=8", "hidden=16", "seeds=0"]
 PROBE += ["steps=21", "candidate_every=10", "algorithms=[ERM,CORAL]", "device=cpu", "workers=1"]
+PROBE += ["precision=fp32"]  # The preset's own depends on the processor.
 CLASSES = ("x", "y", "=z")
 ONNX_ALONE = """
 import json, sys
@@ -100,6 +101,17 @@ def test_the_onnx_file_needs_neither_torch_nor_shiftbed(swept, images, tmp_path)
     assert classes == model.classes
     np.testing.assert_allclose(probabilities, model.probabilities(files), atol=1e-4)
     assert sys.prefix.encode() not in (tmp_path / "model.onnx").read_bytes()
+
+
+@pytest.mark.slow
+def test_beside_an_onnx_file_a_bf16_model_is_fp32(images, tmp_path):
+    swept = sweep_here(tmp_path, *PROBE, "precision=bf16", f"dataset={images}", "targets=[c]")
+    files = sorted(images.glob("c/*/*.png"))
+    rounded = adapted_ensemble(swept, images, tmp_path / "plain").probabilities(files)
+    exact = adapted_ensemble(swept, images, tmp_path / "model", "--onnx").probabilities(files)
+    words = [sys.executable, "-c", ONNX_ALONE, tmp_path / "model/model.onnx", *files]
+    _, by_onnx = json.loads(subprocess.run(words, capture_output=True, check=True).stdout)
+    assert np.abs(exact - by_onnx).max() < 1e-4 < np.abs(exact - rounded).max()
 
 
 def test_a_model_that_reads_its_batch_is_refused_as_onnx(images, tmp_path, capsys):

@@ -130,7 +130,44 @@ def test_a_clusters_precision_follows_its_cards(tmp_path, monkeypatch, settings,
 
 def test_a_job_refuses_bf16_that_was_assumed_wrongly(tmp_path, monkeypatch):
     stand_in_program(monkeypatch, tmp_path, "sinfo", "echo 'all* gpu:1 x'")
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    monkeypatch.setattr(jobs, "has_bf16", lambda device: False)
     sweep = plan(tmp_path, *ONE, "launcher=slurm", "device=auto", "precision=auto")
     result = jobs.Workbench(sweep.setting, "cpu").perform(sweep.jobs[0])
     assert (result.state, "Set precision=fp32" in result.reason) == ("failed", True)
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "settings", "expected", "advice"),
+    [
+        (True, ["preset=probe"], ("fp32", "fp32"), "precision=bf16 would be faster"),
+        (True, ["preset=probe", "precision=auto"], ("fp32", "fp32"), "bf16 would be faster"),
+        (True, ["preset=small"], ("fp32", "fp32"), "precision=bf16 would be faster"),
+        (True, ["preset=tune"], ("bf16", "fp32"), ""),
+        (True, ["preset=deploy"], ("bf16", "bf16"), ""),
+        (True, ["preset=deploy", "launcher=slurm"], ("fp32", "fp32"), ""),
+        (False, ["preset=deploy"], ("fp32", "fp32"), ""),
+        (False, ["preset=probe", "precision=bf16"], ("bf16", "bf16"), "fp32 would be faster"),
+    ],
+)
+def test_new_presets_take_a_cpus_bf16_and_old_ones_mention_it(
+    tmp_path, monkeypatch, capsys, has_bf16, settings, expected, advice
+):
+    monkeypatch.setattr("benchmark.devices.processor_has", lambda instructions: has_bf16)
+    monkeypatch.setattr("sweeps.announcing.expected_seconds", lambda sweep: (1, 0))
+    sweep = plan(tmp_path, *ONE, "backbone=torchvision/resnet18", *settings)
+    announce(sweep, 0, sweep.jobs)
+    said, protocol = capsys.readouterr().err, sweep.setting.protocol
+    assert (protocol.precision, protocol.embedding_precision) == expected
+    assert advice in said if advice else "faster" not in said
+
+
+def test_only_bf16_embeddings_enter_a_runs_name(tmp_path):
+    def named_by(*settings):
+        return plan(tmp_path, *ONE, "preset=probe", *settings).jobs[0].config.to_dict()["protocol"]
+
+    as_released = named_by("precision=bf16", "embedding_precision=fp32")
+    assert as_released == {**named_by(), "precision": "bf16"}
+    assert named_by("precision=bf16") == {**as_released, "embedding_precision": "bf16"}
+    assert "embedding_precision" not in as_released
+    with pytest.raises(ValueError, match="embedding_precision is for frozen=true"):
+        plan(tmp_path, *ONE, "embedding_precision=bf16")

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from benchmark.common.console import write_file
+from benchmark.common.errors import UserError
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from benchmark.store.studies import find_studies
 from selection.report import render
@@ -210,3 +211,32 @@ def test_a_damaged_file_is_remade(tmp_path, capsys, damage, pattern):
 @pytest.mark.slow
 def test_any_one_file_may_be_deleted_cut_or_zeroed(tmp_path, capsys):
     check_damage(tmp_path, capsys, lambda cases: random.Random(0).sample(cases, 40))
+
+
+def test_a_sweep_shows_in_status_while_it_fills_its_caches(monkeypatch, capsys):
+    fill, seen = running._fill_caches, []
+
+    def status():
+        capsys.readouterr()
+        assert main_of("status")(["runs"]) == 0
+        return capsys.readouterr().out
+
+    monkeypatch.setattr(running, "_fill_caches", lambda *x: (seen.append(status()), fill(*x)))
+    assert sweep() == 0
+    assert "0 done, 0 running, 0 failed" in seen[0]
+    assert ["filling the caches" in each for each in (seen[0], status())] == [True, False]
+
+
+def test_a_failure_to_fill_the_caches_removes_only_a_study_without_runs(monkeypatch, tmp_path):
+    def refuse(*_):
+        raise UserError("The weights can't be had.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(running, "_fill_caches", refuse)
+        assert (sweep(), list(tmp_path.glob("runs/*"))) == (2, [])
+    assert sweep() == 0
+    (table,) = tmp_path.glob("runs/*/candidates.parquet")
+    table.unlink()
+    stored = set(tmp_path.glob("runs/*/runs/*/*"))
+    monkeypatch.setattr(running, "_fill_caches", refuse)
+    assert (sweep("seeds=1"), set(tmp_path.glob("runs/*/runs/*/*"))) == (2, stored)

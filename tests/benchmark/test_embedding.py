@@ -1,0 +1,136 @@
+"""The quick ways to embed and to multiply, against plain torch."""
+
+import copy
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from benchmark.backbones import Backbone, build_backbone, wide_linear
+from benchmark.config import Protocol
+from benchmark.inputs import embedder
+from benchmark.inputs.embedder import BulkEmbedder, Embedder
+from benchmark.inputs.embeddings import cache_embeddings, frozen_backbone
+from tests.benchmark.test_export import tiny_transformer
+from tests.sweeping import ROOT, TINY, plan, write_images
+
+
+def noise(count, size):
+    return np.random.default_rng(0).integers(256, size=(count, size, size, 3), dtype=np.uint8)
+
+
+def resnet():
+    backbone = frozen_backbone("timm/test_resnet", "random", 32)
+    torch.manual_seed(0)
+    for norm in (each for each in backbone.network.modules() if isinstance(each, nn.BatchNorm2d)):
+        for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            nn.init.uniform_(values, 0.5, 1.5)
+    return backbone
+
+
+def assert_embeds_as_torch_does(backbone, size, monkeypatch):
+    """And to the same bits on any number of cores."""
+    pixels, threads = noise(19, size), torch.get_num_threads()
+    expected = Embedder(copy.deepcopy(backbone))(torch.from_numpy(pixels))
+    bulk, found = BulkEmbedder(Embedder(backbone), size), []
+    for cores in (1, 3):
+        monkeypatch.setattr(embedder, "usable_cores", lambda cores=cores: cores)
+        found.append(bulk(pixels))
+    np.testing.assert_allclose(found[0], expected, atol=1e-4)
+    np.testing.assert_array_equal(*found)
+    assert torch.get_num_threads() == threads
+    return bulk
+
+
+def test_few_images_are_embedded_by_torch(monkeypatch):
+    assert "_by_graph" not in vars(assert_embeds_as_torch_does(resnet(), 32, monkeypatch))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [32, 8], ids=["resnet", "transformer"])
+def test_many_are_embedded_by_onnxruntime(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
+    backbone = resnet() if size == 32 else frozen_backbone(tiny_transformer(tmp_path), "random", 8)
+    assert assert_embeds_as_torch_does(backbone, size, monkeypatch)._by_graph
+
+
+class Branching(nn.Flatten):
+    def forward(self, x):
+        return super().forward(x) if x.isfinite().all().tolist() else x
+
+
+class OtherWhenTraced(nn.Flatten):
+    def forward(self, x):
+        return super().forward(-x if torch.compiler.is_compiling() else x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [Branching, OtherWhenTraced])
+def test_what_converts_badly_is_left_to_torch(monkeypatch, capsys, network):
+    monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
+    assert_embeds_as_torch_does(Backbone(network(), 48, ""), 4, monkeypatch)
+    assert capsys.readouterr().err.count("doesn't convert to ONNX") == 1
+
+
+@pytest.mark.slow
+def test_onnxruntime_is_told_not_to_report_its_use():
+    """The library is a stand-in, so that a fault here sends nothing."""
+    script = """
+import os, sys
+from benchmark.backbones.runtime import runner
+assert "onnxruntime" not in sys.modules
+sys.modules["onnxruntime"] = None
+try:
+    runner(b"")
+except ImportError:
+    print(os.environ["ORT_DISABLE_TELEMETRY"])
+"""
+    bare = {key: x for key, x in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=bare, cwd=ROOT) == b"1\n"
+
+
+def test_bf16_embeddings_have_their_own_cache(tmp_path):
+    dataset = plan(tmp_path, *TINY, f"dataset={write_images(tmp_path / 'data')}").dataset
+
+    def cached(precision):
+        protocol = Protocol("cnn", "random", image_size=8, embedding_precision=precision)
+        return cache_embeddings(dataset, protocol, tmp_path, "cpu").vectors
+
+    exact, rounded = cached("fp32"), cached("bf16")
+    assert 1e-4 < np.abs(exact - rounded).mean() < 0.02
+    np.testing.assert_array_equal(cached("fp32"), exact)
+
+
+def test_numpys_product_has_torchs_derivatives():
+    torch.manual_seed(0)
+    inputs = [torch.randn(n, 5, dtype=torch.float64, requires_grad=True) for n in (3, 4)]
+    product = wide_linear.Product.apply
+    torch.testing.assert_close(product(*inputs), nn.functional.linear(*inputs))
+    assert torch.autograd.gradcheck(product, inputs)
+    assert torch.autograd.gradgradcheck(product, inputs)
+
+    def per_sample(way):
+        slope = torch.func.grad(lambda weight, x: way(x[None], weight).square().sum())
+        return torch.vmap(slope, (None, 0))(*reversed(inputs))
+
+    torch.testing.assert_close(per_sample(product), per_sample(nn.functional.linear))
+
+
+@pytest.mark.parametrize(
+    ("name", "has_avx512", "is_numpys"),
+    [("AMD EPYC", True, True), ("AMD EPYC", False, False), ("Intel Xeon", True, False)],
+)
+def test_a_wide_layer_is_the_same_layer_on_any_processor(monkeypatch, name, has_avx512, is_numpys):
+    monkeypatch.setattr(wide_linear, "processor_name", lambda: name)
+    monkeypatch.setattr(wide_linear, "processor_has", lambda instructions: has_avx512)
+    torch.set_num_threads(1)
+    layer, x = build_backbone("mlp", "random", (2048,), [128]).network[1], torch.randn(6, 2048)
+    nn.init.normal_(layer.bias)
+    expected = nn.functional.linear(x, layer.weight, layer.bias)
+    torch.testing.assert_close(found := layer(x), expected, atol=1e-4, rtol=0)
+    assert any("Product" in str(each) for each in found.grad_fn.next_functions) == is_numpys
+    torch.testing.assert_close(torch.export.export(layer, (x,)).module()(x), expected)
