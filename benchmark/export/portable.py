@@ -61,9 +61,9 @@ def as_onnx(export: Export, samples: Sequence[Any] = ()) -> bytes:
     run = runner(content)
     for count in (1, len(pixels)):
         found = run(pixels[:count])
-        if not (error := np.abs(found - expected[:count]).max()) <= _TOLERANCE:
+        if not (gap := np.abs(found - expected[:count]).max()) <= _TOLERANCE:
             raise UserError(
                 f"The ONNX form of this model ({names}) gives probabilities that differ from the "
-                f"original's by {error:.2g}, so nothing was written. Leave out --onnx."
+                f"original's by {gap:.2g}, so nothing was written. Leave out --onnx."
             )
     return content

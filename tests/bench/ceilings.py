@@ -24,7 +24,7 @@ def forward_flop(backbone):
     return counter.get_total_flops()
 
 
-def _best_rate(amount, work, tries=30):
+def _best_rate(amount, work, tries=100):
     return amount / min(timed(work)[0] for _ in range(tries))
 
 

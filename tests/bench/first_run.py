@@ -31,10 +31,10 @@ def _released_code(place):
             files.extractall(folder, filter="data")
         # A package, so that the installed cards are not read beside these.
         ((folder / "datasets").rename(folder / "shiftbed_datasets") / "__init__.py").touch()
-        # Bytecode and kernels are compiled beforehand, as ours are.
-        demo = ["algorithms=ERM", "seeds=0", "targets=U", "steps=3", "device=cpu"]
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-        whole("sweeps", *demo, f"out={folder / 'runs'}", code=folder)
+        for code in (folder, None):  # Neither side is timed while it compiles its kernels.
+            demo = ["weights=random", "algorithms=ERM", "seeds=0", "targets=U", "steps=3"]
+            sweep(place, f"demo-{bool(code)}", *demo, code=code)
     return folder
 
 
