@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from algorithms.hyperparameters import Hyperparameters
 from algorithms.seeding import seed_hash
 from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
 
-VALIDATION_SHARE = 0.2
+VALIDATION_SHARE = Hyperparameters().holdout_fraction
 _SEED_RANGE = 2**31
 
 

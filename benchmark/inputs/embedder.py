@@ -13,7 +13,6 @@ from benchmark.backbones import Backbone
 from benchmark.backbones.frozen_norm import fold_for_good
 from benchmark.backbones.runtime import converted, runner
 from benchmark.common.console import say
-from benchmark.common.machine import usable_cores
 from benchmark.devices import without_tf32
 
 _BATCH = 8
@@ -59,7 +58,7 @@ class Embedder(nn.Module):
 
 
 class BulkEmbedder:
-    """On a CPU each core takes images of its own, and fp32 goes to onnxruntime, which fuses layers.
+    """On a CPU each thread takes its own images, and fp32 goes to onnxruntime, which fuses layers.
 
     It takes the embedder over, and changes its weights.
     """
@@ -77,9 +76,7 @@ class BulkEmbedder:
         batches = np.split(pixels, range(size, len(pixels), size))
         threads = torch.get_num_threads()
         try:
-            with ThreadPoolExecutor(
-                usable_cores(), "embedding", torch.set_num_threads, (1,)
-            ) as pool:
+            with ThreadPoolExecutor(threads, "embedding", torch.set_num_threads, (1,)) as pool:
                 return np.concatenate(list(pool.map(embed, batches)))
         finally:
             torch.set_num_threads(threads)

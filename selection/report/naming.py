@@ -47,13 +47,7 @@ def place(target: str) -> str:
 
 
 def spelt_out(study: Study, target: str) -> str:
-    """The full name of a target's domain, or of those that it joins with +."""
-    names = dict(zip(study.short_names, study.domains, strict=True))
-    if target in names or target == NO_TARGET:
-        return names.get(target, place(target))
-    # Not a split at +, which is in names such as +90%.
-    any_name = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(any_name, lambda found: names[found[0]], target)
+    return dict(zip(study.short_names, study.domains, strict=True)).get(target, place(target))
 
 
 def variant(algorithm: str, averaging: str) -> str:

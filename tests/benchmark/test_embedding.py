@@ -32,22 +32,22 @@ def resnet():
     return backbone
 
 
-def assert_embeds_as_torch_does(backbone, size, monkeypatch):
-    """And to the same bits on any number of cores."""
+def assert_embeds_as_torch_does(backbone, size):
+    """And to the same bits on any number of threads."""
     pixels, threads = noise(19, size), torch.get_num_threads()
     expected = Embedder(copy.deepcopy(backbone))(torch.from_numpy(pixels))
     bulk, found = BulkEmbedder(Embedder(backbone), size), []
-    for cores in (1, 3):
-        monkeypatch.setattr(embedder, "usable_cores", lambda cores=cores: cores)
+    for count in (3, threads):
+        torch.set_num_threads(count)
         found.append(bulk(pixels))
+        assert torch.get_num_threads() == count
     np.testing.assert_allclose(found[0], expected, atol=1e-4)
     np.testing.assert_array_equal(*found)
-    assert torch.get_num_threads() == threads
     return bulk
 
 
-def test_few_images_are_embedded_by_torch(monkeypatch):
-    assert "_by_graph" not in vars(assert_embeds_as_torch_does(resnet(), 32, monkeypatch))
+def test_few_images_are_embedded_by_torch():
+    assert "_by_graph" not in vars(assert_embeds_as_torch_does(resnet(), 32))
 
 
 @pytest.mark.slow
@@ -55,7 +55,7 @@ def test_few_images_are_embedded_by_torch(monkeypatch):
 def test_many_are_embedded_by_onnxruntime(tmp_path, monkeypatch, size):
     monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
     backbone = resnet() if size == 32 else frozen_backbone(tiny_transformer(tmp_path), "random", 8)
-    assert assert_embeds_as_torch_does(backbone, size, monkeypatch)._by_graph
+    assert assert_embeds_as_torch_does(backbone, size)._by_graph
 
 
 class Branching(nn.Flatten):
@@ -72,7 +72,7 @@ class OtherWhenTraced(nn.Flatten):
 @pytest.mark.parametrize("network", [Branching, OtherWhenTraced])
 def test_what_converts_badly_is_left_to_torch(monkeypatch, capsys, network):
     monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
-    assert_embeds_as_torch_does(Backbone(network(), 48, ""), 4, monkeypatch)
+    assert_embeds_as_torch_does(Backbone(network(), 48, ""), 4)
     assert capsys.readouterr().err.count("doesn't convert to ONNX") == 1
 
 
