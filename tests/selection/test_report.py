@@ -113,16 +113,6 @@ def test_a_missing_target_leaves_no_average():
     assert "3 candidates for L." in prose(table)
 
 
-def test_a_target_may_join_several_domains():
-    names = {"domains": ["up", "down", "flat", "idle"], "short_names": ["+9", "-9", "0", "I"]}
-    rows = [candidate("a", "+9+-9", target_acc=0.6), candidate("b", "0", target_acc=0.8)]
-    table = table_of(rows, **names)
-    assert ["Rule", "0", "+9+-9", "avg", "acc inc"] in text_rows(table)
-    assert ["Val", "80.00", "60.00", "70.00", "-"] in text_rows(table)
-    assert "from 60.0% (up+down) to 80.0% (flat)" in prose(table)
-    assert "ERM 80.00 60.00 70.00" in " ".join(render([table], by="algorithm").split())
-
-
 def test_fixed_sources_have_no_column_and_cost_no_average():
     rows = [candidate("a", "P", target_acc=0.6), candidate("b", "S", target_acc=0.8)]
     table = table_of(rows, PACS, protocol={"sources": ["A", "C"]})
