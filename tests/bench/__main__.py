@@ -36,8 +36,8 @@ LIMITS = {
     "products": ceilings.products,
     "precision": precision.accuracies,
     "growth": limits.growth,
+    "ensembles": ensembles.costs,  # Before the next, which draws the sweep's page again.
     "commands": limits.commands,
-    "ensembles": ensembles.costs,
     "deploy": deploying.costs,
     "tables": tables.growth,
     "page": page.times,

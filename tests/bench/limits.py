@@ -78,7 +78,7 @@ def commands(place):
     }
     if (place.scratch / "fp32" / "out").exists():
         again = first_run.sweep(place, "fp32", *first_run.whole_pacs(place))
-        times["The finished 400-run sweep, started again"] = again.seconds
+        times["The finished 400-run sweep, started again to redraw its page"] = again.seconds
     yield ["Command", "Time"]
     for name, seconds in times.items():
         yield [name, f"{seconds:.2f} s"]
