@@ -154,8 +154,12 @@ def test_two_sweeps_on_one_folder_share_the_work(tmp_path, undisturbed):
 
 
 @pytest.mark.slow
-def test_ctrl_c_stops_the_sweep_and_its_workers(tmp_path):
+def test_ctrl_c_stops_the_sweep_and_its_workers(tmp_path, request):
+    # A shell's background job ignores Ctrl-C, and the sweep would inherit that from the tests.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     sweep = start(tmp_path, "workers=2", "steps=10000000", "candidate_every=5000000")
+    signal.signal(signal.SIGINT, previous)
+    request.addfinalizer(sweep.kill)  # It would train for days.
     wait_for(lambda: logged(tmp_path), "training to begin")
     children = psutil.Process(sweep.pid).children()
     os.killpg(sweep.pid, signal.SIGINT)
