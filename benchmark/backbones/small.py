@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from torch import nn
 
 from benchmark.backbones.backbone import Backbone
-from benchmark.backbones.wide_linear import linear_layer
 
 
 def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:
     layers: list[nn.Module] = [nn.Flatten()]
     width = math.prod(input_shape)
     for next_width in hidden:
-        linear = linear_layer(width, next_width)
+        linear = nn.Linear(width, next_width)
         nn.init.xavier_uniform_(linear.weight)
         nn.init.zeros_(linear.bias)
         layers += [linear, nn.ReLU(inplace=True)]

@@ -33,7 +33,6 @@ COMPARISONS = {
     "loading": loading.rows,
 }
 LIMITS = {
-    "products": ceilings.products,
     "precision": precision.accuracies,
     "growth": limits.growth,
     "ensembles": ensembles.costs,  # Before the next, which draws the sweep's page again.

@@ -1,17 +1,14 @@
 """The best that this machine does on work made to suit it, and what a network asks of it."""
 
-from functools import partial
-
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import conv2d, linear
+from torch.nn.functional import conv2d
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmark.backbones import build_backbone
-from benchmark.backbones.wide_linear import Product, is_mkl_slow
 from benchmark.common.machine import keep_freed_memory, usable_cores
 from benchmark.devices import has_bf16
-from tests.bench.harness import apart, timed
+from tests.bench.harness import timed
 
 MEMORY = "one core's memory bandwidth"
 
@@ -54,28 +51,3 @@ def measure():
     torch.set_num_threads(1)
     source, target = torch.ones(2, 2**26)
     return 0, rates | {MEMORY: _best_rate(2 * source.nbytes, lambda: target.copy_(source))}
-
-
-def _product_rates():
-    from threadpoolctl import threadpool_limits
-
-    x, weight, slope = torch.randn(96, 2048), torch.randn(128, 2048), torch.randn(96, 128)
-    weight.requires_grad_()
-    torch.set_num_threads(1)
-
-    def both_ways(product):
-        torch.autograd.grad(product(x, weight), weight, slope)
-
-    with threadpool_limits(1):
-        seconds = [
-            timed(partial(both_ways, way), repeats=999)[0] for way in (linear, Product.apply)
-        ]
-    return 0, [4 * len(x) * weight.numel() / each for each in seconds]
-
-
-def products(place):
-    """Shows whether the choice between them is right for this processor."""
-    yield ["A probe's first layer, forward and back, on one core", "GFLOP/s", "In use"]
-    rates, choices = apart(_product_rates).answer, (not is_mkl_slow(), is_mkl_slow())
-    for name, rate, is_used in zip(("torch", "NumPy"), rates, choices, strict=True):
-        yield [name, f"{rate / 1e9:.0f}", "Yes" if is_used else "No"]

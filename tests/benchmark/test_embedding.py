@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from benchmark.backbones import Backbone, build_backbone, wide_linear
+from benchmark.backbones import Backbone
 from benchmark.config import Protocol
 from benchmark.inputs import embedder
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
@@ -103,34 +103,3 @@ def test_bf16_embeddings_have_their_own_cache(tmp_path):
     exact, rounded = cached("fp32"), cached("bf16")
     assert 1e-4 < np.abs(exact - rounded).mean() < 0.02
     np.testing.assert_array_equal(cached("fp32"), exact)
-
-
-def test_numpys_product_has_torchs_derivatives():
-    torch.manual_seed(0)
-    inputs = [torch.randn(n, 5, dtype=torch.float64, requires_grad=True) for n in (3, 4)]
-    product = wide_linear.Product.apply
-    torch.testing.assert_close(product(*inputs), nn.functional.linear(*inputs))
-    assert torch.autograd.gradcheck(product, inputs)
-    assert torch.autograd.gradgradcheck(product, inputs)
-
-    def per_sample(way):
-        slope = torch.func.grad(lambda weight, x: way(x[None], weight).square().sum())
-        return torch.vmap(slope, (None, 0))(*reversed(inputs))
-
-    torch.testing.assert_close(per_sample(product), per_sample(nn.functional.linear))
-
-
-@pytest.mark.parametrize(
-    ("name", "has_avx512", "is_numpys"),
-    [("AMD EPYC", True, True), ("AMD EPYC", False, False), ("Intel Xeon", True, False)],
-)
-def test_a_wide_layer_is_the_same_layer_on_any_processor(monkeypatch, name, has_avx512, is_numpys):
-    monkeypatch.setattr(wide_linear, "processor_name", lambda: name)
-    monkeypatch.setattr(wide_linear, "processor_has", lambda instructions: has_avx512)
-    torch.set_num_threads(1)
-    layer, x = build_backbone("mlp", "random", (2048,), [128]).network[1], torch.randn(6, 2048)
-    nn.init.normal_(layer.bias)
-    expected = nn.functional.linear(x, layer.weight, layer.bias)
-    torch.testing.assert_close(found := layer(x), expected, atol=1e-4, rtol=0)
-    assert any("Product" in str(each) for each in found.grad_fn.next_functions) == is_numpys
-    torch.testing.assert_close(torch.export.export(layer, (x,)).module()(x), expected)
