@@ -33,7 +33,6 @@ def progress_bar(total: int | None, description: str, unit: str, initial: int = 
     """It stays readable in a log file."""
     from tqdm import tqdm
 
-    interval = 0.2 if sys.stderr.isatty() else 20
     return tqdm(
         total=total,
         initial=initial,
@@ -41,9 +40,10 @@ def progress_bar(total: int | None, description: str, unit: str, initial: int = 
         unit=unit,
         unit_scale=unit == "B",
         delay=1,
-        mininterval=interval,
-        maxinterval=max(interval, 10),
-        smoothing=0.02,
+        mininterval=0.2 if sys.stderr.isatty() else 20,
+        miniters=0,
+        # A smoothed rate leaves out the time before each redraw that had nothing new.
+        smoothing=0,
     )
 
 
