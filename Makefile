@@ -49,21 +49,21 @@ endif
 .PHONY: doctor sweep status report tables test test-slow lint bench install
 
 sweep: $(INSTALLED)
-	@$(with_args) $(BIN)/python -m sweeps $(call setting,dataset,DATASET) $(call setting,preset,PRESET) \
+	@$(with_args) $(BIN)/python -m shiftbed sweep $(call setting,dataset,DATASET) $(call setting,preset,PRESET) \
 		$(call setting,data_dir,DATA_DIR) $(call setting,out,OUT) "$$@"
 
 status: $(INSTALLED)
-	@$(with_args) $(BIN)/python -m sweeps.status $(if $(value OUT),$(call quote,$(value OUT))) "$$@"
+	@$(with_args) $(BIN)/python -m shiftbed status $(if $(value OUT),$(call quote,$(value OUT))) "$$@"
 
 report: $(INSTALLED)
 	@$(with_args) $(BIN)/python -m selection.report $(if $(value OUT),$(call quote,$(value OUT))) "$$@"
 
 doctor: $(INSTALLED)
-	@$(with_args) $(BIN)/python -m sweeps.commands doctor $(call setting,--data-dir,DATA_DIR) \
+	@$(with_args) $(BIN)/python -m shiftbed doctor $(call setting,--data-dir,DATA_DIR) \
 		$(call setting,--out,OUT) "$$@"
 
 tables: $(INSTALLED)
-	@$(BIN)/python -m selection.tables results
+	@$(BIN)/python -m shiftbed tables results
 
 test: $(INSTALLED)
 	@$(with_args) $(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow' "$$@"

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from algorithms import hyperparameters
-from algorithms.errors import AlgorithmError
+from algorithms.common import AlgorithmError
 from algorithms.gradients import gradients, parameters_of
 from algorithms.optimising import OPTIMIZERS, make_optimizer, rate_share, steered
 

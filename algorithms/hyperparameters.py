@@ -1,5 +1,6 @@
-"""Typed hyperparameters, with their defaults, limits and search ranges."""
+"""Typed hyperparameters: their defaults, limits and search ranges, and which of them name a run."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -8,9 +9,8 @@ from typing import Any, Literal, Self, dataclass_transform
 
 from numpy.random import RandomState
 
-from algorithms.errors import AlgorithmError
+from algorithms.common import AlgorithmError, seed_hash
 from algorithms.optimising import OPTIMIZERS, SCHEDULES
-from algorithms.seeding import seed_hash
 
 Search = Callable[[RandomState], Any]
 # A preset scales rates to suit its network, and step counts to suit its length.
@@ -18,6 +18,26 @@ Unit = Literal["plain", "rate", "steps"]
 # DomainBed's default and search on the data sets that have their own, by their spaced names.
 ByDataset = Mapping[str, tuple[Any, Search]]
 MNIST = "ColoredMNIST RotatedMNIST"
+# These name a run even at their defaults; by the module that declares them. Never add to them.
+_ALWAYS_NAMING = {
+    "andmask": "tau",
+    "coral": "mmd_gamma",
+    "dann": "lambda_ grad_penalty d_steps_per_g_step lr_d weight_decay_d",
+    "eqrm": "eqrm_quantile eqrm_burnin_iters eqrm_lr",
+    "fish": "meta_lr",
+    "fishr": "lambda_ penalty_anneal_iters ema",
+    "groupdro": "groupdro_eta",
+    "hyperparameters": "lr weight_decay batch_size resnet_dropout",
+    "ib_erm": "ib_lambda ib_penalty_anneal_iters",
+    "irm": "irm_lambda irm_penalty_anneal_iters",
+    "mixup": "mixup_alpha",
+    "mldg": "mldg_beta",
+    "mtl": "mtl_ema",
+    "rsc": "rsc_f_drop_factor rsc_b_drop_factor",
+    "sagnet": "sag_w_adv",
+    "sd": "sd_reg",
+    "vrex": "vrex_lambda vrex_penalty_anneal_iters",
+}
 
 
 def uniform(low: float, high: float) -> Search:
@@ -187,3 +207,19 @@ def _checked(name: str, value: Any, spec: Spec) -> Any:
         limit = f"at least {spec.low:g}" if value < spec.low else f"at most {spec.high:g}"
         raise AlgorithmError(f"{name} must be {limit}, not {value!r}.")
     return kind(value)
+
+
+def naming_values(hp: Hyperparameters) -> dict[str, Any]:
+    """Those above, a user's own, and any that is off its default: so a new one renames no run."""
+    always: set[str] = set()
+    for ancestor in type(hp).__mro__:
+        package, _, module = ancestor.__module__.partition(".")
+        own = inspect.get_annotations(ancestor)
+        always.update(_ALWAYS_NAMING.get(module, "").split() if package == "algorithms" else own)
+    specs, names = hp.specs(), {name.rstrip("_") for name in always}
+    values = hp.to_dict()
+    return {
+        name: value
+        for name, value in values.items()
+        if name in names or value != values.get(specs[name].follows, specs[name].default)
+    }

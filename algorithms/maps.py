@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from algorithms.base import Task
-from algorithms.errors import AlgorithmError
+from algorithms.common import AlgorithmError
 
 Change = Callable[[int, Tensor], Tensor]
+_MOST_STAGES = 4
+_STACKS = ("stages", "layers", "layer", "blocks", "block")
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,28 @@ def stage_widths(featurizer: nn.Module, task: Task) -> list[int]:
             "This backbone's stages don't each give one feature map. Use another, such as a ResNet."
         )
     return [each.shape[1] for each in maps]
+
+
+def find_stages(network: nn.Module) -> list[Stage]:
+    """At most four. An MLP has none."""
+    ends = _ends(network)
+    if (
+        len(ends) > _MOST_STAGES + 1
+    ):  # A plain stack of blocks, such as a ViT's, is cut in quarters.
+        ends = [ends[len(ends) * (part + 1) // _MOST_STAGES - 1] for part in range(_MOST_STAGES)]
+    channels_last = str(getattr(network, "output_fmt", "")).endswith("NHWC")
+    return [Stage(end, channels_last) for end in ends[-_MOST_STAGES:]]  # A fifth is the stem.
+
+
+def _ends(network: nn.Module) -> list[nn.Module]:
+    modules = dict(network.named_modules())
+    named = [each["module"] for each in getattr(network, "feature_info", [])]  # by timm
+    named = named or [f"layer{number}" for number in range(1, _MOST_STAGES + 1)]  # by torchvision
+    if found := [modules[name] for name in named if name and name in modules]:
+        return found
+    for name, module in modules.items():
+        if name.rpartition(".")[2] in _STACKS and isinstance(module, nn.ModuleList | nn.Sequential):
+            return list(module)
+    layers = list(network.children())
+    has_maps = any(isinstance(layer, nn.Conv2d) for layer in layers)
+    return [layer for layer in layers if has_maps and isinstance(layer, nn.ReLU)]

@@ -1,13 +1,15 @@
 """The networks that some rules add, and a change to the one that they are given."""
 
+import copy
 import math
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from algorithms.errors import AlgorithmError
+from algorithms.common import AlgorithmError
 
 
 def perceptron(
@@ -71,3 +73,30 @@ def _add_zero_columns(layer: nn.Conv2d | nn.Linear, count: int) -> None:
     weight = layer.weight.detach()
     zeros = weight.new_zeros(len(weight), count, *weight.shape[2:])
     layer.weight = nn.Parameter(torch.cat([weight, zeros], 1))
+
+
+class FrozenCopy(nn.Module):
+    """Make it in `__init__`. It is never trained, averaged or stored: a resumed run copies anew."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        # In a tuple, which hides it from parameters(), state_dict() and train().
+        self._hidden = (copy.deepcopy(network).requires_grad_(False).eval(),)
+
+    @property
+    def stages(self) -> Any:
+        return self._hidden[0].stages
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            raise AlgorithmError(
+                "A FrozenCopy is not stored, so an export could not predict with it. Use it in "
+                "training alone, and leave its mode be; for prediction, keep a copy.deepcopy."
+            )
+        with torch.no_grad():
+            return self._hidden[0](x)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """It follows its owner to another device or type."""
+        self._hidden[0]._apply(fn, recurse)
+        return self

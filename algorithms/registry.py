@@ -7,6 +7,7 @@ import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from algorithms.adrmx import ADRMX
 from algorithms.andmask import ANDMask
@@ -16,13 +17,13 @@ from algorithms.cad import CAD
 from algorithms.causirl_coral import CausIRL_CORAL
 from algorithms.causirl_mmd import CausIRL_MMD
 from algorithms.cdann import CDANN
+from algorithms.common import AlgorithmError
 from algorithms.condcad import CondCAD
 from algorithms.coral import CORAL
 from algorithms.dann import DANN
 from algorithms.eqrm import EQRM
 from algorithms.erm import ERM
 from algorithms.erm_plus_plus import ERMPlusPlus
-from algorithms.errors import AlgorithmError
 from algorithms.fish import Fish
 from algorithms.fishr import Fishr
 from algorithms.groupdro import GroupDRO
@@ -73,20 +74,28 @@ def canonical_name(name: str) -> str:
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
+    found = find_object(name)
+    if not is_algorithm(found):
+        raise AlgorithmError(f"'{name}' must be a subclass of algorithms.Algorithm.")
+    return found
+
+
+def is_algorithm(found: Any) -> bool:
+    return isinstance(found, type) and issubclass(found, Algorithm)
+
+
+def find_object(name: str) -> Any:
     name = canonical_name(name)
     if name in ALGORITHMS:
         return ALGORITHMS[name]
     try:
         module, _, attribute = name.rpartition(".")
-        found = getattr(_users_module(module), attribute)
+        return getattr(_users_module(module), attribute)
     except Exception as error:  # The user's module can raise anything.
         raise AlgorithmError(
             f"The algorithm '{name}' can't be imported ({type(error).__name__}: {error}). "
             "Check the path, and put its module in the working folder or on PYTHONPATH."
         ) from None
-    if not (isinstance(found, type) and issubclass(found, Algorithm)):
-        raise AlgorithmError(f"'{name}' must be a subclass of algorithms.Algorithm.")
-    return found
 
 
 def _users_module(name: str) -> ModuleType:
@@ -107,12 +116,13 @@ def _users_module(name: str) -> ModuleType:
     return sys.modules[alias]
 
 
-def source_digest(algorithm: type[Algorithm]) -> str:
+def source_digest(algorithm: Any) -> str:
     """A hash of the user's modules that define it, so that an edit retrains. Empty for ours."""
     modules = dict.fromkeys(
         inspect.getmodule(ancestor)
-        for ancestor in algorithm.__mro__
-        if ancestor.__module__.partition(".")[0] not in ("algorithms", "torch", "builtins")
+        for ancestor in getattr(algorithm, "__mro__", [algorithm])
+        if ancestor.__module__.partition(".")[0]
+        not in ("algorithms", "torch", "sklearn", "builtins")
     )
     files = [module.__file__ for module in modules if module and getattr(module, "__file__", None)]
     hashed = hashlib.sha256()

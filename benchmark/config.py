@@ -52,8 +52,9 @@ class Protocol:
         regular = range(0, self.steps, self.candidate_every)
         return sorted({*(step for step in regular if step >= self.first_candidate), self.steps - 1})
 
-    def trains_on(self, domain: str, unseen: Sequence[str]) -> bool:
-        return domain not in unseen and domain in (self.sources or [domain])
+    def sources_among(self, domains: Sequence[str], unseen: Sequence[str]) -> list[int]:
+        allowed = set(self.sources or domains) - set(unseen)
+        return [index for index, name in enumerate(domains) if name in allowed]
 
     def identity(self, weights_key: str) -> dict[str, Any]:
         return {**identity(self, _RELEASED_PROTOCOL), "weights": weights_key}
@@ -81,6 +82,18 @@ class Protocol:
             raise UserError("The MLP featurizer needs a layer. Set hidden, such as hidden=[128].")
 
 
+@dataclass
+class Tuning(Protocol):
+    """With the settings from which a run's hyperparameters follow."""
+
+    dataset: str = "digits"
+    search: str = "grid"
+    hparams: dict[str, Any] = field(default_factory=dict)
+    default_hparams: dict[str, Any] = field(default_factory=dict)
+    rate_scale: float = 1.0
+    schedule_steps: int = 5001
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Trial):
     """It holds no path: `weights_key` stands for a weights file."""
@@ -88,6 +101,9 @@ class RunConfig(Trial):
     protocol: Protocol
     weights_key: str
     source_digest: str = ""  # of a user's own algorithm
+
+    def sources(self, domains: Sequence[str]) -> list[int]:
+        return self.protocol.sources_among(domains, (self.target, self.held_out))
 
     def to_dict(self) -> dict[str, Any]:
         protocol = self.protocol.identity(self.weights_key)

@@ -7,7 +7,6 @@ from benchmark.common.errors import UserError
 
 # Loaded on first use, so that a report waits for neither numba nor torch.
 _HOMES = {
-    "Measurement": "selection.variation",
     "measure": "selection.variation",
     "rank_modules": "selection.external.modules",
     "noise_floor": "selection.variation",
@@ -23,7 +22,3 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'selection' has no attribute '{name}'")
     return getattr(import_module(_HOMES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

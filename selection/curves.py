@@ -65,7 +65,5 @@ def _candidates_in(place: str | os.PathLike) -> pd.DataFrame:
     for table in tables:
         study = table.study
         rows = table.rows.assign(study=study.name, dataset=study.dataset, backbone=study.backbone)
-        if (folder := study_folder_of(table)) and len(rows):
-            rows[FOLDER_COLUMN] = [str(folder.run(run).path) for run in rows["run"]]
-        frames.append(rows)
+        frames.append(folder.located(rows) if (folder := study_folder_of(table)) else rows)
     return pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)

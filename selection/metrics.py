@@ -1,4 +1,4 @@
-"""Metrics of predicted probabilities, as fractions. NaN where one is undefined."""
+"""Metrics of predicted probabilities, and how users add their own. NaN is undefined."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -8,11 +8,15 @@ from functools import partial
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
+from selection.plugins import blamed_on, check_own_name
 from selection.statistics import centred_ranks
 
 ACCURACY = "accuracy"
 WORST_GROUP = "worst_group"
 Groups = Mapping[str, np.ndarray]  # by a manifest's column: each sample's group, or -1
+Measure = Callable[[np.ndarray, np.ndarray], float]
+# A metric of such a name would take the place of a column, such as val_loss.
+_OTHER_COLUMNS = ("acc", "loss", "estimate", "unpredicted", "v_all")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,17 @@ class Metric:
     label: str
     of: Callable[[np.ndarray, np.ndarray, Groups], float]  # probabilities, labels, groups
     why_undefined: str = ""
+    less_is_better: bool = False
+    is_fraction: bool = True  # Reports give a fraction in percent.
+
+    @property
+    def sign(self) -> int:
+        """Times a difference, it gives the gain."""
+        return -1 if self.less_is_better else 1
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.is_fraction else 1
 
     @property
     def in_a_sentence(self) -> str:
@@ -79,12 +94,30 @@ def _worst_group(
     return float(min(_hit_rates(probabilities, labels, groups[column]), default=math.nan))
 
 
-_PLAIN = (
+_BUILT_IN = (
     Metric(ACCURACY, "Accuracy", _accuracy),
     Metric("balanced_accuracy", "Balanced accuracy", _balanced_accuracy),
     Metric("f1", "Macro F1", _f1),
     Metric("auroc", "AUROC", _auroc, "only one class is there"),
 )
+METRICS = {metric.name: metric for metric in _BUILT_IN}
+
+
+def register_metric(
+    name: str, *, less_is_better: bool = False, is_fraction: bool = False
+) -> Callable[[Measure], Measure]:
+    """A decorator that adds a metric: a function of probabilities [sample, class] and labels."""
+    check_own_name(name, [*(metric.name for metric in _BUILT_IN), *_OTHER_COLUMNS], "metric")
+
+    def add(measure: Measure) -> Measure:
+        def of(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
+            with blamed_on(f"The metric '{name}'"):
+                return float(measure(probabilities, labels))
+
+        METRICS[name] = Metric(name, name, of, "it gives NaN", less_is_better, is_fraction)
+        return measure
+
+    return add
 
 
 def metrics_for(columns: Iterable[str]) -> list[Metric]:
@@ -98,7 +131,7 @@ def metrics_for(columns: Iterable[str]) -> list[Metric]:
         )
         for column in columns
     )
-    return [*_PLAIN, *by_group]
+    return [*METRICS.values(), *by_group]
 
 
 def find_metric(name: str, columns: Iterable[str] = ()) -> Metric:

@@ -10,7 +10,7 @@ from benchmark.common.errors import UserError
 from benchmark.store.candidates import TABLE_NAME, runs_in, write_table
 from benchmark.store.runs import RunFolder, RunIsBusyError
 from benchmark.store.studies import StudyFolder, find_studies, latest_runs, scoring_key
-from selection.predictions.ensembles import completed
+from selection.evaluation import self_contained
 from selection.scoring import ScoringSettings, score_candidate, unscored
 
 SETTINGS = [field.name for field in fields(ScoringSettings)]
@@ -39,7 +39,7 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
     count = score_runs(unscored_runs(study, settings), settings, threads)
     for plan in plans:
         study.record(study.study(), replace(plan, scoring=settings.to_dict()))
-    write_table(study.path / TABLE_NAME, table := completed(study.table()))
+    write_table(study.path / TABLE_NAME, table := self_contained(study.table()))
     if table.absences:
         say(f"{len(table.absences)} planned run(s) in {study.path} are not finished.")
     return count

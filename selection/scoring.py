@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # Raise this when a score changes or is added; stored snapshots are then scored again.
 SCORING_VERSION = 2
 _ROWS_AT_ONCE = 4096
-_BLANK_WITH_ONE_SOURCE = (
+_BLANK_WITHOUT_V = (
     *("v_mean", "v_informative", "v_max", "n_informative", "n_skipped_cells"),
     *("v_mean_per_feature", "v_denoised", "v_weighted", "v_head", "target_v_all"),
 )
@@ -61,8 +61,10 @@ def score_candidate(
     sources, target = candidate.sources, candidate.target
     training = ~sources.is_validation
     samples = (sources.features[training], sources.labels[training], sources.domains[training])
+    if not sources.features.shape[1]:
+        return Measures({**dict.fromkeys(_BLANK_WITHOUT_V, np.nan), "n_features": 0}, {})
     if len(np.unique(samples[2])) < 2:
-        return Measures(dict.fromkeys(_BLANK_WITH_ONE_SOURCE, np.nan), {})
+        return Measures(dict.fromkeys(_BLANK_WITHOUT_V, np.nan), {})
     measured = {
         name: estimators.measure(*samples, name, **options) for name in estimators.ESTIMATORS
     }

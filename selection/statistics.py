@@ -4,29 +4,38 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 
 CONFIDENCE = 0.95
 # Accuracies in percent that are this close differ by rounding alone.
 TIE = 1e-9
+Unit = Literal["seed", "site"]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean of independent values: here, one for each seed."""
+    """The mean of independent values, one for each `unit`.
+
+    Over seeds it is about these sites. Over sites it is about a new one.
+    """
 
     mean: float
     n: int
     standard_error: float | None  # None when n = 1
     # The 95% t interval. None when n = 1 or all values are equal, as its width would then be 0,
-    # and a few seeds that agree prove no such certainty.
+    # and a few that agree prove no such certainty.
     low: float | None
     high: float | None
+    unit: Unit = "seed"
 
     @property
-    def excludes_zero(self) -> bool:
-        return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
+    def verdict(self) -> Literal["better", "worse", "within noise", "unknown"]:
+        """Of a gain. This is the one meaning of "beyond noise"."""
+        if self.low is None or self.high is None:
+            return "unknown"
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "within noise"
 
     @property
     def domainbed_error(self) -> float:
@@ -44,23 +53,26 @@ class Spread:
     deviation: float
 
 
-def estimate(values: Iterable[float]) -> Estimate | None:
-    """Of the values that are numbers; None if there are none."""
+def estimate(values: Iterable[float], unit: Unit = "seed", among: int = 1) -> Estimate | None:
+    """Of the values that are numbers; None if there are none.
+
+    For a mean that was singled out `among` several, the interval is widened by Bonferroni's rule.
+    """
     known = [float(value) for value in values if math.isfinite(value)]
     if not known:
         return None
     n = len(known)
     mean = math.fsum(known) / n
     if n == 1:
-        return Estimate(mean, n, None, None, None)
+        return Estimate(mean, n, None, None, None, unit)
     if max(known) - min(known) <= TIE:
-        return Estimate(mean, n, 0.0, None, None)
+        return Estimate(mean, n, 0.0, None, None, unit)
     # Not scipy.stats, which takes longer to import than a whole report takes.
     from scipy.special import stdtrit
 
     error = math.sqrt(math.fsum((value - mean) ** 2 for value in known) / (n - 1) / n)
-    margin = float(stdtrit(n - 1, (1 + CONFIDENCE) / 2)) * error
-    return Estimate(mean, n, error, mean - margin, mean + margin)
+    margin = float(stdtrit(n - 1, 1 - (1 - CONFIDENCE) / 2 / among)) * error
+    return Estimate(mean, n, error, mean - margin, mean + margin, unit)
 
 
 def over_seeds(figures: np.ndarray) -> Estimate | None:
@@ -70,6 +82,17 @@ def over_seeds(figures: np.ndarray) -> Estimate | None:
     a mean over other targets would measure something else.
     """
     return estimate(figures.mean(axis=1)) if figures.size else None
+
+
+def over_sites(figures: np.ndarray, among: int = 1) -> Estimate | None:
+    """The mean of `figures` [seeds, targets], with each target's seeds averaged first."""
+    return estimate(map(known_mean, figures.T), "site", among)
+
+
+def known_mean(values: Iterable[float]) -> float:
+    """Over those that are numbers; NaN if none is."""
+    known = [value for value in values if math.isfinite(value)]
+    return math.fsum(known) / len(known) if known else math.nan
 
 
 def bootstrap_interval(score: Callable[[np.ndarray], float], n: int) -> tuple[float, float]:

@@ -70,12 +70,12 @@ def estimated_accuracy(
 
     The threshold is the one that as many validation samples pass as are right.
     """
-    sharpness = _sharpness(validation_logits, validation_labels)
+    scale = _inverse_temperature(validation_logits, validation_labels)
     n_right = int((validation_logits.argmax(1) == validation_labels).sum())
     if not n_right:
         return 0.0
-    threshold = np.sort(_doubts(sharpness * validation_logits))[n_right - 1]
-    return float((_doubts(sharpness * target_logits) <= threshold).mean())
+    threshold = np.sort(_doubts(scale * validation_logits))[n_right - 1]
+    return float((_doubts(scale * target_logits) <= threshold).mean())
 
 
 def _doubts(logits: np.ndarray) -> np.ndarray:
@@ -83,8 +83,8 @@ def _doubts(logits: np.ndarray) -> np.ndarray:
     return np.sort(softmax(logits), axis=1)[:, :-1].sum(1)
 
 
-def _sharpness(logits: np.ndarray, labels: np.ndarray) -> float:
-    """One over the temperature of least cross-entropy, from 1/16 to 16, by bisection."""
+def _inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """That of least cross-entropy, from 1/16 to 16, by bisection."""
     low, high, true = -4.0, 4.0, logits[np.arange(len(labels)), labels].sum(dtype=np.float64)
     for _ in range(10):
         middle = (low + high) / 2

@@ -25,7 +25,7 @@ def run(**settings: Any) -> "pd.DataFrame":
     """Run or resume a sweep, and return its candidates: a row for each checkpoint.
 
     The settings are those of `shiftbed sweep`, as Python values: `seeds=[0, 1]`,
-    `hparams={"lr": 1e-3}`. `config_dir` stands for --config-dir.
+    `hparams={"lr": 1e-3}`. `dataset` may be a DataFrame, and `config_dir` stands for --config-dir.
     """
     from sweeps.calling import run_from_python
 

@@ -18,7 +18,7 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.config import Protocol
 from benchmark.data.cards import find_card
-from benchmark.data.columns import ColumnNames
+from benchmark.data.names import ColumnNames
 from benchmark.data.tabular import is_table
 from sweeps.schema import SweepConfig, check_choice
 
@@ -53,11 +53,16 @@ def each_study(overrides: Sequence[str]) -> list[list[str]]:
     return [list(each) for each in product(*map(alternatives, overrides))]
 
 
-def compose_config(overrides: Sequence[str], config_dir: Path | None = None) -> SweepConfig:
+def compose_config(
+    overrides: Sequence[str], config_dir: Path | None = None, for_images: str = ""
+) -> SweepConfig:
+    """`for_images` is their preset where the overrides name none."""
     verbatim, for_hydra = _sort_overrides(overrides)
     preset = verbatim.pop("preset", "auto")
     if preset == "auto":
-        preset = _default_preset(replace(_composed("probe", for_hydra, config_dir), **verbatim))
+        preset = _default_preset(
+            replace(_composed("probe", for_hydra, config_dir), **verbatim), for_images
+        )
     check_choice("preset", preset, tuple(preset_files(config_dir)))
     config = replace(_composed(preset, for_hydra, config_dir), **verbatim)
     config.check()
@@ -88,12 +93,12 @@ def planned_device(config: SweepConfig) -> str:
     return find_device(config.device)
 
 
-def _default_preset(config: SweepConfig) -> str:
+def _default_preset(config: SweepConfig, for_images: str) -> str:
     card = find_card(config.dataset)
-    if card and card.preset:
-        return card.preset
     if not card and is_table(user_path(config.dataset), config.columns):
         return "table"
+    if named := for_images or (card and card.preset):
+        return named
     if planned_device(config).startswith("cuda"):
         preset, reason = "paper", "A CUDA GPU is in use"
     else:

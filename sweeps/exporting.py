@@ -1,21 +1,28 @@
-"""Chosen candidates as a model: tried on a new site, and adapted to it."""
+"""From a run's name, or a method's choice, to a model; and that model at a new site."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmark.common.errors import UserError
-from benchmark.common.machine import default_cache_dir
-from benchmark.data.images import unreadable_files_error
-from benchmark.data.screening import find_unreadable
-from benchmark.data.site import Site
-from benchmark.export.folder import Export
-from benchmark.export.loading import build_model
-from benchmark.export.writing import export_of, with_adapted_heads
-from selection.metrics import softmax
-from selection.predictions.ensembles import estimate_of, on_validation
+from benchmark.common.errors import UserError, suggest
+from benchmark.export.model import Model
+from benchmark.export.writing import model_of
+from benchmark.inputs.samples import Samples
+from benchmark.store.naming import NO_TARGET
+from benchmark.store.studies import StudyFolder, find_studies
+from selection.evaluation import Evaluation, EvaluationSettings, evaluate
+from selection.methods import Method
+from selection.predictions.ensembles import (
+    Mixture,
+    Weighted,
+    estimate_of,
+    on_validation,
+    stored_members,
+)
+from selection.predictions.reading import StoredCandidate
 from selection.unlabelled import (
     ADAPTATION_VERSION,
     OWN_SHARE,
@@ -23,56 +30,140 @@ from selection.unlabelled import (
     adapted_logits,
     why_too_few,
 )
-from sweeps.choosing import Chosen
+from sweeps.roles import find_target, spellings
 
 
 @dataclass(frozen=True)
-class SiteVisit:
-    """What a model makes of a site's images. None of it rests on their labels."""
+class Chosen:
+    members: Weighted
+    how: dict[str, Any]
 
-    export: Export  # adapted, if that was asked for and not declined
-    probabilities: np.ndarray  # [file, class]; NaN for an unreadable file
-    features: np.ndarray  # the first member's, of the readable files
+    def model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
+        """Beside an ONNX file, which is fp32, the whole folder is: so all of it answers alike."""
+        studies = [*map(StudyFolder, {x.folder.path.parents[1]: x for x in self.members})]
+        commands = dict.fromkeys(plan.command for study in studies for plan in study.plans())
+        about = {
+            "study": asdict(studies[0].study()),
+            "commands": [*commands],
+            "selection": self.how,
+        }
+        candidates = [(each.folder, each.name, share) for each, share in self.members.items()]
+        model = model_of(candidates, about, weights_file)
+        return model.in_fp32() if for_onnx else model
+
+
+@dataclass(frozen=True)
+class AtSite:
+    """What a model makes of a site's inputs. None of it rests on their labels."""
+
+    model: Model  # adapted, if that was asked for and not declined
+    probabilities: np.ndarray  # [input, class]; NaN for an unreadable one
+    features: np.ndarray  # the first member's, of the readable inputs
     estimate: float  # of the accuracy before adapting
     declined: str  # why it was not adapted, though asked
 
 
-def exported(chosen: Chosen, weights_file: Path | None = None, for_onnx: bool = False) -> Export:
-    """Beside an ONNX file, which is fp32, the whole folder is: so all of it answers alike."""
-    candidates = [(member.folder, member.name) for member in chosen.members]
-    export = export_of(candidates, chosen.provenance, weights_file)
-    return export.in_fp32() if for_onnx else export
-
-
-def readable_samples(site: Site, cache_dir: Path | None = None, may_skip: bool = True) -> Any:
-    if not site.files:
-        return site.samples
-    reasons = find_unreadable(list(map(str, site.files)), cache_dir or default_cache_dir())
-    if not (readable := [file for file in site.files if str(file) not in reasons]):
-        path, reason = next(iter(reasons.items()))
-        raise UserError(
-            f"No image of the site {site.name} can be read, such as {path}: {reason}. Save them as "
-            "JPEG or PNG."
-        )
-    if reasons and not may_skip:
-        raise unreadable_files_error(reasons)
-    return readable
-
-
-def visit(
-    chosen: Chosen, export: Export, site: Site, adapt: bool, device: str = "auto"
-) -> SiteVisit:
-    """One pass over the site's images serves to adapt, to predict and to estimate."""
-    model = build_model(export, device, import_algorithm=True)
-    places, views = model.views(site.samples, on_unreadable=lambda file, reason: None)
+def apply_to_site(model: Model, members: Weighted, site: Samples, adapt: bool) -> AtSite:
+    """One pass over the site's inputs serves to adapt, to predict and to estimate."""
+    places, views = model.views(site.items)
     answers = [logits for _, logits in views]
-    estimate = estimate_of(on_validation(chosen.members, answers))
+    estimate = estimate_of(on_validation(members, answers))
     declined = why_too_few(len(places), len(model.classes)) if adapt else ""
     if adapt and not declined:
-        heads = [adapted_head(*view) for view in views]
-        answers = [adapted_logits(*view, *head) for view, head in zip(views, heads, strict=True)]
+        heads = [adapted_head(*view) if view[0].size else None for view in views]
+        answers = [adapted_logits(*x, *y) if y else x[1] for x, y in zip(views, heads, strict=True)]
         about = {"site": site.name, "n_inputs": len(places), "version": ADAPTATION_VERSION}
-        export = with_adapted_heads(export, heads, {**about, "own_share": OWN_SHARE})
-    probabilities = np.full((len(site.samples), len(model.classes)), np.nan)
-    probabilities[places] = sum(map(softmax, answers)) / len(answers)  # type: ignore[arg-type]
-    return SiteVisit(export, probabilities, views[0][0], estimate, declined)
+        model = model.adapted(heads, {**about, "own_share": OWN_SHARE})
+    mixture, probabilities = Mixture(), np.full((len(site), len(model.classes)), np.nan)
+    for logits, share in zip(answers, members.values(), strict=True):
+        mixture.add(logits, share)
+    probabilities[places] = mixture.probabilities
+    return AtSite(model, probabilities, views[0][0], estimate, declined)
+
+
+def _studies(place: Path) -> list[StudyFolder]:
+    if studies := find_studies(place):
+        return studies
+    raise UserError(
+        f"{place} holds no sweep. Give the folder that a sweep wrote to (its `out`); "
+        "a stored table has no weights."
+    )
+
+
+def _several(place: Path, studies: Sequence[StudyFolder], other_way: str = "") -> UserError:
+    paths = "".join(f"\n  {study.path}" for study in studies)
+    return UserError(
+        f"{place} holds several studies. {other_way}Give one of these in its place:{paths}"
+    )
+
+
+def by_name(place: Path, run: str, step: int | None) -> Chosen:
+    runs = {x: [each.run for plan in x.plans() for each in plan.runs] for x in _studies(place)}
+    if len(studies := [study for study in runs if run in runs[study]]) > 1:
+        raise _several(place, studies)
+    if not studies:
+        hint = suggest(run, (name for names in runs.values() for name in names))
+        hint = hint if hint.startswith("Did") else "shiftbed report names the picks."
+        raise UserError(f"{place} has no run '{run}'. {hint}")
+    folder = studies[0].run(run)
+    state, reason = folder.status()
+    if state != "done":
+        cause = f"{state} ({reason})" if reason else state
+        raise UserError(f"The run {run} is not done, but {cause}. Finish the sweep first.")
+    by_step = {each["step"]: each["name"] for each in folder.read("metrics")["candidates"]}
+    if (step := max(by_step) if step is None else step) not in by_step:
+        steps = ", ".join(map(str, by_step))
+        raise UserError(f"That run has no candidate at step {step}. Choose from: {steps}.")
+    return Chosen({StoredCandidate(folder, by_step[step]): 1}, {"criterion": None})
+
+
+def evaluation_of(place: Path, settings: EvaluationSettings) -> Evaluation:
+    studies = _studies(place)
+    if len(studies) > 1 and not settings.pool:
+        raise _several(place, studies, "--pool chooses among those of one data set. ")
+    evaluation, *others = evaluate([study.table() for study in studies], settings)
+    if others:
+        raise _several(place, studies, "They differ in their data, or in how they are scored. ")
+    return evaluation
+
+
+def by_method(evaluation: Evaluation, method: Method, target: str) -> Chosen:
+    name, pool, metric = method.name, evaluation.pools[target], evaluation.metric
+    if lacking := [x for x in method.columns if x not in pool and x not in pool.hidden]:
+        raise UserError(f"These runs lack {lacking[0]}, which {name} reads. Use another criterion.")
+    outcome = evaluation.outcome(method, target)
+    if not len(outcome.members.pool):
+        cause = method.why_ineligible or "these runs lack what it reads"
+        raise UserError(f"No candidate is eligible for {name}: {cause}. Use another criterion.")
+    figures = {"validation": outcome.on_validation, f"{target}, unseen": outcome.score}
+    how = {
+        "criterion": name,
+        "metric": metric.name,
+        "target": target,
+        "r0": outcome.members.choice.r0,
+        "score": outcome.members.choice.score,
+        "pool_size": len(pool),
+        "missing_runs": evaluation.n_missing(target),
+        "figures": {f"{metric.label} on {x}": y for x, y in figures.items() if np.isfinite(y)},
+    }
+    return Chosen(stored_members(outcome.members), how)
+
+
+def target_of(evaluation: Evaluation, wanted: str | None) -> str:
+    study = evaluation.table.study
+    targets = [
+        x
+        for x in (NO_TARGET, *study.short_names)
+        if x in evaluation.pools or evaluation.n_missing(x)
+    ]
+    if wanted is None and len(targets) > 1 and NO_TARGET not in targets:
+        raise UserError(
+            f"This sweep has a pool for each of the targets {', '.join(targets)}. Choose one with "
+            "--target, or sweep with targets=[none] for a model that trains on all domains."
+        )
+    found = find_target(wanted or targets[0], spellings(study.domains, study.short_names, targets))
+    if found not in targets:
+        raise UserError(f"No run has the target '{wanted}'. Choose from: {', '.join(targets)}.")
+    if found not in evaluation.pools:
+        raise UserError(f"No run for the target {found} is done and scored. Finish the sweep.")
+    return found

@@ -4,26 +4,28 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from algorithms import AlgorithmError, Hyperparameters, find_algorithm
+from algorithms import AlgorithmError
 from algorithms.registry import canonical_name
-from algorithms.released import naming_values
 from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS
 from benchmark.store.naming import Trial
+from benchmark.training import find_learner
 from sweeps.schema import SweepConfig, check_choice
 
 
 def expand(config: SweepConfig) -> list[Trial]:
     """Without their targets."""
     named = config.algorithms or list(config.grid) or ["ERM"]
-    algorithms = list(dict.fromkeys(map(canonical_name, named)))
-    _check_names(config, algorithms)
     trials: list[Trial] = []
-    for algorithm in algorithms:
-        try:
-            trials += _trials_of(algorithm, config)
-        except AlgorithmError as error:
-            raise UserError(f"{algorithm}: {error}") from None
+    culprit = ""
+    try:
+        algorithms = list(dict.fromkeys(map(canonical_name, named)))
+        _check_names(config, algorithms)
+        for algorithm in algorithms:
+            culprit, complete = f"{algorithm}: ", find_learner(algorithm).complete
+            trials += (complete(trial, config) for trial in _trials_of(algorithm, config))
+    except AlgorithmError as error:
+        raise UserError(f"{culprit}{error}") from None
     return trials
 
 
@@ -36,7 +38,7 @@ def _check_names(config: SweepConfig, algorithms: list[str]) -> None:
     for key in config.grid:
         if _class_name(key) not in map(_class_name, algorithms):
             canonical_name(key)
-    known = {name for each in algorithms for name in find_algorithm(each).Hyperparameters.specs()}
+    known = {name for each in algorithms for name in find_learner(each).hyperparameter_names(each)}
     for name in config.hparams.keys() - known:
         raise UserError(
             f"No algorithm of this sweep has a hyperparameter '{name}'. "
@@ -58,47 +60,17 @@ def _blocks(algorithm: str, config: SweepConfig) -> list[dict[str, list[Any]]]:
 
 
 def _trials_of(algorithm: str, config: SweepConfig) -> Iterator[Trial]:
-    kind = find_algorithm(algorithm).Hyperparameters
-    if config.search == "random":
-        for seed, draw, averaging in product(config.seeds, range(config.draws), config.averaging):
-            hparams = _complete(kind, config, draw, seed, {})
-            yield Trial(
-                algorithm=algorithm, hparams=hparams, averaging=averaging, draw=draw, seed=seed
-            )
-        return
-    for axes in _blocks(algorithm, config):
+    """Each with its cell of the grid alone."""
+    is_random = config.search == "random"
+    for axes in [{}] if is_random else _blocks(algorithm, config):
         seeds, averagings = axes.pop("seeds", config.seeds), axes.pop("averaging", config.averaging)
-        for seed, averaging, *values in product(config.seeds, averagings, *axes.values()):
+        draws = range(config.draws if is_random else 1)
+        for seed, draw, averaging, *values in product(
+            config.seeds, draws, averagings, *axes.values()
+        ):
             check_choice("averaging", averaging, AVERAGINGS)
             if seed in seeds:
-                hparams = _complete(kind, config, 0, seed, dict(zip(axes, values, strict=True)))
-                yield Trial(algorithm=algorithm, hparams=hparams, averaging=averaging, seed=seed)
-
-
-def _complete(
-    kind: type[Hyperparameters], config: SweepConfig, draw: int, seed: int, cell: dict[str, Any]
-) -> dict[str, Any]:
-    """Later wins: the algorithm's default or draw, the preset's default, the grid, `hparams`."""
-    dataset = config.dataset if config.search == "random" else ""
-    specs, values = kind.specs(), kind.sample(draw, seed, dataset).to_dict()
-    for name, spec in specs.items():
-        if spec.follows and (not draw or spec.follows in config.hparams):
-            del values[name]
-        elif spec.unit == "rate" and config.rate_scale != 1:
-            values[name] = float(f"{values[name] * config.rate_scale:.12g}")
-        if name in config.default_hparams and not (draw and spec.search):
-            values[name] = config.default_hparams[name]
-    values = kind.from_dict({**values, **cell}).to_dict()
-    for name, spec in specs.items():
-        if spec.unit == "steps":
-            values[name] = _scaled_step(values[name], config)
-    fixed = {name: value for name, value in config.hparams.items() if name in specs}
-    return naming_values(kind.from_dict({**values, **fixed}))
-
-
-def _scaled_step(step: float, config: SweepConfig) -> float:
-    """The same share of a shorter or longer run. A switch after step 0 stays after it."""
-    if config.steps == config.schedule_steps:
-        return step
-    scaled = step * (config.steps - 1) // max(config.schedule_steps - 1, 1)
-    return max(scaled, min(step, 1))
+                cell = dict(zip(axes, values, strict=True))
+                yield Trial(
+                    algorithm=algorithm, hparams=cell, averaging=averaging, draw=draw, seed=seed
+                )

@@ -18,8 +18,10 @@ from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.devices import device_name, find_device, has_bf16, without_tf32
-from benchmark.inputs import Inputs, kind_of
+from benchmark.inputs import samples_of
+from benchmark.inputs.samples import Samples
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
+from benchmark.training import find_learner
 from benchmark.training.run import train_run
 from selection.predictions.reading import store_adapted
 from selection.scoring import ScoringSettings, score_candidate, unscored
@@ -42,7 +44,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Setting:
+class JobContext:
     """What all jobs of a sweep share."""
 
     request: DataRequest
@@ -72,28 +74,28 @@ _BLAME: dict[type, Literal["sweep", "run"]] = {_SetupError: "sweep", DivergedErr
 class Workbench:
     """Does jobs one after another in this process, and opens the data once for all of them."""
 
-    def __init__(self, setting: Setting, device: str) -> None:
-        self.setting, self.device = setting, device
+    def __init__(self, context: JobContext, device: str) -> None:
+        self.context, self.device = context, device
         keep_freed_memory()
 
     @cached_property
-    def _data(self) -> tuple[Dataset, Inputs]:
-        setting = self.setting
+    def _data(self) -> tuple[Dataset, Samples]:
+        context = self.context
         try:
-            dataset = open_dataset(setting.request)
-            if dataset.fingerprint != setting.fingerprint:
+            dataset = open_dataset(context.request)
+            if dataset.fingerprint != context.fingerprint:
                 raise UserError("The data has changed since the sweep began. Start it again.")
             if find_device(self.device).startswith("cuda:"):
                 torch.cuda.set_device(self.device)
             self._check_precision()
-            kind = kind_of(setting.protocol)
-            return dataset, kind.open(dataset, setting.request.cache_dir, self.device)
+            samples = samples_of(context.protocol)
+            return dataset, samples.load(dataset, context.request.cache_dir, self.device)
         except Exception as error:
             raise _SetupError(reason_of(error)) from error
 
     def _check_precision(self) -> None:
         is_assumed = (
-            self.setting.is_precision_automatic and self.setting.protocol.precision == "bf16"
+            self.context.is_precision_automatic and self.context.protocol.precision == "bf16"
         )
         if is_assumed and not has_bf16(self.device):
             raise UserError(
@@ -117,26 +119,25 @@ class Workbench:
             return JobResult("failed", reason_of(error))
 
     def _work(self, job: Job, should_stop: Callable[[], bool]) -> bool:
-        folder, setting = job.folder, self.setting
+        folder, context = job.folder, self.context
 
         def score(candidate: Candidate) -> None:
-            scores = score_candidate(candidate, setting.scoring, setting.execution.threads)
-            folder.write_scores(setting.scoring_key, candidate.name, scores)
+            scores = score_candidate(candidate, context.scoring, context.execution.threads)
+            folder.write_scores(context.scoring_key, candidate.name, scores)
 
         def score_and_adapt(candidate: Candidate) -> None:
             score(candidate)
             store_adapted(folder, candidate)
 
-        if not job.is_trained(setting.scoring_key):
-            inputs = self._data  # First, so that a run is not undone for want of its data.
+        if not job.is_trained(context.scoring_key):
+            data = self._data  # First, so that a run is not undone for want of its data.
             folder.begin()
-            torch.set_num_threads(setting.execution.threads)
-            with without_tf32(setting.protocol.precision):
-                if not train_run(
-                    job.config, *inputs, folder, setting.execution, score_and_adapt, should_stop
-                ):
+            torch.set_num_threads(context.execution.threads)
+            with without_tf32(context.protocol.precision):
+                learner = find_learner(job.config.algorithm)(job.config, *data)
+                if not train_run(learner, folder, context.execution, score_and_adapt, should_stop):
                     return False
-        for name in unscored(folder, setting.scoring_key):
+        for name in unscored(folder, context.scoring_key):
             score(folder.read_candidate(name))
         return True
 

@@ -4,10 +4,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from algorithms import AlgorithmError
-from algorithms.registry import find_algorithm, source_digest
+from algorithms.registry import find_object, source_digest
 from benchmark.backbones import SMALL_NETWORKS, weights_key
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
@@ -15,15 +13,16 @@ from benchmark.common.machine import default_cache_dir, usable_cores
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.inputs import kind_of
+from benchmark.inputs import samples_of
+from benchmark.inputs.samples import Samples
 from benchmark.store.candidates import Study
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
-from benchmark.training.board import require_tensorboard
-from benchmark.training.needs import check_needs
+from benchmark.training import find_learner
+from benchmark.training.progress import require_tensorboard
 from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
-from sweeps.jobs import Job, Setting
+from sweeps.jobs import Job, JobContext
 from sweeps.precision import AUTOMATIC, settled_embedding_precision, settled_precision
 from sweeps.roles import check_splits, sources_of, unseen_sets
 from sweeps.schema import SweepConfig
@@ -33,11 +32,12 @@ from sweeps.schema import SweepConfig
 class Sweep:
     config: SweepConfig
     dataset: Dataset
+    samples: Samples
     study: Study
     folder: StudyFolder
     plan: Plan
     jobs: list[Job]
-    setting: Setting
+    context: JobContext
 
     def record(self) -> None:
         if self.dataset.subgroups:
@@ -50,16 +50,17 @@ def plan_sweeps(overrides: Sequence[str], config_dir: Path | None = None) -> lis
     options = ["--config-dir", str(config_dir)] if config_dir else []
     command = shlex.join(["shiftbed", "sweep", *options, *overrides])
     configs = [compose_config(each, config_dir) for each in each_study(overrides)]
-    return [plan_sweep(each, changes_from_preset(each, config_dir), command) for each in configs]
+    return [plan_sweep(each, command, config_dir) for each in configs]
 
 
-def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sweep:
-    """`changes` are the protocol's settings that differ from the preset's. Writes no run."""
-    try:
-        trials = expand(config)
-    except AlgorithmError as error:
-        raise UserError(str(error)) from None
-    if not trials:
+def plan_sweep(
+    config: SweepConfig,
+    command: str,
+    config_dir: Path | None = None,
+    is_for_deploying: bool = False,
+) -> Sweep:
+    """It writes no run."""
+    if not (trials := expand(config)):
         raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     if config.tensorboard:
         require_tensorboard()
@@ -78,20 +79,17 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         tuple(protocol.pixel_range),
     )
     dataset = open_dataset(request)
-    if protocol.tabular != (dataset.values is not None):
-        has, remedy = ("images", "probe") if protocol.tabular else ("a table", "table")
-        raise UserError(
-            f"{dataset.name} holds {has}, which the preset {config.preset} is not for. Set "
-            f"preset={remedy}, or leave it out."
-        )
+    samples = samples_of(protocol).of(dataset)
     protocol.sources = sources_of(config, dataset)
-    changes = {key: value for key, value in changes.items() if key != "sources"}
-    changes |= {"sources": protocol.sources} if protocol.sources else {}
-    held_out_sets = unseen_sets(config, protocol.sources, dataset)
+    changes = changes_from_preset(config, config_dir) | {"sources": protocol.sources}
+    if not protocol.sources:
+        del changes["sources"]
+    held_out_sets = unseen_sets(config, protocol.sources, dataset, is_for_deploying)
     # Seed by seed, so that a sweep cut short has whole seeds to show.
     trials.sort(key=lambda trial: config.seeds.index(trial.seed))
     doubts = check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets)
-    check_needs((trial.algorithm for trial in trials), protocol, dataset, cache_dir)
+    for name, trial in {trial.algorithm: trial for trial in trials}.items():
+        find_learner(name).check(trial, samples, dataset, cache_dir)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups)
@@ -108,12 +106,12 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         reported_split=config.reported_split,
         protocol=changes,
         protocol_key=digest(protocol.identity(weights)),
-        inputs=kind_of(protocol).name,
+        inputs=samples.kind,
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
         warnings=[*dataset.warnings, *doubts],
     )
     folder = StudyFolder.of(study, _absolute(config.out))
-    digests = {name: source_digest(find_algorithm(name)) for name in {x.algorithm for x in trials}}
+    digests = {name: source_digest(find_object(name)) for name in {x.algorithm for x in trials}}
     jobs: dict[str, Job] = {}
     planned = {}
     for trial in trials:
@@ -125,7 +123,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
             jobs[name] = Job(run, folder.run(name))
             planned[name] = PlannedRun(**own, run=name, slot=run.slot())
     plan = Plan(list(planned.values()), config.scoring.to_dict(), command)
-    setting = Setting(
+    context = JobContext(
         request,
         dataset.fingerprint,
         protocol,
@@ -134,7 +132,7 @@ def plan_sweep(config: SweepConfig, changes: dict[str, Any], command: str) -> Sw
         plan.scoring_key,
         is_precision_automatic=config.precision in AUTOMATIC,
     )
-    return Sweep(config, dataset, study, folder, plan, list(jobs.values()), setting)
+    return Sweep(config, dataset, samples, study, folder, plan, list(jobs.values()), context)
 
 
 def _absolute(path: str) -> Path:

@@ -23,7 +23,7 @@ def settled_precision(config: SweepConfig, device: str) -> str:
     if config.launcher.name == "slurm":
         is_fast = device.startswith("cuda") and not _gets_old_cards(config.launcher)
     else:
-        # `auto` leaves a CPU in fp32, so that the released presets' runs keep their names.
+        # `auto` leaves a CPU in fp32, so that a preset names the same runs on every CPU.
         is_fast = has_bf16(device) and (device != "cpu" or config.precision == "fastest")
     return "bf16" if is_fast else "fp32"
 

@@ -1,18 +1,16 @@
 """Which domains a sweep trains on and holds out, and whether their splits can serve."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from benchmark.common.errors import UserError, suggest
+from benchmark.common.errors import UserError, some, suggest
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.leaks import leaks_of
-from benchmark.data.names import some
 from benchmark.data.split import Split, split_domains, validation_share
 from benchmark.store.naming import NO_TARGET, Trial
 from sweeps.schema import SweepConfig
-from sweeps.targets import find_target, spellings
 
 # The target, and a second held-out domain or "". One run serves a pair in both roles.
 Unseen = tuple[str, str]
@@ -39,11 +37,16 @@ def sources_of(config: SweepConfig, dataset: Dataset) -> list[str]:
     return found if len(found) < len(dataset.short_names) else []
 
 
-def unseen_sets(config: SweepConfig, sources: Sequence[str], dataset: Dataset) -> list[Unseen]:
+def unseen_sets(
+    config: SweepConfig, sources: Sequence[str], dataset: Dataset, is_for_deploying: bool
+) -> list[Unseen]:
+    """Deploying leaves out each source in turn, and then none."""
     names = dataset.short_names
     if NO_TARGET in names:
         raise UserError(f"No domain may be called '{NO_TARGET}', which means no target. Rename it.")
     wanted = config.targets or [name for name in names if name not in sources]
+    if is_for_deploying:
+        wanted = [*([x for x in config.targets if x != NO_TARGET] or sources or names), NO_TARGET]
     targets = dict.fromkeys(_short_name(each, dataset, NO_TARGET) for each in wanted)
     sets = [(target, "") for target in targets]
     checks = sources or names
@@ -70,12 +73,7 @@ def check_splits(
         (seed, share): split_domains(dataset, seed, protocol.stratify, share)
         for seed, share in draws
     }
-    sources = {
-        unseen: [
-            i for i, name in enumerate(dataset.short_names) if protocol.trains_on(name, unseen)
-        ]
-        for unseen in sets
-    }
+    sources = {unseen: protocol.sources_among(dataset.short_names, unseen) for unseen in sets}
     for each in splits.values():
         _check_sources(dataset, each, sources, smallest_cell)
     ever = sorted(set().union(*sources.values()))
@@ -145,3 +143,14 @@ def _check_sources(
                 f"{' without ' + without if without else ''}, so variation can't be measured. "
                 f"Add {dataset.noun}s, or lower scoring.min_cell_size."
             )
+
+
+def spellings(
+    domains: Sequence[str], short_names: Sequence[str], targets: Iterable[str]
+) -> dict[str, str]:
+    """From the domains' names, and from these targets themselves, to short names."""
+    return {**dict(zip(domains, short_names, strict=True)), **{each: each for each in targets}}
+
+
+def find_target(wanted: str, names: dict[str, str]) -> str | None:
+    return names.get(wanted) or {name.lower(): names[name] for name in names}.get(wanted.lower())

@@ -8,18 +8,16 @@ from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
 from benchmark.common.machine import free_bytes, release_freed_memory
-from benchmark.data.locks import filling
-from benchmark.inputs import kind_of
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
-from benchmark.store.thumbnails import has_thumbnails
-from selection.predictions.ensembles import completed
+from benchmark.store.files import filling
+from selection.evaluation import EvaluationSettings, evaluate, self_contained
 from selection.report import render
+from selection.report.mistakes import mistakes_of
 from selection.rescoring import score_runs, unscored_runs
 from sweeps.announcing import announce
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
 from sweeps.space import Need, disk_need
-from sweeps.thumbnails import renew_thumbnails
 
 _PAGE_NAME = "report.html"
 
@@ -31,7 +29,7 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
         if (failed := _train(sweep)) is not None:
             failures += failed
             tables.append(_store(sweep))
-            show(_rendered(sweep, tables[-1:], brief=True) + "\n" * (len(sweeps) > 1))
+            show(_rendered(sweep, tables[-1:], brief=True) + ("\n" if len(sweeps) > 1 else ""))
             say(f"The whole report, with figures: {sweep.folder.path / _PAGE_NAME}")
     if len(tables) > 1:
         are_several = len({table.study.dataset for table in tables}) > 1
@@ -43,13 +41,13 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
 
 def _train(sweep: Sweep) -> int | None:
     """How many runs failed; None if the sweep is not to be reported now."""
-    config, setting, execution = sweep.config, sweep.setting, sweep.setting.execution
+    config, context, execution = sweep.config, sweep.context, sweep.context.execution
     for warning in sweep.study.warnings:
         warn(warning)
-    to_score = unscored_runs(sweep.folder, setting.scoring)
-    left = [job for job in sweep.jobs if not job.is_finished(setting.scoring_key)]
+    to_score = unscored_runs(sweep.folder, context.scoring)
+    left = [job for job in sweep.jobs if not job.is_finished(context.scoring_key)]
     left.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
-    untrained = [job for job in left if not job.is_trained(setting.scoring_key)]
+    untrained = [job for job in left if not job.is_trained(context.scoring_key)]
     is_local = config.launcher.name == "local"
     devices = worker_devices(config, execution)
     need = disk_need(
@@ -62,32 +60,32 @@ def _train(sweep: Sweep) -> int | None:
         return None
     if config.prepare_only:
         _fill_caches(sweep, execution.device if is_local else "cpu")
-        say(f"The caches and weights are ready in {setting.request.cache_dir}.")
+        say(f"The caches and weights are ready in {context.request.cache_dir}.")
         return None
     if need.shortfall:
         raise UserError(need.shortfall)
 
     # Earlier sweeps' runs, which would leave the study's table once it has this sweep's scoring.
     own = {job.folder for job in sweep.jobs}
-    score_runs({each: to_score[each] for each in to_score if each not in own}, setting.scoring)
+    score_runs({each: to_score[each] for each in to_score if each not in own}, context.scoring)
     if left and is_local:
-        return run_locally(left, setting, devices, done, partial(_begin, sweep, bool(untrained)))
+        return run_locally(left, context, devices, done, partial(_begin, sweep, bool(untrained)))
     sweep.record()
     if not left:
         return 0
     from sweeps.launchers.slurm import submit
 
-    say(submit(left, setting, sweep.folder, config.launcher))
+    say(submit(left, context, sweep.folder, config.launcher))
     return None
 
 
 def _begin(sweep: Sweep, will_train: bool) -> None:
     """It is recorded first, so that `status` shows it while its caches fill."""
-    with filling(sweep.setting.request.cache_dir, sweep.folder.caches_lock):
+    with filling(sweep.context.request.cache_dir, sweep.folder.caches_lock):
         sweep.record()
         try:
             if will_train:
-                _fill_caches(sweep, sweep.setting.execution.device)
+                _fill_caches(sweep, sweep.context.execution.device)
         except UserError:
             sweep.folder.remove_if_unused()
             raise
@@ -96,7 +94,7 @@ def _begin(sweep: Sweep, will_train: bool) -> None:
 
 def _fill_caches(sweep: Sweep, device: str) -> None:
     """Here, once, so that bad images or missing weights give one message and not one a run."""
-    kind_of(sweep.setting.protocol).prepare(sweep.dataset, sweep.setting.request.cache_dir, device)
+    sweep.samples.prepare(sweep.dataset, sweep.context.request.cache_dir, device)
 
 
 def _print_dry_run(sweep: Sweep, done: int, need: Need, seconds: float | None) -> None:
@@ -106,10 +104,10 @@ def _print_dry_run(sweep: Sweep, done: int, need: Need, seconds: float | None) -
         "backbone": sweep.study.backbone,
         "runs": len(sweep.jobs),
         "done": done,
-        "device": sweep.setting.execution.device,
-        "precision": sweep.setting.protocol.precision,
+        "device": sweep.context.execution.device,
+        "precision": sweep.context.protocol.precision,
         "expected_seconds": seconds and round(seconds),
-        "candidates": len(sweep.jobs) * len(sweep.setting.protocol.candidate_steps()),
+        "candidates": len(sweep.jobs) * len(sweep.context.protocol.candidate_steps()),
         "disk_bytes": need.runs + need.caches,
         "cache_bytes": need.caches,
         "free_bytes": free_bytes(sweep.folder.path),
@@ -130,13 +128,26 @@ def _rendered(
 
 def _store(sweep: Sweep) -> CandidateTable:
     """The stored table and the page hold the whole study. Returns this sweep's part of it."""
-    table = completed(sweep.folder.table(), sweep.config.members)
+    table = self_contained(sweep.folder.table(), sweep.config.members)
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
     write_table(stored, table)
     is_current = page.exists() and page.stat().st_mtime_ns >= stored.stat().st_mtime_ns
-    is_current = is_current and sweep.config.thumbnails and has_thumbnails(sweep.folder)
+    is_current = is_current and sweep.config.thumbnails and sweep.folder.thumbnails_path.exists()
     if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It takes seconds.
         page.unlink(missing_ok=True)
-        renew_thumbnails(sweep, table)
+        _renew_thumbnails(sweep, table)
         write_bytes(page, _rendered(sweep, [table], "html").encode())
     return table if len(sweep.folder.plans()) == 1 else sweep.folder.table([sweep.plan])
+
+
+def _renew_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
+    """Of the mistakes that the page shows, since a report has no data set."""
+    config = sweep.config
+    sweep.folder.thumbnails_path.unlink(missing_ok=True)
+    if config.thumbnails:
+        settings = EvaluationSettings(metric=config.metric, members=config.members)
+        rows = (
+            x.row for each in mistakes_of(*evaluate([table], settings)) for x in each.most_confident
+        )
+        images = {row: sweep.samples.thumbnail(sweep.dataset, row) for row in rows}
+        sweep.folder.write_thumbnails({row: image for row, image in images.items() if image})

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.config import AVERAGINGS, Execution, Protocol
-from benchmark.data.columns import ColumnNames
+from benchmark.config import AVERAGINGS, Execution, Protocol, Tuning
+from benchmark.data.names import ColumnNames
 from selection.scoring import ScoringSettings
 
 _Part = TypeVar("_Part", Protocol, Execution)
@@ -31,10 +31,9 @@ class Launcher:
 
 
 @dataclass
-class SweepConfig(Execution, Protocol):
+class SweepConfig(Execution, Tuning):
     embedding_precision: str = "auto"
     preset: str = "auto"
-    dataset: str = "digits"
     data_dir: str = "data"
     out: str = "runs"
     cache_dir: str | None = None
@@ -45,14 +44,9 @@ class SweepConfig(Execution, Protocol):
     seeds: list[int] = field(default_factory=lambda: [0])
     targets: list[str] = field(default_factory=list)
     averaging: list[str] = field(default_factory=lambda: ["none"])
-    search: str = "grid"
     draws: int = 20
     leave_one_out: bool = False
     grid: dict[str, Any] = field(default_factory=dict)
-    hparams: dict[str, Any] = field(default_factory=dict)
-    default_hparams: dict[str, Any] = field(default_factory=dict)
-    rate_scale: float = 1.0
-    schedule_steps: int = 5001
     reported_split: str = "whole"
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     metric: str = "accuracy"

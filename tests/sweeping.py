@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmark.store.studies import find_tables
 from sweeps.commands import main
-from sweeps.composing import changes_from_preset, compose_config
+from sweeps.composing import compose_config
 from sweeps.jobs import Workbench
 from sweeps.planning import plan_sweep
 
@@ -20,14 +20,14 @@ TINY = ["preset=digits", "image_size=8", "steps=21", "candidate_every=10", "seed
 
 def plan(out, *overrides):
     config = compose_config([f"out={out}", "device=cpu", "threads=1", *overrides])
-    return plan_sweep(config, changes_from_preset(config), "a test")
+    return plan_sweep(config, "a test")
 
 
 def sweep_here(out, *overrides):
     """Do a sweep's jobs in this process, which saves starting workers."""
     sweep = plan(out, *overrides)
     sweep.record()
-    workbench = Workbench(sweep.setting, sweep.setting.execution.device)
+    workbench = Workbench(sweep.context, sweep.context.execution.device)
     for job in sweep.jobs:
         outcome = workbench.perform(job)
         assert outcome.state == "done", outcome.reason

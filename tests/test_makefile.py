@@ -28,7 +28,7 @@ def make(tmp_path):
 def test_a_path_stays_one_word_of_text(make):
     path = "Bob's $HOME; `x` $(y) *"
     words = make("sweep", f"DATASET={path}", "ARGS=seeds=[0,1] steps=3").stdout.splitlines()
-    assert words == ["-m", "sweeps", f"dataset={path}", "seeds=[0,1]", "steps=3"]
+    assert words == ["-m", "shiftbed", "sweep", f"dataset={path}", "seeds=[0,1]", "steps=3"]
 
 
 @pytest.mark.parametrize(
@@ -41,13 +41,13 @@ def test_a_path_stays_one_word_of_text(make):
 )
 @pytest.mark.parametrize("goal", ["sweep", "report"])
 def test_args_arrive_as_typed(make, goal, words):
-    assert make(goal, f"ARGS={'  '.join(words)}").stdout.splitlines()[2:] == words
+    assert make(goal, f"ARGS={'  '.join(words)}").stdout.splitlines()[-len(words) :] == words
 
 
 def test_quotes_that_were_meant_for_a_shell_still_work(make):
     typed = r"""-k 'a or b' --output="my file" 'out=a b' seeds='[0, 1]' out=c\ d"""
     expected = ["-k", "a or b", "--output=my file", "out=a b", "seeds=[0, 1]", "out=c d"]
-    assert make("status", f"ARGS={typed}").stdout.splitlines()[2:] == expected
+    assert make("status", f"ARGS={typed}").stdout.splitlines()[3:] == expected
 
 
 def test_an_old_python_leaves_nothing_and_its_earlier_venv_is_not_reused(tmp_path, monkeypatch):

@@ -36,7 +36,9 @@ def files_under(folder):
 @pytest.mark.slow
 def test_the_wheel_has_every_file_and_leaves_the_name_datasets_alone(unpacked):
     for name in PACKAGES:
-        assert files_under(unpacked / name) == files_under(ROOT / name)
+        own = {path for path in files_under(ROOT / name) if path.parts[0] != "shiftbed"}
+        assert files_under(unpacked / name) == own
+    assert files_under(unpacked / "shiftbed") == files_under(ROOT / "sweeps" / "shiftbed")
     assert files_under(unpacked / "shiftbed_datasets") == files_under(ROOT / "datasets")
     assert not (unpacked / "datasets").exists()
 
@@ -44,6 +46,6 @@ def test_the_wheel_has_every_file_and_leaves_the_name_datasets_alone(unpacked):
 @pytest.mark.slow
 def test_the_demo_and_the_report_run_from_the_wheel(unpacked, tmp_path):
     away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(unpacked)}}
-    swept = command("sweeps", "algorithms=ERM", "seeds=0", "steps=11", **away)
+    swept = command("shiftbed", "sweep", "algorithms=ERM", "seeds=0", "steps=11", **away)
     assert swept.returncode == 0, swept.stderr
     assert "acc inc" in command("selection.report", **away).stdout

@@ -1,5 +1,7 @@
-"""A network together with what its input needs and where its weights came from."""
+"""A network with what its input needs, and the small ones that train from scratch."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import nn
@@ -15,3 +17,26 @@ class Backbone:
     weights_id: str
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+
+
+def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:
+    layers: list[nn.Module] = [nn.Flatten()]
+    width = math.prod(input_shape)
+    for next_width in hidden:
+        linear = nn.Linear(width, next_width)
+        nn.init.xavier_uniform_(linear.weight)
+        nn.init.zeros_(linear.bias)
+        layers += [linear, nn.ReLU(inplace=True)]
+        width = next_width
+    return Backbone(nn.Sequential(*layers), width, "random")
+
+
+def cnn(input_shape: Sequence[int]) -> Backbone:
+    layers: list[nn.Module] = []
+    channels = input_shape[0]
+    for width, stride in ((32, 2), (64, 2), (128, 1)):
+        convolution = nn.Conv2d(channels, width, 3, stride, padding=1)
+        layers += [convolution, nn.GroupNorm(8, width), nn.ReLU(inplace=True)]
+        channels = width
+    network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    return Backbone(network, channels, "random")

@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from benchmark.backbones import pretrained, small
-from benchmark.backbones.backbone import Backbone
+from benchmark.backbones import pretrained
+from benchmark.backbones.backbone import Backbone, cnn, mlp
 from benchmark.backbones.pooling import REPOOLED
 from benchmark.common.errors import UserError
 from benchmark.common.files import file_digest
@@ -58,7 +58,7 @@ def build_backbone(
     if library == "small":
         if download:
             raise UserError(f"The {name} backbone has no pretrained weights. Set weights=random.")
-        backbone = small.mlp(input_shape, hidden) if name == "mlp" else small.cnn(input_shape)
+        backbone = mlp(input_shape, hidden) if name == "mlp" else cnn(input_shape)
     elif library == "torchvision":
         backbone = pretrained.from_torchvision(name.partition("/")[2], size, download)
     elif library == "timm":
@@ -67,16 +67,10 @@ def build_backbone(
         backbone = pretrained.from_hugging_face(name, size, download, _revision(name, recorded_id))
     if download:
         return backbone
-    weights_id = weights_key(weights) + REPOOLED * backbone.weights_id.endswith(REPOOLED)
+    weights_id = weights_key(weights) + (REPOOLED if backbone.weights_id.endswith(REPOOLED) else "")
     if weights != "random":
         _load_file(backbone.network, Path(weights), name)
     return replace(backbone, weights_id=weights_id)
-
-
-def is_repooled(name: str, size: int) -> bool:
-    return _library(name) == "transformers" and pretrained.from_hugging_face(
-        name, size, False
-    ).weights_id.endswith(REPOOLED)
 
 
 def architecture_of(name: str, recorded_id: str) -> dict[str, Any]:

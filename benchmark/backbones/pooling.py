@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# It ends the id of weights whose vectors the first release got wrong, by taking any first token.
+# It ends the id of weights whose vectors are not their first token, as they are in format 1.
 REPOOLED = "+repooled"
 _CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 
@@ -14,7 +14,7 @@ _CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 class Pooled(nn.Module):
     """The model's own pooling; else its class token; else the mean over its tokens or its map.
 
-    `may_average` is false for a head that the first release trained on the first token.
+    `may_average` is false for a stored head that was trained on the first token.
     """
 
     def __init__(self, model: Any, may_average: bool = True) -> None:

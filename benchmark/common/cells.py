@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,12 @@ _GROUPED = {
     for mark, grouper in _GROUPERS.items()
 }
 _NOT_PLAIN = rf"[,{_SPACERS}]|\.\d+\."
-IDENTIFIER = re.compile(r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?", re.I)
+IDENTIFIER = re.compile(
+    r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?|(?-i:.*[a-z](Id|ID))", re.I
+)
+_SAVED_INDEX = re.compile(r"|#|unnamed: \d+.*|(__index_)?level_\d+_*|index|idx|row|rowid", re.I)
+# Under this many rows, all-different cells may well be chance.
+FEW_ROWS = 30
 Columns = dict[str, pa.Array]
 
 
@@ -207,7 +213,17 @@ def names(name: str, column: pa.Array) -> np.ndarray:
     return np.array(cells, dtype=object)
 
 
-def counts_rows(column: pa.Array) -> bool:
+def index_of(table: pa.Table) -> list[Any]:
+    return (table.schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def is_id(name: str, column: pa.Array, index: Sequence[Any]) -> bool:
+    """By its name, by counting the rows, or as the index of the DataFrame that was saved."""
+    is_named = IDENTIFIER.fullmatch(name) or _SAVED_INDEX.fullmatch(name)
+    return bool(is_named or name in index or (len(column) > FEW_ROWS and _counts_rows(column)))
+
+
+def _counts_rows(column: pa.Array) -> bool:
     try:
         pc.cast(column[:1], pa.int64())  # A cast that fails is slow, so let it fail early.
         values = np.sort(pc.cast(column, pa.int64()).to_numpy())

@@ -28,3 +28,9 @@ class DivergedError(UserError):
 
     def __init__(self, sign: str) -> None:
         super().__init__(f"The run diverged: {sign}. Try a lower rate or a weaker penalty.")
+
+
+def some(names: Iterable[str], most: int = 5, separator: str = ", ") -> str:
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return separator.join(names[:most]) + rest

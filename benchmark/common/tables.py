@@ -98,20 +98,9 @@ def _starts_with(path: Path, signature: bytes) -> bool:
 def _encoding(content: bytes, cut_at: int) -> str:
     if len(content) == cut_at:  # It may end inside a character.
         content = content.rpartition(b"\n")[0]
-    matches = charset_normalizer.from_bytes(
-        content,
-        steps=1,
-        chunk_size=2**18,
-        threshold=1,
-        cp_isolation=_ENCODINGS,
-        preemptive_behaviour=False,
-    )
-    # Other text is hardly ever valid UTF-8. In a tie, the library would favour Chinese.
-    best = min(
-        matches,
-        key=lambda each: (each.encoding != "utf_8", each.chaos, each.encoding != "cp1252"),
-        default=None,
-    )
+    best = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=2**18, threshold=1, cp_isolation=_ENCODINGS
+    ).best()
     if best is None or "\0" in str(best)[:4096]:
         raise UserError(
             "It is not a text file, or its encoding is unclear. Save a table or a workbook as "

@@ -31,13 +31,6 @@ def check_limits(entries: int, size: int) -> None:
         raise SourceError(f"it is larger than the limit of {MAX_BYTES / 2**30:g} GiB")
 
 
-def refuse_web_page(path: Path) -> None:
-    with path.open("rb") as file:
-        start = file.read(1024).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<body", b"<!--")):
-        raise SourceError("it is a web page, such as a quota or sign-in notice, and not the data")
-
-
 def safe_name(name: str) -> str:
     """With forward slashes. The libraries would bend an escaping name into the folder."""
     path = PureWindowsPath(name)
@@ -58,7 +51,6 @@ def names_in_zip(path: Path) -> set[str] | None:
 
 def unpack_archive(path: Path, folder: Path) -> None:
     """`folder` is new or empty, and is the caller's to remove after an error."""
-    refuse_web_page(path)
     folder.mkdir(parents=True, exist_ok=True)
     with path.open("rb") as file:
         extract = _extract_zip if file.read(4) == b"PK\x03\x04" else _extract_tar
@@ -72,7 +64,7 @@ def unpack_archive(path: Path, folder: Path) -> None:
     except (*_DAMAGE, OSError) as error:
         if getattr(error, "errno", None):  # The disk's fault; gzip and bz2 give no number.
             raise
-        raise SourceError("it is cut off, damaged, or neither a zip nor a tar archive") from None
+        raise SourceError("it is cut off, damaged, or no archive but a web page, say") from None
 
 
 def _extract_zip(path: Path, folder: Path) -> _Links:

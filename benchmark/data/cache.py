@@ -18,8 +18,8 @@ from benchmark.data.images import (
     read_image,
     unreadable_files_error,
 )
-from benchmark.data.locks import filling
 from benchmark.data.screening import each_image
+from benchmark.store.files import filling
 
 
 @dataclass(frozen=True)

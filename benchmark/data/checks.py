@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, some
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Sample
-from benchmark.data.names import is_split, mentions_split, some
+from benchmark.data.names import is_split, mentions_split
 
 MAX_DOMAINS, MAX_CLASSES = 1_000, 25_000
 
@@ -44,9 +44,8 @@ def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:
         for domain, own in classes_of.items()
         if own != classes
     ]
-    more = f"; and so for {len(gaps) - 6} more" if len(gaps) > 6 else ""
     return [
-        *([f"Some domains lack a class: {'; '.join(gaps[:6])}{more}."] if gaps else []),
+        *([f"Some domains lack a class: {some(gaps, 6, '; ')}."] if gaps else []),
         *_splits_as_names(classes_of, classes),
         *_lookalikes("classes", classes),
         *_lookalikes("domains", classes_of),
@@ -128,5 +127,4 @@ def check_counts(card: Card, samples: Sequence[Sample]) -> list[str]:
         differences.append(f"it lacks the classes {some(absent, 3)}")
     if not differences:
         return []
-    more = f"; and {len(differences) - 6} more differences" if len(differences) > 6 else ""
-    return [f"This is not the published {card.name}: {'; '.join(differences[:6])}{more}."]
+    return [f"This is not the published {card.name}: {some(differences, 6, '; ')}."]

@@ -22,7 +22,7 @@ from benchmark.data.ranges import (
     is_plain,
     stated_ranges,
 )
-from benchmark.data.screening import FileFacts, digest_of, survey_files
+from benchmark.data.screening import FileFacts, survey_files
 
 if TYPE_CHECKING:
     from benchmark.data.rows import Column
@@ -154,7 +154,7 @@ def from_samples(
         domain: stated_ranges(pixel_range) or fitted_ranges(list(levels.values()))
         for domain, levels in deep.items()
     }
-    images_digest = digest_of(files)
+    images_digest = digest([each.digest for each in files], 32)
     if not all(is_plain(each, ranges[domain]) for domain in deep for each in deep[domain].values()):
         images_digest = digest([images_digest, [ranges.get(x.domain) for x in ordered]], 32)
     warnings = [*warnings, *_losses(paths, files), *check_levels(deep, ranges)]

@@ -1,7 +1,6 @@
 """Fetch one source's files, and check them."""
 
 import hashlib
-import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import requests
 from requests.exceptions import ChunkedEncodingError, ConnectionError, Timeout
 
 from benchmark.common.console import progress_bar
-from benchmark.data.archives import SourceError, check_limits, refuse_web_page, safe_name
+from benchmark.data.archives import SourceError, check_limits, safe_name
 from benchmark.data.cards import Source
 
 _ATTEMPTS, _TIMEOUT_SECONDS = 3, 30
@@ -74,7 +73,6 @@ def fetch(source: Source, folder: Path) -> list[Path]:
         raise SourceError(" ".join(str(error).split())[:300].rstrip(".") or repr(error)) from None
     for path, checksum in files.items():
         check_limits(0, path.stat().st_size)
-        refuse_web_page(path)
         kind = "md5" if len(checksum) == 32 else "sha256"
         with path.open("rb") as file:
             found = hashlib.file_digest(file, kind).hexdigest()
@@ -115,14 +113,10 @@ def _from_drive(source: Source, folder: Path) -> _Checksums:
         import gdown
     except ImportError:
         raise SourceError("Google Drive needs gdown: pip install 'shiftbed[drive]'") from None
-    patience = {"timeout": _TIMEOUT_SECONDS, "retries": _ATTEMPTS - 1}
-    accepted = inspect.signature(gdown.download).parameters  # Older versions have neither.
-    options: dict[str, Any] = {name: patience[name] for name in patience if name in accepted}
+    patience: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "retries": _ATTEMPTS - 1}
     gdown.download(
-        id=source.google_drive, output=str(folder / "archive"), use_cookies=False, **options
+        id=source.google_drive, output=str(folder / "archive"), use_cookies=False, **patience
     )
-    if not (folder / "archive").is_file():
-        raise SourceError("Google Drive did not give the file")
     return {folder / "archive": source.checksum}
 
 

@@ -1,21 +1,17 @@
 """Which of a table's columns are features, and which of those are too good to be true."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from benchmark.common import cells
-from benchmark.common.errors import UserError
-from benchmark.data.columns import ColumnNames
+from benchmark.common.errors import UserError, some
 from benchmark.data.folders import IMAGE_SUFFIXES
-from benchmark.data.names import some
+from benchmark.data.names import ColumnNames
 from benchmark.data.rows import MAX_COLUMNS, Column, described
 
-# Under this many, all-different cells may well be chance.
-_FEW_ROWS = 30
 _ROWS_TO_JUDGE = 5000
 _GIVEAWAY = 0.03
 _CHANCE = 0.01
@@ -25,8 +21,7 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
     """The features, and a warning about the columns that are left out."""
     if table.num_columns > MAX_COLUMNS:
         raise UserError(f"It has over the limit of {MAX_COLUMNS:,} columns. Keep fewer.")
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    kept, ids = [], []
+    kept, ids, index = [], [], cells.index_of(table)
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if names.part_of(name) not in (None, "path"):
             continue
@@ -39,11 +34,10 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
                 f"It has no column called path, and its column '{name}' lists images. To train on "
                 f"those, set columns.path={name}; on the other columns, columns.ignore=[{name}]."
             )
-        is_own_to_each = len(categories) > max(_FEW_ROWS, len(raw) / 2)
-        is_counter = len(raw) > _FEW_ROWS and cells.counts_rows(raw)
-        if is_own_to_each or is_counter or name in index or _is_named_as_id(name):
+        is_own_to_each = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
+        if is_own_to_each or cells.is_id(name, raw, index):
             ids.append(name or "(unnamed)")
-        elif name:
+        else:
             kept.append(column)
     if not kept:
         raise UserError(
@@ -51,11 +45,8 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
             "or columns of numbers or categories."
         )
     hint = "If rows of one patient or subject belong together, set columns.group=NAME."
-    return kept, [f"These columns look like ids, and are left out: {some(ids)}. {hint}"] * bool(ids)
-
-
-def _is_named_as_id(name: str) -> bool:
-    return bool(cells.IDENTIFIER.fullmatch(name) or re.fullmatch(r".*[a-z](Id|ID)", name))
+    warning = f"These columns look like ids, and are left out: {some(ids)}. {hint}"
+    return kept, [warning] if ids else []
 
 
 def giveaways(values: np.ndarray, labels: np.ndarray, columns: Sequence[Column]) -> list[str]:
@@ -67,12 +58,14 @@ def giveaways(values: np.ndarray, labels: np.ndarray, columns: Sequence[Column])
         ordered = labels[np.argsort(values[rows, start], kind="stable")]
         # Beyond the changes that must come between one class and the next.
         changes = np.count_nonzero(np.diff(ordered)) - labels.max()
-        if column.width == 1 and by_chance > _FEW_ROWS and changes < _GIVEAWAY * by_chance:
+        if column.width == 1 and by_chance > cells.FEW_ROWS and changes < _GIVEAWAY * by_chance:
             found.append(column.name)
         start += column.width
     remedy = "Unless they are known before the label is, add them to columns.ignore=[NAME]."
-    return [f"These columns give the label away by themselves: {some(found)}. {remedy}"] * bool(
-        found
+    return (
+        [f"These columns give the label away by themselves: {some(found)}. {remedy}"]
+        if found
+        else []
     )
 
 

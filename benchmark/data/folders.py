@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, some
 from benchmark.data.dataset import Sample
 from benchmark.data.images import is_image
-from benchmark.data.names import composed, is_split, short_paths, some
+from benchmark.data.names import composed, is_split, short_paths
 
 # HEIC is listed so that such photos are named as unreadable, and not passed over in silence.
 IMAGE_SUFFIXES = (

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, some
 from benchmark.data.ranges import (
     FLOAT,
     INTEGER,
@@ -48,11 +48,9 @@ class UnreadableImageError(Exception):
 
 
 def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
-    lines = "".join(f"  {path}: {why}\n" for path, why in list(reasons.items())[:_MOST_LINES])
-    if len(reasons) > _MOST_LINES:
-        lines += f"  and {len(reasons) - _MOST_LINES:,} more\n"
+    lines = some((f"  {path}: {why}" for path, why in reasons.items()), _MOST_LINES, "\n")
     return UserError(
-        f"{len(reasons)} image file(s) can't be read:\n{lines}"
+        f"{len(reasons)} image file(s) can't be read:\n{lines}\n"
         "Mend or remove them, or set skip_unreadable=true to go on without them."
     )
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmark.data.cards import Card
+from benchmark.data.digits import FILE_NAMES
 from benchmark.data.folders import Folder, Scan, is_hidden, read_tree, scan_domains
-from benchmark.data.mnist import FILE_NAMES
 from benchmark.data.names import bare
 
 _DEEPEST = 4

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from benchmark.common.errors import some
 from benchmark.data.dataset import Dataset
-from benchmark.data.names import some
 
 if TYPE_CHECKING:  # Splitting brings torch, which `shiftbed data` does without.
     from benchmark.data.split import Split

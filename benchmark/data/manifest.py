@@ -7,11 +7,10 @@ from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, some
 from benchmark.common.tables import FileTable, open_quote, read_delimited
-from benchmark.data.columns import PARTS, ColumnNames
 from benchmark.data.dataset import Sample
-from benchmark.data.names import bare, composed, some
+from benchmark.data.names import PARTS, ColumnNames, bare, composed
 
 MAX_BYTES = 256 * 2**20
 _REQUIRED = ("path", "label", "domain")

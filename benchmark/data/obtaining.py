@@ -13,9 +13,9 @@ from benchmark.common.files import PARTIAL_SUFFIX, digest, nearest_existing
 from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
 from benchmark.data.cards import Card
 from benchmark.data.layouts import find_pieces, piece_names, visible_entries
-from benchmark.data.locks import filling
 from benchmark.data.names import bare
 from benchmark.data.parquet import unpack_parquet
+from benchmark.store.files import filling
 
 # Files that are unpacked together: one archive, or the shards of a Parquet table.
 _Bundle = list[Path]

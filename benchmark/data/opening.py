@@ -5,21 +5,19 @@ from pathlib import Path
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
-from benchmark.data import mnist
 from benchmark.data.cards import Card, all_cards, find_card
 from benchmark.data.checks import check_classes, check_counts, check_numbers
-from benchmark.data.columns import ColumnNames
 from benchmark.data.dataset import Dataset, from_samples
-from benchmark.data.digits import coloured_digits
+from benchmark.data.digits import colored_mnist, coloured_digits, read_digits, rotated_mnist
 from benchmark.data.folders import Scan, scan_folder
 from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_pieces
-from benchmark.data.names import composed, short_paths
+from benchmark.data.names import ColumnNames, composed, short_paths
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable, is_within_reach
 from benchmark.data.tabular import is_table, open_table
 
-_MNIST_BUILDERS = {"colored_mnist": mnist.colored_mnist, "rotated_mnist": mnist.rotated_mnist}
+_MNIST_BUILDERS = {"colored_mnist": colored_mnist, "rotated_mnist": rotated_mnist}
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def _open_public(card: Card, request: DataRequest) -> Dataset:
     pieces = obtain(card, request.data_dir, request.cache_dir)
     if card.builder is None:
         return _from_files(card.name, scan_pieces(card, pieces), request, card)
-    images, digits = mnist.read_digits(list(pieces.values()))
+    images, digits = read_digits(list(pieces.values()))
     dataset = _MNIST_BUILDERS[card.builder](card, images, digits)
     if len(digits) == (expected := sum(domain.total or 0 for domain in card.domains)):
         return dataset

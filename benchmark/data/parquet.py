@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from benchmark.common.console import progress_bar
-from benchmark.data.archives import SourceError, check_limits, refuse_web_page
+from benchmark.data.archives import SourceError, check_limits
 from benchmark.data.cards import Card
 from benchmark.data.folders import IMAGE_SUFFIXES, is_hidden
 from benchmark.data.layouts import piece_names
@@ -23,7 +23,6 @@ def unpack_parquet(card: Card, files: Sequence[Path], folder: Path) -> None:
     count = size = 0
     with progress_bar(None, "Unpacking", "image") as progress:
         for path in files:
-            refuse_web_page(path)
             try:
                 with pyarrow.parquet.ParquetFile(path) as table:
                     check_limits(count + table.metadata.num_rows, size)

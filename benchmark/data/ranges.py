@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark.common.errors import UserError
-from benchmark.data.names import short_paths, some
+from benchmark.common.errors import UserError, some
+from benchmark.data.names import short_paths
 
 Range = Sequence[float]  # black, white
 Ranges = Mapping[str, Range]  # by the type of a file's values

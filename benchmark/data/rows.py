@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 
 from benchmark.common import cells
 from benchmark.common.arrays import read_named_arrays, squeezed
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, some
 from benchmark.common.tables import Lacking, read_table
-from benchmark.data.names import bare, composed, some
+from benchmark.data.names import bare, composed
 
 MAX_BYTES, MAX_COLUMNS = 16 * 2**30, 20_000
 FEATURES = "features"
@@ -53,6 +53,12 @@ def read_cells(path: Path, lacking: Lacking) -> tuple[pa.Table, list[str]]:
                 )
             columns[name] = pa.array(values)
     return pa.table(columns), []
+
+
+def from_frame(frame: pd.DataFrame) -> pa.Table:
+    """A column that mixes text with other cells is text."""
+    is_mixed = frame.map(lambda cell: isinstance(cell, str)).any()
+    return pa.Table.from_pandas(frame.astype(dict.fromkeys(frame.columns[is_mixed], "string")))
 
 
 def texts(column: pa.Array) -> tuple[list[str], np.ndarray]:

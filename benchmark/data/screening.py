@@ -17,9 +17,8 @@ from benchmark.data.images import (
     inspect_image,
     read_image,
 )
-from benchmark.data.locks import filling
 from benchmark.data.ranges import Levels
-from benchmark.store.files import DamagedFileError, read_json, write_json
+from benchmark.store.files import DamagedFileError, filling, read_json, write_json
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -82,15 +81,6 @@ def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
             progress.update()
     write_json(memo, {"files": files})
     return files
-
-
-def digest_files(paths: Sequence[str], cache_dir: Path) -> str:
-    """A hash of the files' contents."""
-    return digest_of(survey_files(paths, cache_dir))
-
-
-def digest_of(files: Sequence[FileFacts]) -> str:
-    return digest([each.digest for each in files], 32)
 
 
 def find_unreadable(paths: Sequence[str], cache_dir: Path) -> dict[str, str]:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from algorithms.common import seed_hash
 from algorithms.hyperparameters import Hyperparameters
-from algorithms.seeding import seed_hash
 from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
 

@@ -1,15 +1,23 @@
 """What a person should know of a data set before training on it."""
 
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
 from benchmark.common.console import aligned
+from benchmark.data.cache import resized
 from benchmark.data.dataset import Dataset
 from benchmark.data.leaks import leaks_of, spanning
 
 # Under this, a cell expects fewer than two validation samples.
 SMALL_CELL = 10
 _MOST_LINES = 20
+MOST_CLASSES, MOST_DOMAINS = 200, 20
+_EACH, _SIDE, _GAP = 3, 64, 8
+_LEFT, _TOP = 140, 28
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
@@ -45,7 +53,8 @@ def as_text(summary: dict[str, Any], noun: str) -> str:
     small = [f"{c['domain']} / {c['class']}: {c['count']}" for c in summary["small_cells"]]
     unreadable = [f"{file['path']}: {file['reason']}" for file in summary["unreadable"]]
     duplicates = [
-        " = ".join(paths[:3]) + " = …" * (len(paths) > 3) for paths in summary["duplicates"]
+        " = ".join([*paths[:3], "…"] if len(paths) > 3 else paths)
+        for paths in summary["duplicates"]
     ]
     lines = [
         f"{summary['dataset']}: {summary['samples']:,} {noun}s, {len(counts)} domains, "
@@ -74,3 +83,35 @@ def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> str:
 def _section(title: str, items: list[str], most: int = _MOST_LINES) -> list[str]:
     rest = [f"  and {len(items) - most:,} more, which --json lists"] if len(items) > most else []
     return [f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items[:most]), *rest]
+
+
+def contact_sheet(dataset: Dataset) -> Image.Image:
+    """Classes down and domains across. The images are evenly spaced within their cell."""
+    import matplotlib
+
+    domains, classes = dataset.domains[:MOST_DOMAINS], dataset.classes[:MOST_CLASSES]
+    width, height = _EACH * _SIDE + _GAP, _SIDE + _GAP
+    size = (_LEFT + width * len(domains), _TOP + height * len(classes))
+    sheet = Image.new("RGB", size, "whitesmoke")
+    draw = ImageDraw.Draw(sheet)
+    # Pillow's own font has few letters beyond ASCII.
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 13)
+
+    def write(name: str, x: int, y: int, room: int) -> None:
+        text = " ".join(name.split())[:100]
+        while font.getlength(text) > room:
+            text = text[:-2] + "…"
+        draw.text((x, y), text, "black", font, anchor="lm")
+
+    for label, name in enumerate(classes):
+        write(name, _GAP, _TOP + label * height + _SIDE // 2, _LEFT - 2 * _GAP)
+    for domain, name in enumerate(domains):
+        left, rows = _LEFT + domain * width, dataset.rows_of(domain)
+        write(name, left, _TOP // 2, width - _GAP)
+        for label in range(len(classes)):
+            cell = rows[dataset.labels[rows] == label]
+            places = np.linspace(0, len(cell) - 1, min(_EACH, len(cell))).astype(int)
+            for index, row in enumerate(cell[places]):
+                thumbnail = Image.fromarray(resized(dataset, _SIDE, row)[0])
+                sheet.paste(thumbnail, (left + index * _SIDE, _TOP + label * height))
+    return sheet

@@ -19,15 +19,14 @@ from benchmark.common.files import digest, file_digest
 from benchmark.common.tables import header_of
 from benchmark.data.cache import cached_array
 from benchmark.data.checks import check_classes, check_numbers
-from benchmark.data.columns import ColumnNames
 from benchmark.data.dataset import MOST_SUBGROUPS, Dataset, Sample, initials
 from benchmark.data.features import feature_columns, giveaways, repeat_by_chance
-from benchmark.data.names import composed
+from benchmark.data.names import ColumnNames, composed
 from benchmark.data.rows import Column, as_matrix, read_cells, row_hashes, texts
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 # Raise this when a file gives other numbers.
-_PARSING_VERSION = 3
+_PARSING_VERSION = 4
 _REQUIRED = ("label", "domain")
 
 

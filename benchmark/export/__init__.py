@@ -5,19 +5,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from benchmark.export.model import ExportedModel
+    from benchmark.export.model import Model
 
 __all__ = ["load"]
 
 
 def load(
     path: str | os.PathLike[str], device: str = "auto", *, import_algorithm: bool = False
-) -> "ExportedModel":
+) -> "Model":
     """The model in a folder that `shiftbed export` wrote.
 
     A model that was trained with a user's own algorithm names the module that defines it.
     Importing a module runs it, so that needs `import_algorithm=True`.
     """
-    from benchmark.export.loading import load_model  # Late, so that --help needs no torch.
+    # Late, so that --help needs no torch.
+    from benchmark.devices import find_device
+    from benchmark.export import folder, model
 
-    return load_model(Path(path), device, import_algorithm)
+    try:
+        found = model.Model(*folder.read_folder(Path(path)), find_device(device), import_algorithm)
+        found.module  # noqa: B018  Built now, so that a fault shows now.
+    except (KeyError, TypeError) as error:
+        raise folder.damaged(Path(path, folder.DESCRIPTION)) from error
+    return found

@@ -7,25 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmark.common.console import FORMULA
-from benchmark.data.site import Site
+from benchmark.inputs.samples import Samples
 
 
 def as_csv(
-    site: Site, probabilities: np.ndarray, classes: Sequence[str], every: bool = False
+    site: Samples, probabilities: np.ndarray, classes: Sequence[str], every: bool = False
 ) -> bytes:
     """A row of NaN gives empty cells. With `every`, each class has a column of its own."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    header = [
-        "path" if site.files else "row",
-        "class",
-        "probability",
-        *(f"p_{name}" for name in classes if every),
-    ]
-    writer.writerow(header)
-    for file, row in zip(
-        site.files or range(1, len(probabilities) + 1), probabilities, strict=True
-    ):
+    of_classes = [f"p_{name}" for name in classes if every]
+    writer.writerow([site.id_heading, "class", "probability", *of_classes])
+    for file, row in zip(site.ids(), probabilities, strict=True):
         label, figures = classes[row.argmax()], [row.max(), *(row if every else [])]
         answer = [f"'{label}" if FORMULA.match(label) else label, *(f"{x:.6f}" for x in figures)]
         path = f"./{file}" if FORMULA.match(str(file)) else file

@@ -1,11 +1,9 @@
-"""An export's files: a description in JSON, and weights in safetensors."""
+"""A model's files: a description in JSON, and weights in safetensors."""
 
-import copy
 import os
 import shutil
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,32 +17,7 @@ DESCRIPTION = "model.json"
 TRAINED = "model.safetensors"
 FROZEN = "backbone.safetensors"
 ADAPTED = "adapted.safetensors"
-Arrays = Mapping[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Export:
-    """An ensemble's description has its `members`' descriptions, and each says by which `prefix`
-    and `encoder` its tensors' names begin. A single model is its own only member.
-    """
-
-    description: dict[str, Any]
-    weights: dict[str, Arrays]  # by file
-
-    @property
-    def members(self) -> list[dict[str, Any]]:
-        return self.description.get("members", [self.description])
-
-    def in_fp32(self) -> "Export":
-        export = Export(copy.deepcopy(self.description), self.weights)
-        for protocol in (member["config"]["protocol"] for member in export.members):
-            protocol["precision"] = "fp32"
-            protocol.pop("embedding_precision", None)
-        return export
-
-    def tensors(self, file: str, prefix: str) -> Arrays:
-        arrays = self.weights.get(file, {}).items()
-        return {name.removeprefix(prefix): each for name, each in arrays if name.startswith(prefix)}
+Weights = dict[str, Mapping[str, np.ndarray]]  # by file
 
 
 def of_input(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,7 +30,9 @@ def check_free(path: Path) -> None:
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")
 
 
-def write_export(path: Path, export: Export, extras: Mapping[str, bytes] | None = None) -> None:
+def write_folder(
+    path: Path, description: Mapping[str, Any], weights: Weights, extras: Mapping[str, bytes]
+) -> None:
     """All of it or nothing. `extras` are further files."""
     check_free(path)
     path = path.resolve()
@@ -65,14 +40,14 @@ def write_export(path: Path, export: Export, extras: Mapping[str, bytes] | None 
     parent = path if path.exists() else path.parent
     partial = parent / f".export.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
     try:
-        for name, arrays in export.weights.items():
+        for name, arrays in weights.items():
             write_arrays(partial / name, arrays)
-        for name, content in (extras or {}).items():
+        for name, content in extras.items():
             (partial / name).write_bytes(content)
-        digests = {name: file_digest(partial / name) for name in export.weights}
-        write_json(partial / DESCRIPTION, {**export.description, "sha256": digests})
+        digests = {name: file_digest(partial / name) for name in weights}
+        write_json(partial / DESCRIPTION, {**description, "sha256": digests})
         if parent == path:
-            for name in (*export.weights, *(extras or {}), DESCRIPTION):
+            for name in (*weights, *extras, DESCRIPTION):
                 (partial / name).rename(path / name)
         else:
             partial.rename(path)
@@ -96,8 +71,9 @@ def read_description(path: Path) -> dict[str, Any]:
         raise damaged(path / DESCRIPTION) from None
 
 
-def read_export(path: Path) -> Export:
-    description, weights = read_description(path), {}
+def read_folder(path: Path) -> tuple[dict[str, Any], Weights]:
+    description = read_description(path)
+    weights: Weights = {}
     for name in (TRAINED, FROZEN, ADAPTED):
         if expected := description.get("sha256", {}).get(name):
             if not (path / name).is_file() or file_digest(path / name) != expected:
@@ -105,4 +81,4 @@ def read_export(path: Path) -> Export:
             weights[name] = read_arrays(path / name)
         elif name == TRAINED or (path / name).exists():
             raise damaged(path / DESCRIPTION)
-    return Export(description, dict(weights))
+    return description, weights

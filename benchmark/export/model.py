@@ -1,33 +1,63 @@
-"""An exported model, ready to predict."""
+"""A fitted model: one candidate or several with weights, perhaps adapted to a site."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from benchmark.devices import without_tf32
-from benchmark.export.feeds import OnUnreadable, feed_of
-from benchmark.export.network import Network
+from algorithms import AlgorithmError
+from benchmark.common.errors import UserError
+from benchmark.config import RunConfig
+from benchmark.devices import device_name, has_bf16, without_tf32
+from benchmark.export.folder import ADAPTED, FROZEN, TRAINED, Weights, write_folder
+from benchmark.export.network import Member, Network
+from benchmark.inputs import samples_of
+from benchmark.inputs.samples import OnUnreadable, Samples
+from benchmark.training import LEARNERS
+from benchmark.training.model import load_weights
+
+Head = tuple[np.ndarray, np.ndarray]
 
 
-class ExportedModel:
-    """`recorded` has a single run's accuracies and losses on each domain, by its short name.
-
-    `module` is a plain `nn.Module`, to probabilities from what `preprocessing.pixels` gives, or for
-    a table, `preprocessing.samples`.
+@dataclass(frozen=True, eq=False)
+class Model:
+    """An ensemble's description has its `members`' descriptions, and each says by which `prefix`
+    and `encoder` its tensors' names begin. A single model is its own only member.
     """
 
-    def __init__(
-        self, description: dict[str, Any], module: Network, batch_size: int, device: str
-    ) -> None:
-        self.classes: list[str] = description["classes"]
-        self.recorded: dict[str, dict[str, float]] = description["recorded"]
-        self.provenance: dict[str, Any] = description["provenance"]
-        self.preprocessing = feed_of(description["preprocessing"])
-        self.module, self._batch_size, self._device = module, batch_size, device
+    description: dict[str, Any]
+    weights: Weights
+    device: str = "cpu"
+    may_import: bool = True  # a user's own algorithm
+
+    @property
+    def classes(self) -> list[str]:
+        return self.description["classes"]
+
+    @property
+    def recorded(self) -> dict[str, dict[str, float]]:
+        """A single run's accuracies and losses on each domain, by its short name."""
+        return self.description["recorded"]
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.description["provenance"]
+
+    @property
+    def members(self) -> list[dict[str, Any]]:
+        return self.description.get("members", [self.description])
+
+    @cached_property
+    def samples(self) -> Samples:
+        """None yet, of the kind that it takes."""
+        return _samples_of(self.members[0])
 
     def predict(self, images: Any, *, shuffle: bool = True) -> list[str]:
         """The most probable class of each PIL image or file; or of each row of a table."""
@@ -35,11 +65,7 @@ class ExportedModel:
         return [self.classes[index] for index in probabilities.argmax(1)]
 
     def probabilities(
-        self,
-        images: Any,
-        *,
-        shuffle: bool = True,
-        on_unreadable: OnUnreadable | None = None,
+        self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
     ) -> np.ndarray:
         """[image, class], in the order given.
 
@@ -47,24 +73,22 @@ class ExportedModel:
         and never saw one that was sorted by class. An unreadable file is an error, unless
         `on_unreadable(file, reason)` is given; then its row is NaN.
         """
-        pictures = self.preprocessing.samples(images)
-        result = np.full((len(pictures), len(self.classes)), np.nan)
+        samples = self.samples.given(images)
+        result = np.full((len(samples), len(self.classes)), np.nan)
         with torch.no_grad(), without_tf32():
-            for rows, pixels in self._batches(pictures, shuffle, on_unreadable):
-                result[rows] = self.module.logits(pixels).cpu().double().softmax(2).mean(0).numpy()
+            for rows, batch in self._batches(samples, shuffle, on_unreadable):
+                result[rows] = self.module.mixed(self.module.logits(batch).cpu().double()).numpy()
         return result
 
-    def views(
-        self, pictures: Sequence[Any], on_unreadable: OnUnreadable | None = None
-    ) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
-        """The places of the readable pictures, and each member's features and own logits there."""
+    def views(self, inputs: Any) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
+        """The places of the readable inputs, and each member's features and own logits there."""
         places: list[int] = []
-        parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self.module.members]
+        parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self.members]
         with torch.no_grad(), without_tf32():
-            for rows, pixels in self._batches(pictures, True, on_unreadable):
+            for rows, batch in self._batches(self.samples.given(inputs), True, lambda *_: None):
                 places += rows
-                for found, (member, x) in zip(parts, self.module.fed(pixels), strict=True):
-                    features, logits = member.algorithm.features_and_logits(x)
+                for found, (member, x) in zip(parts, self.module.fed(batch), strict=True):
+                    features, logits = member.fitted.features_and_logits(x)
                     found.append((features.cpu(), logits.cpu()))
         views = []
         while parts and places:  # Each member's batches are freed as they are joined.
@@ -73,10 +97,78 @@ class ExportedModel:
         return places, views
 
     def _batches(
-        self, pictures: Sequence[Any], shuffle: bool, on_unreadable: OnUnreadable | None
+        self, samples: Samples, shuffle: bool, on_unreadable: OnUnreadable | None
     ) -> Iterator[tuple[list[int], Tensor]]:
-        count = len(pictures)
+        count = len(samples)
         order = np.random.RandomState(0).permutation(count) if shuffle else np.arange(count)
-        readable = self.preprocessing.arrays(pictures, order.tolist(), on_unreadable)
-        while batch := dict(islice(readable, self._batch_size)):
-            yield list(batch), torch.from_numpy(np.stack(list(batch.values()))).to(self._device)
+        readable = samples.arrays(order.tolist(), on_unreadable)
+        while batch := dict(islice(readable, samples.protocol.eval_batch_size)):
+            yield list(batch), torch.from_numpy(np.stack(list(batch.values()))).to(self.device)
+
+    def adapted(self, heads: Sequence[Head | None], about: Mapping[str, Any]) -> "Model":
+        """With a (weight, bias) for each member that has features. `about` has `own_share`."""
+        arrays = {
+            member["prefix"] + name: array
+            for member, head in zip(self.members, heads, strict=True)
+            for name, array in zip(("weight", "bias"), head or (), strict=False)
+        }
+        description = {**self.description, "adapted": about}
+        return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
+
+    def in_fp32(self) -> "Model":
+        model = replace(self, description=copy.deepcopy(self.description))
+        for protocol in (member["config"]["protocol"] for member in model.members):
+            protocol["precision"] = "fp32"
+            protocol.pop("embedding_precision", None)
+        return model
+
+    def save(self, path: Path, extras: Mapping[str, bytes] | None = None) -> None:
+        write_folder(path, self.description, self.weights, extras or {})
+
+    @cached_property
+    def module(self) -> Network:
+        """A plain `nn.Module`, from a batch of what `samples.arrays` gives to probabilities."""
+        trained_on = (each["provenance"]["environment"] for each in self.members)
+        model = self if all(_suits_bf16(x, self.device) for x in trained_on) else self.in_fp32()
+        encoders: dict[str, nn.Module] = {}
+        try:
+            # Building draws first weights, which must not move the caller's random stream.
+            with torch.random.fork_rng(devices=[]):
+                members = [self._member(each, encoders) for each in model.members]
+        except AlgorithmError as error:
+            raise UserError(str(error)) from None
+        shares = [each.get("share", 1 / len(members)) for each in self.members]
+        return Network(list(encoders.values()), members, shares).to(self.device).eval()
+
+    def _member(self, description: dict[str, Any], encoders: dict[str, nn.Module]) -> Member:
+        """Adds its encoder to `encoders`, unless an earlier member has."""
+        if len(self.classes) != description["task"]["n_classes"]:
+            raise KeyError("classes")
+        samples, prefix = _samples_of(description), description.get("prefix", "")
+        if (shared := description.get("encoder", "")) not in encoders:
+            frozen = self._tensors(FROZEN, shared)
+            encoder = encoders[shared] = samples.encoder(description, frozen)
+            load_weights(getattr(encoder, "network", encoder), frozen)
+        restore = LEARNERS[description.get("learner", "network")].restore
+        trained = self._tensors(TRAINED, prefix)
+        fitted = restore(description, samples, trained, self.device, self.may_import)
+        member = Member(fitted, list(encoders).index(shared))
+        if head := self._tensors(ADAPTED, prefix):
+            own_share = self.description["adapted"]["own_share"]
+            member.adapt(torch.tensor(head["weight"]), torch.tensor(head["bias"]), own_share)
+        return member
+
+    def _tensors(self, file: str, prefix: str) -> dict[str, np.ndarray]:
+        arrays = self.weights.get(file, {}).items()
+        return {name.removeprefix(prefix): each for name, each in arrays if name.startswith(prefix)}
+
+
+def _samples_of(member: Mapping[str, Any]) -> Samples:
+    protocol = RunConfig.from_dict(member["config"]).protocol
+    return replace(samples_of(protocol), preprocessing=member["preprocessing"])
+
+
+def _suits_bf16(trained: dict[str, Any], device: str) -> bool:
+    """Another kind of device rounds differently anyway, and emulated bf16 is slow."""
+    is_alike = trained["device"].partition(":")[0] == device.partition(":")[0]
+    return is_alike and (has_bf16(device) or trained["hardware"] == device_name(device))

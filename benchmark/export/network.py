@@ -1,21 +1,20 @@
 """An exported model as one plain module, from resized images to probabilities."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from algorithms import Algorithm
-
 
 class Member(nn.Module):
-    """A trained algorithm, and perhaps a second head that was fitted to a site."""
+    """What a learner fitted, and perhaps a second head that was fitted to a site."""
 
     adapted: nn.Linear | None
 
-    def __init__(self, algorithm: Algorithm, encoder: int) -> None:
+    def __init__(self, fitted: Any, encoder: int) -> None:
         super().__init__()
-        self.algorithm, self.encoder = algorithm, encoder
+        self.fitted, self.encoder = fitted, encoder
         self.adapted, self.own_share = None, 1.0
 
     def adapt(self, weight: Tensor, bias: Tensor, own_share: float) -> None:
@@ -26,8 +25,8 @@ class Member(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.adapted is None:
-            return self.algorithm.predict(x)
-        features, logits = self.algorithm.features_and_logits(x)
+            return self.fitted.predict(x)
+        features, logits = self.fitted.features_and_logits(x)
         return self.adapted(nn.functional.normalize(features)) + self.own_share * logits
 
 
@@ -37,9 +36,12 @@ class Network(nn.Module):
     Members on one frozen backbone share an encoder, and so one pass through it.
     """
 
-    def __init__(self, encoders: Sequence[nn.Module], members: Sequence[Member]) -> None:
+    def __init__(
+        self, encoders: Sequence[nn.Module], members: Sequence[Member], shares: Sequence[float]
+    ) -> None:
         super().__init__()
         self.encoders, self.members = nn.ModuleList(encoders), nn.ModuleList(members)
+        self.shares = tuple(shares)
 
     def fed(self, pixels: Tensor) -> list[tuple[Member, Tensor]]:
         """Each member, with its input."""
@@ -50,5 +52,8 @@ class Network(nn.Module):
         """[member, batch, class]"""
         return torch.stack([member(x) for member, x in self.fed(pixels)])
 
+    def mixed(self, logits: Tensor) -> Tensor:
+        return (logits.new_tensor(self.shares)[:, None, None] * logits.softmax(2)).sum(0)
+
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.logits(pixels).softmax(2).mean(0)
+        return self.mixed(self.logits(pixels))

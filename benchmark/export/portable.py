@@ -1,7 +1,8 @@
-"""An export as one ONNX file, which needs neither shiftbed nor torch."""
+"""A model as one ONNX file, which needs neither shiftbed nor torch."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,28 +10,25 @@ import torch
 
 from benchmark.backbones.runtime import converted, runner
 from benchmark.common.errors import UserError, reason_of
-from benchmark.export.folder import Export, of_input
-from benchmark.export.loading import build_model
+from benchmark.export.folder import of_input
+from benchmark.export.model import Model
 
 ONNX = "model.onnx"
-_TOLERANCE = 1e-3
+_EXAMPLES, _TOLERANCE = 5, 1e-3
 _LARGEST_FILE = 2**31
 
 
-def as_onnx(export: Export, samples: Sequence[Any] = ()) -> bytes:
-    """Of an export in fp32. Checked against it, on the samples and noise, in other batch sizes."""
-    if (
-        sum(x.nbytes for arrays in export.weights.values() for x in arrays.values())
-        >= _LARGEST_FILE
-    ):
+def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
+    """Of a model in fp32. Checked against it, on some examples and noise, in other batch sizes."""
+    if sum(x.nbytes for arrays in model.weights.values() for x in arrays.values()) >= _LARGEST_FILE:
         raise UserError(
             "One ONNX file holds under 2 GiB. Set fewer --members, or leave out --onnx."
         )
-    model = build_model(export, "cpu", import_algorithm=True)
-    feed = model.preprocessing
-    noise, given = feed.noise(3), feed.arrays(samples, list(range(len(samples))), None)
+    model = replace(model, device="cpu")
+    samples = replace(model.samples, items=examples[:_EXAMPLES])
+    noise, given = samples.noise(3), samples.arrays(list(range(len(samples))), None)
     pixels = np.stack([*noise, *(each for _, each in given)])
-    names = ", ".join(sorted({member["config"]["algorithm"] for member in export.members}))
+    names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
     with torch.no_grad():
         expected, alone = (model.module(torch.from_numpy(x)).numpy() for x in (pixels, pixels[:1]))
     if np.abs(expected[:1] - alone).max() > _TOLERANCE:
@@ -42,7 +40,7 @@ def as_onnx(export: Export, samples: Sequence[Any] = ()) -> bytes:
         proto = converted(
             model.module,
             torch.from_numpy(noise[:2]),
-            input_names=[feed.input_name],
+            input_names=[f"{samples.noun}s"],
             output_names=["probabilities"],
             dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
         )
@@ -52,7 +50,7 @@ def as_onnx(export: Export, samples: Sequence[Any] = ()) -> bytes:
             f"torch can't convert this model ({names}) to ONNX: {reason}. Leave out --onnx, and "
             "use shiftbed predict."
         ) from None
-    shown = of_input(export.description["preprocessing"])
+    shown = of_input(model.description["preprocessing"])
     for key, value in (("classes", model.classes), ("preprocessing", shown)):
         proto.metadata_props.add(key=key, value=json.dumps(value))
     for node in proto.graph.node:

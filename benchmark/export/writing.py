@@ -1,4 +1,4 @@
-"""From runs' candidates to an export."""
+"""From runs' candidates to a model."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,18 +10,19 @@ from benchmark.backbones.catalogue import architecture_of
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.config import RunConfig
-from benchmark.export.folder import ADAPTED, FROZEN, TRAINED, Export, of_input
-from benchmark.inputs import kind_of
+from benchmark.export.folder import FROZEN, TRAINED, of_input
+from benchmark.export.model import Model
+from benchmark.inputs import samples_of
 from benchmark.store.files import read_arrays
 from benchmark.store.runs import RunFolder
 
 
-def export_of(
-    candidates: Sequence[tuple[RunFolder, str]],
+def model_of(
+    candidates: Sequence[tuple[RunFolder, str, float]],
     provenance: Mapping[str, Any],
     weights_file: Path | None = None,
-) -> Export:
-    """Of one candidate, or of an ensemble. `weights_file` is a probe's, if it was given one."""
+) -> Model:
+    """Of candidates with their shares. `weights_file` is a probe's, if it was given one."""
     members: list[dict[str, Any]] = []
     trained: dict[str, np.ndarray] = {}
     frozen: dict[str, np.ndarray] = {}
@@ -30,7 +31,7 @@ def export_of(
     def prefix(index: int) -> str:
         return f"{index}/" if len(candidates) > 1 else ""
 
-    for folder, name in candidates:
+    for folder, name, share in candidates:
         if not folder.weights_path(name).exists():
             raise UserError(
                 f"{folder.path} has no weights of {name}: they were deleted, or never kept. "
@@ -40,7 +41,9 @@ def export_of(
         # A study's runs have one, but for what each fits to its own rows.
         if (encoder := digest([str(folder.path.parent), stored.get("encoding")])) not in shared:
             protocol = RunConfig.from_dict(stored).protocol
-            preprocessing, tensors = kind_of(protocol).export(stored, environment, weights_file)
+            if weights_file and not samples_of(protocol).needs_weights_file:
+                raise UserError("This run needs no file of frozen weights. Leave out --weights.")
+            preprocessing, tensors = samples_of(protocol).export(stored, environment, weights_file)
             frozen |= {prefix(len(shared)) + key: each.numpy() for key, each in tensors.items()}
             shared[encoder] = {
                 "encoder": prefix(len(shared)),
@@ -49,9 +52,8 @@ def export_of(
             }
         arrays = read_arrays(folder.weights_path(name))
         trained |= {prefix(len(members)) + key: each for key, each in arrays.items()}
-        members.append(
-            {**_described(folder, name), **shared[encoder], "prefix": prefix(len(members))}
-        )
+        own = {"prefix": prefix(len(members)), "share": float(share)}
+        members.append({**_described(folder, name), **shared[encoder], **own})
     _check_one_input(members)
     first = members[0]
     description = {**first, "provenance": {**provenance, **first["provenance"]}}
@@ -63,19 +65,7 @@ def export_of(
             "provenance": {**provenance, "dataset": first["provenance"]["dataset"]},
             "members": members,
         }
-    return Export(description, {TRAINED: trained, **({FROZEN: frozen} if frozen else {})})
-
-
-def with_adapted_heads(
-    export: Export, heads: Sequence[tuple[np.ndarray, np.ndarray]], about: Mapping[str, Any]
-) -> Export:
-    """A (weight, bias) for each member. `about` has their `own_share`."""
-    arrays = {
-        member["prefix"] + name: array
-        for member, head in zip(export.members, heads, strict=True)
-        for name, array in zip(("weight", "bias"), head, strict=True)
-    }
-    return Export({**export.description, "adapted": about}, {**export.weights, ADAPTED: arrays})
+    return Model(description, {TRAINED: trained, **({FROZEN: frozen} if frozen else {})})
 
 
 def _described(folder: RunFolder, name: str) -> dict[str, Any]:
@@ -93,6 +83,7 @@ def _described(folder: RunFolder, name: str) -> dict[str, Any]:
         },
         "config": RunConfig.from_dict(stored).to_dict(),
         "task": stored["task"],
+        "learner": stored.get("learner", "network"),
     }
 
 

@@ -1,15 +1,12 @@
-"""From a data set's samples to what an algorithm takes, for each kind of input."""
+"""The kinds of input. A new one is a subclass of `Samples`, and an entry in `samples_of`."""
 
 from benchmark.config import Protocol
-from benchmark.inputs.kind import InputKind, Inputs
+from benchmark.inputs.embeddings import Embeddings
 from benchmark.inputs.pixels import Pixels
-from benchmark.inputs.probe import Embeddings
 from benchmark.inputs.rows import Rows
+from benchmark.inputs.samples import Samples
 
-__all__ = ["InputKind", "Inputs", "kind_of"]
 
-
-def kind_of(protocol: Protocol) -> InputKind:
-    if protocol.tabular:
-        return Rows(protocol)
-    return Embeddings(protocol) if protocol.frozen else Pixels(protocol)
+def samples_of(protocol: Protocol) -> Samples:
+    kind = Rows if protocol.tabular else Embeddings if protocol.frozen else Pixels
+    return kind(protocol)

@@ -1,97 +1,107 @@
-"""Each image embedded once by a frozen backbone, into a cache that every probe run shares."""
+"""A frozen backbone's embeddings, for a small network on top: a probe."""
 
-import shutil
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, partial
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Self
 
-import numpy as np
 import torch
+from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
-from benchmark.backbones.catalogue import is_repooled
-from benchmark.common.console import progress_bar
+from benchmark.backbones.catalogue import empty_backbone
 from benchmark.common.errors import UserError
-from benchmark.common.files import digest
-from benchmark.config import Protocol
-from benchmark.data.cache import DECODING_VERSION, cache_images, cached_array, write_header
+from benchmark.data.cache import open_array
 from benchmark.data.dataset import Dataset
-from benchmark.inputs.embedder import BulkEmbedder, Embedder
-from benchmark.store.files import is_readable, read_json, write_json
-
-_ROWS_PER_PIECE = 512
-
-
-def frozen_backbone(name: str, weights: str, size: int) -> Backbone:
-    """Random weights are seeded, so that an export can make them again."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return build_backbone(name, weights, (3, size, size))
+from benchmark.inputs.embedder import Embedder
+from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path, frozen_backbone
+from benchmark.inputs.images import Images
+from benchmark.inputs.pixels import bytes_to_decode
+from benchmark.inputs.samples import Demands, Stored
 
 
-@dataclass(frozen=True)
-class EmbeddingCache:
-    vectors: np.ndarray  # float32 [sample, width]
-    weights_id: str
+class Embeddings(Images):
+    kind = "embeddings"
 
+    @property
+    def _recipe(self) -> tuple[str, str, int]:
+        return self.protocol.backbone, self.protocol.weights, self.protocol.image_size
 
-def embedding_path(dataset: Dataset, protocol: Protocol, cache_dir: Path) -> Path:
-    weights, size = weights_key(protocol.weights), protocol.image_size
-    recipe = [dataset.images_digest, protocol.backbone, weights, size, DECODING_VERSION]
-    recipe += ["bf16"] * (protocol.embedding_precision == "bf16")
-    return cache_dir / "embeddings" / f"{digest(recipe)}.npy"
+    @property
+    def needs_weights_file(self) -> bool:
+        return self.protocol.weights not in ("pretrained", "random")
 
+    def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
+        cache = cache_embeddings(dataset, self.protocol, cache_dir, device)
+        return self._hold(cache.vectors, device, cache.weights_id)
 
-def cache_embeddings(
-    dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str
-) -> EmbeddingCache:
-    name, size = protocol.backbone, protocol.image_size
-    path = embedding_path(dataset, protocol, cache_dir)
-    notes_path, pieces = path.with_suffix(".json"), path.with_suffix(".pieces")
+    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
+        cache_embeddings(dataset, self.protocol, cache_dir, device)
+        torch.cuda.empty_cache()
 
-    def embed_all(file: BinaryIO) -> None:
-        backbone = frozen_backbone(name, protocol.weights, size)
-        cache_images(dataset, size, cache_dir)
-        embed = BulkEmbedder(Embedder(backbone, protocol.embedding_precision).to(device), size)
+    def frozen_twin(self) -> Backbone:
+        name, _, size = self._recipe
+        return build_backbone(name, "random", (3, size, size), self.protocol.hidden)
 
-        def fill(rows: slice, piece: BinaryIO) -> None:
-            # Mapped anew, so that the pixels of earlier pieces leave this process's memory.
-            np.save(piece, embed(cache_images(dataset, size, cache_dir).pixels[rows]))
+    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+        if (vectors := open_array(embedding_path(dataset, self.protocol, cache_dir))) is not None:
+            return Demands(self.backbone(vectors.shape[1:]), vectors.shape[1:])
+        shape = (_width(self.protocol.backbone, self.protocol.image_size, *self.protocol.hidden),)
+        in_pieces_then_whole = 2 * 4 * len(dataset) * shape[0]
+        caches = (
+            bytes_to_decode(dataset, self.protocol.image_size, cache_dir) + in_pieces_then_whole
+        )
+        return Demands(self.backbone(shape), shape, caches, len(dataset))
 
-        write_header(file, np.float32, (len(dataset), backbone.n_features))
-        with progress_bar(len(dataset), "Embedding", "image") as progress:
-            for start, stop in _pieces(dataset):
-                # Pieces are kept until the end, so that an interruption loses only one.
-                piece = pieces / f"{start}-{stop}.npy"
-                file.write(cached_array(piece, partial(fill, slice(start, stop))).data)
-                progress.update(stop - start)
-        write_json(notes_path, {"weights_id": backbone.weights_id, "is_checked": True})
+    def export(
+        self, config: Stored, environment: Stored, weights_file: Path | None
+    ) -> tuple[Stored, Mapping[str, Tensor]]:
+        (name, key, size), recorded = self._recipe, environment["weights_id"]
+        if self.needs_weights_file:
+            _check_weights_file(key, weights_file)
+        if key == "pretrained":
+            backbone = build_backbone(name, key, (3, size, size), recorded_id=recorded)
+        else:
+            backbone = frozen_backbone(name, str(weights_file or key), size)
+        # A run records the bare name where it knew no more.
+        if recorded not in (backbone.weights_id, name):
+            raise UserError(
+                f"This probe was trained on the weights {recorded}, but '{name}' now gives "
+                f"{backbone.weights_id}. Export with the library versions in the run's "
+                "environment.json."
+            )
+        trained_with = environment["versions"]["torch"]
+        if key == "random" and torch.__version__.split("+")[0] not in trained_with:
+            warnings.warn(
+                f"The backbone's random weights were drawn by torch {trained_with}, and this "
+                "version may draw others. Check the exported model's accuracy.",
+                stacklevel=2,
+            )
+        normalisation = {"mean": backbone.mean, "std": backbone.std}
+        return self._preprocessing(config, "RGB", normalisation), backbone.network.state_dict()
 
-    def has_notes() -> bool:
-        if not is_readable(notes_path):
-            return False
-        return "is_checked" in read_json(notes_path) or not _was_pooled_wrongly(name, size)
-
-    vectors = cached_array(path, embed_all, has_notes)
-    shutil.rmtree(pieces, ignore_errors=True)
-    return EmbeddingCache(vectors, read_json(notes_path)["weights_id"])
+    def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
+        (name, _, size), preprocessing = self._recipe, description["preprocessing"]
+        base = empty_backbone(name, description["architecture"], (3, size, size), (), tensor_names)
+        backbone = replace(base, mean=preprocessing["mean"], std=preprocessing["std"])
+        return Embedder(backbone, self.protocol.embedding_precision)
 
 
 @cache
-def _was_pooled_wrongly(name: str, size: int) -> bool:
-    """By the first release, under the same key."""
-    with torch.random.fork_rng(devices=[]), suppress(UserError):  # Its config may be out of reach.
-        return is_repooled(name, size)
-    return False
+def _width(name: str, size: int, *hidden: int) -> int:
+    return build_backbone(name, "random", (3, size, size), hidden).n_features
 
 
-def _pieces(dataset: Dataset) -> list[tuple[int, int]]:
-    """No batch spans two domains, so not even rounding carries the target into a source."""
-    spans = [dataset.rows_of(domain) for domain in range(len(dataset.domains))]
-    return [
-        (start, min(start + _ROWS_PER_PIECE, int(rows[-1]) + 1))
-        for rows in spans
-        for start in range(rows[0], rows[-1] + 1, _ROWS_PER_PIECE)
-    ]
+def _check_weights_file(key: str, file: Path | None) -> None:
+    if file is None:
+        raise UserError(
+            "This probe's backbone came from a file, and a run keeps no paths. "
+            "Name the file with --weights FILE."
+        )
+    if weights_key(str(file)) != key:
+        raise UserError(
+            f"{file} is not the file that this probe was trained on, which has {key}. "
+            "Name that one with --weights."
+        )

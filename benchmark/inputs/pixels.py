@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,13 +12,12 @@ from torch import Tensor, nn
 
 from benchmark.backbones import SMALL_NETWORKS, Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import empty_backbone
-from benchmark.common.errors import UserError
 from benchmark.data.cache import cache_images, image_cache_path
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.augment import on_device
 from benchmark.inputs.augment.draws import draw
-from benchmark.inputs.kind import Demands, InputKind, Inputs, Stored
-from benchmark.inputs.preprocessing import Preprocessing, ranges_of_run, subsampled
+from benchmark.inputs.images import Images, subsampled
+from benchmark.inputs.samples import Demands, Stored
 
 _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
 
@@ -41,28 +40,6 @@ class Normaliser(nn.Module):
         return images.sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
 
-class _Images(Inputs):
-    original_sizes: np.ndarray | None = None  # set where training augments
-
-    def normalise_for(self, backbone: Backbone) -> None:
-        self._normaliser = Normaliser(backbone.mean, backbone.std).to(self.device)
-
-    def plain(self, rows: np.ndarray) -> Tensor:
-        return self._normaliser(self.gather(rows))
-
-    def for_training(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
-        if self.original_sizes is None:
-            return self.plain(rows)
-        draws = draw(random, self.original_sizes[rows], self.store.shape[1])
-        if self.device != "cpu":
-            return self._normaliser.standardise(on_device.augment(self.gather(rows), draws))
-        from benchmark.inputs.augment import on_cpu  # Compiles on first use.
-
-        mean, std = self._normaliser.mean.tolist(), self._normaliser.std.tolist()
-        images = on_cpu.augment(self.store.numpy(), rows, draws, mean, std)
-        return torch.from_numpy(images).permute(0, 3, 1, 2)
-
-
 def bytes_to_decode(dataset: Dataset, size: int, cache_dir: Path) -> int:
     return 0 if image_cache_path(dataset, size, cache_dir).exists() else len(dataset) * 3 * size**2
 
@@ -75,8 +52,9 @@ def _loaded(
     return build_backbone(name, weights, shape, hidden)
 
 
-class Pixels(InputKind):
-    name = "pixels"
+class Pixels(Images):
+    kind, is_vector = "pixels", False
+    _original_sizes: np.ndarray | None = None  # known where the protocol augments
 
     def _own_pixels(self, dataset: Dataset) -> np.ndarray | None:
         """Small networks take digits as they are, or every n-th pixel of them, with no cache."""
@@ -85,15 +63,29 @@ class Pixels(InputKind):
             return None
         return subsampled(dataset.pixels, protocol.image_size)
 
-    def open(self, dataset: Dataset, cache_dir: Path, device: str) -> Inputs:
+    def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
         if (pixels := self._own_pixels(dataset)) is not None:
-            inputs = _Images(np.ascontiguousarray(pixels), device)
-            inputs.resize = "subsample"
-            return inputs
+            self._hold(np.ascontiguousarray(pixels), device).recorded["resize"] = "subsample"
+            return self
         cache = cache_images(dataset, self.protocol.image_size, cache_dir)
-        inputs = _Images(cache.pixels, device)
-        inputs.original_sizes = cache.original_sizes if self.protocol.augment else None
-        return inputs
+        self._original_sizes = cache.original_sizes if self.protocol.augment else None
+        return self._hold(cache.pixels, device)
+
+    def normalise_for(self, backbone: Backbone) -> None:
+        self._encode = self._normaliser = Normaliser(backbone.mean, backbone.std).to(self.device)
+        self.recorded["normalisation"] = {"mean": backbone.mean, "std": backbone.std}
+
+    def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
+        if random is None or self._original_sizes is None:
+            return super().batch(rows)
+        draws = draw(random, self._original_sizes[rows], self.store.shape[1])
+        if self.device != "cpu":
+            return self._normaliser.standardise(on_device.augment(self._gather(rows), draws))
+        from benchmark.inputs.augment import on_cpu  # Compiles on first use.
+
+        mean, std = self._normaliser.mean.tolist(), self._normaliser.std.tolist()
+        images = on_cpu.augment(self.store.numpy(), rows, draws, mean, std)
+        return torch.from_numpy(images).permute(0, 3, 1, 2)
 
     def _shape(self, dataset: Dataset) -> tuple[int, ...]:
         pixels, size = self._own_pixels(dataset), self.protocol.image_size
@@ -101,7 +93,7 @@ class Pixels(InputKind):
 
     def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
         self.backbone(self._shape(dataset))
-        self.open(dataset, cache_dir, "cpu")
+        self.load(dataset, cache_dir, "cpu")
 
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
         protocol, shape = self.protocol, self._shape(dataset)
@@ -119,11 +111,8 @@ class Pixels(InputKind):
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
     ) -> tuple[Stored, Mapping[str, Tensor]]:
-        if weights_file is not None:
-            raise UserError("This run needs no file of frozen weights. Leave out --weights.")
-        size, channels = self.protocol.image_size, _CHANNELS[config["task"]["input_shape"][0]]
-        scale = {**config["normalisation"], "ranges": ranges_of_run(config)}
-        return asdict(Preprocessing(size, config["resize"], channels, **scale)), {}
+        channels = _CHANNELS[config["task"]["input_shape"][0]]
+        return self._preprocessing(config, channels, config["normalisation"]), {}
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         return Normaliser(description["preprocessing"]["mean"], description["preprocessing"]["std"])

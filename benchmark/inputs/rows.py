@@ -1,19 +1,23 @@
 """A table's rows, or embeddings from a file, for an MLP."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone
+from benchmark.common.cells import plain_column
 from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
-from benchmark.data.rows import Column
-from benchmark.inputs.kind import Demands, InputKind, Inputs, Stored
+from benchmark.data.names import ColumnNames, bare
+from benchmark.data.rows import Column, as_matrix, from_frame, read_cells, row_hashes, texts
+from benchmark.inputs.samples import Demands, OnUnreadable, Samples, Stored
 
 _ROWS_TO_FIT = 100_000
 _MOST_CATEGORIES = 100  # of one column; rarer ones count as unknown
@@ -75,41 +79,92 @@ class RowEncoder(nn.Module):
         return torch.cat([numbers.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), flags], 1)
 
 
-class _Rows(Inputs):
-    columns: Sequence[Column]
+class Rows(Samples):
+    """The items are float32 [row, value]."""
 
-    def fit(self, training_rows: np.ndarray) -> None:
-        rows = training_rows[:: len(training_rows) // _ROWS_TO_FIT + 1]
-        encoding = fitted_encoding(self.gather(rows).cpu().numpy(), self.columns)
-        self._encoder = RowEncoder(encoding).to(self.device)
-        self.recorded = {"columns": list(map(asdict, self.columns)), "encoding": encoding}
+    kind, noun, id_heading = "rows", "row", "row"
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self._encoder.numbers) + len(self._encoder.places),)
+    def _columns(self) -> list[Column]:
+        return [Column(**each) for each in self.preprocessing["columns"]]
 
-    def plain(self, rows: np.ndarray) -> Tensor:
-        return self._encoder(self.gather(rows))
+    @property
+    def _width(self) -> int:
+        return sum(column.width for column in self._columns)
 
+    def of(self, dataset: Dataset) -> Self:
+        if dataset.values is None:
+            raise UserError(
+                f"{dataset.name} holds images. Set preset=probe, or leave the preset out."
+            )
+        columns = list(map(asdict, dataset.columns))
+        return replace(self, preprocessing={"columns": columns}, items=dataset.values)
 
-class Rows(InputKind):
-    name = "rows"
+    def read(self, path: Path, names: ColumnNames) -> Self:
+        if not path.is_file():
+            raise UserError(
+                f"{path} is not a file. This model takes a table, as it was trained on one."
+            )
+        wanted = {bare(column.name) for column in self._columns}
+        try:
+            table, _ = read_cells(path, lambda header: sorted(wanted - {*map(bare, header)}))
+            if not len(values := as_matrix(table, self._columns)):
+                raise UserError("It has no rows. Add one for each sample under the header.")
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+        found, by_category = (
+            {},
+            {bare(column.name) for column in self._columns if column.categories},
+        )
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if (part := names.part_of(name)) == "label" or bare(name) in by_category:
+                distinct, codes = texts(plain_column(column))
+                found[part or name] = np.array(distinct, dtype=object)[codes].tolist()
+        return replace(self, items=values, name=path.name, cells=found)
 
-    def open(self, dataset: Dataset, cache_dir: Path, device: str) -> Inputs:
-        assert dataset.values is not None
-        inputs = _Rows(dataset.values, device)
-        inputs.columns = dataset.columns
-        return inputs
+    def given(self, inputs: Any) -> Self:
+        if isinstance(inputs, str | os.PathLike):
+            return self.read(Path(inputs), ColumnNames())
+        if isinstance(inputs, pd.DataFrame):
+            return replace(self, items=as_matrix(from_frame(inputs), self._columns))
+        if np.ndim(inputs) != 2 or np.shape(inputs)[1] != self._width:
+            raise UserError(
+                f"Give a DataFrame, a file, or an array of the shape [rows, {self._width}]."
+            )
+        return replace(self, items=np.asarray(inputs, np.float32))
 
-    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
-        self.demands(dataset, cache_dir)
+    def ids(self) -> Sequence[int]:
+        return range(1, len(self) + 1)
+
+    def hashes(self, cache_dir: Path) -> np.ndarray:
+        return row_hashes(self.items)
+
+    def arrays(self, order: list[int], on_unreadable: OnUnreadable | None) -> Iterator[tuple]:
+        return ((row, self.items[row]) for row in order)
+
+    def noise(self, count: int) -> np.ndarray:
+        return np.random.default_rng(0).choice([0, 1, 2, np.nan], (count, self._width)).astype("f4")
 
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
         widths = (
             min(len(x.categories or ()), _MOST_CATEGORIES) or x.width for x in dataset.columns
         )
         shape = (sum(widths),)
-        return Demands(self.backbone(shape), shape, 0)
+        return Demands(self.backbone(shape), shape)
+
+    def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
+        own = self.of(dataset)
+        return own._hold(own.items, device)
+
+    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
+        self.demands(dataset, cache_dir)
+
+    def fit(self, training_rows: np.ndarray) -> None:
+        rows = training_rows[:: len(training_rows) // _ROWS_TO_FIT + 1]
+        encoding = fitted_encoding(self.items[rows], self._columns)
+        self._encode = RowEncoder(encoding).to(self.device)
+        self.shape = (len(encoding["numbers"]) + len(encoding["places"]),)
+        self.recorded = {**self.preprocessing, "encoding": encoding}
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
         return build_backbone("mlp", self.protocol.weights, input_shape, self.protocol.hidden)
@@ -117,14 +172,7 @@ class Rows(InputKind):
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
     ) -> tuple[Stored, Mapping[str, Tensor]]:
-        if weights_file is not None:
-            raise UserError("This run needs no file of frozen weights. Leave out --weights.")
         return {"columns": config["columns"], "encoding": config["encoding"]}, {}
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         return RowEncoder(description["preprocessing"]["encoding"])
-
-    def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
-        return build_backbone(
-            "mlp", "random", description["task"]["input_shape"], self.protocol.hidden
-        )

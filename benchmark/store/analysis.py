@@ -3,7 +3,6 @@
 All of it may depend on the target, so no criterion imports it.
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,21 +10,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import atomic, digest
-from benchmark.store.candidates import CandidateTable
-from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
+from benchmark.common.files import write_bytes
+from benchmark.store.candidates import CandidateTable, as_parquet, read_parquet
+from benchmark.store.files import DamagedFileError
 from benchmark.store.runs import RunFolder
-from benchmark.store.studies import StudyFolder
+from benchmark.store.studies import StudyFolder, scoring_key
 
 COUNTS_NAME = "features.parquet"
 # Part of the format. The grid bounds the file's size, however many features there are.
 V_STEPS, I_STEPS = 200, 20
 _SHAPE = (V_STEPS + 1, V_STEPS + 1, I_STEPS + 1)
 _COLUMNS = ("v_avail", "target_v_all", "informativeness")
-_METADATA_KEY = b"shiftbed"
+_NOTES = ("study", "estimator", "n_candidates")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +34,10 @@ class FeatureCounts:
     n_candidates: int
 
 
-def _folder(table: CandidateTable) -> Path | None:
-    return table.path.parent if table.path and table.path.is_file() else table.path
-
-
-def run_folder(table: CandidateTable, run: str) -> RunFolder | None:
-    """None if the table lies apart from its runs."""
-    folder = _folder(table)
-    found = StudyFolder(folder).run(run) if folder else None
-    return found if found and found.path.is_dir() else None
+def snapshot_folder(table: CandidateTable, run: str, candidate: str) -> RunFolder | None:
+    """The run's, if this candidate has features there."""
+    folder = StudyFolder(table.folder).run(run) if table.folder else None
+    return folder if folder and folder.has_snapshot(candidate) else None
 
 
 def snapshot_bytes(folder: RunFolder, candidate: str) -> int:
@@ -56,9 +49,9 @@ def per_feature_scores(
     table: CandidateTable, rows: pd.DataFrame
 ) -> Iterator[tuple[str, str, dict[str, np.ndarray]]]:
     """Run, candidate and scores, for each of these rows whose scores are there and whole."""
-    if rows.empty or (folder := _folder(table)) is None:
+    if rows.empty or table.folder is None:
         return
-    study, key = StudyFolder(folder), digest(table.scoring, 8)
+    study, key = StudyFolder(table.folder), scoring_key(table.scoring)
     for run, candidate in zip(rows["run"], rows["candidate"], strict=True):
         try:
             yield run, candidate, study.run(run).read_per_feature(key, candidate)
@@ -70,37 +63,23 @@ def write_feature_counts(folder: Path, counted: FeatureCounts) -> Path:
     """A row for each box of the grid that holds a feature."""
     boxes = np.nonzero(counted.counts)
     columns = {name: steps.astype(np.uint8) for name, steps in zip(_COLUMNS, boxes, strict=True)}
-    notes = {
-        "format_version": FORMAT_VERSION,
-        "study": counted.study,
-        "estimator": counted.estimator,
-        "n_candidates": counted.n_candidates,
-    }
-    rows = pa.table(
-        {**columns, "count": counted.counts[boxes]}, metadata={_METADATA_KEY: json.dumps(notes)}
-    )
-    with atomic(folder / COUNTS_NAME) as partial:
-        pq.write_table(rows, partial, compression="zstd", compression_level=15)
+    notes = {name: getattr(counted, name) for name in _NOTES}
+    rows = pa.table({**columns, "count": counted.counts[boxes]})
+    write_bytes(folder / COUNTS_NAME, as_parquet(rows, notes, level=15))
     return folder / COUNTS_NAME
 
 
 def read_feature_counts(table: CandidateTable) -> FeatureCounts | None:
     """The counts stored beside a table, if any."""
-    folder = _folder(table)
-    if folder is None or not (path := folder / COUNTS_NAME).is_file():
+    if table.folder is None or not (path := table.folder / COUNTS_NAME).is_file():
         return None
     remedy = "Store it again with: shiftbed theory store"
     try:
-        with pq.ParquetFile(path) as file:
-            rows = file.read()
-        notes = json.loads((rows.schema.metadata or {}).get(_METADATA_KEY, "{}"))
-        check_version(path, notes.get("format_version"))
+        rows, notes = read_parquet(path)
         counts = np.zeros(_SHAPE, np.int64)
         counts[tuple(rows[name].to_numpy() for name in _COLUMNS)] = rows["count"].to_numpy()
-        counted = FeatureCounts(counts, notes["study"], notes["estimator"], notes["n_candidates"])
-    except UserError:
-        raise
-    except (pa.ArrowException, ValueError, LookupError, OSError):
+        counted = FeatureCounts(counts, *(notes[name] for name in _NOTES))
+    except (DamagedFileError, LookupError):
         raise UserError(f"{path} is cut off or damaged. {remedy}") from None
     if counted.study != table.study.name:
         raise UserError(f"{path} is of another study than the table beside it. {remedy}")

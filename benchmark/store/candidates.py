@@ -2,9 +2,13 @@
 
 import io
 import json
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -14,8 +18,7 @@ import pyarrow.parquet as pq
 from benchmark.common.console import warn
 from benchmark.common.files import digest, file_digest, slug, write_bytes
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
-from benchmark.store.naming import NO_TARGET as NO_TARGET
-from benchmark.store.naming import identity, slot_of
+from benchmark.store.naming import Trial, identity, slot_of
 from benchmark.store.runs import RunFolder
 
 TABLE_NAME = "candidates.parquet"
@@ -23,6 +26,8 @@ TABLE_NAME = "candidates.parquet"
 TARGET_PREFIX = "target_"
 # Where a row's run is on this machine. It is never stored.
 FOLDER_COLUMN = "folder"
+# Why a candidate has no predictions; empty where it has them.
+LACK_COLUMN = "why_no_predictions"
 # The state of an imported run that stopped early, whose checkpoints so far are in the table.
 UNFINISHED = "unfinished"
 _METADATA_KEY = b"shiftbed"
@@ -86,10 +91,57 @@ class CandidateTable:
     # The figures of ensembles, by a hash of the metric and the members.
     ensembles: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    @property
+    def folder(self) -> Path | None:
+        return self.path.parent if self.path and self.path.is_file() else self.path
+
+    @property
+    def pickable(self) -> pd.DataFrame:
+        """A run that held out a second domain serves leave-one-out, and is never picked itself."""
+        return self.rows if self.rows.empty else self.rows[self.rows["held_out"] == ""]
+
+
+def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterator[dict[str, Any]]:
+    """Each candidate has a `name`, a `step`, its figures on the `domains`, and its `scores`."""
+    last_step = max(candidate["step"] for candidate in candidates)
+    for candidate, (target, held_out) in product(candidates, trial.roles):
+        yield {
+            "run": run,
+            "candidate": candidate["name"],
+            "algorithm": trial.algorithm,
+            "hparams": json.dumps(trial.hparams, sort_keys=True),
+            "averaging": trial.averaging,
+            "draw": trial.draw,
+            "seed": trial.seed,
+            "target": target,
+            "held_out": held_out,
+            "step": candidate["step"],
+            "is_last": candidate["step"] == last_step,
+            **_by_role(candidate["domains"], target, held_out),
+            **{
+                name: math.nan if target != trial.target and name.startswith(TARGET_PREFIX) else x
+                for name, x in candidate["scores"].items()
+            },
+        }
+
+
+def _by_role(domains: dict[str, dict[str, float]], target: str, held_out: str) -> dict[str, float]:
+    """Of the figures that were recorded: another tool's have no losses."""
+    sources = [each for name, each in domains.items() if name not in (target, held_out)]
+    known = {name: [source[name] for source in sources] for name in sources[0]}
+    means = ("val_acc", "val_loss", "train_acc", "train_loss")
+    worst = {"val_acc": min, "val_loss": max}
+    on_target = (name for name in ("acc", "loss", "train_acc", "val_acc") if name in known)
+    return {
+        **{name: fmean(known[name]) for name in means if name in known},
+        **{f"worst_{name}": of(known[name]) for name, of in worst.items() if name in known},
+        "held_out_acc": domains[held_out]["train_acc"] if held_out else math.nan,
+        **{f"target_{name}": domains.get(target, {}).get(name, math.nan) for name in on_target},
+    }
+
 
 def write_table(path: Path, table: CandidateTable) -> None:
     notes = {
-        "format_version": FORMAT_VERSION,
         "study": asdict(table.study),
         "absences": [asdict(absence) for absence in table.absences],
         "scoring": table.scoring,
@@ -97,13 +149,17 @@ def write_table(path: Path, table: CandidateTable) -> None:
         "ensembles": table.ensembles,
     }
     stored = table.rows.drop(columns=FOLDER_COLUMN, errors="ignore")
-    rows = pa.Table.from_pandas(stored, preserve_index=False)
-    rows = rows.replace_schema_metadata({_METADATA_KEY: json.dumps(notes)})
-    buffer = io.BytesIO()
-    pq.write_table(rows, buffer, compression="zstd")
-    if not path.is_file() or path.read_bytes() != buffer.getvalue():
+    content = as_parquet(pa.Table.from_pandas(stored, preserve_index=False), notes)
+    if not path.is_file() or path.read_bytes() != content:
         _keep_dropped(path, table)
-        write_bytes(path, buffer.getbuffer())
+        write_bytes(path, content)
+
+
+def as_parquet(rows: pa.Table, notes: dict[str, Any], level: int | None = None) -> bytes:
+    about = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **notes})}
+    rows, buffer = rows.replace_schema_metadata(about), io.BytesIO()
+    pq.write_table(rows, buffer, compression="zstd", compression_level=level)
+    return buffer.getvalue()
 
 
 def runs_in(table: CandidateTable) -> set[str]:
@@ -130,7 +186,7 @@ def _keep_dropped(path: Path, successor: CandidateTable) -> None:
         warn(f"The new {path.name} lacks {len(lost)} run(s) of the old one, kept as {copy}.")
 
 
-def read_table(path: Path) -> CandidateTable:
+def read_parquet(path: Path) -> tuple[pa.Table, dict[str, Any]]:
     try:
         with pq.ParquetFile(path) as file:
             rows = file.read()
@@ -138,6 +194,11 @@ def read_table(path: Path) -> CandidateTable:
     except (pa.ArrowException, ValueError, OSError):
         raise DamagedFileError(path) from None
     check_version(path, notes.get("format_version"))
+    return rows, notes
+
+
+def read_table(path: Path) -> CandidateTable:
+    rows, notes = read_parquet(path)
     return CandidateTable(
         Study(**notes["study"]),
         rows.to_pandas(),

@@ -1,7 +1,8 @@
-"""JSON and arrays in files that carry a format version."""
+"""JSON and arrays in files that carry a format version, and locks on shared files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import safetensors
 import safetensors.numpy
 from filelock import FileLock, Timeout
 
+from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.common.files import write_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class DamagedFileError(UserError):
@@ -88,3 +90,19 @@ def is_held(lock: Path) -> bool:
         return True
     except OSError:  # A read-only copy.
         return False
+
+
+@contextmanager
+def filling(path: Path, lock_path: Path | None = None) -> Iterator[None]:
+    """One process makes a shared file or folder while the others wait."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_path or f"{path}.lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        say(f"Waiting for another process to fill {path}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

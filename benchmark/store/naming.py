@@ -36,3 +36,9 @@ class Trial:
     seed: int = 0
     target: str = NO_TARGET  # a domain's short name
     held_out: str = ""  # a second domain left out, for leave-one-out
+
+    @property
+    def roles(self) -> list[tuple[str, str]]:
+        """(target, held_out): a run that holds out two domains serves each as the target."""
+        own = (self.target, self.held_out)
+        return [own, (self.held_out, self.target)] if self.held_out else [own]

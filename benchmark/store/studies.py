@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ import pandas as pd
 
 from benchmark.common.files import digest
 from benchmark.store.candidates import (
-    NO_TARGET,
+    FOLDER_COLUMN,
     TABLE_NAME,
     Absence,
     CandidateTable,
     Study,
+    candidate_rows,
     read_table,
     runs_in,
     table_if_whole,
@@ -39,7 +39,6 @@ from benchmark.store.runs import RunFolder
 _STUDY_NAME = "study.json"
 _PLANS = f"plans/{'[0-9a-f]' * 16}.json"
 _GROUPS_NAME = "groups.safetensors"
-_NO_ANALYSIS = {"target_v_all": float("nan")}
 
 
 def scoring_key(scoring: Mapping[str, Any]) -> str:
@@ -87,6 +86,10 @@ class StudyFolder:
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / name)
 
+    def located(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """These candidates, with their runs' folders."""
+        return rows.assign(**{FOLDER_COLUMN: [str(self.run(x).path) for x in rows.get("run", ())]})
+
     def record(self, study: Study, plan: Plan) -> None:
         write_json(self.path / _STUDY_NAME, asdict(study))
         # A file for each plan, so that two sweeps on one folder never overwrite each other's.
@@ -100,6 +103,20 @@ class StudyFolder:
     def read_groups(self) -> dict[str, np.ndarray]:
         path = self.path / _GROUPS_NAME
         return read_arrays(path) if path.exists() else {}
+
+    @property
+    def thumbnails_path(self) -> Path:
+        return self.path / "thumbnails.safetensors"
+
+    def write_thumbnails(self, images: Mapping[int, bytes]) -> None:
+        """As JPEG, by their row in the data set."""
+        arrays = {str(row): np.frombuffer(each, np.uint8) for row, each in images.items()}
+        write_arrays(self.thumbnails_path, arrays)
+
+    def read_thumbnails(self) -> dict[int, bytes]:
+        with suppress(FileNotFoundError, DamagedFileError):
+            return {int(row): x.tobytes() for row, x in read_arrays(self.thumbnails_path).items()}
+        return {}
 
     def plans(self) -> list[Plan]:
         """Oldest first. Runs whose plan is lost come before all, in one with no command."""
@@ -217,52 +234,9 @@ def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:
 
 def _rows_of(planned: PlannedRun, folder: RunFolder, key: str) -> list[dict[str, Any]] | None:
     candidates = folder.read("metrics")["candidates"]
-    last_step = max(candidate["step"] for candidate in candidates)
-    # A run that holds out two domains serves each as the target, with the other as its check.
-    roles = [(planned.target, planned.held_out)]
-    if planned.held_out:
-        roles.append((planned.held_out, planned.target))
-    rows = []
-    for candidate in candidates:
-        if (summary := folder.read_summary(key, candidate["name"])) is None:
-            return None
-        for target, held_out in roles:
-            rows.append(
-                {
-                    "run": planned.run,
-                    "candidate": candidate["name"],
-                    "algorithm": planned.algorithm,
-                    "hparams": json.dumps(planned.hparams, sort_keys=True),
-                    "averaging": planned.averaging,
-                    "draw": planned.draw,
-                    "seed": planned.seed,
-                    "target": target,
-                    "held_out": held_out,
-                    "step": candidate["step"],
-                    "is_last": candidate["step"] == last_step,
-                    **_by_role(candidate["domains"], target, held_out),
-                    **(summary if target == planned.target else {**summary, **_NO_ANALYSIS}),
-                }
-            )
-    return rows
-
-
-def _by_role(domains: dict[str, dict[str, float]], target: str, held_out: str) -> dict[str, float]:
-    sources = {name: each for name, each in domains.items() if name not in (target, held_out)}
-    columns = {
-        **{
-            figure: fmean(source[figure] for source in sources.values())
-            for figure in ("val_acc", "val_loss", "train_acc", "train_loss")
-        },
-        "worst_val_acc": min(source["val_acc"] for source in sources.values()),
-        "worst_val_loss": max(source["val_loss"] for source in sources.values()),
-        "held_out_acc": domains[held_out]["train_acc"] if held_out else float("nan"),
-    }
-    for figure in ("acc", "loss", "train_acc", "val_acc"):
-        columns[f"target_{figure}"] = (
-            float("nan") if target == NO_TARGET else domains[target][figure]
-        )
-    return columns
+    scored = [each | {"scores": folder.read_summary(key, each["name"])} for each in candidates]
+    is_scored = all(each["scores"] is not None for each in scored)
+    return list(candidate_rows(planned.run, planned, scored)) if is_scored else None
 
 
 def _is_study(folder: Path) -> bool:
@@ -297,5 +271,4 @@ def find_tables(root: Path) -> list[CandidateTable]:
 
 def study_folder_of(table: CandidateTable) -> StudyFolder | None:
     """None if the table lies apart from its runs."""
-    folder = table.path.parent if table.path and table.path.is_file() else table.path
-    return StudyFolder(folder) if folder and _is_study(folder) else None
+    return StudyFolder(table.folder) if table.folder and _is_study(table.folder) else None

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from algorithms import Algorithm
 from benchmark.common.errors import DivergedError
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import Split
-from benchmark.inputs import Inputs
+from benchmark.inputs.samples import Samples
 from benchmark.store.runs import Predictions, Snapshot
 
 _Columns = TypeVar("_Columns", Snapshot, Predictions)
@@ -38,27 +37,27 @@ class DomainResult:
 class Evaluator:
     """No batch mixes domains or splits, so the target can't reach a source's figures."""
 
-    algorithm: Algorithm
+    model: Any
     dataset: Dataset
-    inputs: Inputs
+    samples: Samples
     splits: list[Split]
     batch_size: int
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        self.algorithm.eval()
+        self.model.eval()
         try:
             with torch.no_grad():
                 yield
         finally:
-            self.algorithm.train()
+            self.model.train()
 
     def _run(self, rows: np.ndarray) -> _Pass:
         features, logits = [], []
         with self._evaluating():
             for start in range(0, len(rows), self.batch_size):
-                batch = self.inputs.plain(rows[start : start + self.batch_size])
-                batch_features, batch_logits = self.algorithm.features_and_logits(batch)
+                batch = self.samples.batch(rows[start : start + self.batch_size])
+                batch_features, batch_logits = self.model.features_and_logits(batch)
                 features.append(batch_features.half())
                 logits.append(batch_logits)
         scores, labels = torch.cat(logits).cpu(), torch.from_numpy(self.dataset.labels[rows])

@@ -1,17 +1,19 @@
 """From a run's config to an algorithm that is ready to train."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from algorithms import Algorithm, Task, find_algorithm
 from algorithms.hyperparameters import common_settings
-from algorithms.maps import Stage
+from algorithms.maps import Stage, find_stages
 from benchmark.backbones import Backbone
 from benchmark.backbones.frozen_norm import FrozenStatistics, respect_changes
-from benchmark.backbones.stages import find_stages
+from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
 
 
@@ -55,3 +57,16 @@ def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: s
     algorithm = rule(featurizer, replace(task, n_steps=config.protocol.steps), hp)
     respect_changes(algorithm)
     return algorithm.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def load_weights(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
+    state = module.state_dict()
+    stored = module.candidate_state() if isinstance(module, Algorithm) else state
+    needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
+    found = {name: array.shape for name, array in arrays.items()}
+    if misfits := sorted(dict(needed.items() ^ found.items())):
+        raise UserError(
+            f"The weights don't fit the network as it is built here: {len(misfits)} tensor(s) "
+            f"differ, such as {misfits[0]}. Use the versions that model.json lists."
+        )
+    module.load_state_dict({**state, **{key: torch.tensor(arrays[key]) for key in arrays}})

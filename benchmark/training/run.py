@@ -15,25 +15,20 @@ import torch
 
 from algorithms import Terms
 from benchmark.common.errors import DivergedError
-from benchmark.config import TRAINING_VERSION, Execution, RunConfig
-from benchmark.data.dataset import Dataset
+from benchmark.config import TRAINING_VERSION, Execution
 from benchmark.devices import device_name
-from benchmark.inputs import Inputs
 from benchmark.store.files import write_arrays
 from benchmark.store.runs import Candidate, RunFolder
-from benchmark.training.board import Board
-from benchmark.training.checkpoint import load_checkpoint, save_checkpoint
 from benchmark.training.evaluation import joined
-from benchmark.training.trainer import Trainer
+from benchmark.training.learner import Learner
+from benchmark.training.progress import Board, load_checkpoint, save_checkpoint
 
 # Reading a loss makes the host wait for the GPU, so it is read this seldom.
 _LOG_EVERY = 100
 
 
 def train_run(
-    config: RunConfig,
-    dataset: Dataset,
-    inputs: Inputs,
+    learner: Learner,
     folder: RunFolder,
     execution: Execution,
     on_candidate: Callable[[Candidate], None] = lambda candidate: None,
@@ -41,42 +36,40 @@ def train_run(
 ) -> bool:
     """Train in a claimed folder. False if it stopped early, at a checkpoint, when asked to."""
     clock = last_saved = time.monotonic()
-    torch.set_num_threads(execution.threads)
-    trainer = Trainer(config, dataset, inputs)
     progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "candidates": [], "losses": []}
     if checkpoint := load_checkpoint(folder):
-        trainer.load_state_dict(checkpoint["trainer"])
+        learner.load_state_dict(checkpoint["trainer"])
         progress = checkpoint["progress"]
         clock -= progress["seconds"]
         print(f"Resuming at step {progress['step']}.", file=sys.stderr)
     else:
         folder.discard_results()
-    _describe(trainer, folder, execution)
+    _describe(learner, folder, execution)
     if execution.compile:
-        trainer.backbone.network.compile()
+        learner.compile()
     torch.backends.cudnn.benchmark = True
 
-    candidate_steps = set(config.protocol.candidate_steps())
-    curve_every = config.protocol.curve_every
+    candidate_steps, n_steps = set(learner.candidate_steps), learner.task.n_steps
+    curve_every = learner.config.protocol.curve_every
     events = folder.path / "tensorboard" if execution.tensorboard else None
     with closing(Board(events, progress["losses"])) as board:
-        for step in range(progress["step"], config.protocol.steps):
+        for step in range(progress["step"], n_steps):
             with _without_denormals():
-                terms = trainer.update(step)
+                terms = learner.update(step)
             if step % (curve_every or _LOG_EVERY) == 0 or step in candidate_steps:
-                point = _logged(step, terms) | (trainer.accuracies() if curve_every else {})
+                point = _logged(step, terms) | (learner.accuracies() if curve_every else {})
                 progress["losses"].append(point)
                 board.add(point)
             if step in candidate_steps:
-                with trainer.averager.applied():
-                    candidate, figures = _store_candidate(trainer, f"step{step}", folder, execution)
+                with learner.as_candidate():
+                    candidate, figures = _store_candidate(learner, f"step{step}", folder, execution)
                 on_candidate(candidate)
                 progress["candidates"].append({"name": candidate.name, "step": step, **figures})
             stopping, now = should_stop(), time.monotonic()
             is_due = stopping or now - last_saved >= execution.checkpoint_seconds
-            if is_due and step + 1 < config.protocol.steps:
+            if is_due and step + 1 < n_steps:
                 progress.update(step=step + 1, seconds=now - clock)
-                save_checkpoint(folder, {"trainer": trainer.state_dict(), "progress": progress})
+                save_checkpoint(folder, {"trainer": learner.state_dict(), "progress": progress})
                 last_saved = time.monotonic()
                 if stopping:
                     return False
@@ -107,33 +100,33 @@ def _logged(step: int, terms: Terms) -> dict[str, float]:
 
 
 def _store_candidate(
-    trainer: Trainer, name: str, folder: RunFolder, execution: Execution
+    learner: Learner, name: str, folder: RunFolder, execution: Execution
 ) -> tuple[Candidate, dict[str, Any]]:
-    names = trainer.dataset.short_names
+    names, unseen = learner.dataset.short_names, (learner.config.target, learner.config.held_out)
     results = {
-        names[index]: trainer.evaluator.evaluate(index, is_source=index in trainer.sources)
-        for index in sorted(trainer.sources + trainer.unseen)
+        name: learner.evaluator.evaluate(index, is_source=index in learner.sources)
+        for index, name in enumerate(names)
+        if index in learner.sources or name in unseen
     }
-    sources = [results[names[index]] for index in trainer.sources]
-    target = results.get(trainer.config.target)
-    head = trainer.algorithm.head
-    weight, bias = head.weight.detach().cpu().numpy().copy(), head.bias.detach().cpu().numpy()
+    sources = [results[names[index]] for index in learner.sources]
+    target = results.get(learner.config.target)
+    weight, bias = learner.head()
     candidate = Candidate(
         name,
         sources=joined([each.snapshot for each in sources]),
         target=target.snapshot if target else None,
-        head=weight[:, : trainer.algorithm.task.n_features],
+        head=weight[:, : learner.task.n_features],
     )
     folder.write_head(name, weight, bias)
     answers = joined([each.predictions for each in sources])
     folder.write_predictions(name, "validation", answers.where(answers.is_validation))
     for part in ("target", "held_out"):
-        if unseen := results.get(getattr(trainer.config, part)):
-            folder.write_predictions(name, part, unseen.predictions)
+        if result := results.get(getattr(learner.config, part)):
+            folder.write_predictions(name, part, result.predictions)
     if execution.keep_snapshots:
         folder.write_candidate(candidate)
     if execution.keep_weights:
-        write_arrays(folder.weights_path(name), trainer.weights())
+        write_arrays(folder.weights_path(name), learner.weights())
     return candidate, {"domains": {domain: each.figures for domain, each in results.items()}}
 
 
@@ -148,27 +141,26 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _describe(trainer: Trainer, folder: RunFolder, execution: Execution) -> None:
-    dataset, backbone = trainer.dataset, trainer.backbone
+def _describe(learner: Learner, folder: RunFolder, execution: Execution) -> None:
+    dataset, device = learner.dataset, learner.samples.device
     config = {
-        **trainer.config.to_dict(),
+        **learner.config.to_dict(),
         "training_version": TRAINING_VERSION,
         "dataset": {
             name: getattr(dataset, name)
             for name in ("name", "fingerprint", "domains", "short_names", "classes")
         },
-        "task": asdict(trainer.algorithm.task),
-        "resize": trainer.inputs.resize,
-        "normalisation": {"mean": backbone.mean, "std": backbone.std},
-        "ranges": dataset.ranges_of(trainer.sources),
-        **trainer.inputs.recorded,
+        "task": asdict(learner.task),
+        "learner": learner.kind,
+        "ranges": dataset.ranges_of(learner.sources),
+        **learner.samples.recorded,
     }
     environment = {
         "versions": _versions(),
-        "device": trainer.inputs.device,
-        "hardware": device_name(trainer.inputs.device),
+        "device": device,
+        "hardware": device_name(device),
         "threads": execution.threads,
-        "weights_id": trainer.inputs.weights_id or backbone.weights_id,
+        "weights_id": learner.weights_id,
     }
     folder.write("config", config)
     folder.write("environment", environment)

@@ -1,25 +1,21 @@
 """The criteria that come with shiftbed. docs/criteria.md gives the reasons behind them."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from selection.criteria.base import ROUNDING, ColumnRule, Columns, Criterion, Scores, Settings
+from selection.criteria.pool import ROUNDING, Criterion, Pool, Scores, Settings
 
 BASELINE = "val"
 OURS = "variation"
 RANDOM = "random"
 LEAVE_ONE_OUT = "leave-one-out"
 ORACLE = "oracle"
-ENSEMBLE = "ensemble"
-ADAPTED = "adapted"
 PAPER_CRITERIA = (BASELINE, OURS, "variation-informative", "variation-max")
 DOMAINBED_CRITERIA = (BASELINE, LEAVE_ONE_OUT, ORACLE)
 
 LEAVE_ONE_OUT_COLUMN = "leave_one_out_acc"
 ORACLE_COLUMN = "target_val_acc"
-# Why a candidate has no predictions; empty where it has them.
-LACK_COLUMN = "why_no_predictions"
 ACCURACY_WINDOW = 0.1
 
 
@@ -30,32 +26,25 @@ def estimate_r0(accuracy: np.ndarray, variation: np.ndarray) -> float:
     return float(accuracy[near_best].std() / spread) if spread > ROUNDING else 0.0
 
 
-def _greatest(column: str, pool: Columns, settings: Settings) -> Scores:
+def _greatest(column: str, pool: Pool, settings: Settings) -> Scores:
     return Scores(np.asarray(pool[column], float))
 
 
-def _least(column: str, pool: Columns, settings: Settings) -> Scores:
+def _least(column: str, pool: Pool, settings: Settings) -> Scores:
     return Scores(-np.asarray(pool[column], float))
 
 
-def _greatest_at_last_step(column: str, pool: Columns, settings: Settings) -> Scores:
-    return Scores(
-        np.where(np.asarray(pool["is_last"], bool), np.asarray(pool[column], float), np.nan)
-    )
+def _greatest_at_last_step(column: str, pool: Pool, settings: Settings) -> Scores:
+    values = pool.hidden[column] if column in pool.hidden else pool[column]
+    return Scores(np.where(pool["is_last"].astype(bool), values.astype(float), np.nan))
 
 
-def _near_best(pool: Columns, settings: Settings) -> Scores:
-    accuracy = np.where(np.asarray(pool[LACK_COLUMN]) == "", pool["val_acc"], np.nan)
-    is_near = accuracy >= np.fmax.reduce(accuracy) - ACCURACY_WINDOW - ROUNDING
-    return Scores(np.where(is_near, accuracy, np.nan))
-
-
-def _lottery(pool: Columns, settings: Settings) -> Scores:
+def _lottery(pool: Pool, settings: Settings) -> Scores:
     """One seeded draw, for whoever needs an actual pick. Reports give the expectation."""
     return Scores(np.random.default_rng(0).random(len(pool)))
 
 
-def _accuracy_less_variation(column: str, pool: Columns, settings: Settings) -> Scores:
+def _accuracy_less_variation(column: str, pool: Pool, settings: Settings) -> Scores:
     accuracy, variation = np.asarray(pool["val_acc"], float), np.asarray(pool[column], float)
     eligible = np.isfinite(accuracy) & np.isfinite(variation)
     scores = np.full(len(accuracy), np.nan)
@@ -70,7 +59,7 @@ def _accuracy_less_variation(column: str, pool: Columns, settings: Settings) -> 
 def _with_variation(
     name: str, label: str, column: str, meaning: str, why_ineligible: str = "V is not known"
 ) -> Criterion:
-    score = ColumnRule(_accuracy_less_variation, column)
+    score = partial(_accuracy_less_variation, column)
     return Criterion(name, label, meaning, score, ("val_acc", column), column, why_ineligible)
 
 
@@ -80,7 +69,7 @@ BUILT_IN = (
         BASELINE,
         "Val",
         "the best validation accuracy on the sources",
-        ColumnRule(_greatest, "val_acc"),
+        partial(_greatest, "val_acc"),
         ("val_acc",),
     ),
     _with_variation(
@@ -118,12 +107,12 @@ BUILT_IN = (
         "v_head",
         "V is the mean variation along the classifier's directions",
     ),
-    Criterion(RANDOM, "Random", "the expectation of a random pick", ColumnRule(_lottery), ()),
+    Criterion(RANDOM, "Random", "the expectation of a random pick", _lottery, ()),
     Criterion(
         "last-step",
         "Last step",
         "the best validation accuracy among the runs' last checkpoints",
-        ColumnRule(_greatest_at_last_step, "val_acc"),
+        partial(_greatest_at_last_step, "val_acc"),
         ("val_acc", "is_last"),
         why_ineligible="",
     ),
@@ -131,21 +120,21 @@ BUILT_IN = (
         "val-loss",
         "Val loss",
         "the least validation loss",
-        ColumnRule(_least, "val_loss"),
+        partial(_least, "val_loss"),
         ("val_loss",),
     ),
     Criterion(
         "worst-val",
         "Worst val",
         "the best validation accuracy on the worst source",
-        ColumnRule(_greatest, "worst_val_acc"),
+        partial(_greatest, "worst_val_acc"),
         ("worst_val_acc",),
     ),
     Criterion(
         LEAVE_ONE_OUT,
         "Leave-one-out",
         "the best mean accuracy on each source of a twin run that held it out",
-        ColumnRule(_greatest, LEAVE_ONE_OUT_COLUMN),
+        partial(_greatest, LEAVE_ONE_OUT_COLUMN),
         (LEAVE_ONE_OUT_COLUMN,),
         why_ineligible="a run that holds out one of the sources is missing",
     ),
@@ -154,30 +143,9 @@ BUILT_IN = (
         "Oracle (sees target)",
         "the last checkpoint with the best accuracy on the target's own 20% split, "
         "which nobody without target labels can use",
-        ColumnRule(_greatest_at_last_step, ORACLE_COLUMN),
+        partial(_greatest_at_last_step, ORACLE_COLUMN),
         (ORACLE_COLUMN, "is_last"),
         why_ineligible="",
         access="labels",
     ),
 )
-
-# They pick no one candidate, and so are not among the criteria that `choose` takes.
-_ENSEMBLE = Criterion(
-    ENSEMBLE,
-    "Ensemble",
-    "the mean probabilities of the candidates with the best validation accuracy",
-    ColumnRule(_near_best),
-    ("val_acc", LACK_COLUMN),
-    why_ineligible="",
-    combines=True,
-)
-COMBINED = {
-    ENSEMBLE: _ENSEMBLE,
-    ADAPTED: replace(
-        _ENSEMBLE,
-        name=ADAPTED,
-        label="Adapted (sees inputs)",
-        meaning="that ensemble, with each member fitted to the target's unlabelled inputs",
-        access="inputs",
-    ),
-}

@@ -1,20 +1,81 @@
-"""A pool of candidates, which keeps the target's figures from criteria and breaks ties."""
+"""A pool of candidates, which keeps the target's figures from a criterion, and its choice."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import TARGET_PREFIX
-from selection.criteria.base import ROUNDING, Choice, Columns, Criterion, Scores, Settings
-from selection.criteria.builtin import ORACLE, ORACLE_COLUMN
-from selection.criteria.registry import find_criterion
 
-_ORACLE = find_criterion(ORACLE)
+# Figures this close differ by rounding alone. It matters: where two candidates fill the window,
+# the estimated r0 makes their scores equal in exact arithmetic.
+ROUNDING = 1e-12
+Access = Literal["none", "inputs", "labels"]
 _TIE_ORDER = ["step", "run", "candidate"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    r0: float | None = None  # None: estimate it for each pool
+    members: int | None = None  # the most in an ensemble; None: by the kind of input
+
+    def __post_init__(self) -> None:
+        if self.r0 is not None and not (math.isfinite(self.r0) and self.r0 >= 0):
+            raise UserError(f"r0 must be a finite number, 0 or more, not {self.r0}.")
+        if self.members is not None and self.members < 1:
+            raise UserError(f"members must be at least 1, not {self.members}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    values: np.ndarray  # one for each candidate; NaN where it is not eligible
+    r0: float | None = None
+
+
+@dataclass(frozen=True)
+class Criterion:
+    name: str
+    label: str  # of its row in a report
+    meaning: str
+    score: Callable[["Pool", Settings], Scores]
+    columns: tuple[str, ...]  # It applies to the tables that have all of these.
+    variation_column: str | None = None
+    # Empty where passing over candidates is the rule itself, and needs no note.
+    why_ineligible: str = "the score is not a number"
+    access: Access = "none"  # what it reads of the target
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    scores: Scores
+    ranking: np.ndarray  # the positions of the eligible candidates, the pick first
+
+    @property
+    def position(self) -> int | None:
+        return int(self.ranking[0]) if len(self.ranking) else None
+
+    @property
+    def score(self) -> float | None:
+        return None if self.position is None else float(self.scores.values[self.position])
+
+    @property
+    def r0(self) -> float | None:
+        return self.scores.r0
+
+    @property
+    def n_ineligible(self) -> int:
+        return len(self.scores.values) - len(self.ranking)
+
+    @property
+    def n_tied(self) -> int:
+        """Other candidates with the pick's score."""
+        return int((self.scores.values[self.ranking[1:]] >= (self.score or 0) - ROUNDING).sum())
 
 
 def without_target(rows: pd.DataFrame) -> pd.DataFrame:
@@ -49,8 +110,15 @@ class Pool:
     def __contains__(self, column: str) -> bool:
         return column in self._table
 
-    def value(self, column: str, position: int) -> Any:
-        return self._column(column)[self._positions[position]]
+    def first(self) -> Any:
+        """The first candidate's source figures, as attributes."""
+        return SimpleNamespace(**{name: self.first_value(name) for name in self._table.columns})
+
+    def first_value(self, column: str) -> Any:
+        """Of any column, the target's too. NaN if there is none."""
+        if column in self.hidden:
+            return self.hidden[column].item(0)
+        return self._column(column).item(self._positions[0]) if column in self else math.nan
 
     def _column(self, name: str) -> np.ndarray:
         if name not in self._arrays:
@@ -86,12 +154,15 @@ class Pool:
         """For each candidate, the number of its run, from 0."""
         return pd.factorize(self["run"])[0]
 
+    @property
+    def n_runs(self) -> int:
+        return int(self.runs.max()) + 1
+
     def score(self, criterion: Criterion, settings: Settings) -> Scores:
-        """The built-in oracle alone is shown one of the target's columns."""
-        shown: Columns = self
-        if criterion is _ORACLE:
-            shown = {"is_last": self["is_last"], ORACLE_COLUMN: self.hidden[ORACLE_COLUMN]}
-        return criterion.score(shown, settings)
+        """Only a criterion that declares that it reads labels is shown any of the target's."""
+        wanted = criterion.columns if criterion.access == "labels" else ()
+        shown = {name: self.hidden[name] for name in wanted if name in self.hidden}
+        return criterion.score(replace(self, hidden=shown), settings)
 
     def ranking(self, scores: Scores) -> np.ndarray:
         """The positions of the eligible candidates, the pick first."""
@@ -104,31 +175,9 @@ class Pool:
 
     def choose(self, criterion: Criterion, settings: Settings) -> Choice:
         scores = self.score(criterion, settings)
-        ranking = self.ranking(scores)
-        if not len(ranking):
-            return Choice(None, None, scores.r0, len(self))
-        best = int(ranking[0])
-        score = float(scores.values[best])
-        n_tied = int((scores.values[ranking[1:]] >= score - ROUNDING).sum())
-        return Choice(best, score, scores.r0, len(self) - len(ranking), n_tied)
+        return Choice(scores, self.ranking(scores))
 
 
 def _places(*keys: np.ndarray) -> np.ndarray:
     """Each entry's place when sorted by the keys, of which the last counts most."""
     return np.argsort(np.lexsort(keys))
-
-
-def choose(
-    pool: pd.DataFrame, criterion: Criterion | str, settings: Settings | None = None
-) -> Choice:
-    """The criterion's pick. Ties go to the earlier step, then to the run's name."""
-    if isinstance(criterion, str):
-        criterion = find_criterion(criterion)
-    if pool.empty:
-        return Choice(None, None, None, 0)
-    if missing := [column for column in criterion.columns if column not in pool]:
-        raise UserError(
-            f"The criterion '{criterion.name}' needs the column {missing[0]}, which these "
-            "candidates lack. Choose another criterion."
-        )
-    return Pool.of(pool).choose(criterion, settings or Settings())

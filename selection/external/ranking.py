@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from selection.criteria import CRITERIA, Criterion, Settings, choose
+from selection.criteria import CRITERIA, Pool, Settings
 from selection.criteria.builtin import ACCURACY_WINDOW
+from selection.criteria.pool import Criterion
 
 _READINGS = ("v_mean", "v_informative", "v_max")
 _ROUNDING = 1e-9
@@ -39,27 +40,23 @@ def usable_criterion(name: str) -> Criterion:
 def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Settings) -> Ranking:
     """Each model has a `val_acc` and the figures of `summarise`. Ties go to the more accurate."""
     rows = pd.DataFrame(models)
-    # `choose` gives a tie to the earlier step.
-    pool = rows.assign(step=rows["val_acc"].rank(ascending=False, method="first"))
-    scores = criterion.score(pool, settings)
-    rows["score"] = scores.values
-    if rows["score"].isna().all():
+    # A pool gives a tie to the earlier step.
+    pool = Pool.of(rows.assign(step=rows["val_acc"].rank(ascending=False, method="first")))
+    choice = pool.choose(criterion, settings)
+    rows["score"], order = choice.scores.values, choice.ranking.tolist()
+    if not order:
         raise UserError(
             f"No model is eligible for {criterion.name}: {criterion.why_ineligible}. "
             "Use another criterion."
         )
-    order = []
-    while (position := choose(pool, criterion, Settings(r0=scores.r0)).position) is not None:
-        order.append(pool.index[position])
-        pool = pool.drop(order[-1])
-    warnings = []
-    if len(pool):
+    rest, warnings = rows.index.difference(order), []
+    if len(rest):
         warnings.append(
-            f"{len(pool)} model(s) come last and have no score: {criterion.why_ineligible}."
+            f"{len(rest)} model(s) come last and have no score: {criterion.why_ineligible}."
         )
-    if settings.r0 is None and scores.r0 is not None and len(order) > 1:
-        warnings += _doubts_about_r0(rows.loc[order], scores.r0)
-    return Ranking(rows.loc[[*order, *pool.index]], scores.r0, warnings)
+    if settings.r0 is None and choice.r0 is not None and len(order) > 1:
+        warnings += _doubts_about_r0(rows.loc[order], choice.r0)
+    return Ranking(rows.loc[[*order, *rest]], choice.r0, warnings)
 
 
 def _doubts_about_r0(rows: pd.DataFrame, r0: float) -> list[str]:

@@ -12,17 +12,17 @@ from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import (
     FOLDER_COLUMN,
-    NO_TARGET,
+    LACK_COLUMN,
     TABLE_NAME,
     CandidateTable,
     Study,
     read_table,
 )
+from benchmark.store.naming import NO_TARGET
 from benchmark.store.studies import StudyFolder, study_folder_of
-from selection.criteria.builtin import LACK_COLUMN
 from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, softmax
-from selection.predictions.answers import Answers, known_mean
-from selection.predictions.reading import NoPredictionsError, Predictor
+from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
+from selection.statistics import known_mean
 from selection.unlabelled import estimated_accuracy
 
 # The loss tells a run from another training of it.
@@ -34,22 +34,22 @@ _TEXTS = {"undefined": "{}", "val_unpredicted": "[]", "target_unpredicted": "[]"
 
 def with_columns(table: CandidateTable) -> CandidateTable:
     """A table that lies apart from its runs stays as it is."""
-    folder, rows = study_folder_of(table), table.rows
-    if folder is None or rows.empty or FOLDER_COLUMN in rows:
+    if FOLDER_COLUMN in table.rows or (folder := study_folder_of(table)) is None:
         return table
-    rows = rows.assign(**{FOLDER_COLUMN: [str(folder.run(run).path) for run in rows["run"]]})
-    if LACK_COLUMN in rows and rows[LACK_COLUMN].notna().all():
+    rows, names = folder.located(table.rows), _names(table.study)
+    if rows.empty or (set(names) <= set(rows) and rows[LACK_COLUMN].notna().all()):
         return replace(table, rows=rows)
-    rows = rows.drop(columns=_names(table.study), errors="ignore")  # Stored rows, beside new ones.
     known, ensembles = _stored(folder, table)
     groups, added = folder.read_groups(), []
     with progress_bar(len(rows), "Reading predictions", "candidate") as progress:
         for row in rows.itertuples():
-            key = tuple(getattr(row, name) for name in _ROW_KEYS)
-            added.append(known.get(key) or _columns(row, table.study, groups))
+            figures = known.get(tuple(getattr(row, name) for name in _ROW_KEYS), {})
+            if not set(names) <= set(figures):
+                figures = _columns(row, table.study, groups) | figures
+            added.append(figures)
             progress.update()
-    rows = pd.concat([rows, pd.DataFrame(added, rows.index, _names(table.study))], axis=1)
-    return replace(table, rows=rows, ensembles=ensembles)
+    columns = [rows.drop(columns=names, errors="ignore"), pd.DataFrame(added, rows.index, names)]
+    return replace(table, rows=pd.concat(columns, axis=1), ensembles=ensembles)
 
 
 def metric_of(table: CandidateTable, name: str) -> Metric:
@@ -57,7 +57,8 @@ def metric_of(table: CandidateTable, name: str) -> Metric:
     metric, rows = find_metric(name, table.study.groups), table.rows
     if metric.name == ACCURACY or rows.empty:
         return metric
-    lacks = rows[LACK_COLUMN].fillna(NOT_STORED) if LACK_COLUMN in rows else [NOT_STORED]
+    is_measured = f"val_{metric.key}" in rows
+    lacks = rows[LACK_COLUMN].fillna(NOT_STORED) if is_measured else [NOT_STORED]
     if "" not in set(lacks):
         raise UserError(
             f"{metric.name} needs predictions, and these candidates have none: {min(lacks)}. "
@@ -66,19 +67,19 @@ def metric_of(table: CandidateTable, name: str) -> Metric:
     return metric
 
 
-def under(table: CandidateTable, metric: Metric) -> CandidateTable:
-    """With the metric in the accuracy columns, where every criterion and figure finds it."""
+def ranked_by(table: CandidateTable, metric: Metric) -> CandidateTable:
+    """With the metric in the accuracy columns, where every criterion looks for the greatest.
+
+    So one where less is better is negated. Plain accuracy moves to val_accuracy and so on.
+    """
     rows = table.rows
-    if rows.empty:
-        return table
-    moved = {f"{role}_acc": rows.get(f"{role}_{metric.key}", math.nan) for role in _ROLES}
-    plain = {
-        f"{role}_accuracy": rows[f"{role}_acc"]
-        for role in ("val", "target")
-        if f"{role}_acc" in rows
+    plain = {f"{x}_accuracy": rows[f"{x}_acc"] for x in ("val", "target") if f"{x}_acc" in rows}
+    moved = {
+        f"{role}_acc": metric.sign * rows[f"{role}_{metric.key}"]
+        for role in _ROLES
+        if f"{role}_{metric.key}" in rows
     }
-    swapped = {} if metric.name == ACCURACY else moved
-    return replace(table, rows=rows.assign(**plain, **swapped))
+    return replace(table, rows=rows.assign(**plain, **moved))
 
 
 def _other_metrics(study: Study) -> list[Metric]:
@@ -97,15 +98,15 @@ def _stored(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
         stored = read_table(folder.path / TABLE_NAME)
         if LACK_COLUMN in stored.rows and stored.study.groups == table.study.groups:
             whole = stored.rows[stored.rows[LACK_COLUMN] == ""].set_index(_ROW_KEYS)
-            return whole[_names(table.study)].to_dict("index"), stored.ensembles
+            return whole.filter(_names(table.study)).to_dict("index"), stored.ensembles
     return {}, {}
 
 
 def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
-    predictor = Predictor.of(row)
-    unseen = [] if row.target == NO_TARGET else ["target", *["held_out"] * bool(row.held_out)]
+    candidate = StoredCandidate.of(row)
+    unseen = [part for part in ("target", "held_out") if getattr(row, part) not in (NO_TARGET, "")]
     try:
-        parts = [predictor.read(part) for part in ("validation", *unseen)]
+        parts = [candidate.read(part) for part in ("validation", *unseen)]
     except NoPredictionsError as error:
         return {**_TEXTS, LACK_COLUMN: str(error)}
     validation, *others = (Answers(softmax(each.logits), each, groups) for each in parts)
@@ -123,7 +124,9 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
         sources = validation.by_domain(metric)
         known = [value for value in sources.values() if math.isfinite(value)]
         found[f"val_{metric.key}"] = known_mean(known)
-        found[f"worst_val_{metric.key}"] = min(known, default=math.nan)
+        found[f"worst_val_{metric.key}"] = min(
+            known, key=lambda x: metric.sign * x, default=math.nan
+        )
         if lacking := [study.domains[each] for each in sources if math.isnan(sources[each])]:
             undefined[metric.name] = lacking
         if held_out:

@@ -1,7 +1,8 @@
-"""The figures of each pool's ensemble, as it is and adapted. They are kept with the table."""
+"""An ensemble's figures, as it is and adapted, from its members' predictions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -9,138 +10,132 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.console import progress_bar
-from benchmark.store.candidates import FOLDER_COLUMN, NO_TARGET, CandidateTable, Study
+from benchmark.common.files import digest
+from benchmark.store.candidates import FOLDER_COLUMN, CandidateTable, Study
 from benchmark.store.files import DamagedFileError
+from benchmark.store.naming import NO_TARGET
 from benchmark.store.runs import Predictions
 from benchmark.store.studies import StudyFolder
-from selection.criteria import Pool
-from selection.criteria.builtin import ADAPTED, ENSEMBLE, LACK_COLUMN
-from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, softmax
-from selection.pools import Judge, pickable, pools_of
-from selection.predictions.answers import Answers, known_mean
-from selection.predictions.columns import under, with_columns
-from selection.predictions.reading import NoPredictionsError, Predictor
-from selection.unlabelled import estimated_accuracy, why_too_few
+from selection.methods import ADAPTED, ENSEMBLE, Members
+from selection.metrics import ACCURACY, METRICS, Groups, Metric, softmax
+from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
+from selection.statistics import known_mean
+from selection.unlabelled import ADAPTATION_VERSION, estimated_accuracy, why_too_few
+
+Weighted = dict[StoredCandidate, float]
 
 
-def completed(table: CandidateTable, most_members: int | None = None) -> CandidateTable:
-    """With all that its predictions give, under every metric: fit to be kept without the runs."""
-    table = with_columns(table)
-    metrics = metrics_for(table.study.groups)
-    found: dict[str, dict[str, Any]] = {}
-    for count in {None, most_members}:
-        found |= ensembles_of(table, metrics, count)
-    kept = found if FOLDER_COLUMN in table.rows else table.ensembles
-    return replace(table, ensembles=dict(sorted(kept.items())))
+def ensemble_key(members: Members, metric: Metric, study: Study) -> str:
+    """Under which a table keeps the figures. The loss tells a run from another training of it."""
+    columns = [members.pool[name].tolist() for name in ("run", "candidate", "val_loss")]
+    if len(set(members.weights)) > 1:
+        columns.append(members.weights.round(9).tolist())
+    groups = study.groups.get(metric.name.partition(":")[2])
+    return digest([metric.name, groups, ADAPTATION_VERSION, sorted(zip(*columns, strict=True))])
 
 
-def ensembles_of(
-    table: CandidateTable, metrics: Sequence[Metric], most_members: int | None
+def stored_members(members: Members) -> Weighted:
+    """Empty unless all their runs are at hand."""
+    rows = members.pool.sources
+    if FOLDER_COLUMN not in rows or rows[FOLDER_COLUMN].isna().any():
+        return {}
+    return dict(zip(map(StoredCandidate.of, rows.itertuples()), members.weights, strict=True))
+
+
+def ensemble_figures(
+    table: CandidateTable, wanted: Iterable[tuple[Members, Metric]]
 ) -> dict[str, dict[str, Any]]:
-    """Those of every pool: as the table has them, or else worked out where the runs are at hand."""
+    """By key: as the table has them, or else worked out where the runs are at hand."""
     found = {}
     # Metrics often agree on the members, whose files are then read once.
-    wanted: dict[frozenset[Predictor], list[tuple[str, Metric]]] = defaultdict(list)
-    for metric in metrics if LACK_COLUMN in table.rows else ():
-        judge = Judge(under(table, metric), metric.name, most_members)
-        for members in map(judge.members, _pools(judge.table)):
-            if (key := judge.key(members)) in table.ensembles:
-                found[key] = table.ensembles[key]
-            elif predictors := predictors_of(members):
-                wanted[frozenset(predictors)].append((key, metric))
-    with progress_bar(len(wanted), "Combining", "ensemble") as progress:
-        for shared, uses in wanted.items():
-            ordered = sorted(shared, key=lambda each: (each.folder.name, each.name))
-            try:
-                ensemble = Ensemble(ordered, table.study)
-                found |= {key: ensemble.figures(metric) for key, metric in uses}
-            except (NoPredictionsError, DamagedFileError, FileNotFoundError):
-                pass  # They were deleted after the table was stored; the report names the gap.
+    to_read: dict[frozenset, dict[str, Metric]] = defaultdict(dict)
+    for members, metric in wanted:
+        if (key := ensemble_key(members, metric, table.study)) in table.ensembles:
+            found[key] = table.ensembles[key]
+        elif weighted := stored_members(members):
+            to_read[frozenset(weighted.items())][key] = metric
+    with progress_bar(len(to_read), "Combining", "ensemble") as progress:
+        for pairs, metrics in to_read.items():
+            weighted = dict(sorted(pairs, key=lambda pair: (pair[0].folder.name, pair[0].name)))
+            # Files may have been deleted since the table was stored; the report names the gap.
+            with suppress(NoPredictionsError, DamagedFileError, FileNotFoundError):
+                answers = EnsembleAnswers(weighted, table.study)
+                found |= {key: answers.figures(metric) for key, metric in metrics.items()}
             progress.update()
     return found
 
 
-def predictors_of(members: Pool) -> list[Predictor]:
-    """Empty unless all their runs are at hand."""
-    rows = members.sources
-    is_at_hand = FOLDER_COLUMN in rows and rows[FOLDER_COLUMN].notna().all()
-    return [Predictor.of(row) for row in rows.itertuples()] if is_at_hand else []
+class Mixture:
+    """The weighted mean of models' probabilities on the same samples, in the memory of one."""
 
-
-def _pools(table: CandidateTable) -> Iterator[Pool]:
-    rows = pickable(table)
-    for pool in pools_of(rows, rows["target"].unique().tolist()).values():
-        yield pool
-        yield from pool.split("seed").values()
-
-
-class _Mean:
-    """Of several models' probabilities on the same samples, in the memory of one."""
+    samples: Predictions
 
     def __init__(self) -> None:
-        self.total: Any = 0.0
-        self.count = 0
+        self._total: Any = 0.0
+        self._weight = 0.0
 
-    def add(self, samples: Predictions, logits: np.ndarray) -> None:
-        self.samples, self.total, self.count = samples, self.total + softmax(logits), self.count + 1
+    def add(self, logits: np.ndarray, weight: float) -> None:
+        self._total, self._weight = self._total + weight * softmax(logits), self._weight + weight
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self._total / self._weight
 
     @property
     def logits(self) -> np.ndarray:
-        return np.log(self.total / self.count + 1e-300)
-
-    def answers(self, groups: Groups) -> Answers:
-        return Answers(self.total / self.count, self.samples, groups)
+        return np.log(self.probabilities + 1e-300)
 
 
 def on_validation(
-    members: Sequence[Predictor], elsewhere: Iterable[np.ndarray] = ()
-) -> list[tuple[_Mean, _Mean]]:
-    """For each seed, its members' mean on validation, and the mean of their logits `elsewhere`.
+    members: Weighted, elsewhere: Iterable[np.ndarray] = ()
+) -> list[tuple[Mixture, Mixture]]:
+    """For each split, its members' mean on validation, and the mean of their logits `elsewhere`.
 
     Seeds stay apart there, since each trained on the others' validation samples.
     """
-    by_split: dict[bytes, tuple[_Mean, _Mean]] = defaultdict(lambda: (_Mean(), _Mean()))
+    by_split: dict[bytes, tuple[Mixture, Mixture]] = defaultdict(lambda: (Mixture(), Mixture()))
     for member, logits in zip_longest(members, elsewhere):
         validation = replace(member).read("validation")
         own, other = by_split[validation.ids.tobytes()]
-        own.add(validation, validation.logits)
+        own.samples = validation
+        own.add(validation.logits, members[member])
         if logits is not None:
-            other.add(validation, logits)
+            other.add(logits, members[member])
     return list(by_split.values())
 
 
-def estimate_of(by_seed: Sequence[tuple[_Mean, _Mean]]) -> float:
+def estimate_of(by_split: Sequence[tuple[Mixture, Mixture]]) -> float:
     """Of the accuracy elsewhere, from what `on_validation` gives."""
     return known_mean(
-        [estimated_accuracy(own.logits, own.samples.labels, other.logits) for own, other in by_seed]
+        estimated_accuracy(own.logits, own.samples.labels, other.logits) for own, other in by_split
     )
 
 
-class Ensemble:
-    def __init__(self, members: Sequence[Predictor], study: Study) -> None:
-        self._study, folder = study, members[0].folder
-        self._groups = StudyFolder(folder.path.parents[1]).read_groups()
-        self._plain, self._adapted = _Mean(), _Mean()
+class EnsembleAnswers:
+    def __init__(self, members: Weighted, study: Study) -> None:
+        self._study, folder = study, next(iter(members)).folder
+        self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()
+        self._plain, self._adapted = Mixture(), Mixture()
 
-        def on_target(member: Predictor) -> np.ndarray:
-            member = replace(member)  # A copy, which takes any snapshot that it reads with it.
-            target = member.read("target")
-            self._plain.add(target, target.logits)
-            self._adapted.add(target, member.adapted())
+        def on_target(member: StoredCandidate) -> np.ndarray:
+            copy = replace(member)  # It takes any snapshot that it reads with it.
+            target = self._plain.samples = self._adapted.samples = copy.read("target")
+            self._plain.add(target.logits, members[member])
+            self._adapted.add(copy.adapted(), members[member])
             return target.logits
 
         has_target = folder.read("config")["target"] != NO_TARGET
-        self._by_seed = on_validation(members, map(on_target, members) if has_target else ())
-        self._estimate = estimate_of(self._by_seed) if has_target else None
+        self._by_split = on_validation(members, map(on_target, members) if has_target else ())
+        self._estimate = estimate_of(self._by_split) if has_target else None
+
+    def _answers(self, mixture: Mixture) -> Answers:
+        return Answers(mixture.probabilities, mixture.samples, self._groups)
 
     def figures(self, metric: Metric) -> dict[str, Any]:
-        """Fractions. Those under the names of the two ways are on the target's reported split."""
-        validations = [each.answers(self._groups) for each, _ in self._by_seed]
+        """`ensemble`, `adapted` and `majority` are on the target's reported split."""
+        validations = [self._answers(each) for each, _ in self._by_split]
         classes = self._study.classes
         commonest = int(np.bincount(validations[0].samples.labels).argmax())
-
-        def on_sources(answers: Answers) -> float:
-            return known_mean(list(answers.by_domain(metric).values()))
 
         def constant(answers: Answers) -> Answers:
             certain = np.zeros_like(answers.probabilities)
@@ -148,24 +143,21 @@ class Ensemble:
             return replace(answers, probabilities=certain)
 
         found: dict[str, Any] = {
-            "val": known_mean(list(map(on_sources, validations))),
-            "val_majority": on_sources(constant(validations[0])),
+            "val": known_mean(each.on_sources(metric) for each in validations),
+            "val_majority": constant(validations[0]).on_sources(metric),
             "majority_class": classes[commonest],
         }
         if self._estimate is None:
             return found
-        plain = self._plain.answers(self._groups)
+        plain = self._answers(self._plain)
         declined = why_too_few(*plain.probabilities.shape)
-        ways = {
-            ENSEMBLE: plain,
-            ADAPTED: plain if declined else self._adapted.answers(self._groups),
-        }
-        for name, answers in {**ways, "majority": constant(plain)}.items():
+        both = {ENSEMBLE: plain, ADAPTED: plain if declined else self._answers(self._adapted)}
+        for name, answers in {**both, "majority": constant(plain)}.items():
             found[name] = answers.on_split(metric, self._study.reported_split)
         return {
             **found,
             "declined": declined,
-            "unpredicted": {name: each.unpredicted(classes) for name, each in ways.items()},
-            "accuracy": plain.score(find_metric(ACCURACY)),
+            "unpredicted": {name: each.unpredicted(classes) for name, each in both.items()},
+            "accuracy": plain.score(METRICS[ACCURACY]),
             "estimate": self._estimate,
         }

@@ -1,5 +1,7 @@
-"""A candidate's predictions: as stored, or else derived from its snapshot and head."""
+"""A candidate's predictions, as stored or derived from its snapshot, and their metrics."""
 
+import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import FOLDER_COLUMN, NO_TARGET
+from benchmark.store.candidates import FOLDER_COLUMN
 from benchmark.store.files import DamagedFileError, read_arrays, write_arrays
+from benchmark.store.naming import NO_TARGET
 from benchmark.store.runs import Candidate, Predictions, RunFolder, Snapshot
-from selection.metrics import softmax
+from selection.metrics import Groups, Metric, softmax
+from selection.statistics import known_mean
 from selection.unlabelled import ADAPTATION_VERSION, adapted_head, adapted_logits
 
 _ADAPTED = f"adapted{ADAPTATION_VERSION}"
@@ -45,7 +49,7 @@ def _read_for_user(row: Any, part: str) -> Predictions:
     try:
         if not getattr(row, FOLDER_COLUMN, ""):
             raise NoPredictionsError("its table lies apart from the runs")
-        return Predictor.of(row).read(part)
+        return StoredCandidate.of(row).read(part)
     except NoPredictionsError as error:
         raise UserError(f"{row.run} has no predictions: {error}.") from None
 
@@ -59,20 +63,18 @@ def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
 
 
 def _adapted(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    if not (np.isfinite(features).all() and np.isfinite(logits).all()):
+    if not (features.size and np.isfinite(features).all() and np.isfinite(logits).all()):
         return logits
     return adapted_logits(features, logits, *adapted_head(features, logits))
 
 
 @dataclass(frozen=True)
-class Predictor:
-    """One stored candidate."""
-
+class StoredCandidate:
     folder: RunFolder
     name: str
 
     @classmethod
-    def of(cls, row: Any) -> "Predictor":
+    def of(cls, row: Any) -> "StoredCandidate":
         return cls(RunFolder(Path(getattr(row, FOLDER_COLUMN))), row.candidate)
 
     def read(self, part: str) -> Predictions:
@@ -139,3 +141,33 @@ class Predictor:
         true = softmax(answers.logits)[np.arange(len(expected)), answers.labels]
         loss = -np.log(np.maximum(true, 1e-300)).mean()
         return bool(np.isclose(loss, np.mean(expected), rtol=_LOSS_TOLERANCE, atol=1e-3))
+
+
+@dataclass(frozen=True)
+class Answers:
+    probabilities: np.ndarray
+    samples: Predictions  # what is known of them; its logits are not read
+    groups: Groups  # of the whole data set
+
+    def score(self, metric: Metric, rows: np.ndarray | slice = slice(None)) -> float:
+        ids = self.samples.ids[rows]
+        groups = {column: codes[ids] for column, codes in self.groups.items()}
+        return metric.of(self.probabilities[rows], self.samples.labels[rows], groups)
+
+    def by_domain(self, metric: Metric) -> dict[int, float]:
+        domains = self.samples.domains
+        return {int(each): self.score(metric, domains == each) for each in np.unique(domains)}
+
+    def on_sources(self, metric: Metric) -> float:
+        """The mean over those where it is defined, so that one odd source costs no figure."""
+        return known_mean(self.by_domain(metric).values())
+
+    def on_split(self, metric: Metric, split: str) -> float:
+        """`split` is whole, train or val."""
+        held = self.samples.is_validation
+        return self.score(metric, {"whole": slice(None), "train": ~held, "val": held}[split])  # type: ignore[arg-type]
+
+    def unpredicted(self, classes: Sequence[str]) -> str:
+        """The classes that are there and are never the answer, as JSON."""
+        missed = np.setdiff1d(self.samples.labels, self.probabilities.argmax(1))
+        return json.dumps([classes[each] for each in missed])

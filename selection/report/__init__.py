@@ -1,32 +1,28 @@
-"""Reports. Candidate tables are merged, summarised as figures, and written in a format."""
+"""Reports. They word and draw the studies' evaluations, and decide nothing."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from benchmark.common.console import warn
 from benchmark.common.errors import UserError, suggest
 from benchmark.store.candidates import CandidateTable
-from selection.predictions.columns import metric_of, under, with_columns
-from selection.predictions.ensembles import ensembles_of
+from selection.evaluation import Evaluation, evaluate
+from selection.evaluation.algorithms import by_algorithm
+from selection.report.cautions import why_not_allowed
 from selection.report.formats import csv, json, latex, markdown, text
-from selection.report.merge import merge_tables, pool_studies
-from selection.report.naming import titles_of
-from selection.report.notes import why_not_allowed
-from selection.report.options import Options
-from selection.report.summary import Summary
+from selection.report.layout import Options, lay_out
 
 
-def _page(summaries: Sequence[Summary]) -> str:
+def _page(evaluations: Sequence[Evaluation], options: Options) -> str:
     from selection.report import page  # Late, as it loads matplotlib and numba.
 
-    return page.write(summaries)
+    return page.write(evaluations, options)
 
 
-FORMATS: dict[str, Callable[[Sequence[Summary]], str]] = {
-    "text": text.write,
-    "md": markdown.write,
-    "tex": latex.write,
+FORMATS: dict[str, Callable[[Sequence[Evaluation], Options], str]] = {
+    "text": lambda *report: text.write(lay_out(*report)),
+    "md": lambda *report: markdown.write(lay_out(*report)),
+    "tex": lambda *report: latex.write(lay_out(*report)),
     "csv": csv.write,
     "json": json.write,
     "html": _page,
@@ -42,27 +38,6 @@ def format_of(suffix: str) -> str:
     return _FORMAT_BY_SUFFIX[suffix]
 
 
-def summarise(tables: Sequence[CandidateTable], settings: Options) -> list[Summary]:
-    """One for each study that can be measured by the metric."""
-    studies = merge_tables([with_columns(table) for table in tables])
-    studies = pool_studies(studies) if settings.pool else studies
-    summaries, refusals, titles = [], {}, titles_of(studies)
-    for name, table in studies.items():
-        try:
-            metric = metric_of(table, settings.metric)
-        except UserError as error:
-            refusals[name] = error
-            continue
-        table = replace(table, ensembles=ensembles_of(table, [metric], settings.members))
-        own = replace(settings, metric=metric.name)
-        summaries.append(Summary(name, under(table, metric), own, titles[name]))
-    for name, refusal in refusals.items():
-        if not summaries:
-            raise refusal
-        warn(f"{name} is left out. {refusal}")
-    return summaries
-
-
 def render(tables: Sequence[CandidateTable], format: str = "text", **options: Any) -> str:
     """One section for each study, ending in a newline. `options` are the fields of `Options`."""
     if format not in FORMATS:
@@ -72,13 +47,16 @@ def render(tables: Sequence[CandidateTable], format: str = "text", **options: An
         settings = replace(settings, by=None)
     elif settings.summary or settings.baseline:
         settings = replace(settings, by="algorithm")
-    summaries = summarise(tables, settings)
-    allowed = {criterion.name for summary in summaries for criterion in summary.criteria}
+    evaluations = evaluate(tables, settings)
+    shown = (x.picking_methods if settings.by else x.methods for x in evaluations)
+    allowed = {method.name for methods in shown for method in methods}
     for name in settings.criteria:
-        if name not in allowed and any(summary.pools for summary in summaries):
+        if name not in allowed and any(each.pools for each in evaluations):
             raise UserError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")
-    if settings.baseline and not any(each.algorithm_pools.baseline for each in summaries):
-        labels = [label for each in summaries for label in each.algorithm_pools.labels.values()]
-        hint = suggest(settings.baseline, labels) if labels else "No run has a target."
-        raise UserError(f"These runs have no algorithm '{settings.baseline}'. {hint}")
-    return FORMATS[format](summaries)
+    if settings.baseline:
+        found = [table for each in evaluations for table in by_algorithm(each)[:1]]
+        if not any(table.baseline for table in found):
+            labels = [row.label for table in found for row in table.rows]
+            hint = suggest(settings.baseline, labels) if labels else "No run has a target."
+            raise UserError(f"These runs have no algorithm '{settings.baseline}'. {hint}")
+    return FORMATS[format](evaluations, settings)

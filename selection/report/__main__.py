@@ -1,4 +1,5 @@
-from sweeps.commands import forward
+import sys
 
-if __name__ == "__main__":
-    forward("report")
+from sweeps.commands import main
+
+sys.exit(main(["report", *sys.argv[1:]]))

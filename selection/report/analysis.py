@@ -1,41 +1,79 @@
 """The grids that rest on a choice within each seed."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import get_args
 
-from selection.comparison import Comparison, Curve
-from selection.criteria.base import Access, Criterion
+from selection.criteria.pool import Access
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import recipe_rows
+from selection.evaluation.comparison import (
+    Comparison,
+    Curve,
+    CurvePoint,
+    comparisons,
+    forecasts,
+    pool_size_curves,
+    pooled_average,
+    r0_curves,
+    spreads,
+)
+from selection.methods import Method
 from selection.published import COLORED_TARGET
-from selection.report.grid import BLANK, UNFINISHED_MARK, Grid, figure, interval
+from selection.report.grid import (
+    BLANK,
+    Grid,
+    figure,
+    gain_cell,
+    interval,
+    mean_cell,
+    score_cell,
+)
 from selection.report.naming import settings_text
-from selection.report.notes import error_note
-from selection.report.options import Options
-from selection.report.summary import Summary, average
+from selection.report.notes import error_note, published_figures
 from selection.statistics import Estimate, Spread
 
 
-def comparison_grid(summary: Summary) -> Grid:
-    targets = summary.seed_pools.targets
-    header = ["Rule", "Within seeds", "vs Val", "95% interval", "n", "W/T/L", "Pooled"]
-    rows = [
-        (comparison.criterion, _comparison_row(summary, comparison, average(pooled.cells, targets)))
-        for comparison, pooled in zip(summary.comparisons, summary.measured, strict=True)
-    ]
+def comparison_grid(evaluation: Evaluation) -> Grid:
+    sites = evaluation.sites
+
+    def row(each: Comparison) -> list[str]:
+        return [
+            each.method.label,
+            mean_cell(evaluation, each.mean, *sites),
+            gain_cell(evaluation, each.difference, *sites),
+            interval(each.difference, evaluation.metric),
+            str(each.mean.n if each.mean else 0),
+            f"{each.wins}/{each.ties}/{each.losses}" if each.difference else figure(None),
+            score_cell(evaluation, pooled_average(evaluation, each.method, sites), *sites),
+            score_cell(evaluation, each.regret),
+            figure(each.rank_correlation, "+z.2f"),
+        ]
+
     return Grid.of_figures(
-        f"Every rule, chosen within each seed and averaged over {', '.join(targets)}",
-        [*header, "Regret", "Rank"],
-        *by_access(rows),
-        note=error_note(summary.settings),
+        f"Every rule, chosen within each seed and averaged over {', '.join(sites)}",
+        [
+            "Rule",
+            "Within seeds",
+            "vs Val",
+            "95% interval",
+            "n",
+            "W/T/L",
+            "Pooled",
+            "Regret",
+            "Rank",
+        ],
+        *by_access([(each.method, row(each)) for each in comparisons(evaluation)]),
+        note=error_note(evaluation.settings),
     )
 
 
-def by_access(rows: list[tuple[Criterion, list[str]]]) -> list[list[list[str]]]:
+def by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]]]:
     """A group of rows for each level of access to the target, so that none is read as another."""
     return [[row for each, row in rows if each.access == level] for level in get_args(Access)]
 
 
-def forecast_grids(summary: Summary) -> list[Grid]:
-    targets = summary.seed_pools.targets
+def forecast_grids(evaluation: Evaluation) -> list[Grid]:
+    targets = evaluation.sites
     groups = [
         [
             [
@@ -45,59 +83,44 @@ def forecast_grids(summary: Summary) -> list[Grid]:
             ],
             [f"{each.label}, true", *(figure(each.true.get(x)) for x in targets), BLANK],
         ]
-        for each in summary.forecasts
+        for each in forecasts(evaluation)
     ]
     title = "Accuracy as estimated from the target's unlabelled inputs, within seeds"
     return [Grid.of_figures(title, ["Rule", *targets, "mean error"], *groups)] if groups else []
 
 
-def _comparison_row(summary: Summary, each: Comparison, pooled: float | None) -> list[str]:
-    unfinished, difference = summary.is_unfinished(*summary.seed_pools.targets), each.difference
-    return [
-        each.criterion.label,
-        _mean(summary, each.mean, summary.seed_pools.targets),
-        figure(difference.mean if difference else None, "+z.2f", unfinished),
-        interval(difference),
-        str(each.mean.n if each.mean else 0),
-        f"{each.wins}/{each.ties}/{each.losses}" if difference else BLANK,
-        figure(pooled, unfinished=unfinished),
-        figure(each.regret, "z.2f"),
-        figure(each.rank_correlation, "+z.2f"),
-    ]
-
-
-def seed_grid(summary: Summary, shown: Collection[str]) -> Grid:
-    targets = summary.seed_pools.targets
+def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
+    targets = evaluation.sites
     rows = [
         (
-            each.criterion,
+            each.method,
             [
-                each.criterion.label,
-                *(_mean(summary, each.by_target.get(target), [target]) for target in targets),
+                each.method.label,
+                *(mean_cell(evaluation, each.by_target.get(target), target) for target in targets),
                 seed_counts(each.by_target.get(target) for target in targets),
             ],
         )
-        for each in summary.comparisons
-        if each.criterion.name in shown
+        for each in comparisons(evaluation)
+        if each.method.name in shown
     ]
     return Grid.of_figures(
         "Each target, chosen within each seed",
         ["Rule", *targets, "n"],
         *by_access(rows),
-        note=error_note(summary.settings),
+        note=error_note(evaluation.settings),
     )
 
 
-def spread_grid(summary: Summary) -> Grid:
+def spread_grid(evaluation: Evaluation) -> Grid:
     def columns(spread: Spread | None) -> list[str]:
         if spread is None:
             return [BLANK] * 4
         figures = (spread.least, spread.median, spread.greatest, spread.deviation)
-        return [figure(each) for each in figures]
+        return [score_cell(evaluation, each) for each in figures]
 
     rows = [
         [target, str(each.n_runs), *columns(each.target_accuracy), *columns(each.val_accuracy)]
-        for target, each in summary.spreads.items()
+        for target, each in spreads(evaluation).items()
     ]
     sides = ["Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
     note = "On the target and on validation. Where the candidates are alike, no choice matters."
@@ -106,29 +129,27 @@ def spread_grid(summary: Summary) -> Grid:
     )
 
 
-def curve_grids(summary: Summary) -> list[Grid]:
-    by_r0 = _curve_grid("Points gained on Val, within seeds, by r0", summary.r0_curves, True)
-    by_size = _curve_grid(
-        "Expected accuracy, within seeds, by the number of runs in a pool",
-        summary.pool_size_curves,
-        False,
+def curve_grids(evaluation: Evaluation) -> list[Grid]:
+    def grid(title: str, curves: list[Curve], cell: Callable[[CurvePoint], str]) -> Grid:
+        cells = {x.method.label: {point.x: cell(point) for point in x.points} for x in curves}
+        xs = sorted({x for own in cells.values() for x in own})
+        rows = [[label, *(own.get(x, BLANK) for x in xs)] for label, own in cells.items() if own]
+        return Grid.of_figures(title, ["Rule", *(f"{x:g}" for x in xs)], rows)
+
+    by_r0 = grid(
+        "The gain over Val, within seeds, by r0",
+        r0_curves(evaluation),
+        lambda point: gain_cell(evaluation, point.difference),
     )
-    return [grid for grid in (by_r0, by_size) if grid.rows]
+    by_size = grid(
+        "The expected score, within seeds, by the number of runs in a pool",
+        pool_size_curves(evaluation),
+        lambda point: score_cell(evaluation, point.mean.mean),
+    )
+    return [each for each in (by_r0, by_size) if each.rows]
 
 
-def _curve_grid(title: str, curves: list[Curve], as_gain: bool) -> Grid:
-    curves = [curve for curve in curves if curve.points]
-    xs = sorted({point.x for curve in curves for point in curve.points})
-    rows = []
-    for curve in curves:
-        shown = {point.x: point.difference if as_gain else point.mean for point in curve.points}
-        means = (each.mean if (each := shown.get(x)) else None for x in xs)
-        spec = "+z.2f" if as_gain else ".2f"
-        rows.append([curve.criterion.label, *(figure(mean, spec) for mean in means)])
-    return Grid.of_figures(title, ["Rule", *(f"{x:g}" for x in xs)], rows)
-
-
-def recipe_grids(summary: Summary) -> list[Grid]:
+def recipe_grids(evaluation: Evaluation) -> list[Grid]:
     published = [
         [
             f"{each.algorithm} (published)",
@@ -136,40 +157,26 @@ def recipe_grids(summary: Summary) -> list[Grid]:
             BLANK,
             f"{each.citation}; {each.remark}",
         ]
-        for each in summary.published_figures
+        for each in published_figures(evaluation)
         if each.target == COLORED_TARGET
     ]
-    if not published or COLORED_TARGET not in summary.pools:
+    if not published or COLORED_TARGET not in evaluation.pools:
         return []
-    ours = []
-    for row in summary.recipe:
+    ours, recipe = [], recipe_rows(evaluation)
+    for row in recipe:
         # Several full-batch settings of one algorithm are told apart by what differs.
-        siblings = [each.hparams for each in summary.recipe if each.algorithm == row.algorithm]
+        siblings = [each.hparams for each in recipe if each.algorithm == row.algorithm]
         differing = {
             key: value
             for key, value in row.hparams.items()
             if any(other.get(key) != value for other in siblings)
         }
         how = f"measured: full batches, last step {settings_text(differing)}".rstrip()
-        accuracy = _mean(summary, row.accuracy, [COLORED_TARGET])
+        accuracy = mean_cell(evaluation, row.accuracy, COLORED_TARGET)
         ours.append([row.algorithm, accuracy, str(row.accuracy.n), how])
     header = ["Algorithm", COLORED_TARGET, "n", "Source"]
     groups = [group for group in (ours, published) if group]
     return [Grid("ERM and IRM beside the published figures", header, "lrrl", groups)]
-
-
-def mean_text(settings: Options, mean: Estimate | float | None, unfinished: bool) -> str:
-    if mean is None:
-        return BLANK
-    figures = [mean.mean, settings.error_of(mean)] if isinstance(mean, Estimate) else [mean]
-    # DomainBed's figures are printed as it prints them, so that they can be compared by eye.
-    spec = ".1f" if settings.error == "domainbed" else ".2f"
-    text = " ± ".join(format(each, spec) for each in figures if each is not None)
-    return text + UNFINISHED_MARK * unfinished
-
-
-def _mean(summary: Summary, mean: Estimate | None, targets: Iterable[str]) -> str:
-    return mean_text(summary.settings, mean, summary.is_unfinished(*targets))
 
 
 def seed_counts(cells: Iterable[Estimate | None]) -> str:

@@ -1,14 +1,15 @@
-"""What to use, and how sure that is, in plain sentences."""
+"""A recommendation, and how sure it is, in plain sentences."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from benchmark.store.candidates import CandidateTable, Study
-from selection.comparison import Comparison
-from selection.criteria import BASELINE, OURS, RANDOM, Criterion
-from selection.criteria.builtin import ADAPTED, ENSEMBLE
+from benchmark.store.naming import NO_TARGET
+from selection.criteria import BASELINE, OURS, RANDOM
+from selection.evaluation.comparison import Comparison, by_site, compare, comparisons
+from selection.evaluation.outcomes import VAL, Evaluation
+from selection.evaluation.recommendation import Recommendation, cautions_of, recommend
+from selection.methods import ADAPTED, ENSEMBLE, Method
 from selection.metrics import Metric
-from selection.report.grid import counted, interval
+from selection.report.grid import counted, decimals, interval, sentences
 from selection.report.naming import spelt_out
 from selection.statistics import Estimate
 
@@ -22,7 +23,7 @@ _IN_WORDS = {
 
 @dataclass(frozen=True)
 class Answer:
-    """Only `with_inputs` is about a rule that reads anything of the target."""
+    """Only `with_inputs` is about a method that reads anything of the target."""
 
     advice: str = ""
     outcome: str = ""  # of following it
@@ -31,147 +32,157 @@ class Answer:
 
     @property
     def paragraphs(self) -> list[str]:
-        lead = f"{self.advice} {self.outcome}".strip()
+        lead = sentences(self.advice, self.outcome)
         return [each for each in (lead, self.evidence, self.with_inputs) if each]
 
 
-def advised(comparisons: Sequence[Comparison]) -> Comparison | None:
-    """Val, unless a rule that is as blind to the target beats it beyond noise."""
-    winners = [each for each in _rivals(comparisons) if each.verdict == "better"]
-    baseline = next((each for each in comparisons if each.criterion.name == BASELINE), None)
-    return max(winners, key=lambda x: x.difference.mean if x.difference else 0, default=baseline)
-
-
-def answer(
-    comparisons: Sequence[Comparison], table: CandidateTable, metric: Metric, idle: Sequence[str]
-) -> Answer:
-    """`idle` are the targets where Val's pick is no better than a constant."""
-    best, rivals = advised(comparisons), _rivals(comparisons)
-    picks = [each for each in rivals if not each.criterion.combines]
-    named = [
-        each
-        for each in sorted(rivals, key=lambda each: each is not best)
-        if each is best
-        or each.criterion.name == OURS
-        or (each.difference if each.criterion.combines else len(picks) == 1)
+def answer(evaluation: Evaluation) -> Answer:
+    if not (evaluation.sites and evaluation.methods):
+        return Answer()
+    best, metric = recommend(evaluation), evaluation.metric
+    compared = [each for each in comparisons(evaluation) if each.by_target]
+    rivals = [
+        x for x in compared if x.method.access == "none" and x.method.name not in (BASELINE, RANDOM)
     ]
-    others = [each for each in rivals if each not in named]
-    evidence = [
-        f"For {', '.join(idle)}, Val's pick is no better than one constant answer." * bool(idle),
-        *(_one(each, is_first=each is named[0], is_known=each is best) for each in named),
-        _many(others, "other " * bool(named)),
-        *(_against_chance(x, best) for x in comparisons if x.criterion.name == RANDOM and not idle),
-    ]
-    if best and best.difference and len(rivals) > 1:
-        evidence.append(flattered(best.criterion.label, len(rivals) + 1))
-    with_inputs = [
-        f"{_one(each)} That is domain adaptation, not generalisation."
-        for each in comparisons
-        if each.criterion.access == "inputs" and each.by_target
-    ]
-    outcome = _outcome(best, table.study, metric) if best else ""
-    if outcome and (missing := len({each.run for each in table.absences})):
-        outcome += f" This may change, as the study lacks {counted(missing, 'planned run')}."
+    headline = [best.method.name, OURS, ENSEMBLE]
+    named = [x for x in rivals if x.method.name in headline or len(rivals) == 1]
+    named.sort(key=lambda each: each.method != best.method)
+    others = {each.method.label: each.difference for each in rivals if each not in named}
+    found = cautions_of(evaluation, [VAL], evaluation.pools)
+    trivial = [x.target for x in found if x.kind == "trivial" and x.target != NO_TARGET]
+    evidence = [_on_these_sites(each, metric, is_first=each is named[0]) for each in named]
+    evidence.append(beyond_noise(others, "Val", "other rule that is blind to the target"))
+    if trivial:
+        where = ", ".join(trivial)
+        evidence.insert(0, f"For {where}, Val's pick is no better than one constant answer.")
+    else:
+        evidence += [_against_chance(x, best) for x in compared if x.method.name == RANDOM]
+    with_inputs = [_on_these_sites(each, metric) for each in compared if each.method.adapts]
+    if with_inputs:
+        with_inputs.append("That is domain adaptation, not generalisation.")
+        adapted = recommend(evaluation, may_adapt=True)
+        with_inputs.append(
+            f"With a site's inputs, use {adapted.method.label}. {at_a_new_site(adapted)}"
+            if adapted.method.adapts
+            else "It leads the choice above by no more than luck would, so it is not recommended."
+        )
     return Answer(
-        f"Use {_described(best.criterion)}." if best and best.mean else "",
-        outcome,
-        " ".join(filter(None, evidence)),
-        " ".join(with_inputs),
+        f"Use {described(best.method)}." if best.score else "",
+        sentences(on_held_out_sites(best), at_a_new_site(best)),
+        sentences(*evidence),
+        sentences(*with_inputs),
     )
 
 
-def judged(difference: Estimate) -> str:
-    """A paired difference, to end a sentence."""
-    points = f"{difference.mean:+z.2f} points"
-    if difference.n == 1:
-        return f"{points}; one seed can't tell that from noise"
-    if difference.low is None:
+def described(method: Method) -> str:
+    if method.name in _IN_WORDS:
+        return _IN_WORDS[method.name]
+    if method.variation_column:
+        return f"the variation criterion {method.label}"
+    return f"the rule {method.label} ({method.meaning})"
+
+
+def score_text(score: float, metric: Metric) -> str:
+    return f"{score:{decimals(metric, 1)}}{'%' if metric.is_fraction else ''}"
+
+
+def on_held_out_sites(recommended: Recommendation) -> str:
+    evaluation, mean = recommended.evaluation, recommended.score
+    if mean is None:
+        return ""
+    metric, study = evaluation.metric, evaluation.table.study
+    sure = "one seed, so no interval" if mean.n == 1 else counted(mean.n, "seed")
+    if mean.low is not None and mean.high is not None:
+        low, high = (
+            min(max(x, 0), 100) if metric.is_fraction else x for x in (mean.low, mean.high)
+        )
+        sure = f"95% interval {low:{decimals(metric, 1)}} to {high:{decimals(metric, 1)}}, {sure}"
+    own = by_site(evaluation, evaluation.scores(recommended.method))
+    cells = sorted((each.mean, spelt_out(study, site)) for site, each in own.items())
+    ends = " to ".join(f"{score_text(x, metric)} ({site})" for x, site in (cells[0], cells[-1]))
+    score = f"{score_text(mean.mean, metric)} ({sure})"
+    said = f"Its {metric.in_a_sentence} on unseen domains averages {score}, from {ends}."
+    if len(cells) == 1:
+        said = f"Its {metric.in_a_sentence} on the unseen domain {cells[0][1]} is {score}."
+    if missing := len({each.run for each in evaluation.table.absences}):
+        said += f" This may change, as the study lacks {counted(missing, 'planned run')}."
+    return said
+
+
+def at_a_new_site(recommended: Recommendation) -> str:
+    if (gain := recommended.gain) is None:
+        return ""
+    said = f"For a new site, its gain over Val is {judged(gain, recommended.evaluation.metric)}."
+    if recommended.among > 1:
+        said += f" {flattered(recommended.method.label, recommended.among)}"
+        said += "" if gain.low is None else " The interval is widened for that."
+    return said
+
+
+def judged(gain: Estimate, metric: Metric) -> str:
+    """A paired gain, to end a sentence."""
+    amount = f"{gain.mean:+z{decimals(metric)}}{' points' if metric.is_fraction else ''}"
+    if gain.n == 1:
+        return f"{amount}; one {gain.unit} can't tell that from noise"
+    if gain.low is None:
         return (
-            f"{points}; all {difference.n} seeds give that very figure, so there is no spread "
+            f"{amount}; all {gain.n} {gain.unit}s give that very figure, so there is no spread "
             "to judge it by"
         )
-    verdict = "the difference is within noise"
-    if difference.excludes_zero:
-        change = "gain" if difference.mean > 0 else "loss"
-        verdict = f"the {change} is larger than the noise between seeds"
-    seeds = counted(difference.n, "seed")
-    return f"{points} (95% interval {interval(difference)}, n = {seeds}): {verdict}"
+    verdict = {
+        "better": f"the gain is larger than the noise between {gain.unit}s",
+        "worse": f"the loss is larger than the noise between {gain.unit}s",
+    }.get(gain.verdict, "the difference is within noise")
+    sure = f"95% interval {interval(gain, metric)}, n = {counted(gain.n, gain.unit)}"
+    return f"{amount} ({sure}): {verdict}"
 
 
-def beyond_noise(differences: dict[str, Estimate | None], baseline: str, kind: str) -> str:
+def beyond_noise(gains: dict[str, Estimate | None], baseline: str, kind: str) -> str:
     """Which of these, by their labels, differ from the baseline. Empty without an interval."""
-    known = {label: x for label, x in differences.items() if x and x.low is not None}
+    verdicts = {label: x.verdict for label, x in gains.items() if x and x.low is not None}
     clauses = [
         f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are'} {word} than {baseline}"
-        for word, sign in (("better", 1), ("worse", -1))
-        if (labels := [name for name, x in known.items() if x.excludes_zero and sign * x.mean > 0])
+        for word in ("better", "worse")
+        if (labels := [label for label in verdicts if verdicts[label] == word])
     ]
     if not clauses:
-        return f"No {kind} differs from {baseline} beyond noise." * bool(known)
-    caution = "; but with many compared at once, some intervals miss by chance" * (len(known) > 1)
-    return f"Beyond noise, {' and '.join(clauses)}{caution}."
+        return f"No {kind} differs from {baseline} beyond noise." if verdicts else ""
+    caution = "; but with many compared at once, some intervals miss by chance"
+    return f"Beyond noise, {' and '.join(clauses)}{caution if len(verdicts) > 1 else ''}."
 
 
 def flattered(winner: str, among: int) -> str:
     return f"{winner} came first of {among} on these very targets, so expect less elsewhere."
 
 
-def _rivals(comparisons: Sequence[Comparison]) -> list[Comparison]:
-    blind = (each for each in comparisons if each.criterion.access == "none" and each.by_target)
-    return [each for each in blind if each.criterion.name not in (BASELINE, RANDOM)]
-
-
-def _described(rule: Criterion) -> str:
-    if rule.name in _IN_WORDS:
-        return _IN_WORDS[rule.name]
-    if rule.variation_column:
-        return f"the variation criterion {rule.label}"
-    return f"the rule {rule.label} ({rule.meaning})"
-
-
-def _outcome(best: Comparison, study: Study, metric: Metric) -> str:
-    if (mean := best.mean) is None:
-        return ""
-    sure = "one seed, so no interval" if mean.n == 1 else counted(mean.n, "seed")
-    if mean.low is not None:
-        possible = replace(mean, low=max(mean.low, 0), high=min(mean.high or 0, 100))
-        sure = f"95% interval {interval(possible, '.1f')}, {sure}"
-    name = metric.in_a_sentence
-    cells = sorted((each.mean, spelt_out(study, x)) for x, each in best.by_target.items())
-    if len(cells) == 1:
-        return f"Its {name} on the unseen domain {cells[0][1]} is {mean.mean:.1f}% ({sure})."
-    ends = " to ".join(f"{value:.1f}% ({target})" for value, target in (cells[0], cells[-1]))
-    return f"Its {name} on unseen domains averages {mean.mean:.1f}% ({sure}), from {ends}."
-
-
-def _one(comparison: Comparison, is_first: bool = False, is_known: bool = False) -> str:
-    rule, difference = comparison.criterion, comparison.difference
-    name = rule.label if is_known else _described(rule)
-    subject = name if is_known else name[0].upper() + name[1:]
-    if difference is None:
+def _on_these_sites(comparison: Comparison, metric: Metric, is_first: bool = False) -> str:
+    name, gain = described(comparison.method), comparison.difference
+    subject = name[0].upper() + name[1:]
+    if gain is None:
         return f"{subject} can't be compared with Val: no seed has a pick for every target."
     if comparison.verdict == "same":
-        seeds = counted(difference.n, "seed")
-        return f"{subject} gives the same accuracy as Val in every pool (n = {seeds})."
-    subject = f"Chosen within each seed, {name}" if is_first else subject
-    val = "Val, the pick by validation alone," if is_known else "Val"
-    return f"{subject} differs from {val} by {judged(difference)}."
+        seeds = counted(gain.n, "seed")
+        return (
+            f"{subject} gives the same {metric.in_a_sentence} as Val in every pool (n = {seeds})."
+        )
+    if is_first:
+        subject = f"On these sites, chosen within each seed, {name}"
+    val = "Val, the pick by validation alone," if is_first else "Val"
+    return f"{subject} has a gain over {val} of {judged(gain, metric)}."
 
 
-def _many(comparisons: Sequence[Comparison], other: str) -> str:
-    differences = {each.criterion.label: each.difference for each in comparisons}
-    return beyond_noise(differences, "Val", f"{other}rule that is blind to the target")
-
-
-def _against_chance(random: Comparison, best: Comparison | None) -> str:
+def _against_chance(random: Comparison, best: Recommendation) -> str:
     if random.difference is None:
         return ""
-    gain, seeds = random.difference.mean, counted(random.difference.n, "seed")
+    gain, metric = random.difference.mean, best.evaluation.metric
+    amount = f"{abs(gain):{decimals(metric)}}{' points' if metric.is_fraction else ''}"
     sentence = {
-        "worse": f"Val beats a random pick by {-gain:.2f} points, beyond noise.",
-        "better": f"Val loses to a random pick by {gain:.2f} points, beyond noise.",
-        "within noise": f"Val itself is within noise of a random pick (n = {seeds}).",
-    }.get(random.verdict, "")
-    if best and best.difference and best.difference.mean < gain:
-        sentence += f" A random pick also averages more than {best.criterion.label}."
-    return sentence.strip()
+        "worse": f"Val beats a random pick by {amount}, beyond noise.",
+        "better": f"Val loses to a random pick by {amount}, beyond noise.",
+        "within noise": "Val itself is within noise of a random pick "
+        f"(n = {counted(random.difference.n, 'seed')}).",
+    }.get(random.verdict)
+    own = compare(best.evaluation, best.method).difference
+    is_behind = own is not None and own.mean < gain
+    behind = f"A random pick also does better than {best.method.label}, on average."
+    return sentences(sentence, behind if is_behind else "")

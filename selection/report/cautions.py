@@ -1,84 +1,153 @@
-"""Doubts about the figures: underfit runs, idle picks, and what predictions leave undefined."""
+"""What a reader must know beside the figures: doubtful picks, and what is missing."""
 
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from benchmark.store.candidates import NO_TARGET
-from selection.criteria import BASELINE, OURS, Criterion
-from selection.criteria.builtin import ADAPTED, LACK_COLUMN
-from selection.metrics import ACCURACY
+import numpy as np
+
+from benchmark.store.candidates import LACK_COLUMN, UNFINISHED, Absence
+from benchmark.store.naming import NO_TARGET
+from selection.criteria import BASELINE, OURS
+from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE, PAPER_CRITERIA
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import UNDERFIT_MARGIN, underfit_runs
+from selection.evaluation.comparison import pooled_rows
+from selection.evaluation.recommendation import Caution, cautions_of
+from selection.methods import find_method
+from selection.metrics import ACCURACY, Metric
 from selection.predictions.columns import NOT_STORED
-from selection.report.fit import MARGIN
-from selection.report.grid import counted
-from selection.report.naming import place
-from selection.report.summary import Summary
+from selection.published import CITATION
+from selection.report.grid import UNFINISHED_MARK, counted
+from selection.report.naming import RunNames, place
 
-_MOST_CLASSES_NAMED = 5
+_MOST_CLASSES_NAMED, _MOST_RUNS_NAMED, _LONGEST_REASON = 5, 10, 200
+_RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", "held_out", "study"]
 
 
-def fit_warnings(summary: Summary) -> list[str]:
-    if summary.underfit.empty:
+def cautions(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]:
+    """A report by algorithm shows no pick across all seeds, so it has no doubts about them."""
+    found = [*_underfit(evaluation)]
+    if not is_by_algorithm:
+        found += [*_doubtful_picks(evaluation), *_ensembles(evaluation)]
+    for kind in (_predictions, _probe, _gaps, _not_allowed, _ineligible, _absences):
+        found += kind(evaluation)
+    return found
+
+
+def worded(found: Iterable[Caution], metric: Metric) -> list[str]:
+    """A sentence for each kind. Methods with the same doubts share theirs."""
+    by_method: dict[tuple[str, str], list[Caution]] = defaultdict(list)
+    for caution in found:
+        by_method[caution.kind, caution.method.label].append(caution)
+    labels = defaultdict(list)
+    for (_, label), own in by_method.items():
+        labels[_doubt(own, metric)].append(label)
+    return [f"{', '.join(labels[text])}: {text}" for text in labels]
+
+
+def _doubt(own: list[Caution], metric: Metric) -> str:
+    def listed(detail: Callable[[Caution], str]) -> str:
+        return "; ".join(f"{detail(each)} for {place(each.target)}" for each in own)
+
+    match own[0].kind:
+        case "sees target":
+            return "it sees the target, so its score there flatters."
+        case "missing runs":
+            runs = listed(lambda x: counted(x.count, "planned run"))
+            return f"the pool lacks {runs}, so the pick may change."
+        case "tie":
+            tied = listed(lambda x: f"{x.count + 1:,}")
+            return (
+                f"candidates share the best score ({tied}), so the step and the run's name decided."
+            )
+        case "unpredicted":
+            return f"never predicts {listed(lambda x: _some(x.classes))}."
+    commonest = _some(sorted({name for each in own for name in each.classes}))
+    remedy = " and use --metric balanced_accuracy" if metric.name == ACCURACY else ""
+    return (
+        f"no better than always answering the sources' commonest class ({commonest}) for "
+        f"{', '.join(place(each.target) for each in own)}. If the classes are skewed, sweep with "
+        f"class_balanced=true{remedy}."
+    )
+
+
+def _doubtful_picks(evaluation: Evaluation) -> list[str]:
+    asked = evaluation.settings.criteria or (BASELINE, OURS)
+    found = list(cautions_of(evaluation, evaluation.methods, evaluation.pools))
+    serious = [
+        each
+        for each in found
+        if each.kind in ("trivial", "unpredicted")
+        and (each.method.name in asked or each.method not in evaluation.picking_methods)
+    ]
+    ties = [each for each in found if each.kind == "tie" and each.method.name in PAPER_CRITERIA]
+    warnings = [f"Warning: {text}" for text in worded(serious, evaluation.metric)]
+    return [*warnings, *worded(ties, evaluation.metric)]
+
+
+def _ensembles(evaluation: Evaluation) -> Iterator[str]:
+    if LACK_COLUMN not in evaluation.table.rows:
+        if evaluation.pools and evaluation.table.study.fingerprint:  # Other tools never had them.
+            yield f"There are no ensembles or estimates, as {NOT_STORED}."
+        return
+    for target, facts in evaluation.pool_facts.items():
+        if facts.get("declined") and any(method.adapts for method in evaluation.methods):
+            reason = facts["declined"]
+            yield f"Nothing is adapted to {target}, as its {reason}: the figure is the ensemble's."
+    cells = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
+    if absent := {
+        place(x.target): x
+        for x in cells
+        if x.n_members and math.isnan(x.accuracy) and math.isnan(x.on_validation)
+    }:
+        yield (
+            f"No ensemble for {', '.join(absent)}: the table has no figures for these members, and "
+            "their predictions are not at hand. Report on the sweeps' own folders."
+        )
+
+
+def _probe(evaluation: Evaluation) -> Iterator[str]:
+    if evaluation.sites and "embeddings" in evaluation.table.study.inputs:
+        yield (
+            "This is a probe on frozen features: it can neither confirm nor refute the fine-tuning "
+            f"result of {CITATION}."
+        )
+
+
+def _underfit(evaluation: Evaluation) -> list[str]:
+    table = evaluation.table
+    if (underfit := underfit_runs(table)).empty:
         return []
-    totals = summary.candidates.groupby("algorithm")["run"].nunique()
+    totals, labels = table.pickable.groupby("algorithm")["run"].nunique(), RunNames(table).labels
     counts = [
-        f"{len(runs):,} of {summary.algorithm_labels[str(name)]}'s {counted(totals[name], 'run')} "
+        f"{len(runs):,} of {labels[str(name)]}'s {counted(totals[name], 'run')} "
         f"({100 * runs['val'].mean():.0f}% on source validation)"
-        for name, runs in summary.underfit.groupby("algorithm")
+        for name, runs in underfit.groupby("algorithm")
     ]
     return [
         f"Underfit: {'; '.join(counts)}. They fail to fit their sources: they stay over "
-        f"{100 * MARGIN:g} points under the best run there, or that close to guessing. Unless a "
-        "penalty is meant to do that, tune them before quoting them as baselines."
+        f"{100 * UNDERFIT_MARGIN:g} points under the best run there, or that close to guessing. "
+        "Unless a penalty is meant to do that, tune them before quoting them as baselines."
     ]
 
 
-def prediction_notes(summary: Summary) -> list[str]:
-    if not summary.pools:
-        return []
-    if LACK_COLUMN not in summary.candidates:
-        # Another tool's sweep never had them.
-        is_ours = bool(summary.table.study.fingerprint) and not summary.settings.by
-        return [f"There are no ensembles or estimates, as {NOT_STORED}."] * is_ours
-    asked = () if summary.settings.by else summary.settings.criteria or (BASELINE, OURS)
-    leading = [each for each in summary.criteria if each.name in asked or each.combines]
-    doubts = [f"Warning: {each}" for each in pick_warnings(summary, leading, summary.pools)]
-    return [*doubts, *_undefined(summary), *_adaptation(summary), *_missing(summary)]
-
-
-def pick_warnings(
-    summary: Summary, criteria: Sequence[Criterion], targets: Iterable[str]
-) -> list[str]:
-    """Of picks that are no better than a constant answer, or that never give some class."""
-    idle, blind = defaultdict(list), defaultdict(list)
-    for criterion in criteria:
-        cells = [summary.cell(target, criterion) for target in targets]
-        idle[", ".join(place(cell.target) for cell in cells if cell.is_idle)].append(
-            criterion.label
-        )
-        gaps = (f"{_some(x.unpredicted)} for {place(x.target)}" for x in cells if x.unpredicted)
-        blind["; ".join(gaps)].append(criterion.label)
-    commonest = _some(sorted({each["majority_class"] for each in summary.ensembles.values()}))
-    remedy = "If the classes are skewed, sweep with class_balanced=true"
-    remedy += " and use --metric balanced_accuracy" * (summary.metric.name == ACCURACY)
-    return [
-        *(
-            f"{', '.join(labels)}: no better than always answering the sources' commonest class "
-            f"({commonest}) for {where}. {remedy}."
-            for where, labels in idle.items()
-            if where
-        ),
-        *(f"{', '.join(labels)}: never predicts {x}." for x, labels in blind.items() if x),
-    ]
-
-
-def _some(classes: list[str]) -> str:
+def _some(classes: Sequence[str]) -> str:
     return ", ".join(classes) if len(classes) <= _MOST_CLASSES_NAMED else f"{len(classes)} classes"
 
 
-def _undefined(summary: Summary) -> Iterator[str]:
-    metric, rows = summary.metric, summary.candidates
+def _predictions(evaluation: Evaluation) -> Iterator[str]:
+    metric, rows = evaluation.metric, evaluation.table.pickable
+    if LACK_COLUMN not in rows:
+        return
+    for reason, count in sorted(Counter(rows[LACK_COLUMN].fillna(NOT_STORED)).items()):
+        if reason:
+            yield (
+                f"No predictions for {counted(count, 'candidate')}, as {reason}. They join no "
+                "ensemble, and have no estimate and no metric but accuracy."
+            )
     rows = rows[rows[LACK_COLUMN] == ""]
     texts = rows["undefined"].unique()
     if sources := sorted({name for x in texts for name in json.loads(x).get(metric.name, [])}):
@@ -87,38 +156,110 @@ def _undefined(summary: Summary) -> Iterator[str]:
             f"{metric.why_undefined}; the other sources choose. stratify=true may mend that."
         )
     blank = [
-        target
-        for target, pool in summary.pools.items()
-        if target != NO_TARGET and all(map(math.isnan, summary.judge.accuracies(pool)))
+        x for x in evaluation.sites if np.isnan(evaluation.on_target(evaluation.pools[x])).all()
     ]
     if blank and metric.why_undefined:
         yield f"{metric.label} is left blank for {', '.join(blank)}, as {metric.why_undefined}."
 
 
-def _adaptation(summary: Summary) -> Iterator[str]:
-    if not any(each.combines and each.name == ADAPTED for each in summary.criteria):
-        return
-    for target, figures in summary.ensembles.items():
-        if reason := figures.get("declined"):
-            yield f"Nothing is adapted to {target}, as its {reason}: the figure is the ensemble's."
+def _gaps(evaluation: Evaluation) -> list[str]:
+    targets, found = evaluation.targets, []
+    empty = [target for target in targets if target not in evaluation.pools]
+    if 0 < len(empty) < len(targets):
+        found.append(f"No candidates for {', '.join(empty)}, so there is no average.")
+    if evaluation.n_missing(*evaluation.pools):
+        found.append(f"A {UNFINISHED_MARK} marks a figure whose pool lacks planned runs.")
+    if NO_TARGET in evaluation.pools:
+        found.append(
+            f"Target '{NO_TARGET}': trained on all domains, so there is no target accuracy. "
+            "`shiftbed export RUNS_DIR OUTPUT` saves the pick as a model."
+        )
+    runs = evaluation.table.rows.drop_duplicates("run") if evaluation.pools else None
+    if runs is not None and (repeated := runs.filter(_RUN_SETTINGS).duplicated().sum()):
+        found.append(
+            f"The pools hold {counted(repeated, 'run')} with another run's "
+            "settings and seed, perhaps from another version of the code."
+        )
+    return found
 
 
-def _missing(summary: Summary) -> Iterator[str]:
-    lacks = Counter(summary.candidates[LACK_COLUMN].fillna(NOT_STORED))
-    has_some = lacks.pop("", 0)
-    for reason, count in sorted(lacks.items()):
-        yield (
-            f"No predictions for {counted(count, 'candidate')}, as {reason}. They join no "
-            "ensemble, and have no estimate and no metric but accuracy."
+def _not_allowed(evaluation: Evaluation) -> list[str]:
+    allowed = {criterion.name for criterion in evaluation.methods}
+    return [
+        f"Left out: {name}, as {why_not_allowed(name)}."
+        for name in evaluation.settings.criteria
+        if name not in allowed and evaluation.pools
+    ]
+
+
+def _ineligible(evaluation: Evaluation) -> Iterator[str]:
+    rows, pools = evaluation.table.pickable, evaluation.pools
+    featureless = rows[rows["n_features"] == 0] if "n_features" in rows else rows[:0]
+    if len(featureless):
+        names = ", ".join(
+            sorted(set(featureless["algorithm"].map(RunNames(evaluation.table).labels)))
         )
-    wanted = [row for row in summary.measured if row.criterion.combines]
-    absent = (
-        [x for x, cell in wanted[0].cells.items() if cell.n_members and x not in summary.ensembles]
-        if wanted
-        else []
-    )
-    if has_some and absent:
-        yield (
-            f"No ensemble for {', '.join(map(place, absent))}: the table has no figures for these "
-            "members, and their predictions are not at hand. Report on the sweeps' own folders."
+        yield f"{names}: an estimator has no features, so no variation criterion can pick it."
+    n_featureless = Counter(featureless.get("target", ()))
+    blank = [
+        x for x in pools if "v_mean" in rows and np.isnan(pools[x]["v_mean"].astype(float)).all()
+    ]
+    if alone := [place(x) for x in blank if n_featureless[x] < len(pools[x])]:
+        yield f"Variation needs two sources, so its rows are blank for {', '.join(alone)}."
+    for row in pooled_rows(evaluation):
+        reads_v = row.method.variation_column
+        counts = [
+            f"{count:,} of {len(pools[target]):,} for {place(target)}"
+            for target, cell in row.cells.items()
+            if (count := cell.members.choice.n_ineligible)
+            and not (reads_v and (target in blank or count == n_featureless[target]))
+        ]
+        if counts and (reason := row.method.why_ineligible):
+            yield f"Not eligible for {row.method.label}, as {reason}: {', '.join(counts)}."
+
+
+def _absences(evaluation: Evaluation) -> list[str]:
+    labels, found = RunNames(evaluation.table).labels, []
+    absences = [replace(x, algorithm=labels[x.algorithm]) for x in evaluation.table.absences]
+    for state in sorted({absence.state for absence in absences}):
+        group = [absence for absence in absences if absence.state == state]
+        heading = "Unfinished" if state == UNFINISHED else f"Missing ({state})"
+        if len(group) <= _MOST_RUNS_NAMED:
+            found += [f"{heading}: {_absent_run(absence)}" for absence in group]
+            continue
+        found.append(
+            f"{heading}: {counted(len({absence.run for absence in group}), 'run')} "
+            f"(by target, {_tally(place(absence.target) for absence in group)}; "
+            f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
+            f"The JSON report lists them all. The first is {_absent_run(group[0])}"
         )
+    return found
+
+
+def _absent_run(absence: Absence) -> str:
+    reason = " ".join(absence.reason.split()).rstrip(".")
+    if len(reason) > _LONGEST_REASON:
+        reason = f"{reason[:_LONGEST_REASON]} [...]"
+    described = f"{absence.run} ({absence.algorithm}, {place(absence.target)})"
+    return f"{described}: {reason}." if reason else f"{described}."
+
+
+def _tally(names: Iterable[str]) -> str:
+    return ", ".join(f"{name}: {n:,}" for name, n in sorted(Counter(names).items()))
+
+
+def why_not_allowed(name: str) -> str:
+    """What a table needs before it allows this criterion."""
+    criterion = find_method(name)
+    if LACK_COLUMN in criterion.columns:
+        return "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
+    if name == LEAVE_ONE_OUT:
+        return "it needs a sweep that also holds out each pair of domains"
+    if criterion.variation_column:
+        return (
+            f"it needs the column {criterion.variation_column}, which "
+            "`shiftbed rescore` makes from a shiftbed sweep's snapshots"
+        )
+    if name == ORACLE or not criterion.columns:
+        return "it needs runs that have a target"
+    return f"it needs the columns {', '.join(criterion.columns)}"

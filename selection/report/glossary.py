@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
+from selection.evaluation import Evaluation
 from selection.report.grid import Grid
-from selection.report.summary import Summary
+from selection.report.naming import spelt_out
 
 VARIATION = "how much the features' distributions differ between the source domains, from 0 to 1"
 _COLUMNS = {
-    "acc inc": "the row's avg less Val's",
+    "acc inc": "the gain of the row's avg over Val's",
     "Within seeds": "the mean over targets and seeds, with a pick from each seed's own runs",
-    "vs Val": "the mean difference in points, paired by seed",
-    "95% interval": "where that difference lies, given the noise between seeds",
+    "vs Val": "the mean gain, paired by seed",
+    "95% interval": "where that gain lies, given the noise between seeds",
     "n": "the number of seeds",
     "W/T/L": "the pairs of seed and target where the rule beats, ties with or loses to Val",
     "Pooled": "the mean over targets with one pick across all seeds, as in the paper",
@@ -23,22 +24,22 @@ _COLUMNS = {
 class Glossary:
     """For tables that are read in a row: it explains each term once."""
 
-    def __init__(self, summary: Summary) -> None:
-        self._summary = summary
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation = evaluation
         self._said: set[tuple[str, str]] = set()
 
     def explain(self, grid: Grid) -> Grid:
         terms = {
             x: text
-            for x, text in _terms(grid, self._summary).items()
+            for x, text in _terms(grid, self._evaluation).items()
             if (x, text) not in self._said
         }
         self._said.update(terms.items())
         return replace(grid, terms=terms)
 
 
-def _terms(grid: Grid, summary: Summary) -> dict[str, str]:
-    rules = {each.label: each for each in summary.criteria}
+def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
+    rules = {each.label: each for each in evaluation.methods}
     names = [row[0] for row in grid.rows] if grid.header[0] == "Rule" else []
     used = [rules[name] for name in dict.fromkeys(names) if name in rules]
     terms = {each.label: each.meaning for each in used}
@@ -46,19 +47,19 @@ def _terms(grid: Grid, summary: Summary) -> dict[str, str]:
         terms["Majority class"] = "always answering the sources' commonest class"
     terms |= grid.terms
     # A domain may be called V, as in VLCS.
-    columns = [x for x in grid.header if grid.header[0] == "Target" or x not in summary.targets]
+    columns = [x for x in grid.header if grid.header[0] == "Target" or x not in evaluation.targets]
     has_variation = any(each.variation_column for each in used)
     if has_variation or "V" in columns:
         terms["V"] = VARIATION
     if has_variation or "r0" in columns:
-        r0 = summary.settings.r0
+        r0 = evaluation.settings.r0
         how = "estimated for each pool of candidates" if r0 is None else f"set to {r0:g}"
         terms["r0"] = f"the weight of V against accuracy, {how}"
     terms |= {name: _COLUMNS[name] for name in columns if name in _COLUMNS}
     shown = {*grid.header, *(row[0] for row in grid.rows)}
     domains = [
-        f"{target} = {summary.spelt_out(target)}"
-        for target in summary.targets
-        if target in shown and target != summary.spelt_out(target)
+        f"{target} = {spelt_out(evaluation.table.study, target)}"
+        for target in evaluation.targets
+        if target in shown and target != spelt_out(evaluation.table.study, target)
     ]
     return ({"Domains": ", ".join(domains)} if domains else {}) | terms

@@ -1,16 +1,32 @@
 """A table of plain text, and how figures are written in it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from selection.evaluation import Evaluation
+from selection.metrics import Metric
 from selection.statistics import Estimate
 
 BLANK = "-"
 UNFINISHED_MARK = "*"
+UNDERFIT_MARK = " (underfit)"
 
 
-class Best(str):
-    """A cell that leads its column, for the formats that can set it in bold."""
+class Figure(str):
+    """A cell's text, with its numbers by the word that their CSV columns add to its heading."""
+
+    numbers: dict[str, float | None]
+    is_best: bool = False  # in its column, for the formats that can set it in bold
+
+    def __new__(cls, text: str, numbers: dict[str, float | None]) -> "Figure":
+        cell = super().__new__(cls, text)
+        cell.numbers = numbers
+        return cell
+
+
+def is_best(cell: str) -> bool:
+    return isinstance(cell, Figure) and cell.is_best
 
 
 @dataclass(frozen=True)
@@ -48,17 +64,50 @@ class Grid:
         )
 
 
-def figure(value: float | None, spec: str = ".2f", unfinished: bool = False) -> str:
-    if value is None:
-        return BLANK
-    return format(value, spec) + (UNFINISHED_MARK if unfinished else "")
+def figure(value: float | None, spec: str = ".2f", mark: str = "") -> Figure:
+    if value is None or math.isnan(value):
+        return Figure(BLANK, {})
+    return Figure(format(value, spec) + mark, {"": value})
 
 
-def interval(mean: Estimate | None, spec: str = "+z.2f") -> str:
-    if mean is None or mean.low is None:
-        return BLANK
-    return f"{mean.low:{spec}} to {mean.high:{spec}}"
+def decimals(metric: Metric, of_percent: int = 2) -> str:
+    return f".{of_percent if metric.is_fraction else 4}f"
+
+
+def _mark(evaluation: Evaluation, targets: Sequence[str]) -> str:
+    return UNFINISHED_MARK if evaluation.n_missing(*targets) else ""
+
+
+def gain_cell(evaluation: Evaluation, gain: Estimate | float | None, *targets: str) -> Figure:
+    mean = gain.mean if isinstance(gain, Estimate) else gain
+    return figure(mean, f"+z{decimals(evaluation.metric)}", _mark(evaluation, targets))
+
+
+def score_cell(evaluation: Evaluation, score: float | None, *targets: str) -> Figure:
+    """Marked if these targets' pools lack planned runs."""
+    return figure(score, f"z{decimals(evaluation.metric)}", _mark(evaluation, targets))
+
+
+def mean_cell(evaluation: Evaluation, mean: Estimate | float | None, *targets: str) -> Figure:
+    """With its error, if it has one."""
+    settings, mark = evaluation.settings, _mark(evaluation, targets)
+    # DomainBed's figures are printed as it prints them, so that they can be compared by eye.
+    spec = decimals(evaluation.metric, 1 if settings.error == "domainbed" else 2)
+    if not isinstance(mean, Estimate) or (error := settings.error_of(mean)) is None:
+        return figure(mean.mean if isinstance(mean, Estimate) else mean, spec, mark)
+    return Figure(f"{mean.mean:{spec}} ± {error:{spec}}{mark}", {"": mean.mean, "error": error})
+
+
+def interval(gain: Estimate | None, metric: Metric) -> Figure:
+    if gain is None or gain.low is None:
+        return figure(None)
+    spec = f"+z{decimals(metric)}"
+    return Figure(f"{gain.low:{spec}} to {gain.high:{spec}}", {"low": gain.low, "high": gain.high})
 
 
 def counted(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def sentences(*texts: str | None) -> str:
+    return " ".join(filter(None, texts))

@@ -1,20 +1,52 @@
-"""Summaries as grids of plain text, which each format for human readers escapes and draws."""
+"""Evaluations as grids of plain text, which each format for human readers escapes and draws."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from benchmark.common.errors import UserError
 from selection.criteria import BASELINE, CRITERIA, OURS
-from selection.criteria.builtin import PAPER_CRITERIA
+from selection.criteria.builtin import BUILT_IN, PAPER_CRITERIA
+from selection.evaluation import Evaluation, EvaluationSettings
+from selection.evaluation.algorithms import across, by_algorithm, underfit_runs
+from selection.evaluation.comparison import PooledRow, pooled_rows
+from selection.evaluation.outcomes import Outcome
+from selection.evaluation.recommendation import recommend
 from selection.report import analysis, rankings
-from selection.report.across import across, side_by_side
-from selection.report.answer import Answer
+from selection.report.answer import Answer, answer
+from selection.report.cautions import cautions
 from selection.report.glossary import Glossary
-from selection.report.grid import BLANK, Grid, figure
-from selection.report.naming import settings_text, variant
-from selection.report.notes import caption, cautions, published_note, remarks, searched_text
-from selection.report.summary import Cell, MeasuredRow, Summary
+from selection.report.grid import (
+    BLANK,
+    UNDERFIT_MARK,
+    Grid,
+    figure,
+    gain_cell,
+    score_cell,
+    sentences,
+)
+from selection.report.naming import RunNames, side_by_side, titles_of
+from selection.report.notes import caption, published_note, published_rows, remarks
+
+GROUPINGS = ("algorithm",)
+
+
+@dataclass(frozen=True)
+class Options(EvaluationSettings):
+    """What a report can be asked for."""
+
+    by: str | None = None
+    curves: bool = False  # Also lay out the results by r0 and by pool size.
+    brief: bool = False  # Lay out only the answer, the first table and the cautions.
+    summary: bool = False  # By algorithm, with a column for each data set.
+    thumbnails: bool = True  # Show the images that a sweep kept for its page.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.by not in (None, *GROUPINGS):
+            raise UserError(f"A report can be by {' or '.join(GROUPINGS)}, not '{self.by}'.")
 
 
 @dataclass(frozen=True)
@@ -28,40 +60,50 @@ class Section:
     notes: list[str]
 
 
-def lay_out(summaries: Sequence[Summary]) -> list[Section]:
-    if not any(each.settings.summary for each in summaries):
-        return [section_of(each) for each in summaries]
-    left_out = [section_of(each) for each in summaries if not each.has_targets]
-    return [*map(across_section, side_by_side(summaries)), *left_out]
+def lay_out(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
+    titles = titles_of(evaluations)
+    groups = side_by_side(evaluations) if options.summary else []
+    alone = [each for each in evaluations if not (options.summary and each.sites)]
+    return [
+        *(across_section(studies, titles[studies[0].name], options.brief) for studies in groups),
+        *(section_of(each, titles[each.name], options) for each in alone),
+    ]
 
 
-def section_of(summary: Summary) -> Section:
-    options, answer = summary.settings, Answer()
+def headline(evaluation: Evaluation, usual: Collection[str]) -> set[str]:
+    """The methods shown in full: those asked for, or else the usual, the ensembles and a user's."""
+    own = {each.name for each in evaluation.methods} - {each.name for each in BUILT_IN}
+    return set(evaluation.settings.criteria) or {*usual, *own}
+
+
+def section_of(evaluation: Evaluation, title: str, options: Options) -> Section:
+    said, is_by_algorithm = Answer(), bool(options.by)
     grids: list[Grid] = []
-    if summary.criteria and not summary.has_targets:
-        grids = [pick_grid(summary, summary.measured)]
-    elif summary.criteria and options.by:
-        tables = summary.by_algorithm(summary.headline(rankings.MAIN_CRITERIA))
-        answer = rankings.best_algorithm(tables)
-        grids = [rankings.algorithm_grid(summary, table) for table in tables]
-    elif summary.criteria:
-        answer, grids = summary.answer, [accuracy_grid(summary)]
+    if evaluation.methods and not evaluation.sites:
+        grids = [pick_grid(evaluation, pooled_rows(evaluation))]
+    elif evaluation.methods and is_by_algorithm:
+        tables = by_algorithm(evaluation, headline(evaluation, rankings.MAIN_CRITERIA))
+        said = rankings.best_algorithm(tables, evaluation.metric)
+        grids = [rankings.algorithm_grid(evaluation, table) for table in tables]
+    elif evaluation.methods:
+        said, grids = answer(evaluation), [accuracy_grid(evaluation)]
         if not options.brief:
-            shown = summary.headline(PAPER_CRITERIA)
-            grids += [analysis.comparison_grid(summary), *analysis.forecast_grids(summary)]
-            grids += [analysis.seed_grid(summary, shown), analysis.spread_grid(summary)]
-            grids.append(pick_grid(summary, _headline_rows(summary)))
-    grids += analysis.recipe_grids(summary)
+            shown = headline(evaluation, PAPER_CRITERIA)
+            grids += [analysis.comparison_grid(evaluation), *analysis.forecast_grids(evaluation)]
+            grids += [analysis.seed_grid(evaluation, shown), analysis.spread_grid(evaluation)]
+            grids.append(pick_grid(evaluation, _headline_rows(evaluation)))
+    grids += analysis.recipe_grids(evaluation)
     if options.curves:
-        grids += analysis.curve_grids(summary)
-    glossary = Glossary(summary)
-    notes = cautions(summary) + ([] if options.brief else remarks(summary))
-    grids = [glossary.explain(grid) for grid in grids]
-    return Section(summary.title, caption(summary), answer, grids, notes)
+        grids += analysis.curve_grids(evaluation)
+    notes = cautions(evaluation, is_by_algorithm)
+    if not options.brief:
+        notes += remarks(evaluation, is_by_algorithm)
+    grids = list(map(Glossary(evaluation).explain, grids))
+    return Section(title, caption(evaluation), said, grids, notes)
 
 
-def across_section(studies: Sequence[Summary]) -> Section:
-    shown = {name for each in studies for name in each.headline(rankings.MAIN_CRITERIA)}
+def across_section(studies: Sequence[Evaluation], title_of_one: str, brief: bool) -> Section:
+    shown = {name for each in studies for name in headline(each, rankings.MAIN_CRITERIA)}
     tables, names = across(studies, shown), [each.table.study.dataset for each in studies]
 
     def attributed(texts: list[list[str]]) -> list[str]:
@@ -73,76 +115,74 @@ def across_section(studies: Sequence[Summary]) -> Section:
         return [x if its == names else f"{', '.join(its)}: {x}" for x, its in about.items()]
 
     return Section(
-        studies[0].title if len(studies) == 1 else ", ".join(names),
+        title_of_one if len(studies) == 1 else ", ".join(names),
         " ".join(attributed([[caption(each)] for each in studies])),
-        rankings.best_algorithm(tables),
-        [
-            rankings.across_grid(studies, table)
-            for table in (tables[:1] if studies[0].settings.brief else tables)
-        ],
-        attributed([cautions(each) for each in studies]),
+        rankings.best_algorithm(tables, studies[0].metric),
+        [rankings.across_grid(studies, table) for table in (tables[:1] if brief else tables)],
+        attributed([cautions(each, is_by_algorithm=True) for each in studies]),
     )
 
 
-def _headline_rows(summary: Summary) -> list[MeasuredRow]:
-    shown = summary.headline(PAPER_CRITERIA)
-    if summary.advised:
-        shown.add(summary.advised.criterion.name)
-    return [row for row in summary.measured if row.criterion.name in shown]
+def _headline_rows(evaluation: Evaluation) -> list[PooledRow]:
+    shown = {*headline(evaluation, PAPER_CRITERIA), recommend(evaluation).method.name}
+    return [row for row in pooled_rows(evaluation) if row.method.name in shown]
 
 
-def accuracy_grid(summary: Summary) -> Grid:
-    targets, rows = summary.targets, _headline_rows(summary)
-    papers = [row for row in rows if row.criterion.name in (BASELINE, OURS)]
-    others = [(row.criterion, _accuracy_row(summary, row)) for row in rows if row not in papers]
+def accuracy_grid(evaluation: Evaluation) -> Grid:
+    targets, rows = evaluation.targets, _headline_rows(evaluation)
+    papers = [row for row in rows if row.method.name in (BASELINE, OURS)]
+    others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in papers]
     blind, *seeing = analysis.by_access(others)
-    if majority := summary.majority:
-        mean = fmean(majority.values()) if len(majority) == len(targets) else None
-        blind.append(
-            ["Majority class", *map(figure, map(majority.get, targets)), figure(mean), BLANK]
-        )
-    published_rows = [
+    majority = [evaluation.majority(target) for target in targets]
+    if not all(map(math.isnan, majority)):
+        cells = (score_cell(evaluation, each) for each in (*majority, fmean(majority), None))
+        blind.append(["Majority class", *cells])
+    published = [
         [
             f"{CRITERIA[row.criterion].label} (published)",
             *(figure(row.accuracies[target]) for target in targets),
             figure(row.average),
             figure(row.gain, "+.2f"),
         ]
-        for row in summary.published
+        for row in published_rows(evaluation)
     ]
     notes = [
         "Each column is a target, the domain left out of training (the paper's Env).",
-        "One pick has no error bar, so its gain can differ even in sign from the answer, "
-        "which picks within each seed." * (len(summary.seed_pools.seeds) > 1),
-        published_note(summary),
     ]
+    if len(evaluation.seeds) > 1:
+        notes.append(
+            "One pick has no error bar, so its gain can differ even in sign from the answer, "
+            "which picks within each seed."
+        )
     return Grid.of_figures(
         "The paper's table: one pick for each target, across all seeds",
         ["Rule", *targets, "avg", "acc inc"],
-        [_accuracy_row(summary, row) for row in papers],
+        [_accuracy_row(evaluation, row) for row in papers],
         blind,
         *seeing,
-        published_rows,
-        note=" ".join(filter(None, notes)),
+        published,
+        note=sentences(*notes, published_note(evaluation)),
     )
 
 
-def _accuracy_row(summary: Summary, row: MeasuredRow) -> list[str]:
-    targets = summary.targets
-    accuracies = {target: cell.accuracy for target, cell in row.cells.items()}
+def _accuracy_row(evaluation: Evaluation, row: PooledRow) -> list[str]:
+    targets, scores = evaluation.targets, {x: cell.score for x, cell in row.cells.items()}
     return [
-        row.criterion.label,
-        *(figure(accuracies.get(each), unfinished=summary.is_unfinished(each)) for each in targets),
-        figure(row.average, unfinished=summary.is_unfinished(*targets)),
-        figure(row.gain, "+z.2f", summary.is_unfinished(*targets)),
+        row.method.label,
+        *(score_cell(evaluation, scores.get(each), each) for each in targets),
+        score_cell(evaluation, row.average, *targets),
+        gain_cell(evaluation, row.gain, *targets),
     ]
 
 
-def pick_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
+def pick_grid(evaluation: Evaluation, rows: list[PooledRow]) -> Grid:
     header = ["Target", "Rule", "On target", "On validation", "V", "r0", "Seed", "Step"]
+    names = RunNames(evaluation.table)
+    picked = sorted({x.pick.algorithm for row in rows for x in row.cells.values() if x.pick})
+    shared = {f"All runs of {names.labels[x]}": names.shared_settings(x) for x in picked}
     lines = [
-        (row.criterion, [target, row.criterion.label, *_pick(summary, row.cells[target])])
-        for target in summary.pools
+        (row.method, [target, row.method.label, *_pick(evaluation, names, row.cells[target])])
+        for target in evaluation.pools
         for row in rows
     ]
     title = "Each rule's pick, across all seeds"
@@ -152,42 +192,30 @@ def pick_grid(summary: Summary, rows: list[MeasuredRow]) -> Grid:
         [*header, "Algorithm", "Settings", "Run"],
         "llrrrrrrlll",
         groups,
-        terms=_fixed_settings(summary, rows),
+        terms={term: text for term, text in shared.items() if text},
     )
-    return grid if summary.has_targets else grid.with_columns([0, 1, *range(3, len(grid.header))])
+    return grid if evaluation.sites else grid.with_columns([0, 1, *range(3, len(grid.header))])
 
 
-def _fixed_settings(summary: Summary, rows: list[MeasuredRow]) -> dict[str, str]:
-    picks = {x.pick.algorithm: x.pick for row in rows for x in row.cells.values() if x.pick}
-    fixed = {
-        name: {
-            key: x for key, x in pick.hparams.items() if key not in summary.searched_hparams[name]
-        }
-        for name, pick in sorted(picks.items())
-    }
-    labels = summary.algorithm_labels
-    return {f"All runs of {labels[x]}": settings_text(each) for x, each in fixed.items() if each}
-
-
-def _pick(summary: Summary, cell: Cell) -> list[str]:
-    unfinished = summary.is_unfinished(cell.target)
-    figures = [figure(each, unfinished=unfinished) for each in (cell.accuracy, cell.val_accuracy)]
+def _pick(evaluation: Evaluation, names: RunNames, cell: Outcome) -> list[str]:
+    scores = [score_cell(evaluation, x, cell.target) for x in (cell.score, cell.on_validation)]
     if (pick := cell.pick) is None:
-        runs = "none eligible" if cell.n_ineligible else "any"
+        runs = "any" if len(cell.members.pool) else "none eligible"
         return [
-            *figures,
+            *scores,
             *[BLANK] * 4,
-            *[""] * 2,
+            "",
+            "",
             f"the best {cell.n_members}" if cell.n_members else runs,
         ]
-    hparams = searched_text(summary, pick.algorithm, pick.hparams)
+    backbone = f"on {pick.backbone}" if hasattr(pick, "backbone") else ""  # Studies are pooled.
     return [
-        *figures,
-        figure(pick.variation, ".4f"),
-        figure(cell.r0, ".4g"),
+        *scores,
+        figure(getattr(pick, cell.method.variation_column or "", None), ".4f"),
+        figure(cell.members.choice.r0, ".4g"),
         str(pick.seed),
         str(pick.step),
-        variant(summary.algorithm_labels[pick.algorithm], pick.averaging),
-        ", ".join(filter(None, [pick.backbone and f"on {pick.backbone}", hparams])),
-        pick.run + rankings.UNDERFIT_MARK * (pick.run in summary.underfit.index),
+        names.algorithm(pick),
+        ", ".join(filter(None, [backbone, names.own_settings(pick.algorithm, pick.hparams)])),
+        pick.run + (UNDERFIT_MARK if pick.run in underfit_runs(evaluation.table).index else ""),
     ]

@@ -1,17 +1,21 @@
 """Where a pick fails: by class, by pair of classes, and sample by sample."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from benchmark.store.candidates import FOLDER_COLUMN, NO_TARGET
-from benchmark.store.runs import Predictions, RunFolder
-from selection.criteria import BASELINE, CRITERIA, Criterion
+from benchmark.store.candidates import FOLDER_COLUMN
+from benchmark.store.naming import NO_TARGET
+from benchmark.store.runs import Predictions
+from selection.evaluation import Evaluation
+from selection.evaluation.outcomes import VAL
+from selection.evaluation.recommendation import recommend
+from selection.methods import Method
 from selection.metrics import softmax
-from selection.predictions.reading import NoPredictionsError, Predictor
+from selection.predictions.reading import NoPredictionsError, StoredCandidate
 from selection.report.grid import Grid, figure
-from selection.report.summary import Pick, Summary
+from selection.report.naming import spelt_out
 
 _MOST_ERRORS, _MOST_CONFUSIONS = 8, 3
 
@@ -30,8 +34,7 @@ class Mistakes:
 
     target: str
     place: str
-    pick: Pick
-    folder: RunFolder
+    pick: Any  # its row
     confusions: np.ndarray  # counts, [true class, predicted class]
     most_confident: list[Error]
 
@@ -42,31 +45,28 @@ class Mistakes:
         return 100 * self.confusions / np.where(sizes, sizes, np.nan)
 
 
-def examined_rule(summary: Summary) -> Criterion:
-    """The one that the answer advises, if it picks one model."""
-    rule = summary.advised.criterion if summary.advised else None
-    return rule if rule and not rule.combines else CRITERIA[BASELINE]
+def examined_method(evaluation: Evaluation) -> Method:
+    """The one that is recommended, if it picks one model."""
+    method = recommend(evaluation).method
+    return method if method in evaluation.picking_methods else VAL
 
 
-def mistakes_of(summary: Summary) -> list[Mistakes]:
+def mistakes_of(evaluation: Evaluation) -> list[Mistakes]:
     """For each target whose pick has its predictions at hand."""
-    found, study = [], summary.table.study
-    for target, pool in summary.pools.items():
-        pick = summary.cell(target, examined_rule(summary)).pick if FOLDER_COLUMN in pool else None
-        path = pool[FOLDER_COLUMN][pool["run"] == pick.run][0] if pick else None
-        if pick is None or not isinstance(path, str):
+    found, study = [], evaluation.table.study
+    method = examined_method(evaluation)
+    for target in evaluation.pools:
+        pick, is_unseen = evaluation.outcome(method, target).pick, target != NO_TARGET
+        if not isinstance(getattr(pick, FOLDER_COLUMN, None), str):
             continue
-        folder, is_unseen = RunFolder(Path(path)), target != NO_TARGET
         try:
-            samples = Predictor(folder, pick.candidate).read(
-                "target" if is_unseen else "validation"
-            )
+            samples = StoredCandidate.of(pick).read("target" if is_unseen else "validation")
         except NoPredictionsError:
             continue
         if is_unseen and study.reported_split == "train":
             samples = samples.where(~samples.is_validation)
-        place = summary.spelt_out(target) if is_unseen else "validation"
-        found.append(Mistakes(target, place, pick, folder, *_counted(samples, study.classes)))
+        place = spelt_out(evaluation.table.study, target) if is_unseen else "validation"
+        found.append(Mistakes(target, place, pick, *_counted(samples, study.classes)))
     return found
 
 
@@ -86,10 +86,7 @@ def _counted(samples: Predictions, classes: list[str]) -> tuple[np.ndarray, list
 def class_grid(found: list[Mistakes], classes: list[str]) -> Grid:
     recalls = np.array([each.shares.diagonal() for each in found]).T
     hardest_first = np.argsort(np.fmin.reduce(recalls, axis=1), kind="stable")
-    rows = [
-        [classes[at], *(figure(None if np.isnan(x) else x, ".1f") for x in recalls[at])]
-        for at in hardest_first
-    ]
+    rows = [[classes[at], *(figure(x, ".1f") for x in recalls[at])] for at in hardest_first]
     header = ["Class", *(each.place for each in found)]
     note = "In percent, the hardest class first."
     return Grid.of_figures("Accuracy by class", header, rows, note=note)

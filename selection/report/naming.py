@@ -1,11 +1,15 @@
 """What a reader sees studies, targets and algorithms called."""
 
+import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmark.store.candidates import NO_TARGET, CandidateTable, Study
+from benchmark.store.candidates import CandidateTable, Study
+from benchmark.store.naming import NO_TARGET
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import algorithm_labels, variant
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
@@ -24,15 +28,15 @@ def setup_of(study: Study) -> str:
     parts = [
         f"{study.preset} preset",
         f"{backbone} backbone",
-        f"{study.search} search" * (study.search != "grid"),
+        "" if study.search == "grid" else f"{study.search} search",
         settings_text(study.protocol),
     ]
     return ", ".join(filter(None, parts))
 
 
-def titles_of(studies: Mapping[str, CandidateTable]) -> dict[str, str]:
+def titles_of(evaluations: Sequence[Evaluation]) -> dict[str, str]:
     """By name. Where the setups are alike too, the hash that ends the name is added."""
-    titles = {name: f"{x.study.dataset}: {setup_of(x.study)}" for name, x in studies.items()}
+    titles = {x.name: f"{x.table.study.dataset}: {setup_of(x.table.study)}" for x in evaluations}
     counts = Counter(titles.values())
     return {
         name: f"{title} ({'-'.join(re.findall(r'(?<=-)[0-9a-f]{8}(?=-|$)', name))})"
@@ -50,12 +54,43 @@ def spelt_out(study: Study, target: str) -> str:
     return dict(zip(study.short_names, study.domains, strict=True)).get(target, place(target))
 
 
-def variant(algorithm: str, averaging: str) -> str:
-    return algorithm if averaging == "none" else f"{algorithm}+{averaging}"
+def side_by_side(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
+    """The studies of each table. A data set enters an average once, so its setups go apart."""
+    studies = [each for each in evaluations if each.sites]
+    are_distinct = len({each.table.study.dataset for each in studies}) == len(studies)
+    groups: dict[tuple[str, int], list[Evaluation]] = defaultdict(list)
+    seen: Counter[tuple[str, str]] = Counter()
+    for each in studies:
+        study = each.table.study
+        setup = "" if are_distinct else setup_of(study)
+        groups[setup, seen[setup, study.dataset]].append(each)
+        seen[setup, study.dataset] += 1
+    return list(groups.values())
 
 
-def algorithm_labels(names: Iterable[str]) -> dict[str, str]:
-    """A user's algorithm goes without its module, unless another then has its name."""
-    bare = {name: re.split("[.:]", name)[-1] for name in names}
-    counts = Counter(bare.values())
-    return {name: label if counts[label] == 1 else name for name, label in bare.items()}
+class RunNames:
+    """Of one study's runs."""
+
+    def __init__(self, table: CandidateTable) -> None:
+        self._shared: dict[str, dict[str, Any]] = {}
+        for algorithm, texts in (
+            table.rows.groupby("algorithm")["hparams"] if len(table.rows) else ()
+        ):
+            first, *others = map(json.loads, texts.unique())
+            self._shared[str(algorithm)] = {
+                key: x for key, x in first.items() if all(each.get(key) == x for each in others)
+            }
+        self.labels = algorithm_labels([*self._shared, *(x.algorithm for x in table.absences)])
+
+    def algorithm(self, row: Any) -> str:
+        return variant(self.labels[row.algorithm], row.averaging)
+
+    def shared_settings(self, algorithm: str) -> str:
+        return settings_text(self._shared[algorithm])
+
+    def own_settings(self, algorithm: str, hparams: str) -> str:
+        """Those that tell an algorithm's runs apart."""
+        shared = self._shared[algorithm]
+        return settings_text(
+            {key: x for key, x in json.loads(hparams).items() if key not in shared}
+        )

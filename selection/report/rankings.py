@@ -5,64 +5,64 @@ from dataclasses import replace
 
 from selection.criteria import OURS
 from selection.criteria.builtin import DOMAINBED_CRITERIA
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import USUAL_BASELINE, AlgorithmTable
+from selection.metrics import Metric
 from selection.published import AVERAGE
-from selection.report.across import AcrossTable
-from selection.report.algorithms import AlgorithmTable, Average
-from selection.report.analysis import mean_text, seed_counts
-from selection.report.answer import Answer, beyond_noise, flattered, judged
-from selection.report.grid import BLANK, Best, Grid, figure, interval
-from selection.report.notes import error_note
-from selection.report.options import USUAL_BASELINE, Options
-from selection.report.summary import Summary
-from selection.statistics import TIE, Estimate
+from selection.report.analysis import seed_counts
+from selection.report.answer import Answer, beyond_noise, flattered, judged, score_text
+from selection.report.grid import (
+    BLANK,
+    UNDERFIT_MARK,
+    Figure,
+    Grid,
+    gain_cell,
+    interval,
+    mean_cell,
+    sentences,
+)
+from selection.report.notes import error_note, published_figures
+from selection.statistics import TIE
 
 MAIN_CRITERIA = (*DOMAINBED_CRITERIA, OURS)
-UNDERFIT_MARK = " (underfit)"
-_Cell = tuple[Estimate | float | None, bool]  # and whether its pools lack planned runs
 
 
-def best_algorithm(tables: Sequence[AlgorithmTable | AcrossTable]) -> Answer:
+def best_algorithm(tables: Sequence[AlgorithmTable], metric: Metric) -> Answer:
     """By the first of these criteria that is blind to the target."""
-    table = next((each for each in tables if each.criterion.access == "none"), None)
+    table = next((each for each in tables if each.method.access == "none"), None)
     means = {row.label: row.overall.mean for row in table.rows if row.overall} if table else {}
     if table is None or len(means) < 2:
         return Answer()
-    best = max(means, key=means.__getitem__)
+    best = max(means, key=lambda label: metric.sign * means[label])
     differences = {row.label: row.difference for row in table.rows}
     own = differences.pop(best)
     evidence = [beyond_noise(differences, table.baseline or "", "other algorithm")]
-    if own and own.excludes_zero and len(means) > 2:
+    if own and own.verdict == "better" and len(means) > 2:
         evidence.append(flattered(best, len(means)))
     return Answer(
-        f"{best} has the best average, {means[best]:.1f}%, with models chosen by "
-        f"{table.criterion.label}.",
-        f"It differs from {table.baseline} by {judged(own)}." if own else "",
-        " ".join(filter(None, evidence)),
+        f"{best} has the best average, {score_text(means[best], metric)}, with models chosen by "
+        f"{table.method.label}.",
+        f"Its gain over {table.baseline} is {judged(own, metric)}." if own else "",
+        sentences(*evidence),
     )
 
 
-def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
-    targets, criterion = summary.targets, table.criterion
-    cells: list[list[_Cell]] = [
+def algorithm_grid(evaluation: Evaluation, table: AlgorithmTable) -> Grid:
+    targets, criterion = evaluation.targets, table.method
+    rows = [
         [
-            *((row.cells.get(target), summary.is_unfinished(target)) for target in targets),
-            (row.average_over_seeds or row.average, summary.is_unfinished(*targets)),
+            row.label + (UNDERFIT_MARK if row.underfit else ""),
+            *(mean_cell(evaluation, row.cells.get(target), target) for target in targets),
+            mean_cell(evaluation, row.average_over_seeds or row.average, *targets),
+            seed_counts(map(row.cells.get, targets)),
         ]
         for row in table.rows
     ]
-    rows = [
-        [
-            row.label + UNDERFIT_MARK * bool(row.underfit),
-            *own,
-            seed_counts(map(row.cells.get, targets)),
-        ]
-        for row, own in zip(table.rows, _marked(cells, summary.settings), strict=True)
-    ]
     title = f"Chosen by {criterion.label} for each seed, algorithm and target"
-    grid = _with_differences(title, ["Algorithm", *targets, AVERAGE, "n"], rows, table, summary)
+    grid = _with_differences(title, ["Algorithm", *targets, AVERAGE, "n"], rows, table, evaluation)
     cited = [
         each
-        for each in summary.published_figures
+        for each in published_figures(evaluation)
         if (each.criterion, each.target) == (criterion.name, AVERAGE)
     ]
     if not cited:
@@ -77,69 +77,60 @@ def algorithm_grid(summary: Summary, table: AlgorithmTable) -> Grid:
     return replace(grid, groups=[*grid.groups, published], note=f"{grid.note} {note}")
 
 
-def across_grid(studies: Sequence[Summary], table: AcrossTable) -> Grid:
+def across_grid(studies: Sequence[Evaluation], table: AlgorithmTable) -> Grid:
     datasets = {each.table.study.dataset: each for each in studies}
-    unfinished = [each.is_unfinished(*each.planned_targets) for each in studies]
-    cells: list[list[_Cell]] = []
+    # An average over data sets is marked if any of them is unfinished.
+    lagging = max(studies, key=lambda each: each.n_missing(*each.planned_targets))
+    rows = []
     for row in table.rows:
-        averages = [row.by_dataset[x].overall if x in row.by_dataset else None for x in datasets]
-        figures = map(_figure, [*averages, row.overall])
-        cells.append(list(zip(figures, [*unfinished, any(unfinished)], strict=True)))
-    rows = [
-        [row.label + UNDERFIT_MARK * any(x.underfit for x in row.by_dataset.values()), *own]
-        for row, own in zip(table.rows, _marked(cells, studies[0].settings), strict=True)
-    ]
+        own = [row.by_dataset[x].overall if x in row.by_dataset else None for x in datasets]
+        cells = [
+            mean_cell(
+                study, (mean.over_seeds or mean.mean) if mean else None, *study.planned_targets
+            )
+            for study, mean in zip([*studies, lagging], [*own, row.overall], strict=True)
+        ]
+        is_underfit = any(each.underfit for each in row.by_dataset.values())
+        rows.append([row.label + (UNDERFIT_MARK if is_underfit else ""), *cells])
     columns = [
         name
         if each.planned_targets == each.table.study.short_names
         else f"{name} ({', '.join(each.planned_targets)})"
         for name, each in datasets.items()
     ]
-    title = f"Chosen by {table.criterion.label}, and averaged over each data set's targets"
+    title = f"Chosen by {table.method.label}, and averaged over each data set's targets"
     return _with_differences(title, ["Algorithm", *columns, AVERAGE], rows, table, studies[0])
 
 
-def _figure(average: Average | None) -> Estimate | float | None:
-    return (average.over_seeds or average.mean) if average else None
-
-
-def _marked(rows: list[list[_Cell]], settings: Options) -> list[list[str]]:
-    columns = []
-    for cells in zip(*rows, strict=True):
-        means = [x.mean if isinstance(x, Estimate) else x for x, _ in cells]
-        known = [mean for mean in means if mean is not None]
-        texts = [mean_text(settings, *cell) for cell in cells]
-        columns.append(
-            [
-                Best(text)
-                if len(known) > 1 and mean is not None and mean >= max(known) - TIE
-                else text
-                for mean, text in zip(means, texts, strict=True)
-            ]
-        )
-    return [list(row) for row in zip(*columns, strict=True)]
+def _mark_best(rows: list[list[str]], metric: Metric) -> None:
+    for column in zip(*rows, strict=True):
+        known = [cell for cell in column if isinstance(cell, Figure) and cell.numbers]
+        merits = [metric.sign * (cell.numbers[""] or 0) for cell in known]
+        for cell, merit in zip(known, merits, strict=True):
+            cell.is_best = len(known) > 1 and merit >= max(merits) - TIE
 
 
 def _with_differences(
     title: str,
     header: list[str],
     rows: list[list[str]],
-    table: AlgorithmTable | AcrossTable,
-    summary: Summary,
+    table: AlgorithmTable,
+    evaluation: Evaluation,
 ) -> Grid:
-    notes = [error_note(summary.settings)]
-    terms = {table.criterion.label: table.criterion.meaning}
+    _mark_best(rows, evaluation.metric)
+    notes = [error_note(evaluation.settings)]
+    terms = {table.method.label: table.method.meaning}
     if any(row[0].endswith(UNDERFIT_MARK) for row in rows):
         terms["underfit"] = "some of its picks fail to fit their sources, so it is no fair baseline"
     if len(rows) > 1 and table.baseline:
         differences = [row.difference for row in table.rows]
         header = [*header, f"vs {table.baseline}", "95% interval"]
-        terms[header[-2]] = "the mean difference in points, paired by seed"
+        terms[header[-2]] = "the mean gain, paired by seed"
         rows = [
-            [*row, figure(each.mean if each else None, "+z.2f"), interval(each)]
+            [*row, gain_cell(evaluation, each), interval(each, evaluation.metric)]
             for row, each in zip(rows, differences, strict=True)
         ]
     elif len(rows) > 1:
-        wanted = summary.settings.baseline or USUAL_BASELINE
+        wanted = evaluation.settings.baseline or USUAL_BASELINE
         notes.append(f"There is no {wanted} to compare with; --baseline names another algorithm.")
     return replace(Grid.of_figures(title, header, rows, note=" ".join(notes)), terms=terms)

@@ -8,10 +8,10 @@ from benchmark.common.console import cannot_write, say, write_file
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import read_feature_counts, write_feature_counts
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table, write_table
-from selection.predictions.ensembles import completed
+from selection.evaluation import self_contained
+from selection.evaluation.merge import merge_tables
 from selection.report import render
 from selection.report.figures.expansion import expansion_plate
-from selection.report.merge import merge_tables
 from selection.report.sources import load_tables
 from selection.theory.pooling import pooled_counts
 
@@ -23,7 +23,7 @@ def save_tables(tables: Sequence[CandidateTable], folder: Path, members: int | N
     for name, table in studies.items():
         path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
         try:
-            write_table(path, completed(table, members))
+            write_table(path, self_contained(table, members))
         except OSError as error:
             raise cannot_write(path, error) from None
         say(f"Saved {path}")

@@ -1,24 +1,30 @@
 """The theory's reports: on sweeps, on one model's file, and on the Gaussian problem."""
 
-from collections.abc import Sequence
+import json
+import textwrap
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from benchmark.common.console import say
+from benchmark.common.console import one_line, say
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import FeatureCounts
 from benchmark.store.candidates import CandidateTable
-from selection.external.files.reading import read_samples
-from selection.external.files.samples import Names, listed
-from selection.report.figures.expansion import DEFAULT_QUANTILE, expansion_plate
+from selection.evaluation import EvaluationSettings, evaluate
+from selection.evaluation.merge import merge_tables
+from selection.external.feature_files import Names, listed, read_samples
+from selection.report.figures.expansion import (
+    DEFAULT_QUANTILE,
+    expansion_plate,
+    gaussian_plate,
+    rates_plate,
+)
 from selection.report.figures.explanation import explanation_plates
 from selection.report.figures.gains import criteria_plates
 from selection.report.figures.plates import Plate
-from selection.report.figures.rates import gaussian_plate, rates_plate
-from selection.report.merge import merge_tables
-from selection.report.summary import Summary
+from selection.report.grid import BLANK
 from selection.theory.analysis import Findings, Part, Questions, analyse
 from selection.theory.cloud import count_features
 from selection.theory.experiment import run_experiment
@@ -49,7 +55,7 @@ def on_sweeps(
         findings = analyse(name, load_models(table, chosen, uses_target), pool, own, uses_target)
         found[findings] = _plates(findings, asked)
         if asked.explains and not asked.sources_only:
-            found[findings] += criteria_plates(Summary(name, table))
+            found[findings] += criteria_plates(*evaluate([table], EvaluationSettings()))
     shown = {findings: plates for findings, plates in found.items() if findings.parts or plates}
     if not shown:
         raise UserError(
@@ -115,3 +121,34 @@ def _plates(findings: Findings, asked: Questions) -> list[Plate]:
     if (rates := findings.parts.get("rates")) and "err" in rates.rows:
         plates.append(rates_plate(rates.rows.dropna(subset="err"), asked.alpha))
     return plates
+
+
+def as_text(findings: Iterable[Findings]) -> str:
+    blocks = []
+    for each in findings:
+        blocks.append(one_line(each.title))
+        if each.uses_target:
+            blocks.append("Analysis: this reads the target, so don't choose a model by it.")
+        for part in each.parts.values():
+            blocks.append(textwrap.fill(one_line(part.text), 100, break_on_hyphens=False))
+            if not part.rows.empty:
+                rows = part.rows.map(lambda cell: one_line(cell) if isinstance(cell, str) else cell)
+                blocks.append(
+                    rows.to_string(index=False, na_rep=BLANK, float_format="{:.4f}".format)
+                )
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_json(findings: Iterable[Findings]) -> str:
+    content = [
+        {
+            "title": each.title,
+            "uses_target": each.uses_target,
+            **{
+                key: {"text": part.text, "rows": json.loads(part.rows.to_json(orient="records"))}
+                for key, part in each.parts.items()
+            },
+        }
+        for each in findings
+    ]
+    return json.dumps(content, indent=1) + "\n"

@@ -9,22 +9,18 @@ from typing import Any
 
 # Loaded on first use, so that `--help` waits for neither numba nor scipy.
 _HOMES = {
-    "FeatureCloud": "cloud",
-    "feature_cloud": "measuring",
-    "source_only_clouds": "measuring",
+    "feature_cloud": "samples",
+    "source_only_clouds": "samples",
     "pooled_cloud": "pooling",
-    "Expansion": "expansion",
-    "smooth_expansion": "expansion",
-    "tight_expansion": "expansion",
-    "Learnability": "learnability",
+    "smooth_expansion": "cloud",
+    "tight_expansion": "cloud",
     "check_learnability": "learnability",
-    "Extreme": "directions",
     "informativeness_inf": "directions",
     "variation_sup": "directions",
-    "general_rate": "bounds",
-    "generalisation_gap": "bounds",
-    "linear_rate": "bounds",
-    "worst_domain_loss": "bounds",
+    "general_rate": "learnability",
+    "generalisation_gap": "learnability",
+    "linear_rate": "learnability",
+    "worst_domain_loss": "learnability",
     "GaussianProblem": "gaussian",
 }
 __all__ = list(_HOMES)
@@ -34,7 +30,3 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -9,15 +9,18 @@ import pandas as pd
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
-from selection.theory.bounds import general_rate, generalisation_gap, linear_rate
-from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, joined
+from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, joined, tight_expansion
 from selection.theory.directions import informativeness_inf, variation_sup
-from selection.theory.expansion import tight_expansion
 from selection.theory.explaining import Explanation, explain
-from selection.theory.learnability import check_learnability
-from selection.theory.measuring import feature_cloud, source_only_clouds
+from selection.theory.learnability import (
+    check_learnability,
+    general_rate,
+    generalisation_gap,
+    linear_rate,
+)
 from selection.theory.models import ModelFeatures
 from selection.theory.pooling import FeaturePool
+from selection.theory.samples import feature_cloud, source_only_clouds
 
 _PLACES = (0.1, 0.2, 0.3, 0.5)
 _MOST_NAMED = 10
@@ -116,7 +119,7 @@ def _expansion(pool: FeaturePool, asked: Questions, uses_target: bool) -> Part:
     share = f"{100 * asked.quantile:g}% of " if asked.quantile else ""
     text = (
         f"The tightest expansion function s over {share}the features with I ≥ delta, from "
-        f"{pool.n_candidates:,} model{'s' * (pool.n_candidates != 1)} ({asked.estimator} "
+        f"{pool.n_candidates:,} model{('' if pool.n_candidates == 1 else 's')} ({asked.estimator} "
         "estimator). s(x) is blank where no feature varies as little as x."
     )
     if not uses_target:
@@ -131,7 +134,7 @@ def _breaking(pool: FeaturePool, slope: float, delta: float) -> Part:
     scores = {name: getattr(cloud, name)[worst] for name in ("v_avail", "v_all", "informativeness")}
     text = (
         f"s(x) = {slope:g}·x lies under {len(found.breaking):,} of the {found.n_informative:,} "
-        f"features with I ≥ {delta:g}." + " The worst:" * bool(len(worst))
+        f"features with I ≥ {delta:g}." + (" The worst:" if len(worst) else "")
     )
     return Part(text, pool.origins.iloc[worst].assign(**scores))
 

@@ -7,14 +7,11 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from selection.theory.bounds import generalisation_gap
-from selection.theory.cloud import joined
+from selection.theory.cloud import joined, smooth_expansion, tight_expansion
 from selection.theory.directions import variation_sup
-from selection.theory.expansion import smooth_expansion, tight_expansion
 from selection.theory.gaussian import GaussianProblem
-from selection.theory.learnability import Learnability, check_learnability
-from selection.theory.measuring import feature_cloud
-from selection.theory.samples import Observations
+from selection.theory.learnability import Learnability, check_learnability, generalisation_gap
+from selection.theory.samples import Observations, feature_cloud
 
 EPSILONS = (0.025, 0.05, 0.1, 0.15, 0.2)
 DELTA = 0.3

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from benchmark.common.errors import UserError
-from selection.theory.bounds import generalisation_gap
+from selection.theory.learnability import generalisation_gap
 from selection.theory.samples import Observations
 
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
-from benchmark.store.analysis import run_folder
+from benchmark.store.analysis import snapshot_folder
 from benchmark.store.candidates import CandidateTable
 from benchmark.store.runs import Snapshot
-from selection.pools import pickable
 from selection.theory.pooling import sample_of
 from selection.theory.samples import Observations
 
@@ -34,14 +33,9 @@ class ModelFeatures:
         return self.feature_names[feature] if self.feature_names else str(feature)
 
 
-def has_snapshot(table: CandidateTable, run: str, candidate: str) -> bool:
-    folder = run_folder(table, run)
-    return folder is not None and folder.has_snapshot(candidate)
-
-
 def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple[str, str]]:
     """Run and candidate, for each RUN or RUN/CANDIDATE that the table has. A run means its last."""
-    if (rows := pickable(table)).empty:
+    if (rows := table.pickable).empty:
         return []
     found = []
     for run, _, candidate in (each.partition("/") for each in wanted):
@@ -52,10 +46,11 @@ def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple
 
 def sampled_candidates(table: CandidateTable, most: int) -> list[tuple[str, str]]:
     """Of those that have a snapshot."""
-    if (rows := pickable(table)).empty or not most:
+    if (rows := table.pickable).empty or not most:
         return []
+    rows = rows[rows["n_features"] != 0] if "n_features" in rows else rows
     pairs = zip(rows["run"], rows["candidate"], strict=True)
-    kept = sample_of(rows[[has_snapshot(table, *pair) for pair in pairs]], most)
+    kept = sample_of(rows[[bool(snapshot_folder(table, *pair)) for pair in pairs]], most)
     return list(zip(kept["run"], kept["candidate"], strict=True))
 
 
@@ -72,8 +67,7 @@ def load_model(
     table: CandidateTable, run: str, candidate: str, *, with_target: bool = True
 ) -> ModelFeatures:
     """The training splits, as in scoring."""
-    folder = run_folder(table, run)
-    if folder is None or not folder.has_snapshot(candidate):
+    if (folder := snapshot_folder(table, run, candidate)) is None:
         raise UserError(
             f"The snapshot of {run}/{candidate} is gone. Choose another candidate, or "
             "delete the run's folder and sweep again with keep_snapshots=true."

@@ -14,8 +14,8 @@ from benchmark.store.analysis import (
     per_feature_scores,
     read_feature_counts,
 )
-from benchmark.store.candidates import NO_TARGET, CandidateTable
-from selection.pools import pickable
+from benchmark.store.candidates import CandidateTable
+from benchmark.store.naming import NO_TARGET
 from selection.theory.cloud import FeatureCloud, count_features, joined, rounded_cloud
 
 DEFAULT_ESTIMATOR = "paper"  # the one behind the report's V
@@ -30,7 +30,7 @@ class FeaturePool:
 
 
 def with_target(table: CandidateTable) -> pd.DataFrame:
-    rows = pickable(table)
+    rows = table.pickable
     return rows if rows.empty else rows[rows["target"] != NO_TARGET]
 
 

@@ -1,10 +1,12 @@
-"""A user's samples as arrays whose rows can be picked."""
+"""A user's samples as arrays, and the cloud of their features."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from selection.variation import inputs
+from benchmark.common.errors import UserError
+from selection.theory.cloud import FeatureCloud
+from selection.variation import inputs, measure, noise_floor, variation_with_unseen
 
 
 class Observations(NamedTuple):
@@ -41,3 +43,53 @@ def _column(values: Any, what: str, length: int) -> np.ndarray:
     coded = inputs.read_column(values, what, length)
     is_numeric = all(isinstance(name, int | float) for name in coded.names)
     return np.array(coded.names, dtype=None if is_numeric else object)[coded.codes]
+
+
+def feature_cloud(
+    features: Any,
+    labels: Any,
+    domains: Any,
+    unseen: Any,
+    estimator: str = "per-feature",
+    *,
+    min_cell_size: int = 5,
+) -> FeatureCloud:
+    """Each feature's V(E_avail), V(E_all) and I, with the noise floors of both V.
+
+    `unseen` lists the values of `domains` that are not sources. The rest is as for `measure`.
+    """
+    everything = Observations.of(features, labels, domains)
+    sources = everything.without(unseen)
+    if len(sources.labels) == len(everything.labels):
+        raise UserError("Name an unseen domain, or use source_only_clouds.")
+    options: dict[str, Any] = {"estimator": estimator, "min_cell_size": min_cell_size}
+    measured = measure(*sources, **options)
+    return FeatureCloud(
+        v_avail=measured.variation,
+        v_all=variation_with_unseen(*everything, unseen, **options),
+        informativeness=measured.informativeness,
+        noise_avail=noise_floor(*sources, **options),
+        noise_all=noise_floor(*everything, **options),
+    )
+
+
+def source_only_clouds(
+    features: Any,
+    labels: Any,
+    domains: Any,
+    estimator: str = "per-feature",
+    *,
+    min_cell_size: int = 5,
+) -> dict[Any, FeatureCloud]:
+    """For each source, the cloud in which it plays the unseen domain. No target is needed."""
+    samples = Observations.of(features, labels, domains)
+    names = samples.domain_names
+    if len(names) < 3:
+        raise UserError(
+            "Leaving one source out needs at least three, as variation compares two; "
+            f"found {names}."
+        )
+    return {
+        name: feature_cloud(*samples, [name], estimator, min_cell_size=min_cell_size)
+        for name in names
+    }

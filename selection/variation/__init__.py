@@ -9,8 +9,8 @@ from selection.variation.api import (
     variation_only,
     variation_with_unseen,
 )
-from selection.variation.bandwidth import ESTIMATORS
 from selection.variation.cells import SkippedCell
+from selection.variation.grid import ESTIMATORS
 
 __all__ = [
     "ESTIMATORS",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from selection.variation.inputs import is_tensor
-from selection.variation.jit import compiled
+from selection.variation.kernels import compiled
 
 # Rows read side by side, so that their cache misses overlap. More would evict each other.
 _ROWS_AT_ONCE = 8

@@ -12,10 +12,9 @@ import numpy as np
 
 from benchmark.common.machine import usable_cores
 from selection.variation import kernels
-from selection.variation.bandwidth import Moments
 from selection.variation.cells import Cells
 from selection.variation.columns import ColumnReader
-from selection.variation.grid import KERNEL, RADIUS, WINDOW, Grids, close_gaps
+from selection.variation.grid import KERNEL, RADIUS, WINDOW, Grids, Moments, close_gaps
 
 _BLOCK_FEATURES = 32  # One cache line of float16.
 _BLOCK_BYTES = 32 * 2**20

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from selection.variation.bandwidth import Moments
 from selection.variation.cells import Cells
 from selection.variation.cpu import Collect
-from selection.variation.grid import GAP, KERNEL, RADIUS, WINDOW, Grids
+from selection.variation.grid import GAP, KERNEL, RADIUS, WINDOW, Grids, Moments
 
 _ELEMENTS = 2**23  # In any one temporary; about ten are alive at once.
 # With shares rounded to this, float64 sums are exact, whatever order a GPU adds them in.

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from selection.variation import bandwidth, inputs
-from selection.variation.bandwidth import ESTIMATORS, Moments, Smoothing
+from selection.variation import grid, inputs
 from selection.variation.cells import Cells, domain_pairs, group
 from selection.variation.cpu import CpuBackend
-from selection.variation.grid import lay_out
+from selection.variation.grid import ESTIMATORS, Moments, Smoothing, lay_out
 
 if TYPE_CHECKING:
     from selection.variation.device import DeviceBackend
@@ -65,7 +64,7 @@ class Problem:
         return moments
 
     def fit(self, cells: Cells) -> Smoothing:
-        return bandwidth.fit(self._estimator, self.moments(cells), cells.sizes)
+        return grid.fit(self._estimator, self.moments(cells), cells.sizes)
 
     def compare(
         self,

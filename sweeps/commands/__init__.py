@@ -11,7 +11,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
 
 from benchmark.common.console import say, warn
 from benchmark.common.errors import UserError, suggest
@@ -92,8 +91,3 @@ def main(words: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return _MISTAKE
-
-
-def forward(name: str) -> NoReturn:
-    """For the `python -m` forms of the commands."""
-    sys.exit(main([name, *sys.argv[1:]]))

@@ -19,23 +19,20 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "unreadable files, and leaks. A public set is downloaded if need be."
     )
     names = ", ".join(all_cards()).replace("%", "%%")
-    parser.add_argument("dataset", metavar="DATASET", help=f"a folder, a file, or: {names}")
-    parser.add_argument(
-        "--data-dir", default="data", metavar="DIR", help="where public sets are (default: data)"
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument(
+    add = parser.add_argument
+    add("dataset", metavar="DATASET", help=f"a folder, a file, or: {names}")
+    add("--data-dir", default="data", metavar="DIR", help="where public sets are (default: data)")
+    add("--json", action="store_true", help="print one JSON object")
+    add(
         "--sheet", type=user_path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
     )
-    parser.add_argument(
-        "settings", nargs="*", metavar="KEY=VALUE", help="a sweep's columns.* and pixel_range"
-    )
+    add("settings", nargs="*", metavar="KEY=VALUE", help="a sweep's columns.* and pixel_range")
     return parser.parse_intermixed_args(words)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from benchmark.data.opening import DataRequest, open_dataset
-    from benchmark.data.summary import as_text, summarise
+    from benchmark.data.summary import as_text, contact_sheet, summarise
 
     sheet = arguments.sheet
     if sheet and sheet.suffix.lower() not in _SHEET_FORMATS:
@@ -55,8 +52,6 @@ def run(arguments: argparse.Namespace) -> None:
     for warning in summary["warnings"]:
         warn(warning)
     if sheet:
-        from benchmark.data.contact_sheet import contact_sheet
-
         with atomic(sheet) as temporary:
             contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
     text = json.dumps(summary, indent=1) if arguments.json else as_text(summary, dataset.noun)

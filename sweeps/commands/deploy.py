@@ -25,11 +25,11 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from sweeps.deploying import deploy
+    from sweeps.deploying import Request, deploy
 
     keep_freed_memory()
     given = (options.dataset, options.output, options.site, options.metric, options.onnx)
-    if card := deploy(*given, options.settings):
+    if card := deploy(Request(*given, options.settings)):
         wrapped = (textwrap.fill(each, 100, break_on_hyphens=False) for each in card)
         write_stdout("\n\n".join(wrapped) + "\n")
         say(f"The model and its card are in {options.output}")

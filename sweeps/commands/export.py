@@ -1,6 +1,7 @@
 """`shiftbed export`: choose among a sweep's candidates, and write a model of its own."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("runs", type=user_path, metavar="RUNS_DIR", help="a sweep's `out`, or one study in it")
     add("output", type=user_path, metavar="OUTPUT", help="a new or empty folder")
     add("--target", help="whose pool to choose from (default: none, else the only one)")
-    add("--criterion", metavar="NAME", help="ensemble, or as in the report (default: variation)")
+    add("--criterion", metavar="NAME", help="as in the report (default: what it recommends)")
     add_choosing_options(parser)
     add_site_options(parser, "adapt the model to")
     add("--run", metavar="NAME", help="export this run, without choosing")
@@ -29,50 +30,59 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.data.columns import ColumnNames
-    from benchmark.export.feeds import feed_of
-    from benchmark.export.folder import check_free, write_export
+    from benchmark.common.machine import default_cache_dir
+    from benchmark.data.names import ColumnNames
+    from benchmark.devices import find_device
+    from benchmark.export.folder import check_free
     from benchmark.export.portable import ONNX, as_onnx
-    from selection.criteria import OURS, load_plugin
-    from selection.criteria.registry import find_way
-    from selection.report.options import Options
-    from sweeps import choosing
-    from sweeps.exporting import exported, readable_samples, visit
+    from sweeps.exporting import apply_to_site, by_name
 
     if options.run and (options.target or options.criterion or options.r0 is not None):
         raise UserError("--run names the model itself. Leave out --target, --criterion and --r0.")
     if options.step is not None and not options.run:
         raise UserError("--step picks among one run's candidates. Add --run NAME.")
     check_free(options.output)
-    for plugin in options.plugin:
-        load_plugin(plugin)
-    criterion = find_way(options.criterion or OURS)
-    if criterion.access == "inputs" and not options.site:
-        raise UserError("An adapted model needs a site to adapt to. Add --site PATH.")
-
-    if options.run:
-        chosen, hints = choosing.by_name(options.runs, options.run, options.step), []
-    else:
-        settings = {name: vars(options)[name] for name in ("r0", "metric", "members", "pool")}
-        summary = choosing.summary_of(options.runs, Options(**settings))
-        chosen = choosing.by_criterion(summary, criterion.name, options.target)
-        hints = choosing.better_ways(summary, criterion, is_adapted=bool(options.site))
-    export = exported(chosen, options.weights, options.onnx)
-    readable = []
+    chosen = by_name(options.runs, options.run, options.step) if options.run else _choose(options)
+    model, examples = chosen.model(options.weights, options.onnx), []
     if options.site:
-        site = feed_of(export.description["preprocessing"]).site(options.site, ColumnNames())
-        readable = readable_samples(site)
-        found = visit(chosen, export, site, adapt=True)
-        export = found.export
-        if skipped := len(site.samples) - len(readable):
+        site = model.samples.read(options.site, ColumnNames())
+        examples = site.readable(default_cache_dir()).items
+        found = apply_to_site(
+            replace(model, device=find_device()), chosen.members, site, adapt=True
+        )
+        model = found.model
+        if skipped := len(site) - len(examples):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")
         if found.declined:
             warn(f"The model is not adapted, as the site's {found.declined}.")
-    extras = {ONNX: as_onnx(export, readable[:5])} if options.onnx else {}
-    write_export(options.output, export, extras)
-    write_stdout(_described(export.description, options.output))
-    for hint in hints:
-        say(hint)
+    model.save(options.output, {ONNX: as_onnx(model, examples)} if options.onnx else {})
+    write_stdout(_described(model.description, options.output))
+
+
+def _choose(options: argparse.Namespace) -> Any:
+    from selection.evaluation import EvaluationSettings
+    from selection.evaluation.recommendation import cautions_of, recommend
+    from selection.methods import find_method
+    from selection.plugins import load_plugin
+    from selection.report.answer import at_a_new_site, described
+    from selection.report.cautions import worded
+    from sweeps.exporting import by_method, evaluation_of, target_of
+
+    for plugin in options.plugin:
+        load_plugin(plugin)
+    asked = find_method(options.criterion) if options.criterion else None
+    if asked and asked.adapts and not options.site:
+        raise UserError("An adapted model needs a site to adapt to. Add --site PATH.")
+    settings = {name: vars(options)[name] for name in ("r0", "metric", "members", "pool")}
+    evaluation = evaluation_of(options.runs, EvaluationSettings(**settings))
+    target, best = target_of(evaluation, options.target), recommend(evaluation)
+    chosen = by_method(evaluation, method := asked or best.method, target)
+    doubts = worded(cautions_of(evaluation, [method], [target]), evaluation.metric)
+    for doubt in (*evaluation.table.study.warnings, *doubts):
+        warn(doubt)
+    if evaluation.sites:
+        say(f"This study recommends {described(best.method)}. {at_a_new_site(best)}")
+    return chosen
 
 
 def _described(description: dict[str, Any], output: Path) -> str:

@@ -33,13 +33,13 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.data.columns import ColumnNames
+    from benchmark.data.names import ColumnNames
     from benchmark.export.answers import as_csv
 
     model = load(options.model, options.device, import_algorithm=options.import_algorithm)
-    site = model.preprocessing.site(options.images, ColumnNames(path=options.path_column))
+    site = model.samples.read(options.images, ColumnNames(path=options.path_column))
     unreadable: dict[Path, str] = {}
-    probabilities = model.probabilities(site.samples, on_unreadable=unreadable.__setitem__)
+    probabilities = model.probabilities(site.items, on_unreadable=unreadable.__setitem__)
     sys.stdout.buffer.write(as_csv(site, probabilities, model.classes, options.probabilities))
     sys.stdout.buffer.flush()
     if unreadable:

@@ -21,7 +21,8 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "Choose a model for each target domain with each criterion, and print the "
         "chosen models' accuracies."
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "places",
         nargs="*",
         type=user_path,
@@ -29,34 +30,32 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         help="a sweep's folder, ours or DomainBed's, or a candidates.parquet "
         "(default: runs/, else results/)",
     )
-    parser.add_argument(
-        "--format", choices=_FORMATS, help="default: by the suffix of --output, else text"
-    )
-    parser.add_argument("--output", type=user_path, metavar="FILE", help="default: standard output")
-    parser.add_argument("--brief", action="store_true", help="only the answer and the first table")
+    add("--format", choices=_FORMATS, help="default: by the suffix of --output, else text")
+    add("--output", type=user_path, metavar="FILE", help="default: standard output")
+    add("--brief", action="store_true", help="only the answer and the first table")
     add_choosing_options(parser)
-    parser.add_argument(
+    add(
         "--by",
         choices=["algorithm"],
         help="choose for each seed, algorithm and target, and give DomainBed's tables",
     )
-    parser.add_argument(
+    add(
         "--summary",
         action="store_true",
         help="by algorithm, with a column for each data set and their average",
     )
-    parser.add_argument(
+    add(
         "--baseline",
         metavar="ALGORITHM",
         help="by algorithm, pair the others with this one (default: ERM)",
     )
-    parser.add_argument(
+    add(
         "--no-thumbnails",
         dest="thumbnails",
         action="store_false",
         help="leave the data set's images out of an HTML page",
     )
-    parser.add_argument(
+    add(
         "--criteria",
         type=lambda names: names.replace(",", " ").split(),
         action="extend",
@@ -64,16 +63,14 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         metavar="A,B",
         help=f"report only these, of: {_CRITERIA} (default: all that the runs allow)",
     )
-    parser.add_argument(
-        "--curves", action="store_true", help="also show the results by r0 and by pool size"
-    )
-    parser.add_argument(
+    add("--curves", action="store_true", help="also show the results by r0 and by pool size")
+    add(
         "--error",
         choices=["standard", "domainbed"],
         default="standard",
         help="what follows +/-: the standard error (default), or DomainBed's smaller figure",
     )
-    parser.add_argument(
+    add(
         "--save",
         type=user_path,
         metavar="DIR",
@@ -83,10 +80,10 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from selection.criteria import load_plugin
+    from selection.plugins import load_plugin
     from selection.predictions.columns import with_columns
     from selection.report import format_of, render
-    from selection.report.options import Options
+    from selection.report.layout import Options
     from selection.report.sources import load_tables
 
     format = options.format or format_of(options.output.suffix.lower() if options.output else "")

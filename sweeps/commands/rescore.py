@@ -12,19 +12,16 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "Score a sweep's stored snapshots again. Reports then show the new scores. "
         "A setting that is not given stays as the study has it."
     )
-    parser.add_argument(
-        "folder", type=user_path, metavar="DIR", help="a sweep's or a study's folder"
-    )
-    parser.add_argument(
-        "--min-cell-size", type=int, metavar="N", help="smaller (domain, class) cells are skipped"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("folder", type=user_path, metavar="DIR", help="a sweep's or a study's folder")
+    add("--min-cell-size", type=int, metavar="N", help="smaller (domain, class) cells are skipped")
+    add(
         "--informative-threshold",
         type=float,
         metavar="X",
         help="the least informativeness of a feature that variation-informative counts",
     )
-    parser.add_argument("--threads", type=int, metavar="N", help="default: all usable cores")
+    add("--threads", type=int, metavar="N", help="default: all usable cores")
     return parser.parse_args(words)
 
 

@@ -41,7 +41,8 @@ def study_status(study: StudyFolder) -> dict[str, Any]:
 
 def _as_text(status: dict[str, Any], show_all: bool) -> str:
     lines = [status["study"], "  " + ", ".join(f"{status[state]} {state}" for state in STATES)]
-    lines += ["  Its sweep is filling the caches."] * status["filling_caches"]
+    if status["filling_caches"]:
+        lines.append("  Its sweep is filling the caches.")
     for state in STATES if show_all else STATES[1:]:
         runs = [run for run in status["runs"] if run["state"] == state]
         for run in runs if show_all else runs[:_SHOWN_OF_EACH]:
@@ -55,9 +56,10 @@ def _as_text(status: dict[str, Any], show_all: bool) -> str:
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = "List the runs of each sweep by their state."
-    parser.add_argument("out", nargs="?", type=user_path, default="runs", help="default: runs")
-    parser.add_argument("--all", action="store_true", help="name every run")
-    parser.add_argument("--json", action="store_true", help="print every run, as JSON")
+    add = parser.add_argument
+    add("out", nargs="?", type=user_path, default="runs", help="default: runs")
+    add("--all", action="store_true", help="name every run")
+    add("--json", action="store_true", help="print every run, as JSON")
     return parser.parse_args(words)
 
 

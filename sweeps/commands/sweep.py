@@ -43,11 +43,10 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     parser.epilog = _HELP
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
-    parser.add_argument("-c", "--cfg", choices=["job"], help="print the composed config and stop")
-    parser.add_argument(
-        "--config-dir", type=user_path, metavar="DIR", help="find your own presets in DIR/preset/"
-    )
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    add("-c", "--cfg", choices=["job"], help="print the composed config and stop")
+    add("--config-dir", type=user_path, metavar="DIR", help="find your own presets in DIR/preset/")
     return parser.parse_intermixed_args(words)
 
 

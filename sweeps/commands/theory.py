@@ -144,7 +144,7 @@ def run(options: argparse.Namespace) -> None:
             write_stdout(f"{path}\n")
         return
 
-    from selection.report.formats.findings import as_json, as_text
+    from selection.report.theory import as_json, as_text
 
     found = _analyse(options)
     write_stdout(as_json(found) if options.json else as_text(found))
@@ -158,7 +158,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _analyse(options: argparse.Namespace) -> dict:
-    from selection.external.files.samples import Names
+    from selection.external.feature_files import Names
     from selection.report import theory
     from selection.report.sources import load_tables
     from selection.theory.analysis import Questions

@@ -7,101 +7,83 @@ import numpy as np
 
 from benchmark.common.console import one_line
 from benchmark.data.dataset import group_codes
-from benchmark.data.site import Site
-from selection.criteria import BASELINE
-from selection.criteria.builtin import ADAPTED, ENSEMBLE
+from benchmark.inputs.samples import Samples
+from benchmark.store.naming import NO_TARGET
+from selection.evaluation.comparison import by_site, estimates_and_truths
+from selection.evaluation.recommendation import Recommendation
+from selection.report.answer import at_a_new_site, described, on_held_out_sites, score_text
+from selection.report.cautions import worded
 from selection.report.formats.markdown import escape
-from selection.statistics import bootstrap_interval
-from sweeps.deploying.recipes import Recipe, Step
-from sweeps.exporting import SiteVisit
+from selection.report.grid import sentences
+from selection.report.naming import spelt_out
+from selection.statistics import bootstrap_interval, known_mean
+from sweeps.exporting import AtSite
 
 CARD, PREDICTIONS = "MODEL_CARD.md", "predictions.csv"
-_WAYS = {BASELINE: "a single model", ENSEMBLE: "an ensemble", ADAPTED: "an adapted ensemble"}
 
 
 def paragraphs(
-    recipe: Recipe,
-    n_members: int,
-    site: Site | None,
-    found: SiteVisit | None,
+    best: Recommendation,
+    each_backbone: Sequence[Recommendation],
+    site: Samples | None,
+    found: AtSite | None,
     doubts: Sequence[str],
 ) -> list[str]:
-    said = [_choice(recipe, n_members, found), _held_out(recipe)]
+    evaluation = best.evaluation
+    said = [_choice(best, each_backbone), _held_out(best)]
     if site and found:
-        said += [_estimate(recipe, site, found), _measured(recipe, site, found)]
-    return [one_line(each) for each in (*said, *(f"Warning: {x}" for x in doubts)) if each]
+        said += [_estimate(best, site, found), _measured(best, site, found)]
+    cautions = worded((each for each in best.cautions if each.kind != "tie"), evaluation.metric)
+    warnings = (f"Warning: {x}" for x in (*evaluation.table.study.warnings, *cautions, *doubts))
+    return [one_line(each) for each in (*said, *warnings) if each]
 
 
-def as_markdown(card: Sequence[str], dataset: str, command: str) -> str:
-    made = f"Made by:\n\n    {one_line(command)}"
-    return "\n\n".join([f"# A model of {escape(dataset)}", *map(escape, card), made]) + "\n"
+def as_markdown(card: Sequence[str], dataset: str, command: str) -> bytes:
+    made = f"Made by:\n\n    {one_line(command)}\n"
+    text = "\n\n".join([f"# A model of {escape(dataset)}", *map(escape, card), made])
+    return text.encode("utf-8", "backslashreplace")
 
 
-def _choice(recipe: Recipe, n_members: int, found: SiteVisit | None) -> str:
-    study, label = recipe.summary.table.study, recipe.summary.metric.in_a_sentence
-    what = f"an ensemble of {n_members}" if recipe.way.combines else "the single best by validation"
-    is_adapted = recipe.adapts and found is not None and not found.declined
-    sources = study.protocol.get("sources", study.short_names)
-    sites = (study.domains[study.short_names.index(each)] for each in sources)
-    sentences = [
-        f"The model is {what}, on {study.backbone}, trained on {', '.join(sites)}"
-        f"{' and adapted to the new site, without its labels' * is_adapted}."
+def _choice(best: Recommendation, each_backbone: Sequence[Recommendation]) -> str:
+    study, metric = best.evaluation.table.study, best.evaluation.metric
+    count = best.evaluation.outcome(best.method, NO_TARGET).n_members
+    sites = (spelt_out(study, each) for each in study.protocol.get("sources", study.short_names))
+    means = [
+        f"{score_text(each.score.mean, metric)} with {each.evaluation.table.study.backbone}"
+        for each in each_backbone
+        if each.score
     ]
-    if len(recipe.by_backbone) > 1:
-        means = ", ".join(f"{mean:.1f} with {name}" for name, mean in recipe.by_backbone.items())
-        sentences.append(f"With each labelled site left out in turn, the mean {label} was {means}.")
-    return " ".join([*sentences, *map(_step, recipe.steps)])
-
-
-def _step(step: Step) -> str:
-    way, against, gain = _WAYS[step.way.name].capitalize(), _WAYS[step.against.name], step.gain
-    if gain is None:
-        return f"{way} could not be compared with {against}."
-    interval = "" if gain.low is None else f" (95% interval {gain.low:+z.1f} to {gain.high:+z.1f})"
-    is_loss = gain.excludes_zero and not step.is_taken
-    verdict = (
-        "a gain beyond noise" if step.is_taken else "a loss" if is_loss else "which may be noise"
+    return sentences(
+        f"The model is {described(best.method)}{f', with {count} members' if count > 1 else ''}, "
+        f"on {study.backbone}, trained on {', '.join(sites)}.",
+        f"On held-out sites, the mean was {', '.join(means)}." if len(means) > 1 else "",
     )
-    return f"{way} differed from {against} by {gain.mean:+z.1f} points{interval}, {verdict}."
 
 
-def _held_out(recipe: Recipe) -> str:
-    summary, metric = recipe.summary, recipe.summary.metric.in_a_sentence
-    names = dict(zip(summary.table.study.short_names, summary.table.study.domains, strict=True))
-    cells = {names[each]: summary.cell(each, recipe.way).accuracy for each in recipe.held_out}
+def _held_out(best: Recommendation) -> str:
+    evaluation = best.evaluation
+    scores = by_site(evaluation, evaluation.scores(best.method))
     figures = ", ".join(
-        f"{'undefined' if value is None else f'{value:.1f}%'} on {name}"
-        for name, value in cells.items()
+        f"{score_text(scores[x].mean, evaluation.metric) if x in scores else 'undefined'} "
+        f"on {spelt_out(evaluation.table.study, x)}"
+        for x in evaluation.sites
     )
-    return (
-        f"On a site that it had not trained on, the same recipe's {metric} was {figures}. These "
-        "figures also chose the recipe, so they lean high."
+    return sentences(
+        on_held_out_sites(best),
+        f"With each site left out in turn, it was {figures}. These figures also chose the model, "
+        "so they lean high.",
+        at_a_new_site(best),
     )
 
 
-def _errors(recipe: Recipe) -> list[float]:
-    """The estimate less the true accuracy, in points, on each held-out site."""
-    summary, errors = recipe.summary, []
-    for target in recipe.held_out:
-        if recipe.way.combines:
-            stored = summary.ensembles.get(target, {})
-            estimated, true = (stored.get(name, math.nan) for name in ("estimate", "accuracy"))
-        else:
-            best = summary.judge.members(summary.pools[target]).hidden
-            estimated, true = (
-                next(iter(best[f"target_{x}"]), math.nan) for x in ("estimate", "accuracy")
-            )
-        errors.append(100 * (estimated - true))
-    return [error for error in errors if math.isfinite(error)]
-
-
-def _estimate(recipe: Recipe, site: Site, found: SiteVisit) -> str:
-    before = ", before adapting" * ("adapted" in found.export.description)
+def _estimate(best: Recommendation, site: Samples, found: AtSite) -> str:
+    before = ", before adapting" if "adapted" in found.model.description else ""
     said = (
         f"From its {len(found.features):,} unlabelled {site.noun}s, the accuracy at {site.name} is "
         f"estimated at {found.estimate:.1%}{before}."
     )
-    if errors := _errors(recipe):
+    misses = np.subtract(*estimates_and_truths(best.evaluation, best.method))
+    if errors := list(filter(math.isfinite, map(known_mean, misses.T))):
         said += (
             f" On the held-out sites, such an estimate was off by {min(errors):+z.1f} to "
             f"{max(errors):+z.1f} points, where plus is too high."
@@ -109,9 +91,9 @@ def _estimate(recipe: Recipe, site: Site, found: SiteVisit) -> str:
     return f"{said} The predictions are in {PREDICTIONS}."
 
 
-def _measured(recipe: Recipe, site: Site, found: SiteVisit) -> str:
+def _measured(best: Recommendation, site: Samples, found: AtSite) -> str:
     """The one use of the site's labels."""
-    metric, classes = recipe.summary.metric, recipe.summary.table.study.classes
+    metric, classes = best.evaluation.metric, best.evaluation.table.study.classes
     names = np.array(site.column("label"))
     rows = np.flatnonzero((names != "") & np.isfinite(found.probabilities).all(1))
     if not len(rows):
@@ -119,7 +101,7 @@ def _measured(recipe: Recipe, site: Site, found: SiteVisit) -> str:
     probabilities, labels = found.probabilities[rows], np.array([*map(classes.index, names[rows])])
     groups = {
         column: group_codes(site.column(column))[rows]
-        for column in recipe.summary.table.study.groups
+        for column in best.evaluation.table.study.groups
     }
 
     def score(drawn: np.ndarray) -> float:

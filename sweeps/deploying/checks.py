@@ -1,33 +1,28 @@
 """What is wrong or odd about a new site: before any training, and once a model has seen it."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
-from benchmark.common.errors import UserError
-from benchmark.data.dataset import Dataset, file_hashes
-from benchmark.data.names import some
-from benchmark.data.rows import row_hashes
-from benchmark.data.screening import survey_files
-from benchmark.data.site import Site
+from benchmark.common.errors import UserError, some
+from benchmark.inputs.samples import Samples
 from benchmark.store.runs import Snapshot
-from selection.predictions.ensembles import predictors_of
-from selection.predictions.reading import Predictor
-from sweeps.choosing import Chosen
-from sweeps.deploying.recipes import Recipe
-from sweeps.exporting import SiteVisit, readable_samples
+from selection.evaluation.outcomes import VAL
+from selection.evaluation.recommendation import Recommendation
+from selection.predictions.ensembles import stored_members
+from selection.predictions.reading import StoredCandidate
+from sweeps.exporting import AtSite, Chosen
 from sweeps.planning import Sweep
 
 
-def check_site(site: Site, sweep: Sweep) -> list[str]:
+def check_site(site: Samples, sweep: Sweep) -> list[str]:
     """Refuses a site that is of no use, and returns warnings about any other."""
-    request, dataset = sweep.setting.request, sweep.dataset
-    readable = readable_samples(site, request.cache_dir, request.skip_unreadable)
+    request, dataset = sweep.context.request, sweep.dataset
+    readable = site.readable(request.cache_dir, request.skip_unreadable)
     warnings = []
-    if skipped := len(site.samples) - len(readable):
+    if skipped := len(site) - len(readable):
         warnings.append(f"{skipped:,} image(s) of {site.name} can't be read, and have no class.")
-    copied = _copied(dataset, readable, request.cache_dir)
+    known = dict(zip(dataset.contents().tolist(), dataset.domain_ids.tolist(), strict=True))
+    hashes = readable.hashes(request.cache_dir).tolist()
+    copied = [dataset.domains[known[each]] for each in hashes if each in known]
     copies = (
         f"{len(copied):,} of the {len(readable):,} {site.noun}s of {site.name} are copies from "
         f"{some(sorted(set(copied)))}"
@@ -47,18 +42,8 @@ def check_site(site: Site, sweep: Sweep) -> list[str]:
     return warnings
 
 
-def _copied(dataset: Dataset, samples: Any, cache_dir: Path) -> list[str]:
-    """For each sample that the data set has too, its domain there."""
-    if dataset.values is None:
-        hashes = file_hashes(survey_files(list(map(str, samples)), cache_dir))
-    else:
-        hashes = row_hashes(samples)
-    known = dict(zip(dataset.contents().tolist(), dataset.domain_ids.tolist(), strict=True))
-    return [dataset.domains[known[each]] for each in hashes.tolist() if each in known]
-
-
-def site_warnings(found: SiteVisit, chosen: Chosen, recipe: Recipe) -> list[str]:
-    study, warnings = recipe.summary.table.study, []
+def site_warnings(found: AtSite, chosen: Chosen, best: Recommendation) -> list[str]:
+    study, warnings = best.evaluation.table.study, []
     answers = found.probabilities[np.isfinite(found.probabilities).all(1)].argmax(1)
     if never := [name for index, name in enumerate(study.classes) if index not in answers]:
         warnings.append(
@@ -67,10 +52,9 @@ def site_warnings(found: SiteVisit, chosen: Chosen, recipe: Recipe) -> list[str]
         )
     if found.declined:
         warnings.append(f"The model is not adapted after all, as the site's {found.declined}.")
-    judge = recipe.summary.judge
-    held_out = (judge.members(recipe.summary.pools[target]) for target in recipe.held_out)
-    usual = [_distance(each) for members in held_out for each in predictors_of(members)[:1]]
-    own = _distance(chosen.members[0], found.features)
+    held_out = (best.evaluation.outcome(VAL, site).members for site in best.evaluation.sites)
+    usual = [_distance(each) for members in held_out for each in stored_members(members)]
+    own = _distance(next(iter(chosen.members)), found.features)
     if usual and own > max(usual):
         warnings.append(
             f"The new site lies further from the labelled sites ({own:.2f}) than any of them does "
@@ -80,7 +64,7 @@ def site_warnings(found: SiteVisit, chosen: Chosen, recipe: Recipe) -> list[str]
     return warnings
 
 
-def _distance(model: Predictor, features: np.ndarray | None = None) -> float:
+def _distance(model: StoredCandidate, features: np.ndarray | None = None) -> float:
     """From the mean of these features, or else the target's, to the nearest source's mean, in
     units of the sources' spread. NaN without a snapshot.
     """

@@ -5,17 +5,17 @@ from functools import partial
 from pathlib import Path
 
 from benchmark.common.machine import default_cache_dir
-from sweeps.doctor import installation, supplies
-from sweeps.doctor.finding import Finding
+from sweeps.doctor import checks
+from sweeps.doctor.checks import Finding
 
 
 def examine(wanted_device: str, data_dir: Path, out: Path) -> Iterator[Finding]:
-    yield from _guarded("versions", installation.versions)
-    found = list(_guarded("device", partial(installation.device, wanted_device)))
+    yield from _guarded("versions", checks.versions)
+    found = list(_guarded("device", partial(checks.device, wanted_device)))
     yield from found
     device, cache_dir = found[0].figures.get("device", "cpu"), default_cache_dir()
-    yield from _guarded("disk", partial(supplies.disks, out, data_dir, cache_dir, device))
-    yield from _guarded("downloads", partial(supplies.weights_and_data, data_dir, cache_dir))
+    yield from _guarded("disk", partial(checks.disks, out, data_dir, cache_dir, device))
+    yield from _guarded("downloads", partial(checks.weights_and_data, data_dir, cache_dir))
     if device != "cpu":
         yield from _guarded("algorithms", partial(_trial, "agreement", device))
         yield from _guarded("speed", partial(_trial, "speed", device))

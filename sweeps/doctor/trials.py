@@ -18,10 +18,10 @@ from benchmark.config import Protocol, RunConfig
 from benchmark.data.cards import all_cards
 from benchmark.data.dataset import from_pixels
 from benchmark.devices import without_tf32
-from benchmark.inputs import kind_of
-from benchmark.training.trainer import Trainer
+from benchmark.inputs import samples_of
+from benchmark.training.network import NetworkLearner
 from sweeps.composing import compose_config
-from sweeps.doctor.finding import Finding
+from sweeps.doctor.checks import Finding
 from sweeps.grid import expand
 from sweeps.precision import settled_precision
 
@@ -55,7 +55,7 @@ class CpuDraws(TorchDispatchMode):
 
 def _trainer(
     algorithm: str, hparams: dict[str, Any], protocol: Protocol, device: str, per_domain: int
-) -> Trainer:
+) -> NetworkLearner:
     shape, random = (per_domain, *[protocol.image_size] * 2, 3), np.random.default_rng(0)
     labels = np.arange(per_domain) % 3
     parts = []
@@ -68,7 +68,9 @@ def _trainer(
         algorithm=algorithm, hparams=hparams, target="A", protocol=protocol, weights_key="random"
     )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache_dir:
-        return Trainer(config, dataset, kind_of(protocol).open(dataset, Path(cache_dir), device))
+        return NetworkLearner(
+            config, dataset, samples_of(protocol).load(dataset, Path(cache_dir), device)
+        )
 
 
 def _logits(name: str, protocol: Protocol, device: str) -> tuple[np.ndarray, np.ndarray]:

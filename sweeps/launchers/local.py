@@ -13,19 +13,64 @@ from multiprocessing.connection import Pipe, wait
 import torch
 
 from benchmark.common.console import progress_bar
+from benchmark.common.errors import UserError
 from benchmark.common.machine import usable_cores
 from benchmark.config import Execution
 from benchmark.drivers import takes_one_process
+from benchmark.inputs import samples_of
 from benchmark.store.runs import RunIsBusyError
-from sweeps.jobs import Job, JobResult, Setting, record_failure
+from sweeps.jobs import Job, JobContext, JobResult, record_failure
 from sweeps.launchers import worker as worker_program
-from sweeps.launchers.backlog import Backlog
 from sweeps.schema import SweepConfig
 
+_ENOUGH_FAILURES = 3
+# A random search never repeats a value, so this many settings stand for all.
+_ENOUGH_SETTINGS = 10
 _BUSY_PAUSE = 0.2
 _SECONDS_TO_LEAVE = 5
 # An MLP's step waits for Python and not for the card. Each process takes memory on both.
 _TINY_JOBS_PER_GPU = 4
+
+
+class Backlog:
+    """The jobs still to do. Until one succeeds, a failure is followed by the job least like it."""
+
+    def __init__(self, jobs: list[Job], any_done: bool) -> None:
+        self.jobs, self._any_done = list(jobs), any_done
+        self._failures: list[tuple[Job, str]] = []
+
+    def _likeness(self, job: Job) -> list[bool]:
+        """Whether a failed run had its algorithm, its target, and each of its hyperparameters."""
+        failed, run = [each.config for each, _ in self._failures], job.config
+        values = [item for each in failed for item in each.hparams.items()]
+        return [
+            run.algorithm in {each.algorithm for each in failed},
+            run.target in {each.target for each in failed},
+            len(failed) >= _ENOUGH_SETTINGS or all(item in values for item in run.hparams.items()),
+        ]
+
+    def take(self) -> Job:
+        is_in_doubt = self._failures and not self._any_done
+        job = min(self.jobs, key=self._likeness) if is_in_doubt else self.jobs[0]
+        self.jobs.remove(job)
+        return job
+
+    def note(self, job: Job, result: JobResult) -> None:
+        """Raises when every run would fail like this one."""
+        self._any_done |= result.state == "done"
+        if result.state == "busy":
+            self.jobs.append(job)
+        if result.state != "failed" or result.blame == "run":
+            return
+        self._failures.append((job, result.reason))
+        is_alike = len({reason for _, reason in self._failures}) == 1
+        is_proven = is_alike and len(self._failures) >= _ENOUGH_FAILURES and not self._any_done
+        is_hopeless = is_proven and all(all(self._likeness(each)) for each in self.jobs)
+        if self.jobs and (is_hopeless or result.blame == "sweep"):
+            raise UserError(
+                f"The sweep has stopped, since every run would fail: {result.reason.rstrip('.')}. "
+                "Mend that, and the same command goes on from here."
+            )
 
 
 def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
@@ -35,7 +80,7 @@ def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
         return ["cpu"] * (config.workers or at_most)
     gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
     count = len(gpus) * (config.jobs_per_gpu or 1)
-    is_tiny = (config.frozen or config.tabular) and device.startswith("cuda")
+    is_tiny = samples_of(config).is_vector and device.startswith("cuda")
     if is_tiny and not config.jobs_per_gpu and not takes_one_process():
         count = max(count, min(at_most, count * _TINY_JOBS_PER_GPU))
     return list(islice(cycle(gpus), config.workers or count))
@@ -52,10 +97,10 @@ def _interrupts_held() -> Iterator[None]:
 
 
 class _Worker:
-    def __init__(self, setting: Setting, device: str) -> None:
+    def __init__(self, context: JobContext, device: str) -> None:
         self.device = device
         self.connection, theirs = Pipe()
-        threads = str(setting.execution.threads)
+        threads = str(context.execution.threads)
         limits = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
         with theirs, _interrupts_held():
             self.process = subprocess.Popen(
@@ -65,7 +110,7 @@ class _Worker:
                 env={**os.environ, **limits},
             )
         self._send(sys.path)
-        self._send((setting, device))
+        self._send((context, device))
 
     def _send(self, message: object) -> None:
         with suppress(ConnectionError):  # If it has died, `result` will tell.
@@ -100,7 +145,7 @@ class _Worker:
 
 def run_locally(
     jobs: list[Job],
-    setting: Setting,
+    context: JobContext,
     devices: list[str],
     done_before: int,
     prepare: Callable[[], None],
@@ -113,7 +158,7 @@ def run_locally(
     workers: list[_Worker] = []
     try:
         for device in devices[: len(jobs)]:
-            workers.append(_Worker(setting, device))
+            workers.append(_Worker(context, device))
         prepare()
         for worker in workers:
             worker.begin(backlog.take())
@@ -139,7 +184,7 @@ def run_locally(
                         workers.remove(worker)
                         if not backlog.jobs:
                             continue
-                        workers.append(worker := _Worker(setting, worker.device))
+                        workers.append(worker := _Worker(context, worker.device))
                     worker.begin(backlog.take())
     finally:
         for worker in workers:

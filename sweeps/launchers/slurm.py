@@ -15,7 +15,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.common.machine import default_cache_dir
 from benchmark.store.studies import StudyFolder
-from sweeps.jobs import Job, JobResult, Setting, Workbench
+from sweeps.jobs import Job, JobContext, JobResult, Workbench
 from sweeps.launchers.slurm_queue import array_limit, queued_runs, require
 from sweeps.schema import Launcher
 
@@ -40,8 +40,8 @@ _SPECIAL_IN_PATHS = frozenset("%\\\n")
 class ArrayTask:
     """A few runs, on a compute node. submitit pickles it, so it holds no thread between calls."""
 
-    def __init__(self, jobs: Sequence[Job], setting: Setting, patience: float) -> None:
-        self.jobs, self.setting, self.patience = jobs, setting, patience
+    def __init__(self, jobs: Sequence[Job], context: JobContext, patience: float) -> None:
+        self.jobs, self.context, self.patience = jobs, context, patience
         self.import_path = list(sys.path)  # for a user's own algorithm
 
     def __call__(self) -> None:
@@ -61,7 +61,7 @@ class ArrayTask:
             raise RuntimeError(f"Not every run finished: {outcomes}")
 
     def _work(self, outcomes: list[JobResult]) -> None:
-        workbench = Workbench(self.setting, self.setting.execution.device)
+        workbench = Workbench(self.context, self.context.execution.device)
         for job in self.jobs:
             while not self._stop.is_set():
                 outcome = workbench.perform(job, self._stop.is_set)
@@ -77,7 +77,7 @@ class ArrayTask:
         if hasattr(self, "_thread"):
             self._stop.set()
             self._thread.join(self.patience)
-        again = ArrayTask(self.jobs, self.setting, self.patience)
+        again = ArrayTask(self.jobs, self.context, self.patience)
         return DelayedSubmission(again)
 
 
@@ -102,12 +102,12 @@ def _plain_name(folder: Path, cache_dir: Path) -> Path:
     )
 
 
-def _executor(setting: Setting, folder: StudyFolder, launcher: Launcher) -> Any:
+def _executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> Any:
     try:
         import submitit
     except ImportError:
         raise UserError("launcher=slurm needs the submitit package: pip install submitit") from None
-    path = _plain_name(folder.slurm_path, setting.request.cache_dir)
+    path = _plain_name(folder.slurm_path, context.request.cache_dir)
     executor = submitit.SlurmExecutor(path, max_num_timeout=launcher.max_requeues)
     executor.update_parameters(
         job_name="shiftbed",
@@ -115,7 +115,7 @@ def _executor(setting: Setting, folder: StudyFolder, launcher: Launcher) -> Any:
         account=launcher.account,
         time=launcher.timeout_min,
         signal_delay_s=launcher.warning_seconds,
-        cpus_per_task=setting.execution.threads,
+        cpus_per_task=context.execution.threads,
         gres=f"gpu:{launcher.gpus}" if launcher.gpus else None,
         mem=f"{launcher.mem_gb}G" if launcher.mem_gb else None,
         array_parallelism=launcher.parallel_jobs,
@@ -127,18 +127,18 @@ def _executor(setting: Setting, folder: StudyFolder, launcher: Launcher) -> Any:
     return executor
 
 
-def submit(jobs: list[Job], setting: Setting, folder: StudyFolder, launcher: Launcher) -> str:
+def submit(jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: Launcher) -> str:
     """Submit the jobs that are not in the queue already, and say what was done."""
     require("sbatch", "srun")
     limit = launcher.max_array_size or array_limit()
-    executor = _executor(setting, folder, launcher)
+    executor = _executor(context, folder, launcher)
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
     with FileLock(folder.slurm_path / ".lock"):
         queued = queued_runs(folder)
         new = [job for job in jobs if job.folder.name not in queued]
         patience = 0.8 * launcher.warning_seconds
-        tasks = [ArrayTask(some, setting, patience) for some in _chunks(new, launcher.runs_per_job)]
+        tasks = [ArrayTask(some, context, patience) for some in _chunks(new, launcher.runs_per_job)]
         arrays = _chunks(tasks, limit)
         for array in arrays:
             try:

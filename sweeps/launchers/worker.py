@@ -15,7 +15,7 @@ def _die_with_parent() -> None:
 
 
 def _serve(connection: Connection) -> None:
-    """Receive the import path, then the setting and device, then jobs; answer each job."""
+    """Receive the import path, then the context and device, then jobs; answer each job."""
     threading.Thread(target=_die_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends us.
     with suppress(EOFError, ConnectionError):

@@ -13,9 +13,9 @@ from torch import nn
 
 from algorithms.averaging import SWAD, MovingAverage
 from benchmark.data.opening import open_dataset
-from benchmark.inputs import kind_of
+from benchmark.inputs import samples_of
 from benchmark.store.files import read_arrays
-from benchmark.training.trainer import Trainer
+from benchmark.training.network import NetworkLearner
 from sweeps.jobs import Workbench
 from tests.sweeping import TINY, plan, sweep_here, write_images
 
@@ -106,10 +106,10 @@ def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
 ):
     chosen = [f"algorithms={algorithm}", f"averaging={averaging}"]
     sweep = sweep_here(tmp_path, *settings_of_a_run, *chosen)
-    (job,), request = sweep.jobs, sweep.setting.request
+    (job,), request = sweep.jobs, sweep.context.request
     dataset = open_dataset(request)
-    inputs = kind_of(job.config.protocol).open(dataset, request.cache_dir, "cpu")
-    plain = Trainer(replace(job.config, averaging="none"), dataset, inputs)
+    inputs = samples_of(job.config.protocol).load(dataset, request.cache_dir, "cpu")
+    plain = NetworkLearner(replace(job.config, averaging="none"), dataset, inputs)
     history, losses = [], []
     for step in range(21):
         plain.update(step)
@@ -139,7 +139,7 @@ def test_an_averaged_run_resumes_exactly(tmp_path, settings_of_a_run, averaging)
     chosen = [*settings_of_a_run, "algorithms=Fish", f"averaging={averaging}", "steps=13"]
     (whole,) = sweep_here(tmp_path / "whole", *chosen).jobs
     sweep = plan(tmp_path / "broken", *chosen)
-    (broken,), workbench = sweep.jobs, Workbench(sweep.setting, "cpu")
+    (broken,), workbench = sweep.jobs, Workbench(sweep.context, "cpu")
     states = []
     for _ in range(5):
         answers = iter([False, False, True])

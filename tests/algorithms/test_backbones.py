@@ -123,7 +123,7 @@ def test_a_stopped_run_with_live_norms_and_a_schedule_ends_as_a_whole_one(tmp_pa
     ]
     (whole,) = sweep_here(tmp_path / "whole", *words).jobs
     sweep, updates = plan(tmp_path / "parts", *words), count(1)
-    stopped = Workbench(sweep.setting, "cpu").perform(sweep.jobs[0], lambda: next(updates) == 3)
+    stopped = Workbench(sweep.context, "cpu").perform(sweep.jobs[0], lambda: next(updates) == 3)
     assert stopped.state == "stopped"
     (resumed,) = sweep_here(tmp_path / "parts", *words).jobs
     weights = [load_file(job.folder.weights_path("step5")) for job in (whole, resumed)]

@@ -15,7 +15,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from algorithms import ALGORITHMS, Task
-from algorithms.seeding import seed_hash
+from algorithms.common import seed_hash
 
 NOT_IN_DOMAINBED = {"MixStyle", "SAM", "MIRO"}
 SHARED_NAMES = [name for name in ALGORITHMS if name not in NOT_IN_DOMAINBED]

@@ -5,7 +5,7 @@ import pytest
 from torch import nn
 
 from algorithms import AlgorithmError, Hyperparameters, Task, find_algorithm, hyper
-from algorithms.seeding import seed_hash
+from algorithms.common import seed_hash
 from sweeps.composing import compose_config
 from sweeps.grid import expand
 

@@ -10,6 +10,6 @@ def costs(place):
         file.rename(new / "-".join(file.relative_to(sketches).parts))
     settings = [f"out={root / 'runs'}", f"cache_dir={root / 'cache'}", f"weights={place.weights}"]
     words = [sites.rename(root / "sites"), root / "model", "--site", new, "device=cpu"]
-    side = whole("sweeps.commands", "deploy", *words, *settings)
+    side = whole("shiftbed", "deploy", *words, *settings)
     yield ["Command", "Time", "Peak memory, all processes"]
     yield ["`shiftbed deploy`", f"{side.seconds:.0f} s", f"{side.peak_bytes / 1e9:.1f} GB"]

@@ -8,9 +8,10 @@ import numpy as np
 from benchmark.common.machine import usable_cores
 from benchmark.store.runs import RunFolder
 from benchmark.store.studies import find_studies
+from selection.evaluation import self_contained
 from selection.predictions.columns import with_columns
-from selection.predictions.ensembles import Ensemble, completed
-from selection.predictions.reading import Predictor, store_adapted
+from selection.predictions.ensembles import EnsembleAnswers
+from selection.predictions.reading import StoredCandidate, store_adapted
 from tests.bench.first_run import embeddings_of, sweep, whole_pacs
 from tests.bench.harness import timed
 
@@ -49,10 +50,10 @@ def added_seconds(study, scratch):
 
     stored = study.path / "candidates.parquet"
     aside = stored.rename(scratch / "aside.parquet")  # It holds the answers.
-    afterwards, table = timed(completed, study.table())
+    afterwards, table = timed(self_contained, study.table())
     aside.rename(stored)
     members, folder = (
-        list(map(Predictor.of, table.rows.itertuples())),
+        list(map(StoredCandidate.of, table.rows.itertuples())),
         RunFolder(scratch / "runs/x"),
     )
     with threadpool_limits(1):
@@ -64,11 +65,11 @@ def peak_bytes(study, scratch, times):
     """Of adapting one member, and of combining a seed's 40, on the largest target."""
     rows = with_columns(study.table()).rows.query("target == 'S' and seed == 0")
     copies, adapting = [], 0
-    for member in map(Predictor.of, rows.itertuples()):
+    for member in map(StoredCandidate.of, rows.itertuples()):
         folder = RunFolder(scratch / f"x{times}" / "runs" / member.folder.name)
         adapting = _peak_bytes(_copy(member, folder, times))
-        copies.append(Predictor(folder, member.name))
-    return adapting, _peak_bytes(lambda: Ensemble(copies, study.study()))
+        copies.append(StoredCandidate(folder, member.name))
+    return adapting, _peak_bytes(lambda: EnsembleAnswers(dict.fromkeys(copies, 1), study.study()))
 
 
 def costs(place):
@@ -84,7 +85,7 @@ def lines(study, whole, scratch):
     added = added_seconds(study, scratch)
     yield ["The 400-run `probe` sweep", "Without", "With", "Ratio"]
     times = (f"{whole - added:.0f} s", f"{whole:.0f} s", f"{whole / (whole - added):.2f}×")
-    yield ["Time, without and with the new rows and metrics", *times]
+    yield ["Time, without and with ensembles, adaptation and metrics", *times]
     peaks = zip(*(peak_bytes(study, scratch, times) for times in (1, 10)), strict=True)
     for work, (small, large) in zip(("Adapting", "Combining"), peaks, strict=True):
         sizes = (f"{small / 1e6:.1f} MB", f"{large / 1e6:.1f} MB", f"{large / small:.1f}×")

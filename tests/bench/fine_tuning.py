@@ -54,7 +54,8 @@ def _ours(place, algorithm, device, precision):
     (steps, per_domain), out = _SIZES[device], place.scratch / f"{algorithm}-{device}-{precision}"
     as_domainbed = ["hparams.irm_lambda=100", "hparams.irm_penalty_anneal_iters=500"]
     side = whole(
-        "sweeps",
+        "shiftbed",
+        "sweep",
         *("preset=tune", f"backbone={_BACKBONE}", f"weights={place.weights}", "image_size=224"),
         *(f"dataset={place.sample(per_domain)}", "targets=sketch", "seeds=0"),
         *(f"algorithms={algorithm}", f"hparams.lr={_RATE}", f"hparams.batch_size={_BATCH}"),

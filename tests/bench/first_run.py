@@ -1,4 +1,4 @@
-"""What a CPU user first waits for, from an empty cache, against the first release."""
+"""What a CPU user first waits for, from an empty cache, against the latest release."""
 
 import io
 import subprocess
@@ -14,10 +14,10 @@ from tests.bench.ceilings import forward_flop
 from tests.bench.harness import Row, whole
 from tests.sweeping import ROOT, rows_of
 
-RELEASE = "8e46df8"
+RELEASE = "6bc10d1"
 RESNET, DINO = "timm/resnet50.a1_in1k", "facebook/dinov2-small"
 SAMPLED = 512  # images of each domain
-_PEER = "First release"
+_PEER = "Latest release"
 _PRECISIONS = ("fp32", "bf16") if has_bf16("cpu") else ("fp32",)
 
 
@@ -41,7 +41,8 @@ def _released_code(place):
 def sweep(place, name, *settings, code=None):
     """The runs and the cache of each `name` are its own."""
     folders = (f"{key}={place.scratch / name / key}" for key in ("out", "cache_dir"))
-    return whole("sweeps", *folders, "device=cpu", f"weights={place.weights}", *settings, code=code)
+    command = ["sweeps"] if code else ["shiftbed", "sweep"]
+    return whole(*command, *folders, "device=cpu", f"weights={place.weights}", *settings, code=code)
 
 
 def whole_pacs(place):

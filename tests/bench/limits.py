@@ -71,7 +71,7 @@ def commands(place):
     cold = {"NUMBA_CACHE_DIR": str(place.scratch / "numba")}
     times = {
         "`python -c 'import torch'`, for scale": _python("-c", "import torch"),
-        "`shiftbed sweep --help`": _python("-m", "sweeps", "--help"),
+        "`shiftbed sweep --help`": _python("-m", "shiftbed", "sweep", "--help"),
         "`shiftbed report results`": _python("-m", "selection.report", "results"),
         "Compiling the kernels, once": _python("-c", _COMPILE, repeats=1, **cold)
         - _python("-c", _COMPILE, **cold),

@@ -29,7 +29,7 @@ def write(path, n_rows):
 def whole_command(path):
     one = ["algorithms=ERM", "hparams.weight_decay=0", "seeds=0", "targets=d", "device=cpu"]
     places = [f"dataset={path}", f"out={path}.runs", f"cache_dir={path}.cache"]
-    return whole("sweeps", *one, *places)
+    return whole("shiftbed", "sweep", *one, *places)
 
 
 def growth(place):

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.store.studies import find_tables
+from selection.evaluation import evaluate
+from selection.methods import PLAIN_ENSEMBLE
 from selection.metrics import softmax
-from selection.predictions.ensembles import predictors_of
-from selection.report import summarise
-from selection.report.options import Options
+from selection.predictions.ensembles import stored_members
+from selection.report.layout import Options
 from selection.unlabelled import adapted_head, adapted_logits
 from tests.bench.harness import print_table
 
@@ -69,16 +70,16 @@ def gains(members, rule):
 
 def lines(places):
     tables = [table for place in places for table in find_tables(Path(place))]
-    for index, summary in enumerate(summarise(tables, Options(members=_MEMBERS))):
-        first_seeds = (next(iter(pool.split("seed").values())) for pool in summary.pools.values())
-        members = [predictors_of(summary.judge.members(pool)) for pool in first_seeds]
+    for index, study in enumerate(evaluate(tables, Options(members=_MEMBERS))):
+        outcomes = (study.outcome(PLAIN_ENSEMBLE, site, study.seeds[0]) for site in study.sites)
+        members = [list(stored_members(each.members)) for each in outcomes]
         for rule in (ours, plain):
             by_target = [gains(each, rule) for each in members]
             if not index and rule is ours:
                 yield ["Study", "Rule", *by_target[0]]
             columns = ([each[kind] for each in by_target] for kind in by_target[0])
             yield [
-                summary.name,
+                study.name,
                 rule.__name__,
                 *(f"{np.mean(x):+.1f} ({min(x):+.1f})" for x in columns),
             ]

@@ -16,12 +16,12 @@ def test_balanced_batches_draw_each_class_of_a_source_equally(size):
 
 
 def test_the_setting_reaches_the_batches(tmp_path):
-    from benchmark.inputs import kind_of
-    from benchmark.training.trainer import Trainer
+    from benchmark.inputs import samples_of
+    from benchmark.training.network import NetworkLearner
 
     def first_rows(*settings):
         sweep = plan(tmp_path, *settings)
-        inputs = kind_of(sweep.setting.protocol).open(sweep.dataset, tmp_path, "cpu")
-        return Trainer(sweep.jobs[0].config, sweep.dataset, inputs).batches.at(0).rows
+        inputs = samples_of(sweep.context.protocol).load(sweep.dataset, tmp_path, "cpu")
+        return NetworkLearner(sweep.jobs[0].config, sweep.dataset, inputs).batches.at(0).rows
 
     assert (first_rows() != first_rows("class_balanced=true")).any()

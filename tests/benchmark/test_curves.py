@@ -27,7 +27,7 @@ def test_tensorboard_reads_the_same_curves_after_a_resume(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     sweep = plan(tmp_path, *ONE, "curve_every=5", "tensorboard=true")
-    job, workbench, stops = sweep.jobs[0], Workbench(sweep.setting, "cpu"), iter(range(99))
+    job, workbench, stops = sweep.jobs[0], Workbench(sweep.context, "cpu"), iter(range(99))
     assert workbench.perform(job, lambda: next(stops) == 7).state == "stopped"
     assert workbench.perform(job).state == "done"
     events = EventAccumulator(str(job.folder.path / "tensorboard")).Reload()

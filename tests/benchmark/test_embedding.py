@@ -14,7 +14,7 @@ from benchmark.backbones import Backbone
 from benchmark.config import Protocol
 from benchmark.inputs import embedder
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
-from benchmark.inputs.embeddings import cache_embeddings, frozen_backbone
+from benchmark.inputs.embedding_cache import cache_embeddings, frozen_backbone
 from tests.benchmark.test_export import tiny_transformer
 from tests.sweeping import ROOT, TINY, plan, write_images
 

@@ -16,7 +16,7 @@ from algorithms import ALGORITHMS
 from benchmark.common.errors import UserError
 from benchmark.data.split import split_domains
 from benchmark.export import load
-from benchmark.inputs.preprocessing import Preprocessing
+from benchmark.inputs.pixels import Pixels
 from selection.criteria import CRITERIA
 from sweeps.jobs import Workbench
 from tests.sweeping import TINY, command, main_of, rows_of, sweep_here, write_images
@@ -50,7 +50,8 @@ def model_folder(runs):
 
 
 def exported(runs, output, *options):
-    assert export_command([str(runs), str(output), *map(str, options)]) == 0
+    one = [] if {"--criterion", "--run"} & {*options} else ["--criterion", "variation"]
+    assert export_command([str(runs), str(output), *one, *map(str, options)]) == 0
     return output
 
 
@@ -87,7 +88,7 @@ def test_a_new_process_gives_the_recorded_accuracy_from_the_files(tmp_path, imag
     shutil.rmtree(tmp_path / "runs")
     moved = model.rename(tmp_path / "moved")
     environment = {**os.environ, "SHIFTBED_CACHE": str(tmp_path / "empty")}
-    done = command("benchmark.export", moved, images / "a", env=environment, encoding="utf-8")
+    done = command("shiftbed", "predict", moved, images / "a", env=environment, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     found = list(csv.DictReader(io.StringIO(done.stdout)))
     hits = [Path(row["path"]).parent.name == row["class"].lstrip("'") for row in found]
@@ -124,16 +125,16 @@ def test_every_algorithm_is_rebuilt(tmp_path, images, kind):
 
 def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images, monkeypatch):
     sweep, folder = swept_and_exported(tmp_path, images, *BF16_PROBE)
-    _, inputs = Workbench(sweep.setting, "cpu")._data
+    _, inputs = Workbench(sweep.context, "cpu")._data
 
     def distance():
         model = load(folder, "cpu")
-        pixels = np.stack([model.preprocessing.pixels(path) for path in sweep.dataset.paths])
+        pixels = np.stack([model.samples.pixels(path) for path in sweep.dataset.paths])
         return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.store).abs().mean()
 
     at_home = distance()
-    monkeypatch.setattr("benchmark.export.loading.device_name", lambda device: "another")
-    monkeypatch.setattr("benchmark.export.loading.has_bf16", lambda device: False)
+    monkeypatch.setattr("benchmark.export.model.device_name", lambda device: "another")
+    monkeypatch.setattr("benchmark.export.model.has_bf16", lambda device: False)
     assert at_home < 0.2 * distance()
 
 
@@ -178,7 +179,9 @@ def test_digits_are_subsampled_as_in_training(tmp_path):
 
 @pytest.mark.parametrize(("channels", "expected"), [("RG", [90, 90]), ("L", [90])])
 def test_the_mnist_sets_have_fewer_channels(channels, expected):
-    pixels = Preprocessing(2, "subsample", channels, [0], [1]).pixels(Image.new("L", (4, 4), 90))
+    pixels = Pixels(None, {"size": 2, "resize": "subsample", "channels": channels}).pixels(
+        Image.new("L", (4, 4), 90)
+    )
     assert pixels.tolist() == [[expected] * 2] * 2
 
 
@@ -283,7 +286,7 @@ def test_an_unfinished_pool_is_said_to_be(runs, model_folder, tmp_path, capsys):
         ("model.json", lambda old: old.replace(b'"task"', b'"x"'), "cut off or changed"),
         ("model.json", lambda old: old.replace(b'version": ', b'version": 9', 1), "Upgrade"),
         ("model.json", lambda old: old.replace(b'"ERM"', b'"Later"'), "Upgrade"),
-        ("model.json", lambda old: old.replace(b'"ERM"', b'"MTL"'), "does not fit"),
+        ("model.json", lambda old: old.replace(b'"ERM"', b'"MTL"'), "don't fit"),
     ],
 )
 def test_a_damaged_export(model_folder, images, tmp_path, capsys, name, change, expected):

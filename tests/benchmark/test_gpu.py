@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from algorithms import ALGORITHMS
-from benchmark.inputs import kind_of
-from benchmark.training.trainer import Trainer
+from benchmark.inputs import samples_of
+from benchmark.training.network import NetworkLearner
 from tests.sweeping import plan, sweep_here
 
 pytestmark = pytest.mark.gpu
@@ -59,9 +59,9 @@ def test_an_augmented_resnet_follows_the_cpu(tmp_path, settings, tolerance):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_step_never_waits_for_the_gpu(tmp_path, algorithm):
     sweep = plan(tmp_path, *RESNET, f"algorithms={algorithm}", "device=cuda")
-    setting = sweep.setting
-    inputs = kind_of(setting.protocol).open(sweep.dataset, setting.request.cache_dir, "cuda")
-    trainer = Trainer(sweep.jobs[0].config, sweep.dataset, inputs)
+    setting = sweep.context
+    inputs = samples_of(setting.protocol).load(sweep.dataset, setting.request.cache_dir, "cuda")
+    trainer = NetworkLearner(sweep.jobs[0].config, sweep.dataset, inputs)
     for step in range(9):
         trainer.update(step)
     torch.cuda.set_sync_debug_mode("error")

@@ -19,13 +19,13 @@ ADDITIONS = {
 }
 ASK = """
 import sys
-from sweeps.composing import changes_from_preset, compose_config
+from sweeps.composing import compose_config
 from sweeps.planning import plan_sweep
 
 same = "algorithms=ERM hparams.lr=0.01 seeds=0 targets=U hidden=4 steps=51 device=cpu out=runs"
 for change in ["threads=1", *sys.argv[1:]]:
     config = compose_config([*same.split(), change])
-    sweep = plan_sweep(config, changes_from_preset(config), "a test")
+    sweep = plan_sweep(config, "a test")
     scores = sweep.jobs[0].folder.path / "scores" / sweep.plan.scoring_key
     print(scores.is_dir())
 """
@@ -49,7 +49,7 @@ def test_a_stored_sweep_is_found_after_fields_are_added(tmp_path):
 @pytest.mark.parametrize("name", ["mine", "ema"])
 def test_a_users_own_hyperparameters_name_a_run_even_at_their_defaults(name):
     from algorithms import ALGORITHMS
-    from algorithms.released import naming_values
+    from algorithms.hyperparameters import naming_values
 
     namespace = {"__annotations__": {name: float}, name: 0.5, "__module__": "their_file"}
     theirs = type("Hyperparameters", (ALGORITHMS["IRM"].Hyperparameters,), namespace)()

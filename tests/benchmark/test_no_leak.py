@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from selection.criteria import Pool, applicable_criteria, choose, without_target
-from selection.criteria.builtin import COMBINED
+from selection.criteria import CRITERIA, Pool, choose
+from selection.criteria.pool import without_target
+from selection.methods import PLAIN_ENSEMBLE
 from selection.predictions.columns import with_columns
 from tests.sweeping import TINY, sweep_here, write_images
 
@@ -19,7 +20,7 @@ def swept(out, data, settings):
         values
         for run, candidate in zip(rows.run, rows.candidate, strict=True)
         for name, values in sorted(
-            sweep.folder.run(run).read_per_feature(sweep.setting.scoring_key, candidate).items()
+            sweep.folder.run(run).read_per_feature(sweep.context.scoring_key, candidate).items()
         )
         if not name.startswith("target_")
     ]
@@ -42,9 +43,9 @@ def test_another_target_moves_no_score_and_no_choice(tmp_path, settings):
     assert (before.target_loss != after.target_loss).all()
     pd.testing.assert_frame_equal(without_target(before), without_target(after), check_exact=True)
     np.testing.assert_array_equal(features_before, features_after)
-    for criterion in applicable_criteria(without_target(before)):
-        assert choose(before, criterion) == choose(after, criterion)
-    members = [
-        Pool.of(rows).ranking(COMBINED["ensemble"].score(rows, None)) for rows in (before, after)
-    ]
+    for criterion in (
+        x for x in CRITERIA.values() if set(x.columns) <= set(without_target(before))
+    ):
+        assert choose(before, criterion).position == choose(after, criterion).position
+    members = [Pool.of(rows).choose(PLAIN_ENSEMBLE, None).ranking for rows in (before, after)]
     np.testing.assert_array_equal(*members)

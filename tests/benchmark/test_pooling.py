@@ -12,7 +12,7 @@ from benchmark.backbones import build_backbone
 from benchmark.backbones.catalogue import architecture_of, empty_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol
-from benchmark.inputs.embeddings import cache_embeddings, embedding_path
+from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path
 from tests.sweeping import TINY, plan, sweep_here, write_images
 
 pytestmark = pytest.mark.slow
@@ -64,16 +64,15 @@ def test_a_model_of_the_first_release_keeps_the_token_that_it_was_trained_on(tmp
     torch.testing.assert_close(network(images), network.model(images).last_hidden_state[:, 0])
 
 
-@pytest.mark.parametrize(("kind", "is_remade"), [("ijepa", True), ("vit_msn", False)])
-def test_only_wrongly_pooled_embeddings_of_the_first_release_are_remade(tmp_path, kind, is_remade):
-    name, _ = saved(tmp_path, kind, VIT)
+def test_embeddings_whose_pooling_was_never_checked_are_remade(tmp_path):
+    name, _ = saved(tmp_path, "ijepa", VIT)
     data = write_images(tmp_path / "data")
     protocol = Protocol(name, image_size=32)
     recipe = (plan(tmp_path, *TINY, f"dataset={data}").dataset, protocol, tmp_path)
     (path := embedding_path(*recipe)).parent.mkdir()
     np.save(path, np.zeros((72, 12), np.float32))
     path.with_suffix(".json").write_text(json.dumps({"format_version": 1, "weights_id": name}))
-    assert cache_embeddings(*recipe, "cpu").vectors.any() == is_remade
+    assert cache_embeddings(*recipe, "cpu").vectors.any()
 
 
 def test_a_study_that_mixes_poolings_says_so(tmp_path):

@@ -28,7 +28,7 @@ def undisturbed(tmp_path_factory):
 
 def stopped_after(updates, out, *overrides):
     sweep, counter = plan(out, *ONE_RUN, *overrides), itertools.count(1)
-    outcome = Workbench(sweep.setting, "cpu").perform(
+    outcome = Workbench(sweep.context, "cpu").perform(
         sweep.jobs[0], lambda: next(counter) >= updates
     )
     assert outcome.state == "stopped"
@@ -84,7 +84,7 @@ def test_a_file_cut_off_in_a_finished_run_is_remade(tmp_path, undisturbed, victi
     path = next(sweep.jobs[0].folder.path.glob(victim))
     cut_off(path)
     damaged = path.stat().st_size
-    assert not sweep.jobs[0].is_finished(sweep.setting.scoring_key)
+    assert not sweep.jobs[0].is_finished(sweep.context.scoring_key)
     assert len(sweep.folder.table().absences) == 1
     ends_like(undisturbed, tmp_path)
     assert path.stat().st_size > damaged
@@ -94,7 +94,7 @@ def test_deleted_snapshots_retrain_nothing(tmp_path):
     sweep = sweep_here(tmp_path, *ONE_RUN)
     for part in ("snapshots", "weights"):
         shutil.rmtree(sweep.jobs[0].folder.path / part)
-    assert sweep.jobs[0].is_finished(sweep.setting.scoring_key)
+    assert sweep.jobs[0].is_finished(sweep.context.scoring_key)
     with pytest.raises(UserError, match="keep_snapshots"):
         sweep.jobs[0].folder.read_candidate("step10")
 
@@ -116,7 +116,7 @@ def test_a_full_disk_fails_the_run_and_loses_nothing(tmp_path, undisturbed, writ
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Path, "write_bytes", write_until_full)
-        outcome = Workbench(sweep.setting, "cpu").perform(sweep.jobs[0])
+        outcome = Workbench(sweep.context, "cpu").perform(sweep.jobs[0])
     assert outcome.state == "failed"
     assert "No space left" in outcome.reason
     assert not list(tmp_path.rglob("*.partial"))

@@ -4,7 +4,8 @@ from dataclasses import asdict
 
 import numpy as np
 
-from benchmark.store.candidates import NO_TARGET, Study
+from benchmark.store.candidates import Study
+from benchmark.store.naming import NO_TARGET
 from benchmark.store.runs import Candidate, Predictions, Snapshot
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from selection.scoring import ScoringSettings, score_candidate

@@ -67,7 +67,7 @@ def test_seeds_are_paired_by_number_and_not_by_place():
 def test_the_best_algorithm_is_named_with_its_interval():
     report = prose(study(ONE))
     assert "My_Rule has the best average, 68.0%" in report
-    assert "differs from ERM by +3.00 points (95% interval +0.52 to +5.48" in report
+    assert "gain over ERM is +3.00 points (95% interval +0.52 to +5.48" in report
     assert "Beyond noise, IRM is worse than ERM." in report
 
 

@@ -12,9 +12,18 @@ import pytest
 from scipy.stats import spearmanr
 
 from selection.criteria import choose
+from selection.evaluation import evaluate
+from selection.evaluation.algorithms import by_algorithm
+from selection.evaluation.comparison import (
+    comparisons,
+    pool_size_curves,
+    pooled_rows,
+    r0_curves,
+    spreads,
+)
 from selection.report import render
-from selection.report.options import Options
-from selection.report.summary import Summary
+from selection.report.answer import answer
+from selection.report.layout import Options
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 
 THREE = {"domains": ["a", "b", "c"], "short_names": ["a", "b", "c"]}
@@ -40,12 +49,12 @@ def table_with_gains(*gains_by_seed):
     )
 
 
-def summary_of(table):
-    return Summary("study", table, Options())
+def evaluated(table, **options):
+    return evaluate([table], Options(**options))[0]
 
 
 def named(items, name):
-    return next(each for each in items if each.criterion.name == name)
+    return next(each for each in items if each.method.name == name)
 
 
 def prose(table, **options):
@@ -54,17 +63,17 @@ def prose(table, **options):
 
 def test_a_worked_comparison():
     table = table_with_gains((2, 0), (6, -2), (4, 2))
-    comparisons = summary_of(table).comparisons
-    ours = named(comparisons, "variation")
+    found = comparisons(evaluated(table))
+    ours = named(found, "variation")
     assert ours.seed_differences == pytest.approx({0: 1, 1: 2, 2: 3})
     assert (ours.mean.mean, ours.regret, ours.by_target["L"].mean) == pytest.approx((62, 18, 64))
     assert (ours.wins, ours.ties, ours.losses) == (4, 1, 1)
     # Student's t at two degrees of freedom is 4.3027.
     assert ours.difference.high == pytest.approx(2 + 4.3027 / math.sqrt(3), abs=1e-4)
-    assert named(comparisons, "random").mean.mean == pytest.approx((60 + 62 + 80) / 3)
+    assert named(found, "random").mean.mean == pytest.approx((60 + 62 + 80) / 3)
     # Val ranks four pools backwards, one with a tie, and one with a swap.
     expected = fmean([-1] * 4 + [-math.sqrt(3) / 2, -0.5])
-    assert named(comparisons, "val").rank_correlation == pytest.approx(expected)
+    assert named(found, "val").rank_correlation == pytest.approx(expected)
     assert "62.00 +/- 0.58 +2.00 -0.48 to +4.48 3 4/1/1 61.00 18.00" in prose(table)
     assert "62.00 $\\pm$ 0.58" in render([table], "tex")
 
@@ -76,14 +85,14 @@ def test_a_worked_comparison():
         ([(5, 5), (5, 6), (6, 6)], "better", "the gain is larger than the noise"),
         ([(-5, -5), (-5, -6), (-6, -6)], "worse", "the loss is larger than the noise"),
         ([(0, 0), (0, 0)], "same", "the same accuracy as Val in every pool"),
-        ([(1, -1), (2, -2)], "unknown", "by +0.00 points; all 2 seeds give that very figure"),
+        ([(1, -1), (2, -2)], "unknown", "of +0.00 points; all 2 seeds give that very figure"),
         ([(3, 3), (2, 4), (3, 3)], "unknown", "no spread to judge it by"),
         ([(9, 9)], "unknown", "one seed can't tell that from noise"),
     ],
 )
 def test_the_finding(gains, verdict, words):
     table = table_with_gains(*gains)
-    assert named(summary_of(table).comparisons, "variation").verdict == verdict
+    assert named(comparisons(evaluated(table)), "variation").verdict == verdict
     for format in ("text", "md", "tex", "json"):
         assert words in prose(table, format=format)
 
@@ -91,19 +100,20 @@ def test_the_finding(gains, verdict, words):
 @pytest.mark.parametrize(
     ("gains", "advice", "outcome"),
     [
-        ([(1, 1), (2, 2), (3, 3)], "(Val)", "averages 60.0% (3 seeds)"),
-        ([(9, 9)], "(Val)", "(one seed, so no interval)"),
+        ([(5, -1), (6, -2), (7, 0)], "(Val)", "averages 60.0% (3 seeds)"),
+        ([(9,)], "(Val)", "(one seed, so no interval)"),
         ([(-5, -5), (-5, -6), (-6, -6)], "(Val)", "averages 60.0%"),
         # Student's t gives 65.5 ± 4.3027 × 0.5 / √3.
         ([(5, 5), (5, 6), (6, 6)], "(Ours)", "65.5% (95% interval 64.3 to 66.7, 3 seeds)"),
+        ([(5,), (6,), (7,)], "(Ours)", "one site can't tell that from noise"),
     ],
 )
-def test_the_advice_leaves_val_only_for_a_gain_beyond_noise(gains, advice, outcome):
-    answer = summary_of(table_with_gains(*gains)).answer
-    assert answer.advice.endswith(f"{advice}.")
-    assert outcome in answer.outcome
-    assert ("expect less elsewhere" in answer.evidence) == (advice != "(Val)")
-    assert ("random pick also averages more" in answer.evidence) == (advice != "(Val)")
+def test_the_advice_leaves_its_default_only_for_a_lead_beyond_luck(gains, advice, outcome):
+    said = answer(evaluated(table_with_gains(*gains)))
+    assert said.advice.endswith(f"{advice}.")
+    assert outcome in said.outcome
+    assert ("expect less elsewhere" in said.outcome) == (advice != "(Val)")
+    assert ("random pick also does better" in said.evidence) == (advice != "(Val)")
 
 
 def test_a_rule_that_sees_the_target_is_never_advised():
@@ -111,14 +121,14 @@ def test_a_rule_that_sees_the_target_is_never_advised():
     table.rows["target_val_acc"] = table.rows.target_acc = table.rows.target_acc * (
         1 + table.rows.seed * table.rows.v_mean / 100
     )
-    summary = summary_of(table)
-    assert named(summary.comparisons, "oracle").verdict == "better"
-    assert summary.answer.advice.endswith("(Val).")
+    summary = evaluated(table)
+    assert named(comparisons(summary), "oracle").verdict == "better"
+    assert answer(summary).advice.endswith("(Val).")
 
 
 def test_a_seed_that_lacks_a_target_is_left_out_and_named():
     table = table_with_gains((1, 1), (15,), (3, 3))
-    ours = named(summary_of(table).comparisons, "variation")
+    ours = named(comparisons(evaluated(table)), "variation")
     assert (ours.difference.mean, ours.difference.n, ours.wins) == pytest.approx((2, 2, 4))
     assert (ours.by_target["L"].n, ours.by_target["R"].n) == (3, 2)
     assert "take no part in the comparison's averages: 1." in prose(table)
@@ -137,7 +147,7 @@ def test_without_a_whole_seed_nothing_is_claimed():
 def test_a_criterion_is_paired_with_val_on_the_seeds_where_it_has_picks():
     table = table_with_gains((1, 1), (1, 1))
     table.rows.loc[table.rows.seed == 1, ["v_mean", "target_acc"]] = math.nan, 0.1
-    ours = named(summary_of(table).comparisons, "variation")
+    ours = named(comparisons(evaluated(table)), "variation")
     assert (ours.difference.mean, ours.difference.n) == pytest.approx((1, 1))
 
 
@@ -153,7 +163,7 @@ def test_uneven_pools_are_noted():
 
 
 def test_the_spread_of_a_pool():
-    found = summary_of(table_with_gains((5, 0))).spreads["L"]
+    found = spreads(evaluated(table_with_gains((5, 0))))["L"]
     accuracy = found.target_accuracy
     assert (accuracy.least, accuracy.median, accuracy.greatest) == pytest.approx((60, 65, 80))
     assert (found.n_runs, found.val_accuracy.greatest) == pytest.approx((3, 94))
@@ -161,19 +171,19 @@ def test_the_spread_of_a_pool():
 
 def test_the_r0_curve_agrees_with_a_report_at_each_r0():
     table = table_of(grid_rows(["A", "C"], n_seeds=2), PACS)
-    points = named(summary_of(table).r0_curves, "variation").points
+    points = named(r0_curves(evaluated(table)), "variation").points
     assert (points[0].x, points[0].difference.mean) == (0, 0)
     assert len({point.mean.mean for point in points}) > 2
     for point in points:
-        fixed = Summary("study", table, Options(point.x))
-        assert point.difference == named(fixed.comparisons, "variation").difference
+        fixed = evaluated(table, r0=point.x)
+        assert point.difference == named(comparisons(fixed), "variation").difference
 
 
 @pytest.mark.parametrize("name", ["val", "variation", "last-step", "oracle"])
 def test_the_pool_size_curve_is_the_mean_over_all_subsets_of_runs(name):
     rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), Options(r0=0.5)
     rows["val_acc"] = rows.val_acc.round(1)
-    curve = named(Summary("study", table_of(rows, PACS), settings).pool_size_curves, name)
+    curve = named(pool_size_curves(evaluated(table_of(rows, PACS), r0=0.5)), name)
     assert [point.x for point in curve.points] == [1, 2, 4, 5]
     for point in curve.points:
         pools = [rows[rows.run.isin(runs)] for runs in combinations(rows.run.unique(), point.x)]
@@ -229,7 +239,7 @@ class TestByAlgorithm:
         assert accuracies == ["40", "30", "10"]
 
     def test_cells_with_different_seeds_give_an_average_without_an_error(self):
-        row = named(summary_of(table_with_gains((2, 0), (6,))).by_algorithm(), "variation").rows[0]
+        row = named(by_algorithm(evaluated(table_with_gains((2, 0), (6,)))), "variation").rows[0]
         assert (row.average, row.average_over_seeds) == (pytest.approx(62), None)
 
     def test_published_averages_are_labelled(self):
@@ -250,7 +260,7 @@ class TestLeaveOneOut:
         return [candidate(name, "a", target_acc=accuracy, **shared), *twins]
 
     def picked(self, rows):
-        return named(summary_of(table_of(rows, **THREE)).measured, "leave-one-out").cells["a"]
+        return named(pooled_rows(evaluated(table_of(rows, **THREE))), "leave-one-out").cells["a"]
 
     @pytest.mark.parametrize(
         "other",
@@ -261,11 +271,11 @@ class TestLeaveOneOut:
     )
     def test_twins_count_for_their_own_candidate_alone(self, other):
         rows = self.family("x", 0.1, [0.9, 0.2]) + self.family("y", 0.7, [0.6, 0.6], **other)
-        assert (self.picked(rows).pick.run, self.picked(rows).accuracy) == ("y", 70)
+        assert (self.picked(rows).pick.run, self.picked(rows).score) == ("y", 70)
 
     def test_every_source_is_needed(self):
         cell = self.picked(self.family("x", 0.1, [1.0]) + self.family("y", 0.7, [0, 0], draw=1))
-        assert (cell.pick.run, cell.n_ineligible) == ("y", 1)
+        assert (cell.pick.run, cell.members.choice.n_ineligible) == ("y", 1)
 
 
 def test_a_report_on_25000_candidates():
@@ -275,7 +285,7 @@ def test_a_report_on_25000_candidates():
     (study,) = json.loads(render([table], "json"))["studies"]
     assert sum(study["pool_sizes"].values()) == 25_600
     # Copies of its candidates change no pool's best.
-    expected = named(summary_of(table_of(rows, PACS)).comparisons, "variation").mean.mean
+    expected = named(comparisons(evaluated(table_of(rows, PACS))), "variation").mean.mean
     assert study["comparisons"][1]["mean"]["mean"] == pytest.approx(expected)
 
 

@@ -11,14 +11,12 @@ from hypothesis import strategies as st
 from benchmark.common.errors import UserError
 from selection.criteria import (
     CRITERIA,
-    Criterion,
     Pool,
-    Scores,
     Settings,
-    applicable_criteria,
     choose,
     register,
 )
+from selection.criteria.pool import Scores
 from tests.selection.synthetic_tables import candidate
 
 NAN = math.nan
@@ -107,7 +105,6 @@ def test_the_controls_and_the_oracle():
 
 def test_a_criterion_that_lacks_its_column_is_left_out_or_refused():
     pool = pd.DataFrame([candidate("a")])
-    assert CRITERIA["val-loss"] not in applicable_criteria(pool)
     with pytest.raises(UserError, match="needs the column val_loss"):
         choose(pool, "val-loss")
 
@@ -142,7 +139,7 @@ class TestRegistering:
     )
     def test_a_taken_name_or_a_target_column_is_refused(self, name, columns):
         with pytest.raises(UserError):
-            register(name, columns=columns)
+            register(name, columns=columns)(len)
 
 
 def test_ineligible_candidates_are_counted_and_take_no_part_in_r0():
@@ -157,35 +154,13 @@ def test_no_eligible_candidate_gives_no_pick():
     assert choose(pd.DataFrame(), "val").position is None
 
 
-def test_a_criterion_sees_no_target_column():
-    seen = []
-
+@pytest.mark.parametrize(("name", "shown"), [("val", []), ("oracle", ["target_val_acc"])])
+def test_only_the_oracle_is_shown_a_column_of_the_target(name, shown):
     def spy(pool, settings):
-        seen.extend(pool.columns)
-        return Scores(pool["val_acc"].to_numpy())
+        assert [x for x in (*pool.sources, *pool.hidden) if x.startswith("target_")] == shown
+        return Scores(pool["val_acc"])
 
-    choose(pool_of([0.9], [0.1]), Criterion("oracle", "Spy", "", spy, ()))
-    assert "val_acc" in seen
-    assert not [name for name in seen if name.startswith("target_")]
-
-
-def test_a_copy_of_the_oracle_with_another_score_gets_a_frame_without_the_target():
-    def spy(pool, settings):
-        assert isinstance(pool, pd.DataFrame)
-        assert "target_val_acc" not in pool
-        return Scores(pool["val_acc"].to_numpy())
-
-    rows = pool_of([0.8, 0.9], [0.1, 0.1]).assign(is_last=True, target_val_acc=[0.9, 0.1])
-    assert choose(rows, "oracle").position == 0
-    assert choose(rows, replace(CRITERIA["oracle"], score=spy)).position == 1
-
-
-def test_any_criterion_scores_a_frame_as_it_scores_a_pool():
-    rows = pool_of([0.8, 0.9, 0.85], [0.1, 0.3, 0.2])
-    own = Criterion("own", "Own", "", lambda pool, _: Scores(pool.val_acc.rank().to_numpy()), ())
-    for criterion in (own, CRITERIA["variation"], CRITERIA["random"]):
-        expected = criterion.score(rows, Settings()).values
-        assert Pool.of(rows).score(criterion, Settings()).values.tolist() == expected.tolist()
+    assert choose(pool_of([0.8, 0.9], [0.1, 0.1]), replace(CRITERIA[name], score=spy)).position == 1
 
 
 def test_a_built_in_criterion_cannot_read_the_target_either():

@@ -4,10 +4,11 @@ import pytest
 import selection
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import TABLE_NAME, write_table
+from selection.evaluation import evaluate
+from selection.evaluation.algorithms import by_algorithm
 from selection.predictions.columns import with_columns
-from selection.report import summarise
 from selection.report.figures.training import training_plate
-from selection.report.options import Options
+from selection.report.layout import Options
 from tests.selection.analysed_study import drawn, write_study
 
 
@@ -65,12 +66,12 @@ def test_a_stored_table_has_only_accuracies_and_an_empty_folder_is_refused(study
 
 
 def test_the_figure_averages_each_algorithms_picks(study):
-    (summary,) = summarise([study.table()], Options())
-    plate = training_plate(summary, summary.by_algorithm(["val"])[0])
+    (summary,) = evaluate([study.table()], Options())
+    plate = training_plate(summary, by_algorithm(summary, ["val"])[0])
     lines = {
         panel.title: [list(line.get_ydata()) for line in drawn(panel).lines]
         for panel in plate.panels
     }
     assert (lines["loss"], lines["penalty"]) == ([[2.5, 1], [2.5, 1]], [[7, 5]])
-    erm = summary.candidates.query("algorithm == 'ERM'")
+    erm = summary.table.pickable.query("algorithm == 'ERM'")
     assert lines["On validation"][0] == pytest.approx([25, 100 * erm.val_acc.mean()])

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from benchmark.store.candidates import TABLE_NAME, write_table
-from selection.domainbed import read_sweep
+from selection.external.domainbed.tables import read_sweep
 from selection.report import render
 from tests.selection.synthetic_tables import candidate, table_of
 from tests.sweeping import main_of

@@ -11,17 +11,18 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 import selection
-from benchmark.store.candidates import NO_TARGET
-from selection.report import render, summarise
+from benchmark.store.naming import NO_TARGET
+from selection.evaluation import evaluate
+from selection.evaluation.comparison import comparisons, pooled_rows
+from selection.report import render
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.gains import gain_plate
 from selection.report.figures.plates import Plate
+from selection.report.layout import Options
 from selection.report.mistakes import class_grid, confusion_grid, mistakes_of
-from selection.report.options import Options
 from selection.report.page import theory
 from selection.report.page.blocks import Text
 from selection.report.page.chapters import chapters
-from selection.report.summary import Summary
 from tests.selection.analysed_study import MARKUP, MATHS, drawn, write_study
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
@@ -39,7 +40,7 @@ def html(study):
 
 
 def summary_of(table):
-    return summarise([table], Options())[0]
+    return evaluate([table], Options())[0]
 
 
 def theory_of(table):
@@ -70,7 +71,7 @@ def test_mistakes_are_those_of_the_picks_predictions(study):
     summary, classes = summary_of(study.table()), [MARKUP, MATHS]
     found = mistakes_of(summary)
     assert [each.place for each in found] == ["_plain", "odd"]
-    row = summary.candidates.set_index("run", drop=False).loc[found[1].pick.run]
+    row = summary.table.pickable.set_index("run", drop=False).loc[found[1].pick.run]
     samples = selection.target_predictions(row)
     answers, margins = samples.logits.argmax(1), np.abs(np.diff(samples.logits)).ravel()
     expected = confusion_matrix(samples.labels, answers)
@@ -89,15 +90,15 @@ def test_mistakes_are_counted_on_the_reported_split(study):
 
 
 def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
-    summary = Summary("", table_of(grid_rows(), PACS), Options(criteria=("val", "variation")))
+    (summary,) = evaluate([table_of(grid_rows(), PACS)], Options(criteria=("val", "variation")))
     plate = candidate_plate(summary)
     marks = [tuple(line.get_xydata()[0]) for line in drawn(plate.panels[1]).lines]
     pool = summary.table.rows.query("target == 'C'")
-    best, ours = pool.loc[pool["val_acc"].idxmax()], summary.measured[1].cells["C"].pick
-    assert marks == [(best["v_mean"], 100 * best["val_acc"]), (ours.variation, ours.val_accuracy)]
+    best, ours = pool.loc[pool["val_acc"].idxmax()], pooled_rows(summary)[1].cells["C"].pick
+    assert marks == [(best["v_mean"], 100 * best["val_acc"]), (ours.v_mean, 100 * ours.val_acc)]
     assert [label for label, _ in plate.legend] == ["Val", "Ours"]
     assert plate.scale.is_open_below
-    gain = summary.comparisons[1].difference
+    gain = comparisons(summary)[1].difference
     bar = drawn(gain_plate(summary).panels[0]).lines[-1].get_xdata()
     assert list(bar) == [gain.low, gain.mean, gain.high]
 
@@ -126,7 +127,7 @@ def test_without_a_target_the_model_is_still_explained_and_its_mistakes_shown(tm
     table = write_study(tmp_path, [NO_TARGET], [0]).table()
     assert theory_of(table)[0] == ["densities", "classes"]
     assert [each.place for each in mistakes_of(summary_of(table))] == ["validation"]
-    assert not any(each.caution for each in chapters(summary_of(table)))
+    assert not any(each.caution for each in chapters(summary_of(table), Options()))
 
 
 def test_deleted_or_damaged_snapshots_cost_only_their_pictures(study, tmp_path):

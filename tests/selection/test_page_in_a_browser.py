@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmark.store.candidates import NO_TARGET, Absence
+from benchmark.store.candidates import Absence
+from benchmark.store.naming import NO_TARGET
 from selection.report import render
 from tests.browsing import chromium
 from tests.selection.analysed_study import MARKUP, MATHS, write_study

@@ -16,11 +16,12 @@ import selection
 from benchmark.common.errors import UserError
 from benchmark.store.studies import find_studies
 from selection.criteria import CRITERIA, register
+from selection.evaluation import evaluate
+from selection.methods import PLAIN_ENSEMBLE
 from selection.predictions.columns import with_columns
-from selection.predictions.ensembles import Ensemble
-from selection.predictions.reading import Predictor
-from selection.report import render, summarise
-from selection.report.options import Options
+from selection.predictions.ensembles import EnsembleAnswers, stored_members
+from selection.report import render
+from selection.report.layout import Options
 from tests.sweeping import TINY, main_of, sweep_here, write_images
 
 report = main_of("report")
@@ -137,15 +138,14 @@ def test_no_snapshot_is_needed_and_a_head_is_not_taken_for_a_whole_model(tmp_pat
 
 
 def members_and_adapted(study):
-    (summary,) = summarise([study.table()], Options())
-    rows = summary.judge.members(summary.pools["U"]).sources
-    predictors = list(map(Predictor.of, rows.itertuples()))
-    picks = [summary.cell("U", each).pick for each in summary.criteria if each.access != "labels"]
+    (evaluation,) = evaluate([study.table()], Options())
+    members = stored_members(evaluation.outcome(PLAIN_ENSEMBLE, "U").members)
+    picks = [evaluation.outcome(x, "U").pick for x in evaluation.methods if x.access != "labels"]
     chosen = [(pick.run, pick.step) for pick in picks if pick]
     return (
-        [*rows.run, *chosen],
-        [each.adapted() for each in predictors],
-        Ensemble(predictors, study.study()),
+        [*(each.folder.name for each in members), *chosen],
+        [each.adapted() for each in members],
+        EnsembleAnswers(members, study.study()),
     )
 
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import NO_TARGET, Absence
+from benchmark.store.candidates import Absence
+from benchmark.store.naming import NO_TARGET
 from selection.published import PUBLISHED
 from selection.report import FORMATS, render
 from selection.report.formats import latex, markdown
@@ -366,5 +367,7 @@ def test_a_pick_that_a_tie_decided_is_flagged():
     rows = [
         candidate(run, val_acc=accuracy) for run, accuracy in zip("abc", (1, 1, 0.5), strict=True)
     ]
-    assert "2 under Val for L" in " ".join(render([table_of(rows)], brief=True).split())
+    assert "share the best score (2 for L)" in " ".join(
+        render([table_of(rows)], brief=True).split()
+    )
     assert "share the best score" not in render([table_of(rows[1:])])

@@ -9,9 +9,11 @@ import pytest
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder, find_tables
 from selection.criteria import CRITERIA
-from selection.criteria.builtin import BUILT_IN, COMBINED
+from selection.criteria.builtin import BUILT_IN
+from selection.evaluation.outcomes import ERRORS
+from selection.methods import ENSEMBLES
 from selection.report import FORMATS, render, sources
-from selection.report.options import ERRORS, GROUPINGS
+from selection.report.layout import GROUPINGS
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 from tests.sweeping import main_of
 
@@ -165,7 +167,7 @@ def test_tables_are_the_same_bytes_in_another_place_and_process():
     for results in ("results", "elsewhere"):
         write_table(Path(results, "pacs", TABLE_NAME), table_of(grid_rows(), PACS))
     assert tables_command([]) == 0
-    assert run_python("-m", "selection.tables", "elsewhere", PYTHONHASHSEED="7").returncode == 0
+    assert run_python("-m", "shiftbed", "tables", "elsewhere", PYTHONHASHSEED="7").returncode == 0
     for name in ("table.md", "table.tex", "table.csv"):
         written = Path("results/pacs", name).read_bytes()
         assert b"88.72" in written
@@ -179,7 +181,7 @@ def test_tables_without_results_says_how_to_store_some(capsys):
 
 @pytest.mark.parametrize("name", ["report", "tables", "rescore", "theory"])
 def test_help_waits_for_no_library(name):
-    finished = run_python("-X", "importtime", "-m", "sweeps.commands", name, "--help")
+    finished = run_python("-X", "importtime", "-m", "shiftbed", name, "--help")
     assert finished.returncode == 0
     assert b"numpy" not in finished.stderr
 
@@ -191,5 +193,5 @@ def test_help_lists_the_true_choices(capsys, monkeypatch):
     text = capsys.readouterr().out
     for choices in (FORMATS, ERRORS, GROUPINGS):
         assert f"{{{','.join(choices)}}}" in text
-    assert f"of: {', '.join([*(each.name for each in BUILT_IN), *COMBINED])} (" in text
+    assert f"of: {', '.join([*(each.name for each in BUILT_IN), *ENSEMBLES])} (" in text
     assert TABLE_NAME in text

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from benchmark.store.runs import Candidate, RunFolder, Snapshot
 from selection import measure
 from selection.criteria import Settings
-from selection.external.files.accuracies import read_accuracies
-from selection.external.files.reading import read_samples
-from selection.external.files.samples import Names
+from selection.external.feature_files import Names, read_samples
 from selection.external.ranking import rank, usable_criterion
 from selection.scoring import ScoringSettings, score_candidate
+from sweeps.commands.score import read_accuracies
 from tests.sweeping import main_of
 
 main = main_of("score")
@@ -146,9 +145,8 @@ def test_columns_are_named_or_their_fate_is_told(score):
     table = FRAME.rename(columns={"label": "kind", "domain": "site"}).assign(age=np.arange(60) % 9)
     table.to_csv("a.csv")
     flags = ["--labels", "kind", "--domains", "Site"]
-    left, odd = score("a.csv", *flags)["warnings"]
+    (left,) = score("a.csv", *flags)["warnings"]
     assert "(unnamed)" in left
-    assert "'age'" in odd
     assert score("a.csv", *flags, "--features", "f[01],age")["feature_names"] == ["f0", "f1", "age"]
 
 

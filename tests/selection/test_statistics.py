@@ -26,7 +26,7 @@ def test_the_interval_is_scipys(n):
     found, expected = estimate(values), stats.ttest_1samp(values, 0)
     assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()))
     assert found.standard_error == pytest.approx(stats.sem(values))
-    assert found.excludes_zero == (expected.pvalue < 0.05)
+    assert (found.verdict != "within noise") == (expected.pvalue < 0.05)
     assert found.domainbed_error == pytest.approx(pstdev(values) / math.sqrt(n))
 
 
@@ -39,7 +39,7 @@ def test_one_value_has_no_error_and_none_has_no_mean():
 
 def test_values_that_differ_by_rounding_alone_give_no_interval():
     found = estimate([0.3, 0.1 + 0.2, 0.3])
-    assert (found.standard_error, found.low, found.excludes_zero) == (0, None, False)
+    assert (found.standard_error, found.low, found.verdict) == (0, None, "unknown")
 
 
 def test_targets_are_averaged_within_a_seed_and_a_seed_with_a_gap_is_left_out():

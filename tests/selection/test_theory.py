@@ -8,7 +8,6 @@ from scipy.stats import norm
 from benchmark.common.errors import UserError
 from selection import measure
 from selection.theory import (
-    FeatureCloud,
     GaussianProblem,
     check_learnability,
     feature_cloud,
@@ -22,7 +21,7 @@ from selection.theory import (
     variation_sup,
     worst_domain_loss,
 )
-from selection.theory.expansion import envelope
+from selection.theory.cloud import FeatureCloud, envelope
 from selection.theory.experiment import run_experiment
 
 fractions = st.one_of(st.floats(0, 1), st.sampled_from([0.0, 0.25, 0.5, 1.0]))

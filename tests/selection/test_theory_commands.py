@@ -16,8 +16,8 @@ from benchmark.store.analysis import (
 )
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from selection import measure
-from selection.theory import FeatureCloud, GaussianProblem, pooled_cloud, tight_expansion
-from selection.theory.cloud import count_features, rounded_cloud
+from selection.theory import GaussianProblem, pooled_cloud, tight_expansion
+from selection.theory.cloud import FeatureCloud, count_features, rounded_cloud
 from selection.theory.explaining import explain
 from selection.theory.models import load_model
 from tests.selection.analysed_study import MARKUP, MATHS, REVERSED, STUDY, write_study
@@ -142,7 +142,7 @@ def test_a_mistake_gets_one_message(study, capsys, arguments, message):
 
 
 def test_help_loads_nothing_heavy():
-    done = command("selection.theory", "sweep", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    done = command("shiftbed", "theory", "sweep", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "--sources-only" in done.stdout
     assert "argparse" in done.stderr
     assert "numpy" not in done.stderr
@@ -154,7 +154,7 @@ def test_the_stored_figure_repeats_without_the_runs(study, monkeypatch):
     shutil.copytree("results", "again")
     assert tables_command([]) == 0
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")
-    assert command("selection.tables", Path("again").resolve()).returncode == 0
+    assert command("shiftbed", "tables", Path("again").resolve()).returncode == 0
     for name in ("expansion.png", "expansion.pdf"):
         assert Path("results/toy", name).read_bytes() == Path("again/toy", name).read_bytes()
     assert not Path("results/toy/by-algorithm.md").exists()

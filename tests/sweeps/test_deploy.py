@@ -8,16 +8,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from benchmark.export import load
-from selection.criteria import Settings
+from benchmark.store.studies import find_studies
 from selection.report import render
-from sweeps.deploying.recipes import best_recipe
 from tests.sweeping import TINY, main_of, sweep_here, write_images
 
 deploy, export, predict = map(main_of, ("deploy", "export", "predict"))
@@ -84,7 +82,7 @@ def test_an_exported_ensemble_scores_what_the_report_says(swept, images, tmp_pat
             1,
         )
     assert np.abs(found["adapted"] - found["ensemble"]).max() > 0.05
-    pixels = torch.from_numpy(models["adapted"].preprocessing.pixels(files[0])[None].copy())
+    pixels = torch.from_numpy(models["adapted"].samples.pixels(files[0])[None].copy())
     np.testing.assert_allclose(
         models["adapted"].module(pixels).detach(), found["adapted"][:1], atol=1e-4
     )
@@ -145,7 +143,11 @@ def test_two_labelled_sites_and_a_new_one_give_a_model_once(tmp_path, capsys, mo
     printed = capsys.readouterr()
     said = " ".join(printed.out.split())
     assert "Expect " in printed.err
-    assert re.search(r"% on <b>, [\d.]+% on a\. These figures also chose the recipe", said)
+    assert re.search(r"% on <b>, [\d.]+% on a\. These figures also chose the model", said)
+    (study,) = find_studies(Path("runs"))
+    in_report = " ".join(render([study.table()]).split())
+    for_a_new_site = re.search(r"For a new site, its gain over Val is .*?\. ", said)
+    assert for_a_new_site[0] in in_report
     assert "\\<b\\>" in Path("model/MODEL_CARD.md").read_text()
     assert "--site" in Path("model/MODEL_CARD.md").read_text().partition("Made by")[2]
 
@@ -202,33 +204,3 @@ def test_a_mistake_is_named_before_any_training(
     assert deploy([images, output, "--site", site, *PROBE]) == 2
     assert message in capsys.readouterr().err
     assert sorted(tmp_path.rglob("*")) == before
-
-
-def summary_with(backbone, **figures):
-    """Three seeds on three sites, with these points for each way."""
-    by_way = {name: np.resize(points, (3, 3)) for name, points in figures.items()}
-    return SimpleNamespace(
-        has_targets=True,
-        pools={"A": None, "none": None},
-        settings=Settings(),
-        table=SimpleNamespace(study=SimpleNamespace(backbone=backbone)),
-        seed_pools=SimpleNamespace(accuracies=lambda way, settings: by_way[way.name]),
-        cell=lambda target, way: SimpleNamespace(accuracy=by_way[way.name].mean()),
-    )
-
-
-@pytest.mark.parametrize(
-    ("ensemble", "adapted", "can_adapt", "expected"),
-    [
-        ([84, 77, 81], [79, 85, 78], True, "val"),
-        ([81, 82, 81], [79, 85, 82], True, "ensemble"),
-        ([84, 77, 81], [83, 84, 85], True, "adapted"),
-        ([81, 82, 81], [93, 94, 95], False, "ensemble"),
-        ([71, 72, 71], [73, 74, 75], True, "val"),
-    ],
-)
-def test_the_simpler_way_stays_unless_it_loses_beyond_noise(ensemble, adapted, can_adapt, expected):
-    weak = summary_with("weak", val=60, ensemble=[61, 62], adapted=[70, 71])
-    strong = summary_with("strong", val=80, ensemble=ensemble, adapted=adapted)
-    recipe = best_recipe([weak, strong], can_adapt)
-    assert (recipe.summary, recipe.way.name) == (strong, expected)

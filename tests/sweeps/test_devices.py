@@ -125,14 +125,14 @@ def test_a_clusters_precision_follows_its_cards(tmp_path, monkeypatch, settings,
     listed = "old* gpu:tesla_t4:4 x\nnew gpu:a100:8 x\nany gpu:2 V100\nany gpu:2 rtx6000ada"
     stand_in_program(monkeypatch, tmp_path, "sinfo", f"echo '{listed}'")
     sweep = plan(tmp_path, *ONE, "launcher=slurm", "device=auto", "precision=auto", *settings)
-    assert sweep.setting.protocol.precision == precision
+    assert sweep.context.protocol.precision == precision
 
 
 def test_a_job_refuses_bf16_that_was_assumed_wrongly(tmp_path, monkeypatch):
     stand_in_program(monkeypatch, tmp_path, "sinfo", "echo 'all* gpu:1 x'")
     monkeypatch.setattr(jobs, "has_bf16", lambda device: False)
     sweep = plan(tmp_path, *ONE, "launcher=slurm", "device=auto", "precision=auto")
-    result = jobs.Workbench(sweep.setting, "cpu").perform(sweep.jobs[0])
+    result = jobs.Workbench(sweep.context, "cpu").perform(sweep.jobs[0])
     assert (result.state, "Set precision=fp32" in result.reason) == ("failed", True)
 
 
@@ -156,7 +156,7 @@ def test_new_presets_take_a_cpus_bf16_and_old_ones_mention_it(
     monkeypatch.setattr("sweeps.announcing.expected_seconds", lambda sweep: (1, 0))
     sweep = plan(tmp_path, *ONE, "backbone=torchvision/resnet18", *settings)
     announce(sweep, 0, sweep.jobs)
-    said, protocol = capsys.readouterr().err, sweep.setting.protocol
+    said, protocol = capsys.readouterr().err, sweep.context.protocol
     assert (protocol.precision, protocol.embedding_precision) == expected
     assert advice in said if advice else "faster" not in said
 

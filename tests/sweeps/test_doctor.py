@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from algorithms import ALGORITHMS, AlgorithmError
-from sweeps.doctor import supplies, trials
+from sweeps.doctor import checks, trials
 from tests.sweeping import command, main_of, stand_in_program
 
 
@@ -31,7 +31,7 @@ def test_an_old_driver_fails_with_its_remedy(tmp_path, monkeypatch, capsys):
 def test_a_broken_library_is_a_finding(tmp_path, monkeypatch, shared):
     (tmp_path / "timm.py").write_text("raise RuntimeError('built for another torch')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    done = command("sweeps.commands", "doctor", "--device=cpu", "--data-dir", shared / "data")
+    done = command("shiftbed", "commands", "doctor", "--device=cpu", "--data-dir", shared / "data")
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "failed   timm: RuntimeError: built for another torch" in done.stdout
     assert "ok       data PACS: on this machine" in done.stdout
@@ -47,7 +47,7 @@ def test_any_source_that_answers_will_do(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         dead, live = (f"http://127.0.0.1:{server.server_port}/{x}" for x in ("dead", "live"))
-        found = [supplies._supply("x", False, urls, "mend") for urls in ([dead, live], [dead])]
+        found = [checks._supply("x", False, urls, "mend") for urls in ([dead, live], [dead])]
         server.shutdown()
     assert [each.state for each in found] == ["ok", "warning"]
     assert "HTTP 404" in found[1].detail

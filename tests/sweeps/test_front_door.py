@@ -15,7 +15,7 @@ from benchmark.common.errors import UserError
 from benchmark.store.studies import find_studies
 from sweeps.commands import COMMANDS, main
 from sweeps.jobs import JobResult
-from sweeps.launchers.backlog import Backlog
+from sweeps.launchers.local import Backlog
 from tests.sweeping import ROOT, TINY, plan, rows_of, sweep_here, write_images
 
 QUICK = {"seeds": [0], "targets": ["U"], "steps": 5, "device": "cpu", "workers": 1}
@@ -54,17 +54,17 @@ def test_help_shows_every_command_and_a_slip_gets_a_hint(capsys):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_loads_nothing_heavy(tmp_path, name):
-    done = python(tmp_path, "-X", "importtime", "-m", "sweeps.commands", name, "--help")
+    done = python(tmp_path, "-X", "importtime", "-m", "shiftbed", name, "--help")
     assert done.stdout.startswith(f"usage: shiftbed {name}")
     assert not {"torch", "numba", "matplotlib"} & set(done.stderr.split())
 
 
 def test_the_users_files_hide_none_of_ours_and_are_still_found(crowded):
     settings = ["algorithms=algorithms.Mine", "seeds=0", "targets=U", "steps=5", "device=cpu"]
-    swept = python(crowded, "-m", "sweeps", *settings)
+    swept = python(crowded, "-m", "shiftbed", "sweep", *settings)
     assert swept.returncode == 0, swept.stderr
     assert set(rows_of(crowded / "runs").algorithm) == {"algorithms.Mine"}
-    reported = python(crowded, "-P", "-m", "sweeps.commands", "report", "--plugin", "selection")
+    reported = python(crowded, "-P", "-m", "shiftbed", "report", "--plugin", "selection")
     assert "latest" in reported.stdout, reported.stderr
 
 
@@ -107,7 +107,7 @@ def test_data_that_changes_under_a_sweep_is_blamed_at_once(tmp_path):
     backlog = Backlog(sweep.jobs, any_done=True)
     job = backlog.take()
     with pytest.raises(UserError, match="every run would fail: The data has changed"):
-        backlog.note(job, Workbench(sweep.setting, "cpu").perform(job))
+        backlog.note(job, Workbench(sweep.context, "cpu").perform(job))
 
 
 @pytest.mark.parametrize(

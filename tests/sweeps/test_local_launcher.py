@@ -50,7 +50,7 @@ class Dies(Frail):
 
 
 def start(out, *overrides):
-    arguments = [sys.executable, "-m", "sweeps", *SWEEP, f"out={out}", *overrides]
+    arguments = [sys.executable, "-m", "shiftbed", "sweep", *SWEEP, f"out={out}", *overrides]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(arguments, cwd=ROOT, start_new_session=True, **pipes)
 

@@ -150,7 +150,7 @@ def test_a_name_follows_what_affects_the_result_and_nothing_else(tmp_path):
 
 
 def test_help_and_the_printed_config(capsys):
-    helped = command("sweeps", "--help")
+    helped = command("shiftbed", "sweep", "--help")
     assert (helped.returncode, "dry_run=true" in helped.stdout) == (0, True)
     assert main(["--cfg", "job", "preset=probe", "steps=9"]) == 0
     assert "\nsteps: 9\n" in capsys.readouterr().out

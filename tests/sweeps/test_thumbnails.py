@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmark.store.thumbnails import has_thumbnails
 from selection.report import render
 from sweeps.running import run_sweeps
 from tests.sweeping import plan, sweep_here
@@ -34,6 +33,6 @@ def test_a_sweeps_page_shows_its_errors_images_until_they_are_left_out(tmp_path)
 
     run_sweeps([plan(tmp_path, *SWEEP, "thumbnails=false")])
     assert "taken for" in page.read_text()
-    assert (shown(page.read_text()), has_thumbnails(sweep.folder)) == ({}, False)
+    assert (shown(page.read_text()), sweep.folder.thumbnails_path.exists()) == ({}, False)
     run_sweeps([sweep])
     assert shown(page.read_text()).keys() == images.keys()

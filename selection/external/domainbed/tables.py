@@ -1,27 +1,25 @@
 """From the runs' records to one candidate table for each study."""
 
-import json
-import math
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, some
 from benchmark.common.files import digest, slug
-from benchmark.store.candidates import NO_TARGET, UNFINISHED, Absence, CandidateTable, Study
-from selection.external.domainbed.naming import study_of
-from selection.external.domainbed.records import RESULTS_NAME, Record, read_records
+from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable, Study, candidate_rows
+from benchmark.store.naming import Trial
+from selection.external.domainbed.records import RESULTS_NAME, Record, read_records, study_of
 
 _DEFAULT_STEPS = 5001
 _RUN_ARGS = ("dataset", "algorithm", "test_envs", "trial_seed", "hparams_seed", "seed", "steps")
 _LOGS = {"out.txt", "err.txt"}
 _HASHED_NAME = re.compile(r"[0-9a-f]{32}")
-_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,8 @@ def read_sweep(root: Path) -> list[CandidateTable]:
                 runs[run.name] = run
     if not runs:
         raise UserError(
-            f"{root} holds no usable DomainBed record: {_listed(left_out)}. Give the folder that "
-            "DomainBed's sweep wrote to, once a run has reached a checkpoint."
+            f"{root} holds no usable DomainBed record: {some(left_out, separator='; ')}. Give the "
+            "folder that DomainBed's sweep wrote to, once a run has reached a checkpoint."
         )
     by_study = defaultdict(list)
     for name in sorted(runs):
@@ -116,7 +114,9 @@ def _is_finished(last: Record, folder: Path) -> bool:
 
 
 def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
-    warnings = [f"Left out of DomainBed's sweep: {_listed(left_out)}"] if left_out else []
+    warnings = (
+        [f"Left out of DomainBed's sweep: {some(left_out, separator='; ')}"] if left_out else []
+    )
     absences = [
         Absence(
             run.name,
@@ -127,7 +127,7 @@ def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
         )
         for run in runs
         if not run.is_finished
-        for target, _ in _roles(run)
+        for target, _ in _trial(run).roles
     ]
     return CandidateTable(
         replace(runs[0].study, warnings=warnings),
@@ -138,47 +138,22 @@ def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
     )
 
 
-def _listed(faults: list[str]) -> str:
-    more = [f"and {len(faults) - _MOST_NAMED:,} more"] if len(faults) > _MOST_NAMED else []
-    return "; ".join([*faults[:_MOST_NAMED], *more])
+def _trial(run: _Run) -> Trial:
+    first = run.records[0]
+    unseen = [run.study.short_names[env] for env in first.test_envs]
+    return Trial(
+        algorithm=first.args["algorithm"],
+        hparams=first.hparams,
+        draw=first.args["hparams_seed"],
+        seed=first.args["trial_seed"],
+        **dict(zip(("target", "held_out"), unseen, strict=False)),
+    )
 
 
-def _roles(run: _Run) -> list[tuple[str, str]]:
-    """(target, held_out): a run that holds out two domains serves each as the target."""
-    unseen = [run.study.short_names[env] for env in run.records[0].test_envs]
-    if len(unseen) == 2:
-        return [(unseen[0], unseen[1]), (unseen[1], unseen[0])]
-    return [(unseen[0] if unseen else NO_TARGET, "")]
+def _rows(run: _Run) -> Iterator[dict[str, Any]]:
+    def candidate(record: Record) -> dict[str, Any]:
+        figures = zip(run.study.short_names, record.in_acc, record.out_acc, strict=True)
+        domains = {name: {"train_acc": train, "val_acc": val} for name, train, val in figures}
+        return {"name": f"step{record.step}", "step": record.step, "domains": domains, "scores": {}}
 
-
-def _rows(run: _Run) -> list[dict[str, Any]]:
-    args, names = run.records[0].args, run.study.short_names
-    hparams = json.dumps(run.records[0].hparams, sort_keys=True)
-    rows = []
-    for record in run.records:
-        train = dict(zip(names, record.in_acc, strict=True))
-        val = dict(zip(names, record.out_acc, strict=True))
-        for target, held_out in _roles(run):
-            sources = [name for name in names if name not in (target, held_out)]
-            rows.append(
-                {
-                    "run": run.name,
-                    "candidate": f"step{record.step}",
-                    "algorithm": args["algorithm"],
-                    "hparams": hparams,
-                    "averaging": "none",
-                    "draw": args["hparams_seed"],
-                    "seed": args["trial_seed"],
-                    "target": target,
-                    "held_out": held_out,
-                    "step": record.step,
-                    "is_last": record is run.records[-1],
-                    "val_acc": math.fsum(val[name] for name in sources) / len(sources),
-                    "train_acc": math.fsum(train[name] for name in sources) / len(sources),
-                    "worst_val_acc": min(val[name] for name in sources),
-                    "held_out_acc": train.get(held_out, math.nan),
-                    "target_train_acc": train.get(target, math.nan),
-                    "target_val_acc": val.get(target, math.nan),
-                }
-            )
-    return rows
+    return candidate_rows(run.name, _trial(run), list(map(candidate, run.records)))

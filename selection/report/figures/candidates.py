@@ -4,12 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from benchmark.store.candidates import NO_TARGET
+from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import ORACLE
+from selection.evaluation import Evaluation
+from selection.evaluation.comparison import pooled_rows
 from selection.report.figures.plates import COLOURS, RED, Axes, Panel, Plate, Scale, Style, short
 from selection.report.glossary import VARIATION
-from selection.report.summary import Summary
+from selection.report.naming import spelt_out
 
 _RING: Style = {"linestyle": "none", "fillstyle": "none", "markeredgewidth": 1.4}
 # Of different sizes, since two rules often agree.
@@ -19,42 +21,45 @@ _MARKS: dict[str, Style] = {
     ORACLE: {**_RING, "marker": "^", "markersize": 12, "color": COLOURS[3]},
 }
 _MOST_PANELS = 12
-_WINDOW = 15  # points of validation accuracy; a diverged run must not squash the rest
+_WINDOW = 0.15  # of the metric on validation; a diverged run must not squash the rest
 
 
-def candidate_plate(summary: Summary) -> Plate | None:
+def candidate_plate(evaluation: Evaluation) -> Plate | None:
     """Where V is not known, as in a DomainBed sweep, target accuracy takes its axis."""
-    has_variation = "v_mean" in summary.table.rows and summary.table.rows["v_mean"].notna().any()
-    targets = [each for each in summary.pools if has_variation or each != NO_TARGET]
+    has_variation = (
+        "v_mean" in evaluation.table.rows and evaluation.table.rows["v_mean"].notna().any()
+    )
+    targets = [each for each in evaluation.pools if has_variation or each != NO_TARGET]
     if not targets:
         return None
+    metric = evaluation.metric
+    unit = " (%)" if metric.is_fraction else ""
     with_target = (each for each in targets if each != NO_TARGET)
-    accuracies = {target: summary.judge.accuracies(summary.pools[target]) for target in with_target}
-    behind = {target: values - np.fmax.reduce(values) for target, values in accuracies.items()}
+    accuracies = {target: evaluation.on_target(evaluation.pools[target]) for target in with_target}
+    merits = {target: metric.sign * values for target, values in accuracies.items()}
+    behind = {target: values - np.fmax.reduce(values) for target, values in merits.items()}
     known = np.concatenate([[], *(values[np.isfinite(values)] for values in behind.values())])
     scale = None
     if has_variation and len(known):
-        lowest = min(np.quantile(known, 0.1), -0.5)
-        label = "target accuracy, in points from the best"
+        lowest = min(np.quantile(known, 0.1), -0.005 * metric.scale)
+        label = f"{metric.in_a_sentence} on the target, from the best"
         scale = Scale(label, lowest, 0, is_open_below=bool(known.min() < lowest))
     marked = [
         row
-        for row in summary.measured
-        if row.criterion.name in _MARKS and any(cell.pick for cell in row.cells.values())
+        for row in pooled_rows(evaluation)
+        if row.method.name in _MARKS and any(cell.pick for cell in row.cells.values())
     ]
 
     def draw(target: str, axes: Axes) -> None:
-        pool = summary.pools[target].sources
+        pool = evaluation.pools[target].sources
         x = pool["v_mean"].to_numpy(float) if has_variation else accuracies[target]
-        y = 100 * pool["val_acc"].to_numpy(float)
+        y = evaluation.on_validation(evaluation.pools[target])
         picks = {
-            row.criterion.name: (
-                (pool["run"] == pick.run) & (pool["candidate"] == pick.candidate)
-            ).argmax()
+            row.method.name: at
             for row in marked
-            if (pick := row.cells[target].pick)
+            if (at := row.cells[target].members.choice.position) is not None
         }
-        shown = y >= np.fmax.reduce(y) - _WINDOW
+        shown = (pool["val_acc"] >= pool["val_acc"].max() - _WINDOW).to_numpy(copy=True)
         shown[list(picks.values())] = True
         colours: Style = {"color": COLOURS[0]}
         if scale and target in behind:
@@ -64,25 +69,27 @@ def candidate_plate(summary: Summary) -> Plate | None:
         for name, at in picks.items():
             axes.plot(x[at], y[at], **_MARKS[name])
         axes.margins(0.1)
-        axes.set_xlabel("mean variation V" if has_variation else "on the target (%)")
-        axes.set_ylabel("on validation (%)")
+        axes.set_xlabel("mean variation V" if has_variation else f"on the target{unit}")
+        axes.set_ylabel(f"on validation{unit}")
 
     panels = [
         Panel(
-            "No target" if each == NO_TARGET else short(summary.spelt_out(each), 28),
+            "No target"
+            if each == NO_TARGET
+            else short(spelt_out(evaluation.table.study, each), 28),
             partial(draw, each),
         )
         for each in targets[:_MOST_PANELS]
     ]
     caption = (
         "Each point is a checkpoint of a run, and each panel a target. Picks are across all seeds. "
-        f"Those over {_WINDOW} points under the best validation accuracy show only if picked."
+        f"Those over {_WINDOW * metric.scale:g} behind the best on validation show only if picked."
     )
     if has_variation:
         caption += f" V is {VARIATION}. Penalising it moves the pick to the left."
     if scale and scale.is_open_below:
-        caption += f" All that trail by over {-scale.low:.1f} points share the scale's last colour."
+        caption += f" All that trail by over {-scale.low:.2g} share the scale's last colour."
     if len(targets) > _MOST_PANELS:
         caption += f" The first {_MOST_PANELS} of {len(targets)} targets are shown."
-    legend = [(row.criterion.label, _MARKS[row.criterion.name]) for row in marked]
+    legend = [(row.method.label, _MARKS[row.method.name]) for row in marked]
     return Plate("candidates", "The candidates and the picks", caption, panels, legend, scale)

@@ -1,20 +1,24 @@
-"""The paper's four-panel figure: V(E_all) against V(E_avail), at four thresholds of I."""
+"""The theory's figures: the expansion function, and measured gaps against its rates."""
 
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from benchmark.store.analysis import V_STEPS, FeatureCounts
-from selection.report.figures.plates import GREY, RED, Axes, Panel, Plate, Scale, Style
+from selection.report.figures.plates import COLOURS, GREY, RED, Axes, Panel, Plate, Scale, Style
 from selection.report.grid import counted
-from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, occupied
-from selection.theory.expansion import envelope, smoothed
+from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, envelope, occupied, smoothed
+from selection.theory.experiment import Experiment
 
 DEFAULT_QUANTILE = 0.99
 _CURVE: Style = {"color": RED, "linewidth": 1.8}
 _QUANTILE_CURVE: Style = {"color": "black", "linewidth": 1.1, "linestyle": "--"}
 _DIAGONAL: Style = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 _MOST_DOTS = 1500  # More are drawn as an image, whose cost doesn't grow.
+_MEASURED: Style = {"color": COLOURS[0], "marker": "o", "linestyle": "none", "markersize": 5}
+_EXACT: Style = {"color": RED}
+_BOUND: Style = {"color": GREY, "linestyle": "--"}
 
 
 def expansion_plate(
@@ -90,3 +94,41 @@ def _thickened(image: np.ndarray) -> np.ndarray:
     image[:, 1:] = np.where(np.isnan(image[:, 1:]), image[:, :-1], image[:, 1:])
     image[:-1] = np.where(np.isnan(image[:-1]), image[1:], image[:-1])
     return image
+
+
+def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
+    def draw(column: str, label: str, axes: Axes) -> None:
+        axes.plot(gaps[column], gaps["err"], alpha=0.7, clip_on=False, **_MEASURED)
+        axes.set(xlabel=label, ylabel="measured gap err(f)", xlim=(0, 1), xticks=[0, 0.5, 1])
+        axes.set_ylim(0, 1.1 * gaps["err"].max() or 1)
+
+    panels = [
+        Panel("Linear top classifier", partial(draw, "linear_rate", "rate s(V^sup)")),
+        Panel(f"Any classifier, α = {alpha:g}", partial(draw, "general_rate", "rate")),
+    ]
+    caption = "One point for each candidate. The bounds have no constants: rates, not guarantees."
+    return Plate("rates", "Gaps and rates", caption, panels)
+
+
+def gaussian_plate(experiment: Experiment) -> Plate:
+    rows = experiment.rows
+
+    def expansion(axes: Axes) -> None:
+        axes.plot([0, *rows["v_avail_exact"]], [0, *rows["v_all_exact"]], **_EXACT)
+        axes.plot(rows["v_avail"], rows["v_all"], **_MEASURED)
+        axes.set(xlabel="V on the sources", ylabel="V on all domains")
+
+    def gap(axes: Axes) -> None:
+        exact = pd.Series([0, *rows["v_all_exact"]])
+        axes.plot(exact, [0, *rows["err_exact"]], **_EXACT)
+        axes.plot(exact, experiment.lower_bound * exact, **_BOUND)
+        axes.plot(rows["s"], rows["err"], **_MEASURED)
+        axes.set(xlabel="s(V)", ylabel="gap err(f)")
+
+    return Plate(
+        "gaussian",
+        "The Gaussian problem",
+        "One point for each ε.",
+        [Panel("The expansion function", expansion), Panel("The lower bound", gap)],
+        [("measured", _MEASURED), ("closed form", _EXACT), ("lower bound", _BOUND)],
+    )

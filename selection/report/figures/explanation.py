@@ -60,7 +60,8 @@ def _density_plate(explanation: Explanation) -> Plate:
     if len(domains) > len(styles):
         caption += f" {len(styles)} of the {len(domains)} domains are drawn."
     legend = [
-        (short(name) + " (unseen)" * (name in unseen), style) for name, style in styles.items()
+        (f"{short(name)} (unseen)" if name in unseen else short(name), style)
+        for name, style in styles.items()
     ]
     return Plate("densities", "Two features, class by class", caption, panels, legend)
 
@@ -129,7 +130,7 @@ def _heat_map_plate(explanation: Explanation) -> Plate:
 def _grid(explanation: Explanation) -> Grid:
     header = ["Class", *(f"{one} / {other}" for one, other in explanation.domain_pairs)]
     rows = [
-        [str(label), *(figure(None if np.isnan(value) else value, ".3f") for value in distances)]
+        [str(label), *(figure(value, ".3f") for value in distances)]
         for label, distances in zip(explanation.classes, explanation.distances, strict=True)
     ]
     return Grid.of_figures("The distances between sources, by class", header, rows)

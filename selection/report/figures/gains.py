@@ -4,8 +4,9 @@ from typing import get_args
 
 import numpy as np
 
-from selection.comparison import R0_VALUES
-from selection.criteria.base import Access
+from selection.criteria.pool import Access
+from selection.evaluation import Evaluation
+from selection.evaluation.comparison import R0_VALUES, comparisons, r0_curves
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.plates import (
     COLOURS,
@@ -19,34 +20,33 @@ from selection.report.figures.plates import (
     short,
 )
 from selection.report.glossary import VARIATION
-from selection.report.summary import Summary
 
 _MEAN: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
 _SEED: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize": 9}
 _MARKERS = "os^vDPX"
-_LABEL = "gain over Val (points)"
+_LABEL = "gain over Val"
 
 
-def criteria_plates(summary: Summary) -> list[Plate]:
-    plates = (make(summary) for make in (gain_plate, r0_plate, candidate_plate))
+def criteria_plates(evaluation: Evaluation) -> list[Plate]:
+    plates = (make(evaluation) for make in (gain_plate, r0_plate, candidate_plate))
     return [plate for plate in plates if plate]
 
 
-def gain_plate(summary: Summary) -> Plate | None:
+def gain_plate(evaluation: Evaluation) -> Plate | None:
     gains = [
         (each, each.difference)
         for level in get_args(Access)
-        for each in summary.comparisons
-        if each.difference and each.criterion.access == level
+        for each in comparisons(evaluation)
+        if each.difference and each.method.access == level
     ]
     if not gains:
         return None
-    labels = [short(each.criterion.label, 24) for each, _ in gains]
+    labels = [short(each.method.label, 24) for each, _ in gains]
 
     def draw(axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
         for row, (each, gain) in enumerate(gains):
-            if row and each.criterion.access != gains[row - 1][0].criterion.access:
+            if row and each.method.access != gains[row - 1][0].method.access:
                 axes.axhline(row - 0.5, color=GREY, linewidth=0.6, linestyle="--")
             seeds = list(each.seed_differences.values())
             axes.plot(seeds, [row] * len(seeds), **_SEED)
@@ -61,16 +61,16 @@ def gain_plate(summary: Summary) -> Plate | None:
         "Each rule chooses within a seed, and is paired there with Val, the pick by validation "
         "alone. A gain whose interval crosses 0 is within noise."
     )
-    if any(each.criterion.access != "none" for each, _ in gains):
+    if any(each.method.access != "none" for each, _ in gains):
         caption += " Rules under a dashed line read the target."
     legend = [("mean, 95% interval", _MEAN), ("one seed", _SEED)]
     return Plate("gains", "Gains over validation accuracy", caption, [panel], legend)
 
 
-def r0_plate(summary: Summary) -> Plate | None:
+def r0_plate(evaluation: Evaluation) -> Plate | None:
     curves = {
-        short(curve.criterion.label, 24): points
-        for curve in summary.r0_curves
+        short(curve.method.label, 24): points
+        for curve in r0_curves(evaluation)
         if (points := [(R0_VALUES.index(p.x), p.difference) for p in curve.points if p.difference])
     }
     if not curves:

@@ -1,31 +1,34 @@
 """Each algorithm's accuracy and loss terms as training goes on."""
 
+import math
 from functools import partial
 
 import pandas as pd
 
 from selection.curves import ACCURACIES, training_curves
-from selection.report.algorithms import AlgorithmTable
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import AlgorithmTable
 from selection.report.figures.plates import COLOURS, Axes, Panel, Plate, line_style, short
-from selection.report.summary import Summary
 
 _TITLES = {"val_acc": "On validation", "target_acc": "On the target"}
 _MOST_TERMS = 4
 
 
-def training_plate(summary: Summary, table: AlgorithmTable) -> Plate | None:
-    pools, rows = summary.algorithm_pools, summary.candidates
-    ranked = sorted(table.rows, key=lambda row: -(row.overall.mean if row.overall else 0))
-    by_interest = [*(x for x in ranked if x.algorithm == pools.baseline), *ranked]
+def training_plate(evaluation: Evaluation, table: AlgorithmTable) -> Plate | None:
+    rows, sign = evaluation.table.pickable, evaluation.metric.sign
+    ranked = sorted(
+        table.rows, key=lambda row: -sign * row.overall.mean if row.overall else math.inf
+    )
+    by_interest = [*(x for x in ranked if x.label == table.baseline), *ranked]
     chosen = list(dict.fromkeys(row.algorithm for row in by_interest))[: len(COLOURS)]
     # Whatever the report's metric, runs log plain accuracy.
     rows = rows.assign(**{x: rows[f"{x}uracy"] for x in _TITLES if f"{x}uracy" in rows})
-    if summary.table.study.reported_split == "train" and "target_acc" not in rows:
+    if evaluation.table.study.reported_split == "train" and "target_acc" not in rows:
         rows = rows.assign(target_acc=rows["target_train_acc"])
     means = {}
-    for name in (row.algorithm for row in table.rows if row.algorithm in chosen):
-        curves = training_curves(rows[rows["run"].isin(pools.picked_runs(name, table.criterion))])
-        means[name] = curves.groupby(["term", "step"])["value"].mean()
+    for row in (row for row in table.rows if row.algorithm in chosen):
+        curves = training_curves(rows[rows["run"].isin(row.runs)])
+        means[row.label] = curves.groupby(["term", "step"])["value"].mean()
     steps = pd.concat(means).reset_index().groupby("term")["step"].agg(["nunique", "size"])
     terms = steps[steps["nunique"] > 1].sort_values("size", ascending=False, kind="stable").index
     losses = [term for term in terms if term not in ACCURACIES]
@@ -47,12 +50,12 @@ def training_plate(summary: Summary, table: AlgorithmTable) -> Plate | None:
         Panel(_TITLES.get(term, short(term, 28)), partial(draw, term), height=2.1)
         for term in [*(x for x in _TITLES if x in terms), *losses[:_MOST_TERMS]]
     ]
-    caption = f"The mean over the runs that {table.criterion.label} picks for each seed and target."
+    caption = f"The mean over the runs that {table.method.label} picks for each seed and target."
     if losses:
         caption += " Loss terms are of one training batch, and each algorithm defines its own."
     if len(losses) > _MOST_TERMS:
         caption += f" {_MOST_TERMS} of the {len(losses)} terms are drawn."
     if len(chosen) < len(ranked):
         caption += f" Of {len(ranked)} algorithms, these are the baseline and the best."
-    legend = [(short(pools.labels[name], 24), style) for name, style in styles.items()]
+    legend = [(short(name, 24), style) for name, style in styles.items()]
     return Plate("training", "Training curves", caption, panels, legend) if panels else None

@@ -1,63 +1,120 @@
 """JSON: everything that a report knows, unrounded, with null for an unknown figure."""
 
 import json
+import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import fields, is_dataclass
 from typing import Any
 
+from selection.evaluation import Evaluation, comparison
+from selection.evaluation.algorithms import across, by_algorithm, recipe_rows, underfit_runs
+from selection.evaluation.outcomes import Outcome
+from selection.evaluation.recommendation import cautions_of, recommend
 from selection.published import CITATION
-from selection.report.across import across, side_by_side
-from selection.report.layout import section_of
-from selection.report.summary import Summary
+from selection.report import notes
+from selection.report.answer import answer
+from selection.report.grid import sentences
+from selection.report.layout import Options, section_of
+from selection.report.naming import side_by_side, titles_of
 
 _VERSION = 1
+_OF_A_PICK = ("run", "candidate", "step", "algorithm", "averaging", "draw", "seed")
 
 
-def write(summaries: Sequence[Summary]) -> str:
-    report = {"format_version": _VERSION, "studies": [_study(each) for each in summaries]}
-    if any(each.settings.summary for each in summaries):
+def write(evaluations: Sequence[Evaluation], options: Options) -> str:
+    titles = titles_of(evaluations)
+    studies = [_study(each, titles[each.name], options) for each in evaluations]
+    report = {"format_version": _VERSION, "studies": studies}
+    if options.summary:
         report["summary"] = [
-            {"studies": [each.name for each in studies], **_about(table)}
-            for studies in side_by_side(summaries)
-            for table in across(studies)
+            {"studies": [each.name for each in group], **_plain(table)}
+            for group in side_by_side(evaluations)
+            for table in across(group)
         ]
-    return json.dumps(report, indent=1) + "\n"
+    return json.dumps(_plain(report), indent=1) + "\n"
 
 
-def _about(figures: Any) -> dict[str, Any]:
-    """A dataclass of figures, with its criterion by name."""
-    criterion = figures.criterion
-    return {**asdict(replace(figures, criterion=criterion.name)), "access": criterion.access}
+def _plain(value: Any) -> Any:
+    """Of dicts, lists and numbers alone, with each method by its name."""
+    if is_dataclass(value):
+        found = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+        method = found.pop("method", None)
+        value = ({"criterion": method.name, "access": method.access} if method else {}) | found
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _study(summary: Summary) -> dict[str, Any]:
-    table, section, answer = summary.table, section_of(summary), summary.answer
+def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
+    choice, found = cell.members.choice, cautions_of(evaluation, [cell.method], [cell.target])
+    pick = cell.pick and {
+        **{name: getattr(cell.pick, name) for name in _OF_A_PICK},
+        "hparams": json.loads(cell.pick.hparams),
+        "val_accuracy": cell.on_validation,
+        "variation": getattr(cell.pick, cell.method.variation_column or "", None),
+        "backbone": getattr(cell.pick, "backbone", ""),
+    }
     return {
-        "name": summary.name,
-        "study": asdict(table.study),
+        "target": cell.target,
+        "accuracy": cell.score,
+        "val_accuracy": cell.on_validation,
+        "pick": pick,
+        "r0": choice.r0,
+        "n_ineligible": 0 if cell.n_members else choice.n_ineligible,
+        "n_tied": choice.n_tied if pick else 0,
+        "n_members": cell.n_members,
+        "is_idle": any(each.kind == "trivial" for each in found),
+        "unpredicted": cell.unpredicted_classes,
+    }
+
+
+def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, Any]:
+    table, section, said = (
+        evaluation.table,
+        section_of(evaluation, title, options),
+        answer(evaluation),
+    )
+    best = recommend(evaluation)
+    return {
+        "name": evaluation.name,
+        "study": table.study,
         "caption": section.caption,
-        "title": section.title,
-        "settings": asdict(summary.settings),
-        "pool_sizes": summary.pool_sizes,
+        "title": title,
+        "settings": options,
+        "pool_sizes": {target: len(pool) for target, pool in evaluation.pools.items()},
         "measured": [
-            {"criterion": row.criterion.name, "label": row.criterion.label, **_about(row)}
-            for row in summary.measured
+            {
+                "criterion": row.method.name,
+                "label": row.method.label,
+                "access": row.method.access,
+                "cells": {target: _cell(evaluation, cell) for target, cell in row.cells.items()},
+                "average": row.average,
+                "gain": row.gain,
+            }
+            for row in comparison.pooled_rows(evaluation)
         ],
-        "answer": f"{answer.advice} {answer.outcome}".strip(),
-        "finding": f"{answer.evidence} {answer.with_inputs}".strip(),
-        "comparisons": [{**_about(each), "verdict": each.verdict} for each in summary.comparisons],
-        "majority": summary.majority,
-        "estimates": [asdict(each) for each in summary.forecasts],
-        "r0_curves": [_about(curve) for curve in summary.r0_curves],
-        "pool_size_curves": [_about(curve) for curve in summary.pool_size_curves],
-        "spreads": {target: asdict(each) for target, each in summary.spreads.items()},
-        "by_algorithm": [_about(each) for each in summary.by_algorithm()],
-        "recipe": [asdict(row) for row in summary.recipe],
-        "published_by_algorithm": [asdict(each) for each in summary.published_figures],
-        "published": [{"citation": CITATION, **asdict(row)} for row in summary.published],
-        "protocol_differences": summary.protocol_differences,
-        "absences": [asdict(absence) for absence in table.absences],
-        "underfit_runs": summary.underfit.index.tolist(),
+        "recommendation": {"criterion": best.method.name, "score": best.score, "gain": best.gain},
+        "answer": sentences(said.advice, said.outcome),
+        "finding": sentences(said.evidence, said.with_inputs),
+        "comparisons": [
+            {**_plain(each), "verdict": each.verdict} for each in comparison.comparisons(evaluation)
+        ],
+        "majority": {x: y for x in evaluation.sites if math.isfinite(y := evaluation.majority(x))},
+        "estimates": comparison.forecasts(evaluation),
+        "r0_curves": comparison.r0_curves(evaluation),
+        "pool_size_curves": comparison.pool_size_curves(evaluation),
+        "spreads": comparison.spreads(evaluation),
+        "by_algorithm": by_algorithm(evaluation),
+        "recipe": recipe_rows(evaluation),
+        "published_by_algorithm": notes.published_figures(evaluation),
+        "published": [
+            {"citation": CITATION, **_plain(x)} for x in notes.published_rows(evaluation)
+        ],
+        "protocol_differences": notes.protocol_differences(evaluation),
+        "absences": table.absences,
+        "underfit_runs": underfit_runs(table).index.tolist(),
         "notes": [
             *section.notes,
             *dict.fromkeys(x for grid in section.grids for x in grid.footnotes),

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 from benchmark.common.console import one_line
-from selection.report.grid import Best, Grid
-from selection.report.layout import Section, lay_out
-from selection.report.summary import Summary
+from selection.report.grid import Grid, is_best
+from selection.report.layout import Section
 
 _ESCAPES = str.maketrans(
     {
@@ -33,8 +32,8 @@ _WITHOUT_BOOKTABS = "".join(
 )
 
 
-def write(summaries: Sequence[Summary]) -> str:
-    return _document("\n".join(map(_section, lay_out(summaries))))
+def write(sections: Sequence[Section]) -> str:
+    return _document("\n".join(map(_section, sections)))
 
 
 def write_grid(grid: Grid, study: str) -> str:
@@ -95,7 +94,7 @@ def _fitted(grid: Grid) -> list[str]:
 
 
 def _cell(text: str) -> str:
-    return rf"\textbf{{{escape(text)}}}" if isinstance(text, Best) else escape(text)
+    return rf"\textbf{{{escape(text)}}}" if is_best(text) else escape(text)
 
 
 def _line(cells: list[str]) -> str:

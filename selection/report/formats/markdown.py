@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterable, Sequence
 
 from benchmark.common.console import one_line
-from selection.report.grid import Best, Grid
-from selection.report.layout import Section, lay_out
-from selection.report.summary import Summary
+from selection.report.grid import Grid, is_best
+from selection.report.layout import Section
 
 # An underscore inside a word is no markup, and reads better bare.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _RULES = {"l": ":--", "r": "--:"}
 
 
-def write(summaries: Sequence[Summary]) -> str:
-    return "\n".join(map(_section, lay_out(summaries)))
+def write(sections: Sequence[Section]) -> str:
+    return "\n".join(map(_section, sections))
 
 
 def escape(text: str) -> str:
@@ -36,7 +35,7 @@ def _section(section: Section) -> str:
 
 
 def _line(cells: Iterable[str]) -> str:
-    texts = (f"**{escape(cell)}**" if isinstance(cell, Best) else escape(cell) for cell in cells)
+    texts = (f"**{escape(cell)}**" if is_best(cell) else escape(cell) for cell in cells)
     return f"| {' | '.join(texts)} |"
 
 

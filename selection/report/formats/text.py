@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 from benchmark.common.console import aligned, one_line
 from selection.report.grid import Grid
-from selection.report.layout import Section, lay_out
-from selection.report.summary import Summary
+from selection.report.layout import Section
 
 _WIDTH = 100
 
 
-def write(summaries: Sequence[Summary]) -> str:
-    return "\n\n".join(map(_section, lay_out(summaries)))
+def write(sections: Sequence[Section]) -> str:
+    return "\n\n".join(map(_section, sections))
 
 
 def _section(section: Section) -> str:

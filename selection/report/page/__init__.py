@@ -1,28 +1,28 @@
 """The report as one HTML page, which needs no other file and no network."""
 
 import base64
-import re
 from collections.abc import Sequence
 
 import jinja2
 
 from benchmark.common.console import one_line
 from benchmark.common.files import slug
+from selection.evaluation import Evaluation
 from selection.report.figures.drawing import draw_plate
 from selection.report.formats import csv, latex
-from selection.report.grid import BLANK, Best
+from selection.report.grid import BLANK, Figure, is_best
+from selection.report.layout import Options
+from selection.report.naming import titles_of
 from selection.report.notes import description
 from selection.report.page.blocks import LISTED
-from selection.report.page.chapters import chapters
-from selection.report.page.overview import across_datasets, overview
-from selection.report.summary import Summary
+from selection.report.page.chapters import across_datasets, chapters, overview
 
 # In inches: two panels, which a phone can still show.
 _FIGURE_WIDTH = 6.4
-_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]\d+)?")
 
 
-def write(summaries: Sequence[Summary]) -> str:
+def write(evaluations: Sequence[Evaluation], options: Options) -> str:
+    titles = titles_of(evaluations)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),
         autoescape=True,
@@ -41,11 +41,13 @@ def write(summaries: Sequence[Summary]) -> str:
         sort_key=_sort_key,
         svg=lambda plate: draw_plate(plate, "svg", _FIGURE_WIDTH),
     )
-    environment.tests["best"] = lambda cell: isinstance(cell, Best)
+    environment.tests["best"] = is_best
     return environment.get_template("page.jinja").render(
-        studies=[(each.title, description(each), chapters(each)) for each in summaries],
-        overview=overview(summaries) if len(summaries) > 1 else None,
-        across=across_datasets(summaries),
+        studies=[
+            (titles[each.name], description(each), chapters(each, options)) for each in evaluations
+        ],
+        overview=overview(evaluations) if len(evaluations) > 1 else None,
+        across=across_datasets(evaluations),
         listed=LISTED,
     )
 
@@ -55,8 +57,8 @@ def _base64(content: bytes | str) -> str:
     return base64.b64encode(encoded).decode()
 
 
-def _sort_key(figure: str) -> str | None:
+def _sort_key(cell: str) -> str | None:
     """None where the text itself sorts rightly."""
-    if found := _NUMBER.match(figure):
-        return None if found[0] == figure else found[0]
-    return "" if figure == BLANK else None
+    if isinstance(cell, Figure) and cell.numbers:
+        return f"{next(iter(cell.numbers.values())):.8g}"
+    return "" if cell == BLANK else None

@@ -1,10 +1,25 @@
-"""What a page is made of. The template draws each by its class's name."""
+"""What a page is made of. The template draws each block by its class's name."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from benchmark.store.naming import NO_TARGET
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import underfit_runs, variant
+from selection.evaluation.comparison import pooled_rows
 from selection.report.answer import Answer
 from selection.report.figures.plates import Plate
-from selection.report.grid import Grid
+from selection.report.grid import BLANK, UNDERFIT_MARK, Grid, decimals
+from selection.report.naming import RunNames, spelt_out
+
+_VARIATIONS = {"V": "v_mean", "V (informative)": "v_informative", "V (max)": "v_max"}
+_FIRST_ROWS = 15
 
 
 @dataclass(frozen=True)
@@ -60,3 +75,58 @@ class Chapter:
     title: str
     blocks: list[Block]
     caution: str = ""
+
+
+def listing(evaluation: Evaluation) -> Table:
+    rows = pd.concat([pool.sources for pool in evaluation.pools.values()])
+    picked = defaultdict(list)
+    for row in pooled_rows(evaluation):
+        for cell in row.cells.values():
+            if cell.pick:
+                picked[cell.pick.run, cell.pick.candidate].append(row.method.label)
+
+    def pairs(first: str, second: str) -> zip:
+        return zip(rows[first].tolist(), rows[second].tolist(), strict=True)
+
+    called, spec = RunNames(evaluation.table), decimals(evaluation.metric)
+    settings, labels = cache(called.own_settings), called.labels
+    underfit = set(underfit_runs(evaluation.table).index)
+    targets = {
+        x: x if x == NO_TARGET else spelt_out(evaluation.table.study, x) for x in evaluation.pools
+    }
+    on_target, on_validation = (
+        np.concatenate(list(map(scores, evaluation.pools.values())))
+        for scores in (evaluation.on_target, evaluation.on_validation)
+    )
+    names = {
+        "Target": [targets[each] for each in rows["target"].tolist()],
+        "Algorithm": [variant(labels[x], y) for x, y in pairs("algorithm", "averaging")],
+    }
+    figures = {
+        "On validation": _figures(on_validation, spec),
+        "On target": _figures(on_target, spec),
+        **{title: _figures(rows[x], ".4f") for title, x in _VARIATIONS.items() if x in rows},
+        "Seed": _figures(rows["seed"], "d"),
+        "Step": _figures(rows["step"], "d"),
+    }
+    texts = {
+        LISTED: [", ".join(picked.get(each, ())) for each in pairs("run", "candidate")],
+        "Settings": [settings(*each) for each in pairs("algorithm", "hparams")],
+        "Run": [run + UNDERFIT_MARK if run in underfit else run for run in rows["run"].tolist()],
+    }
+    columns = {
+        x: cells for x, cells in (names | figures | texts).items() if set(cells) - {"", BLANK}
+    }
+    grid = Grid(
+        "All candidates",
+        list(columns),
+        "".join("r" if title in figures else "l" for title in columns),
+        [[list(row) for row in zip(*columns.values(), strict=True)]],
+        "A candidate is one checkpoint of one run.",
+    )
+    filters = tuple(x for x in ("Target", "Algorithm", "Seed", LISTED) if x in columns)
+    return Table(grid, filters, _FIRST_ROWS)
+
+
+def _figures(values: Any, spec: str) -> list[str]:
+    return [format(each, spec) if math.isfinite(each) else BLANK for each in values.tolist()]

@@ -1,118 +1,135 @@
-"""A study's page, in the order of a reader's questions."""
+"""A study's page, in the order of a reader's questions, and several studies at a glance."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from benchmark.common.errors import UserError
 from benchmark.store.studies import StudyFolder
-from benchmark.store.thumbnails import read_thumbnails
+from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import PAPER_CRITERIA
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import by_algorithm
+from selection.evaluation.comparison import comparisons, pooled_rows
+from selection.evaluation.recommendation import recommend
 from selection.published import AVERAGE
 from selection.report import analysis, layout, mistakes, rankings
+from selection.report.answer import answer
+from selection.report.cautions import cautions
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.confusions import confusion_plate
 from selection.report.figures.gains import gain_plate, r0_plate
 from selection.report.figures.training import training_plate
 from selection.report.glossary import Glossary
-from selection.report.grid import Grid
-from selection.report.naming import variant
-from selection.report.notes import cautions, data_warnings, remarks
-from selection.report.page.blocks import Block, Chapter, Exhibit, Exhibits, Notes, Table, Text
-from selection.report.page.listing import listing
+from selection.report.grid import BLANK, Grid, gain_cell, interval, mean_cell
+from selection.report.layout import Options, across_section, headline
+from selection.report.naming import RunNames, side_by_side, titles_of
+from selection.report.notes import data_warnings, error_note, remarks
+from selection.report.page.blocks import (
+    Block,
+    Chapter,
+    Exhibit,
+    Exhibits,
+    Notes,
+    Table,
+    Text,
+    listing,
+)
 from selection.report.page.theory import theory_blocks
-from selection.report.summary import Summary
 
 _FIRST_CLASSES = 15
 _Blocks = Iterator[Block | None]
 
 
-def chapters(summary: Summary) -> list[Chapter]:
+def chapters(evaluation: Evaluation, options: Options) -> list[Chapter]:
     """Those that have something to show."""
 
     def chapter(title: str, blocks: Iterable[Block | None], caution: str = "") -> Chapter:
-        glossary = Glossary(summary)
+        glossary = Glossary(evaluation)
         shown: list[Block] = [
             replace(x, grid=glossary.explain(x.grid)) if isinstance(x, Table) else x
             for x in blocks
             if x and not (isinstance(x, Table) and not x.grid.rows)
         ]
-        return Chapter(title, shown, caution if summary.has_targets else "")
+        return Chapter(title, shown, caution if evaluation.sites else "")
 
     analysis_only = "Reads the target's labels: don't choose a model by it"
     found = [
-        chapter("What should I use?", _choice(summary)),
-        chapter("Where does it fail?", _failures(summary), analysis_only),
-        chapter("Which algorithm is best?", _algorithms(summary)),
-        chapter("Details", _details(summary)),
-        chapter("Theory", theory_blocks(summary), analysis_only),
+        chapter("What should I use?", _choice(evaluation)),
+        chapter("Where does it fail?", _failures(evaluation, options), analysis_only),
+        chapter("Which algorithm is best?", _algorithms(evaluation)),
+        chapter("Details", _details(evaluation, options)),
+        chapter("Theory", theory_blocks(evaluation), analysis_only),
     ]
     return [each for each in found if each.blocks]
 
 
-def _choice(summary: Summary) -> _Blocks:
-    if summary.criteria and summary.has_targets:
-        yield summary.answer if summary.answer.paragraphs else None
-        yield Table(layout.accuracy_grid(summary))
-    elif summary.criteria:
+def _choice(evaluation: Evaluation) -> _Blocks:
+    if evaluation.methods and evaluation.sites:
+        yield said if (said := answer(evaluation)).paragraphs else None
+        yield Table(layout.accuracy_grid(evaluation))
+    elif evaluation.methods:
         yield Text(
             "These runs train on every domain, so nothing here says how a model does on a new "
             "one. To learn that, sweep without",
             "targets=[none]",
         )
-        yield Table(layout.pick_grid(summary, summary.measured))
-    if doubts := [*data_warnings(summary), *cautions(summary)]:
+        yield Table(layout.pick_grid(evaluation, pooled_rows(evaluation)))
+    if doubts := [*data_warnings(evaluation), *cautions(evaluation)]:
         yield Notes("Read with care", doubts)
-    if summary.comparisons:
-        yield Table(analysis.comparison_grid(summary))
-        yield gain_plate(summary)
+    if comparisons(evaluation):
+        yield Table(analysis.comparison_grid(evaluation))
+        yield gain_plate(evaluation)
 
 
-def _failures(summary: Summary) -> _Blocks:
-    if summary.comparisons:
-        shown = {*summary.headline(PAPER_CRITERIA[:2]), mistakes.examined_rule(summary).name}
-        shown |= {each.name for each in summary.criteria if each.combines}
+def _failures(evaluation: Evaluation, options: Options) -> _Blocks:
+    if comparisons(evaluation):
+        shown = {
+            *headline(evaluation, PAPER_CRITERIA[:2]),
+            mistakes.examined_method(evaluation).name,
+        }
         yield from map(
-            Table, [analysis.seed_grid(summary, shown), *analysis.forecast_grids(summary)]
+            Table, [analysis.seed_grid(evaluation, shown), *analysis.forecast_grids(evaluation)]
         )
-    if not (found := mistakes.mistakes_of(summary)):
-        if summary.comparisons and summary.table.study.fingerprint:
+    if not (found := mistakes.mistakes_of(evaluation)):
+        if comparisons(evaluation) and evaluation.table.study.fingerprint:
             yield Text("For mistakes by class and by sample, report on the sweep's own folder.")
         return
-    classes, rule = summary.table.study.classes, mistakes.examined_rule(summary)
+    classes, rule = evaluation.table.study.classes, mistakes.examined_method(evaluation)
     yield Text(f"The rest of this chapter is about {rule.label}'s pick across all seeds.")
     yield Table(mistakes.class_grid(found, classes), first_rows=_FIRST_CLASSES)
     yield Table(mistakes.confusion_grid(found, classes))
     yield confusion_plate(found, classes)
-    yield from (_samples(summary, each) for each in found if each.most_confident)
+    yield from (_samples(evaluation, each, options) for each in found if each.most_confident)
 
 
-def _samples(summary: Summary, found: mistakes.Mistakes) -> Exhibits:
-    folder, pick = StudyFolder(found.folder.path.parents[1]), found.pick
-    images = read_thumbnails(folder) if summary.settings.thumbnails else {}
+def _samples(evaluation: Evaluation, found: mistakes.Mistakes, options: Options) -> Exhibits:
+    folder, pick = StudyFolder(Path(found.pick.folder).parents[1]), found.pick
+    images = folder.read_thumbnails() if options.thumbnails else {}
     items = [
         Exhibit(x.label, x.answer, f"{x.confidence:.0%} sure, no. {x.row}", images.get(x.row))
         for x in found.most_confident
     ]
     total, right = found.confusions.sum(), found.confusions.trace()
-    algorithm = variant(summary.algorithm_labels[pick.algorithm], pick.averaging)
+    algorithm = RunNames(evaluation.table).algorithm(pick)
     remark = (
         f"{algorithm}, seed {pick.seed}, step {pick.step}: {total - right:,} wrong of {total:,}."
     )
     return Exhibits(f"The most confident errors: {found.place}", remark, items)
 
 
-def _algorithms(summary: Summary) -> _Blocks:
-    tables = summary.by_algorithm(summary.headline(rankings.MAIN_CRITERIA))
-    if (answer := rankings.best_algorithm(tables)).paragraphs:
-        yield answer
+def _algorithms(evaluation: Evaluation) -> _Blocks:
+    tables = by_algorithm(evaluation, headline(evaluation, rankings.MAIN_CRITERIA))
+    if (said := rankings.best_algorithm(tables, evaluation.metric)).paragraphs:
+        yield said
     for table in tables:
-        grid = verdict_first(rankings.algorithm_grid(summary, table))
+        grid = verdict_first(rankings.algorithm_grid(evaluation, table))
         yield Table(grid, is_folded=table is not tables[0])
-    yield from map(Table, analysis.recipe_grids(summary))
+    yield from map(Table, analysis.recipe_grids(evaluation))
     if tables:
         with suppress(UserError):  # One damaged file must not cost the reader the tables.
-            yield training_plate(summary, tables[0])
+            yield training_plate(evaluation, tables[0])
 
 
 def verdict_first(grid: Grid) -> Grid:
@@ -122,15 +139,64 @@ def verdict_first(grid: Grid) -> Grid:
     return grid.with_columns([*leading, *(x for x in order if x not in leading)])
 
 
-def _details(summary: Summary) -> _Blocks:
-    if summary.comparisons:
-        yield Table(layout.pick_grid(summary, summary.measured), ("Target", "Rule"))
-    if summary.pools:
-        yield listing(summary)
-        yield candidate_plate(summary)
-        yield r0_plate(summary)
-    if summary.comparisons:
-        yield Table(analysis.spread_grid(summary))
-    if summary.settings.curves:
-        yield from map(Table, analysis.curve_grids(summary))
-    yield Notes("Notes", remarks(summary))
+def _details(evaluation: Evaluation, options: Options) -> _Blocks:
+    if comparisons(evaluation):
+        yield Table(layout.pick_grid(evaluation, pooled_rows(evaluation)), ("Target", "Rule"))
+    if evaluation.pools:
+        yield listing(evaluation)
+        yield candidate_plate(evaluation)
+        yield r0_plate(evaluation)
+    if comparisons(evaluation):
+        yield Table(analysis.spread_grid(evaluation))
+    if options.curves:
+        yield from map(Table, analysis.curve_grids(evaluation))
+    yield Notes("Notes", remarks(evaluation))
+
+
+def overview(evaluations: Sequence[Evaluation]) -> Table:
+    header = ["Study", "Use", "Score", "Ours vs Val", "95% interval", "Best algorithm", "Seeds"]
+    terms = {
+        "Use": "the rule for picking a model that the study advises",
+        "Score": "what that gives on unseen domains, by the study's metric",
+        "Val": "the pick by validation on the sources",
+        "Ours vs Val": "what the paper's variation criterion gains on it, paired by seed",
+        "Best algorithm": "the one with the best average, which may be within noise of the next",
+    }
+    rows = [
+        [title, *_row(x)]
+        for title, x in zip(titles_of(evaluations).values(), evaluations, strict=True)
+    ]
+    return Table(
+        Grid("At a glance", header, "llrrrlr", [rows], error_note(evaluations[0].settings), terms)
+    )
+
+
+def _row(evaluation: Evaluation) -> list[str]:
+    best, targets = recommend(evaluation), evaluation.targets
+    ours = next((x.difference for x in comparisons(evaluation) if x.method.name == OURS), None)
+    algorithms = {
+        row.label: evaluation.metric.sign * row.overall.mean
+        for table in by_algorithm(evaluation, [BASELINE])
+        for row in table.rows
+        if row.overall
+    }
+    return [
+        best.method.label if best.score else BLANK,
+        mean_cell(evaluation, best.score, *targets),
+        gain_cell(evaluation, ours, *targets),
+        interval(ours, evaluation.metric),
+        max(algorithms, key=algorithms.__getitem__, default=BLANK),
+        str(len(evaluation.seeds) or BLANK),
+    ]
+
+
+def across_datasets(evaluations: Sequence[Evaluation]) -> list[Block]:
+    blocks: list[Block] = []
+    for studies in side_by_side(evaluations):
+        if len(studies) > 1 and (section := across_section(studies, "", brief=True)).grids:
+            blocks += [section.answer] if section.answer.paragraphs else []
+            blocks += [
+                Table(verdict_first(section.grids[0])),
+                Notes(section.title, [section.caption]),
+            ]
+    return blocks

@@ -3,37 +3,39 @@
 from collections.abc import Iterator
 
 from benchmark.common.errors import UserError
-from benchmark.store.analysis import run_folder, snapshot_bytes
-from benchmark.store.candidates import NO_TARGET
+from benchmark.store.analysis import snapshot_bytes, snapshot_folder
+from benchmark.store.naming import NO_TARGET
 from selection.criteria import OURS
+from selection.evaluation import Evaluation
+from selection.evaluation.comparison import pooled_rows
 from selection.report.figures.expansion import expansion_plate
 from selection.report.figures.explanation import explanation_plates
+from selection.report.naming import spelt_out
 from selection.report.page.blocks import Block, Table, Text
-from selection.report.summary import Summary
 from selection.theory import pooling
 from selection.theory.explaining import explain
 from selection.theory.learnability import check_learnability
-from selection.theory.measuring import feature_cloud
 from selection.theory.models import load_model
+from selection.theory.samples import feature_cloud
 
 MOST_CANDIDATES_POOLED = 1000
 LARGEST_SNAPSHOT = 100 * 2**20
 _COMMAND = "shiftbed theory sweep DIR --figures OUT"
 
 
-def theory_blocks(summary: Summary) -> Iterator[Block]:
-    if summary.pools and "v_mean" in summary.table.rows:
+def theory_blocks(evaluation: Evaluation) -> Iterator[Block]:
+    if evaluation.pools and "v_mean" in evaluation.table.rows:
         for make in (_expansion, _one_model):
             try:
-                yield from list(make(summary))
+                yield from list(make(evaluation))
             except (UserError, OSError) as error:
                 # One damaged file must not cost the reader the table.
                 yield Text(f"A figure can't be drawn: {error}")
 
 
-def _expansion(summary: Summary) -> Iterator[Block]:
-    table = summary.table
-    if not summary.has_targets:
+def _expansion(evaluation: Evaluation) -> Iterator[Block]:
+    table = evaluation.table
+    if not evaluation.sites:
         return
     counted = pooling.pooled_counts(table, MOST_CANDIDATES_POOLED) or pooling.stored_counts(table)
     if counted is None:
@@ -44,16 +46,16 @@ def _expansion(summary: Summary) -> Iterator[Block]:
     yield expansion_plate(counted)
 
 
-def _one_model(summary: Summary) -> Iterator[Block]:
-    table = summary.table
-    rows = sorted(summary.measured, key=lambda row: row.criterion.name != OURS)
+def _one_model(evaluation: Evaluation) -> Iterator[Block]:
+    table = evaluation.table
+    rows = sorted(pooled_rows(evaluation), key=lambda row: row.method.name != OURS)
     at_hand = (
-        (row.criterion, cell.target, pick, folder)
+        (row.method, cell.target, pick, folder)
         for row in rows
         for cell in row.cells.values()
         if (pick := cell.pick)
-        and (folder := run_folder(table, pick.run))
-        and folder.has_snapshot(pick.candidate)
+        and getattr(pick, "n_features", None) != 0
+        and (folder := snapshot_folder(table, pick.run, pick.candidate))
     )
     if (found := next(at_hand, None)) is None:
         return
@@ -65,7 +67,11 @@ def _one_model(summary: Summary) -> Iterator[Block]:
     model, estimator = load_model(table, pick.run, pick.candidate), pooling.DEFAULT_ESTIMATOR
     delta = table.scoring.get("informative_threshold", 0.3)
     smallest = table.scoring.get("min_cell_size", 5)
-    place = "" if target == NO_TARGET else f" for the target {summary.spelt_out(target)}"
+    place = (
+        ""
+        if target == NO_TARGET
+        else f" for the target {spelt_out(evaluation.table.study, target)}"
+    )
     text = f"The next figures show the features of one model, the pick of {rule.label}{place}."
     if model.unseen:
         cloud = feature_cloud(*model.samples, model.unseen, estimator, min_cell_size=smallest)

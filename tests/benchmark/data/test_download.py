@@ -144,7 +144,7 @@ def test_mnists_files_are_downloaded(server):
     [
         (ZIP, "0" * 64, "sha256 checksum"),
         (ZIP, "0" * 32, "md5 checksum"),
-        (PAGE, "0" * 32, "web page"),
+        (PAGE, None, "web page"),
         (b"", None, "damaged"),
         (tarred(FILES)[:-40], None, "damaged"),
         (zipped({"other/1.png": png(0)}), None, "does not hold PACS"),
@@ -220,7 +220,7 @@ def test_google_drive_goes_through_gdown(server, monkeypatch):
     with pytest.raises(UserError, match="needs gdown"):
         server.download(good)
     monkeypatch.setitem(sys.modules, "gdown", SimpleNamespace(download=download))
-    with pytest.raises(UserError, match=r"(?s)Too many users.*web page"):
+    with pytest.raises(UserError, match=r"(?s)Too many users.*checksum"):
         server.download(dead, page)
     assert_is_the_stand_in(server.download(dead, good))
 

@@ -165,7 +165,7 @@ def test_the_command_reports_counts_bad_files_and_duplicates(tmp_path, capsys):
 
 
 def test_the_command_needs_no_torch(tmp_path, clean):
-    command = [sys.executable, "-X", "importtime", "-m", "benchmark.data", tmp_path / "clean"]
+    command = [sys.executable, "-X", "importtime", "-m", "shiftbed", "data", tmp_path / "clean"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert clean.fingerprint in result.stdout
     assert " torch\n" not in result.stderr

@@ -9,11 +9,12 @@ import pytest
 from PIL import Image
 
 from benchmark.common.errors import UserError
+from benchmark.common.files import digest
 from benchmark.data import checks
 from benchmark.data.cache import cache_images, resized
 from benchmark.data.images import MAX_FILE_BYTES, read_image
 from benchmark.data.ranges import FLOAT, stated_ranges
-from benchmark.data.screening import digest_files
+from benchmark.data.screening import survey_files
 from benchmark.data.summary import as_text, summarise
 from benchmark.export import load
 from tests.benchmark.data.stand_ins import files, opened, png, saved, write_files
@@ -159,14 +160,15 @@ def test_a_target_on_another_scale_moves_no_source(tmp_path):
 def test_only_other_pixels_give_another_digest(tmp_path):
     for peak, is_kept in ((1, True), (1.02, False)):
         dataset = opened(deep_set(tmp_path / str(peak), RAMP, a_cat_0=peak * RAMP))
-        assert (dataset.images_digest == digest_files(dataset.paths, tmp_path)) == is_kept
+        of_files = digest([each.digest for each in survey_files(dataset.paths, tmp_path)], 32)
+        assert (dataset.images_digest == of_files) == is_kept
 
 
 def test_a_fitted_range_travels_with_the_model(tmp_path):
     data = deep_set(tmp_path / "data", 255 * RAMP, count=12)
     sweep_here(tmp_path / "runs", *TINY, f"dataset={data}", "algorithms=ERM", "targets=a")
     assert main_of("export")([tmp_path / "runs", tmp_path / "model"]) == 0
-    dim = load(tmp_path / "model").preprocessing.pixels(Image.fromarray(RAMP))
+    dim = load(tmp_path / "model").samples.pixels(Image.fromarray(RAMP))
     assert dim.max() == 1
 
 
@@ -181,7 +183,7 @@ def test_ten_bits_in_sixteen_name_a_setting_that_travels_with_the_model(tmp_path
     pixels = cache_images(after.dataset, 8, tmp_path).pixels
     assert np.abs(pixels[..., 0] - RAMP_BYTES).max() <= 1
     assert main_of("export")([tmp_path / "runs", tmp_path / "model"]) == 0
-    preprocessing = load(tmp_path / "model").preprocessing
+    preprocessing = load(tmp_path / "model").samples
     with Image.open(after.dataset.paths[0]) as image:
         assert (preprocessing.pixels(image) == pixels[0]).all()
     assert (preprocessing.pixels(after.dataset.paths[0]) == pixels[0]).all()

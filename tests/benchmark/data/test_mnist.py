@@ -8,7 +8,7 @@ import pytest
 from scipy import ndimage
 
 from benchmark.common.errors import UserError
-from benchmark.data.mnist import rotate
+from benchmark.data.digits import rotate
 from tests.benchmark.data.stand_ins import (  # noqa: F401
     idx,
     mnist_files,

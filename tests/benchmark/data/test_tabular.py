@@ -16,12 +16,12 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmark.common.errors import UserError
-from benchmark.data.columns import ColumnNames
+from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.data.rows import Column
 from benchmark.export import load
 from benchmark.inputs.rows import RowEncoder, fitted_encoding
-from selection.criteria import without_target
+from selection.criteria.pool import without_target
 from sweeps.composing import compose_config
 from tests.sweeping import main_of, plan, sweep_here, write_images
 

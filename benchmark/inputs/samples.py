@@ -1,0 +1,159 @@
+"""What training, planning, exporting and predicting ask of a kind of input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark.backbones import Backbone, build_backbone
+from benchmark.config import Protocol
+from benchmark.data.dataset import Dataset
+from benchmark.data.names import ColumnNames, bare
+from benchmark.devices import send
+
+# A cache that takes more of a GPU's memory than this stays on the host.
+_RESIDENT_SHARE = 1 / 8
+Stored = Mapping[str, Any]
+OnUnreadable = Callable[[Any, str], None]
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a sweep will take, told by networks of the right size with random weights."""
+
+    trained: Backbone
+    input_shape: tuple[int, ...]
+    cache_bytes: int = 0  # still to be filled
+    n_to_encode: int = 0  # samples still to pass through the frozen network
+
+
+@dataclass(eq=False)
+class Samples(ABC):
+    """Inputs of one kind, and how they are read, encoded, shown and exported.
+
+    It begins empty. `of`, `read` and `given` return some samples, and `load` readies it to train.
+    """
+
+    kind: ClassVar[str]
+    noun: ClassVar[str]
+    id_heading: ClassVar[str]  # in predictions
+    is_vector: ClassVar[bool] = True  # as a learner sees it, which makes a run small
+
+    protocol: Protocol
+    preprocessing: Stored = field(default_factory=dict)  # how a model wants them
+    items: Any = ()
+    name: str = ""  # of their site
+    cells: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; any may be empty
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def column(self, name: str) -> Sequence[str]:
+        by_bare_name = {bare(key): values for key, values in self.cells.items()}
+        return by_bare_name.get(bare(name), [""] * len(self))
+
+    @abstractmethod
+    def of(self, dataset: Dataset) -> Self:
+        """Refuses a data set of another kind."""
+
+    @abstractmethod
+    def read(self, path: Path, names: ColumnNames) -> Self:
+        """A site's, which need no labels."""
+
+    @abstractmethod
+    def given(self, inputs: Any) -> Self:
+        """From what a program hands to a model."""
+
+    @abstractmethod
+    def ids(self) -> Sequence[Any]: ...
+
+    def readable(self, cache_dir: Path, may_skip: bool = True) -> Self:
+        return self
+
+    @abstractmethod
+    def hashes(self, cache_dir: Path) -> np.ndarray:
+        """As a data set's `contents`."""
+
+    @abstractmethod
+    def arrays(self, order: list[int], on_unreadable: OnUnreadable | None) -> Iterator[tuple]:
+        """The place of each readable one, and the array that an exported model takes."""
+
+    @abstractmethod
+    def noise(self, count: int) -> np.ndarray:
+        """Such arrays, at random."""
+
+    def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
+        """As JPEG."""
+        return None
+
+    # Training.
+
+    @abstractmethod
+    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+        """It fetches no weights, and fills no cache."""
+
+    def frozen_twin(self) -> Backbone | None:
+        """A network as large as the frozen one, if there is one."""
+        return None
+
+    @abstractmethod
+    def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
+        """Fills the caches that it needs, if no one has."""
+
+    @abstractmethod
+    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
+        """Fill the caches and fetch the weights, before any run needs them."""
+
+    def _hold(self, values: np.ndarray, device: str, weights_id: str = "") -> Self:
+        self.store, self.device, self.weights_id = torch.from_numpy(values), device, weights_id
+        self.shape = (values.shape[-1], *values.shape[1:-1])  # as a network takes one
+        self.recorded: dict[str, Any] = {}  # for the run's config, and from there for `export`
+        self._encode: Callable[[Tensor], Tensor] = lambda batch: batch
+        if device.startswith("cuda"):
+            room = torch.cuda.get_device_properties(device).total_memory
+            self.store = self.store.to(device if values.nbytes < _RESIDENT_SHARE * room else "cpu")
+        return self
+
+    def fit(self, training_rows: np.ndarray) -> None:  # noqa: B027
+        """Learn from a run's own training rows whatever must be learnt."""
+
+    def backbone(self, input_shape: Sequence[int]) -> Backbone:
+        """The network to train, with its first weights."""
+        return build_backbone("mlp", "random", input_shape, self.protocol.hidden)
+
+    def normalise_for(self, backbone: Backbone) -> None: ...  # noqa: B027
+
+    def _gather(self, rows: np.ndarray) -> Tensor:
+        if self.store.is_cpu:
+            return send(self.store.numpy().take(rows, axis=0), self.device)
+        return self.store[send(rows, self.device)]
+
+    def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
+        """With `random`, augmented where the protocol says so."""
+        return self._encode(self._gather(rows))
+
+    # Exporting.
+
+    @property
+    def needs_weights_file(self) -> bool:
+        """Whether a model takes frozen weights from the file that the protocol named."""
+        return False
+
+    @abstractmethod
+    def export(
+        self, config: Stored, environment: Stored, weights_file: Path | None
+    ) -> tuple[Stored, Mapping[str, Tensor]]:
+        """What a model needs beside a run's trained weights: preprocessing, and frozen ones."""
+
+    @abstractmethod
+    def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
+        """A model's way from arrays to a learner's input. The tensors go into its `network`."""
+
+    def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
+        """A model's trained network, with the named tensors still to load. It fetches nothing."""
+        return Samples.backbone(self, description["task"]["input_shape"])

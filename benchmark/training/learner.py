@@ -1,0 +1,101 @@
+"""What a sweep, a run and a model ask of a way to fit a candidate."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms import Task, Terms
+from benchmark.config import RunConfig, Tuning
+from benchmark.data.dataset import Dataset
+from benchmark.data.split import split_domains, validation_share
+from benchmark.inputs.samples import Samples, Stored
+from benchmark.store.naming import Trial
+from benchmark.training.evaluation import Evaluator
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Learner(ABC):
+    """An instance fits one run. A sweep names a learner in `algorithms`."""
+
+    kind: ClassVar[str]
+    task: Task
+    model: Any  # a module with `predict` and `features_and_logits`
+    candidate_steps: list[int]  # The last of them ends the run.
+
+    def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples) -> None:
+        self.config, self.dataset, self.samples = config, dataset, samples
+        self.sources = config.sources(dataset.short_names)
+        share = validation_share(config.hparams)
+        self.splits = split_domains(dataset, config.seed, config.protocol.stratify, share)
+        self.training_rows = [self.splits[source].train for source in self.sources]
+        self.weights_id = samples.weights_id or config.weights_key
+        samples.fit(np.concatenate(self.training_rows))
+
+    @staticmethod
+    @abstractmethod
+    def accepts(found: Any) -> bool:
+        """Whether what a name stands for is of this kind."""
+
+    @staticmethod
+    @abstractmethod
+    def hyperparameter_names(name: str) -> Collection[str]: ...
+
+    @staticmethod
+    @abstractmethod
+    def complete(trial: Trial, tuning: Tuning) -> Trial:
+        """From a trial with one cell of a grid to one with all that names its run."""
+
+    @staticmethod
+    @abstractmethod
+    def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
+        """Refuse, before any run, what could not be fitted or saved."""
+
+    @staticmethod
+    @abstractmethod
+    def restore(
+        description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
+    ) -> Any:
+        """The `model` again, from an export."""
+
+    @abstractmethod
+    def update(self, step: int) -> Terms: ...
+
+    @abstractmethod
+    def weights(self) -> Arrays: ...
+
+    def head(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weight and bias that turn its features into logits."""
+        return np.zeros((self.task.n_classes, 0), "f4"), np.zeros(self.task.n_classes, "f4")
+
+    def as_candidate(self) -> AbstractContextManager:
+        """In the block, the model is what a candidate of this step would be."""
+        return nullcontext()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Between two steps."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...  # noqa: B027
+
+    def compile(self) -> None: ...  # noqa: B027
+
+    @property
+    def evaluator(self) -> Evaluator:
+        size = self.config.protocol.eval_batch_size
+        return Evaluator(self.model, self.dataset, self.samples, self.splits, size)
+
+    def accuracies(self) -> dict[str, float]:
+        """For a curve: as a candidate's would be, without storing one."""
+        accuracy, found = self.evaluator.accuracy, {}
+        with self.as_candidate():
+            found["val_acc"] = fmean(accuracy(self.splits[x].validation) for x in self.sources)
+            if self.config.target in (names := self.dataset.short_names):
+                split = self.splits[names.index(self.config.target)]
+                found["target_acc"] = accuracy(split.train, split.validation)
+        return found

@@ -1,0 +1,169 @@
+"""A network that an algorithm steps: its batches, its updates and its weight average."""
+
+import warnings
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from algorithms import ALGORITHMS, AlgorithmError, Task, Terms, find_algorithm, stage_widths
+from algorithms.averaging import SWAD, Averager, MovingAverage
+from algorithms.common import seed_hash
+from algorithms.hyperparameters import naming_values
+from algorithms.registry import is_algorithm, source_digest
+from benchmark.common.errors import UserError
+from benchmark.config import RunConfig, Tuning
+from benchmark.data.dataset import Dataset
+from benchmark.devices import seed_generators, send
+from benchmark.inputs.samples import Samples, Stored
+from benchmark.store.naming import Trial
+from benchmark.training.batches import Batches
+from benchmark.training.learner import Arrays, Learner
+from benchmark.training.model import Featurizer, build_algorithm, load_weights
+
+
+class NetworkLearner(Learner):
+    """All randomness follows from (seed, draw, step), and none from the data or the target.
+
+    Runs of one seed therefore share their first weights and batches, which pairs comparisons.
+    """
+
+    kind, accepts = "network", staticmethod(is_algorithm)  # type: ignore[assignment]
+
+    def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples) -> None:
+        super().__init__(config, dataset, samples)
+        protocol, device = config.protocol, samples.device
+        seed_generators(seed_hash(config.seed, config.draw, "backbone"), device)
+        self.backbone = samples.backbone(samples.shape)
+        samples.normalise_for(self.backbone)
+        self.weights_id = samples.weights_id or self.backbone.weights_id
+        # Again, because a backbone that was loaded earlier draws nothing.
+        seed_generators(seed_hash(config.seed, config.draw, "head"), device)
+        task = Task(
+            samples.shape, self.backbone.n_features, len(dataset.classes), len(self.sources)
+        )
+        self.model = build_algorithm(config, self.backbone, task, device).train()
+        self.task, self.candidate_steps = self.model.task, protocol.candidate_steps()
+        size, labels = self.model.hp.batch_size, dataset.labels if protocol.class_balanced else None
+        self.batches = Batches(self.training_rows, size, config.seed, config.draw, labels)
+        self.averager = self._make_averager()
+
+    @staticmethod
+    def hyperparameter_names(name: str) -> Collection[str]:
+        return find_algorithm(name).Hyperparameters.specs()
+
+    @staticmethod
+    def complete(trial: Trial, tuning: Tuning) -> Trial:
+        """Later wins: the default or draw, the preset's default, the grid, `hparams`."""
+        kind, draw = find_algorithm(trial.algorithm).Hyperparameters, trial.draw
+        dataset = tuning.dataset if tuning.search == "random" else ""
+        specs, values = kind.specs(), kind.sample(draw, trial.seed, dataset).to_dict()
+        for name, spec in specs.items():
+            if spec.follows and (not draw or spec.follows in tuning.hparams):
+                del values[name]
+            elif spec.unit == "rate" and tuning.rate_scale != 1:
+                values[name] = float(f"{values[name] * tuning.rate_scale:.12g}")
+            if name in tuning.default_hparams and not (draw and spec.search):
+                values[name] = tuning.default_hparams[name]
+        values = kind.from_dict({**values, **trial.hparams}).to_dict()
+        for name, spec in specs.items():
+            if spec.unit == "steps":
+                values[name] = _scaled_step(values[name], tuning)
+        fixed = {name: value for name, value in tuning.hparams.items() if name in specs}
+        return replace(trial, hparams=naming_values(kind.from_dict({**values, **fixed})))
+
+    @staticmethod
+    def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
+        if not find_algorithm(trial.algorithm).needs_feature_maps:
+            return
+        demands = samples.demands(dataset, cache_dir)
+        task = Task(demands.input_shape, demands.trained.n_features, len(dataset.classes), 1)
+        try:
+            stage_widths(Featurizer(demands.trained.network, 0, bf16=False), task)
+        except AlgorithmError as error:
+            frozen = " with frozen=true" if samples.protocol.frozen else ""
+            raise UserError(
+                f"{trial.algorithm} can't run on {dataset.name}{frozen}. {error}"
+            ) from None
+
+    @staticmethod
+    def restore(
+        description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
+    ) -> Any:
+        config, task = RunConfig.from_dict(description["config"]), description["task"]
+        _check_algorithm(config, may_import)
+        task = Task(**{**task, "input_shape": tuple(task["input_shape"])})
+        algorithm = build_algorithm(config, samples.restore(description, weights), task, device)
+        load_weights(algorithm, weights)
+        return algorithm
+
+    def _make_averager(self) -> Averager:
+        protocol = self.config.protocol
+        if self.config.averaging == "sma":
+            return MovingAverage(self.model, int(protocol.sma_start * protocol.steps))
+        if self.config.averaging == "swad":
+            return SWAD(self.model, max(1, protocol.steps // protocol.swad_measurements))
+        return Averager(self.model)
+
+    def update(self, step: int) -> Terms:
+        batch, device = self.batches.at(step), self.samples.device
+        seed_generators(batch.torch_seed, device)
+        x = self.samples.batch(batch.rows.ravel(), batch.random)
+        x, y = (
+            x.view(*batch.rows.shape, *x.shape[1:]),
+            send(self.dataset.labels[batch.rows], device),
+        )
+        terms = self.model.scheduled_update(x, y, step)
+        needs_loss = self.averager.needs_loss(step)
+        loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
+        self.averager.observe(step, loss)
+        return terms
+
+    def weights(self) -> Arrays:
+        return {name: each.cpu().numpy() for name, each in self.model.candidate_state().items()}
+
+    def head(self) -> tuple[np.ndarray, np.ndarray]:
+        head = self.model.head
+        return head.weight.detach().cpu().numpy().copy(), head.bias.detach().cpu().numpy()
+
+    def as_candidate(self) -> AbstractContextManager:
+        return self.averager.applied()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"algorithm": self.model.training_state(), "average": self.averager.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_training_state(state["algorithm"])
+        self.averager.load_state_dict(state["average"])
+
+    def compile(self) -> None:
+        self.backbone.network.compile()
+
+
+def _scaled_step(step: float, tuning: Tuning) -> float:
+    """The same share of a shorter or longer run. A switch after step 0 stays after it."""
+    if tuning.steps == tuning.schedule_steps:
+        return step
+    scaled = step * (tuning.steps - 1) // max(tuning.schedule_steps - 1, 1)
+    return max(scaled, min(step, 1))
+
+
+def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
+    name = config.algorithm
+    if name in ALGORITHMS:
+        return
+    if "." not in name and ":" not in name:
+        raise UserError(f"This shiftbed has no algorithm '{name}'. Upgrade it to load this model.")
+    if not import_algorithm:
+        raise UserError(
+            f"This model needs the algorithm '{name}', and importing that runs its code. If you "
+            "trust it, pass --import-algorithm (in Python, import_algorithm=True)."
+        )
+    if source_digest(find_algorithm(name)) != config.source_digest:
+        warnings.warn(
+            f"The source of '{name}' has changed since training, so predictions may differ.",
+            stacklevel=1,
+        )

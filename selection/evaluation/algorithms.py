@@ -1,0 +1,246 @@
+"""Results for each algorithm: by target as DomainBed gives them, and across data sets."""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from statistics import fmean
+from typing import Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from benchmark.store.candidates import CandidateTable
+from selection import published
+from selection.criteria import RANDOM, Pool
+from selection.criteria.builtin import DOMAINBED_CRITERIA
+from selection.evaluation.outcomes import Evaluation
+from selection.methods import Method
+from selection.statistics import Estimate, estimate
+
+USUAL_BASELINE = "ERM"
+UNDERFIT_MARGIN = 0.1
+Row = TypeVar("Row", "AlgorithmRow", "AcrossRow")
+
+
+@dataclass(frozen=True)
+class Average:
+    """An accuracy over seeds: on one target, or the mean over several targets or data sets."""
+
+    mean: float
+    by_seed: dict[int, float]  # for the seeds that all its parts have
+    is_even: bool = True  # Its parts have no other seeds.
+
+    @classmethod
+    def of(cls, parts: Sequence["Average | None"]) -> "Average | None":
+        """None if a part is missing: a mean of the rest would measure something else."""
+        known = [part for part in parts if part]
+        if not known or len(known) < len(parts):
+            return None
+        seeds = [seed for seed in known[0].by_seed if all(seed in x.by_seed for x in known)]
+        return cls(
+            fmean(part.mean for part in known),
+            {seed: fmean(part.by_seed[seed] for part in known) for seed in seeds},
+            all(part.is_even and len(part.by_seed) == len(seeds) for part in known),
+        )
+
+    @property
+    def over_seeds(self) -> Estimate | None:
+        return estimate(self.by_seed.values()) if self.is_even else None
+
+
+def paired(own: Average | None, baseline: Average | None, sign: int) -> Estimate | None:
+    """The gain within each seed that both have. None for the baseline itself."""
+    if own is None or baseline is None or own is baseline:
+        return None
+    theirs = baseline.by_seed
+    return estimate(sign * (x - theirs[seed]) for seed, x in own.by_seed.items() if seed in theirs)
+
+
+@dataclass(frozen=True)
+class AlgorithmRow:
+    algorithm: str  # with its averaging, as in "ERM+swad"
+    cells: dict[str, Estimate]  # over seeds, for the targets that have a pick
+    average: float | None  # of the cells' means; None unless every domain has one
+    average_over_seeds: Estimate | None  # None unless all cells also have the same seeds
+    label: str
+    overall: Average | None  # over the targets that the study planned
+    difference: Estimate | None  # of that, from the baseline's
+    differences: dict[str, Estimate | None]  # the same for each target
+    underfit: dict[str, int]  # by target: the seeds whose pick fails to fit its sources
+    runs: list[str] = field(repr=False)  # behind its picks
+
+
+@dataclass(frozen=True)
+class AlgorithmTable(Generic[Row]):
+    method: Method
+    rows: list[Row]
+    baseline: str | None  # its label; None if the study lacks it
+
+
+@dataclass(frozen=True)
+class RecipeRow:
+    """Runs at a published recipe, at their last step: nothing is selected."""
+
+    algorithm: str
+    hparams: dict[str, object]
+    accuracy: Estimate
+
+
+def variant(algorithm: str, averaging: str) -> str:
+    return algorithm if averaging == "none" else f"{algorithm}+{averaging}"
+
+
+def algorithm_labels(names: Iterable[str]) -> dict[str, str]:
+    """A user's algorithm goes without its module, unless another then has its name."""
+    bare = {name: re.split("[.:]", name)[-1] for name in names}
+    counts = Counter(bare.values())
+    return {name: label if counts[label] == 1 else name for name, label in bare.items()}
+
+
+def by_algorithm(
+    evaluation: Evaluation, only: Collection[str] | None = None
+) -> list[AlgorithmTable]:
+    """One choice for each seed, algorithm and target: by each method that picks, or those named."""
+    if not evaluation.sites:
+        return []
+    rows = evaluation.table.pickable
+    rows = rows[rows["target"].isin(evaluation.sites)]
+    found = {*zip(rows["algorithm"], rows["averaging"], strict=True)}
+    keys = sorted(found, key=lambda key: (key[0] != "ERM", key[0], key[1] != "none", key[1]))
+    bare = algorithm_labels(algorithm for algorithm, _ in keys)
+    labels = {variant(*key): variant(bare[key[0]], key[1]) for key in keys}
+    parts = {variant(*key): evaluation.among(partial(_of_algorithm, *key)) for key in keys}
+    with_ties = {name: part.among(Pool.with_domainbed_ties) for name, part in parts.items()}
+    return [
+        _table(
+            evaluation, with_ties if method.name in DOMAINBED_CRITERIA else parts, labels, method
+        )
+        for method in evaluation.picking_methods
+        if only is None or method.name in only
+    ]
+
+
+def _of_algorithm(algorithm: str, averaging: str, pool: Pool) -> Pool:
+    is_own = (pool["algorithm"] == algorithm) & (pool["averaging"] == averaging)
+    return pool.take(np.flatnonzero(is_own))
+
+
+def _table(
+    whole: Evaluation, parts: dict[str, Evaluation], labels: dict[str, str], method: Method
+) -> AlgorithmTable:
+    wanted, sign = (whole.settings.baseline or USUAL_BASELINE).lower(), whole.metric.sign
+    baseline = next((x for x in labels if wanted in (x.lower(), labels[x].lower())), "")
+    cells = {name: _cells(part, method) for name, part in parts.items()}
+    overall = {
+        name: Average.of([cells[name].get(x) for x in whole.planned_targets]) for name in cells
+    }
+    underfit, rows = set(underfit_runs(whole.table).index), []
+    for name, own in cells.items():
+        average = Average.of([own.get(target) for target in whole.targets])
+        runs = {pool: _runs_behind(parts[name], method, *pool) for pool in parts[name].seed_pools}
+        row = AlgorithmRow(
+            algorithm=name,
+            cells={x: found for x, cell in own.items() if (found := cell.over_seeds)},
+            average=average.mean if average else None,
+            average_over_seeds=average.over_seeds if average else None,
+            label=labels[name],
+            overall=overall[name],
+            difference=paired(overall[name], overall.get(baseline), sign),
+            differences={x: paired(own[x], cells.get(baseline, {}).get(x), sign) for x in own},
+            underfit=Counter(
+                site for (site, _), each in runs.items() if underfit.intersection(each)
+            ),
+            runs=[run for each in runs.values() for run in each],
+        )
+        rows.append(row)
+    return AlgorithmTable(method, rows, labels.get(baseline))
+
+
+def _cells(part: Evaluation, method: Method) -> dict[str, Average]:
+    cells = {}
+    for site, column in zip(part.sites, part.scores(method).T.tolist(), strict=True):
+        if by_seed := {x: y for x, y in zip(part.seeds, column, strict=True) if math.isfinite(y)}:
+            cells[site] = Average(fmean(by_seed.values()), by_seed)
+    return cells
+
+
+def _runs_behind(part: Evaluation, method: Method, site: str, seed: int) -> list[str]:
+    picked = part.outcome(method, site, seed).members.pool
+    return (part.seed_pools[site, seed] if method.name == RANDOM else picked)["run"].tolist()
+
+
+@lru_cache(maxsize=1)  # A report asks for one study's many times.
+def underfit_runs(table: CandidateTable) -> pd.DataFrame:
+    """By run: its `algorithm`, and its best accuracy on the sources' `train` and `val` splits.
+
+    A run must trail on both splits: on validation alone it may have overfitted, and on training
+    alone it may be the others that have.
+    """
+    rows = table.pickable
+    if "train_acc" not in rows:
+        return pd.DataFrame(columns=["algorithm", "train", "val"])
+    rows = rows[~rows["run"].isin([absence.run for absence in table.absences])]
+    peers = ["target", *rows.columns.intersection(["study"])]
+    runs = rows.groupby("run").agg(
+        **{name: (name, "first") for name in ("algorithm", *peers)},
+        train=("train_acc", "max"),
+        val=("val_accuracy", "max"),
+    )
+    best = runs.groupby(peers)[["train", "val"]].transform("max")
+    fails = (runs[["train", "val"]] < best - UNDERFIT_MARGIN).all(axis=1)
+    if classes := table.study.classes:
+        fails |= runs["train"] < 1 / len(classes) + UNDERFIT_MARGIN
+    return runs.loc[fails, ["algorithm", "train", "val"]]
+
+
+def recipe_rows(evaluation: Evaluation) -> list[RecipeRow]:
+    """ERM and IRM on ColoredMNIST, trained on full batches as Arjovsky et al. do."""
+    pool = evaluation.pools.get(published.COLORED_TARGET)
+    if pool is None or evaluation.table.study.dataset != published.COLORED_MNIST:
+        return []
+    rows = pool.sources.assign(accuracy=evaluation.on_target(pool))
+    rows = rows[rows["is_last"] & (rows["averaging"] == "none")]
+    return [
+        RecipeRow(algorithm, hparams, accuracy)
+        for (algorithm, text), runs in rows.groupby(["algorithm", "hparams"])
+        if algorithm in ("ERM", "IRM")
+        and (hparams := json.loads(text)).get("batch_size") == 0
+        and (accuracy := estimate(runs.groupby("seed")["accuracy"].mean()))
+    ]
+
+
+@dataclass(frozen=True)
+class AcrossRow:
+    algorithm: str
+    label: str
+    by_dataset: dict[str, AlgorithmRow]
+    overall: Average | None  # None unless every data set has a figure
+    difference: Estimate | None  # from the baseline's
+
+
+def across(
+    studies: Sequence[Evaluation], only: Collection[str] | None = None
+) -> list[AlgorithmTable[AcrossRow]]:
+    """A table for each method that picks, or for those named."""
+    found: dict[Method, dict[str, dict[str, AlgorithmRow]]] = defaultdict(lambda: defaultdict(dict))
+    baseline, tables = "", []
+    for study in studies:
+        for table in by_algorithm(study, only):
+            for row in table.rows:
+                found[table.method][row.algorithm][study.table.study.dataset] = row
+                baseline = baseline or (row.algorithm if row.label == table.baseline else "")
+    datasets, sign = [each.table.study.dataset for each in studies], studies[0].metric.sign
+    for method, own in found.items():
+        labels = algorithm_labels(own)
+        overall = {
+            name: Average.of([rows[x].overall if x in rows else None for x in datasets])
+            for name, rows in own.items()
+        }
+        gains = {name: paired(overall[name], overall.get(baseline), sign) for name in own}
+        rows = [AcrossRow(x, labels[x], own[x], overall[x], gains[x]) for x in own]
+        tables.append(AlgorithmTable(method, rows, labels.get(baseline)))
+    return tables

@@ -1,0 +1,241 @@
+"""Is a gain real on these sites? Each method chooses within each seed, and is paired with Val."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from statistics import fmean
+
+import numpy as np
+
+from selection.criteria import RANDOM
+from selection.evaluation.outcomes import VAL, Evaluation, Outcome
+from selection.methods import PLAIN_ENSEMBLE, Method
+from selection.statistics import (
+    Estimate,
+    Spread,
+    estimate,
+    expected_best_of,
+    known_mean,
+    over_seeds,
+    rank_correlation,
+    spread,
+    wins_ties_losses,
+)
+
+R0_VALUES = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+
+
+@dataclass(frozen=True)
+class PooledRow:
+    """The paper's way: one choice for each target, from all seeds together."""
+
+    method: Method
+    cells: dict[str, Outcome]  # for the targets that have candidates
+    average: float  # NaN unless every domain has a score
+    gain: float  # of the average, over Val's
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One method's choices within seeds."""
+
+    method: Method
+    accuracies: dict[int, dict[str, float]]  # by seed and target, wherever there is a pick
+    by_target: dict[str, Estimate]  # over all the seeds that have a pick for the target
+    # The rest is over the seeds that have a pick for every target.
+    seed_means: dict[int, float]
+    mean: Estimate | None
+    seed_differences: dict[int, float]  # gains over Val; empty for Val itself
+    difference: Estimate | None
+    wins: int  # counts of (seed, target) pools
+    ties: int
+    losses: int
+    regret: float
+    rank_correlation: float  # Spearman's, of the method's ranking with the target's
+    variation_correlation: float  # the same of V itself, if the method has one
+
+    @property
+    def is_mostly_tied(self) -> bool:
+        """Its interval then rests on few differences, and tends to be too narrow."""
+        return self.ties > 2 * (self.wins + self.losses) > 0
+
+    @property
+    def verdict(self) -> str:
+        if self.difference is None:
+            return "unknown"
+        return self.difference.verdict if self.wins or self.losses else "same"
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    x: float  # r0, or the number of runs in a pool
+    mean: Estimate
+    difference: Estimate | None  # the gain over Val, at the same pool size
+
+
+@dataclass(frozen=True)
+class Curve:
+    method: Method
+    points: list[CurvePoint]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Accuracy in percent on each whole target, as a mean over seeds, whatever the metric."""
+
+    label: str
+    estimated: dict[str, float]
+    true: dict[str, float]
+    mean_error: float  # of the absolute errors, over (seed, target) pools
+
+
+@dataclass(frozen=True)
+class PoolSpread:
+    """How much a target's candidates differ. Where they are alike, no choice matters."""
+
+    n_runs: int
+    target_accuracy: Spread | None
+    val_accuracy: Spread | None
+
+
+def pooled_rows(evaluation: Evaluation) -> list[PooledRow]:
+    def row(method: Method) -> PooledRow:
+        cells = {target: evaluation.outcome(method, target) for target in evaluation.pools}
+        mean, baseline = (pooled_average(evaluation, x, evaluation.targets) for x in (method, VAL))
+        gain = math.nan if method == VAL else evaluation.metric.sign * (mean - baseline)
+        return PooledRow(method, cells, mean, gain)
+
+    return list(map(row, evaluation.methods))
+
+
+def pooled_average(evaluation: Evaluation, method: Method, targets: Sequence[str]) -> float:
+    if not (targets and set(targets) <= set(evaluation.sites)):
+        return math.nan
+    return fmean(evaluation.outcome(method, target).score for target in targets)
+
+
+@lru_cache(maxsize=1)  # A report asks for one study's many times.
+def comparisons(evaluation: Evaluation) -> list[Comparison]:
+    return [compare(evaluation, method) for method in evaluation.methods if evaluation.sites]
+
+
+def compare(evaluation: Evaluation, method: Method) -> Comparison:
+    sign, seeds = evaluation.metric.sign, evaluation.seeds
+    scores, gains = evaluation.scores(method), evaluation.gains(method)
+    is_whole = np.isfinite(gains).all(axis=1)
+    if method == VAL:
+        gains[:] = np.nan
+
+    def merits(site: str, seed: int) -> np.ndarray:
+        return sign * evaluation.on_target(evaluation.seed_pools[site, seed])
+
+    def correlation(column: str | None, site: str, seed: int) -> float:
+        outcome, pool = evaluation.outcome(method, site, seed), evaluation.seed_pools[site, seed]
+        if method.name == RANDOM or outcome.n_members or column is None:
+            return math.nan
+        values = pool[column].astype(float) if column else outcome.members.choice.scores.values
+        return rank_correlation(values, merits(site, seed))
+
+    best = evaluation.each(lambda site, seed: np.fmax.reduce(merits(site, seed)))
+    correlations = (evaluation.each(partial(correlation, x)) for x in ("", method.variation_column))
+    return Comparison(
+        method,
+        {seed: _known(evaluation.sites, row) for seed, row in zip(seeds, scores, strict=True)},
+        by_site(evaluation, scores),
+        _known(seeds, scores.mean(axis=1)),
+        over_seeds(scores),
+        _known(seeds, gains.mean(axis=1)),
+        over_seeds(gains),
+        *wins_ties_losses(gains[is_whole]),
+        *(known_mean(each[is_whole].ravel()) for each in (best - sign * scores, *correlations)),
+    )
+
+
+def by_site(evaluation: Evaluation, figures: np.ndarray) -> dict[str, Estimate]:
+    found = zip(evaluation.sites, map(estimate, figures.T), strict=True)
+    return {site: each for site, each in found if each}
+
+
+def incomplete_seeds(evaluation: Evaluation) -> list[int]:
+    has_all = np.isfinite(evaluation.each(lambda site, seed: 0)).all(axis=1)
+    return [seed for seed, is_whole in zip(evaluation.seeds, has_all, strict=True) if not is_whole]
+
+
+def r0_curves(evaluation: Evaluation) -> list[Curve]:
+    """The results with each of R0_VALUES fixed for all pools."""
+    fixed = [replace(evaluation, settings=replace(evaluation.settings, r0=x)) for x in R0_VALUES]
+    return [
+        _curve(method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in fixed])
+        for method in evaluation.methods
+        if method.variation_column and evaluation.sites
+    ]
+
+
+def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
+    """The exact expectation over all ways to keep so many of a pool's runs.
+
+    A run keeps all its checkpoints, and each candidate its score in the whole pool. The sizes are
+    powers of two, up to the number of runs that every pool has.
+    """
+    left_out, pools = incomplete_seeds(evaluation), evaluation.seed_pools
+    most = min((x.n_runs for (_, seed), x in pools.items() if seed not in left_out), default=0)
+    sizes = [*(2**power for power in range((most - 1).bit_length())), most] if most else []
+
+    def expected(method: Method, size: int, site: str, seed: int) -> float:
+        pool, outcome = pools[site, seed], evaluation.outcome(method, site, seed)
+        if method.name == RANDOM:
+            return outcome.score
+        ranking = outcome.members.choice.ranking
+        best_of_each_run = np.sort(np.unique(pool.runs[ranking], return_index=True)[1])
+        ranked = evaluation.on_target(pool)[ranking[best_of_each_run]]
+        return expected_best_of(ranked, size, pool.n_runs)
+
+    def by_size(method: Method) -> np.ndarray:
+        return np.array([evaluation.each(partial(expected, method, size)) for size in sizes])
+
+    baseline, curves = by_size(VAL), []
+    for method in evaluation.picking_methods if evaluation.sites else ():
+        gains = evaluation.metric.sign * ((scores := by_size(method)) - baseline)
+        curves.append(_curve(method, list(zip(sizes, scores, gains, strict=True))))
+    return curves
+
+
+def _curve(method: Method, points: Sequence[tuple]) -> Curve:
+    found = [
+        CurvePoint(x, mean, None if method == VAL else over_seeds(gains))
+        for x, scores, gains in points
+        if (mean := over_seeds(scores))
+    ]
+    return Curve(method, found)
+
+
+def estimates_and_truths(evaluation: Evaluation, method: Method) -> tuple[np.ndarray, np.ndarray]:
+    """[seeds, sites]: the accuracy as estimated without the site's labels, and as it is."""
+    estimated = evaluation.each(lambda *pool: evaluation.outcome(method, *pool).estimate)
+    true = evaluation.each(lambda *pool: evaluation.outcome(method, *pool).accuracy)
+    return estimated, np.where(np.isfinite(estimated), true, np.nan)
+
+
+def forecasts(evaluation: Evaluation) -> list[Forecast]:
+    """For Val's pick and for the ensemble."""
+    found = []
+    for method in (VAL, PLAIN_ENSEMBLE) if evaluation.allows(PLAIN_ENSEMBLE) else ():
+        both = estimates_and_truths(evaluation, method)
+        estimated, true = (_known(evaluation.sites, [*map(known_mean, x.T)]) for x in both)
+        error = known_mean(np.abs(np.subtract(*both)).ravel())
+        found.append(Forecast(method.label, estimated, true, error))
+    return [each for each in found if each.estimated]
+
+
+def spreads(evaluation: Evaluation) -> dict[str, PoolSpread]:
+    return {
+        target: PoolSpread(
+            pool.n_runs, spread(evaluation.on_target(pool)), spread(evaluation.on_validation(pool))
+        )
+        for target, pool in evaluation.pools.items()
+    }
+
+
+def _known(keys: Sequence, values: Sequence[float] | np.ndarray) -> dict:
+    return {key: float(x) for key, x in zip(keys, values, strict=True) if math.isfinite(x)}

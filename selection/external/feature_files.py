@@ -1,0 +1,186 @@
+"""From a file of features, of any supported kind, to its samples."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import safetensors
+
+from benchmark.common import cells
+from benchmark.common.arrays import read_named_arrays, squeezed
+from benchmark.common.cells import Columns
+from benchmark.common.errors import UserError, some
+from benchmark.common.tables import read_table
+from benchmark.store.files import check_version
+
+IS_VALIDATION = "is_validation"
+PARTS = ("labels", "domains")  # that a table must name
+# In rising order of doubt: `label` is preferred to `class`, and both to `y`.
+_SPELLINGS = {
+    "features": (("features", "feature"), ("embeddings", "embedding", "feats"), ("x",)),
+    "labels": (("labels", "label"), ("classes", "class"), ("y",)),
+    "domains": (("domains", "domain"), ("environments", "environment", "envs", "env")),
+}
+_BOOKKEEPING = re.compile(r"split|fold|labels?|class(es)?|targets?|domains?", re.I)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureFile:
+    features: np.ndarray
+    labels: np.ndarray
+    domains: np.ndarray
+    feature_names: list[str] | None = None
+    ids: np.ndarray | None = None  # paths or the like, which tell whether two files hold the same
+    is_validation: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Names:
+    """The arrays or columns that the user named; None stands for the usual spellings."""
+
+    features: str | None = None
+    labels: str | None = None
+    domains: str | None = None
+
+    def matches(self, part: str, present: Sequence[str]) -> list[str]:
+        given = getattr(self, part)
+        if given is not None and given in present:
+            return [given]
+        for spellings in _SPELLINGS[part] if given is None else [(given.casefold(),)]:
+            if found := [name for name in present if name.strip().casefold() in spellings]:
+                return found
+        return []
+
+    def lacking(self, present: Sequence[str]) -> list[str]:
+        return [part for part in PARTS if not self.matches(part, present)]
+
+    def find(self, part: str, present: Sequence[str], kind: str) -> str:
+        """`kind` is array or column."""
+        found = self.matches(part, present)
+        if len(found) > 1:
+            raise UserError(f"{listed(found)} could each be the {part}. Choose with --{part}.")
+        if not found:
+            raise UserError(
+                f"There is no {kind} '{getattr(self, part) or part}'; it has {listed(present)}. "
+                f"Name the right one with --{part}."
+            )
+        return found[0]
+
+
+def listed(names: Sequence[str]) -> str:
+    return some((repr(name[:40]) for name in names), 8) or "none"
+
+
+def samples_of(table: pa.Table, names: Names) -> FeatureFile:
+    label, domain = (names.find(part, table.column_names, "column") for part in PARTS)
+    if not table.num_rows:
+        raise UserError("It has no rows. Add one row for each sample.")
+    columns = cells.columns_of(table)
+    labels, domains = cells.names(label, columns[label]), cells.names(domain, columns[domain])
+    flags = columns.get(IS_VALIDATION)
+    rest = {name: columns[name] for name in columns if name not in (label, domain, IS_VALIDATION)}
+    index = cells.index_of(table)
+    if names.features:
+        chosen = _named(rest, names.features)
+    elif lists := [name for name, column in rest.items() if cells.is_list(column)]:
+        chosen = lists if len(lists) == 1 else [names.find("features", lists, "list column")]
+    else:
+        usable = (x for x in rest if cells.is_numeric(rest[x]) and not _BOOKKEEPING.fullmatch(x))
+        chosen = [name for name in usable if not cells.is_id(name, rest[name], index)]
+    if not chosen:
+        raise UserError(
+            f"No column looks like a feature; it has {listed(list(rest))}. "
+            "Choose the columns with --features."
+        )
+    plain, grouped = cells.in_plain_notation({name: rest[name] for name in chosen})
+    notes = [f"Read as numbers with grouped thousands: {listed(grouped)}."] if grouped else []
+    if not names.features and (left := sorted(x or "(unnamed)" for x in rest.keys() - set(chosen))):
+        notes.append(f"Not taken as features: {listed(left)}. --features chooses the columns.")
+    features, feature_names = _features(plain)
+    ids = next((rest[name] for name in rest if cells.IDENTIFIER.fullmatch(name)), None)
+    return FeatureFile(
+        features,
+        labels,
+        domains,
+        feature_names,
+        ids=None if ids is None else np.array([str(each) for each in ids.to_pylist()]),
+        is_validation=None if flags is None else cells.numbers(IS_VALIDATION, flags),
+        notes=notes,
+    )
+
+
+def _named(columns: Columns, wanted: str) -> list[str]:
+    chosen: dict[str, None] = {}
+    for pattern in [wanted] if wanted in columns else map(str.strip, wanted.split(",")):
+        found = [name for name in columns if name == pattern or fnmatchcase(name, pattern)]
+        if not found:
+            raise UserError(
+                f"No column matches '{pattern}'; it has {listed(list(columns))}. Mend --features."
+            )
+        chosen.update(dict.fromkeys(found))
+    return list(chosen)
+
+
+def _features(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
+    for name, column in columns.items():
+        if len(columns) == 1 and cells.is_list(column):
+            return cells.vectors(name, column), None
+        if not (cells.is_text(column) or cells.is_numeric(column)):
+            raise UserError(
+                f"The column '{name}' holds {column.type}. Give --features either columns of "
+                "numbers or one column of lists."
+            )
+    try:
+        values = [cells.numbers(name, column) for name, column in columns.items()]
+    except UserError as error:
+        raise UserError(f"{error} --features chooses the columns.") from None
+    return np.stack(values, axis=1), list(columns)
+
+
+def read_samples(path: Path, names: Names) -> FeatureFile:
+    if not path.is_file():
+        cause = "It is not a file" if path.exists() else "There is no such file"
+        raise UserError(f"{cause}. Give an npz, safetensors, Parquet or CSV file.")
+    samples = _read(path, names)
+    return samples if samples.is_validation is None else _training_rows(samples)
+
+
+def _read(path: Path, names: Names) -> FeatureFile:
+    if (arrays := read_named_arrays(path)) is not None:
+        if path.name.endswith(".sources.safetensors"):
+            with safetensors.safe_open(path, framework="numpy") as file:
+                check_version(path, (file.metadata() or {}).get("format_version", 1))
+        features, labels, domains = (
+            squeezed(arrays[names.find(part, list(arrays), "array")](), ndim)
+            for part, ndim in (("features", 2), ("labels", 1), ("domains", 1))
+        )
+        flags = arrays[IS_VALIDATION]() if IS_VALIDATION in arrays else None
+        return FeatureFile(features, labels, domains, is_validation=flags)
+    table = read_table(path, names.lacking)
+    samples = samples_of(table.cells, names)
+    return replace(samples, notes=table.warnings + samples.notes)
+
+
+def _training_rows(samples: FeatureFile) -> FeatureFile:
+    """As a sweep scores its snapshots."""
+    flags = np.asarray(samples.is_validation)
+    lengths = {part.shape[:1] for part in (samples.features, samples.labels, samples.domains)}
+    if lengths != {flags.shape} or not np.isin(flags, (0, 1)).all() or flags.all():
+        raise UserError(
+            f"The features, labels, domains and {IS_VALIDATION} must have one entry for each "
+            f"sample, and {IS_VALIDATION} must be true or false, and false for some. Mend them."
+        )
+    rows = np.flatnonzero(flags == 0)
+    return replace(
+        samples,
+        features=samples.features[rows],
+        labels=samples.labels[rows],
+        domains=samples.domains[rows],
+        ids=rows.astype(str) if samples.ids is None else samples.ids[rows],
+        notes=[*samples.notes, f"Left out {len(flags) - len(rows)} rows marked {IS_VALIDATION}."],
+    )

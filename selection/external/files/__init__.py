@@ -1,1 +1,0 @@
-"""Variation, and a ranking, from features that other programs wrote to files."""

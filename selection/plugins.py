@@ -1,0 +1,43 @@
+"""What users' own criteria, methods and metrics have in common."""
+
+import re
+import runpy
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from benchmark.common.errors import UserError, reason_of
+from benchmark.common.files import user_path
+
+
+def load_plugin(module: str) -> None:
+    """Run a module, given by name or as a .py file, so that it registers what it defines."""
+    try:
+        # A file in the working folder wins over a package of its name, such as `selection`.
+        file = user_path(f"{module.removesuffix('.py')}.py")
+        if module.endswith(".py") or file.is_file():
+            runpy.run_path(str(file))
+        else:
+            import_module(module)
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"Can't load the plugin {module}: {reason_of(error).rstrip('.')}. "
+            "Give a .py file, or the name of a module that Python can import."
+        ) from error
+
+
+def check_own_name(name: str, taken: Collection[str], kind: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
+        raise UserError(f'A {kind} needs a name of letters, digits and hyphens, as in "my-{kind}".')
+    if name in taken:
+        raise UserError(f"'{name}' is a built-in name. Give your {kind} another.")
+
+
+@contextmanager
+def blamed_on(culprit: str, hint: str = "Mend it.") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise UserError(f"{culprit} failed with {reason_of(error).rstrip('.')}. {hint}") from error

@@ -1,1 +1,0 @@
-"""Keeps `python -m selection.score`, which is `shiftbed score`."""

@@ -1,0 +1,140 @@
+"""The checks that need no GPU: libraries, device, driver, disk, weights and data."""
+
+import platform
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Literal
+
+from benchmark.common.errors import UserError, reason_of
+from benchmark.common.files import nearest_existing
+from benchmark.common.machine import free_bytes, usable_cores
+
+REINSTALL = "Install shiftbed again, in a fresh virtual environment."
+_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "numba", "pandas", "hydra")
+_PAPER_BYTES, _LEAST_BYTES = 110e9, 10e9
+_LEAN = "keep_weights=false keep_snapshots=false"
+_HUB_BACKBONES = ("timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k", "facebook/dinov2-small")
+_ELSEWHERE = "Where there is a network, sweep with prepare_only=true, and bring"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    state: Literal["ok", "warning", "failed"]
+    detail: str
+    remedy: str = ""
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_error(cls, check: str, error: Exception) -> "Finding":
+        remedy = REINSTALL
+        if "out of memory" in str(error):
+            remedy = "End what else uses the GPU, or sweep with a lower hparams.batch_size."
+        return cls(check, "failed", reason_of(error), remedy)
+
+
+def versions() -> Iterator[Finding]:
+    """By importing, which also shows a torchvision that was built for another torch."""
+    found = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            found[library] = str(import_module(library).__version__)
+        except Exception as error:
+            yield Finding.of_error(library, error)
+    detail = ", ".join(f"{name} {version}" for name, version in found.items())
+    yield Finding("versions", "ok", detail, figures=found)
+
+
+def device(wanted: str) -> Iterator[Finding]:
+    import torch
+
+    from benchmark.devices import device_name, find_device
+    from benchmark.drivers import nvidia_cards, why_no_cuda
+
+    try:
+        chosen = find_device(wanted)
+    except UserError as error:
+        yield Finding("device", "failed", str(error), "Leave out --device.")
+        return
+    figures = {"device": chosen, "name": device_name(chosen), "cores": usable_cores()}
+    detail = f"{chosen}: {figures['name']}"
+    if is_cuda := chosen.startswith("cuda"):
+        memory, count = torch.cuda.mem_get_info(chosen)[1], torch.cuda.device_count()
+        figures |= {"gpus": count, "memory_bytes": memory}
+        detail += f", {memory / 1e9:.0f} GB, {count} visible"
+    yield Finding("device", "ok", f"{detail}; {usable_cores()} cores", figures=figures)
+
+    driver = next((card.driver for card in nvidia_cards()), None)
+    figures = {"driver": driver, "cuda": torch.version.cuda}
+    try:
+        find_device("cuda")
+    except UserError:
+        why = why_no_cuda()
+        yield Finding("driver", "failed" if why.remedy else "ok", why.cause, why.remedy, figures)
+    else:
+        detail = f"{driver or 'of unknown version'}, with torch for CUDA {torch.version.cuda}"
+        yield Finding("driver", "ok", detail + ("" if is_cuda else "; not in use"), figures=figures)
+
+
+def disks(out: Path, data_dir: Path, cache_dir: Path, device: str) -> Iterator[Finding]:
+    for key, path in {"out": out, "data_dir": data_dir, "cache_dir": cache_dir}.items():
+        name, remedy = f"disk {key}", f"Free some space, or set {key}= to another place."
+        free = free_bytes(path)
+        detail, figures = f"{free / 1e9:.0f} GB free in {path.absolute()}", {"free_bytes": free}
+        try:
+            tempfile.TemporaryFile(dir=nearest_existing(path)).close()
+        except OSError as error:
+            detail = f"{path.absolute()} can't be written: {error.strerror}."
+            remedy, is_data = f"Set {key}= to another place.", key == "data_dir"
+            yield Finding(name, "warning" if is_data else "failed", detail, remedy, figures)
+            continue
+        if key == "out" and device.startswith("cuda") and free < _PAPER_BYTES:
+            detail += f"; preset=paper takes {_PAPER_BYTES / 1e9:.0f} GB or more for each data set"
+            yield Finding(name, "warning", detail, f"{remedy} Or set {_LEAN}.", figures)
+        elif free < _LEAST_BYTES:
+            yield Finding(name, "warning", detail, remedy, figures)
+        else:
+            yield Finding(name, "ok", detail, figures=figures)
+
+
+def weights_and_data(data_dir: Path, cache_dir: Path) -> Iterator[Finding]:
+    import torch
+    from huggingface_hub import hf_hub_url, try_to_load_from_cache
+    from torchvision.models import ResNet50_Weights
+
+    from benchmark.data.cards import all_cards
+    from benchmark.data.download import first_url
+    from benchmark.data.obtaining import is_at_hand
+
+    url, folder = ResNet50_Weights.IMAGENET1K_V1.url, Path(torch.hub.get_dir(), "checkpoints")
+    is_here = (folder / url.rpartition("/")[2]).exists()
+    remedy = f"Put that file in {folder}, or set weights=FILE."
+    wanted = [("weights torchvision/resnet50", is_here, [url], remedy)]
+    for name in _HUB_BACKBONES:
+        is_here = isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
+        remedy = f"{_ELSEWHERE} Hugging Face's cache ($HF_HOME); or set weights=FILE."
+        wanted.append((f"weights {name}", is_here, [hf_hub_url(name, "model.safetensors")], remedy))
+    for card in all_cards().values():
+        if urls := [first_url(source) for source in card.sources]:
+            is_here = is_at_hand(card, data_dir, cache_dir)
+            remedy = f"`shiftbed data {card.name}` says where to put a copy; or give --data-dir."
+            wanted.append((f"data {card.name}", is_here, urls, remedy))
+    with ThreadPoolExecutor(len(wanted)) as pool:
+        yield from pool.map(lambda each: _supply(*each), wanted)
+
+
+def _supply(name: str, is_here: bool, urls: Sequence[str], remedy: str) -> Finding:
+    from benchmark.data.download import why_unreachable
+
+    if is_here:
+        return Finding(name, "ok", "on this machine")
+    failures = []
+    for url in urls:
+        if not (reason := why_unreachable(url)):
+            return Finding(name, "ok", f"not here yet, and {url} answers")
+        failures.append(f"{url}: {reason}")
+    return Finding(name, "warning", f"not here, and no source answers ({failures[0]})", remedy)

@@ -1,4 +1,0 @@
-from sweeps.commands import forward
-
-if __name__ == "__main__":
-    forward("export")
