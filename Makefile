@@ -1,4 +1,4 @@
-# make sweep [DATASET=PACS] [PRESET=probe] [DATA_DIR=DIR] [OUT=DIR] [ARGS='seeds=[0,1] ...']
+# make sweep [DATASET=PACS] [PRESET=probe] [DATA_DIR=DIR] [OUT=DIR] [BUDGET=3h] [ARGS='seeds=[0,1] ...']
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 # A value reaches the shell as one word, whatever it holds.
 quote = '$(subst ','\'',$(1))'
 setting = $(if $(value $(2)),$(call quote,$(1)=$(value $(2))))
-unexport DATASET PRESET DATA_DIR OUT ARGS
+unexport DATASET PRESET DATA_DIR OUT BUDGET ARGS
 
 # Neither make nor the shell expands ARGS. It is split at spaces outside quotes and brackets.
 # Quotes go only where they were meant for a shell: around a word, an option's value or a list.
@@ -37,7 +37,7 @@ with_args := eval "set -- $$(awk "$$SPLITTER")";
 
 # make takes any NAME=VALUE, so a slip would quietly run the demo. Others may be for the environment.
 given := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
-known := DATASET PRESET DATA_DIR OUT ARGS PYTHON VENV
+known := DATASET PRESET DATA_DIR OUT BUDGET ARGS PYTHON VENV
 strays := $(filter-out $(known) PYTHON% SHIFTBED_% CUDA_% HF_% PIP_% %_THREADS,$(given))
 advice := make takes $(known). Put a sweep's other settings in ARGS='KEY=VALUE ...'
 ifneq ($(shell printf %s $(call quote,$(strays)) | LC_ALL=C tr -dc a-z),)
@@ -50,7 +50,7 @@ endif
 
 sweep: $(INSTALLED)
 	@$(with_args) $(BIN)/python -m shiftbed sweep $(call setting,dataset,DATASET) $(call setting,preset,PRESET) \
-		$(call setting,data_dir,DATA_DIR) $(call setting,out,OUT) "$$@"
+		$(call setting,data_dir,DATA_DIR) $(call setting,out,OUT) $(call setting,budget,BUDGET) "$$@"
 
 status: $(INSTALLED)
 	@$(with_args) $(BIN)/python -m shiftbed status $(if $(value OUT),$(call quote,$(value OUT))) "$$@"

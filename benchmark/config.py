@@ -46,6 +46,9 @@ class Protocol:
     curve_every: int | None = None
     pixel_range: list[float] = field(default_factory=list)
     embedding_precision: str = "fp32"
+    fold_batch_norm: bool = False
+    split_per_run: bool = False
+    augment_evaluation: bool = False
 
     def candidate_steps(self) -> list[int]:
         """Step s is the model after s + 1 updates. The last step is always a candidate."""
@@ -76,6 +79,8 @@ class Protocol:
             raise UserError("embedding_precision is for frozen=true. Set precision=bf16 instead.")
         if self.tabular and (self.frozen or self.augment or self.backbone != "mlp"):
             raise UserError("A table needs backbone=mlp, with frozen=false and augment=false.")
+        if self.augment_evaluation and not self.augment:
+            raise UserError("augment_evaluation repeats training's changes, so set augment=true.")
         if self.frozen and self.augment:
             raise UserError("A frozen backbone embeds each image once, so set augment=false.")
         if (self.frozen or self.backbone == "mlp") and not self.hidden:
@@ -104,6 +109,15 @@ class RunConfig(Trial):
 
     def sources(self, domains: Sequence[str]) -> list[int]:
         return self.protocol.sources_among(domains, (self.target, self.held_out))
+
+    @property
+    def split_seed(self) -> int:
+        return int(digest(self.slot(), 7), 16) if self.protocol.split_per_run else self.seed
+
+    @property
+    def training_seed(self) -> int:
+        """Where each run has its own split, a seed changes that alone, as in the authors' code."""
+        return 0 if self.protocol.split_per_run else self.seed
 
     def to_dict(self) -> dict[str, Any]:
         protocol = self.protocol.identity(self.weights_key)

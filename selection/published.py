@@ -1,7 +1,10 @@
 """Published figures: those of Ye et al., NeurIPS 2021 (arXiv 2106.04496), and others' baselines."""
 
-from collections.abc import Mapping
+import json
+from collections import Counter
 from dataclasses import dataclass
+
+import pandas as pd
 
 from benchmark.store.candidates import Study
 
@@ -11,6 +14,25 @@ BACKBONE = "torchvision/resnet50"
 # For each target: the grid's settings, times five seeds, times two checkpoints.
 POOL_BY_ALGORITHM = {"ERM": 20, "IRM": 20, "GroupDRO": 40, "Mixup": 40, "CORAL": 80}
 POOL_SIZE = sum(POOL_BY_ALGORITHM.values())
+_NAMES_OF_NETWORK = (BACKBONE, "timm/resnet50.tv_in1k", "resnet50.tv_in1k")
+_PROTOCOL = {"image_size": 224, "augment": True, "stratify": False, "class_balanced": False}
+_HYPERPARAMETERS = {
+    "batch_size": 32,
+    "optimizer": "adam",
+    "lr_schedule": "constant",
+    "lr_warmup": 0,
+    "weight_decay": 0,
+    "resnet_dropout": 0,
+    "grad_clip": 0,
+    "freeze_bn": True,
+    "holdout_fraction": 0.2,
+}
+# What the authors' code does beside the paper, and what a study has without it.
+_DETAILS = {
+    "fold_batch_norm": "batch norm not folded into the convolutions",
+    "split_per_run": "a split for each seed, not for each run",
+    "augment_evaluation": "no augmentation behind validation and V",
+}
 
 
 @dataclass(frozen=True)
@@ -45,27 +67,36 @@ def published_rows(study: Study) -> list[PublishedRow]:
     return [row for row in rows if set(row.accuracies) == set(study.short_names)]
 
 
-def protocol_differences(study: Study, pools: Mapping[str, Mapping[str, int]]) -> list[str]:
-    """How a study departs from the published protocol.
+def is_papers_network(study: Study) -> bool:
+    return study.backbone in _NAMES_OF_NETWORK and study.weights == "pretrained"
 
-    `pools` counts the candidates of each algorithm, for each target.
-    """
-    differences = [
-        f"{setting} {ours}, not {theirs}"
-        for setting, ours, theirs in (
-            ("preset", study.preset, PRESET),
-            ("backbone", study.backbone, BACKBONE),
-            ("weights", study.weights or "unknown", "pretrained"),
-            ("search", study.search, "grid"),
-            ("target split", study.reported_split, "whole"),
-        )
-        if ours != theirs
-    ]
-    if study.protocol:
-        differences.append(f"changed settings ({', '.join(sorted(study.protocol))})")
-    if any(pools.get(target) != POOL_BY_ALGORITHM for target in study.short_names):
-        differences.append(f"a pool other than the published grid's {POOL_SIZE} for each target")
-    return differences
+
+def differences(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """How a study departs from the authors' own runs: in their protocol, and in its details."""
+    # A table of format 1 or 2 has only what its preset was changed in.
+    settings = dict.fromkeys(_DETAILS, False) | study.protocol | study.settings
+    network = f"the network {study.backbone}, with {study.weights or 'unknown'} weights"
+    steps, pools = sorted(set(rows["step"])), rows.groupby("target")["algorithm"]
+    hparams = [json.loads(text) for text in rows["hparams"].unique()]
+    is_full = [Counter(pool) for _, pool in pools] == [POOL_BY_ALGORITHM] * len(study.short_names)
+    major = {
+        network: not is_papers_network(study),
+        "a frozen backbone": study.inputs != "pixels",
+        f"the preset {study.preset}": not study.settings and study.preset != PRESET,
+        f"{steps[-1] + 1:,} steps, not 5,001": steps[-1] != 5000,
+        "candidates at other steps": steps[-1] == 5000 and steps != [2500, 5000],
+        f"{study.search} search": study.search != "grid",
+        "the target's 80% split": study.reported_split != "whole",
+        f"a pool other than their grid's {POOL_SIZE} for each target": not is_full,
+    }
+    for name, theirs in _PROTOCOL.items():
+        major[f"{name}={settings.get(name)}"] = settings.get(name, theirs) != theirs
+    for name, theirs in _HYPERPARAMETERS.items():
+        ours = {each.get(name, theirs) for each in hparams}
+        major[f"{name}={min(ours)}" if len(ours) == 1 else f"other {name}"] = ours != {theirs}
+    minor = {text: not settings[name] for name, text in _DETAILS.items()}
+    minor["bf16, not fp32"] = settings.get("precision") == "bf16"
+    return [text for text in major if major[text]], [text for text in minor if minor[text]]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """From a candidate's snapshot to the figures that criteria read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # Raise this when a score changes or is added; stored snapshots are then scored again.
 SCORING_VERSION = 2
+V_BY_THRESHOLD = {x: f"v_informative_{x}" for x in (0.1, 0.2, 0.3, 0.4, 0.5)}
+FEATURE_COLUMNS = ["dead_share", "v_live", *V_BY_THRESHOLD.values()]
 _ROWS_AT_ONCE = 4096
 _BLANK_WITHOUT_V = (
     *("v_mean", "v_informative", "v_max", "n_informative", "n_skipped_cells"),
@@ -105,6 +108,18 @@ def score_candidate(
         {name: float(value) for name, value in summary.items()},
         {name: values.astype(np.float32) for name, values in per_feature.items()},
     )
+
+
+def feature_figures(per_feature: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """FEATURE_COLUMNS, from a candidate's stored scores, so that they need no snapshot."""
+    variation, informativeness = (
+        per_feature[f"{x}/paper"] for x in ("variation", "informativeness")
+    )
+    # Only a feature that is the same in every sample has neither.
+    is_dead = per_feature["variation/per-feature"] + per_feature["informativeness/per-feature"] == 0
+    kept = {"v_live": ~is_dead} | {name: informativeness >= x for x, name in V_BY_THRESHOLD.items()}
+    means = {name: variation[x].mean() if x.any() else np.nan for name, x in kept.items()}
+    return {name: float(x) for name, x in {"dead_share": is_dead.mean(), **means}.items()}
 
 
 def centred_logits(features: np.ndarray, head: np.ndarray) -> np.ndarray:

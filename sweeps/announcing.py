@@ -1,60 +1,86 @@
 """What a sweep says before it trains: where, for how long, and why it finds no earlier runs."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections import Counter
 from contextlib import suppress
-from statistics import fmean
-
-import torch
+from dataclasses import dataclass, replace
 
 from benchmark.backbones import SMALL_NETWORKS
 from benchmark.common.console import say, warn
 from benchmark.common.errors import UserError
 from benchmark.data.names import short_paths
-from benchmark.devices import device_name, has_bf16
-from benchmark.drivers import takes_one_process, why_no_cuda
+from benchmark.devices import has_bf16
+from benchmark.drivers import why_no_cuda
 from benchmark.store.studies import StudyFolder, latest_runs
+from sweeps.budget import Budget, by_round
 from sweeps.jobs import Job
 from sweeps.planning import Sweep
-from sweeps.timing import expected_seconds, in_words
+from sweeps.schema import SweepConfig
+from sweeps.timing import Forecast, forecast, in_words
 
-_GPU_PRESETS = ("paper", "domainbed")
+_GPU_PRESETS = ("paper", "authors", "domainbed")
 _LONG_SECONDS = 24 * 3600
 
 
-def announce(sweep: Sweep, n_done: int, untrained: Sequence[Job]) -> float | None:
-    """Returns the expected seconds, if they can be told."""
-    config, device = sweep.config, sweep.context.execution.device
-    say(f"{sweep.study.dataset}, preset {config.preset}: {len(sweep.jobs)} runs, {n_done} done.")
-    if untrained and (change := what_changed(sweep)):
-        say(change)
+@dataclass(frozen=True)
+class Workload:
+    """What one command will do of a sweep."""
+
+    jobs: list[Job]
+    untrained: list[Job]  # The others need only scores.
+    n_done: int
+    seconds: float | None = None  # if they can be told
+    budget: Budget | None = None
+
+
+def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
+    config, key, device = sweep.config, sweep.context.scoring_key, sweep.context.execution.device
+    jobs = [job for job in sweep.jobs if not job.is_finished(key)]
+    jobs.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
+    work = Workload(jobs, [x for x in jobs if not x.is_trained(key)], len(sweep.jobs) - len(jobs))
+    if config.prepare_only and not config.dry_run:
+        return work
+    runs = f"{len(sweep.jobs)} runs, {work.n_done} done"
+    say(f"{sweep.study.dataset}, preset {config.preset}: {runs}.")
     where = f"Device {device}, precision {sweep.context.protocol.precision}."
-    if not untrained:
+    if not work.untrained:
         say(where)
-        return 0
-    seconds, basis = _expectation(sweep, len(untrained))
-    if seconds is None:
+        return replace(work, seconds=0)
+    if change := what_changed(sweep):
+        say(change)
+    if (foretold := forecast(sweep, work.untrained)) is None:
+        if config.budget:
+            raise UserError("The jobs' device can't be timed from here. Set images_per_second too.")
         say(f"{where} Once a run is done, the same command tells how long the rest will take.")
-        return None
-    say(f"{where} Expect {in_words(seconds)} {basis}.")
+        return work
+    if config.budget:
+        work = _within(work, Budget(budget_seconds, foretold, jobs), foretold, config)
+    seconds = foretold.seconds(work.jobs)
+    say(f"{where} Expect {in_words(seconds)} {foretold.basis}.")
     if config.launcher.name == "local":
         _advise_on_bf16(sweep)
-    if not device.startswith("cuda"):
-        _warn_of_no_gpu(sweep, len(untrained), seconds)
-    return seconds
+    if not (device.startswith("cuda") or config.images_per_second):
+        _warn_of_no_gpu(sweep, len(work.untrained), seconds)
+    return replace(work, seconds=seconds)
 
 
-def _expectation(sweep: Sweep, n_left: int) -> tuple[float | None, str]:
-    device, is_local = sweep.context.execution.device, sweep.config.launcher.name == "local"
-    # A trial would hold a GPU that takes one process, and keep the workers off it.
-    if device == "cpu" or (is_local and not takes_one_process()):
-        with suppress(RuntimeError):  # If the device is full or faulty, the runs will say so.
-            seconds, _ = expected_seconds(sweep)
-            torch.cuda.empty_cache()
-            return seconds, f"on this machine ({device_name(device)}), beside any download"
-    finished = [job.folder for job in sweep.jobs if job.folder.status()[0] == "done"]
-    seconds_of = [each.read("status")["seconds"] for each in finished]
-    return n_left * fmean(seconds_of) if finished else None, "of one device's time"
+def _within(work: Workload, budget: Budget, foretold: Forecast, config: SweepConfig) -> Workload:
+    left, bought = by_round(work.jobs), by_round(budget.bought)
+    if not bought:
+        raise UserError(
+            f"budget={config.budget} buys nothing: the next round, of {len(left[0])} run(s), takes "
+            f"{in_words(foretold.seconds(left[0]))} {foretold.basis}. Raise the budget."
+        )
+    counts = Counter(jobs[0].config.algorithm for jobs in bought)
+    say(
+        f"budget={config.budget} buys {len(bought):,} of the {len(left):,} rounds that are left "
+        f"({', '.join(f'{name}: {count:,}' for name, count in counts.items())}). A round is one "
+        "setting on every target. The same command again goes on from there."
+    )
+    names = {job.folder.name for job in budget.bought}
+    untrained = [job for job in work.untrained if job.folder.name in names]
+    return replace(work, jobs=budget.bought, untrained=untrained, budget=budget)
 
 
 def _advise_on_bf16(sweep: Sweep) -> None:
@@ -76,7 +102,7 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
         chosen = "launcher.gpus=0" if is_automatic else f"device={device}"
         warn(
             f"THIS SWEEP NEEDS A CUDA GPU, AND HAS NONE. On the {device.upper()}, its {n_left} "
-            f"run(s) will take {in_words(seconds)}; preset=probe takes far less.\n"
+            f"run(s) will take {in_words(seconds)}. Set a budget, such as budget=3h.\n"
             f"  {trouble or f'{chosen} is set.'}"
         )
     elif trouble and trouble.remedy:

@@ -1,7 +1,8 @@
 """Each algorithm's grid or random search, expanded into full sets of hyperparameters."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import product
+from itertools import count, product
 from typing import Any
 
 from algorithms import AlgorithmError
@@ -14,7 +15,10 @@ from sweeps.schema import SweepConfig, check_choice
 
 
 def expand(config: SweepConfig) -> list[Trial]:
-    """Without their targets."""
+    """Without their targets, in an order that is fair wherever it is cut.
+
+    That is ERM, then one setting of each other algorithm, then further settings, and further seeds.
+    """
     named = config.algorithms or list(config.grid) or ["ERM"]
     trials: list[Trial] = []
     culprit = ""
@@ -26,7 +30,12 @@ def expand(config: SweepConfig) -> list[Trial]:
             trials += (complete(trial, config) for trial in _trials_of(algorithm, config))
     except AlgorithmError as error:
         raise UserError(f"{culprit}{error}") from None
-    return trials
+    turns: dict[tuple[str, int], Iterator[int]] = defaultdict(count)
+    places = [
+        (config.seeds.index(x.seed), next(turns[x.algorithm, x.seed]), x.algorithm != "ERM")
+        for x in trials
+    ]
+    return [trials[at] for at in sorted(range(len(trials)), key=places.__getitem__)]
 
 
 def _class_name(algorithm: str) -> str:

@@ -85,8 +85,6 @@ def plan_sweep(
     if not protocol.sources:
         del changes["sources"]
     held_out_sets = unseen_sets(config, protocol.sources, dataset, is_for_deploying)
-    # Seed by seed, so that a sweep cut short has whole seeds to show.
-    trials.sort(key=lambda trial: config.seeds.index(trial.seed))
     doubts = check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets)
     for name, trial in {trial.algorithm: trial for trial in trials}.items():
         find_learner(name).check(trial, samples, dataset, cache_dir)
@@ -107,6 +105,7 @@ def plan_sweep(
         protocol=changes,
         protocol_key=digest(protocol.identity(weights)),
         inputs=samples.kind,
+        settings=protocol.identity(weights),
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
         warnings=[*dataset.warnings, *doubts],
     )

@@ -14,10 +14,11 @@ from selection.evaluation import EvaluationSettings, evaluate, self_contained
 from selection.report import render
 from selection.report.mistakes import mistakes_of
 from selection.rescoring import score_runs, unscored_runs
-from sweeps.announcing import announce
+from sweeps.announcing import Workload, announced
+from sweeps.budget import by_round
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
-from sweeps.space import Need, disk_need
+from sweeps.space import Need, disk_need, shortfall
 
 _PAGE_NAME = "report.html"
 
@@ -25,8 +26,8 @@ _PAGE_NAME = "report.html"
 def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdout) -> int:
     """Shows each table, and then all pooled, or by data set. Returns how many runs failed."""
     failures, tables = 0, []
-    for sweep in sweeps:
-        if (failed := _train(sweep)) is not None:
+    for sweep, work in _checked(sweeps):
+        if (failed := _train(sweep, work)) is not None:
             failures += failed
             tables.append(_store(sweep))
             show(_rendered(sweep, tables[-1:], brief=True) + ("\n" if len(sweeps) > 1 else ""))
@@ -39,43 +40,51 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
     return failures
 
 
-def _train(sweep: Sweep) -> int | None:
-    """How many runs failed; None if the sweep is not to be reported now."""
-    config, context, execution = sweep.config, sweep.context, sweep.context.execution
-    for warning in sweep.study.warnings:
-        warn(warning)
-    to_score = unscored_runs(sweep.folder, context.scoring)
-    left = [job for job in sweep.jobs if not job.is_finished(context.scoring_key)]
-    left.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
-    untrained = [job for job in left if not job.is_trained(context.scoring_key)]
-    is_local = config.launcher.name == "local"
-    devices = worker_devices(config, execution)
-    need = disk_need(
-        sweep, len(untrained), len(devices) if is_local else config.launcher.parallel_jobs
-    )
-    done = len(sweep.jobs) - len(left)
-    seconds = None if config.prepare_only else announce(sweep, done, untrained)
+def _checked(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Workload]]:
+    """What is to be done, once all of it is known to fit. Sweeps share a budget equally."""
+    config, works, needs = sweeps[0].config, [], []
+    for sweep in sweeps:
+        for warning in sweep.study.warnings:
+            warn(warning)
+        works.append(work := announced(sweep, config.budget_seconds / len(sweeps)))
+        at_once = len(worker_devices(config, sweep.context.execution))
+        at_once = at_once if config.launcher.name == "local" else config.launcher.parallel_jobs
+        needs.append(disk_need(sweep, len(work.untrained), at_once))
+    lack = shortfall(needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir)
     if config.dry_run:
-        _print_dry_run(sweep, done, need, seconds)
-        return None
+        for each in zip(sweeps, works, needs, strict=True):
+            _print_dry_run(*each, fits=not lack)
+        if lack:
+            say(lack)
+        return []
+    if lack and not config.prepare_only:
+        raise UserError(lack)
+    return list(zip(sweeps, works, strict=True))
+
+
+def _train(sweep: Sweep, work: Workload) -> int | None:
+    """How many runs failed; None if the sweep is not to be reported now."""
+    config, context = sweep.config, sweep.context
+    is_local = config.launcher.name == "local"
     if config.prepare_only:
-        _fill_caches(sweep, execution.device if is_local else "cpu")
+        _fill_caches(sweep, context.execution.device if is_local else "cpu")
         say(f"The caches and weights are ready in {context.request.cache_dir}.")
         return None
-    if need.shortfall:
-        raise UserError(need.shortfall)
-
     # Earlier sweeps' runs, which would leave the study's table once it has this sweep's scoring.
-    own = {job.folder for job in sweep.jobs}
+    own, to_score = {job.folder for job in work.jobs}, unscored_runs(sweep.folder, context.scoring)
     score_runs({each: to_score[each] for each in to_score if each not in own}, context.scoring)
-    if left and is_local:
-        return run_locally(left, context, devices, done, partial(_begin, sweep, bool(untrained)))
+    if work.jobs and is_local:
+        devices = worker_devices(config, context.execution)
+        begin = partial(_begin, sweep, bool(work.untrained))
+        return run_locally(work.jobs, context, devices, work.n_done, begin, work.budget)
+    if work.untrained:  # Here, since compute nodes often have no network.
+        sweep.samples.fetch_weights(sweep.dataset, context.request.cache_dir)
     sweep.record()
-    if not left:
+    if not work.jobs:
         return 0
     from sweeps.launchers.slurm import submit
 
-    say(submit(left, context, sweep.folder, config.launcher))
+    say(submit(work.jobs, context, sweep.folder, config.launcher))
     return None
 
 
@@ -97,26 +106,26 @@ def _fill_caches(sweep: Sweep, device: str) -> None:
     sweep.samples.prepare(sweep.dataset, sweep.context.request.cache_dir, device)
 
 
-def _print_dry_run(sweep: Sweep, done: int, need: Need, seconds: float | None) -> None:
+def _print_dry_run(sweep: Sweep, work: Workload, need: Need, fits: bool) -> None:
     summary = {
         "dataset": sweep.study.dataset,
         "preset": sweep.study.preset,
         "backbone": sweep.study.backbone,
         "runs": len(sweep.jobs),
-        "done": done,
+        "done": work.n_done,
+        "rounds": len(by_round(sweep.jobs)),
+        "rounds_to_run": len(by_round(work.jobs)),
         "device": sweep.context.execution.device,
         "precision": sweep.context.protocol.precision,
-        "expected_seconds": seconds and round(seconds),
+        "expected_seconds": work.seconds and round(work.seconds),
         "candidates": len(sweep.jobs) * len(sweep.context.protocol.candidate_steps()),
-        "disk_bytes": need.runs + need.caches,
+        "disk_bytes": need.runs + need.checkpoints + need.caches,
         "cache_bytes": need.caches,
         "free_bytes": free_bytes(sweep.folder.path),
-        "fits": not need.shortfall,
+        "fits": fits,
         "folder": str(sweep.folder.path),
     }
     write_stdout(json.dumps(summary) + "\n")
-    if need.shortfall:
-        say(need.shortfall)
 
 
 def _rendered(

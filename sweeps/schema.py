@@ -1,5 +1,7 @@
 """Every key of a sweep's config, with its type. docs/configuration.md explains them."""
 
+import math
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -9,6 +11,8 @@ from benchmark.data.names import ColumnNames
 from selection.scoring import ScoringSettings
 
 _Part = TypeVar("_Part", Protocol, Execution)
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_AMOUNT = r"(\d+(\.\d+)?)([dhms])"
 
 
 @dataclass
@@ -56,11 +60,21 @@ class SweepConfig(Execution, Tuning):
     launcher: Launcher = field(default_factory=Launcher)
     workers: int | None = None
     jobs_per_gpu: int | None = None
+    budget: str | None = None
+    images_per_second: float | None = None
     dry_run: bool = False
     prepare_only: bool = False
 
     def part(self, kind: type[_Part]) -> _Part:
         return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
+
+    @property
+    def budget_seconds(self) -> float:
+        if self.budget is None:
+            return math.inf
+        if not re.fullmatch(rf"({_AMOUNT})+", text := self.budget.lower()):
+            raise UserError(f"budget is a time such as 3h, 90m or 1d12h, not '{self.budget}'.")
+        return sum(float(x[1]) * _SECONDS[x[3]] for x in re.finditer(_AMOUNT, text))
 
     def check(self) -> None:
         super().check()
@@ -82,6 +96,8 @@ class SweepConfig(Execution, Tuning):
             "jobs_per_gpu",
             "threads",
             "members",
+            "budget_seconds",
+            "images_per_second",
         )
         values = {name: getattr(self, name) for name in positive}
         for name in ("timeout_min", "runs_per_job", "parallel_jobs", "max_array_size"):

@@ -1,19 +1,24 @@
-"""How long a sweep will take here, from a moment's trial of a network of its size."""
+"""How long a sweep will take, from a timed step of a network of its size."""
 
+import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import fmean
 
 import torch
-from torch import nn
 
-from benchmark.common.machine import usable_cores
-from benchmark.config import Protocol, RunConfig
-from benchmark.devices import without_tf32
-from benchmark.inputs import samples_of
+from benchmark.backbones import Backbone
+from benchmark.config import RunConfig
+from benchmark.devices import device_name, without_tf32
+from benchmark.drivers import takes_one_process
 from benchmark.training.model import Featurizer
+from sweeps.jobs import Job
+from sweeps.launchers.local import worker_devices
 from sweeps.planning import Sweep
 
-_TRIAL_VALUES = 2**20  # in one batch: about seven images
+_TRIAL_VALUES = 4 * 3 * 224**2  # in one batch on a CPU; a GPU needs eight times as many
 # Outside the network: drawing batches and the optimiser; then storing and scoring.
 _SECONDS_PER_STEP, _SECONDS_PER_RUN = 0.001, 0.3
 # A backward pass costs twice a forward one.
@@ -22,67 +27,101 @@ _TRAINING_COST = 3
 _frozen_paces: dict[tuple[object, ...], float] = {}
 
 
-def seconds_per_sample(network: nn.Module, shape: Sequence[int], device: str) -> float:
-    """Of a forward pass, on all the cores that torch uses."""
-    values = _TRIAL_VALUES * (8 if device.startswith("cuda") else 1)  # Fewer leave a GPU idle.
-    count = min(max(values // torch.Size(shape).numel(), 1), 96)
-    batch, network, seconds = (
-        torch.zeros(count, *shape, device=device),
-        network.to(device).eval(),
-        [],
+@dataclass(frozen=True)
+class Forecast:
+    of_runs: dict[str, float]  # one worker's seconds, by the run's name
+    basis: str  # to end a sentence
+    at_once: int = 1
+    preparing: float = 0.0
+    per_prediction: float = 0.0
+
+    def training(self, jobs: Sequence[Job]) -> float:
+        own = [self.of_runs[job.folder.name] for job in jobs if job.folder.name in self.of_runs]
+        return math.ceil(len(own) / self.at_once) * fmean(own) if own else 0.0
+
+    def seconds(self, jobs: Sequence[Job]) -> float:
+        return self.preparing + self.training(jobs)
+
+
+def forecast(sweep: Sweep, untrained: Sequence[Job], will_predict: bool = False) -> Forecast | None:
+    """None where the jobs' device can't be tried, and no run of theirs is done."""
+    config, device = sweep.config, sweep.context.execution.device
+    if rate := config.images_per_second:
+        of_runs = _of_runs(sweep, untrained, 1 / rate, 1 / rate / _TRAINING_COST)
+        return Forecast(of_runs, f"at {rate:,g} images a second", config.workers or 1)
+    # A trial would hold a GPU that takes one process, and keep the workers off it.
+    if device == "cpu" or (config.launcher.name == "local" and not takes_one_process()):
+        with suppress(RuntimeError):  # If the device is full or faulty, the runs will say so.
+            return _by_trial(sweep, untrained, will_predict)
+    done = [job.folder for job in sweep.jobs if job.folder.status()[0] == "done"]
+    if not done:
+        return None
+    usual = fmean(folder.read("status")["seconds"] for folder in done)
+    return Forecast({job.folder.name: usual for job in untrained}, "of one device's time")
+
+
+def _by_trial(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> Forecast:
+    protocol, execution = sweep.context.protocol, sweep.context.execution
+    demands = sweep.samples.demands(sweep.dataset, sweep.context.request.cache_dir)
+    trial = (demands.trained, demands.input_shape, protocol.precision, execution.device)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(execution.threads)
+    try:
+        training, evaluating = (_seconds_per_sample(*trial, trains) for trains in (True, False))
+    finally:
+        torch.set_num_threads(threads)
+    frozen = _frozen_pace(sweep) if demands.n_to_encode or will_predict else 0.0
+    torch.cuda.empty_cache()
+    return Forecast(
+        _of_runs(sweep, jobs, training, evaluating),
+        f"on this machine ({device_name(execution.device)}), beside any download",
+        len(worker_devices(sweep.config, execution)),
+        frozen * demands.n_to_encode,
+        frozen + evaluating,
     )
-    with torch.no_grad():
-        for _ in range(3):
-            start = time.perf_counter()
-            network(batch).cpu()
+
+
+def _of_runs(sweep: Sweep, jobs: Sequence[Job], training: float, evaluating: float) -> dict:
+    """From the seconds that one sample takes."""
+    protocol, dataset = sweep.context.protocol, sweep.dataset
+    besides = evaluating * len(dataset) * len(protocol.candidate_steps()) + _SECONDS_PER_RUN
+
+    def seconds(run: RunConfig) -> float:
+        batch = run.hparams.get("batch_size", 1) * len(run.sources(dataset.short_names))
+        return protocol.steps * (training * (batch or len(dataset)) + _SECONDS_PER_STEP) + besides
+
+    return {job.folder.name: seconds(job.config) for job in jobs}
+
+
+def _seconds_per_sample(
+    backbone: Backbone, shape: Sequence[int], precision: str, device: str, trains: bool = False
+) -> float:
+    values = _TRIAL_VALUES * (8 if device.startswith("cuda") else 1)
+    batch = torch.randn(min(max(values // math.prod(shape), 1), 96), *shape, device=device)
+    network = Featurizer(backbone.network, 0, precision == "bf16").eval()
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    seconds: list[float] = []
+    with torch.set_grad_enabled(trains), without_tf32(precision):
+        while len(seconds) < 2 or (len(seconds) < 20 and sum(seconds) < 0.2):  # The first warms up.
+            start, total = time.perf_counter(), network(batch).sum()
+            if trains:
+                total.backward()
+            total.item()  # Waits for a GPU.
             seconds.append(time.perf_counter() - start)
-    return min(seconds) / count
+    return min(seconds) / len(batch)
 
 
-def seconds_per_run(pace: float, steps: int, batch: int, n_evaluated: int, at_once: int) -> float:
-    """`pace` is the seconds per sample, and `at_once` how many runs share the machine."""
-    overhead = _SECONDS_PER_RUN + _SECONDS_PER_STEP * steps
-    return pace * (_TRAINING_COST * steps * batch + n_evaluated) + overhead / at_once
-
-
-def _frozen_pace(protocol: Protocol, device: str) -> float:
-    size, is_bf16 = protocol.image_size, protocol.embedding_precision == "bf16"
-    key = (protocol.backbone, protocol.frozen, size, is_bf16, device)
-    if key not in _frozen_paces and (twin := samples_of(protocol).frozen_twin()):
-        network = Featurizer(twin.network, 0, is_bf16)
-        _frozen_paces[key] = seconds_per_sample(network, (3, size, size), device)
+def _frozen_pace(sweep: Sweep) -> float:
+    protocol, device = sweep.context.protocol, sweep.context.execution.device
+    recipe = ((3, protocol.image_size, protocol.image_size), protocol.embedding_precision, device)
+    key = (protocol.backbone, protocol.frozen, *recipe)
+    if key not in _frozen_paces and (twin := sweep.samples.frozen_twin()):
+        _frozen_paces[key] = _seconds_per_sample(twin, *recipe)
     return _frozen_paces.get(key, 0.0)
-
-
-def expected_seconds(sweep: Sweep, n_predicted: int = 0) -> tuple[float, float]:
-    """For what is left of the sweep, and for predicting so many new images with its model."""
-    protocol, dataset, config = sweep.context.protocol, sweep.dataset, sweep.config
-    device = sweep.context.execution.device
-    demands = samples_of(protocol).demands(dataset, sweep.context.request.cache_dir)
-    network = Featurizer(demands.trained.network, 0, protocol.precision == "bf16")
-    with without_tf32(protocol.precision):
-        trained = seconds_per_sample(network, demands.input_shape, device)
-        frozen = _frozen_pace(protocol, device) if demands.n_to_encode or n_predicted else 0.0
-    n_evaluated = len(dataset) * len(protocol.candidate_steps())
-
-    def batch(run: RunConfig) -> int:
-        return run.hparams.get("batch_size", 1) * len(run.sources(dataset.short_names)) or len(
-            dataset
-        )
-
-    at_once = usable_cores() if device == "cpu" else 1
-    training = sum(
-        seconds_per_run(trained, protocol.steps, batch(job.config), n_evaluated, at_once)
-        for job in sweep.jobs
-        if not job.is_trained(sweep.context.scoring_key)
-    )
-    if device == "cuda":
-        training /= min(torch.cuda.device_count(), config.workers or len(sweep.jobs))
-    return training + frozen * demands.n_to_encode, (frozen + trained) * n_predicted
 
 
 def in_words(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 1.5 * length:
+        if seconds >= (1.5 if unit != "hours" else 3) * length:
             return f"about {seconds / length:,.0f} {unit}"
     return "a minute or so"

@@ -11,7 +11,11 @@ import pytest
 from sweeps.composing import compose_config, each_study
 from tests.sweeping import ROOT, TINY, main_of, sweep_here
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md")), *ROOT.glob("results/*.md")]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted((ROOT / "docs").glob("*.md")),
+    *ROOT.glob("results/*.md"),
+]
 
 
 def examples(page):

@@ -6,6 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from benchmark.common.errors import UserError
+
 
 class FrozenStatistics(nn.Module):
     """Keeps the batch-norm layers below it in evaluation mode, but for the `live` ones."""
@@ -73,6 +75,18 @@ def fold_for_good(network: nn.Module) -> None:
         if isinstance(conv, _FoldedConv) and conv.following[0].is_folded():
             conv.weight, conv.bias = map(nn.Parameter, conv.folded())
             conv.__class__ = nn.Conv2d  # type: ignore[assignment]
+
+
+def fold_for_training(network: nn.Module) -> None:
+    """Remove the norms, so that the folded weights and biases are what trains."""
+    convolutions = [each for each in network.modules() if isinstance(each, _FoldedConv)]
+    if not (norms := {each.following[0].eval() for each in convolutions}):
+        raise UserError("fold_batch_norm is for a ResNet that is fine-tuned. Leave it out.")
+    fold_for_good(network)
+    for parent in list(network.modules()):
+        for name, child in list(parent.named_children()):
+            if child in norms:
+                setattr(parent, name, nn.Identity())
 
 
 def respect_changes(algorithm: nn.Module) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone
@@ -16,6 +17,7 @@ from benchmark.backbones.pooling import REPOOLED, Pooled
 from benchmark.common.errors import UserError, reason_of, suggest
 
 _TIMEOUT_SECONDS = 60
+PAPER_WEIGHTS = "timm/resnet50.tv_in1k"  # the hub's copy of torchvision's V1
 
 
 @contextmanager
@@ -67,7 +69,13 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
         raise UserError(f"torchvision has no ResNet '{name}'. {suggest(name, resnets)}")
     weights = "IMAGENET1K_V1" if pretrained else None
     with _obtaining(f"torchvision/{name}"):
-        network = models.get_model(name, weights=weights)
+        if pretrained and name == "resnet50":
+            from huggingface_hub import hf_hub_download
+
+            network = models.get_model(name)
+            network.load_state_dict(load_file(hf_hub_download(PAPER_WEIGHTS, "model.safetensors")))
+        else:
+            network = models.get_model(name, weights=weights)
     network.fc = nn.Identity()
     fold_batch_norm(network)
     width = _checked_width(network, f"torchvision/{name}", size)

@@ -37,6 +37,10 @@ class Embeddings(Images):
         cache = cache_embeddings(dataset, self.protocol, cache_dir, device)
         return self._hold(cache.vectors, device, cache.weights_id)
 
+    def fetch_weights(self, dataset: Dataset, cache_dir: Path) -> None:
+        if self.demands(dataset, cache_dir).n_to_encode:
+            frozen_backbone(*self._recipe)
+
     def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
         cache_embeddings(dataset, self.protocol, cache_dir, device)
         torch.cuda.empty_cache()

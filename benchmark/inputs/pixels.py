@@ -91,10 +91,6 @@ class Pixels(Images):
         pixels, size = self._own_pixels(dataset), self.protocol.image_size
         return (3 if pixels is None else pixels.shape[-1], size, size)
 
-    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
-        self.backbone(self._shape(dataset))
-        self.load(dataset, cache_dir, "cpu")
-
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
         protocol, shape = self.protocol, self._shape(dataset)
         twin = build_backbone(protocol.backbone, "random", shape, protocol.hidden)

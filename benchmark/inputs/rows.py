@@ -156,9 +156,6 @@ class Rows(Samples):
         own = self.of(dataset)
         return own._hold(own.items, device)
 
-    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
-        self.demands(dataset, cache_dir)
-
     def fit(self, training_rows: np.ndarray) -> None:
         rows = training_rows[:: len(training_rows) // _ROWS_TO_FIT + 1]
         encoding = fitted_encoding(self.items[rows], self._columns)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -105,9 +105,14 @@ class Samples(ABC):
     def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
         """Fills the caches that it needs, if no one has."""
 
-    @abstractmethod
+    def fetch_weights(self, dataset: Dataset, cache_dir: Path) -> None:
+        """Those that runs will need."""
+        self.backbone(self.demands(dataset, cache_dir).input_shape)
+
     def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
-        """Fill the caches and fetch the weights, before any run needs them."""
+        """Fetch the weights and fill the caches, before any run needs them."""
+        self.fetch_weights(dataset, cache_dir)
+        replace(self).load(dataset, cache_dir, "cpu")
 
     def _hold(self, values: np.ndarray, device: str, weights_id: str = "") -> Self:
         self.store, self.device, self.weights_id = torch.from_numpy(values), device, weights_id

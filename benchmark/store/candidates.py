@@ -55,6 +55,7 @@ class Study:
     warnings: list[str] = field(default_factory=list, compare=False)
     inputs: str = field(default="", compare=False)  # the name of its kind of input
     groups: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns' hashes
+    settings: dict[str, Any] = field(default_factory=dict, compare=False)  # all of its protocol's
 
     def __post_init__(self) -> None:
         if not self.inputs:  # Format 1 did not record it.
@@ -76,6 +77,7 @@ class Absence:
     target: str
     state: str  # pending, running, failed, unscored or unfinished
     reason: str = ""
+    round: str = ""
 
 
 @dataclass(frozen=True, eq=False)

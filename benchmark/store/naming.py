@@ -1,7 +1,10 @@
 """What enters the hashes that name runs, studies and scores."""
 
+import json
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
+
+from benchmark.common.files import digest
 
 NO_TARGET = "none"
 
@@ -42,3 +45,13 @@ class Trial:
         """(target, held_out): a run that holds out two domains serves each as the target."""
         own = (self.target, self.held_out)
         return [own, (self.held_out, self.target)] if self.held_out else [own]
+
+    @property
+    def round(self) -> str:
+        hparams = json.dumps(self.hparams, sort_keys=True)
+        return round_of(self.algorithm, hparams, self.averaging, self.draw, self.seed)
+
+
+def round_of(algorithm: str, hparams: str, averaging: str, draw: int, seed: int) -> str:
+    """A round is one setting and seed, on every target."""
+    return digest([algorithm, hparams, averaging, int(draw), int(seed)], 8)

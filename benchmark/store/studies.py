@@ -175,7 +175,9 @@ class StudyFolder:
             if found is None:
                 label = "unscored" if state == "done" else state
                 absences.append(
-                    Absence(planned.run, planned.algorithm, planned.target, label, reason)
+                    Absence(
+                        planned.run, planned.algorithm, planned.target, label, reason, planned.round
+                    )
                 )
             else:
                 rows += found

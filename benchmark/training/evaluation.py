@@ -1,4 +1,4 @@
-"""One pass without augmentation, which gives both the accuracies and the feature snapshot."""
+"""One pass over a domain, which gives both the accuracies and the feature snapshot."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -42,6 +42,7 @@ class Evaluator:
     samples: Samples
     splits: list[Split]
     batch_size: int
+    augmented: Sequence[int] = ()  # domains
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -54,9 +55,11 @@ class Evaluator:
 
     def _run(self, rows: np.ndarray) -> _Pass:
         features, logits = [], []
+        is_augmented = self.dataset.domain_ids[rows[0]] in self.augmented
+        random = np.random.default_rng(rows[:8]) if is_augmented else None
         with self._evaluating():
             for start in range(0, len(rows), self.batch_size):
-                batch = self.samples.batch(rows[start : start + self.batch_size])
+                batch = self.samples.batch(rows[start : start + self.batch_size], random)
                 batch_features, batch_logits = self.model.features_and_logits(batch)
                 features.append(batch_features.half())
                 logits.append(batch_logits)

@@ -32,7 +32,7 @@ class Learner(ABC):
         self.config, self.dataset, self.samples = config, dataset, samples
         self.sources = config.sources(dataset.short_names)
         share = validation_share(config.hparams)
-        self.splits = split_domains(dataset, config.seed, config.protocol.stratify, share)
+        self.splits = split_domains(dataset, config.split_seed, config.protocol.stratify, share)
         self.training_rows = [self.splits[source].train for source in self.sources]
         self.weights_id = samples.weights_id or config.weights_key
         samples.fit(np.concatenate(self.training_rows))
@@ -87,8 +87,10 @@ class Learner(ABC):
 
     @property
     def evaluator(self) -> Evaluator:
-        size = self.config.protocol.eval_batch_size
-        return Evaluator(self.model, self.dataset, self.samples, self.splits, size)
+        protocol = self.config.protocol
+        augmented = self.sources if protocol.augment_evaluation else []
+        data = (self.dataset, self.samples, self.splits)
+        return Evaluator(self.model, *data, protocol.eval_batch_size, augmented)
 
     def accuracies(self) -> dict[str, float]:
         """For a curve: as a candidate's would be, without storing one."""

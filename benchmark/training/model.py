@@ -12,7 +12,7 @@ from algorithms import Algorithm, Task, find_algorithm
 from algorithms.hyperparameters import common_settings
 from algorithms.maps import Stage, find_stages
 from benchmark.backbones import Backbone
-from benchmark.backbones.frozen_norm import FrozenStatistics, respect_changes
+from benchmark.backbones.frozen_norm import FrozenStatistics, fold_for_training, respect_changes
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
 
@@ -49,6 +49,8 @@ def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: s
     rule = find_algorithm(config.algorithm)
     hp = rule.Hyperparameters.from_dict(config.hparams)
     bf16 = config.protocol.precision == "bf16"
+    if config.protocol.fold_batch_norm:
+        fold_for_training(backbone.network)
     featurizer = Featurizer(
         backbone.network, hp.resnet_dropout, bf16, common_settings(hp).freeze_bn
     )

@@ -14,6 +14,7 @@ from algorithms.averaging import SWAD, Averager, MovingAverage
 from algorithms.common import seed_hash
 from algorithms.hyperparameters import naming_values
 from algorithms.registry import is_algorithm, source_digest
+from benchmark.backbones.frozen_norm import fold_for_training
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
@@ -36,19 +37,19 @@ class NetworkLearner(Learner):
     def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples) -> None:
         super().__init__(config, dataset, samples)
         protocol, device = config.protocol, samples.device
-        seed_generators(seed_hash(config.seed, config.draw, "backbone"), device)
+        seed_generators(seed_hash(config.training_seed, config.draw, "backbone"), device)
         self.backbone = samples.backbone(samples.shape)
         samples.normalise_for(self.backbone)
         self.weights_id = samples.weights_id or self.backbone.weights_id
         # Again, because a backbone that was loaded earlier draws nothing.
-        seed_generators(seed_hash(config.seed, config.draw, "head"), device)
+        seed_generators(seed_hash(config.training_seed, config.draw, "head"), device)
         task = Task(
             samples.shape, self.backbone.n_features, len(dataset.classes), len(self.sources)
         )
         self.model = build_algorithm(config, self.backbone, task, device).train()
         self.task, self.candidate_steps = self.model.task, protocol.candidate_steps()
         size, labels = self.model.hp.batch_size, dataset.labels if protocol.class_balanced else None
-        self.batches = Batches(self.training_rows, size, config.seed, config.draw, labels)
+        self.batches = Batches(self.training_rows, size, config.training_seed, config.draw, labels)
         self.averager = self._make_averager()
 
     @staticmethod
@@ -77,6 +78,8 @@ class NetworkLearner(Learner):
 
     @staticmethod
     def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
+        if samples.protocol.fold_batch_norm:
+            fold_for_training(samples.demands(dataset, cache_dir).trained.network)
         if not find_algorithm(trial.algorithm).needs_feature_maps:
             return
         demands = samples.demands(dataset, cache_dir)

@@ -56,7 +56,7 @@ def _accuracy_less_variation(column: str, pool: Pool, settings: Settings) -> Sco
     return Scores(scores, r0)
 
 
-def _with_variation(
+def with_variation(
     name: str, label: str, column: str, meaning: str, why_ineligible: str = "V is not known"
 ) -> Criterion:
     score = partial(_accuracy_less_variation, column)
@@ -72,36 +72,36 @@ BUILT_IN = (
         partial(_greatest, "val_acc"),
         ("val_acc",),
     ),
-    _with_variation(
+    with_variation(
         OURS,
         "Ours",
         "v_mean",
         "the best validation accuracy minus r0 times V, the features' mean variation",
     ),
-    _with_variation(
+    with_variation(
         "variation-informative",
         "Ours (informative)",
         "v_informative",
         "V is the mean over informative features only",
         "no feature is informative",
     ),
-    _with_variation(
+    with_variation(
         "variation-max", "Ours (max)", "v_max", "V is the greatest variation of any feature"
     ),
-    _with_variation(
+    with_variation(
         "variation-denoised",
         "Denoised V",
         "v_denoised",
         "V is the mean variation less its sampling-noise floor",
     ),
-    _with_variation(
+    with_variation(
         "variation-weighted",
         "Weighted V",
         "v_weighted",
         "V is the mean variation, weighted by informativeness",
         "no feature tells any classes apart",
     ),
-    _with_variation(
+    with_variation(
         "variation-head",
         "Head V",
         "v_head",

@@ -141,13 +141,13 @@ class Pool:
             precedence=self.precedence[positions],
         )
 
+    def where(self, is_kept: np.ndarray) -> "Pool":
+        return self.take(np.flatnonzero(is_kept))
+
     def split(self, column: str) -> dict:
         """A pool for each value of the column, in the values' order."""
         codes, values = pd.factorize(self[column], sort=True)
-        return {
-            value: self.take(np.flatnonzero(codes == code))
-            for code, value in enumerate(values.tolist())
-        }
+        return {value: self.where(codes == code) for code, value in enumerate(values.tolist())}
 
     @cached_property
     def runs(self) -> np.ndarray:

@@ -10,7 +10,6 @@ from functools import lru_cache, partial
 from statistics import fmean
 from typing import Generic, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from benchmark.store.candidates import CandidateTable
@@ -125,8 +124,7 @@ def by_algorithm(
 
 
 def _of_algorithm(algorithm: str, averaging: str, pool: Pool) -> Pool:
-    is_own = (pool["algorithm"] == algorithm) & (pool["averaging"] == averaging)
-    return pool.take(np.flatnonzero(is_own))
+    return pool.where((pool["algorithm"] == algorithm) & (pool["averaging"] == averaging))
 
 
 def _table(

@@ -166,7 +166,7 @@ def r0_curves(evaluation: Evaluation) -> list[Curve]:
     """The results with each of R0_VALUES fixed for all pools."""
     fixed = [replace(evaluation, settings=replace(evaluation.settings, r0=x)) for x in R0_VALUES]
     return [
-        _curve(method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in fixed])
+        curve_of(method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in fixed])
         for method in evaluation.methods
         if method.variation_column and evaluation.sites
     ]
@@ -197,11 +197,11 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
     baseline, curves = by_size(VAL), []
     for method in evaluation.picking_methods if evaluation.sites else ():
         gains = evaluation.metric.sign * ((scores := by_size(method)) - baseline)
-        curves.append(_curve(method, list(zip(sizes, scores, gains, strict=True))))
+        curves.append(curve_of(method, list(zip(sizes, scores, gains, strict=True))))
     return curves
 
 
-def _curve(method: Method, points: Sequence[tuple]) -> Curve:
+def curve_of(method: Method, points: Sequence[tuple]) -> Curve:
     found = [
         CurvePoint(x, mean, None if method == VAL else over_seeds(gains))
         for x, scores, gains in points

@@ -18,6 +18,7 @@ from benchmark.store.candidates import LACK_COLUMN, CandidateTable
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
+from selection.evaluation.rounds import Progress, whole_rounds
 from selection.methods import (
     ADAPTED,
     ENSEMBLE,
@@ -98,18 +99,19 @@ class Evaluation:
     metric: Metric
     settings: EvaluationSettings
     pools: dict[str, Pool]  # by target, with NO_TARGET last
+    progress: Progress | None = None  # of an unfinished study
     _outcomes: dict[tuple, Outcome] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
         cls, name: str, table: CandidateTable, metric: Metric, settings: EvaluationSettings
     ) -> "Evaluation":
-        table = ranked_by(table, metric)
+        table, progress = whole_rounds(ranked_by(table, metric))
         found = {} if table.rows.empty else Pool.of(_candidates_of(table)).split("target")
         pools = {x: found[x] for x in [*table.study.short_names, NO_TARGET] if x in found}
         usual = _FEW_MEMBERS if "pixels" in table.study.inputs else _MANY_MEMBERS
         settings = replace(settings, metric=metric.name, members=settings.members or usual)
-        return cls(name, table, metric, settings, pools)
+        return cls(name, table, metric, settings, pools, progress)
 
     def among(self, narrow: Callable[[Pool], Pool]) -> "Evaluation":
         """The same, with only a part of each pool."""

@@ -1,4 +1,4 @@
-"""The columns of a candidate table that come from predictions."""
+"""The columns of a candidate table that come from predictions, and from features' scores."""
 
 import json
 import math
@@ -18,10 +18,12 @@ from benchmark.store.candidates import (
     Study,
     read_table,
 )
+from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
-from benchmark.store.studies import StudyFolder, study_folder_of
+from benchmark.store.studies import StudyFolder, scoring_key, study_folder_of
 from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, softmax
 from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
+from selection.scoring import FEATURE_COLUMNS, feature_figures
 from selection.statistics import known_mean
 from selection.unlabelled import estimated_accuracy
 
@@ -45,7 +47,8 @@ def with_columns(table: CandidateTable) -> CandidateTable:
         for row in rows.itertuples():
             figures = known.get(tuple(getattr(row, name) for name in _ROW_KEYS), {})
             if not set(names) <= set(figures):
-                figures = _columns(row, table.study, groups) | figures
+                fresh = _columns(row, table.study, groups) | _of_features(row, table)
+                figures = fresh | figures
             added.append(figures)
             progress.update()
     columns = [rows.drop(columns=names, errors="ignore"), pd.DataFrame(added, rows.index, names)]
@@ -89,7 +92,7 @@ def _other_metrics(study: Study) -> list[Metric]:
 
 def _names(study: Study) -> list[str]:
     by_metric = (f"{role}_{metric.key}" for metric in _other_metrics(study) for role in _ROLES)
-    return [*by_metric, "target_estimate", *_TEXTS, LACK_COLUMN]
+    return [*by_metric, "target_estimate", *FEATURE_COLUMNS, *_TEXTS, LACK_COLUMN]
 
 
 def _stored(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
@@ -98,8 +101,17 @@ def _stored(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
         stored = read_table(folder.path / TABLE_NAME)
         if LACK_COLUMN in stored.rows and stored.study.groups == table.study.groups:
             whole = stored.rows[stored.rows[LACK_COLUMN] == ""].set_index(_ROW_KEYS)
+            if stored.scoring != table.scoring:
+                whole = whole.drop(columns=FEATURE_COLUMNS, errors="ignore")
             return whole.filter(_names(table.study)).to_dict("index"), stored.ensembles
     return {}, {}
+
+
+def _of_features(row: Any, table: CandidateTable) -> dict[str, float]:
+    folder = StoredCandidate.of(row).folder
+    with suppress(OSError, DamagedFileError, KeyError):  # With one source there are no scores.
+        return feature_figures(folder.read_per_feature(scoring_key(table.scoring), row.candidate))
+    return {}
 
 
 def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:

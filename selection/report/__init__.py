@@ -10,7 +10,12 @@ from selection.evaluation import Evaluation, evaluate
 from selection.evaluation.algorithms import by_algorithm
 from selection.report.cautions import why_not_allowed
 from selection.report.formats import csv, json, latex, markdown, text
-from selection.report.layout import Options, lay_out
+from selection.report.layout import Options, Section, lay_out
+from selection.report.overview import overview_sections
+
+
+def _sections(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
+    return overview_sections(evaluations) if options.overview else lay_out(evaluations, options)
 
 
 def _page(evaluations: Sequence[Evaluation], options: Options) -> str:
@@ -20,9 +25,9 @@ def _page(evaluations: Sequence[Evaluation], options: Options) -> str:
 
 
 FORMATS: dict[str, Callable[[Sequence[Evaluation], Options], str]] = {
-    "text": lambda *report: text.write(lay_out(*report)),
-    "md": lambda *report: markdown.write(lay_out(*report)),
-    "tex": lambda *report: latex.write(lay_out(*report)),
+    "text": lambda *report: text.write(_sections(*report)),
+    "md": lambda *report: markdown.write(_sections(*report)),
+    "tex": lambda *report: latex.write(_sections(*report)),
     "csv": csv.write,
     "json": json.write,
     "html": _page,

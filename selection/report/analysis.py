@@ -17,6 +17,7 @@ from selection.evaluation.comparison import (
     r0_curves,
     spreads,
 )
+from selection.evaluation.reasons import threshold_curve
 from selection.methods import Method
 from selection.published import COLORED_TARGET
 from selection.report.grid import (
@@ -129,24 +130,29 @@ def spread_grid(evaluation: Evaluation) -> Grid:
     )
 
 
-def curve_grids(evaluation: Evaluation) -> list[Grid]:
-    def grid(title: str, curves: list[Curve], cell: Callable[[CurvePoint], str]) -> Grid:
+def curve_grids(evaluation: Evaluation, by_size_too: bool) -> list[Grid]:
+    def grid(
+        title: str, curves: list[Curve], cell: Callable[[CurvePoint], str], note: str = ""
+    ) -> Grid:
         cells = {x.method.label: {point.x: cell(point) for point in x.points} for x in curves}
         xs = sorted({x for own in cells.values() for x in own})
         rows = [[label, *(own.get(x, BLANK) for x in xs)] for label, own in cells.items() if own]
-        return Grid.of_figures(title, ["Rule", *(f"{x:g}" for x in xs)], rows)
+        return Grid.of_figures(title, ["Rule", *(f"{x:g}" for x in xs)], rows, note=note)
 
-    by_r0 = grid(
-        "The gain over Val, within seeds, by r0",
-        r0_curves(evaluation),
-        lambda point: gain_cell(evaluation, point.difference),
-    )
-    by_size = grid(
-        "The expected score, within seeds, by the number of runs in a pool",
-        pool_size_curves(evaluation),
-        lambda point: score_cell(evaluation, point.mean.mean),
-    )
-    return [each for each in (by_r0, by_size) if each.rows]
+    def gain(point: CurvePoint) -> str:
+        return gain_cell(evaluation, point.difference)
+
+    tuned = "This reads the target, so a value read off it is tuned on the target."
+    title = "Analysis: the gain over Val, within seeds, by "
+    grids = [
+        grid(f"{title}r0", r0_curves(evaluation), gain, tuned),
+        grid(f"{title}the least informativeness", threshold_curve(evaluation), gain, tuned),
+    ]
+    if by_size_too:
+        title = "The expected score, within seeds, by the number of runs in a pool"
+        sizes = pool_size_curves(evaluation)
+        grids.append(grid(title, sizes, lambda point: score_cell(evaluation, point.mean.mean)))
+    return [each for each in grids if each.rows]
 
 
 def recipe_grids(evaluation: Evaluation) -> list[Grid]:

@@ -162,8 +162,19 @@ def _predictions(evaluation: Evaluation) -> Iterator[str]:
         yield f"{metric.label} is left blank for {', '.join(blank)}, as {metric.why_undefined}."
 
 
+def progress_note(evaluation: Evaluation) -> str:
+    if (progress := evaluation.progress) is None:
+        return ""
+    aside = f" So {counted(progress.n_set_aside, 'finished run')} must wait."
+    return (
+        f"Unfinished: {progress.n_whole:,} of {counted(progress.n_planned, 'round')} done. A round "
+        "is one setting on every target, and only whole ones are compared."
+        f"{aside if progress.n_set_aside else ''}"
+    )
+
+
 def _gaps(evaluation: Evaluation) -> list[str]:
-    targets, found = evaluation.targets, []
+    targets, found = evaluation.targets, [note] if (note := progress_note(evaluation)) else []
     empty = [target for target in targets if target not in evaluation.pools]
     if 0 < len(empty) < len(targets):
         found.append(f"No candidates for {', '.join(empty)}, so there is no average.")

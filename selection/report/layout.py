@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -13,7 +13,9 @@ from selection.evaluation import Evaluation, EvaluationSettings
 from selection.evaluation.algorithms import across, by_algorithm, underfit_runs
 from selection.evaluation.comparison import PooledRow, pooled_rows
 from selection.evaluation.outcomes import Outcome
+from selection.evaluation.reasons import without_strongest_coral
 from selection.evaluation.recommendation import recommend
+from selection.published import PublishedRow
 from selection.report import analysis, rankings
 from selection.report.answer import Answer, answer
 from selection.report.cautions import cautions
@@ -29,6 +31,7 @@ from selection.report.grid import (
 )
 from selection.report.naming import RunNames, side_by_side, titles_of
 from selection.report.notes import caption, published_note, published_rows, remarks
+from selection.report.reasons import reason_grids
 
 GROUPINGS = ("algorithm",)
 
@@ -38,8 +41,9 @@ class Options(EvaluationSettings):
     """What a report can be asked for."""
 
     by: str | None = None
-    curves: bool = False  # Also lay out the results by r0 and by pool size.
+    curves: bool = False  # Also lay out the results by pool size.
     brief: bool = False  # Lay out only the answer, the first table and the cautions.
+    overview: bool = False  # Only the paper's three tables, and a line for each study.
     summary: bool = False  # By algorithm, with a column for each data set.
     thumbnails: bool = True  # Show the images that a sweep kept for its page.
 
@@ -92,9 +96,10 @@ def section_of(evaluation: Evaluation, title: str, options: Options) -> Section:
             grids += [analysis.comparison_grid(evaluation), *analysis.forecast_grids(evaluation)]
             grids += [analysis.seed_grid(evaluation, shown), analysis.spread_grid(evaluation)]
             grids.append(pick_grid(evaluation, _headline_rows(evaluation)))
+            grids += reason_grids(evaluation)
     grids += analysis.recipe_grids(evaluation)
-    if options.curves:
-        grids += analysis.curve_grids(evaluation)
+    if options.curves or not (options.brief or is_by_algorithm):
+        grids += analysis.curve_grids(evaluation, by_size_too=options.curves)
     notes = cautions(evaluation, is_by_algorithm)
     if not options.brief:
         notes += remarks(evaluation, is_by_algorithm)
@@ -128,7 +133,7 @@ def _headline_rows(evaluation: Evaluation) -> list[PooledRow]:
     return [row for row in pooled_rows(evaluation) if row.method.name in shown]
 
 
-def accuracy_grid(evaluation: Evaluation) -> Grid:
+def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
     targets, rows = evaluation.targets, _headline_rows(evaluation)
     papers = [row for row in rows if row.method.name in (BASELINE, OURS)]
     others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in papers]
@@ -137,38 +142,40 @@ def accuracy_grid(evaluation: Evaluation) -> Grid:
     if not all(map(math.isnan, majority)):
         cells = (score_cell(evaluation, each) for each in (*majority, fmean(majority), None))
         blind.append(["Majority class", *cells])
-    published = [
-        [
-            f"{CRITERIA[row.criterion].label} (published)",
-            *(figure(row.accuracies[target]) for target in targets),
-            figure(row.average),
-            figure(row.gain, "+.2f"),
-        ]
-        for row in published_rows(evaluation)
-    ]
-    notes = [
-        "Each column is a target, the domain left out of training (the paper's Env).",
-    ]
-    if len(evaluation.seeds) > 1:
+    notes = ["Each column is a target, the domain left out of training (the paper's Env)."]
+    if len(evaluation.seeds) > 1 and not papers_only:
         notes.append(
             "One pick has no error bar, so its gain can differ even in sign from the answer, "
             "which picks within each seed."
+        )
+    milder = []
+    if published_rows(evaluation) and (rest := without_strongest_coral(evaluation)):
+        again = (row for row in pooled_rows(rest) if row.method.name in (BASELINE, OURS))
+        milder = [_accuracy_row(rest, row, ", gamma < 10") for row in again]
+        notes.append(
+            "The authors' grid may have lacked CORAL's gamma = 10, so two rows go without."
         )
     return Grid.of_figures(
         "The paper's table: one pick for each target, across all seeds",
         ["Rule", *targets, "avg", "acc inc"],
         [_accuracy_row(evaluation, row) for row in papers],
-        blind,
-        *seeing,
-        published,
+        milder,
+        *([] if papers_only else [blind, *seeing]),
+        [published_line(row, targets) for row in published_rows(evaluation)],
         note=sentences(*notes, published_note(evaluation)),
     )
 
 
-def _accuracy_row(evaluation: Evaluation, row: PooledRow) -> list[str]:
+def published_line(row: PublishedRow, targets: Iterable[str]) -> list[str]:
+    figures = (*(row.accuracies[target] for target in targets), row.average)
+    label = f"{CRITERIA[row.criterion].label} (published)"
+    return [label, *map(figure, figures), figure(row.gain, "+.2f")]
+
+
+def _accuracy_row(evaluation: Evaluation, row: PooledRow, suffix: str = "") -> list[str]:
     targets, scores = evaluation.targets, {x: cell.score for x, cell in row.cells.items()}
     return [
-        row.method.label,
+        row.method.label + suffix,
         *(score_cell(evaluation, scores.get(each), each) for each in targets),
         score_cell(evaluation, row.average, *targets),
         gain_cell(evaluation, row.gain, *targets),

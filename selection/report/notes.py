@@ -1,7 +1,6 @@
 """The sentences that say what a study is: its caption, its method and its provenance."""
 
 import math
-from collections import Counter
 
 from selection import published
 from selection.criteria import OURS
@@ -82,22 +81,26 @@ def published_figures(evaluation: Evaluation) -> list[published.PublishedFigure]
     return published.published_figures(study) if _is_like_published(evaluation) else []
 
 
-def protocol_differences(evaluation: Evaluation) -> list[str]:
-    study = evaluation.table.study
-    makeup = {name: Counter(pool["algorithm"].tolist()) for name, pool in evaluation.pools.items()}
-    return published.protocol_differences(study, makeup) if published.published_rows(study) else []
+def protocol_differences(evaluation: Evaluation) -> tuple[list[str], list[str]]:
+    study, rows = evaluation.table.study, evaluation.table.pickable
+    if not (evaluation.sites and published.published_rows(study)):
+        return [], []
+    return published.differences(study, rows[rows["target"].isin(evaluation.sites)])
 
 
 def published_note(evaluation: Evaluation) -> str:
     if not published_rows(evaluation) or not evaluation.sites:
         return ""
     source = f"The published rows are from {published.CITATION}, who fine-tune a ResNet-50."
-    if not (differences := protocol_differences(evaluation)):
-        return f"{source} This study follows their protocol."
-    return (
-        f"{source} The protocols differ, so the figures are not comparable. "
-        f"This study has: {'; '.join(differences)}."
-    )
+    major, minor = protocol_differences(evaluation)
+    verdict = "This study follows their protocol."
+    if major:
+        verdict = (
+            "The protocols differ, so the figures are not comparable. This study has: "
+            f"{'; '.join(major)}."
+        )
+    details = f" Unlike their code, it has: {'; '.join(minor)}." if minor else ""
+    return f"{source} {verdict}{details} Their code also fits V's bandwidth to the target."
 
 
 def _method(evaluation: Evaluation) -> list[str]:

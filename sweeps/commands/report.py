@@ -33,6 +33,12 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("--format", choices=_FORMATS, help="default: by the suffix of --output, else text")
     add("--output", type=user_path, metavar="FILE", help="default: standard output")
     add("--brief", action="store_true", help="only the answer and the first table")
+    add(
+        "--overview",
+        action="store_true",
+        help="only the paper's three tables, and a line for each study; the default without "
+        "arguments, where one of its data sets has been fine-tuned on",
+    )
     add_choosing_options(parser)
     add(
         "--by",
@@ -63,7 +69,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         metavar="A,B",
         help=f"report only these, of: {_CRITERIA} (default: all that the runs allow)",
     )
-    add("--curves", action="store_true", help="also show the results by r0 and by pool size")
+    add("--curves", action="store_true", help="also show the results by pool size")
     add(
         "--error",
         choices=["standard", "domainbed"],
@@ -76,12 +82,13 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         metavar="DIR",
         help="also store DIR/candidates.parquet; several studies get a subfolder each",
     )
-    return parser.parse_intermixed_args(words)
+    return parser.parse_intermixed_args(words, argparse.Namespace(is_bare=not words))
 
 
 def run(options: argparse.Namespace) -> None:
     from selection.plugins import load_plugin
     from selection.predictions.columns import with_columns
+    from selection.published import published_rows
     from selection.report import format_of, render
     from selection.report.layout import Options
     from selection.report.sources import load_tables
@@ -91,6 +98,8 @@ def run(options: argparse.Namespace) -> None:
         load_plugin(plugin)
     settings = {field.name: getattr(options, field.name) for field in fields(Options)}
     tables = [with_columns(table) for table in load_tables(options.places)]
+    studies = (table.study for table in tables if options.is_bare)
+    settings["overview"] |= any(x.inputs == "pixels" and published_rows(x) for x in studies)
     report = render(tables, format, **settings)
     if options.save:
         from selection.report.storing import save_tables

@@ -13,8 +13,8 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   columns.label=NAME     your own names for its columns; also domain, group and path
   data_dir=DIR           where public data sets are, or are downloaded to (default: data)
   out=DIR                where runs go (default: runs)
-  preset=NAME            paper, domainbed, tune, probe or small (default: the card's own,
-                         else paper with a CUDA GPU and probe without)
+  preset=NAME            paper, authors, brief, domainbed, tune, probe or small (default: the
+                         card's own, else paper with a CUDA GPU and probe without)
   algorithms=[ERM,IRM]   names, or import paths of your own (default: the preset's)
   seeds=[0,1]            a seed sets the split, the first weights and the batches
   targets=[A,S]          the domains to leave out in turn; [none] trains on all
@@ -30,6 +30,7 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   class_balanced=true    sample the classes equally
   device=cpu workers=N   default: every GPU, else every core
   launcher=slurm         submit job arrays, and return at once
+  budget=3h              start no round of runs that would end after that long
   dry_run=true           print the number of runs, and the time and disk needed, as JSON
 
 The same command again skips finished runs, resumes others and retries failed ones.

@@ -21,7 +21,7 @@ from sweeps.deploying.checks import check_site, site_warnings
 from sweeps.exporting import apply_to_site, by_method
 from sweeps.planning import Sweep, plan_sweep
 from sweeps.running import run_sweeps
-from sweeps.timing import expected_seconds, in_words
+from sweeps.timing import forecast, in_words
 
 # DINOv2 is far ahead on natural images; the convolutional network is for those where it is not.
 BACKBONES = ("facebook/dinov2-small", "timm/resnet50.a1_in1k")
@@ -100,16 +100,25 @@ def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
     """Whether the runs are done. On a cluster, the command returns and is repeated later."""
     config = sweeps[0].config
     if is_local := config.launcher.name == "local":
-        seconds = [expected_seconds(sweep, len(site or ())) for sweep in sweeps]
-        total = sum(training for training, _ in seconds) + max(last for _, last in seconds)
-        say(
-            f"{sum(len(sweep.jobs) for sweep in sweeps)} runs on "
-            f"{' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect {in_words(total)}, "
-            "beside any download. If it is stopped, the same command goes on."
-        )
+        _announce(sweeps, len(site or ()))
     run_sweeps(sweeps, show=lambda table: None)
     finished = (job.is_finished(each.context.scoring_key) for each in sweeps for job in each.jobs)
     return not (config.dry_run or config.prepare_only) and (is_local or all(finished))
+
+
+def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
+    training = predicting = 0.0
+    for sweep in sweeps:
+        jobs = [job for job in sweep.jobs if not job.is_trained(sweep.context.scoring_key)]
+        if foretold := forecast(sweep, jobs, will_predict=n_predicted > 0):
+            training += foretold.seconds(jobs)
+            predicting = max(predicting, n_predicted * foretold.per_prediction)
+    total = min(training, sweeps[0].config.budget_seconds) + predicting
+    say(
+        f"{sum(len(sweep.jobs) for sweep in sweeps)} runs on "
+        f"{' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect {in_words(total)}, "
+        "beside any download. If it is stopped, the same command goes on."
+    )
 
 
 def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> list[Recommendation]:

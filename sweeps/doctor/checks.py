@@ -17,7 +17,12 @@ REINSTALL = "Install shiftbed again, in a fresh virtual environment."
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "numba", "pandas", "hydra")
 _PAPER_BYTES, _LEAST_BYTES = 110e9, 10e9
 _LEAN = "keep_weights=false keep_snapshots=false"
-_HUB_BACKBONES = ("timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k", "facebook/dinov2-small")
+_HUB_BACKBONES = (
+    "timm/resnet50.tv_in1k",
+    "timm/resnet50.a1_in1k",
+    "timm/resnet18.a1_in1k",
+    "facebook/dinov2-small",
+)
 _ELSEWHERE = "Where there is a network, sweep with prepare_only=true, and bring"
 
 
@@ -102,18 +107,13 @@ def disks(out: Path, data_dir: Path, cache_dir: Path, device: str) -> Iterator[F
 
 
 def weights_and_data(data_dir: Path, cache_dir: Path) -> Iterator[Finding]:
-    import torch
     from huggingface_hub import hf_hub_url, try_to_load_from_cache
-    from torchvision.models import ResNet50_Weights
 
     from benchmark.data.cards import all_cards
     from benchmark.data.download import first_url
     from benchmark.data.obtaining import is_at_hand
 
-    url, folder = ResNet50_Weights.IMAGENET1K_V1.url, Path(torch.hub.get_dir(), "checkpoints")
-    is_here = (folder / url.rpartition("/")[2]).exists()
-    remedy = f"Put that file in {folder}, or set weights=FILE."
-    wanted = [("weights torchvision/resnet50", is_here, [url], remedy)]
+    wanted = []
     for name in _HUB_BACKBONES:
         is_here = isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
         remedy = f"{_ELSEWHERE} Hugging Face's cache ($HF_HOME); or set weights=FILE."

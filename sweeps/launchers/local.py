@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
 from multiprocessing.connection import Pipe, wait
+from typing import Any
 
 import torch
 
@@ -35,8 +36,12 @@ _TINY_JOBS_PER_GPU = 4
 class Backlog:
     """The jobs still to do. Until one succeeds, a failure is followed by the job least like it."""
 
-    def __init__(self, jobs: list[Job], any_done: bool) -> None:
-        self.jobs, self._any_done = list(jobs), any_done
+    def __init__(self, jobs: list[Job], any_done: bool, budget: Any = None) -> None:
+        self.jobs, self._waiting, self._any_done = list(jobs), list(jobs), any_done
+        self._budget = budget
+        if budget:
+            budget.start()
+        self._began: dict[str, float] = {}
         self._failures: list[tuple[Job, str]] = []
 
     def _likeness(self, job: Job) -> list[bool]:
@@ -53,6 +58,8 @@ class Backlog:
         is_in_doubt = self._failures and not self._any_done
         job = min(self.jobs, key=self._likeness) if is_in_doubt else self.jobs[0]
         self.jobs.remove(job)
+        self._waiting.remove(job)
+        self._began[job.folder.name] = time.monotonic()
         return job
 
     def note(self, job: Job, result: JobResult) -> None:
@@ -60,6 +67,10 @@ class Backlog:
         self._any_done |= result.state == "done"
         if result.state == "busy":
             self.jobs.append(job)
+            self._waiting.append(job)
+        if result.state == "done" and self._budget:
+            self._budget.note(job, time.monotonic() - self._began[job.folder.name])
+            self.jobs = self._budget.affordable(self._waiting)
         if result.state != "failed" or result.blame == "run":
             return
         self._failures.append((job, result.reason))
@@ -149,12 +160,13 @@ def run_locally(
     devices: list[str],
     done_before: int,
     prepare: Callable[[], None],
+    budget: Any = None,
 ) -> int:
     """Returns how many jobs failed. A job that another sweep holds is tried again later.
 
     The workers start up while `prepare` runs.
     """
-    backlog, failures = Backlog(jobs, any_done=done_before > 0), 0
+    backlog, failures = Backlog(jobs, done_before > 0, budget), 0
     workers: list[_Worker] = []
     try:
         for device in devices[: len(jobs)]:

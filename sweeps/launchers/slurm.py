@@ -33,6 +33,8 @@ requeue_if_preempted() {
     done
 }
 trap requeue_if_preempted EXIT"""
+# From Slurm 22.05 to 23.11, srun does not inherit --cpus-per-task, and would bind a job to one.
+_PASS_ON_CORES = "export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"
 # submitit and SLURM each take these for patterns in a log's path, and no one escape suits both.
 _SPECIAL_IN_PATHS = frozenset("%\\\n")
 
@@ -119,7 +121,7 @@ def _executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> A
         gres=f"gpu:{launcher.gpus}" if launcher.gpus else None,
         mem=f"{launcher.mem_gb}G" if launcher.mem_gb else None,
         array_parallelism=launcher.parallel_jobs,
-        setup=[_REQUEUE_IF_PREEMPTED, *launcher.setup],
+        setup=[_REQUEUE_IF_PREEMPTED, _PASS_ON_CORES, *launcher.setup],
         stderr_to_stdout=True,
         wckey=None,
         additional_parameters={"requeue": True, **launcher.sbatch},

@@ -75,9 +75,9 @@ def test_the_paper_preset_asks_for_v1_weights_and_never_swaps_them(tmp_path, mon
         asked.append(url)
         raise OSError("the network is down")
 
-    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", unreachable)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     assert main(["preset=paper", "algorithms=ERM", "seeds=0", "targets=U", f"out={tmp_path}"]) == 2
-    assert asked == [torchvision.models.ResNet50_Weights.IMAGENET1K_V1.url]
+    assert asked == ["timm/resnet50.tv_in1k"]
     assert "weights=FILE" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 

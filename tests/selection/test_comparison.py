@@ -193,8 +193,8 @@ def test_the_pool_size_curve_is_the_mean_over_all_subsets_of_runs(name):
 
 def test_the_curves_wait_for_their_flag_but_json_has_them():
     table = table_with_gains((1, 1), (2, 2))
-    assert "by r0" not in prose(table)
-    assert "by r0" in prose(table, curves=True)
+    assert "runs in a pool" not in prose(table)
+    assert "runs in a pool" in prose(table, curves=True)
     (study,) = json.loads(render([table], "json"))["studies"]
     assert study["r0_curves"][0]["points"][4]["difference"]["mean"] == pytest.approx(1.5)
     assert study["pool_size_curves"][0]["points"][-1]["mean"]["mean"] == pytest.approx(60)

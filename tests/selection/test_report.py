@@ -226,7 +226,7 @@ class TestPublished:
             {"backbone": "resnet18"},
             {"weights": "random"},
             {"search": "random"},
-            {"protocol": {"steps": 10}},
+            {"settings": {"image_size": 64}},
         ],
     )
     def test_any_change_is_noted(self, change):

@@ -11,8 +11,9 @@ from benchmark.devices import find_device
 from benchmark.drivers import why_no_cuda
 from benchmark.inputs.embedder import Embedder
 from sweeps import jobs
-from sweeps.announcing import announce
+from sweeps.announcing import announced
 from sweeps.composing import compose_config
+from sweeps.timing import Forecast
 from tests.sweeping import main_of, plan, stand_in_program, sweep_here
 
 main = main_of("sweep")
@@ -86,9 +87,9 @@ def test_a_gpu_preset_on_a_cpu_says_its_cost_and_why(card, tmp_path, capsys):
 def test_a_clusters_time_follows_from_its_finished_runs(tmp_path):
     on_cluster = [*ONE, "launcher=slurm", "device=cuda", "seeds=[0,1,2]"]
     sweep = plan(tmp_path, *on_cluster)
-    assert announce(sweep, 0, sweep.jobs) is None
+    assert announced(sweep).seconds is None
     seconds = sweep_here(tmp_path, *ONE).jobs[0].folder.read("status")["seconds"]
-    assert announce(sweep, 1, sweep.jobs[1:]) == 2 * seconds
+    assert announced(sweep).seconds == 2 * seconds
 
 
 def test_an_apple_gpu_gets_the_probe(card, monkeypatch):
@@ -153,9 +154,9 @@ def test_new_presets_take_a_cpus_bf16_and_old_ones_mention_it(
     tmp_path, monkeypatch, capsys, has_bf16, settings, expected, advice
 ):
     monkeypatch.setattr("benchmark.devices.processor_has", lambda instructions: has_bf16)
-    monkeypatch.setattr("sweeps.announcing.expected_seconds", lambda sweep: (1, 0))
+    monkeypatch.setattr("sweeps.announcing.forecast", lambda *_: Forecast({}, ""))
     sweep = plan(tmp_path, *ONE, "backbone=torchvision/resnet18", *settings)
-    announce(sweep, 0, sweep.jobs)
+    announced(sweep)
     said, protocol = capsys.readouterr().err, sweep.context.protocol
     assert (protocol.precision, protocol.embedding_precision) == expected
     assert advice in said if advice else "faster" not in said

@@ -38,7 +38,7 @@ DAMAGES = {
 def in_this_process(monkeypatch, tmp_path):
     """Starting workers and drawing the page would take seconds for each sweep."""
 
-    def run_here(jobs, setting, devices, done, prepare):
+    def run_here(jobs, setting, devices, done, prepare, budget):
         prepare()
         return sum(Workbench(setting, "cpu").perform(job).state != "done" for job in jobs)
 

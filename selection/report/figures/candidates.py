@@ -9,9 +9,20 @@ from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import ORACLE
 from selection.evaluation import Evaluation
 from selection.evaluation.comparison import pooled_rows
-from selection.report.figures.plates import COLOURS, RED, Axes, Panel, Plate, Scale, Style, short
+from selection.report.figures.plates import (
+    COLOURS,
+    GREY,
+    MARKERS,
+    RED,
+    Axes,
+    Panel,
+    Plate,
+    Scale,
+    Style,
+    short,
+)
 from selection.report.glossary import VARIATION
-from selection.report.naming import spelt_out
+from selection.report.naming import RunNames, spelt_out
 
 _RING: Style = {"linestyle": "none", "fillstyle": "none", "markeredgewidth": 1.4}
 # Of different sizes, since two rules often agree.
@@ -20,6 +31,7 @@ _MARKS: dict[str, Style] = {
     OURS: {**_RING, "marker": "s", "markersize": 11, "color": RED},
     ORACLE: {**_RING, "marker": "^", "markersize": 12, "color": COLOURS[3]},
 }
+_OTHER_MARKER = "."
 _MOST_PANELS = 12
 _WINDOW = 0.15  # of the metric on validation; a diverged run must not squash the rest
 
@@ -50,6 +62,11 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         if row.method.name in _MARKS and any(cell.pick for cell in row.cells.values())
     ]
 
+    # With many algorithms, those that are picked get the shapes.
+    picked = [x.pick.algorithm for row in marked for x in row.cells.values() if x.pick]
+    algorithms = dict.fromkeys([*picked, *sorted(set(evaluation.table.pickable["algorithm"]))])
+    markers = dict(zip(algorithms, MARKERS, strict=False))
+
     def draw(target: str, axes: Axes) -> None:
         pool = evaluation.pools[target].sources
         x = pool["v_mean"].to_numpy(float) if has_variation else accuracies[target]
@@ -61,11 +78,14 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         }
         shown = (pool["val_acc"] >= pool["val_acc"].max() - _WINDOW).to_numpy(copy=True)
         shown[list(picks.values())] = True
-        colours: Style = {"color": COLOURS[0]}
-        if scale and target in behind:
-            colours = {"c": behind[target][shown], "vmin": scale.low, "vmax": scale.high}
-        size = np.clip(3000 / len(x), 3, 16)
-        axes.scatter(x[shown], y[shown], size, lw=0, rasterized=len(x) > 300, **colours)
+        shapes = np.array([markers.get(name, _OTHER_MARKER) for name in pool["algorithm"]])
+        for marker in sorted(set(shapes[shown])):
+            own = shown & (shapes == marker)
+            style: Style = {"color": COLOURS[0], "marker": marker, "rasterized": len(x) > 300}
+            if scale and target in behind:
+                style |= {"color": None, "c": behind[target][own]}
+                style |= {"vmin": scale.low, "vmax": scale.high}
+            axes.scatter(x[own], y[own], np.clip(4000 / len(x), 6, 22), lw=0, **style)
         for name, at in picks.items():
             axes.plot(x[at], y[at], **_MARKS[name])
         axes.margins(0.1)
@@ -92,4 +112,10 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
     if len(targets) > _MOST_PANELS:
         caption += f" The first {_MOST_PANELS} of {len(targets)} targets are shown."
     legend = [(row.method.label, _MARKS[row.method.name]) for row in marked]
+    labels = RunNames(evaluation.table).labels
+    shapes = {short(labels[name]): marker for name, marker in sorted(markers.items())}
+    shapes |= {"other algorithms": _OTHER_MARKER} if len(algorithms) > len(markers) else {}
+    legend += [
+        (name, {"marker": x, "color": GREY, "ls": "none", "ms": 5}) for name, x in shapes.items()
+    ]
     return Plate("candidates", "The candidates and the picks", caption, panels, legend, scale)

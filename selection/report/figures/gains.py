@@ -6,11 +6,13 @@ import numpy as np
 
 from selection.criteria.pool import Access
 from selection.evaluation import Evaluation
-from selection.evaluation.comparison import R0_VALUES, comparisons, r0_curves
+from selection.evaluation.comparison import Curve, comparisons, r0_curves
+from selection.evaluation.reasons import threshold_curve
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.plates import (
     COLOURS,
     GREY,
+    MARKERS,
     Axes,
     Panel,
     Plate,
@@ -23,7 +25,6 @@ from selection.report.glossary import VARIATION
 
 _MEAN: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
 _SEED: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize": 9}
-_MARKERS = "os^vDPX"
 _LABEL = "gain over Val"
 
 
@@ -68,15 +69,33 @@ def gain_plate(evaluation: Evaluation) -> Plate | None:
 
 
 def r0_plate(evaluation: Evaluation) -> Plate | None:
+    caption = (
+        f"These rules pick by validation accuracy minus r₀ times V, which is {VARIATION}. At "
+        "r₀ = 0 they are Val, the pick by validation alone."
+    )
+    about = ("r0", "How much variation should weigh", "r₀, the weight of variation")
+    return _curve_plate(r0_curves(evaluation), *about, caption)
+
+
+def threshold_plate(evaluation: Evaluation) -> Plate | None:
+    caption = "V is the mean over the features that tell the classes apart at least this well."
+    about = ("threshold", "Which features should count", "the least informativeness")
+    return _curve_plate(threshold_curve(evaluation), *about, caption)
+
+
+def _curve_plate(
+    found: list[Curve], name: str, title: str, axis: str, caption: str
+) -> Plate | None:
+    xs = sorted({point.x for curve in found for point in curve.points})
     curves = {
         short(curve.method.label, 24): points
-        for curve in r0_curves(evaluation)
-        if (points := [(R0_VALUES.index(p.x), p.difference) for p in curve.points if p.difference])
+        for curve in found
+        if (points := [(xs.index(p.x), p.difference) for p in curve.points if p.difference])
     }
     if not curves:
         return None
     styles = [
-        {**line_style(at), "marker": _MARKERS[at % len(_MARKERS)], "markersize": 4, "lw": 1.2}
+        {**line_style(at), "marker": MARKERS[at % len(MARKERS)], "markersize": 4, "lw": 1.2}
         for at in range(len(curves))
     ]
     first, points_of_first = next(iter(curves.items()))
@@ -88,21 +107,11 @@ def r0_plate(evaluation: Evaluation) -> Plate | None:
             axes.vlines(*np.array(band, float).T, color=COLOURS[0], alpha=0.2, linewidth=7)
         for points, style in zip(curves.values(), styles, strict=True):
             axes.plot([x for x, _ in points], [gain.mean for _, gain in points], **style)
-        axes.set_xticks(range(len(R0_VALUES)), [f"{r0:g}" for r0 in R0_VALUES])
-        axes.set(xlabel="r₀, the weight of variation", ylabel=_LABEL)
+        axes.set_xticks(range(len(xs)), [f"{x:g}" for x in xs])
+        axes.set(xlabel=axis, ylabel=_LABEL)
 
-    caption = (
-        f"These rules pick by validation accuracy minus r₀ times V, which is {VARIATION}. At "
-        "r₀ = 0 they are Val, the pick by validation alone. "
-    )
     if band:
-        caption += f"The bars are the 95% intervals of {first}. "
-    caption += "The curves use the target, so an r₀ read off them is tuned on it."
-    panel = Panel("With r₀ fixed", draw, width=3.7)
-    return Plate(
-        "r0",
-        "How much variation should weigh",
-        caption,
-        [panel],
-        list(zip(curves, styles, strict=True)),
-    )
+        caption += f" The bars are the 95% intervals of {first}."
+    caption += " The curves use the target, so a value read off them is tuned on it."
+    legend = list(zip(curves, styles, strict=True))
+    return Plate(name, title, caption, [Panel("", draw, width=3.7)], legend)

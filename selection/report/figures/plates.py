@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 RED, GREY = "#D55E00", "#666666"
 COLOUR_MAP = "viridis"
+MARKERS = "os^vDPX"
 _DASHES = ("-", "--", "-.")
 _INCHES_PER_LETTER = 0.078
 

@@ -4,11 +4,13 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
+from itertools import chain
 from typing import Any
 
 from selection.evaluation import Evaluation, comparison
 from selection.evaluation.algorithms import across, by_algorithm, recipe_rows, underfit_runs
 from selection.evaluation.outcomes import Outcome
+from selection.evaluation.reasons import reasons, threshold_curve
 from selection.evaluation.recommendation import cautions_of, recommend
 from selection.published import CITATION
 from selection.report import notes
@@ -105,6 +107,8 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
         "estimates": comparison.forecasts(evaluation),
         "r0_curves": comparison.r0_curves(evaluation),
         "pool_size_curves": comparison.pool_size_curves(evaluation),
+        "threshold_curves": threshold_curve(evaluation),
+        "reasons": reasons(evaluation),
         "spreads": comparison.spreads(evaluation),
         "by_algorithm": by_algorithm(evaluation),
         "recipe": recipe_rows(evaluation),
@@ -112,7 +116,8 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
         "published": [
             {"citation": CITATION, **_plain(x)} for x in notes.published_rows(evaluation)
         ],
-        "protocol_differences": notes.protocol_differences(evaluation),
+        "protocol_differences": [*chain(*notes.protocol_differences(evaluation))],
+        "progress": evaluation.progress,
         "absences": table.absences,
         "underfit_runs": underfit_runs(table).index.tolist(),
         "notes": [

@@ -7,25 +7,24 @@ from pathlib import Path
 
 from benchmark.common.errors import UserError
 from benchmark.store.studies import StudyFolder
-from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import PAPER_CRITERIA
 from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import by_algorithm
 from selection.evaluation.comparison import comparisons, pooled_rows
-from selection.evaluation.recommendation import recommend
 from selection.published import AVERAGE
 from selection.report import analysis, layout, mistakes, rankings
 from selection.report.answer import answer
 from selection.report.cautions import cautions
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.confusions import confusion_plate
-from selection.report.figures.gains import gain_plate, r0_plate
+from selection.report.figures.gains import gain_plate, r0_plate, threshold_plate
 from selection.report.figures.training import training_plate
 from selection.report.glossary import Glossary
-from selection.report.grid import BLANK, Grid, gain_cell, interval, mean_cell
+from selection.report.grid import Grid
 from selection.report.layout import Options, across_section, headline
 from selection.report.naming import RunNames, side_by_side, titles_of
-from selection.report.notes import data_warnings, error_note, remarks
+from selection.report.notes import data_warnings, remarks
+from selection.report.overview import glance
 from selection.report.page.blocks import (
     Block,
     Chapter,
@@ -37,6 +36,7 @@ from selection.report.page.blocks import (
     listing,
 )
 from selection.report.page.theory import theory_blocks
+from selection.report.reasons import reason_grids
 
 _FIRST_CLASSES = 15
 _Blocks = Iterator[Block | None]
@@ -59,6 +59,7 @@ def chapters(evaluation: Evaluation, options: Options) -> list[Chapter]:
         chapter("What should I use?", _choice(evaluation)),
         chapter("Where does it fail?", _failures(evaluation, options), analysis_only),
         chapter("Which algorithm is best?", _algorithms(evaluation)),
+        chapter("Why did it pick that?", _reasons(evaluation), analysis_only),
         chapter("Details", _details(evaluation, options)),
         chapter("Theory", theory_blocks(evaluation), analysis_only),
     ]
@@ -139,55 +140,26 @@ def verdict_first(grid: Grid) -> Grid:
     return grid.with_columns([*leading, *(x for x in order if x not in leading)])
 
 
+def _reasons(evaluation: Evaluation) -> _Blocks:
+    yield from map(Table, reason_grids(evaluation))
+    if evaluation.pools:
+        yield from (draw(evaluation) for draw in (candidate_plate, r0_plate, threshold_plate))
+
+
 def _details(evaluation: Evaluation, options: Options) -> _Blocks:
     if comparisons(evaluation):
         yield Table(layout.pick_grid(evaluation, pooled_rows(evaluation)), ("Target", "Rule"))
     if evaluation.pools:
         yield listing(evaluation)
-        yield candidate_plate(evaluation)
-        yield r0_plate(evaluation)
     if comparisons(evaluation):
         yield Table(analysis.spread_grid(evaluation))
     if options.curves:
-        yield from map(Table, analysis.curve_grids(evaluation))
+        yield from map(Table, analysis.curve_grids(evaluation, by_size_too=True))
     yield Notes("Notes", remarks(evaluation))
 
 
 def overview(evaluations: Sequence[Evaluation]) -> Table:
-    header = ["Study", "Use", "Score", "Ours vs Val", "95% interval", "Best algorithm", "Seeds"]
-    terms = {
-        "Use": "the rule for picking a model that the study advises",
-        "Score": "what that gives on unseen domains, by the study's metric",
-        "Val": "the pick by validation on the sources",
-        "Ours vs Val": "what the paper's variation criterion gains on it, paired by seed",
-        "Best algorithm": "the one with the best average, which may be within noise of the next",
-    }
-    rows = [
-        [title, *_row(x)]
-        for title, x in zip(titles_of(evaluations).values(), evaluations, strict=True)
-    ]
-    return Table(
-        Grid("At a glance", header, "llrrrlr", [rows], error_note(evaluations[0].settings), terms)
-    )
-
-
-def _row(evaluation: Evaluation) -> list[str]:
-    best, targets = recommend(evaluation), evaluation.targets
-    ours = next((x.difference for x in comparisons(evaluation) if x.method.name == OURS), None)
-    algorithms = {
-        row.label: evaluation.metric.sign * row.overall.mean
-        for table in by_algorithm(evaluation, [BASELINE])
-        for row in table.rows
-        if row.overall
-    }
-    return [
-        best.method.label if best.score else BLANK,
-        mean_cell(evaluation, best.score, *targets),
-        gain_cell(evaluation, ours, *targets),
-        interval(ours, evaluation.metric),
-        max(algorithms, key=algorithms.__getitem__, default=BLANK),
-        str(len(evaluation.seeds) or BLANK),
-    ]
+    return Table(glance(evaluations, list(titles_of(evaluations).values())))
 
 
 def across_datasets(evaluations: Sequence[Evaluation]) -> list[Block]:

@@ -1,0 +1,131 @@
+"""Why the paper's criterion picks what it does. Much of this reads the target: it is analysis."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from selection.criteria import OURS, Pool
+from selection.criteria.builtin import PAPER_CRITERIA, with_variation
+from selection.evaluation.comparison import Curve, curve_of
+from selection.evaluation.outcomes import VAL, Evaluation
+from selection.methods import Method, find_method
+from selection.scoring import V_BY_THRESHOLD
+from selection.statistics import Estimate, known_mean, over_seeds
+
+_OURS = find_method(OURS)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One algorithm's candidates. Means and deviations are within pools, averaged over them."""
+
+    algorithm: str
+    picks: dict[str, int]  # by method: the (seed, target) pools where it takes this algorithm
+    means: dict[str, float]  # of v_mean, v_live, dead_share and `target`
+    deviations: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Reasons:
+    n_pools: int
+    profiles: list[Profile]
+    between: dict[str, float]  # the share of a pool's variance that lies between algorithms
+    # The criterion's gains. The rest are over Val in the same, smaller pools.
+    favoured: str
+    over_val_within_favoured: Estimate | None
+    without: dict[str, Estimate | None]  # by the algorithm that is left out
+
+
+def reasons(evaluation: Evaluation) -> Reasons | None:
+    """None unless the criterion has several algorithms to choose between."""
+    pools = evaluation.seed_pools
+    if _OURS not in evaluation.methods or not pools:
+        return None
+    rows = pd.concat(
+        pd.DataFrame(
+            {
+                name: pool[name]
+                for name in ("algorithm", "v_mean", "v_live", "dead_share")
+                if name in pool
+            }
+            | {"target": evaluation.on_target(pool), "pool": index}
+        )
+        for index, pool in enumerate(pools.values())
+    ).dropna(subset="v_mean")
+    if len(algorithms := sorted(set(rows["algorithm"]))) < 2:
+        return None
+    picks = {
+        method.name: Counter(
+            name
+            for pool in pools
+            for name in evaluation.outcome(method, *pool).members.pool["algorithm"]
+        )
+        for method in evaluation.methods
+        if method.name in PAPER_CRITERIA
+    }
+    cells = rows.groupby(["algorithm", "pool"])
+    means, deviations = (each.groupby("algorithm").mean() for each in (cells.mean(), cells.std()))
+    profiles = [
+        Profile(
+            name,
+            {method: counts[name] for method, counts in picks.items()},
+            *(dict(each.loc[name].astype(float)) for each in (means, deviations)),
+        )
+        for name in algorithms
+    ]
+    between = {
+        column: known_mean(_share_between(pool, column) for _, pool in rows.groupby("pool"))
+        for column in ("v_mean", "target")
+    }
+    ((favoured, _),) = picks[OURS].most_common(1)
+    alone = evaluation.among(lambda pool: pool.where(pool["algorithm"] == favoured))
+    within = None
+    if (alone.sites, alone.seeds) == (evaluation.sites, evaluation.seeds):
+        within = over_seeds(evaluation.metric.sign * (evaluation.scores(_OURS) - alone.scores(VAL)))
+    without = {name: gain_of_ours(_without(evaluation, name)) for name in algorithms}
+    return Reasons(len(pools), profiles, between, favoured, within, without)
+
+
+def _share_between(pool: pd.DataFrame, column: str) -> float:
+    total = pool[column].var(ddof=0)
+    return (
+        pool.groupby("algorithm")[column].transform("mean").var(ddof=0) / total if total else np.nan
+    )
+
+
+def _without(evaluation: Evaluation, algorithm: str) -> Evaluation:
+    return evaluation.among(lambda pool: pool.where(pool["algorithm"] != algorithm))
+
+
+def gain_of_ours(evaluation: Evaluation) -> Estimate | None:
+    return over_seeds(evaluation.gains(_OURS))
+
+
+def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
+    """Without CORAL's γ = 10, which the authors' grid may have lacked. None if the study does."""
+
+    @cache
+    def is_strongest(algorithm: str, hparams: str) -> bool:
+        return algorithm == "CORAL" and json.loads(hparams).get("mmd_gamma") == 10
+
+    def narrow(pool: Pool) -> Pool:
+        return pool.where(~np.array(list(map(is_strongest, pool["algorithm"], pool["hparams"]))))
+
+    rest = evaluation.among(narrow)
+    is_smaller = sum(map(len, rest.pools.values())) < sum(map(len, evaluation.pools.values()))
+    return rest if is_smaller and rest.sites and _OURS in evaluation.methods else None
+
+
+def threshold_curve(evaluation: Evaluation) -> list[Curve]:
+    """Of the mean over informative features, by the informativeness that makes one."""
+    name = "variation-informative"
+    label, points = find_method(name).label, []
+    for threshold, column in V_BY_THRESHOLD.items():
+        method = Method(**vars(with_variation(column, label, column, "")))
+        if evaluation.sites and evaluation.allows(method) and evaluation.settings.asks_for(name):
+            points.append((threshold, evaluation.scores(method), evaluation.gains(method)))
+    return [curve_of(find_method(name), points)] if points else []
