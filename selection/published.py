@@ -91,9 +91,9 @@ def differences(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]
     }
     for name, theirs in _PROTOCOL.items():
         major[f"{name}={settings.get(name)}"] = settings.get(name, theirs) != theirs
-    for name, theirs in _HYPERPARAMETERS.items():
-        ours = {each.get(name, theirs) for each in hparams}
-        major[f"{name}={min(ours)}" if len(ours) == 1 else f"other {name}"] = ours != {theirs}
+    for name, default in _HYPERPARAMETERS.items():
+        ours = {each.get(name, default) for each in hparams}
+        major[f"{name}={min(ours)}" if len(ours) == 1 else f"other {name}"] = ours != {default}
     minor = {text: not settings[name] for name, text in _DETAILS.items()}
     minor["bf16, not fp32"] = settings.get("precision") == "bf16"
     return [text for text in major if major[text]], [text for text in minor if minor[text]]

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import pandas as pd
+
 from benchmark.common.console import FORMULA, one_line
 from selection import published
 from selection.evaluation import Evaluation
@@ -139,7 +141,7 @@ def _across(studies: Sequence[Evaluation]) -> Iterator[Record]:
             names = {x: y for x, y in records[0].items() if isinstance(y, str) and x != "baseline"}
             yield (
                 {x: y for x, y in names.items() if all(each[x] == y for each in records)}
-                | {x: sum(each[x] for each in records) for x in ("missing_runs", "underfit")}
+                | pd.DataFrame(records)[["missing_runs", "underfit"]].sum().to_dict()
                 | {"dataset": published.AVERAGE, "accuracy": row.overall.mean}
                 | _figures(studies[0], row.overall.over_seeds, table.baseline, row.difference)
             )
