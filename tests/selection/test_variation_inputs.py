@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from benchmark.common.errors import UserError
-from selection.variation import jit, measure, variation_with_unseen
+from selection.variation import kernels, measure, variation_with_unseen
 from tests.selection.variation_cases import both, problem
 
 
@@ -146,4 +146,4 @@ def test_arrays_do_not_import_torch():
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
-    assert jit.compiled(lambda number: number + 1)(1) == 2
+    assert kernels.compiled(lambda number: number + 1)(1) == 2
