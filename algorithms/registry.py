@@ -1,8 +1,6 @@
 """Algorithms by name, or by import path for a user's own."""
 
-import hashlib
 import importlib.util
-import inspect
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -114,19 +112,3 @@ def _users_module(name: str) -> ModuleType:
             del sys.modules[alias]
             raise
     return sys.modules[alias]
-
-
-def source_digest(algorithm: Any) -> str:
-    """A hash of the user's modules that define it, so that an edit retrains. Empty for ours."""
-    modules = dict.fromkeys(
-        inspect.getmodule(ancestor)
-        for ancestor in getattr(algorithm, "__mro__", [algorithm])
-        if ancestor.__module__.partition(".")[0]
-        not in ("algorithms", "torch", "sklearn", "builtins")
-    )
-    files = [module.__file__ for module in modules if module and getattr(module, "__file__", None)]
-    hashed = hashlib.sha256()
-    for file in files:
-        with open(str(file), "rb") as source:
-            hashed.update(source.read())
-    return hashed.hexdigest()[:16] if files else ""

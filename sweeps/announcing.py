@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from benchmark.backbones import SMALL_NETWORKS
 from benchmark.common.console import say, warn
-from benchmark.common.errors import UserError
-from benchmark.data.names import short_paths
+from benchmark.common.errors import UserError, some
+from benchmark.data.names import short_path
 from benchmark.devices import has_bf16
 from benchmark.drivers import why_no_cuda
 from benchmark.store.studies import StudyFolder, latest_runs
@@ -131,7 +131,7 @@ def what_changed(sweep: Sweep) -> str:
 
 def _differences(sweep: Sweep, other: StudyFolder, last_swept: float) -> list[str]:
     old, new, found = other.study(), sweep.study, []
-    names = ("backbone", "weights", "domains", "classes", "reported_split")
+    names = ("backbone", "weights", "domains", "classes", "reported_split", "variant")
     before, now = ({name: getattr(each, name) for name in names} for each in (old, new))
     if old.fingerprint != new.fingerprint:
         found.append(f"its data{_newer_files(sweep, last_swept)}")
@@ -154,4 +154,4 @@ def _newer_files(sweep: Sweep, since: float) -> str:
     newer = [path for path in sweep.dataset.paths if os.path.getctime(path) > since]
     if not 0 < len(newer) < len(sweep.dataset):
         return " (samples or labels were changed, added or removed)"
-    return f" (changed since: {short_paths(newer)})"
+    return f" (changed since: {some(map(short_path, newer), 3)})"

@@ -18,7 +18,6 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.config import Protocol
 from benchmark.data.cards import find_card
-from benchmark.data.names import ColumnNames
 from benchmark.data.tabular import is_table
 from sweeps.schema import SweepConfig, check_choice
 
@@ -61,17 +60,24 @@ def compose_config(
     preset = verbatim.pop("preset", "auto")
     if preset == "auto":
         preset = _default_preset(
-            replace(_composed("probe", for_hydra, config_dir), **verbatim), for_images
+            _with(_composed("probe", for_hydra, config_dir), verbatim), for_images
         )
     check_choice("preset", preset, tuple(preset_files(config_dir)))
-    config = replace(_composed(preset, for_hydra, config_dir), **verbatim)
+    config = _with(_composed(preset, for_hydra, config_dir), verbatim)
     config.check()
+    return config
+
+
+def _with(config: SweepConfig, verbatim: dict[str, Any]) -> SweepConfig:
+    for key, value in verbatim.items():
+        setattr(config.columns if "." in key else config, key.rpartition(".")[2], value)
     return config
 
 
 def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> dict[str, Any]:
     """The protocol's settings that the user changed, but for those that a study names anyway."""
     original = asdict(_composed(config.preset, [], config_dir).part(Protocol))
+    original["stratify"] = bool(original["stratify"])
     return {
         key: value
         for key, value in asdict(config.part(Protocol)).items()
@@ -126,15 +132,13 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
-        key = key.lstrip("+")
+        key = {"encoding": "columns.encoding"}.get(key := key.lstrip("+"), key)
         if key in ("targets", "sources"):
             verbatim[key] = _listed(value)
-        elif key.startswith("columns."):
+        elif key.startswith("columns.") and key != "columns.min_count":
             _check_key(key)
-            names = _listed(value) if key == "columns.ignore" else _unquoted(value)
-            verbatim["columns"] = replace(
-                verbatim.get("columns", ColumnNames()), **{key.partition(".")[2]: names}
-            )
+            is_list = key in ("columns.ignore", "columns.keep")
+            verbatim[key] = _listed(value) if is_list else _unquoted(value)
         elif key in _VERBATIM:
             if not value:
                 raise UserError(f"{key}= has no value. Give one, or leave the setting out.")

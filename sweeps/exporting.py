@@ -1,7 +1,7 @@
 """From a run's name, or a method's choice, to a model; and that model at a new site."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,20 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.export.model import Model
 from benchmark.export.writing import model_of
 from benchmark.inputs.samples import Samples
-from benchmark.store.naming import NO_TARGET
+from benchmark.store.naming import NO_TARGET, without_paths
 from benchmark.store.studies import StudyFolder, find_studies
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
 from selection.methods import Method
+from selection.metrics import ACCURACY, METRICS, Metric
 from selection.predictions.ensembles import (
-    Mixture,
     Weighted,
     estimate_of,
+    mixed,
     on_validation,
     stored_members,
 )
 from selection.predictions.reading import StoredCandidate
+from selection.predictions.rehearsal import why_harmful
 from selection.unlabelled import (
     ADAPTATION_VERSION,
     OWN_SHARE,
@@ -37,13 +39,19 @@ from sweeps.roles import find_target, spellings
 class Chosen:
     members: Weighted
     how: dict[str, Any]
+    # The same method's members without each labelled site, on which adapting can be tried.
+    stand_ins: Sequence[Weighted] = ()
+    metric: Metric = METRICS[ACCURACY]
 
     def model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
         """Beside an ONNX file, which is fp32, the whole folder is: so all of it answers alike."""
         studies = [*map(StudyFolder, {x.folder.path.parents[1]: x for x in self.members})]
-        commands = dict.fromkeys(plan.command for study in studies for plan in study.plans())
+        commands = dict.fromkeys(
+            without_paths(x.command) for study in studies for x in study.plans()
+        )
         about = {
-            "study": asdict(studies[0].study()),
+            # The warnings of an earlier format name files.
+            "study": asdict(replace(studies[0].study(), warnings=[])),
             "commands": [*commands],
             "selection": self.how,
         }
@@ -63,21 +71,23 @@ class AtSite:
     declined: str  # why it was not adapted, though asked
 
 
-def apply_to_site(model: Model, members: Weighted, site: Samples, adapt: bool) -> AtSite:
+def apply_to_site(model: Model, chosen: Chosen, site: Samples, adapt: bool) -> AtSite:
     """One pass over the site's inputs serves to adapt, to predict and to estimate."""
-    places, views = model.views(site.items)
+    (places, views), members = model.views(site.items), chosen.members
     answers = [logits for _, logits in views]
     estimate = estimate_of(on_validation(members, answers))
     declined = why_too_few(len(places), len(model.classes)) if adapt else ""
     if adapt and not declined:
+        predicted = mixed(answers, members.values()).argmax(1)
+        counts = np.bincount(predicted, minlength=len(model.classes))
+        declined = why_harmful(counts, chosen.stand_ins, members, chosen.metric)
+    if adapt and not declined:
         heads = [adapted_head(*view) if view[0].size else None for view in views]
         answers = [adapted_logits(*x, *y) if y else x[1] for x, y in zip(views, heads, strict=True)]
-        about = {"site": site.name, "n_inputs": len(places), "version": ADAPTATION_VERSION}
+        about = {"n_inputs": len(places), "version": ADAPTATION_VERSION}
         model = model.adapted(heads, {**about, "own_share": OWN_SHARE})
-    mixture, probabilities = Mixture(), np.full((len(site), len(model.classes)), np.nan)
-    for logits, share in zip(answers, members.values(), strict=True):
-        mixture.add(logits, share)
-    probabilities[places] = mixture.probabilities
+    probabilities = np.full((len(site), len(model.classes)), np.nan)
+    probabilities[places] = mixed(answers, members.values())
     return AtSite(model, probabilities, views[0][0], estimate, declined)
 
 
@@ -146,7 +156,9 @@ def by_method(evaluation: Evaluation, method: Method, target: str) -> Chosen:
         "missing_runs": evaluation.n_missing(target),
         "figures": {f"{metric.label} on {x}": y for x, y in figures.items() if np.isfinite(y)},
     }
-    return Chosen(stored_members(outcome.members), how)
+    sites = evaluation.sites if target == NO_TARGET else ()
+    stand_ins = [stored_members(evaluation.outcome(method, site).members) for site in sites]
+    return Chosen(stored_members(outcome.members), how, stand_ins, metric)
 
 
 def target_of(evaluation: Evaluation, wanted: str | None) -> str:

@@ -2,11 +2,14 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from algorithms.registry import find_object, source_digest
+from algorithms.registry import find_object
+from algorithms.versions import byte_digest, source_digest
 from benchmark.backbones import SMALL_NETWORKS, weights_key
+from benchmark.backbones.catalogue import folder_key, shared_name
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
 from benchmark.common.machine import default_cache_dir, usable_cores
@@ -16,6 +19,9 @@ from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples
 from benchmark.store.candidates import Study
+from benchmark.store.files import DamagedFileError
+from benchmark.store.naming import Trial
+from benchmark.store.runs import RunFolder
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from benchmark.training import find_learner
 from benchmark.training.progress import require_tensorboard
@@ -24,7 +30,7 @@ from sweeps.composing import changes_from_preset, compose_config, each_study, pl
 from sweeps.grid import expand
 from sweeps.jobs import Job, JobContext
 from sweeps.precision import AUTOMATIC, settled_embedding_precision, settled_precision
-from sweeps.roles import check_splits, sources_of, unseen_sets
+from sweeps.roles import check_splits, sources_of, stratifies, unseen_sets
 from sweeps.schema import SweepConfig
 
 
@@ -38,6 +44,7 @@ class Sweep:
     plan: Plan
     jobs: list[Job]
     context: JobContext
+    warnings: list[str]  # whole, where the study has the lines that are fit to share
 
     def record(self) -> None:
         if self.dataset.subgroups:
@@ -81,11 +88,17 @@ def plan_sweep(
     dataset = open_dataset(request)
     samples = samples_of(protocol).of(dataset)
     protocol.sources = sources_of(config, dataset)
-    changes = changes_from_preset(config, config_dir) | {"sources": protocol.sources}
+    protocol.stratify = stratifies(config, dataset)
+    changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir) | {
+        "sources": protocol.sources
+    }
     if not protocol.sources:
         del changes["sources"]
     held_out_sets = unseen_sets(config, protocol.sources, dataset, is_for_deploying)
-    doubts = check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets)
+    doubts = [
+        *dataset.warnings,
+        *check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets),
+    ]
     for name, trial in {trial.algorithm: trial for trial in trials}.items():
         find_learner(name).check(trial, samples, dataset, cache_dir)
 
@@ -94,7 +107,7 @@ def plan_sweep(
     study = Study(
         dataset=dataset.name,
         preset=config.preset,
-        backbone=protocol.backbone,
+        backbone=shared_name(protocol.backbone),
         domains=list(dataset.domains),
         short_names=list(dataset.short_names),
         classes=list(dataset.classes),
@@ -105,23 +118,32 @@ def plan_sweep(
         protocol=changes,
         protocol_key=digest(protocol.identity(weights)),
         inputs=samples.kind,
-        settings=protocol.identity(weights),
+        variant=folder_key(protocol.backbone),
+        settings=protocol.identity(weights) | {"backbone": shared_name(protocol.backbone)},
+        shows_images=dataset.is_public if config.thumbnails is None else config.thumbnails,
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
-        warnings=[*dataset.warnings, *doubts],
+        warnings=[each.partition("\n")[0] for each in doubts],
     )
+    study = _apart_from_namesake(study, samples, _absolute(config.out))
     folder = StudyFolder.of(study, _absolute(config.out))
-    digests = {name: source_digest(find_object(name)) for name in {x.algorithm for x in trials}}
-    jobs: dict[str, Job] = {}
-    planned = {}
-    for trial in trials:
-        source = digests[trial.algorithm]
-        for target, held_out in held_out_sets:
-            own = {**vars(trial), "target": target, "held_out": held_out}
-            run = RunConfig(**own, protocol=protocol, weights_key=weights, source_digest=source)
-            name = run.name(dataset.fingerprint)
-            jobs[name] = Job(run, folder.run(name))
-            planned[name] = PlannedRun(**own, run=name, slot=run.slot())
-    plan = Plan(list(planned.values()), config.scoring.to_dict(), command)
+    runs = [
+        replace(
+            RunConfig(**vars(trial), protocol=protocol, weights_key=weights),
+            target=target,
+            held_out=held_out,
+        )
+        for trial in trials
+        for target, held_out in held_out_sets
+    ]
+    named = {run.name(dataset.fingerprint): run for run in _versioned(runs, folder, dataset)}
+    jobs = [Job(run, folder.run(name)) for name, run in named.items()]
+    planned = [
+        PlannedRun(
+            **{x.name: getattr(run, x.name) for x in fields(Trial)}, run=name, slot=run.slot()
+        )
+        for name, run in named.items()
+    ]
+    plan = Plan(planned, config.scoring.to_dict(), command)
     context = JobContext(
         request,
         dataset.fingerprint,
@@ -131,7 +153,29 @@ def plan_sweep(
         plan.scoring_key,
         is_precision_automatic=config.precision in AUTOMATIC,
     )
-    return Sweep(config, dataset, samples, study, folder, plan, list(jobs.values()), context)
+    return Sweep(config, dataset, samples, study, folder, plan, jobs, context, doubts)
+
+
+def _apart_from_namesake(study: Study, samples: Samples, out: Path) -> Study:
+    """Under another name, if the runs that have its name read their inputs another way."""
+    for path in StudyFolder.of(study, out).path.glob("runs/*/"):
+        with suppress(FileNotFoundError, DamagedFileError):
+            stored = map(RunFolder(path).read, ("config", "environment"))
+            return replace(study, variant=study.variant + samples.unlike(*stored))
+    return study
+
+
+def _versioned(runs: list[RunConfig], folder: StudyFolder, dataset: Dataset) -> list[RunConfig]:
+    """With their code's hash: the one by bytes, where stored runs of this very code have it."""
+    digests = {}
+    for name in {run.algorithm for run in runs}:
+        by_bytes = byte_digest(algorithm := find_object(name))
+        ending = (
+            replace(runs[0], source_digest=by_bytes).name(dataset.fingerprint).rpartition("-")[2]
+        )
+        is_stored = by_bytes and any(folder.path.glob(f"runs/*-{ending}"))
+        digests[name] = by_bytes if is_stored else source_digest(algorithm)
+    return [replace(run, source_digest=digests[run.algorithm]) for run in runs]
 
 
 def _absolute(path: str) -> Path:

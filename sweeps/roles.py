@@ -7,7 +7,7 @@ import numpy as np
 from benchmark.common.errors import UserError, some, suggest
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
-from benchmark.data.leaks import leaks_of
+from benchmark.data.leaks import check_unseen, leaks_of, spanning
 from benchmark.data.split import Split, split_domains, validation_share
 from benchmark.store.naming import NO_TARGET, Trial
 from sweeps.schema import SweepConfig
@@ -35,6 +35,16 @@ def sources_of(config: SweepConfig, dataset: Dataset) -> list[str]:
     wanted = {_short_name(each, dataset) for each in config.sources}
     found = [name for name in dataset.short_names if name in wanted]
     return found if len(found) < len(dataset.short_names) else []
+
+
+def stratifies(config: SweepConfig, dataset: Dataset) -> bool:
+    """A public set keeps DomainBed's split, and a group in several domains has one side in all."""
+    if config.stratify is not None:
+        return config.stratify
+    groups = dataset.groups
+    return not (
+        dataset.is_public or (groups is not None and len(spanning(groups, dataset.domain_ids)))
+    )
 
 
 def unseen_sets(
@@ -76,6 +86,9 @@ def check_splits(
     sources = {unseen: protocol.sources_among(dataset.short_names, unseen) for unseen in sets}
     for each in splits.values():
         _check_sources(dataset, each, sources, smallest_cell)
+    for (target, _), own in sources.items():
+        if target != NO_TARGET and not dataset.is_public:
+            check_unseen(dataset, dataset.short_names.index(target), own)
     ever = sorted(set().union(*sources.values()))
     return [
         *leaks_of(dataset, list(splits.values())),
@@ -109,9 +122,7 @@ def _unvalidated_classes(
     ]
     if not gaps:
         return []
-    remedy = (
-        "Even stratify=true needs more samples or groups of it" if stratify else "Set stratify=true"
-    )
+    remedy = "Add samples or groups of it" if stratify else "Set stratify=true"
     return [
         f"{len(gaps):,} validation split(s) lack a class, so errors on it go unseen: "
         f"{some(gaps, 3)}. {remedy}."

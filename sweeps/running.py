@@ -3,10 +3,11 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import write_bytes
+from benchmark.common.files import as_private_as, user_path, write_bytes
 from benchmark.common.machine import free_bytes, release_freed_memory
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
 from benchmark.store.files import filling
@@ -27,9 +28,11 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
     """Shows each table, and then all pooled, or by data set. Returns how many runs failed."""
     failures, tables = 0, []
     for sweep, work in _checked(sweeps):
-        if (failed := _train(sweep, work)) is not None:
+        with as_private_as(user_path(sweep.config.dataset), *map(Path, sweep.dataset.paths[:1])):
+            if (failed := _train(sweep, work)) is not None:
+                tables.append(_store(sweep))
+        if failed is not None:
             failures += failed
-            tables.append(_store(sweep))
             show(_rendered(sweep, tables[-1:], brief=True) + ("\n" if len(sweeps) > 1 else ""))
             say(f"The whole report, with figures: {sweep.folder.path / _PAGE_NAME}")
     if len(tables) > 1:
@@ -44,7 +47,7 @@ def _checked(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Workload]]:
     """What is to be done, once all of it is known to fit. Sweeps share a budget equally."""
     config, works, needs = sweeps[0].config, [], []
     for sweep in sweeps:
-        for warning in sweep.study.warnings:
+        for warning in sweep.warnings:
             warn(warning)
         works.append(work := announced(sweep, config.budget_seconds / len(sweeps)))
         at_once = len(worker_devices(config, sweep.context.execution))
@@ -141,7 +144,7 @@ def _store(sweep: Sweep) -> CandidateTable:
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
     write_table(stored, table)
     is_current = page.exists() and page.stat().st_mtime_ns >= stored.stat().st_mtime_ns
-    is_current = is_current and sweep.config.thumbnails and sweep.folder.thumbnails_path.exists()
+    is_current = is_current and sweep.study.shows_images == sweep.folder.thumbnails_path.exists()
     if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It takes seconds.
         page.unlink(missing_ok=True)
         _renew_thumbnails(sweep, table)
@@ -153,7 +156,7 @@ def _renew_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
     """Of the mistakes that the page shows, since a report has no data set."""
     config = sweep.config
     sweep.folder.thumbnails_path.unlink(missing_ok=True)
-    if config.thumbnails:
+    if sweep.study.shows_images:
         settings = EvaluationSettings(metric=config.metric, members=config.members)
         rows = (
             x.row for each in mistakes_of(*evaluate([table], settings)) for x in each.most_confident

@@ -37,6 +37,7 @@ class Launcher:
 @dataclass
 class SweepConfig(Execution, Tuning):
     embedding_precision: str = "auto"
+    stratify: bool | None = None  # type: ignore[assignment]  # Planning settles it.
     preset: str = "auto"
     data_dir: str = "data"
     out: str = "runs"
@@ -55,7 +56,7 @@ class SweepConfig(Execution, Tuning):
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     metric: str = "accuracy"
     members: int | None = None
-    thumbnails: bool = True
+    thumbnails: bool | None = None  # by default, of a public set
 
     launcher: Launcher = field(default_factory=Launcher)
     workers: int | None = None

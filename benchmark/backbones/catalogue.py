@@ -1,6 +1,6 @@
 """From a backbone's name and a `weights` setting to a network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ from torch import nn
 from benchmark.backbones import pretrained
 from benchmark.backbones.backbone import Backbone, cnn, mlp
 from benchmark.backbones.pooling import REPOOLED
-from benchmark.common.errors import UserError
-from benchmark.common.files import file_digest
+from benchmark.common.errors import UserError, some
+from benchmark.common.files import digest, file_digest
 
 SMALL_NETWORKS = ("mlp", "cnn")
 
@@ -22,11 +22,41 @@ def weights_key(weights: str) -> str:
     """What stands for the `weights` setting in a run's hash: never a path."""
     if weights in ("pretrained", "random"):
         return weights
-    if not Path(weights).is_file():
+    path, part = _file_and_part(weights)
+    if not path.is_file():
         raise UserError(
             f"There is no weights file at {weights}. Set weights to a file, pretrained or random."
         )
-    return f"sha256:{file_digest(weights)}"
+    return f"sha256:{file_digest(path)}" + ("" if part is None else f"#{part}")
+
+
+def _file_and_part(weights: str) -> tuple[Path, str | None]:
+    """FILE#teacher names one of a checkpoint's networks."""
+    file, mark, part = weights.rpartition("#")
+    return (Path(file), part) if mark and not Path(weights).is_file() else (Path(weights), None)
+
+
+def _folder_of(name: str) -> Path | None:
+    folder = Path(name.removeprefix("timm/").removeprefix("local-dir:"))
+    return folder if ("/" in name or ":" in name) and folder.is_dir() else None
+
+
+def folder_key(name: str) -> str:
+    """A backbone in a local folder can change under its name. Empty for any other."""
+    folder = _folder_of(name)
+    files = sorted(x for x in folder.glob("[!.]*") if x.is_file()) if folder else []
+    return digest(list(map(file_digest, files))) if files else ""
+
+
+def shared_name(name: str) -> str:
+    """Without the path to a local folder, and of the same library."""
+    if not (folder := _folder_of(name)):
+        return name
+    return ("local-dir:" if ":" in name else "local/") + folder.resolve().name
+
+
+def pools_tokens(name: str) -> bool:
+    return _library(name) == "transformers"
 
 
 def _library(name: str) -> str:
@@ -66,10 +96,10 @@ def build_backbone(
     else:
         backbone = pretrained.from_hugging_face(name, size, download, _revision(name, recorded_id))
     if download:
-        return backbone
+        return replace(backbone, weights_id=backbone.weights_id.replace(name, shared_name(name)))
     weights_id = weights_key(weights) + (REPOOLED if backbone.weights_id.endswith(REPOOLED) else "")
     if weights != "random":
-        _load_file(backbone.network, Path(weights), name)
+        _load_file(backbone.network, *_file_and_part(weights), name)
     return replace(backbone, weights_id=weights_id)
 
 
@@ -98,15 +128,14 @@ def empty_backbone(
     return build_backbone(name, "random", input_shape, hidden)
 
 
-def _load_file(network: nn.Module, path: Path, name: str) -> None:
+def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> None:
     state: Any
     try:
         if path.suffix == ".safetensors":
             state = safetensors.torch.load_file(path)
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
-        state = state.get("state_dict", state.get("model", state))
-        state = {key: value for key, value in state.items() if isinstance(key, str)}
+        state = dict(_tensors(state))
     except Exception:  # Unpickling a file of another kind can raise nearly anything.
         raise UserError(
             f"{path} is not a state dict. Save the weights with safetensors, or with "
@@ -114,7 +143,7 @@ def _load_file(network: nn.Module, path: Path, name: str) -> None:
         ) from None
     network = getattr(network, "model", network)
     needed = network.state_dict()
-    state = _unwrapped(state, needed)
+    state = _unwrapped(state, needed, path, part)
     # A classifier in the file is left out, but every tensor of the backbone must be there.
     misfits = [
         key
@@ -130,9 +159,31 @@ def _load_file(network: nn.Module, path: Path, name: str) -> None:
     network.load_state_dict({key: state.get(key, tensor) for key, tensor in needed.items()})
 
 
-def _unwrapped(state: dict[str, Any], needed: dict[str, Any]) -> dict[str, Any]:
+def _tensors(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    for key, value in state.items():
+        if isinstance(value, Mapping):
+            yield from _tensors(value, f"{prefix}{key}.")
+        elif isinstance(value, torch.Tensor):
+            yield f"{prefix}{key}", value
+
+
+def _unwrapped(
+    state: dict[str, Any], needed: dict[str, Any], path: Path, part: str | None
+) -> dict[str, Any]:
     """Without the prefix that a wrapper gave the backbone's names, such as Lightning's `model.`."""
     anchor = next(iter(needed))
     prefixes = [key.removesuffix(anchor) for key in state if f".{key}".endswith(f".{anchor}")]
-    best = max(prefixes, key=lambda each: sum(each + key in state for key in needed), default="")
-    return {key.removeprefix(best): value for key, value in state.items() if key.startswith(best)}
+    found = {x: {key: state[x + key] for key in needed if x + key in state} for x in prefixes}
+    most = max(map(len, found.values()), default=0)
+    networks = {x.rstrip("."): own for x, own in found.items() if len(own) == most}
+    fitting = [own for x, own in networks.items() if part is None or f"{x}.".startswith(f"{part}.")]
+    first = fitting[0] if fitting else {}
+    are_alike = all(
+        torch.equal(x.get(key, each), each) for x in fitting for key, each in first.items()
+    )
+    if networks and not (fitting and are_alike):
+        raise UserError(
+            f"{path} holds the network(s) {some(networks)}. Name one, as in "
+            f"weights='{path}#{max(networks)}'."
+        )
+    return first

@@ -173,8 +173,13 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
         raise UserError(f"'{name}' does not take images. Name a vision model as the backbone.")
     try:
         processing, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
-    except OSError:
-        processing = {}
+    except (OSError, ValueError, TypeError):
+        if (described := config_path.with_name("preprocessor_config.json")).exists():
+            raise UserError(
+                f"{described} can't be read, so the mean and deviation that '{name}' expects are "
+                "unknown. Mend it, or fetch it again."
+            ) from None
+        processing = {}  # The model has none.
     network = Pooled(model)
     width = _checked_width(network, name, size, getattr(model.config, "image_size", None))
     # The hub's cache keeps each commit's files in snapshots/COMMIT.

@@ -76,6 +76,16 @@ def write_stdout(text: str) -> None:
             raise
 
 
+def check_ours(path: Path, signature: bytes) -> None:
+    """Refuses to replace a file, unless it is empty or begins as one that we write does."""
+    if path.is_file() and not _is_stream(path):
+        with path.open("rb") as file:
+            if (top := file.read(4096)) and not re.search(signature, top):
+                raise UserError(
+                    f"{path} exists, and is not shiftbed's own. Name another file, or remove it."
+                )
+
+
 def write_file(path: Path, text: str) -> None:
     """The same bytes under any locale. If the write fails, an earlier file stays as it was."""
     content, real = text.encode("utf-8", "backslashreplace"), Path(os.path.realpath(path))
@@ -93,9 +103,12 @@ def write_file(path: Path, text: str) -> None:
 
 def _is_replaceable(path: Path, real: Path) -> bool:
     """Not a pipe, a name for a stream, a protected file, or one in a protected folder."""
-    is_stream = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     is_open = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
-    return real.is_file() and is_open and not is_stream
+    return real.is_file() and is_open and not _is_stream(path)
+
+
+def _is_stream(path: Path) -> bool:
+    return str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:

@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import re
+import stat
 import unicodedata
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,3 +56,23 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with atomic(path) as partial:
         partial.write_bytes(content)
+
+
+def is_private(path: Path) -> bool:
+    """Whether its mode, or that of a folder above it, keeps other users out."""
+    with suppress(OSError):
+        real = path.resolve(strict=True)
+        is_reached = all(folder.stat().st_mode & stat.S_IXOTH for folder in real.parents)
+        return not (is_reached and real.stat().st_mode & stat.S_IROTH)
+    return False
+
+
+@contextmanager
+def as_private_as(*sources: Path) -> Iterator[None]:
+    """What is made from private files, here or by a child process, is for its owner alone."""
+    usual = os.umask(0o077)
+    os.umask(usual | 0o077 if any(map(is_private, sources)) else usual)
+    try:
+        yield
+    finally:
+        os.umask(usual)

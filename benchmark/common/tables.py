@@ -17,10 +17,11 @@ import charset_normalizer
 import pyarrow as pa
 import pyarrow.parquet
 
-from benchmark.common.errors import UserError
+from benchmark.common.errors import UserError, some
 
 DAMAGED = "It is cut off or damaged. Save or copy it again."
 LINES_BEFORE_HEADER = 100
+_REMEDY = "save it as UTF-8, or name its own, as in encoding=cp1250 or encoding=shift_jis."
 # Given every code page, the library takes the few accents of a Western table for Baltic or Czech.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
 _BYTES_TO_JUDGE, _BYTES_AT_TOP = 2**28, 2**20
@@ -38,13 +39,26 @@ csv.field_size_limit(2**26)  # One cell may hold a whole embedding.
 class FileTable:
     cells: pa.Table
     lines: list[int] = field(default_factory=list)  # where each row of a text file begins
-    warnings: list[str] = field(default_factory=list)
+    guess: str = ""  # the code page, where nothing in the file or the settings told it
+
+    @property
+    def warnings(self) -> list[str]:
+        doubt = f"It is not UTF-8, and is read as {self.guess}. If names look wrong, {_REMEDY}"
+        return [doubt] if self.guess else []
+
+    def check_classes(self, names: Iterable[str]) -> None:
+        """A model ships with them, and no guess of a code page is safe."""
+        if self.guess and (guessed := sorted({name for name in names if not name.isascii()})):
+            raise UserError(
+                f"It is not UTF-8. As {self.guess}, it has the classes {some(guessed)}. If that is "
+                f"right, set encoding={self.guess}; if not, {_REMEDY}"
+            )
 
 
-def read_table(path: Path, lacking: Lacking) -> FileTable:
+def read_table(path: Path, lacking: Lacking, encoding: str = "") -> FileTable:
     """The content tells the format, whatever the file's name."""
     if not _starts_with(path, b"PAR1"):
-        return read_delimited(path, lacking)
+        return read_delimited(path, lacking, encoding=encoding)
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             return FileTable(file.read())
@@ -52,7 +66,9 @@ def read_table(path: Path, lacking: Lacking) -> FileTable:
         raise UserError(DAMAGED) from None
 
 
-def read_delimited(path: Path, lacking: Lacking, ragged: bool = False) -> FileTable:
+def read_delimited(
+    path: Path, lacking: Lacking, ragged: bool = False, encoding: str = ""
+) -> FileTable:
     """Every cell stays text, so that 007 and NA stay what they are.
 
     The header is the first line that lacks nothing. If there is none, the table has the closest
@@ -61,25 +77,28 @@ def read_delimited(path: Path, lacking: Lacking, ragged: bool = False) -> FileTa
     opener = _opener(path)
     try:
         with opener(path, "rb") as file:
-            encoding = _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
-        with opener(path, "rt", encoding=encoding) as file:
+            found = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
+        with opener(path, "rt", encoding=found) as file:
             cells, lines = _parse(file, lacking, ragged)
     except UnicodeError:
-        raise UserError("It is not in one encoding throughout. Save it as UTF-8.") from None
+        raise UserError(
+            f"It is not in {encoding or 'one encoding'} throughout. Save it as UTF-8."
+        ) from None
+    except LookupError:
+        raise UserError(f"There is no encoding '{encoding}'. Give one such as cp1250.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise UserError(DAMAGED) from None
-    doubt = f"It is not UTF-8, and is read as {encoding}. If names look wrong, save it as UTF-8."
-    return FileTable(cells, lines, [] if encoding.startswith("utf") else [doubt])
+    return FileTable(cells, lines, "" if encoding or found.startswith("utf") else found)
 
 
-def header_of(path: Path, lacking: Lacking) -> list[str] | None:
+def header_of(path: Path, lacking: Lacking, encoding: str = "") -> list[str] | None:
     """Of a text file, from its top alone; None for Parquet."""
     if _starts_with(path, b"PAR1"):
         return None
     with _opener(path)(path, "rb") as file:
         top = file.read(_BYTES_AT_TOP)
     lines = (
-        top.decode(_encoding(top, _BYTES_AT_TOP), "replace")
+        top.decode(encoding or _encoding(top, _BYTES_AT_TOP), "replace")
         .lstrip("\ufeff")
         .splitlines(keepends=True)
     )
@@ -104,7 +123,7 @@ def _encoding(content: bytes, cut_at: int) -> str:
     if best is None or "\0" in str(best)[:4096]:
         raise UserError(
             "It is not a text file, or its encoding is unclear. Save a table or a workbook as "
-            "CSV in UTF-8, and unpack an archive."
+            "CSV in UTF-8, or set encoding=NAME; and unpack an archive."
         )
     return best.encoding
 

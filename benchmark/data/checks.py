@@ -1,13 +1,12 @@
 """What is wrong or odd about a set of samples."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from benchmark.common.errors import UserError, some
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Sample
-from benchmark.data.names import is_split, mentions_split
+from benchmark.data.names import is_split, likeness, mentions_split
 
 MAX_DOMAINS, MAX_CLASSES = 1_000, 25_000
 
@@ -49,7 +48,6 @@ def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:
         *_splits_as_names(classes_of, classes),
         *_lookalikes("classes", classes),
         *_lookalikes("domains", classes_of),
-        *_lookalikes("groups", {sample.group for sample in samples if sample.group}),
     ]
 
 
@@ -89,8 +87,7 @@ def _lookalikes(kind: str, names: Iterable[str]) -> list[str]:
     """Names that a slip or a spreadsheet may have parted, such as Dog and dog, or 007 and 7."""
     alike = defaultdict(list)
     for name in sorted(names):
-        plain = re.sub(r"[\s_]+", "", name.casefold())
-        alike[re.sub(r"^0*(\d+)(\.0+)?$", r"\1", plain)].append(f"'{name}'")
+        alike[likeness(name).replace(" ", "")].append(f"'{name}'")
     if clashes := [" and ".join(each) for each in alike.values() if len(each) > 1]:
         return [f"These count as different {kind}, though they look alike: {some(clashes, 3)}."]
     return []

@@ -11,8 +11,9 @@ import numpy as np
 
 from benchmark.common.files import digest
 from benchmark.data.cards import Card
+from benchmark.data.groups import coded, found_note, identifiers, kept_together
 from benchmark.data.images import CUT_OFF, MORE_FRAMES
-from benchmark.data.names import short_path, short_paths
+from benchmark.data.names import NO_COLUMN, ColumnNames, short_path, with_files
 from benchmark.data.ranges import (
     Levels,
     Range,
@@ -29,9 +30,9 @@ if TYPE_CHECKING:
 
 MOST_SUBGROUPS = 100
 _LOSSES = {
-    CUT_OFF: "JPEG(s) are cut off, and are used with the lost part grey or blurred: {}. Replace or "
+    CUT_OFF: "JPEG(s) are cut off, and are used with the lost part grey or blurred. Replace or "
     "remove them.",
-    MORE_FRAMES: "file(s) have several frames or pages, and only the first is used: {}. Save the "
+    MORE_FRAMES: "file(s) have several frames or pages, and only the first is used. Save the "
     "frames that matter as files of their own.",
 }
 
@@ -63,8 +64,11 @@ class Dataset:
     images_digest: str
     paths: tuple[str, ...] = ()
     pixels: np.ndarray | None = None  # uint8 [sample, height, width, channel]
-    groups: np.ndarray | None = None  # for each sample, a hash of its group's name
-    warnings: tuple[str, ...] = ()
+    groups: np.ndarray | None = None  # for each sample, a number that its group shares
+    are_groups_stated: bool = True  # Then it is a hash of the group's name, in every domain.
+    is_public: bool = False
+    min_count: int = 1  # the groups or rows that a table's category needs
+    warnings: tuple[str, ...] = ()  # Only the first line of each is fit to share.
     skipped: Mapping[str, str] = field(default_factory=dict)  # files not read, and why
     # A manifest's other columns of few values, numbered. They measure, and change no training.
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
@@ -136,8 +140,12 @@ def from_samples(
     warnings: Sequence[str] = (),
     skipped: Mapping[str, str] | None = None,
     pixel_range: Range = (),
+    names: ColumnNames | None = None,
 ) -> Dataset:
-    """Number domains and classes, and put the samples in DomainBed's order."""
+    """Number domains and classes, and put the samples in DomainBed's order.
+
+    With `names`, copies and related samples are grouped. A public set keeps DomainBed's split.
+    """
     domains = tuple(domains or sorted({sample.domain for sample in samples}))
     classes = tuple(sorted({sample.label for sample in samples}))
     domain_id = {domain: index for index, domain in enumerate(domains)}
@@ -157,22 +165,30 @@ def from_samples(
     images_digest = digest([each.digest for each in files], 32)
     if not all(is_plain(each, ranges[domain]) for domain in deep for each in deep[domain].values()):
         images_digest = digest([images_digest, [ranges.get(x.domain) for x in ordered]], 32)
-    warnings = [*warnings, *_losses(paths, files), *check_levels(deep, ranges)]
+    warnings = [*warnings, *_losses(paths, files), *check_levels(deep, ranges, bool(pixel_range))]
     if pixel_range and not deep:
         warnings.append("pixel_range changes nothing, as no image has more than 8 bits.")
+    labels = np.array([class_id[sample.label] for sample in ordered])
+    domain_ids = np.array([domain_id[sample.domain] for sample in ordered])
+    groups = stated = _hash_groups(ordered)
+    hashes = file_hashes(files)
+    if names and names.group != NO_COLUMN:
+        groups, notes = _grouped(ordered, names, stated, labels, domain_ids, hashes)
+        warnings += notes
     return Dataset(
         name=name,
         domains=domains,
         short_names=tuple(short_names or initials(domains)),
         classes=classes,
-        labels=np.array([class_id[sample.label] for sample in ordered]),
-        domain_ids=np.array([domain_id[sample.domain] for sample in ordered]),
+        labels=labels,
+        domain_ids=domain_ids,
         images_digest=images_digest,
         paths=paths,
-        groups=_hash_groups(ordered),
+        groups=groups,
+        are_groups_stated=stated is not None,
         warnings=tuple(warnings),
         skipped=skipped or {},
-        hashes=file_hashes(files),
+        hashes=hashes,
         ranges={domain_id[domain]: each for domain, each in ranges.items()},
         subgroups={
             column: codes
@@ -182,6 +198,26 @@ def from_samples(
             < MOST_SUBGROUPS
         },
     )
+
+
+def _grouped(
+    samples: Sequence[Sample],
+    names: ColumnNames,
+    stated: np.ndarray | None,
+    labels: np.ndarray,
+    sites: np.ndarray,
+    copies: np.ndarray,
+) -> tuple[np.ndarray | None, list[str]]:
+    """The groups, and a note on the column that they come from, if it was found."""
+    columns = {
+        name: column
+        for name in (samples[0].extra if stated is None else ())
+        if not names.keeps(name)
+        and (column := coded([each.extra[name] for each in samples], np.arange(len(samples))))
+    }
+    found = identifiers(columns, labels, sites, copies)[:1]
+    groups = kept_together(stated, columns[found[0]] if found else None, sites, copies)
+    return groups, list(map(found_note, found))
 
 
 def file_hashes(files: Sequence[FileFacts]) -> np.ndarray:
@@ -194,7 +230,7 @@ def _numbers(digests: Iterable[str]) -> np.ndarray:
 
 def _losses(paths: Sequence[str], files: Sequence[FileFacts]) -> list[str]:
     return [
-        f"{len(found):,} {message.format(short_paths(found))}"
+        with_files(f"{len(found):,} {message}", found)
         for loss, message in _LOSSES.items()
         if (found := [path for path, x in zip(paths, files, strict=True) if x.loss == loss])
     ]

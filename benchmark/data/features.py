@@ -1,16 +1,19 @@
 """Which of a table's columns are features, and which of those are too good to be true."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from benchmark.common import cells
 from benchmark.common.errors import UserError, some
 from benchmark.data.folders import IMAGE_SUFFIXES
+from benchmark.data.groups import Coded, coded
 from benchmark.data.names import ColumnNames
-from benchmark.data.rows import MAX_COLUMNS, Column, described
+from benchmark.data.rows import MAX_COLUMNS, Column, described, texts, with_nulls
 
 _ROWS_TO_JUDGE = 5000
 _GIVEAWAY = 0.03
@@ -18,7 +21,7 @@ _CHANCE = 0.01
 
 
 def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], list[str]]:
-    """The features, and a warning about the columns that are left out."""
+    """Those that may be features, and the names of those that are ids by their look."""
     if table.num_columns > MAX_COLUMNS:
         raise UserError(f"It has over the limit of {MAX_COLUMNS:,} columns. Keep fewer.")
     kept, ids, index = [], [], cells.index_of(table)
@@ -29,27 +32,69 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
         column = described(name, raw := cells.plain_column(chunks))
         categories = column.categories or []
-        if categories and names.part_of(name) is None and categories[0].endswith(IMAGE_SUFFIXES):
+        may_list_images = categories and names.column("path") and names.part_of(name) is None
+        if may_list_images and categories[0].endswith(IMAGE_SUFFIXES):
             raise UserError(
                 f"It has no column called path, and its column '{name}' lists images. To train on "
                 f"those, set columns.path={name}; on the other columns, columns.ignore=[{name}]."
             )
         is_own_to_each = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
-        if is_own_to_each or cells.is_id(name, raw, index):
+        if (is_own_to_each or cells.is_id(name, raw, index)) and not names.keeps(name):
             ids.append(name or "(unnamed)")
         else:
             kept.append(column)
-    if not kept:
+    return some_features(kept), ids
+
+
+def some_features(columns: list[Column]) -> list[Column]:
+    if not columns:
         raise UserError(
             "It has no column called path, and none of features. Add a column that lists images, "
             "or columns of numbers or categories."
         )
-    hint = "If rows of one patient or subject belong together, set columns.group=NAME."
-    warning = f"These columns look like ids, and are left out: {some(ids)}. {hint}"
-    return kept, [warning] if ids else []
+    return columns
 
 
-def giveaways(values: np.ndarray, labels: np.ndarray, columns: Sequence[Column]) -> list[str]:
+def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> dict[str, Coded]:
+    """Those that may identify. One that is ignored as a feature still tells who is who."""
+    found = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        if names.part_of(name) not in (None, "ignore") or names.keeps(name):
+            continue
+        if pa.types.is_nested(chunks.type) or pa.types.is_binary(chunks.type):
+            continue
+        raw = with_nulls(cells.plain_column(chunks))
+        # The top tells a measurement, whose many values are slow to list.
+        if not cells.is_list(raw) and coded(*texts(raw.drop_null()[:100])):
+            distinct, places = texts(raw)
+            if column := coded(distinct, places[order]):
+                found[name] = column
+    return found
+
+
+def common_categories(codes: np.ndarray, people: np.ndarray, fewest: int) -> pd.Series:
+    """The rows of each code that so many people have. One person's ten visits count once."""
+    by_code = pd.Series(people).groupby(codes)
+    return by_code.size()[by_code.nunique() >= fewest]
+
+
+def without_rare_values(
+    values: np.ndarray, columns: Sequence[Column], people: np.ndarray, fewest: int
+) -> list[Column]:
+    """A rare value can tell who someone is, and a model's files list its categories."""
+    kept, start = [], 0
+    for column in columns:
+        if column.categories is None:
+            kept.append(column)
+        elif len(common := common_categories(values[:, start], people, fewest).index):
+            kept.append(replace(column, categories=[column.categories[int(x)] for x in common]))
+        start += column.width
+    return kept
+
+
+def check_giveaways(
+    values: np.ndarray, labels: np.ndarray, columns: Sequence[Column], allowed: Collection[str]
+) -> None:
     """Sorted by such a column, neighbours hardly ever differ in their label."""
     rows = np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]
     labels, found, start = labels[rows], [], 0
@@ -61,12 +106,12 @@ def giveaways(values: np.ndarray, labels: np.ndarray, columns: Sequence[Column])
         if column.width == 1 and by_chance > cells.FEW_ROWS and changes < _GIVEAWAY * by_chance:
             found.append(column.name)
         start += column.width
-    remedy = "Unless they are known before the label is, add them to columns.ignore=[NAME]."
-    return (
-        [f"These columns give the label away by themselves: {some(found)}. {remedy}"]
-        if found
-        else []
-    )
+    if found := [name for name in found if name not in allowed]:
+        raise UserError(
+            f"These columns give the label away by themselves: {some(found)}. If one is not known "
+            f"before the label is, set columns.ignore=[{found[0]}]; if it is, "
+            f"columns.keep=[{found[0]}]."
+        )
 
 
 def repeat_by_chance(values: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmark.common.errors import UserError, some
 from benchmark.data.dataset import Sample
 from benchmark.data.images import is_image
-from benchmark.data.names import composed, is_split, short_paths
+from benchmark.data.names import composed, is_split, with_files
 
 # HEIC is listed so that such photos are named as unreadable, and not passed over in silence.
 IMAGE_SUFFIXES = (
@@ -138,10 +138,8 @@ def scan_domains(domains: Mapping[str, Folder], whole: Folder, notes: list[str])
     accounted = repeated | {sample.path for sample in samples}
     warnings = [*notes, *_other_kinds(whole.others)]
     if loose := [path for _, path in whole.all_images() if path not in accounted]:
-        warnings.append(
-            f"{len(loose):,} image(s) outside any domain's class folders are unlabelled, and left "
-            f"out: {short_paths(loose)}."
-        )
+        unlabelled = "image(s) outside any domain's class folders are unlabelled, and left out."
+        warnings.append(with_files(f"{len(loose):,} {unlabelled}", loose))
     if nested:
         warnings.append(f"Subfolders of {some(nested, 3)} count as part of those classes.")
     return Scan(samples, warnings, dict.fromkeys(whole.others, _OTHER_KIND))
@@ -205,7 +203,9 @@ def _other_kinds(paths: list[str]) -> list[str]:
         x[0].lower() if (x := _SUFFIX.search(path)) else "without a suffix" for path in paths
     )
     counts = some((f"{count:,} {suffix}" for suffix, count in suffixes.most_common()), 3)
-    return [
-        f"{len(paths):,} file(s) of kinds that are not read are left out ({counts}): "
-        f"{short_paths(paths)}. If they are samples, save them as PNG, TIFF or JPEG."
-    ]
+    warning = (
+        f"{len(paths):,} file(s) of kinds that are not read are left out. If they are samples, "
+        "save them as PNG, TIFF or JPEG."
+    )
+    # What follows a file's last dot may be a person's name.
+    return [f"{with_files(warning, paths)} (in all: {counts})"]

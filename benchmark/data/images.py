@@ -77,13 +77,15 @@ def inspect_image(path: str) -> tuple[str, Levels | None]:
         if image.format in ("JPEG", "MPO"):
             # The header, with any thumbnail, has been read. Coded data never holds this marker.
             return "" if _END_OF_JPEG in file.read() else CUT_OFF, None
-        loss, levels = MORE_FRAMES if getattr(image, "is_animated", False) else "", None
+        loss = MORE_FRAMES if getattr(image, "is_animated", False) else ""
         if _has_wide_colours(image):
-            levels = levels_of(UINT16, _wide_colours(image, file)[1])
-        elif value_type := _value_type(image):
-            levels = levels_of(value_type, _values(image))
-        return loss, levels
+            return loss, levels_of(UINT16, _wide_colours(image, file)[1])
+        return loss, levels_of_image(image)
     return "", None  # Decoding names the file, together with all others that fail.
+
+
+def levels_of_image(image: Image.Image) -> Levels | None:
+    return levels_of(value_type, _values(image)) if (value_type := _value_type(image)) else None
 
 
 @contextmanager

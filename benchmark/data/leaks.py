@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from benchmark.common.errors import some
+from benchmark.common.errors import UserError, some
 from benchmark.data.dataset import Dataset
+from benchmark.data.names import with_examples
 
 if TYPE_CHECKING:  # Splitting brings torch, which `shiftbed data` does without.
     from benchmark.data.split import Split
@@ -39,8 +40,11 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
             for domain in sorted(np.flatnonzero(shared), key=lambda x: -shared[x] / sizes[x])
         ]
         return [
-            f"{len(rows):,} {noun} {relation} another domain, which inflates a held-out domain's "
-            f"accuracy: {some(counts)}. For example {examples(keys, rows, domain_ids)}. {remedy}"
+            with_examples(
+                f"{len(rows):,} {noun} {relation} another domain, which inflates a held-out "
+                f"domain's accuracy: {some(counts)}. {remedy}",
+                examples(keys, rows, domain_ids),
+            )
         ]
 
     warnings = across_domains(contents, "have an identical copy in", "Keep each in one domain.")
@@ -51,24 +55,35 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
     samples = np.arange(len(contents))
     if len(rows := spanning(in_domain, samples)):
         leaked = max((_validated_copies(contents, each) for each in splits), default=(0, 0))
-        effect = "Unless copies have one group, they can inflate validation accuracy."
+        effect = "Where the split parts them, they inflate validation accuracy."
         if leaked[0]:
             effect = (
                 f"That inflates validation accuracy: {up_to}{leaked[0]:,} of {leaked[1]:,} "
-                f"validation {noun} have a copy in training. Remove the copies, or give them one "
-                "group in a column of groups."
+                f"validation {noun} have a copy in training."
             )
         if leaked[0] or not splits:
-            warnings.append(
-                f"{len(rows):,} {noun} have an identical copy in their own domain, such as "
-                f"{examples(in_domain, rows, samples)}. {effect}"
-            )
+            found = f"{len(rows):,} {noun} have an identical copy in their own domain. {effect}"
+            warnings.append(with_examples(found, examples(in_domain, rows, samples)))
     if len(rows := spanning(contents, labels)):
-        warnings.append(
+        found = (
             f"{len(rows):,} {noun} have an identical copy under another label, so no model can get "
-            f"them all right: {examples(contents, rows, labels)}. Mend the labels, or remove them."
+            "them all right. Mend the labels, or remove them."
         )
+        warnings.append(with_examples(found, examples(contents, rows, labels)))
     return warnings
+
+
+def check_unseen(dataset: Dataset, target: int, sources: Sequence[int]) -> None:
+    """A domain that is mostly copies from the sources measures memory."""
+    contents, ids = dataset.contents(), dataset.domain_ids
+    own = contents[ids == target]
+    if 2 * (count := np.isin(own, contents[np.isin(ids, sources)]).sum()) > len(own):
+        origins = np.intersect1d(ids[np.isin(contents, own)], sources)
+        raise UserError(
+            f"{count:,} of the {len(own):,} {dataset.noun}s of '{dataset.domains[target]}' are "
+            f"copies from {some(dataset.domains[x] for x in origins)}, so it is no unseen domain. "
+            "Remove the copies, or leave one of the two out of both sources=[…] and targets=[…]."
+        )
 
 
 def spanning(keys: np.ndarray, sides: np.ndarray) -> np.ndarray:

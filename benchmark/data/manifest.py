@@ -9,8 +9,9 @@ from pathlib import Path, PureWindowsPath
 
 from benchmark.common.errors import UserError, some
 from benchmark.common.tables import FileTable, open_quote, read_delimited
-from benchmark.data.dataset import Sample
-from benchmark.data.names import PARTS, ColumnNames, bare, composed
+from benchmark.data.dataset import Sample, group_codes
+from benchmark.data.groups import are_arms
+from benchmark.data.names import PARTS, ColumnNames, bare, composed, one_spelling
 
 MAX_BYTES = 256 * 2**20
 _REQUIRED = ("path", "label", "domain")
@@ -24,8 +25,9 @@ def read_listing(
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
     try:
-        table = read_delimited(path, partial(names.lacking, required), ragged=True)
+        table = read_delimited(path, partial(names.lacking, required), True, names.encoding)
         rows = _rows(table, names, required)
+        table.check_classes(row.get("label", "") for row in rows if "label" in required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     files = _Locator(path).locate([row["path"] for row in rows])
@@ -33,34 +35,33 @@ def read_listing(
         raise UserError(
             f"None of the files that {path} lists is there, such as {files[0]}. Give paths from "
             "the manifest's own folder, or absolute ones. For a table of features, set "
-            "columns.ignore=[path]."
+            "columns.path=none."
         )
     return table, rows, files
 
 
 def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sample], list[str]]:
     """Samples and warnings."""
-    table, rows, files = read_listing(path, names or ColumnNames())
+    table, rows, files = read_listing(path, names := names or ColumnNames())
+    domains, groups = ([row.get(part, "") for row in rows] for part in ("domain", "group"))
+    spelt = [one_spelling((name, name) for name in each) for each in (domains, groups)]
+    if not names.group and are_arms(group_codes(groups), group_codes(domains)):
+        spelt[1] = {}
     listed: dict[str, tuple[int, Sample]] = {}
     for line, row, file in zip(table.lines, rows, files, strict=True):
         key = composed(os.path.basename(file))
         extra = {name: value for name, value in row.items() if name not in _REQUIRED}
-        sample = Sample(row["domain"], row["label"], key, file, row.get("group") or None, extra)
+        domain, group = spelt[0][row["domain"]], spelt[1].get(row.get("group", ""))
+        sample = Sample(domain, row["label"], key, file, group or None, extra)
         first_line, first = listed.setdefault(file, (line, sample))
         if first != sample:
             raise UserError(
                 f"{path}, lines {first_line} and {line}: {row['path']} is listed twice, with "
                 "different labels, domains or groups. Keep one of the lines."
             )
-    warnings = [f"{path.name}: {warning}" for warning in table.warnings]
+    warnings = [f"The manifest: {warning}" for warning in table.warnings]
     if repeats := len(files) - len(listed):
-        warnings.append(f"{repeats:,} repeated row(s) of {path.name} are counted once.")
-    hints = list(filter(re.compile("(?i)group|patient|subject").search, table.cells.column_names))
-    if hints and "group" not in rows[0]:
-        warnings.append(
-            f"The split does not keep the values of the column {some(hints)} together, as it "
-            "would with columns.group=NAME."
-        )
+        warnings.append(f"{repeats:,} repeated row(s) of the manifest are counted once.")
     return [sample for _, sample in listed.values()], warnings
 
 

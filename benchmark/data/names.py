@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ _SPLIT_WORDS = {
 }
 _FILLERS = {"set", "data", "split", "images", "imgs", "seg", "id", "ood"}
 PARTS = ("path", "label", "domain", "group")
+NO_COLUMN = "none"
 
 
 def composed(name: str) -> str:
@@ -33,6 +35,26 @@ def bare(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def likeness(name: str) -> str:
+    """What the spellings of one name share: Oak and oak, 007 and 7, 1.0 and 1; not 2.1 and 2.10."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", re.sub(r"[\s_]+", " ", name.casefold()))
+
+
+def one_spelling(found: Iterable[tuple[str, object]]) -> dict[str, str]:
+    """From (name, place), each name's commonest spelling, unless one place has two of them."""
+    alike = defaultdict(list)
+    for name, place in set(found):
+        alike[likeness(name)].append((name, place))
+    spellings: dict[str, str] = {}
+    for uses in alike.values():
+        names = Counter(sorted(name for name, _ in uses))
+        are_one = len({place for _, place in uses}) == len(uses)
+        spellings |= {
+            name: max(names, key=names.__getitem__) if are_one else name for name in names
+        }
+    return spellings
+
+
 def _words(name: str) -> set[str]:
     return {re.sub(r"(?<=.)(set|data)$", "", x) for x in re.findall(r"[^\W\d_]+", name.casefold())}
 
@@ -50,8 +72,13 @@ def short_path(path: str) -> str:
     return composed("/".join(Path(path).parts[-3:]))
 
 
-def short_paths(paths: Iterable[str]) -> str:
-    return some(map(short_path, paths), 3)
+def with_examples(warning: str, examples: str) -> str:
+    """They name files or rows, so only the terminal gets more than a warning's first line."""
+    return f"{warning}\n  For example: {examples}"
+
+
+def with_files(warning: str, paths: Iterable[str]) -> str:
+    return with_examples(warning, some(map(short_path, paths), 3))
 
 
 @dataclass
@@ -61,21 +88,33 @@ class ColumnNames:
     path: str = "path"
     label: str = "label"
     domain: str = "domain"
-    group: str = "group"
+    group: str = ""  # by default, found
     ignore: list[str] = field(default_factory=list)
+    keep: list[str] = field(default_factory=list)  # features, whatever they look like
+    min_count: int = 5  # the groups or rows that a category needs
+    encoding: str = ""  # of the file's text; by default, found
+
+    def column(self, part: str) -> str | None:
+        name = getattr(self, part) or (NO_COLUMN if self.keeps(part) else part)
+        return None if name == NO_COLUMN else name
+
+    def keeps(self, name: str) -> bool:
+        return bare(name) in map(bare, self.keep)
 
     def part_of(self, name: str) -> str | None:
         """One of PARTS, or `ignore`."""
         if bare(name) in map(bare, self.ignore):
             return "ignore"
-        return next((part for part in PARTS if bare(getattr(self, part)) == bare(name)), None)
+        return next((x for x in PARTS if (own := self.column(x)) and bare(own) == bare(name)), None)
 
     def lacking(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
         return [part for part in parts if part not in map(self.part_of, header)]
 
     def check(self, parts: Sequence[str], header: Sequence[str]) -> None:
         """These parts must be there, once, and so must any column that the user named."""
-        named = [part for part in PARTS if getattr(self, part) != part and "domain" in parts]
+        named = [
+            part for part in PARTS if self.column(part) not in (part, None) and "domain" in parts
+        ]
         shown = " ".join(some(filter(None, header), 8).split())[:200]
         if lacking := self.lacking(list(dict.fromkeys([*parts, *named])), header):
             raise UserError(
@@ -86,7 +125,8 @@ class ColumnNames:
         found = list(map(self.part_of, header))
         if twice := [part for part in PARTS if found.count(part) > 1]:
             raise UserError(
-                f"It has two columns called '{getattr(self, twice[0])}'. Rename or remove one."
+                f"It has two columns called '{self.column(twice[0])}'. Rename or remove one."
             )
-        if "domain" in parts and (absent := {*map(bare, self.ignore)} - {*map(bare, header)}):
-            raise UserError(f"columns.ignore names {some(sorted(absent))}, but it has: {shown}.")
+        for key in ("ignore", "keep") if "domain" in parts else ():
+            if absent := {*map(bare, getattr(self, key))} - {*map(bare, header)}:
+                raise UserError(f"columns.{key} names {some(sorted(absent))}, but it has: {shown}.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.common.files import user_path
+from benchmark.common.files import as_private_as, user_path
 from benchmark.data.cards import Card, all_cards, find_card
 from benchmark.data.checks import check_classes, check_counts, check_numbers
 from benchmark.data.dataset import Dataset, from_samples
@@ -12,7 +12,7 @@ from benchmark.data.digits import colored_mnist, coloured_digits, read_digits, r
 from benchmark.data.folders import Scan, scan_folder
 from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_pieces
-from benchmark.data.names import ColumnNames, composed, short_paths
+from benchmark.data.names import ColumnNames, composed, one_spelling, with_files
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable, is_within_reach
 from benchmark.data.tabular import is_table, open_table
@@ -34,8 +34,12 @@ class DataRequest:
 
 def open_dataset(request: DataRequest) -> Dataset:
     if card := find_card(request.dataset):
-        return _open_public(card, request)
-    path = user_path(request.dataset)
+        return replace(_open_public(card, request), is_public=True)
+    with as_private_as(path := user_path(request.dataset)):
+        return _open_own(path, request)
+
+
+def _open_own(path: Path, request: DataRequest) -> Dataset:
     if request.dataset and path.is_dir():
         root = path.resolve()
         return _from_files(composed(root.name), scan_folder(root), request)
@@ -70,12 +74,18 @@ def _open_public(card: Card, request: DataRequest) -> Dataset:
 
 def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None = None) -> Dataset:
     samples, warnings = scan.samples, scan.warnings
+    classes = one_spelling((x.label, x.domain) for x in samples)
+    samples = [
+        x if classes[x.label] == x.label else replace(x, label=classes[x.label]) for x in samples
+    ]
     check_numbers(name, len({x.domain for x in samples}), len({x.label for x in samples}))
     skipped = _unreadable([sample.path for sample in samples], request)
     if skipped:
         samples = [sample for sample in samples if sample.path not in skipped]
-        names = short_paths(skipped)
-        warnings = [*warnings, f"{len(skipped):,} unreadable file(s) are skipped: {names}."]
+        warnings = [
+            *warnings,
+            with_files(f"{len(skipped):,} unreadable file(s) are skipped.", skipped),
+        ]
     mismatches = check_counts(card, samples) if card else []
     return from_samples(
         name,
@@ -86,6 +96,7 @@ def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None =
         warnings=[*mismatches, *check_classes(name, samples), *warnings],
         skipped={**skipped, **scan.others},
         pixel_range=request.pixel_range,
+        names=None if card else request.columns,
     )
 
 

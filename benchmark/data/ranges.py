@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmark.common.errors import UserError, some
-from benchmark.data.names import short_paths
+from benchmark.data.names import with_files
 
 Range = Sequence[float]  # black, white
 Ranges = Mapping[str, Range]  # by the type of a file's values
@@ -110,9 +110,9 @@ def is_plain(levels: Levels, ranges: Ranges) -> bool:
 
 
 def check_levels(
-    files: Mapping[str, Mapping[str, Levels]], ranges: Mapping[str, Ranges]
+    files: Mapping[str, Mapping[str, Levels]], ranges: Mapping[str, Ranges], is_stated: bool
 ) -> list[str]:
-    """Warnings, from each domain's files by path and its ranges."""
+    """Warnings, from each domain's files by path and its ranges. A guess must not read dark."""
     faint, clipped = [], []
     users: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     spans = []
@@ -142,11 +142,14 @@ def check_levels(
             f"The images of {len(faint):,} domain(s) have little contrast, under {_FEW_LEVELS} "
             f"levels of 255: {some(faint, 3)}. To use the whole range, set {setting}."
         )
+        if not is_stated:
+            raise UserError(f"{warnings[-1]} If they are meant to be so, state their own range.")
     if clipped:
-        warnings.append(
-            f"{len(clipped):,} image(s) reach far outside the pixel range, and are clipped: "
-            f"{short_paths(clipped)}. Rescale them, or set a wider pixel_range."
+        outside = (
+            f"{len(clipped):,} image(s) reach far outside the pixel range, and are clipped. "
+            "Rescale them, or set a wider pixel_range."
         )
+        warnings.append(with_files(outside, clipped))
     return warnings
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from benchmark.common import cells
 from benchmark.common.arrays import read_named_arrays, squeezed
 from benchmark.common.errors import UserError, some
-from benchmark.common.tables import Lacking, read_table
+from benchmark.common.tables import FileTable, Lacking, read_table
 from benchmark.data.names import bare, composed
 
 MAX_BYTES, MAX_COLUMNS = 16 * 2**30, 20_000
@@ -31,13 +31,12 @@ class Column:
     width: int = 1  # more for a column of lists, such as embeddings
 
 
-def read_cells(path: Path, lacking: Lacking) -> tuple[pa.Table, list[str]]:
-    """A table and warnings. An array of features becomes one column of lists."""
+def read_cells(path: Path, lacking: Lacking, encoding: str) -> FileTable:
+    """An array of features becomes one column of lists."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
-        table = read_table(path, lacking)
-        return table.cells, table.warnings
+        return read_table(path, lacking, encoding)
     if FEATURES not in arrays:
         raise UserError(f"It has no array called {FEATURES}, but {some(arrays)}. Save it with one.")
     features = squeezed(arrays.pop(FEATURES)(), 2)
@@ -52,7 +51,7 @@ def read_cells(path: Path, lacking: Lacking) -> tuple[pa.Table, list[str]]:
                     f"Its {name}s must have one entry for each of {len(features):,} samples."
                 )
             columns[name] = pa.array(values)
-    return pa.table(columns), []
+    return FileTable(pa.table(columns))
 
 
 def from_frame(frame: pd.DataFrame) -> pa.Table:
@@ -68,7 +67,7 @@ def texts(column: pa.Array) -> tuple[list[str], np.ndarray]:
     return list(found), coded.indices.to_numpy()
 
 
-def _with_nulls(column: pa.Array) -> pa.Array:
+def with_nulls(column: pa.Array) -> pa.Array:
     if not cells.is_text(column):
         return column
     column = pc.utf8_trim_whitespace(column)
@@ -80,7 +79,7 @@ def described(name: str, column: pa.Array) -> Column:
     if cells.is_list(column):
         return Column(name, width=cells.vectors(name, column[:1]).shape[1])
     if cells.is_text(column):
-        filled = _with_nulls(column).drop_null()
+        filled = with_nulls(column).drop_null()
         if not len(filled) or cells.share_of_numbers(filled[:_ROWS_TO_JUDGE]) > 0.5:
             return Column(name)
     elif cells.is_numeric(column) or pa.types.is_null(column.type):
@@ -136,5 +135,5 @@ def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
     if cells.is_list(raw):
         return cells.vectors(column.name, raw)
     return cells.numbers(
-        column.name, cells.plainly(_with_nulls(raw), decimal_mark)[0], may_be_empty=True
+        column.name, cells.plainly(with_nulls(raw), decimal_mark)[0], may_be_empty=True
     )

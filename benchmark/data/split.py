@@ -36,23 +36,42 @@ def split_domains(
 ) -> list[Split]:
     splits = []
     for domain in range(len(dataset.domains)):
-        rows = np.random.RandomState(seed_hash(seed, domain)).permutation(dataset.rows_of(domain))
+        random = np.random.RandomState(seed_hash(seed, domain))
+        rows = random.permutation(dataset.rows_of(domain))
         labels = dataset.labels[rows]
-        if dataset.groups is not None:
-            groups = dataset.groups[rows]
-            held = (
-                _balanced_groups(groups, labels, share)
-                if stratify
-                else _drawn_groups(groups, seed, share)
-            )
+        if dataset.groups is None:
+            held = _held(labels, stratify, share)
+        elif not dataset.are_groups_stated:
+            held = _held_by_first(dataset.groups[rows], labels, stratify, share, random)
         elif stratify:
-            held = _share_of_each_class(labels, share)
+            held = _balanced_groups(dataset.groups[rows], labels, share)
         else:
-            held = np.arange(len(rows)) < int(share * len(rows))
+            held = _drawn_groups(dataset.groups[rows], seed, share)
         splits.append(Split(train=rows[~held], validation=rows[held]))
     if dataset.groups is not None:
         _check_groups(dataset.groups, splits, seed, stratify)
     return splits
+
+
+def _held(labels: np.ndarray, stratify: bool, share: float) -> np.ndarray:
+    if stratify:
+        return _share_of_each_class(labels, share)
+    return np.arange(len(labels)) < int(share * len(labels))
+
+
+def _held_by_first(
+    groups: np.ndarray,
+    labels: np.ndarray,
+    stratify: bool,
+    share: float,
+    random: np.random.RandomState,
+) -> np.ndarray:
+    """One sample stands for each group, and the others follow it."""
+    # Shuffled again, since large groups tend to come first.
+    firsts = random.permutation(np.sort(np.unique(groups, return_index=True)[1]))
+    held = _held(labels[firsts], stratify, share)
+    held[0] |= len(firsts) > 1 and not held.any()
+    return np.isin(groups, groups[firsts[held]])
 
 
 def _share_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:

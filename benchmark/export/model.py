@@ -36,6 +36,7 @@ class Model:
     weights: Weights
     device: str = "cpu"
     may_import: bool = True  # a user's own algorithm
+    pixel_range: Sequence[float] = ()  # of deep images, in place of the one in training
 
     @property
     def classes(self) -> list[str]:
@@ -57,7 +58,9 @@ class Model:
     @cached_property
     def samples(self) -> Samples:
         """None yet, of the kind that it takes."""
-        return _samples_of(self.members[0])
+        samples = _samples_of(self.members[0])
+        samples.protocol.pixel_range = [*(self.pixel_range or samples.protocol.pixel_range)]
+        return samples
 
     def predict(self, images: Any, *, shuffle: bool = True) -> list[str]:
         """The most probable class of each PIL image or file; or of each row of a table."""

@@ -1,12 +1,13 @@
 """From runs' candidates to a model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmark.backbones.catalogue import architecture_of
+from benchmark.backbones.catalogue import architecture_of, shared_name
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.config import RunConfig
@@ -65,7 +66,10 @@ def model_of(
             "provenance": {**provenance, "dataset": first["provenance"]["dataset"]},
             "members": members,
         }
-    return Model(description, {TRAINED: trained, **({FROZEN: frozen} if frozen else {})})
+    text = json.dumps(description)
+    for name in {member["config"]["protocol"]["backbone"] for member in members}:
+        text = text.replace(json.dumps(name)[1:-1], json.dumps(shared_name(name))[1:-1])
+    return Model(json.loads(text), {TRAINED: trained, **({FROZEN: frozen} if frozen else {})})
 
 
 def _described(folder: RunFolder, name: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
+from benchmark.backbones.catalogue import folder_key
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
 from benchmark.config import Protocol
@@ -39,6 +40,7 @@ def embedding_path(dataset: Dataset, protocol: Protocol, cache_dir: Path) -> Pat
     recipe = [dataset.images_digest, protocol.backbone, weights, size, DECODING_VERSION]
     if protocol.embedding_precision == "bf16":
         recipe.append("bf16")
+    recipe += filter(None, [folder_key(protocol.backbone)])
     return cache_dir / "embeddings" / f"{digest(recipe)}.npy"
 
 

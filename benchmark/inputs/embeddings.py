@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
-from benchmark.backbones.catalogue import empty_backbone
+from benchmark.backbones.catalogue import empty_backbone, shared_name
 from benchmark.common.errors import UserError
 from benchmark.data.cache import open_array
 from benchmark.data.dataset import Dataset
@@ -70,7 +70,10 @@ class Embeddings(Images):
         else:
             backbone = frozen_backbone(name, str(weights_file or key), size)
         # A run records the bare name where it knew no more.
-        if recorded not in (backbone.weights_id, name):
+        if recorded.replace(name, shared_name(name)) not in (
+            backbone.weights_id,
+            shared_name(name),
+        ):
             raise UserError(
                 f"This probe was trained on the weights {recorded}, but '{name}' now gives "
                 f"{backbone.weights_id}. Export with the library versions in the run's "

@@ -10,19 +10,29 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image, ImageOps
 
+from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import pools_tokens
+from benchmark.backbones.pooling import REPOOLED
 from benchmark.common.errors import UserError
 from benchmark.data.cache import resized
 from benchmark.data.dataset import Dataset, file_hashes
 from benchmark.data.folders import IMAGE_SUFFIXES, image_files
-from benchmark.data.images import UnreadableImageError, as_rgb, read_image, unreadable_files_error
+from benchmark.data.images import (
+    UnreadableImageError,
+    as_rgb,
+    inspect_image,
+    levels_of_image,
+    read_image,
+    unreadable_files_error,
+)
 from benchmark.data.manifest import read_listing
 from benchmark.data.names import ColumnNames
-from benchmark.data.ranges import stated_ranges
+from benchmark.data.ranges import Levels, check_levels, fitted_ranges, stated_ranges
 from benchmark.data.screening import each_image, find_unreadable, survey_files
 from benchmark.inputs.samples import OnUnreadable, Samples, Stored
 
 Picture = Image.Image | str | os.PathLike[str]
-_THUMBNAIL_SIDE = 112
+_THUMBNAIL_SIDE, _IMAGES_TO_JUDGE = 112, 32
 
 
 class Images(Samples):
@@ -44,10 +54,12 @@ class Images(Samples):
         if path.is_dir() or _is_image(path):
             if not (files := image_files(path) if path.is_dir() else [path]):
                 raise UserError(f"{path} holds no images. Give a folder of images, or a manifest.")
-            return replace(self, items=list(map(str, files)), name=path.resolve().name)
+            return replace(
+                self, items=list(map(str, files)), name=path.resolve().name
+            )._at_their_depth()
         _, rows, found = read_listing(path, names, ("path",))
         cells = {name: [row[name] for row in rows] for name in rows[0]}
-        return replace(self, items=found, name=path.name, cells=cells)
+        return replace(self, items=found, name=path.name, cells=cells)._at_their_depth()
 
     def given(self, inputs: Any) -> Self:
         if isinstance(inputs, Image.Image | str | os.PathLike):
@@ -57,7 +69,33 @@ class Images(Samples):
                 picture.load()  # Here, since threads can't share a file that is half read.
             elif not isinstance(picture, str | os.PathLike):
                 raise UserError(f"Give PIL images or paths, not {type(picture).__name__}.")
-        return replace(self, items=pictures)
+        return replace(self, items=pictures)._at_their_depth()
+
+    def _at_their_depth(self) -> Self:
+        """Refuses deep images that would read dark, unless the user has stated their range."""
+        if not self.protocol.pixel_range:
+            some = self.items[:: len(self) // _IMAGES_TO_JUDGE + 1]
+            levels = {str(at): x for at, each in enumerate(some) if (x := _levels(each))}
+            ranges = {**fitted_ranges([*levels.values()]), **self.preprocessing.get("ranges", {})}
+            try:
+                check_levels({"the site": levels}, {"the site": ranges}, is_stated=False)
+            except UserError as error:
+                raise UserError(
+                    f"{error} shiftbed predict takes it as --pixel-range BLACK WHITE."
+                ) from None
+        return self
+
+    def unlike(self, config: Stored, environment: Stored) -> str:
+        # Only a run of format 1, which has no ranges, can have pooled another way.
+        if "ranges" in config or not pools_tokens(self.protocol.backbone):
+            return ""
+        shape = (3, self.protocol.image_size, self.protocol.image_size)
+        now = build_backbone(self.protocol.backbone, "random", shape).weights_id
+        return (
+            "pooling"
+            if now.endswith(REPOOLED) != environment["weights_id"].endswith(REPOOLED)
+            else ""
+        )
 
     def ids(self) -> Sequence[str]:
         return self.items
@@ -80,7 +118,7 @@ class Images(Samples):
     def pixels(self, picture: Picture) -> np.ndarray:
         """uint8 [size, size, channel]"""
         size, resize, channels = map(self.preprocessing.__getitem__, ("size", "resize", "channels"))
-        ranges = self.preprocessing.get("ranges", {})
+        ranges = stated_ranges(self.protocol.pixel_range) or self.preprocessing.get("ranges", {})
         if isinstance(picture, Image.Image):
             upright = ImageOps.exif_transpose(picture)
             upright.format = picture.format  # It tells 32-bit values from 16-bit ones.
@@ -135,6 +173,12 @@ class Images(Samples):
             # Black and white, in images of more than 8 bits: as stated, or as in the sources.
             "ranges": stated_ranges(self.protocol.pixel_range) or config.get("ranges", {}),
         }
+
+
+def _levels(picture: Picture) -> Levels | None:
+    if isinstance(picture, Image.Image):
+        return levels_of_image(picture)
+    return inspect_image(os.fspath(picture))[1]
 
 
 def _is_image(path: Path) -> bool:

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from benchmark.backbones import Backbone, build_backbone
 from benchmark.common.cells import plain_column
 from benchmark.common.errors import UserError
+from benchmark.common.files import digest
 from benchmark.data.dataset import Dataset
+from benchmark.data.features import common_categories
 from benchmark.data.names import ColumnNames, bare
 from benchmark.data.rows import Column, as_matrix, from_frame, read_cells, row_hashes, texts
 from benchmark.inputs.samples import Demands, OnUnreadable, Samples, Stored
@@ -24,7 +26,9 @@ _MOST_CATEGORIES = 100  # of one column; rarer ones count as unknown
 _MOST_DEVIATIONS = 10
 
 
-def fitted_encoding(values: np.ndarray, columns: Sequence[Column]) -> dict[str, list[Any]]:
+def fitted_encoding(
+    values: np.ndarray, columns: Sequence[Column], people: np.ndarray, fewest: int
+) -> dict[str, list[Any]]:
     """What `RowEncoder` takes, from training rows. A column that is constant there gets no say."""
     found: dict[str, list[Any]] = {
         key: [] for key in ("numbers", "fill", "mean", "gain", "places", "codes")
@@ -47,10 +51,11 @@ def fitted_encoding(values: np.ndarray, columns: Sequence[Column]) -> dict[str, 
             ):
                 found[key].append(value)
         else:
-            codes, counts = np.unique(known, return_counts=True)
-            commonest = np.sort(codes[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]])
+            commonest = sorted(
+                common_categories(cells, people, fewest).nlargest(_MOST_CATEGORIES).index
+            )
             found["places"] += [place] * len(commonest)
-            found["codes"] += commonest.tolist()
+            found["codes"] += map(float, commonest)
     return found
 
 
@@ -83,6 +88,8 @@ class Rows(Samples):
     """The items are float32 [row, value]."""
 
     kind, noun, id_heading = "rows", "row", "row"
+    _people: np.ndarray
+    _fewest: int
 
     @property
     def _columns(self) -> list[Column]:
@@ -107,7 +114,9 @@ class Rows(Samples):
             )
         wanted = {bare(column.name) for column in self._columns}
         try:
-            table, _ = read_cells(path, lambda header: sorted(wanted - {*map(bare, header)}))
+            table = read_cells(
+                path, lambda header: sorted(wanted - {*map(bare, header)}), names.encoding
+            ).cells
             if not len(values := as_matrix(table, self._columns)):
                 raise UserError("It has no rows. Add one for each sample under the header.")
         except UserError as error:
@@ -133,6 +142,11 @@ class Rows(Samples):
             )
         return replace(self, items=np.asarray(inputs, np.float32))
 
+    def unlike(self, config: Stored, environment: Stored) -> str:
+        names = [column.name for column in self._columns]
+        is_alike = [bare(x["name"]) for x in config["columns"]] == list(map(bare, names))
+        return "" if is_alike else f"columns {digest(names, 8)}"
+
     def ids(self) -> Sequence[int]:
         return range(1, len(self) + 1)
 
@@ -154,11 +168,15 @@ class Rows(Samples):
 
     def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
         own = self.of(dataset)
+        own._people = np.arange(len(dataset)) if dataset.groups is None else dataset.groups
+        own._fewest = dataset.min_count
         return own._hold(own.items, device)
 
     def fit(self, training_rows: np.ndarray) -> None:
         rows = training_rows[:: len(training_rows) // _ROWS_TO_FIT + 1]
-        encoding = fitted_encoding(self.items[rows], self._columns)
+        encoding = fitted_encoding(
+            self.items[rows], self._columns, self._people[rows], self._fewest
+        )
         self._encode = RowEncoder(encoding).to(self.device)
         self.shape = (len(encoding["numbers"]) + len(encoding["places"]),)
         self.recorded = {**self.preprocessing, "encoding": encoding}

@@ -97,6 +97,10 @@ class Samples(ABC):
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
         """It fetches no weights, and fills no cache."""
 
+    @abstractmethod
+    def unlike(self, config: Stored, environment: Stored) -> str:
+        """What sets these apart from a stored run's inputs, though its name does not; or empty."""
+
     def frozen_twin(self) -> Backbone | None:
         """A network as large as the frozen one, if there is one."""
         return None

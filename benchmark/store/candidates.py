@@ -51,11 +51,13 @@ class Study:
     reported_split: str = "whole"  # of the target: whole, or `train` for DomainBed's 80%
     protocol: dict[str, Any] = field(default_factory=dict)  # settings changed from the preset's
     protocol_key: str = ""  # a hash of all its settings
+    variant: str = ""  # what else sets its inputs apart from a namesake's
     # These follow from the rest, and so take no part in the name.
     warnings: list[str] = field(default_factory=list, compare=False)
     inputs: str = field(default="", compare=False)  # the name of its kind of input
     groups: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns' hashes
     settings: dict[str, Any] = field(default_factory=dict, compare=False)  # all of its protocol's
+    shows_images: bool = field(default=False, compare=False)  # on its page
 
     def __post_init__(self) -> None:
         if not self.inputs:  # Format 1 did not record it.
@@ -160,7 +162,9 @@ def write_table(path: Path, table: CandidateTable) -> None:
 def as_parquet(rows: pa.Table, notes: dict[str, Any], level: int | None = None) -> bytes:
     about = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **notes})}
     rows, buffer = rows.replace_schema_metadata(about), io.BytesIO()
-    pq.write_table(rows, buffer, compression="zstd", compression_level=level)
+    pq.write_table(
+        rows, buffer, compression="zstd", compression_level=level, write_page_checksum=True
+    )
     return buffer.getvalue()
 
 
@@ -190,7 +194,7 @@ def _keep_dropped(path: Path, successor: CandidateTable) -> None:
 
 def read_parquet(path: Path) -> tuple[pa.Table, dict[str, Any]]:
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
             rows = file.read()
         notes = json.loads((rows.schema.metadata or {}).get(_METADATA_KEY, "{}"))
     except (pa.ArrowException, ValueError, OSError):

@@ -1,7 +1,8 @@
 """JSON and arrays in files that carry a format version, and locks on shared files."""
 
 import json
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from filelock import FileLock, Timeout
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
-from benchmark.common.files import write_bytes
+from benchmark.common.files import digest, write_bytes
 
 FORMAT_VERSION = 3
+_FIRST_WITH_CHECKSUMS = 3
 
 
 class DamagedFileError(UserError):
@@ -25,6 +27,26 @@ class DamagedFileError(UserError):
         super().__init__(
             f"{path} is cut off or damaged. Run the sweep again to remake it, or restore a copy."
         )
+
+
+class ChangedFileError(DamagedFileError):
+    """A stored file reads, and is not what was written."""
+
+    def __init__(self, path: Path) -> None:
+        remedy = "delete its run's folder and run the sweep again"
+        UserError.__init__(
+            self, f"{path} has changed since it was written. Restore a copy, or {remedy}."
+        )
+
+
+def _check_sum(path: Path, version: Any, stated: Any, checksum: Callable[[], str]) -> None:
+    check_version(path, version)
+    if int(version) >= _FIRST_WITH_CHECKSUMS and stated != checksum():
+        raise ChangedFileError(path)
+
+
+def _of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+    return digest({name: [x.dtype.name, x.shape, zlib.crc32(x.data)] for name, x in arrays.items()})
 
 
 def check_version(path: Path, version: Any) -> None:
@@ -38,7 +60,9 @@ def check_version(path: Path, version: Any) -> None:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_bytes(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1).encode())
+    checksum = digest(json.loads(json.dumps(content)))
+    whole = {"format_version": FORMAT_VERSION, "checksum": checksum, **content}
+    write_bytes(path, json.dumps(whole, indent=1).encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -48,7 +72,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise DamagedFileError(path) from None
     if not isinstance(content, dict):
         raise DamagedFileError(path)
-    check_version(path, content.pop("format_version", None))
+    version, stated = content.pop("format_version", None), content.pop("checksum", None)
+    _check_sum(path, version, stated, lambda: digest(content))
     return content
 
 
@@ -68,16 +93,20 @@ def is_readable(path: Path) -> bool:
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # safetensors writes an array's memory as it lies, so it must lie in C order.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_bytes(path, safetensors.numpy.save(packed, {"format_version": str(FORMAT_VERSION)}))
+    # In one entry, as safetensors would put two in any order.
+    stamp = {"format_version": f"{FORMAT_VERSION}:{_of_arrays(packed)}"}
+    write_bytes(path, safetensors.numpy.save(packed, stamp))
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            check_version(path, (file.metadata() or {}).get("format_version"))
-            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            version, _, stated = (file.metadata() or {}).get("format_version", "").partition(":")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError:
         raise DamagedFileError(path) from None
+    _check_sum(path, version, stated, lambda: _of_arrays(arrays))
+    return arrays
 
 
 def is_held(lock: Path) -> bool:

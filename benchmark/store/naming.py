@@ -1,6 +1,8 @@
 """What enters the hashes that name runs, studies and scores."""
 
 import json
+import re
+import shlex
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
@@ -55,3 +57,23 @@ class Trial:
 def round_of(algorithm: str, hparams: str, averaging: str, draw: int, seed: int) -> str:
     """A round is one setting and seed, on every target."""
     return digest([algorithm, hparams, averaging, int(draw), int(seed)], 8)
+
+
+def without_paths(command: str) -> str:
+    """A command that is fit to share: each file or folder in it is a placeholder."""
+    words = shlex.split(command)
+    for at, word in enumerate(words):
+        key, equals, value = word.partition("=")
+        is_setting = equals and re.fullmatch(r"\+*[\w.]+", key)
+        if is_setting and _is_local(key.lstrip("+"), value.strip("'\"")):
+            words[at] = f"{key}={key.lstrip('+').rpartition('.')[2].upper()}"
+        elif words[at - 1] in ("--config-dir", "--site") or (at == 2 and words[1] == "deploy"):
+            words[at] = "PATH" if _is_local("dataset", word) or at > 2 else word
+    return shlex.join(words)
+
+
+def _is_local(key: str, value: str) -> bool:
+    if key in ("dataset", "weights"):  # Their other values are plain names.
+        return bool(re.search(r"[/\\.~]", value))
+    is_path = re.search(r"(^|[\s:,='\"\[])(~|\.{0,2}/)", value)
+    return key in ("data_dir", "out", "cache_dir") or bool(is_path)

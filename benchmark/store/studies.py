@@ -33,7 +33,7 @@ from benchmark.store.files import (
     write_arrays,
     write_json,
 )
-from benchmark.store.naming import Trial, slot_of
+from benchmark.store.naming import Trial, slot_of, without_paths
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
@@ -183,7 +183,7 @@ class StudyFolder:
                 rows += found
                 environments.append(folder.read("environment"))
         provenance = {
-            "commands": list(dict.fromkeys(plan.command for plan in plans if plan.command)),
+            "commands": list(dict.fromkeys(without_paths(x.command) for x in plans if x.command)),
             "hardware": sorted({environment["hardware"] for environment in environments}),
             "weights": sorted({environment["weights_id"] for environment in environments}),
         }

@@ -13,7 +13,8 @@ from algorithms import ALGORITHMS, AlgorithmError, Task, Terms, find_algorithm, 
 from algorithms.averaging import SWAD, Averager, MovingAverage
 from algorithms.common import seed_hash
 from algorithms.hyperparameters import naming_values
-from algorithms.registry import is_algorithm, source_digest
+from algorithms.registry import is_algorithm
+from algorithms.versions import byte_digest, source_digest
 from benchmark.backbones.frozen_norm import fold_for_training
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
@@ -165,7 +166,7 @@ def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
             f"This model needs the algorithm '{name}', and importing that runs its code. If you "
             "trust it, pass --import-algorithm (in Python, import_algorithm=True)."
         )
-    if source_digest(find_algorithm(name)) != config.source_digest:
+    if config.source_digest not in (x(find_algorithm(name)) for x in (source_digest, byte_digest)):
         warnings.warn(
             f"The source of '{name}' has changed since training, so predictions may differ.",
             stacklevel=1,

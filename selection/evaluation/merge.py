@@ -101,6 +101,24 @@ def _pooled(parts: dict[str, CandidateTable]) -> CandidateTable:
     return replace(merged, study=study, path=None)
 
 
+def versions_apart(table: CandidateTable) -> CandidateTable:
+    """Runs of one name from different code are different algorithms, and never one mean."""
+    if (rows := table.rows).empty:
+        return table
+    # A run's name ends in a hash of its data, which a table's runs share, and of its code.
+    versions = rows["run"].str.extract(r"-[0-9a-f]{10}-([0-9a-f]{4})[0-9a-f]{4}$")[0]
+    is_mixed = versions.groupby(rows["algorithm"]).transform("nunique") > 1
+    if not is_mixed.any():
+        return table
+    warning = (
+        f"The code of {', '.join(rows['algorithm'][is_mixed].unique())} changed between runs, so "
+        "each version goes by its own name. Sweep the earlier seeds again to replace their runs."
+    )
+    names = rows["algorithm"].mask(is_mixed, rows["algorithm"] + "@" + versions)
+    study = replace(table.study, warnings=[*table.study.warnings, warning])
+    return replace(table, study=study, rows=rows.assign(algorithm=names))
+
+
 def _still_absent(parts: list[CandidateTable], finished: set[str]) -> list[Absence]:
     found: dict[tuple[str, str], Absence] = {}
     for absence in (each for part in parts for each in part.absences if each.run not in finished):

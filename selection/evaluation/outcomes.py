@@ -18,6 +18,7 @@ from benchmark.store.candidates import LACK_COLUMN, CandidateTable
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
+from selection.evaluation.merge import versions_apart
 from selection.evaluation.rounds import Progress, whole_rounds
 from selection.methods import (
     ADAPTED,
@@ -107,6 +108,7 @@ class Evaluation:
         cls, name: str, table: CandidateTable, metric: Metric, settings: EvaluationSettings
     ) -> "Evaluation":
         table, progress = whole_rounds(ranked_by(table, metric))
+        table = versions_apart(table)
         found = {} if table.rows.empty else Pool.of(_candidates_of(table)).split("target")
         pools = {x: found[x] for x in [*table.study.short_names, NO_TARGET] if x in found}
         usual = _FEW_MEMBERS if "pixels" in table.study.inputs else _MANY_MEMBERS

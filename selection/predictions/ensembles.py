@@ -86,6 +86,13 @@ class Mixture:
         return np.log(self.probabilities + 1e-300)
 
 
+def mixed(logits: Iterable[np.ndarray], weights: Iterable[float]) -> np.ndarray:
+    mixture = Mixture()
+    for each in zip(logits, weights, strict=True):
+        mixture.add(*each)
+    return mixture.probabilities
+
+
 def on_validation(
     members: Weighted, elsewhere: Iterable[np.ndarray] = ()
 ) -> list[tuple[Mixture, Mixture]]:

@@ -58,11 +58,11 @@ def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
     """While the features are at hand, since the snapshot may not be kept."""
     if candidate.target is not None:
         logits = folder.read_predictions(candidate.name, "target").logits
-        adapted = _adapted(candidate.target.features, logits)
+        adapted = adapted_to(candidate.target.features, logits)
         write_arrays(folder.predictions_path(candidate.name, _ADAPTED), {"logits": adapted})
 
 
-def _adapted(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def adapted_to(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
     if not (features.size and np.isfinite(features).all() and np.isfinite(logits).all()):
         return logits
     return adapted_logits(features, logits, *adapted_head(features, logits))
@@ -88,7 +88,7 @@ class StoredCandidate:
         with suppress(FileNotFoundError, DamagedFileError):
             return read_arrays(self.folder.predictions_path(self.name, _ADAPTED))["logits"]
         assert self._candidate.target is not None
-        return _adapted(self._candidate.target.features, self.read("target").logits)
+        return adapted_to(self._candidate.target.features, self.read("target").logits)
 
     @cached_property
     def _candidate(self) -> Candidate:

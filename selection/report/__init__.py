@@ -35,6 +35,18 @@ FORMATS: dict[str, Callable[[Sequence[Evaluation], Options], str]] = {
 _FORMAT_BY_SUFFIX = {"": "text", ".txt": "text", **{f".{name}": name for name in FORMATS}}
 
 
+# How each format begins.
+SIGNATURE = "|".join(
+    [
+        r"\A(## .*\n\n|.*\n=+\n)((.*: )?Preset \S.*,\sbackbone\s|Of Ye et al)",
+        r"\\def\\shiftbedend",
+        r"\Asource,dataset,preset,backbone,",
+        r'\A\{\n "format_version": \d+,\n "studies"',
+        " · shiftbed</title>",
+    ]
+).encode()
+
+
 def format_of(suffix: str) -> str:
     if suffix not in _FORMAT_BY_SUFFIX:
         raise UserError(

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmark.common.console import cannot_write, say, write_file
+from benchmark.common.console import cannot_write, check_ours, say, write_file
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import read_feature_counts, write_feature_counts
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table, write_table
 from selection.evaluation import self_contained
 from selection.evaluation.merge import merge_tables
-from selection.report import render
+from selection.report import SIGNATURE, render
 from selection.report.figures.expansion import expansion_plate
 from selection.report.sources import load_tables
 from selection.theory.pooling import pooled_counts
@@ -53,6 +53,7 @@ def write_reports(results: Path) -> Iterator[Path]:
         if not table.rows.empty and table.rows["algorithm"].nunique() > _ALGORITHMS_IN_THE_PAPER:
             reports["by-algorithm.md"] = render([table], "md", by="algorithm")
         for name, text in reports.items():
+            check_ours(path.with_name(name), SIGNATURE)
             write_file(path.with_name(name), text)
             yield path.with_name(name)
         if counted := read_feature_counts(table):

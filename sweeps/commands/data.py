@@ -4,13 +4,14 @@ import argparse
 import json
 from dataclasses import replace
 
-from benchmark.common.console import warn, write_stdout
+from benchmark.common.console import check_ours, warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import atomic, user_path
+from benchmark.common.files import as_private_as, atomic, user_path
 from benchmark.common.machine import default_cache_dir
 from benchmark.data.cards import all_cards
 
 _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_SIGNATURE = "A contact sheet by shiftbed"
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -26,17 +27,26 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add(
         "--sheet", type=user_path, metavar="FILE", help="also draw a contact sheet, as .png or .jpg"
     )
-    add("settings", nargs="*", metavar="KEY=VALUE", help="a sweep's columns.* and pixel_range")
+    add(
+        "settings",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="a sweep's columns.*, encoding and pixel_range",
+    )
     return parser.parse_intermixed_args(words)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from PIL.PngImagePlugin import PngInfo
+
     from benchmark.data.opening import DataRequest, open_dataset
     from benchmark.data.summary import as_text, contact_sheet, summarise
 
     sheet = arguments.sheet
     if sheet and sheet.suffix.lower() not in _SHEET_FORMATS:
         raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
+    if sheet:
+        check_ours(sheet, _SIGNATURE.encode())
     data_dir = user_path(arguments.data_dir).absolute()
     cache_dir = default_cache_dir().absolute()
     request = DataRequest(arguments.dataset, data_dir, cache_dir, True)
@@ -52,7 +62,9 @@ def run(arguments: argparse.Namespace) -> None:
     for warning in summary["warnings"]:
         warn(warning)
     if sheet:
-        with atomic(sheet) as temporary:
-            contact_sheet(dataset).save(temporary, _SHEET_FORMATS[sheet.suffix.lower()])
+        with as_private_as(user_path(arguments.dataset)), atomic(sheet) as temporary:
+            (notes := PngInfo()).add_text("Comment", _SIGNATURE)
+            format = _SHEET_FORMATS[sheet.suffix.lower()]
+            contact_sheet(dataset).save(temporary, format, pnginfo=notes, comment=_SIGNATURE)
     text = json.dumps(summary, indent=1) if arguments.json else as_text(summary, dataset.noun)
     write_stdout(text + "\n")

@@ -7,8 +7,8 @@ from typing import Any
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import user_path
-from sweeps.commands.options import add_choosing_options, add_site_options
+from benchmark.common.files import as_private_as, user_path
+from sweeps.commands.options import add_choosing_options, add_encoding_option, add_site_options
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -23,6 +23,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("--criterion", metavar="NAME", help="as in the report (default: what it recommends)")
     add_choosing_options(parser)
     add_site_options(parser, "adapt the model to")
+    add_encoding_option(parser)
     add("--run", metavar="NAME", help="export this run, without choosing")
     add("--step", type=int, metavar="N", help="that run's candidate (default: its last)")
     add("--weights", type=user_path, metavar="FILE", help="for a probe swept with weights=FILE")
@@ -45,11 +46,10 @@ def run(options: argparse.Namespace) -> None:
     chosen = by_name(options.runs, options.run, options.step) if options.run else _choose(options)
     model, examples = chosen.model(options.weights, options.onnx), []
     if options.site:
-        site = model.samples.read(options.site, ColumnNames())
-        examples = site.readable(default_cache_dir()).items
-        found = apply_to_site(
-            replace(model, device=find_device()), chosen.members, site, adapt=True
-        )
+        site = model.samples.read(options.site, ColumnNames(encoding=options.encoding))
+        with as_private_as(options.site):
+            examples = site.readable(default_cache_dir()).items
+        found = apply_to_site(replace(model, device=find_device()), chosen, site, adapt=True)
         model = found.model
         if skipped := len(site) - len(examples):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")
@@ -97,7 +97,7 @@ def _described(description: dict[str, Any], output: Path) -> str:
         lines.append(f"Chosen by {how['criterion']} among {how['pool_size']} candidates{weight}")
         lines += [f"  {name}: {value:.2f}" for name, value in how["figures"].items()]
     if adapted := description.get("adapted"):
-        lines.append(f"Adapted to {adapted['n_inputs']:,} samples of {adapted['site']}")
+        lines.append(f"Adapted to {adapted['n_inputs']:,} samples of the site")
     elif how.get("metric", "accuracy") == "accuracy":
         for domain, figures in description["recorded"].items():
             is_unseen = domain in map(description["config"].get, ("target", "held_out"))

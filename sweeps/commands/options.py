@@ -42,3 +42,8 @@ def add_choosing_options(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module or .py file that registers criteria of your own; may be repeated",
     )
+
+
+def add_encoding_option(parser: argparse.ArgumentParser) -> None:
+    purpose = "of the site's table or manifest, where it is not UTF-8, such as cp1250"
+    parser.add_argument("--encoding", default="", metavar="NAME", help=purpose)

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from benchmark.export import load
+from sweeps.commands.options import add_encoding_option
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -22,6 +23,15 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         help="a folder, searched at any depth; a manifest; one image; or a table",
     )
     add("--path-column", default="path", metavar="NAME", help="of a manifest (default: path)")
+    add_encoding_option(parser)
+    add(
+        "--pixel-range",
+        nargs=2,
+        type=float,
+        default=(),
+        metavar=("BLACK", "WHITE"),
+        help="of images of more than 8 bits (default: as in training)",
+    )
     add("--probabilities", action="store_true", help="add a column for every class")
     add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
     add(
@@ -36,8 +46,14 @@ def run(options: argparse.Namespace) -> None:
     from benchmark.data.names import ColumnNames
     from benchmark.export.answers import as_csv
 
-    model = load(options.model, options.device, import_algorithm=options.import_algorithm)
-    site = model.samples.read(options.images, ColumnNames(path=options.path_column))
+    model = load(
+        options.model,
+        options.device,
+        import_algorithm=options.import_algorithm,
+        pixel_range=options.pixel_range,
+    )
+    names = ColumnNames(path=options.path_column, encoding=options.encoding)
+    site = model.samples.read(options.images, names)
     unreadable: dict[Path, str] = {}
     probabilities = model.probabilities(site.items, on_unreadable=unreadable.__setitem__)
     sys.stdout.buffer.write(as_csv(site, probabilities, model.classes, options.probabilities))

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import fields
 
-from benchmark.common.console import say, write_file, write_stdout
+from benchmark.common.console import check_ours, say, write_file, write_stdout
 from benchmark.common.files import user_path
 from sweeps.commands.options import add_choosing_options
 
@@ -89,11 +89,13 @@ def run(options: argparse.Namespace) -> None:
     from selection.plugins import load_plugin
     from selection.predictions.columns import with_columns
     from selection.published import published_rows
-    from selection.report import format_of, render
+    from selection.report import SIGNATURE, format_of, render
     from selection.report.layout import Options
     from selection.report.sources import load_tables
 
     format = options.format or format_of(options.output.suffix.lower() if options.output else "")
+    if options.output:
+        check_ours(options.output, SIGNATURE)
     for plugin in options.plugin:
         load_plugin(plugin)
     settings = {field.name: getattr(options, field.name) for field in fields(Options)}

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
-from benchmark.common.files import digest
+from benchmark.common.files import as_private_as, digest, is_private
 from benchmark.export.answers import as_csv
 from benchmark.export.folder import DESCRIPTION, check_free, read_description
 from benchmark.export.portable import ONNX, as_onnx
 from benchmark.inputs.samples import Samples
-from benchmark.store.naming import NO_TARGET
+from benchmark.store.naming import NO_TARGET, without_paths
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.recommendation import Recommendation, best_of, recommend
 from sweeps.composing import compose_config, each_study
 from sweeps.deploying.card import CARD, PREDICTIONS, as_markdown, paragraphs
-from sweeps.deploying.checks import check_site, site_warnings
+from sweeps.deploying.checks import check_site, read_site, site_warnings
 from sweeps.exporting import apply_to_site, by_method
 from sweeps.planning import Sweep, plan_sweep
 from sweeps.running import run_sweeps
@@ -42,9 +42,10 @@ def deploy(request: Request) -> list[str]:
     """The card's paragraphs. There are none where the settings say not to train here and now."""
     sweeps = _plan(request)
     first, extras = sweeps[0], {}
-    site = first.samples.read(request.site, first.config.columns) if request.site else None
-    doubts = check_site(site, first) if site else []
-    key = _key(sweeps, site, request.onnx)
+    site = read_site(request.site, first) if request.site else None
+    with as_private_as(request.site or request.output):  # The cache notes its files' names.
+        doubts = check_site(site, first) if site else []
+        key = _key(sweeps, site, request.onnx)
     if (request.output / CARD).exists():
         return _earlier_card(request.output, key)
 
@@ -57,7 +58,7 @@ def deploy(request: Request) -> list[str]:
     chosen = by_method(best.evaluation, best.method, NO_TARGET)
     weights = Path(first.context.protocol.weights) if first.samples.needs_weights_file else None
     model = replace(chosen.model(weights, request.onnx), device=first.context.execution.device)
-    found = apply_to_site(model, chosen.members, site, best.method.adapts) if site else None
+    found = apply_to_site(model, chosen, site, best.method.adapts) if site else None
     if site and found:
         model, doubts = found.model, [*doubts, *site_warnings(found, chosen, best)]
         extras[PREDICTIONS] = as_csv(site, found.probabilities, model.classes, every=True)
@@ -65,9 +66,11 @@ def deploy(request: Request) -> list[str]:
         extras[ONNX] = as_onnx(model, first.samples.items)
 
     card = paragraphs(best, each_backbone, site, found, doubts)
-    extras[CARD] = as_markdown(card, first.study.dataset, first.plan.command)
+    extras[CARD] = as_markdown(card, first.study.dataset, without_paths(first.plan.command))
     model.description["deployment"] = {"key": key, "card": card}
     model.save(request.output, extras)
+    if request.site and is_private(request.site):
+        (request.output / PREDICTIONS).chmod(0o600)
     return card
 
 
@@ -132,7 +135,7 @@ def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> list[Recommendation]
 def _key(sweeps: Sequence[Sweep], site: Samples | None, onnx: bool) -> str:
     config, cache_dir = sweeps[0].config, sweeps[0].context.request.cache_dir
     at_site = site and [list(site.ids()), site.hashes(cache_dir).tolist(), site.cells]
-    runs = [job.folder.name for sweep in sweeps for job in sweep.jobs]
+    runs = [[sweep.study.name, job.folder.name] for sweep in sweeps for job in sweep.jobs]
     return digest([runs, at_site, config.metric, config.members, onnx])
 
 

@@ -79,8 +79,8 @@ def _held_out(best: Recommendation) -> str:
 def _estimate(best: Recommendation, site: Samples, found: AtSite) -> str:
     before = ", before adapting" if "adapted" in found.model.description else ""
     said = (
-        f"From its {len(found.features):,} unlabelled {site.noun}s, the accuracy at {site.name} is "
-        f"estimated at {found.estimate:.1%}{before}."
+        f"From its {len(found.features):,} unlabelled {site.noun}s, the accuracy at the new site "
+        f"is estimated at {found.estimate:.1%}{before}."
     )
     misses = np.subtract(*estimates_and_truths(best.evaluation, best.method))
     if errors := list(filter(math.isfinite, map(known_mean, misses.T))):
@@ -109,7 +109,7 @@ def _measured(best: Recommendation, site: Samples, found: AtSite) -> str:
         return metric.of(probabilities[drawn], labels[drawn], among)
 
     opening = (
-        f"On the {len(rows):,} labelled {site.noun}(s) of {site.name}, which chose nothing, the "
+        f"On the {len(rows):,} labelled {site.noun}(s) of the new site, which chose nothing, the "
         f"{metric.in_a_sentence} is"
     )
     if math.isnan(value := score(np.arange(len(rows)))):

@@ -1,8 +1,12 @@
 """What is wrong or odd about a new site: before any training, and once a model has seen it."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
 from benchmark.common.errors import UserError, some
+from benchmark.data.names import likeness
 from benchmark.inputs.samples import Samples
 from benchmark.store.runs import Snapshot
 from selection.evaluation.outcomes import VAL
@@ -13,18 +17,26 @@ from sweeps.exporting import AtSite, Chosen
 from sweeps.planning import Sweep
 
 
+def read_site(path: Path, sweep: Sweep) -> Samples:
+    """With its labels, if it has any, spelt as the classes are."""
+    site, classes = sweep.samples.read(path, sweep.config.columns), sweep.dataset.classes
+    spelt = {likeness(name): name for name in classes}
+    labels = [x if x in classes else spelt.get(likeness(x), x) for x in site.column("label")]
+    return replace(site, cells={**site.cells, "label": labels})
+
+
 def check_site(site: Samples, sweep: Sweep) -> list[str]:
     """Refuses a site that is of no use, and returns warnings about any other."""
     request, dataset = sweep.context.request, sweep.dataset
     readable = site.readable(request.cache_dir, request.skip_unreadable)
     warnings = []
     if skipped := len(site) - len(readable):
-        warnings.append(f"{skipped:,} image(s) of {site.name} can't be read, and have no class.")
+        warnings.append(f"{skipped:,} image(s) of the new site can't be read, and have no class.")
     known = dict(zip(dataset.contents().tolist(), dataset.domain_ids.tolist(), strict=True))
     hashes = readable.hashes(request.cache_dir).tolist()
     copied = [dataset.domains[known[each]] for each in hashes if each in known]
     copies = (
-        f"{len(copied):,} of the {len(readable):,} {site.noun}s of {site.name} are copies from "
+        f"{len(copied):,} of the {len(readable):,} {site.noun}s of the new site are copies from "
         f"{some(sorted(set(copied)))}"
     )
     if 2 * len(copied) > len(readable):

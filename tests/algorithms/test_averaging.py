@@ -113,7 +113,7 @@ def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
     history, losses = [], []
     for step in range(21):
         plain.update(step)
-        history.append({k: v.detach().clone() for k, v in plain.algorithm.named_parameters()})
+        history.append({k: v.detach().clone() for k, v in plain.model.named_parameters()})
         losses.append(plain.evaluator.validation_loss(plain.sources))
 
     for step, stored in zip((10, 20), job.folder.read("metrics")["candidates"], strict=True):
@@ -121,7 +121,7 @@ def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
         window = range(4, step + 1) if averaging == "sma" else window
         assert len(window) > 1 or step == 10
         saved = read_arrays(job.folder.weights_path(stored["name"]))
-        for key, parameter in plain.algorithm.named_parameters():
+        for key, parameter in plain.model.named_parameters():
             parameter.data.copy_(torch.stack([history[each][key] for each in window]).mean(0))
             np.testing.assert_allclose(saved[key], parameter.data, atol=1e-6)
         assert (job.folder.read_head(stored["name"])["weight"] == saved["head.weight"]).all()

@@ -162,5 +162,5 @@ def test_a_second_backbone_is_not_stored_with_candidates(name):
 def test_a_sweep_without_maps_is_refused_before_any_run(tmp_path, capsys, inputs):
     words = ["preset=digits", "algorithms=[ERM,MIRO,MixStyle]", f"out={tmp_path}", *inputs]
     assert main_of("sweep")(words) == 2
-    assert "MIRO, MixStyle can't run on " in capsys.readouterr().err
+    assert "MIRO can't run on " in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

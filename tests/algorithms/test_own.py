@@ -9,7 +9,7 @@ from fractions import Fraction
 import pytest
 
 from algorithms import ALGORITHMS, AlgorithmError, find_algorithm
-from algorithms.registry import source_digest
+from algorithms.versions import source_digest
 from tests.sweeping import ROOT, TINY, command, rows_of, sweep_here, write_images
 
 PAGE = (ROOT / "docs" / "algorithms.md").read_text()
@@ -85,6 +85,8 @@ def test_only_a_users_source_enters_the_digest(module):
     rule = find_algorithm("my_rules.RiskGap")
     before = source_digest(rule)
     module.write_text(EXAMPLE + "# edited\n")
+    assert source_digest(rule) == before
+    module.write_text(EXAMPLE + "EDITED = True\n")
     assert "" != before != source_digest(rule)
     assert {source_digest(each) for each in ALGORITHMS.values()} == {""}
 

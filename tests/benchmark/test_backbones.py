@@ -123,3 +123,18 @@ def test_a_wrappers_prefix_is_seen_through(tmp_path, prefix):
     torch.save({"state_dict": decoy | {prefix + key: own[key] for key in own}}, tmp_path / "x.ckpt")
     loaded = build_backbone("cnn", str(tmp_path / "x.ckpt"), (3, 8, 8)).network.state_dict()
     torch.testing.assert_close(loaded, own)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_checkpoint_of_two_networks_needs_one_named(tmp_path, is_nested):
+    both = {x: build_backbone("cnn", "random", (3, 8, 8)).network for x in ("student", "teacher")}
+    nested = {name: network.state_dict() for name, network in both.items()}
+    torch.save(nested if is_nested else torch.nn.ModuleDict(both).state_dict(), tmp_path / "x.pt")
+    for part in ("", "#pupil"):
+        with pytest.raises(UserError, match=r"student, teacher. Name one.*x.pt#teacher"):
+            build_backbone("cnn", f"{tmp_path / 'x.pt'}{part}", (3, 8, 8))
+    loaded = {
+        name: build_backbone("cnn", f"{tmp_path / 'x.pt'}#{name}", (3, 8, 8)) for name in both
+    }
+    torch.testing.assert_close({name: x.network.state_dict() for name, x in loaded.items()}, nested)
+    assert loaded["student"].weights_id != loaded["teacher"].weights_id

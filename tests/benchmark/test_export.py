@@ -14,9 +14,11 @@ from PIL import Image
 
 from algorithms import ALGORITHMS
 from benchmark.common.errors import UserError
+from benchmark.config import Protocol
 from benchmark.data.split import split_domains
 from benchmark.export import load
 from benchmark.inputs.pixels import Pixels
+from benchmark.store.files import read_json, write_json
 from selection.criteria import CRITERIA
 from sweeps.jobs import Workbench
 from tests.sweeping import TINY, command, main_of, rows_of, sweep_here, write_images
@@ -63,7 +65,8 @@ def swept_and_exported(tmp_path, images, *overrides):
 def assert_gives_the_recorded_figures(model, sweep, pictures=None):
     """The loss would show a small slip in preprocessing, which an accuracy can hide."""
     dataset = sweep.dataset
-    for name, split in zip(dataset.short_names, split_domains(dataset, 0), strict=True):
+    splits = split_domains(dataset, 0, sweep.context.protocol.stratify)
+    for name, split in zip(dataset.short_names, splits, strict=True):
         inputs = [(pictures or dataset.paths)[row] for row in split.validation]
         found, labels = model.probabilities(inputs, shuffle=False), dataset.labels[split.validation]
         loss = -np.log(found[np.arange(len(labels)), labels]).mean()
@@ -179,7 +182,7 @@ def test_digits_are_subsampled_as_in_training(tmp_path):
 
 @pytest.mark.parametrize(("channels", "expected"), [("RG", [90, 90]), ("L", [90])])
 def test_the_mnist_sets_have_fewer_channels(channels, expected):
-    pixels = Pixels(None, {"size": 2, "resize": "subsample", "channels": channels}).pixels(
+    pixels = Pixels(Protocol(), {"size": 2, "resize": "subsample", "channels": channels}).pixels(
         Image.new("L", (4, 4), 90)
     )
     assert pixels.tolist() == [[expected] * 2] * 2
@@ -236,8 +239,7 @@ def test_the_csv_keeps_text_as_text_and_names_unreadable_files(
     shutil.copytree(images / "b" / "=cat", "=new")
     Path("=new/broken.jpg").write_text("not an image")
     description = shutil.copytree(model_folder, tmp_path / "model") / "model.json"
-    renamed = {**json.loads(description.read_text()), "classes": ["=007", "=cat", "=é, x"]}
-    description.write_text(json.dumps(renamed))
+    write_json(description, read_json(description) | {"classes": ["=007", "=cat", "=é, x"]})
     assert predict_command(["model", "."]) == 2
     printed = capsys.readouterr()
     rows = list(csv.reader(io.StringIO(printed.out)))
@@ -278,6 +280,11 @@ def test_an_unfinished_pool_is_said_to_be(runs, model_folder, tmp_path, capsys):
     assert "not done" in refusal(capsys, export_command, copy, tmp_path / "new", "--run", run)
 
 
+def unchecked(description):
+    """As of a format without checksums."""
+    return json.dumps(json.loads(description) | {"format_version": 2}).encode()
+
+
 @pytest.mark.parametrize(
     ("name", "change", "expected"),
     [
@@ -285,8 +292,8 @@ def test_an_unfinished_pool_is_said_to_be(runs, model_folder, tmp_path, capsys):
         ("model.json", lambda old: old[:-9], "cut off or changed"),
         ("model.json", lambda old: old.replace(b'"task"', b'"x"'), "cut off or changed"),
         ("model.json", lambda old: old.replace(b'version": ', b'version": 9', 1), "Upgrade"),
-        ("model.json", lambda old: old.replace(b'"ERM"', b'"Later"'), "Upgrade"),
-        ("model.json", lambda old: old.replace(b'"ERM"', b'"MTL"'), "don't fit"),
+        ("model.json", lambda old: unchecked(old).replace(b'"ERM"', b'"Later"'), "Upgrade"),
+        ("model.json", lambda old: unchecked(old).replace(b'"ERM"', b'"MTL"'), "don't fit"),
     ],
 )
 def test_a_damaged_export(model_folder, images, tmp_path, capsys, name, change, expected):
@@ -322,6 +329,6 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
         load(model)
     assert "exported_rule" not in sys.modules
     assert_gives_the_recorded_figures(load(model, import_algorithm=True), sweep)
-    source.write_text(source.read_text() + "# edited\n")
+    source.write_text(source.read_text() + "EDITED = 1\n")
     with pytest.warns(UserWarning, match="has changed"):
         load(model, import_algorithm=True)

@@ -12,8 +12,9 @@ from benchmark.backbones import build_backbone
 from benchmark.backbones.catalogue import architecture_of, empty_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol
+from benchmark.export import load
 from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path
-from tests.sweeping import TINY, plan, sweep_here, write_images
+from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
 
 pytestmark = pytest.mark.slow
 SHAPE = (3, 32, 32)
@@ -50,7 +51,7 @@ def test_each_family_is_pooled_rightly_and_exports_alike(tmp_path, kind, setting
     vectors = backbone.network(images)
     torch.testing.assert_close(vectors, pool(model(images, **resizing).last_hidden_state))
     assert (backbone.n_features, torch.equal(backbone.network(images), vectors)) == (12, True)
-    assert (backbone.weights_id == name) == (kind == "vit_msn")
+    assert (backbone.weights_id == f"local/{kind}") == (kind == "vit_msn")
     state = backbone.network.state_dict()
     again = empty_backbone(name, architecture_of(name, backbone.weights_id), SHAPE, (), state)
     again.network.load_state_dict(state)
@@ -73,6 +74,35 @@ def test_embeddings_whose_pooling_was_never_checked_are_remade(tmp_path):
     np.save(path, np.zeros((72, 12), np.float32))
     path.with_suffix(".json").write_text(json.dumps({"format_version": 1, "weights_id": name}))
     assert cache_embeddings(*recipe, "cpu").vectors.any()
+
+
+def test_wrongly_pooled_runs_and_changed_folders_are_not_used_again(tmp_path):
+    name, _ = saved(tmp_path, "ijepa", VIT)
+    settings = [f"dataset={write_images(tmp_path / 'data')}", "preset=probe", f"backbone={name}"]
+    settings += ["image_size=32", "steps=1", "seeds=0", "algorithms=ERM", "targets=none"]
+    first = sweep_here(tmp_path / "runs", *settings)
+    assert main_of("export")([first.folder.path, tmp_path / "model"]) == 0
+    assert str(tmp_path) not in (tmp_path / "model/model.json").read_text()
+    assert load(tmp_path / "model").predict([tmp_path / "data/a/x/0.png"])[0] in "xy"
+    assert plan(tmp_path / "runs", *settings).folder == first.folder
+    for folder in (job.folder for job in first.jobs):
+        folder.write("config", {x: y for x, y in folder.read("config").items() if x != "ranges"})
+        folder.write("environment", folder.read("environment") | {"weights_id": name})
+    repooled = plan(tmp_path / "runs", *settings)
+    saved(tmp_path, "ijepa", VIT)
+    changed = plan(tmp_path / "runs", *settings)
+    assert len({first.folder, repooled.folder, changed.folder}) == 3
+    assert changed.samples.demands(changed.dataset, changed.context.request.cache_dir).n_to_encode
+
+
+def test_an_unreadable_normalisation_is_not_taken_for_imagenets(tmp_path):
+    name, _ = saved(tmp_path, "ijepa", VIT)
+    described = tmp_path / "ijepa/preprocessor_config.json"
+    described.write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.5] * 3}))
+    assert build_backbone(name, "pretrained", SHAPE).mean == (0.5, 0.5, 0.5)
+    described.write_text(described.read_text()[:-5])
+    with pytest.raises(UserError, match=r"preprocessor_config\.json can't be read"):
+        build_backbone(name, "pretrained", SHAPE)
 
 
 def test_a_study_that_mixes_poolings_says_so(tmp_path):

@@ -26,7 +26,8 @@ from selection.report.page.chapters import chapters
 from tests.selection.analysed_study import MARKUP, MATHS, drawn, write_study
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
-QUESTIONS = ["What should I use?", "Where does it fail?", "Which algorithm is best?"]
+WHY = "Why did it pick that?"
+QUESTIONS = ["What should I use?", "Where does it fail?", "Which algorithm is best?", WHY]
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +97,7 @@ def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
     pool = summary.table.rows.query("target == 'C'")
     best, ours = pool.loc[pool["val_acc"].idxmax()], pooled_rows(summary)[1].cells["C"].pick
     assert marks == [(best["v_mean"], 100 * best["val_acc"]), (ours.v_mean, 100 * ours.val_acc)]
-    assert [label for label, _ in plate.legend] == ["Val", "Ours"]
+    assert [label for label, _ in plate.legend] == ["Val", "Ours", *sorted({*pool["algorithm"]})]
     assert plate.scale.is_open_below
     gain = comparisons(summary)[1].difference
     bar = drawn(gain_plate(summary).panels[0]).lines[-1].get_xdata()
@@ -108,7 +109,7 @@ def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
     [
         ([], []),
         ([candidate("only", "L")], QUESTIONS),
-        ([candidate("a", NO_TARGET, target_acc=np.nan)], QUESTIONS[:1]),
+        ([candidate("a", NO_TARGET, target_acc=np.nan)], [QUESTIONS[0], WHY]),
         ([candidate("a", v_mean=np.nan, val_acc=np.nan, target_acc=np.nan)], QUESTIONS),
         (
             [{k: v for k, v in candidate(run).items() if not k.startswith("v_")} for run in "ab"],

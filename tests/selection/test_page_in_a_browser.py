@@ -150,10 +150,12 @@ def test_tables_and_figures_download_whole(opened, pacs):
     with opened(pacs) as page:
         algorithms = table(page, ALGORITHMS)
         records = list(csv.DictReader(saved(page, algorithms, "CSV").splitlines()))
-        shown = [f"{x['avg']} ± {x['avg error']}" for x in records if x["avg error"]]
+        figures = [(float(x["avg"]), float(x["avg error"])) for x in records if x["avg error"]]
+        shown = [f"{mean:.2f} ± {error:.2f}" for mean, error in figures]
         assert shown == column(algorithms, "avg")[:6]
         interval = column(algorithms, "95% interval")[1]
-        assert f"{records[1]['95% low']} to {records[1]['95% high']}" == interval
+        low, high = (float(records[1][f"95% {end}"]) for end in ("low", "high"))
+        assert f"{low:+.2f} to {high:+.2f}" == interval
         latex = saved(page, algorithms, "LaTeX")
         assert interval in latex
         assert r"\toprule" in latex

@@ -268,7 +268,11 @@ class TestPublished:
         names = ["+90%", "+80%", "-90%"]
         table = table_of(rows, dataset="ColoredMNIST", domains=names, short_names=names)
         assert [
-            row[:2] for row in text_rows(table) if row[0][:3] in ("ERM", "IRM", "COR") and row[1:]
+            row[:2]
+            for row in text_rows(table)
+            if row[0][:3] in ("ERM", "IRM", "COR")
+            and row[1:]
+            and row[1] not in ("0", "1", "2")  # Those count picks.
         ] == [
             ["ERM", "20.00"],
             ["IRM", "65.00 +/- 5.00"],

@@ -86,7 +86,8 @@ class TestRescoring:
         """Two finished runs, scored by an earlier version, and one that never started."""
         study = StudyFolder.of(TOY, tmp_path)
         planned = [
-            PlannedRun(run=x, slot=x, algorithm="ERM", hparams={}, target="L") for x in "abc"
+            PlannedRun(run=x, slot=x, algorithm="ERM", hparams={}, target="L", seed=seed)
+            for seed, x in enumerate("abc")
         ]
         scoring = {"min_cell_size": 7, "informative_threshold": 0.3, "version": 1}
         study.record(TOY, plan := Plan(planned, scoring, "the sweep"))

@@ -196,7 +196,7 @@ def test_stored_counts_that_are_damaged_newer_or_of_another_study_are_refused(mo
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(UserError, match="damaged"):
         read_feature_counts(table)
-    monkeypatch.setattr("benchmark.store.analysis.FORMAT_VERSION", 99)
+    monkeypatch.setattr("benchmark.store.candidates.FORMAT_VERSION", 99)
     write_feature_counts(Path(), counted)
     with pytest.raises(UserError, match="Upgrade"):
         read_feature_counts(table)

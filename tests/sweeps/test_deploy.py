@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -54,7 +55,8 @@ def table_in(text):
 
 def adapted_ensemble(swept, images, output, *options):
     site = ["--site", images / "c"]
-    assert export([swept.folder.path, output, "--criterion", "ensemble", *site, *options]) == 0
+    with patch("sweeps.exporting.why_harmful", return_value=""):  # A report adapts untried.
+        assert export([swept.folder.path, output, "--criterion", "ensemble", *site, *options]) == 0
     return load(output)
 
 
@@ -158,7 +160,7 @@ def test_two_labelled_sites_and_a_new_one_give_a_model_once(tmp_path, capsys, mo
         [x == file.parent.name for x, file in zip(answers, files, strict=True)][1::2]
     )
     assert (
-        f"18 labelled image(s) of site.csv, which chose nothing, the accuracy is {accuracy:.1%}"
+        f"18 labelled image(s) of the new site, which chose nothing, the accuracy is {accuracy:.1%}"
         in said
     )
 
@@ -185,7 +187,7 @@ def test_two_labelled_sites_and_a_new_one_give_a_model_once(tmp_path, capsys, mo
         ("model", "empty", "holds no images"),
         ("model", "nowhere", "does not exist"),
         ("model", "broken", "No image of the site broken can be read"),
-        ("model", "copy", "42 of the 42 images of copy are copies from b"),
+        ("model", "copy", "42 of the 42 images of the new site are copies from b"),
         ("model", "labels.csv", "has the label(s) cat"),
         ("broken", "new", "already exists"),
     ],

@@ -31,7 +31,7 @@ def test_an_old_driver_fails_with_its_remedy(tmp_path, monkeypatch, capsys):
 def test_a_broken_library_is_a_finding(tmp_path, monkeypatch, shared):
     (tmp_path / "timm.py").write_text("raise RuntimeError('built for another torch')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    done = command("shiftbed", "commands", "doctor", "--device=cpu", "--data-dir", shared / "data")
+    done = command("shiftbed", "doctor", "--device=cpu", "--data-dir", shared / "data")
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "failed   timm: RuntimeError: built for another torch" in done.stdout
     assert "ok       data PACS: on this machine" in done.stdout

@@ -107,7 +107,11 @@ def _failures(evaluation: Evaluation, options: Options) -> _Blocks:
 
 def _samples(evaluation: Evaluation, found: mistakes.Mistakes, options: Options) -> Exhibits:
     folder, pick = StudyFolder(Path(found.pick.folder).parents[1]), found.pick
-    images = folder.read_thumbnails() if options.thumbnails else {}
+    images = (
+        folder.read_thumbnails()
+        if options.thumbnails and evaluation.table.study.shows_images
+        else {}
+    )
     items = [
         Exhibit(x.label, x.answer, f"{x.confidence:.0%} sure, no. {x.row}", images.get(x.row))
         for x in found.most_confident

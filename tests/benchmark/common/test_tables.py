@@ -9,9 +9,11 @@ from benchmark.common.errors import UserError
 
 @pytest.fixture
 def read(tmp_path):
-    def run(content):
+    def run(content, encoding=""):
         (tmp_path / "file").write_bytes(content)
-        return tables.read_table(tmp_path / "file", lambda names: list({"site"} - set(names)))
+        return tables.read_table(
+            tmp_path / "file", lambda names: list({"site"} - set(names)), encoding
+        )
 
     return run
 
@@ -21,7 +23,6 @@ def read(tmp_path):
     ("encoding", "name"),
     [
         *[("cp1252", name) for name in ("Zürich", "São Paulo", "Tromsø", "St Mary’s", "Cœur €")],
-        *[("gbk", name) for name in ("上海", "协和医院")],
         *[(encoding, "Zürich 北京") for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")],
         ("utf-8", "±™© \x1b 😀"),
     ],
@@ -31,6 +32,17 @@ def test_names_keep_their_letters(read, encoding, name, others):
     table = read(("x,site\n" + "".join(f"0.25,{site}\n" for site in sites)).encode(encoding))
     assert table.cells["site"].to_pylist() == sites
     assert bool(table.warnings) == (not encoding.startswith("utf"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("gbk", "协和医院"), ("shift_jis", "東京"), ("cp1250", "Łódź")]
+)
+def test_a_named_encoding_needs_no_guess(read, encoding, name):
+    content = ("x,site\n" + "0.25,north\n" * 400 + f"0.25,{name}\n").encode(encoding)
+    table = read(content, encoding)
+    assert (table.cells["site"][-1].as_py(), table.warnings) == (name, [])
+    with pytest.raises(UserError, match="no encoding 'klingon'"):
+        read(content, "klingon")
 
 
 @pytest.mark.parametrize("name", ["Köln", "São Paulo", "北京".encode("gbk").decode("cp1252")])

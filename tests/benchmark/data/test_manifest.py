@@ -138,11 +138,10 @@ def test_missing_files_can_be_skipped(root):
     ("content", "warning"),
     [
         (CLEAN.replace(",007,", ",7,", 1), "'007' and '7'"),
-        (CLEAN.replace("group", "patient_id"), "patient_id"),
         (SAVED["a repeated row"], "counted once"),
         (SAVED["Windows-1252"], "not UTF-8"),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_what_may_be_a_slip_is_reported(root, content, warning):
     assert warning in " ".join(read(root, content).warnings)

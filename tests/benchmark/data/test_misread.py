@@ -47,7 +47,10 @@ def unlabelled(pattern):
         (parted("{s}/{d}/{c}/{n}.png") | unlabelled("test/{d}/0.png"), "3 image(s) outside"),
         (files("train/{d}/{c}/{n}.png") | unlabelled("test/{d}.png"), "3 image(s) outside"),
         ({("test/" if x[0] == "c" else "train/") + x: y for x, y in files().items()}, "splits"),
-        (files() | {f"d/cat/{n}.dcm": b"DICM" for n in range(30)}, "(30 .dcm): d/cat/0.dcm"),
+        (
+            files() | {f"d/cat/{n}.dcm": b"DICM" for n in range(30)},
+            "d/cat/10.dcm and 27 more (in all: 30 .dcm)",
+        ),
         (files() | {"a/cat/0.png.bak": png(0), "a/cat/x": b"?"}, "1 .bak, 1 without a suffix"),
         (files("{d}/{c}/{n}"), ""),
         (files("{d}/{c}/1.2.840.{n}"), ""),
@@ -98,7 +101,7 @@ def test_lost_parts_are_named(tmp_path):
     assert len(dataset) == 16
     cut_off, frames = dataset.warnings
     assert cut_off.startswith("2 JPEG(s) are cut off")
-    assert "a/cat/cut.jpg, a/cat/padded.jpg." in cut_off
+    assert "a/cat/cut.jpg, a/cat/padded.jpg" in cut_off
     assert "b/cat/stack.tif" in frames
 
 
@@ -147,7 +150,7 @@ def test_a_dim_file_stays_dim(tmp_path, black, white):
 def test_a_file_on_another_scale_is_named(tmp_path):
     dataset = opened(deep_set(tmp_path, RAMP, a_cat_0=255 * RAMP))
     assert (greys(dataset)[1:] == RAMP_BYTES).all()
-    assert "clipped: a/cat/0.tif" in dataset.warnings[0]
+    assert "wider pixel_range.\n  For example: a/cat/0.tif" in dataset.warnings[0]
 
 
 def test_a_target_on_another_scale_moves_no_source(tmp_path):
@@ -175,7 +178,7 @@ def test_a_fitted_range_travels_with_the_model(tmp_path):
 def test_ten_bits_in_sixteen_name_a_setting_that_travels_with_the_model(tmp_path):
     data = deep_set(tmp_path / "data", np.rint(1023 * RAMP).astype(np.uint16), count=12)
     settings = [*TINY, f"dataset={data}", "algorithms=ERM", "hparams.lr=0.01", "targets=a"]
-    before = plan(tmp_path / "runs", *settings)
+    before = plan(tmp_path / "runs", *settings, "pixel_range=[0,65535]")
     assert "set pixel_range=[0,1023]" in before.study.warnings[0]
     assert cache_images(before.dataset, 8, tmp_path).pixels.max() == 4
     after = sweep_here(tmp_path / "runs", *settings, "pixel_range=[0,1023]")
@@ -206,6 +209,11 @@ def colour_png(values):
 
 def test_twelve_bit_colours_keep_their_low_bytes(tmp_path):
     colours = np.dstack([RAMP, 1 - RAMP, RAMP / 2])
-    dataset = opened(write_files(tmp_path, dict.fromkeys(files(), colour_png(4095 * colours))))
-    assert "pixel_range=[0,4095]" in dataset.warnings[0]
-    assert np.abs(read_image(dataset.paths[0], stated_ranges([0, 4095])) - 255 * colours).max() < 1
+    with pytest.raises(UserError, match=r"pixel_range=\[0,4095\]"):
+        opened(write_files(tmp_path, dict.fromkeys(files(), colour_png(4095 * colours))))
+    assert (
+        np.abs(
+            read_image(next(tmp_path.rglob("cat/*")), stated_ranges([0, 4095])) - 255 * colours
+        ).max()
+        < 1
+    )

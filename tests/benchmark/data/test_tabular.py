@@ -116,9 +116,10 @@ def test_ids_are_left_out_and_a_giveaway_is_named(tmp_path):
         note=[f"n{n}" for n in range(120)],
         bill=frame.Dose % 7 + 10 * (frame.label == "ill"),
     )
-    dataset = opened(saved(frame, tmp_path / "x.csv"))
+    dataset = opened(saved(frame, tmp_path / "x.csv"), keep=["bill"])
     assert "left out: row, PatientID, note." in dataset.warnings[0]
-    assert "give the label away by themselves: bill." in dataset.warnings[1]
+    with pytest.raises(UserError, match="give the label away by themselves: bill"):
+        opened(tmp_path / "x.csv")
     assert [each.name for each in opened(tmp_path / "x.csv", ignore=["BILL"]).columns] == [
         "Dose",
         "pulse",
@@ -194,7 +195,9 @@ def test_the_encoding_is_scikit_learns(seed):
     )
     values[random.random(values.shape) < 0.2] = np.nan
     train, new = values[:40][values[:40, 2] != 3], values[40:]
-    encoding = fitted_encoding(train, [Column("x", width=2), Column("kind", list("abcd"))])
+    encoding = fitted_encoding(
+        train, [Column("x", width=2), Column("kind", list("abcd"))], np.arange(len(train)), 1
+    )
     imputer = SimpleImputer(strategy="median").fit(train[:, :2])
     centred = imputer.transform(new[:, :2]) - imputer.transform(train[:, :2]).mean(0)
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False).fit(

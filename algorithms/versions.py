@@ -1,0 +1,71 @@
+"""Which version of a user's own algorithm a run was trained with."""
+
+import ast
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib.util import resolve_name
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_NOT_THE_USERS = ("algorithms", "benchmark", "selection", "sweeps", "torch", "sklearn", "builtins")
+
+
+def source_digest(algorithm: Any) -> str:
+    """Of its code, and of the user's modules that it imports. Empty for ours.
+
+    Comments, docstrings and layout take no part, so editing them retrains nothing.
+    """
+    modules, codes = _defining(algorithm), []
+    for module in modules:  # It grows.
+        tree = ast.parse(_file(module).read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(body := getattr(node, "body", None), list):
+                body[:] = [each for each in body if not _is_remark(each)]
+        codes.append(ast.unparse(tree).encode())
+        modules += [x for x in dict.fromkeys(_imported(tree, module)) if x not in modules]
+    return _hashed(codes)
+
+
+def byte_digest(algorithm: Any) -> str:
+    """What runs of formats 1 and 2 are named by."""
+    return _hashed([_file(module).read_bytes() for module in _defining(algorithm)])
+
+
+def _hashed(parts: list[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else ""
+
+
+def _file(module: ModuleType | None) -> Path:
+    return Path(getattr(module, "__file__", None) or "")
+
+
+def _defining(algorithm: Any) -> list[ModuleType]:
+    ancestors = getattr(algorithm, "__mro__", [algorithm])
+    own = (x for x in ancestors if x.__module__.partition(".")[0] not in _NOT_THE_USERS)
+    return [x for x in dict.fromkeys(map(inspect.getmodule, own)) if x and _file(x).suffix == ".py"]
+
+
+def _is_remark(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _imported(tree: ast.AST, module: ModuleType) -> Iterable[ModuleType]:
+    """Those at its top level, which every process has loaded by now, and no installed library."""
+    names = []
+    for node in ast.iter_child_nodes(tree):
+        if isinstance(node, ast.Import):
+            names += [each.name for each in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = resolve_name("." * node.level + (node.module or ""), module.__package__)
+                names += [base, *(f"{base}.{each.name}" for each in node.names)]
+    for name in names:
+        file, top = _file(found := sys.modules.get(name)), name.partition(".")[0]
+        is_installed = {"site-packages", "dist-packages"} & {*file.parts}
+        is_known = top in _NOT_THE_USERS or top in sys.stdlib_module_names
+        if found and file.suffix == ".py" and not (is_installed or is_known):
+            yield found
