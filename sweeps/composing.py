@@ -137,7 +137,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
             verbatim[key] = _listed(value)
         elif key.startswith("columns.") and key != "columns.min_count":
             _check_key(key)
-            is_list = key in ("columns.ignore", "columns.keep")
+            is_list = key in ("columns.ignore", "columns.keep", "columns.categories")
             verbatim[key] = _listed(value) if is_list else _unquoted(value)
         elif key in _VERBATIM:
             if not value:

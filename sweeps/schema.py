@@ -11,6 +11,7 @@ from benchmark.data.names import ColumnNames
 from selection.scoring import ScoringSettings
 
 _Part = TypeVar("_Part", Protocol, Execution)
+_MOST_DRAWS = 10_000
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = r"(\d+(\.\d+)?)([dhms])"
 
@@ -87,6 +88,8 @@ class SweepConfig(Execution, Tuning):
             check_choice("averaging", averaging, AVERAGINGS)
         if not self.seeds or min(self.seeds) < 0:
             raise UserError("seeds must list whole numbers from 0 up, such as seeds=[0,1,2].")
+        if self.draws * len(self.seeds) > _MOST_DRAWS:
+            raise UserError(f"draws times seeds may be {_MOST_DRAWS:,} at most. Set fewer draws.")
         if not self.averaging:
             raise UserError(f"averaging must list one or more of: {', '.join(AVERAGINGS)}.")
         positive = (

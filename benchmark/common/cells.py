@@ -20,6 +20,9 @@ _GROUPED = {
     for mark, grouper in _GROUPERS.items()
 }
 _NOT_PLAIN = rf"[,{_SPACERS}]|\.\d+\."
+_LIST = r"^(tensor\(|array\()?\[\s*[-+.\d]"
+# Such as [40-50), (40, 50], [40-50] and [90+].
+_BAND = r"^\(.*\]$|^\[[^\]]*[)\[]$|^\[[\d.]+(([-–]| [-–] )[\d.]+|\+)\]$"
 IDENTIFIER = re.compile(
     r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?|(?-i:.*[a-z](Id|ID))", re.I
 )
@@ -57,7 +60,8 @@ def is_text(column: pa.Array) -> bool:
 
 def is_list(column: pa.Array) -> bool:
     if is_text(column):
-        return _any(column[:1], r"^(tensor\(|array\()?\[\s*[-+.\d]")
+        top = column[:FEW_ROWS]
+        return _any(top[:1], _LIST) and not _any(top, _BAND)
     return hasattr(column, "flatten") and hasattr(column.type, "value_type") and _is_real(column)
 
 

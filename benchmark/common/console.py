@@ -63,11 +63,15 @@ def aligned(header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], si
     return "\n".join(lines)
 
 
-def write_stdout(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
+def write_stdout(text: str | bytes) -> None:
+    if isinstance(text, str):
+        text = text.encode(sys.stdout.encoding or "utf-8", "backslashreplace")
     try:
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
+        left = memoryview(text)
+        while left:  # An unbuffered stream may take only a part, and say nothing.
+            left = left[sys.stdout.buffer.write(left) :]
+        sys.stdout.buffer.flush()
     except OSError as error:
         # Python flushes again at exit, and would complain of the same stream.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

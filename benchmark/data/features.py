@@ -30,7 +30,7 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
             continue
         if name and table.column_names.count(name) > 1:
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
-        column = described(name, raw := cells.plain_column(chunks))
+        column = described(name, raw := cells.plain_column(chunks), names.has_codes(name))
         categories = column.categories or []
         may_list_images = categories and names.column("path") and names.part_of(name) is None
         if may_list_images and categories[0].endswith(IMAGE_SUFFIXES):

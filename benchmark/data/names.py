@@ -35,6 +35,12 @@ def bare(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def column_key(name: str) -> str:
+    """As `bare`, but for what tells columns apart: NEUT# and NEUT%, CD4+ and CD4-, x1_1 and x11."""
+    parted = re.sub(r"(?<=\d)[\s_.-]+(?=\d)", "|", name.casefold())
+    return re.sub(r"[^\w#%+<>|-]|_|-(?=\s*\w)", "", parted)
+
+
 def likeness(name: str) -> str:
     """What the spellings of one name share: Oak and oak, 007 and 7, 1.0 and 1; not 2.1 and 2.10."""
     return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", re.sub(r"[\s_]+", " ", name.casefold()))
@@ -83,7 +89,7 @@ def with_files(warning: str, paths: Iterable[str]) -> str:
 
 @dataclass
 class ColumnNames:
-    """The settings `columns.*`. Case, spaces and punctuation make no difference."""
+    """The settings `columns.*`. A name matches by its `column_key`."""
 
     path: str = "path"
     label: str = "label"
@@ -91,6 +97,7 @@ class ColumnNames:
     group: str = ""  # by default, found
     ignore: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)  # features, whatever they look like
+    categories: list[str] = field(default_factory=list)  # codes, though they look like numbers
     min_count: int = 5  # the groups or rows that a category needs
     encoding: str = ""  # of the file's text; by default, found
 
@@ -99,13 +106,19 @@ class ColumnNames:
         return None if name == NO_COLUMN else name
 
     def keeps(self, name: str) -> bool:
-        return bare(name) in map(bare, self.keep)
+        return column_key(name) in map(column_key, self.keep)
+
+    def has_codes(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.categories)
 
     def part_of(self, name: str) -> str | None:
         """One of PARTS, or `ignore`."""
-        if bare(name) in map(bare, self.ignore):
+        if column_key(name) in map(column_key, self.ignore):
             return "ignore"
-        return next((x for x in PARTS if (own := self.column(x)) and bare(own) == bare(name)), None)
+        return next(
+            (x for x in PARTS if (own := self.column(x)) and column_key(own) == column_key(name)),
+            None,
+        )
 
     def lacking(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
         return [part for part in parts if part not in map(self.part_of, header)]
@@ -127,6 +140,6 @@ class ColumnNames:
             raise UserError(
                 f"It has two columns called '{self.column(twice[0])}'. Rename or remove one."
             )
-        for key in ("ignore", "keep") if "domain" in parts else ():
-            if absent := {*map(bare, getattr(self, key))} - {*map(bare, header)}:
+        for key in ("ignore", "keep", "categories") if "domain" in parts else ():
+            if absent := {*map(column_key, getattr(self, key))} - {*map(column_key, header)}:
                 raise UserError(f"columns.{key} names {some(sorted(absent))}, but it has: {shown}.")

@@ -16,7 +16,7 @@ from benchmark.common import cells
 from benchmark.common.arrays import read_named_arrays, squeezed
 from benchmark.common.errors import UserError, some
 from benchmark.common.tables import FileTable, Lacking, read_table
-from benchmark.data.names import bare, composed
+from benchmark.data.names import column_key, composed
 
 MAX_BYTES, MAX_COLUMNS = 16 * 2**30, 20_000
 FEATURES = "features"
@@ -55,8 +55,9 @@ def read_cells(path: Path, lacking: Lacking, encoding: str) -> FileTable:
 
 
 def from_frame(frame: pd.DataFrame) -> pa.Table:
-    """A column that mixes text with other cells is text."""
-    is_mixed = frame.map(lambda cell: isinstance(cell, str)).any()
+    """A column that mixes text with other cells is text, and so are the bands of `pd.cut`."""
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes(["category", "interval"]), object))
+    is_mixed = frame.map(lambda cell: isinstance(cell, str | pd.Interval)).any()
     return pa.Table.from_pandas(frame.astype(dict.fromkeys(frame.columns[is_mixed], "string")))
 
 
@@ -74,18 +75,27 @@ def with_nulls(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(column), _EMPTY), None, column)
 
 
-def described(name: str, column: pa.Array) -> Column:
+def _as_numerals(column: pa.Array) -> pa.Array:
+    """45% is 45, where every cell has the sign. Beside 0.45 it would be unclear."""
+    column = with_nulls(column)
+    if cells.is_text(column) and pc.all(pc.ends_with(column, "%")).as_py():
+        return pc.utf8_rtrim(column, "% \xa0\u202f")
+    return column
+
+
+def described(name: str, column: pa.Array, has_codes: bool) -> Column:
     """Mostly numbers make a column of numbers, so that a slip in one cell is named."""
     if cells.is_list(column):
         return Column(name, width=cells.vectors(name, column[:1]).shape[1])
     if cells.is_text(column):
-        filled = with_nulls(column).drop_null()
-        if not len(filled) or cells.share_of_numbers(filled[:_ROWS_TO_JUDGE]) > 0.5:
-            return Column(name)
-    elif cells.is_numeric(column) or pa.types.is_null(column.type):
+        filled = _as_numerals(column).drop_null()
+        is_number = not len(filled) or cells.share_of_numbers(filled[:_ROWS_TO_JUDGE]) > 0.5
+    else:
+        is_number = cells.is_numeric(column) or pa.types.is_null(column.type)
+        if not (is_number or pa.types.is_temporal(column.type)):
+            raise UserError(f"The column '{name}' holds {column.type}. Add it to columns.ignore.")
+    if is_number and not has_codes:
         return Column(name)
-    elif not pa.types.is_temporal(column.type):
-        raise UserError(f"The column '{name}' holds {column.type}. Add it to columns.ignore.")
     return Column(name, sorted({text.casefold() for text in texts(column)[0]} - {""}))
 
 
@@ -95,9 +105,9 @@ def as_matrix(
     """float32 [row, value]. Column by column, so that a large table is never held twice."""
     if (width := sum(column.width for column in columns)) > MAX_COLUMNS:
         raise UserError(f"It has {width:,} features, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
-    places = {bare(name): index for index, name in enumerate(table.column_names)}
+    places = {column_key(name): index for index, name in enumerate(table.column_names)}
     places |= {name: index for index, name in enumerate(table.column_names)}
-    found = [places.get(column.name, places.get(bare(column.name))) for column in columns]
+    found = [places.get(column.name, places.get(column_key(column.name))) for column in columns]
     if absent := [column.name for column, at in zip(columns, found, strict=True) if at is None]:
         raise UserError(f"It lacks the column(s) {some(absent)}. Add them, even if they are empty.")
     numeric = [at for column, at in zip(columns, found, strict=True) if column.categories is None]
@@ -134,6 +144,9 @@ def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
         return np.array([known.get(name.casefold(), np.nan) for name in names])[codes]
     if cells.is_list(raw):
         return cells.vectors(column.name, raw)
-    return cells.numbers(
-        column.name, cells.plainly(with_nulls(raw), decimal_mark)[0], may_be_empty=True
-    )
+    plain, _ = cells.plainly(_as_numerals(raw), decimal_mark)
+    try:
+        return cells.numbers(column.name, plain, may_be_empty=True)
+    except UserError as error:
+        remedy = f"To train on it as codes, set columns.categories=[{column.name}]."
+        raise UserError(f"{error} {remedy}") from None

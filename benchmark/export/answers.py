@@ -1,8 +1,8 @@
 """Predictions as a CSV that a spreadsheet can open safely."""
 
 import csv
-import io
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -14,8 +14,9 @@ def as_csv(
     site: Samples, probabilities: np.ndarray, classes: Sequence[str], every: bool = False
 ) -> bytes:
     """A row of NaN gives empty cells. With `every`, each class has a column of its own."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    lines: list[str] = []
+    # The writer quotes a carriage return only if its lines end in one.
+    writer = csv.writer(SimpleNamespace(write=lambda line: lines.append(f"{line[:-2]}\n")))
     of_classes = [f"p_{name}" for name in classes if every]
     writer.writerow([site.id_heading, "class", "probability", *of_classes])
     for file, row in zip(site.ids(), probabilities, strict=True):
@@ -24,4 +25,4 @@ def as_csv(
         path = f"./{file}" if FORMULA.match(str(file)) else file
         writer.writerow([path, *([""] * len(answer) if np.isnan(row[0]) else answer)])
     # UTF-8 under any locale, and a file name's own bytes where they are not.
-    return text.getvalue().encode("utf-8", "surrogateescape")
+    return "".join(lines).encode("utf-8", "surrogateescape")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import PARTIAL_SUFFIX, file_digest
+from benchmark.common.files import PARTIAL_SUFFIX, file_digest, nearest_existing
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 DESCRIPTION = "model.json"
@@ -28,6 +28,8 @@ def of_input(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
 def check_free(path: Path) -> None:
     if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")
+    if not ((home := nearest_existing(path)).is_dir() and os.access(home, os.W_OK | os.X_OK)):
+        raise UserError(f"{home} is not a folder that you can write to. Name another place.")
 
 
 def write_folder(

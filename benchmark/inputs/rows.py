@@ -17,7 +17,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.data.dataset import Dataset
 from benchmark.data.features import common_categories
-from benchmark.data.names import ColumnNames, bare
+from benchmark.data.names import ColumnNames, column_key
 from benchmark.data.rows import Column, as_matrix, from_frame, read_cells, row_hashes, texts
 from benchmark.inputs.samples import Demands, OnUnreadable, Samples, Stored
 
@@ -112,10 +112,10 @@ class Rows(Samples):
             raise UserError(
                 f"{path} is not a file. This model takes a table, as it was trained on one."
             )
-        wanted = {bare(column.name) for column in self._columns}
+        wanted = {column_key(column.name) for column in self._columns}
         try:
             table = read_cells(
-                path, lambda header: sorted(wanted - {*map(bare, header)}), names.encoding
+                path, lambda header: sorted(wanted - {*map(column_key, header)}), names.encoding
             ).cells
             if not len(values := as_matrix(table, self._columns)):
                 raise UserError("It has no rows. Add one for each sample under the header.")
@@ -123,10 +123,10 @@ class Rows(Samples):
             raise UserError(f"{path}: {error}") from None
         found, by_category = (
             {},
-            {bare(column.name) for column in self._columns if column.categories},
+            {column_key(column.name) for column in self._columns if column.categories},
         )
         for name, column in zip(table.column_names, table.columns, strict=True):
-            if (part := names.part_of(name)) == "label" or bare(name) in by_category:
+            if (part := names.part_of(name)) == "label" or column_key(name) in by_category:
                 distinct, codes = texts(plain_column(column))
                 found[part or name] = np.array(distinct, dtype=object)[codes].tolist()
         return replace(self, items=values, name=path.name, cells=found)
@@ -144,7 +144,9 @@ class Rows(Samples):
 
     def unlike(self, config: Stored, environment: Stored) -> str:
         names = [column.name for column in self._columns]
-        is_alike = [bare(x["name"]) for x in config["columns"]] == list(map(bare, names))
+        is_alike = [column_key(x["name"]) for x in config["columns"]] == list(
+            map(column_key, names)
+        )
         return "" if is_alike else f"columns {digest(names, 8)}"
 
     def ids(self) -> Sequence[int]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from benchmark.backbones import Backbone, build_backbone
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
-from benchmark.data.names import ColumnNames, bare
+from benchmark.data.names import ColumnNames, column_key
 from benchmark.devices import send
 
 # A cache that takes more of a GPU's memory than this stays on the host.
@@ -54,8 +54,8 @@ class Samples(ABC):
         return len(self.items)
 
     def column(self, name: str) -> Sequence[str]:
-        by_bare_name = {bare(key): values for key, values in self.cells.items()}
-        return by_bare_name.get(bare(name), [""] * len(self))
+        by_key = {column_key(key): values for key, values in self.cells.items()}
+        return by_key.get(column_key(name), [""] * len(self))
 
     @abstractmethod
     def of(self, dataset: Dataset) -> Self:

@@ -1,9 +1,9 @@
 """`shiftbed predict`."""
 
 import argparse
-import sys
 from pathlib import Path
 
+from benchmark.common.console import write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from benchmark.export import load
@@ -56,8 +56,7 @@ def run(options: argparse.Namespace) -> None:
     site = model.samples.read(options.images, names)
     unreadable: dict[Path, str] = {}
     probabilities = model.probabilities(site.items, on_unreadable=unreadable.__setitem__)
-    sys.stdout.buffer.write(as_csv(site, probabilities, model.classes, options.probabilities))
-    sys.stdout.buffer.flush()
+    write_stdout(as_csv(site, probabilities, model.classes, options.probabilities))
     if unreadable:
         lines = "".join(f"  {file}: {unreadable[file]}\n" for file in sorted(unreadable))
         raise UserError(

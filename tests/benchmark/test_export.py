@@ -3,6 +3,7 @@ import io
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from unittest.mock import patch
@@ -17,11 +18,12 @@ from benchmark.common.errors import UserError
 from benchmark.config import Protocol
 from benchmark.data.split import split_domains
 from benchmark.export import load
+from benchmark.export.answers import as_csv
 from benchmark.inputs.pixels import Pixels
 from benchmark.store.files import read_json, write_json
 from selection.criteria import CRITERIA
 from sweeps.jobs import Workbench
-from tests.sweeping import TINY, command, main_of, rows_of, sweep_here, write_images
+from tests.sweeping import ROOT, TINY, command, main_of, rows_of, sweep_here, write_images
 
 predict_command = main_of("predict")
 report_command = main_of("report")
@@ -332,3 +334,30 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
     source.write_text(source.read_text() + "EDITED = 1\n")
     with pytest.warns(UserWarning, match="has changed"):
         load(model, import_algorithm=True)
+
+
+def test_a_carriage_return_stays_inside_its_cell():
+    site = Pixels(Protocol(), items=["a\r=3+3.png"])
+    text = as_csv(site, np.array([[0.25, 0.75]]), ["x", "y\r=1"], every=True).decode()
+    assert list(csv.reader(io.StringIO(text, newline=""))) == [
+        ["path", "class", "probability", "p_x", "p_y\r=1"],
+        ["a\r=3+3.png", "y\r=1", "0.750000", "0.250000", "0.750000"],
+    ]
+
+
+def test_an_unbuffered_output_that_is_cut_short_is_an_error(tmp_path):
+    script = (
+        "import resource; from benchmark.common.console import write_stdout;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); write_stdout(bytes(300))"
+    )
+    with (tmp_path / "out").open("wb") as file:
+        words = [sys.executable, "-uB", "-c", script]
+        done = subprocess.run(words, stdout=file, stderr=subprocess.PIPE, cwd=ROOT, check=False)
+    assert (done.returncode, b"File too large" in done.stderr) == (1, True)
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_training(images, tmp_path, capsys):
+    (tmp_path / "file").touch()
+    words = [images, tmp_path / "file/model", f"out={tmp_path / 'runs'}"]
+    assert "not a folder that you can write to" in refusal(capsys, main_of("deploy"), *words)
+    assert not (tmp_path / "runs").exists()

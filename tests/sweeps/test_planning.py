@@ -160,3 +160,8 @@ def test_a_thin_validation_set_is_a_warning(tmp_path):
     few = plan(tmp_path, *TINY, f"dataset={write_images(tmp_path / 'few')}")
     assert "only 4 image(s)" in few.study.warnings[0]
     assert not plan(tmp_path).study.warnings
+
+
+def test_too_many_draws_are_refused_before_any_is_drawn(tmp_path):
+    with pytest.raises(UserError, match="10,000 at most"):
+        plan(tmp_path, "search=random", "draws=100000000")

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from benchmark.common.errors import UserError
 from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.data.rows import Column
+from benchmark.data.rows import Column, as_matrix, from_frame
 from benchmark.export import load
 from benchmark.inputs.rows import RowEncoder, fitted_encoding
 from selection.criteria.pool import without_target
@@ -255,7 +255,7 @@ def test_a_table_is_deployed_and_runs_under_onnxruntime(tmp_path, monkeypatch, c
     saved(frame, "x.csv"), saved(site, "site.csv"), saved(frame[frame.domain == "b"], "copy.csv")
     deploy = main_of("deploy")
     assert deploy(["x.csv", "model", "--site", "copy.csv", *QUICK]) == 2
-    assert "40 of the 40 rows of copy.csv are copies from b" in capsys.readouterr().err
+    assert "40 of the 40 rows of the new site are copies from b" in capsys.readouterr().err
     assert deploy(["x.csv", "model", "--site", "site.csv", "--onnx", *QUICK, "seeds=[0,1]"]) == 0
     answers = pd.read_csv("model/predictions.csv")
     assert f"the accuracy is {np.mean(answers['class'] == site.label):.1%}" in " ".join(
@@ -266,3 +266,41 @@ def test_a_table_is_deployed_and_runs_under_onnxruntime(tmp_path, monkeypatch, c
     ward = site.ward.str.casefold().map({x: n for n, x in enumerate(columns[2]["categories"])})
     (found,) = session.run(None, {"rows": np.stack([site.Dose, site.pulse, ward], 1).astype("f4")})
     np.testing.assert_allclose(found, answers[["p_ill", "p_well"]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "bands",
+    [["[40-50)", "[70-80)"], ["[40-50]", "[90+]"], ["[0,10]", "(10,20]"], ["[1;2[", "[2;3["]],
+)
+def test_bands_are_categories_and_percentages_numbers(tmp_path, bands):
+    shares = np.arange(120) % 17 / 2
+    frame = clinic().assign(band=bands * 60, share=[f"{x:g}%" for x in shares])
+    dataset = opened(saved(frame, tmp_path / "x.csv"))
+    assert dataset.columns[-2:] == (Column("band", sorted(bands)), Column("share"))
+    np.testing.assert_array_equal(dataset.values[:, -1], shares[dataset.row_numbers - 1])
+
+
+@pytest.mark.parametrize("names", [["NEUT#", "NEUT%"], ["CD4+", "CD4-"], ["x1_1", "x11"]])
+def test_names_that_differ_are_different_columns(tmp_path, names):
+    frame = clinic().assign(**dict.fromkeys(names, np.arange(120) % 7 / 3))
+    dataset = opened(saved(frame, tmp_path / "x.csv"), ignore=names[:1])
+    assert [x.name for x in dataset.columns if x.name in names] == names[1:]
+    with pytest.raises(UserError, match="lacks the column"):
+        as_matrix(from_frame(frame.drop(columns=names[1])), dataset.columns)
+
+
+def test_codes_that_look_like_numbers_name_their_setting(tmp_path):
+    path = saved(clinic().assign(code=["250.01", "428", "V57"] * 40), tmp_path / "x.csv")
+    with pytest.raises(UserError, match=r"columns.categories=\[code\]"):
+        opened(path)
+    assert opened(path, categories=["code"]).columns[-1].categories == ["250.01", "428", "v57"]
+
+
+def test_a_frames_categoricals_read_as_their_csv_does(tmp_path):
+    frame = clinic().assign(
+        band=pd.cut(np.arange(120) % 9, [-1, 4, 7]), unit=pd.Categorical(["mg"] * 120)
+    )
+    dataset = opened(saved(frame, tmp_path / "x.csv"))
+    assert dataset.columns[-2] == Column("band", ["(-1, 4]", "(4, 7]"])
+    values = as_matrix(from_frame(frame), dataset.columns, dataset.row_numbers - 1)
+    np.testing.assert_array_equal(values, dataset.values)
