@@ -95,7 +95,7 @@ def test_a_long_average_keeps_its_precision():
 def settings_of_a_run(tmp_path_factory):
     images = write_images(tmp_path_factory.mktemp("images"))
     protocol = ["backbone=cnn", "sma_start=0.2", "swad_measurements=10", "hparams.batch_size=4"]
-    return [*TINY, f"dataset={images}", "targets=[c]", *protocol]
+    return [*TINY, f"dataset={images}", "targets=[c]", "stratify=false", *protocol]
 
 
 @pytest.mark.parametrize(
