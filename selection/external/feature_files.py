@@ -15,7 +15,7 @@ from benchmark.common.arrays import read_named_arrays, squeezed
 from benchmark.common.cells import Columns
 from benchmark.common.errors import UserError, some
 from benchmark.common.tables import read_table
-from benchmark.store.files import check_version
+from benchmark.store.files import read_arrays
 
 IS_VALIDATION = "is_validation"
 PARTS = ("labels", "domains")  # that a table must name
@@ -154,7 +154,8 @@ def _read(path: Path, names: Names) -> FeatureFile:
     if (arrays := read_named_arrays(path)) is not None:
         if path.name.endswith(".sources.safetensors"):
             with safetensors.safe_open(path, framework="numpy") as file:
-                check_version(path, (file.metadata() or {}).get("format_version", 1))
+                if "format_version" in (file.metadata() or {}):
+                    read_arrays(path)  # One of our snapshots, so its version and checksum count.
         features, labels, domains = (
             squeezed(arrays[names.find(part, list(arrays), "array")](), ndim)
             for part, ndim in (("features", 2), ("labels", 1), ("domains", 1))
