@@ -117,6 +117,9 @@ def _starts_with(path: Path, signature: bytes) -> bool:
 def _encoding(content: bytes, cut_at: int) -> str:
     if len(content) == cut_at:  # It may end inside a character.
         content = content.rpartition(b"\n")[0]
+    with suppress(UnicodeError):  # Left to guess, the library takes some UTF-8 for Chinese.
+        if "\0" not in content.decode()[:4096]:
+            return "utf_8"
     best = charset_normalizer.from_bytes(
         content, steps=1, chunk_size=2**18, threshold=1, cp_isolation=_ENCODINGS
     ).best()

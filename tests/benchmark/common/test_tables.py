@@ -24,7 +24,7 @@ def read(tmp_path):
     [
         *[("cp1252", name) for name in ("Zürich", "São Paulo", "Tromsø", "St Mary’s", "Cœur €")],
         *[(encoding, "Zürich 北京") for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")],
-        ("utf-8", "±™© \x1b 😀"),
+        *[("utf-8", name) for name in ("±™© \x1b 😀", "Leë Vârô-Liçvümä")],
     ],
 )
 def test_names_keep_their_letters(read, encoding, name, others):
