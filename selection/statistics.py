@@ -95,18 +95,23 @@ def known_mean(values: Iterable[float]) -> float:
     return math.fsum(known) / len(known) if known else math.nan
 
 
-def bootstrap_interval(score: Callable[[np.ndarray], float], n: int) -> tuple[float, float]:
+def bootstrap_interval(
+    score: Callable[[np.ndarray], float], n: int, labels: np.ndarray | None = None
+) -> tuple[float, float]:
     """Of a fraction that `score` works out from some of n samples, given their positions.
 
     It is never narrower than Wilson's interval: resampling a few samples that are all right gives
-    100% every time.
+    100% every time. A score that weighs classes equally rests on the few samples of a rare one,
+    so give it their `labels`.
     """
     random, z = np.random.default_rng(0), NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     drawn = [score(random.integers(n, size=n)) for _ in range(1000)]
     low, high = np.nanquantile(drawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     share = score(np.arange(n))
-    centre = (n * share + z**2 / 2) / (n + z**2)
-    margin = z * math.sqrt(n * share * (1 - share) + z**2 / 4) / (n + z**2)
+    counts = np.array([n]) if labels is None else np.unique(labels, return_counts=True)[1]
+    size = len(counts) ** 2 / (1 / counts).sum()  # of a plain mean that is as noisy
+    centre = (size * share + z**2 / 2) / (size + z**2)
+    margin = z * math.sqrt(size * share * (1 - share) + z**2 / 4) / (size + z**2)
     return float(min(low, centre - margin)), float(max(high, centre + margin))
 
 

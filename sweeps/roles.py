@@ -143,10 +143,11 @@ def _check_sources(
     for unseen, own in sources.items():
         without = " and ".join(name for name in unseen if name in dataset.short_names)
         if not own:
-            remedy = "leave_one_out=false" if unseen[1] else "targets=[none] to train on all"
+            on_all = "run `shiftbed sweep` with targets=[none] to train on all, and export"
+            remedy = "set leave_one_out=false" if unseen[1] else on_all
             raise UserError(
                 f"{dataset.name} has nothing to train on without {without}. Add a source domain, "
-                f"or set {remedy}."
+                f"or {remedy}."
             )
         if len(own) > 1 and usable[own].sum(axis=0).max() < 2:
             raise UserError(

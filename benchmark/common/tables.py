@@ -55,10 +55,10 @@ class FileTable:
             )
 
 
-def read_table(path: Path, lacking: Lacking, encoding: str = "") -> FileTable:
+def read_table(path: Path, lacking: Lacking, encoding: str = "", gaps: bool = False) -> FileTable:
     """The content tells the format, whatever the file's name."""
     if not _starts_with(path, b"PAR1"):
-        return read_delimited(path, lacking, encoding=encoding)
+        return read_delimited(path, lacking, encoding=encoding, gaps=gaps)
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             return FileTable(file.read())
@@ -67,19 +67,20 @@ def read_table(path: Path, lacking: Lacking, encoding: str = "") -> FileTable:
 
 
 def read_delimited(
-    path: Path, lacking: Lacking, ragged: bool = False, encoding: str = ""
+    path: Path, lacking: Lacking, ragged: bool = False, encoding: str = "", gaps: bool = False
 ) -> FileTable:
     """Every cell stays text, so that 007 and NA stay what they are.
 
     The header is the first line that lacks nothing. If there is none, the table has the closest
     line's names and no rows. With `ragged`, rows may differ in their empty cells at the end.
+    With `gaps`, a row of empty cells between others is kept, so that answers line up with the file.
     """
     opener = _opener(path)
     try:
         with opener(path, "rb") as file:
             found = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
         with opener(path, "rt", encoding=found) as file:
-            cells, lines = _parse(file, lacking, ragged)
+            cells, lines = _parse(file, lacking, ragged, gaps)
     except UnicodeError:
         raise UserError(
             f"It is not in {encoding or 'one encoding'} throughout. Save it as UTF-8."
@@ -131,14 +132,14 @@ def _encoding(content: bytes, cut_at: int) -> str:
     return best.encoding
 
 
-def _parse(file: IO[str], lacking: Lacking, ragged: bool) -> tuple[pa.Table, list[int]]:
+def _parse(file: IO[str], lacking: Lacking, ragged: bool, gaps: bool) -> tuple[pa.Table, list[int]]:
     """In batches, so that few cells are Python objects at a time."""
     top = [line.lstrip("\ufeff") for line in islice(file, LINES_BEFORE_HEADER + 1)]
     start, delimiter, header = _find_header(top, lacking)
     while ragged and not header[-1]:
         header.pop()
     body = [] if lacking(header) else chain(top[start:], file)
-    rows = _fitted(_rows(body, delimiter, start), header, delimiter, ragged)
+    rows = _fitted(_rows(body, delimiter, start), header, delimiter, ragged, gaps)
     schema = pa.schema([(name, pa.string()) for name in header])
     lines, batches = [], []
     while batch := list(islice(rows, _CELLS_AT_ONCE // len(header) + 1)):
@@ -202,13 +203,19 @@ def open_quote(line: int) -> UserError:
 
 
 def _fitted(
-    rows: Iterable[tuple[int, list[str]]], header: list[str], delimiter: str, ragged: bool
+    rows: Iterable[tuple[int, list[str]]],
+    header: list[str],
+    delimiter: str,
+    ragged: bool,
+    gaps: bool,
 ) -> Iterator[tuple[int, list[str]]]:
     """Rows as wide as the header, without blanks, comments and repeats of the header."""
-    width, count = len(header), 0
+    width, count, empty = len(header), 0, []
     for line, cells in rows:
         if ragged and not any(cells[width:]):
             cells = cells[:width] + [""] * (width - len(cells))
+        if gaps and cells == [""] * width:
+            empty.append((line, cells))
         if not any(cells) or cells == header:
             continue
         if cells[0].startswith("#") and not (any(cells[1:]) and (ragged or len(cells) == width)):
@@ -224,4 +231,5 @@ def _fitted(
                 f"Row {count} has {len(cells)} cell(s) and the header has {width}. Mend or remove "
                 f"line {line}."
             )
-        yield line, cells
+        yield from (*empty, (line, cells))
+        empty.clear()

@@ -31,12 +31,12 @@ class Column:
     width: int = 1  # more for a column of lists, such as embeddings
 
 
-def read_cells(path: Path, lacking: Lacking, encoding: str) -> FileTable:
+def read_cells(path: Path, lacking: Lacking, encoding: str, gaps: bool = False) -> FileTable:
     """An array of features becomes one column of lists."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
-        return read_table(path, lacking, encoding)
+        return read_table(path, lacking, encoding, gaps)
     if FEATURES not in arrays:
         raise UserError(f"It has no array called {FEATURES}, but {some(arrays)}. Save it with one.")
     features = squeezed(arrays.pop(FEATURES)(), 2)

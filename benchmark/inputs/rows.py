@@ -113,18 +113,18 @@ class Rows(Samples):
                 f"{path} is not a file. This model takes a table, as it was trained on one."
             )
         wanted = {column_key(column.name) for column in self._columns}
+
+        def lacking(header: list[str]) -> list[str]:
+            return sorted(wanted - {*map(column_key, header)})
+
         try:
-            table = read_cells(
-                path, lambda header: sorted(wanted - {*map(column_key, header)}), names.encoding
-            ).cells
+            table = read_cells(path, lacking, names.encoding, gaps=True).cells
             if not len(values := as_matrix(table, self._columns)):
                 raise UserError("It has no rows. Add one for each sample under the header.")
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
-        found, by_category = (
-            {},
-            {column_key(column.name) for column in self._columns if column.categories},
-        )
+        found = {}
+        by_category = {column_key(column.name) for column in self._columns if column.categories}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if (part := names.part_of(name)) == "label" or column_key(name) in by_category:
                 distinct, codes = texts(plain_column(column))

@@ -11,6 +11,7 @@ from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET
 from selection.evaluation.comparison import by_site, estimates_and_truths
 from selection.evaluation.recommendation import Recommendation
+from selection.metrics import ACCURACY
 from selection.report.answer import at_a_new_site, described, on_held_out_sites, score_text
 from selection.report.cautions import worded
 from selection.report.formats.markdown import escape
@@ -114,5 +115,5 @@ def _measured(best: Recommendation, site: Samples, found: AtSite) -> str:
     )
     if math.isnan(value := score(np.arange(len(rows)))):
         return f"{opening} undefined, as {metric.why_undefined}."
-    low, high = bootstrap_interval(score, len(rows))
+    low, high = bootstrap_interval(score, len(rows), None if metric.name == ACCURACY else labels)
     return f"{opening} {value:.1%} (95% interval {low:.1%} to {high:.1%})."

@@ -63,3 +63,20 @@ def test_an_interval_is_the_binomials_and_never_a_point():
         (0.705, 0.791), abs=0.005
     )
     assert bootstrap_interval(lambda rows: 1.0, 10) == pytest.approx((0.7225, 1), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_interval_of_balanced_accuracy_holds_when_a_class_is_rare():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1], [196, 4])
+
+    def holds():
+        hits = random.random(200) < np.array([0.95, 0.75])[labels]
+
+        def score(rows):
+            counts = np.bincount(labels[rows])
+            return (np.bincount(labels[rows], hits[rows]) / counts).mean()
+
+        low, high = bootstrap_interval(score, 200, labels)
+        return low <= 0.85 <= high
+
+    assert np.mean([holds() for _ in range(100)]) >= 0.93

@@ -244,6 +244,11 @@ def test_an_export_predicts_a_table_with_new_categories(tmp_path, capsys):
         == 2
     )
     assert "lacks the column(s) pulse" in capsys.readouterr().err
+    (tmp_path / "gap.csv").write_text("ward,pulse,Dose\nx,60,1\n,,\n\nx,90,9\n,,\n")
+    np.testing.assert_array_equal(
+        model.probabilities(tmp_path / "gap.csv"),
+        model.probabilities(pd.read_csv(tmp_path / "gap.csv")[:3]),
+    )
 
 
 @pytest.mark.slow
