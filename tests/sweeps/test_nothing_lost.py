@@ -139,13 +139,14 @@ def test_runs_that_replace_others_say_why(monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_a_failed_write_leaves_the_old_report(tmp_path):
-    (path := tmp_path / "table.tex").write_text("the good table")
+    good = (ROOT / "results/heart/table.tex").read_bytes()
+    (path := tmp_path / "table.tex").write_bytes(good)
     done = command(
         *("selection.report", ROOT / "results/pacs-tune", "--output", path),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500)),
     )
     assert (done.returncode, "Can't write" in done.stderr) == (2, True)
-    assert (path.read_text(), list(tmp_path.glob(".*"))) == ("the good table", [])
+    assert (path.read_bytes(), list(tmp_path.glob(".*"))) == (good, [])
 
 
 def test_a_report_goes_through_links_and_into_streams(tmp_path):
