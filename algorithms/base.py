@@ -63,6 +63,8 @@ class Algorithm(nn.Module):
     needs_feature_maps: ClassVar[bool] = False
     # Attributes that prediction never reads. A checkpoint keeps them, and a candidate doesn't.
     training_only: ClassVar[tuple[str, ...]] = ()
+    # Raise it when one of ours changes its rule, so that stored runs are not taken for the new.
+    revision: ClassVar[int] = 1
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__()

@@ -16,6 +16,7 @@ from algorithms.common import AlgorithmError
 Change = Callable[[int, Tensor], Tensor]
 _MOST_STAGES = 4
 _STACKS = ("stages", "layers", "layer", "blocks", "block")
+_STEMS = ("maxpool", "stem", "pos_drop", "patch_embed", "embeddings", "embedder")
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,13 @@ class Stage:
 
 
 @contextmanager
-def feature_maps(featurizer: nn.Module, change: Change | None = None) -> Iterator[list[Tensor]]:
+def feature_maps(
+    featurizer: nn.Module, change: Change | None = None, *, with_stem: bool = False
+) -> Iterator[list[Tensor]]:
     """In the block, each pass adds its stages' maps to the list, as [sample, channel, ...].
 
-    The network goes on with `change(stage, map)` in place of each.
+    The network goes on with `change(stage, map)` in place of each. `with_stem` puts the map of
+    the layers before the first stage in front, if the backbone has such.
     """
     stages, maps = getattr(featurizer, "stages", []), []
     if not stages:
@@ -39,6 +43,7 @@ def feature_maps(featurizer: nn.Module, change: Change | None = None) -> Iterato
             "end to end; a probe, a table and an MLP have none. For images, set preset=small or "
             "preset=paper; or leave the algorithm out."
         )
+    stages = [*getattr(featurizer, "stem", []), *stages] if with_stem else stages
 
     def tap(index: int, _module: nn.Module, _inputs: Any, output: Any) -> Any:
         given = output if isinstance(output, Tensor) else output[0]
@@ -61,12 +66,12 @@ def feature_maps(featurizer: nn.Module, change: Change | None = None) -> Iterato
         yield maps
 
 
-def stage_widths(featurizer: nn.Module, task: Task) -> list[int]:
+def stage_widths(featurizer: nn.Module, task: Task, *, with_stem: bool = False) -> list[int]:
     """The number of channels of each stage's map."""
     trial = copy.deepcopy(featurizer).eval()
-    with feature_maps(trial) as maps, torch.no_grad():
+    with feature_maps(trial, with_stem=with_stem) as maps, torch.no_grad():
         trial(next(trial.parameters()).new_zeros(1, *task.input_shape))
-    if len(maps) != len(trial.stages):  # type: ignore[arg-type]
+    if len(maps) != len(trial.stages) + with_stem * len(getattr(trial, "stem", [])):  # type: ignore[arg-type]
         raise AlgorithmError(
             "This backbone's stages don't each give one feature map. Use another, such as a ResNet."
         )
@@ -82,6 +87,13 @@ def find_stages(network: nn.Module) -> list[Stage]:
         ends = [ends[len(ends) * (part + 1) // _MOST_STAGES - 1] for part in range(_MOST_STAGES)]
     channels_last = str(getattr(network, "output_fmt", "")).endswith("NHWC")
     return [Stage(end, channels_last) for end in ends[-_MOST_STAGES:]]  # A fifth is the stem.
+
+
+def find_stem(network: nn.Module) -> list[Stage]:
+    """One, or none. It ends with a ResNet's pooling, or with a transformer's embedding."""
+    children = dict(getattr(network, "model", network).named_children())
+    channels_last = str(getattr(network, "output_fmt", "")).endswith("NHWC")
+    return [Stage(children[name], channels_last) for name in _STEMS if name in children][:1]
 
 
 def _ends(network: nn.Module) -> list[nn.Module]:

@@ -1,8 +1,8 @@
 """Mutual information regularisation with an oracle (Cha et al. 2022).
 
-Risk + λ · the sum over stages of the mean of ((z − z₀)²/σ² + log σ²)/2. z is a stage's feature
-map, and z₀ that of a frozen copy of the pretrained network. Each channel's σ² is a softplus, which
-starts at 0.1 and is learned at ten times the rate.
+Risk + λ · the sum over the stem and the stages of the mean of ((z − z₀)²/σ² + log σ²)/2. z is
+their feature map, and z₀ that of a frozen copy of the pretrained network. Each channel's σ² is a
+softplus, which starts at 0.1 and is learned at ten times the rate.
 """
 
 import math
@@ -31,13 +31,13 @@ class MIRO(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         miro_lambda: float = hyper(0.1, one_of(1.0, 0.1, 0.01, 0.001))
 
-    needs_feature_maps = True
+    needs_feature_maps, training_only, revision = True, ("raw_variances",), 2
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         self.pretrained = FrozenCopy(featurizer)
         first = math.log(math.expm1(_FIRST_VARIANCE))
-        widths = stage_widths(featurizer, task)
+        widths = stage_widths(featurizer, task, with_stem=True)
         self.raw_variances = nn.ParameterList(torch.full((width,), first) for width in widths)
 
     def make_optimizers(self) -> list[Optimizer]:
@@ -46,7 +46,10 @@ class MIRO(Algorithm):
         return [self.adam([model, variances])]
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        with feature_maps(self.featurizer) as maps, feature_maps(self.pretrained) as originals:
+        with (
+            feature_maps(self.featurizer, with_stem=True) as maps,
+            feature_maps(self.pretrained, with_stem=True) as originals,
+        ):
             logits = self.domain_logits(x)
             self.pretrained(x.flatten(0, 1))
         penalty = x.new_zeros(())

@@ -87,6 +87,10 @@ class FrozenCopy(nn.Module):
     def stages(self) -> Any:
         return self._hidden[0].stages
 
+    @property
+    def stem(self) -> Any:
+        return getattr(self._hidden[0], "stem", [])
+
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             raise AlgorithmError(

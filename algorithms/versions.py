@@ -15,11 +15,12 @@ _NOT_THE_USERS = ("algorithms", "benchmark", "selection", "sweeps", "torch", "sk
 
 
 def source_digest(algorithm: Any) -> str:
-    """Of its code, and of the user's modules that it imports. Empty for ours.
+    """Of its code, and of the user's modules that it imports. Empty for ours, unless revised.
 
     Comments, docstrings and layout take no part, so editing them retrains nothing.
     """
-    modules, codes = _defining(algorithm), []
+    modules, revision = _defining(algorithm), getattr(algorithm, "revision", 1)
+    codes = [f"revision {revision}".encode()] if revision != 1 else []
     for module in modules:  # It grows.
         tree = ast.parse(_file(module).read_bytes())
         for node in ast.walk(tree):

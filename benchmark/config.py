@@ -49,6 +49,7 @@ class Protocol:
     fold_batch_norm: bool = False
     split_per_run: bool = False
     augment_evaluation: bool = False
+    max_cell_size: int | None = None
 
     def candidate_steps(self) -> list[int]:
         """Step s is the model after s + 1 updates. The last step is always a candidate."""
@@ -64,7 +65,7 @@ class Protocol:
 
     def check(self) -> None:
         counts = ("steps", "candidate_every", "image_size", "eval_batch_size", "swad_measurements")
-        for name in (*counts, "curve_every"):
+        for name in (*counts, "curve_every", "max_cell_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise UserError(f"{name} must be at least 1, not {value}.")
         if any(width < 1 for width in self.hidden):

@@ -95,6 +95,8 @@ def differences(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]
         ours = {each.get(name, default) for each in hparams}
         major[f"{name}={min(ours)}" if len(ours) == 1 else f"other {name}"] = ours != {default}
     minor = {text: not settings[name] for name, text in _DETAILS.items()}
+    if limit := settings.get("max_cell_size"):
+        minor[f"V from {limit} images of each class and source"] = True
     minor["bf16, not fp32"] = settings.get("precision") == "bf16"
     return [text for text in major if major[text]], [text for text in minor if minor[text]]
 

@@ -98,7 +98,9 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
     config, device = sweep.config, sweep.context.execution.device
     is_automatic = config.device == "auto"
     trouble = why_no_cuda() if is_automatic and config.launcher.name == "local" else None
-    if config.preset in _GPU_PRESETS or seconds > _LONG_SECONDS:
+    if seconds > _LONG_SECONDS and sweep.samples.is_vector:  # A GPU would hardly help.
+        warn("That is long. Set a budget, such as budget=3h, or fewer targets=[…] or seeds=[…].")
+    elif config.preset in _GPU_PRESETS or seconds > _LONG_SECONDS:
         chosen = "launcher.gpus=0" if is_automatic else f"device={device}"
         warn(
             f"THIS SWEEP NEEDS A CUDA GPU, AND HAS NONE. On the {device.upper()}, its {n_left} "

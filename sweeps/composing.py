@@ -132,7 +132,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
-        key = {"encoding": "columns.encoding"}.get(key := key.lstrip("+"), key)
+        key = f"columns.{key}" if (key := key.lstrip("+")) in ("encoding", "task") else key
         if key in ("targets", "sources"):
             verbatim[key] = _listed(value)
         elif key.startswith("columns.") and key != "columns.min_count":

@@ -11,6 +11,7 @@ from benchmark.data.names import ColumnNames
 from selection.scoring import ScoringSettings
 
 _Part = TypeVar("_Part", Protocol, Execution)
+TASKS = ("classification",)
 _MOST_DRAWS = 10_000
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = r"(\d+(\.\d+)?)([dhms])"
@@ -81,6 +82,7 @@ class SweepConfig(Execution, Tuning):
     def check(self) -> None:
         super().check()
         self.scoring.check()
+        check_choice("task", self.columns.task or TASKS[0], TASKS)
         check_choice("search", self.search, ("grid", "random"))
         check_choice("reported_split", self.reported_split, ("whole", "train"))
         check_choice("launcher", self.launcher.name, ("local", "slurm"))

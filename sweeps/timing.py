@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
 import torch
 
 from benchmark.backbones import Backbone
 from benchmark.config import RunConfig
+from benchmark.data.split import VALIDATION_SHARE
 from benchmark.devices import device_name, without_tf32
 from benchmark.drivers import takes_one_process
 from benchmark.training.model import Featurizer
@@ -84,7 +86,11 @@ def _by_trial(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> Forecast
 def _of_runs(sweep: Sweep, jobs: Sequence[Job], training: float, evaluating: float) -> dict:
     """From the seconds that one sample takes."""
     protocol, dataset = sweep.context.protocol, sweep.dataset
-    besides = evaluating * len(dataset) * len(protocol.candidate_steps()) + _SECONDS_PER_RUN
+    cells = np.bincount(dataset.domain_ids * len(dataset.classes) + dataset.labels)
+    # A source's training samples past the limit are not evaluated, and most domains are sources.
+    spared = np.maximum((1 - VALIDATION_SHARE) * cells - (protocol.max_cell_size or np.inf), 0)
+    n_evaluated = len(dataset) - float(spared.sum()) * (1 - 1 / len(dataset.domains))
+    besides = evaluating * n_evaluated * len(protocol.candidate_steps()) + _SECONDS_PER_RUN
 
     def seconds(run: RunConfig) -> float:
         batch = run.hparams.get("batch_size", 1) * len(run.sources(dataset.short_names))

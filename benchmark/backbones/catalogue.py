@@ -12,6 +12,7 @@ from torch import nn
 from benchmark.backbones import pretrained
 from benchmark.backbones.backbone import Backbone, cnn, mlp
 from benchmark.backbones.pooling import REPOOLED
+from benchmark.backbones.renaming import loaded
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import digest, file_digest
 
@@ -143,7 +144,7 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
         ) from None
     network = getattr(network, "model", network)
     needed = network.state_dict()
-    state = _unwrapped(state, needed, path, part)
+    state = _unwrapped(state, network, path, part)
     # A classifier in the file is left out, but every tensor of the backbone must be there.
     misfits = [
         key
@@ -167,13 +168,13 @@ def _tensors(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def _unwrapped(
-    state: dict[str, Any], needed: dict[str, Any], path: Path, part: str | None
-) -> dict[str, Any]:
+def _unwrapped(state: dict[str, Any], network: nn.Module, path: Path, part: str | None) -> dict:
     """Without the prefix that a wrapper gave the backbone's names, such as Lightning's `model.`."""
+    needed, found = network.state_dict(), {}
     anchor = next(iter(needed))
-    prefixes = [key.removesuffix(anchor) for key in state if f".{key}".endswith(f".{anchor}")]
-    found = {x: {key: state[x + key] for key in needed if x + key in state} for x in prefixes}
+    for prefix in (x.removesuffix(anchor) for x in state if f".{x}".endswith(f".{anchor}")):
+        own = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
+        found[prefix] = {key: x for key, x in loaded(network, own).items() if key in needed}
     most = max(map(len, found.values()), default=0)
     networks = {x.rstrip("."): own for x, own in found.items() if len(own) == most}
     fitting = [own for x, own in networks.items() if part is None or f"{x}.".startswith(f"{part}.")]

@@ -1,5 +1,6 @@
 """Backbones from torchvision, timm and Hugging Face, each imported only when it is asked for."""
 
+import inspect
 import json
 import socket
 from collections.abc import Iterator
@@ -169,7 +170,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
     if missing:
         model.pooler = None  # A classifier's checkpoint has none, and it would be left random.
     model = getattr(model, "vision_model", model)
-    if model.main_input_name != "pixel_values":
+    if "pixel_values" not in inspect.signature(model.forward).parameters:
         raise UserError(f"'{name}' does not take images. Name a vision model as the backbone.")
     try:
         processing, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)

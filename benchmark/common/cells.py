@@ -50,7 +50,7 @@ def plain_column(column: pa.ChunkedArray) -> pa.Array:
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type) or column.type == "string_view":
         column = column.cast(pa.large_string())
-    whole = column.combine_chunks()
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return getattr(whole, "storage", whole)
 
 
@@ -223,14 +223,17 @@ def index_of(table: pa.Table) -> list[Any]:
 
 def is_id(name: str, column: pa.Array, index: Sequence[Any]) -> bool:
     """By its name, by counting the rows, or as the index of the DataFrame that was saved."""
-    is_named = IDENTIFIER.fullmatch(name) or _SAVED_INDEX.fullmatch(name)
-    return bool(is_named or name in index or (len(column) > FEW_ROWS and _counts_rows(column)))
+    return is_id_name(name) or name in index or (len(column) > FEW_ROWS and _counts_rows(column))
+
+
+def is_id_name(name: str) -> bool:
+    return bool(IDENTIFIER.fullmatch(name) or _SAVED_INDEX.fullmatch(name))
 
 
 def _counts_rows(column: pa.Array) -> bool:
     try:
-        pc.cast(column[:1], pa.int64())  # A cast that fails is slow, so let it fail early.
-        values = np.sort(pc.cast(column, pa.int64()).to_numpy())
+        pc.cast(column[:1], pa.float64())  # A cast that fails is slow, so let it fail early.
+        values = np.sort(pc.cast(column, pa.float64()).to_numpy(zero_copy_only=False))
     except pa.ArrowException:
         return False
     return bool((np.diff(values) == 1).all())

@@ -61,6 +61,7 @@ def read_table(path: Path, lacking: Lacking, encoding: str = "", gaps: bool = Fa
         return read_delimited(path, lacking, encoding=encoding, gaps=gaps)
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
+            lacking(file.schema_arrow.names)  # It may refuse them at once.
             return FileTable(file.read())
     except (pa.ArrowException, OSError):
         raise UserError(DAMAGED) from None
@@ -138,6 +139,9 @@ def _parse(file: IO[str], lacking: Lacking, ragged: bool, gaps: bool) -> tuple[p
     start, delimiter, header = _find_header(top, lacking)
     while ragged and not header[-1]:
         header.pop()
+    below = [cells for cells in _split(top[start:-1] or top[start:], delimiter) if cells]
+    if len(below) > 1 and all(len(x) == len(header) + 1 and x[0].isdigit() for x in below):
+        header = ["", *header] if any(x[-1] for x in below) else header  # R names no row numbers.
     body = [] if lacking(header) else chain(top[start:], file)
     rows = _fitted(_rows(body, delimiter, start), header, delimiter, ragged, gaps)
     schema = pa.schema([(name, pa.string()) for name in header])

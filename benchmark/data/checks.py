@@ -1,14 +1,20 @@
 """What is wrong or odd about a set of samples."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from benchmark.common.errors import UserError, some
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Sample
+from benchmark.data.groups import is_number
 from benchmark.data.names import is_split, likeness, mentions_split
 
-MAX_DOMAINS, MAX_CLASSES = 1_000, 25_000
+MAX_DOMAINS, MAX_CLASSES = 1_000, 2_000
+_FEW_NUMBERS = 20
+_ARRANGED = {
+    "image": "folders are arranged as DOMAIN/CLASS/IMAGE",
+    "row": "columns.label names the class, and columns.domain a site with many rows",
+}
 
 
 def check_numbers(name: str, n_domains: int, n_classes: int) -> None:
@@ -23,20 +29,34 @@ def check_numbers(name: str, n_domains: int, n_classes: int) -> None:
             )
 
 
-def check_classes(name: str, samples: Sequence[Sample]) -> list[str]:
+def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
+    """Many numbers are a quantity, unless they count from 0 or 1 and none is rare."""
+    if task or len(counts) <= _FEW_NUMBERS or not all(map(is_number, counts)):
+        return
+    found = set(map(likeness, counts))
+    are_codes = any(found == {*map(str, range(x, x + len(found)))} for x in (0, 1))
+    if not are_codes or 10 * min(counts.values()) < max(counts.values()):
+        raise UserError(
+            f"{name} has {len(counts):,} different numbers as labels, which look like a quantity, "
+            "and shiftbed predicts classes. Cut them into bands; or, if they are classes, set "
+            "task=classification (for deploy, --task classification)."
+        )
+
+
+def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> list[str]:
     """Refuses classes that can't be learnt across domains, and warns of odd ones."""
     classes_of: dict[str, set[str]] = defaultdict(set)
     for sample in samples:
         classes_of[sample.domain].add(sample.label)
     classes_of = dict(sorted(classes_of.items()))
     classes = set().union(*classes_of.values())
-    _check_shared(name, classes_of)
+    _check_shared(name, classes_of, noun)
     if len(classes) < 2:
         raise UserError(f"{name} has only the class '{min(classes)}'. Add a second one.")
     if all(map(is_split, classes)):
         raise UserError(
             f"The classes of {name} would be {some(sorted(classes))}, which are names of splits. "
-            "Put the images in a folder for each class, or rename the classes if these are they."
+            f"See that {_ARRANGED[noun]}, or rename the classes if these are they."
         )
     gaps = [
         f"{domain} has no {some(sorted(classes - own), 3)}"
@@ -61,13 +81,13 @@ def _splits_as_names(domains: Iterable[str], classes: Iterable[str]) -> list[str
     ordinary = ("train", "valid", "full")
     if named := sorted(x for x in classes if is_split(x) and x.lower() not in ordinary):
         warnings.append(
-            f"The class(es) {some(named)} are named like splits. If those images have no labels, "
+            f"The class(es) {some(named)} are named like splits. If those samples have no labels, "
             "move them out."
         )
     return warnings
 
 
-def _check_shared(name: str, classes_of: dict[str, set[str]]) -> None:
+def _check_shared(name: str, classes_of: dict[str, set[str]], noun: str) -> None:
     """Every domain must be linked to every other by a chain of shared classes."""
     first, *apart = classes_of
     reached = set(classes_of[first])
@@ -79,7 +99,7 @@ def _check_shared(name: str, classes_of: dict[str, set[str]]) -> None:
             f"The domains '{first}' and '{apart[0]}' of {name} share no class names: the first has "
             f"{some(sorted(classes_of[first]))}; the second has "
             f"{some(sorted(classes_of[apart[0]]))}. Give each class one name in all domains, and "
-            "see that folders are arranged as DOMAIN/CLASS/IMAGE."
+            f"see that {_ARRANGED[noun]}."
         )
 
 

@@ -1,6 +1,7 @@
 """Which of a table's columns are features, and which of those are too good to be true."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -10,10 +11,11 @@ import pyarrow as pa
 
 from benchmark.common import cells
 from benchmark.common.errors import UserError, some
+from benchmark.data import times
 from benchmark.data.folders import IMAGE_SUFFIXES
 from benchmark.data.groups import Coded, coded
 from benchmark.data.names import ColumnNames
-from benchmark.data.rows import MAX_COLUMNS, Column, described, texts, with_nulls
+from benchmark.data.rows import Column, described, texts, with_nulls
 
 _ROWS_TO_JUDGE = 5000
 _GIVEAWAY = 0.03
@@ -22,15 +24,14 @@ _CHANCE = 0.01
 
 def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], list[str]]:
     """Those that may be features, and the names of those that are ids by their look."""
-    if table.num_columns > MAX_COLUMNS:
-        raise UserError(f"It has over the limit of {MAX_COLUMNS:,} columns. Keep fewer.")
     kept, ids, index = [], [], cells.index_of(table)
+    times_named = Counter(table.column_names)
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if names.part_of(name) not in (None, "path"):
             continue
-        if name and table.column_names.count(name) > 1:
+        if name and times_named[name] > 1:
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
-        column = described(name, raw := cells.plain_column(chunks), names.has_codes(name))
+        column = described(name, raw := cells.plain_column(chunks), names)
         categories = column.categories or []
         may_list_images = categories and names.column("path") and names.part_of(name) is None
         if may_list_images and categories[0].endswith(IMAGE_SUFFIXES):
@@ -65,9 +66,13 @@ def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> 
             continue
         raw = with_nulls(cells.plain_column(chunks))
         # The top tells a measurement, whose many values are slow to list.
-        if not cells.is_list(raw) and coded(*texts(raw.drop_null()[:100])):
-            distinct, places = texts(raw)
-            if column := coded(distinct, places[order]):
+        if pa.types.is_float64(raw.type) and (raw[:100].to_numpy(False) % 1 > 0).any():
+            continue
+        if coded(*texts(raw.drop_null()[:100])) and not cells.is_list(raw):
+            (distinct, places), formats = texts(raw), times.formats_of(raw)
+            # Dates meet by chance, where a birth date comes with each of a patient's visits.
+            is_time = formats == [times.DURATION] or (formats and 4 * len(distinct) > 3 * len(raw))
+            if not is_time and (column := coded(distinct, places[order])):
                 found[name] = column
     return found
 

@@ -19,7 +19,7 @@ IMAGE_SUFFIXES = (
 )
 _SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 # What lies beside images without being a sample.
-_NOTES = re.compile(
+NOTES = re.compile(
     r"(?is)(readme|licen[cs]e|copying|citation|makefile|icon\r|(md5|sha\d+)sums?)|.*\.(txt|md|rst"
     r"|[ct]sv|jsonl?|xml|xmp|ya?ml|toml|xlsx?|html?|log|db|ini|cfg|py|ipynb|sh|md5|sha\d+|lock)"
 )
@@ -54,8 +54,12 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
-def read_tree(root: Path) -> Folder:
-    """Follows links, but for those that lead back up. A broken link counts as an image."""
+def read_tree(root: Path, apart: int = 2) -> Folder:
+    """Follows links, but for those that lead back up. A broken link counts as an image.
+
+    A folder that several links lead to is read once below each of the first `apart` levels.
+    """
+    seen: set[tuple[str, ...]] = set()
 
     def read(path: str, real: str, above: tuple[str, ...]) -> Folder:
         folder, above = Folder(composed(os.path.basename(path))), (*above, real)
@@ -66,14 +70,16 @@ def read_tree(root: Path) -> Folder:
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 target = os.path.realpath(entry)
-                if not any(Path(each).is_relative_to(target) for each in above):
+                visit = (target, *Path(entry).relative_to(root).parts[:apart])
+                if visit not in seen and not any(Path(x).is_relative_to(target) for x in above):
+                    seen.add(visit)
                     inner = read(entry.path, target, above)
                     folder.others += inner.others
                     if inner.images or inner.folders:
                         folder.folders.append(inner)
             elif entry.name.lower().endswith(IMAGE_SUFFIXES):
                 folder.images.append(entry.path)
-            elif not _NOTES.fullmatch(entry.name):
+            elif not NOTES.fullmatch(entry.name):
                 # A suffix is believed: raw photos look like TIFFs, and backups are copies.
                 is_sample = not _SUFFIX.search(entry.name) and is_image(entry.path)
                 (folder.images if is_sample else folder.others).append(entry.path)
@@ -84,7 +90,7 @@ def read_tree(root: Path) -> Folder:
 
 def image_files(root: Path) -> list[Path]:
     """Every image file under `root`, sorted, without hidden and system files."""
-    return [Path(path) for _, path in sorted(read_tree(root).all_images())]
+    return [Path(path) for _, path in sorted(read_tree(root, apart=0).all_images())]
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,14 @@ def coded(names: Sequence[str], places: np.ndarray) -> Coded | None:
     names = [name.casefold() for name in names]
     filled = list(filter(None, names))
     is_whole = all(map(_WHOLE.fullmatch, filled))
-    if not filled or (not is_whole and 2 * sum(map(_is_number, filled)) > len(filled)):
+    if not filled or (not is_whole and 2 * sum(map(is_number, filled)) > len(filled)):
         return None
     keys = [(int(x.partition(".")[0]) if is_whole else x) if x else None for x in names]
     codes, distinct = pd.factorize(np.array(keys, dtype=object), sort=True)
     return Coded(codes[places], distinct.astype(np.int64) if is_whole else None)
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", cell))
 
 

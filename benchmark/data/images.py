@@ -28,7 +28,7 @@ from benchmark.data.ranges import (
 
 # Raise this when decoding gives other pixels, together with the training version.
 DECODING_VERSION = 1
-MAX_PIXELS = 100_000_000
+MAX_PIXELS, MAX_SIDE = 100_000_000, 100_000
 MAX_FILE_BYTES = 2**30
 CUT_OFF, MORE_FRAMES = "cut off", "more frames"
 _MOST_LINES = 20
@@ -98,9 +98,10 @@ def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
             raise UnreadableImageError(f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB")
         with open(path, "rb") as file:
             image = Image.open(file, formats=_formats())
-            if image.width * image.height > MAX_PIXELS:
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise UnreadableImageError(
-                    f"it has {image.width} × {image.height} pixels, and the limit is {MAX_PIXELS:,}"
+                    f"it has {image.width} × {image.height} pixels, and the limit is "
+                    f"{MAX_PIXELS:,}, or {MAX_SIDE:,} on a side"
                 )
             yield image, file
         return

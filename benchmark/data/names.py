@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from benchmark.common.errors import UserError, some
@@ -16,6 +17,7 @@ _SPLIT_WORDS = {
 _FILLERS = {"set", "data", "split", "images", "imgs", "seg", "id", "ood"}
 PARTS = ("path", "label", "domain", "group")
 NO_COLUMN = "none"
+MAX_COLUMNS = 20_000
 
 
 def composed(name: str) -> str:
@@ -35,6 +37,7 @@ def bare(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def column_key(name: str) -> str:
     """As `bare`, but for what tells columns apart: NEUT# and NEUT%, CD4+ and CD4-, x1_1 and x11."""
     parted = re.sub(r"(?<=\d)[\s_.-]+(?=\d)", "|", name.casefold())
@@ -87,6 +90,13 @@ def with_files(warning: str, paths: Iterable[str]) -> str:
     return with_examples(warning, some(map(short_path, paths), 3))
 
 
+def check_width(header: Sequence[str]) -> None:
+    if len(header) > MAX_COLUMNS + len(PARTS):
+        raise UserError(
+            f"It has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer."
+        )
+
+
 @dataclass
 class ColumnNames:
     """The settings `columns.*`. A name matches by its `column_key`."""
@@ -98,6 +108,8 @@ class ColumnNames:
     ignore: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)  # features, whatever they look like
     categories: list[str] = field(default_factory=list)  # codes, though they look like numbers
+    date_format: str = ""  # such as %d/%m/%Y; by default, found
+    task: str = ""  # `classification` says that a label of many numbers is no quantity
     min_count: int = 5  # the groups or rows that a category needs
     encoding: str = ""  # of the file's text; by default, found
 
@@ -121,7 +133,9 @@ class ColumnNames:
         )
 
     def lacking(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
-        return [part for part in parts if part not in map(self.part_of, header)]
+        check_width(header)
+        found = set(map(self.part_of, header))
+        return [part for part in parts if part not in found]
 
     def check(self, parts: Sequence[str], header: Sequence[str]) -> None:
         """These parts must be there, once, and so must any column that the user named."""

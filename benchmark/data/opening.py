@@ -1,12 +1,13 @@
 """From what the user named to a data set."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import as_private_as, user_path
 from benchmark.data.cards import Card, all_cards, find_card
-from benchmark.data.checks import check_classes, check_counts, check_numbers
+from benchmark.data.checks import check_classes, check_counts, check_numbers, check_task
 from benchmark.data.dataset import Dataset, from_samples
 from benchmark.data.digits import colored_mnist, coloured_digits, read_digits, rotated_mnist
 from benchmark.data.folders import Scan, scan_folder
@@ -40,15 +41,16 @@ def open_dataset(request: DataRequest) -> Dataset:
 
 
 def _open_own(path: Path, request: DataRequest) -> Dataset:
+    if request.dataset and is_table(path, request.columns):
+        return open_table(path, request.columns, request.cache_dir)
     if request.dataset and path.is_dir():
         root = path.resolve()
         return _from_files(composed(root.name), scan_folder(root), request)
-    if is_table(path, request.columns):
-        return open_table(path, request.columns, request.cache_dir)
     if path.is_file():
         from benchmark.data.manifest import read_manifest  # Brings Arrow, which folders don't need.
 
         scan = Scan(*read_manifest(path, request.columns))
+        check_task(str(path), Counter(x.label for x in scan.samples), request.columns.task)
         return _from_files(composed(path.stem), scan, request)
     raise UserError(
         f"'{request.dataset}' is not a known data set, a folder or a file. "

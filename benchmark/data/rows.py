@@ -3,7 +3,10 @@
 A category is its place in its column's list. NaN is an empty cell, or a category not in the list.
 """
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,11 +19,14 @@ from benchmark.common import cells
 from benchmark.common.arrays import read_named_arrays, squeezed
 from benchmark.common.errors import UserError, some
 from benchmark.common.tables import FileTable, Lacking, read_table
-from benchmark.data.names import column_key, composed
+from benchmark.data import times
+from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, composed, likeness
 
-MAX_BYTES, MAX_COLUMNS = 16 * 2**30, 20_000
+MAX_BYTES = 16 * 2**30
 FEATURES = "features"
-_EMPTY = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "."])
+# How programs write an empty cell. The later ones are likelier to be a category's name.
+_MISSING = ("", r"\n", "null", "nan", "<na>", "nat", "#n/a", "n/a", "na", "none")
+_EMPTY = pa.array([*_MISSING, "?", "-", "--", "."])
 _ROWS_TO_JUDGE = 10_000
 
 
@@ -29,6 +35,7 @@ class Column:
     name: str
     categories: list[str] | None = None  # None for numbers
     width: int = 1  # more for a column of lists, such as embeddings
+    time: str = ""  # the format of dates or durations, which are numbers of days
 
 
 def read_cells(path: Path, lacking: Lacking, encoding: str, gaps: bool = False) -> FileTable:
@@ -56,9 +63,16 @@ def read_cells(path: Path, lacking: Lacking, encoding: str, gaps: bool = False) 
 
 def from_frame(frame: pd.DataFrame) -> pa.Table:
     """A column that mixes text with other cells is text, and so are the bands of `pd.cut`."""
-    frame = frame.astype(dict.fromkeys(frame.select_dtypes(["category", "interval"]), object))
-    is_mixed = frame.map(lambda cell: isinstance(cell, str | pd.Interval)).any()
-    return pa.Table.from_pandas(frame.astype(dict.fromkeys(frame.columns[is_mixed], "string")))
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
+    kinds = frame.dtypes.astype(str).str.match("category|interval|period|object")
+    frame = frame.astype(dict.fromkeys(frame.columns[kinds], object))
+    is_text = [
+        name
+        for name in frame.columns[kinds]
+        if {str, np.str_, pd.Interval, pd.Period} & {*map(type, frame[name].to_numpy())}
+    ]
+    return pa.Table.from_pandas(frame.astype(dict.fromkeys(is_text, "string")))
 
 
 def texts(column: pa.Array) -> tuple[list[str], np.ndarray]:
@@ -83,20 +97,52 @@ def _as_numerals(column: pa.Array) -> pa.Array:
     return column
 
 
-def described(name: str, column: pa.Array, has_codes: bool) -> Column:
+def typed(table: pa.Table, wanted: Callable[[str], bool]) -> pa.Table:
+    """With the wanted columns as numbers, where each cell is a plain one.
+
+    That takes no pattern, and spares every later look at them one. Beside decimal commas, 1.234
+    is not plain.
+    """
+    columns, rest = table.columns, []
+    for at, name in enumerate(table.column_names):
+        if wanted(name) and cells.is_text(columns[at]):
+            text = with_nulls(cells.plain_column(columns[at]))
+            if (numbers := _cast(text)) is not None:
+                columns[at] = numbers
+            elif cells.share_of_numbers(top := text[:_ROWS_TO_JUDGE]) > 0.5:
+                rest.append(top)
+    if cells.usual_decimal_mark(rest) != ".":
+        return table
+    return pa.table(columns, table.column_names, metadata=table.schema.metadata)
+
+
+def _cast(text: pa.Array) -> pa.Array | None:
+    for kind in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            text[: cells.FEW_ROWS].cast(kind)  # A cast that fails is slow, so let it fail early.
+            return text.cast(kind)
+    return None
+
+
+def described(name: str, column: pa.Array, names: ColumnNames) -> Column:
     """Mostly numbers make a column of numbers, so that a slip in one cell is named."""
+    numerals, has_codes = _as_numerals(column), names.has_codes(name)
+    if not has_codes and (format := times.time_format(name, numerals, names.date_format)):
+        return Column(name, time=format)
     if cells.is_list(column):
         return Column(name, width=cells.vectors(name, column[:1]).shape[1])
     if cells.is_text(column):
-        filled = _as_numerals(column).drop_null()
-        is_number = not len(filled) or cells.share_of_numbers(filled[:_ROWS_TO_JUDGE]) > 0.5
+        is_number = cells.share_of_numbers(numerals.drop_null()[:_ROWS_TO_JUDGE]) > 0.5
     else:
         is_number = cells.is_numeric(column) or pa.types.is_null(column.type)
         if not (is_number or pa.types.is_temporal(column.type)):
             raise UserError(f"The column '{name}' holds {column.type}. Add it to columns.ignore.")
     if is_number and not has_codes:
         return Column(name)
-    return Column(name, sorted({text.casefold() for text in texts(column)[0]} - {""}))
+    found = {text.casefold() for text in texts(column)[0]}
+    # A column has one way to be empty. Beside blanks, None is a category; alone, pandas reads it
+    # as empty, and must get the same answers.
+    return Column(name, sorted(found - {next((x for x in _MISSING if x in found), "")}))
 
 
 def as_matrix(
@@ -105,12 +151,10 @@ def as_matrix(
     """float32 [row, value]. Column by column, so that a large table is never held twice."""
     if (width := sum(column.width for column in columns)) > MAX_COLUMNS:
         raise UserError(f"It has {width:,} features, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
-    places = {column_key(name): index for index, name in enumerate(table.column_names)}
-    places |= {name: index for index, name in enumerate(table.column_names)}
-    found = [places.get(column.name, places.get(column_key(column.name))) for column in columns]
-    if absent := [column.name for column, at in zip(columns, found, strict=True) if at is None]:
-        raise UserError(f"It lacks the column(s) {some(absent)}. Add them, even if they are empty.")
-    numeric = [at for column, at in zip(columns, found, strict=True) if column.categories is None]
+    found = _places(table.column_names, columns)
+    numeric = [
+        at for x, at in zip(columns, found, strict=True) if x.categories is None and not x.time
+    ]
     top = table.slice(0, _ROWS_TO_JUDGE)
     mark = cells.usual_decimal_mark(
         x for x in (cells.plain_column(top[at]) for at in numeric) if not cells.is_list(x)
@@ -132,21 +176,48 @@ def as_matrix(
     return matrix
 
 
+def _places(header: list[str], columns: Sequence[Column]) -> list[int]:
+    """Of the very name, or else of its only other spelling."""
+    exact, alike = defaultdict(list), defaultdict(list)
+    for at, name in enumerate(header):
+        exact[name].append(at)
+        alike[column_key(name)].append(at)
+    found = {x.name: exact.get(x.name) or alike[column_key(x.name)] for x in columns}
+    if absent := [name for name in found if not found[name]]:
+        raise UserError(f"It lacks the column(s) {some(absent)}. Add them, even if they are empty.")
+    if twice := [name for name in found if len(found[name]) > 1]:
+        raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
+    return [found[column.name][0] for column in columns]
+
+
 def row_hashes(values: np.ndarray) -> np.ndarray:
     hashes = pd.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False)
     return hashes.to_numpy().view(np.int64)
 
 
+def _spelling(category: str) -> str:
+    """What it keeps when a program saves it as a number or a timestamp."""
+    return likeness(re.sub(r" 00:00:00(\.0+)?$", "", category))
+
+
 def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
     if column.categories is not None:
         known = {name: place for place, name in enumerate(column.categories)}
+        alike = {_spelling(name): place for name, place in known.items()}
         names, codes = texts(raw)
-        return np.array([known.get(name.casefold(), np.nan) for name in names])[codes]
+        places = [known.get(x.casefold(), alike.get(_spelling(x), np.nan)) for x in names]
+        return np.array(places)[codes]
+    numerals = _as_numerals(raw)
+    if column.time:
+        return times.days(column.name, numerals, column.time)
+    if pa.types.is_temporal(raw.type):
+        raise UserError(f"Its '{column.name}' holds times, and the model takes numbers there.")
     if cells.is_list(raw):
         return cells.vectors(column.name, raw)
-    plain, _ = cells.plainly(_as_numerals(raw), decimal_mark)
     try:
-        return cells.numbers(column.name, plain, may_be_empty=True)
+        return cells.numbers(
+            column.name, cells.plainly(numerals, decimal_mark)[0], may_be_empty=True
+        )
     except UserError as error:
-        remedy = f"To train on it as codes, set columns.categories=[{column.name}]."
+        remedy = f"If it holds codes, train with columns.categories=[{column.name}]."
         raise UserError(f"{error} {remedy}") from None

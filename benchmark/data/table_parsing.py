@@ -13,7 +13,7 @@ import pyarrow as pa
 from benchmark.common import cells
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import digest
-from benchmark.data.checks import check_classes, check_numbers
+from benchmark.data.checks import check_classes, check_numbers, check_task
 from benchmark.data.dataset import Sample
 from benchmark.data.features import (
     check_giveaways,
@@ -25,7 +25,8 @@ from benchmark.data.features import (
 )
 from benchmark.data.groups import are_arms, coded, found_note, identifiers, kept_together
 from benchmark.data.names import NO_COLUMN, ColumnNames, one_spelling
-from benchmark.data.rows import Column, as_matrix, read_cells, row_hashes, texts
+from benchmark.data.rows import Column, as_matrix, row_hashes, texts, typed
+from benchmark.data.table_folders import read_tables
 
 REQUIRED = ("label", "domain")
 
@@ -33,7 +34,7 @@ REQUIRED = ("label", "domain")
 def parsed(
     path: Path, names: ColumnNames
 ) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]:
-    file = read_cells(path, partial(names.lacking, REQUIRED), names.encoding)
+    file = read_tables(path, names, partial(names.lacking, REQUIRED))
     table = file.cells
     names.check(REQUIRED, table.column_names)
     if not table.num_rows:
@@ -42,10 +43,11 @@ def parsed(
     domains, sites = _numbered(names.domain, parts["domain"])
     classes, labels = _numbered(names.label, parts["label"], sites)
     file.check_classes(classes)
+    check_task("It", dict(zip(classes, np.bincount(labels).tolist(), strict=True)), names.task)
     check_numbers("It", len(domains), len(classes))
     pairs = np.unique(sites * len(classes) + labels)
     present = [Sample(domains[x // len(classes)], classes[x % len(classes)], "", "") for x in pairs]
-    warnings = [*file.warnings, *check_classes(path.name, present)]
+    warnings = [*file.warnings, *check_classes(path.name, present, "row")]
     stated = _group_hashes(parts["group"]) if "group" in parts else None
     if stated is not None and not names.group:
         arms = coded(*texts(cells.plain_column(parts["group"])))
@@ -73,6 +75,7 @@ def _features(
 ) -> tuple[list[Column], np.ndarray, list[str]]:
     """The columns, their values and warnings. It adds each row's `hash` and `group` to `ids`."""
     order, labels, sites = ids["row"] - 1, ids["label"], ids["domain"]
+    table = typed(table, lambda name: not (names.part_of(name) or names.has_codes(name)))
     columns, left_out = feature_columns(table, names)
     values = as_matrix(table, columns, order)
     copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
@@ -85,7 +88,8 @@ def _features(
     people = order if groups is None else groups
     common = without_rare_values(values, columns, people, names.min_count)
     kept = some_features([column for column in common if column.name not in found])
-    left_out += [x.name for x in columns if x.name not in {each.name for each in kept}]
+    still_there = {column.name for column in kept}
+    left_out += [column.name for column in columns if column.name not in still_there]
     if kept != columns:
         del values  # So that a large table is never held twice.
         values = as_matrix(table, kept, order)

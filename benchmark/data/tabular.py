@@ -22,17 +22,20 @@ from benchmark.data.dataset import MOST_SUBGROUPS, Dataset, initials
 from benchmark.data.folders import IMAGE_SUFFIXES
 from benchmark.data.names import NO_COLUMN, ColumnNames, composed
 from benchmark.data.rows import Column
+from benchmark.data.table_folders import table_files
 from benchmark.data.table_parsing import REQUIRED, parsed
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 # Raise this when a file gives other numbers.
-_PARSING_VERSION = 5
+_PARSING_VERSION = 6
 _ABOUT_IMAGES = re.compile(r"(?i)metadata|labels|annotations|manifest")
 _ENTRIES_TO_SEE = 20_000
 
 
 def is_table(path: Path, names: ColumnNames) -> bool:
-    """Any file but a manifest, which is text with a column of paths."""
+    """Any file but a manifest, which is text with a column of paths; or a folder of tables."""
+    if path.is_dir():
+        return bool(table_files(path))
     if not path.is_file() or names.path != "path":
         return path.is_file() and names.path == NO_COLUMN
     try:
@@ -47,9 +50,8 @@ def is_table(path: Path, names: ColumnNames) -> bool:
 
 
 def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
-    cached = (
-        cache_dir / "tables" / f"{digest([file_digest(path), asdict(names), _PARSING_VERSION])}.npy"
-    )
+    files = {x.relative_to(path).as_posix(): file_digest(x) for x in table_files(path)}
+    cached = cache_dir / "tables" / f"{digest([files, asdict(names), _PARSING_VERSION])}.npy"
     about_path, ids_path = cached.with_suffix(".json"), cached.with_suffix(".safetensors")
 
     def parse(file: BinaryIO) -> None:
@@ -67,12 +69,13 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
     except (FileNotFoundError, DamagedFileError):
         cached.unlink(missing_ok=True)
     values, about, ids = cached_array(cached, parse), read_json(about_path), read_arrays(ids_path)
-    if names.column("path"):
+    if names.column("path") and path.is_file():
         _check_for_images(path, len(values))
     columns = tuple(Column(**each) for each in about["columns"])
     starts = np.cumsum([0, *(column.width for column in columns)])
+    name = path.resolve().name if path.is_dir() else path.name.partition(".")[0] or path.name
     return Dataset(
-        name=composed(path.name.partition(".")[0] or path.name),
+        name=composed(name),
         domains=tuple(about["domains"]),
         short_names=initials(about["domains"]),
         classes=tuple(about["classes"]),

@@ -18,11 +18,19 @@ def as_csv(
     # The writer quotes a carriage return only if its lines end in one.
     writer = csv.writer(SimpleNamespace(write=lambda line: lines.append(f"{line[:-2]}\n")))
     of_classes = [f"p_{name}" for name in classes if every]
-    writer.writerow([site.id_heading, "class", "probability", *of_classes])
-    for file, row in zip(site.ids(), probabilities, strict=True):
-        label, figures = classes[row.argmax()], [row.max(), *(row if every else [])]
-        answer = [f"'{label}" if FORMULA.match(label) else label, *(f"{x:.6f}" for x in figures)]
+    ours = [site.id_heading, "class", "probability", *of_classes]
+    theirs = (f"input_{x}" if x in ours else x or "index" for x in site.id_columns)
+    writer.writerow([*ours, *map(_inert, theirs)])
+    for file, row, *ids in zip(site.ids(), probabilities, *site.id_columns.values(), strict=True):
+        figures = [row.max(), *(row if every else [])]
+        answer = [_inert(classes[row.argmax()]), *(f"{x:.6f}" for x in figures)]
         path = f"./{file}" if FORMULA.match(str(file)) else file
-        writer.writerow([path, *([""] * len(answer) if np.isnan(row[0]) else answer)])
+        writer.writerow(
+            [path, *([""] * len(answer) if np.isnan(row[0]) else answer), *map(_inert, ids)]
+        )
     # UTF-8 under any locale, and a file name's own bytes where they are not.
     return "".join(lines).encode("utf-8", "surrogateescape")
+
+
+def _inert(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text

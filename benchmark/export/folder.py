@@ -25,8 +25,13 @@ def of_input(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
     return {key: x for key, x in preprocessing.items() if key not in ("mean", "std", "encoding")}
 
 
+def _leftovers(path: Path) -> set[Path]:
+    """Of an export that was killed."""
+    return set(path.glob(f".export.*{PARTIAL_SUFFIX}"))
+
+
 def check_free(path: Path) -> None:
-    if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+    if os.path.lexists(path) and not (path.is_dir() and {*path.iterdir()} <= _leftovers(path)):
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")
     if not ((home := nearest_existing(path)).is_dir() and os.access(home, os.W_OK | os.X_OK)):
         raise UserError(f"{home} is not a folder that you can write to. Name another place.")
@@ -38,6 +43,8 @@ def write_folder(
     """All of it or nothing. `extras` are further files."""
     check_free(path)
     path = path.resolve()
+    for leftover in _leftovers(path):
+        shutil.rmtree(leftover)
     # An empty folder is filled and not replaced, since it may be a shell's working folder.
     parent = path if path.exists() else path.parent
     partial = parent / f".export.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
@@ -46,7 +53,7 @@ def write_folder(
             write_arrays(partial / name, arrays)
         for name, content in extras.items():
             (partial / name).write_bytes(content)
-        digests = {name: file_digest(partial / name) for name in weights}
+        digests = {name: file_digest(partial / name) for name in (*weights, *extras)}
         write_json(partial / DESCRIPTION, {**description, "sha256": digests})
         if parent == path:
             for name in (*weights, *extras, DESCRIPTION):
@@ -71,6 +78,11 @@ def read_description(path: Path) -> dict[str, Any]:
         return read_json(path / DESCRIPTION)
     except DamagedFileError:
         raise damaged(path / DESCRIPTION) from None
+
+
+def changed_files(path: Path, description: Mapping[str, Any]) -> list[str]:
+    recorded = description.get("sha256", {}).items()
+    return [x for x, sum in recorded if not (path / x).is_file() or file_digest(path / x) != sum]
 
 
 def read_folder(path: Path) -> tuple[dict[str, Any], Weights]:

@@ -63,9 +63,12 @@ class Model:
         return samples
 
     def predict(self, images: Any, *, shuffle: bool = True) -> list[str]:
-        """The most probable class of each PIL image or file; or of each row of a table."""
+        """The most probable class of each PIL image or file; or of each row of a table.
+
+        A row with no value that the model knows gets "".
+        """
         probabilities = self.probabilities(images, shuffle=shuffle)
-        return [self.classes[index] for index in probabilities.argmax(1)]
+        return ["" if np.isnan(row[0]) else self.classes[row.argmax()] for row in probabilities]
 
     def probabilities(
         self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import empty_backbone, shared_name
+from benchmark.backbones.renaming import as_stored
 from benchmark.common.errors import UserError
 from benchmark.data.cache import open_array
 from benchmark.data.dataset import Dataset
@@ -87,7 +88,8 @@ class Embeddings(Images):
                 stacklevel=2,
             )
         normalisation = {"mean": backbone.mean, "std": backbone.std}
-        return self._preprocessing(config, "RGB", normalisation), backbone.network.state_dict()
+        tensors = as_stored(backbone.network, backbone.network.state_dict())
+        return self._preprocessing(config, "RGB", normalisation), tensors
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         (name, _, size), preprocessing = self._recipe, description["preprocessing"]

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 from benchmark.backbones import build_backbone
 from benchmark.backbones.catalogue import pools_tokens
 from benchmark.backbones.pooling import REPOOLED
+from benchmark.common.cells import is_id_name
 from benchmark.common.errors import UserError
 from benchmark.data.cache import resized
 from benchmark.data.dataset import Dataset, file_hashes
@@ -59,7 +60,9 @@ class Images(Samples):
             )._at_their_depth()
         _, rows, found = read_listing(path, names, ("path",))
         cells = {name: [row[name] for row in rows] for name in rows[0]}
-        return replace(self, items=found, name=path.name, cells=cells)._at_their_depth()
+        ids = {x: cells[x] for x in cells if x != "path" and (is_id_name(x) or x == "group")}
+        site = replace(self, items=found, name=path.name, cells=cells, id_columns=ids)
+        return site._at_their_depth()
 
     def given(self, inputs: Any) -> Self:
         if isinstance(inputs, Image.Image | str | os.PathLike):
@@ -110,7 +113,7 @@ class Images(Samples):
             )
         if reasons and not may_skip:
             raise unreadable_files_error(reasons)
-        return replace(self, items=readable, cells={})
+        return replace(self, items=readable, cells={}, id_columns={})
 
     def hashes(self, cache_dir: Path) -> np.ndarray:
         return file_hashes(survey_files(self.items, cache_dir))

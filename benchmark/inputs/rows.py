@@ -8,17 +8,19 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone
-from benchmark.common.cells import plain_column
+from benchmark.common.cells import index_of, is_id_name, plain_column
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.data.dataset import Dataset
 from benchmark.data.features import common_categories
-from benchmark.data.names import ColumnNames, column_key
-from benchmark.data.rows import Column, as_matrix, from_frame, read_cells, row_hashes, texts
+from benchmark.data.names import ColumnNames, check_width, column_key
+from benchmark.data.rows import Column, as_matrix, from_frame, row_hashes, texts, typed
+from benchmark.data.table_folders import read_tables, table_files
 from benchmark.inputs.samples import Demands, OnUnreadable, Samples, Stored
 
 _ROWS_TO_FIT = 100_000
@@ -108,28 +110,29 @@ class Rows(Samples):
         return replace(self, preprocessing={"columns": columns}, items=dataset.values)
 
     def read(self, path: Path, names: ColumnNames) -> Self:
-        if not path.is_file():
-            raise UserError(
-                f"{path} is not a file. This model takes a table, as it was trained on one."
-            )
+        if not table_files(path):
+            raise UserError(f"{path} is no table, and this model was trained on one. Give a table.")
         wanted = {column_key(column.name) for column in self._columns}
+        numeric = {column_key(x.name) for x in self._columns if x.categories is None and not x.time}
 
         def lacking(header: list[str]) -> list[str]:
+            check_width(header)
             return sorted(wanted - {*map(column_key, header)})
 
         try:
-            table = read_cells(path, lacking, names.encoding, gaps=True).cells
-            if not len(values := as_matrix(table, self._columns)):
-                raise UserError("It has no rows. Add one for each sample under the header.")
+            table = read_tables(path, names, lacking, gaps=True).cells
+            values = as_matrix(typed(table, lambda x: column_key(x) in numeric), self._columns)
+            if np.isnan(values).all():
+                raise UserError("It has no rows with a value that the model knows. Add some.")
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         found = {}
         by_category = {column_key(column.name) for column in self._columns if column.categories}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if (part := names.part_of(name)) == "label" or column_key(name) in by_category:
-                distinct, codes = texts(plain_column(column))
-                found[part or name] = np.array(distinct, dtype=object)[codes].tolist()
-        return replace(self, items=values, name=path.name, cells=found)
+                found[part or name] = _as_text(column)
+        ids = _id_columns(table, wanted, names)
+        return replace(self, items=values, name=path.name, cells=found, id_columns=ids)
 
     def given(self, inputs: Any) -> Self:
         if isinstance(inputs, str | os.PathLike):
@@ -156,7 +159,8 @@ class Rows(Samples):
         return row_hashes(self.items)
 
     def arrays(self, order: list[int], on_unreadable: OnUnreadable | None) -> Iterator[tuple]:
-        return ((row, self.items[row]) for row in order)
+        is_blank = np.isnan(self.items).all(1)  # Nothing is known of it, so it gets no answer.
+        return ((row, self.items[row]) for row in order if not is_blank[row])
 
     def noise(self, count: int) -> np.ndarray:
         return np.random.default_rng(0).choice([0, 1, 2, np.nan], (count, self._width)).astype("f4")
@@ -193,3 +197,29 @@ class Rows(Samples):
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         return RowEncoder(description["preprocessing"]["encoding"])
+
+
+def _as_text(column: pa.ChunkedArray) -> list[str]:
+    distinct, codes = texts(plain_column(column))
+    return np.array(distinct, dtype=object)[codes].tolist()
+
+
+def _id_columns(table: pa.Table, features: set[str], names: ColumnNames) -> dict[str, list[str]]:
+    """Those named as ids. Without any, the first other column that tells the rows apart."""
+    others = {
+        name: column
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if column_key(name) not in features
+        and names.part_of(name) not in ("label", "domain")
+        and not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
+    }
+    named = (
+        x for x in others if is_id_name(x) or x in index_of(table) or names.part_of(x) == "group"
+    )
+    if found := {name: cells for name in named if any(cells := _as_text(others[name]))}:
+        return found
+    for name, column in others.items():
+        filled = list(filter(None, cells := _as_text(column)))
+        if len(set(filled)) == len(filled) > len(cells) / 2:
+            return {name: cells}
+    return {}

@@ -49,6 +49,7 @@ class Samples(ABC):
     items: Any = ()
     name: str = ""  # of their site
     cells: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; any may be empty
+    id_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for predictions
 
     def __len__(self) -> int:
         return len(self.items)

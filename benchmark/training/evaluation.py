@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.nn.functional import cross_entropy
 
 from benchmark.common.errors import DivergedError
 from benchmark.data.dataset import Dataset
@@ -16,6 +17,7 @@ from benchmark.inputs.samples import Samples
 from benchmark.store.runs import Predictions, Snapshot
 
 _Columns = TypeVar("_Columns", Snapshot, Predictions)
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class _Pass:
 class DomainResult:
     figures: dict[str, float]
     snapshot: Snapshot
-    predictions: Predictions
+    predictions: Predictions  # of a source, only on validation
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Evaluator:
     splits: list[Split]
     batch_size: int
     augmented: Sequence[int] = ()  # domains
+    max_cell_size: int | None = None
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -54,20 +57,20 @@ class Evaluator:
             self.model.train()
 
     def _run(self, rows: np.ndarray) -> _Pass:
-        features, logits = [], []
+        parts = []
         is_augmented = self.dataset.domain_ids[rows[0]] in self.augmented
         random = np.random.default_rng(rows[:8]) if is_augmented else None
         with self._evaluating():
             for start in range(0, len(rows), self.batch_size):
                 batch = self.samples.batch(rows[start : start + self.batch_size], random)
-                batch_features, batch_logits = self.model.features_and_logits(batch)
-                features.append(batch_features.half())
-                logits.append(batch_logits)
-        scores, labels = torch.cat(logits).cpu(), torch.from_numpy(self.dataset.labels[rows])
-        losses = torch.nn.functional.cross_entropy(scores.double(), labels, reduction="none")
-        hits = scores.argmax(1) == labels
-        columns = (torch.cat(features).cpu(), scores.float(), losses, hits)
-        return _Pass(*(column.numpy() for column in columns))
+                features, logits = self.model.features_and_logits(batch)
+                parts.append((features.half(), logits.float()))
+        features, logits = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
+        y = torch.from_numpy(self.dataset.labels[rows])
+        # In pieces, since float64 doubles what may be the run's largest array.
+        pieces = zip(logits.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True)
+        losses = torch.cat([cross_entropy(x.double(), y, reduction="none") for x, y in pieces])
+        return _Pass(*(x.numpy() for x in (features, logits, losses, logits.argmax(1) == y)))
 
     def accuracy(self, *parts: np.ndarray) -> float:
         return float(np.concatenate([self._run(rows).hits for rows in parts]).mean())
@@ -75,8 +78,16 @@ class Evaluator:
     def validation_loss(self, domains: Sequence[int]) -> float:
         return fmean(self._run(self.splits[each].validation).losses.mean() for each in domains)
 
+    def _first_of_each_class(self, rows: np.ndarray) -> np.ndarray:
+        """A random sample, since a split is shuffled."""
+        labels = self.dataset.labels[rows]
+        cells = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        return rows[np.sort(np.concatenate([cell[: self.max_cell_size] for cell in cells]))]
+
     def evaluate(self, domain: int, is_source: bool) -> DomainResult:
         split = self.splits[domain]
+        if is_source and self.max_cell_size:
+            split = Split(self._first_of_each_class(split.train), split.validation)
         train, validation = self._run(split.train), self._run(split.validation)
         rows = np.concatenate([split.train, split.validation])
         order = np.argsort(rows)
@@ -101,10 +112,11 @@ class Evaluator:
             "is_validation": order >= len(split.train),
         }
         logits = np.concatenate([train.logits, validation.logits])[order]
+        predictions = Predictions(logits, rows[order].astype(np.int32), **about)
         return DomainResult(
             {name: float(value) for name, value in figures.items()},
             Snapshot(features, **about),
-            Predictions(logits, rows[order].astype(np.int32), **about),
+            predictions.where(predictions.is_validation) if is_source else predictions,
         )
 
 

@@ -90,7 +90,9 @@ class Learner(ABC):
         protocol = self.config.protocol
         augmented = self.sources if protocol.augment_evaluation else []
         data = (self.dataset, self.samples, self.splits)
-        return Evaluator(self.model, *data, protocol.eval_batch_size, augmented)
+        return Evaluator(
+            self.model, *data, protocol.eval_batch_size, augmented, protocol.max_cell_size
+        )
 
     def accuracies(self) -> dict[str, float]:
         """For a curve: as a candidate's would be, without storing one."""

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from algorithms import Algorithm, Task, find_algorithm
 from algorithms.hyperparameters import common_settings
-from algorithms.maps import Stage, find_stages
+from algorithms.maps import Stage, find_stages, find_stem
 from benchmark.backbones import Backbone
 from benchmark.backbones.frozen_norm import FrozenStatistics, fold_for_training, respect_changes
+from benchmark.backbones.renaming import as_built
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
 
@@ -31,6 +32,10 @@ class Featurizer(FrozenStatistics):
     @cached_property
     def stages(self) -> list[Stage]:
         return find_stages(self.network)
+
+    @cached_property
+    def stem(self) -> list[Stage]:
+        return find_stem(self.network)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 4:
@@ -65,10 +70,14 @@ def load_weights(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
     state = module.state_dict()
     stored = module.candidate_state() if isinstance(module, Algorithm) else state
     needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
-    found = {name: array.shape for name, array in arrays.items()}
+    unread = getattr(module, "training_only", ())  # An earlier release may have stored them.
+    tensors = as_built(
+        module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in unread}
+    )
+    found = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     if misfits := sorted(dict(needed.items() ^ found.items())):
         raise UserError(
             f"The weights don't fit the network as it is built here: {len(misfits)} tensor(s) "
             f"differ, such as {misfits[0]}. Use the versions that model.json lists."
         )
-    module.load_state_dict({**state, **{key: torch.tensor(arrays[key]) for key in arrays}})
+    module.load_state_dict({**state, **tensors})

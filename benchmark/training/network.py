@@ -16,6 +16,7 @@ from algorithms.hyperparameters import naming_values
 from algorithms.registry import is_algorithm
 from algorithms.versions import byte_digest, source_digest
 from benchmark.backbones.frozen_norm import fold_for_training
+from benchmark.backbones.renaming import as_stored
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
@@ -127,7 +128,8 @@ class NetworkLearner(Learner):
         return terms
 
     def weights(self) -> Arrays:
-        return {name: each.cpu().numpy() for name, each in self.model.candidate_state().items()}
+        state = as_stored(self.model, self.model.candidate_state())
+        return {name: each.cpu().numpy() for name, each in state.items()}
 
     def head(self) -> tuple[np.ndarray, np.ndarray]:
         head = self.model.head

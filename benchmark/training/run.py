@@ -118,8 +118,7 @@ def _store_candidate(
         head=weight[:, : learner.task.n_features],
     )
     folder.write_head(name, weight, bias)
-    answers = joined([each.predictions for each in sources])
-    folder.write_predictions(name, "validation", answers.where(answers.is_validation))
+    folder.write_predictions(name, "validation", joined([each.predictions for each in sources]))
     for part in ("target", "held_out"):
         if result := results.get(getattr(learner.config, part)):
             folder.write_predictions(name, part, result.predictions)

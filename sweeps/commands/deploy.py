@@ -21,6 +21,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("settings", nargs="*", metavar="KEY=VALUE", help="any setting of shiftbed sweep")
     add_site_options(parser, "adapt to and predict")
     add_metric_option(parser)
+    add("--task", metavar="NAME", help="classification, for a label of many numbers that are codes")
     return parser.parse_intermixed_args(words)
 
 
@@ -29,7 +30,8 @@ def run(options: argparse.Namespace) -> None:
 
     keep_freed_memory()
     given = (options.dataset, options.output, options.site, options.metric, options.onnx)
-    if card := deploy(Request(*given, options.settings)):
+    task = [f"task={options.task}"] if options.task else []
+    if card := deploy(Request(*given, [*options.settings, *task])):
         wrapped = (textwrap.fill(each, 100, break_on_hyphens=False) for each in card)
         write_stdout("\n\n".join(wrapped) + "\n")
         say(f"The model and its card are in {options.output}")

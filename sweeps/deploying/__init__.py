@@ -9,7 +9,7 @@ from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.common.files import as_private_as, digest, is_private
 from benchmark.export.answers import as_csv
-from benchmark.export.folder import DESCRIPTION, check_free, read_description
+from benchmark.export.folder import changed_files, check_free, read_description
 from benchmark.export.portable import ONNX, as_onnx
 from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET, without_paths
@@ -134,18 +134,27 @@ def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> list[Recommendation]
 
 def _key(sweeps: Sequence[Sweep], site: Samples | None, onnx: bool) -> str:
     config, cache_dir = sweeps[0].config, sweeps[0].context.request.cache_dir
-    at_site = site and [list(site.ids()), site.hashes(cache_dir).tolist(), site.cells]
+    at_site = site and [
+        list(site.ids()),
+        site.hashes(cache_dir).tolist(),
+        site.cells,
+        site.id_columns,
+    ]
     runs = [[sweep.study.name, job.folder.name] for sweep in sweeps for job in sweep.jobs]
     return digest([runs, at_site, config.metric, config.members, onnx])
 
 
 def _earlier_card(output: Path, key: str) -> list[str]:
-    is_model = (output / DESCRIPTION).exists()
-    earlier = read_description(output).get("deployment", {}) if is_model else {}
-    if earlier.get("key") != key:
+    remedy = "Remove it, or name a new folder: finished runs are used again."
+    try:
+        description = read_description(output)
+    except UserError:
+        raise UserError(f"{output} holds a model that is cut off or damaged. {remedy}") from None
+    if (earlier := description.get("deployment", {})).get("key") != key:
         raise UserError(
-            f"{output} already holds a model made from other data or settings. Remove it, or name "
-            "a new folder: finished runs are used again."
+            f"{output} already holds a model made from other data or settings. {remedy}"
         )
+    if changed := changed_files(output, description):
+        raise UserError(f"{output} holds this model, but {changed[0]} is gone or changed. {remedy}")
     say(f"{output} already holds this very model.")
     return earlier["card"]

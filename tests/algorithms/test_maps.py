@@ -8,10 +8,19 @@ from torch import nn
 from torch.nn.functional import cross_entropy, softplus
 from torch.testing import assert_close
 
-from algorithms import ALGORITHMS, AlgorithmError, FrozenCopy, Task, feature_maps, stage_widths
+from algorithms import (
+    ALGORITHMS,
+    AlgorithmError,
+    FrozenCopy,
+    Task,
+    feature_maps,
+    find_algorithm,
+    stage_widths,
+)
+from algorithms.versions import source_digest
 from benchmark.backbones import build_backbone
 from benchmark.backbones.pooling import Pooled
-from benchmark.training.model import Featurizer
+from benchmark.training.model import Featurizer, load_weights
 from tests.sweeping import main_of
 
 SHAPE = (3, 32, 32)
@@ -164,3 +173,16 @@ def test_a_sweep_without_maps_is_refused_before_any_run(tmp_path, capsys, inputs
     assert main_of("sweep")(words) == 2
     assert "MIRO can't run on " in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_miro_also_holds_a_resnets_stem():
+    network = build_backbone("torchvision/resnet18", "random", (3, 32, 32)).network
+    featurizer, x = Featurizer(network, 0, bf16=False), torch.randn(2, 3, 32, 32)
+    miro = find_algorithm("MIRO")(featurizer, Task((3, 32, 32), 512, 2, 2))
+    assert [len(raw) for raw in miro.raw_variances] == [64, 64, 128, 256, 512]
+    with feature_maps(featurizer, with_stem=True) as maps:
+        featurizer(x)
+    assert_close(maps[0], network.maxpool(network.bn1(network.conv1(x)).relu()))
+    stored = {name: each.numpy() for name, each in miro.candidate_state().items()}
+    load_weights(miro, stored | {"raw_variances.0": torch.ones(3).numpy()})  # as in format 2
+    assert source_digest(type(miro)) != source_digest(find_algorithm("ERM")) == ""

@@ -79,3 +79,15 @@ def test_the_papers_network_is_the_same_under_either_name():
     first, second = (build_backbone(name, "pretrained", (3, 64, 64)) for name in names)
     torch.testing.assert_close(first.network(x), second.network(x))
     assert (first.mean, first.std) == (second.mean, second.std)
+
+
+def test_a_cell_limit_shrinks_only_the_sources_training_samples(tmp_path):
+    data = f"dataset={write_images(tmp_path / 'data', count=20)}"
+    whole, few = (
+        sweep_here(tmp_path, *TINY, data, "algorithms=ERM", "targets=a", *more)
+        for more in ([], ["max_cell_size=6"])
+    )
+    candidate = few.jobs[0].folder.read_candidate("step20")
+    assert (~candidate.sources.is_validation).sum() == 2 * 2 * 6
+    columns = ["val_loss", "target_loss"]
+    assert few.folder.table().rows[columns].equals(whole.folder.table().rows[columns])

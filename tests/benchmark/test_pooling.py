@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import transformers
+from safetensors.numpy import load_file
 
 from benchmark.backbones import build_backbone
 from benchmark.backbones.catalogue import architecture_of, empty_backbone
@@ -135,3 +136,32 @@ def test_a_backbone_is_checked_as_it_loads(monkeypatch, layer, message):
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: network)
     with pytest.raises(UserError, match=message):
         build_backbone("test_resnet", "random", SHAPE)
+
+
+TEXT = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+TWO_TOWERS = {"vision_config": VIT, "text_config": TEXT}
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "vit", "clip", "siglip"])
+def test_a_models_own_checkpoint_serves_as_weights(tmp_path, kind):
+    name, _ = saved(tmp_path, kind, TWO_TOWERS if "lip" in kind else VIT)
+    images, file = torch.randn(2, *SHAPE), f"{name}/model.safetensors"
+    own, by_file = (build_backbone(name, x, SHAPE).network(images) for x in ("pretrained", file))
+    torch.testing.assert_close(by_file, own)
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_model_folder_has_the_checkpoints_names_which_every_version_reads(tmp_path, frozen):
+    name, _ = saved(tmp_path, "dinov2", VIT)
+    data = write_images(tmp_path / "data")
+    settings = [f"backbone={name}", "weights=pretrained", "image_size=32", "hidden=[4]", "steps=2"]
+    settings += [f"frozen={frozen}", "augment=false", "algorithms=ERM", "targets=a"]
+    sweep = sweep_here(tmp_path, *TINY, *settings, f"dataset={data}")
+    run = sweep.jobs[0].folder.name
+    assert main_of("export")([sweep.folder.path, tmp_path / "model", "--run", run]) == 0
+    model = load(tmp_path / "model")
+    stored = {key.partition("model.")[2] for arrays in model.weights.values() for key in arrays}
+    assert stored - {""} == set(load_file(f"{name}/model.safetensors"))
+    files = sorted((data / "a").rglob("*.png"))
+    right = -np.log(model.probabilities(files)[range(24), np.arange(24) // 12]).mean()
+    assert right == pytest.approx(model.recorded["A"]["loss"], abs=1e-4)

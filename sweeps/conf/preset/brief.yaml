@@ -8,9 +8,10 @@ backbone: timm/resnet50.tv_in1k
 precision: fastest
 steps: 301
 candidate_every: 300
-eval_batch_size: 32
+eval_batch_size: 8
+max_cell_size: 40
 algorithms: [ERM, CORAL, IRM, GroupDRO, Mixup]
-default_hparams: {batch_size: 4, lr_schedule: cosine}
+default_hparams: {batch_size: 3, lr_schedule: cosine}
 grid:
   ERM: {lr: [5e-5, 1e-4]}
   GroupDRO: {lr: [5e-5, 1e-4]}

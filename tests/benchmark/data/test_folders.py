@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import unicodedata
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from PIL import Image
 from benchmark.common.errors import UserError
 from benchmark.data import screening
 from benchmark.data.cache import cache_images
-from benchmark.data.folders import image_files
+from benchmark.data.folders import image_files, scan_folder
 from tests.benchmark.data.stand_ins import files, only_loopback, opened, png, write_files  # noqa: F401
-from tests.sweeping import main_of
+from tests.sweeping import main_of, write_images
 
 main = main_of("data")
 
@@ -170,3 +171,13 @@ def test_the_command_needs_no_torch(tmp_path, clean):
     assert clean.fingerprint in result.stdout
     assert " torch\n" not in result.stderr
     assert " numpy\n" in result.stderr
+
+
+def test_a_folder_that_many_links_lead_to_counts_once(tmp_path):
+    root = write_images(tmp_path / "data", count=1)
+    levels = [root / "a/x", *(tmp_path / f"level{n}" for n in range(10))]
+    for here, below in pairwise(levels):
+        below.mkdir()
+        (here / "left").symlink_to(below), (here / "right").symlink_to(below)
+    Image.new("RGB", (8, 8)).save(levels[-1] / "deep.png")
+    assert len(scan_folder(root).samples) == len(image_files(root)) == 7

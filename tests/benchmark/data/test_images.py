@@ -119,3 +119,9 @@ def test_a_cut_off_file_gives_the_picture_or_a_reason(read, kind, share):
     except UnreadableImageError as error:
         outcome = str(error) and "whatever.jpg" not in str(error)
     assert outcome
+
+
+def test_a_side_past_the_limit_is_refused(tmp_path):
+    Image.new("1", (1, 100_001)).save(tmp_path / "thread.png")
+    with pytest.raises(UnreadableImageError, match="100,000 on a side"):
+        read_image(tmp_path / "thread.png")

@@ -1,0 +1,109 @@
+"""A folder of tables as one: a file for each site, or the partitions of a Parquet data set."""
+
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from benchmark.common import cells
+from benchmark.common.errors import UserError
+from benchmark.common.tables import FileTable, Lacking
+from benchmark.data.folders import NOTES, is_hidden
+from benchmark.data.names import ColumnNames, column_key
+from benchmark.data.rows import MAX_BYTES, read_cells, with_nulls
+
+_TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|pq)(\.gz)?$")
+_NUMBERED_PART = re.compile(r"part[-._]|.*=")  # It is no site's name.
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+
+
+def table_files(path: Path) -> list[Path]:
+    """The file itself, or a folder's tables. None if the folder has other data, such as images."""
+    files = [path] if path.is_file() else []
+    for folder, subfolders, names in os.walk(path):
+        if any(os.path.islink(Path(folder, name)) for name in subfolders):
+            return []
+        subfolders[:] = sorted(x for x in subfolders if not is_hidden(x))
+        for name in sorted(x for x in names if not (is_hidden(x) or x.startswith("~$"))):
+            if _TABLE.search(name):
+                files.append(Path(folder, name))
+            elif not (
+                NOTES.fullmatch(name) or name in ("_SUCCESS", "_metadata", "_common_metadata")
+            ):
+                return []
+    return files
+
+
+def read_tables(path: Path, names: ColumnNames, lacking: Lacking, gaps: bool = False) -> FileTable:
+    """Of a file, or a folder's files in the order of their names."""
+    if path.is_file():
+        return read_cells(path, lacking, names.encoding, gaps)
+    if not (files := table_files(path)):
+        raise UserError("It is no table, and no folder of tables. Give CSV or Parquet files.")
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
+    parts = {}
+    for file in files:
+        try:
+            parts[file.relative_to(path)] = _part(path, file, names, lacking, gaps)
+        except UserError as error:
+            raise UserError(f"{file.relative_to(path)}: {error}") from None
+    guess = max(part.guess for part in parts.values())
+    return FileTable(_joined({name: x.cells for name, x in parts.items()}, names), guess=guess)
+
+
+def _part(folder: Path, file: Path, names: ColumnNames, lacking: Lacking, gaps: bool) -> FileTable:
+    """With what its path says: KEY=VALUE folders, or else the site's name."""
+    steps = file.relative_to(folder).parts
+    keys = dict(map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
+    if names.domain == "domain" and not _NUMBERED_PART.match(steps[0]):
+        keys.setdefault("domain", _TABLE.sub("", steps[0]))
+    read = read_cells(file, lambda header: lacking([*header, *keys]), names.encoding, gaps)
+    table, own = _with_points(read.cells), {*map(column_key, read.cells.column_names)}
+    for key, value in keys.items():
+        if column_key(key) not in own:
+            table = table.append_column(key, pa.repeat(value.replace(_NO_KEY, ""), len(table)))
+    return FileTable(table, guess=read.guess)
+
+
+def _with_points(table: pa.Table) -> pa.Table:
+    """One site may write decimal commas, and another points."""
+    columns = {at: cells.plain_column(column) for at, column in enumerate(table.columns)}
+    texts = {at: with_nulls(x[:100]) for at, x in columns.items() if cells.is_text(x)}
+    numeric = [at for at, top in texts.items() if cells.share_of_numbers(top) > 0.5]
+    if cells.usual_decimal_mark(columns[at] for at in numeric) == ",":
+        for at in numeric:
+            table = table.set_column(at, table.field(at).name, cells.plainly(columns[at], ",")[0])
+    return table
+
+
+def _joined(tables: dict[Path, pa.Table], names: ColumnNames) -> pa.Table:
+    by_key: dict[str, dict[Path, pa.Array]] = defaultdict(dict)
+    spelt, joined = {}, {}
+    for file, table in tables.items():
+        for name, column in cells.columns_of(table).items():
+            key = name if file in by_key.get(column_key(name), ()) else column_key(name)
+            by_key[key][file] = column
+            spelt.setdefault(key, name)
+    for key, found in by_key.items():
+        name, absent = spelt[key], [file for file in tables if file not in found]
+        if absent and not (names.part_of(name) == "ignore" or cells.is_id_name(name)):
+            raise UserError(
+                f"{next(iter(found))} has a column '{name}', and {absent[0]} has not. Give all "
+                f"files the same columns, or set columns.ignore=[{name}]."
+            )
+        kinds = {x.type for x in found.values() if x.null_count < len(x)}
+        kind = kinds.pop() if len(kinds) == 1 else pa.large_string()
+        whole = (found.get(file, pa.nulls(len(table))) for file, table in tables.items())
+        joined[name] = pa.chunked_array([_as(kind, name, column) for column in whole])
+    return pa.table(joined, metadata=next(iter(tables.values())).schema.metadata)
+
+
+def _as(kind: pa.DataType, name: str, column: pa.Array) -> pa.Array:
+    try:
+        return column.cast(kind) if column.null_count < len(column) else pa.nulls(len(column), kind)
+    except pa.ArrowException:
+        raise UserError(f"Its files' column '{name}' differs in type. Save them alike.") from None
