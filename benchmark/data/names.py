@@ -46,7 +46,8 @@ def column_key(name: str) -> str:
 
 def likeness(name: str) -> str:
     """What the spellings of one name share: Oak and oak, 007 and 7, 1.0 and 1; not 2.1 and 2.10."""
-    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", re.sub(r"[\s_]+", " ", name.casefold()))
+    plain = re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", plain)
 
 
 def one_spelling(found: Iterable[tuple[str, object]]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A table's rows, or embeddings from a file, for an MLP."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from benchmark.inputs.samples import Demands, OnUnreadable, Samples, Stored
 _ROWS_TO_FIT = 100_000
 _MOST_CATEGORIES = 100  # of one column; rarer ones count as unknown
 _MOST_DEVIATIONS = 10
+_TOTALS = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 
 
 def fitted_encoding(
@@ -113,6 +115,7 @@ class Rows(Samples):
         if not table_files(path):
             raise UserError(f"{path} is no table, and this model was trained on one. Give a table.")
         wanted = {column_key(column.name) for column in self._columns}
+        by_category = {column_key(column.name) for column in self._columns if column.categories}
         numeric = {column_key(x.name) for x in self._columns if x.categories is None and not x.time}
 
         def lacking(header: list[str]) -> list[str]:
@@ -122,12 +125,17 @@ class Rows(Samples):
         try:
             table = read_tables(path, names, lacking, gaps=True).cells
             values = as_matrix(typed(table, lambda x: column_key(x) in numeric), self._columns)
+            if (
+                len(table) > 1
+                and _TOTALS.fullmatch(str(table[0][-1]))
+                and column_key(table.column_names[0]) not in by_category
+            ):
+                raise UserError(f"Its last row, '{table[0][-1]}', is no sample. Remove that line.")
             if np.isnan(values).all():
                 raise UserError("It has no rows with a value that the model knows. Add some.")
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         found = {}
-        by_category = {column_key(column.name) for column in self._columns if column.categories}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if (part := names.part_of(name)) == "label" or column_key(name) in by_category:
                 found[part or name] = _as_text(column)

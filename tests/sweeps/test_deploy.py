@@ -17,6 +17,7 @@ import torch
 from benchmark.export import load
 from benchmark.store.studies import find_studies
 from selection.report import render
+from tests.benchmark.data import test_tabular
 from tests.sweeping import TINY, main_of, sweep_here, write_images
 
 deploy, export, predict = map(main_of, ("deploy", "export", "predict"))
@@ -206,3 +207,17 @@ def test_a_mistake_is_named_before_any_training(
     assert deploy([images, output, "--site", site, *PROBE]) == 2
     assert message in capsys.readouterr().err
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_killed_deploy_leaves_no_obstacle_and_a_damaged_model_is_named(tmp_path, capsys):
+    (tmp_path / "model/.export.0a1b2c3d.partial").mkdir(parents=True)
+    data = test_tabular.saved(test_tabular.clinic(), tmp_path / "x.csv")
+    settings = [*test_tabular.QUICK, "steps=3", f"out={tmp_path / 'runs'}"]
+    sweep_here(tmp_path / "runs", f"dataset={data}", *settings, "targets=[a,b,c,none]")
+    words = [data, tmp_path / "model", *settings]
+    assert main_of("deploy")(words) == main_of("deploy")(words) == 0
+    assert not list((tmp_path / "model").glob(".*"))
+    for file, cause in [("model.safetensors", "is gone or changed"), ("model.json", "damaged")]:
+        (tmp_path / "model" / file).write_bytes(b"")
+        assert main_of("deploy")(words) == 2
+        assert f"{cause}. Remove it" in capsys.readouterr().err

@@ -20,6 +20,7 @@ from selection.theory.samples import feature_cloud
 
 MOST_CANDIDATES_POOLED = 1000
 LARGEST_SNAPSHOT = 100 * 2**20
+_MOST_PAIRS = 10_000  # of cells, about
 _COMMAND = "shiftbed theory sweep DIR --figures OUT"
 
 
@@ -60,7 +61,8 @@ def _one_model(evaluation: Evaluation) -> Iterator[Block]:
     if (found := next(at_hand, None)) is None:
         return
     rule, target, pick, folder = found
-    if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT:
+    n_pairs = len(table.study.domains) ** 2 * len(table.study.classes)
+    if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT or n_pairs > _MOST_PAIRS:
         command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate}"
         yield Text("A model's features are too large for a quick page. To draw them:", command)
         return
