@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from algorithms import hyperparameters
 from algorithms.common import AlgorithmError
 from algorithms.gradients import gradients, parameters_of
-from algorithms.optimising import OPTIMIZERS, make_optimizer, rate_share, steered
+from algorithms.optimising import OPTIMIZERS, make_optimizer, rate_share, steered, with_own_rate
 
 Terms = dict[str, Tensor]
 Loss = tuple[Tensor, Terms]
@@ -97,9 +97,23 @@ class Algorithm(nn.Module):
                 f"{type(self).__name__} builds its optimisers itself, so optimizer="
                 f"{common.optimizer} would do nothing. Build them with self.adam(parameters)."
             )
-        share = rate_share(common.lr_schedule, common.lr_warmup, step, self.task.n_steps)
+        if step < common.probe_steps:
+            total = risk(self.predict(x.flatten(0, 1)), y)
+            self.descend(total, *self._probing)
+            return {"loss": total}
+        step, n_steps = step - common.probe_steps, self.task.n_steps - common.probe_steps
+        share = rate_share(common.lr_schedule, common.lr_warmup, step, n_steps)
         with steered(share, common.grad_clip):
             return self.update(x, y, step)
+
+    @cached_property
+    def _probing(self) -> list[Optimizer]:
+        """The same under every rule and rate, so that a seed's runs fine-tune from one head."""
+        if not self._common.probe_steps:
+            return []
+        if not self.head.weight.requires_grad:
+            raise AlgorithmError(f"{type(self).__name__} fits its head itself. Set probe_steps=0.")
+        return [make_optimizer("adam", self.head.parameters(), 0, {"lr": self._common.probe_lr})]
 
     @cached_property
     def _common(self) -> hyperparameters.Hyperparameters:
@@ -134,6 +148,8 @@ class Algorithm(nn.Module):
         """Adam, unless the hyperparameter `optimizer` names another."""
         settings = {"lr": self.hp.lr, "weight_decay": self.hp.weight_decay, **changes}
         common = self._common
+        if common.head_lr:
+            parameters = with_own_rate(parameters, self.head.parameters(), common.head_lr)
         return make_optimizer(common.optimizer, parameters, common.sgd_momentum, settings)
 
     @cached_property
@@ -160,10 +176,11 @@ class Algorithm(nn.Module):
         }
 
     def training_state(self) -> dict[str, Any]:
-        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        optimizers = [optimizer.state_dict() for optimizer in (*self.optimizers, *self._probing)]
         return {"model": self.state_dict(), "optimizers": optimizers}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         self.load_state_dict(state["model"])
-        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+        own = (*self.optimizers, *self._probing)
+        for optimizer, saved in zip(own, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)

@@ -79,14 +79,17 @@ def stage_widths(featurizer: nn.Module, task: Task, *, with_stem: bool = False) 
 
 
 def find_stages(network: nn.Module) -> list[Stage]:
-    """At most four. An MLP has none."""
-    ends = _ends(network)
-    if (
-        len(ends) > _MOST_STAGES + 1
-    ):  # A plain stack of blocks, such as a ViT's, is cut in quarters.
+    """At most four: a plain stack of blocks, such as a ViT's, is cut in quarters."""
+    if len(ends := find_blocks(network)) > _MOST_STAGES:
         ends = [ends[len(ends) * (part + 1) // _MOST_STAGES - 1] for part in range(_MOST_STAGES)]
     channels_last = str(getattr(network, "output_fmt", "")).endswith("NHWC")
-    return [Stage(end, channels_last) for end in ends[-_MOST_STAGES:]]  # A fifth is the stem.
+    return [Stage(end, channels_last) for end in ends]
+
+
+def find_blocks(network: nn.Module) -> list[nn.Module]:
+    """A transformer's blocks, or a convolutional network's stages. An MLP has none."""
+    ends = _ends(network)
+    return ends[1:] if len(ends) == _MOST_STAGES + 1 else ends  # A fifth is the stem.
 
 
 def find_stem(network: nn.Module) -> list[Stage]:

@@ -32,6 +32,17 @@ def make_optimizer(
     return OPTIMIZERS[name](parameters, fused=True, **settings)
 
 
+def with_own_rate(parameters: Iterable[Any], chosen: Iterable[Any], rate: float) -> list[dict]:
+    """The parameters or their groups, with the chosen ones in groups of their own."""
+    given, apart = list(parameters), set(chosen)
+    groups = []
+    for group in given if isinstance(given[0], dict) else [{"params": given}]:
+        own = list(group["params"])
+        groups.append(group | {"params": [x for x in own if x not in apart]})
+        groups.append(group | {"params": [x for x in own if x in apart], "lr": rate})
+    return [group for group in groups if group["params"]]
+
+
 def rate_share(schedule: str, warmup: float, step: int, n_steps: int) -> float:
     rising = round(warmup * n_steps)
     if step < rising:

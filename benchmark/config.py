@@ -1,6 +1,6 @@
 """Everything that decides a run's result, and the name that follows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,7 +43,7 @@ class Protocol:
     class_balanced: bool = False
     tabular: bool = False
     sources: list[str] = field(default_factory=list)  # short names; empty for all
-    curve_every: int | None = None
+    curve_every: int | None = field(default=None, compare=False)  # It changes no weight.
     pixel_range: list[float] = field(default_factory=list)
     embedding_precision: str = "fp32"
     fold_batch_norm: bool = False
@@ -107,6 +107,8 @@ class RunConfig(Trial):
     protocol: Protocol
     weights_key: str
     source_digest: str = ""  # of a user's own algorithm
+    # For a run that trains nothing: by each soup's name, the RUN/CANDIDATE that it takes, in order.
+    soups: dict[str, list[str]] = field(default_factory=dict, compare=False)
 
     def sources(self, domains: Sequence[str]) -> list[int]:
         return self.protocol.sources_among(domains, (self.target, self.held_out))
@@ -125,7 +127,7 @@ class RunConfig(Trial):
         return {**identity(self, _RELEASED_RUN), "protocol": protocol}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "RunConfig":
+    def from_dict(cls, stored: Mapping[str, Any]) -> "RunConfig":
         known = {key: stored[key] for key in stored.keys() & cls.__dataclass_fields__.keys()}
         return cls(**{**known, "protocol": Protocol(**stored["protocol"])})
 
@@ -136,7 +138,8 @@ class RunConfig(Trial):
         return "-".join([*words, digest(settings, 10)])
 
     def name(self, fingerprint: str) -> str:
-        return f"{self.slot()}-{digest([fingerprint, TRAINING_VERSION, self.source_digest], 8)}"
+        made_from = [fingerprint, TRAINING_VERSION, self.soups or self.source_digest]
+        return f"{self.slot()}-{digest(made_from, 8)}"
 
 
 @dataclass

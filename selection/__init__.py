@@ -10,6 +10,7 @@ _HOMES = {
     "measure": "selection.variation",
     "rank_modules": "selection.external.modules",
     "noise_floor": "selection.variation",
+    "source_features": "selection.predictions.reading",
     "target_predictions": "selection.predictions.reading",
     "training_curves": "selection.curves",
     "validation_predictions": "selection.predictions.reading",

@@ -1,12 +1,14 @@
 """Methods: a criterion ranks a pool, some of it answers together, and that may be adapted."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from benchmark.store.candidates import LACK_COLUMN
-from selection.criteria.builtin import ACCURACY_WINDOW
+from selection.criteria.builtin import ACCURACY_WINDOW, BASELINE, OURS
 from selection.criteria.pool import ROUNDING, Access, Choice, Criterion, Pool, Scores, Settings
 from selection.criteria.registry import CRITERIA, Rule, find_named, own_criterion
 from selection.plugins import check_own_name
@@ -51,6 +53,46 @@ class Ensemble(Method):
         return Members(pool.take(best[kept]), weights[kept] / weights[kept].sum(), choice)
 
 
+@dataclass(frozen=True)
+class Soup(Method):
+    """One network with the mean of several runs' weights. Its pool is a sweep's soups."""
+
+    order: str = BASELINE  # the criterion that ranks the runs
+    share: float = 1  # of them
+
+    def offered(self, pool: Pool, settings: Settings) -> list[str]:
+        """Each run's best candidate as RUN/CANDIDATE, the best first."""
+        ranking = pool.choose(CRITERIA[self.order], settings).ranking
+        best = ranking[np.sort(np.unique(pool.runs[ranking], return_index=True)[1])]
+        best = best[: math.ceil(self.share * len(best))]
+        return [f"{x}/{y}" for x, y in zip(pool["run"][best], pool["candidate"][best], strict=True)]
+
+
+def _soup(name: str, label: str, meaning: str, **how: Any) -> Soup:
+    def score(pool: Pool, settings: Settings) -> Scores:
+        return Scores(np.where(pool["soup"] == name, pool["val_acc"], np.nan))
+
+    meaning = f"one network with the mean weights of {meaning}"
+    return Soup(name, label, meaning, score, ("soup",), why_ineligible="", **how)
+
+
+_GREEDILY = "a seed's runs, taken in the order of {} unless validation accuracy falls"
+_SOUPS = (
+    _soup("soup", "Soup", "all of a seed's runs"),
+    _soup("soup-greedy", "Greedy soup", _GREEDILY.format("Val")),
+    _soup("soup-greedy-variation", "Greedy soup by Ours", _GREEDILY.format("Ours"), order=OURS),
+    _soup("soup-half", "Half soup", "the better half of a seed's runs by Val", share=0.5),
+    _soup(
+        "soup-half-variation",
+        "Half soup by Ours",
+        "the better half of a seed's runs by Ours",
+        order=OURS,
+        share=0.5,
+    ),
+)
+SOUPS = {each.name: each for each in _SOUPS}
+
+
 def _near_best(pool: Pool, settings: Settings) -> Scores:
     accuracy = np.where(pool[LACK_COLUMN] == "", pool["val_acc"], np.nan)
     is_near = accuracy >= np.fmax.reduce(accuracy) - ACCURACY_WINDOW - ROUNDING
@@ -78,9 +120,9 @@ ENSEMBLES = {
 
 
 def all_methods() -> dict[str, Method]:
-    """Each criterion's pick, and the ensembles. A user's criterion keeps its name, whatever."""
+    """Each criterion's pick, the soups and the ensembles. A user's criterion keeps its name."""
     picks = {name: Method(**vars(criterion)) for name, criterion in CRITERIA.items()}
-    return picks | {name: each for name, each in ENSEMBLES.items() if name not in picks}
+    return picks | {name: x for name, x in (SOUPS | ENSEMBLES).items() if name not in picks}
 
 
 def find_method(name: str) -> Method:

@@ -72,11 +72,14 @@ def _balanced_accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Gr
     return float(_hit_rates(probabilities, labels, labels).mean())
 
 
-def _f1(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
-    """The mean over the classes that are present or predicted."""
+def _f1(
+    probabilities: np.ndarray, labels: np.ndarray, groups: Groups, *, of_predicted: bool
+) -> float:
+    """The mean over the classes that are present, and perhaps those that are only predicted."""
     answers, count = probabilities.argmax(1), partial(np.bincount, minlength=probabilities.shape[1])
     hits, both = count(labels[answers == labels]), count(labels) + count(answers)
-    return float((2 * hits[both > 0] / both[both > 0]).mean())
+    counts = (both if of_predicted else count(labels)) > 0
+    return float((2 * hits[counts] / both[counts]).mean())
 
 
 def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
@@ -97,7 +100,8 @@ def _worst_group(
 _BUILT_IN = (
     Metric(ACCURACY, "Accuracy", _accuracy),
     Metric("balanced_accuracy", "Balanced accuracy", _balanced_accuracy),
-    Metric("f1", "Macro F1", _f1),
+    Metric("f1", "Macro F1", partial(_f1, of_predicted=True)),
+    Metric("f1_present", "Macro F1 of the present classes", partial(_f1, of_predicted=False)),
     Metric("auroc", "AUROC", _auroc, "only one class is there"),
 )
 METRICS = {metric.name: metric for metric in _BUILT_IN}

@@ -25,6 +25,14 @@ def studies_in(folder: Path) -> list[StudyFolder]:
     )
 
 
+def settings_of(study: StudyFolder, changes: Mapping[str, Any]) -> ScoringSettings:
+    stored = [plan.scoring for plan in study.plans()] or [{}]
+    kept = {name: value for name, value in stored[-1].items() if name in SETTINGS}
+    settings = ScoringSettings(**{**kept, **changes})
+    settings.check()
+    return settings
+
+
 def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None = None) -> int:
     """Score a study with some of its settings changed. Returns how many candidates needed it.
 
@@ -33,9 +41,7 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
     plans = study.plans()
     if not plans:
         return 0
-    kept = {name: value for name, value in plans[-1].scoring.items() if name in SETTINGS}
-    settings = ScoringSettings(**{**kept, **changes})
-    settings.check()
+    settings = settings_of(study, changes)
     count = score_runs(unscored_runs(study, settings), settings, threads)
     for plan in plans:
         study.record(study.study(), replace(plan, scoring=settings.to_dict()))
@@ -50,7 +56,11 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
     plans, key = study.plans(), scoring_key(settings.to_dict())
     folders = [study.run(planned.run) for planned in latest_runs(plans)]
     finished = {each: unscored(each, key) for each in folders if each.status()[0] == "done"}
-    able = {each: names for each, names in finished.items() if all(map(each.has_snapshot, names))}
+    able = {
+        each: names
+        for each, names in finished.items()
+        if all(each.has_snapshot(x, settings.layer) for x in names)
+    }
     reported = runs_in(study.table()) if plans and plans[-1].scoring_key != key else set()
     if bare := sorted(reported - {folder.name for folder in able}):
         present = ", ".join(f"{name}={value}" for name, value in plans[-1].scoring.items())
@@ -80,7 +90,7 @@ def _score(
 ) -> None:
     try:
         with folder.claimed():
-            scores = score_candidate(folder.read_candidate(name), settings, threads)
+            scores = score_candidate(folder.read_candidate(name, settings.layer), settings, threads)
             folder.write_scores(key, name, scores)
     except RunIsBusyError:
         raise UserError(

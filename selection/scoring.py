@@ -28,8 +28,14 @@ _BLANK_WITHOUT_V = (
 class ScoringSettings:
     min_cell_size: int = 5
     informative_threshold: float = 0.3
+    distance: str = "tv"
+    layer: str = ""  # in place of the features
 
     def check(self) -> None:
+        if self.distance != ScoringSettings.distance:
+            from selection.variation.distances import check_distance  # Late, as it loads numba.
+
+            check_distance(self.distance)
         if self.min_cell_size < 2:
             raise UserError("min_cell_size must be at least 2.")
         if not 0 <= self.informative_threshold <= 1:
@@ -60,7 +66,11 @@ def score_candidate(
 ) -> Measures:
     from selection import variation as estimators  # Late, as it loads numba.
 
-    options: dict[str, Any] = {"min_cell_size": settings.min_cell_size, "threads": threads}
+    options: dict[str, Any] = {
+        "min_cell_size": settings.min_cell_size,
+        "threads": threads,
+        "distance": settings.distance,
+    }
     sources, target = candidate.sources, candidate.target
     training = ~sources.is_validation
     samples = (sources.features[training], sources.labels[training], sources.domains[training])
@@ -78,7 +88,7 @@ def score_candidate(
 
     variation, informativeness = measured["paper"].variation, measured["paper"].informativeness
     floor = per_feature["noise_floor/paper"] = estimators.noise_floor(*samples, "paper", **options)
-    logits = centred_logits(samples[0], candidate.head)
+    logits = np.array(np.nan) if settings.layer else centred_logits(samples[0], candidate.head)
     summary = {
         **summarise(measured["paper"], settings),
         "v_mean_per_feature": measured["per-feature"].variation.mean(),

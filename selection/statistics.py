@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
 
@@ -37,6 +37,16 @@ class Estimate:
             return "unknown"
         return "better" if self.low > 0 else "worse" if self.high < 0 else "within noise"
 
+    def among(self, count: int) -> "Estimate":
+        """Widened by Bonferroni's rule, so that so many intervals hold together."""
+        if self.low is None or self.standard_error is None:
+            return self
+        # Not scipy.stats, which takes longer to import than a whole report takes.
+        from scipy.special import stdtrit
+
+        margin = float(stdtrit(self.n - 1, 1 - (1 - CONFIDENCE) / 2 / count)) * self.standard_error
+        return replace(self, low=self.mean - margin, high=self.mean + margin)
+
     @property
     def domainbed_error(self) -> float:
         """DomainBed's "±": the population deviation over √n."""
@@ -67,12 +77,8 @@ def estimate(values: Iterable[float], unit: Unit = "seed", among: int = 1) -> Es
         return Estimate(mean, n, None, None, None, unit)
     if max(known) - min(known) <= TIE:
         return Estimate(mean, n, 0.0, None, None, unit)
-    # Not scipy.stats, which takes longer to import than a whole report takes.
-    from scipy.special import stdtrit
-
     error = math.sqrt(math.fsum((value - mean) ** 2 for value in known) / (n - 1) / n)
-    margin = float(stdtrit(n - 1, 1 - (1 - CONFIDENCE) / 2 / among)) * error
-    return Estimate(mean, n, error, mean - margin, mean + margin, unit)
+    return Estimate(mean, n, error, mean, mean, unit).among(among)
 
 
 def over_seeds(figures: np.ndarray) -> Estimate | None:

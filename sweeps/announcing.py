@@ -43,6 +43,8 @@ def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
         return work
     runs = f"{len(sweep.jobs)} runs, {work.n_done} done"
     say(f"{sweep.study.dataset}, preset {config.preset}: {runs}.")
+    if config.curve_every and work.n_done and not _has_curves(sweep, work):
+        warn("Finished runs keep the curves that they have. For others, set another out.")
     where = f"Device {device}, precision {sweep.context.protocol.precision}."
     if not work.untrained:
         say(where)
@@ -63,6 +65,11 @@ def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
     if not (device.startswith("cuda") or config.images_per_second):
         _warn_of_no_gpu(sweep, len(work.untrained), seconds)
     return replace(work, seconds=seconds)
+
+
+def _has_curves(sweep: Sweep, work: Workload) -> bool:
+    done = next(job for job in sweep.jobs if job not in work.jobs)
+    return all("val_acc" in point for point in done.folder.read("metrics").get("losses", [{}]))
 
 
 def _within(work: Workload, budget: Budget, foretold: Forecast, config: SweepConfig) -> Workload:

@@ -19,11 +19,13 @@ from benchmark.common.files import user_path
 from benchmark.config import Protocol
 from benchmark.data.cards import find_card
 from benchmark.data.tabular import is_table
+from selection.plugins import load_plugin
 from sweeps.schema import SweepConfig, check_choice
 
 _PRESETS = Path(__file__).parent / "conf" / "preset"
 # Paths and domain names hold signs that mean something to Hydra, so they bypass its grammar.
 _VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "preset")
+_OF_THE_FILE = ("encoding", "task", "image_root")  # They travel with its columns' names.
 _SWEPT = ("dataset", "backbone")
 _LISTS = ("algorithms", "seeds", "averaging", "hidden")
 _OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
@@ -56,7 +58,8 @@ def compose_config(
     overrides: Sequence[str], config_dir: Path | None = None, for_images: str = ""
 ) -> SweepConfig:
     """`for_images` is their preset where the overrides name none."""
-    verbatim, for_hydra = _sort_overrides(overrides)
+    card = find_card(_sort_overrides(overrides)[0].get("dataset", ""))
+    verbatim, for_hydra = _sort_overrides([*(card.settings if card else ()), *overrides])
     preset = verbatim.pop("preset", "auto")
     if preset == "auto":
         preset = _default_preset(
@@ -64,6 +67,8 @@ def compose_config(
         )
     check_choice("preset", preset, tuple(preset_files(config_dir)))
     config = _with(_composed(preset, for_hydra, config_dir), verbatim)
+    for plugin in config.plugins:
+        load_plugin(plugin)
     config.check()
     return config
 
@@ -81,7 +86,7 @@ def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> 
     return {
         key: value
         for key, value in asdict(config.part(Protocol)).items()
-        if value != original[key] and key not in ("backbone", "weights")
+        if value != original[key] and key not in ("backbone", "weights", "curve_every")
     }
 
 
@@ -132,8 +137,8 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
-        key = f"columns.{key}" if (key := key.lstrip("+")) in ("encoding", "task") else key
-        if key in ("targets", "sources"):
+        key = f"columns.{key}" if (key := key.lstrip("+")) in _OF_THE_FILE else key
+        if key in ("targets", "sources", "plugins"):
             verbatim[key] = _listed(value)
         elif key.startswith("columns.") and key != "columns.min_count":
             _check_key(key)

@@ -14,7 +14,7 @@ from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET, without_paths
 from benchmark.store.studies import StudyFolder, find_studies
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
-from selection.methods import Method
+from selection.methods import Method, Soup
 from selection.metrics import ACCURACY, METRICS, Metric
 from selection.predictions.ensembles import (
     Weighted,
@@ -139,7 +139,10 @@ def evaluation_of(place: Path, settings: EvaluationSettings) -> Evaluation:
 
 def by_method(evaluation: Evaluation, method: Method, target: str) -> Chosen:
     name, pool, metric = method.name, evaluation.pools[target], evaluation.metric
-    if lacking := [x for x in method.columns if x not in pool and x not in pool.hidden]:
+    if isinstance(method, Soup):
+        if not evaluation.soups:
+            raise UserError("These runs have no soups. Repeat the sweep's command with soups=true.")
+    elif lacking := [x for x in method.columns if x not in pool and x not in pool.hidden]:
         raise UserError(f"These runs lack {lacking[0]}, which {name} reads. Use another criterion.")
     outcome = evaluation.outcome(method, target)
     if not len(outcome.members.pool):

@@ -3,10 +3,10 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -22,7 +22,10 @@ from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
 from benchmark.training import find_learner
+from benchmark.training.learner import Learner
 from benchmark.training.run import train_run
+from benchmark.training.soup import Soups
+from selection.plugins import load_plugin
 from selection.predictions.reading import store_adapted
 from selection.scoring import ScoringSettings, score_candidate, unscored
 
@@ -54,6 +57,7 @@ class JobContext:
     scoring: ScoringSettings
     scoring_key: str
     is_precision_automatic: bool = False
+    plugins: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class Workbench:
     def __init__(self, context: JobContext, device: str) -> None:
         self.context, self.device = context, device
         keep_freed_memory()
+        for plugin in context.plugins:  # One may add the distance to score by.
+            load_plugin(plugin)
 
     @cached_property
     def _data(self) -> tuple[Dataset, Samples]:
@@ -134,7 +140,10 @@ class Workbench:
             folder.begin()
             torch.set_num_threads(context.execution.threads)
             with without_tf32(context.protocol.precision):
-                learner = find_learner(job.config.algorithm)(job.config, *data)
+                make: Callable[..., Learner] = find_learner(job.config.algorithm)
+                if job.config.soups:
+                    make = partial(Soups, runs=folder.path.parent)
+                learner = make(job.config, *data)
                 if not train_run(learner, folder, context.execution, score_and_adapt, should_stop):
                     return False
         for name in unscored(folder, context.scoring_key):

@@ -25,6 +25,7 @@ from benchmark.store.runs import RunFolder
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
 from benchmark.training import find_learner
 from benchmark.training.progress import require_tensorboard
+from benchmark.training.recipes import RECIPES
 from selection.metrics import find_metric
 from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
 from sweeps.grid import expand
@@ -76,16 +77,7 @@ def plan_sweep(
         execution.threads = min(execution.threads, usable_cores())
     protocol = _settled_protocol(config, execution.device)
     weights = weights_key(protocol.weights)
-    cache_dir = _absolute(config.cache_dir) if config.cache_dir else default_cache_dir().absolute()
-    request = DataRequest(
-        config.dataset,
-        _absolute(config.data_dir),
-        cache_dir,
-        config.skip_unreadable,
-        config.columns,
-        tuple(protocol.pixel_range),
-    )
-    dataset = open_dataset(request)
+    dataset = open_dataset(request := data_request(config))
     samples = samples_of(protocol).of(dataset)
     protocol.sources = sources_of(config, dataset)
     protocol.stratify = stratifies(config, dataset)
@@ -99,8 +91,9 @@ def plan_sweep(
         *dataset.warnings,
         *check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets),
     ]
-    for name, trial in {trial.algorithm: trial for trial in trials}.items():
-        find_learner(name).check(trial, samples, dataset, cache_dir)
+    checked = (*RECIPES, "probe_steps")
+    for trial in {(x.algorithm, *map(x.hparams.get, checked)): x for x in trials}.values():
+        find_learner(trial.algorithm).check(trial, samples, dataset, request.cache_dir)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups)
@@ -135,14 +128,7 @@ def plan_sweep(
         for trial in trials
         for target, held_out in held_out_sets
     ]
-    named = {run.name(dataset.fingerprint): run for run in _versioned(runs, folder, dataset)}
-    jobs = [Job(run, folder.run(name)) for name, run in named.items()]
-    planned = [
-        PlannedRun(
-            **{x.name: getattr(run, x.name) for x in fields(Trial)}, run=name, slot=run.slot()
-        )
-        for name, run in named.items()
-    ]
+    jobs, planned = jobs_of(_versioned(runs, folder, dataset), folder, dataset)
     plan = Plan(planned, config.scoring.to_dict(), command)
     context = JobContext(
         request,
@@ -152,8 +138,31 @@ def plan_sweep(
         config.scoring,
         plan.scoring_key,
         is_precision_automatic=config.precision in AUTOMATIC,
+        plugins=config.plugins,
     )
     return Sweep(config, dataset, samples, study, folder, plan, jobs, context, doubts)
+
+
+def data_request(config: SweepConfig) -> DataRequest:
+    cache_dir = _absolute(config.cache_dir) if config.cache_dir else default_cache_dir().absolute()
+    columns = config.columns
+    if columns.image_root:
+        columns = replace(columns, image_root=str(_absolute(columns.image_root)))
+    how = (config.skip_unreadable, columns, tuple(config.pixel_range))
+    return DataRequest(config.dataset, _absolute(config.data_dir), cache_dir, *how)
+
+
+def jobs_of(
+    runs: Sequence[RunConfig], folder: StudyFolder, dataset: Dataset
+) -> tuple[list[Job], list[PlannedRun]]:
+    named = {run.name(dataset.fingerprint): run for run in runs}
+    planned = [
+        PlannedRun(
+            **{x.name: getattr(run, x.name) for x in fields(Trial)}, run=name, slot=run.slot()
+        )
+        for name, run in named.items()
+    ]
+    return [Job(run, folder.run(name)) for name, run in named.items()], planned
 
 
 def _apart_from_namesake(study: Study, samples: Samples, out: Path) -> Study:

@@ -19,6 +19,7 @@ from sweeps.announcing import Workload, announced
 from sweeps.budget import by_round
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.planning import Sweep
+from sweeps.soups import with_soups
 from sweeps.space import Need, disk_need, shortfall
 
 _PAGE_NAME = "report.html"
@@ -29,7 +30,10 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
     failures, tables = 0, []
     for sweep, work in _checked(sweeps):
         with as_private_as(user_path(sweep.config.dataset), *map(Path, sweep.dataset.paths[:1])):
-            if (failed := _train(sweep, work)) is not None:
+            failed = _train(sweep, work)
+            if failed is not None and sweep.config.soups:
+                sweep, failed = _make_soups(sweep, failed)
+            if failed is not None:
                 tables.append(_store(sweep))
         if failed is not None:
             failures += failed
@@ -41,6 +45,20 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
     if failures:
         say(f"{failures} run(s) failed. The same command retries them.")
     return failures
+
+
+def _make_soups(sweep: Sweep, n_failed: int) -> tuple[Sweep, int | None]:
+    """Once no run is left to wait for."""
+    key = sweep.context.scoring_key
+    if sum(not job.is_finished(key) for job in sweep.jobs) > n_failed or n_failed == len(
+        sweep.jobs
+    ):
+        return sweep, n_failed
+    sweep = with_soups(sweep)
+    if left := [job for job in sweep.jobs if not job.is_finished(key)]:
+        say(f"Making the soups of {len(left):,} pool(s).")
+    failed = _train(sweep, Workload(left, left, len(sweep.jobs) - len(left)))
+    return sweep, None if failed is None else failed + n_failed
 
 
 def _checked(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Workload]]:

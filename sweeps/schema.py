@@ -53,6 +53,8 @@ class SweepConfig(Execution, Tuning):
     averaging: list[str] = field(default_factory=lambda: ["none"])
     draws: int = 20
     leave_one_out: bool = False
+    soups: bool = False
+    plugins: list[str] = field(default_factory=list)
     grid: dict[str, Any] = field(default_factory=dict)
     reported_split: str = "whole"
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
@@ -92,6 +94,16 @@ class SweepConfig(Execution, Tuning):
             raise UserError("seeds must list whole numbers from 0 up, such as seeds=[0,1,2].")
         if self.draws * len(self.seeds) > _MOST_DRAWS:
             raise UserError(f"draws times seeds may be {_MOST_DRAWS:,} at most. Set fewer draws.")
+        if self.scoring.layer:
+            raise UserError(
+                "A sweep scores the features. For a layer, run: shiftbed rescore --layer"
+            )
+        starts_apart = self.search == "random" and (self.frozen or self.weights == "random")
+        if self.soups and (self.split_per_run or starts_apart or not self.keep_weights):
+            raise UserError(
+                "Soups need the weights of runs that share their split and their backbone's first "
+                "weights. Set keep_weights=true split_per_run=false search=grid, or soups=false."
+            )
         if not self.averaging:
             raise UserError(f"averaging must list one or more of: {', '.join(AVERAGINGS)}.")
         positive = (

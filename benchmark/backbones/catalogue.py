@@ -1,5 +1,6 @@
 """From a backbone's name and a `weights` setting to a network."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from benchmark.backbones.pooling import REPOOLED
 from benchmark.backbones.renaming import loaded
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import digest, file_digest
+from benchmark.common.torch_files import read_torch_file
 
 SMALL_NETWORKS = ("mlp", "cnn")
 
@@ -130,21 +132,17 @@ def empty_backbone(
 
 
 def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> None:
-    state: Any
     try:
-        if path.suffix == ".safetensors":
-            state = safetensors.torch.load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        state = dict(_tensors(state))
-    except Exception:  # Unpickling a file of another kind can raise nearly anything.
-        raise UserError(
-            f"{path} is not a state dict. Save the weights with safetensors, or with "
-            "torch.save(model.state_dict(), FILE)."
-        ) from None
+        is_safetensors = path.suffix == ".safetensors"
+        content = safetensors.torch.load_file(path) if is_safetensors else read_torch_file(path)
+        state = dict(_tensors(content))
+    except (UserError, safetensors.SafetensorError, AttributeError) as error:
+        said = error if isinstance(error, UserError) else "Save the weights with safetensors."
+        raise UserError(f"{path} is not a state dict. {said}") from None
     network = getattr(network, "model", network)
     needed = network.state_dict()
     state = _unwrapped(state, network, path, part)
+    state = {key: _at_size(key, tensor, needed[key]) for key, tensor in state.items()}
     # A classifier in the file is left out, but every tensor of the backbone must be there.
     misfits = [
         key
@@ -158,6 +156,19 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
             f"of another shape, such as {misfits[0]}. Name the backbone that the file was made for."
         )
     network.load_state_dict({key: state.get(key, tensor) for key, tensor in needed.items()})
+
+
+def _at_size(key: str, tensor: torch.Tensor, needed: torch.Tensor) -> torch.Tensor:
+    """A ViT's table of positions, resampled from the image size that it was saved at."""
+    is_positions = key.endswith(("pos_embed", "position_embeddings")) and tensor.ndim == 3
+    if not is_positions or tensor.shape == needed.shape or tensor.shape[2] != needed.shape[2]:
+        return tensor
+    from timm.layers import resample_abs_pos_embed
+
+    (side, old_side), count = (math.isqrt(x.shape[1]) for x in (needed, tensor)), needed.shape[1]
+    if tensor.shape[1] - old_side**2 != (n_class_tokens := count - side**2):
+        return tensor
+    return resample_abs_pos_embed(tensor, [side] * 2, num_prefix_tokens=n_class_tokens)
 
 
 def _tensors(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:

@@ -42,6 +42,12 @@ def as_stored(module: nn.Module, state: State) -> State:
 
 def as_built(module: nn.Module, state: State) -> State:
     for prefix, model, own in _parts(module, state):
+        # Adapters are unknown to the loader, and go by the layers that they are named after.
+        built = {x.data_ptr(): key for key, x in model.state_dict().items()}
+        stored = as_stored(module, {prefix + key: x for key, x in model.state_dict().items()})
+        names = {key.removeprefix(prefix): built.get(x.data_ptr()) for key, x in stored.items()}
+        if own.keys() == names.keys() and set(names.values()) == set(built.values()):
+            own = {str(names[key]): x for key, x in own.items()}
         state = _replaced(state, prefix, loaded(model, own))
     return state
 

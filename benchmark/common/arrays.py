@@ -1,10 +1,15 @@
-"""The one reader of users' named arrays: npz and safetensors. Its errors speak of "it"."""
+"""The one reader of users' named arrays, as NumPy, torch, MATLAB and safetensors save them.
 
+Its errors speak of "it".
+"""
+
+import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +18,23 @@ import safetensors
 
 from benchmark.common.errors import UserError
 from benchmark.common.tables import DAMAGED
+from benchmark.common.torch_files import read_torch_file
 
+# In rising order of doubt: `label` is preferred to `class`, and both to `y`.
+SPELLINGS = {
+    "features": (
+        ("features", "feature"),
+        ("embeddings", "embedding", "feats", "feat", "feas", "fea", "fts"),
+        ("x",),
+    ),
+    "labels": (("labels", "label"), ("classes", "class"), ("y",), ("targets", "gnd")),
+    "domains": (("domains", "domain"), ("environments", "environment", "envs", "env")),
+    "groups": (("groups", "group"),),
+}
+_REMEDY = "Save it with np.savez(FILE, features=..., labels=..., domains=...)."
+_WORD_FOR_FEATURES = re.compile(
+    rf"(?i)(?<![a-z])({'|'.join(chain(*SPELLINGS['features']))})(?![a-z])"
+)
 _NUMPY_TYPES = {
     "BOOL": "?",
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
@@ -27,12 +48,15 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
     """None for a file of another kind. The content tells, not the name."""
     with path.open("rb") as file:
         start = file.read(9)
-    if start.startswith((b"\x93NUMPY", b"\x80")):
-        raise UserError(
-            "It is a single array or a pickle. Save it with "
-            "np.savez(FILE, features=..., labels=..., domains=...)."
-        )
+    if start.startswith(b"\x93NUMPY"):
+        return _with_siblings(path)
+    if start.startswith(b"MATLAB"):
+        return _from_matlab(path)
+    if start.startswith(b"\x80"):
+        raise UserError(f"It is a pickle, and reading one can run code. {_REMEDY}")
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if _is_torchs(path):
+            return _from_torch(path)
         with _npz(path) as archive:
             return {name: partial(_from_npz, path, name) for name in archive.files}
     if start[4:] != b"\0\0\0\0{":  # The length of a JSON header, and its first letter.
@@ -44,14 +68,97 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
     return {name: partial(_decoded, name, tensors[name]) for name in sorted(tensors)}
 
 
+def spelt_as(part: str, present: Iterable[str]) -> list[str]:
+    """The likeliest names of the features, labels, domains or groups."""
+    by_doubt = ([x for x in present if x.strip().casefold() in each] for each in SPELLINGS[part])
+    return next(filter(None, by_doubt), [])
+
+
+def siblings_of(path: Path) -> dict[str, Path]:
+    """Beside art_features.npy lie art_labels.npy and perhaps art_domains.npy."""
+    if path.suffix != ".npy" or not _WORD_FOR_FEATURES.search(path.stem):
+        return {}
+    beside = {each.name.casefold(): each for each in path.parent.glob("*.npy")}
+    return {
+        part: beside[name]
+        for part in ("labels", "domains", "groups")
+        for word in reversed([*chain(*SPELLINGS[part])])
+        if (name := _WORD_FOR_FEATURES.sub(word, path.name).casefold()) in beside
+    }
+
+
+def _with_siblings(path: Path) -> NamedArrays:
+    def read(file: Path) -> np.ndarray:
+        try:
+            return np.load(file, allow_pickle=False)
+        except (ValueError, EOFError):
+            raise UserError(f"{file.name} is damaged, or holds Python objects. {_REMEDY}") from None
+
+    return {
+        part: partial(read, file) for part, file in {"features": path, **siblings_of(path)}.items()
+    }
+
+
+def _from_matlab(path: Path) -> NamedArrays:
+    from scipy.io import loadmat
+
+    try:
+        found = loadmat(path)
+    except NotImplementedError:
+        raise UserError(
+            "It is in MATLAB's format 7.3. Save it again with save(FILE, '-v7')."
+        ) from None
+    except Exception:  # The reader fails on damaged files in every way.
+        raise UserError(DAMAGED) from None
+    dense = {name: x.toarray() if hasattr(x, "toarray") else x for name, x in found.items()}
+    return {name: partial(np.asarray, x) for name, x in dense.items() if name[:2] != "__"}
+
+
+def _is_torchs(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
+    return False
+
+
+def _from_torch(path: Path) -> NamedArrays:
+    def as_array(value: Any) -> np.ndarray:
+        is_float_tensor = hasattr(value, "detach") and value.is_floating_point()
+        return np.asarray(value.detach().float() if is_float_tensor else value)
+
+    if isinstance(found := read_torch_file(path), tuple | list):
+        found = dict(zip(("features", "labels", "domains"), found, strict=False))
+    named = found.items() if isinstance(found, Mapping) else [("features", found)]
+    return {str(name): partial(as_array, value) for name, value in named}
+
+
+def by_sample(features: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+    """Features as [sample, width], and labels or domains as [sample].
+
+    Samples may lie along the other axis, labels be one-hot, and features be maps to average.
+    """
+    found = []
+    for values in others:
+        values = values.ravel() if values.ndim and values.size == max(values.shape) else values
+        is_one_hot = (
+            values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()
+        )
+        found.append(values.argmax(1) if is_one_hot else values)
+    if features.ndim == 4 and features.dtype.kind == "f" and features.shape[2] == features.shape[3]:
+        features = features.mean((2, 3))
+    features = squeezed(features, 2)
+    is_turned = (
+        found and features.ndim == 2 and features.shape[:1] != found[0].shape == features.shape[1:]
+    )
+    return [features.T if is_turned else features, *found]
+
+
 @contextmanager
 def _npz(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             if not all(member.endswith(".npy") for member in archive.zip.namelist()):
                 raise UserError(
-                    "It is an archive, a workbook or a torch.save file. Unpack an archive, and "
-                    "save the others as CSV, Parquet, npz or safetensors."
+                    "It is an archive or a workbook. Unpack an archive, and save a workbook as CSV."
                 )
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError):

@@ -46,6 +46,8 @@ class Card:
     sources: list[Source] = field(default_factory=list)
     terms: str = ""  # of use, shown before a download
     builder: str | None = None  # for a set that is made in memory
+    wilds: str = ""  # its name there, for a set that a metadata.csv describes
+    settings: list[str] = field(default_factory=list)  # KEY=VALUE, before the user's own
     preset: str | None = None  # the preset that suits it, if not the machine's default
 
 

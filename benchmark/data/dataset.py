@@ -49,6 +49,7 @@ class Sample:
     extra: Mapping[str, str] = field(
         default_factory=dict, compare=False
     )  # a manifest's other cells
+    is_validation: bool = False  # in a set that has an official split
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,7 @@ class Dataset:
     groups: np.ndarray | None = None  # for each sample, a number that its group shares
     are_groups_stated: bool = True  # Then it is a hash of the group's name, in every domain.
     is_public: bool = False
+    is_validation: np.ndarray | None = None  # by the official split, if there is one
     min_count: int = 1  # the groups or rows that a table's category needs
     warnings: tuple[str, ...] = ()  # Only the first line of each is fit to share.
     skipped: Mapping[str, str] = field(default_factory=dict)  # files not read, and why
@@ -81,6 +83,7 @@ class Dataset:
 
     def __post_init__(self) -> None:
         columns = [self.labels, self.domain_ids] + ([] if self.groups is None else [self.groups])
+        columns += [] if self.is_validation is None else [self.is_validation]
         layout = hashlib.sha256(np.stack(columns).astype("<i8").tobytes()).hexdigest()
         content = [self.images_digest, layout, self.domains, self.classes]
         object.__setattr__(self, "fingerprint", digest(content))
@@ -184,6 +187,9 @@ def from_samples(
         domain_ids=domain_ids,
         images_digest=images_digest,
         paths=paths,
+        is_validation=held
+        if (held := np.array([x.is_validation for x in ordered])).any()
+        else None,
         groups=groups,
         are_groups_stated=stated is not None,
         warnings=tuple(warnings),

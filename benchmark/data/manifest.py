@@ -8,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 from benchmark.common.errors import UserError, some
+from benchmark.common.files import user_path
 from benchmark.common.tables import FileTable, open_quote, read_delimited
 from benchmark.data.dataset import Sample, group_codes
 from benchmark.data.groups import are_arms
@@ -30,11 +31,13 @@ def read_listing(
         table.check_classes(row.get("label", "") for row in rows if "label" in required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    files = _Locator(path).locate([row["path"] for row in rows])
+    files = Locator(user_path(names.image_root) if names.image_root else path.parent).locate(
+        [row["path"] for row in rows]
+    )
     if not any(map(os.path.exists, files)):
         raise UserError(
-            f"None of the files that {path} lists is there, such as {files[0]}. Give paths from "
-            "the manifest's own folder, or absolute ones. For a table of features, set "
+            f"None of the files that {path} lists is there, such as {files[0]}. If its paths start "
+            "from another folder than its own, set image_root=DIR. For a table of features, set "
             "columns.path=none."
         )
     return table, rows, files
@@ -97,11 +100,11 @@ def _spaced(name: str) -> str:
     return re.sub(r"\s", " ", name)
 
 
-class _Locator:
+class Locator:
     """Finds files by paths that may have been written on another system."""
 
-    def __init__(self, manifest: Path) -> None:
-        self.base = str(manifest.parent.resolve())
+    def __init__(self, base: Path) -> None:
+        self.base = str(base.resolve())
         self._listing = cache(_loose_listing)
 
     def locate(self, written: Sequence[str]) -> list[str]:

@@ -109,6 +109,7 @@ class ColumnNames:
     ignore: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)  # features, whatever they look like
     categories: list[str] = field(default_factory=list)  # codes, though they look like numbers
+    image_root: str = ""  # where relative paths start; by default, beside their list
     date_format: str = ""  # such as %d/%m/%Y; by default, found
     task: str = ""  # `classification` says that a label of many numbers is no quantity
     min_count: int = 5  # the groups or rows that a category needs

@@ -15,6 +15,7 @@ from benchmark.data.cards import Card
 from benchmark.data.layouts import find_pieces, piece_names, visible_entries
 from benchmark.data.names import bare
 from benchmark.data.parquet import unpack_parquet
+from benchmark.data.wilds import wilds_folder
 from benchmark.store.files import filling
 
 # Files that are unpacked together: one archive, or the shards of a Parquet table.
@@ -50,6 +51,8 @@ def obtain(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
 
 
 def is_at_hand(card: Card, data_dir: Path, cache_dir: Path) -> bool:
+    if card.wilds:
+        return wilds_folder(card, data_dir) is not None
     return _is_whole(card, _search(card, data_dir, cache_dir)) or bool(_bundles(card, data_dir))
 
 

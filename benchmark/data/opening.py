@@ -13,10 +13,13 @@ from benchmark.data.digits import colored_mnist, coloured_digits, read_digits, r
 from benchmark.data.folders import Scan, scan_folder
 from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_pieces
+from benchmark.data.lists import image_lists, read_lists
+from benchmark.data.manifest import read_manifest
 from benchmark.data.names import ColumnNames, composed, one_spelling, with_files
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable, is_within_reach
 from benchmark.data.tabular import is_table, open_table
+from benchmark.data.wilds import read_wilds
 
 _MNIST_BUILDERS = {"colored_mnist": colored_mnist, "rotated_mnist": rotated_mnist}
 
@@ -45,10 +48,14 @@ def _open_own(path: Path, request: DataRequest) -> Dataset:
         return open_table(path, request.columns, request.cache_dir)
     if request.dataset and path.is_dir():
         root = path.resolve()
-        return _from_files(composed(root.name), scan_folder(root), request)
+        try:
+            scan = scan_folder(root)
+        except UserError:
+            if not image_lists(root):
+                raise
+            scan = Scan(read_lists(root, request.columns), [])
+        return _from_files(composed(root.name), scan, request)
     if path.is_file():
-        from benchmark.data.manifest import read_manifest  # Brings Arrow, which folders don't need.
-
         scan = Scan(*read_manifest(path, request.columns))
         check_task(str(path), Counter(x.label for x in scan.samples), request.columns.task)
         return _from_files(composed(path.stem), scan, request)
@@ -61,6 +68,8 @@ def _open_own(path: Path, request: DataRequest) -> Dataset:
 def _open_public(card: Card, request: DataRequest) -> Dataset:
     if card.builder == "digits":
         return coloured_digits(card)
+    if card.wilds:
+        return _from_files(card.name, Scan(read_wilds(card, request.data_dir), []), request, card)
     pieces = obtain(card, request.data_dir, request.cache_dir)
     if card.builder is None:
         return _from_files(card.name, scan_pieces(card, pieces), request, card)

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmark.common import cells
-from benchmark.common.arrays import read_named_arrays, squeezed
+from benchmark.common.arrays import SPELLINGS, by_sample, read_named_arrays, spelt_as
 from benchmark.common.errors import UserError, some
 from benchmark.common.tables import FileTable, Lacking, read_table
 from benchmark.data import times
@@ -44,20 +44,20 @@ def read_cells(path: Path, lacking: Lacking, encoding: str, gaps: bool = False) 
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
         return read_table(path, lacking, encoding, gaps)
-    if FEATURES not in arrays:
+    named = {part: found[0] for part in SPELLINGS if (found := spelt_as(part, list(arrays)))}
+    if FEATURES not in named:
         raise UserError(f"It has no array called {FEATURES}, but {some(arrays)}. Save it with one.")
-    features = squeezed(arrays.pop(FEATURES)(), 2)
+    features, *others = by_sample(*(arrays[name]() for name in named.values()))
     if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
         raise UserError(f"Its {FEATURES} must be numbers, of the shape [samples, width].")
     flat = pa.array(np.ascontiguousarray(features, np.float32).ravel())
     columns = {FEATURES: pa.FixedSizeListArray.from_arrays(flat, features.shape[1])}
-    for name in ("label", "domain", "group"):
-        if read := arrays.get(f"{name}s") or arrays.get(name):
-            if (values := squeezed(read(), 1)).shape != features.shape[:1]:
-                raise UserError(
-                    f"Its {name}s must have one entry for each of {len(features):,} samples."
-                )
-            columns[name] = pa.array(values)
+    for part, values in zip(list(named)[1:], others, strict=True):
+        if values.shape != features.shape[:1] or values.dtype.kind not in "fiubU":
+            raise UserError(
+                f"Its {part} must be a number or a name for each of {len(features):,} samples."
+            )
+        columns[part.removesuffix("s")] = pa.array(values)
     return FileTable(pa.table(columns))
 
 

@@ -39,7 +39,9 @@ def split_domains(
         random = np.random.RandomState(seed_hash(seed, domain))
         rows = random.permutation(dataset.rows_of(domain))
         labels = dataset.labels[rows]
-        if dataset.groups is None:
+        if dataset.is_validation is not None and dataset.is_validation[rows].any():
+            held = dataset.is_validation[rows]
+        elif dataset.groups is None:
             held = _held(labels, stratify, share)
         elif not dataset.are_groups_stated:
             held = _held_by_first(dataset.groups[rows], labels, stratify, share, random)

@@ -9,20 +9,21 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from benchmark.common import cells
+from benchmark.common.arrays import siblings_of
 from benchmark.common.errors import UserError
 from benchmark.common.tables import FileTable, Lacking
 from benchmark.data.folders import NOTES, is_hidden
 from benchmark.data.names import ColumnNames, column_key
 from benchmark.data.rows import MAX_BYTES, read_cells, with_nulls
 
-_TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|pq)(\.gz)?$")
+_TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|pq|npz|npy|mat|pt|pth|safetensors)(\.gz)?$")
 _NUMBERED_PART = re.compile(r"part[-._]|.*=")  # It is no site's name.
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def table_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's tables. None if the folder has other data, such as images."""
-    files = [path] if path.is_file() else []
+    """All that are read of a file or a folder. None if a folder has other data, such as images."""
+    files = [path, *siblings_of(path).values()] if path.is_file() else []
     for folder, subfolders, names in os.walk(path):
         if any(os.path.islink(Path(folder, name)) for name in subfolders):
             return []
@@ -45,8 +46,8 @@ def read_tables(path: Path, names: ColumnNames, lacking: Lacking, gaps: bool = F
         raise UserError("It is no table, and no folder of tables. Give CSV or Parquet files.")
     if sum(file.stat().st_size for file in files) > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
-    parts = {}
-    for file in files:
+    parts, siblings = {}, {x for file in files for x in siblings_of(file).values()}
+    for file in (each for each in files if each not in siblings):
         try:
             parts[file.relative_to(path)] = _part(path, file, names, lacking, gaps)
         except UserError as error:
@@ -58,7 +59,8 @@ def read_tables(path: Path, names: ColumnNames, lacking: Lacking, gaps: bool = F
 def _part(folder: Path, file: Path, names: ColumnNames, lacking: Lacking, gaps: bool) -> FileTable:
     """With what its path says: KEY=VALUE folders, or else the site's name."""
     steps = file.relative_to(folder).parts
-    keys = dict(map(unquote, step.split("=", 1)) for step in steps[:-1] if "=" in step)
+    pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
+    keys = {unquote(key): unquote(value) for key, value in pairs}
     if names.domain == "domain" and not _NUMBERED_PART.match(steps[0]):
         keys.setdefault("domain", _TABLE.sub("", steps[0]))
     read = read_cells(file, lambda header: lacking([*header, *keys]), names.encoding, gaps)
@@ -82,7 +84,8 @@ def _with_points(table: pa.Table) -> pa.Table:
 
 def _joined(tables: dict[Path, pa.Table], names: ColumnNames) -> pa.Table:
     by_key: dict[str, dict[Path, pa.Array]] = defaultdict(dict)
-    spelt, joined = {}, {}
+    spelt: dict[str, str] = {}
+    joined = {}
     for file, table in tables.items():
         for name, column in cells.columns_of(table).items():
             key = name if file in by_key.get(column_key(name), ()) else column_key(name)

@@ -50,7 +50,7 @@ def is_table(path: Path, names: ColumnNames) -> bool:
 
 
 def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
-    files = {x.relative_to(path).as_posix(): file_digest(x) for x in table_files(path)}
+    files = {os.path.relpath(x, path): file_digest(x) for x in table_files(path)}
     cached = cache_dir / "tables" / f"{digest([files, asdict(names), _PARSING_VERSION])}.npy"
     about_path, ids_path = cached.with_suffix(".json"), cached.with_suffix(".safetensors")
 

@@ -21,7 +21,7 @@ from benchmark.export.network import Member, Network
 from benchmark.inputs import samples_of
 from benchmark.inputs.samples import OnUnreadable, Samples
 from benchmark.training import LEARNERS
-from benchmark.training.model import load_weights
+from benchmark.training.weights import load_weights
 
 Head = tuple[np.ndarray, np.ndarray]
 

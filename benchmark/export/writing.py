@@ -14,8 +14,8 @@ from benchmark.config import RunConfig
 from benchmark.export.folder import FROZEN, TRAINED, of_input
 from benchmark.export.model import Model
 from benchmark.inputs import samples_of
-from benchmark.store.files import read_arrays
 from benchmark.store.runs import RunFolder
+from benchmark.training import standalone
 
 
 def model_of(
@@ -33,12 +33,7 @@ def model_of(
         return f"{index}/" if len(candidates) > 1 else ""
 
     for folder, name, share in candidates:
-        if not folder.weights_path(name).exists():
-            raise UserError(
-                f"{folder.path} has no weights of {name}: they were deleted, or never kept. "
-                "Delete the run's folder and sweep again with keep_weights=true."
-            )
-        stored, environment = folder.read("config"), folder.read("environment")
+        (stored, arrays), environment = standalone(folder, name), folder.read("environment")
         # A study's runs have one, but for what each fits to its own rows.
         if (encoder := digest([str(folder.path.parent), stored.get("encoding")])) not in shared:
             protocol = RunConfig.from_dict(stored).protocol
@@ -51,10 +46,9 @@ def model_of(
                 "preprocessing": preprocessing,
                 "architecture": architecture_of(protocol.backbone, environment["weights_id"]),
             }
-        arrays = read_arrays(folder.weights_path(name))
         trained |= {prefix(len(members)) + key: each for key, each in arrays.items()}
         own = {"prefix": prefix(len(members)), "share": float(share)}
-        members.append({**_described(folder, name), **shared[encoder], **own})
+        members.append({**_described(folder, name, stored), **shared[encoder], **own})
     _check_one_input(members)
     first = members[0]
     description = {**first, "provenance": {**provenance, **first["provenance"]}}
@@ -72,8 +66,7 @@ def model_of(
     return Model(json.loads(text), {TRAINED: trained, **({FROZEN: frozen} if frozen else {})})
 
 
-def _described(folder: RunFolder, name: str) -> dict[str, Any]:
-    stored = folder.read("config")
+def _described(folder: RunFolder, name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     recorded = next(x for x in folder.read("metrics")["candidates"] if x["name"] == name)
     return {
         "classes": stored["dataset"]["classes"],
@@ -81,6 +74,7 @@ def _described(folder: RunFolder, name: str) -> dict[str, Any]:
         "provenance": {
             "run": folder.name,
             "step": recorded["step"],
+            **recorded.get("facts", {}),
             "dataset": stored["dataset"],
             "training_version": stored["training_version"],
             "environment": folder.read("environment"),

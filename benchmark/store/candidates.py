@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from benchmark.common.console import warn
 from benchmark.common.files import digest, file_digest, slug, write_bytes
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
-from benchmark.store.naming import Trial, identity, slot_of
+from benchmark.store.naming import SOUP, Trial, identity, slot_of
 from benchmark.store.runs import RunFolder
 
 TABLE_NAME = "candidates.parquet"
@@ -80,6 +80,8 @@ class Absence:
     state: str  # pending, running, failed, unscored or unfinished
     reason: str = ""
     round: str = ""
+    seed: int | None = None
+    averaging: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +103,9 @@ class CandidateTable:
 
     @property
     def pickable(self) -> pd.DataFrame:
-        """A run that held out a second domain serves leave-one-out, and is never picked itself."""
-        return self.rows if self.rows.empty else self.rows[self.rows["held_out"] == ""]
+        """Not a run that held out a second domain, which serves leave-one-out, and no soup."""
+        rows = self.rows
+        return rows if rows.empty else rows[(rows["held_out"] == "") & (rows["averaging"] != SOUP)]
 
 
 def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterator[dict[str, Any]]:
@@ -121,6 +124,7 @@ def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterat
             "held_out": held_out,
             "step": candidate["step"],
             "is_last": candidate["step"] == last_step,
+            **candidate.get("facts", {}),
             **_by_role(candidate["domains"], target, held_out),
             **{
                 name: math.nan if target != trial.target and name.startswith(TARGET_PREFIX) else x

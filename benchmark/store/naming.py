@@ -9,6 +9,7 @@ from typing import Any
 from benchmark.common.files import digest
 
 NO_TARGET = "none"
+SOUP = "soup"  # the `averaging` of a run whose candidates are means of other runs' weights
 
 
 def identity(settings: Any, released: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import PARTIAL_SUFFIX
+from benchmark.common.files import PARTIAL_SUFFIX, slug
 from benchmark.store.files import (
     DamagedFileError,
     is_held,
@@ -90,8 +90,8 @@ class RunFolder:
     def weights_path(self, candidate: str) -> Path:
         return self.path / "weights" / f"{candidate}.safetensors"
 
-    def _snapshot_path(self, candidate: str, part: str) -> Path:
-        return self.path / "snapshots" / f"{candidate}.{part}.safetensors"
+    def _snapshot_path(self, candidate: str, part: str, layer: str = "") -> Path:
+        return self.path / "snapshots" / (layer and slug(layer)) / f"{candidate}.{part}.safetensors"
 
     def _scores_path(self, key: str, candidate: str, suffix: str) -> Path:
         return self.path / "scores" / key / f"{candidate}.{suffix}"
@@ -103,10 +103,10 @@ class RunFolder:
     def read(self, part: str) -> dict[str, Any]:
         return read_json(self.path / f"{part}.json")
 
-    def write_candidate(self, candidate: Candidate) -> None:
-        write_arrays(self._snapshot_path(candidate.name, "sources"), vars(candidate.sources))
-        if candidate.target is not None:
-            write_arrays(self._snapshot_path(candidate.name, "target"), vars(candidate.target))
+    def write_candidate(self, candidate: Candidate, layer: str = "") -> None:
+        for part in ("target", "sources"):  # The last says that both are there.
+            if (snapshot := getattr(candidate, part)) is not None:
+                write_arrays(self._snapshot_path(candidate.name, part, layer), vars(snapshot))
 
     def write_head(self, candidate: str, weight: np.ndarray, bias: np.ndarray) -> None:
         path = self.path / "heads" / f"{candidate}.safetensors"
@@ -125,21 +125,21 @@ class RunFolder:
     def read_predictions(self, candidate: str, part: str) -> Predictions:
         return Predictions(**read_arrays(self.predictions_path(candidate, part)))
 
-    def has_snapshot(self, candidate: str) -> bool:
-        return self._snapshot_path(candidate, "sources").exists()
+    def has_snapshot(self, candidate: str, layer: str = "") -> bool:
+        return self._snapshot_path(candidate, "sources", layer).exists()
 
-    def read_candidate(self, candidate: str) -> Candidate:
-        if not self.has_snapshot(candidate):
+    def read_candidate(self, candidate: str, layer: str = "") -> Candidate:
+        if not self.has_snapshot(candidate, layer):
             raise UserError(
                 f"{self.path} has no snapshot of {candidate}: it was deleted, or never kept. "
                 "Sweep into another out with keep_snapshots=true."
             )
 
         def snapshot(part: str) -> Snapshot:
-            arrays = read_arrays(self._snapshot_path(candidate, part))
+            arrays = read_arrays(self._snapshot_path(candidate, part, layer))
             return Snapshot(*(arrays[field.name] for field in fields(Snapshot)))
 
-        has_target = self._snapshot_path(candidate, "target").exists()
+        has_target = self._snapshot_path(candidate, "target", layer).exists()
         target = snapshot("target") if has_target else None
         return Candidate(
             candidate, snapshot("sources"), target, self.read_head(candidate)["weight"]

@@ -174,11 +174,9 @@ class StudyFolder:
             found = _rows_of(planned, folder, plans[-1].scoring_key) if state == "done" else None
             if found is None:
                 label = "unscored" if state == "done" else state
-                absences.append(
-                    Absence(
-                        planned.run, planned.algorithm, planned.target, label, reason, planned.round
-                    )
-                )
+                place = (planned.run, planned.algorithm, planned.target)
+                about = (planned.round, planned.seed, planned.averaging)
+                absences.append(Absence(*place, label, reason, *about))
             else:
                 rows += found
                 environments.append(folder.read("environment"))

@@ -18,7 +18,8 @@ from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
-from benchmark.training.learner import Arrays, Learner
+from benchmark.training.learner import Learner
+from benchmark.training.weights import Arrays
 
 # A tree can be certain, and a loss must stay finite.
 _LEAST_PROBABILITY = 1e-6

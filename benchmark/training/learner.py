@@ -1,7 +1,7 @@
 """What a sweep, a run and a model ask of a way to fit a candidate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from statistics import fmean
@@ -16,8 +16,7 @@ from benchmark.data.split import split_domains, validation_share
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
 from benchmark.training.evaluation import Evaluator
-
-Arrays = Mapping[str, np.ndarray]
+from benchmark.training.weights import Arrays
 
 
 class Learner(ABC):
@@ -63,6 +62,11 @@ class Learner(ABC):
     ) -> Any:
         """The `model` again, from an export."""
 
+    @staticmethod
+    def standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
+        """From a run's config and a candidate's weights, those of a model that needs no others."""
+        return stored, weights
+
     @abstractmethod
     def update(self, step: int) -> Terms: ...
 
@@ -72,6 +76,10 @@ class Learner(ABC):
     def head(self) -> tuple[np.ndarray, np.ndarray]:
         """The weight and bias that turn its features into logits."""
         return np.zeros((self.task.n_classes, 0), "f4"), np.zeros(self.task.n_classes, "f4")
+
+    def facts(self) -> dict[str, Any]:
+        """Further columns of this step's candidate."""
+        return {}
 
     def as_candidate(self) -> AbstractContextManager:
         """In the block, the model is what a candidate of this step would be."""

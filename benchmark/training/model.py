@@ -1,10 +1,8 @@
 """From a run's config to an algorithm that is ready to train."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,9 +11,8 @@ from algorithms.hyperparameters import common_settings
 from algorithms.maps import Stage, find_stages, find_stem
 from benchmark.backbones import Backbone
 from benchmark.backbones.frozen_norm import FrozenStatistics, fold_for_training, respect_changes
-from benchmark.backbones.renaming import as_built
-from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
+from benchmark.training.recipes import apply_recipes
 
 
 class Featurizer(FrozenStatistics):
@@ -28,6 +25,7 @@ class Featurizer(FrozenStatistics):
         self.network = network
         self.dropout = dropout
         self.bf16 = bf16
+        self.untrained: set[str] = set()  # the network's parameters that a recipe froze
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -59,25 +57,9 @@ def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: s
     featurizer = Featurizer(
         backbone.network, hp.resnet_dropout, bf16, common_settings(hp).freeze_bn
     )
+    featurizer.untrained = apply_recipes(backbone.network, common_settings(hp))
     for norm in featurizer.norms():
         norm.eval()  # So that it shows which ones the algorithm puts in training mode.
     algorithm = rule(featurizer, replace(task, n_steps=config.protocol.steps), hp)
     respect_changes(algorithm)
     return algorithm.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def load_weights(module: nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
-    state = module.state_dict()
-    stored = module.candidate_state() if isinstance(module, Algorithm) else state
-    needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
-    unread = getattr(module, "training_only", ())  # An earlier release may have stored them.
-    tensors = as_built(
-        module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in unread}
-    )
-    found = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    if misfits := sorted(dict(needed.items() ^ found.items())):
-        raise UserError(
-            f"The weights don't fit the network as it is built here: {len(misfits)} tensor(s) "
-            f"differ, such as {misfits[0]}. Use the versions that model.json lists."
-        )
-    module.load_state_dict({**state, **tensors})

@@ -12,20 +12,30 @@ import numpy as np
 from algorithms import ALGORITHMS, AlgorithmError, Task, Terms, find_algorithm, stage_widths
 from algorithms.averaging import SWAD, Averager, MovingAverage
 from algorithms.common import seed_hash
-from algorithms.hyperparameters import naming_values
+from algorithms.hyperparameters import common_settings, naming_values
 from algorithms.registry import is_algorithm
 from algorithms.versions import byte_digest, source_digest
+from benchmark.backbones.catalogue import architecture_of
 from benchmark.backbones.frozen_norm import fold_for_training
-from benchmark.backbones.renaming import as_stored
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.devices import seed_generators, send
+from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
 from benchmark.training.batches import Batches
-from benchmark.training.learner import Arrays, Learner
-from benchmark.training.model import Featurizer, build_algorithm, load_weights
+from benchmark.training.learner import Learner
+from benchmark.training.model import Featurizer, build_algorithm
+from benchmark.training.recipes import RECIPES, apply_recipes, merge_adapters
+from benchmark.training.weights import (
+    UNTRAINED,
+    Arrays,
+    checksum,
+    load_weights,
+    stored_weights,
+    untrained_names,
+)
 
 
 class NetworkLearner(Learner):
@@ -53,6 +63,10 @@ class NetworkLearner(Learner):
         size, labels = self.model.hp.batch_size, dataset.labels if protocol.class_balanced else None
         self.batches = Batches(self.training_rows, size, config.training_seed, config.draw, labels)
         self.averager = self._make_averager()
+        # Only a hub's weights can be had again from what a run records.
+        can_be_had = protocol.weights == "pretrained" and not samples.is_vector
+        self._left_out = untrained_names(self.model) if can_be_had else set()
+        self._in_their_place = {UNTRAINED: checksum(self.model)} if self._left_out else {}
 
     @staticmethod
     def hyperparameter_names(name: str) -> Collection[str]:
@@ -82,7 +96,15 @@ class NetworkLearner(Learner):
     def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
         if samples.protocol.fold_batch_norm:
             fold_for_training(samples.demands(dataset, cache_dir).trained.network)
-        if not find_algorithm(trial.algorithm).needs_feature_maps:
+        rule = find_algorithm(trial.algorithm)
+        hp = _common_settings(trial)
+        if hp.probe_steps >= samples.protocol.steps:
+            raise UserError(
+                f"probe_steps={hp.probe_steps} leaves no steps to fine-tune. Set fewer."
+            )
+        if any(getattr(hp, name) for name in RECIPES):
+            apply_recipes(samples.demands(dataset, cache_dir).trained.network, hp)
+        if not rule.needs_feature_maps:
             return
         demands = samples.demands(dataset, cache_dir)
         task = Task(demands.input_shape, demands.trained.n_features, len(dataset.classes), 1)
@@ -98,12 +120,30 @@ class NetworkLearner(Learner):
     def restore(
         description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
     ) -> Any:
-        config, task = RunConfig.from_dict(description["config"]), description["task"]
+        config, task = RunConfig.from_dict(description["config"]), _task(description)
         _check_algorithm(config, may_import)
-        task = Task(**{**task, "input_shape": tuple(task["input_shape"])})
         algorithm = build_algorithm(config, samples.restore(description, weights), task, device)
         load_weights(algorithm, weights)
         return algorithm
+
+    @staticmethod
+    def standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
+        """With what was frozen, and with adapters merged into their layers."""
+        config, task = RunConfig.from_dict(stored), _task(stored)
+        if config.hparams.keys().isdisjoint(RECIPES):
+            return stored, weights
+        own = _common_settings(config)
+        used = [name for name in RECIPES if getattr(own, name)]
+        samples = samples_of(config.protocol)
+        if UNTRAINED in weights:
+            backbone = samples.backbone(task.input_shape)
+        else:
+            architecture = architecture_of(config.protocol.backbone, weights_id)
+            backbone = samples.restore({**stored, "architecture": architecture}, weights)
+        load_weights(algorithm := build_algorithm(config, backbone, task, "cpu"), weights)
+        merge_adapters(algorithm)
+        hparams = {name: x for name, x in config.hparams.items() if name not in used}
+        return {**stored, "hparams": hparams}, stored_weights(algorithm)
 
     def _make_averager(self) -> Averager:
         protocol = self.config.protocol
@@ -128,8 +168,7 @@ class NetworkLearner(Learner):
         return terms
 
     def weights(self) -> Arrays:
-        state = as_stored(self.model, self.model.candidate_state())
-        return {name: each.cpu().numpy() for name, each in state.items()}
+        return stored_weights(self.model, self._left_out) | self._in_their_place
 
     def head(self) -> tuple[np.ndarray, np.ndarray]:
         head = self.model.head
@@ -139,14 +178,27 @@ class NetworkLearner(Learner):
         return self.averager.applied()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"algorithm": self.model.training_state(), "average": self.averager.state_dict()}
+        state = self.model.training_state()
+        state["model"] = {x: y for x, y in state["model"].items() if x not in self._left_out}
+        return {"algorithm": state, "average": self.averager.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_training_state(state["algorithm"])
+        first = {x: y for x, y in self.model.state_dict().items() if x in self._left_out}
+        self.model.load_training_state(
+            state["algorithm"] | {"model": first | state["algorithm"]["model"]}
+        )
         self.averager.load_state_dict(state["average"])
 
     def compile(self) -> None:
         self.backbone.network.compile()
+
+
+def _common_settings(trial: Trial) -> Any:
+    return common_settings(find_algorithm(trial.algorithm).Hyperparameters.from_dict(trial.hparams))
+
+
+def _task(stored: Stored) -> Task:
+    return Task(**{**stored["task"], "input_shape": tuple(stored["task"]["input_shape"])})
 
 
 def _scaled_step(step: float, tuning: Tuning) -> float:

@@ -126,7 +126,8 @@ def _store_candidate(
         folder.write_candidate(candidate)
     if execution.keep_weights:
         write_arrays(folder.weights_path(name), learner.weights())
-    return candidate, {"domains": {domain: each.figures for domain, each in results.items()}}
+    figures = {"domains": {domain: each.figures for domain, each in results.items()}}
+    return candidate, figures | ({"facts": facts} if (facts := learner.facts()) else {})
 
 
 @cache

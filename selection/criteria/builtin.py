@@ -149,3 +149,7 @@ BUILT_IN = (
         access="labels",
     ),
 )
+
+
+def is_a_users(name: str) -> bool:
+    return all(name != criterion.name for criterion in BUILT_IN)

@@ -8,6 +8,7 @@ from benchmark.common.console import warn
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import FOLDER_COLUMN, CandidateTable
 from selection.evaluation.merge import merge_tables, pool_studies
+from selection.evaluation.narrowing import narrowed
 from selection.evaluation.outcomes import Evaluation, EvaluationSettings
 from selection.metrics import metrics_for
 from selection.predictions.columns import metric_of, with_columns
@@ -17,6 +18,7 @@ from selection.predictions.ensembles import ensemble_figures
 def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> list[Evaluation]:
     """One for each study that can be measured by the metric."""
     studies = merge_tables([with_columns(table) for table in tables])
+    studies = narrowed(studies, settings.algorithms, settings.exclude, settings.seeds)
     evaluations, refusals = [], {}
     for name, table in (pool_studies(studies) if settings.pool else studies).items():
         try:

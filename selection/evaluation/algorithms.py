@@ -51,12 +51,13 @@ class Average:
         return estimate(self.by_seed.values()) if self.is_even else None
 
 
-def paired(own: Average | None, baseline: Average | None, sign: int) -> Estimate | None:
-    """The gain within each seed that both have. None for the baseline itself."""
+def paired(own: Average | None, baseline: Average | None, sign: int, among: int) -> Estimate | None:
+    """The gain within each seed that both have, as one `among` several. None for the baseline."""
     if own is None or baseline is None or own is baseline:
         return None
     theirs = baseline.by_seed
-    return estimate(sign * (x - theirs[seed]) for seed, x in own.by_seed.items() if seed in theirs)
+    gains = (sign * (x - theirs[seed]) for seed, x in own.by_seed.items() if seed in theirs)
+    return estimate(gains, among=among)
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _of_algorithm(algorithm: str, averaging: str, pool: Pool) -> Pool:
 def _table(
     whole: Evaluation, parts: dict[str, Evaluation], labels: dict[str, str], method: Method
 ) -> AlgorithmTable:
-    wanted, sign = (whole.settings.baseline or USUAL_BASELINE).lower(), whole.metric.sign
+    wanted, sign = (whole.settings.baseline_algorithm or USUAL_BASELINE).lower(), whole.metric.sign
     baseline = next((x for x in labels if wanted in (x.lower(), labels[x].lower())), "")
     cells = {name: _cells(part, method) for name, part in parts.items()}
     overall = {
@@ -147,8 +148,10 @@ def _table(
             average_over_seeds=average.over_seeds if average else None,
             label=labels[name],
             overall=overall[name],
-            difference=paired(overall[name], overall.get(baseline), sign),
-            differences={x: paired(own[x], cells.get(baseline, {}).get(x), sign) for x in own},
+            difference=paired(overall[name], overall.get(baseline), sign, len(cells) - 1),
+            differences={
+                x: paired(own[x], cells.get(baseline, {}).get(x), sign, len(cells) - 1) for x in own
+            },
             underfit=Counter(
                 site for (site, _), each in runs.items() if underfit.intersection(each)
             ),
@@ -238,7 +241,9 @@ def across(
             name: Average.of([rows[x].overall if x in rows else None for x in datasets])
             for name, rows in own.items()
         }
-        gains = {name: paired(overall[name], overall.get(baseline), sign) for name in own}
+        gains = {
+            name: paired(overall[name], overall.get(baseline), sign, len(own) - 1) for name in own
+        }
         rows = [AcrossRow(x, labels[x], own[x], overall[x], gains[x]) for x in own]
         tables.append(AlgorithmTable(method, rows, labels.get(baseline)))
     return tables

@@ -115,16 +115,16 @@ def pooled_average(evaluation: Evaluation, method: Method, targets: Sequence[str
     return fmean(evaluation.outcome(method, target).score for target in targets)
 
 
-@lru_cache(maxsize=1)  # A report asks for one study's many times.
-def comparisons(evaluation: Evaluation) -> list[Comparison]:
-    return [compare(evaluation, method) for method in evaluation.methods if evaluation.sites]
+@lru_cache(maxsize=2)  # A report asks for one study's many times.
+def comparisons(evaluation: Evaluation, against: Method = VAL) -> list[Comparison]:
+    return [compare(evaluation, x, against) for x in evaluation.methods if evaluation.sites]
 
 
-def compare(evaluation: Evaluation, method: Method) -> Comparison:
+def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Comparison:
     sign, seeds = evaluation.metric.sign, evaluation.seeds
-    scores, gains = evaluation.scores(method), evaluation.gains(method)
+    scores, gains = evaluation.scores(method), evaluation.gains(method, against)
     is_whole = np.isfinite(gains).all(axis=1)
-    if method == VAL:
+    if method == against:
         gains[:] = np.nan
 
     def merits(site: str, seed: int) -> np.ndarray:
@@ -132,7 +132,7 @@ def compare(evaluation: Evaluation, method: Method) -> Comparison:
 
     def correlation(column: str | None, site: str, seed: int) -> float:
         outcome, pool = evaluation.outcome(method, site, seed), evaluation.seed_pools[site, seed]
-        if method.name == RANDOM or outcome.n_members or column is None:
+        if method.name == RANDOM or outcome.pick is None or column is None:
             return math.nan
         values = pool[column].astype(float) if column else outcome.members.choice.scores.values
         return rank_correlation(values, merits(site, seed))

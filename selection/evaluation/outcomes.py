@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import LACK_COLUMN, CandidateTable
+from benchmark.store.candidates import LACK_COLUMN, CandidateTable, runs_in
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
 from selection.evaluation.merge import versions_apart
+from selection.evaluation.narrowing import without_soups
 from selection.evaluation.rounds import Progress, whole_rounds
 from selection.methods import (
     ADAPTED,
@@ -28,6 +29,7 @@ from selection.methods import (
     Ensemble,
     Members,
     Method,
+    Soup,
     all_methods,
     find_method,
 )
@@ -49,7 +51,10 @@ class EvaluationSettings(Settings):
     criteria: Sequence[str] = ()  # the methods; empty for all that the runs allow
     metric: str = ACCURACY
     pool: bool = False  # Choose among all the studies of one data set.
-    baseline: str | None = None  # the algorithm that the others are paired with
+    baseline: str | None = None  # the algorithm or the method that the others are paired with
+    algorithms: Sequence[str] = ()  # the only ones whose runs count
+    exclude: Sequence[str] = ()
+    seeds: Sequence[int] = ()
     error: str = "standard"  # what follows a "±"
 
     def __post_init__(self) -> None:
@@ -58,6 +63,14 @@ class EvaluationSettings(Settings):
         object.__setattr__(self, "criteria", tuple({find_method(x).name: 0 for x in names}))
         if self.error not in ERRORS:
             raise UserError(f"error must be {' or '.join(ERRORS)}, not '{self.error}'.")
+
+    @property
+    def baseline_method(self) -> Method | None:
+        return all_methods().get(self.baseline or "")
+
+    @property
+    def baseline_algorithm(self) -> str | None:
+        return None if self.baseline_method else self.baseline
 
     def asks_for(self, criterion: str) -> bool:
         return not self.criteria or criterion in self.criteria
@@ -80,7 +93,7 @@ class Outcome:
     accuracy: float = math.nan
     estimate: float = math.nan
     unpredicted: str = "[]"  # classes, as JSON; of the target, or without one, of validation
-    n_members: int = 0  # of an ensemble
+    n_members: int = 0  # of an ensemble or a soup
 
     @cached_property
     def pick(self) -> Any:
@@ -101,19 +114,21 @@ class Evaluation:
     settings: EvaluationSettings
     pools: dict[str, Pool]  # by target, with NO_TARGET last
     progress: Progress | None = None  # of an unfinished study
+    soups: Pool | None = None  # They are in no other pool.
     _outcomes: dict[tuple, Outcome] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
         cls, name: str, table: CandidateTable, metric: Metric, settings: EvaluationSettings
     ) -> "Evaluation":
-        table, progress = whole_rounds(ranked_by(table, metric))
+        table, soups = without_soups(ranked_by(table, metric))
+        table, progress = whole_rounds(table)
         table = versions_apart(table)
         found = {} if table.rows.empty else Pool.of(_candidates_of(table)).split("target")
         pools = {x: found[x] for x in [*table.study.short_names, NO_TARGET] if x in found}
         usual = _FEW_MEMBERS if "pixels" in table.study.inputs else _MANY_MEMBERS
         settings = replace(settings, metric=metric.name, members=settings.members or usual)
-        return cls(name, table, metric, settings, pools, progress)
+        return cls(name, table, metric, settings, pools, progress, _made_of(soups, table))
 
     def among(self, narrow: Callable[[Pool], Pool]) -> "Evaluation":
         """The same, with only a part of each pool."""
@@ -151,7 +166,7 @@ class Evaluation:
         return sorted({seed for _, seed in self.seed_pools})
 
     def allows(self, method: Method) -> bool:
-        pool = next(iter(self.pools.values()), None)
+        pool = self.soups if isinstance(method, Soup) else next(iter(self.pools.values()), None)
         has_columns = pool is not None and all(
             x in pool or x in pool.hidden for x in method.columns
         )
@@ -169,7 +184,7 @@ class Evaluation:
     @property
     def picking_methods(self) -> list[Method]:
         """These can be scored on any part of a pool, since they need no predictions."""
-        return [method for method in self.methods if not isinstance(method, Ensemble)]
+        return [method for method in self.methods if not isinstance(method, Ensemble | Soup)]
 
     def all_members(self) -> Iterator[Members]:
         """Of every ensemble in every pool."""
@@ -189,6 +204,10 @@ class Evaluation:
     def outcome(self, method: Method, target: str, seed: int | None = None) -> Outcome:
         if (key := (method.name, target, seed)) not in self._outcomes:
             pool = self.pools[target] if seed is None else self.seed_pools[target, seed]
+            if isinstance(method, Soup) and (soups := self.soups):
+                pool = soups.where(
+                    (soups["target"] == target) & np.isin(soups["seed"], pool["seed"])
+                )
             members = method.members(pool, self.settings)
             if method.name == RANDOM:
                 figures: dict[str, Any] = {"score": float(self.on_target(pool).mean())}
@@ -203,7 +222,9 @@ class Evaluation:
         if not len(pick):
             return {}
         unpredicted = pick.first_value(f"{side}_unpredicted")
+        mixed = pick.first_value("soup_members")
         return {
+            "n_members": len(json.loads(mixed)) if isinstance(mixed, str) else 0,
             "score": float(self.on_target(pick)[0]),
             "on_validation": float(self.on_validation(pick)[0]),
             "accuracy": 100 * pick.first_value("target_accuracy"),
@@ -251,6 +272,13 @@ class Evaluation:
     def gains(self, method: Method, against: Method = VAL) -> np.ndarray:
         """[seeds, sites]. Above 0 is better, whichever way the metric runs."""
         return self.metric.sign * (self.scores(method) - self.scores(against))
+
+
+def _made_of(soups: pd.DataFrame, table: CandidateTable) -> Pool | None:
+    """The soups that were offered no other runs than the table's."""
+    runs = runs_in(table)
+    kept = [runs.issuperset(json.loads(each)) for each in soups.get("soup_offered", ())]
+    return Pool.of(soups[kept]) if any(kept) else None
 
 
 def _candidates_of(table: CandidateTable) -> pd.DataFrame:

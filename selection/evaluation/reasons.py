@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from selection.criteria import OURS, Pool
-from selection.criteria.builtin import PAPER_CRITERIA, with_variation
+from selection.criteria.builtin import PAPER_CRITERIA, is_a_users, with_variation
 from selection.evaluation.comparison import Curve, curve_of
 from selection.evaluation.outcomes import VAL, Evaluation
 from selection.methods import Method, find_method
@@ -64,8 +64,8 @@ def reasons(evaluation: Evaluation) -> Reasons | None:
             for pool in pools
             for name in evaluation.outcome(method, *pool).members.pool["algorithm"]
         )
-        for method in evaluation.methods
-        if method.name in PAPER_CRITERIA
+        for method in evaluation.picking_methods
+        if method.name in PAPER_CRITERIA or is_a_users(method.name)
     }
     cells = rows.groupby(["algorithm", "pool"])
     means, deviations = (each.groupby("algorithm").mean() for each in (cells.mean(), cells.std()))

@@ -11,7 +11,7 @@ import pyarrow as pa
 import safetensors
 
 from benchmark.common import cells
-from benchmark.common.arrays import read_named_arrays, squeezed
+from benchmark.common.arrays import by_sample, read_named_arrays, spelt_as
 from benchmark.common.cells import Columns
 from benchmark.common.errors import UserError, some
 from benchmark.common.tables import read_table
@@ -19,12 +19,6 @@ from benchmark.store.files import read_arrays
 
 IS_VALIDATION = "is_validation"
 PARTS = ("labels", "domains")  # that a table must name
-# In rising order of doubt: `label` is preferred to `class`, and both to `y`.
-_SPELLINGS = {
-    "features": (("features", "feature"), ("embeddings", "embedding", "feats"), ("x",)),
-    "labels": (("labels", "label"), ("classes", "class"), ("y",)),
-    "domains": (("domains", "domain"), ("environments", "environment", "envs", "env")),
-}
 _BOOKKEEPING = re.compile(r"split|fold|labels?|class(es)?|targets?|domains?", re.I)
 
 
@@ -51,10 +45,9 @@ class Names:
         given = getattr(self, part)
         if given is not None and given in present:
             return [given]
-        for spellings in _SPELLINGS[part] if given is None else [(given.casefold(),)]:
-            if found := [name for name in present if name.strip().casefold() in spellings]:
-                return found
-        return []
+        if given is None:
+            return spelt_as(part, present)
+        return [name for name in present if name.strip().casefold() == given.casefold()]
 
     def lacking(self, present: Sequence[str]) -> list[str]:
         return [part for part in PARTS if not self.matches(part, present)]
@@ -156,10 +149,8 @@ def _read(path: Path, names: Names) -> FeatureFile:
             with safetensors.safe_open(path, framework="numpy") as file:
                 if "format_version" in (file.metadata() or {}):
                     read_arrays(path)  # One of our snapshots, so its version and checksum count.
-        features, labels, domains = (
-            squeezed(arrays[names.find(part, list(arrays), "array")](), ndim)
-            for part, ndim in (("features", 2), ("labels", 1), ("domains", 1))
-        )
+        named = (names.find(part, list(arrays), "array") for part in ("features", *PARTS))
+        features, labels, domains = by_sample(*(arrays[name]() for name in named))
         flags = arrays[IS_VALIDATION]() if IS_VALIDATION in arrays else None
         return FeatureFile(features, labels, domains, is_validation=flags)
     table = read_table(path, names.lacking)

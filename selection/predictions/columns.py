@@ -20,6 +20,7 @@ from benchmark.store.candidates import (
 )
 from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
+from benchmark.store.packing import unpacked
 from benchmark.store.studies import StudyFolder, scoring_key, study_folder_of
 from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, softmax
 from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
@@ -35,8 +36,8 @@ _TEXTS = {"undefined": "{}", "val_unpredicted": "[]", "target_unpredicted": "[]"
 
 
 def with_columns(table: CandidateTable) -> CandidateTable:
-    """A table that lies apart from its runs stays as it is."""
-    if FOLDER_COLUMN in table.rows or (folder := study_folder_of(table)) is None:
+    """A table that lies apart from its runs and its predictions stays as it is."""
+    if FOLDER_COLUMN in table.rows or not (folder := study_folder_of(table) or unpacked(table)):
         return table
     rows, names = folder.located(table.rows), _names(table.study)
     if rows.empty or (set(names) <= set(rows) and rows[LACK_COLUMN].notna().all()):

@@ -48,18 +48,18 @@ def ensemble_figures(
     """By key: as the table has them, or else worked out where the runs are at hand."""
     found = {}
     # Metrics often agree on the members, whose files are then read once.
-    to_read: dict[frozenset, dict[str, Metric]] = defaultdict(dict)
+    to_read: dict[tuple[frozenset, str], dict[str, Metric]] = defaultdict(dict)
     for members, metric in wanted:
         if (key := ensemble_key(members, metric, table.study)) in table.ensembles:
             found[key] = table.ensembles[key]
-        elif weighted := stored_members(members):
-            to_read[frozenset(weighted.items())][key] = metric
+        elif len(members.pool) and (weighted := stored_members(members)):
+            to_read[frozenset(weighted.items()), members.pool.first_value("target")][key] = metric
     with progress_bar(len(to_read), "Combining", "ensemble") as progress:
-        for pairs, metrics in to_read.items():
+        for (pairs, target), metrics in to_read.items():
             weighted = dict(sorted(pairs, key=lambda pair: (pair[0].folder.name, pair[0].name)))
             # Files may have been deleted since the table was stored; the report names the gap.
             with suppress(NoPredictionsError, DamagedFileError, FileNotFoundError):
-                answers = EnsembleAnswers(weighted, table.study)
+                answers = EnsembleAnswers(weighted, table.study, target)
                 found |= {key: answers.figures(metric) for key, metric in metrics.items()}
             progress.update()
     return found
@@ -119,19 +119,19 @@ def estimate_of(by_split: Sequence[tuple[Mixture, Mixture]]) -> float:
 
 
 class EnsembleAnswers:
-    def __init__(self, members: Weighted, study: Study) -> None:
+    def __init__(self, members: Weighted, study: Study, target: str) -> None:
         self._study, folder = study, next(iter(members)).folder
         self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()
         self._plain, self._adapted = Mixture(), Mixture()
 
         def on_target(member: StoredCandidate) -> np.ndarray:
             copy = replace(member)  # It takes any snapshot that it reads with it.
-            target = self._plain.samples = self._adapted.samples = copy.read("target")
-            self._plain.add(target.logits, members[member])
+            found = self._plain.samples = self._adapted.samples = copy.read("target")
+            self._plain.add(found.logits, members[member])
             self._adapted.add(copy.adapted(), members[member])
-            return target.logits
+            return found.logits
 
-        has_target = folder.read("config")["target"] != NO_TARGET
+        has_target = target != NO_TARGET
         self._by_split = on_validation(members, map(on_target, members) if has_target else ())
         self._estimate = estimate_of(self._by_split) if has_target else None
 

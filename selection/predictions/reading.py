@@ -1,7 +1,7 @@
 """A candidate's predictions, as stored or derived from its snapshot, and their metrics."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import FOLDER_COLUMN
 from benchmark.store.files import DamagedFileError, read_arrays, write_arrays
 from benchmark.store.naming import NO_TARGET
+from benchmark.store.packing import Part
 from benchmark.store.runs import Candidate, Predictions, RunFolder, Snapshot
 from selection.metrics import Groups, Metric, softmax
 from selection.statistics import known_mean
@@ -43,6 +45,27 @@ def target_predictions(row: Any) -> Predictions:
     if row.target == NO_TARGET:
         raise UserError(f"{row.run} trained on all domains. Use validation_predictions.")
     return _read_for_user(row, "target")
+
+
+def source_features(row: Any) -> Snapshot:
+    """The sources' `features`, `labels`, `domains` and `is_validation`, for the same rows."""
+    if not isinstance(getattr(row, FOLDER_COLUMN, None), str):
+        raise UserError(f"{row.run} has no features here. Report on the sweep's own folder.")
+    return StoredCandidate.of(row).folder.read_candidate(row.candidate).sources
+
+
+def packed_parts(rows: pd.DataFrame) -> Iterator[Part]:
+    """All the predictions that these candidates have at hand."""
+    for row in rows.drop_duplicates(["run", "candidate"]).itertuples():
+        if isinstance(getattr(row, FOLDER_COLUMN, None), str):
+            candidate, names = StoredCandidate.of(row), (str(row.run), str(row.candidate))
+            with suppress(NoPredictionsError):
+                yield *names, "validation", vars(candidate.read("validation"))
+                if row.target != NO_TARGET:
+                    yield *names, "target", vars(candidate.read("target"))
+                    yield *names, _ADAPTED, {"logits": candidate.adapted()}
+                if row.held_out:
+                    yield *names, "held_out", vars(candidate.read("held_out"))
 
 
 def _read_for_user(row: Any, part: str) -> Predictions:

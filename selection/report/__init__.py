@@ -62,18 +62,24 @@ def render(tables: Sequence[CandidateTable], format: str = "text", **options: An
     settings = Options(**options)
     if format == "html":  # A page has every chapter.
         settings = replace(settings, by=None)
-    elif settings.summary or settings.baseline:
+    elif settings.summary or settings.baseline_algorithm:
         settings = replace(settings, by="algorithm")
     evaluations = evaluate(tables, settings)
     shown = (x.picking_methods if settings.by else x.methods for x in evaluations)
     allowed = {method.name for methods in shown for method in methods}
+    if (against := settings.baseline_method) and not all(x.allows(against) for x in evaluations):
+        raise UserError(
+            f"These runs don't allow '{against.name}': {why_not_allowed(against.name)}."
+        )
     for name in settings.criteria:
         if name not in allowed and any(each.pools for each in evaluations):
             raise UserError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")
-    if settings.baseline:
+    if wanted := settings.baseline_algorithm:
         found = [table for each in evaluations for table in by_algorithm(each)[:1]]
         if not any(table.baseline for table in found):
             labels = [row.label for table in found for row in table.rows]
-            hint = suggest(settings.baseline, labels) if labels else "No run has a target."
-            raise UserError(f"These runs have no algorithm '{settings.baseline}'. {hint}")
+            hint = (
+                suggest(wanted, [*labels, *sorted(allowed)]) if labels else "No run has a target."
+            )
+            raise UserError(f"These runs have no algorithm or rule '{wanted}'. {hint}")
     return FORMATS[format](evaluations, settings)

@@ -17,6 +17,7 @@ from selection.evaluation.comparison import (
     r0_curves,
     spreads,
 )
+from selection.evaluation.outcomes import VAL
 from selection.evaluation.reasons import threshold_curve
 from selection.methods import Method
 from selection.published import COLORED_TARGET
@@ -35,7 +36,7 @@ from selection.statistics import Estimate, Spread
 
 
 def comparison_grid(evaluation: Evaluation) -> Grid:
-    sites = evaluation.sites
+    sites, against = evaluation.sites, evaluation.settings.baseline_method or VAL
 
     def row(each: Comparison) -> list[str]:
         return [
@@ -50,12 +51,12 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
             figure(each.rank_correlation, "+z.2f"),
         ]
 
-    return Grid.of_figures(
+    grid = Grid.of_figures(
         f"Every rule, chosen within each seed and averaged over {', '.join(sites)}",
         [
             "Rule",
             "Within seeds",
-            "vs Val",
+            f"vs {against.label}",
             "95% interval",
             "n",
             "W/T/L",
@@ -63,9 +64,14 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
             "Regret",
             "Rank",
         ],
-        *by_access([(each.method, row(each)) for each in comparisons(evaluation)]),
+        *by_access([(each.method, row(each)) for each in comparisons(evaluation, against)]),
         note=error_note(evaluation.settings),
     )
+    outcomes = "the pairs of seed and target where the rule beats, ties with or loses to"
+    grid.terms.update(
+        {grid.header[2]: "the mean gain, paired by seed", "W/T/L": f"{outcomes} {against.label}"}
+    )
+    return grid
 
 
 def by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]]]:

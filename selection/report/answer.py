@@ -47,7 +47,7 @@ def answer(evaluation: Evaluation) -> Answer:
     headline = [best.method.name, OURS, ENSEMBLE]
     named = [x for x in rivals if x.method.name in headline or len(rivals) == 1]
     named.sort(key=lambda each: each.method != best.method)
-    others = {each.method.label: each.difference for each in rivals if each not in named}
+    others = _together([each for each in rivals if each not in named])
     found = cautions_of(evaluation, [VAL], evaluation.pools)
     trivial = [x.target for x in found if x.kind == "trivial" and x.target != NO_TARGET]
     evidence = [_on_these_sites(each, metric, is_first=each is named[0]) for each in named]
@@ -57,6 +57,10 @@ def answer(evaluation: Evaluation) -> Answer:
         evidence.insert(0, f"For {where}, Val's pick is no better than one constant answer.")
     else:
         evidence += [_against_chance(x, best) for x in compared if x.method.name == RANDOM]
+    if baseline := evaluation.settings.baseline_method:
+        paired = (x for x in comparisons(evaluation, baseline) if x.method.access == "none")
+        gains = _together([each for each in paired if each.method != baseline])
+        evidence.append(beyond_noise(gains, baseline.label, "rule that is blind to the target"))
     with_inputs = [_on_these_sites(each, metric) for each in compared if each.method.adapts]
     if with_inputs:
         with_inputs.append("That is domain adaptation, not generalisation.")
@@ -72,6 +76,10 @@ def answer(evaluation: Evaluation) -> Answer:
         sentences(*evidence),
         sentences(*with_inputs),
     )
+
+
+def _together(compared: list[Comparison]) -> dict[str, Estimate | None]:
+    return {x.method.label: x.difference and x.difference.among(len(compared)) for x in compared}
 
 
 def described(method: Method) -> str:
@@ -147,8 +155,8 @@ def beyond_noise(gains: dict[str, Estimate | None], baseline: str, kind: str) ->
     ]
     if not clauses:
         return f"No {kind} differs from {baseline} beyond noise." if verdicts else ""
-    caution = "; but with many compared at once, some intervals miss by chance"
-    return f"Beyond noise, {' and '.join(clauses)}{caution if len(verdicts) > 1 else ''}."
+    allowing = ", allowing for their number" if len(gains) > 1 else ""
+    return f"Beyond noise{allowing}, {' and '.join(clauses)}."
 
 
 def flattered(winner: str, among: int) -> str:

@@ -16,7 +16,7 @@ from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import UNDERFIT_MARGIN, underfit_runs
 from selection.evaluation.comparison import pooled_rows
 from selection.evaluation.recommendation import Caution, cautions_of
-from selection.methods import find_method
+from selection.methods import Soup, find_method
 from selection.metrics import ACCURACY, Metric
 from selection.predictions.columns import NOT_STORED
 from selection.published import CITATION
@@ -262,6 +262,8 @@ def _tally(names: Iterable[str]) -> str:
 def why_not_allowed(name: str) -> str:
     """What a table needs before it allows this criterion."""
     criterion = find_method(name)
+    if isinstance(criterion, Soup):
+        return "it needs all the runs of a sweep with soups=true, and is not given by algorithm"
     if LACK_COLUMN in criterion.columns:
         return "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
     if name == LEAVE_ONE_OUT:

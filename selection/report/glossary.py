@@ -10,10 +10,8 @@ VARIATION = "how much the features' distributions differ between the source doma
 _COLUMNS = {
     "acc inc": "the gain of the row's avg over Val's",
     "Within seeds": "the mean over targets and seeds, with a pick from each seed's own runs",
-    "vs Val": "the mean gain, paired by seed",
     "95% interval": "where that gain lies, given the noise between seeds",
     "n": "the number of seeds",
-    "W/T/L": "the pairs of seed and target where the rule beats, ties with or loses to Val",
     "Pooled": "the mean over targets with one pick across all seeds, as in the paper",
     "Regret": "the mean distance to the candidate that is best on the target",
     "Rank": "Spearman's correlation of the rule's score with the target's",
@@ -55,7 +53,7 @@ def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
         r0 = evaluation.settings.r0
         how = "estimated for each pool of candidates" if r0 is None else f"set to {r0:g}"
         terms["r0"] = f"the weight of V against accuracy, {how}"
-    terms |= {name: _COLUMNS[name] for name in columns if name in _COLUMNS}
+    terms |= {x: _COLUMNS[x] for x in columns if x in _COLUMNS and x not in grid.terms}
     shown = {*grid.header, *(row[0] for row in grid.rows)}
     domains = [
         f"{target} = {spelt_out(evaluation.table.study, target)}"

@@ -213,7 +213,7 @@ def _pick(evaluation: Evaluation, names: RunNames, cell: Outcome) -> list[str]:
             *[BLANK] * 4,
             "",
             "",
-            f"the best {cell.n_members}" if cell.n_members else runs,
+            f"{cell.n_members} together" if cell.n_members else runs,
         ]
     backbone = f"on {pick.backbone}" if hasattr(pick, "backbone") else ""  # Studies are pooled.
     return [

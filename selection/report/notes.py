@@ -35,6 +35,14 @@ def description(evaluation: Evaluation) -> str:
         sentences.append("Less is better, so a gain (+) is a fall.")
     if study.protocol:
         sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
+    if reading := {x: y for x, y in evaluation.table.scoring.items() if x in ("distance", "layer")}:
+        sentences.append(f"V is read with {settings_text(reading)}.")
+    settings = evaluation.settings
+    filters = {
+        x: list(y) for x in ("algorithms", "exclude", "seeds") if (y := getattr(settings, x))
+    }
+    if filters:
+        sentences.append(f"Only some runs count: {settings_text(filters)}.")
     return " ".join(sentences)
 
 

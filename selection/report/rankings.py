@@ -126,11 +126,15 @@ def _with_differences(
         differences = [row.difference for row in table.rows]
         header = [*header, f"vs {table.baseline}", "95% interval"]
         terms[header[-2]] = "the mean gain, paired by seed"
+        if len(rows) > 2:
+            terms[header[-1]] = (
+                f"widened by Bonferroni's rule, so that all {len(rows) - 1} hold together"
+            )
         rows = [
             [*row, gain_cell(evaluation, each), interval(each, evaluation.metric)]
             for row, each in zip(rows, differences, strict=True)
         ]
     elif len(rows) > 1:
-        wanted = evaluation.settings.baseline or USUAL_BASELINE
+        wanted = evaluation.settings.baseline_algorithm or USUAL_BASELINE
         notes.append(f"There is no {wanted} to compare with; --baseline names another algorithm.")
     return replace(Grid.of_figures(title, header, rows, note=" ".join(notes)), terms=terms)

@@ -7,9 +7,18 @@ from pathlib import Path
 from benchmark.common.console import cannot_write, check_ours, say, write_file
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import read_feature_counts, write_feature_counts
-from benchmark.store.candidates import TABLE_NAME, CandidateTable, read_table, write_table
+from benchmark.store.candidates import (
+    FOLDER_COLUMN,
+    TABLE_NAME,
+    CandidateTable,
+    read_table,
+    write_table,
+)
+from benchmark.store.packing import PACKED_NAME, write_packed
+from benchmark.store.studies import StudyFolder
 from selection.evaluation import self_contained
 from selection.evaluation.merge import merge_tables
+from selection.predictions.reading import packed_parts
 from selection.report import SIGNATURE, render
 from selection.report.figures.expansion import expansion_plate
 from selection.report.sources import load_tables
@@ -18,15 +27,28 @@ from selection.theory.pooling import pooled_counts
 _ALGORITHMS_IN_THE_PAPER = 5
 
 
-def save_tables(tables: Sequence[CandidateTable], folder: Path, members: int | None = None) -> None:
+def save_tables(
+    tables: Sequence[CandidateTable],
+    folder: Path,
+    members: int | None = None,
+    predictions: bool = False,
+) -> None:
     studies = merge_tables(tables)
     for name, table in studies.items():
         path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
         try:
-            write_table(path, self_contained(table, members))
+            table = self_contained(table, members)
+            if predictions or path.with_name(PACKED_NAME).exists():
+                write_packed(path.parent, packed_parts(table.rows), _groups(table))
+            write_table(path, table)
         except OSError as error:
             raise cannot_write(path, error) from None
         say(f"Saved {path}")
+
+
+def _groups(table: CandidateTable) -> dict:
+    runs = table.rows[FOLDER_COLUMN].dropna() if FOLDER_COLUMN in table.rows else ()
+    return StudyFolder(Path(min(runs)).parents[1]).read_groups() if len(runs) else {}
 
 
 def save_counts(runs: Path, results: Path) -> Iterator[Path]:

@@ -44,6 +44,8 @@ def sample_of(rows: pd.DataFrame, most: int | None) -> pd.DataFrame:
 def _clouds(
     table: CandidateTable, rows: pd.DataFrame, estimator: str
 ) -> Iterator[tuple[str, str, FeatureCloud]]:
+    if distance := table.scoring.get("distance"):
+        raise UserError(f"The theory is of total variation, not {distance}. Rescore with tv.")
     names = [f"{score}/{estimator}" for score in _SCORES]
     for run, candidate, scores in per_feature_scores(table, rows):
         if all(name in scores for name in names):

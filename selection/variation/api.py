@@ -39,6 +39,7 @@ def measure(
     *,
     min_cell_size: int = 5,
     threads: int | None = None,
+    distance: str = "tv",
 ) -> Measurement:
     """Estimate each feature's variation across domains and informativeness about the class.
 
@@ -51,6 +52,7 @@ def measure(
         min_cell_size: A (domain, class) cell with fewer samples takes no part.
         threads: The most CPU threads to use; all usable cores by default. The result is the
             same for any number.
+        distance: "tv", "wasserstein", "jensen-shannon", or one that you have registered.
 
     Raises:
         UserError: The input is malformed, isn't finite or has nothing to compare.
@@ -61,7 +63,7 @@ def measure(
     >>> result.variation.round(3), result.informativeness.round(3)
     (array([0., 1.]), array([1., 0.]))
     """
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     cells = problem.cells()
     smoothing = problem.fit(cells)
     across_domains = domain_pairs(cells)
@@ -85,9 +87,10 @@ def variation_only(
     *,
     min_cell_size: int = 5,
     threads: int | None = None,
+    distance: str = "tv",
 ) -> np.ndarray:
     """`measure(...).variation`, without the work for informativeness."""
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     cells = problem.cells()
     return problem.variation(cells, problem.fit(cells))
 
@@ -101,13 +104,14 @@ def variation_with_unseen(
     *,
     min_cell_size: int = 5,
     threads: int | None = None,
+    distance: str = "tv",
 ) -> np.ndarray:
     """Each feature's variation over all domains: for analysis, never for choosing a model.
 
     `unseen` lists the values of `domains` that are not sources. They widen the range but have
     no say in the bandwidth. The result is never below the variation over the sources.
     """
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     sources = problem.cells(source_mask(problem.domains, unseen))
     everything = problem.cells()
     smoothing = problem.fit(sources)
@@ -124,13 +128,14 @@ def variation_by_pair(
     *,
     min_cell_size: int = 5,
     threads: int | None = None,
+    distance: str = "tv",
 ) -> PairVariation:
     """The distance for each class and pair of domains. Variation is the greatest of them.
 
     With "paper", the bandwidth and the limits depend on all the features given: pass them all
     and index the result, to match `measure`.
     """
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     cells = problem.cells()
     pairs = domain_pairs(cells)
     found = problem.compare(cells, problem.fit(cells), pairs, np.transpose, len(pairs))
@@ -152,6 +157,7 @@ def noise_floor(
     permutations: int = 3,
     min_cell_size: int = 5,
     threads: int | None = None,
+    distance: str = "tv",
 ) -> np.ndarray:
     """Each feature's variation with the domains shuffled within each class, which keeps every
     cell's size and removes every true shift. Subtract it from `measure(...).variation`.
@@ -160,7 +166,7 @@ def noise_floor(
     result. The other arguments are those of `measure`.
     """
     require_positive_integer(permutations, "permutations")
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads)
+    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     cells = problem.cells()
     # The legacy generator's stream is frozen, so stored scores outlive NumPy's versions.
     random = np.random.RandomState(0)

@@ -8,7 +8,9 @@ import numpy as np
 from benchmark.common.errors import UserError
 from selection.variation import grid, inputs
 from selection.variation.cells import Cells, domain_pairs, group
+from selection.variation.columns import ColumnReader
 from selection.variation.cpu import CpuBackend
+from selection.variation.distances import TOTAL_VARIATION, check_distance, distances_of
 from selection.variation.grid import ESTIMATORS, Moments, Smoothing, lay_out
 
 if TYPE_CHECKING:
@@ -35,7 +37,9 @@ class Problem:
         estimator: str,
         min_cell_size: int,
         threads: int | None,
+        distance: str = TOTAL_VARIATION,
     ) -> None:
+        check_distance(distance)
         if estimator not in ESTIMATORS:
             raise UserError(
                 f"unknown estimator {estimator!r}; choose {' or '.join(map(repr, ESTIMATORS))}"
@@ -48,6 +52,7 @@ class Problem:
         self.domains = inputs.read_column(domains, "domains", len(matrix))
         self._estimator, self._min_cell_size = estimator, min_cell_size
         self._backend = backend_for(matrix, threads)
+        self._matrix, self._distance = matrix, distance
 
     def cells(self, mask: np.ndarray | None = None) -> Cells:
         return group(self.labels, self.domains, self._min_cell_size, mask)
@@ -84,6 +89,14 @@ class Problem:
         def collect(features: Any, distances: np.ndarray) -> None:
             summaries[:, features] = summarise(distances)
 
+        if self._distance != TOTAL_VARIATION:
+            matrix = self._matrix.cpu() if inputs.is_tensor(self._matrix) else self._matrix
+            reader, values = ColumnReader(matrix), np.empty((1, len(cells.rows)))
+            for at, bandwidth in enumerate(smoothing.bandwidth):
+                reader.read(cells.rows, block := slice(at, at + 1), values)
+                found = distances_of(self._distance, values[0], cells.sizes, bandwidth, pairs)
+                collect(block, found[None].astype(np.float32))
+            return summaries
         self._backend.compare(cells, lay_out(smoothing), pairs, collect)
         return summaries.clip(0.0, 1.0)
 

@@ -1,6 +1,7 @@
 """`shiftbed export`: choose among a sweep's candidates, and write a model of its own."""
 
 import argparse
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,8 @@ def _described(description: dict[str, Any], output: Path) -> str:
     how = provenance["selection"]
     if members := description.get("members"):
         lines = [f"Exported an ensemble of {len(members)} to {output}"]
+    elif mixed := provenance.get("soup_members"):
+        lines = [f"Exported a soup of {len(json.loads(mixed))} run(s), as one network, to {output}"]
     else:
         lines = [f"Exported {provenance['run']}, step {provenance['step']}, to {output}"]
     if how["criterion"]:

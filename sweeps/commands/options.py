@@ -6,7 +6,7 @@ from benchmark.common.files import user_path
 
 
 def add_metric_option(parser: argparse.ArgumentParser) -> None:
-    names = "accuracy (the default), balanced_accuracy, f1, auroc or worst_group:COLUMN"
+    names = "accuracy (the default), balanced_accuracy, f1, f1_present, auroc or worst_group:COLUMN"
     parser.add_argument(
         "--metric", default="accuracy", metavar="NAME", help=f"chooses and measures: {names}"
     )
@@ -35,12 +35,16 @@ def add_choosing_options(parser: argparse.ArgumentParser) -> None:
         help="the weight of variation against accuracy, both as fractions "
         "(default: estimated for each pool)",
     )
-    add(
+    add_plugin_option(parser)
+
+
+def add_plugin_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--plugin",
         action="append",
         default=[],
         metavar="MODULE",
-        help="a module or .py file that registers criteria of your own; may be repeated",
+        help="a module or .py file that registers your own rules, metrics or distances; repeatable",
     )
 
 

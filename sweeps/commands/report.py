@@ -1,9 +1,11 @@
 """`shiftbed report`."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import fields
 
 from benchmark.common.console import check_ours, say, write_file, write_stdout
+from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from sweeps.commands.options import add_choosing_options
 
@@ -12,8 +14,15 @@ _FORMATS = ("text", "md", "tex", "csv", "json", "html")
 _CRITERIA = (
     "val, variation, variation-informative, variation-max, variation-denoised, variation-weighted, "
     "variation-head, random, last-step, val-loss, worst-val, leave-one-out, oracle, "
-    "ensemble, adapted"
+    "soup, soup-greedy, soup-greedy-variation, soup-half, soup-half-variation, ensemble, adapted"
 )
+
+
+def _listed(kind: type) -> Callable[[str], list]:
+    def names(text: str) -> list:
+        return list(map(kind, text.strip("[]").replace(",", " ").split()))
+
+    return names
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -52,9 +61,15 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     add(
         "--baseline",
-        metavar="ALGORITHM",
-        help="by algorithm, pair the others with this one (default: ERM)",
+        metavar="NAME",
+        help="pair the rules with this one (default: val), or the algorithms (default: ERM)",
     )
+    for flag, kind, purpose in (
+        ("--algorithms", str, "count only the runs of these, for every rule alike"),
+        ("--exclude", str, "leave out the runs of these algorithms"),
+        ("--seeds", int, "count only the runs with these seeds"),
+    ):
+        add(flag, type=_listed(kind), action="extend", default=[], metavar="A,B", help=purpose)
     add(
         "--no-thumbnails",
         dest="thumbnails",
@@ -63,7 +78,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     add(
         "--criteria",
-        type=lambda names: names.replace(",", " ").split(),
+        type=_listed(str),
         action="extend",
         default=[],
         metavar="A,B",
@@ -82,6 +97,11 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         metavar="DIR",
         help="also store DIR/candidates.parquet; several studies get a subfolder each",
     )
+    add(
+        "--predictions",
+        action="store_true",
+        help="with --save, keep the predictions too, for others' ensembles, metrics and criteria",
+    )
     return parser.parse_intermixed_args(words, argparse.Namespace(is_bare=not words))
 
 
@@ -94,6 +114,8 @@ def run(options: argparse.Namespace) -> None:
     from selection.report.sources import load_tables
 
     format = options.format or format_of(options.output.suffix.lower() if options.output else "")
+    if options.predictions and not options.save:
+        raise UserError("--predictions says what to store. Add --save DIR.")
     if options.output:
         check_ours(options.output, SIGNATURE)
     for plugin in options.plugin:
@@ -106,7 +128,7 @@ def run(options: argparse.Namespace) -> None:
     if options.save:
         from selection.report.storing import save_tables
 
-        save_tables(tables, options.save, options.members)
+        save_tables(tables, options.save, options.members, options.predictions)
     if options.output:
         write_file(options.output, report)
         say(f"Wrote {options.output}")

@@ -1,10 +1,11 @@
-"""`shiftbed rescore`: score stored snapshots again, with no data set and no training."""
+"""`shiftbed rescore`: score stored snapshots again, with no training."""
 
 import argparse
 
 from benchmark.common.console import write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
+from sweeps.commands.options import add_plugin_option
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -21,16 +22,33 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         metavar="X",
         help="the least informativeness of a feature that variation-informative counts",
     )
+    add("--distance", metavar="NAME", help="tv, wasserstein, jensen-shannon, or a plugin's")
+    add(
+        "--layer",
+        metavar="NAME",
+        help="features, stem, stage1 to stage4, logits or a module; it needs the weights and data",
+    )
+    add("settings", nargs="*", metavar="KEY=VALUE", help="dataset or data_dir, if they have moved")
+    add_plugin_option(parser)
     add("--threads", type=int, metavar="N", help="default: all usable cores")
-    return parser.parse_args(words)
+    return parser.parse_intermixed_args(words)
 
 
 def run(options: argparse.Namespace) -> None:
-    from selection.rescoring import SETTINGS, rescore, studies_in
+    from selection.plugins import load_plugin
+    from selection.rescoring import SETTINGS, rescore, settings_of, studies_in
 
     changes = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
     if options.threads is not None and options.threads < 1:
         raise UserError("--threads must be at least 1.")
+    if options.layer == "features":
+        changes["layer"] = ""
+    for plugin in options.plugin:
+        load_plugin(plugin)
     for study in studies_in(options.folder):
+        if layer := settings_of(study, changes).layer:
+            from sweeps.layers import store_layer  # Late, as it loads torch.
+
+            store_layer(study, layer, options.settings)
         count = rescore(study, changes, options.threads)
         write_stdout(f"{study.path}: {count:,} candidate(s) scored\n")

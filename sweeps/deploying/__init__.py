@@ -25,7 +25,7 @@ from sweeps.timing import forecast, in_words
 
 # DINOv2 is far ahead on natural images; the convolutional network is for those where it is not.
 BACKBONES = ("facebook/dinov2-small", "timm/resnet50.a1_in1k")
-_BY_CLASS = ("balanced_accuracy", "f1")
+_BY_CLASS = ("balanced_accuracy", "f1", "f1_present")
 
 
 @dataclass(frozen=True)

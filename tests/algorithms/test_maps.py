@@ -20,7 +20,8 @@ from algorithms import (
 from algorithms.versions import source_digest
 from benchmark.backbones import build_backbone
 from benchmark.backbones.pooling import Pooled
-from benchmark.training.model import Featurizer, load_weights
+from benchmark.training.model import Featurizer
+from benchmark.training.weights import load_weights
 from tests.sweeping import main_of
 
 SHAPE = (3, 32, 32)

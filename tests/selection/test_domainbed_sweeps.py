@@ -189,3 +189,12 @@ def test_another_tools_file_is_refused_but_costs_no_table_of_ours(tmp_path, caps
     write_table(tmp_path / TABLE_NAME, table_of([candidate("ours")]))
     assert main([str(tmp_path)]) == 0
     assert "line 1 lacks 'args'" in capsys.readouterr().err
+
+
+def test_a_run_with_one_source_serves_each_of_three_targets(tmp_path):
+    write_run(tmp_path / "run", record(300, (0, 1, 3), (0.1, 0.2, 0.8, 0.4)))
+    (table,) = read_sweep(tmp_path)
+    assert table.study.protocol == {"sources": ["env2"]}
+    found = table.rows.set_index("target")
+    assert dict(found.target_train_acc) == {"env0": 0.1, "env1": 0.2, "env3": 0.4}
+    assert (set(found.val_acc), "23.33" in prose(table)) == ({0.9}, True)

@@ -123,6 +123,8 @@ def study_of(record: Record) -> Study:
         for name, default in _SPLIT_DEFAULTS.items()
         if record.args.get(name, default) != default
     }
+    if len(record.test_envs) > 2:
+        changed["sources"] = [name for at, name in enumerate(names) if at not in record.test_envs]
     if backbone == _UNKNOWN and record.hparams.get(_DEFAULT_NETWORK_FLAG):
         changed["augmix"] = True  # It may have changed the weights, so such runs stay apart.
     return Study(

@@ -96,8 +96,8 @@ def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
     for key, by_step in by_run.items():
         ordered = [by_step[step] for step in sorted(by_step)]
         last = ordered[-1]
-        if len(last.test_envs) > 2 or len(last.test_envs) == len(last.in_acc):
-            faults.append(f"a run holds out {len(last.test_envs)} domains, which no criterion uses")
+        if len(last.test_envs) == len(last.in_acc):
+            faults.append("a run holds out every domain")
             continue
         # DomainBed's own folder names are hashes of the settings. Others may recur.
         is_unique = len(by_run) == 1 and _HASHED_NAME.fullmatch(folder.name)
@@ -127,7 +127,8 @@ def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
         )
         for run in runs
         if not run.is_finished
-        for target, _ in _trial(run).roles
+        for trial in _trials(run)
+        for target, _ in trial.roles
     ]
     return CandidateTable(
         replace(runs[0].study, warnings=warnings),
@@ -138,22 +139,30 @@ def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
     )
 
 
-def _trial(run: _Run) -> Trial:
+def _trials(run: _Run) -> list[Trial]:
+    """With over two unseen domains, the run serves each as a target."""
     first = run.records[0]
     unseen = [run.study.short_names[env] for env in first.test_envs]
-    return Trial(
-        algorithm=first.args["algorithm"],
-        hparams=first.hparams,
-        draw=first.args["hparams_seed"],
-        seed=first.args["trial_seed"],
-        **dict(zip(("target", "held_out"), unseen, strict=False)),
-    )
+    return [
+        Trial(
+            algorithm=first.args["algorithm"],
+            hparams=first.hparams,
+            draw=first.args["hparams_seed"],
+            seed=first.args["trial_seed"],
+            **dict(zip(("target", "held_out"), roles, strict=False)),
+        )
+        for roles in ([[each] for each in unseen] if len(unseen) > 2 else [unseen])
+    ]
 
 
 def _rows(run: _Run) -> Iterator[dict[str, Any]]:
-    def candidate(record: Record) -> dict[str, Any]:
+    def candidate(trial: Trial, record: Record) -> dict[str, Any]:
+        known = [*run.study.protocol.get("sources", run.study.short_names), trial.target]
         figures = zip(run.study.short_names, record.in_acc, record.out_acc, strict=True)
-        domains = {name: {"train_acc": train, "val_acc": val} for name, train, val in figures}
+        domains = {
+            x: {"train_acc": train, "val_acc": val} for x, train, val in figures if x in known
+        }
         return {"name": f"step{record.step}", "step": record.step, "domains": domains, "scores": {}}
 
-    return candidate_rows(run.name, _trial(run), list(map(candidate, run.records)))
+    for trial in _trials(run):
+        yield from candidate_rows(run.name, trial, [candidate(trial, x) for x in run.records])

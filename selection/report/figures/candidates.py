@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS
-from selection.criteria.builtin import ORACLE
+from selection.criteria.builtin import ORACLE, is_a_users
 from selection.evaluation import Evaluation
 from selection.evaluation.comparison import pooled_rows
 from selection.report.figures.plates import (
@@ -31,6 +31,10 @@ _MARKS: dict[str, Style] = {
     OURS: {**_RING, "marker": "s", "markersize": 11, "color": RED},
     ORACLE: {**_RING, "marker": "^", "markersize": 12, "color": COLOURS[3]},
 }
+_OWN_MARKS: list[Style] = [
+    {**_RING, "marker": marker, "markersize": 14, "color": colour}
+    for marker, colour in zip("Dph", COLOURS, strict=False)
+]
 _OTHER_MARKER = "."
 _MOST_PANELS = 12
 _WINDOW = 0.15  # of the metric on validation; a diverged run must not squash the rest
@@ -56,10 +60,12 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         lowest = min(np.quantile(known, 0.1), -0.005 * metric.scale)
         label = f"{metric.in_a_sentence} on the target, from the best"
         scale = Scale(label, lowest, 0, is_open_below=bool(known.min() < lowest))
+    own = (x.name for x in evaluation.picking_methods if is_a_users(x.name))
+    marks = _MARKS | dict(zip(own, _OWN_MARKS, strict=False))
     marked = [
         row
         for row in pooled_rows(evaluation)
-        if row.method.name in _MARKS and any(cell.pick for cell in row.cells.values())
+        if row.method.name in marks and any(cell.pick for cell in row.cells.values())
     ]
 
     # With many algorithms, those that are picked get the shapes.
@@ -87,7 +93,7 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
                 style |= {"vmin": scale.low, "vmax": scale.high}
             axes.scatter(x[own], y[own], np.clip(4000 / len(x), 6, 22), lw=0, **style)
         for name, at in picks.items():
-            axes.plot(x[at], y[at], **_MARKS[name])
+            axes.plot(x[at], y[at], **marks[name])
         axes.margins(0.1)
         axes.set_xlabel("mean variation V" if has_variation else f"on the target{unit}")
         axes.set_ylabel(f"on validation{unit}")
@@ -111,7 +117,7 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         caption += f" All that trail by over {-scale.low:.2g} share the scale's last colour."
     if len(targets) > _MOST_PANELS:
         caption += f" The first {_MOST_PANELS} of {len(targets)} targets are shown."
-    legend = [(row.method.label, _MARKS[row.method.name]) for row in marked]
+    legend = [(row.method.label, marks[row.method.name]) for row in marked]
     labels = RunNames(evaluation.table).labels
     shapes = {short(labels[name]): marker for name, marker in sorted(markers.items())}
     shapes |= {"other algorithms": _OTHER_MARKER} if len(algorithms) > len(markers) else {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from selection.evaluation import Evaluation, comparison
 from selection.evaluation.algorithms import across, by_algorithm, recipe_rows, underfit_runs
-from selection.evaluation.outcomes import Outcome
+from selection.evaluation.outcomes import VAL, Outcome
 from selection.evaluation.reasons import reasons, threshold_curve
 from selection.evaluation.recommendation import cautions_of, recommend
 from selection.published import CITATION
@@ -101,7 +101,8 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
         "answer": sentences(said.advice, said.outcome),
         "finding": sentences(said.evidence, said.with_inputs),
         "comparisons": [
-            {**_plain(each), "verdict": each.verdict} for each in comparison.comparisons(evaluation)
+            {**_plain(each), "verdict": each.verdict}
+            for each in comparison.comparisons(evaluation, options.baseline_method or VAL)
         ],
         "majority": {x: y for x in evaluation.sites if math.isfinite(y := evaluation.majority(x))},
         "estimates": comparison.forecasts(evaluation),

@@ -1,0 +1,35 @@
+"""What `torch.save` wrote, without running anything that the file names."""
+
+import argparse
+import pickle
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmark.common.errors import UserError
+
+
+def read_torch_file(path: Path) -> Any:
+    """Tensors, arrays and plain values, as well as a script's arguments. Errors speak of "it"."""
+    import torch
+
+    array, scalar = np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]
+    plain: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, array, scalar]
+    plain += [type(np.dtype(code)) for code in "?bhilqBHILQefdU"]
+    # NumPy 2 moved them, and a file has the name of its own day.
+    for make, core in product((array, scalar), ("core", "_core")):
+        plain.append((make, f"numpy.{core}.multiarray.{make.__name__}"))  # type: ignore[union-attr]
+    try:
+        with torch.serialization.safe_globals(plain):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A file of another kind can raise nearly anything.
+        has_objects = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
+        cause = "is not what torch.save writes, or is damaged"
+        if has_objects:
+            cause = "holds Python objects, and reading those can run code"
+        raise UserError(
+            f"It {cause}. Save its tensors alone, with safetensors or as in "
+            "torch.save(model.state_dict(), FILE)."
+        ) from None

@@ -1,0 +1,77 @@
+"""A list of images for each domain, with lines such as `north/0.png 1`, as JiGen and Dassl have."""
+
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from benchmark.common.errors import UserError
+from benchmark.common.files import user_path
+from benchmark.data.dataset import Sample
+from benchmark.data.folders import IMAGE_SUFFIXES
+from benchmark.data.manifest import Locator
+from benchmark.data.names import ColumnNames, composed, is_split
+
+_LINE = re.compile(rf"(?i)\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\s,]+(\d+)\s*")
+
+
+def image_lists(folder: Path) -> list[Path]:
+    def is_list(path: Path) -> bool:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return bool(_LINE.fullmatch(file.readline(4096)))
+
+    return [each for each in sorted(folder.glob("[!.]*.txt")) if each.is_file() and is_list(each)]
+
+
+def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
+    """A domain's lists for training, validation and testing are read together."""
+    listed: dict[tuple[str, str], int] = {}
+    for path in image_lists(folder):
+        words = re.split(r"(?<=[_ .-])", path.stem)
+        domain = "".join(x for x in words if not (is_split(x) or x.startswith("kfold")))
+        text = path.read_text(names.encoding or "utf-8-sig", "surrogateescape")
+        for number, line in enumerate(text.splitlines(), 1):
+            if not line.strip():
+                continue
+            if not (found := _LINE.fullmatch(line)):
+                raise UserError(
+                    f"{path}, line {number}: write a file's path, and its class's number."
+                )
+            key = composed(domain.strip("_ .-") or path.stem), found[1]
+            if listed.setdefault(key, int(found[2])) != int(found[2]):
+                raise UserError(f"{path}, line {number}: {found[1]} has two classes. Keep one.")
+    files, classes = _located(folder, names, [file for _, file in listed]), _classes(listed)
+    return [
+        Sample(domain, classes[domain, number], composed(os.path.basename(file)), file)
+        for ((domain, _), number), file in zip(listed.items(), files, strict=True)
+    ]
+
+
+def _located(folder: Path, names: ColumnNames, written: list[str]) -> list[str]:
+    usual = (place / x for place in (folder, folder.parent) for x in ("", "images", "kfold"))
+    for root in [user_path(names.image_root)] if names.image_root else usual:
+        if any(map(os.path.exists, Locator(root).locate(written[:: len(written) // 20 + 1]))):
+            return Locator(root).locate(written)
+    raise UserError(
+        f"The files that {folder} lists are not there, such as {written[0]}. Set image_root=DIR to "
+        "the folder where their paths start."
+    )
+
+
+def _classes(listed: dict[tuple[str, str], int]) -> dict[tuple[str, int], str]:
+    """By their folders' names, if each number goes with one. Else by their numbers."""
+    folders: dict[tuple[str, int], set[str]] = defaultdict(set)
+    numbers: dict[str, set[int]] = defaultdict(set)
+    for (domain, file), number in listed.items():
+        folders[domain, number].add(composed(Path(file.replace("\\", "/")).parent.name))
+        numbers[domain].add(number)
+    named = {key: min(found) for key, found in folders.items() if len(found) == 1}
+    if len({(domain, name) for (domain, _), name in named.items()}) == len(folders):
+        return named
+    for domain, own in numbers.items():
+        if 0 in own and {number + 1 for number in own} in numbers.values():
+            raise UserError(
+                f"The list of '{domain}' counts its classes from 0, and another from 1. Make all "
+                "count alike."
+            )
+    return {(domain, number): str(number) for domain, number in folders}

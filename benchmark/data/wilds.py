@@ -1,0 +1,54 @@
+"""WILDS's image sets (Koh et al. 2021), from the folders that its package downloads."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmark.common.errors import UserError, reason_of
+from benchmark.data.cards import Card
+from benchmark.data.dataset import Sample
+
+_POOLS, _UNSEEN = 4, {"val": "oodval", "test": "oodtest"}
+
+
+def _camelyon17(row: Any) -> Sample:
+    slide = f"patient_{row.patient}_node_{row.node}"
+    file = f"patches/{slide}/patch_{slide}_x_{row.x_coord}_y_{row.y_coord}.png"
+    label = {"0": "normal", "1": "tumor"}[row.tumor]
+    return Sample(f"hospital_{row.center}", label, file, file, is_validation=row.split == "1")
+
+
+def _iwildcam(row: Any) -> Sample | None:
+    """Training has 243 cameras, too many for each to be in every batch. So they are pooled."""
+    if row.split == "id_test":
+        return None
+    is_source, file = row.split in ("train", "id_val"), f"train/{row.filename}"
+    domain = f"cameras_{int(row.location_remapped) % _POOLS}" if is_source else _UNSEEN[row.split]
+    return Sample(domain, f"{int(row.y):03}", file, file, is_validation=row.split == "id_val")
+
+
+_READERS: dict[str, Callable[[Any], Sample | None]] = {
+    "camelyon17": _camelyon17,
+    "iwildcam": _iwildcam,
+}
+
+
+def wilds_folder(card: Card, data_dir: Path) -> Path | None:
+    places = [data_dir / card.folders[0], *([data_dir] if data_dir.name == card.folders[0] else [])]
+    return next((place for place in places if (place / "metadata.csv").is_file()), None)
+
+
+def read_wilds(card: Card, data_dir: Path) -> list[Sample]:
+    if not (root := wilds_folder(card, data_dir)):
+        raise UserError(f"{data_dir} has no {card.folders[0]}/metadata.csv. {card.by_hand}.")
+    try:
+        rows = pd.read_csv(root / "metadata.csv", dtype=str).itertuples()
+        samples = filter(None, map(_READERS[card.wilds], rows))
+        return [replace(sample, path=str(root / sample.path)) for sample in samples]
+    except (AttributeError, KeyError, ValueError) as error:
+        raise UserError(
+            f"{root}/metadata.csv is not WILDS's ({reason_of(error)}). Download the set again."
+        ) from None

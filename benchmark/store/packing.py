@@ -1,0 +1,76 @@
+"""A study's predictions as one small file beside its table, and back into folders of runs."""
+
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from benchmark.common.errors import UserError
+from benchmark.common.files import as_private_as, file_digest, write_bytes
+from benchmark.common.machine import default_cache_dir
+from benchmark.store.candidates import TABLE_NAME, CandidateTable, as_parquet, read_parquet
+from benchmark.store.files import DamagedFileError, filling, write_arrays
+from benchmark.store.studies import StudyFolder
+
+PACKED_NAME = "predictions.parquet"
+# A logit is kept as the root of its distance from the greatest, so close calls stay finest.
+_STEPS, _FURTHEST = 8, 16
+_PLAIN_NAME = re.compile(r"\w[\w.+-]*")
+_TYPES = {"ids": "<i4", "labels": "<i4", "domains": "<i2", "is_validation": "?"}
+# The run, the candidate, the part, and its arrays.
+Part = tuple[str, str, str, Mapping[str, np.ndarray]]
+
+
+def _coarse(logits: np.ndarray) -> bytes:
+    """The answer stays the same. Class by class, which compresses better."""
+    gaps = np.nan_to_num(logits.max(1, keepdims=True) - logits, posinf=0)
+    steps = np.round(_STEPS * np.sqrt(gaps.clip(0, _FURTHEST)))
+    return np.maximum(steps, gaps > 0).astype(np.uint8).T.tobytes()
+
+
+def write_packed(folder: Path, parts: Iterable[Part], groups: Mapping[str, np.ndarray]) -> None:
+    rows = [
+        {"run": run, "candidate": candidate, "part": part, "logits": _coarse(arrays["logits"])}
+        # Runs share these, and Parquet stores a repeated value once.
+        | {
+            x: arrays[x].astype(kind).tobytes() if x in arrays else b""
+            for x, kind in _TYPES.items()
+        }
+        for run, candidate, part, arrays in parts
+    ]
+    if not rows:
+        raise UserError("These candidates have no predictions. Give a sweep's own folder.")
+    notes = {"groups": {name: codes.tolist() for name, codes in groups.items()}}
+    write_bytes(folder / PACKED_NAME, as_parquet(pa.Table.from_pylist(rows), notes, level=15))
+
+
+def unpacked(table: CandidateTable) -> StudyFolder | None:
+    """In the cache: runs with nothing but the predictions beside a stored table, if it has any."""
+    if not (table.path and table.path.is_file()):
+        return None
+    if not (packed := table.path.with_name(PACKED_NAME)).is_file():
+        return None
+    name = "".join(file_digest(each)[:12] for each in (packed, table.path))
+    study = StudyFolder(default_cache_dir() / "predictions" / name)
+    with as_private_as(packed), filling(study.path):
+        if not (study.path / TABLE_NAME).exists():
+            _unpack(packed, table, study)
+            shutil.copyfile(table.path, study.path / TABLE_NAME)  # Last, as it says all is there.
+    return study
+
+
+def _unpack(packed: Path, table: CandidateTable, study: StudyFolder) -> None:
+    rows, notes = read_parquet(packed)
+    study.write_groups({name: np.array(x, np.int32) for name, x in notes["groups"].items()})
+    for row in rows.to_pylist():
+        if not all(_PLAIN_NAME.fullmatch(row[name]) for name in ("run", "candidate", "part")):
+            raise DamagedFileError(packed)
+        steps = np.frombuffer(row["logits"], np.uint8).reshape(len(table.study.classes), -1).T
+        arrays = {
+            name: np.frombuffer(row[name], kind) for name, kind in _TYPES.items() if row[name]
+        }
+        path = study.run(row["run"]).predictions_path(row["candidate"], row["part"])
+        write_arrays(path, {"logits": -np.square(steps / _STEPS, dtype=np.float32), **arrays})

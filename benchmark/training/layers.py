@@ -1,0 +1,55 @@
+"""A stored candidate's activations at another layer than its features."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from algorithms.maps import Stage
+from benchmark.common.errors import UserError, some
+from benchmark.store.files import read_arrays
+from benchmark.store.runs import Candidate, RunFolder
+from benchmark.training.evaluation import joined
+from benchmark.training.network import NetworkLearner
+from benchmark.training.weights import load_weights
+
+
+class _Tapped(nn.Module):
+    """A map's channels are averaged over its places or tokens."""
+
+    def __init__(self, model: Any, layer: str) -> None:
+        super().__init__()
+        self.model, featurizer = model, model.featurizer
+        named = {f"stage{number}": each for number, each in enumerate(featurizer.stages, 1)}
+        named |= dict(zip(["stem"], featurizer.stem, strict=False)) | {"logits": Stage(model.head)}
+        inner = {name: Stage(each) for name, each in featurizer.network.named_modules() if name}
+        if layer not in (known := inner | named):
+            raise UserError(
+                f"This network has no layer '{layer}'. Choose from {', '.join(named)}, or name one "
+                f"of its modules, such as {some(reversed(inner), 3)}."
+            )
+        self.stage = known[layer]
+
+    def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        found = []
+
+        def tap(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            maps = (output if isinstance(output, Tensor) else output[0]).float()
+            maps = maps.movedim(-1, 1) if maps.ndim == 3 or self.stage.channels_last else maps
+            found.append(maps.reshape(*maps.shape[:2], -1).mean(2))
+
+        with self.stage.end.register_forward_hook(tap):
+            logits = self.model.predict(x)
+        if not found:
+            raise UserError("That layer takes no part in predicting. Name another.")
+        return found[-1], logits
+
+
+def at_layer(learner: NetworkLearner, folder: RunFolder, name: str, layer: str) -> Candidate:
+    load_weights(learner.model, read_arrays(folder.weights_path(name)))
+    evaluator = replace(learner.evaluator, model=_Tapped(learner.model, layer))
+    sources = [evaluator.evaluate(each, is_source=True).snapshot for each in learner.sources]
+    names, target = learner.dataset.short_names, None
+    if learner.config.target in names:
+        target = evaluator.evaluate(names.index(learner.config.target), is_source=False).snapshot
+    return Candidate(name, joined(sources), target, learner.head()[0])

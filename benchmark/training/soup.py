@@ -1,0 +1,68 @@
+"""Means of the weights of runs that began alike (Rame et al. 2022). Each is one candidate."""
+
+import json
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from algorithms import Algorithm, Terms, find_algorithm
+from benchmark.config import RunConfig
+from benchmark.data.dataset import Dataset
+from benchmark.inputs.samples import Samples
+from benchmark.store.runs import RunFolder
+from benchmark.training import find_learner, standalone
+from benchmark.training.network import NetworkLearner
+from benchmark.training.weights import load_weights
+
+
+def can_join(algorithm: str) -> bool:
+    """Whether it predicts by a backbone and a linear head alone."""
+    return find_learner(algorithm) is NetworkLearner and all(
+        getattr(find_algorithm(algorithm), name) is getattr(Algorithm, name)
+        for name in ("features", "classify", "predict")
+    )
+
+
+class Soups(NetworkLearner):
+    """Step s makes the s-th soup. A greedy one keeps a run unless validation accuracy falls."""
+
+    def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples, runs: Path) -> None:
+        super().__init__(config, dataset, samples)
+        self.task = replace(self.task, n_steps=len(config.soups))
+        self.candidate_steps = list(range(len(config.soups)))
+        self._runs, self._merit = runs, cache(self._validation_accuracy)
+
+    def _load(self, members: frozenset[str]) -> None:
+        sums = {name: np.zeros(each.shape) for name, each in self.weights().items()}
+        for run, _, candidate in (member.partition("/") for member in sorted(members)):
+            _, arrays = standalone(RunFolder(self._runs / run), candidate)
+            for name in sums:
+                sums[name] += arrays[name]
+        load_weights(self.model, {name: np.asarray(x / len(members)) for name, x in sums.items()})
+
+    def _validation_accuracy(self, members: frozenset[str]) -> float:
+        self._load(members)
+        return fmean(self.evaluator.accuracy(self.splits[x].validation) for x in self.sources)
+
+    def update(self, step: int) -> Terms:
+        self._name, (first, *others) = list(self.config.soups.items())[step]
+        members = frozenset([first])
+        for more in others:
+            if "greedy" not in self._name or self._merit(members | {more}) >= self._merit(members):
+                members |= {more}
+        self._load(members)
+        self._members = sorted(members)
+        return {"members": torch.tensor(len(members))}
+
+    def facts(self) -> dict[str, Any]:
+        offered = {each.partition("/")[0] for soup in self.config.soups.values() for each in soup}
+        return {
+            "soup": self._name,
+            "soup_members": json.dumps(self._members),
+            "soup_offered": json.dumps(sorted(offered)),
+        }

@@ -1,0 +1,66 @@
+"""A network's tensors as they are stored. What is still pretrained is left out of a run."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from algorithms import Algorithm
+from benchmark.backbones.renaming import as_built, as_stored
+from benchmark.common.errors import UserError
+from benchmark.training.model import Featurizer
+
+Arrays = Mapping[str, np.ndarray]
+# In place of the tensors that are left out, a checksum of them.
+UNTRAINED = "untrained"
+
+
+def untrained_names(algorithm: nn.Module) -> set[str]:
+    frozen = {
+        x for x, y in algorithm.named_parameters(remove_duplicate=False) if not y.requires_grad
+    }
+    return frozen & {
+        f"{prefix}.network.{name}"
+        for prefix, each in algorithm.named_modules(remove_duplicate=False)
+        if isinstance(each, Featurizer)
+        for name in each.untrained
+    }
+
+
+def checksum(algorithm: Algorithm) -> np.ndarray:
+    """Of the untrained tensors. It takes no account of their names and order."""
+    state = algorithm.candidate_state()
+    own = as_stored(algorithm, {x: state[x] for x in untrained_names(algorithm) & state.keys()})
+    return np.array([sum(zlib.crc32(x.cpu().contiguous().numpy().data) for x in own.values())])
+
+
+def stored_weights(algorithm: Algorithm, without: set[str] | None = None) -> dict[str, np.ndarray]:
+    state = {x: y for x, y in algorithm.candidate_state().items() if x not in (without or ())}
+    return {name: each.cpu().numpy() for name, each in as_stored(algorithm, state).items()}
+
+
+def load_weights(module: nn.Module, arrays: Arrays) -> None:
+    """Into a module that has its pretrained weights, if the arrays leave some out."""
+    state: dict[str, Tensor] = module.state_dict()
+    unread = (UNTRAINED, *getattr(module, "training_only", ()))  # Format 2 may have the latter.
+    if isinstance(module, Algorithm) and UNTRAINED in arrays:
+        if checksum(module) != arrays[UNTRAINED]:
+            raise UserError(
+                "The pretrained weights are no longer those that this run kept frozen. Restore "
+                "those that its environment.json names."
+            )
+        arrays = {**stored_weights(module), **arrays}
+    stored = module.candidate_state() if isinstance(module, Algorithm) else state
+    needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
+    tensors = as_built(
+        module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in unread}
+    )
+    found = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    if misfits := sorted(dict(needed.items() ^ found.items())):
+        raise UserError(
+            f"The weights don't fit the network as it is built here: {len(misfits)} tensor(s) "
+            f"differ, such as {misfits[0]}. Use the versions that model.json lists."
+        )
+    module.load_state_dict({**state, **tensors})

@@ -1,0 +1,81 @@
+"""Distances beside total variation, and how users add their own. They take a slower, plain path."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmark.common.errors import UserError, suggest
+from selection.plugins import blamed_on, check_own_name
+
+TOTAL_VARIATION = "tv"
+Distance = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+_NODES_PER_BANDWIDTH, _MOST_NODES, _REACH = 4, 2048, 5
+_NUMBERS_AT_ONCE = 2**22
+
+
+def _wasserstein(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return np.abs(np.cumsum(p - q, axis=1)).sum(1) * (points[1] - points[0])
+
+
+def _jensen_shannon(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The root of the divergence in bits, which is a metric from 0 to 1."""
+
+    def entropy(masses: np.ndarray) -> np.ndarray:
+        return -(masses * np.log2(masses + 1e-300)).sum(1)
+
+    return np.sqrt(np.maximum(entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2, 0))
+
+
+DISTANCES: dict[str, Distance] = {"wasserstein": _wasserstein, "jensen-shannon": _jensen_shannon}
+_BUILT_IN = (TOTAL_VARIATION, *DISTANCES)
+
+
+def register_distance(name: str) -> Callable[[Distance], Distance]:
+    """A decorator that adds a distance.
+
+    The function takes two arrays [pairs, points] of probabilities, and the evenly spaced points in
+    units of the feature's standard deviation. It returns a distance for each pair.
+    """
+    check_own_name(name, _BUILT_IN, "distance")
+
+    def add(distance: Distance) -> Distance:
+        def checked(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
+            with blamed_on(f"The distance '{name}'", "It must return a number for each pair."):
+                return np.asarray_chkfinite(distance(p, q, points), float).reshape(len(p))
+
+        DISTANCES[name] = checked
+        return distance
+
+    return add
+
+
+def check_distance(name: str) -> None:
+    if name not in (known := [TOTAL_VARIATION, *DISTANCES]):
+        raise UserError(f"There is no distance '{name}'. {suggest(name, known)}")
+
+
+def distances_of(
+    name: str, values: np.ndarray, sizes: np.ndarray, bandwidth: float, pairs: np.ndarray
+) -> Any:
+    """Between pairs of cells of one feature, whose values come cell by cell."""
+    from scipy.ndimage import gaussian_filter1d
+
+    if not (span := np.ptp(values)):
+        return np.zeros(len(pairs))
+    spacing = max(bandwidth / _NODES_PER_BANDWIDTH, span / _MOST_NODES)
+    margin = int(_REACH * bandwidth / spacing) + 1
+    nodes = int(span / spacing) + 2 * margin + 1
+    whole, share = np.divmod((values - values.min()) / spacing + margin, 1)
+    at = whole.astype(int) + nodes * np.repeat(np.arange(len(sizes)), sizes)
+    masses = sum(
+        np.bincount(at + x, y, nodes * len(sizes)) for x, y in enumerate([1 - share, share])
+    )
+    masses = np.reshape(masses, (len(sizes), nodes)) / sizes[:, None]
+    if (variance := (bandwidth / spacing) ** 2 - 1 / 6) > 0:  # Binning has added the rest.
+        masses = gaussian_filter1d(masses, variance**0.5, mode="constant", truncate=_REACH)
+    points = (spacing * (np.arange(nodes) - margin) + values.min() - values.mean()) / values.std()
+    parts = np.array_split(pairs, len(pairs) * nodes // _NUMBERS_AT_ONCE + 1)
+    return np.concatenate(
+        [DISTANCES[name](masses[x[:, 0]], masses[x[:, 1]], points) for x in parts]
+    )

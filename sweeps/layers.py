@@ -1,0 +1,78 @@
+"""Snapshots of another layer, from a study's stored weights and its data."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from benchmark.common.console import progress_bar
+from benchmark.common.errors import UserError
+from benchmark.common.files import as_private_as
+from benchmark.config import RunConfig
+from benchmark.data.dataset import Dataset
+from benchmark.data.opening import open_dataset
+from benchmark.devices import find_device, without_tf32
+from benchmark.inputs import samples_of
+from benchmark.store.studies import StudyFolder
+from benchmark.training.layers import at_layer
+from benchmark.training.network import NetworkLearner
+from sweeps.composing import compose_config, each_study
+from sweeps.planning import data_request
+from sweeps.schema import SweepConfig
+
+_ABOUT_DATA = (
+    "dataset",
+    "data_dir",
+    "cache_dir",
+    "skip_unreadable",
+    "columns.",
+    "encoding",
+    "task",
+    "image_root",
+    "pixel_range",
+    "weights",
+    "device",
+)
+
+
+def _data_of(study: StudyFolder, settings: Sequence[str]) -> tuple[SweepConfig, Dataset]:
+    """Where the study's last command found it, unless the settings say otherwise."""
+    words = shlex.split(study.plans()[-1].command)
+    known = [word for word in words if word.lstrip("+").startswith(_ABOUT_DATA) and "=" in word]
+    for overrides in each_study([*known, *settings, "preset=probe"]):
+        config = compose_config(overrides)
+        if (dataset := open_dataset(data_request(config))).fingerprint == study.study().fingerprint:
+            return config, dataset
+    raise UserError(
+        f"Another layer needs the data of {study.path.name}, and {config.dataset} is not that. Add "
+        "dataset=PATH, or data_dir=DIR for a public set."
+    )
+
+
+def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None:
+    rows = study.table().rows
+    named = zip(rows.get("run", ()), rows.get("candidate", ()), strict=True)
+    wanted = [(study.run(run), name) for run, name in dict.fromkeys(named)]
+    if not (wanted := [(run, name) for run, name in wanted if not run.has_snapshot(name, layer)]):
+        return
+    for run, name in wanted:
+        if not run.weights_path(name).exists() or run.read("config").get("learner") == "estimator":
+            raise UserError(
+                f"Another layer needs every candidate's network, and {run.path} has none. Sweep "
+                "networks alone, with keep_weights=true."
+            )
+    config, dataset = _data_of(study, settings)
+    protocol = RunConfig.from_dict(wanted[0][0].read("config")).protocol
+    if protocol.weights not in ("pretrained", "random"):  # A run keeps a file's hash alone.
+        protocol.weights = config.weights
+    with (
+        as_private_as(study.path),
+        progress_bar(len(wanted), "Evaluating", "candidate") as progress,
+    ):
+        device, cache_dir = find_device(config.device), data_request(config).cache_dir
+        samples = samples_of(protocol).load(dataset, cache_dir, device)
+        for run, name in wanted:
+            own = replace(RunConfig.from_dict(run.read("config")), protocol=protocol)
+            with without_tf32(protocol.precision):
+                found = at_layer(NetworkLearner(own, dataset, samples), run, name, layer)
+            run.write_candidate(found, layer)
+            progress.update()

@@ -1,0 +1,35 @@
+"""A finished sweep's soups: one more run for each target and seed, made of the others."""
+
+import json
+from dataclasses import replace
+
+from benchmark.common.console import warn
+from benchmark.store.naming import SOUP, Trial
+from benchmark.training.soup import can_join
+from selection.criteria import Pool, Settings
+from selection.methods import SOUPS
+from sweeps.planning import Sweep, jobs_of
+
+# A soup's runs must agree in these, and it is evaluated with them.
+_SHARED = ("holdout_fraction", "freeze_bn")
+
+
+def with_soups(sweep: Sweep) -> Sweep:
+    rows = sweep.folder.table([sweep.plan]).pickable
+    rows = rows[rows["algorithm"].map({x: can_join(x) for x in set(rows["algorithm"])})]
+    shared = [
+        {x: y for x, y in json.loads(text).items() if x in _SHARED} for text in rows["hparams"]
+    ]
+    rows, runs = rows[[each == shared[0] for each in shared]], []
+    for (target, seed), own in rows.groupby(["target", "seed"]):
+        if own["run"].nunique() > 1:
+            orders = {x.name: x.offered(Pool.of(own), Settings()) for x in SOUPS.values()}
+            soups = {name: order for name, order in orders.items() if order}
+            trial = Trial(algorithm="ERM", hparams=shared[0], averaging=SOUP, target=target)
+            run = replace(sweep.jobs[0].config, **vars(trial), source_digest="", soups=soups)
+            runs.append(replace(run, seed=int(seed)))
+    if not runs:
+        warn("There are no soups, as no seed has two runs of a backbone with a linear head.")
+    jobs, planned = jobs_of(runs, sweep.folder, sweep.dataset)
+    plan = replace(sweep.plan, runs=[*sweep.plan.runs, *planned])
+    return replace(sweep, plan=plan, jobs=jobs)
