@@ -15,7 +15,13 @@ from benchmark.config import Protocol
 from benchmark.training.model import Featurizer
 from sweeps.composing import compose_config, preset_files
 from sweeps.grid import expand
-from tests.algorithms.toys import NEEDING_MAPS, shortened, switching_at, taking_every_path
+from tests.algorithms.toys import (
+    NEEDING_MAPS,
+    is_schedule,
+    shortened,
+    switching_at,
+    taking_every_path,
+)
 
 every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 EMBEDDING, IMAGE = (6,), (3, 4, 4)
@@ -141,7 +147,7 @@ def test_every_schedule_fires_within_every_preset(preset):
         (point.algorithm, point.hparams.get(key, spec.default))
         for point in points
         for key, spec in ALGORITHMS[point.algorithm].Hyperparameters.specs().items()
-        if spec.unit == "steps"
+        if is_schedule(spec)
     }
     assert {name for name, _ in switches} == {
         *("IRM", "VREx", "IB_ERM", "Fishr", "EQRM", "ERMPlusPlus", "TRM", "IB_IRM", "RDM")

@@ -16,6 +16,11 @@ def build(name, width=5, **hparams):
     return rule(featurizer, Task((6,), width, 3, 3), hp).double()
 
 
+def is_schedule(spec):
+    """A step count that is on by default."""
+    return spec.unit == "steps" and spec.default > 0
+
+
 def shortened(name, steps, draw=0):
     """Defaults or a draw, fitted to a toy as a preset would fit them."""
     kind = ALGORITHMS[name].Hyperparameters
@@ -25,14 +30,14 @@ def shortened(name, steps, draw=0):
             del values[key]
         elif spec.unit == "rate":
             values[key] *= 200
-        elif spec.unit == "steps":
+        elif is_schedule(spec):
             values[key] = max(1, int(values[key] * steps // 5000))
     return values
 
 
 def switching_at(step, name, hparams):
     specs = ALGORITHMS[name].Hyperparameters.specs()
-    return hparams | {key: step for key, spec in specs.items() if spec.unit == "steps"}
+    return hparams | {key: step for key, spec in specs.items() if is_schedule(spec)}
 
 
 def taking_every_path(name):

@@ -11,7 +11,7 @@ ONE = [*TINY, "algorithms=CORAL", "hparams.lr=0.01", "hparams.mmd_gamma=1", "tar
 @pytest.mark.parametrize("averaging", ["none", "sma"])
 def test_curves_meet_the_candidates_and_change_no_training(tmp_path, averaging):
     plain, curved = (
-        sweep_here(tmp_path, *ONE, f"averaging={averaging}", *more)
+        sweep_here(tmp_path / str(len(more)), *ONE, f"averaging={averaging}", *more)
         for more in ([], ["curve_every=4"])
     )
     before, after = (each.jobs[0].folder.read("metrics") for each in (plain, curved))

@@ -52,9 +52,11 @@ def figures(record, *names):
 
 @pytest.mark.parametrize("baseline", [None, "IRM"])
 def test_an_interval_is_the_paired_t_tests(baseline):
-    expected = ttest_rel(ONE[MINE], ONE[baseline or "ERM"]).confidence_interval()
+    expected = ttest_rel(ONE[MINE], ONE[baseline or "ERM"]).confidence_interval(
+        1 - 0.05 / 2
+    )  # of two
     found = records(study(ONE), key="target", baseline=baseline)
-    assert figures(found[MINE, "L"], "low", "high") == pytest.approx(expected)
+    assert figures(found[MINE, "L"], "low", "high") == pytest.approx(list(expected))
     assert found[baseline or "ERM", "L"]["difference"] == ""
     assert f"{expected.low:+.2f} to {expected.high:+.2f}" in prose(study(ONE), baseline=baseline)
 
@@ -67,8 +69,8 @@ def test_seeds_are_paired_by_number_and_not_by_place():
 def test_the_best_algorithm_is_named_with_its_interval():
     report = prose(study(ONE))
     assert "My_Rule has the best average, 68.0%" in report
-    assert "gain over ERM is +3.00 points (95% interval +0.52 to +5.48" in report
-    assert "Beyond noise, IRM is worse than ERM." in report
+    assert "gain over ERM is +3.00 points (95% interval -0.58 to +6.58" in report
+    assert "Beyond noise, allowing for their number, IRM is worse than ERM." in report
 
 
 def test_without_erm_the_report_says_how_to_compare():

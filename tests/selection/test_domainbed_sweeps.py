@@ -83,7 +83,7 @@ def test_what_is_left_out_is_named_and_the_rest_counts(tmp_path):
     assert table.rows.step.tolist() == [0]
     for words in (
         *("cut/results.jsonl: line 2 is cut off", "empty/results.jsonl: it is empty"),
-        *("crashed: it has no results.jsonl", "holds out 3 domains"),
+        *("crashed: it has no results.jsonl", "holds out every domain"),
         *("Unfinished: cut-", "stops at step 0", "Val 50.00*"),
     ):
         assert words in prose(table)

@@ -145,7 +145,7 @@ def members_and_adapted(study):
     return (
         [*(each.folder.name for each in members), *chosen],
         [each.adapted() for each in members],
-        EnsembleAnswers(members, study.study()),
+        EnsembleAnswers(members, study.study(), "any"),
     )
 
 

@@ -11,7 +11,7 @@ from benchmark.store.studies import Plan, PlannedRun, StudyFolder, find_tables
 from selection.criteria import CRITERIA
 from selection.criteria.builtin import BUILT_IN
 from selection.evaluation.outcomes import ERRORS
-from selection.methods import ENSEMBLES
+from selection.methods import ENSEMBLES, SOUPS
 from selection.report import FORMATS, render, sources
 from selection.report.layout import GROUPINGS
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
@@ -123,7 +123,7 @@ def test_save_gives_several_studies_a_subfolder_each():
         (["a", "--criteria", "val,best"], "no criterion 'best'"),
         (["a", "--criteria", "leave-one-out"], "each pair of domains"),
         (["a", "--criteria", "variation-head"], "shiftbed rescore"),
-        (["a", "--baseline", "ERN"], "no algorithm 'ERN'. Did you mean 'ERM'?"),
+        (["a", "--baseline", "ERN"], "no algorithm or rule 'ERN'. Did you mean 'ERM'?"),
         (["a", "--plugin", "nowhere"], "Can't load the plugin nowhere"),
         (["a", "--plugin", "nowhere.py"], "Can't load the plugin nowhere.py"),
         (["a", "--output", "t.pdf"], "Add --format"),
@@ -193,5 +193,5 @@ def test_help_lists_the_true_choices(capsys, monkeypatch):
     text = capsys.readouterr().out
     for choices in (FORMATS, ERRORS, GROUPINGS):
         assert f"{{{','.join(choices)}}}" in text
-    assert f"of: {', '.join([*(each.name for each in BUILT_IN), *ENSEMBLES])} (" in text
+    assert f"of: {', '.join([*(each.name for each in BUILT_IN), *SOUPS, *ENSEMBLES])} (" in text
     assert TABLE_NAME in text
