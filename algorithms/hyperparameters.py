@@ -130,13 +130,13 @@ class Hyperparameters(_Frozen):
     lr_warmup: float = hyper(0.0, high=1)  # a share of the run
     grad_clip: float = hyper(0.0)  # 0 clips nothing
     freeze_bn: bool = True
+    holdout_fraction: float = hyper(0.2, low=0.001, high=0.99)  # of each domain, for validation
     head_lr: float = hyper(0.0)  # 0 is `lr`
     probe_steps: int = hyper(0, unit="steps")  # the first ones, which fit the head alone
     probe_lr: float = hyper(1e-3)
     frozen_stages: int = hyper(0)
     frozen_blocks: int = hyper(0)
     lora_rank: int = hyper(0)
-    holdout_fraction: float = hyper(0.2, low=0.001, high=0.99)  # of each domain, for validation
 
     def __post_init__(self) -> None:
         for attribute in fields(self):
