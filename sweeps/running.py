@@ -25,7 +25,9 @@ from sweeps.space import Need, disk_need, shortfall
 _PAGE_NAME = "report.html"
 
 
-def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdout) -> int:
+def run_sweeps(
+    sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdout, notes: bool = False
+) -> int:
     """Shows each table, and then all pooled, or by data set. Returns how many runs failed."""
     failures, tables = 0, []
     for sweep, work in _checked(sweeps):
@@ -37,11 +39,20 @@ def run_sweeps(sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdo
                 tables.append(_store(sweep))
         if failed is not None:
             failures += failed
-            show(_rendered(sweep, tables[-1:], brief=True) + ("\n" if len(sweeps) > 1 else ""))
-            say(f"The whole report, with figures: {sweep.folder.path / _PAGE_NAME}")
+            show(
+                _rendered(sweep, tables[-1:], brief=True, screen=not notes)
+                + ("\n" if len(sweeps) > 1 else "")
+            )
+            page = sweep.folder.path / _PAGE_NAME
+            page = page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page
+            say(f"Figures, definitions and notes: {page}")
     if len(tables) > 1:
         are_several = len({table.study.dataset for table in tables}) > 1
-        show(_rendered(sweeps[0], tables, brief=True, pool=True, summary=are_several))
+        show(
+            _rendered(
+                sweeps[0], tables, brief=True, screen=not notes, pool=True, summary=are_several
+            )
+        )
     if failures:
         say(f"{failures} run(s) failed. The same command retries them.")
     return failures
@@ -174,10 +185,14 @@ def _renew_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
     """Of the mistakes that the page shows, since a report has no data set."""
     config = sweep.config
     sweep.folder.thumbnails_path.unlink(missing_ok=True)
+    settings = EvaluationSettings(metric=config.metric, members=config.members)
+    found = mistakes_of(*evaluate([table], settings))
+    may_name = (
+        sweep.study.shows_images or not sweep.dataset.paths
+    )  # A file may bear a person's name.
+    rows = (x.row for each in found for x in each.errors if may_name)
+    sweep.folder.write_names({row: sweep.dataset.name_of(row) for row in rows})
     if sweep.study.shows_images:
-        settings = EvaluationSettings(metric=config.metric, members=config.members)
-        rows = (
-            x.row for each in mistakes_of(*evaluate([table], settings)) for x in each.most_confident
-        )
+        rows = (x.row for each in found for x in each.most_confident)
         images = {row: sweep.samples.thumbnail(sweep.dataset, row) for row in rows}
         sweep.folder.write_thumbnails({row: image for row, image in images.items() if image})

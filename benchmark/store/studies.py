@@ -38,7 +38,7 @@ from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
 _PLANS = f"plans/{'[0-9a-f]' * 16}.json"
-_GROUPS_NAME = "groups.safetensors"
+_GROUPS_NAME, _NAMES_NAME = "groups.safetensors", "names.json"
 
 
 def scoring_key(scoring: Mapping[str, Any]) -> str:
@@ -116,6 +116,15 @@ class StudyFolder:
     def read_thumbnails(self) -> dict[int, bytes]:
         with suppress(FileNotFoundError, DamagedFileError):
             return {int(row): x.tobytes() for row, x in read_arrays(self.thumbnails_path).items()}
+        return {}
+
+    def write_names(self, names: Mapping[int, str]) -> None:
+        """Of samples, by their row in the data set."""
+        write_json(self.path / _NAMES_NAME, {str(row): name for row, name in names.items()})
+
+    def read_names(self) -> dict[int, str]:
+        with suppress(FileNotFoundError, DamagedFileError):
+            return {int(row): name for row, name in read_json(self.path / _NAMES_NAME).items()}
         return {}
 
     def plans(self) -> list[Plan]:

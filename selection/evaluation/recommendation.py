@@ -10,7 +10,7 @@ import numpy as np
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import RANDOM
 from selection.evaluation.outcomes import VAL, Evaluation
-from selection.methods import PLAIN_ENSEMBLE, Method
+from selection.methods import PLAIN_ENSEMBLE, Method, find_method
 from selection.statistics import TIE, Estimate, over_seeds, over_sites
 
 
@@ -43,6 +43,12 @@ class Recommendation:
         if self.method == VAL:
             return None
         return over_sites(self.evaluation.gains(self.method), self.among)
+
+    @property
+    def is_under_random(self) -> bool:
+        """On these sites, on average."""
+        gain = over_seeds(self.evaluation.gains(self.method, find_method(RANDOM)))
+        return gain is not None and gain.mean < -TIE
 
     @property
     def cautions(self) -> list[Caution]:

@@ -11,10 +11,15 @@ from selection.evaluation.algorithms import by_algorithm
 from selection.report.cautions import why_not_allowed
 from selection.report.formats import csv, json, latex, markdown, text
 from selection.report.layout import Options, Section, lay_out
+from selection.report.naming import titles_of
 from selection.report.overview import overview_sections
+from selection.report.screen import on_one_screen
 
 
 def _sections(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
+    if options.screen and not options.by:
+        titles = titles_of(evaluations)
+        return [on_one_screen(each, titles[each.name], options) for each in evaluations]
     return overview_sections(evaluations) if options.overview else lay_out(evaluations, options)
 
 

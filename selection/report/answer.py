@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS, RANDOM
-from selection.evaluation.comparison import Comparison, by_site, compare, comparisons
+from selection.evaluation.comparison import Comparison, by_site, comparisons
 from selection.evaluation.outcomes import VAL, Evaluation
 from selection.evaluation.recommendation import Recommendation, cautions_of, recommend
 from selection.methods import ADAPTED, ENSEMBLE, Method
@@ -71,11 +71,17 @@ def answer(evaluation: Evaluation) -> Answer:
             else "It leads the choice above by no more than luck would, so it is not recommended."
         )
     return Answer(
-        f"Use {described(best.method)}." if best.score else "",
+        advice(best) if best.score else "",
         sentences(on_held_out_sites(best), at_a_new_site(best)),
         sentences(*evidence),
         sentences(*with_inputs),
     )
+
+
+def advice(best: Recommendation, ending: str = "") -> str:
+    said = f"Use {described(best.method)}{ending}."
+    doubt = "But a random pick does better on average here, so don't rely on it."
+    return sentences(said, doubt if best.is_under_random else "")
 
 
 def _together(compared: list[Comparison]) -> dict[str, Estimate | None]:
@@ -190,7 +196,4 @@ def _against_chance(random: Comparison, best: Recommendation) -> str:
         "within noise": "Val itself is within noise of a random pick "
         f"(n = {counted(random.difference.n, 'seed')}).",
     }.get(random.verdict)
-    own = compare(best.evaluation, best.method).difference
-    is_behind = own is not None and own.mean < gain
-    behind = f"A random pick also does better than {best.method.label}, on average."
-    return sentences(sentence, behind if is_behind else "")
+    return sentence or ""

@@ -37,6 +37,12 @@ def cautions(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]
     return found
 
 
+def serious_cautions(evaluation: Evaluation) -> list[str]:
+    """Those that change what the figures mean."""
+    found = [*_underfit(evaluation), *_doubtful_picks(evaluation, with_ties=False)]
+    return [*found, *_gaps(evaluation)]
+
+
 def worded(found: Iterable[Caution], metric: Metric) -> list[str]:
     """A sentence for each kind. Methods with the same doubts share theirs."""
     by_method: dict[tuple[str, str], list[Caution]] = defaultdict(list)
@@ -74,7 +80,7 @@ def _doubt(own: list[Caution], metric: Metric) -> str:
     )
 
 
-def _doubtful_picks(evaluation: Evaluation) -> list[str]:
+def _doubtful_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]:
     asked = evaluation.settings.criteria or (BASELINE, OURS)
     found = list(cautions_of(evaluation, evaluation.methods, evaluation.pools))
     serious = [
@@ -85,7 +91,7 @@ def _doubtful_picks(evaluation: Evaluation) -> list[str]:
     ]
     ties = [each for each in found if each.kind == "tie" and each.method.name in PAPER_CRITERIA]
     warnings = [f"Warning: {text}" for text in worded(serious, evaluation.metric)]
-    return [*warnings, *worded(ties, evaluation.metric)]
+    return [*warnings, *worded(ties if with_ties else (), evaluation.metric)]
 
 
 def _ensembles(evaluation: Evaluation) -> Iterator[str]:

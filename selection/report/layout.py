@@ -30,7 +30,13 @@ from selection.report.grid import (
     sentences,
 )
 from selection.report.naming import RunNames, side_by_side, titles_of
-from selection.report.notes import caption, published_note, published_rows, remarks
+from selection.report.notes import (
+    data_warnings,
+    description,
+    published_note,
+    published_rows,
+    remarks,
+)
 from selection.report.reasons import reason_grids
 
 GROUPINGS = ("algorithm",)
@@ -43,6 +49,7 @@ class Options(EvaluationSettings):
     by: str | None = None
     curves: bool = False  # Also lay out the results by pool size.
     brief: bool = False  # Lay out only the answer, the first table and the cautions.
+    screen: bool = False  # Only what fits one, without definitions.
     overview: bool = False  # Only the paper's three tables, and a line for each study.
     summary: bool = False  # By algorithm, with a column for each data set.
     thumbnails: bool = True  # Show the images that a sweep kept for its page.
@@ -62,6 +69,11 @@ class Section:
     answer: Answer
     grids: list[Grid]
     notes: list[str]
+    warnings: Sequence[str] = ()  # about the data; they follow the caption
+
+    @property
+    def full_caption(self) -> str:
+        return sentences(self.caption, *self.warnings)
 
 
 def lay_out(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
@@ -104,7 +116,7 @@ def section_of(evaluation: Evaluation, title: str, options: Options) -> Section:
     if not options.brief:
         notes += remarks(evaluation, is_by_algorithm)
     grids = list(map(Glossary(evaluation).explain, grids))
-    return Section(title, caption(evaluation), said, grids, notes)
+    return Section(title, description(evaluation), said, grids, notes, data_warnings(evaluation))
 
 
 def across_section(studies: Sequence[Evaluation], title_of_one: str, brief: bool) -> Section:
@@ -121,10 +133,11 @@ def across_section(studies: Sequence[Evaluation], title_of_one: str, brief: bool
 
     return Section(
         title_of_one if len(studies) == 1 else ", ".join(names),
-        " ".join(attributed([[caption(each)] for each in studies])),
+        " ".join(attributed([[description(each)] for each in studies])),
         rankings.best_algorithm(tables, studies[0].metric),
         [rankings.across_grid(studies, table) for table in (tables[:1] if brief else tables)],
         attributed([cautions(each, is_by_algorithm=True) for each in studies]),
+        attributed(list(map(data_warnings, studies))),
     )
 
 

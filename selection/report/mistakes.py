@@ -17,7 +17,7 @@ from selection.predictions.reading import NoPredictionsError, StoredCandidate
 from selection.report.grid import Grid, figure
 from selection.report.naming import spelt_out
 
-_MOST_ERRORS, _MOST_CONFUSIONS = 8, 3
+_MOST_SHOWN, _MOST_ERRORS, _MOST_CONFUSIONS = 8, 1000, 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class Error:
     label: str
     answer: str
     confidence: float
+
+    def name(self, names: dict[int, str]) -> str:
+        return names.get(self.row, f"no. {self.row}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,11 @@ class Mistakes:
     place: str
     pick: Any  # its row
     confusions: np.ndarray  # counts, [true class, predicted class]
-    most_confident: list[Error]
+    errors: list[Error]  # the most confident first
+
+    @property
+    def most_confident(self) -> list[Error]:
+        return self.errors[:_MOST_SHOWN]
 
     @property
     def shares(self) -> np.ndarray:
@@ -104,3 +111,15 @@ def confusion_grid(found: list[Mistakes], classes: list[str]) -> Grid:
         ]
     header = ["On", "Class", "Taken for", "Samples", "% of class"]
     return Grid("The commonest confusions", header, "lllrr", [rows])
+
+
+def error_grid(found: list[Mistakes], names: dict[int, str]) -> Grid:
+    rows = [
+        [each.place, x.name(names), x.label, x.answer, figure(100 * x.confidence, ".1f")]
+        for each in found
+        for x in each.errors
+    ]
+    note = f"The most confident first, and at most {_MOST_ERRORS:,} for each target."
+    return Grid(
+        "Misjudged samples", ["On", "Sample", "Class", "Taken for", "% sure"], "llllr", [rows], note
+    )

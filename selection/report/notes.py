@@ -13,10 +13,6 @@ from selection.report.naming import place, settings_text
 _SPLITS = {"whole": "the whole target domain", "train": "the target domain's 80% split"}
 
 
-def caption(evaluation: Evaluation) -> str:
-    return " ".join([description(evaluation), *data_warnings(evaluation)])
-
-
 def data_warnings(evaluation: Evaluation) -> list[str]:
     return [f"Warning: {warning.rstrip('.')}." for warning in evaluation.table.study.warnings]
 

@@ -9,21 +9,26 @@ from selection.criteria import BASELINE, OURS
 from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import by_algorithm
 from selection.evaluation.comparison import comparisons
+from selection.evaluation.outcomes import VAL
 from selection.evaluation.recommendation import recommend
+from selection.report.analysis import by_access
 from selection.report.answer import Answer
 from selection.report.cautions import progress_note
 from selection.report.glossary import Glossary
-from selection.report.grid import BLANK, Grid, gain_cell, interval, mean_cell, sentences
-from selection.report.layout import Section, accuracy_grid, published_line
+from selection.report.grid import BLANK, Grid, gain_cell, interval, score_cell, sentences
+from selection.report.layout import Section, accuracy_grid, headline, published_line
 from selection.report.naming import setup_of
-from selection.report.notes import error_note, protocol_differences, published_rows
+from selection.report.notes import protocol_differences, published_rows
+from selection.statistics import over_seeds
+
+_UNDER_RANDOM = " (!)"
 
 
 def overview_sections(evaluations: Sequence[Evaluation]) -> list[Section]:
     tables = [_papers_table(dataset, evaluations) for dataset in published.PUBLISHED]
     caption = f"Of {published.CITATION}. Accuracy in percent, with each domain left out in turn."
     places = [os.path.relpath(x.table.folder) if x.table.folder else x.name for x in evaluations]
-    lines = glance(evaluations, places).with_columns([0, 1, 2, 3, 4, 6])
+    lines = glance(evaluations, places).with_columns([0, 1, 2, 3, 4, 5, 7])
     lines.terms.pop("Best algorithm")
     return [
         Section("The paper's three tables", caption, Answer(), tables, []),
@@ -63,22 +68,31 @@ def _papers_table(dataset: str, evaluations: Sequence[Evaluation]) -> Grid:
 
 
 def glance(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
-    header = ["Study", "Use", "Score", "Ours vs Val", "95% interval", "Best algorithm", "Seeds"]
+    header = [
+        "Study",
+        "Val",
+        "Use",
+        "Its gain",
+        "Ours vs Val",
+        "95% interval",
+        "Best algorithm",
+        "Seeds",
+    ]
     terms = {
-        "Use": "the rule for picking a model that the study advises",
-        "Score": "what that gives on unseen domains, by the study's metric",
-        "Val": "the pick by validation on the sources",
-        "Ours vs Val": "what the paper's variation criterion gains on it, paired by seed",
+        "Val": "the score on unseen domains of the pick by validation on the sources",
+        "Use": f"the rule that the study advises; with{_UNDER_RANDOM}, a random pick does better",
+        "Its gain": "that rule's, over Val",
+        "Ours vs Val": "what the paper's variation criterion gains on Val, paired by seed",
         "Best algorithm": "the one with the best average, which may be within noise of the next",
     }
     rows = [[name, *_row(each)] for name, each in zip(names, evaluations, strict=True)]
-    note = error_note(evaluations[0].settings) if evaluations else ""
-    return Grid("At a glance", header, "llrrrlr", [rows], note, terms)
+    return Grid("At a glance", header, "lrlrrrlr", [rows], terms=terms)
 
 
 def _row(evaluation: Evaluation) -> list[str]:
     best, targets = recommend(evaluation), evaluation.targets
-    ours = next((x.difference for x in comparisons(evaluation) if x.method.name == OURS), None)
+    gains = {each.method.name: each.difference for each in comparisons(evaluation)}
+    ours, val = gains.get(OURS), over_seeds(evaluation.scores(VAL))
     algorithms = {
         row.label: evaluation.metric.sign * row.overall.mean
         for table in by_algorithm(evaluation, [BASELINE])
@@ -86,10 +100,34 @@ def _row(evaluation: Evaluation) -> list[str]:
         if row.overall
     }
     return [
-        best.method.label if best.score else BLANK,
-        mean_cell(evaluation, best.score, *targets),
+        score_cell(evaluation, val.mean if val else None, *targets),
+        best.method.label + _UNDER_RANDOM * best.is_under_random if best.score else BLANK,
+        gain_cell(evaluation, gains.get(best.method.name), *targets),
         gain_cell(evaluation, ours, *targets),
         interval(ours, evaluation.metric),
         max(algorithms, key=algorithms.__getitem__, default=BLANK),
         str(len(evaluation.seeds) or BLANK),
     ]
+
+
+def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
+    """A row for each study and method."""
+    rows = [
+        (
+            x.method,
+            [
+                name,
+                x.method.label,
+                gain_cell(each, x.difference, *each.sites),
+                interval(x.difference, each.metric),
+                str(x.difference.n),
+            ],
+        )
+        for name, each in zip(names, evaluations, strict=True)
+        for x in comparisons(each)
+        if x.difference and x.method.name in headline(each, [OURS])
+    ]
+    header = ["Study", "Rule", "vs Val", "95% interval", "Seeds"]
+    return Grid(
+        "Each method's gain in each study", header, "llrrr", list(filter(None, by_access(rows)))
+    )

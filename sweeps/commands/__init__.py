@@ -22,8 +22,8 @@ COMMANDS = {
     "sweep": "train a pool of models, leaving one domain out, and compare ways to pick one",
     "status": "show how far a sweep is",
     "report": "print the tables of sweeps, ours or DomainBed's",
-    "export": "save a sweep's pick or ensemble as a model of its own",
-    "predict": "classify images with an exported model",
+    "export": "save a sweep's pick, ensemble or soup as a model of its own",
+    "predict": "classify images or a table's rows with a model folder",
     "score": "measure and rank the features of models that were trained elsewhere",
     "rescore": "score a sweep's snapshots again, under other settings",
     "theory": "analyse expansion functions, learnability and bounds",
@@ -32,12 +32,12 @@ COMMANDS = {
 _THE_WAY = """
 the way through them:
   shiftbed sweep                                  a demo, in a minute
-  shiftbed data my_images                         check DOMAIN/CLASS/IMAGE folders
-  shiftbed sweep dataset=my_images                train, leaving out each domain in turn
+  shiftbed data my_data                           check DOMAIN/CLASS/IMAGE folders, or a table
+  shiftbed sweep dataset=my_data                  train, leaving out each domain in turn
   shiftbed report runs                            which way of picking does best?
 
-  shiftbed deploy my_images my_model --site new   or go straight to a model for a new site
-  shiftbed predict my_model more_images           and use it
+  shiftbed deploy my_data my_model --site new     or go straight to a model for a new site
+  shiftbed predict my_model more_data             and use it
 
 shiftbed COMMAND --help explains each.
 """

@@ -14,8 +14,8 @@ from sweeps.commands.options import add_choosing_options, add_encoding_option, a
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
-        "Choose a candidate of a sweep, or an ensemble, and write it as a folder that predicts by "
-        "itself: shiftbed predict OUTPUT IMAGES."
+        "Choose a candidate of a sweep, an ensemble or a soup, and write it as a folder that "
+        "predicts by itself: shiftbed predict OUTPUT SITE."
     )
     add = parser.add_argument
     add("runs", type=user_path, metavar="RUNS_DIR", help="a sweep's `out`, or one study in it")

@@ -15,12 +15,12 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "Classify images or a table's rows with an exported model, and print a CSV."
     )
     add = parser.add_argument
-    add("model", type=user_path, metavar="MODEL", help="a folder that shiftbed export wrote")
+    add("model", type=user_path, metavar="MODEL", help="a folder that deploy or export wrote")
     add(
         "images",
         type=user_path,
-        metavar="IMAGES",
-        help="a folder, searched at any depth; a manifest; one image; or a table",
+        metavar="SITE",
+        help="a table, or a folder of tables; or a folder of images, a manifest or one image",
     )
     add("--path-column", default="path", metavar="NAME", help="of a manifest (default: path)")
     add_encoding_option(parser)

@@ -41,6 +41,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     add("--format", choices=_FORMATS, help="default: by the suffix of --output, else text")
     add("--output", type=user_path, metavar="FILE", help="default: standard output")
+    add("--figures", type=user_path, metavar="DIR", help="also write the page's, as PDF and PNG")
     add("--brief", action="store_true", help="only the answer and the first table")
     add(
         "--overview",
@@ -120,11 +121,18 @@ def run(options: argparse.Namespace) -> None:
         check_ours(options.output, SIGNATURE)
     for plugin in options.plugin:
         load_plugin(plugin)
-    settings = {field.name: getattr(options, field.name) for field in fields(Options)}
+    settings = {x.name: vars(options)[x.name] for x in fields(Options) if x.name in options}
     tables = [with_columns(table) for table in load_tables(options.places)]
     studies = (table.study for table in tables if options.is_bare)
     settings["overview"] |= any(x.inputs == "pixels" and published_rows(x) for x in studies)
     report = render(tables, format, **settings)
+    if options.figures:
+        from selection.evaluation import evaluate
+        from selection.report.page import write_figures
+
+        asked = Options(**settings)
+        written = write_figures(evaluate(tables, asked), asked, options.figures)
+        say(f"Wrote {len(written)} files in {options.figures}")
     if options.save:
         from selection.report.storing import save_tables
 

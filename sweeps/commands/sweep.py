@@ -22,6 +22,7 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   steps=N curve_every=N  a run's length, and the steps between points of its curves
   search=random draws=N  DomainBed's random search in place of the grid
   averaging=swad         weight averaging: none, sma or swad
+  soups=true             also average the runs' weights, for each target and seed
   hparams.lr=1e-4        fix a hyperparameter; grid.ERM.lr=[1e-4,5e-5] changes a grid
   backbone=NAME          a timm name, torchvision/NAME, or a Hugging Face OWNER/NAME;
                          [A,B] sweeps each, and pools them
@@ -47,6 +48,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add = parser.add_argument
     add("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     add("-c", "--cfg", choices=["job"], help="print the composed config and stop")
+    add("--notes", action="store_true", help="end with the tables' definitions and notes too")
     add("--config-dir", type=user_path, metavar="DIR", help="find your own presets in DIR/preset/")
     return parser.parse_intermixed_args(words)
 
@@ -63,7 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     keep_freed_memory()
     try:
-        return 1 if run_sweeps(plan_sweeps(arguments.overrides, arguments.config_dir)) else 0
+        sweeps = plan_sweeps(arguments.overrides, arguments.config_dir)
+        return 1 if run_sweeps(sweeps, notes=arguments.notes) else 0
     except KeyboardInterrupt:
         say("\nStopped. The same command goes on from here.")
         raise

@@ -117,7 +117,7 @@ def test_latex_marks_each_columns_best_and_drops_the_module():
     latex = prose(study(ONE), study(OTHER, "Other"), format="tex", summary=True)
     assert r"My\_Rule & \textbf{68.00 $\pm$ 6.08} & 28.67 $\pm$ 1.76 & \textbf{48.33" in latex
     assert latex.count(r"\textbf") == 3
-    assert "lab" not in latex
+    assert "lab." not in latex
     assert r"\toprule Algorithm & One & Other & avg & vs ERM" in latex
 
 

@@ -1,4 +1,6 @@
 import csv
+import io
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from benchmark.store.candidates import Absence
 from benchmark.store.naming import NO_TARGET
@@ -125,7 +128,7 @@ def test_a_rule_finds_its_own_picks_and_every_rule_has_its_row(opened, pacs):
         assert column(picks, "On target") == [f"{100 * x:.2f}" for x in best.target_acc]
 
 
-def test_sorting_takes_in_hidden_rows_and_keeps_the_groups_apart(opened, pacs):
+def test_sorting_takes_in_hidden_rows_and_every_group(opened, pacs):
     ranked = [f"{100 * each:.2f}" for each in sorted(PACS_ROWS.target_acc)]
     with opened(pacs) as page:
         listing, algorithms, rules = (table(page, x) for x in (LIST, ALGORITHMS, "Every rule"))
@@ -138,12 +141,12 @@ def test_sorting_takes_in_hidden_rows_and_keeps_the_groups_apart(opened, pacs):
         expect(listing.locator("output")).to_have_text("60 of 320 rows")
 
         sort_by(algorithms, "avg")
-        expect(cells(algorithms, "Algorithm").nth(5)).to_have_text("IRM")
+        expect(cells(algorithms, "Algorithm").last).to_have_text("IRM")
         means = [float(each.split()[0]) for each in column(algorithms, "avg")]
-        assert means == [*sorted(means[:6], reverse=True), 88.1, 86.2, 85.5]
+        assert (means, len(means)) == (sorted(means, reverse=True), 9)
+        by_name = sorted(column(rules, "Rule"), key=str.lower, reverse=True)
         sort_by(rules, "Rule")
-        expect(cells(rules, "Rule").nth(1)).to_have_text("Random")
-        assert column(rules, "Rule")[-1] == "Oracle (sees target)"
+        expect(cells(rules, "Rule")).to_have_text(by_name)
 
 
 def test_tables_and_figures_download_whole(opened, pacs):
@@ -165,6 +168,28 @@ def test_tables_and_figures_download_whole(opened, pacs):
         assert {*PACS.domains, "Val", "Ours"} <= texts
 
 
+def test_a_download_has_the_filter_and_the_order_on_screen_and_a_name_of_its_own(opened, pacs):
+    with opened(pacs) as page:
+        listing, picks = table(page, LIST), table(page, "Each rule's pick")
+        listing.get_by_label("Target", exact=True).select_option("sketch")
+        sort_by(listing, "On target")
+        wanted = PACS_ROWS.query("target == 'S'").sort_values("target_acc", ascending=False)
+        expect(cells(listing, "Run").first).to_have_text(re.compile(wanted.run.iloc[0]))
+        found = pd.read_csv(io.StringIO(saved(page, listing, "CSV")))
+        assert list(found["On target"]) == pytest.approx(list(100 * wanted.target_acc), abs=0.006)
+        picks.get_by_label("Rule", exact=True).select_option("Val")
+        latex = saved(page, picks, "LaTeX")
+        assert (latex.count(" & Val & "), latex.count("\\\\\n")) == (4, 5)
+        names = page.locator("[data-file]").evaluate_all("all => all.map(x => x.dataset.file)")
+        assert len(set(names)) == len(names)
+        with page.expect_download() as waiting:
+            page.locator("figure", has_text="The algorithms' gains").get_by_text("PNG").click()
+        assert Image.open(waiting.value.path()).width > 900
+        page.emulate_media(media="print")
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert picks.locator("tbody tr:visible").count() == 4
+
+
 def test_a_phone_shows_the_intervals_and_says_where_there_is_more(opened, pacs):
     with opened(pacs, PHONE) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
@@ -172,6 +197,7 @@ def test_a_phone_shows_the_intervals_and_says_where_there_is_more(opened, pacs):
             box = cells(table(page, title), "95% interval").nth(1).bounding_box()
             assert box["x"] + box["width"] <= PHONE
         assert LIST in cut_off(page)
+        expect(cells(table(page, LIST), "Target").first).to_have_css("position", "static")
         expect(page.locator(".sideways:visible")).to_have_count(len(cut_off(page)))
 
 
@@ -196,6 +222,10 @@ def test_several_studies_are_linked_both_ways_with_an_overview(opened):
         assert {"Toy", "Second"} <= {
             *table(page, "each data set").locator("th").all_text_contents()
         }
+        assert set(column(table(page, "Each method's gain"), "Study")) == set(titles)
+        page.emulate_media(media="print")
+        expect(page.locator("h1:visible")).to_have_text(["3 studies"])
+        page.emulate_media(media="screen")
         page.get_by_role("link", name=titles[1]).click()
         page.get_by_role("link", name="Details").click()
         expect(page.locator("h1:visible")).to_have_text([titles[1]])

@@ -15,7 +15,10 @@ from benchmark.store.candidates import Absence
 from benchmark.store.naming import NO_TARGET
 from selection.published import PUBLISHED
 from selection.report import FORMATS, render
+from selection.report.answer import Answer
 from selection.report.formats import latex, markdown
+from selection.report.grid import Grid
+from selection.report.layout import Section
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
 # On L, Val takes l1 (60%) and Ours l2 (70%), with r0 = 0.2. On R, both take r1 (80%).
@@ -375,3 +378,14 @@ def test_a_pick_that_a_tie_decided_is_flagged():
         render([table_of(rows)], brief=True).split()
     )
     assert "share the best score" not in render([table_of(rows[1:])])
+
+
+def test_a_latex_caption_is_fit_to_print_and_a_long_table_keeps_its_rows():
+    table = table_of(grid_rows(), PACS, warnings=["Set stratify=true."])
+    lines = render([table], "tex").splitlines()
+    assert [line[0] for line in lines if "stratify=true" in line] == ["%"]
+    labels = [line for line in lines if line.startswith(r"\label{tab:")]
+    assert len(set(labels)) == lines.count(r"\begin{table}[!htbp]")
+    tall = Grid("Picks", ["Run", "Settings"], "ll", [[[f"r{n}", "x " * 60] for n in range(30)]])
+    text = latex.write([Section("Study", "", Answer(), [tall], [])])
+    assert (text.count(" & x x"), text.count("Picks, continued")) == (30, 2)

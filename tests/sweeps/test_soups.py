@@ -17,6 +17,8 @@ from selection.evaluation import EvaluationSettings, evaluate
 from selection.methods import find_method
 from selection.predictions.columns import with_columns
 from selection.report import render
+from selection.report.mistakes import error_grid, examined_method, mistakes_of
+from selection.report.page.blocks import members
 from sweeps.jobs import Workbench
 from sweeps.soups import with_soups
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
@@ -141,3 +143,18 @@ def test_a_sweep_adds_soups_to_a_finished_study(tmp_path, capsys):
     assert main_of("sweep")([*words, "soups=true"]) == 0
     out, err = capsys.readouterr()
     assert ("Greedy soup" in out, "4 runs, 4 done" in err) == (True, True)
+
+
+def test_a_study_fits_one_screen_and_its_page_names_members_and_errors(study, tmp_path):
+    tables = find_tables(study.folder.path)
+    lines = render(tables, screen=True).splitlines()
+    assert len(lines) < 40
+    assert max(map(len, lines)) <= 100
+    assert {"Val", "Ours", "Soup", "Ensemble"} <= {line.split("  ")[0] for line in lines}
+    evaluation = evaluated(study.folder.path)
+    weights = (
+        pd.DataFrame(members(evaluation).grid.rows).astype({2: float}).groupby([0, 1])[2].sum()
+    )
+    assert list(weights) == pytest.approx([1] * 2 * 6, abs=0.02)
+    wrong = 40 * (1 - evaluation.outcome(examined_method(evaluation), "A").score / 100)
+    assert len(error_grid(mistakes_of(evaluation)[:1], {}).rows) == round(wrong)

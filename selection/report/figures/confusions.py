@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from selection.report.figures.plates import Axes, Panel, Plate, Scale, room_for, short
+from selection.report.figures.plates import Axes, Panel, Plate, Scale, draw_cells, room_for, short
 from selection.report.mistakes import Mistakes
 
 _MOST_CLASSES, _MOST_PANELS, _LEAST_WRITTEN = 12, 6, 5
@@ -14,10 +14,10 @@ def confusion_plate(found: list[Mistakes], classes: list[str]) -> Plate | None:
     if not found or len(classes) > _MOST_CLASSES:
         return None
     names = [short(each, 12) for each in classes]
-    room = room_for(names)
+    room = room_for(names) + 0.25
 
     def draw(shares: np.ndarray, axes: Axes) -> None:
-        axes.imshow(shares, aspect="auto", interpolation="none", vmin=0, vmax=100)
+        draw_cells(axes, shares, 0, 100)
         for (row, column), share in np.ndenumerate(shares):
             if share >= _LEAST_WRITTEN:
                 colour = "white" if share < 60 else "black"
@@ -25,6 +25,8 @@ def confusion_plate(found: list[Mistakes], classes: list[str]) -> Plate | None:
         axes.set_yticks(range(len(names)), names)
         axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
         axes.tick_params(length=0)
+        axes.set(xlabel="the pick's answer", ylabel="the true class")
+        axes.xaxis.set_label_coords(0.5, (0.22 - room) / 1.9)
         axes.set_frame_on(False)
 
     panels = [

@@ -151,7 +151,8 @@ def _add_key(figure: Figure, plate: Plate) -> None:
 
 def _add_scale(figure: Figure, scale: Scale, middle: float, bottom: float) -> None:
     axes = figure.add_axes(_box(figure, middle - 1.3, bottom + 0.43, 2.6, 0.1))
-    axes.imshow([np.arange(256)], aspect="auto", extent=(scale.low, scale.high, 0, 1))
+    edges = np.linspace(scale.low, scale.high, 49)
+    bar = axes.pcolormesh(edges, [0, 1], [edges[1:]], edgecolors="face", linewidth=0.1)
     axes.set(yticks=[], frame_on=False)
     axes.locator_params("x", nbins=5)
     if scale.is_open_below:
@@ -159,7 +160,7 @@ def _add_scale(figure: Figure, scale: Scale, middle: float, bottom: float) -> No
             0,
             0.5,
             "<",
-            color=axes.images[0].cmap(0),
+            color=bar.cmap(0),
             clip_on=False,
             ms=11,
             mew=0,

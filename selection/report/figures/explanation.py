@@ -11,6 +11,7 @@ from selection.report.figures.plates import (
     Plate,
     Scale,
     Style,
+    draw_cells,
     line_style,
     room_for,
     short,
@@ -93,7 +94,7 @@ def _heat_map_plate(explanation: Explanation) -> Plate:
 
     def draw(axes: Axes) -> None:
         shown = explanation.distances[np.ix_(rows, columns)]
-        axes.imshow(shown, aspect="auto", interpolation="none", vmin=scale.low, vmax=scale.high)
+        draw_cells(axes, shown, scale.low, scale.high)
         for (row, column), value in np.ndenumerate(shown):
             colour = "white" if value < 0.6 * scale.high else "black"
             text = "-" if np.isnan(value) else f"{value:.2f}"

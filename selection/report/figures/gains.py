@@ -6,6 +6,7 @@ import numpy as np
 
 from selection.criteria.pool import Access
 from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import AlgorithmTable
 from selection.evaluation.comparison import Curve, comparisons, r0_curves
 from selection.evaluation.reasons import threshold_curve
 from selection.report.figures.candidates import candidate_plate
@@ -22,6 +23,7 @@ from selection.report.figures.plates import (
     short,
 )
 from selection.report.glossary import VARIATION
+from selection.statistics import Estimate
 
 _MEAN: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
 _SEED: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize": 9}
@@ -51,8 +53,7 @@ def gain_plate(evaluation: Evaluation) -> Plate | None:
                 axes.axhline(row - 0.5, color=GREY, linewidth=0.6, linestyle="--")
             seeds = list(each.seed_differences.values())
             axes.plot(seeds, [row] * len(seeds), **_SEED)
-            ends = [gain.mean] * 2 if gain.low is None else [gain.low, gain.high]
-            axes.plot([ends[0], gain.mean, ends[1]], [row] * 3, markevery=[1], **_MEAN)  # type: ignore[arg-type]
+            _draw_interval(axes, row, gain)
         axes.set_yticks(range(len(gains)), labels)
         axes.set(xlabel=_LABEL, ylim=(len(gains) - 0.5, -0.5))
 
@@ -66,6 +67,35 @@ def gain_plate(evaluation: Evaluation) -> Plate | None:
         caption += " Rules under a dashed line read the target."
     legend = [("mean, 95% interval", _MEAN), ("one seed", _SEED)]
     return Plate("gains", "Gains over validation accuracy", caption, [panel], legend)
+
+
+def algorithm_plate(table: AlgorithmTable) -> Plate | None:
+    gains = {row.label: row.difference for row in table.rows if row.difference}
+    if not gains:
+        return None
+    ranked = sorted(gains, key=lambda label: -gains[label].mean)
+    labels = [short(label, 24) for label in ranked]
+
+    def draw(axes: Axes) -> None:
+        axes.axvline(0, color="black", linewidth=0.8)
+        for row, label in enumerate(ranked):
+            _draw_interval(axes, row, gains[label])
+        axes.set_yticks(range(len(labels)), labels)
+        axes.set(xlabel=f"gain over {short(table.baseline)}", ylim=(len(labels) - 0.5, -0.5))
+
+    left = room_for(labels)
+    panel = Panel(
+        f"Chosen by {short(table.method.label)}", draw, left + 3, 1.1 + 0.2 * len(labels), left
+    )
+    caption = "Paired by seed. The intervals are widened so that all of them hold together."
+    return Plate(
+        "algorithms", "The algorithms' gains", caption, [panel], [("mean, 95% interval", _MEAN)]
+    )
+
+
+def _draw_interval(axes: Axes, row: int, gain: Estimate) -> None:
+    ends = [gain.mean] * 2 if gain.low is None else [gain.low, gain.high]
+    axes.plot([ends[0], gain.mean, ends[1]], [row] * 3, markevery=[1], **_MEAN)  # type: ignore[arg-type]
 
 
 def r0_plate(evaluation: Evaluation) -> Plate | None:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from benchmark.common.console import one_line
 from selection.report.grid import Grid
 
@@ -56,6 +58,13 @@ class Plate:
 def line_style(index: int) -> Style:
     dashes, colour = divmod(index, len(COLOURS))
     return {"color": COLOURS[colour], "linestyle": _DASHES[dashes % len(_DASHES)]}
+
+
+def draw_cells(axes: Axes, values: np.ndarray, low: float, high: float) -> None:
+    """As shapes, and not a bitmap. Cell (0, 0) is at the top left, centred on its numbers."""
+    rows, columns = (np.arange(size + 1) - 0.5 for size in values.shape)
+    axes.pcolormesh(columns, rows, values, vmin=low, vmax=high, edgecolors="face", linewidth=0.1)
+    axes.invert_yaxis()
 
 
 def short(name: Any, most: int = 20) -> str:

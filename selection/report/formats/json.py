@@ -82,7 +82,7 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
     return {
         "name": evaluation.name,
         "study": table.study,
-        "caption": section.caption,
+        "caption": section.full_caption,
         "title": title,
         "settings": options,
         "pool_sizes": {target: len(pool) for target, pool in evaluation.pools.items()},

@@ -1,10 +1,14 @@
 """LaTeX that compiles as it is, and also serves `\\input`."""
 
 import re
+import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchmark.common.console import one_line
-from selection.report.grid import Grid, is_best
+from benchmark.common.files import digest, slug
+from selection.report.grid import Grid, is_best, sentences
 from selection.report.layout import Section
 
 _ESCAPES = str.maketrans(
@@ -23,7 +27,7 @@ _ESCAPES = str.maketrans(
     }
 )
 _DASH_LIGATURE = re.compile(r"-(?=-)")
-_LONGEST_UNWRAPPED = 50
+_LONGEST_UNWRAPPED, _LETTERS_IN_A_LINE, _LINES_IN_A_FLOAT = 50, 32, 44
 _LAST_LATIN = "\u017f"
 # LaTeX disarms @nodocument when a document begins.
 _UNLESS_INPUT = r"\expandafter\ifx\csname @nodocument\endcsname\relax\def\shiftbedend{}\else"
@@ -37,7 +41,7 @@ def write(sections: Sequence[Section]) -> str:
 
 
 def write_grid(grid: Grid, study: str) -> str:
-    return _document(_float(f"{study}. {grid.title}.", grid))
+    return _document("\n".join(_floats(study, grid)))
 
 
 def escape(text: str) -> str:
@@ -61,19 +65,46 @@ def _document(floats: str) -> str:
 
 
 def _section(section: Section) -> str:
-    # The notes share the first figures' float, so that nobody sees the one without the other.
-    first = section.grids[0] if section.grids else None
-    caption = f"{section.title}. {section.caption}" + (f" {first.title}." if first else "")
-    floats = [_float(caption, first, [*section.answer.paragraphs, *section.notes])]
-    floats += [_float(f"{section.title}. {grid.title}.", grid) for grid in section.grids[1:]]
-    return "\n".join(floats)
+    """What speaks to the author, and not to a paper's reader, is in comments."""
+    remarks = [section.title, *section.answer.paragraphs, *section.warnings, *section.notes]
+    wrapped = (
+        textwrap.wrap(one_line(x), 98, break_long_words=False, break_on_hyphens=False)
+        for x in remarks
+    )
+    blocks = ["".join(f"% {line}\n" for lines in wrapped for line in lines)]
+    for grid in section.grids:
+        blocks += _floats(section.title, grid, section.caption if grid is section.grids[0] else "")
+    if not section.grids:
+        blocks.append(_float(f"{section.title}. {section.caption}", None))
+    # Alone, many floats in a row would overflow LaTeX's queue.
+    return "\n".join([*blocks, r"\ifx\shiftbedend\empty\else\clearpage\fi", ""])
 
 
-def _float(caption: str, grid: Grid | None, notes: Sequence[str] = ()) -> str:
+def _floats(study: str, grid: Grid, about: str = "") -> list[str]:
+    first, further = sentences(f"{grid.title}.", about), f"{grid.title}, continued."
+    pages = enumerate(_pages(grid))
+    return [_float(f"{study}. {further if at else first}", part, at) for at, part in pages]
+
+
+def _pages(grid: Grid) -> list[Grid]:
+    """A float holds one page, and drops what runs off it."""
+    pages: dict[int, dict[int, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
+    lines = 0
+    for at, row in ((at, row) for at, group in enumerate(grid.groups) for row in group):
+        longest = max(map(len, row))
+        lines += -(-longest // _LETTERS_IN_A_LINE) if longest > _LONGEST_UNWRAPPED else 1
+        pages[(lines - 1) // _LINES_IN_A_FLOAT][at].append(row)
+    *first, last = [replace(grid, groups=list(each.values())) for each in pages.values()] or [grid]
+    return [*(replace(each, note="", terms={}) for each in first), last]
+
+
+def _float(caption: str, grid: Grid | None, page: int = 0) -> str:
+    label = f"tab:{slug(grid.title if grid else 'study').lower()}-{digest([caption, page], 6)}"
     lines = [r"\begin{table}[!htbp]", r"\centering", rf"\caption{{{escape(caption)}}}"]
+    lines.append(rf"\label{{{label}}}")
     if grid:
         lines += _fitted(grid)
-    if texts := [escape(text) for text in [*(grid.footnotes if grid else ()), *notes]]:
+    if grid and (texts := list(map(escape, grid.footnotes))):
         lines += [r"\par\smallskip\footnotesize\raggedright", *(rf"{x}\par" for x in texts)]
     return "\n".join([*lines, r"\end{table}", ""])
 

@@ -23,7 +23,7 @@ def escape(text: str) -> str:
 def _section(section: Section) -> str:
     blocks = [
         f"## {escape(section.title)}",
-        *map(escape, [section.caption, *section.answer.paragraphs]),
+        *map(escape, [section.full_caption, *section.answer.paragraphs]),
         *(
             block
             for grid in section.grids

@@ -18,7 +18,7 @@ def _section(section: Section) -> str:
     # As a table, since that knows how wide each letter is.
     title, rule = aligned([section.title], [[]], "l").split("\n")
     blocks = [
-        f"{title}\n{'=' * len(rule)}\n{_wrap(section.caption)}",
+        f"{title}\n{'=' * len(rule)}\n{_wrap(section.full_caption)}".rstrip(),
         *map(_wrap, section.answer.paragraphs),
         *(text for grid in section.grids for text in (_titled(grid), *map(_wrap, grid.footnotes))),
         "\n".join(_wrap(f"- {note}", indent="  ") for note in section.notes),

@@ -1,14 +1,17 @@
 """The report as one HTML page, which needs no other file and no network."""
 
 import base64
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import jinja2
 
 from benchmark.common.console import one_line
 from benchmark.common.files import slug
 from selection.evaluation import Evaluation
-from selection.report.figures.drawing import draw_plate
+from selection.report.figures.drawing import draw_plate, write_plate
+from selection.report.figures.plates import Plate
 from selection.report.formats import csv, latex
 from selection.report.grid import BLANK, Figure, is_best
 from selection.report.layout import Options
@@ -21,8 +24,28 @@ from selection.report.page.chapters import across_datasets, chapters, overview
 _FIGURE_WIDTH = 6.4
 
 
+class FileNames(Counter[str]):
+    """A name for each download, and never the same twice."""
+
+    def __call__(self, study: str, title: str) -> str:
+        self[name := f"{slug(study)}-{slug(title)}"] += 1
+        return name if self[name] == 1 else f"{name}-{self[name]}"
+
+
+def write_figures(evaluations: Sequence[Evaluation], options: Options, folder: Path) -> list[Path]:
+    """The page's, as PDF and PNG. Several studies get a subfolder each."""
+    return [
+        path
+        for each in evaluations
+        for chapter in chapters(each, options)
+        for block in chapter.blocks
+        if isinstance(block, Plate)
+        for path in write_plate(block, folder / each.name if len(evaluations) > 1 else folder)
+    ]
+
+
 def write(evaluations: Sequence[Evaluation], options: Options) -> str:
-    titles = titles_of(evaluations)
+    titles, file_name = titles_of(evaluations), FileNames()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),
         autoescape=True,
@@ -37,7 +60,6 @@ def write(evaluations: Sequence[Evaluation], options: Options) -> str:
         csv=csv.write_grid,
         kind=lambda block: type(block).__name__,
         latex=latex.write_grid,
-        slug=slug,
         sort_key=_sort_key,
         svg=lambda plate: draw_plate(plate, "svg", _FIGURE_WIDTH),
     )
@@ -49,6 +71,7 @@ def write(evaluations: Sequence[Evaluation], options: Options) -> str:
         overview=overview(evaluations) if len(evaluations) > 1 else None,
         across=across_datasets(evaluations),
         listed=LISTED,
+        file_name=file_name,
     )
 
 

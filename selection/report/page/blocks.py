@@ -1,5 +1,6 @@
 """What a page is made of. The template draws each block by its class's name."""
 
+import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from benchmark.store.naming import NO_TARGET
 from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import underfit_runs, variant
 from selection.evaluation.comparison import pooled_rows
+from selection.methods import ADAPTED
 from selection.report.answer import Answer
 from selection.report.figures.plates import Plate
-from selection.report.grid import BLANK, UNDERFIT_MARK, Grid, decimals
+from selection.report.grid import BLANK, UNDERFIT_MARK, Grid, decimals, figure
 from selection.report.naming import RunNames, spelt_out
 
 _VARIATIONS = {"V": "v_mean", "V (informative)": "v_informative", "V (max)": "v_max"}
@@ -126,6 +128,36 @@ def listing(evaluation: Evaluation) -> Table:
     )
     filters = tuple(x for x in ("Target", "Algorithm", "Seed", LISTED) if x in columns)
     return Table(grid, filters, _FIRST_ROWS)
+
+
+def members(evaluation: Evaluation) -> Table:
+    """Of each ensemble and soup. An adapted ensemble has the plain one's."""
+    called, rows = RunNames(evaluation.table), []
+    outcomes = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
+    for cell in (x for x in outcomes if x.n_members and x.method.name != ADAPTED):
+        pool, weights = cell.members.pool, cell.members.weights
+        if isinstance(mixed := pool.first_value("soup_members"), str):
+            pool = evaluation.pools[cell.target]
+            pool = pool.where(np.isin(pool["run"] + "/" + pool["candidate"], json.loads(mixed)))
+            weights = np.full(len(pool), 1 / len(pool))
+        rows += [
+            [
+                spelt_out(evaluation.table.study, cell.target),
+                cell.method.label,
+                figure(weight, ".3f"),
+                *map(str, (x.seed, x.step)),
+                called.algorithm(x),
+                called.own_settings(str(x.algorithm), str(x.hparams)),
+                str(x.run),
+            ]
+            for x, weight in zip(pool.sources.itertuples(), weights, strict=True)
+        ]
+    header = ["Target", "Rule", "Weight", "Seed", "Step", "Algorithm", "Settings", "Run"]
+    return Table(
+        Grid("Members, across all seeds", header, "llrrrlll", [rows]),
+        ("Target", "Rule"),
+        _FIRST_ROWS,
+    )
 
 
 def _figures(values: Any, spec: str) -> list[str]:

@@ -17,14 +17,14 @@ from selection.report.answer import answer
 from selection.report.cautions import cautions
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.confusions import confusion_plate
-from selection.report.figures.gains import gain_plate, r0_plate, threshold_plate
+from selection.report.figures.gains import algorithm_plate, gain_plate, r0_plate, threshold_plate
 from selection.report.figures.training import training_plate
 from selection.report.glossary import Glossary
 from selection.report.grid import Grid
 from selection.report.layout import Options, across_section, headline
 from selection.report.naming import RunNames, side_by_side, titles_of
 from selection.report.notes import data_warnings, remarks
-from selection.report.overview import glance
+from selection.report.overview import gains_by_study, glance
 from selection.report.page.blocks import (
     Block,
     Chapter,
@@ -34,6 +34,7 @@ from selection.report.page.blocks import (
     Table,
     Text,
     listing,
+    members,
 )
 from selection.report.page.theory import theory_blocks
 from selection.report.reasons import reason_grids
@@ -102,18 +103,23 @@ def _failures(evaluation: Evaluation, options: Options) -> _Blocks:
     yield Table(mistakes.class_grid(found, classes), first_rows=_FIRST_CLASSES)
     yield Table(mistakes.confusion_grid(found, classes))
     yield confusion_plate(found, classes)
-    yield from (_samples(evaluation, each, options) for each in found if each.most_confident)
+    folder = StudyFolder(Path(found[0].pick.folder).parents[1])
+    may_show = options.thumbnails and evaluation.table.study.shows_images
+    images = folder.read_thumbnails() if may_show else {}
+    names = folder.read_names() if may_show or evaluation.table.study.inputs == "rows" else {}
+    yield from (_samples(evaluation, each, images, names) for each in found if each.errors)
+    yield Table(mistakes.error_grid(found, names), ("On", "Class", "Taken for"), _FIRST_CLASSES)
 
 
-def _samples(evaluation: Evaluation, found: mistakes.Mistakes, options: Options) -> Exhibits:
-    folder, pick = StudyFolder(Path(found.pick.folder).parents[1]), found.pick
-    images = (
-        folder.read_thumbnails()
-        if options.thumbnails and evaluation.table.study.shows_images
-        else {}
-    )
+def _samples(
+    evaluation: Evaluation,
+    found: mistakes.Mistakes,
+    images: dict[int, bytes],
+    names: dict[int, str],
+) -> Exhibits:
+    pick = found.pick
     items = [
-        Exhibit(x.label, x.answer, f"{x.confidence:.0%} sure, no. {x.row}", images.get(x.row))
+        Exhibit(x.label, x.answer, f"{x.confidence:.0%} sure, {x.name(names)}", images.get(x.row))
         for x in found.most_confident
     ]
     total, right = found.confusions.sum(), found.confusions.trace()
@@ -133,6 +139,7 @@ def _algorithms(evaluation: Evaluation) -> _Blocks:
         yield Table(grid, is_folded=table is not tables[0])
     yield from map(Table, analysis.recipe_grids(evaluation))
     if tables:
+        yield algorithm_plate(tables[0])
         with suppress(UserError):  # One damaged file must not cost the reader the tables.
             yield training_plate(evaluation, tables[0])
 
@@ -154,16 +161,20 @@ def _details(evaluation: Evaluation, options: Options) -> _Blocks:
     if comparisons(evaluation):
         yield Table(layout.pick_grid(evaluation, pooled_rows(evaluation)), ("Target", "Rule"))
     if evaluation.pools:
+        yield members(evaluation)
         yield listing(evaluation)
     if comparisons(evaluation):
         yield Table(analysis.spread_grid(evaluation))
     if options.curves:
         yield from map(Table, analysis.curve_grids(evaluation, by_size_too=True))
     yield Notes("Notes", remarks(evaluation))
+    if evaluation.pools:
+        yield Text("For every figure as PDF:", "shiftbed report DIR --figures OUT")
 
 
-def overview(evaluations: Sequence[Evaluation]) -> Table:
-    return Table(glance(evaluations, list(titles_of(evaluations).values())))
+def overview(evaluations: Sequence[Evaluation]) -> tuple[Table, Table]:
+    names = list(titles_of(evaluations).values())
+    return Table(glance(evaluations, names)), Table(gains_by_study(evaluations, names), ("Rule",))
 
 
 def across_datasets(evaluations: Sequence[Evaluation]) -> list[Block]:
@@ -173,6 +184,6 @@ def across_datasets(evaluations: Sequence[Evaluation]) -> list[Block]:
             blocks += [section.answer] if section.answer.paragraphs else []
             blocks += [
                 Table(verdict_first(section.grids[0])),
-                Notes(section.title, [section.caption]),
+                Notes(section.title, [section.full_caption]),
             ]
     return blocks

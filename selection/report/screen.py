@@ -1,0 +1,50 @@
+"""A study on one screen, as a sweep ends: the answer, the paper's table, and each method's gain."""
+
+from dataclasses import replace
+
+from selection.criteria import BASELINE, OURS, RANDOM
+from selection.evaluation import Evaluation
+from selection.evaluation.comparison import comparisons
+from selection.evaluation.recommendation import recommend
+from selection.report.analysis import by_access
+from selection.report.answer import Answer, advice, score_text
+from selection.report.cautions import serious_cautions
+from selection.report.grid import Grid, counted, gain_cell, interval, mean_cell
+from selection.report.layout import Options, Section, accuracy_grid, headline, section_of
+from selection.report.notes import protocol_differences, published_rows
+
+
+def on_one_screen(evaluation: Evaluation, title: str, options: Options) -> Section:
+    if not (evaluation.sites and evaluation.methods):
+        return section_of(evaluation, title, replace(options, brief=True))
+    best, metric, sites = recommend(evaluation), evaluation.metric, evaluation.sites
+    said = Answer()
+    if best.score:
+        score = score_text(best.score.mean, metric)
+        ending = f": its {metric.in_a_sentence} on unseen domains averages {score}"
+        said = Answer(advice(best, ending))
+    differs = published_rows(evaluation) and protocol_differences(evaluation)[0]
+    note = (
+        "The published rows come from another protocol, and are not comparable." if differs else ""
+    )
+    papers = replace(accuracy_grid(evaluation, papers_only=True), note=note)
+    shown = {*headline(evaluation, (BASELINE, OURS, RANDOM)), best.method.name}
+    rows = [
+        (
+            each.method,
+            [
+                each.method.label,
+                mean_cell(evaluation, each.mean, *sites),
+                gain_cell(evaluation, each.difference, *sites),
+                interval(each.difference, metric),
+            ],
+        )
+        for each in comparisons(evaluation)
+        if each.method.name in shown
+    ]
+    gains = Grid.of_figures(
+        f"Each method, chosen within each of {counted(len(evaluation.seeds), 'seed')}",
+        ["Rule", metric.label, "vs Val", "95% interval"],
+        *by_access(rows),
+    )
+    return Section(title, "", said, [papers, gains], serious_cautions(evaluation))
