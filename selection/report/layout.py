@@ -40,6 +40,7 @@ from selection.report.notes import (
 from selection.report.reasons import reason_grids
 
 GROUPINGS = ("algorithm",)
+COLUMNS_NOTE = "Each column is a target, the domain left out of training (the paper's Env)."
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
     if not all(map(math.isnan, majority)):
         cells = (score_cell(evaluation, each) for each in (*majority, fmean(majority), None))
         blind.append(["Majority class", *cells])
-    notes = ["Each column is a target, the domain left out of training (the paper's Env)."]
+    notes = [COLUMNS_NOTE]
     if len(evaluation.seeds) > 1 and not papers_only:
         notes.append(
             "One pick has no error bar, so its gain can differ even in sign from the answer, "

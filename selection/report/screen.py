@@ -9,8 +9,15 @@ from selection.evaluation.recommendation import recommend
 from selection.report.analysis import by_access
 from selection.report.answer import Answer, advice, score_text
 from selection.report.cautions import serious_cautions
-from selection.report.grid import Grid, counted, gain_cell, interval, mean_cell
-from selection.report.layout import Options, Section, accuracy_grid, headline, section_of
+from selection.report.grid import Grid, counted, gain_cell, interval, mean_cell, sentences
+from selection.report.layout import (
+    COLUMNS_NOTE,
+    Options,
+    Section,
+    accuracy_grid,
+    headline,
+    section_of,
+)
 from selection.report.notes import protocol_differences, published_rows
 
 
@@ -24,9 +31,8 @@ def on_one_screen(evaluation: Evaluation, title: str, options: Options) -> Secti
         ending = f": its {metric.in_a_sentence} on unseen domains averages {score}"
         said = Answer(advice(best, ending))
     differs = published_rows(evaluation) and protocol_differences(evaluation)[0]
-    note = (
-        "The published rows come from another protocol, and are not comparable." if differs else ""
-    )
+    unlike = "The published rows come from another protocol, and are not comparable."
+    note = sentences(COLUMNS_NOTE, unlike if differs else "")
     papers = replace(accuracy_grid(evaluation, papers_only=True), note=note)
     shown = {*headline(evaluation, (BASELINE, OURS, RANDOM)), best.method.name}
     rows = [

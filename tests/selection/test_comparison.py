@@ -110,7 +110,7 @@ def test_the_finding(gains, verdict, words):
 )
 def test_the_advice_leaves_its_default_only_for_a_lead_beyond_luck(gains, advice, outcome):
     said = answer(evaluated(table_with_gains(*gains)))
-    assert said.advice.endswith(f"{advice}.")
+    assert said.advice.partition(" But a random pick does better")[0].endswith(f"{advice}.")
     assert outcome in said.outcome
     assert ("expect less elsewhere" in said.outcome) == (advice != "(Val)")
     assert ("random pick also does better" in said.evidence) == (advice != "(Val)")
@@ -123,7 +123,7 @@ def test_a_rule_that_sees_the_target_is_never_advised():
     )
     summary = evaluated(table)
     assert named(comparisons(summary), "oracle").verdict == "better"
-    assert answer(summary).advice.endswith("(Val).")
+    assert answer(summary).advice.partition(" But a random pick does better")[0].endswith("(Val).")
 
 
 def test_a_seed_that_lacks_a_target_is_left_out_and_named():

@@ -247,7 +247,7 @@ def test_backbones_are_swept_in_turn_and_pooled(tmp_path, capsys):
     for backbone in ("mlp", "cnn"):
         sweep_here(tmp_path, *words, f"backbone={backbone}")
     assert main_of("sweep")([*words, "backbone=[mlp,cnn]", f"out={tmp_path}"]) == 0
-    assert "backbone mlp + cnn" in capsys.readouterr().out
+    assert "mlp + cnn backbone" in capsys.readouterr().out
     tables = [with_columns(study.table()) for study in find_studies(tmp_path)]
     best = max(tables, key=lambda table: table.rows.val_acc.max())
     rows = csv.DictReader(io.StringIO(render(tables, "csv", pool=True)))

@@ -15,7 +15,7 @@ from selection.methods import ENSEMBLES, SOUPS
 from selection.report import FORMATS, render, sources
 from selection.report.layout import GROUPINGS
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
-from tests.sweeping import main_of
+from tests.sweeping import ROOT, main_of
 
 main = main_of("report")
 tables_command = main_of("tables")
@@ -195,3 +195,8 @@ def test_help_lists_the_true_choices(capsys, monkeypatch):
         assert f"{{{','.join(choices)}}}" in text
     assert f"of: {', '.join([*(each.name for each in BUILT_IN), *SOUPS, *ENSEMBLES])} (" in text
     assert TABLE_NAME in text
+
+
+def test_a_rule_under_a_random_pick_is_not_advised_in_silence(capsys):
+    assert main([ROOT / "results/colored-mnist", "--brief"]) == 0
+    assert "But a random pick does better" in " ".join(capsys.readouterr().out.split())

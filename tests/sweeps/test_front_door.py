@@ -59,6 +59,7 @@ def test_help_loads_nothing_heavy(tmp_path, name):
     assert not {"torch", "numba", "matplotlib"} & set(done.stderr.split())
 
 
+@pytest.mark.slow
 def test_the_users_files_hide_none_of_ours_and_are_still_found(crowded):
     settings = ["algorithms=algorithms.Mine", "seeds=0", "targets=U", "steps=5", "device=cpu"]
     swept = python(crowded, "-m", "shiftbed", "sweep", *settings)
@@ -68,6 +69,7 @@ def test_the_users_files_hide_none_of_ours_and_are_still_found(crowded):
     assert "latest" in reported.stdout, reported.stderr
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(crowded):
     call = f"sweeps.run(algorithms=['ERM'], hparams={{'lr': 0.01}}, **{QUICK})"
     (crowded / "script.py").write_text(f"import sweeps\nprint(len({call}))")

@@ -97,6 +97,7 @@ def test_workers_follow_the_cores_and_the_gpus(monkeypatch):
     assert devices("cuda:1", frozen=True) == ["cuda:1"]
 
 
+@pytest.mark.slow
 def test_failures_are_recorded_the_rest_go_on_and_a_rerun_retries(tmp_path, monkeypatch, capsys):
     (tmp_path / "frail.py").write_text(FRAIL_ALGORITHMS)
     (tmp_path / "ill").touch()

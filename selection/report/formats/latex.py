@@ -1,7 +1,6 @@
 """LaTeX that compiles as it is, and also serves `\\input`."""
 
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -67,11 +66,7 @@ def _document(floats: str) -> str:
 def _section(section: Section) -> str:
     """What speaks to the author, and not to a paper's reader, is in comments."""
     remarks = [section.title, *section.answer.paragraphs, *section.warnings, *section.notes]
-    wrapped = (
-        textwrap.wrap(one_line(x), 98, break_long_words=False, break_on_hyphens=False)
-        for x in remarks
-    )
-    blocks = ["".join(f"% {line}\n" for lines in wrapped for line in lines)]
+    blocks = ["".join(f"% {escape(each)}\n" for each in remarks)]
     for grid in section.grids:
         blocks += _floats(section.title, grid, section.caption if grid is section.grids[0] else "")
     if not section.grids:

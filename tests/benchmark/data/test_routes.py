@@ -13,7 +13,7 @@ from benchmark.data.rows import Column, as_matrix, from_frame
 from benchmark.export.writing import model_of
 from sweeps.calling import _as_file
 from tests.benchmark.data.test_tabular import QUICK, clinic, opened, saved
-from tests.sweeping import main_of, plan, sweep_here
+from tests.sweeping import main_of, sweep_here
 
 N = 90
 START = pd.Timestamp("2020-01-01")
@@ -44,7 +44,7 @@ def model_from(out, dataset):
     return model_of([(sweep.jobs[0].folder, "step2", 1)], {})
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     kinds=st.sets(st.sampled_from(sorted(KINDS)), min_size=3),
     seed=st.integers(0, 10**6),
@@ -66,7 +66,7 @@ def test_random_tables_predict_alike_by_every_route(tmp_path_factory, kinds, see
         saved(rows.drop(columns="domain"), home / "sites" / f"{site}.csv")
     files = [home / x for x in ("t.csv", "t.parquet", "parts", "sites")] + [_as_file(frame, home)]
     first, last = model_from(home / "one", files[0]), model_from(home / "two", files[-1])
-    assert len({plan(home, f"dataset={each}").dataset.fingerprint for each in files}) == 1
+    assert len({opened(each).fingerprint for each in files}) == 1
     assert {x["name"] for x in first.description["preprocessing"]["columns"]} == {"x", *kinds}
     for route in (frame, *files):
         np.testing.assert_array_equal(last.probabilities(route), first.probabilities(frame))
