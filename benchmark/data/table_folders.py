@@ -12,7 +12,7 @@ from benchmark.common import cells
 from benchmark.common.arrays import siblings_of
 from benchmark.common.errors import UserError
 from benchmark.common.tables import FileTable, Lacking
-from benchmark.data.folders import NOTES, is_hidden
+from benchmark.data.folders import IMAGE_SUFFIXES, NOTES, is_hidden
 from benchmark.data.names import ColumnNames, column_key
 from benchmark.data.rows import MAX_BYTES, read_cells, with_nulls
 
@@ -65,6 +65,12 @@ def _part(folder: Path, file: Path, names: ColumnNames, lacking: Lacking, gaps: 
         keys.setdefault("domain", _TABLE.sub("", steps[0]))
     read = read_cells(file, lambda header: lacking([*header, *keys]), names.encoding, gaps)
     table, own = _with_points(read.cells), {*map(column_key, read.cells.column_names)}
+    for name in (x for x in table.column_names if names.part_of(x) == "path" and len(table)):
+        if str(table[name][0]).lower().endswith(IMAGE_SUFFIXES):
+            raise UserError(
+                "It lists images. Join such files in one manifest, with a column of domains; or, "
+                "for their other columns alone, set columns.path=none."
+            )
     for key, value in keys.items():
         if column_key(key) not in own:
             table = table.append_column(key, pa.repeat(value.replace(_NO_KEY, ""), len(table)))

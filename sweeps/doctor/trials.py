@@ -76,7 +76,7 @@ def _trainer(
 def _logits(name: str, protocol: Protocol, device: str) -> tuple[np.ndarray, np.ndarray]:
     """Before and after a few steps, half of them past any switch in the schedule."""
     specs = ALGORITHMS[name].Hyperparameters.specs()
-    switches = {key: _STEPS // 2 for key, spec in specs.items() if spec.unit == "steps"}
+    switches = {key: _STEPS // 2 for key, x in specs.items() if x.unit == "steps" and x.default}
     with CpuDraws(), without_tf32():
         trainer = _trainer(name, {**switches, "batch_size": 8}, protocol, device, 20)
         before = trainer.evaluator.evaluate(0, is_source=True).predictions.logits

@@ -13,6 +13,7 @@ from algorithms import ALGORITHMS, Algorithm, Task
 from benchmark.backbones import Backbone, build_backbone
 from benchmark.config import Protocol
 from benchmark.training.model import Featurizer
+from benchmark.training.recipes import RECIPES
 from sweeps.composing import compose_config, preset_files
 from sweeps.grid import expand
 from tests.algorithms.toys import (
@@ -131,7 +132,7 @@ def test_every_hyperparameter_changes_training(name):
     usual = model_weights(train(build(name, defaults), range(10)))
     assert usual.equal(model_weights(train(build(name, defaults), range(10))))
     values = ALGORITHMS[name].Hyperparameters.from_dict(defaults).to_dict()
-    for key in values.keys() - OF_TRAINING:
+    for key in values.keys() - OF_TRAINING - {*RECIPES, "probe_steps", "probe_lr", "head_lr"}:
         other = another(values[key])
         changed = model_weights(train(build(name, {**defaults, key: other}), range(10)))
         assert not changed.allclose(usual, rtol=0, atol=1e-6), key

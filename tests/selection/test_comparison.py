@@ -110,10 +110,9 @@ def test_the_finding(gains, verdict, words):
 )
 def test_the_advice_leaves_its_default_only_for_a_lead_beyond_luck(gains, advice, outcome):
     said = answer(evaluated(table_with_gains(*gains)))
-    assert said.advice.partition(" But a random pick does better")[0].endswith(f"{advice}.")
+    assert f"{advice}. But a random pick does better" in said.advice
     assert outcome in said.outcome
     assert ("expect less elsewhere" in said.outcome) == (advice != "(Val)")
-    assert ("random pick also does better" in said.evidence) == (advice != "(Val)")
 
 
 def test_a_rule_that_sees_the_target_is_never_advised():

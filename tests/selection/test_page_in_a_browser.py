@@ -256,6 +256,7 @@ def test_long_and_chinese_names_fit_filter_and_download(opened):
         for at, name in enumerate(names):
             listing.get_by_label("Target").select_option(value=name)
             assert column(listing, "Run") == [f"run{at}"]
+        listing.get_by_label("Target").select_option("All")
         targets = [x["Target"] for x in csv.DictReader(saved(page, listing, "CSV").splitlines())]
         assert targets == [CHINESE, LONG, "'=1+1, <i>", "two  spaces "]
         page.set_viewport_size({"width": A4, "height": 800})

@@ -15,7 +15,7 @@ SWEEP = ["algorithms=ERM", "hparams.lr=0.01", "seeds=0", "targets=U", "steps=11"
 
 def shown(html):
     """By row of the data set."""
-    found = re.findall(r'image/jpeg;base64,([^"]*)">.*?, no\. (\d+)', html, re.DOTALL)
+    found = re.findall(r'image/jpeg;base64,([^"]*)">.*?, sample (\d+)', html, re.DOTALL)
     return {int(row): Image.open(io.BytesIO(base64.b64decode(image))) for image, row in found}
 
 
@@ -32,7 +32,7 @@ def test_a_sweeps_page_shows_its_errors_images_until_they_are_left_out(tmp_path)
     assert shown(render([sweep.folder.table()], "html", thumbnails=False)) == {}
 
     run_sweeps([plan(tmp_path, *SWEEP, "thumbnails=false")])
-    assert "taken for" in page.read_text()
+    assert ("taken for" in page.read_text(), ", sample " in page.read_text()) == (True, False)
     assert (shown(page.read_text()), sweep.folder.thumbnails_path.exists()) == ({}, False)
     run_sweeps([sweep])
     assert shown(page.read_text()).keys() == images.keys()

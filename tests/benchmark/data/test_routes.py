@@ -125,6 +125,9 @@ def test_sites_files_may_differ_in_order_case_and_decimal_mark(tmp_path):
     saved(c.drop(columns="pulse"), folder / "d.csv")
     with pytest.raises(UserError, match=r"a.csv has a column 'pulse', and d.csv has not"):
         opened(folder)
+    saved(c.assign(path="1.png"), folder / "d.csv")
+    with pytest.raises(UserError, match=r"d.csv: It lists images"):
+        opened(folder)
 
 
 def test_rs_row_numbers_need_no_name(tmp_path):
