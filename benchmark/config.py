@@ -109,6 +109,7 @@ class RunConfig(Trial):
     source_digest: str = ""  # of a user's own algorithm
     # For a run that trains nothing: by each soup's name, the RUN/CANDIDATE that it takes, in order.
     soups: dict[str, list[str]] = field(default_factory=dict, compare=False)
+    soup_origin: dict[str, str] = field(default_factory=dict, compare=False)  # columns of each
 
     def sources(self, domains: Sequence[str]) -> list[int]:
         return self.protocol.sources_among(domains, (self.target, self.held_out))
@@ -138,7 +139,11 @@ class RunConfig(Trial):
         return "-".join([*words, digest(settings, 10)])
 
     def name(self, fingerprint: str) -> str:
-        made_from = [fingerprint, TRAINING_VERSION, self.soups or self.source_digest]
+        made_from = [
+            fingerprint,
+            TRAINING_VERSION,
+            [self.soups, self.soup_origin] if self.soups else self.source_digest,
+        ]
         return f"{self.slot()}-{digest(made_from, 8)}"
 
 

@@ -94,7 +94,8 @@ def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> flo
 def _worst_group(
     column: str, probabilities: np.ndarray, labels: np.ndarray, groups: Groups
 ) -> float:
-    return float(min(_hit_rates(probabilities, labels, groups[column]), default=math.nan))
+    parts = groups.get(column, np.full(len(labels), -1))  # Shared predictions have none.
+    return float(min(_hit_rates(probabilities, labels, parts), default=math.nan))
 
 
 _BUILT_IN = (

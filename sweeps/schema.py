@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+import pandas as pd
+
 from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS, Execution, Protocol, Tuning
 from benchmark.data.names import ColumnNames
@@ -85,6 +87,10 @@ class SweepConfig(Execution, Tuning):
         super().check()
         self.scoring.check()
         check_choice("task", self.columns.task or TASKS[0], TASKS)
+        try:
+            pd.to_datetime("x", format=self.columns.date_format or None, errors="coerce")
+        except ValueError as error:
+            raise UserError(f"columns.date_format is one such as '%d/%m/%Y': {error}.") from None
         check_choice("search", self.search, ("grid", "random"))
         check_choice("reported_split", self.reported_split, ("whole", "train"))
         check_choice("launcher", self.launcher.name, ("local", "slurm"))
@@ -98,7 +104,8 @@ class SweepConfig(Execution, Tuning):
             raise UserError(
                 "A sweep scores the features. For a layer, run: shiftbed rescore --layer"
             )
-        starts_apart = self.search == "random" and (self.frozen or self.weights == "random")
+        is_fresh = self.frozen or self.weights == "random" or self.backbone in ("cnn", "mlp")
+        starts_apart = is_fresh and self.search == "random"
         if self.soups and (self.split_per_run or starts_apart or not self.keep_weights):
             raise UserError(
                 "Soups need the weights of runs that share their split and their backbone's first "

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from algorithms import ALGORITHMS
 from benchmark.common.console import warn
 from benchmark.store.naming import SOUP, Trial
 from benchmark.training.soup import can_join
@@ -15,19 +16,26 @@ _SHARED = ("holdout_fraction", "freeze_bn")
 
 
 def with_soups(sweep: Sweep) -> Sweep:
-    rows = sweep.folder.table([sweep.plan]).pickable
-    rows = rows[rows["algorithm"].map({x: can_join(x) for x in set(rows["algorithm"])})]
+    whole = sweep.folder.table().pickable
+    # The study's earlier sweeps may have had a user's algorithm that can't be imported now.
+    known = {*ALGORITHMS, *(job.config.algorithm for job in sweep.jobs)} & set(whole["algorithm"])
+    rows = whole[whole["algorithm"].isin([*filter(can_join, known)])]
     shared = [
         {x: y for x, y in json.loads(text).items() if x in _SHARED} for text in rows["hparams"]
     ]
-    rows, runs = rows[[each == shared[0] for each in shared]], []
+    rows, runs = rows.loc[[each == shared[0] for each in shared]], []
     for (target, seed), own in rows.groupby(["target", "seed"]):
         if own["run"].nunique() > 1:
             orders = {x.name: x.offered(Pool.of(own), Settings()) for x in SOUPS.values()}
             soups = {name: order for name, order in orders.items() if order}
             trial = Trial(algorithm="ERM", hparams=shared[0], averaging=SOUP, target=target)
             run = replace(sweep.jobs[0].config, **vars(trial), source_digest="", soups=soups)
-            runs.append(replace(run, seed=int(seed)))
+            pool = whole["run"][(whole["target"] == target) & (whole["seed"] == seed)]
+            origin = {
+                "soup_pool": json.dumps(sorted(set(pool))),
+                "soup_scoring": sweep.plan.scoring_key,
+            }
+            runs.append(replace(run, seed=int(seed), soup_origin=origin))
     if not runs:
         warn("There are no soups, as no seed has two runs of a backbone with a linear head.")
     jobs, planned = jobs_of(runs, sweep.folder, sweep.dataset)

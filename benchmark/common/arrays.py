@@ -122,6 +122,8 @@ def _is_torchs(path: Path) -> bool:
 
 def _from_torch(path: Path) -> NamedArrays:
     def as_array(value: Any) -> np.ndarray:
+        if isinstance(value, list) and value and hasattr(value[0], "detach"):
+            raise UserError("It holds a list of tensors. Join them with torch.cat, and save that.")
         is_float_tensor = hasattr(value, "detach") and value.is_floating_point()
         return np.asarray(value.detach().float() if is_float_tensor else value)
 

@@ -9,10 +9,12 @@ import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 PARTIAL_SUFFIX = ".partial"
+_FILES_TO_JUDGE = 1000
 
 
 def user_path(text: str) -> Path:
@@ -59,11 +61,15 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
 
 
 def is_private(path: Path) -> bool:
-    """Whether its mode, or that of a folder above it, keeps other users out."""
+    """Whether its mode keeps other users out, or that of a folder above it or a file in it."""
     with suppress(OSError):
         real = path.resolve(strict=True)
+        inside = (
+            Path(x, name) for x, _, names in os.walk(real) for name in names if name[0] != "."
+        )
+        files = (x for x in (real, *islice(inside, _FILES_TO_JUDGE)) if x.exists())
         is_reached = all(folder.stat().st_mode & stat.S_IXOTH for folder in real.parents)
-        return not (is_reached and real.stat().st_mode & stat.S_IROTH)
+        return not (is_reached and all(file.stat().st_mode & stat.S_IROTH for file in files))
     return False
 
 

@@ -69,7 +69,7 @@ def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> 
         if pa.types.is_float64(raw.type) and (raw[:100].to_numpy(False) % 1 > 0).any():
             continue
         if coded(*texts(raw.drop_null()[:100])) and not cells.is_list(raw):
-            (distinct, places), formats = texts(raw), times.formats_of(raw)
+            (distinct, places), formats = texts(raw), times.formats_of(raw, names.date_format)
             # Dates meet by chance, where a birth date comes with each of a patient's visits.
             is_time = formats == [times.DURATION] or (formats and 4 * len(distinct) > 3 * len(raw))
             if not is_time and (column := coded(distinct, places[order])):

@@ -31,9 +31,11 @@ def read_listing(
         table.check_classes(row.get("label", "") for row in rows if "label" in required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    files = Locator(user_path(names.image_root) if names.image_root else path.parent).locate(
-        [row["path"] for row in rows]
-    )
+    written = [row["path"] for row in rows]
+    files = Locator(path.parent).locate(written)
+    # The setting is the training data's, and a new site's files may lie beside its own manifest.
+    if names.image_root and ("label" in required or not any(map(os.path.exists, files))):
+        files = Locator(user_path(names.image_root)).locate(written)
     if not any(map(os.path.exists, files)):
         raise UserError(
             f"None of the files that {path} lists is there, such as {files[0]}. If its paths start "

@@ -1,6 +1,7 @@
 """From what the user named to a data set."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -48,13 +49,7 @@ def _open_own(path: Path, request: DataRequest) -> Dataset:
         return open_table(path, request.columns, request.cache_dir)
     if request.dataset and path.is_dir():
         root = path.resolve()
-        try:
-            scan = scan_folder(root)
-        except UserError:
-            if not image_lists(root):
-                raise
-            scan = Scan(read_lists(root, request.columns), [])
-        return _from_files(composed(root.name), scan, request)
+        return _from_files(composed(root.name), _scan(root, request.columns), request)
     if path.is_file():
         scan = Scan(*read_manifest(path, request.columns))
         check_task(str(path), Counter(x.label for x in scan.samples), request.columns.task)
@@ -63,6 +58,21 @@ def _open_own(path: Path, request: DataRequest) -> Dataset:
         f"'{request.dataset}' is not a known data set, a folder or a file. "
         + suggest(request.dataset, all_cards())
     )
+
+
+def _scan(root: Path, names: ColumnNames) -> Scan:
+    """By its folders, unless it has lists of images that give other classes."""
+    try:
+        scan = scan_folder(root)
+    except UserError:
+        if not image_lists(root):
+            raise
+        return Scan(read_lists(root, names), [])
+    with suppress(UserError):  # They may be lists of another copy.
+        listed = read_lists(root, names) if image_lists(root) else []
+        if {each.label for each in listed} - {each.label for each in scan.samples}:
+            return Scan(listed, ["The classes are those of the lists, and not the folders."])
+    return scan
 
 
 def _open_public(card: Card, request: DataRequest) -> Dataset:

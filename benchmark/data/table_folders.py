@@ -6,18 +6,21 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
 from benchmark.common import cells
 from benchmark.common.arrays import siblings_of
 from benchmark.common.errors import UserError
 from benchmark.common.tables import FileTable, Lacking
+from benchmark.data import times
 from benchmark.data.folders import IMAGE_SUFFIXES, NOTES, is_hidden
 from benchmark.data.names import ColumnNames, column_key
 from benchmark.data.rows import MAX_BYTES, read_cells, with_nulls
 
 _TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|pq|npz|npy|mat|pt|pth|safetensors)(\.gz)?$")
 _NUMBERED_PART = re.compile(r"part[-._]|.*=")  # It is no site's name.
+_MAY_BE_TABLE = re.compile(r"(?i)(?!readme|licen[cs]e|citation|notes).*\.(txt|jsonl|xlsx?)")
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -44,6 +47,11 @@ def read_tables(path: Path, names: ColumnNames, lacking: Lacking, gaps: bool = F
         return read_cells(path, lacking, names.encoding, gaps)
     if not (files := table_files(path)):
         raise UserError("It is no table, and no folder of tables. Give CSV or Parquet files.")
+    for other in (x for x in sorted(path.rglob("[!.~]*")) if _MAY_BE_TABLE.fullmatch(x.name)):
+        raise UserError(
+            f"{other.relative_to(path)} may be a table, and is not named as CSV or Parquet. Save "
+            "it as one of those, or move it out."
+        )
     if sum(file.stat().st_size for file in files) > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     parts, siblings = {}, {x for file in files for x in siblings_of(file).values()}
@@ -64,7 +72,10 @@ def _part(folder: Path, file: Path, names: ColumnNames, lacking: Lacking, gaps: 
     if names.domain == "domain" and not _NUMBERED_PART.match(steps[0]):
         keys.setdefault("domain", _TABLE.sub("", steps[0]))
     read = read_cells(file, lambda header: lacking([*header, *keys]), names.encoding, gaps)
-    table, own = _with_points(read.cells), {*map(column_key, read.cells.column_names)}
+    table, own = (
+        _with_plain_times(_with_points(read.cells), names),
+        {*map(column_key, read.cells.column_names)},
+    )
     for name in (x for x in table.column_names if names.part_of(x) == "path" and len(table)):
         if str(table[name][0]).lower().endswith(IMAGE_SUFFIXES):
             raise UserError(
@@ -85,6 +96,19 @@ def _with_points(table: pa.Table) -> pa.Table:
     if cells.usual_decimal_mark(columns[at] for at in numeric) == ",":
         for at in numeric:
             table = table.set_column(at, table.field(at).name, cells.plainly(columns[at], ",")[0])
+    return table
+
+
+def _with_plain_times(table: pa.Table, names: ColumnNames) -> pa.Table:
+    """One site may write the day first, and another the month."""
+    for at, name in enumerate(table.column_names):
+        if names.part_of(name) or names.has_codes(name):
+            continue
+        column = with_nulls(cells.plain_column(table[at]))
+        if format := times.time_format(name, column, names.date_format):
+            micro = pa.array(np.round(times.days(name, column, format) * 86400e6), from_pandas=True)
+            kind = (pa.duration if format == times.DURATION else pa.timestamp)("us")
+            table = table.set_column(at, name, micro.cast(pa.int64(), safe=False).cast(kind))
     return table
 
 

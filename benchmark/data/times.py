@@ -19,7 +19,7 @@ _MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ 
 _USUAL_FORMAT = re.compile(r"(?!%Y.%d|%m\.%d)(?=.*%Y)(?=.*%d).*%[mbB].*")
 
 
-def formats_of(column: pa.Array) -> list[str]:
+def formats_of(column: pa.Array, stated: str = "") -> list[str]:
     """The ways to read it that its type or its first cell allows. Empty cells are null."""
     if pa.types.is_temporal(column.type):
         return [
@@ -28,6 +28,8 @@ def formats_of(column: pa.Array) -> list[str]:
     first = next(filter(None, (x.as_py() for x in column)), "") if is_text(column) else ""
     if _ISO.match(first) or _DURATION.fullmatch(first):
         return [ISO if _ISO.match(first) else DURATION]
+    if first and stated and pd.notna(pd.to_datetime(first, format=stated, errors="coerce")):
+        return [stated]
     if not _MAY_BE_DATE.fullmatch(first[:40]):
         return []
     with warnings.catch_warnings(action="ignore"):
@@ -47,26 +49,22 @@ def _read(column: pa.Array, format: str) -> np.ndarray:
     else:
         dates = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
         # pandas would take a bare year, or any number like one, for a date.
-        spans = dates.where(cells.str.len() >= len("1/5/2020")) - pd.Timestamp(
-            0, unit="s", tz="UTC"
-        )
+        spans = dates.where(
+            cells.str.len() >= len("1/5/2020" if format == ISO else "")
+        ) - pd.Timestamp(0, unit="s", tz="UTC")
     return (spans / day).to_numpy(float)[coded.indices.to_numpy()]
 
 
 def time_format(name: str, column: pa.Array, stated: str = "") -> str:
     """The one that most of its cells have, so that a slip in one is named. Else empty."""
-    if not (formats := formats_of(column)):
+    if not (formats := formats_of(column, stated)):
         return ""
-    if stated and formats[0] not in (ISO, DURATION):
-        formats.insert(0, stated)
     readings = {format: _read(column, format) for format in formats}
     counts = {format: np.isfinite(each).sum() for format, each in readings.items()}
     best, *rivals = (format for format in counts if counts[format] == max(counts.values()))
     if 2 * counts[best] <= len(column) - column.null_count:
         return ""
-    if best != stated and any(
-        not np.array_equal(readings[best], readings[x], equal_nan=True) for x in rivals
-    ):
+    if any(not np.array_equal(readings[best], readings[x], equal_nan=True) for x in rivals):
         raise UserError(
             f"The dates in '{name}', such as {column.drop_null()[0]}, may begin with the day or "
             f"the month. Write them as YYYY-MM-DD, or train with columns.date_format='{best}' or "
@@ -77,7 +75,7 @@ def time_format(name: str, column: pa.Array, stated: str = "") -> str:
 
 def days(name: str, column: pa.Array, trained_as: str) -> np.ndarray:
     """A site may write its dates in another way than the training table."""
-    format = time_format(name, column, "" if trained_as == ISO else trained_as)
+    format = time_format(name, column, "" if trained_as in (ISO, DURATION) else trained_as)
     is_alike = format and (format == DURATION) == (trained_as == DURATION)
     values = _read(column, format) if is_alike else np.full(len(column), np.nan)
     if len(bad := np.flatnonzero(np.isnan(values) & np.asarray(column.is_valid()))):

@@ -77,4 +77,4 @@ def _is_local(key: str, value: str) -> bool:
     if key in ("dataset", "weights"):  # Their other values are plain names.
         return bool(re.search(r"[/\\.~]", value))
     is_path = re.search(r"(^|[\s:,='\"\[])(~|\.{0,2}/)", value)
-    return key in ("data_dir", "out", "cache_dir") or bool(is_path)
+    return key.endswith(("data_dir", "cache_dir", "image_root")) or key == "out" or bool(is_path)

@@ -31,7 +31,8 @@ def _coarse(logits: np.ndarray) -> bytes:
     return np.maximum(steps, gaps > 0).astype(np.uint8).T.tobytes()
 
 
-def write_packed(folder: Path, parts: Iterable[Part], groups: Mapping[str, np.ndarray]) -> None:
+def write_packed(folder: Path, parts: Iterable[Part]) -> None:
+    """Not the samples' groups, which are a table's own values."""
     rows = [
         {"run": run, "candidate": candidate, "part": part, "logits": _coarse(arrays["logits"])}
         # Runs share these, and Parquet stores a repeated value once.
@@ -43,8 +44,7 @@ def write_packed(folder: Path, parts: Iterable[Part], groups: Mapping[str, np.nd
     ]
     if not rows:
         raise UserError("These candidates have no predictions. Give a sweep's own folder.")
-    notes = {"groups": {name: codes.tolist() for name, codes in groups.items()}}
-    write_bytes(folder / PACKED_NAME, as_parquet(pa.Table.from_pylist(rows), notes, level=15))
+    write_bytes(folder / PACKED_NAME, as_parquet(pa.Table.from_pylist(rows), {}, level=15))
 
 
 def unpacked(table: CandidateTable) -> StudyFolder | None:
@@ -63,8 +63,7 @@ def unpacked(table: CandidateTable) -> StudyFolder | None:
 
 
 def _unpack(packed: Path, table: CandidateTable, study: StudyFolder) -> None:
-    rows, notes = read_parquet(packed)
-    study.write_groups({name: np.array(x, np.int32) for name, x in notes["groups"].items()})
+    rows, _ = read_parquet(packed)
     for row in rows.to_pylist():
         if not all(_PLAIN_NAME.fullmatch(row[name]) for name in ("run", "candidate", "part")):
             raise DamagedFileError(packed)

@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import PARTIAL_SUFFIX, slug
+from benchmark.common.files import PARTIAL_SUFFIX, digest, slug
 from benchmark.store.files import (
     DamagedFileError,
     is_held,
@@ -91,7 +91,8 @@ class RunFolder:
         return self.path / "weights" / f"{candidate}.safetensors"
 
     def _snapshot_path(self, candidate: str, part: str, layer: str = "") -> Path:
-        return self.path / "snapshots" / (layer and slug(layer)) / f"{candidate}.{part}.safetensors"
+        folder = self.path / "snapshots" / (layer and f"{slug(layer)}-{digest(layer, 8)}")
+        return folder / f"{candidate}.{part}.safetensors"
 
     def _scores_path(self, key: str, candidate: str, suffix: str) -> Path:
         return self.path / "scores" / key / f"{candidate}.{suffix}"

@@ -14,7 +14,7 @@ RECIPES = ("frozen_stages", "frozen_blocks", "lora_rank")
 
 
 def apply_recipes(network: nn.Module, hp: Hyperparameters) -> set[str]:
-    """Returns the names of the parameters that it froze."""
+    """Returns the names of the network's own parameters that it froze."""
     if not any(getattr(hp, name) for name in RECIPES):
         return set()
     stages, blocks = [stage.end for stage in find_stages(network)], find_blocks(network)
@@ -22,7 +22,8 @@ def apply_recipes(network: nn.Module, hp: Hyperparameters) -> set[str]:
         _add_adapters(network, hp.lora_rank)
     _freeze_through(network, stages, hp.frozen_stages, "frozen_stages")
     _freeze_through(network, blocks, hp.frozen_blocks, "frozen_blocks")
-    return {name for name, each in network.named_parameters() if not each.requires_grad}
+    frozen = (name for name, each in network.named_parameters() if not each.requires_grad)
+    return {name for name in frozen if ".lora_" not in name}  # An adapter was never pretrained.
 
 
 def _freeze_through(network: nn.Module, ends: Sequence[nn.Module], count: int, name: str) -> None:

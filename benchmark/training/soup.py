@@ -62,6 +62,7 @@ class Soups(NetworkLearner):
     def facts(self) -> dict[str, Any]:
         offered = {each.partition("/")[0] for soup in self.config.soups.values() for each in soup}
         return {
+            **self.config.soup_origin,
             "soup": self._name,
             "soup_members": json.dumps(self._members),
             "soup_offered": json.dumps(sorted(offered)),

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import LACK_COLUMN, CandidateTable, runs_in
+from benchmark.store.candidates import LACK_COLUMN, CandidateTable
 from benchmark.store.naming import NO_TARGET
+from benchmark.store.studies import scoring_key
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
 from selection.evaluation.merge import versions_apart
@@ -26,6 +27,7 @@ from selection.methods import (
     ENSEMBLE,
     ENSEMBLES,
     PLAIN_ENSEMBLE,
+    SOUPS,
     Ensemble,
     Members,
     Method,
@@ -275,9 +277,18 @@ class Evaluation:
 
 
 def _made_of(soups: pd.DataFrame, table: CandidateTable) -> Pool | None:
-    """The soups that were offered no other runs than the table's."""
-    runs = runs_in(table)
-    kept = [runs.issuperset(json.loads(each)) for each in soups.get("soup_offered", ())]
+    """The soups that the table's runs and scores would give again."""
+    if soups.empty or table.rows.empty:
+        return None
+    pools = table.pickable.groupby(["target", "seed"])["run"].agg(set)
+
+    def is_current(soup: Any) -> bool:
+        runs = pools.get((soup.target, soup.seed), set())
+        reads_v = SOUPS[soup.soup].order != BASELINE
+        is_of_these = set(json.loads(soup.soup_offered)) <= runs <= set(json.loads(soup.soup_pool))
+        return is_of_these and not (reads_v and soup.soup_scoring != scoring_key(table.scoring))
+
+    kept = list(map(is_current, soups.itertuples()))
     return Pool.of(soups[kept]) if any(kept) else None
 
 

@@ -8,16 +8,15 @@ from benchmark.common.console import cannot_write, check_ours, say, write_file
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import read_feature_counts, write_feature_counts
 from benchmark.store.candidates import (
-    FOLDER_COLUMN,
     TABLE_NAME,
     CandidateTable,
     read_table,
     write_table,
 )
 from benchmark.store.packing import PACKED_NAME, write_packed
-from benchmark.store.studies import StudyFolder
-from selection.evaluation import self_contained
+from selection.evaluation import EvaluationSettings, self_contained
 from selection.evaluation.merge import merge_tables
+from selection.evaluation.narrowing import narrowed
 from selection.predictions.reading import packed_parts
 from selection.report import SIGNATURE, render
 from selection.report.figures.expansion import expansion_plate
@@ -30,25 +29,21 @@ _ALGORITHMS_IN_THE_PAPER = 5
 def save_tables(
     tables: Sequence[CandidateTable],
     folder: Path,
-    members: int | None = None,
+    settings: EvaluationSettings,
     predictions: bool = False,
 ) -> None:
-    studies = merge_tables(tables)
+    """Only the runs that the settings count."""
+    studies = narrowed(merge_tables(tables), settings.algorithms, settings.exclude, settings.seeds)
     for name, table in studies.items():
         path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
         try:
-            table = self_contained(table, members)
+            table = self_contained(table, settings.members)
             if predictions or path.with_name(PACKED_NAME).exists():
-                write_packed(path.parent, packed_parts(table.rows), _groups(table))
+                write_packed(path.parent, packed_parts(table.rows))
             write_table(path, table)
         except OSError as error:
             raise cannot_write(path, error) from None
         say(f"Saved {path}")
-
-
-def _groups(table: CandidateTable) -> dict:
-    runs = table.rows[FOLDER_COLUMN].dropna() if FOLDER_COLUMN in table.rows else ()
-    return StudyFolder(Path(min(runs)).parents[1]).read_groups() if len(runs) else {}
 
 
 def save_counts(runs: Path, results: Path) -> Iterator[Path]:

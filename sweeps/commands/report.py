@@ -136,7 +136,7 @@ def run(options: argparse.Namespace) -> None:
     if options.save:
         from selection.report.storing import save_tables
 
-        save_tables(tables, options.save, options.members, options.predictions)
+        save_tables(tables, options.save, Options(**settings), options.predictions)
     if options.output:
         write_file(options.output, report)
         say(f"Wrote {options.output}")

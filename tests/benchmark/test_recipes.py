@@ -80,14 +80,21 @@ def test_stages_and_blocks_are_frozen_in_order():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["lora_rank=2", "frozen_blocks=1"])
+@pytest.mark.parametrize(
+    "recipe", ["lora_rank=2", "frozen_blocks=1", "lora_rank=2 frozen_blocks=1"]
+)
 @pytest.mark.parametrize("from_file", [False, True])
 def test_a_part_trains_resumes_and_exports_as_a_plain_network(tmp_path, recipe, from_file):
     name, network = saved(tmp_path, "dinov2", VIT | {"num_hidden_layers": 2})
     data, weights = write_images(tmp_path / "data"), f"{name}/model.safetensors"
     settings = [*TINY, f"dataset={data}", f"backbone={name}", "image_size=32", "steps=6"]
     settings += [f"weights={weights if from_file else 'pretrained'}", "algorithms=CORAL"]
-    settings += ["targets=a", f"hparams.{recipe}", "hparams.probe_steps=3", "hparams.lr=0.02"]
+    settings += [
+        "targets=a",
+        *(f"hparams.{x}" for x in recipe.split()),
+        "hparams.probe_steps=3",
+        "hparams.lr=0.02",
+    ]
     whole = sweep_here(tmp_path / "whole", *settings, "hparams.mmd_gamma=1")
     parted = plan(tmp_path / "parted", *settings, "hparams.mmd_gamma=1")
     parted.record()

@@ -123,11 +123,29 @@ def test_another_layer_and_distance_are_scored_from_stored_weights(study, tmp_pa
     np.testing.assert_allclose(find_tables(folder)[0].rows.v_mean, before.v_mean, atol=2e-3)
     assert main_of("rescore")([folder, "--layer", "logits", "--distance", "wasserstein"]) == 0
     assert "distance=wasserstein, layer=logits" in " ".join(render(find_tables(folder)).split())
+    assert set(evaluated(folder).soups["soup"]) == {"soup", "soup-greedy", "soup-half"}
     assert main_of("rescore")([folder, "--layer", "features", "--distance", "tv"]) == 0
     pd.testing.assert_series_equal(find_tables(folder)[0].rows.v_mean, before.v_mean)
     own = selection.source_features(before.iloc[0])
     training = (x[~own.is_validation] for x in (own.features, own.labels, own.domains))
     assert selection.measure(*training, "paper").variation.mean() == pytest.approx(before.v_mean[0])
+
+
+def test_a_soup_goes_when_its_pool_grows_and_comes_back_of_all_its_runs(study, tmp_path):
+    folder = shutil.copytree(study.folder.path, tmp_path / study.folder.path.name)
+    words = [f"dataset={study.config.dataset}", *SETTINGS, "seeds=0", "targets=a"]
+    more = sweep_here(tmp_path, *words, "algorithms=[SD]")
+    assert ("A", 0) not in set(
+        zip(*map(evaluated(folder).soups.__getitem__, ("target", "seed")), strict=True)
+    )
+    (job,) = (x for x in with_soups(more).jobs if (x.config.target, x.config.seed) == ("A", 0))
+    assert len(job.config.soups["soup"]) == 4
+    assert with_soups(sweep_here(tmp_path / "alone", *words, "algorithms=[MTL]")).jobs == []
+
+
+def test_what_is_saved_is_what_the_filters_leave(study, tmp_path):
+    assert main_of("report")([study.folder.path, "--exclude", "CORAL", "--save", tmp_path]) == 0
+    assert set(find_tables(tmp_path)[0].rows.algorithm) == {"ERM", "MTL"}
 
 
 def test_curves_start_no_new_study(tmp_path):

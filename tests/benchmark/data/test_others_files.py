@@ -147,3 +147,11 @@ def test_iwildcam_is_scored_by_wilds_f1_on_all_test_cameras_together(tmp_path):
     probabilities, labels = np.random.default_rng(0).random((50, 5)), np.arange(50) % 3
     expected = f1_score(labels, probabilities.argmax(1), average="macro", labels=[0, 1, 2])
     assert find_metric(sweep.config.metric).of(probabilities, labels, {}) == pytest.approx(expected)
+
+
+def test_lists_name_the_classes_where_the_folders_are_something_else(tmp_path):
+    write_images(tmp_path, "ab", ["batch0", "batch1"], count=4)
+    for site in "ab":
+        lines = (f"{site}/batch{n // 4}/{n % 4}.png {n % 2}\n" for n in range(8))
+        (tmp_path / f"{site}.txt").write_text("".join(lines))
+    assert opened(tmp_path).classes == ("0", "1")

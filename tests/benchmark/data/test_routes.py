@@ -1,6 +1,8 @@
 """One table gives one model, as CSV, Parquet, a DataFrame or a folder of files."""
 
 import io
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmark.common.errors import UserError
+from benchmark.common.files import is_private
 from benchmark.data.rows import Column, as_matrix, from_frame
 from benchmark.export.writing import model_of
 from sweeps.calling import _as_file
@@ -182,3 +185,32 @@ def test_predictions_line_up_with_the_site_and_carry_its_ids(tmp_path, capsys):
     assert "Row 1 of the column 'Dose' holds 'mg'" in predicted("Dose,pulse,ward\nmg,bpm,\n1,1,\n")
     assert "'Total', is no sample" in predicted("id,Dose,pulse,ward\na,1,1,\nTotal,1,1,\n")
     assert "Two columns are called 'Dose'" in predicted("Dose,Dose,pulse,ward\n1,2,1,\n")
+
+
+def test_each_sites_file_has_its_own_way_with_dates_and_none_is_passed_over(tmp_path):
+    (folder := tmp_path / "sites").mkdir()
+    frame = clinic().assign(
+        seen=START + pd.to_timedelta(7 * np.random.default_rng(0).permutation(120), "D")
+    )
+    for format, (site, rows) in zip(
+        ["%d/%m/%Y", "%m/%d/%Y", None], frame.groupby("domain"), strict=True
+    ):
+        rows.to_csv(folder / f"{site}.csv", index=False, date_format=format)
+    assert opened(folder).fingerprint == opened(saved(frame, tmp_path / "x.csv")).fingerprint
+    frame.to_csv(tmp_path / "y.csv", index=False, date_format="%d/%m/%y")
+    assert (
+        opened(tmp_path / "y.csv", date_format="%d/%m/%y").fingerprint == opened(folder).fingerprint
+    )
+    (folder / "d.xlsx").touch()
+    (folder / "a.csv").write_text((folder / "a.csv").read_text() + "\n")
+    with pytest.raises(UserError, match=r"d.xlsx may be a table"):
+        opened(folder)
+
+
+def test_a_folder_with_a_private_file_is_private():
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        (folder := Path(name)).chmod(0o755)
+        (folder / "a.csv").touch(0o644)
+        assert not is_private(folder)
+        (folder / "b.csv").touch(0o600)
+        assert is_private(folder)
