@@ -78,8 +78,13 @@ _BLAME: dict[type, Literal["sweep", "run"]] = {_SetupError: "sweep", DivergedErr
 class Workbench:
     """Does jobs one after another in this process, and opens the data once for all of them."""
 
-    def __init__(self, context: JobContext, device: str) -> None:
-        self.context, self.device = context, device
+    def __init__(
+        self,
+        context: JobContext,
+        device: str,
+        on_progress: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self.context, self.device, self._on_progress = context, device, on_progress
         keep_freed_memory()
         for plugin in context.plugins:  # One may add the distance to score by.
             load_plugin(plugin)
@@ -144,7 +149,8 @@ class Workbench:
                 if job.config.soups:
                     make = partial(Soups, runs=folder.path.parent)
                 learner = make(job.config, *data)
-                if not train_run(learner, folder, context.execution, score_and_adapt, should_stop):
+                hooks = (score_and_adapt, should_stop, self._on_progress)
+                if not train_run(learner, folder, context.execution, *hooks):
                     return False
         for name in unscored(folder, context.scoring_key):
             score(folder.read_candidate(name))

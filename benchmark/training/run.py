@@ -25,6 +25,7 @@ from benchmark.training.progress import Board, load_checkpoint, save_checkpoint
 
 # Reading a loss makes the host wait for the GPU, so it is read this seldom.
 _LOG_EVERY = 100
+_SECONDS_BETWEEN_REPORTS = 1
 
 
 def train_run(
@@ -33,8 +34,12 @@ def train_run(
     execution: Execution,
     on_candidate: Callable[[Candidate], None] = lambda candidate: None,
     should_stop: Callable[[], bool] = lambda: False,
+    on_progress: Callable[[float], None] = lambda share: None,
 ) -> bool:
-    """Train in a claimed folder. False if it stopped early, at a checkpoint, when asked to."""
+    """Train in a claimed folder. False if it stopped early, at a checkpoint, when asked to.
+
+    `on_progress` is told the share of the steps that is done: at the start, then now and again.
+    """
     clock = last_saved = time.monotonic()
     progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "candidates": [], "losses": []}
     if checkpoint := load_checkpoint(folder):
@@ -52,8 +57,12 @@ def train_run(
     candidate_steps, n_steps = set(learner.candidate_steps), learner.task.n_steps
     curve_every = learner.config.protocol.curve_every
     events = folder.path / "tensorboard" if execution.tensorboard else None
+    last_reported = -math.inf
     with closing(Board(events, progress["losses"])) as board:
         for step in range(progress["step"], n_steps):
+            if (now := time.monotonic()) - last_reported >= _SECONDS_BETWEEN_REPORTS:
+                on_progress(step / n_steps)
+                last_reported = now
             with _without_denormals():
                 terms = learner.update(step)
             if step % (curve_every or _LOG_EVERY) == 0 or step in candidate_steps:

@@ -124,14 +124,16 @@ class _Worker:
         self._send((context, device))
 
     def _send(self, message: object) -> None:
-        with suppress(ConnectionError):  # If it has died, `result` will tell.
+        with suppress(ConnectionError):  # If it has died, `answer` will tell.
             self.connection.send(message)
 
     def begin(self, job: Job) -> None:
         self.job = job
+        self.share_done: float | None = None
         self._send(job)
 
-    def result(self) -> JobResult:
+    def answer(self) -> JobResult | float:
+        """The job's result, or the share of it that is done so far."""
         try:
             return self.connection.recv()
         except (EOFError, ConnectionError):
@@ -166,7 +168,7 @@ def run_locally(
 
     The workers start up while `prepare` runs.
     """
-    backlog, failures = Backlog(jobs, done_before > 0, budget), 0
+    backlog, failures, n_ended = Backlog(jobs, done_before > 0, budget), 0, done_before
     workers: list[_Worker] = []
     try:
         for device in devices[: len(jobs)]:
@@ -177,13 +179,17 @@ def run_locally(
         with progress_bar(done_before + len(jobs), "Training", "run", done_before) as progress:
             while workers:
                 ready = wait([worker.connection for worker in workers], timeout=1)
-                progress.update(0)
                 for worker in [each for each in workers if each.connection in ready]:
-                    result, folder = worker.result(), worker.job.folder
+                    result, folder = worker.answer(), worker.job.folder
+                    if isinstance(result, float):
+                        if worker.share_done is None:  # Resumed steps must not count as speed.
+                            progress.initial += result
+                        worker.share_done = result
+                        continue
                     if result.state == "busy":
                         time.sleep(_BUSY_PAUSE)
                     else:
-                        progress.update()
+                        n_ended += 1
                     if result.state == "failed":
                         failures += 1
                         log = f"\n  Log: {folder.log_path}" if folder.log_path.exists() else ""
@@ -198,6 +204,8 @@ def run_locally(
                             continue
                         workers.append(worker := _Worker(context, worker.device))
                     worker.begin(backlog.take())
+                progress.n = round(n_ended + sum(each.share_done or 0 for each in workers), 2)
+                progress.update(0)
     finally:
         for worker in workers:
             worker.end()

@@ -15,14 +15,23 @@ def _die_with_parent() -> None:
 
 
 def _serve(connection: Connection) -> None:
-    """Receive the import path, then the context and device, then jobs; answer each job."""
+    """Receive the import path, then the context and device, then jobs.
+
+    A job is answered with the shares of it that are done, and at last with its result.
+    """
+
+    def tell(share: float) -> None:
+        with suppress(ConnectionError):  # A sweep that is being stopped is no failure of the run.
+            connection.send(share)
+
     threading.Thread(target=_die_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends us.
     with suppress(EOFError, ConnectionError):
         sys.path[:] = connection.recv()
         from sweeps.jobs import Workbench
 
-        workbench = Workbench(*connection.recv())
+        context, device = connection.recv()
+        workbench = Workbench(context, device, tell)
         connection.send(workbench.perform(connection.recv()))
         gc.collect()
         gc.freeze()  # All imports are done, and the collector need not walk them again.

@@ -13,12 +13,14 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from tqdm import tqdm
 
 from benchmark.config import Execution
 from benchmark.data.cache import cached_array
-from sweeps.launchers.local import worker_devices
+from sweeps.jobs import Workbench
+from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.schema import SweepConfig
-from tests.sweeping import ROOT, main_of, rows_of, sweep_here
+from tests.sweeping import ROOT, main_of, plan, rows_of, sweep_here
 from tests.sweeps.one_node_slurm import wait_for
 
 main = main_of("sweep")
@@ -187,3 +189,29 @@ def test_two_jobs_fill_one_cache_once(tmp_path):
     for user in users:
         user.join()
     assert (len(fills), seen) == (1, [[0, 1, 2, 3, 4]] * 3)
+
+
+SLOW_ALGORITHM = """
+import time
+from algorithms import Algorithm, risk
+
+class Slow(Algorithm):
+    def loss(self, x, y, step):
+        time.sleep(1)
+        return risk(self.domain_logits(x), y), {}
+"""
+
+
+@pytest.mark.slow
+def test_the_bar_counts_steps_and_leaves_resumed_ones_out_of_the_pace(tmp_path, monkeypatch):
+    (tmp_path / "slow.py").write_text(SLOW_ALGORITHM)
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = ["algorithms=[slow.Slow]", "seeds=0", "steps=4", "device=cpu"]
+    settings += ["candidate_every=3", "targets=[U]"]
+    sweep = plan(tmp_path, *settings)
+    (job,) = sweep.jobs
+    assert Workbench(sweep.context, "cpu").perform(job, lambda: True).state == "stopped"
+    drawn = []
+    monkeypatch.setattr(tqdm, "update", lambda bar, _: drawn.append((bar.initial, bar.n)))
+    assert run_locally([job], sweep.context, ["cpu"], 0, lambda: None) == 0
+    assert sorted({*drawn} - {(0, 0)}) == [(0.25, 0.25), (0.25, 0.5), (0.25, 0.75), (0.25, 1)]
