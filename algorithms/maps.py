@@ -82,8 +82,7 @@ def find_stages(network: nn.Module) -> list[Stage]:
     """At most four: a plain stack of blocks, such as a ViT's, is cut in quarters."""
     if len(ends := find_blocks(network)) > _MOST_STAGES:
         ends = [ends[len(ends) * (part + 1) // _MOST_STAGES - 1] for part in range(_MOST_STAGES)]
-    channels_last = str(getattr(network, "output_fmt", "")).endswith("NHWC")
-    return [Stage(end, channels_last) for end in ends]
+    return _as_stages(network, ends)
 
 
 def find_blocks(network: nn.Module) -> list[nn.Module]:
@@ -95,8 +94,12 @@ def find_blocks(network: nn.Module) -> list[nn.Module]:
 def find_stem(network: nn.Module) -> list[Stage]:
     """One, or none. It ends with a ResNet's pooling, or with a transformer's embedding."""
     children = dict(getattr(network, "model", network).named_children())
+    return _as_stages(network, [children[name] for name in _STEMS if name in children][:1])
+
+
+def _as_stages(network: nn.Module, ends: list[nn.Module]) -> list[Stage]:
     channels_last = str(getattr(network, "output_fmt", "")).endswith("NHWC")
-    return [Stage(children[name], channels_last) for name in _STEMS if name in children][:1]
+    return [Stage(end, channels_last) for end in ends]
 
 
 def _ends(network: nn.Module) -> list[nn.Module]:

@@ -221,9 +221,8 @@ def _id_columns(table: pa.Table, features: set[str], names: ColumnNames) -> dict
         and names.part_of(name) not in ("label", "domain")
         and not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
     }
-    named = (
-        x for x in others if is_id_name(x) or x in index_of(table) or names.part_of(x) == "group"
-    )
+    index = index_of(table)
+    named = (x for x in others if is_id_name(x) or x in index or names.part_of(x) == "group")
     if found := {name: cells for name in named if any(cells := _as_text(others[name]))}:
         return found
     for name, column in others.items():
