@@ -46,7 +46,7 @@ else ifneq ($(strays),)
 $(warning $(strays) only sets the environment: $(advice))
 endif
 
-.PHONY: doctor sweep status report tables test test-slow lint bench install
+.PHONY: doctor sweep status report tables test test-slow lint bench suite install
 
 sweep: $(INSTALLED)
 	@$(with_args) $(BIN)/python -m shiftbed sweep $(call setting,dataset,DATASET) $(call setting,preset,PRESET) \
@@ -79,6 +79,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	@$(with_args) $(BIN)/python -m tests.bench $(if $(value DATA_DIR),--data-dir $(call quote,$(value DATA_DIR))) "$$@"
+
+suite: $(INSTALLED)
+	@$(with_args) $(BIN)/python -m tests.bench.suite $(if $(value DATA_DIR),--data-dir $(call quote,$(value DATA_DIR))) "$$@"
 
 install: $(INSTALLED)
 

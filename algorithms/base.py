@@ -39,13 +39,20 @@ class Switch:
 
 
 def risks(logits: Tensor, y: Tensor) -> Tensor:
-    """Each domain's mean cross-entropy, from logits [domain, batch, class]."""
+    """Each domain's mean loss, from logits [domain, batch, class].
+
+    That is the cross-entropy; or, for labels that are floats, the squared error of one output.
+    """
+    if y.is_floating_point():
+        return (logits[..., 0] - y).square().mean(1)
     losses = nn.functional.cross_entropy(logits.flatten(0, 1), y.flatten(), reduction="none")
     return losses.view(y.shape).mean(1)
 
 
 def risk(logits: Tensor, y: Tensor) -> Tensor:
-    """The mean cross-entropy over all domains."""
+    """The mean loss over all domains."""
+    if y.is_floating_point():
+        return nn.functional.mse_loss(logits.flatten(), y.flatten())
     return nn.functional.cross_entropy(logits.flatten(0, -2), y.flatten())
 
 
@@ -61,6 +68,7 @@ class Algorithm(nn.Module):
 
     hp: Any
     needs_feature_maps: ClassVar[bool] = False
+    does_regression: ClassVar[bool] = False  # for a user's own to declare
     # Attributes that prediction never reads. A checkpoint keeps them, and a candidate doesn't.
     training_only: ClassVar[tuple[str, ...]] = ()
     # Raise it when one of ours changes its rule, so that stored runs are not taken for the new.

@@ -7,7 +7,7 @@ the inputs and the two cross-entropies. Under a probe the inputs are embeddings,
 import torch
 from torch import Tensor
 
-from algorithms.base import Algorithm, Loss
+from algorithms.base import Algorithm, Loss, risk
 from algorithms.hyperparameters import hyper, log_uniform
 from algorithms.pairing import cyclic_pairs
 
@@ -25,11 +25,13 @@ class Mixup(Algorithm):
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         pairs = list(zip(cyclic_pairs(len(x)), self.shares(len(x)), strict=True))
-        labels = torch.nn.functional.one_hot(y, self.task.n_classes).to(x.dtype)
 
         def mix(values: Tensor) -> Tensor:
             return torch.stack([values[j].lerp(values[i], share) for (i, j), share in pairs])
 
+        if y.is_floating_point():
+            return risk(self.domain_logits(mix(x)), mix(y)), {}
+        labels = torch.nn.functional.one_hot(y, self.task.n_classes).to(x.dtype)
         log_probabilities = self.domain_logits(mix(x)).log_softmax(-1)
         return -(mix(labels) * log_probabilities).sum(-1).mean(), {}
 

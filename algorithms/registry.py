@@ -22,6 +22,7 @@ from algorithms.dann import DANN
 from algorithms.eqrm import EQRM
 from algorithms.erm import ERM
 from algorithms.erm_plus_plus import ERMPlusPlus
+from algorithms.estimators import ESTIMATORS
 from algorithms.fish import Fish
 from algorithms.fishr import Fishr
 from algorithms.groupdro import GroupDRO
@@ -62,11 +63,11 @@ def canonical_name(name: str) -> str:
     """A built-in name in its own letter case, or an import path with dots alone."""
     if "." in name or ":" in name:
         return name.replace(":", ".")
-    for known in ALGORITHMS:
+    for known in (*ALGORITHMS, *ESTIMATORS):
         if known.lower() == name.lower().replace("++", "plusplus"):
             return known
     raise AlgorithmError(
-        f"Unknown algorithm '{name}'. Choose from {', '.join(ALGORITHMS)}, "
+        f"Unknown algorithm '{name}'. Choose from {', '.join([*ALGORITHMS, *ESTIMATORS])}, "
         "or give your own by its import path, such as my_package.rules.MyRule."
     )
 
@@ -82,10 +83,18 @@ def is_algorithm(found: Any) -> bool:
     return isinstance(found, type) and issubclass(found, Algorithm)
 
 
+def takes_numbers(algorithm: type[Algorithm]) -> bool:
+    """As labels. Ours don't inherit it, since most heirs of ERM and CORAL add terms on classes."""
+    is_ours = algorithm in ALGORITHMS.values()
+    return algorithm in (ERM, IRM, GroupDRO, Mixup, CORAL, MMD, VREx) or (
+        not is_ours and algorithm.does_regression
+    )
+
+
 def find_object(name: str) -> Any:
     name = canonical_name(name)
-    if name in ALGORITHMS:
-        return ALGORITHMS[name]
+    if found := ALGORITHMS.get(name) or ESTIMATORS.get(name):
+        return found
     try:
         module, _, attribute = name.rpartition(".")
         return getattr(_users_module(module), attribute)

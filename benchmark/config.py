@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from benchmark.common.errors import UserError, suggest
@@ -50,6 +51,7 @@ class Protocol:
     split_per_run: bool = False
     augment_evaluation: bool = False
     max_cell_size: int | None = None
+    forwards: bool = False  # The domains are periods, and a run trains on earlier ones alone.
 
     def candidate_steps(self) -> list[int]:
         """Step s is the model after s + 1 updates. The last step is always a candidate."""
@@ -58,7 +60,8 @@ class Protocol:
 
     def sources_among(self, domains: Sequence[str], unseen: Sequence[str]) -> list[int]:
         allowed = set(self.sources or domains) - set(unseen)
-        return [index for index, name in enumerate(domains) if name in allowed]
+        known = takewhile(lambda name: not (self.forwards and name in unseen), domains)
+        return [index for index, name in enumerate(known) if name in allowed]
 
     def identity(self, weights_key: str) -> dict[str, Any]:
         return {**identity(self, _RELEASED_PROTOCOL), "weights": weights_key}
@@ -78,13 +81,13 @@ class Protocol:
                 raise UserError(f"Unknown {name} '{value}'. {suggest(value, known)}")
         if self.embedding_precision == "bf16" and not self.frozen:
             raise UserError("embedding_precision is for frozen=true. Set precision=bf16 instead.")
-        if self.tabular and (self.frozen or self.augment or self.backbone != "mlp"):
-            raise UserError("A table needs backbone=mlp, with frozen=false and augment=false.")
+        if self.tabular and (self.frozen or self.augment):
+            raise UserError("A table needs frozen=false and augment=false.")
         if self.augment_evaluation and not self.augment:
             raise UserError("augment_evaluation repeats training's changes, so set augment=true.")
         if self.frozen and self.augment:
             raise UserError("A frozen backbone embeds each image once, so set augment=false.")
-        if (self.frozen or self.backbone == "mlp") and not self.hidden:
+        if (self.frozen or self.tabular or self.backbone == "mlp") and not self.hidden:
             raise UserError("The MLP featurizer needs a layer. Set hidden, such as hidden=[128].")
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from benchmark.store.candidates import LACK_COLUMN
-from selection.criteria.builtin import ACCURACY_WINDOW, BASELINE, OURS
-from selection.criteria.pool import ROUNDING, Access, Choice, Criterion, Pool, Scores, Settings
+from selection.blending import weights_of
+from selection.criteria.builtin import BASELINE, LEAVE_ONE_OUT_COLUMN, OURS, is_near_best
+from selection.criteria.pool import Access, Choice, Criterion, Pool, Scores, Settings
 from selection.criteria.registry import CRITERIA, Rule, find_named, own_criterion
 from selection.plugins import check_own_name
 
-ENSEMBLE, ADAPTED = "ensemble", "adapted"
+ENSEMBLE, ADAPTED, BLEND = "ensemble", "adapted", "blend"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ SOUPS = {each.name: each for each in _SOUPS}
 
 def _near_best(pool: Pool, settings: Settings) -> Scores:
     accuracy = np.where(pool[LACK_COLUMN] == "", pool["val_acc"], np.nan)
-    is_near = accuracy >= np.fmax.reduce(accuracy) - ACCURACY_WINDOW - ROUNDING
+    is_near = is_near_best(accuracy)
     return Scores(np.where(is_near, accuracy, np.nan))
 
 
@@ -107,13 +108,30 @@ PLAIN_ENSEMBLE = Ensemble(
     ("val_acc", LACK_COLUMN),
     why_ineligible="",
 )
+PLAIN_BLEND = Ensemble(
+    BLEND,
+    "Blend",
+    "the candidates, weighted by how their twins did on sources that they had not seen",
+    lambda pool, settings: Scores(np.asarray(pool[LEAVE_ONE_OUT_COLUMN], float)),
+    (LEAVE_ONE_OUT_COLUMN, LACK_COLUMN),
+    why_ineligible="",
+    weigh=weights_of,
+)
 ENSEMBLES = {
     ENSEMBLE: PLAIN_ENSEMBLE,
+    BLEND: PLAIN_BLEND,
     ADAPTED: replace(
         PLAIN_ENSEMBLE,
         name=ADAPTED,
         label="Adapted (sees inputs)",
         meaning="that ensemble, with each member fitted to the target's unlabelled inputs",
+        access="inputs",
+    ),
+    f"{ADAPTED}-{BLEND}": replace(
+        PLAIN_BLEND,
+        name=f"{ADAPTED}-{BLEND}",
+        label="Adapted blend (sees inputs)",
+        meaning="the blend, with each member fitted to the target's unlabelled inputs",
         access="inputs",
     ),
 }
@@ -137,7 +155,7 @@ def register_method(
     The function takes a pool, as a criterion does, and returns a weight for each row. The heaviest
     are the members, and a row of weight 0 is none. With `adapts`, each is fitted to the target.
     """
-    check_own_name(name, [*CRITERIA, ENSEMBLE, ADAPTED], "method")
+    check_own_name(name, [*CRITERIA, ENSEMBLE, ADAPTED, BLEND], "method")
 
     def add(rule: Rule) -> Rule:
         own = own_criterion(name, rule, columns)

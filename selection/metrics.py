@@ -1,17 +1,19 @@
-"""Metrics of predicted probabilities, and how users add their own. NaN is undefined."""
+"""Metrics of predicted probabilities or numbers, and how users add their own. NaN is undefined."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
+from benchmark.common.labels import is_number
 from selection.plugins import blamed_on, check_own_name
 from selection.statistics import centred_ranks
 
-ACCURACY = "accuracy"
+ACCURACY, MAE = "accuracy", "mae"
 WORST_GROUP = "worst_group"
 Groups = Mapping[str, np.ndarray]  # by a manifest's column: each sample's group, or -1
 Measure = Callable[[np.ndarray, np.ndarray], float]
@@ -27,6 +29,7 @@ class Metric:
     why_undefined: str = ""
     less_is_better: bool = False
     is_fraction: bool = True  # Reports give a fraction in percent.
+    is_of_numbers: bool = False
 
     @property
     def sign(self) -> int:
@@ -55,6 +58,19 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     weights -= weights.max(1, keepdims=True)
     np.exp(weights, out=weights)
     return weights / weights.sum(1, keepdims=True)
+
+
+def outputs_from(logits: np.ndarray) -> np.ndarray:
+    """Probabilities; or a number, which is its own output."""
+    return np.asarray(logits, np.float64) if is_number(logits.shape[1]) else softmax(logits)
+
+
+def margin(best: float, share: float) -> float:
+    """How far from the best is near it, for scores of which more is better.
+
+    A share of 0.1 is ten points of accuracy, and a tenth of a negated error, whatever its unit.
+    """
+    return share * (-best if best < 0 else 1)
 
 
 def _hit_rates(probabilities: np.ndarray, labels: np.ndarray, parts: np.ndarray) -> np.ndarray:
@@ -98,12 +114,28 @@ def _worst_group(
     return float(min(_hit_rates(probabilities, labels, parts), default=math.nan))
 
 
+def _mae(values: np.ndarray, truth: np.ndarray, groups: Groups) -> float:
+    return float(np.abs(values[:, 0] - truth).mean())
+
+
+def _rmse(values: np.ndarray, truth: np.ndarray, groups: Groups) -> float:
+    return float(np.sqrt(np.square(values[:, 0] - truth).mean()))
+
+
+def _r2(values: np.ndarray, truth: np.ndarray, groups: Groups) -> float:
+    return 1 - _rmse(values, truth, groups) ** 2 / float(truth.var()) if np.ptp(truth) else math.nan
+
+
+_OF_NUMBERS: dict[str, Any] = {"is_fraction": False, "is_of_numbers": True}
 _BUILT_IN = (
     Metric(ACCURACY, "Accuracy", _accuracy),
     Metric("balanced_accuracy", "Balanced accuracy", _balanced_accuracy),
     Metric("f1", "Macro F1", partial(_f1, of_predicted=True)),
     Metric("f1_present", "Macro F1 of the present classes", partial(_f1, of_predicted=False)),
     Metric("auroc", "AUROC", _auroc, "only one class is there"),
+    Metric(MAE, "Mean absolute error", _mae, less_is_better=True, **_OF_NUMBERS),
+    Metric("rmse", "Root mean square error", _rmse, less_is_better=True, **_OF_NUMBERS),
+    Metric("r2", "R²", _r2, "all labels there are equal", **_OF_NUMBERS),
 )
 METRICS = {metric.name: metric for metric in _BUILT_IN}
 
@@ -125,8 +157,10 @@ def register_metric(
     return add
 
 
-def metrics_for(columns: Iterable[str]) -> list[Metric]:
+def metrics_for(columns: Iterable[str], n_classes: int = 2) -> list[Metric]:
     """All that a data set with these extra columns allows."""
+    if is_number(n_classes):
+        return [metric for metric in METRICS.values() if metric.is_of_numbers]
     by_group = (
         Metric(
             f"{WORST_GROUP}:{column}",
@@ -136,16 +170,23 @@ def metrics_for(columns: Iterable[str]) -> list[Metric]:
         )
         for column in columns
     )
-    return [*METRICS.values(), *by_group]
+    return [*(metric for metric in METRICS.values() if not metric.is_of_numbers), *by_group]
 
 
-def find_metric(name: str, columns: Iterable[str] = ()) -> Metric:
-    known = {metric.name: metric for metric in metrics_for(columns)}
+def find_metric(name: str, columns: Iterable[str] = (), n_classes: int = 2) -> Metric:
+    """The default, accuracy, stands for the mean absolute error where the label is a number."""
+    known = {metric.name: metric for metric in metrics_for(columns, n_classes)}
+    name = MAE if name == ACCURACY and is_number(n_classes) else name
     by_group = [each for each in known if each.startswith(WORST_GROUP)]
     if name == WORST_GROUP and len(by_group) == 1:
         return known[by_group[0]]
     if found := known.get(name) or {key.lower(): known[key] for key in known}.get(name.lower()):
         return found
+    if name.lower() in METRICS or is_number(n_classes):
+        label = "a number" if is_number(n_classes) else "a class; for a number, set task=regression"
+        raise UserError(
+            f"'{name}' is no metric for this label, which is {label}. {suggest(name, known)}"
+        )
     if not name.startswith(WORST_GROUP):
         raise UserError(f"There is no metric '{name}'. {suggest(name, [*known, WORST_GROUP])}")
     if by_group:

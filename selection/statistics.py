@@ -102,17 +102,22 @@ def known_mean(values: Iterable[float]) -> float:
 
 
 def bootstrap_interval(
-    score: Callable[[np.ndarray], float], n: int, labels: np.ndarray | None = None
+    score: Callable[[np.ndarray], float],
+    n: int,
+    labels: np.ndarray | None = None,
+    is_fraction: bool = True,
 ) -> tuple[float, float]:
-    """Of a fraction that `score` works out from some of n samples, given their positions.
+    """Of a figure that `score` works out from some of n samples, given their positions.
 
-    It is never narrower than Wilson's interval: resampling a few samples that are all right gives
-    100% every time. A score that weighs classes equally rests on the few samples of a rare one,
-    so give it their `labels`.
+    A fraction's is never narrower than Wilson's interval: resampling a few samples that are all
+    right gives 100% every time. A score that weighs classes equally rests on the few samples of a
+    rare one, so give it their `labels`.
     """
     random, z = np.random.default_rng(0), NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     drawn = [score(random.integers(n, size=n)) for _ in range(1000)]
     low, high = np.nanquantile(drawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    if not is_fraction:
+        return float(low), float(high)
     share = score(np.arange(n))
     counts = np.array([n]) if labels is None else np.unique(labels, return_counts=True)[1]
     size = len(counts) ** 2 / (1 / counts).sum()  # of a plain mean that is as noisy

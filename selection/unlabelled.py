@@ -5,6 +5,7 @@ No function here is given a target's labels. docs/ensembles.md has the reasons f
 
 import numpy as np
 
+from benchmark.common.labels import LEAST_PROBABILITY
 from selection.metrics import softmax
 
 # Raise this when the rule changes; stored snapshots are then adapted again.
@@ -15,6 +16,8 @@ OWN_SHARE = 0.5
 _ROUNDS = 4
 _DIRECTION_SCALE, _DISTANCE_SCALE = 15, 10
 _TINY = 1e-12
+_CLUSTER_ROUNDS, _CLUSTER_SHARE = 6, 0.5
+_LEAST_SHRINKAGE, _WIDEST_COVARIANCE = 0.3, 2048
 
 
 def why_too_few(n_inputs: int, n_classes: int) -> str:
@@ -63,6 +66,33 @@ def adapted_logits(
     return _unit(features) @ weight.T + bias + OWN_SHARE * logits
 
 
+def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A weight and bias whose output adds to the logarithms of a model's probabilities.
+
+    Rounds of EM fit a Gaussian to each class at the site, all with one covariance.
+    """
+    x = features - (mean := features.mean(0, dtype=np.float64))
+    own, beliefs, (count, width) = log_of(probabilities), probabilities, x.shape
+    shrinkage = min(1, _LEAST_SHRINKAGE + width / count) if width <= _WIDEST_COVARIANCE else 1
+    scatter, total = (x.T @ x if shrinkage < 1 else None), np.einsum("sf,sf->", x, x)
+    for _ in range(_CLUSTER_ROUNDS):
+        sizes = beliefs.sum(0) + 1e-3
+        centres = beliefs.T @ x / sizes[:, None]
+        variance = max((total - sizes @ (centres**2).sum(1)) / x.size, 1e-6)
+        weight = centres / variance
+        if scatter is not None:
+            within = (1 - shrinkage) * (scatter - (centres.T * sizes) @ centres) / count
+            weight = np.linalg.solve(within + shrinkage * variance * np.eye(width), centres.T).T
+        weight = _CLUSTER_SHARE * weight
+        bias = -(centres * weight).sum(1) / 2
+        beliefs = softmax(own + x @ weight.T + bias)
+    return weight.astype(np.float32), (bias - weight @ mean).astype(np.float32)
+
+
+def log_of(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
+
+
 def estimated_accuracy(
     validation_logits: np.ndarray, validation_labels: np.ndarray, target_logits: np.ndarray
 ) -> float:
@@ -70,7 +100,7 @@ def estimated_accuracy(
 
     The threshold is the one that as many validation samples pass as are right.
     """
-    scale = _inverse_temperature(validation_logits, validation_labels)
+    scale = inverse_temperature(validation_logits, validation_labels)
     n_right = int((validation_logits.argmax(1) == validation_labels).sum())
     if not n_right:
         return 0.0
@@ -83,7 +113,7 @@ def _doubts(logits: np.ndarray) -> np.ndarray:
     return np.sort(softmax(logits), axis=1)[:, :-1].sum(1)
 
 
-def _inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+def inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """That of least cross-entropy, from 1/16 to 16, by bisection."""
     low, high, true = -4.0, 4.0, logits[np.arange(len(labels)), labels].sum(dtype=np.float64)
     for _ in range(10):

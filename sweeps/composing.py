@@ -18,6 +18,7 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.config import Protocol
 from benchmark.data.cards import find_card
+from benchmark.data.names import ColumnNames
 from benchmark.data.tabular import is_table
 from selection.plugins import load_plugin
 from sweeps.schema import SweepConfig, check_choice
@@ -142,7 +143,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
             verbatim[key] = _listed(value)
         elif key.startswith("columns.") and key != "columns.min_count":
             _check_key(key)
-            is_list = key in ("columns.ignore", "columns.keep", "columns.categories")
+            is_list = isinstance(getattr(ColumnNames(), key.removeprefix("columns.")), list)
             verbatim[key] = _listed(value) if is_list else _unquoted(value)
         elif key in _VERBATIM:
             if not value:

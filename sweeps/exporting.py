@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
+from benchmark.common.labels import is_number
 from benchmark.export.model import Model
 from benchmark.export.writing import model_of
 from benchmark.inputs.samples import Samples
@@ -18,9 +19,7 @@ from selection.methods import Method, Soup
 from selection.metrics import ACCURACY, METRICS, Metric
 from selection.predictions.ensembles import (
     Weighted,
-    estimate_of,
     mixed,
-    on_validation,
     stored_members,
 )
 from selection.predictions.reading import StoredCandidate
@@ -62,33 +61,34 @@ class Chosen:
 
 @dataclass(frozen=True)
 class AtSite:
-    """What a model makes of a site's inputs. None of it rests on their labels."""
+    """What a model makes of a site's inputs, with NaN for an unreadable one. It reads no label."""
 
-    model: Model  # adapted, if that was asked for and not declined
-    probabilities: np.ndarray  # [input, class]; NaN for an unreadable one
-    features: np.ndarray  # the first member's, of the readable inputs
-    estimate: float  # of the accuracy before adapting
-    declined: str  # why it was not adapted, though asked
+    model: Model  # adapted, unless that was declined
+    outputs: np.ndarray
+    features: np.ndarray  # the first member's
+    declined: str  # why it was not adapted
 
 
-def apply_to_site(model: Model, chosen: Chosen, site: Samples, adapt: bool) -> AtSite:
-    """One pass over the site's inputs serves to adapt, to predict and to estimate."""
-    (places, views), members = model.views(site.items), chosen.members
+def apply_to_site(model: Model, chosen: Chosen, site: Samples) -> AtSite:
+    """One pass over the site's inputs serves to adapt and to predict."""
+    if is_number(len(model.classes)):
+        raise UserError(
+            "Adapting moves classes' centres, and this label is a number. Leave out --site."
+        )
+    (places, views), members = model.views(site), chosen.members
     answers = [logits for _, logits in views]
-    estimate = estimate_of(on_validation(members, answers))
-    declined = why_too_few(len(places), len(model.classes)) if adapt else ""
-    if adapt and not declined:
+    if not (declined := why_too_few(len(places), len(model.classes))):
         predicted = mixed(answers, members.values()).argmax(1)
         counts = np.bincount(predicted, minlength=len(model.classes))
         declined = why_harmful(counts, chosen.stand_ins, members, chosen.metric)
-    if adapt and not declined:
+    if not declined:
         heads = [adapted_head(*view) if view[0].size else None for view in views]
         answers = [adapted_logits(*x, *y) if y else x[1] for x, y in zip(views, heads, strict=True)]
         about = {"n_inputs": len(places), "version": ADAPTATION_VERSION}
         model = model.adapted(heads, {**about, "own_share": OWN_SHARE})
-    probabilities = np.full((len(site), len(model.classes)), np.nan)
-    probabilities[places] = mixed(answers, members.values())
-    return AtSite(model, probabilities, views[0][0], estimate, declined)
+    outputs, features = (np.full((len(site), x.shape[1]), np.nan) for x in views[0][::-1])
+    outputs[places], features[places] = mixed(answers, members.values()), views[0][0]
+    return AtSite(model, outputs, features, declined)
 
 
 def _studies(place: Path) -> list[StudyFolder]:

@@ -18,6 +18,7 @@ from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples
+from benchmark.inputs.texts import with_encoder
 from benchmark.store.candidates import Study
 from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import Trial
@@ -78,6 +79,7 @@ def plan_sweep(
     protocol = _settled_protocol(config, execution.device)
     weights = weights_key(protocol.weights)
     dataset = open_dataset(request := data_request(config))
+    protocol = replace(with_encoder(protocol, dataset), forwards=dataset.is_in_time)
     samples = samples_of(protocol).of(dataset)
     protocol.sources = sources_of(config, dataset)
     protocol.stratify = stratifies(config, dataset)
@@ -96,7 +98,7 @@ def plan_sweep(
         find_learner(trial.algorithm).check(trial, samples, dataset, request.cache_dir)
 
     groups = dataset.subgroups
-    find_metric(config.metric, groups)
+    find_metric(config.metric, groups, len(dataset.classes))
     study = Study(
         dataset=dataset.name,
         preset=config.preset,

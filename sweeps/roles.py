@@ -1,5 +1,6 @@
 """Which domains a sweep trains on and holds out, and whether their splits can serve."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from sweeps.schema import SweepConfig
 
 # The target, and a second held-out domain or "". One run serves a pair in both roles.
 Unseen = tuple[str, str]
-_FEW_VALIDATION_SAMPLES = 50
+_FEW_VALIDATION_SAMPLES, _MOST_HELD_OUT = 50, 12
 
 
 def _short_name(wanted: str, dataset: Dataset, *also: str) -> str:
@@ -50,13 +51,17 @@ def stratifies(config: SweepConfig, dataset: Dataset) -> bool:
 def unseen_sets(
     config: SweepConfig, sources: Sequence[str], dataset: Dataset, is_for_deploying: bool
 ) -> list[Unseen]:
-    """Deploying leaves out each source in turn, and then none."""
+    """Deploying leaves out each source in turn, or some of many, and then none."""
     names = dataset.short_names
     if NO_TARGET in names:
         raise UserError(f"No domain may be called '{NO_TARGET}', which means no target. Rename it.")
     wanted = config.targets or [name for name in names if name not in sources]
+    if dataset.is_in_time and not config.targets:  # The first period has none before it.
+        wanted = [name for name in wanted if name != names[0]]
     if is_for_deploying:
-        wanted = [*([x for x in config.targets if x != NO_TARGET] or sources or names), NO_TARGET]
+        usable = [*(sources or names)][dataset.is_in_time :] * (len(sources or names) > 1)
+        spaced = usable[:: math.ceil(len(usable) / _MOST_HELD_OUT) or 1]
+        wanted = [*([x for x in config.targets if x != NO_TARGET] or spaced), NO_TARGET]
     targets = dict.fromkeys(_short_name(each, dataset, NO_TARGET) for each in wanted)
     sets = [(target, "") for target in targets]
     checks = sources or names

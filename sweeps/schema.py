@@ -9,11 +9,10 @@ import pandas as pd
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS, Execution, Protocol, Tuning
-from benchmark.data.names import ColumnNames
+from benchmark.data.names import TASKS, ColumnNames
 from selection.scoring import ScoringSettings
 
 _Part = TypeVar("_Part", Protocol, Execution)
-TASKS = ("classification",)
 _MOST_DRAWS = 10_000
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = r"(\d+(\.\d+)?)([dhms])"

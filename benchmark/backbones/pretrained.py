@@ -135,20 +135,16 @@ def _timm_backbone(network: Any, name: str, size: int) -> Backbone:
     return Backbone(network, width, weights_id, tuple(config["mean"]), tuple(config["std"]))
 
 
-def _transformers(name: str) -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise UserError(
-            f"The backbone '{name}' needs the transformers package: pip install transformers"
-        ) from None
+def quiet_transformers() -> Any:
+    import transformers
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers
 
 
 def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "main") -> Backbone:
-    transformers = _transformers(name)
+    transformers = quiet_transformers()
     from transformers.image_processing_base import ImageProcessingMixin
 
     with _obtaining(name):
@@ -195,7 +191,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
 
 
 def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, Any]:
-    transformers = _transformers(name)
+    transformers = quiet_transformers()
     with _obtaining(name):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision)
     return json.loads(config.to_json_string(use_diff=False))
@@ -204,7 +200,7 @@ def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, An
 def from_hugging_face_architecture(
     name: str, architecture: dict[str, Any], size: int, has_pooler: bool
 ) -> Backbone:
-    transformers = _transformers(name)
+    transformers = quiet_transformers()
     config = transformers.AutoConfig.for_model(**architecture)
     model = transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
     pooler = getattr(model, "pooler", None)

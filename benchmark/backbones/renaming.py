@@ -32,11 +32,15 @@ def _replaced(state: State, prefix: str, own: State) -> dict[str, Tensor]:
 
 def as_stored(module: nn.Module, state: State) -> State:
     for prefix, model, own in _parts(module, state):
-        with suppress(ImportError):  # Before version 5, a checkpoint's names are the model's.
-            from transformers.core_model_loading import revert_weight_conversion
+        state = _replaced(state, prefix, as_checkpoint(model, own))
+    return state
 
-            stored = revert_weight_conversion(model, own)
-            state = _replaced(state, prefix, stored)
+
+def as_checkpoint(model: Any, state: State) -> State:
+    with suppress(ImportError):  # Before version 5, a checkpoint's names are the model's.
+        from transformers.core_model_loading import revert_weight_conversion
+
+        return revert_weight_conversion(model, state)
     return state
 
 

@@ -30,8 +30,11 @@ def converted(network: nn.Module, example: Tensor, **options: Any) -> Any:
     return proto
 
 
-def runner(graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
-    """For the last output. Each call takes one core, and several threads may call at once."""
+def runner(graph: bytes) -> Callable[[Any], np.ndarray]:
+    """From the input, or several by name, to the last output.
+
+    Each call takes one core, and several threads may call at once.
+    """
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else it reports its use to its makers.
     import onnxruntime
 
@@ -39,4 +42,4 @@ def runner(graph: bytes) -> Callable[[np.ndarray], np.ndarray]:
     options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_FATAL
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
-    return lambda batch: session.run(None, {name: batch})[-1]
+    return lambda batch: session.run(None, batch if isinstance(batch, dict) else {name: batch})[-1]

@@ -29,12 +29,15 @@ def one_line(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
-def progress_bar(total: int | None, description: str, unit: str, initial: int = 0) -> Any:
+def progress_bar(
+    total: int | None, description: str, unit: str, initial: int = 0, is_shown: bool = True
+) -> Any:
     """It stays readable in a log file."""
     from tqdm import tqdm
 
     return tqdm(
         total=total,
+        disable=not is_shown,
         initial=initial,
         desc=description,
         unit=unit,

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from benchmark.common.errors import UserError, some
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Sample
@@ -37,10 +39,15 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
     are_codes = any(found == {*map(str, range(x, x + len(found)))} for x in (0, 1))
     if not are_codes or 10 * min(counts.values()) < max(counts.values()):
         raise UserError(
-            f"{name} has {len(counts):,} different numbers as labels, which look like a quantity, "
-            "and shiftbed predicts classes. Cut them into bands; or, if they are classes, set "
-            "task=classification (for deploy, --task classification)."
+            f"{name} has {len(counts):,} different numbers as labels, which look like a quantity. "
+            "To predict it, set task=regression; or, if they are classes, task=classification "
+            "(for deploy, --task)."
         )
+
+
+def check_varies(name: str, quantities: np.ndarray) -> None:
+    if not np.ptp(quantities):
+        raise UserError(f"{name} has only the label {quantities[0]:g}. Add samples with others.")
 
 
 def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> list[str]:

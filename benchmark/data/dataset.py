@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from benchmark.common.files import digest
+from benchmark.common.labels import binned
 from benchmark.data.cards import Card
 from benchmark.data.groups import coded, found_note, identifiers, kept_together
 from benchmark.data.images import CUT_OFF, MORE_FRAMES
@@ -50,6 +51,7 @@ class Sample:
         default_factory=dict, compare=False
     )  # a manifest's other cells
     is_validation: bool = False  # in a set that has an official split
+    quantity: float | None = None  # Then `label` is its name.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,9 @@ class Dataset:
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
     values: np.ndarray | None = None  # of a table, in place of images: float32 [sample, value]
     columns: tuple["Column", ...] = ()
+    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a table's column
+    quantities: np.ndarray | None = None  # labels that are numbers; `labels` are then all 0
+    is_in_time: bool = False  # Then its domains are periods, the earliest first.
     row_numbers: np.ndarray | None = None  # in a table's file
     hashes: np.ndarray | None = None  # of each sample's content; None for `pixels`
     ranges: Mapping[int, Ranges] = field(default_factory=dict)  # by domain, for deep images
@@ -86,6 +91,8 @@ class Dataset:
         columns += [] if self.is_validation is None else [self.is_validation]
         layout = hashlib.sha256(np.stack(columns).astype("<i8").tobytes()).hexdigest()
         content = [self.images_digest, layout, self.domains, self.classes]
+        if self.quantities is not None:
+            content.append(hashlib.sha256(self.quantities.tobytes()).hexdigest())
         object.__setattr__(self, "fingerprint", digest(content))
 
     def __len__(self) -> int:
@@ -94,6 +101,17 @@ class Dataset:
     @property
     def noun(self) -> str:
         return "image" if self.values is None else "row"
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What a run and a model keep of it."""
+        names = ("name", "fingerprint", "domains", "short_names", "classes")
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def truth(self) -> np.ndarray:
+        """What is to be predicted: each sample's class, or its number."""
+        return self.labels if self.quantities is None else self.quantities
 
     def rows_of(self, domain: int) -> np.ndarray:
         return np.flatnonzero(self.domain_ids == domain)
@@ -173,10 +191,12 @@ def from_samples(
         warnings.append("pixel_range changes nothing, as no image has more than 8 bits.")
     labels = np.array([class_id[sample.label] for sample in ordered])
     domain_ids = np.array([domain_id[sample.domain] for sample in ordered])
+    quantities = None if ordered[0].quantity is None else np.array([x.quantity for x in ordered])
     groups = stated = _hash_groups(ordered)
     hashes = file_hashes(files)
     if names and names.group != NO_COLUMN:
-        groups, notes = _grouped(ordered, names, stated, labels, domain_ids, hashes)
+        kinds = labels if quantities is None else binned(quantities, quantities)
+        groups, notes = _grouped(ordered, names, stated, kinds, domain_ids, hashes)
         warnings += notes
     return Dataset(
         name=name,
@@ -187,6 +207,7 @@ def from_samples(
         domain_ids=domain_ids,
         images_digest=images_digest,
         paths=paths,
+        quantities=quantities,
         is_validation=held
         if (held := np.array([x.is_validation for x in ordered])).any()
         else None,

@@ -40,7 +40,8 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
                 f"those, set columns.path={name}; on the other columns, columns.ignore=[{name}]."
             )
         is_own_to_each = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
-        if (is_own_to_each or cells.is_id(name, raw, index)) and not names.keeps(name):
+        is_id = is_own_to_each or (not column.text and cells.is_id(name, raw, index))
+        if is_id and not names.keeps(name):
             ids.append(name or "(unnamed)")
         else:
             kept.append(column)
@@ -51,7 +52,7 @@ def some_features(columns: list[Column]) -> list[Column]:
     if not columns:
         raise UserError(
             "It has no column called path, and none of features. Add a column that lists images, "
-            "or columns of numbers or categories."
+            "or columns of numbers or categories. For short texts, set columns.text=[NAME]."
         )
     return columns
 

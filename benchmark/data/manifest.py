@@ -7,12 +7,16 @@ from functools import cache, partial
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
+import pyarrow as pa
+
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import user_path
 from benchmark.common.tables import FileTable, open_quote, read_delimited
+from benchmark.data.checks import check_varies
 from benchmark.data.dataset import Sample, group_codes
 from benchmark.data.groups import are_arms
-from benchmark.data.names import PARTS, ColumnNames, bare, composed, one_spelling
+from benchmark.data.names import PARTS, REGRESSION, ColumnNames, bare, composed, one_spelling
+from benchmark.data.rows import quantities
 
 MAX_BYTES = 256 * 2**20
 _REQUIRED = ("path", "label", "domain")
@@ -53,11 +57,13 @@ def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sa
     if not names.group and are_arms(group_codes(groups), group_codes(domains)):
         spelt[1] = {}
     listed: dict[str, tuple[int, Sample]] = {}
-    for line, row, file in zip(table.lines, rows, files, strict=True):
+    numbers = _numbers(path, rows, names) if names.task == REGRESSION else [None] * len(rows)
+    for line, row, file, number in zip(table.lines, rows, files, numbers, strict=True):
         key = composed(os.path.basename(file))
         extra = {name: value for name, value in row.items() if name not in _REQUIRED}
         domain, group = spelt[0][row["domain"]], spelt[1].get(row.get("group", ""))
-        sample = Sample(domain, row["label"], key, file, group or None, extra)
+        label = row["label"] if number is None else names.label
+        sample = Sample(domain, label, key, file, group or None, extra, quantity=number)
         first_line, first = listed.setdefault(file, (line, sample))
         if first != sample:
             raise UserError(
@@ -68,6 +74,15 @@ def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sa
     if repeats := len(files) - len(listed):
         warnings.append(f"{repeats:,} repeated row(s) of the manifest are counted once.")
     return [sample for _, sample in listed.values()], warnings
+
+
+def _numbers(path: Path, rows: list[dict[str, str]], names: ColumnNames) -> list[float | None]:
+    try:
+        found = quantities(names.label, pa.array([row["label"] for row in rows]))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    check_varies(str(path), found)
+    return found.tolist()
 
 
 def _rows(table: FileTable, given: ColumnNames, required: Sequence[str]) -> list[dict[str, str]]:

@@ -17,6 +17,7 @@ _SPLIT_WORDS = {
 _FILLERS = {"set", "data", "split", "images", "imgs", "seg", "id", "ood"}
 PARTS = ("path", "label", "domain", "group")
 NO_COLUMN = "none"
+CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 MAX_COLUMNS = 20_000
 
 
@@ -109,9 +110,11 @@ class ColumnNames:
     ignore: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)  # features, whatever they look like
     categories: list[str] = field(default_factory=list)  # codes, though they look like numbers
+    text: list[str] = field(default_factory=list)  # free text; by default, found
+    time: str = NO_COLUMN  # Its periods are the sites.
     image_root: str = ""  # where relative paths start; by default, beside their list
     date_format: str = ""  # such as %d/%m/%Y; by default, found
-    task: str = ""  # `classification` says that a label of many numbers is no quantity
+    task: str = ""  # By default classification, unless the label looks like a quantity.
     min_count: int = 5  # the groups or rows that a category needs
     encoding: str = ""  # of the file's text; by default, found
 
@@ -125,14 +128,20 @@ class ColumnNames:
     def has_codes(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.categories)
 
+    def has_text(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.text)
+
+    @property
+    def required(self) -> list[str]:
+        """The parts that a labelled table needs."""
+        return ["label", *[part for part in ("time", "domain") if self.column(part)][:1]]
+
     def part_of(self, name: str) -> str | None:
-        """One of PARTS, or `ignore`."""
+        """One of PARTS, `time` or `ignore`."""
         if column_key(name) in map(column_key, self.ignore):
             return "ignore"
-        return next(
-            (x for x in PARTS if (own := self.column(x)) and column_key(own) == column_key(name)),
-            None,
-        )
+        named = ((part, self.column(part)) for part in (*PARTS, "time"))
+        return next((x for x, own in named if own and column_key(own) == column_key(name)), None)
 
     def lacking(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
         check_width(header)
@@ -142,20 +151,22 @@ class ColumnNames:
     def check(self, parts: Sequence[str], header: Sequence[str]) -> None:
         """These parts must be there, once, and so must any column that the user named."""
         named = [
-            part for part in PARTS if self.column(part) not in (part, None) and "domain" in parts
+            part for part in PARTS if self.column(part) not in (part, None) and "label" in parts
         ]
         shown = " ".join(some(filter(None, header), 8).split())[:200]
         if lacking := self.lacking(list(dict.fromkeys([*parts, *named])), header):
+            is_one_site = lacking == ["domain"] and "path" not in parts
             raise UserError(
                 f"It has no column called {' or '.join(getattr(self, x) for x in lacking)}; the "
                 f"line most like a header holds: {shown}. Name yours, as in "
                 f"columns.{lacking[0]}=NAME, and see that the header is in the first 100 lines."
+                + (" For a single site, set columns.domain=none." if is_one_site else "")
             )
         found = list(map(self.part_of, header))
         if twice := [part for part in PARTS if found.count(part) > 1]:
             raise UserError(
                 f"It has two columns called '{self.column(twice[0])}'. Rename or remove one."
             )
-        for key in ("ignore", "keep", "categories") if "domain" in parts else ():
+        for key in ("ignore", "keep", "categories", "text") if "label" in parts else ():
             if absent := {*map(column_key, getattr(self, key))} - {*map(column_key, header)}:
                 raise UserError(f"columns.{key} names {some(sorted(absent))}, but it has: {shown}.")

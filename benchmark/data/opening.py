@@ -16,7 +16,7 @@ from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_pieces
 from benchmark.data.lists import image_lists, read_lists
 from benchmark.data.manifest import read_manifest
-from benchmark.data.names import ColumnNames, composed, one_spelling, with_files
+from benchmark.data.names import REGRESSION, ColumnNames, composed, one_spelling, with_files
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable, is_within_reach
 from benchmark.data.tabular import is_table, open_table
@@ -39,9 +39,18 @@ class DataRequest:
 
 def open_dataset(request: DataRequest) -> Dataset:
     if card := find_card(request.dataset):
-        return replace(_open_public(card, request), is_public=True)
-    with as_private_as(path := user_path(request.dataset)):
-        return _open_own(path, request)
+        dataset = replace(_open_public(card, request), is_public=True)
+    else:
+        with as_private_as(path := user_path(request.dataset)):
+            dataset = _open_own(path, request)
+    if request.columns.task == REGRESSION and dataset.quantities is None:
+        raise UserError(
+            f"{dataset.name} has classes. For regression, give a table or a manifest whose label "
+            "is a number."
+        )
+    if request.columns.column("time") and not dataset.is_in_time:
+        raise UserError("columns.time is for tables. For images, make the periods their domains.")
+    return dataset
 
 
 def _open_own(path: Path, request: DataRequest) -> Dataset:
@@ -100,6 +109,7 @@ def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None =
         x if classes[x.label] == x.label else replace(x, label=classes[x.label]) for x in samples
     ]
     check_numbers(name, len({x.domain for x in samples}), len({x.label for x in samples}))
+    has_classes = all(sample.quantity is None for sample in samples)
     skipped = _unreadable([sample.path for sample in samples], request)
     if skipped:
         samples = [sample for sample in samples if sample.path not in skipped]
@@ -114,7 +124,7 @@ def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None =
         request.cache_dir,
         domains=[domain.name for domain in card.domains] if card else None,
         short_names=[domain.short for domain in card.domains] if card else None,
-        warnings=[*mismatches, *check_classes(name, samples), *warnings],
+        warnings=[*mismatches, *(check_classes(name, samples) if has_classes else []), *warnings],
         skipped={**skipped, **scan.others},
         pixel_range=request.pixel_range,
         names=None if card else request.columns,

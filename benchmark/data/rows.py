@@ -1,10 +1,11 @@
 """A table's cells, or an array of features, as a matrix of numbers.
 
 A category is its place in its column's list. NaN is an empty cell, or a category not in the list.
+Free text stands there as a hash, so that copies are found and the digest covers it.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,10 @@ FEATURES = "features"
 _MISSING = ("", r"\n", "null", "nan", "<na>", "nat", "#n/a", "n/a", "na", "none")
 _EMPTY = pa.array([*_MISSING, "?", "-", "--", "."])
 _ROWS_TO_JUDGE = 10_000
+HASH = "hash"
+# A word, or two signs of a script that has no spaces. A name or an address has fewer than prose.
+_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\pL\pM*[\pP]*(\s|$)"
+_FEWEST_WORDS = 5
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,11 @@ class Column:
     categories: list[str] | None = None  # None for numbers
     width: int = 1  # more for a column of lists, such as embeddings
     time: str = ""  # the format of dates or durations, which are numbers of days
+    text: str = ""  # for free text, the form that its values have
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.categories is None and not (self.time or self.text)
 
 
 def read_cells(path: Path, lacking: Lacking, encoding: str, gaps: bool = False) -> FileTable:
@@ -124,9 +134,45 @@ def _cast(text: pa.Array) -> pa.Array | None:
     return None
 
 
+def _is_prose(name: str, column: pa.Array) -> bool:
+    if not cells.is_text(column) or cells.is_id_name(name):
+        return False
+    top = column.drop_null()[:_ROWS_TO_JUDGE]
+    is_varied = len(top.unique()) > max(cells.FEW_ROWS, len(top) / 2)
+    return is_varied and pc.mean(pc.count_substring_regex(top, _WORD)).as_py() >= _FEWEST_WORDS
+
+
+def as_text(column: pa.Array) -> list[str]:
+    distinct, codes = texts(column)
+    return np.array(distinct, dtype=object)[codes].tolist()
+
+
+def prose(table: pa.Table, columns: Sequence[Column]) -> dict[str, list[str]]:
+    """Of each column of free text."""
+    wanted = [column for column in columns if column.text]
+    found = zip(wanted, places_of(table.column_names, wanted), strict=True)
+    return {x.name: as_text(with_nulls(cells.plain_column(table[at]))) for x, at in found}
+
+
+def quantities(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
+    """A label that is a number."""
+    numerals = _as_numerals(column)
+    plain, _ = cells.plainly(numerals, cells.usual_decimal_mark([numerals]))
+    return cells.numbers(name, plain, may_be_empty).astype(np.float64)
+
+
+def strangers(column: Column, raw: pa.Array) -> Counter[str]:
+    """The rows of each category that a model does not know."""
+    names, codes = texts(with_nulls(raw))
+    found = zip(names, _codes(column, names), np.bincount(codes).tolist(), strict=False)
+    return Counter({name: count for name, code, count in found if name and np.isnan(code)})
+
+
 def described(name: str, column: pa.Array, names: ColumnNames) -> Column:
     """Mostly numbers make a column of numbers, so that a slip in one cell is named."""
     numerals, has_codes = _as_numerals(column), names.has_codes(name)
+    if names.has_text(name) or (not has_codes and _is_prose(name, numerals)):
+        return Column(name, width=2, text=HASH)
     if not has_codes and (format := times.time_format(name, numerals, names.date_format)):
         return Column(name, time=format)
     if cells.is_list(column):
@@ -151,10 +197,8 @@ def as_matrix(
     """float32 [row, value]. Column by column, so that a large table is never held twice."""
     if (width := sum(column.width for column in columns)) > MAX_COLUMNS:
         raise UserError(f"It has {width:,} features, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
-    found = _places(table.column_names, columns)
-    numeric = [
-        at for x, at in zip(columns, found, strict=True) if x.categories is None and not x.time
-    ]
+    found = places_of(table.column_names, columns)
+    numeric = [at for column, at in zip(columns, found, strict=True) if column.is_numeric]
     top = table.slice(0, _ROWS_TO_JUDGE)
     mark = cells.usual_decimal_mark(
         x for x in (cells.plain_column(top[at]) for at in numeric) if not cells.is_list(x)
@@ -176,7 +220,7 @@ def as_matrix(
     return matrix
 
 
-def _places(header: list[str], columns: Sequence[Column]) -> list[int]:
+def places_of(header: list[str], columns: Sequence[Column]) -> list[int]:
     """Of the very name, or else of its only other spelling."""
     exact, alike = defaultdict(list), defaultdict(list)
     for at, name in enumerate(header):
@@ -200,13 +244,20 @@ def _spelling(category: str) -> str:
     return likeness(re.sub(r" 00:00:00(\.0+)?$", "", category))
 
 
+def _codes(column: Column, names: Sequence[str]) -> np.ndarray:
+    known = {name: place for place, name in enumerate(column.categories or ())}
+    alike = {_spelling(name): place for name, place in known.items()}
+    return np.array([known.get(x.casefold(), alike.get(_spelling(x), np.nan)) for x in names])
+
+
 def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
     if column.categories is not None:
-        known = {name: place for place, name in enumerate(column.categories)}
-        alike = {_spelling(name): place for name, place in known.items()}
         names, codes = texts(raw)
-        places = [known.get(x.casefold(), alike.get(_spelling(x), np.nan)) for x in names]
-        return np.array(places)[codes]
+        return _codes(column, names)[codes]
+    if column.text:
+        names, codes = texts(with_nulls(raw))
+        hashes = pd.util.hash_array(np.array(names, dtype=object))[codes]
+        return np.stack([hashes >> 40, hashes & 0xFFFFFF], 1)  # float32 holds 24 bits.
     numerals = _as_numerals(raw)
     if column.time:
         return times.days(column.name, numerals, column.time)

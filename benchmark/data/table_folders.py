@@ -102,7 +102,7 @@ def _with_points(table: pa.Table) -> pa.Table:
 def _with_plain_times(table: pa.Table, names: ColumnNames) -> pa.Table:
     """One site may write the day first, and another the month."""
     for at, name in enumerate(table.column_names):
-        if names.part_of(name) or names.has_codes(name):
+        if names.part_of(name) not in (None, "time") or names.has_codes(name):
             continue
         column = with_nulls(cells.plain_column(table[at]))
         if format := times.time_format(name, column, names.date_format):

@@ -1,9 +1,8 @@
 """A table's cells as classes, sites, groups and features."""
 
 import hashlib
+import json
 from dataclasses import asdict, replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,9 @@ import pyarrow as pa
 from benchmark.common import cells
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import digest
-from benchmark.data.checks import check_classes, check_numbers, check_task
+from benchmark.common.labels import binned
+from benchmark.common.tables import FileTable
+from benchmark.data.checks import check_classes, check_numbers, check_task, check_varies
 from benchmark.data.dataset import Sample
 from benchmark.data.features import (
     check_giveaways,
@@ -24,30 +25,40 @@ from benchmark.data.features import (
     without_rare_values,
 )
 from benchmark.data.groups import are_arms, coded, found_note, identifiers, kept_together
-from benchmark.data.names import NO_COLUMN, ColumnNames, one_spelling
-from benchmark.data.rows import Column, as_matrix, row_hashes, texts, typed
-from benchmark.data.table_folders import read_tables
+from benchmark.data.names import NO_COLUMN, REGRESSION, ColumnNames, one_spelling
+from benchmark.data.rows import Column, as_matrix, prose, quantities, row_hashes, texts, typed
+from benchmark.data.times import periods
 
-REQUIRED = ("label", "domain")
+ONE_SITE = "the labelled site"
+Parsed = tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]
 
 
-def parsed(
-    path: Path, names: ColumnNames
-) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]:
-    file = read_tables(path, names, partial(names.lacking, REQUIRED))
+def parsed(file: FileTable, title: str, names: ColumnNames) -> Parsed:
+    """The values, other arrays with an entry for each row, and what describes them."""
     table = file.cells
-    names.check(REQUIRED, table.column_names)
+    names.check(names.required, table.column_names)
     if not table.num_rows:
         raise UserError("It has no rows. Add one for each sample under the header.")
     parts = {names.part_of(name): table[at] for at, name in enumerate(table.column_names)}
-    domains, sites = _numbered(names.domain, parts["domain"])
-    classes, labels = _numbered(names.label, parts["label"], sites)
-    file.check_classes(classes)
-    check_task("It", dict(zip(classes, np.bincount(labels).tolist(), strict=True)), names.task)
-    check_numbers("It", len(domains), len(classes))
-    pairs = np.unique(sites * len(classes) + labels)
-    present = [Sample(domains[x // len(classes)], classes[x % len(classes)], "", "") for x in pairs]
-    warnings = [*file.warnings, *check_classes(path.name, present, "row")]
+    if "time" in parts:
+        domains, sites = periods(names.time, cells.plain_column(parts["time"]), names.date_format)
+    else:
+        whole = pa.chunked_array([pa.repeat(ONE_SITE, len(table))])
+        domains, sites = _numbered(names.domain, parts.get("domain", whole))
+    warnings, ids = file.warnings, {"domain": sites}
+    if names.task == REGRESSION:
+        ids["quantity"] = quantities(names.label, cells.plain_column(parts["label"]))
+        check_varies("It", ids["quantity"])
+        classes, labels = [names.label], np.zeros(len(table), np.int64)
+        check_numbers("It", len(domains), 1)
+    else:
+        classes, labels = _numbered(names.label, parts["label"], sites)
+        file.check_classes(classes)
+        check_task("It", dict(zip(classes, np.bincount(labels).tolist(), strict=True)), names.task)
+        check_numbers("It", len(domains), len(classes))
+        pairs = zip(*np.divmod(np.unique(sites * len(classes) + labels), len(classes)), strict=True)
+        present = [Sample(domains[site], classes[label], "", "") for site, label in pairs]
+        warnings += check_classes(title, present, "row")
     stated = _group_hashes(parts["group"]) if "group" in parts else None
     if stated is not None and not names.group:
         arms = coded(*texts(cells.plain_column(parts["group"])))
@@ -55,9 +66,11 @@ def parsed(
             names, stated = replace(names, keep=[*names.keep, "group"]), None
     # DomainBed's order: by domain, and then by class.
     order = np.lexsort((labels, sites))
-    ids = {"label": labels[order], "domain": sites[order], "row": order + 1}
+    ids = {name: x[order] for name, x in (ids | {"label": labels}).items()} | {"row": order + 1}
     columns, values, notes = _features(table, names, ids, None if stated is None else stated[order])
     content = [hashlib.sha256(values.data).hexdigest(), [(x.categories, x.width) for x in columns]]
+    for name, column in prose(table, columns).items():
+        ids[f"text {name}"] = np.frombuffer(json.dumps([column[x] for x in order]).encode(), "u1")
     is_thinned = names.min_count > 1 and any(x.categories for x in columns)
     about = {
         "classes": classes,
@@ -74,12 +87,16 @@ def _features(
     table: pa.Table, names: ColumnNames, ids: dict[str, np.ndarray], stated: np.ndarray | None
 ) -> tuple[list[Column], np.ndarray, list[str]]:
     """The columns, their values and warnings. It adds each row's `hash` and `group` to `ids`."""
-    order, labels, sites = ids["row"] - 1, ids["label"], ids["domain"]
-    table = typed(table, lambda name: not (names.part_of(name) or names.has_codes(name)))
+    order, sites = ids["row"] - 1, ids["domain"]
+    labels = binned(ids["quantity"], ids["quantity"]) if "quantity" in ids else ids["label"]
+    table = typed(
+        table, lambda x: not (names.part_of(x) or names.has_codes(x) or names.has_text(x))
+    )
     columns, left_out = feature_columns(table, names)
     values = as_matrix(table, columns, order)
     copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
-    discrete = discrete_columns(table, names, order)
+    free = [column.name for column in columns if column.text]
+    discrete = discrete_columns(table.drop_columns(free), names, order)
     found = identifiers(discrete, labels, sites, copies)
     by = found[0] if found and stated is None and not names.group else None
     groups = kept_together(stated, discrete[by] if by else None, sites, copies)

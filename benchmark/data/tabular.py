@@ -1,5 +1,6 @@
 """A table, or a file of embeddings, as a data set. It is parsed once, into the cache."""
 
+import json
 import os
 import re
 import zlib
@@ -22,12 +23,12 @@ from benchmark.data.dataset import MOST_SUBGROUPS, Dataset, initials
 from benchmark.data.folders import IMAGE_SUFFIXES
 from benchmark.data.names import NO_COLUMN, ColumnNames, composed
 from benchmark.data.rows import Column
-from benchmark.data.table_folders import table_files
-from benchmark.data.table_parsing import REQUIRED, parsed
+from benchmark.data.table_folders import read_tables, table_files
+from benchmark.data.table_parsing import Parsed, parsed
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 # Raise this when a file gives other numbers.
-_PARSING_VERSION = 6
+_PARSING_VERSION = 7
 _ABOUT_IMAGES = re.compile(r"(?i)metadata|labels|annotations|manifest")
 _ENTRIES_TO_SEE = 20_000
 
@@ -44,7 +45,7 @@ def is_table(path: Path, names: ColumnNames) -> bool:
     except UserError:
         return True  # Reading it as a table gives the fitting message.
     with suppress(UserError, OSError, EOFError, LookupError, zlib.error):
-        header = header_of(path, partial(names.lacking, REQUIRED), names.encoding)
+        header = header_of(path, partial(names.lacking, names.required), names.encoding)
         return header is None or bool(names.lacking(["path"], header))
     return False
 
@@ -56,7 +57,9 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
 
     def parse(file: BinaryIO) -> None:
         try:
-            values, ids, about = parsed(path, names)
+            read = read_tables(path, names, partial(names.lacking, names.required))
+            values, ids, about = parsed(read, path.name, names)
+            del read
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         write_arrays(ids_path, ids)
@@ -71,11 +74,19 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
     values, about, ids = cached_array(cached, parse), read_json(about_path), read_arrays(ids_path)
     if names.column("path") and path.is_file():
         _check_for_images(path, len(values))
+    name = path.resolve().name if path.is_dir() else path.name.partition(".")[0] or path.name
+    return dataset_of(composed(name), names, (values, ids, about))
+
+
+def dataset_of(name: str, names: ColumnNames, table: Parsed) -> Dataset:
+    values, ids, about = table
     columns = tuple(Column(**each) for each in about["columns"])
     starts = np.cumsum([0, *(column.width for column in columns)])
-    name = path.resolve().name if path.is_dir() else path.name.partition(".")[0] or path.name
     return Dataset(
-        name=composed(name),
+        name=name,
+        quantities=ids.get("quantity"),
+        is_in_time=bool(names.column("time")),
+        texts={x.name: json.loads(ids[f"text {x.name}"].tobytes()) for x in columns if x.text},
         domains=tuple(about["domains"]),
         short_names=initials(about["domains"]),
         classes=tuple(about["classes"]),

@@ -1,4 +1,4 @@
-"""Columns of dates and of durations, as numbers of days. A date counts from 1970, in UTC."""
+"""Dates and durations, as numbers of days or as periods. A date counts from 1970, in UTC."""
 
 import re
 import warnings
@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from benchmark.common.cells import is_text
+from benchmark.common.cells import is_text, numbers
 from benchmark.common.errors import UserError
 
 ISO, DURATION = "ISO8601", "duration"
+_PERIODS = 6
 _DURATION = re.compile(r"-?\d+ days?,?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ \d+,? \d{4}.*")
@@ -85,3 +86,19 @@ def days(name: str, column: pa.Array, trained_as: str) -> np.ndarray:
             f"{kind} like the others. Mend or empty that cell."
         )
     return values
+
+
+def periods(name: str, column: pa.Array, stated: str = "") -> tuple[list[str], np.ndarray]:
+    """Their names in the order of time, and each row's. They have about as many rows each."""
+    format = time_format(name, column, stated)
+    moments = days(name, column, format) if format else numbers(name, column)
+    if len(empty := np.flatnonzero(np.isnan(moments))):
+        raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
+    if len(starts := np.unique(moments)) > _PERIODS:
+        starts = np.unique(np.quantile(moments, np.arange(_PERIODS) / _PERIODS, method="lower"))
+    if len(starts) < 2:
+        raise UserError(f"Nearly all its rows have one {name}. Leave out columns.time.")
+    shown = [f"{start:.15g}" for start in starts]
+    if format not in ("", DURATION):
+        shown = pd.to_datetime(starts, unit="D").round("ms").astype(str).tolist()
+    return [f"from {start}" for start in shown], np.searchsorted(starts, moments, "right") - 1

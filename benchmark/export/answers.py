@@ -1,36 +1,58 @@
 """Predictions as a CSV that a spreadsheet can open safely."""
 
-import csv
-from collections.abc import Sequence
-from types import SimpleNamespace
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from benchmark.common.console import FORMULA
 from benchmark.inputs.samples import Samples
 
-
-def as_csv(
-    site: Samples, probabilities: np.ndarray, classes: Sequence[str], every: bool = False
-) -> bytes:
-    """A row of NaN gives empty cells. With `every`, each class has a column of its own."""
-    lines: list[str] = []
-    # The writer quotes a carriage return only if its lines end in one.
-    writer = csv.writer(SimpleNamespace(write=lambda line: lines.append(f"{line[:-2]}\n")))
-    of_classes = [f"p_{name}" for name in classes if every]
-    ours = [site.id_heading, "class", "probability", *of_classes]
-    theirs = (f"input_{x}" if x in ours else x or "index" for x in site.id_columns)
-    writer.writerow([*ours, *map(_inert, theirs)])
-    for file, row, *ids in zip(site.ids(), probabilities, *site.id_columns.values(), strict=True):
-        figures = [row.max(), *(row if every else [])]
-        answer = [_inert(classes[row.argmax()]), *(f"{x:.6f}" for x in figures)]
-        path = f"./{file}" if FORMULA.match(str(file)) else file
-        writer.writerow(
-            [path, *([""] * len(answer) if np.isnan(row[0]) else answer), *map(_inert, ids)]
-        )
-    # UTF-8 under any locale, and a file name's own bytes where they are not.
-    return "".join(lines).encode("utf-8", "surrogateescape")
+_MILLION = 10**6
+# By heading: probabilities, numbers, or texts with each row's place among them.
+Answers = Mapping[str, np.ndarray | tuple[Sequence[str], np.ndarray]]
+_FIGURES = ("value", "low", "high")
 
 
-def _inert(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
+def as_csv(site: Samples, answers: Answers) -> bytes:
+    """NaN gives an empty cell. The site's id columns come last."""
+    ids = site.ids()
+    if isinstance(ids, range):
+        first = pa.array(np.arange(ids.start, ids.stop)).cast(pa.large_string())
+    else:
+        first = _cells([f"./{path}" if FORMULA.match(path) else path for path in ids])
+    ours = [site.id_heading, *answers]
+    theirs = [f"input_{x}" if x in ours else x or "index" for x in site.id_columns]
+    columns = [
+        first,
+        *map(_column, answers, answers.values()),
+        *map(_cells, site.id_columns.values()),
+    ]
+    header = b",".join(_cells([*ours, *theirs]).to_pylist())
+    lines = _joined(_joined(*columns, by=b","), pa.scalar(b""), by=b"\n")
+    return header + b"\n" + (lines.buffers()[2].to_pybytes() if len(lines) else b"")
+
+
+def _joined(*parts: pa.Array | pa.Scalar, by: bytes) -> pa.Array:
+    whole = (part.cast(pa.large_binary()) for part in (*parts, pa.scalar(by)))
+    return pc.binary_join_element_wise(*whole, null_handling="replace")
+
+
+def _column(heading: str, values: np.ndarray | tuple[Sequence[str], np.ndarray]) -> pa.Array:
+    if isinstance(values, tuple):
+        return _cells(values[0]).take(values[1])
+    if heading in _FIGURES:
+        return pa.array(values.astype(np.float32), from_pandas=True).cast(pa.large_string())
+    # Six decimals, through whole numbers, since Python takes a microsecond for each cell.
+    digits = pa.array(np.round(values * _MILLION), from_pandas=True).cast(pa.int64())
+    return pc.binary_replace_slice(pc.ascii_lpad(digits.cast(pa.large_string()), 7, "0"), 1, 1, ".")
+
+
+def _cells(texts: Sequence[str]) -> pa.Array:
+    """UTF-8 under any locale, and a file name's own bytes where they are not."""
+    inert = (f"'{text}" if FORMULA.match(text) else text for text in texts)
+    cells = pa.array((x.encode("utf-8", "surrogateescape") for x in inert), pa.large_binary())
+    quote = pa.scalar(b'"')
+    quoted = _joined(quote, pc.replace_substring(cells, '"', '""'), quote, by=b"")
+    return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), quoted, cells)

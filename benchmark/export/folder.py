@@ -17,6 +17,7 @@ DESCRIPTION = "model.json"
 TRAINED = "model.safetensors"
 FROZEN = "backbone.safetensors"
 ADAPTED = "adapted.safetensors"
+READER = "encoder.safetensors"
 Weights = dict[str, Mapping[str, np.ndarray]]  # by file
 
 
@@ -88,7 +89,7 @@ def changed_files(path: Path, description: Mapping[str, Any]) -> list[str]:
 def read_folder(path: Path) -> tuple[dict[str, Any], Weights]:
     description = read_description(path)
     weights: Weights = {}
-    for name in (TRAINED, FROZEN, ADAPTED):
+    for name in (TRAINED, FROZEN, ADAPTED, READER):
         if expected := description.get("sha256", {}).get(name):
             if not (path / name).is_file() or file_digest(path / name) != expected:
                 raise damaged(path / name)

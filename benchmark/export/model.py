@@ -1,10 +1,9 @@
 """A fitted model: one candidate or several with weights, perhaps adapted to a site."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +13,19 @@ from torch import Tensor, nn
 
 from algorithms import AlgorithmError
 from benchmark.common.errors import UserError
+from benchmark.common.labels import is_number
 from benchmark.config import RunConfig
 from benchmark.devices import device_name, has_bf16, without_tf32
-from benchmark.export.folder import ADAPTED, FROZEN, TRAINED, Weights, write_folder
-from benchmark.export.network import Member, Network
+from benchmark.export.folder import ADAPTED, FROZEN, READER, TRAINED, Weights, write_folder
+from benchmark.export.network import Member, Network, linear_layer
 from benchmark.inputs import samples_of
+from benchmark.inputs.encoding import Encoding, RowEncoder
 from benchmark.inputs.samples import OnUnreadable, Samples
 from benchmark.training import LEARNERS
 from benchmark.training.weights import load_weights
 
 Head = tuple[np.ndarray, np.ndarray]
+_CLUSTERS = "clusters/"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,10 @@ class Model:
     device: str = "cpu"
     may_import: bool = True  # a user's own algorithm
     pixel_range: Sequence[float] = ()  # of deep images, in place of the one in training
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is built from the rest, some of which can't be copied."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @property
     def classes(self) -> list[str]:
@@ -58,41 +64,58 @@ class Model:
     @cached_property
     def samples(self) -> Samples:
         """None yet, of the kind that it takes."""
-        samples = _samples_of(self.members[0])
+        samples = replace(_samples_of(self.members[0]), tensors=self.weights.get(READER, {}))
         samples.protocol.pixel_range = [*(self.pixel_range or samples.protocol.pixel_range)]
         return samples
 
-    def predict(self, images: Any, *, shuffle: bool = True) -> list[str]:
-        """The most probable class of each PIL image or file; or of each row of a table.
+    def predict(self, images: Any, *, shuffle: bool = True) -> Any:
+        """The most probable class of each PIL image or file, or of each row of a table, in a list;
+        or an array of numbers.
 
-        A row with no value that the model knows gets "".
+        A row with no value that the model knows gets "", or NaN.
         """
-        probabilities = self.probabilities(images, shuffle=shuffle)
-        return ["" if np.isnan(row[0]) else self.classes[row.argmax()] for row in probabilities]
+        outputs = self.probabilities(images, shuffle=shuffle)
+        if is_number(len(self.classes)):
+            return outputs[:, 0]
+        answers = np.where(np.isnan(outputs[:, 0]), -1, outputs.argmax(1))
+        return np.array([*self.classes, ""], object)[answers].tolist()
 
     def probabilities(
         self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
     ) -> np.ndarray:
-        """[image, class], in the order given.
+        """[image, class], in the order given; or, of a number, [image, 1].
 
         Batches are formed in a fixed shuffled order, because MTL and ARM look at the whole batch
         and never saw one that was sorted by class. An unreadable file is an error, unless
         `on_unreadable(file, reason)` is given; then its row is NaN.
         """
-        samples = self.samples.given(images)
-        result = np.full((len(samples), len(self.classes)), np.nan)
+        return self.outputs(self.samples.given(images), shuffle, on_unreadable)
+
+    def outputs(
+        self,
+        site: Samples,
+        shuffle: bool = True,
+        on_unreadable: OnUnreadable | None = None,
+        on_features: Callable[[np.ndarray, np.ndarray], None] | None = None,
+    ) -> np.ndarray:
+        """`on_features` is told each batch's places, and the first member's features."""
+        result = np.full((len(site), len(self.classes)), np.nan)
         with torch.no_grad(), without_tf32():
-            for rows, batch in self._batches(samples, shuffle, on_unreadable):
-                result[rows] = self.module.mixed(self.module.logits(batch).cpu().double()).numpy()
+            for rows, batch in self._batches(site, shuffle, on_unreadable):
+                fed = self.module.fed(batch)
+                result[rows] = self.module.mixed(batch, fed, is_exact=True).numpy()
+                if on_features:
+                    first, x = fed[0]
+                    on_features(rows, first.fitted.features_and_logits(x)[0].cpu().numpy())
         return result
 
-    def views(self, inputs: Any) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
+    def views(self, site: Samples) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
         """The places of the readable inputs, and each member's features and own logits there."""
         places: list[int] = []
         parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self.members]
         with torch.no_grad(), without_tf32():
-            for rows, batch in self._batches(self.samples.given(inputs), True, lambda *_: None):
-                places += rows
+            for rows, batch in self._batches(site, True, lambda *_: None):
+                places += rows.tolist()
                 for found, (member, x) in zip(parts, self.module.fed(batch), strict=True):
                     features, logits = member.fitted.features_and_logits(x)
                     found.append((features.cpu(), logits.cpu()))
@@ -104,12 +127,17 @@ class Model:
 
     def _batches(
         self, samples: Samples, shuffle: bool, on_unreadable: OnUnreadable | None
-    ) -> Iterator[tuple[list[int], Tensor]]:
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
         count = len(samples)
         order = np.random.RandomState(0).permutation(count) if shuffle else np.arange(count)
-        readable = samples.arrays(order.tolist(), on_unreadable)
-        while batch := dict(islice(readable, samples.protocol.eval_batch_size)):
-            yield list(batch), torch.from_numpy(np.stack(list(batch.values()))).to(self.device)
+        for rows, batch in samples.batches(order, on_unreadable):
+            yield rows, torch.from_numpy(batch).to(self.device)
+
+    def with_clusters(self, encoding: Encoding, head: Head) -> "Model":
+        """The head reads a table's rows in this encoding."""
+        arrays = {f"{_CLUSTERS}weight": head[0], f"{_CLUSTERS}bias": head[1]}
+        description = {**self.description, "clusters": encoding}
+        return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
 
     def adapted(self, heads: Sequence[Head | None], about: Mapping[str, Any]) -> "Model":
         """With a (weight, bias) for each member that has features. `about` has `own_share`."""
@@ -133,7 +161,7 @@ class Model:
 
     @cached_property
     def module(self) -> Network:
-        """A plain `nn.Module`, from a batch of what `samples.arrays` gives to probabilities."""
+        """A plain `nn.Module`, from a batch of what `samples.batches` gives to probabilities."""
         trained_on = (each["provenance"]["environment"] for each in self.members)
         model = self if all(_suits_bf16(x, self.device) for x in trained_on) else self.in_fp32()
         encoders: dict[str, nn.Module] = {}
@@ -144,7 +172,12 @@ class Model:
         except AlgorithmError as error:
             raise UserError(str(error)) from None
         shares = [each.get("share", 1 / len(members)) for each in self.members]
-        return Network(list(encoders.values()), members, shares).to(self.device).eval()
+        clusters = None
+        if encoding := self.description.get("clusters"):
+            clusters = nn.Sequential(RowEncoder(encoding), linear_layer(*self._head(_CLUSTERS)))
+        sharpness = self.description.get("sharpness", 1)
+        network = Network(list(encoders.values()), members, shares, clusters, sharpness)
+        return network.to(self.device).eval()
 
     def _member(self, description: dict[str, Any], encoders: dict[str, nn.Module]) -> Member:
         """Adds its encoder to `encoders`, unless an earlier member has."""
@@ -158,11 +191,14 @@ class Model:
         restore = LEARNERS[description.get("learner", "network")].restore
         trained = self._tensors(TRAINED, prefix)
         fitted = restore(description, samples, trained, self.device, self.may_import)
-        member = Member(fitted, list(encoders).index(shared))
-        if head := self._tensors(ADAPTED, prefix):
-            own_share = self.description["adapted"]["own_share"]
-            member.adapt(torch.tensor(head["weight"]), torch.tensor(head["bias"]), own_share)
+        member = Member(fitted, list(encoders).index(shared), description.get("unit", ()))
+        if f"{prefix}weight" in self.weights.get(ADAPTED, {}):
+            member.adapt(*self._head(prefix), self.description["adapted"]["own_share"])
         return member
+
+    def _head(self, prefix: str) -> tuple[Tensor, Tensor]:
+        arrays = self.weights[ADAPTED]
+        return torch.tensor(arrays[f"{prefix}weight"]), torch.tensor(arrays[f"{prefix}bias"])
 
     def _tensors(self, file: str, prefix: str) -> dict[str, np.ndarray]:
         arrays = self.weights.get(file, {}).items()

@@ -1,4 +1,4 @@
-"""An exported model as one plain module, from resized images to probabilities."""
+"""An exported model as one plain module, from its inputs to probabilities or a number."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,22 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from benchmark.common.labels import LEAST_PROBABILITY
+
+
+def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), device="meta")
+    layer.load_state_dict({"weight": weight, "bias": bias}, assign=True)
+    return layer
+
 
 class Member(nn.Module):
     """What a learner fitted, and perhaps a second head that was fitted to a site."""
 
     adapted: nn.Linear | None
 
-    def __init__(self, fitted: Any, encoder: int) -> None:
+    def __init__(self, fitted: Any, encoder: int, unit: Sequence[float] = ()) -> None:
+        """`unit` is the mean and deviation of a label that is a number."""
         super().__init__()
-        self.fitted, self.encoder = fitted, encoder
+        self.fitted, self.encoder, self.unit = fitted, encoder, unit
         self.adapted, self.own_share = None, 1.0
 
     def adapt(self, weight: Tensor, bias: Tensor, own_share: float) -> None:
         """The head reads features of unit length, and adds to a share of the member's logits."""
-        self.adapted = nn.Linear(weight.shape[1], len(weight), device="meta")
-        self.adapted.load_state_dict({"weight": weight, "bias": bias}, assign=True)
-        self.own_share = own_share
+        self.adapted, self.own_share = linear_layer(weight, bias), own_share
 
     def forward(self, x: Tensor) -> Tensor:
         if self.adapted is None:
@@ -31,29 +38,45 @@ class Member(nn.Module):
 
 
 class Network(nn.Module):
-    """uint8 [batch, size, size, channel] to probabilities [batch, class].
+    """uint8 [batch, size, size, channel], or a table's values, to [batch, class] or [batch, 1].
 
     Members on one frozen backbone share an encoder, and so one pass through it.
     """
 
     def __init__(
-        self, encoders: Sequence[nn.Module], members: Sequence[Member], shares: Sequence[float]
+        self,
+        encoders: Sequence[nn.Module],
+        members: Sequence[Member],
+        shares: Sequence[float],
+        clusters: nn.Module | None = None,
+        sharpness: float = 1,
     ) -> None:
+        """`clusters` adds to the logarithms of the members' mean, and `sharpness` scales them."""
         super().__init__()
         self.encoders, self.members = nn.ModuleList(encoders), nn.ModuleList(members)
-        self.shares = tuple(shares)
+        self.shares, self.clusters, self.sharpness = tuple(shares), clusters, sharpness
 
-    def fed(self, pixels: Tensor) -> list[tuple[Member, Tensor]]:
+    def fed(self, batch: Tensor) -> list[tuple[Member, Tensor]]:
         """Each member, with its input."""
-        inputs = [encoder(pixels) for encoder in self.encoders]
+        inputs = [encoder(batch) for encoder in self.encoders]
         return [(each, inputs[each.encoder]) for each in self.members if isinstance(each, Member)]
 
-    def logits(self, pixels: Tensor) -> Tensor:
-        """[member, batch, class]"""
-        return torch.stack([member(x) for member, x in self.fed(pixels)])
+    def mixed(self, batch: Tensor, fed: list[tuple[Member, Tensor]], is_exact: bool) -> Tensor:
+        """`is_exact` mixes in float64, on the CPU."""
 
-    def mixed(self, logits: Tensor) -> Tensor:
-        return (logits.new_tensor(self.shares)[:, None, None] * logits.softmax(2)).sum(0)
+        def placed(values: Tensor) -> Tensor:
+            return values.cpu().double() if is_exact else values
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.mixed(self.logits(pixels))
+        answers = ((member.unit, placed(member(x))) for member, x in fed)
+        outputs = torch.stack(
+            [unit[0] + unit[1] * x if unit else x.softmax(1) for unit, x in answers]
+        )
+        mean = (outputs.new_tensor(self.shares)[:, None, None] * outputs).sum(0)
+        if self.clusters is None and self.sharpness == 1:
+            return mean
+        logits = mean.clamp(min=LEAST_PROBABILITY).log()
+        logits = logits if self.clusters is None else logits + placed(self.clusters(batch))
+        return (self.sharpness * logits).softmax(1)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.mixed(batch, self.fed(batch), is_exact=False)

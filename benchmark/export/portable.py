@@ -10,12 +10,25 @@ import torch
 
 from benchmark.backbones.runtime import converted, runner
 from benchmark.common.errors import UserError, reason_of
+from benchmark.common.labels import is_number
 from benchmark.export.folder import of_input
 from benchmark.export.model import Model
+from benchmark.export.raw_columns import raw_columns, take_columns
+from benchmark.inputs.rows import Rows
+from benchmark.inputs.samples import Samples
+from benchmark.inputs.texts import Texts
+from benchmark.training.graphs import OPSETS, STAND_IN, Graph
 
 ONNX = "model.onnx"
 _EXAMPLES, _TOLERANCE = 5, 1e-3
 _LARGEST_FILE = 2**31
+
+
+def check_portable(samples: Samples) -> None:
+    if isinstance(samples, Texts):
+        raise UserError(
+            "An ONNX file can't tokenise text. Leave out --onnx, and use shiftbed predict."
+        )
 
 
 def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
@@ -24,14 +37,18 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
         raise UserError(
             "One ONNX file holds under 2 GiB. Set fewer --members, or leave out --onnx."
         )
+    check_portable(model.samples)
     model = replace(model, device="cpu")
     samples = replace(model.samples, items=examples[:_EXAMPLES])
-    noise, given = samples.noise(3), samples.arrays(list(range(len(samples))), None)
-    pixels = np.stack([*noise, *(each for _, each in given)])
+    noise, given = samples.noise(3), samples.batches(np.arange(len(samples)), None)
+    pixels = np.concatenate([noise, *(each for _, each in given)])
+    has_graphs = any(isinstance(each, Graph) for each in model.module.modules())
+    is_numeric = is_number(len(model.classes))
+    tolerance = _TOLERANCE * (model.members[0]["unit"][1] if is_numeric else 1)
     names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
     with torch.no_grad():
         expected, alone = (model.module(torch.from_numpy(x)).numpy() for x in (pixels, pixels[:1]))
-    if np.abs(expected[:1] - alone).max() > _TOLERANCE:
+    if np.abs(expected[:1] - alone).max() > tolerance:
         raise UserError(
             f"This model ({names}) answers for a sample by its whole batch, so a file that others "
             "feed would answer differently. Choose another algorithm, or leave out --onnx."
@@ -41,7 +58,8 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
             model.module,
             torch.from_numpy(noise[:2]),
             input_names=[f"{samples.noun}s"],
-            output_names=["probabilities"],
+            output_names=["value" if is_numeric else "probabilities"],
+            opset_version=OPSETS[""] if has_graphs else None,
             dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
         )
     except Exception as error:
@@ -50,6 +68,11 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
             f"torch can't convert this model ({names}) to ONNX: {reason}. Leave out --onnx, and "
             "use shiftbed predict."
         ) from None
+    _splice_graphs(proto, model)
+    feeds: Any = pixels.__getitem__
+    if isinstance(samples, Rows):
+        take_columns(proto, samples.columns)
+        feeds = lambda rows: raw_columns(pixels[rows], samples.columns)  # noqa: E731
     shown = of_input(model.description["preprocessing"])
     for key, value in (("classes", model.classes), ("preprocessing", shown)):
         proto.metadata_props.add(key=key, value=json.dumps(value))
@@ -58,10 +81,36 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     content = proto.SerializeToString()
     run = runner(content)
     for count in (1, len(pixels)):
-        found = run(pixels[:count])
-        if not (gap := np.abs(found - expected[:count]).max()) <= _TOLERANCE:
+        found = run(feeds(slice(count)))
+        if not (gap := np.abs(found - expected[:count]).max()) <= tolerance:
             raise UserError(
-                f"The ONNX form of this model ({names}) gives probabilities that differ from the "
+                f"The ONNX form of this model ({names}) gives answers that differ from the "
                 f"original's by {gap:.2g}, so nothing was written. Leave out --onnx."
             )
     return content
+
+
+def _splice_graphs(proto: Any, model: Model) -> None:
+    """Each estimator's own graph, in the place of the node that stood in for it."""
+    import onnx
+
+    graphs = {x.key: x.weights["graph"] for x in model.module.modules() if isinstance(x, Graph)}
+    nodes = []
+    for index, node in enumerate(proto.graph.node):
+        if node.domain != STAND_IN:
+            nodes.append(node)
+            continue
+        own = onnx.load_from_string(graphs[node.attribute[0].i].tobytes())
+        graph = onnx.compose.add_prefix_graph(own.graph, f"estimator{index}/")
+        nodes += [
+            onnx.helper.make_node("Identity", node.input, [graph.input[0].name]),
+            *graph.node,
+            onnx.helper.make_node("Cast", [graph.output[-1].name], node.output, to=1),
+        ]
+        proto.graph.initializer.extend(graph.initializer)
+    proto.graph.ClearField("node")
+    proto.graph.node.extend(nodes)
+    versions = {x.domain: x.version for x in proto.opset_import if x.domain != STAND_IN}
+    proto.ClearField("opset_import")
+    for domain, version in (OPSETS | versions).items():
+        proto.opset_import.add(domain=domain, version=version)

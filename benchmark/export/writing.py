@@ -1,7 +1,8 @@
-"""From runs' candidates to a model."""
+"""From runs' candidates, or from fitted estimators, to a model."""
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,17 @@ from benchmark.backbones.catalogue import architecture_of, shared_name
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.config import RunConfig
-from benchmark.export.folder import FROZEN, TRAINED, of_input
+from benchmark.data.dataset import Dataset
+from benchmark.devices import device_name
+from benchmark.export.folder import FROZEN, READER, TRAINED, Weights, of_input
 from benchmark.export.model import Model
 from benchmark.inputs import samples_of
+from benchmark.inputs.encoding import Encoding
+from benchmark.inputs.samples import Samples
 from benchmark.store.runs import RunFolder
 from benchmark.training import standalone
+from benchmark.training.estimator import EstimatorLearner
+from benchmark.training.weights import Arrays
 
 
 def model_of(
@@ -27,6 +34,7 @@ def model_of(
     members: list[dict[str, Any]] = []
     trained: dict[str, np.ndarray] = {}
     frozen: dict[str, np.ndarray] = {}
+    reader: Mapping[str, np.ndarray] = {}
     shared: dict[str, dict[str, Any]] = {}  # by encoder
 
     def prefix(index: int) -> str:
@@ -40,11 +48,14 @@ def model_of(
             if weights_file and not samples_of(protocol).needs_weights_file:
                 raise UserError("This run needs no file of frozen weights. Leave out --weights.")
             preprocessing, tensors = samples_of(protocol).export(stored, environment, weights_file)
+            reader = reader or replace(samples_of(protocol), preprocessing=preprocessing).reader()
             frozen |= {prefix(len(shared)) + key: each.numpy() for key, each in tensors.items()}
             shared[encoder] = {
                 "encoder": prefix(len(shared)),
                 "preprocessing": preprocessing,
-                "architecture": architecture_of(protocol.backbone, environment["weights_id"]),
+                "architecture": {}
+                if protocol.tabular
+                else architecture_of(protocol.backbone, environment["weights_id"]),
             }
         trained |= {prefix(len(members)) + key: each for key, each in arrays.items()}
         own = {"prefix": prefix(len(members)), "share": float(share)}
@@ -60,10 +71,55 @@ def model_of(
             "provenance": {**provenance, "dataset": first["provenance"]["dataset"]},
             "members": members,
         }
-    text = json.dumps(description)
+    return _without_paths(description, {TRAINED: trained, FROZEN: frozen, READER: reader})
+
+
+@dataclass(frozen=True)
+class Fit:
+    """An estimator that was fitted outside a sweep."""
+
+    name: str
+    view: str
+    encoding: Encoding
+    graph: Arrays
+    share: float
+
+
+def blend_of(
+    fits: Sequence[Fit], samples: Samples, dataset: Dataset, unit: Sequence[float]
+) -> Model:
+    members = [
+        {
+            "config": RunConfig(
+                algorithm=fit.name, hparams={}, protocol=samples.protocol, weights_key="random"
+            ).to_dict(),
+            "task": {"n_classes": len(dataset.classes)},
+            "learner": EstimatorLearner.kind,
+            "provenance": {"environment": {"device": "cpu", "hardware": device_name("cpu")}},
+            "preprocessing": {**samples.preprocessing, "encoding": fit.encoding},
+            "encoder": f"{fit.view}/",
+            "prefix": f"{index}/",
+            "share": fit.share,
+            "unit": unit,
+        }
+        for index, fit in enumerate(fits)
+    ]
+    description = {
+        "classes": dataset.classes,
+        "preprocessing": samples.preprocessing,
+        "recorded": {},
+        "provenance": {"dataset": dataset.identity, "selection": {"criterion": "blend"}},
+        "members": members,
+    }
+    trained = {f"{at}/{key}": x for at, fit in enumerate(fits) for key, x in fit.graph.items()}
+    return _without_paths(description, {TRAINED: trained, READER: samples.reader()})
+
+
+def _without_paths(description: dict[str, Any], weights: Weights) -> Model:
+    text, members = json.dumps(description), description.get("members", [description])
     for name in {member["config"]["protocol"]["backbone"] for member in members}:
         text = text.replace(json.dumps(name)[1:-1], json.dumps(shared_name(name))[1:-1])
-    return Model(json.loads(text), {TRAINED: trained, **({FROZEN: frozen} if frozen else {})})
+    return Model(json.loads(text), {file: arrays for file, arrays in weights.items() if arrays})
 
 
 def _described(folder: RunFolder, name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,6 +138,7 @@ def _described(folder: RunFolder, name: str, stored: Mapping[str, Any]) -> dict[
         "config": RunConfig.from_dict(stored).to_dict(),
         "task": stored["task"],
         "learner": stored.get("learner", "network"),
+        "unit": stored.get("unit", []),
     }
 
 

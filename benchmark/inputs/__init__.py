@@ -5,8 +5,10 @@ from benchmark.inputs.embeddings import Embeddings
 from benchmark.inputs.pixels import Pixels
 from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import Samples
+from benchmark.inputs.texts import Texts
 
 
 def samples_of(protocol: Protocol) -> Samples:
-    kind = Rows if protocol.tabular else Embeddings if protocol.frozen else Pixels
-    return kind(protocol)
+    if protocol.tabular:
+        return Rows(protocol) if protocol.backbone == "mlp" else Texts(protocol)
+    return Embeddings(protocol) if protocol.frozen else Pixels(protocol)

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,7 +31,7 @@ from benchmark.data.manifest import read_listing
 from benchmark.data.names import ColumnNames
 from benchmark.data.ranges import Levels, check_levels, fitted_ranges, stated_ranges
 from benchmark.data.screening import each_image, find_unreadable, survey_files
-from benchmark.inputs.samples import OnUnreadable, Samples, Stored
+from benchmark.inputs.samples import Batch, OnUnreadable, Samples, Stored
 
 Picture = Image.Image | str | os.PathLike[str]
 _THUMBNAIL_SIDE, _IMAGES_TO_JUDGE = 112, 32
@@ -135,7 +136,7 @@ class Images(Samples):
             kept = _array(image.resize((size, size), Image.Resampling.BILINEAR))
         return kept[..., : len(channels)]
 
-    def arrays(self, order: list[int], on_unreadable: OnUnreadable | None) -> Iterator[tuple]:
+    def batches(self, order: np.ndarray, on_unreadable: OnUnreadable | None) -> Iterator[Batch]:
         def prepare(row: int) -> tuple[int, np.ndarray | None]:
             try:
                 return row, self.pixels(self.items[row])
@@ -147,8 +148,10 @@ class Images(Samples):
                 on_unreadable(self.items[row], str(error))
                 return row, None
 
-        prepared = each_image(prepare, order, "Predicting")
-        return ((row, pixels) for row, pixels in prepared if pixels is not None)
+        prepared = each_image(prepare, order.tolist(), "Predicting")
+        readable = ((row, pixels) for row, pixels in prepared if pixels is not None)
+        while batch := dict(islice(readable, self.protocol.eval_batch_size)):
+            yield np.array(list(batch)), np.stack(list(batch.values()))
 
     def noise(self, count: int) -> np.ndarray:
         size, channels = self.preprocessing["size"], len(self.preprocessing["channels"])

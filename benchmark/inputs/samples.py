@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone
 from benchmark.config import Protocol
-from benchmark.data.dataset import Dataset
+from benchmark.data.dataset import Dataset, group_codes
 from benchmark.data.names import ColumnNames, column_key
 from benchmark.devices import send
 
@@ -20,6 +21,7 @@ from benchmark.devices import send
 _RESIDENT_SHARE = 1 / 8
 Stored = Mapping[str, Any]
 OnUnreadable = Callable[[Any, str], None]
+Batch = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Samples(ABC):
     name: str = ""  # of their site
     cells: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; any may be empty
     id_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for predictions
+    tensors: Mapping[str, np.ndarray] = field(default_factory=dict)  # as `reader` gave them
 
     def __len__(self) -> int:
         return len(self.items)
@@ -57,6 +60,20 @@ class Samples(ABC):
     def column(self, name: str) -> Sequence[str]:
         by_key = {column_key(key): values for key, values in self.cells.items()}
         return by_key.get(column_key(name), [""] * len(self))
+
+    def for_model(self, empty: "Samples") -> Self:
+        """The same inputs, to be prepared as a model's own `samples` say."""
+        own = copy(self)  # With what it has worked out, such as embeddings.
+        own.protocol, own.preprocessing = empty.protocol, empty.preprocessing
+        return own
+
+    def groups(self, column: str) -> np.ndarray:
+        return group_codes(self.column(column))
+
+    @property
+    def warnings(self) -> list[str]:
+        """Of what is lost in reading them."""
+        return []
 
     @abstractmethod
     def of(self, dataset: Dataset) -> Self:
@@ -81,15 +98,15 @@ class Samples(ABC):
         """As a data set's `contents`."""
 
     @abstractmethod
-    def arrays(self, order: list[int], on_unreadable: OnUnreadable | None) -> Iterator[tuple]:
-        """The place of each readable one, and the array that an exported model takes."""
+    def batches(self, order: np.ndarray, on_unreadable: OnUnreadable | None) -> Iterator[Batch]:
+        """The places of the readable ones, and the array that an exported model takes."""
 
     @abstractmethod
     def noise(self, count: int) -> np.ndarray:
         """Such arrays, at random."""
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
-        """As JPEG."""
+        """What the page shows of it: a JPEG, or a text in UTF-8."""
         return None
 
     # Training.
@@ -159,6 +176,10 @@ class Samples(ABC):
         self, config: Stored, environment: Stored, weights_file: Path | None
     ) -> tuple[Stored, Mapping[str, Tensor]]:
         """What a model needs beside a run's trained weights: preprocessing, and frozen ones."""
+
+    def reader(self) -> Mapping[str, np.ndarray]:
+        """The weights that making `batches` takes, which all of a model's members share."""
+        return {}
 
     @abstractmethod
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from benchmark.common.console import warn
 from benchmark.common.files import digest, file_digest, slug, write_bytes
+from benchmark.common.labels import is_number
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
 from benchmark.store.naming import SOUP, Trial, identity, slot_of
 from benchmark.store.runs import RunFolder
@@ -63,6 +64,15 @@ class Study:
         if not self.inputs:  # Format 1 did not record it.
             is_frozen = self.protocol.get("frozen", "probe" in self.preset)
             object.__setattr__(self, "inputs", "embeddings" if is_frozen else "pixels")
+
+    @property
+    def n_outputs(self) -> int:
+        """Another tool's study lists no classes, and has some."""
+        return len(self.classes) or 2
+
+    @property
+    def is_regression(self) -> bool:
+        return is_number(self.n_outputs)
 
     @property
     def name(self) -> str:

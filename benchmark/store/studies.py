@@ -109,7 +109,7 @@ class StudyFolder:
         return self.path / "thumbnails.safetensors"
 
     def write_thumbnails(self, images: Mapping[int, bytes]) -> None:
-        """As JPEG, by their row in the data set."""
+        """As JPEG, or a text in UTF-8, by their row in the data set."""
         arrays = {str(row): np.frombuffer(each, np.uint8) for row, each in images.items()}
         write_arrays(self.thumbnails_path, arrays)
 

@@ -20,8 +20,8 @@ def find_learner(name: str) -> type[Learner]:
         if learner.accepts(found):
             return learner
     raise AlgorithmError(
-        f"'{name}' must be a subclass of algorithms.Algorithm, a scikit-learn classifier with "
-        "predict_proba, or a function that returns one."
+        f"'{name}' must be a subclass of algorithms.Algorithm, a scikit-learn estimator, "
+        "or a function that returns one."
     )
 
 

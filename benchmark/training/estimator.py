@@ -1,46 +1,25 @@
-"""A scikit-learn classifier. It is kept as an ONNX graph, which is also what is scored."""
+"""A scikit-learn estimator in a sweep. Its graph is what is scored."""
 
 import inspect
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from algorithms import Task, Terms
+from algorithms.estimators import Problem
 from algorithms.registry import find_object
-from benchmark.backbones.runtime import runner
-from benchmark.common.errors import UserError, reason_of
+from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
+from benchmark.training.graphs import Graph, as_graph, built, check_saveable
 from benchmark.training.learner import Learner
 from benchmark.training.weights import Arrays
-
-# A tree can be certain, and a loss must stay finite.
-_LEAST_PROBABILITY = 1e-6
-_ROWS_TO_COMPARE, _TOLERANCE = 200, 0.01
-
-
-class Graph(nn.Module):
-    """It has no features."""
-
-    def __init__(self, weights: Arrays, n_classes: int) -> None:
-        super().__init__()
-        self.weights, self.n_classes = weights, n_classes
-        self._run = runner(weights["graph"].tobytes())
-
-    def predict(self, x: Tensor) -> Tensor:
-        probabilities = np.zeros((len(x), self.n_classes), np.float32)
-        probabilities[:, self.weights["classes"]] = self._run(x.cpu().numpy())
-        return torch.from_numpy(probabilities).clamp(min=_LEAST_PROBABILITY).log().to(x.device)
-
-    def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return x[:, :0], self.predict(x)
 
 
 class EstimatorLearner(Learner):
@@ -55,11 +34,13 @@ class EstimatorLearner(Learner):
 
     @staticmethod
     def accepts(found: Any) -> bool:
-        return hasattr(found, "predict_proba") or inspect.isfunction(found)
+        return hasattr(found, "get_params") or inspect.isfunction(found)
 
     @staticmethod
     def hyperparameter_names(name: str) -> Collection[str]:
-        return find_object(name)().get_params()
+        return {
+            x for count in (1, 2) for x in built(find_object(name), Problem(9, count)).get_params()
+        }
 
     @staticmethod
     def complete(trial: Trial, tuning: Tuning) -> Trial:
@@ -72,15 +53,10 @@ class EstimatorLearner(Learner):
     def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
         if not samples.is_vector:
             raise UserError(f"{trial.algorithm} needs a table, or embeddings: set preset=probe.")
-        (width,), labels = samples.demands(dataset, cache_dir).input_shape, np.arange(60) % 2
-        x = np.random.default_rng(0).normal(size=(len(labels), width)).astype(np.float32)
-        try:
-            _fitted(trial, x, labels, samples.protocol.class_balanced)
-        except Exception as error:  # An estimator can be any code.
-            raise UserError(
-                f"{trial.algorithm} can't be fitted and saved without pickle ({reason_of(error)}). "
-                "Check its settings, or name a classifier that skl2onnx converts."
-            ) from None
+        (width,) = samples.demands(dataset, cache_dir).input_shape
+        weights = {"sample_weight": np.ones(60)} if samples.protocol.class_balanced else {}
+        make = partial(_built, trial)
+        check_saveable(trial.algorithm, make, width, len(dataset.classes), **weights)
 
     @staticmethod
     def restore(
@@ -91,24 +67,16 @@ class EstimatorLearner(Learner):
     def update(self, step: int) -> Terms:
         rows = np.concatenate(self.training_rows)
         x, labels = self.samples.batch(rows).cpu().numpy(), self.dataset.labels[rows]
-        weights = _fitted(self.config, x, labels, self.config.protocol.class_balanced)
-        self.model = Graph(weights, self.task.n_classes)
+        shares = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
+        weights = {"sample_weight": shares} if self.config.protocol.class_balanced else {}
+        estimator = _built(self.config, Problem(len(x), count := self.task.n_classes))
+        estimator.fit(x, self.targets[rows], **weights)
+        self.model = Graph(as_graph(estimator, x, count), count)
         return {}
 
     def weights(self) -> Arrays:
         return self.model.weights
 
 
-def _fitted(trial: Trial, x: np.ndarray, labels: np.ndarray, is_balanced: bool) -> Arrays:
-    from skl2onnx import to_onnx
-
-    estimator = find_object(trial.algorithm)()
-    seeds = {name: trial.seed for name in estimator.get_params() if name.endswith("random_state")}
-    estimator.set_params(**seeds | trial.hparams)
-    shares = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
-    estimator.fit(x, labels, **({"sample_weight": shares} if is_balanced else {}))
-    some = x[:_ROWS_TO_COMPARE]
-    graph = to_onnx(estimator, some, options={"zipmap": False}).SerializeToString()
-    if (gap := np.abs(runner(graph)(some) - estimator.predict_proba(some)).mean()) > _TOLERANCE:
-        raise UserError(f"Its ONNX form gives probabilities that differ by {gap:.2g} on average")
-    return {"graph": np.frombuffer(graph, np.uint8), "classes": estimator.classes_}
+def _built(trial: Trial, problem: Problem) -> Any:
+    return built(find_object(trial.algorithm), problem, trial.seed, trial.hparams)

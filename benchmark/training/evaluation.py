@@ -25,7 +25,7 @@ class _Pass:
     features: np.ndarray
     logits: np.ndarray
     losses: np.ndarray
-    hits: np.ndarray
+    hits: np.ndarray  # For a number: 1 less the error, in standard deviations.
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Evaluator:
     dataset: Dataset
     samples: Samples
     splits: list[Split]
+    cells: np.ndarray  # each sample's class, or the bin of its number
+    unit: Sequence[float]  # of a number: its mean and deviation
     batch_size: int
     augmented: Sequence[int] = ()  # domains
     max_cell_size: int | None = None
@@ -66,6 +68,10 @@ class Evaluator:
                 features, logits = self.model.features_and_logits(batch)
                 parts.append((features.half(), logits.float()))
         features, logits = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
+        if self.unit:
+            values = self.unit[0] + self.unit[1] * logits.double().numpy()
+            errors = (values[:, 0] - self.dataset.truth[rows]) / self.unit[1]
+            return _Pass(features.numpy(), values, errors**2, 1 - np.abs(errors))
         y = torch.from_numpy(self.dataset.labels[rows])
         # In pieces, since float64 doubles what may be the run's largest array.
         pieces = zip(logits.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True)
@@ -80,7 +86,7 @@ class Evaluator:
 
     def _first_of_each_class(self, rows: np.ndarray) -> np.ndarray:
         """A random sample, since a split is shuffled."""
-        labels = self.dataset.labels[rows]
+        labels = self.cells[rows]
         cells = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         return rows[np.sort(np.concatenate([cell[: self.max_cell_size] for cell in cells]))]
 
@@ -107,12 +113,13 @@ class Evaluator:
             "loss": losses.mean(),
         }
         about = {
-            "labels": self.dataset.labels[rows[order]].astype(np.int32),
+            "labels": self.cells[rows[order]].astype(np.int32),
             "domains": np.full(len(rows), domain, dtype=np.int16),
             "is_validation": order >= len(split.train),
         }
         logits = np.concatenate([train.logits, validation.logits])[order]
-        predictions = Predictions(logits, rows[order].astype(np.int32), **about)
+        truth = {"labels": self.dataset.truth[rows[order]]} if self.unit else {}
+        predictions = Predictions(logits, rows[order].astype(np.int32), **about | truth)
         return DomainResult(
             {name: float(value) for name, value in figures.items()},
             Snapshot(features, **about),

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from algorithms import Task, Terms
+from benchmark.common.labels import binned, standardised
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import split_domains, validation_share
@@ -34,7 +35,9 @@ class Learner(ABC):
         self.splits = split_domains(dataset, config.split_seed, config.protocol.stratify, share)
         self.training_rows = [self.splits[source].train for source in self.sources]
         self.weights_id = samples.weights_id or config.weights_key
-        samples.fit(np.concatenate(self.training_rows))
+        samples.fit(rows := np.concatenate(self.training_rows))
+        self.targets, self.unit = standardised(dataset.truth, rows)
+        self._cells = binned(self.targets, self.targets[rows]) if self.unit else dataset.labels
 
     @staticmethod
     @abstractmethod
@@ -97,7 +100,7 @@ class Learner(ABC):
     def evaluator(self) -> Evaluator:
         protocol = self.config.protocol
         augmented = self.sources if protocol.augment_evaluation else []
-        data = (self.dataset, self.samples, self.splits)
+        data = (self.dataset, self.samples, self.splits, self._cells, self.unit)
         return Evaluator(
             self.model, *data, protocol.eval_batch_size, augmented, protocol.max_cell_size
         )

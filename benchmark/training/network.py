@@ -13,7 +13,7 @@ from algorithms import ALGORITHMS, AlgorithmError, Task, Terms, find_algorithm, 
 from algorithms.averaging import SWAD, Averager, MovingAverage
 from algorithms.common import seed_hash
 from algorithms.hyperparameters import common_settings, naming_values
-from algorithms.registry import is_algorithm
+from algorithms.registry import is_algorithm, takes_numbers
 from algorithms.versions import byte_digest, source_digest
 from benchmark.backbones.catalogue import architecture_of
 from benchmark.backbones.frozen_norm import fold_for_training
@@ -98,6 +98,11 @@ class NetworkLearner(Learner):
             fold_for_training(samples.demands(dataset, cache_dir).trained.network)
         rule = find_algorithm(trial.algorithm)
         hp = _common_settings(trial)
+        if dataset.quantities is not None and not takes_numbers(rule):
+            able = ", ".join(name for name, each in ALGORITHMS.items() if takes_numbers(each))
+            raise UserError(
+                f"{trial.algorithm} needs classes, and the label is a number. Choose from {able}."
+            )
         if hp.probe_steps >= samples.protocol.steps:
             raise UserError(
                 f"probe_steps={hp.probe_steps} leaves no steps to fine-tune. Set fewer."
@@ -159,7 +164,7 @@ class NetworkLearner(Learner):
         x = self.samples.batch(batch.rows.ravel(), batch.random)
         x, y = (
             x.view(*batch.rows.shape, *x.shape[1:]),
-            send(self.dataset.labels[batch.rows], device),
+            send(self.targets[batch.rows], device),
         )
         terms = self.model.scheduled_update(x, y, step)
         needs_loss = self.averager.needs_loss(step)

@@ -155,12 +155,10 @@ def _describe(learner: Learner, folder: RunFolder, execution: Execution) -> None
     config = {
         **learner.config.to_dict(),
         "training_version": TRAINING_VERSION,
-        "dataset": {
-            name: getattr(dataset, name)
-            for name in ("name", "fingerprint", "domains", "short_names", "classes")
-        },
+        "dataset": dataset.identity,
         "task": asdict(learner.task),
         "learner": learner.kind,
+        **({"unit": learner.unit} if learner.unit else {}),
         "ranges": dataset.ranges_of(learner.sources),
         **learner.samples.recorded,
     }

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from selection.criteria.pool import ROUNDING, Criterion, Pool, Scores, Settings
+from selection.metrics import margin
 
 BASELINE = "val"
 OURS = "variation"
@@ -19,9 +20,14 @@ ORACLE_COLUMN = "target_val_acc"
 ACCURACY_WINDOW = 0.1
 
 
+def is_near_best(accuracy: np.ndarray) -> np.ndarray:
+    best = np.fmax.reduce(accuracy)
+    return accuracy >= best - margin(best, ACCURACY_WINDOW) - ROUNDING
+
+
 def estimate_r0(accuracy: np.ndarray, variation: np.ndarray) -> float:
     """std(accuracy) / std(variation), over the candidates within 0.1 of the best accuracy."""
-    near_best = accuracy >= accuracy.max() - ACCURACY_WINDOW - ROUNDING
+    near_best = is_near_best(accuracy)
     spread = variation[near_best].std()
     return float(accuracy[near_best].std() / spread) if spread > ROUNDING else 0.0
 

@@ -42,7 +42,7 @@ def self_contained(table: CandidateTable, members: int | None = None) -> Candida
         return table
     evaluations = [
         Evaluation.of("", table, metric, EvaluationSettings(members=count))
-        for metric in metrics_for(table.study.groups)
+        for metric in metrics_for(table.study.groups, table.study.n_outputs)
         for count in {None, members}
     ]
     return replace(table, ensembles=dict(sorted(_ensembles(table, evaluations).items())))

@@ -193,7 +193,7 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
     )
     best = runs.groupby(peers)[["train", "val"]].transform("max")
     fails = (runs[["train", "val"]] < best - UNDERFIT_MARGIN).all(axis=1)
-    if classes := table.study.classes:
+    if (classes := table.study.classes) and not table.study.is_regression:
         fails |= runs["train"] < 1 / len(classes) + UNDERFIT_MARGIN
     return runs.loc[fails, ["algorithm", "train", "val"]]
 

@@ -58,6 +58,9 @@ class EvaluationSettings(Settings):
     exclude: Sequence[str] = ()
     seeds: Sequence[int] = ()
     error: str = "standard"  # what follows a "±"
+    # Then a candidate's twins are the runs that have other targets. They trained on its own
+    # target, which a benchmark can't allow.
+    is_for_deploying: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,7 +129,7 @@ class Evaluation:
         table, soups = without_soups(ranked_by(table, metric))
         table, progress = whole_rounds(table)
         table = versions_apart(table)
-        found = {} if table.rows.empty else Pool.of(_candidates_of(table)).split("target")
+        found = {} if table.rows.empty else Pool.of(_candidates_of(table, settings)).split("target")
         pools = {x: found[x] for x in [*table.study.short_names, NO_TARGET] if x in found}
         usual = _FEW_MEMBERS if "pixels" in table.study.inputs else _MANY_MEMBERS
         settings = replace(settings, metric=metric.name, members=settings.members or usual)
@@ -172,6 +175,8 @@ class Evaluation:
         has_columns = pool is not None and all(
             x in pool or x in pool.hidden for x in method.columns
         )
+        if method.adapts and self.table.study.is_regression:
+            return False
         # Without a target, some have nothing to look at, and one no score to expect.
         return has_columns and bool(
             self.sites or (method.access == "none" and method.name != RANDOM)
@@ -292,9 +297,16 @@ def _made_of(soups: pd.DataFrame, table: CandidateTable) -> Pool | None:
     return Pool.of(soups[kept]) if any(kept) else None
 
 
-def _candidates_of(table: CandidateTable) -> pd.DataFrame:
+def _candidates_of(table: CandidateTable, settings: EvaluationSettings) -> pd.DataFrame:
     """The rows that can be picked, with `leave_one_out_acc` where the table has runs for it."""
     rows, candidates = table.rows, table.pickable
+    if settings.is_for_deploying:
+        keys = [candidates[key] for key in _TWIN_KEYS[:-1]]
+        own = candidates["target_acc"]
+        sums, counts = (
+            x.groupby(keys).transform("sum") - x for x in (own.fillna(0), 1 * own.notna())
+        )
+        return candidates.assign(**{LEAVE_ONE_OUT_COLUMN: sums / counts.where(counts > 0)})
     if len(candidates) == len(rows) or "held_out_acc" not in rows:
         return candidates
     twins = rows[rows["held_out"] != ""]

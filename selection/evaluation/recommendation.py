@@ -10,7 +10,7 @@ import numpy as np
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import RANDOM
 from selection.evaluation.outcomes import VAL, Evaluation
-from selection.methods import PLAIN_ENSEMBLE, Method, find_method
+from selection.methods import PLAIN_BLEND, PLAIN_ENSEMBLE, Method, find_method
 from selection.statistics import TIE, Estimate, over_seeds, over_sites
 
 
@@ -25,7 +25,7 @@ class Caution:
     classes: Sequence[str] = ()  # the constant answer that does as well, or those never predicted
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recommendation:
     evaluation: Evaluation
     method: Method
@@ -58,11 +58,15 @@ class Recommendation:
 def recommend(evaluation: Evaluation, may_adapt: bool = False) -> Recommendation:
     """The ensemble, which does best over our studies, unless these sites expect more of another.
 
-    Without predictions the default is Val. A method that reads the target's inputs comes second,
+    For deploying it is the blend, wherever that is no worse. Without predictions it is Val.
+    A method that reads the target's inputs comes second,
     against the best of those that don't.
     """
     usable = [x for x in evaluation.methods if x.name != RANDOM and _is_scored(evaluation, x)]
     default = PLAIN_ENSEMBLE if PLAIN_ENSEMBLE in usable else VAL
+    if PLAIN_BLEND in usable and evaluation.settings.is_for_deploying:
+        gain = over_sites(evaluation.gains(PLAIN_BLEND, default))
+        default = PLAIN_BLEND if gain and gain.mean >= -TIE else default
     blind = [each for each in usable if each.access == "none" and each != default]
     best = _challenged(Recommendation(evaluation, default), blind)
     return _challenged(best, [each for each in usable if each.adapts]) if may_adapt else best

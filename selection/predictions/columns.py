@@ -22,7 +22,7 @@ from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
 from benchmark.store.packing import unpacked
 from benchmark.store.studies import StudyFolder, scoring_key, study_folder_of
-from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, softmax
+from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, outputs_from
 from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
 from selection.scoring import FEATURE_COLUMNS, feature_figures
 from selection.statistics import known_mean
@@ -58,7 +58,7 @@ def with_columns(table: CandidateTable) -> CandidateTable:
 
 def metric_of(table: CandidateTable, name: str) -> Metric:
     """The named metric, if the table has its figures."""
-    metric, rows = find_metric(name, table.study.groups), table.rows
+    metric, rows = find_metric(name, table.study.groups, table.study.n_outputs), table.rows
     if metric.name == ACCURACY or rows.empty:
         return metric
     is_measured = f"val_{metric.key}" in rows
@@ -88,7 +88,9 @@ def ranked_by(table: CandidateTable, metric: Metric) -> CandidateTable:
 
 def _other_metrics(study: Study) -> list[Metric]:
     """A run records its accuracy itself."""
-    return [metric for metric in metrics_for(study.groups) if metric.name != ACCURACY]
+    return [
+        metric for metric in metrics_for(study.groups, study.n_outputs) if metric.name != ACCURACY
+    ]
 
 
 def _names(study: Study) -> list[str]:
@@ -122,7 +124,7 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
         parts = [candidate.read(part) for part in ("validation", *unseen)]
     except NoPredictionsError as error:
         return {**_TEXTS, LACK_COLUMN: str(error)}
-    validation, *others = (Answers(softmax(each.logits), each, groups) for each in parts)
+    validation, *others = (Answers(outputs_from(each.logits), each, groups) for each in parts)
     # A run that holds out two domains has a row with each as the target.
     if row.held_out and study.short_names[others[0].samples.domains[0]] == row.held_out:
         others.reverse()
@@ -147,7 +149,7 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
         if target:
             for role, split in zip(_ROLES[3:], ("whole", "train", "val"), strict=True):
                 found[f"{role}_{metric.key}"] = target.on_split(metric, split)
-    if target:
+    if target and not study.is_regression:
         sources_side = (validation.samples.logits, validation.samples.labels)
         found["target_estimate"] = estimated_accuracy(*sources_side, target.samples.logits)
         found["target_unpredicted"] = target.unpredicted(study.classes)

@@ -16,8 +16,9 @@ from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
 from benchmark.store.runs import Predictions
 from benchmark.store.studies import StudyFolder
+from selection.assurance.kinds import kind_of
 from selection.methods import ADAPTED, ENSEMBLE, Members
-from selection.metrics import ACCURACY, METRICS, Groups, Metric, softmax
+from selection.metrics import ACCURACY, METRICS, Groups, Metric, outputs_from
 from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
 from selection.statistics import known_mean
 from selection.unlabelled import ADAPTATION_VERSION, estimated_accuracy, why_too_few
@@ -75,22 +76,25 @@ class Mixture:
         self._weight = 0.0
 
     def add(self, logits: np.ndarray, weight: float) -> None:
-        self._total, self._weight = self._total + weight * softmax(logits), self._weight + weight
+        self._total, self._weight = (
+            self._total + weight * outputs_from(logits),
+            self._weight + weight,
+        )
 
     @property
-    def probabilities(self) -> np.ndarray:
+    def outputs(self) -> np.ndarray:
         return self._total / self._weight
 
     @property
     def logits(self) -> np.ndarray:
-        return np.log(self.probabilities + 1e-300)
+        return np.log(self.outputs + 1e-300)
 
 
 def mixed(logits: Iterable[np.ndarray], weights: Iterable[float]) -> np.ndarray:
     mixture = Mixture()
     for each in zip(logits, weights, strict=True):
         mixture.add(*each)
-    return mixture.probabilities
+    return mixture.outputs
 
 
 def on_validation(
@@ -133,31 +137,38 @@ class EnsembleAnswers:
 
         has_target = target != NO_TARGET
         self._by_split = on_validation(members, map(on_target, members) if has_target else ())
-        self._estimate = estimate_of(self._by_split) if has_target else None
+        self._estimate = np.nan if has_target else None
+        if has_target and not study.is_regression:
+            self._estimate = estimate_of(self._by_split)
 
     def _answers(self, mixture: Mixture) -> Answers:
-        return Answers(mixture.probabilities, mixture.samples, self._groups)
+        return Answers(mixture.outputs, mixture.samples, self._groups)
 
     def figures(self, metric: Metric) -> dict[str, Any]:
         """`ensemble`, `adapted` and `majority` are on the target's reported split."""
         validations = [self._answers(each) for each, _ in self._by_split]
         classes = self._study.classes
-        commonest = int(np.bincount(validations[0].samples.labels).argmax())
+        kind = kind_of(classes)
+        guess = kind.guess(validations[0].samples.labels)
+        if (
+            not self._study.is_regression
+        ):  # A certain one, since a user's metric may read its doubt.
+            guess = np.eye(len(classes))[guess.argmax()]
 
         def constant(answers: Answers) -> Answers:
-            certain = np.zeros_like(answers.probabilities)
-            certain[:, commonest] = 1
-            return replace(answers, probabilities=certain)
+            return replace(answers, probabilities=np.tile(guess, (len(answers.probabilities), 1)))
 
         found: dict[str, Any] = {
             "val": known_mean(each.on_sources(metric) for each in validations),
             "val_majority": constant(validations[0]).on_sources(metric),
-            "majority_class": classes[commonest],
+            "majority_class": f"{guess[0]:.4g}"
+            if self._study.is_regression
+            else classes[guess.argmax()],
         }
         if self._estimate is None:
             return found
         plain = self._answers(self._plain)
-        declined = why_too_few(*plain.probabilities.shape)
+        declined = "" if self._study.is_regression else why_too_few(*plain.probabilities.shape)
         both = {ENSEMBLE: plain, ADAPTED: plain if declined else self._answers(self._adapted)}
         for name, answers in {**both, "majority": constant(plain)}.items():
             found[name] = answers.on_split(metric, self._study.reported_split)
@@ -165,6 +176,6 @@ class EnsembleAnswers:
             **found,
             "declined": declined,
             "unpredicted": {name: each.unpredicted(classes) for name, each in both.items()},
-            "accuracy": plain.score(METRICS[ACCURACY]),
+            "accuracy": np.nan if self._study.is_regression else plain.score(METRICS[ACCURACY]),
             "estimate": self._estimate,
         }

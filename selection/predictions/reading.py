@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
+from benchmark.common.labels import is_number
 from benchmark.store.candidates import FOLDER_COLUMN
 from benchmark.store.files import DamagedFileError, read_arrays, write_arrays
 from benchmark.store.naming import NO_TARGET
@@ -86,6 +87,8 @@ def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
 
 
 def adapted_to(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    if is_number(logits.shape[1]):
+        return logits
     if not (features.size and np.isfinite(features).all() and np.isfinite(logits).all()):
         return logits
     return adapted_logits(features, logits, *adapted_head(features, logits))
@@ -192,5 +195,7 @@ class Answers:
 
     def unpredicted(self, classes: Sequence[str]) -> str:
         """The classes that are there and are never the answer, as JSON."""
+        if is_number(len(classes)):
+            return "[]"
         missed = np.setdiff1d(self.samples.labels, self.probabilities.argmax(1))
         return json.dumps([classes[each] for each in missed])

@@ -7,7 +7,7 @@ from selection.criteria import BASELINE, OURS, RANDOM
 from selection.evaluation.comparison import Comparison, by_site, comparisons
 from selection.evaluation.outcomes import VAL, Evaluation
 from selection.evaluation.recommendation import Recommendation, cautions_of, recommend
-from selection.methods import ADAPTED, ENSEMBLE, Method
+from selection.methods import ADAPTED, BLEND, ENSEMBLE, Method
 from selection.metrics import Metric
 from selection.report.grid import counted, decimals, interval, sentences
 from selection.report.naming import spelt_out
@@ -17,6 +17,7 @@ _IN_WORDS = {
     BASELINE: "the model that does best on the sources' validation data (Val)",
     OURS: "the paper's variation criterion (Ours)",
     ENSEMBLE: "an ensemble of the models that do best on validation (Ensemble)",
+    BLEND: "a blend of the models that did best on sites that they had not seen (Blend)",
     ADAPTED: "the ensemble fitted to the target's unlabelled inputs (Adapted)",
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 from benchmark.store.candidates import LACK_COLUMN, UNFINISHED, Absence
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS
-from selection.criteria.builtin import LEAVE_ONE_OUT, ORACLE, PAPER_CRITERIA
+from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN, ORACLE, PAPER_CRITERIA
 from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import UNDERFIT_MARGIN, underfit_runs
 from selection.evaluation.comparison import pooled_rows
@@ -72,6 +72,9 @@ def _doubt(own: list[Caution], metric: Metric) -> str:
         case "unpredicted":
             return f"never predicts {listed(lambda x: _some(x.classes))}."
     commonest = _some(sorted({name for each in own for name in each.classes}))
+    if metric.is_of_numbers:
+        targets = ", ".join(place(each.target) for each in own)
+        return f"no better than always answering the sources' median for {targets}."
     remedy = " and use --metric balanced_accuracy" if metric.name == ACCURACY else ""
     return (
         f"no better than always answering the sources' commonest class ({commonest}) for "
@@ -129,13 +132,16 @@ def _underfit(evaluation: Evaluation) -> list[str]:
         return []
     totals, labels = table.pickable.groupby("algorithm")["run"].nunique(), RunNames(table).labels
     counts = [
-        f"{len(runs):,} of {labels[str(name)]}'s {counted(totals[name], 'run')} "
-        f"({100 * runs['val'].mean():.0f}% on source validation)"
+        f"{len(runs):,} of {labels[str(name)]}'s {counted(totals[name], 'run')}"
+        + f" ({100 * runs['val'].mean():.0f}% on source validation)"
+        * (not table.study.is_regression)
         for name, runs in underfit.groupby("algorithm")
     ]
+    gap = f"{100 * UNDERFIT_MARGIN:g} points under the best run there, or that close to guessing"
+    if table.study.is_regression:
+        gap = f"{UNDERFIT_MARGIN:g} of the label's deviation worse than the best run there"
     return [
-        f"Underfit: {'; '.join(counts)}. They fail to fit their sources: they stay over "
-        f"{100 * UNDERFIT_MARGIN:g} points under the best run there, or that close to guessing. "
+        f"Underfit: {'; '.join(counts)}. They fail to fit their sources: they stay over {gap}. "
         "Unless a penalty is meant to do that, tune them before quoting them as baselines."
     ]
 
@@ -270,10 +276,10 @@ def why_not_allowed(name: str) -> str:
     criterion = find_method(name)
     if isinstance(criterion, Soup):
         return "it needs all the runs of a sweep with soups=true, and is not given by algorithm"
+    if LEAVE_ONE_OUT_COLUMN in criterion.columns:
+        return "it needs a sweep that also holds out each pair of domains"
     if LACK_COLUMN in criterion.columns:
         return "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
-    if name == LEAVE_ONE_OUT:
-        return "it needs a sweep that also holds out each pair of domains"
     if criterion.variation_column:
         return (
             f"it needs the column {criterion.variation_column}, which "

@@ -41,6 +41,8 @@ def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
     names = [row[0] for row in grid.rows] if grid.header[0] == "Rule" else []
     used = [rules[name] for name in dict.fromkeys(names) if name in rules]
     terms = {each.label: each.meaning for each in used}
+    if "Median" in names:
+        terms["Median"] = "always answering the sources' median"
     if "Majority class" in names:
         terms["Majority class"] = "always answering the sources' commonest class"
     terms |= grid.terms

@@ -25,7 +25,7 @@ class Error:
     row: int  # of the data set
     label: str
     answer: str
-    confidence: float
+    size: float  # the confidence in a wrong class, or how far a number is off
 
     def name(self, names: dict[int, str]) -> str:
         return names.get(self.row, f"no. {self.row}")
@@ -38,8 +38,9 @@ class Mistakes:
     target: str
     place: str
     pick: Any  # its row
-    confusions: np.ndarray  # counts, [true class, predicted class]
-    errors: list[Error]  # the most confident first
+    samples: Predictions
+    confusions: np.ndarray  # counts, [true class, predicted class]; empty for a number
+    errors: list[Error]  # the greatest first
 
     @property
     def most_confident(self) -> list[Error]:
@@ -73,7 +74,8 @@ def mistakes_of(evaluation: Evaluation) -> list[Mistakes]:
         if is_unseen and study.reported_split == "train":
             samples = samples.where(~samples.is_validation)
         place = spelt_out(evaluation.table.study, target) if is_unseen else "validation"
-        found.append(Mistakes(target, place, pick, *_counted(samples, study.classes)))
+        counted = _furthest(samples) if study.is_regression else _counted(samples, study.classes)
+        found.append(Mistakes(target, place, pick, samples, *counted))
     return found
 
 
@@ -87,6 +89,15 @@ def _counted(samples: Predictions, classes: list[str]) -> tuple[np.ndarray, list
     return confusions, [
         Error(int(samples.ids[at]), classes[labels[at]], classes[answers[at]], confidence[at])
         for at in worst
+    ]
+
+
+def _furthest(samples: Predictions) -> tuple[np.ndarray, list[Error]]:
+    truth, answers = samples.labels, samples.logits[:, 0]
+    worst = np.argsort(-np.abs(answers - truth), kind="stable")[:_MOST_ERRORS]
+    return np.zeros((0, 0), int), [
+        Error(int(samples.ids[x]), f"{truth[x]:g}", f"{answers[x]:.4g}", abs(answers[x] - truth[x]))
+        for x in worst
     ]
 
 
@@ -114,12 +125,14 @@ def confusion_grid(found: list[Mistakes], classes: list[str]) -> Grid:
 
 
 def error_grid(found: list[Mistakes], names: dict[int, str]) -> Grid:
+    has_classes = bool(found[0].confusions.size)
+    scale, spec = (100, ".1f") if has_classes else (1, ".4g")
     rows = [
-        [each.place, x.name(names), x.label, x.answer, figure(100 * x.confidence, ".1f")]
+        [each.place, x.name(names), x.label, x.answer, figure(scale * x.size, spec)]
         for each in found
         for x in each.errors
     ]
-    note = f"The most confident first, and at most {_MOST_ERRORS:,} for each target."
-    return Grid(
-        "Misjudged samples", ["On", "Sample", "Class", "Taken for", "% sure"], "llllr", [rows], note
-    )
+    first = "most confident" if has_classes else "largest"
+    note = f"The {first} first, and at most {_MOST_ERRORS:,} for each target."
+    header = ["Class", "Taken for", "% sure"] if has_classes else ["True", "Predicted", "Error"]
+    return Grid("Misjudged samples", ["On", "Sample", *header], "llllr", [rows], note)

@@ -67,6 +67,8 @@ def load_model(
     table: CandidateTable, run: str, candidate: str, *, with_target: bool = True
 ) -> ModelFeatures:
     """The training splits, as in scoring."""
+    if table.study.is_regression:
+        raise UserError("The paper's bounds are about classes. Give a study that has some.")
     if (folder := snapshot_folder(table, run, candidate)) is None:
         raise UserError(
             f"The snapshot of {run}/{candidate} is gone. Choose another candidate, or "

@@ -23,7 +23,8 @@ COMMANDS = {
     "status": "show how far a sweep is",
     "report": "print the tables of sweeps, ours or DomainBed's",
     "export": "save a sweep's pick, ensemble or soup as a model of its own",
-    "predict": "classify images or a table's rows with a model folder",
+    "predict": "answer for images or a table's rows with a model folder",
+    "check": "say whether a model suits a site, and how good it will be there",
     "score": "measure and rank the features of models that were trained elsewhere",
     "rescore": "score a sweep's snapshots again, under other settings",
     "theory": "analyse expansion functions, learnability and bounds",
@@ -38,6 +39,7 @@ the way through them:
 
   shiftbed deploy my_data my_model --site new     or go straight to a model for a new site
   shiftbed predict my_model more_data             and use it
+  shiftbed check my_model later_data              does it still suit?
 
 shiftbed COMMAND --help explains each.
 """

@@ -1,19 +1,21 @@
 """`shiftbed deploy`."""
 
 import argparse
-import textwrap
+import math
+import time
 
 from benchmark.common.console import say, write_stdout
+from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from benchmark.common.machine import keep_freed_memory
-from sweeps.commands.options import add_metric_option, add_site_options
+from sweeps.commands.options import add_force_option, add_metric_option, add_site_options
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
-        "Make a model for a new site from labelled ones. It tries backbones, ensembles and "
-        "adaptation with each labelled site left out in turn, trains the best on all, and writes "
-        "the model, its card and the new site's predictions. The same command resumes."
+        "Make a model for a new site from labelled ones. It tries models and adaptation with each "
+        "labelled site left out in turn, trains the best on all, and writes the model, its card "
+        "and the new site's predictions."
     )
     add = parser.add_argument
     add("dataset", metavar="DATASET", help="SITE/CLASS/IMAGE folders, a manifest or a table")
@@ -21,17 +23,25 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("settings", nargs="*", metavar="KEY=VALUE", help="any setting of shiftbed sweep")
     add_site_options(parser, "adapt to and predict")
     add_metric_option(parser)
-    add("--task", metavar="NAME", help="classification, for a label of many numbers that are codes")
+    add("--task", metavar="NAME", help="classification (the default), or regression for a number")
+    add("--time-limit", type=float, metavar="SECONDS", help="try fewer models and rows to keep it")
+    add_force_option(parser)
     return parser.parse_intermixed_args(words)
 
 
 def run(options: argparse.Namespace) -> None:
-    from sweeps.deploying import Request, deploy
+    start = time.monotonic()
+    from sweeps.deploying.command import Request, deploy
 
     keep_freed_memory()
+    settings = [*options.settings, *([f"task={options.task}"] if options.task else [])]
+    if options.time_limit is not None:
+        if not 0 < options.time_limit < math.inf:
+            raise UserError(
+                f"--time-limit is a number of seconds above 0, not {options.time_limit:g}."
+            )
+        settings.append(f"budget={options.time_limit:.1f}s")
     given = (options.dataset, options.output, options.site, options.metric, options.onnx)
-    task = [f"task={options.task}"] if options.task else []
-    if card := deploy(Request(*given, [*options.settings, *task])):
-        wrapped = (textwrap.fill(each, 100, break_on_hyphens=False) for each in card)
-        write_stdout("\n\n".join(wrapped) + "\n")
-        say(f"The model and its card are in {options.output}")
+    if card := deploy(Request(*given, settings, options.force), start):
+        write_stdout(card)
+        say(f"The model is in {options.output}; its whole card is {options.output / 'card.html'}")

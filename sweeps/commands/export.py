@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         site = model.samples.read(options.site, ColumnNames(encoding=options.encoding))
         with as_private_as(options.site):
             examples = site.readable(default_cache_dir()).items
-        found = apply_to_site(replace(model, device=find_device()), chosen, site, adapt=True)
+        found = apply_to_site(replace(model, device=find_device()), chosen, site)
         model = found.model
         if skipped := len(site) - len(examples):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")

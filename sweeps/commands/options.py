@@ -1,12 +1,18 @@
 """Options that several commands share."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from benchmark.common.files import user_path
+
+if TYPE_CHECKING:
+    from benchmark.inputs.samples import Samples
+    from sweeps.deploying.deployed import Deployed
 
 
 def add_metric_option(parser: argparse.ArgumentParser) -> None:
     names = "accuracy (the default), balanced_accuracy, f1, f1_present, auroc or worst_group:COLUMN"
+    names += "; for a number, mae (the default), rmse or r2"
     parser.add_argument(
         "--metric", default="accuracy", metavar="NAME", help=f"chooses and measures: {names}"
     )
@@ -51,3 +57,45 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
 def add_encoding_option(parser: argparse.ArgumentParser) -> None:
     purpose = "of the site's table or manifest, where it is not UTF-8, such as cp1250"
     parser.add_argument("--encoding", default="", metavar="NAME", help=purpose)
+
+
+def add_force_option(parser: argparse.ArgumentParser) -> None:
+    purpose = "go on without a column that the model can't read at all"
+    parser.add_argument("--force", action="store_true", help=purpose)
+
+
+def add_model_and_site(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=user_path, metavar="MODEL", help="a folder that deploy or export wrote")
+    add(
+        "site",
+        type=user_path,
+        metavar="SITE",
+        help="a table, or a folder of tables; or a folder of images, a manifest or one image",
+    )
+    add("--path-column", default="path", metavar="NAME", help="of a manifest (default: path)")
+    add_encoding_option(parser)
+    add(
+        "--pixel-range",
+        nargs=2,
+        type=float,
+        default=(),
+        metavar=("BLACK", "WHITE"),
+        help="of images of more than 8 bits (default: as in training)",
+    )
+    add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
+    add(
+        "--import-algorithm",
+        action="store_true",
+        help="allow importing the user's own algorithm that the model names, which runs its code",
+    )
+
+
+def model_and_site(options: argparse.Namespace) -> tuple["Deployed", "Samples"]:
+    from benchmark.data.names import ColumnNames
+    from sweeps.deploying.deployed import load
+
+    how = {name: vars(options)[name] for name in ("import_algorithm", "pixel_range")}
+    model = load(options.model, options.device, **how)
+    names = ColumnNames(path=options.path_column, encoding=options.encoding)
+    return model, model.read(options.site, names)

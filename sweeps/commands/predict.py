@@ -3,60 +3,55 @@
 import argparse
 from pathlib import Path
 
-from benchmark.common.console import write_stdout
+from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import user_path
-from benchmark.export import load
-from sweeps.commands.options import add_encoding_option
+from sweeps.commands.options import add_force_option, add_model_and_site, model_and_site
+
+_MOST_WARNINGS = 10
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    parser.description = (
-        "Classify images or a table's rows with an exported model, and print a CSV."
-    )
+    parser.description = "Answer for images or a table's rows with a model folder, and print a CSV."
+    add_model_and_site(parser)
     add = parser.add_argument
-    add("model", type=user_path, metavar="MODEL", help="a folder that deploy or export wrote")
-    add(
-        "images",
-        type=user_path,
-        metavar="SITE",
-        help="a table, or a folder of tables; or a folder of images, a manifest or one image",
-    )
-    add("--path-column", default="path", metavar="NAME", help="of a manifest (default: path)")
-    add_encoding_option(parser)
-    add(
-        "--pixel-range",
-        nargs=2,
-        type=float,
-        default=(),
-        metavar=("BLACK", "WHITE"),
-        help="of images of more than 8 bits (default: as in training)",
-    )
     add("--probabilities", action="store_true", help="add a column for every class")
-    add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
     add(
-        "--import-algorithm",
-        action="store_true",
-        help="allow importing the user's own algorithm that the model names, which runs its code",
+        "--coverage",
+        type=float,
+        metavar="SHARE",
+        help="add each row's likely classes, so that this share of sets holds the true one; for a "
+        "number, that of its intervals (default: 0.9)",
     )
+    add(
+        "--precision",
+        type=float,
+        metavar="SHARE",
+        help="give no class to rows below the confidence at which held-out sites reached this",
+    )
+    add_force_option(parser)
     return parser.parse_args(words)
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.data.names import ColumnNames
-    from benchmark.export.answers import as_csv
+    from sweeps.deploying.deployed import check_readable
 
-    model = load(
-        options.model,
-        options.device,
-        import_algorithm=options.import_algorithm,
-        pixel_range=options.pixel_range,
-    )
-    names = ColumnNames(path=options.path_column, encoding=options.encoding)
-    site = model.samples.read(options.images, names)
+    model, site = model_and_site(options)
+    promises = model.kind.promises(options.coverage, options.precision)
+    found = model.differences(site)
+    if not options.force:
+        check_readable(found, "add --force")
+    rest = [f"{len(found) - _MOST_WARNINGS:,} more differ."] * (len(found) > _MOST_WARNINGS)
+    for warning in (*found[:_MOST_WARNINGS], *rest, *site.warnings):
+        warn(str(warning))
+    if found:
+        say("shiftbed check says whether the model still suits this site.")
     unreadable: dict[Path, str] = {}
-    probabilities = model.probabilities(site.items, on_unreadable=unreadable.__setitem__)
-    write_stdout(as_csv(site, probabilities, model.classes, options.probabilities))
+    outputs = model.outputs(site, on_unreadable=unreadable.__setitem__)
+    write_stdout(
+        model.as_csv(site, outputs, options.probabilities, options.coverage, options.precision)
+    )
+    for promise in promises:
+        say(promise)
     if unreadable:
         lines = "".join(f"  {file}: {unreadable[file]}\n" for file in sorted(unreadable))
         raise UserError(

@@ -6,7 +6,12 @@ from typing import Any
 from sweeps import run as sweep
 
 # Loaded on first use, so that importing this waits for neither numba nor torch.
-_HOMES = {"load": "benchmark.export", "measure": "selection"}
+_HOMES = {
+    "load": "sweeps.deploying.deployed",
+    "measure": "selection",
+    "ShiftClassifier": "sweeps.deploying.estimators",
+    "ShiftRegressor": "sweeps.deploying.estimators",
+}
 __all__ = ["sweep", *_HOMES]
 
 

@@ -1,13 +1,23 @@
-"""Which class a pick takes for which."""
+"""Which class a pick takes for which; or which number."""
 
 from functools import partial
 
 import numpy as np
 
-from selection.report.figures.plates import Axes, Panel, Plate, Scale, draw_cells, room_for, short
+from selection.report.figures.plates import (
+    COLOURS,
+    GREY,
+    Axes,
+    Panel,
+    Plate,
+    Scale,
+    draw_cells,
+    room_for,
+    short,
+)
 from selection.report.mistakes import Mistakes
 
-_MOST_CLASSES, _MOST_PANELS, _LEAST_WRITTEN = 12, 6, 5
+_MOST_CLASSES, _MOST_PANELS, _LEAST_WRITTEN, _MOST_POINTS = 12, 6, 5, 400
 
 
 def confusion_plate(found: list[Mistakes], classes: list[str]) -> Plate | None:
@@ -41,3 +51,19 @@ def confusion_plate(found: list[Mistakes], classes: list[str]) -> Plate | None:
         caption += f" The first {_MOST_PANELS} of {len(found)} targets are shown."
     scale = Scale("percent of the true class", 0, 100)
     return Plate("confusions", "Which class is taken for which", caption, panels, [], scale)
+
+
+def truth_plate(found: list[Mistakes], name: str) -> Plate:
+    def draw(own: Mistakes, axes: Axes) -> None:
+        rows = slice(None, None, len(own.samples.labels) // _MOST_POINTS + 1)
+        truth, answers = own.samples.labels[rows], own.samples.logits[rows, 0]
+        axes.plot(*[[truth.min(), truth.max()]] * 2, color=GREY, linestyle=":", linewidth=1)
+        axes.plot(answers, truth, ".", color=COLOURS[0], markersize=3, alpha=0.6)
+        axes.set(xlabel=f"predicted {short(name)}", ylabel=f"true {short(name)}")
+
+    panels = [Panel(short(each.place, 24), partial(draw, each)) for each in found[:_MOST_PANELS]]
+    caption = (
+        f"Up to {_MOST_POINTS} samples of each target, for at most {_MOST_PANELS} targets. On the "
+        "dotted line, the pick is exact."
+    )
+    return Plate("truth", "Predicted against true", caption, panels)

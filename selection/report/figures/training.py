@@ -32,6 +32,7 @@ def training_plate(evaluation: Evaluation, table: AlgorithmTable) -> Plate | Non
     steps = pd.concat(means).reset_index().groupby("term")["step"].agg(["nunique", "size"])
     terms = steps[steps["nunique"] > 1].sort_values("size", ascending=False, kind="stable").index
     losses = [term for term in terms if term not in ACCURACIES]
+    terms = losses if evaluation.table.study.is_regression else terms
     styles = {name: line_style(at) for at, name in enumerate(means)}
 
     def draw(term: str, axes: Axes) -> None:

@@ -27,7 +27,7 @@ def _section(section: Section) -> str:
         *(
             block
             for grid in section.grids
-            for block in (f"### {escape(grid.title)}", _grid(grid), *map(escape, grid.footnotes))
+            for block in (f"### {escape(grid.title)}", table(grid), *map(escape, grid.footnotes))
         ),
         "\n".join(f"- {escape(note)}" for note in section.notes),
     ]
@@ -39,6 +39,6 @@ def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(texts)} |"
 
 
-def _grid(grid: Grid) -> str:
+def table(grid: Grid) -> str:
     rule = [_RULES[side] for side in grid.alignment]
     return "\n".join(map(_line, [grid.header, rule, *grid.rows]))

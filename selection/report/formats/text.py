@@ -18,23 +18,23 @@ def _section(section: Section) -> str:
     # As a table, since that knows how wide each letter is.
     title, rule = aligned([section.title], [[]], "l").split("\n")
     blocks = [
-        f"{title}\n{'=' * len(rule)}\n{_wrap(section.full_caption)}".rstrip(),
-        *map(_wrap, section.answer.paragraphs),
-        *(text for grid in section.grids for text in (_titled(grid), *map(_wrap, grid.footnotes))),
-        "\n".join(_wrap(f"- {note}", indent="  ") for note in section.notes),
+        f"{title}\n{'=' * len(rule)}\n{wrap(section.full_caption)}".rstrip(),
+        *map(wrap, section.answer.paragraphs),
+        *(text for grid in section.grids for text in (titled(grid), *map(wrap, grid.footnotes))),
+        "\n".join(wrap(f"- {note}", indent="  ") for note in section.notes),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _titled(grid: Grid) -> str:
-    return f"{_wrap(grid.title)}\n{_grid(grid)}"
+def titled(grid: Grid) -> str:
+    return f"{wrap(grid.title)}\n{_grid(grid)}"
 
 
 def _plain(text: str) -> str:
     return one_line(text).replace("±", "+/-")
 
 
-def _wrap(text: str, indent: str = "") -> str:
+def wrap(text: str, indent: str = "") -> str:
     # Unbroken, a run's name can be copied and searched for.
     return textwrap.fill(
         _plain(text),

@@ -1,13 +1,9 @@
 """The report as one HTML page, which needs no other file and no network."""
 
-import base64
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-
-from benchmark.common.console import one_line
 from benchmark.common.files import slug
 from selection.evaluation import Evaluation
 from selection.report.figures.drawing import draw_plate, write_plate
@@ -19,6 +15,7 @@ from selection.report.naming import titles_of
 from selection.report.notes import description
 from selection.report.page.blocks import LISTED
 from selection.report.page.chapters import across_datasets, chapters, overview
+from selection.report.templates import templates
 
 # In inches: two panels, which a phone can still show.
 _FIGURE_WIDTH = 6.4
@@ -45,18 +42,8 @@ def write_figures(evaluations: Sequence[Evaluation], options: Options, folder: P
 
 
 def write(evaluations: Sequence[Evaluation], options: Options) -> str:
-    titles, file_name = titles_of(evaluations), FileNames()
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: one_line(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    titles, file_name, environment = titles_of(evaluations), FileNames(), templates()
     environment.filters.update(
-        base64=_base64,
         csv=csv.write_grid,
         kind=lambda block: type(block).__name__,
         latex=latex.write_grid,
@@ -73,11 +60,6 @@ def write(evaluations: Sequence[Evaluation], options: Options) -> str:
         listed=LISTED,
         file_name=file_name,
     )
-
-
-def _base64(content: bytes | str) -> str:
-    encoded = content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content
-    return base64.b64encode(encoded).decode()
 
 
 def _sort_key(cell: str) -> str | None:

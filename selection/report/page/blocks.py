@@ -60,6 +60,7 @@ class Exhibit:
     answer: str
     remark: str
     image: bytes | None
+    text: str = ""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from selection.report import analysis, layout, mistakes, rankings
 from selection.report.answer import answer
 from selection.report.cautions import cautions
 from selection.report.figures.candidates import candidate_plate
-from selection.report.figures.confusions import confusion_plate
+from selection.report.figures.confusions import confusion_plate, truth_plate
 from selection.report.figures.gains import algorithm_plate, gain_plate, r0_plate, threshold_plate
 from selection.report.figures.training import training_plate
 from selection.report.glossary import Glossary
@@ -100,15 +100,19 @@ def _failures(evaluation: Evaluation, options: Options) -> _Blocks:
         return
     classes, rule = evaluation.table.study.classes, mistakes.examined_method(evaluation)
     yield Text(f"The rest of this chapter is about {rule.label}'s pick across all seeds.")
-    yield Table(mistakes.class_grid(found, classes), first_rows=_FIRST_CLASSES)
-    yield Table(mistakes.confusion_grid(found, classes))
-    yield confusion_plate(found, classes)
+    if (study := evaluation.table.study).is_regression:
+        yield truth_plate(found, classes[0])
+    else:
+        yield Table(mistakes.class_grid(found, classes), first_rows=_FIRST_CLASSES)
+        yield Table(mistakes.confusion_grid(found, classes))
+        yield confusion_plate(found, classes)
     folder = StudyFolder(Path(found[0].pick.folder).parents[1])
-    may_show = options.thumbnails and evaluation.table.study.shows_images
+    may_show = options.thumbnails and study.shows_images
     images = folder.read_thumbnails() if may_show else {}
-    names = folder.read_names() if may_show or evaluation.table.study.inputs == "rows" else {}
+    names = folder.read_names() if may_show or study.inputs in ("rows", "texts") else {}
     yield from (_samples(evaluation, each, images, names) for each in found if each.errors)
-    yield Table(mistakes.error_grid(found, names), ("On", "Class", "Taken for"), _FIRST_CLASSES)
+    filters = ("On",) if study.is_regression else ("On", "Class", "Taken for")
+    yield Table(mistakes.error_grid(found, names), filters, _FIRST_CLASSES)
 
 
 def _samples(
@@ -117,16 +121,17 @@ def _samples(
     images: dict[int, bytes],
     names: dict[int, str],
 ) -> Exhibits:
-    pick = found.pick
-    items = [
-        Exhibit(x.label, x.answer, f"{x.confidence:.0%} sure, {x.name(names)}", images.get(x.row))
-        for x in found.most_confident
-    ]
+    pick, study, items = found.pick, evaluation.table.study, []
+    for each in found.most_confident:
+        size = f"off by {each.size:.4g}" if study.is_regression else f"{each.size:.0%} sure"
+        own = Exhibit(each.label, each.answer, f"{size}, {each.name(names)}", images.get(each.row))
+        is_text = own.image and study.inputs == "texts"
+        items.append(replace(own, image=None, text=images[each.row].decode()) if is_text else own)
+    remark = f"{RunNames(evaluation.table).algorithm(pick)}, seed {pick.seed}, step {pick.step}"
+    if study.is_regression:
+        return Exhibits(f"The largest errors: {found.place}", f"{remark}.", items)
     total, right = found.confusions.sum(), found.confusions.trace()
-    algorithm = RunNames(evaluation.table).algorithm(pick)
-    remark = (
-        f"{algorithm}, seed {pick.seed}, step {pick.step}: {total - right:,} wrong of {total:,}."
-    )
+    remark += f": {total - right:,} wrong of {total:,}."
     return Exhibits(f"The most confident errors: {found.place}", remark, items)
 
 

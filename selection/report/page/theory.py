@@ -26,7 +26,7 @@ _COMMAND = "shiftbed theory sweep DIR --figures OUT"
 
 def theory_blocks(evaluation: Evaluation) -> Iterator[Block]:
     if evaluation.pools and "v_mean" in evaluation.table.rows:
-        for make in (_expansion, _one_model):
+        for make in (_expansion, _one_model)[: 1 if evaluation.table.study.is_regression else 2]:
             try:
                 yield from list(make(evaluation))
             except (UserError, OSError) as error:

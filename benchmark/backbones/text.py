@@ -1,0 +1,151 @@
+"""A frozen Hugging Face encoder of texts, with its own pooling, prefix and length."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmark.backbones.catalogue import shared_name
+from benchmark.backbones.pretrained import quiet_transformers
+from benchmark.backbones.renaming import as_checkpoint, loaded
+from benchmark.common.console import progress_bar
+from benchmark.common.errors import UserError, reason_of
+from benchmark.devices import without_tf32
+
+_MOST_TOKENS, _TOKENS_AT_ONCE, _TEXTS_AT_ONCE = 512, 2048, 4096
+# No token is longer, so the rest of a huge text needs no tokenising.
+_LETTERS_OF_A_TOKEN = 100
+_TOKENIZER = "tokenizer.json"
+# Of states [text, token, width] and each text's number of tokens, by sentence-transformers' name.
+_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "mean": lambda states, mask: (states * mask).sum(1) / mask.sum(1),
+    "cls": lambda states, mask: states[:, 0],
+    "max": lambda states, mask: states.masked_fill(~mask, -torch.inf).amax(1),
+    "lasttoken": lambda states, mask: states[range(len(states)), mask.sum((1, 2)) - 1],
+}
+
+
+class TextEncoder:
+    """`about` and `tensors()` make it again without a hub."""
+
+    def __init__(self, about: Mapping[str, Any], model: Any, tokenizer: str) -> None:
+        from tokenizers import Tokenizer
+
+        self.about, self._model, self._stored_tokenizer = about, model.eval(), tokenizer
+        self._tokenizer = Tokenizer.from_str(tokenizer)
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(about["most_tokens"])
+
+    @classmethod
+    def fetched(cls, name: str, revision: str = "main") -> "TextEncoder":
+        transformers = quiet_transformers()
+        try:
+            where = {"pretrained_model_name_or_path": name, "revision": revision}
+            tokenizer = transformers.AutoTokenizer.from_pretrained(**where)
+            model = transformers.AutoModel.from_pretrained(
+                **where, use_safetensors=True, dtype=torch.float32
+            )
+            about = _conventions(name, revision, min(tokenizer.model_max_length, _MOST_TOKENS))
+            about["architecture"] = json.loads(model.config.to_json_string(use_diff=False))
+            about["architecture"].pop("_name_or_path", None)
+            encoder = cls(about, model, tokenizer.backend_tokenizer.to_str())
+            encoder(["A trial."])
+        except Exception as error:  # The hub's client raises many unrelated types.
+            raise UserError(
+                f"'{name}' can't be had as an encoder of texts ({reason_of(error)}). Check the "
+                "name and the network, or set backbone=tfidf, which needs no download."
+            ) from None
+        return encoder
+
+    @classmethod
+    def restored(cls, about: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "TextEncoder":
+        transformers = quiet_transformers()
+        config = transformers.AutoConfig.for_model(**about["architecture"])
+        with torch.random.fork_rng(devices=[]):
+            model = transformers.AutoModel.from_config(
+                config, trust_remote_code=False, dtype=torch.float32
+            )
+        state = {name: torch.tensor(x) for name, x in tensors.items() if name != _TOKENIZER}
+        model.load_state_dict(loaded(model, state))
+        return cls(about, model, tensors[_TOKENIZER].tobytes().decode())
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        state = as_checkpoint(self._model, self._model.state_dict())
+        tokenizer = np.frombuffer(self._stored_tokenizer.encode(), np.uint8)
+        return {name: x.cpu().numpy() for name, x in state.items()} | {_TOKENIZER: tokenizer}
+
+    def _tokens(self, texts: Sequence[str]) -> list[Any]:
+        most = _LETTERS_OF_A_TOKEN * self.about["most_tokens"]
+        return self._tokenizer.encode_batch([self.about["prefix"] + x[:most] for x in texts])
+
+    def n_cut(self, texts: Sequence[str]) -> int:
+        # A token has at least one byte, and a letter four at most.
+        long = [text for text in texts if 4 * len(text) > self.about["most_tokens"] - 16]
+        parts = (long[at : at + _TEXTS_AT_ONCE] for at in range(0, len(long), _TEXTS_AT_ONCE))
+        return sum(bool(each.overflowing) for part in parts for each in self._tokens(part))
+
+    def __call__(self, texts: Sequence[str], device: str = "cpu") -> np.ndarray:
+        """float32 [text, width]. Texts of one length go together, so little is padding."""
+        found = np.empty((len(texts), self._model.config.hidden_size), np.float32)
+        self._model.to(device)
+        with torch.no_grad(), without_tf32(), progress_bar(len(texts), "Embedding", "text") as bar:
+            for start in range(0, len(texts), _TEXTS_AT_ONCE):
+                ids = [each.ids for each in self._tokens(texts[start : start + _TEXTS_AT_ONCE])]
+                order = np.argsort([-len(each) for each in ids], kind="stable")
+                while len(order):
+                    batch, order = np.split(order, [_TOKENS_AT_ONCE // (len(ids[order[0]]) or 1)])
+                    found[start + batch] = self._embedded([ids[at] for at in batch], device)
+                    bar.update(len(batch))
+        return found
+
+    def _embedded(self, ids: list[list[int]], device: str) -> np.ndarray:
+        pad = self._model.config.pad_token_id or 0
+        ids = [each or [pad] for each in ids]  # A tokenizer without marks gives "" no token.
+        tokens = torch.tensor([each + [pad] * (len(ids[0]) - len(each)) for each in ids]).to(device)
+        mask = (torch.arange(len(ids[0])) < torch.tensor([*map(len, ids)])[:, None]).to(device)
+        states = self._model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
+        pooled = _POOLINGS[self.about["pooling"]](states, mask[..., None])
+        is_normalised = self.about["is_normalised"]
+        return (torch.nn.functional.normalize(pooled) if is_normalised else pooled).cpu().numpy()
+
+
+def _conventions(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
+    """From the files that sentence-transformers keeps beside a model. Without them, the mean."""
+
+    def path_of(file: str) -> str | None:
+        cached_file = quiet_transformers().utils.cached_file
+        return cached_file(
+            name, file, revision=revision, _raise_exceptions_for_missing_entries=False
+        )
+
+    def read(file: str) -> Any:
+        return json.loads(Path(path).read_bytes()) if (path := path_of(file)) else {}
+
+    steps = {each["type"].rpartition(".")[2]: each["path"] for each in read("modules.json")}
+    stated = read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
+    flags = (key for key, is_on in stated.items() if is_on is True and "pooling_mode_" in key)
+    modes = [re.sub(r"pooling_mode_|_tokens?$", "", key) for key in flags]
+    pooling = "+".join(modes) or stated.get("pooling_mode", "mean")
+    if others := {*steps, pooling} - {"Transformer", "Pooling", "Normalize", *_POOLINGS}:
+        raise UserError(f"it has the step {min(others)}, which shiftbed lacks")
+    settings = read("config_sentence_transformers.json")
+    prompts = settings.get("prompts") or {}
+    # E5's card asks for its prefix, and its files don't have it.
+    usual = "query: " if re.search(r"\be5-(small|base|large)", name) else ""
+    prompt = prompts.get(settings.get("default_prompt_name") or "classification")
+    folder = Path(path_of("config.json") or "").parent
+    return {
+        "name": shared_name(name),
+        "revision": folder.name if folder.parent.name == "snapshots" else "main",
+        "pooling": pooling,
+        "is_normalised": "Normalize" in steps,
+        "prefix": prompt or usual,
+        "most_tokens": min(
+            read("sentence_bert_config.json").get("max_seq_length") or most_tokens, _MOST_TOKENS
+        ),
+    }

@@ -1,0 +1,133 @@
+"""From a table's values to what a learner reads: numbers standardised, and categories one-hot."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from benchmark.data.features import common_categories
+from benchmark.data.rows import Column
+
+Encoding = Mapping[str, Sequence[Any]]
+WORDS, EMBEDDING = "words", "embedding"  # the forms in which free text is read
+MOST_CATEGORIES = 100  # of one column; rarer ones count as unknown
+_ROWS_TO_FIT = 100_000
+_MOST_DEVIATIONS = 10
+_SKEWED = 1.5
+_LENGTH_OF_A_TEXT = 3  # At 1, a linear model's usual penalty would be too strong.
+
+
+def some_of(rows: np.ndarray) -> np.ndarray:
+    """Enough to fit an encoding to."""
+    return rows[:: len(rows) // _ROWS_TO_FIT + 1]
+
+
+def fitted_encoding(
+    values: np.ndarray,
+    columns: Sequence[Column],
+    people: np.ndarray,
+    fewest: int,
+    text: str = "",
+    may_bend: bool = False,
+) -> Encoding:
+    """From training rows. A column that is constant there gets no say.
+
+    Free text is read in the form `text`. With `may_bend`, a long tail is pulled in.
+    """
+    numbers: list[tuple[Any, ...]] = []
+    flags: list[tuple[int, float]] = []
+    start = 0
+    for column in columns:
+        block, places = values[:, start : start + column.width], range(start, start + column.width)
+        start += column.width
+        if column.categories is not None:
+            commonest = common_categories(block[:, 0], people, fewest).nlargest(MOST_CATEGORIES)
+            flags += [(places[0], float(code)) for code in sorted(commonest.index)]
+        elif column.text == text == WORDS:
+            numbers += [(at, 0, 0, x, 0) for at, x in zip(places, _idf(block), strict=True)]
+        elif column.text in ("", text):
+            for place, cells in zip(places, np.ascontiguousarray(block.T), strict=True):
+                bend = _bend(cells) if may_bend and not (column.time or column.text) else 0
+                numbers.append((place, *_standardising(cells, bend), bend))
+    keys = ("numbers", "fill", "mean", "gain", "bend")[: 5 if may_bend else 4]
+    found = {key: [each[at] for each in numbers] for at, key in enumerate(keys)}
+    return found | {"places": [x for x, _ in flags], "codes": [x for _, x in flags]}
+
+
+def within_site(encoding: Encoding, values: np.ndarray) -> Encoding:
+    """The same, with the numbers standardised over one site's rows."""
+    cells = np.ascontiguousarray(values[:, encoding["numbers"]].T)
+    bends = encoding.get("bend", [0] * len(cells))
+    own = np.reshape(list(map(_standardising, cells, bends)), (-1, 3)).T.tolist()
+    return {**encoding, **dict(zip(("fill", "mean", "gain"), own, strict=True))}
+
+
+def _standardising(cells: np.ndarray, bend: float) -> tuple[float, float, float]:
+    cells = np.arcsinh(bend * cells.astype(np.float64)) if bend else cells.astype(np.float64)
+    known = cells[~np.isnan(cells)]
+    fill = float(np.median(known)) if len(known) else 0.0
+    filled = np.nan_to_num(cells, nan=fill)
+    # Of the known cells, since filling in would shrink a mostly empty column's spread.
+    return fill, float(filled.mean()), float(1 / known.std()) if np.ptp(filled) else 0.0
+
+
+def _bend(cells: np.ndarray) -> float:
+    """asinh(bend · x) is a logarithm for typical values, and takes zero and either sign."""
+
+    def skew(x: np.ndarray) -> float:
+        return abs(float(np.mean(((x - x.mean()) / (x.std() or 1)) ** 3)))
+
+    known = cells[~np.isnan(cells)].astype(np.float64)
+    if not len(known) or skew(known) < _SKEWED:
+        return 0
+    bend = float(2 / np.median(np.abs(known[known != 0])))
+    return bend if bend < 1e30 and skew(np.arcsinh(bend * known)) < 0.9 * skew(known) else 0
+
+
+def _idf(block: np.ndarray) -> list[float]:
+    counts = np.count_nonzero(block, axis=0)
+    idf = np.where(counts, np.log((1 + len(block)) / (1 + counts)) + 1, 0)
+    length = np.sqrt(np.einsum("rw,rw->w", block, block) @ idf**2 / len(block))
+    return (_LENGTH_OF_A_TEXT * idf / (length or 1)).tolist()
+
+
+class RowEncoder(nn.Module):
+    """Numbers are filled in with the median and standardised. A category is one-hot, and an empty
+    or unknown one all zeros.
+    """
+
+    numbers: Tensor
+    fill: Tensor
+    mean: Tensor
+    gain: Tensor
+    bend: Tensor
+    places: Tensor
+    codes: Tensor
+
+    def __init__(self, encoding: Encoding) -> None:
+        super().__init__()
+        self.bends = any(encoding.get("bend", ()))
+        for name, values in encoding.items():
+            kind = torch.int64 if name in ("numbers", "places") else torch.float32
+            self.register_buffer(name, torch.tensor(values, dtype=kind), persistent=False)
+
+    @property
+    def width(self) -> int:
+        return len(self.numbers) + len(self.places)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        parts = []
+        if len(self.numbers):
+            numbers = rows.index_select(1, self.numbers)
+            if self.bends:
+                numbers = torch.where(self.bend > 0, (numbers * self.bend).asinh(), numbers)
+            numbers = (torch.where(numbers.isnan(), self.fill, numbers) - self.mean) * self.gain
+            parts.append(numbers.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))
+        if len(self.places) or not parts:
+            parts.append((rows.index_select(1, self.places) == self.codes).float())
+        return torch.cat(parts, 1)
+
+    def encoded(self, values: np.ndarray) -> np.ndarray:
+        return self(torch.tensor(values)).numpy()

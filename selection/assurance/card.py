@@ -1,0 +1,295 @@
+"""A model's record held against one site: the estimate, and a verdict with its reasons."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from benchmark.common.errors import some
+from selection.assurance.columns import GRAVE, NOTABLE, Finding
+from selection.assurance.kinds import LabelKind
+from selection.assurance.record import (
+    FEW_ROWS,
+    FEWEST_SITES,
+    Record,
+    counted_sites,
+    estimated,
+    expected,
+    score_of,
+    top_share,
+)
+from selection.metrics import ACCURACY, Groups, Metric, margin
+from selection.statistics import bootstrap_interval, known_mean
+
+FIT, WITH_CARE, DO_NOT_USE = "fit for use", "use with care", "don't use"
+_LEAST_GAIN, _CLEAR_GAIN, _LOW_RECALL, _DRIFT = 0.01, 0.05, 0.25, 0.15
+_MOST_RESAMPLED, _MOST_REASONS = 5000, 3
+LACKING = (
+    "This model has no figures from held-out sites and no summaries of its inputs, so there is no "
+    "estimate, and only unknown categories and empty columns can be seen. It was exported by hand "
+    "or by an earlier release: make it again with shiftbed deploy."
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a model made of a site. Rows that got no answer are left out."""
+
+    noun: str
+    outputs: np.ndarray  # calibrated
+    truth: np.ndarray  # NaN where there is no label
+    groups: Groups
+    findings: Sequence[Finding] = ()
+    drift: float = 0  # from the site that the model is adapted to
+    distance: float = math.nan  # from the labelled sites, among a network's features
+    least_familiar: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Measured:
+    """On the site's own labels, with a 95% interval."""
+
+    size: int
+    score: float
+    low: float
+    high: float
+    guess: float
+
+
+@dataclass(frozen=True, repr=False)
+class Card:
+    """Figures are fractions, or in the label's unit. NaN is not known."""
+
+    dataset: str
+    kind: LabelKind
+    measure: Metric
+    record: Record
+    site: Site | None
+    estimate: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    baseline: float = math.nan  # of always guessing, on the held-out sites
+    measured: Measured | None = None
+    against: list[str] = field(default_factory=list)  # why not to use it
+    doubts: list[str] = field(default_factory=list)
+
+    @property
+    def metric(self) -> str:
+        return self.measure.name
+
+    @property
+    def verdict(self) -> str:
+        return DO_NOT_USE if self.against else WITH_CARE if self.doubts else FIT
+
+    @property
+    def reasons(self) -> list[str]:
+        beats = f"It beat {self.guessing} at every held-out site"
+        return (
+            self.against
+            or self.doubts
+            or [beats + ", and nothing is amiss here." * bool(self.site) + "." * (not self.site)]
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that is amiss, the verdict's reasons first."""
+        others = [*self.record.get("warnings", ()), *(self.site.warnings if self.site else ())]
+        return list(dict.fromkeys([*self.against, *self.doubts, *others]))
+
+    @property
+    def guessing(self) -> str:
+        guess = self.record.get("guess")
+        return self.kind.guess_in_words(np.array(guess)) if guess else "guessing"
+
+    def text(self, score: float) -> str:
+        if math.isnan(score):
+            return "undefined"
+        return (
+            f"{score:.1%}"
+            if self.measure.is_fraction
+            else f"{score:#.3g}".rstrip(".")
+            if abs(score) < 1000
+            else f"{score:,.0f}"
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """What card.json holds."""
+        own = ("verdict", "reasons", "metric", "estimate", "low", "high", "baseline", "warnings")
+        found = {name: getattr(self, name) for name in own} | {
+            "measured": self.measured and asdict(self.measured),
+            "size": len(self.site.outputs) if self.site else None,
+            "differences": list(map(asdict, self.site.findings if self.site else ())),
+            "least_familiar": list(self.site.least_familiar if self.site else ()),
+            "sites": self.record.get("sites", []),
+            "classes": self.record.get("classes", []),
+            "columns": self.record.get("columns", []),
+        }
+        return _with_nulls(found)
+
+
+_Card = TypeVar("_Card", bound=Card)
+
+
+def _with_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_nulls(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_nulls, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def judged(card: _Card) -> _Card:
+    """With its figures and reasons."""
+    record, site, metric = card.record, card.site, card.measure
+    figures: dict[str, Any] = {"measured": site and _measured(site, record, metric)}
+    if "sites" in record:
+        told: tuple[float, ...] = ()
+        if site and len(site.outputs):
+            told = (expected(site.outputs, site.groups, card.kind, metric), len(site.outputs))
+        figures |= dict(
+            zip(("estimate", "low", "high"), estimated(record, metric, *told), strict=True)
+        )
+        figures["baseline"] = known_mean(each["guess"] for each in counted_sites(record))
+    if site and _is_broken(site):  # Confidence means nothing on inputs that are misread.
+        figures |= dict.fromkeys(("estimate", "low", "high"), math.nan)
+    card = replace(card, **figures, against=[], doubts=[])
+    reasons = [*(_of_site(card, site) if site else ()), *_of_model(card)]
+    card.against.extend(text for is_grave, text in reasons if is_grave)
+    card.doubts.extend(text for is_grave, text in reasons if not is_grave)
+    return card
+
+
+def _measured(site: Site, record: Record, metric: Metric) -> Measured | None:
+    """The one use of the site's labels."""
+    if not len(rows := np.flatnonzero(~np.isnan(site.truth))):
+        return None
+    truth = site.truth if metric.is_of_numbers else np.nan_to_num(site.truth).astype(int)
+    score = score_of(metric, site.outputs, truth, site.groups, rows)
+    guesses = np.broadcast_to(record.get("guess", math.nan), site.outputs.shape)
+    guess = score_of(metric, guesses, truth, site.groups, rows) if "guess" in record else math.nan
+    low = high = math.nan
+    if math.isfinite(score):
+        part = np.random.default_rng(0).permutation(rows)[:_MOST_RESAMPLED]
+        by_class = truth[part] if metric.is_fraction and metric.name != ACCURACY else None
+
+        def of(drawn: np.ndarray) -> float:
+            return score_of(metric, site.outputs, truth, site.groups, part[drawn])
+
+        ends = np.array(bootstrap_interval(of, len(part), by_class, metric.is_fraction))
+        narrowed = (ends - of(np.arange(len(part)))) * math.sqrt(len(part) / len(rows))
+        low, high = (score + narrowed).tolist()
+    return Measured(len(rows), score, low, high, guess)
+
+
+def _is_broken(site: Site) -> bool:
+    found = site.findings
+    return any(x.is_unreadable for x in found) or sum(x.harm for x in found) >= GRAVE
+
+
+def _of_site(card: Card, site: Site) -> Iterator[tuple[bool, str]]:
+    record, size, is_broken = card.record, len(site.outputs), _is_broken(site)
+    total = sum(each.harm for each in site.findings)
+    if site.findings and (is_broken or total >= NOTABLE):
+        shown = [
+            x for x in site.findings if x.is_unreadable or x.harm >= total / 20
+        ] or site.findings
+        yield from ((is_broken, str(each)) for each in shown[:_MOST_REASONS])
+        if rest := [each.column for each in site.findings if each not in shown[:_MOST_REASONS]]:
+            yield is_broken, f"Other columns differ too: {some(dict.fromkeys(rest))}."
+    if not size:
+        yield True, f"None of the site's {site.noun}s has anything that the model can read."
+        return
+    if size < FEW_ROWS:
+        yield False, f"The site has only {size} {site.noun}(s), so any figure for it is rough."
+    usual = max((each["top_share"] for each in record.get("sites", ())), default=1)
+    if size >= FEW_ROWS and top_share(site.outputs) >= max(0.99, usual + 0.02):
+        answer = card.kind.names[int(np.bincount(site.outputs.argmax(1)).argmax())]
+        said = (
+            f"It answers '{answer}' for nearly every {site.noun}, as it did at no held-out site. "
+            "Unless the site has that class alone, its inputs are misread."
+        )
+        yield usual < 0.9 and not card.measured, said
+    if site.drift > _DRIFT:
+        said = "The model is adapted to one site, and these rows are unlike that site's."
+        yield False, f"{said} If they come from another, deploy again for it."
+    if site.distance > (furthest := record.get("features", {}).get("furthest", math.nan)):
+        said = (
+            f"The site lies further from the labelled sites ({site.distance:.2f}) than any of them "
+            f"does from the others (at most {furthest:.2f}), so the estimate may not carry over."
+        )
+        yield False, f"{said} Label a few of its samples to find out."
+    if measured := card.measured:
+        yield from _of_labels(card, measured, site.noun)
+
+
+def _of_labels(card: Card, measured: Measured, noun: str) -> Iterator[tuple[bool, str]]:
+    sign = card.measure.sign
+    best = max(sign * measured.low, sign * measured.high)
+    opening = (
+        f"On the site's {measured.size:,} labelled {noun}(s) it gets {card.text(measured.score)}"
+    )
+    if sign * measured.score <= sign * measured.guess:
+        is_sure = best <= sign * measured.guess or measured.size >= 10 * FEW_ROWS
+        yield is_sure, f"{opening}, and {card.guessing} gets {card.text(measured.guess)}."
+    elif best < min(sign * card.low, sign * card.high):
+        yield False, f"{opening}, which is worse than the estimate allows."
+
+
+def _hope(card: Card) -> str:
+    """Why it may beat guessing at this site, though it did not at the held-out ones."""
+    sign, own, site = card.measure.sign, card.measured, card.site
+    if own and min(sign * own.low, sign * own.high) > sign * own.guess:
+        return "On this site's own labels, though, it does beat guessing."
+    if not (site and len(site.outputs) and card.record["ranks_classes"]):
+        return ""
+    guess = expected(site.outputs, site.groups, card.kind, card.measure, card.record["guess"])
+    return "But it does rank the classes, and this site seems to have them in other shares." * (
+        sign * (card.estimate - guess) > _CLEAR_GAIN
+    )
+
+
+def _of_model(card: Card) -> Iterator[tuple[bool, str]]:
+    record, sign, text = card.record, card.measure.sign, card.text
+    if "sites" not in record:
+        yield False, LACKING
+        return
+    if not (sites := counted_sites(record)):
+        yield False, f"Its {card.measure.in_a_sentence} is undefined at every held-out site."
+        return
+    mean, size = known_mean(x["score"] for x in sites), sum(x["size"] for x in sites)
+    luck = max(3 * record["noise"] / math.sqrt(size), margin(sign * card.baseline, _LEAST_GAIN))
+    if sign * (mean - card.baseline) <= luck:
+        said = (
+            f"It is no better than guessing, beyond chance: {text(mean)} on held-out data, where "
+            f"{card.guessing} gets {text(card.baseline)}."
+        )
+        if hope := _hope(card):
+            yield False, f"{said} {hope}"
+        else:
+            is_skewed = card.metric == ACCURACY and record["ranks_classes"]
+            remedy = " To find the rarer classes, deploy with --metric balanced_accuracy."
+            yield True, said + remedy * is_skewed
+        return
+    if not record["is_across_sites"]:
+        yield (
+            False,
+            "No other site was there to test on, so nothing shows how it does at a new one.",
+        )
+    elif len(sites) < FEWEST_SITES:
+        yield False, f"Only {len(sites)} site(s) could be held out: too few to say how sites vary."
+    elif lost := [x for x in sites if sign * x["score"] <= sign * x["guess"]]:
+        where = some(
+            (f"{x['name']} ({text(x['score'])} against {text(x['guess'])})" for x in lost), 3
+        )
+        yield False, f"It was no better than guessing at the held-out site(s) {where}."
+    elif min(sign * card.low, sign * card.high) <= sign * card.baseline:
+        yield False, f"Its interval reaches the {text(card.baseline)} of {card.guessing}."
+    missed = sorted(
+        (x for x in record["classes"] if x["recall"] < _LOW_RECALL), key=lambda x: x["recall"]
+    )
+    if missed:
+        recalls = some((f"'{x['name']}' (recall {x['recall']:.0%})" for x in missed), 3)
+        yield False, f"On held-out data it missed most of {recalls}."

@@ -1,0 +1,63 @@
+"""Members weighted by how they did on sites that they had not seen, and when to adapt them.
+
+Scores here are [member, site], with more being better. NaN is undefined.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from selection.metrics import margin
+
+_TEMPERATURE = 0.02
+_LEAST_WEIGHT = 0.02  # A member under this share of the heaviest's weight is not worth running.
+_HALF_TRUSTED_SIZE = 50
+FEWEST_TO_ADAPT = 50
+# How much further from the usual shares a site's answers may lie than any held-out site's did.
+_FURTHER_SKEW = 0.15
+
+
+def trust(sizes: np.ndarray) -> np.ndarray:
+    """Sites count equally, but for small ones."""
+    return sizes / (sizes + _HALF_TRUSTED_SIZE)
+
+
+def weights_of(merits: np.ndarray) -> np.ndarray:
+    """Not normalised. Two points less give 1/e of the weight."""
+    if not np.isfinite(merits).any():
+        return np.ones(len(merits))
+    best = np.nanmax(merits)
+    weights = np.exp((np.nan_to_num(merits, nan=-np.inf) - best) / margin(best, _TEMPERATURE))
+    return np.where(weights >= _LEAST_WEIGHT, weights, 0)
+
+
+def blend_weights(scores: np.ndarray, sizes: np.ndarray, without: int | None = None) -> np.ndarray:
+    """They sum to 1. A site takes no part in the weights that it is scored with."""
+    counted = np.isfinite(scores).all(0) & (np.arange(len(sizes)) != without)
+    if not counted.any():
+        return np.full(len(scores), 1 / len(scores))
+    weights = weights_of(np.average(scores[:, counted], 1, trust(sizes[counted])))
+    return weights / weights.sum()
+
+
+def surest_gain(scores: np.ndarray, sizes: np.ndarray) -> int:
+    """The way whose gain on the first is greatest, less a standard error; or else the first."""
+    counted = np.isfinite(scores).all(0) & (sizes >= FEWEST_TO_ADAPT)
+    if counted.sum() < 2:
+        return 0
+    gains = scores[:, counted] - scores[0, counted]
+    return int((gains.mean(1) - gains.std(1, ddof=1) / np.sqrt(counted.sum())).argmax())
+
+
+def skew(answers: np.ndarray, usual: np.ndarray) -> float:
+    """The total variation between the shares of the predicted classes, and the usual ones."""
+    return float(
+        np.abs(np.bincount(answers, minlength=len(usual)) / len(answers) - usual).sum() / 2
+    )
+
+
+def is_unlike(answers: np.ndarray, held_out: Sequence[np.ndarray], labels: np.ndarray) -> bool:
+    """Whether a site's answers are more skewed than where adapting was tried."""
+    usual = np.bincount(labels, minlength=answers.max() + 1) / len(labels)
+    tried = [skew(each, usual) for each in held_out if len(each) >= FEWEST_TO_ADAPT]
+    return skew(answers, usual) > max(tried, default=0) + _FURTHER_SKEW

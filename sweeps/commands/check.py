@@ -1,0 +1,39 @@
+"""`shiftbed check`."""
+
+import argparse
+
+from benchmark.common.console import check_ours, write_file, write_stdout
+from benchmark.common.files import user_path
+from sweeps.commands.options import add_model_and_site, add_plugin_option, model_and_site
+
+
+def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    parser.description = (
+        "Say whether a model suits a site, from its folder alone: a verdict, an estimate, what "
+        "differs, and the score on any labels that the site has. The exit status is 1 for "
+        '"don\'t use".'
+    )
+    add_model_and_site(parser)
+    parser.add_argument("--json", action="store_true", help="print what card.json holds")
+    parser.add_argument(
+        "--html", type=user_path, metavar="FILE", help="also write the card as a page"
+    )
+    add_plugin_option(parser)
+    return parser.parse_args(words)
+
+
+def run(options: argparse.Namespace) -> int:
+    from selection.assurance.card import DO_NOT_USE
+    from selection.plugins import load_plugin
+    from selection.report.card import as_html, as_json, as_text
+
+    if options.html:
+        check_ours(options.html, rb"<title>A model of ")
+    for plugin in options.plugin:
+        load_plugin(plugin)
+    model, site = model_and_site(options)
+    card = model.card(site, model.seen(site), names_files=True)
+    if options.html:
+        write_file(options.html, as_html(card))
+    write_stdout(as_json(card) if options.json else as_text(card, is_whole=True))
+    return int(card.verdict == DO_NOT_USE)

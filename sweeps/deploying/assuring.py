@@ -1,0 +1,68 @@
+"""A fitted model, calibrated and given the record from which its cards are made."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from benchmark.common.labels import binned
+from benchmark.data.dataset import Dataset
+from benchmark.export.model import Model
+from benchmark.inputs.rows import Rows, places_by_name
+from benchmark.inputs.samples import Samples
+from selection.assurance.columns import Profile, add_medians, add_variation, leanings, profiled
+from selection.assurance.kinds import kind_of
+from selection.assurance.record import HeldOut, Record, recorded
+from selection.metrics import Metric
+from sweeps.deploying.deployed import Deployed, Seen
+
+_ROWS_TO_SHUFFLE = 500
+
+
+@dataclass(frozen=True)
+class Made:
+    """What either way of deploying gives: blending a table's estimators, or sweeping networks."""
+
+    model: Model
+    held_out: list[HeldOut]
+    rows: np.ndarray  # that it was trained on
+    choice: list[str]
+    unadapted: Callable[[np.ndarray], np.ndarray]  # from a table's vectors to outputs
+    record: Record = field(default_factory=Record)  # any further entries
+    seen: Seen | None = None  # the new site, if it has been through the model
+
+
+def profiles_of(dataset: Dataset, samples: Samples, sources: Sequence[int]) -> list[Profile]:
+    if not isinstance(samples, Rows):
+        return []
+    return profiled(samples.preprocessing["columns"], samples.items, dataset.domain_ids, sources)
+
+
+def assured(
+    made: Made,
+    dataset: Dataset,
+    samples: Samples,
+    site: Samples | None,
+    metric: Metric,
+    own: Record,
+) -> Deployed:
+    """`own` has the `label`, the `columns` and the `warnings`."""
+    truth, sites = dataset.truth[made.rows], dataset.domain_ids[made.rows]
+    record = recorded(made.held_out, kind_of(dataset.classes), metric, truth)
+    if isinstance(samples, Rows):
+        rows = np.random.default_rng(0).permutation(made.rows)
+        places = list(places_by_name(samples.vector_columns).values())
+        shares = leanings(made.unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places)
+        for profile, share in zip(own["columns"], shares, strict=True):
+            profile["leaning"] = share
+        labels = dataset.labels if dataset.quantities is None else binned(dataset.truth, truth)
+        add_variation(own["columns"], samples.items, labels, dataset.domain_ids, rows)
+        if site and "adapted" in made.model.description:
+            add_medians(own["columns"], site.items)
+    record |= own | made.record
+    record["warnings"] = [*own["warnings"], *made.record.get("warnings", ())]
+    record["choice"], record["is_across_sites"] = made.choice, bool(np.ptp(sites))
+    record["groups"] = [x for x in dataset.subgroups if metric.name.endswith(f":{x}")]
+    sharpness = record["calibration"].get("sharpness", 1)
+    description = {**made.model.description, "sharpness": sharpness, "record": record}
+    return Deployed(description, made.model.weights, made.model.device)

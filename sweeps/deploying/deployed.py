@@ -1,0 +1,236 @@
+"""A model with what its folder knows of its labelled sites: it can be checked against any other."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from benchmark import export
+from benchmark.common.errors import UserError, some
+from benchmark.common.labels import is_number
+from benchmark.data.names import ColumnNames, likeness
+from benchmark.data.rows import as_text, from_frame, quantities
+from benchmark.export.answers import as_csv
+from benchmark.export.model import Model
+from benchmark.inputs.rows import Rows
+from benchmark.inputs.samples import OnUnreadable, Samples
+from selection.assurance import familiarity
+from selection.assurance.card import Card, Site, judged
+from selection.assurance.columns import Finding, Profile, bare_profiles, drift, findings
+from selection.assurance.kinds import LabelKind, kind_of
+from selection.assurance.record import Record
+from selection.metrics import ACCURACY, find_metric
+from selection.report import card as wording
+
+CARD, PREDICTIONS = "MODEL_CARD.md", "predictions.csv"
+_MOST_UNFAMILIAR = 10
+
+
+class ModelCard(Card):
+    """It prints as text, shows in a notebook, and has the keys of card.json."""
+
+    def __getitem__(self, key: str) -> Any:
+        return self.as_dict()[key]
+
+    def __repr__(self) -> str:
+        return wording.as_text(self, is_whole=True)
+
+    def _repr_markdown_(self) -> str:
+        return wording.as_markdown(self, "")
+
+    def files(self, command: str = "") -> dict[str, bytes]:
+        texts = {
+            CARD: wording.as_markdown(self, command),
+            "card.html": wording.as_html(self, command),
+            "card.json": wording.as_json(self),
+        }
+        return {name: text.encode("utf-8", "backslashreplace") for name, text in texts.items()}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A site that has been through a model. An input that got no answer has NaN."""
+
+    outputs: np.ndarray
+    features: np.ndarray | None = None  # the first member's
+
+
+def differences(profiles: Sequence[Profile], site: Samples) -> list[Finding]:
+    return findings(profiles, site.items, site.strangers) if isinstance(site, Rows) else []
+
+
+def check_readable(found: Sequence[Finding], way_on: str) -> None:
+    if unreadable := [each for each in found if each.is_unreadable]:
+        others = f" So do {some(x.column for x in unreadable[1:])}." * (len(unreadable) > 1)
+        raise UserError(f"{unreadable[0]}{others} Mend that; or, to go on without it, {way_on}.")
+
+
+def truth_of(site: Samples, classes: Sequence[str]) -> np.ndarray:
+    """Each sample's class or number. NaN where it has no label."""
+    if "label" not in site.cells:
+        return np.full(len(site), np.nan)
+    if is_number(len(classes)):
+        return quantities(classes[0], pa.array(site.cells["label"]), may_be_empty=True)
+    codes, names = pd.factorize(np.array(site.cells["label"], object))
+    known: dict[str, float] = {likeness(x): at for at, x in enumerate(classes)} | {"": np.nan}
+    known |= {name: at for at, name in enumerate(classes)}
+    if unknown := sorted(x for x in names if x not in known and likeness(x) not in known):
+        raise UserError(
+            f"{site.name or 'The site'} has the label(s) {some(unknown)}, and the classes are "
+            f"{some(classes, 10)}. Mend those cells, or empty them."
+        )
+    return np.array([known.get(x, known.get(likeness(x))) for x in names], float)[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Deployed(Model):
+    force: bool = field(default=False, kw_only=True)  # to go on without a column that it can't read
+
+    @property
+    def record(self) -> Record:
+        return self.description.get("record", {})
+
+    @property
+    def kind(self) -> LabelKind:
+        return kind_of(self.classes, self.record.get("calibration"))
+
+    @cached_property
+    def card_(self) -> ModelCard:
+        """For no site in particular."""
+        return self.card(None, None)
+
+    def read(self, path: Path, names: ColumnNames) -> Samples:
+        return self.samples.read(path, replace(names, label=self.record.get("label", "label")))
+
+    def differences(self, site: Samples) -> list[Finding]:
+        known = self.samples.preprocessing.get("columns", ())
+        return differences(self.record.get("columns") or bare_profiles(known), site)
+
+    def probabilities(
+        self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
+    ) -> np.ndarray:
+        found = self.differences(site := self.samples.given(images))
+        if not self.force:
+            check_readable(found, "set force=True")
+        for warning in (*(each for each in found if each.is_grave), *site.warnings):
+            warnings.warn(str(warning), stacklevel=2)
+        return self.outputs(site, shuffle, on_unreadable)
+
+    def predictions(
+        self, inputs: Any, coverage: float | None = None, precision: float | None = None
+    ) -> pd.DataFrame:
+        """The columns that `shiftbed predict --probabilities` prints."""
+        self.kind.promises(coverage, precision)
+        outputs = self.probabilities(inputs)
+        found = self.kind.columns(outputs, True, precision) | self.kind.likely(outputs, coverage)
+        cells = {
+            k: np.array(x[0], object)[x[1]] if isinstance(x, tuple) else x for k, x in found.items()
+        }
+        return pd.DataFrame(
+            cells, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
+        )
+
+    def as_csv(
+        self,
+        site: Samples,
+        outputs: np.ndarray,
+        every: bool = True,
+        coverage: float | None = None,
+        precision: float | None = None,
+    ) -> bytes:
+        answers = self.kind.columns(outputs, every, precision) | self.kind.likely(outputs, coverage)
+        return as_csv(site, answers)
+
+    def check(self, inputs: Any, y: Any = None) -> ModelCard:
+        """The card for a site. Its labels, in `y` or in their column, only measure."""
+        is_file = isinstance(inputs, str | os.PathLike)
+        site = self.read(Path(inputs), ColumnNames()) if is_file else self.samples.given(inputs)
+        if y is None and isinstance(inputs, pd.DataFrame):
+            y = inputs.get(self.record.get("label", "label"))
+        if y is not None:
+            if len(y) != len(site):
+                raise UserError(
+                    f"y has {len(y):,} labels for {len(site):,} samples. Give one each."
+                )
+            labels = from_frame(pd.DataFrame({"y": list(y)}))["y"].combine_chunks()
+            site.cells = {**site.cells, "label": as_text(labels)}
+        return self.card(site, self.seen(site), names_files=True)
+
+    def seen(self, site: Samples, on_unreadable: OnUnreadable = lambda *_: None) -> Seen:
+        if not (known := self.record.get("features")):
+            return Seen(self.outputs(site, on_unreadable=on_unreadable))
+        features = np.full((len(site), len(known["sites"][0])), np.nan, np.float16)
+        return Seen(self.outputs(site, True, on_unreadable, features.__setitem__), features)
+
+    def card(
+        self,
+        site: Samples | None,
+        seen: Seen | None,
+        doubts: Sequence[str] = (),
+        names_files: bool = False,
+    ) -> ModelCard:
+        """A file may bear a person's name, so a card that is shared gives its row instead."""
+        names = (self.record.get("metric", ACCURACY), self.record.get("groups", ()))
+        metric = find_metric(*names, len(self.classes))
+        dataset = self.provenance["dataset"]["name"]
+        at_site = self._site(site, seen, doubts, names_files) if site is not None and seen else None
+        return judged(ModelCard(dataset, self.kind, metric, self.record, at_site))
+
+    def _site(self, site: Samples, seen: Seen, doubts: Sequence[str], names_files: bool) -> Site:
+        is_answered = ~np.isnan(seen.outputs[:, 0])
+        rows: Any = slice(None) if is_answered.all() else is_answered
+        outputs, notes = seen.outputs[rows], [*doubts, *site.warnings]
+        if skipped := len(site) - len(outputs):
+            notes.append(
+                f"{skipped:,} {site.noun}(s) of the site can't be read, and have no answer."
+            )
+        counts = np.bincount(outputs.argmax(1), minlength=len(self.classes))
+        if (never := np.array(self.classes)[counts == 0].tolist()) and len(outputs) > 10 * len(
+            counts
+        ):
+            notes.append(
+                f"The model never predicts {some(never)} at this site. Either that class is absent "
+                "there, or the model misses it."
+            )
+        found = Site(
+            site.noun,
+            outputs,
+            truth_of(site, self.classes)[rows],
+            {name: site.groups(name)[rows] for name in self.record.get("groups", ())},
+            self.differences(site),
+            drift(self.record.get("columns", []), site.items),
+            warnings=notes,
+        )
+        if seen.features is None or not (len(outputs) and (known := self.record.get("features"))):
+            return found
+        furthest = np.argsort(-familiarity.distances(known, seen.features[rows]), kind="stable")
+        places = np.flatnonzero(is_answered)[furthest[:_MOST_UNFAMILIAR]].tolist()
+        ids = site.ids() if names_files else range(len(site))
+        names = [
+            str(ids[x])
+            if isinstance(ids[x], str | os.PathLike)
+            else f"row {x + 1} of the predictions"
+            for x in places
+        ]
+        distance = familiarity.site_distance(known, seen.features[rows])
+        return replace(found, distance=distance, least_familiar=names)
+
+    def save(self, path: str | os.PathLike[str], extras: Mapping[str, bytes] | None = None) -> None:
+        super().save(Path(path), self.card_.files() if extras is None and self.record else extras)
+
+
+def load(
+    path: str | os.PathLike[str], *arguments: Any, force: bool = False, **options: Any
+) -> Deployed:
+    """The model in a folder that `deploy` or `export` wrote. See `benchmark.export.load`."""
+    model = export.load(path, *arguments, **options)
+    deployed = Deployed(**model.__getstate__(), force=force)
+    vars(deployed).update(vars(model))  # What it has built.
+    return deployed

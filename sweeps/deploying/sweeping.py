@@ -1,0 +1,188 @@
+"""A model from sweeps of networks: for images, or for a table whose settings ask for networks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from algorithms.estimators import ESTIMATORS
+from benchmark.common.console import say
+from benchmark.common.errors import UserError, some
+from benchmark.data.dataset import Dataset
+from benchmark.export.model import Model
+from benchmark.inputs.samples import Samples
+from benchmark.store.naming import NO_TARGET
+from benchmark.training.graphs import built
+from selection.assurance.familiarity import Familiarity, familiarity, site_distance
+from selection.assurance.record import HeldOut, Record
+from selection.evaluation import EvaluationSettings, evaluate
+from selection.evaluation.outcomes import VAL
+from selection.evaluation.recommendation import Recommendation, best_of, recommend
+from selection.predictions.ensembles import mixed, on_validation, stored_members
+from selection.predictions.reading import StoredCandidate
+from selection.report.answer import at_a_new_site, described, score_text
+from selection.report.cautions import worded
+from selection.report.grid import sentences
+from selection.report.naming import spelt_out
+from sweeps.deploying.assuring import Made
+from sweeps.deploying.deployed import Seen
+from sweeps.deploying.folds import evenly, held_out
+from sweeps.deploying.trials import Bench, fitting
+from sweeps.exporting import Chosen, apply_to_site, by_method
+from sweeps.planning import Sweep
+from sweeps.running import run_sweeps
+from sweeps.timing import forecast, in_words
+
+_ROWS_FOR_LINEAR = 10_000
+
+
+def swept(
+    sweeps: Sequence[Sweep], site: Samples | None, for_onnx: bool
+) -> tuple[Made, Sweep] | None:
+    """With the sweep that won. None where the settings say not to train here and now."""
+    if not _run(sweeps, site):
+        return None
+    each_backbone = _recommend(sweeps, may_adapt=site is not None)
+    best = best_of(list(each_backbone))
+    sweep, chosen = each_backbone[best], by_method(best.evaluation, best.method, NO_TARGET)
+    protocol, dataset = sweep.context.protocol, sweep.dataset
+    weights = Path(protocol.weights) if sweep.samples.needs_weights_file else None
+    plain = model = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
+    choice, seen = _choice(best, list(each_backbone)), None
+    if site and best.method.adapts:
+        found = apply_to_site(plain, chosen, site.for_model(plain.samples))
+        model, seen = found.model, Seen(found.outputs, found.features)
+        if found.declined:
+            choice.append(f"The model is not adapted after all, as the site's {found.declined}.")
+    sources = protocol.sources_among(dataset.short_names, ())
+    cautions = worded(
+        (x for x in best.cautions if x.kind == "missing runs"), best.evaluation.metric
+    )
+    record: Record = {"warnings": cautions}
+    if not protocol.tabular:
+        record |= _features(best, chosen)
+    held = _held_out(best, chosen, sweep, is_adapted="adapted" in model.description)
+    rows = evenly(dataset, sources, np.inf)
+    return Made(model, held, rows, choice, partial(_outputs, plain), record, seen), sweep
+
+
+def _outputs(model: Model, vectors: np.ndarray) -> np.ndarray:
+    with torch.no_grad():
+        return model.module(torch.tensor(vectors, device=model.device)).cpu().numpy()
+
+
+def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
+    """Whether the runs are done. On a cluster, the command returns and is repeated later."""
+    config = sweeps[0].config
+    if is_local := config.launcher.name == "local":
+        _announce(sweeps, len(site or ()))
+    run_sweeps(sweeps, show=lambda table: None)
+    finished = (job.is_finished(each.context.scoring_key) for each in sweeps for job in each.jobs)
+    return not (config.dry_run or config.prepare_only) and (is_local or all(finished))
+
+
+def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
+    training = predicting = 0.0
+    for sweep in sweeps:
+        jobs = [job for job in sweep.jobs if not job.is_trained(sweep.context.scoring_key)]
+        if foretold := forecast(sweep, jobs, will_predict=n_predicted > 0):
+            training += foretold.seconds(jobs)
+            predicting = max(predicting, n_predicted * foretold.per_prediction)
+    total = min(training, sweeps[0].config.budget_seconds) + predicting
+    say(
+        f"{sum(len(sweep.jobs) for sweep in sweeps)} runs on "
+        f"{' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect {in_words(total)}, "
+        "beside any download. If it is stopped, the same command goes on."
+    )
+
+
+def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> dict[Recommendation, Sweep]:
+    config, found = sweeps[0].config, {}
+    settings = EvaluationSettings(
+        metric=config.metric, members=config.members, is_for_deploying=True
+    )
+    for sweep in sweeps:
+        (evaluation,) = evaluate([sweep.folder.table([sweep.plan])], settings)
+        is_alone = all(job.config.target == NO_TARGET for job in sweep.jobs)
+        if NO_TARGET in evaluation.pools and (evaluation.sites or is_alone):
+            found[recommend(evaluation, may_adapt)] = sweep
+    if not found:
+        raise UserError("Too many runs failed to choose a model. `shiftbed status` says why.")
+    return found
+
+
+def _choice(best: Recommendation, each_backbone: Sequence[Recommendation]) -> list[str]:
+    study, metric = best.evaluation.table.study, best.evaluation.metric
+    count = best.evaluation.outcome(best.method, NO_TARGET).n_members
+    sites = (spelt_out(study, each) for each in study.protocol.get("sources", study.short_names))
+    means = [
+        f"{score_text(each.score.mean, metric)} with {each.evaluation.table.study.backbone}"
+        for each in each_backbone
+        if each.score
+    ]
+    said = sentences(
+        f"The model is {described(best.method)}{f', with {count} members' if count > 1 else ''}, "
+        f"on {study.backbone}, trained on {some(sites, 10)}.",
+        f"On held-out sites, the mean was {', '.join(means)}." if len(means) > 1 else "",
+        at_a_new_site(best),
+    )
+    return [said]
+
+
+def _held_out(
+    best: Recommendation, chosen: Chosen, sweep: Sweep, is_adapted: bool
+) -> list[HeldOut]:
+    dataset, protocol, found = sweep.dataset, sweep.context.protocol, []
+    if not chosen.stand_ins:  # The only site's validation split stands in.
+        answers = on_validation(chosen.members)[0][0]
+        rest = np.setdiff1d(dataset.rows_of(answers.samples.domains[0]), answers.samples.ids)
+        found.append(("validation", answers.samples.ids, rest, answers.outputs))
+    for site, members in zip(best.evaluation.sites, chosen.stand_ins, strict=True):
+        logits = (x.adapted() if is_adapted else x.read("target").logits for x in members)
+        rest = evenly(
+            dataset, protocol.sources_among(dataset.short_names, [site]), _ROWS_FOR_LINEAR
+        )
+        rows, name = next(iter(members)).read("target").ids, spelt_out(sweep.study, site)
+        found.append((name, rows, rest, mixed(logits, members.values())))
+    samples = sweep.samples
+    samples = (
+        samples.load(dataset, sweep.context.request.cache_dir, "cpu")
+        if samples.is_vector
+        else samples
+    )
+    with fitting(1):
+        return [held_out(dataset, *each, _linear(dataset, samples, *each[1:3])) for each in found]
+
+
+def _linear(
+    dataset: Dataset, samples: Samples, tested: np.ndarray, train: np.ndarray
+) -> np.ndarray | None:
+    """On what the networks read, unless that is pixels."""
+    if not samples.is_vector:
+        return None
+    samples.fit(train)
+    bench, make = Bench(dataset, train), partial(built, ESTIMATORS["linear"])
+    estimator = bench.fitted("linear", make, samples.batch(train).numpy(), slice(None))
+    return bench.outputs(estimator, samples.batch(tested).numpy())
+
+
+def _features(best: Recommendation, chosen: Chosen) -> Record:
+    """Nothing without snapshots, or from an estimator."""
+
+    def of(model: StoredCandidate) -> tuple[Familiarity, np.ndarray | None] | None:
+        if not model.folder.has_snapshot(model.name):
+            return None
+        candidate = model.folder.read_candidate(model.name)
+        own, target = candidate.sources, candidate.target
+        known = familiarity(own.features, own.labels, own.domains)
+        return (known, target.features if target else None) if own.features.size else None
+
+    if not (first := of(next(iter(chosen.members)))):
+        return {}
+    picks = (best.evaluation.outcome(VAL, site).members for site in best.evaluation.sites)
+    others = (of(each) for members in picks for each in stored_members(members))
+    distances = [site_distance(x[0], x[1]) for x in others if x and x[1] is not None]
+    return {"features": first[0] | {"furthest": max(distances, default=np.nan)}}

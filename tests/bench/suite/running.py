@@ -1,0 +1,177 @@
+"""Each part of the suite yields rows for its CSV file. All use one core."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn import ensemble
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import shiftbed
+from benchmark.store.studies import find_tables
+from selection.evaluation import EvaluationSettings, evaluate
+from selection.evaluation.comparison import comparisons
+from sweeps.commands import main
+from tests.bench.harness import Place
+from tests.bench.suite.sets import NUMBERS, TEXTS, each_site, path_of, score
+
+DEPLOY, BLIND = "deploy", "deploy, without the site's inputs"
+PACS_IMAGES = 300  # of each domain
+
+
+def _plain_learners(name, x):
+    if name in TEXTS:
+        words = make_column_transformer((TfidfVectorizer(), "text"))
+        return {"Linear": make_pipeline(words, LogisticRegression(max_iter=1000))}
+    numbers = list(x.select_dtypes("number"))
+    encoding = make_column_transformer(
+        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), numbers),
+        (
+            OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+            list(x.drop(columns=numbers)),
+        ),
+    )
+    kind = "Regressor" if name in NUMBERS else "Classifier"
+    learners = {
+        "Linear": Ridge() if name in NUMBERS else LogisticRegression(max_iter=1000),
+        "Random forest": getattr(ensemble, f"RandomForest{kind}")(random_state=0),
+        "Extra trees": getattr(ensemble, f"ExtraTrees{kind}")(random_state=0),
+        "LightGBM": (LGBMRegressor if name in NUMBERS else LGBMClassifier)(n_jobs=1, verbose=-1),
+    }
+    return {method: make_pipeline(encoding, each) for method, each in learners.items()}
+
+
+def plain(options, names):
+    for name in names:
+        for site, x, y, _, new, truth in each_site(options.data_dir, name):
+            for method, learner in _plain_learners(name, x).items():
+                start = time.perf_counter()
+                found = score(name, learner.fit(x, y).predict(new), truth)
+                seconds = time.perf_counter() - start
+                yield {
+                    "dataset": name,
+                    "site": site,
+                    "method": method,
+                    "score": found,
+                    "seconds": seconds,
+                }
+
+
+def autogluon(options, names):
+    if not options.autogluon:
+        return
+    script, names = (
+        Path(__file__).with_name("autogluon_peer.py"),
+        [x for x in names if x not in TEXTS],
+    )
+    words = [options.autogluon, script, options.data_dir, *names]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        yield from (json.loads(line) for line in process.stdout if line.startswith("{"))
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, words)
+
+
+def _assurance(card, answers, truth, scale):
+    """`card` is of the site without its labels."""
+    if "likely" in answers:
+        held = [
+            label in each.split("|") for label, each in zip(truth, answers["likely"], strict=True)
+        ]
+    else:
+        held = answers["low"].le(truth) & answers["high"].ge(truth)
+    figures = {
+        key: np.nan if card[key] is None else scale * card[key]
+        for key in ("estimate", "low", "high")
+    }
+    return {**figures, "verdict": card["verdict"], "coverage": 100 * np.mean(held)}
+
+
+def deploy(options, names):
+    for name in names:
+        kind = shiftbed.ShiftRegressor if name in NUMBERS else shiftbed.ShiftClassifier
+        for site, x, y, sites, new, truth in each_site(options.data_dir, name):
+            start = time.perf_counter()
+            model = kind(n_jobs=1).fit(x, y, sites=sites, new_site=new)
+            answers = model.predictions(new, coverage=0.9)
+            row = {"dataset": name, "site": site, "seconds": time.perf_counter() - start}
+            row["score"] = score(name, answers.iloc[:, 0], truth)
+            guess = y.median() if name in NUMBERS else y.mode()[0]
+            own = _assurance(model.card_, answers, truth, 1 if name in NUMBERS else 100)
+            yield row | own | {"method": DEPLOY, "guess": score(name, [guess] * len(new), truth)}
+            if "adapted" in model.model_.description:  # Else the site's inputs changed nothing.
+                row["score"] = score(name, model.fit(x, y, sites=sites).predict(new), truth)
+            yield row | {"method": BLIND, "seconds": np.nan}
+
+
+def pacs(options, names):
+    with tempfile.TemporaryDirectory() as scratch:
+        images = Place(options.data_dir, Path(scratch), "pretrained", Path()).sample(PACS_IMAGES)
+        domains = sorted(each.name for each in images.iterdir())
+        for site in domains:
+            start, folder = time.perf_counter(), Path(scratch, site)
+            others = ",".join(each for each in domains if each != site)
+            settings = [
+                f"sources=[{others}]",
+                "backbone=facebook/dinov2-small",
+                "workers=1",
+                "threads=1",
+            ]
+            words = [images, folder, "--site", images / site, *settings, f"out={scratch}/runs"]
+            assert main(["deploy", *map(str, words)]) == 0
+            row = {"dataset": "PACS", "site": site, "seconds": time.perf_counter() - start}
+            model, answers = shiftbed.load(folder), pd.read_csv(folder / "predictions.csv")
+            truth = [Path(path).parent.name for path in answers["path"]]
+            sets, places = model.kind.likely(answers.filter(like="p_").to_numpy(), 0.9)["likely"]
+            card = json.loads((folder / "card.json").read_text())
+            own = _assurance(card, {"likely": np.array(sets)[places]}, truth, 100)
+            guess = score(
+                "PACS", [model.classes[np.argmax(model.record["guess"])]] * len(truth), truth
+            )
+            yield (
+                row
+                | own
+                | {
+                    "method": DEPLOY,
+                    "score": score("PACS", answers["class"], truth),
+                    "guess": guess,
+                }
+            )
+
+
+def criterion(options, names):
+    """On each table's default sweep, and on the stored studies of images."""
+    for name in (x for x in names if x not in (*TEXTS, *NUMBERS)):
+        print(f"Sweeping {name}", file=sys.stderr)
+        shiftbed.sweep(
+            dataset=path_of(options.data_dir, name), out=options.out, workers=1, threads=1
+        )
+    swept = {x.study.name: x for x in find_tables(options.out) if x.study.dataset in names}
+    stored = {
+        x.folder.name: x for x in find_tables(options.results.parent) if x.study.inputs != "rows"
+    }
+    for study, table in (swept | stored).items():
+        (evaluation,) = evaluate([table], EvaluationSettings(criteria=["val", "variation"]))
+        val, ours = comparisons(evaluation)
+        variations = [pool["v_mean"].astype(float) for pool in evaluation.seed_pools.values()]
+        yield {
+            "dataset": table.study.dataset,
+            "study": "table" if study in swept else study,
+            "seeds": ours.difference.n,
+            "val": val.mean.mean,
+            "gain": ours.difference.mean,
+            "low": ours.difference.low,
+            "high": ours.difference.high,
+            "spread": np.mean([np.nanstd(each) / np.nanmean(each) for each in variations]),
+            "rank": ours.variation_correlation,
+        }
