@@ -7,6 +7,7 @@ from typing import Any
 @dataclass(frozen=True)
 class Problem:
     n_rows: int = 1000
+    width: int = 10
     n_outputs: int = 2  # one for each class, or one for a number
 
     @property
@@ -33,6 +34,7 @@ def boosted(problem: Problem) -> Any:
         "num_leaves": _within(12, problem.n_rows / 400, 63),
         "min_child_samples": _within(2, problem.n_rows / 20, 20),
         "max_bin": 63,
+        "colsample_bytree": min(1, 60 / problem.width),
     }
     quiet: dict[str, Any] = {"n_jobs": 1, "verbose": -1, "force_col_wise": True}
     if problem.is_regression:

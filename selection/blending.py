@@ -9,10 +9,11 @@ import numpy as np
 
 from selection.metrics import margin
 
-_TEMPERATURE = 0.02
+_TEMPERATURE = 0.03
 _LEAST_WEIGHT = 0.02  # A member under this share of the heaviest's weight is not worth running.
 _HALF_TRUSTED_SIZE = 50
 FEWEST_TO_ADAPT = 50
+_LEAST_GAIN = 0.005  # An adapted model serves one site alone, which must be worth something.
 # How much further from the usual shares a site's answers may lie than any held-out site's did.
 _FURTHER_SKEW = 0.15
 
@@ -23,7 +24,7 @@ def trust(sizes: np.ndarray) -> np.ndarray:
 
 
 def weights_of(merits: np.ndarray) -> np.ndarray:
-    """Not normalised. Two points less give 1/e of the weight."""
+    """Not normalised. Three points less give 1/e of the weight."""
     if not np.isfinite(merits).any():
         return np.ones(len(merits))
     best = np.nanmax(merits)
@@ -46,7 +47,8 @@ def surest_gain(scores: np.ndarray, sizes: np.ndarray) -> int:
     if counted.sum() < 2:
         return 0
     gains = scores[:, counted] - scores[0, counted]
-    return int((gains.mean(1) - gains.std(1, ddof=1) / np.sqrt(counted.sum())).argmax())
+    sure = gains.mean(1) - gains.std(1, ddof=1) / np.sqrt(counted.sum())
+    return int(sure.argmax()) if sure.max() > margin(scores[0, counted].mean(), _LEAST_GAIN) else 0
 
 
 def skew(answers: np.ndarray, usual: np.ndarray) -> float:

@@ -39,7 +39,9 @@ class EstimatorLearner(Learner):
     @staticmethod
     def hyperparameter_names(name: str) -> Collection[str]:
         return {
-            x for count in (1, 2) for x in built(find_object(name), Problem(9, count)).get_params()
+            x
+            for count in (1, 2)
+            for x in built(find_object(name), Problem(n_outputs=count)).get_params()
         }
 
     @staticmethod
@@ -69,7 +71,7 @@ class EstimatorLearner(Learner):
         x, labels = self.samples.batch(rows).cpu().numpy(), self.dataset.labels[rows]
         shares = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
         weights = {"sample_weight": shares} if self.config.protocol.class_balanced else {}
-        estimator = _built(self.config, Problem(len(x), count := self.task.n_classes))
+        estimator = _built(self.config, Problem(len(x), x.shape[1], count := self.task.n_classes))
         estimator.fit(x, self.targets[rows], **weights)
         self.model = Graph(as_graph(estimator, x, count), count)
         return {}

@@ -76,7 +76,7 @@ def check_saveable(name: str, make: Any, width: int, n_outputs: int, **fitting: 
     x = np.random.default_rng(0).normal(size=(60, width)).astype(np.float32)
     labels, count = np.arange(len(x)) % 2, min(n_outputs, 2)
     try:
-        estimator = make(Problem(len(x), count))
+        estimator = make(Problem(len(x), width, count))
         if hasattr(estimator, "predict_proba") == is_number(count):
             raise UserError(
                 f"it is no {'regressor' if count == 1 else 'classifier with predict_proba'}"

@@ -13,7 +13,7 @@ import numpy as np
 from benchmark.common.errors import UserError, some
 
 _MOST_ROWS, _MOST_SITES, _FEWEST_ROWS = 4000, 20, 5
-_MOST_SHUFFLES, _SHUFFLED_ROWS = 100, 20_000
+_MOST_SHUFFLES, _SHUFFLED_ROWS, _VALUES_AT_ONCE = 100, 10_000, 2**22
 _MOST_FLAGS, _MOST_MEASURED = 5, 1000
 # How far a site must pass the furthest labelled one: in the share of its rows, or as a factor.
 _MORE_EMPTY, _MORE_OUTSIDE, _OTHER_SCALE = 0.3, 0.25, 1.7
@@ -175,10 +175,17 @@ def leanings(
     vectors = vectors[: max(_SHUFFLED_ROWS // len(groups), 2)]
     before, other = predict(vectors), np.roll(vectors, 1, axis=0)
     moves = np.zeros(len(places))
-    for group in groups:
-        changed, own = vectors.copy(), np.concatenate([places[at] for at in group])
-        changed[:, own] = other[:, own]
-        moves[group] = np.abs(predict(changed) - before).mean() / len(group)
+    n_calls = min(
+        math.ceil(len(groups) * max(vectors.size, before.size) / _VALUES_AT_ONCE), len(groups)
+    )
+    for some_groups in np.array_split(np.arange(len(groups)), n_calls):
+        changed = np.tile(vectors, (len(some_groups), 1, 1))
+        for copy, index in zip(changed, some_groups, strict=True):
+            own = np.concatenate([places[at] for at in groups[index]])
+            copy[:, own] = other[:, own]
+        after = predict(changed.reshape(-1, vectors.shape[1])).reshape(-1, *before.shape)
+        for index, move in zip(some_groups, np.abs(after - before).mean((1, 2)), strict=True):
+            moves[groups[index]] = move / len(groups[index])
     return (moves / (moves.sum() or 1)).tolist()
 
 

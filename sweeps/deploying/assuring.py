@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmark.common.labels import binned
 from benchmark.data.dataset import Dataset
@@ -52,7 +53,8 @@ def assured(
     if isinstance(samples, Rows):
         rows = np.random.default_rng(0).permutation(made.rows)
         places = list(places_by_name(samples.vector_columns).values())
-        shares = leanings(made.unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places)
+        with threadpool_limits(1):  # Many small batches, on which threads only wait.
+            shares = leanings(made.unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places)
         for profile, share in zip(own["columns"], shares, strict=True):
             profile["leaning"] = share
         labels = dataset.labels if dataset.quantities is None else binned(dataset.truth, truth)

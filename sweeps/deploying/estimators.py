@@ -133,7 +133,7 @@ class _ShiftEstimator(BaseEstimator):
         domain = NO_COLUMN if sites is None else _SITE
         names = ColumnNames(NO_COLUMN, label, domain, task=self._task, **settings)
         try:
-            table = FileTable(from_frame(frame.assign(**parts)))
+            table = FileTable(from_frame(pd.concat([frame, pd.DataFrame(parts)], axis=1)))
             return dataset_of("the table", names, parsed(table, "It", names))
         except (UserError, pa.ArrowException) as error:
             raise UserError(

@@ -103,7 +103,7 @@ class Bench:
             labels = self.dataset.labels[rows]
             weights /= np.bincount(labels, weights)[labels]
         constant = DummyRegressor if is_number(count) else DummyClassifier
-        estimator = make(Problem(len(y), count)) if np.ptp(y) else constant()
+        estimator = make(Problem(len(y), x.shape[1], count)) if np.ptp(y) else constant()
         takes_weights = has_fit_parameter(estimator, "sample_weight")
         try:
             return estimator.fit(
