@@ -13,9 +13,10 @@ from benchmark.store.naming import Trial, identity
 # Raise this when a fix changes what training gives, so that old runs are not reused.
 TRAINING_VERSION = 1
 AVERAGINGS = ("none", "sma", "swad")
-_PRECISIONS = {
+_CHOICES = {
     "precision": ("auto", "fastest", "fp32", "bf16"),
     "embedding_precision": ("auto", "fp32", "bf16"),
+    "view": ("pooled", "site"),
 }
 _RELEASED_PROTOCOL = """backbone weights frozen hidden image_size augment steps candidate_every
     first_candidate eval_batch_size stratify precision sma_start swad_measurements"""
@@ -51,6 +52,7 @@ class Protocol:
     split_per_run: bool = False
     augment_evaluation: bool = False
     max_cell_size: int | None = None
+    view: str = "pooled"  # or `site`, which standardises a table's numbers within each domain
     forwards: bool = False  # The domains are periods, and a run trains on earlier ones alone.
 
     def candidate_steps(self) -> list[int]:
@@ -76,13 +78,15 @@ class Protocol:
         check_range(self.pixel_range)
         if not 0 <= self.sma_start < 1:
             raise UserError("sma_start is a share of the steps, from 0 to below 1.")
-        for name, known in _PRECISIONS.items():
+        for name, known in _CHOICES.items():
             if (value := getattr(self, name)) not in known:
                 raise UserError(f"Unknown {name} '{value}'. {suggest(value, known)}")
         if self.embedding_precision == "bf16" and not self.frozen:
             raise UserError("embedding_precision is for frozen=true. Set precision=bf16 instead.")
         if self.tabular and (self.frozen or self.augment):
             raise UserError("A table needs frozen=false and augment=false.")
+        if self.view == "site" and not self.tabular:
+            raise UserError("view=site is for a table's numbers. Leave it out for images.")
         if self.augment_evaluation and not self.augment:
             raise UserError("augment_evaluation repeats training's changes, so set augment=true.")
         if self.frozen and self.augment:

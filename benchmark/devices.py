@@ -1,8 +1,9 @@
 """Finding a device, and getting data onto it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +12,9 @@ from torch import Tensor
 from benchmark.common.errors import UserError
 from benchmark.common.machine import processor_has, processor_name
 from benchmark.drivers import lacks_kernels, why_no_cuda
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def find_device(wanted: str = "auto") -> str:
@@ -74,3 +78,19 @@ def seed_generators(seed: int, device: str) -> None:
         torch.default_generator.manual_seed(seed)  # torch.manual_seed costs more than a probe step.
     else:
         torch.manual_seed(seed)
+
+
+def side_by_side(
+    work: Callable[[_Item], _Result], items: Iterable[_Item], device: str
+) -> Iterator[_Result]:
+    """In order. On a CPU each of torch's threads takes its own items, so none waits."""
+    if device != "cpu":
+        yield from map(work, items)
+        return
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, "batches", torch.set_num_threads, (1,))
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)

@@ -71,13 +71,10 @@ class AtSite:
 
 def apply_to_site(model: Model, chosen: Chosen, site: Samples) -> AtSite:
     """One pass over the site's inputs serves to adapt and to predict."""
-    if is_number(len(model.classes)):
-        raise UserError(
-            "Adapting moves classes' centres, and this label is a number. Leave out --site."
-        )
     (places, views), members = model.views(site), chosen.members
     answers = [logits for _, logits in views]
-    if not (declined := why_too_few(len(places), len(model.classes))):
+    declined = "label is a number, which has no classes to move" * is_number(len(model.classes))
+    if not (declined := declined or why_too_few(len(places), len(model.classes))):
         predicted = mixed(answers, members.values()).argmax(1)
         counts = np.bincount(predicted, minlength=len(model.classes))
         declined = why_harmful(counts, chosen.stand_ins, members, chosen.metric)

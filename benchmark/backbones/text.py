@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from benchmark.backbones.pretrained import quiet_transformers
 from benchmark.backbones.renaming import as_checkpoint, loaded
 from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError, reason_of
-from benchmark.devices import without_tf32
+from benchmark.devices import side_by_side, without_tf32
 
-_MOST_TOKENS, _TOKENS_AT_ONCE, _TEXTS_AT_ONCE = 512, 2048, 4096
+_MOST_TOKENS, _TOKENS_AT_ONCE, _TEXTS_AT_ONCE = 512, 512, 4096
 # No token is longer, so the rest of a huge text needs no tokenising.
 _LETTERS_OF_A_TOKEN = 100
 _TOKENIZER = "tokenizer.json"
@@ -93,16 +94,21 @@ class TextEncoder:
         """float32 [text, width]. Texts of one length go together, so little is padding."""
         found = np.empty((len(texts), self._model.config.hidden_size), np.float32)
         self._model.to(device)
-        with torch.no_grad(), without_tf32(), progress_bar(len(texts), "Embedding", "text") as bar:
+        with without_tf32(), progress_bar(len(texts), "Embedding", "text") as bar:
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
                 ids = [each.ids for each in self._tokens(texts[start : start + _TEXTS_AT_ONCE])]
-                order = np.argsort([-len(each) for each in ids], kind="stable")
+                order, batches = np.argsort([-len(each) for each in ids], kind="stable"), []
                 while len(order):
                     batch, order = np.split(order, [_TOKENS_AT_ONCE // (len(ids[order[0]]) or 1)])
-                    found[start + batch] = self._embedded([ids[at] for at in batch], device)
+                    batches.append(batch)
+                tokens = ([ids[at] for at in batch] for batch in batches)
+                embedded = side_by_side(partial(self._embedded, device=device), tokens, device)
+                for vectors, batch in zip(embedded, batches, strict=True):
+                    found[start + batch] = vectors
                     bar.update(len(batch))
         return found
 
+    @torch.no_grad()
     def _embedded(self, ids: list[list[int]], device: str) -> np.ndarray:
         pad = self._model.config.pad_token_id or 0
         ids = [each or [pad] for each in ids]  # A tokenizer without marks gives "" no token.

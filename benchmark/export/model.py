@@ -19,7 +19,8 @@ from benchmark.devices import device_name, has_bf16, without_tf32
 from benchmark.export.folder import ADAPTED, FROZEN, READER, TRAINED, Weights, write_folder
 from benchmark.export.network import Member, Network, linear_layer
 from benchmark.inputs import samples_of
-from benchmark.inputs.encoding import Encoding, RowEncoder
+from benchmark.inputs.encoding import Encoding, RowEncoder, some_of, within_site
+from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import OnUnreadable, Samples
 from benchmark.training import LEARNERS
 from benchmark.training.weights import load_weights
@@ -132,6 +133,17 @@ class Model:
         order = np.random.RandomState(0).permutation(count) if shuffle else np.arange(count)
         for rows, batch in samples.batches(order, on_unreadable):
             yield rows, torch.from_numpy(batch).to(self.device)
+
+    def within(self, site: Samples | None) -> "Model":
+        """With the site's own means and deviations, for members that have view=site."""
+        model = replace(self, description=copy.deepcopy(self.description))
+        for member in (x for x in model.members if x["config"]["protocol"].get("view") == "site"):
+            if not isinstance(site, Rows):
+                raise UserError("view=site standardises numbers within a site. Add --site PATH.")
+            values = site.vectors(some_of(np.arange(len(site))))
+            own = member["preprocessing"]
+            own["encoding"] = within_site(own["encoding"], values)
+        return model
 
     def with_clusters(self, encoding: Encoding, head: Head) -> "Model":
         """The head reads a table's rows in this encoding."""

@@ -1,7 +1,6 @@
 """Images to embeddings: the function, and the quickest way to compute it for many."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cached_property
 
@@ -13,7 +12,7 @@ from benchmark.backbones import Backbone
 from benchmark.backbones.frozen_norm import fold_for_good
 from benchmark.backbones.runtime import converted, runner
 from benchmark.common.console import say
-from benchmark.devices import without_tf32
+from benchmark.devices import side_by_side, without_tf32
 
 _BATCH = 8
 # Fewer pixels than these don't repay the seconds that converting a network takes.
@@ -74,12 +73,7 @@ class BulkEmbedder:
         by_graph = self._by_graph if pixels.nbytes >= _LEAST_PIXEL_BYTES else None
         embed, size = (by_graph, 1) if by_graph else (self._by_torch, _BATCH)
         batches = np.split(pixels, range(size, len(pixels), size))
-        threads = torch.get_num_threads()
-        try:
-            with ThreadPoolExecutor(threads, "embedding", torch.set_num_threads, (1,)) as pool:
-                return np.concatenate(list(pool.map(embed, batches)))
-        finally:
-            torch.set_num_threads(threads)
+        return np.concatenate(list(side_by_side(embed, batches, "cpu")))
 
     def _by_torch(self, pixels: np.ndarray) -> np.ndarray:
         return self.embedder(torch.from_numpy(pixels)).cpu().numpy()

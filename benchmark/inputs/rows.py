@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone
@@ -37,6 +38,7 @@ from benchmark.inputs.encoding import (
     RowEncoder,
     fitted_encoding,
     some_of,
+    within_site,
 )
 from benchmark.inputs.samples import Batch, Demands, OnUnreadable, Samples, Stored
 
@@ -185,6 +187,13 @@ class Rows(Samples):
         self._encode = encoder = RowEncoder(encoding).to(self.device)
         self.shape = (encoder.width,)
         self.recorded = {**self.preprocessing, "encoding": encoding}
+        if self.protocol.view == "site":
+            encoded = np.empty((len(self), encoder.width), np.float32)
+            for rows in map(self._dataset.rows_of, range(len(self._dataset.domains))):
+                known = own if len(own := np.intersect1d(rows, training_rows)) else rows
+                at_site = within_site(encoding, self.vectors(some_of(known)))
+                encoded[rows] = RowEncoder(at_site).encoded(self.vectors(rows))
+            self.store, self._encode = torch.from_numpy(encoded), lambda batch: batch
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
         return build_backbone("mlp", self.protocol.weights, input_shape, self.protocol.hidden)

@@ -71,6 +71,11 @@ class Study:
         return len(self.classes) or 2
 
     @property
+    def reads_inputs(self) -> bool:
+        """Of the target: then every candidate does, whatever picks it."""
+        return (self.settings or self.protocol).get("view") == "site"
+
+    @property
     def is_regression(self) -> bool:
         return is_number(self.n_outputs)
 

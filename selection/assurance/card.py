@@ -260,7 +260,9 @@ def _of_model(card: Card) -> Iterator[tuple[bool, str]]:
         yield False, f"Its {card.measure.in_a_sentence} is undefined at every held-out site."
         return
     mean, size = known_mean(x["score"] for x in sites), sum(x["size"] for x in sites)
-    luck = max(3 * record["noise"] / math.sqrt(size), margin(sign * card.baseline, _LEAST_GAIN))
+    deviations = 1 if record["ranks_classes"] else 3  # A gain without any signal is surely luck.
+    chance = deviations * record["noise"] / math.sqrt(size)
+    luck = max(chance, margin(sign * card.baseline, _LEAST_GAIN))
     if sign * (mean - card.baseline) <= luck:
         said = (
             f"It is no better than guessing, beyond chance: {text(mean)} on held-out data, where "

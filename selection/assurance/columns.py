@@ -20,6 +20,7 @@ _MORE_EMPTY, _MORE_OUTSIDE, _OTHER_SCALE = 0.3, 0.25, 1.7
 _CODE = re.compile(r"-?(9{2,}(\.9+)?|8{3,}|7{3,}|32767|32768|65535|.*e\+[23]\d)|-9")
 # A value so many deviations off moves a model more than a shuffle does.
 _MOST_LEVERAGE = 5
+_FAR_SCALE, _OF_FAMILIAR_VALUES = 5, 0.2
 # Of the harm that a site's odd columns add up to, where 1 is losing every column.
 GRAVE, NOTABLE = 0.2, 0.02
 
@@ -302,9 +303,15 @@ def _oddities(profile: Profile, cells: np.ndarray) -> Iterator[tuple]:
             if factor > 0.01
             else f"1/{1 / factor:,.0f}"
         )
-        is_far = abs(math.log(factor)) > math.log(5)
+        is_far = abs(math.log(factor)) > math.log(_FAR_SCALE)
+        # Values that the model has seen, and not far off, may be a desert's humidity.
+        share = 1 if is_far else max(is_beyond.mean(), _OF_FAMILIAR_VALUES)
         cause = "That is likely another unit" + ", or another population" * (not is_far)
-        yield f"has values of about {shown} the usual size, which is {usual}", cause, extent(known)
+        yield (
+            f"has values of about {shown} the usual size, which is {usual}",
+            cause,
+            share * extent(known),
+        )
     elif more_outside > _MORE_OUTSIDE:
         problem = f"lies outside the usual {usual} in {is_beyond.sum() / len(cells):.0%} of rows"
         yield problem, "It may be another unit, or another population", extent(known[is_beyond])

@@ -71,7 +71,7 @@ def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable
     for name, table in studies.items():
         study = table.study
         shared = [study.dataset, study.fingerprint or name, study.reported_split, table.scoring]
-        groups[digest(shared)][name] = table
+        groups[digest(shared + ["inputs"] * study.reads_inputs)][name] = table
     return dict(
         (f"{slug(next(iter(parts.values())).study.dataset)}-pooled-{key[:8]}", _pooled(parts))
         if len(parts) > 1

@@ -19,6 +19,7 @@ from benchmark.store.naming import NO_TARGET
 from benchmark.store.studies import scoring_key
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
+from selection.criteria.pool import Access
 from selection.evaluation.merge import versions_apart
 from selection.evaluation.narrowing import without_soups
 from selection.evaluation.rounds import Progress, whole_rounds
@@ -169,6 +170,11 @@ class Evaluation:
     @cached_property
     def seeds(self) -> list[int]:
         return sorted({seed for _, seed in self.seed_pools})
+
+    def access(self, method: Method) -> Access:
+        return (
+            "inputs" if self.table.study.reads_inputs and method.access == "none" else method.access
+        )
 
     def allows(self, method: Method) -> bool:
         pool = self.soups if isinstance(method, Soup) else next(iter(self.pools.values()), None)

@@ -203,6 +203,11 @@ def _gaps(evaluation: Evaluation) -> list[str]:
             f"The pools hold {counted(repeated, 'run')} with another run's "
             "settings and seed, perhaps from another version of the code."
         )
+    if evaluation.table.study.reads_inputs:
+        found.append(
+            "With view=site every row reads the target's inputs, so all of this is domain "
+            "adaptation, and not generalisation."
+        )
     return found
 
 

@@ -45,6 +45,9 @@ def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
         terms["Median"] = "always answering the sources' median"
     if "Majority class" in names:
         terms["Majority class"] = "always answering the sources' commonest class"
+    if used and evaluation.metric.is_of_numbers:
+        terms["Accuracy"] = f"here, the {evaluation.metric.in_a_sentence}"
+        terms["Classes"] = "for V, five quantile bins of the label, which is our extension"
     terms |= grid.terms
     # A domain may be called V, as in VLCS.
     columns = [x for x in grid.header if grid.header[0] == "Target" or x not in evaluation.targets]

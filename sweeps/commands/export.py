@@ -46,8 +46,9 @@ def run(options: argparse.Namespace) -> None:
     check_free(options.output)
     chosen = by_name(options.runs, options.run, options.step) if options.run else _choose(options)
     model, examples = chosen.model(options.weights, options.onnx), []
-    if options.site:
-        site = model.samples.read(options.site, ColumnNames(encoding=options.encoding))
+    site = options.site and model.samples.read(options.site, ColumnNames(encoding=options.encoding))
+    model = model.within(site)
+    if site:
         with as_private_as(options.site):
             examples = site.readable(default_cache_dir()).items
         found = apply_to_site(replace(model, device=find_device()), chosen, site)

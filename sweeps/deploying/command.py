@@ -76,6 +76,8 @@ def deploy(request: Request, start: float) -> str:
     samples = sweeps[0].samples if sweeps else table_samples(config.part(Protocol), dataset)
     if request.onnx:
         check_portable(samples)
+    if config.view == "site" and not request.site:
+        raise UserError("view=site standardises numbers within a site. Add --site PATH.")
     site = samples.read(request.site, config.columns) if request.site else None
     cache_dir, named = data_request(config).cache_dir, sources_of(config, dataset)
     sources = [at for at, name in enumerate(dataset.short_names) if name in named or not named]

@@ -205,7 +205,7 @@ class Deployed(Model):
             truth_of(site, self.classes)[rows],
             {name: site.groups(name)[rows] for name in self.record.get("groups", ())},
             self.differences(site),
-            drift(self.record.get("columns", []), site.items),
+            drift(self.record.get("columns", []), site.items) if isinstance(site, Rows) else 0,
             warnings=notes,
         )
         if seen.features is None or not (len(outputs) and (known := self.record.get("features"))):

@@ -50,10 +50,12 @@ def swept(
     sweep, chosen = each_backbone[best], by_method(best.evaluation, best.method, NO_TARGET)
     protocol, dataset = sweep.context.protocol, sweep.dataset
     weights = Path(protocol.weights) if sweep.samples.needs_weights_file else None
-    plain = model = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
+    plain = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
+    site = site and site.for_model(plain.samples)
+    plain = model = plain.within(site)
     choice, seen = _choice(best, list(each_backbone)), None
     if site and best.method.adapts:
-        found = apply_to_site(plain, chosen, site.for_model(plain.samples))
+        found = apply_to_site(plain, chosen, site)
         model, seen = found.model, Seen(found.outputs, found.features)
         if found.declined:
             choice.append(f"The model is not adapted after all, as the site's {found.declined}.")

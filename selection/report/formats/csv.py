@@ -85,7 +85,7 @@ def _about(evaluation: Evaluation, method: Method, target: str) -> Record:
         "missing_runs": evaluation.n_missing(target),
         "study": evaluation.name,
         "metric": evaluation.metric.name,
-        "access": method.access,
+        "access": evaluation.access(method),
     }
 
 

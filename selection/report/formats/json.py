@@ -25,27 +25,29 @@ _OF_A_PICK = ("run", "candidate", "step", "algorithm", "averaging", "draw", "see
 
 def write(evaluations: Sequence[Evaluation], options: Options) -> str:
     titles = titles_of(evaluations)
-    studies = [_study(each, titles[each.name], options) for each in evaluations]
+    studies = [_plain(_study(each, titles[each.name], options), each) for each in evaluations]
     report = {"format_version": _VERSION, "studies": studies}
     if options.summary:
         report["summary"] = [
-            {"studies": [each.name for each in group], **_plain(table)}
+            {"studies": [each.name for each in group], **_plain(table, group[0])}
             for group in side_by_side(evaluations)
             for table in across(group)
         ]
-    return json.dumps(_plain(report), indent=1) + "\n"
+    return json.dumps(report, indent=1) + "\n"
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, evaluation: Evaluation) -> Any:
     """Of dicts, lists and numbers alone, with each method by its name."""
     if is_dataclass(value):
         found = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
         method = found.pop("method", None)
-        value = ({"criterion": method.name, "access": method.access} if method else {}) | found
+        value = (
+            {"criterion": method.name, "access": evaluation.access(method)} if method else {}
+        ) | found
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(each, evaluation) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return [_plain(each, evaluation) for each in value]
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
@@ -90,7 +92,7 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
             {
                 "criterion": row.method.name,
                 "label": row.method.label,
-                "access": row.method.access,
+                "access": evaluation.access(row.method),
                 "cells": {target: _cell(evaluation, cell) for target, cell in row.cells.items()},
                 "average": row.average,
                 "gain": row.gain,

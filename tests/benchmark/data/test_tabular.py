@@ -3,7 +3,6 @@
 import csv
 import gzip
 import io
-import json
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.data.rows import Column, as_matrix, from_frame
 from benchmark.export import load
-from benchmark.inputs.rows import RowEncoder, fitted_encoding
+from benchmark.inputs.encoding import RowEncoder, fitted_encoding
 from selection.criteria.pool import without_target
 from sweeps.composing import compose_config
 from tests.sweeping import main_of, plan, sweep_here, write_images
@@ -267,9 +266,8 @@ def test_a_table_is_deployed_and_runs_under_onnxruntime(tmp_path, monkeypatch, c
         capsys.readouterr().out.split()
     )
     session = onnxruntime.InferenceSession("model/model.onnx")
-    columns = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["columns"]
-    ward = site.ward.str.casefold().map({x: n for n, x in enumerate(columns[2]["categories"])})
-    (found,) = session.run(None, {"rows": np.stack([site.Dose, site.pulse, ward], 1).astype("f4")})
+    numbers = {name: site[name].to_numpy("f4") for name in ("Dose", "pulse")}
+    (found,) = session.run(None, {**numbers, "ward": site.ward.str.upper().to_numpy(object)})
     np.testing.assert_allclose(found, answers[["p_ill", "p_well"]], atol=1e-5)
 
 

@@ -1,0 +1,149 @@
+"""Free text as an input."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import shiftbed
+from benchmark.backbones.text import TextEncoder
+from benchmark.common.errors import UserError
+from benchmark.config import Protocol
+from benchmark.inputs.texts import ENGLISH, MULTILINGUAL, with_encoder
+from shiftbed import ShiftClassifier
+from tests.benchmark.data.test_tabular import QUICK, opened
+from tests.multi_site import LINEAR, as_file, labelled
+from tests.sweeping import main_of, sweep_here
+
+deploy, export, sweep = map(main_of, ("deploy", "export", "sweep"))
+FILLERS = ["the", "and", "it", "was", "food", "film", "phone", "day", "very", "with", "so", "new"]
+SIGNS = {"good": ["great", "lovely", "😍"], "bad": ["awful", "broken", "<b>"]}
+
+
+def reviews(n=60, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.choice(list(SIGNS), n)
+    texts = [" ".join([*random.choice(FILLERS, 6), *random.choice(SIGNS[x], 2)]) for x in labels]
+    texts[:2] = ["", texts[1].replace(" ", "\r\n")]
+    return pd.DataFrame({"review": texts, "stars": random.normal(size=n)}), pd.Series(labels)
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    """A tiny BERT, saved as sentence-transformers saves one."""
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    folder = tmp_path_factory.mktemp("text") / "tiny"
+    words = ["[PAD]", "[UNK]", "topic:", *FILLERS, *SIGNS["good"], *SIGNS["bad"]]
+    tokenizer = Tokenizer(models.WordLevel({x: at for at, x in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    torch.manual_seed(0)
+    size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(words), intermediate_size=32, **size)
+    transformers.BertModel(config).save_pretrained(folder)
+    steps = [{"type": f"models.{x}", "path": x} for x in ("Transformer", "Pooling", "Normalize")]
+    (folder / "Pooling").mkdir()
+    for name, content in {
+        "modules.json": steps,
+        "Pooling/config.json": {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False},
+        "sentence_bert_config.json": {"max_seq_length": 24},
+        "config_sentence_transformers.json": {"prompts": {"classification": "topic: "}},
+    }.items():
+        (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+@pytest.mark.parametrize("pooling", ["mean_tokens", "cls_token", "max_tokens", "lasttoken"])
+def test_a_batch_embeds_as_transformers_does_each_text_alone(encoder, tmp_path, pooling):
+    import transformers
+
+    folder = shutil.copytree(encoder, tmp_path / "copy")
+    (folder / "Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
+    texts = ["great", "the film was awful", "", "so " * 100]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model, ours = transformers.AutoModel.from_pretrained(folder), TextEncoder.fetched(str(folder))
+    for text, found in zip(texts, ours(texts), strict=True):
+        ids = torch.tensor([tokenizer(f"topic: {text}")["input_ids"][:24]])
+        (states,) = model(input_ids=ids).last_hidden_state.detach()
+        pooled = {"me": states.mean(0), "cl": states[0], "ma": states.amax(0), "la": states[-1]}
+        np.testing.assert_allclose(found, (x := pooled[pooling[:2]]) / x.norm(), atol=1e-5)
+    assert ours.n_cut(texts) == 1
+
+
+def test_prose_is_text_and_names_and_addresses_are_not(tmp_path):
+    x, y, sites = labelled(reviews, 2)
+    x["name"] = [f"Anna Maria {chr(65 + row % 26)}{chr(97 + row // 26)}" for row in x.index]
+    x["street"] = [f"{row} Long Mill Road, Leeds" for row in x.index]
+    x["意见"] = [f"这家店的服务非常好下次还会再来{row}" for row in x.index]
+    dataset = opened(path := as_file(tmp_path / "x.csv", x, y, sites))
+    assert [column.name for column in dataset.columns] == ["review", "stars", "意见"]
+    assert dataset.texts["review"] == [
+        " ".join(x.review[row - 1].split()) for row in dataset.row_numbers
+    ]
+    assert list(opened(path, text=["name"]).texts) == ["review", "name", "意见"]
+    for ignored, backbone in (("意见", ENGLISH), ("review", MULTILINGUAL)):
+        protocol = Protocol("mlp", tabular=True)
+        assert with_encoder(protocol, opened(path, ignore=[ignored])).backbone == backbone
+
+
+def test_words_alone_need_no_download_and_no_rare_one_is_stored(tmp_path):
+    (x, y, sites), (new, truth) = labelled(reviews, 3), reviews(seed=9)
+    x.loc[5, "review"] += " Rumpelstiltskin"
+    model = ShiftClassifier(backbone="tfidf").fit(x["review"].tolist(), y, sites)
+    assert model.score(new["review"][1:], truth[1:]) == 1
+    assert model.predict(["😍", "", None, "awful " * 50_000])[[0, 3]].tolist() == ["good", "bad"]
+    model.save(tmp_path / "model")
+    assert b"rumpel" not in b"".join(
+        map(bytes.lower, (x.read_bytes() for x in tmp_path.glob("*/*")))
+    )
+    assert shiftbed.load(tmp_path / "model").predict(["lovely"]) == ["good"]
+    with pytest.raises(UserError, match="can't tokenise"):
+        model.save(tmp_path / "other", onnx=True)
+
+
+def test_a_deployed_model_holds_its_encoder_and_counts_cut_texts(encoder, tmp_path, capsys):
+    own, (new, truth) = shutil.copytree(encoder, tmp_path / "own"), reviews(seed=9)
+    new.loc[3, "review"] += " so" * 30
+    table = as_file(tmp_path / "x.csv", *labelled(reviews, 3))
+    words = [table, tmp_path / "model", "--site", as_file(tmp_path / "new.csv", new, truth)]
+    assert deploy([*words, f"backbone={own}", "algorithms=linear"]) == 0
+    assert "1 of the 60 texts in 'review' are cut at 24 tokens" in capsys.readouterr().out
+    shutil.rmtree(own)
+    with pytest.warns(UserWarning, match="cut at 24"):
+        found = shiftbed.load(tmp_path / "model").probabilities(new)
+    np.testing.assert_allclose(
+        found[:, 0], pd.read_csv(words[1] / "predictions.csv")["p_bad"], atol=1e-5
+    )
+    assert np.mean(found.argmax(1) == (truth == "good")) > 0.95
+    assert bytes(tmp_path) not in (tmp_path / "model/model.json").read_bytes()
+
+
+def test_a_sweep_of_texts_exports_what_it_scored(encoder, tmp_path):
+    table = as_file(tmp_path / "x.csv", *labelled(reviews, 3))
+    settings = [f"dataset={table}", f"backbone={encoder}", "targets=[site0]", *QUICK]
+    (row,) = sweep_here(tmp_path, *settings).folder.table().rows.itertuples()
+    assert export([tmp_path, tmp_path / "model", "--criterion", "val"]) == 0
+    x, y = reviews()
+    assert 0.8 < row.target_acc == np.mean(shiftbed.load(tmp_path / "model").predict(x) == y)
+
+
+@pytest.mark.slow
+def test_the_page_shows_misjudged_texts_only_when_asked_and_escaped(tmp_path):
+    x, y, sites = labelled(reviews, 3)
+    x.loc[2, "review"], y[2] = "<b> <b> <script>awful broken", "good"
+    table = as_file(tmp_path / "x.csv", x, y, sites)
+    words = [f"dataset={table}", "backbone=tfidf", "targets=[site0]", f"out={tmp_path}", *QUICK]
+    for is_shown in (False, True):
+        assert sweep([*words, f"thumbnails={is_shown}"]) == 0
+        page = next(tmp_path.glob("*/report.html")).read_text()
+        assert ("&lt;script&gt;awful" in page, "<script>awful" in page) == (is_shown, False)
+
+
+def test_an_encoder_that_cannot_be_had_names_the_way_without_one(tmp_path):
+    with pytest.raises(UserError, match="backbone=tfidf"):
+        ShiftClassifier(LINEAR, backbone=str(tmp_path)).fit(*labelled(reviews, 2))
