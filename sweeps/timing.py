@@ -25,6 +25,7 @@ _TRIAL_VALUES = 4 * 3 * 224**2  # in one batch on a CPU; a GPU needs eight times
 _SECONDS_PER_STEP, _SECONDS_PER_RUN = 0.001, 0.3
 # A backward pass costs twice a forward one.
 _TRAINING_COST = 3
+_SCALING = 0.85  # A speed grows as this power of the threads.
 # Building a frozen network and trying it takes seconds, so a command does it once for each.
 _frozen_paces: dict[tuple[object, ...], float] = {}
 
@@ -66,12 +67,9 @@ def _by_trial(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> Forecast
     protocol, execution = sweep.context.protocol, sweep.context.execution
     demands = sweep.samples.demands(sweep.dataset, sweep.context.request.cache_dir)
     trial = (demands.trained, demands.input_shape, protocol.precision, execution.device)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(execution.threads)
-    try:
-        training, evaluating = (_seconds_per_sample(*trial, trains) for trains in (True, False))
-    finally:
-        torch.set_num_threads(threads)
+    training, evaluating = (
+        _seconds_per_sample(*trial, execution.threads, x) for x in (True, False)
+    )
     frozen = _frozen_pace(sweep) if demands.n_to_encode or will_predict else 0.0
     torch.cuda.empty_cache()
     return Forecast(
@@ -100,21 +98,34 @@ def _of_runs(sweep: Sweep, jobs: Sequence[Job], training: float, evaluating: flo
 
 
 def _seconds_per_sample(
-    backbone: Backbone, shape: Sequence[int], precision: str, device: str, trains: bool = False
+    backbone: Backbone,
+    shape: Sequence[int],
+    precision: str,
+    device: str,
+    threads: int,
+    trains: bool = False,
 ) -> float:
+    """A CPU is tried on one thread, by its own clock, which stands while others have the core."""
     values = _TRIAL_VALUES * (8 if device.startswith("cuda") else 1)
     batch = torch.randn(min(max(values // math.prod(shape), 1), 96), *shape, device=device)
     network = Featurizer(backbone.network, 0, precision == "bf16").eval()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    seconds: list[float] = []
-    with torch.set_grad_enabled(trains), without_tf32(precision):
-        while len(seconds) < 2 or (len(seconds) < 20 and sum(seconds) < 0.2):  # The first warms up.
-            start, total = time.perf_counter(), network(batch).sum()
-            if trains:
-                total.backward()
-            total.item()  # Waits for a GPU.
-            seconds.append(time.perf_counter() - start)
-    return min(seconds) / len(batch)
+    clock, speed = (
+        (time.thread_time, threads**_SCALING) if device == "cpu" else (time.perf_counter, 1)
+    )
+    seconds, usual = list[float](), torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.set_grad_enabled(trains), without_tf32(precision):
+            while len(seconds) < 2 or (len(seconds) < 20 and sum(seconds) < 0.2):  # One warms up.
+                start, total = clock(), network(batch).sum()
+                if trains:
+                    total.backward()
+                total.item()  # Waits for a GPU.
+                seconds.append(clock() - start)
+    finally:
+        torch.set_num_threads(usual)
+    return min(seconds) / len(batch) / speed
 
 
 def _frozen_pace(sweep: Sweep) -> float:
@@ -122,7 +133,7 @@ def _frozen_pace(sweep: Sweep) -> float:
     recipe = ((3, protocol.image_size, protocol.image_size), protocol.embedding_precision, device)
     key = (protocol.backbone, protocol.frozen, *recipe)
     if key not in _frozen_paces and (twin := sweep.samples.frozen_twin()):
-        _frozen_paces[key] = _seconds_per_sample(twin, *recipe)
+        _frozen_paces[key] = _seconds_per_sample(twin, *recipe, torch.get_num_threads())
     return _frozen_paces.get(key, 0.0)
 
 

@@ -6,15 +6,18 @@ Its errors speak of "it", and the caller puts the file's name in front.
 import csv
 import gzip
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet
 
 from benchmark.common.errors import UserError, some
@@ -28,7 +31,7 @@ _BYTES_TO_JUDGE, _BYTES_AT_TOP = 2**28, 2**20
 _DELIMITERS = ",;\t| "
 _PADDING = " \t\n\x1a\xa0\u200b\u2009\u202f\u3000\ufeff"
 _LAST_LINE = "\0"
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE, _LEAST_BYTES_FOR_ARROW = 2**20, 2**20
 # Which of the columns that the caller needs are not among these names.
 Lacking = Callable[[list[str]], list[str]]
 
@@ -38,7 +41,7 @@ csv.field_size_limit(2**26)  # One cell may hold a whole embedding.
 @dataclass(frozen=True)
 class FileTable:
     cells: pa.Table
-    lines: list[int] = field(default_factory=list)  # where each row of a text file begins
+    lines: Sequence[int] = ()  # where each row of a text file begins
     guess: str = ""  # the code page, where nothing in the file or the settings told it
 
     @property
@@ -80,6 +83,8 @@ def read_delimited(
     try:
         with opener(path, "rb") as file:
             found = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
+        if found == "utf_8" and opener is open and not ragged and (plain := _plain(path, lacking)):
+            return FileTable(plain, range(2, len(plain) + 2))
         with opener(path, "rt", encoding=found) as file:
             cells, lines = _parse(file, lacking, ragged, gaps)
     except UnicodeError:
@@ -131,6 +136,52 @@ def _encoding(content: bytes, cut_at: int) -> str:
             "CSV in UTF-8, or set encoding=NAME; and unpack an archive."
         )
     return best.encoding
+
+
+def _plain(path: Path, lacking: Lacking) -> pa.Table | None:
+    """By Arrow, many times as fast; but only a large file in which `_parse` would mend nothing.
+
+    That is a header, and then one row on each line, with no padding and no quote left in a cell.
+    """
+    if path.stat().st_size < _LEAST_BYTES_FOR_ARROW:
+        return None
+    with path.open(encoding="utf_8_sig") as file:
+        start, delimiter, header = _find_header(
+            list(islice(file, LINES_BEFORE_HEADER + 1)), lacking
+        )
+    if start > 1 or delimiter == " " or lacking(header):
+        return None
+    names = list(map(str, range(len(header))))
+    try:
+        table = pyarrow.csv.read_csv(
+            path,
+            pyarrow.csv.ReadOptions(skip_rows=1, column_names=names, block_size=2**24),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except (pa.ArrowException, OSError):
+        return None
+    first, is_blank = table[0], pc.equal(table[0], "")
+    for column in table.columns:
+        is_blank = pc.and_(is_blank, pc.equal(column, "")) if pc.any(is_blank).as_py() else is_blank
+    is_odd = pc.or_(is_blank, pc.or_(pc.equal(first, header[0]), pc.starts_with(first, "#")))
+    if pc.any(is_odd).as_py() or not all(
+        _is_clean(x) for each in table.columns for x in each.chunks
+    ):
+        return None
+    with path.open("rb") as file:
+        is_closed = (
+            sum(block.count(b'"') for block in iter(partial(file.read, 2**24), b"")) % 2 == 0
+        )
+    return table.rename_columns(header) if is_closed else None
+
+
+def _is_clean(cells: pa.Array) -> bool:
+    content = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    if any(sign in content for sign in (b'"', b"\r", b"\n", b"\0")):
+        return False
+    is_bare = content.isascii() and not any(sign in content for sign in (b" ", b"\t", b"\x1a"))
+    return is_bare or pc.utf8_trim(cells, _PADDING).equals(cells)
 
 
 def _parse(file: IO[str], lacking: Lacking, ragged: bool, gaps: bool) -> tuple[pa.Table, list[int]]:

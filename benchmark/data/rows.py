@@ -7,6 +7,7 @@ Free text stands there as a hash, so that copies are found and the digest covers
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ import pyarrow.compute as pc
 from benchmark.common import cells
 from benchmark.common.arrays import SPELLINGS, by_sample, read_named_arrays, spelt_as
 from benchmark.common.errors import UserError, some
+from benchmark.common.machine import usable_cores
 from benchmark.common.tables import FileTable, Lacking, read_table
 from benchmark.data import times
 from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, composed, likeness
@@ -113,17 +115,34 @@ def typed(table: pa.Table, wanted: Callable[[str], bool]) -> pa.Table:
     That takes no pattern, and spares every later look at them one. Beside decimal commas, 1.234
     is not plain.
     """
+    places = [
+        at
+        for at, name in enumerate(table.column_names)
+        if wanted(name) and cells.is_text(table[at])
+    ]
     columns, rest = table.columns, []
-    for at, name in enumerate(table.column_names):
-        if wanted(name) and cells.is_text(columns[at]):
-            text = with_nulls(cells.plain_column(columns[at]))
-            if (numbers := _cast(text)) is not None:
-                columns[at] = numbers
-            elif cells.share_of_numbers(top := text[:_ROWS_TO_JUDGE]) > 0.5:
-                rest.append(top)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        for at, found in zip(
+            places, pool.map(_numbers_or_top, map(table.column, places)), strict=True
+        ):
+            if not cells.is_text(found):
+                columns[at] = found
+            elif cells.share_of_numbers(found) > 0.5:
+                rest.append(found)
     if cells.usual_decimal_mark(rest) != ".":
         return table
     return pa.table(columns, table.column_names, metadata=table.schema.metadata)
+
+
+def _numbers_or_top(column: pa.ChunkedArray) -> pa.Array:
+    """Other ways to be empty than "" are slow to look for, so they come second."""
+    text = cells.plain_column(column)
+    if (numbers := _cast(pc.if_else(pc.equal(text, ""), None, text))) is not None:
+        has_nan = pa.types.is_floating(numbers.type) and pc.any(pc.is_nan(numbers)).as_py()
+        if not has_nan:
+            return numbers
+    numbers = _cast(text := with_nulls(text))
+    return text[:_ROWS_TO_JUDGE] if numbers is None else numbers
 
 
 def _cast(text: pa.Array) -> pa.Array | None:

@@ -38,6 +38,9 @@ LIMITS = {
     "ensembles": ensembles.costs,  # Before the next, which draws the sweep's page again.
     "commands": limits.commands,
     "deploy": deploying.costs,
+    "deploy-tables": deploying.small_tables,
+    "deploy-million": deploying.large_tables,
+    "deploy-texts": deploying.texts,
     "tables": tables.growth,
     "page": page.times,
 }

@@ -1,9 +1,26 @@
-"""`shiftbed deploy` from an empty cache: three sites of 500 images, and a new one of 500."""
+"""Whole commands of the engineer's way in, each from an empty cache."""
 
-from tests.bench.harness import whole
+import sys
+import time
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from benchmark.backbones.text import TextEncoder
+from benchmark.inputs.texts import ENGLISH
+from tests.bench import tables
+from tests.bench.first_run import released_code
+from tests.bench.harness import apart, timed, whole
+from tests.bench.suite.sets import path_of
+
+HEAD = ["Work", "Time", "Peak GB", "Baseline", "Its time", "Ours over its"]
 
 
 def costs(place):
+    """Three sites of 500 images, and a new one of 500."""
     sites, root = place.sample(500), place.scratch / "deploy"
     (new := root / "new").mkdir(parents=True)
     for file in (sketches := (sites / "sketch").rename(root / "sketch")).glob("*/*"):
@@ -13,3 +30,91 @@ def costs(place):
     side = whole("shiftbed", "deploy", *words, *settings)
     yield ["Command", "Time", "Peak memory, all processes"]
     yield ["`shiftbed deploy`", f"{side.seconds:.0f} s", f"{side.peak_bytes / 1e9:.1f} GB"]
+
+
+def _cells(work, side, baseline="", other=None):
+    figures = (
+        [f"{other.seconds:.1f} s", f"{side.seconds / other.seconds:.2f}×"] if other else ["", ""]
+    )
+    return [work, f"{side.seconds:.1f} s", f"{side.peak_bytes / 1e9:.1f}", baseline, *figures]
+
+
+def _deploy(place, name, table, site, *words, code=None):
+    root = place.scratch / name
+    settings = [f"out={root / 'runs'}", f"cache_dir={root / 'cache'}", "device=cpu", *words]
+    module = "sweeps.commands" if code else "shiftbed"
+    return whole(module, "deploy", table, root / "model", "--site", site, *settings, code=code)
+
+
+def _split(place, name, site, n_rows=None):
+    frame = pd.read_csv(path_of(place.data_dir, name))[:n_rows]
+    paths = [place.scratch / f"{name}{ending}.csv" for ending in ("", "-new")]
+    for path, (_, part) in zip(paths, frame.groupby(frame["domain"] == site), strict=True):
+        part.to_csv(path, index=False)
+    return paths
+
+
+def _made_up(place, n_rows, n_new):
+    table = tables.write(place.scratch / f"{n_rows}.csv", n_rows, "abcdefgh")
+    return table, tables.write(place.scratch / f"{n_rows}-new.csv", n_new, "n", seed=1)
+
+
+def small_tables(place):
+    yield HEAD
+    heart = _split(place, "heart", "hungary")
+    release = (code := released_code(place)) and _deploy(place, "peer", *heart, code=code)
+    yield _cells(
+        "`deploy`, the heart table", _deploy(place, "heart", *heart), "Latest release", release
+    )
+    rain = _deploy(place, "rain", *_split(place, "rain", "Sydney"))
+    yield _cells("`deploy`, `rain`: 4,800 rows at 8 sites", rain)
+    side = _deploy(place, "small", *_made_up(place, 5000, 600))
+    yield _cells("`deploy`, 5,000 rows of 100 columns at 8 sites", side)
+
+
+def _by_pyarrow(site, answers):
+    start = time.perf_counter()
+    shares = np.random.default_rng(0).random(len(table := pyarrow.csv.read_csv(site))).round(6)
+    columns = {"row": np.arange(len(table)), "class": table["label"], "probability": shares}
+    pyarrow.csv.write_csv(pa.table(columns), answers)
+    return time.perf_counter() - start, None
+
+
+def large_tables(place):
+    yield HEAD
+    table, site = _made_up(place, 1_000_000, 10_000)
+    yield _cells(
+        "`deploy`, 1,000,000 rows of 100 columns at 8 sites", _deploy(place, "large", table, site)
+    )
+    words, answers = [place.scratch / "large/model", table], place.scratch / "answers.csv"
+    with answers.open("wb") as file:
+        predicted = whole("shiftbed", "predict", *words, stdout=file)
+    floor = apart(_by_pyarrow, table, answers)
+    yield _cells("`predict`, those rows", predicted, "pyarrow, reading and writing", floor)
+    yield _cells("`check`, those rows", whole("shiftbed", "check", *words), "`predict`", predicted)
+
+
+def _embed(texts):
+    return timed(TextEncoder.fetched(ENGLISH), texts)
+
+
+def _embed_by_peer(texts):
+    from sentence_transformers import SentenceTransformer
+
+    return timed(SentenceTransformer(ENGLISH, device="cpu").encode, [f"query: {x}" for x in texts])
+
+
+def texts(place):
+    yield HEAD
+    table, site = _split(place, "crisis", "alberta_floods", 3000)
+    some = pd.read_csv(table)["text"][::2].tolist()
+    ours = apart(_embed, some)  # First, since it downloads the encoder.
+    yield _cells("`deploy`, 3,000 tweets at 5 sites", _deploy(place, "texts", table, site))
+    if not find_spec("sentence_transformers"):
+        print("  Skipped: sentence-transformers is not installed.", file=sys.stderr)
+        return
+    peer = apart(_embed_by_peer, some)
+    if (gap := np.abs(ours.answer - peer.answer).max()) > 1e-4:
+        raise SystemExit(f"The two sides' embeddings differ by {gap:.2g}.")
+    work = f"Embedding {len(some):,} of them, to within {gap:.0e}"
+    yield _cells(work, ours, "sentence-transformers", peer)

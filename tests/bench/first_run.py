@@ -21,7 +21,7 @@ _PEER = "Latest release"
 _PRECISIONS = ("fp32", "bf16") if has_bf16("cpu") else ("fp32",)
 
 
-def _released_code(place):
+def released_code(place):
     if not (folder := place.scratch / "release").exists():
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
         if archive.returncode:
@@ -71,7 +71,7 @@ def _probe_sweep(place, name, *settings, code=None):
 
 
 def probe_rows(place):
-    if not (code := _released_code(place)):
+    if not (code := released_code(place)):
         return
     n_images, layer = len(place.pacs()), 2 * 2048 * 128
     embedding, probes = n_images * forward_flop(RESNET), 400 * layer * (2 * 501 * 96 + 2 * n_images)
@@ -101,7 +101,7 @@ def on_sample(place, backbone, precision):
 
 
 def embedding_rows(place):
-    if not (code := _released_code(place)):
+    if not (code := released_code(place)):
         return
     flop, (_, *settings) = 4 * SAMPLED * forward_flop(DINO), on_sample(place, DINO, "fp32")
     theirs = sweep(place, "released-dino", *settings, "prepare_only=true", code=code)

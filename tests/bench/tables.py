@@ -9,21 +9,22 @@ from tests.bench.harness import whole
 _ROWS_AT_ONCE = 50_000
 
 
-def _part(random):
+def _part(random, sites):
     numbers = random.normal(size=(90, _ROWS_AT_ONCE)).round(3)
     columns = {
         f"x{n}": pa.array(x, mask=random.random(len(x)) < 0.05) for n, x in enumerate(numbers)
     }
     columns |= {f"c{n}": random.choice(["low", "mid", "high"], _ROWS_AT_ONCE) for n in range(10)}
     columns["label"] = numbers[:5].sum(0) + random.normal(size=_ROWS_AT_ONCE) > 0
-    return pa.table({**columns, "domain": random.choice(list("abcd"), _ROWS_AT_ONCE)})
+    return pa.table({**columns, "domain": random.choice(list(sites), _ROWS_AT_ONCE)})
 
 
-def write(path, n_rows):
-    random = np.random.default_rng(0)
-    with pyarrow.csv.CSVWriter(path, _part(random).schema) as writer:
-        for _ in range(n_rows // _ROWS_AT_ONCE):
-            writer.write(_part(random))
+def write(path, n_rows, sites="abcd", seed=0):
+    random = np.random.default_rng(seed)
+    with pyarrow.csv.CSVWriter(path, _part(random, sites).schema) as writer:
+        for start in range(0, n_rows, _ROWS_AT_ONCE):
+            writer.write(_part(random, sites)[: n_rows - start])
+    return path
 
 
 def whole_command(path):

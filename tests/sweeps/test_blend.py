@@ -94,7 +94,8 @@ def test_adapting_mends_other_gains_and_falls_back_where_the_site_is_unlike():
         (armband(seed=15, classes=[2])[0], "more skewed"),
         (new[:20], "fewer than"),
     ]:
-        assert reason in " ".join(str((model := fitted(site)).card_).split())
+        model = fitted(site)
+        assert reason in " ".join(str(model.card_).split())
         np.testing.assert_array_equal(model.predict_proba(site), blind.predict_proba(site))
 
 

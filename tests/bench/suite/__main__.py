@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from benchmark.common.machine import default_cache_dir
 from tests.bench.suite import running
 from tests.bench.suite.sets import NUMBERS, TABLES, TEXTS
+from tests.bench.suite.summary import write_summary
 
 # Each part's file, and the columns that name what it replaces there.
 SITES, CRITERION = ("sites.csv", ["dataset", "method"]), ("criterion.csv", ["dataset", "study"])
@@ -51,8 +52,6 @@ def main():
                 rows.append(row)
         if rows:
             store(options.results / file, keys, rows)
-    from tests.bench.suite.summary import write_summary
-
     write_summary(options.results)
 
 

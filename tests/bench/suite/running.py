@@ -24,9 +24,8 @@ from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.comparison import comparisons
 from sweeps.commands import main
 from tests.bench.harness import Place
-from tests.bench.suite.sets import NUMBERS, TEXTS, each_site, path_of, score
+from tests.bench.suite.sets import BLIND, DEPLOY, NUMBERS, TEXTS, each_site, path_of, score
 
-DEPLOY, BLIND = "deploy", "deploy, without the site's inputs"
 PACS_IMAGES = 300  # of each domain
 
 

@@ -1,10 +1,14 @@
 import gzip
+from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benchmark.common import cells, tables
 from benchmark.common.errors import UserError
+from benchmark.common.tables import read_table
 
 
 @pytest.fixture
@@ -114,3 +118,29 @@ def test_numbers_are_read_as_the_table_proves(other, written, expected):
 def test_a_number_in_doubt_is_refused(written, reason):
     with pytest.raises(UserError, match=reason):
         numbers(["1"], written)
+
+
+CELLS = ["1.5", "", "a b", " a", "b\t", "Süd", "\xa0x", '"q,"', '"a""b"', '"two\nlines"', '"open']
+CELLS += ['="007"', "#c", "x", ' "s"', 'in"ch', "NA", '"end"d']
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS[:3] * 12 + CELLS), min_size=2, max_size=2), max_size=5),
+    st.sampled_from(["x,y", "\ufeffx,y", '"x","y"', "# x,y", "title\nx,y", "x;y", "y"]),
+    st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
+    st.booleans(),
+)
+def test_a_large_file_reads_as_a_small_one(tmp_path_factory, rows, header, end, gaps):
+    path = tmp_path_factory.getbasetemp() / "either.csv"
+    path.write_bytes(end.join([header, *map(",".join, rows), *[""] * gaps]).encode())
+
+    def read(least_bytes):
+        with patch("benchmark.common.tables._LEAST_BYTES_FOR_ARROW", least_bytes):
+            try:
+                found = read_table(path, lambda names: [*{"y"} - {*names}], gaps=gaps)
+            except UserError as error:
+                return str(error)
+        return found.cells.to_pydict(), list(found.lines)
+
+    assert read(0) == read(2**20)
