@@ -16,6 +16,7 @@ FEWEST_TO_ADAPT = 50
 _LEAST_GAIN = 0.005  # An adapted model serves one site alone, which must be worth something.
 # How much further from the usual shares a site's answers may lie than any held-out site's did.
 _FURTHER_SKEW = 0.15
+_LESS_SURE = 0.03
 
 
 def trust(sizes: np.ndarray) -> np.ndarray:
@@ -58,8 +59,14 @@ def skew(answers: np.ndarray, usual: np.ndarray) -> float:
     )
 
 
-def is_unlike(answers: np.ndarray, held_out: Sequence[np.ndarray], labels: np.ndarray) -> bool:
+def is_more_skewed(answers: np.ndarray, held_out: Sequence[np.ndarray], labels: np.ndarray) -> bool:
     """Whether a site's answers are more skewed than where adapting was tried."""
     usual = np.bincount(labels, minlength=answers.max() + 1) / len(labels)
     tried = [skew(each, usual) for each in held_out if len(each) >= FEWEST_TO_ADAPT]
     return skew(answers, usual) > max(tried, default=0) + _FURTHER_SKEW
+
+
+def is_less_sure(probabilities: np.ndarray, held_out: Sequence[np.ndarray]) -> bool:
+    """After adapting. A class that fills a site is then cut in pieces, between which it wavers."""
+    tried = [each.max(1).mean() for each in held_out if len(each) >= FEWEST_TO_ADAPT]
+    return probabilities.max(1).mean() < min(tried, default=0) - _LESS_SURE

@@ -72,7 +72,7 @@ def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.nd
     Rounds of EM fit a Gaussian to each class at the site, all with one covariance.
     """
     x = features - (mean := features.mean(0, dtype=np.float64))
-    own, beliefs, (count, width) = log_of(probabilities), probabilities, x.shape
+    beliefs, (count, width) = probabilities, x.shape
     shrinkage = min(1, _LEAST_SHRINKAGE + width / count) if width <= _WIDEST_COVARIANCE else 1
     scatter, total = (x.T @ x if shrinkage < 1 else None), np.einsum("sf,sf->", x, x)
     for _ in range(_CLUSTER_ROUNDS):
@@ -85,8 +85,14 @@ def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.nd
             weight = np.linalg.solve(within + shrinkage * variance * np.eye(width), centres.T).T
         weight = _CLUSTER_SHARE * weight
         bias = -(centres * weight).sum(1) / 2
-        beliefs = softmax(own + x @ weight.T + bias)
+        beliefs = clustered(x, probabilities, weight, bias)
     return weight.astype(np.float32), (bias - weight @ mean).astype(np.float32)
+
+
+def clustered(
+    features: np.ndarray, probabilities: np.ndarray, weight: np.ndarray, bias: np.ndarray
+) -> np.ndarray:
+    return softmax(log_of(probabilities) + features @ weight.T + bias)
 
 
 def log_of(probabilities: np.ndarray) -> np.ndarray:

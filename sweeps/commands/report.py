@@ -14,7 +14,8 @@ _FORMATS = ("text", "md", "tex", "csv", "json", "html")
 _CRITERIA = (
     "val, variation, variation-informative, variation-max, variation-denoised, variation-weighted, "
     "variation-head, random, last-step, val-loss, worst-val, leave-one-out, oracle, "
-    "soup, soup-greedy, soup-greedy-variation, soup-half, soup-half-variation, ensemble, adapted"
+    "soup, soup-greedy, soup-greedy-variation, soup-half, soup-half-variation, ensemble, blend, "
+    "adapted, adapted-blend"
 )
 
 

@@ -22,9 +22,15 @@ from benchmark.inputs.rows import Rows
 from benchmark.training.graphs import as_graph, built
 from selection.assurance.kinds import kind_of
 from selection.assurance.record import HeldOut
-from selection.blending import FEWEST_TO_ADAPT, blend_weights, is_unlike, surest_gain
-from selection.metrics import Metric, softmax
-from selection.unlabelled import MIN_INPUTS_PER_CLASS, cluster_head, log_of
+from selection.blending import (
+    FEWEST_TO_ADAPT,
+    blend_weights,
+    is_less_sure,
+    is_more_skewed,
+    surest_gain,
+)
+from selection.metrics import Metric
+from selection.unlabelled import MIN_INPUTS_PER_CLASS, cluster_head, clustered
 from sweeps.deploying.assuring import Made
 from sweeps.deploying.folds import Fold, evenly, folds_of, held_out
 from sweeps.deploying.trials import Bench, Maker, Member, View, fitting, mixed
@@ -92,13 +98,12 @@ class _Blending:
         self._try_members()
         way = self._best_way()
         self._fit(PLAIN)
-        if way != PLAIN and self._is_site_unlike():
+        if way != PLAIN and (sign := self._why_unlike(way)):
             self.notes.append(
-                f"It is not adapted, though {way} helped at the held-out sites: the new site's "
-                "answers are more skewed than theirs, and adapting would even them out."
+                f"It is not adapted, though {way} helped at the held-out sites. The new site's "
+                f"answers are {sign} than theirs, as when some classes fill a site."
             )
             way = PLAIN
-        self._fit(way)
         return self._assembled(way)
 
     # Trials.
@@ -200,8 +205,7 @@ class _Blending:
             outputs = mixed([x.outputs[places] for x in self.members], self._weights(way, index))
             if way.has_clusters and self._site_view and len(places) >= FEWEST_TO_ADAPT:
                 x = self._trial_inputs[self._site_view][places]
-                weight, bias = cluster_head(x, outputs)
-                outputs = softmax(log_of(outputs) + x @ weight.T + bias)
+                outputs = clustered(x, outputs, *cluster_head(x, outputs))
             found.append(outputs)
         return found
 
@@ -275,12 +279,21 @@ class _Blending:
         assert self.site
         return self.site.vectors(self._site_rows)
 
-    def _is_site_unlike(self) -> bool:
+    def _why_unlike(self, way: Way) -> str:
+        """Empty if the new site is like those at which this way helped. It fits the way, too."""
         truth = self.dataset.truth[self.all_rows]
         classes_of = partial(kind_of(self.dataset.classes).classes_of, truth=truth)
         own = classes_of(self._outputs(PLAIN, self._site_vectors))
         labels = binned(truth, truth) if self.bench.unit else truth
-        return is_unlike(own, list(map(classes_of, self._by_way[PLAIN])), labels)
+        if is_more_skewed(own, list(map(classes_of, self._by_way[PLAIN])), labels):
+            return "more skewed"
+        self._fit(way)
+        outputs = self._outputs(way, self._site_vectors)
+        if way.has_clusters and (view := self._site_view):
+            x = self._encoder(view).encoded(self._site_vectors)
+            self.clusters = cluster_head(x, outputs)
+            outputs = clustered(x, outputs, *self.clusters)
+        return "less sure" * (not self.bench.unit and is_less_sure(outputs, self._by_way[way]))
 
     def _assembled(self, way: Way) -> Made:
         count, fits = len(self.dataset.classes), []
@@ -293,9 +306,7 @@ class _Blending:
         fits.sort(key=lambda fit: -fit.share)
         model = blend_of(fits, self.samples, self.dataset, self.bench.unit)
         if way.has_clusters and (view := self._site_view):
-            x = self._encoder(view).encoded(self._site_vectors)
-            head = cluster_head(x, self._outputs(way, self._site_vectors))
-            model = model.with_clusters(self._encodings[view], head)
+            model = model.with_clusters(self._encodings[view], self.clusters)
         if way != PLAIN:
             model.description["adapted"] = {"n_inputs": len(self._site_rows), **way._asdict()}
             self.notes.append(

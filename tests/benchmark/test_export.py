@@ -21,6 +21,7 @@ from benchmark.export import load
 from benchmark.export.answers import as_csv
 from benchmark.inputs.pixels import Pixels
 from benchmark.store.files import read_json, write_json
+from selection.assurance.kinds import kind_of
 from selection.criteria import CRITERIA
 from sweeps.jobs import Workbench
 from tests.sweeping import ROOT, TINY, command, main_of, rows_of, sweep_here, write_images
@@ -338,7 +339,8 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
 
 def test_a_carriage_return_stays_inside_its_cell():
     site = Pixels(Protocol(), items=["a\r=3+3.png"])
-    text = as_csv(site, np.array([[0.25, 0.75]]), ["x", "y\r=1"], every=True).decode()
+    answers = kind_of(["x", "y\r=1"]).columns(np.array([[0.25, 0.75]]), True, None)
+    text = as_csv(site, answers).decode()
     assert list(csv.reader(io.StringIO(text, newline=""))) == [
         ["path", "class", "probability", "p_x", "p_y\r=1"],
         ["a\r=3+3.png", "y\r=1", "0.750000", "0.250000", "0.750000"],

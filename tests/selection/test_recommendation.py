@@ -14,13 +14,14 @@ from selection.metrics import METRICS
 METHODS = all_methods()
 
 
-def evaluation_with(**points):
+def evaluation_with(is_for_deploying=False, **points):
     """Scores [seeds, sites] by method."""
     scores = {name: np.atleast_2d(each).astype(float) for name, each in points.items()}
     sites = list(range(scores["val"].shape[1]))
     return SimpleNamespace(
         methods=[METHODS[name] for name in scores],
         metric=METRICS["accuracy"],
+        settings=SimpleNamespace(is_for_deploying=is_for_deploying),
         sites=sites,
         pools=sites,
         outcome=lambda method, site: SimpleNamespace(members=SimpleNamespace(pool=[0]), score=0),
@@ -66,3 +67,12 @@ def test_without_a_true_gain_about_one_in_twenty_claims_one_at_most(n_sites, may
         claims.append(bool(gain and gain.verdict == "better"))
     print(f"{n_sites} sites, {may_adapt=}: {np.mean(claims):.1%} claim a gain")
     assert 0 < np.mean(claims) < 0.06
+
+
+@pytest.mark.parametrize(
+    ("blend", "is_for_deploying", "expected"),
+    [([72, 69], True, "blend"), ([72, 67], True, "ensemble"), ([72, 69], False, "ensemble")],
+)
+def test_deploying_takes_the_blend_wherever_it_is_no_worse(blend, is_for_deploying, expected):
+    evaluation = evaluation_with(is_for_deploying, val=[69, 69], ensemble=[70, 70], blend=blend)
+    assert recommend(evaluation).method.name == expected

@@ -91,7 +91,7 @@ def test_adapting_mends_other_gains_and_falls_back_where_the_site_is_unlike():
     assert "adapted to one site" not in str(adapted.check(new[:100]))
     assert "adapted to one site" in " ".join(adapted.check(armband(seed=12)[0]).warnings)
     for site, reason in [
-        (armband(seed=15, classes=[2])[0], "more skewed"),
+        (armband(seed=15, classes=[2])[0], "some classes fill a site"),
         (new[:20], "fewer than"),
     ]:
         model = fitted(site)

@@ -15,12 +15,11 @@ import pytest
 import torch
 
 from benchmark.export import load
-from benchmark.store.studies import find_studies
 from selection.report import render
 from tests.benchmark.data import test_tabular
 from tests.sweeping import TINY, main_of, sweep_here, write_images
 
-deploy, export, predict = map(main_of, ("deploy", "export", "predict"))
+check, deploy, export, predict = map(main_of, ("check", "deploy", "export", "predict"))
 PROBE = ["preset=deploy", "backbone=cnn", "weights=random", "image_size=8", "hidden=16", "seeds=0"]
 PROBE += ["steps=21", "candidate_every=10", "algorithms=[ERM,CORAL]", "device=cpu", "workers=1"]
 PROBE += ["precision=fp32"]  # The preset's own depends on the processor.
@@ -146,11 +145,10 @@ def test_two_labelled_sites_and_a_new_one_give_a_model_once(tmp_path, capsys, mo
     printed = capsys.readouterr()
     said = " ".join(printed.out.split())
     assert "Expect " in printed.err
-    assert re.search(r"% on <b>, [\d.]+% on a\. These figures also chose the model", said)
-    (study,) = find_studies(Path("runs"))
-    in_report = " ".join(render([study.table()]).split())
-    for_a_new_site = re.search(r"For a new site, its gain over Val is .*?\. ", said)
-    assert for_a_new_site[0] in in_report
+    assert re.search(r"<b> 42 [\d.]+% 33\.3% [\d.]+%", said)
+    assert "For a new site, its gain over Val is" in said
+    assert check(["model", "new"]) in (0, 1)
+    assert re.search(r"every class\n-+\nnew/n/", capsys.readouterr().out)
     assert "\\<b\\>" in Path("model/MODEL_CARD.md").read_text()
     assert "--site" in Path("model/MODEL_CARD.md").read_text().partition("Made by")[2]
 

@@ -312,9 +312,10 @@ def test_adapting_helps_an_even_site_and_spares_a_skewed_one(tmp_path):
     model, gains = chosen.model(), {}
     for name, shares in (("even", [0.2] * 5), ("skewed", [0.9, 0.1, 0, 0, 0])):
         site = shifted_sites(shares, "e", 1)
-        found = [apply_to_site(model, chosen, model.samples.given(site), x) for x in (False, True)]
-        before, after = ((x.probabilities.argmax(1) == site["label"]).mean() for x in found)
-        gains[name] = after - before, found[1].declined
+        found = apply_to_site(model, chosen, model.samples.given(site))
+        outputs = (model.probabilities(site), found.outputs)
+        before, after = ((x.argmax(1) == site["label"]).mean() for x in outputs)
+        gains[name] = after - before, found.declined
     assert gains["even"][0] > 0
     assert gains["skewed"][0] == 0
     assert "adapting lowered the accuracy" in gains["skewed"][1]

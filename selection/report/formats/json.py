@@ -103,7 +103,7 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
         "answer": sentences(said.advice, said.outcome),
         "finding": sentences(said.evidence, said.with_inputs),
         "comparisons": [
-            {**_plain(each), "verdict": each.verdict}
+            {**_plain(each, evaluation), "verdict": each.verdict}
             for each in comparison.comparisons(evaluation, options.baseline_method or VAL)
         ],
         "majority": {x: y for x in evaluation.sites if math.isfinite(y := evaluation.majority(x))},
@@ -117,7 +117,8 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
         "recipe": recipe_rows(evaluation),
         "published_by_algorithm": notes.published_figures(evaluation),
         "published": [
-            {"citation": CITATION, **_plain(x)} for x in notes.published_rows(evaluation)
+            {"citation": CITATION, **_plain(x, evaluation)}
+            for x in notes.published_rows(evaluation)
         ],
         "protocol_differences": [*chain(*notes.protocol_differences(evaluation))],
         "progress": evaluation.progress,

@@ -59,8 +59,8 @@ def _others(sites):
     scores = _means(sites, "score", [*TEXTS, *NUMBERS]).dropna(how="all")
     rows = [[method, *map(partial(_cell, spec=".2f"), own)] for method, own in scores.iterrows()]
     text = (
-        f"Accuracy on {' and '.join(TEXTS)}, where the linear model reads TF-IDF. The mean absolute "
-        f"error on {' and '.join(NUMBERS)}, where less is better."
+        f"Accuracy on {' and '.join(TEXTS)}, where the linear model reads TF-IDF. The mean "
+        f"absolute error on {' and '.join(NUMBERS)}, where less is better."
     )
     return _section("Texts and numbers", text, ["Method", *scores], rows)
 
@@ -94,9 +94,10 @@ def _assurance(sites):
         row(name, part) for name, x in groups.items() if len(part := own[own["dataset"].isin(x)])
     ]
     text = (
-        "Each card is made without the site's labels, and then held against them. Errors and widths "
-        "are in points, or in the label's unit. A row of several sets is the mean over sets. A good "
-        "site is one where the model beats guessing by 10 points, or by a tenth of its error."
+        "Each card is made without the site's labels, and then held against them. Errors and "
+        "widths are in points, or in the label's unit. A row of several sets is the mean over "
+        "sets. A good site is one where the model beats guessing by 10 points, or by a tenth of "
+        "its error."
     )
     header = ["Set", "Sites with an estimate", "Its error", "90% intervals that hold, %"]
     header += [
@@ -127,14 +128,15 @@ def _criterion(studies):
         for x in studies.itertuples()
     ]
     sets = _by_dataset(studies)
-    gains, spreads, ranks = sets.to_numpy().T
+    gains, *signs = sets.to_numpy().T
+    by_spread, by_rank = (rank_correlation(gains, each) for each in signs)
     text = (
         "Ours less Val, chosen within each seed. V's spread is its deviation over its mean in a "
         "pool. Its rank correlation is with the target's accuracy, and the paper expects it below "
         f"0.\n\nOver the {len(sets)} data sets, with each one's studies averaged, the gain is "
         f"{_interval(gains)}; over the tables alone, {_interval(sets['gain'].filter(TABLES))}. "
-        f"Across data sets, Spearman's correlation of the gain is {rank_correlation(gains, spreads):+.2f} "
-        f"with V's spread, and {rank_correlation(gains, ranks):+.2f} with V's rank correlation."
+        f"Across data sets, Spearman's correlation of the gain is {by_spread:+.2f} with V's "
+        f"spread, and {by_rank:+.2f} with V's rank correlation."
     )
     header = [
         "Set",
@@ -171,7 +173,7 @@ def _draw_ranks(sets, axes):
 
 def as_markdown(folder):
     sites, studies = (pd.read_csv(folder / name) for name in ("sites.csv", "criterion.csv"))
-    opening = "# The multi-site suite\n\nMade by `make suite`. [How it was run](../README.md#the-suite).\n"
+    opening = "# The multi-site suite\n\n[How it was run](../README.md#the-suite).\n"
     figure = "![Gains on each data set, with their means](gains.png)\n"
     return "\n".join(
         [opening, figure, _tables(sites), _others(sites), _assurance(sites), _criterion(studies)]

@@ -144,7 +144,7 @@ def test_rs_row_numbers_need_no_name(tmp_path):
 def test_a_quantity_is_not_taken_for_classes(tmp_path):
     frame = pd.concat(clinic(seed) for seed in range(3))
     path = saved(frame.assign(label=np.arange(360) // 3 % 40 / 2), tmp_path / "x.csv")
-    with pytest.raises(UserError, match=r"40 different numbers.*--task classification"):
+    with pytest.raises(UserError, match=r"40 different numbers.*task=classification"):
         opened(path)
     assert len(opened(path, task="classification").classes) == 40
     assert len(opened(saved(frame.assign(label=np.arange(360) // 3 % 40), path)).classes) == 40
