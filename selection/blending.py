@@ -69,4 +69,4 @@ def is_more_skewed(answers: np.ndarray, held_out: Sequence[np.ndarray], labels: 
 def is_less_sure(probabilities: np.ndarray, held_out: Sequence[np.ndarray]) -> bool:
     """After adapting. A class that fills a site is then cut in pieces, between which it wavers."""
     tried = [each.max(1).mean() for each in held_out if len(each) >= FEWEST_TO_ADAPT]
-    return probabilities.max(1).mean() < min(tried, default=0) - _LESS_SURE
+    return bool(probabilities.max(1).mean() < min(tried, default=0) - _LESS_SURE)
