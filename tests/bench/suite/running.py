@@ -1,4 +1,4 @@
-"""Each part of the suite yields rows for its CSV file. All use one core."""
+"""Each part of the suite yields rows for its CSV file. All use one core, and count its seconds."""
 
 import json
 import subprocess
@@ -24,9 +24,9 @@ from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.comparison import comparisons
 from sweeps.commands import main
 from tests.bench.harness import Place
-from tests.bench.suite.sets import BLIND, DEPLOY, NUMBERS, TEXTS, each_site, path_of, score
+from tests.bench.suite.sets import BLIND, DEPLOY, NUMBERS, TABLES, TEXTS, each_site, path_of, score
 
-PACS_IMAGES = 300  # of each domain
+PACS_IMAGES = 200  # of each domain
 
 
 def _plain_learners(name, x):
@@ -55,9 +55,9 @@ def plain(options, names):
     for name in names:
         for site, x, y, _, new, truth in each_site(options.data_dir, name):
             for method, learner in _plain_learners(name, x).items():
-                start = time.perf_counter()
+                start = time.process_time()
                 found = score(name, learner.fit(x, y).predict(new), truth)
-                seconds = time.perf_counter() - start
+                seconds = time.process_time() - start
                 yield {
                     "dataset": name,
                     "site": site,
@@ -72,7 +72,7 @@ def autogluon(options, names):
         return
     script, names = (
         Path(__file__).with_name("autogluon_peer.py"),
-        [x for x in names if x not in TEXTS],
+        [x for x in names if x in TABLES],
     )
     words = [options.autogluon, script, options.data_dir, *names]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
@@ -100,14 +100,16 @@ def deploy(options, names):
     for name in names:
         kind = shiftbed.ShiftRegressor if name in NUMBERS else shiftbed.ShiftClassifier
         for site, x, y, sites, new, truth in each_site(options.data_dir, name):
-            start = time.perf_counter()
+            start = time.process_time()
             model = kind(n_jobs=1).fit(x, y, sites=sites, new_site=new)
             answers = model.predictions(new, coverage=0.9)
-            row = {"dataset": name, "site": site, "seconds": time.perf_counter() - start}
+            row = {"dataset": name, "site": site, "seconds": time.process_time() - start}
             row["score"] = score(name, answers.iloc[:, 0], truth)
             guess = y.median() if name in NUMBERS else y.mode()[0]
             own = _assurance(model.card_, answers, truth, 1 if name in NUMBERS else 100)
             yield row | own | {"method": DEPLOY, "guess": score(name, [guess] * len(new), truth)}
+            if name not in TABLES:
+                continue
             if "adapted" in model.model_.description:  # Else the site's inputs changed nothing.
                 row["score"] = score(name, model.fit(x, y, sites=sites).predict(new), truth)
             yield row | {"method": BLIND, "seconds": np.nan}
@@ -118,17 +120,18 @@ def pacs(options, names):
         images = Place(options.data_dir, Path(scratch), "pretrained", Path()).sample(PACS_IMAGES)
         domains = sorted(each.name for each in images.iterdir())
         for site in domains:
-            start, folder = time.perf_counter(), Path(scratch, site)
+            folder = Path(scratch, site)
             others = ",".join(each for each in domains if each != site)
             settings = [
                 f"sources=[{others}]",
                 "backbone=facebook/dinov2-small",
                 "workers=1",
                 "threads=1",
+                "seeds=0",
             ]
             words = [images, folder, "--site", images / site, *settings, f"out={scratch}/runs"]
             assert main(["deploy", *map(str, words)]) == 0
-            row = {"dataset": "PACS", "site": site, "seconds": time.perf_counter() - start}
+            row = {"dataset": "PACS", "site": site}
             model, answers = shiftbed.load(folder), pd.read_csv(folder / "predictions.csv")
             truth = [Path(path).parent.name for path in answers["path"]]
             sets, places = model.kind.likely(answers.filter(like="p_").to_numpy(), 0.9)["likely"]
