@@ -10,12 +10,16 @@ from benchmark.common.console import FORMULA
 from benchmark.inputs.samples import Samples
 
 _MILLION = 10**6
-# By heading: probabilities, numbers, or texts with each row's place among them.
-Answers = Mapping[str, np.ndarray | tuple[Sequence[str], np.ndarray]]
+# Probabilities, numbers, or texts with each row's place among them.
+Answers = np.ndarray | tuple[Sequence[str], np.ndarray]
 _FIGURES = ("value", "low", "high")
 
 
-def as_csv(site: Samples, answers: Answers) -> bytes:
+def spelt_out(values: Answers) -> np.ndarray:
+    return np.array(values[0], object)[values[1]] if isinstance(values, tuple) else values
+
+
+def as_csv(site: Samples, answers: Mapping[str, Answers]) -> bytes:
     """NaN gives an empty cell. The site's id columns come last."""
     ids = site.ids()
     if isinstance(ids, range):
@@ -39,7 +43,7 @@ def _joined(*parts: pa.Array | pa.Scalar, by: bytes) -> pa.Array:
     return pc.binary_join_element_wise(*whole, null_handling="replace")
 
 
-def _column(heading: str, values: np.ndarray | tuple[Sequence[str], np.ndarray]) -> pa.Array:
+def _column(heading: str, values: Answers) -> pa.Array:
     if isinstance(values, tuple):
         return _cells(values[0]).take(values[1])
     if heading in _FIGURES:

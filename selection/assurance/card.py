@@ -86,12 +86,9 @@ class Card:
 
     @property
     def reasons(self) -> list[str]:
-        beats = f"It beat {self.guessing} at every held-out site"
-        return (
-            self.against
-            or self.doubts
-            or [beats + ", and nothing is amiss here." * bool(self.site) + "." * (not self.site)]
-        )
+        ending = ", and nothing is amiss here" if self.site else ""
+        beats = f"It beat {self.guessing} at every held-out site{ending}."
+        return self.against or self.doubts or [beats]
 
     @property
     def warnings(self) -> list[str]:
@@ -107,13 +104,9 @@ class Card:
     def text(self, score: float) -> str:
         if math.isnan(score):
             return "undefined"
-        return (
-            f"{score:.1%}"
-            if self.measure.is_fraction
-            else f"{score:#.3g}".rstrip(".")
-            if abs(score) < 1000
-            else f"{score:,.0f}"
-        )
+        if self.measure.is_fraction:
+            return f"{score:.1%}"
+        return f"{score:#.3g}".rstrip(".") if abs(score) < 999 else f"{score:,.0f}"
 
     def as_dict(self) -> dict[str, Any]:
         """What card.json holds."""
@@ -246,9 +239,8 @@ def _hope(card: Card) -> str:
     if not (site and len(site.outputs) and card.record["ranks_classes"]):
         return ""
     guess = expected(site.outputs, site.groups, card.kind, card.measure, card.record["guess"])
-    return "But it does rank the classes, and this site seems to have them in other shares." * (
-        sign * (card.estimate - guess) > _CLEAR_GAIN
-    )
+    said = "But it does rank the classes, and this site seems to have them in other shares."
+    return said if sign * (card.estimate - guess) > _CLEAR_GAIN else ""
 
 
 def _of_model(card: Card) -> Iterator[tuple[bool, str]]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _CODE = re.compile(r"-?(9{2,}(\.9+)?|8{3,}|7{3,}|32767|32768|65535|.*e\+[23]\d)|
 _MOST_LEVERAGE = 5
 _FAR_SCALE, _OF_FAMILIAR_VALUES = 5, 0.2
 # Of the harm that a site's odd columns add up to, where 1 is losing every column.
-GRAVE, NOTABLE = 0.2, 0.02
+GRAVE, NOTABLE = 0.2, 0.002
 
 
 class Profile(TypedDict, total=False):
@@ -200,20 +200,23 @@ def add_variation(
     """The paper's V and I. A column of categories has those of its most telling common value."""
     from selection.variation import measure
 
-    rows, features, owners = _evenly(rows, 5 * _MOST_ROWS), list[np.ndarray](), list[Profile]()
+    rows = _evenly(rows, 5 * _MOST_ROWS)
     single = [x for x in profiles if x["places"][1] - x["places"][0] == 1]
+    # Empty cells take no part, so columns go together if they have the same ones.
+    batches: dict[bytes, list[tuple[Profile, np.ndarray]]] = defaultdict(list)
     for profile in sorted(single, key=lambda x: -x["leaning"])[:_MOST_MEASURED]:
-        cells = values[rows, profile["places"][0]]
-        own = [np.nan_to_num(cells, nan=profile.get("median", 0))]
+        is_known = ~np.isnan(cells := values[rows, profile["places"][0]])
+        own = [cells := cells[is_known]]
         if profile["kind"] == "category":
-            counts = Counter(cells[~np.isnan(cells)].tolist())
-            own = [cells == code for code, _ in counts.most_common(_MOST_FLAGS)]
-        features, owners = [*features, *own], [*owners, *[profile] * len(own)]
-    with suppress(UserError):  # It takes two sites that share a class.
-        found = measure(np.array(features, np.float32).T, labels[rows], sites[rows])
-        for owner, v, i in zip(owners, found.variation, found.informativeness, strict=True):
-            owner["variation"] = max(owner.get("variation", 0), float(v))
-            owner["informativeness"] = max(owner.get("informativeness", 0), float(i))
+            own = [cells == code for code, _ in Counter(cells.tolist()).most_common(_MOST_FLAGS)]
+        batches[is_known.tobytes()] += [(profile, each) for each in own]
+    for mask, batch in batches.items():
+        known, features = rows[np.frombuffer(mask, bool)], np.array([x for _, x in batch], "f4")
+        with suppress(UserError):  # It takes two sites that share a class.
+            found = measure(features.T, labels[known], sites[known], threads=1)
+            for (owner, _), v, i in zip(batch, found.variation, found.informativeness, strict=True):
+                owner["variation"] = max(owner.get("variation", 0), float(v))
+                owner["informativeness"] = max(owner.get("informativeness", 0), float(i))
 
 
 def add_medians(profiles: Sequence[Profile], values: np.ndarray) -> None:

@@ -17,7 +17,7 @@ from benchmark.common.errors import UserError, some
 from benchmark.common.labels import is_number
 from benchmark.data.names import ColumnNames, likeness
 from benchmark.data.rows import as_text, from_frame, quantities
-from benchmark.export.answers import as_csv
+from benchmark.export.answers import as_csv, spelt_out
 from benchmark.export.model import Model
 from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import OnUnreadable, Samples
@@ -30,7 +30,7 @@ from selection.metrics import ACCURACY, find_metric
 from selection.report import card as wording
 
 CARD, PREDICTIONS = "MODEL_CARD.md", "predictions.csv"
-_MOST_UNFAMILIAR = 10
+_MOST_UNFAMILIAR, _ENOUGH_FOR_A_CLASS = 10, 10
 
 
 class ModelCard(Card):
@@ -130,12 +130,8 @@ class Deployed(Model):
         self.kind.promises(coverage, precision)
         outputs = self.probabilities(inputs)
         found = self.kind.columns(outputs, True, precision) | self.kind.likely(outputs, coverage)
-        cells = {
-            k: np.array(x[0], object)[x[1]] if isinstance(x, tuple) else x for k, x in found.items()
-        }
-        return pd.DataFrame(
-            cells, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
-        )
+        index = inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
+        return pd.DataFrame({name: spelt_out(each) for name, each in found.items()}, index)
 
     def as_csv(
         self,
@@ -150,8 +146,10 @@ class Deployed(Model):
 
     def check(self, inputs: Any, y: Any = None) -> ModelCard:
         """The card for a site. Its labels, in `y` or in their column, only measure."""
-        is_file = isinstance(inputs, str | os.PathLike)
-        site = self.read(Path(inputs), ColumnNames()) if is_file else self.samples.given(inputs)
+        if isinstance(inputs, str | os.PathLike):
+            site = self.read(Path(inputs), ColumnNames())
+        else:
+            site = replace(self.samples.given(inputs), cells={})
         if y is None and isinstance(inputs, pd.DataFrame):
             y = inputs.get(self.record.get("label", "label"))
         if y is not None:
@@ -176,7 +174,7 @@ class Deployed(Model):
         doubts: Sequence[str] = (),
         names_files: bool = False,
     ) -> ModelCard:
-        """A file may bear a person's name, so a card that is shared gives its row instead."""
+        """A file may bear a person's name, so a card that is shared gives its number instead."""
         names = (self.record.get("metric", ACCURACY), self.record.get("groups", ()))
         metric = find_metric(*names, len(self.classes))
         dataset = self.provenance["dataset"]["name"]
@@ -192,9 +190,8 @@ class Deployed(Model):
                 f"{skipped:,} {site.noun}(s) of the site can't be read, and have no answer."
             )
         counts = np.bincount(outputs.argmax(1), minlength=len(self.classes))
-        if (never := np.array(self.classes)[counts == 0].tolist()) and len(outputs) > 10 * len(
-            counts
-        ):
+        never = np.array(self.classes)[counts == 0].tolist()
+        if never and len(outputs) > _ENOUGH_FOR_A_CLASS * len(counts):
             notes.append(
                 f"The model never predicts {some(never)} at this site. Either that class is absent "
                 "there, or the model misses it."
@@ -212,11 +209,9 @@ class Deployed(Model):
             return found
         furthest = np.argsort(-familiarity.distances(known, seen.features[rows]), kind="stable")
         places = np.flatnonzero(is_answered)[furthest[:_MOST_UNFAMILIAR]].tolist()
-        ids = site.ids() if names_files else range(len(site))
+        files = site.ids() if names_files else range(len(site))
         names = [
-            str(ids[x])
-            if isinstance(ids[x], str | os.PathLike)
-            else f"row {x + 1} of the predictions"
+            str(files[x]) if isinstance(files[x], str | os.PathLike) else f"input {x + 1}"
             for x in places
         ]
         distance = familiarity.site_distance(known, seen.features[rows])

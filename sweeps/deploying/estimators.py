@@ -27,7 +27,7 @@ from benchmark.common.machine import usable_cores
 from benchmark.common.tables import FileTable
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
-from benchmark.data.names import CLASSIFICATION, NO_COLUMN, REGRESSION, ColumnNames
+from benchmark.data.names import CLASSIFICATION, NO_COLUMN, REGRESSION, ColumnNames, column_key
 from benchmark.data.rows import from_frame
 from benchmark.data.table_parsing import parsed
 from benchmark.data.tabular import dataset_of
@@ -74,8 +74,9 @@ class _ShiftEstimator(BaseEstimator):
         if self.time_limit is not None and not self.time_limit > 0:
             raise UserError(f"time_limit is a number of seconds above 0, not {self.time_limit}.")
         frame = self._frame(X, is_first=True)
-        label = getattr(y, "name", None)
-        label = label if isinstance(label, str) and label not in frame else "label"
+        label = name if isinstance(name := getattr(y, "name", None), str) and name else "label"
+        while column_key(label) in {*map(column_key, frame.columns), NO_COLUMN}:
+            label = f"the {label}"
         y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y, sites)
         dataset = self._dataset(frame, y, sites, label, has_names=isinstance(X, pd.DataFrame))
@@ -127,8 +128,6 @@ class _ShiftEstimator(BaseEstimator):
             settings |= {"text": ["text"]} if "text" in frame else {}
         if self._task == CLASSIFICATION and not pd.isna(y).any():
             check_classification_targets(y)
-        while label.casefold() in map(str.casefold, frame.columns):
-            label = f"the {label}"
         parts = {label: y} | ({} if sites is None else {_SITE: column_or_1d(sites)})
         domain = NO_COLUMN if sites is None else _SITE
         names = ColumnNames(NO_COLUMN, label, domain, task=self._task, **settings)
@@ -136,22 +135,19 @@ class _ShiftEstimator(BaseEstimator):
             table = FileTable(from_frame(pd.concat([frame, pd.DataFrame(parts)], axis=1)))
             return dataset_of("the table", names, parsed(table, "It", names))
         except (UserError, pa.ArrowException) as error:
-            raise UserError(
-                f"X and y: {error}{_AS_A_SETTING * ('columns.' in str(error))}"
-            ) from None
+            hint = _AS_A_SETTING if "columns." in str(error) else ""
+            raise UserError(f"X and y: {error}{hint}") from None
 
     def _learners(self, seed: int) -> dict[str, Any]:
         learners: dict[str, Any] = {}
-        for given in (
-            [self.algorithms] if isinstance(self.algorithms, str) else self.algorithms or ()
-        ):
+        listed = [self.algorithms] if isinstance(self.algorithms, str) else self.algorithms
+        for given in listed or ():
             maker = find_object(given) if isinstance(given, str) else given
             if is_algorithm(maker):
                 raise UserError(f"{given} trains a network in a sweep. Use shiftbed deploy for it.")
             name = getattr(maker, "__name__", type(maker).__name__)
-            learners[name + f" {len(learners) + 1}" * (name in learners)] = partial(
-                built, maker, seed=seed
-            )
+            name = f"{name} {len(learners) + 1}" if name in learners else name
+            learners[name] = partial(built, maker, seed=seed)
         return learners
 
     def _learn_labels(self, y: np.ndarray, dataset: Dataset) -> None: ...

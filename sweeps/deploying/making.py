@@ -19,11 +19,8 @@ from sweeps.deploying.checks import check_site
 from sweeps.deploying.deployed import Deployed, ModelCard, Seen, check_readable, differences
 from sweeps.deploying.trials import Maker
 
-BY_CLASS = (
-    "balanced_accuracy",
-    "f1",
-    "f1_present",
-)  # For these, classes weigh equally in training.
+# For these, classes weigh equally in training.
+BY_CLASS = ("balanced_accuracy", "f1", "f1_present")
 
 
 def table_samples(protocol: Protocol, dataset: Dataset) -> Samples:
@@ -92,6 +89,8 @@ class Order:
         assert isinstance(self.samples, Rows)
         samples = self.samples.ready(self.dataset, cache_dir, device)
         site = self.site.for_model(samples) if isinstance(self.site, Rows) else None
+        if site:
+            site.vectors(slice(1))  # Texts are embedded now, while torch has all its threads.
         self.record["warnings"] += samples.warnings
         made = blended(self.dataset, samples, site, recipe)
         return replace(self, site=site).filled(made, samples)

@@ -289,3 +289,12 @@ def test_a_sweep_within_sites_is_reported_as_reading_inputs_and_exports_for_one(
     assert export([*words, "--site", new]) == 0
     accuracy = np.mean(shiftbed.load(Path(words[1])).predict(new) == y[:200].astype(str))
     assert 0.95 < accuracy == pytest.approx(float(rows[0]["accuracy"]) / 100)
+
+
+def test_features_may_have_the_names_of_our_own_columns():
+    (x, y, sites), (new, truth) = labelled(ward, 3), ward(seed=9)
+    names = {"smoker": "label", "age": "domain", "glucose": "path"}
+    model = ShiftClassifier(LINEAR).fit(x.rename(columns=names), y, sites)
+    card = model.check(new.rename(columns=names))
+    assert (card.measured, len(card["columns"])) == (None, 4)
+    assert model.score(new.rename(columns=names), truth) > 0.85

@@ -219,3 +219,13 @@ def test_a_killed_deploy_leaves_no_obstacle_and_a_damaged_model_is_named(tmp_pat
         (tmp_path / "model" / file).write_bytes(b"")
         assert main_of("deploy")(words) == 2
         assert f"{cause}. Remove it" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_one_labelled_site_of_images_deploys(tmp_path):
+    images = write_images(tmp_path / "mine", domains="a", count=30)
+    new = write_images(tmp_path / "new", domains="n", count=30, seed=1)
+    assert deploy([images, tmp_path / "model", "--site", new, *PROBE, f"out={tmp_path}/runs"]) == 0
+    card = json.loads((tmp_path / "model/card.json").read_text())
+    assert ([x["name"] for x in card["sites"]], card["low"]) == (["validation"], None)
+    assert card["verdict"] != "fit for use"

@@ -95,7 +95,7 @@ def _columns(card: Card) -> Plate | None:
         sizes = [8 + 500 * each["leaning"] for each in columns]
         axes.scatter(points[:, 0], points[:, 1], sizes, color=COLOURS[0], alpha=0.45, linewidths=0)
         axes.set(xlim=(0, 1.05), ylim=(-0.02, top := 1.2 * max(points[:, 1].max(), 0.2)))
-        axes.set(xlabel="variation: tells the site", ylabel="informativeness: tells the label")
+        axes.set(xlabel="V: tells the site", ylabel="I: tells the label")
         named: list[np.ndarray] = []
         for column, point in zip(columns[:_MOST_NAMED], points, strict=False):
             if all((np.abs(point - other) > (0.25, top / 16)).any() for other in named):
