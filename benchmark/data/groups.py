@@ -85,6 +85,7 @@ def _signs(rows: pd.DataFrame, column: Coded) -> _Signs | None:
     if len(sizes) == len(rows) or by_site.size().median() < _FEWEST_AT_A_SITE or largest > 1 / 3:
         return None
     is_nested = (rows.groupby("value")["site"].transform("nunique") == 1).mean() > _NEARLY_ALL
+    is_nested &= len(by_site) > 1  # With one site, an age lies at one site too.
     is_serial = True
     if (numbers := column.numbers) is not None:
         used = pd.Series(numbers[sizes.index.get_level_values("value")], sizes.index).groupby(

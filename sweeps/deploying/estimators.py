@@ -99,7 +99,8 @@ class _ShiftEstimator(BaseEstimator):
 
     def _frame(self, X: Any, is_first: bool = False) -> pd.DataFrame:
         """A DataFrame's columns go by name, so their order is free."""
-        if np.ndim(X) == 1 and len(X) and any(isinstance(cell, str) for cell in X):
+        is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
+        if is_flat and any(isinstance(cell, str) for cell in X):
             X = pd.DataFrame({"text": list(X)})
         if isinstance(X, pd.DataFrame):
             if is_first:

@@ -217,6 +217,7 @@ def test_one_site_deploys_and_says_so(tmp_path, capsys):
     card = json.loads((tmp_path / "model/card.json").read_text())
     assert (card["verdict"], card["low"]) == ("use with care", None)
     assert "No other site was there to test on" in card["reasons"][0]
+    assert len(card["columns"]) == 4
     assert card["estimate"] == pytest.approx(0.92, abs=0.04)
 
 

@@ -223,7 +223,9 @@ def test_a_killed_deploy_leaves_no_obstacle_and_a_damaged_model_is_named(tmp_pat
 
 @pytest.mark.slow
 def test_one_labelled_site_of_images_deploys(tmp_path):
-    images = write_images(tmp_path / "mine", domains="a", count=30)
+    files = write_images(tmp_path / "mine", domains="a", count=30).rglob("*.png")
+    lines = (f"{file},{file.parent.name},a" for file in files)
+    (images := tmp_path / "mine.csv").write_text("\n".join(["path,label,domain", *lines]))
     new = write_images(tmp_path / "new", domains="n", count=30, seed=1)
     assert deploy([images, tmp_path / "model", "--site", new, *PROBE, f"out={tmp_path}/runs"]) == 0
     card = json.loads((tmp_path / "model/card.json").read_text())
