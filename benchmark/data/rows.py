@@ -1,7 +1,8 @@
 """A table's cells, or an array of features, as a matrix of numbers.
 
 A category is its place in its column's list. NaN is an empty cell, or a category not in the list.
-Free text stands there as a hash, so that copies are found and the digest covers it.
+Free text stands there as a hash, so that copies are found and the digest covers it. An empty
+text is 0.
 """
 
 import re
@@ -275,7 +276,8 @@ def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
         return _codes(column, names)[codes]
     if column.text:
         names, codes = texts(with_nulls(raw))
-        hashes = pd.util.hash_array(np.array(names, dtype=object))[codes]
+        hashes = pd.util.hash_array(distinct := np.array(names, dtype=object))
+        hashes = (hashes * (distinct != ""))[codes]
         return np.stack([hashes >> 40, hashes & 0xFFFFFF], 1)  # float32 holds 24 bits.
     numerals = _as_numerals(raw)
     if column.time:

@@ -79,11 +79,11 @@ class Rows(Samples):
         try:
             table = read_tables(path, names, lacking, gaps=True).cells
             site = self.of_table(table, names)
-            holds_words = (column_key(x.name) for x in self.columns if x.categories or x.text)
+            coded = (column_key(x.name) for x in self.columns if x.categories)
             if (
                 len(table) > 1
                 and _TOTALS.fullmatch(str(table[0][-1]))
-                and column_key(table.column_names[0]) not in holds_words
+                and column_key(table.column_names[0]) not in coded
             ):
                 raise UserError(f"Its last row, '{table[0][-1]}', is no sample. Remove that line.")
             if np.isnan(site.items).all():

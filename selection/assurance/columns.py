@@ -130,9 +130,11 @@ def profiled(
     parts = [values[_evenly(np.flatnonzero(sites == site), _MOST_ROWS)] for site in largest]
     parts = [part for part in parts if len(part) >= 4 * _FEWEST_ROWS] or [np.concatenate(parts)]
     profiles = bare_profiles(columns)
-    for profile in (each for each in profiles if each["kind"] != "text"):
+    for profile in profiles:
         cells = [_cells(profile, part) for part in parts]
         profile["empty"] = max(float(np.isnan(each).mean()) for each in cells)
+        if profile["kind"] == "text":
+            continue
         if not (filled := [_Numbers.of(x) for x in cells if (~np.isnan(x)).sum() >= _FEWEST_ROWS]):
             continue
         rests = ([x for x in filled if x is not own] or [own] for own in filled)
@@ -145,6 +147,8 @@ def profiled(
 
 def _cells(profile: Profile, rows: np.ndarray) -> np.ndarray:
     start, end = profile["places"]
+    if profile["kind"] == "text":  # Only its hash is here, which tells whether it is empty.
+        return np.where(rows[:, start:end].any(1), 1, np.nan)
     return rows[:: math.ceil((end - start) / 16), start:end].ravel()
 
 
@@ -242,7 +246,7 @@ def findings(
 ) -> list[Finding]:
     """The gravest first. `strangers` counts each column's unknown categories."""
     sample, found = values[_evenly(np.arange(len(values)), 5 * _MOST_ROWS)], []
-    for profile in (each for each in profiles if each["kind"] != "text" and len(values)):
+    for profile in profiles if len(values) else ():
         cells, unknown = _cells(profile, sample), strangers.get(profile["name"], Counter())
         problems = [*_gaps(profile, cells, unknown, len(values)), *_oddities(profile, cells)]
         for problem, cause, extent, *stops in problems:

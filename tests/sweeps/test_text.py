@@ -96,7 +96,9 @@ def test_words_alone_need_no_download_and_no_rare_one_is_stored(tmp_path):
     x.loc[5, "review"] += " Rumpelstiltskin"
     model = ShiftClassifier(backbone="tfidf").fit(x["review"].tolist(), y, sites)
     assert model.score(new["review"][1:], truth[1:]) == 1
-    assert model.predict(["😍", "", None, "awful " * 50_000])[[0, 3]].tolist() == ["good", "bad"]
+    odd = ["😍", "awful " * 50_000, "", None, *new["review"]]
+    assert model.predict(odd)[:2].tolist() == ["good", "bad"]
+    assert "'text' is empty in 100% of rows" in model.check([""] * 40).reasons[0]
     model.save(tmp_path / "model")
     assert b"rumpel" not in b"".join(
         map(bytes.lower, (x.read_bytes() for x in tmp_path.glob("*/*")))
