@@ -23,9 +23,9 @@ from benchmark.training.graphs import built
 from selection.metrics import find_metric
 from selection.report.card import as_text
 from sweeps.composing import compose_config, each_study, planned_device
-from sweeps.deploying.blending import Recipe
 from sweeps.deploying.deployed import CARD, PREDICTIONS
 from sweeps.deploying.making import BY_CLASS, Deployment, Order, table_samples
+from sweeps.deploying.trials import Recipe
 from sweeps.grid import expand
 from sweeps.planning import Sweep, data_request, plan_sweep
 from sweeps.roles import sources_of

@@ -34,9 +34,9 @@ from benchmark.data.tabular import dataset_of
 from benchmark.export.portable import ONNX, as_onnx
 from benchmark.training.graphs import built
 from selection.metrics import ACCURACY, find_metric
-from sweeps.deploying.blending import Recipe
 from sweeps.deploying.deployed import ModelCard
 from sweeps.deploying.making import BY_CLASS, Order, table_samples
+from sweeps.deploying.trials import Recipe
 
 _SETTINGS = ("group", "time", "ignore", "keep", "categories", "text", "date_format", "min_count")
 _AS_A_SETTING = " Here, columns.KEY=VALUE is written columns={'KEY': VALUE}."

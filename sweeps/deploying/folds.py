@@ -22,13 +22,16 @@ class Fold:
 
 
 def evenly(dataset: Dataset, sites: list[int], most: float) -> np.ndarray:
-    """So many of these sites' rows, at random. Large sites give way first."""
+    """So many of these sites' rows, at random. Large sites give way first, and no class is lost."""
     random = np.random.default_rng(0)
     parts = sorted((random.permutation(dataset.rows_of(site)) for site in sites), key=len)
+    whole = np.concatenate(parts)
+    firsts = whole[np.unique(dataset.labels[whole], return_index=True)[1]]
     for index, part in enumerate(parts):
         parts[index] = part[: max(int(min(len(part), most / (len(parts) - index))), 1)]
         most -= len(parts[index])
-    return np.sort(np.concatenate(parts))
+    rows = np.concatenate(parts)
+    return np.sort(np.append(rows, firsts[~np.isin(dataset.labels[firsts], dataset.labels[rows])]))
 
 
 def folds_of(dataset: Dataset, rows: np.ndarray) -> list[Fold]:

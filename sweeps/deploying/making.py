@@ -14,10 +14,11 @@ from benchmark.training.graphs import check_saveable
 from selection.assurance.record import Record
 from selection.metrics import Metric
 from sweeps.deploying.assuring import Made, assured, profiles_of
-from sweeps.deploying.blending import Recipe, blended
+from sweeps.deploying.blending import blended
 from sweeps.deploying.checks import check_site
 from sweeps.deploying.deployed import Deployed, ModelCard, Seen, check_readable, differences
-from sweeps.deploying.trials import Maker
+from sweeps.deploying.members import Maker
+from sweeps.deploying.trials import Recipe
 
 # For these, classes weigh equally in training.
 BY_CLASS = ("balanced_accuracy", "f1", "f1_present")

@@ -30,7 +30,7 @@ from selection.report.naming import spelt_out
 from sweeps.deploying.assuring import Made
 from sweeps.deploying.deployed import Seen
 from sweeps.deploying.folds import evenly, held_out
-from sweeps.deploying.trials import Bench, fitting
+from sweeps.deploying.members import Bench, fitting
 from sweeps.exporting import Chosen, apply_to_site, by_method
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps

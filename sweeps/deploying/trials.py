@@ -1,134 +1,215 @@
-"""Estimators fitted in this process: on each fold, and then on all the labelled rows."""
+"""Each member tried on the sites that it had not seen, and each way to adapt their blend."""
 
+import math
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from algorithms.estimators import Problem
-from benchmark.common.errors import UserError, reason_of
-from benchmark.common.labels import is_number, standardised
+from algorithms.estimators import ESTIMATORS
+from benchmark.common.console import progress_bar
+from benchmark.common.errors import UserError, some
+from benchmark.common.labels import is_number
 from benchmark.data.dataset import Dataset
-from benchmark.inputs.encoding import Encoding, RowEncoder, some_of, within_site
+from benchmark.inputs.encoding import WORDS
 from benchmark.inputs.rows import Rows
-from benchmark.training.graphs import outputs_of
-from selection.blending import trust
-from sweeps.deploying.folds import Fold
+from benchmark.training.graphs import built
+from selection.assurance.record import HeldOut
+from selection.blending import (
+    FEWEST_TO_ADAPT,
+    blend_weights,
+    surest_gain,
+)
+from selection.metrics import Metric
+from selection.unlabelled import MIN_INPUTS_PER_CLASS, cluster_head, clustered
+from sweeps.deploying.folds import Fold, evenly, folds_of, held_out
+from sweeps.deploying.members import Bench, Maker, Member, View, mixed
 
-Maker = Callable[[Problem], Any]
-_ROWS_AT_ONCE = 20_000
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    """A way to encode rows. Within each site, it reads the new site's inputs too."""
-
-    name: str
-    encoding: Encoding
-    is_by_site: bool = False
-
-    def at(self, samples: Rows, rows: np.ndarray) -> Encoding:
-        """For these rows of one site."""
-        if not self.is_by_site:
-            return self.encoding
-        return within_site(self.encoding, samples.vectors(some_of(rows)))
-
-    def encoded(self, samples: Rows, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        found = np.empty((len(rows), RowEncoder(self.encoding).width), np.float32)
-        for places in (np.flatnonzero(sites == site) for site in np.unique(sites)):
-            encoder = RowEncoder(self.at(samples, rows[places]))
-            for part in np.split(places, range(_ROWS_AT_ONCE, len(places), _ROWS_AT_ONCE)):
-                found[part] = encoder.encoded(samples.vectors(rows[part]))
-        return found
-
-
-@dataclass(eq=False)
-class Member:
-    name: str
-    make: Maker
-    view: View
-    outputs: Any = None  # for each row, of the fold that held it out
-    seconds: list[float] = field(default_factory=list)  # of each fold that is done
-    estimator: Any = None  # fitted to all the sites
-
-
-@contextmanager
-def fitting(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """A core for each fit, so that the number of cores changes no result."""
-    import lightgbm  # noqa: F401  Loaded first, so that its threads are limited too.
-    from sklearn.exceptions import ConvergenceWarning
-
-    with warnings.catch_warnings(), threadpool_limits(1):
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Stopping early is meant.
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        pool = ThreadPoolExecutor(threads, "fitting")
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)
+# Trials take a sample. A time limit allows so many of its values for each second.
+_TRIAL_ROWS, _TRIAL_VALUES, _VALUES_A_SECOND = 30_000, 2e7, 20_000
+_FEWEST_ROWS, _MOST_CLASSES_FOR_TREES = 500, 50
+_TRIAL_SHARE = 0.45  # of the time that is left
+_TREES = ("boosted", "forest")
 
 
 @dataclass(frozen=True)
-class Bench:
-    """Some rows of a data set, to fit on."""
-
-    dataset: Dataset
-    rows: np.ndarray
+class Recipe:
+    metric: Metric
+    learners: Mapping[str, Maker] = field(default_factory=dict)  # by default, ours
+    sources: Sequence[int] = ()  # the labelled sites; by default, all
     is_balanced: bool = False
-
-    @cached_property
-    def _standardised(self) -> tuple[np.ndarray, list[float]]:
-        return standardised(self.dataset.truth, slice(None))
+    deadline: float = math.inf  # on time.monotonic's clock
+    threads: int = 1
+    seed: int = 0
+    is_quiet: bool = False
 
     @property
-    def unit(self) -> list[float]:
-        return self._standardised[1]
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
 
-    def fitted(self, name: str, make: Maker, x: np.ndarray, places: np.ndarray | slice) -> Any:
-        from sklearn.dummy import DummyClassifier, DummyRegressor
-        from sklearn.utils.validation import has_fit_parameter
 
-        rows, count = self.rows[places], len(self.dataset.classes)
-        y, sites = self._standardised[0][rows], self.dataset.domain_ids[rows]
-        sizes = np.bincount(sites)[sites]
-        weights = trust(sizes) / sizes
-        if self.is_balanced:
-            labels = self.dataset.labels[rows]
-            weights /= np.bincount(labels, weights)[labels]
-        constant = DummyRegressor if is_number(count) else DummyClassifier
-        estimator = make(Problem(len(y), x.shape[1], count)) if np.ptp(y) else constant()
-        takes_weights = has_fit_parameter(estimator, "sample_weight")
-        try:
-            return estimator.fit(
-                x[places], y, **{"sample_weight": weights / weights.mean()} if takes_weights else {}
+class Way(NamedTuple):
+    """Of using the new site's inputs."""
+
+    has_site_view: bool = False
+    has_clusters: bool = False
+
+    def __str__(self) -> str:
+        steps = ("standardising its numbers within the site", "following its classes' clusters")
+        return " and ".join(step for step, is_taken in zip(steps, self, strict=True) if is_taken)
+
+
+PLAIN = Way()
+
+
+class Trials:
+    """Making one runs them. `notes` gathers what the card should say of them."""
+
+    def __init__(
+        self, dataset: Dataset, samples: Rows, site: Rows | None, recipe: Recipe, pool: Executor
+    ) -> None:
+        self.dataset, self.samples, self.site = dataset, samples, site
+        self.recipe, self.pool, self.notes = recipe, pool, list[str]()
+        self.sources = list(recipe.sources or range(len(dataset.domains)))
+        self.all_rows = evenly(dataset, self.sources, math.inf)
+        if not np.ptp(dataset.truth[self.all_rows]):
+            raise UserError("The sources have only one label between them. Name other sources.")
+        width = sum(column.width for column in samples.vector_columns)
+        values = min(_TRIAL_VALUES, _VALUES_A_SECOND * recipe.seconds_left)
+        rows = evenly(dataset, self.sources, min(max(values / width, _FEWEST_ROWS), _TRIAL_ROWS))
+        self.bench, self.folds = Bench(dataset, rows, recipe.is_balanced), folds_of(dataset, rows)
+        self.parts = [(name, own, x.train) for x in self.folds for name, own in x.tested.items()]
+        self.sizes = np.array([len(places) for _, places, _ in self.parts])
+        self._try_members()
+
+    @cached_property
+    def site_rows(self) -> np.ndarray:
+        """Some that have a value, if the site can be adapted to. Else none."""
+        if self.site is None or len(self.sources) < 2:
+            return np.arange(0)
+        rows = np.flatnonzero(~np.isnan(self.site.items).all(1))
+        least = max(FEWEST_TO_ADAPT, MIN_INPUTS_PER_CLASS * len(self.dataset.classes))
+        if len(rows) >= least:
+            return np.sort(np.random.default_rng(0).permutation(rows)[:_TRIAL_ROWS])
+        self.notes.append(f"It is not adapted to the new site, which has fewer than {least} rows.")
+        return rows[:0]
+
+    @cached_property
+    def views(self) -> list[View]:
+        views = []
+        for form in self.samples.text_forms:
+            encoding = self.samples.encoding(self.dataset, self.all_rows, form, may_bend=True)
+            views.append(View(form or "pooled", encoding))
+            if len(self.site_rows) and encoding["numbers"] and form != WORDS:
+                views.append(View(f"{form} by site".lstrip(), encoding, is_by_site=True))
+        return views
+
+    def _learners(self, view: View) -> Mapping[str, Maker]:
+        """Trees take long on embeddings, words and many classes, and gain little there."""
+        columns = self.samples.columns
+        are_vectors = all(column.width > 1 for column in columns)
+        left_out = _TREES * (are_vectors or len(self.dataset.classes) > _MOST_CLASSES_FOR_TREES)
+        names = ["linear"] if view.name == WORDS else [x for x in ESTIMATORS if x not in left_out]
+        ours = {x: partial(built, ESTIMATORS[x], seed=self.recipe.seed) for x in names}
+        return self.recipe.learners or ours
+
+    def encoded(self, view: View, rows: np.ndarray) -> np.ndarray:
+        return view.encoded(self.samples, rows, self.dataset.domain_ids[rows])
+
+    @cached_property
+    def trial_inputs(self) -> dict[View, np.ndarray]:
+        return {view: self.encoded(view, self.bench.rows) for view in self.views}
+
+    def _try_members(self) -> None:
+        by_view = [
+            [Member(name, make, view) for name, make in self._learners(view).items()]
+            for view in self.views
+        ]
+        members = [x for turn in zip_longest(*by_view) for x in turn if x]
+        self.linear = members[0]
+        if self.recipe.learners:
+            self.linear = Member("linear", partial(built, ESTIMATORS["linear"]), self.views[0])
+        needed = dict.fromkeys([self.linear, members[0]])
+        jobs = [
+            (member, fold) for member in dict.fromkeys([*needed, *members]) for fold in self.folds
+        ]
+        inputs, end = self.trial_inputs, time.monotonic() + _TRIAL_SHARE * self.recipe.seconds_left
+
+        def attempt(job: tuple[Member, Fold]) -> None:
+            if job[0] in needed or time.monotonic() < end:
+                self.bench.tried(job[0], inputs[job[0].view], job[1])
+
+        for member in (self.linear, *members):
+            member.outputs = self.bench.blank()
+        with progress_bar(len(jobs), "Trying", "fit", is_shown=not self.recipe.is_quiet) as bar:
+            for _ in self.pool.map(attempt, jobs):
+                bar.update()
+        self.members = [each for each in members if len(each.seconds) == len(self.folds)]
+        if late := [each.name for each in members if each not in self.members]:
+            self.notes.append(
+                f"The time limit left no time to try {some(dict.fromkeys(late))} on every view."
             )
-        except Exception as error:  # An estimator can be any code.
-            raise UserError(
-                f"{name} can't be fitted to {len(y):,} {self.dataset.noun}s ({reason_of(error)}). "
-                "Change its settings, or leave it out."
-            ) from None
 
-    def outputs(self, estimator: Any, x: np.ndarray) -> np.ndarray:
-        found = outputs_of(estimator, x, len(self.dataset.classes))
-        return unit[0] + unit[1] * found.astype(np.float64) if (unit := self.unit) else found
+    def _score(self, outputs: np.ndarray, places: np.ndarray) -> float:
+        rows, metric = self.bench.rows[places], self.recipe.metric
+        groups = {column: codes[rows] for column, codes in self.dataset.subgroups.items()}
+        return metric.sign * metric.of(outputs, self.dataset.truth[rows], groups)
 
-    def tried(self, member: Member, x: np.ndarray, fold: Fold) -> None:
-        start, tested = time.monotonic(), np.concatenate(list(fold.tested.values()))
-        estimator = self.fitted(member.name, member.make, x, fold.train)
-        member.outputs[tested] = self.outputs(estimator, x[tested])
-        member.seconds.append(time.monotonic() - start)
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        """[member, site]"""
+        return np.array(
+            [[self._score(x.outputs[own], own) for _, own, _ in self.parts] for x in self.members]
+        )
 
-    def blank(self) -> np.ndarray:
-        kind = np.float64 if self.unit else np.float32
-        return np.full((len(self.rows), len(self.dataset.classes)), np.nan, kind)
+    def weights(self, way: Way, without: int | None = None) -> np.ndarray:
+        is_in = np.array([way.has_site_view or not x.view.is_by_site for x in self.members])
+        weights = np.zeros(len(is_in))
+        weights[is_in] = blend_weights(self._scores[is_in], self.sizes, without)
+        return weights
 
+    @cached_property
+    def site_view(self) -> View | None:
+        return next((view for view in self.views if view.is_by_site), None)
 
-def mixed(outputs: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    return sum(weight * each for each, weight in zip(outputs, weights, strict=True) if weight)  # type: ignore[return-value]
+    def _held_out_outputs(self, way: Way) -> list[np.ndarray]:
+        found = []
+        for index, (_, places, _) in enumerate(self.parts):
+            outputs = mixed([x.outputs[places] for x in self.members], self.weights(way, index))
+            if way.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
+                x = self.trial_inputs[self.site_view][places]
+                outputs = clustered(x, outputs, *cluster_head(x, outputs))
+            found.append(outputs)
+        return found
+
+    @cached_property
+    def by_way(self) -> dict[Way, list[np.ndarray]]:
+        ways = [PLAIN]
+        if self.site_view:
+            ways += [Way(has_site_view=True)] * any(x.view.is_by_site for x in self.members)
+            if not is_number(len(self.dataset.classes)):
+                ways += [way._replace(has_clusters=True) for way in ways]
+        return dict(zip(ways, self.pool.map(self._held_out_outputs, ways), strict=True))
+
+    def best_way(self) -> tuple[Way, float]:
+        """With its gain at the held-out sites."""
+        places = [own for _, own, _ in self.parts]
+        scores = np.array([list(map(self._score, each, places)) for each in self.by_way.values()])
+        way = list(self.by_way)[best := surest_gain(scores, self.sizes)]
+        if way == PLAIN and len(scores) > 1:
+            self.notes.append(
+                "It is not adapted to the new site: that gave no sure gain at the held-out ones."
+            )
+        return way, float(np.nanmean(scores[best] - scores[0])) if best else 0.0
+
+    def held_out(self, way: Way) -> list[HeldOut]:
+        rows, linear = self.bench.rows, self.linear.outputs
+        return [
+            held_out(self.dataset, name, rows[places], rows[train], outputs, linear[places])
+            for (name, places, train), outputs in zip(self.parts, self.by_way[way], strict=True)
+        ]

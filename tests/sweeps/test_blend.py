@@ -29,7 +29,7 @@ from selection.methods import find_method
 from selection.report import render
 from selection.unlabelled import cluster_head
 from shiftbed import ShiftClassifier, ShiftRegressor
-from sweeps.deploying.folds import folds_of
+from sweeps.deploying.folds import evenly, folds_of
 from tests.benchmark.data.test_tabular import QUICK, opened
 from tests.multi_site import LINEAR, armband, as_file, labelled, station, ward
 from tests.sweeping import main_of, plan, sweep_here
@@ -299,3 +299,12 @@ def test_features_may_have_the_names_of_our_own_columns():
     card = model.check(new.rename(columns=names))
     assert (card.measured, len(card["columns"])) == (None, 4)
     assert model.score(new.rename(columns=names), truth) > 0.85
+
+
+def test_a_sample_of_rows_keeps_every_class_and_the_small_sites(tmp_path):
+    x, y, sites = labelled(ward, 3, n=1000)
+    y[1500], sites[:10] = "rare", "tiny"
+    dataset = opened(as_file(tmp_path / "x.csv", x, y, sites))
+    rows = evenly(dataset, [0, 1, 2, 3], 100)
+    assert set(dataset.labels[rows]) == {0, 1, 2}
+    assert np.bincount(dataset.domain_ids[rows]).tolist() == [30, 31, 30, 10]

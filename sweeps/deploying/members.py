@@ -1,0 +1,134 @@
+"""Estimators fitted in this process: on each fold, and then on all the labelled rows."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from algorithms.estimators import Problem
+from benchmark.common.errors import UserError, reason_of
+from benchmark.common.labels import is_number, standardised
+from benchmark.data.dataset import Dataset
+from benchmark.inputs.encoding import Encoding, RowEncoder, some_of, within_site
+from benchmark.inputs.rows import Rows
+from benchmark.training.graphs import outputs_of
+from selection.blending import trust
+from sweeps.deploying.folds import Fold
+
+Maker = Callable[[Problem], Any]
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A way to encode rows. Within each site, it reads the new site's inputs too."""
+
+    name: str
+    encoding: Encoding
+    is_by_site: bool = False
+
+    def at(self, samples: Rows, rows: np.ndarray) -> Encoding:
+        """For these rows of one site."""
+        if not self.is_by_site:
+            return self.encoding
+        return within_site(self.encoding, samples.vectors(some_of(rows)))
+
+    def encoded(self, samples: Rows, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
+        found = np.empty((len(rows), RowEncoder(self.encoding).width), np.float32)
+        for places in (np.flatnonzero(sites == site) for site in np.unique(sites)):
+            encoder = RowEncoder(self.at(samples, rows[places]))
+            for part in np.split(places, range(_ROWS_AT_ONCE, len(places), _ROWS_AT_ONCE)):
+                found[part] = encoder.encoded(samples.vectors(rows[part]))
+        return found
+
+
+@dataclass(eq=False)
+class Member:
+    name: str
+    make: Maker
+    view: View
+    outputs: Any = None  # for each row, of the fold that held it out
+    seconds: list[float] = field(default_factory=list)  # of each fold that is done
+    estimator: Any = None  # fitted to all the sites
+
+
+@contextmanager
+def fitting(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """A core for each fit, so that the number of cores changes no result."""
+    import lightgbm  # noqa: F401  Loaded first, so that its threads are limited too.
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(), threadpool_limits(1):
+        warnings.simplefilter("ignore", ConvergenceWarning)  # Stopping early is meant.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        pool = ThreadPoolExecutor(threads, "fitting")
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Some rows of a data set, to fit on."""
+
+    dataset: Dataset
+    rows: np.ndarray
+    is_balanced: bool = False
+
+    @cached_property
+    def _standardised(self) -> tuple[np.ndarray, list[float]]:
+        return standardised(self.dataset.truth, slice(None))
+
+    @property
+    def unit(self) -> list[float]:
+        return self._standardised[1]
+
+    def fitted(self, name: str, make: Maker, x: np.ndarray, places: np.ndarray | slice) -> Any:
+        from sklearn.dummy import DummyClassifier, DummyRegressor
+        from sklearn.utils.validation import has_fit_parameter
+
+        rows, count = self.rows[places], len(self.dataset.classes)
+        y, sites = self._standardised[0][rows], self.dataset.domain_ids[rows]
+        sizes = np.bincount(sites)[sites]
+        weights = trust(sizes) / sizes
+        if self.is_balanced:
+            labels = self.dataset.labels[rows]
+            weights /= np.bincount(labels, weights)[labels]
+        constant = DummyRegressor if is_number(count) else DummyClassifier
+        estimator = make(Problem(len(y), x.shape[1], count)) if np.ptp(y) else constant()
+        takes_weights = has_fit_parameter(estimator, "sample_weight")
+        try:
+            return estimator.fit(
+                x[places], y, **{"sample_weight": weights / weights.mean()} if takes_weights else {}
+            )
+        except Exception as error:  # An estimator can be any code.
+            raise UserError(
+                f"{name} can't be fitted to {len(y):,} {self.dataset.noun}s ({reason_of(error)}). "
+                "Change its settings, or leave it out."
+            ) from None
+
+    def outputs(self, estimator: Any, x: np.ndarray) -> np.ndarray:
+        found = outputs_of(estimator, x, len(self.dataset.classes))
+        return unit[0] + unit[1] * found.astype(np.float64) if (unit := self.unit) else found
+
+    def tried(self, member: Member, x: np.ndarray, fold: Fold) -> None:
+        start, tested = time.monotonic(), np.concatenate(list(fold.tested.values()))
+        estimator = self.fitted(member.name, member.make, x, fold.train)
+        member.outputs[tested] = self.outputs(estimator, x[tested])
+        member.seconds.append(time.monotonic() - start)
+
+    def blank(self) -> np.ndarray:
+        kind = np.float64 if self.unit else np.float32
+        return np.full((len(self.rows), len(self.dataset.classes)), np.nan, kind)
+
+
+def mixed(outputs: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    return sum(weight * each for each, weight in zip(outputs, weights, strict=True) if weight)  # type: ignore[return-value]
