@@ -168,6 +168,7 @@ def _draw_ranks(sets, axes):
         axes.annotate(
             name, sets.loc[name, ["rank", "gain"]], (6, -3), textcoords="offset points", size=8
         )
+    axes.margins(x=0.17)
     axes.set(xlabel="V's rank correlation with the target", ylabel="Ours less Val, points")
 
 
