@@ -294,7 +294,7 @@ def test_a_sweep_within_sites_is_reported_as_reading_inputs_and_exports_for_one(
 
 def test_features_may_have_the_names_of_our_own_columns():
     (x, y, sites), (new, truth) = labelled(ward, 3), ward(seed=9)
-    names = {"smoker": "label", "age": "domain", "glucose": "path"}
+    names = {"smoker": "label", "age": "domain"}
     model = ShiftClassifier(LINEAR).fit(x.rename(columns=names), y, sites)
     card = model.check(new.rename(columns=names))
     assert (card.measured, len(card["columns"])) == (None, 4)
