@@ -33,6 +33,7 @@ from sweeps.deploying.members import Bench, Maker, Member, View, mixed
 # Trials take a sample. A time limit allows so many of its values for each second.
 _TRIAL_ROWS, _TRIAL_VALUES, _VALUES_A_SECOND = 30_000, 2e7, 20_000
 _FEWEST_ROWS, _MOST_CLASSES_FOR_TREES = 500, 50
+_SECONDS_TO_FINISH = 4  # converting, calibrating, the card and leaving
 _TRIAL_SHARE = 0.45  # of the time that is left
 _TREES = ("boosted", "forest")
 
@@ -50,7 +51,7 @@ class Recipe:
 
     @property
     def seconds_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 0)
+        return max(self.deadline - _SECONDS_TO_FINISH - time.monotonic(), 0)
 
 
 class Way(NamedTuple):
