@@ -79,10 +79,11 @@ def recorded(
     scores = scores[np.isfinite(scores)]
 
     def figures(site: HeldOut) -> SiteFigures:
+        calibrated = kind.calibrated(site.outputs)
         guesses = np.broadcast_to(site.guess, site.outputs.shape)
         own, guess, linear = (
             math.nan if x is None else metric.of(x, site.truth, site.groups)
-            for x in (kind.calibrated(site.outputs), guesses, site.linear)
+            for x in (calibrated, guesses, site.linear)
         )
         return {
             "name": site.name,
@@ -90,7 +91,7 @@ def recorded(
             "score": own,
             "guess": guess,
             "linear": linear,
-            "expected": expected(kind.calibrated(site.outputs), site.groups, kind, metric),
+            "expected": expected(calibrated, site.groups, kind, metric),
             "top_share": top_share(site.outputs),
         }
 
