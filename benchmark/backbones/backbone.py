@@ -19,6 +19,10 @@ class Backbone:
     std: tuple[float, ...] = (1.0,)
 
 
+class Perceptron(nn.Sequential):
+    """It flattens, and then has a ReLU after each linear layer."""
+
+
 def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:
     layers: list[nn.Module] = [nn.Flatten()]
     width = math.prod(input_shape)
@@ -28,7 +32,7 @@ def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:
         nn.init.zeros_(linear.bias)
         layers += [linear, nn.ReLU(inplace=True)]
         width = next_width
-    return Backbone(nn.Sequential(*layers), width, "random")
+    return Backbone(Perceptron(*layers), width, "random")
 
 
 def cnn(input_shape: Sequence[int]) -> Backbone:

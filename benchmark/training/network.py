@@ -1,13 +1,15 @@
 """A network that an algorithm steps: its batches, its updates and its weight average."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from algorithms import ALGORITHMS, AlgorithmError, Task, Terms, find_algorithm, stage_widths
 from algorithms.averaging import SWAD, Averager, MovingAverage
@@ -158,6 +160,15 @@ class NetworkLearner(Learner):
             return SWAD(self.model, max(1, protocol.steps // protocol.swad_measurements))
         return Averager(self.model)
 
+    @cached_property
+    def _update(self) -> Callable[[Tensor, Tensor, int], Terms]:
+        from benchmark.training import perceptron  # Late, as it loads numba.
+
+        about = (self.backbone.network, self.dataset, self.samples.device)
+        if perceptron.has_closed_form(self.config, *about):
+            return perceptron.ClosedFormSteps(self.model)
+        return self.model.scheduled_update
+
     def update(self, step: int) -> Terms:
         batch, device = self.batches.at(step), self.samples.device
         seed_generators(batch.torch_seed, device)
@@ -166,7 +177,7 @@ class NetworkLearner(Learner):
             x.view(*batch.rows.shape, *x.shape[1:]),
             send(self.targets[batch.rows], device),
         )
-        terms = self.model.scheduled_update(x, y, step)
+        terms = self._update(x, y, step)
         needs_loss = self.averager.needs_loss(step)
         loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
         self.averager.observe(step, loss)

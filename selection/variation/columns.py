@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.common.compiling import compiled
 from selection.variation.inputs import is_tensor
-from selection.variation.kernels import compiled
 
 # Rows read side by side, so that their cache misses overlap. More would evict each other.
 _ROWS_AT_ONCE = 8

@@ -4,30 +4,13 @@ Indices are cast to unsigned in the inner loops. Numba would otherwise test each
 wrapping round, and the loops would not vectorise.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 from numpy import uint64
 
-# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+from benchmark.common.compiling import compiled, inlined
+
 STRIDE = 32  # Densities start and end on multiples of this, so vector loops leave no remainder.
 TAPS_AT_ONCE = 16  # As many weights as stay in registers. Kernels are padded to a multiple.
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, and keep the result on disk where that is possible."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Neither the install folder nor the user's cache is writable.
-        return numba.njit(**_OPTIONS)(function)
-
-
-def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A part of a compiled function: calls in hot loops would pay for counting references."""
-    return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 @compiled

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmark.common.compiling import compiled
 from benchmark.common.errors import UserError
-from selection.variation import kernels, measure, variation_with_unseen
+from selection.variation import measure, variation_with_unseen
 from tests.selection.variation_cases import both, problem
 
 
@@ -146,4 +147,4 @@ def test_arrays_do_not_import_torch():
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
-    assert kernels.compiled(lambda number: number + 1)(1) == 2
+    assert compiled(lambda number: number + 1)(1) == 2

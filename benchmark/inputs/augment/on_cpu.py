@@ -1,16 +1,17 @@
 """Augmentation in one compiled pass over each image, while it is in the processor's cache."""
 
 from collections.abc import Sequence
+from functools import partial
 
-import numba
 import numpy as np
 
+from benchmark.common.compiling import compiled
 from benchmark.inputs.augment.draws import BRIGHTNESS, CONTRAST, GREY_WEIGHTS, SATURATION, Draws
 
 _f32 = np.float32
 _RED, _GREEN, _BLUE = map(_f32, GREY_WEIGHTS)
 _ZERO, _ONE, _SIX = _f32(0), _f32(1), _f32(6)
-_compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_compiled = partial(compiled, fastmath=True)
 
 
 def augment(
