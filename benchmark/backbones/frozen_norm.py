@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from benchmark.backbones import winograd
 from benchmark.common.errors import UserError
 
 
@@ -46,6 +47,11 @@ class _FoldedConv(nn.Conv2d):
         if not self.following[0].is_folded():
             return super().forward(input)
         return self._conv_forward(input, *self.folded())
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if winograd.is_quicker(self, input, weight):
+            return winograd.Convolution.apply(input, weight, bias)
+        return super()._conv_forward(input, weight, bias)
 
     def folded(self) -> tuple[Tensor, Tensor]:
         (norm,) = self.following

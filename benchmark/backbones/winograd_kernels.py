@@ -1,0 +1,84 @@
+"""From images with channels last to their tiles' 6 × 6 points, and back, one axis at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from benchmark.common.compiling import compiled, inlined
+
+_TILE, _PATCH = 4, 6
+
+
+@inlined
+def _mix(
+    out: np.ndarray,
+    to: int,
+    length: int,
+    w: np.ndarray,
+    source: np.ndarray,
+    origin: int,
+    step: int,
+    first: int,
+    count: int,
+) -> None:
+    """A weighted sum of six of `count` lines, from `first` on. Those outside count as zeros."""
+
+    def term(k: int) -> tuple[Any, Any]:
+        line = min(max(first + k, 0), count - 1)
+        return uint64(origin + line * step), w[k] * np.float32(line == first + k)
+
+    terms = (term(0), term(1), term(2), term(3), term(4), term(5))
+    for at in range(uint64(length)):
+        total = np.float32(0)
+        for start, weight in terms:
+            total += weight * source[start + at]
+        out[uint64(to) + at] = total
+
+
+@compiled
+def spread(images: np.ndarray, matrix: np.ndarray, margin: int, points: np.ndarray) -> None:
+    n_images, height, width, depth = images.shape
+    source, out, line = images.ravel(), points.ravel(), np.empty(width * depth, np.float32)
+    across, plane, size, tile = -(-width // _TILE), points[0].size, len(line), 0
+    for image in range(n_images):
+        for top in range(-margin, height - margin, _TILE):
+            for i in range(_PATCH):
+                _mix(line, 0, size, matrix[i], source, image * height * size, size, top, height)
+                for j in range(_PATCH):
+                    weights = matrix[j]
+                    for at in range(across):
+                        to, left = (
+                            (i * _PATCH + j) * plane + (tile + at) * depth,
+                            at * _TILE - margin,
+                        )
+                        _mix(out, to, depth, weights, line, 0, depth, left, width)
+            tile += across
+
+
+@compiled
+def gather(points: np.ndarray, matrix: np.ndarray, images: np.ndarray) -> None:
+    n_images, height, width, depth = images.shape
+    size, down, plane = -(-width // _TILE) * depth, -(-height // _TILE), points[0].size
+    source, out, lines = points.ravel(), images.ravel(), np.empty(_PATCH * size, np.float32)
+    for image in range(n_images):
+        for row in range(height):
+            origin, weights = (image * down + row // _TILE) * size, matrix[row % _TILE]
+            for j in range(_PATCH):
+                _mix(
+                    lines,
+                    j * size,
+                    size,
+                    weights,
+                    source,
+                    origin + j * plane,
+                    _PATCH * plane,
+                    0,
+                    _PATCH,
+                )
+            for column in range(width):
+                to, start = (
+                    ((image * height + row) * width + column) * depth,
+                    column // _TILE * depth,
+                )
+                _mix(out, to, depth, matrix[column % _TILE], lines, start, size, 0, _PATCH)
