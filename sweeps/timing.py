@@ -16,13 +16,17 @@ from benchmark.data.split import VALIDATION_SHARE
 from benchmark.devices import device_name, without_tf32
 from benchmark.drivers import takes_one_process
 from benchmark.training.model import Featurizer
+from benchmark.training.slopes import has_closed_form
 from sweeps.jobs import Job
 from sweeps.launchers.local import worker_devices
 from sweeps.planning import Sweep
 
 _TRIAL_VALUES = 4 * 3 * 224**2  # in one batch on a CPU; a GPU needs eight times as many
-# Outside the network: drawing batches and the optimiser; then storing and scoring.
-_SECONDS_PER_STEP, _SECONDS_PER_RUN = 0.001, 0.3
+# Outside the network, on one core of a server. A step draws a batch, and runs loss and optimiser.
+_SECONDS_PER_STEP, _SECONDS_PER_CLOSED_STEP = 0.001, 0.0002
+# A candidate is stored, scored and reported; scoring passes over its features' values.
+_SECONDS_PER_CANDIDATE, _SECONDS_PER_VALUE = 0.04, 4e-8
+_SECONDS_TO_START_AND_REPORT = 10
 # A backward pass costs twice a forward one.
 _TRAINING_COST = 3
 _SCALING = 0.85  # A speed grows as this power of the threads.
@@ -73,26 +77,36 @@ def _by_trial(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> Forecast
     frozen = _frozen_pace(sweep) if demands.n_to_encode or will_predict else 0.0
     torch.cuda.empty_cache()
     return Forecast(
-        _of_runs(sweep, jobs, training, evaluating),
+        _of_runs(sweep, jobs, training, evaluating, demands.trained),
         f"on this machine ({device_name(execution.device)}), beside any download",
         len(worker_devices(sweep.config, execution)),
-        frozen * demands.n_to_encode,
+        frozen * demands.n_to_encode + _SECONDS_TO_START_AND_REPORT,
         frozen + evaluating,
     )
 
 
-def _of_runs(sweep: Sweep, jobs: Sequence[Job], training: float, evaluating: float) -> dict:
+def _of_runs(
+    sweep: Sweep,
+    jobs: Sequence[Job],
+    training: float,
+    evaluating: float,
+    trained: Backbone | None = None,
+) -> dict:
     """From the seconds that one sample takes."""
     protocol, dataset = sweep.context.protocol, sweep.dataset
     cells = np.bincount(dataset.domain_ids * len(dataset.classes) + dataset.labels)
     # A source's training samples past the limit are not evaluated, and most domains are sources.
     spared = np.maximum((1 - VALIDATION_SHARE) * cells - (protocol.max_cell_size or np.inf), 0)
     n_evaluated = len(dataset) - float(spared.sum()) * (1 - 1 / len(dataset.domains))
-    besides = evaluating * n_evaluated * len(protocol.candidate_steps()) + _SECONDS_PER_RUN
+    per_sample = evaluating + _SECONDS_PER_VALUE * (trained.n_features if trained else 0)
+    besides = (per_sample * n_evaluated + _SECONDS_PER_CANDIDATE) * len(protocol.candidate_steps())
 
     def seconds(run: RunConfig) -> float:
         batch = run.hparams.get("batch_size", 1) * len(run.sources(dataset.short_names))
-        return protocol.steps * (training * (batch or len(dataset)) + _SECONDS_PER_STEP) + besides
+        device = sweep.context.execution.device
+        is_closed = trained and has_closed_form(run, trained.network, dataset, device)
+        outside = _SECONDS_PER_CLOSED_STEP if is_closed else _SECONDS_PER_STEP
+        return protocol.steps * (training * (batch or len(dataset)) + outside) + besides
 
     return {job.folder.name: seconds(job.config) for job in jobs}
 
@@ -105,13 +119,13 @@ def _seconds_per_sample(
     threads: int,
     trains: bool = False,
 ) -> float:
-    """A CPU is tried on one thread, by its own clock, which stands while others have the core."""
+    """A CPU is tried on one thread, by a clock that stands while others have the core."""
     values = _TRIAL_VALUES * (8 if device.startswith("cuda") else 1)
     batch = torch.randn(min(max(values // math.prod(shape), 1), 96), *shape, device=device)
     network = Featurizer(backbone.network, 0, precision == "bf16").eval()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     clock, speed = (
-        (time.thread_time, threads**_SCALING) if device == "cpu" else (time.perf_counter, 1)
+        (time.process_time, threads**_SCALING) if device == "cpu" else (time.perf_counter, 1)
     )
     seconds, usual = list[float](), torch.get_num_threads()
     torch.set_num_threads(1)
@@ -141,4 +155,4 @@ def in_words(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= (1.5 if unit != "hours" else 3) * length:
             return f"about {seconds / length:,.0f} {unit}"
-    return "a minute or so"
+    return f"about {max(round(seconds / 5), 1) * 5} seconds"

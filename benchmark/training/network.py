@@ -30,6 +30,7 @@ from benchmark.training.batches import Batches
 from benchmark.training.learner import Learner
 from benchmark.training.model import Featurizer, build_algorithm
 from benchmark.training.recipes import RECIPES, apply_recipes, merge_adapters
+from benchmark.training.slopes import has_closed_form
 from benchmark.training.weights import (
     UNTRAINED,
     Arrays,
@@ -162,12 +163,13 @@ class NetworkLearner(Learner):
 
     @cached_property
     def _update(self) -> Callable[[Tensor, Tensor, int], Terms]:
-        from benchmark.training import perceptron  # Late, as it loads numba.
+        if not has_closed_form(
+            self.config, self.backbone.network, self.dataset, self.samples.device
+        ):
+            return self.model.scheduled_update
+        from benchmark.training.perceptron import ClosedFormSteps  # Late, as it loads numba.
 
-        about = (self.backbone.network, self.dataset, self.samples.device)
-        if perceptron.has_closed_form(self.config, *about):
-            return perceptron.ClosedFormSteps(self.model)
-        return self.model.scheduled_update
+        return ClosedFormSteps(self.model)
 
     def update(self, step: int) -> Terms:
         batch, device = self.batches.at(step), self.samples.device

@@ -3,7 +3,6 @@
 It works in the algorithm's own weights and optimiser state, so a checkpoint suits either way.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,31 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from algorithms import Algorithm
-from algorithms.hyperparameters import Hyperparameters, common_settings
 from algorithms.mixup import Mixup
 from algorithms.pairing import cyclic_pairs
-from algorithms.registry import find_object
-from benchmark.backbones.backbone import Perceptron
 from benchmark.common.compiling import compiled
-from benchmark.config import RunConfig
-from benchmark.data.dataset import Dataset
 from benchmark.training.slopes import SLOPES, Pass
-
-_KNOWN_SETTINGS = ("lr", "weight_decay", "batch_size", "resnet_dropout", "holdout_fraction")
-_MOST_ROWS = 512  # in a step. With more, autograd's own time is a small share.
-
-
-def has_closed_form(config: RunConfig, network: nn.Module, dataset: Dataset, device: str) -> bool:
-    rule = find_object(config.algorithm)
-    if not any(rule is each for each in SLOPES) or type(network) is not Perceptron:
-        return False
-    hp, usual = common_settings(rule.Hyperparameters.from_dict(config.hparams)), Hyperparameters()
-    return (
-        (device, config.protocol.precision) == ("cpu", "fp32")
-        and dataset.quantities is None
-        and 0 < hp.batch_size * len(config.sources(dataset.short_names)) <= _MOST_ROWS
-        and replace(hp, **{name: getattr(usual, name) for name in _KNOWN_SETTINGS}) == usual
-    )
 
 
 class ClosedFormSteps:

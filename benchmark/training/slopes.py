@@ -4,16 +4,25 @@ Each algorithm's own `loss` is the definition, and the tests hold these to it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from algorithms.coral import CORAL
 from algorithms.erm import ERM
 from algorithms.groupdro import GroupDRO
+from algorithms.hyperparameters import Hyperparameters, common_settings
 from algorithms.irm import IRM
 from algorithms.mixup import Mixup
+from algorithms.registry import find_object
+from benchmark.backbones.backbone import Perceptron
+from benchmark.config import RunConfig
+from benchmark.data.dataset import Dataset
+
+_KNOWN_SETTINGS = ("lr", "weight_decay", "batch_size", "resnet_dropout", "holdout_fraction")
+_MOST_ROWS = 512  # in a step. With more, autograd's own time is a small share.
 
 
 class Pass:
@@ -87,3 +96,16 @@ SLOPES: dict[type, Callable[[Any, Pass, int], Slopes]] = {
     IRM: _irm,
     CORAL: _coral,
 }
+
+
+def has_closed_form(config: RunConfig, network: nn.Module, dataset: Dataset, device: str) -> bool:
+    rule = find_object(config.algorithm)
+    if not any(rule is each for each in SLOPES) or type(network) is not Perceptron:
+        return False
+    hp, usual = common_settings(rule.Hyperparameters.from_dict(config.hparams)), Hyperparameters()
+    return (
+        (device, config.protocol.precision) == ("cpu", "fp32")
+        and dataset.quantities is None
+        and 0 < hp.batch_size * len(config.sources(dataset.short_names)) <= _MOST_ROWS
+        and replace(hp, **{name: getattr(usual, name) for name in _KNOWN_SETTINGS}) == usual
+    )

@@ -176,14 +176,17 @@ def run_locally(
         prepare()
         for worker in workers:
             worker.begin(backlog.take())
-        with progress_bar(done_before + len(jobs), "Training", "run", done_before) as progress:
+        steps, n_runs = len(jobs[0].config.soups) or context.protocol.steps, done_before + len(jobs)
+        with progress_bar(n_runs * steps, "Training", "step", done_before * steps) as progress:
             while workers:
                 ready = wait([worker.connection for worker in workers], timeout=1)
                 for worker in [each for each in workers if each.connection in ready]:
                     result, folder = worker.answer(), worker.job.folder
                     if isinstance(result, float):
+                        if n_ended == done_before and all(x.share_done is None for x in workers):
+                            progress.start_t = time.time()  # Starting up is no part of the pace.
                         if worker.share_done is None:  # Resumed steps must not count as speed.
-                            progress.initial += result
+                            progress.initial += round(result * steps)
                         worker.share_done = result
                         continue
                     if result.state == "busy":
@@ -204,7 +207,8 @@ def run_locally(
                             continue
                         workers.append(worker := _Worker(context, worker.device))
                     worker.begin(backlog.take())
-                progress.n = round(n_ended + sum(each.share_done or 0 for each in workers), 2)
+                progress.n = round(steps * (n_ended + sum(x.share_done or 0 for x in workers)))
+                progress.set_postfix_str(f"{n_ended}/{n_runs} runs", refresh=False)
                 progress.update(0)
     finally:
         for worker in workers:

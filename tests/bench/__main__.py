@@ -26,6 +26,7 @@ from tests.bench.harness import Place, apart, print_table
 
 COMPARISONS = {
     "probe": first_run.probe_rows,
+    "probe-runs": first_run.probe_run_rows,
     "embedding": first_run.embedding_rows,
     "fine-tuning": fine_tuning.rows,
     "gpu": fine_tuning.gpu_rows,
@@ -43,6 +44,7 @@ LIMITS = {
     "deploy-texts": deploying.texts,
     "tables": tables.growth,
     "page": page.times,
+    "forecast": limits.forecasts,  # Last, as it lists the others' sweeps too.
 }
 HEAD = ["Work", "Peer", "Ours", "Peer's", "Ratio", "Ours, of the limit"]
 HEAD += ["Peak GB, ours / peer's", "Answers differ by"]
@@ -70,6 +72,7 @@ def main():
     parser.add_argument("--weights", choices=["pretrained", "random"], default="pretrained")
     clone = Path(os.environ.get("SHIFTBED_SHARED", "../shared")) / "peers" / "DomainBed"
     parser.add_argument("--domainbed", type=Path, default=clone, help="a clone of DomainBed")
+    parser.add_argument("--keep", type=Path, help="a folder for the embeddings of probe-runs")
     arguments = parser.parse_args()
     device, rows = find_device(), []
     gpu = "no GPU" if device == "cpu" else device_name(device)
@@ -89,7 +92,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as scratch:
         data_dir, clone = arguments.data_dir.absolute(), arguments.domainbed.absolute()
-        place = Place(data_dir, Path(scratch), arguments.weights, clone)
+        kept = (arguments.keep or Path(scratch, "kept")).absolute()
+        place = Place(data_dir, Path(scratch), arguments.weights, clone, kept)
         try:
             place.pacs()
         except UserError as error:

@@ -12,7 +12,7 @@ from selection.evaluation import self_contained
 from selection.predictions.columns import with_columns
 from selection.predictions.ensembles import EnsembleAnswers
 from selection.predictions.reading import StoredCandidate, store_adapted
-from tests.bench.first_run import embeddings_of, sweep, whole_pacs
+from tests.bench.first_run import probe_runs
 from tests.bench.harness import timed
 
 
@@ -73,12 +73,9 @@ def peak_bytes(study, scratch, times):
 
 
 def costs(place):
-    """The sweep's time is from its last embedding to its page."""
-    if not (root := place.scratch / "fp32" / "out").exists():
-        sweep(place, "fp32", *whole_pacs(place))
-    (study,) = find_studies(root)
-    began, ended = embeddings_of(place, "fp32"), study.path / "report.html"
-    yield from lines(study, ended.stat().st_mtime - began.stat().st_mtime, place.scratch)
+    seconds = probe_runs(place).seconds
+    (study,) = find_studies(place.scratch / "runs" / "out")
+    yield from lines(study, seconds, place.scratch)
 
 
 def lines(study, whole, scratch):

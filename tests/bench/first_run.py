@@ -1,23 +1,24 @@
 """What a CPU user first waits for, from an empty cache, against the latest release."""
 
 import io
+import shutil
 import subprocess
 import sys
 import tarfile
-import time
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from benchmark.devices import has_bf16
 from tests.bench.ceilings import forward_flop
-from tests.bench.harness import Row, whole
+from tests.bench.harness import Row, foretold, whole
 from tests.sweeping import ROOT, rows_of
 
 RELEASE = "6bc10d1"
 RESNET, DINO = "timm/resnet50.a1_in1k", "facebook/dinov2-small"
 SAMPLED = 512  # images of each domain
-_PEER = "Latest release"
+_PEER, _RUNS = "Latest release", "The `probe` sweep's 400 runs and report, with full caches"
 _PRECISIONS = ("fp32", "bf16") if has_bf16("cpu") else ("fp32",)
 
 
@@ -38,11 +39,13 @@ def released_code(place):
     return folder
 
 
-def sweep(place, name, *settings, code=None):
+def sweep(place, name, *settings, code=None, work=""):
     """The runs and the cache of each `name` are its own."""
     folders = (f"{key}={place.scratch / name / key}" for key in ("out", "cache_dir"))
-    command = ["sweeps"] if code else ["shiftbed", "sweep"]
-    return whole(*command, *folders, "device=cpu", f"weights={place.weights}", *settings, code=code)
+    words = [*folders, "device=cpu", f"weights={place.weights}", *settings]
+    if work:
+        return foretold(place, work, *words)
+    return whole(*(["sweeps"] if code else ["shiftbed", "sweep"]), *words, code=code)
 
 
 def whole_pacs(place):
@@ -59,35 +62,48 @@ def _distance(place, name, peer):
     return np.linalg.norm(mine - theirs) / np.linalg.norm(theirs)
 
 
-def _probe_sweep(place, name, *settings, code=None):
-    """The whole, and its parts before and after the embeddings are written."""
-    start = time.time()
-    side = sweep(place, name, *whole_pacs(place), *settings, code=code)
-    embedded = embeddings_of(place, name).stat().st_mtime - start
+def _probe_sweep(place, name, *settings, **options):
+    side = sweep(place, name, *whole_pacs(place), *settings, **options)
     rows = rows_of(place.scratch / name / "out")
-    side = replace(side, answer=rows.groupby(["algorithm", "target", "seed"]).val_acc.mean())
-    parts = (replace(side, seconds=x, peak_bytes=0) for x in (embedded, side.seconds - embedded))
-    return side, *parts
+    return replace(side, answer=rows.groupby(["algorithm", "target", "seed"]).val_acc.mean())
+
+
+def _probe_row(place, work, mine, theirs, flop_of_an_image, limit):
+    n_images, layer = len(place.pacs()), 2 * 2048 * 128
+    flop = 400 * layer * (2 * 501 * 96 + 2 * n_images) + n_images * flop_of_an_image
+    difference = np.abs(mine.answer - theirs.answer).mean()
+    return Row(work, _PEER, mine, theirs, difference, 0.01, flop, limit)
 
 
 def probe_rows(place):
-    if not (code := released_code(place)):
-        return
-    n_images, layer = len(place.pacs()), 2 * 2048 * 128
-    embedding, probes = n_images * forward_flop(RESNET), 400 * layer * (2 * 501 * 96 + 2 * n_images)
-    works = {
-        "First `probe` sweep of PACS": embedding + probes,
-        "… to the last ResNet-50 embedding": embedding,
-        "… its 400 runs and report": probes,
-    }
-    theirs = _probe_sweep(place, "released", code=code)
-    for precision in _PRECISIONS:
-        mine = _probe_sweep(place, precision, f"precision={precision}")
-        accuracy = (np.abs(mine[0].answer - theirs[0].answer).mean(), 0.01)
-        vectors = (_distance(place, precision, "released"), 1e-3 if precision == "fp32" else 0.1)
-        checks = (accuracy, vectors, accuracy)
-        for (work, flop), *sides, check in zip(works.items(), mine, theirs, checks, strict=True):
-            yield Row(f"{work}, {precision}", _PEER, *sides, *check, flop, precision)
+    if code := released_code(place):
+        theirs = _probe_sweep(place, "released", code=code)
+        for precision in _PRECISIONS:
+            work = f"First `probe` sweep of PACS, {precision}"
+            mine = _probe_sweep(place, precision, f"precision={precision}", work=work)
+            yield _probe_row(place, work, mine, theirs, forward_flop(RESNET), precision)
+
+
+def _with_full_caches(place, name, **options):
+    """The release fills them, since today's code reads its files and it can't read today's."""
+    words = [f"cache_dir={place.kept}", f"out={place.scratch / 'unused'}", "prepare_only=true"]
+    code = released_code(place)
+    command = ["sweeps"] if code else ["shiftbed", "sweep"]
+    whole(*command, *whole_pacs(place), f"weights={place.weights}", "device=cpu", *words, code=code)
+    for part in ("digests", "embeddings"):
+        shutil.copytree(place.kept / part, place.scratch / name / "cache_dir" / part)
+    return _probe_sweep(place, name, **options)
+
+
+@cache
+def probe_runs(place):
+    return _with_full_caches(place, "runs", work=_RUNS)
+
+
+def probe_run_rows(place):
+    if code := released_code(place):
+        theirs = _with_full_caches(place, "released-runs", code=code)
+        yield _probe_row(place, _RUNS, probe_runs(place), theirs, 0, "fp32")
 
 
 def on_sample(place, backbone, precision):

@@ -1,5 +1,6 @@
 """Each side runs in a process of its own, so that its peak memory is its own."""
 
+import json
 import multiprocessing
 import os
 import resource
@@ -9,7 +10,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,14 @@ from benchmark.common.machine import default_cache_dir
 from benchmark.data.opening import DataRequest, open_dataset
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Place:
     data_dir: Path
     scratch: Path
     weights: str  # pretrained or random
     domainbed: Path  # a clone, which may not be there
+    kept: Path  # for caches that a row takes as full
+    forecasts: list = field(default_factory=list)  # of each sweep: its name, and two times
 
     def pacs(self):
         return open_dataset(DataRequest("PACS", self.data_dir, default_cache_dir()))
@@ -126,6 +129,15 @@ def whole(module, *words, code=None, shared_once=False, stdout=sys.stderr, **env
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return Side(time.perf_counter() - start, None, peak)
+
+
+def foretold(place, work, *words, **options):
+    """A sweep of ours, whose time is noted beside its forecast."""
+    command = [sys.executable, "-m", "shiftbed", "sweep", *map(str, words), "dry_run=true"]
+    expected = json.loads(subprocess.check_output(command))["expected_seconds"]
+    side = whole("shiftbed", "sweep", *words, **options)
+    place.forecasts.append((work, expected, side.seconds))
+    return side
 
 
 def print_table(lines):

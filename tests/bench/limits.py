@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 
 from selection import measure
-from tests.bench import first_run, scoring
-from tests.bench.harness import apart, own_peak_bytes, timed
+from tests.bench import first_run, scoring, tables
+from tests.bench.harness import apart, foretold, own_peak_bytes, timed
 from tests.sweeping import ROOT
 
 _DOMAINNET_SAMPLES = 400_000
@@ -76,9 +76,22 @@ def commands(place):
         "Compiling the kernels, once": _python("-c", _COMPILE, repeats=1, **cold)
         - _python("-c", _COMPILE, **cold),
     }
-    if (place.scratch / "fp32" / "out").exists():
-        again = first_run.sweep(place, "fp32", *first_run.whole_pacs(place))
+    if (place.scratch / "runs" / "out").exists():
+        again = first_run.sweep(place, "runs", *first_run.whole_pacs(place))
         times["The finished 400-run sweep, started again to redraw its page"] = again.seconds
     yield ["Command", "Time"]
     for name, seconds in times.items():
         yield [name, f"{seconds:.2f} s"]
+
+
+def forecasts(place):
+    table = tables.write(place.scratch / "forecast.csv", 20_000)
+    for work, *words in (
+        ["The demo"],
+        ["A table of 20,000 rows and 100 columns", f"dataset={table}"],
+    ):
+        folders = (f"{key}={place.scratch / 'forecast' / key}" for key in ("out", "cache_dir"))
+        foretold(place, work, *words, *folders)
+    yield ["Sweep", "Foretold", "Taken", "Foretold over taken"]
+    for work, expected, taken in place.forecasts:
+        yield [work, f"{expected:,} s", f"{taken:,.0f} s", f"{expected / taken:.2f}×"]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from algorithms import Task
 from algorithms.erm import ERM
 from benchmark.backbones.backbone import mlp
-from benchmark.training import perceptron
+from benchmark.training import network, perceptron
 from benchmark.training.model import Featurizer
 from benchmark.training.slopes import SLOPES
 from sweeps.jobs import Workbench
@@ -84,10 +84,10 @@ def test_a_checkpoint_of_either_way_resumes_in_the_other(tmp_path, monkeypatch, 
     )
     sweep_here(tmp_path / "whole", *words)
     sweep = plan(tmp_path / "parts", *words)
-    monkeypatch.setattr(perceptron, "has_closed_form", lambda *_: by_autograd != "first")
+    monkeypatch.setattr(network, "has_closed_form", lambda *_: by_autograd != "first")
     stopped = Workbench(sweep.context, "cpu").perform(sweep.jobs[0], lambda: next(counter) > 6)
     assert stopped.state == "stopped"
-    monkeypatch.setattr(perceptron, "has_closed_form", lambda *_: by_autograd != "second")
+    monkeypatch.setattr(network, "has_closed_form", lambda *_: by_autograd != "second")
     sweep_here(tmp_path / "parts", *words)
     whole, parts = (rows_of(tmp_path / each).val_loss.tolist() for each in ("whole", "parts"))
     assert parts == pytest.approx(whole, rel=1e-4)

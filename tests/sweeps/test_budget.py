@@ -1,7 +1,7 @@
 """Rounds: their order, the time that buys them, and the report of a sweep that stopped."""
 
 import json
-from itertools import groupby
+from itertools import count, groupby
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +14,7 @@ from sweeps.budget import Budget
 from sweeps.composing import compose_config
 from sweeps.jobs import JobResult, Workbench
 from sweeps.launchers.local import Backlog
-from sweeps.timing import Forecast
+from sweeps.timing import Forecast, forecast, in_words
 from tests.sweeping import TINY, main_of, plan, write_images
 
 sweep = main_of("sweep")
@@ -77,12 +77,12 @@ def test_a_budget_buys_whole_rounds_and_the_same_command_buys_more(
 
     monkeypatch.setattr(running, "run_locally", run_here)
     monkeypatch.setattr(running, "_rendered", lambda *_, **__: "<html></html>\n")
-    # 3 steps of 64 images, and 72 images at a third of the cost: 216 s a run, 649 s a round.
+    # 3 steps of 64 images, and 72 images at a third of the cost: 216 s a run, 648 s a round.
     words = [*settings, f"out={tmp_path / 'runs'}", "images_per_second=1"]
     assert sweep([*words, "budget=22m", "dry_run=true"]) == 0
     out, said = capsys.readouterr()
     assert "buys 2 of the 6 rounds that are left (ERM: 1, CORAL: 1)" in said
-    assert (json.loads(out)["rounds_to_run"], json.loads(out)["expected_seconds"]) == (2, 1298)
+    assert (json.loads(out)["rounds_to_run"], json.loads(out)["expected_seconds"]) == (2, 1296)
     assert sweep([*words, "budget=10m"]) == 2
     assert (
         "buys nothing: the next round, of 3 run(s), takes about 11 min" in capsys.readouterr().err
@@ -115,3 +115,25 @@ def test_the_disk_must_hold_all_of_a_commands_data_sets(settings, tmp_path, monk
     assert sweep([*words, f"dataset=[{tmp_path / 'data'},{other}]"]) == 2
     assert "This sweep needs" in capsys.readouterr().err
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [
+        (1, "5 seconds"),
+        (22, "20 seconds"),
+        (89, "90 seconds"),
+        (91, "2 minutes"),
+        (4e4, "11 hours"),
+    ],
+)
+def test_a_short_time_is_told_in_seconds(seconds, words):
+    assert in_words(seconds) == f"about {words}"
+
+
+def test_a_busy_moment_does_not_lengthen_the_forecast(settings, tmp_path, monkeypatch):
+    ticks = count(step=1000.0)  # The wall's clocks leap, as when others have the cores.
+    planned = plan(tmp_path, *settings)
+    for clock in ("perf_counter", "monotonic"):
+        monkeypatch.setattr(f"time.{clock}", lambda: next(ticks))
+    assert max(forecast(planned, planned.jobs).of_runs.values()) < 1000

@@ -214,4 +214,4 @@ def test_the_bar_counts_steps_and_leaves_resumed_ones_out_of_the_pace(tmp_path, 
     drawn = []
     monkeypatch.setattr(tqdm, "update", lambda bar, _: drawn.append((bar.initial, bar.n)))
     assert run_locally([job], sweep.context, ["cpu"], 0, lambda: None) == 0
-    assert sorted({*drawn} - {(0, 0)}) == [(0.25, 0.25), (0.25, 0.5), (0.25, 0.75), (0.25, 1)]
+    assert sorted({*drawn} - {(0, 0)}) == [(1, 1), (1, 2), (1, 3), (1, 4)]
