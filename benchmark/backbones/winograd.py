@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from benchmark.devices import side_by_side
 
@@ -64,11 +65,11 @@ class Convolution(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        of_bias, flipped = slopes.sum((0, 2, 3)) if for_bias else None, weight.flip(2, 3)
+        of_bias = slopes.sum((0, 2, 3)) if for_bias else None
         if torch.is_grad_enabled() or not _are_ordinary(slopes):  # As for gradients of gradients.
-            of_x = nn.functional.conv2d(slopes, flipped.transpose(0, 1), padding=1)
-            return of_x, nn.grad.conv2d_weight(x, weight.shape, slopes, padding=1), of_bias
-        of_x = _convolved(slopes, flipped.transpose(0, 1), 0) if for_x else None
+            of_weight = conv2d_weight(x, weight.shape, slopes, padding=1)
+            return conv2d_input(x.shape, weight, slopes, padding=1), of_weight, of_bias
+        of_x = _convolved(slopes, weight.flip(2, 3).transpose(0, 1), 0) if for_x else None
         return of_x, _weight_gradient(x, slopes) if for_weight else None, of_bias
 
 
