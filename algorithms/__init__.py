@@ -1,11 +1,15 @@
 """Learning rules. They know tensors, and nothing of files, configs or selection."""
 
-from algorithms.base import Algorithm, Loss, Switch, Task, Terms, risk, risks
-from algorithms.common import AlgorithmError
-from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform, one_of, uniform
-from algorithms.maps import feature_maps, stage_widths
-from algorithms.networks import FrozenCopy
-from algorithms.registry import ALGORITHMS, find_algorithm
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from algorithms.base import Algorithm, Loss, Switch, Task, Terms, risk, risks
+    from algorithms.common import AlgorithmError
+    from algorithms.hyperparameters import Hyperparameters, hyper, log_uniform, one_of, uniform
+    from algorithms.maps import feature_maps, stage_widths
+    from algorithms.networks import FrozenCopy
+    from algorithms.registry import ALGORITHMS, find_algorithm
 
 __all__ = [
     "ALGORITHMS",
@@ -27,3 +31,13 @@ __all__ = [
     "stage_widths",
     "uniform",
 ]
+_HOMES = ("common", "hyperparameters", "base", "maps", "networks", "registry")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Loaded on first use, so that `algorithms.estimators` waits for no torch."""
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module 'algorithms' has no attribute '{name}'")

@@ -16,9 +16,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
+from benchmark.common.machine import default_cache_dir
 from benchmark.config import Protocol
 from benchmark.data.cards import find_card
 from benchmark.data.names import ColumnNames
+from benchmark.data.opening import DataRequest
 from benchmark.data.tabular import is_table
 from selection.plugins import load_plugin
 from sweeps.schema import SweepConfig, check_choice
@@ -93,6 +95,17 @@ def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> 
 
 def as_yaml(config: SweepConfig) -> str:
     return OmegaConf.to_yaml(asdict(config))
+
+
+def data_request(config: SweepConfig) -> DataRequest:
+    cache_dir = (
+        user_path(config.cache_dir) if config.cache_dir else default_cache_dir()
+    ).absolute()
+    columns = config.columns
+    if columns.image_root:
+        columns = replace(columns, image_root=str(user_path(columns.image_root).absolute()))
+    how = (config.skip_unreadable, columns, tuple(config.pixel_range))
+    return DataRequest(config.dataset, user_path(config.data_dir).absolute(), cache_dir, *how)
 
 
 def planned_device(config: SweepConfig) -> str:

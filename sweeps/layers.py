@@ -15,8 +15,7 @@ from benchmark.inputs import samples_of
 from benchmark.store.studies import StudyFolder
 from benchmark.training.layers import at_layer
 from benchmark.training.network import NetworkLearner
-from sweeps.composing import compose_config, each_study
-from sweeps.planning import data_request
+from sweeps.composing import compose_config, data_request, each_study
 from sweeps.schema import SweepConfig
 
 _ABOUT_DATA = (

@@ -12,10 +12,10 @@ from benchmark.backbones import SMALL_NETWORKS, weights_key
 from benchmark.backbones.catalogue import folder_key, shared_name
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
-from benchmark.common.machine import default_cache_dir, usable_cores
+from benchmark.common.machine import usable_cores
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
-from benchmark.data.opening import DataRequest, open_dataset
+from benchmark.data.opening import open_dataset
 from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.texts import with_encoder
@@ -28,7 +28,13 @@ from benchmark.training import find_learner
 from benchmark.training.progress import require_tensorboard
 from benchmark.training.recipes import RECIPES
 from selection.metrics import find_metric
-from sweeps.composing import changes_from_preset, compose_config, each_study, planned_device
+from sweeps.composing import (
+    changes_from_preset,
+    compose_config,
+    data_request,
+    each_study,
+    planned_device,
+)
 from sweeps.grid import expand
 from sweeps.jobs import Job, JobContext
 from sweeps.precision import AUTOMATIC, settled_embedding_precision, settled_precision
@@ -143,15 +149,6 @@ def plan_sweep(
         plugins=config.plugins,
     )
     return Sweep(config, dataset, samples, study, folder, plan, jobs, context, doubts)
-
-
-def data_request(config: SweepConfig) -> DataRequest:
-    cache_dir = _absolute(config.cache_dir) if config.cache_dir else default_cache_dir().absolute()
-    columns = config.columns
-    if columns.image_root:
-        columns = replace(columns, image_root=str(_absolute(columns.image_root)))
-    how = (config.skip_unreadable, columns, tuple(config.pixel_range))
-    return DataRequest(config.dataset, _absolute(config.data_dir), cache_dir, *how)
 
 
 def jobs_of(

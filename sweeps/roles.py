@@ -1,7 +1,10 @@
 """Which domains a sweep trains on and holds out, and whether their splits can serve."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +12,11 @@ from benchmark.common.errors import UserError, some, suggest
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.leaks import check_unseen, leaks_of, spanning
-from benchmark.data.split import Split, split_domains, validation_share
 from benchmark.store.naming import NO_TARGET, Trial
 from sweeps.schema import SweepConfig
+
+if TYPE_CHECKING:  # Splitting brings torch, which a table's blend does without.
+    from benchmark.data.split import Split
 
 # The target, and a second held-out domain or "". One run serves a pair in both roles.
 Unseen = tuple[str, str]
@@ -83,6 +88,8 @@ def check_splits(
     sets: Sequence[Unseen],
 ) -> list[str]:
     """Refuses now what every job would refuse after training, and returns warnings."""
+    from benchmark.data.split import split_domains, validation_share
+
     draws = dict.fromkeys((trial.seed, validation_share(trial.hparams)) for trial in trials)
     splits = {
         (seed, share): split_domains(dataset, seed, protocol.stratify, share)

@@ -6,17 +6,20 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 _ONLY_FATAL = 4
 
 
-def converted(network: nn.Module, example: Tensor, **options: Any) -> Any:
+def converted(network: "nn.Module", example: "Tensor", **options: Any) -> Any:
     """An `onnx.ModelProto`, made quietly. The exporter raises many unrelated types."""
+    import torch
+
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
