@@ -3,10 +3,13 @@
 Its errors speak of "it", and the caller puts the file's name in front.
 """
 
+import codecs
 import csv
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,12 +18,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from benchmark.common.errors import UserError, some
+from benchmark.common.machine import usable_cores
 
 DAMAGED = "It is cut off or damaged. Save or copy it again."
 LINES_BEFORE_HEADER = 100
@@ -30,10 +35,14 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "
 _BYTES_TO_JUDGE, _BYTES_AT_TOP = 2**28, 2**20
 _DELIMITERS = ",;\t| "
 _PADDING = " \t\n\x1a\xa0\u200b\u2009\u202f\u3000\ufeff"
+_LEAST_BYTES_FOR_KERNEL = 2**24  # Fewer don't repay loading it.
+_FIRST_LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)?")
+_LINES_AT_ONCE = 500  # so that a wide table has few blocks
 _LAST_LINE = "\0"
-_CELLS_AT_ONCE, _LEAST_BYTES_FOR_ARROW = 2**20, 2**20
+_CELLS_AT_ONCE, _LEAST_BYTES_FOR_ARROW, _BYTES_AT_ONCE = 2**20, 2**20, 2**22
 # Which of the columns that the caller needs are not among these names.
 Lacking = Callable[[list[str]], list[str]]
+Wanted = Callable[[str], bool] | None  # of a column's name
 
 csv.field_size_limit(2**26)  # One cell may hold a whole embedding.
 
@@ -58,10 +67,12 @@ class FileTable:
             )
 
 
-def read_table(path: Path, lacking: Lacking, encoding: str = "", gaps: bool = False) -> FileTable:
+def read_table(
+    path: Path, lacking: Lacking, encoding: str = "", gaps: bool = False, numeric: Wanted = None
+) -> FileTable:
     """The content tells the format, whatever the file's name."""
     if not _starts_with(path, b"PAR1"):
-        return read_delimited(path, lacking, encoding=encoding, gaps=gaps)
+        return read_delimited(path, lacking, encoding=encoding, gaps=gaps, numeric=numeric)
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             lacking(file.schema_arrow.names)  # It may refuse them at once.
@@ -71,20 +82,27 @@ def read_table(path: Path, lacking: Lacking, encoding: str = "", gaps: bool = Fa
 
 
 def read_delimited(
-    path: Path, lacking: Lacking, ragged: bool = False, encoding: str = "", gaps: bool = False
+    path: Path,
+    lacking: Lacking,
+    ragged: bool = False,
+    encoding: str = "",
+    gaps: bool = False,
+    numeric: Wanted = None,
 ) -> FileTable:
     """Every cell stays text, so that 007 and NA stay what they are.
 
     The header is the first line that lacks nothing. If there is none, the table has the closest
     line's names and no rows. With `ragged`, rows may differ in their empty cells at the end.
     With `gaps`, a row of empty cells between others is kept, so that answers line up with the file.
+    The `numeric` columns may come as float32, with NaN for an empty cell.
     """
     opener = _opener(path)
     try:
+        may_be_plain = encoding in ("", "utf_8") and opener is open and not ragged
+        if may_be_plain and (plain := _plain(path, lacking, numeric)):
+            return FileTable(plain, range(2, len(plain) + 2))
         with opener(path, "rb") as file:
             found = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
-        if found == "utf_8" and opener is open and not ragged and (plain := _plain(path, lacking)):
-            return FileTable(plain, range(2, len(plain) + 2))
         with opener(path, "rt", encoding=found) as file:
             cells, lines = _parse(file, lacking, ragged, gaps)
     except UnicodeError:
@@ -138,42 +156,93 @@ def _encoding(content: bytes, cut_at: int) -> str:
     return best.encoding
 
 
-def _plain(path: Path, lacking: Lacking) -> pa.Table | None:
+def _plain(path: Path, lacking: Lacking, numeric: Wanted) -> pa.Table | None:
     """By Arrow, many times as fast; but only a large file in which `_parse` would mend nothing.
 
-    That is a header, and then one row on each line, with no padding and no quote left in a cell.
+    That is UTF-8 with a header, and then one row on each line, with no padding and no quote left
+    in a cell.
     """
     if path.stat().st_size < _LEAST_BYTES_FOR_ARROW:
         return None
-    with path.open(encoding="utf_8_sig") as file:
-        start, delimiter, header = _find_header(
-            list(islice(file, LINES_BEFORE_HEADER + 1)), lacking
-        )
+    try:
+        with path.open(encoding="utf_8_sig") as file:
+            top = list(islice(file, LINES_BEFORE_HEADER + 1))
+    except UnicodeError:
+        return None
+    if any("\0" in line for line in top):
+        return None
+    start, delimiter, header = _find_header(top, lacking)
     if start > 1 or delimiter == " " or lacking(header):
         return None
-    names = list(map(str, range(len(header))))
-    try:
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(skip_rows=1, column_names=names, block_size=2**24),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except (pa.ArrowException, OSError):
-        return None
-    first, is_blank = table[0], pc.equal(table[0], "")
-    for column in table.columns:
-        is_blank = pc.and_(is_blank, pc.equal(column, "")) if pc.any(is_blank).as_py() else is_blank
-    is_odd = pc.or_(is_blank, pc.or_(pc.equal(first, header[0]), pc.starts_with(first, "#")))
-    if pc.any(is_odd).as_py() or not all(
-        _is_clean(x) for each in table.columns for x in each.chunks
-    ):
-        return None
+    is_large = path.stat().st_size >= _LEAST_BYTES_FOR_KERNEL
+    are_numbers = [bool(is_large and numeric and numeric(name)) for name in header]
+    for each in [are_numbers] * any(are_numbers) + [[False] * len(header)]:
+        # The first fault cancels the other blocks.
+        with (
+            suppress(pa.ArrowException, _NotPlainError),
+            ThreadPoolExecutor(usable_cores()) as pool,
+        ):
+            read, cuts = partial(_block, path, delimiter, header, each), _cuts(path)
+            return pa.concat_tables(pool.map(read, cuts, cuts[1:]))
+    return None
+
+
+class _NotPlainError(Exception): ...
+
+
+def _cuts(path: Path) -> list[int]:
+    """Between lines, into blocks that stay in a core's cache while they are parsed and checked."""
+    cuts, size = [0], path.stat().st_size
     with path.open("rb") as file:
-        is_closed = (
-            sum(block.count(b'"') for block in iter(partial(file.read, 2**24), b"")) % 2 == 0
+        step = max(_BYTES_AT_ONCE, _LINES_AT_ONCE * len(file.readline(_BYTES_AT_TOP)))
+        while cuts[-1] < size:
+            file.seek(min(cuts[-1] + step, size))
+            cuts.append(file.tell() + len(file.readline()))
+    return cuts
+
+
+def _block(
+    path: Path, delimiter: str, header: list[str], are_numbers: list[bool], start: int, end: int
+) -> pa.Table:
+    with path.open("rb") as file:
+        file.seek(start)
+        lines = file.read(end - start)
+    if not start:
+        lines = _FIRST_LINE.sub(b"", lines, 1)
+    numbers, rest = np.empty((0, 1), np.float32), np.frombuffer(lines, np.uint8)
+    if any(are_numbers):
+        from benchmark.common.number_cells import parted  # Late, as it loads numba.
+
+        if not (parts := parted(lines, delimiter, are_numbers)):
+            raise _NotPlainError
+        numbers, rest = parts
+        # Columns may be called 0, 1 and so on, and then a repeated header looks like a row.
+        as_row = parted(delimiter.join(header).encode(), delimiter, are_numbers)
+        if as_row and (numbers == as_row[0]).all(0).any():
+            raise _NotPlainError
+    # Arrow would drop a byte order mark, and pass over an open quote.
+    if rest[:3].tobytes() == codecs.BOM_UTF8 or np.count_nonzero(rest == ord('"')) % 2:
+        raise _NotPlainError
+    names = list(map(str, range(are_numbers.count(False) + any(are_numbers))))
+    texts = pyarrow.csv.read_csv(
+        pa.py_buffer(rest),
+        pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=(end - start) // 4 + _BYTES_AT_TOP, column_names=names
+        ),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    ).columns
+    is_odd = np.isnan(numbers).all(0)  # A blank row, so far as its cells have been looked at.
+    for cells in texts:
+        is_odd = is_odd & pc.equal(cells, "").to_numpy() if is_odd.any() else is_odd
+    if not are_numbers[0]:
+        is_odd = (
+            is_odd | pc.or_(pc.equal(texts[0], header[0]), pc.starts_with(texts[0], "#")).to_numpy()
         )
-    return table.rename_columns(header) if is_closed else None
+    if is_odd.any() or not all(_is_clean(x) for each in texts for x in each.chunks):
+        raise _NotPlainError
+    sources = (iter(texts), iter(numbers))
+    return pa.table([next(sources[is_number]) for is_number in are_numbers], header)
 
 
 def _is_clean(cells: pa.Array) -> bool:

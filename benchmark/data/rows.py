@@ -22,7 +22,7 @@ from benchmark.common import cells
 from benchmark.common.arrays import SPELLINGS, by_sample, read_named_arrays, spelt_as
 from benchmark.common.errors import UserError, some
 from benchmark.common.machine import usable_cores
-from benchmark.common.tables import FileTable, Lacking, read_table
+from benchmark.common.tables import FileTable, Lacking, Wanted, read_table
 from benchmark.data import times
 from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, composed, likeness
 
@@ -32,6 +32,7 @@ FEATURES = "features"
 _MISSING = ("", r"\n", "null", "nan", "<na>", "nat", "#n/a", "n/a", "na", "none")
 _EMPTY = pa.array([*_MISSING, "?", "-", "--", "."])
 _ROWS_TO_JUDGE = 10_000
+_ROWS_AT_ONCE, _COLUMNS_AT_ONCE, _MOST_FILLING = 4096, 8, 4
 HASH = "hash"
 # A word, or two signs of a script that has no spaces. A name or an address has fewer than prose.
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\pL\pM*[\pP]*(\s|$)"
@@ -51,12 +52,14 @@ class Column:
         return self.categories is None and not (self.time or self.text)
 
 
-def read_cells(path: Path, lacking: Lacking, encoding: str, gaps: bool = False) -> FileTable:
+def read_cells(
+    path: Path, lacking: Lacking, encoding: str, gaps: bool = False, numeric: Wanted = None
+) -> FileTable:
     """An array of features becomes one column of lists."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
-        return read_table(path, lacking, encoding, gaps)
+        return read_table(path, lacking, encoding, gaps, numeric)
     named = {part: found[0] for part in SPELLINGS if (found := spelt_as(part, list(arrays)))}
     if FEATURES not in named:
         raise UserError(f"It has no array called {FEATURES}, but {some(arrays)}. Save it with one.")
@@ -88,9 +91,13 @@ def from_frame(frame: pd.DataFrame) -> pa.Table:
     return pa.Table.from_pandas(frame.astype(dict.fromkeys(is_text, "string")))
 
 
+def _coded(column: pa.Array) -> pa.DictionaryArray:
+    return pc.cast(column, pa.large_string()).fill_null("").dictionary_encode()
+
+
 def texts(column: pa.Array) -> tuple[list[str], np.ndarray]:
     """The distinct cells as tidy text, and each row's place among them. 1.0 is 1."""
-    coded = pc.cast(column, pa.large_string()).fill_null("").dictionary_encode()
+    coded = _coded(column)
     found = (composed(" ".join(cell.split())) for cell in coded.dictionary.to_pylist())
     return list(found), coded.indices.to_numpy()
 
@@ -181,10 +188,10 @@ def quantities(name: str, column: pa.Array, may_be_empty: bool = False) -> np.nd
     return cells.numbers(name, plain, may_be_empty).astype(np.float64)
 
 
-def strangers(column: Column, raw: pa.Array) -> Counter[str]:
-    """The rows of each category that a model does not know."""
-    names, codes = texts(with_nulls(raw))
-    found = zip(names, _codes(column, names), np.bincount(codes).tolist(), strict=False)
+def _strangers(column: Column, raw: pa.DictionaryArray) -> Counter[str]:
+    names, places = texts(with_nulls(raw.dictionary))
+    counts = np.bincount(places, np.bincount(raw.indices.to_numpy())).astype(int).tolist()
+    found = zip(names, _codes(column, names), counts, strict=True)
     return Counter({name: count for name, code, count in found if name and np.isnan(code)})
 
 
@@ -212,9 +219,15 @@ def described(name: str, column: pa.Array, names: ColumnNames) -> Column:
 
 
 def as_matrix(
-    table: pa.Table, columns: Sequence[Column], order: np.ndarray | None = None
+    table: pa.Table,
+    columns: Sequence[Column],
+    order: np.ndarray | None = None,
+    strangers: dict[str, Counter[str]] | None = None,
 ) -> np.ndarray:
-    """float32 [row, value]. Column by column, so that a large table is never held twice."""
+    """float32 [row, value]. A few columns at a time, so that a large table is never held twice.
+
+    `strangers` is given, by column, the rows of each category that is not in its list.
+    """
     if (width := sum(column.width for column in columns)) > MAX_COLUMNS:
         raise UserError(f"It has {width:,} features, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
     found = places_of(table.column_names, columns)
@@ -223,10 +236,18 @@ def as_matrix(
     mark = cells.usual_decimal_mark(
         x for x in (cells.plain_column(top[at]) for at in numeric) if not cells.is_list(x)
     )
-    matrix, start = np.empty((table.num_rows, width), np.float32), 0
-    for column, at in zip(columns, found, strict=True) if len(matrix) else ():
-        values = _values(column, cells.plain_column(table[at]), mark)
-        values = values if values.ndim == 2 else values[:, None]
+    matrix = np.empty((table.num_rows, width), np.float32)
+    starts = np.cumsum([0, *(column.width for column in columns)])
+
+    def values_of(column: Column, at: int) -> np.ndarray:
+        raw = cells.plain_column(table[at])
+        if column.categories is not None:
+            coded = _coded(raw)
+            if strangers is not None and column.categories:
+                strangers[column.name] = _strangers(column, coded)
+            names, places = texts(coded.dictionary)
+            return _codes(column, names)[places].astype(np.float32)[coded.indices.to_numpy(), None]
+        values = _values(column, raw, mark).reshape(len(raw), -1)
         if values.shape[1] != column.width:
             raise UserError(
                 f"Its '{column.name}' has {values.shape[1]} value(s) a row, not {column.width}."
@@ -235,8 +256,19 @@ def as_matrix(
             raise UserError(
                 f"Its '{column.name}' holds an infinite or huge number. Empty that cell."
             )
-        matrix[:, start : start + column.width] = values if order is None else values[order]
-        start += column.width
+        return values
+
+    def fill(first: int) -> None:
+        """In tiles, since to write one whole column would fetch every row from memory."""
+        own = slice(first, last := min(first + _COLUMNS_AT_ONCE, len(columns)))
+        parts = [x if order is None else x[order] for x in map(values_of, columns[own], found[own])]
+        for start in range(0, len(matrix), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            tile = matrix[rows, starts[first] : starts[last]]
+            np.concatenate([x[rows] for x in parts], 1, tile)
+
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_FILLING)) as pool:
+        list(pool.map(fill, range(0, len(columns) if len(matrix) else 0, _COLUMNS_AT_ONCE)))
     return matrix
 
 
@@ -271,9 +303,6 @@ def _codes(column: Column, names: Sequence[str]) -> np.ndarray:
 
 
 def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
-    if column.categories is not None:
-        names, codes = texts(raw)
-        return _codes(column, names)[codes]
     if column.text:
         names, codes = texts(with_nulls(raw))
         hashes = pd.util.hash_array(distinct := np.array(names, dtype=object))

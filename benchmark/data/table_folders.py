@@ -12,7 +12,7 @@ import pyarrow as pa
 from benchmark.common import cells
 from benchmark.common.arrays import siblings_of
 from benchmark.common.errors import UserError
-from benchmark.common.tables import FileTable, Lacking
+from benchmark.common.tables import FileTable, Lacking, Wanted
 from benchmark.data import times
 from benchmark.data.folders import IMAGE_SUFFIXES, NOTES, is_hidden
 from benchmark.data.names import ColumnNames, column_key
@@ -41,10 +41,12 @@ def table_files(path: Path) -> list[Path]:
     return files
 
 
-def read_tables(path: Path, names: ColumnNames, lacking: Lacking, gaps: bool = False) -> FileTable:
+def read_tables(
+    path: Path, names: ColumnNames, lacking: Lacking, gaps: bool = False, numeric: Wanted = None
+) -> FileTable:
     """Of a file, or a folder's files in the order of their names."""
     if path.is_file():
-        return read_cells(path, lacking, names.encoding, gaps)
+        return read_cells(path, lacking, names.encoding, gaps, numeric)
     if not (files := table_files(path)):
         raise UserError("It is no table, and no folder of tables. Give CSV or Parquet files.")
     for other in (x for x in sorted(path.rglob("[!.~]*")) if _MAY_BE_TABLE.fullmatch(x.name)):

@@ -42,9 +42,10 @@ def parsed(file: FileTable, title: str, names: ColumnNames) -> Parsed:
     parts = {names.part_of(name): table[at] for at, name in enumerate(table.column_names)}
     if "time" in parts:
         domains, sites = periods(names.time, cells.plain_column(parts["time"]), names.date_format)
+    elif "domain" in parts:
+        domains, sites = _numbered(names.domain, parts["domain"])
     else:
-        whole = pa.chunked_array([pa.repeat(ONE_SITE, len(table))])
-        domains, sites = _numbered(names.domain, parts.get("domain", whole))
+        domains, sites = [ONE_SITE], np.zeros(len(table), np.int64)
     warnings, ids = file.warnings, {"domain": sites}
     if names.task == REGRESSION:
         ids["quantity"] = quantities(names.label, cells.plain_column(parts["label"]))
