@@ -1,5 +1,6 @@
 """What this machine offers: cores, memory, disk and a place for caches."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -64,6 +65,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, -1)
         libc.mallopt(arena_max, 1)
+
+
+def collect_less_often() -> None:
+    """Python would search all that libraries define for cycles, as they load and again at exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def release_freed_memory() -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,14 +27,17 @@ def load(
     """
     # Late, so that --help needs no torch.
     from benchmark.data.ranges import check_range
-    from benchmark.devices import find_device
     from benchmark.export import folder, model
 
     check_range(pixel_range)
     try:
         stored = folder.read_folder(Path(path))
-        found = model.Model(*stored, find_device(device), import_algorithm, pixel_range)
-        found.module  # noqa: B018  Built now, so that a fault shows now.
+        found = model.Model(*stored, "cpu", import_algorithm, pixel_range)
+        if not (found.is_blend and device in ("auto", "cpu")):
+            from benchmark.devices import find_device
+
+            found = replace(found, device=find_device(device))
+        found.blend if found.is_blend else found.module  # noqa: B018  So that a fault shows now.
     except (KeyError, TypeError) as error:
         raise folder.damaged(Path(path, folder.DESCRIPTION)) from error
     return found

@@ -1,32 +1,43 @@
-"""A fitted model: one candidate or several with weights, perhaps adapted to a site."""
+"""A fitted model: one candidate or several with weights, perhaps adapted to a site.
+
+torch is imported late, since a blend of estimators needs none.
+"""
+
+from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from algorithms import AlgorithmError
+from benchmark.backbones.runtime import runner
 from benchmark.common.errors import UserError
 from benchmark.common.labels import is_number
+from benchmark.common.machine import usable_cores
 from benchmark.config import RunConfig
-from benchmark.devices import device_name, has_bf16, without_tf32
+from benchmark.estimators.graphs import KIND
+from benchmark.export.blend import Blend, Part
 from benchmark.export.folder import ADAPTED, FROZEN, READER, TRAINED, Weights, write_folder
-from benchmark.export.network import Member, Network, linear_layer
 from benchmark.inputs import samples_of
-from benchmark.inputs.encoding import Encoding, RowEncoder, some_of, within_site
+from benchmark.inputs.encoding import Encoding, some_of, within_site
 from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import OnUnreadable, Samples
-from benchmark.training import LEARNERS
-from benchmark.training.weights import load_weights
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from benchmark.export.network import Member, Network
 
 Head = tuple[np.ndarray, np.ndarray]
 _CLUSTERS = "clusters/"
+_VALUES_AT_ONCE = 2**21
+_MANY_ROWS = 50_000  # Fewer don't repay loading the kernel for trees.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +72,13 @@ class Model:
     @property
     def members(self) -> list[dict[str, Any]]:
         return self.description.get("members", [self.description])
+
+    @property
+    def is_blend(self) -> bool:
+        """Of estimators alone, on a table. It runs on the CPU."""
+        return isinstance(self.samples, Rows) and all(
+            x.get("learner") == KIND for x in self.members
+        )
 
     @cached_property
     def samples(self) -> Samples:
@@ -100,6 +118,12 @@ class Model:
         on_features: Callable[[np.ndarray, np.ndarray], None] | None = None,
     ) -> np.ndarray:
         """`on_features` is told each batch's places, and the first member's features."""
+        if self.is_blend and isinstance(site, Rows) and not on_features:
+            return self._blended(site)
+        import torch
+
+        from benchmark.devices import without_tf32
+
         result = np.full((len(site), len(self.classes)), np.nan)
         with torch.no_grad(), without_tf32():
             for rows, batch in self._batches(site, shuffle, on_unreadable):
@@ -110,8 +134,30 @@ class Model:
                     on_features(rows, first.fitted.features_and_logits(x)[0].cpu().numpy())
         return result
 
+    def _blended(self, site: Rows) -> np.ndarray:
+        """Each core takes its own batches."""
+        if not len(site):
+            return np.empty((0, len(self.classes)))
+        width = site.vectors(slice(1)).shape[1]  # Texts are embedded now, once and with every core.
+        blend = self.blend.in_bulk if len(site) >= _MANY_ROWS else self.blend
+        result = np.empty((len(site), len(self.classes)))
+
+        def answer(start: int) -> None:
+            values = site.vectors(rows := slice(start, start + size))
+            # Nothing is known of a blank row, so it gets no answer.
+            result[rows] = np.where(np.isnan(values).all(1, keepdims=True), np.nan, blend(values))
+
+        size = max(_VALUES_AT_ONCE // max(width, blend.width, len(self.classes)), 1)
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            list(pool.map(answer, range(0, len(site), size)))
+        return result
+
     def views(self, site: Samples) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
         """The places of the readable inputs, and each member's features and own logits there."""
+        import torch
+
+        from benchmark.devices import without_tf32
+
         places: list[int] = []
         parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self.members]
         with torch.no_grad(), without_tf32():
@@ -129,12 +175,14 @@ class Model:
     def _batches(
         self, samples: Samples, shuffle: bool, on_unreadable: OnUnreadable | None
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        import torch
+
         count = len(samples)
         order = np.random.RandomState(0).permutation(count) if shuffle else np.arange(count)
         for rows, batch in samples.batches(order, on_unreadable):
             yield rows, torch.from_numpy(batch).to(self.device)
 
-    def within(self, site: Samples | None) -> "Model":
+    def within(self, site: Samples | None) -> Model:
         """With the site's own means and deviations, for members that have view=site."""
         model = replace(self, description=copy.deepcopy(self.description))
         for member in (x for x in model.members if x["config"]["protocol"].get("view") == "site"):
@@ -145,13 +193,13 @@ class Model:
             own["encoding"] = within_site(own["encoding"], values)
         return model
 
-    def with_clusters(self, encoding: Encoding, head: Head) -> "Model":
+    def with_clusters(self, encoding: Encoding, head: Head) -> Model:
         """The head reads a table's rows in this encoding."""
         arrays = {f"{_CLUSTERS}weight": head[0], f"{_CLUSTERS}bias": head[1]}
         description = {**self.description, "clusters": encoding}
         return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
 
-    def adapted(self, heads: Sequence[Head | None], about: Mapping[str, Any]) -> "Model":
+    def adapted(self, heads: Sequence[Head | None], about: Mapping[str, Any]) -> Model:
         """With a (weight, bias) for each member that has features. `about` has `own_share`."""
         arrays = {
             member["prefix"] + name: array
@@ -161,7 +209,7 @@ class Model:
         description = {**self.description, "adapted": about}
         return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
 
-    def in_fp32(self) -> "Model":
+    def in_fp32(self) -> Model:
         model = replace(self, description=copy.deepcopy(self.description))
         for protocol in (member["config"]["protocol"] for member in model.members):
             protocol["precision"] = "fp32"
@@ -172,8 +220,31 @@ class Model:
         write_folder(path, self.description, self.weights, extras or {})
 
     @cached_property
+    def blend(self) -> Blend:
+        parts, encodings = [], {}
+        for member, share in zip(self.members, self._shares, strict=True):
+            trained, encoder = self._trained(member), member.get("encoder", "")
+            encodings[encoder] = member["preprocessing"]["encoding"]
+            graph, unit = trained["graph"].tobytes(), member.get("unit", ())
+            parts.append(Part(graph, runner(graph), trained["classes"], encoder, share, unit))
+        encoding = self.description.get("clusters")
+        clusters = (encoding, *self._head(_CLUSTERS)) if encoding else None
+        sharpness = self.description.get("sharpness", 1)
+        return Blend(encodings, parts, len(self.classes), clusters, sharpness)
+
+    @property
+    def _shares(self) -> list[float]:
+        return [each.get("share", 1 / len(self.members)) for each in self.members]
+
+    @cached_property
     def module(self) -> Network:
         """A plain `nn.Module`, from a batch of what `samples.batches` gives to probabilities."""
+        import torch
+        from torch import nn
+
+        from benchmark.export.network import Network, linear_layer
+        from benchmark.inputs.row_encoder import RowEncoder
+
         trained_on = (each["provenance"]["environment"] for each in self.members)
         model = self if all(_suits_bf16(x, self.device) for x in trained_on) else self.in_fp32()
         encoders: dict[str, nn.Module] = {}
@@ -183,34 +254,39 @@ class Model:
                 members = [self._member(each, encoders) for each in model.members]
         except AlgorithmError as error:
             raise UserError(str(error)) from None
-        shares = [each.get("share", 1 / len(members)) for each in self.members]
         clusters = None
         if encoding := self.description.get("clusters"):
             clusters = nn.Sequential(RowEncoder(encoding), linear_layer(*self._head(_CLUSTERS)))
         sharpness = self.description.get("sharpness", 1)
-        network = Network(list(encoders.values()), members, shares, clusters, sharpness)
+        network = Network(list(encoders.values()), members, self._shares, clusters, sharpness)
         return network.to(self.device).eval()
 
     def _member(self, description: dict[str, Any], encoders: dict[str, nn.Module]) -> Member:
         """Adds its encoder to `encoders`, unless an earlier member has."""
-        if len(self.classes) != description["task"]["n_classes"]:
-            raise KeyError("classes")
+        from benchmark.export.network import Member
+        from benchmark.training import LEARNERS
+        from benchmark.training.weights import load_weights
+
+        trained = self._trained(description)
         samples, prefix = _samples_of(description), description.get("prefix", "")
         if (shared := description.get("encoder", "")) not in encoders:
             frozen = self._tensors(FROZEN, shared)
             encoder = encoders[shared] = samples.encoder(description, frozen)
             load_weights(getattr(encoder, "network", encoder), frozen)
         restore = LEARNERS[description.get("learner", "network")].restore
-        trained = self._tensors(TRAINED, prefix)
         fitted = restore(description, samples, trained, self.device, self.may_import)
         member = Member(fitted, list(encoders).index(shared), description.get("unit", ()))
         if f"{prefix}weight" in self.weights.get(ADAPTED, {}):
             member.adapt(*self._head(prefix), self.description["adapted"]["own_share"])
         return member
 
-    def _head(self, prefix: str) -> tuple[Tensor, Tensor]:
-        arrays = self.weights[ADAPTED]
-        return torch.tensor(arrays[f"{prefix}weight"]), torch.tensor(arrays[f"{prefix}bias"])
+    def _trained(self, member: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        if len(self.classes) != member["task"]["n_classes"]:
+            raise KeyError("classes")
+        return self._tensors(TRAINED, member.get("prefix", ""))
+
+    def _head(self, prefix: str) -> Head:
+        return self.weights[ADAPTED][f"{prefix}weight"], self.weights[ADAPTED][f"{prefix}bias"]
 
     def _tensors(self, file: str, prefix: str) -> dict[str, np.ndarray]:
         arrays = self.weights.get(file, {}).items()
@@ -224,5 +300,7 @@ def _samples_of(member: Mapping[str, Any]) -> Samples:
 
 def _suits_bf16(trained: dict[str, Any], device: str) -> bool:
     """Another kind of device rounds differently anyway, and emulated bf16 is slow."""
+    from benchmark.devices import device_name, has_bf16
+
     is_alike = trained["device"].partition(":")[0] == device.partition(":")[0]
     return is_alike and (has_bf16(device) or trained["hardware"] == device_name(device))

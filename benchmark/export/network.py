@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from benchmark.common.labels import LEAST_PROBABILITY
 
 
-def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
+def linear_layer(weight: np.ndarray, bias: np.ndarray) -> nn.Linear:
     layer = nn.Linear(weight.shape[1], len(weight), device="meta")
-    layer.load_state_dict({"weight": weight, "bias": bias}, assign=True)
+    layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)}, assign=True)
     return layer
 
 
@@ -26,7 +27,7 @@ class Member(nn.Module):
         self.fitted, self.encoder, self.unit = fitted, encoder, unit
         self.adapted, self.own_share = None, 1.0
 
-    def adapt(self, weight: Tensor, bias: Tensor, own_share: float) -> None:
+    def adapt(self, weight: np.ndarray, bias: np.ndarray, own_share: float) -> None:
         """The head reads features of unit length, and adds to a share of the member's logits."""
         self.adapted, self.own_share = linear_layer(weight, bias), own_share
 

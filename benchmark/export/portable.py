@@ -11,13 +11,14 @@ import torch
 from benchmark.backbones.runtime import converted, runner
 from benchmark.common.errors import UserError, reason_of
 from benchmark.common.labels import is_number
+from benchmark.estimators.graphs import OPSETS
 from benchmark.export.folder import of_input
 from benchmark.export.model import Model
 from benchmark.export.raw_columns import raw_columns, take_columns
 from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.texts import Texts
-from benchmark.training.graphs import OPSETS, STAND_IN, Graph
+from benchmark.training.graphs import STAND_IN, Graph
 
 ONNX = "model.onnx"
 _EXAMPLES, _TOLERANCE = 5, 1e-3

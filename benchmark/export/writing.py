@@ -8,21 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.backbones.catalogue import architecture_of, shared_name
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
+from benchmark.common.machine import processor_name
 from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
-from benchmark.devices import device_name
+from benchmark.estimators.graphs import KIND, Arrays
 from benchmark.export.folder import FROZEN, READER, TRAINED, Weights, of_input
 from benchmark.export.model import Model
 from benchmark.inputs import samples_of
 from benchmark.inputs.encoding import Encoding
 from benchmark.inputs.samples import Samples
 from benchmark.store.runs import RunFolder
-from benchmark.training import standalone
-from benchmark.training.estimator import EstimatorLearner
-from benchmark.training.weights import Arrays
 
 
 def model_of(
@@ -31,6 +28,9 @@ def model_of(
     weights_file: Path | None = None,
 ) -> Model:
     """Of candidates with their shares. `weights_file` is a probe's, if it was given one."""
+    from benchmark.backbones.catalogue import architecture_of  # Late, as a blend needs no torch.
+    from benchmark.training import standalone
+
     members: list[dict[str, Any]] = []
     trained: dict[str, np.ndarray] = {}
     frozen: dict[str, np.ndarray] = {}
@@ -94,8 +94,8 @@ def blend_of(
                 algorithm=fit.name, hparams={}, protocol=samples.protocol, weights_key="random"
             ).to_dict(),
             "task": {"n_classes": len(dataset.classes)},
-            "learner": EstimatorLearner.kind,
-            "provenance": {"environment": {"device": "cpu", "hardware": device_name("cpu")}},
+            "learner": KIND,
+            "provenance": {"environment": {"device": "cpu", "hardware": processor_name()}},
             "preprocessing": {**samples.preprocessing, "encoding": fit.encoding},
             "encoder": f"{fit.view}/",
             "prefix": f"{index}/",
@@ -117,7 +117,9 @@ def blend_of(
 
 def _without_paths(description: dict[str, Any], weights: Weights) -> Model:
     text, members = json.dumps(description), description.get("members", [description])
-    for name in {member["config"]["protocol"]["backbone"] for member in members}:
+    for name in {member["config"]["protocol"]["backbone"] for member in members} - {"mlp"}:
+        from benchmark.backbones.catalogue import shared_name
+
         text = text.replace(json.dumps(name)[1:-1], json.dumps(shared_name(name))[1:-1])
     return Model(json.loads(text), {file: arrays for file, arrays in weights.items() if arrays})
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from benchmark.data.features import common_categories
 from benchmark.data.rows import Column
@@ -14,7 +12,7 @@ Encoding = Mapping[str, Sequence[Any]]
 WORDS, EMBEDDING = "words", "embedding"  # the forms in which free text is read
 MOST_CATEGORIES = 100  # of one column; rarer ones count as unknown
 _ROWS_TO_FIT = 100_000
-_MOST_DEVIATIONS = 10
+MOST_DEVIATIONS = 10
 _SKEWED = 1.5
 _LENGTH_OF_A_TEXT = 3  # At 1, a linear model's usual penalty would be too strong.
 
@@ -93,41 +91,24 @@ def _idf(block: np.ndarray) -> list[float]:
     return (_LENGTH_OF_A_TEXT * idf / (length or 1)).tolist()
 
 
-class RowEncoder(nn.Module):
+def encoded_width(encoding: Encoding) -> int:
+    return len(encoding["numbers"]) + len(encoding["places"])
+
+
+def encoded(encoding: Encoding, values: np.ndarray) -> np.ndarray:
     """Numbers are filled in with the median and standardised. A category is one-hot, and an empty
     or unknown one all zeros.
     """
-
-    numbers: Tensor
-    fill: Tensor
-    mean: Tensor
-    gain: Tensor
-    bend: Tensor
-    places: Tensor
-    codes: Tensor
-
-    def __init__(self, encoding: Encoding) -> None:
-        super().__init__()
-        self.bends = any(encoding.get("bend", ()))
-        for name, values in encoding.items():
-            kind = torch.int64 if name in ("numbers", "places") else torch.float32
-            self.register_buffer(name, torch.tensor(values, dtype=kind), persistent=False)
-
-    @property
-    def width(self) -> int:
-        return len(self.numbers) + len(self.places)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        parts = []
-        if len(self.numbers):
-            numbers = rows.index_select(1, self.numbers)
-            if self.bends:
-                numbers = torch.where(self.bend > 0, (numbers * self.bend).asinh(), numbers)
-            numbers = (torch.where(numbers.isnan(), self.fill, numbers) - self.mean) * self.gain
-            parts.append(numbers.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS))
-        if len(self.places) or not parts:
-            parts.append((rows.index_select(1, self.places) == self.codes).float())
-        return torch.cat(parts, 1)
-
-    def encoded(self, values: np.ndarray) -> np.ndarray:
-        return self(torch.tensor(values)).numpy()
+    fill, mean, gain, bend, codes = (
+        np.array(encoding.get(key, ()), np.float32)
+        for key in ("fill", "mean", "gain", "bend", "codes")
+    )
+    numbers, places = (values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places"))
+    with np.errstate(over="ignore"):  # What overflows is clipped.
+        if len(bent := np.flatnonzero(bend)):
+            numbers[:, bent] = np.arcsinh(numbers[:, bent] * bend[bent])
+        np.copyto(numbers, fill, where=np.isnan(numbers))
+        numbers -= mean
+        numbers *= gain
+    numbers.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS, numbers)
+    return np.concatenate([numbers, places == codes], 1, dtype=np.float32)

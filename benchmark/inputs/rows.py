@@ -1,5 +1,7 @@
 """A table's rows, or embeddings from a file, for an MLP."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections import Counter
@@ -7,15 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
-from torch import Tensor, nn
 
-from benchmark.backbones import Backbone, build_backbone
+from benchmark import backbones
 from benchmark.common.cells import index_of, is_id_name, plain_column
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
@@ -26,21 +26,23 @@ from benchmark.data.rows import (
     as_matrix,
     as_text,
     from_frame,
-    places_of,
     row_hashes,
-    strangers,
     typed,
 )
 from benchmark.data.table_folders import read_tables, table_files
 from benchmark.inputs.encoding import (
     MOST_CATEGORIES,
     Encoding,
-    RowEncoder,
+    encoded,
+    encoded_width,
     fitted_encoding,
     some_of,
     within_site,
 )
 from benchmark.inputs.samples import Batch, Demands, OnUnreadable, Samples, Stored
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 _TOTALS = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 
@@ -58,6 +60,15 @@ class Rows(Samples):
     @cached_property
     def columns(self) -> list[Column]:
         return [Column(**each) for each in self.preprocessing["columns"]]
+
+    @cached_property
+    def _numeric(self) -> set[str]:
+        """A name is left out that is also another column's, which may hold codes such as 007."""
+        others = {column_key(x.name) for x in self.columns if not x.is_numeric}
+        return {column_key(x.name) for x in self.columns} - others
+
+    def _is_numeric(self, name: str) -> bool:
+        return column_key(name) in self._numeric
 
     def of(self, dataset: Dataset) -> Self:
         if dataset.values is None:
@@ -77,7 +88,7 @@ class Rows(Samples):
             return sorted(wanted - {*map(column_key, header)})
 
         try:
-            table = read_tables(path, names, lacking, gaps=True).cells
+            table = read_tables(path, names, lacking, gaps=True, numeric=self._is_numeric).cells
             site = self.of_table(table, names)
             coded = (column_key(x.name) for x in self.columns if x.categories)
             if (
@@ -86,18 +97,15 @@ class Rows(Samples):
                 and column_key(table.column_names[0]) not in coded
             ):
                 raise UserError(f"Its last row, '{table[0][-1]}', is no sample. Remove that line.")
-            if np.isnan(site.items).all():
+            if np.isnan(site.items[:1]).all() and np.isnan(site.items).all():
                 raise UserError("It has no rows with a value that the model knows. Add some.")
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         return replace(site, name=path.name, id_columns=_id_columns(table, wanted, names))
 
     def of_table(self, table: pa.Table, names: ColumnNames) -> Self:
-        numeric = {column_key(column.name) for column in self.columns if column.is_numeric}
-        values = as_matrix(typed(table, lambda name: column_key(name) in numeric), self.columns)
-        coded = [column for column in self.columns if column.categories]
-        places = zip(coded, places_of(table.column_names, coded), strict=True)
-        unknown = {x.name: strangers(x, plain_column(table[at])) for x, at in places}
+        unknown: dict[str, Counter[str]] = {}
+        values = as_matrix(typed(table, self._is_numeric), self.columns, strangers=unknown)
         labels = (
             table[at] for at, x in enumerate(table.column_names) if names.part_of(x) == "label"
         )
@@ -183,20 +191,26 @@ class Rows(Samples):
         return own._hold(own.vectors(), device)
 
     def fit(self, training_rows: np.ndarray) -> None:
+        import torch
+
+        from benchmark.inputs.row_encoder import RowEncoder
+
         encoding = self.encoding(self._dataset, training_rows, self.text_forms[0])
-        self._encode = encoder = RowEncoder(encoding).to(self.device)
-        self.shape = (encoder.width,)
+        self._encode = RowEncoder(encoding).to(self.device)
+        self.shape = (encoded_width(encoding),)
         self.recorded = {**self.preprocessing, "encoding": encoding}
         if self.protocol.view == "site":
-            encoded = np.empty((len(self), encoder.width), np.float32)
+            store = np.empty((len(self), *self.shape), np.float32)
             for rows in map(self._dataset.rows_of, range(len(self._dataset.domains))):
                 known = own if len(own := np.intersect1d(rows, training_rows)) else rows
                 at_site = within_site(encoding, self.vectors(some_of(known)))
-                encoded[rows] = RowEncoder(at_site).encoded(self.vectors(rows))
-            self.store, self._encode = torch.from_numpy(encoded), lambda batch: batch
+                store[rows] = encoded(at_site, self.vectors(rows))
+            self.store, self._encode = torch.from_numpy(store), lambda batch: batch
 
-    def backbone(self, input_shape: Sequence[int]) -> Backbone:
-        return build_backbone("mlp", self.protocol.weights, input_shape, self.protocol.hidden)
+    def backbone(self, input_shape: Sequence[int]) -> backbones.Backbone:
+        return backbones.build_backbone(
+            "mlp", self.protocol.weights, input_shape, self.protocol.hidden
+        )
 
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
@@ -204,6 +218,8 @@ class Rows(Samples):
         return {"columns": config["columns"], "encoding": config["encoding"]}, {}
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
+        from benchmark.inputs.row_encoder import RowEncoder
+
         return RowEncoder(description["preprocessing"]["encoding"])
 
 

@@ -1,21 +1,28 @@
-"""What training, planning, exporting and predicting ask of a kind of input."""
+"""What training, planning, exporting and predicting ask of a kind of input.
+
+torch is imported late here and for tables, since a blend of estimators needs none.
+"""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from benchmark.backbones import Backbone, build_backbone
+from benchmark import backbones
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset, group_codes
 from benchmark.data.names import ColumnNames, column_key
-from benchmark.devices import send
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from benchmark.backbones import Backbone
 
 # A cache that takes more of a GPU's memory than this stays on the host.
 _RESIDENT_SHARE = 1 / 8
@@ -61,7 +68,7 @@ class Samples(ABC):
         by_key = {column_key(key): values for key, values in self.cells.items()}
         return by_key.get(column_key(name), [""] * len(self))
 
-    def for_model(self, empty: "Samples") -> Self:
+    def for_model(self, empty: Samples) -> Self:
         """The same inputs, to be prepared as a model's own `samples` say."""
         own = copy(self)  # With what it has worked out, such as embeddings.
         own.protocol, own.preprocessing = empty.protocol, empty.preprocessing
@@ -137,6 +144,8 @@ class Samples(ABC):
         replace(self).load(dataset, cache_dir, "cpu")
 
     def _hold(self, values: np.ndarray, device: str, weights_id: str = "") -> Self:
+        import torch
+
         self.store, self.device, self.weights_id = torch.from_numpy(values), device, weights_id
         self.shape = (values.shape[-1], *values.shape[1:-1])  # as a network takes one
         self.recorded: dict[str, Any] = {}  # for the run's config, and from there for `export`
@@ -151,11 +160,13 @@ class Samples(ABC):
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
         """The network to train, with its first weights."""
-        return build_backbone("mlp", "random", input_shape, self.protocol.hidden)
+        return backbones.build_backbone("mlp", "random", input_shape, self.protocol.hidden)
 
     def normalise_for(self, backbone: Backbone) -> None: ...  # noqa: B027
 
     def _gather(self, rows: np.ndarray) -> Tensor:
+        from benchmark.devices import send
+
         if self.store.is_cpu:
             return send(self.store.numpy().take(rows, axis=0), self.device)
         return self.store[send(rows, self.device)]

@@ -1,20 +1,19 @@
 """A table with free text, which a frozen encoder embeds, or whose words are counted."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from torch import Tensor
 
-from benchmark.backbones.catalogue import folder_key
-from benchmark.backbones.text import TextEncoder
 from benchmark.common.console import warn
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
@@ -26,6 +25,11 @@ from benchmark.data.rows import Column, prose
 from benchmark.inputs.encoding import EMBEDDING, WORDS
 from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import Stored
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from benchmark.backbones.text import TextEncoder
 
 TFIDF = "tfidf"
 ENGLISH = "intfloat/e5-small-v2"
@@ -82,6 +86,8 @@ class Texts(Rows):
 
     @property
     def _encoder(self) -> TextEncoder:
+        from benchmark.backbones.text import TextEncoder
+
         if not self._built:
             about = self.preprocessing.get(EMBEDDING, {})
             self._built[""] = (
@@ -107,6 +113,8 @@ class Texts(Rows):
             forms[WORDS] = {name: _vocabulary(x, dataset) for name, x in dataset.texts.items()}
         own = replace(own, preprocessing={**own.preprocessing, **forms})
         if has_encoder:
+            from benchmark.backbones.catalogue import folder_key
+
             recipe = [dataset.fingerprint, forms[EMBEDDING], folder_key(self.protocol.backbone)]
             path = cache_dir and cache_dir / "embeddings" / f"{digest(recipe)}.npy"
             own._embeddings = (
@@ -153,7 +161,7 @@ class Texts(Rows):
         ]
 
     def vectors(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        rows = np.arange(len(self))[rows]
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         parts = [
             self.items[rows],
             *([self._embeddings[rows]] if EMBEDDING in self.text_forms else []),
@@ -161,7 +169,7 @@ class Texts(Rows):
         for name, words in self.preprocessing.get(WORDS, {}).items():
             places = {word: place for place, word in enumerate(words)}
             counts = np.zeros((len(rows), len(words)), np.float32)
-            for own, row in zip(counts, rows, strict=True):
+            for own, row in zip(counts, rows.tolist(), strict=True):
                 np.add.at(own, [places[x] for x in _words(self.texts[name][row]) if x in places], 1)
             np.log1p(counts, out=counts)
             parts.append(counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1e-6))

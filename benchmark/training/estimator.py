@@ -15,9 +15,10 @@ from algorithms.registry import find_object
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
+from benchmark.estimators.graphs import KIND, as_graph, built, check_saveable
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
-from benchmark.training.graphs import Graph, as_graph, built, check_saveable
+from benchmark.training.graphs import Graph
 from benchmark.training.learner import Learner
 from benchmark.training.weights import Arrays
 
@@ -25,7 +26,7 @@ from benchmark.training.weights import Arrays
 class EstimatorLearner(Learner):
     """It is fitted in one step, to the sources' training rows together."""
 
-    kind = "estimator"
+    kind = KIND
 
     def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples) -> None:
         super().__init__(config, dataset, samples)

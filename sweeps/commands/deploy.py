@@ -3,6 +3,7 @@
 import argparse
 import math
 import time
+from decimal import Decimal
 
 from benchmark.common.console import say, write_stdout
 from benchmark.common.errors import UserError
@@ -40,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
             raise UserError(
                 f"--time-limit is a number of seconds above 0, not {options.time_limit:g}."
             )
-        settings.append(f"budget={options.time_limit:.1f}s")
+        settings.append(f"budget={Decimal(str(options.time_limit)):f}s")
     given = (options.dataset, options.output, options.site, options.metric, options.onnx)
     if card := deploy(Request(*given, settings, options.force), start):
         write_stdout(card)

@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from benchmark.common.files import user_path
+from benchmark.common.machine import collect_less_often
 
 if TYPE_CHECKING:
     from benchmark.inputs.samples import Samples
@@ -97,5 +98,7 @@ def model_and_site(options: argparse.Namespace) -> tuple["Deployed", "Samples"]:
 
     how = {name: vars(options)[name] for name in ("import_algorithm", "pixel_range")}
     model = load(options.model, options.device, **how)
+    if model.is_blend:
+        collect_less_often()
     names = ColumnNames(path=options.path_column, encoding=options.encoding)
     return model, model.read(options.site, names)

@@ -1,18 +1,18 @@
 """A table's model: the members that the trials favour, fitted to all sites and perhaps adapted."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from benchmark.common.console import progress_bar
 from benchmark.common.errors import some
 from benchmark.common.labels import binned
 from benchmark.data.dataset import Dataset
+from benchmark.estimators.graphs import as_graph
 from benchmark.export.writing import Fit, blend_of
-from benchmark.inputs.encoding import Encoding, RowEncoder
+from benchmark.inputs.encoding import Encoding, encoded
 from benchmark.inputs.rows import Rows
-from benchmark.training.graphs import as_graph
 from selection.assurance.kinds import kind_of
 from selection.blending import (
     is_less_sure,
@@ -21,20 +21,24 @@ from selection.blending import (
 from selection.unlabelled import cluster_head, clustered
 from sweeps.deploying.assuring import Made
 from sweeps.deploying.folds import evenly
-from sweeps.deploying.members import View, fitting, mixed
+from sweeps.deploying.members import Member, View, fitting, mixed
+from sweeps.deploying.outlook import Outlook
 from sweeps.deploying.trials import PLAIN, Recipe, Trials, Way
 
 _FINAL_SHARE = 0.35  # of the time that is left
 
 
 def blended(dataset: Dataset, samples: Rows, site: Rows | None, recipe: Recipe) -> Made:
-    with fitting(recipe.threads) as pool:
-        return _Blend(dataset, samples, site, recipe, pool).made()
+    outlook = Outlook(recipe.threads, recipe.deadline)
+    shown = nullcontext() if recipe.start is None else outlook.shown(recipe.start)
+    with shown, fitting(recipe.threads) as pool:
+        return _Blend(dataset, samples, site, recipe, pool, outlook).made()
 
 
 class _Blend(Trials):
     def made(self) -> Made:
         way, gain = self.best_way()
+        self.outlook.expect(self.last_fits([*self._unfitted(PLAIN), *self._unfitted(way)]))
         self._fit(PLAIN)
         if way != PLAIN and (sign := self._why_unlike(way)):
             self.notes.append(
@@ -42,12 +46,16 @@ class _Blend(Trials):
                 f"answers are {sign} than theirs, as when some classes fill a site."
             )
             way = PLAIN
+        self.outlook.expect({})
         return self._assembled(way, gain)
+
+    def _unfitted(self, way: Way) -> list[Member]:
+        wanted = (x for x, weight in zip(self.members, self.weights(way), strict=True) if weight)
+        return [each for each in wanted if each.estimator is None]
 
     def _fit(self, way: Way) -> None:
         """Its members that are not fitted yet, on as many rows as there is time for."""
-        wanted = (x for x, weight in zip(self.members, self.weights(way), strict=True) if weight)
-        if not (members := [each for each in wanted if each.estimator is None]):
+        if not (members := self._unfitted(way)):
             return
         seconds = [2 * max(each.seconds) for each in members]  # Twice, as trees grow with the rows.
         needed = max(sum(seconds) / self.recipe.threads, *seconds, 1e-9)
@@ -57,21 +65,20 @@ class _Blend(Trials):
             self.notes.append(
                 f"The time limit allowed {len(bench.rows):,} of the {len(self.all_rows):,} rows."
             )
-        with progress_bar(
-            len(members), "Fitting", "member", is_shown=not self.recipe.is_quiet
-        ) as bar:
-            for view in dict.fromkeys(each.view for each in members):
-                own = [x for x in members[::-1] if x.view == view]  # The slowest first.
-                fit = partial(bench.fitted, x=self.encoded(view, bench.rows), places=slice(None))
-                fitted = self.pool.map(fit, [x.name for x in own], [x.make for x in own])
-                for member, estimator in zip(own, fitted, strict=True):
-                    member.estimator = estimator
-                    bar.update()
+
+        def fit(x: np.ndarray, member: Member) -> None:
+            effort = member.effort(len(x), len(self.dataset.classes))
+            with self.outlook.doing((member, None), effort) as report:
+                member.estimator = bench.fitted(member.name, member.make, x, slice(None), report)
+
+        for view in dict.fromkeys(each.view for each in members):
+            own = [x for x in members[::-1] if x.view == view]  # The slowest first.
+            list(self.pool.map(partial(fit, self.encoded(view, bench.rows)), own))
 
     def _outputs(self, way: Way, vectors: np.ndarray) -> np.ndarray:
         used = [(x, y) for x, y in zip(self.members, self.weights(way), strict=True) if y]
         views = dict.fromkeys(member.view for member, _ in used)
-        inputs = {view: self._encoder(view).encoded(vectors) for view in views}
+        inputs = {view: encoded(self._encodings[view], vectors) for view in views}
         outputs = [self.bench.outputs(x.estimator, inputs[x.view]) for x, _ in used]
         return mixed(outputs, np.array([weight for _, weight in used]))
 
@@ -79,9 +86,6 @@ class _Blend(Trials):
     def _encodings(self) -> dict[View, Encoding]:
         """At the new site."""
         return {view: view.at(self.site or self.samples, self.site_rows) for view in self.views}
-
-    def _encoder(self, view: View) -> RowEncoder:
-        return RowEncoder(self._encodings[view])
 
     @cached_property
     def _site_vectors(self) -> np.ndarray:
@@ -99,7 +103,7 @@ class _Blend(Trials):
         self._fit(way)
         outputs = self._outputs(way, self._site_vectors)
         if way.has_clusters and (view := self.site_view):
-            x = self._encoder(view).encoded(self._site_vectors)
+            x = encoded(self._encodings[view], self._site_vectors)
             self.clusters = cluster_head(x, outputs)
             outputs = clustered(x, outputs, *self.clusters)
         return (

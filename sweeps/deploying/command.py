@@ -1,4 +1,9 @@
-"""`shiftbed deploy`, from files and settings to a folder."""
+"""`shiftbed deploy`, from files and settings to a folder.
+
+What loads torch is imported late, since a table's usual blend needs none.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import shlex
@@ -6,30 +11,30 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from algorithms.registry import find_object, is_algorithm
 from algorithms.versions import source_digest
 from benchmark.common.console import say, warn
 from benchmark.common.errors import UserError
 from benchmark.common.files import as_private_as, digest, is_private, user_path
-from benchmark.common.machine import usable_cores
+from benchmark.common.machine import collect_less_often, usable_cores
 from benchmark.config import Protocol
 from benchmark.data.opening import open_dataset
+from benchmark.estimators.graphs import built
 from benchmark.export.folder import changed_files, check_free, read_description
-from benchmark.export.portable import ONNX, as_onnx, check_portable
 from benchmark.inputs.rows import Rows
-from benchmark.store.naming import without_paths
-from benchmark.training.graphs import built
+from benchmark.store.naming import Trial, without_paths
 from selection.metrics import find_metric
 from selection.report.card import as_text
-from sweeps.composing import compose_config, each_study, planned_device
+from sweeps.composing import compose_config, data_request, each_study, planned_device
 from sweeps.deploying.deployed import CARD, PREDICTIONS
 from sweeps.deploying.making import BY_CLASS, Deployment, Order, table_samples
 from sweeps.deploying.trials import Recipe
-from sweeps.grid import expand
-from sweeps.planning import Sweep, data_request, plan_sweep
 from sweeps.roles import sources_of
 from sweeps.schema import SweepConfig
+
+if TYPE_CHECKING:
+    from sweeps.planning import Sweep
 
 # DINOv2 is far ahead on natural images; the convolutional network is for those where it is not.
 BACKBONES = ("facebook/dinov2-small", "timm/resnet50.a1_in1k")
@@ -75,6 +80,8 @@ def deploy(request: Request, start: float) -> str:
     dataset = sweeps[0].dataset if sweeps else open_dataset(data_request(config))
     samples = sweeps[0].samples if sweeps else table_samples(config.part(Protocol), dataset)
     if request.onnx:
+        from benchmark.export.portable import check_portable
+
         check_portable(samples)
     if config.view == "site" and not request.site:
         raise UserError("view=site standardises numbers within a site. Add --site PATH.")
@@ -92,13 +99,15 @@ def deploy(request: Request, start: float) -> str:
         return _earlier_card(request.output, key)
 
     if is_blend:
+        collect_less_often()
         for warning in dataset.warnings:
             warn(warning)
         threads = config.workers or usable_cores()
         how = (config.class_balanced, start + config.budget_seconds, threads, config.seeds[0])
-        recipe = Recipe(metric, _learners(config, order), sources, *how)
+        recipe = Recipe(metric, _learners(config, order), sources, *how, start)
+        is_on_cpu = config.device == "cpu" or (config.device == "auto" and not dataset.texts)
         with as_private_as(user_path(request.dataset)):
-            done = order.blended(recipe, cache_dir, planned_device(config))
+            done = order.blended(recipe, cache_dir, "cpu" if is_on_cpu else planned_device(config))
     elif not (found := _by_sweeps(order, sweeps, request)):
         return ""
     else:
@@ -118,26 +127,40 @@ def _configs(request: Request) -> list[SweepConfig]:
 
 
 def _is_for_a_blend(config: SweepConfig, request: Request) -> bool:
-    tunes = not request.given.isdisjoint({"grid", "hparams"}) and not config.algorithms
-    has_networks = tunes or any(is_algorithm(find_object(name)) for name in config.algorithms)
-    return config.tabular and request.given <= _OF_A_BLEND and not has_networks
+    if not (config.tabular and request.given <= _OF_A_BLEND):
+        return False
+    if not config.algorithms:
+        return request.given.isdisjoint({"grid", "hparams"})
+    from algorithms.registry import find_object, is_algorithm
+
+    return not any(is_algorithm(find_object(name)) for name in config.algorithms)
+
+
+def _named(config: SweepConfig) -> list[tuple[Trial, Any]]:
+    """Each trial of the estimators that the settings name, with what makes its estimator."""
+    if not config.algorithms:
+        return []
+    from algorithms.registry import find_object
+    from sweeps.grid import expand
+
+    return [(trial, find_object(trial.algorithm)) for trial in expand(config)]
 
 
 def _learners(config: SweepConfig, order: Order) -> dict:
     """Those that the settings name, with each cell of their grids."""
     learners = {}
-    for trial in expand(replace(config, seeds=config.seeds[:1])) if config.algorithms else ():
+    for trial, maker in _named(replace(config, seeds=config.seeds[:1])):
         settings = ", ".join(f"{key}={value}" for key, value in trial.hparams.items())
         name = trial.algorithm.rpartition(".")[2] + f" [{settings}]" * bool(settings)
-        learners[name] = partial(
-            built, find_object(trial.algorithm), seed=trial.seed, settings=trial.hparams
-        )
+        learners[name] = partial(built, maker, seed=trial.seed, settings=trial.hparams)
     order.check_learners(learners)
     return learners
 
 
 def _planned(configs: Sequence[SweepConfig], request: Request) -> list[Sweep]:
     """For each backbone: each site left out in turn, and none."""
+    from sweeps.planning import plan_sweep
+
     sweeps = [plan_sweep(config, request.command, is_for_deploying=True) for config in configs]
     if len({sweep.dataset.fingerprint for sweep in sweeps}) > 1:
         raise UserError("A model is made from one data set. Put all the labelled sites in one.")
@@ -167,6 +190,8 @@ def _save(done: Deployment, order: Order, request: Request, key: str) -> str:
     if done.site and done.seen:
         files[PREDICTIONS] = model.as_csv(done.site, done.seen.outputs)
     if request.onnx:
+        from benchmark.export.portable import ONNX, as_onnx
+
         files[ONNX] = as_onnx(model, order.samples.items)
     model.description["deployment"] = {"key": key, "card": text}
     model.save(request.output, files)
@@ -186,8 +211,7 @@ def _key(config: SweepConfig, order: Order, sweeps: Sequence[Sweep], request: Re
     made_of: list = [[sweep.study.name, job.folder.name] for sweep in sweeps for job in sweep.jobs]
     if not sweeps:
         settings = {x: asdict(config)[x] for x in ("sources", "seeds", "class_balanced", "budget")}
-        trials = expand(config) if config.algorithms else []
-        codes = [[asdict(x), source_digest(find_object(x.algorithm))] for x in trials]
+        codes = [[asdict(trial), source_digest(maker)] for trial, maker in _named(config)]
         made_of = [order.dataset.fingerprint, order.samples.protocol.backbone, settings, codes]
         made_of.append(order.samples.preprocessing)
     return digest([made_of, at_site, config.metric, config.members, request.onnx])

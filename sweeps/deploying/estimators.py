@@ -31,8 +31,8 @@ from benchmark.data.names import CLASSIFICATION, NO_COLUMN, REGRESSION, ColumnNa
 from benchmark.data.rows import from_frame
 from benchmark.data.table_parsing import parsed
 from benchmark.data.tabular import dataset_of
+from benchmark.estimators.graphs import built
 from benchmark.export.portable import ONNX, as_onnx
-from benchmark.training.graphs import built
 from selection.metrics import ACCURACY, find_metric
 from sweeps.deploying.deployed import ModelCard
 from sweeps.deploying.making import BY_CLASS, Order, table_samples
@@ -92,7 +92,7 @@ class _ShiftEstimator(BaseEstimator):
         order.check_learners(learners := self._learners(seed))
         threads = usable_cores() if self.n_jobs == -1 else max(self.n_jobs or 1, 1)
         how = (metric.name in BY_CLASS, start + (self.time_limit or math.inf), threads, seed)
-        done = order.blended(Recipe(metric, learners, (), *how, is_quiet=True), cache_dir=None)
+        done = order.blended(Recipe(metric, learners, (), *how), cache_dir=None)
         self.model_, self.card_ = replace(done.model, force=self.force), done.card
         self._learn_labels(y, dataset)
         return self

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
+from benchmark.estimators.graphs import check_saveable
 from benchmark.inputs import samples_of
 from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.texts import Texts, with_encoder
-from benchmark.training.graphs import check_saveable
 from selection.assurance.record import Record
 from selection.metrics import Metric
 from sweeps.deploying.assuring import Made, assured, profiles_of

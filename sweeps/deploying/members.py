@@ -16,14 +16,15 @@ from algorithms.estimators import Problem
 from benchmark.common.errors import UserError, reason_of
 from benchmark.common.labels import is_number, standardised
 from benchmark.data.dataset import Dataset
-from benchmark.inputs.encoding import Encoding, RowEncoder, some_of, within_site
+from benchmark.estimators.graphs import outputs_of
+from benchmark.inputs.encoding import Encoding, encoded, encoded_width, some_of, within_site
 from benchmark.inputs.rows import Rows
-from benchmark.training.graphs import outputs_of
 from selection.blending import trust
 from sweeps.deploying.folds import Fold
 
 Maker = Callable[[Problem], Any]
-_ROWS_AT_ONCE = 20_000
+Report = Callable[[float], None]  # is told the share of a fit that is done
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,11 @@ class View:
         return within_site(self.encoding, samples.vectors(some_of(rows)))
 
     def encoded(self, samples: Rows, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        found = np.empty((len(rows), RowEncoder(self.encoding).width), np.float32)
+        found = np.empty((len(rows), encoded_width(self.encoding)), np.float32)
         for places in (np.flatnonzero(sites == site) for site in np.unique(sites)):
-            encoder = RowEncoder(self.at(samples, rows[places]))
+            encoding = self.at(samples, rows[places])
             for part in np.split(places, range(_ROWS_AT_ONCE, len(places), _ROWS_AT_ONCE)):
-                found[part] = encoder.encoded(samples.vectors(rows[part]))
+                found[part] = encoded(encoding, samples.vectors(rows[part]))
         return found
 
 
@@ -57,6 +58,13 @@ class Member:
     outputs: Any = None  # for each row, of the fold that held it out
     seconds: list[float] = field(default_factory=list)  # of each fold that is done
     estimator: Any = None  # fitted to all the sites
+
+    def effort(self, n_rows: int, n_outputs: int) -> float:
+        """The rows that a fit looks at, over all its passes or trees."""
+        problem = Problem(n_rows, encoded_width(self.view.encoding), n_outputs)
+        settings = self.make(problem).get_params()
+        drawn = most if isinstance(most := settings.get("max_samples"), int) else n_rows
+        return drawn * max(settings.get("n_estimators") or settings.get("max_iter") or 1, 1)
 
 
 @contextmanager
@@ -91,7 +99,15 @@ class Bench:
     def unit(self) -> list[float]:
         return self._standardised[1]
 
-    def fitted(self, name: str, make: Maker, x: np.ndarray, places: np.ndarray | slice) -> Any:
+    def fitted(
+        self,
+        name: str,
+        make: Maker,
+        x: np.ndarray,
+        places: np.ndarray | slice,
+        report: Report | None = None,
+    ) -> Any:
+        from lightgbm import LGBMModel
         from sklearn.dummy import DummyClassifier, DummyRegressor
         from sklearn.utils.validation import has_fit_parameter
 
@@ -104,11 +120,13 @@ class Bench:
             weights /= np.bincount(labels, weights)[labels]
         constant = DummyRegressor if is_number(count) else DummyClassifier
         estimator = make(Problem(len(y), x.shape[1], count)) if np.ptp(y) else constant()
-        takes_weights = has_fit_parameter(estimator, "sample_weight")
+        options: dict[str, Any] = {}
+        if has_fit_parameter(estimator, "sample_weight"):
+            options["sample_weight"] = weights / weights.mean()
+        if report and isinstance(estimator, LGBMModel):
+            options["callbacks"] = [lambda step: report((step.iteration + 1) / step.end_iteration)]
         try:
-            return estimator.fit(
-                x[places], y, **{"sample_weight": weights / weights.mean()} if takes_weights else {}
-            )
+            return estimator.fit(x[places], y, **options)
         except Exception as error:  # An estimator can be any code.
             raise UserError(
                 f"{name} can't be fitted to {len(y):,} {self.dataset.noun}s ({reason_of(error)}). "
@@ -119,9 +137,9 @@ class Bench:
         found = outputs_of(estimator, x, len(self.dataset.classes))
         return unit[0] + unit[1] * found.astype(np.float64) if (unit := self.unit) else found
 
-    def tried(self, member: Member, x: np.ndarray, fold: Fold) -> None:
+    def tried(self, member: Member, x: np.ndarray, fold: Fold, report: Report) -> None:
         start, tested = time.monotonic(), np.concatenate(list(fold.tested.values()))
-        estimator = self.fitted(member.name, member.make, x, fold.train)
+        estimator = self.fitted(member.name, member.make, x, fold.train, report)
         member.outputs[tested] = self.outputs(estimator, x[tested])
         member.seconds.append(time.monotonic() - start)
 

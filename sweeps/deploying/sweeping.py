@@ -12,10 +12,10 @@ from algorithms.estimators import ESTIMATORS
 from benchmark.common.console import say
 from benchmark.common.errors import UserError, some
 from benchmark.data.dataset import Dataset
+from benchmark.estimators.graphs import built
 from benchmark.export.model import Model
 from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET
-from benchmark.training.graphs import built
 from selection.assurance.familiarity import Familiarity, familiarity, site_distance
 from selection.assurance.record import HeldOut, Record
 from selection.evaluation import EvaluationSettings, evaluate

@@ -2,23 +2,22 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from algorithms.estimators import ESTIMATORS
-from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError, some
 from benchmark.common.labels import is_number
 from benchmark.data.dataset import Dataset
+from benchmark.estimators.graphs import built
 from benchmark.inputs.encoding import WORDS
 from benchmark.inputs.rows import Rows
-from benchmark.training.graphs import built
 from selection.assurance.record import HeldOut
 from selection.blending import (
     FEWEST_TO_ADAPT,
@@ -27,13 +26,13 @@ from selection.blending import (
 )
 from selection.metrics import Metric
 from selection.unlabelled import MIN_INPUTS_PER_CLASS, cluster_head, clustered
-from sweeps.deploying.folds import Fold, evenly, folds_of, held_out
+from sweeps.deploying.folds import evenly, folds_of, held_out
 from sweeps.deploying.members import Bench, Maker, Member, View, mixed
+from sweeps.deploying.outlook import SECONDS_TO_FINISH, Job, Outlook
 
 # Trials take a sample. A time limit allows so many of its values for each second.
 _TRIAL_ROWS, _TRIAL_VALUES, _VALUES_A_SECOND = 30_000, 2e7, 20_000
 _FEWEST_ROWS, _MOST_CLASSES_FOR_TREES = 500, 50
-_SECONDS_TO_FINISH = 4  # converting, calibrating, the card and leaving
 _TRIAL_SHARE = 0.45  # of the time that is left
 _TREES = ("boosted", "forest")
 
@@ -47,11 +46,11 @@ class Recipe:
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1
     seed: int = 0
-    is_quiet: bool = False
+    start: float | None = None  # of the command, whose time is then foretold and progress shown
 
     @property
     def seconds_left(self) -> float:
-        return max(self.deadline - _SECONDS_TO_FINISH - time.monotonic(), 0)
+        return max(self.deadline - SECONDS_TO_FINISH - time.monotonic(), 0)
 
 
 class Way(NamedTuple):
@@ -72,10 +71,16 @@ class Trials:
     """Making one runs them. `notes` gathers what the card should say of them."""
 
     def __init__(
-        self, dataset: Dataset, samples: Rows, site: Rows | None, recipe: Recipe, pool: Executor
+        self,
+        dataset: Dataset,
+        samples: Rows,
+        site: Rows | None,
+        recipe: Recipe,
+        pool: Executor,
+        outlook: Outlook,
     ) -> None:
         self.dataset, self.samples, self.site = dataset, samples, site
-        self.recipe, self.pool, self.notes = recipe, pool, list[str]()
+        self.recipe, self.pool, self.outlook, self.notes = recipe, pool, outlook, list[str]()
         self.sources = list(recipe.sources or range(len(dataset.domains)))
         self.all_rows = evenly(dataset, self.sources, math.inf)
         if not np.ptp(dataset.truth[self.all_rows]):
@@ -136,25 +141,38 @@ class Trials:
         if self.recipe.learners:
             self.linear = Member("linear", partial(built, ESTIMATORS["linear"]), self.views[0])
         needed = dict.fromkeys([self.linear, members[0]])
-        jobs = [
-            (member, fold) for member in dict.fromkeys([*needed, *members]) for fold in self.folds
-        ]
+        count, sizes = len(self.dataset.classes), [len(fold.train) for fold in self.folds]
+        efforts: dict[Job, float] = {
+            (member, index): member.effort(size, count)
+            for member in dict.fromkeys([*needed, *members])
+            for index, size in enumerate(sizes)
+        }
+        self.outlook.expect(efforts | self.last_fits(x for x in members if not x.view.is_by_site))
+        jobs: list[Any] = list(efforts)
+        if self.recipe.deadline == math.inf:  # Each member is timed first, on the largest fold.
+            jobs.sort(key=lambda job: job[1] != np.argmax(sizes))
         inputs, end = self.trial_inputs, time.monotonic() + _TRIAL_SHARE * self.recipe.seconds_left
 
-        def attempt(job: tuple[Member, Fold]) -> None:
-            if job[0] in needed or time.monotonic() < end:
-                self.bench.tried(job[0], inputs[job[0].view], job[1])
+        def attempt(job: tuple[Member, int]) -> None:
+            member, index = job
+            if member not in needed and time.monotonic() >= end:
+                return self.outlook.skip(job)
+            with self.outlook.doing(job, efforts[job]) as report:
+                return self.bench.tried(member, inputs[member.view], self.folds[index], report)
 
         for member in (self.linear, *members):
             member.outputs = self.bench.blank()
-        with progress_bar(len(jobs), "Trying", "fit", is_shown=not self.recipe.is_quiet) as bar:
-            for _ in self.pool.map(attempt, jobs):
-                bar.update()
+        list(self.pool.map(attempt, jobs))
         self.members = [each for each in members if len(each.seconds) == len(self.folds)]
         if late := [each.name for each in members if each not in self.members]:
             self.notes.append(
                 f"The time limit left no time to try {some(dict.fromkeys(late))} on every view."
             )
+
+    def last_fits(self, members: Iterable[Member]) -> dict[Job, float]:
+        """Their efforts on all the rows."""
+        count = len(self.dataset.classes)
+        return {(each, None): each.effort(len(self.all_rows), count) for each in members}
 
     def _score(self, outputs: np.ndarray, places: np.ndarray) -> float:
         rows, metric = self.bench.rows[places], self.recipe.metric

@@ -4,12 +4,15 @@ import csv
 import io
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -22,7 +25,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import shiftbed
 from benchmark.common.errors import UserError
-from benchmark.inputs.encoding import RowEncoder, within_site
+from benchmark.inputs.encoding import encoded, within_site
 from selection.blending import blend_weights, surest_gain
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.methods import find_method
@@ -76,8 +79,8 @@ def test_clusters_move_a_shifted_boundary_most_of_the_way_to_the_bayes_one():
 def test_the_site_view_is_scikit_learns_scaler_on_that_site():
     values = armband()[0].to_numpy("f4")
     empty = {key: [] for key in ("places", "codes")}
-    encoded = RowEncoder(within_site({"numbers": [0, 1, 2, 3], **empty}, values)).encoded(values)
-    np.testing.assert_allclose(encoded, StandardScaler().fit_transform(values), atol=1e-4)
+    found = encoded(within_site({"numbers": [0, 1, 2, 3], **empty}, values), values)
+    np.testing.assert_allclose(found, StandardScaler().fit_transform(values), atol=1e-4)
 
 
 def test_adapting_mends_other_gains_and_falls_back_where_the_site_is_unlike():
@@ -169,6 +172,33 @@ def test_one_onnx_file_takes_raw_columns_by_name(kind, make, tmp_path):
     feeds = {x: y.to_numpy("f4" if y.dtype.kind in "fi" else object) for x, y in new.items()}
     (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feeds)
     np.testing.assert_allclose(found, model.model_.probabilities(new), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "make"), [(ShiftClassifier, armband), (ShiftRegressor, station)])
+def test_a_blend_answers_as_its_module_does_for_few_rows_and_many(kind, make, monkeypatch):
+    new = make(seed=11)[0]
+    model = kind(["linear", "boosted"]).fit(*labelled(make, 4), new_site=new).model_
+    (site := model.samples.given(new)).items[3] = np.nan
+    expected = model.module(torch.from_numpy(site.items)).detach().numpy()
+    expected[3] = np.nan
+    monkeypatch.setattr("benchmark.export.model._VALUES_AT_ONCE", 100)
+    for many in (10**6, 1):
+        monkeypatch.setattr("benchmark.export.model._MANY_ROWS", many)
+        np.testing.assert_allclose(model.outputs(site), expected, 1e-4, 1e-5)
+
+
+def test_a_tables_commands_need_no_torch_and_a_tiny_time_limit_stays_as_given(tmp_path):
+    as_file(tmp_path / "all.csv", *labelled(ward, 3))
+    script = f"""
+import os, sys
+from sweeps.commands import main
+os.chdir({str(tmp_path)!r})
+assert not main("deploy all.csv model --time-limit 0.01 cache_dir=cache".split())
+assert not main("predict model all.csv".split()) and not main("check model all.csv".split())
+sys.exit("torch" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+    assert "budget=0.01s" in (tmp_path / "model/MODEL_CARD.md").read_text()
 
 
 class Homemade(ClassifierMixin, BaseEstimator):

@@ -19,7 +19,8 @@ from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.data.rows import Column, as_matrix, from_frame
 from benchmark.export import load
-from benchmark.inputs.encoding import RowEncoder, fitted_encoding
+from benchmark.inputs.encoding import encoded, fitted_encoding
+from benchmark.inputs.row_encoder import RowEncoder
 from selection.criteria.pool import without_target
 from sweeps.composing import compose_config
 from tests.sweeping import main_of, plan, sweep_here, write_images
@@ -203,9 +204,8 @@ def test_the_encoding_is_scikit_learns(seed):
         train[np.isfinite(train[:, 2]), 2:]
     )
     expected = [centred / StandardScaler().fit(train[:, :2]).scale_, one_hot.transform(new[:, 2:])]
-    np.testing.assert_allclose(
-        RowEncoder(encoding)(torch.from_numpy(new)), np.hstack(expected), atol=1e-5
-    )
+    for found in (encoded(encoding, new), RowEncoder(encoding)(torch.from_numpy(new))):
+        np.testing.assert_allclose(found, np.hstack(expected), atol=1e-5)
 
 
 def test_nothing_is_fitted_to_the_target(tmp_path):

@@ -1,0 +1,1 @@
+"""scikit-learn estimators, kept as ONNX graphs and run without torch."""

@@ -1,0 +1,56 @@
+"""Our kernel for trees, against the libraries that grew them."""
+
+import numpy as np
+import pytest
+from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn.ensemble import (
+    AdaBoostRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    GradientBoostingRegressor,
+)
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from benchmark.backbones.runtime import runner
+from benchmark.estimators.graphs import as_graph, bulk_runner, outputs_of
+from benchmark.estimators.trees import Trees
+
+pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+FEW = {"n_estimators": 7, "random_state": 0}
+QUIET = {**FEW, "verbose": -1, "n_jobs": 1}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "n_outputs", "is_ours"),
+    [
+        *((LGBMClassifier(**QUIET), count, True) for count in (2, 3)),
+        *((ExtraTreesClassifier(**FEW), count, True) for count in (2, 3)),
+        (LGBMRegressor(objective="huber", **QUIET), 1, True),
+        (LGBMClassifier(min_child_samples=999, **QUIET), 2, True),  # a tree of one leaf
+        (ExtraTreesRegressor(**FEW), 1, True),
+        (GradientBoostingRegressor(**FEW), 1, True),
+        (LGBMRegressor(objective="poisson", **QUIET), 1, False),
+        (AdaBoostRegressor(**FEW), 1, False),
+        (make_pipeline(StandardScaler(), DecisionTreeClassifier(random_state=0)), 2, False),
+        (LogisticRegression(), 2, False),
+    ],
+)
+def test_many_rows_get_the_estimators_own_answers(estimator, n_outputs, is_ours):
+    random = np.random.default_rng(0)
+    x, new = np.split(random.normal(size=(1003, 5)).astype("f4"), [400])
+    y = np.abs(x[:, 0] + x[:, 3] + random.normal(size=len(x)))
+    estimator.fit(x, y if n_outputs == 1 else y.astype(int) % n_outputs)
+    graph = as_graph(estimator, x, n_outputs)["graph"].tobytes()
+    run = bulk_runner(graph, runner(graph), 5)
+    assert isinstance(run, Trees) == is_ours
+    np.testing.assert_allclose(run(new), outputs_of(estimator, new, n_outputs), atol=1e-5)
+
+
+def test_a_value_on_a_threshold_goes_left():
+    x = np.array([[0], [1]], "f4")
+    graph = as_graph(DecisionTreeClassifier().fit(x, [0, 1]), x, 2)["graph"].tobytes()
+    rows = np.array([[0.5], [np.nextafter(np.float32(0.5), 1)]], "f4")
+    assert Trees.of(graph)(rows).tolist() == [[1, 0], [0, 1]]
