@@ -9,7 +9,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -128,10 +128,8 @@ class Model:
         with torch.no_grad(), without_tf32():
             for rows, batch in self._batches(site, shuffle, on_unreadable):
                 fed = self.module.fed(batch)
-                result[rows] = self.module.mixed(batch, fed, is_exact=True).numpy()
-                if on_features:
-                    first, x = fed[0]
-                    on_features(rows, first.fitted.features_and_logits(x)[0].cpu().numpy())
+                told = on_features and partial(on_features, rows)
+                result[rows] = self.module.mixed(batch, fed, True, told).numpy()
         return result
 
     def _blended(self, site: Rows) -> np.ndarray:
@@ -184,11 +182,13 @@ class Model:
 
     def within(self, site: Samples | None) -> Model:
         """With the site's own means and deviations, for members that have view=site."""
+        if not any(map(_has_site_view, self.members)):
+            return self
+        if not isinstance(site, Rows):
+            raise UserError("view=site standardises numbers within a site. Add --site PATH.")
         model = replace(self, description=copy.deepcopy(self.description))
-        for member in (x for x in model.members if x["config"]["protocol"].get("view") == "site"):
-            if not isinstance(site, Rows):
-                raise UserError("view=site standardises numbers within a site. Add --site PATH.")
-            values = site.vectors(some_of(np.arange(len(site))))
+        values = site.vectors(some_of(np.arange(len(site))))
+        for member in filter(_has_site_view, model.members):
             own = member["preprocessing"]
             own["encoding"] = within_site(own["encoding"], values)
         return model
@@ -296,6 +296,10 @@ class Model:
 def _samples_of(member: Mapping[str, Any]) -> Samples:
     protocol = RunConfig.from_dict(member["config"]).protocol
     return replace(samples_of(protocol), preprocessing=member["preprocessing"])
+
+
+def _has_site_view(member: Mapping[str, Any]) -> bool:
+    return member["config"]["protocol"].get("view") == "site"
 
 
 def _suits_bf16(trained: dict[str, Any], device: str) -> bool:

@@ -1,6 +1,6 @@
 """An exported model as one plain module, from its inputs to probabilities or a number."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.common.labels import LEAST_PROBABILITY
+
+OnFeatures = Callable[[np.ndarray], None]
 
 
 def linear_layer(weight: np.ndarray, bias: np.ndarray) -> nn.Linear:
@@ -31,10 +33,14 @@ class Member(nn.Module):
         """The head reads features of unit length, and adds to a share of the member's logits."""
         self.adapted, self.own_share = linear_layer(weight, bias), own_share
 
-    def forward(self, x: Tensor) -> Tensor:
-        if self.adapted is None:
+    def forward(self, x: Tensor, on_features: OnFeatures | None = None) -> Tensor:
+        if self.adapted is None and not on_features:
             return self.fitted.predict(x)
         features, logits = self.fitted.features_and_logits(x)
+        if on_features:
+            on_features(features.cpu().numpy())
+        if self.adapted is None:
+            return logits
         return self.adapted(nn.functional.normalize(features)) + self.own_share * logits
 
 
@@ -62,13 +68,22 @@ class Network(nn.Module):
         inputs = [encoder(batch) for encoder in self.encoders]
         return [(each, inputs[each.encoder]) for each in self.members if isinstance(each, Member)]
 
-    def mixed(self, batch: Tensor, fed: list[tuple[Member, Tensor]], is_exact: bool) -> Tensor:
-        """`is_exact` mixes in float64, on the CPU."""
+    def mixed(
+        self,
+        batch: Tensor,
+        fed: list[tuple[Member, Tensor]],
+        is_exact: bool,
+        on_features: OnFeatures | None = None,
+    ) -> Tensor:
+        """`is_exact` mixes in float64, on the CPU. `on_features` is told the first member's."""
 
         def placed(values: Tensor) -> Tensor:
             return values.cpu().double() if is_exact else values
 
-        answers = ((member.unit, placed(member(x))) for member, x in fed)
+        answers = (
+            (member.unit, placed(member(x, None if at else on_features)))
+            for at, (member, x) in enumerate(fed)
+        )
         outputs = torch.stack(
             [unit[0] + unit[1] * x if unit else x.softmax(1) for unit, x in answers]
         )

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -168,9 +169,13 @@ class _Hits:
         # The likeliest class is in every set.
         self.of_truth = np.where(self.is_right, 1, probabilities[np.arange(len(labels)), labels])
 
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(-self.top, kind="stable")
+
     def surest(self, level: float, sites: Sequence["_Hits"]) -> list[float]:
         """The least confidence that gives this precision, the share answered, and the sites'."""
-        order = np.argsort(-self.top, kind="stable")
+        order = self._order
         counts, top = np.arange(1, len(order) + 1), self.top[order]
         is_last_of_its_kind = np.append(np.diff(top) < 0, True)
         is_reached = (self.is_right[order].cumsum() >= level * counts) & is_last_of_its_kind
