@@ -1,5 +1,6 @@
 """Whole commands of the engineer's way in, each from an empty cache."""
 
+import re
 import sys
 import time
 from importlib.util import find_spec
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import torch
 
 from benchmark.backbones.text import TextEncoder
 from benchmark.inputs.texts import ENGLISH
+from sweeps.deploying.deployed import load
 from tests.bench import tables
 from tests.bench.first_run import released_code
 from tests.bench.harness import apart, timed, whole
@@ -43,7 +46,40 @@ def _deploy(place, name, table, site, *words, code=None):
     root = place.scratch / name
     settings = [f"out={root / 'runs'}", f"cache_dir={root / 'cache'}", "device=cpu", *words]
     module = "sweeps.commands" if code else "shiftbed"
-    return whole(module, "deploy", table, root / "model", "--site", site, *settings, code=code)
+    words = [table, root / "model", "--site", site, *settings]
+    with (log := place.scratch / f"{name}.log").open("w") as file:
+        try:
+            side = whole(module, "deploy", *words, code=code, stderr=file)
+        finally:
+            print(said := log.read_text(), file=sys.stderr)
+    if first := re.search(r"should take about (\d+) (seconds|minutes)", said):
+        foretold = int(first[1]) * (60 if first[2] == "minutes" else 1)
+        place.forecasts.append((f"`deploy`, {table.name}", foretold, side.seconds))
+    return side
+
+
+def _check_as_good(place, site):
+    """The release trains networks, so the two can agree only in how often they are right."""
+    ours, theirs = (
+        (
+            pd.read_csv(place.scratch / x / "model/predictions.csv")["class"]
+            == pd.read_csv(site)["label"]
+        ).mean()
+        for x in ("heart", "peer")
+    )
+    if ours < theirs - 0.05:  # two standard errors on 294 rows
+        raise SystemExit(f"Our answers are {ours:.1%} right, and the release's {theirs:.1%}.")
+
+
+def _check_answers(model, site, answers):
+    """pyarrow's are made up, so every 100th of ours is checked by torch and onnxruntime."""
+    model, ours = load(model), pd.read_csv(answers)[::100]
+    rows = model.samples.given(pd.read_csv(site, skiprows=lambda line: line and (line - 1) % 100))
+    theirs = model.module(torch.from_numpy(rows.items)).detach().numpy()
+    places = pd.Index(model.classes).get_indexer(ours["class"].astype(str).str.lower())
+    own = theirs[np.arange(len(theirs)), places]
+    if (gap := np.abs([own, theirs.max(1)] - ours["probability"].to_numpy()).max()) > 1e-4:
+        raise SystemExit(f"The two ways to predict differ by {gap:.2g}.")
 
 
 def _split(place, name, site, n_rows=None):
@@ -63,9 +99,10 @@ def small_tables(place):
     yield HEAD
     heart = _split(place, "heart", "hungary")
     release = (code := released_code(place)) and _deploy(place, "peer", *heart, code=code)
-    yield _cells(
-        "`deploy`, the heart table", _deploy(place, "heart", *heart), "Latest release", release
-    )
+    ours = _deploy(place, "heart", *heart)
+    if release:
+        _check_as_good(place, heart[1])
+    yield _cells("`deploy`, the heart table", ours, "Latest release", release)
     rain = _deploy(place, "rain", *_split(place, "rain", "Sydney"))
     yield _cells("`deploy`, `rain`: 4,800 rows at 8 sites", rain)
     side = _deploy(place, "small", *_made_up(place, 5000, 600))
@@ -89,6 +126,7 @@ def large_tables(place):
     words, answers = [place.scratch / "large/model", table], place.scratch / "answers.csv"
     with answers.open("wb") as file:
         predicted = whole("shiftbed", "predict", *words, stdout=file)
+    _check_answers(*words, answers)
     floor = apart(_by_pyarrow, table, answers)
     yield _cells("`predict`, those rows", predicted, "pyarrow, reading and writing", floor)
     yield _cells("`check`, those rows", whole("shiftbed", "check", *words), "`predict`", predicted)

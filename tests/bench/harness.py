@@ -112,7 +112,9 @@ def apart(function, *arguments):
         return Side(*pool.submit(_with_peak, function, arguments).result())
 
 
-def whole(module, *words, code=None, shared_once=False, stdout=sys.stderr, **environment):
+def whole(
+    module, *words, code=None, shared_once=False, stdout=sys.stderr, stderr=None, **environment
+):
     """`python -m module`, with all the processes that it starts, from the folder `code` if given.
 
     `shared_once` divides shared pages among their processes, which is slow to read.
@@ -121,7 +123,9 @@ def whole(module, *words, code=None, shared_once=False, stdout=sys.stderr, **env
     if code:
         environment |= {"PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": "1"}
     command, start, peak = [sys.executable, "-m", module, *map(str, words)], time.perf_counter(), 0
-    with psutil.Popen(command, stdout=stdout, cwd=code, env=os.environ | environment) as process:
+    with psutil.Popen(
+        command, stdout=stdout, stderr=stderr, cwd=code, env=os.environ | environment
+    ) as process:
         while process.poll() is None:
             peak = max(peak, _tree_bytes(process, shared_once))
             with suppress(psutil.TimeoutExpired):

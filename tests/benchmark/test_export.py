@@ -139,8 +139,8 @@ def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images,
         return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.store).abs().mean()
 
     at_home = distance()
-    monkeypatch.setattr("benchmark.export.model.device_name", lambda device: "another")
-    monkeypatch.setattr("benchmark.export.model.has_bf16", lambda device: False)
+    monkeypatch.setattr("benchmark.devices.device_name", lambda device: "another")
+    monkeypatch.setattr("benchmark.devices.has_bf16", lambda device: False)
     assert at_home < 0.2 * distance()
 
 
