@@ -83,6 +83,7 @@ class Outlook:
             while not is_over.wait(_TICK):
                 spent, left = (now := self.clock()) - begun, self.seconds_left()
                 if math.isfinite(left) and self._efforts:
+                    bar.bar_format = "{l_bar}{bar}| [{elapsed}<{remaining}]"
                     bar.total, whole = spent + left, now - start + left + SECONDS_TO_FINISH
                     if not 1 / _WORTH_SAYING < whole / told < _WORTH_SAYING:
                         bar.clear()
@@ -92,7 +93,7 @@ class Outlook:
 
         is_over, begun = threading.Event(), self.clock()
         with progress_bar(None, "Fitting", "s") as bar:
-            bar.bar_format = "{l_bar}{bar}| [{elapsed}<{remaining}]"
+            bar.bar_format = "{desc}: [{elapsed}]"
             (ticker := threading.Thread(target=tick, name="outlook")).start()
             try:
                 yield
