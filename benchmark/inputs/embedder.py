@@ -1,16 +1,19 @@
 """Images to embeddings: the function, and the quickest way to compute it for many."""
 
+import io
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from benchmark.backbones import Backbone
-from benchmark.backbones.frozen_norm import fold_for_good
-from benchmark.backbones.runtime import converted, runner
+from benchmark.backbones.dino import Dino
+from benchmark.backbones.runtime import runner
 from benchmark.common.console import say
 from benchmark.devices import side_by_side, without_tf32
 
@@ -19,7 +22,6 @@ _BATCH = 8
 _LEAST_PIXEL_BYTES = 256 * 224 * 224 * 3
 # Converting holds several copies of the weights.
 _MOST_WEIGHT_BYTES = 2**29
-_OPSET = 23  # The first with attention as one operator.
 _TOLERANCE = 1e-3
 
 
@@ -59,18 +61,21 @@ class Embedder(nn.Module):
 class BulkEmbedder:
     """On a CPU each thread takes its own images, and fp32 goes to onnxruntime, which fuses layers.
 
-    It takes the embedder over, and changes its weights.
+    The embedder's weights must stay as they are while this is in use.
     """
 
     def __init__(self, embedder: Embedder, size: int) -> None:
-        fold_for_good(embedder)
         self.embedder, self.size = embedder, size
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """The way depends on these images' number alone, so no others can move their rounding."""
+    def __call__(self, pixels: np.ndarray, n_in_all: int = 0) -> np.ndarray:
+        """The way depends on these images' number alone, so no others can move their rounding.
+
+        Where they are one batch of `n_in_all` images, it depends on that number.
+        """
         if not self.embedder.mean.is_cpu:
             return self._by_torch(pixels)
-        by_graph = self._by_graph if pixels.nbytes >= _LEAST_PIXEL_BYTES else None
+        are_many = (n_in_all or len(pixels)) * pixels[0].nbytes >= _LEAST_PIXEL_BYTES
+        by_graph = self._by_graph if are_many else None
         embed, size = (by_graph, 1) if by_graph else (self._by_torch, _BATCH)
         batches = np.split(pixels, range(size, len(pixels), size))
         return np.concatenate(list(side_by_side(embed, batches, "cpu")))
@@ -81,15 +86,33 @@ class BulkEmbedder:
     @cached_property
     def _by_graph(self) -> Callable[[np.ndarray], np.ndarray] | None:
         embedder = self.embedder
-        if embedder.bf16 or sum(x.nbytes for x in embedder.parameters()) > _MOST_WEIGHT_BYTES:
+        is_large = sum(x.nbytes for x in embedder.parameters()) > _MOST_WEIGHT_BYTES
+        has_little_to_fuse = isinstance(embedder.network, Dino)
+        if embedder.bf16 or is_large or has_little_to_fuse:
             return None
         shape = (2, 1, self.size, self.size, 3)
         example, trial = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         try:
-            graph = converted(embedder, torch.from_numpy(example), opset_version=_OPSET)
-            run = runner(graph.SerializeToString())
+            run = runner(_traced(embedder, torch.from_numpy(example)))
             np.testing.assert_allclose(run(trial), self._by_torch(trial), atol=_TOLERANCE)
         except Exception:  # A backbone can be any code, and torch runs what ONNX can't.
             say("This backbone doesn't convert to ONNX, so torch embeds, which may be slower.")
             return None
         return run
+
+
+def _traced(embedder: Embedder, example: Tensor) -> bytes:
+    """ONNX for this very shape, by torch's older exporter, which takes a third of the time."""
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(embedder, (example,), file, dynamo=False, opset_version=20)
+    return file.getvalue()
+
+
+def in_bulk(encoder: nn.Module, size: int, n_inputs: int) -> Callable[[Tensor], Tensor]:
+    """A model's encoder, for so many inputs. Threads share a few images, or some would idle."""
+    are_few = n_inputs < _BATCH * torch.get_num_threads()
+    if are_few or not (isinstance(encoder, Embedder) and encoder.mean.is_cpu):
+        return encoder
+    embed = BulkEmbedder(encoder, size)
+    return lambda pixels: torch.from_numpy(embed(pixels.numpy(), n_inputs))

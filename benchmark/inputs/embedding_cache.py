@@ -1,7 +1,7 @@
 """Each image embedded once by a frozen backbone, into a cache that every probe run shares."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -11,6 +11,8 @@ import torch
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import folder_key
+from benchmark.backbones.dino import as_dino
+from benchmark.backbones.frozen_norm import fold_for_good
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
 from benchmark.config import Protocol
@@ -26,7 +28,8 @@ def frozen_backbone(name: str, weights: str, size: int) -> Backbone:
     """Random weights are seeded, so that an export can make them again."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return build_backbone(name, weights, (3, size, size))
+        backbone = build_backbone(name, weights, (3, size, size))
+        return replace(backbone, network=as_dino(backbone.network) or backbone.network)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ def cache_embeddings(
 
     def embed_all(file: BinaryIO) -> None:
         backbone = frozen_backbone(name, protocol.weights, size)
+        fold_for_good(backbone.network)
         cache_images(dataset, size, cache_dir)
         embed = BulkEmbedder(Embedder(backbone, protocol.embedding_precision).to(device), size)
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import empty_backbone, shared_name
+from benchmark.backbones.dino import empty_dino
 from benchmark.backbones.renaming import as_stored
 from benchmark.common.errors import UserError
 from benchmark.data.cache import open_array
@@ -93,7 +94,11 @@ class Embeddings(Images):
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         (name, _, size), preprocessing = self._recipe, description["preprocessing"]
-        base = empty_backbone(name, description["architecture"], (3, size, size), (), tensor_names)
+        architecture = description["architecture"]
+        if dino := empty_dino(architecture, tensor_names):
+            base = Backbone(dino, architecture["hidden_size"], name)
+        else:
+            base = empty_backbone(name, architecture, (3, size, size), (), tensor_names)
         backbone = replace(base, mean=preprocessing["mean"], std=preprocessing["std"])
         return Embedder(backbone, self.protocol.embedding_precision)
 

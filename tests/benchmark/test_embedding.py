@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from benchmark.backbones import Backbone
+from benchmark.backbones.dino import Dino
 from benchmark.config import Protocol
 from benchmark.inputs import embedder
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
@@ -58,18 +59,48 @@ def test_many_are_embedded_by_onnxruntime(tmp_path, monkeypatch, size):
     assert assert_embeds_as_torch_does(backbone, size)._by_graph
 
 
+@pytest.mark.parametrize("size", [32, 44], ids=["its own size", "another, with a margin"])
+@pytest.mark.parametrize(
+    ("form", "is_ours"),
+    [
+        ({}, True),
+        ({"use_swiglu_ffn": True}, False),
+        ({"qkv_bias": False}, False),
+        ({"hidden_act": "relu"}, False),
+    ],
+)
+def test_a_frozen_dinov2_embeds_as_transformers_does(tmp_path, form, is_ours, size):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 3}
+    config = transformers.Dinov2Config(image_size=32, patch_size=8, **sizes, **form)
+    theirs = transformers.Dinov2Model(config).eval()
+    torch.manual_seed(0)
+    for values in theirs.parameters():
+        nn.init.normal_(values, std=0.5)
+    theirs.save_pretrained(tmp_path)
+    ours = frozen_backbone(str(tmp_path), "pretrained", size).network
+    images = torch.randn(3, 3, size, size)
+    assert isinstance(ours, Dino) == is_ours
+    torch.testing.assert_close(ours(images), theirs(images).pooler_output, atol=1e-4, rtol=0)
+
+
+class Unconvertible(nn.Flatten):
+    def forward(self, x):
+        return super().forward(torch.fft.fft(x).real)
+
+
 class Branching(nn.Flatten):
     def forward(self, x):
-        return super().forward(x) if x.isfinite().all().tolist() else x
+        return super().forward(x).roll(int(x.sum().item()), 1)
 
 
 class OtherWhenTraced(nn.Flatten):
     def forward(self, x):
-        return super().forward(-x if torch.compiler.is_compiling() else x)
+        return super().forward(-x if torch.jit.is_tracing() else x)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("network", [Branching, OtherWhenTraced])
+@pytest.mark.parametrize("network", [Unconvertible, Branching, OtherWhenTraced])
 def test_what_converts_badly_is_left_to_torch(monkeypatch, capsys, network):
     monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
     assert_embeds_as_torch_does(Backbone(network(), 48, ""), 4)
