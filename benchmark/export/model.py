@@ -102,8 +102,9 @@ class Model:
         """`on_features` is told each batch's places, and the first member's features."""
         result = np.full((len(site), len(self.classes)), np.nan)
         with torch.no_grad(), without_tf32():
+            feed = self.module.feeder(site)
             for rows, batch in self._batches(site, shuffle, on_unreadable):
-                fed = self.module.fed(batch)
+                fed = feed(batch)
                 result[rows] = self.module.mixed(batch, fed, is_exact=True).numpy()
                 if on_features:
                     first, x = fed[0]
@@ -115,9 +116,10 @@ class Model:
         places: list[int] = []
         parts: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self.members]
         with torch.no_grad(), without_tf32():
+            feed = self.module.feeder(site)
             for rows, batch in self._batches(site, True, lambda *_: None):
                 places += rows.tolist()
-                for found, (member, x) in zip(parts, self.module.fed(batch), strict=True):
+                for found, (member, x) in zip(parts, feed(batch), strict=True):
                     features, logits = member.fitted.features_and_logits(x)
                     found.append((features.cpu(), logits.cpu()))
         views = []

@@ -1,12 +1,15 @@
 """An exported model as one plain module, from its inputs to probabilities or a number."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from benchmark.common.labels import LEAST_PROBABILITY
+from benchmark.inputs.embedder import in_bulk
+from benchmark.inputs.samples import Samples
 
 
 def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
@@ -56,9 +59,14 @@ class Network(nn.Module):
         self.encoders, self.members = nn.ModuleList(encoders), nn.ModuleList(members)
         self.shares, self.clusters, self.sharpness = tuple(shares), clusters, sharpness
 
-    def fed(self, batch: Tensor) -> list[tuple[Member, Tensor]]:
+    def feeder(self, site: Samples) -> Callable[[Tensor], list[tuple[Member, Tensor]]]:
+        """`fed`, the quickest way for this site's batches."""
+        encoders = [in_bulk(each, site.protocol.image_size, len(site)) for each in self.encoders]
+        return partial(self.fed, encoders=encoders)
+
+    def fed(self, batch: Tensor, encoders: Sequence[Callable] = ()) -> list[tuple[Member, Tensor]]:
         """Each member, with its input."""
-        inputs = [encoder(batch) for encoder in self.encoders]
+        inputs = [encoder(batch) for encoder in encoders or self.encoders]
         return [(each, inputs[each.encoder]) for each in self.members if isinstance(each, Member)]
 
     def mixed(self, batch: Tensor, fed: list[tuple[Member, Tensor]], is_exact: bool) -> Tensor:
