@@ -1,6 +1,7 @@
 """Each image embedded once by a frozen backbone, into a cache that every probe run shares."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,10 +17,28 @@ from benchmark.backbones.frozen_norm import fold_for_good
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
 from benchmark.config import Protocol
-from benchmark.data.cache import DECODING_VERSION, cache_images, cached_array, write_header
+from benchmark.data.cache import (
+    DECODING_VERSION,
+    cache_images,
+    cached_array,
+    open_array,
+    resized,
+    write_header,
+)
 from benchmark.data.dataset import Dataset
+from benchmark.data.images import UnreadableImageError, unreadable_files_error
+from benchmark.data.screening import find_unreadable
+from benchmark.devices import side_by_side
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
-from benchmark.store.files import is_readable, read_json, write_json
+from benchmark.store.files import (
+    DamagedFileError,
+    filling,
+    is_readable,
+    read_arrays,
+    read_json,
+    write_arrays,
+    write_json,
+)
 
 _ROWS_PER_PIECE = 512
 
@@ -50,26 +69,27 @@ def embedding_path(dataset: Dataset, protocol: Protocol, cache_dir: Path) -> Pat
 def cache_embeddings(
     dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str
 ) -> EmbeddingCache:
-    name, size = protocol.backbone, protocol.image_size
-    path = embedding_path(dataset, protocol, cache_dir)
+    size, path = protocol.image_size, embedding_path(dataset, protocol, cache_dir)
     notes_path, pieces = path.with_suffix(".json"), path.with_suffix(".pieces")
 
     def embed_all(file: BinaryIO) -> None:
-        backbone = frozen_backbone(name, protocol.weights, size)
-        fold_for_good(backbone.network)
+        (backbone, embed), ahead = _embedder(protocol, device), _embedded_ahead(pieces)
         cache_images(dataset, size, cache_dir)
-        embed = BulkEmbedder(Embedder(backbone, protocol.embedding_precision).to(device), size)
 
-        def fill(rows: slice, piece: BinaryIO) -> None:
-            # Mapped anew, so that the pixels of earlier pieces leave this process's memory.
-            np.save(piece, embed(cache_images(dataset, size, cache_dir).pixels[rows]))
+        def fill(rows: range, piece: BinaryIO) -> None:
+            found = {row: ahead[row] for row in rows if row in ahead}
+            if left := [row for row in rows if row not in found]:
+                # Mapped anew, so that the pixels of earlier pieces leave this process's memory.
+                pixels = cache_images(dataset, size, cache_dir).pixels[left]
+                found.update(zip(left, embed(pixels), strict=True))
+            np.save(piece, [found[row] for row in rows])
 
         write_header(file, np.float32, (len(dataset), backbone.n_features))
         with progress_bar(len(dataset), "Embedding", "image") as progress:
             for start, stop in _pieces(dataset):
                 # Pieces are kept until the end, so that an interruption loses only one.
                 piece = pieces / f"{start}-{stop}.npy"
-                file.write(cached_array(piece, partial(fill, slice(start, stop))).data)
+                file.write(cached_array(piece, partial(fill, range(start, stop))).data)
                 progress.update(stop - start)
         write_json(notes_path, {"weights_id": backbone.weights_id, "is_checked": True})
 
@@ -79,6 +99,54 @@ def cache_embeddings(
     vectors = cached_array(path, embed_all, has_notes)
     shutil.rmtree(pieces, ignore_errors=True)
     return EmbeddingCache(vectors, read_json(notes_path)["weights_id"])
+
+
+def embed_ahead(
+    dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str, rows: np.ndarray
+) -> np.ndarray:
+    """The embeddings of these rows alone. The cache takes them over, if it is ever filled."""
+    path = embedding_path(dataset, protocol, cache_dir)
+    pieces = path.with_suffix(".pieces")
+    with filling(path):
+        if (vectors := open_array(path)) is not None:
+            return vectors[rows]
+        if len(left := np.setdiff1d(rows, list(_embedded_ahead(pieces)))):
+            embed, domains = _embedder(protocol, device)[1], dataset.domain_ids[left]
+            with progress_bar(len(left), "Embedding a sample", "image") as progress:
+                for own in (left[domains == each] for each in np.unique(domains)):
+                    for piece in np.split(own, range(_ROWS_PER_PIECE, len(own), _ROWS_PER_PIECE)):
+                        found = embed(_decoded(dataset, protocol, cache_dir, piece), len(rows))
+                        arrays = {"rows": piece, "vectors": found}
+                        write_arrays(pieces / f"{piece[0]}.safetensors", arrays)
+                        progress.update(len(piece))
+        ahead = _embedded_ahead(pieces)
+    return np.stack([ahead[row] for row in rows])
+
+
+def _embedded_ahead(pieces: Path) -> dict[int, np.ndarray]:
+    """By row."""
+    found: dict[int, np.ndarray] = {}
+    for path in sorted(pieces.glob("*.safetensors")):
+        with suppress(DamagedFileError):
+            arrays = read_arrays(path)
+            found.update(zip(arrays["rows"].tolist(), arrays["vectors"], strict=True))
+    return found
+
+
+def _embedder(protocol: Protocol, device: str) -> tuple[Backbone, BulkEmbedder]:
+    backbone = frozen_backbone(protocol.backbone, protocol.weights, protocol.image_size)
+    fold_for_good(backbone.network)
+    embedder = Embedder(backbone, protocol.embedding_precision).to(device)
+    return backbone, BulkEmbedder(embedder, protocol.image_size)
+
+
+def _decoded(dataset: Dataset, protocol: Protocol, cache_dir: Path, rows: np.ndarray) -> np.ndarray:
+    """Without the cache of images, which decodes them all."""
+    decode = partial(resized, dataset, protocol.image_size)
+    try:
+        return np.stack([pixels for pixels, _ in side_by_side(decode, rows, "cpu")])
+    except UnreadableImageError:
+        raise unreadable_files_error(find_unreadable(dataset.paths, cache_dir)) from None
 
 
 def _pieces(dataset: Dataset) -> list[tuple[int, int]]:

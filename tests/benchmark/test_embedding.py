@@ -15,7 +15,7 @@ from benchmark.backbones.dino import Dino
 from benchmark.config import Protocol
 from benchmark.inputs import embedder
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
-from benchmark.inputs.embedding_cache import cache_embeddings, frozen_backbone
+from benchmark.inputs.embedding_cache import cache_embeddings, embed_ahead, frozen_backbone
 from tests.benchmark.test_export import tiny_transformer
 from tests.sweeping import ROOT, TINY, plan, write_images
 
@@ -122,6 +122,25 @@ except ImportError:
 """
     bare = {key: x for key, x in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-c", script], env=bare, cwd=ROOT) == b"1\n"
+
+
+def test_images_embedded_ahead_are_not_embedded_again(tmp_path):
+    dataset = plan(tmp_path, *TINY, f"dataset={write_images(tmp_path / 'data')}").dataset
+    protocol, counts = Protocol("cnn", "random", image_size=8), []
+    expected = cache_embeddings(dataset, protocol, tmp_path / "plain", "cpu").vectors
+    how = (dataset, protocol, tmp_path, "cpu")
+
+    def count(module, inputs):
+        counts.extend([len(inputs[0])] * isinstance(module, Embedder))
+
+    with nn.modules.module.register_module_forward_pre_hook(count):
+        for rows in ([40, 3, 5], [3, 4, 40, *range(48, 72)]):  # The last are a whole domain.
+            found = embed_ahead(*how, np.array(rows))
+            np.testing.assert_allclose(found, expected[rows], atol=1e-5)
+        np.testing.assert_allclose(cache_embeddings(*how).vectors, expected, atol=1e-5)
+        np.testing.assert_array_equal(embed_ahead(*how, np.array(rows)), found)
+    assert sum(counts) == len(dataset)
+    assert not list(tmp_path.glob("embeddings/*.pieces"))
 
 
 def test_bf16_embeddings_have_their_own_cache(tmp_path):

@@ -129,6 +129,20 @@ def test_every_algorithm_is_rebuilt(tmp_path, images, kind):
         assert_gives_the_recorded_figures(load(model), sweep)
 
 
+@pytest.mark.slow
+def test_a_large_site_goes_through_onnxruntime_to_its_last_batch(tmp_path, images, monkeypatch):
+    settings = ["backbone=timm/test_resnet", "steps=4", *PROBE, "eval_batch_size=16"]
+    model = load(swept_and_exported(tmp_path, images, *settings)[1])
+    files = sorted(images.rglob("*.png"))
+    pixels = np.stack([model.samples.pixels(path) for path in files])
+    expected, sizes = model.module(torch.from_numpy(pixels)).detach(), []
+    model.module.encoders[0].register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    monkeypatch.setattr("benchmark.inputs.embedder._LEAST_PIXEL_BYTES", pixels.nbytes)
+    np.testing.assert_allclose(model.probabilities(files), expected, atol=1e-5)
+    assert sizes == [1, 1]  # to trace it, and to check the graph
+    torch.testing.assert_close(model.module(torch.from_numpy(pixels)), expected, atol=0, rtol=0)
+
+
 def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images, monkeypatch):
     sweep, folder = swept_and_exported(tmp_path, images, *BF16_PROBE)
     _, inputs = Workbench(sweep.context, "cpu")._data
