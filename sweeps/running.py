@@ -26,9 +26,12 @@ _PAGE_NAME = "report.html"
 
 
 def run_sweeps(
-    sweeps: Sequence[Sweep], show: Callable[[str], None] = write_stdout, notes: bool = False
+    sweeps: Sequence[Sweep], show: Callable[[str], None] | None = write_stdout, notes: bool = False
 ) -> int:
-    """Shows each table, and then all pooled, or by data set. Returns how many runs failed."""
+    """Shows each table, and then all pooled, or by data set. Returns how many runs failed.
+
+    Without `show` there is no report, neither on the screen nor as a page.
+    """
     failures, tables = 0, []
     for sweep, work in _checked(sweeps):
         with as_private_as(user_path(sweep.config.dataset), *map(Path, sweep.dataset.paths[:1])):
@@ -36,9 +39,9 @@ def run_sweeps(
             if failed is not None and sweep.config.soups:
                 sweep, failed = _make_soups(sweep, failed)
             if failed is not None:
-                tables.append(_store(sweep))
-        if failed is not None:
-            failures += failed
+                tables.append(_store(sweep, with_page=bool(show)))
+        failures += failed or 0
+        if show and failed is not None:
             show(
                 _rendered(sweep, tables[-1:], brief=True, screen=not notes)
                 + ("\n" if len(sweeps) > 1 else "")
@@ -46,7 +49,7 @@ def run_sweeps(
             page = sweep.folder.path / _PAGE_NAME
             page = page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page
             say(f"Figures, definitions and notes: {page}")
-    if len(tables) > 1:
+    if show and len(tables) > 1:
         are_several = len({table.study.dataset for table in tables}) > 1
         show(
             _rendered(
@@ -167,7 +170,7 @@ def _rendered(
     return render(tables, format, metric=config.metric, members=config.members, **options)
 
 
-def _store(sweep: Sweep) -> CandidateTable:
+def _store(sweep: Sweep, with_page: bool) -> CandidateTable:
     """The stored table and the page hold the whole study. Returns this sweep's part of it."""
     table = self_contained(sweep.folder.table(), sweep.config.members)
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
@@ -177,7 +180,8 @@ def _store(sweep: Sweep) -> CandidateTable:
     if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It takes seconds.
         page.unlink(missing_ok=True)
         _renew_thumbnails(sweep, table)
-        write_bytes(page, _rendered(sweep, [table], "html").encode())
+        if with_page:
+            write_bytes(page, _rendered(sweep, [table], "html").encode())
     return table if len(sweep.folder.plans()) == 1 else sweep.folder.table([sweep.plan])
 
 

@@ -232,8 +232,10 @@ def test_what_is_shared_names_no_file_and_no_path(tmp_path, capsys):
     words = [images, tmp_path / "model", "--site", site, *TINY, "algorithms=[ERM]", "workers=1"]
     assert deploy([*words, f"out={tmp_path / 'runs'}", "device=cpu"]) == 0
     assert "Doe Jane.png" in capsys.readouterr().err
-    (page,) = (tmp_path / "runs").glob("*/report.html")
-    shared = everything_in(tmp_path / "model") + page.with_name("candidates.parquet").read_bytes()
+    (table,), page = (tmp_path / "runs").glob("*/candidates.parquet"), tmp_path / "page.html"
+    assert not table.with_name("report.html").exists()
+    assert report([table.parent, "--output", page]) == 0
+    shared = everything_in(tmp_path / "model") + table.read_bytes()
     for content in (shared, page.read_bytes()):
         assert b"identical copy" in content
         assert not any(x in content for x in (b"Doe ", b"Doe.", b".jane", bytes(tmp_path)))
