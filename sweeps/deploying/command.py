@@ -151,7 +151,9 @@ def _planned(configs: Sequence[SweepConfig], request: Request) -> list[Sweep]:
 def _by_sweeps(order: Order, sweeps: Sequence[Sweep], request: Request) -> Deployment | None:
     from sweeps.deploying.sweeping import swept  # Late, as a blend needs none of the launchers.
 
-    if not (found := swept(sweeps, order.site, request.onnx)):
+    backbones = tuple(sweep.config.backbone for sweep in sweeps)
+    are_rivals = backbones == BACKBONES and "backbone" not in request.given
+    if not (found := swept(sweeps, order.site, request.onnx, are_rivals)):
         return None
     made, sweep = found
     order.record["warnings"] = sweep.study.warnings

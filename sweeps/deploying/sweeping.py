@@ -13,6 +13,7 @@ from benchmark.common.console import say
 from benchmark.common.errors import UserError, some
 from benchmark.data.dataset import Dataset
 from benchmark.export.model import Model
+from benchmark.inputs.embeddings import Embeddings
 from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET
 from benchmark.training.graphs import built
@@ -31,6 +32,7 @@ from sweeps.deploying.assuring import Made
 from sweeps.deploying.deployed import Seen
 from sweeps.deploying.folds import evenly, held_out
 from sweeps.deploying.members import Bench, fitting
+from sweeps.deploying.race import race
 from sweeps.exporting import Chosen, apply_to_site, by_method
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps
@@ -40,9 +42,13 @@ _ROWS_FOR_LINEAR = 10_000
 
 
 def swept(
-    sweeps: Sequence[Sweep], site: Samples | None, for_onnx: bool
+    sweeps: Sequence[Sweep], site: Samples | None, for_onnx: bool, are_rivals: bool
 ) -> tuple[Made, Sweep] | None:
-    """With the sweep that won. None where the settings say not to train here and now."""
+    """With the sweep that won. None where the settings say not to train here and now.
+
+    Of two rivals, which differ only in their backbones, one may be dropped before it runs.
+    """
+    sweeps, how_raced = _narrowed(sweeps) if are_rivals else (sweeps, "")
     if not _run(sweeps, site):
         return None
     each_backbone = _recommend(sweeps, may_adapt=site is not None)
@@ -53,7 +59,7 @@ def swept(
     plain = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
     site = site and site.for_model(plain.samples)
     plain = model = plain.within(site)
-    choice, seen = _choice(best, list(each_backbone)), None
+    choice, seen = _choice(best, list(each_backbone), how_raced), None
     if site and best.method.adapts:
         found = apply_to_site(plain, chosen, site)
         model, seen = found.model, Seen(found.outputs, found.features)
@@ -71,6 +77,19 @@ def swept(
     return Made(model, held, rows, choice, partial(_outputs, plain), record, seen), sweep
 
 
+def _narrowed(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str]:
+    """A cluster sweeps both, since nothing should be embedded on its login node."""
+    config = sweeps[0].config
+    if config.launcher.name != "local" or not isinstance(sweeps[0].samples, Embeddings):
+        return sweeps, ""
+    if config.dry_run:
+        say("Only one of these sweeps will run: that of the better backbone on a sample.")
+        return sweeps, ""
+    winner, how = race(*sweeps)
+    say(how)
+    return [winner], how
+
+
 def _outputs(model: Model, vectors: np.ndarray) -> np.ndarray:
     with torch.no_grad():
         return model.module(torch.tensor(vectors, device=model.device)).cpu().numpy()
@@ -81,7 +100,7 @@ def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
     config = sweeps[0].config
     if is_local := config.launcher.name == "local":
         _announce(sweeps, len(site or ()))
-    run_sweeps(sweeps, show=lambda table: None)
+    run_sweeps(sweeps, show=None)
     finished = (job.is_finished(each.context.scoring_key) for each in sweeps for job in each.jobs)
     return not (config.dry_run or config.prepare_only) and (is_local or all(finished))
 
@@ -116,7 +135,9 @@ def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> dict[Recommendation,
     return found
 
 
-def _choice(best: Recommendation, each_backbone: Sequence[Recommendation]) -> list[str]:
+def _choice(
+    best: Recommendation, each_backbone: Sequence[Recommendation], how_raced: str
+) -> list[str]:
     study, metric = best.evaluation.table.study, best.evaluation.metric
     count = best.evaluation.outcome(best.method, NO_TARGET).n_members
     sites = (spelt_out(study, each) for each in study.protocol.get("sources", study.short_names))
@@ -128,6 +149,7 @@ def _choice(best: Recommendation, each_backbone: Sequence[Recommendation]) -> li
     said = sentences(
         f"The model is {described(best.method)}{f', with {count} members' if count > 1 else ''}, "
         f"on {study.backbone}, trained on {some(sites, 10)}.",
+        how_raced,
         f"On held-out sites, the mean was {', '.join(means)}." if len(means) > 1 else "",
         at_a_new_site(best),
     )
