@@ -15,6 +15,7 @@ from tests.bench import (
     ensembles,
     fine_tuning,
     first_run,
+    images,
     limits,
     loading,
     page,
@@ -28,6 +29,7 @@ COMPARISONS = {
     "probe": first_run.probe_rows,
     "probe-runs": first_run.probe_run_rows,
     "embedding": first_run.embedding_rows,
+    "deploy": images.rows,
     "fine-tuning": fine_tuning.rows,
     "gpu": fine_tuning.gpu_rows,
     "scoring": scoring.rows,
@@ -38,7 +40,6 @@ LIMITS = {
     "growth": limits.growth,
     "ensembles": ensembles.costs,  # Before the next, which draws the sweep's page again.
     "commands": limits.commands,
-    "deploy": deploying.costs,
     "deploy-tables": deploying.small_tables,
     "deploy-million": deploying.large_tables,
     "deploy-texts": deploying.texts,
