@@ -9,6 +9,7 @@ import torch
 from algorithms.estimators import ESTIMATORS
 from benchmark.common.console import say
 from benchmark.common.files import as_private_as, user_path
+from benchmark.common.machine import release_freed_memory
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.embedding_cache import embed_ahead
 from selection.metrics import Metric, find_metric
@@ -54,6 +55,7 @@ def race(favourite: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
         if not heat.is_close:
             break
     torch.cuda.empty_cache()
+    release_freed_memory()
     return sweeps[heat.is_upset], _in_words(heat, names, metric)
 
 

@@ -149,9 +149,9 @@ def _choice(
     said = sentences(
         f"The model is {described(best.method)}{f', with {count} members' if count > 1 else ''}, "
         f"on {study.backbone}, trained on {some(sites, 10)}.",
-        how_raced,
         f"On held-out sites, the mean was {', '.join(means)}." if len(means) > 1 else "",
         at_a_new_site(best),
+        how_raced,
     )
     return [said]
 

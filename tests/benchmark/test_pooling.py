@@ -1,8 +1,11 @@
 """Tiny random models of the families that have no pooler, or a fixed size."""
 
 import json
+import sys
+from unittest.mock import patch
 
 import numpy as np
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -14,6 +17,7 @@ from benchmark.backbones.catalogue import architecture_of, empty_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol
 from benchmark.export import load
+from benchmark.export.portable import as_onnx
 from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
 
@@ -165,3 +169,10 @@ def test_a_model_folder_has_the_checkpoints_names_which_every_version_reads(tmp_
     files = sorted((data / "a").rglob("*.png"))
     right = -np.log(model.probabilities(files)[range(24), np.arange(24) // 12]).mean()
     assert right == pytest.approx(model.recorded["A"]["loss"], abs=1e-4)
+    if frozen:
+        with patch.dict(sys.modules, transformers=None):
+            again = load(tmp_path / "model")
+        file = onnxruntime.InferenceSession(as_onnx(again))
+        pixels = np.stack([again.samples.pixels(each) for each in files])
+        (found,) = file.run(None, {"images": pixels})
+        np.testing.assert_allclose(found, model.probabilities(files), atol=1e-5)
