@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
+from benchmark.common.machine import keep_freed_memory
 from sweeps.commands.options import add_force_option, add_model_and_site, model_and_site
 
 _MOST_WARNINGS = 10
@@ -45,6 +46,8 @@ def run(options: argparse.Namespace) -> None:
         warn(str(warning))
     if found:
         say("shiftbed check says whether the model still suits this site.")
+    if site.noun == "image":
+        keep_freed_memory()
     unreadable: dict[Path, str] = {}
     outputs = model.outputs(site, on_unreadable=unreadable.__setitem__)
     write_stdout(
