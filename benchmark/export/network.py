@@ -1,6 +1,7 @@
 """An exported model as one plain module, from its inputs to probabilities or a number."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.common.labels import LEAST_PROBABILITY
+from benchmark.inputs.embedder import in_bulk
+from benchmark.inputs.samples import Samples
 
 OnFeatures = Callable[[np.ndarray], None]
 
@@ -63,9 +66,14 @@ class Network(nn.Module):
         self.encoders, self.members = nn.ModuleList(encoders), nn.ModuleList(members)
         self.shares, self.clusters, self.sharpness = tuple(shares), clusters, sharpness
 
-    def fed(self, batch: Tensor) -> list[tuple[Member, Tensor]]:
+    def feeder(self, site: Samples) -> Callable[[Tensor], list[tuple[Member, Tensor]]]:
+        """`fed`, the quickest way for this site's batches."""
+        encoders = [in_bulk(each, site.protocol.image_size, len(site)) for each in self.encoders]
+        return partial(self.fed, encoders=encoders)
+
+    def fed(self, batch: Tensor, encoders: Sequence[Callable] = ()) -> list[tuple[Member, Tensor]]:
         """Each member, with its input."""
-        inputs = [encoder(batch) for encoder in self.encoders]
+        inputs = [encoder(batch) for encoder in encoders or self.encoders]
         return [(each, inputs[each.encoder]) for each in self.members if isinstance(each, Member)]
 
     def mixed(
