@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from benchmark.backbones import SMALL_NETWORKS
-from benchmark.common.console import say, warn
+from benchmark.common.console import in_words, say, warn
 from benchmark.common.errors import UserError, some
 from benchmark.data.names import short_path
 from benchmark.devices import has_bf16
@@ -17,7 +17,7 @@ from sweeps.budget import Budget, by_round
 from sweeps.jobs import Job
 from sweeps.planning import Sweep
 from sweeps.schema import SweepConfig
-from sweeps.timing import Forecast, forecast, in_words
+from sweeps.timing import Forecast, forecast
 
 _GPU_PRESETS = ("paper", "authors", "domainbed")
 _LONG_SECONDS = 24 * 3600

@@ -149,10 +149,3 @@ def _frozen_pace(sweep: Sweep) -> float:
     if key not in _frozen_paces and (twin := sweep.samples.frozen_twin()):
         _frozen_paces[key] = _seconds_per_sample(twin, *recipe, torch.get_num_threads())
     return _frozen_paces.get(key, 0.0)
-
-
-def in_words(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= (1.5 if unit != "hours" else 3) * length:
-            return f"about {seconds / length:,.0f} {unit}"
-    return f"about {max(round(seconds / 5), 1) * 5} seconds"

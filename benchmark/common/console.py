@@ -29,6 +29,13 @@ def one_line(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
+def in_words(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= (1.5 if unit != "hours" else 3) * length:
+            return f"about {seconds / length:,.0f} {unit}"
+    return f"about {max(round(seconds / 5), 1) * 5} seconds"
+
+
 def progress_bar(
     total: int | None, description: str, unit: str, initial: int = 0, is_shown: bool = True
 ) -> Any:

@@ -13,12 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -35,7 +36,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "
 _BYTES_TO_JUDGE, _BYTES_AT_TOP = 2**28, 2**20
 _DELIMITERS = ",;\t| "
 _PADDING = " \t\n\x1a\xa0\u200b\u2009\u202f\u3000\ufeff"
-_LEAST_BYTES_FOR_KERNEL = 2**24  # Fewer don't repay loading it.
+_NO_NUMBER = ("", "NA", "N/A", "NaN", "nan", "NULL", "null", "?")
 _FIRST_LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)?")
 _LINES_AT_ONCE = 500  # so that a wide table has few blocks
 _LAST_LINE = "\0"
@@ -94,7 +95,7 @@ def read_delimited(
     The header is the first line that lacks nothing. If there is none, the table has the closest
     line's names and no rows. With `ragged`, rows may differ in their empty cells at the end.
     With `gaps`, a row of empty cells between others is kept, so that answers line up with the file.
-    The `numeric` columns may come as float32, with NaN for an empty cell.
+    The `numeric` columns may come as float32, with a null for an empty cell.
     """
     opener = _opener(path)
     try:
@@ -174,8 +175,7 @@ def _plain(path: Path, lacking: Lacking, numeric: Wanted) -> pa.Table | None:
     start, delimiter, header = _find_header(top, lacking)
     if start > 1 or delimiter == " " or lacking(header):
         return None
-    is_large = path.stat().st_size >= _LEAST_BYTES_FOR_KERNEL
-    are_numbers = [bool(is_large and numeric and numeric(name)) for name in header]
+    are_numbers = [bool(numeric and numeric(name)) for name in header]
     for each in [are_numbers] * any(are_numbers) + [[False] * len(header)]:
         # The first fault cancels the other blocks.
         with (
@@ -209,40 +209,41 @@ def _block(
         lines = file.read(end - start)
     if not start:
         lines = _FIRST_LINE.sub(b"", lines, 1)
-    numbers, rest = np.empty((0, 1), np.float32), np.frombuffer(lines, np.uint8)
-    if any(are_numbers):
-        from benchmark.common.number_cells import parted  # Late, as it loads numba.
-
-        if not (parts := parted(lines, delimiter, are_numbers)):
-            raise _NotPlainError
-        numbers, rest = parts
-        # Columns may be called 0, 1 and so on, and then a repeated header looks like a row.
-        as_row = parted(delimiter.join(header).encode(), delimiter, are_numbers)
-        if as_row and (numbers == as_row[0]).all(0).any():
-            raise _NotPlainError
     # Arrow would drop a byte order mark, and pass over an open quote.
-    if rest[:3].tobytes() == codecs.BOM_UTF8 or np.count_nonzero(rest == ord('"')) % 2:
+    if (
+        lines.startswith(codecs.BOM_UTF8)
+        or np.count_nonzero(np.frombuffer(lines, "u1") == ord('"')) % 2
+    ):
         raise _NotPlainError
-    names = list(map(str, range(are_numbers.count(False) + any(are_numbers))))
-    texts = pyarrow.csv.read_csv(
-        pa.py_buffer(rest),
-        pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=(end - start) // 4 + _BYTES_AT_TOP, column_names=names
-        ),
+    kinds = {str(at): pa.float32() if x else pa.string() for at, x in enumerate(are_numbers)}
+    columns = pyarrow.csv.read_csv(
+        pa.py_buffer(lines),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(lines) + 1, column_names=kinds),
         pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_NO_NUMBER),
     ).columns
-    is_odd = np.isnan(numbers).all(0)  # A blank row, so far as its cells have been looked at.
-    for cells in texts:
-        is_odd = is_odd & pc.equal(cells, "").to_numpy() if is_odd.any() else is_odd
-    if not are_numbers[0]:
-        is_odd = (
-            is_odd | pc.or_(pc.equal(texts[0], header[0]), pc.starts_with(texts[0], "#")).to_numpy()
-        )
-    if is_odd.any() or not all(_is_clean(x) for each in texts for x in each.chunks):
+    typed = list(zip(columns, header, are_numbers, strict=True))
+    is_blank = _in_one_row(
+        pc.is_null(x) if is_number else pc.equal(x, "") for x, _, is_number in typed
+    )
+    # Columns may be called 0, 1 and so on, and then a repeated header looks like a row.
+    is_header = _in_one_row(
+        pc.equal(x, _number(name) if is_number else name) for x, name, is_number in typed
+    )
+    has_comments = not are_numbers[0] and pc.any(pc.starts_with(columns[0], "#")).as_py()
+    texts = (part for x, _, is_number in typed if not is_number for part in x.chunks)
+    if is_blank or is_header or has_comments or not all(map(_is_clean, texts)):
         raise _NotPlainError
-    sources = (iter(texts), iter(numbers))
-    return pa.table([next(sources[is_number]) for is_number in are_numbers], header)
+    return pa.table(columns, header)
+
+
+def _in_one_row(marks: Iterable[pa.ChunkedArray]) -> bool:
+    """Whether some row has every mark. It mostly needs only the first few."""
+    return all(pc.any(each).as_py() for each in accumulate(marks, pc.and_))
+
+
+def _number(name: str) -> pa.Scalar:
+    return pa.scalar(pd.to_numeric(name, errors="coerce"), pa.float32())
 
 
 def _is_clean(cells: pa.Array) -> bool:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import onnx
 from numpy import uint64
 
 from benchmark.common.compiling import compiled
-from benchmark.estimators.outline import outline
 
 _MOST_WEIGHTS = 2**26
 _TILE = 16  # rows that are transposed together, which fill a cache line
@@ -33,11 +33,11 @@ class Trees:
     @classmethod
     def of(cls, graph: bytes) -> Self | None:
         """None for a graph of any other kind."""
-        proto = outline(graph)
-        found = [x for x in proto.node if x.op_type[0].startswith("TreeEnsemble")]
-        if len(found) != 1 or found[0].input[0] != proto.input[0].name[0]:
+        proto = onnx.load_from_string(graph).graph
+        found = [x for x in proto.node if x.op_type.startswith("TreeEnsemble")]
+        if len(found) != 1 or found[0].input[0] != proto.input[0].name:
             return None
-        about = {x.name[0]: x for x in found[0].attribute}
+        about = {x.name: x for x in found[0].attribute}
         kind = "class" if "class_weights" in about else "target"
         if f"{kind}_weights" not in about:
             return None
@@ -65,7 +65,7 @@ class Trees:
             (roots[trees, None] + children)[order].astype(np.int32),
             weights,
             read("base_values")[:n_scores] if "base_values" in about else np.zeros(1),
-            about["post_transform"].s[0] if "post_transform" in about else b"",
+            about["post_transform"].s if "post_transform" in about else b"",
             kind == "class",
         )
 

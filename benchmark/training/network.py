@@ -1,15 +1,14 @@
 """A network that an algorithm steps: its batches, its updates and its weight average."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from algorithms import ALGORITHMS, AlgorithmError, Task, Terms, find_algorithm, stage_widths
 from algorithms.averaging import SWAD, Averager, MovingAverage
@@ -39,6 +38,9 @@ from benchmark.training.weights import (
     stored_weights,
     untrained_names,
 )
+
+if TYPE_CHECKING:
+    from benchmark.training.perceptron import ClosedFormSteps
 
 
 class NetworkLearner(Learner):
@@ -162,11 +164,11 @@ class NetworkLearner(Learner):
         return Averager(self.model)
 
     @cached_property
-    def _update(self) -> Callable[[Tensor, Tensor, int], Terms]:
+    def _closed_form(self) -> "ClosedFormSteps | None":
         if not has_closed_form(
             self.config, self.backbone.network, self.dataset, self.samples.device
         ):
-            return self.model.scheduled_update
+            return None
         from benchmark.training.perceptron import ClosedFormSteps  # Late, as it loads numba.
 
         return ClosedFormSteps(self.model)
@@ -179,7 +181,7 @@ class NetworkLearner(Learner):
             x.view(*batch.rows.shape, *x.shape[1:]),
             send(self.targets[batch.rows], device),
         )
-        terms = self._update(x, y, step)
+        terms = (self._closed_form or self.model.scheduled_update)(x, y, step)
         needs_loss = self.averager.needs_loss(step)
         loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
         self.averager.observe(step, loss)
@@ -196,6 +198,8 @@ class NetworkLearner(Learner):
         return self.averager.applied()
 
     def state_dict(self) -> dict[str, Any]:
+        if self._closed_form:
+            self._closed_form.give_state()
         state = self.model.training_state()
         state["model"] = {x: y for x, y in state["model"].items() if x not in self._left_out}
         return {"algorithm": state, "average": self.averager.state_dict()}
@@ -205,6 +209,8 @@ class NetworkLearner(Learner):
         self.model.load_training_state(
             state["algorithm"] | {"model": first | state["algorithm"]["model"]}
         )
+        if self._closed_form:
+            self._closed_form.take_state()
         self.averager.load_state_dict(state["average"])
 
     def compile(self) -> None:

@@ -1,8 +1,9 @@
 """A perceptron's update on a CPU without autograd, which takes as long as its arithmetic.
 
-It works in the algorithm's own weights and optimiser state, so a checkpoint suits either way.
+It works in the algorithm's own weights, and a checkpoint suits either way.
 """
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from algorithms.pairing import cyclic_pairs
 from benchmark.common.compiling import compiled
 from benchmark.training.slopes import SLOPES, Pass
 
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8  # torch's
+
 
 class ClosedFormSteps:
     """It takes the same draws from torch's generator as the algorithm does."""
@@ -23,16 +27,33 @@ class ClosedFormSteps:
         self.model, self._slopes_of = model, SLOPES[type(model)]
         layers = [each for each in model.modules() if isinstance(each, nn.Linear)]
         self._layers = [(x.weight.detach().numpy(), x.bias.detach().numpy()) for x in layers]
-        self._parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
         self._gradients = [tuple(map(np.empty_like, layer)) for layer in self._layers]
-        self._for_adam: list[list[np.ndarray]] = []
+        self._states = {
+            each: {**{name: torch.zeros_like(each) for name in _MOMENTS}, "step": torch.zeros(())}
+            for layer in layers
+            for each in (layer.weight, layer.bias)
+        }
+        self._for_adam = [
+            [gradient.ravel(), *(x.detach().view(-1).numpy() for x in (parameter, *state.values()))]
+            for gradient, (parameter, state) in zip(
+                chain(*self._gradients), self._states.items(), strict=True
+            )
+        ]
+
+    def give_state(self) -> None:
+        """To the algorithm's optimiser. Only a checkpoint makes one, as that takes seconds."""
+        self.model.optimizers[0].state.update(self._states)
+
+    def take_state(self) -> None:
+        for parameter, state in self.model.optimizers[0].state.items():
+            for name, value in state.items():
+                self._states[parameter][name].copy_(value)
 
     @np.errstate(all="ignore")  # The run tells of a loss that is not finite.
     def __call__(self, x: Tensor, y: Tensor, step: int) -> dict[str, Any]:
         model, (*hidden, head) = self.model, self._layers
         if model.switch and step == model.switch.step:
-            model.restart_optimizers()
-            self._for_adam = []
+            torch._foreach_zero_([x for state in self._states.values() for x in state.values()])
         labels = np.equal(y.numpy()[..., None], np.arange(len(head[1]))).astype(np.float32)
         inputs, mixing = [x.numpy().reshape(y.numel(), -1)], self._mixing(len(y))
         for index, (weight, bias) in enumerate(hidden):
@@ -58,7 +79,8 @@ class ClosedFormSteps:
                 if index == len(hidden):
                     slopes = (slopes.reshape(*y.shape, -1) + found.of_features) / (1 - dropout)
                 slopes = slopes.reshape(inputs[index].shape) * (inputs[index] > 0)
-        self._descend()
+        for arrays in self._for_adam:
+            _adam(*arrays, model.hp.lr, model.hp.weight_decay)
         return {"loss": found.loss, **found.terms}
 
     def _mixing(self, n_domains: int) -> np.ndarray | None:
@@ -72,22 +94,6 @@ class ClosedFormSteps:
             row[one] += share
             row[other] += 1 - share
         return mixing
-
-    def _descend(self) -> None:
-        (optimizer,) = self.model.optimizers
-        if not self._for_adam:  # Only now, since a resumed run loads its state first.
-            gradients = (each for layer in self._gradients for each in layer)
-            for parameter, gradient in zip(self._parameters, gradients, strict=True):
-                moments = {x: torch.zeros_like(parameter) for x in ("exp_avg", "exp_avg_sq")}
-                state = optimizer.state[parameter] or {"step": torch.zeros(()), **moments}
-                optimizer.state[parameter] = state
-                own = (parameter, *(state[name] for name in (*moments, "step")))
-                self._for_adam.append(
-                    [gradient.ravel(), *(x.detach().view(-1).numpy() for x in own)]
-                )
-        (group,) = optimizer.param_groups
-        for arrays in self._for_adam:
-            _adam(*arrays, group["lr"], group["weight_decay"], *group["betas"], group["eps"])
 
 
 def _mixed(mixing: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -103,16 +109,13 @@ def _adam(
     count: np.ndarray,
     rate: float,
     weight_decay: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
 ) -> None:
     count[0] += 1
     # Both corrections go into these, which leaves one root and one division for each weight.
-    root = np.sqrt(1 - beta2 ** count[0])
-    pace, floor = np.float32(rate * root / (1 - beta1 ** count[0])), np.float32(eps * root)
-    decay, share1, share2 = np.float32(weight_decay), np.float32(1 - beta1), np.float32(1 - beta2)
-    kept2 = np.float32(beta2)
+    root = np.sqrt(1 - _BETA2 ** count[0])
+    pace, floor = np.float32(rate * root / (1 - _BETA1 ** count[0])), np.float32(_EPS * root)
+    decay, share1, share2 = np.float32(weight_decay), np.float32(1 - _BETA1), np.float32(1 - _BETA2)
+    kept2 = np.float32(_BETA2)
     for at in range(len(weights)):
         slope = gradient[at] + decay * weights[at]
         mean = means[at] + share1 * (slope - means[at])

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from algorithms.estimators import ESTIMATORS
-from benchmark.common.console import say
+from benchmark.common.console import in_words, say
 from benchmark.common.errors import UserError, some
 from benchmark.data.dataset import Dataset
 from benchmark.estimators.graphs import built
@@ -36,7 +36,7 @@ from sweeps.deploying.race import race
 from sweeps.exporting import Chosen, apply_to_site, by_method
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps
-from sweeps.timing import forecast, in_words
+from sweeps.timing import forecast
 
 _ROWS_FOR_LINEAR = 10_000
 

@@ -43,6 +43,7 @@ def test_the_steps_are_the_algorithms_own(rule, domains, batch, hidden, dropout,
         expected = {name: term.item() for name, term in theirs.update(x, y, step).items()}
         torch.manual_seed(step)
         assert update(x, y, step) == pytest.approx(expected, rel=1e-3, abs=1e-6)
+        update.give_state()
         # The moments show a gradient's size, which Adam's steps hide.
         moments = (each.optimizers[0].state_dict()["state"] for each in (mine, theirs))
         torch.testing.assert_close(*moments, rtol=1e-3, atol=1e-6)
@@ -69,7 +70,7 @@ class Doubled(ERM):
 )
 def test_what_the_closed_form_lacks_goes_to_autograd(tmp_path, monkeypatch, setting, is_closed):
     used = []
-    monkeypatch.setattr(perceptron.ClosedFormSteps, "_descend", lambda self: used.append(self))
+    monkeypatch.setattr(perceptron, "_adam", lambda *arrays: used.append(arrays))
     named = [] if setting.startswith("algorithms") else ["algorithms=ERM"]
     sweep = plan(tmp_path, *ONE_RUN[:2], "steps=1", *named, setting)
     assert Workbench(sweep.context, "cpu").perform(sweep.jobs[0]).state == "done"

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmark.common.console import in_words
 from benchmark.common.errors import UserError
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.report import render
@@ -14,7 +15,7 @@ from sweeps.budget import Budget
 from sweeps.composing import compose_config
 from sweeps.jobs import JobResult, Workbench
 from sweeps.launchers.local import Backlog
-from sweeps.timing import Forecast, forecast, in_words
+from sweeps.timing import Forecast, forecast
 from tests.sweeping import TINY, main_of, plan, write_images
 
 sweep = main_of("sweep")

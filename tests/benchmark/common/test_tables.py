@@ -1,7 +1,6 @@
 import gzip
 from unittest.mock import patch
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -9,7 +8,6 @@ from hypothesis import strategies as st
 
 from benchmark.common import cells, tables
 from benchmark.common.errors import UserError
-from benchmark.common.number_cells import parted
 from benchmark.common.tables import read_table
 from benchmark.data.rows import Column, as_matrix, typed
 
@@ -149,17 +147,6 @@ def test_a_large_file_reads_as_a_small_one(tmp_path_factory, rows, header, end, 
     assert read(0) == read(2**20)
 
 
-NOTATIONS = st.sampled_from(["{!r}", "{:.3f}", "{:.18e}", "{:.0f}", '"{:G}"', "{:.25f}"])
-
-
-@given(st.lists(st.tuples(NOTATIONS, st.floats(-(2**50), 2**50, width=32).map(lambda x: x / 3))))
-def test_the_kernel_reads_numbers_as_python_does(numbers):
-    written = [notation.format(value) for notation, value in numbers]
-    found, rest = parted(";".join(['"a;b"', *written]).encode(), ";", [False, *map(bool, written)])
-    expected = np.array([float(x.strip('"')) for x in written], "f4")
-    assert (found.tobytes(), rest.tobytes()) == (expected.tobytes(), b'"a;b";\n')
-
-
 NUMBERS = ["1.5", "", "-0.25e1", "NA", "7", '"2"', '""', " 1", "1e", "1e99", "inf", "-", "1.2.3"]
 NUMBERS += ['"1,5"', '"1', "+1", "0", "NAN?", "#", "1\r", ".5", "5%", "9" * 25]
 
@@ -181,7 +168,7 @@ def test_a_large_site_gives_the_values_of_a_small_one(tmp_path_factory, rows, en
     path.write_bytes(end.join(["0,y,1", *rows, *[""] * is_ended]).encode())
 
     def read(size):
-        sizes = ("_LEAST_BYTES_FOR_ARROW", "_LEAST_BYTES_FOR_KERNEL", "_BYTES_AT_ONCE")
+        sizes = ("_LEAST_BYTES_FOR_ARROW", "_BYTES_AT_ONCE")
         with patch.multiple(tables, **dict.fromkeys(sizes, size), _LINES_AT_ONCE=2):
             try:
                 found = read_table(path, lambda _: [], gaps=True, numeric=str.isdigit).cells
@@ -194,7 +181,6 @@ def test_a_large_site_gives_the_values_of_a_small_one(tmp_path_factory, rows, en
 
 
 def test_a_large_sites_numbers_are_never_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_LEAST_BYTES_FOR_KERNEL", 0)
     monkeypatch.setattr(tables, "_BYTES_AT_ONCE", 2**18)
     (path := tmp_path / "site.csv").write_text(
         "x,y\n" + "".join(f"{x},a\n" for x in range(200_000))
