@@ -69,7 +69,9 @@ def peak_bytes(study, scratch, times):
         folder = RunFolder(scratch / f"x{times}" / "runs" / member.folder.name)
         adapting = _peak_bytes(_copy(member, folder, times))
         copies.append(StoredCandidate(folder, member.name))
-    return adapting, _peak_bytes(lambda: EnsembleAnswers(dict.fromkeys(copies, 1), study.study()))
+    return adapting, _peak_bytes(
+        lambda: EnsembleAnswers(dict.fromkeys(copies, 1), study.study(), "S")
+    )
 
 
 def costs(place):
