@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ main = main_of("sweep")
 status_main = main_of("status")
 
 # Long enough that six killed starts leave work over, even on a fast machine.
-SWEEP = ["algorithms=[IRM,Mixup]", "seeds=0", "steps=401", "candidate_every=200", "device=cpu"]
+SWEEP = ["algorithms=[IRM,Mixup]", "seeds=0", "steps=2001", "candidate_every=1000", "device=cpu"]
 FRAIL_ALGORITHMS = """
 import os, pathlib, signal
 from algorithms import Algorithm, risk
@@ -60,6 +61,15 @@ def start(out, *overrides):
 def logged(out):
     """Grows as training goes on."""
     return sum(path.stat().st_size for path in out.glob("*/runs/*/log.txt"))
+
+
+def checkpoints(out):
+    """With their times, since a run writes each over the last."""
+    found = set()
+    for path in out.glob("*/runs/*/checkpoint.pt"):
+        with suppress(FileNotFoundError):
+            found.add((path, path.stat().st_mtime_ns))
+    return found
 
 
 def all_end(processes):
@@ -130,10 +140,10 @@ def test_failures_are_recorded_the_rest_go_on_and_a_rerun_retries(tmp_path, monk
 def test_a_sweep_killed_at_random_moments_gives_the_same_table(tmp_path, undisturbed):
     moments = random.Random(0)
     for attempt, workers in enumerate([1, 2, 3, 1, 2, 2]):
-        before = logged(tmp_path)
+        before = checkpoints(tmp_path)
         sweep = start(tmp_path, f"workers={workers}", "checkpoint_seconds=0.02")
-        wait_for(lambda before=before: logged(tmp_path) > before, "training to go on")
-        time.sleep(moments.uniform(0, 0.8))
+        wait_for(lambda before=before: checkpoints(tmp_path) - before, "a new checkpoint")
+        time.sleep(moments.uniform(0, 0.3))
         children = psutil.Process(sweep.pid).children()
         # The whole sweep, or its first process alone, which the workers must not outlive.
         (os.kill if attempt % 2 else os.killpg)(sweep.pid, signal.SIGKILL)
