@@ -25,7 +25,7 @@ from selection.report.figures.explanation import explanation_plates
 from selection.report.figures.gains import criteria_plates
 from selection.report.figures.plates import Plate
 from selection.report.grid import BLANK
-from selection.theory.analysis import Findings, Part, Questions, analyse
+from selection.theory.analysis import VACUOUS, Findings, Part, Questions, analyse
 from selection.theory.cloud import count_features
 from selection.theory.experiment import run_experiment
 from selection.theory.models import ModelFeatures, load_models, named_candidates, sampled_candidates
@@ -119,7 +119,9 @@ def _plates(findings: Findings, asked: Questions) -> list[Plate]:
         counted = FeatureCounts(counts, findings.title, asked.estimator, pool.n_candidates)
         plates.append(expansion_plate(counted, quantile, sources_only=not findings.uses_target))
     if (rates := findings.parts.get("rates")) and "err" in rates.rows:
-        plates.append(rates_plate(rates.rows.dropna(subset="err"), asked.alpha))
+        bounded = rates.rows[rates.rows["linear_rate"] != VACUOUS].dropna(subset="err")
+        if not bounded.empty:
+            plates.append(rates_plate(bounded, asked.alpha))
     return plates
 
 

@@ -17,6 +17,7 @@ from selection.theory.learnability import (
     general_rate,
     generalisation_gap,
     linear_rate,
+    noise_limit,
 )
 from selection.theory.models import ModelFeatures
 from selection.theory.pooling import FeaturePool
@@ -24,6 +25,7 @@ from selection.theory.samples import feature_cloud, source_only_clouds
 
 _PLACES = (0.1, 0.2, 0.3, 0.5)
 _MOST_NAMED = 10
+VACUOUS = "vacuous"
 _SEARCHED = ["d", "v_sup", "v_sup_floor", "i_inf", "i_inf_floor"]
 _DIRECTIONS = (
     "V^sup and I^inf on the sources, searched on half of the samples and measured on the rest. "
@@ -186,16 +188,27 @@ def _extremes(model: ModelFeatures, min_cell_size: int) -> dict[str, Any]:
 
 
 def _rates(rows: pd.DataFrame, pool: FeaturePool, asked: Questions) -> Part:
-    rates = []
-    for v_sup, i_inf, d in zip(rows["v_sup"], rows["i_inf"], rows["d"], strict=True):
-        s = tight_expansion(pool.cloud, i_inf, asked.quantile or 1)
-        rates.append((linear_rate(s, v_sup), general_rate(s, v_sup, asked.alpha, d)))
+    """Return each model's rates, or the word VACUOUS where its I^inf is within noise of 0."""
+    is_vacuous = rows["i_inf"] <= noise_limit(rows["i_inf_floor"])
+    rates: list[tuple[float | str, float | str]] = []
+    for at, model in enumerate(rows.to_dict("records")):
+        if is_vacuous.iloc[at]:
+            rates.append((VACUOUS, VACUOUS))
+            continue
+        s, v_sup = tight_expansion(pool.cloud, model["i_inf"], asked.quantile or 1), model["v_sup"]
+        rates.append((linear_rate(s, v_sup), general_rate(s, v_sup, asked.alpha, model["d"])))
     rows = rows.drop(columns=_SEARCHED)
-    rows[["linear_rate", "general_rate"]] = rates
+    rows["linear_rate"], rows["general_rate"] = zip(*rates, strict=True)
     text = (
         f"The upper bounds' rates, with s at δ = I^inf and α = {asked.alpha:g}. Their constants "
         "are unknown, so they are no guarantees."
     )
+    if is_vacuous.any():
+        text += (
+            f" The bounds are vacuous for {is_vacuous.sum()} of {len(rows)} models. They assume "
+            "that every direction in feature space tells the classes apart, and I^inf is within "
+            "noise of 0."
+        )
     if "err" in rows:
         text += " Losses are 0–1, on the worst domain; err is the measured gap."
     return Part(text, rows)

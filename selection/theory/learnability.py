@@ -70,7 +70,7 @@ def check_learnability(
 
     within_noise: Any = ROUNDING
     if cloud.noise_avail is not None:
-        within_noise = _NOISE_FACTOR * cloud.noise_avail + _NOISE_ALLOWANCE
+        within_noise = noise_limit(cloud.noise_avail)
     shift = cloud.v_all if cloud.noise_all is None else cloud.v_all - cloud.noise_all
     witnesses = informative & (cloud.v_avail <= within_noise) & (shift >= _CLEAR_SHIFT)
     return Learnability(
@@ -79,6 +79,11 @@ def check_learnability(
         _worst_first(breaking, excess),
         _worst_first(witnesses, shift),
     )
+
+
+def noise_limit(noise_floor: Any) -> Any:
+    """Return the greatest distance that counts as sampling noise, given the mean over shuffles."""
+    return _NOISE_FACTOR * noise_floor + _NOISE_ALLOWANCE
 
 
 def _worst_first(which: np.ndarray, badness: np.ndarray) -> np.ndarray:

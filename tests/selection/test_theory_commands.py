@@ -16,11 +16,13 @@ from benchmark.store.analysis import (
 )
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from selection import measure
+from selection.report.theory import _plates
 from selection.theory import GaussianProblem, pooled_cloud, tight_expansion
+from selection.theory.analysis import Findings, Part, Questions
 from selection.theory.cloud import FeatureCloud, count_features, rounded_cloud
 from selection.theory.explaining import explain
 from selection.theory.models import load_model
-from tests.selection.analysed_study import MARKUP, MATHS, REVERSED, STUDY, write_study
+from tests.selection.analysed_study import MARKUP, MATHS, REVERSED, STUDY, drawn, write_study
 from tests.selection.synthetic_tables import TOY, candidate, table_of
 from tests.sweeping import ROOT, command, main_of
 
@@ -69,6 +71,32 @@ def test_a_sweep_names_the_reversed_feature_and_measures_the_gap(study, analysed
     assert "no guarantees" in found["rates"]["text"]
 
 
+def test_a_bound_is_called_vacuous_where_some_direction_tells_no_classes_apart(analysed):
+    random = np.random.default_rng(0)
+    labels, domains = random.integers(2, size=6000), random.integers(3, size=6000)
+    informative = random.normal(2 * labels + 0.2 * domains)[:, None]
+    with_noise = np.hstack([informative, random.normal(size=(6000, 1))])
+    rates = {}
+    for name, features in {"informative": informative, "with_noise": with_noise}.items():
+        np.savez(f"{name}.npz", features=features, labels=labels, domains=domains)
+        rates[name] = analysed("file", f"{name}.npz", "--unseen", 2)["rates"]
+    (bounded,), (vacuous,) = (each["rows"] for each in rates.values())
+    assert 0 < bounded["linear_rate"] < bounded["general_rate"] < 0.6
+    assert vacuous["linear_rate"] == vacuous["general_rate"] == "vacuous"
+    assert "vacuous for 1 of 1" in rates["with_noise"]["text"]
+    assert "vacuous" not in rates["informative"]["text"]
+
+
+def test_gaps_are_drawn_against_the_rates_that_are_not_vacuous():
+    rows = pd.DataFrame(
+        {"err": [0.1, 0.2], "linear_rate": [0.3, "vacuous"], "general_rate": [0.6, "vacuous"]}
+    )
+    findings = Findings("Toy", parts={"rates": Part("", rows)})
+    (plate,) = _plates(findings, Questions(0.3, None, None, 2, "paper", False))
+    points = [drawn(panel).lines[0].get_xydata().tolist() for panel in plate.panels]
+    assert points == [[[0.3, 0.1]], [[0.6, 0.1]]]
+
+
 def test_sources_only_does_not_depend_on_the_target(study, analysed):
     before = analysed("sweep", study.path, "--sources-only", "--sample", 2)
     copy = shutil.copytree(study.path, Path("copy"))
@@ -91,7 +119,7 @@ def test_the_explanation_finds_the_feature_that_varies_and_its_true_densities(st
 def test_figures_for_a_paper_keep_names_as_text(study, capsys):
     assert main(["sweep", str(study.path), "--sample", "1", "--figures", "out"]) == 0
     assert "don't choose a model by it" in capsys.readouterr().out
-    for name in ("expansion", "densities", "classes", "rates", "candidates", "gains", "r0"):
+    for name in ("expansion", "densities", "classes", "candidates", "gains", "r0"):
         assert Path(f"out/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert Path(f"out/{name}.pdf").read_bytes().startswith(b"%PDF")
     latex = Path("out/classes.tex").read_text()
