@@ -16,6 +16,7 @@ from benchmark.store.candidates import TARGET_PREFIX
 # Figures this close differ by rounding alone. It matters: where two candidates fill the window,
 # the estimated r0 makes their scores equal in exact arithmetic.
 ROUNDING = 1e-12
+_DECIMALS = 12
 Access = Literal["none", "inputs", "labels"]
 _TIE_ORDER = ["step", "run", "candidate"]
 
@@ -95,11 +96,13 @@ class Pool:
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "Pool":
-        """Ties go to the earlier step, then to the run's name."""
+        """Ties go to the greater validation accuracy, the earlier step, and then the first name."""
         table, positions = without_target(rows), np.arange(len(rows))
         hidden = {name: rows[name].to_numpy() for name in rows.columns if name not in table}
-        keys = [pd.factorize(rows[name], sort=True)[0] for name in _TIE_ORDER if name in rows]
-        return cls(table, {}, positions, hidden, _places(positions, *reversed(keys)))
+        precedence = _order_by_step_and_name(rows)
+        if "val_acc" in rows:
+            precedence = _places(precedence, -rows["val_acc"].to_numpy(float).round(_DECIMALS))
+        return cls(table, {}, positions, hidden, precedence)
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -131,7 +134,8 @@ class Pool:
 
     def with_domainbed_ties(self) -> "Pool":
         """The highest draw wins, and then the earliest step."""
-        return replace(self, precedence=_places(self.precedence, -self["draw"].astype(int)))
+        by_step = _order_by_step_and_name(self.sources)
+        return replace(self, precedence=_places(by_step, -self["draw"].astype(int)))
 
     def take(self, positions: np.ndarray) -> "Pool":
         return replace(
@@ -176,6 +180,12 @@ class Pool:
     def choose(self, criterion: Criterion, settings: Settings) -> Choice:
         scores = self.score(criterion, settings)
         return Choice(scores, self.ranking(scores))
+
+
+def _order_by_step_and_name(rows: pd.DataFrame) -> np.ndarray:
+    """Return each candidate's place when they are sorted by step, and then by name."""
+    keys = [pd.factorize(rows[name], sort=True)[0] for name in _TIE_ORDER if name in rows]
+    return _places(np.arange(len(rows)), *reversed(keys))
 
 
 def _places(*keys: np.ndarray) -> np.ndarray:

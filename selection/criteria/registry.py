@@ -77,7 +77,7 @@ def _checked(name: str, rule: Callable[[pd.DataFrame], Any], pool: Pool) -> Scor
 def choose(
     pool: pd.DataFrame, criterion: Criterion | str, settings: Settings | None = None
 ) -> Choice:
-    """The criterion's pick. Ties go to the earlier step, then to the run's name."""
+    """Return the criterion's pick. Ties are broken as `Pool.of` says."""
     if isinstance(criterion, str):
         criterion = find_criterion(criterion)
     if pool.empty:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmark.common.errors import UserError
 from selection.criteria import CRITERIA, Pool, Settings
-from selection.criteria.builtin import ACCURACY_WINDOW
+from selection.criteria.builtin import ACCURACY_WINDOW, is_near_best
 from selection.criteria.pool import Criterion
 
 _READINGS = ("v_mean", "v_informative", "v_max")
@@ -40,9 +40,7 @@ def usable_criterion(name: str) -> Criterion:
 def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Settings) -> Ranking:
     """Each model has a `val_acc` and the figures of `summarise`. Ties go to the more accurate."""
     rows = pd.DataFrame(models)
-    # A pool gives a tie to the earlier step.
-    pool = Pool.of(rows.assign(step=rows["val_acc"].rank(ascending=False, method="first")))
-    choice = pool.choose(criterion, settings)
+    choice = Pool.of(rows).choose(criterion, settings)
     rows["score"], order = choice.scores.values, choice.ranking.tolist()
     if not order:
         raise UserError(
@@ -60,7 +58,7 @@ def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Setti
 
 
 def _doubts_about_r0(rows: pd.DataFrame, r0: float) -> list[str]:
-    near_best = rows[rows["val_acc"] >= rows["val_acc"].max() - ACCURACY_WINDOW - _ROUNDING]
+    near_best = rows[is_near_best(rows["val_acc"].to_numpy(float))]
     window = f"within {100 * ACCURACY_WINDOW:g} points of the best accuracy"
     remedy = "Set r0 yourself, or add models."
     if r0 < _ROUNDING:

@@ -67,7 +67,8 @@ def _doubt(own: list[Caution], metric: Metric) -> str:
         case "tie":
             tied = listed(lambda x: f"{x.count + 1:,}")
             return (
-                f"candidates share the best score ({tied}), so the step and the run's name decided."
+                f"candidates share the best score ({tied}). Ties go to the greater validation "
+                "accuracy, then to the earlier step, and then by the run's name."
             )
         case "unpredicted":
             return f"never predicts {listed(lambda x: _some(x.classes))}."

@@ -69,8 +69,23 @@ def test_equal_variations_give_r0_zero(n):
     assert (choice.position, choice.r0) == (n - 1, 0)
 
 
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_two_candidates_tie_and_the_more_accurate_wins_whatever_their_names(names):
+    rows = [
+        candidate(names[0], step=100, val_acc=0.915210, v_mean=0.552778),
+        candidate(names[1], step=200, val_acc=0.924016, v_mean=0.682706),
+    ]
+    choice = choose(pd.DataFrame(rows), "variation")
+    assert (choice.position, choice.n_tied) == (1, 1)
+
+
+def test_accuracies_that_differ_by_rounding_alone_break_no_tie():
+    rows = [candidate("a", step=200, val_acc=0.1 + 0.2), candidate("b", step=100, val_acc=0.3)]
+    assert choose(pd.DataFrame(rows), "val").position == 1
+
+
 @pytest.mark.parametrize("name", [name for name in CRITERIA if name != "random"])
-def test_ties_go_to_the_earlier_step_then_the_name(name):
+def test_ties_of_equal_accuracy_go_to_the_earlier_step_then_the_name(name):
     rows = [candidate("a", step=1000), candidate("c", step=200), candidate("b", step=200)]
     assert choose(pd.DataFrame(rows).assign(**MORE_COLUMNS), name).position == 2
 
@@ -189,7 +204,8 @@ def test_agrees_with_a_naive_loop_in_any_row_order(pairs, random):
     accs, vs = zip(*[(acc, v) for acc, v in pairs if best - acc <= Fraction(1, 10)], strict=True)
     r0 = pstdev(accs) / pstdev(vs) if len(set(vs)) > 1 else 0
     scores = [acc - r0 * v for acc, v in pairs]
-    expected = next(i for i, score in enumerate(scores) if max(scores) - score < 1e-9)
+    tied = [i for i, score in enumerate(scores) if max(scores) - score < 1e-9]
+    expected = max(tied, key=lambda i: pairs[i][0])
 
     pool = pool_of([float(acc) for acc, _ in pairs], [float(v) for _, v in pairs])
     pool = pool.iloc[random.sample(range(len(pool)), len(pool))]
