@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from benchmark.common.files import digest, slug
-from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable
+from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable, Study
 
 
 def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
@@ -17,13 +17,23 @@ def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
     Variations under different estimator settings don't compare, so such tables stay apart too.
     """
     groups: dict[tuple[str, str], list[CandidateTable]] = defaultdict(list)
+    names: dict[str, str] = {}
     for table in tables:
-        groups[table.study.name, digest(table.scoring, 8)].append(table)
+        name = names.setdefault(_comparable_key(table.study), table.study.name)
+        groups[name, digest(table.scoring, 8)].append(table)
     n_scorings = Counter(study for study, _ in groups)
     return {
         study if n_scorings[study] == 1 else f"{study}-scoring-{scoring}": _merge(parts)
         for (study, scoring), parts in groups.items()
     }
+
+
+def _comparable_key(study: Study) -> str:
+    """Return a key that studies share if they ran with the same settings, however those were typed.
+
+    For example, `precision=fp32` and a preset's `fastest` are the same on a CPU without bf16.
+    """
+    return (replace(study, protocol={}) if study.protocol_key else study).name
 
 
 def _merge(parts: list[CandidateTable]) -> CandidateTable:
