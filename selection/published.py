@@ -9,6 +9,10 @@ import pandas as pd
 from benchmark.store.candidates import Study
 
 CITATION = "Ye et al. 2021"
+PAPER = (
+    'Ye et al., "Towards a Theoretical Framework of Out-of-Distribution Generalization" '
+    "(NeurIPS 2021)"
+)
 PRESET = "paper"
 BACKBONE = "torchvision/resnet50"
 # For each target: the grid's settings, times five seeds, times two checkpoints.
@@ -71,6 +75,25 @@ def is_papers_network(study: Study) -> bool:
     return study.backbone in _NAMES_OF_NETWORK and study.weights == "pretrained"
 
 
+def is_fine_tuned_on_papers_data(study: Study) -> bool:
+    return study.inputs == "pixels" and bool(published_rows(study))
+
+
+def is_papers_experiment(study: Study) -> bool:
+    """Return whether a study fine-tunes the paper's network on one of its data sets."""
+    return is_fine_tuned_on_papers_data(study) and is_papers_network(study)
+
+
+def _describe_pools(sizes: pd.Series) -> str:
+    """Return how pools of these sizes, which are not the paper's, differ from its pools."""
+    least, most = sizes.min(), sizes.max()
+    count = f"{most:,}" if least == most else f"{least:,} to {most:,}"
+    ours = f"{count} {'candidate' if most == 1 else 'candidates'} for each target"
+    return (
+        f"{ours}, from another grid" if least == most == POOL_SIZE else f"{ours}, not {POOL_SIZE}"
+    )
+
+
 def differences(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
     """How a study departs from the authors' own runs: in their protocol, and in its details."""
     # A table of format 1 or 2 has only what its preset was changed in.
@@ -87,7 +110,7 @@ def differences(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]
         "candidates at other steps": steps[-1] == 5000 and steps != [2500, 5000],
         f"{study.search} search": study.search != "grid",
         "the target's 80% split": study.reported_split != "whole",
-        f"a pool other than their grid's {POOL_SIZE} for each target": not is_full,
+        _describe_pools(pools.size()): not is_full,
     }
     for name, theirs in _PROTOCOL.items():
         major[f"{name}={settings.get(name)}"] = settings.get(name, theirs) != theirs

@@ -12,7 +12,9 @@ OURS = "variation"
 RANDOM = "random"
 LEAVE_ONE_OUT = "leave-one-out"
 ORACLE = "oracle"
-PAPER_CRITERIA = (BASELINE, OURS, "variation-informative", "variation-max")
+# Accounts of the paper's criterion differ on how the features' variations become one number.
+READINGS = (OURS, "variation-informative", "variation-max")
+PAPER_CRITERIA = (BASELINE, *READINGS)
 DOMAINBED_CRITERIA = (BASELINE, LEAVE_ONE_OUT, ORACLE)
 
 LEAVE_ONE_OUT_COLUMN = "leave_one_out_acc"

@@ -15,7 +15,7 @@ from selection.evaluation.comparison import PooledRow, pooled_rows
 from selection.evaluation.outcomes import Outcome
 from selection.evaluation.reasons import without_strongest_coral
 from selection.evaluation.recommendation import recommend
-from selection.published import PublishedRow
+from selection.published import PublishedRow, is_papers_experiment
 from selection.report import analysis, rankings
 from selection.report.answer import Answer, answer
 from selection.report.cautions import cautions
@@ -149,7 +149,7 @@ def _headline_rows(evaluation: Evaluation) -> list[PooledRow]:
 
 def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
     targets, rows = evaluation.targets, _headline_rows(evaluation)
-    papers = [row for row in rows if row.method.name in (BASELINE, OURS)]
+    papers = [row for row in rows if row.method.name in PAPER_CRITERIA]
     others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in papers]
     blind, *seeing = analysis.by_access(others)
     majority = [evaluation.majority(target) for target in targets]
@@ -171,8 +171,11 @@ def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
         notes.append(
             "The authors' grid may have lacked CORAL's gamma = 10, so two rows go without."
         )
+    title = "One pick for each target, across all seeds"
+    if is_papers_experiment(evaluation.table.study):
+        title = f"The paper's table: {title.lower()}"
     return Grid.of_figures(
-        "The paper's table: one pick for each target, across all seeds",
+        title,
         ["Rule", *targets, "avg", "acc inc"],
         [_accuracy_row(evaluation, row) for row in papers],
         milder,

@@ -22,7 +22,7 @@ def description(evaluation: Evaluation) -> str:
     weights = f" ({study.weights} weights)" if study.weights else ""
     sentences = [
         f"Preset {study.preset}, backbone {study.backbone}{weights}, {study.search} search, "
-        f"{_pool_sizes(evaluation)}."
+        f"{pool_sizes(evaluation)}."
     ]
     if evaluation.sites:
         unit = " in percent" if metric.is_fraction else ""
@@ -60,7 +60,7 @@ def error_note(settings: EvaluationSettings) -> str:
     return "After a mean comes the standard error over seeds."
 
 
-def _pool_sizes(evaluation: Evaluation) -> str:
+def pool_sizes(evaluation: Evaluation) -> str:
     if not (sizes := {target: len(pool) for target, pool in evaluation.pools.items()}):
         return "no candidates yet"
     if list(sizes) == evaluation.targets and len(distinct := set(sizes.values())) == 1:

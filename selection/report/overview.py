@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from selection import published
-from selection.criteria import BASELINE, OURS
+from selection.criteria import BASELINE, CRITERIA
+from selection.criteria.builtin import READINGS
 from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import by_algorithm
 from selection.evaluation.comparison import comparisons
@@ -15,37 +16,53 @@ from selection.report.analysis import by_access
 from selection.report.answer import Answer
 from selection.report.cautions import progress_note
 from selection.report.glossary import Glossary
-from selection.report.grid import BLANK, Grid, gain_cell, interval, score_cell, sentences
+from selection.report.grid import BLANK, Figure, Grid, gain_cell, interval, score_cell, sentences
 from selection.report.layout import Section, accuracy_grid, headline, published_line
 from selection.report.naming import setup_of
-from selection.report.notes import protocol_differences, published_rows
-from selection.statistics import over_seeds
+from selection.report.notes import pool_sizes, protocol_differences, published_rows
+from selection.statistics import Estimate, over_seeds
 
 _UNDER_RANDOM = " (!)"
+_BEST_ALGORITHM = "Best algorithm"
 
 
 def overview_sections(evaluations: Sequence[Evaluation]) -> list[Section]:
-    tables = [_papers_table(dataset, evaluations) for dataset in published.PUBLISHED]
-    caption = f"Of {published.CITATION}. Accuracy in percent, with each domain left out in turn."
-    places = [os.path.relpath(x.table.folder) if x.table.folder else x.name for x in evaluations]
-    lines = glance(evaluations, places).with_columns([0, 1, 2, 3, 4, 5, 7])
-    lines.terms.pop("Best algorithm")
+    studies = papers_experiments_first(evaluations)
+    folders = [os.path.relpath(x.table.folder) if x.table.folder else x.name for x in studies]
+    summary = glance(studies, folders)
+    # A terminal has no room for this column.
+    summary = summary.with_columns(
+        [at for at, heading in enumerate(summary.header) if heading != _BEST_ALGORITHM]
+    )
+    summary.terms.pop(_BEST_ALGORITHM)
+    grids = [summary, gains_by_reading(studies, folders)]
     return [
-        Section("The paper's three tables", caption, Answer(), tables, []),
-        Section("All studies", "`shiftbed report STUDY` gives one in full.", Answer(), [lines], []),
+        papers_section(studies),
+        Section("All studies", "`shiftbed report STUDY` gives one in full.", Answer(), grids, []),
     ]
 
 
+def papers_experiments_first(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    return sorted(evaluations, key=lambda x: not published.is_papers_experiment(x.table.study))
+
+
+def papers_section(evaluations: Sequence[Evaluation]) -> Section:
+    """Return the paper's three tables, with our rows beside the published ones."""
+    tables = [_papers_table(dataset, evaluations) for dataset in published.PUBLISHED]
+    caption = f"Of {published.PAPER}. Accuracy in percent, with each domain left out in turn."
+    return Section("The paper's three tables", caption, Answer(), tables, [])
+
+
 def _papers_table(dataset: str, evaluations: Sequence[Evaluation]) -> Grid:
-    """From the fine-tuned study that is nearest to the paper's."""
-    own = [
+    """Return one data set's table, from the fine-tuned study that is nearest to the paper's."""
+    fine_tuned = [
         each
         for each in evaluations
         if (each.table.study.dataset, each.table.study.inputs) == (dataset, "pixels")
         and each.sites
         and published_rows(each)
     ]
-    if not own:
+    if not fine_tuned:
         rows = published.PUBLISHED[dataset]
         targets = list(rows[0].accuracies)
         return Grid.of_figures(
@@ -56,43 +73,34 @@ def _papers_table(dataset: str, evaluations: Sequence[Evaluation]) -> Grid:
             "GPU, use PRESET=brief.",
         )
     nearest = min(
-        own,
+        fine_tuned,
         key=lambda x: (
             not published.is_papers_network(x.table.study),
             *map(len, protocol_differences(x)),
         ),
     )
     grid = Glossary(nearest).explain(accuracy_grid(nearest, papers_only=True))
-    title = f"{dataset}: {setup_of(nearest.table.study)}"
+    title = f"{dataset}: {setup_of(nearest.table.study)}, {pool_sizes(nearest)}"
     return replace(grid, title=title, note=sentences(grid.note, progress_note(nearest)))
 
 
 def glance(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
-    header = [
-        "Study",
-        "Val",
-        "Use",
-        "Its gain",
-        "Ours vs Val",
-        "95% interval",
-        "Best algorithm",
-        "Seeds",
-    ]
+    """Return a row for each study, with its size and the rule that it advises."""
+    header = ["Study", "Candidates", "Seeds", "Val", "Use", "Its gain", _BEST_ALGORITHM]
     terms = {
+        "Candidates": "the size of a target's pool, over all seeds",
         "Val": "the score on unseen domains of the pick by validation on the sources",
         "Use": f"the rule that the study advises; with{_UNDER_RANDOM}, a random pick does better",
         "Its gain": "that rule's, over Val",
-        "Ours vs Val": "what the paper's variation criterion gains on Val, paired by seed",
-        "Best algorithm": "the one with the best average, which may be within noise of the next",
+        _BEST_ALGORITHM: "the one with the best average, which may be within noise of the next",
     }
-    rows = [[name, *_row(each)] for name, each in zip(names, evaluations, strict=True)]
-    return Grid("At a glance", header, "lrlrrrlr", [rows], terms=terms)
+    rows = [[name, *_glance_row(each)] for name, each in zip(names, evaluations, strict=True)]
+    return Grid("At a glance", header, "lrrrlrl", [rows], terms=terms)
 
 
-def _row(evaluation: Evaluation) -> list[str]:
+def _glance_row(evaluation: Evaluation) -> list[str]:
     best, targets = recommend(evaluation), evaluation.targets
-    gains = {each.method.name: each.difference for each in comparisons(evaluation)}
-    ours, val = gains.get(OURS), over_seeds(evaluation.scores(VAL))
+    val = over_seeds(evaluation.scores(VAL))
     algorithms = {
         row.label: evaluation.metric.sign * row.overall.mean
         for table in by_algorithm(evaluation, [BASELINE])
@@ -100,18 +108,48 @@ def _row(evaluation: Evaluation) -> list[str]:
         if row.overall
     }
     return [
+        _pool_size_cell(evaluation),
+        str(len(evaluation.seeds) or BLANK),
         score_cell(evaluation, val.mean if val else None, *targets),
         best.method.label + _UNDER_RANDOM * best.is_under_random if best.score else BLANK,
-        gain_cell(evaluation, gains.get(best.method.name), *targets),
-        gain_cell(evaluation, ours, *targets),
-        interval(ours, evaluation.metric),
+        gain_cell(evaluation, _gains(evaluation).get(best.method.name), *targets),
         max(algorithms, key=algorithms.__getitem__, default=BLANK),
-        str(len(evaluation.seeds) or BLANK),
     ]
 
 
+def _pool_size_cell(evaluation: Evaluation) -> Figure:
+    sizes = [len(pool) for pool in evaluation.pools.values()] or [0]
+    least, most = min(sizes), max(sizes)
+    return Figure(f"{most:,}" if least == most else f"{least:,} to {most:,}", {"": most})
+
+
+def _gains(evaluation: Evaluation) -> dict[str, Estimate | None]:
+    return {each.method.name: each.difference for each in comparisons(evaluation)}
+
+
+def gains_by_reading(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
+    """Return what each reading of the paper's criterion gains on Val, in each study."""
+    rows = [
+        [name, *(_gain_with_interval(each, _gains(each).get(reading)) for reading in READINGS)]
+        for name, each in zip(names, evaluations, strict=True)
+    ]
+    return Grid.of_figures(
+        "The paper's criterion against Val, in its three readings",
+        ["Study", *(CRITERIA[reading].label for reading in READINGS)],
+        rows,
+        note="Each cell is the gain over Val, chosen within each seed, with its 95% interval over "
+        "seeds. V is the mean variation of all features, the mean over informative features, or "
+        "the greatest. A reading that has no pick for some target is blank.",
+    )
+
+
+def _gain_with_interval(evaluation: Evaluation, gain: Estimate | None) -> Figure:
+    mean, ends = gain_cell(evaluation, gain, *evaluation.targets), interval(gain, evaluation.metric)
+    return Figure(f"{mean} ({ends})", mean.numbers | ends.numbers) if ends.numbers else mean
+
+
 def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
-    """A row for each study and method."""
+    """Return a row for each study and method."""
     rows = [
         (
             x.method,
@@ -125,7 +163,7 @@ def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> G
         )
         for name, each in zip(names, evaluations, strict=True)
         for x in comparisons(each)
-        if x.difference and x.method.name in headline(each, [OURS])
+        if x.difference and x.method.name in headline(each, READINGS)
     ]
     header = ["Study", "Rule", "vs Val", "95% interval", "Seeds"]
     return Grid(

@@ -1,8 +1,9 @@
-"""A study on one screen, as a sweep ends: the answer, the paper's table, and each method's gain."""
+"""A study on one screen, as a sweep ends: the answer, the picks, and each method's gain."""
 
 from dataclasses import replace
 
-from selection.criteria import BASELINE, OURS, RANDOM
+from selection.criteria import RANDOM
+from selection.criteria.builtin import PAPER_CRITERIA
 from selection.evaluation import Evaluation
 from selection.evaluation.comparison import comparisons
 from selection.evaluation.recommendation import recommend
@@ -34,7 +35,7 @@ def on_one_screen(evaluation: Evaluation, title: str, options: Options) -> Secti
     unlike = "The published rows come from another protocol, and are not comparable."
     note = sentences(COLUMNS_NOTE, unlike if differs else "")
     papers = replace(accuracy_grid(evaluation, papers_only=True), note=note)
-    shown = {*headline(evaluation, (BASELINE, OURS, RANDOM)), best.method.name}
+    shown = {*headline(evaluation, (*PAPER_CRITERIA, RANDOM)), best.method.name}
     rows = [
         (
             each.method,

@@ -47,7 +47,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add(
         "--overview",
         action="store_true",
-        help="only the paper's three tables, and a line for each study; the default without "
+        help="open with the paper's three tables, and a line for each study; the default without "
         "arguments, where one of its data sets has been fine-tuned on",
     )
     add_choosing_options(parser)
@@ -97,7 +97,8 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         "--save",
         type=user_path,
         metavar="DIR",
-        help="also store DIR/candidates.parquet; several studies get a subfolder each",
+        help="also store DIR/candidates.parquet; several studies get a subfolder each. To add "
+        "runs to a stored study, report on both folders",
     )
     add(
         "--predictions",
@@ -110,7 +111,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 def run(options: argparse.Namespace) -> None:
     from selection.plugins import load_plugin
     from selection.predictions.columns import with_columns
-    from selection.published import published_rows
+    from selection.published import is_fine_tuned_on_papers_data
     from selection.report import SIGNATURE, format_of, render
     from selection.report.layout import Options
     from selection.report.sources import load_tables
@@ -125,7 +126,7 @@ def run(options: argparse.Namespace) -> None:
     settings = {x.name: vars(options)[x.name] for x in fields(Options) if x.name in options}
     tables = [with_columns(table) for table in load_tables(options.places)]
     studies = (table.study for table in tables if options.is_bare)
-    settings["overview"] |= any(x.inputs == "pixels" and published_rows(x) for x in studies)
+    settings["overview"] |= any(map(is_fine_tuned_on_papers_data, studies))
     report = render(tables, format, **settings)
     if options.figures:
         from selection.evaluation import evaluate

@@ -88,4 +88,9 @@ def test_a_bare_report_opens_with_the_papers_three_tables(tmp_path, monkeypatch,
     assert (lines[0], titles) == ("The paper's three tables", ["PACS", "OfficeHome", "VLCS"])
     assert any("make sweep DATASET=VLCS" in line for line in lines)
     studies = [path.parent.name for path in ROOT.glob("results/*/candidates.parquet")]
-    assert sorted(x.split()[0][8:] for x in lines if x.startswith("results/")) == sorted(studies)
+    listed = [x.split()[0].removeprefix("results/") for x in lines if x.startswith("results/")]
+    assert sorted(listed) == sorted(2 * studies)
+    assert listed[0] == "pacs-brief"
+    first_table = lines[: next(at for at, x in enumerate(lines) if x.startswith("OfficeHome:"))]
+    for label in ("Val  ", "Ours  ", "Ours (informative)", "Ours (max)", "Ours (published)"):
+        assert any(line.startswith(label) for line in first_table)

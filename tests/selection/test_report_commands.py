@@ -200,3 +200,45 @@ def test_help_lists_the_true_choices(capsys, monkeypatch):
 def test_a_rule_under_a_random_pick_is_not_advised_in_silence(capsys):
     assert main([ROOT / "results/colored-mnist", "--brief"]) == 0
     assert "But a random pick does better" in " ".join(capsys.readouterr().out.split())
+
+
+def test_one_command_adds_a_round_to_a_stored_study_however_its_settings_were_typed():
+    def store_round(folder, algorithm, **study):
+        rows = [candidate(f"{algorithm}-{x}", x, algorithm=algorithm) for x in TOY.short_names]
+        write_table(Path(folder, TABLE_NAME), table_of(rows, **study))
+
+    store_round("stored", "ERM", protocol_key="same")
+    store_round("new", "IRM", protocol_key="same", protocol={"precision": "fp32"})
+    name = read_table(Path("stored", TABLE_NAME)).study.name
+    assert main(["stored", "new", "--save", "stored"]) == 0
+    (merged,) = find_tables(Path("stored"))
+    assert merged.rows["run"].tolist() == ["ERM-L", "ERM-R", "IRM-L", "IRM-R"]
+    assert merged.study.name == name
+
+    store_round("other", "CORAL", protocol_key="other", protocol={"precision": "bf16"})
+    assert render([merged, *find_tables(Path("other"))]).count("Preset probe") == 2
+
+
+@pytest.mark.parametrize("format", ["text", "html"])
+def test_the_overview_of_one_study_has_the_papers_tables_and_its_pools_size(format):
+    rows = [row for row in grid_rows(n_seeds=1) if row["draw"] == 0 and row["step"] == 5000]
+    report = " ".join(render([table_of(rows, PACS)], format, overview=True).split())
+    landmarks = [
+        "s three tables",
+        "Towards a Theoretical Framework",
+        "5 candidates for each target",
+    ]
+    landmarks += ["Ours (informative)", "Ours (max)", "88.72", "not 200", "OfficeHome: not run"]
+    places = [report.index(each) for each in [*landmarks, "VLCS: not run", "At a glance"]]
+    assert places == sorted(places)
+
+
+def test_a_page_lists_the_papers_experiment_first_and_marks_it_alone():
+    rows = grid_rows(n_seeds=1)
+    probe = table_of(rows, PACS, preset="probe", inputs="embeddings")
+    page = render([probe, table_of(rows, PACS)], "html").replace("&#39;", "'")
+    assert page.index("The paper's three tables") < page.index("At a glance")
+    assert '"#study-1">PACS: paper preset, resnet50 backbone (the paper\'s experiment)<' in page
+    _, papers_own, probes_own = page.split("<article")
+    assert "The paper's table" in papers_own
+    assert "The paper's table" not in probes_own

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmark.common.files import slug
 from selection.evaluation import Evaluation
+from selection.published import is_fine_tuned_on_papers_data, is_papers_experiment
 from selection.report.figures.drawing import draw_plate, write_plate
 from selection.report.figures.plates import Plate
 from selection.report.formats import csv, latex
@@ -13,7 +14,8 @@ from selection.report.grid import BLANK, Figure, is_best
 from selection.report.layout import Options
 from selection.report.naming import titles_of
 from selection.report.notes import description
-from selection.report.page.blocks import LISTED
+from selection.report.overview import papers_experiments_first, papers_section
+from selection.report.page.blocks import LISTED, Table
 from selection.report.page.chapters import across_datasets, chapters, overview
 from selection.report.templates import templates
 
@@ -42,7 +44,13 @@ def write_figures(evaluations: Sequence[Evaluation], options: Options, folder: P
 
 
 def write(evaluations: Sequence[Evaluation], options: Options) -> str:
-    titles, file_name, environment = titles_of(evaluations), FileNames(), templates()
+    evaluations = papers_experiments_first(evaluations)
+    titles = _page_titles(evaluations)
+    has_overview = options.overview or len(evaluations) > 1
+    has_papers_tables = options.overview or (
+        has_overview and any(is_fine_tuned_on_papers_data(x.table.study) for x in evaluations)
+    )
+    environment = templates()
     environment.filters.update(
         csv=csv.write_grid,
         kind=lambda block: type(block).__name__,
@@ -53,13 +61,26 @@ def write(evaluations: Sequence[Evaluation], options: Options) -> str:
     environment.tests["best"] = is_best
     return environment.get_template("page.jinja").render(
         studies=[
-            (titles[each.name], description(each), chapters(each, options)) for each in evaluations
+            (title, description(each), chapters(each, options))
+            for title, each in zip(titles, evaluations, strict=True)
         ],
-        overview=overview(evaluations) if len(evaluations) > 1 else None,
+        papers=papers_section(evaluations) if has_papers_tables else None,
+        overview=overview(evaluations, titles) if has_overview else None,
         across=across_datasets(evaluations),
+        as_table=Table,
         listed=LISTED,
-        file_name=file_name,
+        file_name=FileNames(),
     )
+
+
+def _page_titles(evaluations: Sequence[Evaluation]) -> list[str]:
+    titles = titles_of(evaluations)
+    return [
+        f"{titles[each.name]} (the paper's experiment)"
+        if is_papers_experiment(each.table.study)
+        else titles[each.name]
+        for each in evaluations
+    ]
 
 
 def _sort_key(cell: str) -> str | None:

@@ -22,9 +22,9 @@ from selection.report.figures.training import training_plate
 from selection.report.glossary import Glossary
 from selection.report.grid import Grid
 from selection.report.layout import Options, across_section, headline
-from selection.report.naming import RunNames, side_by_side, titles_of
+from selection.report.naming import RunNames, side_by_side
 from selection.report.notes import data_warnings, remarks
-from selection.report.overview import gains_by_study, glance
+from selection.report.overview import gains_by_reading, gains_by_study, glance
 from selection.report.page.blocks import (
     Block,
     Chapter,
@@ -177,9 +177,13 @@ def _details(evaluation: Evaluation, options: Options) -> _Blocks:
         yield Text("For every figure as PDF:", "shiftbed report DIR --figures OUT")
 
 
-def overview(evaluations: Sequence[Evaluation]) -> tuple[Table, Table]:
-    names = list(titles_of(evaluations).values())
-    return Table(glance(evaluations, names)), Table(gains_by_study(evaluations, names), ("Rule",))
+def overview(evaluations: Sequence[Evaluation], titles: Sequence[str]) -> list[Table]:
+    """Return the tables that have a row for each study. The first one links to the studies."""
+    return [
+        Table(glance(evaluations, titles)),
+        Table(gains_by_reading(evaluations, titles)),
+        Table(gains_by_study(evaluations, titles), ("Rule",)),
+    ]
 
 
 def across_datasets(evaluations: Sequence[Evaluation]) -> list[Block]:
