@@ -3,8 +3,6 @@
 Scores here are [member, site], with more being better. NaN is undefined.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from selection.metrics import margin
@@ -14,9 +12,6 @@ _LEAST_WEIGHT = 0.02  # A member under this share of the heaviest's weight is no
 _HALF_TRUSTED_SIZE = 50
 FEWEST_TO_ADAPT = 50
 _LEAST_GAIN = 0.005  # An adapted model serves one site alone, which must be worth something.
-# How much further from the usual shares a site's answers may lie than any held-out site's did.
-_FURTHER_SKEW = 0.15
-_LESS_SURE = 0.03
 
 
 def trust(sizes: np.ndarray) -> np.ndarray:
@@ -50,23 +45,3 @@ def surest_gain(scores: np.ndarray, sizes: np.ndarray) -> int:
     gains = scores[:, counted] - scores[0, counted]
     sure = gains.mean(1) - gains.std(1, ddof=1) / np.sqrt(counted.sum())
     return int(sure.argmax()) if sure.max() > margin(scores[0, counted].mean(), _LEAST_GAIN) else 0
-
-
-def skew(answers: np.ndarray, usual: np.ndarray) -> float:
-    """The total variation between the shares of the predicted classes, and the usual ones."""
-    return float(
-        np.abs(np.bincount(answers, minlength=len(usual)) / len(answers) - usual).sum() / 2
-    )
-
-
-def is_more_skewed(answers: np.ndarray, held_out: Sequence[np.ndarray], labels: np.ndarray) -> bool:
-    """Whether a site's answers are more skewed than where adapting was tried."""
-    usual = np.bincount(labels, minlength=answers.max() + 1) / len(labels)
-    tried = [skew(each, usual) for each in held_out if len(each) >= FEWEST_TO_ADAPT]
-    return skew(answers, usual) > max(tried, default=0) + _FURTHER_SKEW
-
-
-def is_less_sure(probabilities: np.ndarray, held_out: Sequence[np.ndarray]) -> bool:
-    """After adapting. A class that fills a site is then cut in pieces, between which it wavers."""
-    tried = [each.max(1).mean() for each in held_out if len(each) >= FEWEST_TO_ADAPT]
-    return bool(probabilities.max(1).mean() < min(tried, default=0) - _LESS_SURE)

@@ -119,9 +119,13 @@ def _doubts(logits: np.ndarray) -> np.ndarray:
     return np.sort(softmax(logits), axis=1)[:, :-1].sum(1)
 
 
-def inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """That of least cross-entropy, from 1/16 to 16, by bisection."""
-    low, high, true = -4.0, 4.0, logits[np.arange(len(labels)), labels].sum(dtype=np.float64)
+def inverse_temperature(logits: np.ndarray, labels: np.ndarray, octaves: float = 4) -> float:
+    """Return the one with the least cross-entropy, from 2^-octaves to 2^octaves, by bisection."""
+    low, high, true = (
+        -octaves,
+        octaves,
+        logits[np.arange(len(labels)), labels].sum(dtype=np.float64),
+    )
     for _ in range(10):
         middle = (low + high) / 2
         is_too_sharp = (softmax(2**middle * logits) * logits).sum() > true

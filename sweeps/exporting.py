@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.common.labels import is_number
+from benchmark.common.labels import is_number, with_least_probability
 from benchmark.export.model import Model
 from benchmark.export.writing import model_of
+from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET, without_paths
 from benchmark.store.studies import StudyFolder, find_studies
+from selection.assurance.adapted_site import summarise_site
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
 from selection.methods import Method, Soup
-from selection.metrics import ACCURACY, METRICS, Metric
 from selection.predictions.ensembles import (
     Weighted,
     mixed,
     stored_members,
 )
 from selection.predictions.reading import StoredCandidate
-from selection.predictions.rehearsal import why_harmful
 from selection.unlabelled import (
     ADAPTATION_VERSION,
     OWN_SHARE,
@@ -38,9 +38,8 @@ from sweeps.roles import find_target, spellings
 class Chosen:
     members: Weighted
     how: dict[str, Any]
-    # The same method's members without each labelled site, on which adapting can be tried.
+    # The same method's members without each labelled site.
     stand_ins: Sequence[Weighted] = ()
-    metric: Metric = METRICS[ACCURACY]
 
     def model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
         """Beside an ONNX file, which is fp32, the whole folder is: so all of it answers alike."""
@@ -74,18 +73,42 @@ def apply_to_site(model: Model, chosen: Chosen, site: Samples) -> AtSite:
     (places, views), members = model.views(site), chosen.members
     answers = [logits for _, logits in views]
     declined = "label is a number, which has no classes to move" * is_number(len(model.classes))
-    if not (declined := declined or why_too_few(len(places), len(model.classes))):
-        predicted = mixed(answers, members.values()).argmax(1)
-        counts = np.bincount(predicted, minlength=len(model.classes))
-        declined = why_harmful(counts, chosen.stand_ins, members, chosen.metric)
+    declined = declined or why_too_few(len(places), len(model.classes))
     if not declined:
         heads = [adapted_head(*view) if view[0].size else None for view in views]
         answers = [adapted_logits(*x, *y) if y else x[1] for x, y in zip(views, heads, strict=True)]
         about = {"n_inputs": len(places), "version": ADAPTATION_VERSION}
         model = model.adapted(heads, {**about, "own_share": OWN_SHARE})
+        model = with_site_summary(model, site, views[0][0])
     outputs, features = (np.full((len(site), x.shape[1]), np.nan) for x in views[0][::-1])
     outputs[places], features[places] = mixed(answers, members.values()), views[0][0]
+    outputs = with_least_probability(outputs)
     return AtSite(model, outputs, features, declined)
+
+
+def with_site_summary(
+    model: Model,
+    site: Samples,
+    features: np.ndarray | None = None,
+    importances: Sequence[float] = (),
+) -> Model:
+    """Return an adapted model with a summary of its site, by which it can refuse another site.
+
+    Images are known by the first member's `features`. A table is known by its measurements, and
+    `importances` may weigh its columns.
+    """
+    if isinstance(site, Rows):
+        summary = summarise_site(site.sample_of_vectors(), site.measurement_weights(importances))
+    else:
+        assert features is not None
+        summary = summarise_site(features, features.std(axis=0))
+    return replace(model, description={**model.description, "adapted_site": summary})
+
+
+def standardised_within(model: Model, site: Samples | None) -> Model:
+    """Return the model with its view=site members, if it has any, fitted to the site."""
+    fitted = model.within(site)
+    return with_site_summary(fitted, site) if site and fitted is not model else model
 
 
 def _studies(place: Path) -> list[StudyFolder]:
@@ -158,7 +181,7 @@ def by_method(evaluation: Evaluation, method: Method, target: str) -> Chosen:
     }
     sites = evaluation.sites if target == NO_TARGET else ()
     stand_ins = [stored_members(evaluation.outcome(method, site).members) for site in sites]
-    return Chosen(stored_members(outcome.members), how, stand_ins, metric)
+    return Chosen(stored_members(outcome.members), how, stand_ins)
 
 
 def target_of(evaluation: Evaluation, wanted: str | None) -> str:

@@ -35,6 +35,19 @@ def station(n=200, seed=0):
     return pd.DataFrame({"load": x, "wind": wind}), pd.Series(value.round(2), name="label")
 
 
+FILLERS = ["the", "and", "it", "was", "food", "film", "phone", "day", "very", "with", "so", "new"]
+SIGNS = {"good": ["great", "lovely", "😍"], "bad": ["awful", "broken", "<b>"]}
+
+
+def reviews(n=60, seed=0):
+    """Texts in which two words tell the label, beside a number that tells nothing."""
+    random = np.random.default_rng(seed)
+    labels = random.choice(list(SIGNS), n)
+    texts = [" ".join([*random.choice(FILLERS, 6), *random.choice(SIGNS[x], 2)]) for x in labels]
+    texts[:2] = ["", texts[1].replace(" ", "\r\n")]
+    return pd.DataFrame({"review": texts, "stars": random.normal(size=n)}), pd.Series(labels)
+
+
 def labelled(make, n_sites=4, **options):
     """Inputs, labels and sites."""
     inputs, labels = zip(*(make(seed=site, **options) for site in range(n_sites)), strict=True)

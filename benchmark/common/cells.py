@@ -139,9 +139,12 @@ def numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarr
         if re.match(_GROUPED["."], str(cell)):
             cause = "whose comma may mark decimals or thousands. Save it without grouped thousands"
             cause += " and with decimal points"
+        shown = "nothing" if cell in (None, "") else repr(cell)
+        if np.isinf(values[bad[0]]):
+            shown, cause = "an infinite or huge number", "which can't be used. Mend the row"
         raise UserError(
-            f"Row {bad[0] + 1} of the column '{name}' holds "
-            f"{'nothing' if cell in (None, '') else repr(cell)}, {cause}, or leave the column out."
+            f"Row {bad[0] + 1} of the column '{name}' holds {shown}, {cause}, or leave the column "
+            "out."
         )
     return values
 

@@ -1,10 +1,17 @@
 """A label is a class or a number. A number has one output, and one "class", which is its name."""
 
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
 _BINS = 5
 # A tree can be certain, and a logarithm must stay finite.
 LEAST_PROBABILITY = 1e-6
+_SKEWED_LABEL = 1
+_WHOLES = (1, 100)  # of proportions and of percentages
+_NEAR_A_WHOLE, _PILED_UP, _FEWEST_IN_A_PILE = 0.95, 0.05, 5
 
 
 def is_number(n_outputs: int) -> bool:
@@ -24,5 +31,79 @@ def standardised(truth: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarra
     """
     if truth.dtype.kind != "f":
         return truth, []
-    mean, deviation = float(truth[rows].mean()), float(truth[rows].std()) or 1.0
-    return ((truth - mean) / deviation).astype(np.float32), [mean, deviation]
+    scale = LabelScale.fit(truth[rows])
+    return scale.transform(truth), [scale.mean, scale.deviation]
+
+
+def skewness(values: np.ndarray) -> float:
+    """Return the size of the third standardised moment, whatever its sign."""
+    return abs(float(np.mean(((values - values.mean()) / (values.std() or 1)) ** 3)))
+
+
+def logarithmic_from(truth: np.ndarray) -> float:
+    """Return the s for which asinh(y / s) is about the logarithm of nearly every label.
+
+    Unlike the logarithm, that takes zero and either sign. It is 0 if the label is not skewed.
+    """
+    if skewness(truth) < _SKEWED_LABEL:
+        return 0
+    small = np.quantile(np.abs(truth[truth != 0]), 0.01)
+    # Where labels reach zero, a smaller s would only widen the gap between zero and the rest.
+    reaches_zero = truth.min() <= 0 <= truth.max()
+    return float(f"{small if reaches_zero else small / 100:.1g}")
+
+
+class LabelScale(NamedTuple):
+    """How a numeric label becomes what a learner fits, and back. Models store it as a list."""
+
+    mean: float
+    deviation: float
+    logarithmic_from: float = 0  # If not 0, the label first goes through asinh(y / this).
+    # The limits of that asinh, since an exponential would magnify any extrapolation.
+    least: float = 0
+    most: float = 0
+
+    @classmethod
+    def fit(cls, truth: np.ndarray, logarithmic_from: float = 0) -> "LabelScale":
+        if not logarithmic_from:
+            return cls(float(truth.mean()), float(truth.std()) or 1.0)
+        logs = np.arcsinh(truth / logarithmic_from)
+        limits = math.floor(logs.min() - 0.5), math.ceil(logs.max() + 0.5)
+        return cls(float(logs.mean()), float(logs.std()) or 1.0, logarithmic_from, *limits)
+
+    def transform(self, truth: np.ndarray) -> np.ndarray:
+        if self.logarithmic_from:
+            truth = np.arcsinh(truth / self.logarithmic_from)
+        return ((truth - self.mean) / self.deviation).astype(np.float32)
+
+    def inverse_transform(self, outputs: Any, exp: Callable[[Any], Any] = np.exp) -> Any:
+        """Return a learner's float64 outputs in the label's unit. For tensors, give torch.exp."""
+        values = self.mean + self.deviation * outputs
+        if not self.logarithmic_from:
+            return values
+        values = values.clip(float(self.least), float(self.most))
+        # onnxruntime has no sinh in float64.
+        return self.logarithmic_from * (exp(values) - exp(-values)) / 2
+
+
+def natural_bounds(truth: np.ndarray) -> list[float]:
+    """Return the least and the greatest value that a numeric label can take, or infinities.
+
+    Zero is a bound if no label crosses it. So is 1 or 100, if labels from 0 up come within 5% of it
+    and none passes it. So is a least or greatest value that 5% of the labels share, as in a rating.
+    """
+    least, most = float(truth.min()), float(truth.max())
+    lower, upper = (0 if least >= 0 else -math.inf), (0 if most <= 0 else math.inf)
+    for whole in _WHOLES:
+        if least >= 0 and _NEAR_A_WHOLE * whole <= most <= whole:
+            upper = whole
+    many = max(_PILED_UP * len(truth), _FEWEST_IN_A_PILE)
+    return [
+        least if (truth == least).sum() >= many else float(lower),
+        most if (truth == most).sum() >= many else float(upper),
+    ]
+
+
+def with_least_probability(outputs: np.ndarray) -> np.ndarray:
+    """Return probabilities raised to the least that a saved model gives. Numbers are unchanged."""
+    return outputs if is_number(outputs.shape[1]) else np.maximum(outputs, LEAST_PROBABILITY)

@@ -7,6 +7,7 @@ import codecs
 import csv
 import gzip
 import re
+import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -39,7 +40,7 @@ _PADDING = " \t\n\x1a\xa0\u200b\u2009\u202f\u3000\ufeff"
 _NO_NUMBER = ("", "NA", "N/A", "NaN", "nan", "NULL", "null", "?")
 _FIRST_LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)?")
 _LINES_AT_ONCE = 500  # so that a wide table has few blocks
-_LAST_LINE = "\0"
+_LAST_LINE = uuid.uuid4().hex  # No file has a cell that ends in it.
 _CELLS_AT_ONCE, _LEAST_BYTES_FOR_ARROW, _BYTES_AT_ONCE = 2**20, 2**20, 2**22
 # Which of the columns that the caller needs are not among these names.
 Lacking = Callable[[list[str]], list[str]]
@@ -69,11 +70,15 @@ class FileTable:
 
 
 def read_table(
-    path: Path, lacking: Lacking, encoding: str = "", gaps: bool = False, numeric: Wanted = None
+    path: Path,
+    lacking: Lacking,
+    encoding: str = "",
+    keep_empty_rows: bool = False,
+    numeric: Wanted = None,
 ) -> FileTable:
     """The content tells the format, whatever the file's name."""
     if not _starts_with(path, b"PAR1"):
-        return read_delimited(path, lacking, encoding=encoding, gaps=gaps, numeric=numeric)
+        return read_delimited(path, lacking, False, encoding, keep_empty_rows, numeric)
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             lacking(file.schema_arrow.names)  # It may refuse them at once.
@@ -87,14 +92,14 @@ def read_delimited(
     lacking: Lacking,
     ragged: bool = False,
     encoding: str = "",
-    gaps: bool = False,
+    keep_empty_rows: bool = False,
     numeric: Wanted = None,
 ) -> FileTable:
     """Every cell stays text, so that 007 and NA stay what they are.
 
     The header is the first line that lacks nothing. If there is none, the table has the closest
     line's names and no rows. With `ragged`, rows may differ in their empty cells at the end.
-    With `gaps`, a row of empty cells between others is kept, so that answers line up with the file.
+    With `keep_empty_rows`, a row of empty cells is kept, so that answers line up with the file.
     The `numeric` columns may come as float32, with a null for an empty cell.
     """
     opener = _opener(path)
@@ -105,7 +110,7 @@ def read_delimited(
         with opener(path, "rb") as file:
             found = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
         with opener(path, "rt", encoding=found) as file:
-            cells, lines = _parse(file, lacking, ragged, gaps)
+            cells, lines = _parse(file, lacking, ragged, keep_empty_rows)
     except UnicodeError:
         raise UserError(
             f"It is not in {encoding or 'one encoding'} throughout. Save it as UTF-8."
@@ -230,9 +235,8 @@ def _block(
     is_header = _in_one_row(
         pc.equal(x, _number(name) if is_number else name) for x, name, is_number in typed
     )
-    has_comments = not are_numbers[0] and pc.any(pc.starts_with(columns[0], "#")).as_py()
     texts = (part for x, _, is_number in typed if not is_number for part in x.chunks)
-    if is_blank or is_header or has_comments or not all(map(_is_clean, texts)):
+    if is_blank or is_header or not all(map(_is_clean, texts)):
         raise _NotPlainError
     return pa.table(columns, header)
 
@@ -254,7 +258,9 @@ def _is_clean(cells: pa.Array) -> bool:
     return is_bare or pc.utf8_trim(cells, _PADDING).equals(cells)
 
 
-def _parse(file: IO[str], lacking: Lacking, ragged: bool, gaps: bool) -> tuple[pa.Table, list[int]]:
+def _parse(
+    file: IO[str], lacking: Lacking, ragged: bool, keep_empty_rows: bool
+) -> tuple[pa.Table, list[int]]:
     """In batches, so that few cells are Python objects at a time."""
     top = [line.lstrip("\ufeff") for line in islice(file, LINES_BEFORE_HEADER + 1)]
     start, delimiter, header = _find_header(top, lacking)
@@ -264,7 +270,9 @@ def _parse(file: IO[str], lacking: Lacking, ragged: bool, gaps: bool) -> tuple[p
     if len(below) > 1 and all(len(x) == len(header) + 1 and x[0].isdigit() for x in below):
         header = ["", *header] if any(x[-1] for x in below) else header  # R names no row numbers.
     body = [] if lacking(header) else chain(top[start:], file)
-    rows = _fitted(_rows(body, delimiter, start), header, delimiter, ragged, gaps)
+    rows = _data_rows(_records(body, delimiter, start), header, delimiter, ragged)
+    if not keep_empty_rows:
+        rows = ((line, cells) for line, cells in rows if any(cells))
     schema = pa.schema([(name, pa.string()) for name in header])
     lines, batches = [], []
     while batch := list(islice(rows, _CELLS_AT_ONCE // len(header) + 1)):
@@ -287,13 +295,15 @@ def _cleaned(cells: list[str]) -> list[str]:
 
 
 def _find_header(lines: list[str], lacking: Lacking) -> tuple[int, str, list[str]]:
-    """The header's line number, its delimiter and its names. Lines above it are titles."""
+    """Return the header's last line number, its delimiter and its names. Titles may lie above."""
     candidates = []
-    for number, line in enumerate(lines[:LINES_BEFORE_HEADER], 1):
-        below = "".join(lines[number : number + 1])
+    for first, line in enumerate(lines[:LINES_BEFORE_HEADER]):
         for delimiter in _DELIMITERS:
-            # np.savetxt writes the header as a comment.
-            names = _cleaned(next(_split([line.removeprefix("# ")], delimiter), []))
+            # np.savetxt writes the header as a comment. A quoted name may span several lines.
+            reader = _split([line.removeprefix("# "), *lines[first + 1 :]], delimiter)
+            names = [re.sub(r"\s*\n\s*", " ", name) for name in _cleaned(next(reader, []))]
+            number = first + reader.line_num
+            below = "".join(lines[number : number + 1])
             # With spaces, a title that speaks of the columns would pass for the header.
             is_title = len(below.split()) != len(names) or any(mark in below for mark in ",;|")
             if not any(names) or (delimiter == " " and is_title):
@@ -306,7 +316,7 @@ def _find_header(lines: list[str], lacking: Lacking) -> tuple[int, str, list[str
     return min(candidates, key=lambda each: (len(lacking(each[2])), -len(each[2])))
 
 
-def _rows(lines: Iterable[str], delimiter: str, start: int) -> Iterator[tuple[int, list[str]]]:
+def _records(lines: Iterable[str], delimiter: str, start: int) -> Iterator[tuple[int, list[str]]]:
     # An open quote swallows the rest in silence, which a last line of our own brings to light.
     reader, line = _split(chain(lines, [_LAST_LINE]), delimiter), start + 1
     with suppress(csv.Error):
@@ -327,24 +337,27 @@ def open_quote(line: int) -> UserError:
     )
 
 
-def _fitted(
-    rows: Iterable[tuple[int, list[str]]],
-    header: list[str],
-    delimiter: str,
-    ragged: bool,
-    gaps: bool,
+def _data_rows(
+    records: Iterable[tuple[int, list[str]]], header: list[str], delimiter: str, ragged: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    """Rows as wide as the header, without blanks, comments and repeats of the header."""
-    width, count, empty = len(header), 0, []
-    for line, cells in rows:
+    """Yield each data row with its line number.
+
+    A line that is as wide as the header is a row, whatever it holds. A narrower one is skipped if
+    it is blank or a comment. A repeat of the header, as joined files have, is an empty row.
+    """
+    width, count = len(header), 0
+    # With one column, or with numbers for names, a row of data may look just like the header.
+    is_header_distinct = width > 1 and not all(map(str.isdigit, header))
+    # Where rows may be short, "#1.png" is a row.
+    comment_mark = "# " if ragged else "#"
+    for line, cells in records:
+        cells = cells or [""]
+        if len(cells) != width and not any(cells):
+            continue
+        if len(cells) < width and cells[0].startswith(comment_mark):
+            continue
         if ragged and not any(cells[width:]):
             cells = cells[:width] + [""] * (width - len(cells))
-        if gaps and cells == [""] * width:
-            empty.append((line, cells))
-        if not any(cells) or cells == header:
-            continue
-        if cells[0].startswith("#") and not (any(cells[1:]) and (ragged or len(cells) == width)):
-            continue
         count += 1
         if len(cells) > width:
             raise UserError(
@@ -356,5 +369,4 @@ def _fitted(
                 f"Row {count} has {len(cells)} cell(s) and the header has {width}. Mend or remove "
                 f"line {line}."
             )
-        yield from (*empty, (line, cells))
-        empty.clear()
+        yield line, [""] * width if is_header_distinct and cells == header else cells

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from benchmark.common.errors import UserError, some
+from benchmark.common.missing_codes import find_missing_codes
 from benchmark.data.cards import Card
 from benchmark.data.dataset import Sample
 from benchmark.data.groups import is_number
-from benchmark.data.names import is_split, likeness, mentions_split
+from benchmark.data.names import ColumnNames, is_split, likeness, mentions_split
 
 MAX_DOMAINS, MAX_CLASSES = 1_000, 2_000
 _FEW_NUMBERS = 20
@@ -45,9 +46,17 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
         )
 
 
-def check_varies(name: str, quantities: np.ndarray) -> None:
+def check_quantities(name: str, quantities: np.ndarray, names: ColumnNames) -> None:
+    """Refuse numeric labels that are all equal, or that hold a code for a missing value."""
     if not np.ptp(quantities):
         raise UserError(f"{name} has only the label {quantities[0]:g}. Add samples with others.")
+    if not names.keeps(names.label) and (codes := find_missing_codes(quantities)):
+        rows = np.flatnonzero(quantities == codes[0])
+        raise UserError(
+            f"{name} has the label {codes[0]:g} in {len(rows):,} row(s), first in row "
+            f"{rows[0] + 1}, far from all other labels. If it stands for a missing value, remove "
+            f"those rows; if it is a true one, set columns.keep=[{names.label}]."
+        )
 
 
 def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> list[str]:

@@ -71,7 +71,7 @@ class Dataset:
     are_groups_stated: bool = True  # Then it is a hash of the group's name, in every domain.
     is_public: bool = False
     is_validation: np.ndarray | None = None  # by the official split, if there is one
-    min_count: int = 1  # the groups or rows that a table's category needs
+    min_count: int = 1  # the rows that a table's category needs
     warnings: tuple[str, ...] = ()  # Only the first line of each is fit to share.
     skipped: Mapping[str, str] = field(default_factory=dict)  # files not read, and why
     # A manifest's other columns of few values, numbered. They measure, and change no training.

@@ -3,27 +3,31 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from benchmark.common import cells
 from benchmark.common.errors import UserError, some
 from benchmark.data import times
+from benchmark.data.categories import is_short_text
 from benchmark.data.folders import IMAGE_SUFFIXES
 from benchmark.data.groups import Coded, coded
 from benchmark.data.names import ColumnNames
-from benchmark.data.rows import Column, described, texts, with_nulls
+from benchmark.data.rows import Column, described, text_column, texts, with_nulls
 
 _ROWS_TO_JUDGE = 5000
 _GIVEAWAY = 0.03
 _CHANCE = 0.01
 
 
-def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], list[str]]:
-    """Those that may be features, and the names of those that are ids by their look."""
+def feature_columns(
+    table: pa.Table, names: ColumnNames, labels: np.ndarray, sites: np.ndarray
+) -> tuple[list[Column], list[str]]:
+    """Return the columns that may be features, and the names of those that look like ids.
+
+    A column with no value at all is neither. `labels` and `sites` are in the table's order.
+    """
     kept, ids, index = [], [], cells.index_of(table)
     times_named = Counter(table.column_names)
     for name, chunks in zip(table.column_names, table.columns, strict=True):
@@ -31,7 +35,10 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
             continue
         if name and times_named[name] > 1:
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
-        column = described(name, raw := cells.plain_column(chunks), names)
+        raw = cells.plain_column(chunks)
+        if raw.is_null(nan_is_null=True).true_count == len(raw) and not names.keeps(name):
+            continue
+        column = described(name, raw, names, sites)
         categories = column.categories or []
         may_list_images = categories and names.column("path") and names.part_of(name) is None
         if may_list_images and categories[0].endswith(IMAGE_SUFFIXES):
@@ -39,6 +46,9 @@ def feature_columns(table: pa.Table, names: ColumnNames) -> tuple[list[Column], 
                 f"It has no column called path, and its column '{name}' lists images. To train on "
                 f"those, set columns.path={name}; on the other columns, columns.ignore=[{name}]."
             )
+        may_be_text = categories and not (names.has_codes(name) or cells.is_id_name(name))
+        if may_be_text and is_short_text(raw, labels, sites, names.min_count):
+            column, categories = text_column(name), []
         is_own_to_each = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
         is_id = is_own_to_each or (not column.text and cells.is_id(name, raw, index))
         if is_id and not names.keeps(name):
@@ -52,7 +62,8 @@ def some_features(columns: list[Column]) -> list[Column]:
     if not columns:
         raise UserError(
             "It has no column called path, and none of features. Add a column that lists images, "
-            "or columns of numbers or categories. For short texts, set columns.text=[NAME]."
+            "or columns of numbers or categories. For short texts, set columns.text=[NAME]; for "
+            "rare categories, a lower columns.min_count."
         )
     return columns
 
@@ -76,26 +87,6 @@ def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> 
             if not is_time and (column := coded(distinct, places[order])):
                 found[name] = column
     return found
-
-
-def common_categories(codes: np.ndarray, people: np.ndarray, fewest: int) -> pd.Series:
-    """The rows of each code that so many people have. One person's ten visits count once."""
-    by_code = pd.Series(people).groupby(codes)
-    return by_code.size()[by_code.nunique() >= fewest]
-
-
-def without_rare_values(
-    values: np.ndarray, columns: Sequence[Column], people: np.ndarray, fewest: int
-) -> list[Column]:
-    """A rare value can tell who someone is, and a model's files list its categories."""
-    kept, start = [], 0
-    for column in columns:
-        if column.categories is None:
-            kept.append(column)
-        elif len(common := common_categories(values[:, start], people, fewest).index):
-            kept.append(replace(column, categories=[column.categories[int(x)] for x in common]))
-        start += column.width
-    return kept
 
 
 def check_giveaways(

@@ -12,7 +12,7 @@ import pyarrow as pa
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import user_path
 from benchmark.common.tables import FileTable, open_quote, read_delimited
-from benchmark.data.checks import check_varies
+from benchmark.data.checks import check_quantities
 from benchmark.data.dataset import Sample, group_codes
 from benchmark.data.groups import are_arms
 from benchmark.data.names import PARTS, REGRESSION, ColumnNames, bare, composed, one_spelling
@@ -81,7 +81,7 @@ def _numbers(path: Path, rows: list[dict[str, str]], names: ColumnNames) -> list
         found = quantities(names.label, pa.array([row["label"] for row in rows]))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    check_varies(str(path), found)
+    check_quantities(str(path), found, names)
     return found.tolist()
 
 

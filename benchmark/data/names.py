@@ -115,7 +115,7 @@ class ColumnNames:
     image_root: str = ""  # where relative paths start; by default, beside their list
     date_format: str = ""  # such as %d/%m/%Y; by default, found
     task: str = ""  # By default classification, unless the label looks like a quantity.
-    min_count: int = 5  # the groups or rows that a category needs
+    min_count: int = 20  # the rows that a category needs
     encoding: str = ""  # of the file's text; by default, found
 
     def column(self, part: str) -> str | None:

@@ -37,12 +37,14 @@ HASH = "hash"
 # A word, or two signs of a script that has no spaces. A name or an address has fewer than prose.
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\pL\pM*[\pP]*(\s|$)"
 _FEWEST_WORDS = 5
+_LARGEST_LABEL = 1e30
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    categories: list[str] | None = None  # None for numbers
+    # None for numbers. They are in lower case, but for those that differ by their case alone.
+    categories: list[str] | None = None
     width: int = 1  # more for a column of lists, such as embeddings
     time: str = ""  # the format of dates or durations, which are numbers of days
     text: str = ""  # for free text, the form that its values have
@@ -53,13 +55,17 @@ class Column:
 
 
 def read_cells(
-    path: Path, lacking: Lacking, encoding: str, gaps: bool = False, numeric: Wanted = None
+    path: Path,
+    lacking: Lacking,
+    encoding: str,
+    keep_empty_rows: bool = False,
+    numeric: Wanted = None,
 ) -> FileTable:
     """An array of features becomes one column of lists."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
-        return read_table(path, lacking, encoding, gaps, numeric)
+        return read_table(path, lacking, encoding, keep_empty_rows, numeric)
     named = {part: found[0] for part in SPELLINGS if (found := spelt_as(part, list(arrays)))}
     if FEATURES not in named:
         raise UserError(f"It has no array called {FEATURES}, but {some(arrays)}. Save it with one.")
@@ -185,7 +191,13 @@ def quantities(name: str, column: pa.Array, may_be_empty: bool = False) -> np.nd
     """A label that is a number."""
     numerals = _as_numerals(column)
     plain, _ = cells.plainly(numerals, cells.usual_decimal_mark([numerals]))
-    return cells.numbers(name, plain, may_be_empty).astype(np.float64)
+    values = cells.numbers(name, plain, may_be_empty).astype(np.float64)
+    if len(huge := np.flatnonzero(np.abs(values) > _LARGEST_LABEL)):
+        raise UserError(
+            f"Row {huge[0] + 1} of the column '{name}' holds {values[huge[0]]:g}, and the limit "
+            f"is {_LARGEST_LABEL:g}. If it stands for a missing value, remove the row."
+        )
+    return values
 
 
 def _strangers(column: Column, raw: pa.DictionaryArray) -> Counter[str]:
@@ -195,11 +207,15 @@ def _strangers(column: Column, raw: pa.DictionaryArray) -> Counter[str]:
     return Counter({name: count for name, code, count in found if name and np.isnan(code)})
 
 
-def described(name: str, column: pa.Array, names: ColumnNames) -> Column:
+def text_column(name: str) -> Column:
+    return Column(name, width=2, text=HASH)
+
+
+def described(name: str, column: pa.Array, names: ColumnNames, sites: np.ndarray) -> Column:
     """Mostly numbers make a column of numbers, so that a slip in one cell is named."""
     numerals, has_codes = _as_numerals(column), names.has_codes(name)
     if names.has_text(name) or (not has_codes and _is_prose(name, numerals)):
-        return Column(name, width=2, text=HASH)
+        return text_column(name)
     if not has_codes and (format := times.time_format(name, numerals, names.date_format)):
         return Column(name, time=format)
     if cells.is_list(column):
@@ -212,10 +228,31 @@ def described(name: str, column: pa.Array, names: ColumnNames) -> Column:
             raise UserError(f"The column '{name}' holds {column.type}. Add it to columns.ignore.")
     if is_number and not has_codes:
         return Column(name)
-    found = {text.casefold() for text in texts(column)[0]}
+    return Column(name, _categories(column, sites))
+
+
+def _categories(column: pa.Array, sites: np.ndarray) -> list[str]:
+    """Return a column's values. Letter case counts only where one site uses two cases of a name."""
+    spellings, places = texts(column)
+    folded = {spelling.casefold() for spelling in spellings}
+    case_matters: set[str] = set()
+    if len(folded) < len(set(spellings)):
+        uses = pd.DataFrame({"place": places, "site": sites}).drop_duplicates().to_numpy().tolist()
+        spellings_by_site = {(spellings[place], site) for place, site in uses}
+        n_spellings = Counter((spelling.casefold(), site) for spelling, site in spellings_by_site)
+        case_matters = {name for (name, _), count in n_spellings.items() if count > 1}
     # A column has one way to be empty. Beside blanks, None is a category; alone, pandas reads it
     # as empty, and must get the same answers.
-    return Column(name, sorted(found - {next((x for x in _MISSING if x in found), "")}))
+    empty = {"", next((marker for marker in _MISSING if marker in folded), "")}
+    filled = (spelling for spelling in spellings if spelling.casefold() not in empty)
+    return sorted({x if x.casefold() in case_matters else x.casefold() for x in filled})
+
+
+def case_insensitive_codes(categories: Sequence[str]) -> dict[str, int]:
+    """Return the code of each category that no other one matches in lower case, by that form."""
+    counts = Counter(name.casefold() for name in categories)
+    folded = (name.casefold() for name in categories)
+    return {name: code for code, name in enumerate(folded) if counts[name] == 1}
 
 
 def as_matrix(
@@ -297,9 +334,13 @@ def _spelling(category: str) -> str:
 
 
 def _codes(column: Column, names: Sequence[str]) -> np.ndarray:
-    known = {name: place for place, name in enumerate(column.categories or ())}
-    alike = {_spelling(name): place for name, place in known.items()}
-    return np.array([known.get(x.casefold(), alike.get(_spelling(x), np.nan)) for x in names])
+    """Return the code of each name's category, by its closest spelling, or else NaN."""
+    exact = {name: code for code, name in enumerate(column.categories or ())}
+    any_case = case_insensitive_codes(column.categories or ())
+    alike = {_spelling(name): code for name, code in any_case.items()}
+    return np.array(
+        [exact.get(x, any_case.get(x.casefold(), alike.get(_spelling(x), np.nan))) for x in names]
+    )
 
 
 def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
@@ -315,6 +356,8 @@ def _values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
         raise UserError(f"Its '{column.name}' holds times, and the model takes numbers there.")
     if cells.is_list(raw):
         return cells.vectors(column.name, raw)
+    if pa.types.is_float64(numerals.type):  # Then one that is too large is named by its row.
+        numerals = numerals.cast(pa.float32(), safe=False)
     try:
         return cells.numbers(
             column.name, cells.plainly(numerals, decimal_mark)[0], may_be_empty=True

@@ -42,11 +42,15 @@ def table_files(path: Path) -> list[Path]:
 
 
 def read_tables(
-    path: Path, names: ColumnNames, lacking: Lacking, gaps: bool = False, numeric: Wanted = None
+    path: Path,
+    names: ColumnNames,
+    lacking: Lacking,
+    keep_empty_rows: bool = False,
+    numeric: Wanted = None,
 ) -> FileTable:
     """Of a file, or a folder's files in the order of their names."""
     if path.is_file():
-        return read_cells(path, lacking, names.encoding, gaps, numeric)
+        return read_cells(path, lacking, names.encoding, keep_empty_rows, numeric)
     if not (files := table_files(path)):
         raise UserError("It is no table, and no folder of tables. Give CSV or Parquet files.")
     for other in (x for x in sorted(path.rglob("[!.~]*")) if _MAY_BE_TABLE.fullmatch(x.name)):
@@ -59,21 +63,25 @@ def read_tables(
     parts, siblings = {}, {x for file in files for x in siblings_of(file).values()}
     for file in (each for each in files if each not in siblings):
         try:
-            parts[file.relative_to(path)] = _part(path, file, names, lacking, gaps)
+            parts[file.relative_to(path)] = _part(path, file, names, lacking, keep_empty_rows)
         except UserError as error:
             raise UserError(f"{file.relative_to(path)}: {error}") from None
     guess = max(part.guess for part in parts.values())
     return FileTable(_joined({name: x.cells for name, x in parts.items()}, names), guess=guess)
 
 
-def _part(folder: Path, file: Path, names: ColumnNames, lacking: Lacking, gaps: bool) -> FileTable:
+def _part(
+    folder: Path, file: Path, names: ColumnNames, lacking: Lacking, keep_empty_rows: bool
+) -> FileTable:
     """With what its path says: KEY=VALUE folders, or else the site's name."""
     steps = file.relative_to(folder).parts
     pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
     keys = {unquote(key): unquote(value) for key, value in pairs}
     if names.domain == "domain" and not _NUMBERED_PART.match(steps[0]):
         keys.setdefault("domain", _TABLE.sub("", steps[0]))
-    read = read_cells(file, lambda header: lacking([*header, *keys]), names.encoding, gaps)
+    read = read_cells(
+        file, lambda header: lacking([*header, *keys]), names.encoding, keep_empty_rows
+    )
     table, own = (
         _with_plain_times(_with_points(read.cells), names),
         {*map(column_key, read.cells.column_names)},

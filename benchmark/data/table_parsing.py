@@ -13,8 +13,10 @@ from benchmark.common import cells
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import digest
 from benchmark.common.labels import binned
+from benchmark.common.missing_codes import find_missing_codes
 from benchmark.common.tables import FileTable
-from benchmark.data.checks import check_classes, check_numbers, check_task, check_varies
+from benchmark.data.categories import CommonValueRule, without_rare_categories
+from benchmark.data.checks import check_classes, check_numbers, check_quantities, check_task
 from benchmark.data.dataset import Sample
 from benchmark.data.features import (
     check_giveaways,
@@ -22,7 +24,6 @@ from benchmark.data.features import (
     feature_columns,
     repeat_by_chance,
     some_features,
-    without_rare_values,
 )
 from benchmark.data.groups import are_arms, coded, found_note, identifiers, kept_together
 from benchmark.data.names import NO_COLUMN, REGRESSION, ColumnNames, one_spelling
@@ -30,6 +31,7 @@ from benchmark.data.rows import Column, as_matrix, prose, quantities, row_hashes
 from benchmark.data.times import periods
 
 ONE_SITE = "the labelled site"
+_ROWS_TO_JUDGE = 100_000
 Parsed = tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]
 
 
@@ -49,7 +51,7 @@ def parsed(file: FileTable, title: str, names: ColumnNames) -> Parsed:
     warnings, ids = file.warnings, {"domain": sites}
     if names.task == REGRESSION:
         ids["quantity"] = quantities(names.label, cells.plain_column(parts["label"]))
-        check_varies("It", ids["quantity"])
+        check_quantities("It", ids["quantity"], names)
         classes, labels = [names.label], np.zeros(len(table), np.int64)
         check_numbers("It", len(domains), 1)
     else:
@@ -69,19 +71,42 @@ def parsed(file: FileTable, title: str, names: ColumnNames) -> Parsed:
     order = np.lexsort((labels, sites))
     ids = {name: x[order] for name, x in (ids | {"label": labels}).items()} | {"row": order + 1}
     columns, values, notes = _features(table, names, ids, None if stated is None else stated[order])
-    content = [hashlib.sha256(values.data).hexdigest(), [(x.categories, x.width) for x in columns]]
+    content: list[Any] = [
+        hashlib.sha256(values.data).hexdigest(),
+        [(x.categories, x.width) for x in columns],
+    ]
     for name, column in prose(table, columns).items():
         ids[f"text {name}"] = np.frombuffer(json.dumps([column[x] for x in order]).encode(), "u1")
-    is_thinned = names.min_count > 1 and any(x.categories for x in columns)
+    # These change how runs encode the values, and so must change the runs' names.
+    if names.min_count > 1 and any(x.categories for x in columns):
+        content.append(names.min_count)
+    if codes := _missing_codes(values, columns):
+        content.append(codes)
+        notes.append(
+            f"The column(s) {some(codes)} hold a number such as -9999, far from their others. It "
+            "is read as a category of its own, and not as a measurement."
+        )
     about = {
         "classes": classes,
         "domains": domains,
         "columns": list(map(asdict, columns)),
         "are_groups_stated": stated is not None,
         "warnings": [*warnings, *notes],
-        "digest": digest([*content, names.min_count] if is_thinned else content, 32),
+        "digest": digest(content, 32),
     }
     return values, ids, about
+
+
+def _missing_codes(values: np.ndarray, columns: list[Column]) -> dict[str, list[float]]:
+    """Return the codes for missing values, by the name of each column of numbers that has any."""
+    starts = np.cumsum([0, *(column.width for column in columns)])
+    sample = values[:: len(values) // _ROWS_TO_JUDGE + 1]
+    found = {
+        column.name: find_missing_codes(sample[:, start])
+        for column, start in zip(columns, starts, strict=False)
+        if column.is_numeric and column.width == 1
+    }
+    return {name: codes for name, codes in found.items() if codes}
 
 
 def _features(
@@ -93,7 +118,8 @@ def _features(
     table = typed(
         table, lambda x: not (names.part_of(x) or names.has_codes(x) or names.has_text(x))
     )
-    columns, left_out = feature_columns(table, names)
+    table_order = np.argsort(order)
+    columns, left_out = feature_columns(table, names, labels[table_order], sites[table_order])
     values = as_matrix(table, columns, order)
     copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
     free = [column.name for column in columns if column.text]
@@ -104,21 +130,32 @@ def _features(
     if groups is not None and names.group != NO_COLUMN:
         ids["group"] = groups
     people = order if groups is None else groups
-    common = without_rare_values(values, columns, people, names.min_count)
+    left_out += [column.name for column in columns if column.name in found]
+    common = without_rare_categories(
+        values, columns, CommonValueRule(people, sites, names.min_count)
+    )
     kept = some_features([column for column in common if column.name not in found])
-    still_there = {column.name for column in kept}
-    left_out += [column.name for column in columns if column.name not in still_there]
+    accounted_for = {*found, *(column.name for column in kept)}
+    too_rare = [column.name for column in columns if column.name not in accounted_for]
     if kept != columns:
         del values  # So that a large table is never held twice.
         values = as_matrix(table, kept, order)
         copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
     ids["hash"] = copies
     check_giveaways(values, labels, kept, [x.name for x in kept if names.keeps(x.name)])
-    note = (
-        f"These columns look like ids, and are left out: {some(left_out)}. If one is a feature, "
-        "set columns.keep=[NAME]."
-    )
-    return kept, values, [*([note] if left_out else []), *([found_note(by)] if by else [])]
+    notes = []
+    if left_out:
+        notes.append(
+            f"These columns look like ids, and are left out: {some(left_out)}. If one is a "
+            "feature, set columns.keep=[NAME]."
+        )
+    if too_rare:
+        notes.append(
+            f"These columns are left out, as none of their values is common: {some(too_rare)}. A "
+            f"category needs {names.min_count} rows, at two sites if there are several. "
+            "columns.min_count=1 keeps every category, and lists each in the model's files."
+        )
+    return kept, values, [*notes, *([found_note(by)] if by else [])]
 
 
 def _respelt(column: pa.ChunkedArray, sites: np.ndarray | None = None) -> tuple[list, np.ndarray]:

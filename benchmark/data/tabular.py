@@ -28,7 +28,7 @@ from benchmark.data.table_parsing import Parsed, parsed
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 # Raise this when a file gives other numbers.
-_PARSING_VERSION = 7
+_PARSING_VERSION = 8
 _ABOUT_IMAGES = re.compile(r"(?i)metadata|labels|annotations|manifest")
 _ENTRIES_TO_SEE = 20_000
 

@@ -1,6 +1,7 @@
 """Predictions as a CSV that a spreadsheet can open safely."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,19 +20,24 @@ def spelt_out(values: Answers) -> np.ndarray:
     return np.array(values[0], object)[values[1]] if isinstance(values, tuple) else values
 
 
-def as_csv(site: Samples, answers: Mapping[str, Answers]) -> bytes:
-    """NaN gives an empty cell. The site's id columns come last."""
-    ids = site.ids()
+def as_csv(site: Samples, answers: Mapping[str, Answers], with_ids: bool) -> bytes:
+    """Return a line for each of the site's samples. NaN gives an empty cell.
+
+    `with_ids` names images by their paths, and ends each line with the site's id columns. Otherwise
+    samples are only numbered, and nothing is copied from the site's files.
+    """
+    ids: Sequence[Any] = site.ids() if with_ids else range(1, len(site) + 1)
+    id_columns = site.id_columns if with_ids else {}
     if isinstance(ids, range):
         first = pa.array(np.arange(ids.start, ids.stop)).cast(pa.large_string())
     else:
         first = _cells([f"./{path}" if FORMULA.match(path) else path for path in ids])
-    ours = [site.id_heading, *answers]
-    theirs = [f"input_{x}" if x in ours else x or "index" for x in site.id_columns]
+    ours = [site.id_heading if with_ids else "row", *answers]
+    theirs = [f"input_{x}" if x in ours else x or "index" for x in id_columns]
     columns = [
         first,
         *map(_column, answers, answers.values()),
-        *map(_cells, site.id_columns.values()),
+        *map(_cells, id_columns.values()),
     ]
     header = b",".join(_cells([*ours, *theirs]).to_pylist())
     lines = _joined(_joined(*columns, by=b","), pa.scalar(b""), by=b"\n")
@@ -47,7 +53,7 @@ def _column(heading: str, values: Answers) -> pa.Array:
     if isinstance(values, tuple):
         return _cells(values[0]).take(values[1])
     if heading in _FIGURES:
-        return pa.array(values.astype(np.float32), from_pandas=True).cast(pa.large_string())
+        return pa.array(values, from_pandas=True).cast(pa.large_string())
     # Six decimals, through whole numbers, since Python takes a microsecond for each cell.
     digits = pa.array(np.round(values * _MILLION), from_pandas=True).cast(pa.int64())
     return pc.binary_replace_slice(pc.ascii_lpad(digits.cast(pa.large_string()), 7, "0"), 1, 1, ".")

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from benchmark.common.labels import LEAST_PROBABILITY
+from benchmark.common.labels import LEAST_PROBABILITY, LabelScale
 from benchmark.estimators.graphs import Run, bulk_runner
 from benchmark.inputs.encoding import Encoding, encoded, encoded_width
 
@@ -18,7 +18,7 @@ class Part:
     classes: np.ndarray  # that its outputs are of
     encoder: str
     share: float
-    unit: Sequence[float]  # the mean and deviation of a label that is a number
+    unit: Sequence[float]  # the `LabelScale` of a label that is a number
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Blend:
     n_outputs: int
     clusters: tuple[Encoding, np.ndarray, np.ndarray] | None  # with a weight and a bias
     sharpness: float
+    bounds: Sequence[float]  # of a label that is a number, if they are known
 
     @property
     def width(self) -> int:
@@ -50,7 +51,10 @@ class Blend:
         for part in self.parts:
             own = np.zeros_like(mean)
             own[part.classes] = part.run(inputs[part.encoder]).T
-            mean += part.share * (part.unit[0] + part.unit[1] * own if part.unit else _shares(own))
+            own = LabelScale(*part.unit).inverse_transform(own) if part.unit else _shares(own)
+            mean += part.share * own
+        if self.bounds:
+            return mean.T.clip(self.bounds[0], self.bounds[1])
         if self.clusters is None and self.sharpness == 1:
             return mean.T
         logits = np.log(mean.clip(LEAST_PROBABILITY))

@@ -2,15 +2,15 @@
 
 import os
 import shutil
-import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import PARTIAL_SUFFIX, file_digest, nearest_existing
+from benchmark.common.files import PARTIAL_SUFFIX, digest, file_digest, nearest_existing
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
 DESCRIPTION = "model.json"
@@ -26,34 +26,50 @@ def of_input(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
     return {key: x for key, x in preprocessing.items() if key not in ("mean", "std", "encoding")}
 
 
-def _leftovers(path: Path) -> set[Path]:
-    """Of an export that was killed."""
-    return set(path.glob(f".export.*{PARTIAL_SUFFIX}"))
+def _partial_prefix(path: Path, parent: Path) -> str:
+    """Return how the name begins of a folder in `parent` in which this model is written."""
+    return ".export." if parent == path else f".export.{digest(path.name, 8)}."
+
+
+def _leftovers(path: Path, parent: Path) -> set[Path]:
+    """Return the folders in `parent` that were left by killed exports of this model."""
+    return set(parent.glob(f"{_partial_prefix(path, parent)}*{PARTIAL_SUFFIX}"))
 
 
 def check_free(path: Path) -> None:
-    if os.path.lexists(path) and not (path.is_dir() and {*path.iterdir()} <= _leftovers(path)):
+    is_empty = path.is_dir() and {*path.iterdir()} <= _leftovers(path, path)
+    if os.path.lexists(path) and not is_empty:
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")
     if not ((home := nearest_existing(path)).is_dir() and os.access(home, os.W_OK | os.X_OK)):
         raise UserError(f"{home} is not a folder that you can write to. Name another place.")
 
 
 def write_folder(
-    path: Path, description: Mapping[str, Any], weights: Weights, extras: Mapping[str, bytes]
+    path: Path,
+    description: Mapping[str, Any],
+    weights: Weights,
+    extras: Mapping[str, bytes],
+    private: Collection[str] = (),
 ) -> None:
-    """All of it or nothing. `extras` are further files."""
+    """Write all of a model or nothing. `extras` are further files.
+
+    The `private` files are for their owner alone, and so is everything until it is complete.
+    """
     check_free(path)
     path = path.resolve()
-    for leftover in _leftovers(path):
+    for leftover in _leftovers(path, path) | _leftovers(path, path.parent):
         shutil.rmtree(leftover)
     # An empty folder is filled and not replaced, since it may be a shell's working folder.
     parent = path if path.exists() else path.parent
-    partial = parent / f".export.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}"
-    try:
+    parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(PARTIAL_SUFFIX, _partial_prefix(path, parent), parent) as hidden:
+        partial = Path(hidden, "model")  # It gets the usual mode, which `hidden` does not.
         for name, arrays in weights.items():
             write_arrays(partial / name, arrays)
         for name, content in extras.items():
             (partial / name).write_bytes(content)
+        for name in private:
+            (partial / name).chmod(0o600)
         digests = {name: file_digest(partial / name) for name in (*weights, *extras)}
         write_json(partial / DESCRIPTION, {**description, "sha256": digests})
         if parent == path:
@@ -61,8 +77,6 @@ def write_folder(
                 (partial / name).rename(path / name)
         else:
             partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def damaged(path: Path) -> UserError:

@@ -80,6 +80,11 @@ class Model:
             x.get("learner") == KIND for x in self.members
         )
 
+    @property
+    def is_adapted(self) -> bool:
+        """Whether it was fitted to the unlabelled inputs of one site."""
+        return "adapted" in self.description or any(map(_has_site_view, self.members))
+
     @cached_property
     def samples(self) -> Samples:
         """None yet, of the kind that it takes."""
@@ -142,14 +147,23 @@ class Model:
         result = np.empty((len(site), len(self.classes)))
 
         def answer(start: int) -> None:
-            values = site.vectors(rows := slice(start, start + size))
-            # Nothing is known of a blank row, so it gets no answer.
-            result[rows] = np.where(np.isnan(values).all(1, keepdims=True), np.nan, blend(values))
+            rows = slice(start, start + size)
+            result[rows] = blend(site.vectors(rows))
 
         size = max(_VALUES_AT_ONCE // max(width, blend.width, len(self.classes)), 1)
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(answer, range(0, len(site), size)))
+        result[~site.has_values] = np.nan
         return result
+
+    def outputs_of_vectors(self, vectors: np.ndarray) -> np.ndarray:
+        """Return the outputs for a table's rows, given as `Rows.vectors` gives them."""
+        if self.is_blend:
+            return self.blend(vectors)
+        import torch
+
+        with torch.no_grad():
+            return self.module(torch.tensor(vectors, device=self.device)).cpu().numpy()
 
     def views(self, site: Samples) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
         """The places of the readable inputs, and each member's features and own logits there."""
@@ -189,7 +203,7 @@ class Model:
         if not isinstance(site, Rows):
             raise UserError("view=site standardises numbers within a site. Add --site PATH.")
         model = replace(self, description=copy.deepcopy(self.description))
-        values = site.vectors(some_of(np.arange(len(site))))
+        values = site.vectors(some_of(np.flatnonzero(site.has_values)))
         for member in filter(_has_site_view, model.members):
             own = member["preprocessing"]
             own["encoding"] = within_site(own["encoding"], values)
@@ -231,8 +245,12 @@ class Model:
             parts.append(Part(graph, runner(graph), trained["classes"], encoder, share, unit))
         encoding = self.description.get("clusters")
         clusters = (encoding, *self._head(_CLUSTERS)) if encoding else None
-        sharpness = self.description.get("sharpness", 1)
-        return Blend(encodings, parts, len(self.classes), clusters, sharpness)
+        return Blend(encodings, parts, len(self.classes), clusters, *self._calibration)
+
+    @property
+    def _calibration(self) -> tuple[float, Sequence[float]]:
+        """The inverse temperature of its probabilities, and the bounds of its number."""
+        return self.description.get("sharpness", 1), self.description.get("bounds", ())
 
     @property
     def _shares(self) -> list[float]:
@@ -259,8 +277,9 @@ class Model:
         clusters = None
         if encoding := self.description.get("clusters"):
             clusters = nn.Sequential(RowEncoder(encoding), linear_layer(*self._head(_CLUSTERS)))
-        sharpness = self.description.get("sharpness", 1)
-        network = Network(list(encoders.values()), members, self._shares, clusters, sharpness)
+        network = Network(
+            list(encoders.values()), members, self._shares, clusters, *self._calibration
+        )
         return network.to(self.device).eval()
 
     def _member(self, description: dict[str, Any], encoders: dict[str, nn.Module]) -> Member:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.common.labels import LEAST_PROBABILITY
+from benchmark.common.labels import LEAST_PROBABILITY, LabelScale
 from benchmark.inputs.embedder import in_bulk
 from benchmark.inputs.samples import Samples
 
@@ -27,7 +27,7 @@ class Member(nn.Module):
     adapted: nn.Linear | None
 
     def __init__(self, fitted: Any, encoder: int, unit: Sequence[float] = ()) -> None:
-        """`unit` is the mean and deviation of a label that is a number."""
+        """`unit` is the `LabelScale` of a label that is a number."""
         super().__init__()
         self.fitted, self.encoder, self.unit = fitted, encoder, unit
         self.adapted, self.own_share = None, 1.0
@@ -60,11 +60,16 @@ class Network(nn.Module):
         shares: Sequence[float],
         clusters: nn.Module | None = None,
         sharpness: float = 1,
+        bounds: Sequence[float] = (),
     ) -> None:
-        """`clusters` adds to the logarithms of the members' mean, and `sharpness` scales them."""
+        """`clusters` adds to the logarithms of the members' mean, and `sharpness` scales them.
+
+        A number is clipped to its `bounds`.
+        """
         super().__init__()
         self.encoders, self.members = nn.ModuleList(encoders), nn.ModuleList(members)
         self.shares, self.clusters, self.sharpness = tuple(shares), clusters, sharpness
+        self.bounds, self.is_numeric = tuple(bounds), bool(members[0].unit)
 
     def feeder(self, site: Samples) -> Callable[[Tensor], list[tuple[Member, Tensor]]]:
         """`fed`, the quickest way for this site's batches."""
@@ -93,9 +98,14 @@ class Network(nn.Module):
             for at, (member, x) in enumerate(fed)
         )
         outputs = torch.stack(
-            [unit[0] + unit[1] * x if unit else x.softmax(1) for unit, x in answers]
+            [
+                LabelScale(*unit).inverse_transform(x, torch.exp) if unit else x.softmax(1)
+                for unit, x in answers
+            ]
         )
         mean = (outputs.new_tensor(self.shares)[:, None, None] * outputs).sum(0)
+        if self.bounds:
+            return mean.clamp(*mean.new_tensor(self.bounds))
         if self.clusters is None and self.sharpness == 1:
             return mean
         logits = mean.clamp(min=LEAST_PROBABILITY).log()
@@ -103,4 +113,5 @@ class Network(nn.Module):
         return (self.sharpness * logits).softmax(1)
 
     def forward(self, batch: Tensor) -> Tensor:
-        return self.mixed(batch, self.fed(batch), is_exact=False)
+        # float32 has too few digits for a label such as a timestamp.
+        return self.mixed(batch, self.fed(batch), is_exact=self.is_numeric)

@@ -10,7 +10,7 @@ import torch
 
 from benchmark.backbones.runtime import converted, runner
 from benchmark.common.errors import UserError, reason_of
-from benchmark.common.labels import is_number
+from benchmark.common.labels import LabelScale, is_number
 from benchmark.estimators.graphs import OPSETS
 from benchmark.export.folder import of_input
 from benchmark.export.model import Model
@@ -45,10 +45,10 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     pixels = np.concatenate([noise, *(each for _, each in given)])
     has_graphs = any(isinstance(each, Graph) for each in model.module.modules())
     is_numeric = is_number(len(model.classes))
-    tolerance = _TOLERANCE * (model.members[0]["unit"][1] if is_numeric else 1)
     names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
     with torch.no_grad():
         expected, alone = (model.module(torch.from_numpy(x)).numpy() for x in (pixels, pixels[:1]))
+    tolerance = _TOLERANCE * (_spread_of_label(model, expected) if is_numeric else 1)
     if np.abs(expected[:1] - alone).max() > tolerance:
         raise UserError(
             f"This model ({names}) answers for a sample by its whole batch, so a file that others "
@@ -89,6 +89,12 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
                 f"original's by {gap:.2g}, so nothing was written. Leave out --onnx."
             )
     return content
+
+
+def _spread_of_label(model: Model, outputs: np.ndarray) -> float:
+    """Return the size against which an error in these outputs is judged."""
+    scale = LabelScale(*model.members[0]["unit"])
+    return float(np.abs(outputs).max()) if scale.logarithmic_from else scale.deviation
 
 
 def _splice_graphs(proto: Any, model: Model) -> None:

@@ -1,11 +1,11 @@
 """The front of a table's ONNX file, which takes each column by its name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from benchmark.data.rows import Column
+from benchmark.data.rows import Column, case_insensitive_codes
 
 # The graph's own values get it, so that no column's name can be one of theirs.
 _INSIDE = "shiftbed/"
@@ -29,31 +29,52 @@ def take_columns(proto: Any, columns: Sequence[Column]) -> None:
         kind = TensorProto.FLOAT if column.categories is None else TensorProto.STRING
         shape: list[Any] = ["rows", column.width] if column.width > 1 else ["rows"]
         graph.input.append(make_tensor_value_info(name := column.name, kind, shape))
-        steps: list[tuple[str, list[str], dict[str, Any]]] = []
+        prefix = f"{_INSIDE}column{index}/"
         if column.categories is not None:
-            codes = _spellings(column.categories)
-            # Other locales than C may not be installed, and C folds the case of ASCII alone.
-            steps.append(("StringNormalizer", [], {"case_change_action": "LOWER", "locale": "C"}))
-            coding = {"keys_strings": [*codes], "values_floats": [*codes.values()]}
-            steps.append(
-                ("LabelEncoder", [], {**coding, "default_float": np.nan, "domain": "ai.onnx.ml"})
-            )
-        steps += [("Unsqueeze", [axis], {})] if column.width == 1 else []
-        for operator, others, attributes in steps:
-            output = f"{_INSIDE}column{index}/{operator}"
-            front.append(make_node(operator, [name, *others], [name := output], **attributes))
+            front += _category_nodes(name, column.categories, prefix)
+            name = front[-1].output[0]
+        if column.width == 1:
+            front.append(make_node("Unsqueeze", [name, axis], [name := f"{prefix}unsqueezed"]))
         parts.append(name)
     nodes = [*front, make_node("Concat", parts, [matrix], axis=1), *graph.node]
     graph.ClearField("node")
     graph.node.extend(nodes)
 
 
-def _spellings(categories: Sequence[str]) -> dict[str, float]:
-    return {
-        spelt.encode().lower().decode(): float(code)
-        for code, name in enumerate(categories)
-        for spelt in (name.upper(), name.title(), name.capitalize(), name)
+def _category_nodes(name: str, categories: Sequence[str], prefix: str) -> list[Any]:
+    """Return nodes that give a string's code, by its exact spelling or else in any letter case."""
+    from onnx.helper import make_node
+
+    def lookup(source: str, output: str, codes: Mapping[str, int]) -> Any:
+        return make_node(
+            "LabelEncoder",
+            [source],
+            [output],
+            domain="ai.onnx.ml",
+            keys_strings=list(codes),
+            values_floats=[float(code) for code in codes.values()],
+            default_float=np.nan,
+        )
+
+    exact, lower, any_case, is_inexact, code = (
+        prefix + each for each in ("exact", "lower", "any_case", "is_inexact", "code")
+    )
+    nodes = [lookup(name, exact, {category: at for at, category in enumerate(categories)})]
+    # Other locales than C may not be installed, and C folds the case of ASCII alone.
+    spellings = {
+        spelt.encode().lower().decode(): at
+        for folded, at in case_insensitive_codes(categories).items()
+        for spelt in (folded.upper(), folded.title(), folded.capitalize(), folded)
     }
+    if not spellings:
+        return nodes
+    return [
+        *nodes,
+        make_node("StringNormalizer", [name], [lower], case_change_action="LOWER", locale="C"),
+        lookup(lower, any_case, spellings),
+        make_node("IsNaN", [exact], [is_inexact]),
+        make_node("Where", [is_inexact, any_case, exact], [code]),
+    ]
 
 
 def raw_columns(values: np.ndarray, columns: Sequence[Column]) -> dict[str, np.ndarray]:

@@ -83,11 +83,10 @@ class Fit:
     encoding: Encoding
     graph: Arrays
     share: float
+    unit: Sequence[float]  # the `LabelScale` of a label that is a number
 
 
-def blend_of(
-    fits: Sequence[Fit], samples: Samples, dataset: Dataset, unit: Sequence[float]
-) -> Model:
+def blend_of(fits: Sequence[Fit], samples: Samples, dataset: Dataset) -> Model:
     members = [
         {
             "config": RunConfig(
@@ -100,7 +99,7 @@ def blend_of(
             "encoder": f"{fit.view}/",
             "prefix": f"{index}/",
             "share": fit.share,
-            "unit": unit,
+            "unit": fit.unit,
         }
         for index, fit in enumerate(fits)
     ]

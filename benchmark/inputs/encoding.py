@@ -1,11 +1,14 @@
 """From a table's values to what a learner reads: numbers standardised, and categories one-hot."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from benchmark.data.features import common_categories
+from benchmark.common.labels import skewness
+from benchmark.common.missing_codes import find_missing_codes
+from benchmark.data.categories import CommonValueRule
 from benchmark.data.rows import Column
 
 Encoding = Mapping[str, Sequence[Any]]
@@ -14,6 +17,7 @@ MOST_CATEGORIES = 100  # of one column; rarer ones count as unknown
 _ROWS_TO_FIT = 100_000
 MOST_DEVIATIONS = 10
 _SKEWED = 1.5
+_TAIL = 0.02
 _LENGTH_OF_A_TEXT = 3  # At 1, a linear model's usual penalty would be too strong.
 
 
@@ -25,14 +29,14 @@ def some_of(rows: np.ndarray) -> np.ndarray:
 def fitted_encoding(
     values: np.ndarray,
     columns: Sequence[Column],
-    people: np.ndarray,
-    fewest: int,
+    rule: CommonValueRule,
     text: str = "",
     may_bend: bool = False,
 ) -> Encoding:
     """From training rows. A column that is constant there gets no say.
 
-    Free text is read in the form `text`. With `may_bend`, a long tail is pulled in.
+    Free text is read in the form `text`. With `may_bend`, a long tail is pulled in. A code such as
+    -9999 among numbers is one-hot, as a category is, so what it stands for need not be known.
     """
     numbers: list[tuple[Any, ...]] = []
     flags: list[tuple[int, float]] = []
@@ -41,12 +45,15 @@ def fitted_encoding(
         block, places = values[:, start : start + column.width], range(start, start + column.width)
         start += column.width
         if column.categories is not None:
-            commonest = common_categories(block[:, 0], people, fewest).nlargest(MOST_CATEGORIES)
+            commonest = rule.counts(block[:, 0]).nlargest(MOST_CATEGORIES)
             flags += [(places[0], float(code)) for code in sorted(commonest.index)]
         elif column.text == text == WORDS:
             numbers += [(at, 0, 0, x, 0) for at, x in zip(places, _idf(block), strict=True)]
         elif column.text in ("", text):
             for place, cells in zip(places, np.ascontiguousarray(block.T), strict=True):
+                if column.is_numeric and column.width == 1 and (codes := find_missing_codes(cells)):
+                    flags += [(place, code) for code in codes]
+                    cells = np.where(np.isin(cells, codes), np.nan, cells)
                 bend = _bend(cells) if may_bend and not (column.time or column.text) else 0
                 numbers.append((place, *_standardising(cells, bend), bend))
     keys = ("numbers", "fill", "mean", "gain", "bend")[: 5 if may_bend else 4]
@@ -54,12 +61,45 @@ def fitted_encoding(
     return found | {"places": [x for x, _ in flags], "codes": [x for _, x in flags]}
 
 
+def coded_numbers(encoding: Encoding) -> list[tuple[int, int]]:
+    """Return the index of each flag that marks a code for a missing value, with its number's."""
+    index_of = {place: index for index, place in enumerate(encoding["numbers"])}
+    return [(flag, index_of[x]) for flag, x in enumerate(encoding["places"]) if x in index_of]
+
+
+def _numbers_and_flags(encoding: Encoding, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' numbers, with NaN for a missing one, and their one-hot flags."""
+    numbers, places = (values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places"))
+    flags = places == np.array(encoding["codes"], np.float32)
+    for flag, number in coded_numbers(encoding):
+        numbers[flags[:, flag], number] = np.nan
+    return numbers, flags
+
+
 def within_site(encoding: Encoding, values: np.ndarray) -> Encoding:
-    """The same, with the numbers standardised over one site's rows."""
-    cells = np.ascontiguousarray(values[:, encoding["numbers"]].T)
+    """Return the same encoding, with the numbers standardised over one site's rows."""
+    cells = np.ascontiguousarray(_numbers_and_flags(encoding, values)[0].T)
     bends = encoding.get("bend", [0] * len(cells))
-    own = np.reshape(list(map(_standardising, cells, bends)), (-1, 3)).T.tolist()
+    figures = [
+        _standardising(_without_outliers(own, bend), bend)
+        for own, bend in zip(cells, bends, strict=True)
+    ]
+    own = np.reshape(figures, (-1, 3)).T.tolist()
     return {**encoding, **dict(zip(("fill", "mean", "gain"), own, strict=True))}
+
+
+def _without_outliers(cells: np.ndarray, bend: float) -> np.ndarray:
+    """Empty the cells that lie further outside the 2nd to 98th percentile than that range is wide.
+
+    Otherwise one slip, such as 1000 for 100, would change the scale of every row of its site.
+    """
+    values = np.arcsinh(bend * cells) if bend else cells
+    if not len(known := np.sort(values[~np.isnan(values)])):
+        return cells
+    n_outside = min(math.ceil(_TAIL * len(known)), len(known) // 4)
+    low, high = known[n_outside], known[-1 - n_outside]
+    is_outlier = (values < low - (high - low)) | (values > high + (high - low))
+    return np.where(is_outlier, np.nan, cells) if high > low else cells
 
 
 def _standardising(cells: np.ndarray, bend: float) -> tuple[float, float, float]:
@@ -73,15 +113,11 @@ def _standardising(cells: np.ndarray, bend: float) -> tuple[float, float, float]
 
 def _bend(cells: np.ndarray) -> float:
     """asinh(bend · x) is a logarithm for typical values, and takes zero and either sign."""
-
-    def skew(x: np.ndarray) -> float:
-        return abs(float(np.mean(((x - x.mean()) / (x.std() or 1)) ** 3)))
-
     known = cells[~np.isnan(cells)].astype(np.float64)
-    if not len(known) or skew(known) < _SKEWED:
+    if not len(known) or skewness(known) < _SKEWED:
         return 0
     bend = float(2 / np.median(np.abs(known[known != 0])))
-    return bend if bend < 1e30 and skew(np.arcsinh(bend * known)) < 0.9 * skew(known) else 0
+    return bend if bend < 1e30 and skewness(np.arcsinh(bend * known)) < 0.9 * skewness(known) else 0
 
 
 def _idf(block: np.ndarray) -> list[float]:
@@ -99,11 +135,10 @@ def encoded(encoding: Encoding, values: np.ndarray) -> np.ndarray:
     """Numbers are filled in with the median and standardised. A category is one-hot, and an empty
     or unknown one all zeros.
     """
-    fill, mean, gain, bend, codes = (
-        np.array(encoding.get(key, ()), np.float32)
-        for key in ("fill", "mean", "gain", "bend", "codes")
+    fill, mean, gain, bend = (
+        np.array(encoding.get(key, ()), np.float32) for key in ("fill", "mean", "gain", "bend")
     )
-    numbers, places = (values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places"))
+    numbers, flags = _numbers_and_flags(encoding, values)
     with np.errstate(over="ignore"):  # What overflows is clipped.
         if len(bent := np.flatnonzero(bend)):
             numbers[:, bent] = np.arcsinh(numbers[:, bent] * bend[bent])
@@ -111,4 +146,4 @@ def encoded(encoding: Encoding, values: np.ndarray) -> np.ndarray:
         numbers -= mean
         numbers *= gain
     numbers.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS, numbers)
-    return np.concatenate([numbers, places == codes], 1, dtype=np.float32)
+    return np.concatenate([numbers, flags], 1, dtype=np.float32)

@@ -19,6 +19,7 @@ from benchmark import backbones
 from benchmark.common.cells import index_of, is_id_name, plain_column
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
+from benchmark.data.categories import CommonValueRule
 from benchmark.data.dataset import Dataset
 from benchmark.data.names import ColumnNames, check_width, column_key
 from benchmark.data.rows import (
@@ -31,6 +32,7 @@ from benchmark.data.rows import (
 )
 from benchmark.data.table_folders import read_tables, table_files
 from benchmark.inputs.encoding import (
+    EMBEDDING,
     MOST_CATEGORIES,
     Encoding,
     encoded,
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 _TOTALS = re.compile(r"(?i)(grand )?totals?:?|sum:?")
+_ROWS_IN_A_SAMPLE = 2000
 
 
 @dataclass(eq=False)
@@ -56,6 +59,7 @@ class Rows(Samples):
 
     # By column of categories: the rows of each that the model does not know.
     strangers: Mapping[str, Counter[str]] = field(default_factory=dict)
+    empty_rows: Sequence[int] = ()  # Spreadsheets often save many below a table.
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -88,20 +92,41 @@ class Rows(Samples):
             return sorted(wanted - {*map(column_key, header)})
 
         try:
-            table = read_tables(path, names, lacking, gaps=True, numeric=self._is_numeric).cells
+            table = read_tables(
+                path, names, lacking, keep_empty_rows=True, numeric=self._is_numeric
+            ).cells
             site = self.of_table(table, names)
-            coded = (column_key(x.name) for x in self.columns if x.categories)
-            if (
-                len(table) > 1
-                and _TOTALS.fullmatch(str(table[0][-1]))
-                and column_key(table.column_names[0]) not in coded
-            ):
-                raise UserError(f"Its last row, '{table[0][-1]}', is no sample. Remove that line.")
-            if np.isnan(site.items[:1]).all() and np.isnan(site.items).all():
+            self._check_no_total(table, site.filled_rows)
+            if not site.has_values.any():
                 raise UserError("It has no rows with a value that the model knows. Add some.")
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         return replace(site, name=path.name, id_columns=_id_columns(table, wanted, names))
+
+    def _check_no_total(self, table: pa.Table, filled_rows: np.ndarray) -> None:
+        """Refuse a last row that begins with "Total", unless such a cell could be a value."""
+        with_words = (column_key(x.name) for x in self.columns if x.categories or x.text)
+        if len(filled_rows) > 1 and column_key(table.column_names[0]) not in with_words:
+            cell = table[0][int(filled_rows[-1])]
+            if _TOTALS.fullmatch(str(cell)):
+                raise UserError(f"Its last row, '{cell}', is no sample. Remove that line.")
+
+    @cached_property
+    def has_values(self) -> np.ndarray:
+        """Whether each row has a value that the model knows. Any other row gets no answer."""
+        found, start = np.zeros(len(self), bool), 0
+        for column in self.columns:
+            cells = self.items[:, start : start + column.width]
+            found |= (cells != 0 if column.text else ~np.isnan(cells)).any(1)
+            start += column.width
+            if found.all():
+                break
+        return found
+
+    @property
+    def filled_rows(self) -> np.ndarray:
+        """The rows that are not empty, even if the model knows none of their values."""
+        return np.delete(np.arange(len(self)), list(self.empty_rows))
 
     def of_table(self, table: pa.Table, names: ColumnNames) -> Self:
         unknown: dict[str, Counter[str]] = {}
@@ -110,7 +135,9 @@ class Rows(Samples):
             table[at] for at, x in enumerate(table.column_names) if names.part_of(x) == "label"
         )
         found = dict(zip(["label"], (as_text(plain_column(x)) for x in labels), strict=False))
-        return replace(self, items=values, cells=found, strangers=unknown)
+        site = replace(self, items=values, cells=found, strangers=unknown)
+        site.empty_rows = _empty_rows(table, np.flatnonzero(~site.has_values))
+        return site
 
     def given(self, inputs: Any) -> Self:
         names = ColumnNames()
@@ -143,10 +170,9 @@ class Rows(Samples):
     def batches(self, order: np.ndarray, on_unreadable: OnUnreadable | None) -> Iterator[Batch]:
         size = self.protocol.eval_batch_size
         for start in range(0, len(order), size):
-            values = self.vectors(rows := order[start : start + size])
-            # Nothing is known of a blank row, so it gets no answer.
-            if (is_filled := ~np.isnan(values).all(1)).any():
-                yield (rows, values) if is_filled.all() else (rows[is_filled], values[is_filled])
+            rows = order[start : start + size]
+            if len(rows := rows[self.has_values[rows]]):
+                yield rows, self.vectors(rows)
 
     @property
     def vector_columns(self) -> list[Column]:
@@ -161,6 +187,31 @@ class Rows(Samples):
         """What an encoding reads."""
         return self.items[rows]
 
+    def sample_of_vectors(self) -> np.ndarray:
+        """Return the vectors of some rows that have a value, drawn at random."""
+        rows = np.flatnonzero(self.has_values)
+        size = min(len(rows), _ROWS_IN_A_SAMPLE)
+        return self.vectors(np.sort(np.random.default_rng(0).choice(rows, size, replace=False)))
+
+    def measurement_weights(self, importances: Sequence[float] = ()) -> np.ndarray:
+        """Return a weight for each place in a vector: its column's share, if it holds measurements.
+
+        Categories, dates and counts of words get 0. By default, columns are equally important.
+        """
+        names = (column.name for column in self.columns)
+        importance_of = dict(zip(names, importances, strict=False))
+        parts = [
+            np.full(x.width, importance_of.get(x.name, 1) / x.width)
+            * (x.is_numeric or x.text == EMBEDDING)
+            for x in self.vector_columns
+        ]
+        return np.concatenate(parts)
+
+    @property
+    def languages(self) -> dict[str, dict[str, float]]:
+        """The share of each language, in each column of text."""
+        return {}
+
     def ready(self, dataset: Dataset, cache_dir: Path | None, device: str) -> Self:
         """The data set's, able to give `vectors`. Without a cache it writes nothing."""
         return self.of(dataset)
@@ -170,8 +221,8 @@ class Rows(Samples):
     ) -> Encoding:
         rows = some_of(rows)
         people = rows if dataset.groups is None else dataset.groups[rows]
-        values, columns = self.vectors(rows), self.vector_columns
-        return fitted_encoding(values, columns, people, dataset.min_count, text, may_bend)
+        rule = CommonValueRule(people, dataset.domain_ids[rows], dataset.min_count)
+        return fitted_encoding(self.vectors(rows), self.vector_columns, rule, text, may_bend)
 
     def noise(self, count: int) -> np.ndarray:
         shape = (count, sum(column.width for column in self.vector_columns))
@@ -228,6 +279,14 @@ def places_by_name(columns: Sequence[Column]) -> dict[str, list[int]]:
     for place, name in enumerate(x.name for x in columns for _ in range(x.width)):
         found.setdefault(name, []).append(place)
     return found
+
+
+def _empty_rows(table: pa.Table, among: np.ndarray) -> list[int]:
+    """Return those of these rows that have nothing in any cell."""
+    if not len(among):
+        return []
+    cells = table.take(among).to_pandas(ignore_metadata=True)
+    return among[(cells.isna() | cells.isin([""])).all(axis=1)].tolist()
 
 
 def _id_columns(table: pa.Table, features: set[str], names: ColumnNames) -> dict[str, list[str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,6 +16,8 @@ import pyarrow as pa
 from benchmark.common.console import warn
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
+from benchmark.common.languages import ENGLISH as ENGLISH_CODE
+from benchmark.common.languages import language_shares
 from benchmark.config import Protocol
 from benchmark.data.cache import cached_array
 from benchmark.data.dataset import Dataset
@@ -24,7 +25,7 @@ from benchmark.data.names import ColumnNames
 from benchmark.data.rows import Column, prose
 from benchmark.inputs.encoding import EMBEDDING, WORDS
 from benchmark.inputs.rows import Rows
-from benchmark.inputs.samples import Stored
+from benchmark.inputs.samples import Samples, Stored
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,43 +35,66 @@ if TYPE_CHECKING:
 TFIDF = "tfidf"
 ENGLISH = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_OF_ENGLISH = {"the", "and", "of", "to", "it", "this", "that", "with", "for", "you", "not", "are"}
-_ENGLISH_SHARE, _TEXTS_TO_JUDGE, _FEW_TEXTS = 0.03, 1000, 20
+# The languages that the publishers of the multilingual encoder list, by the identifier's codes.
+_OF_MULTILINGUAL = """ar bg ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it ja ka ko ku
+    lt lv mk mn mr ms my nb nl no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh"""
+_FEW_TEXTS = 20
 # A word, an emoji or a mark; or one sign of a script that has no spaces.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u9fff]{2,}|[^\w\s,.'-]")
-_MOST_WORDS, _MOST_CELLS = 4000, 2**28
+_MOST_BUCKETS, _MOST_CELLS = 4096, 2**28
 _LETTERS_SHOWN, _USUAL_WIDTH = 400, 384
 
 
-def with_encoder(protocol: Protocol, dataset: Dataset) -> Protocol:
-    """For a table with free text, if it names none."""
-    is_wanted = dataset.texts and protocol.tabular and protocol.backbone == "mlp"
-    return replace(protocol, backbone=_default_encoder(dataset)) if is_wanted else protocol
+def with_encoder(protocol: Protocol, dataset: Dataset, new_site: Samples | None = None) -> Protocol:
+    """Return the protocol with a default encoder, if a table has free text and it names none.
+
+    The English encoder is the better one, so it serves unless some site writes another language.
+    """
+    if not (dataset.texts and protocol.tabular and protocol.backbone == "mlp"):
+        return protocol
+    languages = {code for codes in training_languages(dataset).values() for code in codes}
+    if isinstance(new_site, Texts):
+        languages.update(*new_site.languages.values())
+    return replace(protocol, backbone=ENGLISH if languages <= {ENGLISH_CODE} else MULTILINGUAL)
 
 
-def _default_encoder(dataset: Dataset) -> str:
-    """The English one is the better, where every site writes English."""
-    for domain in range(len(dataset.domains)):
-        rows = dataset.rows_of(domain)
-        rows = rows[:: len(rows) // _TEXTS_TO_JUDGE + 1]
-        words = [x for texts in dataset.texts.values() for at in rows for x in _words(texts[at])]
-        is_judged = len(rows) >= min(_FEW_TEXTS, len(dataset) / len(dataset.domains))
-        if is_judged and sum(x in _OF_ENGLISH for x in words) < _ENGLISH_SHARE * len(words):
-            return MULTILINGUAL
-    return ENGLISH
+def training_languages(dataset: Dataset, sites: Sequence[int] = ()) -> dict[str, list[str]]:
+    """Return the languages of each column of text at these sites, by default at all."""
+    parts = [dataset.rows_of(site) for site in sites or range(len(dataset.domains))]
+    parts = [rows for rows in parts if len(rows) >= _FEW_TEXTS] or [np.concatenate(parts)]
+    return {
+        name: sorted({x for rows in parts for x in language_shares([texts[at] for at in rows])})
+        for name, texts in dataset.texts.items()
+    }
+
+
+def pretraining_languages(backbone: str) -> list[str]:
+    """Return the languages that an encoder is known to read, whatever the labelled texts are in."""
+    if "multilingual" in backbone.lower():
+        return _OF_MULTILINGUAL.split()
+    return [ENGLISH_CODE] if backbone == ENGLISH else []
 
 
 def _words(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 
 
-def _vocabulary(texts: Sequence[str], dataset: Dataset) -> list[str]:
-    """The commonest words. One that few people use could tell who they are."""
-    people = range(len(texts)) if dataset.groups is None else dataset.groups.tolist()
-    uses = {(x, person) for text, person in zip(texts, people, strict=True) for x in _words(text)}
-    counts = Counter(word for word, _ in uses)
-    common = sorted((-count, word) for word, count in counts.items() if count >= dataset.min_count)
-    return sorted(word for _, word in common[: min(_MOST_WORDS, _MOST_CELLS // len(texts))]) or [""]
+def _count_words(texts: Sequence[str], buckets: int | Sequence[str]) -> np.ndarray:
+    """Return float32 [text, bucket]: the logarithms of the words' counts, at unit length.
+
+    Words are hashed into so many buckets, so that no model stores one. A model of format 3 has a
+    list of words in place of that number.
+    """
+    from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+
+    if isinstance(buckets, int):
+        vectorizer = HashingVectorizer(
+            analyzer=_words, n_features=buckets, alternate_sign=False, norm=None, dtype=np.float32
+        )
+    else:
+        vectorizer = CountVectorizer(analyzer=_words, vocabulary=buckets, dtype=np.float32)
+    counts = np.log1p(vectorizer.transform(texts).toarray())
+    return counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1e-6)
 
 
 @dataclass(eq=False)
@@ -110,7 +134,7 @@ class Texts(Rows):
         if has_encoder := self.protocol.backbone != TFIDF:
             forms[EMBEDDING] = self._encoder.about
         if self.counts_words or not has_encoder:
-            forms[WORDS] = {name: _vocabulary(x, dataset) for name, x in dataset.texts.items()}
+            forms[WORDS] = dict.fromkeys(dataset.texts, min(_MOST_BUCKETS, _MOST_CELLS // len(own)))
         own = replace(own, preprocessing={**own.preprocessing, **forms})
         if has_encoder:
             from benchmark.backbones.catalogue import folder_key
@@ -136,6 +160,14 @@ class Texts(Rows):
     def of_table(self, table: pa.Table, names: ColumnNames) -> Self:
         return replace(super().of_table(table, names), texts=prose(table, self.columns))
 
+    @cached_property
+    def languages(self) -> dict[str, dict[str, float]]:
+        return {name: language_shares(texts) for name, texts in self.texts.items()}
+
+    def unlike(self, config: Stored, environment: Stored) -> str:
+        has_vocabulary = any(isinstance(each, list) for each in config.get(WORDS, {}).values())
+        return super().unlike(config, environment) + ("hashed words" if has_vocabulary else "")
+
     def given(self, inputs: Any) -> Self:
         if isinstance(inputs, list | tuple | pd.Series | np.ndarray):
             if len(self.columns) > 1 or np.ndim(inputs) != 1:
@@ -157,7 +189,12 @@ class Texts(Rows):
                 Column(x, width=about["architecture"]["hidden_size"], text=EMBEDDING)
                 for x in embedded
             ),
-            *(Column(name, width=len(each), text=WORDS) for name, each in words.items()),
+            *(
+                Column(
+                    name, width=buckets if isinstance(buckets, int) else len(buckets), text=WORDS
+                )
+                for name, buckets in words.items()
+            ),
         ]
 
     def vectors(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -166,13 +203,8 @@ class Texts(Rows):
             self.items[rows],
             *([self._embeddings[rows]] if EMBEDDING in self.text_forms else []),
         ]
-        for name, words in self.preprocessing.get(WORDS, {}).items():
-            places = {word: place for place, word in enumerate(words)}
-            counts = np.zeros((len(rows), len(words)), np.float32)
-            for own, row in zip(counts, rows.tolist(), strict=True):
-                np.add.at(own, [places[x] for x in _words(self.texts[name][row]) if x in places], 1)
-            np.log1p(counts, out=counts)
-            parts.append(counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1e-6))
+        for name, buckets in self.preprocessing.get(WORDS, {}).items():
+            parts.append(_count_words([self.texts[name][row] for row in rows.tolist()], buckets))
         return np.hstack(parts)
 
     @property
@@ -192,7 +224,7 @@ class Texts(Rows):
 
     @property
     def rough_width(self) -> int:
-        each = _MOST_WORDS // 2 if self.protocol.backbone == TFIDF else _USUAL_WIDTH
+        each = _MOST_BUCKETS if self.protocol.backbone == TFIDF else _USUAL_WIDTH
         return super().rough_width + each * len(self.texts)
 
     def fetch_weights(self, dataset: Dataset, cache_dir: Path) -> None:

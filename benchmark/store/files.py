@@ -16,7 +16,7 @@ from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, write_bytes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FIRST_WITH_CHECKSUMS = 3
 
 

@@ -24,12 +24,17 @@ from selection.metrics import ACCURACY, Groups, Metric, margin
 from selection.statistics import bootstrap_interval, known_mean
 
 FIT, WITH_CARE, DO_NOT_USE = "fit for use", "use with care", "don't use"
-_LEAST_GAIN, _CLEAR_GAIN, _LOW_RECALL, _DRIFT = 0.01, 0.05, 0.25, 0.15
+_LEAST_GAIN, _CLEAR_GAIN, _LOW_RECALL = 0.01, 0.05, 0.25
+_GRAVE_COST = 0.5
 _MOST_RESAMPLED, _MOST_REASONS = 5000, 3
 LACKING = (
     "This model has no figures from held-out sites and no summaries of its inputs, so there is no "
     "estimate, and only unknown categories and empty columns can be seen. It was exported by hand "
     "or by an earlier release: make it again with shiftbed deploy."
+)
+ANOTHER_SITE = (
+    "The model is adapted to one site, and these inputs are unlike that site's, so it may be sure "
+    "and wrong. For another site, deploy again."
 )
 
 
@@ -42,10 +47,19 @@ class Site:
     truth: np.ndarray  # NaN where there is no label
     groups: Groups
     findings: Sequence[Finding] = ()
-    drift: float = 0  # from the site that the model is adapted to
+    cost_of_odd_numbers: float = 0  # as a share of the model's lead on guessing
+    is_another_site: bool = False  # than the one that the model is adapted to
     distance: float = math.nan  # from the labelled sites, among a network's features
     least_familiar: Sequence[str] = ()
     warnings: Sequence[str] = ()
+
+    @property
+    def is_misread(self) -> bool:
+        """Whether the model loses too much of its inputs here, or is misled by them too far."""
+        if any(each.is_unreadable for each in self.findings):
+            return True
+        harm = sum(each.harm for each in self.findings)
+        return harm / GRAVE + self.cost_of_odd_numbers / _GRAVE_COST >= 1
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,7 @@ class Card:
     measure: Metric
     record: Record
     site: Site | None
+    is_adapted: bool = False
     estimate: float = math.nan
     low: float = math.nan
     high: float = math.nan
@@ -88,7 +103,7 @@ class Card:
     def reasons(self) -> list[str]:
         ending = ", and nothing is amiss here" if self.site else ""
         beats = f"It beat {self.guessing} at every held-out site{ending}."
-        return self.against or self.doubts or [beats]
+        return [*self.against, *self.doubts] or [beats]
 
     @property
     def warnings(self) -> list[str]:
@@ -100,6 +115,13 @@ class Card:
     def guessing(self) -> str:
         guess = self.record.get("guess")
         return self.kind.guess_in_words(np.array(guess)) if guess else "guessing"
+
+    @property
+    def adaptation_assumes(self) -> str:
+        """What must hold of a site for adapting to it to help."""
+        if self.measure.is_of_numbers:
+            return "the site's labels have about the usual level and spread"
+        return "the site has all the classes, in about the usual shares"
 
     def text(self, score: float) -> str:
         if math.isnan(score):
@@ -113,6 +135,8 @@ class Card:
         own = ("verdict", "reasons", "metric", "estimate", "low", "high", "baseline", "warnings")
         found = {name: getattr(self, name) for name in own} | {
             "measured": self.measured and asdict(self.measured),
+            "is_adapted": self.is_adapted,
+            "adaptation_gain": self.record.get("adaptation", {}).get("gain"),
             "size": len(self.site.outputs) if self.site else None,
             "differences": list(map(asdict, self.site.findings if self.site else ())),
             "least_familiar": list(self.site.least_familiar if self.site else ()),
@@ -146,10 +170,15 @@ def judged(card: _Card) -> _Card:
             zip(("estimate", "low", "high"), estimated(record, metric, *told), strict=True)
         )
         figures["baseline"] = known_mean(each["guess"] for each in counted_sites(record))
-    if site and _is_broken(site):  # Confidence means nothing on inputs that are misread.
+        if site:  # A model that is misled stays sure of itself, so the interval must allow for it.
+            lead = max(metric.sign * (figures["estimate"] - figures["baseline"]), 0)
+            worse_end = "high" if metric.less_is_better else "low"
+            figures[worse_end] -= metric.sign * site.cost_of_odd_numbers * lead
+            figures["low"] = max(figures["low"], 0) if metric.is_fraction else figures["low"]
+    if site and (site.is_misread or site.is_another_site):  # Confidence then means nothing.
         figures |= dict.fromkeys(("estimate", "low", "high"), math.nan)
     card = replace(card, **figures, against=[], doubts=[])
-    reasons = [*(_of_site(card, site) if site else ()), *_of_model(card)]
+    reasons = [*(_of_site(card, site) if site else ()), *_of_model(card), *_of_adapting(card)]
     card.against.extend(text for is_grave, text in reasons if is_grave)
     card.doubts.extend(text for is_grave, text in reasons if not is_grave)
     return card
@@ -177,13 +206,8 @@ def _measured(site: Site, record: Record, metric: Metric) -> Measured | None:
     return Measured(len(rows), score, low, high, guess)
 
 
-def _is_broken(site: Site) -> bool:
-    found = site.findings
-    return any(x.is_unreadable for x in found) or sum(x.harm for x in found) >= GRAVE
-
-
 def _of_site(card: Card, site: Site) -> Iterator[tuple[bool, str]]:
-    record, size, is_broken = card.record, len(site.outputs), _is_broken(site)
+    record, size, is_broken = card.record, len(site.outputs), site.is_misread
     total = sum(each.harm for each in site.findings)
     if site.findings and (is_broken or total >= NOTABLE):
         shown = [
@@ -205,9 +229,8 @@ def _of_site(card: Card, site: Site) -> Iterator[tuple[bool, str]]:
             "Unless the site has that class alone, its inputs are misread."
         )
         yield usual < 0.9 and not card.measured, said
-    if site.drift > _DRIFT:
-        said = "The model is adapted to one site, and these rows are unlike that site's."
-        yield False, f"{said} If they come from another, deploy again for it."
+    if site.is_another_site:
+        yield not card.measured, ANOTHER_SITE
     if site.distance > (furthest := record.get("features", {}).get("furthest", math.nan)):
         said = (
             f"The site lies further from the labelled sites ({site.distance:.2f}) than any of them "
@@ -243,11 +266,25 @@ def _hope(card: Card) -> str:
     return said if sign * (card.estimate - guess) > _CLEAR_GAIN else ""
 
 
+def _of_adapting(card: Card) -> Iterator[tuple[bool, str]]:
+    if card.is_adapted and not (card.measured and card.measured.size >= FEW_ROWS):
+        said = f"It is adapted, which assumes that {card.adaptation_assumes}."
+        yield False, f"{said} Only labels can confirm that: label {FEW_ROWS} samples, and check."
+
+
 def _of_model(card: Card) -> Iterator[tuple[bool, str]]:
-    record, sign, text = card.record, card.measure.sign, card.text
-    if "sites" not in record:
+    if "sites" not in card.record:
         yield False, LACKING
         return
+    yield from _of_held_out_scores(card)
+    classes = (each for each in card.record["classes"] if each["recall"] < _LOW_RECALL)
+    if missed := sorted(classes, key=lambda each: each["recall"]):
+        recalls = some((f"'{x['name']}' (recall {x['recall']:.0%})" for x in missed), 3)
+        yield False, f"On held-out data it missed most of {recalls}."
+
+
+def _of_held_out_scores(card: Card) -> Iterator[tuple[bool, str]]:
+    record, sign, text = card.record, card.measure.sign, card.text
     if not (sites := counted_sites(record)):
         yield False, f"Its {card.measure.in_a_sentence} is undefined at every held-out site."
         return
@@ -281,9 +318,3 @@ def _of_model(card: Card) -> Iterator[tuple[bool, str]]:
         yield False, f"It was no better than guessing at the held-out site(s) {where}."
     elif min(sign * card.low, sign * card.high) <= sign * card.baseline:
         yield False, f"Its interval reaches the {text(card.baseline)} of {card.guessing}."
-    missed = sorted(
-        (x for x in record["classes"] if x["recall"] < _LOW_RECALL), key=lambda x: x["recall"]
-    )
-    if missed:
-        recalls = some((f"'{x['name']}' (recall {x['recall']:.0%})" for x in missed), 3)
-        yield False, f"On held-out data it missed most of {recalls}."

@@ -1,7 +1,6 @@
 """What a table's columns were like at the labelled sites, and what differs at a new one."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,18 +10,16 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from benchmark.common.errors import UserError, some
+from benchmark.common.missing_codes import find_missing_codes, looks_like_code
 
 _MOST_ROWS, _MOST_SITES, _FEWEST_ROWS = 4000, 20, 5
 _MOST_SHUFFLES, _SHUFFLED_ROWS, _VALUES_AT_ONCE = 100, 10_000, 2**22
 _MOST_FLAGS, _MOST_MEASURED = 5, 1000
 # How far a site must pass the furthest labelled one: in the share of its rows, or as a factor.
 _MORE_EMPTY, _MORE_OUTSIDE, _OTHER_SCALE = 0.3, 0.25, 1.7
-_CODE = re.compile(r"-?(9{2,}(\.9+)?|8{3,}|7{3,}|32767|32768|65535|.*e\+[23]\d)|-9")
-# A value so many deviations off moves a model more than a shuffle does.
-_MOST_LEVERAGE = 5
 _FAR_SCALE, _OF_FAMILIAR_VALUES = 5, 0.2
 # Of the harm that a site's odd columns add up to, where 1 is losing every column.
-GRAVE, NOTABLE = 0.2, 0.002
+GRAVE, _WORTH_A_WARNING, NOTABLE = 0.2, 0.04, 0.002
 
 
 class Profile(TypedDict, total=False):
@@ -42,7 +39,9 @@ class Profile(TypedDict, total=False):
     median: float
     deviation: float
     magnitudes: list[float]  # the least and greatest of the sites' mean logarithms
-    adapted_median: float  # at the site that the model is adapted to
+    missing_codes: list[float]  # such as -9999, which the model knows not to take for numbers
+    languages: list[str]  # of a text at the labelled sites
+    readable_languages: list[str]  # any others that its encoder was pretrained on
 
 
 @dataclass(frozen=True)
@@ -51,15 +50,32 @@ class Finding:
     problem: str
     cause: str
     leaning: float
-    harm: float  # the leaning, times how much of the column is how far off
+    harm: float  # the leaning, times the share of the column that is lost to the model
     is_unreadable: bool = False
+    has_odd_numbers: bool = False  # The model reads them as they are, which may mislead it.
 
     @property
-    def is_grave(self) -> bool:
-        return self.is_unreadable or self.harm >= GRAVE
+    def deserves_warning(self) -> bool:
+        return self.is_unreadable or self.harm >= _WORTH_A_WARNING
 
     def __str__(self) -> str:
         return f"The column '{self.column}' {self.problem}. {self.cause}."
+
+
+class _Symptom(NamedTuple):
+    problem: str
+    cause: str
+    share: float  # of the column that is lost to the model
+    is_unreadable: bool = False
+
+
+@dataclass(frozen=True)
+class SiteColumns:
+    """What was read of a site's table."""
+
+    values: np.ndarray
+    unseen_categories: Mapping[str, Counter[str]]  # by column, the rows that have each
+    languages: Mapping[str, Mapping[str, float]]  # by column of text, the share of each
 
 
 class _Numbers(NamedTuple):
@@ -131,6 +147,10 @@ def profiled(
     parts = [part for part in parts if len(part) >= 4 * _FEWEST_ROWS] or [np.concatenate(parts)]
     profiles = bare_profiles(columns)
     for profile in profiles:
+        start, end = profile["places"]
+        if profile["kind"] == "number" and end - start == 1:
+            column = np.concatenate([part[:, start] for part in parts])
+            profile["missing_codes"] = find_missing_codes(column)
         cells = [_cells(profile, part) for part in parts]
         profile["empty"] = max(float(np.isnan(each).mean()) for each in cells)
         if profile["kind"] == "text":
@@ -149,7 +169,8 @@ def _cells(profile: Profile, rows: np.ndarray) -> np.ndarray:
     start, end = profile["places"]
     if profile["kind"] == "text":  # Only its hash is here, which tells whether it is empty.
         return np.where(rows[:, start:end].any(1), 1, np.nan)
-    return rows[:: math.ceil((end - start) / 16), start:end].ravel()
+    cells = rows[:: math.ceil((end - start) / 16), start:end].ravel()
+    return np.where(np.isin(cells, profile.get("missing_codes", ())), np.nan, cells)
 
 
 def _outside(profile: Profile, own: _Numbers, rest: Sequence[_Numbers]) -> float:
@@ -209,7 +230,8 @@ def add_variation(
     # Empty cells take no part, so columns go together if they have the same ones.
     batches: dict[bytes, list[tuple[Profile, np.ndarray]]] = defaultdict(list)
     for profile in sorted(single, key=lambda x: -x["leaning"])[:_MOST_MEASURED]:
-        is_known = ~np.isnan(cells := values[rows, profile["places"][0]])
+        cells = values[rows, profile["places"][0]]
+        is_known = ~np.isnan(cells) & ~np.isin(cells, profile.get("missing_codes", ()))
         own = [cells := cells[is_known]]
         if profile["kind"] == "category":
             own = [cells == code for code, _ in Counter(cells.tolist()).most_common(_MOST_FLAGS)]
@@ -223,107 +245,125 @@ def add_variation(
                 owner["informativeness"] = max(owner.get("informativeness", 0), float(i))
 
 
-def add_medians(profiles: Sequence[Profile], values: np.ndarray) -> None:
-    """Of the site that a model is adapted to."""
-    values = values[_evenly(np.arange(len(values)), 5 * _MOST_ROWS)]
-    for profile in (each for each in profiles if each["kind"] == "number"):
-        if len(known := (cells := _cells(profile, values))[~np.isnan(cells)]):
-            profile["adapted_median"] = float(np.median(known))
+def findings(profiles: Sequence[Profile], site: SiteColumns, may_quote: bool) -> list[Finding]:
+    """Return what differs at a site, the gravest first.
 
-
-def drift(profiles: Sequence[Profile], values: np.ndarray) -> float:
-    """From the site that a model is adapted to, in deviations, beyond what chance would give."""
-    values, total = values[_evenly(np.arange(len(values)), _MOST_ROWS)], 0.0
-    for each in (x for x in profiles if "adapted_median" in x and x.get("deviation")):
-        if len(known := (cells := _cells(each, values))[~np.isnan(cells)]):
-            distance = abs(np.median(known) - each["adapted_median"]) / each["deviation"]
-            total += each["leaning"] * max(distance - 2 / math.sqrt(len(known)), 0)
-    return total
-
-
-def findings(
-    profiles: Sequence[Profile], values: np.ndarray, strangers: Mapping[str, Counter[str]]
-) -> list[Finding]:
-    """The gravest first. `strangers` counts each column's unknown categories."""
-    sample, found = values[_evenly(np.arange(len(values)), 5 * _MOST_ROWS)], []
-    for profile in profiles if len(values) else ():
-        cells, unknown = _cells(profile, sample), strangers.get(profile["name"], Counter())
-        problems = [*_gaps(profile, cells, unknown, len(values)), *_oddities(profile, cells)]
-        for problem, cause, extent, *stops in problems:
-            leaning = profile["leaning"]
-            harm = leaning * extent if math.isfinite(leaning) else extent / len(profiles)
-            found.append(Finding(profile["name"], problem, cause, leaning, harm, *stops))
+    Without `may_quote`, no finding repeats a cell of the site, but for a code such as -9999.
+    """
+    count, found = len(site.values), []
+    sample = site.values[_evenly(np.arange(count), 5 * _MOST_ROWS)]
+    for profile in profiles if count else ():
+        name, leaning, cells = profile["name"], profile["leaning"], _cells(profile, sample)
+        unseen = site.unseen_categories.get(name, Counter())
+        odd_numbers = list(_odd_numbers(profile, cells, may_quote))
+        for symptom in (
+            *_lost_cells(profile, cells, unseen, count, may_quote),
+            *_other_languages(profile, site.languages.get(name, {})),
+            *odd_numbers,
+        ):
+            harm = symptom.share * (leaning if math.isfinite(leaning) else 1 / len(profiles))
+            flags = (symptom.is_unreadable, symptom in odd_numbers)
+            found.append(Finding(name, symptom.problem, symptom.cause, leaning, harm, *flags))
     return sorted(found, key=lambda each: (not each.is_unreadable, -each.harm))
 
 
-def _gaps(
-    profile: Profile, cells: np.ndarray, unknown: Counter[str], count: int
-) -> Iterator[tuple]:
-    lost, strange = float(np.isnan(cells).mean()), unknown.total() / count
-    if strange > profile.get("outside", 0) + _MORE_OUTSIDE and count >= _FEWEST_ROWS:
-        is_all = lost == 1 and unknown.total() >= _FEWEST_ROWS
-        seen = some((f"'{name[:30]}'" for name, _ in unknown.most_common()), 3)
-        # A model without profiles can't tell whether every site has categories of its own.
-        stops = is_all and profile.get("empty", 1) < 1
-        problem = f"has {'only ' * is_all}categories that the model never saw: {seen}"
+def without_odd_numbers(
+    profiles: Sequence[Profile], found: Sequence[Finding], vectors: np.ndarray
+) -> np.ndarray:
+    """Return a copy of the vectors in which the odd numbers of these findings are empty."""
+    names, vectors = {each.column for each in found if each.has_odd_numbers}, vectors.copy()
+    for profile in (each for each in profiles if each["name"] in names):
+        cells = vectors[:, slice(*profile["places"])]
+        is_known_code = np.isin(cells, profile.get("missing_codes", ()))
+        cells[_beyond(cells, profile["low"], profile["high"]) & ~is_known_code] = np.nan
+    return vectors
+
+
+def _lost_cells(
+    profile: Profile, cells: np.ndarray, unseen: Counter[str], count: int, may_quote: bool
+) -> Iterator[_Symptom]:
+    lost, unseen_share = float(np.isnan(cells).mean()), unseen.total() / count
+    if unseen_share > profile.get("outside", 0) + _MORE_OUTSIDE and count >= _FEWEST_ROWS:
+        is_all = lost == 1 and unseen.total() >= _FEWEST_ROWS
+        problem = f"has {'only ' if is_all else ''}categories that the model never saw"
+        if may_quote:
+            problem += ": " + some((f"'{name[:30]}'" for name, _ in unseen.most_common()), 3)
+        if not is_all:
+            problem += f", in {unseen_share:.0%} of rows"
         cause = f"They may be other spellings or codes of its own: {some(profile['categories'], 4)}"
-        yield problem + f", in {strange:.0%} of rows" * (not is_all), cause, strange, stops
-    if (empty := lost - strange) > profile.get("empty", 0.5) + _MORE_EMPTY:
-        usual = (
-            f", and in {profile['empty']:.0%} at most at a labelled site"
-            if "empty" in profile
-            else ""
+        # A model without profiles can't tell whether every site has categories of its own.
+        yield _Symptom(problem, cause, unseen_share, is_all and profile.get("empty", 1) < 1)
+    if (empty := lost - unseen_share) > profile.get("empty", 0.5) + _MORE_EMPTY:
+        problem = f"is empty in {empty:.0%} of rows"
+        if "empty" in profile:
+            problem += f", and in {profile['empty']:.0%} at most at a labelled site"
+        yield _Symptom(problem, "It may not be collected there, or was lost in the export", empty)
+
+
+def _other_languages(profile: Profile, shares: Mapping[str, float]) -> Iterator[_Symptom]:
+    if not (trained := profile.get("languages")):
+        return
+    new = [code for code in shares if code not in trained]
+    readable = [code for code in new if code in profile["readable_languages"]]
+    unreadable = [code for code in new if code not in readable]
+
+    def in_words(codes: list[str]) -> str:
+        return (
+            f"is in another language ({', '.join(codes)}) than the labelled texts "
+            f"({', '.join(trained)}), in {sum(shares[code] for code in codes):.0%} of rows"
         )
-        cause = "It may not be collected there, or was lost in the export"
-        yield f"is empty in {empty:.0%} of rows{usual}", cause, empty
+
+    if unreadable:
+        cause = (
+            "The model can't read that. Deploy again with this site as --site and no backbone=, "
+            "which takes a multilingual encoder, or label some texts in that language"
+        )
+        yield _Symptom(in_words(unreadable), cause, sum(shares[code] for code in unreadable))
+    if readable:
+        cause = "Its encoder reads that language, but no labelled site shows how well"
+        yield _Symptom(in_words(readable), cause, GRAVE / 2)
 
 
-def _oddities(profile: Profile, cells: np.ndarray) -> Iterator[tuple]:
+def _odd_numbers(profile: Profile, cells: np.ndarray, may_quote: bool) -> Iterator[_Symptom]:
     known = cells[~np.isnan(cells)].astype(np.float64)
     if not (len(known) and profile.get("deviation")):
         return
-    low, high, deviation = profile["low"], profile["high"], profile["deviation"]
-    usual = f"{low:.4g} to {high:.4g}"
-
-    def extent(values: np.ndarray) -> float:
-        off = np.median(np.abs(values - profile["median"])) / deviation
-        return len(values) / len(cells) * min(max(off, 1), _MOST_LEVERAGE)
-
-    is_beyond = _beyond(known, low, high)
+    usual = f"{profile['low']:.4g} to {profile['high']:.4g}"
+    is_beyond = _beyond(known, profile["low"], profile["high"])
+    beyond_share, known_share = is_beyond.sum() / len(cells), len(known) / len(cells)
     more_outside = is_beyond.mean() - profile["outside"] - 1 / math.sqrt(len(known))
+    is_mostly_outside, is_constant = more_outside > _MORE_OUTSIDE, not np.ptp(known)
     if profile["kind"] == "time":
-        if more_outside > _MORE_OUTSIDE:
-            yield "holds other times than the model saw", "A trend may not go on", is_beyond.mean()
-        return
-    if (code := _code(known[is_beyond], len(known))) is not None:
-        coded, known = known[known == code], known[known != code]
-        problem = (
-            f"holds {code:g} in {len(coded) / len(cells):.1%} of rows, outside the usual {usual}"
+        if is_mostly_outside:
+            problem = "holds other times than the model saw"
+            yield _Symptom(problem, "A trend may not go on", beyond_share)
+    elif (code := _code(known[is_beyond], len(known))) is not None:
+        share = (known == code).sum() / len(cells)
+        problem = f"holds {code:g} in {share:.1%} of rows, outside the usual {usual}"
+        yield _Symptom(
+            problem, "That is likely a code for a missing value; empty those cells", share
         )
-        yield problem, "That is likely a code for a missing value; empty those cells", extent(coded)
-    elif factor := _factor(profile, known):
-        shown = f"{factor:,.3g} times" if factor < 100 else f"{factor:,.0f} times"
-        shown = (
-            shown
-            if factor > 1
-            else f"1/{1 / factor:,.3g}"
-            if factor > 0.01
-            else f"1/{1 / factor:,.0f}"
-        )
+    # Many rows with one value, such as a month's number, show no unit.
+    elif not (is_constant and len(known) > 1) and (factor := _factor(profile, known)):
         is_far = abs(math.log(factor)) > math.log(_FAR_SCALE)
         # Values that the model has seen, and not far off, may be a desert's humidity.
         share = 1 if is_far else max(is_beyond.mean(), _OF_FAMILIAR_VALUES)
-        cause = "That is likely another unit" + ", or another population" * (not is_far)
-        yield (
-            f"has values of about {shown} the usual size, which is {usual}",
-            cause,
-            share * extent(known),
+        problem = f"has values of about {_factor_in_words(factor)} the usual size, which is {usual}"
+        yield _Symptom(
+            problem, "That may be another unit, population or period", share * known_share
         )
-    elif more_outside > _MORE_OUTSIDE:
-        problem = f"lies outside the usual {usual} in {is_beyond.sum() / len(cells):.0%} of rows"
-        yield problem, "It may be another unit, or another population", extent(known[is_beyond])
-    elif len(known) >= 30 and not np.ptp(known) and profile["alike"] < 0.8:
-        yield f"is {known[0]:g} in every row", "That is likely a placeholder", extent(known)
+    elif is_mostly_outside:
+        problem = f"lies outside the usual {usual} in {beyond_share:.0%} of rows"
+        yield _Symptom(problem, "That may be another population or period", beyond_share)
+    elif is_constant and len(known) >= 30 and profile["alike"] < 0.8:
+        problem = f"is {known[0]:g} in every row" if may_quote else "has one value in every row"
+        yield _Symptom(problem, "That may be a placeholder", known_share)
+
+
+def _factor_in_words(factor: float) -> str:
+    size = max(factor, 1 / factor)
+    number = f"{size:,.3g}" if size < 100 else f"{size:,.0f}"
+    return f"{number} times" if factor > 1 else f"1/{number}"
 
 
 def _code(beyond: np.ndarray, count: int) -> float | None:
@@ -333,7 +373,7 @@ def _code(beyond: np.ndarray, count: int) -> float | None:
     code, times = float(values[counts.argmax()]), counts.max()
     # These may as well be measurements, so it takes many of them.
     is_common = times >= max(3, 0.05 * count) and 2 * times > len(beyond)
-    is_plain = _CODE.fullmatch(f"{code:g}") and code != 99 and times >= 0.01 * count
+    is_plain = looks_like_code(code) and code != 99 and times >= 0.01 * count
     return code if is_plain or (is_common and code in (-1, 0, 99)) else None
 
 

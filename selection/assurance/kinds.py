@@ -1,23 +1,26 @@
 """What depends on the kind of label: the trivial answer, calibration, and sets or intervals."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.common.labels import binned, is_number
+from benchmark.common.labels import is_number, logarithmic_from, natural_bounds
+from selection.assurance.conformal import Pair, conformal_quantiles, fit_without_each_site
 from selection.metrics import softmax
-from selection.unlabelled import inverse_temperature, log_of
+from selection.unlabelled import inverse_temperature
 
 LEVELS = np.arange(50, 100) / 100  # of coverage and of precision
 USUAL_LEVEL = 0.9
 _GRID = np.arange(1, 200) / 200
 _FEWEST_ANSWERED, _ROWS_IN_A_BAND, _MOST_BANDS = 20, 200, 8
-Pairs = Sequence[tuple[np.ndarray, np.ndarray]]  # each held-out site's outputs and labels
+_TEMPERATURE_OCTAVES = 8
+Pairs = Sequence[Pair]
 Columns = dict[str, Any]  # of a file of predictions
 
 
@@ -29,6 +32,21 @@ def _place_of(level: float, option: str) -> int:
 
 def _span(shares: Sequence[float]) -> list[float]:
     return [round(float(f(shares)), 4) for f in (np.mean, np.min, np.max)] if shares else []
+
+
+def _large(sites: Pairs) -> Pairs:
+    """Return the sites that have enough rows for a share to mean something, or else all."""
+    return [site for site in sites if len(site[1]) >= _FEWEST_ANSWERED] or sites
+
+
+def _joined(sites: Pairs) -> Pair:
+    outputs, labels = zip(*sites, strict=True)
+    return np.concatenate(outputs), np.concatenate(labels)
+
+
+def _logarithms(probabilities: np.ndarray) -> np.ndarray:
+    """Return them uncut, since an adapted model's temperature acts on its smallest ones too."""
+    return np.log(np.maximum(probabilities, np.finfo(np.float64).tiny, dtype=np.float64))
 
 
 def _held(what: str, span: Sequence[float]) -> str:
@@ -58,14 +76,19 @@ class LabelKind(ABC):
     def guess_in_words(self, guess: np.ndarray) -> str: ...
 
     @abstractmethod
-    def classes_of(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        """Each row's answer as a class. `truth` is the labelled sites'."""
+    def calibrated_on(
+        self, held_out: Pairs, truth: np.ndarray, is_adapted: bool = False
+    ) -> "LabelKind":
+        """Return a copy that is fitted to the held-out sites. `truth` is all the labels."""
 
     @abstractmethod
-    def calibrated_on(self, held_out: Pairs) -> "LabelKind": ...
-
     def calibrated(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs
+        """Return what the calibrated model gives in place of these outputs."""
+
+    @property
+    @abstractmethod
+    def model_settings(self) -> dict[str, Any]:
+        """The entries of a model's description that make it apply `calibrated` itself."""
 
     @abstractmethod
     def drawn(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -83,6 +106,16 @@ class LabelKind(ABC):
     def promises(self, coverage: float | None, precision: float | None) -> list[str]:
         """How often each held. It refuses what this model can't give."""
 
+    def answers(
+        self,
+        outputs: np.ndarray,
+        every: bool = True,
+        coverage: float | None = None,
+        precision: float | None = None,
+    ) -> Columns:
+        """Return all the columns of a file of predictions, but for its ids."""
+        return self.columns(outputs, every, precision) | self.likely(outputs, coverage)
+
     def _check_calibrated(self, option: str) -> None:
         if not self.about:
             raise UserError(
@@ -98,25 +131,32 @@ class Classes(LabelKind):
     def guess_in_words(self, guess: np.ndarray) -> str:
         return f"always answering '{self.names[int(np.argmax(guess))]}'"
 
-    def classes_of(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return outputs.argmax(1)
-
-    def calibrated_on(self, held_out: Pairs) -> "Classes":
-        outputs, labels = map(np.concatenate, zip(*held_out, strict=True))
-        own = Classes(self.names, {"sharpness": inverse_temperature(log_of(outputs), labels)})
-        sites = [_Hits(own.calibrated(x), y) for x, y in held_out]
-        whole = _Hits(own.calibrated(outputs), labels)
-        large = [each for each in sites if len(each.is_right) >= _FEWEST_ANSWERED] or sites
-        sets = [
-            [least, *_span([(each.of_truth >= least).mean() for each in large])]
-            for least in np.quantile(whole.of_truth, 1 - LEVELS, method="lower").tolist()
-        ]
+    def calibrated_on(
+        self, held_out: Pairs, truth: np.ndarray, is_adapted: bool = False
+    ) -> "Classes":
+        outputs, labels = _joined(held_out)
+        sharpness = inverse_temperature(_logarithms(outputs), labels, _TEMPERATURE_OCTAVES)
+        own = Classes(self.names, {"sharpness": sharpness})
+        sites = [(own.calibrated(x), y) for x, y in held_out]
+        whole, fit = _Hits(*_joined(sites)), partial(_thresholds, for_each_site=is_adapted)
+        trials = [(x, _Hits(*site)) for x, site in fit_without_each_site(_large(sites), fit)]
+        sets, sure = [], []
+        for at, (for_set, for_answer) in enumerate(fit(sites)):
+            sets.append([for_set, *_span([site.coverage(x[at][0]) for x, site in trials])])
+            shares = [site.precision(x[at][1]) for x, site in trials]
+            # Where no other site's threshold leaves this one an answer, its own must serve.
+            shares = [x for x in shares if math.isfinite(x)] or [whole.precision(for_answer)]
+            answered = float((whole.top >= for_answer).mean())
+            sure.append([for_answer, answered, *_span(shares)] if answered else [])
         bands = [[whole.top[x].mean(), whole.is_right[x].mean()] for x in _bands(whole.top)]
-        sure = [whole.surest(level, large) for level in LEVELS]
         return Classes(self.names, own.about | {"sets": sets, "sure": sure, "bands": bands})
 
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        return {"sharpness": self.about["sharpness"]}
+
     def calibrated(self, outputs: np.ndarray) -> np.ndarray:
-        found = softmax(self.about["sharpness"] * log_of(outputs))
+        found = softmax(self.about["sharpness"] * _logarithms(outputs))
         return np.where(np.isnan(outputs), np.nan, found)
 
     def drawn(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -173,21 +213,40 @@ class _Hits:
     def _order(self) -> np.ndarray:
         return np.argsort(-self.top, kind="stable")
 
-    def surest(self, level: float, sites: Sequence["_Hits"]) -> list[float]:
-        """The least confidence that gives this precision, the share answered, and the sites'."""
+    def coverage(self, threshold: float) -> float:
+        return float((self.of_truth >= threshold).mean())
+
+    def precision(self, threshold: float) -> float:
+        answered = self.is_right[self.top >= threshold]
+        return float(answered.mean()) if len(answered) else math.nan
+
+    def least_confidence(self, level: float) -> float:
+        """Return the least confidence above which answers have this precision, or infinity."""
         order = self._order
         counts, top = np.arange(1, len(order) + 1), self.top[order]
         is_last_of_its_kind = np.append(np.diff(top) < 0, True)
         is_reached = (self.is_right[order].cumsum() >= level * counts) & is_last_of_its_kind
         if not len(reached := np.flatnonzero(is_reached & (counts >= _FEWEST_ANSWERED))):
-            return []
-        least = 0.0 if reached[-1] + 1 == len(order) else float(top[reached[-1]])
-        shares = [x.is_right[x.top >= least].mean() for x in sites if (x.top >= least).any()]
-        return [least, float(counts[reached[-1]] / len(order)), *_span(shares or [level])]
+            return math.inf
+        return 0.0 if reached[-1] + 1 == len(order) else float(top[reached[-1]])
+
+
+def _thresholds(sites: Pairs, for_each_site: bool) -> list[tuple[float, float]]:
+    """Return, for each level, the probability that a class needs to join a set, and to be answered.
+
+    Adapting succeeds or fails for a site as a whole, so then the sets must cover each site.
+    """
+    whole = _Hits(*_joined(sites))
+    parts = [_Hits(*site) for site in _large(sites)] if for_each_site else [whole]
+    for_sets = np.min([conformal_quantiles(part.of_truth, 1 - LEVELS) for part in parts], axis=0)
+    return list(zip(for_sets.clip(0).tolist(), map(whole.least_confidence, LEVELS), strict=True))
 
 
 class Numbers(LabelKind):
-    """Errors often grow with the value, so their quantiles are taken in bands of predictions."""
+    """Errors often grow with the value, so their quantiles are taken in bands of predictions.
+
+    For a skewed label they are errors of its logarithm.
+    """
 
     def guess(self, truth: np.ndarray) -> np.ndarray:
         return np.median(truth, keepdims=True)
@@ -195,46 +254,86 @@ class Numbers(LabelKind):
     def guess_in_words(self, guess: np.ndarray) -> str:
         return f"always answering the median ({guess[0]:.4g})"
 
-    def classes_of(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return binned(outputs[:, 0], truth)
+    def calibrated_on(
+        self, held_out: Pairs, truth: np.ndarray, is_adapted: bool = False
+    ) -> "Numbers":
+        scale = {"bounds": natural_bounds(truth), "logarithmic_from": logarithmic_from(truth)}
+        own = Numbers(self.names, scale)
+        trials = list(fit_without_each_site(_large(held_out), own._with_errors))
 
-    def calibrated_on(self, held_out: Pairs) -> "Numbers":
-        outputs, truth = map(np.concatenate, zip(*held_out, strict=True))
-        values, bands = outputs[:, 0], _bands(outputs[:, 0])
+        def coverage(level: float, fitted: Numbers, site: Pair) -> float:
+            low, high = fitted._interval(own.calibrated(site[0])[:, 0], level)
+            return ((low <= site[1]) & (site[1] <= high)).mean()
+
+        held = [_span([coverage(level, *trial) for trial in trials]) for level in LEVELS]
+        return Numbers(self.names, own._with_errors(held_out).about | {"held": held})
+
+    def _with_errors(self, sites: Pairs) -> "Numbers":
+        """Return a copy that has the quantiles of these sites' errors."""
+        outputs, truth = _joined(sites)
+        values = self.calibrated(outputs)[:, 0]
+        errors, bands = self._transform(truth) - self._transform(values), _bands(values)
+        quantiles = [
+            conformal_quantiles(errors[rows], _GRID).clip(errors[rows].min(), errors[rows].max())
+            for rows in bands
+        ]
+        fewest = min(map(len, bands))
         about = {
             "centres": [float(values[rows].mean()) for rows in bands],
-            "errors": [np.quantile((truth - values)[rows], _GRID).tolist() for rows in bands],
-            "is_signed": bool(truth.min() < 0),
+            "errors": [each.tolist() for each in quantiles],
+            # This is the chance that a new error lies between the least and the greatest.
+            "most_coverage": (fewest - 1) / (fewest + 1),
         }
-        own = Numbers(self.names, about)
-        large = [pair for pair in held_out if len(pair[1]) >= _FEWEST_ANSWERED] or held_out
+        return Numbers(self.names, self.about | about)
 
-        def covered(level: float, outputs: np.ndarray, truth: np.ndarray) -> float:
-            low, high = own.likely(outputs, level).values()
-            return ((low <= truth) & (truth <= high)).mean()
+    @property
+    def _bounds(self) -> Sequence[float]:
+        # A model of format 3 knows only whether its label can be negative.
+        return self.about.get("bounds") or [-math.inf if self.about["is_signed"] else 0, math.inf]
 
-        held = [_span([covered(level, *pair) for pair in large]) for level in LEVELS]
-        return Numbers(self.names, about | {"held": held})
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        return {"bounds": self._bounds}
 
-    def _quantile(self, values: np.ndarray, share: float) -> np.ndarray:
+    def calibrated(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.clip(self._bounds[0], self._bounds[1])
+
+    def _transform(self, values: np.ndarray) -> np.ndarray:
+        start = self.about.get("logarithmic_from")
+        return np.arcsinh(values / start) if start else values
+
+    def _add_errors(self, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Return the labels that predictions with these errors stand for, within the bounds."""
+        start, (lower, upper) = self.about.get("logarithmic_from"), self._bounds
+        found = self._transform(values) + errors
+        found = start * np.sinh(found) if start else found
+        return found.clip(np.minimum(values, lower), np.maximum(values, upper))
+
+    def quantile(self, values: np.ndarray, share: float) -> np.ndarray:
+        """Return this quantile of the label, for each predicted value."""
         errors = [np.interp(share, _GRID, each) for each in self.about["errors"]]
-        found = values + np.interp(values, self.about["centres"], errors)
-        return found if self.about["is_signed"] else np.maximum(found, np.minimum(values, 0))
+        return self._add_errors(values, np.interp(values, self.about["centres"], errors))
+
+    def _interval(self, values: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        low, high = (self.quantile(values, share) for share in ((1 - level) / 2, (1 + level) / 2))
+        return np.minimum(low, values), np.maximum(high, values)
+
+    def _has_interval(self, level: float) -> bool:
+        return bool(self.about) and level <= self.about.get("most_coverage", 1)
 
     def drawn(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
         bands = np.abs(outputs - self.about["centres"]).argmin(1)
         errors = np.array(self.about["errors"])[bands, random.integers(len(_GRID), size=len(bands))]
-        return outputs[:, 0] + errors
+        return self._add_errors(outputs[:, 0], errors)
 
     def columns(self, outputs: np.ndarray, every: bool, precision: float | None) -> Columns:
         return {"value": outputs[:, 0]}
 
     def likely(self, outputs: np.ndarray, coverage: float | None) -> Columns:
-        values, tail = outputs[:, 0], (1 - (coverage or USUAL_LEVEL)) / 2
-        if not self.about:
+        values, level = outputs[:, 0], coverage or USUAL_LEVEL
+        if not self._has_interval(level):
             return dict.fromkeys(("low", "high"), np.full(len(values), np.nan))
-        low, high = (self._quantile(values, share) for share in (tail, 1 - tail))
-        return {"low": np.minimum(low, values), "high": np.maximum(high, values)}
+        return dict(zip(("low", "high"), self._interval(values, level), strict=True))
 
     def promises(self, coverage: float | None, precision: float | None) -> list[str]:
         if precision is not None:
@@ -243,6 +342,10 @@ class Numbers(LabelKind):
             return []
         self._check_calibrated("--coverage")
         span = self.about["held"][_place_of(coverage, "--coverage")]
+        if not self._has_interval(coverage):
+            return [
+                f"The labelled rows are too few for intervals of {coverage:.0%}, so none is given."
+            ]
         return [_held(f"intervals for {coverage:.0%} held the true value", span)]
 
 

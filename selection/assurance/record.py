@@ -10,12 +10,13 @@ import numpy as np
 from selection.assurance.columns import Profile
 from selection.assurance.familiarity import Familiarity
 from selection.assurance.kinds import Classes, LabelKind
-from selection.metrics import METRICS, Groups, Metric
+from selection.metrics import ACCURACY, METRICS, Groups, Metric, find_metric, margin
 from selection.statistics import known_mean
 
 CONFIDENCE = 0.9
 FEWEST_SITES, FEW_ROWS = 3, 30
 _DRAWN_VALUES, _ROWS_OF_A_DRAW, _DRAWS = 400_000, 100, 100
+_ROWS_TO_COMPARE, _LEAST_LEAD = 4000, 0.05
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,6 @@ class HeldOut:
     name: str
     outputs: np.ndarray
     truth: np.ndarray
-    guess: np.ndarray  # one row
     linear: np.ndarray | None  # the outputs of a plain linear model
     groups: Groups = field(default_factory=dict)
 
@@ -47,6 +47,13 @@ class ClassFigures(TypedDict):
     precision: float
 
 
+class AdaptationGain(TypedDict):
+    """What adapting gained at the held-out sites, where that was a clear gain."""
+
+    gain: float  # in the metric's unit
+    how: str
+
+
 class Record(TypedDict, total=False):
     """Summaries alone, as JSON. NaN is undefined."""
 
@@ -61,16 +68,22 @@ class Record(TypedDict, total=False):
     calibration: dict[str, Any]
     columns: list[Profile]
     features: Familiarity
+    adaptation: AdaptationGain
     groups: list[str]  # the columns that the metric may read
     choice: list[str]  # sentences on what the model is
     warnings: list[str]
 
 
 def recorded(
-    sites: Sequence[HeldOut], kind: LabelKind, metric: Metric, truth: np.ndarray
+    sites: Sequence[HeldOut],
+    kind: LabelKind,
+    metric: Metric,
+    truth: np.ndarray,
+    is_adapted: bool = False,
 ) -> Record:
     """`truth` is that of all labelled samples."""
-    kind = kind.calibrated_on([(each.outputs, each.truth) for each in sites])
+    kind = kind.calibrated_on([(each.outputs, each.truth) for each in sites], truth, is_adapted)
+    constant_answer = kind.guess(truth)
     outputs = kind.calibrated(np.concatenate([each.outputs for each in sites]))
     labels = np.concatenate([each.truth for each in sites])
     groups = {name: np.concatenate([x.groups[name] for x in sites]) for name in sites[0].groups}
@@ -80,7 +93,7 @@ def recorded(
 
     def figures(site: HeldOut) -> SiteFigures:
         calibrated = kind.calibrated(site.outputs)
-        guesses = np.broadcast_to(site.guess, site.outputs.shape)
+        guesses = np.broadcast_to(constant_answer, site.outputs.shape)
         own, guess, linear = (
             math.nan if x is None else metric.of(x, site.truth, site.groups)
             for x in (calibrated, guesses, site.linear)
@@ -100,7 +113,7 @@ def recorded(
         "sites": list(map(figures, sites)),
         "classes": _by_class(outputs, labels, kind.names) if isinstance(kind, Classes) else [],
         "noise": float(scores.std()) * math.sqrt(_ROWS_OF_A_DRAW) if len(scores) else 0.0,
-        "guess": kind.guess(truth).tolist(),
+        "guess": constant_answer.tolist(),
         "ranks_classes": isinstance(kind, Classes) and _ranks_classes(sites),
         "calibration": kind.about,
     }
@@ -153,6 +166,23 @@ def expected(
     return metric.of(answers, drawn, {name: x[rows] for name, x in groups.items()})
 
 
+def share_of_gain_lost(
+    outputs: np.ndarray, sound_outputs: np.ndarray, kind: LabelKind, guess: Sequence[float]
+) -> float:
+    """Return how much of a model's lead on the guess `outputs` lose, if `sound_outputs` are true.
+
+    It goes by accuracy or by the mean absolute error, on labels drawn from `sound_outputs`.
+    """
+    metric = find_metric(ACCURACY, n_classes=len(kind.names))
+    rows = np.resize(np.arange(len(outputs)), _ROWS_TO_COMPARE)
+    labels = kind.drawn(sound_outputs[rows], np.random.default_rng(0))
+    own, sound, guessed = (
+        metric.sign * metric.of(each[rows], labels, {})
+        for each in (outputs, sound_outputs, np.broadcast_to(guess, outputs.shape))
+    )
+    return max(sound - own, 0) / max(sound - guessed, margin(guessed, _LEAST_LEAD))
+
+
 def counted_sites(record: Record) -> list[SiteFigures]:
     """Those with a score, and without tiny ones if there are others."""
     scored = [each for each in record["sites"] if math.isfinite(each["score"])]
@@ -172,7 +202,7 @@ def estimated(
     gaps = np.array([each["score"] - each["expected"] for each in sites])
     if not (math.isfinite(foretold) and np.isfinite(gaps).all()):
         gaps, foretold = np.array([each["score"] for each in sites]), 0.0
-    margin, count = math.nan, len(sites)
+    half_width, count = math.nan, len(sites)
     if count >= FEWEST_SITES and record["is_across_sites"]:
         # A few samples may be right by luck, however well the held-out ones were answered.
         noise = max(record["noise"] ** 2, 2 / (size + 4) if metric.is_fraction else 0)
@@ -180,10 +210,10 @@ def estimated(
         between = max(gaps.var(ddof=1), usual) * (1 + 1 / count)
         share = (1 + CONFIDENCE) / 2
         own = stdtrit(math.inf, share) ** 2 * max(noise / size - usual, 0)
-        margin = math.sqrt(stdtrit(count - 1, share) ** 2 * between + own)
+        half_width = math.sqrt(stdtrit(count - 1, share) ** 2 * between + own)
     least, most = _limits(metric)
     centre = np.clip(foretold + known_mean(gaps), least, most)
-    return tuple(np.clip([centre, centre - margin, centre + margin], least, most).tolist())
+    return tuple(np.clip([centre, centre - half_width, centre + half_width], least, most).tolist())
 
 
 def _limits(metric: Metric) -> tuple[float, float]:

@@ -40,7 +40,7 @@ def worded(card: Card) -> Wording:
         f"A model of {card.dataset}",
         f"Verdict: {card.verdict}",
         card.reasons,
-        list(filter(None, [_estimate(card), _measured(card)])),
+        list(filter(None, [_estimate(card), _measured(card), _adaptation(card)])),
         list(filter(None, [_differences(card), _sites(card)])),
         list(filter(None, [_classes(card), _inputs(card), _unfamiliar(card)])),
         [each for each in card.warnings if each not in card.reasons],
@@ -83,6 +83,21 @@ def _measured(card: Card) -> str:
         return f"{opening} undefined, as {card.measure.why_undefined}."
     interval = f"95% interval {card.text(own.low)} to {card.text(own.high)}"
     return f"{opening} {card.text(own.score)} ({interval})."
+
+
+def _adaptation(card: Card) -> str:
+    if not (adaptation := card.record.get("adaptation")):
+        return ""
+    gain = adaptation["gain"]
+    amount = f"{100 * gain:.1f} points" if card.measure.is_fraction else card.text(gain)
+    helped = f"improved the {card.measure.in_a_sentence} by {amount} at the held-out sites"
+    if card.is_adapted:
+        return f"It is adapted to the new site, by {adaptation['how']}, which {helped}."
+    return (
+        f"ADAPTING MAY HELP: it {helped}, and this model is not adapted. Adapting assumes that "
+        f"{card.adaptation_assumes}, and can do great harm otherwise. If you know that this holds, "
+        "deploy again with --site and --adapt (in Python, adapt=True)."
+    )
 
 
 def _share(value: float) -> str:
@@ -182,7 +197,7 @@ def as_text(card: Card, is_whole: bool = False) -> str:
 
     blocks = [
         f"{text.wrap(said.title)}\n{said.verdict}\n{listed(said.reasons)}",
-        "\n".join(map(text.wrap, said.figures)),
+        *map(text.wrap, said.figures),
         *map(shown, [*said.grids, *said.reference] if is_whole else said.grids),
         listed([*(f"Warning: {each}" for each in said.warnings), *said.notes]),
     ]

@@ -14,7 +14,7 @@ from sweeps.commands.options import add_force_option, add_metric_option, add_sit
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
-        "Make a model for a new site from labelled ones. It tries models and adaptation with each "
+        "Make a model for a new site from labelled ones. It tries models with each "
         "labelled site left out in turn, trains the best on all, and writes the model, its card "
         "and the new site's predictions."
     )
@@ -22,7 +22,13 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("dataset", metavar="DATASET", help="SITE/CLASS/IMAGE folders, a manifest or a table")
     add("output", type=user_path, metavar="MODEL_DIR", help="a new or empty folder")
     add("settings", nargs="*", metavar="KEY=VALUE", help="any setting of shiftbed sweep")
-    add_site_options(parser, "adapt to and predict")
+    add_site_options(parser, "predict")
+    add(
+        "--adapt",
+        action="store_true",
+        help="fit the model to the site's inputs, where that helped at the held-out sites; it "
+        "assumes that the site has all the classes, in about the usual shares",
+    )
     add_metric_option(parser)
     add("--task", metavar="NAME", help="classification (the default), or regression for a number")
     add("--time-limit", type=float, metavar="SECONDS", help="try fewer models and rows to keep it")
@@ -43,6 +49,6 @@ def run(options: argparse.Namespace) -> None:
             )
         settings.append(f"budget={Decimal(str(options.time_limit)):f}s")
     given = (options.dataset, options.output, options.site, options.metric, options.onnx)
-    if card := deploy(Request(*given, settings, options.force), start):
+    if card := deploy(Request(*given, settings, options.force, options.adapt), start):
         write_stdout(card)
         say(f"The model is in {options.output}; its whole card is {options.output / 'card.html'}")

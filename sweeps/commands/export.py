@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
     from benchmark.devices import find_device
     from benchmark.export.folder import check_free
     from benchmark.export.portable import ONNX, as_onnx
-    from sweeps.exporting import apply_to_site, by_name
+    from sweeps.exporting import apply_to_site, by_name, standardised_within
 
     if options.run and (options.target or options.criterion or options.r0 is not None):
         raise UserError("--run names the model itself. Leave out --target, --criterion and --r0.")
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
     chosen = by_name(options.runs, options.run, options.step) if options.run else _choose(options)
     model, examples = chosen.model(options.weights, options.onnx), []
     site = options.site and model.samples.read(options.site, ColumnNames(encoding=options.encoding))
-    model = model.within(site)
+    model = standardised_within(model, site)
     if site:
         with as_private_as(options.site):
             examples = site.readable(default_cache_dir()).items

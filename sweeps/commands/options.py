@@ -61,7 +61,7 @@ def add_encoding_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_force_option(parser: argparse.ArgumentParser) -> None:
-    purpose = "go on without a column that the model can't read at all"
+    purpose = "go on despite an unreadable column, or a site other than the one adapted to"
     parser.add_argument("--force", action="store_true", help=purpose)
 
 
@@ -92,12 +92,14 @@ def add_model_and_site(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def model_and_site(options: argparse.Namespace) -> tuple["Deployed", "Samples"]:
+def model_and_site(
+    options: argparse.Namespace, force: bool = False
+) -> tuple["Deployed", "Samples"]:
     from benchmark.data.names import ColumnNames
     from sweeps.deploying.deployed import load
 
     how = {name: vars(options)[name] for name in ("import_algorithm", "pixel_range")}
-    model = load(options.model, options.device, **how)
+    model = load(options.model, options.device, force=force, **how)
     if model.is_blend:
         collect_less_often()
     names = ColumnNames(path=options.path_column, encoding=options.encoding)

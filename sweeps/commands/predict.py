@@ -34,9 +34,10 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
+    from benchmark.export.answers import as_csv
     from sweeps.deploying.deployed import check_readable
 
-    model, site = model_and_site(options)
+    model, site = model_and_site(options, options.force)
     promises = model.kind.promises(options.coverage, options.precision)
     found = model.differences(site)
     if not options.force:
@@ -49,10 +50,11 @@ def run(options: argparse.Namespace) -> None:
     if site.noun == "image":
         keep_freed_memory()
     unreadable: dict[Path, str] = {}
-    outputs = model.outputs(site, on_unreadable=unreadable.__setitem__)
-    write_stdout(
-        model.as_csv(site, outputs, options.probabilities, options.coverage, options.precision)
+    outputs = model.outputs_at_own_site(site, "add --force", on_unreadable=unreadable.__setitem__)
+    answers = model.kind.answers(
+        outputs, options.probabilities, options.coverage, options.precision
     )
+    write_stdout(as_csv(site, answers, with_ids=True))
     for promise in promises:
         say(promise)
     if unreadable:

@@ -11,13 +11,16 @@ from benchmark.data.dataset import Dataset
 from benchmark.export.model import Model
 from benchmark.inputs.rows import Rows, places_by_name
 from benchmark.inputs.samples import Samples
-from selection.assurance.columns import Profile, add_medians, add_variation, leanings, profiled
+from benchmark.inputs.texts import pretraining_languages, training_languages
+from selection.assurance.columns import Profile, add_variation, leanings, profiled
 from selection.assurance.kinds import kind_of
 from selection.assurance.record import HeldOut, Record, recorded
 from selection.metrics import Metric
 from sweeps.deploying.deployed import Deployed, Seen
+from sweeps.exporting import with_site_summary
 
 _ROWS_TO_SHUFFLE = 500
+NO_GAIN_FROM_ADAPTING = "It is not adapted to the new site: no held-out sites showed a sure gain."
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,13 @@ class Made:
 def profiles_of(dataset: Dataset, samples: Samples, sources: Sequence[int]) -> list[Profile]:
     if not isinstance(samples, Rows):
         return []
-    return profiled(samples.preprocessing["columns"], samples.items, dataset.domain_ids, sources)
+    columns = samples.preprocessing["columns"]
+    profiles = profiled(columns, samples.items, dataset.domain_ids, sources)
+    languages = training_languages(dataset, sources)
+    for profile in (each for each in profiles if each["kind"] == "text"):
+        profile["languages"] = languages[profile["name"]]
+        profile["readable_languages"] = pretraining_languages(samples.protocol.backbone)
+    return profiles
 
 
 def assured(
@@ -49,7 +58,8 @@ def assured(
 ) -> Deployed:
     """`own` has the `label`, the `columns` and the `warnings`."""
     truth, sites = dataset.truth[made.rows], dataset.domain_ids[made.rows]
-    record = recorded(made.held_out, kind_of(dataset.classes), metric, truth)
+    model = made.model
+    record = recorded(made.held_out, kind_of(dataset.classes), metric, truth, model.is_adapted)
     if isinstance(samples, Rows):
         rows = np.random.default_rng(0).permutation(made.rows)
         places = list(places_by_name(samples.vector_columns).values())
@@ -59,12 +69,12 @@ def assured(
             profile["leaning"] = share
         labels = dataset.labels if dataset.quantities is None else binned(dataset.truth, truth)
         add_variation(own["columns"], samples.items, labels, dataset.domain_ids, rows)
-        if site and "adapted" in made.model.description:
-            add_medians(own["columns"], site.items)
+        if site and model.is_adapted:
+            model = with_site_summary(model, site, importances=shares)
     record |= own | made.record
     record["warnings"] = [*own["warnings"], *made.record.get("warnings", ())]
     record["choice"], record["is_across_sites"] = made.choice, bool(np.ptp(sites))
     record["groups"] = [x for x in dataset.subgroups if metric.name.endswith(f":{x}")]
-    sharpness = record["calibration"].get("sharpness", 1)
-    description = {**made.model.description, "sharpness": sharpness, "record": record}
-    return Deployed(description, made.model.weights, made.model.device)
+    calibration = kind_of(dataset.classes, record["calibration"]).model_settings
+    description = {**model.description, **calibration, "record": record}
+    return Deployed(description, model.weights, model.device)

@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,14 +22,21 @@ from benchmark.common.machine import collect_less_often, usable_cores
 from benchmark.config import Protocol
 from benchmark.data.opening import open_dataset
 from benchmark.estimators.graphs import built
-from benchmark.export.folder import changed_files, check_free, read_description
+from benchmark.export.answers import as_csv
+from benchmark.export.folder import changed_files, check_free, read_description, write_folder
 from benchmark.inputs.rows import Rows
 from benchmark.store.naming import Trial, without_paths
 from selection.metrics import find_metric
 from selection.report.card import as_text
 from sweeps.composing import compose_config, data_request, each_study, planned_device
 from sweeps.deploying.deployed import CARD, PREDICTIONS
-from sweeps.deploying.making import BY_CLASS, Deployment, Order, table_samples
+from sweeps.deploying.making import (
+    BY_CLASS,
+    Deployment,
+    Order,
+    table_samples,
+    with_encoder_for_site,
+)
 from sweeps.deploying.trials import Recipe
 from sweeps.roles import sources_of
 from sweeps.schema import SweepConfig
@@ -38,11 +46,17 @@ if TYPE_CHECKING:
 
 # DINOv2 is far ahead on natural images; the convolutional network is for those where it is not.
 BACKBONES = ("facebook/dinov2-small", "timm/resnet50.a1_in1k")
-# Any other setting is about networks or their runs, and so asks for a sweep.
+# A blend uses these settings, or else already does what they ask. Any other needs a network.
 _OF_A_BLEND = {
     *("columns", "task", "encoding", "sources", "backbone", "algorithms", "grid", "hparams"),
     *("seeds", "metric", "plugins", "class_balanced", "budget", "workers", "threads", "device"),
-    *("out", "cache_dir", "data_dir"),
+    *("out", "cache_dir", "data_dir", "dry_run", "prepare_only"),
+    *("thumbnails", "stratify", "skip_unreadable", "keep_snapshots", "keep_weights"),
+}
+# These say where and how fast a model is made, and change nothing in it.
+_OF_THE_MACHINE = {
+    *("dataset", "data_dir", "out", "cache_dir", "weights", "launcher", "device", "workers"),
+    *("threads", "jobs_per_gpu", "images_per_second", "dry_run", "prepare_only"),
 }
 
 
@@ -55,6 +69,7 @@ class Request:
     onnx: bool = False
     settings: Sequence[str] = ()
     force: bool = False
+    adapt: bool = False
 
     @property
     def given(self) -> set[str]:
@@ -63,6 +78,7 @@ class Request:
     @property
     def command(self) -> str:
         site = ["--site", str(self.site)] if self.site else []
+        site += ["--adapt"] if self.adapt else []
         words = [self.dataset, "MODEL_DIR", *site, "--metric", self.metric, *self.settings]
         return shlex.join(["shiftbed", "deploy", *words])
 
@@ -72,10 +88,15 @@ def deploy(request: Request, start: float) -> str:
 
     A time limit counts from `start`.
     """
+    if request.adapt and not request.site:
+        raise UserError("--adapt needs a site to adapt to. Add --site PATH.")
     if not (request.output / CARD).exists():
         check_free(request.output)
-    config, *others = configs = _configs(request)
-    is_blend = not others and _is_for_a_blend(config, request)
+    configs = _configs(request)
+    if is_blend := _is_for_a_blend(configs[0], request):
+        _check_blend_settings(configs, request)
+    configs = [_with_encoder(each, request) for each in configs]
+    config = configs[0]
     sweeps = [] if is_blend else _planned(configs, request)
     dataset = sweeps[0].dataset if sweeps else open_dataset(data_request(config))
     samples = sweeps[0].samples if sweeps else table_samples(config.part(Protocol), dataset)
@@ -98,13 +119,22 @@ def deploy(request: Request, start: float) -> str:
     if (request.output / CARD).exists():
         return _earlier_card(request.output, key)
 
+    if is_blend and config.dry_run:
+        say(f"This would blend estimators on {len(dataset):,} rows. Nothing was written.")
+        return ""
+    if is_blend and config.prepare_only:
+        assert isinstance(samples, Rows)
+        with as_private_as(user_path(request.dataset)):
+            samples.ready(dataset, cache_dir, "cpu")
+        say(f"The caches and weights are ready in {cache_dir}.")
+        return ""
     if is_blend:
         collect_less_often()
         for warning in dataset.warnings:
             warn(warning)
         threads = config.workers or usable_cores()
         how = (config.class_balanced, start + config.budget_seconds, threads, config.seeds[0])
-        recipe = Recipe(metric, _learners(config, order), sources, *how, start)
+        recipe = Recipe(metric, _learners(config, order), sources, *how, start, request.adapt)
         is_on_cpu = config.device == "cpu" or (config.device == "auto" and not dataset.texts)
         with as_private_as(user_path(request.dataset)):
             done = order.blended(recipe, cache_dir, "cpu" if is_on_cpu else planned_device(config))
@@ -127,13 +157,41 @@ def _configs(request: Request) -> list[SweepConfig]:
 
 
 def _is_for_a_blend(config: SweepConfig, request: Request) -> bool:
-    if not (config.tabular and request.given <= _OF_A_BLEND):
+    """Return whether the data is a table, and the settings name no network and no preset."""
+    if not config.tabular or "preset" in request.given:
         return False
     if not config.algorithms:
-        return request.given.isdisjoint({"grid", "hparams"})
+        return True
     from algorithms.registry import find_object, is_algorithm
 
     return not any(is_algorithm(find_object(name)) for name in config.algorithms)
+
+
+def _check_blend_settings(configs: Sequence[SweepConfig], request: Request) -> None:
+    """Refuse a setting that a blend would have to ignore."""
+    remedy = "For a sweep of networks in place of the blend, add preset=table."
+    if unused := sorted(request.given - _OF_A_BLEND):
+        raise UserError(
+            f"A table gets a blend of estimators, which has no use for {unused[0]}. Leave it out. "
+            f"{remedy}"
+        )
+    if not configs[0].algorithms and (unowned := request.given & {"grid", "hparams"}):
+        raise UserError(
+            f"{min(unowned)} sets the hyperparameters of named estimators. Name them, as in "
+            f"algorithms=[linear,forest]. {remedy}"
+        )
+    if len(configs) > 1:
+        raise UserError(f"A table's blend takes one data set and one backbone. {remedy}")
+
+
+def _with_encoder(config: SweepConfig, request: Request) -> SweepConfig:
+    """Return the config with the encoder of a table's texts, where the new site has a say in it."""
+    if not (config.tabular and request.site):
+        return config
+    read_site = methodcaller("read", request.site, config.columns)
+    dataset = open_dataset(data_request(config))
+    protocol = with_encoder_for_site(config.part(Protocol), dataset, read_site)
+    return replace(config, backbone=protocol.backbone)
 
 
 def _named(config: SweepConfig) -> list[tuple[Trial, Any]]:
@@ -176,7 +234,7 @@ def _by_sweeps(order: Order, sweeps: Sequence[Sweep], request: Request) -> Deplo
 
     backbones = tuple(sweep.config.backbone for sweep in sweeps)
     are_rivals = backbones == BACKBONES and "backbone" not in request.given
-    if not (found := swept(sweeps, order.site, request.onnx, are_rivals)):
+    if not (found := swept(sweeps, order.site, request.adapt, request.onnx, are_rivals)):
         return None
     made, sweep = found
     order.record["warnings"] = sweep.study.warnings
@@ -190,33 +248,29 @@ def _save(done: Deployment, order: Order, request: Request, key: str) -> str:
     model, text = done.model, as_text(done.card)
     files = done.card.files(without_paths(request.command))
     if done.site and done.seen:
-        files[PREDICTIONS] = model.as_csv(done.site, done.seen.outputs)
+        files[PREDICTIONS] = as_csv(
+            done.site, model.kind.answers(done.seen.outputs), with_ids=False
+        )
     if request.onnx:
         from benchmark.export.portable import ONNX, as_onnx
 
         files[ONNX] = as_onnx(model, order.samples.items)
     model.description["deployment"] = {"key": key, "card": text}
-    model.save(request.output, files)
-    if request.site and is_private(request.site):
-        (request.output / PREDICTIONS).chmod(0o600)
+    private = [PREDICTIONS] if request.site and is_private(request.site) else []
+    write_folder(request.output, model.description, model.weights, files, private)
     return text
 
 
 def _key(config: SweepConfig, order: Order, sweeps: Sequence[Sweep], request: Request) -> str:
+    """Return a hash of the data, the site, the code and every setting that makes the model."""
     site, cache_dir = order.site, data_request(config).cache_dir
-    at_site = site and [
-        list(site.ids()) if site.noun == "image" else [],
-        hashlib.sha256(site.hashes(cache_dir).tobytes()).hexdigest(),
-        site.cells,
-        site.id_columns,
-    ]
+    at_site = site and [hashlib.sha256(site.hashes(cache_dir).tobytes()).hexdigest(), site.cells]
     made_of: list = [[sweep.study.name, job.folder.name] for sweep in sweeps for job in sweep.jobs]
     if not sweeps:
-        settings = {x: asdict(config)[x] for x in ("sources", "seeds", "class_balanced", "budget")}
-        codes = [[asdict(trial), source_digest(maker)] for trial, maker in _named(config)]
-        made_of = [order.dataset.fingerprint, order.samples.protocol.backbone, settings, codes]
-        made_of.append(order.samples.preprocessing)
-    return digest([made_of, at_site, config.metric, config.members, request.onnx])
+        codes = [source_digest(maker) for _, maker in _named(config)]
+        made_of = [order.dataset.fingerprint, order.samples.preprocessing, codes]
+    settings = {key: value for key, value in asdict(config).items() if key not in _OF_THE_MACHINE}
+    return digest([made_of, at_site, settings, request.onnx, request.adapt])
 
 
 def _earlier_card(output: Path, key: str) -> str:

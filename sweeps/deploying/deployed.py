@@ -17,15 +17,23 @@ from benchmark.common.errors import UserError, some
 from benchmark.common.labels import is_number
 from benchmark.data.names import ColumnNames, likeness
 from benchmark.data.rows import as_text, from_frame, quantities
-from benchmark.export.answers import as_csv, spelt_out
+from benchmark.export.answers import spelt_out
 from benchmark.export.model import Model
 from benchmark.inputs.rows import Rows
 from benchmark.inputs.samples import OnUnreadable, Samples
 from selection.assurance import familiarity
-from selection.assurance.card import Card, Site, judged
-from selection.assurance.columns import Finding, Profile, bare_profiles, drift, findings
+from selection.assurance.adapted_site import is_another_site
+from selection.assurance.card import ANOTHER_SITE, Card, Site, judged
+from selection.assurance.columns import (
+    Finding,
+    Profile,
+    SiteColumns,
+    bare_profiles,
+    findings,
+    without_odd_numbers,
+)
 from selection.assurance.kinds import LabelKind, kind_of
-from selection.assurance.record import Record
+from selection.assurance.record import Record, share_of_gain_lost
 from selection.metrics import ACCURACY, find_metric
 from selection.report import card as wording
 
@@ -62,8 +70,13 @@ class Seen:
     features: np.ndarray | None = None  # the first member's
 
 
-def differences(profiles: Sequence[Profile], site: Samples) -> list[Finding]:
-    return findings(profiles, site.items, site.strangers) if isinstance(site, Rows) else []
+def differences(
+    profiles: Sequence[Profile], site: Samples, may_quote: bool = True
+) -> list[Finding]:
+    if not isinstance(site, Rows):
+        return []
+    values = site.items[site.filled_rows] if site.empty_rows else site.items
+    return findings(profiles, SiteColumns(values, site.strangers, site.languages), may_quote)
 
 
 def check_readable(found: Sequence[Finding], way_on: str) -> None:
@@ -91,7 +104,7 @@ def truth_of(site: Samples, classes: Sequence[str]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Deployed(Model):
-    force: bool = field(default=False, kw_only=True)  # to go on without a column that it can't read
+    force: bool = field(default=False, kw_only=True)  # to answer for a site that it would refuse
 
     @property
     def record(self) -> Record:
@@ -109,9 +122,43 @@ class Deployed(Model):
     def read(self, path: Path, names: ColumnNames) -> Samples:
         return self.samples.read(path, replace(names, label=self.record.get("label", "label")))
 
-    def differences(self, site: Samples) -> list[Finding]:
+    def differences(self, site: Samples, may_quote: bool = True) -> list[Finding]:
         known = self.samples.preprocessing.get("columns", ())
-        return differences(self.record.get("columns") or bare_profiles(known), site)
+        return differences(self.record.get("columns") or bare_profiles(known), site, may_quote)
+
+    def _cost_of_odd_numbers(self, site: Samples, found: Sequence[Finding]) -> float:
+        """Return the share of the model's lead on guessing that a site's odd numbers may cost."""
+        if not (isinstance(site, Rows) and any(each.has_odd_numbers for each in found)):
+            return 0
+        vectors = site.sample_of_vectors()
+        sound = without_odd_numbers(self.record["columns"], found, vectors)
+        outputs, sound_outputs = map(self.outputs_of_vectors, (vectors, sound))
+        return share_of_gain_lost(outputs, sound_outputs, self.kind, self.record["guess"])
+
+    def _is_another_site(self, site: Samples, seen: Seen) -> bool:
+        """Return whether the model is adapted, and to other inputs than these."""
+        if not (summary := self.description.get("adapted_site")) or not len(site):
+            return False
+        vectors = site.sample_of_vectors() if isinstance(site, Rows) else seen.features
+        return vectors is not None and is_another_site(summary, vectors)
+
+    def outputs_at_own_site(
+        self,
+        site: Samples,
+        override_hint: str,
+        shuffle: bool = True,
+        on_unreadable: OnUnreadable | None = None,
+    ) -> np.ndarray:
+        """Return the outputs, unless the model is adapted to another site and is not forced."""
+        if self.force or not self.description.get("adapted_site"):
+            return self.outputs(site, shuffle, on_unreadable)
+        seen = self.seen(site, on_unreadable, shuffle)
+        if self._is_another_site(site, seen):
+            raise UserError(
+                f"{ANOTHER_SITE} If they are from its own site, such as a batch of one class, "
+                f"{override_hint}."
+            )
+        return seen.outputs
 
     def probabilities(
         self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
@@ -119,30 +166,19 @@ class Deployed(Model):
         found = self.differences(site := self.samples.given(images))
         if not self.force:
             check_readable(found, "set force=True")
-        for warning in (*(each for each in found if each.is_grave), *site.warnings):
+        outputs = self.outputs_at_own_site(site, "set force=True", shuffle, on_unreadable)
+        for warning in (*(each for each in found if each.deserves_warning), *site.warnings):
             warnings.warn(str(warning), stacklevel=2)
-        return self.outputs(site, shuffle, on_unreadable)
+        return outputs
 
     def predictions(
         self, inputs: Any, coverage: float | None = None, precision: float | None = None
     ) -> pd.DataFrame:
         """The columns that `shiftbed predict --probabilities` prints."""
         self.kind.promises(coverage, precision)
-        outputs = self.probabilities(inputs)
-        found = self.kind.columns(outputs, True, precision) | self.kind.likely(outputs, coverage)
+        found = self.kind.answers(self.probabilities(inputs), True, coverage, precision)
         index = inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
         return pd.DataFrame({name: spelt_out(each) for name, each in found.items()}, index)
-
-    def as_csv(
-        self,
-        site: Samples,
-        outputs: np.ndarray,
-        every: bool = True,
-        coverage: float | None = None,
-        precision: float | None = None,
-    ) -> bytes:
-        answers = self.kind.columns(outputs, every, precision) | self.kind.likely(outputs, coverage)
-        return as_csv(site, answers)
 
     def check(self, inputs: Any, y: Any = None) -> ModelCard:
         """The card for a site. Its labels, in `y` or in their column, only measure."""
@@ -159,35 +195,53 @@ class Deployed(Model):
                 )
             labels = from_frame(pd.DataFrame({"y": list(y)}))["y"].combine_chunks()
             site.cells = {**site.cells, "label": as_text(labels)}
-        return self.card(site, self.seen(site), names_files=True)
+        return self.card(site, self.seen(site), may_quote=True)
 
-    def seen(self, site: Samples, on_unreadable: OnUnreadable = lambda *_: None) -> Seen:
-        if not (known := self.record.get("features")):
-            return Seen(self.outputs(site, on_unreadable=on_unreadable))
-        features = np.full((len(site), len(known["sites"][0])), np.nan, np.float16)
-        return Seen(self.outputs(site, True, on_unreadable, features.__setitem__), features)
+    def seen(
+        self,
+        site: Samples,
+        on_unreadable: OnUnreadable | None = lambda *_: None,
+        shuffle: bool = True,
+    ) -> Seen:
+        needs_features = self.record.get("features") or self.description.get("adapted_site")
+        if isinstance(site, Rows) or not needs_features:
+            return Seen(self.outputs(site, shuffle, on_unreadable))
+        features = None
+
+        def keep(rows: np.ndarray, batch: np.ndarray) -> None:
+            nonlocal features
+            if features is None:
+                features = np.full((len(site), batch.shape[1]), np.nan, np.float32)
+            features[rows] = batch
+
+        outputs = self.outputs(site, shuffle, on_unreadable, keep)
+        return Seen(outputs, features)
 
     def card(
         self,
         site: Samples | None,
         seen: Seen | None,
         doubts: Sequence[str] = (),
-        names_files: bool = False,
+        may_quote: bool = False,
     ) -> ModelCard:
-        """A file may bear a person's name, so a card that is shared gives its number instead."""
+        """Return the card for a site, or for none.
+
+        A cell or a file's name may tell who someone is, so only `may_quote` lets the card show one.
+        """
         names = (self.record.get("metric", ACCURACY), self.record.get("groups", ()))
         metric = find_metric(*names, len(self.classes))
         dataset = self.provenance["dataset"]["name"]
-        at_site = self._site(site, seen, doubts, names_files) if site is not None and seen else None
-        return judged(ModelCard(dataset, self.kind, metric, self.record, at_site))
+        at_site = self._site(site, seen, doubts, may_quote) if site is not None and seen else None
+        return judged(ModelCard(dataset, self.kind, metric, self.record, at_site, self.is_adapted))
 
-    def _site(self, site: Samples, seen: Seen, doubts: Sequence[str], names_files: bool) -> Site:
+    def _site(self, site: Samples, seen: Seen, doubts: Sequence[str], may_quote: bool) -> Site:
         is_answered = ~np.isnan(seen.outputs[:, 0])
         rows: Any = slice(None) if is_answered.all() else is_answered
         outputs, notes = seen.outputs[rows], [*doubts, *site.warnings]
         if skipped := len(site) - len(outputs):
             notes.append(
-                f"{skipped:,} {site.noun}(s) of the site can't be read, and have no answer."
+                f"{skipped:,} {site.noun}(s) of the site are empty or can't be read, and have "
+                "no answer."
             )
         counts = np.bincount(outputs.argmax(1), minlength=len(self.classes))
         never = np.array(self.classes)[counts == 0].tolist()
@@ -196,20 +250,22 @@ class Deployed(Model):
                 f"The model never predicts {some(never)} at this site. Either that class is absent "
                 "there, or the model misses it."
             )
+        differing = self.differences(site, may_quote)
         found = Site(
             site.noun,
             outputs,
             truth_of(site, self.classes)[rows],
             {name: site.groups(name)[rows] for name in self.record.get("groups", ())},
-            self.differences(site),
-            drift(self.record.get("columns", []), site.items) if isinstance(site, Rows) else 0,
+            differing,
+            self._cost_of_odd_numbers(site, differing),
+            self._is_another_site(site, seen),
             warnings=notes,
         )
         if seen.features is None or not (len(outputs) and (known := self.record.get("features"))):
             return found
         furthest = np.argsort(-familiarity.distances(known, seen.features[rows]), kind="stable")
         places = np.flatnonzero(is_answered)[furthest[:_MOST_UNFAMILIAR]].tolist()
-        files = site.ids() if names_files else range(len(site))
+        files = site.ids() if may_quote else range(len(site))
         names = [
             str(files[x]) if isinstance(files[x], str | os.PathLike) else f"input {x + 1}"
             for x in places

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -35,7 +36,7 @@ from benchmark.estimators.graphs import built
 from benchmark.export.portable import ONNX, as_onnx
 from selection.metrics import ACCURACY, find_metric
 from sweeps.deploying.deployed import ModelCard
-from sweeps.deploying.making import BY_CLASS, Order, table_samples
+from sweeps.deploying.making import BY_CLASS, Order, table_samples, with_encoder_for_site
 from sweeps.deploying.trials import Recipe
 
 _SETTINGS = ("group", "time", "ignore", "keep", "categories", "text", "date_format", "min_count")
@@ -58,10 +59,11 @@ class _ShiftEstimator(BaseEstimator):
         force: bool = False,
         n_jobs: int | None = -1,
         random_state: int | None = 0,
+        adapt: bool = False,
     ) -> None:
         self.algorithms, self.metric, self.columns = algorithms, metric, columns
         self.backbone, self.time_limit, self.force = backbone, time_limit, force
-        self.n_jobs, self.random_state = n_jobs, random_state
+        self.adapt, self.n_jobs, self.random_state = adapt, n_jobs, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -69,8 +71,13 @@ class _ShiftEstimator(BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sites: Any = None, new_site: Any = None) -> Self:
-        """`sites` has each row's site. `new_site` is unlabelled rows like X, to adapt to."""
+        """Fit the model. `sites` has each row's site, and `new_site` unlabelled rows like X.
+
+        The card is made for `new_site`, and with `adapt=True` the model is adapted to it.
+        """
         start = time.monotonic()
+        if self.adapt and new_site is None:
+            raise UserError("adapt=True needs rows to adapt to. Give fit(..., new_site=X_new).")
         if self.time_limit is not None and not self.time_limit > 0:
             raise UserError(f"time_limit is a number of seconds above 0, not {self.time_limit}.")
         frame = self._frame(X, is_first=True)
@@ -81,8 +88,9 @@ class _ShiftEstimator(BaseEstimator):
         check_consistent_length(frame, y, sites)
         dataset = self._dataset(frame, y, sites, label, has_names=isinstance(X, pd.DataFrame))
         protocol = Protocol(self.backbone or "mlp", hidden=[1], tabular=True, eval_batch_size=4096)
-        samples = table_samples(protocol, dataset)
-        site = None if new_site is None else samples.given(self._frame(new_site))
+        read_site = None if new_site is None else methodcaller("given", self._frame(new_site))
+        samples = table_samples(with_encoder_for_site(protocol, dataset, read_site), dataset)
+        site = read_site(samples) if read_site else None
         metric = find_metric(self.metric or ACCURACY, dataset.subgroups, len(dataset.classes))
         sources, way_on = range(len(dataset.domains)), "" if self.force else "set force=True"
         if site:
@@ -92,7 +100,7 @@ class _ShiftEstimator(BaseEstimator):
         order.check_learners(learners := self._learners(seed))
         threads = usable_cores() if self.n_jobs == -1 else max(self.n_jobs or 1, 1)
         how = (metric.name in BY_CLASS, start + (self.time_limit or math.inf), threads, seed)
-        done = order.blended(Recipe(metric, learners, (), *how), cache_dir=None)
+        done = order.blended(Recipe(metric, learners, (), *how, adapt=self.adapt), cache_dir=None)
         self.model_, self.card_ = replace(done.model, force=self.force), done.card
         self._learn_labels(y, dataset)
         return self

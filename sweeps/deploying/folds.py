@@ -7,7 +7,6 @@ import pandas as pd
 
 from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
-from selection.assurance.kinds import kind_of
 from selection.assurance.record import HeldOut
 
 MOST_FOLDS, _PARTS_OF_ONE_SITE = 8, 5
@@ -63,11 +62,9 @@ def held_out(
     dataset: Dataset,
     name: str,
     rows: np.ndarray,
-    trained_on: np.ndarray,
     outputs: np.ndarray,
     linear: np.ndarray | None,
 ) -> HeldOut:
     """Of rows of the data set."""
-    guess = kind_of(dataset.classes).guess(dataset.truth[trained_on])
     groups = {column: codes[rows] for column, codes in dataset.subgroups.items()}
-    return HeldOut(name, outputs, dataset.truth[rows], guess, linear, groups)
+    return HeldOut(name, outputs, dataset.truth[rows], linear, groups)

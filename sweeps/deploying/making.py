@@ -1,6 +1,6 @@
 """A model and its card. `shiftbed deploy` and the estimators both come here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +22,15 @@ from sweeps.deploying.trials import Recipe
 
 # For these, classes weigh equally in training.
 BY_CLASS = ("balanced_accuracy", "f1", "f1_present")
+
+
+def with_encoder_for_site(
+    protocol: Protocol, dataset: Dataset, read_site: Callable[[Samples], Samples] | None
+) -> Protocol:
+    """Return the protocol with a default encoder of texts that can read the new site too."""
+    if not (read_site and dataset.texts):
+        return protocol
+    return with_encoder(protocol, dataset, read_site(table_samples(protocol, dataset)))
 
 
 def table_samples(protocol: Protocol, dataset: Dataset) -> Samples:
@@ -78,17 +87,27 @@ class Order:
 
     def filled(self, made: Made, samples: Samples) -> Deployment:
         """`samples` are the data set's, as the model reads them."""
-        model = assured(made, self.dataset, samples, self.site, self.metric, self.record)
-        site, seen = self.site and self.site.for_model(model.samples), made.seen
+        site, seen = self.site and self.site.for_model(made.model.samples), made.seen
+        model = assured(made, self.dataset, samples, site, self.metric, self.record)
         if seen:
             seen = Seen(model.kind.calibrated(seen.outputs), seen.features)
         elif site:
             seen = model.seen(site)
         return Deployment(model, model.card(site, seen, self.doubts), site, seen)
 
+    def _site_has_new_language(self) -> bool:
+        at_site = self.site.languages if isinstance(self.site, Rows) else {}
+        return any(
+            set(at_site.get(column["name"], ())) - set(column.get("languages", ()))
+            for column in self.record["columns"]
+        )
+
     def blended(self, recipe: Recipe, cache_dir: Path | None, device: str = "cpu") -> Deployment:
         assert isinstance(self.samples, Rows)
-        samples = self.samples.ready(self.dataset, cache_dir, device)
+        samples = self.samples
+        if isinstance(samples, Texts) and self._site_has_new_language():
+            samples = replace(samples, counts_words=False)  # Its words would all be unknown.
+        samples = samples.ready(self.dataset, cache_dir, device)
         site = self.site.for_model(samples) if isinstance(self.site, Rows) else None
         if site:
             site.vectors(slice(1))  # Texts are embedded now, while torch has all its threads.

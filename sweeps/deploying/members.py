@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from algorithms.estimators import Problem
 from benchmark.common.errors import UserError, reason_of
-from benchmark.common.labels import is_number, standardised
+from benchmark.common.labels import LabelScale, is_number, with_least_probability
 from benchmark.data.dataset import Dataset
 from benchmark.estimators.graphs import outputs_of
 from benchmark.inputs.encoding import Encoding, encoded, encoded_width, some_of, within_site
@@ -55,6 +55,7 @@ class Member:
     name: str
     make: Maker
     view: View
+    scale: LabelScale | None = None  # on which it fits a label that is a number
     outputs: Any = None  # for each row, of the fold that held it out
     seconds: list[float] = field(default_factory=list)  # of each fold that is done
     estimator: Any = None  # fitted to all the sites
@@ -92,12 +93,9 @@ class Bench:
     is_balanced: bool = False
 
     @cached_property
-    def _standardised(self) -> tuple[np.ndarray, list[float]]:
-        return standardised(self.dataset.truth, slice(None))
-
-    @property
-    def unit(self) -> list[float]:
-        return self._standardised[1]
+    def scale(self) -> LabelScale | None:
+        """The plain scale of a label that is a number, which serves where no other is given."""
+        return None if self.dataset.quantities is None else LabelScale.fit(self.dataset.truth)
 
     def fitted(
         self,
@@ -106,13 +104,16 @@ class Bench:
         x: np.ndarray,
         places: np.ndarray | slice,
         report: Report | None = None,
+        scale: LabelScale | None = None,
     ) -> Any:
         from lightgbm import LGBMModel
         from sklearn.dummy import DummyClassifier, DummyRegressor
         from sklearn.utils.validation import has_fit_parameter
 
         rows, count = self.rows[places], len(self.dataset.classes)
-        y, sites = self._standardised[0][rows], self.dataset.domain_ids[rows]
+        y, sites = self.dataset.truth[rows], self.dataset.domain_ids[rows]
+        if scale := scale or self.scale:
+            y = scale.transform(y)
         sizes = np.bincount(sites)[sites]
         weights = trust(sizes) / sizes
         if self.is_balanced:
@@ -133,20 +134,23 @@ class Bench:
                 "Change its settings, or leave it out."
             ) from None
 
-    def outputs(self, estimator: Any, x: np.ndarray) -> np.ndarray:
+    def outputs(self, estimator: Any, x: np.ndarray, scale: LabelScale | None = None) -> np.ndarray:
         found = outputs_of(estimator, x, len(self.dataset.classes))
-        return unit[0] + unit[1] * found.astype(np.float64) if (unit := self.unit) else found
+        scale = scale or self.scale
+        return scale.inverse_transform(found.astype(np.float64)) if scale else found
 
     def tried(self, member: Member, x: np.ndarray, fold: Fold, report: Report) -> None:
         start, tested = time.monotonic(), np.concatenate(list(fold.tested.values()))
-        estimator = self.fitted(member.name, member.make, x, fold.train, report)
-        member.outputs[tested] = self.outputs(estimator, x[tested])
+        estimator = self.fitted(member.name, member.make, x, fold.train, report, member.scale)
+        member.outputs[tested] = self.outputs(estimator, x[tested], member.scale)
         member.seconds.append(time.monotonic() - start)
 
     def blank(self) -> np.ndarray:
-        kind = np.float64 if self.unit else np.float32
+        kind = np.float64 if self.scale else np.float32
         return np.full((len(self.rows), len(self.dataset.classes)), np.nan, kind)
 
 
 def mixed(outputs: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    return sum(weight * each for each, weight in zip(outputs, weights, strict=True) if weight)  # type: ignore[return-value]
+    """Return the members' weighted mean, as the saved model would give it."""
+    weighted = [weight * each for each, weight in zip(outputs, weights, strict=True) if weight]
+    return with_least_probability(np.sum(weighted, axis=0))

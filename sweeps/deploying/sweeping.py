@@ -6,20 +6,19 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from algorithms.estimators import ESTIMATORS
 from benchmark.common.console import in_words, say
 from benchmark.common.errors import UserError, some
+from benchmark.common.labels import with_least_probability
 from benchmark.data.dataset import Dataset
 from benchmark.estimators.graphs import built
-from benchmark.export.model import Model
 from benchmark.inputs.embeddings import Embeddings
 from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET
 from selection.assurance.familiarity import Familiarity, familiarity, site_distance
 from selection.assurance.record import HeldOut, Record
-from selection.evaluation import EvaluationSettings, evaluate
+from selection.evaluation import Evaluation, EvaluationSettings, evaluate
 from selection.evaluation.outcomes import VAL
 from selection.evaluation.recommendation import Recommendation, best_of, recommend
 from selection.predictions.ensembles import mixed, on_validation, stored_members
@@ -28,12 +27,13 @@ from selection.report.answer import at_a_new_site, described, score_text
 from selection.report.cautions import worded
 from selection.report.grid import sentences
 from selection.report.naming import spelt_out
-from sweeps.deploying.assuring import Made
+from selection.statistics import over_sites
+from sweeps.deploying.assuring import NO_GAIN_FROM_ADAPTING, Made
 from sweeps.deploying.deployed import Seen
 from sweeps.deploying.folds import evenly, held_out
 from sweeps.deploying.members import Bench, fitting
 from sweeps.deploying.race import race
-from sweeps.exporting import Chosen, apply_to_site, by_method
+from sweeps.exporting import Chosen, apply_to_site, by_method, standardised_within
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps
 from sweeps.timing import forecast
@@ -42,7 +42,7 @@ _ROWS_FOR_LINEAR = 10_000
 
 
 def swept(
-    sweeps: Sequence[Sweep], site: Samples | None, for_onnx: bool, are_rivals: bool
+    sweeps: Sequence[Sweep], site: Samples | None, adapt: bool, for_onnx: bool, are_rivals: bool
 ) -> tuple[Made, Sweep] | None:
     """With the sweep that won. None where the settings say not to train here and now.
 
@@ -51,30 +51,33 @@ def swept(
     sweeps, how_raced = _narrowed(sweeps) if are_rivals else (sweeps, "")
     if not _run(sweeps, site):
         return None
-    each_backbone = _recommend(sweeps, may_adapt=site is not None)
+    each_backbone = _recommend(sweeps, may_adapt=adapt)
     best = best_of(list(each_backbone))
     sweep, chosen = each_backbone[best], by_method(best.evaluation, best.method, NO_TARGET)
     protocol, dataset = sweep.context.protocol, sweep.dataset
     weights = Path(protocol.weights) if sweep.samples.needs_weights_file else None
     plain = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
     site = site and site.for_model(plain.samples)
-    plain = model = plain.within(site)
+    plain = model = standardised_within(plain, site)
     choice, seen = _choice(best, list(each_backbone), how_raced), None
+    cautions = worded(
+        (x for x in best.cautions if x.kind == "missing runs"), best.evaluation.metric
+    )
+    record: Record = {"warnings": cautions, **_adaptation_gain(best.evaluation)}
     if site and best.method.adapts:
         found = apply_to_site(plain, chosen, site)
         model, seen = found.model, Seen(found.outputs, found.features)
         if found.declined:
-            choice.append(f"The model is not adapted after all, as the site's {found.declined}.")
+            cautions.append(f"It is not adapted to the new site, as its {found.declined}.")
+            record.pop("adaptation", None)
+    elif adapt:
+        cautions.append(NO_GAIN_FROM_ADAPTING)
     sources = protocol.sources_among(dataset.short_names, ())
-    cautions = worded(
-        (x for x in best.cautions if x.kind == "missing runs"), best.evaluation.metric
-    )
-    record: Record = {"warnings": cautions}
     if not protocol.tabular:
         record |= _features(best, chosen)
     held = _held_out(best, chosen, sweep, is_adapted="adapted" in model.description)
     rows = evenly(dataset, sources, np.inf)
-    return Made(model, held, rows, choice, partial(_outputs, plain), record, seen), sweep
+    return Made(model, held, rows, choice, plain.outputs_of_vectors, record, seen), sweep
 
 
 def _narrowed(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str]:
@@ -90,9 +93,13 @@ def _narrowed(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str]:
     return [winner], how
 
 
-def _outputs(model: Model, vectors: np.ndarray) -> np.ndarray:
-    with torch.no_grad():
-        return model.module(torch.tensor(vectors, device=model.device)).cpu().numpy()
+def _adaptation_gain(evaluation: Evaluation) -> Record:
+    """Return what adapting gained at the held-out sites, or nothing if it gave no sure gain."""
+    plain, adapted = (recommend(evaluation, may_adapt).method for may_adapt in (False, True))
+    if not (adapted.adapts and (gain := over_sites(evaluation.gains(adapted, plain)))):
+        return {}
+    how = "moving its classes' centres to the site's"
+    return {"adaptation": {"gain": gain.mean / evaluation.metric.scale, "how": how}}
 
 
 def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
@@ -178,7 +185,16 @@ def _held_out(
         else samples
     )
     with fitting(1):
-        return [held_out(dataset, *each, _linear(dataset, samples, *each[1:3])) for each in found]
+        return [
+            held_out(
+                dataset,
+                name,
+                tested,
+                with_least_probability(outputs),
+                _linear(dataset, samples, tested, train),
+            )
+            for name, tested, train, outputs in found
+        ]
 
 
 def _linear(

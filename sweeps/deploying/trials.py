@@ -13,7 +13,7 @@ import numpy as np
 
 from algorithms.estimators import ESTIMATORS
 from benchmark.common.errors import UserError, some
-from benchmark.common.labels import is_number
+from benchmark.common.labels import LabelScale, is_number, logarithmic_from
 from benchmark.data.dataset import Dataset
 from benchmark.estimators.graphs import built
 from benchmark.inputs.encoding import WORDS
@@ -25,7 +25,7 @@ from selection.blending import (
     surest_gain,
 )
 from selection.metrics import Metric
-from selection.unlabelled import MIN_INPUTS_PER_CLASS, cluster_head, clustered
+from selection.unlabelled import cluster_head, clustered
 from sweeps.deploying.folds import evenly, folds_of, held_out
 from sweeps.deploying.members import Bench, Maker, Member, View, mixed
 from sweeps.deploying.outlook import SECONDS_TO_FINISH, Job, Outlook
@@ -47,6 +47,7 @@ class Recipe:
     threads: int = 1
     seed: int = 0
     start: float | None = None  # of the command, whose time is then foretold and progress shown
+    adapt: bool = False  # Without it, adapting is only tried at the held-out sites.
 
     @property
     def seconds_left(self) -> float:
@@ -89,31 +90,26 @@ class Trials:
         values = min(_TRIAL_VALUES, _VALUES_A_SECOND * recipe.seconds_left)
         rows = evenly(dataset, self.sources, min(max(values / width, _FEWEST_ROWS), _TRIAL_ROWS))
         self.bench, self.folds = Bench(dataset, rows, recipe.is_balanced), folds_of(dataset, rows)
-        self.parts = [(name, own, x.train) for x in self.folds for name, own in x.tested.items()]
-        self.sizes = np.array([len(places) for _, places, _ in self.parts])
+        self.parts = [part for fold in self.folds for part in fold.tested.items()]
+        self.sizes = np.array([len(places) for _, places in self.parts])
         self._try_members()
-
-    @cached_property
-    def site_rows(self) -> np.ndarray:
-        """Some that have a value, if the site can be adapted to. Else none."""
-        if self.site is None or len(self.sources) < 2:
-            return np.arange(0)
-        rows = np.flatnonzero(~np.isnan(self.site.items).all(1))
-        least = max(FEWEST_TO_ADAPT, MIN_INPUTS_PER_CLASS * len(self.dataset.classes))
-        if len(rows) >= least:
-            return np.sort(np.random.default_rng(0).permutation(rows)[:_TRIAL_ROWS])
-        self.notes.append(f"It is not adapted to the new site, which has fewer than {least} rows.")
-        return rows[:0]
 
     @cached_property
     def views(self) -> list[View]:
         views = []
+        can_try_adapting = len(self.sources) > 1 and (self.sizes >= FEWEST_TO_ADAPT).sum() > 1
         for form in self.samples.text_forms:
             encoding = self.samples.encoding(self.dataset, self.all_rows, form, may_bend=True)
             views.append(View(form or "pooled", encoding))
-            if len(self.site_rows) and encoding["numbers"] and form != WORDS:
+            if can_try_adapting and encoding["numbers"] and form != WORDS:
                 views.append(View(f"{form} by site".lstrip(), encoding, is_by_site=True))
         return views
+
+    @cached_property
+    def _scales(self) -> list[LabelScale | None]:
+        """The label's own scale, and for a skewed number also that of its logarithm."""
+        start = self.bench.scale and logarithmic_from(self.dataset.truth[self.all_rows])
+        return [self.bench.scale, *([LabelScale.fit(self.dataset.truth, start)] if start else [])]
 
     def _learners(self, view: View) -> Mapping[str, Maker]:
         """Trees take long on embeddings, words and many classes, and gain little there."""
@@ -133,10 +129,16 @@ class Trials:
 
     def _try_members(self) -> None:
         by_view = [
-            [Member(name, make, view) for name, make in self._learners(view).items()]
+            [
+                Member(name, make, view, scale)
+                for name, make in self._learners(view).items()
+                for scale in self._scales
+            ]
             for view in self.views
         ]
         members = [x for turn in zip_longest(*by_view) for x in turn if x]
+        if not self.recipe.adapt:  # A time limit then drops first what the model can't use.
+            members.sort(key=lambda member: member.view.is_by_site)
         self.linear = members[0]
         if self.recipe.learners:
             self.linear = Member("linear", partial(built, ESTIMATORS["linear"]), self.views[0])
@@ -164,7 +166,8 @@ class Trials:
             member.outputs = self.bench.blank()
         list(self.pool.map(attempt, jobs))
         self.members = [each for each in members if len(each.seconds) == len(self.folds)]
-        if late := [each.name for each in members if each not in self.members]:
+        usable = (each for each in members if self.recipe.adapt or not each.view.is_by_site)
+        if late := [each.name for each in usable if each not in self.members]:
             self.notes.append(
                 f"The time limit left no time to try {some(dict.fromkeys(late))} on every view."
             )
@@ -183,14 +186,17 @@ class Trials:
     def _scores(self) -> np.ndarray:
         """[member, site]"""
         return np.array(
-            [[self._score(x.outputs[own], own) for _, own, _ in self.parts] for x in self.members]
+            [[self._score(x.outputs[own], own) for _, own in self.parts] for x in self.members]
         )
 
     def weights(self, way: Way, without: int | None = None) -> np.ndarray:
         is_in = np.array([way.has_site_view or not x.view.is_by_site for x in self.members])
         weights = np.zeros(len(is_in))
         weights[is_in] = blend_weights(self._scores[is_in], self.sizes, without)
-        return weights
+        # A member on the label's own scale would add its large errors to the small predictions of
+        # one on the logarithm. So the heaviest member's scale is the blend's.
+        weights *= [x.scale == self.members[weights.argmax()].scale for x in self.members]
+        return weights / weights.sum()
 
     @cached_property
     def site_view(self) -> View | None:
@@ -198,7 +204,7 @@ class Trials:
 
     def _held_out_outputs(self, way: Way) -> list[np.ndarray]:
         found = []
-        for index, (_, places, _) in enumerate(self.parts):
+        for index, (_, places) in enumerate(self.parts):
             outputs = mixed([x.outputs[places] for x in self.members], self.weights(way, index))
             if way.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
                 x = self.trial_inputs[self.site_view][places]
@@ -217,18 +223,14 @@ class Trials:
 
     def best_way(self) -> tuple[Way, float]:
         """With its gain at the held-out sites."""
-        places = [own for _, own, _ in self.parts]
+        places = [own for _, own in self.parts]
         scores = np.array([list(map(self._score, each, places)) for each in self.by_way.values()])
         way = list(self.by_way)[best := surest_gain(scores, self.sizes)]
-        if way == PLAIN and len(scores) > 1:
-            self.notes.append(
-                "It is not adapted to the new site: that gave no sure gain at the held-out ones."
-            )
         return way, float(np.nanmean(scores[best] - scores[0])) if best else 0.0
 
     def held_out(self, way: Way) -> list[HeldOut]:
         rows, linear = self.bench.rows, self.linear.outputs
         return [
-            held_out(self.dataset, name, rows[places], rows[train], outputs, linear[places])
-            for (name, places, train), outputs in zip(self.parts, self.by_way[way], strict=True)
+            held_out(self.dataset, name, rows[places], outputs, linear[places])
+            for (name, places), outputs in zip(self.parts, self.by_way[way], strict=True)
         ]

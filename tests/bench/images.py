@@ -53,7 +53,7 @@ def rows(place, count=500, settings=()):
         return
     (sites, new), ours, theirs = _sites(place, count), *(place.scratch / x for x in ("us", "them"))
     peer = _deploy(place, theirs, sites, new, settings, code)
-    side = _deploy(place, ours, sites, new, settings)
+    side = _deploy(place, ours, sites, new, [*settings, "--adapt"])
     # The sides blend and adapt by other rules, so what must agree is what their probes learn from.
     (cache,) = ours.glob("cache_dir/embeddings/*.npy")
     mine, released = (np.load(root / cache.relative_to(ours)) for root in (ours, theirs))

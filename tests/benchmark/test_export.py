@@ -354,7 +354,7 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
 def test_a_carriage_return_stays_inside_its_cell():
     site = Pixels(Protocol(), items=["a\r=3+3.png"])
     answers = kind_of(["x", "y\r=1"]).columns(np.array([[0.25, 0.75]]), True, None)
-    text = as_csv(site, answers).decode()
+    text = as_csv(site, answers, with_ids=True).decode()
     assert list(csv.reader(io.StringIO(text, newline=""))) == [
         ["path", "class", "probability", "p_x", "p_y\r=1"],
         ["a\r=3+3.png", "y\r=1", "0.750000", "0.250000", "0.750000"],

@@ -1,8 +1,10 @@
 """What each released format version wrote must open whole. Never remake these folders."""
 
+import io
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -47,3 +49,16 @@ def test_the_same_sweep_finds_its_stored_run(stored):
     """A new setting must stay out of the hashes while it has its default."""
     (job,) = plan(stored / "runs", *SWEEP).jobs
     assert job.folder.status()[0] == "done"
+
+
+@pytest.mark.parametrize(
+    "example",
+    sorted(path.parent for path in (ROOT / "tests/formats").glob("*/*/predictions.csv")),
+    ids=lambda path: f"{path.parent.name}-{path.name}",
+)
+def test_a_deployed_model_predicts_what_its_own_release_did(example, capsys):
+    words = [example / "model", example / "site.csv", "--probabilities", "--coverage", 0.9]
+    assert main_of("predict")(words) == 0
+    found = pd.read_csv(io.StringIO(capsys.readouterr().out)).drop(columns="row")
+    pd.testing.assert_frame_equal(found, pd.read_csv(example / "predictions.csv"), atol=2e-6)
+    assert main_of("check")(words[:2]) in (0, 1)

@@ -174,10 +174,7 @@ def test_an_estimator_is_a_candidate_and_a_model(swept, site, tmp_path, capsys):
     assert report(["runs"]) == 0
     assert "Forest: an estimator has no features" in capsys.readouterr().out
     site.to_csv(tmp_path / "site.csv", index=False)
-    with patch("sweeps.exporting.why_harmful", return_value=""):  # A report adapts untried.
-        model = exported(
-            tmp_path / "both", "--criterion", "adapted", "--site", tmp_path / "site.csv"
-        )
+    model = exported(tmp_path / "both", "--criterion", "adapted", "--site", tmp_path / "site.csv")
     accuracy = np.mean(model.predict(site) == site.label.astype(str))
     assert 100 * accuracy == pytest.approx(float(cells["adapted"]["accuracy"]), abs=0.7)
 

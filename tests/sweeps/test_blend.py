@@ -83,25 +83,6 @@ def test_the_site_view_is_scikit_learns_scaler_on_that_site():
     np.testing.assert_allclose(found, StandardScaler().fit_transform(values), atol=1e-4)
 
 
-def test_adapting_mends_other_gains_and_falls_back_where_the_site_is_unlike():
-    def fitted(new):
-        return ShiftClassifier(LINEAR).fit(*labelled(armband, 6), new_site=new)
-
-    blind, (new, truth) = fitted(None), armband(seed=11)
-    adapted = fitted(new)
-    assert blind.score(new, truth) < 0.8 < 0.95 < adapted.score(new, truth)
-    assert "It is adapted to the new site" in str(adapted.card_)
-    assert "adapted to one site" not in str(adapted.check(new[:100]))
-    assert "adapted to one site" in " ".join(adapted.check(armband(seed=12)[0]).warnings)
-    for site, reason in [
-        (armband(seed=15, classes=[2])[0], "some classes fill a site"),
-        (new[:20], "fewer than"),
-    ]:
-        model = fitted(site)
-        assert reason in " ".join(str(model.card_).split())
-        np.testing.assert_array_equal(model.predict_proba(site), blind.predict_proba(site))
-
-
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", [ShiftClassifier, ShiftRegressor])
@@ -162,7 +143,7 @@ def test_one_onnx_file_takes_raw_columns_by_name(kind, make, tmp_path):
         )
 
     (x, y, sites), new = labelled(make), with_names(make(seed=11)[0])
-    model = kind().fit(with_names(x), y, sites, new_site=new)
+    model = kind(adapt=True).fit(with_names(x), y, sites, new_site=new)
     model.save(tmp_path, onnx=True)
     onnx.checker.check_model(tmp_path / "model.onnx")
     new.loc[:9, "value"], new.iloc[5:15, 0] = (
@@ -177,8 +158,8 @@ def test_one_onnx_file_takes_raw_columns_by_name(kind, make, tmp_path):
 @pytest.mark.parametrize(("kind", "make"), [(ShiftClassifier, armband), (ShiftRegressor, station)])
 def test_a_blend_answers_as_its_module_does_for_few_rows_and_many(kind, make, monkeypatch):
     new = make(seed=11)[0]
-    model = kind(["linear", "boosted"]).fit(*labelled(make, 4), new_site=new).model_
-    (site := model.samples.given(new)).items[3] = np.nan
+    model = kind(["linear", "boosted"], adapt=True).fit(*labelled(make, 4), new_site=new).model_
+    site = model.samples.given(new.mask(new.index.to_series() == 3, axis=0))
     expected = model.module(torch.from_numpy(site.items)).detach().numpy()
     expected[3] = np.nan
     monkeypatch.setattr("benchmark.export.model._VALUES_AT_ONCE", 100)

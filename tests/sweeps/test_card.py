@@ -54,7 +54,7 @@ def overconfident(seed, n=2000):
 
 
 def test_calibration_sets_and_precision_hold_on_fresh_rows():
-    kind = CLASSES.calibrated_on([overconfident(seed) for seed in range(4)])
+    kind = CLASSES.calibrated_on([overconfident(seed) for seed in range(4)], np.arange(3))
     assert kind.about["sharpness"] == pytest.approx(1 / 3, rel=0.05)
     outputs, labels = overconfident(9, 20_000)
     outputs = kind.calibrated(outputs)
@@ -70,7 +70,7 @@ def test_the_estimate_has_students_prediction_interval_and_the_classes_scikit_le
     pairs = [overconfident(seed) for seed in range(5)]
     for site, (_, labels) in enumerate(pairs):
         labels[: 100 * site] = 0
-    sites = [HeldOut("", x, y, np.ones(3) / 3, None) for x, y in pairs]
+    sites = [HeldOut("", x, y, None) for x, y in pairs]
     record = recorded(sites, CLASSES, ACCURACY, pairs[0][1]) | {"is_across_sites": True}
     gaps = [each["score"] - each["expected"] for each in record["sites"]]
     ends = stats.t.interval(0.9, 4, 0.6 + np.mean(gaps), np.std(gaps, ddof=1) * np.sqrt(1.2))
@@ -198,7 +198,7 @@ def test_the_folder_holds_no_row_and_users_text_stays_text(tmp_path):
     assert (page.count("<img"), r"\<script\>\|\*" in text) == (3, True)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_an_earlier_releases_model_predicts_and_says_what_it_lacks(version, tmp_path, capsys):
     old = shutil.copytree(ROOT / f"tests/formats/v{version}/export", tmp_path / "old")
     site = write_images(tmp_path / "site", "a", count=20)

@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -55,8 +54,7 @@ def table_in(text):
 
 def adapted_ensemble(swept, images, output, *options):
     site = ["--site", images / "c"]
-    with patch("sweeps.exporting.why_harmful", return_value=""):  # A report adapts untried.
-        assert export([swept.folder.path, output, "--criterion", "ensemble", *site, *options]) == 0
+    assert export([swept.folder.path, output, "--criterion", "ensemble", *site, *options]) == 0
     return load(output)
 
 

@@ -16,10 +16,7 @@ from benchmark.common.errors import UserError
 from benchmark.data.split import split_domains
 from benchmark.export import load
 from benchmark.store.naming import without_paths
-from selection.evaluation import EvaluationSettings
-from selection.methods import find_method
 from selection.report import render
-from sweeps.exporting import apply_to_site, by_method, evaluation_of
 from tests.sweeping import ROOT, TINY, main_of, plan, sweep_here, write_images
 
 deploy, export, predict, report = map(main_of, ("deploy", "export", "predict", "report"))
@@ -58,9 +55,7 @@ def sides(sweep, seed=0):
 
 
 def everything_in(folder):
-    return b"".join(
-        path.read_bytes() for path in folder.iterdir() if path.name != "predictions.csv"
-    )
+    return b"".join(path.read_bytes() for path in folder.iterdir())
 
 
 def test_a_model_holds_no_name_and_no_rare_value(tmp_path):
@@ -296,31 +291,6 @@ def test_ten_bits_in_sixteen_never_read_dark(tmp_path, capsys):
     grey = [Image.open(x).convert("L") for x in sorted(images.glob("a/*/*"))]
     stated = load(model, pixel_range=(0, 1020)).probabilities(sorted(dark.glob("a/*/*")))
     np.testing.assert_allclose(stated, load(model).probabilities(grey), atol=1e-6)
-
-
-def shifted_sites(shares, sites, seed):
-    random = np.random.default_rng(seed)
-    labels = random.choice(len(shares), 400 * len(sites), p=shares)
-    shifts = 0.5 * np.repeat(random.normal(size=(len(sites), 8)), 400, 0)
-    x = 2 * np.eye(8)[labels] + shifts + random.normal(size=(len(labels), 8))
-    return pd.DataFrame(x).add_prefix("x").assign(label=labels, domain=np.repeat([*sites], 400))
-
-
-def test_adapting_helps_an_even_site_and_spares_a_skewed_one(tmp_path):
-    frame = shifted_sites([0.2] * 5, "abcd", 0)
-    sweep = swept(tmp_path, frame, "targets=[a,b,c,d,none]")
-    evaluation = evaluation_of(sweep.folder.path, EvaluationSettings())
-    chosen = by_method(evaluation, find_method("adapted"), "none")
-    model, gains = chosen.model(), {}
-    for name, shares in (("even", [0.2] * 5), ("skewed", [0.9, 0.1, 0, 0, 0])):
-        site = shifted_sites(shares, "e", 1)
-        found = apply_to_site(model, chosen, model.samples.given(site))
-        outputs = (model.probabilities(site), found.outputs)
-        before, after = ((x.argmax(1) == site["label"]).mean() for x in outputs)
-        gains[name] = after - before, found.declined
-    assert gains["even"][0] > 0
-    assert gains["skewed"][0] == 0
-    assert "adapting lowered the accuracy" in gains["skewed"][1]
 
 
 def test_changed_weights_and_descriptions_are_noticed(tmp_path, capsys):

@@ -15,20 +15,10 @@ from benchmark.config import Protocol
 from benchmark.inputs.texts import ENGLISH, MULTILINGUAL, with_encoder
 from shiftbed import ShiftClassifier
 from tests.benchmark.data.test_tabular import QUICK, opened
-from tests.multi_site import LINEAR, as_file, labelled
+from tests.multi_site import FILLERS, LINEAR, SIGNS, as_file, labelled, reviews
 from tests.sweeping import main_of, sweep_here
 
 deploy, export, sweep = map(main_of, ("deploy", "export", "sweep"))
-FILLERS = ["the", "and", "it", "was", "food", "film", "phone", "day", "very", "with", "so", "new"]
-SIGNS = {"good": ["great", "lovely", "😍"], "bad": ["awful", "broken", "<b>"]}
-
-
-def reviews(n=60, seed=0):
-    random = np.random.default_rng(seed)
-    labels = random.choice(list(SIGNS), n)
-    texts = [" ".join([*random.choice(FILLERS, 6), *random.choice(SIGNS[x], 2)]) for x in labels]
-    texts[:2] = ["", texts[1].replace(" ", "\r\n")]
-    return pd.DataFrame({"review": texts, "stars": random.normal(size=n)}), pd.Series(labels)
 
 
 @pytest.fixture(scope="module")
@@ -91,18 +81,18 @@ def test_prose_is_text_and_names_and_addresses_are_not(tmp_path):
         assert with_encoder(protocol, opened(path, ignore=[ignored])).backbone == backbone
 
 
-def test_words_alone_need_no_download_and_no_rare_one_is_stored(tmp_path):
+def test_words_alone_need_no_download_and_none_is_stored(tmp_path):
     (x, y, sites), (new, truth) = labelled(reviews, 3), reviews(seed=9)
-    x.loc[5, "review"] += " Rumpelstiltskin"
+    x.loc[2::3, "review"] += " Rumpelstiltskin 07700900123"
     model = ShiftClassifier(backbone="tfidf").fit(x["review"].tolist(), y, sites)
     assert model.score(new["review"][1:], truth[1:]) == 1
     odd = ["😍", "awful " * 50_000, "", None, *new["review"]]
     assert model.predict(odd)[:2].tolist() == ["good", "bad"]
-    assert "'text' is empty in 100% of rows" in model.check([""] * 40).reasons[0]
+    assert model.predictions(odd)["class"][:4].tolist() == ["good", "bad", "", ""]
+    assert "None of the site's rows has anything" in model.check([""] * 40).reasons[0]
     model.save(tmp_path / "model")
-    assert b"rumpel" not in b"".join(
-        map(bytes.lower, (x.read_bytes() for x in tmp_path.glob("*/*")))
-    )
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("*/*")).lower()
+    assert not any(word in stored for word in (b"rumpel", b"07700900123", b"lovely"))
     assert shiftbed.load(tmp_path / "model").predict(["lovely"]) == ["good"]
     with pytest.raises(UserError, match="can't tokenise"):
         model.save(tmp_path / "other", onnx=True)

@@ -68,8 +68,9 @@ def _confidence(card: Card) -> Plate:
 
 def _against_truth(card: Card) -> Plate:
     centres = np.array(card.kind.about["centres"])
-    low, high = card.kind.likely(centres[:, None], USUAL_LEVEL).values()
-    medians = centres + np.median(card.kind.about["errors"], axis=1)
+    assert isinstance(card.kind, Numbers)
+    shares = ((1 - USUAL_LEVEL) / 2, 0.5, (1 + USUAL_LEVEL) / 2)
+    low, medians, high = (card.kind.quantile(centres, share) for share in shares)
 
     def draw(axes: Axes) -> None:
         _diagonal(min(low), max(high), axes)

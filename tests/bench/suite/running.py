@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,23 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import shiftbed
+from benchmark.data.folders import image_files
 from benchmark.store.studies import find_tables
+from selection.criteria.builtin import PAPER_CRITERIA
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.comparison import comparisons
 from sweeps.commands import main
 from tests.bench.harness import Place
-from tests.bench.suite.sets import BLIND, DEPLOY, NUMBERS, TABLES, TEXTS, each_site, path_of, score
+from tests.bench.suite.sets import (
+    ADAPTED,
+    DEPLOY,
+    NUMBERS,
+    TABLES,
+    TEXTS,
+    each_site,
+    path_of,
+    score,
+)
 
 PACS_IMAGES = 200  # of each domain
 
@@ -96,31 +108,51 @@ def _assurance(card, answers, truth, scale):
     return {**figures, "verdict": card["verdict"], "coverage": 100 * np.mean(held)}
 
 
+def _deploy_at(name, adapt, x, y, sites, new, truth):
+    """Return one site's figures, and whether the card says that adapting helped."""
+    start = time.process_time()
+    kind = shiftbed.ShiftRegressor if name in NUMBERS else shiftbed.ShiftClassifier
+    model = kind(n_jobs=1, adapt=adapt).fit(x, y, sites=sites, new_site=new)
+    answers = model.predictions(new, coverage=0.9)
+    guess = y.median() if name in NUMBERS else y.mode()[0]
+    figures = {
+        "seconds": time.process_time() - start,
+        "score": score(name, answers.iloc[:, 0], truth),
+        "guess": score(name, [guess] * len(new), truth),
+        **_assurance(model.card_, answers, truth, 1 if name in NUMBERS else 100),
+    }
+    return figures, model.card_["adaptation_gain"] is not None
+
+
 def deploy(options, names):
     for name in names:
-        kind = shiftbed.ShiftRegressor if name in NUMBERS else shiftbed.ShiftClassifier
-        for site, x, y, sites, new, truth in each_site(options.data_dir, name):
-            start = time.process_time()
-            model = kind(n_jobs=1).fit(x, y, sites=sites, new_site=new)
-            answers = model.predictions(new, coverage=0.9)
-            row = {"dataset": name, "site": site, "seconds": time.process_time() - start}
-            row["score"] = score(name, answers.iloc[:, 0], truth)
-            guess = y.median() if name in NUMBERS else y.mode()[0]
-            own = _assurance(model.card_, answers, truth, 1 if name in NUMBERS else 100)
-            yield row | own | {"method": DEPLOY, "guess": score(name, [guess] * len(new), truth)}
-            if name not in TABLES:
-                continue
-            if "adapted" in model.model_.description:  # Else the site's inputs changed nothing.
-                row["score"] = score(name, model.fit(x, y, sites=sites).predict(new), truth)
-            yield row | {"method": BLIND, "seconds": np.nan}
+        for site, *data in each_site(options.data_dir, name):
+            figures, would_adapt = _deploy_at(name, False, *data)
+            yield {"dataset": name, "site": site, "method": DEPLOY, **figures}
+            if would_adapt:  # Otherwise --adapt gives the same model.
+                figures, _ = _deploy_at(name, True, *data)
+            yield {"dataset": name, "site": site, "method": ADAPTED, **figures}
+
+
+def _figures_of_images(folder, site):
+    model, answers = shiftbed.load(folder), pd.read_csv(folder / "predictions.csv")
+    truth = [path.parent.name for path in image_files(site)]
+    sets, places = model.kind.likely(answers.filter(like="p_").to_numpy(), 0.9)["likely"]
+    card = json.loads((folder / "card.json").read_text())
+    guess = model.classes[np.argmax(model.record["guess"])]
+    return {
+        "score": score("PACS", answers["class"], truth),
+        "guess": score("PACS", [guess] * len(truth), truth),
+        **_assurance(card, {"likely": np.array(sets)[places]}, truth, 100),
+    }
 
 
 def pacs(options, names):
     with tempfile.TemporaryDirectory() as scratch:
         images = Place(options.data_dir, Path(scratch), "pretrained", Path()).sample(PACS_IMAGES)
         domains = sorted(each.name for each in images.iterdir())
-        for site in domains:
-            folder = Path(scratch, site)
+        for site, method in product(domains, (DEPLOY, ADAPTED)):
+            folder = Path(scratch, f"{site} {method}")
             others = ",".join(each for each in domains if each != site)
             settings = [
                 f"sources=[{others}]",
@@ -128,27 +160,12 @@ def pacs(options, names):
                 "workers=1",
                 "threads=1",
                 "seeds=0",
+                f"out={scratch}/runs",
             ]
-            words = [images, folder, "--site", images / site, *settings, f"out={scratch}/runs"]
-            assert main(["deploy", *map(str, words)]) == 0
-            row = {"dataset": "PACS", "site": site}
-            model, answers = shiftbed.load(folder), pd.read_csv(folder / "predictions.csv")
-            truth = [Path(path).parent.name for path in answers["path"]]
-            sets, places = model.kind.likely(answers.filter(like="p_").to_numpy(), 0.9)["likely"]
-            card = json.loads((folder / "card.json").read_text())
-            own = _assurance(card, {"likely": np.array(sets)[places]}, truth, 100)
-            guess = score(
-                "PACS", [model.classes[np.argmax(model.record["guess"])]] * len(truth), truth
-            )
-            yield (
-                row
-                | own
-                | {
-                    "method": DEPLOY,
-                    "score": score("PACS", answers["class"], truth),
-                    "guess": guess,
-                }
-            )
+            words = [*method.split(), images, folder, "--site", images / site, *settings]
+            assert main(list(map(str, words))) == 0
+            figures = _figures_of_images(folder, images / site)
+            yield {"dataset": "PACS", "site": site, "method": method, **figures}
 
 
 def criterion(options, names):
@@ -163,17 +180,26 @@ def criterion(options, names):
         x.folder.name: x for x in find_tables(options.results.parent) if x.study.inputs != "rows"
     }
     for study, table in (swept | stored).items():
-        (evaluation,) = evaluate([table], EvaluationSettings(criteria=["val", "variation"]))
-        val, ours = comparisons(evaluation)
-        variations = [pool["v_mean"].astype(float) for pool in evaluation.seed_pools.values()]
+        yield from criterion_rows("table" if study in swept else study, table)
+
+
+def criterion_rows(study, table):
+    """Yield a row for each reading of the paper's criterion that has a pick in every pool."""
+    (evaluation,) = evaluate([table], EvaluationSettings(criteria=PAPER_CRITERIA))
+    val, *readings = comparisons(evaluation)
+    for reading in (each for each in readings if each.difference):
+        column = reading.method.variation_column
+        variations = [pool[column].astype(float) for pool in evaluation.seed_pools.values()]
+        known = [each[np.isfinite(each)] for each in variations]
         yield {
             "dataset": table.study.dataset,
-            "study": "table" if study in swept else study,
-            "seeds": ours.difference.n,
+            "study": study,
+            "reading": reading.method.name,
+            "seeds": reading.difference.n,
             "val": val.mean.mean,
-            "gain": ours.difference.mean,
-            "low": ours.difference.low,
-            "high": ours.difference.high,
-            "spread": np.mean([np.nanstd(each) / np.nanmean(each) for each in variations]),
-            "rank": ours.variation_correlation,
+            "gain": reading.difference.mean,
+            "low": reading.difference.low,
+            "high": reading.difference.high,
+            "spread": np.mean([each.std() / each.mean() for each in known if len(each)]),
+            "rank": reading.variation_correlation,
         }

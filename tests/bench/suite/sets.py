@@ -6,7 +6,7 @@ import pandas as pd
 TABLES = ("heart", "defects", "rain", "eeg", "emg", "surf", "bank")
 TEXTS = ("sentences", "crisis")
 NUMBERS = ("air", "humidity")
-DEPLOY, BLIND = "deploy", "deploy, without the site's inputs"
+DEPLOY, ADAPTED = "deploy", "deploy --adapt"
 
 
 def path_of(data_dir, name):

@@ -5,22 +5,24 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from selection.criteria import CRITERIA
+from selection.criteria.builtin import READINGS
 from selection.report.figures.drawing import draw_plate
 from selection.report.figures.plates import COLOURS, GREY, RED, Panel, Plate
 from selection.report.formats.markdown import table
 from selection.report.grid import BLANK, Grid
 from selection.statistics import estimate, rank_correlation
-from tests.bench.suite.sets import BLIND, DEPLOY, NUMBERS, TABLES, TEXTS
+from tests.bench.suite.sets import ADAPTED, DEPLOY, NUMBERS, TABLES, TEXTS
 
 PLAIN = ["Linear", "Random forest", "Extra trees", "LightGBM"]
-METHODS = [DEPLOY, BLIND, *PLAIN, "AutoGluon"]
+METHODS = [DEPLOY, ADAPTED, *PLAIN, "AutoGluon"]
 
 
 def _cell(value, spec=".1f"):
     return BLANK if np.isnan(value) else format(value, spec)
 
 
-def _interval(values):
+def mean_with_interval(values):
     found = estimate(values)
     return (
         f"{found.mean:+.2f} ({found.low:+.2f} to {found.high:+.2f})"
@@ -29,7 +31,7 @@ def _interval(values):
     )
 
 
-def _means(sites, column, names):
+def mean_by_dataset(sites, column, names):
     means = sites.pivot_table(column, "method", "dataset")
     return means.reindex(index=METHODS, columns=list(names))
 
@@ -39,13 +41,16 @@ def _section(title, text, header, rows):
 
 
 def _tables(sites):
-    scores, seconds = _means(sites, "score", TABLES), _means(sites, "seconds", TABLES)
+    scores, seconds = (
+        mean_by_dataset(sites, "score", TABLES),
+        mean_by_dataset(sites, "seconds", TABLES),
+    )
     rows = [
         [
             method,
             *map(_cell, own),
             _cell(own.mean(), ".2f"),
-            _interval(scores.loc[DEPLOY] - own),
+            mean_with_interval(scores.loc[DEPLOY] - own),
             _cell(seconds.loc[method].mean()),
         ]
         for method, own in scores.dropna().iterrows()
@@ -56,21 +61,28 @@ def _tables(sites):
 
 
 def _others(sites):
-    scores = _means(sites, "score", [*TEXTS, *NUMBERS]).dropna(how="all")
+    scores = mean_by_dataset(sites, "score", [*TEXTS, "PACS", *NUMBERS]).dropna(how="all")
     rows = [[method, *map(partial(_cell, spec=".2f"), own)] for method, own in scores.iterrows()]
     text = (
-        f"Accuracy on {' and '.join(TEXTS)}, where the linear model reads TF-IDF. The mean "
+        f"Accuracy on {' and '.join(TEXTS)}, where the linear model reads TF-IDF, and on PACS. "
+        "The mean "
         f"absolute error on {' and '.join(NUMBERS)}, where less is better."
     )
-    return _section("Texts and numbers", text, ["Method", *scores], rows)
+    return _section("Texts, images and numbers", text, ["Method", *scores], rows)
 
 
-def _assurance(sites):
-    own = sites[sites["method"] == DEPLOY].copy()
+def card_figures(sites, method):
+    """Return a method's rows, with how each card's estimate and interval turned out."""
+    own = sites[sites["method"] == method].copy()
     own["error"] = (own["estimate"] - own["score"]).abs()
     own["holds"] = (100.0 * own["score"].between(own["low"], own["high"])).where(own["low"].notna())
     own["width"] = (own["high"] - own["low"]) / 2
     own["is_refused"] = own["verdict"] == "don't use"
+    return own
+
+
+def _assurance(sites, method, title):
+    own = card_figures(sites, method)
     is_good = np.where(
         own["dataset"].isin(NUMBERS),
         own["score"] < 0.9 * own["guess"],
@@ -99,6 +111,8 @@ def _assurance(sites):
         "sets. A good site is one where the model beats guessing by 10 points, or by a tenth of "
         "its error."
     )
+    if method == ADAPTED:
+        text = "The same, with --adapt. Without labels, no adapted model is called fit for use."
     header = ["Set", "Sites with an estimate", "Its error", "90% intervals that hold, %"]
     header += [
         "Their half-width",
@@ -106,49 +120,57 @@ def _assurance(sites):
         "Fit/care/don't",
         "Good sites refused",
     ]
-    return _section("What the cards foretold", text, header, rows)
+    return _section(title, text, header, rows)
 
 
-def _by_dataset(studies):
-    return studies.groupby("dataset")[["gain", "spread", "rank"]].mean()
+def reading_by_dataset(studies, reading):
+    """Return one reading's figures for each data set, as the mean over its studies."""
+    own = studies[studies["reading"] == reading]
+    return own.groupby("dataset")[["gain", "spread", "rank"]].mean()
 
 
-def _criterion(studies):
-    rows = [
-        [
-            x.dataset,
-            x.study,
-            str(x.seeds),
-            f"{x.val:.2f}",
-            f"{x.gain:+.2f}",
-            BLANK if np.isnan(x.low) else f"{x.low:+.2f} to {x.high:+.2f}",
-            _cell(x.spread, ".2f"),
-            _cell(x.rank, "+.2f"),
-        ]
-        for x in studies.itertuples()
-    ]
-    sets = _by_dataset(studies)
-    gains, *signs = sets.to_numpy().T
-    by_spread, by_rank = (rank_correlation(gains, each) for each in signs)
+def _readings(studies):
+    rows = []
+    for reading in READINGS:
+        sets = reading_by_dataset(studies, reading)
+        gains, *signs = sets.to_numpy().T
+        rows.append(
+            [
+                CRITERIA[reading].label,
+                str(len(sets)),
+                mean_with_interval(gains),
+                mean_with_interval(sets["gain"].drop("ColoredMNIST", errors="ignore")),
+                *(f"{rank_correlation(gains, each):+.2f}" for each in signs),
+            ]
+        )
     text = (
-        "Ours less Val, chosen within each seed. V's spread is its deviation over its mean in a "
-        "pool. Its rank correlation is with the target's accuracy, and the paper expects it below "
-        f"0.\n\nOver the {len(sets)} data sets, with each one's studies averaged, the gain is "
-        f"{_interval(gains)}; over the tables alone, {_interval(sets['gain'].filter(TABLES))}. "
-        f"Across data sets, Spearman's correlation of the gain is {by_spread:+.2f} with V's "
-        f"spread, and {by_rank:+.2f} with V's rank correlation."
+        "The gain over Val, chosen within each seed, in the criterion's three readings: V is the "
+        "mean variation of all features, the mean over informative ones, or the greatest. Each "
+        "data set's studies are averaged first, and the 95% intervals count data sets. The last "
+        "two columns are Spearman's correlations, across data sets, of the gain with V's deviation "
+        "over its mean in a pool, and with V's rank correlation with the target's accuracy."
     )
-    header = [
-        "Set",
-        "Study",
-        "Seeds",
-        "Val",
-        "Gain",
-        "95% interval over seeds",
-        "V's spread",
-        "V's rank",
-    ]
+    header = ["Reading", "Data sets", "Gain", "Without ColoredMNIST", "V's spread", "V's rank"]
     return _section("The paper's criterion against validation", text, header, rows)
+
+
+def gain_with_interval(row):
+    ends = "" if np.isnan(row.low) else f" ({row.low:+.2f} to {row.high:+.2f})"
+    return f"{row.gain:+.2f}{ends}"
+
+
+def _studies(studies):
+    rows = []
+    for (dataset, study), own in studies.groupby(["dataset", "study"]):
+        cells = {row.reading: gain_with_interval(row) for row in own.itertuples()}
+        about = [dataset, study, str(own["seeds"].max()), f"{own['val'].iloc[0]:.2f}"]
+        rows.append([*about, *(cells.get(reading, BLANK) for reading in READINGS)])
+    text = (
+        "The intervals count seeds. A reading is blank where some pool of every seed has no "
+        "candidate with an informative feature."
+    )
+    header = ["Set", "Study", "Seeds", "Val", *(CRITERIA[each].label for each in READINGS)]
+    return _section("The criterion in each study", text, header, rows)
 
 
 def _draw_gains(gains, label, axes):
@@ -161,45 +183,52 @@ def _draw_gains(gains, label, axes):
     axes.set(xlabel=label, ylim=(len(gains) + 0.6, -0.6))
 
 
-def _draw_ranks(sets, axes):
-    axes.axhline(0, color=GREY, linewidth=0.8)
-    axes.plot(sets["rank"], sets["gain"], "o", color=COLOURS[0])
-    for name in {sets["gain"].idxmax(), sets["gain"].idxmin()}:
-        axes.annotate(
-            name, sets.loc[name, ["rank", "gain"]], (6, -3), textcoords="offset points", size=8
-        )
-    axes.margins(x=0.17)
-    axes.set(xlabel="V's rank correlation with the target", ylabel="Ours less Val, points")
+def _draw_readings(studies, axes):
+    names = sorted(set(studies["dataset"]))
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    for at, reading in enumerate(READINGS):
+        gains = reading_by_dataset(studies, reading)["gain"].reindex(names)
+        places = np.arange(len(names)) + (at - 1) / 4
+        style = {"marker": "os^"[at], "color": COLOURS[at], "markersize": 4, "linestyle": ""}
+        axes.plot(gains, places, label=CRITERIA[reading].label, **style)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="points over Val", ylim=(len(names) - 0.4, -0.6))
+    axes.legend(loc="lower right", fontsize=8)
 
 
 def as_markdown(folder):
     sites, studies = (pd.read_csv(folder / name) for name in ("sites.csv", "criterion.csv"))
     opening = "# The multi-site suite\n\n[How it was run](../README.md#the-suite).\n"
-    figure = "![Gains on each data set, with their means](gains.png)\n"
-    return "\n".join(
-        [opening, figure, _tables(sites), _others(sites), _assurance(sites), _criterion(studies)]
-    )
+    figure = "![Gains on each data set](gains.png)\n"
+    sections = [
+        _tables(sites),
+        _others(sites),
+        _assurance(sites, DEPLOY, "How often the cards were right"),
+        _assurance(sites, ADAPTED, "The cards of adapted models"),
+        _readings(studies),
+        _studies(studies),
+    ]
+    return "\n".join([opening, figure, *sections])
 
 
 def write_summary(folder):
     if not all((folder / name).exists() for name in ("sites.csv", "criterion.csv")):
         return
     (folder / "table.md").write_text(as_markdown(folder), "utf-8")
-    scores = _means(pd.read_csv(folder / "sites.csv"), "score", TABLES).dropna(axis=1, how="all")
-    best, sets = (
-        scores.loc[PLAIN].mean(axis=1).idxmax(),
-        _by_dataset(pd.read_csv(folder / "criterion.csv")),
+    scores = mean_by_dataset(pd.read_csv(folder / "sites.csv"), "score", TABLES).dropna(
+        axis=1, how="all"
     )
-    leads = scores.loc[DEPLOY] - scores.loc[best]
+    best = scores.loc[PLAIN].mean(axis=1).idxmax()
     panels = [
-        Panel("deploy's lead", partial(_draw_gains, leads, f"points over {best}"), 3.4, 3, 1),
         Panel(
-            "The paper's criterion",
-            partial(_draw_gains, sets["gain"], "Ours less Val, points"),
-            3.6,
+            f"The lead of {method}",
+            partial(_draw_gains, scores.loc[method] - scores.loc[best], f"points over {best}"),
+            3.4,
             3,
-            1.2,
-        ),
-        Panel("Where it helps", partial(_draw_ranks, sets), 3.6, 3),
+            1,
+        )
+        for method in (DEPLOY, ADAPTED)
     ]
+    studies = pd.read_csv(folder / "criterion.csv")
+    panels.append(Panel("The paper's criterion", partial(_draw_readings, studies), 4.2, 3, 1.2))
     (folder / "gains.png").write_bytes(draw_plate(Plate("gains", "", "", panels), "png"))

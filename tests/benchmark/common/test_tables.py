@@ -132,14 +132,16 @@ CELLS += ['="007"', "#c", "x", ' "s"', 'in"ch', "NA", '"end"d']
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     st.booleans(),
 )
-def test_a_large_file_reads_as_a_small_one(tmp_path_factory, rows, header, end, gaps):
+def test_a_large_file_reads_as_a_small_one(tmp_path_factory, rows, header, end, keep_empty_rows):
     path = tmp_path_factory.getbasetemp() / "either.csv"
-    path.write_bytes(end.join([header, *map(",".join, rows), *[""] * gaps]).encode())
+    path.write_bytes(end.join([header, *map(",".join, rows), *[""] * keep_empty_rows]).encode())
 
     def read(least_bytes):
         with patch("benchmark.common.tables._LEAST_BYTES_FOR_ARROW", least_bytes):
             try:
-                found = read_table(path, lambda names: [*{"y"} - {*names}], gaps=gaps)
+                found = read_table(
+                    path, lambda names: [*{"y"} - {*names}], keep_empty_rows=keep_empty_rows
+                )
             except UserError as error:
                 return str(error)
         return found.cells.to_pydict(), list(found.lines)
@@ -171,7 +173,9 @@ def test_a_large_site_gives_the_values_of_a_small_one(tmp_path_factory, rows, en
         sizes = ("_LEAST_BYTES_FOR_ARROW", "_BYTES_AT_ONCE")
         with patch.multiple(tables, **dict.fromkeys(sizes, size), _LINES_AT_ONCE=2):
             try:
-                found = read_table(path, lambda _: [], gaps=True, numeric=str.isdigit).cells
+                found = read_table(
+                    path, lambda _: [], keep_empty_rows=True, numeric=str.isdigit
+                ).cells
                 values = as_matrix(typed(found, str.isdigit), [Column("0"), Column("1")])
             except UserError as error:
                 return str(error)

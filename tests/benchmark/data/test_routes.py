@@ -102,7 +102,9 @@ def test_unclear_or_faulty_dates_are_named(tmp_path):
 
 
 def test_none_answers_alike_when_pandas_has_read_it_as_empty(tmp_path):
-    path = saved(clinic().assign(ward=["None", "mild", "severe"] * 40)[::-1], tmp_path / "x.csv")
+    path = saved(
+        clinic().assign(ward=np.repeat(["None", "mild", "severe"], 40))[::-1], tmp_path / "x.csv"
+    )
     dataset = opened(path)
     values = as_matrix(from_frame(pd.read_csv(path)), dataset.columns, dataset.row_numbers - 1)
     np.testing.assert_array_equal(values, dataset.values)

@@ -15,6 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmark.common.errors import UserError
+from benchmark.data.categories import CommonValueRule
 from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.data.rows import Column, as_matrix, from_frame
@@ -195,9 +196,9 @@ def test_the_encoding_is_scikit_learns(seed):
     )
     values[random.random(values.shape) < 0.2] = np.nan
     train, new = values[:40][values[:40, 2] != 3], values[40:]
-    encoding = fitted_encoding(
-        train, [Column("x", width=2), Column("kind", list("abcd"))], np.arange(len(train)), 1
-    )
+    every_value = CommonValueRule(np.arange(len(train)), np.zeros(len(train)), 1)
+    columns = [Column("x", width=2), Column("kind", list("abcd"))]
+    encoding = fitted_encoding(train, columns, every_value)
     imputer = SimpleImputer(strategy="median").fit(train[:, :2])
     centred = imputer.transform(new[:, :2]) - imputer.transform(train[:, :2]).mean(0)
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False).fit(
@@ -246,7 +247,7 @@ def test_an_export_predicts_a_table_with_new_categories(tmp_path, capsys):
     (tmp_path / "gap.csv").write_text("ward,pulse,Dose\nx,60,1\n,,\n\nx,90,9\n,,\n")
     np.testing.assert_array_equal(
         model.probabilities(tmp_path / "gap.csv"),
-        model.probabilities(pd.read_csv(tmp_path / "gap.csv")[:3]),
+        model.probabilities(pd.read_csv(tmp_path / "gap.csv")),
     )
 
 
@@ -293,7 +294,7 @@ def test_names_that_differ_are_different_columns(tmp_path, names):
 
 
 def test_codes_that_look_like_numbers_name_their_setting(tmp_path):
-    path = saved(clinic().assign(code=["250.01", "428", "V57"] * 40), tmp_path / "x.csv")
+    path = saved(clinic().assign(code=np.repeat(["250.01", "428", "V57"], 40)), tmp_path / "x.csv")
     with pytest.raises(UserError, match=r"columns.categories=\[code\]"):
         opened(path)
     assert opened(path, categories=["code"]).columns[-1].categories == ["250.01", "428", "v57"]

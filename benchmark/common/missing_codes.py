@@ -1,0 +1,29 @@
+"""Numbers such as -9999, which stand for a missing value and not for a measurement."""
+
+import re
+
+import numpy as np
+
+_USUAL_CODE = re.compile(r"-?(9{2,}(\.9+)?|8{3,}|7{3,}|32767|32768|65535|.*e\+[23]\d)|-9")
+
+
+def looks_like_code(value: float) -> bool:
+    return bool(_USUAL_CODE.fullmatch(f"{value:.7g}"))
+
+
+def find_missing_codes(values: np.ndarray) -> list[float]:
+    """Return the usual codes that lie apart from all of a column's other values.
+
+    A code lies apart if its distance from them exceeds their whole range, or if it is negative and
+    none of them is.
+    """
+    known = values[~np.isnan(values)]
+    if not len(known) or not any(map(looks_like_code, (known.min(), known.max()))):
+        return []
+    distinct = np.unique(known).tolist()
+    ordinary = [value for value in distinct if not looks_like_code(value)]
+    if len(ordinary) < 2:
+        return []
+    low, high = ordinary[0], ordinary[-1]
+    lowest, highest = (0 if low >= 0 else low - (high - low)), high + (high - low)
+    return [value for value in distinct if not lowest <= value <= highest]

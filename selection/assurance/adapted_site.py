@@ -1,0 +1,61 @@
+"""A summary of the site that a model is adapted to, which tells that site from others.
+
+Its test is Cramér and von Mises's: the mean squared gap between two distribution functions.
+"""
+
+from typing import TypedDict
+
+import numpy as np
+
+_MOST_FEATURES, _N_CUTS = 64, 7
+# One site's two samples pass six times the expected gap about once in 400.
+_NOISE_FACTOR = 6
+# A shift of a third of a deviation in every feature gives this gap, and costs little.
+_HARMLESS_GAP = 0.1**2
+
+
+class FeatureSummary(TypedDict):
+    place: int  # in a vector
+    weight: float
+    size: int  # the number of known values
+    cuts: list[float]  # Each is the mean of a seventh of the values, and so no single row's.
+    shares: list[float]  # of the values that are at or under each cut
+
+
+def summarise_site(vectors: np.ndarray, weights: np.ndarray) -> list[FeatureSummary]:
+    """Return the distributions of the features that have the greatest weights."""
+    summary: list[FeatureSummary] = []
+    for place in np.argsort(-weights, kind="stable")[:_MOST_FEATURES].tolist():
+        known = _sorted_known(vectors[:, place])
+        if weights[place] > 0 and len(known) >= 5 * _N_CUTS:
+            cuts = [float(part.mean()) for part in np.array_split(known, _N_CUTS)]
+            summary.append(
+                {
+                    "place": place,
+                    "weight": float(weights[place]),
+                    "size": len(known),
+                    "cuts": cuts,
+                    "shares": _shares_up_to(known, cuts).tolist(),
+                }
+            )
+    return summary
+
+
+def is_another_site(summary: list[FeatureSummary], vectors: np.ndarray) -> bool:
+    """Return whether these vectors differ from the summarised site's by more than chance."""
+    excess = 0.0
+    for feature in summary:
+        if len(known := _sorted_known(vectors[:, feature["place"]])):
+            shares = np.array(feature["shares"])
+            gap = np.square(_shares_up_to(known, feature["cuts"]) - shares).mean()
+            noise = (shares * (1 - shares)).mean() * (1 / len(known) + 1 / feature["size"])
+            excess += feature["weight"] * (gap - _NOISE_FACTOR * noise - _HARMLESS_GAP)
+    return bool(excess > 0)
+
+
+def _sorted_known(values: np.ndarray) -> np.ndarray:
+    return np.sort(values[~np.isnan(values)]).astype(np.float64)
+
+
+def _shares_up_to(sorted_values: np.ndarray, cuts: list[float]) -> np.ndarray:
+    return np.searchsorted(sorted_values, cuts, "right") / len(sorted_values)
