@@ -35,7 +35,7 @@ _REMEDY = "save it as UTF-8, or name its own, as in encoding=cp1250 or encoding=
 # Given every code page, the library takes the few accents of a Western table for Baltic or Czech.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
 _BYTES_TO_JUDGE, _BYTES_AT_TOP = 2**28, 2**20
-_DELIMITERS = ",;\t| "
+_DELIMITERS, _NO_DELIMITER = ",;\t| ", "\uffff"
 _PADDING = " \t\n\x1a\xa0\u200b\u2009\u202f\u3000\ufeff"
 _NO_NUMBER = ("", "NA", "N/A", "NaN", "nan", "NULL", "null", "?")
 _FIRST_LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)?")
@@ -266,9 +266,10 @@ def _parse(
     start, delimiter, header = _find_header(top, lacking)
     while ragged and not header[-1]:
         header.pop()
-    below = [cells for cells in _split(top[start:-1] or top[start:], delimiter) if cells]
-    if len(below) > 1 and all(len(x) == len(header) + 1 and x[0].isdigit() for x in below):
-        header = ["", *header] if any(x[-1] for x in below) else header  # R names no row numbers.
+    if _has_unnamed_row_numbers(header, top[start:-1] or top[start:], delimiter):
+        header = ["", *header]
+    if len(header) == 1:  # A comma in a line is then part of its only cell.
+        delimiter = _NO_DELIMITER
     body = [] if lacking(header) else chain(top[start:], file)
     rows = _data_rows(_records(body, delimiter, start), header, delimiter, ragged)
     if not keep_empty_rows:
@@ -280,6 +281,16 @@ def _parse(
         columns = zip(*(cells for _, cells in batch), strict=True)
         batches.append(pa.record_batch(list(columns), schema=schema))
     return pa.Table.from_batches(batches, schema), lines
+
+
+def _has_unnamed_row_numbers(header: list[str], lines: list[str], delimiter: str) -> bool:
+    """Return whether each of these lines begins with a number that has no name, as R writes it."""
+    rows = [cells for cells in _split(lines, delimiter) if cells]
+    # In a single column, 1,5 is a number with a decimal comma, unless the 1 is quoted.
+    if len(rows) < 2 or (len(header) == 1 and not lines[0].startswith('"')):
+        return False
+    are_numbered = all(len(cells) == len(header) + 1 and cells[0].isdigit() for cells in rows)
+    return are_numbered and any(cells[-1] for cells in rows)
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Any:

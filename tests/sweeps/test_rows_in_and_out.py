@@ -100,8 +100,10 @@ def test_a_line_that_may_be_a_row_is_kept_or_refused(tmp_path):
     assert rows_of("a,b\n#1,\n# note\n\na,b\n,\n") == [["#1", ""], ["", ""], ["", ""]]
     assert rows_of("0,1\n0,1\n1,1\n") == [["0", "1"], ["1", "1"]]
     assert len(rows_of("a\n" + "x\n" * 5000 + "\0\ny\n")) == 5002
+    assert rows_of("text\nfine\n#storm, again\n") == [["fine"], ["#storm, again"]]
+    assert rows_of("dose\n1,5\n2,5\n") == [["1,5"], ["2,5"]]
     with pytest.raises(UserError, match="line 3: there are more values"):
-        rows_of("text\nfine\n#storm, again\n")
+        rows_of("a,b\n1,2\n#storm, again, and again\n")
     (tmp_path / "#1.png").touch()
     (tmp_path / "list.csv").write_text("path,label\n#1.png\n# note\n")
     assert len(read_listing(tmp_path / "list.csv", ColumnNames(), ["path"])[2]) == 1
