@@ -1,7 +1,4 @@
-"""Members weighted by how they did on sites that they had not seen, and when to adapt them.
-
-Scores here are [member, site], with more being better. NaN is undefined.
-"""
+"""The weights of a blend's members, from how they did on sites that they had not seen."""
 
 import numpy as np
 
@@ -9,14 +6,6 @@ from selection.metrics import margin
 
 _TEMPERATURE = 0.03
 _LEAST_WEIGHT = 0.02  # A member under this share of the heaviest's weight is not worth running.
-_HALF_TRUSTED_SIZE = 50
-FEWEST_TO_ADAPT = 50
-_LEAST_GAIN = 0.005  # An adapted model serves one site alone, which must be worth something.
-
-
-def trust(sizes: np.ndarray) -> np.ndarray:
-    """Sites count equally, but for small ones."""
-    return sizes / (sizes + _HALF_TRUSTED_SIZE)
 
 
 def weights_of(merits: np.ndarray) -> np.ndarray:
@@ -26,22 +15,3 @@ def weights_of(merits: np.ndarray) -> np.ndarray:
     best = np.nanmax(merits)
     weights = np.exp((np.nan_to_num(merits, nan=-np.inf) - best) / margin(best, _TEMPERATURE))
     return np.where(weights >= _LEAST_WEIGHT, weights, 0)
-
-
-def blend_weights(scores: np.ndarray, sizes: np.ndarray, without: int | None = None) -> np.ndarray:
-    """They sum to 1. A site takes no part in the weights that it is scored with."""
-    counted = np.isfinite(scores).all(0) & (np.arange(len(sizes)) != without)
-    if not counted.any():
-        return np.full(len(scores), 1 / len(scores))
-    weights = weights_of(np.average(scores[:, counted], 1, trust(sizes[counted])))
-    return weights / weights.sum()
-
-
-def surest_gain(scores: np.ndarray, sizes: np.ndarray) -> int:
-    """The way whose gain on the first is greatest, less a standard error; or else the first."""
-    counted = np.isfinite(scores).all(0) & (sizes >= FEWEST_TO_ADAPT)
-    if counted.sum() < 2:
-        return 0
-    gains = scores[:, counted] - scores[0, counted]
-    sure = gains.mean(1) - gains.std(1, ddof=1) / np.sqrt(counted.sum())
-    return int(sure.argmax()) if sure.max() > margin(scores[0, counted].mean(), _LEAST_GAIN) else 0

@@ -27,6 +27,6 @@ def run(**settings: Any) -> "pd.DataFrame":
     The settings are those of `shiftbed sweep`, as Python values: `seeds=[0, 1]`,
     `hparams={"lr": 1e-3}`. `dataset` may be a DataFrame, and `config_dir` stands for --config-dir.
     """
-    from sweeps.calling import run_from_python
+    from sweeps.python_api import run_from_python
 
     return run_from_python(settings)

@@ -21,7 +21,6 @@ from benchmark.config import Protocol
 from benchmark.data.cards import find_card
 from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest
-from benchmark.data.tabular import is_table
 from selection.plugins import load_plugin
 from sweeps.schema import SweepConfig, check_choice
 
@@ -120,8 +119,11 @@ def planned_device(config: SweepConfig) -> str:
 
 def _default_preset(config: SweepConfig, for_images: str) -> str:
     card = find_card(config.dataset)
-    if not card and is_table(user_path(config.dataset), config.columns):
-        return "table"
+    if not card:
+        from benchmark.data.tables.opening import is_table  # A public set never loads this.
+
+        if is_table(user_path(config.dataset), config.columns):
+            return "table"
     if named := for_images or (card and card.preset):
         return named
     if planned_device(config).startswith("cuda"):

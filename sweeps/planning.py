@@ -18,7 +18,6 @@ from benchmark.data.dataset import Dataset
 from benchmark.data.opening import open_dataset
 from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples
-from benchmark.inputs.texts import with_encoder
 from benchmark.store.candidates import Study
 from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import Trial
@@ -85,7 +84,11 @@ def plan_sweep(
     protocol = _settled_protocol(config, execution.device)
     weights = weights_key(protocol.weights)
     dataset = open_dataset(request := data_request(config))
-    protocol = replace(with_encoder(protocol, dataset), forwards=dataset.is_in_time)
+    if dataset.texts:
+        from benchmark.inputs.tables.texts import with_encoder  # Images never load this.
+
+        protocol = with_encoder(protocol, dataset)
+    protocol = replace(protocol, forwards=dataset.is_in_time)
     samples = samples_of(protocol).of(dataset)
     protocol.sources = sources_of(config, dataset)
     protocol.stratify = stratifies(config, dataset)

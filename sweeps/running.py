@@ -15,9 +15,9 @@ from selection.evaluation import EvaluationSettings, evaluate, self_contained
 from selection.report import render
 from selection.report.mistakes import mistakes_of
 from selection.rescoring import score_runs, unscored_runs
-from sweeps.announcing import Workload, announced
 from sweeps.budget import by_round
 from sweeps.launchers.local import run_locally, worker_devices
+from sweeps.plan_summary import Workload, announced
 from sweeps.planning import Sweep
 from sweeps.soups import with_soups
 from sweeps.space import Need, disk_need, shortfall

@@ -16,14 +16,13 @@ from benchmark.data.split import VALIDATION_SHARE
 from benchmark.devices import device_name, without_tf32
 from benchmark.drivers import takes_one_process
 from benchmark.training.model import Featurizer
-from benchmark.training.slopes import has_closed_form
 from sweeps.jobs import Job
 from sweeps.launchers.local import worker_devices
 from sweeps.planning import Sweep
 
 _TRIAL_VALUES = 4 * 3 * 224**2  # in one batch on a CPU; a GPU needs eight times as many
 # Outside the network, on one core of a server. A step draws a batch, and runs loss and optimiser.
-_SECONDS_PER_STEP, _SECONDS_PER_CLOSED_STEP = 0.001, 0.0002
+_SECONDS_PER_STEP = 0.001
 # A candidate is stored, scored and reported; scoring passes over its features' values.
 _SECONDS_PER_CANDIDATE, _SECONDS_PER_VALUE = 0.04, 4e-8
 _SECONDS_TO_START_AND_REPORT = 10
@@ -103,10 +102,8 @@ def _of_runs(
 
     def seconds(run: RunConfig) -> float:
         batch = run.hparams.get("batch_size", 1) * len(run.sources(dataset.short_names))
-        device = sweep.context.execution.device
-        is_closed = trained and has_closed_form(run, trained.network, dataset, device)
-        outside = _SECONDS_PER_CLOSED_STEP if is_closed else _SECONDS_PER_STEP
-        return protocol.steps * (training * (batch or len(dataset)) + outside) + besides
+        step = training * (batch or len(dataset)) + _SECONDS_PER_STEP
+        return protocol.steps * step + besides
 
     return {job.folder.name: seconds(job.config) for job in jobs}
 

@@ -29,6 +29,10 @@ IDENTIFIER = re.compile(
 _SAVED_INDEX = re.compile(r"|#|unnamed: \d+.*|(__index_)?level_\d+_*|index|idx|row|rowid", re.I)
 # Under this many rows, all-different cells may well be chance.
 FEW_ROWS = 30
+# How programs write an empty cell. The later ones are likelier to be a category's name.
+EMPTY_MARKERS = ("", r"\n", "null", "nan", "<na>", "nat", "#n/a", "n/a", "na", "none")
+_EMPTY = pa.array([*EMPTY_MARKERS, "?", "-", "--", "."])
+_LARGEST_LABEL = 1e30
 Columns = dict[str, pa.Array]
 
 
@@ -240,3 +244,31 @@ def _counts_rows(column: pa.Array) -> bool:
     except pa.ArrowException:
         return False
     return bool((np.diff(values) == 1).all())
+
+
+def with_nulls(column: pa.Array) -> pa.Array:
+    if not is_text(column):
+        return column
+    column = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.is_in(pc.utf8_lower(column), _EMPTY), None, column)
+
+
+def as_numerals(column: pa.Array) -> pa.Array:
+    """45% is 45, where every cell has the sign. Beside 0.45 it would be unclear."""
+    column = with_nulls(column)
+    if is_text(column) and pc.all(pc.ends_with(column, "%")).as_py():
+        return pc.utf8_rtrim(column, "% \xa0\u202f")
+    return column
+
+
+def quantities(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
+    """A label that is a number."""
+    numerals = as_numerals(column)
+    plain, _ = plainly(numerals, usual_decimal_mark([numerals]))
+    values = numbers(name, plain, may_be_empty).astype(np.float64)
+    if len(huge := np.flatnonzero(np.abs(values) > _LARGEST_LABEL)):
+        raise UserError(
+            f"Row {huge[0] + 1} of the column '{name}' holds {values[huge[0]]:g}, and the limit "
+            f"is {_LARGEST_LABEL:g}. If it stands for a missing value, remove the row."
+        )
+    return values

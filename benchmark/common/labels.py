@@ -107,3 +107,10 @@ def natural_bounds(truth: np.ndarray) -> list[float]:
 def with_least_probability(outputs: np.ndarray) -> np.ndarray:
     """Return probabilities raised to the least that a saved model gives. Numbers are unchanged."""
     return outputs if is_number(outputs.shape[1]) else np.maximum(outputs, LEAST_PROBABILITY)
+
+
+def constant_answer(truth: np.ndarray, n_outputs: int) -> np.ndarray:
+    """Return the outputs of a model that reads no input: the classes' shares, or the median."""
+    if is_number(n_outputs):
+        return np.median(truth, keepdims=True)
+    return np.bincount(truth, minlength=n_outputs) / len(truth)

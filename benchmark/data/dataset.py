@@ -27,7 +27,7 @@ from benchmark.data.ranges import (
 from benchmark.data.screening import FileFacts, survey_files
 
 if TYPE_CHECKING:
-    from benchmark.data.rows import Column
+    from benchmark.data.tables.columns import Column
 
 MOST_SUBGROUPS = 100
 _LOSSES = {

@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 import pyarrow as pa
 
+from benchmark.common.cells import quantities
 from benchmark.common.errors import UserError, some
 from benchmark.common.files import user_path
 from benchmark.common.tables import FileTable, open_quote, read_delimited
@@ -16,7 +17,6 @@ from benchmark.data.checks import check_quantities
 from benchmark.data.dataset import Sample, group_codes
 from benchmark.data.groups import are_arms
 from benchmark.data.names import PARTS, REGRESSION, ColumnNames, bare, composed, one_spelling
-from benchmark.data.rows import quantities
 
 MAX_BYTES = 256 * 2**20
 _REQUIRED = ("path", "label", "domain")

@@ -19,7 +19,6 @@ from benchmark.data.manifest import read_manifest
 from benchmark.data.names import REGRESSION, ColumnNames, composed, one_spelling, with_files
 from benchmark.data.obtaining import obtain
 from benchmark.data.screening import find_unreadable, is_within_reach
-from benchmark.data.tabular import is_table, open_table
 from benchmark.data.wilds import read_wilds
 
 _MNIST_BUILDERS = {"colored_mnist": colored_mnist, "rotated_mnist": rotated_mnist}
@@ -54,6 +53,9 @@ def open_dataset(request: DataRequest) -> Dataset:
 
 
 def _open_own(path: Path, request: DataRequest) -> Dataset:
+    # A public set of images never loads the table package.
+    from benchmark.data.tables.opening import is_table, open_table
+
     if request.dataset and is_table(path, request.columns):
         return open_table(path, request.columns, request.cache_dir)
     if request.dataset and path.is_dir():

@@ -15,7 +15,7 @@ from algorithms.registry import find_object
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
-from benchmark.estimators.graphs import KIND, as_graph, built, check_saveable
+from benchmark.estimators import KIND, build_estimator, check_saveable, convert_to_onnx
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
 from benchmark.training.graphs import Graph
@@ -42,7 +42,7 @@ class EstimatorLearner(Learner):
         return {
             x
             for count in (1, 2)
-            for x in built(find_object(name), Problem(n_outputs=count)).get_params()
+            for x in build_estimator(find_object(name), Problem(n_outputs=count)).get_params()
         }
 
     @staticmethod
@@ -74,7 +74,7 @@ class EstimatorLearner(Learner):
         weights = {"sample_weight": shares} if self.config.protocol.class_balanced else {}
         estimator = _built(self.config, Problem(len(x), x.shape[1], count := self.task.n_classes))
         estimator.fit(x, self.targets[rows], **weights)
-        self.model = Graph(as_graph(estimator, x, count), count)
+        self.model = Graph(convert_to_onnx(estimator, x, count), count)
         return {}
 
     def weights(self) -> Arrays:
@@ -82,4 +82,4 @@ class EstimatorLearner(Learner):
 
 
 def _built(trial: Trial, problem: Problem) -> Any:
-    return built(find_object(trial.algorithm), problem, trial.seed, trial.hparams)
+    return build_estimator(find_object(trial.algorithm), problem, trial.seed, trial.hparams)

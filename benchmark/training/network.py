@@ -4,9 +4,8 @@ import warnings
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,6 @@ from benchmark.training.batches import Batches
 from benchmark.training.learner import Learner
 from benchmark.training.model import Featurizer, build_algorithm
 from benchmark.training.recipes import RECIPES, apply_recipes, merge_adapters
-from benchmark.training.slopes import has_closed_form
 from benchmark.training.weights import (
     UNTRAINED,
     Arrays,
@@ -38,9 +36,6 @@ from benchmark.training.weights import (
     stored_weights,
     untrained_names,
 )
-
-if TYPE_CHECKING:
-    from benchmark.training.perceptron import ClosedFormSteps
 
 
 class NetworkLearner(Learner):
@@ -163,16 +158,6 @@ class NetworkLearner(Learner):
             return SWAD(self.model, max(1, protocol.steps // protocol.swad_measurements))
         return Averager(self.model)
 
-    @cached_property
-    def _closed_form(self) -> "ClosedFormSteps | None":
-        if not has_closed_form(
-            self.config, self.backbone.network, self.dataset, self.samples.device
-        ):
-            return None
-        from benchmark.training.perceptron import ClosedFormSteps  # Late, as it loads numba.
-
-        return ClosedFormSteps(self.model)
-
     def update(self, step: int) -> Terms:
         batch, device = self.batches.at(step), self.samples.device
         seed_generators(batch.torch_seed, device)
@@ -181,7 +166,7 @@ class NetworkLearner(Learner):
             x.view(*batch.rows.shape, *x.shape[1:]),
             send(self.targets[batch.rows], device),
         )
-        terms = (self._closed_form or self.model.scheduled_update)(x, y, step)
+        terms = self.model.scheduled_update(x, y, step)
         needs_loss = self.averager.needs_loss(step)
         loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
         self.averager.observe(step, loss)
@@ -198,8 +183,6 @@ class NetworkLearner(Learner):
         return self.averager.applied()
 
     def state_dict(self) -> dict[str, Any]:
-        if self._closed_form:
-            self._closed_form.give_state()
         state = self.model.training_state()
         state["model"] = {x: y for x, y in state["model"].items() if x not in self._left_out}
         return {"algorithm": state, "average": self.averager.state_dict()}
@@ -209,8 +192,6 @@ class NetworkLearner(Learner):
         self.model.load_training_state(
             state["algorithm"] | {"model": first | state["algorithm"]["model"]}
         )
-        if self._closed_form:
-            self._closed_form.take_state()
         self.averager.load_state_dict(state["average"])
 
     def compile(self) -> None:

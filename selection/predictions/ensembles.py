@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
+from benchmark.common.labels import constant_answer
 from benchmark.store.candidates import FOLDER_COLUMN, CandidateTable, Study
 from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
 from benchmark.store.runs import Predictions
 from benchmark.store.studies import StudyFolder
-from selection.assurance.kinds import kind_of
 from selection.methods import ADAPTED, ENSEMBLE, Members
 from selection.metrics import ACCURACY, METRICS, Groups, Metric, outputs_from
 from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
@@ -148,11 +148,8 @@ class EnsembleAnswers:
         """`ensemble`, `adapted` and `majority` are on the target's reported split."""
         validations = [self._answers(each) for each, _ in self._by_split]
         classes = self._study.classes
-        kind = kind_of(classes)
-        guess = kind.guess(validations[0].samples.labels)
-        if (
-            not self._study.is_regression
-        ):  # A certain one, since a user's metric may read its doubt.
+        guess = constant_answer(validations[0].samples.labels, len(classes))
+        if not self._study.is_regression:  # It is certain, since a user's metric may read doubt.
             guess = np.eye(len(classes))[guess.argmax()]
 
         def constant(answers: Answers) -> Answers:

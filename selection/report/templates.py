@@ -8,6 +8,7 @@ from benchmark.common.console import one_line
 
 
 def templates() -> jinja2.Environment:
+    """Return an environment that finds the page's templates and its style sheet."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("selection.report", "page"),
         autoescape=True,

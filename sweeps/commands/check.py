@@ -23,9 +23,9 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> int:
-    from selection.assurance.card import DO_NOT_USE
     from selection.plugins import load_plugin
-    from selection.report.card import as_html, as_json, as_text
+    from sweeps.deploy.card.verdict import DO_NOT_USE
+    from sweeps.deploy.card.wording import as_html, as_json, as_text
 
     if options.html:
         check_ours(options.html, rb"<title>A model of ")

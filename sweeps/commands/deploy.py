@@ -38,7 +38,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(options: argparse.Namespace) -> None:
     start = time.monotonic()
-    from sweeps.deploying.command import Request, deploy
+    from sweeps.deploy.command import DeployRequest, deploy
 
     keep_freed_memory()
     settings = [*options.settings, *([f"task={options.task}"] if options.task else [])]
@@ -49,6 +49,6 @@ def run(options: argparse.Namespace) -> None:
             )
         settings.append(f"budget={Decimal(str(options.time_limit)):f}s")
     given = (options.dataset, options.output, options.site, options.metric, options.onnx)
-    if card := deploy(Request(*given, settings, options.force, options.adapt), start):
+    if card := deploy(DeployRequest(*given, settings, options.force, options.adapt), start):
         write_stdout(card)
         say(f"The model is in {options.output}; its whole card is {options.output / 'card.html'}")

@@ -35,23 +35,27 @@ def run(options: argparse.Namespace) -> None:
     from benchmark.common.machine import default_cache_dir
     from benchmark.data.names import ColumnNames
     from benchmark.devices import find_device
-    from benchmark.export.folder import check_free
-    from benchmark.export.portable import ONNX, as_onnx
-    from sweeps.exporting import apply_to_site, by_name, standardised_within
+    from sweeps.deploy.exporting import adapt_to_site, choose_by_run_name, standardise_within_site
+    from sweeps.deploy.model.folder import check_folder_is_free
+    from sweeps.deploy.model.onnx_export import ONNX, as_onnx
 
     if options.run and (options.target or options.criterion or options.r0 is not None):
         raise UserError("--run names the model itself. Leave out --target, --criterion and --r0.")
     if options.step is not None and not options.run:
         raise UserError("--step picks among one run's candidates. Add --run NAME.")
-    check_free(options.output)
-    chosen = by_name(options.runs, options.run, options.step) if options.run else _choose(options)
+    check_folder_is_free(options.output)
+    chosen = (
+        choose_by_run_name(options.runs, options.run, options.step)
+        if options.run
+        else _choose(options)
+    )
     model, examples = chosen.model(options.weights, options.onnx), []
     site = options.site and model.samples.read(options.site, ColumnNames(encoding=options.encoding))
-    model = standardised_within(model, site)
+    model = standardise_within_site(model, site)
     if site:
         with as_private_as(options.site):
             examples = site.readable(default_cache_dir()).items
-        found = apply_to_site(replace(model, device=find_device()), chosen, site)
+        found = adapt_to_site(replace(model, device=find_device()), chosen, site)
         model = found.model
         if skipped := len(site) - len(examples):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")
@@ -68,7 +72,7 @@ def _choose(options: argparse.Namespace) -> Any:
     from selection.plugins import load_plugin
     from selection.report.answer import at_a_new_site, described
     from selection.report.cautions import worded
-    from sweeps.exporting import by_method, evaluation_of, target_of
+    from sweeps.deploy.exporting import choose_by_method, evaluate_one_study, resolve_target
 
     for plugin in options.plugin:
         load_plugin(plugin)
@@ -76,9 +80,9 @@ def _choose(options: argparse.Namespace) -> Any:
     if asked and asked.adapts and not options.site:
         raise UserError("An adapted model needs a site to adapt to. Add --site PATH.")
     settings = {name: vars(options)[name] for name in ("r0", "metric", "members", "pool")}
-    evaluation = evaluation_of(options.runs, EvaluationSettings(**settings))
-    target, best = target_of(evaluation, options.target), recommend(evaluation)
-    chosen = by_method(evaluation, method := asked or best.method, target)
+    evaluation = evaluate_one_study(options.runs, EvaluationSettings(**settings))
+    target, best = resolve_target(evaluation, options.target), recommend(evaluation)
+    chosen = choose_by_method(evaluation, method := asked or best.method, target)
     doubts = worded(cautions_of(evaluation, [method], [target]), evaluation.metric)
     for doubt in (*evaluation.table.study.warnings, *doubts):
         warn(doubt)

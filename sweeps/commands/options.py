@@ -8,7 +8,7 @@ from benchmark.common.machine import collect_less_often
 
 if TYPE_CHECKING:
     from benchmark.inputs.samples import Samples
-    from sweeps.deploying.deployed import Deployed
+    from sweeps.deploy.deployed_model import DeployedModel
 
 
 def add_metric_option(parser: argparse.ArgumentParser) -> None:
@@ -94,9 +94,9 @@ def add_model_and_site(parser: argparse.ArgumentParser) -> None:
 
 def model_and_site(
     options: argparse.Namespace, force: bool = False
-) -> tuple["Deployed", "Samples"]:
+) -> tuple["DeployedModel", "Samples"]:
     from benchmark.data.names import ColumnNames
-    from sweeps.deploying.deployed import load
+    from sweeps.deploy.deployed_model import load
 
     how = {name: vars(options)[name] for name in ("import_algorithm", "pixel_range")}
     model = load(options.model, options.device, force=force, **how)

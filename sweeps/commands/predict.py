@@ -34,11 +34,11 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
-    from benchmark.export.answers import as_csv
-    from sweeps.deploying.deployed import check_readable
+    from sweeps.deploy.deployed_model import check_readable
+    from sweeps.deploy.model.prediction_csv import as_csv
 
     model, site = model_and_site(options, options.force)
-    promises = model.kind.promises(options.coverage, options.precision)
+    promises = model.kind.describe_coverage(options.coverage, options.precision)
     found = model.differences(site)
     if not options.force:
         check_readable(found, "add --force")

@@ -7,10 +7,10 @@ from sweeps import run as sweep
 
 # Loaded on first use, so that importing this waits for neither numba nor torch.
 _HOMES = {
-    "load": "sweeps.deploying.deployed",
+    "load": "sweeps.deploy.deployed_model",
     "measure": "selection",
-    "ShiftClassifier": "sweeps.deploying.estimators",
-    "ShiftRegressor": "sweeps.deploying.estimators",
+    "ShiftClassifier": "sweeps.deploy.estimators",
+    "ShiftRegressor": "sweeps.deploy.estimators",
 }
 __all__ = ["sweep", *_HOMES]
 

@@ -53,7 +53,6 @@ def test_training_follows_the_released_curve(tmp_path, case):
     "change", [{"betas": (0.89, 0.999)}, {"eps": 1e-6}, {"lr": 0.00505}, {"weight_decay": 0}]
 )
 def test_the_tolerance_lets_no_small_change_to_adam_pass(tmp_path, monkeypatch, change):
-    monkeypatch.setattr("benchmark.training.network.has_closed_form", lambda *_: False)
     assert curves(tmp_path / "unchanged", *CASES["ERM"]) == golden("ERM")
     adam = Algorithm.adam
     monkeypatch.setattr(Algorithm, "adam", lambda self, weights: adam(self, weights, **change))

@@ -13,8 +13,8 @@ import pyarrow.csv
 import torch
 
 from benchmark.backbones.text import TextEncoder
-from benchmark.inputs.texts import ENGLISH
-from sweeps.deploying.deployed import load
+from benchmark.inputs.tables.texts import ENGLISH
+from sweeps.deploy.deployed_model import load
 from tests.bench import tables
 from tests.bench.first_run import released_code
 from tests.bench.harness import apart, timed, whole

@@ -11,9 +11,9 @@ import selection
 from benchmark.backbones import build_backbone
 from benchmark.backbones.frozen_norm import fold_for_training
 from benchmark.common.errors import UserError
-from benchmark.export import load
 from selection.predictions.columns import with_columns
 from selection.published import differences
+from sweeps.deploy.model.loading import load
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
 
 SMALL = ["backbone=test_resnet", "weights=random", "image_size=32", "steps=2", "seeds=0"]

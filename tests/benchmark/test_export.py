@@ -17,12 +17,12 @@ from algorithms import ALGORITHMS
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol
 from benchmark.data.split import split_domains
-from benchmark.export import load
-from benchmark.export.answers import as_csv
 from benchmark.inputs.pixels import Pixels
 from benchmark.store.files import read_json, write_json
-from selection.assurance.kinds import kind_of
 from selection.criteria import CRITERIA
+from sweeps.deploy.card.calibrators import calibrator_for
+from sweeps.deploy.model.loading import load
+from sweeps.deploy.model.prediction_csv import as_csv
 from sweeps.jobs import Workbench
 from tests.sweeping import ROOT, TINY, command, main_of, rows_of, sweep_here, write_images
 
@@ -153,8 +153,10 @@ def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images,
         return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.store).abs().mean()
 
     at_home = distance()
-    monkeypatch.setattr("benchmark.devices.device_name", lambda device: "another")
-    monkeypatch.setattr("benchmark.devices.has_bf16", lambda device: False)
+    monkeypatch.setattr(
+        "sweeps.deploy.model.network_predictor.device_name", lambda device: "another"
+    )
+    monkeypatch.setattr("sweeps.deploy.model.network_predictor.has_bf16", lambda device: False)
     assert at_home < 0.2 * distance()
 
 
@@ -353,7 +355,7 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
 
 def test_a_carriage_return_stays_inside_its_cell():
     site = Pixels(Protocol(), items=["a\r=3+3.png"])
-    answers = kind_of(["x", "y\r=1"]).columns(np.array([[0.25, 0.75]]), True, None)
+    answers = calibrator_for(["x", "y\r=1"]).columns(np.array([[0.25, 0.75]]), True, None)
     text = as_csv(site, answers, with_ids=True).decode()
     assert list(csv.reader(io.StringIO(text, newline=""))) == [
         ["path", "class", "probability", "p_x", "p_y\r=1"],

@@ -16,9 +16,9 @@ from benchmark.backbones import build_backbone
 from benchmark.backbones.catalogue import architecture_of, empty_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol
-from benchmark.export import load
-from benchmark.export.portable import as_onnx
 from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path
+from sweeps.deploy.model.loading import load
+from sweeps.deploy.model.onnx_export import as_onnx
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
 
 pytestmark = pytest.mark.slow

@@ -12,10 +12,10 @@ from algorithms import ALGORITHMS, AlgorithmError, Task
 from benchmark.backbones import build_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol, RunConfig
-from benchmark.export import load
 from benchmark.inputs import pixels
 from benchmark.store.files import read_arrays
 from benchmark.training.model import build_algorithm
+from sweeps.deploy.model.loading import load
 from sweeps.jobs import Workbench
 from tests.benchmark.test_pooling import VIT, saved
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from benchmark.export import load
 from benchmark.store.candidates import read_table
 from benchmark.store.files import FORMAT_VERSION
 from benchmark.store.studies import find_studies
 from selection.predictions.columns import with_columns
 from selection.report import render
+from sweeps.deploy.model.loading import load
 from tests.sweeping import ROOT, main_of, plan
 
 export_main = main_of("export")

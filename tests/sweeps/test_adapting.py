@@ -8,10 +8,10 @@ import pytest
 
 import shiftbed
 from benchmark.common.errors import UserError
-from selection.assurance.adapted_site import is_another_site, summarise_site
-from selection.assurance.kinds import kind_of
 from selection.metrics import softmax
 from shiftbed import ShiftClassifier, ShiftRegressor
+from sweeps.deploy.card.adapted_site import is_another_site, summarise_site
+from sweeps.deploy.card.calibrators import calibrator_for
 from tests.benchmark.data.test_tabular import QUICK
 from tests.multi_site import LINEAR, armband, as_file, labelled
 from tests.sweeping import TINY, main_of, sweep_here, write_images
@@ -128,15 +128,15 @@ def test_the_shipped_probabilities_are_those_that_were_calibrated():
 
 
 def test_the_sets_of_an_adapted_model_cover_each_held_out_site():
-    random, kind, sites = np.random.default_rng(0), kind_of(["a", "b", "c"]), []
+    random, kind, sites = np.random.default_rng(0), calibrator_for(["a", "b", "c"]), []
     for skill in (3, 3, 3, 0.7):
         logits = 2 * random.normal(size=(1000, 3))
-        sites.append((softmax(logits), kind.drawn(softmax(skill * logits / 2), random)))
+        sites.append((softmax(logits), kind.draw_labels(softmax(skill * logits / 2), random)))
     outputs, labels = sites[-1]
 
     def coverage_at_the_worst(is_adapted):
-        fitted = kind.calibrated_on(sites, labels, is_adapted)
-        return fitted.members(fitted.calibrated(outputs), 0.9)[np.arange(1000), labels].mean()
+        fitted = kind.fit(sites, labels, is_adapted)
+        return fitted.members(fitted.calibrate(outputs), 0.9)[np.arange(1000), labels].mean()
 
     assert coverage_at_the_worst(False) < 0.8 < 0.9 <= coverage_at_the_worst(True)
 

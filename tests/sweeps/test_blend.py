@@ -25,14 +25,14 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import shiftbed
 from benchmark.common.errors import UserError
-from benchmark.inputs.encoding import encoded, within_site
-from selection.blending import blend_weights, surest_gain
+from benchmark.inputs.tables.encoding import encode, refit_within_site
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.methods import find_method
 from selection.report import render
 from selection.unlabelled import cluster_head
 from shiftbed import ShiftClassifier, ShiftRegressor
-from sweeps.deploying.folds import evenly, folds_of
+from sweeps.deploy.fitting.folds import make_folds, sample_sites_evenly
+from sweeps.deploy.fitting.weighting import blend_weights, index_of_surest_gain
 from tests.benchmark.data.test_tabular import QUICK, opened
 from tests.multi_site import LINEAR, armband, as_file, labelled, station, ward
 from tests.sweeping import main_of, plan, sweep_here
@@ -56,9 +56,11 @@ def test_weights_ignore_an_errors_unit_and_the_site_that_they_are_for(unit, seed
 
 def test_adapting_needs_a_gain_that_the_sites_agree_on():
     plain = np.array([0.7, 0.8, 0.6])
-    assert surest_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, -0.1]]), SIZES) == 0
-    assert surest_gain(plain + np.array([[0, 0, 0], [0.002] * 3]), SIZES) == 0
-    assert surest_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, 0], [0.02] * 3]), SIZES) == 2
+    assert index_of_surest_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, -0.1]]), SIZES) == 0
+    assert index_of_surest_gain(plain + np.array([[0, 0, 0], [0.002] * 3]), SIZES) == 0
+    assert (
+        index_of_surest_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, 0], [0.02] * 3]), SIZES) == 2
+    )
 
 
 def test_clusters_move_a_shifted_boundary_most_of_the_way_to_the_bayes_one():
@@ -79,7 +81,7 @@ def test_clusters_move_a_shifted_boundary_most_of_the_way_to_the_bayes_one():
 def test_the_site_view_is_scikit_learns_scaler_on_that_site():
     values = armband()[0].to_numpy("f4")
     empty = {key: [] for key in ("places", "codes")}
-    found = encoded(within_site({"numbers": [0, 1, 2, 3], **empty}, values), values)
+    found = encode(refit_within_site({"numbers": [0, 1, 2, 3], **empty}, values), values)
     np.testing.assert_allclose(found, StandardScaler().fit_transform(values), atol=1e-4)
 
 
@@ -162,9 +164,9 @@ def test_a_blend_answers_as_its_module_does_for_few_rows_and_many(kind, make, mo
     site = model.samples.given(new.mask(new.index.to_series() == 3, axis=0))
     expected = model.module(torch.from_numpy(site.items)).detach().numpy()
     expected[3] = np.nan
-    monkeypatch.setattr("benchmark.export.model._VALUES_AT_ONCE", 100)
+    monkeypatch.setattr("sweeps.deploy.model.blend._VALUES_AT_ONCE", 100)
     for many in (10**6, 1):
-        monkeypatch.setattr("benchmark.export.model._MANY_ROWS", many)
+        monkeypatch.setattr("sweeps.deploy.model.blend._MANY_ROWS", many)
         np.testing.assert_allclose(model.outputs(site), expected, 1e-4, 1e-5)
 
 
@@ -236,7 +238,7 @@ def test_dozens_of_sites_are_left_out_in_groups_and_no_patient_vouches_for_thems
     x, y, sites = labelled(ward, 30, n=20)
     x["group"] = [f"p{row % 590}" for row in range(len(x))]
     dataset = opened(as_file(tmp_path / "many.csv", x, y, sites))
-    folds = folds_of(dataset, np.arange(len(dataset)))
+    folds = make_folds(dataset, np.arange(len(dataset)))
     assert (len(folds), sorted(x for fold in folds for x in fold.tested)) == (8, [*dataset.domains])
     for fold in folds:
         tested = np.concatenate(list(fold.tested.values()))
@@ -251,7 +253,7 @@ def test_periods_are_validated_only_forwards(tmp_path):
     dataset = opened(table := as_file(tmp_path / "visits.csv", x, y), time="seen")
     assert dataset.domains[0] == "from 2019-12-01"
     assert "seen" not in [column.name for column in dataset.columns]
-    when, folds = days[dataset.row_numbers - 1], folds_of(dataset, np.arange(600))
+    when, folds = days[dataset.row_numbers - 1], make_folds(dataset, np.arange(600))
     spans = [(when[x.train].max(), when[own].min()) for x in folds for own in x.tested.values()]
     assert [first - last for last, first in spans] == [1] * 5
     sweep = plan(tmp_path, f"dataset={table}", "columns.time=seen", *QUICK)
@@ -316,6 +318,6 @@ def test_a_sample_of_rows_keeps_every_class_and_the_small_sites(tmp_path):
     x, y, sites = labelled(ward, 3, n=1000)
     y[1500], sites[:10] = "rare", "tiny"
     dataset = opened(as_file(tmp_path / "x.csv", x, y, sites))
-    rows = evenly(dataset, [0, 1, 2, 3], 100)
+    rows = sample_sites_evenly(dataset, [0, 1, 2, 3], 100)
     assert set(dataset.labels[rows]) == {0, 1, 2}
     assert np.bincount(dataset.domain_ids[rows]).tolist() == [30, 31, 30, 10]

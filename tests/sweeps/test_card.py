@@ -14,15 +14,20 @@ from sklearn.metrics import precision_score, recall_score
 
 import shiftbed
 from benchmark.common.errors import UserError
-from selection.assurance.kinds import kind_of
-from selection.assurance.record import HeldOut, estimated, expected, recorded
 from selection.metrics import METRICS, softmax
 from shiftbed import ShiftClassifier
+from sweeps.deploy.card.calibrators import calibrator_for
+from sweeps.deploy.card.record import (
+    HeldOutPredictions,
+    estimate_score,
+    self_predicted_score,
+    summarise_held_out,
+)
 from tests.multi_site import LINEAR, as_file, labelled, ward
 from tests.sweeping import ROOT, main_of, write_images
 
 check, deploy, predict = map(main_of, ("check", "deploy", "predict"))
-CLASSES, ACCURACY = kind_of(["a", "b", "c"]), METRICS["accuracy"]
+CLASSES, ACCURACY = calibrator_for(["a", "b", "c"]), METRICS["accuracy"]
 NEW, TRUTH = ward(400, seed=9)
 FAULTS = {
     "Y and N": ("smoker", "never saw: 'N', 'Y'", lambda x: x.smoker.str[0].str.upper()),
@@ -50,15 +55,17 @@ def overconfident(seed, n=2000):
     """Three times as sharp as the probabilities from which the labels are drawn."""
     random = np.random.default_rng(seed)
     logits = 1.5 * random.normal(size=(n, 3))
-    return softmax(3 * logits), CLASSES.drawn(softmax(logits), random)
+    return softmax(3 * logits), CLASSES.draw_labels(softmax(logits), random)
 
 
 def test_calibration_sets_and_precision_hold_on_fresh_rows():
-    kind = CLASSES.calibrated_on([overconfident(seed) for seed in range(4)], np.arange(3))
+    kind = CLASSES.fit([overconfident(seed) for seed in range(4)], np.arange(3))
     assert kind.about["sharpness"] == pytest.approx(1 / 3, rel=0.05)
     outputs, labels = overconfident(9, 20_000)
-    outputs = kind.calibrated(outputs)
-    assert expected(outputs, {}, kind, ACCURACY) == pytest.approx(outputs.max(1).mean(), abs=0.005)
+    outputs = kind.calibrate(outputs)
+    assert self_predicted_score(outputs, {}, kind, ACCURACY) == pytest.approx(
+        outputs.max(1).mean(), abs=0.005
+    )
     for level in (0.8, 0.95):
         held = kind.members(outputs, level)[np.arange(len(labels)), labels]
         answers = kind.columns(outputs, False, level)["class"][1]
@@ -70,12 +77,12 @@ def test_the_estimate_has_students_prediction_interval_and_the_classes_scikit_le
     pairs = [overconfident(seed) for seed in range(5)]
     for site, (_, labels) in enumerate(pairs):
         labels[: 100 * site] = 0
-    sites = [HeldOut("", x, y, None) for x, y in pairs]
-    record = recorded(sites, CLASSES, ACCURACY, pairs[0][1]) | {"is_across_sites": True}
+    sites = [HeldOutPredictions("", x, y, None) for x, y in pairs]
+    record = summarise_held_out(sites, CLASSES, ACCURACY, pairs[0][1]) | {"is_across_sites": True}
     gaps = [each["score"] - each["expected"] for each in record["sites"]]
     ends = stats.t.interval(0.9, 4, 0.6 + np.mean(gaps), np.std(gaps, ddof=1) * np.sqrt(1.2))
-    assert estimated(record, ACCURACY, 0.6, 2000) == pytest.approx((np.mean(ends), *ends))
-    assert np.ptp(estimated(record, ACCURACY, 0.6, 5)) > 0.6
+    assert estimate_score(record, ACCURACY, 0.6, 2000) == pytest.approx((np.mean(ends), *ends))
+    assert np.ptp(estimate_score(record, ACCURACY, 0.6, 5)) > 0.6
     outputs, labels = map(np.concatenate, zip(*pairs, strict=True))
     for key, of in (("recall", recall_score), ("precision", precision_score)):
         theirs = of(labels, outputs.argmax(1), average=None)

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmark.export import load
 from selection.report import render
+from sweeps.deploy.model.loading import load
 from tests.benchmark.data import test_tabular
 from tests.sweeping import TINY, main_of, sweep_here, write_images
 

@@ -11,8 +11,8 @@ from benchmark.devices import find_device
 from benchmark.drivers import why_no_cuda
 from benchmark.inputs.embedder import Embedder
 from sweeps import jobs
-from sweeps.announcing import announced
 from sweeps.composing import compose_config
+from sweeps.plan_summary import announced
 from sweeps.timing import Forecast
 from tests.sweeping import main_of, plan, stand_in_program, sweep_here
 
@@ -154,7 +154,7 @@ def test_new_presets_take_a_cpus_bf16_and_old_ones_mention_it(
     tmp_path, monkeypatch, capsys, has_bf16, settings, expected, advice
 ):
     monkeypatch.setattr("benchmark.devices.processor_has", lambda instructions: has_bf16)
-    monkeypatch.setattr("sweeps.announcing.forecast", lambda *_: Forecast({}, ""))
+    monkeypatch.setattr("sweeps.plan_summary.forecast", lambda *_: Forecast({}, ""))
     sweep = plan(tmp_path, *ONE, "backbone=torchvision/resnet18", *settings)
     announced(sweep)
     said, protocol = capsys.readouterr().err, sweep.context.protocol

@@ -6,23 +6,23 @@ from functools import partial
 import pytest
 
 from algorithms.estimators import ESTIMATORS
-from benchmark.estimators.graphs import built
-from sweeps.deploying.members import Member, View
-from sweeps.deploying.outlook import SECONDS_TO_FINISH, Outlook
+from benchmark.estimators import build_estimator
+from sweeps.deploy.fitting.members import BlendMember, FeatureView
+from sweeps.deploy.fitting.time_estimate import SECONDS_TO_FINISH, TimeEstimate
 
 
 def test_the_time_left_follows_each_members_pace_and_a_long_fits_own_reports():
     now = 0
-    outlook = Outlook(threads=2, clock=lambda: now)
+    outlook = TimeEstimate(threads=2, clock=lambda: now)
     trials = {(member, fold): 10 for member in ("quick", "slow") for fold in range(3)}
     outlook.expect(trials | {("quick", None): 100, ("slow", None): 100})
     for member, seconds in (("quick", 1), ("slow", 4)):
         assert outlook.seconds_left() == math.inf
-        with outlook.doing((member, 0), 10):
+        with outlook.timing((member, 0), 10):
             now += seconds
     assert outlook.seconds_left() == (2 * 1 + 2 * 4) / 2 + 40
     outlook.expect({("slow", None): 100})
-    with outlook.doing(("slow", None), 100) as report:
+    with outlook.timing(("slow", None), 100) as report:
         now += 10
         assert outlook.seconds_left() == 30
         report(0.001)
@@ -37,6 +37,6 @@ def test_the_time_left_follows_each_members_pace_and_a_long_fits_own_reports():
 
 @pytest.mark.parametrize(("name", "growth"), [("linear", 10), ("boosted", 10), ("forest", 1)])
 def test_a_members_effort_grows_as_the_rows_that_it_looks_at(name, growth):
-    view = View("pooled", {"numbers": [0], "places": []})
-    member = Member(name, partial(built, ESTIMATORS[name]), view)
+    view = FeatureView("pooled", {"numbers": [0], "places": []})
+    member = BlendMember(name, partial(build_estimator, ESTIMATORS[name]), view)
     assert member.effort(1_000_000, 2) == growth * member.effort(100_000, 2)

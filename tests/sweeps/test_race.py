@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmark.export import load
-from sweeps.deploying import command, race, sweeping
+from sweeps.deploy import command
+from sweeps.deploy.fitting import backbone_comparison as race
+from sweeps.deploy.fitting import networks as sweeping
+from sweeps.deploy.model.loading import load
 from tests.sweeping import main_of, plan, write_images
 
 deploy = main_of("deploy")
@@ -37,9 +39,9 @@ def raced(monkeypatch, sweeps, *errors):
         is_wrong = np.arange(len(rows)) % every == every - 1
         return 10.0 * (sweep.dataset.labels[rows] ^ is_wrong)[:, None]
 
-    monkeypatch.setattr(race, "_embedded", embedded)
+    monkeypatch.setattr(race, "_embed", embedded)
     monkeypatch.setattr(race, "_LEAST_IMAGES", 48)
-    winner, how = race.race(*sweeps)
+    winner, how = race.choose_backbone(*sweeps)
     return winner.config.backbone, how, samples
 
 

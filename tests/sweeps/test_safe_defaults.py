@@ -14,9 +14,9 @@ from PIL import Image
 
 from benchmark.common.errors import UserError
 from benchmark.data.split import split_domains
-from benchmark.export import load
 from benchmark.store.naming import without_paths
 from selection.report import render
+from sweeps.deploy.model.loading import load
 from tests.sweeping import ROOT, TINY, main_of, plan, sweep_here, write_images
 
 deploy, export, predict, report = map(main_of, ("deploy", "export", "predict", "report"))

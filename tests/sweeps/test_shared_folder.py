@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import shiftbed
-from benchmark.export.folder import write_folder
+from sweeps.deploy.model.folder import write_folder
 from tests.benchmark.data.test_tabular import opened
 from tests.multi_site import as_file, labelled, ward
 from tests.sweeping import ROOT, main_of
@@ -72,7 +72,7 @@ def test_a_folder_is_not_taken_for_one_with_other_settings(tmp_path, capsys, set
 KILLED_WHILE_SAVING = """
 import os, signal, sys
 from pathlib import Path
-from benchmark.export import folder
+from sweeps.deploy.model import folder
 os.umask(0o022)
 folder.write_json = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 folder.write_folder(Path(sys.argv[1]), {}, {"model.safetensors": {}}, {"predictions.csv": b"1"})

@@ -10,7 +10,6 @@ import pytest
 import torch
 
 import selection
-from benchmark.export import load
 from benchmark.store.files import read_arrays
 from benchmark.store.studies import find_tables
 from selection.evaluation import EvaluationSettings, evaluate
@@ -19,6 +18,7 @@ from selection.predictions.columns import with_columns
 from selection.report import render
 from selection.report.mistakes import error_grid, examined_method, mistakes_of
 from selection.report.page.blocks import members
+from sweeps.deploy.model.loading import load
 from sweeps.jobs import Workbench
 from sweeps.soups import with_soups
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images

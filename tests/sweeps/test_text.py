@@ -12,7 +12,7 @@ import shiftbed
 from benchmark.backbones.text import TextEncoder
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol
-from benchmark.inputs.texts import ENGLISH, MULTILINGUAL, with_encoder
+from benchmark.inputs.tables.texts import ENGLISH, MULTILINGUAL, with_encoder
 from shiftbed import ShiftClassifier
 from tests.benchmark.data.test_tabular import QUICK, opened
 from tests.multi_site import FILLERS, LINEAR, SIGNS, as_file, labelled, reviews

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from benchmark.config import Protocol
-from benchmark.inputs.texts import ENGLISH, MULTILINGUAL
+from benchmark.inputs.tables.texts import ENGLISH, MULTILINGUAL
 from shiftbed import ShiftClassifier
-from sweeps.deploying.making import with_encoder_for_site
+from sweeps.deploy.job import with_encoder_for_site
 from tests.benchmark.data.test_tabular import opened
 from tests.multi_site import LINEAR, as_file, labelled, ward
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmark.common import cells, tables
 from benchmark.common.errors import UserError
 from benchmark.common.tables import read_table
-from benchmark.data.rows import Column, as_matrix, typed
+from benchmark.data.tables.columns import Column, as_matrix, cast_numeric_columns
 
 
 @pytest.fixture
@@ -176,7 +176,9 @@ def test_a_large_site_gives_the_values_of_a_small_one(tmp_path_factory, rows, en
                 found = read_table(
                     path, lambda _: [], keep_empty_rows=True, numeric=str.isdigit
                 ).cells
-                values = as_matrix(typed(found, str.isdigit), [Column("0"), Column("1")])
+                values = as_matrix(
+                    cast_numeric_columns(found, str.isdigit), [Column("0"), Column("1")]
+                )
             except UserError as error:
                 return str(error)
         return str(values), found["y"].to_pylist()

@@ -16,7 +16,7 @@ from benchmark.data.images import MAX_FILE_BYTES, read_image
 from benchmark.data.ranges import FLOAT, stated_ranges
 from benchmark.data.screening import survey_files
 from benchmark.data.summary import as_text, summarise
-from benchmark.export import load
+from sweeps.deploy.model.loading import load
 from tests.benchmark.data.stand_ins import files, opened, png, saved, write_files
 from tests.sweeping import TINY, main_of, plan, sweep_here
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from benchmark.common.errors import UserError
 from benchmark.common.files import is_private
-from benchmark.data.rows import Column, as_matrix, from_frame
-from benchmark.export.writing import model_of
-from sweeps.calling import _as_file
+from benchmark.data.tables.columns import Column, as_matrix, from_frame
+from sweeps.deploy.model.building import build_model_from_runs
+from sweeps.python_api import _as_file
 from tests.benchmark.data.test_tabular import QUICK, clinic, opened, saved
 from tests.sweeping import main_of, sweep_here
 
@@ -44,7 +44,7 @@ KINDS = {
 
 def model_from(out, dataset):
     sweep = sweep_here(out, *QUICK, "steps=3", "targets=none", f"dataset={dataset}")
-    return model_of([(sweep.jobs[0].folder, "step2", 1)], {})
+    return build_model_from_runs([(sweep.jobs[0].folder, "step2", 1)], {})
 
 
 @settings(max_examples=8)

@@ -15,15 +15,15 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmark.common.errors import UserError
-from benchmark.data.categories import CommonValueRule
 from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest, open_dataset
-from benchmark.data.rows import Column, as_matrix, from_frame
-from benchmark.export import load
-from benchmark.inputs.encoding import encoded, fitted_encoding
-from benchmark.inputs.row_encoder import RowEncoder
+from benchmark.data.tables.categories import CommonValueRule
+from benchmark.data.tables.columns import Column, as_matrix, from_frame
+from benchmark.inputs.tables.encoding import encode, fit_encoding
+from benchmark.inputs.tables.row_encoder import RowEncoder
 from selection.criteria.pool import without_target
 from sweeps.composing import compose_config
+from sweeps.deploy.model.loading import load
 from tests.sweeping import main_of, plan, sweep_here, write_images
 
 QUICK = ["steps=41", "seeds=0", "algorithms=ERM", "hparams.lr=0.02", "hparams.weight_decay=0"]
@@ -198,14 +198,14 @@ def test_the_encoding_is_scikit_learns(seed):
     train, new = values[:40][values[:40, 2] != 3], values[40:]
     every_value = CommonValueRule(np.arange(len(train)), np.zeros(len(train)), 1)
     columns = [Column("x", width=2), Column("kind", list("abcd"))]
-    encoding = fitted_encoding(train, columns, every_value)
+    encoding = fit_encoding(train, columns, every_value)
     imputer = SimpleImputer(strategy="median").fit(train[:, :2])
     centred = imputer.transform(new[:, :2]) - imputer.transform(train[:, :2]).mean(0)
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False).fit(
         train[np.isfinite(train[:, 2]), 2:]
     )
     expected = [centred / StandardScaler().fit(train[:, :2]).scale_, one_hot.transform(new[:, 2:])]
-    for found in (encoded(encoding, new), RowEncoder(encoding)(torch.from_numpy(new))):
+    for found in (encode(encoding, new), RowEncoder(encoding)(torch.from_numpy(new))):
         np.testing.assert_allclose(found, np.hstack(expected), atol=1e-5)
 
 

@@ -1,0 +1,1 @@
+"""Reading a table as a data set. A data set of images never needs this package."""

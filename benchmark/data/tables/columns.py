@@ -1,0 +1,337 @@
+"""A table's cells, or an array of features, as a matrix of numbers.
+
+A category is its place in its column's list. NaN is an empty cell, or a category not in the list.
+Free text stands there as a hash, so that copies are found and the digest covers it. An empty
+text is 0.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmark.common import cells
+from benchmark.common.arrays import SPELLINGS, by_sample, read_named_arrays, spelt_as
+from benchmark.common.errors import UserError, some
+from benchmark.common.machine import usable_cores
+from benchmark.common.tables import FileTable, Lacking, Wanted, read_table
+from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, composed, likeness
+from benchmark.data.tables import times
+
+MAX_BYTES = 16 * 2**30
+FEATURES = "features"
+_ROWS_TO_JUDGE = 10_000
+_ROWS_AT_ONCE, _COLUMNS_AT_ONCE, _MOST_FILLING = 4096, 8, 4
+HASH = "hash"
+# A word, or two signs of a script that has no spaces. A name or an address has fewer than prose.
+_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\pL\pM*[\pP]*(\s|$)"
+_FEWEST_WORDS = 5
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    # None for numbers. They are in lower case, but for those that differ by their case alone.
+    categories: list[str] | None = None
+    width: int = 1  # more for a column of lists, such as embeddings
+    time: str = ""  # the format of dates or durations, which are numbers of days
+    text: str = ""  # for free text, the form that its values have
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.categories is None and not (self.time or self.text)
+
+
+def read_cells(
+    path: Path,
+    lacking: Lacking,
+    encoding: str,
+    keep_empty_rows: bool = False,
+    numeric: Wanted = None,
+) -> FileTable:
+    """An array of features becomes one column of lists."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
+    if (arrays := read_named_arrays(path)) is None:
+        return read_table(path, lacking, encoding, keep_empty_rows, numeric)
+    named = {part: found[0] for part in SPELLINGS if (found := spelt_as(part, list(arrays)))}
+    if FEATURES not in named:
+        raise UserError(f"It has no array called {FEATURES}, but {some(arrays)}. Save it with one.")
+    features, *others = by_sample(*(arrays[name]() for name in named.values()))
+    if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
+        raise UserError(f"Its {FEATURES} must be numbers, of the shape [samples, width].")
+    flat = pa.array(np.ascontiguousarray(features, np.float32).ravel())
+    columns = {FEATURES: pa.FixedSizeListArray.from_arrays(flat, features.shape[1])}
+    for part, values in zip(list(named)[1:], others, strict=True):
+        if values.shape != features.shape[:1] or values.dtype.kind not in "fiubU":
+            raise UserError(
+                f"Its {part} must be a number or a name for each of {len(features):,} samples."
+            )
+        columns[part.removesuffix("s")] = pa.array(values)
+    return FileTable(pa.table(columns))
+
+
+def from_frame(frame: pd.DataFrame) -> pa.Table:
+    """A column that mixes text with other cells is text, and so are the bands of `pd.cut`."""
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
+    kinds = frame.dtypes.astype(str).str.match("category|interval|period|object")
+    frame = frame.astype(dict.fromkeys(frame.columns[kinds], object))
+    is_text = [
+        name
+        for name in frame.columns[kinds]
+        if {str, np.str_, pd.Interval, pd.Period} & {*map(type, frame[name].to_numpy())}
+    ]
+    return pa.Table.from_pandas(frame.astype(dict.fromkeys(is_text, "string")))
+
+
+def _dictionary_encode(column: pa.Array) -> pa.DictionaryArray:
+    return pc.cast(column, pa.large_string()).fill_null("").dictionary_encode()
+
+
+def distinct_texts(column: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The distinct cells as tidy text, and each row's place among them. 1.0 is 1."""
+    coded = _dictionary_encode(column)
+    found = (composed(" ".join(cell.split())) for cell in coded.dictionary.to_pylist())
+    return list(found), coded.indices.to_numpy()
+
+
+def cast_numeric_columns(table: pa.Table, wanted: Callable[[str], bool]) -> pa.Table:
+    """With the wanted columns as numbers, where each cell is a plain one.
+
+    That takes no pattern, and spares every later look at them one. Beside decimal commas, 1.234
+    is not plain.
+    """
+    places = [
+        at
+        for at, name in enumerate(table.column_names)
+        if wanted(name) and cells.is_text(table[at])
+    ]
+    columns, rest = table.columns, []
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        for at, found in zip(
+            places, pool.map(_numbers_or_top, map(table.column, places)), strict=True
+        ):
+            if not cells.is_text(found):
+                columns[at] = found
+            elif cells.share_of_numbers(found) > 0.5:
+                rest.append(found)
+    if cells.usual_decimal_mark(rest) != ".":
+        return table
+    return pa.table(columns, table.column_names, metadata=table.schema.metadata)
+
+
+def _numbers_or_top(column: pa.ChunkedArray) -> pa.Array:
+    """Other ways to be empty than "" are slow to look for, so they come second."""
+    text = cells.plain_column(column)
+    if (numbers := _cast(pc.if_else(pc.equal(text, ""), None, text))) is not None:
+        has_nan = pa.types.is_floating(numbers.type) and pc.any(pc.is_nan(numbers)).as_py()
+        if not has_nan:
+            return numbers
+    numbers = _cast(text := cells.with_nulls(text))
+    return text[:_ROWS_TO_JUDGE] if numbers is None else numbers
+
+
+def _cast(text: pa.Array) -> pa.Array | None:
+    for kind in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            text[: cells.FEW_ROWS].cast(kind)  # A cast that fails is slow, so let it fail early.
+            return text.cast(kind)
+    return None
+
+
+def _is_prose(name: str, column: pa.Array) -> bool:
+    if not cells.is_text(column) or cells.is_id_name(name):
+        return False
+    top = column.drop_null()[:_ROWS_TO_JUDGE]
+    is_varied = len(top.unique()) > max(cells.FEW_ROWS, len(top) / 2)
+    return is_varied and pc.mean(pc.count_substring_regex(top, _WORD)).as_py() >= _FEWEST_WORDS
+
+
+def as_text(column: pa.Array) -> list[str]:
+    distinct, codes = distinct_texts(column)
+    return np.array(distinct, dtype=object)[codes].tolist()
+
+
+def text_columns(table: pa.Table, columns: Sequence[Column]) -> dict[str, list[str]]:
+    """Of each column of free text."""
+    wanted = [column for column in columns if column.text]
+    found = zip(wanted, column_positions(table.column_names, wanted), strict=True)
+    return {x.name: as_text(cells.with_nulls(cells.plain_column(table[at]))) for x, at in found}
+
+
+def _count_unseen_categories(column: Column, raw: pa.DictionaryArray) -> Counter[str]:
+    names, places = distinct_texts(cells.with_nulls(raw.dictionary))
+    counts = np.bincount(places, np.bincount(raw.indices.to_numpy())).astype(int).tolist()
+    found = zip(names, _category_codes(column, names), counts, strict=True)
+    return Counter({name: count for name, code, count in found if name and np.isnan(code)})
+
+
+def text_column(name: str) -> Column:
+    return Column(name, width=2, text=HASH)
+
+
+def describe_column(name: str, column: pa.Array, names: ColumnNames, sites: np.ndarray) -> Column:
+    """Mostly numbers make a column of numbers, so that a slip in one cell is named."""
+    numerals, has_codes = cells.as_numerals(column), names.has_codes(name)
+    if names.has_text(name) or (not has_codes and _is_prose(name, numerals)):
+        return text_column(name)
+    if not has_codes and (format := times.time_format(name, numerals, names.date_format)):
+        return Column(name, time=format)
+    if cells.is_list(column):
+        return Column(name, width=cells.vectors(name, column[:1]).shape[1])
+    if cells.is_text(column):
+        is_number = cells.share_of_numbers(numerals.drop_null()[:_ROWS_TO_JUDGE]) > 0.5
+    else:
+        is_number = cells.is_numeric(column) or pa.types.is_null(column.type)
+        if not (is_number or pa.types.is_temporal(column.type)):
+            raise UserError(f"The column '{name}' holds {column.type}. Add it to columns.ignore.")
+    if is_number and not has_codes:
+        return Column(name)
+    return Column(name, _categories(column, sites))
+
+
+def _categories(column: pa.Array, sites: np.ndarray) -> list[str]:
+    """Return a column's values. Letter case counts only where one site uses two cases of a name."""
+    spellings, places = distinct_texts(column)
+    folded = {spelling.casefold() for spelling in spellings}
+    case_matters: set[str] = set()
+    if len(folded) < len(set(spellings)):
+        uses = pd.DataFrame({"place": places, "site": sites}).drop_duplicates().to_numpy().tolist()
+        spellings_by_site = {(spellings[place], site) for place, site in uses}
+        n_spellings = Counter((spelling.casefold(), site) for spelling, site in spellings_by_site)
+        case_matters = {name for (name, _), count in n_spellings.items() if count > 1}
+    # A column has one way to be empty. Beside blanks, None is a category; alone, pandas reads it
+    # as empty, and must get the same answers.
+    empty = {"", next((marker for marker in cells.EMPTY_MARKERS if marker in folded), "")}
+    filled = (spelling for spelling in spellings if spelling.casefold() not in empty)
+    return sorted({x if x.casefold() in case_matters else x.casefold() for x in filled})
+
+
+def case_insensitive_codes(categories: Sequence[str]) -> dict[str, int]:
+    """Return the code of each category that no other one matches in lower case, by that form."""
+    counts = Counter(name.casefold() for name in categories)
+    folded = (name.casefold() for name in categories)
+    return {name: code for code, name in enumerate(folded) if counts[name] == 1}
+
+
+def as_matrix(
+    table: pa.Table,
+    columns: Sequence[Column],
+    order: np.ndarray | None = None,
+    strangers: dict[str, Counter[str]] | None = None,
+) -> np.ndarray:
+    """float32 [row, value]. A few columns at a time, so that a large table is never held twice.
+
+    `strangers` is given, by column, the rows of each category that is not in its list.
+    """
+    if (width := sum(column.width for column in columns)) > MAX_COLUMNS:
+        raise UserError(f"It has {width:,} features, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
+    found = column_positions(table.column_names, columns)
+    numeric = [at for column, at in zip(columns, found, strict=True) if column.is_numeric]
+    top = table.slice(0, _ROWS_TO_JUDGE)
+    mark = cells.usual_decimal_mark(
+        x for x in (cells.plain_column(top[at]) for at in numeric) if not cells.is_list(x)
+    )
+    matrix = np.empty((table.num_rows, width), np.float32)
+    starts = np.cumsum([0, *(column.width for column in columns)])
+
+    def values_of(column: Column, at: int) -> np.ndarray:
+        raw = cells.plain_column(table[at])
+        if column.categories is not None:
+            coded = _dictionary_encode(raw)
+            if strangers is not None and column.categories:
+                strangers[column.name] = _count_unseen_categories(column, coded)
+            names, places = distinct_texts(coded.dictionary)
+            return _category_codes(column, names)[places].astype(np.float32)[
+                coded.indices.to_numpy(), None
+            ]
+        values = _column_values(column, raw, mark).reshape(len(raw), -1)
+        if values.shape[1] != column.width:
+            raise UserError(
+                f"Its '{column.name}' has {values.shape[1]} value(s) a row, not {column.width}."
+            )
+        if (np.abs(values) > np.finfo(np.float32).max).any():
+            raise UserError(
+                f"Its '{column.name}' holds an infinite or huge number. Empty that cell."
+            )
+        return values
+
+    def fill(first: int) -> None:
+        """In tiles, since to write one whole column would fetch every row from memory."""
+        own = slice(first, last := min(first + _COLUMNS_AT_ONCE, len(columns)))
+        parts = [x if order is None else x[order] for x in map(values_of, columns[own], found[own])]
+        for start in range(0, len(matrix), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            tile = matrix[rows, starts[first] : starts[last]]
+            np.concatenate([x[rows] for x in parts], 1, tile)
+
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_FILLING)) as pool:
+        list(pool.map(fill, range(0, len(columns) if len(matrix) else 0, _COLUMNS_AT_ONCE)))
+    return matrix
+
+
+def column_positions(header: list[str], columns: Sequence[Column]) -> list[int]:
+    """Of the very name, or else of its only other spelling."""
+    exact, alike = defaultdict(list), defaultdict(list)
+    for at, name in enumerate(header):
+        exact[name].append(at)
+        alike[column_key(name)].append(at)
+    found = {x.name: exact.get(x.name) or alike[column_key(x.name)] for x in columns}
+    if absent := [name for name in found if not found[name]]:
+        raise UserError(f"It lacks the column(s) {some(absent)}. Add them, even if they are empty.")
+    if twice := [name for name in found if len(found[name]) > 1]:
+        raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
+    return [found[column.name][0] for column in columns]
+
+
+def row_hashes(values: np.ndarray) -> np.ndarray:
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(values, copy=False), index=False)
+    return hashes.to_numpy().view(np.int64)
+
+
+def _spelling(category: str) -> str:
+    """What it keeps when a program saves it as a number or a timestamp."""
+    return likeness(re.sub(r" 00:00:00(\.0+)?$", "", category))
+
+
+def _category_codes(column: Column, names: Sequence[str]) -> np.ndarray:
+    """Return the code of each name's category, by its closest spelling, or else NaN."""
+    exact = {name: code for code, name in enumerate(column.categories or ())}
+    any_case = case_insensitive_codes(column.categories or ())
+    alike = {_spelling(name): code for name, code in any_case.items()}
+    return np.array(
+        [exact.get(x, any_case.get(x.casefold(), alike.get(_spelling(x), np.nan))) for x in names]
+    )
+
+
+def _column_values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
+    if column.text:
+        names, codes = distinct_texts(cells.with_nulls(raw))
+        hashes = pd.util.hash_array(distinct := np.array(names, dtype=object))
+        hashes = (hashes * (distinct != ""))[codes]
+        return np.stack([hashes >> 40, hashes & 0xFFFFFF], 1)  # float32 holds 24 bits.
+    numerals = cells.as_numerals(raw)
+    if column.time:
+        return times.to_days(column.name, numerals, column.time)
+    if pa.types.is_temporal(raw.type):
+        raise UserError(f"Its '{column.name}' holds times, and the model takes numbers there.")
+    if cells.is_list(raw):
+        return cells.vectors(column.name, raw)
+    if pa.types.is_float64(numerals.type):  # Then one that is too large is named by its row.
+        numerals = numerals.cast(pa.float32(), safe=False)
+    try:
+        return cells.numbers(
+            column.name, cells.plainly(numerals, decimal_mark)[0], may_be_empty=True
+        )
+    except UserError as error:
+        remedy = f"If it holds codes, train with columns.categories=[{column.name}]."
+        raise UserError(f"{error} {remedy}") from None

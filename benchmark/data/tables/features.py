@@ -1,0 +1,124 @@
+"""Which of a table's columns are features, and which of those are too good to be true."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from benchmark.common import cells
+from benchmark.common.cells import with_nulls
+from benchmark.common.errors import UserError, some
+from benchmark.data.folders import IMAGE_SUFFIXES
+from benchmark.data.groups import Coded, coded
+from benchmark.data.names import ColumnNames
+from benchmark.data.tables import times
+from benchmark.data.tables.categories import is_short_text
+from benchmark.data.tables.columns import Column, describe_column, distinct_texts, text_column
+
+_ROWS_TO_JUDGE = 5000
+_GIVEAWAY = 0.03
+_CHANCE = 0.01
+
+
+def feature_columns(
+    table: pa.Table, names: ColumnNames, labels: np.ndarray, sites: np.ndarray
+) -> tuple[list[Column], list[str]]:
+    """Return the columns that may be features, and the names of those that look like ids.
+
+    A column with no value at all is neither. `labels` and `sites` are in the table's order.
+    """
+    kept, ids, index = [], [], cells.index_of(table)
+    times_named = Counter(table.column_names)
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        if names.part_of(name) not in (None, "path"):
+            continue
+        if name and times_named[name] > 1:
+            raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
+        raw = cells.plain_column(chunks)
+        if raw.is_null(nan_is_null=True).true_count == len(raw) and not names.keeps(name):
+            continue
+        column = describe_column(name, raw, names, sites)
+        categories = column.categories or []
+        may_list_images = categories and names.column("path") and names.part_of(name) is None
+        if may_list_images and categories[0].endswith(IMAGE_SUFFIXES):
+            raise UserError(
+                f"It has no column called path, and its column '{name}' lists images. To train on "
+                f"those, set columns.path={name}; on the other columns, columns.ignore=[{name}]."
+            )
+        may_be_text = categories and not (names.has_codes(name) or cells.is_id_name(name))
+        if may_be_text and is_short_text(raw, labels, sites, names.min_count):
+            column, categories = text_column(name), []
+        is_own_to_each = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
+        is_id = is_own_to_each or (not column.text and cells.is_id(name, raw, index))
+        if is_id and not names.keeps(name):
+            ids.append(name or "(unnamed)")
+        else:
+            kept.append(column)
+    return require_features(kept), ids
+
+
+def require_features(columns: list[Column]) -> list[Column]:
+    if not columns:
+        raise UserError(
+            "It has no column called path, and none of features. Add a column that lists images, "
+            "or columns of numbers or categories. For short texts, set columns.text=[NAME]; for "
+            "rare categories, a lower columns.min_count."
+        )
+    return columns
+
+
+def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> dict[str, Coded]:
+    """Those that may identify. One that is ignored as a feature still tells who is who."""
+    found = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        if names.part_of(name) not in (None, "ignore") or names.keeps(name):
+            continue
+        if pa.types.is_nested(chunks.type) or pa.types.is_binary(chunks.type):
+            continue
+        raw = with_nulls(cells.plain_column(chunks))
+        # The top tells a measurement, whose many values are slow to list.
+        if pa.types.is_float64(raw.type) and (raw[:100].to_numpy(False) % 1 > 0).any():
+            continue
+        if coded(*distinct_texts(raw.drop_null()[:100])) and not cells.is_list(raw):
+            (distinct, places), formats = (
+                distinct_texts(raw),
+                times.formats_of(raw, names.date_format),
+            )
+            # Dates meet by chance, where a birth date comes with each of a patient's visits.
+            is_time = formats == [times.DURATION] or (formats and 4 * len(distinct) > 3 * len(raw))
+            if not is_time and (column := coded(distinct, places[order])):
+                found[name] = column
+    return found
+
+
+def check_label_leaks(
+    values: np.ndarray, labels: np.ndarray, columns: Sequence[Column], allowed: Collection[str]
+) -> None:
+    """Sorted by such a column, neighbours hardly ever differ in their label."""
+    rows = np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]
+    labels, found, start = labels[rows], [], 0
+    by_chance = np.count_nonzero(np.diff(labels))
+    for column in columns:
+        ordered = labels[np.argsort(values[rows, start], kind="stable")]
+        # Beyond the changes that must come between one class and the next.
+        changes = np.count_nonzero(np.diff(ordered)) - labels.max()
+        if column.width == 1 and by_chance > cells.FEW_ROWS and changes < _GIVEAWAY * by_chance:
+            found.append(column.name)
+        start += column.width
+    if found := [name for name in found if name not in allowed]:
+        raise UserError(
+            f"These columns give the label away by themselves: {some(found)}. If one is not known "
+            f"before the label is, set columns.ignore=[{found[0]}]; if it is, "
+            f"columns.keep=[{found[0]}]."
+        )
+
+
+def repeat_by_chance(values: np.ndarray) -> bool:
+    """Few columns of few values make equal rows that are no copies of each other."""
+    sample = values[np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]]
+    counts = (np.unique(column, return_counts=True)[1] for column in sample.T)
+    n_pairs = max(len(sample) * (len(sample) - 1), 1)
+    # Of a row meeting its like, were the columns independent.
+    return len(values) * math.prod(int(x @ (x - 1)) / n_pairs for x in counts) > _CHANCE

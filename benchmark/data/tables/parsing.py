@@ -1,0 +1,202 @@
+"""A table's cells as classes, sites, groups and features."""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from benchmark.common import cells
+from benchmark.common.cells import quantities
+from benchmark.common.errors import UserError, some
+from benchmark.common.files import digest
+from benchmark.common.labels import binned
+from benchmark.common.missing_codes import find_missing_codes
+from benchmark.common.tables import FileTable
+from benchmark.data.checks import check_classes, check_numbers, check_quantities, check_task
+from benchmark.data.dataset import Sample
+from benchmark.data.groups import are_arms, coded, found_note, identifiers, kept_together
+from benchmark.data.names import NO_COLUMN, REGRESSION, ColumnNames, one_spelling
+from benchmark.data.tables.categories import CommonValueRule, without_rare_categories
+from benchmark.data.tables.columns import (
+    Column,
+    as_matrix,
+    cast_numeric_columns,
+    distinct_texts,
+    row_hashes,
+    text_columns,
+)
+from benchmark.data.tables.features import (
+    check_label_leaks,
+    discrete_columns,
+    feature_columns,
+    repeat_by_chance,
+    require_features,
+)
+from benchmark.data.tables.times import split_into_periods
+
+ONE_SITE = "the labelled site"
+_ROWS_TO_JUDGE = 100_000
+ParsedTable = tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]
+
+
+def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
+    """The values, other arrays with an entry for each row, and what describes them."""
+    table = file.cells
+    names.check(names.required, table.column_names)
+    if not table.num_rows:
+        raise UserError("It has no rows. Add one for each sample under the header.")
+    parts = {names.part_of(name): table[at] for at, name in enumerate(table.column_names)}
+    if "time" in parts:
+        domains, sites = split_into_periods(
+            names.time, cells.plain_column(parts["time"]), names.date_format
+        )
+    elif "domain" in parts:
+        domains, sites = _encode_names(names.domain, parts["domain"])
+    else:
+        domains, sites = [ONE_SITE], np.zeros(len(table), np.int64)
+    warnings, ids = file.warnings, {"domain": sites}
+    if names.task == REGRESSION:
+        ids["quantity"] = quantities(names.label, cells.plain_column(parts["label"]))
+        check_quantities("It", ids["quantity"], names)
+        classes, labels = [names.label], np.zeros(len(table), np.int64)
+        check_numbers("It", len(domains), 1)
+    else:
+        classes, labels = _encode_names(names.label, parts["label"], sites)
+        file.check_classes(classes)
+        check_task("It", dict(zip(classes, np.bincount(labels).tolist(), strict=True)), names.task)
+        check_numbers("It", len(domains), len(classes))
+        pairs = zip(*np.divmod(np.unique(sites * len(classes) + labels), len(classes)), strict=True)
+        present = [Sample(domains[site], classes[label], "", "") for site, label in pairs]
+        warnings += check_classes(title, present, "row")
+    stated = _group_hashes(parts["group"]) if "group" in parts else None
+    if stated is not None and not names.group:
+        arms = coded(*distinct_texts(cells.plain_column(parts["group"])))
+        if arms and are_arms(arms.codes, sites):
+            names, stated = replace(names, keep=[*names.keep, "group"]), None
+    # DomainBed's order: by domain, and then by class.
+    order = np.lexsort((labels, sites))
+    ids = {name: x[order] for name, x in (ids | {"label": labels}).items()} | {"row": order + 1}
+    columns, values, notes = _read_features(
+        table, names, ids, None if stated is None else stated[order]
+    )
+    content: list[Any] = [
+        hashlib.sha256(values.data).hexdigest(),
+        [(x.categories, x.width) for x in columns],
+    ]
+    for name, column in text_columns(table, columns).items():
+        ids[f"text {name}"] = np.frombuffer(json.dumps([column[x] for x in order]).encode(), "u1")
+    # These change how runs encode the values, and so must change the runs' names.
+    if names.min_count > 1 and any(x.categories for x in columns):
+        content.append(names.min_count)
+    if codes := _missing_codes(values, columns):
+        content.append(codes)
+        notes.append(
+            f"The column(s) {some(codes)} hold a number such as -9999, far from their others. It "
+            "is read as a category of its own, and not as a measurement."
+        )
+    about = {
+        "classes": classes,
+        "domains": domains,
+        "columns": list(map(asdict, columns)),
+        "are_groups_stated": stated is not None,
+        "warnings": [*warnings, *notes],
+        "digest": digest(content, 32),
+    }
+    return values, ids, about
+
+
+def _missing_codes(values: np.ndarray, columns: list[Column]) -> dict[str, list[float]]:
+    """Return the codes for missing values, by the name of each column of numbers that has any."""
+    starts = np.cumsum([0, *(column.width for column in columns)])
+    sample = values[:: len(values) // _ROWS_TO_JUDGE + 1]
+    found = {
+        column.name: find_missing_codes(sample[:, start])
+        for column, start in zip(columns, starts, strict=False)
+        if column.is_numeric and column.width == 1
+    }
+    return {name: codes for name, codes in found.items() if codes}
+
+
+def _read_features(
+    table: pa.Table, names: ColumnNames, ids: dict[str, np.ndarray], stated: np.ndarray | None
+) -> tuple[list[Column], np.ndarray, list[str]]:
+    """The columns, their values and warnings. It adds each row's `hash` and `group` to `ids`."""
+    order, sites = ids["row"] - 1, ids["domain"]
+    labels = binned(ids["quantity"], ids["quantity"]) if "quantity" in ids else ids["label"]
+    table = cast_numeric_columns(
+        table, lambda x: not (names.part_of(x) or names.has_codes(x) or names.has_text(x))
+    )
+    table_order = np.argsort(order)
+    columns, left_out = feature_columns(table, names, labels[table_order], sites[table_order])
+    values = as_matrix(table, columns, order)
+    copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
+    free = [column.name for column in columns if column.text]
+    discrete = discrete_columns(table.drop_columns(free), names, order)
+    found = identifiers(discrete, labels, sites, copies)
+    by = found[0] if found and stated is None and not names.group else None
+    groups = kept_together(stated, discrete[by] if by else None, sites, copies)
+    if groups is not None and names.group != NO_COLUMN:
+        ids["group"] = groups
+    people = order if groups is None else groups
+    left_out += [column.name for column in columns if column.name in found]
+    common = without_rare_categories(
+        values, columns, CommonValueRule(people, sites, names.min_count)
+    )
+    kept = require_features([column for column in common if column.name not in found])
+    accounted_for = {*found, *(column.name for column in kept)}
+    too_rare = [column.name for column in columns if column.name not in accounted_for]
+    if kept != columns:
+        del values  # So that a large table is never held twice.
+        values = as_matrix(table, kept, order)
+        copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
+    ids["hash"] = copies
+    check_label_leaks(values, labels, kept, [x.name for x in kept if names.keeps(x.name)])
+    notes = []
+    if left_out:
+        notes.append(
+            f"These columns look like ids, and are left out: {some(left_out)}. If one is a "
+            "feature, set columns.keep=[NAME]."
+        )
+    if too_rare:
+        notes.append(
+            f"These columns are left out, as none of their values is common: {some(too_rare)}. A "
+            f"category needs {names.min_count} rows, at two sites if there are several. "
+            "columns.min_count=1 keeps every category, and lists each in the model's files."
+        )
+    return kept, values, [*notes, *([found_note(by)] if by else [])]
+
+
+def _unify_spellings(
+    column: pa.ChunkedArray, sites: np.ndarray | None = None
+) -> tuple[list, np.ndarray]:
+    """As `texts`, with one spelling for each name. Two that one of `sites` has stay apart."""
+    found, codes = distinct_texts(cells.plain_column(column))
+    uses = pd.DataFrame(
+        {"code": codes, "site": codes if sites is None else sites}
+    ).drop_duplicates()
+    spelling = one_spelling((found[code], site) for code, site in uses.to_numpy().tolist())
+    return [spelling[name] for name in found], codes
+
+
+def _encode_names(
+    name: str, column: pa.ChunkedArray, sites: np.ndarray | None = None
+) -> tuple[list[str], np.ndarray]:
+    """The sorted names, and each row's number among them."""
+    found, codes = _unify_spellings(column, sites)
+    names, numbers = np.unique(found, return_inverse=True)
+    if len(empty := np.flatnonzero(np.isin(found, ["", "nan"])[codes])):
+        raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
+    return names.tolist(), numbers[codes].astype(np.int64)
+
+
+def _group_hashes(column: pa.ChunkedArray) -> np.ndarray:
+    """No group means a group of one."""
+    found, codes = _unify_spellings(column)
+    names = np.array(found, dtype=object)[codes]
+    alone = np.flatnonzero(names == "")
+    names[alone] = [f"row {row}" for row in alone]
+    return (pd.util.hash_array(names) >> 4).astype(np.int64)

@@ -1,0 +1,106 @@
+"""Dates and durations, as numbers of days or as periods. A date counts from 1970, in UTC."""
+
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.tseries.api import guess_datetime_format
+
+from benchmark.common.cells import is_text, numbers
+from benchmark.common.errors import UserError
+
+ISO, DURATION = "ISO8601", "duration"
+_PERIODS = 6
+_DURATION = re.compile(r"-?\d+ days?,?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ \d+,? \d{4}.*")
+# Nobody writes the day between the year and the month, or after the month and a point.
+_USUAL_FORMAT = re.compile(r"(?!%Y.%d|%m\.%d)(?=.*%Y)(?=.*%d).*%[mbB].*")
+
+
+def formats_of(column: pa.Array, stated: str = "") -> list[str]:
+    """The ways to read it that its type or its first cell allows. Empty cells are null."""
+    if pa.types.is_temporal(column.type):
+        return [
+            ISO if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) else DURATION
+        ]
+    first = next(filter(None, (x.as_py() for x in column)), "") if is_text(column) else ""
+    if _ISO.match(first) or _DURATION.fullmatch(first):
+        return [ISO if _ISO.match(first) else DURATION]
+    if first and stated and pd.notna(pd.to_datetime(first, format=stated, errors="coerce")):
+        return [stated]
+    if not _MAY_BE_DATE.fullmatch(first[:40]):
+        return []
+    with warnings.catch_warnings(action="ignore"):
+        guesses = {guess_datetime_format(first, dayfirst=x) or "" for x in (False, True)}
+    return sorted(filter(_USUAL_FORMAT.fullmatch, guesses))
+
+
+def _read(column: pa.Array, format: str) -> np.ndarray:
+    """NaN where a cell does not fit."""
+    day = pd.Timedelta(days=1)
+    if pa.types.is_duration(column.type):
+        return (column.to_pandas() / day).to_numpy(float)
+    coded = column.cast(pa.large_string()).fill_null("").dictionary_encode()
+    cells = pd.Series(coded.dictionary.to_pylist(), dtype=object)
+    if format == DURATION:
+        spans = pd.to_timedelta(cells.where(cells.str.fullmatch(_DURATION)), errors="coerce")
+    else:
+        dates = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
+        # pandas would take a bare year, or any number like one, for a date.
+        spans = dates.where(
+            cells.str.len() >= len("1/5/2020" if format == ISO else "")
+        ) - pd.Timestamp(0, unit="s", tz="UTC")
+    return (spans / day).to_numpy(float)[coded.indices.to_numpy()]
+
+
+def time_format(name: str, column: pa.Array, stated: str = "") -> str:
+    """The one that most of its cells have, so that a slip in one is named. Else empty."""
+    if not (formats := formats_of(column, stated)):
+        return ""
+    readings = {format: _read(column, format) for format in formats}
+    counts = {format: np.isfinite(each).sum() for format, each in readings.items()}
+    best, *rivals = (format for format in counts if counts[format] == max(counts.values()))
+    if 2 * counts[best] <= len(column) - column.null_count:
+        return ""
+    if any(not np.array_equal(readings[best], readings[x], equal_nan=True) for x in rivals):
+        raise UserError(
+            f"The dates in '{name}', such as {column.drop_null()[0]}, may begin with the day or "
+            f"the month. Write them as YYYY-MM-DD, or train with columns.date_format='{best}' or "
+            f"'{rivals[0]}'."
+        )
+    return best
+
+
+def to_days(name: str, column: pa.Array, trained_as: str) -> np.ndarray:
+    """A site may write its dates in another way than the training table."""
+    format = time_format(name, column, "" if trained_as in (ISO, DURATION) else trained_as)
+    is_alike = format and (format == DURATION) == (trained_as == DURATION)
+    values = _read(column, format) if is_alike else np.full(len(column), np.nan)
+    if len(bad := np.flatnonzero(np.isnan(values) & np.asarray(column.is_valid()))):
+        kind = "a duration such as 2 days 04:30:00" if trained_as == DURATION else "a date"
+        raise UserError(
+            f"Row {bad[0] + 1} of the column '{name}' holds '{column[int(bad[0])]}', which is not "
+            f"{kind} like the others. Mend or empty that cell."
+        )
+    return values
+
+
+def split_into_periods(
+    name: str, column: pa.Array, stated: str = ""
+) -> tuple[list[str], np.ndarray]:
+    """Their names in the order of time, and each row's. They have about as many rows each."""
+    format = time_format(name, column, stated)
+    moments = to_days(name, column, format) if format else numbers(name, column)
+    if len(empty := np.flatnonzero(np.isnan(moments))):
+        raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
+    if len(starts := np.unique(moments)) > _PERIODS:
+        starts = np.unique(np.quantile(moments, np.arange(_PERIODS) / _PERIODS, method="lower"))
+    if len(starts) < 2:
+        raise UserError(f"Nearly all its rows have one {name}. Leave out columns.time.")
+    shown = [f"{start:.15g}" for start in starts]
+    if format not in ("", DURATION):
+        shown = pd.to_datetime(starts, unit="D").round("ms").astype(str).tolist()
+    return [f"from {start}" for start in shown], np.searchsorted(starts, moments, "right") - 1

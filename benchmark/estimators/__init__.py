@@ -1,1 +1,0 @@
-"""scikit-learn estimators, kept as ONNX graphs and run without torch."""

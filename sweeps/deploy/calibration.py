@@ -1,0 +1,91 @@
+"""A fitted model, calibrated and given the record from which its cards are made."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmark.common.labels import binned
+from benchmark.data.dataset import Dataset
+from benchmark.inputs.samples import Samples
+from benchmark.inputs.tables.rows import Rows, places_by_name
+from benchmark.inputs.tables.texts import pretraining_languages, training_languages
+from selection.metrics import Metric
+from sweeps.deploy.card.calibrators import calibrator_for
+from sweeps.deploy.card.columns import (
+    ColumnProfile,
+    add_variation,
+    permutation_importances,
+    profile_columns,
+)
+from sweeps.deploy.card.record import HeldOutPredictions, TrainingRecord, summarise_held_out
+from sweeps.deploy.deployed_model import DeployedModel, SitePredictions
+from sweeps.deploy.exporting import with_site_summary
+from sweeps.deploy.model.saved_model import Model
+
+_ROWS_TO_SHUFFLE = 500
+NO_GAIN_FROM_ADAPTING = "It is not adapted to the new site: no held-out sites showed a sure gain."
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """What either way of deploying gives: blending a table's estimators, or sweeping networks."""
+
+    model: Model
+    held_out: list[HeldOutPredictions]
+    rows: np.ndarray  # that it was trained on
+    choice: list[str]
+    unadapted: Callable[[np.ndarray], np.ndarray]  # from a table's vectors to outputs
+    record: TrainingRecord = field(default_factory=TrainingRecord)  # any further entries
+    seen: SitePredictions | None = None  # the new site, if it has been through the model
+
+
+def profile_training_columns(
+    dataset: Dataset, samples: Samples, sources: Sequence[int]
+) -> list[ColumnProfile]:
+    if not isinstance(samples, Rows):
+        return []
+    columns = samples.preprocessing["columns"]
+    profiles = profile_columns(columns, samples.items, dataset.domain_ids, sources)
+    languages = training_languages(dataset, sources)
+    for profile in (each for each in profiles if each["kind"] == "text"):
+        profile["languages"] = languages[profile["name"]]
+        profile["readable_languages"] = pretraining_languages(samples.protocol.backbone)
+    return profiles
+
+
+def calibrate_model(
+    made: FitResult,
+    dataset: Dataset,
+    samples: Samples,
+    site: Samples | None,
+    metric: Metric,
+    own: TrainingRecord,
+) -> DeployedModel:
+    """`own` has the `label`, the `columns` and the `warnings`."""
+    truth, sites = dataset.truth[made.rows], dataset.domain_ids[made.rows]
+    model = made.model
+    record = summarise_held_out(
+        made.held_out, calibrator_for(dataset.classes), metric, truth, model.is_adapted
+    )
+    if isinstance(samples, Rows):
+        rows = np.random.default_rng(0).permutation(made.rows)
+        places = list(places_by_name(samples.vector_columns).values())
+        with threadpool_limits(1):  # Many small batches, on which threads only wait.
+            shares = permutation_importances(
+                made.unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places
+            )
+        for profile, share in zip(own["columns"], shares, strict=True):
+            profile["leaning"] = share
+        labels = dataset.labels if dataset.quantities is None else binned(dataset.truth, truth)
+        add_variation(own["columns"], samples.items, labels, dataset.domain_ids, rows)
+        if site and model.is_adapted:
+            model = with_site_summary(model, site, importances=shares)
+    record |= own | made.record
+    record["warnings"] = [*own["warnings"], *made.record.get("warnings", ())]
+    record["choice"], record["is_across_sites"] = made.choice, bool(np.ptp(sites))
+    record["groups"] = [x for x in dataset.subgroups if metric.name.endswith(f":{x}")]
+    calibration = calibrator_for(dataset.classes, record["calibration"]).model_settings
+    description = {**model.description, **calibration, "record": record}
+    return DeployedModel(description, model.weights, model.device)

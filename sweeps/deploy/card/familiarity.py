@@ -1,0 +1,40 @@
+"""How far a site's images lie from the labelled ones, among a network's features."""
+
+from typing import TypedDict
+
+import numpy as np
+
+
+class FeatureMeans(TypedDict):
+    sites: list[list[float]]  # the mean features of each
+    classes: list[list[float]]
+    spread: float
+    furthest: float  # the greatest `site_distance` of a held-out site; NaN if none is known
+
+
+def summarise_features(features: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> FeatureMeans:
+    def means(parts: np.ndarray) -> list[list[float]]:
+        return [
+            features[parts == x].mean(0, dtype=np.float64).round(4).tolist()
+            for x in np.unique(parts)
+        ]
+
+    spread = float(np.sqrt(features.var(0, dtype=np.float64).sum())) or 1.0
+    return {"sites": means(sites), "classes": means(labels), "spread": spread, "furthest": np.nan}
+
+
+def _to_nearest(features: np.ndarray, centres: list[list[float]], spread: float) -> np.ndarray:
+    from scipy.spatial.distance import cdist
+
+    return cdist(features, centres).min(1) / spread
+
+
+def site_distance(known: FeatureMeans, features: np.ndarray) -> float:
+    """From their mean to the nearest labelled site's, in units of the spread."""
+    mean = features.mean(0, dtype=np.float64, keepdims=True)
+    return float(_to_nearest(mean, known["sites"], known["spread"])[0])
+
+
+def distances_from_classes(known: FeatureMeans, features: np.ndarray) -> np.ndarray:
+    """Of each from the nearest class's mean."""
+    return _to_nearest(features, known["classes"], known["spread"])

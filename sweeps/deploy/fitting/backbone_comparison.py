@@ -1,0 +1,109 @@
+"""Which of two frozen backbones gets the sweep, told from a sample of the labelled sites."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from algorithms.estimators import ESTIMATORS
+from benchmark.common.console import say
+from benchmark.common.files import as_private_as, user_path
+from benchmark.common.machine import release_freed_memory
+from benchmark.data.dataset import Dataset
+from benchmark.inputs.embedding_cache import embed_ahead
+from selection.metrics import Metric, find_metric
+from selection.report.answer import score_text
+from sweeps.deploy.fitting.folds import make_folds
+from sweeps.deploy.fitting.members import TrainingSubset, fitting_threads
+from sweeps.planning import Sweep
+
+_LEAST_IMAGES, _IMAGES_PER_CLASS = 192, 8
+_ENLARGEMENT = 4
+_RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class BackboneComparison:
+    """Two backbones on one sample."""
+
+    n_images: int
+    scores: tuple[float, float]
+    lead: float  # of the second
+    error: float  # the lead's standard error
+
+    @property
+    def is_close(self) -> bool:
+        return abs(self.lead) < self.error
+
+    @property
+    def second_wins(self) -> bool:
+        return self.lead > self.error
+
+
+def choose_backbone(favourite: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
+    """The winner, and how it won. The favourite wins unless it is clearly behind."""
+    dataset, config, sweeps = favourite.dataset, favourite.config, (favourite, challenger)
+    metric = find_metric(config.metric, dataset.subgroups, len(dataset.classes))
+    order = _stratified_order(
+        dataset, favourite.context.protocol.sources_among(dataset.short_names, ())
+    )
+    size = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * len(dataset.classes))
+    names = [each.study.backbone for each in sweeps]
+    for count in sorted({min(x, len(order)) for x in (size, _ENLARGEMENT * size)}):
+        say(f"Comparing {' and '.join(names)} on {count:,} images.")
+        rows = np.sort(order[:count])
+        heat = _compare_on_sample(dataset, rows, metric, *(_embed(each, rows) for each in sweeps))
+        if not heat.is_close:
+            break
+    torch.cuda.empty_cache()
+    release_freed_memory()
+    return sweeps[heat.second_wins], _describe_comparison(heat, names, metric)
+
+
+def _stratified_order(dataset: Dataset, sites: list[int]) -> np.ndarray:
+    """These sites' rows at random, but one of each site and class before a second of any."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(dataset.domain_ids, sites)))
+    turns = pd.Series(rows).groupby([dataset.domain_ids[rows], dataset.labels[rows]]).cumcount()
+    return rows[np.argsort(turns.to_numpy(), kind="stable")]
+
+
+def _embed(sweep: Sweep, rows: np.ndarray) -> np.ndarray:
+    context, dataset = sweep.context, sweep.dataset
+    how = (context.protocol, context.request.cache_dir, context.execution.device)
+    with as_private_as(user_path(sweep.config.dataset), *map(user_path, dataset.paths[:1])):
+        return embed_ahead(dataset, *how, rows)
+
+
+def _compare_on_sample(
+    dataset: Dataset, rows: np.ndarray, metric: Metric, *embeddings: np.ndarray
+) -> BackboneComparison:
+    bench, folds = TrainingSubset(dataset, rows), make_folds(dataset, rows)
+    tested = [np.concatenate(list(fold.tested.values())) for fold in folds]
+    outputs = [bench.blank() for _ in embeddings]
+    with fitting_threads(1):
+        for found, x in zip(outputs, embeddings, strict=True):
+            for fold, own in zip(folds, tested, strict=True):
+                linear = bench.fitted("linear", ESTIMATORS["linear"], x, fold.train)
+                found[own] = bench.outputs(linear, x[own])
+
+    def scores(places: np.ndarray) -> tuple[float, float]:
+        groups = {column: codes[rows[places]] for column, codes in dataset.subgroups.items()}
+        first, second = (metric.of(x[places], dataset.truth[rows[places]], groups) for x in outputs)
+        return first, second
+
+    places = np.concatenate(tested)
+    resamples = np.random.default_rng(0).choice(places, (_RESAMPLES, len(places)))
+    leads = metric.sign * np.diff([scores(each) for each in (places, *resamples)])[:, 0]
+    defined = leads[1:][np.isfinite(leads[1:])]
+    error = defined.std() if len(defined) else np.nan
+    return BackboneComparison(len(rows), scores(places), float(leads[0]), float(error))
+
+
+def _describe_comparison(heat: BackboneComparison, names: list[str], metric: Metric) -> str:
+    first, second = (score_text(metric.scale * each, metric) for each in heat.scores)
+    is_clear = abs(heat.lead) > heat.error
+    return (
+        f"The backbone was chosen on {heat.n_images:,} labelled images, by a linear model's "
+        f"held-out {metric.in_a_sentence}: {first} with {names[0]}, and {second} with {names[1]}."
+    ) + " That is too close to call, so the first was kept." * (not is_clear)

@@ -1,0 +1,259 @@
+"""Each member tried on the sites that it had not seen, and each way to adapt their blend."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from algorithms.estimators import ESTIMATORS
+from benchmark.common.errors import UserError, some
+from benchmark.common.labels import LabelScale, is_number, logarithmic_from
+from benchmark.data.dataset import Dataset
+from benchmark.estimators import build_estimator
+from benchmark.inputs.tables.encoding import WORDS
+from benchmark.inputs.tables.rows import Rows
+from selection.metrics import Metric
+from selection.unlabelled import cluster_head, clustered
+from sweeps.deploy.card.record import HeldOutPredictions
+from sweeps.deploy.fitting.folds import held_out_predictions, make_folds, sample_sites_evenly
+from sweeps.deploy.fitting.members import (
+    BlendMember,
+    EstimatorFactory,
+    FeatureView,
+    TrainingSubset,
+    weighted_mean,
+)
+from sweeps.deploy.fitting.time_estimate import SECONDS_TO_FINISH, FitJob, TimeEstimate
+from sweeps.deploy.fitting.weighting import (
+    FEWEST_TO_ADAPT,
+    blend_weights,
+    index_of_surest_gain,
+)
+
+# Trials take a sample. A time limit allows so many of its values for each second.
+_TRIAL_ROWS, _TRIAL_VALUES, _VALUES_A_SECOND = 30_000, 2e7, 20_000
+_FEWEST_ROWS, _MOST_CLASSES_FOR_TREES = 500, 50
+_TRIAL_SHARE = 0.45  # of the time that is left
+_TREES = ("boosted", "forest")
+
+
+@dataclass(frozen=True)
+class BlendSettings:
+    metric: Metric
+    learners: Mapping[str, EstimatorFactory] = field(default_factory=dict)  # by default, ours
+    sources: Sequence[int] = ()  # the labelled sites; by default, all
+    is_balanced: bool = False
+    deadline: float = math.inf  # on time.monotonic's clock
+    threads: int = 1
+    seed: int = 0
+    start: float | None = None  # of the command, whose time is then foretold and progress shown
+    adapt: bool = False  # Without it, adapting is only tried at the held-out sites.
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - SECONDS_TO_FINISH - time.monotonic(), 0)
+
+
+class Adaptation(NamedTuple):
+    """Of using the new site's inputs."""
+
+    has_site_view: bool = False
+    has_clusters: bool = False
+
+    def __str__(self) -> str:
+        steps = ("standardising its numbers within the site", "following its classes' clusters")
+        return " and ".join(step for step, is_taken in zip(steps, self, strict=True) if is_taken)
+
+
+NO_ADAPTATION = Adaptation()
+
+
+class HeldOutTrials:
+    """Making one runs them. `notes` gathers what the card should say of them."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        samples: Rows,
+        site: Rows | None,
+        recipe: BlendSettings,
+        pool: Executor,
+        outlook: TimeEstimate,
+    ) -> None:
+        self.dataset, self.samples, self.site = dataset, samples, site
+        self.recipe, self.pool, self.outlook, self.notes = recipe, pool, outlook, list[str]()
+        self.sources = list(recipe.sources or range(len(dataset.domains)))
+        self.all_rows = sample_sites_evenly(dataset, self.sources, math.inf)
+        if not np.ptp(dataset.truth[self.all_rows]):
+            raise UserError("The sources have only one label between them. Name other sources.")
+        width = sum(column.width for column in samples.vector_columns)
+        values = min(_TRIAL_VALUES, _VALUES_A_SECOND * recipe.seconds_left)
+        rows = sample_sites_evenly(
+            dataset, self.sources, min(max(values / width, _FEWEST_ROWS), _TRIAL_ROWS)
+        )
+        self.bench, self.folds = (
+            TrainingSubset(dataset, rows, recipe.is_balanced),
+            make_folds(dataset, rows),
+        )
+        self.parts = [part for fold in self.folds for part in fold.tested.items()]
+        self.sizes = np.array([len(places) for _, places in self.parts])
+        self._try_members()
+
+    @cached_property
+    def views(self) -> list[FeatureView]:
+        views = []
+        can_try_adapting = len(self.sources) > 1 and (self.sizes >= FEWEST_TO_ADAPT).sum() > 1
+        for form in self.samples.text_forms:
+            encoding = self.samples.encoding(self.dataset, self.all_rows, form, may_bend=True)
+            views.append(FeatureView(form or "pooled", encoding))
+            if can_try_adapting and encoding["numbers"] and form != WORDS:
+                views.append(FeatureView(f"{form} by site".lstrip(), encoding, is_by_site=True))
+        return views
+
+    @cached_property
+    def _scales(self) -> list[LabelScale | None]:
+        """The label's own scale, and for a skewed number also that of its logarithm."""
+        start = self.bench.scale and logarithmic_from(self.dataset.truth[self.all_rows])
+        return [self.bench.scale, *([LabelScale.fit(self.dataset.truth, start)] if start else [])]
+
+    def _learners(self, view: FeatureView) -> Mapping[str, EstimatorFactory]:
+        """Trees take long on embeddings, words and many classes, and gain little there."""
+        columns = self.samples.columns
+        are_vectors = all(column.width > 1 for column in columns)
+        left_out = _TREES * (are_vectors or len(self.dataset.classes) > _MOST_CLASSES_FOR_TREES)
+        names = ["linear"] if view.name == WORDS else [x for x in ESTIMATORS if x not in left_out]
+        ours = {x: partial(build_estimator, ESTIMATORS[x], seed=self.recipe.seed) for x in names}
+        return self.recipe.learners or ours
+
+    def encoded(self, view: FeatureView, rows: np.ndarray) -> np.ndarray:
+        return view.encoded(self.samples, rows, self.dataset.domain_ids[rows])
+
+    @cached_property
+    def trial_inputs(self) -> dict[FeatureView, np.ndarray]:
+        return {view: self.encoded(view, self.bench.rows) for view in self.views}
+
+    def _try_members(self) -> None:
+        by_view = [
+            [
+                BlendMember(name, make, view, scale)
+                for name, make in self._learners(view).items()
+                for scale in self._scales
+            ]
+            for view in self.views
+        ]
+        members = [x for turn in zip_longest(*by_view) for x in turn if x]
+        if not self.recipe.adapt:  # A time limit then drops first what the model can't use.
+            members.sort(key=lambda member: member.view.is_by_site)
+        self.linear = members[0]
+        if self.recipe.learners:
+            self.linear = BlendMember(
+                "linear", partial(build_estimator, ESTIMATORS["linear"]), self.views[0]
+            )
+        needed = dict.fromkeys([self.linear, members[0]])
+        count, sizes = len(self.dataset.classes), [len(fold.train) for fold in self.folds]
+        efforts: dict[FitJob, float] = {
+            (member, index): member.effort(size, count)
+            for member in dict.fromkeys([*needed, *members])
+            for index, size in enumerate(sizes)
+        }
+        self.outlook.expect(
+            efforts | self.final_fit_efforts(x for x in members if not x.view.is_by_site)
+        )
+        jobs: list[Any] = list(efforts)
+        if self.recipe.deadline == math.inf:  # Each member is timed first, on the largest fold.
+            jobs.sort(key=lambda job: job[1] != np.argmax(sizes))
+        inputs, end = self.trial_inputs, time.monotonic() + _TRIAL_SHARE * self.recipe.seconds_left
+
+        def attempt(job: tuple[BlendMember, int]) -> None:
+            member, index = job
+            if member not in needed and time.monotonic() >= end:
+                return self.outlook.skip(job)
+            with self.outlook.timing(job, efforts[job]) as report:
+                return self.bench.fit_and_predict_fold(
+                    member, inputs[member.view], self.folds[index], report
+                )
+
+        for member in (self.linear, *members):
+            member.outputs = self.bench.blank()
+        list(self.pool.map(attempt, jobs))
+        self.members = [each for each in members if len(each.seconds) == len(self.folds)]
+        usable = (each for each in members if self.recipe.adapt or not each.view.is_by_site)
+        if late := [each.name for each in usable if each not in self.members]:
+            self.notes.append(
+                f"The time limit left no time to try {some(dict.fromkeys(late))} on every view."
+            )
+
+    def final_fit_efforts(self, members: Iterable[BlendMember]) -> dict[FitJob, float]:
+        """Their efforts on all the rows."""
+        count = len(self.dataset.classes)
+        return {(each, None): each.effort(len(self.all_rows), count) for each in members}
+
+    def _score(self, outputs: np.ndarray, places: np.ndarray) -> float:
+        rows, metric = self.bench.rows[places], self.recipe.metric
+        groups = {column: codes[rows] for column, codes in self.dataset.subgroups.items()}
+        return metric.sign * metric.of(outputs, self.dataset.truth[rows], groups)
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        """[member, site]"""
+        return np.array(
+            [[self._score(x.outputs[own], own) for _, own in self.parts] for x in self.members]
+        )
+
+    def weights(self, way: Adaptation, without: int | None = None) -> np.ndarray:
+        is_in = np.array([way.has_site_view or not x.view.is_by_site for x in self.members])
+        weights = np.zeros(len(is_in))
+        weights[is_in] = blend_weights(self._scores[is_in], self.sizes, without)
+        # A member on the label's own scale would add its large errors to the small predictions of
+        # one on the logarithm. So the heaviest member's scale is the blend's.
+        weights *= [x.scale == self.members[weights.argmax()].scale for x in self.members]
+        return weights / weights.sum()
+
+    @cached_property
+    def site_view(self) -> FeatureView | None:
+        return next((view for view in self.views if view.is_by_site), None)
+
+    def _held_out_outputs(self, way: Adaptation) -> list[np.ndarray]:
+        found = []
+        for index, (_, places) in enumerate(self.parts):
+            outputs = weighted_mean(
+                [x.outputs[places] for x in self.members], self.weights(way, index)
+            )
+            if way.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
+                x = self.trial_inputs[self.site_view][places]
+                outputs = clustered(x, outputs, *cluster_head(x, outputs))
+            found.append(outputs)
+        return found
+
+    @cached_property
+    def outputs_by_adaptation(self) -> dict[Adaptation, list[np.ndarray]]:
+        ways = [NO_ADAPTATION]
+        if self.site_view:
+            ways += [Adaptation(has_site_view=True)] * any(x.view.is_by_site for x in self.members)
+            if not is_number(len(self.dataset.classes)):
+                ways += [way._replace(has_clusters=True) for way in ways]
+        return dict(zip(ways, self.pool.map(self._held_out_outputs, ways), strict=True))
+
+    def best_adaptation(self) -> tuple[Adaptation, float]:
+        """With its gain at the held-out sites."""
+        places = [own for _, own in self.parts]
+        scores = np.array(
+            [list(map(self._score, each, places)) for each in self.outputs_by_adaptation.values()]
+        )
+        way = list(self.outputs_by_adaptation)[best := index_of_surest_gain(scores, self.sizes)]
+        return way, float(np.nanmean(scores[best] - scores[0])) if best else 0.0
+
+    def held_out(self, way: Adaptation) -> list[HeldOutPredictions]:
+        rows, linear = self.bench.rows, self.linear.outputs
+        return [
+            held_out_predictions(self.dataset, name, rows[places], outputs, linear[places])
+            for (name, places), outputs in zip(
+                self.parts, self.outputs_by_adaptation[way], strict=True
+            )
+        ]

@@ -1,0 +1,124 @@
+"""A model and its card. `shiftbed deploy` and the estimators both come here."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benchmark.config import Protocol
+from benchmark.data.dataset import Dataset
+from benchmark.estimators import check_saveable
+from benchmark.inputs import samples_of
+from benchmark.inputs.samples import Samples
+from benchmark.inputs.tables.rows import Rows
+from benchmark.inputs.tables.texts import Texts, with_encoder
+from selection.metrics import Metric
+from sweeps.deploy.calibration import FitResult, calibrate_model, profile_training_columns
+from sweeps.deploy.card.record import TrainingRecord
+from sweeps.deploy.deployed_model import (
+    DeployedModel,
+    ModelCard,
+    SitePredictions,
+    check_readable,
+    find_column_differences,
+)
+from sweeps.deploy.fitting.blend import fit_blend
+from sweeps.deploy.fitting.members import EstimatorFactory
+from sweeps.deploy.fitting.trials import BlendSettings
+from sweeps.deploy.site_checks import check_site
+
+# For these, classes weigh equally in training.
+CLASS_BALANCED_METRICS = ("balanced_accuracy", "f1", "f1_present")
+
+
+def with_encoder_for_site(
+    protocol: Protocol, dataset: Dataset, read_site: Callable[[Samples], Samples] | None
+) -> Protocol:
+    """Return the protocol with a default encoder of texts that can read the new site too."""
+    if not (read_site and dataset.texts):
+        return protocol
+    return with_encoder(protocol, dataset, read_site(samples_for_blend(protocol, dataset)))
+
+
+def samples_for_blend(protocol: Protocol, dataset: Dataset) -> Samples:
+    """With every view that a blend reads."""
+    samples = samples_of(with_encoder(protocol, dataset)).of(dataset)
+    return replace(samples, counts_words=True) if isinstance(samples, Texts) else samples
+
+
+@dataclass(frozen=True)
+class Deployment:
+    model: DeployedModel
+    card: ModelCard
+    site: Samples | None
+    seen: SitePredictions | None
+
+
+@dataclass(frozen=True)
+class DeployJob:
+    """What is to be deployed, once it has passed every check that needs no training."""
+
+    dataset: Dataset
+    samples: Samples
+    site: Samples | None
+    metric: Metric
+    record: TrainingRecord
+    doubts: Sequence[str]  # about the site
+
+    @classmethod
+    def checked(
+        cls,
+        dataset: Dataset,
+        samples: Samples,
+        site: Samples | None,
+        metric: Metric,
+        label: str,
+        sources: Sequence[int],
+        way_on: str,
+        cache_dir: Path = Path(),
+        may_skip: bool = False,
+    ) -> "DeployJob":
+        """`way_on` is how to go on without an unreadable column; empty, if that was asked for."""
+        columns = profile_training_columns(dataset, samples, sources)
+        doubts = check_site(site, dataset, sources, cache_dir, may_skip) if site else []
+        if site and way_on:
+            check_readable(find_column_differences(columns, site), way_on)
+        warnings = [each.partition("\n")[0] for each in dataset.warnings]
+        record: TrainingRecord = {"label": label, "columns": columns, "warnings": warnings}
+        return cls(dataset, samples, site, metric, record, doubts)
+
+    def check_estimators_can_be_saved(self, learners: Mapping[str, EstimatorFactory]) -> None:
+        assert isinstance(self.samples, Rows)
+        for name, make in learners.items():
+            check_saveable(name, make, self.samples.rough_width, len(self.dataset.classes))
+
+    def filled(self, made: FitResult, samples: Samples) -> Deployment:
+        """`samples` are the data set's, as the model reads them."""
+        site, seen = self.site and self.site.for_model(made.model.samples), made.seen
+        model = calibrate_model(made, self.dataset, samples, site, self.metric, self.record)
+        if seen:
+            seen = SitePredictions(model.kind.calibrate(seen.outputs), seen.features)
+        elif site:
+            seen = model.seen(site)
+        return Deployment(model, model.card(site, seen, self.doubts), site, seen)
+
+    def _site_has_new_language(self) -> bool:
+        at_site = self.site.languages if isinstance(self.site, Rows) else {}
+        return any(
+            set(at_site.get(column["name"], ())) - set(column.get("languages", ()))
+            for column in self.record["columns"]
+        )
+
+    def blended(
+        self, recipe: BlendSettings, cache_dir: Path | None, device: str = "cpu"
+    ) -> Deployment:
+        assert isinstance(self.samples, Rows)
+        samples = self.samples
+        if isinstance(samples, Texts) and self._site_has_new_language():
+            samples = replace(samples, counts_words=False)  # Its words would all be unknown.
+        samples = samples.ready(self.dataset, cache_dir, device)
+        site = self.site.for_model(samples) if isinstance(self.site, Rows) else None
+        if site:
+            site.vectors(slice(1))  # Texts are embedded now, while torch has all its threads.
+        self.record["warnings"] += samples.warnings
+        made = fit_blend(self.dataset, samples, site, recipe)
+        return replace(self, site=site).filled(made, samples)

@@ -1,0 +1,113 @@
+"""A model's files: a description in JSON, and weights in safetensors."""
+
+import os
+import shutil
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from benchmark.common.errors import UserError
+from benchmark.common.files import PARTIAL_SUFFIX, digest, file_digest, nearest_existing
+from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
+
+DESCRIPTION = "model.json"
+TRAINED = "model.safetensors"
+FROZEN = "backbone.safetensors"
+ADAPTED = "adapted.safetensors"
+READER = "encoder.safetensors"
+Weights = dict[str, Mapping[str, np.ndarray]]  # by file
+
+
+def input_preprocessing(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
+    """What says how to make a model's input, without what the model does to it itself."""
+    return {key: x for key, x in preprocessing.items() if key not in ("mean", "std", "encoding")}
+
+
+def _partial_prefix(path: Path, parent: Path) -> str:
+    """Return how the name begins of a folder in `parent` in which this model is written."""
+    return ".export." if parent == path else f".export.{digest(path.name, 8)}."
+
+
+def _leftovers(path: Path, parent: Path) -> set[Path]:
+    """Return the folders in `parent` that were left by killed exports of this model."""
+    return set(parent.glob(f"{_partial_prefix(path, parent)}*{PARTIAL_SUFFIX}"))
+
+
+def check_folder_is_free(path: Path) -> None:
+    is_empty = path.is_dir() and {*path.iterdir()} <= _leftovers(path, path)
+    if os.path.lexists(path) and not is_empty:
+        raise UserError(f"{path} already exists. Remove it, or name a new folder.")
+    if not ((home := nearest_existing(path)).is_dir() and os.access(home, os.W_OK | os.X_OK)):
+        raise UserError(f"{home} is not a folder that you can write to. Name another place.")
+
+
+def write_folder(
+    path: Path,
+    description: Mapping[str, Any],
+    weights: Weights,
+    extras: Mapping[str, bytes],
+    private: Collection[str] = (),
+) -> None:
+    """Write all of a model or nothing. `extras` are further files.
+
+    The `private` files are for their owner alone, and so is everything until it is complete.
+    """
+    check_folder_is_free(path)
+    path = path.resolve()
+    for leftover in _leftovers(path, path) | _leftovers(path, path.parent):
+        shutil.rmtree(leftover)
+    # An empty folder is filled and not replaced, since it may be a shell's working folder.
+    parent = path if path.exists() else path.parent
+    parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(PARTIAL_SUFFIX, _partial_prefix(path, parent), parent) as hidden:
+        partial = Path(hidden, "model")  # It gets the usual mode, which `hidden` does not.
+        for name, arrays in weights.items():
+            write_arrays(partial / name, arrays)
+        for name, content in extras.items():
+            (partial / name).write_bytes(content)
+        for name in private:
+            (partial / name).chmod(0o600)
+        digests = {name: file_digest(partial / name) for name in (*weights, *extras)}
+        write_json(partial / DESCRIPTION, {**description, "sha256": digests})
+        if parent == path:
+            for name in (*weights, *extras, DESCRIPTION):
+                (partial / name).rename(path / name)
+        else:
+            partial.rename(path)
+
+
+def damaged_file_error(path: Path) -> UserError:
+    return UserError(f"{path} is missing, cut off or changed. Copy or export the model again.")
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    if not (path / DESCRIPTION).is_file():
+        raise UserError(
+            f"{path} is not an exported model: it has no {DESCRIPTION}. "
+            "Give the folder that shiftbed export wrote."
+        )
+    try:
+        return read_json(path / DESCRIPTION)
+    except DamagedFileError:
+        raise damaged_file_error(path / DESCRIPTION) from None
+
+
+def changed_files(path: Path, description: Mapping[str, Any]) -> list[str]:
+    recorded = description.get("sha256", {}).items()
+    return [x for x, sum in recorded if not (path / x).is_file() or file_digest(path / x) != sum]
+
+
+def read_folder(path: Path) -> tuple[dict[str, Any], Weights]:
+    description = read_description(path)
+    weights: Weights = {}
+    for name in (TRAINED, FROZEN, ADAPTED, READER):
+        if expected := description.get("sha256", {}).get(name):
+            if not (path / name).is_file() or file_digest(path / name) != expected:
+                raise damaged_file_error(path / name)
+            weights[name] = read_arrays(path / name)
+        elif name == TRAINED or (path / name).exists():
+            raise damaged_file_error(path / DESCRIPTION)
+    return description, weights

@@ -1,0 +1,123 @@
+"""Predicting through torch, with a model whose members may be networks or estimators."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from algorithms import AlgorithmError
+from benchmark.common.errors import UserError
+from benchmark.devices import device_name, has_bf16, without_tf32
+from benchmark.inputs.samples import OnUnreadable, Samples
+from benchmark.inputs.tables.row_encoder import RowEncoder
+from benchmark.training import LEARNERS
+from benchmark.training.weights import load_weights
+from sweeps.deploy.model.folder import ADAPTED, FROZEN
+from sweeps.deploy.model.network import Network, NetworkMember, linear_layer
+from sweeps.deploy.model.stored import CLUSTERS_PREFIX, StoredModel, empty_samples_of, in_fp32
+
+
+class NetworkPredictor:
+    """Holds a model as one `nn.Module`, and feeds it a site's samples in batches."""
+
+    def __init__(self, model: StoredModel, device: str, may_import: bool) -> None:
+        """`may_import` allows importing a user's own algorithm."""
+        self._model, self._device, self._may_import = model, device, may_import
+        self.module = self._build_module().to(device).eval()
+
+    def outputs(
+        self,
+        site: Samples,
+        shuffle: bool = True,
+        on_unreadable: OnUnreadable | None = None,
+        on_features: Callable[[np.ndarray, np.ndarray], None] | None = None,
+    ) -> np.ndarray:
+        """Return the site's outputs.
+
+        `on_features` is given each batch's positions in the site, and the first member's features.
+        """
+        result = np.full((len(site), len(self._model.classes)), np.nan)
+        with torch.no_grad(), without_tf32():
+            feed = self.module.feeder(site)
+            for rows, batch in self._batches(site, shuffle, on_unreadable):
+                report = on_features and partial(on_features, rows)
+                result[rows] = self.module.mixed(batch, feed(batch), True, report).numpy()
+        return result
+
+    @torch.no_grad()
+    def outputs_of_vectors(self, vectors: np.ndarray) -> np.ndarray:
+        return self.module(torch.tensor(vectors, device=self._device)).cpu().numpy()
+
+    def features_and_logits(
+        self, site: Samples
+    ) -> tuple[list[int], list[tuple[np.ndarray, np.ndarray]]]:
+        """Return the positions of the readable inputs, and each member's features and logits."""
+        positions: list[int] = []
+        batches: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._model.members]
+        with torch.no_grad(), without_tf32():
+            feed = self.module.feeder(site)
+            for rows, batch in self._batches(site, True, lambda *_: None):
+                positions += rows.tolist()
+                for of_member, (member, inputs) in zip(batches, feed(batch), strict=True):
+                    features, logits = member.fitted.features_and_logits(inputs)
+                    of_member.append((features.cpu(), logits.cpu()))
+        by_member = []
+        while batches and positions:  # Each member's batches are freed as they are joined.
+            features, logits = map(torch.cat, zip(*batches.pop(0), strict=True))
+            by_member.append((features.numpy(), logits.numpy()))
+        return positions, by_member
+
+    def _batches(
+        self, samples: Samples, shuffle: bool, on_unreadable: OnUnreadable | None
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        count = len(samples)
+        order = np.random.RandomState(0).permutation(count) if shuffle else np.arange(count)
+        for rows, batch in samples.batches(order, on_unreadable):
+            yield rows, torch.from_numpy(batch).to(self._device)
+
+    def _build_module(self) -> Network:
+        model = self._model
+        environments = (each["provenance"]["environment"] for each in model.members)
+        if not all(_may_keep_bf16(each, self._device) for each in environments):
+            model = in_fp32(model)
+        encoders: dict[str, nn.Module] = {}
+        try:
+            # Building draws first weights, which must not move the caller's random stream.
+            with torch.random.fork_rng(devices=[]):
+                members = [self._build_member(each, encoders) for each in model.members]
+        except AlgorithmError as error:
+            raise UserError(str(error)) from None
+        clusters = None
+        if encoding := model.description.get("clusters"):
+            head = linear_layer(*model.adapted_head(CLUSTERS_PREFIX))
+            clusters = nn.Sequential(RowEncoder(encoding), head)
+        return Network(list(encoders.values()), members, model.shares, clusters, *model.calibration)
+
+    def _build_member(
+        self, description: dict[str, Any], encoders: dict[str, nn.Module]
+    ) -> NetworkMember:
+        """Build a member, and add its encoder to `encoders` unless an earlier member has."""
+        model, samples = self._model, empty_samples_of(description)
+        trained, encoder_name = model.trained_tensors(description), description.get("encoder", "")
+        if encoder_name not in encoders:
+            frozen = model.tensors(FROZEN, encoder_name)
+            encoder = encoders[encoder_name] = samples.encoder(description, frozen)
+            load_weights(getattr(encoder, "network", encoder), frozen)
+        restore = LEARNERS[description.get("learner", "network")].restore
+        fitted = restore(description, samples, trained, self._device, self._may_import)
+        member = NetworkMember(
+            fitted, list(encoders).index(encoder_name), description.get("unit", ())
+        )
+        prefix = description.get("prefix", "")
+        if f"{prefix}weight" in model.weights.get(ADAPTED, {}):
+            member.adapt(*model.adapted_head(prefix), model.description["adapted"]["own_share"])
+        return member
+
+
+def _may_keep_bf16(trained_on: Mapping[str, Any], device: str) -> bool:
+    """Return whether this device rounds bf16 as the one in training did, and at a fair speed."""
+    is_alike = trained_on["device"].partition(":")[0] == device.partition(":")[0]
+    return is_alike and (has_bf16(device) or trained_on["hardware"] == device_name(device))

@@ -1,0 +1,123 @@
+"""A model as one ONNX file, which needs neither shiftbed nor torch."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmark.backbones.runtime import converted, runner
+from benchmark.common.errors import UserError, reason_of
+from benchmark.common.labels import LabelScale, is_number
+from benchmark.estimators import OPSETS
+from benchmark.inputs.samples import Samples
+from benchmark.inputs.tables.rows import Rows
+from benchmark.inputs.tables.texts import Texts
+from benchmark.training.graphs import STAND_IN, Graph
+from sweeps.deploy.model.folder import input_preprocessing
+from sweeps.deploy.model.onnx_columns import add_column_inputs, column_feeds
+from sweeps.deploy.model.saved_model import Model
+
+ONNX = "model.onnx"
+_EXAMPLES, _TOLERANCE = 5, 1e-3
+_LARGEST_FILE = 2**31
+
+
+def check_onnx_possible(samples: Samples) -> None:
+    if isinstance(samples, Texts):
+        raise UserError(
+            "An ONNX file can't tokenise text. Leave out --onnx, and use shiftbed predict."
+        )
+
+
+def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
+    """Of a model in fp32. Checked against it, on some examples and noise, in other batch sizes."""
+    if sum(x.nbytes for arrays in model.weights.values() for x in arrays.values()) >= _LARGEST_FILE:
+        raise UserError(
+            "One ONNX file holds under 2 GiB. Set fewer --members, or leave out --onnx."
+        )
+    check_onnx_possible(model.samples)
+    model = replace(model, device="cpu")
+    samples = replace(model.samples, items=examples[:_EXAMPLES])
+    noise, given = samples.noise(3), samples.batches(np.arange(len(samples)), None)
+    pixels = np.concatenate([noise, *(each for _, each in given)])
+    has_graphs = any(isinstance(each, Graph) for each in model.module.modules())
+    is_numeric = is_number(len(model.classes))
+    names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
+    with torch.no_grad():
+        expected, alone = (model.module(torch.from_numpy(x)).numpy() for x in (pixels, pixels[:1]))
+    tolerance = _TOLERANCE * (_spread_of_label(model, expected) if is_numeric else 1)
+    if np.abs(expected[:1] - alone).max() > tolerance:
+        raise UserError(
+            f"This model ({names}) answers for a sample by its whole batch, so a file that others "
+            "feed would answer differently. Choose another algorithm, or leave out --onnx."
+        )
+    try:
+        proto = converted(
+            model.module,
+            torch.from_numpy(noise[:2]),
+            input_names=[f"{samples.noun}s"],
+            output_names=["value" if is_numeric else "probabilities"],
+            opset_version=OPSETS[""] if has_graphs else None,
+            dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
+        )
+    except Exception as error:
+        reason = reason_of(error.__cause__ or error)
+        raise UserError(
+            f"torch can't convert this model ({names}) to ONNX: {reason}. Leave out --onnx, and "
+            "use shiftbed predict."
+        ) from None
+    _splice_graphs(proto, model)
+    feeds: Any = pixels.__getitem__
+    if isinstance(samples, Rows):
+        add_column_inputs(proto, samples.columns)
+        feeds = lambda rows: column_feeds(pixels[rows], samples.columns)  # noqa: E731
+    shown = input_preprocessing(model.description["preprocessing"])
+    for key, value in (("classes", model.classes), ("preprocessing", shown)):
+        proto.metadata_props.add(key=key, value=json.dumps(value))
+    for node in proto.graph.node:
+        node.ClearField("metadata_props")  # Stack traces, with this machine's paths.
+    content = proto.SerializeToString()
+    run = runner(content)
+    for count in (1, len(pixels)):
+        found = run(feeds(slice(count)))
+        if not (gap := np.abs(found - expected[:count]).max()) <= tolerance:
+            raise UserError(
+                f"The ONNX form of this model ({names}) gives answers that differ from the "
+                f"original's by {gap:.2g}, so nothing was written. Leave out --onnx."
+            )
+    return content
+
+
+def _spread_of_label(model: Model, outputs: np.ndarray) -> float:
+    """Return the size against which an error in these outputs is judged."""
+    scale = LabelScale(*model.members[0]["unit"])
+    return float(np.abs(outputs).max()) if scale.logarithmic_from else scale.deviation
+
+
+def _splice_graphs(proto: Any, model: Model) -> None:
+    """Each estimator's own graph, in the place of the node that stood in for it."""
+    import onnx
+
+    graphs = {x.key: x.weights["graph"] for x in model.module.modules() if isinstance(x, Graph)}
+    nodes = []
+    for index, node in enumerate(proto.graph.node):
+        if node.domain != STAND_IN:
+            nodes.append(node)
+            continue
+        own = onnx.load_from_string(graphs[node.attribute[0].i].tobytes())
+        graph = onnx.compose.add_prefix_graph(own.graph, f"estimator{index}/")
+        nodes += [
+            onnx.helper.make_node("Identity", node.input, [graph.input[0].name]),
+            *graph.node,
+            onnx.helper.make_node("Cast", [graph.output[-1].name], node.output, to=1),
+        ]
+        proto.graph.initializer.extend(graph.initializer)
+    proto.graph.ClearField("node")
+    proto.graph.node.extend(nodes)
+    versions = {x.domain: x.version for x in proto.opset_import if x.domain != STAND_IN}
+    proto.ClearField("opset_import")
+    for domain, version in (OPSETS | versions).items():
+        proto.opset_import.add(domain=domain, version=version)

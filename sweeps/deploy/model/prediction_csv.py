@@ -1,0 +1,68 @@
+"""Predictions as a CSV that a spreadsheet can open safely."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmark.common.console import FORMULA
+from benchmark.inputs.samples import Samples
+
+_MILLION = 10**6
+# Probabilities, numbers, or texts with each row's place among them.
+AnswerColumn = np.ndarray | tuple[Sequence[str], np.ndarray]
+_FIGURES = ("value", "low", "high")
+
+
+def cell_values(values: AnswerColumn) -> np.ndarray:
+    return np.array(values[0], object)[values[1]] if isinstance(values, tuple) else values
+
+
+def as_csv(site: Samples, answers: Mapping[str, AnswerColumn], with_ids: bool) -> bytes:
+    """Return a line for each of the site's samples. NaN gives an empty cell.
+
+    `with_ids` names images by their paths, and ends each line with the site's id columns. Otherwise
+    samples are only numbered, and nothing is copied from the site's files.
+    """
+    ids: Sequence[Any] = site.ids() if with_ids else range(1, len(site) + 1)
+    id_columns = site.id_columns if with_ids else {}
+    if isinstance(ids, range):
+        first = pa.array(np.arange(ids.start, ids.stop)).cast(pa.large_string())
+    else:
+        first = _escape_cells([f"./{path}" if FORMULA.match(path) else path for path in ids])
+    ours = [site.id_heading if with_ids else "row", *answers]
+    theirs = [f"input_{x}" if x in ours else x or "index" for x in id_columns]
+    columns = [
+        first,
+        *map(_format_column, answers, answers.values()),
+        *map(_escape_cells, id_columns.values()),
+    ]
+    header = b",".join(_escape_cells([*ours, *theirs]).to_pylist())
+    lines = _join(_join(*columns, by=b","), pa.scalar(b""), by=b"\n")
+    return header + b"\n" + (lines.buffers()[2].to_pybytes() if len(lines) else b"")
+
+
+def _join(*parts: pa.Array | pa.Scalar, by: bytes) -> pa.Array:
+    whole = (part.cast(pa.large_binary()) for part in (*parts, pa.scalar(by)))
+    return pc.binary_join_element_wise(*whole, null_handling="replace")
+
+
+def _format_column(heading: str, values: AnswerColumn) -> pa.Array:
+    if isinstance(values, tuple):
+        return _escape_cells(values[0]).take(values[1])
+    if heading in _FIGURES:
+        return pa.array(values, from_pandas=True).cast(pa.large_string())
+    # Six decimals, through whole numbers, since Python takes a microsecond for each cell.
+    digits = pa.array(np.round(values * _MILLION), from_pandas=True).cast(pa.int64())
+    return pc.binary_replace_slice(pc.ascii_lpad(digits.cast(pa.large_string()), 7, "0"), 1, 1, ".")
+
+
+def _escape_cells(texts: Sequence[str]) -> pa.Array:
+    """UTF-8 under any locale, and a file name's own bytes where they are not."""
+    inert = (f"'{text}" if FORMULA.match(text) else text for text in texts)
+    cells = pa.array((x.encode("utf-8", "surrogateescape") for x in inert), pa.large_binary())
+    quote = pa.scalar(b'"')
+    quoted = _join(quote, pc.replace_substring(cells, '"', '""'), quote, by=b"")
+    return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), quoted, cells)

@@ -1,0 +1,152 @@
+"""A model that can predict, be adapted to a site, and be saved."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from benchmark.common.errors import UserError
+from benchmark.common.labels import is_number
+from benchmark.estimators import KIND
+from benchmark.inputs.samples import OnUnreadable, Samples
+from benchmark.inputs.tables.encoding import Encoding, refit_within_site, subsample_for_fitting
+from benchmark.inputs.tables.rows import Rows
+from sweeps.deploy.model.blend import BlendPredictor
+from sweeps.deploy.model.folder import ADAPTED, READER, write_folder
+from sweeps.deploy.model.stored import CLUSTERS_PREFIX, Head, StoredModel, empty_samples_of
+
+if TYPE_CHECKING:
+    from sweeps.deploy.model.network import Network
+    from sweeps.deploy.model.network_predictor import NetworkPredictor
+
+SITE_VIEW_NEEDS_SITE = "view=site standardises numbers within a site. Add --site PATH."
+
+
+@dataclass(frozen=True, eq=False)
+class Model(StoredModel):
+    """One candidate, or several with weights. It predicts through one of two predictors."""
+
+    device: str = "cpu"
+    may_import: bool = True  # This allows importing a user's own algorithm.
+    pixel_range: Sequence[float] = ()  # For deep images, it replaces the range in training.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the fields alone, since what is built from them can't always be copied."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @property
+    def recorded(self) -> dict[str, dict[str, float]]:
+        """A single run's accuracies and losses on each domain, by its short name."""
+        return self.description["recorded"]
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.description["provenance"]
+
+    @property
+    def is_blend(self) -> bool:
+        """Whether it is a table's model of estimators alone, which runs on the CPU."""
+        are_estimators = all(member.get("learner") == KIND for member in self.members)
+        return are_estimators and isinstance(self.samples, Rows)
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether it was fitted to the unlabelled inputs of one site."""
+        return "adapted" in self.description or any(map(_has_site_view, self.members))
+
+    @cached_property
+    def samples(self) -> Samples:
+        """A reader of the kind of input that it takes, with no samples yet."""
+        samples = replace(empty_samples_of(self.members[0]), tensors=self.weights.get(READER, {}))
+        samples.protocol.pixel_range = [*(self.pixel_range or samples.protocol.pixel_range)]
+        return samples
+
+    @cached_property
+    def predictor(self) -> BlendPredictor | NetworkPredictor:
+        return BlendPredictor(self) if self.is_blend else self.network_predictor
+
+    @cached_property
+    def network_predictor(self) -> NetworkPredictor:
+        """The predictor that runs through torch, which a blend loads only if it is asked for."""
+        from sweeps.deploy.model.network_predictor import NetworkPredictor
+
+        return NetworkPredictor(self, self.device, self.may_import)
+
+    @property
+    def module(self) -> Network:
+        """A plain `nn.Module`, from a batch of what `samples.batches` gives to probabilities."""
+        return self.network_predictor.module
+
+    def predict(self, images: Any, *, shuffle: bool = True) -> Any:
+        """Return a list with the likeliest class of each image or row, or an array of numbers.
+
+        A row with no value that the model knows gets "", or NaN.
+        """
+        outputs = self.probabilities(images, shuffle=shuffle)
+        if is_number(len(self.classes)):
+            return outputs[:, 0]
+        answers = np.where(np.isnan(outputs[:, 0]), -1, outputs.argmax(1))
+        return np.array([*self.classes, ""], object)[answers].tolist()
+
+    def probabilities(
+        self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
+    ) -> np.ndarray:
+        """Return [sample, class] probabilities in the order given, or a [sample, 1] number.
+
+        Batches are formed in a fixed shuffled order, because MTL and ARM look at the whole batch
+        and never saw one that was sorted by class. An unreadable file is an error, unless
+        `on_unreadable(file, reason)` is given; then its row is NaN.
+        """
+        return self.outputs(self.samples.given(images), shuffle, on_unreadable)
+
+    def outputs(
+        self, site: Samples, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
+    ) -> np.ndarray:
+        """Return what `probabilities` does, for samples that have been read already."""
+        return self.predictor.outputs(site, shuffle, on_unreadable)
+
+    def with_site_statistics(self, site: Samples | None) -> Model:
+        """Return the model with the site's means and deviations in its members of view=site."""
+        if not any(map(_has_site_view, self.members)):
+            return self
+        if not isinstance(site, Rows):
+            raise UserError(SITE_VIEW_NEEDS_SITE)
+        model = replace(self, description=copy.deepcopy(self.description))
+        vectors = site.vectors(subsample_for_fitting(np.flatnonzero(site.has_values)))
+        for member in filter(_has_site_view, model.members):
+            preprocessing = member["preprocessing"]
+            preprocessing["encoding"] = refit_within_site(preprocessing["encoding"], vectors)
+        return model
+
+    def with_clusters(self, encoding: Encoding, head: Head) -> Model:
+        """Return the model with a head for a site's clusters, which reads rows in this encoding."""
+        arrays = {f"{CLUSTERS_PREFIX}weight": head[0], f"{CLUSTERS_PREFIX}bias": head[1]}
+        description = {**self.description, "clusters": encoding}
+        return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
+
+    def with_adapted_heads(self, heads: Sequence[Head | None], about: Mapping[str, Any]) -> Model:
+        """Return the model with a second head for each member that has features.
+
+        `about` is stored in the description, and must have `own_share`.
+        """
+        arrays = {
+            member["prefix"] + name: array
+            for member, head in zip(self.members, heads, strict=True)
+            for name, array in zip(("weight", "bias"), head or (), strict=False)
+        }
+        description = {**self.description, "adapted": about}
+        return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
+
+    def save(self, path: Path, extras: Mapping[str, bytes] | None = None) -> None:
+        """Write the model's folder. `extras` are further files, by name."""
+        write_folder(path, self.description, self.weights, extras or {})
+
+
+def _has_site_view(member: Mapping[str, Any]) -> bool:
+    return member["config"]["protocol"].get("view") == "site"

@@ -1,0 +1,75 @@
+"""What a model's folder stores: a description of its members, and their weights."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from benchmark.config import RunConfig
+from benchmark.inputs import samples_of
+from benchmark.inputs.samples import Samples
+from sweeps.deploy.model.folder import ADAPTED, TRAINED, Weights
+
+Head = tuple[np.ndarray, np.ndarray]  # a linear layer's weight and bias
+CLUSTERS_PREFIX = "clusters/"
+_Model = TypeVar("_Model", bound="StoredModel")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredModel:
+    """A model's description and weights, as they are in its files.
+
+    An ensemble's description lists its `members`' descriptions. Each of those gives the `prefix`
+    of its own tensors' names, and that of its `encoder`'s. A single model is its own only member.
+    """
+
+    description: dict[str, Any]
+    weights: Weights
+
+    @property
+    def classes(self) -> list[str]:
+        return self.description["classes"]
+
+    @property
+    def members(self) -> list[dict[str, Any]]:
+        return self.description.get("members", [self.description])
+
+    @property
+    def shares(self) -> list[float]:
+        """The members' weights in the mean of their outputs."""
+        return [each.get("share", 1 / len(self.members)) for each in self.members]
+
+    @property
+    def calibration(self) -> tuple[float, Sequence[float]]:
+        """The inverse temperature of its probabilities, and the bounds of its number."""
+        return self.description.get("sharpness", 1), self.description.get("bounds", ())
+
+    def trained_tensors(self, member: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        if len(self.classes) != member["task"]["n_classes"]:
+            raise KeyError("classes")
+        return self.tensors(TRAINED, member.get("prefix", ""))
+
+    def adapted_head(self, prefix: str) -> Head:
+        return self.weights[ADAPTED][f"{prefix}weight"], self.weights[ADAPTED][f"{prefix}bias"]
+
+    def tensors(self, file: str, prefix: str) -> dict[str, np.ndarray]:
+        """Return a file's tensors whose names begin with the prefix, without it."""
+        arrays = self.weights.get(file, {}).items()
+        return {name.removeprefix(prefix): each for name, each in arrays if name.startswith(prefix)}
+
+
+def empty_samples_of(member: Mapping[str, Any]) -> Samples:
+    """Return a reader of the kind of input that a member takes, with no samples yet."""
+    protocol = RunConfig.from_dict(member["config"]).protocol
+    return replace(samples_of(protocol), preprocessing=member["preprocessing"])
+
+
+def in_fp32(model: _Model) -> _Model:
+    """Return a copy of a model whose members all compute in fp32."""
+    model = replace(model, description=copy.deepcopy(model.description))
+    for protocol in (member["config"]["protocol"] for member in model.members):
+        protocol["precision"] = "fp32"
+        protocol.pop("embedding_precision", None)
+    return model

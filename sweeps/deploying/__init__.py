@@ -1,1 +1,0 @@
-"""From labelled sites and an unlabelled one to a model, its predictions and its card."""

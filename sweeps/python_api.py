@@ -1,0 +1,81 @@
+"""A sweep called from Python. Its settings become the words of the equal command."""
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+from benchmark.common.errors import UserError
+from benchmark.common.files import user_path, write_bytes
+from benchmark.common.machine import default_cache_dir
+from selection.predictions.columns import with_columns
+from sweeps.planning import plan_sweeps
+from sweeps.running import run_sweeps
+
+
+def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
+    folder = settings.pop("config_dir", None)
+    if isinstance(frame := settings.get("dataset"), pd.DataFrame):
+        settings["dataset"] = _as_file(
+            frame, Path(settings.get("cache_dir") or default_cache_dir())
+        )
+    sweeps = plan_sweeps(list(_overrides(settings)), user_path(folder) if folder else None)
+    run_sweeps(sweeps, show=lambda table: None)
+    frames = [
+        with_columns(each.folder.table([each.plan])).rows.assign(
+            dataset=each.study.dataset, backbone=each.study.backbone
+        )
+        for each in sweeps
+        if each.folder.plans()
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def _as_file(frame: pd.DataFrame, cache_dir: Path) -> Path:
+    """Workers and a later call open the data by its path. Only its owner can read it."""
+    from benchmark.data.tables.columns import from_frame  # A sweep of images never loads this.
+
+    pq.write_table(from_frame(frame), content := io.BytesIO())
+    folder = (
+        cache_dir.expanduser() / "frames" / hashlib.sha256(content.getbuffer()).hexdigest()[:16]
+    )
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    write_bytes(path := folder / "DataFrame.parquet", content.getbuffer())
+    return path
+
+
+def _overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if (prefix, key) == ("launcher.", "name"):
+            yield f"launcher={value}"
+        elif isinstance(value, Mapping) and value:
+            yield from _overrides(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}={_word(value)}"
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, type | FunctionType):
+        if value.__module__ == "__main__":
+            raise UserError(
+                f"Worker processes can't import {value.__name__} from a script or a notebook. "
+                "Put it in a .py file in the working folder, and import it from there."
+            )
+        is_ours = value.__module__.startswith("algorithms.")
+        return value.__name__ if is_ours else f"{value.__module__}.{value.__name__}"
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        quote = "" if re.fullmatch(r"[\w./-]+", text) else '"' if "'" in text else "'"
+        return f"{quote}{text}{quote}"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_word(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, Iterable):
+        return f"[{','.join(map(_word, value))}]"
+    return str(value)
