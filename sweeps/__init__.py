@@ -1,4 +1,4 @@
-"""The front door: commands, Hydra configs, job lists and launchers."""
+"""The user-facing layer: commands, Hydra configs, job lists and launchers."""
 
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
@@ -10,7 +10,10 @@ if TYPE_CHECKING:
 
 
 class _OwnPackages:
-    """Our packages have common names, and a user's `benchmark.py` must not stand in for one."""
+    """An import hook that always loads our own top-level packages.
+
+    They have common names, and a user's `benchmark.py` must not shadow one.
+    """
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:

@@ -1,4 +1,4 @@
-"""Which of a sweep's jobs its time buys: whole rounds, in their order."""
+"""Choosing the jobs that fit in a time budget: complete rounds, in their planned order."""
 
 import time
 from collections import defaultdict
@@ -9,6 +9,7 @@ from sweeps.timing import Forecast
 
 
 def by_round(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Group jobs by round, which is one setting and seed on every target."""
     rounds = defaultdict(list)
     for job in jobs:
         rounds[job.config.round].append(job)
@@ -16,12 +17,12 @@ def by_round(jobs: Sequence[Job]) -> list[list[Job]]:
 
 
 class Budget:
-    """It buys by the forecast, and gives rounds back if runs turn out slower than that."""
+    """Selects rounds by their estimated time, and drops some if runs turn out to be slower."""
 
     def __init__(self, seconds: float, forecast: Forecast, jobs: Sequence[Job]) -> None:
         self._seconds, self._forecast = seconds, forecast
-        self._began = self._taken = self._foretold = 0.0
-        self._spent = forecast.preparing  # before training
+        self._began = self._taken = self._estimated = 0.0
+        self._spent = forecast.preparing  # the seconds spent before training begins
         self._rounds = by_round(jobs)
         self.bought = self.affordable(jobs)
         self._rounds = by_round(self.bought)
@@ -30,15 +31,15 @@ class Budget:
         self._began = time.monotonic()
 
     def note(self, job: Job, seconds: float) -> None:
-        """A run took so long."""
+        """Record how long a finished run took, to correct the estimate for the others."""
         if not self._taken:
             self._spent = time.monotonic() - seconds - self._began
         self._taken += seconds
-        self._foretold += self._forecast.of_runs.get(job.folder.name, seconds)
+        self._estimated += self._forecast.of_runs.get(job.folder.name, seconds)
 
     def affordable(self, waiting: Sequence[Job]) -> list[Job]:
-        """Of the jobs that have not begun. A round that has begun is always finished."""
-        slowness = self._taken / self._foretold if self._foretold else 1
+        """Return the waiting jobs that fit in the budget. A started round is always finished."""
+        slowness = self._taken / self._estimated if self._estimated else 1
         names = {job.folder.name for job in waiting}
         kept: list[Job] = []
         for jobs in self._rounds:

@@ -25,9 +25,9 @@ from selection.plugins import load_plugin
 from sweeps.schema import SweepConfig, check_choice
 
 _PRESETS = Path(__file__).parent / "conf" / "preset"
-# Paths and domain names hold signs that mean something to Hydra, so they bypass its grammar.
+# Paths and domain names hold characters that are special to Hydra, so they bypass its grammar.
 _VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "preset")
-_OF_THE_FILE = ("encoding", "task", "image_root")  # They travel with its columns' names.
+_OF_THE_FILE = ("encoding", "task", "image_root")  # These are stored under `columns`.
 _SWEPT = ("dataset", "backbone")
 _LISTS = ("algorithms", "seeds", "averaging", "hidden")
 _OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
@@ -41,7 +41,7 @@ def preset_files(config_dir: Path | None = None) -> dict[str, Path]:
 
 
 def each_study(overrides: Sequence[str]) -> list[list[str]]:
-    """The overrides of each study, where `dataset` or `backbone` lists several."""
+    """Return a list of overrides for each study. `dataset` and `backbone` may list several."""
 
     def alternatives(override: str) -> list[str]:
         key, _, value = override.partition("=")
@@ -59,7 +59,10 @@ def each_study(overrides: Sequence[str]) -> list[list[str]]:
 def compose_config(
     overrides: Sequence[str], config_dir: Path | None = None, for_images: str = ""
 ) -> SweepConfig:
-    """`for_images` is their preset where the overrides name none."""
+    """Return the checked config from a preset, the data set card's settings and the overrides.
+
+    `for_images` is the preset to use for images if the overrides name none.
+    """
     card = find_card(_sort_overrides(overrides)[0].get("dataset", ""))
     verbatim, for_hydra = _sort_overrides([*(card.settings if card else ()), *overrides])
     preset = verbatim.pop("preset", "auto")
@@ -76,13 +79,17 @@ def compose_config(
 
 
 def _with(config: SweepConfig, verbatim: dict[str, Any]) -> SweepConfig:
+    """Set the overrides that bypassed Hydra on the config, in place, and return it."""
     for key, value in verbatim.items():
         setattr(config.columns if "." in key else config, key.rpartition(".")[2], value)
     return config
 
 
 def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> dict[str, Any]:
-    """The protocol's settings that the user changed, but for those that a study names anyway."""
+    """Return the protocol settings that differ from the preset's.
+
+    The backbone and weights are left out, as a study records them anyway, and so is `curve_every`.
+    """
     original = asdict(_composed(config.preset, [], config_dir).part(Protocol))
     original["stratify"] = bool(original["stratify"])
     return {
@@ -97,18 +104,24 @@ def as_yaml(config: SweepConfig) -> str:
 
 
 def data_request(config: SweepConfig) -> DataRequest:
+    """Return the request that opens the config's data set, with absolute folders."""
     cache_dir = (
         user_path(config.cache_dir) if config.cache_dir else default_cache_dir()
     ).absolute()
     columns = config.columns
     if columns.image_root:
         columns = replace(columns, image_root=str(user_path(columns.image_root).absolute()))
-    how = (config.skip_unreadable, columns, tuple(config.pixel_range))
-    return DataRequest(config.dataset, user_path(config.data_dir).absolute(), cache_dir, *how)
+    reading_options = (config.skip_unreadable, columns, tuple(config.pixel_range))
+    return DataRequest(
+        config.dataset, user_path(config.data_dir).absolute(), cache_dir, *reading_options
+    )
 
 
 def planned_device(config: SweepConfig) -> str:
-    """Where jobs will run. A cluster's login node need not have the GPU that they get."""
+    """Return the device on which jobs will run.
+
+    On a cluster it comes from the settings, since the login node may lack the jobs' GPU.
+    """
     if config.launcher.name == "slurm":
         automatic = "cuda" if config.launcher.gpus else "cpu"
         return automatic if config.device == "auto" else config.device
@@ -118,6 +131,7 @@ def planned_device(config: SweepConfig) -> str:
 
 
 def _default_preset(config: SweepConfig, for_images: str) -> str:
+    """Return the preset for a config that names none, from its kind of data and its device."""
     card = find_card(config.dataset)
     if not card:
         from benchmark.data.tables.opening import is_table  # A public set never loads this.
@@ -139,11 +153,13 @@ def _unquoted(text: str) -> str:
 
 
 def _listed(value: str) -> list[str]:
+    """Split "[A,B]" or "A,B" into names. A name in quotes may contain commas."""
     names = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", re.sub(r"^\[(.*)]$", r"\1", value))
     return [_unquoted(name.strip()) for name in names]
 
 
 def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Split overrides into values that are set verbatim and those that Hydra parses."""
     verbatim: dict[str, Any] = {}
     for_hydra = []
     for override in overrides:
@@ -174,6 +190,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
 
 
 def _check_key(key: str) -> None:
+    """Raise UserError, with a hint, if the config has no such key."""
     known = []
     for name, value in asdict(SweepConfig()).items():
         known += (
@@ -194,6 +211,7 @@ def _check_key(key: str) -> None:
 
 
 def _composed(preset: str, overrides: list[str], config_dir: Path | None) -> SweepConfig:
+    """Return the config that Hydra composes. Its errors are raised as UserError."""
     overrides = [f"preset={preset}", *overrides]
     if config_dir:
         overrides.append(f"hydra.searchpath=['file://{config_dir.resolve().as_posix()}']")

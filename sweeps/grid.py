@@ -15,35 +15,44 @@ from sweeps.schema import SweepConfig, check_choice
 
 
 def expand(config: SweepConfig) -> list[Trial]:
-    """Without their targets, in an order that is fair wherever it is cut.
+    """Return the sweep's trials, without targets, in an order that is fair if it is cut short.
 
-    That is ERM, then one setting of each other algorithm, then further settings, and further seeds.
+    ERM comes first, then one setting of each other algorithm, then further settings, and then
+    further seeds.
     """
     named = config.algorithms or list(config.grid) or ["ERM"]
     trials: list[Trial] = []
-    culprit = ""
+    error_prefix = ""
     try:
         algorithms = list(dict.fromkeys(map(canonical_name, named)))
         _check_names(config, algorithms)
         for algorithm in algorithms:
-            culprit, complete = f"{algorithm}: ", find_learner(algorithm).complete
+            error_prefix, complete = f"{algorithm}: ", find_learner(algorithm).complete
             trials += (complete(trial, config) for trial in _trials_of(algorithm, config))
     except AlgorithmError as error:
-        raise UserError(f"{culprit}{error}") from None
-    turns: dict[tuple[str, int], Iterator[int]] = defaultdict(count)
-    places = [
-        (config.seeds.index(x.seed), next(turns[x.algorithm, x.seed]), x.algorithm != "ERM")
-        for x in trials
+        raise UserError(f"{error_prefix}{error}") from None
+    counters: dict[tuple[str, int], Iterator[int]] = defaultdict(count)
+    sort_keys = [
+        (
+            config.seeds.index(each.seed),
+            next(counters[each.algorithm, each.seed]),
+            each.algorithm != "ERM",
+        )
+        for each in trials
     ]
-    return [trials[at] for at in sorted(range(len(trials)), key=places.__getitem__)]
+    return [trials[index] for index in sorted(range(len(trials)), key=sort_keys.__getitem__)]
 
 
 def _class_name(algorithm: str) -> str:
-    """A grid names a user's algorithm by its class, since a dot would nest the key."""
+    """Return the name by which a grid knows an algorithm: its class name, in lower case.
+
+    The module is left out, since a dot would nest the config key.
+    """
     return algorithm.rpartition(".")[2].lower()
 
 
 def _check_names(config: SweepConfig, algorithms: list[str]) -> None:
+    """Raise an error if `grid` names an unknown algorithm, or `hparams` an unknown key."""
     for key in config.grid:
         if _class_name(key) not in map(_class_name, algorithms):
             canonical_name(key)
@@ -60,7 +69,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _blocks(algorithm: str, config: SweepConfig) -> list[dict[str, list[Any]]]:
-    """A grid is one block of axes, or a list of blocks."""
+    """Return an algorithm's grid as a list of blocks, each mapping names to lists of values."""
     grids = {_class_name(key): grid for key, grid in config.grid.items()}
     blocks = _listed(grids.get(_class_name(algorithm)) or {})
     if not all(isinstance(block, Mapping) and [] not in block.values() for block in blocks):
@@ -69,7 +78,7 @@ def _blocks(algorithm: str, config: SweepConfig) -> list[dict[str, list[Any]]]:
 
 
 def _trials_of(algorithm: str, config: SweepConfig) -> Iterator[Trial]:
-    """Each with its cell of the grid alone."""
+    """Yield an algorithm's trials. Each holds only the hyperparameters that the grid sets."""
     is_random = config.search == "random"
     for axes in [{}] if is_random else _blocks(algorithm, config):
         seeds, averagings = axes.pop("seeds", config.seeds), axes.pop("averaging", config.averaging)

@@ -32,14 +32,21 @@ from selection.scoring import ScoringSettings, score_candidate, unscored
 
 @dataclass(frozen=True)
 class Job:
+    """One run's config and folder."""
+
     config: RunConfig
     folder: RunFolder
 
     def is_finished(self, scoring_key: str) -> bool:
+        """Return whether the run is trained, and all its candidates are scored."""
         return self.folder.status()[0] == "done" and not unscored(self.folder, scoring_key)
 
     def is_trained(self, scoring_key: str) -> bool:
-        """Scores that are lost, with no snapshot to remake them from, need training again."""
+        """Return whether the run needs no more training.
+
+        A run whose scores are missing, with no snapshot to compute them from, must be trained
+        again.
+        """
         folder = self.folder
         return folder.status()[0] == "done" and all(
             map(folder.has_snapshot, unscored(folder, scoring_key))
@@ -48,7 +55,7 @@ class Job:
 
 @dataclass(frozen=True)
 class JobContext:
-    """What all jobs of a sweep share."""
+    """The settings that all jobs of a sweep share."""
 
     request: DataRequest
     fingerprint: str
@@ -69,14 +76,14 @@ class JobResult:
 
 
 class _SetupError(UserError):
-    """The data or the device can't be had, by this run or any other."""
+    """The data or the device is unavailable, so every run would fail."""
 
 
 _BLAME: dict[type, Literal["sweep", "run"]] = {_SetupError: "sweep", DivergedError: "run"}
 
 
 class Workbench:
-    """Does jobs one after another in this process, and opens the data once for all of them."""
+    """Runs jobs one after another in this process, and opens the data once for all of them."""
 
     def __init__(
         self,
@@ -86,7 +93,7 @@ class Workbench:
     ) -> None:
         self.context, self.device, self._on_progress = context, device, on_progress
         keep_freed_memory()
-        for plugin in context.plugins:  # One may add the distance to score by.
+        for plugin in context.plugins:  # A plugin may register the distance used for scoring.
             load_plugin(plugin)
 
     @cached_property
@@ -105,6 +112,7 @@ class Workbench:
             raise _SetupError(reason_of(error)) from error
 
     def _check_precision(self) -> None:
+        """Raise UserError if bf16 was chosen automatically and this device only emulates it."""
         is_assumed = (
             self.context.is_precision_automatic and self.context.protocol.precision == "bf16"
         )
@@ -115,6 +123,7 @@ class Workbench:
             )
 
     def perform(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> JobResult:
+        """Claim and run a job, with its output in the run's log. Return a failure as a result."""
         try:
             with job.folder.claimed(), _output_to(job.folder.log_path):
                 try:
@@ -130,6 +139,7 @@ class Workbench:
             return JobResult("failed", reason_of(error))
 
     def _work(self, job: Job, should_stop: Callable[[], bool]) -> bool:
+        """Train the run if needed and score its candidates. Return False if it was stopped."""
         folder, context = job.folder, self.context
 
         def score(candidate: Candidate) -> None:
@@ -141,7 +151,7 @@ class Workbench:
             store_adapted(folder, candidate)
 
         if not job.is_trained(context.scoring_key):
-            data = self._data  # First, so that a run is not undone for want of its data.
+            data = self._data  # Open it first, so that missing data does not reset the run.
             folder.begin()
             torch.set_num_threads(context.execution.threads)
             with without_tf32(context.protocol.precision):
@@ -158,7 +168,7 @@ class Workbench:
 
 
 def record_failure(folder: RunFolder, reason: str) -> None:
-    """A run whose training is done keeps it, whatever befell its scoring."""
+    """Mark a run as failed, unless its training is done and only its scoring failed."""
     with suppress(OSError):  # The disk may be full.
         if folder.status()[0] != "done":
             folder.mark_failed(reason)
@@ -166,7 +176,10 @@ def record_failure(folder: RunFolder, reason: str) -> None:
 
 @contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    """At the level of file descriptors, to catch what native code prints as it dies."""
+    """Send standard output and standard error to the log.
+
+    File descriptors are redirected, to catch what native code prints when it crashes.
+    """
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:
         with log.open("ab") as file:

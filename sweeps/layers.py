@@ -1,4 +1,4 @@
-"""Snapshots of another layer, from a study's stored weights and its data."""
+"""Feature snapshots of another layer, computed from a study's stored weights and its data."""
 
 import shlex
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ _ABOUT_DATA = (
 
 
 def _data_of(study: StudyFolder, settings: Sequence[str]) -> tuple[SweepConfig, Dataset]:
-    """Where the study's last command found it, unless the settings say otherwise."""
+    """Open a study's data set as its last command did, unless `settings` say otherwise."""
     words = shlex.split(study.plans()[-1].command)
     known = [word for word in words if word.lstrip("+").startswith(_ABOUT_DATA) and "=" in word]
     for overrides in each_study([*known, *settings, "preset=probe"]):
@@ -48,6 +48,7 @@ def _data_of(study: StudyFolder, settings: Sequence[str]) -> tuple[SweepConfig, 
 
 
 def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None:
+    """Store a snapshot of the layer's features for each candidate that lacks one."""
     rows = study.table().rows
     named = zip(rows.get("run", ()), rows.get("candidate", ()), strict=True)
     wanted = [(study.run(run), name) for run, name in dict.fromkeys(named)]
@@ -61,7 +62,7 @@ def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None
             )
     config, dataset = _data_of(study, settings)
     protocol = RunConfig.from_dict(wanted[0][0].read("config")).protocol
-    if protocol.weights not in ("pretrained", "random"):  # A run keeps a file's hash alone.
+    if protocol.weights not in ("pretrained", "random"):  # A run stores only the file's hash.
         protocol.weights = config.weights
     with (
         as_private_as(study.path),
@@ -70,8 +71,8 @@ def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None
         device, cache_dir = find_device(config.device), data_request(config).cache_dir
         samples = samples_of(protocol).load(dataset, cache_dir, device)
         for run, name in wanted:
-            own = replace(RunConfig.from_dict(run.read("config")), protocol=protocol)
+            run_config = replace(RunConfig.from_dict(run.read("config")), protocol=protocol)
             with without_tf32(protocol.precision):
-                found = at_layer(NetworkLearner(own, dataset, samples), run, name, layer)
-            run.write_candidate(found, layer)
+                candidate = at_layer(NetworkLearner(run_config, dataset, samples), run, name, layer)
+            run.write_candidate(candidate, layer)
             progress.update()

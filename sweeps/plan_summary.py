@@ -1,4 +1,4 @@
-"""What a sweep says before it trains: where, for how long, and why it finds no earlier runs."""
+"""The summary that a sweep prints before training: its device, time, and changed settings."""
 
 import math
 import os
@@ -25,20 +25,23 @@ _LONG_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Workload:
-    """What one command will do of a sweep."""
+    """The part of a sweep that one command will run."""
 
     jobs: list[Job]
     untrained: list[Job]  # The others need only scores.
     n_done: int
-    seconds: float | None = None  # if they can be told
+    seconds: float | None = None  # the estimated run time, if there is one
     budget: Budget | None = None
 
 
 def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
+    """Work out which jobs to run within the budget, and print the device and estimated time."""
     config, key, device = sweep.config, sweep.context.scoring_key, sweep.context.execution.device
     jobs = [job for job in sweep.jobs if not job.is_finished(key)]
-    jobs.sort(key=lambda job: job.folder.status()[0] == "failed")  # They may stop the sweep again.
-    work = Workload(jobs, [x for x in jobs if not x.is_trained(key)], len(sweep.jobs) - len(jobs))
+    jobs.sort(key=lambda job: job.folder.status()[0] == "failed")  # Last, as they may fail again.
+    work = Workload(
+        jobs, [each for each in jobs if not each.is_trained(key)], len(sweep.jobs) - len(jobs)
+    )
     if config.prepare_only and not config.dry_run:
         return work
     runs = f"{len(sweep.jobs)} runs, {work.n_done} done"
@@ -51,15 +54,15 @@ def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
         return replace(work, seconds=0)
     if change := what_changed(sweep):
         say(change)
-    if (foretold := forecast(sweep, work.untrained)) is None:
+    if (time_estimate := forecast(sweep, work.untrained)) is None:
         if config.budget:
             raise UserError("The jobs' device can't be timed from here. Set images_per_second too.")
         say(f"{where} Once a run is done, the same command tells how long the rest will take.")
         return work
     if config.budget:
-        work = _within(work, Budget(budget_seconds, foretold, jobs), foretold, config)
-    seconds = foretold.seconds(work.jobs)
-    say(f"{where} Expect {in_words(seconds)} {foretold.basis}.")
+        work = _within(work, Budget(budget_seconds, time_estimate, jobs), time_estimate, config)
+    seconds = time_estimate.seconds(work.jobs)
+    say(f"{where} Expect {in_words(seconds)} {time_estimate.basis}.")
     if config.launcher.name == "local":
         _advise_on_bf16(sweep)
     if not (device.startswith("cuda") or config.images_per_second):
@@ -68,11 +71,13 @@ def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
 
 
 def _has_curves(sweep: Sweep, work: Workload) -> bool:
+    """Return whether the first finished run logged validation accuracy along its curve."""
     done = next(job for job in sweep.jobs if job not in work.jobs)
     return all("val_acc" in point for point in done.folder.read("metrics").get("losses", [{}]))
 
 
 def _within(work: Workload, budget: Budget, foretold: Forecast, config: SweepConfig) -> Workload:
+    """Return the workload cut down to the rounds that fit in the budget, and print how many."""
     left, bought = by_round(work.jobs), by_round(budget.bought)
     if not bought:
         raise UserError(
@@ -91,6 +96,7 @@ def _within(work: Workload, budget: Budget, foretold: Forecast, config: SweepCon
 
 
 def _advise_on_bf16(sweep: Sweep) -> None:
+    """Print a hint if the other precision would be faster on this CPU."""
     protocol, device = sweep.context.protocol, sweep.context.execution.device
     if device != "cpu" or protocol.backbone in SMALL_NETWORKS:
         return
@@ -102,6 +108,7 @@ def _advise_on_bf16(sweep: Sweep) -> None:
 
 
 def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
+    """Warn if the sweep will be very slow without a GPU, or if a GPU is present but unusable."""
     config, device = sweep.config, sweep.context.execution.device
     is_automatic = config.device == "auto"
     trouble = why_no_cuda() if is_automatic and config.launcher.name == "local" else None
@@ -119,15 +126,18 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
 
 
 def what_changed(sweep: Sweep) -> str:
-    """Empty unless runs are to be trained anew that the user may take for done."""
+    """Return a message if runs that the user may think are done will be trained again.
+
+    It says what changed. If there are no such runs, it is empty.
+    """
     if plans := sweep.folder.plans():
         earlier = {each.slot: each.run for each in latest_runs(plans)}
         count = sum(earlier.get(each.slot, each.run) != each.run for each in sweep.plan.runs)
         cause = "the algorithm's source or shiftbed's training has changed"
         return f"{count} run(s) take the place of earlier ones, since {cause}." if count else ""
     stem = sweep.study.name.rpartition("-")[0]  # A slug, so it holds no wildcard.
-    namesakes = sweep.folder.path.parent.glob(f"{stem}-*/plans")
-    for plans_path in sorted(namesakes, key=os.path.getmtime, reverse=True):
+    similar_studies = sweep.folder.path.parent.glob(f"{stem}-*/plans")
+    for plans_path in sorted(similar_studies, key=os.path.getmtime, reverse=True):
         with suppress(UserError, OSError):
             other = StudyFolder(plans_path.parent)
             if differences := _differences(sweep, other, plans_path.stat().st_mtime):
@@ -139,11 +149,12 @@ def what_changed(sweep: Sweep) -> str:
 
 
 def _differences(sweep: Sweep, other: StudyFolder, last_swept: float) -> list[str]:
-    old, new, found = other.study(), sweep.study, []
+    """Return a phrase for each way in which the sweep's study differs from `other`."""
+    old, new, differences = other.study(), sweep.study, []
     names = ("backbone", "weights", "domains", "classes", "reported_split", "variant")
     before, now = ({name: getattr(each, name) for name in names} for each in (old, new))
     if old.fingerprint != new.fingerprint:
-        found.append(f"its data{_newer_files(sweep, last_swept)}")
+        differences.append(f"its data{_newer_files(sweep, last_swept)}")
     if old.protocol_key != new.protocol_key:
         # A study records only what the user changed, and a run all of it.
         for planned in latest_runs(other.plans()):
@@ -151,15 +162,16 @@ def _differences(sweep: Sweep, other: StudyFolder, last_swept: float) -> list[st
                 before |= other.run(planned.run).read("config")["protocol"]
                 now |= sweep.context.protocol.identity(new.weights)
                 break
-    found += [
+    differences += [
         f"{name} ({before.get(name, 'the default')}, now {now.get(name, 'the default')})"
         for name in before | now
         if before.get(name) != now.get(name)
     ]
-    return found or ([] if old.protocol_key == new.protocol_key else ["its protocol"])
+    return differences or ([] if old.protocol_key == new.protocol_key else ["its protocol"])
 
 
 def _newer_files(sweep: Sweep, since: float) -> str:
+    """Return a remark in brackets that names the data files changed since then, if it can."""
     newer = [path for path in sweep.dataset.paths if os.path.getctime(path) > since]
     if not 0 < len(newer) < len(sweep.dataset):
         return " (samples or labels were changed, added or removed)"

@@ -43,6 +43,8 @@ from sweeps.schema import SweepConfig
 
 @dataclass(frozen=True)
 class Sweep:
+    """A planned sweep: its config, data, study folder and jobs."""
+
     config: SweepConfig
     dataset: Dataset
     samples: Samples
@@ -51,16 +53,17 @@ class Sweep:
     plan: Plan
     jobs: list[Job]
     context: JobContext
-    warnings: list[str]  # whole, where the study has the lines that are fit to share
+    warnings: list[str]  # in full; the study keeps only their first lines, which are safe to share
 
     def record(self) -> None:
+        """Write the study, the plan and any subgroups to the study's folder."""
         if self.dataset.subgroups:
             self.folder.write_groups(self.dataset.subgroups)
         self.folder.record(self.study, self.plan)
 
 
 def plan_sweeps(overrides: Sequence[str], config_dir: Path | None = None) -> list[Sweep]:
-    """One for each study that a command asks for."""
+    """Return a planned sweep for each study that the overrides ask for."""
     options = ["--config-dir", str(config_dir)] if config_dir else []
     command = shlex.join(["shiftbed", "sweep", *options, *overrides])
     configs = [compose_config(each, config_dir) for each in each_study(overrides)]
@@ -73,7 +76,7 @@ def plan_sweep(
     config_dir: Path | None = None,
     is_for_deploying: bool = False,
 ) -> Sweep:
-    """It writes no run."""
+    """Open and check the data, and return the study with its jobs. No run is written."""
     if not (trials := expand(config)):
         raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     if config.tensorboard:
@@ -92,18 +95,20 @@ def plan_sweep(
     samples = samples_of(protocol).of(dataset)
     protocol.sources = sources_of(config, dataset)
     protocol.stratify = stratifies(config, dataset)
-    changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir) | {
-        "sources": protocol.sources
-    }
+    changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir)
+    changes = changes | {"sources": protocol.sources}
     if not protocol.sources:
         del changes["sources"]
     held_out_sets = unseen_sets(config, protocol.sources, dataset, is_for_deploying)
-    doubts = [
+    warnings = [
         *dataset.warnings,
         *check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets),
     ]
-    checked = (*RECIPES, "probe_steps")
-    for trial in {(x.algorithm, *map(x.hparams.get, checked)): x for x in trials}.values():
+    checked_hparams = (*RECIPES, "probe_steps")
+    distinct_trials = {
+        (trial.algorithm, *map(trial.hparams.get, checked_hparams)): trial for trial in trials
+    }
+    for trial in distinct_trials.values():
         find_learner(trial.algorithm).check(trial, samples, dataset, request.cache_dir)
 
     groups = dataset.subgroups
@@ -126,7 +131,7 @@ def plan_sweep(
         settings=protocol.identity(weights) | {"backbone": shared_name(protocol.backbone)},
         shows_images=dataset.is_public if config.thumbnails is None else config.thumbnails,
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
-        warnings=[each.partition("\n")[0] for each in doubts],
+        warnings=[each.partition("\n")[0] for each in warnings],
     )
     study = _apart_from_namesake(study, samples, _absolute(config.out))
     folder = StudyFolder.of(study, _absolute(config.out))
@@ -151,16 +156,19 @@ def plan_sweep(
         is_precision_automatic=config.precision in AUTOMATIC,
         plugins=config.plugins,
     )
-    return Sweep(config, dataset, samples, study, folder, plan, jobs, context, doubts)
+    return Sweep(config, dataset, samples, study, folder, plan, jobs, context, warnings)
 
 
 def jobs_of(
     runs: Sequence[RunConfig], folder: StudyFolder, dataset: Dataset
 ) -> tuple[list[Job], list[PlannedRun]]:
+    """Return a job and a plan entry for each distinct run."""
     named = {run.name(dataset.fingerprint): run for run in runs}
     planned = [
         PlannedRun(
-            **{x.name: getattr(run, x.name) for x in fields(Trial)}, run=name, slot=run.slot()
+            **{field.name: getattr(run, field.name) for field in fields(Trial)},
+            run=name,
+            slot=run.slot(),
         )
         for name, run in named.items()
     ]
@@ -168,7 +176,7 @@ def jobs_of(
 
 
 def _apart_from_namesake(study: Study, samples: Samples, out: Path) -> Study:
-    """Under another name, if the runs that have its name read their inputs another way."""
+    """Return the study, renamed if stored runs under its name read their inputs differently."""
     for path in StudyFolder.of(study, out).path.glob("runs/*/"):
         with suppress(FileNotFoundError, DamagedFileError):
             stored = map(RunFolder(path).read, ("config", "environment"))
@@ -177,7 +185,10 @@ def _apart_from_namesake(study: Study, samples: Samples, out: Path) -> Study:
 
 
 def _versioned(runs: list[RunConfig], folder: StudyFolder, dataset: Dataset) -> list[RunConfig]:
-    """With their code's hash: the one by bytes, where stored runs of this very code have it."""
+    """Return the runs with the hash of their algorithm's source.
+
+    If stored runs of exactly this code are named by the older hash of its bytes, that one is used.
+    """
     digests = {}
     for name in {run.algorithm for run in runs}:
         by_bytes = byte_digest(algorithm := find_object(name))
@@ -194,9 +205,10 @@ def _absolute(path: str) -> Path:
 
 
 def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
+    """Return the config's protocol with its weights and automatic precisions resolved."""
     protocol = config.part(Protocol)
     if protocol.weights == "pretrained" and protocol.backbone in SMALL_NETWORKS:
-        protocol.weights = "random"  # They have no others.
+        protocol.weights = "random"  # These networks have no pretrained weights.
     if protocol.weights not in ("pretrained", "random"):
         protocol.weights = str(_absolute(protocol.weights))
     protocol.precision = settled_precision(config, device)

@@ -1,4 +1,4 @@
-"""What the precisions come to. They enter run names, so are settled before any job starts."""
+"""Resolution of automatic precisions. They enter run names, so this precedes every job."""
 
 import os
 import re
@@ -18,6 +18,7 @@ _ASKING_FOR_CARDS = ("gres", "gpus", "constraint")
 
 
 def settled_precision(config: SweepConfig, device: str) -> str:
+    """Return the training precision, choosing bf16 or fp32 if the setting is automatic."""
     if config.precision not in AUTOMATIC:
         return config.precision
     if config.launcher.name == "slurm":
@@ -29,6 +30,7 @@ def settled_precision(config: SweepConfig, device: str) -> str:
 
 
 def settled_embedding_precision(config: SweepConfig, precision: str) -> str:
+    """Return the precision in which a frozen backbone computes its embeddings."""
     if config.embedding_precision != "auto":
         return config.embedding_precision
     # A cluster's cache may be filled on its login node, whose instructions are not the jobs'.
@@ -39,7 +41,10 @@ def settled_embedding_precision(config: SweepConfig, precision: str) -> str:
 
 
 def _gets_old_cards(launcher: Launcher) -> bool:
-    """As far as names tell. A job that finds otherwise refuses to train."""
+    """Guess from SLURM's names whether jobs will get GPUs without bf16.
+
+    If the guess is wrong and a job gets such a GPU, the job refuses to train.
+    """
     asked = [
         str(each) for key, each in launcher.sbatch.items() if key.startswith(_ASKING_FOR_CARDS)
     ]

@@ -1,4 +1,4 @@
-"""A sweep called from Python. Its settings become the words of the equal command."""
+"""Sweeps called from Python. The settings become the arguments of the equivalent command."""
 
 import hashlib
 import io
@@ -21,6 +21,7 @@ from sweeps.running import run_sweeps
 
 
 def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
+    """Run or resume the sweeps that the settings describe, and return their candidates."""
     folder = settings.pop("config_dir", None)
     if isinstance(frame := settings.get("dataset"), pd.DataFrame):
         settings["dataset"] = _as_file(
@@ -39,7 +40,10 @@ def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
 
 
 def _as_file(frame: pd.DataFrame, cache_dir: Path) -> Path:
-    """Workers and a later call open the data by its path. Only its owner can read it."""
+    """Write a DataFrame to a cache folder that only its owner can read, and return the path.
+
+    Workers and later calls open the data by that path.
+    """
     from benchmark.data.tables.columns import from_frame  # A sweep of images never loads this.
 
     pq.write_table(from_frame(frame), content := io.BytesIO())
@@ -52,6 +56,7 @@ def _as_file(frame: pd.DataFrame, cache_dir: Path) -> Path:
 
 
 def _overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Yield a KEY=VALUE override for each setting, with dotted keys for nested mappings."""
     for key, value in settings.items():
         if (prefix, key) == ("launcher.", "name"):
             yield f"launcher={value}"
@@ -62,6 +67,7 @@ def _overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
 
 
 def _word(value: Any) -> str:
+    """Return a Python value as Hydra's command line spells it."""
     if isinstance(value, type | FunctionType):
         if value.__module__ == "__main__":
             raise UserError(

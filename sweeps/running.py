@@ -1,4 +1,4 @@
-"""A planned sweep carried out: check the disk, fill the caches, launch, and report."""
+"""Running a planned sweep: check the disk, fill the caches, launch the jobs, and report."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -28,9 +28,10 @@ _PAGE_NAME = "report.html"
 def run_sweeps(
     sweeps: Sequence[Sweep], show: Callable[[str], None] | None = write_stdout, notes: bool = False
 ) -> int:
-    """Shows each table, and then all pooled, or by data set. Returns how many runs failed.
+    """Run the sweeps, and return how many runs failed.
 
-    Without `show` there is no report, neither on the screen nor as a page.
+    `show` gets each sweep's report and then, for several sweeps, one that pools them or compares
+    their data sets. Without `show` there is no report, either on the screen or as a page.
     """
     failures, tables = 0, []
     for sweep, work in _checked(sweeps):
@@ -62,11 +63,13 @@ def run_sweeps(
 
 
 def _make_soups(sweep: Sweep, n_failed: int) -> tuple[Sweep, int | None]:
-    """Once no run is left to wait for."""
+    """Make the weight soups if every run has ended and at least one has succeeded.
+
+    Return the sweep and its total number of failures, which is None if it can't be reported yet.
+    """
     key = sweep.context.scoring_key
-    if sum(not job.is_finished(key) for job in sweep.jobs) > n_failed or n_failed == len(
-        sweep.jobs
-    ):
+    n_unfinished = sum(not job.is_finished(key) for job in sweep.jobs)
+    if n_unfinished > n_failed or n_failed == len(sweep.jobs):
         return sweep, n_failed
     sweep = with_soups(sweep)
     if left := [job for job in sweep.jobs if not job.is_finished(key)]:
@@ -76,43 +79,51 @@ def _make_soups(sweep: Sweep, n_failed: int) -> tuple[Sweep, int | None]:
 
 
 def _checked(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Workload]]:
-    """What is to be done, once all of it is known to fit. Sweeps share a budget equally."""
-    config, works, needs = sweeps[0].config, [], []
+    """Return each sweep with its workload, after checking that all fit on the disk.
+
+    The sweeps share the time budget equally. A dry run prints its summary and returns nothing.
+    """
+    config, workloads, needs = sweeps[0].config, [], []
     for sweep in sweeps:
         for warning in sweep.warnings:
             warn(warning)
-        works.append(work := announced(sweep, config.budget_seconds / len(sweeps)))
+        workloads.append(work := announced(sweep, config.budget_seconds / len(sweeps)))
         at_once = len(worker_devices(config, sweep.context.execution))
         at_once = at_once if config.launcher.name == "local" else config.launcher.parallel_jobs
         needs.append(disk_need(sweep, len(work.untrained), at_once))
-    lack = shortfall(needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir)
+    disk_error = shortfall(needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir)
     if config.dry_run:
-        for each in zip(sweeps, works, needs, strict=True):
-            _print_dry_run(*each, fits=not lack)
-        if lack:
-            say(lack)
+        for each in zip(sweeps, workloads, needs, strict=True):
+            _print_dry_run(*each, fits=not disk_error)
+        if disk_error:
+            say(disk_error)
         return []
-    if lack and not config.prepare_only:
-        raise UserError(lack)
-    return list(zip(sweeps, works, strict=True))
+    if disk_error and not config.prepare_only:
+        raise UserError(disk_error)
+    return list(zip(sweeps, workloads, strict=True))
 
 
 def _train(sweep: Sweep, work: Workload) -> int | None:
-    """How many runs failed; None if the sweep is not to be reported now."""
+    """Run or submit the jobs, and return how many failed; None if there is no report yet."""
     config, context = sweep.config, sweep.context
     is_local = config.launcher.name == "local"
     if config.prepare_only:
         _fill_caches(sweep, context.execution.device if is_local else "cpu")
         say(f"The caches and weights are ready in {context.request.cache_dir}.")
         return None
-    # Earlier sweeps' runs, which would leave the study's table once it has this sweep's scoring.
-    own, to_score = {job.folder for job in work.jobs}, unscored_runs(sweep.folder, context.scoring)
-    score_runs({each: to_score[each] for each in to_score if each not in own}, context.scoring)
+    # Score earlier sweeps' runs with this sweep's settings, or they would drop out of the table.
+    own_folders, to_score = (
+        {job.folder for job in work.jobs},
+        unscored_runs(sweep.folder, context.scoring),
+    )
+    score_runs(
+        {each: to_score[each] for each in to_score if each not in own_folders}, context.scoring
+    )
     if work.jobs and is_local:
         devices = worker_devices(config, context.execution)
         begin = partial(_begin, sweep, bool(work.untrained))
         return run_locally(work.jobs, context, devices, work.n_done, begin, work.budget)
-    if work.untrained:  # Here, since compute nodes often have no network.
+    if work.untrained:  # Download now, since compute nodes often have no network.
         sweep.samples.fetch_weights(sweep.dataset, context.request.cache_dir)
     sweep.record()
     if not work.jobs:
@@ -124,7 +135,7 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
 
 
 def _begin(sweep: Sweep, will_train: bool) -> None:
-    """It is recorded first, so that `status` shows it while its caches fill."""
+    """Record the sweep and then fill its caches, so that `status` shows it meanwhile."""
     with filling(sweep.context.request.cache_dir, sweep.folder.caches_lock):
         sweep.record()
         try:
@@ -137,7 +148,7 @@ def _begin(sweep: Sweep, will_train: bool) -> None:
 
 
 def _fill_caches(sweep: Sweep, device: str) -> None:
-    """Here, once, so that bad images or missing weights give one message and not one a run."""
+    """Fill the caches once, so that bad images or missing weights give a single message."""
     sweep.samples.prepare(sweep.dataset, sweep.context.request.cache_dir, device)
 
 
@@ -171,13 +182,13 @@ def _rendered(
 
 
 def _store(sweep: Sweep, with_page: bool) -> CandidateTable:
-    """The stored table and the page hold the whole study. Returns this sweep's part of it."""
+    """Write the whole study's table and page, and return this sweep's part of the table."""
     table = self_contained(sweep.folder.table(), sweep.config.members)
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
     write_table(stored, table)
     is_current = page.exists() and page.stat().st_mtime_ns >= stored.stat().st_mtime_ns
     is_current = is_current and sweep.study.shows_images == sweep.folder.thumbnails_path.exists()
-    if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It takes seconds.
+    if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It is slow to make.
         page.unlink(missing_ok=True)
         _renew_thumbnails(sweep, table)
         if with_page:
@@ -186,17 +197,16 @@ def _store(sweep: Sweep, with_page: bool) -> CandidateTable:
 
 
 def _renew_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
-    """Of the mistakes that the page shows, since a report has no data set."""
+    """Store names and thumbnails of the page's wrong samples, since a report has no data set."""
     config = sweep.config
     sweep.folder.thumbnails_path.unlink(missing_ok=True)
     settings = EvaluationSettings(metric=config.metric, members=config.members)
-    found = mistakes_of(*evaluate([table], settings))
-    may_name = (
-        sweep.study.shows_images or not sweep.dataset.paths
-    )  # A file may bear a person's name.
-    rows = (x.row for each in found for x in each.errors if may_name)
+    analyses = mistakes_of(*evaluate([table], settings))
+    # A file's name may contain a person's name.
+    may_name = sweep.study.shows_images or not sweep.dataset.paths
+    rows = (error.row for each in analyses for error in each.errors if may_name)
     sweep.folder.write_names({row: sweep.dataset.name_of(row) for row in rows})
     if sweep.study.shows_images:
-        rows = (x.row for each in found for x in each.most_confident)
+        rows = (error.row for each in analyses for error in each.most_confident)
         images = {row: sweep.samples.thumbnail(sweep.dataset, row) for row in rows}
         sweep.folder.write_thumbnails({row: image for row, image in images.items() if image})

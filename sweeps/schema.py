@@ -20,7 +20,7 @@ _AMOUNT = r"(\d+(\.\d+)?)([dhms])"
 
 @dataclass
 class Launcher:
-    """All but the name are SLURM's."""
+    """Where jobs run. Every field except `name` applies only to SLURM."""
 
     name: str = "local"
     partition: str | None = None
@@ -39,6 +39,8 @@ class Launcher:
 
 @dataclass
 class SweepConfig(Execution, Tuning):
+    """All the settings of a sweep."""
+
     embedding_precision: str = "auto"
     stratify: bool | None = None  # type: ignore[assignment]  # Planning settles it.
     preset: str = "auto"
@@ -61,7 +63,7 @@ class SweepConfig(Execution, Tuning):
     scoring: ScoringSettings = field(default_factory=ScoringSettings)
     metric: str = "accuracy"
     members: int | None = None
-    thumbnails: bool | None = None  # by default, of a public set
+    thumbnails: bool | None = None  # None: keep them only for a public data set
 
     launcher: Launcher = field(default_factory=Launcher)
     workers: int | None = None
@@ -72,6 +74,7 @@ class SweepConfig(Execution, Tuning):
     prepare_only: bool = False
 
     def part(self, kind: type[_Part]) -> _Part:
+        """Return the settings that belong to `kind`, as an instance of it."""
         return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
 
     @property
@@ -80,9 +83,10 @@ class SweepConfig(Execution, Tuning):
             return math.inf
         if not re.fullmatch(rf"({_AMOUNT})+", text := self.budget.lower()):
             raise UserError(f"budget is a time such as 3h, 90m or 1d12h, not '{self.budget}'.")
-        return sum(float(x[1]) * _SECONDS[x[3]] for x in re.finditer(_AMOUNT, text))
+        return sum(float(amount[1]) * _SECONDS[amount[3]] for amount in re.finditer(_AMOUNT, text))
 
     def check(self) -> None:
+        """Raise UserError if a setting is invalid, or conflicts with another."""
         super().check()
         self.scoring.check()
         check_choice("task", self.columns.task or TASKS[0], TASKS)
@@ -103,9 +107,9 @@ class SweepConfig(Execution, Tuning):
             raise UserError(
                 "A sweep scores the features. For a layer, run: shiftbed rescore --layer"
             )
-        is_fresh = self.frozen or self.weights == "random" or self.backbone in ("cnn", "mlp")
-        starts_apart = is_fresh and self.search == "random"
-        if self.soups and (self.split_per_run or starts_apart or not self.keep_weights):
+        has_random_init = self.frozen or self.weights == "random" or self.backbone in ("cnn", "mlp")
+        has_different_inits = has_random_init and self.search == "random"
+        if self.soups and (self.split_per_run or has_different_inits or not self.keep_weights):
             raise UserError(
                 "Soups need the weights of runs that share their split and their backbone's first "
                 "weights. Set keep_weights=true split_per_run=false search=grid, or soups=false."

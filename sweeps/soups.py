@@ -1,4 +1,4 @@
-"""A finished sweep's soups: one more run for each target and seed, made of the others."""
+"""Weight soups of a finished sweep: one more run for each target and seed, averaging others."""
 
 import json
 from dataclasses import replace
@@ -16,21 +16,25 @@ _SHARED = ("holdout_fraction", "freeze_bn")
 
 
 def with_soups(sweep: Sweep) -> Sweep:
-    whole = sweep.folder.table().pickable
+    """Return the sweep with a soup job for each target and seed in place of its own jobs."""
+    all_rows = sweep.folder.table().pickable
     # The study's earlier sweeps may have had a user's algorithm that can't be imported now.
-    known = {*ALGORITHMS, *(job.config.algorithm for job in sweep.jobs)} & set(whole["algorithm"])
-    rows = whole[whole["algorithm"].isin([*filter(can_join, known)])]
+    known = {*ALGORITHMS, *(job.config.algorithm for job in sweep.jobs)} & set(
+        all_rows["algorithm"]
+    )
+    rows = all_rows[all_rows["algorithm"].isin([*filter(can_join, known)])]
     shared = [
-        {x: y for x, y in json.loads(text).items() if x in _SHARED} for text in rows["hparams"]
+        {x: value for x, value in json.loads(text).items() if x in _SHARED}
+        for text in rows["hparams"]
     ]
     rows, runs = rows.loc[[each == shared[0] for each in shared]], []
-    for (target, seed), own in rows.groupby(["target", "seed"]):
-        if own["run"].nunique() > 1:
-            orders = {x.name: x.offered(Pool.of(own), Settings()) for x in SOUPS.values()}
+    for (target, seed), group in rows.groupby(["target", "seed"]):
+        if group["run"].nunique() > 1:
+            orders = {x.name: x.offered(Pool.of(group), Settings()) for x in SOUPS.values()}
             soups = {name: order for name, order in orders.items() if order}
             trial = Trial(algorithm="ERM", hparams=shared[0], averaging=SOUP, target=target)
             run = replace(sweep.jobs[0].config, **vars(trial), source_digest="", soups=soups)
-            pool = whole["run"][(whole["target"] == target) & (whole["seed"] == seed)]
+            pool = all_rows["run"][(all_rows["target"] == target) & (all_rows["seed"] == seed)]
             origin = {
                 "soup_pool": json.dumps(sorted(set(pool))),
                 "soup_scoring": sweep.plan.scoring_key,

@@ -1,4 +1,4 @@
-"""The disk that a sweep will take, worked out before anything is trained or fetched."""
+"""Estimates of the disk space that a sweep needs, made before any training or weight download."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _LABEL_BYTES_PER_SAMPLE = 7
 
 @dataclass(frozen=True)
 class Need:
-    """In bytes."""
+    """The disk space that a sweep needs, in bytes."""
 
     runs: int = 0  # under `out`
     caches: int = 0  # under `cache_dir`, still to be filled
@@ -27,7 +27,7 @@ class Need:
 
 
 def shortfall(needs: Sequence[Need], out: Path, cache_dir: Path) -> str:
-    """Of a command's sweeps together. Empty if they fit."""
+    """Return an error message if the sweeps together do not fit on the disk; else ""."""
     runs = sum(each.runs for each in needs) + max(each.checkpoints for each in needs)
     caches = sum(each.caches for each in needs)
     is_one_disk = nearest_existing(out).stat().st_dev == nearest_existing(cache_dir).stat().st_dev
@@ -45,6 +45,7 @@ def shortfall(needs: Sequence[Need], out: Path, cache_dir: Path) -> str:
 
 
 def disk_need(sweep: Sweep, n_runs: int, at_once: int) -> Need:
+    """Estimate the space for `n_runs` more runs, of which `at_once` train at the same time."""
     if not n_runs:
         return Need()
     dataset, protocol, execution = sweep.dataset, sweep.context.protocol, sweep.context.execution
@@ -55,8 +56,8 @@ def disk_need(sweep: Sweep, n_runs: int, at_once: int) -> Need:
     weights = head + sum(tensor.nbytes for tensor in backbone.network.state_dict().values())
     snapshot = len(dataset) * (2 * width + _LABEL_BYTES_PER_SAMPLE)
     # The validation splits once, and one domain twice: as it is, and adapted.
-    answered = len(dataset) * (VALIDATION_SHARE + 2 / len(dataset.domains))
-    predictions = int(answered * (4 * len(dataset.classes) + _LABEL_BYTES_PER_SAMPLE))
+    n_predictions = len(dataset) * (VALIDATION_SHARE + 2 / len(dataset.domains))
+    predictions = int(n_predictions * (4 * len(dataset.classes) + _LABEL_BYTES_PER_SAMPLE))
     candidate = head + predictions + _SCORE_BYTES_PER_FEATURE * width
     candidate += execution.keep_snapshots * snapshot + execution.keep_weights * weights
     run = _SMALL_FILES + candidate * len(protocol.candidate_steps())

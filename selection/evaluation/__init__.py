@@ -1,4 +1,4 @@
-"""What each method scores on each site and seed, whether a gain is real, and what to use."""
+"""Evaluation of selection methods: their scores, their gains, and which one to recommend."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,27 +16,33 @@ from selection.predictions.ensembles import ensemble_figures
 
 
 def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> list[Evaluation]:
-    """One for each study that can be measured by the metric."""
+    """Return an evaluation of each study to which the requested metric applies.
+
+    Any other study is left out with a warning. If no study is left, the first error is raised.
+    """
     studies = merge_tables([with_columns(table) for table in tables])
     studies = narrowed(studies, settings.algorithms, settings.exclude, settings.seeds)
-    evaluations, refusals = [], {}
+    evaluations, errors = [], {}
     for name, table in (pool_studies(studies) if settings.pool else studies).items():
         try:
             evaluation = Evaluation.of(name, table, metric_of(table, settings.metric), settings)
         except UserError as error:
-            refusals[name] = error
+            errors[name] = error
             continue
         table = replace(evaluation.table, ensembles=_ensembles(table, [evaluation]))
         evaluations.append(replace(evaluation, table=table))
-    for name, refusal in refusals.items():
+    for name, study_error in errors.items():
         if not evaluations:
-            raise refusal
-        warn(f"{name} is left out. {refusal}")
+            raise study_error
+        warn(f"{name} is left out. {study_error}")
     return evaluations
 
 
 def self_contained(table: CandidateTable, members: int | None = None) -> CandidateTable:
-    """With all that its predictions give, under every metric: fit to be kept without the runs."""
+    """Return the table with every score that its predictions give, under every metric.
+
+    The result can be stored and reported on without the run folders.
+    """
     table = with_columns(table)
     if FOLDER_COLUMN not in table.rows:
         return table
@@ -49,5 +55,10 @@ def self_contained(table: CandidateTable, members: int | None = None) -> Candida
 
 
 def _ensembles(table: CandidateTable, evaluations: list[Evaluation]) -> dict[str, dict[str, Any]]:
-    wanted = ((members, each.metric) for each in evaluations for members in each.all_members())
+    """Return the scores of every ensemble that the evaluations use, by ensemble key."""
+    wanted = (
+        (members, evaluation.metric)
+        for evaluation in evaluations
+        for members in evaluation.all_members()
+    )
     return ensemble_figures(table, wanted)

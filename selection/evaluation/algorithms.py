@@ -1,4 +1,4 @@
-"""Results for each algorithm: by target as DomainBed gives them, and across data sets."""
+"""Results for each algorithm: by target domain, as in DomainBed, and across data sets."""
 
 import json
 import math
@@ -27,19 +27,22 @@ Row = TypeVar("Row", "AlgorithmRow", "AcrossRow")
 
 @dataclass(frozen=True)
 class Average:
-    """An accuracy over seeds: on one target, or the mean over several targets or data sets."""
+    """A score averaged over seeds, on one target or over several targets or data sets."""
 
     mean: float
     by_seed: dict[int, float]  # for the seeds that all its parts have
-    is_even: bool = True  # Its parts have no other seeds.
+    is_even: bool = True  # True if all its parts have exactly the same seeds.
 
     @classmethod
     def of(cls, parts: Sequence["Average | None"]) -> "Average | None":
-        """None if a part is missing: a mean of the rest would measure something else."""
+        """Return the mean of the parts, or None if one is missing.
+
+        A mean of the remaining parts would measure something else.
+        """
         known = [part for part in parts if part]
         if not known or len(known) < len(parts):
             return None
-        seeds = [seed for seed in known[0].by_seed if all(seed in x.by_seed for x in known)]
+        seeds = [seed for seed in known[0].by_seed if all(seed in other.by_seed for other in known)]
         return cls(
             fmean(part.mean for part in known),
             {seed: fmean(part.by_seed[seed] for part in known) for seed in seeds},
@@ -48,42 +51,55 @@ class Average:
 
     @property
     def over_seeds(self) -> Estimate | None:
+        """The mean with its interval over seeds, or None if the parts' seeds differ."""
         return estimate(self.by_seed.values()) if self.is_even else None
 
 
 def paired(own: Average | None, baseline: Average | None, sign: int, among: int) -> Estimate | None:
-    """The gain within each seed that both have, as one `among` several. None for the baseline."""
+    """Return the gain over the baseline, paired on the seeds that both have.
+
+    The interval is widened for `among` simultaneous comparisons. The result is None for the
+    baseline itself, and if either average is missing.
+    """
     if own is None or baseline is None or own is baseline:
         return None
-    theirs = baseline.by_seed
-    gains = (sign * (x - theirs[seed]) for seed, x in own.by_seed.items() if seed in theirs)
+    baseline_scores = baseline.by_seed
+    gains = (
+        sign * (score - baseline_scores[seed])
+        for seed, score in own.by_seed.items()
+        if seed in baseline_scores
+    )
     return estimate(gains, among=among)
 
 
 @dataclass(frozen=True)
 class AlgorithmRow:
+    """One algorithm's results in one study, with models chosen by one selection method."""
+
     algorithm: str  # with its averaging, as in "ERM+swad"
     cells: dict[str, Estimate]  # over seeds, for the targets that have a pick
-    average: float | None  # of the cells' means; None unless every domain has one
+    average: float | None  # the mean of the cells; None unless every domain has a cell
     average_over_seeds: Estimate | None  # None unless all cells also have the same seeds
     label: str
     overall: Average | None  # over the targets that the study planned
-    difference: Estimate | None  # of that, from the baseline's
+    difference: Estimate | None  # the gain of `overall` over the baseline algorithm
     differences: dict[str, Estimate | None]  # the same for each target
     underfit: dict[str, int]  # by target: the seeds whose pick fails to fit its sources
-    runs: list[str] = field(repr=False)  # behind its picks
+    runs: list[str] = field(repr=False)  # the runs that were picked
 
 
 @dataclass(frozen=True)
 class AlgorithmTable(Generic[Row]):
+    """The results of all algorithms under one selection method."""
+
     method: Method
     rows: list[Row]
-    baseline: str | None  # its label; None if the study lacks it
+    baseline: str | None  # the baseline algorithm's label; None if the study lacks it
 
 
 @dataclass(frozen=True)
 class RecipeRow:
-    """Runs at a published recipe, at their last step: nothing is selected."""
+    """The last-step accuracy of runs that follow a published recipe, with no model selection."""
 
     algorithm: str
     hparams: dict[str, object]
@@ -91,11 +107,12 @@ class RecipeRow:
 
 
 def variant(algorithm: str, averaging: str) -> str:
+    """Return the algorithm's name with its weight averaging, such as "ERM+swad"."""
     return algorithm if averaging == "none" else f"{algorithm}+{averaging}"
 
 
 def algorithm_labels(names: Iterable[str]) -> dict[str, str]:
-    """A user's algorithm goes without its module, unless another then has its name."""
+    """Return a label for each algorithm: its name without the module, unless that is ambiguous."""
     bare = {name: re.split("[.:]", name)[-1] for name in names}
     counts = Counter(bare.values())
     return {name: label if counts[label] == 1 else name for name, label in bare.items()}
@@ -104,15 +121,18 @@ def algorithm_labels(names: Iterable[str]) -> dict[str, str]:
 def by_algorithm(
     evaluation: Evaluation, only: Collection[str] | None = None
 ) -> list[AlgorithmTable]:
-    """One choice for each seed, algorithm and target: by each method that picks, or those named."""
+    """Return a table of the algorithms for each selection method that picks a single model.
+
+    The method picks once for each seed, algorithm and target. `only` names the methods to keep.
+    """
     if not evaluation.sites:
         return []
     rows = evaluation.table.pickable
     rows = rows[rows["target"].isin(evaluation.sites)]
-    found = {*zip(rows["algorithm"], rows["averaging"], strict=True)}
-    keys = sorted(found, key=lambda key: (key[0] != "ERM", key[0], key[1] != "none", key[1]))
-    bare = algorithm_labels(algorithm for algorithm, _ in keys)
-    labels = {variant(*key): variant(bare[key[0]], key[1]) for key in keys}
+    variants = {*zip(rows["algorithm"], rows["averaging"], strict=True)}
+    keys = sorted(variants, key=lambda key: (key[0] != "ERM", key[0], key[1] != "none", key[1]))
+    short_labels = algorithm_labels(algorithm for algorithm, _ in keys)
+    labels = {variant(*key): variant(short_labels[key[0]], key[1]) for key in keys}
     parts = {variant(*key): evaluation.among(partial(_of_algorithm, *key)) for key in keys}
     with_ties = {name: part.among(Pool.with_domainbed_ties) for name, part in parts.items()}
     return [
@@ -131,6 +151,7 @@ def _of_algorithm(algorithm: str, averaging: str, pool: Pool) -> Pool:
 def _table(
     whole: Evaluation, parts: dict[str, Evaluation], labels: dict[str, str], method: Method
 ) -> AlgorithmTable:
+    """Return one method's table. `parts` holds the evaluation restricted to each algorithm."""
     wanted, sign = (whole.settings.baseline_algorithm or USUAL_BASELINE).lower(), whole.metric.sign
     baseline = next((x for x in labels if wanted in (x.lower(), labels[x].lower())), "")
     cells = {name: _cells(part, method) for name, part in parts.items()}
@@ -138,24 +159,29 @@ def _table(
         name: Average.of([cells[name].get(x) for x in whole.planned_targets]) for name in cells
     }
     underfit, rows = set(underfit_runs(whole.table).index), []
-    for name, own in cells.items():
-        average = Average.of([own.get(target) for target in whole.targets])
+    for name, averages in cells.items():
+        average = Average.of([averages.get(target) for target in whole.targets])
         runs = {pool: _runs_behind(parts[name], method, *pool) for pool in parts[name].seed_pools}
         row = AlgorithmRow(
             algorithm=name,
-            cells={x: found for x, cell in own.items() if (found := cell.over_seeds)},
+            cells={
+                x: cell_estimate
+                for x, cell in averages.items()
+                if (cell_estimate := cell.over_seeds)
+            },
             average=average.mean if average else None,
             average_over_seeds=average.over_seeds if average else None,
             label=labels[name],
             overall=overall[name],
             difference=paired(overall[name], overall.get(baseline), sign, len(cells) - 1),
             differences={
-                x: paired(own[x], cells.get(baseline, {}).get(x), sign, len(cells) - 1) for x in own
+                x: paired(averages[x], cells.get(baseline, {}).get(x), sign, len(cells) - 1)
+                for x in averages
             },
             underfit=Counter(
-                site for (site, _), each in runs.items() if underfit.intersection(each)
+                site for (site, _), picked in runs.items() if underfit.intersection(picked)
             ),
-            runs=[run for each in runs.values() for run in each],
+            runs=[run for picked in runs.values() for run in picked],
         )
         rows.append(row)
     return AlgorithmTable(method, rows, labels.get(baseline))
@@ -164,22 +190,29 @@ def _table(
 def _cells(part: Evaluation, method: Method) -> dict[str, Average]:
     cells = {}
     for site, column in zip(part.sites, part.scores(method).T.tolist(), strict=True):
-        if by_seed := {x: y for x, y in zip(part.seeds, column, strict=True) if math.isfinite(y)}:
+        if by_seed := {
+            seed: score
+            for seed, score in zip(part.seeds, column, strict=True)
+            if math.isfinite(score)
+        }:
             cells[site] = Average(fmean(by_seed.values()), by_seed)
     return cells
 
 
 def _runs_behind(part: Evaluation, method: Method, site: str, seed: int) -> list[str]:
+    """Return the runs that a method's score comes from. For a random pick, that is all of them."""
     picked = part.outcome(method, site, seed).members.pool
     return (part.seed_pools[site, seed] if method.name == RANDOM else picked)["run"].tolist()
 
 
-@lru_cache(maxsize=1)  # A report asks for one study's many times.
+@lru_cache(maxsize=1)  # A report calls this many times for the same study.
 def underfit_runs(table: CandidateTable) -> pd.DataFrame:
-    """By run: its `algorithm`, and its best accuracy on the sources' `train` and `val` splits.
+    """Return the runs that fail to fit their source domains, indexed by run name.
 
-    A run must trail on both splits: on validation alone it may have overfitted, and on training
-    alone it may be the others that have.
+    The columns are `algorithm` and the run's best accuracy on the sources' `train` and `val`
+    splits. A run is underfit if it trails the best run on both splits, or if its training accuracy
+    is near chance. One split is not enough: a run that trails only on validation may have
+    overfitted, and if it trails only on training, the other runs may have.
     """
     rows = table.pickable
     if "train_acc" not in rows:
@@ -199,7 +232,7 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
 
 
 def recipe_rows(evaluation: Evaluation) -> list[RecipeRow]:
-    """ERM and IRM on ColoredMNIST, trained on full batches as Arjovsky et al. do."""
+    """Return the results of full-batch ERM and IRM on ColoredMNIST, as in Arjovsky et al."""
     pool = evaluation.pools.get(published.COLORED_TARGET)
     if pool is None or evaluation.table.study.dataset != published.COLORED_MNIST:
         return []
@@ -216,34 +249,45 @@ def recipe_rows(evaluation: Evaluation) -> list[RecipeRow]:
 
 @dataclass(frozen=True)
 class AcrossRow:
+    """One algorithm's results on several data sets, and their average."""
+
     algorithm: str
     label: str
     by_dataset: dict[str, AlgorithmRow]
-    overall: Average | None  # None unless every data set has a figure
-    difference: Estimate | None  # from the baseline's
+    overall: Average | None  # None unless every data set has a score
+    difference: Estimate | None  # the gain over the baseline algorithm
 
 
 def across(
     studies: Sequence[Evaluation], only: Collection[str] | None = None
 ) -> list[AlgorithmTable[AcrossRow]]:
-    """A table for each method that picks, or for those named."""
-    found: dict[Method, dict[str, dict[str, AlgorithmRow]]] = defaultdict(lambda: defaultdict(dict))
+    """Return a table of algorithms by data set for each method that picks a single model.
+
+    `only` names the methods to keep.
+    """
+    rows_by_method: dict[Method, dict[str, dict[str, AlgorithmRow]]] = defaultdict(
+        lambda: defaultdict(dict)
+    )
     baseline, tables = "", []
     for study in studies:
         for table in by_algorithm(study, only):
             for row in table.rows:
-                found[table.method][row.algorithm][study.table.study.dataset] = row
+                rows_by_method[table.method][row.algorithm][study.table.study.dataset] = row
                 baseline = baseline or (row.algorithm if row.label == table.baseline else "")
     datasets, sign = [each.table.study.dataset for each in studies], studies[0].metric.sign
-    for method, own in found.items():
-        labels = algorithm_labels(own)
+    for method, rows_by_algorithm in rows_by_method.items():
+        labels = algorithm_labels(rows_by_algorithm)
         overall = {
             name: Average.of([rows[x].overall if x in rows else None for x in datasets])
-            for name, rows in own.items()
+            for name, rows in rows_by_algorithm.items()
         }
         gains = {
-            name: paired(overall[name], overall.get(baseline), sign, len(own) - 1) for name in own
+            name: paired(overall[name], overall.get(baseline), sign, len(rows_by_algorithm) - 1)
+            for name in rows_by_algorithm
         }
-        rows = [AcrossRow(x, labels[x], own[x], overall[x], gains[x]) for x in own]
+        rows = [
+            AcrossRow(x, labels[x], rows_by_algorithm[x], overall[x], gains[x])
+            for x in rows_by_algorithm
+        ]
         tables.append(AlgorithmTable(method, rows, labels.get(baseline)))
     return tables

@@ -1,4 +1,8 @@
-"""Is a gain real on these sites? Each method chooses within each seed, and is paired with Val."""
+"""Comparison of selection methods on a study's own target domains.
+
+Each method chooses within each seed, and is paired there with Val, which is selection by validation
+accuracy.
+"""
 
 import math
 from collections.abc import Sequence
@@ -28,17 +32,17 @@ R0_VALUES = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 
 @dataclass(frozen=True)
 class PooledRow:
-    """The paper's way: one choice for each target, from all seeds together."""
+    """One method's results when it picks once per target from all seeds, as in the paper."""
 
     method: Method
     cells: dict[str, Outcome]  # for the targets that have candidates
     average: float  # NaN unless every domain has a score
-    gain: float  # of the average, over Val's
+    gain: float  # of the average over Val's average
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One method's choices within seeds."""
+    """One method's results when it picks within each seed, paired with a baseline method's."""
 
     method: Method
     accuracies: dict[int, dict[str, float]]  # by seed and target, wherever there is a pick
@@ -51,13 +55,16 @@ class Comparison:
     wins: int  # counts of (seed, target) pools
     ties: int
     losses: int
-    regret: float
+    regret: float  # the mean gap to the candidate that is best on the target
     rank_correlation: float  # Spearman's, of the method's ranking with the target's
-    variation_correlation: float  # the same of V itself, if the method has one
+    variation_correlation: float  # the same for the variation V alone, if the method uses it
 
     @property
     def is_mostly_tied(self) -> bool:
-        """Its interval then rests on few differences, and tends to be too narrow."""
+        """Whether over two thirds of the pools tie with the baseline, but not all of them.
+
+        The interval then rests on few differences, and tends to be too narrow.
+        """
         return self.ties > 2 * (self.wins + self.losses) > 0
 
     @property
@@ -76,13 +83,19 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class Curve:
+    """One method's score and gain as a function of a setting, such as r0 or the pool size."""
+
     method: Method
     points: list[CurvePoint]
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Accuracy in percent on each whole target, as a mean over seeds, whatever the metric."""
+    """A method's target accuracy as estimated without labels, beside the true accuracy.
+
+    Both are plain accuracy in percent on the whole target, averaged over seeds, whatever the
+    report's metric.
+    """
 
     label: str
     estimated: dict[str, float]
@@ -92,7 +105,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class PoolSpread:
-    """How much a target's candidates differ. Where they are alike, no choice matters."""
+    """The spread of a target's candidates' scores. If it is small, selection matters little."""
 
     n_runs: int
     target_accuracy: Spread | None
@@ -100,6 +113,8 @@ class PoolSpread:
 
 
 def pooled_rows(evaluation: Evaluation) -> list[PooledRow]:
+    """Return each method's results with one pick per target from all seeds together."""
+
     def row(method: Method) -> PooledRow:
         cells = {target: evaluation.outcome(method, target) for target in evaluation.pools}
         mean, baseline = (pooled_average(evaluation, x, evaluation.targets) for x in (method, VAL))
@@ -110,20 +125,23 @@ def pooled_rows(evaluation: Evaluation) -> list[PooledRow]:
 
 
 def pooled_average(evaluation: Evaluation, method: Method, targets: Sequence[str]) -> float:
+    """Return the mean score of a method's pooled picks, or NaN if a target has no candidates."""
     if not (targets and set(targets) <= set(evaluation.sites)):
         return math.nan
     return fmean(evaluation.outcome(method, target).score for target in targets)
 
 
-@lru_cache(maxsize=2)  # A report asks for one study's many times.
+@lru_cache(maxsize=2)  # A report calls this many times for the same study.
 def comparisons(evaluation: Evaluation, against: Method = VAL) -> list[Comparison]:
+    """Return a comparison of each of the evaluation's methods with `against`."""
     return [compare(evaluation, x, against) for x in evaluation.methods if evaluation.sites]
 
 
 def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Comparison:
+    """Compare a method with `against`, pairing their picks by seed and target."""
     sign, seeds = evaluation.metric.sign, evaluation.seeds
     scores, gains = evaluation.scores(method), evaluation.gains(method, against)
-    is_whole = np.isfinite(gains).all(axis=1)
+    is_complete_seed = np.isfinite(gains).all(axis=1)
     if method == against:
         gains[:] = np.nan
 
@@ -138,7 +156,11 @@ def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Co
         return rank_correlation(values, merits(site, seed))
 
     best = evaluation.each(lambda site, seed: np.fmax.reduce(merits(site, seed)))
-    correlations = (evaluation.each(partial(correlation, x)) for x in ("", method.variation_column))
+    # The empty column name stands for the method's own scores.
+    correlations = (
+        evaluation.each(partial(correlation, column_name))
+        for column_name in ("", method.variation_column)
+    )
     return Comparison(
         method,
         {seed: _known(evaluation.sites, row) for seed, row in zip(seeds, scores, strict=True)},
@@ -147,40 +169,57 @@ def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Co
         over_seeds(scores),
         _known(seeds, gains.mean(axis=1)),
         over_seeds(gains),
-        *wins_ties_losses(gains[is_whole]),
-        *(known_mean(each[is_whole].ravel()) for each in (best - sign * scores, *correlations)),
+        *wins_ties_losses(gains[is_complete_seed]),
+        *(
+            known_mean(each[is_complete_seed].ravel())
+            for each in (best - sign * scores, *correlations)
+        ),
     )
 
 
 def by_site(evaluation: Evaluation, figures: np.ndarray) -> dict[str, Estimate]:
-    found = zip(evaluation.sites, map(estimate, figures.T), strict=True)
-    return {site: each for site, each in found if each}
+    """Return each site's mean over seeds, from an array of shape [seeds, sites]."""
+    means = zip(evaluation.sites, map(estimate, figures.T), strict=True)
+    return {site: mean for site, mean in means if mean}
 
 
 def incomplete_seeds(evaluation: Evaluation) -> list[int]:
+    """Return the seeds that have no candidates for at least one target."""
     has_all = np.isfinite(evaluation.each(lambda site, seed: 0)).all(axis=1)
     return [seed for seed, is_whole in zip(evaluation.seeds, has_all, strict=True) if not is_whole]
 
 
 def r0_curves(evaluation: Evaluation) -> list[Curve]:
-    """The results with each of R0_VALUES fixed for all pools."""
-    fixed = [replace(evaluation, settings=replace(evaluation.settings, r0=x)) for x in R0_VALUES]
+    """Return each variation criterion's results with r0 fixed at each of R0_VALUES."""
+    with_fixed_r0 = [
+        replace(evaluation, settings=replace(evaluation.settings, r0=x)) for x in R0_VALUES
+    ]
     return [
-        curve_of(method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in fixed])
+        curve_of(
+            method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in with_fixed_r0]
+        )
         for method in evaluation.methods
         if method.variation_column and evaluation.sites
     ]
 
 
 def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
-    """The exact expectation over all ways to keep so many of a pool's runs.
+    """Return each method's expected score as a function of the number of runs in a pool.
 
-    A run keeps all its checkpoints, and each candidate its score in the whole pool. The sizes are
-    powers of two, up to the number of runs that every pool has.
+    The expectation is exact, over all subsets of runs of that size. A run keeps all its
+    checkpoints, and each candidate keeps the criterion score that it has in the whole pool. The
+    sizes are powers of two, up to the number of runs that every pool has.
     """
     left_out, pools = incomplete_seeds(evaluation), evaluation.seed_pools
-    most = min((x.n_runs for (_, seed), x in pools.items() if seed not in left_out), default=0)
-    sizes = [*(2**power for power in range((most - 1).bit_length())), most] if most else []
+    largest_size = min(
+        (seed_pool.n_runs for (_, seed), seed_pool in pools.items() if seed not in left_out),
+        default=0,
+    )
+    sizes = (
+        [*(2**power for power in range((largest_size - 1).bit_length())), largest_size]
+        if largest_size
+        else []
+    )
 
     def expected(method: Method, size: int, site: str, seed: int) -> float:
         pool, outcome = pools[site, seed], evaluation.outcome(method, site, seed)
@@ -202,33 +241,38 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
 
 
 def curve_of(method: Method, points: Sequence[tuple]) -> Curve:
-    found = [
+    """Return a curve from (x, scores, gains) triples, whose arrays have shape [seeds, sites]."""
+    curve_points = [
         CurvePoint(x, mean, None if method == VAL else over_seeds(gains))
         for x, scores, gains in points
         if (mean := over_seeds(scores))
     ]
-    return Curve(method, found)
+    return Curve(method, curve_points)
 
 
 def estimates_and_truths(evaluation: Evaluation, method: Method) -> tuple[np.ndarray, np.ndarray]:
-    """[seeds, sites]: the accuracy as estimated without the site's labels, and as it is."""
+    """Return the accuracy estimated without labels and the true one, each as [seeds, sites]."""
     estimated = evaluation.each(lambda *pool: evaluation.outcome(method, *pool).estimate)
     true = evaluation.each(lambda *pool: evaluation.outcome(method, *pool).accuracy)
     return estimated, np.where(np.isfinite(estimated), true, np.nan)
 
 
 def forecasts(evaluation: Evaluation) -> list[Forecast]:
-    """For Val's pick and for the ensemble."""
-    found = []
+    """Return the estimated and true target accuracy of Val's pick and of the ensemble."""
+    estimates = []
     for method in (VAL, PLAIN_ENSEMBLE) if evaluation.allows(PLAIN_ENSEMBLE) else ():
-        both = estimates_and_truths(evaluation, method)
-        estimated, true = (_known(evaluation.sites, [*map(known_mean, x.T)]) for x in both)
-        error = known_mean(np.abs(np.subtract(*both)).ravel())
-        found.append(Forecast(method.label, estimated, true, error))
-    return [each for each in found if each.estimated]
+        estimated_and_true = estimates_and_truths(evaluation, method)
+        estimated, true = (
+            _known(evaluation.sites, [*map(known_mean, accuracies.T)])
+            for accuracies in estimated_and_true
+        )
+        error = known_mean(np.abs(np.subtract(*estimated_and_true)).ravel())
+        estimates.append(Forecast(method.label, estimated, true, error))
+    return [each for each in estimates if each.estimated]
 
 
 def spreads(evaluation: Evaluation) -> dict[str, PoolSpread]:
+    """Return the spread of the candidates' target and validation scores, by target."""
     return {
         target: PoolSpread(
             pool.n_runs, spread(evaluation.on_target(pool)), spread(evaluation.on_validation(pool))
@@ -238,4 +282,7 @@ def spreads(evaluation: Evaluation) -> dict[str, PoolSpread]:
 
 
 def _known(keys: Sequence, values: Sequence[float] | np.ndarray) -> dict:
-    return {key: float(x) for key, x in zip(keys, values, strict=True) if math.isfinite(x)}
+    """Return a dict of the keys and their values, leaving out values that are not finite."""
+    return {
+        key: float(value) for key, value in zip(keys, values, strict=True) if math.isfinite(value)
+    }

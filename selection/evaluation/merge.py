@@ -12,9 +12,10 @@ from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable, Stud
 
 
 def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
-    """One table for each study, under a name that is also fit for a folder.
+    """Merge the tables of each study, and return them by a name that is valid for a folder.
 
-    Variations under different estimator settings don't compare, so such tables stay apart too.
+    Tables that were scored with different estimator settings stay separate, because their
+    variations are not comparable.
     """
     groups: dict[tuple[str, str], list[CandidateTable]] = defaultdict(list)
     names: dict[str, str] = {}
@@ -37,6 +38,7 @@ def _comparable_key(study: Study) -> str:
 
 
 def _merge(parts: list[CandidateTable]) -> CandidateTable:
+    """Return one table that holds each run of the parts once."""
     if len(parts) == 1:
         return parts[0]
     stopped_early = [
@@ -45,12 +47,12 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
     # Two machines may round one run differently, so all its rows come from one of them: the first
     # that has the most.
     sizes = [Counter(part.rows["run"].tolist() if len(part.rows) else []) for part in parts]
-    home = {
+    part_of_run = {
         run: max(range(len(parts)), key=lambda index: sizes[index][run]) for run in _unique(sizes)
     }
-    finished = {run for run, index in home.items() if run not in stopped_early[index]}
+    finished = {run for run, index in part_of_run.items() if run not in stopped_early[index]}
     frames = [
-        part.rows[part.rows["run"].map(home) == index]
+        part.rows[part.rows["run"].map(part_of_run) == index]
         for index, part in enumerate(parts)
         if not part.rows.empty
     ]
@@ -62,7 +64,7 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
         key: _unique(part.provenance.get(key, []) for part in parts)
         for key in _unique(part.provenance for part in parts)
     }
-    # Figures of features need files, so the table points to where most of them are.
+    # Plots of features need the run folders, so the table points to the part with the most runs.
     fullest = max(parts, key=lambda part: (bool(part.path and part.path.is_dir()), len(part.rows)))
     return CandidateTable(
         replace(parts[0].study, warnings=warnings),
@@ -76,7 +78,10 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
 
 
 def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable]:
-    """One table for each data set. Its studies share their splits, so their candidates compare."""
+    """Return one table for each data set, pooling the studies that used it.
+
+    Those studies share their splits, so their candidates are comparable.
+    """
     groups: dict[str, dict[str, CandidateTable]] = defaultdict(dict)
     for name, table in studies.items():
         study = table.study
@@ -91,6 +96,7 @@ def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable
 
 
 def _pooled(parts: dict[str, CandidateTable]) -> CandidateTable:
+    """Return one table of several studies, whose rows record their study and backbone."""
     studies = [part.study for part in parts.values()]
     merged = _merge(
         [
@@ -98,7 +104,7 @@ def _pooled(parts: dict[str, CandidateTable]) -> CandidateTable:
             for name, part in parts.items()
         ]
     )
-    described: dict[str, Any] = {
+    joined_fields: dict[str, Any] = {
         name: " + ".join(dict.fromkeys(getattr(study, name) for study in studies))
         for name in ("preset", "backbone", "weights", "search", "inputs")
     }
@@ -107,12 +113,17 @@ def _pooled(parts: dict[str, CandidateTable]) -> CandidateTable:
         for key, value in studies[0].protocol.items()
         if all(study.protocol.get(key) == value for study in studies)
     }
-    study = replace(merged.study, **described, protocol=changed, protocol_key=digest(sorted(parts)))
+    study = replace(
+        merged.study, **joined_fields, protocol=changed, protocol_key=digest(sorted(parts))
+    )
     return replace(merged, study=study, path=None)
 
 
 def versions_apart(table: CandidateTable) -> CandidateTable:
-    """Runs of one name from different code are different algorithms, and never one mean."""
+    """Rename an algorithm to NAME@VERSION if its runs come from different versions of its code.
+
+    Different versions count as different algorithms, so they are never averaged together.
+    """
     if (rows := table.rows).empty:
         return table
     # A run's name ends in a hash of its data, which a table's runs share, and of its code.
@@ -130,13 +141,14 @@ def versions_apart(table: CandidateTable) -> CandidateTable:
 
 
 def _still_absent(parts: list[CandidateTable], finished: set[str]) -> list[Absence]:
-    found: dict[tuple[str, str], Absence] = {}
+    """Return one record for each planned run that none of the parts has finished."""
+    absences: dict[tuple[str, str], Absence] = {}
     for absence in (each for part in parts for each in part.absences if each.run not in finished):
         key = absence.run, absence.target
         # A machine that tried the run knows more than one that only planned it.
-        if key not in found or found[key].state == "pending":
-            found[key] = absence
-    return [found[key] for key in sorted(found)]
+        if key not in absences or absences[key].state == "pending":
+            absences[key] = absence
+    return [absences[key] for key in sorted(absences)]
 
 
 def _unique(groups: Iterable[Iterable[str]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A part of a study's runs, which every method then has alone."""
+"""Filters that restrict a study to some of its runs, for every selection method alike."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -13,22 +13,22 @@ from benchmark.store.naming import SOUP
 
 
 def _where(table: CandidateTable, keeps: Callable[[Any], bool]) -> CandidateTable:
-    """`keeps` is given a row or an absence."""
-    about = table.rows.filter(["algorithm", "averaging", "seed"]).itertuples()
-    rows = table.rows.loc[[keeps(row) for row in about]]
+    """Return the table with only the rows and absences for which `keeps` is true."""
+    run_fields = table.rows.filter(["algorithm", "averaging", "seed"]).itertuples()
+    rows = table.rows.loc[[keeps(row) for row in run_fields]]
     return replace(table, rows=rows, absences=list(filter(keeps, table.absences)))
 
 
 def without_soups(table: CandidateTable) -> tuple[CandidateTable, pd.DataFrame]:
-    """The rest, and the soups' rows."""
+    """Return the table without its weight soups, and the soups' rows."""
     rest = _where(table, lambda run: run.averaging != SOUP)
     return rest, _where(table, lambda run: run.averaging == SOUP).rows
 
 
 def _names(run: Any) -> set[str]:
-    """With its module or without, and with its averaging or without."""
+    """Return the run's algorithm name in lower case, with and without module and averaging."""
     names = {run.algorithm, re.split("[.:]", run.algorithm)[-1]}
-    return {x.lower() for name in names for x in (name, f"{name}+{run.averaging}")}
+    return {spelling.lower() for name in names for spelling in (name, f"{name}+{run.averaging}")}
 
 
 def narrowed(
@@ -37,6 +37,10 @@ def narrowed(
     exclude: Sequence[str],
     seeds: Sequence[int],
 ) -> dict[str, CandidateTable]:
+    """Return the tables with only the runs that match the algorithms, exclusions and seeds.
+
+    Raise UserError for an unknown algorithm or seed, or if no run is left.
+    """
     if not (algorithms or exclude or seeds):
         return tables
     runs = [x for table in tables.values() for x in table.pickable.itertuples()]

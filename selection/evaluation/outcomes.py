@@ -1,6 +1,6 @@
-"""A study's evaluation: a long table, with an outcome for each method, site and seed.
+"""The evaluation of a study: an outcome for each selection method, target site and seed.
 
-Scores are in the unit that reports show, which for a fraction is percent. NaN is not known.
+Scores are in the unit that reports show, which is percent for a fraction. NaN means unknown.
 """
 
 import json
@@ -51,22 +51,24 @@ _TWIN_KEYS = ["algorithm", "hparams", "averaging", "seed", "draw", "step", "targ
 
 @dataclass(frozen=True)
 class EvaluationSettings(Settings):
+    """The methods, metric and runs that an evaluation uses."""
+
     criteria: Sequence[str] = ()  # the methods; empty for all that the runs allow
     metric: str = ACCURACY
     pool: bool = False  # Choose among all the studies of one data set.
     baseline: str | None = None  # the algorithm or the method that the others are paired with
-    algorithms: Sequence[str] = ()  # the only ones whose runs count
+    algorithms: Sequence[str] = ()  # Keep only these algorithms' runs; empty for all.
     exclude: Sequence[str] = ()
     seeds: Sequence[int] = ()
     error: str = "standard"  # what follows a "±"
-    # Then a candidate's twins are the runs that have other targets. They trained on its own
-    # target, which a benchmark can't allow.
+    # If true, a candidate's leave-one-domain-out score comes from the runs with the same settings
+    # and other targets. Those runs trained on its own target, which a benchmark can't allow.
     is_for_deploying: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         names = [self.criteria] if isinstance(self.criteria, str) else self.criteria
-        object.__setattr__(self, "criteria", tuple({find_method(x).name: 0 for x in names}))
+        object.__setattr__(self, "criteria", tuple({find_method(name).name: 0 for name in names}))
         if self.error not in ERRORS:
             raise UserError(f"error must be {' or '.join(ERRORS)}, not '{self.error}'.")
 
@@ -79,15 +81,17 @@ class EvaluationSettings(Settings):
         return None if self.baseline_method else self.baseline
 
     def asks_for(self, criterion: str) -> bool:
+        """Return whether the criterion was requested. With none named, all are."""
         return not self.criteria or criterion in self.criteria
 
     def error_of(self, figure: Estimate) -> float | None:
+        """Return the kind of error that the `error` setting names, to print after a "±"."""
         return figure.domainbed_error if self.error == "domainbed" else figure.standard_error
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What a method took from one pool, and how that did."""
+    """The candidates that a method selected from one pool, and how they scored."""
 
     method: Method
     target: str
@@ -98,12 +102,12 @@ class Outcome:
     # Plain accuracy on the whole target in percent, before adapting, and its label-free estimate.
     accuracy: float = math.nan
     estimate: float = math.nan
-    unpredicted: str = "[]"  # classes, as JSON; of the target, or without one, of validation
+    unpredicted: str = "[]"  # JSON: classes never predicted on the target (else on validation)
     n_members: int = 0  # of an ensemble or a soup
 
     @cached_property
     def pick(self) -> Any:
-        """The candidate's row, without the target's columns, where one was picked."""
+        """The picked candidate's row without the target's columns; None unless one was picked."""
         is_one = len(self.members.pool) and not self.n_members and self.method.name != RANDOM
         return self.members.pool.first() if is_one else None
 
@@ -114,30 +118,41 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """One study's candidates, split into a pool for each target, and each method's outcomes."""
+
     name: str
     table: CandidateTable  # ranked by the metric
     metric: Metric
     settings: EvaluationSettings
     pools: dict[str, Pool]  # by target, with NO_TARGET last
     progress: Progress | None = None  # of an unfinished study
-    soups: Pool | None = None  # They are in no other pool.
+    soups: Pool | None = None  # Weight soups are kept here, and are not in `pools`.
     _outcomes: dict[tuple, Outcome] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
         cls, name: str, table: CandidateTable, metric: Metric, settings: EvaluationSettings
     ) -> "Evaluation":
+        """Build a study's evaluation, leaving out the runs of its unfinished rounds."""
         table, soups = without_soups(ranked_by(table, metric))
         table, progress = whole_rounds(table)
         table = versions_apart(table)
-        found = {} if table.rows.empty else Pool.of(_candidates_of(table, settings)).split("target")
-        pools = {x: found[x] for x in [*table.study.short_names, NO_TARGET] if x in found}
-        usual = _FEW_MEMBERS if "pixels" in table.study.inputs else _MANY_MEMBERS
-        settings = replace(settings, metric=metric.name, members=settings.members or usual)
+        by_target = (
+            {} if table.rows.empty else Pool.of(_candidates_of(table, settings)).split("target")
+        )
+        pools = {
+            target: by_target[target]
+            for target in [*table.study.short_names, NO_TARGET]
+            if target in by_target
+        }
+        default_members = _FEW_MEMBERS if "pixels" in table.study.inputs else _MANY_MEMBERS
+        settings = replace(
+            settings, metric=metric.name, members=settings.members or default_members
+        )
         return cls(name, table, metric, settings, pools, progress, _made_of(soups, table))
 
     def among(self, narrow: Callable[[Pool], Pool]) -> "Evaluation":
-        """The same, with only a part of each pool."""
+        """Return a copy in which `narrow` has filtered each pool. Empty pools are dropped."""
         pools = {target: part for target, pool in self.pools.items() if len(part := narrow(pool))}
         return replace(self, pools=pools)
 
@@ -148,73 +163,85 @@ class Evaluation:
 
     @cached_property
     def planned_targets(self) -> list[str]:
+        """The targets that have candidates or planned runs, in the data set's order."""
         planned = {*self.sites, *(absence.target for absence in self.table.absences)}
         return [name for name in self.table.study.short_names if name in planned]
 
     @cached_property
     def targets(self) -> list[str]:
-        """A table's columns: every domain that could be held out."""
+        """Every domain that could be held out. These are the columns of a report's table."""
         study = self.table.study
         sources = study.protocol.get("sources", ())
-        return [x for x in study.short_names if x in self.planned_targets or x not in sources]
+        return [
+            name
+            for name in study.short_names
+            if name in self.planned_targets or name not in sources
+        ]
 
     def n_missing(self, *targets: str) -> int:
-        """Planned runs that these targets lack. Their picks may yet change."""
+        """Return how many planned runs these targets lack. With any, their picks may change."""
         return sum(absence.target in targets for absence in self.table.absences)
 
     @cached_property
     def seed_pools(self) -> dict[tuple[str, int], Pool]:
+        """The pool of candidates for each (target, seed) pair."""
         by_seed = {site: self.pools[site].split("seed") for site in self.sites}
-        return {(site, seed): x for site, pools in by_seed.items() for seed, x in pools.items()}
+        return {
+            (site, seed): pool for site, pools in by_seed.items() for seed, pool in pools.items()
+        }
 
     @cached_property
     def seeds(self) -> list[int]:
         return sorted({seed for _, seed in self.seed_pools})
 
     def access(self, method: Method) -> Access:
+        """Return what the method reads of the target. It is the inputs if training read them."""
         return (
             "inputs" if self.table.study.reads_inputs and method.access == "none" else method.access
         )
 
     def allows(self, method: Method) -> bool:
+        """Return whether the study has the columns and targets that the method needs."""
         pool = self.soups if isinstance(method, Soup) else next(iter(self.pools.values()), None)
         has_columns = pool is not None and all(
-            x in pool or x in pool.hidden for x in method.columns
+            column in pool or column in pool.hidden for column in method.columns
         )
         if method.adapts and self.table.study.is_regression:
             return False
-        # Without a target, some have nothing to look at, and one no score to expect.
+        # Without a target, methods that read it can't run, and a random pick has no score.
         return has_columns and bool(
             self.sites or (method.access == "none" and method.name != RANDOM)
         )
 
     @cached_property
     def methods(self) -> list[Method]:
-        """Those asked for that the runs allow."""
+        """The requested methods that the study allows."""
         known = all_methods()
-        return list(filter(self.allows, (known[x] for x in self.settings.criteria or known)))
+        return list(filter(self.allows, (known[name] for name in self.settings.criteria or known)))
 
     @property
     def picking_methods(self) -> list[Method]:
-        """These can be scored on any part of a pool, since they need no predictions."""
+        """The methods that pick one model. They need no predictions, so any subset will do."""
         return [method for method in self.methods if not isinstance(method, Ensemble | Soup)]
 
     def all_members(self) -> Iterator[Members]:
-        """Of every ensemble in every pool."""
+        """Yield the members of every ensemble in every pool."""
         for pool in [*self.pools.values(), *self.seed_pools.values()]:
             for method in ENSEMBLES.values():
                 if all(column in pool for column in method.columns):
                     yield method.members(pool, self.settings)
 
     def on_target(self, pool: Pool) -> np.ndarray:
-        """Each candidate's score."""
+        """Return each candidate's score on the target."""
         column = pool.hidden[_REPORTED_COLUMN[self.table.study.reported_split]]
         return self.metric.sign * self.metric.scale * column.astype(float)
 
     def on_validation(self, pool: Pool) -> np.ndarray:
+        """Return each candidate's score on the sources' validation splits."""
         return self.metric.sign * self.metric.scale * pool["val_acc"].astype(float)
 
     def outcome(self, method: Method, target: str, seed: int | None = None) -> Outcome:
+        """Return the method's outcome for a target, within one seed or over all of them."""
         if (key := (method.name, target, seed)) not in self._outcomes:
             pool = self.pools[target] if seed is None else self.seed_pools[target, seed]
             if isinstance(method, Soup) and (soups := self.soups):
@@ -232,12 +259,13 @@ class Evaluation:
         return self._outcomes[key]
 
     def _of_pick(self, pick: Pool, side: str) -> dict[str, Any]:
+        """Return the outcome's fields for a single model or soup; none if nothing was picked."""
         if not len(pick):
             return {}
         unpredicted = pick.first_value(f"{side}_unpredicted")
-        mixed = pick.first_value("soup_members")
+        soup_members = pick.first_value("soup_members")
         return {
-            "n_members": len(json.loads(mixed)) if isinstance(mixed, str) else 0,
+            "n_members": len(json.loads(soup_members)) if isinstance(soup_members, str) else 0,
             "score": float(self.on_target(pick)[0]),
             "on_validation": float(self.on_validation(pick)[0]),
             "accuracy": 100 * pick.first_value("target_accuracy"),
@@ -246,6 +274,7 @@ class Evaluation:
         }
 
     def _of_ensemble(self, members: Members, form: str) -> dict[str, Any]:
+        """Return the outcome's fields for an ensemble, in its plain or adapted `form`."""
         stored = self._stored(members)
         return {
             "score": self.metric.scale * stored.get(form, math.nan),
@@ -257,69 +286,80 @@ class Evaluation:
         }
 
     def _stored(self, members: Members) -> dict[str, Any]:
+        """Return the scores that the table stores for this ensemble, or an empty dict."""
         return self.table.ensembles.get(ensemble_key(members, self.metric, self.table.study), {})
 
     @cached_property
     def pool_facts(self) -> dict[str, dict[str, Any]]:
-        """By target, where predictions gave them: the majority class, and why none was adapted."""
+        """What the stored predictions say about each target that has them.
+
+        That includes the majority class, and the reason if adaptation was declined.
+        """
         pools = {target: pool for target, pool in self.pools.items() if LACK_COLUMN in pool}
-        found = {x: self._stored(PLAIN_ENSEMBLE.members(pools[x], self.settings)) for x in pools}
-        return {target: facts for target, facts in found.items() if facts}
+        stored = {
+            name: self._stored(PLAIN_ENSEMBLE.members(pools[name], self.settings)) for name in pools
+        }
+        return {target: facts for target, facts in stored.items() if facts}
 
     def majority(self, target: str) -> float:
-        """The score of always answering the sources' commonest class."""
+        """Return the score of always predicting the sources' majority class (or median label)."""
         name = "val_majority" if target == NO_TARGET else "majority"
         return self.metric.scale * self.pool_facts.get(target, {}).get(name, math.nan)
 
     def each(self, figure: Callable[[str, int], float]) -> np.ndarray:
-        """[seeds, sites], of any figure of a site and a seed. NaN where the seed lacks the site."""
+        """Return `figure(site, seed)` as a [seeds, sites] array, with NaN for missing pools."""
         figures = np.full((len(self.seeds), len(self.sites)), np.nan)
         for site, seed in self.seed_pools:
             figures[self.seeds.index(seed), self.sites.index(site)] = figure(site, seed)
         return figures
 
     def scores(self, method: Method) -> np.ndarray:
-        """[seeds, sites]"""
+        """Return the method's target scores as a [seeds, sites] array."""
         return self.each(lambda site, seed: self.outcome(method, site, seed).score)
 
     def gains(self, method: Method, against: Method = VAL) -> np.ndarray:
-        """[seeds, sites]. Above 0 is better, whichever way the metric runs."""
+        """Return the gains over `against` as [seeds, sites]. Positive is better for any metric."""
         return self.metric.sign * (self.scores(method) - self.scores(against))
 
 
 def _made_of(soups: pd.DataFrame, table: CandidateTable) -> Pool | None:
-    """The soups that the table's runs and scores would give again."""
+    """Return the soups that the table's present runs and scores would produce again, or None."""
     if soups.empty or table.rows.empty:
         return None
     pools = table.pickable.groupby(["target", "seed"])["run"].agg(set)
 
     def is_current(soup: Any) -> bool:
         runs = pools.get((soup.target, soup.seed), set())
-        reads_v = SOUPS[soup.soup].order != BASELINE
-        is_of_these = set(json.loads(soup.soup_offered)) <= runs <= set(json.loads(soup.soup_pool))
-        return is_of_these and not (reads_v and soup.soup_scoring != scoring_key(table.scoring))
+        uses_variation = SOUPS[soup.soup].order != BASELINE
+        has_same_runs = (
+            set(json.loads(soup.soup_offered)) <= runs <= set(json.loads(soup.soup_pool))
+        )
+        return has_same_runs and not (
+            uses_variation and soup.soup_scoring != scoring_key(table.scoring)
+        )
 
     kept = list(map(is_current, soups.itertuples()))
     return Pool.of(soups[kept]) if any(kept) else None
 
 
 def _candidates_of(table: CandidateTable, settings: EvaluationSettings) -> pd.DataFrame:
-    """The rows that can be picked, with `leave_one_out_acc` where the table has runs for it."""
+    """Return the rows that can be picked, with `leave_one_out_acc` if the runs provide it."""
     rows, candidates = table.rows, table.pickable
     if settings.is_for_deploying:
         keys = [candidates[key] for key in _TWIN_KEYS[:-1]]
-        own = candidates["target_acc"]
-        sums, counts = (
-            x.groupby(keys).transform("sum") - x for x in (own.fillna(0), 1 * own.notna())
-        )
+        target_acc = candidates["target_acc"]
+        # Average over the matching runs, leaving out the candidate's own target.
+        known, is_known = target_acc.fillna(0), 1 * target_acc.notna()
+        sums = known.groupby(keys).transform("sum") - known
+        counts = is_known.groupby(keys).transform("sum") - is_known
         return candidates.assign(**{LEAVE_ONE_OUT_COLUMN: sums / counts.where(counts > 0)})
     if len(candidates) == len(rows) or "held_out_acc" not in rows:
         return candidates
-    twins = rows[rows["held_out"] != ""]
+    leave_one_out_runs = rows[rows["held_out"] != ""]
     keys = [*_TWIN_KEYS, *rows.columns.intersection(["study"])]
-    by_source = twins.groupby([*keys, "held_out"])["held_out_acc"].mean()
-    found = by_source.groupby(keys).agg(["mean", "count"])
-    found = found.reindex(pd.MultiIndex.from_frame(candidates[keys]))
+    by_source = leave_one_out_runs.groupby([*keys, "held_out"])["held_out_acc"].mean()
+    summary = by_source.groupby(keys).agg(["mean", "count"])
+    summary = summary.reindex(pd.MultiIndex.from_frame(candidates[keys]))
     n_sources = len(table.study.short_names) - (candidates["target"] != NO_TARGET).to_numpy()
-    has_all = found["count"].to_numpy() == n_sources
-    return candidates.assign(**{LEAVE_ONE_OUT_COLUMN: np.where(has_all, found["mean"], np.nan)})
+    has_all = summary["count"].to_numpy() == n_sources
+    return candidates.assign(**{LEAVE_ONE_OUT_COLUMN: np.where(has_all, summary["mean"], np.nan)})

@@ -1,4 +1,4 @@
-"""Why the paper's criterion picks what it does. Much of this reads the target: it is analysis."""
+"""Analysis of why the paper's criterion picks what it does. Much of it reads target labels."""
 
 import json
 from collections import Counter
@@ -21,7 +21,7 @@ _OURS = find_method(OURS)
 
 @dataclass(frozen=True)
 class Profile:
-    """One algorithm's candidates. Means and deviations are within pools, averaged over them."""
+    """Statistics of one algorithm's candidates, computed within each pool and then averaged."""
 
     algorithm: str
     picks: dict[str, int]  # by method: the (seed, target) pools where it takes this algorithm
@@ -31,17 +31,20 @@ class Profile:
 
 @dataclass(frozen=True)
 class Reasons:
+    """How the algorithms differ, and how much of the criterion's gain comes from choosing one."""
+
     n_pools: int
     profiles: list[Profile]
     between: dict[str, float]  # the share of a pool's variance that lies between algorithms
-    # The criterion's gains. The rest are over Val in the same, smaller pools.
-    favoured: str
+    favoured: str  # the algorithm that the criterion picks most often
+    # The criterion's gain over Val when Val may pick only that algorithm.
     over_val_within_favoured: Estimate | None
-    without: dict[str, Estimate | None]  # by the algorithm that is left out
+    # Its gain over Val when both lack one algorithm, by the algorithm that is left out.
+    without: dict[str, Estimate | None]
 
 
 def reasons(evaluation: Evaluation) -> Reasons | None:
-    """None unless the criterion has several algorithms to choose between."""
+    """Analyse the criterion's picks by algorithm. Return None unless there are several."""
     pools = evaluation.seed_pools
     if _OURS not in evaluation.methods or not pools:
         return None
@@ -68,12 +71,14 @@ def reasons(evaluation: Evaluation) -> Reasons | None:
         if method.name in PAPER_CRITERIA or is_a_users(method.name)
     }
     cells = rows.groupby(["algorithm", "pool"])
-    means, deviations = (each.groupby("algorithm").mean() for each in (cells.mean(), cells.std()))
+    means, deviations = (
+        statistic.groupby("algorithm").mean() for statistic in (cells.mean(), cells.std())
+    )
     profiles = [
         Profile(
             name,
             {method: counts[name] for method, counts in picks.items()},
-            *(dict(each.loc[name].astype(float)) for each in (means, deviations)),
+            *(dict(statistic.loc[name].astype(float)) for statistic in (means, deviations)),
         )
         for name in algorithms
     ]
@@ -82,12 +87,14 @@ def reasons(evaluation: Evaluation) -> Reasons | None:
         for column in ("v_mean", "target")
     }
     ((favoured, _),) = picks[OURS].most_common(1)
-    alone = evaluation.among(lambda pool: pool.where(pool["algorithm"] == favoured))
-    within = None
-    if (alone.sites, alone.seeds) == (evaluation.sites, evaluation.seeds):
-        within = over_seeds(evaluation.metric.sign * (evaluation.scores(_OURS) - alone.scores(VAL)))
+    favoured_only = evaluation.among(lambda pool: pool.where(pool["algorithm"] == favoured))
+    gain_over_favoured = None
+    if (favoured_only.sites, favoured_only.seeds) == (evaluation.sites, evaluation.seeds):
+        gain_over_favoured = over_seeds(
+            evaluation.metric.sign * (evaluation.scores(_OURS) - favoured_only.scores(VAL))
+        )
     without = {name: gain_of_ours(_without(evaluation, name)) for name in algorithms}
-    return Reasons(len(pools), profiles, between, favoured, within, without)
+    return Reasons(len(pools), profiles, between, favoured, gain_over_favoured, without)
 
 
 def _share_between(pool: pd.DataFrame, column: str) -> float:
@@ -102,11 +109,15 @@ def _without(evaluation: Evaluation, algorithm: str) -> Evaluation:
 
 
 def gain_of_ours(evaluation: Evaluation) -> Estimate | None:
+    """Return the gain of the paper's criterion ("Ours") over Val, averaged over seeds."""
     return over_seeds(evaluation.gains(_OURS))
 
 
 def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
-    """Without CORAL's γ = 10, which the authors' grid may have lacked. None if the study does."""
+    """Return the evaluation without CORAL at γ = 10, which the authors' grid may have lacked.
+
+    Return None if the study has no such runs or no others, or if it lacks the paper's criterion.
+    """
 
     @cache
     def is_strongest(algorithm: str, hparams: str) -> bool:
@@ -121,7 +132,7 @@ def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
 
 
 def threshold_curve(evaluation: Evaluation) -> list[Curve]:
-    """Of the mean over informative features, by the informativeness that makes one."""
+    """Return the results of `variation-informative` at each informativeness threshold."""
     name = "variation-informative"
     label, points = find_method(name).label, []
     for threshold, column in V_BY_THRESHOLD.items():

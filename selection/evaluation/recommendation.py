@@ -1,4 +1,7 @@
-"""What to use, why, and with which cautions. The report, `export` and the card only word it."""
+"""Which selection method to use, why, and with which cautions.
+
+The report, `export` and the model card only put this decision into words.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,37 +19,39 @@ from selection.statistics import TIE, Estimate, over_seeds, over_sites
 
 @dataclass(frozen=True)
 class Caution:
-    """About one method's choice for one target, from all seeds together."""
+    """A reason to doubt one method's choice for one target, made from all seeds together."""
 
     kind: Literal["sees target", "missing runs", "tie", "trivial", "unpredicted"]
     method: Method
     target: str
     count: int = 0  # of missing runs, or of other candidates with the same score
-    classes: Sequence[str] = ()  # the constant answer that does as well, or those never predicted
+    classes: Sequence[str] = ()  # the majority class, or the classes that are never predicted
 
 
 @dataclass(frozen=True, eq=False)
 class Recommendation:
+    """The selection method that a study recommends."""
+
     evaluation: Evaluation
     method: Method
-    # How many methods the sites were asked to choose among; 1 if the default stands.
+    # How many rival methods were compared to find this one; 1 if the default was kept.
     among: int = 1
 
     @property
     def score(self) -> Estimate | None:
-        """On these sites."""
+        """The method's mean score on the study's own targets, with an interval over seeds."""
         return over_seeds(self.evaluation.scores(self.method))
 
     @property
     def gain(self) -> Estimate | None:
-        """Over Val, at a new site. A gain is claimed only where its verdict is `better`."""
+        """The expected gain over Val at a new site. Claim it only if its verdict is `better`."""
         if self.method == VAL:
             return None
         return over_sites(self.evaluation.gains(self.method), self.among)
 
     @property
     def is_under_random(self) -> bool:
-        """On these sites, on average."""
+        """Whether the method does worse than a random pick on these sites, on average."""
         gain = over_seeds(self.evaluation.gains(self.method, find_method(RANDOM)))
         return gain is not None and gain.mean < -TIE
 
@@ -56,44 +61,56 @@ class Recommendation:
 
 
 def recommend(evaluation: Evaluation, may_adapt: bool = False) -> Recommendation:
-    """The ensemble, which does best over our studies, unless these sites expect more of another.
+    """Return the default method, unless these sites show that another is expected to do better.
 
-    For deploying it is the blend, wherever that is no worse. Without predictions it is Val.
-    A method that reads the target's inputs comes second,
-    against the best of those that don't.
+    The default is the ensemble, which does best over our studies. For deployment it is the blend,
+    if that is no worse. Without stored predictions it is Val.
+
+    With `may_adapt`, the methods that read the target's inputs are then compared with the best of
+    those that don't.
     """
-    usable = [x for x in evaluation.methods if x.name != RANDOM and _is_scored(evaluation, x)]
+    usable = [
+        method
+        for method in evaluation.methods
+        if method.name != RANDOM and _is_scored(evaluation, method)
+    ]
     default = PLAIN_ENSEMBLE if PLAIN_ENSEMBLE in usable else VAL
     if PLAIN_BLEND in usable and evaluation.settings.is_for_deploying:
         gain = over_sites(evaluation.gains(PLAIN_BLEND, default))
         default = PLAIN_BLEND if gain and gain.mean >= -TIE else default
-    blind = [each for each in usable if each.access == "none" and each != default]
-    best = _challenged(Recommendation(evaluation, default), blind)
+    target_free = [each for each in usable if each.access == "none" and each != default]
+    best = _challenged(Recommendation(evaluation, default), target_free)
     return _challenged(best, [each for each in usable if each.adapts]) if may_adapt else best
 
 
 def _is_scored(evaluation: Evaluation, method: Method) -> bool:
-    """Wherever Val is, since a mean over fewer sites would measure something else."""
+    """Return whether the method picks in every pool, and has a score wherever Val has one.
+
+    A mean over fewer sites would measure something else.
+    """
     outcomes = [
-        (evaluation.outcome(method, x), evaluation.outcome(VAL, x)) for x in evaluation.pools
+        (evaluation.outcome(method, target), evaluation.outcome(VAL, target))
+        for target in evaluation.pools
     ]
     return all(
-        len(own.members.pool) and (math.isfinite(own.score) or math.isnan(val.score))
-        for own, val in outcomes
+        len(outcome.members.pool)
+        and (math.isfinite(outcome.score) or math.isnan(val_outcome.score))
+        for outcome, val_outcome in outcomes
     )
 
 
 def _challenged(holder: Recommendation, rivals: Sequence[Method]) -> Recommendation:
+    """Return the best rival if it leads `holder` by more than chance would, else `holder`."""
     evaluation = holder.evaluation
     # The best of so many equal methods is expected to lead by about this many standard errors.
-    luck = math.sqrt(2 * math.log(len(rivals) + 1))
+    chance_lead = math.sqrt(2 * math.log(len(rivals) + 1))
 
     def expected_gain(rival: Method) -> float:
         gains = evaluation.gains(rival, holder.method)
         gain = over_sites(gains) if len(evaluation.sites) > 1 else over_seeds(gains)
         if gain is None or gain.standard_error is None:
             return 0
-        return gain.mean - luck * gain.standard_error
+        return gain.mean - chance_lead * gain.standard_error
 
     best = max(rivals, key=expected_gain, default=None)
     if best is None or expected_gain(best) <= TIE:
@@ -102,9 +119,10 @@ def _challenged(holder: Recommendation, rivals: Sequence[Method]) -> Recommendat
 
 
 def best_of(recommendations: Sequence[Recommendation]) -> Recommendation:
-    """Of several studies of one data set, the one with the best mean score."""
+    """Return the recommendation with the best mean score, among studies of one data set."""
     merits = [
-        x.evaluation.metric.sign * x.score.mean if x.score else -np.inf for x in recommendations
+        each.evaluation.metric.sign * each.score.mean if each.score else -np.inf
+        for each in recommendations
     ]
     return recommendations[int(np.argmax(merits))]
 
@@ -112,6 +130,7 @@ def best_of(recommendations: Sequence[Recommendation]) -> Recommendation:
 def cautions_of(
     evaluation: Evaluation, methods: Iterable[Method], targets: Iterable[str]
 ) -> Iterator[Caution]:
+    """Yield every caution that applies to these methods' choices for these targets."""
     for method, target in ((method, target) for method in methods for target in targets):
         outcome = evaluation.outcome(method, target)
         if method.access == "labels":
@@ -120,8 +139,8 @@ def cautions_of(
             yield Caution("missing runs", method, target, n_missing)
         if outcome.pick and (n_tied := outcome.members.choice.n_tied):
             yield Caution("tie", method, target, n_tied)
-        own = outcome.on_validation if target == NO_TARGET else outcome.score
-        if evaluation.metric.sign * (own - evaluation.majority(target)) <= TIE:
+        score = outcome.on_validation if target == NO_TARGET else outcome.score
+        if evaluation.metric.sign * (score - evaluation.majority(target)) <= TIE:
             commonest = evaluation.pool_facts[target]["majority_class"]
             yield Caution("trivial", method, target, classes=[commonest])
         if classes := outcome.unpredicted_classes:

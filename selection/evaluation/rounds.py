@@ -1,4 +1,7 @@
-"""An unfinished study, cut back to its whole rounds, so that every target has the same pool."""
+"""Restriction of an unfinished study to its complete rounds.
+
+A round is one setting and seed on every target, so every target is left with the same pool.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,14 +13,21 @@ _OF_A_ROUND = ["algorithm", "hparams", "averaging", "draw", "seed"]
 
 @dataclass(frozen=True)
 class Progress:
-    n_whole: int  # rounds
+    """How many rounds of an unfinished study are complete."""
+
+    n_whole: int  # complete rounds
     n_planned: int
     n_set_aside: int  # finished runs of the other rounds
 
 
 def whole_rounds(table: CandidateTable) -> tuple[CandidateTable, Progress | None]:
-    """A run that failed is over, and holds no round back."""
-    open_rounds = {x.round for x in table.absences if x.round and x.state != "failed"}
+    """Return the table without its incomplete rounds, and the progress if there are any.
+
+    A failed run counts as ended, so it does not make its round incomplete.
+    """
+    open_rounds = {
+        absence.round for absence in table.absences if absence.round and absence.state != "failed"
+    }
     if not open_rounds:
         return table, None
     if table.rows.empty:

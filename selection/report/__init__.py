@@ -1,4 +1,4 @@
-"""Reports. They word and draw the studies' evaluations, and decide nothing."""
+"""Reports, which present evaluations as text, tables and figures. They decide nothing."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,6 +17,7 @@ from selection.report.screen import on_one_screen
 
 
 def _sections(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
+    """Return the sections of a one-screen summary, an overview or a full report."""
     if options.screen and not options.by:
         titles = titles_of(evaluations)
         return [on_one_screen(each, titles[each.name], options) for each in evaluations]
@@ -24,7 +25,7 @@ def _sections(evaluations: Sequence[Evaluation], options: Options) -> list[Secti
 
 
 def _page(evaluations: Sequence[Evaluation], options: Options) -> str:
-    from selection.report import page  # Late, as it loads matplotlib and numba.
+    from selection.report import page  # Imported here, as it loads matplotlib and numba.
 
     return page.write(evaluations, options)
 
@@ -40,7 +41,7 @@ FORMATS: dict[str, Callable[[Sequence[Evaluation], Options], str]] = {
 _FORMAT_BY_SUFFIX = {"": "text", ".txt": "text", **{f".{name}": name for name in FORMATS}}
 
 
-# How each format begins.
+# Matches the start of a report in any format, so that only our own files are overwritten.
 SIGNATURE = "|".join(
     [
         r"\A(## .*\n\n|.*\n=+\n)((.*: )?Preset \S.*,\sbackbone\s|Of Ye et al)",
@@ -53,6 +54,7 @@ SIGNATURE = "|".join(
 
 
 def format_of(suffix: str) -> str:
+    """Return the report format that a file suffix stands for."""
     if suffix not in _FORMAT_BY_SUFFIX:
         raise UserError(
             f"No format goes by the suffix '{suffix}'. Add --format, one of: {', '.join(FORMATS)}."
@@ -61,7 +63,10 @@ def format_of(suffix: str) -> str:
 
 
 def render(tables: Sequence[CandidateTable], format: str = "text", **options: Any) -> str:
-    """One section for each study, ending in a newline. `options` are the fields of `Options`."""
+    """Return a report with one section for each study, ending in a newline.
+
+    `options` are the fields of `ReportOptions`.
+    """
     if format not in FORMATS:
         raise UserError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
     settings = Options(**options)
@@ -70,9 +75,14 @@ def render(tables: Sequence[CandidateTable], format: str = "text", **options: An
     elif settings.summary or settings.baseline_algorithm:
         settings = replace(settings, by="algorithm")
     evaluations = evaluate(tables, settings)
-    shown = (x.picking_methods if settings.by else x.methods for x in evaluations)
+    shown = (
+        evaluation.picking_methods if settings.by else evaluation.methods
+        for evaluation in evaluations
+    )
     allowed = {method.name for methods in shown for method in methods}
-    if (against := settings.baseline_method) and not all(x.allows(against) for x in evaluations):
+    if (against := settings.baseline_method) and not all(
+        evaluation.allows(against) for evaluation in evaluations
+    ):
         raise UserError(
             f"These runs don't allow '{against.name}': {why_not_allowed(against.name)}."
         )
@@ -80,9 +90,9 @@ def render(tables: Sequence[CandidateTable], format: str = "text", **options: An
         if name not in allowed and any(each.pools for each in evaluations):
             raise UserError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")
     if wanted := settings.baseline_algorithm:
-        found = [table for each in evaluations for table in by_algorithm(each)[:1]]
-        if not any(table.baseline for table in found):
-            labels = [row.label for table in found for row in table.rows]
+        first_tables = [table for each in evaluations for table in by_algorithm(each)[:1]]
+        if not any(table.baseline for table in first_tables):
+            labels = [row.label for table in first_tables for row in table.rows]
             hint = (
                 suggest(wanted, [*labels, *sorted(allowed)]) if labels else "No run has a target."
             )

@@ -1,4 +1,4 @@
-"""The grids that rest on a choice within each seed."""
+"""The report's analysis tables, most of which come from selecting within each seed."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import get_args
@@ -36,6 +36,7 @@ from selection.statistics import Estimate, Spread
 
 
 def comparison_grid(evaluation: Evaluation) -> Grid:
+    """Return the table that compares every selection method with the baseline method."""
     sites, against = evaluation.sites, evaluation.settings.baseline_method or VAL
 
     def row(each: Comparison) -> list[str]:
@@ -75,20 +76,21 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
 
 
 def by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]]]:
-    """A group of rows for each level of access to the target, so that none is read as another."""
+    """Group rows by their method's access to the target, so that readers don't mix them up."""
     return [[row for each, row in rows if each.access == level] for level in get_args(Access)]
 
 
 def forecast_grids(evaluation: Evaluation) -> list[Grid]:
+    """Return the table of estimated and true target accuracy, or nothing without estimates."""
     targets = evaluation.sites
     groups = [
         [
             [
                 f"{each.label}, estimated",
-                *(figure(each.estimated.get(x)) for x in targets),
+                *(figure(each.estimated.get(target)) for target in targets),
                 figure(each.mean_error),
             ],
-            [f"{each.label}, true", *(figure(each.true.get(x)) for x in targets), BLANK],
+            [f"{each.label}, true", *(figure(each.true.get(target)) for target in targets), BLANK],
         ]
         for each in forecasts(evaluation)
     ]
@@ -97,6 +99,7 @@ def forecast_grids(evaluation: Evaluation) -> list[Grid]:
 
 
 def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
+    """Return the table of each target's mean score over seeds, for the methods in `shown`."""
     targets = evaluation.sites
     rows = [
         (
@@ -119,6 +122,8 @@ def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
 
 
 def spread_grid(evaluation: Evaluation) -> Grid:
+    """Return the table of how much the candidates' scores vary in each pool."""
+
     def columns(spread: Spread | None) -> list[str]:
         if spread is None:
             return [BLANK] * 4
@@ -137,22 +142,28 @@ def spread_grid(evaluation: Evaluation) -> Grid:
 
 
 def curve_grids(evaluation: Evaluation, by_size_too: bool) -> list[Grid]:
+    """Return tables of the gain by r0 and by threshold, and optionally of score by pool size."""
+
     def grid(
         title: str, curves: list[Curve], cell: Callable[[CurvePoint], str], note: str = ""
     ) -> Grid:
         cells = {x.method.label: {point.x: cell(point) for point in x.points} for x in curves}
-        xs = sorted({x for own in cells.values() for x in own})
-        rows = [[label, *(own.get(x, BLANK) for x in xs)] for label, own in cells.items() if own]
+        xs = sorted({x for row_cells in cells.values() for x in row_cells})
+        rows = [
+            [label, *(row_cells.get(x, BLANK) for x in xs)]
+            for label, row_cells in cells.items()
+            if row_cells
+        ]
         return Grid.of_figures(title, ["Rule", *(f"{x:g}" for x in xs)], rows, note=note)
 
     def gain(point: CurvePoint) -> str:
         return gain_cell(evaluation, point.difference)
 
-    tuned = "This reads the target, so a value read off it is tuned on the target."
+    tuning_note = "This reads the target, so a value read off it is tuned on the target."
     title = "Analysis: the gain over Val, within seeds, by "
     grids = [
-        grid(f"{title}r0", r0_curves(evaluation), gain, tuned),
-        grid(f"{title}the least informativeness", threshold_curve(evaluation), gain, tuned),
+        grid(f"{title}r0", r0_curves(evaluation), gain, tuning_note),
+        grid(f"{title}the least informativeness", threshold_curve(evaluation), gain, tuning_note),
     ]
     if by_size_too:
         title = "The expected score, within seeds, by the number of runs in a pool"
@@ -162,6 +173,7 @@ def curve_grids(evaluation: Evaluation, by_size_too: bool) -> list[Grid]:
 
 
 def recipe_grids(evaluation: Evaluation) -> list[Grid]:
+    """Return the table of ERM and IRM on ColoredMNIST beside published results, if it applies."""
     published = [
         [
             f"{each.algorithm} (published)",
@@ -183,16 +195,16 @@ def recipe_grids(evaluation: Evaluation) -> list[Grid]:
             for key, value in row.hparams.items()
             if any(other.get(key) != value for other in siblings)
         }
-        how = f"measured: full batches, last step {settings_text(differing)}".rstrip()
+        source = f"measured: full batches, last step {settings_text(differing)}".rstrip()
         accuracy = mean_cell(evaluation, row.accuracy, COLORED_TARGET)
-        ours.append([row.algorithm, accuracy, str(row.accuracy.n), how])
+        ours.append([row.algorithm, accuracy, str(row.accuracy.n), source])
     header = ["Algorithm", COLORED_TARGET, "n", "Source"]
     groups = [group for group in (ours, published) if group]
     return [Grid("ERM and IRM beside the published figures", header, "lrrl", groups)]
 
 
 def seed_counts(cells: Iterable[Estimate | None]) -> str:
-    """One number where the cells agree, and else each cell's."""
+    """Return the cells' number of seeds as text: one number if they agree, else one for each."""
     counts = [cell.n if cell else 0 for cell in cells]
     known = set(counts) - {0}
     return str(max(counts)) if len(known) <= 1 else "/".join(map(str, counts))

@@ -1,4 +1,4 @@
-"""A recommendation, and how sure it is, in plain sentences."""
+"""A recommendation and its uncertainty, put into plain sentences."""
 
 from dataclasses import dataclass
 
@@ -24,10 +24,10 @@ _IN_WORDS = {
 
 @dataclass(frozen=True)
 class Answer:
-    """Only `with_inputs` is about a method that reads anything of the target."""
+    """A report's conclusion. Only `with_inputs` concerns methods that read the target's inputs."""
 
     advice: str = ""
-    outcome: str = ""  # of following it
+    outcome: str = ""  # the score to expect from following the advice
     evidence: str = ""
     with_inputs: str = ""
 
@@ -38,6 +38,7 @@ class Answer:
 
 
 def answer(evaluation: Evaluation) -> Answer:
+    """Return which selection method to use, its expected score, and the evidence for that."""
     if not (evaluation.sites and evaluation.methods):
         return Answer()
     best, metric = recommend(evaluation), evaluation.metric
@@ -49,12 +50,14 @@ def answer(evaluation: Evaluation) -> Answer:
     named = [x for x in rivals if x.method.name in headline or len(rivals) == 1]
     named.sort(key=lambda each: each.method != best.method)
     others = _together([each for each in rivals if each not in named])
-    found = cautions_of(evaluation, [VAL], evaluation.pools)
-    trivial = [x.target for x in found if x.kind == "trivial" and x.target != NO_TARGET]
+    val_cautions = cautions_of(evaluation, [VAL], evaluation.pools)
+    trivial_targets = [
+        x.target for x in val_cautions if x.kind == "trivial" and x.target != NO_TARGET
+    ]
     evidence = [_on_these_sites(each, metric, is_first=each is named[0]) for each in named]
     evidence.append(beyond_noise(others, "Val", "other rule that is blind to the target"))
-    if trivial:
-        where = ", ".join(trivial)
+    if trivial_targets:
+        where = ", ".join(trivial_targets)
         evidence.insert(0, f"For {where}, Val's pick is no better than one constant answer.")
     else:
         evidence += [_against_chance(x, best) for x in compared if x.method.name == RANDOM]
@@ -80,16 +83,19 @@ def answer(evaluation: Evaluation) -> Answer:
 
 
 def advice(best: Recommendation, ending: str = "") -> str:
-    said = f"Use {described(best.method)}{ending}."
-    doubt = "But a random pick does better on average here, so don't rely on it."
-    return sentences(said, doubt if best.is_under_random else "")
+    """Return the sentence that names the method to use, with a warning if a random pick wins."""
+    sentence = f"Use {described(best.method)}{ending}."
+    warning = "But a random pick does better on average here, so don't rely on it."
+    return sentences(sentence, warning if best.is_under_random else "")
 
 
 def _together(compared: list[Comparison]) -> dict[str, Estimate | None]:
+    """Return each method's gain by label, with intervals widened so that they all hold at once."""
     return {x.method.label: x.difference and x.difference.among(len(compared)) for x in compared}
 
 
 def described(method: Method) -> str:
+    """Return a phrase that names and explains a method, for use inside a sentence."""
     if method.name in _IN_WORDS:
         return _IN_WORDS[method.name]
     if method.variation_column:
@@ -102,40 +108,45 @@ def score_text(score: float, metric: Metric) -> str:
 
 
 def on_held_out_sites(recommended: Recommendation) -> str:
+    """Return a sentence on the recommended method's mean score on the held-out domains."""
     evaluation, mean = recommended.evaluation, recommended.score
     if mean is None:
         return ""
     metric, study = evaluation.metric, evaluation.table.study
-    sure = "one seed, so no interval" if mean.n == 1 else counted(mean.n, "seed")
+    uncertainty = "one seed, so no interval" if mean.n == 1 else counted(mean.n, "seed")
     if mean.low is not None and mean.high is not None:
         low, high = (
             min(max(x, 0), 100) if metric.is_fraction else x for x in (mean.low, mean.high)
         )
-        sure = f"95% interval {low:{decimals(metric, 1)}} to {high:{decimals(metric, 1)}}, {sure}"
-    own = by_site(evaluation, evaluation.scores(recommended.method))
-    cells = sorted((each.mean, spelt_out(study, site)) for site, each in own.items())
-    ends = " to ".join(f"{score_text(x, metric)} ({site})" for x, site in (cells[0], cells[-1]))
-    score = f"{score_text(mean.mean, metric)} ({sure})"
-    said = f"Its {metric.in_a_sentence} on unseen domains averages {score}, from {ends}."
+        spec = decimals(metric, 1)
+        uncertainty = f"95% interval {low:{spec}} to {high:{spec}}, {uncertainty}"
+    site_means = by_site(evaluation, evaluation.scores(recommended.method))
+    cells = sorted((each.mean, spelt_out(study, site)) for site, each in site_means.items())
+    score_range = " to ".join(
+        f"{score_text(x, metric)} ({site})" for x, site in (cells[0], cells[-1])
+    )
+    score = f"{score_text(mean.mean, metric)} ({uncertainty})"
+    text = f"Its {metric.in_a_sentence} on unseen domains averages {score}, from {score_range}."
     if len(cells) == 1:
-        said = f"Its {metric.in_a_sentence} on the unseen domain {cells[0][1]} is {score}."
+        text = f"Its {metric.in_a_sentence} on the unseen domain {cells[0][1]} is {score}."
     if missing := len({each.run for each in evaluation.table.absences}):
-        said += f" This may change, as the study lacks {counted(missing, 'planned run')}."
-    return said
+        text += f" This may change, as the study lacks {counted(missing, 'planned run')}."
+    return text
 
 
 def at_a_new_site(recommended: Recommendation) -> str:
+    """Return a sentence on the expected gain over Val at a new site; empty if there is none."""
     if (gain := recommended.gain) is None:
         return ""
-    said = f"For a new site, its gain over Val is {judged(gain, recommended.evaluation.metric)}."
+    text = f"For a new site, its gain over Val is {judged(gain, recommended.evaluation.metric)}."
     if recommended.among > 1:
-        said += f" {flattered(recommended.method.label, recommended.among)}"
-        said += "" if gain.low is None else " The interval is widened for that."
-    return said
+        text += f" {flattered(recommended.method.label, recommended.among)}"
+        text += "" if gain.low is None else " The interval is widened for that."
+    return text
 
 
 def judged(gain: Estimate, metric: Metric) -> str:
-    """A paired gain, to end a sentence."""
+    """Return the end of a sentence that gives a paired gain and whether it exceeds noise."""
     amount = f"{gain.mean:+z{decimals(metric)}}{' points' if metric.is_fraction else ''}"
     if gain.n == 1:
         return f"{amount}; one {gain.unit} can't tell that from noise"
@@ -148,13 +159,18 @@ def judged(gain: Estimate, metric: Metric) -> str:
         "better": f"the gain is larger than the noise between {gain.unit}s",
         "worse": f"the loss is larger than the noise between {gain.unit}s",
     }.get(gain.verdict, "the difference is within noise")
-    sure = f"95% interval {interval(gain, metric)}, n = {counted(gain.n, gain.unit)}"
-    return f"{amount} ({sure}): {verdict}"
+    uncertainty = f"95% interval {interval(gain, metric)}, n = {counted(gain.n, gain.unit)}"
+    return f"{amount} ({uncertainty}): {verdict}"
 
 
 def beyond_noise(gains: dict[str, Estimate | None], baseline: str, kind: str) -> str:
-    """Which of these, by their labels, differ from the baseline. Empty without an interval."""
-    verdicts = {label: x.verdict for label, x in gains.items() if x and x.low is not None}
+    """Return a sentence that names the labels whose gain over the baseline exceeds noise.
+
+    It is empty if no gain has an interval.
+    """
+    verdicts = {
+        label: gain.verdict for label, gain in gains.items() if gain and gain.low is not None
+    }
     clauses = [
         f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are'} {word} than {baseline}"
         for word in ("better", "worse")
@@ -167,10 +183,12 @@ def beyond_noise(gains: dict[str, Estimate | None], baseline: str, kind: str) ->
 
 
 def flattered(winner: str, among: int) -> str:
+    """Return the warning that the best of several methods will look worse on other targets."""
     return f"{winner} came first of {among} on these very targets, so expect less elsewhere."
 
 
 def _on_these_sites(comparison: Comparison, metric: Metric, is_first: bool = False) -> str:
+    """Return a sentence on one method's gain over Val on the study's own targets."""
     name, gain = described(comparison.method), comparison.difference
     subject = name[0].upper() + name[1:]
     if gain is None:
@@ -187,6 +205,7 @@ def _on_these_sites(comparison: Comparison, metric: Metric, is_first: bool = Fal
 
 
 def _against_chance(random: Comparison, best: Recommendation) -> str:
+    """Return a sentence on how Val compares with a random pick; empty if that is unknown."""
     if random.difference is None:
         return ""
     gain, metric = random.difference.mean, best.evaluation.metric

@@ -1,4 +1,4 @@
-"""What a reader must know beside the figures: doubtful picks, and what is missing."""
+"""Warnings that accompany a report's results: doubtful picks, and missing runs or scores."""
 
 import json
 import math
@@ -28,33 +28,38 @@ _RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", 
 
 
 def cautions(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]:
-    """A report by algorithm shows no pick across all seeds, so it has no doubts about them."""
-    found = [*_underfit(evaluation)]
+    """Return all warnings about a study, as sentences.
+
+    A report by algorithm shows no picks from all seeds together, so it omits warnings about those.
+    """
+    notes = [*_underfit(evaluation)]
     if not is_by_algorithm:
-        found += [*_doubtful_picks(evaluation), *_ensembles(evaluation)]
-    for kind in (_predictions, _probe, _gaps, _not_allowed, _ineligible, _absences):
-        found += kind(evaluation)
-    return found
+        notes += [*_doubtful_picks(evaluation), *_ensembles(evaluation)]
+    for find_notes in (_predictions, _probe, _gaps, _not_allowed, _ineligible, _absences):
+        notes += find_notes(evaluation)
+    return notes
 
 
 def serious_cautions(evaluation: Evaluation) -> list[str]:
-    """Those that change what the figures mean."""
-    found = [*_underfit(evaluation), *_doubtful_picks(evaluation, with_ties=False)]
-    return [*found, *_gaps(evaluation)]
+    """Return only the warnings that change what the results mean."""
+    notes = [*_underfit(evaluation), *_doubtful_picks(evaluation, with_ties=False)]
+    return [*notes, *_gaps(evaluation)]
 
 
 def worded(found: Iterable[Caution], metric: Metric) -> list[str]:
-    """A sentence for each kind. Methods with the same doubts share theirs."""
+    """Return a sentence for each kind of caution. Methods with the same caution share one."""
     by_method: dict[tuple[str, str], list[Caution]] = defaultdict(list)
     for caution in found:
         by_method[caution.kind, caution.method.label].append(caution)
     labels = defaultdict(list)
-    for (_, label), own in by_method.items():
-        labels[_doubt(own, metric)].append(label)
+    for (_, label), same_kind in by_method.items():
+        labels[_doubt(same_kind, metric)].append(label)
     return [f"{', '.join(labels[text])}: {text}" for text in labels]
 
 
 def _doubt(own: list[Caution], metric: Metric) -> str:
+    """Return the text for one method's cautions of one kind, over all their targets."""
+
     def listed(detail: Callable[[Caution], str]) -> str:
         return "; ".join(f"{detail(each)} for {place(each.target)}" for each in own)
 
@@ -85,22 +90,26 @@ def _doubt(own: list[Caution], metric: Metric) -> str:
 
 
 def _doubtful_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]:
+    """Return warnings about picks that are trivial, never predict a class, or were tied."""
     asked = evaluation.settings.criteria or (BASELINE, OURS)
-    found = list(cautions_of(evaluation, evaluation.methods, evaluation.pools))
+    all_cautions = list(cautions_of(evaluation, evaluation.methods, evaluation.pools))
     serious = [
         each
-        for each in found
+        for each in all_cautions
         if each.kind in ("trivial", "unpredicted")
         and (each.method.name in asked or each.method not in evaluation.picking_methods)
     ]
-    ties = [each for each in found if each.kind == "tie" and each.method.name in PAPER_CRITERIA]
+    ties = [
+        each for each in all_cautions if each.kind == "tie" and each.method.name in PAPER_CRITERIA
+    ]
     warnings = [f"Warning: {text}" for text in worded(serious, evaluation.metric)]
     return [*warnings, *worded(ties if with_ties else (), evaluation.metric)]
 
 
 def _ensembles(evaluation: Evaluation) -> Iterator[str]:
+    """Yield the reasons why ensembles are missing or were not adapted."""
     if LACK_COLUMN not in evaluation.table.rows:
-        if evaluation.pools and evaluation.table.study.fingerprint:  # Other tools never had them.
+        if evaluation.pools and evaluation.table.study.fingerprint:  # Else another tool made it.
             yield f"There are no ensembles or estimates, as {NOT_STORED}."
         return
     for target, facts in evaluation.pool_facts.items():
@@ -109,9 +118,9 @@ def _ensembles(evaluation: Evaluation) -> Iterator[str]:
             yield f"Nothing is adapted to {target}, as its {reason}: the figure is the ensemble's."
     cells = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
     if absent := {
-        place(x.target): x
-        for x in cells
-        if x.n_members and math.isnan(x.accuracy) and math.isnan(x.on_validation)
+        place(outcome.target): outcome
+        for outcome in cells
+        if outcome.n_members and math.isnan(outcome.accuracy) and math.isnan(outcome.on_validation)
     }:
         yield (
             f"No ensemble for {', '.join(absent)}: the table has no figures for these members, and "
@@ -120,6 +129,7 @@ def _ensembles(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _probe(evaluation: Evaluation) -> Iterator[str]:
+    """Yield a reminder that a study on frozen features does not test the paper's result."""
     if evaluation.sites and "embeddings" in evaluation.table.study.inputs:
         yield (
             "This is a probe on frozen features: it can neither confirm nor refute the fine-tuning "
@@ -128,6 +138,7 @@ def _probe(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _underfit(evaluation: Evaluation) -> list[str]:
+    """Return a warning that counts each algorithm's underfit runs, if there are any."""
     table = evaluation.table
     if (underfit := underfit_runs(table)).empty:
         return []
@@ -152,6 +163,7 @@ def _some(classes: Sequence[str]) -> str:
 
 
 def _predictions(evaluation: Evaluation) -> Iterator[str]:
+    """Yield notes on candidates without predictions, and on where the metric is undefined."""
     metric, rows = evaluation.metric, evaluation.table.pickable
     if LACK_COLUMN not in rows:
         return
@@ -176,6 +188,7 @@ def _predictions(evaluation: Evaluation) -> Iterator[str]:
 
 
 def progress_note(evaluation: Evaluation) -> str:
+    """Return a note on how many rounds of an unfinished study are done; empty if all are."""
     if (progress := evaluation.progress) is None:
         return ""
     aside = f" So {counted(progress.n_set_aside, 'finished run')} must wait."
@@ -187,32 +200,34 @@ def progress_note(evaluation: Evaluation) -> str:
 
 
 def _gaps(evaluation: Evaluation) -> list[str]:
-    targets, found = evaluation.targets, [note] if (note := progress_note(evaluation)) else []
+    """Return notes on missing targets, unfinished or repeated runs, and use of target inputs."""
+    targets, notes = evaluation.targets, [note] if (note := progress_note(evaluation)) else []
     empty = [target for target in targets if target not in evaluation.pools]
     if 0 < len(empty) < len(targets):
-        found.append(f"No candidates for {', '.join(empty)}, so there is no average.")
+        notes.append(f"No candidates for {', '.join(empty)}, so there is no average.")
     if evaluation.n_missing(*evaluation.pools):
-        found.append(f"A {UNFINISHED_MARK} marks a figure whose pool lacks planned runs.")
+        notes.append(f"A {UNFINISHED_MARK} marks a figure whose pool lacks planned runs.")
     if NO_TARGET in evaluation.pools:
-        found.append(
+        notes.append(
             f"Target '{NO_TARGET}': trained on all domains, so there is no target accuracy. "
             "`shiftbed export RUNS_DIR OUTPUT` saves the pick as a model."
         )
     runs = evaluation.table.rows.drop_duplicates("run") if evaluation.pools else None
     if runs is not None and (repeated := runs.filter(_RUN_SETTINGS).duplicated().sum()):
-        found.append(
+        notes.append(
             f"The pools hold {counted(repeated, 'run')} with another run's "
             "settings and seed, perhaps from another version of the code."
         )
     if evaluation.table.study.reads_inputs:
-        found.append(
+        notes.append(
             "With view=site every row reads the target's inputs, so all of this is domain "
             "adaptation, and not generalisation."
         )
-    return found
+    return notes
 
 
 def _not_allowed(evaluation: Evaluation) -> list[str]:
+    """Return a note for each requested criterion that the study does not allow."""
     allowed = {criterion.name for criterion in evaluation.methods}
     return [
         f"Left out: {name}, as {why_not_allowed(name)}."
@@ -222,6 +237,7 @@ def _not_allowed(evaluation: Evaluation) -> list[str]:
 
 
 def _ineligible(evaluation: Evaluation) -> Iterator[str]:
+    """Yield notes on the candidates that a method could not consider, and why."""
     rows, pools = evaluation.table.pickable, evaluation.pools
     featureless = rows[rows["n_features"] == 0] if "n_features" in rows else rows[:0]
     if len(featureless):
@@ -231,38 +247,43 @@ def _ineligible(evaluation: Evaluation) -> Iterator[str]:
         yield f"{names}: an estimator has no features, so no variation criterion can pick it."
     n_featureless = Counter(featureless.get("target", ()))
     blank = [
-        x for x in pools if "v_mean" in rows and np.isnan(pools[x]["v_mean"].astype(float)).all()
+        name
+        for name in pools
+        if "v_mean" in rows and np.isnan(pools[name]["v_mean"].astype(float)).all()
     ]
-    if alone := [place(x) for x in blank if n_featureless[x] < len(pools[x])]:
-        yield f"Variation needs two sources, so its rows are blank for {', '.join(alone)}."
+    if one_source := [place(name) for name in blank if n_featureless[name] < len(pools[name])]:
+        yield f"Variation needs two sources, so its rows are blank for {', '.join(one_source)}."
     for row in pooled_rows(evaluation):
-        reads_v = row.method.variation_column
+        uses_variation = row.method.variation_column
         counts = [
             f"{count:,} of {len(pools[target]):,} for {place(target)}"
             for target, cell in row.cells.items()
             if (count := cell.members.choice.n_ineligible)
-            and not (reads_v and (target in blank or count == n_featureless[target]))
+            and not (uses_variation and (target in blank or count == n_featureless[target]))
         ]
         if counts and (reason := row.method.why_ineligible):
             yield f"Not eligible for {row.method.label}, as {reason}: {', '.join(counts)}."
 
 
 def _absences(evaluation: Evaluation) -> list[str]:
-    labels, found = RunNames(evaluation.table).labels, []
-    absences = [replace(x, algorithm=labels[x.algorithm]) for x in evaluation.table.absences]
+    """Return a line for each missing or unfinished run, or a summary where there are many."""
+    labels, notes = RunNames(evaluation.table).labels, []
+    absences = [
+        replace(each, algorithm=labels[each.algorithm]) for each in evaluation.table.absences
+    ]
     for state in sorted({absence.state for absence in absences}):
         group = [absence for absence in absences if absence.state == state]
         heading = "Unfinished" if state == UNFINISHED else f"Missing ({state})"
         if len(group) <= _MOST_RUNS_NAMED:
-            found += [f"{heading}: {_absent_run(absence)}" for absence in group]
+            notes += [f"{heading}: {_absent_run(absence)}" for absence in group]
             continue
-        found.append(
+        notes.append(
             f"{heading}: {counted(len({absence.run for absence in group}), 'run')} "
             f"(by target, {_tally(place(absence.target) for absence in group)}; "
             f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
             f"The JSON report lists them all. The first is {_absent_run(group[0])}"
         )
-    return found
+    return notes
 
 
 def _absent_run(absence: Absence) -> str:
@@ -278,7 +299,7 @@ def _tally(names: Iterable[str]) -> str:
 
 
 def why_not_allowed(name: str) -> str:
-    """What a table needs before it allows this criterion."""
+    """Return a clause that says what a study needs before this criterion can be used."""
     criterion = find_method(name)
     if isinstance(criterion, Soup):
         return "it needs all the runs of a sweep with soups=true, and is not given by algorithm"

@@ -1,4 +1,4 @@
-"""What a table's headings mean, so that each is explained beside the table that uses it."""
+"""Definitions of a table's headings, shown beside the table that uses them."""
 
 from dataclasses import replace
 
@@ -20,23 +20,25 @@ _COLUMNS = {
 
 
 class Glossary:
-    """For tables that are read in a row: it explains each term once."""
+    """Adds definitions to a sequence of tables, so that each term is explained only once."""
 
     def __init__(self, evaluation: Evaluation) -> None:
         self._evaluation = evaluation
-        self._said: set[tuple[str, str]] = set()
+        self._explained: set[tuple[str, str]] = set()
 
     def explain(self, grid: Grid) -> Grid:
+        """Return the table with definitions of the terms that no earlier table explained."""
         terms = {
-            x: text
-            for x, text in _terms(grid, self._evaluation).items()
-            if (x, text) not in self._said
+            term: text
+            for term, text in _terms(grid, self._evaluation).items()
+            if (term, text) not in self._explained
         }
-        self._said.update(terms.items())
+        self._explained.update(terms.items())
         return replace(grid, terms=terms)
 
 
 def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
+    """Return a definition of each rule, column and abbreviated domain that the table shows."""
     rules = {each.label: each for each in evaluation.methods}
     names = [row[0] for row in grid.rows] if grid.header[0] == "Rule" else []
     used = [rules[name] for name in dict.fromkeys(names) if name in rules]
@@ -50,7 +52,11 @@ def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
         terms["Classes"] = "for V, five quantile bins of the label, which is our extension"
     terms |= grid.terms
     # A domain may be called V, as in VLCS.
-    columns = [x for x in grid.header if grid.header[0] == "Target" or x not in evaluation.targets]
+    columns = [
+        heading
+        for heading in grid.header
+        if grid.header[0] == "Target" or heading not in evaluation.targets
+    ]
     has_variation = any(each.variation_column for each in used)
     if has_variation or "V" in columns:
         terms["V"] = VARIATION
@@ -58,7 +64,11 @@ def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
         r0 = evaluation.settings.r0
         how = "estimated for each pool of candidates" if r0 is None else f"set to {r0:g}"
         terms["r0"] = f"the weight of V against accuracy, {how}"
-    terms |= {x: _COLUMNS[x] for x in columns if x in _COLUMNS and x not in grid.terms}
+    terms |= {
+        heading: _COLUMNS[heading]
+        for heading in columns
+        if heading in _COLUMNS and heading not in grid.terms
+    }
     shown = {*grid.header, *(row[0] for row in grid.rows)}
     domains = [
         f"{target} = {spelt_out(evaluation.table.study, target)}"

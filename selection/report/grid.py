@@ -1,4 +1,4 @@
-"""A table of plain text, and how figures are written in it."""
+"""`Grid`, a table of text cells that every format can render, and the formatting of its numbers."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ UNDERFIT_MARK = " (underfit)"
 
 
 class Figure(str):
-    """A cell's text, with its numbers by the word that their CSV columns add to its heading."""
+    """A cell's text, together with the unrounded numbers that it shows.
+
+    Each key of `numbers` is the word that CSV adds to the column's heading, such as "error".
+    """
 
     numbers: dict[str, float | None]
     is_best: bool = False  # in its column, for the formats that can set it in bold
@@ -31,18 +34,20 @@ def is_best(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class Grid:
+    """A table of text cells with its title and footnotes, independent of the output format."""
+
     title: str
     header: list[str]
     alignment: str  # l or r for each column
-    groups: list[list[list[str]]]  # of rows; a rule parts one group from the next
-    note: str = ""  # goes wherever the table goes
+    groups: list[list[list[str]]]  # groups of rows, separated by horizontal lines
+    note: str = ""  # shown with the table in every format
     terms: dict[str, str] = field(default_factory=dict)  # what its headings mean
 
     @classmethod
     def of_figures(
         cls, title: str, header: list[str], *groups: list[list[str]], note: str = ""
     ) -> "Grid":
-        """Names at the left, and figures beside them. Empty groups are left out."""
+        """Build a table with left-aligned names and right-aligned numbers, without empty groups."""
         alignment = "l" + "r" * (len(header) - 1)
         return cls(title, header, alignment, [each for each in groups if each], note)
 
@@ -56,21 +61,24 @@ class Grid:
         return [each for each in (self.note, terms) if each]
 
     def with_columns(self, order: Sequence[int]) -> "Grid":
+        """Return the table with only the columns at these indices, in this order."""
         return replace(
             self,
-            header=[self.header[at] for at in order],
-            alignment="".join(self.alignment[at] for at in order),
-            groups=[[[row[at] for at in order] for row in group] for group in self.groups],
+            header=[self.header[index] for index in order],
+            alignment="".join(self.alignment[index] for index in order),
+            groups=[[[row[index] for index in order] for row in group] for group in self.groups],
         )
 
 
 def figure(value: float | None, spec: str = ".2f", mark: str = "") -> Figure:
+    """Return a cell that shows a formatted number, or a dash for None and NaN."""
     if value is None or math.isnan(value):
         return Figure(BLANK, {})
     return Figure(format(value, spec) + mark, {"": value})
 
 
 def decimals(metric: Metric, of_percent: int = 2) -> str:
+    """Return the format spec for a metric: `of_percent` decimals for a percentage, else four."""
     return f".{of_percent if metric.is_fraction else 4}f"
 
 
@@ -79,17 +87,18 @@ def _mark(evaluation: Evaluation, targets: Sequence[str]) -> str:
 
 
 def gain_cell(evaluation: Evaluation, gain: Estimate | float | None, *targets: str) -> Figure:
+    """Return a cell for a signed gain, marked if these targets lack planned runs."""
     mean = gain.mean if isinstance(gain, Estimate) else gain
     return figure(mean, f"+z{decimals(evaluation.metric)}", _mark(evaluation, targets))
 
 
 def score_cell(evaluation: Evaluation, score: float | None, *targets: str) -> Figure:
-    """Marked if these targets' pools lack planned runs."""
+    """Return a cell for a score, marked if these targets lack planned runs."""
     return figure(score, f"z{decimals(evaluation.metric)}", _mark(evaluation, targets))
 
 
 def mean_cell(evaluation: Evaluation, mean: Estimate | float | None, *targets: str) -> Figure:
-    """With its error, if it has one."""
+    """Return a cell for a mean, followed by "± error" if it has one."""
     settings, mark = evaluation.settings, _mark(evaluation, targets)
     # DomainBed's figures are printed as it prints them, so that they can be compared by eye.
     spec = decimals(evaluation.metric, 1 if settings.error == "domainbed" else 2)
@@ -99,6 +108,7 @@ def mean_cell(evaluation: Evaluation, mean: Estimate | float | None, *targets: s
 
 
 def interval(gain: Estimate | None, metric: Metric) -> Figure:
+    """Return a cell for a gain's 95% interval, or a dash if it has none."""
     if gain is None or gain.low is None:
         return figure(None)
     spec = f"+z{decimals(metric)}"
@@ -106,8 +116,10 @@ def interval(gain: Estimate | None, metric: Metric) -> Figure:
 
 
 def counted(n: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 run" or "1,200 runs"."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def sentences(*texts: str | None) -> str:
+    """Join the texts that are not empty with spaces."""
     return " ".join(filter(None, texts))

@@ -1,4 +1,4 @@
-"""Evaluations as grids of plain text, which each format for human readers escapes and draws."""
+"""Layout of evaluations as sections of text and tables, which each readable format renders."""
 
 import math
 from collections import defaultdict
@@ -45,12 +45,12 @@ COLUMNS_NOTE = "Each column is a target, the domain left out of training (the pa
 
 @dataclass(frozen=True)
 class Options(EvaluationSettings):
-    """What a report can be asked for."""
+    """The evaluation's settings, and the choice of what a report shows."""
 
     by: str | None = None
     curves: bool = False  # Also lay out the results by pool size.
     brief: bool = False  # Lay out only the answer, the first table and the cautions.
-    screen: bool = False  # Only what fits one, without definitions.
+    screen: bool = False  # Only what fits on one screen, without definitions.
     overview: bool = False  # Only the paper's three tables, and a line for each study.
     summary: bool = False  # By algorithm, with a column for each data set.
     thumbnails: bool = True  # Show the images that a sweep kept for its page.
@@ -63,7 +63,7 @@ class Options(EvaluationSettings):
 
 @dataclass(frozen=True)
 class Section:
-    """In the order of reading."""
+    """One section of a report. Its fields are in reading order, except for `warnings`."""
 
     title: str
     caption: str
@@ -78,6 +78,7 @@ class Section:
 
 
 def lay_out(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
+    """Return a section for each study, or for each group of data sets in a summary."""
     titles = titles_of(evaluations)
     groups = side_by_side(evaluations) if options.summary else []
     alone = [each for each in evaluations if not (options.summary and each.sites)]
@@ -88,22 +89,26 @@ def lay_out(evaluations: Sequence[Evaluation], options: Options) -> list[Section
 
 
 def headline(evaluation: Evaluation, usual: Collection[str]) -> set[str]:
-    """The methods shown in full: those asked for, or else the usual, the ensembles and a user's."""
-    own = {each.name for each in evaluation.methods} - {each.name for each in BUILT_IN}
-    return set(evaluation.settings.criteria) or {*usual, *own}
+    """Return the names of the methods to show in full.
+
+    They are the requested ones, or else `usual` together with the ensembles and the user's own.
+    """
+    not_built_in = {each.name for each in evaluation.methods} - {each.name for each in BUILT_IN}
+    return set(evaluation.settings.criteria) or {*usual, *not_built_in}
 
 
 def section_of(evaluation: Evaluation, title: str, options: Options) -> Section:
-    said, is_by_algorithm = Answer(), bool(options.by)
+    """Return one study's section: its conclusion, tables and notes."""
+    conclusion, is_by_algorithm = Answer(), bool(options.by)
     grids: list[Grid] = []
     if evaluation.methods and not evaluation.sites:
         grids = [pick_grid(evaluation, pooled_rows(evaluation))]
     elif evaluation.methods and is_by_algorithm:
         tables = by_algorithm(evaluation, headline(evaluation, rankings.MAIN_CRITERIA))
-        said = rankings.best_algorithm(tables, evaluation.metric)
+        conclusion = rankings.best_algorithm(tables, evaluation.metric)
         grids = [rankings.algorithm_grid(evaluation, table) for table in tables]
     elif evaluation.methods:
-        said, grids = answer(evaluation), [accuracy_grid(evaluation)]
+        conclusion, grids = answer(evaluation), [accuracy_grid(evaluation)]
         if not options.brief:
             shown = headline(evaluation, PAPER_CRITERIA)
             grids += [analysis.comparison_grid(evaluation), *analysis.forecast_grids(evaluation)]
@@ -117,20 +122,26 @@ def section_of(evaluation: Evaluation, title: str, options: Options) -> Section:
     if not options.brief:
         notes += remarks(evaluation, is_by_algorithm)
     grids = list(map(Glossary(evaluation).explain, grids))
-    return Section(title, description(evaluation), said, grids, notes, data_warnings(evaluation))
+    return Section(
+        title, description(evaluation), conclusion, grids, notes, data_warnings(evaluation)
+    )
 
 
 def across_section(studies: Sequence[Evaluation], title_of_one: str, brief: bool) -> Section:
+    """Return the section that compares the algorithms across several data sets."""
     shown = {name for each in studies for name in headline(each, rankings.MAIN_CRITERIA)}
     tables, names = across(studies, shown), [each.table.study.dataset for each in studies]
 
     def attributed(texts: list[list[str]]) -> list[str]:
-        """Each once, after the data sets that it is about, unless that is all of them."""
-        about = defaultdict(list)
-        for name, own in zip(names, texts, strict=True):
-            for text in own:
-                about[text].append(name)
-        return [x if its == names else f"{', '.join(its)}: {x}" for x, its in about.items()]
+        """Return each text once, prefixed by its data sets unless it applies to all of them."""
+        datasets_by_text = defaultdict(list)
+        for name, study_texts in zip(names, texts, strict=True):
+            for text in study_texts:
+                datasets_by_text[text].append(name)
+        return [
+            note if datasets == names else f"{', '.join(datasets)}: {note}"
+            for note, datasets in datasets_by_text.items()
+        ]
 
     return Section(
         title_of_one if len(studies) == 1 else ", ".join(names),
@@ -143,19 +154,21 @@ def across_section(studies: Sequence[Evaluation], title_of_one: str, brief: bool
 
 
 def _headline_rows(evaluation: Evaluation) -> list[PooledRow]:
+    """Return the pooled results of the headline methods and of the recommended one."""
     shown = {*headline(evaluation, PAPER_CRITERIA), recommend(evaluation).method.name}
     return [row for row in pooled_rows(evaluation) if row.method.name in shown]
 
 
 def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
+    """Return the paper's table: each rule's score on each target, picked from all seeds."""
     targets, rows = evaluation.targets, _headline_rows(evaluation)
-    papers = [row for row in rows if row.method.name in PAPER_CRITERIA]
-    others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in papers]
-    blind, *seeing = analysis.by_access(others)
+    paper_rows = [row for row in rows if row.method.name in PAPER_CRITERIA]
+    others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in paper_rows]
+    target_free, *reading_target = analysis.by_access(others)
     majority = [evaluation.majority(target) for target in targets]
     if not all(map(math.isnan, majority)):
         cells = (score_cell(evaluation, each) for each in (*majority, fmean(majority), None))
-        blind.append(
+        target_free.append(
             ["Median" if evaluation.table.study.is_regression else "Majority class", *cells]
         )
     notes = [COLUMNS_NOTE]
@@ -164,10 +177,10 @@ def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
             "One pick has no error bar, so its gain can differ even in sign from the answer, "
             "which picks within each seed."
         )
-    milder = []
+    without_coral_rows = []
     if published_rows(evaluation) and (rest := without_strongest_coral(evaluation)):
-        again = (row for row in pooled_rows(rest) if row.method.name in (BASELINE, OURS))
-        milder = [_accuracy_row(rest, row, ", gamma < 10") for row in again]
+        recomputed = (row for row in pooled_rows(rest) if row.method.name in (BASELINE, OURS))
+        without_coral_rows = [_accuracy_row(rest, row, ", gamma < 10") for row in recomputed]
         notes.append(
             "The authors' grid may have lacked CORAL's gamma = 10, so two rows go without."
         )
@@ -177,9 +190,9 @@ def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
     return Grid.of_figures(
         title,
         ["Rule", *targets, "avg", "acc inc"],
-        [_accuracy_row(evaluation, row) for row in papers],
-        milder,
-        *([] if papers_only else [blind, *seeing]),
+        [_accuracy_row(evaluation, row) for row in paper_rows],
+        without_coral_rows,
+        *([] if papers_only else [target_free, *reading_target]),
         [published_line(row, targets) for row in published_rows(evaluation)],
         note=sentences(*notes, published_note(evaluation)),
     )
@@ -192,7 +205,7 @@ def published_line(row: PublishedRow, targets: Iterable[str]) -> list[str]:
 
 
 def _accuracy_row(evaluation: Evaluation, row: PooledRow, suffix: str = "") -> list[str]:
-    targets, scores = evaluation.targets, {x: cell.score for x, cell in row.cells.items()}
+    targets, scores = evaluation.targets, {target: cell.score for target, cell in row.cells.items()}
     return [
         row.method.label + suffix,
         *(score_cell(evaluation, scores.get(each), each) for each in targets),
@@ -202,6 +215,7 @@ def _accuracy_row(evaluation: Evaluation, row: PooledRow, suffix: str = "") -> l
 
 
 def pick_grid(evaluation: Evaluation, rows: list[PooledRow]) -> Grid:
+    """Return the table that lists each rule's pick for each target, with its run and settings."""
     header = ["Target", "Rule", "On target", "On validation", "V", "r0", "Seed", "Step"]
     names = RunNames(evaluation.table)
     picked = sorted({x.pick.algorithm for row in rows for x in row.cells.values() if x.pick})
@@ -224,7 +238,10 @@ def pick_grid(evaluation: Evaluation, rows: list[PooledRow]) -> Grid:
 
 
 def _pick(evaluation: Evaluation, names: RunNames, cell: Outcome) -> list[str]:
-    scores = [score_cell(evaluation, x, cell.target) for x in (cell.score, cell.on_validation)]
+    """Return the cells that describe one outcome, from its scores to its run's name."""
+    scores = [
+        score_cell(evaluation, score, cell.target) for score in (cell.score, cell.on_validation)
+    ]
     if (pick := cell.pick) is None:
         runs = "any" if len(cell.members.pool) else "none eligible"
         return [

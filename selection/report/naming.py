@@ -1,4 +1,4 @@
-"""What a reader sees studies, targets and algorithms called."""
+"""The names that a report shows for studies, targets and algorithms."""
 
 import json
 import re
@@ -17,13 +17,14 @@ def settings_text(settings: Mapping[str, Any]) -> str:
 
 
 def _as_typed(value: Any) -> str:
+    """Return a setting's value as a user would type it on the command line."""
     if isinstance(value, list):
         return f"[{','.join(map(_as_typed, value))}]"
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def setup_of(study: Study) -> str:
-    """What usually tells the studies of one data set apart."""
+    """Return a study's preset, backbone, search and changed settings, which usually identify it."""
     backbone = " + ".join(each.rpartition("/")[2] for each in study.backbone.split(" + "))
     parts = [
         f"{study.preset} preset",
@@ -35,7 +36,7 @@ def setup_of(study: Study) -> str:
 
 
 def titles_of(evaluations: Sequence[Evaluation]) -> dict[str, str]:
-    """By name. Where the setups are alike too, the hash that ends the name is added."""
+    """Return each study's title by its name. Equal titles get the hash from the study's name."""
     titles = {x.name: f"{x.table.study.dataset}: {setup_of(x.table.study)}" for x in evaluations}
     counts = Counter(titles.values())
     return {
@@ -47,15 +48,20 @@ def titles_of(evaluations: Sequence[Evaluation]) -> dict[str, str]:
 
 
 def place(target: str) -> str:
+    """Return the target's short name, or "deployment" for runs without a target."""
     return "deployment" if target == NO_TARGET else target
 
 
 def spelt_out(study: Study, target: str) -> str:
+    """Return the full name of the domain that has this short name."""
     return dict(zip(study.short_names, study.domains, strict=True)).get(target, place(target))
 
 
 def side_by_side(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
-    """The studies of each table. A data set enters an average once, so its setups go apart."""
+    """Group studies into cross-data-set tables.
+
+    A data set may enter an average only once, so its different setups go into different groups.
+    """
     studies = [each for each in evaluations if each.sites]
     are_distinct = len({each.table.study.dataset for each in studies}) == len(studies)
     groups: dict[tuple[str, int], list[Evaluation]] = defaultdict(list)
@@ -69,7 +75,7 @@ def side_by_side(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
 
 
 class RunNames:
-    """Of one study's runs."""
+    """Short labels for the algorithms and hyperparameters of one study's runs."""
 
     def __init__(self, table: CandidateTable) -> None:
         self._shared: dict[str, dict[str, Any]] = {}
@@ -83,14 +89,16 @@ class RunNames:
         self.labels = algorithm_labels([*self._shared, *(x.algorithm for x in table.absences)])
 
     def algorithm(self, row: Any) -> str:
+        """Return the label of a row's algorithm, with its weight averaging."""
         return variant(self.labels[row.algorithm], row.averaging)
 
     def shared_settings(self, algorithm: str) -> str:
+        """Return, as text, the hyperparameters that all of an algorithm's runs share."""
         return settings_text(self._shared[algorithm])
 
     def own_settings(self, algorithm: str, hparams: str) -> str:
-        """Those that tell an algorithm's runs apart."""
+        """Return, as text, those of a run's hyperparameters that vary within its algorithm."""
         shared = self._shared[algorithm]
         return settings_text(
-            {key: x for key, x in json.loads(hparams).items() if key not in shared}
+            {key: value for key, value in json.loads(hparams).items() if key not in shared}
         )

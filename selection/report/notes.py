@@ -1,4 +1,4 @@
-"""The sentences that say what a study is: its caption, its method and its provenance."""
+"""Sentences that describe a study: its caption, statistical method and provenance."""
 
 import math
 
@@ -18,6 +18,7 @@ def data_warnings(evaluation: Evaluation) -> list[str]:
 
 
 def description(evaluation: Evaluation) -> str:
+    """Return a study's caption: its preset, backbone, pool sizes, metric and changed settings."""
     study, metric = evaluation.table.study, evaluation.metric
     weights = f" ({study.weights} weights)" if study.weights else ""
     sentences = [
@@ -31,11 +32,17 @@ def description(evaluation: Evaluation) -> str:
         sentences.append("Less is better, so a gain (+) is a fall.")
     if study.protocol:
         sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
-    if reading := {x: y for x, y in evaluation.table.scoring.items() if x in ("distance", "layer")}:
-        sentences.append(f"V is read with {settings_text(reading)}.")
+    if scoring := {
+        key: value
+        for key, value in evaluation.table.scoring.items()
+        if key in ("distance", "layer")
+    }:
+        sentences.append(f"V is read with {settings_text(scoring)}.")
     settings = evaluation.settings
     filters = {
-        x: list(y) for x in ("algorithms", "exclude", "seeds") if (y := getattr(settings, x))
+        key: list(value)
+        for key in ("algorithms", "exclude", "seeds")
+        if (value := getattr(settings, key))
     }
     if filters:
         sentences.append(f"Only some runs count: {settings_text(filters)}.")
@@ -43,15 +50,17 @@ def description(evaluation: Evaluation) -> str:
 
 
 def remarks(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]:
-    found = []
+    """Return the notes that end a report: how to read its statistics, and its provenance."""
+    notes = []
     if evaluation.sites and not is_by_algorithm:
-        found = _method(evaluation)
+        notes = _method(evaluation)
     elif evaluation.sites and not evaluation.settings.criteria:
-        found = ["--criteria shows the table of any other criterion; CSV and JSON have all."]
-    return [*found, _provenance(evaluation)]
+        notes = ["--criteria shows the table of any other criterion; CSV and JSON have all."]
+    return [*notes, _provenance(evaluation)]
 
 
 def error_note(settings: EvaluationSettings) -> str:
+    """Return the sentence that says what the number after a "±" is."""
     if settings.error == "domainbed":
         return (
             "After a mean comes DomainBed's figure: the population deviation over seeds, divided "
@@ -61,6 +70,7 @@ def error_note(settings: EvaluationSettings) -> str:
 
 
 def pool_sizes(evaluation: Evaluation) -> str:
+    """Return a phrase that gives the number of candidates for each target."""
     if not (sizes := {target: len(pool) for target, pool in evaluation.pools.items()}):
         return "no candidates yet"
     if list(sizes) == evaluation.targets and len(distinct := set(sizes.values())) == 1:
@@ -69,11 +79,13 @@ def pool_sizes(evaluation: Evaluation) -> str:
 
 
 def _is_like_published(evaluation: Evaluation) -> bool:
+    """Return whether the metric is accuracy and every domain can be a target."""
     has_all_targets = evaluation.targets == evaluation.table.study.short_names
     return evaluation.metric.name == ACCURACY and has_all_targets
 
 
 def published_rows(evaluation: Evaluation) -> list[published.PublishedRow]:
+    """Return the paper's rows for the requested criteria, if the study is comparable."""
     rows = (
         published.published_rows(evaluation.table.study) if _is_like_published(evaluation) else []
     )
@@ -81,11 +93,13 @@ def published_rows(evaluation: Evaluation) -> list[published.PublishedRow]:
 
 
 def published_figures(evaluation: Evaluation) -> list[published.PublishedFigure]:
+    """Return the published results by algorithm, if the study is comparable."""
     study = evaluation.table.study
     return published.published_figures(study) if _is_like_published(evaluation) else []
 
 
 def protocol_differences(evaluation: Evaluation) -> tuple[list[str], list[str]]:
+    """Return the major and the minor differences between this study's protocol and the paper's."""
     study, rows = evaluation.table.study, evaluation.table.pickable
     if not (evaluation.sites and published.published_rows(study)):
         return [], []
@@ -93,6 +107,7 @@ def protocol_differences(evaluation: Evaluation) -> tuple[list[str], list[str]]:
 
 
 def published_note(evaluation: Evaluation) -> str:
+    """Return a note on where the published rows come from, and on how the protocols differ."""
     if not published_rows(evaluation) or not evaluation.sites:
         return ""
     source = f"The published rows are from {published.CITATION}, who fine-tune a ResNet-50."
@@ -108,11 +123,12 @@ def published_note(evaluation: Evaluation) -> str:
 
 
 def _method(evaluation: Evaluation) -> list[str]:
-    found = [
+    """Return notes on what the intervals mean, and on when they may mislead."""
+    notes = [
         "An interval over seeds is about these targets of this data set, for one rule at a time. "
         "One over sites is about a new site."
     ]
-    found += [
+    notes += [
         "V alone has a Spearman correlation with target accuracy of "
         f"{each.variation_correlation:+z.2f}, averaged over pools; {each.method.label} "
         "counts on a negative one."
@@ -125,23 +141,23 @@ def _method(evaluation: Evaluation) -> list[str]:
         if each.difference and each.difference.low is not None
     ]
     if tied := [each.method.label for each in with_interval if each.is_mostly_tied]:
-        found.append(
+        notes.append(
             "Where over two thirds of the pools tie, an interval tends to be too narrow: "
             f"{', '.join(tied)}."
         )
-    if len({(site, len(x)) for (site, _), x in evaluation.seed_pools.items()}) > len(
-        evaluation.sites
-    ):
-        found.append("The seeds' pools differ in size, so their spread is not from chance alone.")
+    sizes_by_site = {(site, len(pool)) for (site, _), pool in evaluation.seed_pools.items()}
+    if len(sizes_by_site) > len(evaluation.sites):
+        notes.append("The seeds' pools differ in size, so their spread is not from chance alone.")
     if left_out := incomplete_seeds(evaluation):
-        found.append(
+        notes.append(
             "Seeds that lack a target take no part in the comparison's averages: "
             f"{', '.join(map(str, left_out))}."
         )
-    return found
+    return notes
 
 
 def _provenance(evaluation: Evaluation) -> str:
+    """Return a line that names the study, its scoring settings, weights and hardware."""
     # Commands hold one machine's paths, so only the JSON report has them.
     table = evaluation.table
     facts = {

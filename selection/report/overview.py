@@ -27,6 +27,7 @@ _BEST_ALGORITHM = "Best algorithm"
 
 
 def overview_sections(evaluations: Sequence[Evaluation]) -> list[Section]:
+    """Return two sections: the paper's three tables, and a summary of all studies."""
     studies = papers_experiments_first(evaluations)
     folders = [os.path.relpath(x.table.folder) if x.table.folder else x.name for x in studies]
     summary = glance(studies, folders)
@@ -99,6 +100,7 @@ def glance(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
 
 
 def _glance_row(evaluation: Evaluation) -> list[str]:
+    """Return one study's cells in the summary, without its name."""
     best, targets = recommend(evaluation), evaluation.targets
     val = over_seeds(evaluation.scores(VAL))
     algorithms = {
@@ -128,7 +130,7 @@ def _gains(evaluation: Evaluation) -> dict[str, Estimate | None]:
 
 
 def gains_by_reading(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
-    """Return what each reading of the paper's criterion gains on Val, in each study."""
+    """Return a table of each study's gain over Val for each variant of the paper's criterion."""
     rows = [
         [name, *(_gain_with_interval(each, _gains(each).get(reading)) for reading in READINGS)]
         for name, each in zip(names, evaluations, strict=True)
@@ -149,21 +151,21 @@ def _gain_with_interval(evaluation: Evaluation, gain: Estimate | None) -> Figure
 
 
 def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
-    """Return a row for each study and method."""
+    """Return a table of gains over Val, with a row for each study and method."""
     rows = [
         (
-            x.method,
+            comparison.method,
             [
                 name,
-                x.method.label,
-                gain_cell(each, x.difference, *each.sites),
-                interval(x.difference, each.metric),
-                str(x.difference.n),
+                comparison.method.label,
+                gain_cell(evaluation, comparison.difference, *evaluation.sites),
+                interval(comparison.difference, evaluation.metric),
+                str(comparison.difference.n),
             ],
         )
-        for name, each in zip(names, evaluations, strict=True)
-        for x in comparisons(each)
-        if x.difference and x.method.name in headline(each, READINGS)
+        for name, evaluation in zip(names, evaluations, strict=True)
+        for comparison in comparisons(evaluation)
+        if comparison.difference and comparison.method.name in headline(evaluation, READINGS)
     ]
     header = ["Study", "Rule", "vs Val", "95% interval", "Seeds"]
     return Grid(

@@ -1,4 +1,4 @@
-"""Which algorithm is best: the grids by target and by data set, and the answer in words."""
+"""Rankings of the algorithms: tables by target and by data set, and the conclusion in words."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,26 +28,27 @@ MAIN_CRITERIA = (*DOMAINBED_CRITERIA, OURS)
 
 
 def best_algorithm(tables: Sequence[AlgorithmTable], metric: Metric) -> Answer:
-    """By the first of these criteria that is blind to the target."""
+    """Say which algorithm is best under the first criterion that does not read the target."""
     table = next((each for each in tables if each.method.access == "none"), None)
     means = {row.label: row.overall.mean for row in table.rows if row.overall} if table else {}
     if table is None or len(means) < 2:
         return Answer()
     best = max(means, key=lambda label: metric.sign * means[label])
     differences = {row.label: row.difference for row in table.rows}
-    own = differences.pop(best)
+    best_gain = differences.pop(best)
     evidence = [beyond_noise(differences, table.baseline or "", "other algorithm")]
-    if own and own.verdict == "better" and len(means) > 2:
+    if best_gain and best_gain.verdict == "better" and len(means) > 2:
         evidence.append(flattered(best, len(means)))
     return Answer(
         f"{best} has the best average, {score_text(means[best], metric)}, with models chosen by "
         f"{table.method.label}.",
-        f"Its gain over {table.baseline} is {judged(own, metric)}." if own else "",
+        f"Its gain over {table.baseline} is {judged(best_gain, metric)}." if best_gain else "",
         sentences(*evidence),
     )
 
 
 def algorithm_grid(evaluation: Evaluation, table: AlgorithmTable) -> Grid:
+    """Return the table of algorithms by target, with any published averages below."""
     targets, criterion = evaluation.targets, table.method
     rows = [
         [
@@ -78,17 +79,23 @@ def algorithm_grid(evaluation: Evaluation, table: AlgorithmTable) -> Grid:
 
 
 def across_grid(studies: Sequence[Evaluation], table: AlgorithmTable) -> Grid:
+    """Return the table of algorithms by data set."""
     datasets = {each.table.study.dataset: each for each in studies}
     # An average over data sets is marked if any of them is unfinished.
-    lagging = max(studies, key=lambda each: each.n_missing(*each.planned_targets))
+    least_finished = max(studies, key=lambda each: each.n_missing(*each.planned_targets))
     rows = []
     for row in table.rows:
-        own = [row.by_dataset[x].overall if x in row.by_dataset else None for x in datasets]
+        dataset_means = [
+            row.by_dataset[dataset].overall if dataset in row.by_dataset else None
+            for dataset in datasets
+        ]
         cells = [
             mean_cell(
                 study, (mean.over_seeds or mean.mean) if mean else None, *study.planned_targets
             )
-            for study, mean in zip([*studies, lagging], [*own, row.overall], strict=True)
+            for study, mean in zip(
+                [*studies, least_finished], [*dataset_means, row.overall], strict=True
+            )
         ]
         is_underfit = any(each.underfit for each in row.by_dataset.values())
         rows.append([row.label + (UNDERFIT_MARK if is_underfit else ""), *cells])
@@ -103,6 +110,7 @@ def across_grid(studies: Sequence[Evaluation], table: AlgorithmTable) -> Grid:
 
 
 def _mark_best(rows: list[list[str]], metric: Metric) -> None:
+    """Set `is_best` on the best cells of each column that has several numbers."""
     for column in zip(*rows, strict=True):
         known = [cell for cell in column if isinstance(cell, Figure) and cell.numbers]
         merits = [metric.sign * (cell.numbers[""] or 0) for cell in known]
@@ -117,6 +125,7 @@ def _with_differences(
     table: AlgorithmTable,
     evaluation: Evaluation,
 ) -> Grid:
+    """Build a table from the rows, adding each algorithm's gain over the baseline."""
     _mark_best(rows, evaluation.metric)
     notes = [error_note(evaluation.settings)]
     terms = {table.method.label: table.method.meaning}

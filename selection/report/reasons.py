@@ -1,4 +1,4 @@
-"""The grids that show why the paper's criterion picks what it does."""
+"""The tables that show why the paper's criterion picks what it does."""
 
 from selection.evaluation import Evaluation
 from selection.evaluation.reasons import Profile, gain_of_ours, reasons, without_strongest_coral
@@ -15,17 +15,18 @@ _TERMS = {
 
 
 def reason_grids(evaluation: Evaluation) -> list[Grid]:
-    if (found := reasons(evaluation)) is None:
+    """Return a table of how the algorithms differ, and one of the gain in restricted pools."""
+    if (analysis := reasons(evaluation)) is None:
         return []
     labels, spec = RunNames(evaluation.table).labels, decimals(evaluation.metric)
-    first = found.profiles[0]
+    first = analysis.profiles[0]
 
     def profile(each: Profile) -> list[str]:
         return [
             labels[each.algorithm],
             *map(str, each.picks.values()),
-            *(figure(x["v_mean"], ".3f") for x in (each.means, each.deviations)),
-            *(figure(x["target"], spec) for x in (each.means, each.deviations)),
+            *(figure(statistic["v_mean"], ".3f") for statistic in (each.means, each.deviations)),
+            *(figure(statistic["target"], spec) for statistic in (each.means, each.deviations)),
             *([figure(100 * each.means["dead_share"], ".1f")] if has_dead else []),
             *([figure(each.means["v_live"], ".3f")] if has_dead else []),
         ]
@@ -44,9 +45,10 @@ def reason_grids(evaluation: Evaluation) -> list[Grid]:
         "sd",
     ]
     header += ["Dead %", "V (live)"] if has_dead else []
-    shares = (figure(100 * found.between[name], ".0f") for name in ("v_mean", "target"))
+    shares = (figure(100 * analysis.between[name], ".0f") for name in ("v_mean", "target"))
     note = sentences(
-        f"Each rule's column counts its picks in {found.n_pools:,} pools of a seed and a target.",
+        f"Each rule's column counts its picks in {analysis.n_pools:,} pools of a seed and a "
+        "target.",
         "Within a pool, {}% of V's variance lies between algorithms, and {}% of that of the score "
         "on the target.".format(*shares),
         "" if has_dead else "Dead features are counted only where the runs' scores were at hand.",
@@ -54,11 +56,11 @@ def reason_grids(evaluation: Evaluation) -> list[Grid]:
     profiles = Grid.of_figures(
         "Analysis: what each rule picks, and how the algorithms differ",
         header,
-        list(map(profile, found.profiles)),
+        list(map(profile, analysis.profiles)),
         note=note,
     )
     profiles.terms.update({term: text for term, text in _TERMS.items() if term in header})
-    left_out = [gain(f"Without {labels[name]}", each) for name, each in found.without.items()]
+    left_out = [gain(f"Without {labels[name]}", each) for name, each in analysis.without.items()]
     if rest := without_strongest_coral(evaluation):
         left_out.append(gain("Without CORAL's gamma = 10", gain_of_ours(rest)))
     gains = Grid.of_figures(
@@ -66,8 +68,13 @@ def reason_grids(evaluation: Evaluation) -> list[Grid]:
         ["Pool", "Gain", "95% interval", "n"],
         [gain("All candidates", gain_of_ours(evaluation))],
         left_out,
-        [gain(f"All, with Val held to {labels[found.favoured]}", found.over_val_within_favoured)],
-        note=f"Ours picks {labels[found.favoured]} most often. Where the last row is near 0, "
+        [
+            gain(
+                f"All, with Val held to {labels[analysis.favoured]}",
+                analysis.over_val_within_favoured,
+            )
+        ],
+        note=f"Ours picks {labels[analysis.favoured]} most often. Where the last row is near 0, "
         "choosing that algorithm is all that Ours does.",
     )
     return [profiles, gains]

@@ -1,4 +1,4 @@
-"""A study on one screen, as a sweep ends: the answer, the picks, and each method's gain."""
+"""The summary that a sweep prints when it ends: the conclusion, picks and each method's gain."""
 
 from dataclasses import replace
 
@@ -23,18 +23,19 @@ from selection.report.notes import protocol_differences, published_rows
 
 
 def on_one_screen(evaluation: Evaluation, title: str, options: Options) -> Section:
+    """Return a study's section, cut down to fit on one screen."""
     if not (evaluation.sites and evaluation.methods):
         return section_of(evaluation, title, replace(options, brief=True))
     best, metric, sites = recommend(evaluation), evaluation.metric, evaluation.sites
-    said = Answer()
+    conclusion = Answer()
     if best.score:
         score = score_text(best.score.mean, metric)
         ending = f": its {metric.in_a_sentence} on unseen domains averages {score}"
-        said = Answer(advice(best, ending))
+        conclusion = Answer(advice(best, ending))
     differs = published_rows(evaluation) and protocol_differences(evaluation)[0]
-    unlike = "The published rows come from another protocol, and are not comparable."
-    note = sentences(COLUMNS_NOTE, unlike if differs else "")
-    papers = replace(accuracy_grid(evaluation, papers_only=True), note=note)
+    protocol_note = "The published rows come from another protocol, and are not comparable."
+    note = sentences(COLUMNS_NOTE, protocol_note if differs else "")
+    paper_table = replace(accuracy_grid(evaluation, papers_only=True), note=note)
     shown = {*headline(evaluation, (*PAPER_CRITERIA, RANDOM)), best.method.name}
     rows = [
         (
@@ -54,4 +55,4 @@ def on_one_screen(evaluation: Evaluation, title: str, options: Options) -> Secti
         ["Rule", metric.label, "vs Val", "95% interval"],
         *by_access(rows),
     )
-    return Section(title, "", said, [papers, gains], serious_cautions(evaluation))
+    return Section(title, "", conclusion, [paper_table, gains], serious_cautions(evaluation))

@@ -1,4 +1,4 @@
-"""Where a report's candidate tables come from."""
+"""Finding and loading the candidate tables to report on."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,12 +13,14 @@ CHECKOUT_RESULTS = Path(__file__).resolve().parents[2] / "results"
 
 
 def load_tables(places: Sequence[Path]) -> list[CandidateTable]:
+    """Return the tables in these files or folders. With none given, look in the default ones."""
     if not places:
         return _default_tables()
     return [table for place in places for table in _tables_in(place)]
 
 
 def _tables_in(place: Path) -> list[CandidateTable]:
+    """Return the tables at a path, or raise UserError if there are none."""
     if not place.exists():
         raise UserError(f"{place} does not exist. Give a sweep's folder or a {TABLE_NAME}.")
     if tables := _found_in(place):
@@ -30,13 +32,14 @@ def _tables_in(place: Path) -> list[CandidateTable]:
 
 
 def _found_in(place: Path) -> list[CandidateTable]:
+    """Return the tables at a path, both shiftbed's and DomainBed's."""
     if place.is_file():
         return read_sweep(place) if place.suffix.lower() == ".jsonl" else find_tables(place)
     ours = find_tables(place)
     try:
         return [*ours, *read_sweep(place)]
     except UserError as error:
-        # Many tools write a results.jsonl, and one of theirs must not cost our own report.
+        # Many tools write a results.jsonl, and an unreadable one must not stop our own report.
         if not ours:
             raise
         warn(str(error))
@@ -44,6 +47,7 @@ def _found_in(place: Path) -> list[CandidateTable]:
 
 
 def _default_tables() -> list[CandidateTable]:
+    """Return the tables of the first that has any: runs/, results/ or the checkout's results."""
     for place in (Path("runs"), Path("results"), CHECKOUT_RESULTS):
         if place.is_dir() and (tables := _found_in(place)):
             say(f"Reading {place}/")

@@ -1,4 +1,4 @@
-"""A stored study: its candidates, its features' counts, and the files made from them."""
+"""Saving a study: its candidate table, its feature counts, and the reports made from them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ def save_tables(
     settings: EvaluationSettings,
     predictions: bool = False,
 ) -> None:
-    """Only the runs that the settings count."""
+    """Save each study's table under `folder`, with only the runs that the settings keep."""
     studies = narrowed(merge_tables(tables), settings.algorithms, settings.exclude, settings.seeds)
     for name, table in studies.items():
         path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
@@ -47,15 +47,20 @@ def save_tables(
 
 
 def save_counts(runs: Path, results: Path) -> Iterator[Path]:
-    """Beside each stored table, from whichever study in `runs` holds most of its candidates."""
+    """Write feature counts beside each stored table, and yield the files' paths.
+
+    The counts come from the study in `runs` that holds the most of the table's candidates.
+    """
     paths = [results] if results.is_file() else _stored(results, f"{runs} --save {results}")
     folders, is_any_stored = [each.path for each in load_tables([runs]) if each.path], False
     for path in paths:
         table = read_table(path)
-        found = filter(None, (pooled_counts(replace(table, path=folder)) for folder in folders))
-        if counted := max(found, key=lambda each: each.n_candidates, default=None):
+        counts_by_study = filter(
+            None, (pooled_counts(replace(table, path=folder)) for folder in folders)
+        )
+        if feature_counts := max(counts_by_study, key=lambda each: each.n_candidates, default=None):
             is_any_stored = True
-            yield write_feature_counts(path.parent, counted)
+            yield write_feature_counts(path.parent, feature_counts)
         else:
             say(f"note: {runs} has no scores on a target for {table.study.name}.")
     if not is_any_stored:
@@ -73,13 +78,14 @@ def write_reports(results: Path) -> Iterator[Path]:
             check_ours(path.with_name(name), SIGNATURE)
             write_file(path.with_name(name), text)
             yield path.with_name(name)
-        if counted := read_feature_counts(table):
+        if feature_counts := read_feature_counts(table):
             from selection.report.figures.drawing import write_plate
 
-            yield from write_plate(expansion_plate(counted), path.parent)
+            yield from write_plate(expansion_plate(feature_counts), path.parent)
 
 
 def _stored(results: Path, arguments: str) -> list[Path]:
+    """Return the tables under `results`. `arguments` completes the hint if there are none."""
     if paths := sorted(results.rglob(TABLE_NAME)):
         return paths
     raise UserError(

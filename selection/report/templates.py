@@ -1,4 +1,4 @@
-"""Jinja, set up so that users' text stays text."""
+"""The Jinja environment, which escapes users' text so that it is never read as HTML."""
 
 import base64
 

@@ -38,11 +38,11 @@ Illustrated = dict[Findings, list[Plate]]
 def on_sweeps(
     tables: Sequence[CandidateTable], wanted: Sequence[str], n_sampled: int, asked: Questions
 ) -> Illustrated:
-    """Examines the snapshots of the `wanted` candidates, or else of a sample from each study."""
+    """Analyse the snapshots of the `wanted` candidates, or else of a sample from each study."""
     for each in wanted:
         if not any(named_candidates(table, [each]) for table in tables):
             raise UserError(f"There is no candidate '{each}'. shiftbed report names the picks.")
-    found = {}
+    results = {}
     for name, table in merge_tables(tables).items():
         chosen = named_candidates(table, wanted) if wanted else sampled_candidates(table, n_sampled)
         if wanted and not chosen:
@@ -51,24 +51,29 @@ def on_sweeps(
         pool = feature_pool(table, asked.estimator) if uses_target else None
         if pool and n_sampled and not chosen:
             say(f"note: {name} has no snapshots, which noise floors, V^sup and the rates need.")
-        own = replace(asked, min_cell_size=table.scoring.get("min_cell_size", asked.min_cell_size))
-        findings = analyse(name, load_models(table, chosen, uses_target), pool, own, uses_target)
-        found[findings] = _plates(findings, asked)
+        questions = replace(
+            asked, min_cell_size=table.scoring.get("min_cell_size", asked.min_cell_size)
+        )
+        findings = analyse(
+            name, load_models(table, chosen, uses_target), pool, questions, uses_target
+        )
+        results[findings] = _plates(findings, asked)
         if asked.explains and not asked.sources_only:
-            found[findings] += criteria_plates(*evaluate([table], EvaluationSettings()))
-    shown = {findings: plates for findings, plates in found.items() if findings.parts or plates}
+            results[findings] += criteria_plates(*evaluate([table], EvaluationSettings()))
+    shown = {findings: plates for findings, plates in results.items() if findings.parts or plates}
     if not shown:
         raise UserError(
             "There is nothing to analyse: it takes the folder of a sweep, with the features' "
             "scores on a target or with snapshots."
         )
-    for findings in found:
+    for findings in results:
         if not findings.parts:
             say(f"note: {findings.title} has nothing to analyse.")
     return shown
 
 
 def on_file(path: Path, names: Names, unseen_names: Sequence[str], asked: Questions) -> Illustrated:
+    """Analyse one model's features, read from a file."""
     try:
         read = read_samples(path, names)
         samples = Observations.of(read.features, read.labels, read.domains)
@@ -92,32 +97,42 @@ def on_file(path: Path, names: Names, unseen_names: Sequence[str], asked: Questi
 
 
 def on_gaussian_problem(cell_size: int, k: float, seed: int) -> Illustrated:
-    found = run_experiment(cell_size, k, seed)
-    fit = {"slope": found.slope, "r_squared": found.r_squared, "lower_bound": found.lower_bound}
+    """Run the Gaussian problem, and compare its estimates with their closed forms."""
+    experiment = run_experiment(cell_size, k, seed)
+    fit = {
+        "slope": experiment.slope,
+        "r_squared": experiment.r_squared,
+        "lower_bound": experiment.lower_bound,
+    }
     parts = {
-        "estimates": Part("The drifting feature η: each estimate and its closed form.", found.rows),
-        "errors": Part("The largest errors.", pd.DataFrame([found.errors])),
+        "estimates": Part(
+            "The drifting feature η: each estimate and its closed form.", experiment.rows
+        ),
+        "errors": Part("The largest errors.", pd.DataFrame([experiment.errors])),
         "gap": Part(
             "A line through the origin, fitted to measured err against s(V). The lower bound is "
             "the least exact err / s(V).",
             pd.DataFrame([fit]),
         ),
-        "learnable": Part(f"The learnable problem, with s(x) = {k:g}·x. {found.learnable}"),
+        "learnable": Part(f"The learnable problem, with s(x) = {k:g}·x. {experiment.learnable}"),
         "unlearnable": Part(
-            f"With η reversed in the unseen domain, err is {found.unlearnable_err:.3f}. "
-            f"{found.unlearnable}"
+            f"With η reversed in the unseen domain, err is {experiment.unlearnable_err:.3f}. "
+            f"{experiment.unlearnable}"
         ),
     }
     title = f"The Gaussian problem: k = {k:g}, {cell_size:,} samples a cell"
-    return {Findings(title, False, parts): [gaussian_plate(found)]}
+    return {Findings(title, False, parts): [gaussian_plate(experiment)]}
 
 
 def _plates(findings: Findings, asked: Questions) -> list[Plate]:
+    """Return the figures that the findings have data for."""
     plates = explanation_plates(findings.explanation) if findings.explanation else []
     if pool := findings.pool:
         counts, quantile = count_features(pool.cloud), asked.quantile or DEFAULT_QUANTILE
-        counted = FeatureCounts(counts, findings.title, asked.estimator, pool.n_candidates)
-        plates.append(expansion_plate(counted, quantile, sources_only=not findings.uses_target))
+        feature_counts = FeatureCounts(counts, findings.title, asked.estimator, pool.n_candidates)
+        plates.append(
+            expansion_plate(feature_counts, quantile, sources_only=not findings.uses_target)
+        )
     if (rates := findings.parts.get("rates")) and "err" in rates.rows:
         bounded = rates.rows[rates.rows["linear_rate"] != VACUOUS].dropna(subset="err")
         if not bounded.empty:

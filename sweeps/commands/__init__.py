@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _dispatch(name: str = "--help", *words: str) -> int:
+    """Run the named subcommand with the remaining arguments, and return its exit status."""
     if name.startswith("-") and _parser().parse_args([name]).version:
         from importlib.metadata import version
 
@@ -67,7 +68,7 @@ def _dispatch(name: str = "--help", *words: str) -> int:
         return 0
     if name not in COMMANDS:
         raise UserError(f"There is no command '{name}'. {suggest(name, COMMANDS)}")
-    # For the user's own algorithms and plugins. Last, so that their files hide no library.
+    # For the user's own algorithms and plugins. It goes last, so that it shadows no library.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     command = import_module(f"{__name__}.{name}")
@@ -76,7 +77,10 @@ def _dispatch(name: str = "--help", *words: str) -> int:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """The exit status. This is the one place where a user's mistake becomes a message."""
+    """Run the command line, and return the exit status.
+
+    This is the only place where a user's mistake is turned into an error message.
+    """
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""`shiftbed check`."""
+"""`shiftbed check`: report whether a saved model suits a site."""
 
 import argparse
 
@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     for plugin in options.plugin:
         load_plugin(plugin)
     model, site = model_and_site(options)
-    card = model.card(site, model.seen(site), may_quote=True)
+    card = model.card(site, model.predict_site(site), may_quote=True)
     if options.html:
         write_file(options.html, as_html(card))
     write_stdout(as_json(card) if options.json else as_text(card, is_whole=True))

@@ -1,4 +1,4 @@
-"""`shiftbed data`."""
+"""`shiftbed data`: check a data set and print its summary."""
 
 import argparse
 import json

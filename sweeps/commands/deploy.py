@@ -1,4 +1,4 @@
-"""`shiftbed deploy`."""
+"""`shiftbed deploy`: make a model for a new site from labelled sites."""
 
 import argparse
 import math
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
                 f"--time-limit is a number of seconds above 0, not {options.time_limit:g}."
             )
         settings.append(f"budget={Decimal(str(options.time_limit)):f}s")
-    given = (options.dataset, options.output, options.site, options.metric, options.onnx)
-    if card := deploy(DeployRequest(*given, settings, options.force, options.adapt), start):
+    positional = (options.dataset, options.output, options.site, options.metric, options.onnx)
+    if card := deploy(DeployRequest(*positional, settings, options.force, options.adapt), start):
         write_stdout(card)
         say(f"The model is in {options.output}; its whole card is {options.output / 'card.html'}")

@@ -1,4 +1,4 @@
-"""`shiftbed doctor`."""
+"""`shiftbed doctor`: check that this machine is ready for sweeps."""
 
 import argparse
 import json
@@ -31,8 +31,8 @@ def run(options: argparse.Namespace) -> int:
         if not options.json:
             remedy = f"{'':9}{finding.remedy}\n" if finding.remedy else ""
             write_stdout(f"{finding.state:9}{finding.check}: {finding.detail}\n{remedy}")
-    is_well = all(finding.state != "failed" for finding in findings)
+    is_ok = all(finding.state != "failed" for finding in findings)
     if options.json:
-        report = {"ok": is_well, "checks": list(map(asdict, findings))}
+        report = {"ok": is_ok, "checks": list(map(asdict, findings))}
         write_stdout(json.dumps(report, indent=1) + "\n")
-    return 0 if is_well else 1
+    return 0 if is_ok else 1

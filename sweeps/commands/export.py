@@ -1,4 +1,4 @@
-"""`shiftbed export`: choose among a sweep's candidates, and write a model of its own."""
+"""`shiftbed export`: choose among a sweep's candidates, and write a standalone model."""
 
 import argparse
 import json
@@ -55,17 +55,18 @@ def run(options: argparse.Namespace) -> None:
     if site:
         with as_private_as(options.site):
             examples = site.readable(default_cache_dir()).items
-        found = adapt_to_site(replace(model, device=find_device()), chosen, site)
-        model = found.model
+        adaptation = adapt_to_site(replace(model, device=find_device()), chosen, site)
+        model = adaptation.model
         if skipped := len(site) - len(examples):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")
-        if found.declined:
-            warn(f"The model is not adapted, as the site's {found.declined}.")
+        if adaptation.declined:
+            warn(f"The model is not adapted, as the site's {adaptation.declined}.")
     model.save(options.output, {ONNX: as_onnx(model, examples)} if options.onnx else {})
     write_stdout(_described(model.description, options.output))
 
 
 def _choose(options: argparse.Namespace) -> Any:
+    """Choose by the requested method, or else the recommended one, and print any warnings."""
     from selection.evaluation import EvaluationSettings
     from selection.evaluation.recommendation import cautions_of, recommend
     from selection.methods import find_method
@@ -83,30 +84,34 @@ def _choose(options: argparse.Namespace) -> Any:
     evaluation = evaluate_one_study(options.runs, EvaluationSettings(**settings))
     target, best = resolve_target(evaluation, options.target), recommend(evaluation)
     chosen = choose_by_method(evaluation, method := asked or best.method, target)
-    doubts = worded(cautions_of(evaluation, [method], [target]), evaluation.metric)
-    for doubt in (*evaluation.table.study.warnings, *doubts):
-        warn(doubt)
+    warnings = worded(cautions_of(evaluation, [method], [target]), evaluation.metric)
+    for warning in (*evaluation.table.study.warnings, *warnings):
+        warn(warning)
     if evaluation.sites:
         say(f"This study recommends {described(best.method)}. {at_a_new_site(best)}")
     return chosen
 
 
 def _described(description: dict[str, Any], output: Path) -> str:
+    """Return the text that says what was exported, how it was chosen, and how it scored."""
     provenance = description["provenance"]
-    how = provenance["selection"]
+    selection = provenance["selection"]
     if members := description.get("members"):
         lines = [f"Exported an ensemble of {len(members)} to {output}"]
-    elif mixed := provenance.get("soup_members"):
-        lines = [f"Exported a soup of {len(json.loads(mixed))} run(s), as one network, to {output}"]
+    elif soup_members := provenance.get("soup_members"):
+        n_runs = len(json.loads(soup_members))
+        lines = [f"Exported a soup of {n_runs} run(s), as one network, to {output}"]
     else:
         lines = [f"Exported {provenance['run']}, step {provenance['step']}, to {output}"]
-    if how["criterion"]:
-        weight = "" if how["r0"] is None else f", with r0 = {how['r0']:.4g}"
-        lines.append(f"Chosen by {how['criterion']} among {how['pool_size']} candidates{weight}")
-        lines += [f"  {name}: {value:.2f}" for name, value in how["figures"].items()]
+    if selection["criterion"]:
+        weight = "" if selection["r0"] is None else f", with r0 = {selection['r0']:.4g}"
+        lines.append(
+            f"Chosen by {selection['criterion']} among {selection['pool_size']} candidates{weight}"
+        )
+        lines += [f"  {name}: {value:.2f}" for name, value in selection["figures"].items()]
     if adapted := description.get("adapted"):
         lines.append(f"Adapted to {adapted['n_inputs']:,} samples of the site")
-    elif how.get("metric", "accuracy") == "accuracy":
+    elif selection.get("metric", "accuracy") == "accuracy":
         for domain, figures in description["recorded"].items():
             is_unseen = domain in map(description["config"].get, ("target", "held_out"))
             key, part = (

@@ -26,6 +26,7 @@ def add_site_options(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 
 def add_choosing_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that control model selection."""
     add_metric_option(parser)
     add = parser.add_argument
     add(
@@ -66,6 +67,7 @@ def add_force_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model_and_site(parser: argparse.ArgumentParser) -> None:
+    """Add the MODEL and SITE arguments, and the options for reading them."""
     add = parser.add_argument
     add("model", type=user_path, metavar="MODEL", help="a folder that deploy or export wrote")
     add(
@@ -95,11 +97,12 @@ def add_model_and_site(parser: argparse.ArgumentParser) -> None:
 def model_and_site(
     options: argparse.Namespace, force: bool = False
 ) -> tuple["DeployedModel", "Samples"]:
+    """Load the model and read the site that the parsed options name."""
     from benchmark.data.names import ColumnNames
     from sweeps.deploy.deployed_model import load
 
-    how = {name: vars(options)[name] for name in ("import_algorithm", "pixel_range")}
-    model = load(options.model, options.device, force=force, **how)
+    load_options = {name: vars(options)[name] for name in ("import_algorithm", "pixel_range")}
+    model = load(options.model, options.device, force=force, **load_options)
     if model.is_blend:
         collect_less_often()
     names = ColumnNames(path=options.path_column, encoding=options.encoding)

@@ -1,4 +1,4 @@
-"""`shiftbed predict`."""
+"""`shiftbed predict`: print a saved model's predictions for a site, as CSV."""
 
 import argparse
 from pathlib import Path
@@ -38,14 +38,16 @@ def run(options: argparse.Namespace) -> None:
     from sweeps.deploy.model.prediction_csv import as_csv
 
     model, site = model_and_site(options, options.force)
-    promises = model.kind.describe_coverage(options.coverage, options.precision)
-    found = model.differences(site)
+    coverage_notes = model.kind.describe_coverage(options.coverage, options.precision)
+    differences = model.differences(site)
     if not options.force:
-        check_readable(found, "add --force")
-    rest = [f"{len(found) - _MOST_WARNINGS:,} more differ."] * (len(found) > _MOST_WARNINGS)
-    for warning in (*found[:_MOST_WARNINGS], *rest, *site.warnings):
+        check_readable(differences, "add --force")
+    overflow_note = [f"{len(differences) - _MOST_WARNINGS:,} more differ."] * (
+        len(differences) > _MOST_WARNINGS
+    )
+    for warning in (*differences[:_MOST_WARNINGS], *overflow_note, *site.warnings):
         warn(str(warning))
-    if found:
+    if differences:
         say("shiftbed check says whether the model still suits this site.")
     if site.noun == "image":
         keep_freed_memory()
@@ -55,8 +57,8 @@ def run(options: argparse.Namespace) -> None:
         outputs, options.probabilities, options.coverage, options.precision
     )
     write_stdout(as_csv(site, answers, with_ids=True))
-    for promise in promises:
-        say(promise)
+    for note in coverage_notes:
+        say(note)
     if unreadable:
         lines = "".join(f"  {file}: {unreadable[file]}\n" for file in sorted(unreadable))
         raise UserError(

@@ -1,4 +1,4 @@
-"""`shiftbed report`."""
+"""`shiftbed report`: print or save the results of sweeps."""
 
 import argparse
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from sweeps.commands.options import add_choosing_options
 
-# Spelt out, as importing them would make --help wait for pandas. A test holds them to the truth.
+# Copied here, as importing them would make --help wait for pandas. A test checks that they match.
 _FORMATS = ("text", "md", "tex", "csv", "json", "html")
 _CRITERIA = (
     "val, variation, variation-informative, variation-max, variation-denoised, variation-weighted, "
@@ -20,6 +20,8 @@ _CRITERIA = (
 
 
 def _listed(kind: type) -> Callable[[str], list]:
+    """Return an argparse type that reads "A,B" or "[A,B]" as a list of `kind`."""
+
     def names(text: str) -> list:
         return list(map(kind, text.strip("[]").replace(",", " ").split()))
 
@@ -123,7 +125,9 @@ def run(options: argparse.Namespace) -> None:
         check_ours(options.output, SIGNATURE)
     for plugin in options.plugin:
         load_plugin(plugin)
-    settings = {x.name: vars(options)[x.name] for x in fields(Options) if x.name in options}
+    settings = {
+        field.name: vars(options)[field.name] for field in fields(Options) if field.name in options
+    }
     tables = [with_columns(table) for table in load_tables(options.places)]
     studies = (table.study for table in tables if options.is_bare)
     settings["overview"] |= any(map(is_fine_tuned_on_papers_data, studies))
@@ -132,8 +136,8 @@ def run(options: argparse.Namespace) -> None:
         from selection.evaluation import evaluate
         from selection.report.page import write_figures
 
-        asked = Options(**settings)
-        written = write_figures(evaluate(tables, asked), asked, options.figures)
+        report_options = Options(**settings)
+        written = write_figures(evaluate(tables, report_options), report_options, options.figures)
         say(f"Wrote {len(written)} files in {options.figures}")
     if options.save:
         from selection.report.storing import save_tables

@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
         load_plugin(plugin)
     for study in studies_in(options.folder):
         if layer := settings_of(study, changes).layer:
-            from sweeps.layers import store_layer  # Late, as it loads torch.
+            from sweeps.layers import store_layer  # Imported here, as it loads torch.
 
             store_layer(study, layer, options.settings)
         count = rescore(study, changes, options.threads)

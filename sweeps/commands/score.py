@@ -1,4 +1,4 @@
-"""`shiftbed score`."""
+"""`shiftbed score`: measure and rank the features of models that were trained elsewhere."""
 
 import argparse
 from collections.abc import Sequence
@@ -113,7 +113,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def read_accuracies(words: Sequence[str], n_files: int) -> tuple[list[float], list[str]]:
-    """Fractions, and a note if their unit was inferred."""
+    """Parse --val-acc, and return fractions, with a note if percent had to be inferred."""
     texts = [part.strip() for word in words for part in word.split(",") if part.strip()]
     values = [_value(text) for text in texts]
     if len(values) != n_files:
@@ -136,6 +136,7 @@ def read_accuracies(words: Sequence[str], n_files: int) -> tuple[list[float], li
 
 
 def _value(text: str) -> float:
+    """Return the number in `text`, which must be from 0 to 100 and may end in "%"."""
     try:
         if 0 <= (value := float(text.removesuffix("%"))) <= 100:
             return value

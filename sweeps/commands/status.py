@@ -18,6 +18,7 @@ _SHOWN_OF_EACH = 20
 
 
 def study_status(study: StudyFolder) -> dict[str, Any]:
+    """Return the state of each of a study's planned runs, and the count in each state."""
     submitted = study.submissions()
     try:
         queued = queued_runs(study)

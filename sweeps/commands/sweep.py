@@ -1,4 +1,4 @@
-"""`shiftbed sweep`."""
+"""`shiftbed sweep`: train a pool of models, and compare ways to select one."""
 
 import argparse
 

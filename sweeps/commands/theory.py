@@ -1,4 +1,4 @@
-"""`shiftbed theory`."""
+"""`shiftbed theory`: analyse expansion functions, learnability and bounds."""
 
 import argparse
 import math
@@ -11,6 +11,8 @@ from benchmark.common.files import user_path
 
 
 def _within(kind: type, low: float, high: float, rule: str) -> Callable[[str], Any]:
+    """Return an argparse type for a number from `low` to `high`. `rule` words the error."""
+
     def convert(text: str) -> Any:
         try:
             if math.isfinite(value := kind(text)) and low <= value <= high:
@@ -146,18 +148,19 @@ def run(options: argparse.Namespace) -> None:
 
     from selection.report.theory import as_json, as_text
 
-    found = _analyse(options)
-    write_stdout(as_json(found) if options.json else as_text(found))
+    results = _analyse(options)
+    write_stdout(as_json(results) if options.json else as_text(results))
     if options.figures:
         from selection.report.figures.drawing import write_plate
 
-        for findings, plates in found.items():
-            folder = options.figures if len(found) == 1 else options.figures / findings.title
+        for findings, plates in results.items():
+            folder = options.figures if len(results) == 1 else options.figures / findings.title
             for plate in plates:
                 say("Wrote " + ", ".join(map(str, write_plate(plate, folder))))
 
 
 def _analyse(options: argparse.Namespace) -> dict:
+    """Run the analysis that the subcommand names, and return its findings with their figures."""
     from selection.external.feature_files import Names
     from selection.report import theory
     from selection.report.sources import load_tables

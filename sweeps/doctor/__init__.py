@@ -1,4 +1,4 @@
-"""Whether this machine is ready for sweeps, and what to do where it is not."""
+"""Checks of whether this machine is ready for sweeps, with a remedy for each failure."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,10 +10,11 @@ from sweeps.doctor.checks import Finding
 
 
 def examine(wanted_device: str, data_dir: Path, out: Path) -> Iterator[Finding]:
+    """Yield the findings of every check. The training checks run only on an accelerator."""
     yield from _guarded("versions", checks.versions)
-    found = list(_guarded("device", partial(checks.device, wanted_device)))
-    yield from found
-    device, cache_dir = found[0].figures.get("device", "cpu"), default_cache_dir()
+    device_findings = list(_guarded("device", partial(checks.device, wanted_device)))
+    yield from device_findings
+    device, cache_dir = device_findings[0].figures.get("device", "cpu"), default_cache_dir()
     yield from _guarded("disk", partial(checks.disks, out, data_dir, cache_dir, device))
     yield from _guarded("downloads", partial(checks.weights_and_data, data_dir, cache_dir))
     if device != "cpu":
@@ -22,12 +23,14 @@ def examine(wanted_device: str, data_dir: Path, out: Path) -> Iterator[Finding]:
 
 
 def _trial(name: str, device: str) -> Iterable[Finding]:
-    from sweeps.doctor import trials  # Late, so that a broken library is a finding.
+    """Run the function of this name in `trials`."""
+    from sweeps.doctor import trials  # Imported here, so that a broken library is a finding.
 
     return getattr(trials, name)(device)
 
 
 def _guarded(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+    """Yield a check's findings, and turn any exception into a failed finding."""
     try:
         yield from check()
     except Exception as error:  # A broken installation can raise anything.

@@ -28,6 +28,8 @@ _ELSEWHERE = "Where there is a network, sweep with prepare_only=true, and bring"
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check, with a remedy if something is wrong."""
+
     check: str
     state: Literal["ok", "warning", "failed"]
     detail: str
@@ -43,18 +45,22 @@ class Finding:
 
 
 def versions() -> Iterator[Finding]:
-    """By importing, which also shows a torchvision that was built for another torch."""
-    found = {"python": platform.python_version()}
+    """Import each library and report its version.
+
+    Importing also reveals a torchvision that was built for another version of torch.
+    """
+    installed = {"python": platform.python_version()}
     for library in _LIBRARIES:
         try:
-            found[library] = str(import_module(library).__version__)
+            installed[library] = str(import_module(library).__version__)
         except Exception as error:
             yield Finding.of_error(library, error)
-    detail = ", ".join(f"{name} {version}" for name, version in found.items())
-    yield Finding("versions", "ok", detail, figures=found)
+    detail = ", ".join(f"{name} {version}" for name, version in installed.items())
+    yield Finding("versions", "ok", detail, figures=installed)
 
 
 def device(wanted: str) -> Iterator[Finding]:
+    """Report the device that would be used, and the state of the CUDA driver."""
     import torch
 
     from benchmark.devices import device_name, find_device
@@ -86,6 +92,7 @@ def device(wanted: str) -> Iterator[Finding]:
 
 
 def disks(out: Path, data_dir: Path, cache_dir: Path, device: str) -> Iterator[Finding]:
+    """Report whether each folder can be written, and whether it has enough free space."""
     for key, path in {"out": out, "data_dir": data_dir, "cache_dir": cache_dir}.items():
         name, remedy = f"disk {key}", f"Free some space, or set {key}= to another place."
         free = free_bytes(path)
@@ -107,27 +114,31 @@ def disks(out: Path, data_dir: Path, cache_dir: Path, device: str) -> Iterator[F
 
 
 def weights_and_data(data_dir: Path, cache_dir: Path) -> Iterator[Finding]:
+    """Report whether the usual weights and public data sets are cached or can be downloaded."""
     from huggingface_hub import hf_hub_url, try_to_load_from_cache
 
     from benchmark.data.cards import all_cards
     from benchmark.data.download import first_url
     from benchmark.data.obtaining import is_at_hand
 
-    wanted = []
+    downloads = []
     for name in _HUB_BACKBONES:
         is_here = isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
         remedy = f"{_ELSEWHERE} Hugging Face's cache ($HF_HOME); or set weights=FILE."
-        wanted.append((f"weights {name}", is_here, [hf_hub_url(name, "model.safetensors")], remedy))
+        downloads.append(
+            (f"weights {name}", is_here, [hf_hub_url(name, "model.safetensors")], remedy)
+        )
     for card in all_cards().values():
         if urls := [first_url(source) for source in card.sources]:
             is_here = is_at_hand(card, data_dir, cache_dir)
             remedy = f"`shiftbed data {card.name}` says where to put a copy; or give --data-dir."
-            wanted.append((f"data {card.name}", is_here, urls, remedy))
-    with ThreadPoolExecutor(len(wanted)) as pool:
-        yield from pool.map(lambda each: _supply(*each), wanted)
+            downloads.append((f"data {card.name}", is_here, urls, remedy))
+    with ThreadPoolExecutor(len(downloads)) as pool:
+        yield from pool.map(lambda each: _supply(*each), downloads)
 
 
 def _supply(name: str, is_here: bool, urls: Sequence[str], remedy: str) -> Finding:
+    """Report whether a download is on this machine, or else whether one of its URLs answers."""
     from benchmark.data.download import why_unreachable
 
     if is_here:

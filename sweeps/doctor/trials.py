@@ -1,4 +1,4 @@
-"""Short trainings on a GPU, with made-up images and random weights."""
+"""Short training runs that check a GPU, with synthetic images and random weights."""
 
 import tempfile
 import time
@@ -28,7 +28,7 @@ from sweeps.precision import settled_precision
 _STEPS = 4
 # How far the device's logits may lie from the CPU's, as a share of how far training moved them.
 _TOLERANCE = 0.05
-# An algorithm gets the first that it takes.
+# Each algorithm is checked with the first of _PROTOCOLS that it supports.
 _SMALL = Protocol("cnn", "random", image_size=32, augment=False, steps=_STEPS, precision="fp32")
 _PROTOCOLS = (_SMALL, replace(_SMALL, backbone="torchvision/resnet18"))
 _PAPER_SETS = ("PACS", "OfficeHome", "VLCS")
@@ -37,25 +37,26 @@ _WARM_UP_SECONDS, _TIMED_SECONDS = 1, 4
 
 
 class CpuDraws(TorchDispatchMode):
-    """Every random number comes from the CPU's generator, so that two devices draw alike."""
+    """Draws every random number from the CPU's generator, so that two devices get the same."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.Tag.nondeterministic_seeded not in op.tags:
             return op(*args, **kwargs)
         tensors = filter(torch.is_tensor, tree_leaves(args))
-        home = kwargs.get("device") or next((each.device for each in tensors), "cpu")
+        original_device = kwargs.get("device") or next((each.device for each in tensors), "cpu")
         if "device" in kwargs:
             kwargs = {**kwargs, "device": torch.device("cpu")}
         drawn = op(*tree_map_only(torch.Tensor, torch.Tensor.cpu, args), **kwargs)
         if op._schema.is_mutable:
             return kwargs.get("out", args[0]).copy_(drawn)
-        return tree_map_only(torch.Tensor, lambda each: each.to(home), drawn)
+        return tree_map_only(torch.Tensor, lambda each: each.to(original_device), drawn)
 
 
 def _trainer(
     algorithm: str, hparams: dict[str, Any], protocol: Protocol, device: str, per_domain: int
 ) -> NetworkLearner:
+    """Return a learner on noise images, in which the brightest channel gives the class."""
     shape, random = (per_domain, *[protocol.image_size] * 2, 3), np.random.default_rng(0)
     labels = np.arange(per_domain) % 3
     parts = []
@@ -74,9 +75,11 @@ def _trainer(
 
 
 def _logits(name: str, protocol: Protocol, device: str) -> tuple[np.ndarray, np.ndarray]:
-    """Before and after a few steps, half of them past any switch in the schedule."""
+    """Return the logits before and after a few steps, half of them past any schedule switch."""
     specs = ALGORITHMS[name].Hyperparameters.specs()
-    switches = {key: _STEPS // 2 for key, x in specs.items() if x.unit == "steps" and x.default}
+    switches = {
+        key: _STEPS // 2 for key, spec in specs.items() if spec.unit == "steps" and spec.default
+    }
     with CpuDraws(), without_tf32():
         trainer = _trainer(name, {**switches, "batch_size": 8}, protocol, device, 20)
         before = trainer.evaluator.evaluate(0, is_source=True).predictions.logits
@@ -86,6 +89,7 @@ def _logits(name: str, protocol: Protocol, device: str) -> tuple[np.ndarray, np.
 
 
 def _difference(name: str, device: str, protocols: Sequence[Protocol] = _PROTOCOLS) -> float:
+    """Return the distance from the CPU's logits, relative to how far training moved them."""
     try:
         before, on_cpu = _logits(name, protocols[0], "cpu")
     except (AlgorithmError, UserError):
@@ -98,6 +102,7 @@ def _difference(name: str, device: str, protocols: Sequence[Protocol] = _PROTOCO
 
 
 def agreement(device: str) -> Iterator[Finding]:
+    """Check that each algorithm trains on the device as it does on the CPU."""
     differences = {}
     for name in ALGORITHMS:
         try:
@@ -118,7 +123,10 @@ def agreement(device: str) -> Iterator[Finding]:
 
 
 def _per_second(work: Callable[[int], Any], device: str) -> float:
-    """The first call picks kernels, and the first round warms up."""
+    """Return how often `work` runs in a second.
+
+    The first call selects kernels and the first round warms up, so neither is timed.
+    """
     work(calls := 0)
     for seconds in (_WARM_UP_SECONDS, _TIMED_SECONDS):
         torch.zeros(1, device=device).item()  # Waits for what is queued.
@@ -130,6 +138,7 @@ def _per_second(work: Callable[[int], Any], device: str) -> float:
 
 
 def speed(device: str, *overrides: str) -> Iterator[Finding]:
+    """Measure training and evaluation speed, and estimate the time for the paper's tables."""
     config = compose_config(["preset=paper", "weights=random", *overrides])
     protocol = replace(config.part(Protocol), precision=settled_precision(config, device))
     trials, per_domain = expand(config), 5 * protocol.eval_batch_size

@@ -1,1 +1,1 @@
-"""Ways to get jobs done: worker processes on this machine, or SLURM arrays."""
+"""Launchers, which run jobs in local worker processes or as SLURM arrays."""

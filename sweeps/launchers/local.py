@@ -1,4 +1,4 @@
-"""Jobs on this machine, in worker processes that outlive their jobs and are replaced if killed."""
+"""Running jobs on this machine, in worker processes that are reused, and replaced if killed."""
 
 import os
 import signal
@@ -29,12 +29,16 @@ _ENOUGH_FAILURES = 3
 _ENOUGH_SETTINGS = 10
 _BUSY_PAUSE = 0.2
 _SECONDS_TO_LEAVE = 5
-# An MLP's step waits for Python and not for the card. Each process takes memory on both.
+# An MLP's step is limited by Python, not by the GPU. Each process takes both host and GPU memory.
 _TINY_JOBS_PER_GPU = 4
 
 
 class Backlog:
-    """The jobs still to do. Until one succeeds, a failure is followed by the job least like it."""
+    """The jobs that are still to run.
+
+    Until one succeeds, a failure is followed by the job least like it, to find out quickly whether
+    every run would fail.
+    """
 
     def __init__(self, jobs: list[Job], any_done: bool, budget: Any = None) -> None:
         self.jobs, self._waiting, self._any_done = list(jobs), list(jobs), any_done
@@ -45,7 +49,7 @@ class Backlog:
         self._failures: list[tuple[Job, str]] = []
 
     def _likeness(self, job: Job) -> list[bool]:
-        """Whether a failed run had its algorithm, its target, and each of its hyperparameters."""
+        """Return whether failed runs had the job's algorithm, target and hyperparameter values."""
         failed, run = [each.config for each, _ in self._failures], job.config
         values = [item for each in failed for item in each.hparams.items()]
         return [
@@ -55,6 +59,7 @@ class Backlog:
         ]
 
     def take(self) -> Job:
+        """Remove and return the next job to run."""
         is_in_doubt = self._failures and not self._any_done
         job = min(self.jobs, key=self._likeness) if is_in_doubt else self.jobs[0]
         self.jobs.remove(job)
@@ -63,7 +68,7 @@ class Backlog:
         return job
 
     def note(self, job: Job, result: JobResult) -> None:
-        """Raises when every run would fail like this one."""
+        """Record a job's result, and raise UserError if every run would fail in the same way."""
         self._any_done |= result.state == "done"
         if result.state == "busy":
             self.jobs.append(job)
@@ -74,9 +79,11 @@ class Backlog:
         if result.state != "failed" or result.blame == "run":
             return
         self._failures.append((job, result.reason))
-        is_alike = len({reason for _, reason in self._failures}) == 1
-        is_proven = is_alike and len(self._failures) >= _ENOUGH_FAILURES and not self._any_done
-        is_hopeless = is_proven and all(all(self._likeness(each)) for each in self.jobs)
+        is_same_reason = len({reason for _, reason in self._failures}) == 1
+        fails_repeatedly = (
+            is_same_reason and len(self._failures) >= _ENOUGH_FAILURES and not self._any_done
+        )
+        is_hopeless = fails_repeatedly and all(all(self._likeness(each)) for each in self.jobs)
         if self.jobs and (is_hopeless or result.blame == "sweep"):
             raise UserError(
                 f"The sweep has stopped, since every run would fail: {result.reason.rstrip('.')}. "
@@ -85,7 +92,7 @@ class Backlog:
 
 
 def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
-    """One entry for each worker. torch counts only the GPUs in CUDA_VISIBLE_DEVICES."""
+    """Return a device for each worker. torch counts only the GPUs in CUDA_VISIBLE_DEVICES."""
     device, at_most = execution.device, max(1, usable_cores() // execution.threads)
     if device == "cpu":
         return ["cpu"] * (config.workers or at_most)
@@ -99,7 +106,7 @@ def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """A child inherits the mask, so an early Ctrl-C can't make it print a traceback."""
+    """Block SIGINT. A child inherits the mask, so an early Ctrl-C prints no traceback from it."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
@@ -108,16 +115,18 @@ def _interrupts_held() -> Iterator[None]:
 
 
 class _Worker:
+    """A worker process, and the pipe that sends it jobs."""
+
     def __init__(self, context: JobContext, device: str) -> None:
         self.device = device
-        self.connection, theirs = Pipe()
+        self.connection, child_end = Pipe()
         threads = str(context.execution.threads)
         limits = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
-        with theirs, _interrupts_held():
+        with child_end, _interrupts_held():
             self.process = subprocess.Popen(
-                [sys.executable, "-P", worker_program.__file__, str(theirs.fileno())],
+                [sys.executable, "-P", worker_program.__file__, str(child_end.fileno())],
                 stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 env={**os.environ, **limits},
             )
         self._send(sys.path)
@@ -133,7 +142,7 @@ class _Worker:
         self._send(job)
 
     def answer(self) -> JobResult | float:
-        """The job's result, or the share of it that is done so far."""
+        """Return the job's result, or the fraction that is done. A dead worker is a failure."""
         try:
             return self.connection.recv()
         except (EOFError, ConnectionError):
@@ -148,7 +157,10 @@ class _Worker:
         return JobResult("failed", reason)
 
     def end(self, patience: float = 0) -> None:
-        """An idle worker leaves by itself once its pipe closes, and cleans up after libraries."""
+        """Close the pipe, wait up to `patience` seconds, and kill the process.
+
+        An idle worker exits by itself once its pipe closes, which lets its libraries clean up.
+        """
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
@@ -164,9 +176,9 @@ def run_locally(
     prepare: Callable[[], None],
     budget: Any = None,
 ) -> int:
-    """Returns how many jobs failed. A job that another sweep holds is tried again later.
+    """Run the jobs in worker processes, and return how many failed.
 
-    The workers start up while `prepare` runs.
+    A job that another sweep holds is tried again later. The workers start up while `prepare` runs.
     """
     backlog, failures, n_ended = Backlog(jobs, done_before > 0, budget), 0, done_before
     workers: list[_Worker] = []
@@ -183,8 +195,10 @@ def run_locally(
                 for worker in [each for each in workers if each.connection in ready]:
                     result, folder = worker.answer(), worker.job.folder
                     if isinstance(result, float):
-                        if n_ended == done_before and all(x.share_done is None for x in workers):
-                            progress.start_t = time.time()  # Starting up is no part of the pace.
+                        if n_ended == done_before and all(
+                            other.share_done is None for other in workers
+                        ):
+                            progress.start_t = time.time()  # Leave start-up out of the rate.
                         if worker.share_done is None:  # Resumed steps must not count as speed.
                             progress.initial += round(result * steps)
                         worker.share_done = result
@@ -198,16 +212,18 @@ def run_locally(
                         log = f"\n  Log: {folder.log_path}" if folder.log_path.exists() else ""
                         progress.write(f"{folder.name} failed: {result.reason}{log}", sys.stderr)
                     backlog.note(worker.job, result)
-                    # A failure can leave a process unsound, as a CUDA error does.
-                    is_unsound = result.state == "failed" and worker.device != "cpu"
-                    if not backlog.jobs or is_unsound or worker.process.poll() is not None:
+                    # A failure such as a CUDA error can leave the process unusable.
+                    needs_restart = result.state == "failed" and worker.device != "cpu"
+                    if not backlog.jobs or needs_restart or worker.process.poll() is not None:
                         worker.end(_SECONDS_TO_LEAVE)
                         workers.remove(worker)
                         if not backlog.jobs:
                             continue
                         workers.append(worker := _Worker(context, worker.device))
                     worker.begin(backlog.take())
-                progress.n = round(steps * (n_ended + sum(x.share_done or 0 for x in workers)))
+                progress.n = round(
+                    steps * (n_ended + sum(other.share_done or 0 for other in workers))
+                )
                 progress.set_postfix_str(f"{n_ended}/{n_runs} runs", refresh=False)
                 progress.update(0)
     finally:

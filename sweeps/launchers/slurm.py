@@ -22,7 +22,7 @@ from sweeps.schema import Launcher
 _Item = TypeVar("_Item")
 _WAIT_FOR_REQUEUE_SECONDS = 10
 # Before Slurm 24.05, a job that ends within its pre-emption grace time has failed, and stays so.
-# In the batch script, since the signal may come while Python is still starting.
+# This goes in the batch script, since the signal may come while Python is still starting.
 _REQUEUE_IF_PREEMPTED = """\
 requeue_if_preempted() {
     [ $? = 0 ] && return
@@ -40,7 +40,10 @@ _SPECIAL_IN_PATHS = frozenset("%\\\n")
 
 
 class ArrayTask:
-    """A few runs, on a compute node. submitit pickles it, so it holds no thread between calls."""
+    """A few runs to do on one compute node.
+
+    submitit pickles it, so it holds no thread until it is called.
+    """
 
     def __init__(self, jobs: Sequence[Job], context: JobContext, patience: float) -> None:
         self.jobs, self.context, self.patience = jobs, context, patience
@@ -63,6 +66,7 @@ class ArrayTask:
             raise RuntimeError(f"Not every run finished: {outcomes}")
 
     def _work(self, outcomes: list[JobResult]) -> None:
+        """Run the jobs in turn until told to stop, waiting for any that another process holds."""
         workbench = Workbench(self.context, self.context.execution.device)
         for job in self.jobs:
             while not self._stop.is_set():
@@ -73,7 +77,7 @@ class ArrayTask:
                 self._stop.wait(1)
 
     def checkpoint(self) -> Any:
-        """submitit calls this on SLURM's warning, and requeues what it returns."""
+        """Stop training, and return the task to requeue. submitit calls this on SLURM's warning."""
         from submitit.helpers import DelayedSubmission
 
         if hasattr(self, "_thread"):
@@ -88,7 +92,7 @@ def _chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
 
 
 def _plain_name(folder: Path, cache_dir: Path) -> Path:
-    """The folder, or a link to it whose path SLURM leaves alone."""
+    """Return the folder, or a link to it if its path has characters that SLURM would expand."""
     folder.mkdir(parents=True, exist_ok=True)
     if _SPECIAL_IN_PATHS.isdisjoint(str(folder)):
         return folder
@@ -105,6 +109,7 @@ def _plain_name(folder: Path, cache_dir: Path) -> Path:
 
 
 def _executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> Any:
+    """Return a submitit executor that is configured from the launcher's settings."""
     try:
         import submitit
     except ImportError:
@@ -130,7 +135,7 @@ def _executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> A
 
 
 def submit(jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: Launcher) -> str:
-    """Submit the jobs that are not in the queue already, and say what was done."""
+    """Submit the jobs that are not queued already, and return a message that says so."""
     require("sbatch", "srun")
     limit = launcher.max_array_size or array_limit()
     executor = _executor(context, folder, launcher)

@@ -1,4 +1,4 @@
-"""What SLURM has queued. It asks squeue: sacct needs accounting, which many clusters lack."""
+"""Queries of SLURM's queue. They use squeue: sacct needs accounting, which many clusters lack."""
 
 import os
 import re
@@ -20,6 +20,7 @@ def require(*programs: str) -> None:
 
 
 def _ask(*command: str) -> str:
+    """Run a SLURM command, and return its output."""
     require(command[0])
     # A user's own defaults for squeue would hide jobs, which would then be submitted twice.
     plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
@@ -32,15 +33,16 @@ def _ask(*command: str) -> str:
 
 
 def array_limit() -> int:
+    """Return the largest job array that the cluster accepts."""
     config = _ask("scontrol", "show", "config")
     limits = re.findall(r"\b(?:MaxArraySize|max_array_tasks) *= *(\d+)", config, re.IGNORECASE)
     return max(1, min(map(int, limits), default=_DEFAULT_ARRAY_LIMIT))
 
 
 def queued_runs(folder: StudyFolder) -> set[str]:
-    """The runs whose job is waiting or running."""
+    """Return the names of the runs whose SLURM job is waiting or running."""
     if not (submissions := folder.submissions()):
         return set()
-    # Hidden partitions too, and under any name, since the user may set another.
+    # Include hidden partitions, and don't filter by job name, since the user may have changed it.
     live = set(_ask("squeue", "--all", "--noheader", "--array", "--format=%i").split())
     return {run for run, job in submissions.items() if job in live}

@@ -10,14 +10,15 @@ from multiprocessing.connection import Connection
 
 
 def _die_with_parent() -> None:
+    """Exit as soon as the parent process ends, which closes our standard input."""
     os.read(0, 1)  # The parent holds the other end, and writes nothing.
     os._exit(1)
 
 
 def _serve(connection: Connection) -> None:
-    """Receive the import path, then the context and device, then jobs.
+    """Receive the import path, then the context and device, and then jobs.
 
-    A job is answered with the shares of it that are done, and at last with its result.
+    While a job runs, send the fraction of it that is done. At its end, send its result.
     """
 
     def tell(share: float) -> None:

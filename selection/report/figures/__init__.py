@@ -1,1 +1,4 @@
-"""Pictures of computed results. Modules describe a `Plate`; only `drawing` loads matplotlib."""
+"""Figures of computed results.
+
+Each module describes its figures as `Plate` objects, and only `drawing` loads matplotlib.
+"""

@@ -25,7 +25,7 @@ from selection.report.glossary import VARIATION
 from selection.report.naming import RunNames, spelt_out
 
 _RING: Style = {"linestyle": "none", "fillstyle": "none", "markeredgewidth": 1.4}
-# Of different sizes, since two rules often agree.
+# The marks differ in size, since two rules often pick the same candidate.
 _MARKS: dict[str, Style] = {
     BASELINE: {**_RING, "marker": "o", "markersize": 8, "color": "black"},
     OURS: {**_RING, "marker": "s", "markersize": 11, "color": RED},
@@ -37,11 +37,14 @@ _OWN_MARKS: list[Style] = [
 ]
 _OTHER_MARKER = "."
 _MOST_PANELS = 12
-_WINDOW = 0.15  # of the metric on validation; a diverged run must not squash the rest
+_WINDOW = 0.15  # Hide candidates this far behind on validation, so that none squashes the plot.
 
 
 def candidate_plate(evaluation: Evaluation) -> Plate | None:
-    """Where V is not known, as in a DomainBed sweep, target accuracy takes its axis."""
+    """Return a scatter plot of each target's candidates, or None if there is nothing to plot.
+
+    Where the variation V is unknown, as in a DomainBed sweep, the x axis shows target accuracy.
+    """
     has_variation = (
         "v_mean" in evaluation.table.rows and evaluation.table.rows["v_mean"].notna().any()
     )
@@ -53,15 +56,15 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
     with_target = (each for each in targets if each != NO_TARGET)
     accuracies = {target: evaluation.on_target(evaluation.pools[target]) for target in with_target}
     merits = {target: metric.sign * values for target, values in accuracies.items()}
-    behind = {target: values - np.fmax.reduce(values) for target, values in merits.items()}
-    known = np.concatenate([[], *(values[np.isfinite(values)] for values in behind.values())])
+    gap_to_best = {target: values - np.fmax.reduce(values) for target, values in merits.items()}
+    known = np.concatenate([[], *(values[np.isfinite(values)] for values in gap_to_best.values())])
     scale = None
     if has_variation and len(known):
         lowest = min(np.quantile(known, 0.1), -0.005 * metric.scale)
         label = f"{metric.in_a_sentence} on the target, from the best"
         scale = Scale(label, lowest, 0, is_open_below=bool(known.min() < lowest))
-    own = (x.name for x in evaluation.picking_methods if is_a_users(x.name))
-    marks = _MARKS | dict(zip(own, _OWN_MARKS, strict=False))
+    custom_criteria = (x.name for x in evaluation.picking_methods if is_a_users(x.name))
+    marks = _MARKS | dict(zip(custom_criteria, _OWN_MARKS, strict=False))
     marked = [
         row
         for row in pooled_rows(evaluation)
@@ -78,22 +81,22 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         x = pool["v_mean"].to_numpy(float) if has_variation else accuracies[target]
         y = evaluation.on_validation(evaluation.pools[target])
         picks = {
-            row.method.name: at
+            row.method.name: position
             for row in marked
-            if (at := row.cells[target].members.choice.position) is not None
+            if (position := row.cells[target].members.choice.position) is not None
         }
         shown = (pool["val_acc"] >= pool["val_acc"].max() - _WINDOW).to_numpy(copy=True)
         shown[list(picks.values())] = True
         shapes = np.array([markers.get(name, _OTHER_MARKER) for name in pool["algorithm"]])
         for marker in sorted(set(shapes[shown])):
-            own = shown & (shapes == marker)
+            has_marker = shown & (shapes == marker)
             style: Style = {"color": COLOURS[0], "marker": marker, "rasterized": len(x) > 300}
-            if scale and target in behind:
-                style |= {"color": None, "c": behind[target][own]}
+            if scale and target in gap_to_best:
+                style |= {"color": None, "c": gap_to_best[target][has_marker]}
                 style |= {"vmin": scale.low, "vmax": scale.high}
-            axes.scatter(x[own], y[own], np.clip(4000 / len(x), 6, 22), lw=0, **style)
-        for name, at in picks.items():
-            axes.plot(x[at], y[at], **marks[name])
+            axes.scatter(x[has_marker], y[has_marker], np.clip(4000 / len(x), 6, 22), lw=0, **style)
+        for name, position in picks.items():
+            axes.plot(x[position], y[position], **marks[name])
         axes.margins(0.1)
         axes.set_xlabel("mean variation V" if has_variation else f"on the target{unit}")
         axes.set_ylabel(f"on validation{unit}")

@@ -1,4 +1,4 @@
-"""Which class a pick takes for which; or which number."""
+"""Figures of a pick's errors: confusion matrices, or predicted against true values."""
 
 from functools import partial
 
@@ -21,6 +21,7 @@ _MOST_CLASSES, _MOST_PANELS, _LEAST_WRITTEN, _MOST_POINTS = 12, 6, 5, 400
 
 
 def confusion_plate(found: list[Mistakes], classes: list[str]) -> Plate | None:
+    """Return a confusion matrix for each target, or None with no data or too many classes."""
     if not found or len(classes) > _MOST_CLASSES:
         return None
     names = [short(each, 12) for each in classes]
@@ -54,6 +55,8 @@ def confusion_plate(found: list[Mistakes], classes: list[str]) -> Plate | None:
 
 
 def truth_plate(found: list[Mistakes], name: str) -> Plate:
+    """Return a scatter plot of predicted against true values for each target of a regression."""
+
     def draw(own: Mistakes, axes: Axes) -> None:
         rows = slice(None, None, len(own.samples.labels) // _MOST_POINTS + 1)
         truth, answers = own.samples.labels[rows], own.samples.logits[rows, 0]

@@ -1,4 +1,7 @@
-"""Plates as files. The same plate gives the same bytes: no date and no random id enters."""
+"""Drawing of plates with matplotlib.
+
+The same plate always gives the same bytes, because no date or random id is written.
+"""
 
 import io
 import warnings
@@ -48,7 +51,7 @@ _KEY_WIDTH, _SCALE_HEIGHT, _LEGEND_LINE = 3.6, 0.6, 0.2
 
 @contextmanager
 def _style() -> Iterator[None]:
-    """Whatever the user's matplotlibrc says."""
+    """Apply matplotlib's defaults and our style, ignoring the user's matplotlibrc."""
     defaults: Any = {key: value for key, value in mpl.rcParamsDefault.items() if key != "backend"}
     with mpl.rc_context(defaults | _STYLE):
         yield
@@ -69,7 +72,10 @@ def write_plate(plate: Plate, folder: Path) -> list[Path]:
 
 
 def draw_plate(plate: Plate, format: str, most_width: float = _PAPER_WIDTH) -> bytes:
-    """All panels, in rows of at most so many inches, over the key."""
+    """Return the plate as an image file's bytes.
+
+    Panels fill rows of at most `most_width` inches, above the legend and the colour bar.
+    """
     rows: list[list[Panel]] = []
     for panel in plate.panels:
         if not rows or sum(each.width for each in rows[-1]) + panel.width > most_width:
@@ -91,11 +97,13 @@ def draw_plate(plate: Plate, format: str, most_width: float = _PAPER_WIDTH) -> b
 
 
 def _box(figure: Figure, *inches: float) -> tuple[float, float, float, float]:
+    """Convert (left, bottom, width, height) from inches to fractions of the figure."""
     left, bottom, width, height = np.array(inches) / np.tile(figure.get_size_inches(), 2)
     return left, bottom, width, height
 
 
 def _add_panel(figure: Figure, panel: Panel, left: float, bottom: float) -> None:
+    """Draw a panel whose lower left corner is at (left, bottom), in inches."""
     top = _TOP + _TITLE_LINE * len(panel.title.splitlines())
     size = panel.width - panel.left - _RIGHT, panel.height - panel.bottom - top
     axes = figure.add_axes(_box(figure, left + panel.left, bottom + panel.bottom, *size))
@@ -108,11 +116,12 @@ def _add_panel(figure: Figure, panel: Panel, left: float, bottom: float) -> None
 
 
 def _is_side_by_side(plate: Plate, width: float) -> bool:
+    """Return whether the legend and the colour bar both exist and fit beside each other."""
     return plate.scale is not None and bool(plate.legend) and width >= 2 * _KEY_WIDTH
 
 
 def _legend_shape(plate: Plate, width: float) -> tuple[int, int]:
-    """Rows and columns."""
+    """Return the legend's numbers of rows and columns."""
     room = width - _KEY_WIDTH * _is_side_by_side(plate, width)
     entry = room_for([label for label, _ in plate.legend]) + 0.3
     columns = max(1, int(room / max(entry, 0.3)))
@@ -121,12 +130,14 @@ def _legend_shape(plate: Plate, width: float) -> tuple[int, int]:
 
 
 def _key_height(plate: Plate, width: float) -> float:
+    """Return the height of the legend and the colour bar together, in inches."""
     legend = _LEGEND_LINE * _legend_shape(plate, width)[0] + 0.1 * bool(plate.legend)
     scale = _SCALE_HEIGHT * (plate.scale is not None)
     return max(legend, scale) if _is_side_by_side(plate, width) else legend + scale
 
 
 def _add_key(figure: Figure, plate: Plate) -> None:
+    """Draw the legend and the colour bar below the panels."""
     width = figure.get_figwidth()
     height, beside = _key_height(plate, width), _is_side_by_side(plate, width)
     if plate.scale:

@@ -24,6 +24,7 @@ _BOUND: Style = {"color": GREY, "linestyle": "--"}
 def expansion_plate(
     pool: FeatureCounts, quantile: float = DEFAULT_QUANTILE, *, sources_only: bool = False
 ) -> Plate:
+    """Return the expansion function's figure, with a panel for each of the paper's δ values."""
     clouds = [occupied(pool, delta) for delta in PAPER_DELTAS]
     scale = Scale("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
     panels = [
@@ -63,6 +64,7 @@ def _features(count: int) -> str:
 def _draw(
     cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: Scale, axes: Axes
 ) -> None:
+    """Draw the features as points, with the expansion function above them."""
     x, y, colours = cloud.v_avail, cloud.v_all, cloud.informativeness
     if len(cloud) > _MOST_DOTS:
         image = np.full((V_STEPS + 1, V_STEPS + 1), np.nan)
@@ -90,13 +92,15 @@ def _draw(
 
 
 def _thickened(image: np.ndarray) -> np.ndarray:
-    """Each point spills into the empty squares below and to its right, so a lone one shows."""
+    """Copy each point into the empty pixels below it and to its right, so that it is visible."""
     image[:, 1:] = np.where(np.isnan(image[:, 1:]), image[:, :-1], image[:, 1:])
     image[:-1] = np.where(np.isnan(image[:-1]), image[1:], image[:-1])
     return image
 
 
 def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
+    """Return the figure of measured generalisation gaps against the two bounds' rates."""
+
     def draw(column: str, label: str, axes: Axes) -> None:
         axes.plot(gaps[column], gaps["err"], alpha=0.7, clip_on=False, **_MEASURED)
         axes.set(xlabel=label, ylabel="measured gap err(f)", xlim=(0, 1), xticks=[0, 0.5, 1])
@@ -111,6 +115,7 @@ def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
 
 
 def gaussian_plate(experiment: Experiment) -> Plate:
+    """Return the figure of the Gaussian problem's measurements against their closed forms."""
     rows = experiment.rows
 
     def expansion(axes: Axes) -> None:

@@ -1,4 +1,4 @@
-"""Why a model varies: two features' densities, and a heat map of classes by pairs of domains."""
+"""Figures of where a model's features vary: densities, and distances by class and domain pair."""
 
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ def explanation_plates(explanation: Explanation) -> list[Plate]:
 
 
 def _density_plate(explanation: Explanation) -> Plate:
+    """Return the densities of the most and the least varying feature, by class and domain."""
     domains, unseen, delta = explanation.domains, explanation.unseen, explanation.delta
     sources = [name for name in domains if name not in unseen]
     styles = {name: line_style(at) for at, name in enumerate(sources[:_MOST_DOMAINS])}
@@ -68,6 +69,7 @@ def _density_plate(explanation: Explanation) -> Plate:
 
 
 def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: Axes) -> None:
+    """Draw one row of density curves for each class, with one curve for each domain."""
     floors = -np.arange(len(densities.by_class))
     for floor, by_domain in zip(floors, densities.by_class.values(), strict=True):
         drawn = {domain: curve for domain, curve in by_domain.items() if domain in styles}
@@ -83,6 +85,7 @@ def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: Axes) 
 
 
 def _heat_map_plate(explanation: Explanation) -> Plate:
+    """Return a heat map of the distance between pairs of source domains, for each class."""
     known = np.nan_to_num(explanation.distances)
     rows = np.argsort(-known.max(axis=1), kind="stable")[:_MOST_CLASSES]
     columns = np.sort(np.argsort(-known.max(axis=0), kind="stable")[:_MOST_PAIRS])

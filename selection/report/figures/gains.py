@@ -31,11 +31,13 @@ _LABEL = "gain over Val"
 
 
 def criteria_plates(evaluation: Evaluation) -> list[Plate]:
+    """Return the figures of gains, r0 and candidates, leaving out those without data."""
     plates = (make(evaluation) for make in (gain_plate, r0_plate, candidate_plate))
     return [plate for plate in plates if plate]
 
 
 def gain_plate(evaluation: Evaluation) -> Plate | None:
+    """Return the figure of each method's gain over Val, with its interval and each seed's gain."""
     gains = [
         (each, each.difference)
         for level in get_args(Access)
@@ -70,6 +72,7 @@ def gain_plate(evaluation: Evaluation) -> Plate | None:
 
 
 def algorithm_plate(table: AlgorithmTable) -> Plate | None:
+    """Return the figure of each algorithm's gain over the baseline algorithm, best first."""
     gains = {row.label: row.difference for row in table.rows if row.difference}
     if not gains:
         return None
@@ -99,6 +102,7 @@ def _draw_interval(axes: Axes, row: int, gain: Estimate) -> None:
 
 
 def r0_plate(evaluation: Evaluation) -> Plate | None:
+    """Return the figure of the gain over Val as a function of r0."""
     caption = (
         f"These rules pick by validation accuracy minus r₀ times V, which is {VARIATION}. At "
         "r₀ = 0 they are Val, the pick by validation alone."
@@ -108,6 +112,7 @@ def r0_plate(evaluation: Evaluation) -> Plate | None:
 
 
 def threshold_plate(evaluation: Evaluation) -> Plate | None:
+    """Return the figure of the gain over Val as a function of the informativeness threshold."""
     caption = "V is the mean over the features that tell the classes apart at least this well."
     about = ("threshold", "Which features should count", "the least informativeness")
     return _curve_plate(threshold_curve(evaluation), *about, caption)
@@ -116,6 +121,7 @@ def threshold_plate(evaluation: Evaluation) -> Plate | None:
 def _curve_plate(
     found: list[Curve], name: str, title: str, axis: str, caption: str
 ) -> Plate | None:
+    """Return a figure of the curves' gains, with the first curve's intervals; None if empty."""
     xs = sorted({point.x for curve in found for point in curve.points})
     curves = {
         short(curve.method.label, 24): points

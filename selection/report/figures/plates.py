@@ -1,4 +1,7 @@
-"""A figure described apart from its layout: a paper sets its panels in a row, a page in several."""
+"""Descriptions of figures, independent of layout.
+
+A paper sets a figure's panels in one row, and the HTML page sets them in several.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,7 +29,10 @@ Style = dict[str, Any]  # matplotlib's keywords for a line
 
 @dataclass(frozen=True)
 class Panel:
-    """Lengths are in inches. Margins are fixed, as fitting them would draw everything twice."""
+    """One subplot, with lengths in inches.
+
+    Margins are fixed, because fitting them would draw everything twice.
+    """
 
     title: str
     draw: Callable[[Axes], None]
@@ -38,6 +44,8 @@ class Panel:
 
 @dataclass(frozen=True)
 class Scale:
+    """The label and range of a colour bar."""
+
     label: str
     low: float
     high: float
@@ -46,13 +54,15 @@ class Scale:
 
 @dataclass(frozen=True)
 class Plate:
-    name: str  # of its files
+    """A figure: its panels, caption, legend and colour bar."""
+
+    name: str  # the stem of its file names
     title: str
     caption: str
     panels: list[Panel]
     legend: list[tuple[str, Style]] = field(default_factory=list)
     scale: Scale | None = None
-    grid: Grid | None = None  # the same figures as a table, with every name in full
+    grid: Grid | None = None  # the same numbers as a table, with every name in full
 
 
 def line_style(index: int) -> Style:
@@ -61,23 +71,28 @@ def line_style(index: int) -> Style:
 
 
 def draw_cells(axes: Axes, values: np.ndarray, low: float, high: float) -> None:
-    """As shapes, and not a bitmap. Cell (0, 0) is at the top left, centred on its numbers."""
+    """Draw a matrix as vector shapes, not a bitmap.
+
+    Cell (0, 0) is at the top left, and each cell is centred on its indices.
+    """
     rows, columns = (np.arange(size + 1) - 0.5 for size in values.shape)
     axes.pcolormesh(columns, rows, values, vmin=low, vmax=high, edgecolors="face", linewidth=0.1)
     axes.invert_yaxis()
 
 
 def short(name: Any, most: int = 20) -> str:
+    """Return the name on one line, with an ellipsis in the middle if it exceeds `most` letters."""
     text = one_line(str(name))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most + most // 2 :]}"
 
 
 def room_for(labels: list[str]) -> float:
-    """The inches that the longest of these tick labels takes."""
+    """Return the approximate width in inches of the longest of these tick labels."""
     return 0.2 + _INCHES_PER_LETTER * max((sum(map(_width, each)) for each in labels), default=0)
 
 
 def _width(sign: str) -> float:
+    """Return a character's approximate width, relative to an average letter's."""
     if sign in " ,.:;'()fijlrt":
         return 0.6
     return 1.4 if sign.isupper() or sign in "mw%&@<>" or not sign.isascii() else 1

@@ -1,4 +1,4 @@
-"""Each algorithm's accuracy and loss terms as training goes on."""
+"""Training curves: each algorithm's accuracy and loss terms by step."""
 
 import math
 from functools import partial
@@ -15,13 +15,15 @@ _MOST_TERMS = 4
 
 
 def training_plate(evaluation: Evaluation, table: AlgorithmTable) -> Plate | None:
+    """Return the mean training curves of the picked runs of the baseline and best algorithms."""
     rows, sign = evaluation.table.pickable, evaluation.metric.sign
     ranked = sorted(
         table.rows, key=lambda row: -sign * row.overall.mean if row.overall else math.inf
     )
     by_interest = [*(x for x in ranked if x.label == table.baseline), *ranked]
     chosen = list(dict.fromkeys(row.algorithm for row in by_interest))[: len(COLOURS)]
-    # Whatever the report's metric, runs log plain accuracy.
+    # Whatever the report's metric, runs log plain accuracy. So `val_acc` and `target_acc` are
+    # replaced by `val_accuracy` and `target_accuracy`.
     rows = rows.assign(**{x: rows[f"{x}uracy"] for x in _TITLES if f"{x}uracy" in rows})
     if evaluation.table.study.reported_split == "train" and "target_acc" not in rows:
         rows = rows.assign(target_acc=rows["target_train_acc"])

@@ -1,1 +1,1 @@
-"""The formats: each is one function from summaries to text."""
+"""Output formats. Each module has a `write` function that returns a report as text."""

@@ -31,24 +31,25 @@ Record = dict[str, Any]
 
 
 def write(evaluations: Sequence[Evaluation], options: Options) -> str:
+    """Return the CSV report: the measured results and, except in a summary, the published ones."""
     if options.summary:
         records = [record for studies in side_by_side(evaluations) for record in _across(studies)]
     else:
         measured = _by_algorithm if options.by else _pooled
         records = [record for each in evaluations for record in measured(each)]
         cited = (record for each in evaluations for record in _published(each, bool(options.by)))
-        records += {
-            tuple(x.items()): x for x in cited
-        }.values()  # Studies of a data set share them.
+        # Studies of one data set cite the same results, so duplicates are dropped.
+        records += {tuple(record.items()): record for record in cited}.values()
     return _lines([COLUMNS, *([record.get(name) for name in COLUMNS] for record in records)])
 
 
 def write_grid(grid: Grid) -> str:
-    """As it is shown, but that each number of a cell gets a column, unrounded."""
+    """Return a table as CSV, with an unrounded column for each number that its cells show."""
     columns: list[list[Any]] = []
     for name, *cells in zip(grid.header, *grid.rows, strict=True):
         parts = [
-            x.numbers if isinstance(x, Figure) else {} if x == BLANK else {"": x} for x in cells
+            cell.numbers if isinstance(cell, Figure) else {} if cell == BLANK else {"": cell}
+            for cell in cells
         ]
         for word in dict.fromkeys(word for each in parts for word in each) or [""]:
             heading = f"{name.removesuffix(' interval')} {word}" if word else name
@@ -63,6 +64,7 @@ def _lines(rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _field(value: Any) -> Any:
+    """Return a value as it is written: floats to 8 digits, NaN as empty, and text on one line."""
     if isinstance(value, float):
         # Rounded, so that the last bits of a sum never change a committed file.
         return "" if math.isnan(value) else f"{value:.8g}"
@@ -73,6 +75,7 @@ def _field(value: Any) -> Any:
 
 
 def _about(evaluation: Evaluation, method: Method, target: str) -> Record:
+    """Return the fields that identify a record's study, method and target."""
     return {
         "source": "measured",
         **{
@@ -90,6 +93,10 @@ def _about(evaluation: Evaluation, method: Method, target: str) -> Record:
 
 
 def _pooled(evaluation: Evaluation) -> Iterator[Record]:
+    """Yield a record for each method and target, picked from all seeds together.
+
+    Records of the majority-class baseline follow, unless specific criteria were requested.
+    """
     underfit = underfit_runs(evaluation.table).index
     for cell in (cell for row in pooled_rows(evaluation) for cell in row.cells.values()):
         record = _about(evaluation, cell.method, cell.target)
@@ -111,13 +118,20 @@ def _pooled(evaluation: Evaluation) -> Iterator[Record]:
 def _figures(
     evaluation: Evaluation, mean: Estimate | None, baseline: str | None, gain: Estimate | None
 ) -> Record:
-    found: Record = {"error": evaluation.settings.error_of(mean), "seeds": mean.n} if mean else {}
+    """Return the fields for a mean's error and seed count, and for a gain and its interval."""
+    record: Record = {"error": evaluation.settings.error_of(mean), "seeds": mean.n} if mean else {}
     if gain:
-        found |= {"baseline": baseline, "difference": gain.mean, "low": gain.low, "high": gain.high}
-    return found
+        record |= {
+            "baseline": baseline,
+            "difference": gain.mean,
+            "low": gain.low,
+            "high": gain.high,
+        }
+    return record
 
 
 def _by_algorithm(evaluation: Evaluation) -> Iterator[Record]:
+    """Yield a record for each method, algorithm and target."""
     for table in by_algorithm(evaluation):
         for row, target, cell in ((x, *pair) for x in table.rows for pair in x.cells.items()):
             record = _about(evaluation, table.method, target)
@@ -127,20 +141,33 @@ def _by_algorithm(evaluation: Evaluation) -> Iterator[Record]:
 
 
 def _across(studies: Sequence[Evaluation]) -> Iterator[Record]:
-    for table, row in ((x, y) for x in across(studies) for y in x.rows):
+    """Yield a record for each method, algorithm and data set, and one for their average."""
+    table_rows = ((table, row) for table in across(studies) for row in table.rows)
+    for table, row in table_rows:
         records = [
             _about(each, table.method, published.AVERAGE)
-            | {"algorithm": row.algorithm, "accuracy": own.overall.mean}
-            | {"missing_runs": len(each.table.absences), "underfit": sum(own.underfit.values())}
-            | _figures(each, own.overall.over_seeds, table.baseline, own.difference)
+            | {"algorithm": row.algorithm, "accuracy": dataset_row.overall.mean}
+            | {
+                "missing_runs": len(each.table.absences),
+                "underfit": sum(dataset_row.underfit.values()),
+            }
+            | _figures(each, dataset_row.overall.over_seeds, table.baseline, dataset_row.difference)
             for each in studies
-            if (own := row.by_dataset.get(each.table.study.dataset)) and own.overall
+            if (dataset_row := row.by_dataset.get(each.table.study.dataset)) and dataset_row.overall
         ]
         yield from records
-        if row.overall:  # It has the names on which the data sets agree.
-            names = {x: y for x, y in records[0].items() if isinstance(y, str) and x != "baseline"}
+        if row.overall:  # The average keeps the text fields on which all data sets agree.
+            names = {
+                key: value
+                for key, value in records[0].items()
+                if isinstance(value, str) and key != "baseline"
+            }
             yield (
-                {x: y for x, y in names.items() if all(each[x] == y for each in records)}
+                {
+                    key: value
+                    for key, value in names.items()
+                    if all(each[key] == value for each in records)
+                }
                 | pd.DataFrame(records)[["missing_runs", "underfit"]].sum().to_dict()
                 | {"dataset": published.AVERAGE, "accuracy": row.overall.mean}
                 | _figures(studies[0], row.overall.over_seeds, table.baseline, row.difference)
@@ -148,6 +175,7 @@ def _across(studies: Sequence[Evaluation]) -> Iterator[Record]:
 
 
 def _published(evaluation: Evaluation, is_by_algorithm: bool) -> Iterator[Record]:
+    """Yield a record for each published result that the study can be compared with."""
     study, metric = evaluation.table.study, evaluation.metric
     about = {"source": "published", "dataset": study.dataset, "metric": metric.name}
     if is_by_algorithm:

@@ -37,13 +37,12 @@ def write(evaluations: Sequence[Evaluation], options: Options) -> str:
 
 
 def _plain(value: Any, evaluation: Evaluation) -> Any:
-    """Of dicts, lists and numbers alone, with each method by its name."""
+    """Convert a value to dicts, lists and scalars. A method becomes its name, and NaN None."""
     if is_dataclass(value):
-        found = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
-        method = found.pop("method", None)
-        value = (
-            {"criterion": method.name, "access": evaluation.access(method)} if method else {}
-        ) | found
+        attributes = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+        method = attributes.pop("method", None)
+        naming = {"criterion": method.name, "access": evaluation.access(method)} if method else {}
+        value = naming | attributes
     if isinstance(value, dict):
         return {key: _plain(each, evaluation) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -52,7 +51,11 @@ def _plain(value: Any, evaluation: Evaluation) -> Any:
 
 
 def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
-    choice, found = cell.members.choice, cautions_of(evaluation, [cell.method], [cell.target])
+    """Return the JSON object for one method's outcome on one target."""
+    choice, cell_cautions = (
+        cell.members.choice,
+        cautions_of(evaluation, [cell.method], [cell.target]),
+    )
     pick = cell.pick and {
         **{name: getattr(cell.pick, name) for name in _OF_A_PICK},
         "hparams": json.loads(cell.pick.hparams),
@@ -69,17 +72,16 @@ def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
         "n_ineligible": 0 if cell.n_members else choice.n_ineligible,
         "n_tied": choice.n_tied if pick else 0,
         "n_members": cell.n_members,
-        "is_idle": any(each.kind == "trivial" for each in found),
+        "is_idle": any(each.kind == "trivial" for each in cell_cautions),
         "unpredicted": cell.unpredicted_classes,
     }
 
 
 def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, Any]:
-    table, section, said = (
-        evaluation.table,
-        section_of(evaluation, title, options),
-        answer(evaluation),
-    )
+    """Return all that is reported about one study, before conversion to JSON values."""
+    table = evaluation.table
+    section = section_of(evaluation, title, options)
+    conclusion = answer(evaluation)
     best = recommend(evaluation)
     return {
         "name": evaluation.name,
@@ -100,8 +102,8 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
             for row in comparison.pooled_rows(evaluation)
         ],
         "recommendation": {"criterion": best.method.name, "score": best.score, "gain": best.gain},
-        "answer": sentences(said.advice, said.outcome),
-        "finding": sentences(said.evidence, said.with_inputs),
+        "answer": sentences(conclusion.advice, conclusion.outcome),
+        "finding": sentences(conclusion.evidence, conclusion.with_inputs),
         "comparisons": [
             {**_plain(each, evaluation), "verdict": each.verdict}
             for each in comparison.comparisons(evaluation, options.baseline_method or VAL)

@@ -1,4 +1,4 @@
-"""LaTeX that compiles as it is, and also serves `\\input`."""
+"""LaTeX that compiles on its own, and can also be included with `\\input`."""
 
 import re
 from collections import defaultdict
@@ -28,7 +28,7 @@ _ESCAPES = str.maketrans(
 _DASH_LIGATURE = re.compile(r"-(?=-)")
 _LONGEST_UNWRAPPED, _LETTERS_IN_A_LINE, _LINES_IN_A_FLOAT = 50, 32, 44
 _LAST_LATIN = "\u017f"
-# LaTeX disarms @nodocument when a document begins.
+# LaTeX sets @nodocument to \relax when a document begins, which reveals that we are included.
 _UNLESS_INPUT = r"\expandafter\ifx\csname @nodocument\endcsname\relax\def\shiftbedend{}\else"
 _WITHOUT_BOOKTABS = "".join(
     rf"\providecommand{{\{side}rule}}{{\hline}}" for side in ("top", "mid", "bottom")
@@ -48,52 +48,59 @@ def escape(text: str) -> str:
 
 
 def _document(floats: str) -> str:
+    """Wrap table floats in a preamble that is skipped when the file is included in another."""
     # pdfLaTeX stops at letters that it lacks. A Unicode engine has no such command.
-    stand_ins = [
+    fallback_glyphs = [
         rf"\ifdefined\DeclareUnicodeCharacter\DeclareUnicodeCharacter{{{code}}}{{[U+{code}]}}\fi"
-        for code in sorted({f"{ord(sign):04X}" for sign in floats if sign > _LAST_LATIN})
+        for code in sorted(
+            {f"{ord(character):04X}" for character in floats if character > _LAST_LATIN}
+        )
     ]
     opening = [
         r"% Compiles alone. Under \input, the preamble is skipped.",
         _UNLESS_INPUT,
         r"\documentclass{article}\usepackage[margin=2cm]{geometry}\usepackage{booktabs,graphicx}",
-        *stand_ins,
+        *fallback_glyphs,
         r"\def\shiftbedend{\end{document}}\begin{document}\fi",
     ]
     return "\n".join([*opening, "", floats, r"\shiftbedend", ""])
 
 
 def _section(section: Section) -> str:
-    """What speaks to the author, and not to a paper's reader, is in comments."""
+    """Return a study's tables. Remarks for the author, not the paper's reader, become comments."""
     remarks = [section.title, *section.answer.paragraphs, *section.warnings, *section.notes]
     blocks = ["".join(f"% {escape(each)}\n" for each in remarks)]
     for grid in section.grids:
         blocks += _floats(section.title, grid, section.caption if grid is section.grids[0] else "")
     if not section.grids:
         blocks.append(_float(f"{section.title}. {section.caption}", None))
-    # Alone, many floats in a row would overflow LaTeX's queue.
+    # When the file compiles alone, many floats in a row would overflow LaTeX's queue.
     return "\n".join([*blocks, r"\ifx\shiftbedend\empty\else\clearpage\fi", ""])
 
 
 def _floats(study: str, grid: Grid, about: str = "") -> list[str]:
+    """Return a table as LaTeX floats, one for each page that it fills."""
     first, further = sentences(f"{grid.title}.", about), f"{grid.title}, continued."
     pages = enumerate(_pages(grid))
-    return [_float(f"{study}. {further if at else first}", part, at) for at, part in pages]
+    return [_float(f"{study}. {further if page else first}", part, page) for page, part in pages]
 
 
 def _pages(grid: Grid) -> list[Grid]:
-    """A float holds one page, and drops what runs off it."""
+    """Split a table into parts of one page each, because a float drops what runs off the page."""
     pages: dict[int, dict[int, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
     lines = 0
-    for at, row in ((at, row) for at, group in enumerate(grid.groups) for row in group):
+    for group_index, row in (
+        (group_index, row) for group_index, group in enumerate(grid.groups) for row in group
+    ):
         longest = max(map(len, row))
         lines += -(-longest // _LETTERS_IN_A_LINE) if longest > _LONGEST_UNWRAPPED else 1
-        pages[(lines - 1) // _LINES_IN_A_FLOAT][at].append(row)
+        pages[(lines - 1) // _LINES_IN_A_FLOAT][group_index].append(row)
     *first, last = [replace(grid, groups=list(each.values())) for each in pages.values()] or [grid]
     return [*(replace(each, note="", terms={}) for each in first), last]
 
 
 def _float(caption: str, grid: Grid | None, page: int = 0) -> str:
+    """Return one `table` environment, with its caption, label and footnotes."""
     label = f"tab:{slug(grid.title if grid else 'study').lower()}-{digest([caption, page], 6)}"
     lines = [r"\begin{table}[!htbp]", r"\centering", rf"\caption{{{escape(caption)}}}"]
     lines.append(rf"\label{{{label}}}")
@@ -105,7 +112,10 @@ def _float(caption: str, grid: Grid | None, page: int = 0) -> str:
 
 
 def _fitted(grid: Grid) -> list[str]:
-    """Shrunk to the line where graphicx is loaded; otherwise centred over both margins."""
+    """Return a tabular that shrinks to the line width if graphicx is loaded.
+
+    Without graphicx, a wide table is centred and extends into both margins.
+    """
     columns = "".join(
         "p{17em}" if side == "l" and any(len(cell) > _LONGEST_UNWRAPPED for cell in cells) else side
         for side, *cells in zip(grid.alignment, *grid.rows, strict=True)
@@ -136,5 +146,5 @@ def _tabular(grid: Grid, columns: str) -> list[str]:
 
 
 def bare_tabular(grid: Grid) -> str:
-    """With no float, for a paper to set beside a figure."""
+    """Return a tabular without a float, for a paper to place beside a figure."""
     return "\n".join(["{%", *_tabular(grid, grid.alignment), r"\unskip}", ""])

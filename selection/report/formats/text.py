@@ -15,7 +15,7 @@ def write(sections: Sequence[Section]) -> str:
 
 
 def _section(section: Section) -> str:
-    # As a table, since that knows how wide each letter is.
+    # The title is laid out as a table, because `aligned` knows each character's display width.
     title, rule = aligned([section.title], [[]], "l").split("\n")
     blocks = [
         f"{title}\n{'=' * len(rule)}\n{wrap(section.full_caption)}".rstrip(),
@@ -35,7 +35,8 @@ def _plain(text: str) -> str:
 
 
 def wrap(text: str, indent: str = "") -> str:
-    # Unbroken, a run's name can be copied and searched for.
+    """Wrap text to the report's width."""
+    # Words are never broken, so that a run's name can be copied and searched for.
     return textwrap.fill(
         _plain(text),
         _WIDTH,

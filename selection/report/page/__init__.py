@@ -24,7 +24,7 @@ _FIGURE_WIDTH = 6.4
 
 
 class FileNames(Counter[str]):
-    """A name for each download, and never the same twice."""
+    """Gives each download a unique file name, by numbering repeats."""
 
     def __call__(self, study: str, title: str) -> str:
         self[name := f"{slug(study)}-{slug(title)}"] += 1
@@ -32,7 +32,7 @@ class FileNames(Counter[str]):
 
 
 def write_figures(evaluations: Sequence[Evaluation], options: Options, folder: Path) -> list[Path]:
-    """The page's, as PDF and PNG. Several studies get a subfolder each."""
+    """Write the page's figures as PDF and PNG. With several studies, each gets a subfolder."""
     return [
         path
         for each in evaluations
@@ -44,6 +44,7 @@ def write_figures(evaluations: Sequence[Evaluation], options: Options, folder: P
 
 
 def write(evaluations: Sequence[Evaluation], options: Options) -> str:
+    """Return the report as an HTML page."""
     evaluations = papers_experiments_first(evaluations)
     titles = _page_titles(evaluations)
     has_overview = options.overview or len(evaluations) > 1
@@ -84,7 +85,7 @@ def _page_titles(evaluations: Sequence[Evaluation]) -> list[str]:
 
 
 def _sort_key(cell: str) -> str | None:
-    """None where the text itself sorts rightly."""
+    """Return the value by which the browser sorts a cell, or None to sort by its text."""
     if isinstance(cell, Figure) and cell.numbers:
         return f"{next(iter(cell.numbers.values())):.8g}"
     return "" if cell == BLANK else None

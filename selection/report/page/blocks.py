@@ -1,4 +1,4 @@
-"""What a page is made of. The template draws each block by its class's name."""
+"""The blocks that make up a page. The template renders each by the name of its class."""
 
 import json
 import math
@@ -26,14 +26,17 @@ _FIRST_ROWS = 15
 
 @dataclass(frozen=True)
 class Table:
+    """A table on the page, with its filters and how much of it is shown at first."""
+
     grid: Grid
     filters: tuple[str, ...] = ()  # the columns whose values the reader can choose among
-    first_rows: int | None = None  # More wait for a button.
+    first_rows: int | None = None  # Further rows are hidden until the reader presses a button.
     is_folded: bool = False
 
     def choices(self, column: str) -> list[str]:
-        at = self.grid.header.index(column)
-        cells = dict.fromkeys(row[at] for row in self.grid.rows)
+        """Return the sorted values that the reader can filter a column by."""
+        index = self.grid.header.index(column)
+        cells = dict.fromkeys(row[index] for row in self.grid.rows)
         parts = (x for cell in cells for x in (cell.split(", ") if column == LISTED else [cell]))
         return sorted(set(parts) - {""}, key=lambda x: (not x.isdigit() or len(x), x.casefold()))
 
@@ -56,6 +59,8 @@ class Notes:
 
 @dataclass(frozen=True)
 class Exhibit:
+    """One wrongly predicted sample: its label, the prediction, and its image or text."""
+
     label: str
     answer: str
     remark: str
@@ -65,6 +70,8 @@ class Exhibit:
 
 @dataclass(frozen=True)
 class Exhibits:
+    """A gallery of wrongly predicted samples."""
+
     title: str
     remark: str
     items: list[Exhibit]
@@ -81,6 +88,7 @@ class Chapter:
 
 
 def listing(evaluation: Evaluation) -> Table:
+    """Return the table of all candidates, with their scores and the rules that picked them."""
     rows = pd.concat([pool.sources for pool in evaluation.pools.values()])
     picked = defaultdict(list)
     for row in pooled_rows(evaluation):
@@ -91,8 +99,8 @@ def listing(evaluation: Evaluation) -> Table:
     def pairs(first: str, second: str) -> zip:
         return zip(rows[first].tolist(), rows[second].tolist(), strict=True)
 
-    called, spec = RunNames(evaluation.table), decimals(evaluation.metric)
-    settings, labels = cache(called.own_settings), called.labels
+    run_names, spec = RunNames(evaluation.table), decimals(evaluation.metric)
+    settings, labels = cache(run_names.own_settings), run_names.labels
     underfit = set(underfit_runs(evaluation.table).index)
     targets = {
         x: x if x == NO_TARGET else spelt_out(evaluation.table.study, x) for x in evaluation.pools
@@ -132,14 +140,19 @@ def listing(evaluation: Evaluation) -> Table:
 
 
 def members(evaluation: Evaluation) -> Table:
-    """Of each ensemble and soup. An adapted ensemble has the plain one's."""
-    called, rows = RunNames(evaluation.table), []
+    """Return the table of the members of each ensemble and soup.
+
+    The adapted ensemble is left out, because it has the same members as the plain one.
+    """
+    run_names, rows = RunNames(evaluation.table), []
     outcomes = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
     for cell in (x for x in outcomes if x.n_members and x.method.name != ADAPTED):
         pool, weights = cell.members.pool, cell.members.weights
-        if isinstance(mixed := pool.first_value("soup_members"), str):
+        if isinstance(soup_members := pool.first_value("soup_members"), str):
             pool = evaluation.pools[cell.target]
-            pool = pool.where(np.isin(pool["run"] + "/" + pool["candidate"], json.loads(mixed)))
+            pool = pool.where(
+                np.isin(pool["run"] + "/" + pool["candidate"], json.loads(soup_members))
+            )
             weights = np.full(len(pool), 1 / len(pool))
         rows += [
             [
@@ -147,8 +160,8 @@ def members(evaluation: Evaluation) -> Table:
                 cell.method.label,
                 figure(weight, ".3f"),
                 *map(str, (x.seed, x.step)),
-                called.algorithm(x),
-                called.own_settings(str(x.algorithm), str(x.hparams)),
+                run_names.algorithm(x),
+                run_names.own_settings(str(x.algorithm), str(x.hparams)),
                 str(x.run),
             ]
             for x, weight in zip(pool.sources.itertuples(), weights, strict=True)

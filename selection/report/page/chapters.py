@@ -1,4 +1,4 @@
-"""A study's page, in the order of a reader's questions, and several studies at a glance."""
+"""The chapters of a study's page, one for each question, and the overview of several studies."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -44,19 +44,19 @@ _Blocks = Iterator[Block | None]
 
 
 def chapters(evaluation: Evaluation, options: Options) -> list[Chapter]:
-    """Those that have something to show."""
+    """Return the chapters of a study's page, leaving out the empty ones."""
 
     def chapter(title: str, blocks: Iterable[Block | None], caution: str = "") -> Chapter:
         glossary = Glossary(evaluation)
         shown: list[Block] = [
-            replace(x, grid=glossary.explain(x.grid)) if isinstance(x, Table) else x
-            for x in blocks
-            if x and not (isinstance(x, Table) and not x.grid.rows)
+            replace(block, grid=glossary.explain(block.grid)) if isinstance(block, Table) else block
+            for block in blocks
+            if block and not (isinstance(block, Table) and not block.grid.rows)
         ]
         return Chapter(title, shown, caution if evaluation.sites else "")
 
     analysis_only = "Reads the target's labels: don't choose a model by it"
-    found = [
+    all_chapters = [
         chapter("What should I use?", _choice(evaluation)),
         chapter("Where does it fail?", _failures(evaluation, options), analysis_only),
         chapter("Which algorithm is best?", _algorithms(evaluation)),
@@ -64,12 +64,13 @@ def chapters(evaluation: Evaluation, options: Options) -> list[Chapter]:
         chapter("Details", _details(evaluation, options)),
         chapter("Theory", theory_blocks(evaluation), analysis_only),
     ]
-    return [each for each in found if each.blocks]
+    return [each for each in all_chapters if each.blocks]
 
 
 def _choice(evaluation: Evaluation) -> _Blocks:
+    """Yield the chapter on which method to use: the conclusion, main tables and warnings."""
     if evaluation.methods and evaluation.sites:
-        yield said if (said := answer(evaluation)).paragraphs else None
+        yield conclusion if (conclusion := answer(evaluation)).paragraphs else None
         yield Table(layout.accuracy_grid(evaluation))
     elif evaluation.methods:
         yield Text(
@@ -78,14 +79,15 @@ def _choice(evaluation: Evaluation) -> _Blocks:
             "targets=[none]",
         )
         yield Table(layout.pick_grid(evaluation, pooled_rows(evaluation)))
-    if doubts := [*data_warnings(evaluation), *cautions(evaluation)]:
-        yield Notes("Read with care", doubts)
+    if warnings := [*data_warnings(evaluation), *cautions(evaluation)]:
+        yield Notes("Read with care", warnings)
     if comparisons(evaluation):
         yield Table(analysis.comparison_grid(evaluation))
         yield gain_plate(evaluation)
 
 
 def _failures(evaluation: Evaluation, options: Options) -> _Blocks:
+    """Yield the chapter on where the pick fails: by target, by class and by sample."""
     if comparisons(evaluation):
         shown = {
             *headline(evaluation, PAPER_CRITERIA[:2]),
@@ -94,25 +96,25 @@ def _failures(evaluation: Evaluation, options: Options) -> _Blocks:
         yield from map(
             Table, [analysis.seed_grid(evaluation, shown), *analysis.forecast_grids(evaluation)]
         )
-    if not (found := mistakes.mistakes_of(evaluation)):
+    if not (analyses := mistakes.mistakes_of(evaluation)):
         if comparisons(evaluation) and evaluation.table.study.fingerprint:
             yield Text("For mistakes by class and by sample, report on the sweep's own folder.")
         return
     classes, rule = evaluation.table.study.classes, mistakes.examined_method(evaluation)
     yield Text(f"The rest of this chapter is about {rule.label}'s pick across all seeds.")
     if (study := evaluation.table.study).is_regression:
-        yield truth_plate(found, classes[0])
+        yield truth_plate(analyses, classes[0])
     else:
-        yield Table(mistakes.class_grid(found, classes), first_rows=_FIRST_CLASSES)
-        yield Table(mistakes.confusion_grid(found, classes))
-        yield confusion_plate(found, classes)
-    folder = StudyFolder(Path(found[0].pick.folder).parents[1])
+        yield Table(mistakes.class_grid(analyses, classes), first_rows=_FIRST_CLASSES)
+        yield Table(mistakes.confusion_grid(analyses, classes))
+        yield confusion_plate(analyses, classes)
+    folder = StudyFolder(Path(analyses[0].pick.folder).parents[1])
     may_show = options.thumbnails and study.shows_images
     images = folder.read_thumbnails() if may_show else {}
     names = folder.read_names() if may_show or study.inputs in ("rows", "texts") else {}
-    yield from (_samples(evaluation, each, images, names) for each in found if each.errors)
+    yield from (_samples(evaluation, each, images, names) for each in analyses if each.errors)
     filters = ("On",) if study.is_regression else ("On", "Class", "Taken for")
-    yield Table(mistakes.error_grid(found, names), filters, _FIRST_CLASSES)
+    yield Table(mistakes.error_grid(analyses, names), filters, _FIRST_CLASSES)
 
 
 def _samples(
@@ -121,12 +123,17 @@ def _samples(
     images: dict[int, bytes],
     names: dict[int, str],
 ) -> Exhibits:
+    """Return a gallery of the worst errors on one target."""
     pick, study, items = found.pick, evaluation.table.study, []
-    for each in found.most_confident:
-        size = f"off by {each.size:.4g}" if study.is_regression else f"{each.size:.0%} sure"
-        own = Exhibit(each.label, each.answer, f"{size}, {each.name(names)}", images.get(each.row))
-        is_text = own.image and study.inputs == "texts"
-        items.append(replace(own, image=None, text=images[each.row].decode()) if is_text else own)
+    for error in found.most_confident:
+        size = f"off by {error.size:.4g}" if study.is_regression else f"{error.size:.0%} sure"
+        card = Exhibit(
+            error.label, error.answer, f"{size}, {error.name(names)}", images.get(error.row)
+        )
+        is_text = card.image and study.inputs == "texts"
+        items.append(
+            replace(card, image=None, text=images[error.row].decode()) if is_text else card
+        )
     remark = f"{RunNames(evaluation.table).algorithm(pick)}, seed {pick.seed}, step {pick.step}"
     if study.is_regression:
         return Exhibits(f"The largest errors: {found.place}", f"{remark}.", items)
@@ -136,9 +143,10 @@ def _samples(
 
 
 def _algorithms(evaluation: Evaluation) -> _Blocks:
+    """Yield the chapter that ranks the algorithms, with their gains and training curves."""
     tables = by_algorithm(evaluation, headline(evaluation, rankings.MAIN_CRITERIA))
-    if (said := rankings.best_algorithm(tables, evaluation.metric)).paragraphs:
-        yield said
+    if (conclusion := rankings.best_algorithm(tables, evaluation.metric)).paragraphs:
+        yield conclusion
     for table in tables:
         grid = verdict_first(rankings.algorithm_grid(evaluation, table))
         yield Table(grid, is_folded=table is not tables[0])
@@ -150,19 +158,26 @@ def _algorithms(evaluation: Evaluation) -> _Blocks:
 
 
 def verdict_first(grid: Grid) -> Grid:
-    """The average and the interval go before the targets, so that a phone shows them."""
-    at, order = len(grid.header) - 1 - grid.header[::-1].index(AVERAGE), range(len(grid.header))
-    leading = [0, at, *(x for x in order[at + 1 :] if grid.header[x] != "n")]
-    return grid.with_columns([*leading, *(x for x in order if x not in leading)])
+    """Move the average and the gain before the targets' columns, so that a phone shows them."""
+    average_column = len(grid.header) - 1 - grid.header[::-1].index(AVERAGE)
+    order = range(len(grid.header))
+    leading = [
+        0,
+        average_column,
+        *(column for column in order[average_column + 1 :] if grid.header[column] != "n"),
+    ]
+    return grid.with_columns([*leading, *(column for column in order if column not in leading)])
 
 
 def _reasons(evaluation: Evaluation) -> _Blocks:
+    """Yield the chapter on why the paper's criterion picks what it does."""
     yield from map(Table, reason_grids(evaluation))
     if evaluation.pools:
         yield from (draw(evaluation) for draw in (candidate_plate, r0_plate, threshold_plate))
 
 
 def _details(evaluation: Evaluation, options: Options) -> _Blocks:
+    """Yield the chapter that lists the picks, ensemble members, candidates and notes."""
     if comparisons(evaluation):
         yield Table(layout.pick_grid(evaluation, pooled_rows(evaluation)), ("Target", "Rule"))
     if evaluation.pools:
@@ -187,6 +202,7 @@ def overview(evaluations: Sequence[Evaluation], titles: Sequence[str]) -> list[T
 
 
 def across_datasets(evaluations: Sequence[Evaluation]) -> list[Block]:
+    """Return the blocks that compare the algorithms across data sets."""
     blocks: list[Block] = []
     for studies in side_by_side(evaluations):
         if len(studies) > 1 and (section := across_section(studies, "", brief=True)).grids:

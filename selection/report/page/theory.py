@@ -1,4 +1,4 @@
-"""The theory's pictures on a study's page, within a bounded cost."""
+"""The theory's figures on a study's page, limited in size so that the page builds quickly."""
 
 from collections.abc import Iterator
 
@@ -20,11 +20,12 @@ from selection.theory.samples import feature_cloud
 
 MOST_CANDIDATES_POOLED = 1000
 LARGEST_SNAPSHOT = 100 * 2**20
-_MOST_PAIRS = 10_000  # of cells, about
+_MOST_PAIRS = 10_000  # roughly, pairs of (domain, class) cells to compare
 _COMMAND = "shiftbed theory sweep DIR --figures OUT"
 
 
 def theory_blocks(evaluation: Evaluation) -> Iterator[Block]:
+    """Yield the theory chapter. A figure that can't be drawn is replaced by a message."""
     if evaluation.pools and "v_mean" in evaluation.table.rows:
         for make in (_expansion, _one_model)[: 1 if evaluation.table.study.is_regression else 2]:
             try:
@@ -35,22 +36,26 @@ def theory_blocks(evaluation: Evaluation) -> Iterator[Block]:
 
 
 def _expansion(evaluation: Evaluation) -> Iterator[Block]:
+    """Yield the figure of the expansion function, if the study has feature scores on a target."""
     table = evaluation.table
     if not evaluation.sites:
         return
-    counted = pooling.pooled_counts(table, MOST_CANDIDATES_POOLED) or pooling.stored_counts(table)
-    if counted is None:
+    feature_counts = pooling.pooled_counts(table, MOST_CANDIDATES_POOLED) or pooling.stored_counts(
+        table
+    )
+    if feature_counts is None:
         return
-    if counted.n_candidates != (total := len(pooling.with_target(table))):
-        sizes = f"{counted.n_candidates:,} candidates, and the table {total:,}"
+    if feature_counts.n_candidates != (total := len(pooling.with_target(table))):
+        sizes = f"{feature_counts.n_candidates:,} candidates, and the table {total:,}"
         yield Text(f"The figure has {sizes}. To draw all that have scores:", _COMMAND)
-    yield expansion_plate(counted)
+    yield expansion_plate(feature_counts)
 
 
 def _one_model(evaluation: Evaluation) -> Iterator[Block]:
+    """Yield figures of one picked model's features, preferring the paper's criterion's pick."""
     table = evaluation.table
     rows = sorted(pooled_rows(evaluation), key=lambda row: row.method.name != OURS)
-    at_hand = (
+    with_snapshots = (
         (row.method, cell.target, pick, folder)
         for row in rows
         for cell in row.cells.values()
@@ -58,9 +63,9 @@ def _one_model(evaluation: Evaluation) -> Iterator[Block]:
         and getattr(pick, "n_features", None) != 0
         and (folder := snapshot_folder(table, pick.run, pick.candidate))
     )
-    if (found := next(at_hand, None)) is None:
+    if (first := next(with_snapshots, None)) is None:
         return
-    rule, target, pick, folder = found
+    rule, target, pick, folder = first
     n_pairs = len(table.study.domains) ** 2 * len(table.study.classes)
     if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT or n_pairs > _MOST_PAIRS:
         command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate}"
