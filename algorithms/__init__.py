@@ -1,4 +1,4 @@
-"""Learning rules. They know tensors, and nothing of files, configs or selection."""
+"""Training algorithms. They work on tensors, and know nothing of files, configs or selection."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -36,8 +36,8 @@ _HOMES = ("common", "hyperparameters", "base", "maps", "networks", "registry")
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """Loaded on first use, so that `algorithms.estimators` waits for no torch."""
-        for home in _HOMES if name in __all__ else ():
-            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+        """Import a name on first use, so that `algorithms.estimators` does not load torch."""
+        for submodule in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"{__name__}.{submodule}"), name):
                 return getattr(module, name)
         raise AttributeError(f"module 'algorithms' has no attribute '{name}'")

@@ -1,10 +1,10 @@
 """Additive disentanglement with a remix loss (Demirel, Aptoula and Ozkan 2023).
 
-A second backbone learns features d that tell the domain. The first one's features z, and z − d,
-each train a three-layer classifier and a supervised contrastive loss. A discriminator takes turns
-with the model, as in DANN, to tell the domain from z − d. For each class, one sample's z − d plus
-another's d is classified too. Prediction uses z alone, and `features` are the last hidden layer of
-its classifier, since a head is linear.
+A second backbone learns features d that predict the domain. The first backbone's features z, and z
+− d, each train a three-layer classifier and a supervised contrastive loss. A discriminator, whose
+steps alternate with the model's as in DANN, predicts the domain from z − d. For each class, one
+sample's z − d plus another's d is classified too. Prediction uses z alone. `features` returns the
+last hidden layer of z's classifier, because `head` must be linear.
 """
 
 import copy
@@ -23,13 +23,16 @@ _RATES = {MNIST: (3e-3, one_of(5e-4, 1e-3, 2e-3, 3e-3))}
 
 
 def _contrastive_loss(features: Tensor, y: Tensor) -> Tensor:
-    points, y = nn.functional.normalize(features.flatten(0, 1)), y.flatten()
+    """Return the supervised contrastive loss over the samples of all domains."""
+    embeddings, y = nn.functional.normalize(features.flatten(0, 1)), y.flatten()
     is_other = ~torch.eye(len(y), dtype=torch.bool, device=y.device)
-    classmates = (y == y[:, None]) & is_other
-    likeness = (points @ points.T / _TEMPERATURE).exp() * is_other / 2
-    logs = (likeness / (likeness.sum(1, keepdim=True) + _EPSILON) + _EPSILON).log()
-    by_sample = (logs * classmates).sum(1) / classmates.sum(1).clamp_min(1)
-    return -by_sample.sum() / (classmates.any(1).sum() + 1)
+    same_class = (y == y[:, None]) & is_other
+    similarities = (embeddings @ embeddings.T / _TEMPERATURE).exp() * is_other / 2
+    log_probabilities = (
+        similarities / (similarities.sum(1, keepdim=True) + _EPSILON) + _EPSILON
+    ).log()
+    by_sample = (log_probabilities * same_class).sum(1) / same_class.sum(1).clamp_min(1)
+    return -by_sample.sum() / (same_class.any(1).sum() + 1)
 
 
 class ADRMX(Algorithm):
@@ -58,37 +61,51 @@ class ADRMX(Algorithm):
         self.discriminator = discriminator(task.n_features, task.n_domains, self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
-        own = dict.fromkeys(self.discriminator.parameters())
-        model = [parameter for parameter in self.parameters() if parameter not in own]
-        return [self.adam(each, betas=(self.hp.beta1, 0.9)) for each in (model, list(own))]
+        discriminator_parameters = dict.fromkeys(self.discriminator.parameters())
+        model_parameters = [
+            parameter
+            for parameter in self.parameters()
+            if parameter not in discriminator_parameters
+        ]
+        return [
+            self.adam(parameters, betas=(self.hp.beta1, 0.9))
+            for parameters in (model_parameters, list(discriminator_parameters))
+        ]
 
     def features(self, x: Tensor) -> Tensor:
         return self.neck(self.featurizer(x))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        (for_model, for_discriminator), hp = self.optimizers, self.hp
+        (model_optimizer, discriminator_optimizer), hp = self.optimizers, self.hp
         is_models_turn = (step + 2) % (hp.d_steps_per_g_step + 1) == 0
         with torch.set_grad_enabled(is_models_turn):
-            whole, of_domain = (
+            full_features, domain_specific = (
                 network(x.flatten(0, 1)).unflatten(0, y.shape)
                 for network in (self.featurizer, self.domain_featurizer)
             )
-        invariant = whole - of_domain
+        invariant = full_features - domain_specific
         domain_loss = domain_losses(self.discriminator(invariant)).mean()
         with torch.set_grad_enabled(is_models_turn):
             total = (
-                risk(self.classify(self.neck(whole)), y)
+                risk(self.classify(self.neck(full_features)), y)
                 + risk(self.invariant_head(invariant), y)
-                + hp.dclf_lambda * domain_losses(self.domain_head(of_domain)).mean()
-                + hp.rmxd_lambda * self.remix_loss(invariant, of_domain, y)
-                + hp.cnt_lambda * (_contrastive_loss(whole, y) + _contrastive_loss(invariant, y))
+                + hp.dclf_lambda * domain_losses(self.domain_head(domain_specific)).mean()
+                + hp.rmxd_lambda * self.remix_loss(invariant, domain_specific, y)
+                + hp.cnt_lambda
+                * (_contrastive_loss(full_features, y) + _contrastive_loss(invariant, y))
                 - hp.disc_lambda * domain_loss
             )
-        self.descend(*((total, for_model) if is_models_turn else (domain_loss, for_discriminator)))
+        if is_models_turn:
+            self.descend(total, model_optimizer)
+        else:
+            self.descend(domain_loss, discriminator_optimizer)
         return {"loss": total, "domain_loss": domain_loss}
 
     def remix_loss(self, invariant: Tensor, of_domain: Tensor, y: Tensor) -> Tensor:
-        """A class with under two samples counts as 0."""
+        """Return the cross-entropy of one remixed sample for each class, averaged over classes.
+
+        A class with fewer than two samples in the batch contributes 0.
+        """
         members = nn.functional.one_hot(y.flatten(), self.task.n_classes).T
         first, second = (members + torch.rand(members.shape, device=y.device)).topk(2).indices.T
         kept = invariant.flatten(0, 1).index_select(0, first)

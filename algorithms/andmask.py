@@ -1,7 +1,7 @@
 """The AND-mask (Parascandolo et al. 2021).
 
-The step is on the mean of the domains' gradients, keeping an entry only where the absolute mean
-of their signs is at least τ. Each tensor is divided by the share of its entries that are kept.
+The update is the mean of the domains' gradients, keeping an entry only where the absolute mean of
+their signs is at least τ. Each tensor is divided by the fraction of its entries that are kept.
 """
 
 import math
@@ -20,19 +20,19 @@ class ANDMask(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
-        parameters, by_domain = parameters_of(optimizer), []
+        parameters, domain_risks = parameters_of(optimizer), []
         sums: Gradients = {}
         votes: Gradients = {}
         for inputs, labels in zip(x, y, strict=True):
-            by_domain.append(risk(self.predict(inputs), labels))
-            slopes = gradients(by_domain[-1], parameters)
-            signs = torch._foreach_sign(list(slopes.values()))
-            accumulate(votes, dict(zip(slopes, signs, strict=True)))
-            accumulate(sums, slopes)
-        # In whole votes, since a rounded mean could fall just short of τ.
+            domain_risks.append(risk(self.predict(inputs), labels))
+            grads = gradients(domain_risks[-1], parameters)
+            signs = torch._foreach_sign(list(grads.values()))
+            accumulate(votes, dict(zip(grads, signs, strict=True)))
+            accumulate(sums, grads)
+        # Count whole votes, because a floating-point mean could fall just short of τ.
         majority = math.ceil(self.hp.tau * len(x) - 1e-9)
-        for parameter, slope in sums.items():
+        for parameter, grad in sums.items():
             kept = votes[parameter].abs_().ge_(majority)
-            slope.mul_(kept).mul_(kept.numel() / len(x) / kept.sum().clamp_min(1))
+            grad.mul_(kept).mul_(kept.numel() / len(x) / kept.sum().clamp_min(1))
         step_along(sums, optimizer)
-        return {"loss": torch.stack(by_domain).mean()}
+        return {"loss": torch.stack(domain_risks).mean()}

@@ -19,7 +19,10 @@ _GROUP, _WIDTH = 8, 64
 
 
 def _group_means(values: Tensor) -> Tensor:
-    """Each of [domain, batch, ...] replaced by its group's mean. The last group may be short."""
+    """Replace each sample of [domain, batch, ...] by its group's mean.
+
+    A group is 8 consecutive samples of one domain. The last group may be shorter.
+    """
     groups = values.split(_GROUP, 1)
     return torch.cat([group.mean(1, keepdim=True).expand_as(group) for group in groups], 1)
 

@@ -12,20 +12,25 @@ _OPENING_RUN, _CLOSING_RUN, _TOLERANCE = 3, 6, 1.3
 
 
 class Averager:
-    """No averaging: the last weights stand. Subclasses keep sums over stretches of steps."""
+    """The base class, which does no averaging and so keeps the last weights.
+
+    Subclasses keep `stretches`: for each run of consecutive steps, the sum of the weights and the
+    number of steps.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self.parameters: list[Tensor] = [parameter.detach() for parameter in model.parameters()]
         self.stretches: list[dict[str, Any]] = []
 
     def needs_loss(self, step: int) -> bool:
-        """Whether `observe` needs the source validation loss at this step."""
+        """Return whether `observe` needs the source validation loss at this step."""
         return False
 
     def observe(self, step: int, validation_loss: float | None = None) -> None:
-        """Call after each update."""
+        """Record the current weights. Call this after each update."""
 
     def window(self) -> list[dict[str, Any]]:
+        """Return the stretches that go into the average."""
         return self.stretches
 
     def _begin_stretch(self) -> None:
@@ -38,7 +43,7 @@ class Averager:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Inside the block the model has the averaged weights."""
+        """Give the model the averaged weights inside the block, and restore its own afterwards."""
         if not (window := self.window()):
             yield
             return
@@ -79,15 +84,15 @@ class MovingAverage(Averager):
 class SWAD(Averager):
     """The uniform mean over a window chosen by source validation loss (Cha et al. 2021).
 
-    The window opens at the first measurement that is the lowest of the 3 starting there, and
-    closes before the first of 6 in a row that exceed 1.3 × the mean of those 3. A stretch runs
-    from one measurement to the next, and stays apart while it is unknown whether it belongs.
+    The window opens at the first measurement that is the lowest of the 3 starting there, and closes
+    before the first of 6 in a row that exceed 1.3 × the mean of those 3. A stretch runs from one
+    measurement to the next, and is kept separate until it is known to be in the window.
     """
 
     def __init__(self, model: nn.Module, interval: int) -> None:
         super().__init__(model)
         self.interval = interval
-        self.losses: list[float] = []  # of the stretches that are still apart
+        self.losses: list[float] = []  # one for each stretch that is not yet merged
         self.threshold: float | None = None  # set once the window is open
         self.closed = False
 
@@ -112,7 +117,7 @@ class SWAD(Averager):
             self._settle(self.threshold)
 
     def _settle(self, threshold: float) -> None:
-        """stretches[0] holds the steps known to be in the window."""
+        """Merge the stretches known to be in the window into stretches[0], and test for its end."""
         while self.losses and min(self.losses) <= threshold:
             inside = self.stretches.pop(1)
             self._add(self.stretches[0], inside["sums"], inside["count"])

@@ -1,4 +1,4 @@
-"""What all learning rules share: a featurizer, a linear head, optimisers and their schedule."""
+"""The base class of all algorithms: a featurizer, a linear head, optimisers and their schedule."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,16 +19,21 @@ Loss = tuple[Tensor, Terms]
 
 @dataclass(frozen=True)
 class Task:
+    """The sizes of a learning problem, which an algorithm needs to build its layers."""
+
     input_shape: tuple[int, ...]  # (channels, height, width) or (embedding width,)
     n_features: int
     n_classes: int
     n_domains: int
-    n_steps: int = 5001  # the run's length
+    n_steps: int = 5001  # the number of training steps
 
 
 @dataclass(frozen=True)
 class Switch:
-    """At `step` a penalty's weight changes, and the optimisers start afresh."""
+    """A penalty weight that changes from `before` to `after` at `step`.
+
+    The optimisers are reset at that step.
+    """
 
     step: int
     before: float = 0.0
@@ -39,9 +44,9 @@ class Switch:
 
 
 def risks(logits: Tensor, y: Tensor) -> Tensor:
-    """Each domain's mean loss, from logits [domain, batch, class].
+    """Return each domain's mean loss, given logits of shape [domain, batch, class].
 
-    That is the cross-entropy; or, for labels that are floats, the squared error of one output.
+    The loss is the cross-entropy or, if the labels are floats, the squared error of one output.
     """
     if y.is_floating_point():
         return (logits[..., 0] - y).square().mean(1)
@@ -50,28 +55,28 @@ def risks(logits: Tensor, y: Tensor) -> Tensor:
 
 
 def risk(logits: Tensor, y: Tensor) -> Tensor:
-    """The mean loss over all domains."""
+    """Return the mean loss over all domains."""
     if y.is_floating_point():
         return nn.functional.mse_loss(logits.flatten(), y.flatten())
     return nn.functional.cross_entropy(logits.flatten(0, -2), y.flatten())
 
 
 class Algorithm(nn.Module):
-    """A learning rule. Most override `loss` alone.
+    """A training algorithm. Most subclasses override only `loss`.
 
     Training batches are [domain, batch, ...]; `features` and `predict` take [batch, ...].
-    Keep state in buffers and draw from torch's global generator, and a run resumes exactly.
+    A run resumes exactly if you keep state in buffers and draw from torch's global generator.
     """
 
     class Hyperparameters(hyperparameters.Hyperparameters):
-        """Subclass it, under the same name, to add your own."""
+        """Subclass this, under the same name, to add your own hyperparameters."""
 
     hp: Any
     needs_feature_maps: ClassVar[bool] = False
-    does_regression: ClassVar[bool] = False  # for a user's own to declare
-    # Attributes that prediction never reads. A checkpoint keeps them, and a candidate doesn't.
+    does_regression: ClassVar[bool] = False  # A user's algorithm sets this to allow regression.
+    # Attributes that prediction never reads. They are saved in checkpoints but not in candidates.
     training_only: ClassVar[tuple[str, ...]] = ()
-    # Raise it when one of ours changes its rule, so that stored runs are not taken for the new.
+    # Increase this when a built-in algorithm's behaviour changes, so that old runs are not reused.
     revision: ClassVar[int] = 1
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
@@ -83,13 +88,15 @@ class Algorithm(nn.Module):
 
     @property
     def switch(self) -> Switch | None:
+        """The schedule of the penalty weight, or None if the algorithm has none."""
         return None
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        """The total to minimise, and named terms for the log."""
+        """Return the total loss to minimise, and named terms for the log."""
         raise NotImplementedError(f"{type(self).__name__} must override loss or update.")
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one training step, and return named terms for the log."""
         if self.switch and step == self.switch.step:
             self.restart_optimizers()
         total, terms = self.loss(x, y, step)
@@ -97,10 +104,15 @@ class Algorithm(nn.Module):
         return {"loss": total, **terms}
 
     def scheduled_update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        """`update`, with the schedule and the clipping laid on every optimiser that it steps."""
+        """Call `update`, with the learning-rate schedule and gradient clipping on every optimiser.
+
+        The first `probe_steps` steps train only the head instead (linear probing).
+        """
         common = self._common
-        chosen = OPTIMIZERS[common.optimizer]
-        if common.optimizer != "adam" and not any(isinstance(x, chosen) for x in self.optimizers):
+        optimizer_class = OPTIMIZERS[common.optimizer]
+        if common.optimizer != "adam" and not any(
+            isinstance(x, optimizer_class) for x in self.optimizers
+        ):
             raise AlgorithmError(
                 f"{type(self).__name__} builds its optimisers itself, so optimizer="
                 f"{common.optimizer} would do nothing. Build them with self.adam(parameters)."
@@ -110,13 +122,17 @@ class Algorithm(nn.Module):
             self.descend(total, *self._probing)
             return {"loss": total}
         step, n_steps = step - common.probe_steps, self.task.n_steps - common.probe_steps
-        share = rate_share(common.lr_schedule, common.lr_warmup, step, n_steps)
-        with steered(share, common.grad_clip):
+        factor = rate_share(common.lr_schedule, common.lr_warmup, step, n_steps)
+        with steered(factor, common.grad_clip):
             return self.update(x, y, step)
 
     @cached_property
     def _probing(self) -> list[Optimizer]:
-        """The same under every rule and rate, so that a seed's runs fine-tune from one head."""
+        """The optimiser for linear probing, as a list that is empty if `probe_steps` is 0.
+
+        It is the same for every algorithm and `lr`, so that all runs with one seed start
+        fine-tuning from the same head.
+        """
         if not self._common.probe_steps:
             return []
         if not self.head.weight.requires_grad:
@@ -125,6 +141,7 @@ class Algorithm(nn.Module):
 
     @cached_property
     def _common(self) -> hyperparameters.Hyperparameters:
+        """The hyperparameters that this base class applies."""
         return hyperparameters.common_settings(self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
@@ -140,20 +157,20 @@ class Algorithm(nn.Module):
         return self.classify(self.features(x))
 
     def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Both from one pass, unless `predict` has been given a way of its own."""
+        """Return the features and logits, from one forward pass unless `predict` is overridden."""
         features = self.features(x)
-        has_own_way = type(self).predict is not Algorithm.predict
-        return features, self.predict(x) if has_own_way else self.classify(features)
+        overrides_predict = type(self).predict is not Algorithm.predict
+        return features, self.predict(x) if overrides_predict else self.classify(features)
 
     def domain_features(self, x: Tensor) -> Tensor:
-        """[domain, batch, ...] to [domain, batch, feature], in one pass."""
+        """Map inputs [domain, batch, ...] to features [domain, batch, feature] in one pass."""
         return self.features(x.flatten(0, 1)).unflatten(0, x.shape[:2])
 
     def domain_logits(self, x: Tensor) -> Tensor:
         return self.classify(self.domain_features(x))
 
     def adam(self, parameters: Iterable[Any], **changes: Any) -> Optimizer:
-        """Adam, unless the hyperparameter `optimizer` names another."""
+        """Build Adam, or the optimiser that the hyperparameter `optimizer` names."""
         settings = {"lr": self.hp.lr, "weight_decay": self.hp.weight_decay, **changes}
         common = self._common
         if common.head_lr:
@@ -162,7 +179,7 @@ class Algorithm(nn.Module):
 
     @cached_property
     def optimizers(self) -> list[Optimizer]:
-        # Made at first use, when the parameters are on their device.
+        # They are built on first use, when the parameters are on their device.
         return self.make_optimizers()
 
     def restart_optimizers(self) -> None:
@@ -170,13 +187,13 @@ class Algorithm(nn.Module):
 
     @staticmethod
     def descend(total: Tensor, *optimizers: Optimizer) -> None:
-        """One step on `total`, for these optimisers' parameters alone."""
+        """Take one gradient step on `total`, updating only these optimisers' parameters."""
         gradients(total, parameters_of(*optimizers))
         for optimizer in optimizers:
             optimizer.step()
 
     def candidate_state(self) -> dict[str, Tensor]:
-        """What prediction needs."""
+        """Return the part of the state dict that prediction needs."""
         return {
             name: value
             for name, value in self.state_dict().items()
@@ -184,11 +201,12 @@ class Algorithm(nn.Module):
         }
 
     def training_state(self) -> dict[str, Any]:
+        """Return the state of the model and its optimisers, from which training can resume."""
         optimizers = [optimizer.state_dict() for optimizer in (*self.optimizers, *self._probing)]
         return {"model": self.state_dict(), "optimizers": optimizers}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         self.load_state_dict(state["model"])
-        own = (*self.optimizers, *self._probing)
-        for optimizer, saved in zip(own, state["optimizers"], strict=True):
+        optimizers = (*self.optimizers, *self._probing)
+        for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)

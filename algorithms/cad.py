@@ -18,7 +18,8 @@ _BASE_TEMPERATURE, _PROJECTED_WIDTH = 0.07, 128
 
 
 def _log_sum_over(mask: Tensor, logits: Tensor) -> Tensor:
-    # Finite, so that an empty row has no NaN in its gradient.
+    """Return each row's logsumexp over the entries where `mask` is true."""
+    # The fill value is finite, so that an empty row has no NaN in its gradient.
     return logits.masked_fill(~mask, torch.finfo(logits.dtype).min / 4).logsumexp(1)
 
 
@@ -37,20 +38,22 @@ class CAD(Algorithm):
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         features, hp = self.features(x.flatten(0, 1)), self.hp
-        points = self.projection(features)
-        points = nn.functional.normalize(points) if hp.is_normalized else points
+        embeddings = self.projection(features)
+        embeddings = nn.functional.normalize(embeddings) if hp.is_normalized else embeddings
         index, labels = torch.arange(y.numel(), device=y.device), y.flatten()
         is_other, domains = index != index[:, None], index // y.shape[1]
-        logits = points @ points.T / hp.temperature * is_other
-        classmates = (labels == labels[:, None]) & is_other
-        watched = (domains != domains[:, None]) == hp.is_flipped
-        pool, watched = self.choice(is_other, classmates, watched)
-        counts = watched.any(1) & classmates.any(1)
-        log_chances = (_log_sum_over(watched, logits) - _log_sum_over(pool, logits)) * counts
+        logits = embeddings @ embeddings.T / hp.temperature * is_other
+        same_class = (labels == labels[:, None]) & is_other
+        measured = (domains != domains[:, None]) == hp.is_flipped
+        pool, measured = self.choice(is_other, same_class, measured)
+        is_counted = measured.any(1) & same_class.any(1)
+        log_probabilities = (
+            _log_sum_over(measured, logits) - _log_sum_over(pool, logits)
+        ) * is_counted
         scale = (-1 if hp.is_flipped else 1) * hp.temperature / _BASE_TEMPERATURE
-        penalty = scale * log_chances.sum() / counts.sum().clamp_min(1)
+        penalty = scale * log_probabilities.sum() / is_counted.sum().clamp_min(1)
         return risk(self.classify(features), y) + hp.lmbda * penalty, {"penalty": penalty}
 
     def choice(self, others: Tensor, classmates: Tensor, watched: Tensor) -> tuple[Tensor, Tensor]:
-        """Those that each sample picks from, and those whose chance is measured."""
+        """Return masks of the pairs in the softmax's denominator and in its numerator."""
         return others, watched

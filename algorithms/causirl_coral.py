@@ -26,5 +26,5 @@ class CausIRL_CORAL(CORAL):
         return self.distance(first, second)
 
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        of_means = (first.mean(0) - second.mean(0)).square().mean()
-        return of_means + (_covariance(first) - _covariance(second)).square().mean()
+        mean_distance = (first.mean(0) - second.mean(0)).square().mean()
+        return mean_distance + (_covariance(first) - _covariance(second)).square().mean()

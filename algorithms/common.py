@@ -1,4 +1,4 @@
-"""What all modules here share: the error that users see, and DomainBed's seeds."""
+"""The error that users see, and DomainBed's seed function."""
 
 import hashlib
 from numbers import Integral
@@ -9,7 +9,7 @@ class AlgorithmError(ValueError):
 
 
 def seed_hash(*labels: int | str) -> int:
-    """DomainBed's way to turn labels into seeds, so that its splits and searches carry over."""
+    """Turn labels into a seed as DomainBed does, so that its splits and searches are reproduced."""
     # NumPy's integers print differently from the built-in ones.
     plain = tuple(int(label) if isinstance(label, Integral) else label for label in labels)
     return int(hashlib.md5(str(plain).encode(), usedforsecurity=False).hexdigest(), 16) % 2**31

@@ -1,4 +1,4 @@
-"""Conditional CAD (Ruan et al. 2022): each sample picks among those of its own class."""
+"""Conditional CAD (Ruan et al. 2022): each sample is contrasted only with its own class."""
 
 from torch import Tensor
 

@@ -1,9 +1,9 @@
 """Domain-adversarial neural networks (Ganin et al. 2016).
 
-A discriminator tells the domain from the features, with cross-entropy D. It takes
-`d_steps_per_g_step` steps on D + `grad_penalty` · the mean squared norm of its input gradient;
-then the model takes one on risk − λ · D. As in DomainBed, the turns replace the paper's reversed
-gradient, each counts as one of the run's steps, and λ is constant.
+A discriminator predicts the domain from the features, with cross-entropy D. It takes
+`d_steps_per_g_step` steps on D + `grad_penalty` · the mean squared norm of its input gradient; then
+the model takes one on risk − λ · D. As in DomainBed, alternating steps replace the paper's gradient
+reversal, each counts as one of the run's steps, and λ is constant.
 """
 
 from typing import Any
@@ -39,7 +39,7 @@ class DANN(Algorithm):
         model = dict.fromkeys([*self.featurizer.parameters(), *self.head.parameters()])
         rest = [parameter for parameter in self.parameters() if parameter not in model]
         hp, betas = self.hp, (self.hp.beta1, 0.9)
-        # As plain floats, which a checkpoint can hold.
+        # These may be a subclass of float, and a checkpoint can hold only plain floats.
         lr_g, weight_decay_g = float(hp.lr_g), float(hp.weight_decay_g)
         return [
             self.adam(list(model), betas=betas, lr=lr_g, weight_decay=weight_decay_g),
@@ -47,29 +47,31 @@ class DANN(Algorithm):
         ]
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        for_model, for_discriminator = self.optimizers
+        model_optimizer, discriminator_optimizer = self.optimizers
         is_models_turn = (step + 1) % (self.hp.d_steps_per_g_step + 1) == 0
         is_penalised = not is_models_turn and self.hp.grad_penalty > 0
         with torch.set_grad_enabled(is_models_turn):
             features = self.domain_features(x)
-        shown = self.shown_to_discriminator(features, y)
+        inputs = self.shown_to_discriminator(features, y)
         if is_penalised:
-            shown.requires_grad_()
-        losses = domain_losses(self.discriminator(shown))
+            inputs.requires_grad_()
+        losses = domain_losses(self.discriminator(inputs))
         domain_loss = self.pooled(losses, y)
         total = risk(self.classify(features), y) - self.hp.lambda_ * domain_loss
         if is_models_turn:
-            self.descend(total, for_model)
+            self.descend(total, model_optimizer)
         elif is_penalised:
-            (slopes,) = torch.autograd.grad(losses.sum(), shown, create_graph=True)
-            penalty = slopes.square().sum(-1).mean()
-            self.descend(domain_loss + self.hp.grad_penalty * penalty, for_discriminator)
+            (input_grads,) = torch.autograd.grad(losses.sum(), inputs, create_graph=True)
+            penalty = input_grads.square().sum(-1).mean()
+            self.descend(domain_loss + self.hp.grad_penalty * penalty, discriminator_optimizer)
         else:
-            self.descend(domain_loss, for_discriminator)
+            self.descend(domain_loss, discriminator_optimizer)
         return {"loss": total, "domain_loss": domain_loss}
 
     def shown_to_discriminator(self, features: Tensor, y: Tensor) -> Tensor:
+        """Return the discriminator's input. CDANN overrides this to add the class."""
         return features
 
     def pooled(self, losses: Tensor, y: Tensor) -> Tensor:
+        """Reduce the discriminator's losses [domain, batch] to one number."""
         return losses.mean()

@@ -1,7 +1,8 @@
 """Empirical quantile risk minimisation (Eastwood et al. 2022).
 
-The risk until the switch. Then, with a fresh Adam at `eqrm_lr`, a quantile of a Gaussian kernel
-density estimate of the domains' risks, whose bandwidth is 1.06 · their deviation · domains^(−1/5).
+The loss is the risk for `eqrm_burnin_iters` steps. Then, with a new optimiser at `eqrm_lr`, it is a
+quantile of a Gaussian kernel density estimate of the domains' risks, whose bandwidth is 1.06 ·
+their standard deviation · domains^(−1/5).
 """
 
 import math
@@ -13,11 +14,14 @@ from torch import Tensor
 from algorithms.base import Algorithm, Loss, Switch, risk, risks
 from algorithms.hyperparameters import hyper, log_uniform, uniform
 
-_ROUNDS, _POINTS = 4, 128  # They narrow the bracket to 4e-9 of its width.
+_ROUNDS, _POINTS = 4, 128  # The search narrows its interval to 4e-9 of the initial width.
 
 
 def kde_quantile(values: Tensor, level: float) -> Tensor:
-    """Differentiable, through the bandwidth too."""
+    """Return a quantile of the values' Gaussian kernel density estimate.
+
+    The result is differentiable, including through the bandwidth.
+    """
     bandwidth = 1.06 * values.std(correction=min(1, len(values) - 1)) * len(values) ** -0.2
     with torch.no_grad():
         centres = (values - values.min()) / bandwidth.clamp_min(torch.finfo(values.dtype).tiny)
@@ -28,7 +32,10 @@ def kde_quantile(values: Tensor, level: float) -> Tensor:
 
 
 def _unit_quantile(centres: Tensor, level: float) -> Tensor:
-    """Of unit Gaussians at centres from 0 up. The search never reads a value on the host."""
+    """Return a quantile of a mixture of unit Gaussians whose lowest centre is 0.
+
+    The grid search never reads a value on the host, so it does not wait for a GPU.
+    """
     low, width = centres.new_full((), NormalDist().inv_cdf(level)), centres.max()
     points = torch.arange(1, _POINTS, dtype=centres.dtype, device=centres.device)[:, None]
     for _ in range(_ROUNDS):

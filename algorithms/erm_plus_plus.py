@@ -1,8 +1,8 @@
 """ERM++ (Teterwak et al. 2023).
 
-The head trains alone up to step `linear_steps`, and then the whole network. The model is the
+Only the head trains up to step `linear_steps`, and then the whole network does. The model is the
 uniform mean of that network's weights from `sma_start_iter` on. As in DomainBed's training script,
-the rate does not fall on a plateau, and the validation data is never trained on.
+the learning rate is not reduced on a plateau, and the validation data is never trained on.
 """
 
 import copy
@@ -17,6 +17,7 @@ from algorithms.hyperparameters import hyper, log_uniform
 
 
 def _averaged(*modules: nn.Module) -> list[Tensor]:
+    """Return the floating-point parameters and buffers, which are the tensors to average."""
     tensors = [x for module in modules for x in (*module.parameters(), *module.buffers())]
     return [each for each in tensors if each.is_floating_point()]
 
@@ -47,9 +48,10 @@ class ERMPlusPlus(Algorithm):
         loss = risk(head(features), y)
         self.descend(loss, self.optimizers[trains_whole])
         with torch.no_grad():
-            count = max(step + 3 - self.hp.sma_start_iter, 1)  # DomainBed's, which starts early.
+            # This is DomainBed's count, which starts the average slightly early.
+            count = max(step + 3 - self.hp.sma_start_iter, 1)
             means = _averaged(self.featurizer, self.head)
             torch._foreach_lerp_(means, _averaged(featurizer, head), 1 / count)
             if not self._common.freeze_bn:
-                self.featurizer(x)  # Averaged weights need statistics of their own.
+                self.featurizer(x)  # Update the averaged network's batch-norm statistics.
         return {"loss": loss}

@@ -1,4 +1,4 @@
-"""Learners for tables and embeddings, from scikit-learn and LightGBM, sized to their problem."""
+"""scikit-learn and LightGBM models for tables and embeddings, configured by the data's size."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Problem:
+    """The size of the training data, from which an estimator's settings are chosen."""
+
     n_rows: int = 1000
     width: int = 10
-    n_outputs: int = 2  # one for each class, or one for a number
+    n_outputs: int = 2  # one for each class, or 1 for regression
 
     @property
     def is_regression(self) -> bool:
@@ -16,17 +18,19 @@ class Problem:
 
 
 def linear(problem: Problem) -> Any:
+    """Return a logistic or ridge regression."""
     from sklearn.linear_model import LogisticRegression, Ridge
 
     return Ridge() if problem.is_regression else LogisticRegression(max_iter=200)
 
 
 def shrunk(problem: Problem) -> Any:
-    """A linear model with a hundred times the penalty."""
+    """Return a linear model with 100 times the L2 penalty."""
     return linear(problem).set_params(**{"alpha": 100} if problem.is_regression else {"C": 0.01})
 
 
 def boosted(problem: Problem) -> Any:
+    """Return LightGBM's gradient-boosted trees, with more and larger trees for more rows."""
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     size: dict[str, Any] = {
@@ -40,26 +44,31 @@ def boosted(problem: Problem) -> Any:
     if problem.is_regression:
         size |= {"n_estimators": 3 * size["n_estimators"], "num_leaves": 2 * size["num_leaves"]}
         return LGBMRegressor(objective="huber", alpha=0.3, learning_rate=0.08, **size, **quiet)
-    # Thresholds drawn at random follow one site's peculiarities less.
+    # Random split thresholds overfit less to any one site.
     return LGBMClassifier(learning_rate=0.06, extra_trees=True, **size, **quiet)
 
 
 def forest(problem: Problem) -> Any:
-    """Extra trees. No leaf is one row's, and a large table makes no larger a file."""
+    """Return extremely randomised trees.
+
+    No leaf holds a single row, and the number of leaves is capped so that the saved model does not
+    keep growing with the table.
+    """
     from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
-    kind = ExtraTreesRegressor if problem.is_regression else ExtraTreesClassifier
-    drawn = {"bootstrap": True, "max_samples": 50_000} if problem.n_rows > 50_000 else {}
+    model_class = ExtraTreesRegressor if problem.is_regression else ExtraTreesClassifier
+    subsampling = {"bootstrap": True, "max_samples": 50_000} if problem.n_rows > 50_000 else {}
     leaves = _within(16, 20_000 / problem.n_outputs, 1500)
-    return kind(min_samples_leaf=3, max_leaf_nodes=leaves, **drawn)
+    return model_class(min_samples_leaf=3, max_leaf_nodes=leaves, **subsampling)
 
 
 def mlp(problem: Problem) -> Any:
+    """Return a neural network with one hidden layer."""
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-    kind = MLPRegressor if problem.is_regression else MLPClassifier
+    model_class = MLPRegressor if problem.is_regression else MLPClassifier
     is_large = problem.n_rows > 20_000
-    return kind(
+    return model_class(
         hidden_layer_sizes=(64,),
         alpha=0.1 if problem.is_regression or is_large else 1,
         batch_size=min(problem.n_rows, 512 if is_large else 128),
@@ -72,5 +81,5 @@ def _within(least: int, value: float, most: int) -> int:
     return min(max(least, round(value)), most)
 
 
-# The quickest first, since a time limit drops the last.
+# The fastest come first, because a time limit drops estimators from the end.
 ESTIMATORS = {each.__name__: each for each in (linear, shrunk, boosted, forest, mlp)}

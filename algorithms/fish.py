@@ -18,10 +18,10 @@ class Fish(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         parameters = parameters_of(*self.optimizers)
-        origin, by_domain = copies(parameters), []
+        initial_weights, domain_risks = copies(parameters), []
         for inputs, labels in zip(x, y, strict=True):
-            by_domain.append(risk(self.predict(inputs), labels))
-            self.descend(by_domain[-1], *self.optimizers)
+            domain_risks.append(risk(self.predict(inputs), labels))
+            self.descend(domain_risks[-1], *self.optimizers)
         with torch.no_grad():
-            torch._foreach_lerp_(parameters, origin, 1 - self.hp.meta_lr)
-        return {"loss": torch.stack(by_domain).mean()}
+            torch._foreach_lerp_(parameters, initial_weights, 1 - self.hp.meta_lr)
+        return {"loss": torch.stack(domain_risks).mean()}

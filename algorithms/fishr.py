@@ -1,8 +1,8 @@
 """Fishr (Rame et al. 2022).
 
 Risk + w · the mean of (v − v's mean over domains)², where a domain's v is the variance over its
-samples of the head's gradients, as a moving average divided by 1 − ema. w is 0 until the switch,
-then λ.
+samples of the head's gradients, as a moving average divided by 1 − ema. w is 0 until step
+`penalty_anneal_iters`, then λ.
 """
 
 from typing import Any
@@ -15,9 +15,11 @@ from algorithms.hyperparameters import hyper, log_uniform, uniform
 
 
 def gradient_variances(features: Tensor, logits: Tensor, y: Tensor) -> Tensor:
-    """[domain, class, feature + 1], with the bias last and the batch size as divisor.
+    """Return each domain's variance of the head's per-sample gradients.
 
-    A sample's gradient is the outer product of its error and its input, so none is ever formed.
+    The shape is [domain, class, feature + 1], with the bias last. The divisor is the batch size. A
+    sample's gradient is the outer product of its error and its input, so the variance can be
+    computed without forming any per-sample gradient.
     """
     errors = (logits.softmax(-1) - nn.functional.one_hot(y, logits.shape[-1])).mT
     inputs, batch = nn.functional.pad(features, (0, 1), value=1.0), y.shape[1]

@@ -1,4 +1,4 @@
-"""Gradients as values, for rules that combine them by hand."""
+"""Helpers for algorithms that compute and combine gradients themselves."""
 
 from collections.abc import Iterable
 
@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-# By parameter. One that the loss doesn't reach has no entry, and so takes no step.
+# Maps a parameter to its gradient. One that the loss doesn't reach is absent, and is not updated.
 Gradients = dict[Tensor, Tensor]
 
 
 def parameters_of(*optimizers: Optimizer) -> list[Tensor]:
+    """Return the trainable parameters of these optimisers."""
     return [
         parameter
         for optimizer in optimizers
@@ -21,16 +22,17 @@ def parameters_of(*optimizers: Optimizer) -> list[Tensor]:
 
 
 def gradients(total: Tensor, parameters: list[Tensor]) -> Gradients:
-    """They are left in `.grad` too."""
+    """Return the gradients of `total` by parameter, and leave them in `.grad` too."""
     for parameter in parameters:
         parameter.grad = None
-    # Unlike autograd.grad, this gives each its parameter's memory layout, as fused Adam needs.
+    # Unlike autograd.grad, backward gives each gradient its parameter's memory layout, which
+    # fused Adam needs.
     total.backward(inputs=parameters)
     return {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
 
 
 def accumulate(sums: Gradients, more: Gradients) -> None:
-    """Add `more` to `sums`, which may take over its tensors."""
+    """Add `more` to `sums` in place. `sums` may reuse the tensors of `more` without copying."""
     if shared := [parameter for parameter in more if parameter in sums]:
         torch._foreach_add_([sums[each] for each in shared], [more[each] for each in shared])
     for parameter, gradient in more.items():
@@ -38,6 +40,7 @@ def accumulate(sums: Gradients, more: Gradients) -> None:
 
 
 def step_along(slopes: Gradients, optimizer: Optimizer) -> None:
+    """Take one optimiser step with the given gradients."""
     for parameter in parameters_of(optimizer):
         parameter.grad = slopes.get(parameter)
     optimizer.step()

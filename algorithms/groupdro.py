@@ -1,6 +1,6 @@
 """Group distributionally robust optimisation (Sagawa et al. 2020), with domains as groups.
 
-Σ q·risk, where each step first multiplies a domain's q by exp(η · its risk) and normalises.
+The loss is Σ q·risk. Each step first multiplies a domain's q by exp(η · its risk) and normalises.
 """
 
 from typing import Any
@@ -16,13 +16,13 @@ class GroupDRO(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         groupdro_eta: float = hyper(0.01, log_uniform(-3, -1))
 
-    log_q: Tensor  # In logarithms, so that a large risk can't overflow.
+    log_q: Tensor  # The weights are kept as logarithms, so that a large risk can't overflow.
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         self.register_buffer("log_q", torch.zeros(task.n_domains))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        by_domain = risks(self.domain_logits(x), y)
-        self.log_q = (self.log_q + self.hp.groupdro_eta * by_domain.detach()).log_softmax(0)
-        return self.log_q.exp() @ by_domain, {}
+        domain_risks = risks(self.domain_logits(x), y)
+        self.log_q = (self.log_q + self.hp.groupdro_eta * domain_risks.detach()).log_softmax(0)
+        return self.log_q.exp() @ domain_risks, {}

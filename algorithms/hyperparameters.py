@@ -1,4 +1,4 @@
-"""Typed hyperparameters: their defaults, limits and search ranges, and which of them name a run."""
+"""Typed hyperparameters: their defaults, limits and search ranges, and their part in run names."""
 
 import inspect
 import math
@@ -13,12 +13,13 @@ from algorithms.common import AlgorithmError, seed_hash
 from algorithms.optimising import OPTIMIZERS, SCHEDULES
 
 Search = Callable[[RandomState], Any]
-# A preset scales rates to suit its network, and step counts to suit its length.
+# A preset scales learning rates to suit its network, and step counts to suit its length.
 Unit = Literal["plain", "rate", "steps"]
-# DomainBed's default and search on the data sets that have their own, by their spaced names.
+# Maps space-separated data set names to the default and search range that DomainBed uses on them.
 ByDataset = Mapping[str, tuple[Any, Search]]
 MNIST = "ColoredMNIST RotatedMNIST"
-# These name a run even at their defaults; by the module that declares them. Never add to them.
+# These hyperparameters enter the hash that names a run even at their defaults. The key is the
+# module that declares them. Never add to this table, because stored runs would be renamed.
 _ALWAYS_NAMING = {
     "andmask": "tau",
     "coral": "mmd_gamma",
@@ -41,21 +42,26 @@ _ALWAYS_NAMING = {
 
 
 def uniform(low: float, high: float) -> Search:
+    """Return a search that draws uniformly between `low` and `high`."""
     return lambda random: random.uniform(low, high)
 
 
 def log_uniform(low: float, high: float, base: float = 10) -> Search:
-    """`base` to a power between `low` and `high`."""
+    """Return a search that raises `base` to a power drawn uniformly between `low` and `high`."""
     return lambda random: base ** random.uniform(low, high)
 
 
 def one_of(*choices: Any) -> Search:
+    """Return a search that draws one of the choices."""
     return lambda random: choices[random.choice(len(choices))]
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A hyperparameter has the type of its default. Draws for an integer are rounded down."""
+    """One hyperparameter's default, search range and limits.
+
+    A hyperparameter has the type of its default. Draws for an integer are rounded down.
+    """
 
     default: Any
     search: Search | None = None
@@ -64,18 +70,19 @@ class Spec:
     high: float = math.inf
     choices: tuple[Any, ...] = ()
     datasets: ByDataset = field(default_factory=dict)
-    follows: str = ""  # the hyperparameter whose value it has, unless it is given its own
-    fractional: bool = False  # an integer that may have a fraction after all
+    follows: str = ""  # the hyperparameter whose value this one copies, unless it is set itself
+    fractional: bool = False  # whether non-integers are allowed despite an integer default
 
     def on(self, dataset: str) -> tuple[Any, Search | None]:
-        for names, own in self.datasets.items():
+        """Return the default and the search range for this data set."""
+        for names, default_and_search in self.datasets.items():
             if dataset.lower() in names.lower().split():
-                return own
+                return default_and_search
         return self.default, self.search
 
 
 class Followed(float):
-    """Another hyperparameter's value, which goes on following it when that one is replaced."""
+    """A value copied from another hyperparameter, and copied again when that one is replaced."""
 
 
 def hyper(
@@ -93,12 +100,13 @@ def hyper(
 
 
 def rate(**more: Any) -> Any:
-    """A learning rate with DomainBed's usual default and ranges."""
+    """Declare a learning rate with DomainBed's usual default and search ranges."""
     on_mnist = {MNIST: (1e-3, log_uniform(-4.5, -2.5))}
     return hyper(5e-5, log_uniform(-5, -3.5), unit="rate", datasets=on_mnist, **more)
 
 
 def decay(**more: Any) -> Any:
+    """Declare a weight decay with DomainBed's usual default and search ranges."""
     return hyper(0.0, log_uniform(-6, -2), datasets={MNIST: (0.0, one_of(0.0))}, **more)
 
 
@@ -108,31 +116,33 @@ _BATCHES = {**MNIST_BATCH, "DomainNet": (32, log_uniform(3, 5, base=2))}
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class _Frozen:
+    """A base class that makes each subclass a frozen, keyword-only dataclass."""
+
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
 
 
 class Hyperparameters(_Frozen):
-    """Those of every algorithm. A subclass adds its own, and is a frozen dataclass too.
+    """The hyperparameters that all algorithms share.
 
-    Names are DomainBed's. One that Python reserves ends in an underscore here (`lambda_`), and
-    has none in configs.
+    A subclass adds its own, and is a frozen dataclass too. The names are DomainBed's. A name that
+    Python reserves ends in an underscore here (`lambda_`), but not in configs.
     """
 
     lr: float = rate()
     weight_decay: float = decay()
-    # For each domain. 0 takes full batches.
+    # The number of samples from each domain. 0 means full batches.
     batch_size: int = hyper(32, log_uniform(3, 5.5, base=2), datasets=_BATCHES)
     resnet_dropout: float = hyper(0.0, one_of(0.0, 0.1, 0.5), high=0.99)
     optimizer: str = hyper("adam", choices=tuple(OPTIMIZERS))
     sgd_momentum: float = hyper(0.9, high=1)
     lr_schedule: str = hyper("constant", choices=tuple(SCHEDULES))
-    lr_warmup: float = hyper(0.0, high=1)  # a share of the run
-    grad_clip: float = hyper(0.0)  # 0 clips nothing
+    lr_warmup: float = hyper(0.0, high=1)  # a fraction of the training steps
+    grad_clip: float = hyper(0.0)  # the maximum gradient norm; 0 turns clipping off
     freeze_bn: bool = True
     holdout_fraction: float = hyper(0.2, low=0.001, high=0.99)  # of each domain, for validation
-    head_lr: float = hyper(0.0)  # 0 is `lr`
-    probe_steps: int = hyper(0, unit="steps")  # the first ones, which fit the head alone
+    head_lr: float = hyper(0.0)  # 0 means the same as `lr`
+    probe_steps: int = hyper(0, unit="steps")  # initial steps that train only the head
     probe_lr: float = hyper(1e-3)
     frozen_stages: int = hyper(0)
     frozen_blocks: int = hyper(0)
@@ -151,6 +161,7 @@ class Hyperparameters(_Frozen):
 
     @classmethod
     def specs(cls) -> dict[str, Spec]:
+        """Return each hyperparameter's specification, under the name that configs use."""
         return {attribute.name.rstrip("_"): _spec_of(attribute) for attribute in fields(cls)}
 
     @classmethod
@@ -168,7 +179,7 @@ class Hyperparameters(_Frozen):
 
     @classmethod
     def sample(cls, draw: int, trial: int, dataset: str = "") -> Self:
-        """DomainBed's random search, with its ranges for that data set. Draw 0 is the defaults."""
+        """Draw from DomainBed's random search for this data set. Draw 0 gives the defaults."""
         drawn = {}
         for name, spec in cls.specs().items():
             default, search = spec.on(dataset)
@@ -181,13 +192,17 @@ class Hyperparameters(_Frozen):
 
 
 def common_settings(hp: Any) -> Hyperparameters:
-    """Those that the base acts on. One that a subclass declares anew is that class's to act on."""
-    theirs = getattr(hp, "__dataclass_fields__", {})
-    inherited = [each.name for each in fields(Hyperparameters) if theirs.get(each.name) is each]
+    """Return the hyperparameters that the base class applies.
+
+    One that a subclass declares again stays at its default here, and that subclass must apply it.
+    """
+    declared = getattr(hp, "__dataclass_fields__", {})
+    inherited = [each.name for each in fields(Hyperparameters) if declared.get(each.name) is each]
     return Hyperparameters(**{name: getattr(hp, name) for name in inherited})
 
 
 def _spec_of(attribute: Any) -> Spec:
+    """Return a dataclass field's specification, even if it was declared without `hyper`."""
     spec = attribute.metadata.get("spec", Spec(attribute.default))
     if attribute.type in (float, "float") and isinstance(spec.default, int):
         return replace(spec, default=float(spec.default))
@@ -195,6 +210,7 @@ def _spec_of(attribute: Any) -> Spec:
 
 
 def _checked(name: str, value: Any, spec: Spec) -> Any:
+    """Return the value as the hyperparameter's type, or raise AlgorithmError if it is invalid."""
     kind = type(spec.default)
     if spec.choices and value not in spec.choices:
         listed = ", ".join(map(str, spec.choices))
@@ -216,12 +232,18 @@ def _checked(name: str, value: Any, spec: Spec) -> Any:
 
 
 def naming_values(hp: Hyperparameters) -> dict[str, Any]:
-    """Those above, a user's own, and any that is off its default: so a new one renames no run."""
+    """Return the hyperparameters that enter the hash that names a run.
+
+    These are the ones in `_ALWAYS_IN_RUN_NAME`, any that a user's class declares, and any that
+    differs from its default. Adding a built-in hyperparameter therefore renames no stored run.
+    """
     always: set[str] = set()
     for ancestor in type(hp).__mro__:
         package, _, module = ancestor.__module__.partition(".")
-        own = inspect.get_annotations(ancestor)
-        always.update(_ALWAYS_NAMING.get(module, "").split() if package == "algorithms" else own)
+        declared = inspect.get_annotations(ancestor)
+        always.update(
+            _ALWAYS_NAMING.get(module, "").split() if package == "algorithms" else declared
+        )
     specs, names = hp.specs(), {name.rstrip("_") for name in always}
     values = hp.to_dict()
     return {

@@ -1,7 +1,7 @@
 """ERM with an information bottleneck (Ahuja et al. 2021).
 
 Risk + w · the mean over domains and features of a feature's variance, which stands in for its
-entropy. w is 0 until the switch, then λ.
+entropy. w is 0 until step `ib_penalty_anneal_iters`, then λ.
 """
 
 from torch import Tensor

@@ -1,6 +1,6 @@
 """IRM with an information bottleneck (Ahuja et al. 2021).
 
-Risk + IRM's penalty + IB_ERM's, each with its own weight and switch.
+Risk + IRM's penalty + IB_ERM's penalty. Each penalty has its own weight and annealing step.
 """
 
 from torch import Tensor

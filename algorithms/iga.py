@@ -19,16 +19,16 @@ class IGA(Algorithm):
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         # Neither compiled networks nor fused attention have second derivatives.
         with torch.compiler.set_stance("force_eager"), sdpa_kernel(SDPBackend.MATH):
-            by_domain = [risk(self.predict(x[e]), y[e]) for e in range(len(x))]
+            domain_risks = [risk(self.predict(x[e]), y[e]) for e in range(len(x))]
         parameters = parameters_of(*self.optimizers)
-        slopes = [
-            torch.autograd.grad(each, parameters, create_graph=True, allow_unused=True)
-            for each in by_domain
+        grads = [
+            torch.autograd.grad(domain_risk, parameters, create_graph=True, allow_unused=True)
+            for domain_risk in domain_risks
         ]
         penalty = x.new_zeros(())
-        for of_parameter in zip(*slopes, strict=True):
-            if of_parameter[0] is not None:
-                stacked = torch.stack(of_parameter)
-                # The distances sum to zero, so nothing would flow through the mean.
+        for parameter_grads in zip(*grads, strict=True):
+            if parameter_grads[0] is not None:
+                stacked = torch.stack(parameter_grads)
+                # The deviations sum to zero, so no gradient would flow through the mean.
                 penalty = penalty + (stacked - stacked.detach().mean(0)).square().sum()
-        return torch.stack(by_domain).mean() + self.hp.penalty * penalty, {"penalty": penalty}
+        return torch.stack(domain_risks).mean() + self.hp.penalty * penalty, {"penalty": penalty}

@@ -12,10 +12,10 @@ from algorithms.hyperparameters import hyper, log_uniform
 
 def irm_penalty(logits: Tensor, y: Tensor) -> Tensor:
     if y.is_floating_point():
-        slopes = 2 * (logits[..., 0] - y) * logits[..., 0]
+        grads = 2 * (logits[..., 0] - y) * logits[..., 0]
     else:
-        slopes = (logits.softmax(-1) * logits).sum(-1) - logits.gather(-1, y[..., None])[..., 0]
-    return (slopes[:, ::2].mean(1) * slopes[:, 1::2].mean(1)).mean()
+        grads = (logits.softmax(-1) * logits).sum(-1) - logits.gather(-1, y[..., None])[..., 0]
+    return (grads[:, ::2].mean(1) * grads[:, 1::2].mean(1)).mean()
 
 
 class IRM(Algorithm):

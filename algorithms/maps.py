@@ -21,20 +21,20 @@ _STEMS = ("maxpool", "stem", "pos_drop", "patch_embed", "embeddings", "embedder"
 
 @dataclass(frozen=True)
 class Stage:
-    """A featurizer lists its own in `stages`."""
+    """One stage of a backbone. A featurizer lists its stages in its attribute `stages`."""
 
-    end: nn.Module  # whose output is the feature map
-    channels_last: bool = False  # Tokens always have them last.
+    end: nn.Module  # the module whose output is the stage's feature map
+    channels_last: bool = False  # Token sequences are always treated as channels-last.
 
 
 @contextmanager
 def feature_maps(
     featurizer: nn.Module, change: Change | None = None, *, with_stem: bool = False
 ) -> Iterator[list[Tensor]]:
-    """In the block, each pass adds its stages' maps to the list, as [sample, channel, ...].
+    """Yield a list to which each forward pass appends its stages' maps, as [sample, channel, ...].
 
-    The network goes on with `change(stage, map)` in place of each. `with_stem` puts the map of
-    the layers before the first stage in front, if the backbone has such.
+    If `change` is given, the network continues with `change(stage, map)` in place of each map.
+    `with_stem` also records, first, the map of the layers before the first stage, if there are any.
     """
     stages, maps = getattr(featurizer, "stages", []), []
     if not stages:
@@ -46,20 +46,22 @@ def feature_maps(
     stages = [*getattr(featurizer, "stem", []), *stages] if with_stem else stages
 
     def tap(index: int, _module: nn.Module, _inputs: Any, output: Any) -> Any:
-        given = output if isinstance(output, Tensor) else output[0]
-        channels = -1 if given.ndim == 3 or stages[index].channels_last else 1
-        # Out of bf16, like every loss and penalty.
-        shown = given.movedim(channels, 1).to(torch.promote_types(given.dtype, torch.float32))
-        maps.append(shown)
-        is_cast = shown.dtype != given.dtype
-        with torch.autocast(given.device.type, enabled=False) if is_cast else nullcontext():
-            changed = change(index, shown) if change else shown
-        # A copy, since the next layer may work in place.
-        changed = changed.movedim(1, channels).to(given.dtype, copy=True)
+        raw_map = output if isinstance(output, Tensor) else output[0]
+        channel_axis = -1 if raw_map.ndim == 3 or stages[index].channels_last else 1
+        # Use at least float32 and not bf16, as every loss and penalty does.
+        feature_map = raw_map.movedim(channel_axis, 1).to(
+            torch.promote_types(raw_map.dtype, torch.float32)
+        )
+        maps.append(feature_map)
+        is_cast = feature_map.dtype != raw_map.dtype
+        with torch.autocast(raw_map.device.type, enabled=False) if is_cast else nullcontext():
+            changed = change(index, feature_map) if change else feature_map
+        # Copy it, since the next layer may work in place.
+        changed = changed.movedim(1, channel_axis).to(raw_map.dtype, copy=True)
         return changed if isinstance(output, Tensor) else (changed, *output[1:])
 
     with ExitStack() as stack:
-        # A compiled network would pass over hooks that it was not traced with.
+        # A compiled network would skip hooks that it was not traced with.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         for index, stage in enumerate(stages):
             stack.enter_context(stage.end.register_forward_hook(partial(tap, index)))
@@ -67,7 +69,7 @@ def feature_maps(
 
 
 def stage_widths(featurizer: nn.Module, task: Task, *, with_stem: bool = False) -> list[int]:
-    """The number of channels of each stage's map."""
+    """Return the number of channels in each stage's feature map."""
     trial = copy.deepcopy(featurizer).eval()
     with feature_maps(trial, with_stem=with_stem) as maps, torch.no_grad():
         trial(next(trial.parameters()).new_zeros(1, *task.input_shape))
@@ -79,20 +81,23 @@ def stage_widths(featurizer: nn.Module, task: Task, *, with_stem: bool = False) 
 
 
 def find_stages(network: nn.Module) -> list[Stage]:
-    """At most four: a plain stack of blocks, such as a ViT's, is cut in quarters."""
+    """Return at most four stages. A longer stack of blocks, as in a ViT, is cut into quarters."""
     if len(ends := find_blocks(network)) > _MOST_STAGES:
         ends = [ends[len(ends) * (part + 1) // _MOST_STAGES - 1] for part in range(_MOST_STAGES)]
     return _as_stages(network, ends)
 
 
 def find_blocks(network: nn.Module) -> list[nn.Module]:
-    """A transformer's blocks, or a convolutional network's stages. An MLP has none."""
+    """Return a transformer's blocks or a convolutional network's stages. An MLP has none."""
     ends = _ends(network)
-    return ends[1:] if len(ends) == _MOST_STAGES + 1 else ends  # A fifth is the stem.
+    return ends[1:] if len(ends) == _MOST_STAGES + 1 else ends  # Of five, the first is the stem.
 
 
 def find_stem(network: nn.Module) -> list[Stage]:
-    """One, or none. It ends with a ResNet's pooling, or with a transformer's embedding."""
+    """Return the stem as a list of one stage, or an empty list if there is none.
+
+    The stem ends with a ResNet's pooling layer or a transformer's embedding.
+    """
     children = dict(getattr(network, "model", network).named_children())
     return _as_stages(network, [children[name] for name in _STEMS if name in children][:1])
 
@@ -103,11 +108,12 @@ def _as_stages(network: nn.Module, ends: list[nn.Module]) -> list[Stage]:
 
 
 def _ends(network: nn.Module) -> list[nn.Module]:
+    """Return the modules that end the network's blocks, going by common naming conventions."""
     modules = dict(network.named_modules())
     named = [each["module"] for each in getattr(network, "feature_info", [])]  # by timm
     named = named or [f"layer{number}" for number in range(1, _MOST_STAGES + 1)]  # by torchvision
-    if found := [modules[name] for name in named if name and name in modules]:
-        return found
+    if named_ends := [modules[name] for name in named if name and name in modules]:
+        return named_ends
     for name, module in modules.items():
         if name.rpartition(".")[2] in _STACKS and isinstance(module, nn.ModuleList | nn.Sequential):
             return list(module)

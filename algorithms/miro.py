@@ -2,7 +2,7 @@
 
 Risk + λ · the sum over the stem and the stages of the mean of ((z − z₀)²/σ² + log σ²)/2. z is
 their feature map, and z₀ that of a frozen copy of the pretrained network. Each channel's σ² is a
-softplus, which starts at 0.1 and is learned at ten times the rate.
+softplus, which starts at 0.1 and is learned at ten times the learning rate.
 """
 
 import math
@@ -53,8 +53,8 @@ class MIRO(Algorithm):
             logits = self.domain_logits(x)
             self.pretrained(x.flatten(0, 1))
         penalty = x.new_zeros(())
-        for moved, original, raw in zip(maps, originals, self.raw_variances, strict=True):
+        for current, original, raw in zip(maps, originals, self.raw_variances, strict=True):
             variance = nn.functional.softplus(raw)
-            squares = (moved - original).square().mean((0, *range(2, moved.ndim)))
+            squares = (current - original).square().mean((0, *range(2, current.ndim)))
             penalty = penalty + (squares / variance + variance.log()).mean() / 2
         return risk(logits, y) + self.hp.miro_lambda * penalty, {"penalty": penalty}

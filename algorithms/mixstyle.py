@@ -1,8 +1,8 @@
 """MixStyle (Zhou et al. 2021).
 
 After each stage but the last, with probability p, a sample's feature map gets a mixture of its own
-per-channel mean and deviation and those of a sample from another domain. Its own share is drawn
-from Beta(α, α). No gradient flows through the means and deviations.
+per-channel mean and standard deviation and those of a sample from another domain. The weight of its
+own is drawn from Beta(α, α). No gradient flows through the means and deviations.
 """
 
 from typing import Any
@@ -31,18 +31,24 @@ class MixStyle(Algorithm):
             return risk(self.domain_logits(x), y), {}
 
     def restyled(self, stage: int, maps: Tensor) -> Tensor:
+        """Return a stage's feature maps, with their channel statistics mixed with probability p."""
         if stage >= self.n_mixed or torch.rand(1).tolist()[0] >= self.hp.mixstyle_p:
             return maps
-        places = tuple(range(2, maps.ndim))
-        variance, mean = torch.var_mean(maps.detach(), places, correction=0, keepdim=True)
+        spatial_dims = tuple(range(2, maps.ndim))
+        variance, mean = torch.var_mean(maps.detach(), spatial_dims, correction=0, keepdim=True)
         deviation = (variance + _EPSILON).sqrt()
-        partners, shares = (x.to(maps.device, non_blocking=True) for x in self.draw(len(maps)))
-        shares = shares.to(maps.dtype).view(-1, *[1] * (maps.ndim - 1))
-        new_mean, new_deviation = (own[partners].lerp(own, shares) for own in (mean, deviation))
+        partners, weights = (x.to(maps.device, non_blocking=True) for x in self.draw(len(maps)))
+        weights = weights.to(maps.dtype).view(-1, *[1] * (maps.ndim - 1))
+        new_mean, new_deviation = (
+            statistic[partners].lerp(statistic, weights) for statistic in (mean, deviation)
+        )
         return (maps - mean) * (new_deviation / deviation) + new_mean
 
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
-        """Each sample's partner, and its own share. A lone domain partners itself."""
+        """Draw each sample's partner, and the mixing weight of the sample's own statistics.
+
+        The partner comes from another domain, unless there is only one domain.
+        """
         batch = count // self.task.n_domains
         next_domain = (torch.arange(count) // batch + 1) * batch
         partners = (next_domain + torch.randint(count - batch or count, (count,))) % count

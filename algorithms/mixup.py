@@ -1,7 +1,7 @@
 """Mixup between domains (Zhang et al. 2018; Yan et al. 2020).
 
 Each domain is paired with the next in a random cycle. One l ~ Beta(α, α) for each pair mixes
-the inputs and the two cross-entropies. Under a probe the inputs are embeddings, not images.
+the inputs and the two cross-entropies. With a frozen backbone the inputs are embeddings.
 """
 
 import torch
@@ -13,6 +13,7 @@ from algorithms.pairing import cyclic_pairs
 
 
 def beta_shares(alpha: float, count: int) -> list[float]:
+    """Draw `count` mixing weights from Beta(α, α)."""
     if alpha == 0:  # The limit of Beta(α, α) mixes nothing.
         return [1.0] * count
     alphas = torch.full((count, 2), alpha, dtype=torch.float64)
@@ -36,4 +37,5 @@ class Mixup(Algorithm):
         return -(mix(labels) * log_probabilities).sum(-1).mean(), {}
 
     def shares(self, count: int) -> list[float]:
+        """Draw a mixing weight for each pair of domains."""
         return beta_shares(self.hp.mixup_alpha, count)

@@ -32,18 +32,18 @@ class MLDG(Algorithm):
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
         parameters = parameters_of(optimizer)
-        origin, totals = copies(parameters), []
+        initial_weights, totals = copies(parameters), []
         sums: Gradients = {}
         n_tested = self.hp.n_meta_test
         for i, j in split_pairs(len(x), n_tested) if n_tested else cyclic_pairs(len(x)):
             meta_train = risk(self.predict(x[i]), y[i])
-            slopes = gradients(meta_train, parameters)
-            self.inner_step(slopes)
+            grads = gradients(meta_train, parameters)
+            self.inner_step(grads)
             meta_test = self.hp.mldg_beta * risk(self.predict(x[j]), y[j])
-            accumulate(sums, slopes)
+            accumulate(sums, grads)
             accumulate(sums, gradients(meta_test, parameters))
             with torch.no_grad():
-                torch._foreach_copy_(parameters, origin)
+                torch._foreach_copy_(parameters, initial_weights)
                 totals.append(meta_train + meta_test)
         torch._foreach_div_(list(sums.values()), len(x))
         step_along(sums, optimizer)
@@ -51,13 +51,14 @@ class MLDG(Algorithm):
 
     @torch.no_grad()
     def inner_step(self, slopes: Gradients) -> None:
+        """Update the parameters in place, as the first step of a new optimiser would."""
         common = self._common
         is_constant = common.lr_schedule == "constant" and not common.lr_warmup
         if common.optimizer != "adam" or common.grad_clip or not is_constant:
-            own = dict(zip(slopes, copies(slopes.values()), strict=True))
-            step_along(own, self.adam(slopes))
+            copied_grads = dict(zip(slopes, copies(slopes.values()), strict=True))
+            step_along(copied_grads, self.adam(slopes))
             return
-        # With no history, Adam moves by lr · g / (|g| + ε), which spares building one.
+        # With no history, Adam moves by lr · g / (|g| + ε), so there is no need to build one.
         parameters, directions = list(slopes), tuple(slopes.values())
         if self.hp.weight_decay:
             directions = torch._foreach_add(directions, parameters, alpha=self.hp.weight_decay)

@@ -12,7 +12,7 @@ from algorithms.pairing import mean_over_pairs
 
 
 def kernel_matrix(samples: Tensor, lowest_power: int = -3) -> Tensor:
-    """Between each two rows, with c from 10 to the `lowest_power` up to 10³."""
+    """Return the kernel between all pairs of rows, with c from 10^`lowest_power` up to 10³."""
     # The narrow kernels magnify rounding. Centring lessens it, and norms read off the
     # diagonal put each sample at a distance of exactly 0 from itself.
     samples = samples - samples.detach().mean(0)
@@ -20,7 +20,7 @@ def kernel_matrix(samples: Tensor, lowest_power: int = -3) -> Tensor:
     norms = products.diagonal()
     distances = (norms[:, None] + norms - 2 * products).clamp_min(0)
     exponents = torch.arange(lowest_power, 4, dtype=samples.dtype, device=samples.device)
-    # Under e⁻⁴⁰ nothing counts, and processors are slow to underflow.
+    # Clamp the exponent: terms below e⁻⁴⁰ are negligible, and underflow is slow on a CPU.
     return (-(10**exponents)[:, None, None] * distances).clamp_min(-40).exp().sum(0)
 
 

@@ -35,4 +35,5 @@ class MTL(Algorithm):
         return self.classify_beside(features, features.mean(-2))
 
     def classify_beside(self, features: Tensor, means: Tensor) -> Tensor:
+        """Return the logits of the features concatenated with their domain's mean."""
         return self.head(torch.cat([features, means.unsqueeze(-2).expand_as(features)], -1))

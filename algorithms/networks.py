@@ -1,4 +1,4 @@
-"""The networks that some rules add, and a change to the one that they are given."""
+"""Auxiliary networks that some algorithms add, and a way to widen a backbone's input."""
 
 import copy
 import math
@@ -15,7 +15,7 @@ from algorithms.common import AlgorithmError
 def perceptron(
     *widths: int, activation: type[nn.Module] = nn.ReLU, dropout: float = 0.0
 ) -> nn.Sequential:
-    """Linear layers from each width to the next, with the activation between them."""
+    """Build an MLP: linear layers from each width to the next, with activations between them."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         if layers:
@@ -25,13 +25,13 @@ def perceptron(
 
 
 def discriminator(inputs: int, n_domains: int, hp: Any) -> nn.Sequential:
-    """Of `mlp_depth` layers."""
+    """Build a domain classifier with `hp.mlp_depth` linear layers."""
     hidden = [hp.mlp_width] * (hp.mlp_depth - 1)
     return perceptron(inputs, *hidden, n_domains, dropout=hp.mlp_dropout)
 
 
 def domain_losses(logits: Tensor) -> Tensor:
-    """Cross-entropies [domain, batch], from logits of the domain: e's samples have the label e."""
+    """Return the cross-entropies [domain, batch] of logits that predict each sample's domain."""
     return -logits.log_softmax(-1).diagonal(dim1=0, dim2=2).T
 
 
@@ -46,7 +46,10 @@ def three_convolutions(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 
 def widen_input(network: nn.Module, input_shape: tuple[int, ...], extra: int) -> None:
-    """Make it take `extra` more channels, or entries of an embedding, at first with no effect."""
+    """Make the network accept `extra` more input channels, or entries of an embedding.
+
+    The new weights are zero, so the extra inputs have no effect at first.
+    """
     channels, area = input_shape[0], math.prod(input_shape[1:])
     for path, layer in network.named_modules():
         if isinstance(layer, nn.Conv2d) and (layer.in_channels, layer.groups) == (channels, 1):
@@ -76,11 +79,14 @@ def _add_zero_columns(layer: nn.Conv2d | nn.Linear, count: int) -> None:
 
 
 class FrozenCopy(nn.Module):
-    """Make it in `__init__`. It is never trained, averaged or stored: a resumed run copies anew."""
+    """A copy of a network that is never trained, averaged or stored.
+
+    Create it in your algorithm's `__init__`, so that a resumed run makes the same copy again.
+    """
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        # In a tuple, which hides it from parameters(), state_dict() and train().
+        # The tuple hides the copy from parameters(), state_dict() and train().
         self._hidden = (copy.deepcopy(network).requires_grad_(False).eval(),)
 
     @property
@@ -101,6 +107,6 @@ class FrozenCopy(nn.Module):
             return self._hidden[0](x)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """It follows its owner to another device or type."""
+        """Move the hidden copy along with its owner to another device or dtype."""
         self._hidden[0]._apply(fn, recurse)
         return self

@@ -1,4 +1,4 @@
-"""Optimisers and schedules by name, and the clipping of gradients."""
+"""Optimisers and learning-rate schedules by name, and gradient clipping."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ from torch.optim.optimizer import (
 from algorithms.gradients import parameters_of
 
 OPTIMIZERS: dict[str, Any] = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
-# The share of the full rate, from the share of the steps after the warm-up that are done.
+# Each maps the completed fraction of the steps after the warm-up to a learning-rate multiplier.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
@@ -26,6 +26,7 @@ _ADAMS_OWN = ("betas", "eps", "amsgrad")
 def make_optimizer(
     name: str, parameters: Iterable[Any], momentum: float, settings: dict[str, Any]
 ) -> Optimizer:
+    """Build the named optimiser. SGD takes `momentum`, and ignores settings that only Adam has."""
     if OPTIMIZERS[name] is SGD:
         kept = {key: value for key, value in settings.items() if key not in _ADAMS_OWN}
         return SGD(parameters, **{"momentum": momentum, **kept})
@@ -33,29 +34,34 @@ def make_optimizer(
 
 
 def with_own_rate(parameters: Iterable[Any], chosen: Iterable[Any], rate: float) -> list[dict]:
-    """The parameters or their groups, with the chosen ones in groups of their own."""
-    given, apart = list(parameters), set(chosen)
+    """Return parameter groups in which the `chosen` parameters have the learning rate `rate`.
+
+    `parameters` may be parameters or parameter groups.
+    """
+    given, chosen_set = list(parameters), set(chosen)
     groups = []
     for group in given if isinstance(given[0], dict) else [{"params": given}]:
-        own = list(group["params"])
-        groups.append(group | {"params": [x for x in own if x not in apart]})
-        groups.append(group | {"params": [x for x in own if x in apart], "lr": rate})
+        members = list(group["params"])
+        groups.append(group | {"params": [p for p in members if p not in chosen_set]})
+        groups.append(group | {"params": [p for p in members if p in chosen_set], "lr": rate})
     return [group for group in groups if group["params"]]
 
 
 def rate_share(schedule: str, warmup: float, step: int, n_steps: int) -> float:
-    rising = round(warmup * n_steps)
-    if step < rising:
-        return (step + 1) / rising
-    return SCHEDULES[schedule]((step - rising) / max(n_steps - rising, 1))
+    """Return the learning-rate multiplier at a step: a linear warm-up, and then the schedule."""
+    warmup_steps = round(warmup * n_steps)
+    if step < warmup_steps:
+        return (step + 1) / warmup_steps
+    return SCHEDULES[schedule]((step - warmup_steps) / max(n_steps - warmup_steps, 1))
 
 
 @contextmanager
 def steered(share: float, greatest_norm: float) -> Iterator[None]:
-    """In the block, any optimiser clips its gradients, and steps at this share of its rates.
+    """Make every optimiser in the block clip its gradients and scale its learning rates by `share`.
 
-    The hooks are global, to reach optimisers that are made on the way, as at a switch. Between
-    steps each keeps its full rates, so a checkpoint holds nothing of the schedule.
+    The hooks are global, so that they reach optimisers created inside the block, as at a `Switch`.
+    Each optimiser's rates are restored after its step, so a checkpoint holds nothing of the
+    schedule.
     """
     if share == 1 and not greatest_norm:
         yield

@@ -7,20 +7,23 @@ from torch import Tensor
 
 
 def cyclic_pairs(n_domains: int) -> list[tuple[int, int]]:
-    """The domains in a random order, each with the next."""
+    """Shuffle the domains, and pair each with the next in a cycle."""
     order = torch.randperm(n_domains).tolist()
     return list(zip(order, order[1:] + order[:1], strict=True))
 
 
 def split_pairs(n_domains: int, n_second: int) -> list[tuple[int, int]]:
-    """A random `n_second` of the domains, but never all, take turns to partner the others."""
+    """Split the domains at random, and pair each in the first group with one in the second.
+
+    The second group has `n_second` domains, but never all of them, and they are used in turn.
+    """
     order = torch.randperm(n_domains).tolist()
     n_first = max(n_domains - n_second, 1)
     return list(zip(order[:n_first], cycle(order[n_first:] or order)))
 
 
 def mean_over_pairs(inner_products: Tensor) -> Tensor:
-    """The mean squared distance between two of n points, from their n × n inner products."""
+    """Return the mean squared distance between pairs of points, from their inner-product matrix."""
     n = len(inner_products)
-    # Not trace(), whose backward reads its gradient on the host, and so waits for a GPU.
+    # Avoid trace(), whose backward reads its gradient on the host, and so waits for a GPU.
     return 2 * (n * inner_products.diagonal().sum() - inner_products.sum()) / max(n * (n - 1), 1)

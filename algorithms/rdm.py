@@ -1,7 +1,8 @@
 """Risk distribution matching (Nguyen et al. 2024).
 
-The risk until the switch. Then, with a fresh optimiser at `rdm_lr`, it adds λ · the squared MMD
-between the samples' losses in the worst domain and in all, and a weight on both sets' variances.
+The loss is the risk until step `rdm_penalty_anneal_iters`. Then, with a new optimiser at `rdm_lr`,
+it adds λ · the squared MMD between the per-sample losses in the worst domain and in all domains,
+and `variance_weight` · the sum of both sets' variances.
 """
 
 import torch
@@ -40,7 +41,7 @@ class RDM(Algorithm):
         if step < self.switch.step:
             return losses.mean(), {}
         worst = losses.mean(1).argmax(0, keepdim=True)
-        # The worst domain's distribution less the whole one, as weights on the samples.
+        # The worst domain's distribution minus the overall one, as weights on the samples.
         weights = torch.zeros_like(losses).index_fill_(0, worst, 1 / y.shape[1]) - 1 / y.numel()
         kernel = kernel_matrix(losses.view(-1, 1), lowest_power=-4)
         penalty = weights.flatten() @ kernel @ weights.flatten()

@@ -1,4 +1,4 @@
-"""Algorithms by name, or by import path for a user's own."""
+"""Finding built-in algorithms by name, and users' algorithms by import path."""
 
 import importlib.util
 import sys
@@ -60,7 +60,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 
 
 def canonical_name(name: str) -> str:
-    """A built-in name in its own letter case, or an import path with dots alone."""
+    """Return a built-in name in its proper letter case, or an import path with ':' as '.'."""
     if "." in name or ":" in name:
         return name.replace(":", ".")
     for known in (*ALGORITHMS, *ESTIMATORS):
@@ -73,6 +73,7 @@ def canonical_name(name: str) -> str:
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
+    """Return the `Algorithm` subclass with this name or import path."""
     found = find_object(name)
     if not is_algorithm(found):
         raise AlgorithmError(f"'{name}' must be a subclass of algorithms.Algorithm.")
@@ -84,14 +85,19 @@ def is_algorithm(found: Any) -> bool:
 
 
 def takes_numbers(algorithm: type[Algorithm]) -> bool:
-    """As labels. Ours don't inherit it, since most heirs of ERM and CORAL add terms on classes."""
-    is_ours = algorithm in ALGORITHMS.values()
+    """Return whether the algorithm supports regression.
+
+    The built-in ones are listed here and do not set `does_regression`, because subclasses would
+    inherit it, and most subclasses of ERM and CORAL add terms that need classes.
+    """
+    is_built_in = algorithm in ALGORITHMS.values()
     return algorithm in (ERM, IRM, GroupDRO, Mixup, CORAL, MMD, VREx) or (
-        not is_ours and algorithm.does_regression
+        not is_built_in and algorithm.does_regression
     )
 
 
 def find_object(name: str) -> Any:
+    """Return the algorithm class or estimator function with this name or import path."""
     name = canonical_name(name)
     if found := ALGORITHMS.get(name) or ESTIMATORS.get(name):
         return found
@@ -106,7 +112,10 @@ def find_object(name: str) -> Any:
 
 
 def _users_module(name: str) -> ModuleType:
-    """A file in the working folder wins over a package of its name, such as `algorithms`."""
+    """Import a user's module, preferring a file in the working folder to a package of that name.
+
+    A user's `algorithms.py` is therefore found, although this package has the same name.
+    """
     file, installed = Path(f"{name}.py").absolute(), importlib.util.find_spec(name)
     if not file.is_file() or (installed and installed.origin == str(file)):
         return importlib.import_module(name)

@@ -13,7 +13,7 @@ from algorithms.hyperparameters import hyper, uniform
 
 
 def _is_in_top(share: float, values: Tensor) -> Tensor:
-    """Along the last dimension."""
+    """Return a mask of the largest `share` of the values along the last dimension."""
     top = values.topk(round(share * values.shape[-1]), sorted=False).indices
     return torch.zeros_like(values).scatter_(-1, top, 1.0).bool()
 
@@ -27,9 +27,9 @@ class RSC(Algorithm):
         features, y = self.features(x.flatten(0, 1)), y.flatten()
         with torch.no_grad():
             # The head is linear, so a logit's gradient is its row of weights.
-            is_muted = _is_in_top(self.hp.rsc_f_drop_factor, self.head.weight)[y]
+            is_masked = _is_in_top(self.hp.rsc_f_drop_factor, self.head.weight)[y]
             before = self.classify(features).softmax(1)
-            after = self.classify(features.masked_fill(is_muted, 0)).softmax(1)
-            falls = (before - after).gather(1, y[:, None])[:, 0]
-            is_muted &= _is_in_top(self.hp.rsc_b_drop_factor, falls)[:, None]
-        return risk(self.classify(features.masked_fill(is_muted, 0)), y), {}
+            after = self.classify(features.masked_fill(is_masked, 0)).softmax(1)
+            probability_drops = (before - after).gather(1, y[:, None])[:, 0]
+            is_masked &= _is_in_top(self.hp.rsc_b_drop_factor, probability_drops)[:, None]
+        return risk(self.classify(features.masked_fill(is_masked, 0)), y), {}

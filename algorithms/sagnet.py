@@ -19,6 +19,7 @@ _EPSILON = 1e-5
 
 
 def _content_and_style(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each sample's standardised features (content), and their variance and mean (style)."""
     style = torch.stack(torch.var_mean(features, 1, keepdim=True), 1)
     variance, mean = style.unbind(1)
     return (features - mean) * (variance + _EPSILON).rsqrt(), style
@@ -46,18 +47,18 @@ class SagNet(Algorithm):
         return [self.adam(model), self.adam(self.style_head.parameters())]
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        for_model, for_style = self.optimizers
+        model_optimizer, style_optimizer = self.optimizers
         x = x.flatten(0, 1)
         content, style = _content_and_style(self.features(x))
         mixed = _shuffled(style).lerp(style, torch.rand_like(style[:, :1]))
         loss = risk(self.classify(_styled(content, mixed)), y)
-        self.descend(loss, for_model)
+        self.descend(loss, model_optimizer)
 
-        # The style head's step leaves the featurizer alone, so one pass serves the last two.
+        # The style head's step leaves the featurizer alone, so one pass serves the last two steps.
         content, style = _content_and_style(self.features(x))
         swapped = _styled(_shuffled(content.detach()), style)
         style_loss = risk(self.style_head(swapped.detach()), y)
-        self.descend(style_loss, for_style)
+        self.descend(style_loss, style_optimizer)
         penalty = -self.style_head(swapped).log_softmax(1).mean()
-        self.descend(self.hp.sag_w_adv * penalty, for_model)
+        self.descend(self.hp.sag_w_adv * penalty, model_optimizer)
         return {"loss": loss, "style_loss": style_loss, "penalty": penalty}

@@ -1,6 +1,6 @@
 """Sharpness-aware minimisation (Foret et al. 2021).
 
-The step is on the risk's gradient at θ + ρ · g/‖g‖, where g is its gradient at θ.
+The update uses the risk's gradient at θ + ρ · g/‖g‖, where g is its gradient at θ.
 """
 
 import torch
@@ -15,21 +15,22 @@ class SAM(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         loss = self.differentiated_risk(x, y)
-        slopes = {each: each.grad for each in self.parameters() if each.grad is not None}
+        grads = {p: p.grad for p in self.parameters() if p.grad is not None}
         with torch.no_grad():
-            origin = [each.clone() for each in slopes]
-            length = torch.stack([slope.norm() for slope in slopes.values()]).norm()
-            scale = self.hp.sam_rho / (length + 1e-12)
-            for parameter, slope in slopes.items():
-                parameter.addcmul_(slope, scale)
-        nearby = self.differentiated_risk(x, y)
+            initial_weights = [p.clone() for p in grads]
+            grad_norm = torch.stack([grad.norm() for grad in grads.values()]).norm()
+            scale = self.hp.sam_rho / (grad_norm + 1e-12)
+            for parameter, grad in grads.items():
+                parameter.addcmul_(grad, scale)
+        perturbed_loss = self.differentiated_risk(x, y)
         with torch.no_grad():
-            for parameter, value in zip(slopes, origin, strict=True):
+            for parameter, value in zip(grads, initial_weights, strict=True):
                 parameter.copy_(value)
         self.optimizers[0].step()
-        return {"loss": loss, "sharpness": nearby - loss}
+        return {"loss": loss, "sharpness": perturbed_loss - loss}
 
     def differentiated_risk(self, x: Tensor, y: Tensor) -> Tensor:
+        """Compute the risk's gradients into `.grad`, and return the detached risk."""
         self.zero_grad()
         loss = risk(self.domain_logits(x), y)
         loss.backward()

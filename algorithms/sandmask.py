@@ -1,6 +1,6 @@
 """The smoothed AND-mask (Shahtalebi et al. 2021).
 
-The step is on the mean of the domains' gradients, each entry weighted by the positive part of
+The update is the mean of the domains' gradients, each entry weighted by the positive part of
 tanh(k · (|mean of their signs| − τ) / their variance). Each tensor is divided by its mean weight.
 """
 
@@ -19,22 +19,23 @@ class SANDMask(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
-        by_domain, slopes = [], []
+        domain_risks, grads = [], []
         for inputs, labels in zip(x, y, strict=True):
-            by_domain.append(risk(self.predict(inputs), labels))
-            slopes.append(gradients(by_domain[-1], parameters_of(optimizer)))
-        masked = {key: self.masked_mean([each[key] for each in slopes]) for key in slopes[0]}
+            domain_risks.append(risk(self.predict(inputs), labels))
+            grads.append(gradients(domain_risks[-1], parameters_of(optimizer)))
+        masked = {p: self.masked_mean([each[p] for each in grads]) for p in grads[0]}
         step_along(masked, optimizer)
-        return {"loss": torch.stack(by_domain).mean()}
+        return {"loss": torch.stack(domain_risks).mean()}
 
     def masked_mean(self, slopes: list[Tensor]) -> Tensor:
-        # Not stacked, so that the result keeps its parameter's memory layout.
-        mean, votes, squares = (torch.zeros_like(slopes[0]) for _ in range(3))
-        for slope in slopes:
-            mean.add_(slope, alpha=1 / len(slopes))
-            votes.add_(slope.sign())
-        for slope in slopes:
-            squares.add_((slope - mean).square_(), alpha=1 / max(len(slopes) - 1, 1))
+        """Return the domains' mean gradient for one parameter, weighted by the soft mask."""
+        # The gradients are not stacked, so that the result keeps its parameter's memory layout.
+        mean, votes, variance = (torch.zeros_like(slopes[0]) for _ in range(3))
+        for grad in slopes:
+            mean.add_(grad, alpha=1 / len(slopes))
+            votes.add_(grad.sign())
+        for grad in slopes:
+            variance.add_((grad - mean).square_(), alpha=1 / max(len(slopes) - 1, 1))
         margin = votes.abs_().div_(len(slopes)).sub_(self.hp.tau).clamp_min_(0).mul_(self.hp.k)
-        weights = margin.div_(squares.clamp_min_(1e-30)).tanh_()
+        weights = margin.div_(variance.clamp_min_(1e-30)).tanh_()
         return mean.mul_(weights).div_(weights.mean() + 1e-10)

@@ -18,7 +18,7 @@ _FEATURES_WEIGHT, _RESNET_WIDTH = 0.3, 2048
 
 
 def shuffled_within_classes(y: Tensor) -> Tensor:
-    """A random permutation that takes each sample to one of its own class."""
+    """Return a random permutation that maps each sample to one of its own class."""
     shuffled = torch.randperm(len(y), device=y.device)
     by_class = shuffled[y[shuffled].argsort(stable=True)]
     return torch.empty_like(y).scatter_(0, y.argsort(stable=True), by_class)
@@ -49,7 +49,6 @@ class SelfReg(Algorithm):
             )
 
         loss = risk(logits, y)
-        penalty = pull(logits, logits) + _FEATURES_WEIGHT * pull(
-            features, self.projection(features)
-        )
+        logit_pull = pull(logits, logits)
+        penalty = logit_pull + _FEATURES_WEIGHT * pull(features, self.projection(features))
         return loss + loss.detach().clamp_max(1) * penalty, {"penalty": penalty}

@@ -1,8 +1,9 @@
 """Transferability (Zhang, Zhao, Yu and Poupart 2021).
 
-A step on the risk, then the featurizer's step on λ · the gap between the domains' greatest and
-least risks under an adversary's head. For the next update, the adversary starts from the model's
-head and takes `d_steps_per_g` plain steps that widen the gap, staying within δ of it.
+Each update takes a step on the risk, and then a step of the featurizer on λ · the gap between the
+domains' highest and lowest risks under an adversary's head. For the next update, the adversary
+starts from the model's head and takes `d_steps_per_g` steps of gradient ascent on the gap, staying
+within δ of that head.
 """
 
 from typing import Any
@@ -28,11 +29,13 @@ class Transfer(Algorithm):
         self.register_buffer("adversary", self.joined_head())
 
     def joined_head(self) -> Tensor:
+        """Return the head's detached weights, with the bias as a last column."""
         return torch.cat([self.head.weight, self.head.bias[:, None]], 1).detach()
 
     def gap(self, head: Tensor, features: Tensor, y: Tensor) -> Tensor:
-        by_domain = risks(nn.functional.pad(features, (0, 1), value=1.0) @ head.T, y)
-        return by_domain.amax() - by_domain.amin()
+        """Return the highest domain risk minus the lowest, under the given linear head."""
+        domain_risks = risks(nn.functional.pad(features, (0, 1), value=1.0) @ head.T, y)
+        return domain_risks.amax() - domain_risks.amin()
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         loss = risk(self.domain_logits(x), y)
@@ -45,9 +48,9 @@ class Transfer(Algorithm):
         head = self.joined_head()
         offset = torch.zeros_like(head)
         for _ in range(self.hp.d_steps_per_g):
-            moved = (head + offset).requires_grad_()
-            (slope,) = torch.autograd.grad(self.gap(moved, features, y), moved)
-            offset.add_(slope, alpha=self.hp.lr_d * self.hp.t_lambda)
+            perturbed_head = (head + offset).requires_grad_()
+            (grad,) = torch.autograd.grad(self.gap(perturbed_head, features, y), perturbed_head)
+            offset.add_(grad, alpha=self.hp.lr_d * self.hp.t_lambda)
             offset.mul_((self.hp.delta / offset.norm().clamp_min(1e-30)).clamp_max(1))
         self.adversary = head + offset
         return {"loss": loss, "gap": gap}

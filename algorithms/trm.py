@@ -1,8 +1,9 @@
 """Transfer risk minimisation (Xu and Jaakkola 2021).
 
-The risk until step `iters`. Then each domain has a head of its own, which takes 30 plain steps on
-each batch. The penalty is that head's risk on the other domains, weighted as in GroupDRO, less
-`cos_lambda` · (that risk's gradient)ᵀ H⁻¹ (its own risk's gradient), with H its own Hessian.
+The loss is the risk until step `iters`. Then each domain has its own head, which takes 30 steps of
+gradient descent on each batch. The penalty is that head's risk on the other domains, weighted as in
+GroupDRO, minus `cos_lambda` · (that risk's gradient)ᵀ H⁻¹ (its own domain's risk's gradient), where
+H is the Hessian of its own domain's risk.
 """
 
 from typing import Any
@@ -18,15 +19,18 @@ _NEUMANN_TERMS, _DIVERGED = 10, 10
 
 
 def _inverse_hessian_times(slopes: Tensor, features: Tensor, probabilities: Tensor) -> Tensor:
-    """By Neumann's series, which stops for a domain once an entry has diverged."""
+    """Return each domain's inverse Hessian times its gradient, by the Neumann series.
+
+    The series stops for a domain once one of its entries has diverged.
+    """
     total = term = slopes
-    is_open = slopes.new_ones(len(slopes), 1, 1, dtype=torch.bool)
+    is_active = slopes.new_ones(len(slopes), 1, 1, dtype=torch.bool)
     for _ in range(_NEUMANN_TERMS):
         moves = probabilities * (features @ term.mT)
         moves = moves - probabilities * moves.sum(-1, keepdim=True)
-        term = (term - moves.mT @ features / features.shape[1]) * is_open
+        term = (term - moves.mT @ features / features.shape[1]) * is_active
         total = total + term
-        is_open = is_open & (total.abs().amax((1, 2), keepdim=True) <= _DIVERGED)
+        is_active = is_active & (total.abs().amax((1, 2), keepdim=True) <= _DIVERGED)
     return total
 
 
@@ -37,12 +41,12 @@ class TRM(Algorithm):
         groupdro_eta: float = hyper(0.01, log_uniform(-3, -1))
 
     own_heads: Tensor  # [domain, class, feature + 1], with the bias last
-    emphasis: Tensor  # [head, domain]
+    emphasis: Tensor  # [head, domain]: the weight of each other domain in a head's penalty
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         heads = torch.empty(task.n_domains, task.n_classes, task.n_features + 1)
-        bound = task.n_features**-0.5  # As nn.Linear starts.
+        bound = task.n_features**-0.5  # This is how nn.Linear is initialised.
         self.register_buffer("own_heads", heads.uniform_(-bound, bound))
         self.register_buffer("emphasis", 1 - torch.eye(task.n_domains))
 
@@ -60,13 +64,13 @@ class TRM(Algorithm):
         # [head, domain, batch, class]
         log_probabilities = torch.einsum("hcf,dbf->hdbc", self.own_heads, inputs).log_softmax(-1)
         emphasis = nn.functional.normalize(self.emphasis, p=1)
-        transfer = -(log_probabilities * labels).sum(-1).mean(-1)
-        own = log_probabilities.diagonal().movedim(-1, 0).exp()
+        transfer_risks = -(log_probabilities * labels).sum(-1).mean(-1)
+        own_probabilities = log_probabilities.diagonal().movedim(-1, 0).exp()
         with torch.no_grad():
-            self.emphasis = emphasis * (self.hp.groupdro_eta * emphasis * transfer).exp()
+            self.emphasis = emphasis * (self.hp.groupdro_eta * emphasis * transfer_risks).exp()
             errors = (log_probabilities.exp() - labels) * emphasis[..., None, None]
-            slopes = torch.einsum("hdbc,dbf->hcf", errors, features) / batch
-            direction = _inverse_hessian_times(slopes, features, own)
-        alignment = (direction * ((own - labels).mT @ features)).sum() / batch
-        penalty = ((self.emphasis * transfer).sum() - self.hp.cos_lambda * alignment) / len(x)
+            grads = torch.einsum("hdbc,dbf->hcf", errors, features) / batch
+            direction = _inverse_hessian_times(grads, features, own_probabilities)
+        alignment = (direction * ((own_probabilities - labels).mT @ features)).sum() / batch
+        penalty = ((self.emphasis * transfer_risks).sum() - self.hp.cos_lambda * alignment) / len(x)
         return loss + penalty, {"penalty": penalty}

@@ -16,7 +16,7 @@ from algorithms.hyperparameters import MNIST, hyper, log_uniform, one_of, unifor
 from algorithms.networks import perceptron
 
 _WIDTH = 100
-# Each with the noise's lower end. The upper is 1.
+# Each activation, with the lower bound of its uniform noise. The upper bound is 1.
 _OUTPUTS = {"tanh": (torch.tanh, -1), "relu": (torch.relu, 0), "sigmoid": (torch.sigmoid, 0)}
 _RATES = {MNIST: (1e-3, log_uniform(-5.5, -3.5))}
 
@@ -47,22 +47,21 @@ class URM(Algorithm):
         return self.squash(self.featurizer(x))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        (for_model, for_discriminator), weight = self.optimizers, self.hp.urm_adv_lambda
+        (model_optimizer, discriminator_optimizer), weight = self.optimizers, self.hp.urm_adv_lambda
         features = self.features(x.flatten(0, 1))
         penalty = self.judged(features, is_noise=True)
         total = risk(self.classify(features), y) + weight * penalty
-        self.descend(total, for_model)
+        self.descend(total, model_optimizer)
 
         noise = self.lowest + (1 - self.lowest) * torch.rand_like(features)
-        doubt = self.hp.urm_discriminator_label_smoothing
-        own = self.judged(noise, True, doubt) + weight * self.judged(
-            features.detach(), False, doubt
-        )
-        self.descend(own, for_discriminator)
-        return {"loss": total, "penalty": penalty, "discriminator_loss": own}
+        smoothing = self.hp.urm_discriminator_label_smoothing
+        noise_loss = self.judged(noise, True, smoothing)
+        discriminator_loss = noise_loss + weight * self.judged(features.detach(), False, smoothing)
+        self.descend(discriminator_loss, discriminator_optimizer)
+        return {"loss": total, "penalty": penalty, "discriminator_loss": discriminator_loss}
 
     def judged(self, rows: Tensor, is_noise: bool, doubt: float = 0) -> Tensor:
-        """The discriminator's cross-entropy, with labels up to `doubt` away from 1 or 0."""
+        """Return the discriminator's cross-entropy, with random label smoothing up to `doubt`."""
         logits = self.discriminator(rows)[:, 0]
         labels = doubt * torch.rand_like(logits) + is_noise * (1 - doubt)
         return nn.functional.binary_cross_entropy_with_logits(logits, labels)

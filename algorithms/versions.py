@@ -1,4 +1,4 @@
-"""Which version of a user's own algorithm a run was trained with."""
+"""Hashes of a user's algorithm code, which record the version that a run was trained with."""
 
 import ast
 import hashlib
@@ -15,13 +15,14 @@ _NOT_THE_USERS = ("algorithms", "benchmark", "selection", "sweeps", "torch", "sk
 
 
 def source_digest(algorithm: Any) -> str:
-    """Of its code, and of the user's modules that it imports. Empty for ours, unless revised.
+    """Return a hash of an algorithm's code and of the user's modules that it imports.
 
-    Comments, docstrings and layout take no part, so editing them retrains nothing.
+    It is empty for a built-in algorithm, unless its `revision` has been increased. Comments,
+    docstrings and layout are ignored, so editing them retrains nothing.
     """
     modules, revision = _defining(algorithm), getattr(algorithm, "revision", 1)
     codes = [f"revision {revision}".encode()] if revision != 1 else []
-    for module in modules:  # It grows.
+    for module in modules:  # The list grows as imports are found.
         tree = ast.parse(_file(module).read_bytes())
         for node in ast.walk(tree):
             if isinstance(body := getattr(node, "body", None), list):
@@ -32,7 +33,7 @@ def source_digest(algorithm: Any) -> str:
 
 
 def byte_digest(algorithm: Any) -> str:
-    """What runs of formats 1 and 2 are named by."""
+    """Return a hash of the source files' bytes, by which runs of formats 1 and 2 are named."""
     return _hashed([_file(module).read_bytes() for module in _defining(algorithm)])
 
 
@@ -45,17 +46,26 @@ def _file(module: ModuleType | None) -> Path:
 
 
 def _defining(algorithm: Any) -> list[ModuleType]:
+    """Return the user's modules that define the algorithm or its base classes."""
     ancestors = getattr(algorithm, "__mro__", [algorithm])
-    own = (x for x in ancestors if x.__module__.partition(".")[0] not in _NOT_THE_USERS)
-    return [x for x in dict.fromkeys(map(inspect.getmodule, own)) if x and _file(x).suffix == ".py"]
+    user_defined = (x for x in ancestors if x.__module__.partition(".")[0] not in _NOT_THE_USERS)
+    return [
+        x
+        for x in dict.fromkeys(map(inspect.getmodule, user_defined))
+        if x and _file(x).suffix == ".py"
+    ]
 
 
 def _is_remark(statement: ast.stmt) -> bool:
+    """Return whether a statement is a bare constant, such as a docstring."""
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _imported(tree: ast.AST, module: ModuleType) -> Iterable[ModuleType]:
-    """Those at its top level, which every process has loaded by now, and no installed library."""
+    """Yield the user's modules that a module imports at its top level, but no installed library.
+
+    Only top-level imports count, because every process has loaded those by now.
+    """
     names = []
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, ast.Import):
@@ -65,8 +75,8 @@ def _imported(tree: ast.AST, module: ModuleType) -> Iterable[ModuleType]:
                 base = resolve_name("." * node.level + (node.module or ""), module.__package__)
                 names += [base, *(f"{base}.{each.name}" for each in node.names)]
     for name in names:
-        file, top = _file(found := sys.modules.get(name)), name.partition(".")[0]
+        file, top = _file(imported := sys.modules.get(name)), name.partition(".")[0]
         is_installed = {"site-packages", "dist-packages"} & {*file.parts}
         is_known = top in _NOT_THE_USERS or top in sys.stdlib_module_names
-        if found and file.suffix == ".py" and not (is_installed or is_known):
-            yield found
+        if imported and file.suffix == ".py" and not (is_installed or is_known):
+            yield imported

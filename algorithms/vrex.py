@@ -1,6 +1,7 @@
 """Variance risk extrapolation (Krueger et al. 2021).
 
-Risk + w · the population variance of the domains' risks. w is 1 until the switch, then λ.
+Risk + w · the population variance of the domains' risks. w is 1 until step
+`vrex_penalty_anneal_iters`, then λ.
 """
 
 from torch import Tensor
@@ -19,6 +20,6 @@ class VREx(Algorithm):
         return Switch(self.hp.vrex_penalty_anneal_iters, 1.0, self.hp.vrex_lambda)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        by_domain = risks(self.domain_logits(x), y)
-        penalty = by_domain.var(correction=0)
-        return by_domain.mean() + self.switch.weight(step) * penalty, {"penalty": penalty}
+        domain_risks = risks(self.domain_logits(x), y)
+        penalty = domain_risks.var(correction=0)
+        return domain_risks.mean() + self.switch.weight(step) * penalty, {"penalty": penalty}

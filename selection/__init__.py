@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmark.common.errors import UserError
 
-# Loaded on first use, so that a report waits for neither numba nor torch.
+# Each name is imported on first use, so that a report loads neither numba nor torch.
 _HOMES = {
     "measure": "selection.variation",
     "rank_modules": "selection.external.modules",

@@ -1,15 +1,18 @@
-"""The weights of a blend's members, from how they did on sites that they had not seen."""
+"""The weights of a blend's members, from their scores on held-out sites."""
 
 import numpy as np
 
 from selection.metrics import margin
 
 _TEMPERATURE = 0.03
-_LEAST_WEIGHT = 0.02  # A member under this share of the heaviest's weight is not worth running.
+_LEAST_WEIGHT = 0.02  # A member below this fraction of the largest weight is not worth running.
 
 
 def weights_of(merits: np.ndarray) -> np.ndarray:
-    """Not normalised. Three points less give 1/e of the weight."""
+    """Return unnormalised softmax weights, in which the best score has the weight 1.
+
+    A score that is three points of accuracy lower gets 1/e. Very small weights become 0.
+    """
     if not np.isfinite(merits).any():
         return np.ones(len(merits))
     best = np.nanmax(merits)

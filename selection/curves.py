@@ -20,34 +20,37 @@ _OF_A_RUN = [
 
 
 def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
-    """A row for each run, `step` and `term`, with its `value`.
+    """Return a table with a row for each run, `step` and `term`, and its `value`.
 
     `runs` is a sweep's folder, or some rows of `sweeps.run`'s table. The terms are the algorithm's
-    losses and the accuracies, as fractions. A table apart from its runs has only the accuracies.
+    losses and the accuracies, as fractions. A table stored without its runs has only accuracies.
     """
     rows = runs if isinstance(runs, pd.DataFrame) else _candidates_in(runs)
     if rows.empty:
         return pd.DataFrame(columns=[*_OF_A_RUN, "step", "term", "value"])
     rows = rows[rows["held_out"] == ""]
-    about = [name for name in _OF_A_RUN if name in rows]
+    run_columns = [name for name in _OF_A_RUN if name in rows]
     keys = [name for name in ("study", "run") if name in rows]
     each_run = rows.drop_duplicates(keys)
     logged = pd.DataFrame(
         [
-            (*(run[name] for name in about), *point)
+            (*(run[name] for name in run_columns), *point)
             for run in each_run.to_dict("records")
             for point in _logged(run.get(FOLDER_COLUMN))
         ],
-        columns=[*about, "step", "term", "value"],
+        columns=[*run_columns, "step", "term", "value"],
     )
-    known = [name for name in ACCURACIES if name in rows]
-    at_candidates = rows.melt([*about, "step"], known, "term").dropna(subset="value")
+    accuracy_columns = [name for name in ACCURACIES if name in rows]
+    at_candidates = rows.melt([*run_columns, "step"], accuracy_columns, "term").dropna(
+        subset="value"
+    )
     curves = pd.concat([logged, at_candidates] if len(logged) else [at_candidates])
     order = [*keys, "term", "step"]
     return curves.drop_duplicates(order).sort_values(order, ignore_index=True)
 
 
 def _logged(folder: Any) -> Iterator[tuple[int, str, float]]:
+    """Yield (step, term, value) for each loss that a run logged, if its folder exists."""
     if not isinstance(folder, str):
         return
     try:
@@ -59,6 +62,7 @@ def _logged(folder: Any) -> Iterator[tuple[int, str, float]]:
 
 
 def _candidates_in(place: str | os.PathLike) -> pd.DataFrame:
+    """Return the candidates of all studies in a folder, as one table."""
     if not (tables := find_tables(user_path(os.fspath(place)))):
         raise UserError(f"{place} holds no sweep. Give the folder that a sweep wrote to (its out).")
     frames = []

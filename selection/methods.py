@@ -1,4 +1,4 @@
-"""Methods: a criterion ranks a pool, some of it answers together, and that may be adapted."""
+"""Selection methods: one best candidate, an ensemble or a weight soup, optionally adapted."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ ENSEMBLE, ADAPTED, BLEND = "ensemble", "adapted", "blend"
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    """The candidates that answer, best first. There are none where none is eligible."""
+    """The candidates that a method predicts with, best first. It is empty if none is eligible."""
 
     pool: Pool
     weights: np.ndarray  # They sum to 1.
@@ -28,9 +28,10 @@ class Members:
 
 @dataclass(frozen=True)
 class Method(Criterion):
-    """The candidate with the best score, alone."""
+    """A selection method. This base class uses only the candidate with the best score."""
 
     def members(self, pool: Pool, settings: Settings) -> Members:
+        """Return the candidates to predict with, and their weights."""
         choice = pool.choose(self, settings)
         best = choice.ranking[:1]
         return Members(pool.take(best), np.ones(len(best)), choice)
@@ -42,9 +43,9 @@ class Method(Criterion):
 
 @dataclass(frozen=True)
 class Ensemble(Method):
-    """The mean probabilities of the best candidates."""
+    """A method that averages the probabilities of the best candidates."""
 
-    weigh: Callable[[np.ndarray], np.ndarray] = np.ones_like  # from their scores
+    weigh: Callable[[np.ndarray], np.ndarray] = np.ones_like  # maps scores to weights
 
     def members(self, pool: Pool, settings: Settings) -> Members:
         choice = pool.choose(self, settings)
@@ -56,17 +57,20 @@ class Ensemble(Method):
 
 @dataclass(frozen=True)
 class Soup(Method):
-    """One network with the mean of several runs' weights. Its pool is a sweep's soups."""
+    """A method that averages runs' weights into one network. Its pool is a sweep's soups."""
 
     order: str = BASELINE  # the criterion that ranks the runs
-    share: float = 1  # of them
+    share: float = 1  # the fraction of the ranked runs to consider
 
     def offered(self, pool: Pool, settings: Settings) -> list[str]:
-        """Each run's best candidate as RUN/CANDIDATE, the best first."""
+        """Return the soup's possible members, best first: each run's best, as RUN/CANDIDATE."""
         ranking = pool.choose(CRITERIA[self.order], settings).ranking
         best = ranking[np.sort(np.unique(pool.runs[ranking], return_index=True)[1])]
         best = best[: math.ceil(self.share * len(best))]
-        return [f"{x}/{y}" for x, y in zip(pool["run"][best], pool["candidate"][best], strict=True)]
+        return [
+            f"{run}/{name}"
+            for run, name in zip(pool["run"][best], pool["candidate"][best], strict=True)
+        ]
 
 
 def _soup(name: str, label: str, meaning: str, **how: Any) -> Soup:
@@ -95,6 +99,7 @@ SOUPS = {each.name: each for each in _SOUPS}
 
 
 def _near_best(pool: Pool, settings: Settings) -> Scores:
+    """Score by validation accuracy the candidates that have predictions and are near the best."""
     accuracy = np.where(pool[LACK_COLUMN] == "", pool["val_acc"], np.nan)
     is_near = is_near_best(accuracy)
     return Scores(np.where(is_near, accuracy, np.nan))
@@ -138,7 +143,10 @@ ENSEMBLES = {
 
 
 def all_methods() -> dict[str, Method]:
-    """Each criterion's pick, the soups and the ensembles. A user's criterion keeps its name."""
+    """Return every method by name: one for each criterion, the soups and the ensembles.
+
+    If a user's criterion has the name of a soup or an ensemble, the criterion wins.
+    """
     picks = {name: Method(**vars(criterion)) for name, criterion in CRITERIA.items()}
     return picks | {name: x for name, x in (SOUPS | ENSEMBLES).items() if name not in picks}
 
@@ -150,18 +158,19 @@ def find_method(name: str) -> Method:
 def register_method(
     name: str, *, columns: Sequence[str] = (), adapts: bool = False
 ) -> Callable[[Rule], Rule]:
-    """A decorator that adds an ensemble to every report and to `export`.
+    """Return a decorator that adds an ensemble to every report and to `export`.
 
-    The function takes a pool, as a criterion does, and returns a weight for each row. The heaviest
-    are the members, and a row of weight 0 is none. With `adapts`, each is fitted to the target.
+    The function takes a pool, as a criterion does, and returns a weight for each row. The rows with
+    the largest weights are the members, and a row of weight 0 never is one. With `adapts`, each
+    member is adapted to the target's inputs.
     """
     check_own_name(name, [*CRITERIA, ENSEMBLE, ADAPTED, BLEND], "method")
 
     def add(rule: Rule) -> Rule:
-        own = own_criterion(name, rule, columns)
+        criterion = own_criterion(name, rule, columns)
         access: Access = "inputs" if adapts else "none"
-        own = replace(own, columns=(*own.columns, LACK_COLUMN), access=access)
-        ENSEMBLES[name] = Ensemble(**vars(own), weigh=np.asarray)
+        criterion = replace(criterion, columns=(*criterion.columns, LACK_COLUMN), access=access)
+        ENSEMBLES[name] = Ensemble(**vars(criterion), weigh=np.asarray)
         return rule
 
     return add

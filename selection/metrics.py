@@ -1,4 +1,4 @@
-"""Metrics of predicted probabilities or numbers, and how users add their own. NaN is undefined."""
+"""Classification and regression metrics, and how users add their own. NaN means undefined."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +15,7 @@ from selection.statistics import centred_ranks
 
 ACCURACY, MAE = "accuracy", "mae"
 WORST_GROUP = "worst_group"
-Groups = Mapping[str, np.ndarray]  # by a manifest's column: each sample's group, or -1
+Groups = Mapping[str, np.ndarray]  # maps a manifest's column to each sample's group, or -1
 Measure = Callable[[np.ndarray, np.ndarray], float]
 # A metric of such a name would take the place of a column, such as val_loss.
 _OTHER_COLUMNS = ("acc", "loss", "estimate", "unpredicted", "v_all")
@@ -23,17 +23,19 @@ _OTHER_COLUMNS = ("acc", "loss", "estimate", "unpredicted", "v_all")
 
 @dataclass(frozen=True)
 class Metric:
+    """A function that scores predictions, with its direction and how reports show it."""
+
     name: str
     label: str
     of: Callable[[np.ndarray, np.ndarray, Groups], float]  # probabilities, labels, groups
     why_undefined: str = ""
     less_is_better: bool = False
     is_fraction: bool = True  # Reports give a fraction in percent.
-    is_of_numbers: bool = False
+    is_of_numbers: bool = False  # whether it is a regression metric
 
     @property
     def sign(self) -> int:
-        """Times a difference, it gives the gain."""
+        """1 if higher is better and -1 if lower is, so that sign × difference is the gain."""
         return -1 if self.less_is_better else 1
 
     @property
@@ -42,17 +44,18 @@ class Metric:
 
     @property
     def in_a_sentence(self) -> str:
+        """The label as written in the middle of a sentence."""
         return self.label if self.label.isupper() else self.label[0].lower() + self.label[1:]
 
     @property
     def key(self) -> str:
-        """What ends its columns' names, as in val_acc."""
+        """The suffix of the metric's column names, such as "acc" in val_acc."""
         return "acc" if self.name == ACCURACY else self.name
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """In float64. A row that has overflowed says nothing, and so is even."""
-    # Class by class in memory, since NumPy is slow along a short last axis.
+    """Return each row's softmax in float64. A row with a non-finite logit becomes uniform."""
+    # Use column-major order, since NumPy is slow along a short last axis.
     weights = np.array(logits, np.float64, order="F")
     weights[~np.isfinite(weights).all(1)] = 0
     weights -= weights.max(1, keepdims=True)
@@ -61,20 +64,20 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def outputs_from(logits: np.ndarray) -> np.ndarray:
-    """Probabilities; or a number, which is its own output."""
+    """Return class probabilities or, for regression, the predicted values unchanged."""
     return np.asarray(logits, np.float64) if is_number(logits.shape[1]) else softmax(logits)
 
 
 def margin(best: float, share: float) -> float:
-    """How far from the best is near it, for scores of which more is better.
+    """Return how far below the best score still counts as near it, where higher is better.
 
-    A share of 0.1 is ten points of accuracy, and a tenth of a negated error, whatever its unit.
+    A `share` of 0.1 is ten points of accuracy, or a tenth of a negated error, whatever its unit.
     """
     return share * (-best if best < 0 else 1)
 
 
 def _hit_rates(probabilities: np.ndarray, labels: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """The accuracy within each part that has samples."""
+    """Return the accuracy within each non-empty group. Samples of group -1 are ignored."""
     hits, known = probabilities.argmax(1) == labels, parts >= 0
     sizes = np.bincount(parts[known])
     return np.bincount(parts[known], hits[known])[sizes > 0] / sizes[sizes > 0]
@@ -91,15 +94,21 @@ def _balanced_accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Gr
 def _f1(
     probabilities: np.ndarray, labels: np.ndarray, groups: Groups, *, of_predicted: bool
 ) -> float:
-    """The mean over the classes that are present, and perhaps those that are only predicted."""
-    answers, count = probabilities.argmax(1), partial(np.bincount, minlength=probabilities.shape[1])
-    hits, both = count(labels[answers == labels]), count(labels) + count(answers)
-    counts = (both if of_predicted else count(labels)) > 0
-    return float((2 * hits[counts] / both[counts]).mean())
+    """Return the macro F1 over the true classes and, if `of_predicted`, the predicted ones."""
+    predicted, count = (
+        probabilities.argmax(1),
+        partial(np.bincount, minlength=probabilities.shape[1]),
+    )
+    true_positives, true_plus_predicted = (
+        count(labels[predicted == labels]),
+        count(labels) + count(predicted),
+    )
+    is_included = (true_plus_predicted if of_predicted else count(labels)) > 0
+    return float((2 * true_positives[is_included] / true_plus_predicted[is_included]).mean())
 
 
 def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
-    """The mean over the classes that are present, each against the rest."""
+    """Return the one-vs-rest AUROC, averaged over the classes that are present."""
     present, sizes = np.unique(labels, return_counts=True)
     if len(present) < 2:
         return math.nan
@@ -110,7 +119,7 @@ def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> flo
 def _worst_group(
     column: str, probabilities: np.ndarray, labels: np.ndarray, groups: Groups
 ) -> float:
-    parts = groups.get(column, np.full(len(labels), -1))  # Shared predictions have none.
+    parts = groups.get(column, np.full(len(labels), -1))  # Shared predictions lack groups.
     return float(min(_hit_rates(probabilities, labels, parts), default=math.nan))
 
 
@@ -143,7 +152,10 @@ METRICS = {metric.name: metric for metric in _BUILT_IN}
 def register_metric(
     name: str, *, less_is_better: bool = False, is_fraction: bool = False
 ) -> Callable[[Measure], Measure]:
-    """A decorator that adds a metric: a function of probabilities [sample, class] and labels."""
+    """Return a decorator that adds a metric.
+
+    The decorated function takes probabilities [sample, class] and labels, and returns a number.
+    """
     check_own_name(name, [*(metric.name for metric in _BUILT_IN), *_OTHER_COLUMNS], "metric")
 
     def add(measure: Measure) -> Measure:
@@ -158,7 +170,7 @@ def register_metric(
 
 
 def metrics_for(columns: Iterable[str], n_classes: int = 2) -> list[Metric]:
-    """All that a data set with these extra columns allows."""
+    """Return all metrics that apply to a data set with these extra columns and outputs."""
     if is_number(n_classes):
         return [metric for metric in METRICS.values() if metric.is_of_numbers]
     by_group = (
@@ -174,14 +186,14 @@ def metrics_for(columns: Iterable[str], n_classes: int = 2) -> list[Metric]:
 
 
 def find_metric(name: str, columns: Iterable[str] = (), n_classes: int = 2) -> Metric:
-    """The default, accuracy, stands for the mean absolute error where the label is a number."""
+    """Return the named metric. For regression, the default "accuracy" means mean absolute error."""
     known = {metric.name: metric for metric in metrics_for(columns, n_classes)}
     name = MAE if name == ACCURACY and is_number(n_classes) else name
     by_group = [each for each in known if each.startswith(WORST_GROUP)]
     if name == WORST_GROUP and len(by_group) == 1:
         return known[by_group[0]]
-    if found := known.get(name) or {key.lower(): known[key] for key in known}.get(name.lower()):
-        return found
+    if match := known.get(name) or {key.lower(): known[key] for key in known}.get(name.lower()):
+        return match
     if name.lower() in METRICS or is_number(n_classes):
         label = "a number" if is_number(n_classes) else "a class; for a number, set task=regression"
         raise UserError(

@@ -1,4 +1,4 @@
-"""What users' own criteria, methods and metrics have in common."""
+"""Loading and checking users' plugins: their criteria, methods, metrics and distances."""
 
 import re
 import runpy
@@ -29,6 +29,7 @@ def load_plugin(module: str) -> None:
 
 
 def check_own_name(name: str, taken: Collection[str], kind: str) -> None:
+    """Raise UserError if a plugin's name is malformed or already taken."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
         raise UserError(f'A {kind} needs a name of letters, digits and hyphens, as in "my-{kind}".')
     if name in taken:
@@ -37,6 +38,7 @@ def check_own_name(name: str, taken: Collection[str], kind: str) -> None:
 
 @contextmanager
 def blamed_on(culprit: str, hint: str = "Mend it.") -> Iterator[None]:
+    """Turn any exception in the block into a UserError that names `culprit`."""
     try:
         yield
     except Exception as error:

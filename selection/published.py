@@ -1,4 +1,4 @@
-"""Published figures: those of Ye et al., NeurIPS 2021 (arXiv 2106.04496), and others' baselines."""
+"""Published results: those of Ye et al., NeurIPS 2021 (arXiv 2106.04496), and others' baselines."""
 
 import json
 from collections import Counter
@@ -31,7 +31,7 @@ _HYPERPARAMETERS = {
     "freeze_bn": True,
     "holdout_fraction": 0.2,
 }
-# What the authors' code does beside the paper, and what a study has without it.
+# Settings for what the authors' code does but the paper omits, and how to describe each when off.
 _DETAILS = {
     "fold_batch_norm": "batch norm not folded into the convolutions",
     "split_per_run": "a split for each seed, not for each run",
@@ -41,7 +41,7 @@ _DETAILS = {
 
 @dataclass(frozen=True)
 class PublishedRow:
-    """In percent, as printed: the averages are the authors' own, not computed again."""
+    """One row of the paper's results, in percent. Averages are as printed, not recomputed."""
 
     criterion: str
     accuracies: dict[str, float]
@@ -66,7 +66,7 @@ PUBLISHED = {
 
 
 def published_rows(study: Study) -> list[PublishedRow]:
-    """None for a data set that shares only its name with a published one."""
+    """Return the paper's results for the study's data set, provided that the domains match too."""
     rows = PUBLISHED.get(study.dataset, [])
     return [row for row in rows if set(row.accuracies) == set(study.short_names)]
 
@@ -95,8 +95,8 @@ def _describe_pools(sizes: pd.Series) -> str:
 
 
 def differences(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """How a study departs from the authors' own runs: in their protocol, and in its details."""
-    # A table of format 1 or 2 has only what its preset was changed in.
+    """Return how a study differs from the authors' runs: in protocol, and in minor details."""
+    # A table of format 1 or 2 records only the settings that differ from its preset.
     settings = dict.fromkeys(_DETAILS, False) | study.protocol | study.settings
     network = f"the network {study.backbone}, with {study.weights or 'unknown'} weights"
     steps, pools = sorted(set(rows["step"])), rows.groupby("target")["algorithm"]
@@ -129,7 +129,7 @@ class PublishedFigure:
     """One algorithm's accuracy in percent, on one target or averaged over all."""
 
     algorithm: str
-    criterion: str  # empty where no criterion of ours made the choice
+    criterion: str  # empty if the model was not selected by one of shiftbed's criteria
     target: str
     accuracy: float
     citation: str
@@ -152,7 +152,7 @@ def _averages(erm: float, coral: float, swad: float) -> list[PublishedFigure]:
     ]
 
 
-# For each data set: its domains, and the figures.
+# For each data set: its domains, and the published results.
 _BY_ALGORITHM = {
     "PACS": ({*"ACPS"}, _averages(85.5, 86.2, 88.1)),
     "VLCS": ({*"CLSV"}, _averages(77.5, 78.8, 79.1)),
@@ -172,6 +172,7 @@ _ROTATED_MNIST = [PublishedFigure("ERM", "val", AVERAGE, 98.0, _DOMAINBED)]
 
 
 def published_figures(study: Study) -> list[PublishedFigure]:
+    """Return the published baseline accuracies for the study's data set, if there are any."""
     if study.dataset == "RotatedMNIST" and len(study.short_names) == 6:
         return _ROTATED_MNIST
     domains, figures = _BY_ALGORITHM.get(study.dataset, (set(), []))

@@ -17,6 +17,7 @@ SETTINGS = [field.name for field in fields(ScoringSettings)]
 
 
 def studies_in(folder: Path) -> list[StudyFolder]:
+    """Return the studies in a folder, or raise UserError if there are none."""
     if studies := find_studies(folder):
         return studies
     raise UserError(
@@ -26,6 +27,7 @@ def studies_in(folder: Path) -> list[StudyFolder]:
 
 
 def settings_of(study: StudyFolder, changes: Mapping[str, Any]) -> ScoringSettings:
+    """Return the study's latest scoring settings, with `changes` applied and checked."""
     stored = [plan.scoring for plan in study.plans()] or [{}]
     kept = {name: value for name, value in stored[-1].items() if name in SETTINGS}
     settings = ScoringSettings(**{**kept, **changes})
@@ -34,7 +36,7 @@ def settings_of(study: StudyFolder, changes: Mapping[str, Any]) -> ScoringSettin
 
 
 def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None = None) -> int:
-    """Score a study with some of its settings changed. Returns how many candidates needed it.
+    """Score a study with changed settings, and return how many candidates had to be scored.
 
     Reports switch to the new scores only once all are stored, and the old ones are kept.
     """
@@ -52,30 +54,34 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
 
 
 def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFolder, list[str]]:
-    """Candidates that need these scores and can have them. Refuses if a report would lose any."""
+    """Return, by run, the candidates that lack these scores and have the snapshots to get them.
+
+    Raises UserError if changing the scoring would drop any run from the study's report.
+    """
     plans, key = study.plans(), scoring_key(settings.to_dict())
     folders = [study.run(planned.run) for planned in latest_runs(plans)]
     finished = {each: unscored(each, key) for each in folders if each.status()[0] == "done"}
-    able = {
+    scorable = {
         each: names
         for each, names in finished.items()
         if all(each.has_snapshot(x, settings.layer) for x in names)
     }
     reported = runs_in(study.table()) if plans and plans[-1].scoring_key != key else set()
-    if bare := sorted(reported - {folder.name for folder in able}):
+    if lost := sorted(reported - {folder.name for folder in scorable}):
         present = ", ".join(f"{name}={value}" for name, value in plans[-1].scoring.items())
         raise UserError(
-            f"{len(bare)} of {len(reported)} runs in {study.path} can't be scored anew, as their "
-            f"snapshots are gone or were never kept (the first is {bare[0]}). Nothing has changed. "
+            f"{len(lost)} of {len(reported)} runs in {study.path} can't be scored anew, as their "
+            f"snapshots are gone or were never kept (the first is {lost[0]}). Nothing has changed. "
             f"Keep to the study's scoring ({present}), restore the snapshots, or sweep into "
             "another out with keep_snapshots=true."
         )
-    return {folder: names for folder, names in able.items() if names}
+    return {folder: names for folder, names in scorable.items() if names}
 
 
 def score_runs(
     work: Mapping[RunFolder, list[str]], settings: ScoringSettings, threads: int | None = None
 ) -> int:
+    """Score the listed candidates of each run, store the scores, and return their number."""
     count, key = sum(map(len, work.values())), scoring_key(settings.to_dict())
     with progress_bar(count, "Scoring", "candidate") as progress:
         for folder, names in work.items():

@@ -1,4 +1,4 @@
-"""From a candidate's snapshot to the figures that criteria read."""
+"""Computing the variation scores that criteria read from a candidate's snapshot of features."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,11 +29,12 @@ class ScoringSettings:
     min_cell_size: int = 5
     informative_threshold: float = 0.3
     distance: str = "tv"
-    layer: str = ""  # in place of the features
+    layer: str = ""  # a layer to score in place of the final features
 
     def check(self) -> None:
         if self.distance != ScoringSettings.distance:
-            from selection.variation.distances import check_distance  # Late, as it loads numba.
+            # Imported late, as it loads numba.
+            from selection.variation.distances import check_distance
 
             check_distance(self.distance)
         if self.min_cell_size < 2:
@@ -46,7 +47,7 @@ class ScoringSettings:
 
 
 def summarise(measured: "Measurement", settings: ScoringSettings | None = None) -> dict[str, Any]:
-    """One model's figures, under the candidate table's names."""
+    """Return one model's summary statistics, keyed by the candidate table's column names."""
     variation, informativeness = measured.variation, measured.informativeness
     threshold = (settings or ScoringSettings()).informative_threshold
     informative = variation[informativeness >= threshold]
@@ -64,7 +65,8 @@ def summarise(measured: "Measurement", settings: ScoringSettings | None = None) 
 def score_candidate(
     candidate: Candidate, settings: ScoringSettings, threads: int | None = None
 ) -> Measures:
-    from selection import variation as estimators  # Late, as it loads numba.
+    """Return a candidate's summary and per-feature scores, measured on the training splits."""
+    from selection import variation as estimators  # Imported late, as it loads numba.
 
     options: dict[str, Any] = {
         "min_cell_size": settings.min_cell_size,
@@ -104,7 +106,7 @@ def score_candidate(
         "target_v_all": np.nan,
     }
     del summary["i_mean"], summary["n_features"]  # The candidate table has no such columns.
-    # A target that overflows loses its analysis; it must not cost the candidate its place.
+    # If the target's features overflow, skip only their analysis: the candidate stays eligible.
     if target is not None and np.isfinite(target.features).all():
         rows = ~target.is_validation
         unseen = (target.features[rows], target.labels[rows], target.domains[rows])
@@ -121,11 +123,11 @@ def score_candidate(
 
 
 def feature_figures(per_feature: Mapping[str, np.ndarray]) -> dict[str, float]:
-    """FEATURE_COLUMNS, from a candidate's stored scores, so that they need no snapshot."""
+    """Return FEATURE_COLUMNS from a candidate's stored per-feature scores, without its snapshot."""
     variation, informativeness = (
         per_feature[f"{x}/paper"] for x in ("variation", "informativeness")
     )
-    # Only a feature that is the same in every sample has neither.
+    # Only a constant feature has both zero variation and zero informativeness.
     is_dead = per_feature["variation/per-feature"] + per_feature["informativeness/per-feature"] == 0
     kept = {"v_live": ~is_dead} | {name: informativeness >= x for x, name in V_BY_THRESHOLD.items()}
     means = {name: variation[x].mean() if x.any() else np.nan for name, x in kept.items()}
@@ -133,16 +135,19 @@ def feature_figures(per_feature: Mapping[str, np.ndarray]) -> dict[str, float]:
 
 
 def centred_logits(features: np.ndarray, head: np.ndarray) -> np.ndarray:
-    """[samples, classes]. The softmax ignores what all classes' weights share, so that goes."""
+    """Return logits [samples, classes] from the head's weights minus their mean over classes.
+
+    The mean is removed because the softmax ignores whatever all classes' weights share.
+    """
     directions = (head - head.mean(axis=0, dtype=np.float64)).astype(np.float32)
     blocks = np.split(features, range(_ROWS_AT_ONCE, len(features), _ROWS_AT_ONCE))
-    # Not `@`: a BLAS may round differently for each number of threads.
+    # Avoid `@`, because a BLAS may round differently for each number of threads.
     return np.concatenate(
         [np.einsum("sf,cf->sc", block.astype(np.float32), directions) for block in blocks]
     )
 
 
 def unscored(folder: RunFolder, key: str) -> list[str]:
-    """The names of a finished run's candidates that have no scores under this key."""
+    """Return the names of a finished run's candidates that have no scores under this key."""
     names = [candidate["name"] for candidate in folder.read("metrics")["candidates"]]
     return [name for name in names if not folder.is_scored(key, name)]

@@ -16,32 +16,32 @@ Unit = Literal["seed", "site"]
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean of independent values, one for each `unit`.
+    """The mean of independent values, one for each `unit`, with its confidence interval.
 
-    Over seeds it is about these sites. Over sites it is about a new one.
+    A mean over seeds describes these particular sites. A mean over sites describes a new site.
     """
 
     mean: float
     n: int
     standard_error: float | None  # None when n = 1
     # The 95% t interval. None when n = 1 or all values are equal, as its width would then be 0,
-    # and a few that agree prove no such certainty.
+    # and a few equal values do not justify such certainty.
     low: float | None
     high: float | None
     unit: Unit = "seed"
 
     @property
     def verdict(self) -> Literal["better", "worse", "within noise", "unknown"]:
-        """Of a gain. This is the one meaning of "beyond noise"."""
+        """Where a gain's interval lies relative to 0. This alone defines "beyond noise"."""
         if self.low is None or self.high is None:
             return "unknown"
         return "better" if self.low > 0 else "worse" if self.high < 0 else "within noise"
 
     def among(self, count: int) -> "Estimate":
-        """Widened by Bonferroni's rule, so that so many intervals hold together."""
+        """Return the estimate with its interval Bonferroni-corrected for `count` comparisons."""
         if self.low is None or self.standard_error is None:
             return self
-        # Not scipy.stats, which takes longer to import than a whole report takes.
+        # Avoid scipy.stats, which takes longer to import than a whole report takes.
         from scipy.special import stdtrit
 
         margin = float(stdtrit(self.n - 1, 1 - (1 - CONFIDENCE) / 2 / count)) * self.standard_error
@@ -49,12 +49,14 @@ class Estimate:
 
     @property
     def domainbed_error(self) -> float:
-        """DomainBed's "±": the population deviation over √n."""
+        """DomainBed's "±": the population standard deviation divided by √n."""
         return (self.standard_error or 0.0) * math.sqrt((self.n - 1) / self.n)
 
 
 @dataclass(frozen=True)
 class Spread:
+    """A five-number summary, and the standard deviation."""
+
     least: float
     lower_quartile: float
     median: float
@@ -64,25 +66,25 @@ class Spread:
 
 
 def estimate(values: Iterable[float], unit: Unit = "seed", among: int = 1) -> Estimate | None:
-    """Of the values that are numbers; None if there are none.
+    """Return the mean and interval of the finite values, or None if there are none.
 
-    For a mean that was singled out `among` several, the interval is widened by Bonferroni's rule.
+    If the mean was singled out `among` several, the interval gets a Bonferroni correction.
     """
-    known = [float(value) for value in values if math.isfinite(value)]
-    if not known:
+    finite = [float(value) for value in values if math.isfinite(value)]
+    if not finite:
         return None
-    n = len(known)
-    mean = math.fsum(known) / n
+    n = len(finite)
+    mean = math.fsum(finite) / n
     if n == 1:
         return Estimate(mean, n, None, None, None, unit)
-    if max(known) - min(known) <= TIE:
+    if max(finite) - min(finite) <= TIE:
         return Estimate(mean, n, 0.0, None, None, unit)
-    error = math.sqrt(math.fsum((value - mean) ** 2 for value in known) / (n - 1) / n)
+    error = math.sqrt(math.fsum((value - mean) ** 2 for value in finite) / (n - 1) / n)
     return Estimate(mean, n, error, mean, mean, unit).among(among)
 
 
 def over_seeds(figures: np.ndarray) -> Estimate | None:
-    """The mean of `figures` [seeds, targets], with the seed as the unit of independence.
+    """Estimate the mean of `figures` [seeds, targets], treating seeds as independent.
 
     A seed's targets share their splits, so they are averaged first. A seed with a NaN is left out:
     a mean over other targets would measure something else.
@@ -91,14 +93,14 @@ def over_seeds(figures: np.ndarray) -> Estimate | None:
 
 
 def over_sites(figures: np.ndarray, among: int = 1) -> Estimate | None:
-    """The mean of `figures` [seeds, targets], with each target's seeds averaged first."""
+    """Estimate the mean of `figures` [seeds, targets] over sites, averaging their seeds first."""
     return estimate(map(known_mean, figures.T), "site", among)
 
 
 def known_mean(values: Iterable[float]) -> float:
-    """Over those that are numbers; NaN if none is."""
-    known = [value for value in values if math.isfinite(value)]
-    return math.fsum(known) / len(known) if known else math.nan
+    """Return the mean of the finite values, or NaN if there are none."""
+    finite = [value for value in values if math.isfinite(value)]
+    return math.fsum(finite) / len(finite) if finite else math.nan
 
 
 def bootstrap_interval(
@@ -107,11 +109,11 @@ def bootstrap_interval(
     labels: np.ndarray | None = None,
     is_fraction: bool = True,
 ) -> tuple[float, float]:
-    """Of a figure that `score` works out from some of n samples, given their positions.
+    """Return a 95% bootstrap interval for `score`, a function of indices into n samples.
 
-    A fraction's is never narrower than Wilson's interval: resampling a few samples that are all
-    right gives 100% every time. A score that weighs classes equally rests on the few samples of a
-    rare one, so give it their `labels`.
+    For a fraction, the interval is never narrower than Wilson's, because resampling a few samples
+    that are all correct gives 100% every time. A score that weights classes equally depends on the
+    few samples of a rare class, so pass the `labels` for such a score.
     """
     random, z = np.random.default_rng(0), NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     drawn = [score(random.integers(n, size=n)) for _ in range(1000)]
@@ -120,20 +122,20 @@ def bootstrap_interval(
         return float(low), float(high)
     share = score(np.arange(n))
     counts = np.array([n]) if labels is None else np.unique(labels, return_counts=True)[1]
-    size = len(counts) ** 2 / (1 / counts).sum()  # of a plain mean that is as noisy
+    size = len(counts) ** 2 / (1 / counts).sum()  # the effective sample size
     centre = (size * share + z**2 / 2) / (size + z**2)
     margin = z * math.sqrt(size * share * (1 - share) + z**2 / 4) / (size + z**2)
     return float(min(low, centre - margin)), float(max(high, centre + margin))
 
 
 def wins_ties_losses(differences: np.ndarray) -> tuple[int, int, int]:
-    """NaN counts as none of them."""
+    """Count the positive, zero and negative differences. NaN counts as none of them."""
     wins, losses = differences > TIE, differences < -TIE
     return int(wins.sum()), int((np.abs(differences) <= TIE).sum()), int(losses.sum())
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Spearman's, over the pairs that are both numbers. NaN if either side is constant."""
+    """Return Spearman's correlation over the finite pairs, or NaN if either side is constant."""
     known = np.isfinite(first) & np.isfinite(second)
     one, other = centred_ranks(first[known]), centred_ranks(second[known])
     scale = math.sqrt((one @ one) * (other @ other))
@@ -141,13 +143,13 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def centred_ranks(values: np.ndarray) -> np.ndarray:
-    """Twice the ranks less their mean, as whole numbers. Equal values share their mean rank."""
+    """Return 2 × (rank − mean rank), which is a whole number. Ties share their mean rank."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (2 * counts.cumsum() - counts - len(values))[place].astype(float)
 
 
 def expected_best_of(ranked: np.ndarray, size: int, total: int) -> float:
-    """The expected value of the best-ranked of `size` entries, drawn without replacement.
+    """Return the expected value of the best-ranked of `size` entries drawn without replacement.
 
     `ranked` holds the values, the best-ranked first, of the eligible among `total` entries. Draws
     with no eligible entry don't count.
@@ -162,6 +164,7 @@ def expected_best_of(ranked: np.ndarray, size: int, total: int) -> float:
 
 
 def spread(values: np.ndarray) -> Spread | None:
+    """Summarise the finite values, or return None if there are none."""
     known = np.sort(values[np.isfinite(values)])
     if not len(known):
         return None

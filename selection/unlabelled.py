@@ -1,4 +1,4 @@
-"""What a target's inputs tell without its labels: a better head, and an estimate of accuracy.
+"""Adapting a model's head to a target's unlabelled inputs, and estimating its accuracy there.
 
 No function here is given a target's labels. docs/ensembles.md has the reasons for the constants.
 """
@@ -11,7 +11,7 @@ from selection.metrics import softmax
 # Raise this when the rule changes; stored snapshots are then adapted again.
 ADAPTATION_VERSION = 1
 MIN_INPUTS_PER_CLASS = 10
-# The share that a member's own logits keep in its adapted ones.
+# The weight of a model's original logits in its adapted logits.
 OWN_SHARE = 0.5
 _ROUNDS = 4
 _DIRECTION_SCALE, _DISTANCE_SCALE = 15, 10
@@ -21,7 +21,7 @@ _LEAST_SHRINKAGE, _WIDEST_COVARIANCE = 0.3, 2048
 
 
 def why_too_few(n_inputs: int, n_classes: int) -> str:
-    """Empty where there are enough to adapt to."""
+    """Return why there are too few inputs to adapt to, or "" if there are enough."""
     if n_inputs >= MIN_INPUTS_PER_CLASS * n_classes:
         return ""
     return (
@@ -35,49 +35,50 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 
 
 def adapted_head(features: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weight and bias that `adapted_logits` takes, fitted to one model's view of a target.
+    """Fit the weight and bias that `adapted_logits` takes, from a model's outputs on the target.
 
-    Rounds of EM move a centre for each class, and its share, starting from the model's own answers.
+    A few rounds of EM update each class's centre and frequency, starting from the model's own
+    predictions.
     """
     x = _unit(features)
     mean = x.mean(0)
     x -= mean
     spread = max(float(np.sqrt(np.einsum("sf,sf->", x, x) / len(x))), 1e-6)
     x /= spread
-    beliefs = softmax(logits)
+    responsibilities = softmax(logits)
     for _ in range(_ROUNDS):
-        sizes = beliefs.sum(0) + 1e-3
-        centres = beliefs.T.astype(np.float32) @ x / sizes[:, None].astype(np.float32)
-        # Directions from the mean tell classes apart best, but would cut in two a class that
-        # fills the target. So as the classes in effect fall from 4 to 2, distances take over.
-        in_effect = sizes.sum() ** 2 / (sizes @ sizes)
-        blend = float(np.clip((in_effect - 2) / 2, 0, 1))
+        sizes = responsibilities.sum(0) + 1e-3
+        centres = responsibilities.T.astype(np.float32) @ x / sizes[:, None].astype(np.float32)
+        # Directions from the mean separate classes best, but would split a class that dominates
+        # the target. So as the effective number of classes falls from 4 to 2, distances take over.
+        effective_classes = sizes.sum() ** 2 / (sizes @ sizes)
+        blend = float(np.clip((effective_classes - 2) / 2, 0, 1))
         by_distance = (1 - blend) * _DISTANCE_SCALE
         weight = blend * _DIRECTION_SCALE * _unit(centres) + by_distance * centres
         bias = (1 + blend / 2) * np.log(sizes) - by_distance * (centres**2).sum(1) / 2
-        beliefs = softmax(x @ weight.T + bias + OWN_SHARE * logits)
+        responsibilities = softmax(x @ weight.T + bias + OWN_SHARE * logits)
     return weight / spread, (bias - weight @ mean / spread).astype(np.float32)
 
 
 def adapted_logits(
     features: np.ndarray, logits: np.ndarray, weight: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
-    """Each row by itself, so an adapted model is an ordinary one."""
+    """Apply an adapted head. Each row is handled independently, as in an ordinary model."""
     return _unit(features) @ weight.T + bias + OWN_SHARE * logits
 
 
 def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A weight and bias whose output adds to the logarithms of a model's probabilities.
+    """Fit a weight and bias whose output is added to a model's log-probabilities.
 
     Rounds of EM fit a Gaussian to each class at the site, all with one covariance.
     """
     x = features - (mean := features.mean(0, dtype=np.float64))
-    beliefs, (count, width) = probabilities, x.shape
+    responsibilities, (count, width) = probabilities, x.shape
     shrinkage = min(1, _LEAST_SHRINKAGE + width / count) if width <= _WIDEST_COVARIANCE else 1
     scatter, total = (x.T @ x if shrinkage < 1 else None), np.einsum("sf,sf->", x, x)
     for _ in range(_CLUSTER_ROUNDS):
-        sizes = beliefs.sum(0) + 1e-3
-        centres = beliefs.T @ x / sizes[:, None]
+        sizes = responsibilities.sum(0) + 1e-3
+        centres = responsibilities.T @ x / sizes[:, None]
         variance = max((total - sizes @ (centres**2).sum(1)) / x.size, 1e-6)
         weight = centres / variance
         if scatter is not None:
@@ -85,26 +86,29 @@ def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.nd
             weight = np.linalg.solve(within + shrinkage * variance * np.eye(width), centres.T).T
         weight = _CLUSTER_SHARE * weight
         bias = -(centres * weight).sum(1) / 2
-        beliefs = clustered(x, probabilities, weight, bias)
+        responsibilities = clustered(x, probabilities, weight, bias)
     return weight.astype(np.float32), (bias - weight @ mean).astype(np.float32)
 
 
 def clustered(
     features: np.ndarray, probabilities: np.ndarray, weight: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
+    """Return the probabilities after applying the head that `cluster_head` fitted."""
     return softmax(log_of(probabilities) + features @ weight.T + bias)
 
 
 def log_of(probabilities: np.ndarray) -> np.ndarray:
+    """Return the logarithms of the probabilities, clipped so that they stay finite."""
     return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
 
 
 def estimated_accuracy(
     validation_logits: np.ndarray, validation_labels: np.ndarray, target_logits: np.ndarray
 ) -> float:
-    """Average thresholded confidence (Garg et al. 2022), after fitting a temperature.
+    """Estimate the target's accuracy by average thresholded confidence (Garg et al. 2022).
 
-    The threshold is the one that as many validation samples pass as are right.
+    A temperature is fitted first. The threshold is set so that the number of validation samples
+    that pass it equals the number classified correctly.
     """
     scale = inverse_temperature(validation_logits, validation_labels)
     n_right = int((validation_logits.argmax(1) == validation_labels).sum())
@@ -115,19 +119,19 @@ def estimated_accuracy(
 
 
 def _doubts(logits: np.ndarray) -> np.ndarray:
-    """One less the greatest probability, summed so that it does not round to 0."""
+    """Return 1 − the highest probability, as the sum of the rest so that it does not round to 0."""
     return np.sort(softmax(logits), axis=1)[:, :-1].sum(1)
 
 
 def inverse_temperature(logits: np.ndarray, labels: np.ndarray, octaves: float = 4) -> float:
-    """Return the one with the least cross-entropy, from 2^-octaves to 2^octaves, by bisection."""
-    low, high, true = (
-        -octaves,
-        octaves,
-        logits[np.arange(len(labels)), labels].sum(dtype=np.float64),
-    )
+    """Return the factor on the logits that minimises the cross-entropy.
+
+    It is found by bisection between 2^-octaves and 2^octaves.
+    """
+    low, high = -octaves, octaves
+    true_logit_sum = logits[np.arange(len(labels)), labels].sum(dtype=np.float64)
     for _ in range(10):
         middle = (low + high) / 2
-        is_too_sharp = (softmax(2**middle * logits) * logits).sum() > true
+        is_too_sharp = (softmax(2**middle * logits) * logits).sum() > true_logit_sum
         low, high = (low, middle) if is_too_sharp else (middle, high)
     return 2 ** ((low + high) / 2)

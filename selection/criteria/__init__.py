@@ -1,4 +1,4 @@
-"""Criteria: each scores a pool of candidates from source data, and the greatest score wins."""
+"""Selection criteria. Each scores a pool of candidates from source data, and the highest wins."""
 
 from selection.criteria.builtin import BASELINE, OURS, RANDOM
 from selection.criteria.pool import Pool, Settings

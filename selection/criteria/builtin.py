@@ -23,12 +23,13 @@ ACCURACY_WINDOW = 0.1
 
 
 def is_near_best(accuracy: np.ndarray) -> np.ndarray:
+    """Return a mask of the candidates whose accuracy is within 0.1 of the best."""
     best = np.fmax.reduce(accuracy)
     return accuracy >= best - margin(best, ACCURACY_WINDOW) - ROUNDING
 
 
 def estimate_r0(accuracy: np.ndarray, variation: np.ndarray) -> float:
-    """std(accuracy) / std(variation), over the candidates within 0.1 of the best accuracy."""
+    """Return std(accuracy) / std(variation) over the candidates within 0.1 of the best accuracy."""
     near_best = is_near_best(accuracy)
     spread = variation[near_best].std()
     return float(accuracy[near_best].std() / spread) if spread > ROUNDING else 0.0
@@ -43,16 +44,18 @@ def _least(column: str, pool: Pool, settings: Settings) -> Scores:
 
 
 def _greatest_at_last_step(column: str, pool: Pool, settings: Settings) -> Scores:
+    """Score each run's last checkpoint by the column. Other checkpoints are not eligible."""
     values = pool.hidden[column] if column in pool.hidden else pool[column]
     return Scores(np.where(pool["is_last"].astype(bool), values.astype(float), np.nan))
 
 
 def _lottery(pool: Pool, settings: Settings) -> Scores:
-    """One seeded draw, for whoever needs an actual pick. Reports give the expectation."""
+    """Return seeded random scores, for callers that need a pick. Reports give the expectation."""
     return Scores(np.random.default_rng(0).random(len(pool)))
 
 
 def _accuracy_less_variation(column: str, pool: Pool, settings: Settings) -> Scores:
+    """Score by validation accuracy minus r0 times variation, estimating r0 unless it is set."""
     accuracy, variation = np.asarray(pool["val_acc"], float), np.asarray(pool[column], float)
     eligible = np.isfinite(accuracy) & np.isfinite(variation)
     scores = np.full(len(accuracy), np.nan)
@@ -67,6 +70,7 @@ def _accuracy_less_variation(column: str, pool: Pool, settings: Settings) -> Sco
 def with_variation(
     name: str, label: str, column: str, meaning: str, why_ineligible: str = "V is not known"
 ) -> Criterion:
+    """Build a criterion that penalises validation accuracy by the variation in `column`."""
     score = partial(_accuracy_less_variation, column)
     return Criterion(name, label, meaning, score, ("val_acc", column), column, why_ineligible)
 
@@ -160,4 +164,5 @@ BUILT_IN = (
 
 
 def is_a_users(name: str) -> bool:
+    """Return whether the name belongs to no built-in criterion."""
     return all(name != criterion.name for criterion in BUILT_IN)

@@ -1,4 +1,4 @@
-"""A pool of candidates, which keeps the target's figures from a criterion, and its choice."""
+"""Pools of candidates, which hide the target's results from criteria, and the choices made."""
 
 import math
 from collections.abc import Callable
@@ -13,8 +13,8 @@ import pandas as pd
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import TARGET_PREFIX
 
-# Figures this close differ by rounding alone. It matters: where two candidates fill the window,
-# the estimated r0 makes their scores equal in exact arithmetic.
+# Values this close differ only by rounding. This matters when exactly two candidates are near the
+# best accuracy, because the estimated r0 then makes their scores equal in exact arithmetic.
 ROUNDING = 1e-12
 _DECIMALS = 12
 Access = Literal["none", "inputs", "labels"]
@@ -23,8 +23,10 @@ _TIE_ORDER = ["step", "run", "candidate"]
 
 @dataclass(frozen=True)
 class Settings:
-    r0: float | None = None  # None: estimate it for each pool
-    members: int | None = None  # the most in an ensemble; None: by the kind of input
+    """The user's settings for selection criteria and ensembles."""
+
+    r0: float | None = None  # the weight of variation; None estimates it for each pool
+    members: int | None = None  # the maximum ensemble size; None chooses by the kind of input
 
     def __post_init__(self) -> None:
         if self.r0 is not None and not (math.isfinite(self.r0) and self.r0 >= 0):
@@ -35,25 +37,31 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Scores:
+    """A criterion's scores for a pool, and the r0 that it used, if any."""
+
     values: np.ndarray  # one for each candidate; NaN where it is not eligible
     r0: float | None = None
 
 
 @dataclass(frozen=True)
 class Criterion:
+    """A named rule that scores candidates, with the text that reports show for it."""
+
     name: str
-    label: str  # of its row in a report
+    label: str  # the heading of its row in a report
     meaning: str
     score: Callable[["Pool", Settings], Scores]
     columns: tuple[str, ...]  # It applies to the tables that have all of these.
     variation_column: str | None = None
-    # Empty where passing over candidates is the rule itself, and needs no note.
+    # This is empty if the rule skips candidates by design, so that a report needs no note.
     why_ineligible: str = "the score is not a number"
-    access: Access = "none"  # what it reads of the target
+    access: Access = "none"  # what it may read from the target domain
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
+    """The result of applying a criterion to a pool: the scores and the ranking."""
+
     scores: Scores
     ranking: np.ndarray  # the positions of the eligible candidates, the pick first
 
@@ -75,7 +83,7 @@ class Choice:
 
     @property
     def n_tied(self) -> int:
-        """Other candidates with the pick's score."""
+        """The number of other candidates that have the same score as the pick."""
         return int((self.scores.values[self.ranking[1:]] >= (self.score or 0) - ROUNDING).sum())
 
 
@@ -85,18 +93,24 @@ def without_target(rows: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Some rows of a table. `pool[column]` and `sources` give their source figures alone."""
+    """A set of candidates, as rows of a candidate table.
+
+    `pool[column]` and `sources` give only the results on the source domains.
+    """
 
     _table: pd.DataFrame  # without the target's columns
-    # Its columns, shared by its pools: a report scores thousands, too many to ask pandas each time.
+    # The table's columns, cached for all its pools. A report scores thousands, and pandas is slow.
     _arrays: dict[str, np.ndarray]
     _positions: np.ndarray
     hidden: dict[str, np.ndarray]  # the target's columns
-    precedence: np.ndarray  # Of equal scores, the lowest of these wins.
+    precedence: np.ndarray  # Among equal scores, the candidate with the lowest value wins.
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> "Pool":
-        """Ties go to the greater validation accuracy, the earlier step, and then the first name."""
+        """Build a pool from rows of a candidate table.
+
+        Ties go to the higher validation accuracy, then the earlier step, and then the first name.
+        """
         table, positions = without_target(rows), np.arange(len(rows))
         hidden = {name: rows[name].to_numpy() for name in rows.columns if name not in table}
         precedence = _order_by_step_and_name(rows)
@@ -114,11 +128,11 @@ class Pool:
         return column in self._table
 
     def first(self) -> Any:
-        """The first candidate's source figures, as attributes."""
+        """Return the first candidate's source columns, as attributes of an object."""
         return SimpleNamespace(**{name: self.first_value(name) for name in self._table.columns})
 
     def first_value(self, column: str) -> Any:
-        """Of any column, the target's too. NaN if there is none."""
+        """Return the first candidate's value in any column, even the target's, or NaN if absent."""
         if column in self.hidden:
             return self.hidden[column].item(0)
         return self._column(column).item(self._positions[0]) if column in self else math.nan
@@ -130,10 +144,11 @@ class Pool:
 
     @cached_property
     def sources(self) -> pd.DataFrame:
+        """The candidates' rows, without the target's columns."""
         return self._table.take(self._positions)
 
     def with_domainbed_ties(self) -> "Pool":
-        """The highest draw wins, and then the earliest step."""
+        """Return the pool with DomainBed's tie-breaking: highest draw, then earliest step."""
         by_step = _order_by_step_and_name(self.sources)
         return replace(self, precedence=_places(by_step, -self["draw"].astype(int)))
 
@@ -149,13 +164,13 @@ class Pool:
         return self.take(np.flatnonzero(is_kept))
 
     def split(self, column: str) -> dict:
-        """A pool for each value of the column, in the values' order."""
+        """Return a pool for each value of the column, in sorted order."""
         codes, values = pd.factorize(self[column], sort=True)
         return {value: self.where(codes == code) for code, value in enumerate(values.tolist())}
 
     @cached_property
     def runs(self) -> np.ndarray:
-        """For each candidate, the number of its run, from 0."""
+        """The index of each candidate's run, counted from 0."""
         return pd.factorize(self["run"])[0]
 
     @property
@@ -163,13 +178,13 @@ class Pool:
         return int(self.runs.max()) + 1
 
     def score(self, criterion: Criterion, settings: Settings) -> Scores:
-        """Only a criterion that declares that it reads labels is shown any of the target's."""
+        """Score the candidates, hiding the target's columns unless the criterion reads labels."""
         wanted = criterion.columns if criterion.access == "labels" else ()
         shown = {name: self.hidden[name] for name in wanted if name in self.hidden}
         return criterion.score(replace(self, hidden=shown), settings)
 
     def ranking(self, scores: Scores) -> np.ndarray:
-        """The positions of the eligible candidates, the pick first."""
+        """Return the positions of the eligible candidates, best first."""
         eligible = np.flatnonzero(np.isfinite(scores.values))
         if not len(eligible):
             return eligible
@@ -189,5 +204,5 @@ def _order_by_step_and_name(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _places(*keys: np.ndarray) -> np.ndarray:
-    """Each entry's place when sorted by the keys, of which the last counts most."""
+    """Return each entry's rank when sorted by the keys. The last key is the primary one."""
     return np.argsort(np.lexsort(keys))

@@ -19,7 +19,7 @@ CRITERIA: dict[str, Criterion] = {criterion.name: criterion for criterion in BUI
 
 
 def find_named(name: str, known: Mapping[str, Named]) -> Named:
-    """A criterion or a method. A row's label gets a hint."""
+    """Look up a criterion or method by name. If given a report's row label, suggest the name."""
     if name not in known:
         meant = [key for key, each in known.items() if each.label.lower() == name.lower()]  # type: ignore[attr-defined]
         hint = f"That row is the criterion '{meant[0]}'." if meant else suggest(name, known)
@@ -32,7 +32,7 @@ def find_criterion(name: str) -> Criterion:
 
 
 def register(name: str, *, columns: Sequence[str] = ()) -> Callable[[Rule], Rule]:
-    """A decorator that adds a criterion to every report.
+    """Return a decorator that adds a criterion to every report.
 
     The function takes a pool, which is a DataFrame of candidates without the target's columns,
     and returns a score for each row. The greatest wins, and NaN is not eligible. Tables that lack
@@ -48,6 +48,7 @@ def register(name: str, *, columns: Sequence[str] = ()) -> Callable[[Rule], Rule
 
 
 def own_criterion(name: str, rule: Rule, columns: Sequence[str]) -> Criterion:
+    """Wrap a user's scoring function as a `Criterion`. It may not ask for the target's columns."""
     needed = (columns,) if isinstance(columns, str) else tuple(columns)
     if any(column.startswith(TARGET_PREFIX) for column in needed):
         raise UserError(
@@ -59,7 +60,8 @@ def own_criterion(name: str, rule: Rule, columns: Sequence[str]) -> Criterion:
 
 
 def _checked(name: str, rule: Callable[[pd.DataFrame], Any], pool: Pool) -> Scores:
-    # A copy, since other criteria read the same pool.
+    """Call a user's scoring function, and check that it returns one score for each candidate."""
+    # Pass a copy, since other criteria read the same pool.
     rows = pool.sources.reset_index(drop=True)
     hint = f"Its pool has these columns: {', '.join(rows.columns)}."
     with blamed_on(f"The criterion '{name}'", hint):

@@ -1,1 +1,1 @@
-"""What others made: their torch modules, their files of features and their sweeps."""
+"""Selection for models trained elsewhere: torch modules, feature files and DomainBed sweeps."""

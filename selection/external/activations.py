@@ -1,4 +1,4 @@
-"""One layer's output as a vector for each sample, from a module that is left as it was found."""
+"""Extracting one layer's output as a vector for each sample, without changing the model."""
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +17,7 @@ _CHANNELS_LAST = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.RNNBase, nn.Multihea
 
 
 class Tap:
-    """Runs a model, and reads one of its layers on the way."""
+    """Runs a model, and captures one layer's output with a forward hook."""
 
     def __init__(self, name: str, model: nn.Module, layer: str, pool: Pooling | None) -> None:
         if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
@@ -43,6 +43,7 @@ class Tap:
         raise UserError(f"The model '{self.name}' has no layer {name!r}. {hint}")
 
     def output(self, x: Any) -> Any:
+        """Return the model's output, computed in evaluation mode on the model's own device."""
         tensors = list(chain(self._model.parameters(), self._model.buffers()))
         like = next((each for each in tensors if each.is_floating_point()), torch.empty(0))
         with _evaluating(self._model):
@@ -50,6 +51,7 @@ class Tap:
             return self._model(**x) if isinstance(x, dict) else self._model(x)
 
     def features_and_output(self, x: Any, n_samples: int) -> tuple[Tensor, Any]:
+        """Return the layer's features [samples, features] and the model's output, from one pass."""
         self._widths, self._found = [], []
         with ExitStack() as hooks:
             for module in self._model.modules():
@@ -72,11 +74,13 @@ class Tap:
         return features, output
 
     def _note_width(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        """Record a layer's channel axis and its size. This is a forward hook."""
         axis = 1 if isinstance(module, _CHANNELS_FIRST) else -1
         if (tensor := first_tensor(output)) is not None and tensor.ndim > 1:
             self._widths.append((axis, tensor.shape[axis]))
 
     def _keep(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        """Pool the layer's output to [samples, features] and store it. This is a forward hook."""
         tensor = self._pool(output) if self._pool else first_tensor(output)
         if not isinstance(tensor, Tensor):
             raise UserError(
@@ -86,11 +90,14 @@ class Tap:
         tensor = tensor.float()
         if tensor.ndim > 2 and not self._pool:
             tensor = tensor.movedim(self._channel_axis(tensor), 1).flatten(2).mean(2)
-        # A copy, because an in-place activation may follow.
+        # Copy it, because an in-place activation may follow.
         self._found.append(tensor.to("cpu", copy=True))
 
     def _channel_axis(self, tensor: Tensor) -> int:
-        """A shape can't tell Conv1d's layout from tokens', but the layers that made it can."""
+        """Infer the channel axis from the layers that have run so far.
+
+        The shape alone can't tell a Conv1d's [sample, channel, position] from a sequence of tokens.
+        """
         for axis, width in reversed(self._widths):
             for candidate in (axis, -axis):
                 if tensor.shape[candidate] == width:
@@ -99,7 +106,10 @@ class Tap:
 
 
 def first_tensor(output: Any) -> Tensor | None:
-    """Recurrent, attention and Hugging Face layers put their main result first."""
+    """Return the main tensor in a layer's output, or None if there is none.
+
+    Recurrent, attention and Hugging Face layers put their main result first, or under "logits".
+    """
     if isinstance(output, Mapping):
         output = [output["logits"]] if "logits" in output else list(output.values())
     if isinstance(output, tuple | list):
@@ -108,7 +118,10 @@ def first_tensor(output: Any) -> Tensor | None:
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
-    """Hooks fire once for each replica of a parallel model, and may not in a compiled one."""
+    """Return the plain module inside any parallel or compiled wrappers.
+
+    Hooks fire once for each replica of a parallel model, and may not fire in a compiled one.
+    """
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(model.module)
     return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
@@ -116,7 +129,8 @@ def _unwrapped(model: nn.Module) -> nn.Module:
 
 @contextmanager
 def _evaluating(model: nn.Module) -> Iterator[None]:
-    # Layer by layer: a model in training may hold frozen layers in evaluation mode.
+    """Run the block in evaluation mode without gradients, and restore the modes afterwards."""
+    # Save each layer's mode, as a model in training may hold frozen layers in evaluation mode.
     modes = [(module, module.training) for module in model.modules()]
     try:
         model.eval()
@@ -128,7 +142,7 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def _copied(x: Any, like: Tensor) -> Any:
-    """On the model's device. A copy, so that no model changes the next one's input."""
+    """Copy an input to the device and float dtype of `like`, so that a model can't alter it."""
     if isinstance(x, Mapping):
         return {key: _copied(value, like) for key, value in x.items()}
     if isinstance(x, Tensor):

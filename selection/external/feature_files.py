@@ -1,4 +1,4 @@
-"""From a file of features, of any supported kind, to its samples."""
+"""Reading features, labels and domains from an npz, safetensors, Parquet or CSV file."""
 
 import re
 from collections.abc import Sequence
@@ -18,30 +18,33 @@ from benchmark.common.tables import read_table
 from benchmark.store.files import read_arrays
 
 IS_VALIDATION = "is_validation"
-PARTS = ("labels", "domains")  # that a table must name
+PARTS = ("labels", "domains")  # the columns that every table must have
 _BOOKKEEPING = re.compile(r"split|fold|labels?|class(es)?|targets?|domains?", re.I)
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureFile:
+    """The samples in a file of features, and notes for the user on how it was read."""
+
     features: np.ndarray
     labels: np.ndarray
     domains: np.ndarray
     feature_names: list[str] | None = None
-    ids: np.ndarray | None = None  # paths or the like, which tell whether two files hold the same
+    ids: np.ndarray | None = None  # such as paths; they show if two files hold the same samples
     is_validation: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Names:
-    """The arrays or columns that the user named; None stands for the usual spellings."""
+    """The names of the arrays or columns that the user chose. None accepts the usual spellings."""
 
     features: str | None = None
     labels: str | None = None
     domains: str | None = None
 
     def matches(self, part: str, present: Sequence[str]) -> list[str]:
+        """Return the names in `present` that could hold `part`: features, labels or domains."""
         given = getattr(self, part)
         if given is not None and given in present:
             return [given]
@@ -50,26 +53,29 @@ class Names:
         return [name for name in present if name.strip().casefold() == given.casefold()]
 
     def lacking(self, present: Sequence[str]) -> list[str]:
+        """Return those of "labels" and "domains" that no name in `present` matches."""
         return [part for part in PARTS if not self.matches(part, present)]
 
     def find(self, part: str, present: Sequence[str], kind: str) -> str:
-        """`kind` is array or column."""
-        found = self.matches(part, present)
-        if len(found) > 1:
-            raise UserError(f"{listed(found)} could each be the {part}. Choose with --{part}.")
-        if not found:
+        """Return the one name that matches `part`. `kind`, such as "column", is for messages."""
+        matching = self.matches(part, present)
+        if len(matching) > 1:
+            raise UserError(f"{listed(matching)} could each be the {part}. Choose with --{part}.")
+        if not matching:
             raise UserError(
                 f"There is no {kind} '{getattr(self, part) or part}'; it has {listed(present)}. "
                 f"Name the right one with --{part}."
             )
-        return found[0]
+        return matching[0]
 
 
 def listed(names: Sequence[str]) -> str:
+    """Quote and join the first few names for a message."""
     return some((repr(name[:40]) for name in names), 8) or "none"
 
 
 def samples_of(table: pa.Table, names: Names) -> FeatureFile:
+    """Read the samples in a table, guessing the feature columns unless the user named them."""
     label, domain = (names.find(part, table.column_names, "column") for part in PARTS)
     if not table.num_rows:
         raise UserError("It has no rows. Add one row for each sample.")
@@ -108,18 +114,20 @@ def samples_of(table: pa.Table, names: Names) -> FeatureFile:
 
 
 def _named(columns: Columns, wanted: str) -> list[str]:
+    """Return the columns that match a name, or a comma-separated list of glob patterns."""
     chosen: dict[str, None] = {}
     for pattern in [wanted] if wanted in columns else map(str.strip, wanted.split(",")):
-        found = [name for name in columns if name == pattern or fnmatchcase(name, pattern)]
-        if not found:
+        matching = [name for name in columns if name == pattern or fnmatchcase(name, pattern)]
+        if not matching:
             raise UserError(
                 f"No column matches '{pattern}'; it has {listed(list(columns))}. Mend --features."
             )
-        chosen.update(dict.fromkeys(found))
+        chosen.update(dict.fromkeys(matching))
     return list(chosen)
 
 
 def _features(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
+    """Return the matrix [samples, features], and the features' names (None for a list column)."""
     for name, column in columns.items():
         if len(columns) == 1 and cells.is_list(column):
             return cells.vectors(name, column), None
@@ -136,6 +144,7 @@ def _features(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
 
 
 def read_samples(path: Path, names: Names) -> FeatureFile:
+    """Read a file of features, leaving out any rows that it marks as validation rows."""
     if not path.is_file():
         cause = "It is not a file" if path.exists() else "There is no such file"
         raise UserError(f"{cause}. Give an npz, safetensors, Parquet or CSV file.")
@@ -148,7 +157,7 @@ def _read(path: Path, names: Names) -> FeatureFile:
         if path.name.endswith(".sources.safetensors"):
             with safetensors.safe_open(path, framework="numpy") as file:
                 if "format_version" in (file.metadata() or {}):
-                    read_arrays(path)  # One of our snapshots, so its version and checksum count.
+                    read_arrays(path)  # Verify a shiftbed snapshot's version and checksum.
         named = (names.find(part, list(arrays), "array") for part in ("features", *PARTS))
         features, labels, domains = by_sample(*(arrays[name]() for name in named))
         flags = arrays[IS_VALIDATION]() if IS_VALIDATION in arrays else None
@@ -159,7 +168,7 @@ def _read(path: Path, names: Names) -> FeatureFile:
 
 
 def _training_rows(samples: FeatureFile) -> FeatureFile:
-    """As a sweep scores its snapshots."""
+    """Drop the validation rows, as a sweep does when it scores its snapshots."""
     flags = np.asarray(samples.is_validation)
     lengths = {part.shape[:1] for part in (samples.features, samples.labels, samples.domains)}
     if lengths != {flags.shape} or not np.isin(flags, (0, 1)).all() or flags.all():

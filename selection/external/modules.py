@@ -48,8 +48,8 @@ def rank_modules(
         r0: The weight of variation; estimated from the models by default.
         estimator: "per-feature" or "paper".
         min_cell_size: A (domain, class) cell with fewer samples takes no part.
-        pool: From the layer's output to [samples, features]. By default, the mean over
-            positions or tokens.
+        pool: A function from the layer's output to [samples, features]. The default is the
+            mean over positions or tokens.
 
     Returns:
         One row for each model, best first.
@@ -97,6 +97,7 @@ def _named(models: Any) -> dict[Any, nn.Module]:
 
 
 def _for_each(named: dict[Any, nn.Module], values: Any, what: str) -> list[Any]:
+    """Return one value for each model, in order, from a mapping by name or from a sequence."""
     if hasattr(values, "keys"):
         if missing := [name for name in named if name not in values]:
             raise UserError(f"{what} has no entry for the model '{missing[0]}'. Add one.")
@@ -117,7 +118,10 @@ def _fractions(accuracies: list[Any]) -> list[float]:
 def _extract(
     taps: list[Tap], loaders: Any, count_hits: bool
 ) -> tuple[list[list[Tensor]], list[Any], list[Any], list[list[bool]]]:
-    """Every model sees each batch, so that shuffling and augmentation treat all alike."""
+    """Return each model's features, the labels, the domains, and which predictions were correct.
+
+    Every model sees the same batches, so that shuffling and augmentation affect all alike.
+    """
     features: list[list[Tensor]] = [[] for _ in taps]
     hits: list[list[bool]] = [[] for _ in taps]
     labels, domains = [], []
@@ -125,14 +129,15 @@ def _extract(
         labels += y
         domains += batch_domains
         for index, tap in enumerate(taps):
-            found, output = tap.features_and_output(x, len(y))
-            features[index].append(found)
+            batch_features, output = tap.features_and_output(x, len(y))
+            features[index].append(batch_features)
             if count_hits:
                 hits[index] += _hits(tap, output, y)
     return features, labels, domains, hits
 
 
 def _validate(taps: list[Tap], loaders: Any) -> list[float]:
+    """Return each model's accuracy on the loaders, averaged over domains."""
     hits: list[list[bool]] = [[] for _ in taps]
     domains = []
     for x, y, batch_domains in _batches(loaders, "validation"):
@@ -147,21 +152,26 @@ def _mean_over_domains(hits: list[bool], domains: list[Any]) -> float:
 
 
 def _hits(tap: Tap, output: Any, labels: list[Any]) -> list[bool]:
+    """Return whether each of the model's predictions is correct."""
     logits = first_tensor(output)
     if logits is None or logits.ndim != 2 or len(logits) != len(labels) or logits.shape[1] < 2:
         raise UserError(
             f"The model '{tap.name}' does not return a score for each class, [samples, classes], "
             "so its accuracy can't be measured. Pass val_acc."
         )
-    if strays := [label for label in labels if label not in range(logits.shape[1])]:
+    if invalid := [label for label in labels if label not in range(logits.shape[1])]:
         raise UserError(
-            f"The label {strays[0]!r} is not one of the {logits.shape[1]} class numbers of the "
+            f"The label {invalid[0]!r} is not one of the {logits.shape[1]} class numbers of the "
             f"model '{tap.name}'. Number the classes from 0, or pass val_acc."
         )
-    return [guess == label for guess, label in zip(logits.argmax(1).tolist(), labels, strict=True)]
+    return [
+        predicted == label
+        for predicted, label in zip(logits.argmax(1).tolist(), labels, strict=True)
+    ]
 
 
 def _batches(loaders: Any, what: str) -> Iterator[_Batch]:
+    """Yield (x, labels, domains) from any supported form of loaders. `what` is for messages."""
     if isinstance(loaders, Mapping):
         by_domain = list(loaders.items())
     elif isinstance(loaders, list | tuple) and all(isinstance(x, DataLoader) for x in loaders):
@@ -196,7 +206,10 @@ def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
 
 
 def _values(column: Any) -> list[Any]:
-    """Empty where there is more than one value for a sample, as in one-hot labels."""
+    """Return a batch's labels or domains as a list.
+
+    The list is empty if a sample has more than one value, as with one-hot labels.
+    """
     if hasattr(column, "shape"):
         is_flat = all(size == 1 for size in column.shape[1:])
         return column.reshape(-1).tolist() if is_flat else []

@@ -1,4 +1,4 @@
-"""Algorithm 1 for models that were trained elsewhere: from their measurements to a ranking."""
+"""Ranking models that were trained elsewhere, by the paper's Algorithm 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Ranking:
 
 
 def usable_criterion(name: str) -> Criterion:
-    """Those that need no more than an accuracy and the features."""
+    """Return the named criterion, provided that it needs only an accuracy and the features."""
     usable = {
         key: criterion
         for key, criterion in CRITERIA.items()
@@ -38,7 +38,10 @@ def usable_criterion(name: str) -> Criterion:
 
 
 def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Settings) -> Ranking:
-    """Each model has a `val_acc` and the figures of `summarise`. Ties go to the more accurate."""
+    """Rank models, each given as its `val_acc` and the values that `summarise` returns.
+
+    Ties go to the more accurate model.
+    """
     rows = pd.DataFrame(models)
     choice = Pool.of(rows).choose(criterion, settings)
     rows["score"], order = choice.scores.values, choice.ranking.tolist()
@@ -58,6 +61,7 @@ def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Setti
 
 
 def _doubts_about_r0(rows: pd.DataFrame, r0: float) -> list[str]:
+    """Return a warning if the estimated r0 is 0 or forces a tie between two models."""
     near_best = rows[is_near_best(rows["val_acc"].to_numpy(float))]
     window = f"within {100 * ACCURACY_WINDOW:g} points of the best accuracy"
     remedy = "Set r0 yourself, or add models."

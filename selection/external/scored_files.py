@@ -1,4 +1,4 @@
-"""Files' measurements, the doubts that they raise, and both as text or JSON."""
+"""Measuring files of features, and formatting the results and warnings as text or JSON."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from selection.variation import Measurement, measure
 
 _VERSION = 1
 _MOST_CELLS_SHOWN = 10
-# Each figure's heading and format.
+# Each column's heading and number format.
 _COLUMNS = {
     "rank": ("rank", "d"),
     "score": ("score", ".4f"),
@@ -37,7 +37,7 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class ScoredFile:
-    """It keeps no features, so that any number of files fit in memory."""
+    """One file's measurements. The features are not kept, so any number of files fit in memory."""
 
     name: str
     measurement: Measurement
@@ -56,10 +56,11 @@ class ScoredFile:
 
 
 def score_file(path: Path, names: Names, estimator: str, min_cell_size: int) -> ScoredFile:
+    """Read a file of features, and measure their variation and informativeness."""
     try:
         samples = read_samples(path, names)
         features = samples.features
-        if samples.feature_names:  # So that a message names the column.
+        if samples.feature_names:  # A DataFrame lets error messages name the column.
             features = pd.DataFrame(features, columns=samples.feature_names, copy=False)
         labels, domains = samples.labels, samples.domains
         measurement = measure(features, labels, domains, estimator, min_cell_size=min_cell_size)
@@ -73,6 +74,7 @@ def score_file(path: Path, names: Names, estimator: str, min_cell_size: int) -> 
 
 
 def _look_alikes(names: list[str]) -> list[str]:
+    """Warn of names that differ only in case, spacing, Unicode form or a final "." or ".0"."""
     groups = defaultdict(list)
     for name in names:
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -85,6 +87,7 @@ def _look_alikes(names: list[str]) -> list[str]:
 
 
 def different_samples(files: Sequence[ScoredFile]) -> list[str]:
+    """Return a warning if the files do not all hold the same samples."""
     first = files[0]
     others = [each.name for each in files[1:] if not _same_samples(first, each)]
     if not others:
@@ -105,10 +108,12 @@ def _same_samples(one: ScoredFile, other: ScoredFile) -> bool:
 
 
 def _is_numbered(file: ScoredFile) -> list[bool]:
+    """Return whether the domains, and whether the classes, are all named by numbers."""
     return [all(map(str.isdigit, names)) for names in (file.domains, file.classes)]
 
 
 def record_of(file: ScoredFile) -> Record:
+    """Return a file's results as the dict that `as_json` and `as_text` take."""
     measurement = file.measurement
     return {
         "file": file.name,
@@ -134,6 +139,7 @@ def as_json(records: Sequence[Record], settings: Record, warnings: list[str]) ->
 
 
 def as_text(records: Sequence[Record], settings: Record) -> str:
+    """Format the details of one file, or a table that compares several."""
     body = "\n".join(map(one_line, _details(records[0]))) if len(records) == 1 else _table(records)
     footer = f"Estimator: {settings['estimator']}."
     if len(records) > 1 and "criterion" in settings:

@@ -1,1 +1,1 @@
-"""Candidates' stored predictions, and the figures that follow from them."""
+"""Candidates' stored predictions, and the metrics computed from them."""

@@ -1,4 +1,4 @@
-"""The columns of a candidate table that come from predictions, and from features' scores."""
+"""The columns of a candidate table that are computed from predictions and per-feature scores."""
 
 import json
 import math
@@ -28,7 +28,7 @@ from selection.scoring import FEATURE_COLUMNS, feature_figures
 from selection.statistics import known_mean
 from selection.unlabelled import estimated_accuracy
 
-# The loss tells a run from another training of it.
+# The validation loss distinguishes a run from a retraining of it under the same name.
 _ROW_KEYS = ["run", "candidate", "target", "held_out", "val_loss"]
 _ROLES = ("val", "worst_val", "held_out", "target", "target_train", "target_val")
 NOT_STORED = "the table was stored without predictions, and lies apart from its runs"
@@ -36,45 +36,48 @@ _TEXTS = {"undefined": "{}", "val_unpredicted": "[]", "target_unpredicted": "[]"
 
 
 def with_columns(table: CandidateTable) -> CandidateTable:
-    """A table that lies apart from its runs and its predictions stays as it is."""
+    """Return the table with the columns that come from predictions and per-feature scores.
+
+    A table that is stored without its runs and without predictions is returned unchanged.
+    """
     if FOLDER_COLUMN in table.rows or not (folder := study_folder_of(table) or unpacked(table)):
         return table
     rows, names = folder.located(table.rows), _names(table.study)
     if rows.empty or (set(names) <= set(rows) and rows[LACK_COLUMN].notna().all()):
         return replace(table, rows=rows)
-    known, ensembles = _stored(folder, table)
+    cached, ensembles = _stored(folder, table)
     groups, added = folder.read_groups(), []
     with progress_bar(len(rows), "Reading predictions", "candidate") as progress:
         for row in rows.itertuples():
-            figures = known.get(tuple(getattr(row, name) for name in _ROW_KEYS), {})
-            if not set(names) <= set(figures):
+            values = cached.get(tuple(getattr(row, name) for name in _ROW_KEYS), {})
+            if not set(names) <= set(values):
                 fresh = _columns(row, table.study, groups) | _of_features(row, table)
-                figures = fresh | figures
-            added.append(figures)
+                values = fresh | values
+            added.append(values)
             progress.update()
     columns = [rows.drop(columns=names, errors="ignore"), pd.DataFrame(added, rows.index, names)]
     return replace(table, rows=pd.concat(columns, axis=1), ensembles=ensembles)
 
 
 def metric_of(table: CandidateTable, name: str) -> Metric:
-    """The named metric, if the table has its figures."""
+    """Return the named metric, or raise UserError if the table has no values for it."""
     metric, rows = find_metric(name, table.study.groups, table.study.n_outputs), table.rows
     if metric.name == ACCURACY or rows.empty:
         return metric
     is_measured = f"val_{metric.key}" in rows
-    lacks = rows[LACK_COLUMN].fillna(NOT_STORED) if is_measured else [NOT_STORED]
-    if "" not in set(lacks):
+    reasons = rows[LACK_COLUMN].fillna(NOT_STORED) if is_measured else [NOT_STORED]
+    if "" not in set(reasons):
         raise UserError(
-            f"{metric.name} needs predictions, and these candidates have none: {min(lacks)}. "
+            f"{metric.name} needs predictions, and these candidates have none: {min(reasons)}. "
             "Use accuracy, or else a sweep's own folder, swept anew if need be."
         )
     return metric
 
 
 def ranked_by(table: CandidateTable, metric: Metric) -> CandidateTable:
-    """With the metric in the accuracy columns, where every criterion looks for the greatest.
+    """Return the table with the metric in its accuracy columns, which every criterion maximises.
 
-    So one where less is better is negated. Plain accuracy moves to val_accuracy and so on.
+    A metric where lower is better is negated. Plain accuracy moves to val_accuracy and so on.
     """
     rows = table.rows
     plain = {f"{x}_accuracy": rows[f"{x}_acc"] for x in ("val", "target") if f"{x}_acc" in rows}
@@ -87,19 +90,23 @@ def ranked_by(table: CandidateTable, metric: Metric) -> CandidateTable:
 
 
 def _other_metrics(study: Study) -> list[Metric]:
-    """A run records its accuracy itself."""
+    """Return the study's metrics other than accuracy, which each run records itself."""
     return [
         metric for metric in metrics_for(study.groups, study.n_outputs) if metric.name != ACCURACY
     ]
 
 
 def _names(study: Study) -> list[str]:
+    """Return the names of all columns that this module adds."""
     by_metric = (f"{role}_{metric.key}" for metric in _other_metrics(study) for role in _ROLES)
     return [*by_metric, "target_estimate", *FEATURE_COLUMNS, *_TEXTS, LACK_COLUMN]
 
 
 def _stored(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
-    """What the study's last sweep worked out, which saves reading every file again."""
+    """Return the columns and ensemble results that the study's last sweep stored.
+
+    Reusing them saves reading every file of predictions again.
+    """
     with suppress(UserError):
         stored = read_table(folder.path / TABLE_NAME)
         if LACK_COLUMN in stored.rows and stored.study.groups == table.study.groups:
@@ -111,6 +118,7 @@ def _stored(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
 
 
 def _of_features(row: Any, table: CandidateTable) -> dict[str, float]:
+    """Return a candidate's columns from its per-feature scores, or {} if it has none."""
     folder = StoredCandidate.of(row).folder
     with suppress(OSError, DamagedFileError, KeyError):  # With one source there are no scores.
         return feature_figures(folder.read_per_feature(scoring_key(table.scoring), row.candidate))
@@ -118,6 +126,7 @@ def _of_features(row: Any, table: CandidateTable) -> dict[str, float]:
 
 
 def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
+    """Return a candidate's columns from its predictions, or the reason why it has none."""
     candidate = StoredCandidate.of(row)
     unseen = [part for part in ("target", "held_out") if getattr(row, part) not in (NO_TARGET, "")]
     try:
@@ -130,27 +139,29 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
         others.reverse()
     target, held_out = [*others, None, None][:2]
 
-    found: dict[str, Any] = {
+    values: dict[str, Any] = {
         LACK_COLUMN: "",
         "val_unpredicted": validation.unpredicted(study.classes),
     }
     undefined = {}
     for metric in _other_metrics(study):
         sources = validation.by_domain(metric)
-        known = [value for value in sources.values() if math.isfinite(value)]
-        found[f"val_{metric.key}"] = known_mean(known)
-        found[f"worst_val_{metric.key}"] = min(
-            known, key=lambda x: metric.sign * x, default=math.nan
+        defined = [value for value in sources.values() if math.isfinite(value)]
+        values[f"val_{metric.key}"] = known_mean(defined)
+        values[f"worst_val_{metric.key}"] = min(
+            defined, key=lambda x: metric.sign * x, default=math.nan
         )
-        if lacking := [study.domains[each] for each in sources if math.isnan(sources[each])]:
-            undefined[metric.name] = lacking
+        if undefined_domains := [
+            study.domains[each] for each in sources if math.isnan(sources[each])
+        ]:
+            undefined[metric.name] = undefined_domains
         if held_out:
-            found[f"held_out_{metric.key}"] = held_out.on_split(metric, "train")
+            values[f"held_out_{metric.key}"] = held_out.on_split(metric, "train")
         if target:
             for role, split in zip(_ROLES[3:], ("whole", "train", "val"), strict=True):
-                found[f"{role}_{metric.key}"] = target.on_split(metric, split)
+                values[f"{role}_{metric.key}"] = target.on_split(metric, split)
     if target and not study.is_regression:
         sources_side = (validation.samples.logits, validation.samples.labels)
-        found["target_estimate"] = estimated_accuracy(*sources_side, target.samples.logits)
-        found["target_unpredicted"] = target.unpredicted(study.classes)
-    return {**_TEXTS, **found, "undefined": json.dumps(undefined)}
+        values["target_estimate"] = estimated_accuracy(*sources_side, target.samples.logits)
+        values["target_unpredicted"] = target.unpredicted(study.classes)
+    return {**_TEXTS, **values, "undefined": json.dumps(undefined)}

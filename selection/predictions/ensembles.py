@@ -1,4 +1,4 @@
-"""An ensemble's figures, as it is and adapted, from its members' predictions."""
+"""An ensemble's metrics, with and without adaptation, from its members' stored predictions."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,10 @@ Weighted = dict[StoredCandidate, float]
 
 
 def ensemble_key(members: Members, metric: Metric, study: Study) -> str:
-    """Under which a table keeps the figures. The loss tells a run from another training of it."""
+    """Return the key under which a table stores this ensemble's results.
+
+    It includes the validation loss, which distinguishes a run from a retraining of it.
+    """
     columns = [members.pool[name].tolist() for name in ("run", "candidate", "val_loss")]
     if len(set(members.weights)) > 1:
         columns.append(members.weights.round(9).tolist())
@@ -36,7 +39,7 @@ def ensemble_key(members: Members, metric: Metric, study: Study) -> str:
 
 
 def stored_members(members: Members) -> Weighted:
-    """Empty unless all their runs are at hand."""
+    """Return each member's stored candidate and weight, or {} if any run's folder is missing."""
     rows = members.pool.sources
     if FOLDER_COLUMN not in rows or rows[FOLDER_COLUMN].isna().any():
         return {}
@@ -46,13 +49,13 @@ def stored_members(members: Members) -> Weighted:
 def ensemble_figures(
     table: CandidateTable, wanted: Iterable[tuple[Members, Metric]]
 ) -> dict[str, dict[str, Any]]:
-    """By key: as the table has them, or else worked out where the runs are at hand."""
-    found = {}
+    """Return each ensemble's results by key: from the table, or else computed from the runs."""
+    results = {}
     # Metrics often agree on the members, whose files are then read once.
     to_read: dict[tuple[frozenset, str], dict[str, Metric]] = defaultdict(dict)
     for members, metric in wanted:
         if (key := ensemble_key(members, metric, table.study)) in table.ensembles:
-            found[key] = table.ensembles[key]
+            results[key] = table.ensembles[key]
         elif len(members.pool) and (weighted := stored_members(members)):
             to_read[frozenset(weighted.items()), members.pool.first_value("target")][key] = metric
     with progress_bar(len(to_read), "Combining", "ensemble") as progress:
@@ -60,14 +63,14 @@ def ensemble_figures(
             weighted = dict(sorted(pairs, key=lambda pair: (pair[0].folder.name, pair[0].name)))
             # Files may have been deleted since the table was stored; the report names the gap.
             with suppress(NoPredictionsError, DamagedFileError, FileNotFoundError):
-                answers = EnsembleAnswers(weighted, table.study, target)
-                found |= {key: answers.figures(metric) for key, metric in metrics.items()}
+                predictions = EnsembleAnswers(weighted, table.study, target)
+                results |= {key: predictions.figures(metric) for key, metric in metrics.items()}
             progress.update()
-    return found
+    return results
 
 
 class Mixture:
-    """The weighted mean of models' probabilities on the same samples, in the memory of one."""
+    """A running weighted mean of models' outputs on the same samples, held in one array."""
 
     samples: Predictions
 
@@ -76,10 +79,8 @@ class Mixture:
         self._weight = 0.0
 
     def add(self, logits: np.ndarray, weight: float) -> None:
-        self._total, self._weight = (
-            self._total + weight * outputs_from(logits),
-            self._weight + weight,
-        )
+        self._total = self._total + weight * outputs_from(logits)
+        self._weight = self._weight + weight
 
     @property
     def outputs(self) -> np.ndarray:
@@ -91,6 +92,7 @@ class Mixture:
 
 
 def mixed(logits: Iterable[np.ndarray], weights: Iterable[float]) -> np.ndarray:
+    """Return the weighted mean of several models' probabilities or predicted values."""
     mixture = Mixture()
     for each in zip(logits, weights, strict=True):
         mixture.add(*each)
@@ -100,40 +102,44 @@ def mixed(logits: Iterable[np.ndarray], weights: Iterable[float]) -> np.ndarray:
 def on_validation(
     members: Weighted, elsewhere: Iterable[np.ndarray] = ()
 ) -> list[tuple[Mixture, Mixture]]:
-    """For each split, its members' mean on validation, and the mean of their logits `elsewhere`.
+    """Return, for each validation split, its members' mean outputs on it and on other samples.
 
-    Seeds stay apart there, since each trained on the others' validation samples.
+    `elsewhere` gives each member's logits on the other samples. Members with different splits are
+    averaged separately, because each has trained on the others' validation samples.
     """
     by_split: dict[bytes, tuple[Mixture, Mixture]] = defaultdict(lambda: (Mixture(), Mixture()))
     for member, logits in zip_longest(members, elsewhere):
         validation = replace(member).read("validation")
-        own, other = by_split[validation.ids.tobytes()]
-        own.samples = validation
-        own.add(validation.logits, members[member])
+        validation_mean, other_mean = by_split[validation.ids.tobytes()]
+        validation_mean.samples = validation
+        validation_mean.add(validation.logits, members[member])
         if logits is not None:
-            other.add(logits, members[member])
+            other_mean.add(logits, members[member])
     return list(by_split.values())
 
 
 def estimate_of(by_split: Sequence[tuple[Mixture, Mixture]]) -> float:
-    """Of the accuracy elsewhere, from what `on_validation` gives."""
+    """Estimate the accuracy on the other samples, from the averages for each validation split."""
     return known_mean(
-        estimated_accuracy(own.logits, own.samples.labels, other.logits) for own, other in by_split
+        estimated_accuracy(validation.logits, validation.samples.labels, other.logits)
+        for validation, other in by_split
     )
 
 
 class EnsembleAnswers:
+    """An ensemble's predictions on validation and on the target, with and without adaptation."""
+
     def __init__(self, members: Weighted, study: Study, target: str) -> None:
         self._study, folder = study, next(iter(members)).folder
         self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()
         self._plain, self._adapted = Mixture(), Mixture()
 
         def on_target(member: StoredCandidate) -> np.ndarray:
-            copy = replace(member)  # It takes any snapshot that it reads with it.
-            found = self._plain.samples = self._adapted.samples = copy.read("target")
-            self._plain.add(found.logits, members[member])
+            copy = replace(member)  # Any snapshot that the copy caches is freed with it.
+            predictions = self._plain.samples = self._adapted.samples = copy.read("target")
+            self._plain.add(predictions.logits, members[member])
             self._adapted.add(copy.adapted(), members[member])
-            return found.logits
+            return predictions.logits
 
         has_target = target != NO_TARGET
         self._by_split = on_validation(members, map(on_target, members) if has_target else ())
@@ -145,32 +151,37 @@ class EnsembleAnswers:
         return Answers(mixture.outputs, mixture.samples, self._groups)
 
     def figures(self, metric: Metric) -> dict[str, Any]:
-        """`ensemble`, `adapted` and `majority` are on the target's reported split."""
+        """Return the metric for the ensemble and for the constant baseline, with diagnostics.
+
+        The entries `ensemble`, `adapted` and `majority` are on the target's reported split.
+        """
         validations = [self._answers(each) for each, _ in self._by_split]
         classes = self._study.classes
-        guess = constant_answer(validations[0].samples.labels, len(classes))
-        if not self._study.is_regression:  # It is certain, since a user's metric may read doubt.
-            guess = np.eye(len(classes))[guess.argmax()]
+        baseline = constant_answer(validations[0].samples.labels, len(classes))
+        if not self._study.is_regression:  # Use one-hot: a user's metric may read probabilities.
+            baseline = np.eye(len(classes))[baseline.argmax()]
 
         def constant(answers: Answers) -> Answers:
-            return replace(answers, probabilities=np.tile(guess, (len(answers.probabilities), 1)))
+            return replace(
+                answers, probabilities=np.tile(baseline, (len(answers.probabilities), 1))
+            )
 
-        found: dict[str, Any] = {
+        results: dict[str, Any] = {
             "val": known_mean(each.on_sources(metric) for each in validations),
             "val_majority": constant(validations[0]).on_sources(metric),
-            "majority_class": f"{guess[0]:.4g}"
+            "majority_class": f"{baseline[0]:.4g}"
             if self._study.is_regression
-            else classes[guess.argmax()],
+            else classes[baseline.argmax()],
         }
         if self._estimate is None:
-            return found
+            return results
         plain = self._answers(self._plain)
         declined = "" if self._study.is_regression else why_too_few(*plain.probabilities.shape)
         both = {ENSEMBLE: plain, ADAPTED: plain if declined else self._answers(self._adapted)}
         for name, answers in {**both, "majority": constant(plain)}.items():
-            found[name] = answers.on_split(metric, self._study.reported_split)
+            results[name] = answers.on_split(metric, self._study.reported_split)
         return {
-            **found,
+            **results,
             "declined": declined,
             "unpredicted": {name: each.unpredicted(classes) for name, each in both.items()},
             "accuracy": np.nan if self._study.is_regression else plain.score(METRICS[ACCURACY]),

@@ -28,19 +28,23 @@ _LOSS_TOLERANCE = 0.02
 
 
 class NoPredictionsError(UserError):
-    """The message is the reason alone."""
+    """A candidate has no predictions. The message gives only the reason, for callers to embed."""
 
 
 def validation_predictions(row: Any) -> Predictions:
-    """On the sources' validation splits, for a row of a pool or of `sweeps.run`'s table.
+    """Return a candidate's predictions on the sources' validation splits.
 
-    They have `logits`, `ids` (rows of the data set), `labels` and `domains`.
+    `row` is a row of a pool or of `sweeps.run`'s table. The result has `logits`, `ids` (rows of the
+    data set), `labels` and `domains`.
     """
     return _read_for_user(row, "validation")
 
 
 def target_predictions(row: Any) -> Predictions:
-    """The same on the target, for analysis. A criterion's rows don't give them."""
+    """Return a candidate's predictions on the target, for analysis.
+
+    The rows that a criterion receives are refused, because a criterion must not see the target.
+    """
     if not hasattr(row, "target_acc"):
         raise UserError("A criterion is blind to the target. Use validation_predictions.")
     if row.target == NO_TARGET:
@@ -49,14 +53,17 @@ def target_predictions(row: Any) -> Predictions:
 
 
 def source_features(row: Any) -> Snapshot:
-    """The sources' `features`, `labels`, `domains` and `is_validation`, for the same rows."""
+    """Return a candidate's source `features`, `labels`, `domains` and `is_validation`.
+
+    `row` is as for `validation_predictions`.
+    """
     if not isinstance(getattr(row, FOLDER_COLUMN, None), str):
         raise UserError(f"{row.run} has no features here. Report on the sweep's own folder.")
     return StoredCandidate.of(row).folder.read_candidate(row.candidate).sources
 
 
 def packed_parts(rows: pd.DataFrame) -> Iterator[Part]:
-    """All the predictions that these candidates have at hand."""
+    """Yield (run, candidate, part, arrays) for all available predictions of these candidates."""
     for row in rows.drop_duplicates(["run", "candidate"]).itertuples():
         if isinstance(getattr(row, FOLDER_COLUMN, None), str):
             candidate, names = StoredCandidate.of(row), (str(row.run), str(row.candidate))
@@ -79,7 +86,7 @@ def _read_for_user(row: Any, part: str) -> Predictions:
 
 
 def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
-    """While the features are at hand, since the snapshot may not be kept."""
+    """Store the target's adapted logits now, since the snapshot of features may not be kept."""
     if candidate.target is not None:
         logits = folder.read_predictions(candidate.name, "target").logits
         adapted = adapted_to(candidate.target.features, logits)
@@ -87,6 +94,7 @@ def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
 
 
 def adapted_to(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Return the logits adapted to the target, or unchanged for regression or unusable input."""
     if is_number(logits.shape[1]):
         return logits
     if not (features.size and np.isfinite(features).all() and np.isfinite(logits).all()):
@@ -96,6 +104,8 @@ def adapted_to(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class StoredCandidate:
+    """A reader of one candidate's predictions in its run's folder."""
+
     folder: RunFolder
     name: str
 
@@ -104,13 +114,13 @@ class StoredCandidate:
         return cls(RunFolder(Path(getattr(row, FOLDER_COLUMN))), row.candidate)
 
     def read(self, part: str) -> Predictions:
-        """`part` is validation, target or held_out."""
+        """Return the predictions on `part`, which is "validation", "target" or "held_out"."""
         with suppress(FileNotFoundError, DamagedFileError):
             return self.folder.read_predictions(self.name, part)
         return self._derived[part]
 
     def adapted(self) -> np.ndarray:
-        """The target's logits after adapting to it."""
+        """Return the logits on the target, after adapting to its inputs."""
         with suppress(FileNotFoundError, DamagedFileError):
             return read_arrays(self.folder.predictions_path(self.name, _ADAPTED))["logits"]
         assert self._candidate.target is not None
@@ -127,7 +137,7 @@ class StoredCandidate:
 
     @cached_property
     def _derived(self) -> dict[str, Predictions]:
-        """For a run of format 1, which stored no predictions."""
+        """Predictions recomputed from the snapshot, for a run of format 1, which stored none."""
         candidate, config = self._candidate, self.folder.read("config")
         if config["held_out"]:
             raise NoPredictionsError(
@@ -140,39 +150,46 @@ class StoredCandidate:
             candidate.sources,
             candidate.target,
         )
-        other_way = NoPredictionsError("the run stored none, and its algorithm adds to its head")
+        not_linear_error = NoPredictionsError(
+            "the run stored none, and its algorithm adds to its head"
+        )
         if head["weight"].shape[1] != sources.features.shape[1]:
-            raise other_way
+            raise not_linear_error
         domains = np.concatenate([each.domains for each in (sources, target) if each])
         ids = np.argsort(np.argsort(domains, kind="stable")).astype(np.int32)
 
         def answers(snapshot: Snapshot, ids: np.ndarray, rows: np.ndarray | slice) -> Predictions:
             logits = snapshot.features[rows].astype(np.float32) @ head["weight"].T + head["bias"]
-            about = (ids, snapshot.labels, snapshot.domains, snapshot.is_validation)
-            return Predictions(logits, *(column[rows] for column in about))
+            columns = (ids, snapshot.labels, snapshot.domains, snapshot.is_validation)
+            return Predictions(logits, *(column[rows] for column in columns))
 
         n_sources = len(sources.labels)
-        found = {"validation": answers(sources, ids[:n_sources], sources.is_validation)}
+        predictions = {"validation": answers(sources, ids[:n_sources], sources.is_validation)}
         if target:
-            found["target"] = answers(target, ids[n_sources:], slice(None))
-        if not self._gives_recorded_loss(found["validation"], config["dataset"]["short_names"]):
-            raise other_way
-        return found
+            predictions["target"] = answers(target, ids[n_sources:], slice(None))
+        if not self._gives_recorded_loss(
+            predictions["validation"], config["dataset"]["short_names"]
+        ):
+            raise not_linear_error
+        return predictions
 
     def _gives_recorded_loss(self, answers: Predictions, short_names: list[str]) -> bool:
+        """Return whether recomputed predictions reproduce the run's recorded validation loss."""
         recorded = next(
             x for x in self.folder.read("metrics")["candidates"] if x["name"] == self.name
         )
         expected = [recorded["domains"][short_names[each]]["val_loss"] for each in answers.domains]
-        true = softmax(answers.logits)[np.arange(len(expected)), answers.labels]
-        loss = -np.log(np.maximum(true, 1e-300)).mean()
+        true_class_probability = softmax(answers.logits)[np.arange(len(expected)), answers.labels]
+        loss = -np.log(np.maximum(true_class_probability, 1e-300)).mean()
         return bool(np.isclose(loss, np.mean(expected), rtol=_LOSS_TOLERANCE, atol=1e-3))
 
 
 @dataclass(frozen=True)
 class Answers:
+    """A model's outputs with the samples' labels, domains and groups, ready to be scored."""
+
     probabilities: np.ndarray
-    samples: Predictions  # what is known of them; its logits are not read
+    samples: Predictions  # the samples' ids, labels and domains; its logits are not read
     groups: Groups  # of the whole data set
 
     def score(self, metric: Metric, rows: np.ndarray | slice = slice(None)) -> float:
@@ -185,16 +202,16 @@ class Answers:
         return {int(each): self.score(metric, domains == each) for each in np.unique(domains)}
 
     def on_sources(self, metric: Metric) -> float:
-        """The mean over those where it is defined, so that one odd source costs no figure."""
+        """Return the metric's mean over the source domains, skipping any where it is undefined."""
         return known_mean(self.by_domain(metric).values())
 
     def on_split(self, metric: Metric, split: str) -> float:
-        """`split` is whole, train or val."""
+        """Return the metric on `split`, which is "whole", "train" or "val"."""
         held = self.samples.is_validation
         return self.score(metric, {"whole": slice(None), "train": ~held, "val": held}[split])  # type: ignore[arg-type]
 
     def unpredicted(self, classes: Sequence[str]) -> str:
-        """The classes that are there and are never the answer, as JSON."""
+        """Return, as JSON, the classes that occur in the labels but are never predicted."""
         if is_number(len(classes)):
             return "[]"
         missed = np.setdiff1d(self.samples.labels, self.probabilities.argmax(1))

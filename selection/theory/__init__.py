@@ -7,7 +7,7 @@ docs/framework.md explains it.
 from importlib import import_module
 from typing import Any
 
-# Loaded on first use, so that `--help` waits for neither numba nor scipy.
+# Each name is imported on first use, so that `--help` loads neither numba nor scipy.
 _HOMES = {
     "feature_cloud": "samples",
     "source_only_clouds": "samples",

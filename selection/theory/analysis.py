@@ -1,4 +1,4 @@
-"""What a pool of features and some models' samples show, as tables and sentences."""
+"""The theoretical analysis of pooled features and individual models, as tables and text."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -35,6 +35,8 @@ _DIRECTIONS = (
 
 @dataclass(frozen=True)
 class Questions:
+    """The user's settings for an analysis."""
+
     delta: float
     slope: float | None
     quantile: float | None
@@ -42,17 +44,21 @@ class Questions:
     estimator: str
     sources_only: bool
     min_cell_size: int = 5
-    explains: bool = False  # Also find why the first model varies, which only figures show.
+    explains: bool = False  # whether to explain the first model's variation, for the figures
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """One section of the findings: a paragraph and its table."""
+
     text: str
     rows: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 @dataclass(eq=False)
 class Findings:
+    """The results of `analyse`."""
+
     title: str
     uses_target: bool = False
     parts: dict[str, Part] = field(default_factory=dict)  # by their keys in JSON
@@ -67,17 +73,22 @@ def analyse(
     asked: Questions,
     uses_target: bool,
 ) -> Findings:
-    """Without a `pool`, the models' own features make it. Models are held one at a time."""
+    """Analyse the models one at a time, so that only one model's features are in memory.
+
+    If `pool` is None, it is built from the models' own features.
+    """
     clouds, names, verdicts, extremes, explanation = [], [], [], [], None
     for model in models:
         if asked.explains and explanation is None:
             explanation = explain(model, asked.delta, asked.estimator, asked.min_cell_size)
         for unseen, cloud in _clouds(model, asked).items():
             clouds.append(cloud)
-            names += [(model.name, unseen, model.feature_name(at)) for at in range(len(cloud))]
+            names += [
+                (model.name, unseen, model.feature_name(index)) for index in range(len(cloud))
+            ]
             verdicts.append(_verdict(model, unseen, cloud, asked.delta))
-        if found := _extremes(model, asked.min_cell_size):
-            extremes.append(found)
+        if row := _extremes(model, asked.min_cell_size):
+            extremes.append(row)
     if pool is None and clouds:
         origins = pd.DataFrame(names, columns=["model", "unseen", "feature"])
         pool = FeaturePool(joined(clouds), origins, origins["model"].nunique())
@@ -97,6 +108,7 @@ def analyse(
 
 
 def _clouds(model: ModelFeatures, asked: Questions) -> dict[str, FeatureCloud]:
+    """Return a model's cloud on its unseen domains or, if it has none, on each held-out source."""
     settings: dict[str, Any] = {"estimator": asked.estimator, "min_cell_size": asked.min_cell_size}
     if model.unseen:
         cloud = feature_cloud(*model.samples, model.unseen, **settings)
@@ -111,6 +123,7 @@ def _clouds(model: ModelFeatures, asked: Questions) -> dict[str, FeatureCloud]:
 
 
 def _expansion(pool: FeaturePool, asked: Questions, uses_target: bool) -> Part:
+    """Tabulate the tightest expansion function for each informativeness threshold."""
     rows = []
     for delta in sorted({*PAPER_DELTAS, asked.delta}):
         s = tight_expansion(pool.cloud, delta, asked.quantile or 1)
@@ -130,12 +143,15 @@ def _expansion(pool: FeaturePool, asked: Questions, uses_target: bool) -> Part:
 
 
 def _breaking(pool: FeaturePool, slope: float, delta: float) -> Part:
-    cloud = replace(pool.cloud, noise_avail=None, noise_all=None)  # `_existence` weighs the noise.
-    found = check_learnability(cloud, lambda variation: slope * variation, delta)
-    worst = found.breaking[:_MOST_NAMED]
+    """List the informative features that lie furthest above s(x) = slope · x."""
+    cloud = replace(
+        pool.cloud, noise_avail=None, noise_all=None
+    )  # Witnesses are reported separately.
+    result = check_learnability(cloud, lambda variation: slope * variation, delta)
+    worst = result.breaking[:_MOST_NAMED]
     scores = {name: getattr(cloud, name)[worst] for name in ("v_avail", "v_all", "informativeness")}
     text = (
-        f"s(x) = {slope:g}·x lies under {len(found.breaking):,} of the {found.n_informative:,} "
+        f"s(x) = {slope:g}·x lies under {len(result.breaking):,} of the {result.n_informative:,} "
         f"features with I ≥ {delta:g}." + (" The worst:" if len(worst) else "")
     )
     return Part(text, pool.origins.iloc[worst].assign(**scores))
@@ -144,17 +160,19 @@ def _breaking(pool: FeaturePool, slope: float, delta: float) -> Part:
 def _verdict(
     model: ModelFeatures, unseen: str, cloud: FeatureCloud, delta: float
 ) -> dict[str, Any]:
-    found = check_learnability(cloud, delta=delta)
+    """Return a table row that counts and names a model's witnesses on one unseen domain."""
+    result = check_learnability(cloud, delta=delta)
     return {
         "model": model.name,
         "unseen": unseen,
-        "informative": found.n_informative,
-        "witnesses": len(found.witnesses),
-        "worst": ", ".join(map(model.feature_name, found.witnesses[:3])),
+        "informative": result.n_informative,
+        "witnesses": len(result.witnesses),
+        "worst": ", ".join(map(model.feature_name, result.witnesses[:3])),
     }
 
 
 def _existence(verdicts: pd.DataFrame, delta: float) -> Part:
+    """Report whether any witness rules out every expansion function."""
     flagged = int((verdicts["witnesses"] > 0).sum())
     text = (
         f"A witness is a feature with I ≥ {delta:g} whose V is within noise on the sources, yet "
@@ -171,13 +189,14 @@ def _existence(verdicts: pd.DataFrame, delta: float) -> Part:
 
 
 def _extremes(model: ModelFeatures, min_cell_size: int) -> dict[str, Any]:
+    """Return a row with a model's V^sup, I^inf and losses, or {} if the search is impossible."""
     row: dict[str, Any] = {"model": model.name, "d": model.samples.features.shape[1]}
     searches: dict[str, Callable[..., Any]] = {"v_sup": variation_sup, "i_inf": informativeness_inf}
     sources = model.sources
     try:
         for name, search in searches.items():
-            found = search(*sources, min_cell_size=min_cell_size)
-            row |= {name: found.value, f"{name}_floor": found.noise_floor}
+            extreme = search(*sources, min_cell_size=min_cell_size)
+            row |= {name: extreme.value, f"{name}_floor": extreme.noise_floor}
     except UserError as error:
         say(f"note: no V^sup for {model.name}. {error}")
         return {}

@@ -1,4 +1,4 @@
-"""Features as points (V on the sources, V on all domains, and I), and the curves over them."""
+"""Features as points (V on the sources, V on all domains, I), and expansion functions over them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -19,12 +19,15 @@ _POINTS_PER_ARC = 32
 
 @dataclass(frozen=True, eq=False)
 class FeatureCloud:
-    """Arrays with one entry for each feature. `v_all` depends on the unseen domains."""
+    """Each feature's variation on the sources and on all domains, and its informativeness.
+
+    Every array has one entry for each feature. `v_all` depends on the unseen domains.
+    """
 
     v_avail: np.ndarray
     v_all: np.ndarray
     informativeness: np.ndarray
-    # What each V would be with no shift at all; unknown once the samples are gone.
+    # The noise floors: what each V would be with no shift. They are None without the samples.
     noise_avail: np.ndarray | None = None
     noise_all: np.ndarray | None = None
 
@@ -43,14 +46,14 @@ class FeatureCloud:
         return len(self.v_avail)
 
     def informative(self, delta: float) -> np.ndarray:
-        """Which features have I ≥ δ."""
+        """Return a mask of the features with I ≥ δ."""
         if not 0 <= delta <= 1:
             raise UserError(f"delta must lie between 0 and 1, not {delta}.")
         return self.informativeness >= delta - ROUNDING
 
 
 def joined(clouds: Sequence[FeatureCloud]) -> FeatureCloud:
-    """One cloud with the features of all, in order."""
+    """Return one cloud with the features of all the clouds, in order."""
     columns = ([getattr(cloud, field.name) for cloud in clouds] for field in fields(FeatureCloud))
     return FeatureCloud(
         *(
@@ -61,7 +64,7 @@ def joined(clouds: Sequence[FeatureCloud]) -> FeatureCloud:
 
 
 def count_features(cloud: FeatureCloud, counts: np.ndarray | None = None) -> np.ndarray:
-    """Counts on the store's grid, which are added to `counts` if that is given.
+    """Return a histogram of the features on the store's grid, added to `counts` if given.
 
     V(E_all) is rounded up and the others down, so a curve over the rounded points is over the
     true ones.
@@ -78,14 +81,17 @@ def count_features(cloud: FeatureCloud, counts: np.ndarray | None = None) -> np.
 
 
 def rounded_cloud(counted: FeatureCounts) -> FeatureCloud:
-    """The counted features again, each at its place on the grid."""
+    """Rebuild a cloud from a histogram, with each feature at its grid point."""
     boxes = np.nonzero(counted.counts)
     x, y, i = (np.repeat(steps, counted.counts[boxes]) for steps in boxes)
     return FeatureCloud(x / V_STEPS, y / V_STEPS, i / I_STEPS)
 
 
 def occupied(counted: FeatureCounts, delta: float) -> tuple[FeatureCloud, np.ndarray]:
-    """A point for each (V, V) square with features of I ≥ δ, at their mean I; and their counts."""
+    """Return a point for each (V, V) bin that has features with I ≥ δ, and the bins' counts.
+
+    A point's informativeness is the mean over those features.
+    """
     first = int(np.ceil((delta - ROUNDING) * I_STEPS))
     counts = counted.counts[:, :, first:]
     totals = counts.sum(axis=2)
@@ -105,7 +111,7 @@ class Expansion:
 
     x: np.ndarray  # The knots, from (0, 0).
     y: np.ndarray
-    is_stepped: bool  # Else the knots are joined by lines.
+    is_stepped: bool  # If False, the knots are joined by straight lines.
 
     def __call__(self, variation: Any) -> np.ndarray:
         if not self.is_stepped:
@@ -115,7 +121,7 @@ class Expansion:
 
 
 def tight_expansion(cloud: FeatureCloud, delta: float = 0.0, quantile: float = 1.0) -> Expansion:
-    """The lowest expansion function over the features with I ≥ δ.
+    """Return the lowest expansion function that lies over the features with I ≥ δ.
 
     With a `quantile` under 1, it covers at least that share of them in each stretch of
     V(E_avail), and ignores those that expand most.
@@ -125,14 +131,17 @@ def tight_expansion(cloud: FeatureCloud, delta: float = 0.0, quantile: float = 1
 
 
 def smooth_expansion(cloud: FeatureCloud, delta: float = 0.0, quantile: float = 1.0) -> Expansion:
-    """A smooth, concave expansion function that lies over the tight one and touches it."""
+    """Return a smooth, concave expansion function that lies over the tight one and touches it."""
     return smoothed(tight_expansion(cloud, delta, quantile))
 
 
 def envelope(
     x: np.ndarray, y: np.ndarray, quantile: float = 1.0, counts: np.ndarray | None = None
 ) -> Expansion:
-    """`counts` says how many features each point stands for."""
+    """Return the lowest increasing step function over the points, or over a quantile of them.
+
+    `counts` gives the number of features that each point stands for.
+    """
     if not 0 < quantile <= 1:
         raise UserError(f"quantile must be over 0 and at most 1, not {quantile}.")
     order = np.flatnonzero(x > ROUNDING)
@@ -149,7 +158,7 @@ def envelope(
 
 
 def _ordinary(ratios: np.ndarray, counts: np.ndarray, quantile: float) -> np.ndarray:
-    """Which points are at or under the quantile of their group of neighbours."""
+    """Return a mask of the points whose ratio is at most the quantile among their neighbours."""
     before = np.cumsum(counts) - counts
     # A group must be large enough to lose a few points.
     n_groups = int(np.clip(counts.sum() * (1 - quantile) / 3, 1, _MOST_GROUPS))
@@ -164,7 +173,7 @@ def _ordinary(ratios: np.ndarray, counts: np.ndarray, quantile: float) -> np.nda
 
 
 def smoothed(tight: Expansion) -> Expansion:
-    """Parabolic arcs through the corners of the concave hull, which share their tangents."""
+    """Join the corners of the concave hull with parabolic arcs that share their tangents."""
     corners = _upper_hull([*zip(tight.x.tolist(), tight.y.tolist(), strict=True), (1.0, 1.0)])
     if len(corners) == 2:
         return Expansion(corners[:, 0], corners[:, 1], is_stepped=False)
@@ -186,7 +195,7 @@ def smoothed(tight: Expansion) -> Expansion:
 
 
 def _upper_hull(points: list[tuple[float, float]]) -> np.ndarray:
-    """Of points in increasing order."""
+    """Return the upper convex hull of points that are sorted by x."""
     hull: list[tuple[float, float]] = []
     for x, y in points:
         while len(hull) >= 2:

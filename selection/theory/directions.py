@@ -24,11 +24,13 @@ _FEW_FEATURES = 16
 _STEP_SIZES = (1.0, 0.5, 0.25, 0.12, 0.06, 0.03)
 _STEPS_AT_ONCE = 24
 
-_Merit = Callable[[Observations], np.ndarray]  # of each feature; the search wants the greatest
+_Merit = Callable[[Observations], np.ndarray]  # scores each feature; the search maximises it
 
 
 @dataclass(frozen=True, eq=False)
 class Extreme:
+    """The direction that a search found, and the value of V or I along it."""
+
     value: float  # on the half that the search did not see
     noise_floor: float  # the same direction's mean value there, with the cells shuffled
     direction: np.ndarray  # a unit vector
@@ -37,7 +39,7 @@ class Extreme:
 def variation_sup(
     features: Any, labels: Any, domains: Any, *, min_cell_size: int = 5, seed: int = 0
 ) -> Extreme:
-    """The greatest variation found along any direction: up to noise, a lower limit of V^sup."""
+    """Search for the direction of greatest variation. Up to noise, it bounds V^sup from below."""
     search = _Search(features, labels, domains, min_cell_size, seed)
     shifts = proposals.largest_class_shifts(search.quarter)
 
@@ -53,7 +55,7 @@ def variation_sup(
 def informativeness_inf(
     features: Any, labels: Any, domains: Any, *, min_cell_size: int = 5, seed: int = 0
 ) -> Extreme:
-    """The least informativeness found along any direction: up to noise, an upper limit of I^inf."""
+    """Search for the least informative direction. Up to noise, it bounds I^inf from above."""
     search = _Search(features, labels, domains, min_cell_size, seed)
 
     def informativeness(samples: Observations) -> np.ndarray:
@@ -70,7 +72,11 @@ def informativeness_inf(
 
 
 class _Search:
-    """One quarter of each cell proposes directions, one chooses among them, and half is unseen."""
+    """A search over directions, which splits each (domain, class) cell in three.
+
+    One quarter proposes directions, another quarter chooses among them, and the remaining half is
+    held out to measure the result.
+    """
 
     def __init__(
         self, features: Any, labels: Any, domains: Any, min_cell_size: int, seed: int
@@ -82,7 +88,7 @@ class _Search:
                 f"{given.features.shape[1]:,}. Reduce them first, by PCA for example."
             )
         problem = Problem(*given, "per-feature", min_cell_size, None)
-        problem.moments(problem.cells())  # Refuses what `measure` would.
+        problem.moments(problem.cells())  # This raises the same errors as `measure`.
         self._shape = len(problem.domains.names), len(problem.labels.names)
         samples = Observations(given.features, problem.labels.codes, problem.domains.codes)
         cell_of = self._cells(samples)
@@ -107,6 +113,7 @@ class _Search:
         return Geometry(samples.features, self._cells(samples), self._shape)
 
     def best(self, merit: _Merit, propose: Callable[[Geometry], np.ndarray]) -> np.ndarray:
+        """Return the best proposed direction or coordinate axis, refined if features are few."""
         proposed = merit(_along(self._choosing, propose(self.quarter)))
         n_features = self._seen.features.shape[1]
         axis = int(merit(self._fitting).argmax())
@@ -116,6 +123,7 @@ class _Search:
         return self._refined(direction, merit) if 1 < n_features <= _FEW_FEATURES else direction
 
     def _refined(self, direction: np.ndarray, merit: _Merit) -> np.ndarray:
+        """Improve a direction by a local random search with shrinking steps."""
         spread = self._seen.features.std(axis=0, dtype=np.float64)
         spread = np.where(spread > 0, spread, 1.0)[:, None]
         for size in _STEP_SIZES:
@@ -127,4 +135,5 @@ class _Search:
 
 
 def _along(samples: Observations, directions: np.ndarray) -> Observations:
+    """Project the samples onto the directions [features, directions]."""
     return samples._replace(features=samples.features @ directions)

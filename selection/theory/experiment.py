@@ -21,8 +21,10 @@ _SCORES = ("v_avail", "v_all", "informativeness")
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
+    """The results of `run_experiment`."""
+
     rows: pd.DataFrame  # for each ε, the quantities of η as NAME and NAME_exact
-    errors: dict[str, float]  # the largest of each quantity, over ε and both features
+    errors: dict[str, float]  # each quantity's largest absolute error, over ε and both features
     slope: float  # of measured err against s(V), through the origin
     r_squared: float
     lower_bound: float  # the least exact err / s(V)
@@ -32,6 +34,7 @@ class Experiment:
 
 
 def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Experiment:
+    """Sample Gaussian problems, and compare each estimated quantity with its exact value."""
     if not CELL_SIZES[0] <= cell_size <= CELL_SIZES[1]:
         raise UserError(
             f"A cell takes {CELL_SIZES[0]} to {CELL_SIZES[1]:,} samples, not {cell_size:,}."
@@ -39,16 +42,16 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
     problems = [GaussianProblem.learnable(epsilon, k) for epsilon in EPSILONS]
     seeds = np.random.SeedSequence(seed).generate_state(len(problems) + 1).tolist()
     clouds, v_sups, gaps = [], [], []
-    for problem, each in zip(problems, seeds, strict=False):
-        samples = problem.sample(cell_size, each)
+    for problem, item in zip(problems, seeds, strict=False):
+        samples = problem.sample(cell_size, item)
         clouds.append(feature_cloud(*samples, problem.unseen_domains))
         v_sups.append(variation_sup(*samples.without(problem.unseen_domains)).value)
         gaps.append(_measured_gap(problem, samples))
     pooled = joined(clouds)
     variation = pooled.v_avail[1::2]
-    # Each is measured and exact. A score has a column for z and one for η.
+    # Each entry is a pair (measured, exact). A score has a column for z and one for η.
     compared: dict[str, tuple[Any, Any]] = {
-        name: ([getattr(each, name) for each in clouds], [getattr(each, name) for each in problems])
+        name: ([getattr(item, name) for item in clouds], [getattr(item, name) for item in problems])
         for name in _SCORES
     }
     compared["v_sup"] = v_sups, [problem.v_sup for problem in problems]
@@ -65,8 +68,8 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
     errors["smooth s"] = float(np.abs(smooth - problems[0].expansion(between)).max())
 
     slope = float(rows["s"] @ rows["err"] / (rows["s"] @ rows["s"]))
-    reversed_ = GaussianProblem.unlearnable()
-    samples = reversed_.sample(cell_size, seeds[-1])
+    unlearnable = GaussianProblem.unlearnable()
+    samples = unlearnable.sample(cell_size, seeds[-1])
     return Experiment(
         rows=rows,
         errors=errors,
@@ -75,9 +78,9 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
         lower_bound=min(problem.gap / float(problem.v_all[1]) for problem in problems),
         learnable=check_learnability(pooled, lambda v: k * v, DELTA, tolerance=0.03),
         unlearnable=check_learnability(
-            feature_cloud(*samples, reversed_.unseen_domains), delta=DELTA
+            feature_cloud(*samples, unlearnable.unseen_domains), delta=DELTA
         ),
-        unlearnable_err=_measured_gap(reversed_, samples),
+        unlearnable_err=_measured_gap(unlearnable, samples),
     )
 
 

@@ -15,6 +15,8 @@ _FALLBACK_SHARE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Densities:
+    """One feature's estimated density in each class and domain, for plotting."""
+
     feature: str
     variation: float
     informativeness: float
@@ -24,10 +26,12 @@ class Densities:
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
+    """The most and least varying informative features, and the distances between domains."""
+
     most: Densities
     least: Densities
     delta: float
-    any_informative: bool  # If not, the two come from the most informative tenth.
+    any_informative: bool  # If False, `most` and `least` come from the most informative tenth.
     domains: list[Any]
     unseen: list[Any]
     classes: list[Any]
@@ -38,7 +42,10 @@ class Explanation:
 def explain(
     model: ModelFeatures, delta: float, estimator: str, min_cell_size: int = 5
 ) -> Explanation:
-    """The sources decide everything; an unseen domain only adds its densities."""
+    """Find the features, classes and pairs of domains behind a model's variation.
+
+    Everything is chosen from the sources. An unseen domain only adds its densities.
+    """
     sources = model.sources
     measured = measure(*sources, estimator, min_cell_size=min_cell_size)
     pairs = variation_by_pair(*sources, estimator, min_cell_size=min_cell_size)
@@ -80,7 +87,7 @@ def explain(
 
 
 def _smoother(values: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The edges of bins, their middles, and the matrix that turns their shares into a density."""
+    """Return bin edges, bin centres, and the matrix that smooths bin frequencies into a density."""
     # A far outlier must not squeeze the rest into one pixel.
     low, high = np.quantile(values, [0.001, 0.999])
     margin = 3 * bandwidth or 0.1 * (high - low) or 1.0

@@ -13,7 +13,7 @@ from selection.theory.samples import Observations
 
 
 def _distance(between_means: Any) -> Any:
-    """The total variation between two normal distributions of variance 1."""
+    """Return the total variation between two normal distributions of variance 1."""
     return 2 * ndtr(np.abs(between_means) / 2) - 1
 
 
@@ -32,7 +32,7 @@ class GaussianProblem:
     def learnable(
         cls, epsilon: float, k: float = 3.0, m: float = 1.0, r: float = 1.0
     ) -> "GaussianProblem":
-        """a = m ± ε in the sources, and m ± kε in the unseen domains."""
+        """Build a problem with a = m ± ε in the sources, and m ± kε in the unseen domains."""
         if not (0 <= epsilon < m < math.inf and 1 < k < math.inf):
             raise UserError(
                 f"The problem needs 0 ≤ epsilon < m and k > 1, not epsilon={epsilon}, m={m}, k={k}."
@@ -41,7 +41,7 @@ class GaussianProblem:
 
     @classmethod
     def unlearnable(cls, m: float = 1.0, r: float = 1.0) -> "GaussianProblem":
-        """η is the same in both sources, and reversed in the unseen domain."""
+        """Build a problem where η is the same in both sources and reversed in the unseen domain."""
         return cls(r, (m, m), (-m,))
 
     @property
@@ -49,7 +49,7 @@ class GaussianProblem:
         return list(range(len(self.sources), len(self.sources) + len(self.unseen)))
 
     def sample(self, cell_size: int, seed: int = 0) -> Observations:
-        """Features [z, η], labels and domains."""
+        """Draw features [z, η], labels and domains, with `cell_size` samples in each cell."""
         a = np.array([*self.sources, *self.unseen])
         domains = np.repeat(np.arange(len(a)), 2 * cell_size)
         labels = np.tile(np.repeat([-1, 1], cell_size), len(a))
@@ -70,11 +70,11 @@ class GaussianProblem:
 
     @property
     def v_sup(self) -> float:
-        """Only η shifts, so no direction varies more."""
+        """The exact V^sup. It is η's variation, because only η shifts."""
         return float(self.v_avail[1])
 
     def expansion(self, variation: Any) -> np.ndarray:
-        """The tight s, over all problems whose unseen domains spread k times as far."""
+        """Evaluate the tight s over all problems whose unseen domains spread k times as far."""
         if not np.ptp(self.sources):
             raise UserError("The sources are alike, so they fix no expansion function.")
         k = np.ptp([*self.sources, *self.unseen]) / np.ptp(self.sources)
@@ -82,7 +82,7 @@ class GaussianProblem:
 
     @property
     def gap(self) -> float:
-        """err(f) in 0–1 loss, of the linear classifier that is minimax on the sources."""
+        """The gap err(f) in 0–1 loss, for the linear classifier that is minimax on the sources."""
         weights = np.array([self.r, min(self.sources)])
         weights /= np.linalg.norm(weights)
         sources, unseen = (

@@ -20,7 +20,7 @@ _CLEAR_SHIFT = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Learnability:
-    """Features are positions in the cloud, the worst first."""
+    """The result of `check_learnability`. Its arrays index the cloud's features, worst first."""
 
     delta: float
     n_informative: int
@@ -56,8 +56,10 @@ def check_learnability(
     *,
     tolerance: float = 0.0,
 ) -> Learnability:
-    """Find the features with I ≥ δ that lie more than `tolerance` over s, and those that rule
-    out every s. Without `s`, look for the second kind alone.
+    """Find the features with I ≥ δ that contradict learnability.
+
+    These are the features that lie more than `tolerance` over s, and the witnesses, which rule out
+    every s. Without `s`, only witnesses are looked for.
     """
     if not 0 <= tolerance <= 1:
         raise UserError(f"tolerance must lie between 0 and 1, not {tolerance}.")
@@ -87,8 +89,8 @@ def noise_limit(noise_floor: Any) -> Any:
 
 
 def _worst_first(which: np.ndarray, badness: np.ndarray) -> np.ndarray:
-    found = np.flatnonzero(which)
-    return found[np.argsort(-badness[found], kind="stable")]
+    indices = np.flatnonzero(which)
+    return indices[np.argsort(-badness[indices], kind="stable")]
 
 
 def _require_expansion_function(s: Callable[[np.ndarray], Any]) -> None:
@@ -104,7 +106,7 @@ def _require_expansion_function(s: Callable[[np.ndarray], Any]) -> None:
 
 
 def worst_domain_loss(losses: Mapping[Any, float]) -> float:
-    """L(f, E), from each domain's mean loss."""
+    """Return L(f, E), the largest of the domains' mean losses."""
     if not len(losses):
         raise UserError("The worst-domain loss needs at least one domain.")
     for domain, loss in losses.items():
@@ -114,19 +116,22 @@ def worst_domain_loss(losses: Mapping[Any, float]) -> float:
 
 
 def generalisation_gap(sources: Mapping[Any, float], unseen: Mapping[Any, float]) -> float:
-    """err(f) = L(f, E_all) − L(f, E_avail). It is 0 if a source is the hardest domain."""
+    """Return err(f) = L(f, E_all) − L(f, E_avail). It is 0 if a source is the hardest domain."""
     return max(worst_domain_loss(unseen) - worst_domain_loss(sources), 0.0)
 
 
 def linear_rate(s: Callable[[Any], Any], v_sup: float) -> float:
-    """s(V^sup): the rate for a linear top classifier."""
+    """Return s(V^sup), the rate of the bound for a linear top classifier."""
     if not 0 <= v_sup <= 1:
         raise UserError(f"v_sup must lie between 0 and 1, not {v_sup}.")
     return float(s(v_sup))
 
 
 def general_rate(s: Callable[[Any], Any], v_sup: float, alpha: float, n_features: int) -> float:
-    """s(V^sup)^(α²/(α+d)²), where densities and their Fourier transforms decay at rate α."""
+    """Return s(V^sup)^(α²/(α+d)²), the rate of the general bound.
+
+    It assumes that the densities and their Fourier transforms decay at rate α.
+    """
     if not (0 < alpha < math.inf and n_features >= 1):
         raise UserError(
             f"alpha and n_features must be positive and finite, not {alpha} and {n_features}."

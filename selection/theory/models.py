@@ -17,6 +17,8 @@ from selection.theory.samples import Observations
 
 @dataclass(frozen=True, eq=False)
 class ModelFeatures:
+    """One model's features on all domains, and its losses if they are known."""
+
     name: str
     samples: Observations  # of all domains
     unseen: list[Any]  # the domains that are not sources; empty if there is no target
@@ -34,18 +36,21 @@ class ModelFeatures:
 
 
 def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple[str, str]]:
-    """Run and candidate, for each RUN or RUN/CANDIDATE that the table has. A run means its last."""
+    """Return (run, candidate) for each RUN or RUN/CANDIDATE that the table has.
+
+    RUN alone means that run's last candidate.
+    """
     if (rows := table.pickable).empty:
         return []
-    found = []
+    pairs = []
     for run, _, candidate in (each.partition("/") for each in wanted):
-        own = rows[(rows["run"] == run) & ((rows["candidate"] == candidate) | (not candidate))]
-        found += [(run, name) for name in own.sort_values("step")["candidate"].tail(1)]
-    return found
+        matching = rows[(rows["run"] == run) & ((rows["candidate"] == candidate) | (not candidate))]
+        pairs += [(run, name) for name in matching.sort_values("step")["candidate"].tail(1)]
+    return pairs
 
 
 def sampled_candidates(table: CandidateTable, most: int) -> list[tuple[str, str]]:
-    """Of those that have a snapshot."""
+    """Return (run, candidate) for a fixed sample of up to `most` candidates with snapshots."""
     if (rows := table.pickable).empty or not most:
         return []
     rows = rows[rows["n_features"] != 0] if "n_features" in rows else rows
@@ -66,7 +71,7 @@ def load_models(
 def load_model(
     table: CandidateTable, run: str, candidate: str, *, with_target: bool = True
 ) -> ModelFeatures:
-    """The training splits, as in scoring."""
+    """Load a candidate's features on the training splits, which scoring also uses."""
     if table.study.is_regression:
         raise UserError("The paper's bounds are about classes. Give a study that has some.")
     if (folder := snapshot_folder(table, run, candidate)) is None:

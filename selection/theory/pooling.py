@@ -24,18 +24,21 @@ _SCORES = ("variation", "target_variation_all", "informativeness")
 
 @dataclass(frozen=True, eq=False)
 class FeaturePool:
+    """The features of many candidates as one cloud, and where each feature came from."""
+
     cloud: FeatureCloud
     origins: pd.DataFrame  # names each feature
     n_candidates: int
 
 
 def with_target(table: CandidateTable) -> pd.DataFrame:
+    """Return the selectable candidates that have a target domain."""
     rows = table.pickable
     return rows if rows.empty else rows[rows["target"] != NO_TARGET]
 
 
 def sample_of(rows: pd.DataFrame, most: int | None) -> pd.DataFrame:
-    """The same rows every time, chosen without a look at their figures."""
+    """Return up to `most` rows, drawn with a fixed seed and regardless of their values."""
     if most is None or len(rows) <= most:
         return rows
     return rows.iloc[np.sort(np.random.RandomState(0).permutation(len(rows))[:most])]
@@ -44,6 +47,7 @@ def sample_of(rows: pd.DataFrame, most: int | None) -> pd.DataFrame:
 def _clouds(
     table: CandidateTable, rows: pd.DataFrame, estimator: str
 ) -> Iterator[tuple[str, str, FeatureCloud]]:
+    """Yield (run, candidate, cloud) for each row whose per-feature scores are stored."""
     if distance := table.scoring.get("distance"):
         raise UserError(f"The theory is of total variation, not {distance}. Rescore with tv.")
     names = [f"{score}/{estimator}" for score in _SCORES]
@@ -55,7 +59,7 @@ def _clouds(
 def pooled_cloud(
     table: CandidateTable, estimator: str = DEFAULT_ESTIMATOR
 ) -> tuple[FeatureCloud, pd.DataFrame]:
-    """Every feature of every candidate that has a target; and its run, candidate and number.
+    """Return the features of all candidates with a target, and each one's run, candidate and index.
 
     `table` must have been read from a sweep's folder.
     """
@@ -68,9 +72,9 @@ def pooled_cloud(
 
 
 def _pool_of_scores(table: CandidateTable, estimator: str) -> FeaturePool | None:
-    if not (found := list(_clouds(table, with_target(table), estimator))):
+    if not (entries := list(_clouds(table, with_target(table), estimator))):
         return None
-    runs, candidates, clouds = zip(*found, strict=True)
+    runs, candidates, clouds = zip(*entries, strict=True)
     owner = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
     origins = {
         "run": pd.Categorical(runs)[owner],
@@ -81,7 +85,7 @@ def _pool_of_scores(table: CandidateTable, estimator: str) -> FeaturePool | None
 
 
 def feature_pool(table: CandidateTable, estimator: str) -> FeaturePool | None:
-    """From the sweep's folder, or else as stored beside the table."""
+    """Return the pooled features from the sweep's folder, or else from the stored histogram."""
     if pool := _pool_of_scores(table, estimator):
         return pool
     if not (counted := stored_counts(table, estimator)):
@@ -92,7 +96,7 @@ def feature_pool(table: CandidateTable, estimator: str) -> FeaturePool | None:
 
 
 def pooled_counts(table: CandidateTable, most: int | None = None) -> FeatureCounts | None:
-    """The pool on a grid, from the sweep's folder; None if no candidate has V(E_all) there."""
+    """Return a histogram of the features in the sweep's folder, or None if none has V(E_all)."""
     counts, n_candidates = None, 0
     for *_, cloud in _clouds(table, sample_of(with_target(table), most), DEFAULT_ESTIMATOR):
         counts, n_candidates = count_features(cloud, counts), n_candidates + 1
@@ -104,5 +108,6 @@ def pooled_counts(table: CandidateTable, most: int | None = None) -> FeatureCoun
 def stored_counts(
     table: CandidateTable, estimator: str = DEFAULT_ESTIMATOR
 ) -> FeatureCounts | None:
+    """Return the histogram stored beside the table, if there is one for this estimator."""
     counted = read_feature_counts(table)
     return counted if counted and counted.estimator == estimator else None

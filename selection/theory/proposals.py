@@ -17,10 +17,10 @@ _QUIET_DIRECTIONS = 4
 
 
 class Geometry:
-    """The cells' means, and the principal axes of the samples about them."""
+    """The cells' means, and the principal axes of the samples around those means."""
 
     def __init__(self, features: np.ndarray, cell_of: np.ndarray, shape: tuple[int, int]) -> None:
-        """`cell_of` numbers each row's cell in a grid of `shape`: [domains, classes]."""
+        """Fit to the features. `cell_of` is each row's index in a [domains, classes] `shape`."""
         residuals = features.astype(np.float64)
         means = np.zeros((shape[0] * shape[1], features.shape[1]))
         for cell in np.unique(cell_of):
@@ -41,15 +41,17 @@ class Geometry:
         return self._variances + shrinkage
 
     def leading_covariance(self, domain: int) -> np.ndarray:
+        """Return one domain's within-cell covariance along the leading principal axes."""
         rows = self._leading[self._domain_of == domain]
         return rows.T @ rows / max(len(rows), 1)
 
     def in_features(self, along_axes: np.ndarray) -> np.ndarray:
-        """From [directions, axes]."""
+        """Convert [directions, principal axes] to unit vectors [features, directions]."""
         return unit(self._axes @ along_axes.T / self._scale[:, None])
 
 
 def unit(directions: np.ndarray) -> np.ndarray:
+    """Scale each column to unit length. A column of zeros becomes a constant unit vector."""
     lengths = np.linalg.norm(directions, axis=0)
     return np.where(
         lengths > 0, directions / np.where(lengths > 0, lengths, 1), len(directions) ** -0.5
@@ -57,20 +59,20 @@ def unit(directions: np.ndarray) -> np.ndarray:
 
 
 def largest_class_shifts(geometry: Geometry) -> list[tuple[int, int, int]]:
-    """(domain, domain, class) of the means furthest apart, to bound the search's cost."""
-    found = []
+    """Return (domain, domain, class) for the means furthest apart, capped to bound the cost."""
+    shifts = []
     for one, other in combinations(range(len(geometry.sizes)), 2):
         differences = geometry.means[one] - geometry.means[other]
         distances = (differences**2 / geometry.variances(1.0)).sum(axis=1)
         chance = (geometry.variances() / geometry.variances(1.0)).sum()
         for label in np.flatnonzero(geometry.sizes[one] * geometry.sizes[other]):
             noise = chance * (1 / geometry.sizes[one, label] + 1 / geometry.sizes[other, label])
-            found.append((noise - distances[label], (one, other, int(label))))
-    return [shift for _, shift in sorted(found)[:_MOST_CLASS_SHIFTS]]
+            shifts.append((noise - distances[label], (one, other, int(label))))
+    return [shift for _, shift in sorted(shifts)[:_MOST_CLASS_SHIFTS]]
 
 
 def shifting(geometry: Geometry, class_shifts: list[tuple[int, int, int]]) -> np.ndarray:
-    """Where two domains differ in one class's mean, in all classes' means, or in spread."""
+    """Propose directions in which two domains differ: in one class's mean, all means, or spread."""
     means, sizes = geometry.means, geometry.sizes
     differences = [means[one, label] - means[other, label] for one, other, label in class_shifts]
     spreads = []
@@ -83,6 +85,7 @@ def shifting(geometry: Geometry, class_shifts: list[tuple[int, int, int]]) -> np
 
 
 def _unequal_spreads(geometry: Geometry, one: int, other: int) -> list[np.ndarray]:
+    """Return the directions in which each of two domains' variance most exceeds the other's."""
     change = geometry.leading_covariance(one) - geometry.leading_covariance(other)
     deviation = np.sqrt(geometry.variances()[-len(change) :])
     _, vectors = np.linalg.eigh(change / np.outer(deviation, deviation))
@@ -91,14 +94,14 @@ def _unequal_spreads(geometry: Geometry, one: int, other: int) -> list[np.ndarra
 
 
 def uninformative(geometry: Geometry) -> np.ndarray:
-    """For each domain, the leading axes with its differences between class means taken out."""
+    """Propose, for each domain, the leading axes with the class-mean differences projected out."""
     deviation = np.sqrt(geometry.variances())
     n_axes = len(deviation)
     starts = np.eye(n_axes)[-_QUIET_DIRECTIONS:]
-    found = []
+    directions = []
     for means, sizes in zip(geometry.means, geometry.sizes, strict=True):
         present = means[sizes > 0] / deviation if sizes.any() else np.zeros((1, n_axes))
-        _, _, telling = np.linalg.svd(present - present.mean(axis=0), full_matrices=False)
-        telling = telling[: min(len(present), n_axes) - 1]
-        found.append((starts - starts @ telling.T @ telling) / deviation)
-    return geometry.in_features(np.concatenate(found))
+        _, _, class_axes = np.linalg.svd(present - present.mean(axis=0), full_matrices=False)
+        class_axes = class_axes[: min(len(present), n_axes) - 1]
+        directions.append((starts - starts @ class_axes.T @ class_axes) / deviation)
+    return geometry.in_features(np.concatenate(directions))

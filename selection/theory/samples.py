@@ -10,7 +10,7 @@ from selection.variation import inputs, measure, noise_floor, variation_with_uns
 
 
 class Observations(NamedTuple):
-    """Unpacks into the first three arguments of `measure`."""
+    """Features, labels and domains, which unpack into the first three arguments of `measure`."""
 
     features: np.ndarray
     labels: np.ndarray
@@ -18,6 +18,7 @@ class Observations(NamedTuple):
 
     @classmethod
     def of(cls, features: Any, labels: Any, domains: Any) -> "Observations":
+        """Check the user's input, and convert it to NumPy arrays."""
         matrix, _ = inputs.read_features(features)
         if inputs.is_tensor(matrix):
             matrix = matrix.cpu()
@@ -30,12 +31,14 @@ class Observations(NamedTuple):
         return self.coded("domains").names
 
     def coded(self, column: str) -> inputs.Coded:
+        """Return the column "labels" or "domains" as integer codes and their names."""
         return inputs.read_column(getattr(self, column), column, len(self.features))
 
     def rows(self, which: np.ndarray | slice) -> "Observations":
         return Observations(*(column[which] for column in self))
 
     def without(self, unseen: Any) -> "Observations":
+        """Return the samples that are not in the `unseen` domains."""
         return self.rows(inputs.source_mask(self.coded("domains"), unseen))
 
 
@@ -54,7 +57,7 @@ def feature_cloud(
     *,
     min_cell_size: int = 5,
 ) -> FeatureCloud:
-    """Each feature's V(E_avail), V(E_all) and I, with the noise floors of both V.
+    """Return each feature's V(E_avail), V(E_all) and I, with the noise floors of both V.
 
     `unseen` lists the values of `domains` that are not sources. The rest is as for `measure`.
     """
@@ -81,7 +84,7 @@ def source_only_clouds(
     *,
     min_cell_size: int = 5,
 ) -> dict[Any, FeatureCloud]:
-    """For each source, the cloud in which it plays the unseen domain. No target is needed."""
+    """Return a cloud for each source, with that source as the unseen domain. It needs no target."""
     samples = Observations.of(features, labels, domains)
     names = samples.domain_names
     if len(names) < 3:

@@ -24,7 +24,10 @@ class Measurement:
 
 @dataclass(frozen=True, eq=False)
 class PairVariation:
-    """`distances` is [features, classes, domain_pairs]; NaN where a cell is absent or skipped."""
+    """Each feature's distance between each pair of domains, within each class.
+
+    `distances` is [features, classes, domain_pairs], with NaN where a cell is absent or skipped.
+    """
 
     distances: np.ndarray
     classes: list[Any]
@@ -89,7 +92,7 @@ def variation_only(
     threads: int | None = None,
     distance: str = "tv",
 ) -> np.ndarray:
-    """`measure(...).variation`, without the work for informativeness."""
+    """Return `measure(...).variation`, without computing informativeness."""
     problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     cells = problem.cells()
     return problem.variation(cells, problem.fit(cells))
@@ -106,10 +109,10 @@ def variation_with_unseen(
     threads: int | None = None,
     distance: str = "tv",
 ) -> np.ndarray:
-    """Each feature's variation over all domains: for analysis, never for choosing a model.
+    """Return each feature's variation over all domains, for analysis and never for selection.
 
-    `unseen` lists the values of `domains` that are not sources. They widen the range but have
-    no say in the bandwidth. The result is never below the variation over the sources.
+    `unseen` lists the values of `domains` that are not sources. They widen the range but do not
+    affect the bandwidth. The result is never below the variation over the sources.
     """
     problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     sources = problem.cells(source_mask(problem.domains, unseen))
@@ -130,7 +133,7 @@ def variation_by_pair(
     threads: int | None = None,
     distance: str = "tv",
 ) -> PairVariation:
-    """The distance for each class and pair of domains. Variation is the greatest of them.
+    """Return the distance for each class and pair of domains. Variation is the greatest of them.
 
     With "paper", the bandwidth and the limits depend on all the features given: pass them all
     and index the result, to match `measure`.
@@ -138,13 +141,13 @@ def variation_by_pair(
     problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
     cells = problem.cells()
     pairs = domain_pairs(cells)
-    found = problem.compare(cells, problem.fit(cells), pairs, np.transpose, len(pairs))
+    by_pair = problem.compare(cells, problem.fit(cells), pairs, np.transpose, len(pairs))
 
     classes, names = problem.labels.names, problem.domains.names
     column_of = {pair: at for at, pair in enumerate(combinations(range(len(names)), 2))}
     columns = [column_of[one, other] for one, other in cells.domain[pairs].tolist()]
-    distances = np.full((found.shape[1], len(classes), len(column_of)), np.nan)
-    distances[:, cells.label[pairs[:, 0]], columns] = found.T
+    distances = np.full((by_pair.shape[1], len(classes), len(column_of)), np.nan)
+    distances[:, cells.label[pairs[:, 0]], columns] = by_pair.T
     return PairVariation(distances, classes, list(combinations(names, 2)))
 
 
@@ -159,8 +162,10 @@ def noise_floor(
     threads: int | None = None,
     distance: str = "tv",
 ) -> np.ndarray:
-    """Each feature's variation with the domains shuffled within each class, which keeps every
-    cell's size and removes every true shift. Subtract it from `measure(...).variation`.
+    """Return each feature's variation with the domains shuffled within each class.
+
+    Shuffling keeps every cell's size and removes every true shift. Subtract the result from
+    `measure(...).variation`.
 
     It is the mean over `permutations` shuffles, which are seeded: the same input gives the same
     result. The other arguments are those of `measure`.

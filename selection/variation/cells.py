@@ -36,7 +36,7 @@ class Cells:
         return np.diff(self.starts)
 
     def shuffled(self, random: np.random.RandomState) -> "Cells":
-        """Each class's samples, dealt out again among the domains."""
+        """Return the cells with each class's samples reassigned at random among the domains."""
         label_of_row = np.repeat(self.label, self.sizes)
         rows = self.rows.copy()
         for label in np.unique(self.label):
@@ -83,14 +83,14 @@ def group(labels: Coded, domains: Coded, min_size: int, mask: np.ndarray | None 
 
 
 def domain_pairs(cells: Cells) -> np.ndarray:
-    """The pairs of cells [pairs, 2] that share a class: what variation compares."""
+    """Return the pairs of cells [pairs, 2] that share a class, which variation compares."""
     return _pairs_sharing(cells.label)
 
 
 def class_pairs(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of cells that share a domain, in runs with the same two classes.
+    """Return the pairs of cells [pairs, 2] that share a domain, and the bounds [groups + 1].
 
-    Returns the pairs [pairs, 2] and the runs' boundaries [runs + 1].
+    The pairs are sorted so that each group of consecutive pairs compares the same two classes.
     """
     pairs = _pairs_sharing(cells.domain)
     keys = cells.label[pairs[:, 0]] * (cells.label.max() + 1) + cells.label[pairs[:, 1]]
@@ -99,7 +99,7 @@ def class_pairs(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pairs_sharing(keys: np.ndarray) -> np.ndarray:
-    """Every (a, b) with a < b and keys[a] == keys[b]."""
+    """Return every (a, b) with a < b and keys[a] == keys[b]."""
     order = np.argsort(keys, kind="stable")
     ranks = np.arange(len(keys))
     partners = np.searchsorted(keys[order], keys[order], side="right") - ranks - 1

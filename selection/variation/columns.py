@@ -65,6 +65,7 @@ def _gather(
     table: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
+    """Copy the chosen rows into `out` [features, rows], decoding through `table` if given."""
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         last = min(first + _ROWS_AT_ONCE, len(rows))
         for feature in range(len(out)):

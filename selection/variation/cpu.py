@@ -21,8 +21,8 @@ _BLOCK_BYTES = 32 * 2**20
 _SCRATCH_BYTES = 512 * 2**20  # For all threads together.
 _PADDED_KERNEL = np.pad(KERNEL, (0, -len(KERNEL) % kernels.TAPS_AT_ONCE))
 
-Collect = Callable[[Any, np.ndarray], None]  # of features, and distances [features, pairs]
-_Work = Callable[[slice, np.ndarray], None]  # of a block, and its values [features, rows]
+Collect = Callable[[Any, np.ndarray], None]  # takes feature indices, distances [features, pairs]
+_Work = Callable[[slice, np.ndarray], None]  # takes a block and its values [features, rows]
 
 
 class CpuBackend:
@@ -32,7 +32,10 @@ class CpuBackend:
         self._threads = threads or usable_cores()
 
     def moments(self, rows: np.ndarray, starts: np.ndarray) -> Moments:
-        """Of the cells `rows[starts[c]:starts[c + 1]]`. A feature's NaN shows in its range."""
+        """Return each feature's moments over the cells `rows[starts[c]:starts[c + 1]]`.
+
+        A feature that contains NaN gets NaN as its minimum and maximum.
+        """
         table = np.empty((4, self._features))
 
         def work(block: slice, values: np.ndarray) -> None:
@@ -46,7 +49,7 @@ class CpuBackend:
         return Moments(*table)
 
     def compare(self, cells: Cells, grids: Grids, pairs: np.ndarray, collect: Collect) -> None:
-        """Call `collect` until all features are done."""
+        """Compute the distances between pairs of cells, and pass each block's to `collect`."""
         layout, is_wide = np.stack(grids, axis=1), grids.is_wide
 
         def work(block: slice, values: np.ndarray) -> None:
@@ -80,13 +83,13 @@ class CpuBackend:
         firsts = range(0, self._features, width)
         affordable = _SCRATCH_BYTES // (width * feature_bytes + thread_bytes)
         threads = max(1, min(self._threads, len(firsts), affordable))
-        own = threading.local()
+        thread_state = threading.local()
 
         def run(first: int) -> None:
-            if not hasattr(own, "buffer"):
-                own.buffer = np.empty((width, len(rows)))
+            if not hasattr(thread_state, "buffer"):
+                thread_state.buffer = np.empty((width, len(rows)))
             block = slice(first, min(first + width, self._features))
-            values = own.buffer[: block.stop - first]
+            values = thread_state.buffer[: block.stop - first]
             self._reader.read(rows, block, values)
             work(block, values)
 
@@ -96,6 +99,6 @@ class CpuBackend:
 
 
 def _aligned_floats(count: int) -> np.ndarray:
-    """Scratch space that starts on a cache line, so that no vector straddles two."""
+    """Allocate scratch space that starts on a cache line, so that no vector straddles two."""
     spare = np.empty(count + 16, np.float32)
     return spare[-spare.ctypes.data % 64 // 4 :][:count]

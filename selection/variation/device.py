@@ -14,8 +14,8 @@ from selection.variation.cells import Cells
 from selection.variation.cpu import Collect
 from selection.variation.grid import GAP, KERNEL, RADIUS, WINDOW, Grids, Moments
 
-_ELEMENTS = 2**23  # In any one temporary; about ten are alive at once.
-# With shares rounded to this, float64 sums are exact, whatever order a GPU adds them in.
+_ELEMENTS = 2**23  # The size limit of a temporary tensor; about ten are alive at once.
+# With binning weights rounded to this, float64 sums are exact in whatever order a GPU adds them.
 _SHARE_STEP = 2.0**-20
 
 
@@ -68,7 +68,7 @@ class DeviceBackend:
     def _densities(
         self, values: Tensor, grids: Grids, cell_of: Tensor, sizes: Tensor
     ) -> Iterator[Tensor]:
-        """The mass [features, cells, nodes] within the limits, for each window of the grid."""
+        """Yield the mass [features, cells, nodes] within the limits, for each window of nodes."""
         origin, scale, _, room_below, room_above = (self._floats(field)[:, None] for field in grids)
         positions = (values - origin) * scale
         if grids.is_wide.any():
@@ -109,7 +109,7 @@ class DeviceBackend:
 
 
 def _close_gaps(values: Tensor, scale: Tensor) -> Tensor:
-    """`grid.close_gaps`, for a block of features."""
+    """Do what `grid.close_gaps` does, for a block of features."""
     ordered, order = values.sort(dim=1)
     steps = ordered.diff(dim=1, prepend=ordered[:, :1])
     steps = torch.where(steps > 0, (steps * scale).clamp(max=GAP), 0.0)
@@ -117,6 +117,7 @@ def _close_gaps(values: Tensor, scale: Tensor) -> Tensor:
 
 
 def _add_distances(densities: Tensor, pairs: Tensor, distances: Tensor) -> None:
+    """Add one window's total variation between each pair of cells to `distances`."""
     features, _, nodes = densities.shape
     count = max(1, _ELEMENTS // (features * nodes))
     for first in range(0, len(pairs), count):

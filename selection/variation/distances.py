@@ -1,4 +1,4 @@
-"""Distances beside total variation, and how users add their own. They take a slower, plain path."""
+"""Distances other than total variation, and how users add their own. They use slower NumPy code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ def _wasserstein(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray
 
 
 def _jensen_shannon(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The root of the divergence in bits, which is a metric from 0 to 1."""
+    """Return the square root of the divergence in bits, which is a metric from 0 to 1."""
 
     def entropy(masses: np.ndarray) -> np.ndarray:
         return -(masses * np.log2(masses + 1e-300)).sum(1)
@@ -32,7 +32,7 @@ _BUILT_IN = (TOTAL_VARIATION, *DISTANCES)
 
 
 def register_distance(name: str) -> Callable[[Distance], Distance]:
-    """A decorator that adds a distance.
+    """Return a decorator that adds a distance.
 
     The function takes two arrays [pairs, points] of probabilities, and the evenly spaced points in
     units of the feature's standard deviation. It returns a distance for each pair.
@@ -58,7 +58,10 @@ def check_distance(name: str) -> None:
 def distances_of(
     name: str, values: np.ndarray, sizes: np.ndarray, bandwidth: float, pairs: np.ndarray
 ) -> Any:
-    """Between pairs of cells of one feature, whose values come cell by cell."""
+    """Return the named distance between pairs of cells, for one feature.
+
+    `values` holds the cells one after another, and `sizes` gives their lengths.
+    """
     from scipy.ndimage import gaussian_filter1d
 
     if not (span := np.ptp(values)):

@@ -19,7 +19,7 @@ WINDOW = 2048  # Longer grids have their gaps closed, and are worked through in 
 
 
 class Moments(NamedTuple):
-    """What the rules need to know of each feature, over the usable cells. Each is [d]."""
+    """Each feature's range and spread over the usable cells. Each array is [features]."""
 
     low: np.ndarray
     high: np.ndarray
@@ -38,7 +38,7 @@ class Smoothing:
     upper_limit: float = np.inf
 
     def widened(self, moments: Moments) -> "Smoothing":
-        """The same bandwidths, on a range that also covers other samples."""
+        """Return the same bandwidths, on a range that also covers other samples."""
         return replace(
             self,
             low=np.minimum(self.low, moments.low),
@@ -49,6 +49,7 @@ class Smoothing:
 
 
 def fit(estimator: str, moments: Moments, cell_sizes: np.ndarray) -> Smoothing:
+    """Choose the bandwidths and the limits of integration by the named estimator's rule."""
     if estimator == "per-feature":
         bandwidth = _RULE_OF_THUMB * moments.within_std * np.median(cell_sizes) ** -0.2
         return Smoothing(bandwidth, moments.low, moments.high)
@@ -62,6 +63,7 @@ def fit(estimator: str, moments: Moments, cell_sizes: np.ndarray) -> Smoothing:
 
 
 def _kernel() -> np.ndarray:
+    """Return the discrete Gaussian kernel that smooths the binned samples."""
     # Linear binning itself adds a variance of 1/6, on average.
     variance = NODES_PER_BANDWIDTH**2 - 1 / 6
     weights = np.exp(-0.5 * np.arange(-RADIUS, RADIUS + 1) ** 2 / variance)
@@ -72,7 +74,7 @@ KERNEL = _kernel()
 
 
 class Grids(NamedTuple):
-    """Each feature's grid. A value's position is (value - origin) * scale. Each is [d]."""
+    """Each feature's grid, as arrays [features]. A value's position is (value - origin) * scale."""
 
     origin: np.ndarray
     scale: np.ndarray  # Infinite for point masses.
@@ -82,11 +84,12 @@ class Grids(NamedTuple):
 
     @property
     def is_wide(self) -> np.ndarray:
-        """The features that need their gaps closed."""
+        """A mask of the features whose grids are so long that their gaps must be closed."""
         return self.span > WINDOW - GAP
 
 
 def lay_out(smoothing: Smoothing) -> Grids:
+    """Return each feature's grid for these bandwidths and limits."""
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         scale = NODES_PER_BANDWIDTH / smoothing.bandwidth
 
@@ -101,7 +104,7 @@ def lay_out(smoothing: Smoothing) -> Grids:
 
 
 def close_gaps(values: np.ndarray, scale: float) -> np.ndarray:
-    """The positions of one feature's values, with every empty stretch cut down to GAP."""
+    """Return the positions of one feature's values, with every empty stretch cut down to GAP."""
     order = np.argsort(values)
     steps = np.diff(values[order], prepend=values[order[0]])
     with np.errstate(over="ignore", invalid="ignore"):

@@ -27,7 +27,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def read_features(features: Any) -> tuple[Any, Sequence[Any]]:
-    """The features as an array or a tensor [samples, features], and each feature's name."""
+    """Return the features as an array or a tensor [samples, features], and each feature's name."""
     names = None
     if is_tensor(features):
         if features.is_complex():
@@ -107,7 +107,7 @@ def _refuse_missing(names: list[Any], what: str) -> None:
 
 
 def source_mask(domains: Coded, unseen: Any) -> np.ndarray:
-    """Which samples belong to a domain that `unseen` doesn't list."""
+    """Return a mask of the samples whose domain is not listed in `unseen`."""
     listed = unseen.tolist() if hasattr(unseen, "tolist") else unseen
     if isinstance(listed, str | bytes) or not hasattr(listed, "__iter__"):
         listed = [listed]

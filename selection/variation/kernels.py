@@ -45,6 +45,7 @@ def spreads(values: np.ndarray, starts: np.ndarray, magnitude: np.ndarray, out: 
 def _convolve(
     binned: np.ndarray, kernel: np.ndarray, begin: int, end: int, out: np.ndarray, row: int
 ) -> None:
+    """Smooth `binned` with the kernel, into the nodes `begin` to `end` of one row of `out`."""
     for node in range(uint64(row + begin), uint64(row + end)):
         out[node] = 0.0
     for group in range(len(kernel) // TAPS_AT_ONCE):
@@ -58,6 +59,7 @@ def _convolve(
 
 @inlined
 def _overlap(densities: np.ndarray, row: int, other_row: int, begin: int, end: int) -> float:
+    """Return the sum of the pointwise minimum of two densities, from node `begin` to `end`."""
     total = np.float32(0.0)
     for node in range(uint64(begin), uint64(end)):
         one, other = densities[uint64(row) + node], densities[uint64(other_row) + node]
@@ -150,7 +152,7 @@ def total_variations(
 
 @compiled
 def mean_of_minima(distances: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """For each row, the mean over runs of columns of the run's minimum; 0 without runs."""
+    """Return each row's mean, over groups of columns, of the group's minimum; 0 without groups."""
     means = np.zeros(len(distances))
     runs = len(bounds) - 1
     for feature in range(len(distances)):

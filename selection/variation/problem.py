@@ -20,7 +20,7 @@ _LARGEST_VALUE = 1e300  # Differences and sums of larger values could overflow.
 
 
 def backend_for(matrix: Any, threads: int | None) -> "CpuBackend | DeviceBackend":
-    """Both make the same passes over the features. `CpuBackend` documents them."""
+    """Return the backend for the matrix's device. `CpuBackend` documents their shared interface."""
     if inputs.is_tensor(matrix) and matrix.device.type != "cpu":
         from selection.variation.device import DeviceBackend
 
@@ -29,6 +29,8 @@ def backend_for(matrix: Any, threads: int | None) -> "CpuBackend | DeviceBackend
 
 
 class Problem:
+    """The validated input of one measurement, with the steps that the public functions share."""
+
     def __init__(
         self,
         features: Any,
@@ -58,7 +60,7 @@ class Problem:
         return group(self.labels, self.domains, self._min_cell_size, mask)
 
     def moments(self, cells: Cells) -> Moments:
-        """The cells' moments, once every value is known to be finite."""
+        """Return the cells' moments, after checking that all values are finite and not too big."""
         moments = self._backend.moments(cells.rows, cells.starts)
         magnitudes = np.maximum(-moments.low, moments.high)
         if n_skipped := len(cells.skipped_rows):
@@ -79,7 +81,7 @@ class Problem:
         summarise: Callable[[np.ndarray], Any],
         outputs: int,
     ) -> np.ndarray:
-        """Summaries [outputs, d] of the distances between the given pairs of cells.
+        """Return summaries [outputs, features] of the distances between the given pairs of cells.
 
         `summarise` maps [features, pairs] to [outputs, features]. It sees a block of features
         at a time, because all the distances together may not fit in memory.
@@ -92,10 +94,12 @@ class Problem:
         if self._distance != TOTAL_VARIATION:
             matrix = self._matrix.cpu() if inputs.is_tensor(self._matrix) else self._matrix
             reader, values = ColumnReader(matrix), np.empty((1, len(cells.rows)))
-            for at, bandwidth in enumerate(smoothing.bandwidth):
-                reader.read(cells.rows, block := slice(at, at + 1), values)
-                found = distances_of(self._distance, values[0], cells.sizes, bandwidth, pairs)
-                collect(block, found[None].astype(np.float32))
+            for index, bandwidth in enumerate(smoothing.bandwidth):
+                reader.read(cells.rows, block := slice(index, index + 1), values)
+                feature_distances = distances_of(
+                    self._distance, values[0], cells.sizes, bandwidth, pairs
+                )
+                collect(block, feature_distances[None].astype(np.float32))
             return summaries
         self._backend.compare(cells, lay_out(smoothing), pairs, collect)
         return summaries.clip(0.0, 1.0)
@@ -104,6 +108,7 @@ class Problem:
         return self.compare(cells, smoothing, domain_pairs(cells), lambda tv: tv.max(axis=1), 1)[0]
 
     def _refuse(self, is_bad: np.ndarray, fault: str) -> None:
+        """Raise UserError, naming the first feature for which `is_bad` is true, if there is one."""
         bad = np.flatnonzero(is_bad)
         if len(bad):
             others = f" (and {len(bad) - 1} more)" if len(bad) > 1 else ""

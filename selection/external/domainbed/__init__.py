@@ -1,1 +1,1 @@
-"""DomainBed's sweep folders, read as they are into candidate tables."""
+"""Reading DomainBed's sweep folders into candidate tables."""

@@ -1,4 +1,4 @@
-"""One results.jsonl: a line of JSON for each checkpoint."""
+"""Reading DomainBed's results.jsonl, which has a line of JSON for each checkpoint."""
 
 import json
 import re
@@ -28,7 +28,8 @@ _SPLIT_DEFAULTS = {
 _NAMES_A_NETWORK = re.compile(
     r"(backbone|arch|architecture|model|net|network|encoder|featurizer)(_name|_type|_arch)?"
 )
-# Off unless the user asks for them. DomainBed's defaults say nothing, as forks keep them.
+# These flags identify the backbone, as they are off unless the user sets them. A flag that is on
+# by default identifies nothing, because forks with other backbones keep it.
 _NETWORK_FLAGS = ("vit", "resnet18")
 _DEFAULT_NETWORK_FLAG = "resnet50_augmix"
 _UNKNOWN = "unknown"
@@ -36,6 +37,8 @@ _UNKNOWN = "unknown"
 
 @dataclass(frozen=True)
 class Record:
+    """One checkpoint of a DomainBed run."""
+
     args: dict[str, Any]
     hparams: dict[str, Any]
     step: int
@@ -48,7 +51,7 @@ class Record:
 
 
 def read_records(path: Path) -> tuple[list[Record], list[str]]:
-    """The records, and a phrase for each line that holds none."""
+    """Return a file's valid records, and a description of each invalid line."""
     content = path.read_bytes()
     lines = re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), "replace"))
     records, faults = [], []
@@ -69,6 +72,7 @@ def read_records(path: Path) -> tuple[list[Record], list[str]]:
 
 
 def _record(line: Any) -> Record:
+    """Parse one decoded line. Raise KeyError, TypeError or ValueError if it is not a record."""
     if not isinstance(line, dict):
         raise TypeError("it is no object")
     args, hparams = line["args"], line.get("hparams", {})
@@ -113,6 +117,7 @@ def _fraction(line: dict[str, Any], name: str) -> float:
 
 
 def study_of(record: Record) -> Study:
+    """Return the study that a record belongs to: its data set, backbone and protocol."""
     dataset, n_domains = record.args["dataset"], len(record.in_acc)
     names = _DOMAINS.get(dataset, [])
     if len(names) != n_domains:
@@ -126,7 +131,7 @@ def study_of(record: Record) -> Study:
     if len(record.test_envs) > 2:
         changed["sources"] = [name for at, name in enumerate(names) if at not in record.test_envs]
     if backbone == _UNKNOWN and record.hparams.get(_DEFAULT_NETWORK_FLAG):
-        changed["augmix"] = True  # It may have changed the weights, so such runs stay apart.
+        changed["augmix"] = True  # It may have changed the weights, so keep such runs separate.
     return Study(
         dataset=dataset,
         preset="DomainBed",
@@ -140,6 +145,7 @@ def study_of(record: Record) -> Study:
 
 
 def _backbone(record: Record) -> str:
+    """Guess the backbone's name from the record's arguments and hyperparameters."""
     named = (
         value
         for key, value in sorted((record.args | record.hparams).items())

@@ -1,4 +1,4 @@
-"""From the runs' records to one candidate table for each study."""
+"""Building one candidate table for each study from DomainBed's records."""
 
 import os
 import re
@@ -31,7 +31,7 @@ class _Run:
 
 
 def read_sweep(root: Path) -> list[CandidateTable]:
-    """The studies in a folder of DomainBed runs, or in one results file; none if there is none.
+    """Return a table for each study in a DomainBed folder or results file, if there are any.
 
     As in DomainBed, an unfinished run counts as far as it got. The study's warnings name what
     was left out.
@@ -41,9 +41,9 @@ def read_sweep(root: Path) -> list[CandidateTable]:
         return []
     runs: dict[str, _Run] = {}
     for path in files:
-        found, faults = _runs_in(path)
+        file_runs, faults = _runs_in(path)
         left_out += [f"{path.relative_to(root.parent)}: {fault}" for fault in faults]
-        for run in found:
+        for run in file_runs:
             # A run may have been copied, perhaps before its end.
             if run.name not in runs or len(run.records) > len(runs[run.name].records):
                 runs[run.name] = run
@@ -60,24 +60,26 @@ def read_sweep(root: Path) -> list[CandidateTable]:
 
 
 def _find_results(root: Path) -> tuple[list[Path], list[str]]:
+    """Return the results files under `root`, and a note for each run folder that lacks one."""
     if root.is_file():
         return [root], []
-    found, left_out = [], []
+    paths, left_out = [], []
     for folder, subfolders, files in os.walk(root):
-        # A study of ours has thousands of files, and no DomainBed run.
+        # Skip shiftbed's own studies. Each has thousands of files, and no DomainBed run.
         below = [] if "study.json" in files else subfolders
         subfolders[:] = sorted(name for name in below if not name.startswith("."))
         # A sweep is often put together from links to runs, which the walk does not enter.
         linked = [Path(folder, name, RESULTS_NAME) for name in subfolders]
-        found += [path for path in linked if path.parent.is_symlink() and path.is_file()]
+        paths += [path for path in linked if path.parent.is_symlink() and path.is_file()]
         if RESULTS_NAME in files:
-            found.append(Path(folder, RESULTS_NAME))
+            paths.append(Path(folder, RESULTS_NAME))
         elif _LOGS.intersection(files) or _HASHED_NAME.fullmatch(Path(folder).name):
             left_out.append(f"{Path(folder).relative_to(root.parent)}: it has no {RESULTS_NAME}")
-    return found, left_out
+    return paths, left_out
 
 
 def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
+    """Return the runs in one results file, and a description of each problem in it."""
     try:
         records, faults = read_records(path)
     except OSError as error:
@@ -107,7 +109,11 @@ def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
 
 
 def _is_finished(last: Record, folder: Path) -> bool:
-    """The `done` file is often not copied, and may outlive a cut-off copy of the records."""
+    """Return whether a run reached its last step.
+
+    The number of steps is preferred to the `done` file, which is often not copied, and may sit
+    beside a truncated copy of the records.
+    """
     if isinstance(steps := last.args.get("steps"), int):
         return last.step + 1 >= steps
     return (folder / "done").exists() or last.step + 1 >= _DEFAULT_STEPS
@@ -140,7 +146,7 @@ def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
 
 
 def _trials(run: _Run) -> list[Trial]:
-    """With over two unseen domains, the run serves each as a target."""
+    """Return a run's trial or, if it has over two unseen domains, one with each as the target."""
     first = run.records[0]
     unseen = [run.study.short_names[env] for env in first.test_envs]
     return [
@@ -156,11 +162,15 @@ def _trials(run: _Run) -> list[Trial]:
 
 
 def _rows(run: _Run) -> Iterator[dict[str, Any]]:
+    """Yield the candidate table's rows for a run."""
+
     def candidate(trial: Trial, record: Record) -> dict[str, Any]:
-        known = [*run.study.protocol.get("sources", run.study.short_names), trial.target]
-        figures = zip(run.study.short_names, record.in_acc, record.out_acc, strict=True)
+        kept_domains = [*run.study.protocol.get("sources", run.study.short_names), trial.target]
+        accuracies = zip(run.study.short_names, record.in_acc, record.out_acc, strict=True)
         domains = {
-            x: {"train_acc": train, "val_acc": val} for x, train, val in figures if x in known
+            name: {"train_acc": train, "val_acc": val}
+            for name, train, val in accuracies
+            if name in kept_domains
         }
         return {"name": f"step{record.step}", "step": record.step, "domains": domains, "scores": {}}
 
