@@ -1,4 +1,4 @@
-"""Everything that decides a run's result, and the name that follows from it."""
+"""The settings that decide a run's result, and the run's name, which is a hash of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _RELEASED_RUN = """protocol weights_key algorithm hparams seed target held_out d
 
 @dataclass
 class Protocol:
-    """What all runs of a study share. docs/configuration.md explains each setting."""
+    """The settings that all runs of a study share. docs/configuration.md explains each one."""
 
     backbone: str = "torchvision/resnet50"
     weights: str = "pretrained"
@@ -56,19 +56,25 @@ class Protocol:
     forwards: bool = False  # The domains are periods, and a run trains on earlier ones alone.
 
     def candidate_steps(self) -> list[int]:
-        """Step s is the model after s + 1 updates. The last step is always a candidate."""
+        """Return the steps at which a candidate is stored, always including the last.
+
+        Step s is the model after s + 1 updates.
+        """
         regular = range(0, self.steps, self.candidate_every)
         return sorted({*(step for step in regular if step >= self.first_candidate), self.steps - 1})
 
     def sources_among(self, domains: Sequence[str], unseen: Sequence[str]) -> list[int]:
+        """Return the indices of the domains to train on, when `unseen` are held out."""
         allowed = set(self.sources or domains) - set(unseen)
         known = takewhile(lambda name: not (self.forwards and name in unseen), domains)
         return [index for index, name in enumerate(known) if name in allowed]
 
     def identity(self, weights_key: str) -> dict[str, Any]:
+        """Return the settings that enter a hash, with `weights_key` in place of any path."""
         return {**identity(self, _RELEASED_PROTOCOL), "weights": weights_key}
 
     def check(self) -> None:
+        """Raise a UserError if a setting is out of range or conflicts with another."""
         counts = ("steps", "candidate_every", "image_size", "eval_batch_size", "swad_measurements")
         for name in (*counts, "curve_every", "max_cell_size"):
             if (value := getattr(self, name)) is not None and value < 1:
@@ -97,7 +103,7 @@ class Protocol:
 
 @dataclass
 class Tuning(Protocol):
-    """With the settings from which a run's hyperparameters follow."""
+    """A protocol, plus the settings that determine a run's hyperparameters."""
 
     dataset: str = "digits"
     search: str = "grid"
@@ -109,25 +115,30 @@ class Tuning(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Trial):
-    """It holds no path: `weights_key` stands for a weights file."""
+    """The settings of one run. It holds no path: `weights_key` stands for a weights file."""
 
     protocol: Protocol
     weights_key: str
     source_digest: str = ""  # of a user's own algorithm
-    # For a run that trains nothing: by each soup's name, the RUN/CANDIDATE that it takes, in order.
+    # For a run that only averages weights: each soup's name, and its RUN/CANDIDATE list in order.
     soups: dict[str, list[str]] = field(default_factory=dict, compare=False)
-    soup_origin: dict[str, str] = field(default_factory=dict, compare=False)  # columns of each
+    soup_origin: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns
 
     def sources(self, domains: Sequence[str]) -> list[int]:
         return self.protocol.sources_among(domains, (self.target, self.held_out))
 
     @property
     def split_seed(self) -> int:
+        """The seed of the split into training and validation samples."""
         return int(digest(self.slot(), 7), 16) if self.protocol.split_per_run else self.seed
 
     @property
     def training_seed(self) -> int:
-        """Where each run has its own split, a seed changes that alone, as in the authors' code."""
+        """The seed of training.
+
+        With `split_per_run` it is 0, so that a seed changes only the split, as in the authors'
+        code.
+        """
         return 0 if self.protocol.split_per_run else self.seed
 
     def to_dict(self) -> dict[str, Any]:
@@ -140,12 +151,16 @@ class RunConfig(Trial):
         return cls(**{**known, "protocol": Protocol(**stored["protocol"])})
 
     def slot(self) -> str:
-        """The start of the name. Ties go by name, so no data may enter it."""
+        """Return the first part of the run's name, which depends only on its settings.
+
+        Ties between candidates are broken by name, so the data must not affect this part.
+        """
         settings = {**self.to_dict(), "source_digest": ""}
         words = [slug(self.algorithm.rpartition(".")[2]), slug(self.target), f"s{self.seed}"]
         return "-".join([*words, digest(settings, 10)])
 
     def name(self, fingerprint: str) -> str:
+        """Return the run's name: its slot, and a hash of the data and the code's version."""
         made_from = [
             fingerprint,
             TRAINING_VERSION,
@@ -156,7 +171,7 @@ class RunConfig(Trial):
 
 @dataclass
 class Execution:
-    """How a run is carried out. None of it enters the run's name."""
+    """The settings for how a run is carried out. None of them enters the run's name."""
 
     device: str = "auto"
     threads: int = 1

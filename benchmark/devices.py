@@ -44,7 +44,7 @@ def device_name(device: str) -> str:
 
 
 def has_bf16(device: str) -> bool:
-    """Others emulate it, which is slower than fp32."""
+    """Return whether the device has native bf16. Emulated bf16 is slower than fp32."""
     if device.startswith("cuda"):
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device == "cpu" and processor_has("avx512_bf16")
@@ -52,7 +52,10 @@ def has_bf16(device: str) -> bool:
 
 @contextmanager
 def without_tf32(precision: str = "fp32") -> Iterator[None]:
-    """Left alone, recent cards convolve fp32 in TF32, which has the 10 bits of fp16."""
+    """Turn TF32 off inside the block, if the precision is fp32.
+
+    By default, recent GPUs run fp32 convolutions in TF32, which has the 10-bit mantissa of fp16.
+    """
     switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
     with ExitStack() as restoring:
         for switch in switches if precision == "fp32" else ():
@@ -64,7 +67,10 @@ def without_tf32(precision: str = "fp32") -> Iterator[None]:
 
 
 def send(array: np.ndarray, device: torch.device | str) -> Tensor:
-    """Through pinned memory on CUDA, where a plain copy would wait for all queued work."""
+    """Copy an array to the device.
+
+    On CUDA it goes through pinned memory, since a plain copy would wait for all queued work.
+    """
     tensor = torch.from_numpy(array)
     if device == "cpu":
         return tensor
@@ -74,6 +80,7 @@ def send(array: np.ndarray, device: torch.device | str) -> Tensor:
 
 
 def seed_generators(seed: int, device: str) -> None:
+    """Seed torch's random generators: only the CPU's, if that is the device."""
     if device == "cpu":
         torch.default_generator.manual_seed(seed)  # torch.manual_seed costs more than a probe step.
     else:
@@ -83,7 +90,10 @@ def seed_generators(seed: int, device: str) -> None:
 def side_by_side(
     work: Callable[[_Item], _Result], items: Iterable[_Item], device: str
 ) -> Iterator[_Result]:
-    """In order. On a CPU each of torch's threads takes its own items, so none waits."""
+    """Yield `work(item)` for each item in order, in parallel threads if the device is a CPU.
+
+    There are as many threads as torch uses. Each takes its own items, so none waits for another.
+    """
     if device != "cpu":
         yield from map(work, items)
         return

@@ -1,4 +1,4 @@
-"""NVIDIA cards as their driver reports them, and why PyTorch may be unable to use one."""
+"""NVIDIA GPUs as their driver reports them, and why PyTorch may be unable to use one."""
 
 import os
 import re
@@ -31,6 +31,8 @@ class NvidiaCard:
 
 @dataclass(frozen=True)
 class Trouble:
+    """The reason why CUDA can't be used, and what to do about it."""
+
     cause: str
     remedy: str = ""  # empty where there is no card to use
 
@@ -39,6 +41,7 @@ class Trouble:
 
 
 def _query(fields: str) -> list[list[str]]:
+    """Return these fields from nvidia-smi, as one row for each GPU."""
     lines = output_of("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader").splitlines()
     return [[cell.strip() for cell in line.split(",")] for line in lines]
 
@@ -54,11 +57,15 @@ def nvidia_cards() -> list[NvidiaCard]:
 
 
 def takes_one_process() -> bool:
+    """Return whether any GPU is in exclusive-process mode."""
     return ["Exclusive_Process"] in _query("compute_mode")
 
 
 def lacks_kernels() -> bool:
-    """torch finds a card that its build has no code for, and fails only at the first step."""
+    """Return whether this build of torch has no code for the GPU.
+
+    torch still reports such a GPU as available, and fails only at the first step.
+    """
     with suppress(RuntimeError, ValueError):
         built = [int(each) for each in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
         oldest, (major, minor) = min(built), torch.cuda.get_device_capability()
@@ -68,6 +75,7 @@ def lacks_kernels() -> bool:
 
 
 def why_no_cuda() -> Trouble:
+    """Diagnose why torch can't use CUDA here."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
     if not (cards := nvidia_cards()):
         return _without_a_listed_card()
@@ -88,6 +96,7 @@ def why_no_cuda() -> Trouble:
 
 
 def _without_a_listed_card() -> Trouble:
+    """Diagnose the case in which nvidia-smi lists no GPU."""
     if found := re.search(r"too old \(found version (\d+)", _start_error()):
         major = int(found[1]) // 1000
         cause = f"The NVIDIA driver is for CUDA {major}, too old for torch {torch.__version__}."
@@ -96,6 +105,7 @@ def _without_a_listed_card() -> Trouble:
 
 
 def _start_error() -> str:
+    """Try to initialise CUDA, and return the first line of the error."""
     try:
         torch.cuda.init()
     except (RuntimeError, AssertionError) as error:
@@ -108,6 +118,7 @@ def _least_driver(cuda: str) -> int:
 
 
 def _reinstall(driver: int, capability: int | None) -> str:
+    """Return advice on which build of torch suits this driver and compute capability."""
     for cuda, covered, releases in _BUILDS:
         if driver >= _least_driver(cuda) and (capability or _USUAL_CAPABILITY) in covered:
             index = f"https://download.pytorch.org/whl/cu{cuda.replace('.', '')}"

@@ -1,4 +1,4 @@
-"""A scikit-learn estimator, fitted and kept as an ONNX graph, which needs no pickle."""
+"""Build scikit-learn estimators, and store fitted ones as ONNX graphs, which need no pickle."""
 
 from collections.abc import Mapping
 from functools import cache, partial
@@ -12,7 +12,7 @@ from benchmark.common.errors import UserError, reason_of
 from benchmark.common.labels import is_number
 
 Arrays = Mapping[str, np.ndarray]
-KIND = "estimator"  # of learner
+KIND = "estimator"  # the `kind` of the learner that fits estimators
 OPSETS = {"": 18, "ai.onnx.ml": 3}
 _ROWS_TO_COMPARE, _TOLERANCE = 200, 0.01
 
@@ -20,7 +20,7 @@ _ROWS_TO_COMPARE, _TOLERANCE = 200, 0.01
 def build_estimator(
     maker: Any, problem: Problem, seed: int = 0, settings: Mapping[str, Any] = {}
 ) -> Any:
-    """From one of ours, or a user's class, function or unfitted estimator."""
+    """Build a seeded estimator from a built-in maker, or a user's class, function or estimator."""
     from sklearn.base import clone
 
     if maker in ESTIMATORS.values():
@@ -33,7 +33,7 @@ def build_estimator(
 
 
 def predict_outputs(estimator: Any, x: np.ndarray, n_outputs: int) -> np.ndarray:
-    """A number, or the probability of each class, also of those that it never saw."""
+    """Return predicted numbers [row, 1], or probabilities with 0 for any class never seen."""
     if is_number(n_outputs):
         return estimator.predict(x).reshape(-1, 1)
     probabilities = np.zeros((len(x), n_outputs), np.float32)
@@ -42,15 +42,15 @@ def predict_outputs(estimator: Any, x: np.ndarray, n_outputs: int) -> np.ndarray
 
 
 def convert_to_onnx(estimator: Any, x: np.ndarray, n_outputs: int) -> Arrays:
-    """Checked against the estimator on some of `x`."""
+    """Convert a fitted estimator to ONNX, and check that both agree on the first rows of `x`."""
     from skl2onnx import to_onnx
 
     _register_lightgbm()
-    some, options = x[:_ROWS_TO_COMPARE], None if is_number(n_outputs) else {"zipmap": False}
-    graph = to_onnx(estimator, some, options=options, target_opset=OPSETS).SerializeToString()
+    sample, options = x[:_ROWS_TO_COMPARE], None if is_number(n_outputs) else {"zipmap": False}
+    graph = to_onnx(estimator, sample, options=options, target_opset=OPSETS).SerializeToString()
     classes = np.arange(1) if is_number(n_outputs) else estimator.classes_
-    expected = predict_outputs(estimator, some, n_outputs)[:, classes]
-    if not (gap := np.abs(runner(graph)(some) - expected).mean()) <= _TOLERANCE:
+    expected = predict_outputs(estimator, sample, n_outputs)[:, classes]
+    if not (gap := np.abs(runner(graph)(sample) - expected).mean()) <= _TOLERANCE:
         raise UserError(f"Its ONNX form gives answers that differ by {gap:.2g} on average")
     return {"graph": np.frombuffer(graph, np.uint8), "classes": classes}
 
@@ -64,14 +64,17 @@ def _register_lightgbm() -> None:
 
     register = partial(update_registered_converter, convert_fct=convert_lightgbm)
     options = {"nocl": [True, False], "zipmap": [True, False]}
-    of_classes = shapes.calculate_linear_classifier_output_shapes
-    register(LGBMClassifier, "LightGbmLGBMClassifier", of_classes, options=options)
-    of_numbers = shapes.calculate_linear_regressor_output_shapes
-    register(LGBMRegressor, "LightGbmLGBMRegressor", of_numbers, options={"split": None})
+    classifier_shapes = shapes.calculate_linear_classifier_output_shapes
+    register(LGBMClassifier, "LightGbmLGBMClassifier", classifier_shapes, options=options)
+    regressor_shapes = shapes.calculate_linear_regressor_output_shapes
+    register(LGBMRegressor, "LightGbmLGBMRegressor", regressor_shapes, options={"split": None})
 
 
 def check_saveable(name: str, make: Any, width: int, n_outputs: int, **fitting: Any) -> None:
-    """On 60 made-up rows. `make` takes a problem."""
+    """Check on 60 random rows that an estimator can be fitted and converted to ONNX.
+
+    `make` takes a `Problem` and returns the estimator.
+    """
     x = np.random.default_rng(0).normal(size=(60, width)).astype(np.float32)
     labels, count = np.arange(len(x)) % 2, min(n_outputs, 2)
     try:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        """Loaded on first use, so that `runtime.runner` waits for no torch."""
+        """Import the catalogue on first use, so that importing `runtime` does not load torch."""
         if name not in __all__:
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
         return getattr(import_module(f"{__name__}.catalogue"), name)

@@ -1,4 +1,4 @@
-"""A network with what its input needs, and the small ones that train from scratch."""
+"""The `Backbone` type, and the small networks that train from scratch."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Backbone:
+    """A feature extractor, with its output width and the normalisation that its input needs."""
+
     network: nn.Module  # [batch, ...] -> [batch, n_features]
     n_features: int
     weights_id: str
@@ -20,7 +22,7 @@ class Backbone:
 
 
 class Perceptron(nn.Sequential):
-    """It flattens, and then has a ReLU after each linear layer."""
+    """A multi-layer perceptron that flattens its input and has a ReLU after each linear layer."""
 
 
 def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:

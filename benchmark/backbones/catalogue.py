@@ -1,4 +1,4 @@
-"""From a backbone's name and a `weights` setting to a network."""
+"""Build a backbone from its name and the `weights` setting."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ SMALL_NETWORKS = ("mlp", "cnn")
 
 
 def weights_key(weights: str) -> str:
-    """What stands for the `weights` setting in a run's hash: never a path."""
+    """Return the text that stands for the `weights` setting in a run's hash, never a path."""
     if weights in ("pretrained", "random"):
         return weights
     path, part = _file_and_part(weights)
@@ -34,7 +34,7 @@ def weights_key(weights: str) -> str:
 
 
 def _file_and_part(weights: str) -> tuple[Path, str | None]:
-    """FILE#teacher names one of a checkpoint's networks."""
+    """Split FILE#teacher into the file and the name of one of the checkpoint's networks."""
     file, mark, part = weights.rpartition("#")
     return (Path(file), part) if mark and not Path(weights).is_file() else (Path(weights), None)
 
@@ -45,24 +45,29 @@ def _folder_of(name: str) -> Path | None:
 
 
 def folder_key(name: str) -> str:
-    """A backbone in a local folder can change under its name. Empty for any other."""
+    """Return a hash of a local backbone's files, or "" if the name is not a local folder.
+
+    A folder's contents can change while its name stays the same.
+    """
     folder = _folder_of(name)
     files = sorted(x for x in folder.glob("[!.]*") if x.is_file()) if folder else []
     return digest(list(map(file_digest, files))) if files else ""
 
 
 def shared_name(name: str) -> str:
-    """Without the path to a local folder, and of the same library."""
+    """Return the backbone's name without any local path. It still selects the same library."""
     if not (folder := _folder_of(name)):
         return name
     return ("local-dir:" if ":" in name else "local/") + folder.resolve().name
 
 
 def pools_tokens(name: str) -> bool:
+    """Return whether the backbone is a transformers model, which `PooledModel` pools."""
     return _library(name) == "transformers"
 
 
 def _library(name: str) -> str:
+    """Return the library that provides a backbone: small, torchvision, timm or transformers."""
     source, _, rest = name.partition("/")
     if name in SMALL_NETWORKS:
         return "small"
@@ -72,6 +77,7 @@ def _library(name: str) -> str:
 
 
 def _revision(name: str, weights_id: str) -> str:
+    """Return the Hugging Face commit that `weights_id` records, or "main"."""
     commit = weights_id.removeprefix(f"{name}@").removesuffix(REPOOLED)
     return commit if weights_id.startswith(f"{name}@") else "main"
 
@@ -83,9 +89,10 @@ def build_backbone(
     hidden: Sequence[int] = (),
     recorded_id: str = "",
 ) -> Backbone:
-    """`weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed.
+    """Build the named backbone and load its weights.
 
-    Where a run's `recorded_id` names a Hugging Face commit, that one is loaded.
+    `weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed. If a
+    run's `recorded_id` names a Hugging Face commit, that commit is loaded.
     """
     size, download, library = input_shape[-1], weights == "pretrained", _library(name)
     if library == "small":
@@ -107,7 +114,7 @@ def build_backbone(
 
 
 def architecture_of(name: str, recorded_id: str) -> dict[str, Any]:
-    """What `empty_backbone` needs beyond the name, to do without a hub. Often nothing."""
+    """Return the config that `empty_backbone` needs to work offline, which is often empty."""
     if _library(name) == "transformers":
         architecture = pretrained.hugging_face_architecture(name, _revision(name, recorded_id))
         return architecture | ({REPOOLED: True} if recorded_id.endswith(REPOOLED) else {})
@@ -121,7 +128,7 @@ def empty_backbone(
     hidden: Sequence[int],
     tensor_names: Iterable[str],
 ) -> Backbone:
-    """A network to load the named tensors into. Nothing is downloaded."""
+    """Build a network to load the named tensors into, without downloading anything."""
     size = input_shape[-1]
     if _library(name) == "transformers":
         has_pooler = any("model.pooler." in each for each in tensor_names)
@@ -132,13 +139,14 @@ def empty_backbone(
 
 
 def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> None:
+    """Load a weights file into the network, or raise a UserError if it does not fit."""
     try:
         is_safetensors = path.suffix == ".safetensors"
         content = safetensors.torch.load_file(path) if is_safetensors else read_torch_file(path)
         state = dict(_tensors(content))
     except (UserError, safetensors.SafetensorError, AttributeError) as error:
-        said = error if isinstance(error, UserError) else "Save the weights with safetensors."
-        raise UserError(f"{path} is not a state dict. {said}") from None
+        advice = error if isinstance(error, UserError) else "Save the weights with safetensors."
+        raise UserError(f"{path} is not a state dict. {advice}") from None
     network = getattr(network, "model", network)
     needed = network.state_dict()
     state = _unwrapped(state, network, path, part)
@@ -159,7 +167,7 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
 
 
 def _at_size(key: str, tensor: torch.Tensor, needed: torch.Tensor) -> torch.Tensor:
-    """A ViT's table of positions, resampled from the image size that it was saved at."""
+    """Resample a ViT's position embeddings to the needed size. Other tensors are unchanged."""
     is_positions = key.endswith(("pos_embed", "position_embeddings")) and tensor.ndim == 3
     if not is_positions or tensor.shape == needed.shape or tensor.shape[2] != needed.shape[2]:
         return tensor
@@ -172,6 +180,7 @@ def _at_size(key: str, tensor: torch.Tensor, needed: torch.Tensor) -> torch.Tens
 
 
 def _tensors(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield each tensor of a nested state dict with its dotted name."""
     for key, value in state.items():
         if isinstance(value, Mapping):
             yield from _tensors(value, f"{prefix}{key}.")
@@ -180,15 +189,22 @@ def _tensors(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _unwrapped(state: dict[str, Any], network: nn.Module, path: Path, part: str | None) -> dict:
-    """Without the prefix that a wrapper gave the backbone's names, such as Lightning's `model.`."""
-    needed, found = network.state_dict(), {}
+    """Return the backbone's tensors without a wrapper's prefix, such as Lightning's `model.`.
+
+    If the checkpoint holds several different networks that fit, `part` must name one of them.
+    """
+    needed, by_prefix = network.state_dict(), {}
     anchor = next(iter(needed))
     for prefix in (x.removesuffix(anchor) for x in state if f".{x}".endswith(f".{anchor}")):
-        own = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
-        found[prefix] = {key: x for key, x in loaded(network, own).items() if key in needed}
-    most = max(map(len, found.values()), default=0)
-    networks = {x.rstrip("."): own for x, own in found.items() if len(own) == most}
-    fitting = [own for x, own in networks.items() if part is None or f"{x}.".startswith(f"{part}.")]
+        tensors = {
+            key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)
+        }
+        by_prefix[prefix] = {key: x for key, x in loaded(network, tensors).items() if key in needed}
+    most = max(map(len, by_prefix.values()), default=0)
+    networks = {x.rstrip("."): tensors for x, tensors in by_prefix.items() if len(tensors) == most}
+    fitting = [
+        tensors for x, tensors in networks.items() if part is None or f"{x}.".startswith(f"{part}.")
+    ]
     first = fitting[0] if fitting else {}
     are_alike = all(
         torch.equal(x.get(key, each), each) for x in fitting for key, each in first.items()

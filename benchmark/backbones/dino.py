@@ -1,7 +1,7 @@
 """A frozen DINOv2, the usual backbone of a deployed model, in plain torch.
 
-Importing transformers takes as long as embedding fifty images, and its last block works out every
-token, of which only the first is read. The tensors have the checkpoint's names.
+Importing transformers takes as long as embedding fifty images, and its last block computes every
+token, although only the first is used. The tensors have the same names as in the checkpoint.
 """
 
 import math
@@ -19,6 +19,7 @@ _USUAL = {"model_type": "dinov2", "hidden_act": "gelu", "num_channels": 3}
 
 
 def _named(**parts: Any) -> Any:
+    """Return a container module with these attributes, to reproduce the checkpoint's names."""
     module = nn.Module()
     for name, part in parts.items():
         setattr(module, name, part)
@@ -30,6 +31,8 @@ def _blank(*shape: int) -> nn.Parameter:
 
 
 class _Block(nn.Module):
+    """A transformer block that computes its output only for the `kept` tokens."""
+
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         width, self.n_heads = config["hidden_size"], config["num_attention_heads"]
@@ -52,6 +55,8 @@ class _Block(nn.Module):
 
 
 class Dino(nn.Module):
+    """DINOv2's vision transformer, which returns each image's class token."""
+
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         width, patch = config["hidden_size"], config["patch_size"]
@@ -79,7 +84,10 @@ class Dino(nn.Module):
 
 
 def empty_dino(config: Mapping[str, Any], tensor_names: Iterable[str]) -> Dino | None:
-    """To load the named tensors into. None for other networks, and for DINOv2's other forms."""
+    """Build a `Dino` to load the named tensors into.
+
+    Return None for other networks, and for variants of DINOv2 that `Dino` does not implement.
+    """
     is_square = all(isinstance(config.get(key), int) for key in ("image_size", "patch_size"))
     if not (_USUAL.items() <= config.items() and is_square) or "head_dim" in config:
         return None
@@ -88,7 +96,7 @@ def empty_dino(config: Mapping[str, Any], tensor_names: Iterable[str]) -> Dino |
 
 
 def as_dino(network: nn.Module) -> Dino | None:
-    """The same function, if the network is such a DINOv2 of transformers."""
+    """Return an equivalent `Dino` if the network is a supported transformers DINOv2, or None."""
     if not isinstance(network, Pooled):
         return None
     state = as_stored(network, network.state_dict())

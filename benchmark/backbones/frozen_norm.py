@@ -11,7 +11,7 @@ from benchmark.common.errors import UserError
 
 
 class FrozenStatistics(nn.Module):
-    """Keeps the batch-norm layers below it in evaluation mode, but for the `live` ones."""
+    """A module that keeps its batch-norm layers in evaluation mode, except the `live` ones."""
 
     def __init__(self, freeze_bn: bool = True) -> None:
         super().__init__()
@@ -30,8 +30,10 @@ class FrozenStatistics(nn.Module):
 
 
 class _FoldedNorm(nn.BatchNorm2d):
+    """A batch norm that does nothing while it is folded into the preceding convolution."""
+
     def is_folded(self) -> bool:
-        """Only while it is a fixed scale and shift, whose input no hook looks at."""
+        """Return whether the norm is a fixed scale and shift that has no forward hooks."""
         is_watched = self._forward_pre_hooks or self._forward_hooks
         return not (self.training or self.running_var is None or is_watched)
 
@@ -40,6 +42,8 @@ class _FoldedNorm(nn.BatchNorm2d):
 
 
 class _FoldedConv(nn.Conv2d):
+    """A convolution that applies the following frozen batch norm to its own weights."""
+
     # In a tuple, so that the norm keeps its one place in the state dict.
     following: tuple[Any]
 
@@ -54,12 +58,14 @@ class _FoldedConv(nn.Conv2d):
         return super()._conv_forward(input, weight, bias)
 
     def folded(self) -> tuple[Tensor, Tensor]:
+        """Return the weight and bias that compute the convolution and its norm in one step."""
         (norm,) = self.following
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         return self.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
 
 
 def _neighbours(network: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
+    """Return all pairs of modules that are consecutive children of one parent."""
     return [pair for parent in network.modules() for pair in pairwise(parent.children())]
 
 
@@ -76,7 +82,7 @@ def fold_batch_norm(resnet: nn.Module) -> None:
 
 
 def fold_for_good(network: nn.Module) -> None:
-    """Once, and not in every pass, for a network that will be neither trained nor stored."""
+    """Fold the norms once, not in every pass, in a network that won't be trained or stored."""
     for conv in network.modules():
         if isinstance(conv, _FoldedConv) and conv.following[0].is_folded():
             conv.weight, conv.bias = map(nn.Parameter, conv.folded())
@@ -96,9 +102,10 @@ def fold_for_training(network: nn.Module) -> None:
 
 
 def respect_changes(algorithm: nn.Module) -> None:
-    """Keep what an algorithm's constructor did to the frozen network that it was given.
+    """Preserve the changes that an algorithm's constructor made to its frozen network.
 
-    A norm that it put in training mode stays live. A pair that it parted or hooked is unfolded.
+    A norm that the constructor put in training mode stays in it. A convolution and its norm are
+    unfolded if it separated them or added a hook to the convolution.
     """
     intact = {
         layer

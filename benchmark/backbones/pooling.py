@@ -1,4 +1,4 @@
-"""One vector for each image, from a Hugging Face model."""
+"""Pool a Hugging Face model's output into one vector for each image."""
 
 import inspect
 from typing import Any
@@ -6,15 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# It ends the id of weights whose vectors are not their first token, as they are in format 1.
+# The suffix of a weights id whose pooling differs from format 1, which took the first token.
 REPOOLED = "+repooled"
 _CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 
 
 class Pooled(nn.Module):
-    """The model's own pooling; else its class token; else the mean over its tokens or its map.
+    """A wrapper that returns one vector for each image from a Hugging Face model.
 
-    `may_average` is false for a stored head that was trained on the first token.
+    It uses the model's own pooling if there is any, otherwise its class token, and otherwise the
+    mean over its tokens or its feature map. `may_average` is false for a stored head that was
+    trained on the first token.
     """
 
     def __init__(self, model: Any, may_average: bool = True) -> None:
@@ -40,7 +42,7 @@ class Pooled(nn.Module):
             return output.pooler_output.flatten(1)
         states = getattr(output, "last_hidden_state", None)
         if states is None or states.ndim not in (3, 4):
-            return output  # Loading refuses it.
+            return output  # The check at loading time rejects this output.
         if states.ndim == 3 and self.takes_first_token:
             return states[:, 0]
         self.mark = REPOOLED

@@ -23,8 +23,11 @@ PAPER_WEIGHTS = "timm/resnet50.tv_in1k"  # the hub's copy of torchvision's V1
 
 @contextmanager
 def _obtaining(name: str) -> Iterator[None]:
-    patience = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(patience or _TIMEOUT_SECONDS)  # torchvision's download sets none.
+    """Set a socket timeout for a download, and turn any failure into a UserError."""
+    previous_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(
+        previous_timeout or _TIMEOUT_SECONDS
+    )  # torchvision's download sets none.
     try:
         yield
     except Exception as error:  # The hub's client raises many unrelated types.
@@ -34,11 +37,12 @@ def _obtaining(name: str) -> Iterator[None]:
             "give a local file with weights=FILE, or name another backbone."
         ) from None
     finally:
-        socket.setdefaulttimeout(patience)
+        socket.setdefaulttimeout(previous_timeout)
 
 
 @contextmanager
 def _at_size(name: str, size: int, native: Any = None) -> Iterator[None]:
+    """Turn a failure inside the block into a UserError about the image size."""
     try:
         yield
     except (RuntimeError, AssertionError, ValueError, IndexError) as error:
@@ -50,6 +54,7 @@ def _at_size(name: str, size: int, native: Any = None) -> Iterator[None]:
 
 
 def _checked_width(network: nn.Module, name: str, size: int, native: Any = None) -> int:
+    """Return the feature width, after checking that an image gives one repeatable vector."""
     image = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
     with torch.no_grad(), _at_size(name, size, native):
         first, second = network.eval()(image), network(image)
@@ -106,7 +111,7 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
 
 
 def timm_architecture(name: str) -> dict[str, Any]:
-    """What timm reads from the hub or a folder, for a name such as hf-hub:OWNER/NAME."""
+    """Return the config that timm reads from the hub or a folder, as for hf-hub:OWNER/NAME."""
     from timm.models import _hub, parse_model_name
 
     source, place = parse_model_name(name)
@@ -117,6 +122,7 @@ def timm_architecture(name: str) -> dict[str, Any]:
 
 
 def from_timm_architecture(name: str, architecture: dict[str, Any], size: int) -> Backbone:
+    """Build an untrained backbone from the result of `timm_architecture`."""
     import timm
 
     arguments = {**architecture["arguments"], "num_classes": 0}
@@ -136,6 +142,7 @@ def _timm_backbone(network: Any, name: str, size: int) -> Backbone:
 
 
 def quiet_transformers() -> Any:
+    """Import and return transformers, with its warnings and progress bars turned off."""
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -191,6 +198,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
 
 
 def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, Any]:
+    """Return a Hugging Face model's full config as a dict."""
     transformers = quiet_transformers()
     with _obtaining(name):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision)
@@ -200,6 +208,7 @@ def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, An
 def from_hugging_face_architecture(
     name: str, architecture: dict[str, Any], size: int, has_pooler: bool
 ) -> Backbone:
+    """Build an untrained backbone from the result of `hugging_face_architecture`."""
     transformers = quiet_transformers()
     config = transformers.AutoConfig.for_model(**architecture)
     model = transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)

@@ -1,6 +1,7 @@
-"""transformers renames tensors between its versions, and always reads its checkpoints' names.
+"""Convert tensor names between a transformers checkpoint and the installed version's model.
 
-So those are what we store, and its own loader turns them into the names of the day.
+transformers renames tensors between versions, but can always read its checkpoints' names. So we
+store those, and its own loader converts them to the installed version's names.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,28 +16,31 @@ State = Mapping[str, Tensor]
 
 
 def _parts(module: nn.Module, state: State) -> Iterator[tuple[str, Any, dict[str, Tensor]]]:
-    """The prefix of each Hugging Face model in the module, the model, and its tensors."""
-    for name, each in module.named_modules():
-        if isinstance(each, Pooled):
+    """Yield (prefix, model, its tensors) for each Hugging Face model inside the module."""
+    for name, child in module.named_modules():
+        if isinstance(child, Pooled):
             prefix = f"{name}.model.".lstrip(".")
-            own = {
+            tensors = {
                 key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)
             }
-            yield prefix, each.model, own
+            yield prefix, child.model, tensors
 
 
-def _replaced(state: State, prefix: str, own: State) -> dict[str, Tensor]:
+def _replaced(state: State, prefix: str, tensors: State) -> dict[str, Tensor]:
+    """Return the state dict with the tensors under `prefix` replaced by `tensors`."""
     others = {key: x for key, x in state.items() if not key.startswith(prefix)}
-    return others | {prefix + key: x for key, x in own.items()}
+    return others | {prefix + key: x for key, x in tensors.items()}
 
 
 def as_stored(module: nn.Module, state: State) -> State:
-    for prefix, model, own in _parts(module, state):
-        state = _replaced(state, prefix, as_checkpoint(model, own))
+    """Return a module's state dict with checkpoint names for its Hugging Face models."""
+    for prefix, model, tensors in _parts(module, state):
+        state = _replaced(state, prefix, as_checkpoint(model, tensors))
     return state
 
 
 def as_checkpoint(model: Any, state: State) -> State:
+    """Return a Hugging Face model's state dict under its checkpoint's names."""
     with suppress(ImportError):  # Before version 5, a checkpoint's names are the model's.
         from transformers.core_model_loading import revert_weight_conversion
 
@@ -45,26 +49,30 @@ def as_checkpoint(model: Any, state: State) -> State:
 
 
 def as_built(module: nn.Module, state: State) -> State:
-    for prefix, model, own in _parts(module, state):
-        # Adapters are unknown to the loader, and go by the layers that they are named after.
+    """Convert a stored state dict back to the names that the module has in memory."""
+    for prefix, model, tensors in _parts(module, state):
+        # The loader does not know adapters, so names are first matched by the tensors' memory.
         built = {x.data_ptr(): key for key, x in model.state_dict().items()}
         stored = as_stored(module, {prefix + key: x for key, x in model.state_dict().items()})
         names = {key.removeprefix(prefix): built.get(x.data_ptr()) for key, x in stored.items()}
-        if own.keys() == names.keys() and set(names.values()) == set(built.values()):
-            own = {str(names[key]): x for key, x in own.items()}
-        state = _replaced(state, prefix, loaded(model, own))
+        if tensors.keys() == names.keys() and set(names.values()) == set(built.values()):
+            tensors = {str(names[key]): x for key, x in tensors.items()}
+        state = _replaced(state, prefix, loaded(model, tensors))
     return state
 
 
 def loaded(model: Any, checkpoint: State) -> State:
-    """Under the model's names. Unchanged, if the checkpoint lacks any of the model's tensors."""
+    """Return the checkpoint's tensors under the model's own names.
+
+    The checkpoint is returned unchanged if it lacks any of the model's tensors.
+    """
     needed = model.state_dict()
     if needed.keys() <= checkpoint.keys() or not hasattr(model, "from_pretrained"):
         return checkpoint
-    with suppress(RuntimeError, ValueError):  # A shape differs, which the caller will say.
-        twin, report = type(model).from_pretrained(
+    with suppress(RuntimeError, ValueError):  # A shape differs, which the caller reports.
+        reloaded, report = type(model).from_pretrained(
             None, config=model.config, state_dict=dict(checkpoint), output_loading_info=True
         )
         if needed.keys().isdisjoint(report["missing_keys"]):
-            return {key: x for key, x in twin.state_dict().items() if key in needed}
+            return {key: x for key, x in reloaded.state_dict().items() if key in needed}
     return checkpoint

@@ -1,4 +1,4 @@
-"""A network as an ONNX graph, and onnxruntime to run it on the CPU."""
+"""Export a network as an ONNX graph, and run graphs on the CPU with onnxruntime."""
 
 import io
 import logging
@@ -17,7 +17,10 @@ _ONLY_FATAL = 4
 
 
 def converted(network: "nn.Module", example: "Tensor", **options: Any) -> Any:
-    """An `onnx.ModelProto`, made quietly. The exporter raises many unrelated types."""
+    """Export the network as an `onnx.ModelProto`, without logs or warnings.
+
+    The exporter raises many unrelated types of exception.
+    """
     import torch
 
     logging.disable(logging.WARNING)
@@ -29,16 +32,17 @@ def converted(network: "nn.Module", example: "Tensor", **options: Any) -> Any:
     assert program is not None
     proto = program.model_proto
     for weight in program.model.graph.initializers.values():
-        weight.const_value = None  # The optimiser keeps its last graph for good.
+        weight.const_value = None  # Free memory: the optimiser never releases its last graph.
     return proto
 
 
 def runner(graph: bytes) -> Callable[[Any], np.ndarray]:
-    """From the input, or several by name, to the last output.
+    """Return a function that runs an ONNX graph and returns its last output.
 
-    Each call takes one core, and several threads may call at once.
+    The function takes one array, or a dict of arrays by input name. Each call uses one core, and
+    several threads may call at once.
     """
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else it reports its use to its makers.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It sends usage data by default.
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -1,4 +1,4 @@
-"""A frozen Hugging Face encoder of texts, with its own pooling, prefix and length."""
+"""A frozen Hugging Face text encoder, with the model's own pooling, prefix and length limit."""
 
 import json
 import re
@@ -19,10 +19,10 @@ from benchmark.common.errors import UserError, reason_of
 from benchmark.devices import side_by_side, without_tf32
 
 _MOST_TOKENS, _TOKENS_AT_ONCE, _TEXTS_AT_ONCE = 512, 512, 4096
-# No token is longer, so the rest of a huge text needs no tokenising.
+# No token has more characters than this, so a huge text can be truncated before tokenising.
 _LETTERS_OF_A_TOKEN = 100
 _TOKENIZER = "tokenizer.json"
-# Of states [text, token, width] and each text's number of tokens, by sentence-transformers' name.
+# Poolings by sentence-transformers' name. Each takes states [text, token, width] and a token mask.
 _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mean": lambda states, mask: (states * mask).sum(1) / mask.sum(1),
     "cls": lambda states, mask: states[:, 0],
@@ -32,7 +32,7 @@ _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class TextEncoder:
-    """`about` and `tensors()` make it again without a hub."""
+    """A frozen text encoder. It can be rebuilt offline from `about` and `tensors()`."""
 
     def __init__(self, about: Mapping[str, Any], model: Any, tokenizer: str) -> None:
         from tokenizers import Tokenizer
@@ -44,6 +44,7 @@ class TextEncoder:
 
     @classmethod
     def fetched(cls, name: str, revision: str = "main") -> "TextEncoder":
+        """Load an encoder from the Hugging Face hub or a local folder."""
         transformers = quiet_transformers()
         try:
             where = {"pretrained_model_name_or_path": name, "revision": revision}
@@ -65,6 +66,7 @@ class TextEncoder:
 
     @classmethod
     def restored(cls, about: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "TextEncoder":
+        """Rebuild an encoder from its stored `about` and `tensors()`."""
         transformers = quiet_transformers()
         config = transformers.AutoConfig.for_model(**about["architecture"])
         with torch.random.fork_rng(devices=[]):
@@ -76,6 +78,7 @@ class TextEncoder:
         return cls(about, model, tensors[_TOKENIZER].tobytes().decode())
 
     def tensors(self) -> dict[str, np.ndarray]:
+        """Return the weights under their checkpoint names, and the tokenizer as bytes."""
         state = as_checkpoint(self._model, self._model.state_dict())
         tokenizer = np.frombuffer(self._stored_tokenizer.encode(), np.uint8)
         return {name: x.cpu().numpy() for name, x in state.items()} | {_TOKENIZER: tokenizer}
@@ -85,14 +88,15 @@ class TextEncoder:
         return self._tokenizer.encode_batch([self.about["prefix"] + x[:most] for x in texts])
 
     def n_cut(self, texts: Sequence[str]) -> int:
+        """Return the number of texts that exceed the token limit and are truncated."""
         # A token has at least one byte, and a letter four at most.
         long = [text for text in texts if 4 * len(text) > self.about["most_tokens"] - 16]
         parts = (long[at : at + _TEXTS_AT_ONCE] for at in range(0, len(long), _TEXTS_AT_ONCE))
         return sum(bool(each.overflowing) for part in parts for each in self._tokens(part))
 
     def __call__(self, texts: Sequence[str], device: str = "cpu") -> np.ndarray:
-        """float32 [text, width]. Texts of one length go together, so little is padding."""
-        found = np.empty((len(texts), self._model.config.hidden_size), np.float32)
+        """Return float32 embeddings [text, width], batching by length to reduce padding."""
+        embeddings = np.empty((len(texts), self._model.config.hidden_size), np.float32)
         self._model.to(device)
         with without_tf32(), progress_bar(len(texts), "Embedding", "text") as bar:
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
@@ -104,14 +108,15 @@ class TextEncoder:
                 tokens = ([ids[at] for at in batch] for batch in batches)
                 embedded = side_by_side(partial(self._embedded, device=device), tokens, device)
                 for vectors, batch in zip(embedded, batches, strict=True):
-                    found[start + batch] = vectors
+                    embeddings[start + batch] = vectors
                     bar.update(len(batch))
-        return found
+        return embeddings
 
     @torch.no_grad()
     def _embedded(self, ids: list[list[int]], device: str) -> np.ndarray:
+        """Embed one batch of token ids, whose first text is the longest."""
         pad = self._model.config.pad_token_id or 0
-        ids = [each or [pad] for each in ids]  # A tokenizer without marks gives "" no token.
+        ids = [each or [pad] for each in ids]  # Without special tokens, "" has no token.
         tokens = torch.tensor([each + [pad] * (len(ids[0]) - len(each)) for each in ids]).to(device)
         mask = (torch.arange(len(ids[0])) < torch.tensor([*map(len, ids)])[:, None]).to(device)
         states = self._model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
@@ -121,7 +126,10 @@ class TextEncoder:
 
 
 def _conventions(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
-    """From the files that sentence-transformers keeps beside a model. Without them, the mean."""
+    """Return the model's pooling, prefix and token limit, from sentence-transformers' files.
+
+    A model without those files gets mean pooling.
+    """
 
     def path_of(file: str) -> str | None:
         cached_file = quiet_transformers().utils.cached_file
@@ -133,16 +141,18 @@ def _conventions(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
         return json.loads(Path(path).read_bytes()) if (path := path_of(file)) else {}
 
     steps = {each["type"].rpartition(".")[2]: each["path"] for each in read("modules.json")}
-    stated = read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
-    flags = (key for key, is_on in stated.items() if is_on is True and "pooling_mode_" in key)
+    pooling_config = read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
+    flags = (
+        key for key, is_on in pooling_config.items() if is_on is True and "pooling_mode_" in key
+    )
     modes = [re.sub(r"pooling_mode_|_tokens?$", "", key) for key in flags]
-    pooling = "+".join(modes) or stated.get("pooling_mode", "mean")
+    pooling = "+".join(modes) or pooling_config.get("pooling_mode", "mean")
     if others := {*steps, pooling} - {"Transformer", "Pooling", "Normalize", *_POOLINGS}:
         raise UserError(f"it has the step {min(others)}, which shiftbed lacks")
     settings = read("config_sentence_transformers.json")
     prompts = settings.get("prompts") or {}
-    # E5's card asks for its prefix, and its files don't have it.
-    usual = "query: " if re.search(r"\be5-(small|base|large)", name) else ""
+    # E5's model card asks for this prefix, but its config files don't have it.
+    default_prefix = "query: " if re.search(r"\be5-(small|base|large)", name) else ""
     prompt = prompts.get(settings.get("default_prompt_name") or "classification")
     folder = Path(path_of("config.json") or "").parent
     return {
@@ -150,7 +160,7 @@ def _conventions(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
         "revision": folder.name if folder.parent.name == "snapshots" else "main",
         "pooling": pooling,
         "is_normalised": "Normalize" in steps,
-        "prefix": prompt or usual,
+        "prefix": prompt or default_prefix,
         "most_tokens": min(
             read("sentence_bert_config.json").get("max_seq_length") or most_tokens, _MOST_TOKENS
         ),

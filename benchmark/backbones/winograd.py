@@ -15,12 +15,13 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 from benchmark.devices import side_by_side
 
 _TILE, _PATCH = 4, 6
-_POINTS = np.array([1, 0, -1, 1 / 2, -2])  # and infinity. They round less than 0, ±1 and ±2.
+_POINTS = np.array([1, 0, -1, 1 / 2, -2])  # and infinity; less rounding error than 0, ±1, ±2
 _TILES_AT_ONCE = 192  # Few enough for the cache, and enough to repay reading the weights.
-_FEWEST_CHANNELS, _FEWEST_PIXELS = 64, 1500  # With less, it gains nothing.
+_FEWEST_CHANNELS, _FEWEST_PIXELS = 64, 1500  # Below these sizes it is no faster.
 
 
 def _powers(count: int) -> np.ndarray:
+    """Return the Vandermonde matrix of the interpolation points, with a row for infinity."""
     return np.vstack([np.vander(_POINTS, count, True), np.eye(count)[-1]])
 
 
@@ -30,6 +31,7 @@ _G = torch.tensor(np.kron(_powers(3), _powers(3)), dtype=torch.float32)
 
 
 def is_quicker(conv: nn.Conv2d, x: Tensor, weight: Tensor) -> bool:
+    """Return whether the Winograd convolution supports this call and is faster for it."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
         return False
     return (
@@ -44,18 +46,18 @@ def is_quicker(conv: nn.Conv2d, x: Tensor, weight: Tensor) -> bool:
 
 
 def _are_ordinary(*tensors: Tensor) -> bool:
-    """Not the stand-ins of vmap and its kin, which have no memory to hand to a kernel."""
+    """Return whether all tensors have storage for a kernel, which vmap's wrappers lack."""
     return all(map(torch._C._has_storage, tensors))
 
 
 def _kernels() -> Any:
-    from benchmark.backbones import winograd_kernels  # Late, as it loads numba.
+    from benchmark.backbones import winograd_kernels  # Imported here, as it loads numba.
 
     return winograd_kernels
 
 
 class Convolution(torch.autograd.Function):
-    """In fp32 on a CPU, with a stride and a padding of 1."""
+    """A 3 × 3 Winograd convolution in fp32 on a CPU, with a stride and a padding of 1."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -63,14 +65,14 @@ class Convolution(torch.autograd.Function):
         return _convolved(x, weight, 0 if bias is None else bias.detach())
 
     @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        of_bias = slopes.sum((0, 2, 3)) if for_bias else None
-        if torch.is_grad_enabled() or not _are_ordinary(slopes):  # As for gradients of gradients.
-            of_weight = conv2d_weight(x, weight.shape, slopes, padding=1)
-            return conv2d_input(x.shape, weight, slopes, padding=1), of_weight, of_bias
-        of_x = _convolved(slopes, weight.flip(2, 3).transpose(0, 1), 0) if for_x else None
-        return of_x, _weight_gradient(x, slopes) if for_weight else None, of_bias
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (needs_x, needs_weight, needs_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        grad_bias = grad_output.sum((0, 2, 3)) if needs_bias else None
+        if torch.is_grad_enabled() or not _are_ordinary(grad_output):  # As in a double backward.
+            grad_weight = conv2d_weight(x, weight.shape, grad_output, padding=1)
+            return conv2d_input(x.shape, weight, grad_output, padding=1), grad_weight, grad_bias
+        grad_x = _convolved(grad_output, weight.flip(2, 3).transpose(0, 1), 0) if needs_x else None
+        return grad_x, _weight_gradient(x, grad_output) if needs_weight else None, grad_bias
 
 
 def _convolved(x: Tensor, weight: Tensor, bias: Tensor | float) -> Tensor:
@@ -89,19 +91,22 @@ def _convolved(x: Tensor, weight: Tensor, bias: Tensor | float) -> Tensor:
     return y
 
 
-def _weight_gradient(x: Tensor, slopes: Tensor) -> Tensor:
+def _weight_gradient(x: Tensor, grad_output: Tensor) -> Tensor:
     def work(parts: list[tuple[np.ndarray, ...]]) -> Tensor:
-        total = x.new_zeros(_PATCH**2, slopes.shape[1], x.shape[1])
-        for images, own in parts:
-            total.baddbmm_(_at_points(own, _A, 0).mT, _at_points(images, _BT, 1))
+        total = x.new_zeros(_PATCH**2, grad_output.shape[1], x.shape[1])
+        for images, gradients in parts:
+            total.baddbmm_(_at_points(gradients, _A, 0).mT, _at_points(images, _BT, 1))
         return _G.T @ total.flatten(1)
 
-    total = torch.stack(_shared(work, x, slopes)).sum(0)
-    return total.view(3, 3, slopes.shape[1], -1).permute(2, 3, 0, 1)
+    total = torch.stack(_shared(work, x, grad_output)).sum(0)
+    return total.view(3, 3, grad_output.shape[1], -1).permute(2, 3, 0, 1)
 
 
 def _shared(work: Callable[[list[tuple[np.ndarray, ...]]], Any], *tensors: Tensor) -> list:
-    """Each thread takes its share of the images, with channels last and a few at a time."""
+    """Split the images among threads, and return each thread's result of `work`.
+
+    A thread receives its images with channels last, in chunks of a few at a time.
+    """
     arrays = [each.detach().permute(0, 2, 3, 1).contiguous().numpy() for each in tensors]
     threads = min(torch.get_num_threads(), len(arrays[0]))
     count = threads * max(_n_tiles(arrays[0]) // (_TILES_AT_ONCE * threads), 1)
@@ -115,7 +120,7 @@ def _n_tiles(images: np.ndarray) -> int:
 
 
 def _at_points(images: np.ndarray, matrix: np.ndarray, margin: int) -> Tensor:
-    """[point, tile, channel]"""
+    """Transform the images' tiles to the Winograd domain, as [point, tile, channel]."""
     points = torch.empty(_PATCH**2, _n_tiles(images), images.shape[-1], dtype=torch.float32)
     _kernels().spread(images, matrix, margin, points.numpy())
     return points

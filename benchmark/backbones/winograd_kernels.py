@@ -1,4 +1,4 @@
-"""From images with channels last to their tiles' 6 × 6 points, and back, one axis at a time."""
+"""Transform channels-last images to their tiles' 6 × 6 points and back, one axis at a time."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ def _mix(
     first: int,
     count: int,
 ) -> None:
-    """A weighted sum of six of `count` lines, from `first` on. Those outside count as zeros."""
+    """Write the weighted sum of six of `count` lines, from `first` on, to `out`.
+
+    Lines outside the range count as zeros.
+    """
 
     def term(k: int) -> tuple[Any, Any]:
         line = min(max(first + k, 0), count - 1)
@@ -38,6 +41,7 @@ def _mix(
 
 @compiled
 def spread(images: np.ndarray, matrix: np.ndarray, margin: int, points: np.ndarray) -> None:
+    """Fill `points` with the transform of each tile of the images by `matrix`."""
     n_images, height, width, depth = images.shape
     source, out, line = images.ravel(), points.ravel(), np.empty(width * depth, np.float32)
     across, plane, size, tile = -(-width // _TILE), points[0].size, len(line), 0
@@ -58,6 +62,7 @@ def spread(images: np.ndarray, matrix: np.ndarray, margin: int, points: np.ndarr
 
 @compiled
 def gather(points: np.ndarray, matrix: np.ndarray, images: np.ndarray) -> None:
+    """Fill `images` with the output tiles that `matrix` computes from `points`."""
     n_images, height, width, depth = images.shape
     size, down, plane = -(-width // _TILE) * depth, -(-height // _TILE), points[0].size
     source, out, lines = points.ravel(), images.ravel(), np.empty(_PATCH * size, np.float32)

@@ -1,6 +1,6 @@
 """The one reader of users' named arrays, as NumPy, torch, MATLAB and safetensors save them.
 
-Its errors speak of "it".
+Its error messages call the file "it", and leave naming the file to the caller.
 """
 
 import re
@@ -20,7 +20,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.tables import DAMAGED
 from benchmark.common.torch_files import read_torch_file
 
-# In rising order of doubt: `label` is preferred to `class`, and both to `y`.
+# Accepted names, the likeliest first: `label` is preferred to `class`, and both to `y`.
 SPELLINGS = {
     "features": (
         ("features", "feature"),
@@ -45,7 +45,10 @@ NamedArrays = dict[str, Callable[[], np.ndarray]]
 
 
 def read_named_arrays(path: Path) -> NamedArrays | None:
-    """None for a file of another kind. The content tells, not the name."""
+    """Return a lazy loader for each array in a file, or None for another kind of file.
+
+    The format is detected from the content, not from the file's name.
+    """
     with path.open("rb") as file:
         start = file.read(9)
     if start.startswith(b"\x93NUMPY"):
@@ -69,13 +72,15 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
 
 
 def spelt_as(part: str, present: Iterable[str]) -> list[str]:
-    """The likeliest names of the features, labels, domains or groups."""
-    by_doubt = ([x for x in present if x.strip().casefold() in each] for each in SPELLINGS[part])
-    return next(filter(None, by_doubt), [])
+    """Return the names in `present` that best match features, labels, domains or groups."""
+    by_preference = (
+        [x for x in present if x.strip().casefold() in each] for each in SPELLINGS[part]
+    )
+    return next(filter(None, by_preference), [])
 
 
 def siblings_of(path: Path) -> dict[str, Path]:
-    """Beside art_features.npy lie art_labels.npy and perhaps art_domains.npy."""
+    """Find the files that go with art_features.npy, such as art_labels.npy, art_domains.npy."""
     if path.suffix != ".npy" or not _WORD_FOR_FEATURES.search(path.stem):
         return {}
     beside = {each.name.casefold(): each for each in path.parent.glob("*.npy")}
@@ -103,14 +108,14 @@ def _from_matlab(path: Path) -> NamedArrays:
     from scipy.io import loadmat
 
     try:
-        found = loadmat(path)
+        variables = loadmat(path)
     except NotImplementedError:
         raise UserError(
             "It is in MATLAB's format 7.3. Save it again with save(FILE, '-v7')."
         ) from None
     except Exception:  # The reader fails on damaged files in every way.
         raise UserError(DAMAGED) from None
-    dense = {name: x.toarray() if hasattr(x, "toarray") else x for name, x in found.items()}
+    dense = {name: x.toarray() if hasattr(x, "toarray") else x for name, x in variables.items()}
     return {name: partial(np.asarray, x) for name, x in dense.items() if name[:2] != "__"}
 
 
@@ -127,31 +132,34 @@ def _from_torch(path: Path) -> NamedArrays:
         is_float_tensor = hasattr(value, "detach") and value.is_floating_point()
         return np.asarray(value.detach().float() if is_float_tensor else value)
 
-    if isinstance(found := read_torch_file(path), tuple | list):
-        found = dict(zip(("features", "labels", "domains"), found, strict=False))
-    named = found.items() if isinstance(found, Mapping) else [("features", found)]
+    if isinstance(content := read_torch_file(path), tuple | list):
+        content = dict(zip(("features", "labels", "domains"), content, strict=False))
+    named = content.items() if isinstance(content, Mapping) else [("features", content)]
     return {str(name): partial(as_array, value) for name, value in named}
 
 
 def by_sample(features: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
-    """Features as [sample, width], and labels or domains as [sample].
+    """Return features as [sample, width], followed by labels or domains as [sample].
 
-    Samples may lie along the other axis, labels be one-hot, and features be maps to average.
+    It transposes features whose samples lie along the other axis, decodes one-hot labels, and
+    averages feature maps.
     """
-    found = []
+    columns = []
     for values in others:
         values = values.ravel() if values.ndim and values.size == max(values.shape) else values
         is_one_hot = (
             values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()
         )
-        found.append(values.argmax(1) if is_one_hot else values)
+        columns.append(values.argmax(1) if is_one_hot else values)
     if features.ndim == 4 and features.dtype.kind == "f" and features.shape[2] == features.shape[3]:
         features = features.mean((2, 3))
     features = squeezed(features, 2)
-    is_turned = (
-        found and features.ndim == 2 and features.shape[:1] != found[0].shape == features.shape[1:]
+    is_transposed = (
+        columns
+        and features.ndim == 2
+        and features.shape[:1] != columns[0].shape == features.shape[1:]
     )
-    return [features.T if is_turned else features, *found]
+    return [features.T if is_transposed else features, *columns]
 
 
 @contextmanager
@@ -182,6 +190,7 @@ def _from_npz(path: Path, name: str) -> np.ndarray:
 
 
 def _decoded(name: str, tensor: dict[str, Any]) -> np.ndarray:
+    """Convert one deserialised safetensors entry to an array."""
     kind = tensor["dtype"]
     if kind == "BF16":  # NumPy has no such type, but it is the upper half of a float32.
         values = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
@@ -193,6 +202,9 @@ def _decoded(name: str, tensor: dict[str, Any]) -> np.ndarray:
 
 
 def squeezed(array: np.ndarray, ndim: int) -> np.ndarray:
-    """A pooling layer leaves [n, d, 1, 1], and a data frame's column may be [n, 1]."""
+    """Drop the axes after the first `ndim` if they all have size 1.
+
+    A pooling layer leaves [n, d, 1, 1], and a data frame's column may be [n, 1].
+    """
     is_padded = all(size == 1 for size in array.shape[ndim:])
     return array.reshape(array.shape[:ndim]) if is_padded else array

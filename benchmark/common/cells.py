@@ -1,4 +1,4 @@
-"""A table's cells as numbers, lists of numbers or names."""
+"""Parse a table's cells as numbers, lists of numbers or names."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ from benchmark.common.errors import UserError
 
 _SPACERS = " '’\xa0\u2009\u202f"
 _NUMBER = r"^[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?$"
-# By decimal mark, where "" is an unknown one: what may part thousands, and a number so parted.
+# For each decimal mark ("" if unknown): the thousands separators, and a number that uses them.
 _GROUPERS = {".": f"[,{_SPACERS}]", ",": f"[.{_SPACERS}]", "": f"[{_SPACERS}]"}
 _GROUPED = {
     mark: rf"^[-+−]?[1-9]\d{{0,2}}({grouper}\d\d)*({grouper}\d{{3}})+([{mark or '.'}]\d*)?$"
@@ -21,7 +21,7 @@ _GROUPED = {
 }
 _NOT_PLAIN = rf"[,{_SPACERS}]|\.\d+\."
 _LIST = r"^(tensor\(|array\()?\[\s*[-+.\d]"
-# Such as [40-50), (40, 50], [40-50] and [90+].
+# Intervals, such as [40-50), (40, 50], [40-50] and [90+].
 _BAND = r"^\(.*\]$|^\[[^\]]*[)\[]$|^\[[\d.]+(([-–]| [-–] )[\d.]+|\+)\]$"
 IDENTIFIER = re.compile(
     r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?|(?-i:.*[a-z](Id|ID))", re.I
@@ -37,7 +37,7 @@ Columns = dict[str, pa.Array]
 
 
 def columns_of(table: pa.Table) -> Columns:
-    """By name, each in one piece and of a plain type."""
+    """Return a table's columns by name, each as one contiguous array of a plain type."""
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         column = plain_column(column)
@@ -50,6 +50,7 @@ def columns_of(table: pa.Table) -> Columns:
 
 
 def plain_column(column: pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array, without dictionary encoding or an extension type."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type) or column.type == "string_view":
@@ -63,6 +64,7 @@ def is_text(column: pa.Array) -> bool:
 
 
 def is_list(column: pa.Array) -> bool:
+    """Return whether the cells hold lists of numbers, natively or written as text."""
     if is_text(column):
         top = column[:FEW_ROWS]
         return _any(top[:1], _LIST) and not _any(top, _BAND)
@@ -70,7 +72,10 @@ def is_list(column: pa.Array) -> bool:
 
 
 def is_numeric(column: pa.Array) -> bool:
-    """One number among text makes a damaged feature, which must not be dropped as text."""
+    """Return whether a column holds numbers, or is text in which any cell is a number.
+
+    One number among text means a damaged feature, which must not be dropped as text.
+    """
     if is_text(column):
         is_word = _any(column[:1], "(?i)^(-?inf|nan|true|false)$")
         return is_word or any(_any(column, pattern) for pattern in (_NUMBER, *_GROUPED.values()))
@@ -84,18 +89,24 @@ def _is_real(column: pa.Array) -> bool:
 
 
 def _any(column: pa.Array, pattern: str) -> bool:
+    """Return whether any cell matches the regular expression."""
     return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
 
 
 def in_plain_notation(columns: Columns) -> tuple[Columns, list[str]]:
-    """With decimal points and no grouping of thousands, and the columns that had grouping."""
+    """Rewrite numbers with decimal points and no thousands separators.
+
+    Return the columns, and the names of those that had thousands separators.
+    """
     usual = usual_decimal_mark(columns.values())
-    found = {name: plainly(column, usual) for name, column in columns.items()}
-    return {name: found[name][0] for name in found}, [name for name in found if found[name][1]]
+    results = {name: plainly(column, usual) for name, column in columns.items()}
+    plain = {name: column for name, (column, _) in results.items()}
+    grouped = [name for name, (_, was_grouped) in results.items() if was_grouped]
+    return plain, grouped
 
 
 def usual_decimal_mark(columns: Iterable[pa.Array]) -> str:
-    """The one that all columns prove that prove any; else empty."""
+    """Return the decimal mark that all unambiguous columns agree on, or "" if there is none."""
     texts = [column for column in columns if is_text(column)]
     if not any(_any(column, _NOT_PLAIN) for column in texts):
         return "."
@@ -104,9 +115,10 @@ def usual_decimal_mark(columns: Iterable[pa.Array]) -> str:
 
 
 def plainly(column: pa.Array, usual_mark: str) -> tuple[pa.Array, bool]:
-    """In plain notation, and whether its thousands were grouped.
+    """Return the column in plain notation, and whether it had thousands separators.
 
-    1,234 is read as its column proves, or else as all the others do, or else is left as it is.
+    An ambiguous cell such as 1,234 is read with the decimal mark that its own column shows, or
+    failing that with `usual_mark`. If neither is known, it is left as it is.
     """
     if not is_text(column) or (usual_mark == "." and not _any(column, _NOT_PLAIN)):
         return column, False
@@ -118,7 +130,10 @@ def plainly(column: pa.Array, usual_mark: str) -> tuple[pa.Array, bool]:
 
 
 def _proven_decimal_mark(column: pa.Array) -> str:
-    """The one under which more cells are numbers: 0,5 and 1.234.567 tell, and 1,234 does not."""
+    """Return the decimal mark under which more cells are numbers, or "" for a tie.
+
+    0,5 and 1.234.567 are evidence for one mark, and 1,234 is not.
+    """
     points, commas = (
         pc.match_substring_regex(
             column, rf"{_GROUPED[mark]}|^[-+−]?\d*[{mark}]\d*([eE][-+]?\d+)?$"
@@ -129,7 +144,10 @@ def _proven_decimal_mark(column: pa.Array) -> str:
 
 
 def numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
-    """Of a column in plain notation. An empty cell is NaN, where there may be one."""
+    """Parse a column in plain notation as floats, or raise a UserError for a bad cell.
+
+    With `may_be_empty`, an empty cell becomes NaN.
+    """
     try:
         values = _floats(column)
     except pa.ArrowInvalid:
@@ -160,7 +178,7 @@ def _floats(column: pa.Array) -> np.ndarray:
 
 
 def share_of_numbers(column: pa.Array) -> float:
-    """Among the cells of text that are not empty, in any notation."""
+    """Return the share of a text column's non-null cells that are numbers in any notation."""
     patterns = "|".join([_NUMBER, *_GROUPED.values(), "(?i)^(true|false)$"])
     return pc.match_substring_regex(column, patterns).true_count / max(
         len(column) - column.null_count, 1
@@ -168,11 +186,10 @@ def share_of_numbers(column: pa.Array) -> float:
 
 
 def _parsed(column: pa.Array) -> np.ndarray:
-    """Each distinct cell once."""
-    coded = column.dictionary_encode(null_encoding="encode")
-    return np.array([_number(cell) for cell in coded.dictionary.to_pylist()])[
-        coded.indices.to_numpy()
-    ]
+    """Parse a text column in Python, each distinct cell once. A bad cell becomes NaN."""
+    encoded = column.dictionary_encode(null_encoding="encode")
+    distinct = np.array([_number(cell) for cell in encoded.dictionary.to_pylist()])
+    return distinct[encoded.indices.to_numpy()]
 
 
 def _number(cell: str | None) -> float:
@@ -184,6 +201,7 @@ def _number(cell: str | None) -> float:
 
 
 def vectors(name: str, column: pa.Array) -> np.ndarray:
+    """Parse a column of equally long lists of numbers as an array [row, value]."""
     if is_text(column):
         rows = [_vector(name, row, cell) for row, cell in enumerate(column.to_pylist(), 1)]
         column = pa.array(rows, pa.large_list(pa.float64()))
@@ -209,7 +227,7 @@ def _vector(name: str, row: int, cell: str | None) -> np.ndarray:
 
 
 def names(name: str, column: pa.Array) -> np.ndarray:
-    """Labels or domains. Spaces around a name and its Unicode form make no difference."""
+    """Parse a column of labels or domains, trimming spaces and normalising Unicode."""
     cells = column.to_pylist()
     for row, cell in enumerate(cells):
         if isinstance(cell, bytes):
@@ -225,11 +243,12 @@ def names(name: str, column: pa.Array) -> np.ndarray:
 
 
 def index_of(table: pa.Table) -> list[Any]:
+    """Return the index columns of the pandas DataFrame that the table was saved from."""
     return (table.schema.pandas_metadata or {}).get("index_columns", [])
 
 
 def is_id(name: str, column: pa.Array, index: Sequence[Any]) -> bool:
-    """By its name, by counting the rows, or as the index of the DataFrame that was saved."""
+    """Return whether a column is an id: it is named so, counts rows, or is a saved index."""
     return is_id_name(name) or name in index or (len(column) > FEW_ROWS and _counts_rows(column))
 
 
@@ -238,6 +257,7 @@ def is_id_name(name: str) -> bool:
 
 
 def _counts_rows(column: pa.Array) -> bool:
+    """Return whether the sorted values rise in steps of exactly 1."""
     try:
         pc.cast(column[:1], pa.float64())  # A cast that fails is slow, so let it fail early.
         values = np.sort(pc.cast(column, pa.float64()).to_numpy(zero_copy_only=False))
@@ -247,6 +267,7 @@ def _counts_rows(column: pa.Array) -> bool:
 
 
 def with_nulls(column: pa.Array) -> pa.Array:
+    """Trim a text column, and replace markers of an empty cell, such as NA, with nulls."""
     if not is_text(column):
         return column
     column = pc.utf8_trim_whitespace(column)
@@ -254,7 +275,10 @@ def with_nulls(column: pa.Array) -> pa.Array:
 
 
 def as_numerals(column: pa.Array) -> pa.Array:
-    """45% is 45, where every cell has the sign. Beside 0.45 it would be unclear."""
+    """Turn empty cells into nulls, and 45% into 45 if every cell has the percent sign.
+
+    Beside a cell such as 0.45, the meaning of 45% would be unclear.
+    """
     column = with_nulls(column)
     if is_text(column) and pc.all(pc.ends_with(column, "%")).as_py():
         return pc.utf8_rtrim(column, "% \xa0\u202f")
@@ -262,7 +286,7 @@ def as_numerals(column: pa.Array) -> pa.Array:
 
 
 def quantities(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
-    """A label that is a number."""
+    """Parse a column of numeric labels as float64."""
     numerals = as_numerals(column)
     plain, _ = plainly(numerals, usual_decimal_mark([numerals]))
     values = numbers(name, plain, may_be_empty).astype(np.float64)

@@ -1,4 +1,4 @@
-"""Loops that numba compiles. Import it late where a command may need none."""
+"""Decorators that compile loops with numba. Import this lazily if a command may not need it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,5 +18,5 @@ def compiled(function: Callable[..., Any], **changes: Any) -> Callable[..., Any]
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A part of a compiled function: calls in hot loops would pay for counting references."""
+    """Compile a helper into its callers, as a call in a hot loop pays for reference counting."""
     return numba.njit(inline="always", **_OPTIONS)(function)

@@ -12,11 +12,13 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import atomic
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-# What a spreadsheet would run. A signed quantity, such as the domain -90%, is harmless.
+# Text that a spreadsheet would run as a formula.
+# A signed quantity, such as the domain -90%, is harmless.
 FORMULA = re.compile(r"(?![-+]\.?\d[\w.%°]*\Z)\s*[-+=@]")
 
 
 def say(message: str) -> None:
+    """Print a progress message to standard error."""
     print(message, file=sys.stderr)
 
 
@@ -25,11 +27,15 @@ def warn(message: str) -> None:
 
 
 def one_line(text: str) -> str:
-    """Names come from file systems, which allow line breaks and terminal codes in them."""
+    """Replace control characters with spaces.
+
+    Names come from file systems, which allow line breaks and terminal codes in them.
+    """
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def in_words(seconds: float) -> str:
+    """Format a duration roughly, as in "about 5 minutes"."""
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= (1.5 if unit != "hours" else 3) * length:
             return f"about {seconds / length:,.0f} {unit}"
@@ -39,7 +45,7 @@ def in_words(seconds: float) -> str:
 def progress_bar(
     total: int | None, description: str, unit: str, initial: int = 0, is_shown: bool = True
 ) -> Any:
-    """It stays readable in a log file."""
+    """Return a tqdm bar that redraws seldom outside a terminal, so that logs stay readable."""
     from tqdm import tqdm
 
     return tqdm(
@@ -58,7 +64,10 @@ def progress_bar(
 
 
 def aligned(header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], sides: str) -> str:
-    """A plain table, with a rule above each group of rows. `sides` has l or r for each column."""
+    """Format a plain-text table, with a rule above each group of rows.
+
+    `sides` has an l or an r for the alignment of each column.
+    """
     from tabulate import tabulate
 
     groups = list(groups)
@@ -74,13 +83,14 @@ def aligned(header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], si
 
 
 def write_stdout(text: str | bytes) -> None:
+    """Write all of the text to standard output, and ignore a closed pipe."""
     if isinstance(text, str):
         text = text.encode(sys.stdout.encoding or "utf-8", "backslashreplace")
     try:
         sys.stdout.flush()
-        left = memoryview(text)
-        while left:  # An unbuffered stream may take only a part, and say nothing.
-            left = left[sys.stdout.buffer.write(left) :]
+        remaining = memoryview(text)
+        while remaining:  # An unbuffered stream may silently write only a part.
+            remaining = remaining[sys.stdout.buffer.write(remaining) :]
         sys.stdout.buffer.flush()
     except OSError as error:
         # Python flushes again at exit, and would complain of the same stream.
@@ -91,7 +101,7 @@ def write_stdout(text: str | bytes) -> None:
 
 
 def check_ours(path: Path, signature: bytes) -> None:
-    """Refuses to replace a file, unless it is empty or begins as one that we write does."""
+    """Refuse to overwrite a file, unless it is empty or its start matches `signature`."""
     if path.is_file() and not _is_stream(path):
         with path.open("rb") as file:
             if (top := file.read(4096)) and not re.search(signature, top):
@@ -101,7 +111,7 @@ def check_ours(path: Path, signature: bytes) -> None:
 
 
 def write_file(path: Path, text: str) -> None:
-    """The same bytes under any locale. If the write fails, an earlier file stays as it was."""
+    """Write text as UTF-8 in any locale. If the write fails, an earlier file is unchanged."""
     content, real = text.encode("utf-8", "backslashreplace"), Path(os.path.realpath(path))
     try:
         if path.exists() and not _is_replaceable(path, real):
@@ -116,9 +126,12 @@ def write_file(path: Path, text: str) -> None:
 
 
 def _is_replaceable(path: Path, real: Path) -> bool:
-    """Not a pipe, a name for a stream, a protected file, or one in a protected folder."""
-    is_open = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
-    return real.is_file() and is_open and not _is_stream(path)
+    """Return whether the path is a writable, regular file in a writable folder.
+
+    A pipe or a name for a stream, such as /dev/stdout, is not.
+    """
+    is_writable = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+    return real.is_file() and is_writable and not _is_stream(path)
 
 
 def _is_stream(path: Path) -> bool:
@@ -126,6 +139,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def cannot_write(path: Path, error: OSError) -> UserError:
+    """Return the UserError that explains a failed write."""
     in_the_way = isinstance(error, FileExistsError)
     cause = f"{error.filename} is not a folder" if in_the_way else error.strerror or error
     return UserError(f"Can't write {path}: {cause}. Choose another place.")

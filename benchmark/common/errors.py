@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 
 class UserError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the remedy."""
+    """A mistake that the user can fix. The message names the cause and the remedy."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or else all of them."""
+    """Return a sentence that offers the closest choice, or lists all if none is close."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1)
     if close:
@@ -18,19 +18,21 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def reason_of(error: BaseException) -> str:
+    """Return a UserError's message, or any other error's type and first line."""
     if isinstance(error, UserError):
         return str(error)
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 class DivergedError(UserError):
-    """Training left the finite numbers."""
+    """Training produced NaN or infinite values."""
 
     def __init__(self, sign: str) -> None:
         super().__init__(f"The run diverged: {sign}. Try a lower rate or a weaker penalty.")
 
 
 def some(names: Iterable[str], most: int = 5, separator: str = ", ") -> str:
+    """Join the first `most` names and count the rest, as in "a, b and 3 more"."""
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return separator.join(names[:most]) + rest

@@ -18,7 +18,10 @@ _FILES_TO_JUDGE = 1000
 
 
 def user_path(text: str) -> Path:
-    """A path as typed. A shell leaves `~` alone inside quotes, and zsh does after `=`."""
+    """Return the path with `~` expanded.
+
+    A shell leaves `~` alone inside quotes, and zsh also does after `=`.
+    """
     return Path(os.path.expanduser(text))
 
 
@@ -27,7 +30,7 @@ def nearest_existing(path: Path) -> Path:
 
 
 def digest(value: Any, length: int = 16) -> str:
-    """A hash of JSON-like data that is the same on every machine."""
+    """Return a hash of JSON-like data that is the same on every machine."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
@@ -37,7 +40,7 @@ def file_digest(path: Path | str) -> str:
 
 
 def slug(text: str) -> str:
-    """A short form of `text` that is safe as a file name and in a shell."""
+    """Return a short form of `text` that is safe as a file name and in a shell."""
     letters = unicodedata.normalize("NFKD", text)
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     return re.sub(r"[^A-Za-z0-9_.+]+", "_", plain).strip("_.")[:40] or "x"
@@ -61,7 +64,7 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
 
 
 def is_private(path: Path) -> bool:
-    """Whether its mode keeps other users out, or that of a folder above it or a file in it."""
+    """Return whether the mode of the path, a parent folder or a file in it keeps others out."""
     with suppress(OSError):
         real = path.resolve(strict=True)
         inside = (
@@ -75,10 +78,13 @@ def is_private(path: Path) -> bool:
 
 @contextmanager
 def as_private_as(*sources: Path) -> Iterator[None]:
-    """What is made from private files, here or by a child process, is for its owner alone."""
-    usual = os.umask(0o077)
-    os.umask(usual | 0o077 if any(map(is_private, sources)) else usual)
+    """Make new files readable only by their owner, if any of the sources is private.
+
+    This applies inside the block, and to child processes that start there.
+    """
+    previous_umask = os.umask(0o077)
+    os.umask(previous_umask | 0o077 if any(map(is_private, sources)) else previous_umask)
     try:
         yield
     finally:
-        os.umask(usual)
+        os.umask(previous_umask)

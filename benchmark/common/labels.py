@@ -1,4 +1,7 @@
-"""A label is a class or a number. A number has one output, and one "class", which is its name."""
+"""Helpers for the two types of label: classes and numbers.
+
+A numeric label has one output, and one "class", which is the label's name.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,19 +18,20 @@ _NEAR_A_WHOLE, _PILED_UP, _FEWEST_IN_A_PILE = 0.95, 0.05, 5
 
 
 def is_number(n_outputs: int) -> bool:
+    """Return whether a model with this many outputs is a regressor."""
     return n_outputs == 1
 
 
 def binned(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Quantile bins of `among`, for whatever needs classes."""
+    """Return each value's bin among the quantiles of `among`, for code that needs classes."""
     edges = np.unique(np.quantile(among, np.arange(1, _BINS) / _BINS))
     return np.searchsorted(edges, values, "left" if edges[0] < np.max(among) else "right")
 
 
 def standardised(truth: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, list[float]]:
-    """What a learner is to fit, and the mean and deviation in these rows that undo it.
+    """Return the targets to fit, and the [mean, standard deviation] that undo their scaling.
 
-    Classes stay as they are.
+    Both are computed on `rows`. Class labels are returned unchanged, with an empty list.
     """
     if truth.dtype.kind != "f":
         return truth, []
@@ -54,7 +58,7 @@ def logarithmic_from(truth: np.ndarray) -> float:
 
 
 class LabelScale(NamedTuple):
-    """How a numeric label becomes what a learner fits, and back. Models store it as a list."""
+    """The invertible transform from a numeric label to a target. Models store it as a list."""
 
     mean: float
     deviation: float
@@ -105,7 +109,7 @@ def natural_bounds(truth: np.ndarray) -> list[float]:
 
 
 def with_least_probability(outputs: np.ndarray) -> np.ndarray:
-    """Return probabilities raised to the least that a saved model gives. Numbers are unchanged."""
+    """Clip probabilities from below as a saved model does. Regression outputs are unchanged."""
     return outputs if is_number(outputs.shape[1]) else np.maximum(outputs, LEAST_PROBABILITY)
 
 

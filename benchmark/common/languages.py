@@ -1,4 +1,4 @@
-"""Which languages some texts are written in."""
+"""Identify the languages that texts are written in."""
 
 from collections import Counter
 from collections.abc import Sequence

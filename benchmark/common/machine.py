@@ -30,7 +30,7 @@ def free_bytes(path: Path) -> int:
 
 
 def output_of(*command: str) -> str:
-    """Of a program that this machine may lack. Empty if it fails or hangs."""
+    """Return a program's standard output, or "" if it is missing, fails or hangs."""
     try:
         done = subprocess.run(command, capture_output=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):
@@ -40,6 +40,7 @@ def output_of(*command: str) -> str:
 
 @cache
 def _processor_fact(name: str) -> str:
+    """Return a field of /proc/cpuinfo, or "" if there is none."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), "")
@@ -50,7 +51,7 @@ def processor_name() -> str:
 
 
 def processor_has(instructions: str) -> bool:
-    """By their name in Linux. Elsewhere the answer is no."""
+    """Return whether Linux lists this CPU flag. On other systems, return False."""
     return instructions in _processor_fact("flags").split()
 
 
@@ -68,13 +69,17 @@ def keep_freed_memory() -> None:
 
 
 def collect_less_often() -> None:
-    """Python would search all that libraries define for cycles, as they load and again at exit."""
+    """Run the garbage collector less often, and skip its search at exit.
+
+    Python would otherwise search everything that libraries define for cycles, as they load and
+    again at exit.
+    """
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
 
 def release_freed_memory() -> None:
-    """Before other processes need what this one used for a while."""
+    """Return freed memory to the system, so that other processes can use it."""
     gc.collect()
     if libc := _glibc():
         libc.malloc_trim(0)

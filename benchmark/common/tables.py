@@ -1,6 +1,6 @@
 """The one reader of tables: delimited text, however it was saved, and Parquet.
 
-Its errors speak of "it", and the caller puts the file's name in front.
+Its error messages call the file "it", and the caller puts the file's name in front.
 """
 
 import codecs
@@ -42,18 +42,20 @@ _FIRST_LINE = re.compile(rb"[^\r\n]*(\r\n?|\n)?")
 _LINES_AT_ONCE = 500  # so that a wide table has few blocks
 _LAST_LINE = uuid.uuid4().hex  # No file has a cell that ends in it.
 _CELLS_AT_ONCE, _LEAST_BYTES_FOR_ARROW, _BYTES_AT_ONCE = 2**20, 2**20, 2**22
-# Which of the columns that the caller needs are not among these names.
+# Given a header's names, it returns the columns that the caller needs and the header lacks.
 Lacking = Callable[[list[str]], list[str]]
-Wanted = Callable[[str], bool] | None  # of a column's name
+Wanted = Callable[[str], bool] | None  # a test of a column's name
 
 csv.field_size_limit(2**26)  # One cell may hold a whole embedding.
 
 
 @dataclass(frozen=True)
 class FileTable:
+    """A table as it was read from a file."""
+
     cells: pa.Table
     lines: Sequence[int] = ()  # where each row of a text file begins
-    guess: str = ""  # the code page, where nothing in the file or the settings told it
+    guess: str = ""  # the guessed encoding, if neither the file nor the settings gave one
 
     @property
     def warnings(self) -> list[str]:
@@ -61,7 +63,10 @@ class FileTable:
         return [doubt] if self.guess else []
 
     def check_classes(self, names: Iterable[str]) -> None:
-        """A model ships with them, and no guess of a code page is safe."""
+        """Refuse non-ASCII class names if the encoding was guessed.
+
+        A saved model keeps its class names, and no guess of an encoding is safe.
+        """
         if self.guess and (guessed := sorted({name for name in names if not name.isascii()})):
             raise UserError(
                 f"It is not UTF-8. As {self.guess}, it has the classes {some(guessed)}. If that is "
@@ -76,7 +81,7 @@ def read_table(
     keep_empty_rows: bool = False,
     numeric: Wanted = None,
 ) -> FileTable:
-    """The content tells the format, whatever the file's name."""
+    """Read a Parquet or delimited text file. The content decides which, not the name."""
     if not _starts_with(path, b"PAR1"):
         return read_delimited(path, lacking, False, encoding, keep_empty_rows, numeric)
     try:
@@ -95,11 +100,11 @@ def read_delimited(
     keep_empty_rows: bool = False,
     numeric: Wanted = None,
 ) -> FileTable:
-    """Every cell stays text, so that 007 and NA stay what they are.
+    """Read a delimited text file, keeping cells as text so that 007 and NA are unchanged.
 
-    The header is the first line that lacks nothing. If there is none, the table has the closest
-    line's names and no rows. With `ragged`, rows may differ in their empty cells at the end.
-    With `keep_empty_rows`, a row of empty cells is kept, so that answers line up with the file.
+    The header is the first line that has every needed column. If there is none, the table has the
+    closest line's names and no rows. With `ragged`, rows may differ in their trailing empty cells.
+    With `keep_empty_rows`, a row of empty cells is kept, so that predictions line up with the file.
     The `numeric` columns may come as float32, with a null for an empty cell.
     """
     opener = _opener(path)
@@ -108,8 +113,8 @@ def read_delimited(
         if may_be_plain and (plain := _plain(path, lacking, numeric)):
             return FileTable(plain, range(2, len(plain) + 2))
         with opener(path, "rb") as file:
-            found = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
-        with opener(path, "rt", encoding=found) as file:
+            used_encoding = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
+        with opener(path, "rt", encoding=used_encoding) as file:
             cells, lines = _parse(file, lacking, ragged, keep_empty_rows)
     except UnicodeError:
         raise UserError(
@@ -119,11 +124,13 @@ def read_delimited(
         raise UserError(f"There is no encoding '{encoding}'. Give one such as cp1250.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise UserError(DAMAGED) from None
-    return FileTable(cells, lines, "" if encoding or found.startswith("utf") else found)
+    return FileTable(
+        cells, lines, "" if encoding or used_encoding.startswith("utf") else used_encoding
+    )
 
 
 def header_of(path: Path, lacking: Lacking, encoding: str = "") -> list[str] | None:
-    """Of a text file, from its top alone; None for Parquet."""
+    """Return the column names of a text file, read from its first lines, or None for Parquet."""
     if _starts_with(path, b"PAR1"):
         return None
     with _opener(path)(path, "rb") as file:
@@ -146,6 +153,7 @@ def _starts_with(path: Path, signature: bytes) -> bool:
 
 
 def _encoding(content: bytes, cut_at: int) -> str:
+    """Detect the encoding of a file's first bytes, of which at most `cut_at` were read."""
     if len(content) == cut_at:  # It may end inside a character.
         content = content.rpartition(b"\n")[0]
     with suppress(UnicodeError):  # Left to guess, the library takes some UTF-8 for Chinese.
@@ -163,10 +171,10 @@ def _encoding(content: bytes, cut_at: int) -> str:
 
 
 def _plain(path: Path, lacking: Lacking, numeric: Wanted) -> pa.Table | None:
-    """By Arrow, many times as fast; but only a large file in which `_parse` would mend nothing.
+    """Read a large file with Arrow, or return None unless `_parse` would change nothing in it.
 
-    That is UTF-8 with a header, and then one row on each line, with no padding and no quote left
-    in a cell.
+    Arrow is many times as fast. The file must be UTF-8 with a header and then one row on each line,
+    with no padding and no quote left in a cell.
     """
     if path.stat().st_size < _LEAST_BYTES_FOR_ARROW:
         return None
@@ -181,22 +189,25 @@ def _plain(path: Path, lacking: Lacking, numeric: Wanted) -> pa.Table | None:
     if start > 1 or delimiter == " " or lacking(header):
         return None
     are_numbers = [bool(numeric and numeric(name)) for name in header]
-    for each in [are_numbers] * any(are_numbers) + [[False] * len(header)]:
+    all_text = [False] * len(header)
+    attempts = [are_numbers, all_text] if any(are_numbers) else [all_text]
+    for as_numbers in attempts:
         # The first fault cancels the other blocks.
         with (
             suppress(pa.ArrowException, _NotPlainError),
             ThreadPoolExecutor(usable_cores()) as pool,
         ):
-            read, cuts = partial(_block, path, delimiter, header, each), _cuts(path)
-            return pa.concat_tables(pool.map(read, cuts, cuts[1:]))
+            read, offsets = partial(_block, path, delimiter, header, as_numbers), _cuts(path)
+            return pa.concat_tables(pool.map(read, offsets, offsets[1:]))
     return None
 
 
-class _NotPlainError(Exception): ...
+class _NotPlainError(Exception):
+    """A block of the file needs the slower, more tolerant parser."""
 
 
 def _cuts(path: Path) -> list[int]:
-    """Between lines, into blocks that stay in a core's cache while they are parsed and checked."""
+    """Return byte offsets that split a file between lines, into blocks that fit a CPU cache."""
     cuts, size = [0], path.stat().st_size
     with path.open("rb") as file:
         step = max(_BYTES_AT_ONCE, _LINES_AT_ONCE * len(file.readline(_BYTES_AT_TOP)))
@@ -209,6 +220,7 @@ def _cuts(path: Path) -> list[int]:
 def _block(
     path: Path, delimiter: str, header: list[str], are_numbers: list[bool], start: int, end: int
 ) -> pa.Table:
+    """Parse the bytes from `start` to `end` with Arrow, or raise _NotPlainError."""
     with path.open("rb") as file:
         file.seek(start)
         lines = file.read(end - start)
@@ -242,7 +254,7 @@ def _block(
 
 
 def _in_one_row(marks: Iterable[pa.ChunkedArray]) -> bool:
-    """Whether some row has every mark. It mostly needs only the first few."""
+    """Return whether some row is true in every mask. It usually reads only the first few."""
     return all(pc.any(each).as_py() for each in accumulate(marks, pc.and_))
 
 
@@ -251,6 +263,7 @@ def _number(name: str) -> pa.Scalar:
 
 
 def _is_clean(cells: pa.Array) -> bool:
+    """Return whether no cell has a quote, a line break, a NUL or padding."""
     content = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
     if any(sign in content for sign in (b'"', b"\r", b"\n", b"\0")):
         return False
@@ -261,7 +274,10 @@ def _is_clean(cells: pa.Array) -> bool:
 def _parse(
     file: IO[str], lacking: Lacking, ragged: bool, keep_empty_rows: bool
 ) -> tuple[pa.Table, list[int]]:
-    """In batches, so that few cells are Python objects at a time."""
+    """Parse a text file with the csv module, and return the table and each row's line number.
+
+    It works in batches, so that few cells are Python objects at a time.
+    """
     top = [line.lstrip("\ufeff") for line in islice(file, LINES_BEFORE_HEADER + 1)]
     start, delimiter, header = _find_header(top, lacking)
     while ragged and not header[-1]:
@@ -298,6 +314,7 @@ def _split(lines: Iterable[str], delimiter: str) -> Any:
 
 
 def _cleaned(cells: list[str]) -> list[str]:
+    """Strip the cells of padding and of a spreadsheet's ="..." wrapper."""
     cells = [cell.strip(_PADDING) for cell in cells]
     if '="' not in "".join(cells):
         return cells
@@ -328,7 +345,8 @@ def _find_header(lines: list[str], lacking: Lacking) -> tuple[int, str, list[str
 
 
 def _records(lines: Iterable[str], delimiter: str, start: int) -> Iterator[tuple[int, list[str]]]:
-    # An open quote swallows the rest in silence, which a last line of our own brings to light.
+    """Yield each record's first line number and its cells, and refuse an unclosed quote."""
+    # An unclosed quote silently swallows the rest of the file. A sentinel last line detects that.
     reader, line = _split(chain(lines, [_LAST_LINE]), delimiter), start + 1
     with suppress(csv.Error):
         for cells in reader:
@@ -342,6 +360,7 @@ def _records(lines: Iterable[str], delimiter: str, start: int) -> Iterator[tuple
 
 
 def open_quote(line: int) -> UserError:
+    """Return the UserError for an unclosed quote on this line."""
     return UserError(
         f"See line {line}: a value runs on past the line's end. Close its double quote, or remove "
         "the line break."

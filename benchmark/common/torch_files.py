@@ -1,4 +1,4 @@
-"""What `torch.save` wrote, without running anything that the file names."""
+"""Read what `torch.save` wrote, without running any code that the file names."""
 
 import argparse
 import pickle
@@ -12,17 +12,20 @@ from benchmark.common.errors import UserError
 
 
 def read_torch_file(path: Path) -> Any:
-    """Tensors, arrays and plain values, as well as a script's arguments. Errors speak of "it"."""
+    """Load a file that holds only tensors, arrays, plain values and argparse namespaces.
+
+    Error messages call the file "it", and leave naming the file to the caller.
+    """
     import torch
 
     array, scalar = np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]
-    plain: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, array, scalar]
-    plain += [type(np.dtype(code)) for code in "?bhilqBHILQefdU"]
-    # NumPy 2 moved them, and a file has the name of its own day.
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, array, scalar]
+    allowed += [type(np.dtype(code)) for code in "?bhilqBHILQefdU"]
+    # NumPy 2 moved these functions, and a file names them as the version that wrote it did.
     for make, core in product((array, scalar), ("core", "_core")):
-        plain.append((make, f"numpy.{core}.multiarray.{make.__name__}"))  # type: ignore[union-attr]
+        allowed.append((make, f"numpy.{core}.multiarray.{make.__name__}"))  # type: ignore[union-attr]
     try:
-        with torch.serialization.safe_globals(plain):
+        with torch.serialization.safe_globals(allowed):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A file of another kind can raise nearly anything.
         has_objects = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)

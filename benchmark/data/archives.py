@@ -21,7 +21,7 @@ _Links = dict[str, Path]
 
 
 class SourceError(Exception):
-    """Why a download or an archive is of no use, as a clause that follows its name."""
+    """A download or an archive is unusable. The message is a clause that follows its name."""
 
 
 def check_limits(entries: int, size: int) -> None:
@@ -32,7 +32,10 @@ def check_limits(entries: int, size: int) -> None:
 
 
 def safe_name(name: str) -> str:
-    """With forward slashes. The libraries would bend an escaping name into the folder."""
+    """Return an entry's name with forward slashes, and refuse one that leaves the folder.
+
+    zipfile and tarfile would silently rewrite such a name to lie inside the folder.
+    """
     path = PureWindowsPath(name)
     if path.anchor or ".." in path.parts:
         raise SourceError(f"its entry {name!r} points outside the folder, so it is refused")
@@ -40,7 +43,7 @@ def safe_name(name: str) -> str:
 
 
 def names_in_zip(path: Path) -> set[str] | None:
-    """The bare names of its folders and files; None if it is no zip."""
+    """Return the normalised names of a zip's folders and files, or None if it is not a zip."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = {part for name in archive.namelist() for part in PureWindowsPath(name).parts}
@@ -50,7 +53,7 @@ def names_in_zip(path: Path) -> set[str] | None:
 
 
 def unpack_archive(path: Path, folder: Path) -> None:
-    """`folder` is new or empty, and is the caller's to remove after an error."""
+    """Unpack a zip or tar into a new or empty folder, which the caller removes on an error."""
     folder.mkdir(parents=True, exist_ok=True)
     with path.open("rb") as file:
         extract = _extract_zip if file.read(4) == b"PK\x03\x04" else _extract_tar
@@ -68,6 +71,7 @@ def unpack_archive(path: Path, folder: Path) -> None:
 
 
 def _extract_zip(path: Path, folder: Path) -> _Links:
+    """Extract a zip's regular files, and return its links without creating them."""
     links = {}
     with zipfile.ZipFile(path) as archive, progress_bar(None, "Unpacking", "file") as progress:
         members = archive.infolist()
@@ -86,6 +90,7 @@ def _extract_zip(path: Path, folder: Path) -> _Links:
 
 
 def _extract_tar(path: Path, folder: Path) -> _Links:
+    """Extract a tar's regular files, and return its links without creating them."""
     links, size = {}, 0
     with tarfile.open(path) as archive, progress_bar(None, "Unpacking", "file") as progress:
         for count, member in enumerate(archive, 1):
@@ -105,18 +110,22 @@ def _extract_tar(path: Path, folder: Path) -> _Links:
 
 
 def _make_links(folder: Path, links: _Links) -> None:
-    """zipfile makes no links, and chains of them slip through many Pythons' `data` filter."""
+    """Create an archive's links, and refuse any that points outside the folder.
+
+    zipfile creates no links, and in many Python versions chains of links get past tarfile's `data`
+    filter.
+    """
 
     def real(path: Path, name: str) -> Path:
-        found = Path(os.path.realpath(folder / path))
-        if path.anchor or not found.is_relative_to(folder):
+        resolved = Path(os.path.realpath(folder / path))
+        if path.anchor or not resolved.is_relative_to(folder):
             raise SourceError(f"its link {name!r} points outside the folder, so it is refused")
-        return found
+        return resolved
 
     for name, target in links.items():
         parent = real(Path(name).parent, name)
         parent.mkdir(parents=True, exist_ok=True)
-        # By the direct way, so that it stays inside when the folder is moved.
+        # Link by the shortest relative path, so that it stays inside when the folder is moved.
         (parent / Path(name).name).symlink_to(os.path.relpath(real(target, name), parent))
     for name, target in links.items():  # A later link may have redirected an earlier one.
         real(target, name)

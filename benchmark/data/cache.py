@@ -29,7 +29,7 @@ class ImageCache:
 
 
 def open_array(path: Path) -> np.ndarray | None:
-    """Map a cached array; None if it is missing or damaged."""
+    """Memory-map a cached array, or return None if it is missing or damaged."""
     try:
         # Copy-on-write, because torch refuses to wrap read-only memory quietly.
         return np.asarray(np.load(path, mmap_mode="c"))
@@ -40,9 +40,9 @@ def open_array(path: Path) -> np.ndarray | None:
 def cached_array(
     path: Path, fill: Callable[[BinaryIO], None], has_notes: Callable[[], bool] = lambda: True
 ) -> np.ndarray:
-    """Map the array at `path`. If it isn't there, one process fills it while the others wait.
+    """Memory-map the array at `path`. If it is missing, one process fills it and others wait.
 
-    `has_notes` tells whether the files that `fill` writes beside it are whole.
+    `has_notes` returns whether the files that `fill` writes beside the array are intact.
     """
     if (array := open_array(path)) is not None and has_notes():
         return array
@@ -56,13 +56,16 @@ def cached_array(
 
 
 def write_header(file: BinaryIO, dtype: type, shape: Sequence[int]) -> None:
-    """Begin a .npy file whose rows follow one by one, so that a full disk is a plain error."""
+    """Write the header of a .npy file, whose rows the caller then appends.
+
+    With ordinary writes, a full disk raises an ordinary error.
+    """
     header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": tuple(shape)}
     np.lib.format.write_array_header_1_0(file, header)
 
 
 def resized(dataset: Dataset, size: int, row: int) -> tuple[np.ndarray, tuple[int, int]]:
-    """One sample as the evaluation sees it, and its height and width before that."""
+    """Return one sample resized as for evaluation, and its original height and width."""
     if dataset.pixels is None:
         image = read_image(dataset.paths[row], dataset.ranges.get(dataset.domain_ids[row]))
     else:
@@ -79,6 +82,7 @@ def image_cache_path(dataset: Dataset, size: int, cache_dir: Path) -> Path:
 
 
 def cache_images(dataset: Dataset, size: int, cache_dir: Path) -> ImageCache:
+    """Return the data set's images at this size, decoding them if they are not yet cached."""
     path = image_cache_path(dataset, size, cache_dir)
     sizes_path = path.with_suffix(".sizes.npy")
     fill = partial(_decode_all, dataset, size, sizes_path)
@@ -87,6 +91,8 @@ def cache_images(dataset: Dataset, size: int, cache_dir: Path) -> ImageCache:
 
 
 def _decode_all(dataset: Dataset, size: int, sizes_path: Path, file: BinaryIO) -> None:
+    """Write all resized images to `file` and their original sizes to `sizes_path`."""
+
     def attempt(row: int) -> tuple[np.ndarray, tuple[int, int]] | str:
         try:
             return resized(dataset, size, row)

@@ -1,4 +1,4 @@
-"""The cards in `datasets/`: what is known of each public data set."""
+"""The YAML cards in `datasets/`, each of which describes one public data set."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,6 +10,8 @@ import yaml
 
 @dataclass(frozen=True)
 class DomainCard:
+    """The description of one domain of a public data set."""
+
     name: str
     short: str
     counts: list[int] = field(default_factory=list)  # for each class, where known
@@ -35,6 +37,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Card:
+    """The description of a public data set, as its YAML file gives it."""
+
     name: str
     citation: str
     domains: list[DomainCard]

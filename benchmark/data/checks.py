@@ -1,4 +1,4 @@
-"""What is wrong or odd about a set of samples."""
+"""Checks of a data set's labels and domains, which raise errors or return warnings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,6 +21,7 @@ _ARRANGED = {
 
 
 def check_numbers(name: str, n_domains: int, n_classes: int) -> None:
+    """Refuse a data set with too many domains or classes."""
     for kind, count, most in (
         ("domains", n_domains, MAX_DOMAINS),
         ("classes", n_classes, MAX_CLASSES),
@@ -33,11 +34,14 @@ def check_numbers(name: str, n_domains: int, n_classes: int) -> None:
 
 
 def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
-    """Many numbers are a quantity, unless they count from 0 or 1 and none is rare."""
+    """Refuse labels that look like a regression target, if the user has set no task.
+
+    Many distinct numbers pass as classes only if they count from 0 or 1 and none is rare.
+    """
     if task or len(counts) <= _FEW_NUMBERS or not all(map(is_number, counts)):
         return
-    found = set(map(likeness, counts))
-    are_codes = any(found == {*map(str, range(x, x + len(found)))} for x in (0, 1))
+    distinct = set(map(likeness, counts))
+    are_codes = any(distinct == {*map(str, range(x, x + len(distinct)))} for x in (0, 1))
     if not are_codes or 10 * min(counts.values()) < max(counts.values()):
         raise UserError(
             f"{name} has {len(counts):,} different numbers as labels, which look like a quantity. "
@@ -60,7 +64,7 @@ def check_quantities(name: str, quantities: np.ndarray, names: ColumnNames) -> N
 
 
 def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> list[str]:
-    """Refuses classes that can't be learnt across domains, and warns of odd ones."""
+    """Refuse classes that can't be learnt across domains, and return warnings of odd ones."""
     classes_of: dict[str, set[str]] = defaultdict(set)
     for sample in samples:
         classes_of[sample.domain].add(sample.label)
@@ -75,9 +79,9 @@ def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> 
             f"See that {_ARRANGED[noun]}, or rename the classes if these are they."
         )
     gaps = [
-        f"{domain} has no {some(sorted(classes - own), 3)}"
-        for domain, own in classes_of.items()
-        if own != classes
+        f"{domain} has no {some(sorted(classes - present), 3)}"
+        for domain, present in classes_of.items()
+        if present != classes
     ]
     return [
         *([f"Some domains lack a class: {some(gaps, 6, '; ')}."] if gaps else []),
@@ -88,6 +92,7 @@ def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> 
 
 
 def _splits_as_names(domains: Iterable[str], classes: Iterable[str]) -> list[str]:
+    """Return warnings of domains or classes that are named like splits, such as `test`."""
     warnings = []
     if len(named := sorted(filter(mentions_split, domains))) > 1 or any(map(is_split, named)):
         warnings.append(
@@ -104,23 +109,23 @@ def _splits_as_names(domains: Iterable[str], classes: Iterable[str]) -> list[str
 
 
 def _check_shared(name: str, classes_of: dict[str, set[str]], noun: str) -> None:
-    """Every domain must be linked to every other by a chain of shared classes."""
-    first, *apart = classes_of
+    """Check that every domain is linked to every other by a chain of shared classes."""
+    first, *unlinked = classes_of
     reached = set(classes_of[first])
-    while linked := [domain for domain in apart if classes_of[domain] & reached]:
+    while linked := [domain for domain in unlinked if classes_of[domain] & reached]:
         reached.update(*(classes_of[domain] for domain in linked))
-        apart = [domain for domain in apart if domain not in linked]
-    if apart:
+        unlinked = [domain for domain in unlinked if domain not in linked]
+    if unlinked:
         raise UserError(
-            f"The domains '{first}' and '{apart[0]}' of {name} share no class names: the first has "
-            f"{some(sorted(classes_of[first]))}; the second has "
-            f"{some(sorted(classes_of[apart[0]]))}. Give each class one name in all domains, and "
-            f"see that {_ARRANGED[noun]}."
+            f"The domains '{first}' and '{unlinked[0]}' of {name} share no class names: the first "
+            f"has {some(sorted(classes_of[first]))}; the second has "
+            f"{some(sorted(classes_of[unlinked[0]]))}. Give each class one name in all domains, "
+            f"and see that {_ARRANGED[noun]}."
         )
 
 
 def _lookalikes(kind: str, names: Iterable[str]) -> list[str]:
-    """Names that a slip or a spreadsheet may have parted, such as Dog and dog, or 007 and 7."""
+    """Return a warning of names that may be one name spelt two ways: Dog and dog, 007 and 7."""
     alike = defaultdict(list)
     for name in sorted(names):
         alike[likeness(name).replace(" ", "")].append(f"'{name}'")
@@ -130,6 +135,7 @@ def _lookalikes(kind: str, names: Iterable[str]) -> list[str]:
 
 
 def check_counts(card: Card, samples: Sequence[Sample]) -> list[str]:
+    """Return a warning if the samples differ from the published counts on the card."""
     cells = Counter((sample.domain, sample.label) for sample in samples)
     totals = Counter(sample.domain for sample in samples)
     differences = []

@@ -40,7 +40,7 @@ _LOSSES = {
 
 @dataclass(frozen=True)
 class Sample:
-    """One image file. `key` orders the samples of a cell, the same way in every layout."""
+    """One image file. `key` orders a domain's samples of a class, the same in every layout."""
 
     domain: str
     label: str
@@ -51,12 +51,12 @@ class Sample:
         default_factory=dict, compare=False
     )  # a manifest's other cells
     is_validation: bool = False  # in a set that has an official split
-    quantity: float | None = None  # Then `label` is its name.
+    quantity: float | None = None  # A numeric label. If it is set, `label` is the column's name.
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Samples are stored domain after domain. One of `paths`, `pixels` and `values` holds them."""
+    """A labelled data set, stored domain after domain in `paths`, `pixels` or `values`."""
 
     name: str
     domains: tuple[str, ...]
@@ -68,13 +68,13 @@ class Dataset:
     paths: tuple[str, ...] = ()
     pixels: np.ndarray | None = None  # uint8 [sample, height, width, channel]
     groups: np.ndarray | None = None  # for each sample, a number that its group shares
-    are_groups_stated: bool = True  # Then it is a hash of the group's name, in every domain.
+    are_groups_stated: bool = True  # If so, that number is a hash of its name, in every domain.
     is_public: bool = False
     is_validation: np.ndarray | None = None  # by the official split, if there is one
     min_count: int = 1  # the rows that a table's category needs
     warnings: tuple[str, ...] = ()  # Only the first line of each is fit to share.
     skipped: Mapping[str, str] = field(default_factory=dict)  # files not read, and why
-    # A manifest's other columns of few values, numbered. They measure, and change no training.
+    # A manifest's other columns that have few values, as codes. Only evaluation uses them.
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
     values: np.ndarray | None = None  # of a table, in place of images: float32 [sample, value]
     columns: tuple["Column", ...] = ()
@@ -83,7 +83,7 @@ class Dataset:
     is_in_time: bool = False  # Then its domains are periods, the earliest first.
     row_numbers: np.ndarray | None = None  # in a table's file
     hashes: np.ndarray | None = None  # of each sample's content; None for `pixels`
-    ranges: Mapping[int, Ranges] = field(default_factory=dict)  # by domain, for deep images
+    ranges: Mapping[int, Ranges] = field(default_factory=dict)  # by domain, for images over 8 bits
     fingerprint: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -104,26 +104,27 @@ class Dataset:
 
     @property
     def identity(self) -> dict[str, object]:
-        """What a run and a model keep of it."""
+        """The fields that a run and a saved model record about the data set."""
         names = ("name", "fingerprint", "domains", "short_names", "classes")
         return {name: getattr(self, name) for name in names}
 
     @property
     def truth(self) -> np.ndarray:
-        """What is to be predicted: each sample's class, or its number."""
+        """The value to predict for each sample: its class index, or its numeric label."""
         return self.labels if self.quantities is None else self.quantities
 
     def rows_of(self, domain: int) -> np.ndarray:
         return np.flatnonzero(self.domain_ids == domain)
 
     def contents(self) -> np.ndarray:
-        """A number for each sample, which its copies share."""
+        """Return a hash of each sample's content, so that identical samples share a number."""
         if self.hashes is not None:
             return self.hashes
         assert self.pixels is not None
         return _numbers(hashlib.sha256(each.tobytes()).hexdigest() for each in self.pixels)
 
     def name_of(self, row: int) -> str:
+        """Return a short name for a sample, for use in messages."""
         if self.paths:
             return short_path(self.paths[row])
         if self.row_numbers is not None:
@@ -131,12 +132,13 @@ class Dataset:
         return f"{self.domains[self.domain_ids[row]]}, sample {row}"
 
     def ranges_of(self, domains: Iterable[int]) -> Ranges:
-        """For a model trained on these domains: the ranges on which they agree."""
-        found = {pair for domain in domains for pair in self.ranges.get(domain, {}).items()}
-        times = Counter(name for name, _ in found)
-        return {name: limits for name, limits in sorted(found) if times[name] == 1}
+        """Return the pixel ranges that these domains agree on, for a model trained on them."""
+        distinct = {pair for domain in domains for pair in self.ranges.get(domain, {}).items()}
+        n_ranges = Counter(name for name, _ in distinct)
+        return {name: limits for name, limits in sorted(distinct) if n_ranges[name] == 1}
 
     def counts(self) -> dict[str, dict[str, int]]:
+        """Return the number of samples of each class in each domain."""
         table = np.zeros((len(self.domains), len(self.classes)), dtype=int)
         np.add.at(table, (self.domain_ids, self.labels), 1)
         return {
@@ -146,7 +148,7 @@ class Dataset:
 
 
 def initials(domains: Sequence[str]) -> tuple[str, ...]:
-    """Column heads for domains: their initials where those tell them apart, else their names."""
+    """Return the domains' initials as short names, or their full names if those are ambiguous."""
     letters = tuple(domain[:1].upper() for domain in domains)
     distinct = len(set(letters)) == len(letters) and all(map(str.isalpha, letters))
     return letters if distinct else tuple(domains)
@@ -163,7 +165,7 @@ def from_samples(
     pixel_range: Range = (),
     names: ColumnNames | None = None,
 ) -> Dataset:
-    """Number domains and classes, and put the samples in DomainBed's order.
+    """Build a data set from image files, in DomainBed's order of samples.
 
     With `names`, copies and related samples are grouped. A public set keeps DomainBed's split.
     """
@@ -174,20 +176,28 @@ def from_samples(
     ordered = sorted(samples, key=lambda s: (domain_id[s.domain], class_id[s.label], s.key, s.path))
     paths = tuple(sample.path for sample in ordered)
     files = survey_files(paths, cache_dir)
-    deep: dict[str, dict[str, Levels]] = {}
+    high_depth: dict[str, dict[str, Levels]] = {}
     for sample, each in zip(ordered, files, strict=True):
         if each.levels:
-            deep.setdefault(sample.domain, {})[sample.path] = each.levels
-    # Domain by domain, so that no target moves a source's pixels.
+            high_depth.setdefault(sample.domain, {})[sample.path] = each.levels
+    # Domain by domain, so that the target can't affect a source's pixels.
     ranges = {
         domain: stated_ranges(pixel_range) or fitted_ranges(list(levels.values()))
-        for domain, levels in deep.items()
+        for domain, levels in high_depth.items()
     }
     images_digest = digest([each.digest for each in files], 32)
-    if not all(is_plain(each, ranges[domain]) for domain in deep for each in deep[domain].values()):
+    if not all(
+        is_plain(each, ranges[domain])
+        for domain in high_depth
+        for each in high_depth[domain].values()
+    ):
         images_digest = digest([images_digest, [ranges.get(x.domain) for x in ordered]], 32)
-    warnings = [*warnings, *_losses(paths, files), *check_levels(deep, ranges, bool(pixel_range))]
-    if pixel_range and not deep:
+    warnings = [
+        *warnings,
+        *_losses(paths, files),
+        *check_levels(high_depth, ranges, bool(pixel_range)),
+    ]
+    if pixel_range and not high_depth:
         warnings.append("pixel_range changes nothing, as no image has more than 8 bits.")
     labels = np.array([class_id[sample.label] for sample in ordered])
     domain_ids = np.array([domain_id[sample.domain] for sample in ordered])
@@ -195,9 +205,15 @@ def from_samples(
     groups = stated = _hash_groups(ordered)
     hashes = file_hashes(files)
     if names and names.group != NO_COLUMN:
-        kinds = labels if quantities is None else binned(quantities, quantities)
-        groups, notes = _grouped(ordered, names, stated, kinds, domain_ids, hashes)
+        strata = labels if quantities is None else binned(quantities, quantities)
+        groups, notes = _grouped(ordered, names, stated, strata, domain_ids, hashes)
         warnings += notes
+    is_validation = np.array([sample.is_validation for sample in ordered])
+    subgroups = {}
+    for column in ordered[0].extra:
+        codes = group_codes([sample.extra[column] for sample in ordered])
+        if 1 <= codes.max() < MOST_SUBGROUPS:
+            subgroups[column] = codes
     return Dataset(
         name=name,
         domains=domains,
@@ -208,22 +224,14 @@ def from_samples(
         images_digest=images_digest,
         paths=paths,
         quantities=quantities,
-        is_validation=held
-        if (held := np.array([x.is_validation for x in ordered])).any()
-        else None,
+        is_validation=is_validation if is_validation.any() else None,
         groups=groups,
         are_groups_stated=stated is not None,
         warnings=tuple(warnings),
         skipped=skipped or {},
         hashes=hashes,
         ranges={domain_id[domain]: each for domain, each in ranges.items()},
-        subgroups={
-            column: codes
-            for column in ordered[0].extra
-            if 1
-            <= (codes := group_codes([x.extra[column] for x in ordered])).max()
-            < MOST_SUBGROUPS
-        },
+        subgroups=subgroups,
     )
 
 
@@ -235,19 +243,20 @@ def _grouped(
     sites: np.ndarray,
     copies: np.ndarray,
 ) -> tuple[np.ndarray | None, list[str]]:
-    """The groups, and a note on the column that they come from, if it was found."""
+    """Return each sample's group, and a note that names the id column if one was detected."""
     columns = {
         name: column
         for name in (samples[0].extra if stated is None else ())
         if not names.keeps(name)
         and (column := coded([each.extra[name] for each in samples], np.arange(len(samples))))
     }
-    found = identifiers(columns, labels, sites, copies)[:1]
-    groups = kept_together(stated, columns[found[0]] if found else None, sites, copies)
-    return groups, list(map(found_note, found))
+    detected = identifiers(columns, labels, sites, copies)[:1]
+    groups = kept_together(stated, columns[detected[0]] if detected else None, sites, copies)
+    return groups, list(map(found_note, detected))
 
 
 def file_hashes(files: Sequence[FileFacts]) -> np.ndarray:
+    """Return an integer hash of each file's content. Each unreadable file gets its own."""
     return _numbers(each.digest or digest(row) for row, each in enumerate(files))
 
 
@@ -256,21 +265,26 @@ def _numbers(digests: Iterable[str]) -> np.ndarray:
 
 
 def _losses(paths: Sequence[str], files: Sequence[FileFacts]) -> list[str]:
+    """Return warnings of files that are read only in part: cut off, or with several frames."""
     return [
-        with_files(f"{len(found):,} {message}", found)
+        with_files(f"{len(affected):,} {message}", affected)
         for loss, message in _LOSSES.items()
-        if (found := [path for path, x in zip(paths, files, strict=True) if x.loss == loss])
+        if (affected := [path for path, x in zip(paths, files, strict=True) if x.loss == loss])
     ]
 
 
 def group_codes(cells: Sequence[str]) -> np.ndarray:
-    """Numbers from 0 for the values, in any letter case; -1 for an empty cell."""
+    """Number the distinct values from 0, ignoring letter case. An empty cell gets -1."""
     _, codes = np.unique(["", *(cell.casefold() for cell in cells)], return_inverse=True)
     return (codes[1:] - 1).astype(np.int32)
 
 
 def _hash_groups(samples: Sequence[Sample]) -> np.ndarray | None:
-    """Hashes, because a count would move with other domains. No group means a group of one."""
+    """Return a hash of each sample's stated group, or None if no sample has one.
+
+    Consecutive numbers would change with the other domains. A sample without a group forms a group
+    of its own.
+    """
     if not any(sample.group for sample in samples):
         return None
     seen: Counter[str] = Counter()
@@ -288,7 +302,7 @@ def from_pixels(
     classes: Sequence[str],
     parts: Sequence[tuple[np.ndarray, np.ndarray]],
 ) -> Dataset:
-    """A data set held in memory, from one (pixels, labels) pair for each domain."""
+    """Build a data set in memory from one (pixels, labels) pair for each domain."""
     pixels = np.ascontiguousarray(np.concatenate([images for images, _ in parts]))
     return Dataset(
         name=name,
@@ -303,5 +317,6 @@ def from_pixels(
 
 
 def from_card(card: Card, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> Dataset:
+    """Build a data set in memory, with the names of domains and classes from its card."""
     names, shorts = [each.name for each in card.domains], [each.short for each in card.domains]
     return from_pixels(card.name, names, shorts, card.classes, parts)

@@ -26,7 +26,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 
 
 def read_digits(files: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
-    """Images and digits, from the files that FILE_NAMES lists, in that order."""
+    """Return MNIST's images and digits from the files that FILE_NAMES lists, in that order."""
     images, digits = [read_idx(path) for path in files[::2]], [read_idx(p) for p in files[1::2]]
     for index, (pixels, labels) in enumerate(zip(images, digits, strict=True)):
         if labels.ndim != 1 or pixels.shape != (len(labels), 28, 28) or (labels > 9).any():
@@ -60,7 +60,7 @@ def rotated_mnist(card: Card, images: np.ndarray, digits: np.ndarray) -> Dataset
 
 
 def rotate(images: np.ndarray, degrees: float) -> np.ndarray:
-    """Square images, anticlockwise and bilinear. In integers, so that all machines agree."""
+    """Rotate square images anticlockwise, bilinearly and in integers, so all machines agree."""
     size, one = images.shape[1], 2**16
     centre, angle = (size - 1) / 2, math.radians(degrees)
     down, across = np.mgrid[:size, :size].reshape(2, -1) - centre
@@ -79,7 +79,8 @@ def rotate(images: np.ndarray, degrees: float) -> np.ndarray:
 
 
 def read_idx(path: Path) -> np.ndarray:
-    # By content, since browsers unpack a file and keep its name.
+    """Read an array of bytes from a file in MNIST's IDX format, gzipped or not."""
+    # Detect gzip by content, since browsers unpack a file and keep its name.
     with path.open("rb") as file:
         opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
     try:
@@ -102,7 +103,7 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def coloured_digits(card: Card) -> Dataset:
-    """The demo: the digits are dealt into domains, and given a spurious colour."""
+    """Build the demo: scikit-learn's digits, split into domains and given a spurious colour."""
     from sklearn.datasets import load_digits
 
     digits, random = load_digits(), np.random.RandomState(0)

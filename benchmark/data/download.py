@@ -15,7 +15,7 @@ from benchmark.data.archives import SourceError, check_limits, safe_name
 from benchmark.data.cards import Source
 
 _ATTEMPTS, _TIMEOUT_SECONDS = 3, 30
-_PATIENCE_SECONDS = 5  # for a mere look
+_PATIENCE_SECONDS = 5  # the timeout when only checking that a URL answers
 _HEADERS = {"User-Agent": "shiftbed", "Accept-Encoding": "identity"}
 _Checksums = dict[Path, str]
 
@@ -25,12 +25,12 @@ def _hub() -> str:
 
 
 def _headers_for(url: str) -> dict[str, str]:
-    """Only the hub gets the user's token."""
+    """Return the request headers for a URL. Only the Hugging Face hub gets the user's token."""
     return huggingface_hub.utils.build_hf_headers() if url.startswith(f"{_hub()}/") else _HEADERS
 
 
 def address(source: Source) -> str:
-    """Where a person would go for it."""
+    """Return the address at which a person could download the source by hand."""
     if source.hugging_face:
         return f"{_hub()}/datasets/{source.hugging_face}/tree/{source.revision}"
     if source.google_drive:
@@ -43,7 +43,10 @@ def is_offline() -> bool:
 
 
 def first_url(source: Source) -> str:
-    """Of a file where one is named, since a folder may not be listed."""
+    """Return the URL of the source's first file if it names any, or else its address.
+
+    A server may refuse to list a folder.
+    """
     name = quote(next(iter(source.files), ""))
     if source.hugging_face and name:
         return f"{_hub()}/datasets/{source.hugging_face}/resolve/{source.revision}/{name}"
@@ -51,7 +54,7 @@ def first_url(source: Source) -> str:
 
 
 def why_unreachable(url: str) -> str:
-    """Empty if it answers. No content is read."""
+    """Return why a URL does not answer, or "" if it does. No content is read."""
     if is_offline():
         return "not tried, since HF_HUB_OFFLINE is set"
     headers = _headers_for(url)
@@ -63,6 +66,7 @@ def why_unreachable(url: str) -> str:
 
 
 def fetch(source: Source, folder: Path) -> list[Path]:
+    """Download a source's files into a new folder, verify their checksums, and return them."""
     folder.mkdir(parents=True)
     get = _from_hub if source.hugging_face else _from_drive if source.google_drive else _from_url
     try:
@@ -75,9 +79,9 @@ def fetch(source: Source, folder: Path) -> list[Path]:
         check_limits(0, path.stat().st_size)
         kind = "md5" if len(checksum) == 32 else "sha256"
         with path.open("rb") as file:
-            found = hashlib.file_digest(file, kind).hexdigest()
-        if checksum and found != checksum.lower():
-            raise SourceError(f"its {kind} checksum is {found}, where {checksum} is expected")
+            actual = hashlib.file_digest(file, kind).hexdigest()
+        if checksum and actual != checksum.lower():
+            raise SourceError(f"its {kind} checksum is {actual}, where {checksum} is expected")
     return list(files)
 
 
@@ -95,7 +99,10 @@ def _from_hub(source: Source, folder: Path) -> _Checksums:
 
 
 def _parquet_files(source: Source) -> dict[str, str]:
-    """With their checksums. The hub's own client would wait for ever on a stalled listing."""
+    """Return the names and checksums of a hub data set's Parquet files.
+
+    The hub's own client would wait for ever on a stalled listing.
+    """
     revision = quote(source.revision, safe="")
     shards: dict[str, Any] = {}
     url = f"{_hub()}/api/datasets/{source.hugging_face}/tree/{revision}?recursive=true"
@@ -113,9 +120,9 @@ def _from_drive(source: Source, folder: Path) -> _Checksums:
         import gdown
     except ImportError:
         raise SourceError("Google Drive needs gdown: pip install 'shiftbed[drive]'") from None
-    patience: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "retries": _ATTEMPTS - 1}
+    retry_options: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "retries": _ATTEMPTS - 1}
     gdown.download(
-        id=source.google_drive, output=str(folder / "archive"), use_cookies=False, **patience
+        id=source.google_drive, output=str(folder / "archive"), use_cookies=False, **retry_options
     )
     return {folder / "archive": source.checksum}
 
@@ -132,7 +139,7 @@ def _from_url(source: Source, folder: Path) -> _Checksums:
 
 
 def _download(url: str, path: Path) -> None:
-    """A dropped or stalled transfer goes on where it stopped, which pooch's does not."""
+    """Download a file, resuming a dropped or stalled transfer, which pooch does not do."""
     with path.open("wb") as file, progress_bar(None, f"Downloading {path.name}", "B") as progress:
         for _ in range(_ATTEMPTS):
             headers = _HEADERS | ({"Range": f"bytes={file.tell()}-"} if file.tell() else {})

@@ -18,7 +18,7 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
 )
 _SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-# What lies beside images without being a sample.
+# Files that often lie beside images and are not samples.
 NOTES = re.compile(
     r"(?is)(readme|licen[cs]e|copying|citation|makefile|icon\r|(md5|sha\d+)sums?)|.*\.(txt|md|rst"
     r"|[ct]sv|jsonl?|xml|xmp|ya?ml|toml|xlsx?|html?|log|db|ini|cfg|py|ipynb|sh|md5|sha\d+|lock)"
@@ -29,7 +29,7 @@ _OTHER_KIND = "not an image in a format that is read"
 
 @dataclass
 class Folder:
-    """Holds an image somewhere below it, unless it is the root."""
+    """A node of a folder tree. Every node but the root has an image somewhere below it."""
 
     name: str
     images: list[str] = field(default_factory=list)
@@ -37,14 +37,14 @@ class Folder:
     others: list[str] = field(default_factory=list)  # files of other kinds, at any depth
 
     def all_images(self, prefix: str = "") -> Iterator[tuple[str, str]]:
-        """(path below this folder, whole path)"""
+        """Yield (path relative to this folder, full path) for each image at any depth."""
         for path in self.images:
             yield prefix + composed(os.path.basename(path)), path
         for folder in self.folders:
             yield from folder.all_images(f"{prefix}{folder.name}/")
 
     def unwrapped(self) -> list["Folder"]:
-        """This folder, and those that it merely wraps, down to the last that holds folders."""
+        """Return this folder and its chain of only children, while they have subfolders."""
         if len(self.folders) == 1 and self.folders[0].folders:
             return [self, *self.folders[0].unwrapped()]
         return [self]
@@ -55,9 +55,10 @@ def is_hidden(name: str) -> bool:
 
 
 def read_tree(root: Path, apart: int = 2) -> Folder:
-    """Follows links, but for those that lead back up. A broken link counts as an image.
+    """Read the tree of images under `root`.
 
-    A folder that several links lead to is read once below each of the first `apart` levels.
+    It follows links, except those that lead back up. A broken link counts as an image. A folder
+    that several links lead to is read once below each folder of the first `apart` levels.
     """
     seen: set[tuple[str, ...]] = set()
 
@@ -80,7 +81,8 @@ def read_tree(root: Path, apart: int = 2) -> Folder:
             elif entry.name.lower().endswith(IMAGE_SUFFIXES):
                 folder.images.append(entry.path)
             elif not NOTES.fullmatch(entry.name):
-                # A suffix is believed: raw photos look like TIFFs, and backups are copies.
+                # Only files without a suffix are opened to see if they are images:
+                # raw photos look like TIFFs, and backups are copies.
                 is_sample = not _SUFFIX.search(entry.name) and is_image(entry.path)
                 (folder.images if is_sample else folder.others).append(entry.path)
         return folder
@@ -89,19 +91,21 @@ def read_tree(root: Path, apart: int = 2) -> Folder:
 
 
 def image_files(root: Path) -> list[Path]:
-    """Every image file under `root`, sorted, without hidden and system files."""
+    """Return every image file under `root`, sorted, without hidden and system files."""
     return [Path(path) for _, path in sorted(read_tree(root, apart=0).all_images())]
 
 
 @dataclass(frozen=True)
 class Scan:
+    """The samples found in a folder or a list, with warnings and the files that were left out."""
+
     samples: list[Sample]
     warnings: list[str]
     others: Mapping[str, str] = field(default_factory=dict)  # files of other kinds, with a reason
 
 
 def scan_folder(root: Path) -> Scan:
-    """A user's own folder."""
+    """Find the samples in a user's own folder, or raise a UserError about its layout."""
     tree = read_tree(root)
     others = "".join(f" {warning}" for warning in _other_kinds(tree.others))
     if not (tree.images or tree.folders):
@@ -127,14 +131,16 @@ def scan_folder(root: Path) -> Scan:
 
 
 def scan_domains(domains: Mapping[str, Folder], whole: Folder, notes: list[str]) -> Scan:
-    """Whatever `whole` holds beyond the domains' classes is named as left out."""
+    """Collect the samples in the domains' class folders, and warn of all else in `whole`."""
     deepest = {name: _class_names(folder.unwrapped()[-1]) for name, folder in domains.items()}
-    times = Counter(label for names in deepest.values() for label in names)
+    n_domains_with = Counter(label for names in deepest.values() for label in names)
     samples, nested, repeated = [], [], set()
     for domain, folder in domains.items():
         # A lone subfolder is a wrapper, unless other domains know it as a class.
         levels = folder.unwrapped()
-        known = [sum(times[x] > (x in deepest[domain]) for x in _class_names(y)) for y in levels]
+        known = [
+            sum(n_domains_with[x] > (x in deepest[domain]) for x in _class_names(y)) for y in levels
+        ]
         level = levels[max(range(len(levels)), key=lambda depth: (known[depth], depth))]
         for label in _class_folders(level):
             samples += [Sample(domain, label.name, key, path) for key, path in label.all_images()]
@@ -152,19 +158,22 @@ def scan_domains(domains: Mapping[str, Folder], whole: Folder, notes: list[str])
 
 
 def _splits(folder: Folder) -> list[Folder]:
-    """Its subfolders, if they are train, val and so on. One such name alone may be a class."""
+    """Return the subfolders if they are splits, such as train and val, or an empty list.
+
+    A single subfolder with such a name may be a class.
+    """
     deep = [each for each in folder.folders if each.folders and is_split(each.name)]
-    named = sum(is_split(each.name) for each in folder.folders)
+    n_named = sum(is_split(each.name) for each in folder.folders)
     labelled = [each.name.lower() for each in deep if len(each.folders) > 1]
     # Two flat folders beside `train` may be the classes bus and car.
-    flat = sum(not each.folders for each in folder.folders)
-    beside_one_flat = labelled == ["train"] and flat == len(folder.folders) - 1 == 1
-    is_parted = (deep and named == len(folder.folders)) or (labelled and named > 1)
-    return folder.folders if is_parted or beside_one_flat else []
+    n_flat = sum(not each.folders for each in folder.folders)
+    beside_one_flat = labelled == ["train"] and n_flat == len(folder.folders) - 1 == 1
+    is_divided = (deep and n_named == len(folder.folders)) or (labelled and n_named > 1)
+    return folder.folders if is_divided or beside_one_flat else []
 
 
 def _repeats(folder: Folder) -> list[Folder]:
-    """Dassl's `full` repeats `train` and `crossval`."""
+    """Return the splits that duplicate others: Dassl's `full` repeats `train` and `crossval`."""
     names = {each.name.lower() for each in _splits(folder) if each.folders}
     halves = {"train", "crossval"}
     unwanted = {"full"} if halves <= names else halves if "full" in names else set()
@@ -172,7 +181,7 @@ def _repeats(folder: Folder) -> list[Folder]:
 
 
 def _domains_inside_splits(top: Folder) -> dict[str, Folder]:
-    """SPLIT/DOMAIN/CLASS turned into DOMAIN/SPLIT/CLASS; empty for any other layout."""
+    """Rearrange SPLIT/DOMAIN/CLASS as DOMAIN/SPLIT/CLASS. Return {} for any other layout."""
     domains: dict[str, Folder] = {}
     for split in _splits(top):
         levels = [level for level in split.unwrapped() if any(x.folders for x in level.folders)]
@@ -181,19 +190,19 @@ def _domains_inside_splits(top: Folder) -> dict[str, Folder]:
                 domain = domains.setdefault(inner.name, Folder(inner.name))
                 domain.folders.append(Folder(split.name, folders=inner.folders))
     # Domains have classes in common, which the subfolders of classes seldom do.
-    times = Counter(name for domain in domains.values() for name in _class_names(domain))
-    return domains if sum(count > 1 for count in times.values()) > 1 else {}
+    n_domains_with = Counter(name for domain in domains.values() for name in _class_names(domain))
+    return domains if sum(count > 1 for count in n_domains_with.values()) > 1 else {}
 
 
 def _class_folders(folder: Folder) -> list[Folder]:
-    """A domain that comes split is read whole, and split afresh."""
+    """Return a domain's class folders, from all of its splits, since it is split afresh."""
     if not (splits := _splits(folder)):
         return folder.folders
     repeats = {each.name for each in _repeats(folder)}
     parts = {x.name: x.unwrapped()[-1].folders for x in splits if x.name not in repeats}
     main = max(parts, key=lambda x: (len(parts[x]) > 1, "train" in x.lower(), len(parts[x])))
     classes = {label.name for label in parts[main]}
-    # A part that knows none of the classes, such as test/unknown, has no labels.
+    # A split that has none of the classes, such as test/unknown, has no labels.
     labelled = (x for x in parts.values() if len(classes) < 2 or classes & {y.name for y in x})
     return [label for part in labelled for label in part]
 
@@ -203,6 +212,7 @@ def _class_names(folder: Folder) -> set[str]:
 
 
 def _other_kinds(paths: list[str]) -> list[str]:
+    """Return a warning of files that are left out because of their format."""
     if not paths:
         return []
     suffixes = Counter(

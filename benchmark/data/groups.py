@@ -1,4 +1,4 @@
-"""Which samples belong together, as one patient's do, and must stay on one side of a split."""
+"""Find groups of samples, such as one patient's, that must stay on one side of a split."""
 
 import math
 import re
@@ -16,14 +16,17 @@ _NEARLY_ALL = 0.9
 
 
 class Coded(NamedTuple):
-    """A column of text or of whole numbers, whose codes then rise with the numbers."""
+    """A column of text or whole numbers as integer codes, which follow the values' order."""
 
     codes: np.ndarray  # -1 for an empty cell
     numbers: np.ndarray | None
 
 
 def coded(names: Sequence[str], places: np.ndarray) -> Coded | None:
-    """From the distinct cells, and each row's place among them. None for a measurement."""
+    """Encode a column from its distinct cells, `names`, and each row's index into them.
+
+    Return None if the column is empty or looks like a measurement.
+    """
     names = [name.casefold() for name in names]
     filled = list(filter(None, names))
     is_whole = all(map(_WHOLE.fullmatch, filled))
@@ -39,7 +42,10 @@ def is_number(cell: str) -> bool:
 
 
 def are_arms(codes: np.ndarray, sites: np.ndarray) -> bool:
-    """Few values that every site uses, such as placebo and treated, describe and don't identify."""
+    """Return whether a column has few values that most sites share, like a trial's arms.
+
+    Values such as placebo and treated describe a sample, and do not identify a group.
+    """
     n_sites = pd.Series(sites).groupby(codes).nunique().drop(-1, errors="ignore")
     return 0 < len(n_sites) <= _MOST_ARMS and (n_sites > 1).mean() > 0.5
 
@@ -47,7 +53,7 @@ def are_arms(codes: np.ndarray, sites: np.ndarray) -> bool:
 def identifiers(
     columns: Mapping[str, Coded], labels: np.ndarray, sites: np.ndarray, copies: np.ndarray
 ) -> list[str]:
-    """The columns whose values repeat as a patient's id does. The first is the one to group by."""
+    """Return the columns whose values repeat like a patient id, the best to group by first."""
     rows = pd.DataFrame({"site": sites, "label": labels, "copy": pd.factorize(copies)[0]})
     rows = rows.drop_duplicates(["site", "copy"]).sample(frac=1, random_state=0)
     sure, likely = {}, {}
@@ -55,30 +61,37 @@ def identifiers(
         counts = np.bincount(column.codes + 1)[1:]
         if len(counts) < _FEWEST_AT_A_SITE or 2 * counts.max() > counts.sum():  # for speed
             continue
-        own = rows.assign(value=column.codes[rows.index])
-        if not (signs := _signs(own[own["value"] >= 0], column)):
+        with_values = rows.assign(value=column.codes[rows.index])
+        if not (evidence := _signs(with_values[with_values["value"] >= 0], column)):
             continue
-        # The coarsest that tells the label, as a patient before their lesions; else the finest.
-        rank = (not signs.tells_label, signs.n_groups * (1 if signs.tells_label else -1))
-        is_named = signs.are_many and IDENTIFIER.fullmatch(name)
-        if is_named or (signs.is_nested and signs.is_serial):
+        # Prefer the coarsest column that predicts the label, such as a patient over their lesions.
+        # If none predicts it, prefer the finest.
+        rank = (not evidence.tells_label, evidence.n_groups * (1 if evidence.tells_label else -1))
+        is_named = evidence.are_many and IDENTIFIER.fullmatch(name)
+        if is_named or (evidence.is_nested and evidence.is_serial):
             sure[name] = rank
-        elif signs.tells_label and (signs.is_nested or signs.is_serial):
+        elif evidence.tells_label and (evidence.is_nested or evidence.is_serial):
             likely[name] = rank
     # Beside a patient's id, their age or income repeats with the label too, and is a feature.
     return sorted(sure, key=sure.__getitem__) or sorted(likely, key=likely.__getitem__)[:1]
 
 
 class _Signs(NamedTuple):
+    """The evidence that a column is an identifier."""
+
     n_groups: int
-    are_many: bool  # None is over a tenth of its site.
-    is_nested: bool  # A value lies at one site.
-    is_serial: bool  # It is text, or numbers that count up or have one great length.
-    tells_label: bool  # within its site, as it does not across sites
+    are_many: bool  # At the median site, no group has over a tenth of the rows.
+    is_nested: bool  # Nearly every value occurs at only one site.
+    is_serial: bool  # It is text, or numbers that count up or all have the same, long length.
+    tells_label: bool  # A value predicts the label within its site, but not across sites.
 
 
 def _signs(rows: pd.DataFrame, column: Coded) -> _Signs | None:
-    """None unless each site has several values, some repeat, and none fills the site."""
+    """Gather the evidence that a column is an identifier.
+
+    Return None unless a typical site has several values, some values repeat, and none dominates its
+    site.
+    """
     sizes = rows.groupby(["site", "value"]).size()
     by_site = sizes.groupby("site")
     largest = (by_site.max() / by_site.sum()).median()
@@ -94,16 +107,20 @@ def _signs(rows: pd.DataFrame, column: Coded) -> _Signs | None:
         counts_up = (used.size() / (used.max() - used.min() + 1)).median() > _NEARLY_ALL
         is_serial = counts_up or len(str(numbers[0])) == len(str(numbers[-1])) > 5
     same, n_pairs = _agreement(rows, ["site", "value"])
-    usual = [_agreement(rows, ["site"]), _agreement(rows, ["value"], "site")]
-    if numbers is not None:  # A measurement's next value tells the label as well.
-        usual.append(_agreement(rows.sort_values("value", kind="stable"), ["site"], "value"))
-    base = max(share for share, _ in usual)
-    tells = same - base > max((1 - base) / 2, 4 * math.sqrt(base * (1 - base) / n_pairs))
-    return _Signs(len(sizes), largest <= 0.1, is_nested, is_serial, tells)
+    baselines = [_agreement(rows, ["site"]), _agreement(rows, ["value"], "site")]
+    if numbers is not None:  # In a measurement, neighbouring values predict the label too.
+        baselines.append(_agreement(rows.sort_values("value", kind="stable"), ["site"], "value"))
+    base = max(share for share, _ in baselines)
+    predicts_label = same - base > max((1 - base) / 2, 4 * math.sqrt(base * (1 - base) / n_pairs))
+    return _Signs(len(sizes), largest <= 0.1, is_nested, is_serial, predicts_label)
 
 
 def _agreement(rows: pd.DataFrame, same: list[str], other: str = "copy") -> tuple[float, int]:
-    """The share of equal labels in pairs of rows that are alike in `same` and not in `other`."""
+    """Return the share of pairs of rows that have equal labels, and the number of pairs.
+
+    A pair is two successive rows among those that agree in the columns `same`, if they differ in
+    `other`.
+    """
     before = rows.groupby(same)[["label", other]].shift()
     is_pair = before[other].notna() & (before[other] != rows[other])
     n_pairs = int(is_pair.sum())
@@ -113,7 +130,10 @@ def _agreement(rows: pd.DataFrame, same: list[str], other: str = "copy") -> tupl
 def kept_together(
     stated: np.ndarray | None, found: Coded | None, sites: np.ndarray, copies: np.ndarray
 ) -> np.ndarray | None:
-    """A group for each sample, which its copies at its site share. None if all stand alone."""
+    """Return each sample's group, joining stated or detected groups with copies at one site.
+
+    Return None if no groups are stated and every sample stands alone.
+    """
     rows = pd.DataFrame({"site": sites, "copy": copies})
     links = [rows.groupby(["site", "copy"]).ngroup()]
     groups = start = pd.Series(rows.index if stated is None else stated)
@@ -122,7 +142,7 @@ def kept_together(
     elif found:  # Each site may count its patients from 1.
         value = np.where(found.codes < 0, -1 - rows.index, found.codes)
         links.append(rows.assign(value=value).groupby(["site", "value"]).ngroup())
-    while True:  # Each takes the least group that it is linked to.
+    while True:  # Connected components: each row takes the smallest group that it is linked to.
         before = groups
         for link in links:
             groups = groups.groupby(link).transform("min")
@@ -131,6 +151,7 @@ def kept_together(
 
 
 def found_note(column: str) -> str:
+    """Return the message that tells the user which column was detected as the group id."""
     return (
         f"The column '{column}' repeats as a patient's id does, so the split keeps each of its "
         "values together. If another column does that better, set columns.group=NAME, or none."

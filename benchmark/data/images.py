@@ -1,4 +1,4 @@
-"""Decode one image file to RGB, as a person sees it, and tell what that loses."""
+"""Decode one image file to RGB as a viewer would show it, and report what is lost."""
 
 import io
 import os
@@ -37,14 +37,14 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG200
 _END_OF_JPEG = b"\xff\xd9"
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
-# Set for good, since `catch_warnings` is not safe in threads. MAX_PIXELS stands in for the first,
+# Set globally, since `catch_warnings` is not safe in threads. MAX_PIXELS stands in for the first,
 # and the second is about damaged EXIF data.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
 class UnreadableImageError(Exception):
-    """The message says why, without the file's name."""
+    """An image can't be decoded. The message says why, without the file's name."""
 
 
 def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
@@ -56,6 +56,7 @@ def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
 
 
 def read_image(path: str | Path, ranges: Ranges | None = None) -> Image.Image:
+    """Decode a file to 8-bit RGB. `ranges` gives black and white for images over 8 bits."""
     with _opened(path) as (image, file):
         if ranges and UINT16 in ranges and _has_wide_colours(image):
             image, values = _wide_colours(image, file)
@@ -65,14 +66,17 @@ def read_image(path: str | Path, ranges: Ranges | None = None) -> Image.Image:
 
 
 def is_image(path: str) -> bool:
-    """By its header."""
+    """Return whether the file's header is that of an image in a supported format."""
     with suppress(UnreadableImageError), _opened(path):
         return True
     return False
 
 
 def inspect_image(path: str) -> tuple[str, Levels | None]:
-    """What reading it loses, and its levels. It decodes only images of more than 8 bits."""
+    """Return what reading the file loses ("" for nothing), and its range of values.
+
+    Only images of more than 8 bits are decoded. The others have None for their range.
+    """
     with suppress(UnreadableImageError), _opened(path) as (image, file):
         if image.format in ("JPEG", "MPO"):
             # The header, with any thumbnail, has been read. Coded data never holds this marker.
@@ -85,12 +89,13 @@ def inspect_image(path: str) -> tuple[str, Levels | None]:
 
 
 def levels_of_image(image: Image.Image) -> Levels | None:
+    """Return the range of an image's values, or None if it is blank or has at most 8 bits."""
     return levels_of(value_type, _values(image)) if (value_type := _value_type(image)) else None
 
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
-    """Whatever fails inside the block becomes an UnreadableImageError."""
+    """Open an image, and turn any failure inside the block into an UnreadableImageError."""
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             raise UnreadableImageError("not a file")
@@ -124,6 +129,7 @@ def _formats() -> tuple[str, ...]:
 
 
 def _decoded(image: Image.Image, file: BinaryIO) -> Image.Image:
+    """Load an image's pixels and turn it upright. A cut-off JPEG is read as far as it goes."""
     try:
         image.load()
     except OSError:
@@ -139,11 +145,15 @@ def _decoded(image: Image.Image, file: BinaryIO) -> Image.Image:
 
 
 def _has_wide_colours(image: Any) -> bool:
+    """Return whether the image is a PNG or TIFF with 16 bits for each colour channel."""
     return image.format in ("PNG", "TIFF") and bool(re.search("'RGB[AX]?;16", str(image.tile[:1])))
 
 
 def _wide_colours(image: Image.Image, file: BinaryIO) -> tuple[Image.Image, np.ndarray]:
-    """Pillow keeps the high byte of a 16-bit colour. The other byte order yields the low one."""
+    """Decode a 16-bit colour image, and return Pillow's 8-bit image and the full values.
+
+    Pillow keeps only the high byte. Decoding again in the other byte order yields the low one.
+    """
 
     def swapped(arguments: Any) -> Any:
         if isinstance(arguments, str):
@@ -159,7 +169,7 @@ def _wide_colours(image: Image.Image, file: BinaryIO) -> tuple[Image.Image, np.n
 
 
 def _value_type(image: Image.Image) -> str:
-    """Empty for 8 bits or fewer."""
+    """Return the type of an image's values, or "" for 8 bits or fewer."""
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
         return UINT16
     return {"I": INTEGER, "F": FLOAT}.get(image.mode, "")
@@ -170,6 +180,7 @@ def _values(image: Image.Image) -> np.ndarray:
 
 
 def as_rgb(image: Image.Image, ranges: Ranges | None = None) -> Image.Image:
+    """Convert an image to 8-bit RGB, with a white background where it is transparent."""
     if value_type := _value_type(image):  # Pillow's own conversion clips at 255.
         values = _values(image)
         grey = to_eight_bits(

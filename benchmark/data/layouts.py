@@ -1,4 +1,4 @@
-"""A card's data in a folder, in whichever of its usual layouts."""
+"""Find a public data set's files in a folder, in any of its usual layouts."""
 
 import os
 from dataclasses import replace
@@ -20,14 +20,17 @@ def visible_entries(folder: Path) -> list[Path]:
 
 
 def piece_names(card: Card) -> dict[str, set[str]]:
-    """What the set consists of, domain folders or IDX files, each with its bare spellings."""
+    """Return the set's pieces, domain folders or IDX files, with their normalised spellings."""
     if card.builder:
         return {name: {bare(name), bare(f"{name}.gz")} for name in FILE_NAMES}
     return {each.name: set(map(bare, [each.name, *each.spellings])) for each in card.domains}
 
 
 def find_pieces(card: Card, root: Path, depth: int = _DEEPEST) -> dict[str, Path]:
-    """The pieces in the folder at or under `root` that has most of them, in the card's order."""
+    """Return the pieces, in the card's order, from the folder under `root` that has most.
+
+    `root` itself is searched too.
+    """
     wanted, level = piece_names(card), [root]
     is_piece = os.path.isfile if card.builder else _has_folders
     best: dict[str, Path] = {}
@@ -55,7 +58,7 @@ def _has_folders(path: Path) -> bool:
 
 
 def scan_pieces(card: Card, pieces: dict[str, Path]) -> Scan:
-    """Samples under the card's own names. Some copies number their classes."""
+    """Collect the samples under the card's class names, since some copies number the classes."""
     domains = {name: read_tree(path.resolve()) for name, path in pieces.items()}
     others = [path for folder in domains.values() for path in folder.others]
     scan = scan_domains(domains, Folder("", folders=list(domains.values()), others=others), [])

@@ -1,4 +1,4 @@
-"""What makes an accuracy untrue: copies and related samples on both sides of a test."""
+"""Find leaks that inflate accuracy: copies and related samples on both sides of a split."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -16,13 +16,16 @@ _EXAMPLES = 2
 
 
 def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list[str]:
-    """Warnings. `splits` has each seed's split of each domain; counts are the worst seed's."""
+    """Return warnings of copies and groups that cross domains, splits or labels.
+
+    `splits` has each seed's split of each domain. The counts are those of the worst seed.
+    """
     contents, labels, domain_ids = dataset.contents(), dataset.labels, dataset.domain_ids
     domains, name_of, noun = dataset.domains, dataset.name_of, f"{dataset.noun}s"
     up_to = "up to " if len(splits) > 1 else ""
 
     def examples(keys: np.ndarray, rows: np.ndarray, apart: np.ndarray) -> str:
-        """Pairs with one key that differ in `apart`."""
+        """Name a few pairs of samples that share a key and differ in `apart`."""
         firsts = rows[np.sort(np.unique(keys[rows], return_index=True)[1])[:_EXAMPLES]]
         others = [((keys == keys[row]) & (apart != apart[row])).argmax() for row in firsts]
         return "; ".join(
@@ -62,32 +65,32 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
                 f"validation {noun} have a copy in training."
             )
         if leaked[0] or not splits:
-            found = f"{len(rows):,} {noun} have an identical copy in their own domain. {effect}"
-            warnings.append(with_examples(found, examples(in_domain, rows, samples)))
+            message = f"{len(rows):,} {noun} have an identical copy in their own domain. {effect}"
+            warnings.append(with_examples(message, examples(in_domain, rows, samples)))
     if len(rows := spanning(contents, labels)):
-        found = (
+        message = (
             f"{len(rows):,} {noun} have an identical copy under another label, so no model can get "
             "them all right. Mend the labels, or remove them."
         )
-        warnings.append(with_examples(found, examples(contents, rows, labels)))
+        warnings.append(with_examples(message, examples(contents, rows, labels)))
     return warnings
 
 
 def check_unseen(dataset: Dataset, target: int, sources: Sequence[int]) -> None:
-    """A domain that is mostly copies from the sources measures memory."""
+    """Refuse a target that is mostly copies from the sources, as it measures memorisation."""
     contents, ids = dataset.contents(), dataset.domain_ids
-    own = contents[ids == target]
-    if 2 * (count := np.isin(own, contents[np.isin(ids, sources)]).sum()) > len(own):
-        origins = np.intersect1d(ids[np.isin(contents, own)], sources)
+    hashes = contents[ids == target]
+    if 2 * (count := np.isin(hashes, contents[np.isin(ids, sources)]).sum()) > len(hashes):
+        origins = np.intersect1d(ids[np.isin(contents, hashes)], sources)
         raise UserError(
-            f"{count:,} of the {len(own):,} {dataset.noun}s of '{dataset.domains[target]}' are "
+            f"{count:,} of the {len(hashes):,} {dataset.noun}s of '{dataset.domains[target]}' are "
             f"copies from {some(dataset.domains[x] for x in origins)}, so it is no unseen domain. "
             "Remove the copies, or leave one of the two out of both sources=[…] and targets=[…]."
         )
 
 
 def spanning(keys: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """The rows whose key occurs on more than one side."""
+    """Return the rows whose key occurs with more than one value of `sides`."""
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     spans = np.zeros(len(firsts), bool)
     spans[codes[sides != sides[firsts][codes]]] = True
@@ -101,15 +104,18 @@ def _codes(keys: np.ndarray) -> np.ndarray:
 def _trained_elsewhere(
     keys: np.ndarray, domain_ids: np.ndarray, rows: np.ndarray, splits: Sequence["Split"]
 ) -> np.ndarray:
-    """For each domain, how many of `rows` have their key in another domain's training samples."""
-    codes, own = _codes(keys[rows]), domain_ids[rows]
+    """Count, for each domain, the `rows` whose key is in another domain's training samples."""
+    codes, domains = _codes(keys[rows]), domain_ids[rows]
     is_trained = np.isin(rows, np.concatenate([split.train for split in splits]))
-    pairs = _codes(codes * len(splits) + own)
+    pairs = _codes(codes * len(splits) + domains)
     elsewhere = np.bincount(codes, is_trained)[codes] > np.bincount(pairs, is_trained)[pairs]
-    return np.bincount(own[elsewhere], minlength=len(splits))
+    return np.bincount(domains[elsewhere], minlength=len(splits))
 
 
 def _validated_copies(contents: np.ndarray, splits: Sequence["Split"]) -> tuple[int, int]:
-    """How many validation samples have a copy in their domain's training samples, of how many."""
-    found = np.concatenate([np.isin(contents[x.validation], contents[x.train]) for x in splits])
-    return int(found.sum()), len(found)
+    """Return the number of validation samples with a copy in training, and the total.
+
+    Only copies within the same domain count.
+    """
+    has_copy = np.concatenate([np.isin(contents[x.validation], contents[x.train]) for x in splits])
+    return int(has_copy.sum()), len(has_copy)

@@ -1,4 +1,4 @@
-"""A list of images for each domain, with lines such as `north/0.png 1`, as JiGen and Dassl have."""
+"""Read per-domain image lists, with lines such as `north/0.png 1`, as JiGen and Dassl have."""
 
 import os
 import re
@@ -16,6 +16,8 @@ _LINE = re.compile(rf"(?i)\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[
 
 
 def image_lists(folder: Path) -> list[Path]:
+    """Return the folder's text files whose first line is an image's path and a class number."""
+
     def is_list(path: Path) -> bool:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             return bool(_LINE.fullmatch(file.readline(4096)))
@@ -24,7 +26,7 @@ def image_lists(folder: Path) -> list[Path]:
 
 
 def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
-    """A domain's lists for training, validation and testing are read together."""
+    """Read the samples, merging each domain's lists for training, validation and testing."""
     listed: dict[tuple[str, str], int] = {}
     for path in image_lists(folder):
         words = re.split(r"(?<=[_ .-])", path.stem)
@@ -33,13 +35,13 @@ def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
         for number, line in enumerate(text.splitlines(), 1):
             if not line.strip():
                 continue
-            if not (found := _LINE.fullmatch(line)):
+            if not (match := _LINE.fullmatch(line)):
                 raise UserError(
                     f"{path}, line {number}: write a file's path, and its class's number."
                 )
-            key = composed(domain.strip("_ .-") or path.stem), found[1]
-            if listed.setdefault(key, int(found[2])) != int(found[2]):
-                raise UserError(f"{path}, line {number}: {found[1]} has two classes. Keep one.")
+            key = composed(domain.strip("_ .-") or path.stem), match[1]
+            if listed.setdefault(key, int(match[2])) != int(match[2]):
+                raise UserError(f"{path}, line {number}: {match[1]} has two classes. Keep one.")
     files, classes = _located(folder, names, [file for _, file in listed]), _classes(listed)
     return [
         Sample(domain, classes[domain, number], composed(os.path.basename(file)), file)
@@ -48,8 +50,9 @@ def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
 
 
 def _located(folder: Path, names: ColumnNames, written: list[str]) -> list[str]:
-    usual = (place / x for place in (folder, folder.parent) for x in ("", "images", "kfold"))
-    for root in [user_path(names.image_root)] if names.image_root else usual:
+    """Resolve the listed paths from `image_root`, or from the first usual folder that works."""
+    usual_roots = (place / x for place in (folder, folder.parent) for x in ("", "images", "kfold"))
+    for root in [user_path(names.image_root)] if names.image_root else usual_roots:
         if any(map(os.path.exists, Locator(root).locate(written[:: len(written) // 20 + 1]))):
             return Locator(root).locate(written)
     raise UserError(
@@ -59,17 +62,19 @@ def _located(folder: Path, names: ColumnNames, written: list[str]) -> list[str]:
 
 
 def _classes(listed: dict[tuple[str, str], int]) -> dict[tuple[str, int], str]:
-    """By their folders' names, if each number goes with one. Else by their numbers."""
+    """Name each (domain, class number) after its folder if these pair up, or by its number."""
     folders: dict[tuple[str, int], set[str]] = defaultdict(set)
     numbers: dict[str, set[int]] = defaultdict(set)
     for (domain, file), number in listed.items():
         folders[domain, number].add(composed(Path(file.replace("\\", "/")).parent.name))
         numbers[domain].add(number)
-    named = {key: min(found) for key, found in folders.items() if len(found) == 1}
+    named = {
+        key: min(folder_names) for key, folder_names in folders.items() if len(folder_names) == 1
+    }
     if len({(domain, name) for (domain, _), name in named.items()}) == len(folders):
         return named
-    for domain, own in numbers.items():
-        if 0 in own and {number + 1 for number in own} in numbers.values():
+    for domain, used in numbers.items():
+        if 0 in used and {number + 1 for number in used} in numbers.values():
             raise UserError(
                 f"The list of '{domain}' counts its classes from 0, and another from 1. Make all "
                 "count alike."

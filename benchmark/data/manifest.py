@@ -26,7 +26,10 @@ _PATHS_TO_TRY = 200
 def read_listing(
     path: Path, names: ColumnNames, required: Sequence[str] = _REQUIRED
 ) -> tuple[FileTable, list[dict[str, str]], list[str]]:
-    """The table, its rows, and each row's file. Our own columns go by their plain names."""
+    """Return a manifest's table, its rows, and the resolved path of each row's file.
+
+    In the rows, the path, label, domain and group go by those names, whatever the header says.
+    """
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
     try:
@@ -50,7 +53,7 @@ def read_listing(
 
 
 def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sample], list[str]]:
-    """Samples and warnings."""
+    """Return a manifest's samples and any warnings."""
     table, rows, files = read_listing(path, names := names or ColumnNames())
     domains, groups = ([row.get(part, "") for row in rows] for part in ("domain", "group"))
     spelt = [one_spelling((name, name) for name in each) for each in (domains, groups)]
@@ -77,18 +80,20 @@ def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sa
 
 
 def _numbers(path: Path, rows: list[dict[str, str]], names: ColumnNames) -> list[float | None]:
+    """Parse and check the labels of a regression manifest."""
     try:
-        found = quantities(names.label, pa.array([row["label"] for row in rows]))
+        labels = quantities(names.label, pa.array([row["label"] for row in rows]))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    check_quantities(str(path), found, names)
-    return found.tolist()
+    check_quantities(str(path), labels, names)
+    return labels.tolist()
 
 
 def _rows(table: FileTable, given: ColumnNames, required: Sequence[str]) -> list[dict[str, str]]:
+    """Return the rows as dicts with normalised names and cells, and refuse incomplete ones."""
     header = table.cells.column_names
     given.check(required, header)
-    # A column that has one of our names, while another plays that part, is left out.
+    # A column that has one of our names, while another has that role, is left out.
     names = [
         given.part_of(name) or ("" if bare(name) in PARTS else composed(name)) for name in header
     ]
@@ -113,12 +118,12 @@ def _rows(table: FileTable, given: ColumnNames, required: Sequence[str]) -> list
 
 
 def _spaced(name: str) -> str:
-    """A no-break space looks like any other, so it must not make another name."""
+    """Replace each whitespace character with a space, since a no-break space looks the same."""
     return re.sub(r"\s", " ", name)
 
 
 class Locator:
-    """Finds files by paths that may have been written on another system."""
+    """A resolver of file paths that may have been written on another system."""
 
     def __init__(self, base: Path) -> None:
         self.base = str(base.resolve())
@@ -130,7 +135,11 @@ class Locator:
         return [self._find("/".join(foreign[p][cut:]) if p in foreign else p) for p in written]
 
     def _foreign_root_length(self, paths: list[tuple[str, ...]]) -> int:
-        """C:\\data\\a\\1.png is a/1.png here, if one leading part stands for this folder in all."""
+        """Return how many leading parts of these Windows paths stand for the base folder.
+
+        For example, C:\\data\\a\\1.png may be a/1.png here. The parts must be the same in all
+        paths.
+        """
         if not paths:
             return 0
         levels = zip(*(path[:-1] for path in paths), strict=False)
@@ -142,6 +151,7 @@ class Locator:
         )
 
     def _find(self, written: str) -> str:
+        """Resolve one path, ignoring letter case and Unicode form if it has no exact match."""
         if os.path.exists(literal := os.path.join(self.base, written)):
             return _tidy(literal)
         path = Path(self.base, os.path.expanduser(written.replace("\\", "/")))
@@ -156,7 +166,7 @@ class Locator:
 
 
 def _tidy(path: str) -> str:
-    """Without `.` and `..`. After a link, `..` is the parent of the link's target."""
+    """Remove `.` and `..` from a path. After a link, `..` is the parent of the link's target."""
     folder, name = os.path.split(path)
     return os.path.normpath(
         os.path.join(os.path.realpath(folder), name) if ".." in folder else path
@@ -164,10 +174,12 @@ def _tidy(path: str) -> str:
 
 
 def _is_foreign(path: str) -> bool:
+    """Return whether this is an absolute Windows path on a system other than Windows."""
     return os.name != "nt" and bool(re.match(r"[A-Za-z]:[\\/]|\\\\", path))
 
 
 def _loose_listing(folder: str) -> dict[str, list[str]]:
+    """Return a folder's entries, grouped by name regardless of case and Unicode form."""
     names: dict[str, list[str]] = {}
     if os.path.isdir(folder) and os.access(folder, os.R_OK):
         for name in os.listdir(folder):

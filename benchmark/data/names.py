@@ -22,7 +22,10 @@ MAX_COLUMNS = 20_000
 
 
 def composed(name: str) -> str:
-    """The same text whichever system wrote it: macOS takes accents apart, and old zips garble."""
+    """Return a name in Unicode's NFC form, so that it is the same whichever system wrote it.
+
+    macOS decomposes accents, and old zip files have names that are not UTF-8.
+    """
     if name.isascii():
         return name
     raw = name.encode("utf-8", "surrogateescape")
@@ -34,25 +37,34 @@ def composed(name: str) -> str:
 
 
 def bare(name: str) -> str:
-    """Without case, spaces and punctuation, so that `Real World` meets `real_world`."""
+    """Remove case, spaces and punctuation, so that `Real World` matches `real_world`."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 @lru_cache(maxsize=2 * MAX_COLUMNS)
 def column_key(name: str) -> str:
-    """As `bare`, but for what tells columns apart: NEUT# and NEUT%, CD4+ and CD4-, x1_1 and x11."""
+    """Normalise a column's name, ignoring case and the punctuation that carries no meaning.
+
+    These pairs stay distinct: NEUT# and NEUT%, CD4+ and CD4-, x1_1 and x11.
+    """
     parted = re.sub(r"(?<=\d)[\s_.-]+(?=\d)", "|", name.casefold())
     return re.sub(r"[^\w#%+<>|-]|_|-(?=\s*\w)", "", parted)
 
 
 def likeness(name: str) -> str:
-    """What the spellings of one name share: Oak and oak, 007 and 7, 1.0 and 1; not 2.1 and 2.10."""
+    """Return a key that the spellings of one name share.
+
+    Oak matches oak, 007 matches 7, and 1.0 matches 1, but 2.1 does not match 2.10.
+    """
     plain = re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
     return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", plain)
 
 
 def one_spelling(found: Iterable[tuple[str, object]]) -> dict[str, str]:
-    """From (name, place), each name's commonest spelling, unless one place has two of them."""
+    """Map each name to its commonest spelling, given (name, place) pairs.
+
+    Spellings are kept apart if any one place, such as a domain, uses two of them.
+    """
     alike = defaultdict(list)
     for name, place in set(found):
         alike[likeness(name)].append((name, place))
@@ -71,7 +83,7 @@ def _words(name: str) -> set[str]:
 
 
 def is_split(name: str) -> bool:
-    """Such as `train`, `Test Set` or `val2017`."""
+    """Return whether this is the name of a split, such as `train`, `Test Set` or `val2017`."""
     return mentions_split(name) and _words(name) <= _SPLIT_WORDS | _FILLERS
 
 
@@ -84,11 +96,15 @@ def short_path(path: str) -> str:
 
 
 def with_examples(warning: str, examples: str) -> str:
-    """They name files or rows, so only the terminal gets more than a warning's first line."""
+    """Append examples to a warning, on a second line.
+
+    Examples name files or rows, so only the terminal shows more than a warning's first line.
+    """
     return f"{warning}\n  For example: {examples}"
 
 
 def with_files(warning: str, paths: Iterable[str]) -> str:
+    """Append up to three of the files to a warning, as examples."""
     return with_examples(warning, some(map(short_path, paths), 3))
 
 
@@ -101,24 +117,25 @@ def check_width(header: Sequence[str]) -> None:
 
 @dataclass
 class ColumnNames:
-    """The settings `columns.*`. A name matches by its `column_key`."""
+    """The settings `columns.*`. Names are matched to a header by their `column_key`."""
 
     path: str = "path"
     label: str = "label"
     domain: str = "domain"
-    group: str = ""  # by default, found
+    group: str = ""  # detected by default
     ignore: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)  # features, whatever they look like
     categories: list[str] = field(default_factory=list)  # codes, though they look like numbers
-    text: list[str] = field(default_factory=list)  # free text; by default, found
+    text: list[str] = field(default_factory=list)  # free text; detected by default
     time: str = NO_COLUMN  # Its periods are the sites.
     image_root: str = ""  # where relative paths start; by default, beside their list
-    date_format: str = ""  # such as %d/%m/%Y; by default, found
+    date_format: str = ""  # such as %d/%m/%Y; detected by default
     task: str = ""  # By default classification, unless the label looks like a quantity.
     min_count: int = 20  # the rows that a category needs
-    encoding: str = ""  # of the file's text; by default, found
+    encoding: str = ""  # of the file's text; detected by default
 
     def column(self, part: str) -> str | None:
+        """Return the name of the column with this role, such as `label`, or None."""
         name = getattr(self, part) or (NO_COLUMN if self.keeps(part) else part)
         return None if name == NO_COLUMN else name
 
@@ -133,23 +150,27 @@ class ColumnNames:
 
     @property
     def required(self) -> list[str]:
-        """The parts that a labelled table needs."""
+        """The roles for which a labelled table needs a column."""
         return ["label", *[part for part in ("time", "domain") if self.column(part)][:1]]
 
     def part_of(self, name: str) -> str | None:
-        """One of PARTS, `time` or `ignore`."""
+        """Return a column's role: one of PARTS, `time`, `ignore`, or None."""
         if column_key(name) in map(column_key, self.ignore):
             return "ignore"
         named = ((part, self.column(part)) for part in (*PARTS, "time"))
-        return next((x for x, own in named if own and column_key(own) == column_key(name)), None)
+        return next(
+            (role for role, column in named if column and column_key(column) == column_key(name)),
+            None,
+        )
 
     def lacking(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
+        """Return the roles among `parts` that no column of the header has."""
         check_width(header)
         found = set(map(self.part_of, header))
         return [part for part in parts if part not in found]
 
     def check(self, parts: Sequence[str], header: Sequence[str]) -> None:
-        """These parts must be there, once, and so must any column that the user named."""
+        """Check that the header has one column for each role, and all that the user named."""
         named = [
             part for part in PARTS if self.column(part) not in (part, None) and "label" in parts
         ]
@@ -162,8 +183,8 @@ class ColumnNames:
                 f"columns.{lacking[0]}=NAME, and see that the header is in the first 100 lines."
                 + (" For a single site, set columns.domain=none." if is_one_site else "")
             )
-        found = list(map(self.part_of, header))
-        if twice := [part for part in PARTS if found.count(part) > 1]:
+        roles = list(map(self.part_of, header))
+        if twice := [part for part in PARTS if roles.count(part) > 1]:
             raise UserError(
                 f"It has two columns called '{self.column(twice[0])}'. Rename or remove one."
             )

@@ -1,4 +1,4 @@
-"""A public set's files: found in the data folder, unpacked there, or downloaded."""
+"""Obtain a public data set's files: find them in the data folder, unpack them or download them."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ _Bundle = list[Path]
 
 
 def obtain(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
-    """The set's pieces, as `find_pieces` gives them."""
+    """Return the set's pieces as `find_pieces` does, after unpacking or downloading if needed."""
     if data_dir.is_file():
         raise UserError(f"data_dir is the file {data_dir}. Name the folder that holds it.")
     search = partial(_search, card, data_dir, cache_dir)
@@ -51,6 +51,7 @@ def obtain(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
 
 
 def is_at_hand(card: Card, data_dir: Path, cache_dir: Path) -> bool:
+    """Return whether the set is available without a download, unpacked or as an archive."""
     if card.wilds:
         return wilds_folder(card, data_dir) is not None
     return _is_whole(card, _search(card, data_dir, cache_dir)) or bool(_bundles(card, data_dir))
@@ -65,6 +66,7 @@ def _folder_names(card: Card) -> tuple[str, ...]:
 
 
 def _own_folders(card: Card, data_dir: Path) -> list[Path]:
+    """Return the folders in `data_dir` that are named after the set, the preferred first."""
     names = _folder_names(card)
     folders = [path for path in visible_entries(data_dir) if bare(path.name) in names]
     folders.sort(key=lambda path: names.index(bare(path.name)))
@@ -73,7 +75,7 @@ def _own_folders(card: Card, data_dir: Path) -> list[Path]:
 
 
 def _search(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
-    """The first whole copy, or else the fullest."""
+    """Return the pieces of the first complete copy, or else of the fullest one."""
     best: dict[str, Path] = {}
     for folder in _own_folders(card, data_dir):
         if _is_whole(card, best := max(best, find_pieces(card, folder), key=len)):
@@ -85,10 +87,13 @@ def _search(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
 
 
 def _bundles(card: Card, data_dir: Path) -> list[_Bundle]:
-    """What was put there by hand. A zip is known by its content, and others by name or place."""
-    names, own = _folder_names(card), _own_folders(card, data_dir)
-    inside = [path for folder in own for path in visible_entries(folder)]
-    inside += [path for folder in own for path in visible_entries(folder / "data")]
+    """Return the archives and Parquet shards of this set that the user put in `data_dir`.
+
+    A zip is recognised by its content, and other files by their name or folder.
+    """
+    names, folders = _folder_names(card), _own_folders(card, data_dir)
+    inside = [path for folder in folders for path in visible_entries(folder)]
+    inside += [path for folder in folders for path in visible_entries(folder / "data")]
     bundles, shards = [], []
     for path in dict.fromkeys([*visible_entries(data_dir), *inside]):
         is_meant = path in inside or bare(path.name).startswith(names)
@@ -103,11 +108,12 @@ def _bundles(card: Card, data_dir: Path) -> list[_Bundle]:
 
 
 def _home(card: Card, data_dir: Path) -> Path:
+    """Return the folder in `data_dir` that the set is installed into."""
     return data_dir / (card.folders or [card.name])[0]
 
 
 def _home_in_cache(card: Card, bundles: Sequence[_Bundle], cache_dir: Path) -> Path:
-    """Another archive gets another folder."""
+    """Return the cache folder to install the set into, which differs for each archive."""
     files = [(path.resolve(), path.stat()) for bundle in bundles for path in bundle]
     stamps = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files]
     home = _home(card, cache_dir / "data")
@@ -115,7 +121,7 @@ def _home_in_cache(card: Card, bundles: Sequence[_Bundle], cache_dir: Path) -> P
 
 
 def _is_free(home: Path) -> bool:
-    """Whether a folder can be made there. Even root keeps out of one that is marked read-only."""
+    """Return whether a new folder can be made here. Even root respects a read-only mode."""
     if os.path.lexists(home):
         return False
     nearest = nearest_existing(home)
@@ -123,6 +129,7 @@ def _is_free(home: Path) -> bool:
 
 
 def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
+    """Install the first bundle that unpacks, or raise a UserError with all failures."""
     failures = []
     for bundle in bundles:
         say(f"Unpacking {bundle[0]} into {home}")
@@ -138,6 +145,7 @@ def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
 
 
 def _download_any(card: Card, data_dir: Path, home: Path) -> None:
+    """Install from the first source that works, or raise a UserError with all failures."""
     from benchmark.data.download import address, fetch, is_offline
 
     failures = []
@@ -150,13 +158,13 @@ def _download_any(card: Card, data_dir: Path, home: Path) -> None:
                 return _install(card, fetch(source, scratch / "files"), scratch / "content", home)
         except SourceError as error:
             failures.append(f"  {address(source)}: {error}.\n")
-    own, pieces = _home(card, data_dir), ", ".join(piece_names(card))
+    folder, pieces = _home(card, data_dir), ", ".join(piece_names(card))
     if card.builder:
-        remedy = f"put the files {pieces}, gzipped or not, in {own}"
+        remedy = f"put the files {pieces}, gzipped or not, in {folder}"
     else:
         remedy = (
-            f"put it there as {data_dir / card.name}.zip or .tar.gz, as Parquet files in {own}, "
-            f"or unpacked as {own / 'DOMAIN' / 'CLASS' / 'IMAGE'} with the domains {pieces}"
+            f"put it there as {data_dir / card.name}.zip or .tar.gz, as Parquet files in {folder}, "
+            f"or unpacked as {folder / 'DOMAIN' / 'CLASS' / 'IMAGE'} with the domains {pieces}"
         )
     raise UserError(
         f"{card.name} is not in {data_dir}, and could not be downloaded.\n{''.join(failures)}"
@@ -167,7 +175,7 @@ def _download_any(card: Card, data_dir: Path, home: Path) -> None:
 
 @contextmanager
 def _scratch(home: Path) -> Iterator[Path]:
-    """The caller holds the lock of `home`."""
+    """Yield a temporary path beside `home`, and remove it after. The caller holds the lock."""
     scratch = home.with_name(f".{home.name}{PARTIAL_SUFFIX}")
     shutil.rmtree(scratch, ignore_errors=True)  # What a killed process left.
     try:
@@ -177,7 +185,7 @@ def _scratch(home: Path) -> Iterator[Path]:
 
 
 def _install(card: Card, files: _Bundle, content: Path, home: Path) -> None:
-    """By way of `content`, so that `home` appears whole or not at all."""
+    """Unpack the files into `content` and rename it, so `home` appears whole or not at all."""
     content.mkdir(parents=True)
     if files[0].suffix.lower() == ".parquet":
         unpack_parquet(card, files, content)

@@ -1,4 +1,4 @@
-"""From what the user named to a data set."""
+"""Open the data set that the user named: a public one, a folder, a manifest or a table."""
 
 from collections import Counter
 from contextlib import suppress
@@ -26,7 +26,7 @@ _MNIST_BUILDERS = {"colored_mnist": colored_mnist, "rotated_mnist": rotated_mnis
 
 @dataclass(frozen=True)
 class DataRequest:
-    """All that another process needs to open the same data set."""
+    """Everything that another process needs to open the same data set."""
 
     dataset: str  # a card's name, a folder, a manifest or a table
     data_dir: Path
@@ -72,7 +72,7 @@ def _open_own(path: Path, request: DataRequest) -> Dataset:
 
 
 def _scan(root: Path, names: ColumnNames) -> Scan:
-    """By its folders, unless it has lists of images that give other classes."""
+    """Scan a folder by its subfolders, unless it has image lists that give other classes."""
     try:
         scan = scan_folder(root)
     except UserError:
@@ -105,6 +105,7 @@ def _open_public(card: Card, request: DataRequest) -> Dataset:
 
 
 def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None = None) -> Dataset:
+    """Build a data set from scanned images, after unifying class names and checking them."""
     samples, warnings = scan.samples, scan.warnings
     classes = one_spelling((x.label, x.domain) for x in samples)
     samples = [
@@ -134,7 +135,11 @@ def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None =
 
 
 def _unreadable(paths: list[str], request: DataRequest) -> dict[str, str]:
-    """Unless files are to be skipped, or are missing or huge, this is left to the image cache."""
+    """Return the unreadable files to skip, with reasons, or raise if skipping is not allowed.
+
+    Files are decoded here only with `skip_unreadable`, or if some are missing or huge. Otherwise
+    the image cache finds the unreadable ones later.
+    """
     if not request.skip_unreadable and all(map(is_within_reach, paths)):
         return {}
     reasons = find_unreadable(paths, request.cache_dir)

@@ -40,6 +40,7 @@ def unpack_parquet(card: Card, files: Sequence[Path], folder: Path) -> None:
 
 
 def _read_row(card: Card, domains: dict[str, str], row: dict[str, Any]) -> tuple[Path, str, bytes]:
+    """Return a row's DOMAIN/CLASS folder, its file name and its image's bytes."""
     try:
         image, label = row["image"], dict(enumerate(card.classes))[row["label"]]
         name = PureWindowsPath(image.get("path") or "").name
@@ -52,7 +53,7 @@ def _read_row(card: Card, domains: dict[str, str], row: dict[str, Any]) -> tuple
 
 
 def _write(cell: Path, name: str, number: int, content: bytes) -> None:
-    """A file keeps its name where it can, since names order the samples and so fix the split."""
+    """Write an image, under its own name if possible: names order the samples for the split."""
     if is_hidden(name) or not (name.isprintable() and name.lower().endswith(IMAGE_SUFFIXES)):
         name = f"{number:07d}.jpg"  # Images are decoded by content, whatever the suffix.
     cell.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Which values are black and white, in images of more than 8 bits."""
+"""Decide which values are black and white in images of more than 8 bits."""
 
 import math
 from collections import defaultdict
@@ -22,7 +22,7 @@ _NO_DATA = 1e30
 
 
 class Levels(NamedTuple):
-    """What one file's values span."""
+    """The type and the range of one image's values."""
 
     type: str
     least: float
@@ -32,11 +32,12 @@ class Levels(NamedTuple):
 
 
 def finite(values: np.ndarray) -> np.ndarray:
+    """Replace NaN, infinities and huge no-data markers with 0."""
     return np.where(np.abs(values) < _NO_DATA, values, 0)
 
 
 def levels_of(value_type: str, values: np.ndarray) -> Levels | None:
-    """None for a blank image."""
+    """Return the range of an image's values, or None for a blank image."""
     least, most = float(values.min()), float(values.max())
     shown = finite(values)
     if not (shown := shown[shown != 0]).size:
@@ -45,21 +46,25 @@ def levels_of(value_type: str, values: np.ndarray) -> Levels | None:
 
 
 def _span(lows: np.ndarray, highs: np.ndarray, share: float) -> tuple[float, float]:
+    """Return the `share` quantile of `lows` and the `1 - share` quantile of `highs`."""
     low = np.quantile(lows, share, method="higher")
     return float(low), float(max(low, np.quantile(highs, 1 - share, method="lower")))
 
 
 def _common_span(files: Sequence[Levels]) -> tuple[float, float]:
+    """Return the low and high values that cover most of the files."""
     lows, highs = np.array([(each.low, each.high) for each in files]).T
     return _span(lows, highs, 0.1)
 
 
 def _holds(limits: Range, low: float, high: float) -> bool:
+    """Return whether `low` and `high` lie within the limits, allowing some overshoot."""
     margin = _OVERSHOOT * (limits[1] - limits[0])
     return limits[0] - margin <= low and high <= limits[1] + margin
 
 
 def _usual_range(value_type: str, low: float, high: float) -> Range:
+    """Return the first conventional range that holds the values, or else a power of two."""
     if value_type == UINT16:
         return _UNSIGNED[-1]
     candidates = _SIGNED if low < -_OVERSHOOT * abs(high) else _UNSIGNED
@@ -70,7 +75,7 @@ def _usual_range(value_type: str, low: float, high: float) -> Range:
 
 
 def own_range(value_type: str, values: np.ndarray) -> Range:
-    """For an image that belongs to no set."""
+    """Return black and white for a single image that belongs to no data set."""
     if value_type == UINT16 or not (levels := levels_of(value_type, values)):
         return _UNSIGNED[-1]
     usual = _usual_range(value_type, levels.low, levels.high)
@@ -92,17 +97,25 @@ def check_range(limits: Range) -> None:
 
 
 def stated_ranges(limits: Range) -> Ranges:
+    """Return the user's `pixel_range` for every type of value, or {} if it is not set."""
     return dict.fromkeys((UINT16, INTEGER, FLOAT), tuple(limits)) if limits else {}
 
 
 def fitted_ranges(files: Sequence[Levels]) -> Ranges:
-    """For the types that don't say what white is. The steps are coarse, so that domains agree."""
+    """Choose black and white for integer and float images, whose types don't define them.
+
+    The choices are coarse, so that domains tend to agree.
+    """
     by_type = {name: [each for each in files if each.type == name] for name in (INTEGER, FLOAT)}
-    return {name: _usual_range(name, *_common_span(own)) for name, own in by_type.items() if own}
+    return {
+        name: _usual_range(name, *_common_span(levels))
+        for name, levels in by_type.items()
+        if levels
+    }
 
 
 def is_plain(levels: Levels, ranges: Ranges) -> bool:
-    """Whether the range follows from the file's own extremes, and so from its hash."""
+    """Return whether the range follows from the file's own extremes, and so from its hash."""
     if levels.type == UINT16:
         return UINT16 not in ranges
     holding = (each for each in _UNSIGNED if each[0] <= levels.least and levels.most <= each[1])
@@ -112,18 +125,22 @@ def is_plain(levels: Levels, ranges: Ranges) -> bool:
 def check_levels(
     files: Mapping[str, Mapping[str, Levels]], ranges: Mapping[str, Ranges], is_stated: bool
 ) -> list[str]:
-    """Warnings, from each domain's files by path and its ranges. A guess must not read dark."""
+    """Return warnings of faint or clipped images, and of domains on different scales.
+
+    `files` has each domain's levels by path, and `ranges` its ranges. Faint images raise a
+    UserError unless the user stated the range, since a guessed range must not make them dark.
+    """
     faint, clipped = [], []
-    users: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    domains_by_range: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     spans = []
     for domain, levels in files.items():
         for name in sorted({each.type for each in levels.values()}):
-            own = {path: each for path, each in levels.items() if each.type == name}
+            of_type = {path: each for path, each in levels.items() if each.type == name}
             black, white = limits = ranges[domain].get(name, _UNSIGNED[-1])
-            low, high = _common_span(list(own.values()))
+            low, high = _common_span(list(of_type.values()))
             spans.append((low, high))
-            users[name][f"{black:g} to {white:g}"].append(domain)
-            clipped += [path for path, x in own.items() if not _holds(limits, x.low, x.high)]
+            domains_by_range[name][f"{black:g} to {white:g}"].append(domain)
+            clipped += [path for path, x in of_type.items() if not _holds(limits, x.low, x.high)]
             floor = 0 if 0 < low == high else low  # Masks have one value beside their zeros.
             if 255 * (high - floor) / (white - black) < _FEW_LEVELS:
                 faint.append(f"{domain} ({low:g} to {high:g}, of {black:g} to {white:g})")
@@ -134,7 +151,7 @@ def check_levels(
         f"The domains' {name} images are read on different scales, each fitted to its own values: "
         f"{some((f'{limits} in {some(domains, 2)}' for limits, domains in by_range.items()), 3)}. "
         f"If they are in one unit, set {setting}."
-        for name, by_range in users.items()
+        for name, by_range in domains_by_range.items()
         if len(by_range) > 1
     ]
     if faint:
@@ -154,7 +171,7 @@ def check_levels(
 
 
 def _setting(low: float, high: float) -> str:
-    """Whole numbers that start near zero are taken for a sensor's bits."""
+    """Suggest a `pixel_range`. Whole numbers from near zero are rounded up to a bit depth."""
     if 0 <= low < high / 2 or 0 < low == high:
         low, high = 0, 2 ** int(high).bit_length() - 1 if high.is_integer() else high
     return f"pixel_range=[{low:.6g},{high:.6g}]"

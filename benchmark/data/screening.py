@@ -1,4 +1,4 @@
-"""What files hold and whether they decode, remembered for as long as none is touched."""
+"""Hash image files and check that they decode. Results are cached until a file changes."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ _IMAGES_AT_ONCE = 256
 def each_image(
     work: Callable[[_Item], _Result], items: Sequence[_Item], description: str
 ) -> Iterator[_Result]:
-    """In order, on all cores, with few results held at a time."""
+    """Yield `work(item)` in order, using all cores and holding few results at a time."""
     with (
         ThreadPoolExecutor(usable_cores()) as pool,
         progress_bar(len(items), description, "image") as progress,
@@ -40,6 +40,8 @@ def each_image(
 
 
 def _stamps(paths: Sequence[str]) -> str:
+    """Return a hash of the files' paths, sizes and times, which changes if a file does."""
+
     def stamp(path: str) -> tuple[str | int, ...]:
         try:
             stat = os.stat(path)
@@ -51,12 +53,15 @@ def _stamps(paths: Sequence[str]) -> str:
 
 
 class FileFacts(NamedTuple):
-    digest: str  # empty if the file can't be had
+    """An image file's hash, what reading it loses, and its range of values."""
+
+    digest: str  # empty if the file can't be read
     loss: str
     levels: Levels | None
 
 
 def is_within_reach(path: str) -> bool:
+    """Return whether the path is a file within the size limit."""
     return os.path.isfile(path) and os.path.getsize(path) <= MAX_FILE_BYTES
 
 
@@ -68,6 +73,7 @@ def _facts(path: str) -> FileFacts:
 
 
 def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
+    """Return each file's `FileFacts`, from the cache if no file has changed."""
     memo = cache_dir / "digests" / f"{_stamps(paths)}-v{DECODING_VERSION}.json"
     with suppress(FileNotFoundError, DamagedFileError):
         known = read_json(memo)["files"]
@@ -84,7 +90,7 @@ def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
 
 
 def find_unreadable(paths: Sequence[str], cache_dir: Path) -> dict[str, str]:
-    """Each file that does not decode, with the reason."""
+    """Return each file that does not decode, with the reason."""
     paths = sorted(paths)
     memo = cache_dir / "unreadable" / f"{_stamps(paths)}-v{DECODING_VERSION}.json"
     with suppress(FileNotFoundError, DamagedFileError):
@@ -99,6 +105,7 @@ def find_unreadable(paths: Sequence[str], cache_dir: Path) -> dict[str, str]:
 
 
 def _fault(path: str) -> str:
+    """Return why an image can't be decoded, or "" if it can."""
     try:
         read_image(path)
     except UnreadableImageError as error:

@@ -1,6 +1,7 @@
-"""Each domain's split into training and validation samples. The plain one is DomainBed's.
+"""Split each domain into training and validation samples. The plain split is DomainBed's.
 
-A domain's split follows from the seed, its number and its own samples, so no target moves a source.
+A domain's split depends only on the seed, its index and its own samples, so the target can't affect
+a source's split.
 """
 
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ _SEED_RANGE = 2**31
 
 @dataclass(frozen=True)
 class Split:
-    """Rows of the data set, in a shuffled order that evaluation keeps."""
+    """One domain's rows of the data set, in a shuffled order that evaluation keeps."""
 
     train: np.ndarray
     validation: np.ndarray
@@ -34,6 +35,7 @@ def validation_share(hparams: Mapping[str, Any]) -> float:
 def split_domains(
     dataset: Dataset, seed: int, stratify: bool = False, share: float = VALIDATION_SHARE
 ) -> list[Split]:
+    """Return each domain's split. An official split is used, and groups are kept together."""
     splits = []
     for domain in range(len(dataset.domains)):
         random = np.random.RandomState(seed_hash(seed, domain))
@@ -56,6 +58,7 @@ def split_domains(
 
 
 def _held(labels: np.ndarray, stratify: bool, share: float) -> np.ndarray:
+    """Return the validation mask for samples that are already shuffled."""
     if stratify:
         return _share_of_each_class(labels, share)
     return np.arange(len(labels)) < int(share * len(labels))
@@ -68,7 +71,7 @@ def _held_by_first(
     share: float,
     random: np.random.RandomState,
 ) -> np.ndarray:
-    """One sample stands for each group, and the others follow it."""
+    """Return a validation mask by splitting one sample of each group, which the rest follow."""
     # Shuffled again, since large groups tend to come first.
     firsts = random.permutation(np.sort(np.unique(groups, return_index=True)[1]))
     held = _held(labels[firsts], stratify, share)
@@ -77,7 +80,10 @@ def _held_by_first(
 
 
 def _share_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
-    """As many samples as the plain split holds, shared out by largest remainder."""
+    """Return a stratified validation mask, with as many samples as the plain split has.
+
+    The classes' quotas are rounded by the largest-remainder method.
+    """
     classes, counts = np.unique(labels, return_counts=True)
     exact = Fraction(share).limit_denominator(10_000)
     quotas, remainders = np.divmod(counts * exact.numerator, exact.denominator)
@@ -91,7 +97,10 @@ def _share_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
 
 
 def _drawn_groups(groups: np.ndarray, seed: int, share: float) -> np.ndarray:
-    """A group's side is drawn from the seed and its name alone, so every domain agrees on it."""
+    """Return a validation mask that draws each group's side from the seed and its name.
+
+    Nothing else enters the draw, so all domains agree on a group's side.
+    """
     names, group_of = np.unique(groups, return_inverse=True)
     draws = np.array([seed_hash(seed, "group", name) for name in names.tolist()]) / _SEED_RANGE
     held = draws < share
@@ -101,7 +110,10 @@ def _drawn_groups(groups: np.ndarray, seed: int, share: float) -> np.ndarray:
 
 
 def _balanced_groups(groups: np.ndarray, labels: np.ndarray, share: float) -> np.ndarray:
-    """In the shuffled order, take each group that brings the classes nearer to their share."""
+    """Return a stratified validation mask of whole groups, chosen greedily.
+
+    In the shuffled order, it takes each group that brings the classes nearer to their share.
+    """
     _, first_rows, group_of = np.unique(groups, return_index=True, return_inverse=True)
     _, class_of, counts = np.unique(labels, return_inverse=True, return_counts=True)
     members = np.split(class_of[np.argsort(group_of)], np.cumsum(np.bincount(group_of))[:-1])
@@ -118,7 +130,7 @@ def _balanced_groups(groups: np.ndarray, labels: np.ndarray, share: float) -> np
 
 
 def _check_groups(groups: np.ndarray, splits: list[Split], seed: int, stratify: bool) -> None:
-    """Refuse what could be mended only by letting one domain move another's split."""
+    """Refuse splits that could be fixed only by letting one domain affect another's split."""
     train = [np.unique(groups[split.train]) for split in splits]
     validation = [np.unique(groups[split.validation]) for split in splits]
     if stratify and sum(map(len, train + validation)) > len(np.unique(groups)):

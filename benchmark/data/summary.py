@@ -1,4 +1,4 @@
-"""What a person should know of a data set before training on it."""
+"""Summarise a data set before training: counts, duplicates, warnings and a contact sheet."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -40,7 +40,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 
 
 def _duplicates(dataset: Dataset) -> list[list[str]]:
-    """Sets of identical samples that lie in more than one domain."""
+    """Return the sets of identical samples that lie in more than one domain."""
     contents, sets = dataset.contents(), defaultdict(list)
     for row in spanning(contents, dataset.domain_ids):
         sets[contents[row]].append(dataset.paths[row] if dataset.paths else dataset.name_of(row))
@@ -48,6 +48,7 @@ def _duplicates(dataset: Dataset) -> list[list[str]]:
 
 
 def as_text(summary: dict[str, Any], noun: str) -> str:
+    """Format the result of `summarise` for the terminal."""
     counts = summary["counts"]
     classes = list(next(iter(counts.values())))
     small = [f"{c['domain']} / {c['class']}: {c['count']}" for c in summary["small_cells"]]
@@ -70,7 +71,7 @@ def as_text(summary: dict[str, Any], noun: str) -> str:
 
 
 def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> str:
-    """A row for each class, since classes outnumber domains."""
+    """Format the counts with a row for each class, since classes outnumber domains."""
     numbers = [[row[label] for row in counts.values()] for label in classes]
     numbers.append([sum(row.values()) for row in counts.values()])
     *rows, total = [
@@ -86,7 +87,10 @@ def _section(title: str, items: list[str], most: int = _MOST_LINES) -> list[str]
 
 
 def contact_sheet(dataset: Dataset) -> Image.Image:
-    """Classes down and domains across. The images are evenly spaced within their cell."""
+    """Draw a grid of example images, with a row for each class and a column for each domain.
+
+    The examples are evenly spaced among the samples of their class and domain.
+    """
     import matplotlib
 
     domains, classes = dataset.domains[:MOST_DOMAINS], dataset.classes[:MOST_CLASSES]

@@ -22,7 +22,10 @@ def _camelyon17(row: Any) -> Sample:
 
 
 def _iwildcam(row: Any) -> Sample | None:
-    """Training has 243 cameras, too many for each to be in every batch. So they are pooled."""
+    """Convert a row of iWildCam's metadata to a sample, or to None for the `id_test` split.
+
+    Training has 243 cameras, too many for each to be in every batch, so they are pooled.
+    """
     if row.split == "id_test":
         return None
     is_source, file = row.split in ("train", "id_val"), f"train/{row.filename}"

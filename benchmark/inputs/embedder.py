@@ -1,4 +1,4 @@
-"""Images to embeddings: the function, and the quickest way to compute it for many."""
+"""Embed images with a frozen backbone, and choose the fastest way to embed many."""
 
 import io
 import warnings
@@ -26,7 +26,7 @@ _TOLERANCE = 1e-3
 
 
 class Embedder(nn.Module):
-    """uint8 [batch, height, width, 3] to embeddings, each with mean 0 and variance 1.
+    """A module from uint8 [batch, height, width, 3] to embeddings with mean 0 and variance 1.
 
     Standardising each embedding by itself lets one learning rate suit every backbone, and fits
     nothing to the data, so nothing of the target can leak.
@@ -59,18 +59,20 @@ class Embedder(nn.Module):
 
 
 class BulkEmbedder:
-    """On a CPU each thread takes its own images, and fp32 goes to onnxruntime, which fuses layers.
+    """A faster way to run an `Embedder` on many images.
 
-    The embedder's weights must stay as they are while this is in use.
+    On a CPU, each thread takes its own images, and fp32 runs in onnxruntime, which fuses layers.
+    The embedder's weights must not change while this is in use.
     """
 
     def __init__(self, embedder: Embedder, size: int) -> None:
         self.embedder, self.size = embedder, size
 
     def __call__(self, pixels: np.ndarray, n_in_all: int = 0) -> np.ndarray:
-        """The way depends on these images' number alone, so no others can move their rounding.
+        """Embed the images, with torch or onnxruntime according to their number.
 
-        Where they are one batch of `n_in_all` images, it depends on that number.
+        Only their number decides, so that other images can't affect their rounding. If they are one
+        batch of `n_in_all` images, that number decides instead.
         """
         if not self.embedder.mean.is_cpu:
             return self._by_torch(pixels)
@@ -85,6 +87,7 @@ class BulkEmbedder:
 
     @cached_property
     def _by_graph(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The embedder as an onnxruntime function, or None if that fails or would not pay."""
         embedder = self.embedder
         is_large = sum(x.nbytes for x in embedder.parameters()) > _MOST_WEIGHT_BYTES
         has_little_to_fuse = isinstance(embedder.network, Dino)
@@ -102,7 +105,7 @@ class BulkEmbedder:
 
 
 def _traced(embedder: Embedder, example: Tensor) -> bytes:
-    """ONNX for this very shape, by torch's older exporter, which takes a third of the time."""
+    """Export to ONNX for this exact shape, by torch's older exporter, which is 3 times as fast."""
     file: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(embedder, (example,), file, dynamo=False, opset_version=20)
@@ -110,7 +113,10 @@ def _traced(embedder: Embedder, example: Tensor) -> bytes:
 
 
 def in_bulk(encoder: nn.Module, size: int, n_inputs: int) -> Callable[[Tensor], Tensor]:
-    """A model's encoder, for so many inputs. Threads share a few images, or some would idle."""
+    """Return the fastest way to run a model's encoder on `n_inputs` inputs.
+
+    For a few images that is the encoder itself, whose threads share each batch so that none idles.
+    """
     are_few = n_inputs < _BATCH * torch.get_num_threads()
     if are_few or not (isinstance(encoder, Embedder) and encoder.mean.is_cpu):
         return encoder

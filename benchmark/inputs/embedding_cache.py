@@ -44,7 +44,7 @@ _ROWS_PER_PIECE = 512
 
 
 def frozen_backbone(name: str, weights: str, size: int) -> Backbone:
-    """Random weights are seeded, so that an export can make them again."""
+    """Build a frozen backbone. Random weights are seeded, so that an export can remake them."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         backbone = build_backbone(name, weights, (3, size, size))
@@ -69,20 +69,21 @@ def embedding_path(dataset: Dataset, protocol: Protocol, cache_dir: Path) -> Pat
 def cache_embeddings(
     dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str
 ) -> EmbeddingCache:
+    """Return the data set's embeddings, computing them if they are not yet cached."""
     size, path = protocol.image_size, embedding_path(dataset, protocol, cache_dir)
     notes_path, pieces = path.with_suffix(".json"), path.with_suffix(".pieces")
 
     def embed_all(file: BinaryIO) -> None:
-        (backbone, embed), ahead = _embedder(protocol, device), _embedded_ahead(pieces)
+        (backbone, embed), precomputed = _embedder(protocol, device), _embedded_ahead(pieces)
         cache_images(dataset, size, cache_dir)
 
         def fill(rows: range, piece: BinaryIO) -> None:
-            found = {row: ahead[row] for row in rows if row in ahead}
-            if left := [row for row in rows if row not in found]:
+            by_row = {row: precomputed[row] for row in rows if row in precomputed}
+            if missing := [row for row in rows if row not in by_row]:
                 # Mapped anew, so that the pixels of earlier pieces leave this process's memory.
-                pixels = cache_images(dataset, size, cache_dir).pixels[left]
-                found.update(zip(left, embed(pixels), strict=True))
-            np.save(piece, [found[row] for row in rows])
+                pixels = cache_images(dataset, size, cache_dir).pixels[missing]
+                by_row.update(zip(missing, embed(pixels), strict=True))
+            np.save(piece, [by_row[row] for row in rows])
 
         write_header(file, np.float32, (len(dataset), backbone.n_features))
         with progress_bar(len(dataset), "Embedding", "image") as progress:
@@ -104,33 +105,35 @@ def cache_embeddings(
 def embed_ahead(
     dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str, rows: np.ndarray
 ) -> np.ndarray:
-    """The embeddings of these rows alone. The cache takes them over, if it is ever filled."""
+    """Return the embeddings of only these rows. The full cache reuses them if it is filled."""
     path = embedding_path(dataset, protocol, cache_dir)
     pieces = path.with_suffix(".pieces")
     with filling(path):
         if (vectors := open_array(path)) is not None:
             return vectors[rows]
-        if len(left := np.setdiff1d(rows, list(_embedded_ahead(pieces)))):
-            embed, domains = _embedder(protocol, device)[1], dataset.domain_ids[left]
-            with progress_bar(len(left), "Embedding a sample", "image") as progress:
-                for own in (left[domains == each] for each in np.unique(domains)):
-                    for piece in np.split(own, range(_ROWS_PER_PIECE, len(own), _ROWS_PER_PIECE)):
-                        found = embed(_decoded(dataset, protocol, cache_dir, piece), len(rows))
-                        arrays = {"rows": piece, "vectors": found}
+        if len(missing := np.setdiff1d(rows, list(_embedded_ahead(pieces)))):
+            embed, domains = _embedder(protocol, device)[1], dataset.domain_ids[missing]
+            with progress_bar(len(missing), "Embedding a sample", "image") as progress:
+                for domain_rows in (missing[domains == each] for each in np.unique(domains)):
+                    for piece in np.split(
+                        domain_rows, range(_ROWS_PER_PIECE, len(domain_rows), _ROWS_PER_PIECE)
+                    ):
+                        embedded = embed(_decoded(dataset, protocol, cache_dir, piece), len(rows))
+                        arrays = {"rows": piece, "vectors": embedded}
                         write_arrays(pieces / f"{piece[0]}.safetensors", arrays)
                         progress.update(len(piece))
-        ahead = _embedded_ahead(pieces)
-    return np.stack([ahead[row] for row in rows])
+        precomputed = _embedded_ahead(pieces)
+    return np.stack([precomputed[row] for row in rows])
 
 
 def _embedded_ahead(pieces: Path) -> dict[int, np.ndarray]:
-    """By row."""
-    found: dict[int, np.ndarray] = {}
+    """Return the embeddings that were computed before the full cache, by row."""
+    by_row: dict[int, np.ndarray] = {}
     for path in sorted(pieces.glob("*.safetensors")):
         with suppress(DamagedFileError):
             arrays = read_arrays(path)
-            found.update(zip(arrays["rows"].tolist(), arrays["vectors"], strict=True))
-    return found
+            by_row.update(zip(arrays["rows"].tolist(), arrays["vectors"], strict=True))
+    return by_row
 
 
 def _embedder(protocol: Protocol, device: str) -> tuple[Backbone, BulkEmbedder]:
@@ -141,7 +144,7 @@ def _embedder(protocol: Protocol, device: str) -> tuple[Backbone, BulkEmbedder]:
 
 
 def _decoded(dataset: Dataset, protocol: Protocol, cache_dir: Path, rows: np.ndarray) -> np.ndarray:
-    """Without the cache of images, which decodes them all."""
+    """Decode and resize only these rows, bypassing the image cache, which would decode all."""
     decode = partial(resized, dataset, protocol.image_size)
     try:
         return np.stack([pixels for pixels, _ in side_by_side(decode, rows, "cpu")])
@@ -150,7 +153,10 @@ def _decoded(dataset: Dataset, protocol: Protocol, cache_dir: Path, rows: np.nda
 
 
 def _pieces(dataset: Dataset) -> list[tuple[int, int]]:
-    """No batch spans two domains, so not even rounding carries the target into a source."""
+    """Return (start, stop) ranges of rows to embed together, each within one domain.
+
+    Since no batch spans two domains, not even rounding carries the target into a source.
+    """
     spans = [dataset.rows_of(domain) for domain in range(len(dataset.domains))]
     return [
         (start, min(start + _ROWS_PER_PIECE, int(rows[-1]) + 1))

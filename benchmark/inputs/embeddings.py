@@ -25,10 +25,13 @@ from benchmark.inputs.samples import Demands, Stored
 
 
 class Embeddings(Images):
+    """Images as the cached embeddings of a frozen backbone."""
+
     kind = "embeddings"
 
     @property
     def _recipe(self) -> tuple[str, str, int]:
+        """The backbone's name, its weights and the image size."""
         return self.protocol.backbone, self.protocol.weights, self.protocol.image_size
 
     @property
@@ -105,6 +108,7 @@ class Embeddings(Images):
 
 @cache
 def _width(name: str, size: int, *hidden: int) -> int:
+    """Return the number of features of the named backbone."""
     return build_backbone(name, "random", (3, size, size), hidden).n_features
 
 

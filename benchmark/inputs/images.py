@@ -1,4 +1,4 @@
-"""Images as files or PIL objects, and the way to the pixels that a run's evaluation saw."""
+"""Read images from files or PIL objects, and preprocess them as a run's evaluation did."""
 
 import io
 import os
@@ -38,7 +38,7 @@ _THUMBNAIL_SIDE, _IMAGES_TO_JUDGE = 112, 32
 
 
 class Images(Samples):
-    """A network takes (pixels / 255 - mean) / std."""
+    """The base class of image inputs. A network takes (pixels / 255 - mean) / std."""
 
     noun, id_heading = "image", "path"
 
@@ -50,7 +50,7 @@ class Images(Samples):
         return replace(self, items=dataset.paths)
 
     def read(self, path: Path, names: ColumnNames) -> Self:
-        """A folder, a manifest or one image."""
+        """Read a site's images from a folder, a manifest or one image file."""
         if not path.exists():
             raise UserError(f"{path} does not exist. Give a folder of images, or a manifest.")
         if path.is_dir() or _is_image(path):
@@ -59,10 +59,10 @@ class Images(Samples):
             return replace(
                 self, items=list(map(str, files)), name=path.resolve().name
             )._at_their_depth()
-        _, rows, found = read_listing(path, names, ("path",))
+        _, rows, paths = read_listing(path, names, ("path",))
         cells = {name: [row[name] for row in rows] for name in rows[0]}
         ids = {x: cells[x] for x in cells if x != "path" and (is_id_name(x) or x == "group")}
-        site = replace(self, items=found, name=path.name, cells=cells, id_columns=ids)
+        site = replace(self, items=paths, name=path.name, cells=cells, id_columns=ids)
         return site._at_their_depth()
 
     def given(self, inputs: Any) -> Self:
@@ -76,10 +76,13 @@ class Images(Samples):
         return replace(self, items=pictures)._at_their_depth()
 
     def _at_their_depth(self) -> Self:
-        """Refuses deep images that would read dark, unless the user has stated their range."""
+        """Return self, but refuse images of over 8 bits that would come out dark.
+
+        The check is skipped if the user has stated their range.
+        """
         if not self.protocol.pixel_range:
-            some = self.items[:: len(self) // _IMAGES_TO_JUDGE + 1]
-            levels = {str(at): x for at, each in enumerate(some) if (x := _levels(each))}
+            sample = self.items[:: len(self) // _IMAGES_TO_JUDGE + 1]
+            levels = {str(at): x for at, each in enumerate(sample) if (x := _levels(each))}
             ranges = {**fitted_ranges([*levels.values()]), **self.preprocessing.get("ranges", {})}
             try:
                 check_levels({"the site": levels}, {"the site": ranges}, is_stated=False)
@@ -120,7 +123,7 @@ class Images(Samples):
         return file_hashes(survey_files(self.items, cache_dir))
 
     def pixels(self, picture: Picture) -> np.ndarray:
-        """uint8 [size, size, channel]"""
+        """Return one image as the model takes it: uint8 [size, size, channel]."""
         size, resize, channels = map(self.preprocessing.__getitem__, ("size", "resize", "channels"))
         ranges = stated_ranges(self.protocol.pixel_range) or self.preprocessing.get("ranges", {})
         if isinstance(picture, Image.Image):
@@ -170,6 +173,7 @@ class Images(Samples):
         return file.getvalue()
 
     def _preprocessing(self, config: Stored, channels: str, normalisation: Stored) -> Stored:
+        """Return the preprocessing settings that an exported model stores."""
         return {
             "size": self.protocol.image_size,
             # Or subsample: every n-th pixel of a square that the size divides.
@@ -199,7 +203,10 @@ def _array(image: Image.Image) -> np.ndarray:
 
 
 def subsampled(pixels: np.ndarray, size: int) -> np.ndarray | None:
-    """Every n-th pixel of [..., height, width, channel]; None unless that makes `size` square."""
+    """Take every n-th pixel of [..., height, width, channel] to get a square of `size`.
+
+    Return None if no stride gives that square.
+    """
     height, width = pixels.shape[-3:-1]
     stride, rest = divmod(width, size)
     return None if rest or height != width else pixels[..., ::stride, ::stride, :]

@@ -23,7 +23,7 @@ _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
 
 
 class Normaliser(nn.Module):
-    """uint8 [batch, height, width, channel] to what a backbone takes."""
+    """A module from uint8 [batch, height, width, channel] to a backbone's normalised input."""
 
     mean: Tensor
     std: Tensor
@@ -41,6 +41,7 @@ class Normaliser(nn.Module):
 
 
 def bytes_to_decode(dataset: Dataset, size: int, cache_dir: Path) -> int:
+    """Return the disk space that the image cache will take, or 0 if it exists already."""
     return 0 if image_cache_path(dataset, size, cache_dir).exists() else len(dataset) * 3 * size**2
 
 
@@ -48,16 +49,21 @@ def bytes_to_decode(dataset: Dataset, size: int, cache_dir: Path) -> int:
 def _loaded(
     name: str, weights: str, key: str, shape: tuple[int, ...], hidden: tuple[int, ...]
 ) -> Backbone:
-    """Kept between a worker's runs; `key` tells when a file has changed."""
+    """Build a backbone and cache it between a worker's runs. `key` changes if its file does."""
     return build_backbone(name, weights, shape, hidden)
 
 
 class Pixels(Images):
+    """Images as pixels, for a backbone that is trained."""
+
     kind, is_vector = "pixels", False
     _original_sizes: np.ndarray | None = None  # known where the protocol augments
 
     def _own_pixels(self, dataset: Dataset) -> np.ndarray | None:
-        """Small networks take digits as they are, or every n-th pixel of them, with no cache."""
+        """Return the in-memory pixels if a small network can skip the image cache, or None.
+
+        Small networks take digits as they are, or every n-th pixel of them.
+        """
         protocol = self.protocol
         if dataset.pixels is None or protocol.backbone not in SMALL_NETWORKS or protocol.augment:
             return None
@@ -93,9 +99,9 @@ class Pixels(Images):
 
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
         protocol, shape = self.protocol, self._shape(dataset)
-        twin = build_backbone(protocol.backbone, "random", shape, protocol.hidden)
+        untrained = build_backbone(protocol.backbone, "random", shape, protocol.hidden)
         is_cached = self._own_pixels(dataset) is None
-        return Demands(twin, shape, is_cached * bytes_to_decode(dataset, shape[-1], cache_dir))
+        return Demands(untrained, shape, is_cached * bytes_to_decode(dataset, shape[-1], cache_dir))
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
         name, weights, hidden = self.protocol.backbone, self.protocol.weights, self.protocol.hidden

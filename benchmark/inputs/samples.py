@@ -1,6 +1,6 @@
-"""What training, planning, exporting and predicting ask of a kind of input.
+"""The interface that training, planning, exporting and predicting use for any kind of input.
 
-torch is imported late here and for tables, since a blend of estimators needs none.
+torch is imported lazily here and for tables, since a blend of estimators does not need it.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Demands:
-    """What a sweep will take, told by networks of the right size with random weights."""
+    """The resources that a sweep will need, with a random network of the right size."""
 
     trained: Backbone
     input_shape: tuple[int, ...]
@@ -45,16 +45,17 @@ class Demands:
 class Samples(ABC):
     """Inputs of one kind, and how they are read, encoded, shown and exported.
 
-    It begins empty. `of`, `read` and `given` return some samples, and `load` readies it to train.
+    An instance begins empty. `of`, `read` and `given` return one that holds samples, and `load`
+    readies it for training.
     """
 
     kind: ClassVar[str]
     noun: ClassVar[str]
-    id_heading: ClassVar[str]  # in predictions
-    is_vector: ClassVar[bool] = True  # as a learner sees it, which makes a run small
+    id_heading: ClassVar[str]  # the name of the id column in predictions
+    is_vector: ClassVar[bool] = True  # A learner sees a flat vector, which makes a run small.
 
     protocol: Protocol
-    preprocessing: Stored = field(default_factory=dict)  # how a model wants them
+    preprocessing: Stored = field(default_factory=dict)  # as a saved model specifies it
     items: Any = ()
     name: str = ""  # of their site
     cells: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; any may be empty
@@ -65,77 +66,81 @@ class Samples(ABC):
         return len(self.items)
 
     def column(self, name: str) -> Sequence[str]:
+        """Return the cells of the named column, or empty strings if there is no such column."""
         by_key = {column_key(key): values for key, values in self.cells.items()}
         return by_key.get(column_key(name), [""] * len(self))
 
     def for_model(self, empty: Samples) -> Self:
-        """The same inputs, to be prepared as a model's own `samples` say."""
-        own = copy(self)  # With what it has worked out, such as embeddings.
-        own.protocol, own.preprocessing = empty.protocol, empty.preprocessing
-        return own
+        """Return the same inputs with the protocol and preprocessing of a model's `samples`."""
+        result = copy(self)  # The copy keeps what was computed, such as embeddings.
+        result.protocol, result.preprocessing = empty.protocol, empty.preprocessing
+        return result
 
     def groups(self, column: str) -> np.ndarray:
+        """Return a column's values as integer codes, with -1 for an empty cell."""
         return group_codes(self.column(column))
 
     @property
     def warnings(self) -> list[str]:
-        """Of what is lost in reading them."""
+        """Warnings of anything that was lost in reading the inputs."""
         return []
 
     @abstractmethod
     def of(self, dataset: Dataset) -> Self:
-        """Refuses a data set of another kind."""
+        """Return the samples of a data set, and refuse a data set of another kind."""
 
     @abstractmethod
     def read(self, path: Path, names: ColumnNames) -> Self:
-        """A site's, which need no labels."""
+        """Read a site's samples from a path. They need no labels."""
 
     @abstractmethod
     def given(self, inputs: Any) -> Self:
-        """From what a program hands to a model."""
+        """Return samples from the Python objects that a program passes to a model."""
 
     @abstractmethod
-    def ids(self) -> Sequence[Any]: ...
+    def ids(self) -> Sequence[Any]:
+        """Return what identifies each sample in a file of predictions."""
 
     def readable(self, cache_dir: Path, may_skip: bool = True) -> Self:
+        """Return the samples that can be read. Without `may_skip`, refuse any that can't."""
         return self
 
     @abstractmethod
     def hashes(self, cache_dir: Path) -> np.ndarray:
-        """As a data set's `contents`."""
+        """Return a hash of each sample's content, comparable with a data set's."""
 
     @abstractmethod
     def batches(self, order: np.ndarray, on_unreadable: OnUnreadable | None) -> Iterator[Batch]:
-        """The places of the readable ones, and the array that an exported model takes."""
+        """Yield the readable samples in batches: their indices, and an exported model's input."""
 
     @abstractmethod
     def noise(self, count: int) -> np.ndarray:
-        """Such arrays, at random."""
+        """Return a random array of `count` inputs, in the form that `batches` yields."""
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
-        """What the page shows of it: a JPEG, or a text in UTF-8."""
+        """Return a sample's preview for the HTML report: a JPEG, a text in UTF-8, or None."""
         return None
 
     # Training.
 
     @abstractmethod
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
-        """It fetches no weights, and fills no cache."""
+        """Estimate what a sweep will need, without fetching weights or filling a cache."""
 
     @abstractmethod
     def unlike(self, config: Stored, environment: Stored) -> str:
-        """What sets these apart from a stored run's inputs, though its name does not; or empty."""
+        """Return how these inputs differ from a stored run's of the same name, or ""."""
 
     def frozen_twin(self) -> Backbone | None:
-        """A network as large as the frozen one, if there is one."""
+        """Return a network as large as the frozen one, or None if nothing is frozen."""
         return None
 
     @abstractmethod
     def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
-        """Fills the caches that it needs, if no one has."""
+        """Make the data set ready for training, first filling any cache that is missing."""
 
     def fetch_weights(self, dataset: Dataset, cache_dir: Path) -> None:
-        """Those that runs will need."""
+        """Download the weights that the runs will need."""
         self.backbone(self.demands(dataset, cache_dir).input_shape)
 
     def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
@@ -144,6 +149,7 @@ class Samples(ABC):
         replace(self).load(dataset, cache_dir, "cpu")
 
     def _hold(self, values: np.ndarray, device: str, weights_id: str = "") -> Self:
+        """Keep `values` as the source of batches, on the GPU if they are small enough."""
         import torch
 
         self.store, self.device, self.weights_id = torch.from_numpy(values), device, weights_id
@@ -156,13 +162,14 @@ class Samples(ABC):
         return self
 
     def fit(self, training_rows: np.ndarray) -> None:  # noqa: B027
-        """Learn from a run's own training rows whatever must be learnt."""
+        """Fit any preprocessing to a run's own training rows."""
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
-        """The network to train, with its first weights."""
+        """Build the network to train, with its initial weights."""
         return backbones.build_backbone("mlp", "random", input_shape, self.protocol.hidden)
 
-    def normalise_for(self, backbone: Backbone) -> None: ...  # noqa: B027
+    def normalise_for(self, backbone: Backbone) -> None:  # noqa: B027
+        """Set up the input normalisation that the backbone expects."""
 
     def _gather(self, rows: np.ndarray) -> Tensor:
         from benchmark.devices import send
@@ -172,7 +179,10 @@ class Samples(ABC):
         return self.store[send(rows, self.device)]
 
     def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
-        """With `random`, augmented where the protocol says so."""
+        """Return these rows as a learner's input.
+
+        They are augmented if `random` is given and the protocol asks for augmentation.
+        """
         return self._encode(self._gather(rows))
 
     # Exporting.
@@ -186,16 +196,19 @@ class Samples(ABC):
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
     ) -> tuple[Stored, Mapping[str, Tensor]]:
-        """What a model needs beside a run's trained weights: preprocessing, and frozen ones."""
+        """Return the preprocessing and frozen weights that a model needs beside trained ones."""
 
     def reader(self) -> Mapping[str, np.ndarray]:
-        """The weights that making `batches` takes, which all of a model's members share."""
+        """Return the weights that `batches` needs, which all of a model's members share."""
         return {}
 
     @abstractmethod
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
-        """A model's way from arrays to a learner's input. The tensors go into its `network`."""
+        """Build the module that turns the arrays of `batches` into a learner's input.
+
+        The named tensors are to be loaded into its `network`.
+        """
 
     def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
-        """A model's trained network, with the named tensors still to load. It fetches nothing."""
+        """Build a saved model's network, to load the named tensors into. It fetches nothing."""
         return Samples.backbone(self, description["task"]["input_shape"])

@@ -1,6 +1,6 @@
-"""What analysis reads of a study, and the small summary of its features that is kept with a table.
+"""Read a study's features for analysis, and store a small summary of them beside its table.
 
-All of it may depend on the target, so no criterion imports it.
+All of this may depend on the target, so no selection criterion imports it.
 """
 
 from collections.abc import Iterator
@@ -28,6 +28,8 @@ _NOTES = ("study", "estimator", "n_candidates")
 
 @dataclass(frozen=True, eq=False)
 class FeatureCounts:
+    """A histogram of a study's features by variation and informativeness."""
+
     counts: np.ndarray  # of features, by step of [V(E_avail), V(E_all), I]
     study: str
     estimator: str
@@ -35,7 +37,7 @@ class FeatureCounts:
 
 
 def snapshot_folder(table: CandidateTable, run: str, candidate: str) -> RunFolder | None:
-    """The run's, if this candidate has features there."""
+    """Return the run's folder if it has a feature snapshot of this candidate, or None."""
     folder = StudyFolder(table.folder).run(run) if table.folder else None
     return folder if folder and folder.has_snapshot(candidate) else None
 
@@ -48,7 +50,7 @@ def snapshot_bytes(folder: RunFolder, candidate: str) -> int:
 def per_feature_scores(
     table: CandidateTable, rows: pd.DataFrame
 ) -> Iterator[tuple[str, str, dict[str, np.ndarray]]]:
-    """Run, candidate and scores, for each of these rows whose scores are there and whole."""
+    """Yield (run, candidate, scores) for each row whose per-feature scores are intact."""
     if rows.empty or table.folder is None:
         return
     study, key = StudyFolder(table.folder), scoring_key(table.scoring)
@@ -60,7 +62,7 @@ def per_feature_scores(
 
 
 def write_feature_counts(folder: Path, counted: FeatureCounts) -> Path:
-    """A row for each box of the grid that holds a feature."""
+    """Write the histogram as Parquet, with a row for each non-empty bin, and return the path."""
     boxes = np.nonzero(counted.counts)
     columns = {name: steps.astype(np.uint8) for name, steps in zip(_COLUMNS, boxes, strict=True)}
     notes = {name: getattr(counted, name) for name in _NOTES}
@@ -70,7 +72,7 @@ def write_feature_counts(folder: Path, counted: FeatureCounts) -> Path:
 
 
 def read_feature_counts(table: CandidateTable) -> FeatureCounts | None:
-    """The counts stored beside a table, if any."""
+    """Return the histogram that is stored beside a table, or None if there is none."""
     if table.folder is None or not (path := table.folder / COUNTS_NAME).is_file():
         return None
     remedy = "Store it again with: shiftbed theory store"

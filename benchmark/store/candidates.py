@@ -38,7 +38,7 @@ _RELEASED_STUDY = """dataset preset backbone domains short_names classes fingerp
 
 @dataclass(frozen=True)
 class Study:
-    """What the runs of one pool have in common. Different studies are never pooled."""
+    """The settings that the runs of one pool share. Different studies are never pooled."""
 
     dataset: str
     preset: str
@@ -52,13 +52,13 @@ class Study:
     reported_split: str = "whole"  # of the target: whole, or `train` for DomainBed's 80%
     protocol: dict[str, Any] = field(default_factory=dict)  # settings changed from the preset's
     protocol_key: str = ""  # a hash of all its settings
-    variant: str = ""  # what else sets its inputs apart from a namesake's
+    variant: str = ""  # how its inputs differ from those of a study with the same settings
     # These follow from the rest, and so take no part in the name.
     warnings: list[str] = field(default_factory=list, compare=False)
     inputs: str = field(default="", compare=False)  # the name of its kind of input
     groups: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns' hashes
     settings: dict[str, Any] = field(default_factory=dict, compare=False)  # all of its protocol's
-    shows_images: bool = field(default=False, compare=False)  # on its page
+    shows_images: bool = field(default=False, compare=False)  # in its HTML report
 
     def __post_init__(self) -> None:
         if not self.inputs:  # Format 1 did not record it.
@@ -67,12 +67,12 @@ class Study:
 
     @property
     def n_outputs(self) -> int:
-        """Another tool's study lists no classes, and has some."""
+        """The number of model outputs. It is 2 for an imported study that lists no classes."""
         return len(self.classes) or 2
 
     @property
     def reads_inputs(self) -> bool:
-        """Of the target: then every candidate does, whatever picks it."""
+        """Whether every candidate uses the target's inputs, whichever rule selects it."""
         return (self.settings or self.protocol).get("view") == "site"
 
     @property
@@ -81,6 +81,7 @@ class Study:
 
     @property
     def name(self) -> str:
+        """The name of the study's folder, which ends in a hash of its settings."""
         words = [self.dataset, self.preset, self.backbone.rpartition("/")[2], self.search]
         return "-".join([*map(slug, words), digest(identity(self, _RELEASED_STUDY), 8)])
 
@@ -101,7 +102,7 @@ class Absence:
 
 @dataclass(frozen=True, eq=False)
 class CandidateTable:
-    """docs/storage.md lists the columns of `rows`."""
+    """A study's candidates and their metadata. docs/storage.md lists the columns of `rows`."""
 
     study: Study
     rows: pd.DataFrame
@@ -109,7 +110,7 @@ class CandidateTable:
     scoring: dict[str, Any] = field(default_factory=dict)  # the estimators' settings
     provenance: dict[str, list[str]] = field(default_factory=dict)  # commands, hardware, weights
     path: Path | None = None  # the study's folder or the Parquet file; never stored
-    # The figures of ensembles, by a hash of the metric and the members.
+    # The scores of ensembles, by a hash of the metric and the members.
     ensembles: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
@@ -118,13 +119,19 @@ class CandidateTable:
 
     @property
     def pickable(self) -> pd.DataFrame:
-        """Not a run that held out a second domain, which serves leave-one-out, and no soup."""
+        """The rows that a selection rule may pick.
+
+        That excludes soups, and runs that held out a second domain for leave-one-domain-out.
+        """
         rows = self.rows
         return rows if rows.empty else rows[(rows["held_out"] == "") & (rows["averaging"] != SOUP)]
 
 
 def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterator[dict[str, Any]]:
-    """Each candidate has a `name`, a `step`, its figures on the `domains`, and its `scores`."""
+    """Yield a run's rows of the candidate table, one for each candidate and target.
+
+    Each candidate has a `name`, a `step`, its metrics by domain in `domains`, and its `scores`.
+    """
     last_step = max(candidate["step"] for candidate in candidates)
     for candidate, (target, held_out) in product(candidates, trial.roles):
         yield {
@@ -149,21 +156,29 @@ def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterat
 
 
 def _by_role(domains: dict[str, dict[str, float]], target: str, held_out: str) -> dict[str, float]:
-    """Of the figures that were recorded: another tool's have no losses."""
+    """Aggregate per-domain metrics into columns for the sources, held-out domain and target.
+
+    Only recorded metrics get a column: runs imported from another tool have no losses.
+    """
     sources = [each for name, each in domains.items() if name not in (target, held_out)]
-    known = {name: [source[name] for source in sources] for name in sources[0]}
+    recorded = {name: [source[name] for source in sources] for name in sources[0]}
     means = ("val_acc", "val_loss", "train_acc", "train_loss")
     worst = {"val_acc": min, "val_loss": max}
-    on_target = (name for name in ("acc", "loss", "train_acc", "val_acc") if name in known)
+    on_target = (name for name in ("acc", "loss", "train_acc", "val_acc") if name in recorded)
     return {
-        **{name: fmean(known[name]) for name in means if name in known},
-        **{f"worst_{name}": of(known[name]) for name, of in worst.items() if name in known},
+        **{name: fmean(recorded[name]) for name in means if name in recorded},
+        **{
+            f"worst_{name}": aggregate(recorded[name])
+            for name, aggregate in worst.items()
+            if name in recorded
+        },
         "held_out_acc": domains[held_out]["train_acc"] if held_out else math.nan,
         **{f"target_{name}": domains.get(target, {}).get(name, math.nan) for name in on_target},
     }
 
 
 def write_table(path: Path, table: CandidateTable) -> None:
+    """Write the table as Parquet if it has changed, backing up an old one that would lose runs."""
     notes = {
         "study": asdict(table.study),
         "absences": [asdict(absence) for absence in table.absences],
@@ -179,6 +194,7 @@ def write_table(path: Path, table: CandidateTable) -> None:
 
 
 def as_parquet(rows: pa.Table, notes: dict[str, Any], level: int | None = None) -> bytes:
+    """Serialise rows as Parquet, with `notes` and the format version in the metadata."""
     about = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **notes})}
     rows, buffer = rows.replace_schema_metadata(about), io.BytesIO()
     pq.write_table(
@@ -192,13 +208,14 @@ def runs_in(table: CandidateTable) -> set[str]:
 
 
 def table_if_whole(path: Path) -> CandidateTable | None:
+    """Read a stored table, or return None if it is missing or damaged."""
     with suppress(DamagedFileError):
         return read_table(path)
     return None
 
 
 def _keep_dropped(path: Path, successor: CandidateTable) -> None:
-    """A copy, unless every run that the new table drops was replaced and still has its folder."""
+    """Back up the old table, unless each run that is dropped was replaced and has its folder."""
     old, slots = table_if_whole(path), set(map(slot_of, runs_in(successor)))
     lost = [
         run
@@ -212,6 +229,7 @@ def _keep_dropped(path: Path, successor: CandidateTable) -> None:
 
 
 def read_parquet(path: Path) -> tuple[pa.Table, dict[str, Any]]:
+    """Return the rows and the notes of a file that `as_parquet` made."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             rows = file.read()

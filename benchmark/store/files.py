@@ -30,7 +30,7 @@ class DamagedFileError(UserError):
 
 
 class ChangedFileError(DamagedFileError):
-    """A stored file reads, and is not what was written."""
+    """A stored file can be read, but its checksum shows that it has changed."""
 
     def __init__(self, path: Path) -> None:
         remedy = "delete its run's folder and run the sweep again"
@@ -40,12 +40,14 @@ class ChangedFileError(DamagedFileError):
 
 
 def _check_sum(path: Path, version: Any, stated: Any, checksum: Callable[[], str]) -> None:
+    """Check a file's format version, and its checksum if that version has one."""
     check_version(path, version)
     if int(version) >= _FIRST_WITH_CHECKSUMS and stated != checksum():
         raise ChangedFileError(path)
 
 
 def _of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+    """Return a checksum of the arrays' names, types, shapes and contents."""
     return digest({name: [x.dtype.name, x.shape, zlib.crc32(x.data)] for name, x in arrays.items()})
 
 
@@ -78,7 +80,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def is_readable(path: Path) -> bool:
-    """Whether a JSON file parses, or an array file's header fits its length."""
+    """Return whether a JSON file is intact, or an array file's header fits its length."""
     try:
         if path.suffix == ".json":
             read_json(path)
@@ -110,6 +112,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def is_held(lock: Path) -> bool:
+    """Return whether some process holds this lock."""
     if not lock.exists():
         return False
     try:
@@ -123,7 +126,7 @@ def is_held(lock: Path) -> bool:
 
 @contextmanager
 def filling(path: Path, lock_path: Path | None = None) -> Iterator[None]:
-    """One process makes a shared file or folder while the others wait."""
+    """Hold a lock, so that one process makes a shared file or folder while the others wait."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(lock_path or f"{path}.lock")
     try:

@@ -13,9 +13,10 @@ SOUP = "soup"  # the `averaging` of a run whose candidates are means of other ru
 
 
 def identity(settings: Any, released: str) -> dict[str, Any]:
-    """A dataclass's values for a hash: the `released` ones, and any other that is off its default.
+    """Return a dataclass's values to hash: the `released` fields, and others off their default.
 
-    So a new setting renames nothing that is stored. Never add to a list of released names.
+    This way, adding a setting renames nothing that is stored. Never add to a list of released
+    names.
     """
     values = {}
     for each in fields(settings):
@@ -27,13 +28,13 @@ def identity(settings: Any, released: str) -> dict[str, Any]:
 
 
 def slot_of(run: str) -> str:
-    """A run's name without the hash of its data and code."""
+    """Return a run's name without the hash of its data and code."""
     return run.rpartition("-")[0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """What tells the runs of one study apart."""
+    """The settings that differ between the runs of one study."""
 
     algorithm: str
     hparams: dict[str, Any]
@@ -45,23 +46,24 @@ class Trial:
 
     @property
     def roles(self) -> list[tuple[str, str]]:
-        """(target, held_out): a run that holds out two domains serves each as the target."""
-        own = (self.target, self.held_out)
-        return [own, (self.held_out, self.target)] if self.held_out else [own]
+        """The (target, held_out) pairs. If two domains are held out, each is a target once."""
+        pair = (self.target, self.held_out)
+        return [pair, (self.held_out, self.target)] if self.held_out else [pair]
 
     @property
     def round(self) -> str:
+        """The id that this run shares with the same setting and seed on other targets."""
         hparams = json.dumps(self.hparams, sort_keys=True)
         return round_of(self.algorithm, hparams, self.averaging, self.draw, self.seed)
 
 
 def round_of(algorithm: str, hparams: str, averaging: str, draw: int, seed: int) -> str:
-    """A round is one setting and seed, on every target."""
+    """Return the id of a round: the runs of one setting and seed, on every target."""
     return digest([algorithm, hparams, averaging, int(draw), int(seed)], 8)
 
 
 def without_paths(command: str) -> str:
-    """A command that is fit to share: each file or folder in it is a placeholder."""
+    """Return a command with placeholders for its files and folders, so that it can be shared."""
     words = shlex.split(command)
     for at, word in enumerate(words):
         key, equals, value = word.partition("=")
@@ -74,6 +76,7 @@ def without_paths(command: str) -> str:
 
 
 def _is_local(key: str, value: str) -> bool:
+    """Return whether a setting's value is a local path."""
     if key in ("dataset", "weights"):  # Their other values are plain names.
         return bool(re.search(r"[/\\.~]", value))
     is_path = re.search(r"(^|[\s:,='\"\[])(~|\.{0,2}/)", value)

@@ -1,4 +1,4 @@
-"""A study's predictions as one small file beside its table, and back into folders of runs."""
+"""Pack a study's predictions into one small file beside its table, and unpack them again."""
 
 import re
 import shutil
@@ -16,7 +16,7 @@ from benchmark.store.files import DamagedFileError, filling, write_arrays
 from benchmark.store.studies import StudyFolder
 
 PACKED_NAME = "predictions.parquet"
-# A logit is kept as the root of its distance from the greatest, so close calls stay finest.
+# A logit is stored as the square root of its gap to the largest, so small gaps are the most exact.
 _STEPS, _FURTHEST = 8, 16
 _PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 _TYPES = {"ids": "<i4", "labels": "<i4", "domains": "<i2", "is_validation": "?"}
@@ -25,14 +25,17 @@ Part = tuple[str, str, str, Mapping[str, np.ndarray]]
 
 
 def _coarse(logits: np.ndarray) -> bytes:
-    """The answer stays the same. Class by class, which compresses better."""
+    """Quantise logits to one byte each, without changing the predicted class.
+
+    The bytes are ordered class by class, which compresses better.
+    """
     gaps = np.nan_to_num(logits.max(1, keepdims=True) - logits, posinf=0)
     steps = np.round(_STEPS * np.sqrt(gaps.clip(0, _FURTHEST)))
     return np.maximum(steps, gaps > 0).astype(np.uint8).T.tobytes()
 
 
 def write_packed(folder: Path, parts: Iterable[Part]) -> None:
-    """Not the samples' groups, which are a table's own values."""
+    """Write the predictions to one file, without the samples' groups, which are user data."""
     rows = [
         {"run": run, "candidate": candidate, "part": part, "logits": _coarse(arrays["logits"])}
         # Runs share these, and Parquet stores a repeated value once.
@@ -48,7 +51,10 @@ def write_packed(folder: Path, parts: Iterable[Part]) -> None:
 
 
 def unpacked(table: CandidateTable) -> StudyFolder | None:
-    """In the cache: runs with nothing but the predictions beside a stored table, if it has any."""
+    """Unpack the predictions that lie beside a stored table into the cache.
+
+    Return a study whose runs hold nothing but predictions, or None if the table has none.
+    """
     if not (table.path and table.path.is_file()):
         return None
     if not (packed := table.path.with_name(PACKED_NAME)).is_file():

@@ -41,7 +41,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Predictions:
-    """A candidate's answers for some samples, in the data set's order."""
+    """A candidate's outputs for some samples, in the data set's order."""
 
     logits: np.ndarray  # float32 [sample, class]
     ids: np.ndarray  # rows of the data set
@@ -55,17 +55,17 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One checkpoint of one run, as scoring sees it."""
+    """One checkpoint of one run, with the features and the head that scoring needs."""
 
     name: str
     sources: Snapshot
-    target: Snapshot | None  # Kept apart: it serves analysis, never a choice.
+    target: Snapshot | None  # Kept apart: it is for analysis, never for selection.
     head: np.ndarray  # [class, feature]
 
 
 @dataclass(frozen=True)
 class Measures:
-    """Names that start with `target_` depend on the target."""
+    """A candidate's scores. Those whose names start with `target_` depend on the target."""
 
     summary: dict[str, float]
     per_feature: dict[str, np.ndarray]
@@ -73,6 +73,8 @@ class Measures:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run, with methods to read and write each of its files."""
+
     path: Path
 
     @property
@@ -98,14 +100,15 @@ class RunFolder:
         return self.path / "scores" / key / f"{candidate}.{suffix}"
 
     def write(self, part: str, content: Mapping[str, Any]) -> None:
-        """`part` is config, environment, metrics or status."""
+        """Write one of the run's JSON files: config, environment, metrics or status."""
         write_json(self.path / f"{part}.json", content)
 
     def read(self, part: str) -> dict[str, Any]:
         return read_json(self.path / f"{part}.json")
 
     def write_candidate(self, candidate: Candidate, layer: str = "") -> None:
-        for part in ("target", "sources"):  # The last says that both are there.
+        """Write a candidate's feature snapshots of the target and the sources."""
+        for part in ("target", "sources"):  # Sources last, so that they mark both as written.
             if (snapshot := getattr(candidate, part)) is not None:
                 write_arrays(self._snapshot_path(candidate.name, part, layer), vars(snapshot))
 
@@ -117,7 +120,10 @@ class RunFolder:
         return read_arrays(self.path / "heads" / f"{candidate}.safetensors")
 
     def predictions_path(self, candidate: str, part: str) -> Path:
-        """The parts: the sources' `validation`, the `target`, `held_out`, and adapted logits."""
+        """Return the path of one part of a candidate's predictions.
+
+        The parts are the sources' `validation`, the `target`, `held_out`, and adapted logits.
+        """
         return self.path / "predictions" / f"{candidate}.{part}.safetensors"
 
     def write_predictions(self, candidate: str, part: str, predictions: Predictions) -> None:
@@ -151,14 +157,18 @@ class RunFolder:
         write_json(self._scores_path(key, candidate, "json"), {"summary": scores.summary})
 
     def read_summary(self, key: str, candidate: str) -> dict[str, float] | None:
-        """None if the candidate has no whole scores under this key."""
+        """Return a candidate's summary scores, or None if they are missing or damaged."""
         try:
             return read_json(self._scores_path(key, candidate, "json"))["summary"]
         except (FileNotFoundError, DamagedFileError):
             return None
 
     def is_scored(self, key: str, candidate: str) -> bool:
-        """Only figures need each feature's scores, so those count while they can be remade."""
+        """Return whether a candidate's scores are stored under this key.
+
+        Only plots need the per-feature scores, so they are required only while there is a snapshot
+        to recompute them from.
+        """
         return self.read_summary(key, candidate) is not None and (
             is_readable(self._scores_path(key, candidate, "safetensors"))
             or not self.has_snapshot(candidate)
@@ -168,12 +178,16 @@ class RunFolder:
         return read_arrays(self._scores_path(key, candidate, "safetensors"))
 
     def file_sizes(self, *parts: str) -> dict[str, int]:
-        """Of all arrays and these JSON parts: `is_whole` tells a cut-off file by its size."""
+        """Return the sizes of all array files and these JSON parts, to detect cut-off files."""
         paths = [*(self.path / f"{part}.json" for part in parts), *self.path.rglob("*.safetensors")]
         return {path.relative_to(self.path).as_posix(): path.stat().st_size for path in paths}
 
     def is_whole(self, sizes: Mapping[str, int]) -> bool:
-        """Snapshots and weights may be deleted to free the disk; that retrains nothing."""
+        """Return whether the files are readable and have their recorded sizes.
+
+        Snapshots, weights and scores may be missing: deleting them to free the disk does not cause
+        retraining.
+        """
         for name, size in sizes.items():
             try:
                 if (self.path / name).stat().st_size != size or not is_readable(self.path / name):
@@ -192,7 +206,7 @@ class RunFolder:
         self.write("status", {"state": "failed", "reason": reason})
 
     def status(self) -> tuple[State, str]:
-        """The run's state, and the reason if it is not done."""
+        """Return the run's state, and the reason if it failed."""
         try:
             status = self.read("status")
         except (FileNotFoundError, DamagedFileError):
@@ -207,6 +221,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Lock the run and remove half-written files, or raise RunIsBusyError."""
         self.path.mkdir(parents=True, exist_ok=True)
         # The system releases it when its holder dies, so no run stays claimed for ever.
         lock = FileLock(self.path / ".lock", thread_local=False)
@@ -223,9 +238,10 @@ class RunFolder:
             lock.release()
 
     def begin(self) -> None:
+        """Clear the status of any earlier attempt."""
         (self.path / "status.json").unlink(missing_ok=True)
 
     def discard_results(self) -> None:
-        """Before training from the first step, so that nothing of an earlier try lingers."""
+        """Delete the results of any earlier attempt, before training from the first step."""
         for part in ("snapshots", "weights", "heads", "scores", "predictions"):
             shutil.rmtree(self.path / part, ignore_errors=True)

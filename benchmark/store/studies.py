@@ -47,6 +47,8 @@ def scoring_key(scoring: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedRun(Trial):
+    """A trial with the name of its run."""
+
     run: str
     slot: str  # The same after a fix to the training code, so that the new run replaces the old.
 
@@ -66,6 +68,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """The folder of one study, with methods to read and write its plans and metadata."""
+
     path: Path
 
     @classmethod
@@ -73,6 +77,7 @@ class StudyFolder:
         return cls(out / study.name)
 
     def study(self) -> Study:
+        """Read the study's settings from study.json, or failing that from its stored table."""
         with suppress(FileNotFoundError, DamagedFileError):
             return Study(**read_json(self.path / _STUDY_NAME))
         if stored := table_if_whole(self.path / TABLE_NAME):
@@ -87,17 +92,18 @@ class StudyFolder:
         return RunFolder(self.path / "runs" / name)
 
     def located(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """These candidates, with their runs' folders."""
+        """Return these candidate rows with a column for their runs' folders."""
         return rows.assign(**{FOLDER_COLUMN: [str(self.run(x).path) for x in rows.get("run", ())]})
 
     def record(self, study: Study, plan: Plan) -> None:
+        """Write the study's settings and a sweep's plan."""
         write_json(self.path / _STUDY_NAME, asdict(study))
         # A file for each plan, so that two sweeps on one folder never overwrite each other's.
         name = digest([[planned.run for planned in plan.runs], plan.scoring])
         write_json(self.path / "plans" / f"{name}.json", {**asdict(plan), "time": time.time()})
 
     def write_groups(self, groups: Mapping[str, np.ndarray]) -> None:
-        """For each extra column of a manifest, every sample's group as a number; -1 for none."""
+        """Write each sample's group code in each extra column of a manifest; -1 for none."""
         write_arrays(self.path / _GROUPS_NAME, groups)
 
     def read_groups(self) -> dict[str, np.ndarray]:
@@ -109,7 +115,7 @@ class StudyFolder:
         return self.path / "thumbnails.safetensors"
 
     def write_thumbnails(self, images: Mapping[int, bytes]) -> None:
-        """As JPEG, or a text in UTF-8, by their row in the data set."""
+        """Write samples' previews, as JPEG or UTF-8 text, by their row in the data set."""
         arrays = {str(row): np.frombuffer(each, np.uint8) for row, each in images.items()}
         write_arrays(self.thumbnails_path, arrays)
 
@@ -119,7 +125,7 @@ class StudyFolder:
         return {}
 
     def write_names(self, names: Mapping[int, str]) -> None:
-        """Of samples, by their row in the data set."""
+        """Write samples' names, by their row in the data set."""
         write_json(self.path / _NAMES_NAME, {str(row): name for row, name in names.items()})
 
     def read_names(self) -> dict[int, str]:
@@ -128,32 +134,38 @@ class StudyFolder:
         return {}
 
     def plans(self) -> list[Plan]:
-        """Oldest first. Runs whose plan is lost come before all, in one with no command."""
+        """Return the plans, oldest first.
+
+        Runs whose plan is lost come before all others, in a plan with no command.
+        """
         plans = [
             Plan([PlannedRun(**run) for run in plan["runs"]], plan["scoring"], plan["command"])
             for plan in sorted(_whole(self.path.glob(_PLANS)), key=lambda plan: plan["time"])
         ]
         known = {planned.run for plan in plans for planned in plan.runs}
-        stored, strays = self._stored_table(), {}
+        stored, unplanned = self._stored_table(), {}
         for folder in sorted(self.path.glob("runs/*/")):
             for config in _whole([] if folder.name in known else [folder / "config.json"]):
-                strays[folder.name] = _planned(folder.name, config)
+                unplanned[folder.name] = _planned(folder.name, config)
         if stored and (unknown := runs_in(stored) - known):
             firsts = stored.rows[stored.rows["run"].isin(unknown)].drop_duplicates("run")
             for row in firsts.to_dict("records"):
-                strays.pop(row["run"], None)  # Of two in one slot, the reported one must be last.
-                strays[row["run"]] = _planned(
+                unplanned.pop(
+                    row["run"], None
+                )  # Of two in one slot, the reported one must be last.
+                unplanned[row["run"]] = _planned(
                     row["run"], row | {"hparams": json.loads(row["hparams"])}
                 )
         scoring = plans[-1].scoring if plans else stored.scoring if stored else {}
-        return [Plan(list(strays.values()), scoring, ""), *plans] if strays else plans
+        return [Plan(list(unplanned.values()), scoring, ""), *plans] if unplanned else plans
 
     @property
     def caches_lock(self) -> Path:
-        """A sweep holds it while it fills its caches."""
+        """The lock that a sweep holds while it fills its caches."""
         return self.path / ".caches.lock"
 
     def remove_if_unused(self) -> None:
+        """Delete the folder if it holds only the study's settings, plans and groups."""
         if all(
             each.name in (_STUDY_NAME, "plans", _GROUPS_NAME) for each in self.path.glob("[!.]*")
         ):
@@ -168,26 +180,26 @@ class StudyFolder:
         write_json(path, {"jobs": job_of_run})
 
     def submissions(self) -> dict[str, str]:
-        """For each run that was ever submitted, its latest SLURM job."""
+        """Return the latest SLURM job of each run that was ever submitted."""
         records = _whole(self.slurm_path.glob("submitted-*.json"))
         return {run: job for record in records for run, job in record["jobs"].items()}
 
     def table(self, plans: Sequence[Plan] | None = None) -> CandidateTable:
-        """The candidates of these plans (by default, all), under the last one's scoring."""
+        """Build the candidate table of these plans (default: all), by the last one's scoring."""
         study, plans = self.study(), plans or self.plans()
         rows: list[dict[str, Any]] = []
         absences, environments = [], []
         for planned in latest_runs(plans):
             folder = self.run(planned.run)
             state, reason = folder.status()
-            found = _rows_of(planned, folder, plans[-1].scoring_key) if state == "done" else None
-            if found is None:
+            run_rows = _rows_of(planned, folder, plans[-1].scoring_key) if state == "done" else None
+            if run_rows is None:
                 label = "unscored" if state == "done" else state
                 place = (planned.run, planned.algorithm, planned.target)
                 about = (planned.round, planned.seed, planned.averaging)
                 absences.append(Absence(*place, label, reason, *about))
             else:
-                rows += found
+                rows += run_rows
                 environments.append(folder.read("environment"))
         provenance = {
             "commands": list(dict.fromkeys(without_paths(x.command) for x in plans if x.command)),
@@ -204,7 +216,7 @@ class StudyFolder:
 
 
 def _filled_in(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
-    """With the stored rows of runs that were finished once, and whose folders no longer tell."""
+    """Add the stored table's rows for finished runs whose folders are missing or damaged."""
     if not (kept := runs_in(stored) & {absence.run for absence in table.absences}):
         return table
     warnings.warn(
@@ -226,22 +238,26 @@ def _filled_in(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
 
 
 def _whole(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    """Yield the contents of the JSON files, skipping missing and damaged ones."""
     for path in sorted(paths):
         with suppress(FileNotFoundError, DamagedFileError):
             yield read_json(path)
 
 
 def _planned(run: str, settings: Mapping[Any, Any]) -> PlannedRun:
+    """Reconstruct a planned run from its config or from a row of a table."""
     trial = {each.name: settings[each.name] for each in fields(Trial) if each.name in settings}
     return PlannedRun(**trial, run=run, slot=slot_of(run))
 
 
 def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:
+    """Return the most recently planned run of each slot, sorted by name."""
     by_slot = {planned.slot: planned for plan in plans for planned in plan.runs}
     return sorted(by_slot.values(), key=lambda planned: planned.run)
 
 
 def _rows_of(planned: PlannedRun, folder: RunFolder, key: str) -> list[dict[str, Any]] | None:
+    """Return a finished run's rows of the table, or None if any candidate is unscored."""
     candidates = folder.read("metrics")["candidates"]
     scored = [each | {"scores": folder.read_summary(key, each["name"])} for each in candidates]
     is_scored = all(each["scores"] is not None for each in scored)
@@ -255,6 +271,7 @@ def _is_study(folder: Path) -> bool:
 
 
 def _walk(root: Path) -> Iterator[StudyFolder | Path]:
+    """Yield each study folder under `root`, and each stored table outside of one."""
     for folder, subfolders, files in os.walk(root):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         if _is_study(Path(folder)):
@@ -269,7 +286,7 @@ def find_studies(root: Path) -> list[StudyFolder]:
 
 
 def find_tables(root: Path) -> list[CandidateTable]:
-    """The table in a Parquet file, or those of all studies and stored tables under a folder."""
+    """Return the table in a Parquet file, or those of all studies and tables under a folder."""
     if root.is_file():
         return [read_table(root)]
     return [
@@ -279,5 +296,5 @@ def find_tables(root: Path) -> list[CandidateTable]:
 
 
 def study_folder_of(table: CandidateTable) -> StudyFolder | None:
-    """None if the table lies apart from its runs."""
+    """Return a table's study folder, or None if the table is stored apart from its runs."""
     return StudyFolder(table.folder) if table.folder and _is_study(table.folder) else None

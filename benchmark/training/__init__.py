@@ -15,6 +15,7 @@ LEARNERS: dict[str, type[Learner]] = {x.kind: x for x in (NetworkLearner, Estima
 
 
 def find_learner(name: str) -> type[Learner]:
+    """Return the learner class that fits the named algorithm or estimator."""
     found = find_object(name)
     for learner in LEARNERS.values():
         if learner.accepts(found):
@@ -26,7 +27,7 @@ def find_learner(name: str) -> type[Learner]:
 
 
 def standalone(folder: RunFolder, candidate: str) -> tuple[Stored, Arrays]:
-    """A stored candidate's config and weights, as a model of its own has them."""
+    """Return a stored candidate's config and weights, in the form that a saved model needs."""
     if not folder.weights_path(candidate).exists():
         raise UserError(
             f"{folder.path} has no weights of {candidate}: they were deleted, or never kept. "

@@ -1,4 +1,4 @@
-"""Which samples each step trains on. It follows from (seed, draw, step), so nothing is saved."""
+"""Draw each step's training samples. They depend on (seed, draw, step), so no state is saved."""
 
 from dataclasses import dataclass
 
@@ -16,9 +16,10 @@ class Batch:
 
 
 class Batches:
-    """With replacement. Size 0 is a full batch, as large as the smallest source.
+    """A sampler that draws an equal batch from each source, with replacement.
 
-    Given `labels`, each class that a source has is drawn from it equally often.
+    Size 0 means a full batch, as large as the smallest source. Given `labels`, each class that a
+    source has is drawn from it equally often.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Batches:
         ]
 
     def at(self, step: int) -> Batch:
+        """Return a step's batch, drawing the next steps' batches in advance."""
         if step not in self._ahead:
             steps = range(step, step + (_STEPS_AT_ONCE if self.size else 1))
             self._ahead = {each: self.draw(each) for each in steps}

@@ -1,4 +1,4 @@
-"""A scikit-learn estimator in a sweep. Its graph is what is scored."""
+"""Fit a scikit-learn estimator in a sweep. Its ONNX graph is what is scored."""
 
 import inspect
 from collections.abc import Collection
@@ -24,7 +24,7 @@ from benchmark.training.weights import Arrays
 
 
 class EstimatorLearner(Learner):
-    """It is fitted in one step, to the sources' training rows together."""
+    """A learner that fits an estimator in one step, to the sources' pooled training rows."""
 
     kind = KIND
 
@@ -47,7 +47,7 @@ class EstimatorLearner(Learner):
 
     @staticmethod
     def complete(trial: Trial, tuning: Tuning) -> Trial:
-        """It has no random search and no weights to average."""
+        """Apply the fixed `hparams`. An estimator has no random search or weight averaging."""
         names = EstimatorLearner.hyperparameter_names(trial.algorithm)
         fixed = {name: value for name, value in tuning.hparams.items() if name in names}
         return replace(trial, hparams=trial.hparams | fixed, draw=0, averaging="none")
@@ -70,8 +70,8 @@ class EstimatorLearner(Learner):
     def update(self, step: int) -> Terms:
         rows = np.concatenate(self.training_rows)
         x, labels = self.samples.batch(rows).cpu().numpy(), self.dataset.labels[rows]
-        shares = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
-        weights = {"sample_weight": shares} if self.config.protocol.class_balanced else {}
+        balanced_weights = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
+        weights = {"sample_weight": balanced_weights} if self.config.protocol.class_balanced else {}
         estimator = _built(self.config, Problem(len(x), x.shape[1], count := self.task.n_classes))
         estimator.fit(x, self.targets[rows], **weights)
         self.model = Graph(convert_to_onnx(estimator, x, count), count)

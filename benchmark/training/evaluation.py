@@ -1,4 +1,4 @@
-"""One pass over a domain, which gives both the accuracies and the feature snapshot."""
+"""Evaluate a domain in one pass, which gives both the accuracies and the feature snapshot."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,31 +22,38 @@ _ROWS_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class _Pass:
+    """The per-sample results of a forward pass over some rows."""
+
     features: np.ndarray
     logits: np.ndarray
     losses: np.ndarray
-    hits: np.ndarray  # For a number: 1 less the error, in standard deviations.
+    hits: np.ndarray  # For regression: 1 minus the absolute error, in standard deviations.
 
 
 @dataclass(frozen=True)
 class DomainResult:
+    """One domain's metrics, feature snapshot and predictions."""
+
     figures: dict[str, float]
     snapshot: Snapshot
-    predictions: Predictions  # of a source, only on validation
+    predictions: Predictions  # For a source, only its validation samples.
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """No batch mixes domains or splits, so the target can't reach a source's figures."""
+    """A model with the data to evaluate it on.
+
+    No batch mixes domains or splits, so the target can't affect a source's metrics.
+    """
 
     model: Any
     dataset: Dataset
     samples: Samples
     splits: list[Split]
     cells: np.ndarray  # each sample's class, or the bin of its number
-    unit: Sequence[float]  # of a number: its mean and deviation
+    unit: Sequence[float]  # a numeric label's mean and standard deviation; empty for classes
     batch_size: int
-    augmented: Sequence[int] = ()  # domains
+    augmented: Sequence[int] = ()  # the domains that are augmented in evaluation
     max_cell_size: int | None = None
 
     @contextmanager
@@ -85,12 +92,13 @@ class Evaluator:
         return fmean(self._run(self.splits[each].validation).losses.mean() for each in domains)
 
     def _first_of_each_class(self, rows: np.ndarray) -> np.ndarray:
-        """A random sample, since a split is shuffled."""
+        """Keep at most `max_cell_size` rows per class: a random sample, as rows are shuffled."""
         labels = self.cells[rows]
         cells = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         return rows[np.sort(np.concatenate([cell[: self.max_cell_size] for cell in cells]))]
 
     def evaluate(self, domain: int, is_source: bool) -> DomainResult:
+        """Evaluate one domain. Non-finite results on a source raise DivergedError."""
         split = self.splits[domain]
         if is_source and self.max_cell_size:
             split = Split(self._first_of_each_class(split.train), split.validation)
@@ -104,7 +112,7 @@ class Evaluator:
             torch.from_numpy(features).isfinite().all() and np.isfinite(losses).all()
         ):
             raise DivergedError("its features or logits are NaN, or too large for fp16")
-        figures = {
+        metrics = {
             "train_acc": train.hits.mean(),
             "train_loss": train.losses.mean(),
             "val_acc": validation.hits.mean(),
@@ -112,21 +120,22 @@ class Evaluator:
             "acc": (train.hits.sum() + validation.hits.sum()) / len(rows),
             "loss": losses.mean(),
         }
-        about = {
+        columns = {
             "labels": self.cells[rows[order]].astype(np.int32),
             "domains": np.full(len(rows), domain, dtype=np.int16),
             "is_validation": order >= len(split.train),
         }
         logits = np.concatenate([train.logits, validation.logits])[order]
         truth = {"labels": self.dataset.truth[rows[order]]} if self.unit else {}
-        predictions = Predictions(logits, rows[order].astype(np.int32), **about | truth)
+        predictions = Predictions(logits, rows[order].astype(np.int32), **columns | truth)
         return DomainResult(
-            {name: float(value) for name, value in figures.items()},
-            Snapshot(features, **about),
+            {name: float(value) for name, value in metrics.items()},
+            Snapshot(features, **columns),
             predictions.where(predictions.is_validation) if is_source else predictions,
         )
 
 
 def joined(parts: Sequence[_Columns]) -> _Columns:
+    """Concatenate snapshots, or predictions, field by field."""
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     return type(parts[0])(*map(np.concatenate, columns))

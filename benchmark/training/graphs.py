@@ -1,4 +1,4 @@
-"""An estimator's ONNX graph as a module, so that it can stand beside networks."""
+"""Wrap an estimator's ONNX graph as a torch module, so that it can be used like a network."""
 
 import zlib
 from typing import Any
@@ -10,11 +10,11 @@ from benchmark.backbones.runtime import runner
 from benchmark.common.labels import LEAST_PROBABILITY, is_number
 from benchmark.training.weights import Arrays
 
-STAND_IN = "shiftbed"  # the domain of the node that holds a graph's place in torch's export
+STAND_IN = "shiftbed"  # the ONNX domain of a graph's placeholder node in torch's export
 
 
 class Graph(nn.Module):
-    """It has no features."""
+    """An estimator's ONNX graph as a module. It gives predictions, and no features."""
 
     placement: Tensor
 
@@ -25,18 +25,21 @@ class Graph(nn.Module):
         self.register_buffer("placement", torch.eye(n_outputs)[weights["classes"].tolist()])
 
     def predict(self, x: Tensor) -> Tensor:
+        """Return log-probabilities of all classes, or the predicted number."""
         if torch.onnx.is_in_onnx_export():
-            about: dict[str, Any] = {
+            output_spec: dict[str, Any] = {
                 "dtype": x.dtype,
                 "shape": (x.shape[0], len(self.placement)),
                 "version": 1,
             }
-            found = torch.onnx.ops.symbolic(f"{STAND_IN}::Graph", (x,), {"key": self.key}, **about)
+            outputs = torch.onnx.ops.symbolic(
+                f"{STAND_IN}::Graph", (x,), {"key": self.key}, **output_spec
+            )
         else:
-            found = torch.from_numpy(self._run(x.cpu().numpy())).float().to(x.device)
+            outputs = torch.from_numpy(self._run(x.cpu().numpy())).float().to(x.device)
         if is_number(self.placement.shape[1]):
-            return found
-        return (found @ self.placement.to(x.device)).clamp(min=LEAST_PROBABILITY).log()
+            return outputs
+        return (outputs @ self.placement.to(x.device)).clamp(min=LEAST_PROBABILITY).log()
 
     def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return x[:, :0], self.predict(x)

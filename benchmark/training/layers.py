@@ -15,7 +15,7 @@ from benchmark.training.weights import load_weights
 
 
 class _Tapped(nn.Module):
-    """A map's channels are averaged over its places or tokens."""
+    """A model whose features are a layer's activations, averaged over positions or tokens."""
 
     def __init__(self, model: Any, layer: str) -> None:
         super().__init__()
@@ -31,21 +31,22 @@ class _Tapped(nn.Module):
         self.stage = known[layer]
 
     def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        found = []
+        activations = []
 
         def tap(_module: nn.Module, _inputs: Any, output: Any) -> None:
             maps = (output if isinstance(output, Tensor) else output[0]).float()
             maps = maps.movedim(-1, 1) if maps.ndim == 3 or self.stage.channels_last else maps
-            found.append(maps.reshape(*maps.shape[:2], -1).mean(2))
+            activations.append(maps.reshape(*maps.shape[:2], -1).mean(2))
 
         with self.stage.end.register_forward_hook(tap):
             logits = self.model.predict(x)
-        if not found:
+        if not activations:
             raise UserError("That layer takes no part in predicting. Name another.")
-        return found[-1], logits
+        return activations[-1], logits
 
 
 def at_layer(learner: NetworkLearner, folder: RunFolder, name: str, layer: str) -> Candidate:
+    """Load a stored candidate, and return it with the activations at `layer` as its features."""
     load_weights(learner.model, read_arrays(folder.weights_path(name)))
     evaluator = replace(learner.evaluator, model=_Tapped(learner.model, layer))
     sources = [evaluator.evaluate(each, is_source=True).snapshot for each in learner.sources]

@@ -1,4 +1,4 @@
-"""What a sweep, a run and a model ask of a way to fit a candidate."""
+"""The interface through which sweeps, runs and saved models use any way to fit a candidate."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -21,7 +21,7 @@ from benchmark.training.weights import Arrays
 
 
 class Learner(ABC):
-    """An instance fits one run. A sweep names a learner in `algorithms`."""
+    """A way to fit one run. A sweep chooses the learner by the names in `algorithms`."""
 
     kind: ClassVar[str]
     task: Task
@@ -42,7 +42,7 @@ class Learner(ABC):
     @staticmethod
     @abstractmethod
     def accepts(found: Any) -> bool:
-        """Whether what a name stands for is of this kind."""
+        """Return whether this learner fits the object that an algorithm's name resolves to."""
 
     @staticmethod
     @abstractmethod
@@ -51,7 +51,7 @@ class Learner(ABC):
     @staticmethod
     @abstractmethod
     def complete(trial: Trial, tuning: Tuning) -> Trial:
-        """From a trial with one cell of a grid to one with all that names its run."""
+        """Fill in a trial that has one cell of a grid with all the values that name its run."""
 
     @staticmethod
     @abstractmethod
@@ -63,33 +63,35 @@ class Learner(ABC):
     def restore(
         description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
     ) -> Any:
-        """The `model` again, from an export."""
+        """Rebuild the `model` from an export."""
 
     @staticmethod
     def standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
-        """From a run's config and a candidate's weights, those of a model that needs no others."""
+        """Convert a run's config and a candidate's weights to those of a self-contained model."""
         return stored, weights
 
     @abstractmethod
-    def update(self, step: int) -> Terms: ...
+    def update(self, step: int) -> Terms:
+        """Take one training step, and return the terms to log."""
 
     @abstractmethod
-    def weights(self) -> Arrays: ...
+    def weights(self) -> Arrays:
+        """Return the arrays to store for the current model."""
 
     def head(self) -> tuple[np.ndarray, np.ndarray]:
-        """The weight and bias that turn its features into logits."""
+        """Return the weight and bias that turn the model's features into logits."""
         return np.zeros((self.task.n_classes, 0), "f4"), np.zeros(self.task.n_classes, "f4")
 
     def facts(self) -> dict[str, Any]:
-        """Further columns of this step's candidate."""
+        """Return extra columns of the candidate table for this step's candidate."""
         return {}
 
     def as_candidate(self) -> AbstractContextManager:
-        """In the block, the model is what a candidate of this step would be."""
+        """Return a context in which the model has the weights of this step's candidate."""
         return nullcontext()
 
     def state_dict(self) -> dict[str, Any]:
-        """Between two steps."""
+        """Return the state that is needed to resume between two steps."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...  # noqa: B027
@@ -106,11 +108,11 @@ class Learner(ABC):
         )
 
     def accuracies(self) -> dict[str, float]:
-        """For a curve: as a candidate's would be, without storing one."""
-        accuracy, found = self.evaluator.accuracy, {}
+        """Return a candidate's accuracies for the training curve, without storing one."""
+        accuracy, results = self.evaluator.accuracy, {}
         with self.as_candidate():
-            found["val_acc"] = fmean(accuracy(self.splits[x].validation) for x in self.sources)
+            results["val_acc"] = fmean(accuracy(self.splits[x].validation) for x in self.sources)
             if self.config.target in (names := self.dataset.short_names):
                 split = self.splits[names.index(self.config.target)]
-                found["target_acc"] = accuracy(split.train, split.validation)
-        return found
+                results["target_acc"] = accuracy(split.train, split.validation)
+        return results

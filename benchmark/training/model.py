@@ -1,4 +1,4 @@
-"""From a run's config to an algorithm that is ready to train."""
+"""Build an algorithm that is ready to train from a run's config."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -49,8 +49,8 @@ class Featurizer(FrozenStatistics):
 
 
 def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: str) -> Algorithm:
-    rule = find_algorithm(config.algorithm)
-    hp = rule.Hyperparameters.from_dict(config.hparams)
+    algorithm_class = find_algorithm(config.algorithm)
+    hp = algorithm_class.Hyperparameters.from_dict(config.hparams)
     bf16 = config.protocol.precision == "bf16"
     if config.protocol.fold_batch_norm:
         fold_for_training(backbone.network)
@@ -60,6 +60,6 @@ def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: s
     featurizer.untrained = apply_recipes(backbone.network, common_settings(hp))
     for norm in featurizer.norms():
         norm.eval()  # So that it shows which ones the algorithm puts in training mode.
-    algorithm = rule(featurizer, replace(task, n_steps=config.protocol.steps), hp)
+    algorithm = algorithm_class(featurizer, replace(task, n_steps=config.protocol.steps), hp)
     respect_changes(algorithm)
     return algorithm.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

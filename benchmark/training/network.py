@@ -1,4 +1,4 @@
-"""A network that an algorithm steps: its batches, its updates and its weight average."""
+"""Train a network with an algorithm: its batches, its updates and its weight average."""
 
 import warnings
 from collections.abc import Collection
@@ -39,9 +39,10 @@ from benchmark.training.weights import (
 
 
 class NetworkLearner(Learner):
-    """All randomness follows from (seed, draw, step), and none from the data or the target.
+    """A learner that trains a network by gradient steps.
 
-    Runs of one seed therefore share their first weights and batches, which pairs comparisons.
+    All randomness follows from (seed, draw, step), and none from the data or the target. Runs of
+    one seed therefore share their initial weights and batches, which pairs comparisons.
     """
 
     kind, accepts = "network", staticmethod(is_algorithm)  # type: ignore[assignment]
@@ -53,7 +54,7 @@ class NetworkLearner(Learner):
         self.backbone = samples.backbone(samples.shape)
         samples.normalise_for(self.backbone)
         self.weights_id = samples.weights_id or self.backbone.weights_id
-        # Again, because a backbone that was loaded earlier draws nothing.
+        # Seed again, because a cached backbone uses no random numbers.
         seed_generators(seed_hash(config.training_seed, config.draw, "head"), device)
         task = Task(
             samples.shape, self.backbone.n_features, len(dataset.classes), len(self.sources)
@@ -63,9 +64,9 @@ class NetworkLearner(Learner):
         size, labels = self.model.hp.batch_size, dataset.labels if protocol.class_balanced else None
         self.batches = Batches(self.training_rows, size, config.training_seed, config.draw, labels)
         self.averager = self._make_averager()
-        # Only a hub's weights can be had again from what a run records.
-        can_be_had = protocol.weights == "pretrained" and not samples.is_vector
-        self._left_out = untrained_names(self.model) if can_be_had else set()
+        # Only a hub's weights can be fetched again from what a run records.
+        can_be_fetched = protocol.weights == "pretrained" and not samples.is_vector
+        self._left_out = untrained_names(self.model) if can_be_fetched else set()
         self._in_their_place = {UNTRAINED: checksum(self.model)} if self._left_out else {}
 
     @staticmethod
@@ -74,10 +75,14 @@ class NetworkLearner(Learner):
 
     @staticmethod
     def complete(trial: Trial, tuning: Tuning) -> Trial:
-        """Later wins: the default or draw, the preset's default, the grid, `hparams`."""
-        kind, draw = find_algorithm(trial.algorithm).Hyperparameters, trial.draw
+        """Resolve a trial's hyperparameters.
+
+        Later sources override earlier ones: the default or the random draw, the preset's default,
+        the grid, and `hparams`.
+        """
+        hp_class, draw = find_algorithm(trial.algorithm).Hyperparameters, trial.draw
         dataset = tuning.dataset if tuning.search == "random" else ""
-        specs, values = kind.specs(), kind.sample(draw, trial.seed, dataset).to_dict()
+        specs, values = hp_class.specs(), hp_class.sample(draw, trial.seed, dataset).to_dict()
         for name, spec in specs.items():
             if spec.follows and (not draw or spec.follows in tuning.hparams):
                 del values[name]
@@ -85,23 +90,24 @@ class NetworkLearner(Learner):
                 values[name] = float(f"{values[name] * tuning.rate_scale:.12g}")
             if name in tuning.default_hparams and not (draw and spec.search):
                 values[name] = tuning.default_hparams[name]
-        values = kind.from_dict({**values, **trial.hparams}).to_dict()
+        values = hp_class.from_dict({**values, **trial.hparams}).to_dict()
         for name, spec in specs.items():
             if spec.unit == "steps":
                 values[name] = _scaled_step(values[name], tuning)
         fixed = {name: value for name, value in tuning.hparams.items() if name in specs}
-        return replace(trial, hparams=naming_values(kind.from_dict({**values, **fixed})))
+        return replace(trial, hparams=naming_values(hp_class.from_dict({**values, **fixed})))
 
     @staticmethod
     def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
         if samples.protocol.fold_batch_norm:
             fold_for_training(samples.demands(dataset, cache_dir).trained.network)
-        rule = find_algorithm(trial.algorithm)
+        algorithm_class = find_algorithm(trial.algorithm)
         hp = _common_settings(trial)
-        if dataset.quantities is not None and not takes_numbers(rule):
-            able = ", ".join(name for name, each in ALGORITHMS.items() if takes_numbers(each))
+        if dataset.quantities is not None and not takes_numbers(algorithm_class):
+            regressors = ", ".join(name for name, each in ALGORITHMS.items() if takes_numbers(each))
             raise UserError(
-                f"{trial.algorithm} needs classes, and the label is a number. Choose from {able}."
+                f"{trial.algorithm} needs classes, and the label is a number. "
+                f"Choose from {regressors}."
             )
         if hp.probe_steps >= samples.protocol.steps:
             raise UserError(
@@ -109,7 +115,7 @@ class NetworkLearner(Learner):
             )
         if any(getattr(hp, name) for name in RECIPES):
             apply_recipes(samples.demands(dataset, cache_dir).trained.network, hp)
-        if not rule.needs_feature_maps:
+        if not algorithm_class.needs_feature_maps:
             return
         demands = samples.demands(dataset, cache_dir)
         task = Task(demands.input_shape, demands.trained.n_features, len(dataset.classes), 1)
@@ -133,12 +139,12 @@ class NetworkLearner(Learner):
 
     @staticmethod
     def standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
-        """With what was frozen, and with adapters merged into their layers."""
+        """Restore the frozen weights that the run left out, and merge any LoRA adapters."""
         config, task = RunConfig.from_dict(stored), _task(stored)
         if config.hparams.keys().isdisjoint(RECIPES):
             return stored, weights
-        own = _common_settings(config)
-        used = [name for name in RECIPES if getattr(own, name)]
+        settings = _common_settings(config)
+        used = [name for name in RECIPES if getattr(settings, name)]
         samples = samples_of(config.protocol)
         if UNTRAINED in weights:
             backbone = samples.backbone(task.input_shape)
@@ -184,13 +190,19 @@ class NetworkLearner(Learner):
 
     def state_dict(self) -> dict[str, Any]:
         state = self.model.training_state()
-        state["model"] = {x: y for x, y in state["model"].items() if x not in self._left_out}
+        state["model"] = {
+            name: tensor for name, tensor in state["model"].items() if name not in self._left_out
+        }
         return {"algorithm": state, "average": self.averager.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        first = {x: y for x, y in self.model.state_dict().items() if x in self._left_out}
+        frozen = {
+            name: tensor
+            for name, tensor in self.model.state_dict().items()
+            if name in self._left_out
+        }
         self.model.load_training_state(
-            state["algorithm"] | {"model": first | state["algorithm"]["model"]}
+            state["algorithm"] | {"model": frozen | state["algorithm"]["model"]}
         )
         self.averager.load_state_dict(state["average"])
 
@@ -207,7 +219,7 @@ def _task(stored: Stored) -> Task:
 
 
 def _scaled_step(step: float, tuning: Tuning) -> float:
-    """The same share of a shorter or longer run. A switch after step 0 stays after it."""
+    """Scale a step to the same share of a shorter or longer run, never from above 0 to 0."""
     if tuning.steps == tuning.schedule_steps:
         return step
     scaled = step * (tuning.steps - 1) // max(tuning.schedule_steps - 1, 1)
@@ -215,6 +227,7 @@ def _scaled_step(step: float, tuning: Tuning) -> float:
 
 
 def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
+    """Refuse to import a user's algorithm without consent, and warn if its source changed."""
     name = config.algorithm
     if name in ALGORITHMS:
         return

@@ -1,4 +1,4 @@
-"""What a run keeps of its progress: a checkpoint to resume from, and TensorBoard's curves."""
+"""Record a run's progress: a checkpoint to resume from, and TensorBoard's curves."""
 
 import io
 import pickle
@@ -18,7 +18,7 @@ from benchmark.store.runs import RunFolder
 
 
 def save_checkpoint(folder: RunFolder, state: dict[str, Any]) -> None:
-    """Batches follow from the step, so no loader is saved."""
+    """Save the training state. Batches follow from the step, so no data loader is saved."""
     # Through memory, because torch reports a full disk as a puzzling RuntimeError.
     buffer = io.BytesIO()
     torch.save({**state, "format_version": FORMAT_VERSION, "files": folder.file_sizes()}, buffer)
@@ -26,7 +26,7 @@ def save_checkpoint(folder: RunFolder, state: dict[str, Any]) -> None:
 
 
 def load_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
-    """None if there is none, or if it or a result written before it is damaged."""
+    """Load the checkpoint, or return None if it is missing, or it or a result is damaged."""
     if not folder.checkpoint_path.exists():
         return None
     try:
@@ -44,7 +44,7 @@ def require_tensorboard() -> None:
 
 
 class Board:
-    """Without a folder it writes nothing."""
+    """A TensorBoard writer, which writes nothing if it has no folder."""
 
     def __init__(self, folder: Path | None, earlier: Iterable[Mapping[str, float]]) -> None:
         self._writer = None

@@ -9,12 +9,15 @@ from algorithms.hyperparameters import Hyperparameters
 from algorithms.maps import find_blocks, find_stages
 from benchmark.common.errors import UserError
 
-# They say how a network was trained, and the network that comes of it needs none of them.
+# These hyperparameters affect only training. The resulting network needs none of them.
 RECIPES = ("frozen_stages", "frozen_blocks", "lora_rank")
 
 
 def apply_recipes(network: nn.Module, hp: Hyperparameters) -> set[str]:
-    """Returns the names of the network's own parameters that it froze."""
+    """Freeze layers and add LoRA adapters as `hp` says.
+
+    Return the names of the frozen parameters, apart from the adapters' own.
+    """
     if not any(getattr(hp, name) for name in RECIPES):
         return set()
     stages, blocks = [stage.end for stage in find_stages(network)], find_blocks(network)
@@ -27,7 +30,10 @@ def apply_recipes(network: nn.Module, hp: Hyperparameters) -> set[str]:
 
 
 def _freeze_through(network: nn.Module, ends: Sequence[nn.Module], count: int, name: str) -> None:
-    """It relies on layers being declared in the order in which they run."""
+    """Freeze every layer up to and including the `count`-th of `ends`.
+
+    This relies on layers being declared in the order in which they run.
+    """
     if count > len(ends):
         raise UserError(f"This network allows {name}={len(ends)} at most, not {count}.")
     if count:
@@ -38,6 +44,7 @@ def _freeze_through(network: nn.Module, ends: Sequence[nn.Module], count: int, n
 
 
 def _add_adapters(network: nn.Module, rank: int) -> None:
+    """Add LoRA adapters to the linear layers in a transformer's blocks."""
     in_blocks = {each for block in find_blocks(network) for each in block.modules()}
     linear = [
         name for name, x in network.named_modules() if type(x) is nn.Linear and x in in_blocks
@@ -53,6 +60,7 @@ def _add_adapters(network: nn.Module, rank: int) -> None:
 
 
 def merge_adapters(network: nn.Module) -> None:
+    """Merge each LoRA adapter into its base layer, and remove it."""
     for parent in list(network.modules()):
         for name, child in list(parent.named_children()):
             if hasattr(child, "lora_A"):

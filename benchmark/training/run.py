@@ -36,9 +36,10 @@ def train_run(
     should_stop: Callable[[], bool] = lambda: False,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> bool:
-    """Train in a claimed folder. False if it stopped early, at a checkpoint, when asked to.
+    """Train a run whose folder is locked, and return whether it finished.
 
-    `on_progress` is told the share of the steps that is done: at the start, then now and again.
+    If `should_stop` returns True, it saves a checkpoint and returns False. `on_progress` receives
+    the share of the steps that is done: at the start, and then periodically.
     """
     clock = last_saved = time.monotonic()
     progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "candidates": [], "losses": []}
@@ -89,7 +90,10 @@ def train_run(
 
 @contextmanager
 def _without_denormals() -> Iterator[None]:
-    """Adam's moments for dead units decay into denormals, which processors handle slowly."""
+    """Flush denormal floats to zero inside the block.
+
+    Adam's moments for dead units decay into denormals, which processors handle slowly.
+    """
     torch.set_flush_denormal(True)
     try:
         yield
@@ -98,6 +102,7 @@ def _without_denormals() -> Iterator[None]:
 
 
 def _logged(step: int, terms: Terms) -> dict[str, float]:
+    """Print a step's terms and return them as floats. Raise DivergedError unless all are finite."""
     values = {name: torch.as_tensor(term).item() for name, term in terms.items()}
     print(
         f"step {step}", *(f"{name} {value:.4g}" for name, value in values.items()), file=sys.stderr
@@ -111,6 +116,7 @@ def _logged(step: int, terms: Terms) -> dict[str, float]:
 def _store_candidate(
     learner: Learner, name: str, folder: RunFolder, execution: Execution
 ) -> tuple[Candidate, dict[str, Any]]:
+    """Evaluate the current model, write its files, and return it with its metrics."""
     names, unseen = learner.dataset.short_names, (learner.config.target, learner.config.held_out)
     results = {
         name: learner.evaluator.evaluate(index, is_source=index in learner.sources)
@@ -135,8 +141,8 @@ def _store_candidate(
         folder.write_candidate(candidate)
     if execution.keep_weights:
         write_arrays(folder.weights_path(name), learner.weights())
-    figures = {"domains": {domain: each.figures for domain, each in results.items()}}
-    return candidate, figures | ({"facts": facts} if (facts := learner.facts()) else {})
+    metrics = {"domains": {domain: each.figures for domain, each in results.items()}}
+    return candidate, metrics | ({"facts": facts} if (facts := learner.facts()) else {})
 
 
 @cache
@@ -151,6 +157,7 @@ def _versions() -> dict[str, str]:
 
 
 def _describe(learner: Learner, folder: RunFolder, execution: Execution) -> None:
+    """Write the run's config.json and environment.json."""
     dataset, device = learner.dataset, learner.samples.device
     config = {
         **learner.config.to_dict(),

@@ -1,4 +1,7 @@
-"""Means of the weights of runs that began alike (Rame et al. 2022). Each is one candidate."""
+"""Model soups: weight averages of runs with one initialisation (Rame et al. 2022).
+
+Each soup is one candidate.
+"""
 
 import json
 from dataclasses import replace
@@ -21,7 +24,7 @@ from benchmark.training.weights import load_weights
 
 
 def can_join(algorithm: str) -> bool:
-    """Whether it predicts by a backbone and a linear head alone."""
+    """Return whether an algorithm predicts with only a backbone and a linear head."""
     return find_learner(algorithm) is NetworkLearner and all(
         getattr(find_algorithm(algorithm), name) is getattr(Algorithm, name)
         for name in ("features", "classify", "predict")
@@ -29,7 +32,10 @@ def can_join(algorithm: str) -> bool:
 
 
 class Soups(NetworkLearner):
-    """Step s makes the s-th soup. A greedy one keeps a run unless validation accuracy falls."""
+    """A learner whose step s makes the s-th soup.
+
+    A greedy soup keeps each run unless it lowers the validation accuracy.
+    """
 
     def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples, runs: Path) -> None:
         super().__init__(config, dataset, samples)
@@ -38,6 +44,7 @@ class Soups(NetworkLearner):
         self._runs, self._merit = runs, cache(self._validation_accuracy)
 
     def _load(self, members: frozenset[str]) -> None:
+        """Load the mean of the members' weights into the model."""
         sums = {name: np.zeros(each.shape) for name, each in self.weights().items()}
         for run, _, candidate in (member.partition("/") for member in sorted(members)):
             _, arrays = standalone(RunFolder(self._runs / run), candidate)

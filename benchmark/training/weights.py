@@ -1,4 +1,4 @@
-"""A network's tensors as they are stored. What is still pretrained is left out of a run."""
+"""Store and load a network's tensors. A run does not store frozen, pretrained ones."""
 
 import zlib
 from collections.abc import Mapping
@@ -18,8 +18,11 @@ UNTRAINED = "untrained"
 
 
 def untrained_names(algorithm: nn.Module) -> set[str]:
+    """Return the names of the backbone's parameters that a recipe froze and that stay frozen."""
     frozen = {
-        x for x, y in algorithm.named_parameters(remove_duplicate=False) if not y.requires_grad
+        name
+        for name, parameter in algorithm.named_parameters(remove_duplicate=False)
+        if not parameter.requires_grad
     }
     return frozen & {
         f"{prefix}.network.{name}"
@@ -30,19 +33,27 @@ def untrained_names(algorithm: nn.Module) -> set[str]:
 
 
 def checksum(algorithm: Algorithm) -> np.ndarray:
-    """Of the untrained tensors. It takes no account of their names and order."""
+    """Return a checksum of the frozen tensors that ignores their names and order."""
     state = algorithm.candidate_state()
-    own = as_stored(algorithm, {x: state[x] for x in untrained_names(algorithm) & state.keys()})
-    return np.array([sum(zlib.crc32(x.cpu().contiguous().numpy().data) for x in own.values())])
+    frozen = as_stored(algorithm, {x: state[x] for x in untrained_names(algorithm) & state.keys()})
+    return np.array([sum(zlib.crc32(x.cpu().contiguous().numpy().data) for x in frozen.values())])
 
 
 def stored_weights(algorithm: Algorithm, without: set[str] | None = None) -> dict[str, np.ndarray]:
-    state = {x: y for x, y in algorithm.candidate_state().items() if x not in (without or ())}
+    """Return a candidate's tensors as arrays under their stored names, except `without`."""
+    state = {
+        key: tensor
+        for key, tensor in algorithm.candidate_state().items()
+        if key not in (without or ())
+    }
     return {name: each.cpu().numpy() for name, each in as_stored(algorithm, state).items()}
 
 
 def load_weights(module: nn.Module, arrays: Arrays) -> None:
-    """Into a module that has its pretrained weights, if the arrays leave some out."""
+    """Load stored arrays into a module, and refuse any that don't fit.
+
+    If the arrays leave out frozen tensors, the module must already have its pretrained weights.
+    """
     state: dict[str, Tensor] = module.state_dict()
     unread = (UNTRAINED, *getattr(module, "training_only", ()))  # Format 2 may have the latter.
     if isinstance(module, Algorithm) and UNTRAINED in arrays:
@@ -57,8 +68,8 @@ def load_weights(module: nn.Module, arrays: Arrays) -> None:
     tensors = as_built(
         module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in unread}
     )
-    found = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    if misfits := sorted(dict(needed.items() ^ found.items())):
+    given = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    if misfits := sorted(dict(needed.items() ^ given.items())):
         raise UserError(
             f"The weights don't fit the network as it is built here: {len(misfits)} tensor(s) "
             f"differ, such as {misfits[0]}. Use the versions that model.json lists."

@@ -1,4 +1,4 @@
-"""Each image's crop, flip, colour jitter and greyscale, with torchvision's distributions."""
+"""Draw each image's crop, flip, colour jitter and greyscale, with torchvision's distributions."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ _JITTER, _GREY_SHARE = 0.3, 0.1
 
 @dataclass(frozen=True)
 class Draws:
+    """The random parameters of the augmentation of one batch."""
+
     boxes: np.ndarray  # [image, (top, left, height, width)], in the cached square's pixels
     flips: np.ndarray
     orders: np.ndarray  # [image, 4]: the order of the four changes of colour
@@ -20,6 +22,7 @@ class Draws:
 
 
 def draw(random: np.random.Generator, original_sizes: np.ndarray, size: int) -> Draws:
+    """Draw the augmentation of images with these original sizes, cached at `size` pixels."""
     count = len(original_sizes)
     return Draws(
         boxes=_boxes(random, original_sizes, size),
@@ -33,17 +36,22 @@ def draw(random: np.random.Generator, original_sizes: np.ndarray, size: int) -> 
 
 
 def _boxes(random: np.random.Generator, original_sizes: np.ndarray, size: int) -> np.ndarray:
-    """Area and aspect are those of the image as it was before it was made square."""
+    """Draw crop boxes, whose area and aspect refer to the image before it was made square."""
     count = len(original_sizes)
-    shape = original_sizes[:, 1:] / original_sizes[:, :1]
+    original_aspect = original_sizes[:, 1:] / original_sizes[:, :1]
     area = random.uniform(*_AREA, (count, _CROP_TRIES))
     aspect = np.exp(random.uniform(np.log(_ASPECT[0]), np.log(_ASPECT[1]), (count, _CROP_TRIES)))
-    tries = np.sqrt(np.stack([area * shape / aspect, area * aspect / shape], axis=-1))
+    tries = np.sqrt(
+        np.stack([area * original_aspect / aspect, area * aspect / original_aspect], axis=-1)
+    )
     tries = np.round(tries * size)
     fits = (tries <= size).all(-1)
     # Where no try fits, the largest central crop of an allowed aspect stands in.
-    central = np.round(size * np.minimum(1, np.hstack([shape / _ASPECT[0], _ASPECT[1] / shape])))
-    found = fits.any(1, keepdims=True)
-    extent = np.where(found, tries[np.arange(count), fits.argmax(1)], central).clip(1).astype(int)
-    corner = np.where(found, random.integers(size - extent + 1), (size - extent) // 2)
+    central = np.round(
+        size
+        * np.minimum(1, np.hstack([original_aspect / _ASPECT[0], _ASPECT[1] / original_aspect]))
+    )
+    has_fit = fits.any(1, keepdims=True)
+    extent = np.where(has_fit, tries[np.arange(count), fits.argmax(1)], central).clip(1).astype(int)
+    corner = np.where(has_fit, random.integers(size - extent + 1), (size - extent) // 2)
     return np.hstack([corner, extent])

@@ -17,7 +17,7 @@ _compiled = partial(compiled, fastmath=True)
 def augment(
     pixels: np.ndarray, rows: np.ndarray, draws: Draws, mean: Sequence[float], std: Sequence[float]
 ) -> np.ndarray:
-    """uint8 pixels[rows] to normalised float32 [image, height, width, 3]."""
+    """Augment uint8 pixels[rows], and return normalised float32 [image, height, width, 3]."""
     out = np.empty((len(rows), *pixels.shape[1:]), dtype=_f32)
     scale = np.broadcast_to(1 / np.array(std), 3).astype(_f32)
     shift = (-np.array(mean) * scale).astype(_f32)
@@ -64,6 +64,7 @@ def _augment_all(
 
 @_compiled
 def _neighbours(index: int, extent: int, size: int) -> tuple[int, int, np.float32]:
+    """Return the two source pixels of an output pixel, and the weight of the second."""
     position = min(max((index + 0.5) * extent / size - 0.5, 0.0), extent - 1.0)
     before = int(position)
     return before, min(before + 1, extent - 1), _f32(position - before)
@@ -78,7 +79,7 @@ def _crop(
     green: np.ndarray,
     blue: np.ndarray,
 ) -> None:
-    """Bilinear: first between two rows, then along the mixed row."""
+    """Crop, flip and resize bilinearly: first between two rows, then along the mixed row."""
     size = len(image)
     top, left, height, width = box
     lines = image.reshape(size, 3 * size)
@@ -110,6 +111,7 @@ def _clamp(value: np.float32) -> np.float32:
 
 @_compiled
 def _level(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.float32:
+    """Return the image's mean grey level."""
     total = 0.0
     for i in range(len(red)):
         total += _RED * red[i] + _GREEN * green[i] + _BLUE * blue[i]
@@ -121,19 +123,21 @@ def _blend(
     red: np.ndarray,
     green: np.ndarray,
     blue: np.ndarray,
-    own: np.float32,
+    weight: np.float32,
     grey: np.float32,
     offset: np.float32,
 ) -> None:
+    """Set each channel to weight * itself + grey * its grey level + offset, clamped to [0, 1]."""
     for i in range(len(red)):
         r, g, b = red[i], green[i], blue[i]
         base = grey * (_RED * r + _GREEN * g + _BLUE * b) + offset
-        red[i], green[i] = _clamp(own * r + base), _clamp(own * g + base)
-        blue[i] = _clamp(own * b + base)
+        red[i], green[i] = _clamp(weight * r + base), _clamp(weight * g + base)
+        blue[i] = _clamp(weight * b + base)
 
 
 @_compiled
 def _dip(sector: np.float32) -> np.float32:
+    """Return how far a channel lies below the maximum at this hue, as a share of the chroma."""
     sector -= _SIX * np.floor(sector / _SIX)
     return _clamp(min(sector, _f32(4) - sector))
 

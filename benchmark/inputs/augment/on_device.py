@@ -16,7 +16,7 @@ from benchmark.inputs.augment.draws import (
 
 
 def augment(pixels: Tensor, draws: Draws) -> Tensor:
-    """uint8 [image, height, width, 3] to float32 of the same shape, between 0 and 1."""
+    """Augment uint8 [image, height, width, 3], and return float32 between 0 and 1."""
 
     def column(values: np.ndarray) -> Tensor:
         return send(values.astype(np.float32), pixels.device).view(-1, 1, 1, 1)
@@ -24,11 +24,11 @@ def augment(pixels: Tensor, draws: Draws) -> Tensor:
     images = _crop(pixels, draws)
     for changes in draws.orders.T:
         amount = draws.amounts[np.arange(len(changes)), changes]
-        own = np.where(np.isin(changes, (BRIGHTNESS, CONTRAST, SATURATION)), amount, 1)
+        weight = np.where(np.isin(changes, (BRIGHTNESS, CONTRAST, SATURATION)), amount, 1)
         grey = _grey(images)
-        base = column((changes == SATURATION) * (1 - own)) * grey
-        base += column((changes == CONTRAST) * (1 - own)) * grey.mean((1, 2), keepdim=True)
-        images = torch.addcmul(base, images, column(own)).clamp_(0, 1)
+        base = column((changes == SATURATION) * (1 - weight)) * grey
+        base += column((changes == CONTRAST) * (1 - weight)) * grey.mean((1, 2), keepdim=True)
+        images = torch.addcmul(base, images, column(weight)).clamp_(0, 1)
         if len(turning := np.flatnonzero(changes == HUE)):
             rows = send(turning, pixels.device)
             images[rows] = _turn_hue(images[rows], column(amount[turning]))
