@@ -1,4 +1,4 @@
-"""A fitted model, calibrated and given the record from which its cards are made."""
+"""Calibrating a fitted model, and giving it the record from which its cards are made."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ NO_GAIN_FROM_ADAPTING = "It is not adapted to the new site: no held-out sites sh
 
 @dataclass(frozen=True)
 class FitResult:
-    """What either way of deploying gives: blending a table's estimators, or sweeping networks."""
+    """Holds a fitted model with its held-out predictions, whether a blend or a sweep made it."""
 
     model: Model
     held_out: list[HeldOutPredictions]
@@ -38,12 +38,15 @@ class FitResult:
     choice: list[str]
     unadapted: Callable[[np.ndarray], np.ndarray]  # from a table's vectors to outputs
     record: TrainingRecord = field(default_factory=TrainingRecord)  # any further entries
-    seen: SitePredictions | None = None  # the new site, if it has been through the model
+    site_predictions: SitePredictions | None = (
+        None  # the new site, if it has been through the model
+    )
 
 
 def profile_training_columns(
     dataset: Dataset, samples: Samples, sources: Sequence[int]
 ) -> list[ColumnProfile]:
+    """Return what each of a table's columns is like at the labelled sites. Images have none."""
     if not isinstance(samples, Rows):
         return []
     columns = samples.preprocessing["columns"]
@@ -56,35 +59,38 @@ def profile_training_columns(
 
 
 def calibrate_model(
-    made: FitResult,
+    fit_result: FitResult,
     dataset: Dataset,
     samples: Samples,
     site: Samples | None,
     metric: Metric,
-    own: TrainingRecord,
+    before_fitting: TrainingRecord,
 ) -> DeployedModel:
-    """`own` has the `label`, the `columns` and the `warnings`."""
-    truth, sites = dataset.truth[made.rows], dataset.domain_ids[made.rows]
-    model = made.model
+    """Return the model, calibrated on its held-out predictions and with its training record.
+
+    `before_fitting` has the record's `label`, `columns` and `warnings`.
+    """
+    truth, sites = dataset.truth[fit_result.rows], dataset.domain_ids[fit_result.rows]
+    model = fit_result.model
     record = summarise_held_out(
-        made.held_out, calibrator_for(dataset.classes), metric, truth, model.is_adapted
+        fit_result.held_out, calibrator_for(dataset.classes), metric, truth, model.is_adapted
     )
     if isinstance(samples, Rows):
-        rows = np.random.default_rng(0).permutation(made.rows)
+        rows = np.random.default_rng(0).permutation(fit_result.rows)
         places = list(places_by_name(samples.vector_columns).values())
         with threadpool_limits(1):  # Many small batches, on which threads only wait.
             shares = permutation_importances(
-                made.unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places
+                fit_result.unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places
             )
-        for profile, share in zip(own["columns"], shares, strict=True):
+        for profile, share in zip(before_fitting["columns"], shares, strict=True):
             profile["leaning"] = share
         labels = dataset.labels if dataset.quantities is None else binned(dataset.truth, truth)
-        add_variation(own["columns"], samples.items, labels, dataset.domain_ids, rows)
+        add_variation(before_fitting["columns"], samples.items, labels, dataset.domain_ids, rows)
         if site and model.is_adapted:
             model = with_site_summary(model, site, importances=shares)
-    record |= own | made.record
-    record["warnings"] = [*own["warnings"], *made.record.get("warnings", ())]
-    record["choice"], record["is_across_sites"] = made.choice, bool(np.ptp(sites))
+    record |= before_fitting | fit_result.record
+    record["warnings"] = [*before_fitting["warnings"], *fit_result.record.get("warnings", ())]
+    record["choice"], record["is_across_sites"] = fit_result.choice, bool(np.ptp(sites))
     record["groups"] = [x for x in dataset.subgroups if metric.name.endswith(f":{x}")]
     calibration = calibrator_for(dataset.classes, record["calibration"]).model_settings
     description = {**model.description, **calibration, "record": record}

@@ -29,13 +29,6 @@ from sweeps.composing import compose_config, data_request, each_study, planned_d
 from sweeps.deploy.card.wording import as_text
 from sweeps.deploy.deployed_model import CARD_FILE, PREDICTIONS_FILE
 from sweeps.deploy.fitting.trials import BlendSettings
-from sweeps.deploy.job import (
-    CLASS_BALANCED_METRICS,
-    DeployJob,
-    Deployment,
-    samples_for_blend,
-    with_encoder_for_site,
-)
 from sweeps.deploy.model.folder import (
     changed_files,
     check_folder_is_free,
@@ -44,6 +37,13 @@ from sweeps.deploy.model.folder import (
 )
 from sweeps.deploy.model.prediction_csv import as_csv
 from sweeps.deploy.model.saved_model import SITE_VIEW_NEEDS_SITE
+from sweeps.deploy.run import (
+    CLASS_BALANCED_METRICS,
+    DeployJob,
+    Deployment,
+    samples_for_blend,
+    with_encoder_for_site,
+)
 from sweeps.roles import sources_of
 from sweeps.schema import SweepConfig
 
@@ -68,6 +68,8 @@ _MACHINE_SETTINGS = {
 
 @dataclass(frozen=True)
 class DeployRequest:
+    """Holds the arguments of `shiftbed deploy`."""
+
     dataset: str
     output: Path
     site: Path | None = None
@@ -90,9 +92,10 @@ class DeployRequest:
 
 
 def deploy(request: DeployRequest, start: float) -> str:
-    """The card's text. It is empty where the settings say not to train here and now.
+    """Make and save a model, and return its card as text.
 
-    A time limit counts from `start`.
+    The text is empty where the settings say not to train here and now. A time limit counts from
+    `start`.
     """
     if request.adapt and not request.site:
         raise UserError("--adapt needs a site to adapt to. Add --site PATH.")
@@ -118,10 +121,10 @@ def deploy(request: DeployRequest, start: float) -> str:
     with as_private_as(request.site or request.output):  # The cache notes its files' names.
         metric = find_metric(config.metric, dataset.subgroups, len(dataset.classes))
         about = (config.columns.label, sources, "" if request.force else "add --force")
-        order = DeployJob.checked(
+        job = DeployJob.validate(
             dataset, samples, site, metric, *about, cache_dir, config.skip_unreadable
         )
-        key = _deployment_hash(config, order, sweeps, request)
+        key = _deployment_hash(config, job, sweeps, request)
     if (request.output / CARD_FILE).exists():
         return _card_of_existing_model(request.output, key)
 
@@ -141,19 +144,22 @@ def deploy(request: DeployRequest, start: float) -> str:
         threads = config.workers or usable_cores()
         how = (config.class_balanced, start + config.budget_seconds, threads, config.seeds[0])
         recipe = BlendSettings(
-            metric, _estimator_factories(config, order), sources, *how, start, request.adapt
+            metric, _estimator_factories(config, job), sources, *how, start, request.adapt
         )
         is_on_cpu = config.device == "cpu" or (config.device == "auto" and not dataset.texts)
         with as_private_as(user_path(request.dataset)):
-            done = order.blended(recipe, cache_dir, "cpu" if is_on_cpu else planned_device(config))
-    elif not (found := _deploy_by_sweeps(order, sweeps, request)):
+            deployment = job.deploy_blend(
+                recipe, cache_dir, "cpu" if is_on_cpu else planned_device(config)
+            )
+    elif not (found := _deploy_by_sweeps(job, sweeps, request)):
         return ""
     else:
-        done = found
-    return _save(done, order, request, key)
+        deployment = found
+    return _save(deployment, job, request, key)
 
 
 def _compose_configs(request: DeployRequest) -> list[SweepConfig]:
+    """Return a config for each study that the request asks for, such as one for each backbone."""
     studies, given = each_study([f"dataset={request.dataset}", *request.settings]), request.given
     configs = [compose_config(each, for_images="deploy") for each in studies]
     if configs[0].preset == "deploy" and given.isdisjoint({"preset", "backbone"}):
@@ -205,7 +211,7 @@ def _with_encoder(config: SweepConfig, request: DeployRequest) -> SweepConfig:
 
 
 def _named_estimators(config: SweepConfig) -> list[tuple[Trial, Any]]:
-    """Each trial of the estimators that the settings name, with what makes its estimator."""
+    """Return each trial of the estimators that the settings name, with the object that it names."""
     if not config.algorithms:
         return []
     from algorithms.registry import find_object
@@ -214,19 +220,19 @@ def _named_estimators(config: SweepConfig) -> list[tuple[Trial, Any]]:
     return [(trial, find_object(trial.algorithm)) for trial in expand(config)]
 
 
-def _estimator_factories(config: SweepConfig, order: DeployJob) -> dict:
-    """Those that the settings name, with each cell of their grids."""
+def _estimator_factories(config: SweepConfig, job: DeployJob) -> dict:
+    """Return a function that builds each named estimator, for each cell of its grid."""
     learners = {}
     for trial, maker in _named_estimators(replace(config, seeds=config.seeds[:1])):
         settings = ", ".join(f"{key}={value}" for key, value in trial.hparams.items())
         name = trial.algorithm.rpartition(".")[2] + f" [{settings}]" * bool(settings)
         learners[name] = partial(build_estimator, maker, seed=trial.seed, settings=trial.hparams)
-    order.check_estimators_can_be_saved(learners)
+    job.check_estimators_can_be_saved(learners)
     return learners
 
 
 def _plan_sweeps(configs: Sequence[SweepConfig], request: DeployRequest) -> list[Sweep]:
-    """For each backbone: each site left out in turn, and none."""
+    """Plan a sweep for each backbone, which leaves out each site in turn, and then none."""
     from sweeps.planning import plan_sweep
 
     sweeps = [plan_sweep(config, request.command, is_for_deploying=True) for config in configs]
@@ -240,35 +246,37 @@ def _plan_sweeps(configs: Sequence[SweepConfig], request: DeployRequest) -> list
 
 
 def _deploy_by_sweeps(
-    order: DeployJob, sweeps: Sequence[Sweep], request: DeployRequest
+    job: DeployJob, sweeps: Sequence[Sweep], request: DeployRequest
 ) -> Deployment | None:
+    """Return a deployment of networks, or None if their runs are not to be trained here and now."""
     from sweeps.deploy.fitting.networks import (
         fit_networks,  # Late, as a blend needs none of the launchers.
     )
 
     backbones = tuple(sweep.config.backbone for sweep in sweeps)
     are_rivals = backbones == BACKBONES and "backbone" not in request.given
-    if not (found := fit_networks(sweeps, order.site, request.adapt, request.onnx, are_rivals)):
+    if not (found := fit_networks(sweeps, job.site, request.adapt, request.onnx, are_rivals)):
         return None
-    made, sweep = found
-    order.record["warnings"] = sweep.study.warnings
+    fit_result, sweep = found
+    job.record["warnings"] = sweep.study.warnings
     samples = sweep.samples
     if isinstance(samples, Rows):
         samples = samples.ready(sweep.dataset, sweep.context.request.cache_dir, "cpu")
-    return order.filled(made, samples)
+    return job.calibrate(fit_result, samples)
 
 
-def _save(done: Deployment, order: DeployJob, request: DeployRequest, key: str) -> str:
-    model, text = done.model, as_text(done.card)
-    files = done.card.files(without_paths(request.command))
-    if done.site and done.seen:
+def _save(deployment: Deployment, job: DeployJob, request: DeployRequest, key: str) -> str:
+    """Write the model's folder with its cards and predictions, and return the card as text."""
+    model, text = deployment.model, as_text(deployment.card)
+    files = deployment.card.files(without_paths(request.command))
+    if deployment.site and deployment.site_predictions:
         files[PREDICTIONS_FILE] = as_csv(
-            done.site, model.kind.answers(done.seen.outputs), with_ids=False
+            deployment.site, model.kind.answers(deployment.site_predictions.outputs), with_ids=False
         )
     if request.onnx:
         from sweeps.deploy.model.onnx_export import ONNX, as_onnx
 
-        files[ONNX] = as_onnx(model, order.samples.items)
+        files[ONNX] = as_onnx(model, job.samples.items)
     model.description["deployment"] = {"key": key, "card": text}
     private = [PREDICTIONS_FILE] if request.site and is_private(request.site) else []
     write_folder(request.output, model.description, model.weights, files, private)
@@ -276,20 +284,21 @@ def _save(done: Deployment, order: DeployJob, request: DeployRequest, key: str) 
 
 
 def _deployment_hash(
-    config: SweepConfig, order: DeployJob, sweeps: Sequence[Sweep], request: DeployRequest
+    config: SweepConfig, job: DeployJob, sweeps: Sequence[Sweep], request: DeployRequest
 ) -> str:
     """Return a hash of the data, the site, the code and every setting that makes the model."""
-    site, cache_dir = order.site, data_request(config).cache_dir
+    site, cache_dir = job.site, data_request(config).cache_dir
     at_site = site and [hashlib.sha256(site.hashes(cache_dir).tobytes()).hexdigest(), site.cells]
-    made_of: list = [[sweep.study.name, job.folder.name] for sweep in sweeps for job in sweep.jobs]
+    made_of: list = [[sweep.study.name, run.folder.name] for sweep in sweeps for run in sweep.jobs]
     if not sweeps:
         codes = [source_digest(maker) for _, maker in _named_estimators(config)]
-        made_of = [order.dataset.fingerprint, order.samples.preprocessing, codes]
+        made_of = [job.dataset.fingerprint, job.samples.preprocessing, codes]
     settings = {key: value for key, value in asdict(config).items() if key not in _MACHINE_SETTINGS}
     return digest([made_of, at_site, settings, request.onnx, request.adapt])
 
 
 def _card_of_existing_model(output: Path, key: str) -> str:
+    """Return the card of the model in `output`, or refuse if it is another model or damaged."""
     remedy = "Remove it, or name a new folder: finished runs are used again."
     try:
         description = read_description(output)

@@ -1,4 +1,4 @@
-"""A model with what its folder knows of its labelled sites: it can be checked against any other."""
+"""A saved model with its training record, which can be checked against any site."""
 
 import os
 import warnings
@@ -42,7 +42,7 @@ _MOST_UNFAMILIAR, _ENOUGH_FOR_A_CLASS = 10, 10
 
 
 class ModelCard(Assessment):
-    """It prints as text, shows in a notebook, and has the keys of card.json."""
+    """A model's card, which prints as text, shows in a notebook, and has the keys of card.json."""
 
     def __getitem__(self, key: str) -> Any:
         return self.as_dict()[key]
@@ -54,6 +54,7 @@ class ModelCard(Assessment):
         return wording.as_markdown(self, "")
 
     def files(self, command: str = "") -> dict[str, bytes]:
+        """Return the card as Markdown, HTML and JSON, by file name."""
         texts = {
             CARD_FILE: wording.as_markdown(self, command),
             "card.html": wording.as_html(self, command),
@@ -64,7 +65,7 @@ class ModelCard(Assessment):
 
 @dataclass(frozen=True)
 class SitePredictions:
-    """A site that has been through a model. An input that got no answer has NaN."""
+    """Holds a model's outputs at a site. A sample that got no answer has NaN."""
 
     outputs: np.ndarray
     features: np.ndarray | None = None  # the first member's
@@ -76,17 +77,22 @@ def find_column_differences(
     if not isinstance(site, Rows):
         return []
     values = site.items[site.filled_rows] if site.empty_rows else site.items
-    return compare_columns(profiles, SiteColumns(values, site.strangers, site.languages), may_quote)
+    return compare_columns(
+        profiles, SiteColumns(values, site.unseen_categories, site.languages), may_quote
+    )
 
 
-def check_readable(found: Sequence[Finding], way_on: str) -> None:
+def check_readable(found: Sequence[Finding], override_hint: str) -> None:
+    """Refuse a site that has a column which the model can't read at all."""
     if unreadable := [each for each in found if each.is_unreadable]:
         others = f" So do {some(x.column for x in unreadable[1:])}." * (len(unreadable) > 1)
-        raise UserError(f"{unreadable[0]}{others} Mend that; or, to go on without it, {way_on}.")
+        raise UserError(
+            f"{unreadable[0]}{others} Mend that; or, to go on without it, {override_hint}."
+        )
 
 
 def labels_of(site: Samples, classes: Sequence[str]) -> np.ndarray:
-    """Each sample's class or number. NaN where it has no label."""
+    """Return each sample's class or number, with NaN where it has no label."""
     if "label" not in site.cells:
         return np.full(len(site), np.nan)
     if is_number(len(classes)):
@@ -104,6 +110,8 @@ def labels_of(site: Samples, classes: Sequence[str]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class DeployedModel(Model):
+    """A model that checks its inputs, and makes cards. `shiftbed.load` returns one."""
+
     force: bool = field(default=False, kw_only=True)  # to answer for a site that it would refuse
 
     @property
@@ -116,7 +124,7 @@ class DeployedModel(Model):
 
     @cached_property
     def card_(self) -> ModelCard:
-        """For no site in particular."""
+        """The card for no site in particular."""
         return self.card(None, None)
 
     def read(self, path: Path, names: ColumnNames) -> Samples:
@@ -137,11 +145,11 @@ class DeployedModel(Model):
         outputs, sound_outputs = map(self.predictor.outputs_of_vectors, (vectors, sound))
         return share_of_gain_lost(outputs, sound_outputs, self.kind, self.record["guess"])
 
-    def _is_another_site(self, site: Samples, seen: SitePredictions) -> bool:
+    def _is_another_site(self, site: Samples, site_predictions: SitePredictions) -> bool:
         """Return whether the model is adapted, and to other inputs than these."""
         if not (summary := self.description.get("adapted_site")) or not len(site):
             return False
-        vectors = site.sample_of_vectors() if isinstance(site, Rows) else seen.features
+        vectors = site.sample_of_vectors() if isinstance(site, Rows) else site_predictions.features
         return vectors is not None and is_another_site(summary, vectors)
 
     def outputs_at_own_site(
@@ -154,13 +162,13 @@ class DeployedModel(Model):
         """Return the outputs, unless the model is adapted to another site and is not forced."""
         if self.force or not self.description.get("adapted_site"):
             return self.outputs(site, shuffle, on_unreadable)
-        seen = self.seen(site, on_unreadable, shuffle)
-        if self._is_another_site(site, seen):
+        site_predictions = self.predict_site(site, on_unreadable, shuffle)
+        if self._is_another_site(site, site_predictions):
             raise UserError(
                 f"{ANOTHER_SITE} If they are from its own site, such as a batch of one class, "
                 f"{override_hint}."
             )
-        return seen.outputs
+        return site_predictions.outputs
 
     def probabilities(
         self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
@@ -176,14 +184,14 @@ class DeployedModel(Model):
     def predictions(
         self, inputs: Any, coverage: float | None = None, precision: float | None = None
     ) -> pd.DataFrame:
-        """The columns that `shiftbed predict --probabilities` prints."""
+        """Return the columns that `shiftbed predict --probabilities` prints."""
         self.kind.describe_coverage(coverage, precision)
         found = self.kind.answers(self.probabilities(inputs), True, coverage, precision)
         index = inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
         return pd.DataFrame({name: cell_values(each) for name, each in found.items()}, index)
 
     def check(self, inputs: Any, y: Any = None) -> ModelCard:
-        """The card for a site. Its labels, in `y` or in their column, only measure."""
+        """Return the card for a site. Its labels, in `y` or in their column, only measure."""
         if isinstance(inputs, str | os.PathLike):
             site = self.read(Path(inputs), ColumnNames())
         else:
@@ -197,14 +205,15 @@ class DeployedModel(Model):
                 )
             labels = from_frame(pd.DataFrame({"y": list(y)}))["y"].combine_chunks()
             site.cells = {**site.cells, "label": as_text(labels)}
-        return self.card(site, self.seen(site), may_quote=True)
+        return self.card(site, self.predict_site(site), may_quote=True)
 
-    def seen(
+    def predict_site(
         self,
         site: Samples,
         on_unreadable: OnUnreadable | None = lambda *_: None,
         shuffle: bool = True,
     ) -> SitePredictions:
+        """Return the outputs at a site, and images' features if a card or a check needs them."""
         needs_features = self.record.get("features") or self.description.get("adapted_site")
         if isinstance(site, Rows) or not needs_features:
             return SitePredictions(self.outputs(site, shuffle, on_unreadable))
@@ -222,7 +231,7 @@ class DeployedModel(Model):
     def card(
         self,
         site: Samples | None,
-        seen: SitePredictions | None,
+        site_predictions: SitePredictions | None,
         doubts: Sequence[str] = (),
         may_quote: bool = False,
     ) -> ModelCard:
@@ -233,15 +242,24 @@ class DeployedModel(Model):
         names = (self.record.get("metric", ACCURACY), self.record.get("groups", ()))
         metric = find_metric(*names, len(self.classes))
         dataset = self.provenance["dataset"]["name"]
-        at_site = self._site(site, seen, doubts, may_quote) if site is not None and seen else None
+        at_site = (
+            self._site(site, site_predictions, doubts, may_quote)
+            if site is not None and site_predictions
+            else None
+        )
         return assess(ModelCard(dataset, self.kind, metric, self.record, at_site, self.is_adapted))
 
     def _site(
-        self, site: Samples, seen: SitePredictions, doubts: Sequence[str], may_quote: bool
+        self,
+        site: Samples,
+        site_predictions: SitePredictions,
+        doubts: Sequence[str],
+        may_quote: bool,
     ) -> SiteEvidence:
-        is_answered = ~np.isnan(seen.outputs[:, 0])
+        """Gather what a card needs to know about a site."""
+        is_answered = ~np.isnan(site_predictions.outputs[:, 0])
         rows: Any = slice(None) if is_answered.all() else is_answered
-        outputs, notes = seen.outputs[rows], [*doubts, *site.warnings]
+        outputs, notes = site_predictions.outputs[rows], [*doubts, *site.warnings]
         if skipped := len(site) - len(outputs):
             notes.append(
                 f"{skipped:,} {site.noun}(s) of the site are empty or can't be read, and have "
@@ -262,13 +280,16 @@ class DeployedModel(Model):
             {name: site.groups(name)[rows] for name in self.record.get("groups", ())},
             differing,
             self._cost_of_odd_numbers(site, differing),
-            self._is_another_site(site, seen),
+            self._is_another_site(site, site_predictions),
             warnings=notes,
         )
-        if seen.features is None or not (len(outputs) and (known := self.record.get("features"))):
+        if site_predictions.features is None or not (
+            len(outputs) and (known := self.record.get("features"))
+        ):
             return found
         furthest = np.argsort(
-            -familiarity.distances_from_classes(known, seen.features[rows]), kind="stable"
+            -familiarity.distances_from_classes(known, site_predictions.features[rows]),
+            kind="stable",
         )
         places = np.flatnonzero(is_answered)[furthest[:_MOST_UNFAMILIAR]].tolist()
         files = site.ids() if may_quote else range(len(site))
@@ -276,7 +297,7 @@ class DeployedModel(Model):
             str(files[x]) if isinstance(files[x], str | os.PathLike) else f"input {x + 1}"
             for x in places
         ]
-        distance = familiarity.site_distance(known, seen.features[rows])
+        distance = familiarity.site_distance(known, site_predictions.features[rows])
         return replace(found, distance=distance, least_familiar=names)
 
     def save(self, path: str | os.PathLike[str], extras: Mapping[str, bytes] | None = None) -> None:
@@ -286,7 +307,7 @@ class DeployedModel(Model):
 def load(
     path: str | os.PathLike[str], *arguments: Any, force: bool = False, **options: Any
 ) -> DeployedModel:
-    """The model in a folder that `deploy` or `export` wrote. See `loading.load`."""
+    """Return the model in a folder that `deploy` or `export` wrote. See `loading.load`."""
     model = loading.load(path, *arguments, **options)
     deployed = DeployedModel(**model.__getstate__(), force=force)
     vars(deployed).update(vars(model))  # What it has built.

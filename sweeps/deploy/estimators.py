@@ -50,6 +50,8 @@ _SITE = "shiftbed's site"
 
 
 class _ShiftEstimator(BaseEstimator):
+    """Holds what `ShiftClassifier` and `ShiftRegressor` share."""
+
     _task: ClassVar[str]
     __metadata_request__fit: ClassVar = {"sites": True}
 
@@ -97,12 +99,12 @@ class _ShiftEstimator(BaseEstimator):
         samples = samples_for_blend(with_encoder_for_site(protocol, dataset, read_site), dataset)
         site = read_site(samples) if read_site else None
         metric = find_metric(self.metric or ACCURACY, dataset.subgroups, len(dataset.classes))
-        sources, way_on = range(len(dataset.domains)), "" if self.force else "set force=True"
+        sources, override_hint = range(len(dataset.domains)), "" if self.force else "set force=True"
         if site:
             site.cells = {}
-        order = DeployJob.checked(dataset, samples, site, metric, label, sources, way_on)
+        job = DeployJob.validate(dataset, samples, site, metric, label, sources, override_hint)
         seed = self.random_state or 0
-        order.check_estimators_can_be_saved(learners := self._learners(seed))
+        job.check_estimators_can_be_saved(learners := self._learners(seed))
         threads = usable_cores() if self.n_jobs == -1 else max(self.n_jobs or 1, 1)
         how = (
             metric.name in CLASS_BALANCED_METRICS,
@@ -110,15 +112,15 @@ class _ShiftEstimator(BaseEstimator):
             threads,
             seed,
         )
-        done = order.blended(
+        deployment = job.deploy_blend(
             BlendSettings(metric, learners, (), *how, adapt=self.adapt), cache_dir=None
         )
-        self.model_, self.card_ = replace(done.model, force=self.force), done.card
+        self.model_, self.card_ = replace(deployment.model, force=self.force), deployment.card
         self._learn_labels(y, dataset)
         return self
 
     def _frame(self, X: Any, is_first: bool = False) -> pd.DataFrame:
-        """A DataFrame's columns go by name, so their order is free."""
+        """Return X as a DataFrame. A DataFrame's columns go by name, so their order is free."""
         is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
         if is_flat and any(isinstance(cell, str) for cell in X):
             X = pd.DataFrame({"text": list(X)})
@@ -140,6 +142,7 @@ class _ShiftEstimator(BaseEstimator):
     def _dataset(
         self, frame: pd.DataFrame, y: np.ndarray, sites: Any, label: str, has_names: bool
     ) -> Dataset:
+        """Return X, y and the sites as a data set, parsed as a file of them would be."""
         for key in (settings := dict(self.columns or {})).keys() - _SETTINGS:
             raise UserError(f"columns has no setting '{key}'. {suggest(key, _SETTINGS)}")
         for key in settings.keys() & {"ignore", "keep", "categories", "text"}:
@@ -160,6 +163,7 @@ class _ShiftEstimator(BaseEstimator):
             raise UserError(f"X and y: {error}{hint}") from None
 
     def _learners(self, seed: int) -> dict[str, Any]:
+        """Return a function that builds each of `algorithms`, by a name of its own."""
         learners: dict[str, Any] = {}
         listed = [self.algorithms] if isinstance(self.algorithms, str) else self.algorithms
         for given in listed or ():
@@ -174,7 +178,7 @@ class _ShiftEstimator(BaseEstimator):
     def _learn_labels(self, y: np.ndarray, dataset: Dataset) -> None: ...
 
     def _outputs(self, X: Any) -> np.ndarray:
-        """A row with no value at all gets the guess."""
+        """Return the outputs, with the baseline's answer for a row that has no value at all."""
         check_is_fitted(self)
         outputs = self.model_.probabilities(self._frame(X))
         return np.where(np.isnan(outputs), self.model_.record["guess"], outputs)
@@ -182,18 +186,18 @@ class _ShiftEstimator(BaseEstimator):
     def predictions(
         self, X: Any, coverage: float | None = None, precision: float | None = None
     ) -> pd.DataFrame:
-        """The columns that `shiftbed predict --probabilities` prints."""
+        """Return the columns that `shiftbed predict --probabilities` prints."""
         check_is_fitted(self)
         found = self.model_.predictions(self._frame(X), coverage, precision)
         return found.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else found
 
     def check(self, X: Any, y: Any = None) -> ModelCard:
-        """The card for any site's rows. Labels only measure."""
+        """Return the card for any site's rows. Labels only measure."""
         check_is_fitted(self)
         return self.model_.check(self._frame(X), y)
 
     def save(self, path: str | os.PathLike[str], onnx: bool = False) -> None:
-        """A model folder, for `shiftbed.load`, `shiftbed predict` and `shiftbed check`."""
+        """Write a model folder, for `shiftbed.load`, `shiftbed predict` and `shiftbed check`."""
         check_is_fitted(self)
         portable = {ONNX: as_onnx(self.model_)} if onnx else {}
         self.model_.save(Path(path), self.card_.files() | portable)
@@ -208,7 +212,7 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
     _task = CLASSIFICATION
 
     def _learn_labels(self, y: np.ndarray, dataset: Dataset) -> None:
-        """The model's classes are text, in the order of text."""
+        """Map the model's classes, which are sorted as text, to scikit-learn's `classes_`."""
         assert dataset.row_numbers is not None
         self.classes_, codes = np.unique(y, return_inverse=True)
         firsts = np.unique(dataset.labels, return_index=True)[1]
@@ -226,7 +230,10 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
 
 
 class ShiftRegressor(RegressorMixin, _ShiftEstimator):
-    """The same for a number. `predictions` gives each row's interval."""
+    """A blend of regressors, weighted by how each did on sites that it had not seen.
+
+    `predictions` also gives each row's interval.
+    """
 
     _task = REGRESSION
 

@@ -1,4 +1,4 @@
-"""From a run's name, or a method's choice, to a model; and that model at a new site."""
+"""Choosing a sweep's candidates, making a model of them, and adapting it to a site."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -37,13 +37,15 @@ from sweeps.roles import find_target, spellings
 
 @dataclass(frozen=True)
 class ChosenCandidates:
+    """Holds the candidates that make a model, with their weights and how they were chosen."""
+
     members: Weighted
     how: dict[str, Any]
     # The same method's members without each labelled site.
     stand_ins: Sequence[Weighted] = ()
 
     def model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
-        """Beside an ONNX file, which is fp32, the whole folder is: so all of it answers alike."""
+        """Return them as a model, which with `for_onnx` is in fp32 like the ONNX file."""
         studies = [*map(StudyFolder, {x.folder.path.parents[1]: x for x in self.members})]
         commands = dict.fromkeys(
             without_paths(x.command) for study in studies for x in study.plans()
@@ -61,7 +63,7 @@ class ChosenCandidates:
 
 @dataclass(frozen=True)
 class AdaptationResult:
-    """What a model makes of a site's inputs, with NaN for an unreadable one. It reads no label."""
+    """Holds a model that was to be adapted, and its outputs, with NaN for an unreadable input."""
 
     model: Model  # adapted, unless that was declined
     outputs: np.ndarray
@@ -70,7 +72,7 @@ class AdaptationResult:
 
 
 def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> AdaptationResult:
-    """One pass over the site's inputs serves to adapt and to predict."""
+    """Adapt the model to a site's inputs and predict them, in one pass. It reads no label."""
     (places, views), members = model.network_predictor.features_and_logits(site), chosen.members
     answers = [logits for _, logits in views]
     declined = "label is a number, which has no classes to move" * is_number(len(model.classes))
@@ -131,6 +133,7 @@ def _several_studies_error(
 
 
 def choose_by_run_name(place: Path, run: str, step: int | None) -> ChosenCandidates:
+    """Return a finished run's candidate at this step, or by default its last."""
     runs = {
         x: [each.run for plan in x.plans() for each in plan.runs]
         for x in _find_studies_or_refuse(place)
@@ -154,6 +157,7 @@ def choose_by_run_name(place: Path, run: str, step: int | None) -> ChosenCandida
 
 
 def evaluate_one_study(place: Path, settings: EvaluationSettings) -> Evaluation:
+    """Return the evaluation of the study in a folder, or refuse if it holds several."""
     studies = _find_studies_or_refuse(place)
     if len(studies) > 1 and not settings.pool:
         raise _several_studies_error(place, studies, "--pool chooses among those of one data set. ")
@@ -166,6 +170,7 @@ def evaluate_one_study(place: Path, settings: EvaluationSettings) -> Evaluation:
 
 
 def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> ChosenCandidates:
+    """Return the candidates that a selection method takes from a target's pool."""
     name, pool, metric = method.name, evaluation.pools[target], evaluation.metric
     if isinstance(method, Soup):
         if not evaluation.soups:
@@ -193,6 +198,7 @@ def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> Cho
 
 
 def resolve_target(evaluation: Evaluation, wanted: str | None) -> str:
+    """Return the short name of the wanted target, or by default of the only sensible one."""
     study = evaluation.table.study
     targets = [
         x

@@ -1,4 +1,4 @@
-"""A model and its card. `shiftbed deploy` and the estimators both come here."""
+"""One deployment, from checked inputs to a model and its card, for the command or an estimator."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -40,22 +40,24 @@ def with_encoder_for_site(
 
 
 def samples_for_blend(protocol: Protocol, dataset: Dataset) -> Samples:
-    """With every view that a blend reads."""
+    """Return a table's samples, with every form of its texts that a blend reads."""
     samples = samples_of(with_encoder(protocol, dataset)).of(dataset)
     return replace(samples, counts_words=True) if isinstance(samples, Texts) else samples
 
 
 @dataclass(frozen=True)
 class Deployment:
+    """Holds a finished model, its card, and its predictions at the new site."""
+
     model: DeployedModel
     card: ModelCard
     site: Samples | None
-    seen: SitePredictions | None
+    site_predictions: SitePredictions | None
 
 
 @dataclass(frozen=True)
 class DeployJob:
-    """What is to be deployed, once it has passed every check that needs no training."""
+    """Holds the data and the new site, once they have passed every check that needs no training."""
 
     dataset: Dataset
     samples: Samples
@@ -65,7 +67,7 @@ class DeployJob:
     doubts: Sequence[str]  # about the site
 
     @classmethod
-    def checked(
+    def validate(
         cls,
         dataset: Dataset,
         samples: Samples,
@@ -73,15 +75,19 @@ class DeployJob:
         metric: Metric,
         label: str,
         sources: Sequence[int],
-        way_on: str,
+        override_hint: str,
         cache_dir: Path = Path(),
         may_skip: bool = False,
     ) -> "DeployJob":
-        """`way_on` is how to go on without an unreadable column; empty, if that was asked for."""
+        """Check the inputs, and return the job.
+
+        `override_hint` tells how to go on without an unreadable column. If it is empty, the user
+        has asked for that.
+        """
         columns = profile_training_columns(dataset, samples, sources)
         doubts = check_site(site, dataset, sources, cache_dir, may_skip) if site else []
-        if site and way_on:
-            check_readable(find_column_differences(columns, site), way_on)
+        if site and override_hint:
+            check_readable(find_column_differences(columns, site), override_hint)
         warnings = [each.partition("\n")[0] for each in dataset.warnings]
         record: TrainingRecord = {"label": label, "columns": columns, "warnings": warnings}
         return cls(dataset, samples, site, metric, record, doubts)
@@ -91,15 +97,25 @@ class DeployJob:
         for name, make in learners.items():
             check_saveable(name, make, self.samples.rough_width, len(self.dataset.classes))
 
-    def filled(self, made: FitResult, samples: Samples) -> Deployment:
-        """`samples` are the data set's, as the model reads them."""
-        site, seen = self.site and self.site.for_model(made.model.samples), made.seen
-        model = calibrate_model(made, self.dataset, samples, site, self.metric, self.record)
-        if seen:
-            seen = SitePredictions(model.kind.calibrate(seen.outputs), seen.features)
+    def calibrate(self, fit_result: FitResult, samples: Samples) -> Deployment:
+        """Calibrate a fitted model, predict the new site, and make the card.
+
+        `samples` are the data set's, as the model reads them.
+        """
+        site, site_predictions = (
+            self.site and self.site.for_model(fit_result.model.samples),
+            fit_result.site_predictions,
+        )
+        model = calibrate_model(fit_result, self.dataset, samples, site, self.metric, self.record)
+        if site_predictions:
+            site_predictions = SitePredictions(
+                model.kind.calibrate(site_predictions.outputs), site_predictions.features
+            )
         elif site:
-            seen = model.seen(site)
-        return Deployment(model, model.card(site, seen, self.doubts), site, seen)
+            site_predictions = model.predict_site(site)
+        return Deployment(
+            model, model.card(site, site_predictions, self.doubts), site, site_predictions
+        )
 
     def _site_has_new_language(self) -> bool:
         at_site = self.site.languages if isinstance(self.site, Rows) else {}
@@ -108,9 +124,10 @@ class DeployJob:
             for column in self.record["columns"]
         )
 
-    def blended(
-        self, recipe: BlendSettings, cache_dir: Path | None, device: str = "cpu"
+    def deploy_blend(
+        self, settings: BlendSettings, cache_dir: Path | None, device: str = "cpu"
     ) -> Deployment:
+        """Fit a blend of estimators to the table, and return it calibrated and with its card."""
         assert isinstance(self.samples, Rows)
         samples = self.samples
         if isinstance(samples, Texts) and self._site_has_new_language():
@@ -120,5 +137,5 @@ class DeployJob:
         if site:
             site.vectors(slice(1))  # Texts are embedded now, while torch has all its threads.
         self.record["warnings"] += samples.warnings
-        made = fit_blend(self.dataset, samples, site, recipe)
-        return replace(self, site=site).filled(made, samples)
+        fit_result = fit_blend(self.dataset, samples, site, settings)
+        return replace(self, site=site).calibrate(fit_result, samples)

@@ -1,4 +1,4 @@
-"""What is wrong or odd about a new site, before any training."""
+"""Checks of a new site that need no training."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from sweeps.deploy.deployed_model import labels_of
 def check_site(
     site: Samples, dataset: Dataset, sources: Sequence[int], cache_dir: Path, may_skip: bool
 ) -> list[str]:
-    """Refuses a site that is of no use, and returns warnings about any other."""
+    """Refuse a site that is of no use, and return warnings about any other."""
     labels_of(site, dataset.classes)
     readable = site.readable(cache_dir, may_skip)
     rows = np.flatnonzero(np.isin(dataset.domain_ids, sources))

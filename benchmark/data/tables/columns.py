@@ -38,6 +38,8 @@ _FEWEST_WORDS = 5
 
 @dataclass(frozen=True)
 class Column:
+    """Describes one feature column, which takes `width` places in a row of the matrix."""
+
     name: str
     # None for numbers. They are in lower case, but for those that differ by their case alone.
     categories: list[str] | None = None
@@ -57,7 +59,7 @@ def read_cells(
     keep_empty_rows: bool = False,
     numeric: Wanted = None,
 ) -> FileTable:
-    """An array of features becomes one column of lists."""
+    """Return a file's cells. An array of features becomes one column of lists."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
@@ -80,7 +82,10 @@ def read_cells(
 
 
 def from_frame(frame: pd.DataFrame) -> pa.Table:
-    """A column that mixes text with other cells is text, and so are the bands of `pd.cut`."""
+    """Return a DataFrame as an Arrow table.
+
+    A column that mixes text with other cells becomes text, and so do the bands of `pd.cut`.
+    """
     if len(twice := frame.columns[frame.columns.duplicated()]):
         raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
     kinds = frame.dtypes.astype(str).str.match("category|interval|period|object")
@@ -98,17 +103,17 @@ def _dictionary_encode(column: pa.Array) -> pa.DictionaryArray:
 
 
 def distinct_texts(column: pa.Array) -> tuple[list[str], np.ndarray]:
-    """The distinct cells as tidy text, and each row's place among them. 1.0 is 1."""
+    """Return the distinct cells as tidy text, and each row's index among them. 1.0 becomes 1."""
     coded = _dictionary_encode(column)
     found = (composed(" ".join(cell.split())) for cell in coded.dictionary.to_pylist())
     return list(found), coded.indices.to_numpy()
 
 
 def cast_numeric_columns(table: pa.Table, wanted: Callable[[str], bool]) -> pa.Table:
-    """With the wanted columns as numbers, where each cell is a plain one.
+    """Return the table with each wanted column cast to numbers, if all its cells are plain ones.
 
-    That takes no pattern, and spares every later look at them one. Beside decimal commas, 1.234
-    is not plain.
+    A cast needs no regular expression, and spares every later step one. Nothing is cast if the
+    table has decimal commas, since 1.234 is then no plain number.
     """
     places = [
         at
@@ -130,7 +135,10 @@ def cast_numeric_columns(table: pa.Table, wanted: Callable[[str], bool]) -> pa.T
 
 
 def _numbers_or_top(column: pa.ChunkedArray) -> pa.Array:
-    """Other ways to be empty than "" are slow to look for, so they come second."""
+    """Return a column as numbers, or else its first cells as text.
+
+    Markers for an empty cell other than "" are slow to look for, so they are tried second.
+    """
     text = cells.plain_column(column)
     if (numbers := _cast(pc.if_else(pc.equal(text, ""), None, text))) is not None:
         has_nan = pa.types.is_floating(numbers.type) and pc.any(pc.is_nan(numbers)).as_py()
@@ -162,7 +170,7 @@ def as_text(column: pa.Array) -> list[str]:
 
 
 def text_columns(table: pa.Table, columns: Sequence[Column]) -> dict[str, list[str]]:
-    """Of each column of free text."""
+    """Return the cells of each column of free text, by the column's name."""
     wanted = [column for column in columns if column.text]
     found = zip(wanted, column_positions(table.column_names, wanted), strict=True)
     return {x.name: as_text(cells.with_nulls(cells.plain_column(table[at]))) for x, at in found}
@@ -180,7 +188,11 @@ def text_column(name: str) -> Column:
 
 
 def describe_column(name: str, column: pa.Array, names: ColumnNames, sites: np.ndarray) -> Column:
-    """Mostly numbers make a column of numbers, so that a slip in one cell is named."""
+    """Decide whether a column holds text, times, lists, numbers or categories.
+
+    A column of mostly numbers holds numbers, so that a slip in one cell is later refused by its
+    row.
+    """
     numerals, has_codes = cells.as_numerals(column), names.has_codes(name)
     if names.has_text(name) or (not has_codes and _is_prose(name, numerals)):
         return text_column(name)
@@ -227,11 +239,13 @@ def as_matrix(
     table: pa.Table,
     columns: Sequence[Column],
     order: np.ndarray | None = None,
-    strangers: dict[str, Counter[str]] | None = None,
+    unseen_categories: dict[str, Counter[str]] | None = None,
 ) -> np.ndarray:
-    """float32 [row, value]. A few columns at a time, so that a large table is never held twice.
+    """Return the columns' values as a float32 [row, value] matrix, with the rows in this `order`.
 
-    `strangers` is given, by column, the rows of each category that is not in its list.
+    It converts a few columns at a time, so that a large table is never held twice. If
+    `unseen_categories` is given, it is filled with the counts of the values that each column's list
+    of categories lacks.
     """
     if (width := sum(column.width for column in columns)) > MAX_COLUMNS:
         raise UserError(f"It has {width:,} features, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
@@ -248,8 +262,8 @@ def as_matrix(
         raw = cells.plain_column(table[at])
         if column.categories is not None:
             coded = _dictionary_encode(raw)
-            if strangers is not None and column.categories:
-                strangers[column.name] = _count_unseen_categories(column, coded)
+            if unseen_categories is not None and column.categories:
+                unseen_categories[column.name] = _count_unseen_categories(column, coded)
             names, places = distinct_texts(coded.dictionary)
             return _category_codes(column, names)[places].astype(np.float32)[
                 coded.indices.to_numpy(), None
@@ -266,7 +280,7 @@ def as_matrix(
         return values
 
     def fill(first: int) -> None:
-        """In tiles, since to write one whole column would fetch every row from memory."""
+        """Write some columns in tiles, since a whole column would fetch every row from memory."""
         own = slice(first, last := min(first + _COLUMNS_AT_ONCE, len(columns)))
         parts = [x if order is None else x[order] for x in map(values_of, columns[own], found[own])]
         for start in range(0, len(matrix), _ROWS_AT_ONCE):
@@ -280,7 +294,7 @@ def as_matrix(
 
 
 def column_positions(header: list[str], columns: Sequence[Column]) -> list[int]:
-    """Of the very name, or else of its only other spelling."""
+    """Return each column's position in the header, by its exact name or else its only variant."""
     exact, alike = defaultdict(list), defaultdict(list)
     for at, name in enumerate(header):
         exact[name].append(at)
@@ -299,7 +313,7 @@ def row_hashes(values: np.ndarray) -> np.ndarray:
 
 
 def _spelling(category: str) -> str:
-    """What it keeps when a program saves it as a number or a timestamp."""
+    """Return the form of a category that survives being saved as a number or a timestamp."""
     return likeness(re.sub(r" 00:00:00(\.0+)?$", "", category))
 
 
@@ -314,6 +328,7 @@ def _category_codes(column: Column, names: Sequence[str]) -> np.ndarray:
 
 
 def _column_values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
+    """Return the numbers of a column that is no category: hashes, days, lists or measurements."""
     if column.text:
         names, codes = distinct_texts(cells.with_nulls(raw))
         hashes = pd.util.hash_array(distinct := np.array(names, dtype=object))

@@ -60,6 +60,7 @@ def feature_columns(
 
 
 def require_features(columns: list[Column]) -> list[Column]:
+    """Return the columns, or refuse a table that has none."""
     if not columns:
         raise UserError(
             "It has no column called path, and none of features. Add a column that lists images, "
@@ -70,7 +71,10 @@ def require_features(columns: list[Column]) -> list[Column]:
 
 
 def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> dict[str, Coded]:
-    """Those that may identify. One that is ignored as a feature still tells who is who."""
+    """Return the columns that may identify a person or a group, as codes.
+
+    A column that is ignored as a feature is among them, since it still tells who is who.
+    """
     found = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if names.part_of(name) not in (None, "ignore") or names.keeps(name):
@@ -96,7 +100,10 @@ def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> 
 def check_label_leaks(
     values: np.ndarray, labels: np.ndarray, columns: Sequence[Column], allowed: Collection[str]
 ) -> None:
-    """Sorted by such a column, neighbours hardly ever differ in their label."""
+    """Refuse a column that gives the label away by itself, unless it is `allowed`.
+
+    When the rows are sorted by such a column, neighbours hardly ever differ in their label.
+    """
     rows = np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]
     labels, found, start = labels[rows], [], 0
     by_chance = np.count_nonzero(np.diff(labels))
@@ -116,7 +123,7 @@ def check_label_leaks(
 
 
 def repeat_by_chance(values: np.ndarray) -> bool:
-    """Few columns of few values make equal rows that are no copies of each other."""
+    """Return whether the columns have so few values that equal rows need not be copies."""
     sample = values[np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]]
     counts = (np.unique(column, return_counts=True)[1] for column in sample.T)
     n_pairs = max(len(sample) * (len(sample) - 1), 1)

@@ -26,7 +26,7 @@ _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def table_files(path: Path) -> list[Path]:
-    """All that are read of a file or a folder. None if a folder has other data, such as images."""
+    """Return the files that make up a table, or none if a folder has other data, such as images."""
     files = [path, *siblings_of(path).values()] if path.is_file() else []
     for folder, subfolders, names in os.walk(path):
         if any(os.path.islink(Path(folder, name)) for name in subfolders):
@@ -49,7 +49,7 @@ def read_tables(
     keep_empty_rows: bool = False,
     numeric: Wanted = None,
 ) -> FileTable:
-    """Of a file, or a folder's files in the order of their names."""
+    """Return the cells of a file, or of a folder's files joined in the order of their names."""
     if path.is_file():
         return read_cells(path, lacking, names.encoding, keep_empty_rows, numeric)
     if not (files := table_files(path)):
@@ -74,7 +74,10 @@ def read_tables(
 def _read_part(
     folder: Path, file: Path, names: ColumnNames, lacking: Lacking, keep_empty_rows: bool
 ) -> FileTable:
-    """With what its path says: KEY=VALUE folders, or else the site's name."""
+    """Read one file of a folder, and add the columns that its path implies.
+
+    Those are its KEY=VALUE folders, or else its site's name.
+    """
     steps = file.relative_to(folder).parts
     pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
     keys = {unquote(key): unquote(value) for key, value in pairs}
@@ -100,7 +103,7 @@ def _read_part(
 
 
 def _with_decimal_points(table: pa.Table) -> pa.Table:
-    """One site may write decimal commas, and another points."""
+    """Return the table with decimal points, since one site may write commas and another points."""
     columns = {at: cells.plain_column(column) for at, column in enumerate(table.columns)}
     texts = {at: with_nulls(x[:100]) for at, x in columns.items() if cells.is_text(x)}
     numeric = [at for at, top in texts.items() if cells.share_of_numbers(top) > 0.5]
@@ -111,7 +114,7 @@ def _with_decimal_points(table: pa.Table) -> pa.Table:
 
 
 def _with_plain_times(table: pa.Table, names: ColumnNames) -> pa.Table:
-    """One site may write the day first, and another the month."""
+    """Return the table with its dates parsed, since sites may write them in different orders."""
     for at, name in enumerate(table.column_names):
         if names.part_of(name) not in (None, "time") or names.has_codes(name):
             continue
@@ -126,6 +129,7 @@ def _with_plain_times(table: pa.Table, names: ColumnNames) -> pa.Table:
 
 
 def _join_tables(tables: dict[Path, pa.Table], names: ColumnNames) -> pa.Table:
+    """Stack the files' tables, matching their columns by name."""
     by_key: dict[str, dict[Path, pa.Array]] = defaultdict(dict)
     spelt: dict[str, str] = {}
     joined = {}

@@ -34,7 +34,7 @@ _ENTRIES_TO_SEE = 20_000
 
 
 def is_table(path: Path, names: ColumnNames) -> bool:
-    """Any file but a manifest, which is text with a column of paths; or a folder of tables."""
+    """Return whether a path is a table or a folder of them. A manifest of images is not."""
     if path.is_dir():
         return bool(table_files(path))
     if not path.is_file() or names.path != "path":
@@ -51,6 +51,7 @@ def is_table(path: Path, names: ColumnNames) -> bool:
 
 
 def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
+    """Return a table as a data set, parsing it only if the cache lacks it."""
     files = {os.path.relpath(x, path): file_digest(x) for x in table_files(path)}
     cached = cache_dir / "tables" / f"{digest([files, asdict(names), _PARSING_VERSION])}.npy"
     about_path, ids_path = cached.with_suffix(".json"), cached.with_suffix(".safetensors")
@@ -79,6 +80,7 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
 
 
 def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
+    """Return the data set that a parsed table describes."""
     values, ids, about = table
     columns = tuple(Column(**each) for each in about["columns"])
     starts = np.cumsum([0, *(column.width for column in columns)])
@@ -110,13 +112,13 @@ def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
 
 
 def _check_for_images(path: Path, n_rows: int) -> None:
-    """A table that describes a folder of images beside it was hardly meant to be learnt alone."""
+    """Refuse a table that seems to describe images beside it, and not to be the data itself."""
     counts: Counter[tuple[str, ...]] = Counter()
-    seen = 0
+    site_predictions = 0
     for folder, _, files in os.walk(path.parent):
         top = Path(folder).relative_to(path.parent).parts[:1]
         counts[top] += sum(name.lower().endswith(IMAGE_SUFFIXES) for name in files)
-        if (seen := seen + 10 + len(files)) > _ENTRIES_TO_SEE:
+        if (site_predictions := site_predictions + 10 + len(files)) > _ENTRIES_TO_SEE:
             break
     is_named = _ABOUT_IMAGES.search(path.name) and counts.total() >= min(n_rows / 2, 1000)
     if is_named or n_rows in (*counts.values(), counts.total()):

@@ -44,7 +44,7 @@ ParsedTable = tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]
 
 
 def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
-    """The values, other arrays with an entry for each row, and what describes them."""
+    """Return a table's values, its other per-row arrays, and their description."""
     table = file.cells
     names.check(names.required, table.column_names)
     if not table.num_rows:
@@ -124,7 +124,10 @@ def _missing_codes(values: np.ndarray, columns: list[Column]) -> dict[str, list[
 def _read_features(
     table: pa.Table, names: ColumnNames, ids: dict[str, np.ndarray], stated: np.ndarray | None
 ) -> tuple[list[Column], np.ndarray, list[str]]:
-    """The columns, their values and warnings. It adds each row's `hash` and `group` to `ids`."""
+    """Return the feature columns, their values and warnings.
+
+    It also adds each row's `hash` and `group` to `ids`.
+    """
     order, sites = ids["row"] - 1, ids["domain"]
     labels = binned(ids["quantity"], ids["quantity"]) if "quantity" in ids else ids["label"]
     table = cast_numeric_columns(
@@ -173,7 +176,10 @@ def _read_features(
 def _unify_spellings(
     column: pa.ChunkedArray, sites: np.ndarray | None = None
 ) -> tuple[list, np.ndarray]:
-    """As `texts`, with one spelling for each name. Two that one of `sites` has stay apart."""
+    """Return what `distinct_texts` does, with one spelling for each name.
+
+    Two spellings stay apart if one of the `sites` uses both.
+    """
     found, codes = distinct_texts(cells.plain_column(column))
     uses = pd.DataFrame(
         {"code": codes, "site": codes if sites is None else sites}
@@ -185,7 +191,7 @@ def _unify_spellings(
 def _encode_names(
     name: str, column: pa.ChunkedArray, sites: np.ndarray | None = None
 ) -> tuple[list[str], np.ndarray]:
-    """The sorted names, and each row's number among them."""
+    """Return the sorted names of a column of classes or sites, and each row's index among them."""
     found, codes = _unify_spellings(column, sites)
     names, numbers = np.unique(found, return_inverse=True)
     if len(empty := np.flatnonzero(np.isin(found, ["", "nan"])[codes])):
@@ -194,7 +200,7 @@ def _encode_names(
 
 
 def _group_hashes(column: pa.ChunkedArray) -> np.ndarray:
-    """No group means a group of one."""
+    """Return a number for each row's group. A row with no group is a group of one."""
     found, codes = _unify_spellings(column)
     names = np.array(found, dtype=object)[codes]
     alone = np.flatnonzero(names == "")

@@ -21,7 +21,7 @@ _USUAL_FORMAT = re.compile(r"(?!%Y.%d|%m\.%d)(?=.*%Y)(?=.*%d).*%[mbB].*")
 
 
 def formats_of(column: pa.Array, stated: str = "") -> list[str]:
-    """The ways to read it that its type or its first cell allows. Empty cells are null."""
+    """Return the time formats that a column's type or first non-null cell allows."""
     if pa.types.is_temporal(column.type):
         return [
             ISO if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) else DURATION
@@ -39,7 +39,7 @@ def formats_of(column: pa.Array, stated: str = "") -> list[str]:
 
 
 def _read(column: pa.Array, format: str) -> np.ndarray:
-    """NaN where a cell does not fit."""
+    """Return a column in days, with NaN where a cell does not fit the format."""
     day = pd.Timedelta(days=1)
     if pa.types.is_duration(column.type):
         return (column.to_pandas() / day).to_numpy(float)
@@ -57,7 +57,10 @@ def _read(column: pa.Array, format: str) -> np.ndarray:
 
 
 def time_format(name: str, column: pa.Array, stated: str = "") -> str:
-    """The one that most of its cells have, so that a slip in one is named. Else empty."""
+    """Return the time format that most of a column's cells have, or "" if it holds no times.
+
+    Most is enough, so that a slip in one cell is later refused by its row.
+    """
     if not (formats := formats_of(column, stated)):
         return ""
     readings = {format: _read(column, format) for format in formats}
@@ -75,7 +78,7 @@ def time_format(name: str, column: pa.Array, stated: str = "") -> str:
 
 
 def to_days(name: str, column: pa.Array, trained_as: str) -> np.ndarray:
-    """A site may write its dates in another way than the training table."""
+    """Return a column in days. A site may write its dates in another format than training did."""
     format = time_format(name, column, "" if trained_as in (ISO, DURATION) else trained_as)
     is_alike = format and (format == DURATION) == (trained_as == DURATION)
     values = _read(column, format) if is_alike else np.full(len(column), np.nan)
@@ -91,7 +94,10 @@ def to_days(name: str, column: pa.Array, trained_as: str) -> np.ndarray:
 def split_into_periods(
     name: str, column: pa.Array, stated: str = ""
 ) -> tuple[list[str], np.ndarray]:
-    """Their names in the order of time, and each row's. They have about as many rows each."""
+    """Cut the rows into periods of about equal size.
+
+    Return the periods' names in the order of time, and each row's period.
+    """
     format = time_format(name, column, stated)
     moments = to_days(name, column, format) if format else numbers(name, column)
     if len(empty := np.flatnonzero(np.isnan(moments))):

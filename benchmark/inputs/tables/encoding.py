@@ -22,7 +22,7 @@ _LENGTH_OF_A_TEXT = 3  # At 1, a linear model's usual penalty would be too stron
 
 
 def subsample_for_fitting(rows: np.ndarray) -> np.ndarray:
-    """Enough to fit an encoding to."""
+    """Return evenly spaced rows, enough to fit an encoding to."""
     return rows[:: len(rows) // _ROWS_TO_FIT + 1]
 
 
@@ -33,10 +33,11 @@ def fit_encoding(
     text: str = "",
     may_bend: bool = False,
 ) -> Encoding:
-    """From training rows. A column that is constant there gets no say.
+    """Return the encoding that suits these training rows.
 
-    Free text is read in the form `text`. With `may_bend`, a long tail is pulled in. A code such as
-    -9999 among numbers is one-hot, as a category is, so what it stands for need not be known.
+    A column that is constant there is encoded as 0. Free text is read in the form `text`. With
+    `may_bend`, asinh pulls in a column's long tail. A code such as -9999 among numbers is one-hot,
+    as a category is, so what it stands for need not be known.
     """
     numbers: list[tuple[Any, ...]] = []
     flags: list[tuple[int, float]] = []
@@ -103,6 +104,7 @@ def _without_outliers(cells: np.ndarray, bend: float) -> np.ndarray:
 
 
 def _fill_mean_and_gain(cells: np.ndarray, bend: float) -> tuple[float, float, float]:
+    """Return a column's median, its mean, and the inverse of its deviation, after any asinh."""
     cells = np.arcsinh(bend * cells.astype(np.float64)) if bend else cells.astype(np.float64)
     known = cells[~np.isnan(cells)]
     fill = float(np.median(known)) if len(known) else 0.0
@@ -112,7 +114,10 @@ def _fill_mean_and_gain(cells: np.ndarray, bend: float) -> tuple[float, float, f
 
 
 def _asinh_scale(cells: np.ndarray) -> float:
-    """asinh(bend · x) is a logarithm for typical values, and takes zero and either sign."""
+    """Return the b for which asinh(b · x) makes a skewed column less so, or 0 to leave it alone.
+
+    That is a logarithm for typical values, and also takes zero and either sign.
+    """
     known = cells[~np.isnan(cells)].astype(np.float64)
     if not len(known) or skewness(known) < _SKEWED:
         return 0
@@ -121,6 +126,7 @@ def _asinh_scale(cells: np.ndarray) -> float:
 
 
 def _idf(block: np.ndarray) -> list[float]:
+    """Return each word's inverse document frequency, scaled to give texts their usual length."""
     counts = np.count_nonzero(block, axis=0)
     idf = np.where(counts, np.log((1 + len(block)) / (1 + counts)) + 1, 0)
     length = np.sqrt(np.einsum("rw,rw->w", block, block) @ idf**2 / len(block))
@@ -132,8 +138,10 @@ def encoded_width(encoding: Encoding) -> int:
 
 
 def encode(encoding: Encoding, values: np.ndarray) -> np.ndarray:
-    """Numbers are filled in with the median and standardised. A category is one-hot, and an empty
-    or unknown one all zeros.
+    """Return the rows as a learner reads them.
+
+    Numbers are filled in with the median and standardised. A category is one-hot, and an empty or
+    unknown one is all zeros.
     """
     fill, mean, gain, bend = (
         np.array(encoding.get(key, ()), np.float32) for key in ("fill", "mean", "gain", "bend")

@@ -7,7 +7,7 @@ from benchmark.inputs.tables.encoding import MOST_DEVIATIONS, Encoding, coded_nu
 
 
 class RowEncoder(nn.Module):
-    """What `encoding.encoded` does."""
+    """Does in torch what `encoding.encode` does in NumPy."""
 
     numbers: Tensor
     fill: Tensor

@@ -52,13 +52,13 @@ _ROWS_IN_A_SAMPLE = 2000
 
 @dataclass(eq=False)
 class Rows(Samples):
-    """The items are float32 [row, value]."""
+    """Holds a table's rows as float32 [row, value] items."""
 
     kind, noun, id_heading = "rows", "row", "row"
     _dataset: Dataset = field(init=False, repr=False)
 
     # By column of categories: the rows of each that the model does not know.
-    strangers: Mapping[str, Counter[str]] = field(default_factory=dict)
+    unseen_categories: Mapping[str, Counter[str]] = field(default_factory=dict)
     empty_rows: Sequence[int] = ()  # Spreadsheets often save many below a table.
 
     @cached_property
@@ -67,7 +67,7 @@ class Rows(Samples):
 
     @cached_property
     def _numeric(self) -> set[str]:
-        """A name is left out that is also another column's, which may hold codes such as 007."""
+        """Return the numeric columns' keys, except those shared by codes such as 007."""
         others = {column_key(x.name) for x in self.columns if not x.is_numeric}
         return {column_key(x.name) for x in self.columns} - others
 
@@ -129,15 +129,16 @@ class Rows(Samples):
         return np.delete(np.arange(len(self)), list(self.empty_rows))
 
     def of_table(self, table: pa.Table, names: ColumnNames) -> Self:
+        """Return the rows of an Arrow table, with its labels if it has any."""
         unknown: dict[str, Counter[str]] = {}
         values = as_matrix(
-            cast_numeric_columns(table, self._is_numeric), self.columns, strangers=unknown
+            cast_numeric_columns(table, self._is_numeric), self.columns, unseen_categories=unknown
         )
         labels = (
             table[at] for at, x in enumerate(table.column_names) if names.part_of(x) == "label"
         )
         found = dict(zip(["label"], (as_text(plain_column(x)) for x in labels), strict=False))
-        site = replace(self, items=values, cells=found, strangers=unknown)
+        site = replace(self, items=values, cells=found, unseen_categories=unknown)
         site.empty_rows = _empty_rows(table, np.flatnonzero(~site.has_values))
         return site
 
@@ -182,11 +183,11 @@ class Rows(Samples):
 
     @property
     def text_forms(self) -> list[str]:
-        """Each makes a view. A network reads the first."""
+        """The forms in which text is read. A blend tries each, and a network reads the first."""
         return [""]
 
     def vectors(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """What an encoding reads."""
+        """Return these rows as the input of an encoding."""
         return self.items[rows]
 
     def sample_of_vectors(self) -> np.ndarray:
@@ -215,12 +216,13 @@ class Rows(Samples):
         return {}
 
     def ready(self, dataset: Dataset, cache_dir: Path | None, device: str) -> Self:
-        """The data set's, able to give `vectors`. Without a cache it writes nothing."""
+        """Return a data set's rows, able to give `vectors`. Without a cache it writes nothing."""
         return self.of(dataset)
 
     def encoding(
         self, dataset: Dataset, rows: np.ndarray, text: str, may_bend: bool = False
     ) -> Encoding:
+        """Return an encoding that is fitted to these rows of the data set."""
         rows = subsample_for_fitting(rows)
         people = rows if dataset.groups is None else dataset.groups[rows]
         rule = CommonValueRule(people, dataset.domain_ids[rows], dataset.min_count)
@@ -232,7 +234,7 @@ class Rows(Samples):
 
     @property
     def rough_width(self) -> int:
-        """Of an encoded row, before any encoding is fitted."""
+        """The approximate width of an encoded row, before any encoding is fitted."""
         return sum(min(len(x.categories or ()), MOST_CATEGORIES) or x.width for x in self.columns)
 
     def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
@@ -277,6 +279,7 @@ class Rows(Samples):
 
 
 def places_by_name(columns: Sequence[Column]) -> dict[str, list[int]]:
+    """Return the positions that each column takes in a row, by the column's name."""
     found: dict[str, list[int]] = {}
     for place, name in enumerate(x.name for x in columns for _ in range(x.width)):
         found.setdefault(name, []).append(place)
@@ -292,7 +295,7 @@ def _empty_rows(table: pa.Table, among: np.ndarray) -> list[int]:
 
 
 def _id_columns(table: pa.Table, features: set[str], names: ColumnNames) -> dict[str, list[str]]:
-    """Those named as ids. Without any, the first other column that tells the rows apart."""
+    """Return the columns that are named as ids, or else the first that tells the rows apart."""
     others = {
         name: column
         for name, column in zip(table.column_names, table.columns, strict=True)

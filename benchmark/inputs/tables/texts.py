@@ -99,7 +99,7 @@ def _count_words(texts: Sequence[str], buckets: int | Sequence[str]) -> np.ndarr
 
 @dataclass(eq=False)
 class Texts(Rows):
-    """Its vectors are a table's values, and then each column of text in each form."""
+    """Holds a table with free text. A vector is a row's values, and then each text in each form."""
 
     kind = "texts"
 
@@ -149,7 +149,10 @@ class Texts(Rows):
         return own
 
     def _embedded(self, device: str = "cpu", dataset: Dataset | None = None) -> np.ndarray:
-        """No batch spans two domains, so not even rounding carries the target into a source."""
+        """Return the embeddings of all the texts.
+
+        No batch spans two domains, so that not even rounding carries the target into a source.
+        """
         ends = np.cumsum(np.bincount(dataset.domain_ids)).tolist() if dataset else [len(self)]
         spans = list(map(slice, [0, *ends], ends))
         columns = ([self._encoder(x[span], device) for span in spans] for x in self.texts.values())

@@ -1,4 +1,4 @@
-"""What depends on the kind of label: the trivial answer, calibration, and sets or intervals."""
+"""Calibration for each type of label: a temperature and sets of classes, or intervals."""
 
 import math
 from abc import ABC, abstractmethod
@@ -25,6 +25,7 @@ Columns = dict[str, Any]  # of a file of predictions
 
 
 def _level_index(level: float, option: str) -> int:
+    """Return the index of the least of the LEVELS that reaches this one."""
     if not LEVELS[0] <= level <= LEVELS[-1]:
         raise UserError(f"{option} is a share from {LEVELS[0]} to {LEVELS[-1]}, not {level:g}.")
     return int(np.searchsorted(LEVELS, level - 1e-9))
@@ -58,13 +59,15 @@ def _describe_coverage(what: str, span: Sequence[float]) -> str:
 
 
 def _bands(keys: np.ndarray) -> list[np.ndarray]:
-    """Rows in groups of one size, by rising key."""
+    """Return the rows in groups of equal size, by rising key."""
     count = min(max(len(keys) // _ROWS_IN_A_BAND, 1), _MOST_BANDS)
     return np.array_split(np.argsort(keys, kind="stable"), count)
 
 
 @dataclass(frozen=True)
 class Calibrator(ABC):
+    """Turns a model's outputs into calibrated answers, by what held-out sites showed."""
+
     names: Sequence[str]  # of the classes, or of the number
     about: dict[str, Any]  # what `calibrated_on` found. Empty for a model that was not calibrated.
 
@@ -82,23 +85,26 @@ class Calibrator(ABC):
     @property
     @abstractmethod
     def model_settings(self) -> dict[str, Any]:
-        """The entries of a model's description that make it apply `calibrated` itself."""
+        """The entries of a model's description that make it apply `calibrate` itself."""
 
     @abstractmethod
     def draw_labels(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Labels that calibrated outputs would meet, if they were to be believed."""
+        """Return labels drawn at random from the distributions that calibrated outputs state."""
 
     @abstractmethod
     def columns(self, outputs: np.ndarray, every: bool, precision: float | None) -> Columns:
-        """The answers, and with `every` each class's probability."""
+        """Return the columns of answers, and with `every` also each class's probability."""
 
     @abstractmethod
     def likely(self, outputs: np.ndarray, coverage: float | None) -> Columns:
-        """What should hold the truth for this share of rows."""
+        """Return the columns of a set or an interval that should hold this share of true labels."""
 
     @abstractmethod
     def describe_coverage(self, coverage: float | None, precision: float | None) -> list[str]:
-        """How often each held. It refuses what this model can't give."""
+        """Return sentences on how often the asked coverage and precision held at held-out sites.
+
+        It refuses an option that this model can't honour.
+        """
 
     def answers(
         self,
@@ -119,6 +125,8 @@ class Calibrator(ABC):
 
 
 class ClassCalibrator(Calibrator):
+    """Calibrates probabilities by a temperature, and gives sets of likely classes."""
+
     def guess_in_words(self, guess: np.ndarray) -> str:
         return f"always answering '{self.names[int(np.argmax(guess))]}'"
 
@@ -168,7 +176,7 @@ class ClassCalibrator(Calibrator):
         return {"class": ([*self.names, ""], answers), "probability": top, **each}
 
     def members(self, outputs: np.ndarray, coverage: float) -> np.ndarray:
-        """[row, class]: whether it is in the row's set. The likeliest always is."""
+        """Return whether each [row, class] is in the row's set. The likeliest class always is."""
         least = self.about["sets"][_level_index(coverage, "")][0]
         return outputs >= np.minimum(least, outputs.max(1, keepdims=True))
 
@@ -202,6 +210,8 @@ class ClassCalibrator(Calibrator):
 
 
 class _Confidences:
+    """Holds how sure a model was of each row, and whether it was right."""
+
     def __init__(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
         self.top, self.is_right = probabilities.max(1), probabilities.argmax(1) == labels
         # The likeliest class is in every set.
@@ -241,9 +251,10 @@ def _thresholds(sites: Pairs, for_each_site: bool) -> list[tuple[float, float]]:
 
 
 class NumberCalibrator(Calibrator):
-    """Errors often grow with the value, so their quantiles are taken in bands of predictions.
+    """Gives intervals from the quantiles of held-out errors.
 
-    For a skewed label they are errors of its logarithm.
+    Errors often grow with the value, so the quantiles are taken in bands of predictions. For a
+    skewed label they are errors of its logarithm.
     """
 
     def guess_in_words(self, guess: np.ndarray) -> str:

@@ -23,6 +23,8 @@ GRAVE, _WORTH_A_WARNING, NOTABLE = 0.2, 0.04, 0.002
 
 
 class ColumnProfile(TypedDict, total=False):
+    """Summarises one column at the labelled sites. A model stores it as JSON."""
+
     name: str
     kind: str  # number, time, category or text
     places: list[int]  # its first value in a row, and the end
@@ -46,6 +48,8 @@ class ColumnProfile(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Finding:
+    """Describes one way in which a column differs at a new site."""
+
     column: str
     problem: str
     cause: str
@@ -71,7 +75,7 @@ class _Symptom(NamedTuple):
 
 @dataclass(frozen=True)
 class SiteColumns:
-    """What was read of a site's table."""
+    """Holds what was read of a site's table."""
 
     values: np.ndarray
     unseen_categories: Mapping[str, Counter[str]]  # by column, the rows that have each
@@ -79,6 +83,8 @@ class SiteColumns:
 
 
 class _SiteValues(NamedTuple):
+    """Holds one column's known values at one site, with their range and typical size."""
+
     known: np.ndarray
     low: float
     high: float
@@ -94,7 +100,7 @@ class _SiteValues(NamedTuple):
 
 
 def _magnitude(values: np.ndarray) -> tuple[float, float]:
-    """The mean logarithm, which another unit shifts exactly, and its standard error."""
+    """Return the mean logarithm, which another unit shifts exactly, and its standard error."""
     if not len(logs := np.log(np.abs(values[values != 0]))):
         return math.nan, math.nan
     return float(logs.mean()), float(logs.std() / math.sqrt(len(logs)))
@@ -110,7 +116,7 @@ def _subsample(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 def profiles_without_statistics(columns: Sequence[Mapping[str, Any]]) -> list[ColumnProfile]:
-    """From a model's list of its inputs alone."""
+    """Return profiles that know only each column's name, kind and categories."""
     found: list[ColumnProfile] = []
     for each in columns:
         start = found[-1]["places"][1] if found else 0
@@ -141,6 +147,7 @@ def profile_columns(
     sites: np.ndarray,
     sources: Sequence[int],
 ) -> list[ColumnProfile]:
+    """Return each column's profile, from a sample of the largest of these `sources`."""
     sizes = np.bincount(sites)
     largest = sorted(sources, key=lambda site: -sizes[site])[:_MOST_SITES]
     parts = [values[_subsample(np.flatnonzero(sites == site), _MOST_ROWS)] for site in largest]
@@ -178,12 +185,14 @@ def _column_values(profile: ColumnProfile, rows: np.ndarray) -> np.ndarray:
 
 
 def _share_outside(profile: ColumnProfile, own: _SiteValues, rest: Sequence[_SiteValues]) -> float:
+    """Return the share of a site's values that no other site's range or categories take in."""
     if profile["kind"] == "category":
         return float((~np.isin(own.known, np.concatenate([x.known for x in rest]))).mean())
     return float(_is_outside(own.known, min(x.low for x in rest), max(x.high for x in rest)).mean())
 
 
 def _ranges(sites: Sequence[_SiteValues]) -> ColumnProfile:
+    """Return the entries of a numeric column's profile that describe its usual values."""
     low, high = min(each.low for each in sites), max(each.high for each in sites)
     known = np.concatenate([each.known for each in sites])
     magnitudes = [each.magnitude for each in sites if math.isfinite(each.magnitude)]
@@ -200,7 +209,10 @@ def _ranges(sites: Sequence[_SiteValues]) -> ColumnProfile:
 def permutation_importances(
     predict: Callable[[np.ndarray], np.ndarray], vectors: np.ndarray, places: Sequence[list[int]]
 ) -> list[float]:
-    """How far shuffling each column moves the answers, as shares. Very many go in groups."""
+    """Return each column's share of how far the answers move when columns are shuffled.
+
+    Where there are very many columns, they are shuffled in groups.
+    """
     groups = np.array_split(np.arange(len(places)), min(len(places), _MOST_SHUFFLES))
     vectors = vectors[: max(_SHUFFLED_ROWS // len(groups), 2)]
     before, other = predict(vectors), np.roll(vectors, 1, axis=0)
@@ -226,7 +238,10 @@ def add_variation(
     sites: np.ndarray,
     rows: np.ndarray,
 ) -> None:
-    """The paper's V and I. A column of categories has those of its most telling common value."""
+    """Add the paper's variation and informativeness to each profile.
+
+    A column of categories gets the greatest among its commonest values.
+    """
     from selection.variation import measure
 
     rows = _subsample(rows, 5 * _MOST_ROWS)
@@ -288,6 +303,7 @@ def without_odd_numbers(
 def _lost_cells(
     profile: ColumnProfile, cells: np.ndarray, unseen: Counter[str], count: int, may_quote: bool
 ) -> Iterator[_Symptom]:
+    """Yield a symptom if unusually many cells are empty, or hold unseen categories."""
     lost, unseen_share = float(np.isnan(cells).mean()), unseen.total() / count
     if unseen_share > profile.get("outside", 0) + _MORE_OUTSIDE and count >= _FEWEST_ROWS:
         is_all = lost == 1 and unseen.total() >= _FEWEST_ROWS
@@ -307,6 +323,7 @@ def _lost_cells(
 
 
 def _other_languages(profile: ColumnProfile, shares: Mapping[str, float]) -> Iterator[_Symptom]:
+    """Yield a symptom if texts are in a language that no labelled site has."""
     if not (trained := profile.get("languages")):
         return
     new = [code for code in shares if code not in trained]
@@ -331,6 +348,7 @@ def _other_languages(profile: ColumnProfile, shares: Mapping[str, float]) -> Ite
 
 
 def _odd_numbers(profile: ColumnProfile, cells: np.ndarray, may_quote: bool) -> Iterator[_Symptom]:
+    """Yield the likeliest reason, if any, why a column's numbers are unlike the usual ones."""
     known = cells[~np.isnan(cells)].astype(np.float64)
     if not (len(known) and profile.get("deviation")):
         return
@@ -373,6 +391,7 @@ def _factor_in_words(factor: float) -> str:
 
 
 def _find_code(beyond: np.ndarray, count: int) -> float | None:
+    """Return the commonest value outside the usual range, if it looks like a code for "missing"."""
     if not len(beyond):
         return None
     values, counts = np.unique(beyond, return_counts=True)
@@ -384,7 +403,7 @@ def _find_code(beyond: np.ndarray, count: int) -> float | None:
 
 
 def _scale_factor(profile: ColumnProfile, known: np.ndarray) -> float:
-    """0 unless the values are of another size than at any labelled site."""
+    """Return the values' size over the usual size, or 0 if labelled sites differ as much."""
     own, error = _magnitude(known)
     if not (profile["magnitudes"] and math.isfinite(own)):
         return 0

@@ -13,6 +13,8 @@ class FeatureMeans(TypedDict):
 
 
 def summarise_features(features: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> FeatureMeans:
+    """Return the mean features of each site and of each class, and their overall spread."""
+
     def means(parts: np.ndarray) -> list[list[float]]:
         return [
             features[parts == x].mean(0, dtype=np.float64).round(4).tolist()
@@ -30,11 +32,11 @@ def _to_nearest(features: np.ndarray, centres: list[list[float]], spread: float)
 
 
 def site_distance(known: FeatureMeans, features: np.ndarray) -> float:
-    """From their mean to the nearest labelled site's, in units of the spread."""
+    """Return the distance from their mean to the nearest labelled site's, over the spread."""
     mean = features.mean(0, dtype=np.float64, keepdims=True)
     return float(_to_nearest(mean, known["sites"], known["spread"])[0])
 
 
 def distances_from_classes(known: FeatureMeans, features: np.ndarray) -> np.ndarray:
-    """Of each from the nearest class's mean."""
+    """Return each sample's distance from the nearest class's mean, in units of the spread."""
     return _to_nearest(features, known["classes"], known["spread"])

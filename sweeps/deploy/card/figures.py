@@ -32,6 +32,7 @@ def card_plates(card: Assessment) -> list[Plate]:
 
 
 def _sites(card: Assessment) -> Plate:
+    """Return a figure of the estimate above each held-out site's score."""
     scale = card.measure.scale
     sites = sorted(card.record["sites"], key=lambda x: card.measure.sign * x["score"])[:_MOST_SITES]
     names = ["Estimate", *(short(each["name"]) for each in sites)]
@@ -55,6 +56,7 @@ def _diagonal(low: float, high: float, axes: Axes) -> None:
 
 
 def _confidence(card: Assessment) -> Plate:
+    """Return a reliability diagram of the held-out answers."""
     said, right = 100 * np.array(card.kind.about["bands"]).T
 
     def draw(axes: Axes) -> None:
@@ -67,6 +69,7 @@ def _confidence(card: Assessment) -> Plate:
 
 
 def _against_truth(card: Assessment) -> Plate:
+    """Return a figure of held-out true values against predicted ones."""
     centres = np.array(card.kind.about["centres"])
     assert isinstance(card.kind, NumberCalibrator)
     shares = ((1 - USUAL_LEVEL) / 2, 0.5, (1 + USUAL_LEVEL) / 2)
@@ -87,6 +90,7 @@ def _against_truth(card: Assessment) -> Plate:
 
 
 def _columns(card: Assessment) -> Plate | None:
+    """Return a figure of each column's informativeness against its variation."""
     measured = (each for each in card.record.get("columns", []) if "variation" in each)
     if not (columns := sorted(measured, key=lambda each: -each["leaning"])):
         return None

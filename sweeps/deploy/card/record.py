@@ -22,7 +22,7 @@ _ROWS_TO_COMPARE, _LEAST_LEAD = 4000, 0.05
 
 @dataclass(frozen=True)
 class HeldOutPredictions:
-    """A labelled site, as answered by models that had not seen it."""
+    """Holds a labelled site's outputs from models that had not trained on it."""
 
     name: str
     outputs: np.ndarray
@@ -37,7 +37,7 @@ class SiteFigures(TypedDict):
     score: float
     guess: float
     linear: float
-    expected: float  # the score that its calibrated outputs foretold
+    expected: float  # the score that its calibrated outputs estimated
     top_share: float  # of its commonest answer
 
 
@@ -49,14 +49,14 @@ class ClassFigures(TypedDict):
 
 
 class AdaptationGain(TypedDict):
-    """What adapting gained at the held-out sites, where that was a clear gain."""
+    """Holds what adapting gained at the held-out sites, where that was a sure gain."""
 
     gain: float  # in the metric's unit
     how: str
 
 
 class TrainingRecord(TypedDict, total=False):
-    """Summaries alone, as JSON. NaN is undefined."""
+    """Holds the summaries that a model keeps for its cards, as JSON. NaN means undefined."""
 
     metric: str
     label: str  # the name of its column
@@ -77,15 +77,18 @@ class TrainingRecord(TypedDict, total=False):
 
 def summarise_held_out(
     sites: Sequence[HeldOutPredictions],
-    kind: Calibrator,
+    calibrator: Calibrator,
     metric: Metric,
     truth: np.ndarray,
     is_adapted: bool = False,
 ) -> TrainingRecord:
-    """`truth` is that of all labelled samples."""
-    kind = kind.fit([(each.outputs, each.truth) for each in sites], truth, is_adapted)
-    guess_for_all = constant_answer(truth, len(kind.names))
-    outputs = kind.calibrate(np.concatenate([each.outputs for each in sites]))
+    """Return a record with the calibration and the scores of these held-out sites.
+
+    `truth` has the labels of all the labelled samples.
+    """
+    calibrator = calibrator.fit([(each.outputs, each.truth) for each in sites], truth, is_adapted)
+    guess_for_all = constant_answer(truth, len(calibrator.names))
+    outputs = calibrator.calibrate(np.concatenate([each.outputs for each in sites]))
     labels = np.concatenate([each.truth for each in sites])
     groups = {name: np.concatenate([x.groups[name] for x in sites]) for name in sites[0].groups}
     draws = np.random.default_rng(0).integers(len(labels), size=(_DRAWS, _ROWS_OF_A_DRAW))
@@ -93,7 +96,7 @@ def summarise_held_out(
     scores = scores[np.isfinite(scores)]
 
     def figures(site: HeldOutPredictions) -> SiteFigures:
-        calibrated = kind.calibrate(site.outputs)
+        calibrated = calibrator.calibrate(site.outputs)
         guesses = np.broadcast_to(guess_for_all, site.outputs.shape)
         own, guess, linear = (
             math.nan if x is None else metric.of(x, site.truth, site.groups)
@@ -105,24 +108,25 @@ def summarise_held_out(
             "score": own,
             "guess": guess,
             "linear": linear,
-            "expected": self_predicted_score(calibrated, site.groups, kind, metric),
+            "expected": self_predicted_score(calibrated, site.groups, calibrator, metric),
             "top_share": top_share(site.outputs),
         }
 
     return {
         "metric": metric.name,
         "sites": list(map(figures, sites)),
-        "classes": _class_figures(outputs, labels, kind.names)
-        if isinstance(kind, ClassCalibrator)
+        "classes": _class_figures(outputs, labels, calibrator.names)
+        if isinstance(calibrator, ClassCalibrator)
         else [],
         "noise": float(scores.std()) * math.sqrt(_ROWS_OF_A_DRAW) if len(scores) else 0.0,
         "guess": guess_for_all.tolist(),
-        "ranks_classes": isinstance(kind, ClassCalibrator) and _ranks_classes(sites),
-        "calibration": kind.about,
+        "ranks_classes": isinstance(calibrator, ClassCalibrator) and _ranks_classes(sites),
+        "calibration": calibrator.about,
     }
 
 
 def _ranks_classes(sites: Sequence[HeldOutPredictions]) -> bool:
+    """Return whether the mean AUROC within the sites is above chance, beyond noise."""
     area = known_mean(METRICS["auroc"].of(each.outputs, each.truth, {}) for each in sites)
     return area - 0.5 > 3 / math.sqrt(sum(len(each.truth) for each in sites))
 
@@ -134,7 +138,7 @@ def score_rows(
 
 
 def top_share(outputs: np.ndarray) -> float:
-    """0 for numbers."""
+    """Return the share of the commonest predicted class, or 0 for a number."""
     counts = np.bincount(outputs.argmax(1))
     return float(counts.max() / len(outputs)) if outputs.shape[1] > 1 else 0.0
 
@@ -142,6 +146,7 @@ def top_share(outputs: np.ndarray) -> float:
 def _class_figures(
     outputs: np.ndarray, labels: np.ndarray, names: Sequence[str]
 ) -> list[ClassFigures]:
+    """Return each class's size, recall and precision."""
     answers = outputs.argmax(1)
     counted = (labels, answers, labels[labels == answers])
     sizes, given, right = (np.bincount(x, minlength=len(names)).tolist() for x in counted)
@@ -157,30 +162,30 @@ def _class_figures(
 
 
 def self_predicted_score(
-    outputs: np.ndarray, groups: Groups, kind: Calibrator, metric: Metric, guess: Any = None
+    outputs: np.ndarray, groups: Groups, calibrator: Calibrator, metric: Metric, guess: Any = None
 ) -> float:
-    """Their score, or a guess's, on labels that are drawn from them.
+    """Return the score of the outputs, or of a guess, on labels that are drawn from the outputs.
 
-    For accuracy, theirs is the mean confidence.
+    For accuracy, the outputs' own is their mean confidence.
     """
     count = min(max(_DRAWN_VALUES // outputs.shape[1], 2000), 50_000)
     # Sorted, so that the order of the rows changes nothing.
-    rows = np.argsort(outputs.max(1), kind="stable")[np.arange(count) * len(outputs) // count]
-    drawn = kind.draw_labels(outputs[rows], np.random.default_rng(0))
+    rows = np.argsort(outputs.max(1), calibrator="stable")[np.arange(count) * len(outputs) // count]
+    drawn = calibrator.draw_labels(outputs[rows], np.random.default_rng(0))
     answers = outputs[rows] if guess is None else np.broadcast_to(guess, (count, len(guess)))
     return metric.of(answers, drawn, {name: x[rows] for name, x in groups.items()})
 
 
 def share_of_gain_lost(
-    outputs: np.ndarray, sound_outputs: np.ndarray, kind: Calibrator, guess: Sequence[float]
+    outputs: np.ndarray, sound_outputs: np.ndarray, calibrator: Calibrator, guess: Sequence[float]
 ) -> float:
     """Return how much of a model's lead on the guess `outputs` lose, if `sound_outputs` are true.
 
     It goes by accuracy or by the mean absolute error, on labels drawn from `sound_outputs`.
     """
-    metric = find_metric(ACCURACY, n_classes=len(kind.names))
+    metric = find_metric(ACCURACY, n_classes=len(calibrator.names))
     rows = np.resize(np.arange(len(outputs)), _ROWS_TO_COMPARE)
-    labels = kind.draw_labels(sound_outputs[rows], np.random.default_rng(0))
+    labels = calibrator.draw_labels(sound_outputs[rows], np.random.default_rng(0))
     own, sound, guessed = (
         metric.sign * metric.of(each[rows], labels, {})
         for each in (outputs, sound_outputs, np.broadcast_to(guess, outputs.shape))
@@ -189,24 +194,25 @@ def share_of_gain_lost(
 
 
 def sites_that_count(record: TrainingRecord) -> list[SiteFigures]:
-    """Those with a score, and without tiny ones if there are others."""
+    """Return the held-out sites that have a score, without tiny ones if there are others."""
     scored = [each for each in record["sites"] if math.isfinite(each["score"])]
     return [each for each in scored if each["size"] >= FEW_ROWS] or scored
 
 
 def estimate_score(
-    record: TrainingRecord, metric: Metric, foretold: float = math.nan, size: float = math.inf
+    record: TrainingRecord, metric: Metric, self_predicted: float = math.nan, size: float = math.inf
 ) -> tuple[float, float, float]:
-    """The score at a site, and its interval, which is NaN where the sites are too few.
+    """Return the estimated score at a site, and the ends of its interval.
 
-    What a site's outputs foretell is corrected by how far that was off on the held-out sites.
+    The site's `self_predicted` score is corrected by how far that was off at the held-out sites.
+    The ends are NaN where those sites are too few.
     """
     from scipy.special import stdtrit
 
     sites = sites_that_count(record)
     gaps = np.array([each["score"] - each["expected"] for each in sites])
-    if not (math.isfinite(foretold) and np.isfinite(gaps).all()):
-        gaps, foretold = np.array([each["score"] for each in sites]), 0.0
+    if not (math.isfinite(self_predicted) and np.isfinite(gaps).all()):
+        gaps, self_predicted = np.array([each["score"] for each in sites]), 0.0
     half_width, count = math.nan, len(sites)
     if count >= FEWEST_SITES and record["is_across_sites"]:
         # A few samples may be right by luck, however well the held-out ones were answered.
@@ -217,7 +223,7 @@ def estimate_score(
         own = stdtrit(math.inf, share) ** 2 * max(noise / size - usual, 0)
         half_width = math.sqrt(stdtrit(count - 1, share) ** 2 * between + own)
     least, most = _limits(metric)
-    centre = np.clip(foretold + known_mean(gaps), least, most)
+    centre = np.clip(self_predicted + known_mean(gaps), least, most)
     return tuple(np.clip([centre, centre - half_width, centre + half_width], least, most).tolist())
 
 

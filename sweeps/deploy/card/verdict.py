@@ -1,4 +1,4 @@
-"""A model's record held against one site: the estimate, and a verdict with its reasons."""
+"""Judging a model at one site: the estimated score, and a verdict with its reasons."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ ANOTHER_SITE = (
 
 @dataclass(frozen=True)
 class SiteEvidence:
-    """What a model made of a site. Rows that got no answer are left out."""
+    """Holds a model's outputs at a site, and what is odd there. Unanswered rows are left out."""
 
     noun: str
     outputs: np.ndarray  # calibrated
@@ -64,7 +64,7 @@ class SiteEvidence:
 
 @dataclass(frozen=True)
 class MeasuredScore:
-    """On the site's own labels, with a 95% interval."""
+    """Holds the score on a site's own labels, with its 95% interval."""
 
     size: int
     score: float
@@ -75,7 +75,10 @@ class MeasuredScore:
 
 @dataclass(frozen=True, repr=False)
 class Assessment:
-    """Figures are fractions, or in the label's unit. NaN is not known."""
+    """Holds a card's figures and reasons.
+
+    Figures are fractions, or in the label's unit. NaN means that one is not known.
+    """
 
     dataset: str
     kind: Calibrator
@@ -113,6 +116,7 @@ class Assessment:
 
     @property
     def guessing(self) -> str:
+        """A phrase for the baseline that always gives one answer."""
         guess = self.record.get("guess")
         return self.kind.guess_in_words(np.array(guess)) if guess else "guessing"
 
@@ -124,6 +128,7 @@ class Assessment:
         return "the site has all the classes, in about the usual shares"
 
     def text(self, score: float) -> str:
+        """Return a score as the card prints it."""
         if math.isnan(score):
             return "undefined"
         if self.measure.is_fraction:
@@ -131,7 +136,7 @@ class Assessment:
         return f"{score:#.3g}".rstrip(".") if abs(score) < 999 else f"{score:,.0f}"
 
     def as_dict(self) -> dict[str, Any]:
-        """What card.json holds."""
+        """Return the content of card.json."""
         own = ("verdict", "reasons", "metric", "estimate", "low", "high", "baseline", "warnings")
         found = {name: getattr(self, name) for name in own} | {
             "measured": self.measured and asdict(self.measured),
@@ -159,7 +164,7 @@ def _with_nulls(value: Any) -> Any:
 
 
 def assess(card: _Card) -> _Card:
-    """With its figures and reasons."""
+    """Return a copy of the card with its figures and reasons filled in."""
     record, site, metric = card.record, card.site, card.measure
     figures: dict[str, Any] = {"measured": site and _measure_on_labels(site, record, metric)}
     if "sites" in record:
@@ -194,7 +199,7 @@ def assess(card: _Card) -> _Card:
 def _measure_on_labels(
     site: SiteEvidence, record: TrainingRecord, metric: Metric
 ) -> MeasuredScore | None:
-    """The one use of the site's labels."""
+    """Return the score on the site's labels, if it has any. Nothing else reads them."""
     if not len(rows := np.flatnonzero(~np.isnan(site.truth))):
         return None
     truth = site.truth if metric.is_of_numbers else np.nan_to_num(site.truth).astype(int)
@@ -216,6 +221,7 @@ def _measure_on_labels(
 
 
 def _reasons_from_site(card: Assessment, site: SiteEvidence) -> Iterator[tuple[bool, str]]:
+    """Yield (is_grave, reason) for each thing that is amiss at the site."""
     record, size, is_broken = card.record, len(site.outputs), site.is_misread
     total = sum(each.harm for each in site.findings)
     if site.findings and (is_broken or total >= NOTABLE):
@@ -253,6 +259,7 @@ def _reasons_from_site(card: Assessment, site: SiteEvidence) -> Iterator[tuple[b
 def _reasons_from_labels(
     card: Assessment, measured: MeasuredScore, noun: str
 ) -> Iterator[tuple[bool, str]]:
+    """Yield (is_grave, reason) if the site's labels show a worse score than they should."""
     sign = card.measure.sign
     best = max(sign * measured.low, sign * measured.high)
     opening = (
@@ -266,7 +273,7 @@ def _reasons_from_labels(
 
 
 def _why_it_may_beat_guessing(card: Assessment) -> str:
-    """Why it may beat guessing at this site, though it did not at the held-out ones."""
+    """Return why it may beat guessing here, though it did not at the held-out sites, or ""."""
     sign, own, site = card.measure.sign, card.measured, card.site
     if own and min(sign * own.low, sign * own.high) > sign * own.guess:
         return "On this site's own labels, though, it does beat guessing."
@@ -280,12 +287,14 @@ def _why_it_may_beat_guessing(card: Assessment) -> str:
 
 
 def _reasons_from_adaptation(card: Assessment) -> Iterator[tuple[bool, str]]:
+    """Yield (is_grave, reason) if the model is adapted and too few labels can confirm that."""
     if card.is_adapted and not (card.measured and card.measured.size >= FEW_ROWS):
         said = f"It is adapted, which assumes that {card.adaptation_assumes}."
         yield False, f"{said} Only labels can confirm that: label {FEW_ROWS} samples, and check."
 
 
 def _reasons_from_record(card: Assessment) -> Iterator[tuple[bool, str]]:
+    """Yield (is_grave, reason) for each weakness that the held-out sites showed."""
     if "sites" not in card.record:
         yield False, NO_RECORD
         return
@@ -297,6 +306,7 @@ def _reasons_from_record(card: Assessment) -> Iterator[tuple[bool, str]]:
 
 
 def _reasons_from_held_out_scores(card: Assessment) -> Iterator[tuple[bool, str]]:
+    """Yield (is_grave, reason) for the first doubt that the model beats guessing."""
     record, sign, text = card.record, card.measure.sign, card.text
     if not (sites := sites_that_count(record)):
         yield False, f"Its {card.measure.in_a_sentence} is undefined at every held-out site."

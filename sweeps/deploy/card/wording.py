@@ -25,6 +25,8 @@ _VARIES, _INFORMS = 0.45, 0.1
 
 @dataclass(frozen=True)
 class CardText:
+    """Holds a card's sentences and tables, before any format is chosen."""
+
     title: str
     verdict: str
     reasons: list[str]
@@ -108,6 +110,7 @@ def _share(value: float) -> str:
 def _first_rows(
     title: str, header: list[str], sides: str, rows: list, note: str = ""
 ) -> Grid | None:
+    """Return a table of the first rows alone, or None if there are no rows."""
     rest = f"card.json has the other {len(rows) - _MOST_ROWS:,}." * (len(rows) > _MOST_ROWS)
     return Grid(title, header, sides, [rows[:_MOST_ROWS]], sentences(note, rest)) if rows else None
 
@@ -151,6 +154,7 @@ def _classes(card: Assessment) -> Grid | None:
 
 
 def _usual_values(column: ColumnProfile) -> str:
+    """Return a column's usual range, or its first categories, as text."""
     width = column["places"][1] - column["places"][0]
     if column["kind"] == "category":
         return some(column["categories"], 4)
@@ -164,6 +168,7 @@ def _usual_values(column: ColumnProfile) -> str:
 
 
 def _variation_cells(column: ColumnProfile) -> Iterator[str]:
+    """Yield a column's informativeness and variation, and what they say that it tells."""
     if "variation" not in column:
         yield from [BLANK] * 3
         return
@@ -192,6 +197,7 @@ def _unfamiliar(card: Assessment) -> Grid | None:
 
 
 def as_text(card: Assessment, is_whole: bool = False) -> str:
+    """Return the card for a terminal. The reference tables are shown only if `is_whole`."""
     said = word_card(card)
 
     def listed(items: list[str]) -> str:

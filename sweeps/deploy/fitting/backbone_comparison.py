@@ -1,4 +1,4 @@
-"""Which of two frozen backbones gets the sweep, told from a sample of the labelled sites."""
+"""Choosing which of two frozen backbones gets the sweep, on a sample of the labelled sites."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ _RESAMPLES = 200
 
 @dataclass(frozen=True)
 class BackboneComparison:
-    """Two backbones on one sample."""
+    """Holds the scores of two backbones on one sample."""
 
     n_images: int
     scores: tuple[float, float]
@@ -42,7 +42,10 @@ class BackboneComparison:
 
 
 def choose_backbone(favourite: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
-    """The winner, and how it won. The favourite wins unless it is clearly behind."""
+    """Return the better backbone's sweep, and a sentence on how it was chosen.
+
+    The favourite wins unless it is clearly behind.
+    """
     dataset, config, sweeps = favourite.dataset, favourite.config, (favourite, challenger)
     metric = find_metric(config.metric, dataset.subgroups, len(dataset.classes))
     order = _stratified_order(
@@ -53,16 +56,18 @@ def choose_backbone(favourite: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
     for count in sorted({min(x, len(order)) for x in (size, _ENLARGEMENT * size)}):
         say(f"Comparing {' and '.join(names)} on {count:,} images.")
         rows = np.sort(order[:count])
-        heat = _compare_on_sample(dataset, rows, metric, *(_embed(each, rows) for each in sweeps))
-        if not heat.is_close:
+        comparison = _compare_on_sample(
+            dataset, rows, metric, *(_embed(each, rows) for each in sweeps)
+        )
+        if not comparison.is_close:
             break
     torch.cuda.empty_cache()
     release_freed_memory()
-    return sweeps[heat.second_wins], _describe_comparison(heat, names, metric)
+    return sweeps[comparison.second_wins], _describe_comparison(comparison, names, metric)
 
 
 def _stratified_order(dataset: Dataset, sites: list[int]) -> np.ndarray:
-    """These sites' rows at random, but one of each site and class before a second of any."""
+    """Return these sites' rows at random, with one of each site and class before any second."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(dataset.domain_ids, sites)))
     turns = pd.Series(rows).groupby([dataset.domain_ids[rows], dataset.labels[rows]]).cumcount()
     return rows[np.argsort(turns.to_numpy(), kind="stable")]
@@ -78,14 +83,15 @@ def _embed(sweep: Sweep, rows: np.ndarray) -> np.ndarray:
 def _compare_on_sample(
     dataset: Dataset, rows: np.ndarray, metric: Metric, *embeddings: np.ndarray
 ) -> BackboneComparison:
-    bench, folds = TrainingSubset(dataset, rows), make_folds(dataset, rows)
+    """Score a linear probe of each backbone at held-out sites, and bootstrap the gap."""
+    subset, folds = TrainingSubset(dataset, rows), make_folds(dataset, rows)
     tested = [np.concatenate(list(fold.tested.values())) for fold in folds]
-    outputs = [bench.blank() for _ in embeddings]
+    outputs = [subset.empty_outputs() for _ in embeddings]
     with fitting_threads(1):
         for found, x in zip(outputs, embeddings, strict=True):
             for fold, own in zip(folds, tested, strict=True):
-                linear = bench.fitted("linear", ESTIMATORS["linear"], x, fold.train)
-                found[own] = bench.outputs(linear, x[own])
+                linear = subset.fit("linear", ESTIMATORS["linear"], x, fold.train)
+                found[own] = subset.outputs(linear, x[own])
 
     def scores(places: np.ndarray) -> tuple[float, float]:
         groups = {column: codes[rows[places]] for column, codes in dataset.subgroups.items()}
@@ -100,10 +106,11 @@ def _compare_on_sample(
     return BackboneComparison(len(rows), scores(places), float(leads[0]), float(error))
 
 
-def _describe_comparison(heat: BackboneComparison, names: list[str], metric: Metric) -> str:
-    first, second = (score_text(metric.scale * each, metric) for each in heat.scores)
-    is_clear = abs(heat.lead) > heat.error
+def _describe_comparison(comparison: BackboneComparison, names: list[str], metric: Metric) -> str:
+    first, second = (score_text(metric.scale * each, metric) for each in comparison.scores)
+    is_clear = abs(comparison.lead) > comparison.error
     return (
-        f"The backbone was chosen on {heat.n_images:,} labelled images, by a linear model's "
+        f"The backbone was chosen on {comparison.n_images:,} labelled images, "
+        "by a linear model's "
         f"held-out {metric.in_a_sentence}: {first} with {names[0]}, and {second} with {names[1]}."
     ) + " That is too close to call, so the first was kept." * (not is_clear)

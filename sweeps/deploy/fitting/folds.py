@@ -14,14 +14,17 @@ MOST_FOLDS, _PARTS_OF_ONE_SITE = 8, 5
 
 @dataclass(frozen=True)
 class Fold:
-    """Its arrays are places among the rows that `folds_of` was given."""
+    """Holds one split of the rows that `make_folds` was given, as positions among them."""
 
     train: np.ndarray
     tested: dict[str, np.ndarray]  # by site
 
 
 def sample_sites_evenly(dataset: Dataset, sites: list[int], most: float) -> np.ndarray:
-    """So many of these sites' rows, at random. Large sites give way first, and no class is lost."""
+    """Return at most about `most` of these sites' rows, at random.
+
+    Large sites are cut first, and every class keeps a row.
+    """
     random = np.random.default_rng(0)
     parts = sorted((random.permutation(dataset.rows_of(site)) for site in sites), key=len)
     whole = np.concatenate(parts)
@@ -34,7 +37,11 @@ def sample_sites_evenly(dataset: Dataset, sites: list[int], most: float) -> np.n
 
 
 def make_folds(dataset: Dataset, rows: np.ndarray) -> list[Fold]:
-    """Each site in turn; many sites in groups; periods only forwards; one site in parts."""
+    """Return folds that hold out each site in turn.
+
+    Many sites are held out in groups, a single site is cut into parts, and a period is tested only
+    by models of earlier ones.
+    """
     sites, copies = dataset.domain_ids[rows], dataset.contents()[rows]
     groups = copies if dataset.groups is None else dataset.groups[rows]
     present, names = np.unique(sites), dataset.domains
@@ -65,6 +72,6 @@ def held_out_predictions(
     outputs: np.ndarray,
     linear: np.ndarray | None,
 ) -> HeldOutPredictions:
-    """Of rows of the data set."""
+    """Return the outputs for these rows of the data set, with their labels and groups."""
     groups = {column: codes[rows] for column, codes in dataset.subgroups.items()}
     return HeldOutPredictions(name, outputs, dataset.truth[rows], linear, groups)

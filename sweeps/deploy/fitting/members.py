@@ -35,19 +35,19 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, eq=False)
 class FeatureView:
-    """A way to encode rows. Within each site, it reads the new site's inputs too."""
+    """Encodes rows for a blend's members. If `is_by_site`, each site is standardised by itself."""
 
     name: str
     encoding: Encoding
     is_by_site: bool = False
 
     def at(self, samples: Rows, rows: np.ndarray) -> Encoding:
-        """For these rows of one site."""
+        """Return the encoding for these rows, which are all from one site."""
         if not self.is_by_site:
             return self.encoding
         return refit_within_site(self.encoding, samples.vectors(subsample_for_fitting(rows)))
 
-    def encoded(self, samples: Rows, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    def encode(self, samples: Rows, rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
         found = np.empty((len(rows), encoded_width(self.encoding)), np.float32)
         for places in (np.flatnonzero(sites == site) for site in np.unique(sites)):
             encoding = self.at(samples, rows[places])
@@ -58,6 +58,8 @@ class FeatureView:
 
 @dataclass(eq=False)
 class BlendMember:
+    """Holds one estimator on one view of the rows, with its held-out outputs and its timings."""
+
     name: str
     make: EstimatorFactory
     view: FeatureView
@@ -67,7 +69,7 @@ class BlendMember:
     estimator: Any = None  # fitted to all the sites
 
     def effort(self, n_rows: int, n_outputs: int) -> float:
-        """The rows that a fit looks at, over all its passes or trees."""
+        """Return the number of rows that a fit looks at, over all its passes or trees."""
         problem = Problem(n_rows, encoded_width(self.view.encoding), n_outputs)
         settings = self.make(problem).get_params()
         drawn = most if isinstance(most := settings.get("max_samples"), int) else n_rows
@@ -76,7 +78,7 @@ class BlendMember:
 
 @contextmanager
 def fitting_threads(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """A core for each fit, so that the number of cores changes no result."""
+    """Yield a pool that gives each fit one core, so that the number of cores changes no result."""
     import lightgbm  # noqa: F401  Loaded first, so that its threads are limited too.
     from sklearn.exceptions import ConvergenceWarning
 
@@ -92,7 +94,7 @@ def fitting_threads(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 @dataclass(frozen=True)
 class TrainingSubset:
-    """Some rows of a data set, to fit on."""
+    """Fits estimators to some rows of a data set, with each site weighing about equally."""
 
     dataset: Dataset
     rows: np.ndarray
@@ -103,7 +105,7 @@ class TrainingSubset:
         """The plain scale of a label that is a number, which serves where no other is given."""
         return None if self.dataset.quantities is None else LabelScale.fit(self.dataset.truth)
 
-    def fitted(
+    def fit(
         self,
         name: str,
         make: EstimatorFactory,
@@ -112,6 +114,7 @@ class TrainingSubset:
         report: ProgressCallback | None = None,
         scale: LabelScale | None = None,
     ) -> Any:
+        """Return an estimator that is fitted to the rows of `x` at these `places`."""
         from lightgbm import LGBMModel
         from sklearn.dummy import DummyClassifier, DummyRegressor
         from sklearn.utils.validation import has_fit_parameter
@@ -149,11 +152,12 @@ class TrainingSubset:
         self, member: BlendMember, x: np.ndarray, fold: Fold, report: ProgressCallback
     ) -> None:
         start, tested = time.monotonic(), np.concatenate(list(fold.tested.values()))
-        estimator = self.fitted(member.name, member.make, x, fold.train, report, member.scale)
+        estimator = self.fit(member.name, member.make, x, fold.train, report, member.scale)
         member.outputs[tested] = self.outputs(estimator, x[tested], member.scale)
         member.seconds.append(time.monotonic() - start)
 
-    def blank(self) -> np.ndarray:
+    def empty_outputs(self) -> np.ndarray:
+        """Return an array of NaN with a row of outputs for each of its rows."""
         kind = np.float64 if self.scale else np.float32
         return np.full((len(self.rows), len(self.dataset.classes)), np.nan, kind)
 

@@ -1,4 +1,4 @@
-"""A model from sweeps of networks: for images, or for a table whose settings ask for networks."""
+"""Fitting a model by sweeps of networks: for images, or for a table if the settings ask."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,11 +49,12 @@ _ROWS_FOR_LINEAR = 10_000
 def fit_networks(
     sweeps: Sequence[Sweep], site: Samples | None, adapt: bool, for_onnx: bool, are_rivals: bool
 ) -> tuple[FitResult, Sweep] | None:
-    """With the sweep that won. None where the settings say not to train here and now.
+    """Run the sweeps, and return the recommended model with the sweep that it comes from.
 
-    Of two rivals, which differ only in their backbones, one may be dropped before it runs.
+    Return None where the settings say not to train here and now. If the sweeps `are_rivals`, which
+    differ only in their backbones, one may be dropped before it runs.
     """
-    sweeps, how_raced = _keep_better_backbone(sweeps) if are_rivals else (sweeps, "")
+    sweeps, how_chosen = _keep_better_backbone(sweeps) if are_rivals else (sweeps, "")
     if not _run(sweeps, site):
         return None
     each_backbone = _recommend(sweeps, may_adapt=adapt)
@@ -64,14 +65,14 @@ def fit_networks(
     plain = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
     site = site and site.for_model(plain.samples)
     plain = model = standardise_within_site(plain, site)
-    choice, seen = _describe_choice(best, list(each_backbone), how_raced), None
+    choice, site_predictions = _describe_choice(best, list(each_backbone), how_chosen), None
     cautions = worded(
         (x for x in best.cautions if x.kind == "missing runs"), best.evaluation.metric
     )
     record: TrainingRecord = {"warnings": cautions, **_adaptation_gain(best.evaluation)}
     if site and best.method.adapts:
         found = adapt_to_site(plain, chosen, site)
-        model, seen = found.model, SitePredictions(found.outputs, found.features)
+        model, site_predictions = found.model, SitePredictions(found.outputs, found.features)
         if found.declined:
             cautions.append(f"It is not adapted to the new site, as its {found.declined}.")
             record.pop("adaptation", None)
@@ -85,12 +86,15 @@ def fit_networks(
     )
     rows = sample_sites_evenly(dataset, sources, np.inf)
     return FitResult(
-        model, held, rows, choice, plain.predictor.outputs_of_vectors, record, seen
+        model, held, rows, choice, plain.predictor.outputs_of_vectors, record, site_predictions
     ), sweep
 
 
 def _keep_better_backbone(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str]:
-    """A cluster sweeps both, since nothing should be embedded on its login node."""
+    """Return the sweep of the better backbone alone, and a sentence on how it was chosen.
+
+    A cluster sweeps both, since nothing should be embedded on its login node.
+    """
     config = sweeps[0].config
     if config.launcher.name != "local" or not isinstance(sweeps[0].samples, Embeddings):
         return sweeps, ""
@@ -112,7 +116,7 @@ def _adaptation_gain(evaluation: Evaluation) -> TrainingRecord:
 
 
 def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
-    """Whether the runs are done. On a cluster, the command returns and is repeated later."""
+    """Run the sweeps, and return whether they are done. On a cluster they are only submitted."""
     config = sweeps[0].config
     if is_local := config.launcher.name == "local":
         _announce(sweeps, len(site or ()))
@@ -122,12 +126,13 @@ def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
 
 
 def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
+    """Print the number of runs, and the estimated time."""
     training = predicting = 0.0
     for sweep in sweeps:
         jobs = [job for job in sweep.jobs if not job.is_trained(sweep.context.scoring_key)]
-        if foretold := forecast(sweep, jobs, will_predict=n_predicted > 0):
-            training += foretold.seconds(jobs)
-            predicting = max(predicting, n_predicted * foretold.per_prediction)
+        if self_predicted := forecast(sweep, jobs, will_predict=n_predicted > 0):
+            training += self_predicted.seconds(jobs)
+            predicting = max(predicting, n_predicted * self_predicted.per_prediction)
     total = min(training, sweeps[0].config.budget_seconds) + predicting
     say(
         f"{sum(len(sweep.jobs) for sweep in sweeps)} runs on "
@@ -137,6 +142,7 @@ def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
 
 
 def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> dict[Recommendation, Sweep]:
+    """Return the recommendation of each sweep that has enough finished runs."""
     config, found = sweeps[0].config, {}
     settings = EvaluationSettings(
         metric=config.metric, members=config.members, is_for_deploying=True
@@ -152,8 +158,9 @@ def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> dict[Recommendation,
 
 
 def _describe_choice(
-    best: Recommendation, each_backbone: Sequence[Recommendation], how_raced: str
+    best: Recommendation, each_backbone: Sequence[Recommendation], how_chosen: str
 ) -> list[str]:
+    """Return the card's sentences on what the model is, and why it was chosen."""
     study, metric = best.evaluation.table.study, best.evaluation.metric
     count = best.evaluation.outcome(best.method, NO_TARGET).n_members
     sites = (spelt_out(study, each) for each in study.protocol.get("sources", study.short_names))
@@ -167,7 +174,7 @@ def _describe_choice(
         f"on {study.backbone}, trained on {some(sites, 10)}.",
         f"On held-out sites, the mean was {', '.join(means)}." if len(means) > 1 else "",
         at_a_new_site(best),
-        how_raced,
+        how_chosen,
     )
     return [said]
 
@@ -175,6 +182,7 @@ def _describe_choice(
 def _collect_held_out_predictions(
     best: Recommendation, chosen: ChosenCandidates, sweep: Sweep, is_adapted: bool
 ) -> list[HeldOutPredictions]:
+    """Return each labelled site's outputs from the chosen method's runs that left it out."""
     dataset, protocol, found = sweep.dataset, sweep.context.protocol, []
     if not chosen.stand_ins:  # The only site's validation split stands in.
         answers = on_validation(chosen.members)[0][0]
@@ -209,17 +217,17 @@ def _collect_held_out_predictions(
 def _linear_baseline(
     dataset: Dataset, samples: Samples, tested: np.ndarray, train: np.ndarray
 ) -> np.ndarray | None:
-    """On what the networks read, unless that is pixels."""
+    """Return the outputs of a linear model on what the networks read, or None if that is pixels."""
     if not samples.is_vector:
         return None
     samples.fit(train)
-    bench, make = TrainingSubset(dataset, train), partial(build_estimator, ESTIMATORS["linear"])
-    estimator = bench.fitted("linear", make, samples.batch(train).numpy(), slice(None))
-    return bench.outputs(estimator, samples.batch(tested).numpy())
+    subset, make = TrainingSubset(dataset, train), partial(build_estimator, ESTIMATORS["linear"])
+    estimator = subset.fit("linear", make, samples.batch(train).numpy(), slice(None))
+    return subset.outputs(estimator, samples.batch(tested).numpy())
 
 
 def _summarise_features(best: Recommendation, chosen: ChosenCandidates) -> TrainingRecord:
-    """Nothing without snapshots, or from an estimator."""
+    """Return the record's mean features, or nothing without snapshots or for an estimator."""
 
     def of(model: StoredCandidate) -> tuple[FeatureMeans, np.ndarray | None] | None:
         if not model.folder.has_snapshot(model.name):

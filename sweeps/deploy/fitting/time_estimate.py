@@ -1,4 +1,4 @@
-"""How long a table's deploy will take, from the fits that are done, and its progress bar."""
+"""Estimating how long a table's deploy will take, from the fits that are done."""
 
 import math
 import threading
@@ -30,7 +30,7 @@ class _RunningFit:
 
 @dataclass
 class TimeEstimate:
-    """A fit takes its effort, times the seconds that its member's efforts have taken so far."""
+    """Estimates a fit's time as its effort, times the seconds for each unit of effort so far."""
 
     threads: int
     deadline: float = math.inf
@@ -40,7 +40,7 @@ class TimeEstimate:
     _done: dict[Hashable, list[tuple[float, float]]] = field(default_factory=dict)
 
     def expect(self, efforts: Mapping[FitJob, float]) -> None:
-        """All the fits that are still to come."""
+        """Set the efforts of all the fits that are still to come."""
         self._efforts = dict(efforts)
 
     def skip(self, job: FitJob) -> None:
@@ -48,7 +48,7 @@ class TimeEstimate:
 
     @contextmanager
     def timing(self, job: FitJob, effort: float) -> Iterator[Callable[[float], None]]:
-        """It gives a function for the share that is done, if the fit can tell."""
+        """Time a fit, and yield a function that it may call with the share that is done."""
 
         def report(share: float) -> None:
             if math.isnan(own.first_report):
@@ -62,7 +62,7 @@ class TimeEstimate:
         del self._efforts[job], self._running[job]
 
     def seconds_left(self) -> float:
-        """Of fitting. Infinite until each member has been timed."""
+        """Return the seconds of fitting that are left, or infinity until each member is timed."""
         now, trials, lasts = self.clock(), [0.0], [0.0]
         for job, effort in self._efforts.copy().items():
             if not (done := self._done.get(job[0])):
@@ -75,8 +75,8 @@ class TimeEstimate:
         return min(needed, max(self.deadline - SECONDS_TO_FINISH - now, 0))
 
     @contextmanager
-    def shown(self, start: float) -> Iterator[None]:
-        """A bar that moves within a fit too, and the whole time from `start` when that changes."""
+    def show_progress(self, start: float) -> Iterator[None]:
+        """Show a progress bar, and print the whole time from `start` whenever that changes much."""
 
         def tick() -> None:
             told = math.nan

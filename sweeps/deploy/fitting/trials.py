@@ -1,4 +1,4 @@
-"""Each member tried on the sites that it had not seen, and each way to adapt their blend."""
+"""Trying each member on the sites that it has not seen, and each way to adapt their blend."""
 
 import math
 import time
@@ -45,6 +45,8 @@ _TREES = ("boosted", "forest")
 
 @dataclass(frozen=True)
 class BlendSettings:
+    """Holds what the user may set for a table's blend."""
+
     metric: Metric
     learners: Mapping[str, EstimatorFactory] = field(default_factory=dict)  # by default, ours
     sources: Sequence[int] = ()  # the labelled sites; by default, all
@@ -52,7 +54,9 @@ class BlendSettings:
     deadline: float = math.inf  # on time.monotonic's clock
     threads: int = 1
     seed: int = 0
-    start: float | None = None  # of the command, whose time is then foretold and progress shown
+    start: float | None = (
+        None  # of the command, whose time is then estimated and whose progress is shown
+    )
     adapt: bool = False  # Without it, adapting is only tried at the held-out sites.
 
     @property
@@ -61,7 +65,7 @@ class BlendSettings:
 
 
 class Adaptation(NamedTuple):
-    """Of using the new site's inputs."""
+    """Says which steps fit a blend to a new site's inputs."""
 
     has_site_view: bool = False
     has_clusters: bool = False
@@ -75,30 +79,35 @@ NO_ADAPTATION = Adaptation()
 
 
 class HeldOutTrials:
-    """Making one runs them. `notes` gathers what the card should say of them."""
+    """Runs the trials when it is built. `notes` gathers what the card should say of them."""
 
     def __init__(
         self,
         dataset: Dataset,
         samples: Rows,
         site: Rows | None,
-        recipe: BlendSettings,
+        settings: BlendSettings,
         pool: Executor,
-        outlook: TimeEstimate,
+        time_estimate: TimeEstimate,
     ) -> None:
         self.dataset, self.samples, self.site = dataset, samples, site
-        self.recipe, self.pool, self.outlook, self.notes = recipe, pool, outlook, list[str]()
-        self.sources = list(recipe.sources or range(len(dataset.domains)))
+        self.settings, self.pool, self.time_estimate, self.notes = (
+            settings,
+            pool,
+            time_estimate,
+            list[str](),
+        )
+        self.sources = list(settings.sources or range(len(dataset.domains)))
         self.all_rows = sample_sites_evenly(dataset, self.sources, math.inf)
         if not np.ptp(dataset.truth[self.all_rows]):
             raise UserError("The sources have only one label between them. Name other sources.")
         width = sum(column.width for column in samples.vector_columns)
-        values = min(_TRIAL_VALUES, _VALUES_A_SECOND * recipe.seconds_left)
+        values = min(_TRIAL_VALUES, _VALUES_A_SECOND * settings.seconds_left)
         rows = sample_sites_evenly(
             dataset, self.sources, min(max(values / width, _FEWEST_ROWS), _TRIAL_ROWS)
         )
-        self.bench, self.folds = (
-            TrainingSubset(dataset, rows, recipe.is_balanced),
+        self.subset, self.folds = (
+            TrainingSubset(dataset, rows, settings.is_balanced),
             make_folds(dataset, rows),
         )
         self.parts = [part for fold in self.folds for part in fold.tested.items()]
@@ -107,6 +116,7 @@ class HeldOutTrials:
 
     @cached_property
     def views(self) -> list[FeatureView]:
+        """The encodings that members are tried on: each form of text, pooled and by site."""
         views = []
         can_try_adapting = len(self.sources) > 1 and (self.sizes >= FEWEST_TO_ADAPT).sum() > 1
         for form in self.samples.text_forms:
@@ -119,26 +129,30 @@ class HeldOutTrials:
     @cached_property
     def _scales(self) -> list[LabelScale | None]:
         """The label's own scale, and for a skewed number also that of its logarithm."""
-        start = self.bench.scale and logarithmic_from(self.dataset.truth[self.all_rows])
-        return [self.bench.scale, *([LabelScale.fit(self.dataset.truth, start)] if start else [])]
+        start = self.subset.scale and logarithmic_from(self.dataset.truth[self.all_rows])
+        return [self.subset.scale, *([LabelScale.fit(self.dataset.truth, start)] if start else [])]
 
     def _learners(self, view: FeatureView) -> Mapping[str, EstimatorFactory]:
-        """Trees take long on embeddings, words and many classes, and gain little there."""
+        """Return the estimators to try on a view.
+
+        Trees take long on embeddings, words and many classes, and gain little there.
+        """
         columns = self.samples.columns
         are_vectors = all(column.width > 1 for column in columns)
         left_out = _TREES * (are_vectors or len(self.dataset.classes) > _MOST_CLASSES_FOR_TREES)
         names = ["linear"] if view.name == WORDS else [x for x in ESTIMATORS if x not in left_out]
-        ours = {x: partial(build_estimator, ESTIMATORS[x], seed=self.recipe.seed) for x in names}
-        return self.recipe.learners or ours
+        ours = {x: partial(build_estimator, ESTIMATORS[x], seed=self.settings.seed) for x in names}
+        return self.settings.learners or ours
 
-    def encoded(self, view: FeatureView, rows: np.ndarray) -> np.ndarray:
-        return view.encoded(self.samples, rows, self.dataset.domain_ids[rows])
+    def encode(self, view: FeatureView, rows: np.ndarray) -> np.ndarray:
+        return view.encode(self.samples, rows, self.dataset.domain_ids[rows])
 
     @cached_property
     def trial_inputs(self) -> dict[FeatureView, np.ndarray]:
-        return {view: self.encoded(view, self.bench.rows) for view in self.views}
+        return {view: self.encode(view, self.subset.rows) for view in self.views}
 
     def _try_members(self) -> None:
+        """Fit each member on each fold, and keep those that finish within the time limit."""
         by_view = [
             [
                 BlendMember(name, make, view, scale)
@@ -148,10 +162,10 @@ class HeldOutTrials:
             for view in self.views
         ]
         members = [x for turn in zip_longest(*by_view) for x in turn if x]
-        if not self.recipe.adapt:  # A time limit then drops first what the model can't use.
+        if not self.settings.adapt:  # A time limit then drops first what the model can't use.
             members.sort(key=lambda member: member.view.is_by_site)
         self.linear = members[0]
-        if self.recipe.learners:
+        if self.settings.learners:
             self.linear = BlendMember(
                 "linear", partial(build_estimator, ESTIMATORS["linear"]), self.views[0]
             )
@@ -162,52 +176,56 @@ class HeldOutTrials:
             for member in dict.fromkeys([*needed, *members])
             for index, size in enumerate(sizes)
         }
-        self.outlook.expect(
+        self.time_estimate.expect(
             efforts | self.final_fit_efforts(x for x in members if not x.view.is_by_site)
         )
         jobs: list[Any] = list(efforts)
-        if self.recipe.deadline == math.inf:  # Each member is timed first, on the largest fold.
+        if self.settings.deadline == math.inf:  # Each member is timed first, on the largest fold.
             jobs.sort(key=lambda job: job[1] != np.argmax(sizes))
-        inputs, end = self.trial_inputs, time.monotonic() + _TRIAL_SHARE * self.recipe.seconds_left
+        inputs, end = (
+            self.trial_inputs,
+            time.monotonic() + _TRIAL_SHARE * self.settings.seconds_left,
+        )
 
         def attempt(job: tuple[BlendMember, int]) -> None:
             member, index = job
             if member not in needed and time.monotonic() >= end:
-                return self.outlook.skip(job)
-            with self.outlook.timing(job, efforts[job]) as report:
-                return self.bench.fit_and_predict_fold(
+                return self.time_estimate.skip(job)
+            with self.time_estimate.timing(job, efforts[job]) as report:
+                return self.subset.fit_and_predict_fold(
                     member, inputs[member.view], self.folds[index], report
                 )
 
         for member in (self.linear, *members):
-            member.outputs = self.bench.blank()
+            member.outputs = self.subset.empty_outputs()
         list(self.pool.map(attempt, jobs))
         self.members = [each for each in members if len(each.seconds) == len(self.folds)]
-        usable = (each for each in members if self.recipe.adapt or not each.view.is_by_site)
+        usable = (each for each in members if self.settings.adapt or not each.view.is_by_site)
         if late := [each.name for each in usable if each not in self.members]:
             self.notes.append(
                 f"The time limit left no time to try {some(dict.fromkeys(late))} on every view."
             )
 
     def final_fit_efforts(self, members: Iterable[BlendMember]) -> dict[FitJob, float]:
-        """Their efforts on all the rows."""
+        """Return the effort of fitting each member to all the rows."""
         count = len(self.dataset.classes)
         return {(each, None): each.effort(len(self.all_rows), count) for each in members}
 
     def _score(self, outputs: np.ndarray, places: np.ndarray) -> float:
-        rows, metric = self.bench.rows[places], self.recipe.metric
+        rows, metric = self.subset.rows[places], self.settings.metric
         groups = {column: codes[rows] for column, codes in self.dataset.subgroups.items()}
         return metric.sign * metric.of(outputs, self.dataset.truth[rows], groups)
 
     @cached_property
     def _scores(self) -> np.ndarray:
-        """[member, site]"""
+        """The [member, site] scores, of which more is better."""
         return np.array(
             [[self._score(x.outputs[own], own) for _, own in self.parts] for x in self.members]
         )
 
-    def weights(self, way: Adaptation, without: int | None = None) -> np.ndarray:
-        is_in = np.array([way.has_site_view or not x.view.is_by_site for x in self.members])
+    def weights(self, adaptation: Adaptation, without: int | None = None) -> np.ndarray:
+        """Return the members' weights, from their scores at every site but `without`."""
+        is_in = np.array([adaptation.has_site_view or not x.view.is_by_site for x in self.members])
         weights = np.zeros(len(is_in))
         weights[is_in] = blend_weights(self._scores[is_in], self.sizes, without)
         # A member on the label's own scale would add its large errors to the small predictions of
@@ -219,13 +237,14 @@ class HeldOutTrials:
     def site_view(self) -> FeatureView | None:
         return next((view for view in self.views if view.is_by_site), None)
 
-    def _held_out_outputs(self, way: Adaptation) -> list[np.ndarray]:
+    def _held_out_outputs(self, adaptation: Adaptation) -> list[np.ndarray]:
+        """Return the blend's outputs at each held-out site, with weights from the other sites."""
         found = []
         for index, (_, places) in enumerate(self.parts):
             outputs = weighted_mean(
-                [x.outputs[places] for x in self.members], self.weights(way, index)
+                [x.outputs[places] for x in self.members], self.weights(adaptation, index)
             )
-            if way.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
+            if adaptation.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
                 x = self.trial_inputs[self.site_view][places]
                 outputs = clustered(x, outputs, *cluster_head(x, outputs))
             found.append(outputs)
@@ -233,27 +252,35 @@ class HeldOutTrials:
 
     @cached_property
     def outputs_by_adaptation(self) -> dict[Adaptation, list[np.ndarray]]:
-        ways = [NO_ADAPTATION]
+        adaptations = [NO_ADAPTATION]
         if self.site_view:
-            ways += [Adaptation(has_site_view=True)] * any(x.view.is_by_site for x in self.members)
+            adaptations += [Adaptation(has_site_view=True)] * any(
+                x.view.is_by_site for x in self.members
+            )
             if not is_number(len(self.dataset.classes)):
-                ways += [way._replace(has_clusters=True) for way in ways]
-        return dict(zip(ways, self.pool.map(self._held_out_outputs, ways), strict=True))
+                adaptations += [
+                    adaptation._replace(has_clusters=True) for adaptation in adaptations
+                ]
+        return dict(
+            zip(adaptations, self.pool.map(self._held_out_outputs, adaptations), strict=True)
+        )
 
     def best_adaptation(self) -> tuple[Adaptation, float]:
-        """With its gain at the held-out sites."""
+        """Return the adaptation with the surest gain at the held-out sites, and that gain."""
         places = [own for _, own in self.parts]
         scores = np.array(
             [list(map(self._score, each, places)) for each in self.outputs_by_adaptation.values()]
         )
-        way = list(self.outputs_by_adaptation)[best := index_of_surest_gain(scores, self.sizes)]
-        return way, float(np.nanmean(scores[best] - scores[0])) if best else 0.0
+        adaptation = list(self.outputs_by_adaptation)[
+            best := index_of_surest_gain(scores, self.sizes)
+        ]
+        return adaptation, float(np.nanmean(scores[best] - scores[0])) if best else 0.0
 
-    def held_out(self, way: Adaptation) -> list[HeldOutPredictions]:
-        rows, linear = self.bench.rows, self.linear.outputs
+    def held_out(self, adaptation: Adaptation) -> list[HeldOutPredictions]:
+        rows, linear = self.subset.rows, self.linear.outputs
         return [
             held_out_predictions(self.dataset, name, rows[places], outputs, linear[places])
             for (name, places), outputs in zip(
-                self.parts, self.outputs_by_adaptation[way], strict=True
+                self.parts, self.outputs_by_adaptation[adaptation], strict=True
             )
         ]

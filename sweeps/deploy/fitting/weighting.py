@@ -14,12 +14,15 @@ _LEAST_GAIN = 0.005  # An adapted model serves one site alone, which must be wor
 
 
 def site_weights(sizes: np.ndarray) -> np.ndarray:
-    """Sites count equally, but for small ones."""
+    """Return a weight for each site. They are about equal, but less for a small site."""
     return sizes / (sizes + _HALF_TRUSTED_SIZE)
 
 
 def blend_weights(scores: np.ndarray, sizes: np.ndarray, without: int | None = None) -> np.ndarray:
-    """They sum to 1. A site takes no part in the weights that it is scored with."""
+    """Return weights that sum to 1, from the scores at every site but `without`.
+
+    A site must take no part in the weights that it is scored with.
+    """
     counted = np.isfinite(scores).all(0) & (np.arange(len(sizes)) != without)
     if not counted.any():
         return np.full(len(scores), 1 / len(scores))
@@ -28,7 +31,7 @@ def blend_weights(scores: np.ndarray, sizes: np.ndarray, without: int | None = N
 
 
 def index_of_surest_gain(scores: np.ndarray, sizes: np.ndarray) -> int:
-    """The way whose gain on the first is greatest, less a standard error; or else the first."""
+    """Return the row whose gain on the first row, less a standard error, is greatest, or else 0."""
     counted = np.isfinite(scores).all(0) & (sizes >= FEWEST_TO_ADAPT)
     if counted.sum() < 2:
         return 0

@@ -1,4 +1,4 @@
-"""From runs' candidates, or from fitted estimators, to a model."""
+"""Building a model from the candidates of runs, or from fitted estimators."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,10 @@ def build_model_from_runs(
     provenance: Mapping[str, Any],
     weights_file: Path | None = None,
 ) -> Model:
-    """Of candidates with their shares. `weights_file` is a probe's, if it was given one."""
+    """Return a model of these candidates, each given as its run, its name and its share.
+
+    `weights_file` has a probe's frozen weights, if it was swept with such a file.
+    """
     from benchmark.backbones.catalogue import architecture_of  # Late, as a blend needs no torch.
     from benchmark.training import standalone
 
@@ -78,7 +81,7 @@ def build_model_from_runs(
 
 @dataclass(frozen=True)
 class FittedEstimator:
-    """An estimator that was fitted outside a sweep."""
+    """Holds an estimator that was fitted outside a sweep, as an ONNX graph."""
 
     name: str
     view: str
@@ -126,6 +129,7 @@ def _model_without_local_paths(description: dict[str, Any], weights: Weights) ->
 
 
 def _describe_candidate(folder: RunFolder, name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries of a member's description that come from its run."""
     recorded = next(x for x in folder.read("metrics")["candidates"] if x["name"] == name)
     return {
         "classes": stored["dataset"]["classes"],

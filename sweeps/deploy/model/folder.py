@@ -22,7 +22,7 @@ Weights = dict[str, Mapping[str, np.ndarray]]  # by file
 
 
 def input_preprocessing(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
-    """What says how to make a model's input, without what the model does to it itself."""
+    """Return the settings that make a model's input, except those that it applies itself."""
     return {key: x for key, x in preprocessing.items() if key not in ("mean", "std", "encoding")}
 
 
@@ -96,11 +96,13 @@ def read_description(path: Path) -> dict[str, Any]:
 
 
 def changed_files(path: Path, description: Mapping[str, Any]) -> list[str]:
+    """Return the names of the folder's files that are gone, or no longer match their checksums."""
     recorded = description.get("sha256", {}).items()
     return [x for x, sum in recorded if not (path / x).is_file() or file_digest(path / x) != sum]
 
 
 def read_folder(path: Path) -> tuple[dict[str, Any], Weights]:
+    """Return a model's description and weights, after checking them against their checksums."""
     description = read_description(path)
     weights: Weights = {}
     for name in (TRAINED, FROZEN, ADAPTED, READER):

@@ -22,18 +22,18 @@ def linear_layer(weight: np.ndarray, bias: np.ndarray) -> nn.Linear:
 
 
 class NetworkMember(nn.Module):
-    """What a learner fitted, and perhaps a second head that was fitted to a site."""
+    """Wraps what a learner fitted, with perhaps a second head that was fitted to a site."""
 
     adapted: nn.Linear | None
 
     def __init__(self, fitted: Any, encoder: int, unit: Sequence[float] = ()) -> None:
-        """`unit` is the `LabelScale` of a label that is a number."""
+        """Wrap a fitted module. `unit` is the `LabelScale` of a label that is a number."""
         super().__init__()
         self.fitted, self.encoder, self.unit = fitted, encoder, unit
         self.adapted, self.own_share = None, 1.0
 
     def adapt(self, weight: np.ndarray, bias: np.ndarray, own_share: float) -> None:
-        """The head reads features of unit length, and adds to a share of the member's logits."""
+        """Add a head on features of unit length, whose output joins a share of the own logits."""
         self.adapted, self.own_share = linear_layer(weight, bias), own_share
 
     def forward(self, x: Tensor, on_features: OnFeatures | None = None) -> Tensor:
@@ -48,7 +48,7 @@ class NetworkMember(nn.Module):
 
 
 class Network(nn.Module):
-    """uint8 [batch, size, size, channel], or a table's values, to [batch, class] or [batch, 1].
+    """Maps uint8 [batch, size, size, channel], or a table's values, to probabilities or a number.
 
     Members on one frozen backbone share an encoder, and so one pass through it.
     """
@@ -62,9 +62,10 @@ class Network(nn.Module):
         sharpness: float = 1,
         bounds: Sequence[float] = (),
     ) -> None:
-        """`clusters` adds to the logarithms of the members' mean, and `sharpness` scales them.
+        """Join the members, whose outputs are averaged by their `shares`.
 
-        A number is clipped to its `bounds`.
+        `clusters` adds to the logarithms of that mean, and `sharpness`, the inverse temperature,
+        scales them. A number is clipped to its `bounds`.
         """
         super().__init__()
         self.encoders, self.members = nn.ModuleList(encoders), nn.ModuleList(members)
@@ -72,34 +73,38 @@ class Network(nn.Module):
         self.bounds, self.is_numeric = tuple(bounds), bool(members[0].unit)
 
     def feeder(self, site: Samples) -> Callable[[Tensor], list[tuple[NetworkMember, Tensor]]]:
-        """`fed`, the quickest way for this site's batches."""
+        """Return `member_inputs`, with the encoders that are quickest for this site's size."""
         encoders = [in_bulk(each, site.protocol.image_size, len(site)) for each in self.encoders]
-        return partial(self.fed, encoders=encoders)
+        return partial(self.member_inputs, encoders=encoders)
 
-    def fed(
+    def member_inputs(
         self, batch: Tensor, encoders: Sequence[Callable] = ()
     ) -> list[tuple[NetworkMember, Tensor]]:
-        """Each member, with its input."""
+        """Return each member with its input, running each encoder once."""
         inputs = [encoder(batch) for encoder in encoders or self.encoders]
         return [
             (each, inputs[each.encoder]) for each in self.members if isinstance(each, NetworkMember)
         ]
 
-    def mixed(
+    def mix(
         self,
         batch: Tensor,
-        fed: list[tuple[NetworkMember, Tensor]],
+        member_inputs: list[tuple[NetworkMember, Tensor]],
         is_exact: bool,
         on_features: OnFeatures | None = None,
     ) -> Tensor:
-        """`is_exact` mixes in float64, on the CPU. `on_features` is told the first member's."""
+        """Return the members' weighted mean, adapted and calibrated.
+
+        With `is_exact` it is taken in float64, on the CPU. `on_features` is given the first
+        member's features.
+        """
 
         def placed(values: Tensor) -> Tensor:
             return values.cpu().double() if is_exact else values
 
         answers = (
             (member.unit, placed(member(x, None if at else on_features)))
-            for at, (member, x) in enumerate(fed)
+            for at, (member, x) in enumerate(member_inputs)
         )
         outputs = torch.stack(
             [
@@ -118,4 +123,4 @@ class Network(nn.Module):
 
     def forward(self, batch: Tensor) -> Tensor:
         # float32 has too few digits for a label such as a timestamp.
-        return self.mixed(batch, self.fed(batch), is_exact=self.is_numeric)
+        return self.mix(batch, self.member_inputs(batch), is_exact=self.is_numeric)

@@ -44,7 +44,7 @@ class NetworkPredictor:
             feed = self.module.feeder(site)
             for rows, batch in self._batches(site, shuffle, on_unreadable):
                 report = on_features and partial(on_features, rows)
-                result[rows] = self.module.mixed(batch, feed(batch), True, report).numpy()
+                result[rows] = self.module.mix(batch, feed(batch), True, report).numpy()
         return result
 
     @torch.no_grad()

@@ -12,7 +12,7 @@ _INSIDE = "shiftbed/"
 
 
 def add_column_inputs(proto: Any, columns: Sequence[Column]) -> None:
-    """In place of the matrix of values that the graph took."""
+    """Give a graph an input for each column, in place of its one matrix of values."""
     import onnx
     from onnx import TensorProto
     from onnx.helper import make_node, make_tensor_value_info
@@ -78,7 +78,7 @@ def _category_nodes(name: str, categories: Sequence[str], prefix: str) -> list[A
 
 
 def column_feeds(values: np.ndarray, columns: Sequence[Column]) -> dict[str, np.ndarray]:
-    """What such a graph takes, from a matrix."""
+    """Return the inputs that such a graph takes, from a matrix of values."""
     found, start = {}, 0
     for column in columns:
         own = values[:, start : (start := start + column.width)]

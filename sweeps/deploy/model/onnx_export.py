@@ -33,7 +33,11 @@ def check_onnx_possible(samples: Samples) -> None:
 
 
 def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
-    """Of a model in fp32. Checked against it, on some examples and noise, in other batch sizes."""
+    """Return a model in fp32 as the bytes of an ONNX file.
+
+    The file is checked against the model on some examples and on noise, in other batch sizes than
+    it was traced with.
+    """
     if sum(x.nbytes for arrays in model.weights.values() for x in arrays.values()) >= _LARGEST_FILE:
         raise UserError(
             "One ONNX file holds under 2 GiB. Set fewer --members, or leave out --onnx."
@@ -98,7 +102,7 @@ def _spread_of_label(model: Model, outputs: np.ndarray) -> float:
 
 
 def _splice_graphs(proto: Any, model: Model) -> None:
-    """Each estimator's own graph, in the place of the node that stood in for it."""
+    """Put each estimator's own graph in the place of the node that stood in for it."""
     import onnx
 
     graphs = {x.key: x.weights["graph"] for x in model.module.modules() if isinstance(x, Graph)}

@@ -17,6 +17,7 @@ _FIGURES = ("value", "low", "high")
 
 
 def cell_values(values: AnswerColumn) -> np.ndarray:
+    """Return a column with one value for each row."""
     return np.array(values[0], object)[values[1]] if isinstance(values, tuple) else values
 
 
@@ -60,7 +61,10 @@ def _format_column(heading: str, values: AnswerColumn) -> pa.Array:
 
 
 def _escape_cells(texts: Sequence[str]) -> pa.Array:
-    """UTF-8 under any locale, and a file name's own bytes where they are not."""
+    """Return texts as CSV cells that a spreadsheet will not run.
+
+    They are UTF-8 under any locale, but a file name that is not keeps its own bytes.
+    """
     inert = (f"'{text}" if FORMULA.match(text) else text for text in texts)
     cells = pa.array((x.encode("utf-8", "surrogateescape") for x in inert), pa.large_binary())
     quote = pa.scalar(b'"')

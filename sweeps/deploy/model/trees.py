@@ -19,7 +19,7 @@ _TILE = 16  # rows that are transposed together, which fill a cache line
 
 @dataclass(frozen=True)
 class Trees:
-    """The nodes of all trees are numbered together."""
+    """Runs an ONNX tree ensemble in a compiled kernel. All trees' nodes are numbered together."""
 
     roots: np.ndarray
     features: np.ndarray  # -1 at a leaf
@@ -32,7 +32,7 @@ class Trees:
 
     @classmethod
     def of(cls, graph: bytes) -> Self | None:
-        """None for a graph of any other kind."""
+        """Return the trees of an ONNX graph, or None for a graph of any other kind."""
         proto = onnx.load_from_string(graph).graph
         found = [x for x in proto.node if x.op_type.startswith("TreeEnsemble")]
         if len(found) != 1 or found[0].input[0] != proto.input[0].name:
@@ -70,7 +70,7 @@ class Trees:
         )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """[row, class] or [row, 1], of float32 rows without NaN."""
+        """Return [row, class] or [row, 1] outputs for float32 rows without NaN."""
         sums = np.zeros((self.weights.shape[1], len(x)))
         nodes = (self.features, self.thresholds, self.children, self.weights)
         _add_leaves(_transposed(np.ascontiguousarray(x)), self.roots, *nodes, sums)
@@ -103,9 +103,10 @@ def _add_leaves(
     weights: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """A node's rows are a span of one of two lists, and it splits them into the other's span.
+    """Send the rows down each tree, and add the leaves that they reach to their outputs.
 
-    Indices are unsigned, so that numba need not test them for wrapping round.
+    A node's rows are a span of one of two lists, and it splits them into the other's span. Indices
+    are unsigned, so that numba need not test them for wrapping round.
     """
     count = columns.shape[1]
     lists = np.empty((2, count), np.uint32)
