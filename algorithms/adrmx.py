@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 
 from algorithms.base import Algorithm, Task, Terms, risk
 from algorithms.hyperparameters import MNIST, hyper, one_of
-from algorithms.networks import discriminator, domain_losses, perceptron
+from algorithms.networks import build_discriminator, build_mlp, domain_losses
 
 _TEMPERATURE, _EPSILON = 0.07, 1e-5
 _RATES = {MNIST: (3e-3, one_of(5e-4, 1e-3, 2e-3, 3e-3))}
@@ -53,12 +53,12 @@ class ADRMX(Algorithm):
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         widths = [max(task.n_features // part, 1) for part in (1, 2, 4)]
-        self.neck = perceptron(*widths).append(nn.ReLU())
+        self.neck = build_mlp(*widths).append(nn.ReLU())
         self.head = nn.Linear(widths[-1], task.n_classes)
         self.domain_featurizer = copy.deepcopy(featurizer)
-        self.invariant_head = perceptron(*widths, task.n_classes)
-        self.domain_head = perceptron(*widths, task.n_domains)
-        self.discriminator = discriminator(task.n_features, task.n_domains, self.hp)
+        self.invariant_head = build_mlp(*widths, task.n_classes)
+        self.domain_head = build_mlp(*widths, task.n_domains)
+        self.discriminator = build_discriminator(task.n_features, task.n_domains, self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
         discriminator_parameters = dict.fromkeys(self.discriminator.parameters())

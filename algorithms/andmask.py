@@ -10,7 +10,13 @@ import torch
 from torch import Tensor
 
 from algorithms.base import Algorithm, Terms, risk
-from algorithms.gradients import Gradients, accumulate, gradients, parameters_of, step_along
+from algorithms.gradients import (
+    Gradients,
+    accumulate,
+    gradients,
+    step_with_gradients,
+    trainable_parameters,
+)
 from algorithms.hyperparameters import hyper, uniform
 
 
@@ -20,7 +26,7 @@ class ANDMask(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
-        parameters, domain_risks = parameters_of(optimizer), []
+        parameters, domain_risks = trainable_parameters(optimizer), []
         sums: Gradients = {}
         votes: Gradients = {}
         for inputs, labels in zip(x, y, strict=True):
@@ -34,5 +40,5 @@ class ANDMask(Algorithm):
         for parameter, grad in sums.items():
             kept = votes[parameter].abs_().ge_(majority)
             grad.mul_(kept).mul_(kept.numel() / len(x) / kept.sum().clamp_min(1))
-        step_along(sums, optimizer)
+        step_with_gradients(sums, optimizer)
         return {"loss": torch.stack(domain_risks).mean()}

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from algorithms.base import Task
 from algorithms.erm import ERM
 from algorithms.hyperparameters import MNIST_BATCH, hyper, one_of
-from algorithms.networks import perceptron, three_convolutions, widen_input
+from algorithms.networks import build_context_network, build_mlp, widen_input
 
 _GROUP, _WIDTH = 8, 64
 
@@ -34,9 +34,9 @@ class ARM(ERM):
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         if len(task.input_shape) == 3:
-            self.context, extra = three_convolutions(task.input_shape[0], _WIDTH, 1), 1
+            self.context, extra = build_context_network(task.input_shape[0], _WIDTH, 1), 1
         else:
-            self.context, extra = perceptron(task.input_shape[0], *[_WIDTH] * 3), _WIDTH
+            self.context, extra = build_mlp(task.input_shape[0], *[_WIDTH] * 3), _WIDTH
         widen_input(featurizer, task.input_shape, extra)
 
     def domain_features(self, x: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class Averager:
         stretch["count"] += count
 
     @contextmanager
-    def applied(self) -> Iterator[None]:
+    def use_averaged_weights(self) -> Iterator[None]:
         """Give the model the averaged weights inside the block, and restore its own afterwards."""
         if not (window := self.window()):
             yield

@@ -10,8 +10,14 @@ from torch.optim import Optimizer
 
 from algorithms import hyperparameters
 from algorithms.common import AlgorithmError
-from algorithms.gradients import gradients, parameters_of
-from algorithms.optimising import OPTIMIZERS, make_optimizer, rate_share, steered, with_own_rate
+from algorithms.gradients import gradients, trainable_parameters
+from algorithms.optimising import (
+    OPTIMIZERS,
+    lr_multiplier,
+    make_optimizer,
+    parameter_groups_with_lr,
+    scale_lr_and_clip_gradients,
+)
 
 Terms = dict[str, Tensor]
 Loss = tuple[Tensor, Terms]
@@ -108,7 +114,7 @@ class Algorithm(nn.Module):
 
         The first `probe_steps` steps train only the head instead (linear probing).
         """
-        common = self._common
+        common = self._common_hyperparameters
         optimizer_class = OPTIMIZERS[common.optimizer]
         if common.optimizer != "adam" and not any(
             isinstance(x, optimizer_class) for x in self.optimizers
@@ -119,28 +125,32 @@ class Algorithm(nn.Module):
             )
         if step < common.probe_steps:
             total = risk(self.predict(x.flatten(0, 1)), y)
-            self.descend(total, *self._probing)
+            self.descend(total, *self._probe_optimizers)
             return {"loss": total}
         step, n_steps = step - common.probe_steps, self.task.n_steps - common.probe_steps
-        factor = rate_share(common.lr_schedule, common.lr_warmup, step, n_steps)
-        with steered(factor, common.grad_clip):
+        factor = lr_multiplier(common.lr_schedule, common.lr_warmup, step, n_steps)
+        with scale_lr_and_clip_gradients(factor, common.grad_clip):
             return self.update(x, y, step)
 
     @cached_property
-    def _probing(self) -> list[Optimizer]:
+    def _probe_optimizers(self) -> list[Optimizer]:
         """The optimiser for linear probing, as a list that is empty if `probe_steps` is 0.
 
         It is the same for every algorithm and `lr`, so that all runs with one seed start
         fine-tuning from the same head.
         """
-        if not self._common.probe_steps:
+        if not self._common_hyperparameters.probe_steps:
             return []
         if not self.head.weight.requires_grad:
             raise AlgorithmError(f"{type(self).__name__} fits its head itself. Set probe_steps=0.")
-        return [make_optimizer("adam", self.head.parameters(), 0, {"lr": self._common.probe_lr})]
+        return [
+            make_optimizer(
+                "adam", self.head.parameters(), 0, {"lr": self._common_hyperparameters.probe_lr}
+            )
+        ]
 
     @cached_property
-    def _common(self) -> hyperparameters.Hyperparameters:
+    def _common_hyperparameters(self) -> hyperparameters.Hyperparameters:
         """The hyperparameters that this base class applies."""
         return hyperparameters.common_settings(self.hp)
 
@@ -172,9 +182,11 @@ class Algorithm(nn.Module):
     def adam(self, parameters: Iterable[Any], **changes: Any) -> Optimizer:
         """Build Adam, or the optimiser that the hyperparameter `optimizer` names."""
         settings = {"lr": self.hp.lr, "weight_decay": self.hp.weight_decay, **changes}
-        common = self._common
+        common = self._common_hyperparameters
         if common.head_lr:
-            parameters = with_own_rate(parameters, self.head.parameters(), common.head_lr)
+            parameters = parameter_groups_with_lr(
+                parameters, self.head.parameters(), common.head_lr
+            )
         return make_optimizer(common.optimizer, parameters, common.sgd_momentum, settings)
 
     @cached_property
@@ -188,7 +200,7 @@ class Algorithm(nn.Module):
     @staticmethod
     def descend(total: Tensor, *optimizers: Optimizer) -> None:
         """Take one gradient step on `total`, updating only these optimisers' parameters."""
-        gradients(total, parameters_of(*optimizers))
+        gradients(total, trainable_parameters(*optimizers))
         for optimizer in optimizers:
             optimizer.step()
 
@@ -202,11 +214,13 @@ class Algorithm(nn.Module):
 
     def training_state(self) -> dict[str, Any]:
         """Return the state of the model and its optimisers, from which training can resume."""
-        optimizers = [optimizer.state_dict() for optimizer in (*self.optimizers, *self._probing)]
+        optimizers = [
+            optimizer.state_dict() for optimizer in (*self.optimizers, *self._probe_optimizers)
+        ]
         return {"model": self.state_dict(), "optimizers": optimizers}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         self.load_state_dict(state["model"])
-        optimizers = (*self.optimizers, *self._probing)
+        optimizers = (*self.optimizers, *self._probe_optimizers)
         for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)

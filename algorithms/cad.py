@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from algorithms.base import Algorithm, Loss, Task, risk
 from algorithms.hyperparameters import hyper, one_of
-from algorithms.networks import perceptron
+from algorithms.networks import build_mlp
 
 _BASE_TEMPERATURE, _PROJECTED_WIDTH = 0.07, 128
 
@@ -34,7 +34,7 @@ class CAD(Algorithm):
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         widths = (task.n_features, task.n_features, _PROJECTED_WIDTH)
-        self.projection = perceptron(*widths) if self.hp.is_project else nn.Identity()
+        self.projection = build_mlp(*widths) if self.hp.is_project else nn.Identity()
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         features, hp = self.features(x.flatten(0, 1)), self.hp
@@ -45,7 +45,7 @@ class CAD(Algorithm):
         logits = embeddings @ embeddings.T / hp.temperature * is_other
         same_class = (labels == labels[:, None]) & is_other
         measured = (domains != domains[:, None]) == hp.is_flipped
-        pool, measured = self.choice(is_other, same_class, measured)
+        pool, measured = self.contrast_masks(is_other, same_class, measured)
         is_counted = measured.any(1) & same_class.any(1)
         log_probabilities = (
             _log_sum_over(measured, logits) - _log_sum_over(pool, logits)
@@ -54,6 +54,8 @@ class CAD(Algorithm):
         penalty = scale * log_probabilities.sum() / is_counted.sum().clamp_min(1)
         return risk(self.classify(features), y) + hp.lmbda * penalty, {"penalty": penalty}
 
-    def choice(self, others: Tensor, classmates: Tensor, watched: Tensor) -> tuple[Tensor, Tensor]:
+    def contrast_masks(
+        self, others: Tensor, classmates: Tensor, watched: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return masks of the pairs in the softmax's denominator and in its numerator."""
         return others, watched

@@ -18,9 +18,9 @@ class CDANN(DANN):
         super().__init__(featurizer, task, hp)
         self.class_embeddings = nn.Embedding(task.n_classes, task.n_features)
 
-    def shown_to_discriminator(self, features: Tensor, y: Tensor) -> Tensor:
+    def discriminator_input(self, features: Tensor, y: Tensor) -> Tensor:
         return features + self.class_embeddings(y)
 
-    def pooled(self, losses: Tensor, y: Tensor) -> Tensor:
+    def reduce_losses(self, losses: Tensor, y: Tensor) -> Tensor:
         counts = nn.functional.one_hot(y, self.task.n_classes).sum((0, 1))
         return (losses / counts[y]).sum() / (counts > 0).sum()

@@ -6,5 +6,7 @@ from algorithms.cad import CAD
 
 
 class CondCAD(CAD):
-    def choice(self, others: Tensor, classmates: Tensor, watched: Tensor) -> tuple[Tensor, Tensor]:
+    def contrast_masks(
+        self, others: Tensor, classmates: Tensor, watched: Tensor
+    ) -> tuple[Tensor, Tensor]:
         return classmates, watched & classmates

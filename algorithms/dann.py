@@ -13,8 +13,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from algorithms.base import Algorithm, Task, Terms, risk
-from algorithms.hyperparameters import decay, hyper, log_uniform, one_of, rate
-from algorithms.networks import discriminator, domain_losses
+from algorithms.hyperparameters import (
+    hyper,
+    learning_rate_field,
+    log_uniform,
+    one_of,
+    weight_decay_field,
+)
+from algorithms.networks import build_discriminator, domain_losses
 
 
 class DANN(Algorithm):
@@ -22,10 +28,10 @@ class DANN(Algorithm):
         lambda_: float = hyper(1.0, log_uniform(-2, 2))
         grad_penalty: float = hyper(0.0, log_uniform(-2, 1))
         d_steps_per_g_step: int = hyper(1, log_uniform(0, 3, base=2), low=1)
-        lr_d: float = rate()
+        lr_d: float = learning_rate_field()
         weight_decay_d: float = hyper(0.0, log_uniform(-6, -2))
-        lr_g: float = rate(follows="lr")
-        weight_decay_g: float = decay(follows="weight_decay")
+        lr_g: float = learning_rate_field(follows="lr")
+        weight_decay_g: float = weight_decay_field(follows="weight_decay")
         beta1: float = hyper(0.5, one_of(0.0, 0.5), high=0.999)
         mlp_width: int = hyper(256, log_uniform(6, 10, base=2), low=1)
         mlp_depth: int = hyper(3, one_of(3, 4, 5), low=2)
@@ -33,7 +39,7 @@ class DANN(Algorithm):
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
-        self.discriminator = discriminator(task.n_features, task.n_domains, self.hp)
+        self.discriminator = build_discriminator(task.n_features, task.n_domains, self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
         model = dict.fromkeys([*self.featurizer.parameters(), *self.head.parameters()])
@@ -52,11 +58,11 @@ class DANN(Algorithm):
         is_penalised = not is_models_turn and self.hp.grad_penalty > 0
         with torch.set_grad_enabled(is_models_turn):
             features = self.domain_features(x)
-        inputs = self.shown_to_discriminator(features, y)
+        inputs = self.discriminator_input(features, y)
         if is_penalised:
             inputs.requires_grad_()
         losses = domain_losses(self.discriminator(inputs))
-        domain_loss = self.pooled(losses, y)
+        domain_loss = self.reduce_losses(losses, y)
         total = risk(self.classify(features), y) - self.hp.lambda_ * domain_loss
         if is_models_turn:
             self.descend(total, model_optimizer)
@@ -68,10 +74,10 @@ class DANN(Algorithm):
             self.descend(domain_loss, discriminator_optimizer)
         return {"loss": total, "domain_loss": domain_loss}
 
-    def shown_to_discriminator(self, features: Tensor, y: Tensor) -> Tensor:
+    def discriminator_input(self, features: Tensor, y: Tensor) -> Tensor:
         """Return the discriminator's input. CDANN overrides this to add the class."""
         return features
 
-    def pooled(self, losses: Tensor, y: Tensor) -> Tensor:
+    def reduce_losses(self, losses: Tensor, y: Tensor) -> Tensor:
         """Reduce the discriminator's losses [domain, batch] to one number."""
         return losses.mean()

@@ -16,7 +16,7 @@ from algorithms.base import Algorithm, Task, Terms, risk
 from algorithms.hyperparameters import hyper, log_uniform
 
 
-def _averaged(*modules: nn.Module) -> list[Tensor]:
+def _tensors_to_average(*modules: nn.Module) -> list[Tensor]:
     """Return the floating-point parameters and buffers, which are the tensors to average."""
     tensors = [x for module in modules for x in (*module.parameters(), *module.buffers())]
     return [each for each in tensors if each.is_floating_point()]
@@ -50,8 +50,8 @@ class ERMPlusPlus(Algorithm):
         with torch.no_grad():
             # This is DomainBed's count, which starts the average slightly early.
             count = max(step + 3 - self.hp.sma_start_iter, 1)
-            means = _averaged(self.featurizer, self.head)
-            torch._foreach_lerp_(means, _averaged(featurizer, head), 1 / count)
-            if not self._common.freeze_bn:
+            means = _tensors_to_average(self.featurizer, self.head)
+            torch._foreach_lerp_(means, _tensors_to_average(featurizer, head), 1 / count)
+            if not self._common_hyperparameters.freeze_bn:
                 self.featurizer(x)  # Update the averaged network's batch-norm statistics.
         return {"loss": loss}

@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Problem:
+class ProblemSize:
     """The size of the training data, from which an estimator's settings are chosen."""
 
     n_rows: int = 1000
@@ -17,26 +17,26 @@ class Problem:
         return self.n_outputs == 1
 
 
-def linear(problem: Problem) -> Any:
+def linear(problem: ProblemSize) -> Any:
     """Return a logistic or ridge regression."""
     from sklearn.linear_model import LogisticRegression, Ridge
 
     return Ridge() if problem.is_regression else LogisticRegression(max_iter=200)
 
 
-def shrunk(problem: Problem) -> Any:
+def shrunk(problem: ProblemSize) -> Any:
     """Return a linear model with 100 times the L2 penalty."""
     return linear(problem).set_params(**{"alpha": 100} if problem.is_regression else {"C": 0.01})
 
 
-def boosted(problem: Problem) -> Any:
+def boosted(problem: ProblemSize) -> Any:
     """Return LightGBM's gradient-boosted trees, with more and larger trees for more rows."""
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     size: dict[str, Any] = {
-        "n_estimators": _within(100, problem.n_rows / 50, 400),
-        "num_leaves": _within(12, problem.n_rows / 400, 63),
-        "min_child_samples": _within(2, problem.n_rows / 20, 20),
+        "n_estimators": _clip(100, problem.n_rows / 50, 400),
+        "num_leaves": _clip(12, problem.n_rows / 400, 63),
+        "min_child_samples": _clip(2, problem.n_rows / 20, 20),
         "max_bin": 63,
         "colsample_bytree": min(1, 60 / problem.width),
     }
@@ -48,7 +48,7 @@ def boosted(problem: Problem) -> Any:
     return LGBMClassifier(learning_rate=0.06, extra_trees=True, **size, **quiet)
 
 
-def forest(problem: Problem) -> Any:
+def forest(problem: ProblemSize) -> Any:
     """Return extremely randomised trees.
 
     No leaf holds a single row, and the number of leaves is capped so that the saved model does not
@@ -58,11 +58,11 @@ def forest(problem: Problem) -> Any:
 
     model_class = ExtraTreesRegressor if problem.is_regression else ExtraTreesClassifier
     subsampling = {"bootstrap": True, "max_samples": 50_000} if problem.n_rows > 50_000 else {}
-    leaves = _within(16, 20_000 / problem.n_outputs, 1500)
+    leaves = _clip(16, 20_000 / problem.n_outputs, 1500)
     return model_class(min_samples_leaf=3, max_leaf_nodes=leaves, **subsampling)
 
 
-def mlp(problem: Problem) -> Any:
+def mlp(problem: ProblemSize) -> Any:
     """Return a neural network with one hidden layer."""
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
@@ -73,13 +73,22 @@ def mlp(problem: Problem) -> Any:
         alpha=0.1 if problem.is_regression or is_large else 1,
         batch_size=min(problem.n_rows, 512 if is_large else 128),
         learning_rate_init=3e-3,
-        max_iter=_within(3, 600_000 / problem.n_rows, _within(30, 30_000 / problem.n_rows, 200)),
+        max_iter=_clip(3, 600_000 / problem.n_rows, _clip(30, 30_000 / problem.n_rows, 200)),
     )
 
 
-def _within(least: int, value: float, most: int) -> int:
+def _clip(least: int, value: float, most: int) -> int:
     return min(max(least, round(value)), most)
 
 
 # The fastest come first, because a time limit drops estimators from the end.
-ESTIMATORS = {each.__name__: each for each in (linear, shrunk, boosted, forest, mlp)}
+ESTIMATORS = {
+    each.__name__: each
+    for each in (
+        linear,
+        shrunk,
+        boosted,
+        forest,
+        mlp,
+    )
+}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from algorithms.base import Algorithm, Terms, risk
-from algorithms.gradients import copies, parameters_of
+from algorithms.gradients import clone_tensors, trainable_parameters
 from algorithms.hyperparameters import hyper, one_of
 
 
@@ -17,8 +17,8 @@ class Fish(Algorithm):
         meta_lr: float = hyper(0.5, one_of(0.05, 0.1, 0.5))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        parameters = parameters_of(*self.optimizers)
-        initial_weights, domain_risks = copies(parameters), []
+        parameters = trainable_parameters(*self.optimizers)
+        initial_weights, domain_risks = clone_tensors(parameters), []
         for inputs, labels in zip(x, y, strict=True):
             domain_risks.append(risk(self.predict(inputs), labels))
             self.descend(domain_risks[-1], *self.optimizers)

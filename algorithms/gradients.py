@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 Gradients = dict[Tensor, Tensor]
 
 
-def parameters_of(*optimizers: Optimizer) -> list[Tensor]:
+def trainable_parameters(*optimizers: Optimizer) -> list[Tensor]:
     """Return the trainable parameters of these optimisers."""
     return [
         parameter
@@ -39,12 +39,12 @@ def accumulate(sums: Gradients, more: Gradients) -> None:
         sums.setdefault(parameter, gradient)
 
 
-def step_along(slopes: Gradients, optimizer: Optimizer) -> None:
+def step_with_gradients(slopes: Gradients, optimizer: Optimizer) -> None:
     """Take one optimiser step with the given gradients."""
-    for parameter in parameters_of(optimizer):
+    for parameter in trainable_parameters(optimizer):
         parameter.grad = slopes.get(parameter)
     optimizer.step()
 
 
-def copies(parameters: Iterable[Tensor]) -> list[Tensor]:
+def clone_tensors(parameters: Iterable[Tensor]) -> list[Tensor]:
     return [parameter.detach().clone() for parameter in parameters]

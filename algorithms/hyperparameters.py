@@ -57,7 +57,7 @@ def one_of(*choices: Any) -> Search:
 
 
 @dataclass(frozen=True)
-class Spec:
+class HyperparameterSpec:
     """One hyperparameter's default, search range and limits.
 
     A hyperparameter has the type of its default. Draws for an integer are rounded down.
@@ -73,7 +73,7 @@ class Spec:
     follows: str = ""  # the hyperparameter whose value this one copies, unless it is set itself
     fractional: bool = False  # whether non-integers are allowed despite an integer default
 
-    def on(self, dataset: str) -> tuple[Any, Search | None]:
+    def default_and_search(self, dataset: str) -> tuple[Any, Search | None]:
         """Return the default and the search range for this data set."""
         for names, default_and_search in self.datasets.items():
             if dataset.lower() in names.lower().split():
@@ -81,7 +81,7 @@ class Spec:
         return self.default, self.search
 
 
-class Followed(float):
+class LinkedValue(float):
     """A value copied from another hyperparameter, and copied again when that one is replaced."""
 
 
@@ -95,17 +95,17 @@ def hyper(
     **more: Any,
 ) -> Any:
     """Declare a hyperparameter; values outside [low, high], or not among `choices`, are refused."""
-    spec = Spec(default, search, unit, low, high, **more)
-    return field(default=Followed(default) if spec.follows else default, metadata={"spec": spec})
+    spec = HyperparameterSpec(default, search, unit, low, high, **more)
+    return field(default=LinkedValue(default) if spec.follows else default, metadata={"spec": spec})
 
 
-def rate(**more: Any) -> Any:
+def learning_rate_field(**more: Any) -> Any:
     """Declare a learning rate with DomainBed's usual default and search ranges."""
     on_mnist = {MNIST: (1e-3, log_uniform(-4.5, -2.5))}
     return hyper(5e-5, log_uniform(-5, -3.5), unit="rate", datasets=on_mnist, **more)
 
 
-def decay(**more: Any) -> Any:
+def weight_decay_field(**more: Any) -> Any:
     """Declare a weight decay with DomainBed's usual default and search ranges."""
     return hyper(0.0, log_uniform(-6, -2), datasets={MNIST: (0.0, one_of(0.0))}, **more)
 
@@ -115,22 +115,22 @@ _BATCHES = {**MNIST_BATCH, "DomainNet": (32, log_uniform(3, 5, base=2))}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class _Frozen:
+class _FrozenDataclass:
     """A base class that makes each subclass a frozen, keyword-only dataclass."""
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
 
 
-class Hyperparameters(_Frozen):
+class Hyperparameters(_FrozenDataclass):
     """The hyperparameters that all algorithms share.
 
     A subclass adds its own, and is a frozen dataclass too. The names are DomainBed's. A name that
     Python reserves ends in an underscore here (`lambda_`), but not in configs.
     """
 
-    lr: float = rate()
-    weight_decay: float = decay()
+    lr: float = learning_rate_field()
+    weight_decay: float = weight_decay_field()
     # The number of samples from each domain. 0 means full batches.
     batch_size: int = hyper(32, log_uniform(3, 5.5, base=2), datasets=_BATCHES)
     resnet_dropout: float = hyper(0.0, one_of(0.0, 0.1, 0.5), high=0.99)
@@ -151,16 +151,16 @@ class Hyperparameters(_Frozen):
     def __post_init__(self) -> None:
         for attribute in fields(self):
             spec, value = _spec_of(attribute), getattr(self, attribute.name)
-            if spec.follows and isinstance(value, Followed):
-                value = Followed(getattr(self, spec.follows))
+            if spec.follows and isinstance(value, LinkedValue):
+                value = LinkedValue(getattr(self, spec.follows))
             else:
-                value = _checked(attribute.name.rstrip("_"), value, spec)
+                value = _validate_value(attribute.name.rstrip("_"), value, spec)
             object.__setattr__(self, attribute.name, value)
         if self.batch_size == 1:
             raise AlgorithmError("batch_size must be at least 2, or 0 for full batches.")
 
     @classmethod
-    def specs(cls) -> dict[str, Spec]:
+    def specs(cls) -> dict[str, HyperparameterSpec]:
         """Return each hyperparameter's specification, under the name that configs use."""
         return {attribute.name.rstrip("_"): _spec_of(attribute) for attribute in fields(cls)}
 
@@ -182,7 +182,7 @@ class Hyperparameters(_Frozen):
         """Draw from DomainBed's random search for this data set. Draw 0 gives the defaults."""
         drawn = {}
         for name, spec in cls.specs().items():
-            default, search = spec.on(dataset)
+            default, search = spec.default_and_search(dataset)
             if draw and search:
                 value = search(RandomState(seed_hash(seed_hash(draw, trial), name)))
                 drawn[name] = value if spec.fractional else type(spec.default)(value)
@@ -201,15 +201,15 @@ def common_settings(hp: Any) -> Hyperparameters:
     return Hyperparameters(**{name: getattr(hp, name) for name in inherited})
 
 
-def _spec_of(attribute: Any) -> Spec:
+def _spec_of(attribute: Any) -> HyperparameterSpec:
     """Return a dataclass field's specification, even if it was declared without `hyper`."""
-    spec = attribute.metadata.get("spec", Spec(attribute.default))
+    spec = attribute.metadata.get("spec", HyperparameterSpec(attribute.default))
     if attribute.type in (float, "float") and isinstance(spec.default, int):
         return replace(spec, default=float(spec.default))
     return spec
 
 
-def _checked(name: str, value: Any, spec: Spec) -> Any:
+def _validate_value(name: str, value: Any, spec: HyperparameterSpec) -> Any:
     """Return the value as the hyperparameter's type, or raise AlgorithmError if it is invalid."""
     kind = type(spec.default)
     if spec.choices and value not in spec.choices:
@@ -231,7 +231,7 @@ def _checked(name: str, value: Any, spec: Spec) -> Any:
     return kind(value)
 
 
-def naming_values(hp: Hyperparameters) -> dict[str, Any]:
+def values_in_run_name(hp: Hyperparameters) -> dict[str, Any]:
     """Return the hyperparameters that enter the hash that names a run.
 
     These are the ones in `_ALWAYS_IN_RUN_NAME`, any that a user's class declares, and any that

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from algorithms.base import Algorithm, Loss, risk
-from algorithms.gradients import parameters_of
+from algorithms.gradients import trainable_parameters
 from algorithms.hyperparameters import hyper, log_uniform
 
 
@@ -20,7 +20,7 @@ class IGA(Algorithm):
         # Neither compiled networks nor fused attention have second derivatives.
         with torch.compiler.set_stance("force_eager"), sdpa_kernel(SDPBackend.MATH):
             domain_risks = [risk(self.predict(x[e]), y[e]) for e in range(len(x))]
-        parameters = parameters_of(*self.optimizers)
+        parameters = trainable_parameters(*self.optimizers)
         grads = [
             torch.autograd.grad(domain_risk, parameters, create_graph=True, allow_unused=True)
             for domain_risk in domain_risks

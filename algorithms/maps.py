@@ -89,7 +89,7 @@ def find_stages(network: nn.Module) -> list[Stage]:
 
 def find_blocks(network: nn.Module) -> list[nn.Module]:
     """Return a transformer's blocks or a convolutional network's stages. An MLP has none."""
-    ends = _ends(network)
+    ends = _block_output_modules(network)
     return ends[1:] if len(ends) == _MOST_STAGES + 1 else ends  # Of five, the first is the stem.
 
 
@@ -107,7 +107,7 @@ def _as_stages(network: nn.Module, ends: list[nn.Module]) -> list[Stage]:
     return [Stage(end, channels_last) for end in ends]
 
 
-def _ends(network: nn.Module) -> list[nn.Module]:
+def _block_output_modules(network: nn.Module) -> list[nn.Module]:
     """Return the modules that end the network's blocks, going by common naming conventions."""
     modules = dict(network.named_modules())
     named = [each["module"] for each in getattr(network, "feature_info", [])]  # by timm

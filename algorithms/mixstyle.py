@@ -27,10 +27,10 @@ class MixStyle(Algorithm):
         self.n_mixed = max(len(stage_widths(featurizer, task)) - 1, 1)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        with feature_maps(self.featurizer, self.restyled):
+        with feature_maps(self.featurizer, self.mix_styles):
             return risk(self.domain_logits(x), y), {}
 
-    def restyled(self, stage: int, maps: Tensor) -> Tensor:
+    def mix_styles(self, stage: int, maps: Tensor) -> Tensor:
         """Return a stage's feature maps, with their channel statistics mixed with probability p."""
         if stage >= self.n_mixed or torch.rand(1).tolist()[0] >= self.hp.mixstyle_p:
             return maps

@@ -12,7 +12,7 @@ from algorithms.hyperparameters import hyper, log_uniform
 from algorithms.pairing import cyclic_pairs
 
 
-def beta_shares(alpha: float, count: int) -> list[float]:
+def draw_mixing_weights(alpha: float, count: int) -> list[float]:
     """Draw `count` mixing weights from Beta(α, α)."""
     if alpha == 0:  # The limit of Beta(α, α) mixes nothing.
         return [1.0] * count
@@ -38,4 +38,4 @@ class Mixup(Algorithm):
 
     def shares(self, count: int) -> list[float]:
         """Draw a mixing weight for each pair of domains."""
-        return beta_shares(self.hp.mixup_alpha, count)
+        return draw_mixing_weights(self.hp.mixup_alpha, count)

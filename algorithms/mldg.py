@@ -13,10 +13,10 @@ from algorithms.base import Algorithm, Terms, risk
 from algorithms.gradients import (
     Gradients,
     accumulate,
-    copies,
+    clone_tensors,
     gradients,
-    parameters_of,
-    step_along,
+    step_with_gradients,
+    trainable_parameters,
 )
 from algorithms.hyperparameters import hyper, log_uniform, one_of
 from algorithms.pairing import cyclic_pairs, split_pairs
@@ -31,8 +31,8 @@ class MLDG(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
-        parameters = parameters_of(optimizer)
-        initial_weights, totals = copies(parameters), []
+        parameters = trainable_parameters(optimizer)
+        initial_weights, totals = clone_tensors(parameters), []
         sums: Gradients = {}
         n_tested = self.hp.n_meta_test
         for i, j in split_pairs(len(x), n_tested) if n_tested else cyclic_pairs(len(x)):
@@ -46,17 +46,17 @@ class MLDG(Algorithm):
                 torch._foreach_copy_(parameters, initial_weights)
                 totals.append(meta_train + meta_test)
         torch._foreach_div_(list(sums.values()), len(x))
-        step_along(sums, optimizer)
+        step_with_gradients(sums, optimizer)
         return {"loss": torch.stack(totals).mean()}
 
     @torch.no_grad()
     def inner_step(self, slopes: Gradients) -> None:
         """Update the parameters in place, as the first step of a new optimiser would."""
-        common = self._common
+        common = self._common_hyperparameters
         is_constant = common.lr_schedule == "constant" and not common.lr_warmup
         if common.optimizer != "adam" or common.grad_clip or not is_constant:
-            copied_grads = dict(zip(slopes, copies(slopes.values()), strict=True))
-            step_along(copied_grads, self.adam(slopes))
+            copied_grads = dict(zip(slopes, clone_tensors(slopes.values()), strict=True))
+            step_with_gradients(copied_grads, self.adam(slopes))
             return
         # With no history, Adam moves by lr · g / (|g| + ε), so there is no need to build one.
         parameters, directions = list(slopes), tuple(slopes.values())

@@ -29,11 +29,11 @@ class MTL(Algorithm):
         features = self.domain_features(x)
         means = self.domain_means.lerp(features.mean(1), self.hp.mtl_ema)
         self.domain_means = means.detach()
-        return risk(self.classify_beside(features, means), y), {}
+        return risk(self.classify_with_domain_mean(features, means), y), {}
 
     def classify(self, features: Tensor) -> Tensor:
-        return self.classify_beside(features, features.mean(-2))
+        return self.classify_with_domain_mean(features, features.mean(-2))
 
-    def classify_beside(self, features: Tensor, means: Tensor) -> Tensor:
+    def classify_with_domain_mean(self, features: Tensor, means: Tensor) -> Tensor:
         """Return the logits of the features concatenated with their domain's mean."""
         return self.head(torch.cat([features, means.unsqueeze(-2).expand_as(features)], -1))

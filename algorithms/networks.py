@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from algorithms.common import AlgorithmError
 
 
-def perceptron(
+def build_mlp(
     *widths: int, activation: type[nn.Module] = nn.ReLU, dropout: float = 0.0
 ) -> nn.Sequential:
     """Build an MLP: linear layers from each width to the next, with activations between them."""
@@ -24,10 +24,10 @@ def perceptron(
     return nn.Sequential(*layers)
 
 
-def discriminator(inputs: int, n_domains: int, hp: Any) -> nn.Sequential:
+def build_discriminator(inputs: int, n_domains: int, hp: Any) -> nn.Sequential:
     """Build a domain classifier with `hp.mlp_depth` linear layers."""
     hidden = [hp.mlp_width] * (hp.mlp_depth - 1)
-    return perceptron(inputs, *hidden, n_domains, dropout=hp.mlp_dropout)
+    return build_mlp(inputs, *hidden, n_domains, dropout=hp.mlp_dropout)
 
 
 def domain_losses(logits: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def domain_losses(logits: Tensor) -> Tensor:
     return -logits.log_softmax(-1).diagonal(dim1=0, dim2=2).T
 
 
-def three_convolutions(inputs: int, width: int, outputs: int) -> nn.Sequential:
+def build_context_network(inputs: int, width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(inputs, width, 5, padding=2),
         nn.ReLU(inplace=True),

@@ -12,7 +12,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from algorithms.gradients import parameters_of
+from algorithms.gradients import trainable_parameters
 
 OPTIMIZERS: dict[str, Any] = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
 # Each maps the completed fraction of the steps after the warm-up to a learning-rate multiplier.
@@ -33,7 +33,9 @@ def make_optimizer(
     return OPTIMIZERS[name](parameters, fused=True, **settings)
 
 
-def with_own_rate(parameters: Iterable[Any], chosen: Iterable[Any], rate: float) -> list[dict]:
+def parameter_groups_with_lr(
+    parameters: Iterable[Any], chosen: Iterable[Any], rate: float
+) -> list[dict]:
     """Return parameter groups in which the `chosen` parameters have the learning rate `rate`.
 
     `parameters` may be parameters or parameter groups.
@@ -47,7 +49,7 @@ def with_own_rate(parameters: Iterable[Any], chosen: Iterable[Any], rate: float)
     return [group for group in groups if group["params"]]
 
 
-def rate_share(schedule: str, warmup: float, step: int, n_steps: int) -> float:
+def lr_multiplier(schedule: str, warmup: float, step: int, n_steps: int) -> float:
     """Return the learning-rate multiplier at a step: a linear warm-up, and then the schedule."""
     warmup_steps = round(warmup * n_steps)
     if step < warmup_steps:
@@ -56,7 +58,7 @@ def rate_share(schedule: str, warmup: float, step: int, n_steps: int) -> float:
 
 
 @contextmanager
-def steered(share: float, greatest_norm: float) -> Iterator[None]:
+def scale_lr_and_clip_gradients(share: float, greatest_norm: float) -> Iterator[None]:
     """Make every optimiser in the block clip its gradients and scale its learning rates by `share`.
 
     The hooks are global, so that they reach optimisers created inside the block, as at a `Switch`.
@@ -74,7 +76,7 @@ def steered(share: float, greatest_norm: float) -> Iterator[None]:
             for group in optimizer.param_groups:
                 group["lr"] = group["lr"] * share
             if greatest_norm:
-                nn.utils.clip_grad_norm_(parameters_of(optimizer), greatest_norm)
+                nn.utils.clip_grad_norm_(trainable_parameters(optimizer), greatest_norm)
 
     def after(optimizer: Optimizer, *_: Any) -> None:
         for group, rate in zip(optimizer.param_groups, full_rates.pop(), strict=True):

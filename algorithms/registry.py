@@ -84,7 +84,7 @@ def is_algorithm(found: Any) -> bool:
     return isinstance(found, type) and issubclass(found, Algorithm)
 
 
-def takes_numbers(algorithm: type[Algorithm]) -> bool:
+def supports_regression(algorithm: type[Algorithm]) -> bool:
     """Return whether the algorithm supports regression.
 
     The built-in ones are listed here and do not set `does_regression`, because subclasses would
@@ -103,7 +103,7 @@ def find_object(name: str) -> Any:
         return found
     try:
         module, _, attribute = name.rpartition(".")
-        return getattr(_users_module(module), attribute)
+        return getattr(_import_user_module(module), attribute)
     except Exception as error:  # The user's module can raise anything.
         raise AlgorithmError(
             f"The algorithm '{name}' can't be imported ({type(error).__name__}: {error}). "
@@ -111,7 +111,7 @@ def find_object(name: str) -> Any:
         ) from None
 
 
-def _users_module(name: str) -> ModuleType:
+def _import_user_module(name: str) -> ModuleType:
     """Import a user's module, preferring a file in the working folder to a package of that name.
 
     A user's `algorithms.py` is therefore found, although this package has the same name.

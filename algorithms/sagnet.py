@@ -25,12 +25,12 @@ def _content_and_style(features: Tensor) -> tuple[Tensor, Tensor]:
     return (features - mean) * (variance + _EPSILON).rsqrt(), style
 
 
-def _styled(content: Tensor, style: Tensor) -> Tensor:
+def _apply_style(content: Tensor, style: Tensor) -> Tensor:
     variance, mean = style.unbind(1)
     return content * (variance + _EPSILON).sqrt() + mean
 
 
-def _shuffled(rows: Tensor) -> Tensor:
+def _shuffle(rows: Tensor) -> Tensor:
     return rows.index_select(0, torch.randperm(len(rows), device=rows.device))
 
 
@@ -50,13 +50,13 @@ class SagNet(Algorithm):
         model_optimizer, style_optimizer = self.optimizers
         x = x.flatten(0, 1)
         content, style = _content_and_style(self.features(x))
-        mixed = _shuffled(style).lerp(style, torch.rand_like(style[:, :1]))
-        loss = risk(self.classify(_styled(content, mixed)), y)
+        mixed = _shuffle(style).lerp(style, torch.rand_like(style[:, :1]))
+        loss = risk(self.classify(_apply_style(content, mixed)), y)
         self.descend(loss, model_optimizer)
 
         # The style head's step leaves the featurizer alone, so one pass serves the last two steps.
         content, style = _content_and_style(self.features(x))
-        swapped = _styled(_shuffled(content.detach()), style)
+        swapped = _apply_style(_shuffle(content.detach()), style)
         style_loss = risk(self.style_head(swapped.detach()), y)
         self.descend(style_loss, style_optimizer)
         penalty = -self.style_head(swapped).log_softmax(1).mean()

@@ -14,7 +14,7 @@ class SAM(Algorithm):
         sam_rho: float = hyper(0.05)
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        loss = self.differentiated_risk(x, y)
+        loss = self.backpropagate_risk(x, y)
         grads = {p: p.grad for p in self.parameters() if p.grad is not None}
         with torch.no_grad():
             initial_weights = [p.clone() for p in grads]
@@ -22,14 +22,14 @@ class SAM(Algorithm):
             scale = self.hp.sam_rho / (grad_norm + 1e-12)
             for parameter, grad in grads.items():
                 parameter.addcmul_(grad, scale)
-        perturbed_loss = self.differentiated_risk(x, y)
+        perturbed_loss = self.backpropagate_risk(x, y)
         with torch.no_grad():
             for parameter, value in zip(grads, initial_weights, strict=True):
                 parameter.copy_(value)
         self.optimizers[0].step()
         return {"loss": loss, "sharpness": perturbed_loss - loss}
 
-    def differentiated_risk(self, x: Tensor, y: Tensor) -> Tensor:
+    def backpropagate_risk(self, x: Tensor, y: Tensor) -> Tensor:
         """Compute the risk's gradients into `.grad`, and return the detached risk."""
         self.zero_grad()
         loss = risk(self.domain_logits(x), y)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from algorithms.base import Algorithm, Terms, risk
-from algorithms.gradients import gradients, parameters_of, step_along
+from algorithms.gradients import gradients, step_with_gradients, trainable_parameters
 from algorithms.hyperparameters import hyper, log_uniform, uniform
 
 
@@ -22,9 +22,9 @@ class SANDMask(Algorithm):
         domain_risks, grads = [], []
         for inputs, labels in zip(x, y, strict=True):
             domain_risks.append(risk(self.predict(inputs), labels))
-            grads.append(gradients(domain_risks[-1], parameters_of(optimizer)))
+            grads.append(gradients(domain_risks[-1], trainable_parameters(optimizer)))
         masked = {p: self.masked_mean([each[p] for each in grads]) for p in grads[0]}
-        step_along(masked, optimizer)
+        step_with_gradients(masked, optimizer)
         return {"loss": torch.stack(domain_risks).mean()}
 
     def masked_mean(self, slopes: list[Tensor]) -> Tensor:

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from algorithms.base import Algorithm, Loss, Task, risk
-from algorithms.mixup import beta_shares
+from algorithms.mixup import draw_mixing_weights
 
 _FEATURES_WEIGHT, _RESNET_WIDTH = 0.3, 2048
 
 
-def shuffled_within_classes(y: Tensor) -> Tensor:
+def permutation_within_classes(y: Tensor) -> Tensor:
     """Return a random permutation that maps each sample to one of its own class."""
     shuffled = torch.randperm(len(y), device=y.device)
     by_class = shuffled[y[shuffled].argsort(stable=True)]
@@ -38,8 +38,8 @@ class SelfReg(Algorithm):
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         features, y = self.features(x.flatten(0, 1)), y.flatten()
-        logits, (share,) = self.classify(features), beta_shares(0.5, 1)
-        partners = [shuffled_within_classes(y) for _ in range(2)]
+        logits, (share,) = self.classify(features), draw_mixing_weights(0.5, 1)
+        partners = [permutation_within_classes(y) for _ in range(2)]
 
         def pull(own: Tensor, others: Tensor) -> Tensor:
             first, second = (others.index_select(0, each) for each in partners)

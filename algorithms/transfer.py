@@ -26,9 +26,9 @@ class Transfer(Algorithm):
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
-        self.register_buffer("adversary", self.joined_head())
+        self.register_buffer("adversary", self.head_with_bias_column())
 
-    def joined_head(self) -> Tensor:
+    def head_with_bias_column(self) -> Tensor:
         """Return the head's detached weights, with the bias as a last column."""
         return torch.cat([self.head.weight, self.head.bias[:, None]], 1).detach()
 
@@ -45,7 +45,7 @@ class Transfer(Algorithm):
 
         with torch.no_grad():
             features = self.domain_features(x)
-        head = self.joined_head()
+        head = self.head_with_bias_column()
         offset = torch.zeros_like(head)
         for _ in range(self.hp.d_steps_per_g):
             perturbed_head = (head + offset).requires_grad_()

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from algorithms.base import Algorithm, Task, Terms, risk
 from algorithms.hyperparameters import MNIST, hyper, log_uniform, one_of, uniform
-from algorithms.networks import perceptron
+from algorithms.networks import build_mlp
 
 _WIDTH = 100
 # Each activation, with the lower bound of its uniform noise. The upper bound is 1.
@@ -34,7 +34,7 @@ class URM(Algorithm):
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         hidden = [_WIDTH] * (self.hp.urm_discriminator_hidden_layers + 1)
-        self.discriminator = perceptron(task.n_features, *hidden, 1, activation=nn.LeakyReLU)
+        self.discriminator = build_mlp(task.n_features, *hidden, 1, activation=nn.LeakyReLU)
         self.squash, self.lowest = _OUTPUTS[self.hp.urm_generator_output]
 
     def make_optimizers(self) -> list[Optimizer]:
@@ -49,18 +49,20 @@ class URM(Algorithm):
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (model_optimizer, discriminator_optimizer), weight = self.optimizers, self.hp.urm_adv_lambda
         features = self.features(x.flatten(0, 1))
-        penalty = self.judged(features, is_noise=True)
+        penalty = self.discriminator_loss(features, is_noise=True)
         total = risk(self.classify(features), y) + weight * penalty
         self.descend(total, model_optimizer)
 
         noise = self.lowest + (1 - self.lowest) * torch.rand_like(features)
         smoothing = self.hp.urm_discriminator_label_smoothing
-        noise_loss = self.judged(noise, True, smoothing)
-        discriminator_loss = noise_loss + weight * self.judged(features.detach(), False, smoothing)
+        noise_loss = self.discriminator_loss(noise, True, smoothing)
+        discriminator_loss = noise_loss + weight * self.discriminator_loss(
+            features.detach(), False, smoothing
+        )
         self.descend(discriminator_loss, discriminator_optimizer)
         return {"loss": total, "penalty": penalty, "discriminator_loss": discriminator_loss}
 
-    def judged(self, rows: Tensor, is_noise: bool, doubt: float = 0) -> Tensor:
+    def discriminator_loss(self, rows: Tensor, is_noise: bool, doubt: float = 0) -> Tensor:
         """Return the discriminator's cross-entropy, with random label smoothing up to `doubt`."""
         logits = self.discriminator(rows)[:, 0]
         labels = doubt * torch.rand_like(logits) + is_noise * (1 - doubt)

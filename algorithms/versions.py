@@ -20,48 +20,52 @@ def source_digest(algorithm: Any) -> str:
     It is empty for a built-in algorithm, unless its `revision` has been increased. Comments,
     docstrings and layout are ignored, so editing them retrains nothing.
     """
-    modules, revision = _defining(algorithm), getattr(algorithm, "revision", 1)
+    modules, revision = _defining_modules(algorithm), getattr(algorithm, "revision", 1)
     codes = [f"revision {revision}".encode()] if revision != 1 else []
     for module in modules:  # The list grows as imports are found.
-        tree = ast.parse(_file(module).read_bytes())
+        tree = ast.parse(_source_file(module).read_bytes())
         for node in ast.walk(tree):
             if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [each for each in body if not _is_remark(each)]
+                body[:] = [each for each in body if not _is_bare_constant(each)]
         codes.append(ast.unparse(tree).encode())
-        modules += [x for x in dict.fromkeys(_imported(tree, module)) if x not in modules]
-    return _hashed(codes)
+        modules += [
+            x for x in dict.fromkeys(_imported_user_modules(tree, module)) if x not in modules
+        ]
+    return _hash_modules(codes)
 
 
 def byte_digest(algorithm: Any) -> str:
     """Return a hash of the source files' bytes, by which runs of formats 1 and 2 are named."""
-    return _hashed([_file(module).read_bytes() for module in _defining(algorithm)])
+    return _hash_modules(
+        [_source_file(module).read_bytes() for module in _defining_modules(algorithm)]
+    )
 
 
-def _hashed(parts: list[bytes]) -> str:
+def _hash_modules(parts: list[bytes]) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16] if parts else ""
 
 
-def _file(module: ModuleType | None) -> Path:
+def _source_file(module: ModuleType | None) -> Path:
     return Path(getattr(module, "__file__", None) or "")
 
 
-def _defining(algorithm: Any) -> list[ModuleType]:
+def _defining_modules(algorithm: Any) -> list[ModuleType]:
     """Return the user's modules that define the algorithm or its base classes."""
     ancestors = getattr(algorithm, "__mro__", [algorithm])
     user_defined = (x for x in ancestors if x.__module__.partition(".")[0] not in _NOT_THE_USERS)
     return [
         x
         for x in dict.fromkeys(map(inspect.getmodule, user_defined))
-        if x and _file(x).suffix == ".py"
+        if x and _source_file(x).suffix == ".py"
     ]
 
 
-def _is_remark(statement: ast.stmt) -> bool:
+def _is_bare_constant(statement: ast.stmt) -> bool:
     """Return whether a statement is a bare constant, such as a docstring."""
     return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
-def _imported(tree: ast.AST, module: ModuleType) -> Iterable[ModuleType]:
+def _imported_user_modules(tree: ast.AST, module: ModuleType) -> Iterable[ModuleType]:
     """Yield the user's modules that a module imports at its top level, but no installed library.
 
     Only top-level imports count, because every process has loaded those by now.
@@ -75,7 +79,7 @@ def _imported(tree: ast.AST, module: ModuleType) -> Iterable[ModuleType]:
                 base = resolve_name("." * node.level + (node.module or ""), module.__package__)
                 names += [base, *(f"{base}.{each.name}" for each in node.names)]
     for name in names:
-        file, top = _file(imported := sys.modules.get(name)), name.partition(".")[0]
+        file, top = _source_file(imported := sys.modules.get(name)), name.partition(".")[0]
         is_installed = {"site-packages", "dist-packages"} & {*file.parts}
         is_known = top in _NOT_THE_USERS or top in sys.stdlib_module_names
         if imported and file.suffix == ".py" and not (is_installed or is_known):

@@ -8,7 +8,7 @@ from typing import Any
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import digest, slug
 from benchmark.data.ranges import check_range
-from benchmark.store.naming import Trial, identity
+from benchmark.store.naming import Trial, values_to_hash
 
 # Raise this when a fix changes what training gives, so that old runs are not reused.
 TRAINING_VERSION = 1
@@ -63,7 +63,7 @@ class Protocol:
         regular = range(0, self.steps, self.candidate_every)
         return sorted({*(step for step in regular if step >= self.first_candidate), self.steps - 1})
 
-    def sources_among(self, domains: Sequence[str], unseen: Sequence[str]) -> list[int]:
+    def source_indices(self, domains: Sequence[str], unseen: Sequence[str]) -> list[int]:
         """Return the indices of the domains to train on, when `unseen` are held out."""
         allowed = set(self.sources or domains) - set(unseen)
         known = takewhile(lambda name: not (self.forwards and name in unseen), domains)
@@ -71,7 +71,7 @@ class Protocol:
 
     def identity(self, weights_key: str) -> dict[str, Any]:
         """Return the settings that enter a hash, with `weights_key` in place of any path."""
-        return {**identity(self, _RELEASED_PROTOCOL), "weights": weights_key}
+        return {**values_to_hash(self, _RELEASED_PROTOCOL), "weights": weights_key}
 
     def check(self) -> None:
         """Raise a UserError if a setting is out of range or conflicts with another."""
@@ -125,7 +125,7 @@ class RunConfig(Trial):
     soup_origin: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns
 
     def sources(self, domains: Sequence[str]) -> list[int]:
-        return self.protocol.sources_among(domains, (self.target, self.held_out))
+        return self.protocol.source_indices(domains, (self.target, self.held_out))
 
     @property
     def split_seed(self) -> int:
@@ -143,7 +143,7 @@ class RunConfig(Trial):
 
     def to_dict(self) -> dict[str, Any]:
         protocol = self.protocol.identity(self.weights_key)
-        return {**identity(self, _RELEASED_RUN), "protocol": protocol}
+        return {**values_to_hash(self, _RELEASED_RUN), "protocol": protocol}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "RunConfig":

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmark.common.errors import UserError
-from benchmark.common.machine import processor_has, processor_name
+from benchmark.common.machine import has_cpu_flag, processor_name
 from benchmark.drivers import lacks_kernels, why_no_cuda
 
 _Item = TypeVar("_Item")
@@ -47,7 +47,7 @@ def has_bf16(device: str) -> bool:
     """Return whether the device has native bf16. Emulated bf16 is slower than fp32."""
     if device.startswith("cuda"):
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and processor_has("avx512_bf16")
+    return device == "cpu" and has_cpu_flag("avx512_bf16")
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def without_tf32(precision: str = "fp32") -> Iterator[None]:
         yield
 
 
-def send(array: np.ndarray, device: torch.device | str) -> Tensor:
+def to_device(array: np.ndarray, device: torch.device | str) -> Tensor:
     """Copy an array to the device.
 
     On CUDA it goes through pinned memory, since a plain copy would wait for all queued work.
@@ -87,7 +87,7 @@ def seed_generators(seed: int, device: str) -> None:
         torch.manual_seed(seed)
 
 
-def side_by_side(
+def map_in_threads(
     work: Callable[[_Item], _Result], items: Iterable[_Item], device: str
 ) -> Iterator[_Result]:
     """Yield `work(item)` for each item in order, in parallel threads if the device is a CPU.

@@ -23,14 +23,14 @@ _USUAL_CAPABILITY = 80
 
 
 @dataclass(frozen=True)
-class NvidiaCard:
+class NvidiaGpu:
     name: str
     driver: str
     capability: int | None = None  # 75 for 7.5
 
 
 @dataclass(frozen=True)
-class Trouble:
+class CudaProblem:
     """The reason why CUDA can't be used, and what to do about it."""
 
     cause: str
@@ -46,17 +46,17 @@ def _query(fields: str) -> list[list[str]]:
     return [[cell.strip() for cell in line.split(",")] for line in lines]
 
 
-def nvidia_cards() -> list[NvidiaCard]:
+def nvidia_gpus() -> list[NvidiaGpu]:
     # Old drivers refuse a query that has compute_cap.
     rows = _query("name,driver_version,compute_cap") or _query("name,driver_version")
     return [
-        NvidiaCard(row[0], row[1], int(re.sub(r"\D", "", "".join(row[2:3])) or 0) or None)
+        NvidiaGpu(row[0], row[1], int(re.sub(r"\D", "", "".join(row[2:3])) or 0) or None)
         for row in rows
         if len(row) > 1 and re.match(r"\d+\.", row[1])
     ]
 
 
-def takes_one_process() -> bool:
+def is_exclusive_mode() -> bool:
     """Return whether any GPU is in exclusive-process mode."""
     return ["Exclusive_Process"] in _query("compute_mode")
 
@@ -74,34 +74,36 @@ def lacks_kernels() -> bool:
     return False
 
 
-def why_no_cuda() -> Trouble:
+def why_no_cuda() -> CudaProblem:
     """Diagnose why torch can't use CUDA here."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if not (cards := nvidia_cards()):
-        return _without_a_listed_card()
+    if not (cards := nvidia_gpus()):
+        return _diagnose_no_listed_gpu()
     card, built_for = cards[0], torch.version.cuda
     driver, build = int(card.driver.partition(".")[0]), f"torch {torch.__version__}"
-    reinstall = _reinstall(driver, card.capability)
+    reinstall = _reinstall_advice(driver, card.capability)
     if not built_for:
-        return Trouble(f"There is an {card.name}, but {build} was built without CUDA.", reinstall)
-    if driver < (least := _least_driver(built_for)):
+        return CudaProblem(
+            f"There is an {card.name}, but {build} was built without CUDA.", reinstall
+        )
+    if driver < (least := _minimum_driver(built_for)):
         cause = f"The {card.name} has driver {card.driver}, and {build} needs {least} or later."
-        return Trouble(cause, reinstall)
+        return CudaProblem(cause, reinstall)
     if torch.cuda.is_available():
-        return Trouble(f"{build} has no code for the {card.name}.", reinstall)
+        return CudaProblem(f"{build} has no code for the {card.name}.", reinstall)
     if hidden is not None:
-        return Trouble(f"CUDA_VISIBLE_DEVICES='{hidden}' hides the {card.name}.", "Unset it.")
+        return CudaProblem(f"CUDA_VISIBLE_DEVICES='{hidden}' hides the {card.name}.", "Unset it.")
     remedy = "Reboot after a change of driver; start a container with --gpus all."
-    return Trouble(f"CUDA does not start on the {card.name}: {_start_error()}.", remedy)
+    return CudaProblem(f"CUDA does not start on the {card.name}: {_start_error()}.", remedy)
 
 
-def _without_a_listed_card() -> Trouble:
+def _diagnose_no_listed_gpu() -> CudaProblem:
     """Diagnose the case in which nvidia-smi lists no GPU."""
     if found := re.search(r"too old \(found version (\d+)", _start_error()):
         major = int(found[1]) // 1000
         cause = f"The NVIDIA driver is for CUDA {major}, too old for torch {torch.__version__}."
-        return Trouble(cause, _reinstall(_LEAST_DRIVER.get(major, 0), None))
-    return Trouble("No NVIDIA card was found: nvidia-smi is missing, or lists none.")
+        return CudaProblem(cause, _reinstall_advice(_LEAST_DRIVER.get(major, 0), None))
+    return CudaProblem("No NVIDIA card was found: nvidia-smi is missing, or lists none.")
 
 
 def _start_error() -> str:
@@ -113,14 +115,14 @@ def _start_error() -> str:
     return "it gives no reason"
 
 
-def _least_driver(cuda: str) -> int:
+def _minimum_driver(cuda: str) -> int:
     return _LEAST_DRIVER.get(int(cuda.partition(".")[0]), max(_LEAST_DRIVER.values()))
 
 
-def _reinstall(driver: int, capability: int | None) -> str:
+def _reinstall_advice(driver: int, capability: int | None) -> str:
     """Return advice on which build of torch suits this driver and compute capability."""
     for cuda, covered, releases in _BUILDS:
-        if driver >= _least_driver(cuda) and (capability or _USUAL_CAPABILITY) in covered:
+        if driver >= _minimum_driver(cuda) and (capability or _USUAL_CAPABILITY) in covered:
             index = f"https://download.pytorch.org/whl/cu{cuda.replace('.', '')}"
             pip = [sys.executable, "-m", "pip", "install", "--force-reinstall"]
             command = shlex.join([*pip, releases, "torchvision", "--index-url", index])

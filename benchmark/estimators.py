@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from algorithms.estimators import ESTIMATORS, Problem
-from benchmark.backbones.runtime import runner
-from benchmark.common.errors import UserError, reason_of
+from algorithms.estimators import ESTIMATORS, ProblemSize
+from benchmark.backbones.runtime import onnx_runner
+from benchmark.common.errors import UserError, describe_error
 from benchmark.common.labels import is_number
 
 Arrays = Mapping[str, np.ndarray]
@@ -18,7 +18,7 @@ _ROWS_TO_COMPARE, _TOLERANCE = 200, 0.01
 
 
 def build_estimator(
-    maker: Any, problem: Problem, seed: int = 0, settings: Mapping[str, Any] = {}
+    maker: Any, problem: ProblemSize, seed: int = 0, settings: Mapping[str, Any] = {}
 ) -> Any:
     """Build a seeded estimator from a built-in maker, or a user's class, function or estimator."""
     from sklearn.base import clone
@@ -50,7 +50,7 @@ def convert_to_onnx(estimator: Any, x: np.ndarray, n_outputs: int) -> Arrays:
     graph = to_onnx(estimator, sample, options=options, target_opset=OPSETS).SerializeToString()
     classes = np.arange(1) if is_number(n_outputs) else estimator.classes_
     expected = predict_outputs(estimator, sample, n_outputs)[:, classes]
-    if not (gap := np.abs(runner(graph)(sample) - expected).mean()) <= _TOLERANCE:
+    if not (gap := np.abs(onnx_runner(graph)(sample) - expected).mean()) <= _TOLERANCE:
         raise UserError(f"Its ONNX form gives answers that differ by {gap:.2g} on average")
     return {"graph": np.frombuffer(graph, np.uint8), "classes": classes}
 
@@ -73,12 +73,12 @@ def _register_lightgbm() -> None:
 def check_saveable(name: str, make: Any, width: int, n_outputs: int, **fitting: Any) -> None:
     """Check on 60 random rows that an estimator can be fitted and converted to ONNX.
 
-    `make` takes a `Problem` and returns the estimator.
+    `make` takes a `ProblemSize` and returns the estimator.
     """
     x = np.random.default_rng(0).normal(size=(60, width)).astype(np.float32)
     labels, count = np.arange(len(x)) % 2, min(n_outputs, 2)
     try:
-        estimator = make(Problem(len(x), width, count))
+        estimator = make(ProblemSize(len(x), width, count))
         if hasattr(estimator, "predict_proba") == is_number(count):
             raise UserError(
                 f"it is no {'regressor' if count == 1 else 'classifier with predict_proba'}"
@@ -86,6 +86,6 @@ def check_saveable(name: str, make: Any, width: int, n_outputs: int, **fitting: 
         convert_to_onnx(estimator.fit(x, labels, **fitting), x, count)
     except Exception as error:  # An estimator can be any code.
         raise UserError(
-            f"{name} can't be fitted and saved without pickle ({reason_of(error)}). Check its "
+            f"{name} can't be fitted and saved without pickle ({describe_error(error)}). Check its "
             "settings, or name an estimator that skl2onnx converts."
         ) from None

@@ -36,7 +36,7 @@ def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
         [
             (*(run[name] for name in run_columns), *point)
             for run in each_run.to_dict("records")
-            for point in _logged(run.get(FOLDER_COLUMN))
+            for point in _logged_losses(run.get(FOLDER_COLUMN))
         ],
         columns=[*run_columns, "step", "term", "value"],
     )
@@ -49,7 +49,7 @@ def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
     return curves.drop_duplicates(order).sort_values(order, ignore_index=True)
 
 
-def _logged(folder: Any) -> Iterator[tuple[int, str, float]]:
+def _logged_losses(folder: Any) -> Iterator[tuple[int, str, float]]:
     """Yield (step, term, value) for each loss that a run logged, if its folder exists."""
     if not isinstance(folder, str):
         return
@@ -69,5 +69,5 @@ def _candidates_in(place: str | os.PathLike) -> pd.DataFrame:
     for table in tables:
         study = table.study
         rows = table.rows.assign(study=study.name, dataset=study.dataset, backbone=study.backbone)
-        frames.append(folder.located(rows) if (folder := study_folder_of(table)) else rows)
+        frames.append(folder.with_run_folders(rows) if (folder := study_folder_of(table)) else rows)
     return pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)

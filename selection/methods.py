@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from benchmark.store.candidates import LACK_COLUMN
-from selection.blending import weights_of
+from selection.blending import softmax_weights
 from selection.criteria.builtin import BASELINE, LEAVE_ONE_OUT_COLUMN, OURS, is_near_best
 from selection.criteria.pool import Access, Choice, Criterion, Pool, Scores, Settings
-from selection.criteria.registry import CRITERIA, Rule, find_named, own_criterion
-from selection.plugins import check_own_name
+from selection.criteria.registry import CRITERIA, Rule, find_by_name, user_criterion
+from selection.plugins import check_plugin_name
 
 ENSEMBLE, ADAPTED, BLEND = "ensemble", "adapted", "blend"
 
@@ -120,7 +120,7 @@ PLAIN_BLEND = Ensemble(
     lambda pool, settings: Scores(np.asarray(pool[LEAVE_ONE_OUT_COLUMN], float)),
     (LEAVE_ONE_OUT_COLUMN, LACK_COLUMN),
     why_ineligible="",
-    weigh=weights_of,
+    weigh=softmax_weights,
 )
 ENSEMBLES = {
     ENSEMBLE: PLAIN_ENSEMBLE,
@@ -152,7 +152,7 @@ def all_methods() -> dict[str, Method]:
 
 
 def find_method(name: str) -> Method:
-    return find_named(name, all_methods())
+    return find_by_name(name, all_methods())
 
 
 def register_method(
@@ -164,10 +164,10 @@ def register_method(
     the largest weights are the members, and a row of weight 0 never is one. With `adapts`, each
     member is adapted to the target's inputs.
     """
-    check_own_name(name, [*CRITERIA, ENSEMBLE, ADAPTED, BLEND], "method")
+    check_plugin_name(name, [*CRITERIA, ENSEMBLE, ADAPTED, BLEND], "method")
 
     def add(rule: Rule) -> Rule:
-        criterion = own_criterion(name, rule, columns)
+        criterion = user_criterion(name, rule, columns)
         access: Access = "inputs" if adapts else "none"
         criterion = replace(criterion, columns=(*criterion.columns, LACK_COLUMN), access=access)
         ENSEMBLES[name] = Ensemble(**vars(criterion), weigh=np.asarray)

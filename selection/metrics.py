@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.labels import is_number
-from selection.plugins import blamed_on, check_own_name
+from selection.plugins import blame_errors_on, check_plugin_name
 from selection.statistics import centred_ranks
 
 ACCURACY, MAE = "accuracy", "mae"
@@ -68,7 +68,7 @@ def outputs_from(logits: np.ndarray) -> np.ndarray:
     return np.asarray(logits, np.float64) if is_number(logits.shape[1]) else softmax(logits)
 
 
-def margin(best: float, share: float) -> float:
+def near_best_margin(best: float, share: float) -> float:
     """Return how far below the best score still counts as near it, where higher is better.
 
     A `share` of 0.1 is ten points of accuracy, or a tenth of a negated error, whatever its unit.
@@ -76,7 +76,9 @@ def margin(best: float, share: float) -> float:
     return share * (-best if best < 0 else 1)
 
 
-def _hit_rates(probabilities: np.ndarray, labels: np.ndarray, parts: np.ndarray) -> np.ndarray:
+def _accuracy_by_group(
+    probabilities: np.ndarray, labels: np.ndarray, parts: np.ndarray
+) -> np.ndarray:
     """Return the accuracy within each non-empty group. Samples of group -1 are ignored."""
     hits, known = probabilities.argmax(1) == labels, parts >= 0
     sizes = np.bincount(parts[known])
@@ -88,7 +90,7 @@ def _accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> 
 
 
 def _balanced_accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
-    return float(_hit_rates(probabilities, labels, labels).mean())
+    return float(_accuracy_by_group(probabilities, labels, labels).mean())
 
 
 def _f1(
@@ -120,7 +122,7 @@ def _worst_group(
     column: str, probabilities: np.ndarray, labels: np.ndarray, groups: Groups
 ) -> float:
     parts = groups.get(column, np.full(len(labels), -1))  # Shared predictions lack groups.
-    return float(min(_hit_rates(probabilities, labels, parts), default=math.nan))
+    return float(min(_accuracy_by_group(probabilities, labels, parts), default=math.nan))
 
 
 def _mae(values: np.ndarray, truth: np.ndarray, groups: Groups) -> float:
@@ -156,11 +158,11 @@ def register_metric(
 
     The decorated function takes probabilities [sample, class] and labels, and returns a number.
     """
-    check_own_name(name, [*(metric.name for metric in _BUILT_IN), *_OTHER_COLUMNS], "metric")
+    check_plugin_name(name, [*(metric.name for metric in _BUILT_IN), *_OTHER_COLUMNS], "metric")
 
     def add(measure: Measure) -> Measure:
         def of(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
-            with blamed_on(f"The metric '{name}'"):
+            with blame_errors_on(f"The metric '{name}'"):
                 return float(measure(probabilities, labels))
 
         METRICS[name] = Metric(name, name, of, "it gives NaN", less_is_better, is_fraction)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from benchmark.common.errors import UserError, reason_of
+from benchmark.common.errors import UserError, describe_error
 from benchmark.common.files import user_path
 
 
@@ -23,12 +23,12 @@ def load_plugin(module: str) -> None:
         raise
     except Exception as error:
         raise UserError(
-            f"Can't load the plugin {module}: {reason_of(error).rstrip('.')}. "
+            f"Can't load the plugin {module}: {describe_error(error).rstrip('.')}. "
             "Give a .py file, or the name of a module that Python can import."
         ) from error
 
 
-def check_own_name(name: str, taken: Collection[str], kind: str) -> None:
+def check_plugin_name(name: str, taken: Collection[str], kind: str) -> None:
     """Raise UserError if a plugin's name is malformed or already taken."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
         raise UserError(f'A {kind} needs a name of letters, digits and hyphens, as in "my-{kind}".')
@@ -37,9 +37,11 @@ def check_own_name(name: str, taken: Collection[str], kind: str) -> None:
 
 
 @contextmanager
-def blamed_on(culprit: str, hint: str = "Mend it.") -> Iterator[None]:
+def blame_errors_on(culprit: str, hint: str = "Mend it.") -> Iterator[None]:
     """Turn any exception in the block into a UserError that names `culprit`."""
     try:
         yield
     except Exception as error:
-        raise UserError(f"{culprit} failed with {reason_of(error).rstrip('.')}. {hint}") from error
+        raise UserError(
+            f"{culprit} failed with {describe_error(error).rstrip('.')}. {hint}"
+        ) from error

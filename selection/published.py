@@ -94,7 +94,7 @@ def _describe_pools(sizes: pd.Series) -> str:
     )
 
 
-def differences(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
+def differences_from_paper(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
     """Return how a study differs from the authors' runs: in protocol, and in minor details."""
     # A table of format 1 or 2 records only the settings that differ from its preset.
     settings = dict.fromkeys(_DETAILS, False) | study.protocol | study.settings

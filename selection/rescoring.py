@@ -10,8 +10,8 @@ from benchmark.common.errors import UserError
 from benchmark.store.candidates import TABLE_NAME, runs_in, write_table
 from benchmark.store.runs import RunFolder, RunIsBusyError
 from benchmark.store.studies import StudyFolder, find_studies, latest_runs, scoring_key
-from selection.evaluation import self_contained
-from selection.scoring import ScoringSettings, score_candidate, unscored
+from selection.evaluation import with_all_scores
+from selection.scoring import ScoringSettings, score_candidate, unscored_candidates
 
 SETTINGS = [field.name for field in fields(ScoringSettings)]
 
@@ -26,7 +26,7 @@ def studies_in(folder: Path) -> list[StudyFolder]:
     )
 
 
-def settings_of(study: StudyFolder, changes: Mapping[str, Any]) -> ScoringSettings:
+def scoring_settings_of(study: StudyFolder, changes: Mapping[str, Any]) -> ScoringSettings:
     """Return the study's latest scoring settings, with `changes` applied and checked."""
     stored = [plan.scoring for plan in study.plans()] or [{}]
     kept = {name: value for name, value in stored[-1].items() if name in SETTINGS}
@@ -43,11 +43,11 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
     plans = study.plans()
     if not plans:
         return 0
-    settings = settings_of(study, changes)
+    settings = scoring_settings_of(study, changes)
     count = score_runs(unscored_runs(study, settings), settings, threads)
     for plan in plans:
         study.record(study.study(), replace(plan, scoring=settings.to_dict()))
-    write_table(study.path / TABLE_NAME, table := self_contained(study.table()))
+    write_table(study.path / TABLE_NAME, table := with_all_scores(study.table()))
     if table.absences:
         say(f"{len(table.absences)} planned run(s) in {study.path} are not finished.")
     return count
@@ -60,7 +60,9 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
     """
     plans, key = study.plans(), scoring_key(settings.to_dict())
     folders = [study.run(planned.run) for planned in latest_runs(plans)]
-    finished = {each: unscored(each, key) for each in folders if each.status()[0] == "done"}
+    finished = {
+        each: unscored_candidates(each, key) for each in folders if each.status()[0] == "done"
+    }
     scorable = {
         each: names
         for each, names in finished.items()
@@ -95,7 +97,7 @@ def _score(
     folder: RunFolder, name: str, settings: ScoringSettings, key: str, threads: int | None
 ) -> None:
     try:
-        with folder.claimed():
+        with folder.claim():
             scores = score_candidate(folder.read_candidate(name, settings.layer), settings, threads)
             folder.write_scores(key, name, scores)
     except RunIsBusyError:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.store.naming import identity
-from benchmark.store.runs import Candidate, Measures, RunFolder
+from benchmark.store.naming import values_to_hash
+from benchmark.store.runs import Candidate, CandidateScores, RunFolder
 
 if TYPE_CHECKING:
     from selection.variation import Measurement
@@ -43,7 +43,10 @@ class ScoringSettings:
             raise UserError("informative_threshold must lie between 0 and 1.")
 
     def to_dict(self) -> dict[str, Any]:
-        return {**identity(self, "min_cell_size informative_threshold"), "version": SCORING_VERSION}
+        return {
+            **values_to_hash(self, "min_cell_size informative_threshold"),
+            "version": SCORING_VERSION,
+        }
 
 
 def summarise(measured: "Measurement", settings: ScoringSettings | None = None) -> dict[str, Any]:
@@ -64,7 +67,7 @@ def summarise(measured: "Measurement", settings: ScoringSettings | None = None) 
 
 def score_candidate(
     candidate: Candidate, settings: ScoringSettings, threads: int | None = None
-) -> Measures:
+) -> CandidateScores:
     """Return a candidate's summary and per-feature scores, measured on the training splits."""
     from selection import variation as estimators  # Imported late, as it loads numba.
 
@@ -77,9 +80,9 @@ def score_candidate(
     training = ~sources.is_validation
     samples = (sources.features[training], sources.labels[training], sources.domains[training])
     if not sources.features.shape[1]:
-        return Measures({**dict.fromkeys(_BLANK_WITHOUT_V, np.nan), "n_features": 0}, {})
+        return CandidateScores({**dict.fromkeys(_BLANK_WITHOUT_V, np.nan), "n_features": 0}, {})
     if len(np.unique(samples[2])) < 2:
-        return Measures(dict.fromkeys(_BLANK_WITHOUT_V, np.nan), {})
+        return CandidateScores(dict.fromkeys(_BLANK_WITHOUT_V, np.nan), {})
     measured = {
         name: estimators.measure(*samples, name, **options) for name in estimators.ESTIMATORS
     }
@@ -116,13 +119,13 @@ def score_candidate(
                 features, labels, domains, [int(target.domains[0])], estimator, **options
             )
         summary["target_v_all"] = per_feature["target_variation_all/paper"].mean()
-    return Measures(
+    return CandidateScores(
         {name: float(value) for name, value in summary.items()},
         {name: values.astype(np.float32) for name, values in per_feature.items()},
     )
 
 
-def feature_figures(per_feature: Mapping[str, np.ndarray]) -> dict[str, float]:
+def feature_columns(per_feature: Mapping[str, np.ndarray]) -> dict[str, float]:
     """Return FEATURE_COLUMNS from a candidate's stored per-feature scores, without its snapshot."""
     variation, informativeness = (
         per_feature[f"{x}/paper"] for x in ("variation", "informativeness")
@@ -147,7 +150,7 @@ def centred_logits(features: np.ndarray, head: np.ndarray) -> np.ndarray:
     )
 
 
-def unscored(folder: RunFolder, key: str) -> list[str]:
+def unscored_candidates(folder: RunFolder, key: str) -> list[str]:
     """Return the names of a finished run's candidates that have no scores under this key."""
     names = [candidate["name"] for candidate in folder.read("metrics")["candidates"]]
     return [name for name in names if not folder.is_scored(key, name)]

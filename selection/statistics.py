@@ -54,7 +54,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Spread:
+class FiveNumberSummary:
     """A five-number summary, and the standard deviation."""
 
     least: float
@@ -83,7 +83,7 @@ def estimate(values: Iterable[float], unit: Unit = "seed", among: int = 1) -> Es
     return Estimate(mean, n, error, mean, mean, unit).among(among)
 
 
-def over_seeds(figures: np.ndarray) -> Estimate | None:
+def estimate_over_seeds(figures: np.ndarray) -> Estimate | None:
     """Estimate the mean of `figures` [seeds, targets], treating seeds as independent.
 
     A seed's targets share their splits, so they are averaged first. A seed with a NaN is left out:
@@ -92,12 +92,12 @@ def over_seeds(figures: np.ndarray) -> Estimate | None:
     return estimate(figures.mean(axis=1)) if figures.size else None
 
 
-def over_sites(figures: np.ndarray, among: int = 1) -> Estimate | None:
+def estimate_over_sites(figures: np.ndarray, among: int = 1) -> Estimate | None:
     """Estimate the mean of `figures` [seeds, targets] over sites, averaging their seeds first."""
-    return estimate(map(known_mean, figures.T), "site", among)
+    return estimate(map(finite_mean, figures.T), "site", among)
 
 
-def known_mean(values: Iterable[float]) -> float:
+def finite_mean(values: Iterable[float]) -> float:
     """Return the mean of the finite values, or NaN if there are none."""
     finite = [value for value in values if math.isfinite(value)]
     return math.fsum(finite) / len(finite) if finite else math.nan
@@ -163,11 +163,11 @@ def expected_best_of(ranked: np.ndarray, size: int, total: int) -> float:
     return float((weights * ranked).sum() / weights.sum())
 
 
-def spread(values: np.ndarray) -> Spread | None:
+def five_number_summary(values: np.ndarray) -> FiveNumberSummary | None:
     """Summarise the finite values, or return None if there are none."""
     known = np.sort(values[np.isfinite(values)])
     if not len(known):
         return None
     quartiles = np.interp(np.linspace(0, len(known) - 1, 5), np.arange(len(known)), known)
     least, lower, median, upper, greatest = quartiles.tolist()
-    return Spread(least, lower, median, upper, greatest, float(known.std()))
+    return FiveNumberSummary(least, lower, median, upper, greatest, float(known.std()))

@@ -29,7 +29,7 @@ def why_too_few(n_inputs: int, n_classes: int) -> str:
     )
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
+def _normalise_rows(rows: np.ndarray) -> np.ndarray:
     rows = rows.astype(np.float32)
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _TINY)
 
@@ -40,7 +40,7 @@ def adapted_head(features: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, 
     A few rounds of EM update each class's centre and frequency, starting from the model's own
     predictions.
     """
-    x = _unit(features)
+    x = _normalise_rows(features)
     mean = x.mean(0)
     x -= mean
     spread = max(float(np.sqrt(np.einsum("sf,sf->", x, x) / len(x))), 1e-6)
@@ -54,7 +54,7 @@ def adapted_head(features: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, 
         effective_classes = sizes.sum() ** 2 / (sizes @ sizes)
         blend = float(np.clip((effective_classes - 2) / 2, 0, 1))
         by_distance = (1 - blend) * _DISTANCE_SCALE
-        weight = blend * _DIRECTION_SCALE * _unit(centres) + by_distance * centres
+        weight = blend * _DIRECTION_SCALE * _normalise_rows(centres) + by_distance * centres
         bias = (1 + blend / 2) * np.log(sizes) - by_distance * (centres**2).sum(1) / 2
         responsibilities = softmax(x @ weight.T + bias + OWN_SHARE * logits)
     return weight / spread, (bias - weight @ mean / spread).astype(np.float32)
@@ -64,7 +64,7 @@ def adapted_logits(
     features: np.ndarray, logits: np.ndarray, weight: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
     """Apply an adapted head. Each row is handled independently, as in an ordinary model."""
-    return _unit(features) @ weight.T + bias + OWN_SHARE * logits
+    return _normalise_rows(features) @ weight.T + bias + OWN_SHARE * logits
 
 
 def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,18 +86,18 @@ def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.nd
             weight = np.linalg.solve(within + shrinkage * variance * np.eye(width), centres.T).T
         weight = _CLUSTER_SHARE * weight
         bias = -(centres * weight).sum(1) / 2
-        responsibilities = clustered(x, probabilities, weight, bias)
+        responsibilities = apply_cluster_head(x, probabilities, weight, bias)
     return weight.astype(np.float32), (bias - weight @ mean).astype(np.float32)
 
 
-def clustered(
+def apply_cluster_head(
     features: np.ndarray, probabilities: np.ndarray, weight: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
     """Return the probabilities after applying the head that `cluster_head` fitted."""
-    return softmax(log_of(probabilities) + features @ weight.T + bias)
+    return softmax(clipped_log(probabilities) + features @ weight.T + bias)
 
 
-def log_of(probabilities: np.ndarray) -> np.ndarray:
+def clipped_log(probabilities: np.ndarray) -> np.ndarray:
     """Return the logarithms of the probabilities, clipped so that they stay finite."""
     return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
 
@@ -114,11 +114,11 @@ def estimated_accuracy(
     n_right = int((validation_logits.argmax(1) == validation_labels).sum())
     if not n_right:
         return 0.0
-    threshold = np.sort(_doubts(scale * validation_logits))[n_right - 1]
-    return float((_doubts(scale * target_logits) <= threshold).mean())
+    threshold = np.sort(_one_minus_confidence(scale * validation_logits))[n_right - 1]
+    return float((_one_minus_confidence(scale * target_logits) <= threshold).mean())
 
 
-def _doubts(logits: np.ndarray) -> np.ndarray:
+def _one_minus_confidence(logits: np.ndarray) -> np.ndarray:
     """Return 1 − the highest probability, as the sum of the rest so that it does not round to 0."""
     return np.sort(softmax(logits), axis=1)[:, :-1].sum(1)
 

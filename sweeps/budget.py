@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from sweeps.jobs import Job
-from sweeps.timing import Forecast
+from sweeps.timing import SweepTimeEstimate
 
 
-def by_round(jobs: Sequence[Job]) -> list[list[Job]]:
+def group_by_round(jobs: Sequence[Job]) -> list[list[Job]]:
     """Group jobs by round, which is one setting and seed on every target."""
     rounds = defaultdict(list)
     for job in jobs:
@@ -19,13 +19,13 @@ def by_round(jobs: Sequence[Job]) -> list[list[Job]]:
 class Budget:
     """Selects rounds by their estimated time, and drops some if runs turn out to be slower."""
 
-    def __init__(self, seconds: float, forecast: Forecast, jobs: Sequence[Job]) -> None:
+    def __init__(self, seconds: float, forecast: SweepTimeEstimate, jobs: Sequence[Job]) -> None:
         self._seconds, self._forecast = seconds, forecast
         self._began = self._taken = self._estimated = 0.0
         self._spent = forecast.preparing  # the seconds spent before training begins
-        self._rounds = by_round(jobs)
-        self.bought = self.affordable(jobs)
-        self._rounds = by_round(self.bought)
+        self._rounds = group_by_round(jobs)
+        self.bought = self.jobs_that_fit(jobs)
+        self._rounds = group_by_round(self.bought)
 
     def start(self) -> None:
         self._began = time.monotonic()
@@ -37,7 +37,7 @@ class Budget:
         self._taken += seconds
         self._estimated += self._forecast.of_runs.get(job.folder.name, seconds)
 
-    def affordable(self, waiting: Sequence[Job]) -> list[Job]:
+    def jobs_that_fit(self, waiting: Sequence[Job]) -> list[Job]:
         """Return the waiting jobs that fit in the budget. A started round is always finished."""
         slowness = self._taken / self._estimated if self._estimated else 1
         names = {job.folder.name for job in waiting}

@@ -40,7 +40,7 @@ def preset_files(config_dir: Path | None = None) -> dict[str, Path]:
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
 
 
-def each_study(overrides: Sequence[str]) -> list[list[str]]:
+def overrides_by_study(overrides: Sequence[str]) -> list[list[str]]:
     """Return a list of overrides for each study. `dataset` and `backbone` may list several."""
 
     def alternatives(override: str) -> list[str]:
@@ -49,7 +49,7 @@ def each_study(overrides: Sequence[str]) -> list[list[str]]:
             return [override]
         if user_path(value).exists():
             return [override]
-        if not (names := _listed(value)):
+        if not (names := _split_list(value)):
             raise UserError(f"{override} lists nothing. Name one or more.")
         return [f"{key}='{name}'" for name in dict.fromkeys(names)]
 
@@ -68,17 +68,17 @@ def compose_config(
     preset = verbatim.pop("preset", "auto")
     if preset == "auto":
         preset = _default_preset(
-            _with(_composed("probe", for_hydra, config_dir), verbatim), for_images
+            _set_verbatim(_compose_with_hydra("probe", for_hydra, config_dir), verbatim), for_images
         )
     check_choice("preset", preset, tuple(preset_files(config_dir)))
-    config = _with(_composed(preset, for_hydra, config_dir), verbatim)
+    config = _set_verbatim(_compose_with_hydra(preset, for_hydra, config_dir), verbatim)
     for plugin in config.plugins:
         load_plugin(plugin)
     config.check()
     return config
 
 
-def _with(config: SweepConfig, verbatim: dict[str, Any]) -> SweepConfig:
+def _set_verbatim(config: SweepConfig, verbatim: dict[str, Any]) -> SweepConfig:
     """Set the overrides that bypassed Hydra on the config, in place, and return it."""
     for key, value in verbatim.items():
         setattr(config.columns if "." in key else config, key.rpartition(".")[2], value)
@@ -90,7 +90,7 @@ def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> 
 
     The backbone and weights are left out, as a study records them anyway, and so is `curve_every`.
     """
-    original = asdict(_composed(config.preset, [], config_dir).part(Protocol))
+    original = asdict(_compose_with_hydra(config.preset, [], config_dir).part(Protocol))
     original["stratify"] = bool(original["stratify"])
     return {
         key: value
@@ -148,14 +148,14 @@ def _default_preset(config: SweepConfig, for_images: str) -> str:
     return preset
 
 
-def _unquoted(text: str) -> str:
+def _unquote(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
-def _listed(value: str) -> list[str]:
+def _split_list(value: str) -> list[str]:
     """Split "[A,B]" or "A,B" into names. A name in quotes may contain commas."""
     names = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", re.sub(r"^\[(.*)]$", r"\1", value))
-    return [_unquoted(name.strip()) for name in names]
+    return [_unquote(name.strip()) for name in names]
 
 
 def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -171,15 +171,15 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
         key = f"columns.{key}" if (key := key.lstrip("+")) in _OF_THE_FILE else key
         if key in ("targets", "sources", "plugins"):
-            verbatim[key] = _listed(value)
+            verbatim[key] = _split_list(value)
         elif key.startswith("columns.") and key != "columns.min_count":
             _check_key(key)
             is_list = isinstance(getattr(ColumnNames(), key.removeprefix("columns.")), list)
-            verbatim[key] = _listed(value) if is_list else _unquoted(value)
+            verbatim[key] = _split_list(value) if is_list else _unquote(value)
         elif key in _VERBATIM:
             if not value:
                 raise UserError(f"{key}= has no value. Give one, or leave the setting out.")
-            verbatim[key] = None if (key, value) == ("cache_dir", "null") else _unquoted(value)
+            verbatim[key] = None if (key, value) == ("cache_dir", "null") else _unquote(value)
         elif key.startswith(_OPEN_MAPPINGS) or f"{key}." in _OPEN_MAPPINGS:
             for_hydra.append(f"++{key}={value}")
         else:
@@ -210,7 +210,7 @@ def _check_key(key: str) -> None:
     )
 
 
-def _composed(preset: str, overrides: list[str], config_dir: Path | None) -> SweepConfig:
+def _compose_with_hydra(preset: str, overrides: list[str], config_dir: Path | None) -> SweepConfig:
     """Return the config that Hydra composes. Its errors are raised as UserError."""
     overrides = [f"preset={preset}", *overrides]
     if config_dir:

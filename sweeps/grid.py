@@ -14,7 +14,7 @@ from benchmark.training import find_learner
 from sweeps.schema import SweepConfig, check_choice
 
 
-def expand(config: SweepConfig) -> list[Trial]:
+def expand_trials(config: SweepConfig) -> list[Trial]:
     """Return the sweep's trials, without targets, in an order that is fair if it is cut short.
 
     ERM comes first, then one setting of each other algorithm, then further settings, and then
@@ -64,23 +64,23 @@ def _check_names(config: SweepConfig, algorithms: list[str]) -> None:
         )
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _blocks(algorithm: str, config: SweepConfig) -> list[dict[str, list[Any]]]:
+def _grid_blocks(algorithm: str, config: SweepConfig) -> list[dict[str, list[Any]]]:
     """Return an algorithm's grid as a list of blocks, each mapping names to lists of values."""
     grids = {_class_name(key): grid for key, grid in config.grid.items()}
-    blocks = _listed(grids.get(_class_name(algorithm)) or {})
+    blocks = _as_list(grids.get(_class_name(algorithm)) or {})
     if not all(isinstance(block, Mapping) and [] not in block.values() for block in blocks):
         raise UserError(f"grid.{algorithm} must map names to values, such as {{lr: [1e-4, 5e-5]}}.")
-    return [{name: _listed(values) for name, values in block.items()} for block in blocks]
+    return [{name: _as_list(values) for name, values in block.items()} for block in blocks]
 
 
 def _trials_of(algorithm: str, config: SweepConfig) -> Iterator[Trial]:
     """Yield an algorithm's trials. Each holds only the hyperparameters that the grid sets."""
     is_random = config.search == "random"
-    for axes in [{}] if is_random else _blocks(algorithm, config):
+    for axes in [{}] if is_random else _grid_blocks(algorithm, config):
         seeds, averagings = axes.pop("seeds", config.seeds), axes.pop("averaging", config.averaging)
         draws = range(config.draws if is_random else 1)
         for seed, draw, averaging, *values in product(

@@ -12,7 +12,7 @@ from typing import Literal
 
 import torch
 
-from benchmark.common.errors import DivergedError, UserError, reason_of
+from benchmark.common.errors import DivergedError, UserError, describe_error
 from benchmark.common.machine import keep_freed_memory
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
@@ -24,10 +24,10 @@ from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
 from benchmark.training import find_learner
 from benchmark.training.learner import Learner
 from benchmark.training.run import train_run
-from benchmark.training.soup import Soups
+from benchmark.training.soup import SoupLearner
 from selection.plugins import load_plugin
 from selection.predictions.reading import store_adapted
-from selection.scoring import ScoringSettings, score_candidate, unscored
+from selection.scoring import ScoringSettings, score_candidate, unscored_candidates
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Job:
 
     def is_finished(self, scoring_key: str) -> bool:
         """Return whether the run is trained, and all its candidates are scored."""
-        return self.folder.status()[0] == "done" and not unscored(self.folder, scoring_key)
+        return self.folder.status()[0] == "done" and not unscored_candidates(
+            self.folder, scoring_key
+        )
 
     def is_trained(self, scoring_key: str) -> bool:
         """Return whether the run needs no more training.
@@ -49,7 +51,7 @@ class Job:
         """
         folder = self.folder
         return folder.status()[0] == "done" and all(
-            map(folder.has_snapshot, unscored(folder, scoring_key))
+            map(folder.has_snapshot, unscored_candidates(folder, scoring_key))
         )
 
 
@@ -82,7 +84,7 @@ class _SetupError(UserError):
 _BLAME: dict[type, Literal["sweep", "run"]] = {_SetupError: "sweep", DivergedError: "run"}
 
 
-class Workbench:
+class JobRunner:
     """Runs jobs one after another in this process, and opens the data once for all of them."""
 
     def __init__(
@@ -109,7 +111,7 @@ class Workbench:
             samples = samples_of(context.protocol)
             return dataset, samples.load(dataset, context.request.cache_dir, self.device)
         except Exception as error:
-            raise _SetupError(reason_of(error)) from error
+            raise _SetupError(describe_error(error)) from error
 
     def _check_precision(self) -> None:
         """Raise UserError if bf16 was chosen automatically and this device only emulates it."""
@@ -122,21 +124,21 @@ class Workbench:
                 "only emulate it, slowly. Set precision=fp32, or ask for a newer card."
             )
 
-    def perform(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> JobResult:
+    def run_job(self, job: Job, should_stop: Callable[[], bool] = lambda: False) -> JobResult:
         """Claim and run a job, with its output in the run's log. Return a failure as a result."""
         try:
-            with job.folder.claimed(), _output_to(job.folder.log_path):
+            with job.folder.claim(), _redirect_output(job.folder.log_path):
                 try:
                     return JobResult("done" if self._work(job, should_stop) else "stopped")
                 except Exception as error:
                     with suppress(OSError):
                         traceback.print_exc()
-                    record_failure(job.folder, reason_of(error))
-                    return JobResult("failed", reason_of(error), _BLAME.get(type(error), ""))
+                    record_failure(job.folder, describe_error(error))
+                    return JobResult("failed", describe_error(error), _BLAME.get(type(error), ""))
         except RunIsBusyError:
             return JobResult("busy")
         except OSError as error:
-            return JobResult("failed", reason_of(error))
+            return JobResult("failed", describe_error(error))
 
     def _work(self, job: Job, should_stop: Callable[[], bool]) -> bool:
         """Train the run if needed and score its candidates. Return False if it was stopped."""
@@ -157,12 +159,12 @@ class Workbench:
             with without_tf32(context.protocol.precision):
                 make: Callable[..., Learner] = find_learner(job.config.algorithm)
                 if job.config.soups:
-                    make = partial(Soups, runs=folder.path.parent)
+                    make = partial(SoupLearner, runs=folder.path.parent)
                 learner = make(job.config, *data)
                 hooks = (score_and_adapt, should_stop, self._on_progress)
                 if not train_run(learner, folder, context.execution, *hooks):
                     return False
-        for name in unscored(folder, context.scoring_key):
+        for name in unscored_candidates(folder, context.scoring_key):
             score(folder.read_candidate(name))
         return True
 
@@ -175,7 +177,7 @@ def record_failure(folder: RunFolder, reason: str) -> None:
 
 
 @contextmanager
-def _output_to(log: Path) -> Iterator[None]:
+def _redirect_output(log: Path) -> Iterator[None]:
     """Send standard output and standard error to the log.
 
     File descriptors are redirected, to catch what native code prints when it crashes.

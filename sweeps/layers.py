@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
-from benchmark.common.files import as_private_as
+from benchmark.common.files import inherit_privacy
 from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import open_dataset
 from benchmark.devices import find_device, without_tf32
 from benchmark.inputs import samples_of
 from benchmark.store.studies import StudyFolder
-from benchmark.training.layers import at_layer
+from benchmark.training.layers import load_with_layer_features
 from benchmark.training.network import NetworkLearner
-from sweeps.composing import compose_config, data_request, each_study
+from sweeps.composing import compose_config, data_request, overrides_by_study
 from sweeps.schema import SweepConfig
 
 _ABOUT_DATA = (
@@ -33,11 +33,11 @@ _ABOUT_DATA = (
 )
 
 
-def _data_of(study: StudyFolder, settings: Sequence[str]) -> tuple[SweepConfig, Dataset]:
+def _open_study_data(study: StudyFolder, settings: Sequence[str]) -> tuple[SweepConfig, Dataset]:
     """Open a study's data set as its last command did, unless `settings` say otherwise."""
     words = shlex.split(study.plans()[-1].command)
     known = [word for word in words if word.lstrip("+").startswith(_ABOUT_DATA) and "=" in word]
-    for overrides in each_study([*known, *settings, "preset=probe"]):
+    for overrides in overrides_by_study([*known, *settings, "preset=probe"]):
         config = compose_config(overrides)
         if (dataset := open_dataset(data_request(config))).fingerprint == study.study().fingerprint:
             return config, dataset
@@ -60,12 +60,12 @@ def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None
                 f"Another layer needs every candidate's network, and {run.path} has none. Sweep "
                 "networks alone, with keep_weights=true."
             )
-    config, dataset = _data_of(study, settings)
+    config, dataset = _open_study_data(study, settings)
     protocol = RunConfig.from_dict(wanted[0][0].read("config")).protocol
     if protocol.weights not in ("pretrained", "random"):  # A run stores only the file's hash.
         protocol.weights = config.weights
     with (
-        as_private_as(study.path),
+        inherit_privacy(study.path),
         progress_bar(len(wanted), "Evaluating", "candidate") as progress,
     ):
         device, cache_dir = find_device(config.device), data_request(config).cache_dir
@@ -73,6 +73,8 @@ def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None
         for run, name in wanted:
             run_config = replace(RunConfig.from_dict(run.read("config")), protocol=protocol)
             with without_tf32(protocol.precision):
-                candidate = at_layer(NetworkLearner(run_config, dataset, samples), run, name, layer)
+                candidate = load_with_layer_features(
+                    NetworkLearner(run_config, dataset, samples), run, name, layer
+                )
             run.write_candidate(candidate, layer)
             progress.update()

@@ -7,17 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from benchmark.backbones import SMALL_NETWORKS
-from benchmark.common.console import in_words, say, warn
-from benchmark.common.errors import UserError, some
+from benchmark.common.console import format_duration, say, warn
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.names import short_path
 from benchmark.devices import has_bf16
 from benchmark.drivers import why_no_cuda
 from benchmark.store.studies import StudyFolder, latest_runs
-from sweeps.budget import Budget, by_round
+from sweeps.budget import Budget, group_by_round
 from sweeps.jobs import Job
 from sweeps.planning import Sweep
 from sweeps.schema import SweepConfig
-from sweeps.timing import Forecast, forecast
+from sweeps.timing import SweepTimeEstimate, estimate_sweep_time
 
 _GPU_PRESETS = ("paper", "authors", "domainbed")
 _LONG_SECONDS = 24 * 3600
@@ -34,7 +34,7 @@ class Workload:
     budget: Budget | None = None
 
 
-def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
+def announce_workload(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
     """Work out which jobs to run within the budget, and print the device and estimated time."""
     config, key, device = sweep.config, sweep.context.scoring_key, sweep.context.execution.device
     jobs = [job for job in sweep.jobs if not job.is_finished(key)]
@@ -52,17 +52,19 @@ def announced(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
     if not work.untrained:
         say(where)
         return replace(work, seconds=0)
-    if change := what_changed(sweep):
+    if change := explain_retraining(sweep):
         say(change)
-    if (time_estimate := forecast(sweep, work.untrained)) is None:
+    if (time_estimate := estimate_sweep_time(sweep, work.untrained)) is None:
         if config.budget:
             raise UserError("The jobs' device can't be timed from here. Set images_per_second too.")
         say(f"{where} Once a run is done, the same command tells how long the rest will take.")
         return work
     if config.budget:
-        work = _within(work, Budget(budget_seconds, time_estimate, jobs), time_estimate, config)
+        work = _cut_to_budget(
+            work, Budget(budget_seconds, time_estimate, jobs), time_estimate, config
+        )
     seconds = time_estimate.seconds(work.jobs)
-    say(f"{where} Expect {in_words(seconds)} {time_estimate.basis}.")
+    say(f"{where} Expect {format_duration(seconds)} {time_estimate.basis}.")
     if config.launcher.name == "local":
         _advise_on_bf16(sweep)
     if not (device.startswith("cuda") or config.images_per_second):
@@ -76,13 +78,15 @@ def _has_curves(sweep: Sweep, work: Workload) -> bool:
     return all("val_acc" in point for point in done.folder.read("metrics").get("losses", [{}]))
 
 
-def _within(work: Workload, budget: Budget, foretold: Forecast, config: SweepConfig) -> Workload:
+def _cut_to_budget(
+    work: Workload, budget: Budget, foretold: SweepTimeEstimate, config: SweepConfig
+) -> Workload:
     """Return the workload cut down to the rounds that fit in the budget, and print how many."""
-    left, bought = by_round(work.jobs), by_round(budget.bought)
+    left, bought = group_by_round(work.jobs), group_by_round(budget.bought)
     if not bought:
         raise UserError(
             f"budget={config.budget} buys nothing: the next round, of {len(left[0])} run(s), takes "
-            f"{in_words(foretold.seconds(left[0]))} {foretold.basis}. Raise the budget."
+            f"{format_duration(foretold.seconds(left[0]))} {foretold.basis}. Raise the budget."
         )
     counts = Counter(jobs[0].config.algorithm for jobs in bought)
     say(
@@ -118,14 +122,14 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
         chosen = "launcher.gpus=0" if is_automatic else f"device={device}"
         warn(
             f"THIS SWEEP NEEDS A CUDA GPU, AND HAS NONE. On the {device.upper()}, its {n_left} "
-            f"run(s) will take {in_words(seconds)}. Set a budget, such as budget=3h.\n"
+            f"run(s) will take {format_duration(seconds)}. Set a budget, such as budget=3h.\n"
             f"  {trouble or f'{chosen} is set.'}"
         )
     elif trouble and trouble.remedy:
         warn(f"The GPU is not in use. {trouble}")
 
 
-def what_changed(sweep: Sweep) -> str:
+def explain_retraining(sweep: Sweep) -> str:
     """Return a message if runs that the user may think are done will be trained again.
 
     It says what changed. If there are no such runs, it is empty.
@@ -175,4 +179,4 @@ def _newer_files(sweep: Sweep, since: float) -> str:
     newer = [path for path in sweep.dataset.paths if os.path.getctime(path) > since]
     if not 0 < len(newer) < len(sweep.dataset):
         return " (samples or labels were changed, added or removed)"
-    return f" (changed since: {some(map(short_path, newer), 3)})"
+    return f" (changed since: {join_first_few(map(short_path, newer), 3)})"

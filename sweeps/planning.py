@@ -9,7 +9,7 @@ from pathlib import Path
 from algorithms.registry import find_object
 from algorithms.versions import byte_digest, source_digest
 from benchmark.backbones import SMALL_NETWORKS, weights_key
-from benchmark.backbones.catalogue import folder_key, shared_name
+from benchmark.backbones.catalogue import folder_key, name_without_path
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
 from benchmark.common.machine import usable_cores
@@ -31,13 +31,13 @@ from sweeps.composing import (
     changes_from_preset,
     compose_config,
     data_request,
-    each_study,
+    overrides_by_study,
     planned_device,
 )
-from sweeps.grid import expand
+from sweeps.grid import expand_trials
 from sweeps.jobs import Job, JobContext
-from sweeps.precision import AUTOMATIC, settled_embedding_precision, settled_precision
-from sweeps.roles import check_splits, sources_of, stratifies, unseen_sets
+from sweeps.precision import AUTOMATIC, resolve_embedding_precision, resolve_precision
+from sweeps.roles import check_splits, is_stratified, sources_of, unseen_sets
 from sweeps.schema import SweepConfig
 
 
@@ -66,7 +66,7 @@ def plan_sweeps(overrides: Sequence[str], config_dir: Path | None = None) -> lis
     """Return a planned sweep for each study that the overrides ask for."""
     options = ["--config-dir", str(config_dir)] if config_dir else []
     command = shlex.join(["shiftbed", "sweep", *options, *overrides])
-    configs = [compose_config(each, config_dir) for each in each_study(overrides)]
+    configs = [compose_config(each, config_dir) for each in overrides_by_study(overrides)]
     return [plan_sweep(each, command, config_dir) for each in configs]
 
 
@@ -77,14 +77,14 @@ def plan_sweep(
     is_for_deploying: bool = False,
 ) -> Sweep:
     """Open and check the data, and return the study with its jobs. No run is written."""
-    if not (trials := expand(config)):
+    if not (trials := expand_trials(config)):
         raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     if config.tensorboard:
         require_tensorboard()
     execution = replace(config.part(Execution), device=planned_device(config))
     if config.launcher.name == "local":
         execution.threads = min(execution.threads, usable_cores())
-    protocol = _settled_protocol(config, execution.device)
+    protocol = _resolve_protocol(config, execution.device)
     weights = weights_key(protocol.weights)
     dataset = open_dataset(request := data_request(config))
     if dataset.texts:
@@ -94,7 +94,7 @@ def plan_sweep(
     protocol = replace(protocol, forwards=dataset.is_in_time)
     samples = samples_of(protocol).of(dataset)
     protocol.sources = sources_of(config, dataset)
-    protocol.stratify = stratifies(config, dataset)
+    protocol.stratify = is_stratified(config, dataset)
     changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir)
     changes = changes | {"sources": protocol.sources}
     if not protocol.sources:
@@ -116,7 +116,7 @@ def plan_sweep(
     study = Study(
         dataset=dataset.name,
         preset=config.preset,
-        backbone=shared_name(protocol.backbone),
+        backbone=name_without_path(protocol.backbone),
         domains=list(dataset.domains),
         short_names=list(dataset.short_names),
         classes=list(dataset.classes),
@@ -128,13 +128,13 @@ def plan_sweep(
         protocol_key=digest(protocol.identity(weights)),
         inputs=samples.kind,
         variant=folder_key(protocol.backbone),
-        settings=protocol.identity(weights) | {"backbone": shared_name(protocol.backbone)},
+        settings=protocol.identity(weights) | {"backbone": name_without_path(protocol.backbone)},
         shows_images=dataset.is_public if config.thumbnails is None else config.thumbnails,
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
         warnings=[each.partition("\n")[0] for each in warnings],
     )
-    study = _apart_from_namesake(study, samples, _absolute(config.out))
-    folder = StudyFolder.of(study, _absolute(config.out))
+    study = _rename_if_inputs_differ(study, samples, _absolute_path(config.out))
+    folder = StudyFolder.of(study, _absolute_path(config.out))
     runs = [
         replace(
             RunConfig(**vars(trial), protocol=protocol, weights_key=weights),
@@ -144,7 +144,7 @@ def plan_sweep(
         for trial in trials
         for target, held_out in held_out_sets
     ]
-    jobs, planned = jobs_of(_versioned(runs, folder, dataset), folder, dataset)
+    jobs, planned = jobs_of(_with_source_hashes(runs, folder, dataset), folder, dataset)
     plan = Plan(planned, config.scoring.to_dict(), command)
     context = JobContext(
         request,
@@ -175,16 +175,18 @@ def jobs_of(
     return [Job(run, folder.run(name)) for name, run in named.items()], planned
 
 
-def _apart_from_namesake(study: Study, samples: Samples, out: Path) -> Study:
+def _rename_if_inputs_differ(study: Study, samples: Samples, out: Path) -> Study:
     """Return the study, renamed if stored runs under its name read their inputs differently."""
     for path in StudyFolder.of(study, out).path.glob("runs/*/"):
         with suppress(FileNotFoundError, DamagedFileError):
             stored = map(RunFolder(path).read, ("config", "environment"))
-            return replace(study, variant=study.variant + samples.unlike(*stored))
+            return replace(study, variant=study.variant + samples.difference_from_stored(*stored))
     return study
 
 
-def _versioned(runs: list[RunConfig], folder: StudyFolder, dataset: Dataset) -> list[RunConfig]:
+def _with_source_hashes(
+    runs: list[RunConfig], folder: StudyFolder, dataset: Dataset
+) -> list[RunConfig]:
     """Return the runs with the hash of their algorithm's source.
 
     If stored runs of exactly this code are named by the older hash of its bytes, that one is used.
@@ -200,17 +202,17 @@ def _versioned(runs: list[RunConfig], folder: StudyFolder, dataset: Dataset) -> 
     return [replace(run, source_digest=digests[run.algorithm]) for run in runs]
 
 
-def _absolute(path: str) -> Path:
+def _absolute_path(path: str) -> Path:
     return user_path(path).absolute()
 
 
-def _settled_protocol(config: SweepConfig, device: str) -> Protocol:
+def _resolve_protocol(config: SweepConfig, device: str) -> Protocol:
     """Return the config's protocol with its weights and automatic precisions resolved."""
     protocol = config.part(Protocol)
     if protocol.weights == "pretrained" and protocol.backbone in SMALL_NETWORKS:
         protocol.weights = "random"  # These networks have no pretrained weights.
     if protocol.weights not in ("pretrained", "random"):
-        protocol.weights = str(_absolute(protocol.weights))
-    protocol.precision = settled_precision(config, device)
-    protocol.embedding_precision = settled_embedding_precision(config, protocol.precision)
+        protocol.weights = str(_absolute_path(protocol.weights))
+    protocol.precision = resolve_precision(config, device)
+    protocol.embedding_precision = resolve_embedding_precision(config, protocol.precision)
     return protocol

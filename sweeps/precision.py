@@ -17,19 +17,19 @@ AUTOMATIC = ("auto", "fastest")
 _ASKING_FOR_CARDS = ("gres", "gpus", "constraint")
 
 
-def settled_precision(config: SweepConfig, device: str) -> str:
+def resolve_precision(config: SweepConfig, device: str) -> str:
     """Return the training precision, choosing bf16 or fp32 if the setting is automatic."""
     if config.precision not in AUTOMATIC:
         return config.precision
     if config.launcher.name == "slurm":
-        is_fast = device.startswith("cuda") and not _gets_old_cards(config.launcher)
+        is_fast = device.startswith("cuda") and not _may_get_gpus_without_bf16(config.launcher)
     else:
         # `auto` leaves a CPU in fp32, so that a preset names the same runs on every CPU.
         is_fast = has_bf16(device) and (device != "cpu" or config.precision == "fastest")
     return "bf16" if is_fast else "fp32"
 
 
-def settled_embedding_precision(config: SweepConfig, precision: str) -> str:
+def resolve_embedding_precision(config: SweepConfig, precision: str) -> str:
     """Return the precision in which a frozen backbone computes its embeddings."""
     if config.embedding_precision != "auto":
         return config.embedding_precision
@@ -40,7 +40,7 @@ def settled_embedding_precision(config: SweepConfig, precision: str) -> str:
     return precision if config.frozen and is_asked else "fp32"
 
 
-def _gets_old_cards(launcher: Launcher) -> bool:
+def _may_get_gpus_without_bf16(launcher: Launcher) -> bool:
     """Guess from SLURM's names whether jobs will get GPUs without bf16.
 
     If the guess is wrong and a job gets such a GPU, the job refuses to train.

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from benchmark.common.errors import UserError
 from benchmark.common.files import user_path, write_bytes
 from benchmark.common.machine import default_cache_dir
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from sweeps.planning import plan_sweeps
 from sweeps.running import run_sweeps
 
@@ -24,13 +24,13 @@ def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
     """Run or resume the sweeps that the settings describe, and return their candidates."""
     folder = settings.pop("config_dir", None)
     if isinstance(frame := settings.get("dataset"), pd.DataFrame):
-        settings["dataset"] = _as_file(
+        settings["dataset"] = _write_to_cache(
             frame, Path(settings.get("cache_dir") or default_cache_dir())
         )
     sweeps = plan_sweeps(list(_overrides(settings)), user_path(folder) if folder else None)
     run_sweeps(sweeps, show=lambda table: None)
     frames = [
-        with_columns(each.folder.table([each.plan])).rows.assign(
+        with_prediction_columns(each.folder.table([each.plan])).rows.assign(
             dataset=each.study.dataset, backbone=each.study.backbone
         )
         for each in sweeps
@@ -39,7 +39,7 @@ def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
-def _as_file(frame: pd.DataFrame, cache_dir: Path) -> Path:
+def _write_to_cache(frame: pd.DataFrame, cache_dir: Path) -> Path:
     """Write a DataFrame to a cache folder that only its owner can read, and return the path.
 
     Workers and later calls open the data by that path.
@@ -63,10 +63,10 @@ def _overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
         elif isinstance(value, Mapping) and value:
             yield from _overrides(value, f"{prefix}{key}.")
         elif value is not None:
-            yield f"{prefix}{key}={_word(value)}"
+            yield f"{prefix}{key}={_to_hydra_value(value)}"
 
 
-def _word(value: Any) -> str:
+def _to_hydra_value(value: Any) -> str:
     """Return a Python value as Hydra's command line spells it."""
     if isinstance(value, type | FunctionType):
         if value.__module__ == "__main__":
@@ -81,7 +81,7 @@ def _word(value: Any) -> str:
         quote = "" if re.fullmatch(r"[\w./-]+", text) else '"' if "'" in text else "'"
         return f"{quote}{text}{quote}"
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{_word(each)}" for key, each in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{_to_hydra_value(each)}" for key, each in value.items()) + "}"
     if isinstance(value, Iterable):
-        return f"[{','.join(map(_word, value))}]"
+        return f"[{','.join(map(_to_hydra_value, value))}]"
     return str(value)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from benchmark.common.errors import UserError, some, suggest
+from benchmark.common.errors import UserError, join_first_few, suggest
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
-from benchmark.data.leaks import check_unseen, leaks_of, spanning
+from benchmark.data.leaks import check_target_is_unseen, find_leaks, rows_on_both_sides
 from benchmark.store.naming import NO_TARGET, Trial
 from sweeps.schema import SweepConfig
 
@@ -25,7 +25,9 @@ _FEW_VALIDATION_SAMPLES, _MOST_HELD_OUT = 50, 12
 
 def _short_name(wanted: str, dataset: Dataset, *also: str) -> str:
     """Return the short name of the domain that the user named, or raise UserError with a hint."""
-    names = spellings(dataset.domains, dataset.short_names, (*dataset.short_names, *also))
+    names = short_names_by_spelling(
+        dataset.domains, dataset.short_names, (*dataset.short_names, *also)
+    )
     short_name = find_target(wanted, names)
     if short_name is None:
         hint = suggest(wanted, names)
@@ -47,7 +49,7 @@ def sources_of(config: SweepConfig, dataset: Dataset) -> list[str]:
     return sources if len(sources) < len(dataset.short_names) else []
 
 
-def stratifies(config: SweepConfig, dataset: Dataset) -> bool:
+def is_stratified(config: SweepConfig, dataset: Dataset) -> bool:
     """Return whether the validation split is stratified by class.
 
     By default it is, with two exceptions. A public set keeps DomainBed's split. And a group that
@@ -57,7 +59,8 @@ def stratifies(config: SweepConfig, dataset: Dataset) -> bool:
         return config.stratify
     groups = dataset.groups
     return not (
-        dataset.is_public or (groups is not None and len(spanning(groups, dataset.domain_ids)))
+        dataset.is_public
+        or (groups is not None and len(rows_on_both_sides(groups, dataset.domain_ids)))
     )
 
 
@@ -112,21 +115,23 @@ def check_splits(
         (seed, share): split_domains(dataset, seed, protocol.stratify, share)
         for seed, share in draws
     }
-    sources = {unseen: protocol.sources_among(dataset.short_names, unseen) for unseen in sets}
+    sources = {unseen: protocol.source_indices(dataset.short_names, unseen) for unseen in sets}
     for each in splits.values():
         _check_sources(dataset, each, sources, smallest_cell)
     for (target, _), source_ids in sources.items():
         if target != NO_TARGET and not dataset.is_public:
-            check_unseen(dataset, dataset.short_names.index(target), source_ids)
+            check_target_is_unseen(dataset, dataset.short_names.index(target), source_ids)
     all_source_ids = sorted(set().union(*sources.values()))
     return [
-        *leaks_of(dataset, list(splits.values())),
-        *_thin_validation(dataset, next(iter(splits.values())), all_source_ids),
-        *_unvalidated_classes(dataset, splits, all_source_ids, protocol.stratify),
+        *find_leaks(dataset, list(splits.values())),
+        *_warn_of_small_validation(dataset, next(iter(splits.values())), all_source_ids),
+        *_warn_of_unvalidated_classes(dataset, splits, all_source_ids, protocol.stratify),
     ]
 
 
-def _thin_validation(dataset: Dataset, splits: list[Split], sources: list[int]) -> list[str]:
+def _warn_of_small_validation(
+    dataset: Dataset, splits: list[Split], sources: list[int]
+) -> list[str]:
     """Return a warning if the smallest source validation split has very few samples."""
     size, name = min((len(splits[each].validation), dataset.domains[each]) for each in sources)
     if size >= _FEW_VALIDATION_SAMPLES:
@@ -134,7 +139,7 @@ def _thin_validation(dataset: Dataset, splits: list[Split], sources: list[int]) 
     return [f"Validation is coarse: the split of '{name}' has only {size} {dataset.noun}(s)."]
 
 
-def _unvalidated_classes(
+def _warn_of_unvalidated_classes(
     dataset: Dataset,
     splits: Mapping[tuple[int, float], list[Split]],
     sources: list[int],
@@ -147,7 +152,7 @@ def _unvalidated_classes(
         return [dataset.classes[label] for label in missing]
 
     gaps = [
-        f"'{dataset.domains[domain]}' has no {some(classes, 3)} with seed {seed}"
+        f"'{dataset.domains[domain]}' has no {join_first_few(classes, 3)} with seed {seed}"
         for (seed, _), each in splits.items()
         for domain in sources
         if (classes := lacking(each[domain]))
@@ -157,7 +162,7 @@ def _unvalidated_classes(
     remedy = "Add samples or groups of it" if stratify else "Set stratify=true"
     return [
         f"{len(gaps):,} validation split(s) lack a class, so errors on it go unseen: "
-        f"{some(gaps, 3)}. {remedy}."
+        f"{join_first_few(gaps, 3)}. {remedy}."
     ]
 
 
@@ -192,7 +197,7 @@ def _check_sources(
             )
 
 
-def spellings(
+def short_names_by_spelling(
     domains: Sequence[str], short_names: Sequence[str], targets: Iterable[str]
 ) -> dict[str, str]:
     """Return a map from each domain's full name, and from each of `targets`, to its short name."""

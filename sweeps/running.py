@@ -7,20 +7,20 @@ from pathlib import Path
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import as_private_as, user_path, write_bytes
+from benchmark.common.files import inherit_privacy, user_path, write_bytes
 from benchmark.common.machine import free_bytes, release_freed_memory
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, write_table
-from benchmark.store.files import filling
-from selection.evaluation import EvaluationSettings, evaluate, self_contained
+from benchmark.store.files import lock_while_creating
+from selection.evaluation import EvaluationSettings, evaluate, with_all_scores
 from selection.report import render
 from selection.report.mistakes import mistakes_of
 from selection.rescoring import score_runs, unscored_runs
-from sweeps.budget import by_round
+from sweeps.budget import group_by_round
 from sweeps.launchers.local import run_locally, worker_devices
-from sweeps.plan_summary import Workload, announced
+from sweeps.plan_summary import Workload, announce_workload
 from sweeps.planning import Sweep
 from sweeps.soups import with_soups
-from sweeps.space import Need, disk_need, shortfall
+from sweeps.space import DiskNeed, disk_shortfall_message, estimate_disk_need
 
 _PAGE_NAME = "report.html"
 
@@ -34,17 +34,17 @@ def run_sweeps(
     their data sets. Without `show` there is no report, either on the screen or as a page.
     """
     failures, tables = 0, []
-    for sweep, work in _checked(sweeps):
-        with as_private_as(user_path(sweep.config.dataset), *map(Path, sweep.dataset.paths[:1])):
+    for sweep, work in _workloads_that_fit_on_disk(sweeps):
+        with inherit_privacy(user_path(sweep.config.dataset), *map(Path, sweep.dataset.paths[:1])):
             failed = _train(sweep, work)
             if failed is not None and sweep.config.soups:
                 sweep, failed = _make_soups(sweep, failed)
             if failed is not None:
-                tables.append(_store(sweep, with_page=bool(show)))
+                tables.append(_store_table_and_page(sweep, with_page=bool(show)))
         failures += failed or 0
         if show and failed is not None:
             show(
-                _rendered(sweep, tables[-1:], brief=True, screen=not notes)
+                _render_report(sweep, tables[-1:], brief=True, screen=not notes)
                 + ("\n" if len(sweeps) > 1 else "")
             )
             page = sweep.folder.path / _PAGE_NAME
@@ -53,7 +53,7 @@ def run_sweeps(
     if show and len(tables) > 1:
         are_several = len({table.study.dataset for table in tables}) > 1
         show(
-            _rendered(
+            _render_report(
                 sweeps[0], tables, brief=True, screen=not notes, pool=True, summary=are_several
             )
         )
@@ -78,7 +78,7 @@ def _make_soups(sweep: Sweep, n_failed: int) -> tuple[Sweep, int | None]:
     return sweep, None if failed is None else failed + n_failed
 
 
-def _checked(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Workload]]:
+def _workloads_that_fit_on_disk(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Workload]]:
     """Return each sweep with its workload, after checking that all fit on the disk.
 
     The sweeps share the time budget equally. A dry run prints its summary and returns nothing.
@@ -87,11 +87,13 @@ def _checked(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Workload]]:
     for sweep in sweeps:
         for warning in sweep.warnings:
             warn(warning)
-        workloads.append(work := announced(sweep, config.budget_seconds / len(sweeps)))
+        workloads.append(work := announce_workload(sweep, config.budget_seconds / len(sweeps)))
         at_once = len(worker_devices(config, sweep.context.execution))
         at_once = at_once if config.launcher.name == "local" else config.launcher.parallel_jobs
-        needs.append(disk_need(sweep, len(work.untrained), at_once))
-    disk_error = shortfall(needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir)
+        needs.append(estimate_disk_need(sweep, len(work.untrained), at_once))
+    disk_error = disk_shortfall_message(
+        needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir
+    )
     if config.dry_run:
         for each in zip(sweeps, workloads, needs, strict=True):
             _print_dry_run(*each, fits=not disk_error)
@@ -136,7 +138,7 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
 
 def _begin(sweep: Sweep, will_train: bool) -> None:
     """Record the sweep and then fill its caches, so that `status` shows it meanwhile."""
-    with filling(sweep.context.request.cache_dir, sweep.folder.caches_lock):
+    with lock_while_creating(sweep.context.request.cache_dir, sweep.folder.caches_lock):
         sweep.record()
         try:
             if will_train:
@@ -152,15 +154,15 @@ def _fill_caches(sweep: Sweep, device: str) -> None:
     sweep.samples.prepare(sweep.dataset, sweep.context.request.cache_dir, device)
 
 
-def _print_dry_run(sweep: Sweep, work: Workload, need: Need, fits: bool) -> None:
+def _print_dry_run(sweep: Sweep, work: Workload, need: DiskNeed, fits: bool) -> None:
     summary = {
         "dataset": sweep.study.dataset,
         "preset": sweep.study.preset,
         "backbone": sweep.study.backbone,
         "runs": len(sweep.jobs),
         "done": work.n_done,
-        "rounds": len(by_round(sweep.jobs)),
-        "rounds_to_run": len(by_round(work.jobs)),
+        "rounds": len(group_by_round(sweep.jobs)),
+        "rounds_to_run": len(group_by_round(work.jobs)),
         "device": sweep.context.execution.device,
         "precision": sweep.context.protocol.precision,
         "expected_seconds": work.seconds and round(work.seconds),
@@ -174,16 +176,16 @@ def _print_dry_run(sweep: Sweep, work: Workload, need: Need, fits: bool) -> None
     write_stdout(json.dumps(summary) + "\n")
 
 
-def _rendered(
+def _render_report(
     sweep: Sweep, tables: list[CandidateTable], format: str = "text", **options: bool
 ) -> str:
     config = sweep.config
     return render(tables, format, metric=config.metric, members=config.members, **options)
 
 
-def _store(sweep: Sweep, with_page: bool) -> CandidateTable:
+def _store_table_and_page(sweep: Sweep, with_page: bool) -> CandidateTable:
     """Write the whole study's table and page, and return this sweep's part of the table."""
-    table = self_contained(sweep.folder.table(), sweep.config.members)
+    table = with_all_scores(sweep.folder.table(), sweep.config.members)
     stored, page = sweep.folder.path / TABLE_NAME, sweep.folder.path / _PAGE_NAME
     write_table(stored, table)
     is_current = page.exists() and page.stat().st_mtime_ns >= stored.stat().st_mtime_ns
@@ -192,7 +194,7 @@ def _store(sweep: Sweep, with_page: bool) -> CandidateTable:
         page.unlink(missing_ok=True)
         _renew_thumbnails(sweep, table)
         if with_page:
-            write_bytes(page, _rendered(sweep, [table], "html").encode())
+            write_bytes(page, _render_report(sweep, [table], "html").encode())
     return table if len(sweep.folder.plans()) == 1 else sweep.folder.table([sweep.plan])
 
 

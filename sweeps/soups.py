@@ -6,7 +6,7 @@ from dataclasses import replace
 from algorithms import ALGORITHMS
 from benchmark.common.console import warn
 from benchmark.store.naming import SOUP, Trial
-from benchmark.training.soup import can_join
+from benchmark.training.soup import can_join_soup
 from selection.criteria import Pool, Settings
 from selection.methods import SOUPS
 from sweeps.planning import Sweep, jobs_of
@@ -22,7 +22,7 @@ def with_soups(sweep: Sweep) -> Sweep:
     known = {*ALGORITHMS, *(job.config.algorithm for job in sweep.jobs)} & set(
         all_rows["algorithm"]
     )
-    rows = all_rows[all_rows["algorithm"].isin([*filter(can_join, known)])]
+    rows = all_rows[all_rows["algorithm"].isin([*filter(can_join_soup, known)])]
     shared = [
         {x: value for x, value in json.loads(text).items() if x in _SHARED}
         for text in rows["hparams"]

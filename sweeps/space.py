@@ -18,7 +18,7 @@ _LABEL_BYTES_PER_SAMPLE = 7
 
 
 @dataclass(frozen=True)
-class Need:
+class DiskNeed:
     """The disk space that a sweep needs, in bytes."""
 
     runs: int = 0  # under `out`
@@ -26,7 +26,7 @@ class Need:
     checkpoints: int = 0  # under `out`, while the sweep runs
 
 
-def shortfall(needs: Sequence[Need], out: Path, cache_dir: Path) -> str:
+def disk_shortfall_message(needs: Sequence[DiskNeed], out: Path, cache_dir: Path) -> str:
     """Return an error message if the sweeps together do not fit on the disk; else ""."""
     runs = sum(each.runs for each in needs) + max(each.checkpoints for each in needs)
     caches = sum(each.caches for each in needs)
@@ -44,12 +44,12 @@ def shortfall(needs: Sequence[Need], out: Path, cache_dir: Path) -> str:
     return ""
 
 
-def disk_need(sweep: Sweep, n_runs: int, at_once: int) -> Need:
+def estimate_disk_need(sweep: Sweep, n_runs: int, at_once: int) -> DiskNeed:
     """Estimate the space for `n_runs` more runs, of which `at_once` train at the same time."""
     if not n_runs:
-        return Need()
+        return DiskNeed()
     dataset, protocol, execution = sweep.dataset, sweep.context.protocol, sweep.context.execution
-    demands = sweep.samples.demands(dataset, sweep.context.request.cache_dir)
+    demands = sweep.samples.resource_needs(dataset, sweep.context.request.cache_dir)
     backbone = demands.trained
     width = backbone.n_features
     head = 4 * width * len(dataset.classes)
@@ -62,4 +62,4 @@ def disk_need(sweep: Sweep, n_runs: int, at_once: int) -> Need:
     candidate += execution.keep_snapshots * snapshot + execution.keep_weights * weights
     run = _SMALL_FILES + candidate * len(protocol.candidate_steps())
     # Weights and Adam's two moments, twice while the new checkpoint replaces the old.
-    return Need(n_runs * run, demands.cache_bytes, min(at_once, n_runs) * 6 * weights)
+    return DiskNeed(n_runs * run, demands.cache_bytes, min(at_once, n_runs) * 6 * weights)

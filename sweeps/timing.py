@@ -14,7 +14,7 @@ from benchmark.backbones import Backbone
 from benchmark.config import RunConfig
 from benchmark.data.split import VALIDATION_SHARE
 from benchmark.devices import device_name, without_tf32
-from benchmark.drivers import takes_one_process
+from benchmark.drivers import is_exclusive_mode
 from benchmark.training.model import Featurizer
 from sweeps.jobs import Job
 from sweeps.launchers.local import worker_devices
@@ -34,7 +34,7 @@ _frozen_paces: dict[tuple[object, ...], float] = {}
 
 
 @dataclass(frozen=True)
-class Forecast:
+class SweepTimeEstimate:
     """The estimated seconds for each run of a sweep, and for the work around them."""
 
     of_runs: dict[str, float]  # one worker's seconds, by the run's name
@@ -57,38 +57,40 @@ class Forecast:
         return self.preparing + self.training(jobs)
 
 
-def forecast(sweep: Sweep, untrained: Sequence[Job], will_predict: bool = False) -> Forecast | None:
+def estimate_sweep_time(
+    sweep: Sweep, untrained: Sequence[Job], will_predict: bool = False
+) -> SweepTimeEstimate | None:
     """Estimate the run time from `images_per_second`, a timed step, or the finished runs.
 
     Return None if the jobs' device can't be timed from here and no run has finished.
     """
     config, device = sweep.config, sweep.context.execution.device
     if rate := config.images_per_second:
-        of_runs = _of_runs(sweep, untrained, 1 / rate, 1 / rate / _TRAINING_COST)
-        return Forecast(of_runs, f"at {rate:,g} images a second", config.workers or 1)
+        of_runs = _seconds_by_run(sweep, untrained, 1 / rate, 1 / rate / _TRAINING_COST)
+        return SweepTimeEstimate(of_runs, f"at {rate:,g} images a second", config.workers or 1)
     # A trial would hold a GPU that takes one process, and keep the workers off it.
-    if device == "cpu" or (config.launcher.name == "local" and not takes_one_process()):
+    if device == "cpu" or (config.launcher.name == "local" and not is_exclusive_mode()):
         with suppress(RuntimeError):  # If the device is full or faulty, the runs will say so.
-            return _by_trial(sweep, untrained, will_predict)
+            return _estimate_by_timing(sweep, untrained, will_predict)
     done = [job.folder for job in sweep.jobs if job.folder.status()[0] == "done"]
     if not done:
         return None
     usual = fmean(folder.read("status")["seconds"] for folder in done)
-    return Forecast({job.folder.name: usual for job in untrained}, "of one device's time")
+    return SweepTimeEstimate({job.folder.name: usual for job in untrained}, "of one device's time")
 
 
-def _by_trial(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> Forecast:
+def _estimate_by_timing(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> SweepTimeEstimate:
     """Estimate the run time by timing the network on the jobs' device."""
     protocol, execution = sweep.context.protocol, sweep.context.execution
-    demands = sweep.samples.demands(sweep.dataset, sweep.context.request.cache_dir)
+    demands = sweep.samples.resource_needs(sweep.dataset, sweep.context.request.cache_dir)
     trial = (demands.trained, demands.input_shape, protocol.precision, execution.device)
     training, evaluating = (
         _seconds_per_sample(*trial, execution.threads, trains) for trains in (True, False)
     )
-    frozen = _frozen_pace(sweep) if demands.n_to_encode or will_predict else 0.0
+    frozen = _seconds_per_embedding(sweep) if demands.n_to_encode or will_predict else 0.0
     torch.cuda.empty_cache()
-    return Forecast(
-        _of_runs(sweep, jobs, training, evaluating, demands.trained),
+    return SweepTimeEstimate(
+        _seconds_by_run(sweep, jobs, training, evaluating, demands.trained),
         f"on this machine ({device_name(execution.device)}), beside any download",
         len(worker_devices(sweep.config, execution)),
         frozen * demands.n_to_encode + _SECONDS_TO_START_AND_REPORT,
@@ -96,7 +98,7 @@ def _by_trial(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> Forecast
     )
 
 
-def _of_runs(
+def _seconds_by_run(
     sweep: Sweep,
     jobs: Sequence[Job],
     training: float,
@@ -156,12 +158,12 @@ def _seconds_per_sample(
     return min(seconds) / len(batch) / speed
 
 
-def _frozen_pace(sweep: Sweep) -> float:
+def _seconds_per_embedding(sweep: Sweep) -> float:
     """Return the seconds that the frozen backbone takes to embed a sample; 0 without one."""
     protocol, device = sweep.context.protocol, sweep.context.execution.device
     recipe = ((3, protocol.image_size, protocol.image_size), protocol.embedding_precision, device)
     key = (protocol.backbone, protocol.frozen, *recipe)
-    if key not in _frozen_paces and (same_size_network := sweep.samples.frozen_twin()):
+    if key not in _frozen_paces and (same_size_network := sweep.samples.dummy_frozen_network()):
         _frozen_paces[key] = _seconds_per_sample(
             same_size_network, *recipe, torch.get_num_threads()
         )

@@ -10,7 +10,7 @@ from PIL import Image
 from benchmark.store.studies import find_tables
 from sweeps.commands import main
 from sweeps.composing import compose_config
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from sweeps.planning import plan_sweep
 
 ROOT = Path(__file__).parent.parent
@@ -27,9 +27,9 @@ def sweep_here(out, *overrides):
     """Do a sweep's jobs in this process, which saves starting workers."""
     sweep = plan(out, *overrides)
     sweep.record()
-    workbench = Workbench(sweep.context, sweep.context.execution.device)
+    workbench = JobRunner(sweep.context, sweep.context.execution.device)
     for job in sweep.jobs:
-        outcome = workbench.perform(job)
+        outcome = workbench.run_job(job)
         assert outcome.state == "done", outcome.reason
     return sweep
 

@@ -8,7 +8,7 @@ from importlib import import_module
 
 import pytest
 
-from sweeps.composing import compose_config, each_study
+from sweeps.composing import compose_config, overrides_by_study
 from tests.sweeping import ROOT, TINY, main_of, sweep_here
 
 PAGES = [
@@ -75,5 +75,5 @@ def test_the_commands_parse(page):
     for name, *words in commands(page):
         options = import_module(f"sweeps.commands.{name}").parse(argparse.ArgumentParser(), words)
         if name == "sweep":
-            for overrides in each_study(options.overrides):
+            for overrides in overrides_by_study(options.overrides):
                 compose_config(overrides)

@@ -13,8 +13,8 @@ from torch import nn
 from benchmark.backbones import pretrained
 from benchmark.backbones.backbone import Backbone, cnn, mlp
 from benchmark.backbones.pooling import REPOOLED
-from benchmark.backbones.renaming import loaded
-from benchmark.common.errors import UserError, some
+from benchmark.backbones.renaming import from_checkpoint_names
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.files import digest, file_digest
 from benchmark.common.torch_files import read_torch_file
 
@@ -54,7 +54,7 @@ def folder_key(name: str) -> str:
     return digest(list(map(file_digest, files))) if files else ""
 
 
-def shared_name(name: str) -> str:
+def name_without_path(name: str) -> str:
     """Return the backbone's name without any local path. It still selects the same library."""
     if not (folder := _folder_of(name)):
         return name
@@ -63,10 +63,10 @@ def shared_name(name: str) -> str:
 
 def pools_tokens(name: str) -> bool:
     """Return whether the backbone is a transformers model, which `PooledModel` pools."""
-    return _library(name) == "transformers"
+    return _library_of(name) == "transformers"
 
 
-def _library(name: str) -> str:
+def _library_of(name: str) -> str:
     """Return the library that provides a backbone: small, torchvision, timm or transformers."""
     source, _, rest = name.partition("/")
     if name in SMALL_NETWORKS:
@@ -94,7 +94,7 @@ def build_backbone(
     `weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed. If a
     run's `recorded_id` names a Hugging Face commit, that commit is loaded.
     """
-    size, download, library = input_shape[-1], weights == "pretrained", _library(name)
+    size, download, library = input_shape[-1], weights == "pretrained", _library_of(name)
     if library == "small":
         if download:
             raise UserError(f"The {name} backbone has no pretrained weights. Set weights=random.")
@@ -106,7 +106,9 @@ def build_backbone(
     else:
         backbone = pretrained.from_hugging_face(name, size, download, _revision(name, recorded_id))
     if download:
-        return replace(backbone, weights_id=backbone.weights_id.replace(name, shared_name(name)))
+        return replace(
+            backbone, weights_id=backbone.weights_id.replace(name, name_without_path(name))
+        )
     weights_id = weights_key(weights) + (REPOOLED if backbone.weights_id.endswith(REPOOLED) else "")
     if weights != "random":
         _load_file(backbone.network, *_file_and_part(weights), name)
@@ -115,7 +117,7 @@ def build_backbone(
 
 def architecture_of(name: str, recorded_id: str) -> dict[str, Any]:
     """Return the config that `empty_backbone` needs to work offline, which is often empty."""
-    if _library(name) == "transformers":
+    if _library_of(name) == "transformers":
         architecture = pretrained.hugging_face_architecture(name, _revision(name, recorded_id))
         return architecture | ({REPOOLED: True} if recorded_id.endswith(REPOOLED) else {})
     return pretrained.timm_architecture(name.removeprefix("timm/")) if ":" in name else {}
@@ -130,7 +132,7 @@ def empty_backbone(
 ) -> Backbone:
     """Build a network to load the named tensors into, without downloading anything."""
     size = input_shape[-1]
-    if _library(name) == "transformers":
+    if _library_of(name) == "transformers":
         has_pooler = any("model.pooler." in each for each in tensor_names)
         return pretrained.from_hugging_face_architecture(name, architecture, size, has_pooler)
     if ":" in name:
@@ -143,14 +145,16 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
     try:
         is_safetensors = path.suffix == ".safetensors"
         content = safetensors.torch.load_file(path) if is_safetensors else read_torch_file(path)
-        state = dict(_tensors(content))
+        state = dict(_named_tensors(content))
     except (UserError, safetensors.SafetensorError, AttributeError) as error:
         advice = error if isinstance(error, UserError) else "Save the weights with safetensors."
         raise UserError(f"{path} is not a state dict. {advice}") from None
     network = getattr(network, "model", network)
     needed = network.state_dict()
-    state = _unwrapped(state, network, path, part)
-    state = {key: _at_size(key, tensor, needed[key]) for key, tensor in state.items()}
+    state = _strip_wrapper_prefix(state, network, path, part)
+    state = {
+        key: _resize_position_embeddings(key, tensor, needed[key]) for key, tensor in state.items()
+    }
     # A classifier in the file is left out, but every tensor of the backbone must be there.
     misfits = [
         key
@@ -166,7 +170,9 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
     network.load_state_dict({key: state.get(key, tensor) for key, tensor in needed.items()})
 
 
-def _at_size(key: str, tensor: torch.Tensor, needed: torch.Tensor) -> torch.Tensor:
+def _resize_position_embeddings(
+    key: str, tensor: torch.Tensor, needed: torch.Tensor
+) -> torch.Tensor:
     """Resample a ViT's position embeddings to the needed size. Other tensors are unchanged."""
     is_positions = key.endswith(("pos_embed", "position_embeddings")) and tensor.ndim == 3
     if not is_positions or tensor.shape == needed.shape or tensor.shape[2] != needed.shape[2]:
@@ -179,16 +185,20 @@ def _at_size(key: str, tensor: torch.Tensor, needed: torch.Tensor) -> torch.Tens
     return resample_abs_pos_embed(tensor, [side] * 2, num_prefix_tokens=n_class_tokens)
 
 
-def _tensors(state: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+def _named_tensors(
+    state: Mapping[Any, Any], prefix: str = ""
+) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield each tensor of a nested state dict with its dotted name."""
     for key, value in state.items():
         if isinstance(value, Mapping):
-            yield from _tensors(value, f"{prefix}{key}.")
+            yield from _named_tensors(value, f"{prefix}{key}.")
         elif isinstance(value, torch.Tensor):
             yield f"{prefix}{key}", value
 
 
-def _unwrapped(state: dict[str, Any], network: nn.Module, path: Path, part: str | None) -> dict:
+def _strip_wrapper_prefix(
+    state: dict[str, Any], network: nn.Module, path: Path, part: str | None
+) -> dict:
     """Return the backbone's tensors without a wrapper's prefix, such as Lightning's `model.`.
 
     If the checkpoint holds several different networks that fit, `part` must name one of them.
@@ -199,7 +209,9 @@ def _unwrapped(state: dict[str, Any], network: nn.Module, path: Path, part: str 
         tensors = {
             key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)
         }
-        by_prefix[prefix] = {key: x for key, x in loaded(network, tensors).items() if key in needed}
+        by_prefix[prefix] = {
+            key: x for key, x in from_checkpoint_names(network, tensors).items() if key in needed
+        }
     most = max(map(len, by_prefix.values()), default=0)
     networks = {x.rstrip("."): tensors for x, tensors in by_prefix.items() if len(tensors) == most}
     fitting = [
@@ -211,7 +223,7 @@ def _unwrapped(state: dict[str, Any], network: nn.Module, path: Path, part: str 
     )
     if networks and not (fitting and are_alike):
         raise UserError(
-            f"{path} holds the network(s) {some(networks)}. Name one, as in "
+            f"{path} holds the network(s) {join_first_few(networks)}. Name one, as in "
             f"weights='{path}#{max(networks)}'."
         )
     return first

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmark.backbones.pooling import Pooled
-from benchmark.backbones.renaming import as_stored
+from benchmark.backbones.pooling import PooledModel
+from benchmark.backbones.renaming import state_dict_to_store
 
 _USUAL = {"model_type": "dinov2", "hidden_act": "gelu", "num_channels": 3}
 
 
-def _named(**parts: Any) -> Any:
+def _container(**parts: Any) -> Any:
     """Return a container module with these attributes, to reproduce the checkpoint's names."""
     module = nn.Module()
     for name, part in parts.items():
@@ -26,7 +26,7 @@ def _named(**parts: Any) -> Any:
     return module
 
 
-def _blank(*shape: int) -> nn.Parameter:
+def _uninitialised_parameter(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape))
 
 
@@ -37,11 +37,15 @@ class _Block(nn.Module):
         super().__init__()
         width, self.n_heads = config["hidden_size"], config["num_attention_heads"]
         hidden = int(width * config["mlp_ratio"])
-        inner = _named(**{name: nn.Linear(width, width) for name in ("query", "key", "value")})
-        self.attention = _named(attention=inner, output=_named(dense=nn.Linear(width, width)))
-        self.mlp = _named(fc1=nn.Linear(width, hidden), fc2=nn.Linear(hidden, width))
+        inner = _container(**{name: nn.Linear(width, width) for name in ("query", "key", "value")})
+        self.attention = _container(
+            attention=inner, output=_container(dense=nn.Linear(width, width))
+        )
+        self.mlp = _container(fc1=nn.Linear(width, hidden), fc2=nn.Linear(hidden, width))
         self.norm1, self.norm2 = (nn.LayerNorm(width, config["layer_norm_eps"]) for _ in range(2))
-        self.layer_scale1, self.layer_scale2 = (_named(lambda1=_blank(width)) for _ in range(2))
+        self.layer_scale1, self.layer_scale2 = (
+            _container(lambda1=_uninitialised_parameter(width)) for _ in range(2)
+        )
 
     def forward(self, tokens: Tensor, kept: slice = slice(None)) -> Tensor:
         normed, inner = self.norm1(tokens), self.attention.attention
@@ -60,15 +64,19 @@ class Dino(nn.Module):
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         width, patch = config["hidden_size"], config["patch_size"]
-        embeddings = _named(
-            cls_token=_blank(1, 1, width),
-            mask_token=_blank(1, width),
-            position_embeddings=_blank(1, (config["image_size"] // patch) ** 2 + 1, width),
-            patch_embeddings=_named(projection=nn.Conv2d(3, width, patch, patch)),
+        embeddings = _container(
+            cls_token=_uninitialised_parameter(1, 1, width),
+            mask_token=_uninitialised_parameter(1, width),
+            position_embeddings=_uninitialised_parameter(
+                1, (config["image_size"] // patch) ** 2 + 1, width
+            ),
+            patch_embeddings=_container(projection=nn.Conv2d(3, width, patch, patch)),
         )
         blocks = nn.ModuleList(_Block(config) for _ in range(config["num_hidden_layers"]))
         norm = nn.LayerNorm(width, config["layer_norm_eps"])
-        self.model = _named(embeddings=embeddings, encoder=_named(layer=blocks), layernorm=norm)
+        self.model = _container(
+            embeddings=embeddings, encoder=_container(layer=blocks), layernorm=norm
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         embeddings, (*blocks, last) = self.model.embeddings, self.model.encoder.layer
@@ -97,9 +105,9 @@ def empty_dino(config: Mapping[str, Any], tensor_names: Iterable[str]) -> Dino |
 
 def as_dino(network: nn.Module) -> Dino | None:
     """Return an equivalent `Dino` if the network is a supported transformers DINOv2, or None."""
-    if not isinstance(network, Pooled):
+    if not isinstance(network, PooledModel):
         return None
-    state = as_stored(network, network.state_dict())
+    state = state_dict_to_store(network, network.state_dict())
     if dino := empty_dino(network.model.config.to_dict(), state):
         dino.load_state_dict(state, assign=True)
     return dino

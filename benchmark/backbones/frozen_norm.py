@@ -50,21 +50,21 @@ class _FoldedConv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if not self.following[0].is_folded():
             return super().forward(input)
-        return self._conv_forward(input, *self.folded())
+        return self._conv_forward(input, *self.folded_weight_and_bias())
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if winograd.is_quicker(self, input, weight):
+        if winograd.is_faster(self, input, weight):
             return winograd.Convolution.apply(input, weight, bias)
         return super()._conv_forward(input, weight, bias)
 
-    def folded(self) -> tuple[Tensor, Tensor]:
+    def folded_weight_and_bias(self) -> tuple[Tensor, Tensor]:
         """Return the weight and bias that compute the convolution and its norm in one step."""
         (norm,) = self.following
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         return self.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
 
 
-def _neighbours(network: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
+def _consecutive_modules(network: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
     """Return all pairs of modules that are consecutive children of one parent."""
     return [pair for parent in network.modules() for pair in pairwise(parent.children())]
 
@@ -75,17 +75,17 @@ def fold_batch_norm(resnet: nn.Module) -> None:
     The function, the gradients and the state dict stay the same. This relies on a norm being
     declared right after the convolution that feeds it, as in timm's and torchvision's ResNets.
     """
-    for conv, norm in _neighbours(resnet):
+    for conv, norm in _consecutive_modules(resnet):
         if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and conv.bias is None:
             conv.__class__, norm.__class__ = _FoldedConv, _FoldedNorm
             conv.following = (norm.eval(),)  # type: ignore[assignment]
 
 
-def fold_for_good(network: nn.Module) -> None:
+def fold_for_inference(network: nn.Module) -> None:
     """Fold the norms once, not in every pass, in a network that won't be trained or stored."""
     for conv in network.modules():
         if isinstance(conv, _FoldedConv) and conv.following[0].is_folded():
-            conv.weight, conv.bias = map(nn.Parameter, conv.folded())
+            conv.weight, conv.bias = map(nn.Parameter, conv.folded_weight_and_bias())
             conv.__class__ = nn.Conv2d  # type: ignore[assignment]
 
 
@@ -94,14 +94,14 @@ def fold_for_training(network: nn.Module) -> None:
     convolutions = [each for each in network.modules() if isinstance(each, _FoldedConv)]
     if not (norms := {each.following[0].eval() for each in convolutions}):
         raise UserError("fold_batch_norm is for a ResNet that is fine-tuned. Leave it out.")
-    fold_for_good(network)
+    fold_for_inference(network)
     for parent in list(network.modules()):
         for name, child in list(parent.named_children()):
             if child in norms:
                 setattr(parent, name, nn.Identity())
 
 
-def respect_changes(algorithm: nn.Module) -> None:
+def preserve_constructor_changes(algorithm: nn.Module) -> None:
     """Preserve the changes that an algorithm's constructor made to its frozen network.
 
     A norm that the constructor put in training mode stays in it. A convolution and its norm are
@@ -109,7 +109,7 @@ def respect_changes(algorithm: nn.Module) -> None:
     """
     intact = {
         layer
-        for conv, norm in _neighbours(algorithm)
+        for conv, norm in _consecutive_modules(algorithm)
         if isinstance(conv, _FoldedConv) and conv.following[0] is norm and not conv._forward_hooks
         for layer in (conv, norm)
     }

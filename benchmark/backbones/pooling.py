@@ -11,7 +11,7 @@ REPOOLED = "+repooled"
 _CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 
 
-class Pooled(nn.Module):
+class PooledModel(nn.Module):
     """A wrapper that returns one vector for each image from a Hugging Face model.
 
     It uses the model's own pooling if there is any, otherwise its class token, and otherwise the

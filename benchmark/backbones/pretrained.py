@@ -14,15 +14,15 @@ from torch import Tensor, nn
 
 from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
-from benchmark.backbones.pooling import REPOOLED, Pooled
-from benchmark.common.errors import UserError, reason_of, suggest
+from benchmark.backbones.pooling import REPOOLED, PooledModel
+from benchmark.common.errors import UserError, describe_error, suggest
 
 _TIMEOUT_SECONDS = 60
 PAPER_WEIGHTS = "timm/resnet50.tv_in1k"  # the hub's copy of torchvision's V1
 
 
 @contextmanager
-def _obtaining(name: str) -> Iterator[None]:
+def _download_errors_as_user_error(name: str) -> Iterator[None]:
     """Set a socket timeout for a download, and turn any failure into a UserError."""
     previous_timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(
@@ -41,22 +41,22 @@ def _obtaining(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _at_size(name: str, size: int, native: Any = None) -> Iterator[None]:
+def _size_errors_as_user_error(name: str, size: int, native: Any = None) -> Iterator[None]:
     """Turn a failure inside the block into a UserError about the image size."""
     try:
         yield
     except (RuntimeError, AssertionError, ValueError, IndexError) as error:
         remedy = f"image_size={native}" if isinstance(native, int) else "another image_size"
         raise UserError(
-            f"The backbone '{name}' can't take images of {size} px ({reason_of(error)}). Set "
+            f"The backbone '{name}' can't take images of {size} px ({describe_error(error)}). Set "
             f"{remedy if native != size else 'another image_size'}, or name another backbone."
         ) from None
 
 
-def _checked_width(network: nn.Module, name: str, size: int, native: Any = None) -> int:
+def _measure_feature_width(network: nn.Module, name: str, size: int, native: Any = None) -> int:
     """Return the feature width, after checking that an image gives one repeatable vector."""
     image = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad(), _at_size(name, size, native):
+    with torch.no_grad(), _size_errors_as_user_error(name, size, native):
         first, second = network.eval()(image), network(image)
     if not (isinstance(first, Tensor) and first.ndim == 2 and len(first) == 1):
         fault = "does not give one vector for an image"
@@ -74,7 +74,7 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
     if name not in resnets:
         raise UserError(f"torchvision has no ResNet '{name}'. {suggest(name, resnets)}")
     weights = "IMAGENET1K_V1" if pretrained else None
-    with _obtaining(f"torchvision/{name}"):
+    with _download_errors_as_user_error(f"torchvision/{name}"):
         if pretrained and name == "resnet50":
             from huggingface_hub import hf_hub_download
 
@@ -84,7 +84,7 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
             network = models.get_model(name, weights=weights)
     network.fc = nn.Identity()
     fold_batch_norm(network)
-    width = _checked_width(network, f"torchvision/{name}", size)
+    width = _measure_feature_width(network, f"torchvision/{name}", size)
     return Backbone(network, width, f"torchvision/{name}:{weights}", IMAGENET_MEAN, IMAGENET_STD)
 
 
@@ -97,7 +97,7 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
             f"Unknown backbone '{name}'. Use a timm name, torchvision/NAME, a Hugging Face "
             f"OWNER/NAME, mlp or cnn. {close if close.startswith('Did') else ''}".strip()
         )
-    with _obtaining(name):
+    with _download_errors_as_user_error(name):
         defaults = timm.get_pretrained_cfg(name) if ":" not in name else None
     sizing: dict[str, Any] = {}
     if defaults and defaults.fixed_input_size:
@@ -105,7 +105,11 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
         if pretrained and size != defaults.input_size[-1]:
             from_timm(name, size, False)  # So that a bad size is not blamed on the download.
     native = defaults and defaults.input_size[-1]
-    with _obtaining(name) if pretrained or not defaults else _at_size(name, size, native):
+    with (
+        _download_errors_as_user_error(name)
+        if pretrained or not defaults
+        else _size_errors_as_user_error(name, size, native)
+    ):
         network = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
     return _timm_backbone(network, name, size)
 
@@ -115,7 +119,7 @@ def timm_architecture(name: str) -> dict[str, Any]:
     from timm.models import _hub, parse_model_name
 
     source, place = parse_model_name(name)
-    with _obtaining(name):
+    with _download_errors_as_user_error(name):
         read = _hub.load_model_config_from_hf if source == "hf-hub" else None
         config, model, arguments = (read or _hub.load_model_config_from_path)(place)
     return {"model": model, "config": config, "arguments": arguments}
@@ -137,7 +141,7 @@ def _timm_backbone(network: Any, name: str, size: int) -> Backbone:
         fold_batch_norm(network)
     config = network.pretrained_cfg
     weights_id = config.get("hf_hub_id") or config.get("url") or name
-    width = _checked_width(network, name, size, config.get("input_size", [None])[-1])
+    width = _measure_feature_width(network, name, size, config.get("input_size", [None])[-1])
     return Backbone(network, width, weights_id, tuple(config["mean"]), tuple(config["std"]))
 
 
@@ -154,7 +158,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
     transformers = quiet_transformers()
     from transformers.image_processing_base import ImageProcessingMixin
 
-    with _obtaining(name):
+    with _download_errors_as_user_error(name):
         config_path = Path(transformers.utils.cached_file(name, "config.json", revision=revision))
         if pretrained:
             model, loading = transformers.AutoModel.from_pretrained(
@@ -184,8 +188,8 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
                 "unknown. Mend it, or fetch it again."
             ) from None
         processing = {}  # The model has none.
-    network = Pooled(model)
-    width = _checked_width(network, name, size, getattr(model.config, "image_size", None))
+    network = PooledModel(model)
+    width = _measure_feature_width(network, name, size, getattr(model.config, "image_size", None))
     # The hub's cache keeps each commit's files in snapshots/COMMIT.
     is_from_hub = config_path.parent.parent.name == "snapshots" and not Path(name).is_dir()
     return Backbone(
@@ -200,7 +204,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
 def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, Any]:
     """Return a Hugging Face model's full config as a dict."""
     transformers = quiet_transformers()
-    with _obtaining(name):
+    with _download_errors_as_user_error(name):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision)
     return json.loads(config.to_json_string(use_diff=False))
 
@@ -215,5 +219,5 @@ def from_hugging_face_architecture(
     pooler = getattr(model, "pooler", None)
     if pooler is not None and pooler.state_dict() and not has_pooler:
         model.pooler = None
-    network = Pooled(getattr(model, "vision_model", model), architecture.get(REPOOLED, False))
-    return Backbone(network, _checked_width(network, name, size), name)
+    network = PooledModel(getattr(model, "vision_model", model), architecture.get(REPOOLED, False))
+    return Backbone(network, _measure_feature_width(network, name, size), name)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ONLY_FATAL = 4
 
 
-def converted(network: "nn.Module", example: "Tensor", **options: Any) -> Any:
+def export_to_onnx(network: "nn.Module", example: "Tensor", **options: Any) -> Any:
     """Export the network as an `onnx.ModelProto`, without logs or warnings.
 
     The exporter raises many unrelated types of exception.
@@ -36,7 +36,7 @@ def converted(network: "nn.Module", example: "Tensor", **options: Any) -> Any:
     return proto
 
 
-def runner(graph: bytes) -> Callable[[Any], np.ndarray]:
+def onnx_runner(graph: bytes) -> Callable[[Any], np.ndarray]:
     """Return a function that runs an ONNX graph and returns its last output.
 
     The function takes one array, or a dict of arrays by input name. Each call uses one core, and

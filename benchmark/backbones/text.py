@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.backbones.catalogue import shared_name
+from benchmark.backbones.catalogue import name_without_path
 from benchmark.backbones.pretrained import quiet_transformers
-from benchmark.backbones.renaming import as_checkpoint, loaded
+from benchmark.backbones.renaming import from_checkpoint_names, to_checkpoint_names
 from benchmark.common.console import progress_bar
-from benchmark.common.errors import UserError, reason_of
-from benchmark.devices import side_by_side, without_tf32
+from benchmark.common.errors import UserError, describe_error
+from benchmark.devices import map_in_threads, without_tf32
 
 _MOST_TOKENS, _TOKENS_AT_ONCE, _TEXTS_AT_ONCE = 512, 512, 4096
 # No token has more characters than this, so a huge text can be truncated before tokenising.
@@ -43,7 +43,7 @@ class TextEncoder:
         self._tokenizer.enable_truncation(about["most_tokens"])
 
     @classmethod
-    def fetched(cls, name: str, revision: str = "main") -> "TextEncoder":
+    def from_pretrained(cls, name: str, revision: str = "main") -> "TextEncoder":
         """Load an encoder from the Hugging Face hub or a local folder."""
         transformers = quiet_transformers()
         try:
@@ -52,20 +52,25 @@ class TextEncoder:
             model = transformers.AutoModel.from_pretrained(
                 **where, use_safetensors=True, dtype=torch.float32
             )
-            about = _conventions(name, revision, min(tokenizer.model_max_length, _MOST_TOKENS))
+            about = _pooling_prefix_and_limit(
+                name, revision, min(tokenizer.model_max_length, _MOST_TOKENS)
+            )
             about["architecture"] = json.loads(model.config.to_json_string(use_diff=False))
             about["architecture"].pop("_name_or_path", None)
             encoder = cls(about, model, tokenizer.backend_tokenizer.to_str())
             encoder(["A trial."])
         except Exception as error:  # The hub's client raises many unrelated types.
             raise UserError(
-                f"'{name}' can't be had as an encoder of texts ({reason_of(error)}). Check the "
+                f"'{name}' can't be had as an encoder of texts ({describe_error(error)}). Check "
+                "the "
                 "name and the network, or set backbone=tfidf, which needs no download."
             ) from None
         return encoder
 
     @classmethod
-    def restored(cls, about: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> "TextEncoder":
+    def from_stored(
+        cls, about: Mapping[str, Any], tensors: Mapping[str, np.ndarray]
+    ) -> "TextEncoder":
         """Rebuild an encoder from its stored `about` and `tensors()`."""
         transformers = quiet_transformers()
         config = transformers.AutoConfig.for_model(**about["architecture"])
@@ -74,25 +79,25 @@ class TextEncoder:
                 config, trust_remote_code=False, dtype=torch.float32
             )
         state = {name: torch.tensor(x) for name, x in tensors.items() if name != _TOKENIZER}
-        model.load_state_dict(loaded(model, state))
+        model.load_state_dict(from_checkpoint_names(model, state))
         return cls(about, model, tensors[_TOKENIZER].tobytes().decode())
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return the weights under their checkpoint names, and the tokenizer as bytes."""
-        state = as_checkpoint(self._model, self._model.state_dict())
+        state = to_checkpoint_names(self._model, self._model.state_dict())
         tokenizer = np.frombuffer(self._stored_tokenizer.encode(), np.uint8)
         return {name: x.cpu().numpy() for name, x in state.items()} | {_TOKENIZER: tokenizer}
 
-    def _tokens(self, texts: Sequence[str]) -> list[Any]:
+    def _tokenize(self, texts: Sequence[str]) -> list[Any]:
         most = _LETTERS_OF_A_TOKEN * self.about["most_tokens"]
         return self._tokenizer.encode_batch([self.about["prefix"] + x[:most] for x in texts])
 
-    def n_cut(self, texts: Sequence[str]) -> int:
+    def count_truncated(self, texts: Sequence[str]) -> int:
         """Return the number of texts that exceed the token limit and are truncated."""
         # A token has at least one byte, and a letter four at most.
         long = [text for text in texts if 4 * len(text) > self.about["most_tokens"] - 16]
         parts = (long[at : at + _TEXTS_AT_ONCE] for at in range(0, len(long), _TEXTS_AT_ONCE))
-        return sum(bool(each.overflowing) for part in parts for each in self._tokens(part))
+        return sum(bool(each.overflowing) for part in parts for each in self._tokenize(part))
 
     def __call__(self, texts: Sequence[str], device: str = "cpu") -> np.ndarray:
         """Return float32 embeddings [text, width], batching by length to reduce padding."""
@@ -100,13 +105,13 @@ class TextEncoder:
         self._model.to(device)
         with without_tf32(), progress_bar(len(texts), "Embedding", "text") as bar:
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
-                ids = [each.ids for each in self._tokens(texts[start : start + _TEXTS_AT_ONCE])]
+                ids = [each.ids for each in self._tokenize(texts[start : start + _TEXTS_AT_ONCE])]
                 order, batches = np.argsort([-len(each) for each in ids], kind="stable"), []
                 while len(order):
                     batch, order = np.split(order, [_TOKENS_AT_ONCE // (len(ids[order[0]]) or 1)])
                     batches.append(batch)
                 tokens = ([ids[at] for at in batch] for batch in batches)
-                embedded = side_by_side(partial(self._embedded, device=device), tokens, device)
+                embedded = map_in_threads(partial(self._embedded, device=device), tokens, device)
                 for vectors, batch in zip(embedded, batches, strict=True):
                     embeddings[start + batch] = vectors
                     bar.update(len(batch))
@@ -125,7 +130,7 @@ class TextEncoder:
         return (torch.nn.functional.normalize(pooled) if is_normalised else pooled).cpu().numpy()
 
 
-def _conventions(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
+def _pooling_prefix_and_limit(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
     """Return the model's pooling, prefix and token limit, from sentence-transformers' files.
 
     A model without those files gets mean pooling.
@@ -156,7 +161,7 @@ def _conventions(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
     prompt = prompts.get(settings.get("default_prompt_name") or "classification")
     folder = Path(path_of("config.json") or "").parent
     return {
-        "name": shared_name(name),
+        "name": name_without_path(name),
         "revision": folder.name if folder.parent.name == "snapshots" else "main",
         "pooling": pooling,
         "is_normalised": "Normalize" in steps,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from benchmark.devices import side_by_side
+from benchmark.devices import map_in_threads
 
 _TILE, _PATCH = 4, 6
 _POINTS = np.array([1, 0, -1, 1 / 2, -2])  # and infinity; less rounding error than 0, ±1, ±2
@@ -20,17 +20,17 @@ _TILES_AT_ONCE = 192  # Few enough for the cache, and enough to repay reading th
 _FEWEST_CHANNELS, _FEWEST_PIXELS = 64, 1500  # Below these sizes it is no faster.
 
 
-def _powers(count: int) -> np.ndarray:
+def _vandermonde(count: int) -> np.ndarray:
     """Return the Vandermonde matrix of the interpolation points, with a row for infinity."""
     return np.vstack([np.vander(_POINTS, count, True), np.eye(count)[-1]])
 
 
-_A = np.pad(_powers(_TILE), [(0, 0), (0, _PATCH - _TILE)]).astype(np.float32)
-_AT, _BT = (each.T.astype(np.float32, "C") for each in (_A, np.linalg.inv(_powers(_PATCH))))
-_G = torch.tensor(np.kron(_powers(3), _powers(3)), dtype=torch.float32)
+_A = np.pad(_vandermonde(_TILE), [(0, 0), (0, _PATCH - _TILE)]).astype(np.float32)
+_AT, _BT = (each.T.astype(np.float32, "C") for each in (_A, np.linalg.inv(_vandermonde(_PATCH))))
+_G = torch.tensor(np.kron(_vandermonde(3), _vandermonde(3)), dtype=torch.float32)
 
 
-def is_quicker(conv: nn.Conv2d, x: Tensor, weight: Tensor) -> bool:
+def is_faster(conv: nn.Conv2d, x: Tensor, weight: Tensor) -> bool:
     """Return whether the Winograd convolution supports this call and is faster for it."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
         return False
@@ -41,11 +41,11 @@ def is_quicker(conv: nn.Conv2d, x: Tensor, weight: Tensor) -> bool:
         and min(weight.shape[:2]) >= _FEWEST_CHANNELS
         and min(len(x), *x.shape[2:]) >= _TILE
         and x.numel() // x.shape[1] >= _FEWEST_PIXELS
-        and _are_ordinary(x, weight)
+        and _have_storage(x, weight)
     )
 
 
-def _are_ordinary(*tensors: Tensor) -> bool:
+def _have_storage(*tensors: Tensor) -> bool:
     """Return whether all tensors have storage for a kernel, which vmap's wrappers lack."""
     return all(map(torch._C._has_storage, tensors))
 
@@ -62,20 +62,20 @@ class Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _convolved(x, weight, 0 if bias is None else bias.detach())
+        return _convolve(x, weight, 0 if bias is None else bias.detach())
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (needs_x, needs_weight, needs_bias) = ctx.saved_tensors, ctx.needs_input_grad
         grad_bias = grad_output.sum((0, 2, 3)) if needs_bias else None
-        if torch.is_grad_enabled() or not _are_ordinary(grad_output):  # As in a double backward.
+        if torch.is_grad_enabled() or not _have_storage(grad_output):  # As in a double backward.
             grad_weight = conv2d_weight(x, weight.shape, grad_output, padding=1)
             return conv2d_input(x.shape, weight, grad_output, padding=1), grad_weight, grad_bias
-        grad_x = _convolved(grad_output, weight.flip(2, 3).transpose(0, 1), 0) if needs_x else None
+        grad_x = _convolve(grad_output, weight.flip(2, 3).transpose(0, 1), 0) if needs_x else None
         return grad_x, _weight_gradient(x, grad_output) if needs_weight else None, grad_bias
 
 
-def _convolved(x: Tensor, weight: Tensor, bias: Tensor | float) -> Tensor:
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | float) -> Tensor:
     filters = _G @ weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
     filters = filters.view(_PATCH**2, x.shape[1], len(weight))
     shape = (len(x), len(weight), *x.shape[2:])
@@ -83,11 +83,11 @@ def _convolved(x: Tensor, weight: Tensor, bias: Tensor | float) -> Tensor:
 
     def work(parts: list[tuple[np.ndarray, ...]]) -> None:
         for images, out in parts:
-            points = _at_points(images, _BT, 1) @ filters
+            points = _transform_tiles(images, _BT, 1) @ filters
             points[0] += bias  # The first point adds to every output of its tile.
             _kernels().gather(points.numpy(), _AT, out)
 
-    _shared(work, x, y)
+    _run_in_threads(work, x, y)
     return y
 
 
@@ -95,14 +95,14 @@ def _weight_gradient(x: Tensor, grad_output: Tensor) -> Tensor:
     def work(parts: list[tuple[np.ndarray, ...]]) -> Tensor:
         total = x.new_zeros(_PATCH**2, grad_output.shape[1], x.shape[1])
         for images, gradients in parts:
-            total.baddbmm_(_at_points(gradients, _A, 0).mT, _at_points(images, _BT, 1))
+            total.baddbmm_(_transform_tiles(gradients, _A, 0).mT, _transform_tiles(images, _BT, 1))
         return _G.T @ total.flatten(1)
 
-    total = torch.stack(_shared(work, x, grad_output)).sum(0)
+    total = torch.stack(_run_in_threads(work, x, grad_output)).sum(0)
     return total.view(3, 3, grad_output.shape[1], -1).permute(2, 3, 0, 1)
 
 
-def _shared(work: Callable[[list[tuple[np.ndarray, ...]]], Any], *tensors: Tensor) -> list:
+def _run_in_threads(work: Callable[[list[tuple[np.ndarray, ...]]], Any], *tensors: Tensor) -> list:
     """Split the images among threads, and return each thread's result of `work`.
 
     A thread receives its images with channels last, in chunks of a few at a time.
@@ -112,14 +112,14 @@ def _shared(work: Callable[[list[tuple[np.ndarray, ...]]], Any], *tensors: Tenso
     count = threads * max(_n_tiles(arrays[0]) // (_TILES_AT_ONCE * threads), 1)
     split = (np.array_split(each, min(count, len(each))) for each in arrays)
     parts = list(zip(*split, strict=True))
-    return list(side_by_side(work, (parts[first::threads] for first in range(threads)), "cpu"))
+    return list(map_in_threads(work, (parts[first::threads] for first in range(threads)), "cpu"))
 
 
 def _n_tiles(images: np.ndarray) -> int:
     return len(images) * -(-images.shape[1] // _TILE) * -(-images.shape[2] // _TILE)
 
 
-def _at_points(images: np.ndarray, matrix: np.ndarray, margin: int) -> Tensor:
+def _transform_tiles(images: np.ndarray, matrix: np.ndarray, margin: int) -> Tensor:
     """Transform the images' tiles to the Winograd domain, as [point, tile, channel]."""
     points = torch.empty(_PATCH**2, _n_tiles(images), images.shape[-1], dtype=torch.float32)
     _kernels().spread(images, matrix, margin, points.numpy())

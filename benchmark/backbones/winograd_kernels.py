@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from benchmark.common.compiling import compiled, inlined
+from benchmark.common.compiling import jit, jit_inline
 
 _TILE, _PATCH = 4, 6
 
 
-@inlined
+@jit_inline
 def _mix(
     out: np.ndarray,
     to: int,
@@ -39,7 +39,7 @@ def _mix(
         out[uint64(to) + at] = total
 
 
-@compiled
+@jit
 def spread(images: np.ndarray, matrix: np.ndarray, margin: int, points: np.ndarray) -> None:
     """Fill `points` with the transform of each tile of the images by `matrix`."""
     n_images, height, width, depth = images.shape
@@ -60,7 +60,7 @@ def spread(images: np.ndarray, matrix: np.ndarray, margin: int, points: np.ndarr
             tile += across
 
 
-@compiled
+@jit
 def gather(points: np.ndarray, matrix: np.ndarray, images: np.ndarray) -> None:
     """Fill `images` with the output tiles that `matrix` computes from `points`."""
     n_images, height, width, depth = images.shape

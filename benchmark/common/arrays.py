@@ -58,9 +58,9 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
     if start.startswith(b"\x80"):
         raise UserError(f"It is a pickle, and reading one can run code. {_REMEDY}")
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        if _is_torchs(path):
+        if _is_torch_file(path):
             return _from_torch(path)
-        with _npz(path) as archive:
+        with _open_npz(path) as archive:
             return {name: partial(_from_npz, path, name) for name in archive.files}
     if start[4:] != b"\0\0\0\0{":  # The length of a JSON header, and its first letter.
         return None
@@ -68,10 +68,10 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
         tensors = dict(safetensors.deserialize(path.read_bytes()))
     except safetensors.SafetensorError:
         raise UserError(DAMAGED) from None
-    return {name: partial(_decoded, name, tensors[name]) for name in sorted(tensors)}
+    return {name: partial(_decode_safetensor, name, tensors[name]) for name in sorted(tensors)}
 
 
-def spelt_as(part: str, present: Iterable[str]) -> list[str]:
+def matching_names(part: str, present: Iterable[str]) -> list[str]:
     """Return the names in `present` that best match features, labels, domains or groups."""
     by_preference = (
         [x for x in present if x.strip().casefold() in each] for each in SPELLINGS[part]
@@ -79,7 +79,7 @@ def spelt_as(part: str, present: Iterable[str]) -> list[str]:
     return next(filter(None, by_preference), [])
 
 
-def siblings_of(path: Path) -> dict[str, Path]:
+def find_sibling_files(path: Path) -> dict[str, Path]:
     """Find the files that go with art_features.npy, such as art_labels.npy, art_domains.npy."""
     if path.suffix != ".npy" or not _WORD_FOR_FEATURES.search(path.stem):
         return {}
@@ -100,7 +100,8 @@ def _with_siblings(path: Path) -> NamedArrays:
             raise UserError(f"{file.name} is damaged, or holds Python objects. {_REMEDY}") from None
 
     return {
-        part: partial(read, file) for part, file in {"features": path, **siblings_of(path)}.items()
+        part: partial(read, file)
+        for part, file in {"features": path, **find_sibling_files(path)}.items()
     }
 
 
@@ -119,7 +120,7 @@ def _from_matlab(path: Path) -> NamedArrays:
     return {name: partial(np.asarray, x) for name, x in dense.items() if name[:2] != "__"}
 
 
-def _is_torchs(path: Path) -> bool:
+def _is_torch_file(path: Path) -> bool:
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return any(name.endswith("/data.pkl") for name in archive.namelist())
     return False
@@ -138,7 +139,7 @@ def _from_torch(path: Path) -> NamedArrays:
     return {str(name): partial(as_array, value) for name, value in named}
 
 
-def by_sample(features: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
+def reshape_by_sample(features: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     """Return features as [sample, width], followed by labels or domains as [sample].
 
     It transposes features whose samples lie along the other axis, decodes one-hot labels, and
@@ -153,7 +154,7 @@ def by_sample(features: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
         columns.append(values.argmax(1) if is_one_hot else values)
     if features.ndim == 4 and features.dtype.kind == "f" and features.shape[2] == features.shape[3]:
         features = features.mean((2, 3))
-    features = squeezed(features, 2)
+    features = squeeze_trailing_axes(features, 2)
     is_transposed = (
         columns
         and features.ndim == 2
@@ -163,7 +164,7 @@ def by_sample(features: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
 
 
 @contextmanager
-def _npz(path: Path) -> Iterator[Any]:
+def _open_npz(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             if not all(member.endswith(".npy") for member in archive.zip.namelist()):
@@ -176,7 +177,7 @@ def _npz(path: Path) -> Iterator[Any]:
 
 
 def _from_npz(path: Path, name: str) -> np.ndarray:
-    with _npz(path) as archive:
+    with _open_npz(path) as archive:
         try:
             array = archive[name]
         except ValueError as error:
@@ -189,7 +190,7 @@ def _from_npz(path: Path, name: str) -> np.ndarray:
     return np.char.decode(array, "utf-8", "backslashreplace") if array.dtype.kind == "S" else array
 
 
-def _decoded(name: str, tensor: dict[str, Any]) -> np.ndarray:
+def _decode_safetensor(name: str, tensor: dict[str, Any]) -> np.ndarray:
     """Convert one deserialised safetensors entry to an array."""
     kind = tensor["dtype"]
     if kind == "BF16":  # NumPy has no such type, but it is the upper half of a float32.
@@ -201,7 +202,7 @@ def _decoded(name: str, tensor: dict[str, Any]) -> np.ndarray:
     return values.reshape(tensor["shape"])
 
 
-def squeezed(array: np.ndarray, ndim: int) -> np.ndarray:
+def squeeze_trailing_axes(array: np.ndarray, ndim: int) -> np.ndarray:
     """Drop the axes after the first `ndim` if they all have size 1.
 
     A pooling layer leaves [n, d, 1, 1], and a data frame's column may be [n, 1].

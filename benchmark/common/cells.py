@@ -41,7 +41,7 @@ def columns_of(table: pa.Table) -> Columns:
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         column = plain_column(column)
-        if not name and is_text(column) and not _any(column, "."):
+        if not name and is_text(column) and not _any_matches(column, "."):
             continue  # A delimiter at the end of each line.
         if name in columns:
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
@@ -67,7 +67,7 @@ def is_list(column: pa.Array) -> bool:
     """Return whether the cells hold lists of numbers, natively or written as text."""
     if is_text(column):
         top = column[:FEW_ROWS]
-        return _any(top[:1], _LIST) and not _any(top, _BAND)
+        return _any_matches(top[:1], _LIST) and not _any_matches(top, _BAND)
     return hasattr(column, "flatten") and hasattr(column.type, "value_type") and _is_real(column)
 
 
@@ -77,8 +77,10 @@ def is_numeric(column: pa.Array) -> bool:
     One number among text means a damaged feature, which must not be dropped as text.
     """
     if is_text(column):
-        is_word = _any(column[:1], "(?i)^(-?inf|nan|true|false)$")
-        return is_word or any(_any(column, pattern) for pattern in (_NUMBER, *_GROUPED.values()))
+        is_word = _any_matches(column[:1], "(?i)^(-?inf|nan|true|false)$")
+        return is_word or any(
+            _any_matches(column, pattern) for pattern in (_NUMBER, *_GROUPED.values())
+        )
     return not hasattr(column.type, "value_type") and _is_real(column)
 
 
@@ -88,7 +90,7 @@ def _is_real(column: pa.Array) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _any(column: pa.Array, pattern: str) -> bool:
+def _any_matches(column: pa.Array, pattern: str) -> bool:
     """Return whether any cell matches the regular expression."""
     return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
 
@@ -99,7 +101,7 @@ def in_plain_notation(columns: Columns) -> tuple[Columns, list[str]]:
     Return the columns, and the names of those that had thousands separators.
     """
     usual = usual_decimal_mark(columns.values())
-    results = {name: plainly(column, usual) for name, column in columns.items()}
+    results = {name: normalise_notation(column, usual) for name, column in columns.items()}
     plain = {name: column for name, (column, _) in results.items()}
     grouped = [name for name, (_, was_grouped) in results.items() if was_grouped]
     return plain, grouped
@@ -108,22 +110,22 @@ def in_plain_notation(columns: Columns) -> tuple[Columns, list[str]]:
 def usual_decimal_mark(columns: Iterable[pa.Array]) -> str:
     """Return the decimal mark that all unambiguous columns agree on, or "" if there is none."""
     texts = [column for column in columns if is_text(column)]
-    if not any(_any(column, _NOT_PLAIN) for column in texts):
+    if not any(_any_matches(column, _NOT_PLAIN) for column in texts):
         return "."
     proven = set(map(_proven_decimal_mark, texts)) - {""}
     return min(proven) if len(proven) == 1 else ""
 
 
-def plainly(column: pa.Array, usual_mark: str) -> tuple[pa.Array, bool]:
+def normalise_notation(column: pa.Array, usual_mark: str) -> tuple[pa.Array, bool]:
     """Return the column in plain notation, and whether it had thousands separators.
 
     An ambiguous cell such as 1,234 is read with the decimal mark that its own column shows, or
     failing that with `usual_mark`. If neither is known, it is left as it is.
     """
-    if not is_text(column) or (usual_mark == "." and not _any(column, _NOT_PLAIN)):
+    if not is_text(column) or (usual_mark == "." and not _any_matches(column, _NOT_PLAIN)):
         return column, False
     mark = _proven_decimal_mark(column) or usual_mark
-    if is_grouped := _any(column, _GROUPED[mark]):
+    if is_grouped := _any_matches(column, _GROUPED[mark]):
         ungrouped = pc.replace_substring_regex(column, _GROUPERS[mark], "")
         column = pc.if_else(pc.match_substring_regex(column, _GROUPED[mark]), ungrouped, column)
     return pc.replace_substring(column, ",", ".") if mark == "," else column, is_grouped
@@ -143,15 +145,15 @@ def _proven_decimal_mark(column: pa.Array) -> str:
     return "." if points > commas else "," if commas > points else ""
 
 
-def numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
+def parse_numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
     """Parse a column in plain notation as floats, or raise a UserError for a bad cell.
 
     With `may_be_empty`, an empty cell becomes NaN.
     """
     try:
-        values = _floats(column)
+        values = _cast_to_floats(column)
     except pa.ArrowInvalid:
-        values = _parsed(column)
+        values = _parse_distinct_cells(column)
     is_bad = ~np.isfinite(values)
     if may_be_empty and is_bad.any():
         is_bad &= ~column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
@@ -171,7 +173,7 @@ def numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarr
     return values
 
 
-def _floats(column: pa.Array) -> np.ndarray:
+def _cast_to_floats(column: pa.Array) -> np.ndarray:
     is_narrow = column.type in (pa.float16(), pa.float32())
     floats = column if is_narrow else pc.cast(column, pa.float64(), safe=False)
     return floats.to_numpy(zero_copy_only=False)
@@ -185,14 +187,14 @@ def share_of_numbers(column: pa.Array) -> float:
     )
 
 
-def _parsed(column: pa.Array) -> np.ndarray:
+def _parse_distinct_cells(column: pa.Array) -> np.ndarray:
     """Parse a text column in Python, each distinct cell once. A bad cell becomes NaN."""
     encoded = column.dictionary_encode(null_encoding="encode")
-    distinct = np.array([_number(cell) for cell in encoded.dictionary.to_pylist()])
+    distinct = np.array([_parse_number(cell) for cell in encoded.dictionary.to_pylist()])
     return distinct[encoded.indices.to_numpy()]
 
 
-def _number(cell: str | None) -> float:
+def _parse_number(cell: str | None) -> float:
     text = (cell or "").replace("−", "-").lower()
     try:
         return float({"true": "1", "false": "0"}.get(text, text))
@@ -200,10 +202,10 @@ def _number(cell: str | None) -> float:
         return np.nan
 
 
-def vectors(name: str, column: pa.Array) -> np.ndarray:
+def parse_vectors(name: str, column: pa.Array) -> np.ndarray:
     """Parse a column of equally long lists of numbers as an array [row, value]."""
     if is_text(column):
-        rows = [_vector(name, row, cell) for row, cell in enumerate(column.to_pylist(), 1)]
+        rows = [_parse_vector(name, row, cell) for row, cell in enumerate(column.to_pylist(), 1)]
         column = pa.array(rows, pa.large_list(pa.float64()))
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
     if len(odd := np.flatnonzero(lengths != lengths[0])):
@@ -211,10 +213,10 @@ def vectors(name: str, column: pa.Array) -> np.ndarray:
             f"The column '{name}' has {lengths[0]} values in row 1 and {lengths[odd[0]]} in row "
             f"{odd[0] + 1}. Give every sample the same features."
         )
-    return _floats(column.flatten()).reshape(len(column), lengths[0])
+    return _cast_to_floats(column.flatten()).reshape(len(column), lengths[0])
 
 
-def _vector(name: str, row: int, cell: str | None) -> np.ndarray:
+def _parse_vector(name: str, row: int, cell: str | None) -> np.ndarray:
     inside = re.search(r"\[(.*)]", cell or "", re.DOTALL)
     try:
         return np.array(inside[1].replace(",", " ").split() if inside else [], dtype=float)
@@ -226,7 +228,7 @@ def _vector(name: str, row: int, cell: str | None) -> np.ndarray:
         ) from None
 
 
-def names(name: str, column: pa.Array) -> np.ndarray:
+def parse_names(name: str, column: pa.Array) -> np.ndarray:
     """Parse a column of labels or domains, trimming spaces and normalising Unicode."""
     cells = column.to_pylist()
     for row, cell in enumerate(cells):
@@ -242,7 +244,7 @@ def names(name: str, column: pa.Array) -> np.ndarray:
     return np.array(cells, dtype=object)
 
 
-def index_of(table: pa.Table) -> list[Any]:
+def pandas_index_columns(table: pa.Table) -> list[Any]:
     """Return the index columns of the pandas DataFrame that the table was saved from."""
     return (table.schema.pandas_metadata or {}).get("index_columns", [])
 
@@ -266,7 +268,7 @@ def _counts_rows(column: pa.Array) -> bool:
     return bool((np.diff(values) == 1).all())
 
 
-def with_nulls(column: pa.Array) -> pa.Array:
+def empty_cells_to_nulls(column: pa.Array) -> pa.Array:
     """Trim a text column, and replace markers of an empty cell, such as NA, with nulls."""
     if not is_text(column):
         return column
@@ -274,22 +276,22 @@ def with_nulls(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(column), _EMPTY), None, column)
 
 
-def as_numerals(column: pa.Array) -> pa.Array:
+def strip_percent_signs(column: pa.Array) -> pa.Array:
     """Turn empty cells into nulls, and 45% into 45 if every cell has the percent sign.
 
     Beside a cell such as 0.45, the meaning of 45% would be unclear.
     """
-    column = with_nulls(column)
+    column = empty_cells_to_nulls(column)
     if is_text(column) and pc.all(pc.ends_with(column, "%")).as_py():
         return pc.utf8_rtrim(column, "% \xa0\u202f")
     return column
 
 
-def quantities(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
+def parse_numeric_labels(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
     """Parse a column of numeric labels as float64."""
-    numerals = as_numerals(column)
-    plain, _ = plainly(numerals, usual_decimal_mark([numerals]))
-    values = numbers(name, plain, may_be_empty).astype(np.float64)
+    numerals = strip_percent_signs(column)
+    plain, _ = normalise_notation(numerals, usual_decimal_mark([numerals]))
+    values = parse_numbers(name, plain, may_be_empty).astype(np.float64)
     if len(huge := np.flatnonzero(np.abs(values) > _LARGEST_LABEL)):
         raise UserError(
             f"Row {huge[0] + 1} of the column '{name}' holds {values[huge[0]]:g}, and the limit "

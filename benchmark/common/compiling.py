@@ -9,7 +9,7 @@ import numba
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
-def compiled(function: Callable[..., Any], **changes: Any) -> Callable[..., Any]:
+def jit(function: Callable[..., Any], **changes: Any) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk where that is possible."""
     try:
         return numba.njit(cache=True, **_OPTIONS | changes)(function)
@@ -17,6 +17,6 @@ def compiled(function: Callable[..., Any], **changes: Any) -> Callable[..., Any]
         return numba.njit(**_OPTIONS | changes)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit_inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a helper into its callers, as a call in a hot loop pays for reference counting."""
     return numba.njit(inline="always", **_OPTIONS)(function)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import atomic
+from benchmark.common.files import atomic_write
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # Text that a spreadsheet would run as a formula.
@@ -34,7 +34,7 @@ def one_line(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
-def in_words(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a duration roughly, as in "about 5 minutes"."""
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= (1.5 if unit != "hours" else 3) * length:
@@ -63,7 +63,9 @@ def progress_bar(
     )
 
 
-def aligned(header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], sides: str) -> str:
+def format_text_table(
+    header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], sides: str
+) -> str:
     """Format a plain-text table, with a rule above each group of rows.
 
     `sides` has an l or an r for the alignment of each column.
@@ -100,7 +102,7 @@ def write_stdout(text: str | bytes) -> None:
             raise
 
 
-def check_ours(path: Path, signature: bytes) -> None:
+def check_may_overwrite(path: Path, signature: bytes) -> None:
     """Refuse to overwrite a file, unless it is empty or its start matches `signature`."""
     if path.is_file() and not _is_stream(path):
         with path.open("rb") as file:
@@ -117,12 +119,12 @@ def write_file(path: Path, text: str) -> None:
         if path.exists() and not _is_replaceable(path, real):
             path.write_bytes(content)
             return
-        with atomic(real) as partial:
+        with atomic_write(real) as partial:
             partial.write_bytes(content)
             if real.exists():
                 shutil.copymode(real, partial)
     except OSError as error:
-        raise cannot_write(path, error) from None
+        raise write_error(path, error) from None
 
 
 def _is_replaceable(path: Path, real: Path) -> bool:
@@ -138,7 +140,7 @@ def _is_stream(path: Path) -> bool:
     return str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
 
 
-def cannot_write(path: Path, error: OSError) -> UserError:
+def write_error(path: Path, error: OSError) -> UserError:
     """Return the UserError that explains a failed write."""
     in_the_way = isinstance(error, FileExistsError)
     cause = f"{error.filename} is not a folder" if in_the_way else error.strerror or error

@@ -17,7 +17,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(by_lower.values())}."
 
 
-def reason_of(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Return a UserError's message, or any other error's type and first line."""
     if isinstance(error, UserError):
         return str(error)
@@ -31,7 +31,7 @@ class DivergedError(UserError):
         super().__init__(f"The run diverged: {sign}. Try a lower rate or a weaker penalty.")
 
 
-def some(names: Iterable[str], most: int = 5, separator: str = ", ") -> str:
+def join_first_few(names: Iterable[str], most: int = 5, separator: str = ", ") -> str:
     """Join the first `most` names and count the rest, as in "a, b and 3 more"."""
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -47,7 +47,7 @@ def slug(text: str) -> str:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
@@ -59,7 +59,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    with atomic(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(content)
 
 
@@ -77,7 +77,7 @@ def is_private(path: Path) -> bool:
 
 
 @contextmanager
-def as_private_as(*sources: Path) -> Iterator[None]:
+def inherit_privacy(*sources: Path) -> Iterator[None]:
     """Make new files readable only by their owner, if any of the sources is private.
 
     This applies inside the block, and to child processes that start there.

@@ -22,13 +22,15 @@ def is_number(n_outputs: int) -> bool:
     return n_outputs == 1
 
 
-def binned(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+def quantile_bins(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Return each value's bin among the quantiles of `among`, for code that needs classes."""
     edges = np.unique(np.quantile(among, np.arange(1, _BINS) / _BINS))
     return np.searchsorted(edges, values, "left" if edges[0] < np.max(among) else "right")
 
 
-def standardised(truth: np.ndarray, rows: np.ndarray | slice) -> tuple[np.ndarray, list[float]]:
+def standardise_targets(
+    truth: np.ndarray, rows: np.ndarray | slice
+) -> tuple[np.ndarray, list[float]]:
     """Return the targets to fit, and the [mean, standard deviation] that undo their scaling.
 
     Both are computed on `rows`. Class labels are returned unchanged, with an empty list.
@@ -44,7 +46,7 @@ def skewness(values: np.ndarray) -> float:
     return abs(float(np.mean(((values - values.mean()) / (values.std() or 1)) ** 3)))
 
 
-def logarithmic_from(truth: np.ndarray) -> float:
+def asinh_scale(truth: np.ndarray) -> float:
     """Return the s for which asinh(y / s) is about the logarithm of nearly every label.
 
     Unlike the logarithm, that takes zero and either sign. It is 0 if the label is not skewed.
@@ -108,7 +110,7 @@ def natural_bounds(truth: np.ndarray) -> list[float]:
     ]
 
 
-def with_least_probability(outputs: np.ndarray) -> np.ndarray:
+def clip_probabilities(outputs: np.ndarray) -> np.ndarray:
     """Clip probabilities from below as a saved model does. Regression outputs are unchanged."""
     return outputs if is_number(outputs.shape[1]) else np.maximum(outputs, LEAST_PROBABILITY)
 

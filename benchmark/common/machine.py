@@ -39,7 +39,7 @@ def output_of(*command: str) -> str:
 
 
 @cache
-def _processor_fact(name: str) -> str:
+def _cpuinfo_field(name: str) -> str:
     """Return a field of /proc/cpuinfo, or "" if there is none."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
@@ -47,12 +47,12 @@ def _processor_fact(name: str) -> str:
 
 
 def processor_name() -> str:
-    return _processor_fact("model name") or platform.processor() or platform.machine()
+    return _cpuinfo_field("model name") or platform.processor() or platform.machine()
 
 
-def processor_has(instructions: str) -> bool:
+def has_cpu_flag(instructions: str) -> bool:
     """Return whether Linux lists this CPU flag. On other systems, return False."""
-    return instructions in _processor_fact("flags").split()
+    return instructions in _cpuinfo_field("flags").split()
 
 
 def _glibc() -> ctypes.CDLL | None:

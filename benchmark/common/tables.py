@@ -26,7 +26,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.machine import usable_cores
 
 DAMAGED = "It is cut off or damaged. Save or copy it again."
@@ -69,7 +69,8 @@ class FileTable:
         """
         if self.guess and (guessed := sorted({name for name in names if not name.isascii()})):
             raise UserError(
-                f"It is not UTF-8. As {self.guess}, it has the classes {some(guessed)}. If that is "
+                f"It is not UTF-8. As {self.guess}, it has the classes {join_first_few(guessed)}. "
+                "If that is "
                 f"right, set encoding={self.guess}; if not, {_REMEDY}"
             )
 
@@ -107,13 +108,15 @@ def read_delimited(
     With `keep_empty_rows`, a row of empty cells is kept, so that predictions line up with the file.
     The `numeric` columns may come as float32, with a null for an empty cell.
     """
-    opener = _opener(path)
+    opener = _open_function(path)
     try:
         may_be_plain = encoding in ("", "utf_8") and opener is open and not ragged
-        if may_be_plain and (plain := _plain(path, lacking, numeric)):
+        if may_be_plain and (plain := _read_with_arrow(path, lacking, numeric)):
             return FileTable(plain, range(2, len(plain) + 2))
         with opener(path, "rb") as file:
-            used_encoding = encoding or _encoding(file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE)
+            used_encoding = encoding or _detect_encoding(
+                file.read(_BYTES_TO_JUDGE), _BYTES_TO_JUDGE
+            )
         with opener(path, "rt", encoding=used_encoding) as file:
             cells, lines = _parse(file, lacking, ragged, keep_empty_rows)
     except UnicodeError:
@@ -133,17 +136,17 @@ def header_of(path: Path, lacking: Lacking, encoding: str = "") -> list[str] | N
     """Return the column names of a text file, read from its first lines, or None for Parquet."""
     if _starts_with(path, b"PAR1"):
         return None
-    with _opener(path)(path, "rb") as file:
+    with _open_function(path)(path, "rb") as file:
         top = file.read(_BYTES_AT_TOP)
     lines = (
-        top.decode(encoding or _encoding(top, _BYTES_AT_TOP), "replace")
+        top.decode(encoding or _detect_encoding(top, _BYTES_AT_TOP), "replace")
         .lstrip("\ufeff")
         .splitlines(keepends=True)
     )
     return _find_header(lines, lacking)[2]
 
 
-def _opener(path: Path) -> Callable[..., IO[Any]]:
+def _open_function(path: Path) -> Callable[..., IO[Any]]:
     return gzip.open if _starts_with(path, b"\x1f\x8b") else open
 
 
@@ -152,7 +155,7 @@ def _starts_with(path: Path, signature: bytes) -> bool:
         return file.read(len(signature)) == signature
 
 
-def _encoding(content: bytes, cut_at: int) -> str:
+def _detect_encoding(content: bytes, cut_at: int) -> str:
     """Detect the encoding of a file's first bytes, of which at most `cut_at` were read."""
     if len(content) == cut_at:  # It may end inside a character.
         content = content.rpartition(b"\n")[0]
@@ -170,7 +173,7 @@ def _encoding(content: bytes, cut_at: int) -> str:
     return best.encoding
 
 
-def _plain(path: Path, lacking: Lacking, numeric: Wanted) -> pa.Table | None:
+def _read_with_arrow(path: Path, lacking: Lacking, numeric: Wanted) -> pa.Table | None:
     """Read a large file with Arrow, or return None unless `_parse` would change nothing in it.
 
     Arrow is many times as fast. The file must be UTF-8 with a header and then one row on each line,
@@ -197,7 +200,10 @@ def _plain(path: Path, lacking: Lacking, numeric: Wanted) -> pa.Table | None:
             suppress(pa.ArrowException, _NotPlainError),
             ThreadPoolExecutor(usable_cores()) as pool,
         ):
-            read, offsets = partial(_block, path, delimiter, header, as_numbers), _cuts(path)
+            read, offsets = (
+                partial(_parse_block, path, delimiter, header, as_numbers),
+                _block_offsets(path),
+            )
             return pa.concat_tables(pool.map(read, offsets, offsets[1:]))
     return None
 
@@ -206,7 +212,7 @@ class _NotPlainError(Exception):
     """A block of the file needs the slower, more tolerant parser."""
 
 
-def _cuts(path: Path) -> list[int]:
+def _block_offsets(path: Path) -> list[int]:
     """Return byte offsets that split a file between lines, into blocks that fit a CPU cache."""
     cuts, size = [0], path.stat().st_size
     with path.open("rb") as file:
@@ -217,7 +223,7 @@ def _cuts(path: Path) -> list[int]:
     return cuts
 
 
-def _block(
+def _parse_block(
     path: Path, delimiter: str, header: list[str], are_numbers: list[bool], start: int, end: int
 ) -> pa.Table:
     """Parse the bytes from `start` to `end` with Arrow, or raise _NotPlainError."""
@@ -240,11 +246,11 @@ def _block(
         pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_NO_NUMBER),
     ).columns
     typed = list(zip(columns, header, are_numbers, strict=True))
-    is_blank = _in_one_row(
+    is_blank = _any_row_in_all_masks(
         pc.is_null(x) if is_number else pc.equal(x, "") for x, _, is_number in typed
     )
     # Columns may be called 0, 1 and so on, and then a repeated header looks like a row.
-    is_header = _in_one_row(
+    is_header = _any_row_in_all_masks(
         pc.equal(x, _number(name) if is_number else name) for x, name, is_number in typed
     )
     texts = (part for x, _, is_number in typed if not is_number for part in x.chunks)
@@ -253,7 +259,7 @@ def _block(
     return pa.table(columns, header)
 
 
-def _in_one_row(marks: Iterable[pa.ChunkedArray]) -> bool:
+def _any_row_in_all_masks(marks: Iterable[pa.ChunkedArray]) -> bool:
     """Return whether some row is true in every mask. It usually reads only the first few."""
     return all(pc.any(each).as_py() for each in accumulate(marks, pc.and_))
 
@@ -301,7 +307,7 @@ def _parse(
 
 def _has_unnamed_row_numbers(header: list[str], lines: list[str], delimiter: str) -> bool:
     """Return whether each of these lines begins with a number that has no name, as R writes it."""
-    rows = [cells for cells in _split(lines, delimiter) if cells]
+    rows = [cells for cells in _split_line(lines, delimiter) if cells]
     # In a single column, 1,5 is a number with a decimal comma, unless the 1 is quoted.
     if len(rows) < 2 or (len(header) == 1 and not lines[0].startswith('"')):
         return False
@@ -309,11 +315,11 @@ def _has_unnamed_row_numbers(header: list[str], lines: list[str], delimiter: str
     return are_numbered and any(cells[-1] for cells in rows)
 
 
-def _split(lines: Iterable[str], delimiter: str) -> Any:
+def _split_line(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
 
 
-def _cleaned(cells: list[str]) -> list[str]:
+def _clean_cells(cells: list[str]) -> list[str]:
     """Strip the cells of padding and of a spreadsheet's ="..." wrapper."""
     cells = [cell.strip(_PADDING) for cell in cells]
     if '="' not in "".join(cells):
@@ -328,8 +334,8 @@ def _find_header(lines: list[str], lacking: Lacking) -> tuple[int, str, list[str
     for first, line in enumerate(lines[:LINES_BEFORE_HEADER]):
         for delimiter in _DELIMITERS:
             # np.savetxt writes the header as a comment. A quoted name may span several lines.
-            reader = _split([line.removeprefix("# "), *lines[first + 1 :]], delimiter)
-            names = [re.sub(r"\s*\n\s*", " ", name) for name in _cleaned(next(reader, []))]
+            reader = _split_line([line.removeprefix("# "), *lines[first + 1 :]], delimiter)
+            names = [re.sub(r"\s*\n\s*", " ", name) for name in _clean_cells(next(reader, []))]
             number = first + reader.line_num
             below = "".join(lines[number : number + 1])
             # With spaces, a title that speaks of the columns would pass for the header.
@@ -347,19 +353,19 @@ def _find_header(lines: list[str], lacking: Lacking) -> tuple[int, str, list[str
 def _records(lines: Iterable[str], delimiter: str, start: int) -> Iterator[tuple[int, list[str]]]:
     """Yield each record's first line number and its cells, and refuse an unclosed quote."""
     # An unclosed quote silently swallows the rest of the file. A sentinel last line detects that.
-    reader, line = _split(chain(lines, [_LAST_LINE]), delimiter), start + 1
+    reader, line = _split_line(chain(lines, [_LAST_LINE]), delimiter), start + 1
     with suppress(csv.Error):
         for cells in reader:
             if cells == [_LAST_LINE]:
                 return
             if cells and cells[-1].endswith(_LAST_LINE):
                 break
-            yield line, _cleaned(cells)
+            yield line, _clean_cells(cells)
             line = start + reader.line_num + 1
-    raise open_quote(line)
+    raise unclosed_quote_error(line)
 
 
-def open_quote(line: int) -> UserError:
+def unclosed_quote_error(line: int) -> UserError:
     """Return the UserError for an unclosed quote on this line."""
     return UserError(
         f"See line {line}: a value runs on past the line's end. Close its double quote, or remove "

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path, PureWindowsPath
 
 from benchmark.common.console import progress_bar
-from benchmark.data.names import bare
+from benchmark.data.names import strip_case_and_punctuation
 
 MAX_BYTES = 32 * 2**30
 MAX_ENTRIES = 1_000_000
@@ -49,7 +49,7 @@ def names_in_zip(path: Path) -> set[str] | None:
             names = {part for name in archive.namelist() for part in PureWindowsPath(name).parts}
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
         return None
-    return set(map(bare, names))
+    return set(map(strip_case_and_punctuation, names))
 
 
 def unpack_archive(path: Path, folder: Path) -> None:

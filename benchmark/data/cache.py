@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from benchmark.common.files import PARTIAL_SUFFIX, atomic
+from benchmark.common.files import PARTIAL_SUFFIX, atomic_write
 from benchmark.data.dataset import Dataset
 from benchmark.data.images import (
     DECODING_VERSION,
@@ -18,8 +18,8 @@ from benchmark.data.images import (
     read_image,
     unreadable_files_error,
 )
-from benchmark.data.screening import each_image
-from benchmark.store.files import filling
+from benchmark.data.screening import map_in_threads
+from benchmark.store.files import lock_while_creating
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ def cached_array(
     """
     if (array := open_array(path)) is not None and has_notes():
         return array
-    with filling(path):
+    with lock_while_creating(path):
         if open_array(path) is None or not has_notes():
             for leftover in path.parent.glob(f".{path.name}.*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
-            with atomic(path) as temporary, temporary.open("wb") as file:
+            with atomic_write(path) as temporary, temporary.open("wb") as file:
                 fill(file)
     return np.asarray(np.load(path, mmap_mode="c"))
 
@@ -64,7 +64,7 @@ def write_header(file: BinaryIO, dtype: type, shape: Sequence[int]) -> None:
     np.lib.format.write_array_header_1_0(file, header)
 
 
-def resized(dataset: Dataset, size: int, row: int) -> tuple[np.ndarray, tuple[int, int]]:
+def resize_sample(dataset: Dataset, size: int, row: int) -> tuple[np.ndarray, tuple[int, int]]:
     """Return one sample resized as for evaluation, and its original height and width."""
     if dataset.pixels is None:
         image = read_image(dataset.paths[row], dataset.ranges.get(dataset.domain_ids[row]))
@@ -95,13 +95,13 @@ def _decode_all(dataset: Dataset, size: int, sizes_path: Path, file: BinaryIO) -
 
     def attempt(row: int) -> tuple[np.ndarray, tuple[int, int]] | str:
         try:
-            return resized(dataset, size, row)
+            return resize_sample(dataset, size, row)
         except UnreadableImageError as error:
             return str(error)
 
     write_header(file, np.uint8, (len(dataset), size, size, 3))
     sizes, unreadable = [], {}
-    for row, result in enumerate(each_image(attempt, range(len(dataset)), "Decoding")):
+    for row, result in enumerate(map_in_threads(attempt, range(len(dataset)), "Decoding")):
         if isinstance(result, str):
             unreadable[dataset.paths[row]] = result
         else:
@@ -109,5 +109,5 @@ def _decode_all(dataset: Dataset, size: int, sizes_path: Path, file: BinaryIO) -
             sizes.append(result[1])
     if unreadable:
         raise unreadable_files_error(unreadable)
-    with atomic(sizes_path) as temporary, temporary.open("wb") as sizes_file:
+    with atomic_write(sizes_path) as temporary, temporary.open("wb") as sizes_file:
         np.save(sizes_file, np.array(sizes, dtype=np.int32))

@@ -21,7 +21,7 @@ class DomainCard:
 
 
 @dataclass(frozen=True)
-class Source:
+class DownloadSource:
     """A place to download from: one of `url`, `google_drive` and `hugging_face`.
 
     A checksum is an MD5 or a SHA-256 in hexadecimal.
@@ -36,7 +36,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Card:
+class DatasetCard:
     """The description of a public data set, as its YAML file gives it."""
 
     name: str
@@ -47,7 +47,7 @@ class Card:
     total: int | None = None  # where its domains' totals are not known
     by_hand: str = ""  # how to get a set that has no source
     folders: list[str] = field(default_factory=list)  # its names in data_dir; the first is made
-    sources: list[Source] = field(default_factory=list)
+    sources: list[DownloadSource] = field(default_factory=list)
     terms: str = ""  # of use, shown before a download
     builder: str | None = None  # for a set that is made in memory
     wilds: str = ""  # its name there, for a set that a metadata.csv describes
@@ -56,16 +56,16 @@ class Card:
 
 
 @cache
-def all_cards() -> dict[str, Card]:
+def all_cards() -> dict[str, DatasetCard]:
     cards = {}
     for folder in shiftbed_datasets.__path__:
         for path in sorted(Path(folder).glob("*.yaml")):
             content = yaml.safe_load(path.read_text(encoding="utf-8"))
             content["domains"] = [DomainCard(**domain) for domain in content["domains"]]
-            content["sources"] = [Source(**source) for source in content.get("sources", [])]
-            cards[content["name"]] = Card(**content)
+            content["sources"] = [DownloadSource(**source) for source in content.get("sources", [])]
+            cards[content["name"]] = DatasetCard(**content)
     return cards
 
 
-def find_card(name: str) -> Card | None:
+def find_card(name: str) -> DatasetCard | None:
     return {known.lower(): card for known, card in all_cards().items()}.get(name.lower())

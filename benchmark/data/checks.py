@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.missing_codes import find_missing_codes
-from benchmark.data.cards import Card
+from benchmark.data.cards import DatasetCard
 from benchmark.data.dataset import Sample
 from benchmark.data.groups import is_number
-from benchmark.data.names import ColumnNames, is_split, likeness, mentions_split
+from benchmark.data.names import ColumnNames, is_split, mentions_split, spelling_key
 
 MAX_DOMAINS, MAX_CLASSES = 1_000, 2_000
 _FEW_NUMBERS = 20
@@ -20,7 +20,7 @@ _ARRANGED = {
 }
 
 
-def check_numbers(name: str, n_domains: int, n_classes: int) -> None:
+def check_size_limits(name: str, n_domains: int, n_classes: int) -> None:
     """Refuse a data set with too many domains or classes."""
     for kind, count, most in (
         ("domains", n_domains, MAX_DOMAINS),
@@ -40,7 +40,7 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
     """
     if task or len(counts) <= _FEW_NUMBERS or not all(map(is_number, counts)):
         return
-    distinct = set(map(likeness, counts))
+    distinct = set(map(spelling_key, counts))
     are_codes = any(distinct == {*map(str, range(x, x + len(distinct)))} for x in (0, 1))
     if not are_codes or 10 * min(counts.values()) < max(counts.values()):
         raise UserError(
@@ -50,7 +50,7 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
         )
 
 
-def check_quantities(name: str, quantities: np.ndarray, names: ColumnNames) -> None:
+def check_numeric_labels(name: str, quantities: np.ndarray, names: ColumnNames) -> None:
     """Refuse numeric labels that are all equal, or that hold a code for a missing value."""
     if not np.ptp(quantities):
         raise UserError(f"{name} has only the label {quantities[0]:g}. Add samples with others.")
@@ -70,45 +70,48 @@ def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> 
         classes_of[sample.domain].add(sample.label)
     classes_of = dict(sorted(classes_of.items()))
     classes = set().union(*classes_of.values())
-    _check_shared(name, classes_of, noun)
+    _check_shared_classes(name, classes_of, noun)
     if len(classes) < 2:
         raise UserError(f"{name} has only the class '{min(classes)}'. Add a second one.")
     if all(map(is_split, classes)):
         raise UserError(
-            f"The classes of {name} would be {some(sorted(classes))}, which are names of splits. "
+            f"The classes of {name} would be {join_first_few(sorted(classes))}, which are names of "
+            "splits. "
             f"See that {_ARRANGED[noun]}, or rename the classes if these are they."
         )
     gaps = [
-        f"{domain} has no {some(sorted(classes - present), 3)}"
+        f"{domain} has no {join_first_few(sorted(classes - present), 3)}"
         for domain, present in classes_of.items()
         if present != classes
     ]
     return [
-        *([f"Some domains lack a class: {some(gaps, 6, '; ')}."] if gaps else []),
-        *_splits_as_names(classes_of, classes),
-        *_lookalikes("classes", classes),
-        *_lookalikes("domains", classes_of),
+        *([f"Some domains lack a class: {join_first_few(gaps, 6, '; ')}."] if gaps else []),
+        *_warn_of_split_names(classes_of, classes),
+        *_warn_of_similar_names("classes", classes),
+        *_warn_of_similar_names("domains", classes_of),
     ]
 
 
-def _splits_as_names(domains: Iterable[str], classes: Iterable[str]) -> list[str]:
+def _warn_of_split_names(domains: Iterable[str], classes: Iterable[str]) -> list[str]:
     """Return warnings of domains or classes that are named like splits, such as `test`."""
     warnings = []
     if len(named := sorted(filter(mentions_split, domains))) > 1 or any(map(is_split, named)):
         warnings.append(
-            f"The domains {some(named)} are named like splits. If they come from one source, "
+            f"The domains {join_first_few(named)} are named like splits. If they come from one "
+            "source, "
             "holding one out measures no shift between domains."
         )
     ordinary = ("train", "valid", "full")
     if named := sorted(x for x in classes if is_split(x) and x.lower() not in ordinary):
         warnings.append(
-            f"The class(es) {some(named)} are named like splits. If those samples have no labels, "
+            f"The class(es) {join_first_few(named)} are named like splits. If those samples have "
+            "no labels, "
             "move them out."
         )
     return warnings
 
 
-def _check_shared(name: str, classes_of: dict[str, set[str]], noun: str) -> None:
+def _check_shared_classes(name: str, classes_of: dict[str, set[str]], noun: str) -> None:
     """Check that every domain is linked to every other by a chain of shared classes."""
     first, *unlinked = classes_of
     reached = set(classes_of[first])
@@ -118,23 +121,27 @@ def _check_shared(name: str, classes_of: dict[str, set[str]], noun: str) -> None
     if unlinked:
         raise UserError(
             f"The domains '{first}' and '{unlinked[0]}' of {name} share no class names: the first "
-            f"has {some(sorted(classes_of[first]))}; the second has "
-            f"{some(sorted(classes_of[unlinked[0]]))}. Give each class one name in all domains, "
+            f"has {join_first_few(sorted(classes_of[first]))}; the second has "
+            f"{join_first_few(sorted(classes_of[unlinked[0]]))}. Give each class one name in all "
+            "domains, "
             f"and see that {_ARRANGED[noun]}."
         )
 
 
-def _lookalikes(kind: str, names: Iterable[str]) -> list[str]:
+def _warn_of_similar_names(kind: str, names: Iterable[str]) -> list[str]:
     """Return a warning of names that may be one name spelt two ways: Dog and dog, 007 and 7."""
     alike = defaultdict(list)
     for name in sorted(names):
-        alike[likeness(name).replace(" ", "")].append(f"'{name}'")
+        alike[spelling_key(name).replace(" ", "")].append(f"'{name}'")
     if clashes := [" and ".join(each) for each in alike.values() if len(each) > 1]:
-        return [f"These count as different {kind}, though they look alike: {some(clashes, 3)}."]
+        return [
+            f"These count as different {kind}, though they look alike: "
+            f"{join_first_few(clashes, 3)}."
+        ]
     return []
 
 
-def check_counts(card: Card, samples: Sequence[Sample]) -> list[str]:
+def check_counts(card: DatasetCard, samples: Sequence[Sample]) -> list[str]:
     """Return a warning if the samples differ from the published counts on the card."""
     cells = Counter((sample.domain, sample.label) for sample in samples)
     totals = Counter(sample.domain for sample in samples)
@@ -161,9 +168,9 @@ def check_counts(card: Card, samples: Sequence[Sample]) -> list[str]:
         if expected not in (None, found)
     ]
     if unknown := sorted(labels - set(card.classes or labels)):
-        differences.append(f"it has the unknown classes {some(unknown, 3)}")
+        differences.append(f"it has the unknown classes {join_first_few(unknown, 3)}")
     if absent := [label for label in card.classes if label not in labels]:
-        differences.append(f"it lacks the classes {some(absent, 3)}")
+        differences.append(f"it lacks the classes {join_first_few(absent, 3)}")
     if not differences:
         return []
-    return [f"This is not the published {card.name}: {some(differences, 6, '; ')}."]
+    return [f"This is not the published {card.name}: {join_first_few(differences, 6, '; ')}."]

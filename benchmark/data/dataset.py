@@ -10,18 +10,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from benchmark.common.files import digest
-from benchmark.common.labels import binned
-from benchmark.data.cards import Card
-from benchmark.data.groups import coded, found_note, identifiers, kept_together
+from benchmark.common.labels import quantile_bins
+from benchmark.data.cards import DatasetCard
+from benchmark.data.groups import (
+    detected_group_note,
+    encode_column,
+    find_id_columns,
+    merge_groups_and_copies,
+)
 from benchmark.data.images import CUT_OFF, MORE_FRAMES
 from benchmark.data.names import NO_COLUMN, ColumnNames, short_path, with_files
 from benchmark.data.ranges import (
-    Levels,
     Range,
     Ranges,
-    check_levels,
-    fitted_ranges,
-    is_plain,
+    ValueRange,
+    check_value_ranges,
+    fit_pixel_ranges,
+    follows_from_file,
     stated_ranges,
 )
 from benchmark.data.screening import FileFacts, survey_files
@@ -116,12 +121,14 @@ class Dataset:
     def rows_of(self, domain: int) -> np.ndarray:
         return np.flatnonzero(self.domain_ids == domain)
 
-    def contents(self) -> np.ndarray:
+    def content_hashes(self) -> np.ndarray:
         """Return a hash of each sample's content, so that identical samples share a number."""
         if self.hashes is not None:
             return self.hashes
         assert self.pixels is not None
-        return _numbers(hashlib.sha256(each.tobytes()).hexdigest() for each in self.pixels)
+        return _digests_to_integers(
+            hashlib.sha256(each.tobytes()).hexdigest() for each in self.pixels
+        )
 
     def name_of(self, row: int) -> str:
         """Return a short name for a sample, for use in messages."""
@@ -147,7 +154,7 @@ class Dataset:
         }
 
 
-def initials(domains: Sequence[str]) -> tuple[str, ...]:
+def short_domain_names(domains: Sequence[str]) -> tuple[str, ...]:
     """Return the domains' initials as short names, or their full names if those are ambiguous."""
     letters = tuple(domain[:1].upper() for domain in domains)
     distinct = len(set(letters)) == len(letters) and all(map(str.isalpha, letters))
@@ -176,26 +183,26 @@ def from_samples(
     ordered = sorted(samples, key=lambda s: (domain_id[s.domain], class_id[s.label], s.key, s.path))
     paths = tuple(sample.path for sample in ordered)
     files = survey_files(paths, cache_dir)
-    high_depth: dict[str, dict[str, Levels]] = {}
+    high_depth: dict[str, dict[str, ValueRange]] = {}
     for sample, each in zip(ordered, files, strict=True):
         if each.levels:
             high_depth.setdefault(sample.domain, {})[sample.path] = each.levels
     # Domain by domain, so that the target can't affect a source's pixels.
     ranges = {
-        domain: stated_ranges(pixel_range) or fitted_ranges(list(levels.values()))
+        domain: stated_ranges(pixel_range) or fit_pixel_ranges(list(levels.values()))
         for domain, levels in high_depth.items()
     }
     images_digest = digest([each.digest for each in files], 32)
     if not all(
-        is_plain(each, ranges[domain])
+        follows_from_file(each, ranges[domain])
         for domain in high_depth
         for each in high_depth[domain].values()
     ):
         images_digest = digest([images_digest, [ranges.get(x.domain) for x in ordered]], 32)
     warnings = [
         *warnings,
-        *_losses(paths, files),
-        *check_levels(high_depth, ranges, bool(pixel_range)),
+        *_warn_of_partial_reads(paths, files),
+        *check_value_ranges(high_depth, ranges, bool(pixel_range)),
     ]
     if pixel_range and not high_depth:
         warnings.append("pixel_range changes nothing, as no image has more than 8 bits.")
@@ -205,8 +212,8 @@ def from_samples(
     groups = stated = _hash_groups(ordered)
     hashes = file_hashes(files)
     if names and names.group != NO_COLUMN:
-        strata = labels if quantities is None else binned(quantities, quantities)
-        groups, notes = _grouped(ordered, names, stated, strata, domain_ids, hashes)
+        strata = labels if quantities is None else quantile_bins(quantities, quantities)
+        groups, notes = _find_groups(ordered, names, stated, strata, domain_ids, hashes)
         warnings += notes
     is_validation = np.array([sample.is_validation for sample in ordered])
     subgroups = {}
@@ -217,7 +224,7 @@ def from_samples(
     return Dataset(
         name=name,
         domains=domains,
-        short_names=tuple(short_names or initials(domains)),
+        short_names=tuple(short_names or short_domain_names(domains)),
         classes=classes,
         labels=labels,
         domain_ids=domain_ids,
@@ -235,7 +242,7 @@ def from_samples(
     )
 
 
-def _grouped(
+def _find_groups(
     samples: Sequence[Sample],
     names: ColumnNames,
     stated: np.ndarray | None,
@@ -248,23 +255,27 @@ def _grouped(
         name: column
         for name in (samples[0].extra if stated is None else ())
         if not names.keeps(name)
-        and (column := coded([each.extra[name] for each in samples], np.arange(len(samples))))
+        and (
+            column := encode_column([each.extra[name] for each in samples], np.arange(len(samples)))
+        )
     }
-    detected = identifiers(columns, labels, sites, copies)[:1]
-    groups = kept_together(stated, columns[detected[0]] if detected else None, sites, copies)
-    return groups, list(map(found_note, detected))
+    detected = find_id_columns(columns, labels, sites, copies)[:1]
+    groups = merge_groups_and_copies(
+        stated, columns[detected[0]] if detected else None, sites, copies
+    )
+    return groups, list(map(detected_group_note, detected))
 
 
 def file_hashes(files: Sequence[FileFacts]) -> np.ndarray:
     """Return an integer hash of each file's content. Each unreadable file gets its own."""
-    return _numbers(each.digest or digest(row) for row, each in enumerate(files))
+    return _digests_to_integers(each.digest or digest(row) for row, each in enumerate(files))
 
 
-def _numbers(digests: Iterable[str]) -> np.ndarray:
+def _digests_to_integers(digests: Iterable[str]) -> np.ndarray:
     return np.fromiter((int(each[:15], 16) for each in digests), np.int64)
 
 
-def _losses(paths: Sequence[str], files: Sequence[FileFacts]) -> list[str]:
+def _warn_of_partial_reads(paths: Sequence[str], files: Sequence[FileFacts]) -> list[str]:
     """Return warnings of files that are read only in part: cut off, or with several frames."""
     return [
         with_files(f"{len(affected):,} {message}", affected)
@@ -316,7 +327,7 @@ def from_pixels(
     )
 
 
-def from_card(card: Card, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> Dataset:
+def from_card(card: DatasetCard, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> Dataset:
     """Build a data set in memory, with the names of domains and classes from its card."""
     names, shorts = [each.name for each in card.domains], [each.short for each in card.domains]
     return from_pixels(card.name, names, shorts, card.classes, parts)

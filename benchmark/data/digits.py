@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.data.cards import Card
+from benchmark.data.cards import DatasetCard
 from benchmark.data.dataset import Dataset, from_card
 
 FILE_NAMES = (
@@ -37,7 +37,7 @@ def read_digits(files: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(images), np.concatenate(digits)
 
 
-def colored_mnist(card: Card, images: np.ndarray, digits: np.ndarray) -> Dataset:
+def colored_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> Dataset:
     # RandomState's stream is frozen, so the set is the same under every NumPy.
     random = np.random.RandomState(0)
     order, parts = random.permutation(len(digits)), []
@@ -51,7 +51,7 @@ def colored_mnist(card: Card, images: np.ndarray, digits: np.ndarray) -> Dataset
     return from_card(card, parts)
 
 
-def rotated_mnist(card: Card, images: np.ndarray, digits: np.ndarray) -> Dataset:
+def rotated_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> Dataset:
     order, parts = np.random.RandomState(0).permutation(len(digits)), []
     for index, domain in enumerate(card.domains):
         rows = order[index :: len(card.domains)]
@@ -102,7 +102,7 @@ def read_idx(path: Path) -> np.ndarray:
     raise UserError(f"{path} is not a usable IDX file: {reason}. Replace it with a fresh copy.")
 
 
-def coloured_digits(card: Card) -> Dataset:
+def coloured_digits(card: DatasetCard) -> Dataset:
     """Build the demo: scikit-learn's digits, split into domains and given a spurious colour."""
     from sklearn.datasets import load_digits
 

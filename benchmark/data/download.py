@@ -12,7 +12,7 @@ from requests.exceptions import ChunkedEncodingError, ConnectionError, Timeout
 
 from benchmark.common.console import progress_bar
 from benchmark.data.archives import SourceError, check_limits, safe_name
-from benchmark.data.cards import Source
+from benchmark.data.cards import DownloadSource
 
 _ATTEMPTS, _TIMEOUT_SECONDS = 3, 30
 _PATIENCE_SECONDS = 5  # the timeout when only checking that a URL answers
@@ -20,19 +20,23 @@ _HEADERS = {"User-Agent": "shiftbed", "Accept-Encoding": "identity"}
 _Checksums = dict[Path, str]
 
 
-def _hub() -> str:
+def _hub_endpoint() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
 def _headers_for(url: str) -> dict[str, str]:
     """Return the request headers for a URL. Only the Hugging Face hub gets the user's token."""
-    return huggingface_hub.utils.build_hf_headers() if url.startswith(f"{_hub()}/") else _HEADERS
+    return (
+        huggingface_hub.utils.build_hf_headers()
+        if url.startswith(f"{_hub_endpoint()}/")
+        else _HEADERS
+    )
 
 
-def address(source: Source) -> str:
+def manual_download_url(source: DownloadSource) -> str:
     """Return the address at which a person could download the source by hand."""
     if source.hugging_face:
-        return f"{_hub()}/datasets/{source.hugging_face}/tree/{source.revision}"
+        return f"{_hub_endpoint()}/datasets/{source.hugging_face}/tree/{source.revision}"
     if source.google_drive:
         return f"https://drive.google.com/uc?id={source.google_drive}"
     return source.url + ("{" + ",".join(source.files) + "}" if source.files else "")
@@ -42,15 +46,15 @@ def is_offline() -> bool:
     return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
 
 
-def first_url(source: Source) -> str:
+def first_url(source: DownloadSource) -> str:
     """Return the URL of the source's first file if it names any, or else its address.
 
     A server may refuse to list a folder.
     """
     name = quote(next(iter(source.files), ""))
     if source.hugging_face and name:
-        return f"{_hub()}/datasets/{source.hugging_face}/resolve/{source.revision}/{name}"
-    return source.url + name if name else address(source)
+        return f"{_hub_endpoint()}/datasets/{source.hugging_face}/resolve/{source.revision}/{name}"
+    return source.url + name if name else manual_download_url(source)
 
 
 def why_unreachable(url: str) -> str:
@@ -65,7 +69,7 @@ def why_unreachable(url: str) -> str:
         return "no connection" if type(error) is ConnectionError else type(error).__name__
 
 
-def fetch(source: Source, folder: Path) -> list[Path]:
+def fetch(source: DownloadSource, folder: Path) -> list[Path]:
     """Download a source's files into a new folder, verify their checksums, and return them."""
     folder.mkdir(parents=True)
     get = _from_hub if source.hugging_face else _from_drive if source.google_drive else _from_url
@@ -85,8 +89,8 @@ def fetch(source: Source, folder: Path) -> list[Path]:
     return list(files)
 
 
-def _from_hub(source: Source, folder: Path) -> _Checksums:
-    hub = huggingface_hub.HfApi(_hub())  # With HF_TOKEN, or the token of `hf auth login`.
+def _from_hub(source: DownloadSource, folder: Path) -> _Checksums:
+    hub = huggingface_hub.HfApi(_hub_endpoint())  # With HF_TOKEN, or the token of `hf auth login`.
     repository, revision = source.hugging_face, source.revision
     files = source.files or _parquet_files(source)
     if not files:
@@ -98,14 +102,14 @@ def _from_hub(source: Source, folder: Path) -> _Checksums:
     return {folder / safe_name(name): checksum for name, checksum in files.items()}
 
 
-def _parquet_files(source: Source) -> dict[str, str]:
+def _parquet_files(source: DownloadSource) -> dict[str, str]:
     """Return the names and checksums of a hub data set's Parquet files.
 
     The hub's own client would wait for ever on a stalled listing.
     """
     revision = quote(source.revision, safe="")
     shards: dict[str, Any] = {}
-    url = f"{_hub()}/api/datasets/{source.hugging_face}/tree/{revision}?recursive=true"
+    url = f"{_hub_endpoint()}/api/datasets/{source.hugging_face}/tree/{revision}?recursive=true"
     while url:
         reply = requests.get(url, headers=_headers_for(url), timeout=_TIMEOUT_SECONDS)
         reply.raise_for_status()
@@ -115,7 +119,7 @@ def _parquet_files(source: Source) -> dict[str, str]:
     return {name: (shards[name].get("lfs") or {}).get("oid", "") for name in sorted(shards)}
 
 
-def _from_drive(source: Source, folder: Path) -> _Checksums:
+def _from_drive(source: DownloadSource, folder: Path) -> _Checksums:
     try:
         import gdown
     except ImportError:
@@ -127,7 +131,7 @@ def _from_drive(source: Source, folder: Path) -> _Checksums:
     return {folder / "archive": source.checksum}
 
 
-def _from_url(source: Source, folder: Path) -> _Checksums:
+def _from_url(source: DownloadSource, folder: Path) -> _Checksums:
     urls = {source.url + quote(name): checksum for name, checksum in source.files.items()}
     files = {}
     for index, (url, checksum) in enumerate((urls or {source.url: source.checksum}).items()):

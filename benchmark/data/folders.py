@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.dataset import Sample
 from benchmark.data.images import is_image
-from benchmark.data.names import composed, is_split, with_files
+from benchmark.data.names import is_split, to_nfc, with_files
 
 # HEIC is listed so that such photos are named as unreadable, and not passed over in silence.
 IMAGE_SUFFIXES = (
@@ -39,14 +39,14 @@ class Folder:
     def all_images(self, prefix: str = "") -> Iterator[tuple[str, str]]:
         """Yield (path relative to this folder, full path) for each image at any depth."""
         for path in self.images:
-            yield prefix + composed(os.path.basename(path)), path
+            yield prefix + to_nfc(os.path.basename(path)), path
         for folder in self.folders:
             yield from folder.all_images(f"{prefix}{folder.name}/")
 
-    def unwrapped(self) -> list["Folder"]:
+    def single_child_chain(self) -> list["Folder"]:
         """Return this folder and its chain of only children, while they have subfolders."""
         if len(self.folders) == 1 and self.folders[0].folders:
-            return [self, *self.folders[0].unwrapped()]
+            return [self, *self.folders[0].single_child_chain()]
         return [self]
 
 
@@ -63,7 +63,7 @@ def read_tree(root: Path, apart: int = 2) -> Folder:
     seen: set[tuple[str, ...]] = set()
 
     def read(path: str, real: str, above: tuple[str, ...]) -> Folder:
-        folder, above = Folder(composed(os.path.basename(path))), (*above, real)
+        folder, above = Folder(to_nfc(os.path.basename(path))), (*above, real)
         with os.scandir(path) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
@@ -96,7 +96,7 @@ def image_files(root: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Scan:
+class ScanResult:
     """The samples found in a folder or a list, with warnings and the files that were left out."""
 
     samples: list[Sample]
@@ -104,17 +104,17 @@ class Scan:
     others: Mapping[str, str] = field(default_factory=dict)  # files of other kinds, with a reason
 
 
-def scan_folder(root: Path) -> Scan:
+def scan_folder(root: Path) -> ScanResult:
     """Find the samples in a user's own folder, or raise a UserError about its layout."""
     tree = read_tree(root)
-    others = "".join(f" {warning}" for warning in _other_kinds(tree.others))
+    others = "".join(f" {warning}" for warning in _warn_of_other_formats(tree.others))
     if not (tree.images or tree.folders):
         raise UserError(
             f"{root} holds no images. Arrange them as DOMAIN/CLASS/IMAGE in it.{others}"
         )
-    top, notes = tree.unwrapped()[-1], []
+    top, notes = tree.single_child_chain()[-1], []
     if domains := _domains_inside_splits(top):
-        splits = some(each.name for each in _splits(top) if each.folders)
+        splits = join_first_few(each.name for each in _split_folders(top) if each.folders)
         notes.append(
             f"The folders {splits} are taken for splits, and the folders in them for domains. Each "
             "domain is read whole, and split afresh."
@@ -130,34 +130,38 @@ def scan_folder(root: Path) -> Scan:
     return scan_domains(domains, tree, notes)
 
 
-def scan_domains(domains: Mapping[str, Folder], whole: Folder, notes: list[str]) -> Scan:
+def scan_domains(domains: Mapping[str, Folder], whole: Folder, notes: list[str]) -> ScanResult:
     """Collect the samples in the domains' class folders, and warn of all else in `whole`."""
-    deepest = {name: _class_names(folder.unwrapped()[-1]) for name, folder in domains.items()}
+    deepest = {
+        name: _class_names(folder.single_child_chain()[-1]) for name, folder in domains.items()
+    }
     n_domains_with = Counter(label for names in deepest.values() for label in names)
     samples, nested, repeated = [], [], set()
     for domain, folder in domains.items():
         # A lone subfolder is a wrapper, unless other domains know it as a class.
-        levels = folder.unwrapped()
+        levels = folder.single_child_chain()
         known = [
             sum(n_domains_with[x] > (x in deepest[domain]) for x in _class_names(y)) for y in levels
         ]
         level = levels[max(range(len(levels)), key=lambda depth: (known[depth], depth))]
         for label in _class_folders(level):
             samples += [Sample(domain, label.name, key, path) for key, path in label.all_images()]
-            if len(label.unwrapped()[-1].folders) > 1:
+            if len(label.single_child_chain()[-1].folders) > 1:
                 nested.append(f"{domain}/{label.name}")
-        repeated |= {path for each in _repeats(level) for _, path in each.all_images()}
+        repeated |= {path for each in _duplicate_splits(level) for _, path in each.all_images()}
     accounted = repeated | {sample.path for sample in samples}
-    warnings = [*notes, *_other_kinds(whole.others)]
+    warnings = [*notes, *_warn_of_other_formats(whole.others)]
     if loose := [path for _, path in whole.all_images() if path not in accounted]:
         unlabelled = "image(s) outside any domain's class folders are unlabelled, and left out."
         warnings.append(with_files(f"{len(loose):,} {unlabelled}", loose))
     if nested:
-        warnings.append(f"Subfolders of {some(nested, 3)} count as part of those classes.")
-    return Scan(samples, warnings, dict.fromkeys(whole.others, _OTHER_KIND))
+        warnings.append(
+            f"Subfolders of {join_first_few(nested, 3)} count as part of those classes."
+        )
+    return ScanResult(samples, warnings, dict.fromkeys(whole.others, _OTHER_KIND))
 
 
-def _splits(folder: Folder) -> list[Folder]:
+def _split_folders(folder: Folder) -> list[Folder]:
     """Return the subfolders if they are splits, such as train and val, or an empty list.
 
     A single subfolder with such a name may be a class.
@@ -172,9 +176,9 @@ def _splits(folder: Folder) -> list[Folder]:
     return folder.folders if is_divided or beside_one_flat else []
 
 
-def _repeats(folder: Folder) -> list[Folder]:
+def _duplicate_splits(folder: Folder) -> list[Folder]:
     """Return the splits that duplicate others: Dassl's `full` repeats `train` and `crossval`."""
-    names = {each.name.lower() for each in _splits(folder) if each.folders}
+    names = {each.name.lower() for each in _split_folders(folder) if each.folders}
     halves = {"train", "crossval"}
     unwanted = {"full"} if halves <= names else halves if "full" in names else set()
     return [each for each in folder.folders if each.name.lower() in unwanted]
@@ -183,8 +187,10 @@ def _repeats(folder: Folder) -> list[Folder]:
 def _domains_inside_splits(top: Folder) -> dict[str, Folder]:
     """Rearrange SPLIT/DOMAIN/CLASS as DOMAIN/SPLIT/CLASS. Return {} for any other layout."""
     domains: dict[str, Folder] = {}
-    for split in _splits(top):
-        levels = [level for level in split.unwrapped() if any(x.folders for x in level.folders)]
+    for split in _split_folders(top):
+        levels = [
+            level for level in split.single_child_chain() if any(x.folders for x in level.folders)
+        ]
         for inner in levels[-1].folders if levels else []:
             if inner.folders:
                 domain = domains.setdefault(inner.name, Folder(inner.name))
@@ -196,10 +202,10 @@ def _domains_inside_splits(top: Folder) -> dict[str, Folder]:
 
 def _class_folders(folder: Folder) -> list[Folder]:
     """Return a domain's class folders, from all of its splits, since it is split afresh."""
-    if not (splits := _splits(folder)):
+    if not (splits := _split_folders(folder)):
         return folder.folders
-    repeats = {each.name for each in _repeats(folder)}
-    parts = {x.name: x.unwrapped()[-1].folders for x in splits if x.name not in repeats}
+    repeats = {each.name for each in _duplicate_splits(folder)}
+    parts = {x.name: x.single_child_chain()[-1].folders for x in splits if x.name not in repeats}
     main = max(parts, key=lambda x: (len(parts[x]) > 1, "train" in x.lower(), len(parts[x])))
     classes = {label.name for label in parts[main]}
     # A split that has none of the classes, such as test/unknown, has no labels.
@@ -211,14 +217,14 @@ def _class_names(folder: Folder) -> set[str]:
     return {label.name for label in _class_folders(folder)}
 
 
-def _other_kinds(paths: list[str]) -> list[str]:
+def _warn_of_other_formats(paths: list[str]) -> list[str]:
     """Return a warning of files that are left out because of their format."""
     if not paths:
         return []
     suffixes = Counter(
         x[0].lower() if (x := _SUFFIX.search(path)) else "without a suffix" for path in paths
     )
-    counts = some((f"{count:,} {suffix}" for suffix, count in suffixes.most_common()), 3)
+    counts = join_first_few((f"{count:,} {suffix}" for suffix, count in suffixes.most_common()), 3)
     warning = (
         f"{len(paths):,} file(s) of kinds that are not read are left out. If they are samples, "
         "save them as PNG, TIFF or JPEG."

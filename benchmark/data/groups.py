@@ -15,14 +15,14 @@ _FEWEST_AT_A_SITE, _MOST_ARMS = 5, 10
 _NEARLY_ALL = 0.9
 
 
-class Coded(NamedTuple):
+class CodedColumn(NamedTuple):
     """A column of text or whole numbers as integer codes, which follow the values' order."""
 
     codes: np.ndarray  # -1 for an empty cell
     numbers: np.ndarray | None
 
 
-def coded(names: Sequence[str], places: np.ndarray) -> Coded | None:
+def encode_column(names: Sequence[str], places: np.ndarray) -> CodedColumn | None:
     """Encode a column from its distinct cells, `names`, and each row's index into them.
 
     Return None if the column is empty or looks like a measurement.
@@ -34,14 +34,14 @@ def coded(names: Sequence[str], places: np.ndarray) -> Coded | None:
         return None
     keys = [(int(x.partition(".")[0]) if is_whole else x) if x else None for x in names]
     codes, distinct = pd.factorize(np.array(keys, dtype=object), sort=True)
-    return Coded(codes[places], distinct.astype(np.int64) if is_whole else None)
+    return CodedColumn(codes[places], distinct.astype(np.int64) if is_whole else None)
 
 
 def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", cell))
 
 
-def are_arms(codes: np.ndarray, sites: np.ndarray) -> bool:
+def is_like_trial_arms(codes: np.ndarray, sites: np.ndarray) -> bool:
     """Return whether a column has few values that most sites share, like a trial's arms.
 
     Values such as placebo and treated describe a sample, and do not identify a group.
@@ -50,8 +50,8 @@ def are_arms(codes: np.ndarray, sites: np.ndarray) -> bool:
     return 0 < len(n_sites) <= _MOST_ARMS and (n_sites > 1).mean() > 0.5
 
 
-def identifiers(
-    columns: Mapping[str, Coded], labels: np.ndarray, sites: np.ndarray, copies: np.ndarray
+def find_id_columns(
+    columns: Mapping[str, CodedColumn], labels: np.ndarray, sites: np.ndarray, copies: np.ndarray
 ) -> list[str]:
     """Return the columns whose values repeat like a patient id, the best to group by first."""
     rows = pd.DataFrame({"site": sites, "label": labels, "copy": pd.factorize(copies)[0]})
@@ -62,7 +62,7 @@ def identifiers(
         if len(counts) < _FEWEST_AT_A_SITE or 2 * counts.max() > counts.sum():  # for speed
             continue
         with_values = rows.assign(value=column.codes[rows.index])
-        if not (evidence := _signs(with_values[with_values["value"] >= 0], column)):
+        if not (evidence := _gather_id_evidence(with_values[with_values["value"] >= 0], column)):
             continue
         # Prefer the coarsest column that predicts the label, such as a patient over their lesions.
         # If none predicts it, prefer the finest.
@@ -76,7 +76,7 @@ def identifiers(
     return sorted(sure, key=sure.__getitem__) or sorted(likely, key=likely.__getitem__)[:1]
 
 
-class _Signs(NamedTuple):
+class _IdEvidence(NamedTuple):
     """The evidence that a column is an identifier."""
 
     n_groups: int
@@ -86,7 +86,7 @@ class _Signs(NamedTuple):
     tells_label: bool  # A value predicts the label within its site, but not across sites.
 
 
-def _signs(rows: pd.DataFrame, column: Coded) -> _Signs | None:
+def _gather_id_evidence(rows: pd.DataFrame, column: CodedColumn) -> _IdEvidence | None:
     """Gather the evidence that a column is an identifier.
 
     Return None unless a typical site has several values, some values repeat, and none dominates its
@@ -106,16 +106,18 @@ def _signs(rows: pd.DataFrame, column: Coded) -> _Signs | None:
         )
         counts_up = (used.size() / (used.max() - used.min() + 1)).median() > _NEARLY_ALL
         is_serial = counts_up or len(str(numbers[0])) == len(str(numbers[-1])) > 5
-    same, n_pairs = _agreement(rows, ["site", "value"])
-    baselines = [_agreement(rows, ["site"]), _agreement(rows, ["value"], "site")]
+    same, n_pairs = _label_agreement(rows, ["site", "value"])
+    baselines = [_label_agreement(rows, ["site"]), _label_agreement(rows, ["value"], "site")]
     if numbers is not None:  # In a measurement, neighbouring values predict the label too.
-        baselines.append(_agreement(rows.sort_values("value", kind="stable"), ["site"], "value"))
+        baselines.append(
+            _label_agreement(rows.sort_values("value", kind="stable"), ["site"], "value")
+        )
     base = max(share for share, _ in baselines)
     predicts_label = same - base > max((1 - base) / 2, 4 * math.sqrt(base * (1 - base) / n_pairs))
-    return _Signs(len(sizes), largest <= 0.1, is_nested, is_serial, predicts_label)
+    return _IdEvidence(len(sizes), largest <= 0.1, is_nested, is_serial, predicts_label)
 
 
-def _agreement(rows: pd.DataFrame, same: list[str], other: str = "copy") -> tuple[float, int]:
+def _label_agreement(rows: pd.DataFrame, same: list[str], other: str = "copy") -> tuple[float, int]:
     """Return the share of pairs of rows that have equal labels, and the number of pairs.
 
     A pair is two successive rows among those that agree in the columns `same`, if they differ in
@@ -127,8 +129,8 @@ def _agreement(rows: pd.DataFrame, same: list[str], other: str = "copy") -> tupl
     return ((before["label"] == rows["label"]) & is_pair).sum() / max(n_pairs, 1), max(n_pairs, 1)
 
 
-def kept_together(
-    stated: np.ndarray | None, found: Coded | None, sites: np.ndarray, copies: np.ndarray
+def merge_groups_and_copies(
+    stated: np.ndarray | None, found: CodedColumn | None, sites: np.ndarray, copies: np.ndarray
 ) -> np.ndarray | None:
     """Return each sample's group, joining stated or detected groups with copies at one site.
 
@@ -150,7 +152,7 @@ def kept_together(
             return stated if groups.equals(start) else groups.to_numpy(np.int64)
 
 
-def found_note(column: str) -> str:
+def detected_group_note(column: str) -> str:
     """Return the message that tells the user which column was detected as the group id."""
     return (
         f"The column '{column}' repeats as a patient's id does, so the split keeps each of its "

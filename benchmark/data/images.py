@@ -14,16 +14,16 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.ranges import (
     FLOAT,
     INTEGER,
     UINT16,
-    Levels,
     Ranges,
-    levels_of,
-    own_range,
+    ValueRange,
+    range_of_single_image,
     to_eight_bits,
+    value_range_of,
 )
 
 # Raise this when decoding gives other pixels, together with the training version.
@@ -48,7 +48,7 @@ class UnreadableImageError(Exception):
 
 
 def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
-    lines = some((f"  {path}: {why}" for path, why in reasons.items()), _MOST_LINES, "\n")
+    lines = join_first_few((f"  {path}: {why}" for path, why in reasons.items()), _MOST_LINES, "\n")
     return UserError(
         f"{len(reasons)} image file(s) can't be read:\n{lines}\n"
         "Mend or remove them, or set skip_unreadable=true to go on without them."
@@ -57,44 +57,46 @@ def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
 
 def read_image(path: str | Path, ranges: Ranges | None = None) -> Image.Image:
     """Decode a file to 8-bit RGB. `ranges` gives black and white for images over 8 bits."""
-    with _opened(path) as (image, file):
-        if ranges and UINT16 in ranges and _has_wide_colours(image):
-            image, values = _wide_colours(image, file)
+    with _open_image(path) as (image, file):
+        if ranges and UINT16 in ranges and _is_16_bit_colour(image):
+            image, values = _decode_16_bit_colour(image, file)
             colours = to_eight_bits(values, ranges[UINT16])
             return as_rgb(Image.fromarray(np.dstack([colours, np.asarray(image)[..., 3:]])))
-        return as_rgb(_decoded(image, file), ranges)
+        return as_rgb(_decode(image, file), ranges)
 
 
 def is_image(path: str) -> bool:
     """Return whether the file's header is that of an image in a supported format."""
-    with suppress(UnreadableImageError), _opened(path):
+    with suppress(UnreadableImageError), _open_image(path):
         return True
     return False
 
 
-def inspect_image(path: str) -> tuple[str, Levels | None]:
+def inspect_image(path: str) -> tuple[str, ValueRange | None]:
     """Return what reading the file loses ("" for nothing), and its range of values.
 
     Only images of more than 8 bits are decoded. The others have None for their range.
     """
-    with suppress(UnreadableImageError), _opened(path) as (image, file):
+    with suppress(UnreadableImageError), _open_image(path) as (image, file):
         if image.format in ("JPEG", "MPO"):
             # The header, with any thumbnail, has been read. Coded data never holds this marker.
             return "" if _END_OF_JPEG in file.read() else CUT_OFF, None
         loss = MORE_FRAMES if getattr(image, "is_animated", False) else ""
-        if _has_wide_colours(image):
-            return loss, levels_of(UINT16, _wide_colours(image, file)[1])
-        return loss, levels_of_image(image)
+        if _is_16_bit_colour(image):
+            return loss, value_range_of(UINT16, _decode_16_bit_colour(image, file)[1])
+        return loss, value_range_of_image(image)
     return "", None  # Decoding names the file, together with all others that fail.
 
 
-def levels_of_image(image: Image.Image) -> Levels | None:
+def value_range_of_image(image: Image.Image) -> ValueRange | None:
     """Return the range of an image's values, or None if it is blank or has at most 8 bits."""
-    return levels_of(value_type, _values(image)) if (value_type := _value_type(image)) else None
+    return (
+        value_range_of(value_type, _values(image)) if (value_type := _value_type(image)) else None
+    )
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
+def _open_image(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
     """Open an image, and turn any failure inside the block into an UnreadableImageError."""
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -102,7 +104,7 @@ def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
         if os.path.getsize(path) > MAX_FILE_BYTES:
             raise UnreadableImageError(f"it is over the limit of {MAX_FILE_BYTES >> 30} GiB")
         with open(path, "rb") as file:
-            image = Image.open(file, formats=_formats())
+            image = Image.open(file, formats=_supported_formats())
             if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise UnreadableImageError(
                     f"it has {image.width} × {image.height} pixels, and the limit is "
@@ -123,12 +125,12 @@ def _opened(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
 
 
 @cache
-def _formats() -> tuple[str, ...]:
+def _supported_formats() -> tuple[str, ...]:
     Image.init()
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def _decoded(image: Image.Image, file: BinaryIO) -> Image.Image:
+def _decode(image: Image.Image, file: BinaryIO) -> Image.Image:
     """Load an image's pixels and turn it upright. A cut-off JPEG is read as far as it goes."""
     try:
         image.load()
@@ -144,12 +146,12 @@ def _decoded(image: Image.Image, file: BinaryIO) -> Image.Image:
     return image
 
 
-def _has_wide_colours(image: Any) -> bool:
+def _is_16_bit_colour(image: Any) -> bool:
     """Return whether the image is a PNG or TIFF with 16 bits for each colour channel."""
     return image.format in ("PNG", "TIFF") and bool(re.search("'RGB[AX]?;16", str(image.tile[:1])))
 
 
-def _wide_colours(image: Image.Image, file: BinaryIO) -> tuple[Image.Image, np.ndarray]:
+def _decode_16_bit_colour(image: Image.Image, file: BinaryIO) -> tuple[Image.Image, np.ndarray]:
     """Decode a 16-bit colour image, and return Pillow's 8-bit image and the full values.
 
     Pillow keeps only the high byte. Decoding again in the other byte order yields the low one.
@@ -160,12 +162,12 @@ def _wide_colours(image: Image.Image, file: BinaryIO) -> tuple[Image.Image, np.n
             return arguments[:-1] + _OTHER_BYTE_ORDER[arguments[-1]]
         return swapped(arguments[0]), *arguments[1:]
 
-    high = _decoded(image, file)
-    low: Any = Image.open(file, formats=_formats())
+    high = _decode(image, file)
+    low: Any = Image.open(file, formats=_supported_formats())
     # A tile is a named tuple only from Pillow 11 on.
     tile = getattr(low.tile[0], "_make", tuple)
     low.tile = [tile((*each[:3], swapped(each[3]))) for each in low.tile]
-    return high, (256 * _values(high) + _values(_decoded(low, file)))[..., :3]
+    return high, (256 * _values(high) + _values(_decode(low, file)))[..., :3]
 
 
 def _value_type(image: Image.Image) -> str:
@@ -184,7 +186,7 @@ def as_rgb(image: Image.Image, ranges: Ranges | None = None) -> Image.Image:
     if value_type := _value_type(image):  # Pillow's own conversion clips at 255.
         values = _values(image)
         grey = to_eight_bits(
-            values, (ranges or {}).get(value_type) or own_range(value_type, values)
+            values, (ranges or {}).get(value_type) or range_of_single_image(value_type, values)
         )
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.dataset import Dataset
 from benchmark.data.names import with_examples
 
@@ -15,12 +15,12 @@ if TYPE_CHECKING:  # Splitting brings torch, which `shiftbed data` does without.
 _EXAMPLES = 2
 
 
-def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list[str]:
+def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list[str]:
     """Return warnings of copies and groups that cross domains, splits or labels.
 
     `splits` has each seed's split of each domain. The counts are those of the worst seed.
     """
-    contents, labels, domain_ids = dataset.contents(), dataset.labels, dataset.domain_ids
+    contents, labels, domain_ids = dataset.content_hashes(), dataset.labels, dataset.domain_ids
     domains, name_of, noun = dataset.domains, dataset.name_of, f"{dataset.noun}s"
     up_to = "up to " if len(splits) > 1 else ""
 
@@ -33,10 +33,10 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
         )
 
     def across_domains(keys: np.ndarray, relation: str, remedy: str) -> list[str]:
-        if not len(rows := spanning(keys, domain_ids)):
+        if not len(rows := rows_on_both_sides(keys, domain_ids)):
             return []
         shared, sizes = np.bincount(domain_ids[rows]), np.bincount(domain_ids)
-        trained = [_trained_elsewhere(keys, domain_ids, rows, each) for each in splits]
+        trained = [_count_in_other_training_sets(keys, domain_ids, rows, each) for each in splits]
         counts = [
             f"{shared[domain]:,} of {sizes[domain]:,} in '{domains[domain]}'"
             + (f" ({up_to}{max(x[domain] for x in trained):,} trained on there)" if splits else "")
@@ -45,7 +45,7 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
         return [
             with_examples(
                 f"{len(rows):,} {noun} {relation} another domain, which inflates a held-out "
-                f"domain's accuracy: {some(counts)}. {remedy}",
+                f"domain's accuracy: {join_first_few(counts)}. {remedy}",
                 examples(keys, rows, domain_ids),
             )
         ]
@@ -56,8 +56,8 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
 
     in_domain = _codes(contents) * len(domains) + domain_ids
     samples = np.arange(len(contents))
-    if len(rows := spanning(in_domain, samples)):
-        leaked = max((_validated_copies(contents, each) for each in splits), default=(0, 0))
+    if len(rows := rows_on_both_sides(in_domain, samples)):
+        leaked = max((_count_validation_copies(contents, each) for each in splits), default=(0, 0))
         effect = "Where the split parts them, they inflate validation accuracy."
         if leaked[0]:
             effect = (
@@ -67,7 +67,7 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
         if leaked[0] or not splits:
             message = f"{len(rows):,} {noun} have an identical copy in their own domain. {effect}"
             warnings.append(with_examples(message, examples(in_domain, rows, samples)))
-    if len(rows := spanning(contents, labels)):
+    if len(rows := rows_on_both_sides(contents, labels)):
         message = (
             f"{len(rows):,} {noun} have an identical copy under another label, so no model can get "
             "them all right. Mend the labels, or remove them."
@@ -76,20 +76,21 @@ def leaks_of(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list
     return warnings
 
 
-def check_unseen(dataset: Dataset, target: int, sources: Sequence[int]) -> None:
+def check_target_is_unseen(dataset: Dataset, target: int, sources: Sequence[int]) -> None:
     """Refuse a target that is mostly copies from the sources, as it measures memorisation."""
-    contents, ids = dataset.contents(), dataset.domain_ids
+    contents, ids = dataset.content_hashes(), dataset.domain_ids
     hashes = contents[ids == target]
     if 2 * (count := np.isin(hashes, contents[np.isin(ids, sources)]).sum()) > len(hashes):
         origins = np.intersect1d(ids[np.isin(contents, hashes)], sources)
         raise UserError(
             f"{count:,} of the {len(hashes):,} {dataset.noun}s of '{dataset.domains[target]}' are "
-            f"copies from {some(dataset.domains[x] for x in origins)}, so it is no unseen domain. "
+            f"copies from {join_first_few(dataset.domains[x] for x in origins)}, so it is no "
+            "unseen domain. "
             "Remove the copies, or leave one of the two out of both sources=[…] and targets=[…]."
         )
 
 
-def spanning(keys: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def rows_on_both_sides(keys: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Return the rows whose key occurs with more than one value of `sides`."""
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     spans = np.zeros(len(firsts), bool)
@@ -101,7 +102,7 @@ def _codes(keys: np.ndarray) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _trained_elsewhere(
+def _count_in_other_training_sets(
     keys: np.ndarray, domain_ids: np.ndarray, rows: np.ndarray, splits: Sequence["Split"]
 ) -> np.ndarray:
     """Count, for each domain, the `rows` whose key is in another domain's training samples."""
@@ -112,7 +113,7 @@ def _trained_elsewhere(
     return np.bincount(domains[elsewhere], minlength=len(splits))
 
 
-def _validated_copies(contents: np.ndarray, splits: Sequence["Split"]) -> tuple[int, int]:
+def _count_validation_copies(contents: np.ndarray, splits: Sequence["Split"]) -> tuple[int, int]:
     """Return the number of validation samples with a copy in training, and the total.
 
     Only copies within the same domain count.

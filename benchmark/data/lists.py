@@ -9,8 +9,8 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from benchmark.data.dataset import Sample
 from benchmark.data.folders import IMAGE_SUFFIXES
-from benchmark.data.manifest import Locator
-from benchmark.data.names import ColumnNames, composed, is_split
+from benchmark.data.manifest import PathResolver
+from benchmark.data.names import ColumnNames, is_split, to_nfc
 
 _LINE = re.compile(rf"(?i)\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\s,]+(\d+)\s*")
 
@@ -39,34 +39,37 @@ def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
                 raise UserError(
                     f"{path}, line {number}: write a file's path, and its class's number."
                 )
-            key = composed(domain.strip("_ .-") or path.stem), match[1]
+            key = to_nfc(domain.strip("_ .-") or path.stem), match[1]
             if listed.setdefault(key, int(match[2])) != int(match[2]):
                 raise UserError(f"{path}, line {number}: {match[1]} has two classes. Keep one.")
-    files, classes = _located(folder, names, [file for _, file in listed]), _classes(listed)
+    files, classes = (
+        _resolve_paths(folder, names, [file for _, file in listed]),
+        _name_classes(listed),
+    )
     return [
-        Sample(domain, classes[domain, number], composed(os.path.basename(file)), file)
+        Sample(domain, classes[domain, number], to_nfc(os.path.basename(file)), file)
         for ((domain, _), number), file in zip(listed.items(), files, strict=True)
     ]
 
 
-def _located(folder: Path, names: ColumnNames, written: list[str]) -> list[str]:
+def _resolve_paths(folder: Path, names: ColumnNames, written: list[str]) -> list[str]:
     """Resolve the listed paths from `image_root`, or from the first usual folder that works."""
     usual_roots = (place / x for place in (folder, folder.parent) for x in ("", "images", "kfold"))
     for root in [user_path(names.image_root)] if names.image_root else usual_roots:
-        if any(map(os.path.exists, Locator(root).locate(written[:: len(written) // 20 + 1]))):
-            return Locator(root).locate(written)
+        if any(map(os.path.exists, PathResolver(root).locate(written[:: len(written) // 20 + 1]))):
+            return PathResolver(root).locate(written)
     raise UserError(
         f"The files that {folder} lists are not there, such as {written[0]}. Set image_root=DIR to "
         "the folder where their paths start."
     )
 
 
-def _classes(listed: dict[tuple[str, str], int]) -> dict[tuple[str, int], str]:
+def _name_classes(listed: dict[tuple[str, str], int]) -> dict[tuple[str, int], str]:
     """Name each (domain, class number) after its folder if these pair up, or by its number."""
     folders: dict[tuple[str, int], set[str]] = defaultdict(set)
     numbers: dict[str, set[int]] = defaultdict(set)
     for (domain, file), number in listed.items():
-        folders[domain, number].add(composed(Path(file.replace("\\", "/")).parent.name))
+        folders[domain, number].add(to_nfc(Path(file.replace("\\", "/")).parent.name))
         numbers[domain].add(number)
     named = {
         key: min(folder_names) for key, folder_names in folders.items() if len(folder_names) == 1

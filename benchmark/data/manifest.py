@@ -9,14 +9,21 @@ from pathlib import Path, PureWindowsPath
 
 import pyarrow as pa
 
-from benchmark.common.cells import quantities
-from benchmark.common.errors import UserError, some
+from benchmark.common.cells import parse_numeric_labels
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.files import user_path
-from benchmark.common.tables import FileTable, open_quote, read_delimited
-from benchmark.data.checks import check_quantities
+from benchmark.common.tables import FileTable, read_delimited, unclosed_quote_error
+from benchmark.data.checks import check_numeric_labels
 from benchmark.data.dataset import Sample, group_codes
-from benchmark.data.groups import are_arms
-from benchmark.data.names import PARTS, REGRESSION, ColumnNames, bare, composed, one_spelling
+from benchmark.data.groups import is_like_trial_arms
+from benchmark.data.names import (
+    PARTS,
+    REGRESSION,
+    ColumnNames,
+    commonest_spellings,
+    strip_case_and_punctuation,
+    to_nfc,
+)
 
 MAX_BYTES = 256 * 2**20
 _REQUIRED = ("path", "label", "domain")
@@ -34,15 +41,15 @@ def read_listing(
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
     try:
         table = read_delimited(path, partial(names.lacking, required), True, names.encoding)
-        rows = _rows(table, names, required)
+        rows = _normalise_rows(table, names, required)
         table.check_classes(row.get("label", "") for row in rows if "label" in required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     written = [row["path"] for row in rows]
-    files = Locator(path.parent).locate(written)
+    files = PathResolver(path.parent).locate(written)
     # The setting is the training data's, and a new site's files may lie beside its own manifest.
     if names.image_root and ("label" in required or not any(map(os.path.exists, files))):
-        files = Locator(user_path(names.image_root)).locate(written)
+        files = PathResolver(user_path(names.image_root)).locate(written)
     if not any(map(os.path.exists, files)):
         raise UserError(
             f"None of the files that {path} lists is there, such as {files[0]}. If its paths start "
@@ -56,13 +63,15 @@ def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sa
     """Return a manifest's samples and any warnings."""
     table, rows, files = read_listing(path, names := names or ColumnNames())
     domains, groups = ([row.get(part, "") for row in rows] for part in ("domain", "group"))
-    spelt = [one_spelling((name, name) for name in each) for each in (domains, groups)]
-    if not names.group and are_arms(group_codes(groups), group_codes(domains)):
+    spelt = [commonest_spellings((name, name) for name in each) for each in (domains, groups)]
+    if not names.group and is_like_trial_arms(group_codes(groups), group_codes(domains)):
         spelt[1] = {}
     listed: dict[str, tuple[int, Sample]] = {}
-    numbers = _numbers(path, rows, names) if names.task == REGRESSION else [None] * len(rows)
+    numbers = (
+        _parse_numeric_labels(path, rows, names) if names.task == REGRESSION else [None] * len(rows)
+    )
     for line, row, file, number in zip(table.lines, rows, files, numbers, strict=True):
-        key = composed(os.path.basename(file))
+        key = to_nfc(os.path.basename(file))
         extra = {name: value for name, value in row.items() if name not in _REQUIRED}
         domain, group = spelt[0][row["domain"]], spelt[1].get(row.get("group", ""))
         label = row["label"] if number is None else names.label
@@ -79,31 +88,39 @@ def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sa
     return [sample for _, sample in listed.values()], warnings
 
 
-def _numbers(path: Path, rows: list[dict[str, str]], names: ColumnNames) -> list[float | None]:
+def _parse_numeric_labels(
+    path: Path, rows: list[dict[str, str]], names: ColumnNames
+) -> list[float | None]:
     """Parse and check the labels of a regression manifest."""
     try:
-        labels = quantities(names.label, pa.array([row["label"] for row in rows]))
+        labels = parse_numeric_labels(names.label, pa.array([row["label"] for row in rows]))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    check_quantities(str(path), labels, names)
+    check_numeric_labels(str(path), labels, names)
     return labels.tolist()
 
 
-def _rows(table: FileTable, given: ColumnNames, required: Sequence[str]) -> list[dict[str, str]]:
+def _normalise_rows(
+    table: FileTable, given: ColumnNames, required: Sequence[str]
+) -> list[dict[str, str]]:
     """Return the rows as dicts with normalised names and cells, and refuse incomplete ones."""
     header = table.cells.column_names
     given.check(required, header)
     # A column that has one of our names, while another has that role, is left out.
     names = [
-        given.part_of(name) or ("" if bare(name) in PARTS else composed(name)) for name in header
+        given.role_of(name) or ("" if strip_case_and_punctuation(name) in PARTS else to_nfc(name))
+        for name in header
     ]
     wanted = [name for name in names if name not in ("", "ignore") and names.count(name) == 1]
     cells = table.cells.rename_columns(names).select(wanted).to_pylist()
     for line, row in zip(table.lines, cells, strict=True):
         if any("\n" in row.get(name, "") for name in PARTS):
-            raise open_quote(line)
+            raise unclosed_quote_error(line)
     rows = [
-        {name: composed(x) if name == "path" else _spaced(composed(x)) for name, x in row.items()}
+        {
+            name: to_nfc(x) if name == "path" else _normalise_whitespace(to_nfc(x))
+            for name, x in row.items()
+        }
         for row in cells
     ]
     if not rows:
@@ -111,26 +128,26 @@ def _rows(table: FileTable, given: ColumnNames, required: Sequence[str]) -> list
     for line, row in zip(table.lines, rows, strict=True):
         if empty := [name for name in required if not row[name]]:
             raise UserError(
-                f"Its line {line} ({some(filter(None, row.values()), 3)[:80]}) has no "
+                f"Its line {line} ({join_first_few(filter(None, row.values()), 3)[:80]}) has no "
                 f"{' and no '.join(empty)}. Complete the line, or remove it."
             )
     return rows
 
 
-def _spaced(name: str) -> str:
+def _normalise_whitespace(name: str) -> str:
     """Replace each whitespace character with a space, since a no-break space looks the same."""
     return re.sub(r"\s", " ", name)
 
 
-class Locator:
+class PathResolver:
     """A resolver of file paths that may have been written on another system."""
 
     def __init__(self, base: Path) -> None:
         self.base = str(base.resolve())
-        self._listing = cache(_loose_listing)
+        self._listing = cache(_entries_by_folded_name)
 
     def locate(self, written: Sequence[str]) -> list[str]:
-        foreign = {path: PureWindowsPath(path).parts for path in written if _is_foreign(path)}
+        foreign = {path: PureWindowsPath(path).parts for path in written if _is_windows_path(path)}
         cut = self._foreign_root_length(list(foreign.values()))
         return [self._find("/".join(foreign[p][cut:]) if p in foreign else p) for p in written]
 
@@ -153,19 +170,19 @@ class Locator:
     def _find(self, written: str) -> str:
         """Resolve one path, ignoring letter case and Unicode form if it has no exact match."""
         if os.path.exists(literal := os.path.join(self.base, written)):
-            return _tidy(literal)
+            return _normalise_path(literal)
         path = Path(self.base, os.path.expanduser(written.replace("\\", "/")))
         found = path.anchor
         for part in path.parts[1:]:
             # Windows and macOS overlook letter case and the way an accent is stored.
             if not os.path.lexists(os.path.join(found, part)):
-                matches = self._listing(found).get(_spaced(part).casefold(), [])
+                matches = self._listing(found).get(_normalise_whitespace(part).casefold(), [])
                 part = matches[0] if len(matches) == 1 else part
             found = os.path.join(found, part)
-        return _tidy(found)
+        return _normalise_path(found)
 
 
-def _tidy(path: str) -> str:
+def _normalise_path(path: str) -> str:
     """Remove `.` and `..` from a path. After a link, `..` is the parent of the link's target."""
     folder, name = os.path.split(path)
     return os.path.normpath(
@@ -173,15 +190,15 @@ def _tidy(path: str) -> str:
     )
 
 
-def _is_foreign(path: str) -> bool:
+def _is_windows_path(path: str) -> bool:
     """Return whether this is an absolute Windows path on a system other than Windows."""
     return os.name != "nt" and bool(re.match(r"[A-Za-z]:[\\/]|\\\\", path))
 
 
-def _loose_listing(folder: str) -> dict[str, list[str]]:
+def _entries_by_folded_name(folder: str) -> dict[str, list[str]]:
     """Return a folder's entries, grouped by name regardless of case and Unicode form."""
     names: dict[str, list[str]] = {}
     if os.path.isdir(folder) and os.access(folder, os.R_OK):
         for name in os.listdir(folder):
-            names.setdefault(_spaced(composed(name)).casefold(), []).append(name)
+            names.setdefault(_normalise_whitespace(to_nfc(name)).casefold(), []).append(name)
     return names

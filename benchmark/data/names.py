@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 
 _SPLIT_WORDS = {
     *("train", "training", "val", "valid", "validation", "crossval", "dev", "eval", "evaluation"),
@@ -21,7 +21,7 @@ CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 MAX_COLUMNS = 20_000
 
 
-def composed(name: str) -> str:
+def to_nfc(name: str) -> str:
     """Return a name in Unicode's NFC form, so that it is the same whichever system wrote it.
 
     macOS decomposes accents, and old zip files have names that are not UTF-8.
@@ -36,7 +36,7 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def bare(name: str) -> str:
+def strip_case_and_punctuation(name: str) -> str:
     """Remove case, spaces and punctuation, so that `Real World` matches `real_world`."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
@@ -51,7 +51,7 @@ def column_key(name: str) -> str:
     return re.sub(r"[^\w#%+<>|-]|_|-(?=\s*\w)", "", parted)
 
 
-def likeness(name: str) -> str:
+def spelling_key(name: str) -> str:
     """Return a key that the spellings of one name share.
 
     Oak matches oak, 007 matches 7, and 1.0 matches 1, but 2.1 does not match 2.10.
@@ -60,14 +60,14 @@ def likeness(name: str) -> str:
     return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", plain)
 
 
-def one_spelling(found: Iterable[tuple[str, object]]) -> dict[str, str]:
+def commonest_spellings(found: Iterable[tuple[str, object]]) -> dict[str, str]:
     """Map each name to its commonest spelling, given (name, place) pairs.
 
     Spellings are kept apart if any one place, such as a domain, uses two of them.
     """
     alike = defaultdict(list)
     for name, place in set(found):
-        alike[likeness(name)].append((name, place))
+        alike[spelling_key(name)].append((name, place))
     spellings: dict[str, str] = {}
     for uses in alike.values():
         names = Counter(sorted(name for name, _ in uses))
@@ -92,7 +92,7 @@ def mentions_split(name: str) -> bool:
 
 
 def short_path(path: str) -> str:
-    return composed("/".join(Path(path).parts[-3:]))
+    return to_nfc("/".join(Path(path).parts[-3:]))
 
 
 def with_examples(warning: str, examples: str) -> str:
@@ -105,7 +105,7 @@ def with_examples(warning: str, examples: str) -> str:
 
 def with_files(warning: str, paths: Iterable[str]) -> str:
     """Append up to three of the files to a warning, as examples."""
-    return with_examples(warning, some(map(short_path, paths), 3))
+    return with_examples(warning, join_first_few(map(short_path, paths), 3))
 
 
 def check_width(header: Sequence[str]) -> None:
@@ -153,7 +153,7 @@ class ColumnNames:
         """The roles for which a labelled table needs a column."""
         return ["label", *[part for part in ("time", "domain") if self.column(part)][:1]]
 
-    def part_of(self, name: str) -> str | None:
+    def role_of(self, name: str) -> str | None:
         """Return a column's role: one of PARTS, `time`, `ignore`, or None."""
         if column_key(name) in map(column_key, self.ignore):
             return "ignore"
@@ -166,7 +166,7 @@ class ColumnNames:
     def lacking(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
         """Return the roles among `parts` that no column of the header has."""
         check_width(header)
-        found = set(map(self.part_of, header))
+        found = set(map(self.role_of, header))
         return [part for part in parts if part not in found]
 
     def check(self, parts: Sequence[str], header: Sequence[str]) -> None:
@@ -174,7 +174,7 @@ class ColumnNames:
         named = [
             part for part in PARTS if self.column(part) not in (part, None) and "label" in parts
         ]
-        shown = " ".join(some(filter(None, header), 8).split())[:200]
+        shown = " ".join(join_first_few(filter(None, header), 8).split())[:200]
         if lacking := self.lacking(list(dict.fromkeys([*parts, *named])), header):
             is_one_site = lacking == ["domain"] and "path" not in parts
             raise UserError(
@@ -183,11 +183,13 @@ class ColumnNames:
                 f"columns.{lacking[0]}=NAME, and see that the header is in the first 100 lines."
                 + (" For a single site, set columns.domain=none." if is_one_site else "")
             )
-        roles = list(map(self.part_of, header))
+        roles = list(map(self.role_of, header))
         if twice := [part for part in PARTS if roles.count(part) > 1]:
             raise UserError(
                 f"It has two columns called '{self.column(twice[0])}'. Rename or remove one."
             )
         for key in ("ignore", "keep", "categories", "text") if "label" in parts else ():
             if absent := {*map(column_key, getattr(self, key))} - {*map(column_key, header)}:
-                raise UserError(f"columns.{key} names {some(sorted(absent))}, but it has: {shown}.")
+                raise UserError(
+                    f"columns.{key} names {join_first_few(sorted(absent))}, but it has: {shown}."
+                )

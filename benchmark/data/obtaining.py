@@ -11,36 +11,36 @@ from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.common.files import PARTIAL_SUFFIX, digest, nearest_existing
 from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
-from benchmark.data.cards import Card
+from benchmark.data.cards import DatasetCard
 from benchmark.data.layouts import find_pieces, piece_names, visible_entries
-from benchmark.data.names import bare
+from benchmark.data.names import strip_case_and_punctuation
 from benchmark.data.parquet import unpack_parquet
 from benchmark.data.wilds import wilds_folder
-from benchmark.store.files import filling
+from benchmark.store.files import lock_while_creating
 
 # Files that are unpacked together: one archive, or the shards of a Parquet table.
 _Bundle = list[Path]
 
 
-def obtain(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
+def obtain_dataset(card: DatasetCard, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
     """Return the set's pieces as `find_pieces` does, after unpacking or downloading if needed."""
     if data_dir.is_file():
         raise UserError(f"data_dir is the file {data_dir}. Name the folder that holds it.")
-    search = partial(_search, card, data_dir, cache_dir)
-    if _is_whole(card, pieces := search()):
+    search = partial(_find_fullest_copy, card, data_dir, cache_dir)
+    if _is_complete(card, pieces := search()):
         return pieces
-    bundles = _bundles(card, data_dir)
+    bundles = _find_archives(card, data_dir)
     if pieces and not bundles:
         lacking = ", ".join(name for name in piece_names(card) if name not in pieces)
         raise UserError(
             f"The copy of {card.name} in {next(iter(pieces.values())).parent} lacks {lacking}. "
             "Complete it, or move it away to have the set downloaded."
         )
-    home = _home(card, data_dir)
-    if not _is_free(home):
-        home = _home_in_cache(card, bundles, cache_dir)
-    with filling(home, home.with_name(f".{home.name}.lock")):
-        if not _is_whole(card, search()):  # Another process may have been quicker.
+    home = _install_folder(card, data_dir)
+    if not _can_create(home):
+        home = _install_folder_in_cache(card, bundles, cache_dir)
+    with lock_while_creating(home, home.with_name(f".{home.name}.lock")):
+        if not _is_complete(card, search()):  # Another process may have been quicker.
             if visible_entries(home):
                 raise UserError(f"{home} is not a whole copy of {card.name}. Remove it.")
             if bundles:
@@ -50,53 +50,59 @@ def obtain(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
     return search()
 
 
-def is_at_hand(card: Card, data_dir: Path, cache_dir: Path) -> bool:
+def is_available_offline(card: DatasetCard, data_dir: Path, cache_dir: Path) -> bool:
     """Return whether the set is available without a download, unpacked or as an archive."""
     if card.wilds:
         return wilds_folder(card, data_dir) is not None
-    return _is_whole(card, _search(card, data_dir, cache_dir)) or bool(_bundles(card, data_dir))
+    return _is_complete(card, _find_fullest_copy(card, data_dir, cache_dir)) or bool(
+        _find_archives(card, data_dir)
+    )
 
 
-def _is_whole(card: Card, pieces: dict[str, Path]) -> bool:
+def _is_complete(card: DatasetCard, pieces: dict[str, Path]) -> bool:
     return len(pieces) == len(piece_names(card))
 
 
-def _folder_names(card: Card) -> tuple[str, ...]:
-    return tuple(map(bare, [*card.folders, card.name]))
+def _folder_names(card: DatasetCard) -> tuple[str, ...]:
+    return tuple(map(strip_case_and_punctuation, [*card.folders, card.name]))
 
 
-def _own_folders(card: Card, data_dir: Path) -> list[Path]:
+def _folders_named_after(card: DatasetCard, data_dir: Path) -> list[Path]:
     """Return the folders in `data_dir` that are named after the set, the preferred first."""
     names = _folder_names(card)
-    folders = [path for path in visible_entries(data_dir) if bare(path.name) in names]
-    folders.sort(key=lambda path: names.index(bare(path.name)))
+    folders = [
+        path for path in visible_entries(data_dir) if strip_case_and_punctuation(path.name) in names
+    ]
+    folders.sort(key=lambda path: names.index(strip_case_and_punctuation(path.name)))
     # data_dir may be the set's own folder.
-    return [*folders, data_dir] if bare(data_dir.name) in names else folders
+    return [*folders, data_dir] if strip_case_and_punctuation(data_dir.name) in names else folders
 
 
-def _search(card: Card, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
+def _find_fullest_copy(card: DatasetCard, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
     """Return the pieces of the first complete copy, or else of the fullest one."""
     best: dict[str, Path] = {}
-    for folder in _own_folders(card, data_dir):
-        if _is_whole(card, best := max(best, find_pieces(card, folder), key=len)):
+    for folder in _folders_named_after(card, data_dir):
+        if _is_complete(card, best := max(best, find_pieces(card, folder), key=len)):
             return best
-    if _is_whole(card, loose := find_pieces(card, data_dir, depth=0)):
+    if _is_complete(card, loose := find_pieces(card, data_dir, depth=0)):
         return loose
-    cached = find_pieces(card, _home_in_cache(card, _bundles(card, data_dir), cache_dir))
-    return cached if _is_whole(card, cached) else best
+    cached = find_pieces(
+        card, _install_folder_in_cache(card, _find_archives(card, data_dir), cache_dir)
+    )
+    return cached if _is_complete(card, cached) else best
 
 
-def _bundles(card: Card, data_dir: Path) -> list[_Bundle]:
+def _find_archives(card: DatasetCard, data_dir: Path) -> list[_Bundle]:
     """Return the archives and Parquet shards of this set that the user put in `data_dir`.
 
     A zip is recognised by its content, and other files by their name or folder.
     """
-    names, folders = _folder_names(card), _own_folders(card, data_dir)
+    names, folders = _folder_names(card), _folders_named_after(card, data_dir)
     inside = [path for folder in folders for path in visible_entries(folder)]
     inside += [path for folder in folders for path in visible_entries(folder / "data")]
     bundles, shards = [], []
     for path in dict.fromkeys([*visible_entries(data_dir), *inside]):
-        is_meant = path in inside or bare(path.name).startswith(names)
+        is_meant = path in inside or strip_case_and_punctuation(path.name).startswith(names)
         if path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file():
             if path.suffix.lower() == ".zip" and (content := names_in_zip(path)) is not None:
                 is_meant = all(content & spellings for spellings in piece_names(card).values())
@@ -107,20 +113,22 @@ def _bundles(card: Card, data_dir: Path) -> list[_Bundle]:
     return [*bundles, shards] if shards else bundles
 
 
-def _home(card: Card, data_dir: Path) -> Path:
+def _install_folder(card: DatasetCard, data_dir: Path) -> Path:
     """Return the folder in `data_dir` that the set is installed into."""
     return data_dir / (card.folders or [card.name])[0]
 
 
-def _home_in_cache(card: Card, bundles: Sequence[_Bundle], cache_dir: Path) -> Path:
+def _install_folder_in_cache(
+    card: DatasetCard, bundles: Sequence[_Bundle], cache_dir: Path
+) -> Path:
     """Return the cache folder to install the set into, which differs for each archive."""
     files = [(path.resolve(), path.stat()) for bundle in bundles for path in bundle]
     stamps = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files]
-    home = _home(card, cache_dir / "data")
+    home = _install_folder(card, cache_dir / "data")
     return home.with_name(f"{home.name}-{digest(stamps)}") if stamps else home
 
 
-def _is_free(home: Path) -> bool:
+def _can_create(home: Path) -> bool:
     """Return whether a new folder can be made here. Even root respects a read-only mode."""
     if os.path.lexists(home):
         return False
@@ -128,13 +136,13 @@ def _is_free(home: Path) -> bool:
     return os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
 
 
-def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
+def _unpack_any(card: DatasetCard, bundles: Sequence[_Bundle], home: Path) -> None:
     """Install the first bundle that unpacks, or raise a UserError with all failures."""
     failures = []
     for bundle in bundles:
         say(f"Unpacking {bundle[0]} into {home}")
         try:
-            with _scratch(home) as scratch:
+            with _temporary_path(home) as scratch:
                 return _install(card, bundle, scratch / "content", home)
         except SourceError as error:
             failures.append(f"  {bundle[0]}: {error}.\n")
@@ -144,21 +152,24 @@ def _unpack_any(card: Card, bundles: Sequence[_Bundle], home: Path) -> None:
     )
 
 
-def _download_any(card: Card, data_dir: Path, home: Path) -> None:
+def _download_any(card: DatasetCard, data_dir: Path, home: Path) -> None:
     """Install from the first source that works, or raise a UserError with all failures."""
-    from benchmark.data.download import address, fetch, is_offline
+    from benchmark.data.download import fetch, is_offline, manual_download_url
 
     failures = []
     for source in card.sources:
         try:
             if is_offline():
                 raise SourceError("not tried, since HF_HUB_OFFLINE is set")
-            say(f"{card.name} is not in {data_dir}. Trying {address(source)}\n{card.terms}".strip())
-            with _scratch(home) as scratch:
+            say(
+                f"{card.name} is not in {data_dir}. Trying {manual_download_url(source)}\n"
+                f"{card.terms}".strip()
+            )
+            with _temporary_path(home) as scratch:
                 return _install(card, fetch(source, scratch / "files"), scratch / "content", home)
         except SourceError as error:
-            failures.append(f"  {address(source)}: {error}.\n")
-    folder, pieces = _home(card, data_dir), ", ".join(piece_names(card))
+            failures.append(f"  {manual_download_url(source)}: {error}.\n")
+    folder, pieces = _install_folder(card, data_dir), ", ".join(piece_names(card))
     if card.builder:
         remedy = f"put the files {pieces}, gzipped or not, in {folder}"
     else:
@@ -174,7 +185,7 @@ def _download_any(card: Card, data_dir: Path, home: Path) -> None:
 
 
 @contextmanager
-def _scratch(home: Path) -> Iterator[Path]:
+def _temporary_path(home: Path) -> Iterator[Path]:
     """Yield a temporary path beside `home`, and remove it after. The caller holds the lock."""
     scratch = home.with_name(f".{home.name}{PARTIAL_SUFFIX}")
     shutil.rmtree(scratch, ignore_errors=True)  # What a killed process left.
@@ -184,7 +195,7 @@ def _scratch(home: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _install(card: Card, files: _Bundle, content: Path, home: Path) -> None:
+def _install(card: DatasetCard, files: _Bundle, content: Path, home: Path) -> None:
     """Unpack the files into `content` and rename it, so `home` appears whole or not at all."""
     content.mkdir(parents=True)
     if files[0].suffix.lower() == ".parquet":

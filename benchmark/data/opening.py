@@ -6,19 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.common.files import as_private_as, user_path
-from benchmark.data.cards import Card, all_cards, find_card
-from benchmark.data.checks import check_classes, check_counts, check_numbers, check_task
+from benchmark.common.files import inherit_privacy, user_path
+from benchmark.data.cards import DatasetCard, all_cards, find_card
+from benchmark.data.checks import check_classes, check_counts, check_size_limits, check_task
 from benchmark.data.dataset import Dataset, from_samples
 from benchmark.data.digits import colored_mnist, coloured_digits, read_digits, rotated_mnist
-from benchmark.data.folders import Scan, scan_folder
+from benchmark.data.folders import ScanResult, scan_folder
 from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_pieces
 from benchmark.data.lists import image_lists, read_lists
 from benchmark.data.manifest import read_manifest
-from benchmark.data.names import REGRESSION, ColumnNames, composed, one_spelling, with_files
-from benchmark.data.obtaining import obtain
-from benchmark.data.screening import find_unreadable, is_within_reach
+from benchmark.data.names import REGRESSION, ColumnNames, commonest_spellings, to_nfc, with_files
+from benchmark.data.obtaining import obtain_dataset
+from benchmark.data.screening import find_unreadable, is_within_size_limit
 from benchmark.data.wilds import read_wilds
 
 _MNIST_BUILDERS = {"colored_mnist": colored_mnist, "rotated_mnist": rotated_mnist}
@@ -40,8 +40,8 @@ def open_dataset(request: DataRequest) -> Dataset:
     if card := find_card(request.dataset):
         dataset = replace(_open_public(card, request), is_public=True)
     else:
-        with as_private_as(path := user_path(request.dataset)):
-            dataset = _open_own(path, request)
+        with inherit_privacy(path := user_path(request.dataset)):
+            dataset = _open_user_dataset(path, request)
     if request.columns.task == REGRESSION and dataset.quantities is None:
         raise UserError(
             f"{dataset.name} has classes. For regression, give a table or a manifest whose label "
@@ -52,7 +52,7 @@ def open_dataset(request: DataRequest) -> Dataset:
     return dataset
 
 
-def _open_own(path: Path, request: DataRequest) -> Dataset:
+def _open_user_dataset(path: Path, request: DataRequest) -> Dataset:
     # A public set of images never loads the table package.
     from benchmark.data.tables.opening import is_table, open_table
 
@@ -60,38 +60,40 @@ def _open_own(path: Path, request: DataRequest) -> Dataset:
         return open_table(path, request.columns, request.cache_dir)
     if request.dataset and path.is_dir():
         root = path.resolve()
-        return _from_files(composed(root.name), _scan(root, request.columns), request)
+        return _from_files(to_nfc(root.name), _scan(root, request.columns), request)
     if path.is_file():
-        scan = Scan(*read_manifest(path, request.columns))
+        scan = ScanResult(*read_manifest(path, request.columns))
         check_task(str(path), Counter(x.label for x in scan.samples), request.columns.task)
-        return _from_files(composed(path.stem), scan, request)
+        return _from_files(to_nfc(path.stem), scan, request)
     raise UserError(
         f"'{request.dataset}' is not a known data set, a folder or a file. "
         + suggest(request.dataset, all_cards())
     )
 
 
-def _scan(root: Path, names: ColumnNames) -> Scan:
+def _scan(root: Path, names: ColumnNames) -> ScanResult:
     """Scan a folder by its subfolders, unless it has image lists that give other classes."""
     try:
         scan = scan_folder(root)
     except UserError:
         if not image_lists(root):
             raise
-        return Scan(read_lists(root, names), [])
+        return ScanResult(read_lists(root, names), [])
     with suppress(UserError):  # They may be lists of another copy.
         listed = read_lists(root, names) if image_lists(root) else []
         if {each.label for each in listed} - {each.label for each in scan.samples}:
-            return Scan(listed, ["The classes are those of the lists, and not the folders."])
+            return ScanResult(listed, ["The classes are those of the lists, and not the folders."])
     return scan
 
 
-def _open_public(card: Card, request: DataRequest) -> Dataset:
+def _open_public(card: DatasetCard, request: DataRequest) -> Dataset:
     if card.builder == "digits":
         return coloured_digits(card)
     if card.wilds:
-        return _from_files(card.name, Scan(read_wilds(card, request.data_dir), []), request, card)
-    pieces = obtain(card, request.data_dir, request.cache_dir)
+        return _from_files(
+            card.name, ScanResult(read_wilds(card, request.data_dir), []), request, card
+        )
+    pieces = obtain_dataset(card, request.data_dir, request.cache_dir)
     if card.builder is None:
         return _from_files(card.name, scan_pieces(card, pieces), request, card)
     images, digits = read_digits(list(pieces.values()))
@@ -104,16 +106,18 @@ def _open_public(card: Card, request: DataRequest) -> Dataset:
     return replace(dataset, warnings=(warning,))
 
 
-def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None = None) -> Dataset:
+def _from_files(
+    name: str, scan: ScanResult, request: DataRequest, card: DatasetCard | None = None
+) -> Dataset:
     """Build a data set from scanned images, after unifying class names and checking them."""
     samples, warnings = scan.samples, scan.warnings
-    classes = one_spelling((x.label, x.domain) for x in samples)
+    classes = commonest_spellings((x.label, x.domain) for x in samples)
     samples = [
         x if classes[x.label] == x.label else replace(x, label=classes[x.label]) for x in samples
     ]
-    check_numbers(name, len({x.domain for x in samples}), len({x.label for x in samples}))
+    check_size_limits(name, len({x.domain for x in samples}), len({x.label for x in samples}))
     has_classes = all(sample.quantity is None for sample in samples)
-    skipped = _unreadable([sample.path for sample in samples], request)
+    skipped = _files_to_skip([sample.path for sample in samples], request)
     if skipped:
         samples = [sample for sample in samples if sample.path not in skipped]
         warnings = [
@@ -134,13 +138,13 @@ def _from_files(name: str, scan: Scan, request: DataRequest, card: Card | None =
     )
 
 
-def _unreadable(paths: list[str], request: DataRequest) -> dict[str, str]:
+def _files_to_skip(paths: list[str], request: DataRequest) -> dict[str, str]:
     """Return the unreadable files to skip, with reasons, or raise if skipping is not allowed.
 
     Files are decoded here only with `skip_unreadable`, or if some are missing or huge. Otherwise
     the image cache finds the unreadable ones later.
     """
-    if not request.skip_unreadable and all(map(is_within_reach, paths)):
+    if not request.skip_unreadable and all(map(is_within_size_limit, paths)):
         return {}
     reasons = find_unreadable(paths, request.cache_dir)
     if reasons and len(reasons) == len(paths):

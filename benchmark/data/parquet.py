@@ -6,16 +6,16 @@ from typing import Any
 
 from benchmark.common.console import progress_bar
 from benchmark.data.archives import SourceError, check_limits
-from benchmark.data.cards import Card
+from benchmark.data.cards import DatasetCard
 from benchmark.data.folders import IMAGE_SUFFIXES, is_hidden
 from benchmark.data.layouts import piece_names
-from benchmark.data.names import bare
+from benchmark.data.names import strip_case_and_punctuation
 
 _COLUMNS = ["image", "domain", "label"]
 _ROWS_AT_ONCE = 64
 
 
-def unpack_parquet(card: Card, files: Sequence[Path], folder: Path) -> None:
+def unpack_parquet(card: DatasetCard, files: Sequence[Path], folder: Path) -> None:
     import pyarrow
     import pyarrow.parquet
 
@@ -39,12 +39,18 @@ def unpack_parquet(card: Card, files: Sequence[Path], folder: Path) -> None:
                 raise SourceError("it is cut off, damaged or not Parquet") from None
 
 
-def _read_row(card: Card, domains: dict[str, str], row: dict[str, Any]) -> tuple[Path, str, bytes]:
+def _read_row(
+    card: DatasetCard, domains: dict[str, str], row: dict[str, Any]
+) -> tuple[Path, str, bytes]:
     """Return a row's DOMAIN/CLASS folder, its file name and its image's bytes."""
     try:
         image, label = row["image"], dict(enumerate(card.classes))[row["label"]]
         name = PureWindowsPath(image.get("path") or "").name
-        return Path(domains[bare(row["domain"])], label), name, bytes(memoryview(image["bytes"]))
+        return (
+            Path(domains[strip_case_and_punctuation(row["domain"])], label),
+            name,
+            bytes(memoryview(image["bytes"])),
+        )
     except (KeyError, TypeError, AttributeError):
         raise SourceError(
             f"its columns {', '.join(_COLUMNS)} do not hold {card.name}'s images, domains and "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.names import with_files
 
 Range = Sequence[float]  # black, white
@@ -21,7 +21,7 @@ _FEW_LEVELS = 32
 _NO_DATA = 1e30
 
 
-class Levels(NamedTuple):
+class ValueRange(NamedTuple):
     """The type and the range of one image's values."""
 
     type: str
@@ -31,18 +31,18 @@ class Levels(NamedTuple):
     most: float
 
 
-def finite(values: np.ndarray) -> np.ndarray:
+def zero_invalid_values(values: np.ndarray) -> np.ndarray:
     """Replace NaN, infinities and huge no-data markers with 0."""
     return np.where(np.abs(values) < _NO_DATA, values, 0)
 
 
-def levels_of(value_type: str, values: np.ndarray) -> Levels | None:
+def value_range_of(value_type: str, values: np.ndarray) -> ValueRange | None:
     """Return the range of an image's values, or None for a blank image."""
     least, most = float(values.min()), float(values.max())
-    shown = finite(values)
+    shown = zero_invalid_values(values)
     if not (shown := shown[shown != 0]).size:
         return None
-    return Levels(value_type, least, *_span(shown, shown, 0.01), most)
+    return ValueRange(value_type, least, *_span(shown, shown, 0.01), most)
 
 
 def _span(lows: np.ndarray, highs: np.ndarray, share: float) -> tuple[float, float]:
@@ -51,13 +51,13 @@ def _span(lows: np.ndarray, highs: np.ndarray, share: float) -> tuple[float, flo
     return float(low), float(max(low, np.quantile(highs, 1 - share, method="lower")))
 
 
-def _common_span(files: Sequence[Levels]) -> tuple[float, float]:
+def _common_span(files: Sequence[ValueRange]) -> tuple[float, float]:
     """Return the low and high values that cover most of the files."""
     lows, highs = np.array([(each.low, each.high) for each in files]).T
     return _span(lows, highs, 0.1)
 
 
-def _holds(limits: Range, low: float, high: float) -> bool:
+def _is_within_limits(limits: Range, low: float, high: float) -> bool:
     """Return whether `low` and `high` lie within the limits, allowing some overshoot."""
     margin = _OVERSHOOT * (limits[1] - limits[0])
     return limits[0] - margin <= low and high <= limits[1] + margin
@@ -68,23 +68,27 @@ def _usual_range(value_type: str, low: float, high: float) -> Range:
     if value_type == UINT16:
         return _UNSIGNED[-1]
     candidates = _SIGNED if low < -_OVERSHOOT * abs(high) else _UNSIGNED
-    if usual := next((each for each in candidates if _holds(each, low, high)), None):
+    if usual := next((each for each in candidates if _is_within_limits(each, low, high)), None):
         return usual
     top = 2.0 ** math.ceil(math.log2(max(-low, high)))
     return -top if low < 0 else 0, top
 
 
-def own_range(value_type: str, values: np.ndarray) -> Range:
+def range_of_single_image(value_type: str, values: np.ndarray) -> Range:
     """Return black and white for a single image that belongs to no data set."""
-    if value_type == UINT16 or not (levels := levels_of(value_type, values)):
+    if value_type == UINT16 or not (levels := value_range_of(value_type, values)):
         return _UNSIGNED[-1]
     usual = _usual_range(value_type, levels.low, levels.high)
-    return usual if usual in _UNSIGNED else (finite(values).min(), finite(values).max())
+    return (
+        usual
+        if usual in _UNSIGNED
+        else (zero_invalid_values(values).min(), zero_invalid_values(values).max())
+    )
 
 
 def to_eight_bits(values: np.ndarray, limits: Range) -> np.ndarray:
     black, white = map(float, limits)
-    scaled = (finite(values) - black) * (255 / ((white - black) or 1))
+    scaled = (zero_invalid_values(values) - black) * (255 / ((white - black) or 1))
     return np.rint(scaled.clip(0, 255)).astype(np.uint8)
 
 
@@ -101,7 +105,7 @@ def stated_ranges(limits: Range) -> Ranges:
     return dict.fromkeys((UINT16, INTEGER, FLOAT), tuple(limits)) if limits else {}
 
 
-def fitted_ranges(files: Sequence[Levels]) -> Ranges:
+def fit_pixel_ranges(files: Sequence[ValueRange]) -> Ranges:
     """Choose black and white for integer and float images, whose types don't define them.
 
     The choices are coarse, so that domains tend to agree.
@@ -114,7 +118,7 @@ def fitted_ranges(files: Sequence[Levels]) -> Ranges:
     }
 
 
-def is_plain(levels: Levels, ranges: Ranges) -> bool:
+def follows_from_file(levels: ValueRange, ranges: Ranges) -> bool:
     """Return whether the range follows from the file's own extremes, and so from its hash."""
     if levels.type == UINT16:
         return UINT16 not in ranges
@@ -122,8 +126,8 @@ def is_plain(levels: Levels, ranges: Ranges) -> bool:
     return next(holding, None) == ranges[levels.type]
 
 
-def check_levels(
-    files: Mapping[str, Mapping[str, Levels]], ranges: Mapping[str, Ranges], is_stated: bool
+def check_value_ranges(
+    files: Mapping[str, Mapping[str, ValueRange]], ranges: Mapping[str, Ranges], is_stated: bool
 ) -> list[str]:
     """Return warnings of faint or clipped images, and of domains on different scales.
 
@@ -140,24 +144,25 @@ def check_levels(
             low, high = _common_span(list(of_type.values()))
             spans.append((low, high))
             domains_by_range[name][f"{black:g} to {white:g}"].append(domain)
-            clipped += [path for path, x in of_type.items() if not _holds(limits, x.low, x.high)]
+            clipped += [
+                path for path, x in of_type.items() if not _is_within_limits(limits, x.low, x.high)
+            ]
             floor = 0 if 0 < low == high else low  # Masks have one value beside their zeros.
             if 255 * (high - floor) / (white - black) < _FEW_LEVELS:
                 faint.append(f"{domain} ({low:g} to {high:g}, of {black:g} to {white:g})")
     if not spans:
         return []
-    setting = _setting(min(low for low, _ in spans), max(high for _, high in spans))
+    setting = _suggest_pixel_range(min(low for low, _ in spans), max(high for _, high in spans))
     warnings = [
         f"The domains' {name} images are read on different scales, each fitted to its own values: "
-        f"{some((f'{limits} in {some(domains, 2)}' for limits, domains in by_range.items()), 3)}. "
-        f"If they are in one unit, set {setting}."
+        f"{_list_ranges(by_range)}. If they are in one unit, set {setting}."
         for name, by_range in domains_by_range.items()
         if len(by_range) > 1
     ]
     if faint:
         warnings.append(
             f"The images of {len(faint):,} domain(s) have little contrast, under {_FEW_LEVELS} "
-            f"levels of 255: {some(faint, 3)}. To use the whole range, set {setting}."
+            f"levels of 255: {join_first_few(faint, 3)}. To use the whole range, set {setting}."
         )
         if not is_stated:
             raise UserError(f"{warnings[-1]} If they are meant to be so, state their own range.")
@@ -170,7 +175,15 @@ def check_levels(
     return warnings
 
 
-def _setting(low: float, high: float) -> str:
+def _list_ranges(domains_by_range: Mapping[str, list[str]]) -> str:
+    """Return the first few ranges as text, each with the domains that have it."""
+    phrases = (
+        f"{limits} in {join_first_few(domains, 2)}" for limits, domains in domains_by_range.items()
+    )
+    return join_first_few(phrases, 3)
+
+
+def _suggest_pixel_range(low: float, high: float) -> str:
     """Suggest a `pixel_range`. Whole numbers from near zero are rounded up to a bit depth."""
     if 0 <= low < high / 2 or 0 < low == high:
         low, high = 0, 2 ** int(high).bit_length() - 1 if high.is_integer() else high

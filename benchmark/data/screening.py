@@ -17,15 +17,15 @@ from benchmark.data.images import (
     inspect_image,
     read_image,
 )
-from benchmark.data.ranges import Levels
-from benchmark.store.files import DamagedFileError, filling, read_json, write_json
+from benchmark.data.ranges import ValueRange
+from benchmark.store.files import DamagedFileError, lock_while_creating, read_json, write_json
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _IMAGES_AT_ONCE = 256
 
 
-def each_image(
+def map_in_threads(
     work: Callable[[_Item], _Result], items: Sequence[_Item], description: str
 ) -> Iterator[_Result]:
     """Yield `work(item)` in order, using all cores and holding few results at a time."""
@@ -39,7 +39,7 @@ def each_image(
             progress.update(len(chunk))
 
 
-def _stamps(paths: Sequence[str]) -> str:
+def _hash_file_stats(paths: Sequence[str]) -> str:
     """Return a hash of the files' paths, sizes and times, which changes if a file does."""
 
     def stamp(path: str) -> tuple[str | int, ...]:
@@ -57,33 +57,34 @@ class FileFacts(NamedTuple):
 
     digest: str  # empty if the file can't be read
     loss: str
-    levels: Levels | None
+    levels: ValueRange | None
 
 
-def is_within_reach(path: str) -> bool:
+def is_within_size_limit(path: str) -> bool:
     """Return whether the path is a file within the size limit."""
     return os.path.isfile(path) and os.path.getsize(path) <= MAX_FILE_BYTES
 
 
-def _facts(path: str) -> FileFacts:
+def _inspect_file(path: str) -> FileFacts:
     with suppress(OSError):
-        if is_within_reach(path):
+        if is_within_size_limit(path):
             return FileFacts(file_digest(path), *inspect_image(path))
     return FileFacts("", "", None)  # Decoding names the file, together with all others that fail.
 
 
 def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
     """Return each file's `FileFacts`, from the cache if no file has changed."""
-    memo = cache_dir / "digests" / f"{_stamps(paths)}-v{DECODING_VERSION}.json"
+    memo = cache_dir / "digests" / f"{_hash_file_stats(paths)}-v{DECODING_VERSION}.json"
     with suppress(FileNotFoundError, DamagedFileError):
         known = read_json(memo)["files"]
         return [
-            FileFacts(hashed, loss, levels and Levels(*levels)) for hashed, loss, levels in known
+            FileFacts(hashed, loss, levels and ValueRange(*levels))
+            for hashed, loss, levels in known
         ]
     files = []
     with progress_bar(len(paths), "Hashing", "image") as progress:
         for path in paths:
-            files.append(_facts(path))
+            files.append(_inspect_file(path))
             progress.update()
     write_json(memo, {"files": files})
     return files
@@ -92,19 +93,19 @@ def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
 def find_unreadable(paths: Sequence[str], cache_dir: Path) -> dict[str, str]:
     """Return each file that does not decode, with the reason."""
     paths = sorted(paths)
-    memo = cache_dir / "unreadable" / f"{_stamps(paths)}-v{DECODING_VERSION}.json"
+    memo = cache_dir / "unreadable" / f"{_hash_file_stats(paths)}-v{DECODING_VERSION}.json"
     with suppress(FileNotFoundError, DamagedFileError):
         return read_json(memo)["reasons"]
-    with filling(memo):
+    with lock_while_creating(memo):
         with suppress(FileNotFoundError, DamagedFileError):
             return read_json(memo)["reasons"]
-        faults = list(each_image(_fault, paths, "Checking"))
+        faults = list(map_in_threads(_why_unreadable, paths, "Checking"))
         reasons = {path: fault for path, fault in zip(paths, faults, strict=True) if fault}
         write_json(memo, {"reasons": reasons})
     return reasons
 
 
-def _fault(path: str) -> str:
+def _why_unreadable(path: str) -> str:
     """Return why an image can't be decoded, or "" if it can."""
     try:
         read_image(path)

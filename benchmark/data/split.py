@@ -44,27 +44,27 @@ def split_domains(
         if dataset.is_validation is not None and dataset.is_validation[rows].any():
             held = dataset.is_validation[rows]
         elif dataset.groups is None:
-            held = _held(labels, stratify, share)
+            held = _validation_mask(labels, stratify, share)
         elif not dataset.are_groups_stated:
-            held = _held_by_first(dataset.groups[rows], labels, stratify, share, random)
+            held = _mask_by_first_of_group(dataset.groups[rows], labels, stratify, share, random)
         elif stratify:
-            held = _balanced_groups(dataset.groups[rows], labels, share)
+            held = _stratified_group_mask(dataset.groups[rows], labels, share)
         else:
-            held = _drawn_groups(dataset.groups[rows], seed, share)
+            held = _random_group_mask(dataset.groups[rows], seed, share)
         splits.append(Split(train=rows[~held], validation=rows[held]))
     if dataset.groups is not None:
         _check_groups(dataset.groups, splits, seed, stratify)
     return splits
 
 
-def _held(labels: np.ndarray, stratify: bool, share: float) -> np.ndarray:
+def _validation_mask(labels: np.ndarray, stratify: bool, share: float) -> np.ndarray:
     """Return the validation mask for samples that are already shuffled."""
     if stratify:
-        return _share_of_each_class(labels, share)
+        return _stratified_mask(labels, share)
     return np.arange(len(labels)) < int(share * len(labels))
 
 
-def _held_by_first(
+def _mask_by_first_of_group(
     groups: np.ndarray,
     labels: np.ndarray,
     stratify: bool,
@@ -74,12 +74,12 @@ def _held_by_first(
     """Return a validation mask by splitting one sample of each group, which the rest follow."""
     # Shuffled again, since large groups tend to come first.
     firsts = random.permutation(np.sort(np.unique(groups, return_index=True)[1]))
-    held = _held(labels[firsts], stratify, share)
+    held = _validation_mask(labels[firsts], stratify, share)
     held[0] |= len(firsts) > 1 and not held.any()
     return np.isin(groups, groups[firsts[held]])
 
 
-def _share_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
+def _stratified_mask(labels: np.ndarray, share: float) -> np.ndarray:
     """Return a stratified validation mask, with as many samples as the plain split has.
 
     The classes' quotas are rounded by the largest-remainder method.
@@ -96,7 +96,7 @@ def _share_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
     return held
 
 
-def _drawn_groups(groups: np.ndarray, seed: int, share: float) -> np.ndarray:
+def _random_group_mask(groups: np.ndarray, seed: int, share: float) -> np.ndarray:
     """Return a validation mask that draws each group's side from the seed and its name.
 
     Nothing else enters the draw, so all domains agree on a group's side.
@@ -109,7 +109,7 @@ def _drawn_groups(groups: np.ndarray, seed: int, share: float) -> np.ndarray:
     return held[group_of]
 
 
-def _balanced_groups(groups: np.ndarray, labels: np.ndarray, share: float) -> np.ndarray:
+def _stratified_group_mask(groups: np.ndarray, labels: np.ndarray, share: float) -> np.ndarray:
     """Return a stratified validation mask of whole groups, chosen greedily.
 
     In the shuffled order, it takes each group that brings the classes nearer to their share.

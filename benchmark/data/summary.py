@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from benchmark.common.console import aligned
-from benchmark.data.cache import resized
+from benchmark.common.console import format_text_table
+from benchmark.data.cache import resize_sample
 from benchmark.data.dataset import Dataset
-from benchmark.data.leaks import leaks_of, spanning
+from benchmark.data.leaks import find_leaks, rows_on_both_sides
 
 # Under this, a cell expects fewer than two validation samples.
 SMALL_CELL = 10
@@ -34,15 +34,15 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
             if count < SMALL_CELL
         ],
         "unreadable": [{"path": path, "reason": why} for path, why in dataset.skipped.items()],
-        "duplicates": _duplicates(dataset),
-        "warnings": [*dataset.warnings, *leaks_of(dataset)],
+        "duplicates": _cross_domain_duplicates(dataset),
+        "warnings": [*dataset.warnings, *find_leaks(dataset)],
     }
 
 
-def _duplicates(dataset: Dataset) -> list[list[str]]:
+def _cross_domain_duplicates(dataset: Dataset) -> list[list[str]]:
     """Return the sets of identical samples that lie in more than one domain."""
-    contents, sets = dataset.contents(), defaultdict(list)
-    for row in spanning(contents, dataset.domain_ids):
+    contents, sets = dataset.content_hashes(), defaultdict(list)
+    for row in rows_on_both_sides(contents, dataset.domain_ids):
         sets[contents[row]].append(dataset.paths[row] if dataset.paths else dataset.name_of(row))
     return list(sets.values())
 
@@ -61,16 +61,16 @@ def as_text(summary: dict[str, Any], noun: str) -> str:
         f"{summary['dataset']}: {summary['samples']:,} {noun}s, {len(counts)} domains, "
         f"{len(classes)} classes (fingerprint {summary['fingerprint']})",
         "",
-        _table(counts, classes),
+        _format_counts(counts, classes),
         "",
-        *_section(f"Cells with under {SMALL_CELL} {noun}s", small),
-        *_section("Unreadable files, which are not counted", unreadable),
-        *_section(f"Sets of identical {noun}s across domains", duplicates),
+        *_format_section(f"Cells with under {SMALL_CELL} {noun}s", small),
+        *_format_section("Unreadable files, which are not counted", unreadable),
+        *_format_section(f"Sets of identical {noun}s across domains", duplicates),
     ]
     return "\n".join(lines)
 
 
-def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> str:
+def _format_counts(counts: dict[str, dict[str, int]], classes: list[str]) -> str:
     """Format the counts with a row for each class, since classes outnumber domains."""
     numbers = [[row[label] for row in counts.values()] for label in classes]
     numbers.append([sum(row.values()) for row in counts.values()])
@@ -78,10 +78,12 @@ def _table(counts: dict[str, dict[str, int]], classes: list[str]) -> str:
         [label, *(f"{n:,}" for n in (*row, sum(row)))]
         for label, row in zip([*classes, "total"], numbers, strict=True)
     ]
-    return aligned(["class", *counts, "total"], [rows, [total]], "l" + "r" * (len(counts) + 1))
+    return format_text_table(
+        ["class", *counts, "total"], [rows, [total]], "l" + "r" * (len(counts) + 1)
+    )
 
 
-def _section(title: str, items: list[str], most: int = _MOST_LINES) -> list[str]:
+def _format_section(title: str, items: list[str], most: int = _MOST_LINES) -> list[str]:
     rest = [f"  and {len(items) - most:,} more, which --json lists"] if len(items) > most else []
     return [f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items[:most]), *rest]
 
@@ -116,6 +118,6 @@ def contact_sheet(dataset: Dataset) -> Image.Image:
             cell = rows[dataset.labels[rows] == label]
             places = np.linspace(0, len(cell) - 1, min(_EACH, len(cell))).astype(int)
             for index, row in enumerate(cell[places]):
-                thumbnail = Image.fromarray(resized(dataset, _SIDE, row)[0])
+                thumbnail = Image.fromarray(resize_sample(dataset, _SIDE, row)[0])
                 sheet.paste(thumbnail, (left + index * _SIDE, _TOP + label * height))
     return sheet

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark.common.errors import UserError, reason_of
-from benchmark.data.cards import Card
+from benchmark.common.errors import UserError, describe_error
+from benchmark.data.cards import DatasetCard
 from benchmark.data.dataset import Sample
 
 _POOLS, _UNSEEN = 4, {"val": "oodval", "test": "oodtest"}
@@ -39,12 +39,12 @@ _READERS: dict[str, Callable[[Any], Sample | None]] = {
 }
 
 
-def wilds_folder(card: Card, data_dir: Path) -> Path | None:
+def wilds_folder(card: DatasetCard, data_dir: Path) -> Path | None:
     places = [data_dir / card.folders[0], *([data_dir] if data_dir.name == card.folders[0] else [])]
     return next((place for place in places if (place / "metadata.csv").is_file()), None)
 
 
-def read_wilds(card: Card, data_dir: Path) -> list[Sample]:
+def read_wilds(card: DatasetCard, data_dir: Path) -> list[Sample]:
     if not (root := wilds_folder(card, data_dir)):
         raise UserError(f"{data_dir} has no {card.folders[0]}/metadata.csv. {card.by_hand}.")
     try:
@@ -53,5 +53,5 @@ def read_wilds(card: Card, data_dir: Path) -> list[Sample]:
         return [replace(sample, path=str(root / sample.path)) for sample in samples]
     except (AttributeError, KeyError, ValueError) as error:
         raise UserError(
-            f"{root}/metadata.csv is not WILDS's ({reason_of(error)}). Download the set again."
+            f"{root}/metadata.csv is not WILDS's ({describe_error(error)}). Download the set again."
         ) from None

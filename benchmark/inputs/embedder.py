@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from benchmark.backbones import Backbone
 from benchmark.backbones.dino import Dino
-from benchmark.backbones.runtime import runner
+from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.console import say
-from benchmark.devices import side_by_side, without_tf32
+from benchmark.devices import map_in_threads, without_tf32
 
 _BATCH = 8
 # Fewer pixels than these don't repay the seconds that converting a network takes.
@@ -80,7 +80,7 @@ class BulkEmbedder:
         by_graph = self._by_graph if are_many else None
         embed, size = (by_graph, 1) if by_graph else (self._by_torch, _BATCH)
         batches = np.split(pixels, range(size, len(pixels), size))
-        return np.concatenate(list(side_by_side(embed, batches, "cpu")))
+        return np.concatenate(list(map_in_threads(embed, batches, "cpu")))
 
     def _by_torch(self, pixels: np.ndarray) -> np.ndarray:
         return self.embedder(torch.from_numpy(pixels)).cpu().numpy()
@@ -96,7 +96,7 @@ class BulkEmbedder:
         shape = (2, 1, self.size, self.size, 3)
         example, trial = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         try:
-            run = runner(_traced(embedder, torch.from_numpy(example)))
+            run = onnx_runner(_trace_to_onnx(embedder, torch.from_numpy(example)))
             np.testing.assert_allclose(run(trial), self._by_torch(trial), atol=_TOLERANCE)
         except Exception:  # A backbone can be any code, and torch runs what ONNX can't.
             say("This backbone doesn't convert to ONNX, so torch embeds, which may be slower.")
@@ -104,7 +104,7 @@ class BulkEmbedder:
         return run
 
 
-def _traced(embedder: Embedder, example: Tensor) -> bytes:
+def _trace_to_onnx(embedder: Embedder, example: Tensor) -> bytes:
     """Export to ONNX for this exact shape, by torch's older exporter, which is 3 times as fast."""
     file: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
@@ -112,7 +112,7 @@ def _traced(embedder: Embedder, example: Tensor) -> bytes:
     return file.getvalue()
 
 
-def in_bulk(encoder: nn.Module, size: int, n_inputs: int) -> Callable[[Tensor], Tensor]:
+def fastest_encoder(encoder: nn.Module, size: int, n_inputs: int) -> Callable[[Tensor], Tensor]:
     """Return the fastest way to run a model's encoder on `n_inputs` inputs.
 
     For a few images that is the encoder itself, whose threads share each batch so that none idles.

@@ -13,7 +13,7 @@ import torch
 from benchmark.backbones import Backbone, build_backbone, weights_key
 from benchmark.backbones.catalogue import folder_key
 from benchmark.backbones.dino import as_dino
-from benchmark.backbones.frozen_norm import fold_for_good
+from benchmark.backbones.frozen_norm import fold_for_inference
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
 from benchmark.config import Protocol
@@ -22,18 +22,18 @@ from benchmark.data.cache import (
     cache_images,
     cached_array,
     open_array,
-    resized,
+    resize_sample,
     write_header,
 )
 from benchmark.data.dataset import Dataset
 from benchmark.data.images import UnreadableImageError, unreadable_files_error
 from benchmark.data.screening import find_unreadable
-from benchmark.devices import side_by_side
+from benchmark.devices import map_in_threads
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
 from benchmark.store.files import (
     DamagedFileError,
-    filling,
     is_readable,
+    lock_while_creating,
     read_arrays,
     read_json,
     write_arrays,
@@ -74,7 +74,10 @@ def cache_embeddings(
     notes_path, pieces = path.with_suffix(".json"), path.with_suffix(".pieces")
 
     def embed_all(file: BinaryIO) -> None:
-        (backbone, embed), precomputed = _embedder(protocol, device), _embedded_ahead(pieces)
+        (backbone, embed), precomputed = (
+            _build_embedder(protocol, device),
+            _read_early_embeddings(pieces),
+        )
         cache_images(dataset, size, cache_dir)
 
         def fill(rows: range, piece: BinaryIO) -> None:
@@ -87,7 +90,7 @@ def cache_embeddings(
 
         write_header(file, np.float32, (len(dataset), backbone.n_features))
         with progress_bar(len(dataset), "Embedding", "image") as progress:
-            for start, stop in _pieces(dataset):
+            for start, stop in _row_ranges(dataset):
                 # Pieces are kept until the end, so that an interruption loses only one.
                 piece = pieces / f"{start}-{stop}.npy"
                 file.write(cached_array(piece, partial(fill, range(start, stop))).data)
@@ -102,31 +105,33 @@ def cache_embeddings(
     return EmbeddingCache(vectors, read_json(notes_path)["weights_id"])
 
 
-def embed_ahead(
+def embed_rows_early(
     dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str, rows: np.ndarray
 ) -> np.ndarray:
     """Return the embeddings of only these rows. The full cache reuses them if it is filled."""
     path = embedding_path(dataset, protocol, cache_dir)
     pieces = path.with_suffix(".pieces")
-    with filling(path):
+    with lock_while_creating(path):
         if (vectors := open_array(path)) is not None:
             return vectors[rows]
-        if len(missing := np.setdiff1d(rows, list(_embedded_ahead(pieces)))):
-            embed, domains = _embedder(protocol, device)[1], dataset.domain_ids[missing]
+        if len(missing := np.setdiff1d(rows, list(_read_early_embeddings(pieces)))):
+            embed, domains = _build_embedder(protocol, device)[1], dataset.domain_ids[missing]
             with progress_bar(len(missing), "Embedding a sample", "image") as progress:
                 for domain_rows in (missing[domains == each] for each in np.unique(domains)):
                     for piece in np.split(
                         domain_rows, range(_ROWS_PER_PIECE, len(domain_rows), _ROWS_PER_PIECE)
                     ):
-                        embedded = embed(_decoded(dataset, protocol, cache_dir, piece), len(rows))
+                        embedded = embed(
+                            _decode_rows(dataset, protocol, cache_dir, piece), len(rows)
+                        )
                         arrays = {"rows": piece, "vectors": embedded}
                         write_arrays(pieces / f"{piece[0]}.safetensors", arrays)
                         progress.update(len(piece))
-        precomputed = _embedded_ahead(pieces)
+        precomputed = _read_early_embeddings(pieces)
     return np.stack([precomputed[row] for row in rows])
 
 
-def _embedded_ahead(pieces: Path) -> dict[int, np.ndarray]:
+def _read_early_embeddings(pieces: Path) -> dict[int, np.ndarray]:
     """Return the embeddings that were computed before the full cache, by row."""
     by_row: dict[int, np.ndarray] = {}
     for path in sorted(pieces.glob("*.safetensors")):
@@ -136,23 +141,25 @@ def _embedded_ahead(pieces: Path) -> dict[int, np.ndarray]:
     return by_row
 
 
-def _embedder(protocol: Protocol, device: str) -> tuple[Backbone, BulkEmbedder]:
+def _build_embedder(protocol: Protocol, device: str) -> tuple[Backbone, BulkEmbedder]:
     backbone = frozen_backbone(protocol.backbone, protocol.weights, protocol.image_size)
-    fold_for_good(backbone.network)
+    fold_for_inference(backbone.network)
     embedder = Embedder(backbone, protocol.embedding_precision).to(device)
     return backbone, BulkEmbedder(embedder, protocol.image_size)
 
 
-def _decoded(dataset: Dataset, protocol: Protocol, cache_dir: Path, rows: np.ndarray) -> np.ndarray:
+def _decode_rows(
+    dataset: Dataset, protocol: Protocol, cache_dir: Path, rows: np.ndarray
+) -> np.ndarray:
     """Decode and resize only these rows, bypassing the image cache, which would decode all."""
-    decode = partial(resized, dataset, protocol.image_size)
+    decode = partial(resize_sample, dataset, protocol.image_size)
     try:
-        return np.stack([pixels for pixels, _ in side_by_side(decode, rows, "cpu")])
+        return np.stack([pixels for pixels, _ in map_in_threads(decode, rows, "cpu")])
     except UnreadableImageError:
         raise unreadable_files_error(find_unreadable(dataset.paths, cache_dir)) from None
 
 
-def _pieces(dataset: Dataset) -> list[tuple[int, int]]:
+def _row_ranges(dataset: Dataset) -> list[tuple[int, int]]:
     """Return (start, stop) ranges of rows to embed together, each within one domain.
 
     Since no batch spans two domains, not even rounding carries the target into a source.

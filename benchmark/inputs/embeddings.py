@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.backbones import Backbone, build_backbone, weights_key
-from benchmark.backbones.catalogue import empty_backbone, shared_name
+from benchmark.backbones.catalogue import empty_backbone, name_without_path
 from benchmark.backbones.dino import empty_dino
-from benchmark.backbones.renaming import as_stored
+from benchmark.backbones.renaming import state_dict_to_store
 from benchmark.common.errors import UserError
 from benchmark.data.cache import open_array
 from benchmark.data.dataset import Dataset
@@ -21,7 +21,7 @@ from benchmark.inputs.embedder import Embedder
 from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path, frozen_backbone
 from benchmark.inputs.images import Images
 from benchmark.inputs.pixels import bytes_to_decode
-from benchmark.inputs.samples import Demands, Stored
+from benchmark.inputs.samples import ResourceNeeds, Stored
 
 
 class Embeddings(Images):
@@ -43,26 +43,26 @@ class Embeddings(Images):
         return self._hold(cache.vectors, device, cache.weights_id)
 
     def fetch_weights(self, dataset: Dataset, cache_dir: Path) -> None:
-        if self.demands(dataset, cache_dir).n_to_encode:
+        if self.resource_needs(dataset, cache_dir).n_to_encode:
             frozen_backbone(*self._recipe)
 
     def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
         cache_embeddings(dataset, self.protocol, cache_dir, device)
         torch.cuda.empty_cache()
 
-    def frozen_twin(self) -> Backbone:
+    def dummy_frozen_network(self) -> Backbone:
         name, _, size = self._recipe
         return build_backbone(name, "random", (3, size, size), self.protocol.hidden)
 
-    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+    def resource_needs(self, dataset: Dataset, cache_dir: Path) -> ResourceNeeds:
         if (vectors := open_array(embedding_path(dataset, self.protocol, cache_dir))) is not None:
-            return Demands(self.backbone(vectors.shape[1:]), vectors.shape[1:])
+            return ResourceNeeds(self.backbone(vectors.shape[1:]), vectors.shape[1:])
         shape = (_width(self.protocol.backbone, self.protocol.image_size, *self.protocol.hidden),)
         in_pieces_then_whole = 2 * 4 * len(dataset) * shape[0]
         caches = (
             bytes_to_decode(dataset, self.protocol.image_size, cache_dir) + in_pieces_then_whole
         )
-        return Demands(self.backbone(shape), shape, caches, len(dataset))
+        return ResourceNeeds(self.backbone(shape), shape, caches, len(dataset))
 
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
@@ -75,9 +75,9 @@ class Embeddings(Images):
         else:
             backbone = frozen_backbone(name, str(weights_file or key), size)
         # A run records the bare name where it knew no more.
-        if recorded.replace(name, shared_name(name)) not in (
+        if recorded.replace(name, name_without_path(name)) not in (
             backbone.weights_id,
-            shared_name(name),
+            name_without_path(name),
         ):
             raise UserError(
                 f"This probe was trained on the weights {recorded}, but '{name}' now gives "
@@ -92,7 +92,7 @@ class Embeddings(Images):
                 stacklevel=2,
             )
         normalisation = {"mean": backbone.mean, "std": backbone.std}
-        tensors = as_stored(backbone.network, backbone.network.state_dict())
+        tensors = state_dict_to_store(backbone.network, backbone.network.state_dict())
         return self._preprocessing(config, "RGB", normalisation), tensors
 
     def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:

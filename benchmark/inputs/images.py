@@ -16,21 +16,21 @@ from benchmark.backbones.catalogue import pools_tokens
 from benchmark.backbones.pooling import REPOOLED
 from benchmark.common.cells import is_id_name
 from benchmark.common.errors import UserError
-from benchmark.data.cache import resized
+from benchmark.data.cache import resize_sample
 from benchmark.data.dataset import Dataset, file_hashes
 from benchmark.data.folders import IMAGE_SUFFIXES, image_files
 from benchmark.data.images import (
     UnreadableImageError,
     as_rgb,
     inspect_image,
-    levels_of_image,
     read_image,
     unreadable_files_error,
+    value_range_of_image,
 )
 from benchmark.data.manifest import read_listing
 from benchmark.data.names import ColumnNames
-from benchmark.data.ranges import Levels, check_levels, fitted_ranges, stated_ranges
-from benchmark.data.screening import each_image, find_unreadable, survey_files
+from benchmark.data.ranges import ValueRange, check_value_ranges, fit_pixel_ranges, stated_ranges
+from benchmark.data.screening import find_unreadable, map_in_threads, survey_files
 from benchmark.inputs.samples import Batch, OnUnreadable, Samples, Stored
 
 Picture = Image.Image | str | os.PathLike[str]
@@ -58,12 +58,12 @@ class Images(Samples):
                 raise UserError(f"{path} holds no images. Give a folder of images, or a manifest.")
             return replace(
                 self, items=list(map(str, files)), name=path.resolve().name
-            )._at_their_depth()
+            )._check_bit_depth()
         _, rows, paths = read_listing(path, names, ("path",))
         cells = {name: [row[name] for row in rows] for name in rows[0]}
         ids = {x: cells[x] for x in cells if x != "path" and (is_id_name(x) or x == "group")}
         site = replace(self, items=paths, name=path.name, cells=cells, id_columns=ids)
-        return site._at_their_depth()
+        return site._check_bit_depth()
 
     def given(self, inputs: Any) -> Self:
         if isinstance(inputs, Image.Image | str | os.PathLike):
@@ -73,9 +73,9 @@ class Images(Samples):
                 picture.load()  # Here, since threads can't share a file that is half read.
             elif not isinstance(picture, str | os.PathLike):
                 raise UserError(f"Give PIL images or paths, not {type(picture).__name__}.")
-        return replace(self, items=pictures)._at_their_depth()
+        return replace(self, items=pictures)._check_bit_depth()
 
-    def _at_their_depth(self) -> Self:
+    def _check_bit_depth(self) -> Self:
         """Return self, but refuse images of over 8 bits that would come out dark.
 
         The check is skipped if the user has stated their range.
@@ -83,16 +83,19 @@ class Images(Samples):
         if not self.protocol.pixel_range:
             sample = self.items[:: len(self) // _IMAGES_TO_JUDGE + 1]
             levels = {str(at): x for at, each in enumerate(sample) if (x := _levels(each))}
-            ranges = {**fitted_ranges([*levels.values()]), **self.preprocessing.get("ranges", {})}
+            ranges = {
+                **fit_pixel_ranges([*levels.values()]),
+                **self.preprocessing.get("ranges", {}),
+            }
             try:
-                check_levels({"the site": levels}, {"the site": ranges}, is_stated=False)
+                check_value_ranges({"the site": levels}, {"the site": ranges}, is_stated=False)
             except UserError as error:
                 raise UserError(
                     f"{error} shiftbed predict takes it as --pixel-range BLACK WHITE."
                 ) from None
         return self
 
-    def unlike(self, config: Stored, environment: Stored) -> str:
+    def difference_from_stored(self, config: Stored, environment: Stored) -> str:
         # Only a run of format 1, which has no ranges, can have pooled another way.
         if "ranges" in config or not pools_tokens(self.protocol.backbone):
             return ""
@@ -134,7 +137,7 @@ class Images(Samples):
             image = read_image(os.fspath(picture), ranges)
         if channels == "L":
             image = image.convert("L")
-        kept = subsampled(_array(image), size) if resize == "subsample" else None
+        kept = subsample_pixels(_array(image), size) if resize == "subsample" else None
         if kept is None:
             kept = _array(image.resize((size, size), Image.Resampling.BILINEAR))
         return kept[..., : len(channels)]
@@ -151,7 +154,7 @@ class Images(Samples):
                 on_unreadable(self.items[row], str(error))
                 return row, None
 
-        prepared = each_image(prepare, order.tolist(), "Predicting")
+        prepared = map_in_threads(prepare, order.tolist(), "Predicting")
         readable = ((row, pixels) for row, pixels in prepared if pixels is not None)
         while batch := dict(islice(readable, self.protocol.eval_batch_size)):
             yield np.array(list(batch)), np.stack(list(batch.values()))
@@ -166,7 +169,7 @@ class Images(Samples):
         # Tiny images keep their pixels, which the page enlarges without a blur.
         side = _THUMBNAIL_SIDE if dataset.pixels is None else dataset.pixels.shape[1]
         try:
-            pixels, _ = resized(dataset, min(side, _THUMBNAIL_SIDE), row)
+            pixels, _ = resize_sample(dataset, min(side, _THUMBNAIL_SIDE), row)
         except UnreadableImageError:
             return None
         Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
@@ -185,9 +188,9 @@ class Images(Samples):
         }
 
 
-def _levels(picture: Picture) -> Levels | None:
+def _levels(picture: Picture) -> ValueRange | None:
     if isinstance(picture, Image.Image):
-        return levels_of_image(picture)
+        return value_range_of_image(picture)
     return inspect_image(os.fspath(picture))[1]
 
 
@@ -202,7 +205,7 @@ def _array(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image))
 
 
-def subsampled(pixels: np.ndarray, size: int) -> np.ndarray | None:
+def subsample_pixels(pixels: np.ndarray, size: int) -> np.ndarray | None:
     """Take every n-th pixel of [..., height, width, channel] to get a square of `size`.
 
     Return None if no stride gives that square.

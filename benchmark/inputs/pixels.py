@@ -15,9 +15,9 @@ from benchmark.backbones.catalogue import empty_backbone
 from benchmark.data.cache import cache_images, image_cache_path
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.augment import on_device
-from benchmark.inputs.augment.draws import draw
-from benchmark.inputs.images import Images, subsampled
-from benchmark.inputs.samples import Demands, Stored
+from benchmark.inputs.augment.draws import draw_parameters
+from benchmark.inputs.images import Images, subsample_pixels
+from benchmark.inputs.samples import ResourceNeeds, Stored
 
 _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
 
@@ -46,7 +46,7 @@ def bytes_to_decode(dataset: Dataset, size: int, cache_dir: Path) -> int:
 
 
 @lru_cache(maxsize=1)
-def _loaded(
+def _cached_backbone(
     name: str, weights: str, key: str, shape: tuple[int, ...], hidden: tuple[int, ...]
 ) -> Backbone:
     """Build a backbone and cache it between a worker's runs. `key` changes if its file does."""
@@ -67,7 +67,7 @@ class Pixels(Images):
         protocol = self.protocol
         if dataset.pixels is None or protocol.backbone not in SMALL_NETWORKS or protocol.augment:
             return None
-        return subsampled(dataset.pixels, protocol.image_size)
+        return subsample_pixels(dataset.pixels, protocol.image_size)
 
     def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
         if (pixels := self._own_pixels(dataset)) is not None:
@@ -84,7 +84,7 @@ class Pixels(Images):
     def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
         if random is None or self._original_sizes is None:
             return super().batch(rows)
-        draws = draw(random, self._original_sizes[rows], self.store.shape[1])
+        draws = draw_parameters(random, self._original_sizes[rows], self.store.shape[1])
         if self.device != "cpu":
             return self._normaliser.standardise(on_device.augment(self._gather(rows), draws))
         from benchmark.inputs.augment import on_cpu  # Compiles on first use.
@@ -97,18 +97,20 @@ class Pixels(Images):
         pixels, size = self._own_pixels(dataset), self.protocol.image_size
         return (3 if pixels is None else pixels.shape[-1], size, size)
 
-    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+    def resource_needs(self, dataset: Dataset, cache_dir: Path) -> ResourceNeeds:
         protocol, shape = self.protocol, self._shape(dataset)
         untrained = build_backbone(protocol.backbone, "random", shape, protocol.hidden)
         is_cached = self._own_pixels(dataset) is None
-        return Demands(untrained, shape, is_cached * bytes_to_decode(dataset, shape[-1], cache_dir))
+        return ResourceNeeds(
+            untrained, shape, is_cached * bytes_to_decode(dataset, shape[-1], cache_dir)
+        )
 
     def backbone(self, input_shape: Sequence[int]) -> Backbone:
         name, weights, hidden = self.protocol.backbone, self.protocol.weights, self.protocol.hidden
         if weights == "random":
             return build_backbone(name, weights, input_shape, hidden)
         recipe = (name, weights, weights_key(weights), tuple(input_shape), tuple(hidden))
-        return copy.deepcopy(_loaded(*recipe))
+        return copy.deepcopy(_cached_backbone(*recipe))
 
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None

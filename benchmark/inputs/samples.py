@@ -32,7 +32,7 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Demands:
+class ResourceNeeds:
     """The resources that a sweep will need, with a random network of the right size."""
 
     trained: Backbone
@@ -124,14 +124,14 @@ class Samples(ABC):
     # Training.
 
     @abstractmethod
-    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
+    def resource_needs(self, dataset: Dataset, cache_dir: Path) -> ResourceNeeds:
         """Estimate what a sweep will need, without fetching weights or filling a cache."""
 
     @abstractmethod
-    def unlike(self, config: Stored, environment: Stored) -> str:
+    def difference_from_stored(self, config: Stored, environment: Stored) -> str:
         """Return how these inputs differ from a stored run's of the same name, or ""."""
 
-    def frozen_twin(self) -> Backbone | None:
+    def dummy_frozen_network(self) -> Backbone | None:
         """Return a network as large as the frozen one, or None if nothing is frozen."""
         return None
 
@@ -141,7 +141,7 @@ class Samples(ABC):
 
     def fetch_weights(self, dataset: Dataset, cache_dir: Path) -> None:
         """Download the weights that the runs will need."""
-        self.backbone(self.demands(dataset, cache_dir).input_shape)
+        self.backbone(self.resource_needs(dataset, cache_dir).input_shape)
 
     def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
         """Fetch the weights and fill the caches, before any run needs them."""
@@ -172,11 +172,11 @@ class Samples(ABC):
         """Set up the input normalisation that the backbone expects."""
 
     def _gather(self, rows: np.ndarray) -> Tensor:
-        from benchmark.devices import send
+        from benchmark.devices import to_device
 
         if self.store.is_cpu:
-            return send(self.store.numpy().take(rows, axis=0), self.device)
-        return self.store[send(rows, self.device)]
+            return to_device(self.store.numpy().take(rows, axis=0), self.device)
+        return self.store[to_device(rows, self.device)]
 
     def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
         """Return these rows as a learner's input.

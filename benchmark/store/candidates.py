@@ -19,7 +19,7 @@ from benchmark.common.console import warn
 from benchmark.common.files import digest, file_digest, slug, write_bytes
 from benchmark.common.labels import is_number
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
-from benchmark.store.naming import SOUP, Trial, identity, slot_of
+from benchmark.store.naming import SOUP, Trial, settings_name, values_to_hash
 from benchmark.store.runs import RunFolder
 
 TABLE_NAME = "candidates.parquet"
@@ -83,11 +83,11 @@ class Study:
     def name(self) -> str:
         """The name of the study's folder, which ends in a hash of its settings."""
         words = [self.dataset, self.preset, self.backbone.rpartition("/")[2], self.search]
-        return "-".join([*map(slug, words), digest(identity(self, _RELEASED_STUDY), 8)])
+        return "-".join([*map(slug, words), digest(values_to_hash(self, _RELEASED_STUDY), 8)])
 
 
 @dataclass(frozen=True)
-class Absence:
+class MissingRun:
     """A planned run that gave no candidates, or not all of them."""
 
     run: str
@@ -106,7 +106,7 @@ class CandidateTable:
 
     study: Study
     rows: pd.DataFrame
-    absences: list[Absence] = field(default_factory=list)
+    absences: list[MissingRun] = field(default_factory=list)
     scoring: dict[str, Any] = field(default_factory=dict)  # the estimators' settings
     provenance: dict[str, list[str]] = field(default_factory=dict)  # commands, hardware, weights
     path: Path | None = None  # the study's folder or the Parquet file; never stored
@@ -147,7 +147,7 @@ def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterat
             "step": candidate["step"],
             "is_last": candidate["step"] == last_step,
             **candidate.get("facts", {}),
-            **_by_role(candidate["domains"], target, held_out),
+            **_metrics_by_role(candidate["domains"], target, held_out),
             **{
                 name: math.nan if target != trial.target and name.startswith(TARGET_PREFIX) else x
                 for name, x in candidate["scores"].items()
@@ -155,7 +155,9 @@ def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterat
         }
 
 
-def _by_role(domains: dict[str, dict[str, float]], target: str, held_out: str) -> dict[str, float]:
+def _metrics_by_role(
+    domains: dict[str, dict[str, float]], target: str, held_out: str
+) -> dict[str, float]:
     """Aggregate per-domain metrics into columns for the sources, held-out domain and target.
 
     Only recorded metrics get a column: runs imported from another tool have no losses.
@@ -189,7 +191,7 @@ def write_table(path: Path, table: CandidateTable) -> None:
     stored = table.rows.drop(columns=FOLDER_COLUMN, errors="ignore")
     content = as_parquet(pa.Table.from_pandas(stored, preserve_index=False), notes)
     if not path.is_file() or path.read_bytes() != content:
-        _keep_dropped(path, table)
+        _back_up_if_rows_are_lost(path, table)
         write_bytes(path, content)
 
 
@@ -207,20 +209,21 @@ def runs_in(table: CandidateTable) -> set[str]:
     return set(table.rows.get("run", ()))
 
 
-def table_if_whole(path: Path) -> CandidateTable | None:
+def read_table_if_intact(path: Path) -> CandidateTable | None:
     """Read a stored table, or return None if it is missing or damaged."""
     with suppress(DamagedFileError):
         return read_table(path)
     return None
 
 
-def _keep_dropped(path: Path, successor: CandidateTable) -> None:
+def _back_up_if_rows_are_lost(path: Path, successor: CandidateTable) -> None:
     """Back up the old table, unless each run that is dropped was replaced and has its folder."""
-    old, slots = table_if_whole(path), set(map(slot_of, runs_in(successor)))
+    old, slots = read_table_if_intact(path), set(map(settings_name, runs_in(successor)))
     lost = [
         run
         for run in (runs_in(old) - runs_in(successor) if old else ())
-        if slot_of(run) not in slots or RunFolder(path.parent / "runs" / run).status()[0] != "done"
+        if settings_name(run) not in slots
+        or RunFolder(path.parent / "runs" / run).status()[0] != "done"
     ]
     if lost:
         copy = path.with_suffix(f".{file_digest(path)[:8]}{path.suffix}")
@@ -245,7 +248,7 @@ def read_table(path: Path) -> CandidateTable:
     return CandidateTable(
         Study(**notes["study"]),
         rows.to_pandas(),
-        [Absence(**absence) for absence in notes["absences"]],
+        [MissingRun(**absence) for absence in notes["absences"]],
         notes["scoring"],
         notes["provenance"],
         path,

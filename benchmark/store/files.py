@@ -39,14 +39,14 @@ class ChangedFileError(DamagedFileError):
         )
 
 
-def _check_sum(path: Path, version: Any, stated: Any, checksum: Callable[[], str]) -> None:
+def _verify_checksum(path: Path, version: Any, stated: Any, checksum: Callable[[], str]) -> None:
     """Check a file's format version, and its checksum if that version has one."""
     check_version(path, version)
     if int(version) >= _FIRST_WITH_CHECKSUMS and stated != checksum():
         raise ChangedFileError(path)
 
 
-def _of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+def _checksum_of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
     """Return a checksum of the arrays' names, types, shapes and contents."""
     return digest({name: [x.dtype.name, x.shape, zlib.crc32(x.data)] for name, x in arrays.items()})
 
@@ -75,7 +75,7 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise DamagedFileError(path)
     version, stated = content.pop("format_version", None), content.pop("checksum", None)
-    _check_sum(path, version, stated, lambda: digest(content))
+    _verify_checksum(path, version, stated, lambda: digest(content))
     return content
 
 
@@ -96,7 +96,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # safetensors writes an array's memory as it lies, so it must lie in C order.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     # In one entry, as safetensors would put two in any order.
-    stamp = {"format_version": f"{FORMAT_VERSION}:{_of_arrays(packed)}"}
+    stamp = {"format_version": f"{FORMAT_VERSION}:{_checksum_of_arrays(packed)}"}
     write_bytes(path, safetensors.numpy.save(packed, stamp))
 
 
@@ -107,11 +107,11 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError:
         raise DamagedFileError(path) from None
-    _check_sum(path, version, stated, lambda: _of_arrays(arrays))
+    _verify_checksum(path, version, stated, lambda: _checksum_of_arrays(arrays))
     return arrays
 
 
-def is_held(lock: Path) -> bool:
+def is_locked(lock: Path) -> bool:
     """Return whether some process holds this lock."""
     if not lock.exists():
         return False
@@ -125,7 +125,7 @@ def is_held(lock: Path) -> bool:
 
 
 @contextmanager
-def filling(path: Path, lock_path: Path | None = None) -> Iterator[None]:
+def lock_while_creating(path: Path, lock_path: Path | None = None) -> Iterator[None]:
     """Hold a lock, so that one process makes a shared file or folder while the others wait."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(lock_path or f"{path}.lock")

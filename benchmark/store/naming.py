@@ -12,7 +12,7 @@ NO_TARGET = "none"
 SOUP = "soup"  # the `averaging` of a run whose candidates are means of other runs' weights
 
 
-def identity(settings: Any, released: str) -> dict[str, Any]:
+def values_to_hash(settings: Any, released: str) -> dict[str, Any]:
     """Return a dataclass's values to hash: the `released` fields, and others off their default.
 
     This way, adding a setting renames nothing that is stored. Never add to a list of released
@@ -27,7 +27,7 @@ def identity(settings: Any, released: str) -> dict[str, Any]:
     return values
 
 
-def slot_of(run: str) -> str:
+def settings_name(run: str) -> str:
     """Return a run's name without the hash of its data and code."""
     return run.rpartition("-")[0]
 
@@ -54,10 +54,10 @@ class Trial:
     def round(self) -> str:
         """The id that this run shares with the same setting and seed on other targets."""
         hparams = json.dumps(self.hparams, sort_keys=True)
-        return round_of(self.algorithm, hparams, self.averaging, self.draw, self.seed)
+        return round_id(self.algorithm, hparams, self.averaging, self.draw, self.seed)
 
 
-def round_of(algorithm: str, hparams: str, averaging: str, draw: int, seed: int) -> str:
+def round_id(algorithm: str, hparams: str, averaging: str, draw: int, seed: int) -> str:
     """Return the id of a round: the runs of one setting and seed, on every target."""
     return digest([algorithm, hparams, averaging, int(draw), int(seed)], 8)
 

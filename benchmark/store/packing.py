@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from benchmark.common.errors import UserError
-from benchmark.common.files import as_private_as, file_digest, write_bytes
+from benchmark.common.files import file_digest, inherit_privacy, write_bytes
 from benchmark.common.machine import default_cache_dir
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, as_parquet, read_parquet
-from benchmark.store.files import DamagedFileError, filling, write_arrays
+from benchmark.store.files import DamagedFileError, lock_while_creating, write_arrays
 from benchmark.store.studies import StudyFolder
 
 PACKED_NAME = "predictions.parquet"
@@ -24,7 +24,7 @@ _TYPES = {"ids": "<i4", "labels": "<i4", "domains": "<i2", "is_validation": "?"}
 Part = tuple[str, str, str, Mapping[str, np.ndarray]]
 
 
-def _coarse(logits: np.ndarray) -> bytes:
+def _quantise_logits(logits: np.ndarray) -> bytes:
     """Quantise logits to one byte each, without changing the predicted class.
 
     The bytes are ordered class by class, which compresses better.
@@ -37,7 +37,12 @@ def _coarse(logits: np.ndarray) -> bytes:
 def write_packed(folder: Path, parts: Iterable[Part]) -> None:
     """Write the predictions to one file, without the samples' groups, which are user data."""
     rows = [
-        {"run": run, "candidate": candidate, "part": part, "logits": _coarse(arrays["logits"])}
+        {
+            "run": run,
+            "candidate": candidate,
+            "part": part,
+            "logits": _quantise_logits(arrays["logits"]),
+        }
         # Runs share these, and Parquet stores a repeated value once.
         | {
             x: arrays[x].astype(kind).tobytes() if x in arrays else b""
@@ -50,7 +55,7 @@ def write_packed(folder: Path, parts: Iterable[Part]) -> None:
     write_bytes(folder / PACKED_NAME, as_parquet(pa.Table.from_pylist(rows), {}, level=15))
 
 
-def unpacked(table: CandidateTable) -> StudyFolder | None:
+def unpack_to_cache(table: CandidateTable) -> StudyFolder | None:
     """Unpack the predictions that lie beside a stored table into the cache.
 
     Return a study whose runs hold nothing but predictions, or None if the table has none.
@@ -61,7 +66,7 @@ def unpacked(table: CandidateTable) -> StudyFolder | None:
         return None
     name = "".join(file_digest(each)[:12] for each in (packed, table.path))
     study = StudyFolder(default_cache_dir() / "predictions" / name)
-    with as_private_as(packed), filling(study.path):
+    with inherit_privacy(packed), lock_while_creating(study.path):
         if not (study.path / TABLE_NAME).exists():
             _unpack(packed, table, study)
             shutil.copyfile(table.path, study.path / TABLE_NAME)  # Last, as it says all is there.

@@ -14,7 +14,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import PARTIAL_SUFFIX, digest, slug
 from benchmark.store.files import (
     DamagedFileError,
-    is_held,
+    is_locked,
     is_readable,
     read_arrays,
     read_json,
@@ -64,7 +64,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Measures:
+class CandidateScores:
     """A candidate's scores. Those whose names start with `target_` depend on the target."""
 
     summary: dict[str, float]
@@ -152,7 +152,7 @@ class RunFolder:
             candidate, snapshot("sources"), target, self.read_head(candidate)["weight"]
         )
 
-    def write_scores(self, key: str, candidate: str, scores: Measures) -> None:
+    def write_scores(self, key: str, candidate: str, scores: CandidateScores) -> None:
         write_arrays(self._scores_path(key, candidate, "safetensors"), scores.per_feature)
         write_json(self._scores_path(key, candidate, "json"), {"summary": scores.summary})
 
@@ -213,14 +213,14 @@ class RunFolder:
             status = {"state": "pending"}
         if status["state"] == "done" and self.is_whole(status["files"]):
             return "done", ""
-        if is_held(self.path / ".lock"):
+        if is_locked(self.path / ".lock"):
             return "running", ""
         if status["state"] == "done":
             return "failed", "a stored file is cut off, damaged or missing"
         return status["state"], status.get("reason", "")
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claim(self) -> Iterator[None]:
         """Lock the run and remove half-written files, or raise RunIsBusyError."""
         self.path.mkdir(parents=True, exist_ok=True)
         # The system releases it when its holder dies, so no run stays claimed for ever.

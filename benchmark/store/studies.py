@@ -18,13 +18,13 @@ from benchmark.common.files import digest
 from benchmark.store.candidates import (
     FOLDER_COLUMN,
     TABLE_NAME,
-    Absence,
     CandidateTable,
+    MissingRun,
     Study,
     candidate_rows,
     read_table,
+    read_table_if_intact,
     runs_in,
-    table_if_whole,
 )
 from benchmark.store.files import (
     DamagedFileError,
@@ -33,7 +33,7 @@ from benchmark.store.files import (
     write_arrays,
     write_json,
 )
-from benchmark.store.naming import Trial, slot_of, without_paths
+from benchmark.store.naming import Trial, settings_name, without_paths
 from benchmark.store.runs import RunFolder
 
 _STUDY_NAME = "study.json"
@@ -80,18 +80,18 @@ class StudyFolder:
         """Read the study's settings from study.json, or failing that from its stored table."""
         with suppress(FileNotFoundError, DamagedFileError):
             return Study(**read_json(self.path / _STUDY_NAME))
-        if stored := table_if_whole(self.path / TABLE_NAME):
+        if stored := read_table_if_intact(self.path / TABLE_NAME):
             return stored.study
         raise DamagedFileError(self.path / _STUDY_NAME)
 
     def _stored_table(self) -> CandidateTable | None:
-        stored = table_if_whole(self.path / TABLE_NAME)
+        stored = read_table_if_intact(self.path / TABLE_NAME)
         return stored if stored and stored.study == self.study() else None
 
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / name)
 
-    def located(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def with_run_folders(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return these candidate rows with a column for their runs' folders."""
         return rows.assign(**{FOLDER_COLUMN: [str(self.run(x).path) for x in rows.get("run", ())]})
 
@@ -140,20 +140,24 @@ class StudyFolder:
         """
         plans = [
             Plan([PlannedRun(**run) for run in plan["runs"]], plan["scoring"], plan["command"])
-            for plan in sorted(_whole(self.path.glob(_PLANS)), key=lambda plan: plan["time"])
+            for plan in sorted(
+                _read_intact_json(self.path.glob(_PLANS)), key=lambda plan: plan["time"]
+            )
         ]
         known = {planned.run for plan in plans for planned in plan.runs}
         stored, unplanned = self._stored_table(), {}
         for folder in sorted(self.path.glob("runs/*/")):
-            for config in _whole([] if folder.name in known else [folder / "config.json"]):
-                unplanned[folder.name] = _planned(folder.name, config)
+            for config in _read_intact_json(
+                [] if folder.name in known else [folder / "config.json"]
+            ):
+                unplanned[folder.name] = _to_planned_run(folder.name, config)
         if stored and (unknown := runs_in(stored) - known):
             firsts = stored.rows[stored.rows["run"].isin(unknown)].drop_duplicates("run")
             for row in firsts.to_dict("records"):
                 unplanned.pop(
                     row["run"], None
                 )  # Of two in one slot, the reported one must be last.
-                unplanned[row["run"]] = _planned(
+                unplanned[row["run"]] = _to_planned_run(
                     row["run"], row | {"hparams": json.loads(row["hparams"])}
                 )
         scoring = plans[-1].scoring if plans else stored.scoring if stored else {}
@@ -181,7 +185,7 @@ class StudyFolder:
 
     def submissions(self) -> dict[str, str]:
         """Return the latest SLURM job of each run that was ever submitted."""
-        records = _whole(self.slurm_path.glob("submitted-*.json"))
+        records = _read_intact_json(self.slurm_path.glob("submitted-*.json"))
         return {run: job for record in records for run, job in record["jobs"].items()}
 
     def table(self, plans: Sequence[Plan] | None = None) -> CandidateTable:
@@ -197,7 +201,7 @@ class StudyFolder:
                 label = "unscored" if state == "done" else state
                 place = (planned.run, planned.algorithm, planned.target)
                 about = (planned.round, planned.seed, planned.averaging)
-                absences.append(Absence(*place, label, reason, *about))
+                absences.append(MissingRun(*place, label, reason, *about))
             else:
                 rows += run_rows
                 environments.append(folder.read("environment"))
@@ -212,10 +216,10 @@ class StudyFolder:
         scoring = plans[-1].scoring if plans else {}
         table = CandidateTable(study, pd.DataFrame(rows), absences, scoring, provenance, self.path)
         stored = self._stored_table() if absences else None
-        return _filled_in(table, stored) if stored and stored.scoring == scoring else table
+        return _add_stored_rows(table, stored) if stored and stored.scoring == scoring else table
 
 
-def _filled_in(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
+def _add_stored_rows(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
     """Add the stored table's rows for finished runs whose folders are missing or damaged."""
     if not (kept := runs_in(stored) & {absence.run for absence in table.absences}):
         return table
@@ -237,17 +241,17 @@ def _filled_in(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
     )
 
 
-def _whole(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
+def _read_intact_json(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
     """Yield the contents of the JSON files, skipping missing and damaged ones."""
     for path in sorted(paths):
         with suppress(FileNotFoundError, DamagedFileError):
             yield read_json(path)
 
 
-def _planned(run: str, settings: Mapping[Any, Any]) -> PlannedRun:
+def _to_planned_run(run: str, settings: Mapping[Any, Any]) -> PlannedRun:
     """Reconstruct a planned run from its config or from a row of a table."""
     trial = {each.name: settings[each.name] for each in fields(Trial) if each.name in settings}
-    return PlannedRun(**trial, run=run, slot=slot_of(run))
+    return PlannedRun(**trial, run=run, slot=settings_name(run))
 
 
 def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:

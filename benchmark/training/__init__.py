@@ -26,7 +26,7 @@ def find_learner(name: str) -> type[Learner]:
     )
 
 
-def standalone(folder: RunFolder, candidate: str) -> tuple[Stored, Arrays]:
+def standalone_candidate(folder: RunFolder, candidate: str) -> tuple[Stored, Arrays]:
     """Return a stored candidate's config and weights, in the form that a saved model needs."""
     if not folder.weights_path(candidate).exists():
         raise UserError(

@@ -15,7 +15,7 @@ class Batch:
     random: np.random.Generator  # for augmentation
 
 
-class Batches:
+class BatchSampler:
     """A sampler that draws an equal batch from each source, with replacement.
 
     Size 0 means a full batch, as large as the smallest source. Given `labels`, each class that a

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from algorithms import Task, Terms
-from algorithms.estimators import Problem
+from algorithms.estimators import ProblemSize
 from algorithms.registry import find_object
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
@@ -18,7 +18,7 @@ from benchmark.data.dataset import Dataset
 from benchmark.estimators import KIND, build_estimator, check_saveable, convert_to_onnx
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
-from benchmark.training.graphs import Graph
+from benchmark.training.graphs import OnnxModule
 from benchmark.training.learner import Learner
 from benchmark.training.weights import Arrays
 
@@ -42,7 +42,7 @@ class EstimatorLearner(Learner):
         return {
             x
             for count in (1, 2)
-            for x in build_estimator(find_object(name), Problem(n_outputs=count)).get_params()
+            for x in build_estimator(find_object(name), ProblemSize(n_outputs=count)).get_params()
         }
 
     @staticmethod
@@ -56,30 +56,32 @@ class EstimatorLearner(Learner):
     def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
         if not samples.is_vector:
             raise UserError(f"{trial.algorithm} needs a table, or embeddings: set preset=probe.")
-        (width,) = samples.demands(dataset, cache_dir).input_shape
+        (width,) = samples.resource_needs(dataset, cache_dir).input_shape
         weights = {"sample_weight": np.ones(60)} if samples.protocol.class_balanced else {}
-        make = partial(_built, trial)
+        make = partial(_build_for_run, trial)
         check_saveable(trial.algorithm, make, width, len(dataset.classes), **weights)
 
     @staticmethod
     def restore(
         description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
-    ) -> Graph:
-        return Graph(weights, description["task"]["n_classes"])
+    ) -> OnnxModule:
+        return OnnxModule(weights, description["task"]["n_classes"])
 
     def update(self, step: int) -> Terms:
         rows = np.concatenate(self.training_rows)
         x, labels = self.samples.batch(rows).cpu().numpy(), self.dataset.labels[rows]
         balanced_weights = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
         weights = {"sample_weight": balanced_weights} if self.config.protocol.class_balanced else {}
-        estimator = _built(self.config, Problem(len(x), x.shape[1], count := self.task.n_classes))
+        estimator = _build_for_run(
+            self.config, ProblemSize(len(x), x.shape[1], count := self.task.n_classes)
+        )
         estimator.fit(x, self.targets[rows], **weights)
-        self.model = Graph(convert_to_onnx(estimator, x, count), count)
+        self.model = OnnxModule(convert_to_onnx(estimator, x, count), count)
         return {}
 
     def weights(self) -> Arrays:
         return self.model.weights
 
 
-def _built(trial: Trial, problem: Problem) -> Any:
+def _build_for_run(trial: Trial, problem: ProblemSize) -> Any:
     return build_estimator(find_object(trial.algorithm), problem, trial.seed, trial.hparams)

@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class _Pass:
+class _ForwardResults:
     """The per-sample results of a forward pass over some rows."""
 
     features: np.ndarray
@@ -57,7 +57,7 @@ class Evaluator:
     max_cell_size: int | None = None
 
     @contextmanager
-    def _evaluating(self) -> Iterator[None]:
+    def _evaluation_mode(self) -> Iterator[None]:
         self.model.eval()
         try:
             with torch.no_grad():
@@ -65,11 +65,11 @@ class Evaluator:
         finally:
             self.model.train()
 
-    def _run(self, rows: np.ndarray) -> _Pass:
+    def _run(self, rows: np.ndarray) -> _ForwardResults:
         parts = []
         is_augmented = self.dataset.domain_ids[rows[0]] in self.augmented
         random = np.random.default_rng(rows[:8]) if is_augmented else None
-        with self._evaluating():
+        with self._evaluation_mode():
             for start in range(0, len(rows), self.batch_size):
                 batch = self.samples.batch(rows[start : start + self.batch_size], random)
                 features, logits = self.model.features_and_logits(batch)
@@ -78,12 +78,14 @@ class Evaluator:
         if self.unit:
             values = self.unit[0] + self.unit[1] * logits.double().numpy()
             errors = (values[:, 0] - self.dataset.truth[rows]) / self.unit[1]
-            return _Pass(features.numpy(), values, errors**2, 1 - np.abs(errors))
+            return _ForwardResults(features.numpy(), values, errors**2, 1 - np.abs(errors))
         y = torch.from_numpy(self.dataset.labels[rows])
         # In pieces, since float64 doubles what may be the run's largest array.
         pieces = zip(logits.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True)
         losses = torch.cat([cross_entropy(x.double(), y, reduction="none") for x, y in pieces])
-        return _Pass(*(x.numpy() for x in (features, logits, losses, logits.argmax(1) == y)))
+        return _ForwardResults(
+            *(x.numpy() for x in (features, logits, losses, logits.argmax(1) == y))
+        )
 
     def accuracy(self, *parts: np.ndarray) -> float:
         return float(np.concatenate([self._run(rows).hits for rows in parts]).mean())
@@ -135,7 +137,7 @@ class Evaluator:
         )
 
 
-def joined(parts: Sequence[_Columns]) -> _Columns:
+def concatenate_fields(parts: Sequence[_Columns]) -> _Columns:
     """Concatenate snapshots, or predictions, field by field."""
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     return type(parts[0])(*map(np.concatenate, columns))

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmark.backbones.runtime import runner
+from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.labels import LEAST_PROBABILITY, is_number
 from benchmark.training.weights import Arrays
 
 STAND_IN = "shiftbed"  # the ONNX domain of a graph's placeholder node in torch's export
 
 
-class Graph(nn.Module):
+class OnnxModule(nn.Module):
     """An estimator's ONNX graph as a module. It gives predictions, and no features."""
 
     placement: Tensor
@@ -21,7 +21,7 @@ class Graph(nn.Module):
     def __init__(self, weights: Arrays, n_outputs: int) -> None:
         super().__init__()
         self.weights, self.key = weights, zlib.crc32(weights["graph"].data)
-        self._run = runner(weights["graph"].tobytes())
+        self._run = onnx_runner(weights["graph"].tobytes())
         self.register_buffer("placement", torch.eye(n_outputs)[weights["classes"].tolist()])
 
     def predict(self, x: Tensor) -> Tensor:

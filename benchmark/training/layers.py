@@ -6,15 +6,15 @@ from typing import Any
 from torch import Tensor, nn
 
 from algorithms.maps import Stage
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.store.files import read_arrays
 from benchmark.store.runs import Candidate, RunFolder
-from benchmark.training.evaluation import joined
+from benchmark.training.evaluation import concatenate_fields
 from benchmark.training.network import NetworkLearner
 from benchmark.training.weights import load_weights
 
 
-class _Tapped(nn.Module):
+class _LayerFeatures(nn.Module):
     """A model whose features are a layer's activations, averaged over positions or tokens."""
 
     def __init__(self, model: Any, layer: str) -> None:
@@ -26,7 +26,7 @@ class _Tapped(nn.Module):
         if layer not in (known := inner | named):
             raise UserError(
                 f"This network has no layer '{layer}'. Choose from {', '.join(named)}, or name one "
-                f"of its modules, such as {some(reversed(inner), 3)}."
+                f"of its modules, such as {join_first_few(reversed(inner), 3)}."
             )
         self.stage = known[layer]
 
@@ -45,12 +45,14 @@ class _Tapped(nn.Module):
         return activations[-1], logits
 
 
-def at_layer(learner: NetworkLearner, folder: RunFolder, name: str, layer: str) -> Candidate:
+def load_with_layer_features(
+    learner: NetworkLearner, folder: RunFolder, name: str, layer: str
+) -> Candidate:
     """Load a stored candidate, and return it with the activations at `layer` as its features."""
     load_weights(learner.model, read_arrays(folder.weights_path(name)))
-    evaluator = replace(learner.evaluator, model=_Tapped(learner.model, layer))
+    evaluator = replace(learner.evaluator, model=_LayerFeatures(learner.model, layer))
     sources = [evaluator.evaluate(each, is_source=True).snapshot for each in learner.sources]
     names, target = learner.dataset.short_names, None
     if learner.config.target in names:
         target = evaluator.evaluate(names.index(learner.config.target), is_source=False).snapshot
-    return Candidate(name, joined(sources), target, learner.head()[0])
+    return Candidate(name, concatenate_fields(sources), target, learner.head()[0])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from algorithms import Task, Terms
-from benchmark.common.labels import binned, standardised
+from benchmark.common.labels import quantile_bins, standardise_targets
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import split_domains, validation_share
@@ -36,8 +36,10 @@ class Learner(ABC):
         self.training_rows = [self.splits[source].train for source in self.sources]
         self.weights_id = samples.weights_id or config.weights_key
         samples.fit(rows := np.concatenate(self.training_rows))
-        self.targets, self.unit = standardised(dataset.truth, rows)
-        self._cells = binned(self.targets, self.targets[rows]) if self.unit else dataset.labels
+        self.targets, self.unit = standardise_targets(dataset.truth, rows)
+        self._cells = (
+            quantile_bins(self.targets, self.targets[rows]) if self.unit else dataset.labels
+        )
 
     @staticmethod
     @abstractmethod
@@ -82,7 +84,7 @@ class Learner(ABC):
         """Return the weight and bias that turn the model's features into logits."""
         return np.zeros((self.task.n_classes, 0), "f4"), np.zeros(self.task.n_classes, "f4")
 
-    def facts(self) -> dict[str, Any]:
+    def extra_columns(self) -> dict[str, Any]:
         """Return extra columns of the candidate table for this step's candidate."""
         return {}
 

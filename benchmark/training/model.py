@@ -10,7 +10,11 @@ from algorithms import Algorithm, Task, find_algorithm
 from algorithms.hyperparameters import common_settings
 from algorithms.maps import Stage, find_stages, find_stem
 from benchmark.backbones import Backbone
-from benchmark.backbones.frozen_norm import FrozenStatistics, fold_for_training, respect_changes
+from benchmark.backbones.frozen_norm import (
+    FrozenStatistics,
+    fold_for_training,
+    preserve_constructor_changes,
+)
 from benchmark.config import RunConfig
 from benchmark.training.recipes import apply_recipes
 
@@ -61,5 +65,5 @@ def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: s
     for norm in featurizer.norms():
         norm.eval()  # So that it shows which ones the algorithm puts in training mode.
     algorithm = algorithm_class(featurizer, replace(task, n_steps=config.protocol.steps), hp)
-    respect_changes(algorithm)
+    preserve_constructor_changes(algorithm)
     return algorithm.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -12,19 +12,19 @@ import numpy as np
 from algorithms import ALGORITHMS, AlgorithmError, Task, Terms, find_algorithm, stage_widths
 from algorithms.averaging import SWAD, Averager, MovingAverage
 from algorithms.common import seed_hash
-from algorithms.hyperparameters import common_settings, naming_values
-from algorithms.registry import is_algorithm, takes_numbers
+from algorithms.hyperparameters import common_settings, values_in_run_name
+from algorithms.registry import is_algorithm, supports_regression
 from algorithms.versions import byte_digest, source_digest
 from benchmark.backbones.catalogue import architecture_of
 from benchmark.backbones.frozen_norm import fold_for_training
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
-from benchmark.devices import seed_generators, send
+from benchmark.devices import seed_generators, to_device
 from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples, Stored
 from benchmark.store.naming import Trial
-from benchmark.training.batches import Batches
+from benchmark.training.batches import BatchSampler
 from benchmark.training.learner import Learner
 from benchmark.training.model import Featurizer, build_algorithm
 from benchmark.training.recipes import RECIPES, apply_recipes, merge_adapters
@@ -62,7 +62,9 @@ class NetworkLearner(Learner):
         self.model = build_algorithm(config, self.backbone, task, device).train()
         self.task, self.candidate_steps = self.model.task, protocol.candidate_steps()
         size, labels = self.model.hp.batch_size, dataset.labels if protocol.class_balanced else None
-        self.batches = Batches(self.training_rows, size, config.training_seed, config.draw, labels)
+        self.batches = BatchSampler(
+            self.training_rows, size, config.training_seed, config.draw, labels
+        )
         self.averager = self._make_averager()
         # Only a hub's weights can be fetched again from what a run records.
         can_be_fetched = protocol.weights == "pretrained" and not samples.is_vector
@@ -95,16 +97,18 @@ class NetworkLearner(Learner):
             if spec.unit == "steps":
                 values[name] = _scaled_step(values[name], tuning)
         fixed = {name: value for name, value in tuning.hparams.items() if name in specs}
-        return replace(trial, hparams=naming_values(hp_class.from_dict({**values, **fixed})))
+        return replace(trial, hparams=values_in_run_name(hp_class.from_dict({**values, **fixed})))
 
     @staticmethod
     def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
         if samples.protocol.fold_batch_norm:
-            fold_for_training(samples.demands(dataset, cache_dir).trained.network)
+            fold_for_training(samples.resource_needs(dataset, cache_dir).trained.network)
         algorithm_class = find_algorithm(trial.algorithm)
         hp = _common_settings(trial)
-        if dataset.quantities is not None and not takes_numbers(algorithm_class):
-            regressors = ", ".join(name for name, each in ALGORITHMS.items() if takes_numbers(each))
+        if dataset.quantities is not None and not supports_regression(algorithm_class):
+            regressors = ", ".join(
+                name for name, each in ALGORITHMS.items() if supports_regression(each)
+            )
             raise UserError(
                 f"{trial.algorithm} needs classes, and the label is a number. "
                 f"Choose from {regressors}."
@@ -114,10 +118,10 @@ class NetworkLearner(Learner):
                 f"probe_steps={hp.probe_steps} leaves no steps to fine-tune. Set fewer."
             )
         if any(getattr(hp, name) for name in RECIPES):
-            apply_recipes(samples.demands(dataset, cache_dir).trained.network, hp)
+            apply_recipes(samples.resource_needs(dataset, cache_dir).trained.network, hp)
         if not algorithm_class.needs_feature_maps:
             return
-        demands = samples.demands(dataset, cache_dir)
+        demands = samples.resource_needs(dataset, cache_dir)
         task = Task(demands.input_shape, demands.trained.n_features, len(dataset.classes), 1)
         try:
             stage_widths(Featurizer(demands.trained.network, 0, bf16=False), task)
@@ -170,7 +174,7 @@ class NetworkLearner(Learner):
         x = self.samples.batch(batch.rows.ravel(), batch.random)
         x, y = (
             x.view(*batch.rows.shape, *x.shape[1:]),
-            send(self.targets[batch.rows], device),
+            to_device(self.targets[batch.rows], device),
         )
         terms = self.model.scheduled_update(x, y, step)
         needs_loss = self.averager.needs_loss(step)
@@ -186,7 +190,7 @@ class NetworkLearner(Learner):
         return head.weight.detach().cpu().numpy().copy(), head.bias.detach().cpu().numpy()
 
     def as_candidate(self) -> AbstractContextManager:
-        return self.averager.applied()
+        return self.averager.use_averaged_weights()
 
     def state_dict(self) -> dict[str, Any]:
         state = self.model.training_state()

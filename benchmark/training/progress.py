@@ -43,7 +43,7 @@ def require_tensorboard() -> None:
         raise UserError("tensorboard=true needs its package. Run: pip install tensorboard")
 
 
-class Board:
+class TensorBoardLog:
     """A TensorBoard writer, which writes nothing if it has no folder."""
 
     def __init__(self, folder: Path | None, earlier: Iterable[Mapping[str, float]]) -> None:

@@ -19,9 +19,9 @@ from benchmark.config import TRAINING_VERSION, Execution
 from benchmark.devices import device_name
 from benchmark.store.files import write_arrays
 from benchmark.store.runs import Candidate, RunFolder
-from benchmark.training.evaluation import joined
+from benchmark.training.evaluation import concatenate_fields
 from benchmark.training.learner import Learner
-from benchmark.training.progress import Board, load_checkpoint, save_checkpoint
+from benchmark.training.progress import TensorBoardLog, load_checkpoint, save_checkpoint
 
 # Reading a loss makes the host wait for the GPU, so it is read this seldom.
 _LOG_EVERY = 100
@@ -50,7 +50,7 @@ def train_run(
         print(f"Resuming at step {progress['step']}.", file=sys.stderr)
     else:
         folder.discard_results()
-    _describe(learner, folder, execution)
+    _write_config_and_environment(learner, folder, execution)
     if execution.compile:
         learner.compile()
     torch.backends.cudnn.benchmark = True
@@ -59,7 +59,7 @@ def train_run(
     curve_every = learner.config.protocol.curve_every
     events = folder.path / "tensorboard" if execution.tensorboard else None
     last_reported = -math.inf
-    with closing(Board(events, progress["losses"])) as board:
+    with closing(TensorBoardLog(events, progress["losses"])) as board:
         for step in range(progress["step"], n_steps):
             if (now := time.monotonic()) - last_reported >= _SECONDS_BETWEEN_REPORTS:
                 on_progress(step / n_steps)
@@ -67,7 +67,7 @@ def train_run(
             with _without_denormals():
                 terms = learner.update(step)
             if step % (curve_every or _LOG_EVERY) == 0 or step in candidate_steps:
-                point = _logged(step, terms) | (learner.accuracies() if curve_every else {})
+                point = _log_terms(step, terms) | (learner.accuracies() if curve_every else {})
                 progress["losses"].append(point)
                 board.add(point)
             if step in candidate_steps:
@@ -101,7 +101,7 @@ def _without_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _logged(step: int, terms: Terms) -> dict[str, float]:
+def _log_terms(step: int, terms: Terms) -> dict[str, float]:
     """Print a step's terms and return them as floats. Raise DivergedError unless all are finite."""
     values = {name: torch.as_tensor(term).item() for name, term in terms.items()}
     print(
@@ -128,12 +128,14 @@ def _store_candidate(
     weight, bias = learner.head()
     candidate = Candidate(
         name,
-        sources=joined([each.snapshot for each in sources]),
+        sources=concatenate_fields([each.snapshot for each in sources]),
         target=target.snapshot if target else None,
         head=weight[:, : learner.task.n_features],
     )
     folder.write_head(name, weight, bias)
-    folder.write_predictions(name, "validation", joined([each.predictions for each in sources]))
+    folder.write_predictions(
+        name, "validation", concatenate_fields([each.predictions for each in sources])
+    )
     for part in ("target", "held_out"):
         if result := results.get(getattr(learner.config, part)):
             folder.write_predictions(name, part, result.predictions)
@@ -142,11 +144,11 @@ def _store_candidate(
     if execution.keep_weights:
         write_arrays(folder.weights_path(name), learner.weights())
     metrics = {"domains": {domain: each.figures for domain, each in results.items()}}
-    return candidate, metrics | ({"facts": facts} if (facts := learner.facts()) else {})
+    return candidate, metrics | ({"facts": facts} if (facts := learner.extra_columns()) else {})
 
 
 @cache
-def _versions() -> dict[str, str]:
+def _library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in ("shiftbed", "torch", "torchvision", "timm", "numpy", "numba", "pillow"):
         try:
@@ -156,7 +158,9 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _describe(learner: Learner, folder: RunFolder, execution: Execution) -> None:
+def _write_config_and_environment(
+    learner: Learner, folder: RunFolder, execution: Execution
+) -> None:
     """Write the run's config.json and environment.json."""
     dataset, device = learner.dataset, learner.samples.device
     config = {
@@ -170,7 +174,7 @@ def _describe(learner: Learner, folder: RunFolder, execution: Execution) -> None
         **learner.samples.recorded,
     }
     environment = {
-        "versions": _versions(),
+        "versions": _library_versions(),
         "device": device,
         "hardware": device_name(device),
         "threads": execution.threads,

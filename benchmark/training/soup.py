@@ -18,12 +18,12 @@ from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.samples import Samples
 from benchmark.store.runs import RunFolder
-from benchmark.training import find_learner, standalone
+from benchmark.training import find_learner, standalone_candidate
 from benchmark.training.network import NetworkLearner
 from benchmark.training.weights import load_weights
 
 
-def can_join(algorithm: str) -> bool:
+def can_join_soup(algorithm: str) -> bool:
     """Return whether an algorithm predicts with only a backbone and a linear head."""
     return find_learner(algorithm) is NetworkLearner and all(
         getattr(find_algorithm(algorithm), name) is getattr(Algorithm, name)
@@ -31,7 +31,7 @@ def can_join(algorithm: str) -> bool:
     )
 
 
-class Soups(NetworkLearner):
+class SoupLearner(NetworkLearner):
     """A learner whose step s makes the s-th soup.
 
     A greedy soup keeps each run unless it lowers the validation accuracy.
@@ -47,7 +47,7 @@ class Soups(NetworkLearner):
         """Load the mean of the members' weights into the model."""
         sums = {name: np.zeros(each.shape) for name, each in self.weights().items()}
         for run, _, candidate in (member.partition("/") for member in sorted(members)):
-            _, arrays = standalone(RunFolder(self._runs / run), candidate)
+            _, arrays = standalone_candidate(RunFolder(self._runs / run), candidate)
             for name in sums:
                 sums[name] += arrays[name]
         load_weights(self.model, {name: np.asarray(x / len(members)) for name, x in sums.items()})
@@ -66,7 +66,7 @@ class Soups(NetworkLearner):
         self._members = sorted(members)
         return {"members": torch.tensor(len(members))}
 
-    def facts(self) -> dict[str, Any]:
+    def extra_columns(self) -> dict[str, Any]:
         offered = {each.partition("/")[0] for soup in self.config.soups.values() for each in soup}
         return {
             **self.config.soup_origin,

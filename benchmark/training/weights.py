@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from algorithms import Algorithm
-from benchmark.backbones.renaming import as_built, as_stored
+from benchmark.backbones.renaming import state_dict_to_store, to_module_names
 from benchmark.common.errors import UserError
 from benchmark.training.model import Featurizer
 
@@ -35,7 +35,9 @@ def untrained_names(algorithm: nn.Module) -> set[str]:
 def checksum(algorithm: Algorithm) -> np.ndarray:
     """Return a checksum of the frozen tensors that ignores their names and order."""
     state = algorithm.candidate_state()
-    frozen = as_stored(algorithm, {x: state[x] for x in untrained_names(algorithm) & state.keys()})
+    frozen = state_dict_to_store(
+        algorithm, {x: state[x] for x in untrained_names(algorithm) & state.keys()}
+    )
     return np.array([sum(zlib.crc32(x.cpu().contiguous().numpy().data) for x in frozen.values())])
 
 
@@ -46,7 +48,9 @@ def stored_weights(algorithm: Algorithm, without: set[str] | None = None) -> dic
         for key, tensor in algorithm.candidate_state().items()
         if key not in (without or ())
     }
-    return {name: each.cpu().numpy() for name, each in as_stored(algorithm, state).items()}
+    return {
+        name: each.cpu().numpy() for name, each in state_dict_to_store(algorithm, state).items()
+    }
 
 
 def load_weights(module: nn.Module, arrays: Arrays) -> None:
@@ -65,7 +69,7 @@ def load_weights(module: nn.Module, arrays: Arrays) -> None:
         arrays = {**stored_weights(module), **arrays}
     stored = module.candidate_state() if isinstance(module, Algorithm) else state
     needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
-    tensors = as_built(
+    tensors = to_module_names(
         module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in unread}
     )
     given = {name: tuple(tensor.shape) for name, tensor in tensors.items()}

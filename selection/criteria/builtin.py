@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from selection.criteria.pool import ROUNDING, Criterion, Pool, Scores, Settings
-from selection.metrics import margin
+from selection.metrics import near_best_margin
 
 BASELINE = "val"
 OURS = "variation"
@@ -25,7 +25,7 @@ ACCURACY_WINDOW = 0.1
 def is_near_best(accuracy: np.ndarray) -> np.ndarray:
     """Return a mask of the candidates whose accuracy is within 0.1 of the best."""
     best = np.fmax.reduce(accuracy)
-    return accuracy >= best - margin(best, ACCURACY_WINDOW) - ROUNDING
+    return accuracy >= best - near_best_margin(best, ACCURACY_WINDOW) - ROUNDING
 
 
 def estimate_r0(accuracy: np.ndarray, variation: np.ndarray) -> float:
@@ -35,26 +35,26 @@ def estimate_r0(accuracy: np.ndarray, variation: np.ndarray) -> float:
     return float(accuracy[near_best].std() / spread) if spread > ROUNDING else 0.0
 
 
-def _greatest(column: str, pool: Pool, settings: Settings) -> Scores:
+def _maximise(column: str, pool: Pool, settings: Settings) -> Scores:
     return Scores(np.asarray(pool[column], float))
 
 
-def _least(column: str, pool: Pool, settings: Settings) -> Scores:
+def _minimise(column: str, pool: Pool, settings: Settings) -> Scores:
     return Scores(-np.asarray(pool[column], float))
 
 
-def _greatest_at_last_step(column: str, pool: Pool, settings: Settings) -> Scores:
+def _maximise_at_last_step(column: str, pool: Pool, settings: Settings) -> Scores:
     """Score each run's last checkpoint by the column. Other checkpoints are not eligible."""
     values = pool.hidden[column] if column in pool.hidden else pool[column]
     return Scores(np.where(pool["is_last"].astype(bool), values.astype(float), np.nan))
 
 
-def _lottery(pool: Pool, settings: Settings) -> Scores:
+def _random_scores(pool: Pool, settings: Settings) -> Scores:
     """Return seeded random scores, for callers that need a pick. Reports give the expectation."""
     return Scores(np.random.default_rng(0).random(len(pool)))
 
 
-def _accuracy_less_variation(column: str, pool: Pool, settings: Settings) -> Scores:
+def _accuracy_minus_variation(column: str, pool: Pool, settings: Settings) -> Scores:
     """Score by validation accuracy minus r0 times variation, estimating r0 unless it is set."""
     accuracy, variation = np.asarray(pool["val_acc"], float), np.asarray(pool[column], float)
     eligible = np.isfinite(accuracy) & np.isfinite(variation)
@@ -67,11 +67,11 @@ def _accuracy_less_variation(column: str, pool: Pool, settings: Settings) -> Sco
     return Scores(scores, r0)
 
 
-def with_variation(
+def variation_criterion(
     name: str, label: str, column: str, meaning: str, why_ineligible: str = "V is not known"
 ) -> Criterion:
     """Build a criterion that penalises validation accuracy by the variation in `column`."""
-    score = partial(_accuracy_less_variation, column)
+    score = partial(_accuracy_minus_variation, column)
     return Criterion(name, label, meaning, score, ("val_acc", column), column, why_ineligible)
 
 
@@ -81,50 +81,50 @@ BUILT_IN = (
         BASELINE,
         "Val",
         "the best validation accuracy on the sources",
-        partial(_greatest, "val_acc"),
+        partial(_maximise, "val_acc"),
         ("val_acc",),
     ),
-    with_variation(
+    variation_criterion(
         OURS,
         "Ours",
         "v_mean",
         "the best validation accuracy minus r0 times V, the features' mean variation",
     ),
-    with_variation(
+    variation_criterion(
         "variation-informative",
         "Ours (informative)",
         "v_informative",
         "V is the mean over informative features only",
         "no feature is informative",
     ),
-    with_variation(
+    variation_criterion(
         "variation-max", "Ours (max)", "v_max", "V is the greatest variation of any feature"
     ),
-    with_variation(
+    variation_criterion(
         "variation-denoised",
         "Denoised V",
         "v_denoised",
         "V is the mean variation less its sampling-noise floor",
     ),
-    with_variation(
+    variation_criterion(
         "variation-weighted",
         "Weighted V",
         "v_weighted",
         "V is the mean variation, weighted by informativeness",
         "no feature tells any classes apart",
     ),
-    with_variation(
+    variation_criterion(
         "variation-head",
         "Head V",
         "v_head",
         "V is the mean variation along the classifier's directions",
     ),
-    Criterion(RANDOM, "Random", "the expectation of a random pick", _lottery, ()),
+    Criterion(RANDOM, "Random", "the expectation of a random pick", _random_scores, ()),
     Criterion(
         "last-step",
         "Last step",
         "the best validation accuracy among the runs' last checkpoints",
-        partial(_greatest_at_last_step, "val_acc"),
+        partial(_maximise_at_last_step, "val_acc"),
         ("val_acc", "is_last"),
         why_ineligible="",
     ),
@@ -132,21 +132,21 @@ BUILT_IN = (
         "val-loss",
         "Val loss",
         "the least validation loss",
-        partial(_least, "val_loss"),
+        partial(_minimise, "val_loss"),
         ("val_loss",),
     ),
     Criterion(
         "worst-val",
         "Worst val",
         "the best validation accuracy on the worst source",
-        partial(_greatest, "worst_val_acc"),
+        partial(_maximise, "worst_val_acc"),
         ("worst_val_acc",),
     ),
     Criterion(
         LEAVE_ONE_OUT,
         "Leave-one-out",
         "the best mean accuracy on each source of a twin run that held it out",
-        partial(_greatest, LEAVE_ONE_OUT_COLUMN),
+        partial(_maximise, LEAVE_ONE_OUT_COLUMN),
         (LEAVE_ONE_OUT_COLUMN,),
         why_ineligible="a run that holds out one of the sources is missing",
     ),
@@ -155,7 +155,7 @@ BUILT_IN = (
         "Oracle (sees target)",
         "the last checkpoint with the best accuracy on the target's own 20% split, "
         "which nobody without target labels can use",
-        partial(_greatest_at_last_step, ORACLE_COLUMN),
+        partial(_maximise_at_last_step, ORACLE_COLUMN),
         (ORACLE_COLUMN, "is_last"),
         why_ineligible="",
         access="labels",
@@ -163,6 +163,6 @@ BUILT_IN = (
 )
 
 
-def is_a_users(name: str) -> bool:
+def is_user_defined(name: str) -> bool:
     """Return whether the name belongs to no built-in criterion."""
     return all(name != criterion.name for criterion in BUILT_IN)

@@ -115,7 +115,7 @@ class Pool:
         hidden = {name: rows[name].to_numpy() for name in rows.columns if name not in table}
         precedence = _order_by_step_and_name(rows)
         if "val_acc" in rows:
-            precedence = _places(precedence, -rows["val_acc"].to_numpy(float).round(_DECIMALS))
+            precedence = _ranks(precedence, -rows["val_acc"].to_numpy(float).round(_DECIMALS))
         return cls(table, {}, positions, hidden, precedence)
 
     def __len__(self) -> int:
@@ -150,7 +150,7 @@ class Pool:
     def with_domainbed_ties(self) -> "Pool":
         """Return the pool with DomainBed's tie-breaking: highest draw, then earliest step."""
         by_step = _order_by_step_and_name(self.sources)
-        return replace(self, precedence=_places(by_step, -self["draw"].astype(int)))
+        return replace(self, precedence=_ranks(by_step, -self["draw"].astype(int)))
 
     def take(self, positions: np.ndarray) -> "Pool":
         return replace(
@@ -200,9 +200,9 @@ class Pool:
 def _order_by_step_and_name(rows: pd.DataFrame) -> np.ndarray:
     """Return each candidate's place when they are sorted by step, and then by name."""
     keys = [pd.factorize(rows[name], sort=True)[0] for name in _TIE_ORDER if name in rows]
-    return _places(np.arange(len(rows)), *reversed(keys))
+    return _ranks(np.arange(len(rows)), *reversed(keys))
 
 
-def _places(*keys: np.ndarray) -> np.ndarray:
+def _ranks(*keys: np.ndarray) -> np.ndarray:
     """Return each entry's rank when sorted by the keys. The last key is the primary one."""
     return np.argsort(np.lexsort(keys))

@@ -10,7 +10,7 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.store.candidates import TARGET_PREFIX
 from selection.criteria.builtin import BUILT_IN
 from selection.criteria.pool import Choice, Criterion, Pool, Scores, Settings
-from selection.plugins import blamed_on, check_own_name
+from selection.plugins import blame_errors_on, check_plugin_name
 
 Rule = TypeVar("Rule", bound=Callable[[pd.DataFrame], Any])
 Named = TypeVar("Named")
@@ -18,7 +18,7 @@ Named = TypeVar("Named")
 CRITERIA: dict[str, Criterion] = {criterion.name: criterion for criterion in BUILT_IN}
 
 
-def find_named(name: str, known: Mapping[str, Named]) -> Named:
+def find_by_name(name: str, known: Mapping[str, Named]) -> Named:
     """Look up a criterion or method by name. If given a report's row label, suggest the name."""
     if name not in known:
         meant = [key for key, each in known.items() if each.label.lower() == name.lower()]  # type: ignore[attr-defined]
@@ -28,7 +28,7 @@ def find_named(name: str, known: Mapping[str, Named]) -> Named:
 
 
 def find_criterion(name: str) -> Criterion:
-    return find_named(name, CRITERIA)
+    return find_by_name(name, CRITERIA)
 
 
 def register(name: str, *, columns: Sequence[str] = ()) -> Callable[[Rule], Rule]:
@@ -38,16 +38,16 @@ def register(name: str, *, columns: Sequence[str] = ()) -> Callable[[Rule], Rule
     and returns a score for each row. The greatest wins, and NaN is not eligible. Tables that lack
     any of `columns` are reported without this criterion. The docstring is its legend.
     """
-    check_own_name(name, [criterion.name for criterion in BUILT_IN], "criterion")
+    check_plugin_name(name, [criterion.name for criterion in BUILT_IN], "criterion")
 
     def add(rule: Rule) -> Rule:
-        CRITERIA[name] = own_criterion(name, rule, columns)
+        CRITERIA[name] = user_criterion(name, rule, columns)
         return rule
 
     return add
 
 
-def own_criterion(name: str, rule: Rule, columns: Sequence[str]) -> Criterion:
+def user_criterion(name: str, rule: Rule, columns: Sequence[str]) -> Criterion:
     """Wrap a user's scoring function as a `Criterion`. It may not ask for the target's columns."""
     needed = (columns,) if isinstance(columns, str) else tuple(columns)
     if any(column.startswith(TARGET_PREFIX) for column in needed):
@@ -56,15 +56,17 @@ def own_criterion(name: str, rule: Rule, columns: Sequence[str]) -> Criterion:
             "sees. Use the sources' columns."
         )
     meaning = (rule.__doc__ or "").strip().partition("\n")[0].rstrip(".") or "a user's own"
-    return Criterion(name, name, meaning, lambda pool, settings: _checked(name, rule, pool), needed)
+    return Criterion(
+        name, name, meaning, lambda pool, settings: _call_and_validate(name, rule, pool), needed
+    )
 
 
-def _checked(name: str, rule: Callable[[pd.DataFrame], Any], pool: Pool) -> Scores:
+def _call_and_validate(name: str, rule: Callable[[pd.DataFrame], Any], pool: Pool) -> Scores:
     """Call a user's scoring function, and check that it returns one score for each candidate."""
     # Pass a copy, since other criteria read the same pool.
     rows = pool.sources.reset_index(drop=True)
     hint = f"Its pool has these columns: {', '.join(rows.columns)}."
-    with blamed_on(f"The criterion '{name}'", hint):
+    with blame_errors_on(f"The criterion '{name}'", hint):
         result = rule(rows)
         is_reordered = isinstance(result, pd.Series) and set(result.index) == set(range(len(pool)))
         values = np.asarray(result.sort_index() if is_reordered else result, float)

@@ -8,11 +8,11 @@ from benchmark.common.console import warn
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import FOLDER_COLUMN, CandidateTable
 from selection.evaluation.merge import merge_tables, pool_studies
-from selection.evaluation.narrowing import narrowed
+from selection.evaluation.narrowing import filter_tables
 from selection.evaluation.outcomes import Evaluation, EvaluationSettings
 from selection.metrics import metrics_for
-from selection.predictions.columns import metric_of, with_columns
-from selection.predictions.ensembles import ensemble_figures
+from selection.predictions.columns import metric_of, with_prediction_columns
+from selection.predictions.ensembles import ensemble_results
 
 
 def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> list[Evaluation]:
@@ -20,8 +20,8 @@ def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> 
 
     Any other study is left out with a warning. If no study is left, the first error is raised.
     """
-    studies = merge_tables([with_columns(table) for table in tables])
-    studies = narrowed(studies, settings.algorithms, settings.exclude, settings.seeds)
+    studies = merge_tables([with_prediction_columns(table) for table in tables])
+    studies = filter_tables(studies, settings.algorithms, settings.exclude, settings.seeds)
     evaluations, errors = [], {}
     for name, table in (pool_studies(studies) if settings.pool else studies).items():
         try:
@@ -29,7 +29,7 @@ def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> 
         except UserError as error:
             errors[name] = error
             continue
-        table = replace(evaluation.table, ensembles=_ensembles(table, [evaluation]))
+        table = replace(evaluation.table, ensembles=_ensemble_scores(table, [evaluation]))
         evaluations.append(replace(evaluation, table=table))
     for name, study_error in errors.items():
         if not evaluations:
@@ -38,12 +38,12 @@ def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> 
     return evaluations
 
 
-def self_contained(table: CandidateTable, members: int | None = None) -> CandidateTable:
+def with_all_scores(table: CandidateTable, members: int | None = None) -> CandidateTable:
     """Return the table with every score that its predictions give, under every metric.
 
     The result can be stored and reported on without the run folders.
     """
-    table = with_columns(table)
+    table = with_prediction_columns(table)
     if FOLDER_COLUMN not in table.rows:
         return table
     evaluations = [
@@ -51,14 +51,16 @@ def self_contained(table: CandidateTable, members: int | None = None) -> Candida
         for metric in metrics_for(table.study.groups, table.study.n_outputs)
         for count in {None, members}
     ]
-    return replace(table, ensembles=dict(sorted(_ensembles(table, evaluations).items())))
+    return replace(table, ensembles=dict(sorted(_ensemble_scores(table, evaluations).items())))
 
 
-def _ensembles(table: CandidateTable, evaluations: list[Evaluation]) -> dict[str, dict[str, Any]]:
+def _ensemble_scores(
+    table: CandidateTable, evaluations: list[Evaluation]
+) -> dict[str, dict[str, Any]]:
     """Return the scores of every ensemble that the evaluations use, by ensemble key."""
     wanted = (
         (members, evaluation.metric)
         for evaluation in evaluations
         for members in evaluation.all_members()
     )
-    return ensemble_figures(table, wanted)
+    return ensemble_results(table, wanted)

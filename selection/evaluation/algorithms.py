@@ -22,7 +22,7 @@ from selection.statistics import Estimate, estimate
 
 USUAL_BASELINE = "ERM"
 UNDERFIT_MARGIN = 0.1
-Row = TypeVar("Row", "AlgorithmRow", "AcrossRow")
+Row = TypeVar("Row", "AlgorithmRow", "CrossDatasetRow")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class Average:
         return estimate(self.by_seed.values()) if self.is_even else None
 
 
-def paired(own: Average | None, baseline: Average | None, sign: int, among: int) -> Estimate | None:
+def paired_gain(
+    own: Average | None, baseline: Average | None, sign: int, among: int
+) -> Estimate | None:
     """Return the gain over the baseline, paired on the seeds that both have.
 
     The interval is widened for `among` simultaneous comparisons. The result is None for the
@@ -106,7 +108,7 @@ class RecipeRow:
     accuracy: Estimate
 
 
-def variant(algorithm: str, averaging: str) -> str:
+def name_with_averaging(algorithm: str, averaging: str) -> str:
     """Return the algorithm's name with its weight averaging, such as "ERM+swad"."""
     return algorithm if averaging == "none" else f"{algorithm}+{averaging}"
 
@@ -132,11 +134,16 @@ def by_algorithm(
     variants = {*zip(rows["algorithm"], rows["averaging"], strict=True)}
     keys = sorted(variants, key=lambda key: (key[0] != "ERM", key[0], key[1] != "none", key[1]))
     short_labels = algorithm_labels(algorithm for algorithm, _ in keys)
-    labels = {variant(*key): variant(short_labels[key[0]], key[1]) for key in keys}
-    parts = {variant(*key): evaluation.among(partial(_of_algorithm, *key)) for key in keys}
+    labels = {
+        name_with_averaging(*key): name_with_averaging(short_labels[key[0]], key[1]) for key in keys
+    }
+    parts = {
+        name_with_averaging(*key): evaluation.among(partial(_restrict_to_algorithm, *key))
+        for key in keys
+    }
     with_ties = {name: part.among(Pool.with_domainbed_ties) for name, part in parts.items()}
     return [
-        _table(
+        _method_table(
             evaluation, with_ties if method.name in DOMAINBED_CRITERIA else parts, labels, method
         )
         for method in evaluation.picking_methods
@@ -144,24 +151,24 @@ def by_algorithm(
     ]
 
 
-def _of_algorithm(algorithm: str, averaging: str, pool: Pool) -> Pool:
+def _restrict_to_algorithm(algorithm: str, averaging: str, pool: Pool) -> Pool:
     return pool.where((pool["algorithm"] == algorithm) & (pool["averaging"] == averaging))
 
 
-def _table(
+def _method_table(
     whole: Evaluation, parts: dict[str, Evaluation], labels: dict[str, str], method: Method
 ) -> AlgorithmTable:
     """Return one method's table. `parts` holds the evaluation restricted to each algorithm."""
     wanted, sign = (whole.settings.baseline_algorithm or USUAL_BASELINE).lower(), whole.metric.sign
     baseline = next((x for x in labels if wanted in (x.lower(), labels[x].lower())), "")
-    cells = {name: _cells(part, method) for name, part in parts.items()}
+    cells = {name: _averages_by_target(part, method) for name, part in parts.items()}
     overall = {
         name: Average.of([cells[name].get(x) for x in whole.planned_targets]) for name in cells
     }
     underfit, rows = set(underfit_runs(whole.table).index), []
     for name, averages in cells.items():
         average = Average.of([averages.get(target) for target in whole.targets])
-        runs = {pool: _runs_behind(parts[name], method, *pool) for pool in parts[name].seed_pools}
+        runs = {pool: _runs_of_score(parts[name], method, *pool) for pool in parts[name].seed_pools}
         row = AlgorithmRow(
             algorithm=name,
             cells={
@@ -173,9 +180,9 @@ def _table(
             average_over_seeds=average.over_seeds if average else None,
             label=labels[name],
             overall=overall[name],
-            difference=paired(overall[name], overall.get(baseline), sign, len(cells) - 1),
+            difference=paired_gain(overall[name], overall.get(baseline), sign, len(cells) - 1),
             differences={
-                x: paired(averages[x], cells.get(baseline, {}).get(x), sign, len(cells) - 1)
+                x: paired_gain(averages[x], cells.get(baseline, {}).get(x), sign, len(cells) - 1)
                 for x in averages
             },
             underfit=Counter(
@@ -187,7 +194,7 @@ def _table(
     return AlgorithmTable(method, rows, labels.get(baseline))
 
 
-def _cells(part: Evaluation, method: Method) -> dict[str, Average]:
+def _averages_by_target(part: Evaluation, method: Method) -> dict[str, Average]:
     cells = {}
     for site, column in zip(part.sites, part.scores(method).T.tolist(), strict=True):
         if by_seed := {
@@ -199,7 +206,7 @@ def _cells(part: Evaluation, method: Method) -> dict[str, Average]:
     return cells
 
 
-def _runs_behind(part: Evaluation, method: Method, site: str, seed: int) -> list[str]:
+def _runs_of_score(part: Evaluation, method: Method, site: str, seed: int) -> list[str]:
     """Return the runs that a method's score comes from. For a random pick, that is all of them."""
     picked = part.outcome(method, site, seed).members.pool
     return (part.seed_pools[site, seed] if method.name == RANDOM else picked)["run"].tolist()
@@ -248,7 +255,7 @@ def recipe_rows(evaluation: Evaluation) -> list[RecipeRow]:
 
 
 @dataclass(frozen=True)
-class AcrossRow:
+class CrossDatasetRow:
     """One algorithm's results on several data sets, and their average."""
 
     algorithm: str
@@ -258,9 +265,9 @@ class AcrossRow:
     difference: Estimate | None  # the gain over the baseline algorithm
 
 
-def across(
+def across_datasets(
     studies: Sequence[Evaluation], only: Collection[str] | None = None
-) -> list[AlgorithmTable[AcrossRow]]:
+) -> list[AlgorithmTable[CrossDatasetRow]]:
     """Return a table of algorithms by data set for each method that picks a single model.
 
     `only` names the methods to keep.
@@ -282,11 +289,13 @@ def across(
             for name, rows in rows_by_algorithm.items()
         }
         gains = {
-            name: paired(overall[name], overall.get(baseline), sign, len(rows_by_algorithm) - 1)
+            name: paired_gain(
+                overall[name], overall.get(baseline), sign, len(rows_by_algorithm) - 1
+            )
             for name in rows_by_algorithm
         }
         rows = [
-            AcrossRow(x, labels[x], rows_by_algorithm[x], overall[x], gains[x])
+            CrossDatasetRow(x, labels[x], rows_by_algorithm[x], overall[x], gains[x])
             for x in rows_by_algorithm
         ]
         tables.append(AlgorithmTable(method, rows, labels.get(baseline)))

@@ -17,13 +17,13 @@ from selection.evaluation.outcomes import VAL, Evaluation, Outcome
 from selection.methods import PLAIN_ENSEMBLE, Method
 from selection.statistics import (
     Estimate,
-    Spread,
+    FiveNumberSummary,
     estimate,
+    estimate_over_seeds,
     expected_best_of,
-    known_mean,
-    over_seeds,
+    finite_mean,
+    five_number_summary,
     rank_correlation,
-    spread,
     wins_ties_losses,
 )
 
@@ -90,7 +90,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class AccuracyEstimate:
     """A method's target accuracy as estimated without labels, beside the true accuracy.
 
     Both are plain accuracy in percent on the whole target, averaged over seeds, whatever the
@@ -108,8 +108,8 @@ class PoolSpread:
     """The spread of a target's candidates' scores. If it is small, selection matters little."""
 
     n_runs: int
-    target_accuracy: Spread | None
-    val_accuracy: Spread | None
+    target_accuracy: FiveNumberSummary | None
+    val_accuracy: FiveNumberSummary | None
 
 
 def pooled_rows(evaluation: Evaluation) -> list[PooledRow]:
@@ -163,21 +163,24 @@ def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Co
     )
     return Comparison(
         method,
-        {seed: _known(evaluation.sites, row) for seed, row in zip(seeds, scores, strict=True)},
-        by_site(evaluation, scores),
-        _known(seeds, scores.mean(axis=1)),
-        over_seeds(scores),
-        _known(seeds, gains.mean(axis=1)),
-        over_seeds(gains),
+        {
+            seed: _finite_items(evaluation.sites, row)
+            for seed, row in zip(seeds, scores, strict=True)
+        },
+        mean_by_site(evaluation, scores),
+        _finite_items(seeds, scores.mean(axis=1)),
+        estimate_over_seeds(scores),
+        _finite_items(seeds, gains.mean(axis=1)),
+        estimate_over_seeds(gains),
         *wins_ties_losses(gains[is_complete_seed]),
         *(
-            known_mean(each[is_complete_seed].ravel())
+            finite_mean(each[is_complete_seed].ravel())
             for each in (best - sign * scores, *correlations)
         ),
     )
 
 
-def by_site(evaluation: Evaluation, figures: np.ndarray) -> dict[str, Estimate]:
+def mean_by_site(evaluation: Evaluation, figures: np.ndarray) -> dict[str, Estimate]:
     """Return each site's mean over seeds, from an array of shape [seeds, sites]."""
     means = zip(evaluation.sites, map(estimate, figures.T), strict=True)
     return {site: mean for site, mean in means if mean}
@@ -195,7 +198,7 @@ def r0_curves(evaluation: Evaluation) -> list[Curve]:
         replace(evaluation, settings=replace(evaluation.settings, r0=x)) for x in R0_VALUES
     ]
     return [
-        curve_of(
+        build_curve(
             method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in with_fixed_r0]
         )
         for method in evaluation.methods
@@ -236,16 +239,16 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
     baseline, curves = by_size(VAL), []
     for method in evaluation.picking_methods if evaluation.sites else ():
         gains = evaluation.metric.sign * ((scores := by_size(method)) - baseline)
-        curves.append(curve_of(method, list(zip(sizes, scores, gains, strict=True))))
+        curves.append(build_curve(method, list(zip(sizes, scores, gains, strict=True))))
     return curves
 
 
-def curve_of(method: Method, points: Sequence[tuple]) -> Curve:
+def build_curve(method: Method, points: Sequence[tuple]) -> Curve:
     """Return a curve from (x, scores, gains) triples, whose arrays have shape [seeds, sites]."""
     curve_points = [
-        CurvePoint(x, mean, None if method == VAL else over_seeds(gains))
+        CurvePoint(x, mean, None if method == VAL else estimate_over_seeds(gains))
         for x, scores, gains in points
-        if (mean := over_seeds(scores))
+        if (mean := estimate_over_seeds(scores))
     ]
     return Curve(method, curve_points)
 
@@ -257,31 +260,33 @@ def estimates_and_truths(evaluation: Evaluation, method: Method) -> tuple[np.nda
     return estimated, np.where(np.isfinite(estimated), true, np.nan)
 
 
-def forecasts(evaluation: Evaluation) -> list[Forecast]:
+def accuracy_estimates(evaluation: Evaluation) -> list[AccuracyEstimate]:
     """Return the estimated and true target accuracy of Val's pick and of the ensemble."""
     estimates = []
     for method in (VAL, PLAIN_ENSEMBLE) if evaluation.allows(PLAIN_ENSEMBLE) else ():
         estimated_and_true = estimates_and_truths(evaluation, method)
         estimated, true = (
-            _known(evaluation.sites, [*map(known_mean, accuracies.T)])
+            _finite_items(evaluation.sites, [*map(finite_mean, accuracies.T)])
             for accuracies in estimated_and_true
         )
-        error = known_mean(np.abs(np.subtract(*estimated_and_true)).ravel())
-        estimates.append(Forecast(method.label, estimated, true, error))
+        error = finite_mean(np.abs(np.subtract(*estimated_and_true)).ravel())
+        estimates.append(AccuracyEstimate(method.label, estimated, true, error))
     return [each for each in estimates if each.estimated]
 
 
-def spreads(evaluation: Evaluation) -> dict[str, PoolSpread]:
+def pool_spreads(evaluation: Evaluation) -> dict[str, PoolSpread]:
     """Return the spread of the candidates' target and validation scores, by target."""
     return {
         target: PoolSpread(
-            pool.n_runs, spread(evaluation.on_target(pool)), spread(evaluation.on_validation(pool))
+            pool.n_runs,
+            five_number_summary(evaluation.on_target(pool)),
+            five_number_summary(evaluation.on_validation(pool)),
         )
         for target, pool in evaluation.pools.items()
     }
 
 
-def _known(keys: Sequence, values: Sequence[float] | np.ndarray) -> dict:
+def _finite_items(keys: Sequence, values: Sequence[float] | np.ndarray) -> dict:
     """Return a dict of the keys and their values, leaving out values that are not finite."""
     return {
         key: float(value) for key, value in zip(keys, values, strict=True) if math.isfinite(value)

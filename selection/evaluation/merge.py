@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from benchmark.common.files import digest, slug
-from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable, Study
+from benchmark.store.candidates import UNFINISHED, CandidateTable, MissingRun, Study
 
 
 def merge_tables(tables: Sequence[CandidateTable]) -> dict[str, CandidateTable]:
@@ -69,7 +69,7 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
     return CandidateTable(
         replace(parts[0].study, warnings=warnings),
         rows,
-        _still_absent(parts, finished),
+        _still_missing_runs(parts, finished),
         parts[0].scoring,
         provenance,
         fullest.path,
@@ -88,14 +88,14 @@ def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable
         shared = [study.dataset, study.fingerprint or name, study.reported_split, table.scoring]
         groups[digest(shared + ["inputs"] * study.reads_inputs)][name] = table
     return dict(
-        (f"{slug(next(iter(parts.values())).study.dataset)}-pooled-{key[:8]}", _pooled(parts))
+        (f"{slug(next(iter(parts.values())).study.dataset)}-pooled-{key[:8]}", _pool_tables(parts))
         if len(parts) > 1
         else parts.popitem()
         for key, parts in groups.items()
     )
 
 
-def _pooled(parts: dict[str, CandidateTable]) -> CandidateTable:
+def _pool_tables(parts: dict[str, CandidateTable]) -> CandidateTable:
     """Return one table of several studies, whose rows record their study and backbone."""
     studies = [part.study for part in parts.values()]
     merged = _merge(
@@ -119,7 +119,7 @@ def _pooled(parts: dict[str, CandidateTable]) -> CandidateTable:
     return replace(merged, study=study, path=None)
 
 
-def versions_apart(table: CandidateTable) -> CandidateTable:
+def separate_versions(table: CandidateTable) -> CandidateTable:
     """Rename an algorithm to NAME@VERSION if its runs come from different versions of its code.
 
     Different versions count as different algorithms, so they are never averaged together.
@@ -140,9 +140,9 @@ def versions_apart(table: CandidateTable) -> CandidateTable:
     return replace(table, study=study, rows=rows.assign(algorithm=names))
 
 
-def _still_absent(parts: list[CandidateTable], finished: set[str]) -> list[Absence]:
+def _still_missing_runs(parts: list[CandidateTable], finished: set[str]) -> list[MissingRun]:
     """Return one record for each planned run that none of the parts has finished."""
-    absences: dict[tuple[str, str], Absence] = {}
+    absences: dict[tuple[str, str], MissingRun] = {}
     for absence in (each for part in parts for each in part.absences if each.run not in finished):
         key = absence.run, absence.target
         # A machine that tried the run knows more than one that only planned it.

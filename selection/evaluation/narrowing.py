@@ -12,7 +12,7 @@ from benchmark.store.candidates import CandidateTable
 from benchmark.store.naming import SOUP
 
 
-def _where(table: CandidateTable, keeps: Callable[[Any], bool]) -> CandidateTable:
+def _filter_table(table: CandidateTable, keeps: Callable[[Any], bool]) -> CandidateTable:
     """Return the table with only the rows and absences for which `keeps` is true."""
     run_fields = table.rows.filter(["algorithm", "averaging", "seed"]).itertuples()
     rows = table.rows.loc[[keeps(row) for row in run_fields]]
@@ -21,17 +21,17 @@ def _where(table: CandidateTable, keeps: Callable[[Any], bool]) -> CandidateTabl
 
 def without_soups(table: CandidateTable) -> tuple[CandidateTable, pd.DataFrame]:
     """Return the table without its weight soups, and the soups' rows."""
-    rest = _where(table, lambda run: run.averaging != SOUP)
-    return rest, _where(table, lambda run: run.averaging == SOUP).rows
+    rest = _filter_table(table, lambda run: run.averaging != SOUP)
+    return rest, _filter_table(table, lambda run: run.averaging == SOUP).rows
 
 
-def _names(run: Any) -> set[str]:
+def _algorithm_spellings(run: Any) -> set[str]:
     """Return the run's algorithm name in lower case, with and without module and averaging."""
     names = {run.algorithm, re.split("[.:]", run.algorithm)[-1]}
     return {spelling.lower() for name in names for spelling in (name, f"{name}+{run.averaging}")}
 
 
-def narrowed(
+def filter_tables(
     tables: dict[str, CandidateTable],
     algorithms: Sequence[str],
     exclude: Sequence[str],
@@ -44,7 +44,7 @@ def narrowed(
     if not (algorithms or exclude or seeds):
         return tables
     runs = [x for table in tables.values() for x in table.pickable.itertuples()]
-    known = {name for run in runs for name in _names(run)}
+    known = {name for run in runs for name in _algorithm_spellings(run)}
     for name in (*algorithms, *exclude):
         if name.lower() not in known:
             hint = suggest(name, sorted({str(run.algorithm) for run in runs}))
@@ -55,9 +55,11 @@ def narrowed(
     wanted, unwanted = ({name.lower() for name in each} for each in (algorithms, exclude))
 
     def keeps(run: Any) -> bool:
-        is_named = (not wanted or bool(_names(run) & wanted)) and not _names(run) & unwanted
+        is_named = (
+            not wanted or bool(_algorithm_spellings(run) & wanted)
+        ) and not _algorithm_spellings(run) & unwanted
         return (is_named or run.averaging == SOUP) and (not seeds or run.seed in (*seeds, None))
 
     if not any(map(keeps, runs)):
         raise UserError("No run is left. Name more with --algorithms, or fewer with --exclude.")
-    return {name: _where(table, keeps) for name, table in tables.items()}
+    return {name: _filter_table(table, keeps) for name, table in tables.items()}

@@ -20,9 +20,9 @@ from benchmark.store.studies import scoring_key
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
 from selection.criteria.pool import Access
-from selection.evaluation.merge import versions_apart
+from selection.evaluation.merge import separate_versions
 from selection.evaluation.narrowing import without_soups
-from selection.evaluation.rounds import Progress, whole_rounds
+from selection.evaluation.rounds import Progress, keep_complete_rounds
 from selection.methods import (
     ADAPTED,
     ENSEMBLE,
@@ -37,7 +37,7 @@ from selection.methods import (
     find_method,
 )
 from selection.metrics import ACCURACY, Metric
-from selection.predictions.columns import ranked_by
+from selection.predictions.columns import with_metric_as_accuracy
 from selection.predictions.ensembles import ensemble_key
 from selection.statistics import Estimate
 
@@ -134,9 +134,9 @@ class Evaluation:
         cls, name: str, table: CandidateTable, metric: Metric, settings: EvaluationSettings
     ) -> "Evaluation":
         """Build a study's evaluation, leaving out the runs of its unfinished rounds."""
-        table, soups = without_soups(ranked_by(table, metric))
-        table, progress = whole_rounds(table)
-        table = versions_apart(table)
+        table, soups = without_soups(with_metric_as_accuracy(table, metric))
+        table, progress = keep_complete_rounds(table)
+        table = separate_versions(table)
         by_target = (
             {} if table.rows.empty else Pool.of(_candidates_of(table, settings)).split("target")
         )
@@ -149,7 +149,7 @@ class Evaluation:
         settings = replace(
             settings, metric=metric.name, members=settings.members or default_members
         )
-        return cls(name, table, metric, settings, pools, progress, _made_of(soups, table))
+        return cls(name, table, metric, settings, pools, progress, _current_soups(soups, table))
 
     def among(self, narrow: Callable[[Pool], Pool]) -> "Evaluation":
         """Return a copy in which `narrow` has filtered each pool. Empty pools are dropped."""
@@ -322,7 +322,7 @@ class Evaluation:
         return self.metric.sign * (self.scores(method) - self.scores(against))
 
 
-def _made_of(soups: pd.DataFrame, table: CandidateTable) -> Pool | None:
+def _current_soups(soups: pd.DataFrame, table: CandidateTable) -> Pool | None:
     """Return the soups that the table's present runs and scores would produce again, or None."""
     if soups.empty or table.rows.empty:
         return None

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 
 from selection.criteria import OURS, Pool
-from selection.criteria.builtin import PAPER_CRITERIA, is_a_users, with_variation
-from selection.evaluation.comparison import Curve, curve_of
+from selection.criteria.builtin import PAPER_CRITERIA, is_user_defined, variation_criterion
+from selection.evaluation.comparison import Curve, build_curve
 from selection.evaluation.outcomes import VAL, Evaluation
 from selection.methods import Method, find_method
 from selection.scoring import V_BY_THRESHOLD
-from selection.statistics import Estimate, known_mean, over_seeds
+from selection.statistics import Estimate, estimate_over_seeds, finite_mean
 
 _OURS = find_method(OURS)
 
 
 @dataclass(frozen=True)
-class Profile:
+class AlgorithmStatistics:
     """Statistics of one algorithm's candidates, computed within each pool and then averaged."""
 
     algorithm: str
@@ -30,11 +30,11 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Reasons:
+class PickAnalysis:
     """How the algorithms differ, and how much of the criterion's gain comes from choosing one."""
 
     n_pools: int
-    profiles: list[Profile]
+    profiles: list[AlgorithmStatistics]
     between: dict[str, float]  # the share of a pool's variance that lies between algorithms
     favoured: str  # the algorithm that the criterion picks most often
     # The criterion's gain over Val when Val may pick only that algorithm.
@@ -43,7 +43,7 @@ class Reasons:
     without: dict[str, Estimate | None]
 
 
-def reasons(evaluation: Evaluation) -> Reasons | None:
+def analyse_picks(evaluation: Evaluation) -> PickAnalysis | None:
     """Analyse the criterion's picks by algorithm. Return None unless there are several."""
     pools = evaluation.seed_pools
     if _OURS not in evaluation.methods or not pools:
@@ -68,14 +68,14 @@ def reasons(evaluation: Evaluation) -> Reasons | None:
             for name in evaluation.outcome(method, *pool).members.pool["algorithm"]
         )
         for method in evaluation.picking_methods
-        if method.name in PAPER_CRITERIA or is_a_users(method.name)
+        if method.name in PAPER_CRITERIA or is_user_defined(method.name)
     }
     cells = rows.groupby(["algorithm", "pool"])
     means, deviations = (
         statistic.groupby("algorithm").mean() for statistic in (cells.mean(), cells.std())
     )
     profiles = [
-        Profile(
+        AlgorithmStatistics(
             name,
             {method: counts[name] for method, counts in picks.items()},
             *(dict(statistic.loc[name].astype(float)) for statistic in (means, deviations)),
@@ -83,21 +83,23 @@ def reasons(evaluation: Evaluation) -> Reasons | None:
         for name in algorithms
     ]
     between = {
-        column: known_mean(_share_between(pool, column) for _, pool in rows.groupby("pool"))
+        column: finite_mean(
+            _variance_share_between(pool, column) for _, pool in rows.groupby("pool")
+        )
         for column in ("v_mean", "target")
     }
     ((favoured, _),) = picks[OURS].most_common(1)
     favoured_only = evaluation.among(lambda pool: pool.where(pool["algorithm"] == favoured))
     gain_over_favoured = None
     if (favoured_only.sites, favoured_only.seeds) == (evaluation.sites, evaluation.seeds):
-        gain_over_favoured = over_seeds(
+        gain_over_favoured = estimate_over_seeds(
             evaluation.metric.sign * (evaluation.scores(_OURS) - favoured_only.scores(VAL))
         )
-    without = {name: gain_of_ours(_without(evaluation, name)) for name in algorithms}
-    return Reasons(len(pools), profiles, between, favoured, gain_over_favoured, without)
+    without = {name: gain_of_paper_criterion(_without(evaluation, name)) for name in algorithms}
+    return PickAnalysis(len(pools), profiles, between, favoured, gain_over_favoured, without)
 
 
-def _share_between(pool: pd.DataFrame, column: str) -> float:
+def _variance_share_between(pool: pd.DataFrame, column: str) -> float:
     total = pool[column].var(ddof=0)
     return (
         pool.groupby("algorithm")[column].transform("mean").var(ddof=0) / total if total else np.nan
@@ -108,9 +110,9 @@ def _without(evaluation: Evaluation, algorithm: str) -> Evaluation:
     return evaluation.among(lambda pool: pool.where(pool["algorithm"] != algorithm))
 
 
-def gain_of_ours(evaluation: Evaluation) -> Estimate | None:
+def gain_of_paper_criterion(evaluation: Evaluation) -> Estimate | None:
     """Return the gain of the paper's criterion ("Ours") over Val, averaged over seeds."""
-    return over_seeds(evaluation.gains(_OURS))
+    return estimate_over_seeds(evaluation.gains(_OURS))
 
 
 def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
@@ -136,7 +138,7 @@ def threshold_curve(evaluation: Evaluation) -> list[Curve]:
     name = "variation-informative"
     label, points = find_method(name).label, []
     for threshold, column in V_BY_THRESHOLD.items():
-        method = Method(**vars(with_variation(column, label, column, "")))
+        method = Method(**vars(variation_criterion(column, label, column, "")))
         if evaluation.sites and evaluation.allows(method) and evaluation.settings.asks_for(name):
             points.append((threshold, evaluation.scores(method), evaluation.gains(method)))
-    return [curve_of(find_method(name), points)] if points else []
+    return [build_curve(find_method(name), points)] if points else []

@@ -14,7 +14,7 @@ from benchmark.store.naming import NO_TARGET
 from selection.criteria import RANDOM
 from selection.evaluation.outcomes import VAL, Evaluation
 from selection.methods import PLAIN_BLEND, PLAIN_ENSEMBLE, Method, find_method
-from selection.statistics import TIE, Estimate, over_seeds, over_sites
+from selection.statistics import TIE, Estimate, estimate_over_seeds, estimate_over_sites
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,19 @@ class Recommendation:
     @property
     def score(self) -> Estimate | None:
         """The method's mean score on the study's own targets, with an interval over seeds."""
-        return over_seeds(self.evaluation.scores(self.method))
+        return estimate_over_seeds(self.evaluation.scores(self.method))
 
     @property
     def gain(self) -> Estimate | None:
         """The expected gain over Val at a new site. Claim it only if its verdict is `better`."""
         if self.method == VAL:
             return None
-        return over_sites(self.evaluation.gains(self.method), self.among)
+        return estimate_over_sites(self.evaluation.gains(self.method), self.among)
 
     @property
     def is_under_random(self) -> bool:
         """Whether the method does worse than a random pick on these sites, on average."""
-        gain = over_seeds(self.evaluation.gains(self.method, find_method(RANDOM)))
+        gain = estimate_over_seeds(self.evaluation.gains(self.method, find_method(RANDOM)))
         return gain is not None and gain.mean < -TIE
 
     @property
@@ -76,11 +76,15 @@ def recommend(evaluation: Evaluation, may_adapt: bool = False) -> Recommendation
     ]
     default = PLAIN_ENSEMBLE if PLAIN_ENSEMBLE in usable else VAL
     if PLAIN_BLEND in usable and evaluation.settings.is_for_deploying:
-        gain = over_sites(evaluation.gains(PLAIN_BLEND, default))
+        gain = estimate_over_sites(evaluation.gains(PLAIN_BLEND, default))
         default = PLAIN_BLEND if gain and gain.mean >= -TIE else default
     target_free = [each for each in usable if each.access == "none" and each != default]
-    best = _challenged(Recommendation(evaluation, default), target_free)
-    return _challenged(best, [each for each in usable if each.adapts]) if may_adapt else best
+    best = _best_rival_or_default(Recommendation(evaluation, default), target_free)
+    return (
+        _best_rival_or_default(best, [each for each in usable if each.adapts])
+        if may_adapt
+        else best
+    )
 
 
 def _is_scored(evaluation: Evaluation, method: Method) -> bool:
@@ -99,7 +103,7 @@ def _is_scored(evaluation: Evaluation, method: Method) -> bool:
     )
 
 
-def _challenged(holder: Recommendation, rivals: Sequence[Method]) -> Recommendation:
+def _best_rival_or_default(holder: Recommendation, rivals: Sequence[Method]) -> Recommendation:
     """Return the best rival if it leads `holder` by more than chance would, else `holder`."""
     evaluation = holder.evaluation
     # The best of so many equal methods is expected to lead by about this many standard errors.
@@ -107,7 +111,9 @@ def _challenged(holder: Recommendation, rivals: Sequence[Method]) -> Recommendat
 
     def expected_gain(rival: Method) -> float:
         gains = evaluation.gains(rival, holder.method)
-        gain = over_sites(gains) if len(evaluation.sites) > 1 else over_seeds(gains)
+        gain = (
+            estimate_over_sites(gains) if len(evaluation.sites) > 1 else estimate_over_seeds(gains)
+        )
         if gain is None or gain.standard_error is None:
             return 0
         return gain.mean - chance_lead * gain.standard_error
@@ -118,7 +124,7 @@ def _challenged(holder: Recommendation, rivals: Sequence[Method]) -> Recommendat
     return Recommendation(evaluation, best, len(rivals))
 
 
-def best_of(recommendations: Sequence[Recommendation]) -> Recommendation:
+def best_recommendation(recommendations: Sequence[Recommendation]) -> Recommendation:
     """Return the recommendation with the best mean score, among studies of one data set."""
     merits = [
         each.evaluation.metric.sign * each.score.mean if each.score else -np.inf

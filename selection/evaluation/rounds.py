@@ -6,7 +6,7 @@ A round is one setting and seed on every target, so every target is left with th
 from dataclasses import dataclass, replace
 
 from benchmark.store.candidates import CandidateTable
-from benchmark.store.naming import round_of
+from benchmark.store.naming import round_id
 
 _OF_A_ROUND = ["algorithm", "hparams", "averaging", "draw", "seed"]
 
@@ -20,7 +20,7 @@ class Progress:
     n_set_aside: int  # finished runs of the other rounds
 
 
-def whole_rounds(table: CandidateTable) -> tuple[CandidateTable, Progress | None]:
+def keep_complete_rounds(table: CandidateTable) -> tuple[CandidateTable, Progress | None]:
     """Return the table without its incomplete rounds, and the progress if there are any.
 
     A failed run counts as ended, so it does not make its round incomplete.
@@ -32,7 +32,7 @@ def whole_rounds(table: CandidateTable) -> tuple[CandidateTable, Progress | None
         return table, None
     if table.rows.empty:
         return table, Progress(0, len(open_rounds), 0)
-    rounds = [round_of(*row) for row in table.rows[_OF_A_ROUND].itertuples(index=False)]
+    rounds = [round_id(*row) for row in table.rows[_OF_A_ROUND].itertuples(index=False)]
     kept = table.rows[[each not in open_rounds for each in rounds]]
     n_whole, n_set_aside = len({*rounds} - open_rounds), len({*table.rows["run"]} - {*kept["run"]})
     return replace(table, rows=kept), Progress(n_whole, n_whole + len(open_rounds), n_set_aside)

@@ -16,7 +16,7 @@ _CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.G
 _CHANNELS_LAST = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
 
 
-class Tap:
+class LayerRecorder:
     """Runs a model, and captures one layer's output with a forward hook."""
 
     def __init__(self, name: str, model: nn.Module, layer: str, pool: Pooling | None) -> None:
@@ -25,7 +25,7 @@ class Tap:
                 f"The model '{name}' must be a plain torch.nn.Module, not {type(model).__name__}."
             )
         self.name, self._layer_name, self._pool = name, layer, pool
-        self._model = _unwrapped(model)
+        self._model = _unwrap(model)
         self._layer = self._find_layer(model, layer)
         self._widths: list[tuple[int, int]] = []  # (axis, size) of the channels, layer by layer
         self._found: list[Tensor] = []
@@ -46,8 +46,8 @@ class Tap:
         """Return the model's output, computed in evaluation mode on the model's own device."""
         tensors = list(chain(self._model.parameters(), self._model.buffers()))
         like = next((each for each in tensors if each.is_floating_point()), torch.empty(0))
-        with _evaluating(self._model):
-            x = _copied(x, like)
+        with _evaluation_mode(self._model):
+            x = _copy_input(x, like)
             return self._model(**x) if isinstance(x, dict) else self._model(x)
 
     def features_and_output(self, x: Any, n_samples: int) -> tuple[Tensor, Any]:
@@ -56,7 +56,7 @@ class Tap:
         with ExitStack() as hooks:
             for module in self._model.modules():
                 if isinstance(module, _CHANNELS_FIRST + _CHANNELS_LAST):
-                    hooks.enter_context(module.register_forward_hook(self._note_width))
+                    hooks.enter_context(module.register_forward_hook(self._record_width))
             hooks.enter_context(self._layer.register_forward_hook(self._keep))
             output = self.output(x)
         place = f"The layer '{self._layer_name}' of the model '{self.name}'"
@@ -73,7 +73,7 @@ class Tap:
             )
         return features, output
 
-    def _note_width(self, module: nn.Module, inputs: Any, output: Any) -> None:
+    def _record_width(self, module: nn.Module, inputs: Any, output: Any) -> None:
         """Record a layer's channel axis and its size. This is a forward hook."""
         axis = 1 if isinstance(module, _CHANNELS_FIRST) else -1
         if (tensor := first_tensor(output)) is not None and tensor.ndim > 1:
@@ -117,18 +117,18 @@ def first_tensor(output: Any) -> Tensor | None:
     return output if isinstance(output, Tensor) else None
 
 
-def _unwrapped(model: nn.Module) -> nn.Module:
+def _unwrap(model: nn.Module) -> nn.Module:
     """Return the plain module inside any parallel or compiled wrappers.
 
     Hooks fire once for each replica of a parallel model, and may not fire in a compiled one.
     """
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
+        return _unwrap(model.module)
+    return _unwrap(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def _evaluation_mode(model: nn.Module) -> Iterator[None]:
     """Run the block in evaluation mode without gradients, and restore the modes afterwards."""
     # Save each layer's mode, as a model in training may hold frozen layers in evaluation mode.
     modes = [(module, module.training) for module in model.modules()]
@@ -141,10 +141,10 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _copied(x: Any, like: Tensor) -> Any:
+def _copy_input(x: Any, like: Tensor) -> Any:
     """Copy an input to the device and float dtype of `like`, so that a model can't alter it."""
     if isinstance(x, Mapping):
-        return {key: _copied(value, like) for key, value in x.items()}
+        return {key: _copy_input(value, like) for key, value in x.items()}
     if isinstance(x, Tensor):
         return x.to(like.device, like.dtype if x.is_floating_point() else x.dtype, copy=True)
     return x

@@ -11,9 +11,9 @@ import pyarrow as pa
 import safetensors
 
 from benchmark.common import cells
-from benchmark.common.arrays import by_sample, read_named_arrays, spelt_as
+from benchmark.common.arrays import matching_names, read_named_arrays, reshape_by_sample
 from benchmark.common.cells import Columns
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.tables import read_table
 from benchmark.store.files import read_arrays
 
@@ -36,7 +36,7 @@ class FeatureFile:
 
 
 @dataclass(frozen=True)
-class Names:
+class ChosenNames:
     """The names of the arrays or columns that the user chose. None accepts the usual spellings."""
 
     features: str | None = None
@@ -49,7 +49,7 @@ class Names:
         if given is not None and given in present:
             return [given]
         if given is None:
-            return spelt_as(part, present)
+            return matching_names(part, present)
         return [name for name in present if name.strip().casefold() == given.casefold()]
 
     def lacking(self, present: Sequence[str]) -> list[str]:
@@ -60,32 +60,38 @@ class Names:
         """Return the one name that matches `part`. `kind`, such as "column", is for messages."""
         matching = self.matches(part, present)
         if len(matching) > 1:
-            raise UserError(f"{listed(matching)} could each be the {part}. Choose with --{part}.")
+            raise UserError(
+                f"{quote_first_few(matching)} could each be the {part}. Choose with --{part}."
+            )
         if not matching:
             raise UserError(
-                f"There is no {kind} '{getattr(self, part) or part}'; it has {listed(present)}. "
+                f"There is no {kind} '{getattr(self, part) or part}'; it has "
+                f"{quote_first_few(present)}. "
                 f"Name the right one with --{part}."
             )
         return matching[0]
 
 
-def listed(names: Sequence[str]) -> str:
+def quote_first_few(names: Sequence[str]) -> str:
     """Quote and join the first few names for a message."""
-    return some((repr(name[:40]) for name in names), 8) or "none"
+    return join_first_few((repr(name[:40]) for name in names), 8) or "none"
 
 
-def samples_of(table: pa.Table, names: Names) -> FeatureFile:
+def samples_in_table(table: pa.Table, names: ChosenNames) -> FeatureFile:
     """Read the samples in a table, guessing the feature columns unless the user named them."""
     label, domain = (names.find(part, table.column_names, "column") for part in PARTS)
     if not table.num_rows:
         raise UserError("It has no rows. Add one row for each sample.")
     columns = cells.columns_of(table)
-    labels, domains = cells.names(label, columns[label]), cells.names(domain, columns[domain])
+    labels, domains = (
+        cells.parse_names(label, columns[label]),
+        cells.parse_names(domain, columns[domain]),
+    )
     flags = columns.get(IS_VALIDATION)
     rest = {name: columns[name] for name in columns if name not in (label, domain, IS_VALIDATION)}
-    index = cells.index_of(table)
+    index = cells.pandas_index_columns(table)
     if names.features:
-        chosen = _named(rest, names.features)
+        chosen = _matching_columns(rest, names.features)
     elif lists := [name for name, column in rest.items() if cells.is_list(column)]:
         chosen = lists if len(lists) == 1 else [names.find("features", lists, "list column")]
     else:
@@ -93,14 +99,18 @@ def samples_of(table: pa.Table, names: Names) -> FeatureFile:
         chosen = [name for name in usable if not cells.is_id(name, rest[name], index)]
     if not chosen:
         raise UserError(
-            f"No column looks like a feature; it has {listed(list(rest))}. "
+            f"No column looks like a feature; it has {quote_first_few(list(rest))}. "
             "Choose the columns with --features."
         )
     plain, grouped = cells.in_plain_notation({name: rest[name] for name in chosen})
-    notes = [f"Read as numbers with grouped thousands: {listed(grouped)}."] if grouped else []
+    notes = (
+        [f"Read as numbers with grouped thousands: {quote_first_few(grouped)}."] if grouped else []
+    )
     if not names.features and (left := sorted(x or "(unnamed)" for x in rest.keys() - set(chosen))):
-        notes.append(f"Not taken as features: {listed(left)}. --features chooses the columns.")
-    features, feature_names = _features(plain)
+        notes.append(
+            f"Not taken as features: {quote_first_few(left)}. --features chooses the columns."
+        )
+    features, feature_names = _feature_matrix(plain)
     ids = next((rest[name] for name in rest if cells.IDENTIFIER.fullmatch(name)), None)
     return FeatureFile(
         features,
@@ -108,42 +118,43 @@ def samples_of(table: pa.Table, names: Names) -> FeatureFile:
         domains,
         feature_names,
         ids=None if ids is None else np.array([str(each) for each in ids.to_pylist()]),
-        is_validation=None if flags is None else cells.numbers(IS_VALIDATION, flags),
+        is_validation=None if flags is None else cells.parse_numbers(IS_VALIDATION, flags),
         notes=notes,
     )
 
 
-def _named(columns: Columns, wanted: str) -> list[str]:
+def _matching_columns(columns: Columns, wanted: str) -> list[str]:
     """Return the columns that match a name, or a comma-separated list of glob patterns."""
     chosen: dict[str, None] = {}
     for pattern in [wanted] if wanted in columns else map(str.strip, wanted.split(",")):
         matching = [name for name in columns if name == pattern or fnmatchcase(name, pattern)]
         if not matching:
             raise UserError(
-                f"No column matches '{pattern}'; it has {listed(list(columns))}. Mend --features."
+                f"No column matches '{pattern}'; it has {quote_first_few(list(columns))}. Mend "
+                "--features."
             )
         chosen.update(dict.fromkeys(matching))
     return list(chosen)
 
 
-def _features(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
+def _feature_matrix(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
     """Return the matrix [samples, features], and the features' names (None for a list column)."""
     for name, column in columns.items():
         if len(columns) == 1 and cells.is_list(column):
-            return cells.vectors(name, column), None
+            return cells.parse_vectors(name, column), None
         if not (cells.is_text(column) or cells.is_numeric(column)):
             raise UserError(
                 f"The column '{name}' holds {column.type}. Give --features either columns of "
                 "numbers or one column of lists."
             )
     try:
-        values = [cells.numbers(name, column) for name, column in columns.items()]
+        values = [cells.parse_numbers(name, column) for name, column in columns.items()]
     except UserError as error:
         raise UserError(f"{error} --features chooses the columns.") from None
     return np.stack(values, axis=1), list(columns)
 
 
-def read_samples(path: Path, names: Names) -> FeatureFile:
+def read_samples(path: Path, names: ChosenNames) -> FeatureFile:
     """Read a file of features, leaving out any rows that it marks as validation rows."""
     if not path.is_file():
         cause = "It is not a file" if path.exists() else "There is no such file"
@@ -152,18 +163,18 @@ def read_samples(path: Path, names: Names) -> FeatureFile:
     return samples if samples.is_validation is None else _training_rows(samples)
 
 
-def _read(path: Path, names: Names) -> FeatureFile:
+def _read(path: Path, names: ChosenNames) -> FeatureFile:
     if (arrays := read_named_arrays(path)) is not None:
         if path.name.endswith(".sources.safetensors"):
             with safetensors.safe_open(path, framework="numpy") as file:
                 if "format_version" in (file.metadata() or {}):
                     read_arrays(path)  # Verify a shiftbed snapshot's version and checksum.
         named = (names.find(part, list(arrays), "array") for part in ("features", *PARTS))
-        features, labels, domains = by_sample(*(arrays[name]() for name in named))
+        features, labels, domains = reshape_by_sample(*(arrays[name]() for name in named))
         flags = arrays[IS_VALIDATION]() if IS_VALIDATION in arrays else None
         return FeatureFile(features, labels, domains, is_validation=flags)
     table = read_table(path, names.lacking)
-    samples = samples_of(table.cells, names)
+    samples = samples_in_table(table.cells, names)
     return replace(samples, notes=table.warnings + samples.notes)
 
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
 from selection.criteria import Settings
-from selection.external.activations import Pooling, Tap, first_tensor
+from selection.external.activations import LayerRecorder, Pooling, first_tensor
 from selection.external.ranking import rank, usable_criterion
 from selection.scoring import summarise
 from selection.variation import ESTIMATORS, measure
@@ -59,16 +59,20 @@ def rank_modules(
         raise UserError(f"Unknown estimator '{estimator}'. Choose {' or '.join(ESTIMATORS)}.")
     if validation is not None and val_acc is not None:
         raise UserError("Give either validation loaders or val_acc, not both.")
-    named = _named(models)
-    layers = [layer] * len(named) if isinstance(layer, str) else _for_each(named, layer, "layer")
+    named = _models_by_name(models)
+    layers = (
+        [layer] * len(named) if isinstance(layer, str) else _value_per_model(named, layer, "layer")
+    )
     taps = [
-        Tap(str(name), model, layer_name, pool)
+        LayerRecorder(str(name), model, layer_name, pool)
         for (name, model), layer_name in zip(named.items(), layers, strict=True)
     ]
-    accuracies = [] if val_acc is None else _fractions(_for_each(named, val_acc, "val_acc"))
+    accuracies = (
+        [] if val_acc is None else _as_fractions(_value_per_model(named, val_acc, "val_acc"))
+    )
     if validation is not None:
-        accuracies = _validate(taps, validation)
-    features, labels, domains, hits = _extract(taps, loaders, count_hits=not accuracies)
+        accuracies = _validation_accuracies(taps, validation)
+    features, labels, domains, hits = _extract_features(taps, loaders, count_hits=not accuracies)
     accuracies = accuracies or [_mean_over_domains(each, domains) for each in hits]
 
     rows = []
@@ -87,7 +91,7 @@ def rank_modules(
     return table[list(dict.fromkeys(["model", "score", *table.columns]))]
 
 
-def _named(models: Any) -> dict[Any, nn.Module]:
+def _models_by_name(models: Any) -> dict[Any, nn.Module]:
     if isinstance(models, nn.Module) and not isinstance(models, nn.ModuleDict | nn.ModuleList):
         models = [models]
     named = dict(models.items() if hasattr(models, "items") else enumerate(models))
@@ -96,7 +100,7 @@ def _named(models: Any) -> dict[Any, nn.Module]:
     return named
 
 
-def _for_each(named: dict[Any, nn.Module], values: Any, what: str) -> list[Any]:
+def _value_per_model(named: dict[Any, nn.Module], values: Any, what: str) -> list[Any]:
     """Return one value for each model, in order, from a mapping by name or from a sequence."""
     if hasattr(values, "keys"):
         if missing := [name for name in named if name not in values]:
@@ -108,15 +112,15 @@ def _for_each(named: dict[Any, nn.Module], values: Any, what: str) -> list[Any]:
     return listed
 
 
-def _fractions(accuracies: list[Any]) -> list[float]:
+def _as_fractions(accuracies: list[Any]) -> list[float]:
     for accuracy in accuracies:
         if not (isinstance(accuracy, Real | Tensor) and 0 <= float(accuracy) <= 1):
             raise UserError(f"val_acc takes fractions from 0 to 1, not {accuracy!r}.")
     return [float(accuracy) for accuracy in accuracies]
 
 
-def _extract(
-    taps: list[Tap], loaders: Any, count_hits: bool
+def _extract_features(
+    taps: list[LayerRecorder], loaders: Any, count_hits: bool
 ) -> tuple[list[list[Tensor]], list[Any], list[Any], list[list[bool]]]:
     """Return each model's features, the labels, the domains, and which predictions were correct.
 
@@ -132,18 +136,18 @@ def _extract(
             batch_features, output = tap.features_and_output(x, len(y))
             features[index].append(batch_features)
             if count_hits:
-                hits[index] += _hits(tap, output, y)
+                hits[index] += _is_correct(tap, output, y)
     return features, labels, domains, hits
 
 
-def _validate(taps: list[Tap], loaders: Any) -> list[float]:
+def _validation_accuracies(taps: list[LayerRecorder], loaders: Any) -> list[float]:
     """Return each model's accuracy on the loaders, averaged over domains."""
     hits: list[list[bool]] = [[] for _ in taps]
     domains = []
     for x, y, batch_domains in _batches(loaders, "validation"):
         domains += batch_domains
         for index, tap in enumerate(taps):
-            hits[index] += _hits(tap, tap.output(x), y)
+            hits[index] += _is_correct(tap, tap.output(x), y)
     return [_mean_over_domains(each, domains) for each in hits]
 
 
@@ -151,7 +155,7 @@ def _mean_over_domains(hits: list[bool], domains: list[Any]) -> float:
     return float(pd.Series(hits).groupby(pd.Series(domains), sort=False).mean().mean())
 
 
-def _hits(tap: Tap, output: Any, labels: list[Any]) -> list[bool]:
+def _is_correct(tap: LayerRecorder, output: Any, labels: list[Any]) -> list[bool]:
     """Return whether each of the model's predictions is correct."""
     logits = first_tensor(output)
     if logits is None or logits.ndim != 2 or len(logits) != len(labels) or logits.shape[1] < 2:
@@ -195,8 +199,8 @@ def _batches(loaders: Any, what: str) -> Iterator[_Batch]:
 def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
     needed = 3 if domain is None else 2
     if isinstance(batch, tuple | list) and len(batch) >= needed:
-        labels = _values(batch[1])
-        domains = _values(batch[2]) if domain is None else [domain]
+        labels = _as_list(batch[1])
+        domains = _as_list(batch[2]) if domain is None else [domain]
         if labels and len(domains) in (1, len(labels)):
             return batch[0], labels, domains * (len(labels) // len(domains))
     raise UserError(
@@ -205,7 +209,7 @@ def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
     )
 
 
-def _values(column: Any) -> list[Any]:
+def _as_list(column: Any) -> list[Any]:
     """Return a batch's labels or domains as a list.
 
     The list is empty if a sample has more than one value, as with one-hot labels.

@@ -56,11 +56,11 @@ def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Setti
             f"{len(rest)} model(s) come last and have no score: {criterion.why_ineligible}."
         )
     if settings.r0 is None and choice.r0 is not None and len(order) > 1:
-        warnings += _doubts_about_r0(rows.loc[order], choice.r0)
+        warnings += _warn_of_r0(rows.loc[order], choice.r0)
     return Ranking(rows.loc[[*order, *rest]], choice.r0, warnings)
 
 
-def _doubts_about_r0(rows: pd.DataFrame, r0: float) -> list[str]:
+def _warn_of_r0(rows: pd.DataFrame, r0: float) -> list[str]:
     """Return a warning if the estimated r0 is 0 or forces a tie between two models."""
     near_best = rows[is_near_best(rows["val_acc"].to_numpy(float))]
     window = f"within {100 * ACCURACY_WINDOW:g} points of the best accuracy"

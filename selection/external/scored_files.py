@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark.common.console import aligned, one_line
+from benchmark.common.console import format_text_table, one_line
 from benchmark.common.errors import UserError
-from selection.external.feature_files import Names, listed, read_samples
+from selection.external.feature_files import ChosenNames, quote_first_few, read_samples
 from selection.scoring import ScoringSettings, summarise
 from selection.variation import Measurement, measure
 
@@ -55,7 +55,7 @@ class ScoredFile:
         return sorted({label for _, label in self.cell_sizes})
 
 
-def score_file(path: Path, names: Names, estimator: str, min_cell_size: int) -> ScoredFile:
+def score_file(path: Path, names: ChosenNames, estimator: str, min_cell_size: int) -> ScoredFile:
     """Read a file of features, and measure their variation and informativeness."""
     try:
         samples = read_samples(path, names)
@@ -69,24 +69,26 @@ def score_file(path: Path, names: Names, estimator: str, min_cell_size: int) -> 
     sizes = Counter(zip(map(str, domains.tolist()), map(str, labels.tolist()), strict=True))
     ids = None if samples.ids is None else frozenset(samples.ids.tolist())
     scored = ScoredFile(str(path), measurement, samples.feature_names, sizes, ids, samples.notes)
-    scored.notes.extend(_look_alikes(scored.domains) + _look_alikes(scored.classes))
+    scored.notes.extend(
+        _warn_of_similar_names(scored.domains) + _warn_of_similar_names(scored.classes)
+    )
     return scored
 
 
-def _look_alikes(names: list[str]) -> list[str]:
+def _warn_of_similar_names(names: list[str]) -> list[str]:
     """Warn of names that differ only in case, spacing, Unicode form or a final "." or ".0"."""
     groups = defaultdict(list)
     for name in names:
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
         groups[plain.removesuffix(".0").rstrip(".")].append(name)
     return [
-        f"{listed(group)} count as different. If they are the same, spell them alike."
+        f"{quote_first_few(group)} count as different. If they are the same, spell them alike."
         for group in groups.values()
         if len(group) > 1
     ]
 
 
-def different_samples(files: Sequence[ScoredFile]) -> list[str]:
+def warn_of_different_samples(files: Sequence[ScoredFile]) -> list[str]:
     """Return a warning if the files do not all hold the same samples."""
     first = files[0]
     others = [each.name for each in files[1:] if not _same_samples(first, each)]
@@ -112,7 +114,7 @@ def _is_numbered(file: ScoredFile) -> list[bool]:
     return [all(map(str.isdigit, names)) for names in (file.domains, file.classes)]
 
 
-def record_of(file: ScoredFile) -> Record:
+def results_as_dict(file: ScoredFile) -> Record:
     """Return a file's results as the dict that `as_json` and `as_text` take."""
     measurement = file.measurement
     return {
@@ -132,7 +134,9 @@ def record_of(file: ScoredFile) -> Record:
 
 
 def as_json(records: Sequence[Record], settings: Record, warnings: list[str]) -> str:
-    known = [{key: _or_none(value) for key, value in record.items()} for record in records]
+    known = [
+        {key: _none_if_not_finite(value) for key, value in record.items()} for record in records
+    ]
     content = known[0] if len(known) == 1 else {"files": known}
     whole = {"format_version": _VERSION, **settings, "warnings": warnings, **content}
     return json.dumps(whole, indent=1, allow_nan=False) + "\n"
@@ -140,7 +144,11 @@ def as_json(records: Sequence[Record], settings: Record, warnings: list[str]) ->
 
 def as_text(records: Sequence[Record], settings: Record) -> str:
     """Format the details of one file, or a table that compares several."""
-    body = "\n".join(map(one_line, _details(records[0]))) if len(records) == 1 else _table(records)
+    body = (
+        "\n".join(map(one_line, _format_details(records[0])))
+        if len(records) == 1
+        else _format_table(records)
+    )
     footer = f"Estimator: {settings['estimator']}."
     if len(records) > 1 and "criterion" in settings:
         footer += f" Criterion: {settings['criterion']}"
@@ -151,15 +159,17 @@ def as_text(records: Sequence[Record], settings: Record) -> str:
     return f"{body}\n\n{one_line(footer)}\n"
 
 
-def _or_none(value: Any) -> Any:
+def _none_if_not_finite(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _figure(record: Record, key: str) -> str:
-    return "-" if _or_none(record[key]) is None else format(record[key], _COLUMNS[key][1])
+def _format_number(record: Record, key: str) -> str:
+    return (
+        "-" if _none_if_not_finite(record[key]) is None else format(record[key], _COLUMNS[key][1])
+    )
 
 
-def _details(record: Record) -> list[str]:
+def _format_details(record: Record) -> list[str]:
     skipped = record["skipped_cells"]
     lines = [
         f"{record['file']}: {record['n_samples']} samples, {record['n_features']} features, "
@@ -168,7 +178,7 @@ def _details(record: Record) -> list[str]:
     ]
     for key in ("val_acc", "v_mean", "v_informative", "v_max", "i_mean"):
         if key in record:
-            lines.append(f"{_COLUMNS[key][0]:<15}{_figure(record, key)}")
+            lines.append(f"{_COLUMNS[key][0]:<15}{_format_number(record, key)}")
     threshold = ScoringSettings().informative_threshold
     lines.append(f"{'informative':<15}{record['n_informative']} feature(s) with I >= {threshold}")
     lines.append(f"{'skipped cells':<15}{len(skipped)}")
@@ -179,7 +189,9 @@ def _details(record: Record) -> list[str]:
     return lines
 
 
-def _table(records: Sequence[Record]) -> str:
+def _format_table(records: Sequence[Record]) -> str:
     keys = [key for key in _COLUMNS if key in records[0]]
-    rows = [[*(_figure(record, key) for key in keys), record["file"]] for record in records]
-    return aligned([*(_COLUMNS[key][0] for key in keys), "file"], [rows], "r" * len(keys) + "l")
+    rows = [[*(_format_number(record, key) for key in keys), record["file"]] for record in records]
+    return format_text_table(
+        [*(_COLUMNS[key][0] for key in keys), "file"], [rows], "r" * len(keys) + "l"
+    )

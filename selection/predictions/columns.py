@@ -20,12 +20,12 @@ from benchmark.store.candidates import (
 )
 from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
-from benchmark.store.packing import unpacked
+from benchmark.store.packing import unpack_to_cache
 from benchmark.store.studies import StudyFolder, scoring_key, study_folder_of
 from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, outputs_from
-from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
-from selection.scoring import FEATURE_COLUMNS, feature_figures
-from selection.statistics import known_mean
+from selection.predictions.reading import LabelledOutputs, NoPredictionsError, StoredCandidate
+from selection.scoring import FEATURE_COLUMNS, feature_columns
+from selection.statistics import finite_mean
 from selection.unlabelled import estimated_accuracy
 
 # The validation loss distinguishes a run from a retraining of it under the same name.
@@ -35,23 +35,25 @@ NOT_STORED = "the table was stored without predictions, and lies apart from its 
 _TEXTS = {"undefined": "{}", "val_unpredicted": "[]", "target_unpredicted": "[]"}
 
 
-def with_columns(table: CandidateTable) -> CandidateTable:
+def with_prediction_columns(table: CandidateTable) -> CandidateTable:
     """Return the table with the columns that come from predictions and per-feature scores.
 
     A table that is stored without its runs and without predictions is returned unchanged.
     """
-    if FOLDER_COLUMN in table.rows or not (folder := study_folder_of(table) or unpacked(table)):
+    if FOLDER_COLUMN in table.rows or not (
+        folder := study_folder_of(table) or unpack_to_cache(table)
+    ):
         return table
-    rows, names = folder.located(table.rows), _names(table.study)
+    rows, names = folder.with_run_folders(table.rows), _added_column_names(table.study)
     if rows.empty or (set(names) <= set(rows) and rows[LACK_COLUMN].notna().all()):
         return replace(table, rows=rows)
-    cached, ensembles = _stored(folder, table)
+    cached, ensembles = _stored_results(folder, table)
     groups, added = folder.read_groups(), []
     with progress_bar(len(rows), "Reading predictions", "candidate") as progress:
         for row in rows.itertuples():
             values = cached.get(tuple(getattr(row, name) for name in _ROW_KEYS), {})
             if not set(names) <= set(values):
-                fresh = _columns(row, table.study, groups) | _of_features(row, table)
+                fresh = _prediction_columns(row, table.study, groups) | _feature_columns(row, table)
                 values = fresh | values
             added.append(values)
             progress.update()
@@ -74,7 +76,7 @@ def metric_of(table: CandidateTable, name: str) -> Metric:
     return metric
 
 
-def ranked_by(table: CandidateTable, metric: Metric) -> CandidateTable:
+def with_metric_as_accuracy(table: CandidateTable, metric: Metric) -> CandidateTable:
     """Return the table with the metric in its accuracy columns, which every criterion maximises.
 
     A metric where lower is better is negated. Plain accuracy moves to val_accuracy and so on.
@@ -96,13 +98,13 @@ def _other_metrics(study: Study) -> list[Metric]:
     ]
 
 
-def _names(study: Study) -> list[str]:
+def _added_column_names(study: Study) -> list[str]:
     """Return the names of all columns that this module adds."""
     by_metric = (f"{role}_{metric.key}" for metric in _other_metrics(study) for role in _ROLES)
     return [*by_metric, "target_estimate", *FEATURE_COLUMNS, *_TEXTS, LACK_COLUMN]
 
 
-def _stored(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
+def _stored_results(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
     """Return the columns and ensemble results that the study's last sweep stored.
 
     Reusing them saves reading every file of predictions again.
@@ -113,19 +115,19 @@ def _stored(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
             whole = stored.rows[stored.rows[LACK_COLUMN] == ""].set_index(_ROW_KEYS)
             if stored.scoring != table.scoring:
                 whole = whole.drop(columns=FEATURE_COLUMNS, errors="ignore")
-            return whole.filter(_names(table.study)).to_dict("index"), stored.ensembles
+            return whole.filter(_added_column_names(table.study)).to_dict("index"), stored.ensembles
     return {}, {}
 
 
-def _of_features(row: Any, table: CandidateTable) -> dict[str, float]:
+def _feature_columns(row: Any, table: CandidateTable) -> dict[str, float]:
     """Return a candidate's columns from its per-feature scores, or {} if it has none."""
     folder = StoredCandidate.of(row).folder
     with suppress(OSError, DamagedFileError, KeyError):  # With one source there are no scores.
-        return feature_figures(folder.read_per_feature(scoring_key(table.scoring), row.candidate))
+        return feature_columns(folder.read_per_feature(scoring_key(table.scoring), row.candidate))
     return {}
 
 
-def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
+def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
     """Return a candidate's columns from its predictions, or the reason why it has none."""
     candidate = StoredCandidate.of(row)
     unseen = [part for part in ("target", "held_out") if getattr(row, part) not in (NO_TARGET, "")]
@@ -133,7 +135,9 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
         parts = [candidate.read(part) for part in ("validation", *unseen)]
     except NoPredictionsError as error:
         return {**_TEXTS, LACK_COLUMN: str(error)}
-    validation, *others = (Answers(outputs_from(each.logits), each, groups) for each in parts)
+    validation, *others = (
+        LabelledOutputs(outputs_from(each.logits), each, groups) for each in parts
+    )
     # A run that holds out two domains has a row with each as the target.
     if row.held_out and study.short_names[others[0].samples.domains[0]] == row.held_out:
         others.reverse()
@@ -147,7 +151,7 @@ def _columns(row: Any, study: Study, groups: Groups) -> dict[str, Any]:
     for metric in _other_metrics(study):
         sources = validation.by_domain(metric)
         defined = [value for value in sources.values() if math.isfinite(value)]
-        values[f"val_{metric.key}"] = known_mean(defined)
+        values[f"val_{metric.key}"] = finite_mean(defined)
         values[f"worst_val_{metric.key}"] = min(
             defined, key=lambda x: metric.sign * x, default=math.nan
         )

@@ -19,8 +19,8 @@ from benchmark.store.runs import Predictions
 from benchmark.store.studies import StudyFolder
 from selection.methods import ADAPTED, ENSEMBLE, Members
 from selection.metrics import ACCURACY, METRICS, Groups, Metric, outputs_from
-from selection.predictions.reading import Answers, NoPredictionsError, StoredCandidate
-from selection.statistics import known_mean
+from selection.predictions.reading import LabelledOutputs, NoPredictionsError, StoredCandidate
+from selection.statistics import finite_mean
 from selection.unlabelled import ADAPTATION_VERSION, estimated_accuracy, why_too_few
 
 Weighted = dict[StoredCandidate, float]
@@ -46,7 +46,7 @@ def stored_members(members: Members) -> Weighted:
     return dict(zip(map(StoredCandidate.of, rows.itertuples()), members.weights, strict=True))
 
 
-def ensemble_figures(
+def ensemble_results(
     table: CandidateTable, wanted: Iterable[tuple[Members, Metric]]
 ) -> dict[str, dict[str, Any]]:
     """Return each ensemble's results by key: from the table, or else computed from the runs."""
@@ -63,13 +63,13 @@ def ensemble_figures(
             weighted = dict(sorted(pairs, key=lambda pair: (pair[0].folder.name, pair[0].name)))
             # Files may have been deleted since the table was stored; the report names the gap.
             with suppress(NoPredictionsError, DamagedFileError, FileNotFoundError):
-                predictions = EnsembleAnswers(weighted, table.study, target)
+                predictions = EnsemblePredictions(weighted, table.study, target)
                 results |= {key: predictions.figures(metric) for key, metric in metrics.items()}
             progress.update()
     return results
 
 
-class Mixture:
+class RunningMean:
     """A running weighted mean of models' outputs on the same samples, held in one array."""
 
     samples: Predictions
@@ -91,23 +91,25 @@ class Mixture:
         return np.log(self.outputs + 1e-300)
 
 
-def mixed(logits: Iterable[np.ndarray], weights: Iterable[float]) -> np.ndarray:
+def weighted_mean(logits: Iterable[np.ndarray], weights: Iterable[float]) -> np.ndarray:
     """Return the weighted mean of several models' probabilities or predicted values."""
-    mixture = Mixture()
+    mixture = RunningMean()
     for each in zip(logits, weights, strict=True):
         mixture.add(*each)
     return mixture.outputs
 
 
-def on_validation(
+def outputs_by_validation_split(
     members: Weighted, elsewhere: Iterable[np.ndarray] = ()
-) -> list[tuple[Mixture, Mixture]]:
+) -> list[tuple[RunningMean, RunningMean]]:
     """Return, for each validation split, its members' mean outputs on it and on other samples.
 
     `elsewhere` gives each member's logits on the other samples. Members with different splits are
     averaged separately, because each has trained on the others' validation samples.
     """
-    by_split: dict[bytes, tuple[Mixture, Mixture]] = defaultdict(lambda: (Mixture(), Mixture()))
+    by_split: dict[bytes, tuple[RunningMean, RunningMean]] = defaultdict(
+        lambda: (RunningMean(), RunningMean())
+    )
     for member, logits in zip_longest(members, elsewhere):
         validation = replace(member).read("validation")
         validation_mean, other_mean = by_split[validation.ids.tobytes()]
@@ -118,21 +120,21 @@ def on_validation(
     return list(by_split.values())
 
 
-def estimate_of(by_split: Sequence[tuple[Mixture, Mixture]]) -> float:
+def estimate_from_splits(by_split: Sequence[tuple[RunningMean, RunningMean]]) -> float:
     """Estimate the accuracy on the other samples, from the averages for each validation split."""
-    return known_mean(
+    return finite_mean(
         estimated_accuracy(validation.logits, validation.samples.labels, other.logits)
         for validation, other in by_split
     )
 
 
-class EnsembleAnswers:
+class EnsemblePredictions:
     """An ensemble's predictions on validation and on the target, with and without adaptation."""
 
     def __init__(self, members: Weighted, study: Study, target: str) -> None:
         self._study, folder = study, next(iter(members)).folder
         self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()
-        self._plain, self._adapted = Mixture(), Mixture()
+        self._plain, self._adapted = RunningMean(), RunningMean()
 
         def on_target(member: StoredCandidate) -> np.ndarray:
             copy = replace(member)  # Any snapshot that the copy caches is freed with it.
@@ -142,13 +144,15 @@ class EnsembleAnswers:
             return predictions.logits
 
         has_target = target != NO_TARGET
-        self._by_split = on_validation(members, map(on_target, members) if has_target else ())
+        self._by_split = outputs_by_validation_split(
+            members, map(on_target, members) if has_target else ()
+        )
         self._estimate = np.nan if has_target else None
         if has_target and not study.is_regression:
-            self._estimate = estimate_of(self._by_split)
+            self._estimate = estimate_from_splits(self._by_split)
 
-    def _answers(self, mixture: Mixture) -> Answers:
-        return Answers(mixture.outputs, mixture.samples, self._groups)
+    def _answers(self, mixture: RunningMean) -> LabelledOutputs:
+        return LabelledOutputs(mixture.outputs, mixture.samples, self._groups)
 
     def figures(self, metric: Metric) -> dict[str, Any]:
         """Return the metric for the ensemble and for the constant baseline, with diagnostics.
@@ -161,13 +165,13 @@ class EnsembleAnswers:
         if not self._study.is_regression:  # Use one-hot: a user's metric may read probabilities.
             baseline = np.eye(len(classes))[baseline.argmax()]
 
-        def constant(answers: Answers) -> Answers:
+        def constant(answers: LabelledOutputs) -> LabelledOutputs:
             return replace(
                 answers, probabilities=np.tile(baseline, (len(answers.probabilities), 1))
             )
 
         results: dict[str, Any] = {
-            "val": known_mean(each.on_sources(metric) for each in validations),
+            "val": finite_mean(each.on_sources(metric) for each in validations),
             "val_majority": constant(validations[0]).on_sources(metric),
             "majority_class": f"{baseline[0]:.4g}"
             if self._study.is_regression

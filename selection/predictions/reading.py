@@ -19,7 +19,7 @@ from benchmark.store.naming import NO_TARGET
 from benchmark.store.packing import Part
 from benchmark.store.runs import Candidate, Predictions, RunFolder, Snapshot
 from selection.metrics import Groups, Metric, softmax
-from selection.statistics import known_mean
+from selection.statistics import finite_mean
 from selection.unlabelled import ADAPTATION_VERSION, adapted_head, adapted_logits
 
 _ADAPTED = f"adapted{ADAPTATION_VERSION}"
@@ -89,11 +89,11 @@ def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
     """Store the target's adapted logits now, since the snapshot of features may not be kept."""
     if candidate.target is not None:
         logits = folder.read_predictions(candidate.name, "target").logits
-        adapted = adapted_to(candidate.target.features, logits)
+        adapted = adapt_logits(candidate.target.features, logits)
         write_arrays(folder.predictions_path(candidate.name, _ADAPTED), {"logits": adapted})
 
 
-def adapted_to(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def adapt_logits(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """Return the logits adapted to the target, or unchanged for regression or unusable input."""
     if is_number(logits.shape[1]):
         return logits
@@ -117,14 +117,14 @@ class StoredCandidate:
         """Return the predictions on `part`, which is "validation", "target" or "held_out"."""
         with suppress(FileNotFoundError, DamagedFileError):
             return self.folder.read_predictions(self.name, part)
-        return self._derived[part]
+        return self._from_snapshot[part]
 
     def adapted(self) -> np.ndarray:
         """Return the logits on the target, after adapting to its inputs."""
         with suppress(FileNotFoundError, DamagedFileError):
             return read_arrays(self.folder.predictions_path(self.name, _ADAPTED))["logits"]
         assert self._candidate.target is not None
-        return adapted_to(self._candidate.target.features, self.read("target").logits)
+        return adapt_logits(self._candidate.target.features, self.read("target").logits)
 
     @cached_property
     def _candidate(self) -> Candidate:
@@ -136,7 +136,7 @@ class StoredCandidate:
             raise NoPredictionsError("the run stored none, and its snapshot is damaged") from None
 
     @cached_property
-    def _derived(self) -> dict[str, Predictions]:
+    def _from_snapshot(self) -> dict[str, Predictions]:
         """Predictions recomputed from the snapshot, for a run of format 1, which stored none."""
         candidate, config = self._candidate, self.folder.read("config")
         if config["held_out"]:
@@ -185,7 +185,7 @@ class StoredCandidate:
 
 
 @dataclass(frozen=True)
-class Answers:
+class LabelledOutputs:
     """A model's outputs with the samples' labels, domains and groups, ready to be scored."""
 
     probabilities: np.ndarray
@@ -203,7 +203,7 @@ class Answers:
 
     def on_sources(self, metric: Metric) -> float:
         """Return the metric's mean over the source domains, skipping any where it is undefined."""
-        return known_mean(self.by_domain(metric).values())
+        return finite_mean(self.by_domain(metric).values())
 
     def on_split(self, metric: Metric, split: str) -> float:
         """Return the metric on `split`, which is "whole", "train" or "val"."""

@@ -10,27 +10,29 @@ from selection.evaluation import Evaluation, evaluate
 from selection.evaluation.algorithms import by_algorithm
 from selection.report.cautions import why_not_allowed
 from selection.report.formats import csv, json, latex, markdown, text
-from selection.report.layout import Options, Section, lay_out
+from selection.report.layout import ReportOptions, Section, build_sections
 from selection.report.naming import titles_of
 from selection.report.overview import overview_sections
 from selection.report.screen import on_one_screen
 
 
-def _sections(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
+def _sections(evaluations: Sequence[Evaluation], options: ReportOptions) -> list[Section]:
     """Return the sections of a one-screen summary, an overview or a full report."""
     if options.screen and not options.by:
         titles = titles_of(evaluations)
         return [on_one_screen(each, titles[each.name], options) for each in evaluations]
-    return overview_sections(evaluations) if options.overview else lay_out(evaluations, options)
+    return (
+        overview_sections(evaluations) if options.overview else build_sections(evaluations, options)
+    )
 
 
-def _page(evaluations: Sequence[Evaluation], options: Options) -> str:
+def _page(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
     from selection.report import page  # Imported here, as it loads matplotlib and numba.
 
     return page.write(evaluations, options)
 
 
-FORMATS: dict[str, Callable[[Sequence[Evaluation], Options], str]] = {
+FORMATS: dict[str, Callable[[Sequence[Evaluation], ReportOptions], str]] = {
     "text": lambda *report: text.write(_sections(*report)),
     "md": lambda *report: markdown.write(_sections(*report)),
     "tex": lambda *report: latex.write(_sections(*report)),
@@ -53,7 +55,7 @@ SIGNATURE = "|".join(
 ).encode()
 
 
-def format_of(suffix: str) -> str:
+def format_of_suffix(suffix: str) -> str:
     """Return the report format that a file suffix stands for."""
     if suffix not in _FORMAT_BY_SUFFIX:
         raise UserError(
@@ -69,7 +71,7 @@ def render(tables: Sequence[CandidateTable], format: str = "text", **options: An
     """
     if format not in FORMATS:
         raise UserError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
-    settings = Options(**options)
+    settings = ReportOptions(**options)
     if format == "html":  # A page has every chapter.
         settings = replace(settings, by=None)
     elif settings.summary or settings.baseline_algorithm:

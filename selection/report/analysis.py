@@ -10,12 +10,12 @@ from selection.evaluation.comparison import (
     Comparison,
     Curve,
     CurvePoint,
+    accuracy_estimates,
     comparisons,
-    forecasts,
     pool_size_curves,
+    pool_spreads,
     pooled_average,
     r0_curves,
-    spreads,
 )
 from selection.evaluation.outcomes import VAL
 from selection.evaluation.reasons import threshold_curve
@@ -24,15 +24,15 @@ from selection.published import COLORED_TARGET
 from selection.report.grid import (
     BLANK,
     Grid,
-    figure,
     gain_cell,
-    interval,
+    interval_cell,
     mean_cell,
+    number_cell,
     score_cell,
 )
 from selection.report.naming import settings_text
 from selection.report.notes import error_note, published_figures
-from selection.statistics import Estimate, Spread
+from selection.statistics import Estimate, FiveNumberSummary
 
 
 def comparison_grid(evaluation: Evaluation) -> Grid:
@@ -44,12 +44,12 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
             each.method.label,
             mean_cell(evaluation, each.mean, *sites),
             gain_cell(evaluation, each.difference, *sites),
-            interval(each.difference, evaluation.metric),
+            interval_cell(each.difference, evaluation.metric),
             str(each.mean.n if each.mean else 0),
-            f"{each.wins}/{each.ties}/{each.losses}" if each.difference else figure(None),
+            f"{each.wins}/{each.ties}/{each.losses}" if each.difference else number_cell(None),
             score_cell(evaluation, pooled_average(evaluation, each.method, sites), *sites),
             score_cell(evaluation, each.regret),
-            figure(each.rank_correlation, "+z.2f"),
+            number_cell(each.rank_correlation, "+z.2f"),
         ]
 
     grid = Grid.of_figures(
@@ -65,7 +65,7 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
             "Regret",
             "Rank",
         ],
-        *by_access([(each.method, row(each)) for each in comparisons(evaluation, against)]),
+        *group_by_access([(each.method, row(each)) for each in comparisons(evaluation, against)]),
         note=error_note(evaluation.settings),
     )
     outcomes = "the pairs of seed and target where the rule beats, ties with or loses to"
@@ -75,24 +75,28 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
     return grid
 
 
-def by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]]]:
+def group_by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]]]:
     """Group rows by their method's access to the target, so that readers don't mix them up."""
     return [[row for each, row in rows if each.access == level] for level in get_args(Access)]
 
 
-def forecast_grids(evaluation: Evaluation) -> list[Grid]:
+def estimate_grids(evaluation: Evaluation) -> list[Grid]:
     """Return the table of estimated and true target accuracy, or nothing without estimates."""
     targets = evaluation.sites
     groups = [
         [
             [
                 f"{each.label}, estimated",
-                *(figure(each.estimated.get(target)) for target in targets),
-                figure(each.mean_error),
+                *(number_cell(each.estimated.get(target)) for target in targets),
+                number_cell(each.mean_error),
             ],
-            [f"{each.label}, true", *(figure(each.true.get(target)) for target in targets), BLANK],
+            [
+                f"{each.label}, true",
+                *(number_cell(each.true.get(target)) for target in targets),
+                BLANK,
+            ],
         ]
-        for each in forecasts(evaluation)
+        for each in accuracy_estimates(evaluation)
     ]
     title = "Accuracy as estimated from the target's unlabelled inputs, within seeds"
     return [Grid.of_figures(title, ["Rule", *targets, "mean error"], *groups)] if groups else []
@@ -116,7 +120,7 @@ def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
     return Grid.of_figures(
         "Each target, chosen within each seed",
         ["Rule", *targets, "n"],
-        *by_access(rows),
+        *group_by_access(rows),
         note=error_note(evaluation.settings),
     )
 
@@ -124,7 +128,7 @@ def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
 def spread_grid(evaluation: Evaluation) -> Grid:
     """Return the table of how much the candidates' scores vary in each pool."""
 
-    def columns(spread: Spread | None) -> list[str]:
+    def columns(spread: FiveNumberSummary | None) -> list[str]:
         if spread is None:
             return [BLANK] * 4
         figures = (spread.least, spread.median, spread.greatest, spread.deviation)
@@ -132,7 +136,7 @@ def spread_grid(evaluation: Evaluation) -> Grid:
 
     rows = [
         [target, str(each.n_runs), *columns(each.target_accuracy), *columns(each.val_accuracy)]
-        for target, each in spreads(evaluation).items()
+        for target, each in pool_spreads(evaluation).items()
     ]
     sides = ["Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
     note = "On the target and on validation. Where the candidates are alike, no choice matters."

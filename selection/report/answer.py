@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS, RANDOM
-from selection.evaluation.comparison import Comparison, by_site, comparisons
+from selection.evaluation.comparison import Comparison, comparisons, mean_by_site
 from selection.evaluation.outcomes import VAL, Evaluation
 from selection.evaluation.recommendation import Recommendation, cautions_of, recommend
 from selection.methods import ADAPTED, BLEND, ENSEMBLE, Method
 from selection.metrics import Metric
-from selection.report.grid import counted, decimals, interval, sentences
-from selection.report.naming import spelt_out
+from selection.report.grid import count_with_noun, format_spec, interval_cell, join_sentences
+from selection.report.naming import full_domain_name
 from selection.statistics import Estimate
 
 _IN_WORDS = {
@@ -23,7 +23,7 @@ _IN_WORDS = {
 
 
 @dataclass(frozen=True)
-class Answer:
+class Conclusion:
     """A report's conclusion. Only `with_inputs` concerns methods that read the target's inputs."""
 
     advice: str = ""
@@ -33,14 +33,14 @@ class Answer:
 
     @property
     def paragraphs(self) -> list[str]:
-        lead = sentences(self.advice, self.outcome)
+        lead = join_sentences(self.advice, self.outcome)
         return [each for each in (lead, self.evidence, self.with_inputs) if each]
 
 
-def answer(evaluation: Evaluation) -> Answer:
+def conclude(evaluation: Evaluation) -> Conclusion:
     """Return which selection method to use, its expected score, and the evidence for that."""
     if not (evaluation.sites and evaluation.methods):
-        return Answer()
+        return Conclusion()
     best, metric = recommend(evaluation), evaluation.metric
     compared = [each for each in comparisons(evaluation) if each.by_target]
     rivals = [
@@ -49,52 +49,62 @@ def answer(evaluation: Evaluation) -> Answer:
     headline = [best.method.name, OURS, ENSEMBLE]
     named = [x for x in rivals if x.method.name in headline or len(rivals) == 1]
     named.sort(key=lambda each: each.method != best.method)
-    others = _together([each for each in rivals if each not in named])
+    others = _simultaneous_gains([each for each in rivals if each not in named])
     val_cautions = cautions_of(evaluation, [VAL], evaluation.pools)
     trivial_targets = [
         x.target for x in val_cautions if x.kind == "trivial" and x.target != NO_TARGET
     ]
-    evidence = [_on_these_sites(each, metric, is_first=each is named[0]) for each in named]
-    evidence.append(beyond_noise(others, "Val", "other rule that is blind to the target"))
+    evidence = [
+        _describe_gain_on_targets(each, metric, is_first=each is named[0]) for each in named
+    ]
+    evidence.append(
+        describe_significant_gains(others, "Val", "other rule that is blind to the target")
+    )
     if trivial_targets:
         where = ", ".join(trivial_targets)
         evidence.insert(0, f"For {where}, Val's pick is no better than one constant answer.")
     else:
-        evidence += [_against_chance(x, best) for x in compared if x.method.name == RANDOM]
+        evidence += [
+            _describe_val_against_random(x, best) for x in compared if x.method.name == RANDOM
+        ]
     if baseline := evaluation.settings.baseline_method:
         paired = (x for x in comparisons(evaluation, baseline) if x.method.access == "none")
-        gains = _together([each for each in paired if each.method != baseline])
-        evidence.append(beyond_noise(gains, baseline.label, "rule that is blind to the target"))
-    with_inputs = [_on_these_sites(each, metric) for each in compared if each.method.adapts]
+        gains = _simultaneous_gains([each for each in paired if each.method != baseline])
+        evidence.append(
+            describe_significant_gains(gains, baseline.label, "rule that is blind to the target")
+        )
+    with_inputs = [
+        _describe_gain_on_targets(each, metric) for each in compared if each.method.adapts
+    ]
     if with_inputs:
         with_inputs.append("That is domain adaptation, not generalisation.")
         adapted = recommend(evaluation, may_adapt=True)
         with_inputs.append(
-            f"With a site's inputs, use {adapted.method.label}. {at_a_new_site(adapted)}"
+            f"With a site's inputs, use {adapted.method.label}. {describe_expected_gain(adapted)}"
             if adapted.method.adapts
             else "It leads the choice above by no more than luck would, so it is not recommended."
         )
-    return Answer(
-        advice(best) if best.score else "",
-        sentences(on_held_out_sites(best), at_a_new_site(best)),
-        sentences(*evidence),
-        sentences(*with_inputs),
+    return Conclusion(
+        advice_sentence(best) if best.score else "",
+        join_sentences(describe_held_out_score(best), describe_expected_gain(best)),
+        join_sentences(*evidence),
+        join_sentences(*with_inputs),
     )
 
 
-def advice(best: Recommendation, ending: str = "") -> str:
+def advice_sentence(best: Recommendation, ending: str = "") -> str:
     """Return the sentence that names the method to use, with a warning if a random pick wins."""
-    sentence = f"Use {described(best.method)}{ending}."
+    sentence = f"Use {describe_method(best.method)}{ending}."
     warning = "But a random pick does better on average here, so don't rely on it."
-    return sentences(sentence, warning if best.is_under_random else "")
+    return join_sentences(sentence, warning if best.is_under_random else "")
 
 
-def _together(compared: list[Comparison]) -> dict[str, Estimate | None]:
+def _simultaneous_gains(compared: list[Comparison]) -> dict[str, Estimate | None]:
     """Return each method's gain by label, with intervals widened so that they all hold at once."""
     return {x.method.label: x.difference and x.difference.among(len(compared)) for x in compared}
 
 
-def described(method: Method) -> str:
+def describe_method(method: Method) -> str:
     """Return a phrase that names and explains a method, for use inside a sentence."""
     if method.name in _IN_WORDS:
         return _IN_WORDS[method.name]
@@ -104,24 +114,24 @@ def described(method: Method) -> str:
 
 
 def score_text(score: float, metric: Metric) -> str:
-    return f"{score:{decimals(metric, 1)}}{'%' if metric.is_fraction else ''}"
+    return f"{score:{format_spec(metric, 1)}}{'%' if metric.is_fraction else ''}"
 
 
-def on_held_out_sites(recommended: Recommendation) -> str:
+def describe_held_out_score(recommended: Recommendation) -> str:
     """Return a sentence on the recommended method's mean score on the held-out domains."""
     evaluation, mean = recommended.evaluation, recommended.score
     if mean is None:
         return ""
     metric, study = evaluation.metric, evaluation.table.study
-    uncertainty = "one seed, so no interval" if mean.n == 1 else counted(mean.n, "seed")
+    uncertainty = "one seed, so no interval" if mean.n == 1 else count_with_noun(mean.n, "seed")
     if mean.low is not None and mean.high is not None:
         low, high = (
             min(max(x, 0), 100) if metric.is_fraction else x for x in (mean.low, mean.high)
         )
-        spec = decimals(metric, 1)
+        spec = format_spec(metric, 1)
         uncertainty = f"95% interval {low:{spec}} to {high:{spec}}, {uncertainty}"
-    site_means = by_site(evaluation, evaluation.scores(recommended.method))
-    cells = sorted((each.mean, spelt_out(study, site)) for site, each in site_means.items())
+    site_means = mean_by_site(evaluation, evaluation.scores(recommended.method))
+    cells = sorted((each.mean, full_domain_name(study, site)) for site, each in site_means.items())
     score_range = " to ".join(
         f"{score_text(x, metric)} ({site})" for x, site in (cells[0], cells[-1])
     )
@@ -130,24 +140,25 @@ def on_held_out_sites(recommended: Recommendation) -> str:
     if len(cells) == 1:
         text = f"Its {metric.in_a_sentence} on the unseen domain {cells[0][1]} is {score}."
     if missing := len({each.run for each in evaluation.table.absences}):
-        text += f" This may change, as the study lacks {counted(missing, 'planned run')}."
+        text += f" This may change, as the study lacks {count_with_noun(missing, 'planned run')}."
     return text
 
 
-def at_a_new_site(recommended: Recommendation) -> str:
+def describe_expected_gain(recommended: Recommendation) -> str:
     """Return a sentence on the expected gain over Val at a new site; empty if there is none."""
     if (gain := recommended.gain) is None:
         return ""
-    text = f"For a new site, its gain over Val is {judged(gain, recommended.evaluation.metric)}."
+    metric = recommended.evaluation.metric
+    text = f"For a new site, its gain over Val is {describe_gain(gain, metric)}."
     if recommended.among > 1:
-        text += f" {flattered(recommended.method.label, recommended.among)}"
+        text += f" {selection_bias_warning(recommended.method.label, recommended.among)}"
         text += "" if gain.low is None else " The interval is widened for that."
     return text
 
 
-def judged(gain: Estimate, metric: Metric) -> str:
+def describe_gain(gain: Estimate, metric: Metric) -> str:
     """Return the end of a sentence that gives a paired gain and whether it exceeds noise."""
-    amount = f"{gain.mean:+z{decimals(metric)}}{' points' if metric.is_fraction else ''}"
+    amount = f"{gain.mean:+z{format_spec(metric)}}{' points' if metric.is_fraction else ''}"
     if gain.n == 1:
         return f"{amount}; one {gain.unit} can't tell that from noise"
     if gain.low is None:
@@ -159,11 +170,13 @@ def judged(gain: Estimate, metric: Metric) -> str:
         "better": f"the gain is larger than the noise between {gain.unit}s",
         "worse": f"the loss is larger than the noise between {gain.unit}s",
     }.get(gain.verdict, "the difference is within noise")
-    uncertainty = f"95% interval {interval(gain, metric)}, n = {counted(gain.n, gain.unit)}"
+    uncertainty = (
+        f"95% interval {interval_cell(gain, metric)}, n = {count_with_noun(gain.n, gain.unit)}"
+    )
     return f"{amount} ({uncertainty}): {verdict}"
 
 
-def beyond_noise(gains: dict[str, Estimate | None], baseline: str, kind: str) -> str:
+def describe_significant_gains(gains: dict[str, Estimate | None], baseline: str, kind: str) -> str:
     """Return a sentence that names the labels whose gain over the baseline exceeds noise.
 
     It is empty if no gain has an interval.
@@ -182,38 +195,40 @@ def beyond_noise(gains: dict[str, Estimate | None], baseline: str, kind: str) ->
     return f"Beyond noise{allowing}, {' and '.join(clauses)}."
 
 
-def flattered(winner: str, among: int) -> str:
+def selection_bias_warning(winner: str, among: int) -> str:
     """Return the warning that the best of several methods will look worse on other targets."""
     return f"{winner} came first of {among} on these very targets, so expect less elsewhere."
 
 
-def _on_these_sites(comparison: Comparison, metric: Metric, is_first: bool = False) -> str:
+def _describe_gain_on_targets(
+    comparison: Comparison, metric: Metric, is_first: bool = False
+) -> str:
     """Return a sentence on one method's gain over Val on the study's own targets."""
-    name, gain = described(comparison.method), comparison.difference
+    name, gain = describe_method(comparison.method), comparison.difference
     subject = name[0].upper() + name[1:]
     if gain is None:
         return f"{subject} can't be compared with Val: no seed has a pick for every target."
     if comparison.verdict == "same":
-        seeds = counted(gain.n, "seed")
+        seeds = count_with_noun(gain.n, "seed")
         return (
             f"{subject} gives the same {metric.in_a_sentence} as Val in every pool (n = {seeds})."
         )
     if is_first:
         subject = f"On these sites, chosen within each seed, {name}"
     val = "Val, the pick by validation alone," if is_first else "Val"
-    return f"{subject} has a gain over {val} of {judged(gain, metric)}."
+    return f"{subject} has a gain over {val} of {describe_gain(gain, metric)}."
 
 
-def _against_chance(random: Comparison, best: Recommendation) -> str:
+def _describe_val_against_random(random: Comparison, best: Recommendation) -> str:
     """Return a sentence on how Val compares with a random pick; empty if that is unknown."""
     if random.difference is None:
         return ""
     gain, metric = random.difference.mean, best.evaluation.metric
-    amount = f"{abs(gain):{decimals(metric)}}{' points' if metric.is_fraction else ''}"
+    amount = f"{abs(gain):{format_spec(metric)}}{' points' if metric.is_fraction else ''}"
     sentence = {
         "worse": f"Val beats a random pick by {amount}, beyond noise.",
         "better": f"Val loses to a random pick by {amount}, beyond noise.",
         "within noise": "Val itself is within noise of a random pick "
-        f"(n = {counted(random.difference.n, 'seed')}).",
+        f"(n = {count_with_noun(random.difference.n, 'seed')}).",
     }.get(random.verdict)
     return sentence or ""

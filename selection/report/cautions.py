@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmark.store.candidates import LACK_COLUMN, UNFINISHED, Absence
+from benchmark.store.candidates import LACK_COLUMN, UNFINISHED, MissingRun
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN, ORACLE, PAPER_CRITERIA
@@ -20,8 +20,8 @@ from selection.methods import Soup, find_method
 from selection.metrics import ACCURACY, Metric
 from selection.predictions.columns import NOT_STORED
 from selection.published import CITATION
-from selection.report.grid import UNFINISHED_MARK, counted
-from selection.report.naming import RunNames, place
+from selection.report.grid import UNFINISHED_MARK, count_with_noun
+from selection.report.naming import RunNames, target_label
 
 _MOST_CLASSES_NAMED, _MOST_RUNS_NAMED, _LONGEST_REASON = 5, 10, 200
 _RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", "held_out", "study"]
@@ -32,42 +32,49 @@ def cautions(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]
 
     A report by algorithm shows no picks from all seeds together, so it omits warnings about those.
     """
-    notes = [*_underfit(evaluation)]
+    notes = [*_warn_of_underfit(evaluation)]
     if not is_by_algorithm:
-        notes += [*_doubtful_picks(evaluation), *_ensembles(evaluation)]
-    for find_notes in (_predictions, _probe, _gaps, _not_allowed, _ineligible, _absences):
+        notes += [*_warn_of_picks(evaluation), *_notes_on_ensembles(evaluation)]
+    for find_notes in (
+        _notes_on_predictions,
+        _note_on_probe,
+        _notes_on_gaps,
+        _notes_on_unusable_criteria,
+        _notes_on_ineligible,
+        _notes_on_missing_runs,
+    ):
         notes += find_notes(evaluation)
     return notes
 
 
 def serious_cautions(evaluation: Evaluation) -> list[str]:
     """Return only the warnings that change what the results mean."""
-    notes = [*_underfit(evaluation), *_doubtful_picks(evaluation, with_ties=False)]
-    return [*notes, *_gaps(evaluation)]
+    notes = [*_warn_of_underfit(evaluation), *_warn_of_picks(evaluation, with_ties=False)]
+    return [*notes, *_notes_on_gaps(evaluation)]
 
 
-def worded(found: Iterable[Caution], metric: Metric) -> list[str]:
+def describe_cautions(found: Iterable[Caution], metric: Metric) -> list[str]:
     """Return a sentence for each kind of caution. Methods with the same caution share one."""
     by_method: dict[tuple[str, str], list[Caution]] = defaultdict(list)
     for caution in found:
         by_method[caution.kind, caution.method.label].append(caution)
     labels = defaultdict(list)
     for (_, label), same_kind in by_method.items():
-        labels[_doubt(same_kind, metric)].append(label)
+        labels[_describe_caution(same_kind, metric)].append(label)
     return [f"{', '.join(labels[text])}: {text}" for text in labels]
 
 
-def _doubt(own: list[Caution], metric: Metric) -> str:
+def _describe_caution(own: list[Caution], metric: Metric) -> str:
     """Return the text for one method's cautions of one kind, over all their targets."""
 
     def listed(detail: Callable[[Caution], str]) -> str:
-        return "; ".join(f"{detail(each)} for {place(each.target)}" for each in own)
+        return "; ".join(f"{detail(each)} for {target_label(each.target)}" for each in own)
 
     match own[0].kind:
         case "sees target":
             return "it sees the target, so its score there flatters."
         case "missing runs":
-            runs = listed(lambda x: counted(x.count, "planned run"))
+            runs = listed(lambda x: count_with_noun(x.count, "planned run"))
             return f"the pool lacks {runs}, so the pick may change."
         case "tie":
             tied = listed(lambda x: f"{x.count + 1:,}")
@@ -79,17 +86,18 @@ def _doubt(own: list[Caution], metric: Metric) -> str:
             return f"never predicts {listed(lambda x: _some(x.classes))}."
     commonest = _some(sorted({name for each in own for name in each.classes}))
     if metric.is_of_numbers:
-        targets = ", ".join(place(each.target) for each in own)
+        targets = ", ".join(target_label(each.target) for each in own)
         return f"no better than always answering the sources' median for {targets}."
     remedy = " and use --metric balanced_accuracy" if metric.name == ACCURACY else ""
     return (
         f"no better than always answering the sources' commonest class ({commonest}) for "
-        f"{', '.join(place(each.target) for each in own)}. If the classes are skewed, sweep with "
+        f"{', '.join(target_label(each.target) for each in own)}. If the classes are skewed, sweep "
+        "with "
         f"class_balanced=true{remedy}."
     )
 
 
-def _doubtful_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]:
+def _warn_of_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]:
     """Return warnings about picks that are trivial, never predict a class, or were tied."""
     asked = evaluation.settings.criteria or (BASELINE, OURS)
     all_cautions = list(cautions_of(evaluation, evaluation.methods, evaluation.pools))
@@ -102,11 +110,11 @@ def _doubtful_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]
     ties = [
         each for each in all_cautions if each.kind == "tie" and each.method.name in PAPER_CRITERIA
     ]
-    warnings = [f"Warning: {text}" for text in worded(serious, evaluation.metric)]
-    return [*warnings, *worded(ties if with_ties else (), evaluation.metric)]
+    warnings = [f"Warning: {text}" for text in describe_cautions(serious, evaluation.metric)]
+    return [*warnings, *describe_cautions(ties if with_ties else (), evaluation.metric)]
 
 
-def _ensembles(evaluation: Evaluation) -> Iterator[str]:
+def _notes_on_ensembles(evaluation: Evaluation) -> Iterator[str]:
     """Yield the reasons why ensembles are missing or were not adapted."""
     if LACK_COLUMN not in evaluation.table.rows:
         if evaluation.pools and evaluation.table.study.fingerprint:  # Else another tool made it.
@@ -118,7 +126,7 @@ def _ensembles(evaluation: Evaluation) -> Iterator[str]:
             yield f"Nothing is adapted to {target}, as its {reason}: the figure is the ensemble's."
     cells = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
     if absent := {
-        place(outcome.target): outcome
+        target_label(outcome.target): outcome
         for outcome in cells
         if outcome.n_members and math.isnan(outcome.accuracy) and math.isnan(outcome.on_validation)
     }:
@@ -128,7 +136,7 @@ def _ensembles(evaluation: Evaluation) -> Iterator[str]:
         )
 
 
-def _probe(evaluation: Evaluation) -> Iterator[str]:
+def _note_on_probe(evaluation: Evaluation) -> Iterator[str]:
     """Yield a reminder that a study on frozen features does not test the paper's result."""
     if evaluation.sites and "embeddings" in evaluation.table.study.inputs:
         yield (
@@ -137,14 +145,14 @@ def _probe(evaluation: Evaluation) -> Iterator[str]:
         )
 
 
-def _underfit(evaluation: Evaluation) -> list[str]:
+def _warn_of_underfit(evaluation: Evaluation) -> list[str]:
     """Return a warning that counts each algorithm's underfit runs, if there are any."""
     table = evaluation.table
     if (underfit := underfit_runs(table)).empty:
         return []
     totals, labels = table.pickable.groupby("algorithm")["run"].nunique(), RunNames(table).labels
     counts = [
-        f"{len(runs):,} of {labels[str(name)]}'s {counted(totals[name], 'run')}"
+        f"{len(runs):,} of {labels[str(name)]}'s {count_with_noun(totals[name], 'run')}"
         + f" ({100 * runs['val'].mean():.0f}% on source validation)"
         * (not table.study.is_regression)
         for name, runs in underfit.groupby("algorithm")
@@ -162,7 +170,7 @@ def _some(classes: Sequence[str]) -> str:
     return ", ".join(classes) if len(classes) <= _MOST_CLASSES_NAMED else f"{len(classes)} classes"
 
 
-def _predictions(evaluation: Evaluation) -> Iterator[str]:
+def _notes_on_predictions(evaluation: Evaluation) -> Iterator[str]:
     """Yield notes on candidates without predictions, and on where the metric is undefined."""
     metric, rows = evaluation.metric, evaluation.table.pickable
     if LACK_COLUMN not in rows:
@@ -170,7 +178,8 @@ def _predictions(evaluation: Evaluation) -> Iterator[str]:
     for reason, count in sorted(Counter(rows[LACK_COLUMN].fillna(NOT_STORED)).items()):
         if reason:
             yield (
-                f"No predictions for {counted(count, 'candidate')}, as {reason}. They join no "
+                f"No predictions for {count_with_noun(count, 'candidate')}, as {reason}. They join "
+                "no "
                 "ensemble, and have no estimate and no metric but accuracy."
             )
     rows = rows[rows[LACK_COLUMN] == ""]
@@ -191,15 +200,16 @@ def progress_note(evaluation: Evaluation) -> str:
     """Return a note on how many rounds of an unfinished study are done; empty if all are."""
     if (progress := evaluation.progress) is None:
         return ""
-    aside = f" So {counted(progress.n_set_aside, 'finished run')} must wait."
+    aside = f" So {count_with_noun(progress.n_set_aside, 'finished run')} must wait."
     return (
-        f"Unfinished: {progress.n_whole:,} of {counted(progress.n_planned, 'round')} done. A round "
+        f"Unfinished: {progress.n_whole:,} of {count_with_noun(progress.n_planned, 'round')} done. "
+        "A round "
         "is one setting on every target, and only whole ones are compared."
         f"{aside if progress.n_set_aside else ''}"
     )
 
 
-def _gaps(evaluation: Evaluation) -> list[str]:
+def _notes_on_gaps(evaluation: Evaluation) -> list[str]:
     """Return notes on missing targets, unfinished or repeated runs, and use of target inputs."""
     targets, notes = evaluation.targets, [note] if (note := progress_note(evaluation)) else []
     empty = [target for target in targets if target not in evaluation.pools]
@@ -215,7 +225,7 @@ def _gaps(evaluation: Evaluation) -> list[str]:
     runs = evaluation.table.rows.drop_duplicates("run") if evaluation.pools else None
     if runs is not None and (repeated := runs.filter(_RUN_SETTINGS).duplicated().sum()):
         notes.append(
-            f"The pools hold {counted(repeated, 'run')} with another run's "
+            f"The pools hold {count_with_noun(repeated, 'run')} with another run's "
             "settings and seed, perhaps from another version of the code."
         )
     if evaluation.table.study.reads_inputs:
@@ -226,7 +236,7 @@ def _gaps(evaluation: Evaluation) -> list[str]:
     return notes
 
 
-def _not_allowed(evaluation: Evaluation) -> list[str]:
+def _notes_on_unusable_criteria(evaluation: Evaluation) -> list[str]:
     """Return a note for each requested criterion that the study does not allow."""
     allowed = {criterion.name for criterion in evaluation.methods}
     return [
@@ -236,7 +246,7 @@ def _not_allowed(evaluation: Evaluation) -> list[str]:
     ]
 
 
-def _ineligible(evaluation: Evaluation) -> Iterator[str]:
+def _notes_on_ineligible(evaluation: Evaluation) -> Iterator[str]:
     """Yield notes on the candidates that a method could not consider, and why."""
     rows, pools = evaluation.table.pickable, evaluation.pools
     featureless = rows[rows["n_features"] == 0] if "n_features" in rows else rows[:0]
@@ -251,12 +261,14 @@ def _ineligible(evaluation: Evaluation) -> Iterator[str]:
         for name in pools
         if "v_mean" in rows and np.isnan(pools[name]["v_mean"].astype(float)).all()
     ]
-    if one_source := [place(name) for name in blank if n_featureless[name] < len(pools[name])]:
+    if one_source := [
+        target_label(name) for name in blank if n_featureless[name] < len(pools[name])
+    ]:
         yield f"Variation needs two sources, so its rows are blank for {', '.join(one_source)}."
     for row in pooled_rows(evaluation):
         uses_variation = row.method.variation_column
         counts = [
-            f"{count:,} of {len(pools[target]):,} for {place(target)}"
+            f"{count:,} of {len(pools[target]):,} for {target_label(target)}"
             for target, cell in row.cells.items()
             if (count := cell.members.choice.n_ineligible)
             and not (uses_variation and (target in blank or count == n_featureless[target]))
@@ -265,7 +277,7 @@ def _ineligible(evaluation: Evaluation) -> Iterator[str]:
             yield f"Not eligible for {row.method.label}, as {reason}: {', '.join(counts)}."
 
 
-def _absences(evaluation: Evaluation) -> list[str]:
+def _notes_on_missing_runs(evaluation: Evaluation) -> list[str]:
     """Return a line for each missing or unfinished run, or a summary where there are many."""
     labels, notes = RunNames(evaluation.table).labels, []
     absences = [
@@ -275,22 +287,22 @@ def _absences(evaluation: Evaluation) -> list[str]:
         group = [absence for absence in absences if absence.state == state]
         heading = "Unfinished" if state == UNFINISHED else f"Missing ({state})"
         if len(group) <= _MOST_RUNS_NAMED:
-            notes += [f"{heading}: {_absent_run(absence)}" for absence in group]
+            notes += [f"{heading}: {_describe_missing_run(absence)}" for absence in group]
             continue
         notes.append(
-            f"{heading}: {counted(len({absence.run for absence in group}), 'run')} "
-            f"(by target, {_tally(place(absence.target) for absence in group)}; "
+            f"{heading}: {count_with_noun(len({absence.run for absence in group}), 'run')} "
+            f"(by target, {_tally(target_label(absence.target) for absence in group)}; "
             f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
-            f"The JSON report lists them all. The first is {_absent_run(group[0])}"
+            f"The JSON report lists them all. The first is {_describe_missing_run(group[0])}"
         )
     return notes
 
 
-def _absent_run(absence: Absence) -> str:
+def _describe_missing_run(absence: MissingRun) -> str:
     reason = " ".join(absence.reason.split()).rstrip(".")
     if len(reason) > _LONGEST_REASON:
         reason = f"{reason[:_LONGEST_REASON]} [...]"
-    described = f"{absence.run} ({absence.algorithm}, {place(absence.target)})"
+    described = f"{absence.run} ({absence.algorithm}, {target_label(absence.target)})"
     return f"{described}: {reason}." if reason else f"{described}."
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from selection.evaluation import Evaluation
 from selection.report.grid import Grid
-from selection.report.naming import spelt_out
+from selection.report.naming import full_domain_name
 
 VARIATION = "how much the features' distributions differ between the source domains, from 0 to 1"
 _COLUMNS = {
@@ -71,8 +71,8 @@ def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
     }
     shown = {*grid.header, *(row[0] for row in grid.rows)}
     domains = [
-        f"{target} = {spelt_out(evaluation.table.study, target)}"
+        f"{target} = {full_domain_name(evaluation.table.study, target)}"
         for target in evaluation.targets
-        if target in shown and target != spelt_out(evaluation.table.study, target)
+        if target in shown and target != full_domain_name(evaluation.table.study, target)
     ]
     return ({"Domains": ", ".join(domains)} if domains else {}) | terms

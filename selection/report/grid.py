@@ -13,7 +13,7 @@ UNFINISHED_MARK = "*"
 UNDERFIT_MARK = " (underfit)"
 
 
-class Figure(str):
+class NumberCell(str):
     """A cell's text, together with the unrounded numbers that it shows.
 
     Each key of `numbers` is the word that CSV adds to the column's heading, such as "error".
@@ -22,14 +22,14 @@ class Figure(str):
     numbers: dict[str, float | None]
     is_best: bool = False  # in its column, for the formats that can set it in bold
 
-    def __new__(cls, text: str, numbers: dict[str, float | None]) -> "Figure":
+    def __new__(cls, text: str, numbers: dict[str, float | None]) -> "NumberCell":
         cell = super().__new__(cls, text)
         cell.numbers = numbers
         return cell
 
 
 def is_best(cell: str) -> bool:
-    return isinstance(cell, Figure) and cell.is_best
+    return isinstance(cell, NumberCell) and cell.is_best
 
 
 @dataclass(frozen=True)
@@ -70,14 +70,14 @@ class Grid:
         )
 
 
-def figure(value: float | None, spec: str = ".2f", mark: str = "") -> Figure:
+def number_cell(value: float | None, spec: str = ".2f", mark: str = "") -> NumberCell:
     """Return a cell that shows a formatted number, or a dash for None and NaN."""
     if value is None or math.isnan(value):
-        return Figure(BLANK, {})
-    return Figure(format(value, spec) + mark, {"": value})
+        return NumberCell(BLANK, {})
+    return NumberCell(format(value, spec) + mark, {"": value})
 
 
-def decimals(metric: Metric, of_percent: int = 2) -> str:
+def format_spec(metric: Metric, of_percent: int = 2) -> str:
     """Return the format spec for a metric: `of_percent` decimals for a percentage, else four."""
     return f".{of_percent if metric.is_fraction else 4}f"
 
@@ -86,40 +86,42 @@ def _mark(evaluation: Evaluation, targets: Sequence[str]) -> str:
     return UNFINISHED_MARK if evaluation.n_missing(*targets) else ""
 
 
-def gain_cell(evaluation: Evaluation, gain: Estimate | float | None, *targets: str) -> Figure:
+def gain_cell(evaluation: Evaluation, gain: Estimate | float | None, *targets: str) -> NumberCell:
     """Return a cell for a signed gain, marked if these targets lack planned runs."""
     mean = gain.mean if isinstance(gain, Estimate) else gain
-    return figure(mean, f"+z{decimals(evaluation.metric)}", _mark(evaluation, targets))
+    return number_cell(mean, f"+z{format_spec(evaluation.metric)}", _mark(evaluation, targets))
 
 
-def score_cell(evaluation: Evaluation, score: float | None, *targets: str) -> Figure:
+def score_cell(evaluation: Evaluation, score: float | None, *targets: str) -> NumberCell:
     """Return a cell for a score, marked if these targets lack planned runs."""
-    return figure(score, f"z{decimals(evaluation.metric)}", _mark(evaluation, targets))
+    return number_cell(score, f"z{format_spec(evaluation.metric)}", _mark(evaluation, targets))
 
 
-def mean_cell(evaluation: Evaluation, mean: Estimate | float | None, *targets: str) -> Figure:
+def mean_cell(evaluation: Evaluation, mean: Estimate | float | None, *targets: str) -> NumberCell:
     """Return a cell for a mean, followed by "± error" if it has one."""
     settings, mark = evaluation.settings, _mark(evaluation, targets)
     # DomainBed's figures are printed as it prints them, so that they can be compared by eye.
-    spec = decimals(evaluation.metric, 1 if settings.error == "domainbed" else 2)
+    spec = format_spec(evaluation.metric, 1 if settings.error == "domainbed" else 2)
     if not isinstance(mean, Estimate) or (error := settings.error_of(mean)) is None:
-        return figure(mean.mean if isinstance(mean, Estimate) else mean, spec, mark)
-    return Figure(f"{mean.mean:{spec}} ± {error:{spec}}{mark}", {"": mean.mean, "error": error})
+        return number_cell(mean.mean if isinstance(mean, Estimate) else mean, spec, mark)
+    return NumberCell(f"{mean.mean:{spec}} ± {error:{spec}}{mark}", {"": mean.mean, "error": error})
 
 
-def interval(gain: Estimate | None, metric: Metric) -> Figure:
+def interval_cell(gain: Estimate | None, metric: Metric) -> NumberCell:
     """Return a cell for a gain's 95% interval, or a dash if it has none."""
     if gain is None or gain.low is None:
-        return figure(None)
-    spec = f"+z{decimals(metric)}"
-    return Figure(f"{gain.low:{spec}} to {gain.high:{spec}}", {"low": gain.low, "high": gain.high})
+        return number_cell(None)
+    spec = f"+z{format_spec(metric)}"
+    return NumberCell(
+        f"{gain.low:{spec}} to {gain.high:{spec}}", {"low": gain.low, "high": gain.high}
+    )
 
 
-def counted(n: int, noun: str) -> str:
+def count_with_noun(n: int, noun: str) -> str:
     """Return a count with its noun, such as "1 run" or "1,200 runs"."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
-def sentences(*texts: str | None) -> str:
+def join_sentences(*texts: str | None) -> str:
     """Join the texts that are not empty with spaces."""
     return " ".join(filter(None, texts))

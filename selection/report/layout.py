@@ -10,26 +10,26 @@ from benchmark.common.errors import UserError
 from selection.criteria import BASELINE, CRITERIA, OURS
 from selection.criteria.builtin import BUILT_IN, PAPER_CRITERIA
 from selection.evaluation import Evaluation, EvaluationSettings
-from selection.evaluation.algorithms import across, by_algorithm, underfit_runs
+from selection.evaluation.algorithms import across_datasets, by_algorithm, underfit_runs
 from selection.evaluation.comparison import PooledRow, pooled_rows
 from selection.evaluation.outcomes import Outcome
 from selection.evaluation.reasons import without_strongest_coral
 from selection.evaluation.recommendation import recommend
 from selection.published import PublishedRow, is_papers_experiment
 from selection.report import analysis, rankings
-from selection.report.answer import Answer, answer
+from selection.report.answer import Conclusion, conclude
 from selection.report.cautions import cautions
 from selection.report.glossary import Glossary
 from selection.report.grid import (
     BLANK,
     UNDERFIT_MARK,
     Grid,
-    figure,
     gain_cell,
+    join_sentences,
+    number_cell,
     score_cell,
-    sentences,
 )
-from selection.report.naming import RunNames, side_by_side, titles_of
+from selection.report.naming import RunNames, group_across_datasets, titles_of
 from selection.report.notes import (
     data_warnings,
     description,
@@ -44,7 +44,7 @@ COLUMNS_NOTE = "Each column is a target, the domain left out of training (the pa
 
 
 @dataclass(frozen=True)
-class Options(EvaluationSettings):
+class ReportOptions(EvaluationSettings):
     """The evaluation's settings, and the choice of what a report shows."""
 
     by: str | None = None
@@ -67,20 +67,20 @@ class Section:
 
     title: str
     caption: str
-    answer: Answer
+    answer: Conclusion
     grids: list[Grid]
     notes: list[str]
     warnings: Sequence[str] = ()  # about the data; they follow the caption
 
     @property
     def full_caption(self) -> str:
-        return sentences(self.caption, *self.warnings)
+        return join_sentences(self.caption, *self.warnings)
 
 
-def lay_out(evaluations: Sequence[Evaluation], options: Options) -> list[Section]:
+def build_sections(evaluations: Sequence[Evaluation], options: ReportOptions) -> list[Section]:
     """Return a section for each study, or for each group of data sets in a summary."""
     titles = titles_of(evaluations)
-    groups = side_by_side(evaluations) if options.summary else []
+    groups = group_across_datasets(evaluations) if options.summary else []
     alone = [each for each in evaluations if not (options.summary and each.sites)]
     return [
         *(across_section(studies, titles[studies[0].name], options.brief) for studies in groups),
@@ -88,7 +88,7 @@ def lay_out(evaluations: Sequence[Evaluation], options: Options) -> list[Section
     ]
 
 
-def headline(evaluation: Evaluation, usual: Collection[str]) -> set[str]:
+def headline_methods(evaluation: Evaluation, usual: Collection[str]) -> set[str]:
     """Return the names of the methods to show in full.
 
     They are the requested ones, or else `usual` together with the ensembles and the user's own.
@@ -97,21 +97,21 @@ def headline(evaluation: Evaluation, usual: Collection[str]) -> set[str]:
     return set(evaluation.settings.criteria) or {*usual, *not_built_in}
 
 
-def section_of(evaluation: Evaluation, title: str, options: Options) -> Section:
+def section_of(evaluation: Evaluation, title: str, options: ReportOptions) -> Section:
     """Return one study's section: its conclusion, tables and notes."""
-    conclusion, is_by_algorithm = Answer(), bool(options.by)
+    conclusion, is_by_algorithm = Conclusion(), bool(options.by)
     grids: list[Grid] = []
     if evaluation.methods and not evaluation.sites:
         grids = [pick_grid(evaluation, pooled_rows(evaluation))]
     elif evaluation.methods and is_by_algorithm:
-        tables = by_algorithm(evaluation, headline(evaluation, rankings.MAIN_CRITERIA))
+        tables = by_algorithm(evaluation, headline_methods(evaluation, rankings.MAIN_CRITERIA))
         conclusion = rankings.best_algorithm(tables, evaluation.metric)
         grids = [rankings.algorithm_grid(evaluation, table) for table in tables]
     elif evaluation.methods:
-        conclusion, grids = answer(evaluation), [accuracy_grid(evaluation)]
+        conclusion, grids = conclude(evaluation), [accuracy_grid(evaluation)]
         if not options.brief:
-            shown = headline(evaluation, PAPER_CRITERIA)
-            grids += [analysis.comparison_grid(evaluation), *analysis.forecast_grids(evaluation)]
+            shown = headline_methods(evaluation, PAPER_CRITERIA)
+            grids += [analysis.comparison_grid(evaluation), *analysis.estimate_grids(evaluation)]
             grids += [analysis.seed_grid(evaluation, shown), analysis.spread_grid(evaluation)]
             grids.append(pick_grid(evaluation, _headline_rows(evaluation)))
             grids += reason_grids(evaluation)
@@ -129,8 +129,8 @@ def section_of(evaluation: Evaluation, title: str, options: Options) -> Section:
 
 def across_section(studies: Sequence[Evaluation], title_of_one: str, brief: bool) -> Section:
     """Return the section that compares the algorithms across several data sets."""
-    shown = {name for each in studies for name in headline(each, rankings.MAIN_CRITERIA)}
-    tables, names = across(studies, shown), [each.table.study.dataset for each in studies]
+    shown = {name for each in studies for name in headline_methods(each, rankings.MAIN_CRITERIA)}
+    tables, names = across_datasets(studies, shown), [each.table.study.dataset for each in studies]
 
     def attributed(texts: list[list[str]]) -> list[str]:
         """Return each text once, prefixed by its data sets unless it applies to all of them."""
@@ -155,7 +155,7 @@ def across_section(studies: Sequence[Evaluation], title_of_one: str, brief: bool
 
 def _headline_rows(evaluation: Evaluation) -> list[PooledRow]:
     """Return the pooled results of the headline methods and of the recommended one."""
-    shown = {*headline(evaluation, PAPER_CRITERIA), recommend(evaluation).method.name}
+    shown = {*headline_methods(evaluation, PAPER_CRITERIA), recommend(evaluation).method.name}
     return [row for row in pooled_rows(evaluation) if row.method.name in shown]
 
 
@@ -164,7 +164,7 @@ def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
     targets, rows = evaluation.targets, _headline_rows(evaluation)
     paper_rows = [row for row in rows if row.method.name in PAPER_CRITERIA]
     others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in paper_rows]
-    target_free, *reading_target = analysis.by_access(others)
+    target_free, *reading_target = analysis.group_by_access(others)
     majority = [evaluation.majority(target) for target in targets]
     if not all(map(math.isnan, majority)):
         cells = (score_cell(evaluation, each) for each in (*majority, fmean(majority), None))
@@ -194,14 +194,14 @@ def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
         without_coral_rows,
         *([] if papers_only else [target_free, *reading_target]),
         [published_line(row, targets) for row in published_rows(evaluation)],
-        note=sentences(*notes, published_note(evaluation)),
+        note=join_sentences(*notes, published_note(evaluation)),
     )
 
 
 def published_line(row: PublishedRow, targets: Iterable[str]) -> list[str]:
     figures = (*(row.accuracies[target] for target in targets), row.average)
     label = f"{CRITERIA[row.criterion].label} (published)"
-    return [label, *map(figure, figures), figure(row.gain, "+.2f")]
+    return [label, *map(number_cell, figures), number_cell(row.gain, "+.2f")]
 
 
 def _accuracy_row(evaluation: Evaluation, row: PooledRow, suffix: str = "") -> list[str]:
@@ -226,7 +226,7 @@ def pick_grid(evaluation: Evaluation, rows: list[PooledRow]) -> Grid:
         for row in rows
     ]
     title = "Each rule's pick, across all seeds"
-    groups = [group for group in analysis.by_access(lines) if group]
+    groups = [group for group in analysis.group_by_access(lines) if group]
     grid = Grid(
         title,
         [*header, "Algorithm", "Settings", "Run"],
@@ -254,8 +254,8 @@ def _pick(evaluation: Evaluation, names: RunNames, cell: Outcome) -> list[str]:
     backbone = f"on {pick.backbone}" if hasattr(pick, "backbone") else ""  # Studies are pooled.
     return [
         *scores,
-        figure(getattr(pick, cell.method.variation_column or "", None), ".4f"),
-        figure(cell.members.choice.r0, ".4g"),
+        number_cell(getattr(pick, cell.method.variation_column or "", None), ".4f"),
+        number_cell(cell.members.choice.r0, ".4g"),
         str(pick.seed),
         str(pick.step),
         names.algorithm(pick),

@@ -14,14 +14,14 @@ from selection.evaluation.recommendation import recommend
 from selection.methods import Method
 from selection.metrics import softmax
 from selection.predictions.reading import NoPredictionsError, StoredCandidate
-from selection.report.grid import Grid, figure
-from selection.report.naming import spelt_out
+from selection.report.grid import Grid, number_cell
+from selection.report.naming import full_domain_name
 
 _MOST_SHOWN, _MOST_ERRORS, _MOST_CONFUSIONS = 8, 1000, 3
 
 
 @dataclass(frozen=True)
-class Error:
+class WrongPrediction:
     """One sample that a model got wrong."""
 
     row: int  # of the data set
@@ -43,10 +43,10 @@ class Mistakes:
     pick: Any  # the picked candidate's row
     samples: Predictions
     confusions: np.ndarray  # counts, [true class, predicted class]; empty for regression
-    errors: list[Error]  # the greatest first
+    errors: list[WrongPrediction]  # the greatest first
 
     @property
-    def most_confident(self) -> list[Error]:
+    def most_confident(self) -> list[WrongPrediction]:
         return self.errors[:_MOST_SHOWN]
 
     @property
@@ -76,15 +76,19 @@ def mistakes_of(evaluation: Evaluation) -> list[Mistakes]:
             continue
         if is_unseen and study.reported_split == "train":
             samples = samples.where(~samples.is_validation)
-        place = spelt_out(evaluation.table.study, target) if is_unseen else "validation"
+        place = full_domain_name(evaluation.table.study, target) if is_unseen else "validation"
         confusions_and_errors = (
-            _furthest(samples) if study.is_regression else _counted(samples, study.classes)
+            _regression_errors(samples)
+            if study.is_regression
+            else _classification_errors(samples, study.classes)
         )
         analyses.append(Mistakes(target, place, pick, samples, *confusions_and_errors))
     return analyses
 
 
-def _counted(samples: Predictions, classes: list[str]) -> tuple[np.ndarray, list[Error]]:
+def _classification_errors(
+    samples: Predictions, classes: list[str]
+) -> tuple[np.ndarray, list[WrongPrediction]]:
     """Return the confusion matrix and the misclassified samples, most confident first."""
     probabilities, labels = softmax(samples.logits), samples.labels
     predicted, confidence = probabilities.argmax(1), probabilities.max(1)
@@ -93,7 +97,7 @@ def _counted(samples: Predictions, classes: list[str]) -> tuple[np.ndarray, list
     wrong = np.flatnonzero(predicted != labels)
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:_MOST_ERRORS]]
     return confusions, [
-        Error(
+        WrongPrediction(
             int(samples.ids[index]),
             classes[labels[index]],
             classes[predicted[index]],
@@ -103,12 +107,12 @@ def _counted(samples: Predictions, classes: list[str]) -> tuple[np.ndarray, list
     ]
 
 
-def _furthest(samples: Predictions) -> tuple[np.ndarray, list[Error]]:
+def _regression_errors(samples: Predictions) -> tuple[np.ndarray, list[WrongPrediction]]:
     """Return an empty confusion matrix and the samples with the largest errors, largest first."""
     truth, predicted = samples.labels, samples.logits[:, 0]
     worst = np.argsort(-np.abs(predicted - truth), kind="stable")[:_MOST_ERRORS]
     return np.zeros((0, 0), int), [
-        Error(
+        WrongPrediction(
             int(samples.ids[index]),
             f"{truth[index]:g}",
             f"{predicted[index]:.4g}",
@@ -123,7 +127,7 @@ def class_grid(found: list[Mistakes], classes: list[str]) -> Grid:
     recalls = np.array([each.shares.diagonal() for each in found]).T
     hardest_first = np.argsort(np.fmin.reduce(recalls, axis=1), kind="stable")
     rows = [
-        [classes[index], *(figure(recall, ".1f") for recall in recalls[index])]
+        [classes[index], *(number_cell(recall, ".1f") for recall in recalls[index])]
         for index in hardest_first
     ]
     header = ["Class", *(each.place for each in found)]
@@ -157,7 +161,13 @@ def error_grid(found: list[Mistakes], names: dict[int, str]) -> Grid:
     has_classes = bool(found[0].confusions.size)
     scale, spec = (100, ".1f") if has_classes else (1, ".4g")
     rows = [
-        [each.place, error.name(names), error.label, error.answer, figure(scale * error.size, spec)]
+        [
+            each.place,
+            error.name(names),
+            error.label,
+            error.answer,
+            number_cell(scale * error.size, spec),
+        ]
         for each in found
         for error in each.errors
     ]

@@ -9,7 +9,7 @@ from typing import Any
 from benchmark.store.candidates import CandidateTable, Study
 from benchmark.store.naming import NO_TARGET
 from selection.evaluation import Evaluation
-from selection.evaluation.algorithms import algorithm_labels, variant
+from selection.evaluation.algorithms import algorithm_labels, name_with_averaging
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
@@ -47,17 +47,19 @@ def titles_of(evaluations: Sequence[Evaluation]) -> dict[str, str]:
     }
 
 
-def place(target: str) -> str:
+def target_label(target: str) -> str:
     """Return the target's short name, or "deployment" for runs without a target."""
     return "deployment" if target == NO_TARGET else target
 
 
-def spelt_out(study: Study, target: str) -> str:
+def full_domain_name(study: Study, target: str) -> str:
     """Return the full name of the domain that has this short name."""
-    return dict(zip(study.short_names, study.domains, strict=True)).get(target, place(target))
+    return dict(zip(study.short_names, study.domains, strict=True)).get(
+        target, target_label(target)
+    )
 
 
-def side_by_side(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
+def group_across_datasets(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
     """Group studies into cross-data-set tables.
 
     A data set may enter an average only once, so its different setups go into different groups.
@@ -90,7 +92,7 @@ class RunNames:
 
     def algorithm(self, row: Any) -> str:
         """Return the label of a row's algorithm, with its weight averaging."""
-        return variant(self.labels[row.algorithm], row.averaging)
+        return name_with_averaging(self.labels[row.algorithm], row.averaging)
 
     def shared_settings(self, algorithm: str) -> str:
         """Return, as text, the hyperparameters that all of an algorithm's runs share."""

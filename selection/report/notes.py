@@ -7,8 +7,8 @@ from selection.criteria import OURS
 from selection.evaluation import Evaluation, EvaluationSettings
 from selection.evaluation.comparison import comparisons, incomplete_seeds
 from selection.metrics import ACCURACY
-from selection.report.grid import counted
-from selection.report.naming import place, settings_text
+from selection.report.grid import count_with_noun
+from selection.report.naming import settings_text, target_label
 
 _SPLITS = {"whole": "the whole target domain", "train": "the target domain's 80% split"}
 
@@ -74,8 +74,10 @@ def pool_sizes(evaluation: Evaluation) -> str:
     if not (sizes := {target: len(pool) for target, pool in evaluation.pools.items()}):
         return "no candidates yet"
     if list(sizes) == evaluation.targets and len(distinct := set(sizes.values())) == 1:
-        return f"{counted(distinct.pop(), 'candidate')} for each target"
-    return ", ".join(f"{counted(n, 'candidate')} for {place(each)}" for each, n in sizes.items())
+        return f"{count_with_noun(distinct.pop(), 'candidate')} for each target"
+    return ", ".join(
+        f"{count_with_noun(n, 'candidate')} for {target_label(each)}" for each, n in sizes.items()
+    )
 
 
 def _is_like_published(evaluation: Evaluation) -> bool:
@@ -103,7 +105,7 @@ def protocol_differences(evaluation: Evaluation) -> tuple[list[str], list[str]]:
     study, rows = evaluation.table.study, evaluation.table.pickable
     if not (evaluation.sites and published.published_rows(study)):
         return [], []
-    return published.differences(study, rows[rows["target"].isin(evaluation.sites)])
+    return published.differences_from_paper(study, rows[rows["target"].isin(evaluation.sites)])
 
 
 def published_note(evaluation: Evaluation) -> str:

@@ -12,15 +12,23 @@ from selection.evaluation.algorithms import by_algorithm
 from selection.evaluation.comparison import comparisons
 from selection.evaluation.outcomes import VAL
 from selection.evaluation.recommendation import recommend
-from selection.report.analysis import by_access
-from selection.report.answer import Answer
+from selection.report.analysis import group_by_access
+from selection.report.answer import Conclusion
 from selection.report.cautions import progress_note
 from selection.report.glossary import Glossary
-from selection.report.grid import BLANK, Figure, Grid, gain_cell, interval, score_cell, sentences
-from selection.report.layout import Section, accuracy_grid, headline, published_line
+from selection.report.grid import (
+    BLANK,
+    Grid,
+    NumberCell,
+    gain_cell,
+    interval_cell,
+    join_sentences,
+    score_cell,
+)
+from selection.report.layout import Section, accuracy_grid, headline_methods, published_line
 from selection.report.naming import setup_of
 from selection.report.notes import pool_sizes, protocol_differences, published_rows
-from selection.statistics import Estimate, over_seeds
+from selection.statistics import Estimate, estimate_over_seeds
 
 _UNDER_RANDOM = " (!)"
 _BEST_ALGORITHM = "Best algorithm"
@@ -39,7 +47,9 @@ def overview_sections(evaluations: Sequence[Evaluation]) -> list[Section]:
     grids = [summary, gains_by_reading(studies, folders)]
     return [
         papers_section(studies),
-        Section("All studies", "`shiftbed report STUDY` gives one in full.", Answer(), grids, []),
+        Section(
+            "All studies", "`shiftbed report STUDY` gives one in full.", Conclusion(), grids, []
+        ),
     ]
 
 
@@ -51,7 +61,7 @@ def papers_section(evaluations: Sequence[Evaluation]) -> Section:
     """Return the paper's three tables, with our rows beside the published ones."""
     tables = [_papers_table(dataset, evaluations) for dataset in published.PUBLISHED]
     caption = f"Of {published.PAPER}. Accuracy in percent, with each domain left out in turn."
-    return Section("The paper's three tables", caption, Answer(), tables, [])
+    return Section("The paper's three tables", caption, Conclusion(), tables, [])
 
 
 def _papers_table(dataset: str, evaluations: Sequence[Evaluation]) -> Grid:
@@ -82,7 +92,7 @@ def _papers_table(dataset: str, evaluations: Sequence[Evaluation]) -> Grid:
     )
     grid = Glossary(nearest).explain(accuracy_grid(nearest, papers_only=True))
     title = f"{dataset}: {setup_of(nearest.table.study)}, {pool_sizes(nearest)}"
-    return replace(grid, title=title, note=sentences(grid.note, progress_note(nearest)))
+    return replace(grid, title=title, note=join_sentences(grid.note, progress_note(nearest)))
 
 
 def glance(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
@@ -102,7 +112,7 @@ def glance(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
 def _glance_row(evaluation: Evaluation) -> list[str]:
     """Return one study's cells in the summary, without its name."""
     best, targets = recommend(evaluation), evaluation.targets
-    val = over_seeds(evaluation.scores(VAL))
+    val = estimate_over_seeds(evaluation.scores(VAL))
     algorithms = {
         row.label: evaluation.metric.sign * row.overall.mean
         for table in by_algorithm(evaluation, [BASELINE])
@@ -119,10 +129,10 @@ def _glance_row(evaluation: Evaluation) -> list[str]:
     ]
 
 
-def _pool_size_cell(evaluation: Evaluation) -> Figure:
+def _pool_size_cell(evaluation: Evaluation) -> NumberCell:
     sizes = [len(pool) for pool in evaluation.pools.values()] or [0]
     least, most = min(sizes), max(sizes)
-    return Figure(f"{most:,}" if least == most else f"{least:,} to {most:,}", {"": most})
+    return NumberCell(f"{most:,}" if least == most else f"{least:,} to {most:,}", {"": most})
 
 
 def _gains(evaluation: Evaluation) -> dict[str, Estimate | None]:
@@ -145,9 +155,12 @@ def gains_by_reading(evaluations: Sequence[Evaluation], names: Sequence[str]) ->
     )
 
 
-def _gain_with_interval(evaluation: Evaluation, gain: Estimate | None) -> Figure:
-    mean, ends = gain_cell(evaluation, gain, *evaluation.targets), interval(gain, evaluation.metric)
-    return Figure(f"{mean} ({ends})", mean.numbers | ends.numbers) if ends.numbers else mean
+def _gain_with_interval(evaluation: Evaluation, gain: Estimate | None) -> NumberCell:
+    mean, ends = (
+        gain_cell(evaluation, gain, *evaluation.targets),
+        interval_cell(gain, evaluation.metric),
+    )
+    return NumberCell(f"{mean} ({ends})", mean.numbers | ends.numbers) if ends.numbers else mean
 
 
 def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Grid:
@@ -159,15 +172,19 @@ def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> G
                 name,
                 comparison.method.label,
                 gain_cell(evaluation, comparison.difference, *evaluation.sites),
-                interval(comparison.difference, evaluation.metric),
+                interval_cell(comparison.difference, evaluation.metric),
                 str(comparison.difference.n),
             ],
         )
         for name, evaluation in zip(names, evaluations, strict=True)
         for comparison in comparisons(evaluation)
-        if comparison.difference and comparison.method.name in headline(evaluation, READINGS)
+        if comparison.difference
+        and comparison.method.name in headline_methods(evaluation, READINGS)
     ]
     header = ["Study", "Rule", "vs Val", "95% interval", "Seeds"]
     return Grid(
-        "Each method's gain in each study", header, "llrrr", list(filter(None, by_access(rows)))
+        "Each method's gain in each study",
+        header,
+        "llrrr",
+        list(filter(None, group_by_access(rows))),
     )

@@ -10,16 +10,22 @@ from selection.evaluation.algorithms import USUAL_BASELINE, AlgorithmTable
 from selection.metrics import Metric
 from selection.published import AVERAGE
 from selection.report.analysis import seed_counts
-from selection.report.answer import Answer, beyond_noise, flattered, judged, score_text
+from selection.report.answer import (
+    Conclusion,
+    describe_gain,
+    describe_significant_gains,
+    score_text,
+    selection_bias_warning,
+)
 from selection.report.grid import (
     BLANK,
     UNDERFIT_MARK,
-    Figure,
     Grid,
+    NumberCell,
     gain_cell,
-    interval,
+    interval_cell,
+    join_sentences,
     mean_cell,
-    sentences,
 )
 from selection.report.notes import error_note, published_figures
 from selection.statistics import TIE
@@ -27,23 +33,25 @@ from selection.statistics import TIE
 MAIN_CRITERIA = (*DOMAINBED_CRITERIA, OURS)
 
 
-def best_algorithm(tables: Sequence[AlgorithmTable], metric: Metric) -> Answer:
+def best_algorithm(tables: Sequence[AlgorithmTable], metric: Metric) -> Conclusion:
     """Say which algorithm is best under the first criterion that does not read the target."""
     table = next((each for each in tables if each.method.access == "none"), None)
     means = {row.label: row.overall.mean for row in table.rows if row.overall} if table else {}
     if table is None or len(means) < 2:
-        return Answer()
+        return Conclusion()
     best = max(means, key=lambda label: metric.sign * means[label])
     differences = {row.label: row.difference for row in table.rows}
     best_gain = differences.pop(best)
-    evidence = [beyond_noise(differences, table.baseline or "", "other algorithm")]
+    evidence = [describe_significant_gains(differences, table.baseline or "", "other algorithm")]
     if best_gain and best_gain.verdict == "better" and len(means) > 2:
-        evidence.append(flattered(best, len(means)))
-    return Answer(
+        evidence.append(selection_bias_warning(best, len(means)))
+    return Conclusion(
         f"{best} has the best average, {score_text(means[best], metric)}, with models chosen by "
         f"{table.method.label}.",
-        f"Its gain over {table.baseline} is {judged(best_gain, metric)}." if best_gain else "",
-        sentences(*evidence),
+        f"Its gain over {table.baseline} is {describe_gain(best_gain, metric)}."
+        if best_gain
+        else "",
+        join_sentences(*evidence),
     )
 
 
@@ -112,7 +120,7 @@ def across_grid(studies: Sequence[Evaluation], table: AlgorithmTable) -> Grid:
 def _mark_best(rows: list[list[str]], metric: Metric) -> None:
     """Set `is_best` on the best cells of each column that has several numbers."""
     for column in zip(*rows, strict=True):
-        known = [cell for cell in column if isinstance(cell, Figure) and cell.numbers]
+        known = [cell for cell in column if isinstance(cell, NumberCell) and cell.numbers]
         merits = [metric.sign * (cell.numbers[""] or 0) for cell in known]
         for cell, merit in zip(known, merits, strict=True):
             cell.is_best = len(known) > 1 and merit >= max(merits) - TIE
@@ -140,7 +148,7 @@ def _with_differences(
                 f"widened by Bonferroni's rule, so that all {len(rows) - 1} hold together"
             )
         rows = [
-            [*row, gain_cell(evaluation, each), interval(each, evaluation.metric)]
+            [*row, gain_cell(evaluation, each), interval_cell(each, evaluation.metric)]
             for row, each in zip(rows, differences, strict=True)
         ]
     elif len(rows) > 1:

@@ -1,9 +1,22 @@
 """The tables that show why the paper's criterion picks what it does."""
 
 from selection.evaluation import Evaluation
-from selection.evaluation.reasons import Profile, gain_of_ours, reasons, without_strongest_coral
+from selection.evaluation.reasons import (
+    AlgorithmStatistics,
+    analyse_picks,
+    gain_of_paper_criterion,
+    without_strongest_coral,
+)
 from selection.methods import find_method
-from selection.report.grid import BLANK, Grid, decimals, figure, gain_cell, interval, sentences
+from selection.report.grid import (
+    BLANK,
+    Grid,
+    format_spec,
+    gain_cell,
+    interval_cell,
+    join_sentences,
+    number_cell,
+)
 from selection.report.naming import RunNames
 from selection.statistics import Estimate
 
@@ -16,23 +29,29 @@ _TERMS = {
 
 def reason_grids(evaluation: Evaluation) -> list[Grid]:
     """Return a table of how the algorithms differ, and one of the gain in restricted pools."""
-    if (analysis := reasons(evaluation)) is None:
+    if (analysis := analyse_picks(evaluation)) is None:
         return []
-    labels, spec = RunNames(evaluation.table).labels, decimals(evaluation.metric)
+    labels, spec = RunNames(evaluation.table).labels, format_spec(evaluation.metric)
     first = analysis.profiles[0]
 
-    def profile(each: Profile) -> list[str]:
+    def profile(each: AlgorithmStatistics) -> list[str]:
         return [
             labels[each.algorithm],
             *map(str, each.picks.values()),
-            *(figure(statistic["v_mean"], ".3f") for statistic in (each.means, each.deviations)),
-            *(figure(statistic["target"], spec) for statistic in (each.means, each.deviations)),
-            *([figure(100 * each.means["dead_share"], ".1f")] if has_dead else []),
-            *([figure(each.means["v_live"], ".3f")] if has_dead else []),
+            *(
+                number_cell(statistic["v_mean"], ".3f")
+                for statistic in (each.means, each.deviations)
+            ),
+            *(
+                number_cell(statistic["target"], spec)
+                for statistic in (each.means, each.deviations)
+            ),
+            *([number_cell(100 * each.means["dead_share"], ".1f")] if has_dead else []),
+            *([number_cell(each.means["v_live"], ".3f")] if has_dead else []),
         ]
 
     def gain(text: str, estimate: Estimate | None) -> list[str]:
-        cells = [gain_cell(evaluation, estimate), interval(estimate, evaluation.metric)]
+        cells = [gain_cell(evaluation, estimate), interval_cell(estimate, evaluation.metric)]
         return [text, *cells, str(estimate.n) if estimate else BLANK]
 
     has_dead = "dead_share" in first.means
@@ -45,8 +64,8 @@ def reason_grids(evaluation: Evaluation) -> list[Grid]:
         "sd",
     ]
     header += ["Dead %", "V (live)"] if has_dead else []
-    shares = (figure(100 * analysis.between[name], ".0f") for name in ("v_mean", "target"))
-    note = sentences(
+    shares = (number_cell(100 * analysis.between[name], ".0f") for name in ("v_mean", "target"))
+    note = join_sentences(
         f"Each rule's column counts its picks in {analysis.n_pools:,} pools of a seed and a "
         "target.",
         "Within a pool, {}% of V's variance lies between algorithms, and {}% of that of the score "
@@ -62,11 +81,11 @@ def reason_grids(evaluation: Evaluation) -> list[Grid]:
     profiles.terms.update({term: text for term, text in _TERMS.items() if term in header})
     left_out = [gain(f"Without {labels[name]}", each) for name, each in analysis.without.items()]
     if rest := without_strongest_coral(evaluation):
-        left_out.append(gain("Without CORAL's gamma = 10", gain_of_ours(rest)))
+        left_out.append(gain("Without CORAL's gamma = 10", gain_of_paper_criterion(rest)))
     gains = Grid.of_figures(
         "Analysis: the gain of Ours over Val, within seeds, in other pools",
         ["Pool", "Gain", "95% interval", "n"],
-        [gain("All candidates", gain_of_ours(evaluation))],
+        [gain("All candidates", gain_of_paper_criterion(evaluation))],
         left_out,
         [
             gain(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmark.common.console import cannot_write, check_ours, say, write_file
+from benchmark.common.console import check_may_overwrite, say, write_error, write_file
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import read_feature_counts, write_feature_counts
 from benchmark.store.candidates import (
@@ -14,9 +14,9 @@ from benchmark.store.candidates import (
     write_table,
 )
 from benchmark.store.packing import PACKED_NAME, write_packed
-from selection.evaluation import EvaluationSettings, self_contained
+from selection.evaluation import EvaluationSettings, with_all_scores
 from selection.evaluation.merge import merge_tables
-from selection.evaluation.narrowing import narrowed
+from selection.evaluation.narrowing import filter_tables
 from selection.predictions.reading import packed_parts
 from selection.report import SIGNATURE, render
 from selection.report.figures.expansion import expansion_plate
@@ -33,16 +33,18 @@ def save_tables(
     predictions: bool = False,
 ) -> None:
     """Save each study's table under `folder`, with only the runs that the settings keep."""
-    studies = narrowed(merge_tables(tables), settings.algorithms, settings.exclude, settings.seeds)
+    studies = filter_tables(
+        merge_tables(tables), settings.algorithms, settings.exclude, settings.seeds
+    )
     for name, table in studies.items():
         path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
         try:
-            table = self_contained(table, settings.members)
+            table = with_all_scores(table, settings.members)
             if predictions or path.with_name(PACKED_NAME).exists():
                 write_packed(path.parent, packed_parts(table.rows))
             write_table(path, table)
         except OSError as error:
-            raise cannot_write(path, error) from None
+            raise write_error(path, error) from None
         say(f"Saved {path}")
 
 
@@ -75,7 +77,7 @@ def write_reports(results: Path) -> Iterator[Path]:
         if not table.rows.empty and table.rows["algorithm"].nunique() > _ALGORITHMS_IN_THE_PAPER:
             reports["by-algorithm.md"] = render([table], "md", by="algorithm")
         for name, text in reports.items():
-            check_ours(path.with_name(name), SIGNATURE)
+            check_may_overwrite(path.with_name(name), SIGNATURE)
             write_file(path.with_name(name), text)
             yield path.with_name(name)
         if feature_counts := read_feature_counts(table):

@@ -14,7 +14,7 @@ from benchmark.store.analysis import FeatureCounts
 from benchmark.store.candidates import CandidateTable
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.merge import merge_tables
-from selection.external.feature_files import Names, listed, read_samples
+from selection.external.feature_files import ChosenNames, quote_first_few, read_samples
 from selection.report.figures.expansion import (
     DEFAULT_QUANTILE,
     expansion_plate,
@@ -25,18 +25,18 @@ from selection.report.figures.explanation import explanation_plates
 from selection.report.figures.gains import criteria_plates
 from selection.report.figures.plates import Plate
 from selection.report.grid import BLANK
-from selection.theory.analysis import VACUOUS, Findings, Part, Questions, analyse
+from selection.theory.analysis import VACUOUS, AnalysisSettings, Findings, FindingsSection, analyse
 from selection.theory.cloud import count_features
 from selection.theory.experiment import run_experiment
 from selection.theory.models import ModelFeatures, load_models, named_candidates, sampled_candidates
-from selection.theory.pooling import feature_pool, with_target
+from selection.theory.pooling import candidates_with_target, feature_pool
 from selection.theory.samples import Observations
 
 Illustrated = dict[Findings, list[Plate]]
 
 
 def on_sweeps(
-    tables: Sequence[CandidateTable], wanted: Sequence[str], n_sampled: int, asked: Questions
+    tables: Sequence[CandidateTable], wanted: Sequence[str], n_sampled: int, asked: AnalysisSettings
 ) -> Illustrated:
     """Analyse the snapshots of the `wanted` candidates, or else of a sample from each study."""
     for each in wanted:
@@ -47,7 +47,7 @@ def on_sweeps(
         chosen = named_candidates(table, wanted) if wanted else sampled_candidates(table, n_sampled)
         if wanted and not chosen:
             continue
-        uses_target = not asked.sources_only and not with_target(table).empty
+        uses_target = not asked.sources_only and not candidates_with_target(table).empty
         pool = feature_pool(table, asked.estimator) if uses_target else None
         if pool and n_sampled and not chosen:
             say(f"note: {name} has no snapshots, which noise floors, V^sup and the rates need.")
@@ -72,7 +72,9 @@ def on_sweeps(
     return shown
 
 
-def on_file(path: Path, names: Names, unseen_names: Sequence[str], asked: Questions) -> Illustrated:
+def on_file(
+    path: Path, names: ChosenNames, unseen_names: Sequence[str], asked: AnalysisSettings
+) -> Illustrated:
     """Analyse one model's features, read from a file."""
     try:
         read = read_samples(path, names)
@@ -84,7 +86,8 @@ def on_file(path: Path, names: Names, unseen_names: Sequence[str], asked: Questi
     by_text = {str(name): name for name in samples.domain_names}
     if unknown := [name for name in unseen_names if name not in by_text]:
         raise UserError(
-            f"{path} has no domain {listed(unknown)}. Choose from {listed(list(by_text))}."
+            f"{path} has no domain {quote_first_few(unknown)}. Choose from "
+            f"{quote_first_few(list(by_text))}."
         )
     unseen = [by_text[name] for name in dict.fromkeys(unseen_names)]
     if asked.sources_only:
@@ -105,17 +108,19 @@ def on_gaussian_problem(cell_size: int, k: float, seed: int) -> Illustrated:
         "lower_bound": experiment.lower_bound,
     }
     parts = {
-        "estimates": Part(
+        "estimates": FindingsSection(
             "The drifting feature η: each estimate and its closed form.", experiment.rows
         ),
-        "errors": Part("The largest errors.", pd.DataFrame([experiment.errors])),
-        "gap": Part(
+        "errors": FindingsSection("The largest errors.", pd.DataFrame([experiment.errors])),
+        "gap": FindingsSection(
             "A line through the origin, fitted to measured err against s(V). The lower bound is "
             "the least exact err / s(V).",
             pd.DataFrame([fit]),
         ),
-        "learnable": Part(f"The learnable problem, with s(x) = {k:g}·x. {experiment.learnable}"),
-        "unlearnable": Part(
+        "learnable": FindingsSection(
+            f"The learnable problem, with s(x) = {k:g}·x. {experiment.learnable}"
+        ),
+        "unlearnable": FindingsSection(
             f"With η reversed in the unseen domain, err is {experiment.unlearnable_err:.3f}. "
             f"{experiment.unlearnable}"
         ),
@@ -124,7 +129,7 @@ def on_gaussian_problem(cell_size: int, k: float, seed: int) -> Illustrated:
     return {Findings(title, False, parts): [gaussian_plate(experiment)]}
 
 
-def _plates(findings: Findings, asked: Questions) -> list[Plate]:
+def _plates(findings: Findings, asked: AnalysisSettings) -> list[Plate]:
     """Return the figures that the findings have data for."""
     plates = explanation_plates(findings.explanation) if findings.explanation else []
     if pool := findings.pool:

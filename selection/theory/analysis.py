@@ -9,9 +9,9 @@ import pandas as pd
 
 from benchmark.common.console import say
 from benchmark.common.errors import UserError
-from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, joined, tight_expansion
+from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, concatenate_clouds, tight_expansion
 from selection.theory.directions import informativeness_inf, variation_sup
-from selection.theory.explaining import Explanation, explain
+from selection.theory.explaining import Explanation, explain_variation
 from selection.theory.learnability import (
     check_learnability,
     general_rate,
@@ -34,7 +34,7 @@ _DIRECTIONS = (
 
 
 @dataclass(frozen=True)
-class Questions:
+class AnalysisSettings:
     """The user's settings for an analysis."""
 
     delta: float
@@ -48,7 +48,7 @@ class Questions:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class FindingsSection:
     """One section of the findings: a paragraph and its table."""
 
     text: str
@@ -61,7 +61,7 @@ class Findings:
 
     title: str
     uses_target: bool = False
-    parts: dict[str, Part] = field(default_factory=dict)  # by their keys in JSON
+    parts: dict[str, FindingsSection] = field(default_factory=dict)  # by their keys in JSON
     pool: FeaturePool | None = None
     explanation: Explanation | None = None
 
@@ -70,7 +70,7 @@ def analyse(
     title: str,
     models: Iterable[ModelFeatures],
     pool: FeaturePool | None,
-    asked: Questions,
+    asked: AnalysisSettings,
     uses_target: bool,
 ) -> Findings:
     """Analyse the models one at a time, so that only one model's features are in memory.
@@ -80,34 +80,38 @@ def analyse(
     clouds, names, verdicts, extremes, explanation = [], [], [], [], None
     for model in models:
         if asked.explains and explanation is None:
-            explanation = explain(model, asked.delta, asked.estimator, asked.min_cell_size)
-        for unseen, cloud in _clouds(model, asked).items():
+            explanation = explain_variation(
+                model, asked.delta, asked.estimator, asked.min_cell_size
+            )
+        for unseen, cloud in _feature_clouds(model, asked).items():
             clouds.append(cloud)
             names += [
                 (model.name, unseen, model.feature_name(index)) for index in range(len(cloud))
             ]
-            verdicts.append(_verdict(model, unseen, cloud, asked.delta))
-        if row := _extremes(model, asked.min_cell_size):
+            verdicts.append(_witness_row(model, unseen, cloud, asked.delta))
+        if row := _extremes_row(model, asked.min_cell_size):
             extremes.append(row)
     if pool is None and clouds:
         origins = pd.DataFrame(names, columns=["model", "unseen", "feature"])
-        pool = FeaturePool(joined(clouds), origins, origins["model"].nunique())
+        pool = FeaturePool(concatenate_clouds(clouds), origins, origins["model"].nunique())
 
     parts = {}
     if pool:
-        parts["expansion"] = _expansion(pool, asked, uses_target)
+        parts["expansion"] = _expansion_section(pool, asked, uses_target)
     if pool and asked.slope is not None:
-        parts["breaking"] = _breaking(pool, asked.slope, asked.delta)
+        parts["breaking"] = _violations_section(pool, asked.slope, asked.delta)
     if verdicts:
-        parts["existence"] = _existence(pd.DataFrame(verdicts), asked.delta)
+        parts["existence"] = _existence_section(pd.DataFrame(verdicts), asked.delta)
     if extremes:
-        parts["directions"] = Part(_DIRECTIONS, pd.DataFrame(extremes)[["model", *_SEARCHED]])
+        parts["directions"] = FindingsSection(
+            _DIRECTIONS, pd.DataFrame(extremes)[["model", *_SEARCHED]]
+        )
     if extremes and pool:
-        parts["rates"] = _rates(pd.DataFrame(extremes), pool, asked)
+        parts["rates"] = _rates_section(pd.DataFrame(extremes), pool, asked)
     return Findings(title, uses_target, parts, pool, explanation)
 
 
-def _clouds(model: ModelFeatures, asked: Questions) -> dict[str, FeatureCloud]:
+def _feature_clouds(model: ModelFeatures, asked: AnalysisSettings) -> dict[str, FeatureCloud]:
     """Return a model's cloud on its unseen domains or, if it has none, on each held-out source."""
     settings: dict[str, Any] = {"estimator": asked.estimator, "min_cell_size": asked.min_cell_size}
     if model.unseen:
@@ -122,7 +126,9 @@ def _clouds(model: ModelFeatures, asked: Questions) -> dict[str, FeatureCloud]:
     return {str(name): cloud for name, cloud in clouds.items()}
 
 
-def _expansion(pool: FeaturePool, asked: Questions, uses_target: bool) -> Part:
+def _expansion_section(
+    pool: FeaturePool, asked: AnalysisSettings, uses_target: bool
+) -> FindingsSection:
     """Tabulate the tightest expansion function for each informativeness threshold."""
     rows = []
     for delta in sorted({*PAPER_DELTAS, asked.delta}):
@@ -139,10 +145,10 @@ def _expansion(pool: FeaturePool, asked: Questions, uses_target: bool) -> Part:
     )
     if not uses_target:
         text += " Each source in turn plays the unseen domain."
-    return Part(text, pd.DataFrame(rows))
+    return FindingsSection(text, pd.DataFrame(rows))
 
 
-def _breaking(pool: FeaturePool, slope: float, delta: float) -> Part:
+def _violations_section(pool: FeaturePool, slope: float, delta: float) -> FindingsSection:
     """List the informative features that lie furthest above s(x) = slope · x."""
     cloud = replace(
         pool.cloud, noise_avail=None, noise_all=None
@@ -154,10 +160,10 @@ def _breaking(pool: FeaturePool, slope: float, delta: float) -> Part:
         f"s(x) = {slope:g}·x lies under {len(result.breaking):,} of the {result.n_informative:,} "
         f"features with I ≥ {delta:g}." + (" The worst:" if len(worst) else "")
     )
-    return Part(text, pool.origins.iloc[worst].assign(**scores))
+    return FindingsSection(text, pool.origins.iloc[worst].assign(**scores))
 
 
-def _verdict(
+def _witness_row(
     model: ModelFeatures, unseen: str, cloud: FeatureCloud, delta: float
 ) -> dict[str, Any]:
     """Return a table row that counts and names a model's witnesses on one unseen domain."""
@@ -171,7 +177,7 @@ def _verdict(
     }
 
 
-def _existence(verdicts: pd.DataFrame, delta: float) -> Part:
+def _existence_section(verdicts: pd.DataFrame, delta: float) -> FindingsSection:
     """Report whether any witness rules out every expansion function."""
     flagged = int((verdicts["witnesses"] > 0).sum())
     text = (
@@ -185,10 +191,10 @@ def _existence(verdicts: pd.DataFrame, delta: float) -> Part:
         )
     else:
         text += "There is none, so nothing rules out an expansion function."
-    return Part(text, verdicts)
+    return FindingsSection(text, verdicts)
 
 
-def _extremes(model: ModelFeatures, min_cell_size: int) -> dict[str, Any]:
+def _extremes_row(model: ModelFeatures, min_cell_size: int) -> dict[str, Any]:
     """Return a row with a model's V^sup, I^inf and losses, or {} if the search is impossible."""
     row: dict[str, Any] = {"model": model.name, "d": model.samples.features.shape[1]}
     searches: dict[str, Callable[..., Any]] = {"v_sup": variation_sup, "i_inf": informativeness_inf}
@@ -206,7 +212,9 @@ def _extremes(model: ModelFeatures, min_cell_size: int) -> dict[str, Any]:
     return row
 
 
-def _rates(rows: pd.DataFrame, pool: FeaturePool, asked: Questions) -> Part:
+def _rates_section(
+    rows: pd.DataFrame, pool: FeaturePool, asked: AnalysisSettings
+) -> FindingsSection:
     """Return each model's rates, or the word VACUOUS where its I^inf is within noise of 0."""
     is_vacuous = rows["i_inf"] <= noise_limit(rows["i_inf_floor"])
     rates: list[tuple[float | str, float | str]] = []
@@ -230,4 +238,4 @@ def _rates(rows: pd.DataFrame, pool: FeaturePool, asked: Questions) -> Part:
         )
     if "err" in rows:
         text += " Losses are 0–1, on the worst domain; err is the measured gap."
-    return Part(text, rows)
+    return FindingsSection(text, rows)

@@ -52,7 +52,7 @@ class FeatureCloud:
         return self.informativeness >= delta - ROUNDING
 
 
-def joined(clouds: Sequence[FeatureCloud]) -> FeatureCloud:
+def concatenate_clouds(clouds: Sequence[FeatureCloud]) -> FeatureCloud:
     """Return one cloud with the features of all the clouds, in order."""
     columns = ([getattr(cloud, field.name) for cloud in clouds] for field in fields(FeatureCloud))
     return FeatureCloud(
@@ -87,7 +87,7 @@ def rounded_cloud(counted: FeatureCounts) -> FeatureCloud:
     return FeatureCloud(x / V_STEPS, y / V_STEPS, i / I_STEPS)
 
 
-def occupied(counted: FeatureCounts, delta: float) -> tuple[FeatureCloud, np.ndarray]:
+def occupied_bins(counted: FeatureCounts, delta: float) -> tuple[FeatureCloud, np.ndarray]:
     """Return a point for each (V, V) bin that has features with I ≥ δ, and the bins' counts.
 
     A point's informativeness is the mean over those features.
@@ -132,7 +132,7 @@ def tight_expansion(cloud: FeatureCloud, delta: float = 0.0, quantile: float = 1
 
 def smooth_expansion(cloud: FeatureCloud, delta: float = 0.0, quantile: float = 1.0) -> Expansion:
     """Return a smooth, concave expansion function that lies over the tight one and touches it."""
-    return smoothed(tight_expansion(cloud, delta, quantile))
+    return smooth_hull(tight_expansion(cloud, delta, quantile))
 
 
 def envelope(
@@ -148,7 +148,9 @@ def envelope(
     order = order[np.argsort(x[order])]
     x, y = x[order], y[order]
     if quantile < 1 and len(x):
-        kept = _ordinary(y / x, np.ones(len(x)) if counts is None else counts[order], quantile)
+        kept = _below_local_quantile(
+            y / x, np.ones(len(x)) if counts is None else counts[order], quantile
+        )
         x, y = x[kept], y[kept]
     x, y = np.append(0.0, x), np.maximum.accumulate(np.append(0.0, y))
     is_last_there = np.append(np.diff(x) > 0, True)
@@ -157,7 +159,7 @@ def envelope(
     return Expansion(x[rises], y[rises], is_stepped=True)
 
 
-def _ordinary(ratios: np.ndarray, counts: np.ndarray, quantile: float) -> np.ndarray:
+def _below_local_quantile(ratios: np.ndarray, counts: np.ndarray, quantile: float) -> np.ndarray:
     """Return a mask of the points whose ratio is at most the quantile among their neighbours."""
     before = np.cumsum(counts) - counts
     # A group must be large enough to lose a few points.
@@ -172,7 +174,7 @@ def _ordinary(ratios: np.ndarray, counts: np.ndarray, quantile: float) -> np.nda
     return kept
 
 
-def smoothed(tight: Expansion) -> Expansion:
+def smooth_hull(tight: Expansion) -> Expansion:
     """Join the corners of the concave hull with parabolic arcs that share their tangents."""
     corners = _upper_hull([*zip(tight.x.tolist(), tight.y.tolist(), strict=True), (1.0, 1.0)])
     if len(corners) == 2:

@@ -15,7 +15,7 @@ from selection.theory import proposals
 from selection.theory.proposals import Geometry
 from selection.theory.samples import Observations
 from selection.variation import measure, noise_floor, variation_only
-from selection.variation.problem import Problem
+from selection.variation.problem import VariationProblem
 
 MOST_FEATURES = 8192
 _SHUFFLES = 20
@@ -40,14 +40,16 @@ def variation_sup(
     features: Any, labels: Any, domains: Any, *, min_cell_size: int = 5, seed: int = 0
 ) -> Extreme:
     """Search for the direction of greatest variation. Up to noise, it bounds V^sup from below."""
-    search = _Search(features, labels, domains, min_cell_size, seed)
+    search = _DirectionSearch(features, labels, domains, min_cell_size, seed)
     shifts = proposals.largest_class_shifts(search.quarter)
 
     def variation(samples: Observations) -> np.ndarray:
         return variation_only(*samples, min_cell_size=min_cell_size)
 
-    direction = search.best(variation, lambda each: proposals.shifting(each, shifts))
-    unseen = _along(search.unseen, direction[:, None])
+    direction = search.best(
+        variation, lambda each: proposals.propose_shifting_directions(each, shifts)
+    )
+    unseen = _project(search.unseen, direction[:, None])
     floor = noise_floor(*unseen, permutations=_SHUFFLES, min_cell_size=min_cell_size)
     return Extreme(float(variation(unseen)[0]), float(floor[0]), direction)
 
@@ -56,13 +58,15 @@ def informativeness_inf(
     features: Any, labels: Any, domains: Any, *, min_cell_size: int = 5, seed: int = 0
 ) -> Extreme:
     """Search for the least informative direction. Up to noise, it bounds I^inf from above."""
-    search = _Search(features, labels, domains, min_cell_size, seed)
+    search = _DirectionSearch(features, labels, domains, min_cell_size, seed)
 
     def informativeness(samples: Observations) -> np.ndarray:
         return measure(*samples, min_cell_size=min_cell_size).informativeness
 
-    direction = search.best(lambda each: -informativeness(each), proposals.uninformative)
-    unseen = _along(search.unseen, direction[:, None])
+    direction = search.best(
+        lambda each: -informativeness(each), proposals.propose_uninformative_directions
+    )
+    unseen = _project(search.unseen, direction[:, None])
     shuffled = np.repeat(unseen.features, _SHUFFLES, axis=1)
     for domain in np.unique(unseen.domains):
         rows = unseen.domains == domain
@@ -71,7 +75,7 @@ def informativeness_inf(
     return Extreme(float(informativeness(unseen)[0]), float(floor), direction)
 
 
-class _Search:
+class _DirectionSearch:
     """A search over directions, which splits each (domain, class) cell in three.
 
     One quarter proposes directions, another quarter chooses among them, and the remaining half is
@@ -87,7 +91,7 @@ class _Search:
                 f"The search over directions takes at most {MOST_FEATURES:,} features, not "
                 f"{given.features.shape[1]:,}. Reduce them first, by PCA for example."
             )
-        problem = Problem(*given, "per-feature", min_cell_size, None)
+        problem = VariationProblem(*given, "per-feature", min_cell_size, None)
         problem.moments(problem.cells())  # This raises the same errors as `measure`.
         self._shape = len(problem.domains.names), len(problem.labels.names)
         samples = Observations(given.features, problem.labels.codes, problem.domains.codes)
@@ -114,26 +118,30 @@ class _Search:
 
     def best(self, merit: _Merit, propose: Callable[[Geometry], np.ndarray]) -> np.ndarray:
         """Return the best proposed direction or coordinate axis, refined if features are few."""
-        proposed = merit(_along(self._choosing, propose(self.quarter)))
+        proposed = merit(_project(self._choosing, propose(self.quarter)))
         n_features = self._seen.features.shape[1]
         axis = int(merit(self._fitting).argmax())
         direction = (np.arange(n_features) == axis).astype(float)
-        if proposed.max() > merit(_along(self._choosing, direction[:, None]))[0]:
+        if proposed.max() > merit(_project(self._choosing, direction[:, None]))[0]:
             direction = propose(self._geometry(self._seen))[:, proposed.argmax()]
-        return self._refined(direction, merit) if 1 < n_features <= _FEW_FEATURES else direction
+        return self._refine(direction, merit) if 1 < n_features <= _FEW_FEATURES else direction
 
-    def _refined(self, direction: np.ndarray, merit: _Merit) -> np.ndarray:
+    def _refine(self, direction: np.ndarray, merit: _Merit) -> np.ndarray:
         """Improve a direction by a local random search with shrinking steps."""
         spread = self._seen.features.std(axis=0, dtype=np.float64)
         spread = np.where(spread > 0, spread, 1.0)[:, None]
         for size in _STEP_SIZES:
-            steps = size * proposals.unit(self.random.normal(size=(len(spread), _STEPS_AT_ONCE)))
+            steps = size * proposals.normalise_columns(
+                self.random.normal(size=(len(spread), _STEPS_AT_ONCE))
+            )
             steps[:, 0] = 0
-            nearby = proposals.unit((proposals.unit(direction[:, None] * spread) + steps) / spread)
-            direction = nearby[:, merit(_along(self._seen, nearby)).argmax()]
+            nearby = proposals.normalise_columns(
+                (proposals.normalise_columns(direction[:, None] * spread) + steps) / spread
+            )
+            direction = nearby[:, merit(_project(self._seen, nearby)).argmax()]
         return direction
 
 
-def _along(samples: Observations, directions: np.ndarray) -> Observations:
+def _project(samples: Observations, directions: np.ndarray) -> Observations:
     """Project the samples onto the directions [features, directions]."""
     return samples._replace(features=samples.features @ directions)

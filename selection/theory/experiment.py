@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from selection.theory.cloud import joined, smooth_expansion, tight_expansion
+from selection.theory.cloud import concatenate_clouds, smooth_expansion, tight_expansion
 from selection.theory.directions import variation_sup
 from selection.theory.gaussian import GaussianProblem
 from selection.theory.learnability import Learnability, check_learnability, generalisation_gap
@@ -20,7 +20,7 @@ _SCORES = ("v_avail", "v_all", "informativeness")
 
 
 @dataclass(frozen=True, eq=False)
-class Experiment:
+class ExperimentResults:
     """The results of `run_experiment`."""
 
     rows: pd.DataFrame  # for each ε, the quantities of η as NAME and NAME_exact
@@ -33,7 +33,7 @@ class Experiment:
     unlearnable_err: float
 
 
-def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Experiment:
+def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> ExperimentResults:
     """Sample Gaussian problems, and compare each estimated quantity with its exact value."""
     if not CELL_SIZES[0] <= cell_size <= CELL_SIZES[1]:
         raise UserError(
@@ -47,7 +47,7 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
         clouds.append(feature_cloud(*samples, problem.unseen_domains))
         v_sups.append(variation_sup(*samples.without(problem.unseen_domains)).value)
         gaps.append(_measured_gap(problem, samples))
-    pooled = joined(clouds)
+    pooled = concatenate_clouds(clouds)
     variation = pooled.v_avail[1::2]
     # Each entry is a pair (measured, exact). A score has a column for z and one for η.
     compared: dict[str, tuple[Any, Any]] = {
@@ -70,7 +70,7 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
     slope = float(rows["s"] @ rows["err"] / (rows["s"] @ rows["s"]))
     unlearnable = GaussianProblem.unlearnable()
     samples = unlearnable.sample(cell_size, seeds[-1])
-    return Experiment(
+    return ExperimentResults(
         rows=rows,
         errors=errors,
         slope=slope,

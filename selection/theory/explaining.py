@@ -39,7 +39,7 @@ class Explanation:
     distances: np.ndarray  # [classes, pairs of sources]: the mean over features, or NaN
 
 
-def explain(
+def explain_variation(
     model: ModelFeatures, delta: float, estimator: str, min_cell_size: int = 5
 ) -> Explanation:
     """Find the features, classes and pairs of domains behind a model's variation.

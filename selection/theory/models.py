@@ -11,7 +11,7 @@ from benchmark.common.errors import UserError
 from benchmark.store.analysis import snapshot_folder
 from benchmark.store.candidates import CandidateTable
 from benchmark.store.runs import Snapshot
-from selection.theory.pooling import sample_of
+from selection.theory.pooling import sample_rows
 from selection.theory.samples import Observations
 
 
@@ -55,7 +55,7 @@ def sampled_candidates(table: CandidateTable, most: int) -> list[tuple[str, str]
         return []
     rows = rows[rows["n_features"] != 0] if "n_features" in rows else rows
     pairs = zip(rows["run"], rows["candidate"], strict=True)
-    kept = sample_of(rows[[bool(snapshot_folder(table, *pair)) for pair in pairs]], most)
+    kept = sample_rows(rows[[bool(snapshot_folder(table, *pair)) for pair in pairs]], most)
     return list(zip(kept["run"], kept["candidate"], strict=True))
 
 

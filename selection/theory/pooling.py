@@ -16,7 +16,7 @@ from benchmark.store.analysis import (
 )
 from benchmark.store.candidates import CandidateTable
 from benchmark.store.naming import NO_TARGET
-from selection.theory.cloud import FeatureCloud, count_features, joined, rounded_cloud
+from selection.theory.cloud import FeatureCloud, concatenate_clouds, count_features, rounded_cloud
 
 DEFAULT_ESTIMATOR = "paper"  # the one behind the report's V
 _SCORES = ("variation", "target_variation_all", "informativeness")
@@ -31,13 +31,13 @@ class FeaturePool:
     n_candidates: int
 
 
-def with_target(table: CandidateTable) -> pd.DataFrame:
+def candidates_with_target(table: CandidateTable) -> pd.DataFrame:
     """Return the selectable candidates that have a target domain."""
     rows = table.pickable
     return rows if rows.empty else rows[rows["target"] != NO_TARGET]
 
 
-def sample_of(rows: pd.DataFrame, most: int | None) -> pd.DataFrame:
+def sample_rows(rows: pd.DataFrame, most: int | None) -> pd.DataFrame:
     """Return up to `most` rows, drawn with a fixed seed and regardless of their values."""
     if most is None or len(rows) <= most:
         return rows
@@ -72,7 +72,7 @@ def pooled_cloud(
 
 
 def _pool_of_scores(table: CandidateTable, estimator: str) -> FeaturePool | None:
-    if not (entries := list(_clouds(table, with_target(table), estimator))):
+    if not (entries := list(_clouds(table, candidates_with_target(table), estimator))):
         return None
     runs, candidates, clouds = zip(*entries, strict=True)
     owner = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
@@ -81,7 +81,7 @@ def _pool_of_scores(table: CandidateTable, estimator: str) -> FeaturePool | None
         "candidate": pd.Categorical(candidates)[owner],
         "feature": np.concatenate([np.arange(len(cloud)) for cloud in clouds]),
     }
-    return FeaturePool(joined(clouds), pd.DataFrame(origins), len(clouds))
+    return FeaturePool(concatenate_clouds(clouds), pd.DataFrame(origins), len(clouds))
 
 
 def feature_pool(table: CandidateTable, estimator: str) -> FeaturePool | None:
@@ -98,7 +98,9 @@ def feature_pool(table: CandidateTable, estimator: str) -> FeaturePool | None:
 def pooled_counts(table: CandidateTable, most: int | None = None) -> FeatureCounts | None:
     """Return a histogram of the features in the sweep's folder, or None if none has V(E_all)."""
     counts, n_candidates = None, 0
-    for *_, cloud in _clouds(table, sample_of(with_target(table), most), DEFAULT_ESTIMATOR):
+    for *_, cloud in _clouds(
+        table, sample_rows(candidates_with_target(table), most), DEFAULT_ESTIMATOR
+    ):
         counts, n_candidates = count_features(cloud, counts), n_candidates + 1
     if counts is None:
         return None

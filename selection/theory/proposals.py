@@ -45,12 +45,12 @@ class Geometry:
         rows = self._leading[self._domain_of == domain]
         return rows.T @ rows / max(len(rows), 1)
 
-    def in_features(self, along_axes: np.ndarray) -> np.ndarray:
+    def to_feature_space(self, along_axes: np.ndarray) -> np.ndarray:
         """Convert [directions, principal axes] to unit vectors [features, directions]."""
-        return unit(self._axes @ along_axes.T / self._scale[:, None])
+        return normalise_columns(self._axes @ along_axes.T / self._scale[:, None])
 
 
-def unit(directions: np.ndarray) -> np.ndarray:
+def normalise_columns(directions: np.ndarray) -> np.ndarray:
     """Scale each column to unit length. A column of zeros becomes a constant unit vector."""
     lengths = np.linalg.norm(directions, axis=0)
     return np.where(
@@ -71,7 +71,9 @@ def largest_class_shifts(geometry: Geometry) -> list[tuple[int, int, int]]:
     return [shift for _, shift in sorted(shifts)[:_MOST_CLASS_SHIFTS]]
 
 
-def shifting(geometry: Geometry, class_shifts: list[tuple[int, int, int]]) -> np.ndarray:
+def propose_shifting_directions(
+    geometry: Geometry, class_shifts: list[tuple[int, int, int]]
+) -> np.ndarray:
     """Propose directions in which two domains differ: in one class's mean, all means, or spread."""
     means, sizes = geometry.means, geometry.sizes
     differences = [means[one, label] - means[other, label] for one, other, label in class_shifts]
@@ -81,7 +83,7 @@ def shifting(geometry: Geometry, class_shifts: list[tuple[int, int, int]]) -> np
         differences.append(precision @ (means[one] - means[other]))
         spreads += _unequal_spreads(geometry, one, other)
     shifts = [np.array(differences) / geometry.variances(each) for each in _SHRINKAGES]
-    return geometry.in_features(np.concatenate([*shifts, spreads]))
+    return geometry.to_feature_space(np.concatenate([*shifts, spreads]))
 
 
 def _unequal_spreads(geometry: Geometry, one: int, other: int) -> list[np.ndarray]:
@@ -93,7 +95,7 @@ def _unequal_spreads(geometry: Geometry, one: int, other: int) -> list[np.ndarra
     return [np.pad(vectors[:, end] / deviation, padding) for end in (0, -1)]
 
 
-def uninformative(geometry: Geometry) -> np.ndarray:
+def propose_uninformative_directions(geometry: Geometry) -> np.ndarray:
     """Propose, for each domain, the leading axes with the class-mean differences projected out."""
     deviation = np.sqrt(geometry.variances())
     n_axes = len(deviation)
@@ -104,4 +106,4 @@ def uninformative(geometry: Geometry) -> np.ndarray:
         _, _, class_axes = np.linalg.svd(present - present.mean(axis=0), full_matrices=False)
         class_axes = class_axes[: min(len(present), n_axes) - 1]
         directions.append((starts - starts @ class_axes.T @ class_axes) / deviation)
-    return geometry.in_features(np.concatenate(directions))
+    return geometry.to_feature_space(np.concatenate(directions))

@@ -30,7 +30,7 @@ class Observations(NamedTuple):
     def domain_names(self) -> list[Any]:
         return self.coded("domains").names
 
-    def coded(self, column: str) -> inputs.Coded:
+    def coded(self, column: str) -> inputs.LabelCodes:
         """Return the column "labels" or "domains" as integer codes and their names."""
         return inputs.read_column(getattr(self, column), column, len(self.features))
 

@@ -9,7 +9,7 @@ import numpy as np
 from selection.variation.cells import SkippedCell, class_pairs, domain_pairs
 from selection.variation.inputs import require_positive_integer, source_mask
 from selection.variation.kernels import mean_of_minima
-from selection.variation.problem import Problem
+from selection.variation.problem import VariationProblem
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,9 @@ def measure(
     >>> result.variation.round(3), result.informativeness.round(3)
     (array([0., 1.]), array([1., 0.]))
     """
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
+    problem = VariationProblem(
+        features, labels, domains, estimator, min_cell_size, threads, distance
+    )
     cells = problem.cells()
     smoothing = problem.fit(cells)
     across_domains = domain_pairs(cells)
@@ -93,7 +95,9 @@ def variation_only(
     distance: str = "tv",
 ) -> np.ndarray:
     """Return `measure(...).variation`, without computing informativeness."""
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
+    problem = VariationProblem(
+        features, labels, domains, estimator, min_cell_size, threads, distance
+    )
     cells = problem.cells()
     return problem.variation(cells, problem.fit(cells))
 
@@ -114,11 +118,13 @@ def variation_with_unseen(
     `unseen` lists the values of `domains` that are not sources. They widen the range but do not
     affect the bandwidth. The result is never below the variation over the sources.
     """
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
+    problem = VariationProblem(
+        features, labels, domains, estimator, min_cell_size, threads, distance
+    )
     sources = problem.cells(source_mask(problem.domains, unseen))
     everything = problem.cells()
     smoothing = problem.fit(sources)
-    overall = problem.variation(everything, smoothing.widened(problem.moments(everything)))
+    overall = problem.variation(everything, smoothing.widen(problem.moments(everything)))
     # A wider range moves the nodes, which could put the estimate a little below the sources'.
     return np.maximum(overall, problem.variation(sources, smoothing))
 
@@ -138,7 +144,9 @@ def variation_by_pair(
     With "paper", the bandwidth and the limits depend on all the features given: pass them all
     and index the result, to match `measure`.
     """
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
+    problem = VariationProblem(
+        features, labels, domains, estimator, min_cell_size, threads, distance
+    )
     cells = problem.cells()
     pairs = domain_pairs(cells)
     by_pair = problem.compare(cells, problem.fit(cells), pairs, np.transpose, len(pairs))
@@ -171,9 +179,11 @@ def noise_floor(
     result. The other arguments are those of `measure`.
     """
     require_positive_integer(permutations, "permutations")
-    problem = Problem(features, labels, domains, estimator, min_cell_size, threads, distance)
+    problem = VariationProblem(
+        features, labels, domains, estimator, min_cell_size, threads, distance
+    )
     cells = problem.cells()
     # The legacy generator's stream is frozen, so stored scores outlive NumPy's versions.
     random = np.random.RandomState(0)
-    shuffles = (cells.shuffled(random) for _ in range(permutations))
+    shuffles = (cells.shuffle_domains(random) for _ in range(permutations))
     return np.mean([problem.variation(each, problem.fit(each)) for each in shuffles], axis=0)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmark.common.errors import UserError
-from selection.variation.inputs import Coded
+from selection.variation.inputs import LabelCodes
 
 
 class SkippedCell(NamedTuple):
@@ -35,7 +35,7 @@ class Cells:
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
 
-    def shuffled(self, random: np.random.RandomState) -> "Cells":
+    def shuffle_domains(self, random: np.random.RandomState) -> "Cells":
         """Return the cells with each class's samples reassigned at random among the domains."""
         label_of_row = np.repeat(self.label, self.sizes)
         rows = self.rows.copy()
@@ -45,7 +45,9 @@ class Cells:
         return replace(self, rows=rows)
 
 
-def group(labels: Coded, domains: Coded, min_size: int, mask: np.ndarray | None = None) -> Cells:
+def group_into_cells(
+    labels: LabelCodes, domains: LabelCodes, min_size: int, mask: np.ndarray | None = None
+) -> Cells:
     """Group the samples in `mask` (all by default), and check that variation is defined."""
     classes = len(labels.names)
     keys = domains.codes * classes + labels.codes

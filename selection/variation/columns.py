@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.common.compiling import compiled
+from benchmark.common.compiling import jit
 from selection.variation.inputs import is_tensor
 
 # Rows read side by side, so that their cache misses overlap. More would evict each other.
@@ -56,7 +56,7 @@ def _bfloat16_values() -> np.ndarray:
     return (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
 
 
-@compiled
+@jit
 def _gather(
     flat: np.ndarray,
     row_step: int,

@@ -42,10 +42,10 @@ class CpuBackend:
             low, high = values.min(axis=1), values.max(axis=1)
             magnitude = np.maximum(np.maximum(-low, high), np.finfo(float).tiny)
             spreads = np.empty((2, len(values)))
-            kernels.spreads(values, starts, magnitude, spreads)
+            kernels.standard_deviations(values, starts, magnitude, spreads)
             table[0, block], table[1, block], table[2:, block] = low, high, spreads
 
-        self._share(work, rows)
+        self._run_in_threads(work, rows)
         return Moments(*table)
 
     def compare(self, cells: Cells, grids: Grids, pairs: np.ndarray, collect: Collect) -> None:
@@ -72,9 +72,9 @@ class CpuBackend:
             collect(block, distances)
 
         scratch = 4 * len(cells) * WINDOW + 48 * len(cells.rows) * bool(is_wide.any())
-        self._share(work, cells.rows, feature_bytes=8 * len(pairs), thread_bytes=scratch)
+        self._run_in_threads(work, cells.rows, feature_bytes=8 * len(pairs), thread_bytes=scratch)
 
-    def _share(
+    def _run_in_threads(
         self, work: _Work, rows: np.ndarray, feature_bytes: int = 0, thread_bytes: int = 0
     ) -> None:
         """Run `work` on every block, with as many threads as the scratch space allows."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
-from selection.plugins import blamed_on, check_own_name
+from selection.plugins import blame_errors_on, check_plugin_name
 
 TOTAL_VARIATION = "tv"
 Distance = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -37,11 +37,13 @@ def register_distance(name: str) -> Callable[[Distance], Distance]:
     The function takes two arrays [pairs, points] of probabilities, and the evenly spaced points in
     units of the feature's standard deviation. It returns a distance for each pair.
     """
-    check_own_name(name, _BUILT_IN, "distance")
+    check_plugin_name(name, _BUILT_IN, "distance")
 
     def add(distance: Distance) -> Distance:
         def checked(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
-            with blamed_on(f"The distance '{name}'", "It must return a number for each pair."):
+            with blame_errors_on(
+                f"The distance '{name}'", "It must return a number for each pair."
+            ):
                 return np.asarray_chkfinite(distance(p, q, points), float).reshape(len(p))
 
         DISTANCES[name] = checked

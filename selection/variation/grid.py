@@ -37,7 +37,7 @@ class Smoothing:
     lower_limit: float = -np.inf
     upper_limit: float = np.inf
 
-    def widened(self, moments: Moments) -> "Smoothing":
+    def widen(self, moments: Moments) -> "Smoothing":
         """Return the same bandwidths, on a range that also covers other samples."""
         return replace(
             self,
@@ -48,7 +48,7 @@ class Smoothing:
         )
 
 
-def fit(estimator: str, moments: Moments, cell_sizes: np.ndarray) -> Smoothing:
+def fit_smoothing(estimator: str, moments: Moments, cell_sizes: np.ndarray) -> Smoothing:
     """Choose the bandwidths and the limits of integration by the named estimator's rule."""
     if estimator == "per-feature":
         bandwidth = _RULE_OF_THUMB * moments.within_std * np.median(cell_sizes) ** -0.2
@@ -88,7 +88,7 @@ class Grids(NamedTuple):
         return self.span > WINDOW - GAP
 
 
-def lay_out(smoothing: Smoothing) -> Grids:
+def build_grids(smoothing: Smoothing) -> Grids:
     """Return each feature's grid for these bandwidths and limits."""
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         scale = NODES_PER_BANDWIDTH / smoothing.bandwidth

@@ -14,7 +14,7 @@ _NUMERIC_KINDS = "biuf"
 
 
 @dataclass(frozen=True)
-class Coded:
+class LabelCodes:
     """A label or a domain for each sample, as an index into the sorted distinct values."""
 
     names: list[Any]
@@ -68,7 +68,7 @@ def _array_values(features: Any) -> np.ndarray:
     return matrix
 
 
-def read_column(values: Any, what: str, samples: int) -> Coded:
+def read_column(values: Any, what: str, samples: int) -> LabelCodes:
     """Encode `labels` or `domains`; `what` names the argument in messages."""
     try:
         column = np.asarray(values.tolist() if is_tensor(values) else values)
@@ -81,7 +81,7 @@ def read_column(values: Any, what: str, samples: int) -> Coded:
     if column.dtype.kind in _NUMERIC_KINDS:
         distinct, codes = np.unique(column, return_inverse=True)
         _refuse_missing(distinct[-1:].tolist(), what)  # NaN sorts last.
-        return Coded(distinct.tolist(), codes)
+        return LabelCodes(distinct.tolist(), codes)
     # Hashing text is faster than sorting it. A list is read as given, since NumPy would
     # turn a NaN among strings into the text "nan".
     items = values if isinstance(values, list | tuple) else column.tolist()
@@ -96,7 +96,7 @@ def read_column(values: Any, what: str, samples: int) -> Coded:
     except TypeError:
         names.sort(key=repr)
     code_of = {name: code for code, name in enumerate(names)}
-    return Coded(names, np.fromiter(map(code_of.__getitem__, items), np.intp, samples))
+    return LabelCodes(names, np.fromiter(map(code_of.__getitem__, items), np.intp, samples))
 
 
 def _refuse_missing(names: list[Any], what: str) -> None:
@@ -106,7 +106,7 @@ def _refuse_missing(names: list[Any], what: str) -> None:
             raise UserError(f"{what} has a missing value ({name}); drop those rows")
 
 
-def source_mask(domains: Coded, unseen: Any) -> np.ndarray:
+def source_mask(domains: LabelCodes, unseen: Any) -> np.ndarray:
     """Return a mask of the samples whose domain is not listed in `unseen`."""
     listed = unseen.tolist() if hasattr(unseen, "tolist") else unseen
     if isinstance(listed, str | bytes) or not hasattr(listed, "__iter__"):

@@ -7,14 +7,16 @@ wrapping round, and the loops would not vectorise.
 import numpy as np
 from numpy import uint64
 
-from benchmark.common.compiling import compiled, inlined
+from benchmark.common.compiling import jit, jit_inline
 
 STRIDE = 32  # Densities start and end on multiples of this, so vector loops leave no remainder.
 TAPS_AT_ONCE = 16  # As many weights as stay in registers. Kernels are padded to a multiple.
 
 
-@compiled
-def spreads(values: np.ndarray, starts: np.ndarray, magnitude: np.ndarray, out: np.ndarray) -> None:
+@jit
+def standard_deviations(
+    values: np.ndarray, starts: np.ndarray, magnitude: np.ndarray, out: np.ndarray
+) -> None:
     """Fill `out` [2, features] with the within-cell and the padded standard deviations."""
     cells = len(starts) - 1
     largest = 1
@@ -41,7 +43,7 @@ def spreads(values: np.ndarray, starts: np.ndarray, magnitude: np.ndarray, out: 
         out[1, feature] = padded / cells * magnitude[feature]
 
 
-@inlined
+@jit_inline
 def _convolve(
     binned: np.ndarray, kernel: np.ndarray, begin: int, end: int, out: np.ndarray, row: int
 ) -> None:
@@ -57,7 +59,7 @@ def _convolve(
             out[uint64(row) + node] += total
 
 
-@inlined
+@jit_inline
 def _overlap(densities: np.ndarray, row: int, other_row: int, begin: int, end: int) -> float:
     """Return the sum of the pointwise minimum of two densities, from node `begin` to `end`."""
     total = np.float32(0.0)
@@ -67,7 +69,7 @@ def _overlap(densities: np.ndarray, row: int, other_row: int, begin: int, end: i
     return total  # type: ignore[return-value]
 
 
-@compiled
+@jit
 def total_variations(
     values: np.ndarray,
     starts: np.ndarray,
@@ -150,7 +152,7 @@ def total_variations(
                 out[feature, pair] += np.float32(0.5) * (mass[one] + mass[other]) - shared
 
 
-@compiled
+@jit
 def mean_of_minima(distances: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Return each row's mean, over groups of columns, of the group's minimum; 0 without groups."""
     means = np.zeros(len(distances))

@@ -7,11 +7,11 @@ import numpy as np
 
 from benchmark.common.errors import UserError
 from selection.variation import grid, inputs
-from selection.variation.cells import Cells, domain_pairs, group
+from selection.variation.cells import Cells, domain_pairs, group_into_cells
 from selection.variation.columns import ColumnReader
 from selection.variation.cpu import CpuBackend
 from selection.variation.distances import TOTAL_VARIATION, check_distance, distances_of
-from selection.variation.grid import ESTIMATORS, Moments, Smoothing, lay_out
+from selection.variation.grid import ESTIMATORS, Moments, Smoothing, build_grids
 
 if TYPE_CHECKING:
     from selection.variation.device import DeviceBackend
@@ -28,7 +28,7 @@ def backend_for(matrix: Any, threads: int | None) -> "CpuBackend | DeviceBackend
     return CpuBackend(matrix, threads)
 
 
-class Problem:
+class VariationProblem:
     """The validated input of one measurement, with the steps that the public functions share."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Problem:
         self._matrix, self._distance = matrix, distance
 
     def cells(self, mask: np.ndarray | None = None) -> Cells:
-        return group(self.labels, self.domains, self._min_cell_size, mask)
+        return group_into_cells(self.labels, self.domains, self._min_cell_size, mask)
 
     def moments(self, cells: Cells) -> Moments:
         """Return the cells' moments, after checking that all values are finite and not too big."""
@@ -71,7 +71,7 @@ class Problem:
         return moments
 
     def fit(self, cells: Cells) -> Smoothing:
-        return grid.fit(self._estimator, self.moments(cells), cells.sizes)
+        return grid.fit_smoothing(self._estimator, self.moments(cells), cells.sizes)
 
     def compare(
         self,
@@ -101,7 +101,7 @@ class Problem:
                 )
                 collect(block, feature_distances[None].astype(np.float32))
             return summaries
-        self._backend.compare(cells, lay_out(smoothing), pairs, collect)
+        self._backend.compare(cells, build_grids(smoothing), pairs, collect)
         return summaries.clip(0.0, 1.0)
 
     def variation(self, cells: Cells, smoothing: Smoothing) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmark.common.console import check_ours, write_file, write_stdout
+from benchmark.common.console import check_may_overwrite, write_file, write_stdout
 from benchmark.common.files import user_path
-from sweeps.commands.options import add_model_and_site, add_plugin_option, model_and_site
+from sweeps.commands.options import add_model_and_site, add_plugin_option, load_model_and_site
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -28,10 +28,10 @@ def run(options: argparse.Namespace) -> int:
     from sweeps.deploy.card.wording import as_html, as_json, as_text
 
     if options.html:
-        check_ours(options.html, rb"<title>A model of ")
+        check_may_overwrite(options.html, rb"<title>A model of ")
     for plugin in options.plugin:
         load_plugin(plugin)
-    model, site = model_and_site(options)
+    model, site = load_model_and_site(options)
     card = model.card(site, model.predict_site(site), may_quote=True)
     if options.html:
         write_file(options.html, as_html(card))

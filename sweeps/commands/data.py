@@ -4,9 +4,9 @@ import argparse
 import json
 from dataclasses import replace
 
-from benchmark.common.console import check_ours, warn, write_stdout
+from benchmark.common.console import check_may_overwrite, warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import as_private_as, atomic, user_path
+from benchmark.common.files import atomic_write, inherit_privacy, user_path
 from benchmark.common.machine import default_cache_dir
 from benchmark.data.cards import all_cards
 
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     if sheet and sheet.suffix.lower() not in _SHEET_FORMATS:
         raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
     if sheet:
-        check_ours(sheet, _SIGNATURE.encode())
+        check_may_overwrite(sheet, _SIGNATURE.encode())
     data_dir = user_path(arguments.data_dir).absolute()
     cache_dir = default_cache_dir().absolute()
     request = DataRequest(arguments.dataset, data_dir, cache_dir, True)
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
     for warning in summary["warnings"]:
         warn(warning)
     if sheet:
-        with as_private_as(user_path(arguments.dataset)), atomic(sheet) as temporary:
+        with inherit_privacy(user_path(arguments.dataset)), atomic_write(sheet) as temporary:
             (notes := PngInfo()).add_text("Comment", _SIGNATURE)
             format = _SHEET_FORMATS[sheet.suffix.lower()]
             contact_sheet(dataset).save(temporary, format, pnginfo=notes, comment=_SIGNATURE)

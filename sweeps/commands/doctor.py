@@ -23,10 +23,10 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> int:
-    from sweeps.doctor import examine
+    from sweeps.doctor import run_checks
 
     findings = []
-    for finding in examine(options.device, options.data_dir, options.out):
+    for finding in run_checks(options.device, options.data_dir, options.out):
         findings.append(finding)
         if not options.json:
             remedy = f"{'':9}{finding.remedy}\n" if finding.remedy else ""

@@ -8,8 +8,8 @@ from typing import Any
 
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.files import as_private_as, user_path
-from sweeps.commands.options import add_choosing_options, add_encoding_option, add_site_options
+from benchmark.common.files import inherit_privacy, user_path
+from sweeps.commands.options import add_encoding_option, add_selection_options, add_site_options
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -22,7 +22,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("output", type=user_path, metavar="OUTPUT", help="a new or empty folder")
     add("--target", help="whose pool to choose from (default: none, else the only one)")
     add("--criterion", metavar="NAME", help="as in the report (default: what it recommends)")
-    add_choosing_options(parser)
+    add_selection_options(parser)
     add_site_options(parser, "adapt the model to")
     add_encoding_option(parser)
     add("--run", metavar="NAME", help="export this run, without choosing")
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
     site = options.site and model.samples.read(options.site, ColumnNames(encoding=options.encoding))
     model = standardise_within_site(model, site)
     if site:
-        with as_private_as(options.site):
+        with inherit_privacy(options.site):
             examples = site.readable(default_cache_dir()).items
         adaptation = adapt_to_site(replace(model, device=find_device()), chosen, site)
         model = adaptation.model
@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
         if adaptation.declined:
             warn(f"The model is not adapted, as the site's {adaptation.declined}.")
     model.save(options.output, {ONNX: as_onnx(model, examples)} if options.onnx else {})
-    write_stdout(_described(model.description, options.output))
+    write_stdout(_describe_export(model.description, options.output))
 
 
 def _choose(options: argparse.Namespace) -> Any:
@@ -71,8 +71,8 @@ def _choose(options: argparse.Namespace) -> Any:
     from selection.evaluation.recommendation import cautions_of, recommend
     from selection.methods import find_method
     from selection.plugins import load_plugin
-    from selection.report.answer import at_a_new_site, described
-    from selection.report.cautions import worded
+    from selection.report.answer import describe_expected_gain, describe_method
+    from selection.report.cautions import describe_cautions
     from sweeps.deploy.exporting import choose_by_method, evaluate_one_study, resolve_target
 
     for plugin in options.plugin:
@@ -84,15 +84,15 @@ def _choose(options: argparse.Namespace) -> Any:
     evaluation = evaluate_one_study(options.runs, EvaluationSettings(**settings))
     target, best = resolve_target(evaluation, options.target), recommend(evaluation)
     chosen = choose_by_method(evaluation, method := asked or best.method, target)
-    warnings = worded(cautions_of(evaluation, [method], [target]), evaluation.metric)
+    warnings = describe_cautions(cautions_of(evaluation, [method], [target]), evaluation.metric)
     for warning in (*evaluation.table.study.warnings, *warnings):
         warn(warning)
     if evaluation.sites:
-        say(f"This study recommends {described(best.method)}. {at_a_new_site(best)}")
+        say(f"This study recommends {describe_method(best.method)}. {describe_expected_gain(best)}")
     return chosen
 
 
-def _described(description: dict[str, Any], output: Path) -> str:
+def _describe_export(description: dict[str, Any], output: Path) -> str:
     """Return the text that says what was exported, how it was chosen, and how it scored."""
     provenance = description["provenance"]
     selection = provenance["selection"]

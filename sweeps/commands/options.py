@@ -25,7 +25,7 @@ def add_site_options(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("--onnx", action="store_true", help="also write model.onnx, and check it")
 
 
-def add_choosing_options(parser: argparse.ArgumentParser) -> None:
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that control model selection."""
     add_metric_option(parser)
     add = parser.add_argument
@@ -94,7 +94,7 @@ def add_model_and_site(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def model_and_site(
+def load_model_and_site(
     options: argparse.Namespace, force: bool = False
 ) -> tuple["DeployedModel", "Samples"]:
     """Load the model and read the site that the parsed options name."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.machine import keep_freed_memory
-from sweeps.commands.options import add_force_option, add_model_and_site, model_and_site
+from sweeps.commands.options import add_force_option, add_model_and_site, load_model_and_site
 
 _MOST_WARNINGS = 10
 
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
     from sweeps.deploy.deployed_model import check_readable
     from sweeps.deploy.model.prediction_csv import as_csv
 
-    model, site = model_and_site(options, options.force)
+    model, site = load_model_and_site(options, options.force)
     coverage_notes = model.kind.describe_coverage(options.coverage, options.precision)
     differences = model.differences(site)
     if not options.force:

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Callable
 from dataclasses import fields
 
-from benchmark.common.console import check_ours, say, write_file, write_stdout
+from benchmark.common.console import check_may_overwrite, say, write_file, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
-from sweeps.commands.options import add_choosing_options
+from sweeps.commands.options import add_selection_options
 
 # Copied here, as importing them would make --help wait for pandas. A test checks that they match.
 _FORMATS = ("text", "md", "tex", "csv", "json", "html")
@@ -19,7 +19,7 @@ _CRITERIA = (
 )
 
 
-def _listed(kind: type) -> Callable[[str], list]:
+def _list_type(kind: type) -> Callable[[str], list]:
     """Return an argparse type that reads "A,B" or "[A,B]" as a list of `kind`."""
 
     def names(text: str) -> list:
@@ -52,7 +52,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         help="open with the paper's three tables, and a line for each study; the default without "
         "arguments, where one of its data sets has been fine-tuned on",
     )
-    add_choosing_options(parser)
+    add_selection_options(parser)
     add(
         "--by",
         choices=["algorithm"],
@@ -73,7 +73,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         ("--exclude", str, "leave out the runs of these algorithms"),
         ("--seeds", int, "count only the runs with these seeds"),
     ):
-        add(flag, type=_listed(kind), action="extend", default=[], metavar="A,B", help=purpose)
+        add(flag, type=_list_type(kind), action="extend", default=[], metavar="A,B", help=purpose)
     add(
         "--no-thumbnails",
         dest="thumbnails",
@@ -82,7 +82,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     add(
         "--criteria",
-        type=_listed(str),
+        type=_list_type(str),
         action="extend",
         default=[],
         metavar="A,B",
@@ -112,23 +112,27 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(options: argparse.Namespace) -> None:
     from selection.plugins import load_plugin
-    from selection.predictions.columns import with_columns
+    from selection.predictions.columns import with_prediction_columns
     from selection.published import is_fine_tuned_on_papers_data
-    from selection.report import SIGNATURE, format_of, render
-    from selection.report.layout import Options
+    from selection.report import SIGNATURE, format_of_suffix, render
+    from selection.report.layout import ReportOptions
     from selection.report.sources import load_tables
 
-    format = options.format or format_of(options.output.suffix.lower() if options.output else "")
+    format = options.format or format_of_suffix(
+        options.output.suffix.lower() if options.output else ""
+    )
     if options.predictions and not options.save:
         raise UserError("--predictions says what to store. Add --save DIR.")
     if options.output:
-        check_ours(options.output, SIGNATURE)
+        check_may_overwrite(options.output, SIGNATURE)
     for plugin in options.plugin:
         load_plugin(plugin)
     settings = {
-        field.name: vars(options)[field.name] for field in fields(Options) if field.name in options
+        field.name: vars(options)[field.name]
+        for field in fields(ReportOptions)
+        if field.name in options
     }
-    tables = [with_columns(table) for table in load_tables(options.places)]
+    tables = [with_prediction_columns(table) for table in load_tables(options.places)]
     studies = (table.study for table in tables if options.is_bare)
     settings["overview"] |= any(map(is_fine_tuned_on_papers_data, studies))
     report = render(tables, format, **settings)
@@ -136,13 +140,13 @@ def run(options: argparse.Namespace) -> None:
         from selection.evaluation import evaluate
         from selection.report.page import write_figures
 
-        report_options = Options(**settings)
+        report_options = ReportOptions(**settings)
         written = write_figures(evaluate(tables, report_options), report_options, options.figures)
         say(f"Wrote {len(written)} files in {options.figures}")
     if options.save:
         from selection.report.storing import save_tables
 
-        save_tables(tables, options.save, Options(**settings), options.predictions)
+        save_tables(tables, options.save, ReportOptions(**settings), options.predictions)
     if options.output:
         write_file(options.output, report)
         say(f"Wrote {options.output}")

@@ -36,7 +36,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(options: argparse.Namespace) -> None:
     from selection.plugins import load_plugin
-    from selection.rescoring import SETTINGS, rescore, settings_of, studies_in
+    from selection.rescoring import SETTINGS, rescore, scoring_settings_of, studies_in
 
     changes = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
     if options.threads is not None and options.threads < 1:
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
     for plugin in options.plugin:
         load_plugin(plugin)
     for study in studies_in(options.folder):
-        if layer := settings_of(study, changes).layer:
+        if layer := scoring_settings_of(study, changes).layer:
             from sweeps.layers import store_layer  # Imported here, as it loads torch.
 
             store_layer(study, layer, options.settings)

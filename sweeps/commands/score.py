@@ -68,14 +68,14 @@ def run(options: argparse.Namespace) -> None:
     from benchmark.common.console import one_line, say, write_stdout
     from benchmark.common.errors import UserError
     from selection.criteria import Settings
-    from selection.external.feature_files import Names
+    from selection.external.feature_files import ChosenNames
     from selection.external.ranking import rank, usable_criterion
     from selection.external.scored_files import (
         as_json,
         as_text,
-        different_samples,
-        record_of,
+        results_as_dict,
         score_file,
+        warn_of_different_samples,
     )
 
     criterion, weight = usable_criterion(options.criterion or "variation"), Settings(r0=options.r0)
@@ -88,13 +88,13 @@ def run(options: argparse.Namespace) -> None:
     elif len(options.files) > 1:
         warnings.append("These files are not ranked. To rank them, add --val-acc.")
 
-    names = Names(options.features, options.labels, options.domains)
+    names = ChosenNames(options.features, options.labels, options.domains)
     files = [
         score_file(path, names, options.estimator, options.min_cell_size) for path in options.files
     ]
     warnings += [f"{file.name}: {note}" for file in files for note in file.notes]
-    warnings += different_samples(files)
-    records = [record_of(file) for file in files]
+    warnings += warn_of_different_samples(files)
+    records = [results_as_dict(file) for file in files]
     settings: dict[str, Any] = {key: vars(options)[key] for key in ("estimator", "min_cell_size")}
     if accuracies:
         records = [{**each, "val_acc": acc} for each, acc in zip(records, accuracies, strict=True)]
@@ -115,7 +115,7 @@ def run(options: argparse.Namespace) -> None:
 def read_accuracies(words: Sequence[str], n_files: int) -> tuple[list[float], list[str]]:
     """Parse --val-acc, and return fractions, with a note if percent had to be inferred."""
     texts = [part.strip() for word in words for part in word.split(",") if part.strip()]
-    values = [_value(text) for text in texts]
+    values = [_parse_accuracy(text) for text in texts]
     if len(values) != n_files:
         raise UserError(
             f"--val-acc has {len(values)} value(s) for {n_files} file(s). Give one for each file, "
@@ -135,7 +135,7 @@ def read_accuracies(words: Sequence[str], n_files: int) -> tuple[list[float], li
     return [value / 100 for value in values], [note] if is_inferred else []
 
 
-def _value(text: str) -> float:
+def _parse_accuracy(text: str) -> float:
     """Return the number in `text`, which must be from 0 to 100 and may end in "%"."""
     try:
         if 0 <= (value := float(text.removesuffix("%"))) <= 100:

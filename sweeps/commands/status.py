@@ -9,7 +9,7 @@ from typing import Any
 from benchmark.common.console import write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
-from benchmark.store.files import is_held
+from benchmark.store.files import is_locked
 from benchmark.store.studies import StudyFolder, find_studies, latest_runs
 from sweeps.launchers.slurm_queue import queued_runs
 
@@ -36,7 +36,7 @@ def study_status(study: StudyFolder) -> dict[str, Any]:
             log = next(study.slurm_path.glob(f"{job}_0_log.out"), log)
         runs.append({"run": planned.run, "state": state, "reason": reason, "log": str(log)})
     counts = Counter(run["state"] for run in runs)
-    about = {"study": str(study.path), "filling_caches": is_held(study.caches_lock)}
+    about = {"study": str(study.path), "filling_caches": is_locked(study.caches_lock)}
     return {**about, **{state: counts[state] for state in STATES}, "runs": runs}
 
 

@@ -55,9 +55,11 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.cfg:
-        from sweeps.composing import as_yaml, compose_config, each_study
+        from sweeps.composing import as_yaml, compose_config, overrides_by_study
 
-        configs = (compose_config(x, arguments.config_dir) for x in each_study(arguments.overrides))
+        configs = (
+            compose_config(x, arguments.config_dir) for x in overrides_by_study(arguments.overrides)
+        )
         print("---\n".join(map(as_yaml, configs)), end="")
         return 0
     from sweeps.planning import plan_sweeps

@@ -10,7 +10,7 @@ from benchmark.common.console import say, write_stdout
 from benchmark.common.files import user_path
 
 
-def _within(kind: type, low: float, high: float, rule: str) -> Callable[[str], Any]:
+def _number_type(kind: type, low: float, high: float, rule: str) -> Callable[[str], Any]:
     """Return an argparse type for a number from `low` to `high`. `rule` words the error."""
 
     def convert(text: str) -> Any:
@@ -24,8 +24,8 @@ def _within(kind: type, low: float, high: float, rule: str) -> Callable[[str], A
     return convert
 
 
-_FRACTION = _within(float, 0, 1, "a number from 0 to 1")
-_COUNT = _within(int, 0, math.inf, "a whole number, 0 or more")
+_FRACTION = _number_type(float, 0, 1, "a number from 0 to 1")
+_COUNT = _number_type(int, 0, math.inf, "a whole number, 0 or more")
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -73,7 +73,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         add(f"--{part}", metavar="NAME", help=f"the {part}' array or column")
     add(
         "--min-cell-size",
-        type=_within(int, 2, math.inf, "a whole number, 2 or more"),
+        type=_number_type(int, 2, math.inf, "a whole number, 2 or more"),
         default=5,
         metavar="N",
         help="skip a class in a domain that has fewer samples of it (default: 5)",
@@ -100,19 +100,19 @@ def _add_analysis_options(parser: argparse.ArgumentParser, estimator: str) -> No
     add("--delta", type=_FRACTION, default=0.3, metavar="X", help="the least I (default: 0.3)")
     add(
         "--slope",
-        type=_within(float, 1, math.inf, "a number, 1 or more"),
+        type=_number_type(float, 1, math.inf, "a number, 1 or more"),
         metavar="K",
         help="check learnability with s(x) = K·x, and list the features that break it",
     )
     add(
         "--quantile",
-        type=_within(float, 1e-9, 1, "a number over 0 and at most 1"),
+        type=_number_type(float, 1e-9, 1, "a number over 0 and at most 1"),
         metavar="Q",
         help="the share of features that s must cover, such as 0.99 (default: all)",
     )
     add(
         "--alpha",
-        type=_within(float, 1e-9, math.inf, "a positive number"),
+        type=_number_type(float, 1e-9, math.inf, "a positive number"),
         default=2.0,
         metavar="X",
         help="the densities' rate of decay that the general bound assumes (default: 2)",
@@ -161,19 +161,21 @@ def run(options: argparse.Namespace) -> None:
 
 def _analyse(options: argparse.Namespace) -> dict:
     """Run the analysis that the subcommand names, and return its findings with their figures."""
-    from selection.external.feature_files import Names
+    from selection.external.feature_files import ChosenNames
     from selection.report import theory
     from selection.report.sources import load_tables
-    from selection.theory.analysis import Questions
+    from selection.theory.analysis import AnalysisSettings
 
     if options.command == "gaussian":
         return theory.on_gaussian_problem(options.cell_size, options.k, options.seed)
     given = {
-        each.name: vars(options)[each.name] for each in fields(Questions) if each.name in options
+        each.name: vars(options)[each.name]
+        for each in fields(AnalysisSettings)
+        if each.name in options
     }
-    asked = Questions(**given, explains=options.figures is not None)
+    asked = AnalysisSettings(**given, explains=options.figures is not None)
     if options.command == "file":
-        names = Names(options.features, options.labels, options.domains)
+        names = ChosenNames(options.features, options.labels, options.domains)
         return theory.on_file(options.file, names, options.unseen, asked)
     tables = load_tables(options.places)
     return theory.on_sweeps(tables, options.candidate, options.sample, asked)

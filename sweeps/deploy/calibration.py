@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmark.common.labels import binned
+from benchmark.common.labels import quantile_bins
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows, places_by_name
@@ -84,7 +84,9 @@ def calibrate_model(
             )
         for profile, share in zip(before_fitting["columns"], shares, strict=True):
             profile["leaning"] = share
-        labels = dataset.labels if dataset.quantities is None else binned(dataset.truth, truth)
+        labels = (
+            dataset.labels if dataset.quantities is None else quantile_bins(dataset.truth, truth)
+        )
         add_variation(before_fitting["columns"], samples.items, labels, dataset.domain_ids, rows)
         if site and model.is_adapted:
             model = with_site_summary(model, site, importances=shares)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from algorithms.versions import source_digest
 from benchmark.common.console import say, warn
 from benchmark.common.errors import UserError
-from benchmark.common.files import as_private_as, digest, is_private, user_path
+from benchmark.common.files import digest, inherit_privacy, is_private, user_path
 from benchmark.common.machine import collect_less_often, usable_cores
 from benchmark.config import Protocol
 from benchmark.data.opening import open_dataset
@@ -25,7 +25,7 @@ from benchmark.estimators import build_estimator
 from benchmark.inputs.tables.rows import Rows
 from benchmark.store.naming import Trial, without_paths
 from selection.metrics import find_metric
-from sweeps.composing import compose_config, data_request, each_study, planned_device
+from sweeps.composing import compose_config, data_request, overrides_by_study, planned_device
 from sweeps.deploy.card.wording import as_text
 from sweeps.deploy.deployed_model import CARD_FILE, PREDICTIONS_FILE
 from sweeps.deploy.fitting.trials import BlendSettings
@@ -118,7 +118,7 @@ def deploy(request: DeployRequest, start: float) -> str:
     site = samples.read(request.site, config.columns) if request.site else None
     cache_dir, named = data_request(config).cache_dir, sources_of(config, dataset)
     sources = [at for at, name in enumerate(dataset.short_names) if name in named or not named]
-    with as_private_as(request.site or request.output):  # The cache notes its files' names.
+    with inherit_privacy(request.site or request.output):  # The cache notes its files' names.
         metric = find_metric(config.metric, dataset.subgroups, len(dataset.classes))
         about = (config.columns.label, sources, "" if request.force else "add --force")
         job = DeployJob.validate(
@@ -133,7 +133,7 @@ def deploy(request: DeployRequest, start: float) -> str:
         return ""
     if is_blend and config.prepare_only:
         assert isinstance(samples, Rows)
-        with as_private_as(user_path(request.dataset)):
+        with inherit_privacy(user_path(request.dataset)):
             samples.ready(dataset, cache_dir, "cpu")
         say(f"The caches and weights are ready in {cache_dir}.")
         return ""
@@ -147,7 +147,7 @@ def deploy(request: DeployRequest, start: float) -> str:
             metric, _estimator_factories(config, job), sources, *how, start, request.adapt
         )
         is_on_cpu = config.device == "cpu" or (config.device == "auto" and not dataset.texts)
-        with as_private_as(user_path(request.dataset)):
+        with inherit_privacy(user_path(request.dataset)):
             deployment = job.deploy_blend(
                 recipe, cache_dir, "cpu" if is_on_cpu else planned_device(config)
             )
@@ -160,7 +160,10 @@ def deploy(request: DeployRequest, start: float) -> str:
 
 def _compose_configs(request: DeployRequest) -> list[SweepConfig]:
     """Return a config for each study that the request asks for, such as one for each backbone."""
-    studies, given = each_study([f"dataset={request.dataset}", *request.settings]), request.given
+    studies, given = (
+        overrides_by_study([f"dataset={request.dataset}", *request.settings]),
+        request.given,
+    )
     configs = [compose_config(each, for_images="deploy") for each in studies]
     if configs[0].preset == "deploy" and given.isdisjoint({"preset", "backbone"}):
         configs = [replace(config, backbone=name) for config in configs for name in BACKBONES]
@@ -215,9 +218,9 @@ def _named_estimators(config: SweepConfig) -> list[tuple[Trial, Any]]:
     if not config.algorithms:
         return []
     from algorithms.registry import find_object
-    from sweeps.grid import expand
+    from sweeps.grid import expand_trials
 
-    return [(trial, find_object(trial.algorithm)) for trial in expand(config)]
+    return [(trial, find_object(trial.algorithm)) for trial in expand_trials(config)]
 
 
 def _estimator_factories(config: SweepConfig, job: DeployJob) -> dict:

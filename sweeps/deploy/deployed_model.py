@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from benchmark.common.cells import quantities
-from benchmark.common.errors import UserError, some
+from benchmark.common.cells import parse_numeric_labels
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.labels import is_number
-from benchmark.data.names import ColumnNames, likeness
+from benchmark.data.names import ColumnNames, spelling_key
 from benchmark.data.tables.columns import as_text, from_frame
 from benchmark.inputs.samples import OnUnreadable, Samples
 from benchmark.inputs.tables.rows import Rows
@@ -24,8 +24,8 @@ from sweeps.deploy.card import familiarity, wording
 from sweeps.deploy.card.adapted_site import is_another_site
 from sweeps.deploy.card.calibrators import Calibrator, calibrator_for
 from sweeps.deploy.card.columns import (
+    ColumnFinding,
     ColumnProfile,
-    Finding,
     SiteColumns,
     compare_columns,
     profiles_without_statistics,
@@ -73,7 +73,7 @@ class SitePredictions:
 
 def find_column_differences(
     profiles: Sequence[ColumnProfile], site: Samples, may_quote: bool = True
-) -> list[Finding]:
+) -> list[ColumnFinding]:
     if not isinstance(site, Rows):
         return []
     values = site.items[site.filled_rows] if site.empty_rows else site.items
@@ -82,10 +82,12 @@ def find_column_differences(
     )
 
 
-def check_readable(found: Sequence[Finding], override_hint: str) -> None:
+def check_readable(found: Sequence[ColumnFinding], override_hint: str) -> None:
     """Refuse a site that has a column which the model can't read at all."""
     if unreadable := [each for each in found if each.is_unreadable]:
-        others = f" So do {some(x.column for x in unreadable[1:])}." * (len(unreadable) > 1)
+        others = f" So do {join_first_few(x.column for x in unreadable[1:])}." * (
+            len(unreadable) > 1
+        )
         raise UserError(
             f"{unreadable[0]}{others} Mend that; or, to go on without it, {override_hint}."
         )
@@ -96,16 +98,17 @@ def labels_of(site: Samples, classes: Sequence[str]) -> np.ndarray:
     if "label" not in site.cells:
         return np.full(len(site), np.nan)
     if is_number(len(classes)):
-        return quantities(classes[0], pa.array(site.cells["label"]), may_be_empty=True)
+        return parse_numeric_labels(classes[0], pa.array(site.cells["label"]), may_be_empty=True)
     codes, names = pd.factorize(np.array(site.cells["label"], object))
-    known: dict[str, float] = {likeness(x): at for at, x in enumerate(classes)} | {"": np.nan}
+    known: dict[str, float] = {spelling_key(x): at for at, x in enumerate(classes)} | {"": np.nan}
     known |= {name: at for at, name in enumerate(classes)}
-    if unknown := sorted(x for x in names if x not in known and likeness(x) not in known):
+    if unknown := sorted(x for x in names if x not in known and spelling_key(x) not in known):
         raise UserError(
-            f"{site.name or 'The site'} has the label(s) {some(unknown)}, and the classes are "
-            f"{some(classes, 10)}. Mend those cells, or empty them."
+            f"{site.name or 'The site'} has the label(s) {join_first_few(unknown)}, and the "
+            "classes are "
+            f"{join_first_few(classes, 10)}. Mend those cells, or empty them."
         )
-    return np.array([known.get(x, known.get(likeness(x))) for x in names], float)[codes]
+    return np.array([known.get(x, known.get(spelling_key(x))) for x in names], float)[codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,13 +133,13 @@ class DeployedModel(Model):
     def read(self, path: Path, names: ColumnNames) -> Samples:
         return self.samples.read(path, replace(names, label=self.record.get("label", "label")))
 
-    def differences(self, site: Samples, may_quote: bool = True) -> list[Finding]:
+    def differences(self, site: Samples, may_quote: bool = True) -> list[ColumnFinding]:
         known = self.samples.preprocessing.get("columns", ())
         return find_column_differences(
             self.record.get("columns") or profiles_without_statistics(known), site, may_quote
         )
 
-    def _cost_of_odd_numbers(self, site: Samples, found: Sequence[Finding]) -> float:
+    def _cost_of_odd_numbers(self, site: Samples, found: Sequence[ColumnFinding]) -> float:
         """Return the share of the model's lead on guessing that a site's odd numbers may cost."""
         if not (isinstance(site, Rows) and any(each.has_odd_numbers for each in found)):
             return 0
@@ -269,7 +272,8 @@ class DeployedModel(Model):
         never = np.array(self.classes)[counts == 0].tolist()
         if never and len(outputs) > _ENOUGH_FOR_A_CLASS * len(counts):
             notes.append(
-                f"The model never predicts {some(never)} at this site. Either that class is absent "
+                f"The model never predicts {join_first_few(never)} at this site. Either that class "
+                "is absent "
                 "there, or the model misses it."
             )
         differing = self.differences(site, may_quote)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.common.labels import is_number, with_least_probability
+from benchmark.common.labels import clip_probabilities, is_number
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
 from benchmark.store.naming import NO_TARGET, without_paths
@@ -17,8 +17,8 @@ from selection.evaluation import Evaluation, EvaluationSettings, evaluate
 from selection.methods import Method, Soup
 from selection.predictions.ensembles import (
     Weighted,
-    mixed,
     stored_members,
+    weighted_mean,
 )
 from selection.predictions.reading import StoredCandidate
 from selection.unlabelled import (
@@ -32,7 +32,7 @@ from sweeps.deploy.card.adapted_site import summarise_site
 from sweeps.deploy.model.building import build_model_from_runs
 from sweeps.deploy.model.saved_model import Model
 from sweeps.deploy.model.stored import in_fp32
-from sweeps.roles import find_target, spellings
+from sweeps.roles import find_target, short_names_by_spelling
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> Adap
         model = model.with_adapted_heads(heads, {**about, "own_share": OWN_SHARE})
         model = with_site_summary(model, site, views[0][0])
     outputs, features = (np.full((len(site), x.shape[1]), np.nan) for x in views[0][::-1])
-    outputs[places], features[places] = mixed(answers, members.values()), views[0][0]
-    outputs = with_least_probability(outputs)
+    outputs[places], features[places] = weighted_mean(answers, members.values()), views[0][0]
+    outputs = clip_probabilities(outputs)
     return AdaptationResult(model, outputs, features, declined)
 
 
@@ -210,7 +210,9 @@ def resolve_target(evaluation: Evaluation, wanted: str | None) -> str:
             f"This sweep has a pool for each of the targets {', '.join(targets)}. Choose one with "
             "--target, or sweep with targets=[none] for a model that trains on all domains."
         )
-    found = find_target(wanted or targets[0], spellings(study.domains, study.short_names, targets))
+    found = find_target(
+        wanted or targets[0], short_names_by_spelling(study.domains, study.short_names, targets)
+    )
     if found not in targets:
         raise UserError(f"No run has the target '{wanted}'. Choose from: {', '.join(targets)}.")
     if found not in evaluation.pools:

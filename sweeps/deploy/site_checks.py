@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.samples import Samples
 from sweeps.deploy.deployed_model import labels_of
@@ -18,7 +18,7 @@ def check_site(
     labels_of(site, dataset.classes)
     readable = site.readable(cache_dir, may_skip)
     rows = np.flatnonzero(np.isin(dataset.domain_ids, sources))
-    hashes, known = readable.hashes(cache_dir), dataset.contents()[rows]
+    hashes, known = readable.hashes(cache_dir), dataset.content_hashes()[rows]
     if not (count := int(np.isin(hashes, known).sum())):
         return []
     sites = (
@@ -26,7 +26,7 @@ def check_site(
     )
     copies = (
         f"{count:,} of the {len(readable):,} {site.noun}s of the new site are copies from "
-        f"{some(sites)}"
+        f"{join_first_few(sites)}"
     )
     if 2 * count > len(readable):
         raise UserError(

@@ -6,32 +6,36 @@ from pathlib import Path
 
 from benchmark.common.machine import default_cache_dir
 from sweeps.doctor import checks
-from sweeps.doctor.checks import Finding
+from sweeps.doctor.checks import CheckResult
 
 
-def examine(wanted_device: str, data_dir: Path, out: Path) -> Iterator[Finding]:
+def run_checks(wanted_device: str, data_dir: Path, out: Path) -> Iterator[CheckResult]:
     """Yield the findings of every check. The training checks run only on an accelerator."""
-    yield from _guarded("versions", checks.versions)
-    device_findings = list(_guarded("device", partial(checks.device, wanted_device)))
+    yield from _catch_failures("versions", checks.check_versions)
+    device_findings = list(_catch_failures("device", partial(checks.check_device, wanted_device)))
     yield from device_findings
     device, cache_dir = device_findings[0].figures.get("device", "cpu"), default_cache_dir()
-    yield from _guarded("disk", partial(checks.disks, out, data_dir, cache_dir, device))
-    yield from _guarded("downloads", partial(checks.weights_and_data, data_dir, cache_dir))
+    yield from _catch_failures(
+        "disk", partial(checks.check_disks, out, data_dir, cache_dir, device)
+    )
+    yield from _catch_failures(
+        "downloads", partial(checks.check_weights_and_data, data_dir, cache_dir)
+    )
     if device != "cpu":
-        yield from _guarded("algorithms", partial(_trial, "agreement", device))
-        yield from _guarded("speed", partial(_trial, "speed", device))
+        yield from _catch_failures("algorithms", partial(_run_trial, "agreement", device))
+        yield from _catch_failures("speed", partial(_run_trial, "speed", device))
 
 
-def _trial(name: str, device: str) -> Iterable[Finding]:
+def _run_trial(name: str, device: str) -> Iterable[CheckResult]:
     """Run the function of this name in `trials`."""
     from sweeps.doctor import trials  # Imported here, so that a broken library is a finding.
 
     return getattr(trials, name)(device)
 
 
-def _guarded(name: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+def _catch_failures(name: str, check: Callable[[], Iterable[CheckResult]]) -> Iterator[CheckResult]:
     """Yield a check's findings, and turn any exception into a failed finding."""
     try:
         yield from check()
     except Exception as error:  # A broken installation can raise anything.
-        yield Finding.of_error(name, error)
+        yield CheckResult.of_error(name, error)

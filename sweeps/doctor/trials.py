@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from algorithms import ALGORITHMS, AlgorithmError
-from benchmark.common.errors import UserError, reason_of
+from benchmark.common.errors import UserError, describe_error
 from benchmark.config import Protocol, RunConfig
 from benchmark.data.cards import all_cards
 from benchmark.data.dataset import from_pixels
@@ -21,9 +21,9 @@ from benchmark.devices import without_tf32
 from benchmark.inputs import samples_of
 from benchmark.training.network import NetworkLearner
 from sweeps.composing import compose_config
-from sweeps.doctor.checks import Finding
-from sweeps.grid import expand
-from sweeps.precision import settled_precision
+from sweeps.doctor.checks import CheckResult
+from sweeps.grid import expand_trials
+from sweeps.precision import resolve_precision
 
 _STEPS = 4
 # How far the device's logits may lie from the CPU's, as a share of how far training moved them.
@@ -36,7 +36,7 @@ _DOMAINS = ("A", "B", "C", "D")
 _WARM_UP_SECONDS, _TIMED_SECONDS = 1, 4
 
 
-class CpuDraws(TorchDispatchMode):
+class CpuRandomMode(TorchDispatchMode):
     """Draws every random number from the CPU's generator, so that two devices get the same."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -53,7 +53,7 @@ class CpuDraws(TorchDispatchMode):
         return tree_map_only(torch.Tensor, lambda each: each.to(original_device), drawn)
 
 
-def _trainer(
+def _build_learner(
     algorithm: str, hparams: dict[str, Any], protocol: Protocol, device: str, per_domain: int
 ) -> NetworkLearner:
     """Return a learner on noise images, in which the brightest channel gives the class."""
@@ -80,8 +80,8 @@ def _logits(name: str, protocol: Protocol, device: str) -> tuple[np.ndarray, np.
     switches = {
         key: _STEPS // 2 for key, spec in specs.items() if spec.unit == "steps" and spec.default
     }
-    with CpuDraws(), without_tf32():
-        trainer = _trainer(name, {**switches, "batch_size": 8}, protocol, device, 20)
+    with CpuRandomMode(), without_tf32():
+        trainer = _build_learner(name, {**switches, "batch_size": 8}, protocol, device, 20)
         before = trainer.evaluator.evaluate(0, is_source=True).predictions.logits
         for step in range(_STEPS):
             trainer.update(step)
@@ -101,7 +101,7 @@ def _difference(name: str, device: str, protocols: Sequence[Protocol] = _PROTOCO
     return float(np.linalg.norm(on_device - on_cpu) / moved)
 
 
-def agreement(device: str) -> Iterator[Finding]:
+def agreement(device: str) -> Iterator[CheckResult]:
     """Check that each algorithm trains on the device as it does on the CPU."""
     differences = {}
     for name in ALGORITHMS:
@@ -111,15 +111,15 @@ def agreement(device: str) -> Iterator[Finding]:
                 continue
             detail = f"It parts from the CPU by {difference:.0%} of what {_STEPS} steps change."
         except Exception as error:  # One algorithm must not hide the others.
-            detail = reason_of(error)
+            detail = describe_error(error)
         remedy = f"Try another build of torch. Until then, run {name} with device=cpu."
-        yield Finding(f"algorithm {name}", "failed", detail, remedy)
+        yield CheckResult(f"algorithm {name}", "failed", detail, remedy)
     if differences:
         detail = (
             f"{len(differences)} of {len(ALGORITHMS)} follow the CPU for {_STEPS} steps in fp32, "
             f"to {max(differences.values()):.2%} of the change"
         )
-        yield Finding("algorithms", "ok", detail, figures=differences)
+        yield CheckResult("algorithms", "ok", detail, figures=differences)
 
 
 def _per_second(work: Callable[[int], Any], device: str) -> float:
@@ -137,15 +137,15 @@ def _per_second(work: Callable[[int], Any], device: str) -> float:
     return (calls - earlier) / (time.perf_counter() - start)
 
 
-def speed(device: str, *overrides: str) -> Iterator[Finding]:
+def speed(device: str, *overrides: str) -> Iterator[CheckResult]:
     """Measure training and evaluation speed, and estimate the time for the paper's tables."""
     config = compose_config(["preset=paper", "weights=random", *overrides])
-    protocol = replace(config.part(Protocol), precision=settled_precision(config, device))
-    trials, per_domain = expand(config), 5 * protocol.eval_batch_size
+    protocol = replace(config.part(Protocol), precision=resolve_precision(config, device))
+    trials, per_domain = expand_trials(config), 5 * protocol.eval_batch_size
     batch = trials[0].hparams["batch_size"]
     torch.backends.cudnn.benchmark = True
     with without_tf32(protocol.precision):
-        trainer = _trainer("ERM", {"batch_size": batch}, protocol, device, per_domain)
+        trainer = _build_learner("ERM", {"batch_size": batch}, protocol, device, per_domain)
         training = batch * len(trainer.sources) * _per_second(trainer.update, device)
         evaluating = per_domain * _per_second(
             lambda _: trainer.evaluator.evaluate(0, False), device
@@ -168,4 +168,4 @@ def speed(device: str, *overrides: str) -> Iterator[Finding]:
         "evaluated_per_second": evaluating,
         "paper_hours": seconds / 3600,
     }
-    yield Finding("speed", "ok", detail, figures=figures)
+    yield CheckResult("speed", "ok", detail, figures=figures)

@@ -17,7 +17,7 @@ from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
 from benchmark.common.machine import usable_cores
 from benchmark.config import Execution
-from benchmark.drivers import takes_one_process
+from benchmark.drivers import is_exclusive_mode
 from benchmark.inputs import samples_of
 from benchmark.store.runs import RunIsBusyError
 from sweeps.jobs import Job, JobContext, JobResult, record_failure
@@ -33,7 +33,7 @@ _SECONDS_TO_LEAVE = 5
 _TINY_JOBS_PER_GPU = 4
 
 
-class Backlog:
+class JobQueue:
     """The jobs that are still to run.
 
     Until one succeeds, a failure is followed by the job least like it, to find out quickly whether
@@ -48,7 +48,7 @@ class Backlog:
         self._began: dict[str, float] = {}
         self._failures: list[tuple[Job, str]] = []
 
-    def _likeness(self, job: Job) -> list[bool]:
+    def _similarity_to_failures(self, job: Job) -> list[bool]:
         """Return whether failed runs had the job's algorithm, target and hyperparameter values."""
         failed, run = [each.config for each, _ in self._failures], job.config
         values = [item for each in failed for item in each.hparams.items()]
@@ -61,7 +61,7 @@ class Backlog:
     def take(self) -> Job:
         """Remove and return the next job to run."""
         is_in_doubt = self._failures and not self._any_done
-        job = min(self.jobs, key=self._likeness) if is_in_doubt else self.jobs[0]
+        job = min(self.jobs, key=self._similarity_to_failures) if is_in_doubt else self.jobs[0]
         self.jobs.remove(job)
         self._waiting.remove(job)
         self._began[job.folder.name] = time.monotonic()
@@ -75,7 +75,7 @@ class Backlog:
             self._waiting.append(job)
         if result.state == "done" and self._budget:
             self._budget.note(job, time.monotonic() - self._began[job.folder.name])
-            self.jobs = self._budget.affordable(self._waiting)
+            self.jobs = self._budget.jobs_that_fit(self._waiting)
         if result.state != "failed" or result.blame == "run":
             return
         self._failures.append((job, result.reason))
@@ -83,7 +83,9 @@ class Backlog:
         fails_repeatedly = (
             is_same_reason and len(self._failures) >= _ENOUGH_FAILURES and not self._any_done
         )
-        is_hopeless = fails_repeatedly and all(all(self._likeness(each)) for each in self.jobs)
+        is_hopeless = fails_repeatedly and all(
+            all(self._similarity_to_failures(each)) for each in self.jobs
+        )
         if self.jobs and (is_hopeless or result.blame == "sweep"):
             raise UserError(
                 f"The sweep has stopped, since every run would fail: {result.reason.rstrip('.')}. "
@@ -99,13 +101,13 @@ def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
     gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
     count = len(gpus) * (config.jobs_per_gpu or 1)
     is_tiny = samples_of(config).is_vector and device.startswith("cuda")
-    if is_tiny and not config.jobs_per_gpu and not takes_one_process():
+    if is_tiny and not config.jobs_per_gpu and not is_exclusive_mode():
         count = max(count, min(at_most, count * _TINY_JOBS_PER_GPU))
     return list(islice(cycle(gpus), config.workers or count))
 
 
 @contextmanager
-def _interrupts_held() -> Iterator[None]:
+def _block_interrupts() -> Iterator[None]:
     """Block SIGINT. A child inherits the mask, so an early Ctrl-C prints no traceback from it."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -122,7 +124,7 @@ class _Worker:
         self.connection, child_end = Pipe()
         threads = str(context.execution.threads)
         limits = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
-        with child_end, _interrupts_held():
+        with child_end, _block_interrupts():
             self.process = subprocess.Popen(
                 [sys.executable, "-P", worker_program.__file__, str(child_end.fileno())],
                 stdin=subprocess.PIPE,
@@ -152,7 +154,7 @@ class _Worker:
             reason = f"killed by {signal.Signals(-code).name}"
         if code == -signal.SIGKILL:
             reason += " (if memory ran out, try fewer workers)"
-        with suppress(RunIsBusyError, OSError), self.job.folder.claimed():
+        with suppress(RunIsBusyError, OSError), self.job.folder.claim():
             record_failure(self.job.folder, reason)
         return JobResult("failed", reason)
 
@@ -180,7 +182,7 @@ def run_locally(
 
     A job that another sweep holds is tried again later. The workers start up while `prepare` runs.
     """
-    backlog, failures, n_ended = Backlog(jobs, done_before > 0, budget), 0, done_before
+    backlog, failures, n_ended = JobQueue(jobs, done_before > 0, budget), 0, done_before
     workers: list[_Worker] = []
     try:
         for device in devices[: len(jobs)]:

@@ -15,8 +15,8 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.common.machine import default_cache_dir
 from benchmark.store.studies import StudyFolder
-from sweeps.jobs import Job, JobContext, JobResult, Workbench
-from sweeps.launchers.slurm_queue import array_limit, queued_runs, require
+from sweeps.jobs import Job, JobContext, JobResult, JobRunner
+from sweeps.launchers.slurm_queue import array_limit, queued_runs, require_slurm
 from sweeps.schema import Launcher
 
 _Item = TypeVar("_Item")
@@ -67,10 +67,10 @@ class ArrayTask:
 
     def _work(self, outcomes: list[JobResult]) -> None:
         """Run the jobs in turn until told to stop, waiting for any that another process holds."""
-        workbench = Workbench(self.context, self.context.execution.device)
+        workbench = JobRunner(self.context, self.context.execution.device)
         for job in self.jobs:
             while not self._stop.is_set():
-                outcome = workbench.perform(job, self._stop.is_set)
+                outcome = workbench.run_job(job, self._stop.is_set)
                 if outcome.state != "busy":
                     outcomes.append(outcome)
                     break
@@ -91,7 +91,7 @@ def _chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _plain_name(folder: Path, cache_dir: Path) -> Path:
+def _path_safe_for_slurm(folder: Path, cache_dir: Path) -> Path:
     """Return the folder, or a link to it if its path has characters that SLURM would expand."""
     folder.mkdir(parents=True, exist_ok=True)
     if _SPECIAL_IN_PATHS.isdisjoint(str(folder)):
@@ -108,13 +108,13 @@ def _plain_name(folder: Path, cache_dir: Path) -> Path:
     )
 
 
-def _executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> Any:
+def _build_executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> Any:
     """Return a submitit executor that is configured from the launcher's settings."""
     try:
         import submitit
     except ImportError:
         raise UserError("launcher=slurm needs the submitit package: pip install submitit") from None
-    path = _plain_name(folder.slurm_path, context.request.cache_dir)
+    path = _path_safe_for_slurm(folder.slurm_path, context.request.cache_dir)
     executor = submitit.SlurmExecutor(path, max_num_timeout=launcher.max_requeues)
     executor.update_parameters(
         job_name="shiftbed",
@@ -136,9 +136,9 @@ def _executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> A
 
 def submit(jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: Launcher) -> str:
     """Submit the jobs that are not queued already, and return a message that says so."""
-    require("sbatch", "srun")
+    require_slurm("sbatch", "srun")
     limit = launcher.max_array_size or array_limit()
-    executor = _executor(context, folder, launcher)
+    executor = _build_executor(context, folder, launcher)
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
     with FileLock(folder.slurm_path / ".lock"):

@@ -11,7 +11,7 @@ from benchmark.store.studies import StudyFolder
 _DEFAULT_ARRAY_LIMIT = 1001
 
 
-def require(*programs: str) -> None:
+def require_slurm(*programs: str) -> None:
     for program in programs:
         if not shutil.which(program):
             raise UserError(
@@ -19,9 +19,9 @@ def require(*programs: str) -> None:
             )
 
 
-def _ask(*command: str) -> str:
+def _run_slurm_command(*command: str) -> str:
     """Run a SLURM command, and return its output."""
-    require(command[0])
+    require_slurm(command[0])
     # A user's own defaults for squeue would hide jobs, which would then be submitted twice.
     plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     try:
@@ -34,7 +34,7 @@ def _ask(*command: str) -> str:
 
 def array_limit() -> int:
     """Return the largest job array that the cluster accepts."""
-    config = _ask("scontrol", "show", "config")
+    config = _run_slurm_command("scontrol", "show", "config")
     limits = re.findall(r"\b(?:MaxArraySize|max_array_tasks) *= *(\d+)", config, re.IGNORECASE)
     return max(1, min(map(int, limits), default=_DEFAULT_ARRAY_LIMIT))
 
@@ -44,5 +44,7 @@ def queued_runs(folder: StudyFolder) -> set[str]:
     if not (submissions := folder.submissions()):
         return set()
     # Include hidden partitions, and don't filter by job name, since the user may have changed it.
-    live = set(_ask("squeue", "--all", "--noheader", "--array", "--format=%i").split())
+    live = set(
+        _run_slurm_command("squeue", "--all", "--noheader", "--array", "--format=%i").split()
+    )
     return {run for run, job in submissions.items() if job in live}

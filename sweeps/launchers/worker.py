@@ -29,15 +29,15 @@ def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends us.
     with suppress(EOFError, ConnectionError):
         sys.path[:] = connection.recv()
-        from sweeps.jobs import Workbench
+        from sweeps.jobs import JobRunner
 
         context, device = connection.recv()
-        workbench = Workbench(context, device, tell)
-        connection.send(workbench.perform(connection.recv()))
+        workbench = JobRunner(context, device, tell)
+        connection.send(workbench.run_job(connection.recv()))
         gc.collect()
         gc.freeze()  # All imports are done, and the collector need not walk them again.
         while True:
-            connection.send(workbench.perform(connection.recv()))
+            connection.send(workbench.run_job(connection.recv()))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from benchmark.data.opening import open_dataset
 from benchmark.inputs import samples_of
 from benchmark.store.files import read_arrays
 from benchmark.training.network import NetworkLearner
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from tests.sweeping import TINY, plan, sweep_here, write_images
 
 
@@ -41,7 +41,7 @@ def windows_seen(make_averager, steps, losses=(), interval=1, stop=None):
             averager.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
         weight.copy_(unit)
         averager.observe(step, losses[step // interval] if averager.needs_loss(step) else None)
-        with averager.applied():
+        with averager.use_averaged_weights():
             shares = weight.clone()
         assert weight.equal(unit)
         window = shares.nonzero()[:, 0].tolist()
@@ -87,7 +87,7 @@ def test_a_long_average_keeps_its_precision():
     averager, before = MovingAverage(model, 0), model.weight.detach().clone()
     for step in range(5001):  # Constant weights are the worst case: each rounding leans one way.
         averager.observe(step)
-    with averager.applied():
+    with averager.use_averaged_weights():
         torch.testing.assert_close(model.weight.data, before, rtol=1e-4, atol=0)
 
 
@@ -139,11 +139,11 @@ def test_an_averaged_run_resumes_exactly(tmp_path, settings_of_a_run, averaging)
     chosen = [*settings_of_a_run, "algorithms=Fish", f"averaging={averaging}", "steps=13"]
     (whole,) = sweep_here(tmp_path / "whole", *chosen).jobs
     sweep = plan(tmp_path / "broken", *chosen)
-    (broken,), workbench = sweep.jobs, Workbench(sweep.context, "cpu")
+    (broken,), workbench = sweep.jobs, JobRunner(sweep.context, "cpu")
     states = []
     for _ in range(5):
         answers = iter([False, False, True])
-        states.append(workbench.perform(broken, answers.__next__).state)
+        states.append(workbench.run_job(broken, answers.__next__).state)
     assert states == ["stopped"] * 4 + ["done"]
     np.testing.assert_equal(
         *(read_arrays(job.folder.weights_path("step12")) for job in (whole, broken))

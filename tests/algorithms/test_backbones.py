@@ -12,9 +12,9 @@ from algorithms import ALGORITHMS, AlgorithmError, Task
 from algorithms.networks import widen_input
 from benchmark.backbones import Backbone, build_backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
-from benchmark.backbones.pooling import Pooled
+from benchmark.backbones.pooling import PooledModel
 from benchmark.training.model import Featurizer
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from tests.algorithms.toys import NEEDING_MAPS, taking_every_path
 from tests.sweeping import TINY, plan, rows_of, sweep_here, write_images
 
@@ -24,7 +24,7 @@ def small_dinov2():
     config = transformers.Dinov2Config(
         hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=16
     )
-    return Backbone(Pooled(transformers.Dinov2Model(config)), 16, "random")
+    return Backbone(PooledModel(transformers.Dinov2Model(config)), 16, "random")
 
 
 def slow(name):
@@ -123,7 +123,7 @@ def test_a_stopped_run_with_live_norms_and_a_schedule_ends_as_a_whole_one(tmp_pa
     ]
     (whole,) = sweep_here(tmp_path / "whole", *words).jobs
     sweep, updates = plan(tmp_path / "parts", *words), count(1)
-    stopped = Workbench(sweep.context, "cpu").perform(sweep.jobs[0], lambda: next(updates) == 3)
+    stopped = JobRunner(sweep.context, "cpu").run_job(sweep.jobs[0], lambda: next(updates) == 3)
     assert stopped.state == "stopped"
     (resumed,) = sweep_here(tmp_path / "parts", *words).jobs
     weights = [load_file(job.folder.weights_path("step5")) for job in (whole, resumed)]

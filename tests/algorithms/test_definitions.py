@@ -16,7 +16,7 @@ from torch.optim import Adam
 from torch.testing import assert_close
 
 from algorithms.eqrm import kde_quantile
-from algorithms.selfreg import shuffled_within_classes
+from algorithms.selfreg import permutation_within_classes
 from tests.algorithms.toys import build
 
 RATES = {"lr": 0.05, "weight_decay": 0.01}
@@ -339,5 +339,5 @@ def test_adrmx_remixes_two_samples_of_each_class_that_has_two():
 def test_selfreg_partners_each_sample_with_any_of_its_class():
     torch.manual_seed(0)
     y = torch.tensor([2, 0, 2, 1, 0, 2])
-    found = {tuple(shuffled_within_classes(y).tolist()) for _ in range(150)}
+    found = {tuple(permutation_within_classes(y).tolist()) for _ in range(150)}
     assert found == {order for order in permutations(range(6)) if y[list(order)].equal(y)}

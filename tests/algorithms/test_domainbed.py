@@ -124,8 +124,8 @@ def fix_draws(patch, step):
     patch.setattr(torch, "rand_like", lambda like: rand(like.shape))
     patch.setattr(torch, "randperm", lambda n, **_: torch.tensor(seeded().permutation(n)))
     patch.setattr(np.random, "beta", lambda *_: next(betas))
-    patch.setattr("algorithms.mixup.beta_shares", shares)
-    patch.setattr("algorithms.selfreg.beta_shares", shares)
+    patch.setattr("algorithms.mixup.draw_mixing_weights", shares)
+    patch.setattr("algorithms.selfreg.draw_mixing_weights", shares)
     patch.setattr(np.random, "randint", lambda *_, each=iter(cuts): next(each))  # noqa: B008
     patch.setattr(torch, "randint", lambda *_: torch.tensor(cuts))
 

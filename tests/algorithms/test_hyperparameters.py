@@ -7,7 +7,7 @@ from torch import nn
 from algorithms import AlgorithmError, Hyperparameters, Task, find_algorithm, hyper
 from algorithms.common import seed_hash
 from sweeps.composing import compose_config
-from sweeps.grid import expand
+from sweeps.grid import expand_trials
 
 
 def test_seed_hash_is_domainbeds():
@@ -55,7 +55,7 @@ def test_a_reserved_word_loses_its_underscore_and_a_float_stays_one():
 
 def planned(*overrides):
     config = compose_config(["preset=paper", "seeds=0", "draws=2", *overrides])
-    return [trial.hparams for trial in expand(config)]
+    return [trial.hparams for trial in expand_trials(config)]
 
 
 def test_danns_model_takes_lr_unless_lr_g_is_set_or_drawn():
@@ -104,5 +104,5 @@ def test_eqrm_switches_at_the_first_step_after_a_drawn_burn_in():
 
 
 def test_erm_plus_plus_has_its_papers_name_too():
-    (trial,) = expand(compose_config(["algorithms=[ERM++]", "seeds=0"]))
+    (trial,) = expand_trials(compose_config(["algorithms=[ERM++]", "seeds=0"]))
     assert trial.algorithm == "ERMPlusPlus"

@@ -19,7 +19,7 @@ from algorithms import (
 )
 from algorithms.versions import source_digest
 from benchmark.backbones import build_backbone
-from benchmark.backbones.pooling import Pooled
+from benchmark.backbones.pooling import PooledModel
 from benchmark.training.model import Featurizer
 from benchmark.training.weights import load_weights
 from tests.sweeping import main_of
@@ -51,7 +51,9 @@ def hugging_faces(x):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "image_size": 32, "patch_size": 16}
     model = transformers.Dinov2Model(transformers.Dinov2Config(num_hidden_layers=8, **sizes)).eval()
-    return Pooled(model), [x.mT for x in model(x, output_hidden_states=True).hidden_states[2::2]]
+    return PooledModel(model), [
+        x.mT for x in model(x, output_hidden_states=True).hidden_states[2::2]
+    ]
 
 
 SWIN = {"img_size": 32, "embed_dim": 6, "depths": (1, 1, 1), "num_heads": (1, 1, 1)}
@@ -129,7 +131,7 @@ def test_mixstyle_draws_any_partner_of_another_domain_and_mixes_half_the_time():
         assert set(partners[:, sample].tolist()) == {x for x in range(6) if x // 2 != sample // 2}
     assert shares.var() == pytest.approx(1 / (4 * (2 * 0.1 + 1)), abs=0.01)
     maps = torch.randn(6, 2, 3)
-    assert 160 < sum(algorithm.restyled(0, maps) is maps for _ in range(400)) < 240
+    assert 160 < sum(algorithm.mix_styles(0, maps) is maps for _ in range(400)) < 240
 
 
 def test_miro_equals_a_plain_loop_beside_a_copy_of_the_first_weights():

@@ -15,7 +15,7 @@ from benchmark.config import Protocol
 from benchmark.training.model import Featurizer
 from benchmark.training.recipes import RECIPES
 from sweeps.composing import compose_config, preset_files
-from sweeps.grid import expand
+from sweeps.grid import expand_trials
 from tests.algorithms.toys import (
     NEEDING_MAPS,
     is_schedule,
@@ -142,7 +142,7 @@ def test_every_hyperparameter_changes_training(name):
 def test_every_schedule_fires_within_every_preset(preset):
     everything = f"algorithms=[{','.join(ALGORITHMS)}]"
     config = compose_config([f"preset={preset}", everything, "seeds=0", "draws=1"])
-    points = expand(config)
+    points = expand_trials(config)
     assert {point.algorithm for point in points} == set(ALGORITHMS)
     switches = {
         (point.algorithm, point.hparams.get(key, spec.default))
@@ -306,7 +306,9 @@ def test_probe_all_is_the_probe_with_every_algorithm_that_it_can_run():
     assert probe.part(Protocol) == everything.part(Protocol)
     different = {key for key, value in asdict(probe).items() if value != asdict(everything)[key]}
     assert different == {"preset", "seeds", "algorithms", "grid"}
-    runs = [(point.algorithm, point.averaging) for point in expand(everything) if point.seed == 2]
+    runs = [
+        (point.algorithm, point.averaging) for point in expand_trials(everything) if point.seed == 2
+    ]
     assert sorted(runs) == sorted(
         [
             ("ERM", "sma"),

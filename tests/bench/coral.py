@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmark.store.studies import find_tables
 from selection import measure, noise_floor
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from selection.predictions.reading import StoredCandidate
 from tests.bench.harness import print_table
 
@@ -38,7 +38,7 @@ def figures(row):
 
 def lines(place):
     (table,) = find_tables(Path(place))
-    rows = with_columns(table).rows.query("is_last and algorithm in ('ERM', 'CORAL')")
+    rows = with_prediction_columns(table).rows.query("is_last and algorithm in ('ERM', 'CORAL')")
     means = pd.DataFrame(map(figures, rows.itertuples())).groupby("γ").mean()
     yield ["γ", *means.columns]
     for gamma, row in means.iterrows():

@@ -128,7 +128,7 @@ def large_tables(place):
 
 
 def _embed(texts):
-    return timed(TextEncoder.fetched(ENGLISH), texts)
+    return timed(TextEncoder.from_pretrained(ENGLISH), texts)
 
 
 def _embed_by_peer(texts):

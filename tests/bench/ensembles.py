@@ -8,9 +8,9 @@ import numpy as np
 from benchmark.common.machine import usable_cores
 from benchmark.store.runs import RunFolder
 from benchmark.store.studies import find_studies
-from selection.evaluation import self_contained
-from selection.predictions.columns import with_columns
-from selection.predictions.ensembles import EnsembleAnswers
+from selection.evaluation import with_all_scores
+from selection.predictions.columns import with_prediction_columns
+from selection.predictions.ensembles import EnsemblePredictions
 from selection.predictions.reading import StoredCandidate, store_adapted
 from tests.bench.first_run import probe_runs
 from tests.bench.harness import timed
@@ -50,7 +50,7 @@ def added_seconds(study, scratch):
 
     stored = study.path / "candidates.parquet"
     aside = stored.rename(scratch / "aside.parquet")  # It holds the answers.
-    afterwards, table = timed(self_contained, study.table())
+    afterwards, table = timed(with_all_scores, study.table())
     aside.rename(stored)
     members, folder = (
         list(map(StoredCandidate.of, table.rows.itertuples())),
@@ -63,14 +63,14 @@ def added_seconds(study, scratch):
 
 def peak_bytes(study, scratch, times):
     """Of adapting one member, and of combining a seed's 40, on the largest target."""
-    rows = with_columns(study.table()).rows.query("target == 'S' and seed == 0")
+    rows = with_prediction_columns(study.table()).rows.query("target == 'S' and seed == 0")
     copies, adapting = [], 0
     for member in map(StoredCandidate.of, rows.itertuples()):
         folder = RunFolder(scratch / f"x{times}" / "runs" / member.folder.name)
         adapting = _peak_bytes(_copy(member, folder, times))
         copies.append(StoredCandidate(folder, member.name))
     return adapting, _peak_bytes(
-        lambda: EnsembleAnswers(dict.fromkeys(copies, 1), study.study(), "S")
+        lambda: EnsemblePredictions(dict.fromkeys(copies, 1), study.study(), "S")
     )
 
 

@@ -11,7 +11,7 @@ from benchmark.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD
 from benchmark.data.cache import cache_images
 from benchmark.data.dataset import Sample, from_samples
 from benchmark.inputs.augment import on_cpu
-from benchmark.inputs.augment.draws import draw
+from benchmark.inputs.augment.draws import draw_parameters
 from tests.bench.ceilings import MEMORY
 from tests.bench.harness import Row, apart, keep_to_one_core, timed
 
@@ -50,7 +50,7 @@ def ours(place, uses):
 
     def batches(cache, uses):
         for rows in np.tile(np.arange(_IMAGES), uses).reshape(-1, _BATCH):
-            draws = draw(random, cache.original_sizes[rows], 224)
+            draws = draw_parameters(random, cache.original_sizes[rows], 224)
             images = on_cpu.augment(cache.pixels, rows, draws, IMAGENET_MEAN, IMAGENET_STD)
             yield torch.from_numpy(images).permute(0, 3, 1, 2)
 

@@ -15,7 +15,7 @@ from selection.evaluation import evaluate
 from selection.methods import PLAIN_ENSEMBLE
 from selection.metrics import softmax
 from selection.predictions.ensembles import stored_members
-from selection.report.layout import Options
+from selection.report.layout import ReportOptions
 from selection.unlabelled import adapted_head, adapted_logits
 from tests.bench.harness import print_table
 
@@ -70,7 +70,7 @@ def gains(members, rule):
 
 def lines(places):
     tables = [table for place in places for table in find_tables(Path(place))]
-    for index, study in enumerate(evaluate(tables, Options(members=_MEMBERS))):
+    for index, study in enumerate(evaluate(tables, ReportOptions(members=_MEMBERS))):
         outcomes = (study.outcome(PLAIN_ENSEMBLE, site, study.seeds[0]) for site in study.sites)
         members = [list(stored_members(each.members)) for each in outcomes]
         for rule in (ours, plain):

@@ -8,7 +8,7 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from benchmark.inputs.augment import on_cpu, on_device
-from benchmark.inputs.augment.draws import draw
+from benchmark.inputs.augment.draws import draw_parameters
 
 SIZE, COUNT = 24, 200
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -25,7 +25,7 @@ def case():
     random = np.random.default_rng(0)
     pixels = random.integers(0, 256, (COUNT, SIZE, SIZE, 3), dtype=np.uint8)
     pixels[0], pixels[1], pixels[2:20] = 0, 255, pixels[2:20, :, :, :1]
-    draws = draw(random, random.integers(50, 200, (COUNT, 2)), SIZE)
+    draws = draw_parameters(random, random.integers(50, 200, (COUNT, 2)), SIZE)
     expected = []
     for index, image in enumerate(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255):
         image = functional.resized_crop(image, *draws.boxes[index].tolist(), [SIZE, SIZE])
@@ -61,7 +61,7 @@ def test_crops_are_distributed_like_torchvisions_on_the_original(original):
         for _ in range(1500)
     ]
     theirs = np.array(theirs) / np.tile(original, 2)
-    ours = draw(np.random.default_rng(0), np.tile(original, (1500, 1)), 224).boxes / 224
+    ours = draw_parameters(np.random.default_rng(0), np.tile(original, (1500, 1)), 224).boxes / 224
     quantiles = [0.05, 0.25, 0.5, 0.75, 0.95]
     np.testing.assert_allclose(
         np.quantile(ours, quantiles, axis=0), np.quantile(theirs, quantiles, axis=0), atol=0.015
@@ -73,7 +73,7 @@ def test_colours_are_drawn_for_each_image_like_torchvisions():
     jitter = transforms.ColorJitter(0.3, 0.3, 0.3, 0.3)
     ranges = (jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue)
     theirs = np.array([jitter.get_params(*ranges)[1:] for _ in range(2000)])
-    ours = draw(np.random.default_rng(0), np.full((4000, 2), 224), 224)
+    ours = draw_parameters(np.random.default_rng(0), np.full((4000, 2), 224), 224)
     assert ks_2samp(ours.amounts, theirs).pvalue.min() > 0.001
     assert len(np.unique(ours.orders, axis=0)) == 24
     assert (ours.flips.mean(), ours.greys.mean()) == pytest.approx((0.5, 0.1), abs=0.025)

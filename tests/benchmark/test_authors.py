@@ -11,8 +11,8 @@ import selection
 from benchmark.backbones import build_backbone
 from benchmark.backbones.frozen_norm import fold_for_training
 from benchmark.common.errors import UserError
-from selection.predictions.columns import with_columns
-from selection.published import differences
+from selection.predictions.columns import with_prediction_columns
+from selection.published import differences_from_paper
 from sweeps.deploy.model.loading import load
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
 
@@ -38,7 +38,7 @@ def test_folding_gives_torchs_fused_layers_and_leaves_no_norm():
 def test_the_preset_splits_each_run_augments_the_sources_and_exports(tmp_path):
     data = write_images(tmp_path / "data", size=32)
     sweep = sweep_here(tmp_path / "runs", "preset=authors", *SMALL, f"dataset={data}")
-    rows = with_columns(sweep.folder.table()).rows
+    rows = with_prediction_columns(sweep.folder.table()).rows
     first, second = map(selection.validation_predictions, rows.itertuples())
     assert set(first.ids) != set(second.ids)
 
@@ -50,7 +50,7 @@ def test_the_preset_splits_each_run_augments_the_sources_and_exports(tmp_path):
         return np.abs(plain - torch.tensor(stored.logits).softmax(1).numpy()).max()
 
     assert gap(target) < 1e-5 < gap(first)
-    assert differences(sweep.study, rows)[1] == []
+    assert differences_from_paper(sweep.study, rows)[1] == []
 
 
 @pytest.mark.parametrize("backbone", ["torchvision/resnet50", "timm/resnet50.tv_in1k"])
@@ -62,7 +62,7 @@ def test_a_report_names_each_departure_and_no_other(tmp_path, backbone):
         study = plan(
             tmp_path, "preset=paper", f"backbone={backbone}", f"precision={precision}"
         ).study
-        major, minor = differences(study, rows)
+        major, minor = differences_from_paper(study, rows)
         assert (major, minor[3:]) == ([], said)
         assert [x.split()[0] for x in minor[:3]] == ["batch", "a", "no"]
 

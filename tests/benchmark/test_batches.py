@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmark.training.batches import Batches
+from benchmark.training.batches import BatchSampler
 from tests.sweeping import plan
 
 
@@ -9,7 +9,9 @@ from tests.sweeping import plan
 def test_balanced_batches_draw_each_class_of_a_source_equally(size):
     labels = np.repeat([0, 1, 2, 0, 2], [90, 9, 1, 45, 5])
     pools = [np.arange(100), np.arange(100, 150)]
-    rows = np.hstack([Batches(pools, size, 0, 0, labels).draw(step).rows for step in range(200)])
+    rows = np.hstack(
+        [BatchSampler(pools, size, 0, 0, labels).draw(step).rows for step in range(200)]
+    )
     shares = [np.bincount(labels[each], minlength=3) / len(each) for each in rows]
     np.testing.assert_allclose(shares, [[1 / 3] * 3, [0.5, 0, 0.5]], atol=0.02)
     assert [set(each) for each in rows] == [set(pool) for pool in pools]

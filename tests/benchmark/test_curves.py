@@ -2,7 +2,7 @@
 
 import pytest
 
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from tests.sweeping import TINY, plan, sweep_here
 
 ONE = [*TINY, "algorithms=CORAL", "hparams.lr=0.01", "hparams.mmd_gamma=1", "targets=U"]
@@ -27,9 +27,9 @@ def test_tensorboard_reads_the_same_curves_after_a_resume(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     sweep = plan(tmp_path, *ONE, "curve_every=5", "tensorboard=true")
-    job, workbench, stops = sweep.jobs[0], Workbench(sweep.context, "cpu"), iter(range(99))
-    assert workbench.perform(job, lambda: next(stops) == 7).state == "stopped"
-    assert workbench.perform(job).state == "done"
+    job, workbench, stops = sweep.jobs[0], JobRunner(sweep.context, "cpu"), iter(range(99))
+    assert workbench.run_job(job, lambda: next(stops) == 7).state == "stopped"
+    assert workbench.run_job(job).state == "done"
     events = EventAccumulator(str(job.folder.path / "tensorboard")).Reload()
     points = job.folder.read("metrics")["losses"]
     for name in points[0].keys() - {"step"}:

@@ -15,7 +15,7 @@ from benchmark.backbones.dino import Dino
 from benchmark.config import Protocol
 from benchmark.inputs import embedder
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
-from benchmark.inputs.embedding_cache import cache_embeddings, embed_ahead, frozen_backbone
+from benchmark.inputs.embedding_cache import cache_embeddings, embed_rows_early, frozen_backbone
 from tests.benchmark.test_export import tiny_transformer
 from tests.sweeping import ROOT, TINY, plan, write_images
 
@@ -135,10 +135,10 @@ def test_images_embedded_ahead_are_not_embedded_again(tmp_path):
 
     with nn.modules.module.register_module_forward_pre_hook(count):
         for rows in ([40, 3, 5], [3, 4, 40, *range(48, 72)]):  # The last are a whole domain.
-            found = embed_ahead(*how, np.array(rows))
+            found = embed_rows_early(*how, np.array(rows))
             np.testing.assert_allclose(found, expected[rows], atol=1e-5)
         np.testing.assert_allclose(cache_embeddings(*how).vectors, expected, atol=1e-5)
-        np.testing.assert_array_equal(embed_ahead(*how, np.array(rows)), found)
+        np.testing.assert_array_equal(embed_rows_early(*how, np.array(rows)), found)
     assert sum(counts) == len(dataset)
     assert not list(tmp_path.glob("embeddings/*.pieces"))
 

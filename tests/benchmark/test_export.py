@@ -23,7 +23,7 @@ from selection.criteria import CRITERIA
 from sweeps.deploy.card.calibrators import calibrator_for
 from sweeps.deploy.model.loading import load
 from sweeps.deploy.model.prediction_csv import as_csv
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from tests.sweeping import ROOT, TINY, command, main_of, rows_of, sweep_here, write_images
 
 predict_command = main_of("predict")
@@ -145,7 +145,7 @@ def test_a_large_site_goes_through_onnxruntime_to_its_last_batch(tmp_path, image
 
 def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images, monkeypatch):
     sweep, folder = swept_and_exported(tmp_path, images, *BF16_PROBE)
-    _, inputs = Workbench(sweep.context, "cpu")._data
+    _, inputs = JobRunner(sweep.context, "cpu")._data
 
     def distance():
         model = load(folder, "cpu")

@@ -49,9 +49,9 @@ def test_a_stored_sweep_is_found_after_fields_are_added(tmp_path):
 @pytest.mark.parametrize("name", ["mine", "ema"])
 def test_a_users_own_hyperparameters_name_a_run_even_at_their_defaults(name):
     from algorithms import ALGORITHMS
-    from algorithms.hyperparameters import naming_values
+    from algorithms.hyperparameters import values_in_run_name
 
     namespace = {"__annotations__": {name: float}, name: 0.5, "__module__": "their_file"}
     theirs = type("Hyperparameters", (ALGORITHMS["IRM"].Hyperparameters,), namespace)()
-    assert naming_values(theirs)[name] == 0.5
-    assert len(naming_values(theirs)) == 7
+    assert values_in_run_name(theirs)[name] == 0.5
+    assert len(values_in_run_name(theirs)) == 7

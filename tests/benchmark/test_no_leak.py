@@ -7,7 +7,7 @@ import pytest
 from selection.criteria import CRITERIA, Pool, choose
 from selection.criteria.pool import without_target
 from selection.methods import PLAIN_ENSEMBLE
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from tests.sweeping import TINY, sweep_here, write_images
 
 PROBE = ["preset=probe", "backbone=cnn", "weights=random", "hidden=16"]
@@ -15,7 +15,7 @@ PROBE = ["preset=probe", "backbone=cnn", "weights=random", "hidden=16"]
 
 def swept(out, data, settings):
     sweep = sweep_here(out, *TINY, *settings, f"dataset={data}", "targets=[b]")
-    rows = with_columns(sweep.folder.table()).rows.drop(columns="folder")
+    rows = with_prediction_columns(sweep.folder.table()).rows.drop(columns="folder")
     per_feature = [
         values
         for run, candidate in zip(rows.run, rows.candidate, strict=True)

@@ -97,7 +97,9 @@ def test_wrongly_pooled_runs_and_changed_folders_are_not_used_again(tmp_path):
     saved(tmp_path, "ijepa", VIT)
     changed = plan(tmp_path / "runs", *settings)
     assert len({first.folder, repooled.folder, changed.folder}) == 3
-    assert changed.samples.demands(changed.dataset, changed.context.request.cache_dir).n_to_encode
+    assert changed.samples.resource_needs(
+        changed.dataset, changed.context.request.cache_dir
+    ).n_to_encode
 
 
 def test_an_unreadable_normalisation_is_not_taken_for_imagenets(tmp_path):

@@ -16,7 +16,7 @@ from benchmark.inputs import pixels
 from benchmark.store.files import read_arrays
 from benchmark.training.model import build_algorithm
 from sweeps.deploy.model.loading import load
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from tests.benchmark.test_pooling import VIT, saved
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
 
@@ -98,7 +98,7 @@ def test_a_part_trains_resumes_and_exports_as_a_plain_network(tmp_path, recipe, 
     whole = sweep_here(tmp_path / "whole", *settings, "hparams.mmd_gamma=1")
     parted = plan(tmp_path / "parted", *settings, "hparams.mmd_gamma=1")
     parted.record()
-    while Workbench(parted.context, "cpu").perform(parted.jobs[0], lambda: True).state == "stopped":
+    while JobRunner(parted.context, "cpu").run_job(parted.jobs[0], lambda: True).state == "stopped":
         pass
     stored, again = (read_arrays(x.jobs[0].folder.weights_path("step5")) for x in (whole, parted))
     np.testing.assert_equal(again, stored)
@@ -112,5 +112,5 @@ def test_a_part_trains_resumes_and_exports_as_a_plain_network(tmp_path, recipe, 
     np.testing.assert_allclose(np.sort(found[:, 0]), expected.softmax(1)[:, 0].sort()[0], atol=1e-4)
     if not from_file:
         saved(tmp_path, "dinov2", VIT | {"num_hidden_layers": 2})
-        pixels._loaded.cache_clear()
+        pixels._cached_backbone.cache_clear()
         assert main_of("export")([whole.folder.path, tmp_path / "other", "--run", run]) == 2

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from benchmark.common.errors import UserError
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from tests.sweeping import main_of, plan, rows_of, sweep_here
 
 main = main_of("sweep")
@@ -28,7 +28,7 @@ def undisturbed(tmp_path_factory):
 
 def stopped_after(updates, out, *overrides):
     sweep, counter = plan(out, *ONE_RUN, *overrides), itertools.count(1)
-    outcome = Workbench(sweep.context, "cpu").perform(
+    outcome = JobRunner(sweep.context, "cpu").run_job(
         sweep.jobs[0], lambda: next(counter) >= updates
     )
     assert outcome.state == "stopped"
@@ -116,7 +116,7 @@ def test_a_full_disk_fails_the_run_and_loses_nothing(tmp_path, undisturbed, writ
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Path, "write_bytes", write_until_full)
-        outcome = Workbench(sweep.context, "cpu").perform(sweep.jobs[0])
+        outcome = JobRunner(sweep.context, "cpu").run_job(sweep.jobs[0])
     assert outcome.state == "failed"
     assert "No space left" in outcome.reason
     assert not list(tmp_path.rglob("*.partial"))

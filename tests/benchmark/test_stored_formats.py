@@ -11,7 +11,7 @@ from PIL import Image
 from benchmark.store.candidates import read_table
 from benchmark.store.files import FORMAT_VERSION
 from benchmark.store.studies import find_studies
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from selection.report import render
 from sweeps.deploy.model.loading import load
 from tests.sweeping import ROOT, main_of, plan
@@ -29,7 +29,7 @@ def stored(request, tmp_path):
 def test_runs_snapshots_and_the_table_open(stored):
     (study,) = find_studies(stored / "runs")
     table = read_table(study.path / "candidates.parquet")
-    assert with_columns(study.table()).rows[table.rows.columns].equals(table.rows)
+    assert with_prediction_columns(study.table()).rows[table.rows.columns].equals(table.rows)
     (row,) = table.rows.itertuples()
     assert f"{100 * row.target_acc:.2f}" in render([table])
     folder = study.run(row.run)

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from benchmark.backbones.runtime import runner
+from benchmark.backbones.runtime import onnx_runner
 from benchmark.estimators import convert_to_onnx, predict_outputs
 from sweeps.deploy.model.blend import bulk_runner
 from sweeps.deploy.model.trees import Trees
@@ -45,7 +45,7 @@ def test_many_rows_get_the_estimators_own_answers(estimator, n_outputs, is_ours)
     y = np.abs(x[:, 0] + x[:, 3] + random.normal(size=len(x)))
     estimator.fit(x, y if n_outputs == 1 else y.astype(int) % n_outputs)
     graph = convert_to_onnx(estimator, x, n_outputs)["graph"].tobytes()
-    run = bulk_runner(graph, runner(graph), 5)
+    run = bulk_runner(graph, onnx_runner(graph), 5)
     assert isinstance(run, Trees) == is_ours
     np.testing.assert_allclose(run(new), predict_outputs(estimator, new, n_outputs), atol=1e-5)
 

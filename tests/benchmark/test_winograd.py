@@ -70,8 +70,8 @@ def test_a_network_does_what_an_algorithm_may_ask(use, monkeypatch):
         pairs = ((nn.Conv2d(64, 64, 3, 1, 1, bias=False), nn.BatchNorm2d(64)) for _ in range(2))
         return nn.Sequential(*(layer for pair in pairs for layer in pair)).eval()
 
-    calls, convolved = [], winograd._convolved
-    monkeypatch.setattr(winograd, "_convolved", lambda *x: calls.append(x) or convolved(*x))
+    calls, convolved = [], winograd._convolve
+    monkeypatch.setattr(winograd, "_convolve", lambda *x: calls.append(x) or convolved(*x))
     fold_batch_norm(mine := network())
     x = torch.randn(8, 64, 14, 14)
     assert_close(use(mine, x), use(network().double(), x.double()))

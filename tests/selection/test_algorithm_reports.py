@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from scipy.stats import ttest_rel
 
-from benchmark.store.candidates import UNFINISHED, Absence
+from benchmark.store.candidates import UNFINISHED, MissingRun
 from selection.report import render
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
@@ -156,7 +156,7 @@ class TestUnderfit:
         assert self.flagged(run, classes=list(map(str, range(100)))) == []
 
     def test_an_unfinished_run_is_not_judged(self):
-        early = [Absence("early", "ERM", "L", UNFINISHED)]
+        early = [MissingRun("early", "ERM", "L", UNFINISHED)]
         runs = ("best", "L", 1, 0.9, 0.9), ("early", "L", 0, 0.3, 0.3)
         assert self.flagged(*runs, absences=early) == []
 

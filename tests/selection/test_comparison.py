@@ -17,13 +17,13 @@ from selection.evaluation.algorithms import by_algorithm
 from selection.evaluation.comparison import (
     comparisons,
     pool_size_curves,
+    pool_spreads,
     pooled_rows,
     r0_curves,
-    spreads,
 )
 from selection.report import render
-from selection.report.answer import answer
-from selection.report.layout import Options
+from selection.report.answer import conclude
+from selection.report.layout import ReportOptions
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 
 THREE = {"domains": ["a", "b", "c"], "short_names": ["a", "b", "c"]}
@@ -50,7 +50,7 @@ def table_with_gains(*gains_by_seed):
 
 
 def evaluated(table, **options):
-    return evaluate([table], Options(**options))[0]
+    return evaluate([table], ReportOptions(**options))[0]
 
 
 def named(items, name):
@@ -109,7 +109,7 @@ def test_the_finding(gains, verdict, words):
     ],
 )
 def test_the_advice_leaves_its_default_only_for_a_lead_beyond_luck(gains, advice, outcome):
-    said = answer(evaluated(table_with_gains(*gains)))
+    said = conclude(evaluated(table_with_gains(*gains)))
     assert f"{advice}. But a random pick does better" in said.advice
     assert outcome in said.outcome
     assert ("expect less elsewhere" in said.outcome) == (advice != "(Val)")
@@ -122,7 +122,9 @@ def test_a_rule_that_sees_the_target_is_never_advised():
     )
     summary = evaluated(table)
     assert named(comparisons(summary), "oracle").verdict == "better"
-    assert answer(summary).advice.partition(" But a random pick does better")[0].endswith("(Val).")
+    assert (
+        conclude(summary).advice.partition(" But a random pick does better")[0].endswith("(Val).")
+    )
 
 
 def test_a_seed_that_lacks_a_target_is_left_out_and_named():
@@ -162,7 +164,7 @@ def test_uneven_pools_are_noted():
 
 
 def test_the_spread_of_a_pool():
-    found = spreads(evaluated(table_with_gains((5, 0))))["L"]
+    found = pool_spreads(evaluated(table_with_gains((5, 0))))["L"]
     accuracy = found.target_accuracy
     assert (accuracy.least, accuracy.median, accuracy.greatest) == pytest.approx((60, 65, 80))
     assert (found.n_runs, found.val_accuracy.greatest) == pytest.approx((3, 94))
@@ -180,7 +182,7 @@ def test_the_r0_curve_agrees_with_a_report_at_each_r0():
 
 @pytest.mark.parametrize("name", ["val", "variation", "last-step", "oracle"])
 def test_the_pool_size_curve_is_the_mean_over_all_subsets_of_runs(name):
-    rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), Options(r0=0.5)
+    rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), ReportOptions(r0=0.5)
     rows["val_acc"] = rows.val_acc.round(1)
     curve = named(pool_size_curves(evaluated(table_of(rows, PACS), r0=0.5)), name)
     assert [point.x for point in curve.points] == [1, 2, 4, 5]

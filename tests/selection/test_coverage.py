@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from selection.statistics import estimate, over_seeds
+from selection.statistics import estimate, estimate_over_seeds
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def share_missed(estimates, truth):
 def test_coverage_holds_until_most_pools_tie(n_seeds, r0, most_missed):
     """Rare gains make a skewed sample, for which a t interval is too narrow. Reports say so."""
     gains = simulated_gains(n_seeds, r0)
-    missed = share_missed(map(over_seeds, gains), gains.mean())
+    missed = share_missed(map(estimate_over_seeds, gains), gains.mean())
     by_pool = share_missed((estimate(study.ravel()) for study in gains), gains.mean())
     print(f"n={n_seeds} ties={(gains == 0).mean():.0%} {missed=:.1%} {by_pool=:.1%}")
     assert 0.03 < missed < most_missed
@@ -60,6 +60,6 @@ def test_coverage_holds_until_most_pools_tie(n_seeds, r0, most_missed):
 @pytest.mark.parametrize("r0", [1.0, 0.3, 0.05])
 def test_equally_good_criteria_are_seldom_told_apart_however_many_pools_tie(n_seeds, r0):
     gains = simulated_gains(n_seeds, r0, has_true_gain=False)
-    false_alarms = share_missed(map(over_seeds, gains), 0)
+    false_alarms = share_missed(map(estimate_over_seeds, gains), 0)
     print(f"n={n_seeds} ties={(gains == 0).mean():.0%} {false_alarms=:.1%}")
     assert false_alarms < 0.06

@@ -6,9 +6,9 @@ from benchmark.common.errors import UserError
 from benchmark.store.candidates import TABLE_NAME, write_table
 from selection.evaluation import evaluate
 from selection.evaluation.algorithms import by_algorithm
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from selection.report.figures.training import training_plate
-from selection.report.layout import Options
+from selection.report.layout import ReportOptions
 from tests.selection.analysed_study import drawn, write_study
 
 
@@ -48,7 +48,7 @@ def test_curves_join_the_logged_terms_and_the_candidates_accuracies(study):
 
 
 def test_rows_of_a_sweep_give_their_own_runs_curves(study):
-    rows = with_columns(study.table()).rows.query("seed == 1")
+    rows = with_prediction_columns(study.table()).rows.query("seed == 1")
     expected = (
         selection.training_curves(study.path)
         .query("seed == 1")
@@ -66,7 +66,7 @@ def test_a_stored_table_has_only_accuracies_and_an_empty_folder_is_refused(study
 
 
 def test_the_figure_averages_each_algorithms_picks(study):
-    (summary,) = evaluate([study.table()], Options())
+    (summary,) = evaluate([study.table()], ReportOptions())
     plate = training_plate(summary, by_algorithm(summary, ["val"])[0])
     lines = {
         panel.title: [list(line.get_ydata()) for line in drawn(panel).lines]

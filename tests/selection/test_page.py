@@ -18,7 +18,7 @@ from selection.report import render
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.gains import gain_plate
 from selection.report.figures.plates import Plate
-from selection.report.layout import Options
+from selection.report.layout import ReportOptions
 from selection.report.mistakes import class_grid, confusion_grid, mistakes_of
 from selection.report.page import theory
 from selection.report.page.blocks import Text
@@ -41,7 +41,7 @@ def html(study):
 
 
 def summary_of(table):
-    return evaluate([table], Options())[0]
+    return evaluate([table], ReportOptions())[0]
 
 
 def theory_of(table):
@@ -91,7 +91,9 @@ def test_mistakes_are_counted_on_the_reported_split(study):
 
 
 def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
-    (summary,) = evaluate([table_of(grid_rows(), PACS)], Options(criteria=("val", "variation")))
+    (summary,) = evaluate(
+        [table_of(grid_rows(), PACS)], ReportOptions(criteria=("val", "variation"))
+    )
     plate = candidate_plate(summary)
     marks = [tuple(line.get_xydata()[0]) for line in drawn(plate.panels[1]).lines]
     pool = summary.table.rows.query("target == 'C'")
@@ -128,7 +130,7 @@ def test_without_a_target_the_model_is_still_explained_and_its_mistakes_shown(tm
     table = write_study(tmp_path, [NO_TARGET], [0]).table()
     assert theory_of(table)[0] == ["densities", "classes"]
     assert [each.place for each in mistakes_of(summary_of(table))] == ["validation"]
-    assert not any(each.caution for each in chapters(summary_of(table), Options()))
+    assert not any(each.caution for each in chapters(summary_of(table), ReportOptions()))
 
 
 def test_deleted_or_damaged_snapshots_cost_only_their_pictures(study, tmp_path):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from benchmark.store.candidates import Absence
+from benchmark.store.candidates import MissingRun
 from benchmark.store.naming import NO_TARGET
 from selection.report import render
 from tests.browsing import chromium
@@ -55,9 +55,11 @@ def opened(browser, tmp_path):
         path.write_text(html, encoding="utf-8")
         page = browser.new_page(viewport={"width": width, "height": 800}, **options)
         complaints, requests = [], set()
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
+        page.default_and_search("console", lambda message: complaints.append(message.text))
+        page.default_and_search("pageerror", lambda error: complaints.append(str(error)))
+        page.default_and_search(
+            "request", lambda request: requests.add(request.url.partition("#")[0])
+        )
         page.goto(path.as_uri())
         yield page
         page.close()
@@ -275,7 +277,7 @@ def test_names_stay_text_in_the_rows_that_wait(opened):
 
 
 def test_unfinished_runs_are_marked_and_named_beside_the_first_table(opened):
-    absent = [Absence("lost", "IRM", "R", "failed", "out of memory")]
+    absent = [MissingRun("lost", "IRM", "R", "failed", "out of memory")]
     rows = [candidate("a"), candidate("b", "R")]
     with opened(render([table_of(rows, absences=absent, warnings=["A leak"])], "html")) as page:
         assert column(table(page, "One pick for each target"), "R")[0] == "50.00*"

@@ -18,10 +18,10 @@ from benchmark.store.studies import find_studies
 from selection.criteria import CRITERIA, register
 from selection.evaluation import evaluate
 from selection.methods import PLAIN_ENSEMBLE
-from selection.predictions.columns import with_columns
-from selection.predictions.ensembles import EnsembleAnswers, stored_members
+from selection.predictions.columns import with_prediction_columns
+from selection.predictions.ensembles import EnsemblePredictions, stored_members
 from selection.report import render
-from selection.report.layout import Options
+from selection.report.layout import ReportOptions
 from tests.sweeping import TINY, main_of, sweep_here, write_images
 
 report = main_of("report")
@@ -51,7 +51,7 @@ def remove(study, *parts):
 
 
 def test_predictions_give_the_recorded_accuracy_and_name_their_samples(swept):
-    row = with_columns(swept.folder.table()).rows.iloc[3]
+    row = with_prediction_columns(swept.folder.table()).rows.iloc[3]
     target, validation = selection.target_predictions(row), selection.validation_predictions(row)
     assert (target.logits.argmax(1) == target.labels).mean() == row.target_acc
     hits = validation.logits.argmax(1) == validation.labels
@@ -65,7 +65,7 @@ def test_predictions_give_the_recorded_accuracy_and_name_their_samples(swept):
 
 @pytest.mark.parametrize("members", [1, 3, 100])
 def test_the_ensemble_is_the_mean_of_the_best_by_the_metric(swept, members):
-    table = with_columns(swept.folder.table())
+    table = with_prediction_columns(swept.folder.table())
     rows = table.rows.sort_values(
         ["val_balanced_accuracy", "step", "run"], ascending=[False, True, True]
     )
@@ -118,7 +118,9 @@ def test_runs_without_predictions_derive_them_or_say_what_is_missing(swept, copi
         assert float(derived[name]["accuracy"]) == pytest.approx(
             float(expected[name]["accuracy"]), abs=0.05
         )
-    old, new = (with_columns(each.table()).rows.iloc[0] for each in (copied, swept.folder))
+    old, new = (
+        with_prediction_columns(each.table()).rows.iloc[0] for each in (copied, swept.folder)
+    )
     for read in (selection.target_predictions, selection.validation_predictions):
         np.testing.assert_array_equal(read(old).ids, read(new).ids)
     remove(copied, "snapshots")
@@ -138,14 +140,14 @@ def test_no_snapshot_is_needed_and_a_head_is_not_taken_for_a_whole_model(tmp_pat
 
 
 def members_and_adapted(study):
-    (evaluation,) = evaluate([study.table()], Options())
+    (evaluation,) = evaluate([study.table()], ReportOptions())
     members = stored_members(evaluation.outcome(PLAIN_ENSEMBLE, "U").members)
     picks = [evaluation.outcome(x, "U").pick for x in evaluation.methods if x.access != "labels"]
     chosen = [(pick.run, pick.step) for pick in picks if pick]
     return (
         [*(each.folder.name for each in members), *chosen],
         [each.adapted() for each in members],
-        EnsembleAnswers(members, study.study(), "any"),
+        EnsemblePredictions(members, study.study(), "any"),
     )
 
 
@@ -175,7 +177,7 @@ def test_a_criterion_reads_validation_predictions_and_not_the_targets(swept):
     table = swept.folder.table()
     with patch.dict(CRITERIA):
         register("ensemble")(lambda pool: [area(row) for row in pool.itertuples()])
-        rows = with_columns(table).rows
+        rows = with_prediction_columns(table).rows
         assert cells(table)["ensemble"]["run"] == max(rows.itertuples(), key=area).run
         register("peek")(lambda pool: [selection.target_predictions(x) for x in pool.itertuples()])
         with pytest.raises(UserError, match="blind to the target"):
@@ -248,7 +250,7 @@ def test_backbones_are_swept_in_turn_and_pooled(tmp_path, capsys):
         sweep_here(tmp_path, *words, f"backbone={backbone}")
     assert main_of("sweep")([*words, "backbone=[mlp,cnn]", f"out={tmp_path}"]) == 0
     assert "mlp + cnn backbone" in capsys.readouterr().out
-    tables = [with_columns(study.table()) for study in find_studies(tmp_path)]
+    tables = [with_prediction_columns(study.table()) for study in find_studies(tmp_path)]
     best = max(tables, key=lambda table: table.rows.val_acc.max())
     rows = csv.DictReader(io.StringIO(render(tables, "csv", pool=True)))
     (pick,) = [row for row in rows if row["criterion"] == "val"]

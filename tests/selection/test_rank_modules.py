@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmark.common.errors import UserError
 from selection import measure, rank_modules
-from selection.external.activations import Tap
+from selection.external.activations import LayerRecorder
 
 Y, D = torch.arange(100) % 2, (torch.arange(100) >= 30).long()
 NOISE = torch.randn(100, 2, generator=torch.Generator().manual_seed(0))
@@ -90,19 +90,21 @@ def test_models_and_data_are_left_as_they_were(fails):
 )
 def test_positions_are_pooled_even_where_the_shape_is_ambiguous(first, shape, positions):
     model, x = nn.Sequential(first, nn.Tanh()), torch.randn(6, *shape)
-    features, _ = Tap("m", model, "1", None).features_and_output(x, 6)
+    features, _ = LayerRecorder("m", model, "1", None).features_and_output(x, 6)
     torch.testing.assert_close(features, model(x).mean(positions))
 
 
 def test_a_pool_of_ones_own_and_a_layer_that_returns_a_tuple():
     model, x = nn.GRU(2, 3, batch_first=True), torch.randn(6, 4, 2)
-    mean, _ = Tap("m", model, "", None).features_and_output(x, 6)
-    last, _ = Tap("m", model, "", lambda output: output[0][:, -1]).features_and_output(x, 6)
+    mean, _ = LayerRecorder("m", model, "", None).features_and_output(x, 6)
+    last, _ = LayerRecorder("m", model, "", lambda output: output[0][:, -1]).features_and_output(
+        x, 6
+    )
     torch.testing.assert_close((mean, last), (model(x)[0].mean(1), model(x)[0][:, -1]))
 
 
 def test_the_input_goes_to_the_models_device():
-    assert Tap("m", network(0.0).to("meta"), "0", None).output(X).is_meta
+    assert LayerRecorder("m", network(0.0).to("meta"), "0", None).output(X).is_meta
 
 
 SHARED = nn.ReLU()

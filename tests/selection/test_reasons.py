@@ -8,7 +8,7 @@ import pytest
 
 from selection import measure
 from selection.criteria import choose
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from selection.report import render
 from tests.selection.synthetic_tables import PACS, grid_rows, table_of
 from tests.sweeping import ROOT, TINY, main_of, sweep_here
@@ -63,7 +63,7 @@ def test_the_papers_table_is_given_without_gamma_10_too(rows):
 
 def test_dead_features_and_thresholds_come_from_stored_scores(tmp_path):
     sweep = sweep_here(tmp_path, *TINY, "algorithms=[ERM,CORAL]", "targets=U", "hparams.lr=0.05")
-    table = with_columns(sweep.folder.table())
+    table = with_prediction_columns(sweep.folder.table())
     row = table.rows.loc[table.rows.dead_share.idxmax()]
     sources = sweep.folder.run(row.run).read_candidate(row.candidate).sources
     features, labels, domains = (

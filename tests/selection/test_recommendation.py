@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from selection.evaluation.outcomes import VAL
-from selection.evaluation.recommendation import best_of, recommend
+from selection.evaluation.recommendation import best_recommendation, recommend
 from selection.methods import all_methods
 from selection.metrics import METRICS
 
@@ -43,7 +43,7 @@ def evaluation_with(is_for_deploying=False, **points):
 def test_deciding_is_not_claiming(ensemble, adapted, may_adapt, expected, verdict):
     strong = evaluation_with(val=[80] * 3, ensemble=ensemble, adapted=adapted, oracle=[99] * 3)
     weak = evaluation_with(val=[60] * 3, ensemble=[70, 71, 72])
-    best = best_of([recommend(each, may_adapt) for each in (weak, strong)])
+    best = best_recommendation([recommend(each, may_adapt) for each in (weak, strong)])
     assert best.evaluation is strong
     assert (best.method.name, best.gain and best.gain.verdict) == (expected, verdict)
 

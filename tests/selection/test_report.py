@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import Absence
+from benchmark.store.candidates import MissingRun
 from benchmark.store.naming import NO_TARGET
 from selection.published import PUBLISHED
 from selection.report import FORMATS, render
-from selection.report.answer import Answer
+from selection.report.answer import Conclusion
 from selection.report.formats import latex, markdown
 from selection.report.grid import Grid
 from selection.report.layout import Section
@@ -155,7 +155,7 @@ def test_a_brief_report_gives_the_answer_and_then_the_table_with_its_terms_and_c
 
 
 def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
-    table = table_of(WORKED, absences=[Absence("r2", "IRM", "R", "failed", "loss\nis NaN")])
+    table = table_of(WORKED, absences=[MissingRun("r2", "IRM", "R", "failed", "loss\nis NaN")])
     assert ["Ours", "70.00", "80.00*", "75.00*", "+5.00*"] in text_rows(table)
     assert "This may change, as the study lacks 1 planned run." in prose(table)
     assert "Missing (failed): r2 (IRM, R): loss is NaN." in prose(table)
@@ -166,8 +166,8 @@ def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
 
 
 def test_hundreds_of_missing_runs_are_summarised_but_all_in_json():
-    pending = [Absence(f"p{i}", "ERM", "L", "pending") for i in range(300)]
-    table = table_of(WORKED, absences=[*pending, Absence("broken", "IRM", "R", "failed")])
+    pending = [MissingRun(f"p{i}", "ERM", "L", "pending") for i in range(300)]
+    table = table_of(WORKED, absences=[*pending, MissingRun("broken", "IRM", "R", "failed")])
     assert "300 runs" in prose(table)
     assert "broken" in prose(table)
     assert "p299" not in prose(table)
@@ -190,7 +190,7 @@ def test_runs_without_a_target_show_picks_and_no_accuracy():
 
 @pytest.mark.parametrize("format", ["text", "md", "tex", "json"])
 def test_the_caption_holds_warnings_even_before_any_run_ends(format):
-    table = table_of([], absences=[Absence("r", "ERM", "L", "pending")], warnings=["Odd data."])
+    table = table_of([], absences=[MissingRun("r", "ERM", "L", "pending")], warnings=["Odd data."])
     report = " ".join(render([table], format).split())
     assert "Preset probe, backbone mlp, grid search, no candidates yet" in report
     assert "Warning: Odd data." in report
@@ -305,16 +305,16 @@ class TestPublished:
 
 class TestMerging:
     def test_overlapping_parts_give_the_whole(self):
-        first = table_of(WORKED[:2], absences=[Absence("r1", "ERM", "R", "pending")])
-        second = table_of(WORKED[1:], absences=[Absence("l1", "ERM", "L", "failed")])
+        first = table_of(WORKED[:2], absences=[MissingRun("r1", "ERM", "R", "pending")])
+        second = table_of(WORKED[1:], absences=[MissingRun("l1", "ERM", "L", "failed")])
         for format in FORMATS.keys() - {"html"}:
             assert render([first, table_of([]), second], format) == render(
                 [table_of(WORKED)], format
             )
 
     def test_failures_and_warnings_of_any_part_are_kept(self):
-        first = table_of(WORKED, absences=[Absence("x", "ERM", "L", "pending")])
-        second = table_of([], absences=[Absence("x", "ERM", "L", "failed")], warnings=["Odd"])
+        first = table_of(WORKED, absences=[MissingRun("x", "ERM", "L", "pending")])
+        second = table_of([], absences=[MissingRun("x", "ERM", "L", "failed")], warnings=["Odd"])
         for parts in ((first, second), (second, first)):
             (study,) = studies(*parts)
             assert [absence["state"] for absence in study["absences"]] == ["failed"]
@@ -387,5 +387,5 @@ def test_a_latex_caption_is_fit_to_print_and_a_long_table_keeps_its_rows():
     labels = [line for line in lines if line.startswith(r"\label{tab:")]
     assert len(set(labels)) == lines.count(r"\begin{table}[!htbp]")
     tall = Grid("Picks", ["Run", "Settings"], "ll", [[[f"r{n}", "x " * 60] for n in range(30)]])
-    text = latex.write([Section("Study", "", Answer(), [tall], [])])
+    text = latex.write([Section("Study", "", Conclusion(), [tall], [])])
     assert (text.count(" & x x"), text.count("Picks, continued")) == (30, 2)

@@ -10,10 +10,10 @@ from scipy import stats
 
 from selection.statistics import (
     estimate,
+    estimate_over_seeds,
     expected_best_of,
-    over_seeds,
+    five_number_summary,
     rank_correlation,
-    spread,
     wins_ties_losses,
 )
 
@@ -43,7 +43,7 @@ def test_values_that_differ_by_rounding_alone_give_no_interval():
 
 
 def test_targets_are_averaged_within_a_seed_and_a_seed_with_a_gap_is_left_out():
-    found = over_seeds(np.array([[0, 2], [4, 2], [100, NAN]]))
+    found = estimate_over_seeds(np.array([[0, 2], [4, 2], [100, NAN]]))
     assert (found.mean, found.n, found.standard_error) == pytest.approx((2, 2, 1))
 
 
@@ -73,5 +73,7 @@ def test_the_expected_best_is_the_mean_over_all_subsets(values, n_ineligible):
 def test_spread():
     values = np.random.default_rng(0).normal(size=10)
     expected = [*np.percentile(values, [0, 25, 50, 75, 100]), values.std()]
-    assert list(vars(spread(np.append(values, NAN))).values()) == pytest.approx(expected)
-    assert spread(np.array([NAN])) is None
+    assert list(vars(five_number_summary(np.append(values, NAN))).values()) == pytest.approx(
+        expected
+    )
+    assert five_number_summary(np.array([NAN])) is None

@@ -18,9 +18,9 @@ from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from selection import measure
 from selection.report.theory import _plates
 from selection.theory import GaussianProblem, pooled_cloud, tight_expansion
-from selection.theory.analysis import Findings, Part, Questions
+from selection.theory.analysis import AnalysisSettings, Findings, FindingsSection
 from selection.theory.cloud import FeatureCloud, count_features, rounded_cloud
-from selection.theory.explaining import explain
+from selection.theory.explaining import explain_variation
 from selection.theory.models import load_model
 from tests.selection.analysed_study import MARKUP, MATHS, REVERSED, STUDY, drawn, write_study
 from tests.selection.synthetic_tables import TOY, candidate, table_of
@@ -91,8 +91,8 @@ def test_gaps_are_drawn_against_the_rates_that_are_not_vacuous():
     rows = pd.DataFrame(
         {"err": [0.1, 0.2], "linear_rate": [0.3, "vacuous"], "general_rate": [0.6, "vacuous"]}
     )
-    findings = Findings("Toy", parts={"rates": Part("", rows)})
-    (plate,) = _plates(findings, Questions(0.3, None, None, 2, "paper", False))
+    findings = Findings("Toy", parts={"rates": FindingsSection("", rows)})
+    (plate,) = _plates(findings, AnalysisSettings(0.3, None, None, 2, "paper", False))
     points = [drawn(panel).lines[0].get_xydata().tolist() for panel in plate.panels]
     assert points == [[[0.3, 0.1]], [[0.6, 0.1]]]
 
@@ -108,7 +108,7 @@ def test_sources_only_does_not_depend_on_the_target(study, analysed):
 
 
 def test_the_explanation_finds_the_feature_that_varies_and_its_true_densities(study):
-    found = explain(load_model(study.table(), "ERM-O-s0", "step1"), 0.3, "per-feature")
+    found = explain_variation(load_model(study.table(), "ERM-O-s0", "step1"), 0.3, "per-feature")
     assert found.most.feature == "2"
     grid, density = found.most.grid, found.most.by_class[MATHS][MATHS]
     assert density.sum() * (grid[1] - grid[0]) == pytest.approx(1, abs=0.02)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmark.common.compiling import compiled
+from benchmark.common.compiling import jit
 from benchmark.common.errors import UserError
 from selection.variation import measure, variation_with_unseen
 from tests.selection.variation_cases import both, problem
@@ -147,4 +147,4 @@ def test_arrays_do_not_import_torch():
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
-    assert compiled(lambda number: number + 1)(1) == 2
+    assert jit(lambda number: number + 1)(1) == 2

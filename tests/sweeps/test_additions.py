@@ -21,7 +21,7 @@ from benchmark.data.split import split_domains
 from benchmark.inputs import samples_of
 from selection.methods import ENSEMBLES
 from selection.metrics import METRICS
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from tests.sweeping import ROOT, TINY, main_of, plan, sweep_here
 
 report, export = main_of("report"), main_of("export")
@@ -96,7 +96,7 @@ def exported(output, *options):
 
 
 def candidates(swept):
-    return with_columns(swept.folder.table()).rows.query("target == 'A'")
+    return with_prediction_columns(swept.folder.table()).rows.query("target == 'A'")
 
 
 def test_a_metric_where_less_is_better(swept, site, tmp_path, capsys):

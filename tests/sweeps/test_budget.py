@@ -6,16 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmark.common.console import in_words
+from benchmark.common.console import format_duration
 from benchmark.common.errors import UserError
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.report import render
 from sweeps import running
 from sweeps.budget import Budget
 from sweeps.composing import compose_config
-from sweeps.jobs import JobResult, Workbench
-from sweeps.launchers.local import Backlog
-from sweeps.timing import Forecast, forecast
+from sweeps.jobs import JobResult, JobRunner
+from sweeps.launchers.local import JobQueue
+from sweeps.timing import SweepTimeEstimate, estimate_sweep_time
 from tests.sweeping import TINY, main_of, plan, write_images
 
 sweep = main_of("sweep")
@@ -39,10 +39,10 @@ def test_erm_goes_first_then_the_algorithms_then_settings_then_seeds(settings, t
 def test_a_sweep_stopped_at_any_moment_has_the_same_pool_for_every_target(settings, tmp_path):
     planned = plan(tmp_path / "runs", *settings)
     planned.record()
-    workbench, jobs = Workbench(planned.context, "cpu"), planned.jobs
+    workbench, jobs = JobRunner(planned.context, "cpu"), planned.jobs
     # Workers finish out of order.
     for done, job in enumerate([*jobs[:2], jobs[4], *jobs[2:4], *jobs[5:]], 1):
-        workbench.perform(job)
+        workbench.run_job(job)
         (evaluation,) = evaluate([planned.folder.table()], EvaluationSettings())
         pools = [
             sorted(zip(pool["algorithm"], pool["hparams"], pool["seed"], pool["step"], strict=True))
@@ -74,10 +74,10 @@ def test_a_budget_buys_whole_rounds_and_the_same_command_buys_more(
 ):
     def run_here(jobs, context, devices, done, prepare, budget):
         prepare()
-        return sum(Workbench(context, "cpu").perform(job).state != "done" for job in jobs)
+        return sum(JobRunner(context, "cpu").run_job(job).state != "done" for job in jobs)
 
     monkeypatch.setattr(running, "run_locally", run_here)
-    monkeypatch.setattr(running, "_rendered", lambda *_, **__: "<html></html>\n")
+    monkeypatch.setattr(running, "_render_report", lambda *_, **__: "<html></html>\n")
     # 3 steps of 64 images, and 72 images at a third of the cost: 216 s a run, 648 s a round.
     words = [*settings, f"out={tmp_path / 'runs'}", "images_per_second=1"]
     assert sweep([*words, "budget=22m", "dry_run=true"]) == 0
@@ -99,8 +99,8 @@ def test_slow_runs_give_rounds_back_but_none_is_left_half_done(
 ):
     clock, jobs = SimpleNamespace(now=0), plan(tmp_path, *settings).jobs
     monkeypatch.setattr("time.monotonic", lambda: clock.now)
-    budget = Budget(125, Forecast({job.folder.name: 10 for job in jobs}, ""), jobs)
-    backlog = Backlog(budget.bought, False, budget)
+    budget = Budget(125, SweepTimeEstimate({job.folder.name: 10 for job in jobs}, ""), jobs)
+    backlog = JobQueue(budget.bought, False, budget)
     while backlog.jobs:
         job, clock.now = backlog.take(), clock.now + taken
         backlog.note(job, JobResult("done"))
@@ -129,7 +129,7 @@ def test_the_disk_must_hold_all_of_a_commands_data_sets(settings, tmp_path, monk
     ],
 )
 def test_a_short_time_is_told_in_seconds(seconds, words):
-    assert in_words(seconds) == f"about {words}"
+    assert format_duration(seconds) == f"about {words}"
 
 
 def test_a_busy_moment_does_not_lengthen_the_forecast(settings, tmp_path, monkeypatch):
@@ -137,4 +137,4 @@ def test_a_busy_moment_does_not_lengthen_the_forecast(settings, tmp_path, monkey
     planned = plan(tmp_path, *settings)
     for clock in ("perf_counter", "monotonic"):
         monkeypatch.setattr(f"time.{clock}", lambda: next(ticks))
-    assert max(forecast(planned, planned.jobs).of_runs.values()) < 1000
+    assert max(estimate_sweep_time(planned, planned.jobs).of_runs.values()) < 1000

@@ -12,8 +12,8 @@ from benchmark.drivers import why_no_cuda
 from benchmark.inputs.embedder import Embedder
 from sweeps import jobs
 from sweeps.composing import compose_config
-from sweeps.plan_summary import announced
-from sweeps.timing import Forecast
+from sweeps.plan_summary import announce_workload
+from sweeps.timing import SweepTimeEstimate
 from tests.sweeping import main_of, plan, stand_in_program, sweep_here
 
 main = main_of("sweep")
@@ -87,9 +87,9 @@ def test_a_gpu_preset_on_a_cpu_says_its_cost_and_why(card, tmp_path, capsys):
 def test_a_clusters_time_follows_from_its_finished_runs(tmp_path):
     on_cluster = [*ONE, "launcher=slurm", "device=cuda", "seeds=[0,1,2]"]
     sweep = plan(tmp_path, *on_cluster)
-    assert announced(sweep).seconds is None
+    assert announce_workload(sweep).seconds is None
     seconds = sweep_here(tmp_path, *ONE).jobs[0].folder.read("status")["seconds"]
-    assert announced(sweep).seconds == 2 * seconds
+    assert announce_workload(sweep).seconds == 2 * seconds
 
 
 def test_an_apple_gpu_gets_the_probe(card, monkeypatch):
@@ -133,7 +133,7 @@ def test_a_job_refuses_bf16_that_was_assumed_wrongly(tmp_path, monkeypatch):
     stand_in_program(monkeypatch, tmp_path, "sinfo", "echo 'all* gpu:1 x'")
     monkeypatch.setattr(jobs, "has_bf16", lambda device: False)
     sweep = plan(tmp_path, *ONE, "launcher=slurm", "device=auto", "precision=auto")
-    result = jobs.Workbench(sweep.context, "cpu").perform(sweep.jobs[0])
+    result = jobs.JobRunner(sweep.context, "cpu").run_job(sweep.jobs[0])
     assert (result.state, "Set precision=fp32" in result.reason) == ("failed", True)
 
 
@@ -153,10 +153,12 @@ def test_a_job_refuses_bf16_that_was_assumed_wrongly(tmp_path, monkeypatch):
 def test_new_presets_take_a_cpus_bf16_and_old_ones_mention_it(
     tmp_path, monkeypatch, capsys, has_bf16, settings, expected, advice
 ):
-    monkeypatch.setattr("benchmark.devices.processor_has", lambda instructions: has_bf16)
-    monkeypatch.setattr("sweeps.plan_summary.forecast", lambda *_: Forecast({}, ""))
+    monkeypatch.setattr("benchmark.devices.has_cpu_flag", lambda instructions: has_bf16)
+    monkeypatch.setattr(
+        "sweeps.plan_summary.estimate_sweep_time", lambda *_: SweepTimeEstimate({}, "")
+    )
     sweep = plan(tmp_path, *ONE, "backbone=torchvision/resnet18", *settings)
-    announced(sweep)
+    announce_workload(sweep)
     said, protocol = capsys.readouterr().err, sweep.context.protocol
     assert (protocol.precision, protocol.embedding_precision) == expected
     assert advice in said if advice else "faster" not in said

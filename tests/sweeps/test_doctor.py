@@ -47,7 +47,9 @@ def test_any_source_that_answers_will_do(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         dead, live = (f"http://127.0.0.1:{server.server_port}/{x}" for x in ("dead", "live"))
-        found = [checks._supply("x", False, urls, "mend") for urls in ([dead, live], [dead])]
+        found = [
+            checks._check_download("x", False, urls, "mend") for urls in ([dead, live], [dead])
+        ]
         server.shutdown()
     assert [each.state for each in found] == ["ok", "warning"]
     assert "HTTP 404" in found[1].detail
@@ -56,7 +58,7 @@ def test_any_source_that_answers_will_do(monkeypatch):
 def test_draws_for_another_device_come_from_the_cpus_generator():
     def state_after(device):
         torch.manual_seed(0)
-        with trials.CpuDraws():
+        with trials.CpuRandomMode():
             blank = torch.empty(5, device=device)
             drawn = [torch.randperm(9, device=device), torch.randn(3, device=device)]
         assert {each.device for each in drawn} == {blank.device}

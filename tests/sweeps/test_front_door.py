@@ -15,7 +15,7 @@ from benchmark.common.errors import UserError
 from benchmark.store.studies import find_studies
 from sweeps.commands import COMMANDS, main
 from sweeps.jobs import JobResult
-from sweeps.launchers.local import Backlog
+from sweeps.launchers.local import JobQueue
 from tests.sweeping import ROOT, TINY, plan, rows_of, sweep_here, write_images
 
 QUICK = {"seeds": [0], "targets": ["U"], "steps": 5, "device": "cpu", "workers": 1}
@@ -102,14 +102,14 @@ def test_a_failure_of_every_run_stops_the_sweep(tmp_path, monkeypatch, capsys):
 
 
 def test_data_that_changes_under_a_sweep_is_blamed_at_once(tmp_path):
-    from sweeps.jobs import Workbench
+    from sweeps.jobs import JobRunner
 
     sweep = plan(tmp_path / "runs", *TINY, f"dataset={write_images(tmp_path / 'data')}")
     (tmp_path / "data/a/x/0.png").unlink()
-    backlog = Backlog(sweep.jobs, any_done=True)
+    backlog = JobQueue(sweep.jobs, any_done=True)
     job = backlog.take()
     with pytest.raises(UserError, match="every run would fail: The data has changed"):
-        backlog.note(job, Workbench(sweep.context, "cpu").perform(job))
+        backlog.note(job, JobRunner(sweep.context, "cpu").run_job(job))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_data_that_changes_under_a_sweep_is_blamed_at_once(tmp_path):
 )
 def test_failures_of_some_runs_stop_nothing(tmp_path, fails, blame):
     jobs = plan(tmp_path, "seeds=0", "grid.IRM.lr=[1e-2,1e-3]").jobs
-    backlog, tried = Backlog(jobs, any_done=False), []
+    backlog, tried = JobQueue(jobs, any_done=False), []
     while backlog.jobs:
         tried.append(job := backlog.take())
         backlog.note(

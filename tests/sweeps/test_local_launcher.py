@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from benchmark.config import Execution
 from benchmark.data.cache import cached_array
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.schema import SweepConfig
 from tests.sweeping import ROOT, main_of, plan, rows_of, sweep_here
@@ -90,7 +90,7 @@ def undisturbed(tmp_path_factory):
 def test_workers_follow_the_cores_and_the_gpus(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {2, 3, 5, 7, 8, 9}, raising=False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setattr("sweeps.launchers.local.takes_one_process", lambda: False)
+    monkeypatch.setattr("sweeps.launchers.local.is_exclusive_mode", lambda: False)
 
     def devices(device, threads=1, **settings):
         return worker_devices(SweepConfig(**settings), Execution(device, threads))
@@ -105,7 +105,7 @@ def test_workers_follow_the_cores_and_the_gpus(monkeypatch):
     assert devices("cuda", tabular=True) == ["cuda:0", "cuda:1"] * 3
     assert devices("cuda", 6, frozen=True) == ["cuda:0", "cuda:1"]
     assert devices("cuda:1", frozen=True, jobs_per_gpu=1) == ["cuda:1"]
-    monkeypatch.setattr("sweeps.launchers.local.takes_one_process", lambda: True)
+    monkeypatch.setattr("sweeps.launchers.local.is_exclusive_mode", lambda: True)
     assert devices("cuda:1", frozen=True) == ["cuda:1"]
 
 
@@ -220,7 +220,7 @@ def test_the_bar_counts_steps_and_leaves_resumed_ones_out_of_the_pace(tmp_path, 
     settings += ["candidate_every=3", "targets=[U]"]
     sweep = plan(tmp_path, *settings)
     (job,) = sweep.jobs
-    assert Workbench(sweep.context, "cpu").perform(job, lambda: True).state == "stopped"
+    assert JobRunner(sweep.context, "cpu").run_job(job, lambda: True).state == "stopped"
     drawn = []
     monkeypatch.setattr(tqdm, "update", lambda bar, _: drawn.append((bar.initial, bar.n)))
     assert run_locally([job], sweep.context, ["cpu"], 0, lambda: None) == 0

@@ -16,7 +16,7 @@ from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from benchmark.store.studies import find_studies
 from selection.report import render
 from sweeps import running
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from tests.sweeping import ROOT, TINY, command, main_of, write_images
 
 pytestmark = pytest.mark.filterwarnings("always:The folders of")
@@ -40,10 +40,10 @@ def in_this_process(monkeypatch, tmp_path):
 
     def run_here(jobs, setting, devices, done, prepare, budget):
         prepare()
-        return sum(Workbench(setting, "cpu").perform(job).state != "done" for job in jobs)
+        return sum(JobRunner(setting, "cpu").run_job(job).state != "done" for job in jobs)
 
     monkeypatch.setattr(running, "run_locally", run_here)
-    monkeypatch.setattr(running, "_rendered", lambda *_, **__: "<html></html>\n")
+    monkeypatch.setattr(running, "_render_report", lambda *_, **__: "<html></html>\n")
     monkeypatch.chdir(tmp_path)
     write_images(tmp_path / "data")
 

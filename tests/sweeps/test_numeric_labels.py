@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
 
 from benchmark.common.errors import UserError
-from benchmark.common.labels import LabelScale, logarithmic_from, natural_bounds
+from benchmark.common.labels import LabelScale, asinh_scale, natural_bounds
 from shiftbed import ShiftRegressor
 from sweeps.deploy.card.calibrators import calibrator_for
 from sweeps.deploy.card.conformal import conformal_quantiles
@@ -120,7 +120,7 @@ def test_natural_bounds(labels, bounds):
 @given(st.integers(0, 999), st.sampled_from([-5, 0, 5]))
 def test_a_label_comes_back_from_its_scale(seed, shift):
     labels = np.random.default_rng(seed).lognormal(2, 1.5, 200).round() + shift
-    scale = LabelScale.fit(labels, logarithmic_from(labels))
+    scale = LabelScale.fit(labels, asinh_scale(labels))
     back = scale.inverse_transform(scale.transform(labels).astype(float))
     assert scale.logarithmic_from
     np.testing.assert_allclose(back, labels, rtol=1e-5, atol=1e-4)

@@ -6,14 +6,14 @@ import pytest
 
 from benchmark.common.errors import UserError
 from sweeps.composing import compose_config
-from sweeps.grid import expand
+from sweeps.grid import expand_trials
 from tests.sweeping import TINY, command, main_of, plan, write_images
 
 main = main_of("sweep")
 
 
 def points(*overrides):
-    return expand(compose_config(overrides))
+    return expand_trials(compose_config(overrides))
 
 
 def names(out, *overrides):
@@ -23,7 +23,7 @@ def names(out, *overrides):
 @pytest.mark.parametrize("preset", ["paper", "probe"])
 def test_the_grid_has_the_papers_shape(preset):
     config = compose_config([f"preset={preset}"])
-    counts = Counter(point.algorithm for point in expand(config))
+    counts = Counter(point.algorithm for point in expand_trials(config))
     assert counts == {"ERM": 10, "IRM": 10, "GroupDRO": 20, "Mixup": 20, "CORAL": 40}
     assert len(config.candidate_steps()) == 2
 

@@ -14,12 +14,12 @@ from benchmark.store.files import read_arrays
 from benchmark.store.studies import find_tables
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.methods import find_method
-from selection.predictions.columns import with_columns
+from selection.predictions.columns import with_prediction_columns
 from selection.report import render
 from selection.report.mistakes import error_grid, examined_method, mistakes_of
 from selection.report.page.blocks import members
 from sweeps.deploy.model.loading import load
-from sweeps.jobs import Workbench
+from sweeps.jobs import JobRunner
 from sweeps.soups import with_soups
 from tests.sweeping import TINY, main_of, plan, sweep_here, write_images
 
@@ -36,7 +36,7 @@ def study(tmp_path_factory):
     sweep = replace(sweep, plan=replace(sweep.plan, command=f"shiftbed sweep {data}"))
     sweep.record()
     for job in sweep.jobs:
-        assert Workbench(sweep.context, "cpu").perform(job).state == "done"
+        assert JobRunner(sweep.context, "cpu").run_job(job).state == "done"
     return sweep
 
 
@@ -105,7 +105,9 @@ def test_saved_predictions_give_a_colleague_ensembles_and_merge(study, tmp_path)
             evaluated(x, members=3).scores(find_method(name)) for x in (folder, tmp_path / "c")
         )
         np.testing.assert_allclose(theirs, own, atol=5)
-    exact, coarse = (with_columns(*find_tables(x)).rows.iloc[0] for x in (folder, tmp_path / "c"))
+    exact, coarse = (
+        with_prediction_columns(*find_tables(x)).rows.iloc[0] for x in (folder, tmp_path / "c")
+    )
     exact, coarse = map(selection.target_predictions, (exact, coarse))
     np.testing.assert_array_equal(coarse.logits.argmax(1), exact.logits.argmax(1))
     np.testing.assert_allclose(
@@ -115,7 +117,7 @@ def test_saved_predictions_give_a_colleague_ensembles_and_merge(study, tmp_path)
 
 def test_another_layer_and_distance_are_scored_from_stored_weights(study, tmp_path, capsys):
     folder = shutil.copytree(study.folder.path, tmp_path / study.folder.path.name)
-    before = with_columns(*find_tables(folder)).rows
+    before = with_prediction_columns(*find_tables(folder)).rows
     assert main_of("rescore")([folder, "--layer", "stage9"]) == 2
     assert "Choose from stage1, stage2, stage3, logits" in capsys.readouterr().err
     # The features are the mean of the last stage's maps.

@@ -56,13 +56,16 @@ def test_a_batch_embeds_as_transformers_does_each_text_alone(encoder, tmp_path, 
     (folder / "Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
     texts = ["great", "the film was awful", "", "so " * 100]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    model, ours = transformers.AutoModel.from_pretrained(folder), TextEncoder.fetched(str(folder))
+    model, ours = (
+        transformers.AutoModel.from_pretrained(folder),
+        TextEncoder.from_pretrained(str(folder)),
+    )
     for text, found in zip(texts, ours(texts), strict=True):
         ids = torch.tensor([tokenizer(f"topic: {text}")["input_ids"][:24]])
         (states,) = model(input_ids=ids).last_hidden_state.detach()
         pooled = {"me": states.mean(0), "cl": states[0], "ma": states.amax(0), "la": states[-1]}
         np.testing.assert_allclose(found, (x := pooled[pooling[:2]]) / x.norm(), atol=1e-5)
-    assert ours.n_cut(texts) == 1
+    assert ours.count_truncated(texts) == 1
 
 
 def test_prose_is_text_and_names_and_addresses_are_not(tmp_path):

@@ -19,11 +19,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmark.common import cells
-from benchmark.common.arrays import SPELLINGS, by_sample, read_named_arrays, spelt_as
-from benchmark.common.errors import UserError, some
+from benchmark.common.arrays import SPELLINGS, matching_names, read_named_arrays, reshape_by_sample
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.machine import usable_cores
 from benchmark.common.tables import FileTable, Lacking, Wanted, read_table
-from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, composed, likeness
+from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, spelling_key, to_nfc
 from benchmark.data.tables import times
 
 MAX_BYTES = 16 * 2**30
@@ -64,10 +64,12 @@ def read_cells(
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
         return read_table(path, lacking, encoding, keep_empty_rows, numeric)
-    named = {part: found[0] for part in SPELLINGS if (found := spelt_as(part, list(arrays)))}
+    named = {part: found[0] for part in SPELLINGS if (found := matching_names(part, list(arrays)))}
     if FEATURES not in named:
-        raise UserError(f"It has no array called {FEATURES}, but {some(arrays)}. Save it with one.")
-    features, *others = by_sample(*(arrays[name]() for name in named.values()))
+        raise UserError(
+            f"It has no array called {FEATURES}, but {join_first_few(arrays)}. Save it with one."
+        )
+    features, *others = reshape_by_sample(*(arrays[name]() for name in named.values()))
     if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
         raise UserError(f"Its {FEATURES} must be numbers, of the shape [samples, width].")
     flat = pa.array(np.ascontiguousarray(features, np.float32).ravel())
@@ -105,7 +107,7 @@ def _dictionary_encode(column: pa.Array) -> pa.DictionaryArray:
 def distinct_texts(column: pa.Array) -> tuple[list[str], np.ndarray]:
     """Return the distinct cells as tidy text, and each row's index among them. 1.0 becomes 1."""
     coded = _dictionary_encode(column)
-    found = (composed(" ".join(cell.split())) for cell in coded.dictionary.to_pylist())
+    found = (to_nfc(" ".join(cell.split())) for cell in coded.dictionary.to_pylist())
     return list(found), coded.indices.to_numpy()
 
 
@@ -144,7 +146,7 @@ def _numbers_or_top(column: pa.ChunkedArray) -> pa.Array:
         has_nan = pa.types.is_floating(numbers.type) and pc.any(pc.is_nan(numbers)).as_py()
         if not has_nan:
             return numbers
-    numbers = _cast(text := cells.with_nulls(text))
+    numbers = _cast(text := cells.empty_cells_to_nulls(text))
     return text[:_ROWS_TO_JUDGE] if numbers is None else numbers
 
 
@@ -173,11 +175,14 @@ def text_columns(table: pa.Table, columns: Sequence[Column]) -> dict[str, list[s
     """Return the cells of each column of free text, by the column's name."""
     wanted = [column for column in columns if column.text]
     found = zip(wanted, column_positions(table.column_names, wanted), strict=True)
-    return {x.name: as_text(cells.with_nulls(cells.plain_column(table[at]))) for x, at in found}
+    return {
+        x.name: as_text(cells.empty_cells_to_nulls(cells.plain_column(table[at])))
+        for x, at in found
+    }
 
 
 def _count_unseen_categories(column: Column, raw: pa.DictionaryArray) -> Counter[str]:
-    names, places = distinct_texts(cells.with_nulls(raw.dictionary))
+    names, places = distinct_texts(cells.empty_cells_to_nulls(raw.dictionary))
     counts = np.bincount(places, np.bincount(raw.indices.to_numpy())).astype(int).tolist()
     found = zip(names, _category_codes(column, names), counts, strict=True)
     return Counter({name: count for name, code, count in found if name and np.isnan(code)})
@@ -193,13 +198,13 @@ def describe_column(name: str, column: pa.Array, names: ColumnNames, sites: np.n
     A column of mostly numbers holds numbers, so that a slip in one cell is later refused by its
     row.
     """
-    numerals, has_codes = cells.as_numerals(column), names.has_codes(name)
+    numerals, has_codes = cells.strip_percent_signs(column), names.has_codes(name)
     if names.has_text(name) or (not has_codes and _is_prose(name, numerals)):
         return text_column(name)
     if not has_codes and (format := times.time_format(name, numerals, names.date_format)):
         return Column(name, time=format)
     if cells.is_list(column):
-        return Column(name, width=cells.vectors(name, column[:1]).shape[1])
+        return Column(name, width=cells.parse_vectors(name, column[:1]).shape[1])
     if cells.is_text(column):
         is_number = cells.share_of_numbers(numerals.drop_null()[:_ROWS_TO_JUDGE]) > 0.5
     else:
@@ -301,7 +306,9 @@ def column_positions(header: list[str], columns: Sequence[Column]) -> list[int]:
         alike[column_key(name)].append(at)
     found = {x.name: exact.get(x.name) or alike[column_key(x.name)] for x in columns}
     if absent := [name for name in found if not found[name]]:
-        raise UserError(f"It lacks the column(s) {some(absent)}. Add them, even if they are empty.")
+        raise UserError(
+            f"It lacks the column(s) {join_first_few(absent)}. Add them, even if they are empty."
+        )
     if twice := [name for name in found if len(found[name]) > 1]:
         raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
     return [found[column.name][0] for column in columns]
@@ -314,7 +321,7 @@ def row_hashes(values: np.ndarray) -> np.ndarray:
 
 def _spelling(category: str) -> str:
     """Return the form of a category that survives being saved as a number or a timestamp."""
-    return likeness(re.sub(r" 00:00:00(\.0+)?$", "", category))
+    return spelling_key(re.sub(r" 00:00:00(\.0+)?$", "", category))
 
 
 def _category_codes(column: Column, names: Sequence[str]) -> np.ndarray:
@@ -330,22 +337,22 @@ def _category_codes(column: Column, names: Sequence[str]) -> np.ndarray:
 def _column_values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
     """Return the numbers of a column that is no category: hashes, days, lists or measurements."""
     if column.text:
-        names, codes = distinct_texts(cells.with_nulls(raw))
+        names, codes = distinct_texts(cells.empty_cells_to_nulls(raw))
         hashes = pd.util.hash_array(distinct := np.array(names, dtype=object))
         hashes = (hashes * (distinct != ""))[codes]
         return np.stack([hashes >> 40, hashes & 0xFFFFFF], 1)  # float32 holds 24 bits.
-    numerals = cells.as_numerals(raw)
+    numerals = cells.strip_percent_signs(raw)
     if column.time:
         return times.to_days(column.name, numerals, column.time)
     if pa.types.is_temporal(raw.type):
         raise UserError(f"Its '{column.name}' holds times, and the model takes numbers there.")
     if cells.is_list(raw):
-        return cells.vectors(column.name, raw)
+        return cells.parse_vectors(column.name, raw)
     if pa.types.is_float64(numerals.type):  # Then one that is too large is named by its row.
         numerals = numerals.cast(pa.float32(), safe=False)
     try:
-        return cells.numbers(
-            column.name, cells.plainly(numerals, decimal_mark)[0], may_be_empty=True
+        return cells.parse_numbers(
+            column.name, cells.normalise_notation(numerals, decimal_mark)[0], may_be_empty=True
         )
     except UserError as error:
         remedy = f"If it holds codes, train with columns.categories=[{column.name}]."

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from benchmark.common import cells
-from benchmark.common.cells import with_nulls
-from benchmark.common.errors import UserError, some
+from benchmark.common.cells import empty_cells_to_nulls
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.folders import IMAGE_SUFFIXES
-from benchmark.data.groups import Coded, coded
+from benchmark.data.groups import CodedColumn, encode_column
 from benchmark.data.names import ColumnNames
 from benchmark.data.tables import times
 from benchmark.data.tables.categories import is_short_text
@@ -29,10 +29,10 @@ def feature_columns(
 
     A column with no value at all is neither. `labels` and `sites` are in the table's order.
     """
-    kept, ids, index = [], [], cells.index_of(table)
+    kept, ids, index = [], [], cells.pandas_index_columns(table)
     times_named = Counter(table.column_names)
     for name, chunks in zip(table.column_names, table.columns, strict=True):
-        if names.part_of(name) not in (None, "path"):
+        if names.role_of(name) not in (None, "path"):
             continue
         if name and times_named[name] > 1:
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
@@ -41,7 +41,7 @@ def feature_columns(
             continue
         column = describe_column(name, raw, names, sites)
         categories = column.categories or []
-        may_list_images = categories and names.column("path") and names.part_of(name) is None
+        may_list_images = categories and names.column("path") and names.role_of(name) is None
         if may_list_images and categories[0].endswith(IMAGE_SUFFIXES):
             raise UserError(
                 f"It has no column called path, and its column '{name}' lists images. To train on "
@@ -70,29 +70,31 @@ def require_features(columns: list[Column]) -> list[Column]:
     return columns
 
 
-def discrete_columns(table: pa.Table, names: ColumnNames, order: np.ndarray) -> dict[str, Coded]:
+def discrete_columns(
+    table: pa.Table, names: ColumnNames, order: np.ndarray
+) -> dict[str, CodedColumn]:
     """Return the columns that may identify a person or a group, as codes.
 
     A column that is ignored as a feature is among them, since it still tells who is who.
     """
     found = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
-        if names.part_of(name) not in (None, "ignore") or names.keeps(name):
+        if names.role_of(name) not in (None, "ignore") or names.keeps(name):
             continue
         if pa.types.is_nested(chunks.type) or pa.types.is_binary(chunks.type):
             continue
-        raw = with_nulls(cells.plain_column(chunks))
+        raw = empty_cells_to_nulls(cells.plain_column(chunks))
         # The top tells a measurement, whose many values are slow to list.
         if pa.types.is_float64(raw.type) and (raw[:100].to_numpy(False) % 1 > 0).any():
             continue
-        if coded(*distinct_texts(raw.drop_null()[:100])) and not cells.is_list(raw):
+        if encode_column(*distinct_texts(raw.drop_null()[:100])) and not cells.is_list(raw):
             (distinct, places), formats = (
                 distinct_texts(raw),
                 times.formats_of(raw, names.date_format),
             )
             # Dates meet by chance, where a birth date comes with each of a patient's visits.
             is_time = formats == [times.DURATION] or (formats and 4 * len(distinct) > 3 * len(raw))
-            if not is_time and (column := coded(distinct, places[order])):
+            if not is_time and (column := encode_column(distinct, places[order])):
                 found[name] = column
     return found
 
@@ -116,7 +118,8 @@ def check_label_leaks(
         start += column.width
     if found := [name for name in found if name not in allowed]:
         raise UserError(
-            f"These columns give the label away by themselves: {some(found)}. If one is not known "
+            f"These columns give the label away by themselves: {join_first_few(found)}. If one is "
+            "not known "
             f"before the label is, set columns.ignore=[{found[0]}]; if it is, "
             f"columns.keep=[{found[0]}]."
         )

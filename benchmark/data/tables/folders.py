@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from benchmark.common import cells
-from benchmark.common.arrays import siblings_of
-from benchmark.common.cells import with_nulls
+from benchmark.common.arrays import find_sibling_files
+from benchmark.common.cells import empty_cells_to_nulls
 from benchmark.common.errors import UserError
 from benchmark.common.tables import FileTable, Lacking, Wanted
 from benchmark.data.folders import IMAGE_SUFFIXES, NOTES, is_hidden
@@ -27,7 +27,7 @@ _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 def table_files(path: Path) -> list[Path]:
     """Return the files that make up a table, or none if a folder has other data, such as images."""
-    files = [path, *siblings_of(path).values()] if path.is_file() else []
+    files = [path, *find_sibling_files(path).values()] if path.is_file() else []
     for folder, subfolders, names in os.walk(path):
         if any(os.path.islink(Path(folder, name)) for name in subfolders):
             return []
@@ -61,7 +61,7 @@ def read_tables(
         )
     if sum(file.stat().st_size for file in files) > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
-    parts, siblings = {}, {x for file in files for x in siblings_of(file).values()}
+    parts, siblings = {}, {x for file in files for x in find_sibling_files(file).values()}
     for file in (each for each in files if each not in siblings):
         try:
             parts[file.relative_to(path)] = _read_part(path, file, names, lacking, keep_empty_rows)
@@ -90,7 +90,7 @@ def _read_part(
         _with_plain_times(_with_decimal_points(read.cells), names),
         {*map(column_key, read.cells.column_names)},
     )
-    for name in (x for x in table.column_names if names.part_of(x) == "path" and len(table)):
+    for name in (x for x in table.column_names if names.role_of(x) == "path" and len(table)):
         if str(table[name][0]).lower().endswith(IMAGE_SUFFIXES):
             raise UserError(
                 "It lists images. Join such files in one manifest, with a column of domains; or, "
@@ -105,20 +105,22 @@ def _read_part(
 def _with_decimal_points(table: pa.Table) -> pa.Table:
     """Return the table with decimal points, since one site may write commas and another points."""
     columns = {at: cells.plain_column(column) for at, column in enumerate(table.columns)}
-    texts = {at: with_nulls(x[:100]) for at, x in columns.items() if cells.is_text(x)}
+    texts = {at: empty_cells_to_nulls(x[:100]) for at, x in columns.items() if cells.is_text(x)}
     numeric = [at for at, top in texts.items() if cells.share_of_numbers(top) > 0.5]
     if cells.usual_decimal_mark(columns[at] for at in numeric) == ",":
         for at in numeric:
-            table = table.set_column(at, table.field(at).name, cells.plainly(columns[at], ",")[0])
+            table = table.set_column(
+                at, table.field(at).name, cells.normalise_notation(columns[at], ",")[0]
+            )
     return table
 
 
 def _with_plain_times(table: pa.Table, names: ColumnNames) -> pa.Table:
     """Return the table with its dates parsed, since sites may write them in different orders."""
     for at, name in enumerate(table.column_names):
-        if names.part_of(name) not in (None, "time") or names.has_codes(name):
+        if names.role_of(name) not in (None, "time") or names.has_codes(name):
             continue
-        column = with_nulls(cells.plain_column(table[at]))
+        column = empty_cells_to_nulls(cells.plain_column(table[at]))
         if format := times.time_format(name, column, names.date_format):
             micro = pa.array(
                 np.round(times.to_days(name, column, format) * 86400e6), from_pandas=True
@@ -140,7 +142,7 @@ def _join_tables(tables: dict[Path, pa.Table], names: ColumnNames) -> pa.Table:
             spelt.setdefault(key, name)
     for key, found in by_key.items():
         name, absent = spelt[key], [file for file in tables if file not in found]
-        if absent and not (names.part_of(name) == "ignore" or cells.is_id_name(name)):
+        if absent and not (names.role_of(name) == "ignore" or cells.is_id_name(name)):
             raise UserError(
                 f"{next(iter(found))} has a column '{name}', and {absent[0]} has not. Give all "
                 f"files the same columns, or set columns.ignore=[{name}]."

@@ -19,9 +19,9 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest, file_digest
 from benchmark.common.tables import header_of
 from benchmark.data.cache import cached_array
-from benchmark.data.dataset import MOST_SUBGROUPS, Dataset, initials
+from benchmark.data.dataset import MOST_SUBGROUPS, Dataset, short_domain_names
 from benchmark.data.folders import IMAGE_SUFFIXES
-from benchmark.data.names import NO_COLUMN, ColumnNames, composed
+from benchmark.data.names import NO_COLUMN, ColumnNames, to_nfc
 from benchmark.data.tables.columns import Column
 from benchmark.data.tables.folders import read_tables, table_files
 from benchmark.data.tables.parsing import ParsedTable, parse_table
@@ -76,7 +76,7 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
     if names.column("path") and path.is_file():
         _check_for_images(path, len(values))
     name = path.resolve().name if path.is_dir() else path.name.partition(".")[0] or path.name
-    return build_dataset(composed(name), names, (values, ids, about))
+    return build_dataset(to_nfc(name), names, (values, ids, about))
 
 
 def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
@@ -90,7 +90,7 @@ def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
         is_in_time=bool(names.column("time")),
         texts={x.name: json.loads(ids[f"text {x.name}"].tobytes()) for x in columns if x.text},
         domains=tuple(about["domains"]),
-        short_names=initials(about["domains"]),
+        short_names=short_domain_names(about["domains"]),
         classes=tuple(about["classes"]),
         labels=ids["label"],
         domain_ids=ids["domain"],

@@ -10,16 +10,22 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmark.common import cells
-from benchmark.common.cells import quantities
-from benchmark.common.errors import UserError, some
+from benchmark.common.cells import parse_numeric_labels
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.files import digest
-from benchmark.common.labels import binned
+from benchmark.common.labels import quantile_bins
 from benchmark.common.missing_codes import find_missing_codes
 from benchmark.common.tables import FileTable
-from benchmark.data.checks import check_classes, check_numbers, check_quantities, check_task
+from benchmark.data.checks import check_classes, check_numeric_labels, check_size_limits, check_task
 from benchmark.data.dataset import Sample
-from benchmark.data.groups import are_arms, coded, found_note, identifiers, kept_together
-from benchmark.data.names import NO_COLUMN, REGRESSION, ColumnNames, one_spelling
+from benchmark.data.groups import (
+    detected_group_note,
+    encode_column,
+    find_id_columns,
+    is_like_trial_arms,
+    merge_groups_and_copies,
+)
+from benchmark.data.names import NO_COLUMN, REGRESSION, ColumnNames, commonest_spellings
 from benchmark.data.tables.categories import CommonValueRule, without_rare_categories
 from benchmark.data.tables.columns import (
     Column,
@@ -49,7 +55,7 @@ def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
     names.check(names.required, table.column_names)
     if not table.num_rows:
         raise UserError("It has no rows. Add one for each sample under the header.")
-    parts = {names.part_of(name): table[at] for at, name in enumerate(table.column_names)}
+    parts = {names.role_of(name): table[at] for at, name in enumerate(table.column_names)}
     if "time" in parts:
         domains, sites = split_into_periods(
             names.time, cells.plain_column(parts["time"]), names.date_format
@@ -60,22 +66,22 @@ def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
         domains, sites = [ONE_SITE], np.zeros(len(table), np.int64)
     warnings, ids = file.warnings, {"domain": sites}
     if names.task == REGRESSION:
-        ids["quantity"] = quantities(names.label, cells.plain_column(parts["label"]))
-        check_quantities("It", ids["quantity"], names)
+        ids["quantity"] = parse_numeric_labels(names.label, cells.plain_column(parts["label"]))
+        check_numeric_labels("It", ids["quantity"], names)
         classes, labels = [names.label], np.zeros(len(table), np.int64)
-        check_numbers("It", len(domains), 1)
+        check_size_limits("It", len(domains), 1)
     else:
         classes, labels = _encode_names(names.label, parts["label"], sites)
         file.check_classes(classes)
         check_task("It", dict(zip(classes, np.bincount(labels).tolist(), strict=True)), names.task)
-        check_numbers("It", len(domains), len(classes))
+        check_size_limits("It", len(domains), len(classes))
         pairs = zip(*np.divmod(np.unique(sites * len(classes) + labels), len(classes)), strict=True)
         present = [Sample(domains[site], classes[label], "", "") for site, label in pairs]
         warnings += check_classes(title, present, "row")
     stated = _group_hashes(parts["group"]) if "group" in parts else None
     if stated is not None and not names.group:
-        arms = coded(*distinct_texts(cells.plain_column(parts["group"])))
-        if arms and are_arms(arms.codes, sites):
+        arms = encode_column(*distinct_texts(cells.plain_column(parts["group"])))
+        if arms and is_like_trial_arms(arms.codes, sites):
             names, stated = replace(names, keep=[*names.keep, "group"]), None
     # DomainBed's order: by domain, and then by class.
     order = np.lexsort((labels, sites))
@@ -95,7 +101,8 @@ def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
     if codes := _missing_codes(values, columns):
         content.append(codes)
         notes.append(
-            f"The column(s) {some(codes)} hold a number such as -9999, far from their others. It "
+            f"The column(s) {join_first_few(codes)} hold a number such as -9999, far from their "
+            "others. It "
             "is read as a category of its own, and not as a measurement."
         )
     about = {
@@ -129,9 +136,9 @@ def _read_features(
     It also adds each row's `hash` and `group` to `ids`.
     """
     order, sites = ids["row"] - 1, ids["domain"]
-    labels = binned(ids["quantity"], ids["quantity"]) if "quantity" in ids else ids["label"]
+    labels = quantile_bins(ids["quantity"], ids["quantity"]) if "quantity" in ids else ids["label"]
     table = cast_numeric_columns(
-        table, lambda x: not (names.part_of(x) or names.has_codes(x) or names.has_text(x))
+        table, lambda x: not (names.role_of(x) or names.has_codes(x) or names.has_text(x))
     )
     table_order = np.argsort(order)
     columns, left_out = feature_columns(table, names, labels[table_order], sites[table_order])
@@ -139,9 +146,9 @@ def _read_features(
     copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
     free = [column.name for column in columns if column.text]
     discrete = discrete_columns(table.drop_columns(free), names, order)
-    found = identifiers(discrete, labels, sites, copies)
+    found = find_id_columns(discrete, labels, sites, copies)
     by = found[0] if found and stated is None and not names.group else None
-    groups = kept_together(stated, discrete[by] if by else None, sites, copies)
+    groups = merge_groups_and_copies(stated, discrete[by] if by else None, sites, copies)
     if groups is not None and names.group != NO_COLUMN:
         ids["group"] = groups
     people = order if groups is None else groups
@@ -161,16 +168,18 @@ def _read_features(
     notes = []
     if left_out:
         notes.append(
-            f"These columns look like ids, and are left out: {some(left_out)}. If one is a "
+            f"These columns look like ids, and are left out: {join_first_few(left_out)}. If one is "
+            "a "
             "feature, set columns.keep=[NAME]."
         )
     if too_rare:
         notes.append(
-            f"These columns are left out, as none of their values is common: {some(too_rare)}. A "
+            "These columns are left out, as none of their values is common: "
+            f"{join_first_few(too_rare)}. A "
             f"category needs {names.min_count} rows, at two sites if there are several. "
             "columns.min_count=1 keeps every category, and lists each in the model's files."
         )
-    return kept, values, [*notes, *([found_note(by)] if by else [])]
+    return kept, values, [*notes, *([detected_group_note(by)] if by else [])]
 
 
 def _unify_spellings(
@@ -184,7 +193,7 @@ def _unify_spellings(
     uses = pd.DataFrame(
         {"code": codes, "site": codes if sites is None else sites}
     ).drop_duplicates()
-    spelling = one_spelling((found[code], site) for code, site in uses.to_numpy().tolist())
+    spelling = commonest_spellings((found[code], site) for code, site in uses.to_numpy().tolist())
     return [spelling[name] for name in found], codes
 
 

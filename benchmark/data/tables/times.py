@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from benchmark.common.cells import is_text, numbers
+from benchmark.common.cells import is_text, parse_numbers
 from benchmark.common.errors import UserError
 
 ISO, DURATION = "ISO8601", "duration"
@@ -99,7 +99,7 @@ def split_into_periods(
     Return the periods' names in the order of time, and each row's period.
     """
     format = time_format(name, column, stated)
-    moments = to_days(name, column, format) if format else numbers(name, column)
+    moments = to_days(name, column, format) if format else parse_numbers(name, column)
     if len(empty := np.flatnonzero(np.isnan(moments))):
         raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
     if len(starts := np.unique(moments)) > _PERIODS:

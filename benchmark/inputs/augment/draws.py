@@ -11,7 +11,7 @@ _JITTER, _GREY_SHARE = 0.3, 0.1
 
 
 @dataclass(frozen=True)
-class Draws:
+class AugmentationParameters:
     """The random parameters of the augmentation of one batch."""
 
     boxes: np.ndarray  # [image, (top, left, height, width)], in the cached square's pixels
@@ -21,11 +21,13 @@ class Draws:
     greys: np.ndarray
 
 
-def draw(random: np.random.Generator, original_sizes: np.ndarray, size: int) -> Draws:
+def draw_parameters(
+    random: np.random.Generator, original_sizes: np.ndarray, size: int
+) -> AugmentationParameters:
     """Draw the augmentation of images with these original sizes, cached at `size` pixels."""
     count = len(original_sizes)
-    return Draws(
-        boxes=_boxes(random, original_sizes, size),
+    return AugmentationParameters(
+        boxes=_draw_crop_boxes(random, original_sizes, size),
         flips=random.random(count) < 0.5,
         orders=random.random((count, 4)).argsort(1),
         amounts=(random.uniform(-_JITTER, _JITTER, (count, 4)) + np.array([1, 1, 1, 0])).astype(
@@ -35,7 +37,9 @@ def draw(random: np.random.Generator, original_sizes: np.ndarray, size: int) -> 
     )
 
 
-def _boxes(random: np.random.Generator, original_sizes: np.ndarray, size: int) -> np.ndarray:
+def _draw_crop_boxes(
+    random: np.random.Generator, original_sizes: np.ndarray, size: int
+) -> np.ndarray:
     """Draw crop boxes, whose area and aspect refer to the image before it was made square."""
     count = len(original_sizes)
     original_aspect = original_sizes[:, 1:] / original_sizes[:, :1]

@@ -5,17 +5,27 @@ from functools import partial
 
 import numpy as np
 
-from benchmark.common.compiling import compiled
-from benchmark.inputs.augment.draws import BRIGHTNESS, CONTRAST, GREY_WEIGHTS, SATURATION, Draws
+from benchmark.common.compiling import jit
+from benchmark.inputs.augment.draws import (
+    BRIGHTNESS,
+    CONTRAST,
+    GREY_WEIGHTS,
+    SATURATION,
+    AugmentationParameters,
+)
 
 _f32 = np.float32
 _RED, _GREEN, _BLUE = map(_f32, GREY_WEIGHTS)
 _ZERO, _ONE, _SIX = _f32(0), _f32(1), _f32(6)
-_compiled = partial(compiled, fastmath=True)
+_compiled = partial(jit, fastmath=True)
 
 
 def augment(
-    pixels: np.ndarray, rows: np.ndarray, draws: Draws, mean: Sequence[float], std: Sequence[float]
+    pixels: np.ndarray,
+    rows: np.ndarray,
+    draws: AugmentationParameters,
+    mean: Sequence[float],
+    std: Sequence[float],
 ) -> np.ndarray:
     """Augment uint8 pixels[rows], and return normalised float32 [image, height, width, 3]."""
     out = np.empty((len(rows), *pixels.shape[1:]), dtype=_f32)
@@ -47,11 +57,13 @@ def _augment_all(
             if change == BRIGHTNESS:
                 _blend(red, green, blue, amount, _ZERO, _ZERO)
             elif change == CONTRAST:
-                _blend(red, green, blue, amount, _ZERO, (_ONE - amount) * _level(red, green, blue))
+                _blend(
+                    red, green, blue, amount, _ZERO, (_ONE - amount) * _mean_grey(red, green, blue)
+                )
             elif change == SATURATION:
                 _blend(red, green, blue, amount, _ONE - amount, _ZERO)
             else:
-                _turn_hue(red, green, blue, amount)
+                _shift_hue(red, green, blue, amount)
         if greys[image]:
             _blend(red, green, blue, _ZERO, _ONE, _ZERO)
         flat = out[image].reshape(-1)
@@ -110,7 +122,7 @@ def _clamp(value: np.float32) -> np.float32:
 
 
 @_compiled
-def _level(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.float32:
+def _mean_grey(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.float32:
     """Return the image's mean grey level."""
     total = 0.0
     for i in range(len(red)):
@@ -136,14 +148,14 @@ def _blend(
 
 
 @_compiled
-def _dip(sector: np.float32) -> np.float32:
+def _channel_offset(sector: np.float32) -> np.float32:
     """Return how far a channel lies below the maximum at this hue, as a share of the chroma."""
     sector -= _SIX * np.floor(sector / _SIX)
     return _clamp(min(sector, _f32(4) - sector))
 
 
 @_compiled
-def _turn_hue(red: np.ndarray, green: np.ndarray, blue: np.ndarray, turn: np.float32) -> None:
+def _shift_hue(red: np.ndarray, green: np.ndarray, blue: np.ndarray, turn: np.float32) -> None:
     for i in range(len(red)):
         r, g, b = red[i], green[i], blue[i]
         top = max(r, max(g, b))
@@ -151,6 +163,6 @@ def _turn_hue(red: np.ndarray, green: np.ndarray, blue: np.ndarray, turn: np.flo
         slope = g - b if top == r else (b - r if top == g else r - g)
         start = _ZERO if top == r else (_f32(2) if top == g else _f32(4))
         sector = start + slope / max(chroma, _f32(1e-12)) + _SIX * turn
-        red[i] = top - chroma * _dip(sector + _f32(5))
-        green[i] = top - chroma * _dip(sector + _f32(3))
-        blue[i] = top - chroma * _dip(sector + _ONE)
+        red[i] = top - chroma * _channel_offset(sector + _f32(5))
+        green[i] = top - chroma * _channel_offset(sector + _f32(3))
+        blue[i] = top - chroma * _channel_offset(sector + _ONE)

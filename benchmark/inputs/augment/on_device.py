@@ -4,22 +4,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.devices import send
+from benchmark.devices import to_device
 from benchmark.inputs.augment.draws import (
     BRIGHTNESS,
     CONTRAST,
     GREY_WEIGHTS,
     HUE,
     SATURATION,
-    Draws,
+    AugmentationParameters,
 )
 
 
-def augment(pixels: Tensor, draws: Draws) -> Tensor:
+def augment(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
     """Augment uint8 [image, height, width, 3], and return float32 between 0 and 1."""
 
     def column(values: np.ndarray) -> Tensor:
-        return send(values.astype(np.float32), pixels.device).view(-1, 1, 1, 1)
+        return to_device(values.astype(np.float32), pixels.device).view(-1, 1, 1, 1)
 
     images = _crop(pixels, draws)
     for changes in draws.orders.T:
@@ -30,17 +30,17 @@ def augment(pixels: Tensor, draws: Draws) -> Tensor:
         base += column((changes == CONTRAST) * (1 - weight)) * grey.mean((1, 2), keepdim=True)
         images = torch.addcmul(base, images, column(weight)).clamp_(0, 1)
         if len(turning := np.flatnonzero(changes == HUE)):
-            rows = send(turning, pixels.device)
-            images[rows] = _turn_hue(images[rows], column(amount[turning]))
+            rows = to_device(turning, pixels.device)
+            images[rows] = _shift_hue(images[rows], column(amount[turning]))
     return images.lerp_(_grey(images), column(draws.greys))
 
 
-def _crop(pixels: Tensor, draws: Draws) -> Tensor:
+def _crop(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
     size = pixels.shape[1]
     corner, extent = draws.boxes[:, :2, None], draws.boxes[:, 2:, None]
     positions = corner + np.clip((np.arange(size) + 0.5) * extent / size - 0.5, 0, extent - 1)
     positions[draws.flips, 1] = positions[draws.flips, 1, ::-1]
-    ys, xs = send(((2 * positions + 1) / size - 1).astype(np.float32), pixels.device).unbind(1)
+    ys, xs = to_device(((2 * positions + 1) / size - 1).astype(np.float32), pixels.device).unbind(1)
     grid = torch.stack(torch.broadcast_tensors(xs[:, None, :], ys[:, :, None]), dim=-1)
     planes = pixels.permute(0, 3, 1, 2) / 255
     return torch.nn.functional.grid_sample(planes, grid, align_corners=False).permute(0, 2, 3, 1)
@@ -51,7 +51,7 @@ def _grey(images: Tensor) -> Tensor:
     return GREY_WEIGHTS[0] * red + GREY_WEIGHTS[1] * green + GREY_WEIGHTS[2] * blue
 
 
-def _turn_hue(images: Tensor, turn: Tensor) -> Tensor:
+def _shift_hue(images: Tensor, turn: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=-1)
     top = images.amax(-1, keepdim=True)
     chroma = top - images.amin(-1, keepdim=True)

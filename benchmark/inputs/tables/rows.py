@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmark import backbones
-from benchmark.common.cells import index_of, is_id_name, plain_column
+from benchmark.common.cells import is_id_name, pandas_index_columns, plain_column
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.data.dataset import Dataset
@@ -31,7 +31,7 @@ from benchmark.data.tables.columns import (
     row_hashes,
 )
 from benchmark.data.tables.folders import read_tables, table_files
-from benchmark.inputs.samples import Batch, Demands, OnUnreadable, Samples, Stored
+from benchmark.inputs.samples import Batch, OnUnreadable, ResourceNeeds, Samples, Stored
 from benchmark.inputs.tables.encoding import (
     EMBEDDING,
     MOST_CATEGORIES,
@@ -135,7 +135,7 @@ class Rows(Samples):
             cast_numeric_columns(table, self._is_numeric), self.columns, unseen_categories=unknown
         )
         labels = (
-            table[at] for at, x in enumerate(table.column_names) if names.part_of(x) == "label"
+            table[at] for at, x in enumerate(table.column_names) if names.role_of(x) == "label"
         )
         found = dict(zip(["label"], (as_text(plain_column(x)) for x in labels), strict=False))
         site = replace(self, items=values, cells=found, unseen_categories=unknown)
@@ -157,7 +157,7 @@ class Rows(Samples):
         places = places_by_name(self.columns)[column]
         return np.nan_to_num(self.items[:, places[0]], nan=-1).astype(np.int32)
 
-    def unlike(self, config: Stored, environment: Stored) -> str:
+    def difference_from_stored(self, config: Stored, environment: Stored) -> str:
         names = [column.name for column in self.columns]
         is_alike = [column_key(x["name"]) for x in config["columns"]] == list(
             map(column_key, names)
@@ -237,8 +237,8 @@ class Rows(Samples):
         """The approximate width of an encoded row, before any encoding is fitted."""
         return sum(min(len(x.categories or ()), MOST_CATEGORIES) or x.width for x in self.columns)
 
-    def demands(self, dataset: Dataset, cache_dir: Path) -> Demands:
-        return Demands(self.backbone(shape := (self.rough_width,)), shape)
+    def resource_needs(self, dataset: Dataset, cache_dir: Path) -> ResourceNeeds:
+        return ResourceNeeds(self.backbone(shape := (self.rough_width,)), shape)
 
     def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
         own = self.ready(dataset, cache_dir, device)
@@ -300,11 +300,11 @@ def _id_columns(table: pa.Table, features: set[str], names: ColumnNames) -> dict
         name: column
         for name, column in zip(table.column_names, table.columns, strict=True)
         if column_key(name) not in features
-        and names.part_of(name) not in ("label", "domain")
+        and names.role_of(name) not in ("label", "domain")
         and not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type))
     }
-    index = index_of(table)
-    named = (x for x in others if is_id_name(x) or x in index or names.part_of(x) == "group")
+    index = pandas_index_columns(table)
+    named = (x for x in others if is_id_name(x) or x in index or names.role_of(x) == "group")
     if found := {
         name: cells for name in named if any(cells := as_text(plain_column(others[name])))
     }:

@@ -115,9 +115,11 @@ class Texts(Rows):
         if not self._built:
             about = self.preprocessing.get(EMBEDDING, {})
             self._built[""] = (
-                TextEncoder.restored(about, self.tensors)
+                TextEncoder.from_stored(about, self.tensors)
                 if self.tensors
-                else TextEncoder.fetched(self.protocol.backbone, about.get("revision", "main"))
+                else TextEncoder.from_pretrained(
+                    self.protocol.backbone, about.get("revision", "main")
+                )
             )
         return self._built[""]
 
@@ -167,9 +169,11 @@ class Texts(Rows):
     def languages(self) -> dict[str, dict[str, float]]:
         return {name: language_shares(texts) for name, texts in self.texts.items()}
 
-    def unlike(self, config: Stored, environment: Stored) -> str:
+    def difference_from_stored(self, config: Stored, environment: Stored) -> str:
         has_vocabulary = any(isinstance(each, list) for each in config.get(WORDS, {}).values())
-        return super().unlike(config, environment) + ("hashed words" if has_vocabulary else "")
+        return super().difference_from_stored(config, environment) + (
+            "hashed words" if has_vocabulary else ""
+        )
 
     def given(self, inputs: Any) -> Self:
         if isinstance(inputs, list | tuple | pd.Series | np.ndarray):
@@ -218,7 +222,7 @@ class Texts(Rows):
         return [
             f"{count:,} of the {len(self):,} texts in '{name}' are cut at {most} tokens."
             for name, texts in self.texts.items()
-            if (count := self._encoder.n_cut(texts))
+            if (count := self._encoder.count_truncated(texts))
         ]
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:

@@ -36,7 +36,7 @@ _UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
-class Record:
+class CheckpointRecord:
     """One checkpoint of a DomainBed run."""
 
     args: dict[str, Any]
@@ -50,7 +50,7 @@ class Record:
         return sorted(set(self.args["test_envs"]))
 
 
-def read_records(path: Path) -> tuple[list[Record], list[str]]:
+def read_records(path: Path) -> tuple[list[CheckpointRecord], list[str]]:
     """Return a file's valid records, and a description of each invalid line."""
     content = path.read_bytes()
     lines = re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), "replace"))
@@ -60,7 +60,7 @@ def read_records(path: Path) -> tuple[list[Record], list[str]]:
         if not (line := line.strip("\ufeff\0\x1a \t")):
             continue
         try:
-            records.append(_record(json.loads(line)))
+            records.append(_parse_record(json.loads(line)))
         except (json.JSONDecodeError, RecursionError):
             is_last = not "".join(lines[number:]).strip()
             faults.append(f"line {number} is {'cut off' if is_last else 'not JSON'}")
@@ -71,7 +71,7 @@ def read_records(path: Path) -> tuple[list[Record], list[str]]:
     return records, faults
 
 
-def _record(line: Any) -> Record:
+def _parse_record(line: Any) -> CheckpointRecord:
     """Parse one decoded line. Raise KeyError, TypeError or ValueError if it is not a record."""
     if not isinstance(line, dict):
         raise TypeError("it is no object")
@@ -86,17 +86,17 @@ def _record(line: Any) -> Record:
         raise TypeError("test_envs is not a list")
     args = {
         **args,
-        **{name: _whole(args[name], name) for name in ("trial_seed", "hparams_seed")},
-        "test_envs": [_whole(env, "test_envs") for env in args["test_envs"]],
+        **{name: _parse_integer(args[name], name) for name in ("trial_seed", "hparams_seed")},
+        "test_envs": [_parse_integer(env, "test_envs") for env in args["test_envs"]],
     }
     if len(envs) < 2 or not set(args["test_envs"]) <= set(envs):
         raise KeyError(f"env{len(envs)}_in_acc")
-    return Record(
+    return CheckpointRecord(
         args,
         hparams,
-        _whole(line["step"], "step"),
-        [_fraction(line, f"env{env}_in_acc") for env in envs],
-        [_fraction(line, f"env{env}_out_acc") for env in envs],
+        _parse_integer(line["step"], "step"),
+        [_parse_fraction(line, f"env{env}_in_acc") for env in envs],
+        [_parse_fraction(line, f"env{env}_out_acc") for env in envs],
     )
 
 
@@ -104,25 +104,25 @@ def _mentions(line: dict[str, Any], env: int) -> bool:
     return f"env{env}_in_acc" in line or f"env{env}_out_acc" in line
 
 
-def _whole(value: Any, name: str) -> int:
+def _parse_integer(value: Any, name: str) -> int:
     if type(value) not in (int, float) or not 0 <= value < 2**63 or value % 1:
         raise ValueError(f"{name} is not a whole number")
     return int(value)
 
 
-def _fraction(line: dict[str, Any], name: str) -> float:
+def _parse_fraction(line: dict[str, Any], name: str) -> float:
     if type(line[name]) not in (int, float) or not 0 <= line[name] <= 1:
         raise ValueError(f"{name} is not a number from 0 to 1")
     return float(line[name])
 
 
-def study_of(record: Record) -> Study:
+def study_of(record: CheckpointRecord) -> Study:
     """Return the study that a record belongs to: its data set, backbone and protocol."""
     dataset, n_domains = record.args["dataset"], len(record.in_acc)
     names = _DOMAINS.get(dataset, [])
     if len(names) != n_domains:
         names = [f"env{env}" for env in range(n_domains)]
-    backbone = _backbone(record)
+    backbone = _guess_backbone(record)
     changed = {
         name: record.args[name]
         for name, default in _SPLIT_DEFAULTS.items()
@@ -144,7 +144,7 @@ def study_of(record: Record) -> Study:
     )
 
 
-def _backbone(record: Record) -> str:
+def _guess_backbone(record: CheckpointRecord) -> str:
     """Guess the backbone's name from the record's arguments and hyperparameters."""
     named = (
         value

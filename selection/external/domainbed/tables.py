@@ -10,11 +10,16 @@ from typing import Any
 
 import pandas as pd
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.files import digest, slug
-from benchmark.store.candidates import UNFINISHED, Absence, CandidateTable, Study, candidate_rows
+from benchmark.store.candidates import UNFINISHED, CandidateTable, MissingRun, Study, candidate_rows
 from benchmark.store.naming import Trial
-from selection.external.domainbed.records import RESULTS_NAME, Record, read_records, study_of
+from selection.external.domainbed.records import (
+    RESULTS_NAME,
+    CheckpointRecord,
+    read_records,
+    study_of,
+)
 
 _DEFAULT_STEPS = 5001
 _RUN_ARGS = ("dataset", "algorithm", "test_envs", "trial_seed", "hparams_seed", "seed", "steps")
@@ -26,7 +31,7 @@ _HASHED_NAME = re.compile(r"[0-9a-f]{32}")
 class _Run:
     name: str
     study: Study
-    records: list[Record]  # one for each step, in order
+    records: list[CheckpointRecord]  # one for each step, in order
     is_finished: bool
 
 
@@ -49,7 +54,8 @@ def read_sweep(root: Path) -> list[CandidateTable]:
                 runs[run.name] = run
     if not runs:
         raise UserError(
-            f"{root} holds no usable DomainBed record: {some(left_out, separator='; ')}. Give the "
+            f"{root} holds no usable DomainBed record: {join_first_few(left_out, separator='; ')}. "
+            "Give the "
             "folder that DomainBed's sweep wrote to, once a run has reached a checkpoint."
         )
     by_study = defaultdict(list)
@@ -86,7 +92,7 @@ def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
         return [], [f"it can't be read ({error.strerror})"]
     if not records and not faults:
         return [], ["it is empty"]
-    by_run: dict[str, dict[int, Record]] = defaultdict(dict)
+    by_run: dict[str, dict[int, CheckpointRecord]] = defaultdict(dict)
     for record in records:
         # DomainBed appends, so a restarted run repeats steps, and a folder may hold several runs.
         settings = [record.args.get(name) for name in _RUN_ARGS]
@@ -108,7 +114,7 @@ def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
     return runs, faults
 
 
-def _is_finished(last: Record, folder: Path) -> bool:
+def _is_finished(last: CheckpointRecord, folder: Path) -> bool:
     """Return whether a run reached its last step.
 
     The number of steps is preferred to the `done` file, which is often not copied, and may sit
@@ -121,10 +127,12 @@ def _is_finished(last: Record, folder: Path) -> bool:
 
 def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
     warnings = (
-        [f"Left out of DomainBed's sweep: {some(left_out, separator='; ')}"] if left_out else []
+        [f"Left out of DomainBed's sweep: {join_first_few(left_out, separator='; ')}"]
+        if left_out
+        else []
     )
     absences = [
-        Absence(
+        MissingRun(
             run.name,
             run.records[0].args["algorithm"],
             target,
@@ -164,7 +172,7 @@ def _trials(run: _Run) -> list[Trial]:
 def _rows(run: _Run) -> Iterator[dict[str, Any]]:
     """Yield the candidate table's rows for a run."""
 
-    def candidate(trial: Trial, record: Record) -> dict[str, Any]:
+    def candidate(trial: Trial, record: CheckpointRecord) -> dict[str, Any]:
         kept_domains = [*run.study.protocol.get("sources", run.study.short_names), trial.target]
         accuracies = zip(run.study.short_names, record.in_acc, record.out_acc, strict=True)
         domains = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS
-from selection.criteria.builtin import ORACLE, is_a_users
+from selection.criteria.builtin import ORACLE, is_user_defined
 from selection.evaluation import Evaluation
 from selection.evaluation.comparison import pooled_rows
 from selection.report.figures.plates import (
@@ -22,7 +22,7 @@ from selection.report.figures.plates import (
     short,
 )
 from selection.report.glossary import VARIATION
-from selection.report.naming import RunNames, spelt_out
+from selection.report.naming import RunNames, full_domain_name
 
 _RING: Style = {"linestyle": "none", "fillstyle": "none", "markeredgewidth": 1.4}
 # The marks differ in size, since two rules often pick the same candidate.
@@ -63,7 +63,7 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         lowest = min(np.quantile(known, 0.1), -0.005 * metric.scale)
         label = f"{metric.in_a_sentence} on the target, from the best"
         scale = Scale(label, lowest, 0, is_open_below=bool(known.min() < lowest))
-    custom_criteria = (x.name for x in evaluation.picking_methods if is_a_users(x.name))
+    custom_criteria = (x.name for x in evaluation.picking_methods if is_user_defined(x.name))
     marks = _MARKS | dict(zip(custom_criteria, _OWN_MARKS, strict=False))
     marked = [
         row
@@ -105,7 +105,7 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         Panel(
             "No target"
             if each == NO_TARGET
-            else short(spelt_out(evaluation.table.study, each), 28),
+            else short(full_domain_name(evaluation.table.study, each), 28),
             partial(draw, each),
         )
         for each in targets[:_MOST_PANELS]

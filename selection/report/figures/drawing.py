@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import offset_copy
 from PIL import Image
 
-from benchmark.common.console import cannot_write
+from benchmark.common.console import write_error
 from benchmark.common.files import write_bytes
 from selection.report.figures.plates import COLOUR_MAP, Panel, Plate, Scale, room_for
 from selection.report.formats.latex import bare_tabular
@@ -67,7 +67,7 @@ def write_plate(plate: Plate, folder: Path) -> list[Path]:
         try:
             write_bytes(path, content)
         except OSError as error:
-            raise cannot_write(path, error) from None
+            raise write_error(path, error) from None
     return paths
 
 

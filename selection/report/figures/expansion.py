@@ -7,9 +7,9 @@ import pandas as pd
 
 from benchmark.store.analysis import V_STEPS, FeatureCounts
 from selection.report.figures.plates import COLOURS, GREY, RED, Axes, Panel, Plate, Scale, Style
-from selection.report.grid import counted
-from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, envelope, occupied, smoothed
-from selection.theory.experiment import Experiment
+from selection.report.grid import count_with_noun
+from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, envelope, occupied_bins, smooth_hull
+from selection.theory.experiment import ExperimentResults
 
 DEFAULT_QUANTILE = 0.99
 _CURVE: Style = {"color": RED, "linewidth": 1.8}
@@ -25,7 +25,7 @@ def expansion_plate(
     pool: FeatureCounts, quantile: float = DEFAULT_QUANTILE, *, sources_only: bool = False
 ) -> Plate:
     """Return the expansion function's figure, with a panel for each of the paper's δ values."""
-    clouds = [occupied(pool, delta) for delta in PAPER_DELTAS]
+    clouds = [occupied_bins(pool, delta) for delta in PAPER_DELTAS]
     scale = Scale("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
     panels = [
         Panel(
@@ -40,7 +40,7 @@ def expansion_plate(
     unseen = (
         "each source in turn plays the unseen domain" if sources_only else "the target is added"
     )
-    models = counted(pool.n_candidates, "candidate")
+    models = count_with_noun(pool.n_candidates, "candidate")
     caption = (
         f"Each point is a feature, pooled over {models} ({pool.estimator} estimator). Its "
         "variation V is how much its distribution differs between domains, and its informativeness "
@@ -58,7 +58,7 @@ def expansion_plate(
 
 
 def _features(count: int) -> str:
-    return f"{count / 10**6:.1f}M features" if count >= 10**6 else counted(count, "feature")
+    return f"{count / 10**6:.1f}M features" if count >= 10**6 else count_with_noun(count, "feature")
 
 
 def _draw(
@@ -84,7 +84,7 @@ def _draw(
         axes.scatter(x, y, size, colours, vmin=scale.low, vmax=scale.high, lw=0, rasterized=True)
     axes.plot([0, 1], [0, 1], **_DIAGONAL)
     for share, style in {quantile: _QUANTILE_CURVE, 1.0: _CURVE}.items() if len(cloud) else ():
-        curve = smoothed(envelope(x, y, share, counts))
+        curve = smooth_hull(envelope(x, y, share, counts))
         axes.plot(curve.x, curve.y, clip_on=False, **style)
     ticks = [0, 0.5, 1]
     axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), xticks=ticks, yticks=ticks)
@@ -114,7 +114,7 @@ def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
     return Plate("rates", "Gaps and rates", caption, panels)
 
 
-def gaussian_plate(experiment: Experiment) -> Plate:
+def gaussian_plate(experiment: ExperimentResults) -> Plate:
     """Return the figure of the Gaussian problem's measurements against their closed forms."""
     rows = experiment.rows
 

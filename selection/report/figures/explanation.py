@@ -16,7 +16,7 @@ from selection.report.figures.plates import (
     room_for,
     short,
 )
-from selection.report.grid import Grid, figure
+from selection.report.grid import Grid, number_cell
 from selection.theory.explaining import Densities, Explanation
 
 _UNSEEN_DASHES = ((0, (1, 1)), (0, (4, 1, 1, 1)), (0, (5, 2)))
@@ -134,7 +134,7 @@ def _heat_map_plate(explanation: Explanation) -> Plate:
 def _grid(explanation: Explanation) -> Grid:
     header = ["Class", *(f"{one} / {other}" for one, other in explanation.domain_pairs)]
     rows = [
-        [str(label), *(figure(value, ".3f") for value in distances)]
+        [str(label), *(number_cell(value, ".3f") for value in distances)]
         for label, distances in zip(explanation.classes, explanation.distances, strict=True)
     ]
     return Grid.of_figures("The distances between sources, by class", header, rows)

@@ -11,13 +11,13 @@ import pandas as pd
 from benchmark.common.console import FORMULA, one_line
 from selection import published
 from selection.evaluation import Evaluation
-from selection.evaluation.algorithms import across, by_algorithm, underfit_runs
+from selection.evaluation.algorithms import across_datasets, by_algorithm, underfit_runs
 from selection.evaluation.comparison import pooled_rows
 from selection.evaluation.outcomes import VAL
 from selection.methods import Method
-from selection.report.grid import BLANK, Figure, Grid
-from selection.report.layout import Options
-from selection.report.naming import side_by_side
+from selection.report.grid import BLANK, Grid, NumberCell
+from selection.report.layout import ReportOptions
+from selection.report.naming import group_across_datasets
 from selection.report.notes import published_figures, published_rows
 from selection.statistics import Estimate
 
@@ -30,10 +30,12 @@ _POOLED = "all"
 Record = dict[str, Any]
 
 
-def write(evaluations: Sequence[Evaluation], options: Options) -> str:
+def write(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
     """Return the CSV report: the measured results and, except in a summary, the published ones."""
     if options.summary:
-        records = [record for studies in side_by_side(evaluations) for record in _across(studies)]
+        records = [
+            record for studies in group_across_datasets(evaluations) for record in _across(studies)
+        ]
     else:
         measured = _by_algorithm if options.by else _pooled
         records = [record for each in evaluations for record in measured(each)]
@@ -48,7 +50,7 @@ def write_grid(grid: Grid) -> str:
     columns: list[list[Any]] = []
     for name, *cells in zip(grid.header, *grid.rows, strict=True):
         parts = [
-            cell.numbers if isinstance(cell, Figure) else {} if cell == BLANK else {"": cell}
+            cell.numbers if isinstance(cell, NumberCell) else {} if cell == BLANK else {"": cell}
             for cell in cells
         ]
         for word in dict.fromkeys(word for each in parts for word in each) or [""]:
@@ -142,7 +144,7 @@ def _by_algorithm(evaluation: Evaluation) -> Iterator[Record]:
 
 def _across(studies: Sequence[Evaluation]) -> Iterator[Record]:
     """Yield a record for each method, algorithm and data set, and one for their average."""
-    table_rows = ((table, row) for table in across(studies) for row in table.rows)
+    table_rows = ((table, row) for table in across_datasets(studies) for row in table.rows)
     for table, row in table_rows:
         records = [
             _about(each, table.method, published.AVERAGE)

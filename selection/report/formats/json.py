@@ -8,30 +8,35 @@ from itertools import chain
 from typing import Any
 
 from selection.evaluation import Evaluation, comparison
-from selection.evaluation.algorithms import across, by_algorithm, recipe_rows, underfit_runs
+from selection.evaluation.algorithms import (
+    across_datasets,
+    by_algorithm,
+    recipe_rows,
+    underfit_runs,
+)
 from selection.evaluation.outcomes import VAL, Outcome
-from selection.evaluation.reasons import reasons, threshold_curve
+from selection.evaluation.reasons import analyse_picks, threshold_curve
 from selection.evaluation.recommendation import cautions_of, recommend
 from selection.published import CITATION
 from selection.report import notes
-from selection.report.answer import answer
-from selection.report.grid import sentences
-from selection.report.layout import Options, section_of
-from selection.report.naming import side_by_side, titles_of
+from selection.report.answer import conclude
+from selection.report.grid import join_sentences
+from selection.report.layout import ReportOptions, section_of
+from selection.report.naming import group_across_datasets, titles_of
 
 _VERSION = 1
 _OF_A_PICK = ("run", "candidate", "step", "algorithm", "averaging", "draw", "seed")
 
 
-def write(evaluations: Sequence[Evaluation], options: Options) -> str:
+def write(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
     titles = titles_of(evaluations)
     studies = [_plain(_study(each, titles[each.name], options), each) for each in evaluations]
     report = {"format_version": _VERSION, "studies": studies}
     if options.summary:
         report["summary"] = [
             {"studies": [each.name for each in group], **_plain(table, group[0])}
-            for group in side_by_side(evaluations)
-            for table in across(group)
+            for group in group_across_datasets(evaluations)
+            for table in across_datasets(group)
         ]
     return json.dumps(report, indent=1) + "\n"
 
@@ -77,11 +82,11 @@ def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
     }
 
 
-def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, Any]:
+def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[str, Any]:
     """Return all that is reported about one study, before conversion to JSON values."""
     table = evaluation.table
     section = section_of(evaluation, title, options)
-    conclusion = answer(evaluation)
+    conclusion = conclude(evaluation)
     best = recommend(evaluation)
     return {
         "name": evaluation.name,
@@ -102,19 +107,19 @@ def _study(evaluation: Evaluation, title: str, options: Options) -> dict[str, An
             for row in comparison.pooled_rows(evaluation)
         ],
         "recommendation": {"criterion": best.method.name, "score": best.score, "gain": best.gain},
-        "answer": sentences(conclusion.advice, conclusion.outcome),
-        "finding": sentences(conclusion.evidence, conclusion.with_inputs),
+        "answer": join_sentences(conclusion.advice, conclusion.outcome),
+        "finding": join_sentences(conclusion.evidence, conclusion.with_inputs),
         "comparisons": [
             {**_plain(each, evaluation), "verdict": each.verdict}
             for each in comparison.comparisons(evaluation, options.baseline_method or VAL)
         ],
         "majority": {x: y for x in evaluation.sites if math.isfinite(y := evaluation.majority(x))},
-        "estimates": comparison.forecasts(evaluation),
+        "estimates": comparison.accuracy_estimates(evaluation),
         "r0_curves": comparison.r0_curves(evaluation),
         "pool_size_curves": comparison.pool_size_curves(evaluation),
         "threshold_curves": threshold_curve(evaluation),
-        "reasons": reasons(evaluation),
-        "spreads": comparison.spreads(evaluation),
+        "reasons": analyse_picks(evaluation),
+        "spreads": comparison.pool_spreads(evaluation),
         "by_algorithm": by_algorithm(evaluation),
         "recipe": recipe_rows(evaluation),
         "published_by_algorithm": notes.published_figures(evaluation),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from benchmark.common.console import one_line
 from benchmark.common.files import digest, slug
-from selection.report.grid import Grid, is_best, sentences
+from selection.report.grid import Grid, is_best, join_sentences
 from selection.report.layout import Section
 
 _ESCAPES = str.maketrans(
@@ -80,7 +80,7 @@ def _section(section: Section) -> str:
 
 def _floats(study: str, grid: Grid, about: str = "") -> list[str]:
     """Return a table as LaTeX floats, one for each page that it fills."""
-    first, further = sentences(f"{grid.title}.", about), f"{grid.title}, continued."
+    first, further = join_sentences(f"{grid.title}.", about), f"{grid.title}, continued."
     pages = enumerate(_pages(grid))
     return [_float(f"{study}. {further if page else first}", part, page) for page, part in pages]
 

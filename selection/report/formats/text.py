@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from benchmark.common.console import aligned, one_line
+from benchmark.common.console import format_text_table, one_line
 from selection.report.grid import Grid
 from selection.report.layout import Section
 
@@ -15,8 +15,8 @@ def write(sections: Sequence[Section]) -> str:
 
 
 def _section(section: Section) -> str:
-    # The title is laid out as a table, because `aligned` knows each character's display width.
-    title, rule = aligned([section.title], [[]], "l").split("\n")
+    # The title is laid out as a table, since that allows for each character's display width.
+    title, rule = format_text_table([section.title], [[]], "l").split("\n")
     blocks = [
         f"{title}\n{'=' * len(rule)}\n{wrap(section.full_caption)}".rstrip(),
         *map(wrap, section.answer.paragraphs),
@@ -48,4 +48,4 @@ def wrap(text: str, indent: str = "") -> str:
 
 def _grid(grid: Grid) -> str:
     groups = [[list(map(_plain, row)) for row in group] for group in grid.groups]
-    return aligned(list(map(_plain, grid.header)), groups, grid.alignment)
+    return format_text_table(list(map(_plain, grid.header)), groups, grid.alignment)

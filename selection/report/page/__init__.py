@@ -10,8 +10,8 @@ from selection.published import is_fine_tuned_on_papers_data, is_papers_experime
 from selection.report.figures.drawing import draw_plate, write_plate
 from selection.report.figures.plates import Plate
 from selection.report.formats import csv, latex
-from selection.report.grid import BLANK, Figure, is_best
-from selection.report.layout import Options
+from selection.report.grid import BLANK, NumberCell, is_best
+from selection.report.layout import ReportOptions
 from selection.report.naming import titles_of
 from selection.report.notes import description
 from selection.report.overview import papers_experiments_first, papers_section
@@ -31,7 +31,9 @@ class FileNames(Counter[str]):
         return name if self[name] == 1 else f"{name}-{self[name]}"
 
 
-def write_figures(evaluations: Sequence[Evaluation], options: Options, folder: Path) -> list[Path]:
+def write_figures(
+    evaluations: Sequence[Evaluation], options: ReportOptions, folder: Path
+) -> list[Path]:
     """Write the page's figures as PDF and PNG. With several studies, each gets a subfolder."""
     return [
         path
@@ -43,7 +45,7 @@ def write_figures(evaluations: Sequence[Evaluation], options: Options, folder: P
     ]
 
 
-def write(evaluations: Sequence[Evaluation], options: Options) -> str:
+def write(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
     """Return the report as an HTML page."""
     evaluations = papers_experiments_first(evaluations)
     titles = _page_titles(evaluations)
@@ -86,6 +88,6 @@ def _page_titles(evaluations: Sequence[Evaluation]) -> list[str]:
 
 def _sort_key(cell: str) -> str | None:
     """Return the value by which the browser sorts a cell, or None to sort by its text."""
-    if isinstance(cell, Figure) and cell.numbers:
+    if isinstance(cell, NumberCell) and cell.numbers:
         return f"{next(iter(cell.numbers.values())):.8g}"
     return "" if cell == BLANK else None

@@ -12,13 +12,13 @@ import pandas as pd
 
 from benchmark.store.naming import NO_TARGET
 from selection.evaluation import Evaluation
-from selection.evaluation.algorithms import underfit_runs, variant
+from selection.evaluation.algorithms import name_with_averaging, underfit_runs
 from selection.evaluation.comparison import pooled_rows
 from selection.methods import ADAPTED
-from selection.report.answer import Answer
+from selection.report.answer import Conclusion
 from selection.report.figures.plates import Plate
-from selection.report.grid import BLANK, UNDERFIT_MARK, Grid, decimals, figure
-from selection.report.naming import RunNames, spelt_out
+from selection.report.grid import BLANK, UNDERFIT_MARK, Grid, format_spec, number_cell
+from selection.report.naming import RunNames, full_domain_name
 
 _VARIATIONS = {"V": "v_mean", "V (informative)": "v_informative", "V (max)": "v_max"}
 _FIRST_ROWS = 15
@@ -77,7 +77,7 @@ class Exhibits:
     items: list[Exhibit]
 
 
-Block = Answer | Notes | Plate | Exhibits | Table | Text
+Block = Conclusion | Notes | Plate | Exhibits | Table | Text
 
 
 @dataclass(frozen=True)
@@ -99,11 +99,12 @@ def listing(evaluation: Evaluation) -> Table:
     def pairs(first: str, second: str) -> zip:
         return zip(rows[first].tolist(), rows[second].tolist(), strict=True)
 
-    run_names, spec = RunNames(evaluation.table), decimals(evaluation.metric)
+    run_names, spec = RunNames(evaluation.table), format_spec(evaluation.metric)
     settings, labels = cache(run_names.own_settings), run_names.labels
     underfit = set(underfit_runs(evaluation.table).index)
     targets = {
-        x: x if x == NO_TARGET else spelt_out(evaluation.table.study, x) for x in evaluation.pools
+        x: x if x == NO_TARGET else full_domain_name(evaluation.table.study, x)
+        for x in evaluation.pools
     }
     on_target, on_validation = (
         np.concatenate(list(map(scores, evaluation.pools.values())))
@@ -111,7 +112,9 @@ def listing(evaluation: Evaluation) -> Table:
     )
     names = {
         "Target": [targets[each] for each in rows["target"].tolist()],
-        "Algorithm": [variant(labels[x], y) for x, y in pairs("algorithm", "averaging")],
+        "Algorithm": [
+            name_with_averaging(labels[x], y) for x, y in pairs("algorithm", "averaging")
+        ],
     }
     figures = {
         "On validation": _figures(on_validation, spec),
@@ -156,9 +159,9 @@ def members(evaluation: Evaluation) -> Table:
             weights = np.full(len(pool), 1 / len(pool))
         rows += [
             [
-                spelt_out(evaluation.table.study, cell.target),
+                full_domain_name(evaluation.table.study, cell.target),
                 cell.method.label,
-                figure(weight, ".3f"),
+                number_cell(weight, ".3f"),
                 *map(str, (x.seed, x.step)),
                 run_names.algorithm(x),
                 run_names.own_settings(str(x.algorithm), str(x.hparams)),

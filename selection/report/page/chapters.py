@@ -13,7 +13,7 @@ from selection.evaluation.algorithms import by_algorithm
 from selection.evaluation.comparison import comparisons, pooled_rows
 from selection.published import AVERAGE
 from selection.report import analysis, layout, mistakes, rankings
-from selection.report.answer import answer
+from selection.report.answer import conclude
 from selection.report.cautions import cautions
 from selection.report.figures.candidates import candidate_plate
 from selection.report.figures.confusions import confusion_plate, truth_plate
@@ -21,8 +21,8 @@ from selection.report.figures.gains import algorithm_plate, gain_plate, r0_plate
 from selection.report.figures.training import training_plate
 from selection.report.glossary import Glossary
 from selection.report.grid import Grid
-from selection.report.layout import Options, across_section, headline
-from selection.report.naming import RunNames, side_by_side
+from selection.report.layout import ReportOptions, across_section, headline_methods
+from selection.report.naming import RunNames, group_across_datasets
 from selection.report.notes import data_warnings, remarks
 from selection.report.overview import gains_by_reading, gains_by_study, glance
 from selection.report.page.blocks import (
@@ -43,7 +43,7 @@ _FIRST_CLASSES = 15
 _Blocks = Iterator[Block | None]
 
 
-def chapters(evaluation: Evaluation, options: Options) -> list[Chapter]:
+def chapters(evaluation: Evaluation, options: ReportOptions) -> list[Chapter]:
     """Return the chapters of a study's page, leaving out the empty ones."""
 
     def chapter(title: str, blocks: Iterable[Block | None], caution: str = "") -> Chapter:
@@ -70,7 +70,7 @@ def chapters(evaluation: Evaluation, options: Options) -> list[Chapter]:
 def _choice(evaluation: Evaluation) -> _Blocks:
     """Yield the chapter on which method to use: the conclusion, main tables and warnings."""
     if evaluation.methods and evaluation.sites:
-        yield conclusion if (conclusion := answer(evaluation)).paragraphs else None
+        yield conclusion if (conclusion := conclude(evaluation)).paragraphs else None
         yield Table(layout.accuracy_grid(evaluation))
     elif evaluation.methods:
         yield Text(
@@ -86,15 +86,15 @@ def _choice(evaluation: Evaluation) -> _Blocks:
         yield gain_plate(evaluation)
 
 
-def _failures(evaluation: Evaluation, options: Options) -> _Blocks:
+def _failures(evaluation: Evaluation, options: ReportOptions) -> _Blocks:
     """Yield the chapter on where the pick fails: by target, by class and by sample."""
     if comparisons(evaluation):
         shown = {
-            *headline(evaluation, PAPER_CRITERIA[:2]),
+            *headline_methods(evaluation, PAPER_CRITERIA[:2]),
             mistakes.examined_method(evaluation).name,
         }
         yield from map(
-            Table, [analysis.seed_grid(evaluation, shown), *analysis.forecast_grids(evaluation)]
+            Table, [analysis.seed_grid(evaluation, shown), *analysis.estimate_grids(evaluation)]
         )
     if not (analyses := mistakes.mistakes_of(evaluation)):
         if comparisons(evaluation) and evaluation.table.study.fingerprint:
@@ -144,7 +144,7 @@ def _samples(
 
 def _algorithms(evaluation: Evaluation) -> _Blocks:
     """Yield the chapter that ranks the algorithms, with their gains and training curves."""
-    tables = by_algorithm(evaluation, headline(evaluation, rankings.MAIN_CRITERIA))
+    tables = by_algorithm(evaluation, headline_methods(evaluation, rankings.MAIN_CRITERIA))
     if (conclusion := rankings.best_algorithm(tables, evaluation.metric)).paragraphs:
         yield conclusion
     for table in tables:
@@ -176,7 +176,7 @@ def _reasons(evaluation: Evaluation) -> _Blocks:
         yield from (draw(evaluation) for draw in (candidate_plate, r0_plate, threshold_plate))
 
 
-def _details(evaluation: Evaluation, options: Options) -> _Blocks:
+def _details(evaluation: Evaluation, options: ReportOptions) -> _Blocks:
     """Yield the chapter that lists the picks, ensemble members, candidates and notes."""
     if comparisons(evaluation):
         yield Table(layout.pick_grid(evaluation, pooled_rows(evaluation)), ("Target", "Rule"))
@@ -204,7 +204,7 @@ def overview(evaluations: Sequence[Evaluation], titles: Sequence[str]) -> list[T
 def across_datasets(evaluations: Sequence[Evaluation]) -> list[Block]:
     """Return the blocks that compare the algorithms across data sets."""
     blocks: list[Block] = []
-    for studies in side_by_side(evaluations):
+    for studies in group_across_datasets(evaluations):
         if len(studies) > 1 and (section := across_section(studies, "", brief=True)).grids:
             blocks += [section.answer] if section.answer.paragraphs else []
             blocks += [

@@ -10,10 +10,10 @@ from selection.evaluation import Evaluation
 from selection.evaluation.comparison import pooled_rows
 from selection.report.figures.expansion import expansion_plate
 from selection.report.figures.explanation import explanation_plates
-from selection.report.naming import spelt_out
+from selection.report.naming import full_domain_name
 from selection.report.page.blocks import Block, Table, Text
 from selection.theory import pooling
-from selection.theory.explaining import explain
+from selection.theory.explaining import explain_variation
 from selection.theory.learnability import check_learnability
 from selection.theory.models import load_model
 from selection.theory.samples import feature_cloud
@@ -45,7 +45,7 @@ def _expansion(evaluation: Evaluation) -> Iterator[Block]:
     )
     if feature_counts is None:
         return
-    if feature_counts.n_candidates != (total := len(pooling.with_target(table))):
+    if feature_counts.n_candidates != (total := len(pooling.candidates_with_target(table))):
         sizes = f"{feature_counts.n_candidates:,} candidates, and the table {total:,}"
         yield Text(f"The figure has {sizes}. To draw all that have scores:", _COMMAND)
     yield expansion_plate(feature_counts)
@@ -77,13 +77,13 @@ def _one_model(evaluation: Evaluation) -> Iterator[Block]:
     place = (
         ""
         if target == NO_TARGET
-        else f" for the target {spelt_out(evaluation.table.study, target)}"
+        else f" for the target {full_domain_name(evaluation.table.study, target)}"
     )
     text = f"The next figures show the features of one model, the pick of {rule.label}{place}."
     if model.unseen:
         cloud = feature_cloud(*model.samples, model.unseen, estimator, min_cell_size=smallest)
         text += f" {check_learnability(cloud, delta=delta)}"
     yield Text(f"{text} For another model:", f"{_COMMAND} --candidate RUN")
-    plates = explanation_plates(explain(model, delta, estimator, smallest))
+    plates = explanation_plates(explain_variation(model, delta, estimator, smallest))
     yield from plates
     yield from (Table(plate.grid, is_folded=True) for plate in plates if plate.grid)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.common.labels import is_number, logarithmic_from, natural_bounds
+from benchmark.common.labels import asinh_scale, is_number, natural_bounds
 from selection.metrics import softmax
 from selection.unlabelled import inverse_temperature
 from sweeps.deploy.card.conformal import Pair, conformal_quantiles, fit_without_each_site
@@ -263,7 +263,7 @@ class NumberCalibrator(Calibrator):
     def fit(
         self, held_out: Pairs, truth: np.ndarray, is_adapted: bool = False
     ) -> "NumberCalibrator":
-        scale = {"bounds": natural_bounds(truth), "logarithmic_from": logarithmic_from(truth)}
+        scale = {"bounds": natural_bounds(truth), "logarithmic_from": asinh_scale(truth)}
         own = NumberCalibrator(self.names, scale)
         trials = list(fit_without_each_site(_large_sites(held_out), own._with_errors))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from benchmark.common.errors import UserError, some
+from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.missing_codes import find_missing_codes, looks_like_code
 
 _MOST_ROWS, _MOST_SITES, _FEWEST_ROWS = 4000, 20, 5
@@ -47,7 +47,7 @@ class ColumnProfile(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Finding:
+class ColumnFinding:
     """Describes one way in which a column differs at a new site."""
 
     column: str
@@ -266,7 +266,7 @@ def add_variation(
 
 def compare_columns(
     profiles: Sequence[ColumnProfile], site: SiteColumns, may_quote: bool
-) -> list[Finding]:
+) -> list[ColumnFinding]:
     """Return what differs at a site, the gravest first.
 
     Without `may_quote`, no finding repeats a cell of the site, but for a code such as -9999.
@@ -284,12 +284,12 @@ def compare_columns(
         ):
             harm = symptom.share * (leaning if math.isfinite(leaning) else 1 / len(profiles))
             flags = (symptom.is_unreadable, symptom in odd_numbers)
-            found.append(Finding(name, symptom.problem, symptom.cause, leaning, harm, *flags))
+            found.append(ColumnFinding(name, symptom.problem, symptom.cause, leaning, harm, *flags))
     return sorted(found, key=lambda each: (not each.is_unreadable, -each.harm))
 
 
 def without_odd_numbers(
-    profiles: Sequence[ColumnProfile], found: Sequence[Finding], vectors: np.ndarray
+    profiles: Sequence[ColumnProfile], found: Sequence[ColumnFinding], vectors: np.ndarray
 ) -> np.ndarray:
     """Return a copy of the vectors in which the odd numbers of these findings are empty."""
     names, vectors = {each.column for each in found if each.has_odd_numbers}, vectors.copy()
@@ -309,10 +309,13 @@ def _lost_cells(
         is_all = lost == 1 and unseen.total() >= _FEWEST_ROWS
         problem = f"has {'only ' if is_all else ''}categories that the model never saw"
         if may_quote:
-            problem += ": " + some((f"'{name[:30]}'" for name, _ in unseen.most_common()), 3)
+            problem += ": " + join_first_few(
+                (f"'{name[:30]}'" for name, _ in unseen.most_common()), 3
+            )
         if not is_all:
             problem += f", in {unseen_share:.0%} of rows"
-        cause = f"They may be other spellings or codes of its own: {some(profile['categories'], 4)}"
+        known = join_first_few(profile["categories"], 4)
+        cause = f"They may be other spellings or codes of its own: {known}"
         # A model without profiles can't tell whether every site has categories of its own.
         yield _Symptom(problem, cause, unseen_share, is_all and profile.get("empty", 1) < 1)
     if (empty := lost - unseen_share) > profile.get("empty", 0.5) + _MORE_EMPTY:

@@ -8,8 +8,8 @@ from typing import Any, TypedDict
 import numpy as np
 
 from benchmark.common.labels import constant_answer
-from selection.metrics import ACCURACY, METRICS, Groups, Metric, find_metric, margin
-from selection.statistics import known_mean
+from selection.metrics import ACCURACY, METRICS, Groups, Metric, find_metric, near_best_margin
+from selection.statistics import finite_mean
 from sweeps.deploy.card.calibrators import Calibrator, ClassCalibrator
 from sweeps.deploy.card.columns import ColumnProfile
 from sweeps.deploy.card.familiarity import FeatureMeans
@@ -127,7 +127,7 @@ def summarise_held_out(
 
 def _ranks_classes(sites: Sequence[HeldOutPredictions]) -> bool:
     """Return whether the mean AUROC within the sites is above chance, beyond noise."""
-    area = known_mean(METRICS["auroc"].of(each.outputs, each.truth, {}) for each in sites)
+    area = finite_mean(METRICS["auroc"].of(each.outputs, each.truth, {}) for each in sites)
     return area - 0.5 > 3 / math.sqrt(sum(len(each.truth) for each in sites))
 
 
@@ -190,7 +190,7 @@ def share_of_gain_lost(
         metric.sign * metric.of(each[rows], labels, {})
         for each in (outputs, sound_outputs, np.broadcast_to(guess, outputs.shape))
     )
-    return max(sound - own, 0) / max(sound - guessed, margin(guessed, _LEAST_LEAD))
+    return max(sound - own, 0) / max(sound - guessed, near_best_margin(guessed, _LEAST_LEAD))
 
 
 def sites_that_count(record: TrainingRecord) -> list[SiteFigures]:
@@ -217,13 +217,13 @@ def estimate_score(
     if count >= FEWEST_SITES and record["is_across_sites"]:
         # A few samples may be right by luck, however well the held-out ones were answered.
         noise = max(record["noise"] ** 2, 2 / (size + 4) if metric.is_fraction else 0)
-        usual = known_mean(record["noise"] ** 2 / each["size"] for each in sites)
+        usual = finite_mean(record["noise"] ** 2 / each["size"] for each in sites)
         between = max(gaps.var(ddof=1), usual) * (1 + 1 / count)
         share = (1 + CONFIDENCE) / 2
         own = stdtrit(math.inf, share) ** 2 * max(noise / size - usual, 0)
         half_width = math.sqrt(stdtrit(count - 1, share) ** 2 * between + own)
     least, most = _limits(metric)
-    centre = np.clip(self_predicted + known_mean(gaps), least, most)
+    centre = np.clip(self_predicted + finite_mean(gaps), least, most)
     return tuple(np.clip([centre, centre - half_width, centre + half_width], least, most).tolist())
 
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from benchmark.common.errors import some
-from selection.metrics import ACCURACY, Groups, Metric, margin
-from selection.statistics import bootstrap_interval, known_mean
+from benchmark.common.errors import join_first_few
+from selection.metrics import ACCURACY, Groups, Metric, near_best_margin
+from selection.statistics import bootstrap_interval, finite_mean
 from sweeps.deploy.card.calibrators import Calibrator
-from sweeps.deploy.card.columns import GRAVE, NOTABLE, Finding
+from sweeps.deploy.card.columns import GRAVE, NOTABLE, ColumnFinding
 from sweeps.deploy.card.record import (
     FEW_ROWS,
     FEWEST_SITES,
@@ -46,7 +46,7 @@ class SiteEvidence:
     outputs: np.ndarray  # calibrated
     truth: np.ndarray  # NaN where there is no label
     groups: Groups
-    findings: Sequence[Finding] = ()
+    findings: Sequence[ColumnFinding] = ()
     cost_of_odd_numbers: float = 0  # as a share of the model's lead on guessing
     is_another_site: bool = False  # than the one that the model is adapted to
     distance: float = math.nan  # from the labelled sites, among a network's features
@@ -177,7 +177,7 @@ def assess(card: _Card) -> _Card:
         figures |= dict(
             zip(("estimate", "low", "high"), estimate_score(record, metric, *told), strict=True)
         )
-        figures["baseline"] = known_mean(each["guess"] for each in sites_that_count(record))
+        figures["baseline"] = finite_mean(each["guess"] for each in sites_that_count(record))
         if site:  # A model that is misled stays sure of itself, so the interval must allow for it.
             lead = max(metric.sign * (figures["estimate"] - figures["baseline"]), 0)
             worse_end = "high" if metric.less_is_better else "low"
@@ -230,7 +230,7 @@ def _reasons_from_site(card: Assessment, site: SiteEvidence) -> Iterator[tuple[b
         ] or site.findings
         yield from ((is_broken, str(each)) for each in shown[:_MOST_REASONS])
         if rest := [each.column for each in site.findings if each not in shown[:_MOST_REASONS]]:
-            yield is_broken, f"Other columns differ too: {some(dict.fromkeys(rest))}."
+            yield is_broken, f"Other columns differ too: {join_first_few(dict.fromkeys(rest))}."
     if not size:
         yield True, f"None of the site's {site.noun}s has anything that the model can read."
         return
@@ -301,7 +301,7 @@ def _reasons_from_record(card: Assessment) -> Iterator[tuple[bool, str]]:
     yield from _reasons_from_held_out_scores(card)
     classes = (each for each in card.record["classes"] if each["recall"] < _LOW_RECALL)
     if missed := sorted(classes, key=lambda each: each["recall"]):
-        recalls = some((f"'{x['name']}' (recall {x['recall']:.0%})" for x in missed), 3)
+        recalls = join_first_few((f"'{x['name']}' (recall {x['recall']:.0%})" for x in missed), 3)
         yield False, f"On held-out data it missed most of {recalls}."
 
 
@@ -311,10 +311,10 @@ def _reasons_from_held_out_scores(card: Assessment) -> Iterator[tuple[bool, str]
     if not (sites := sites_that_count(record)):
         yield False, f"Its {card.measure.in_a_sentence} is undefined at every held-out site."
         return
-    mean, size = known_mean(x["score"] for x in sites), sum(x["size"] for x in sites)
+    mean, size = finite_mean(x["score"] for x in sites), sum(x["size"] for x in sites)
     deviations = 1 if record["ranks_classes"] else 3  # A gain without any signal is surely luck.
     chance = deviations * record["noise"] / math.sqrt(size)
-    luck = max(chance, margin(sign * card.baseline, _LEAST_GAIN))
+    luck = max(chance, near_best_margin(sign * card.baseline, _LEAST_GAIN))
     if sign * (mean - card.baseline) <= luck:
         said = (
             f"It is no better than guessing, beyond chance: {text(mean)} on held-out data, where "
@@ -335,7 +335,7 @@ def _reasons_from_held_out_scores(card: Assessment) -> Iterator[tuple[bool, str]
     elif len(sites) < FEWEST_SITES:
         yield False, f"Only {len(sites)} site(s) could be held out: too few to say how sites vary."
     elif lost := [x for x in sites if sign * x["score"] <= sign * x["guess"]]:
-        where = some(
+        where = join_first_few(
             (f"{x['name']} ({text(x['score'])} against {text(x['guess'])})" for x in lost), 3
         )
         yield False, f"It was no better than guessing at the held-out site(s) {where}."

@@ -9,9 +9,9 @@ from importlib.resources import files
 import pandas as pd
 
 from benchmark.common.console import one_line
-from benchmark.common.errors import some
+from benchmark.common.errors import join_first_few
 from selection.report.formats import markdown, text
-from selection.report.grid import BLANK, Grid, counted, sentences
+from selection.report.grid import BLANK, Grid, count_with_noun, join_sentences
 from sweeps.deploy.card.calibrators import USUAL_LEVEL
 from sweeps.deploy.card.columns import ColumnProfile
 from sweeps.deploy.card.figures import card_plates
@@ -61,14 +61,14 @@ def _estimate(card: Assessment) -> str:
     if card.measure.is_of_numbers and card.kind.names[0] != "label":
         what += f" in {card.kind.names[0]}"
     where = (
-        f"on the site's {counted(len(card.site.outputs), card.site.noun)}"
+        f"on the site's {count_with_noun(len(card.site.outputs), card.site.noun)}"
         if card.site
         else "at a new site"
     )
     if math.isnan(card.estimate):
         return f"No {what} can be estimated {where}{' until that is mended' * bool(card.against)}."
     interval = f"{CONFIDENCE:.0%} interval {card.text(card.low)} to {card.text(card.high)}"
-    return sentences(
+    return join_sentences(
         f"Estimated {what} {where}: {card.text(card.estimate)}",
         f"({'too few sites for an interval' if math.isnan(card.low) else interval}).",
         f"On held-out data, {card.guessing} gets {card.text(card.baseline)}.",
@@ -112,7 +112,11 @@ def _first_rows(
 ) -> Grid | None:
     """Return a table of the first rows alone, or None if there are no rows."""
     rest = f"card.json has the other {len(rows) - _MOST_ROWS:,}." * (len(rows) > _MOST_ROWS)
-    return Grid(title, header, sides, [rows[:_MOST_ROWS]], sentences(note, rest)) if rows else None
+    return (
+        Grid(title, header, sides, [rows[:_MOST_ROWS]], join_sentences(note, rest))
+        if rows
+        else None
+    )
 
 
 def _differences(card: Assessment) -> Grid | None:
@@ -157,7 +161,7 @@ def _usual_values(column: ColumnProfile) -> str:
     """Return a column's usual range, or its first categories, as text."""
     width = column["places"][1] - column["places"][0]
     if column["kind"] == "category":
-        return some(column["categories"], 4)
+        return join_first_few(column["categories"], 4)
     if column["kind"] == "text" or "low" not in column:
         return column["kind"]
     if column["kind"] == "time":

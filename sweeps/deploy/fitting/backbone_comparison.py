@@ -8,10 +8,10 @@ import torch
 
 from algorithms.estimators import ESTIMATORS
 from benchmark.common.console import say
-from benchmark.common.files import as_private_as, user_path
+from benchmark.common.files import inherit_privacy, user_path
 from benchmark.common.machine import release_freed_memory
 from benchmark.data.dataset import Dataset
-from benchmark.inputs.embedding_cache import embed_ahead
+from benchmark.inputs.embedding_cache import embed_rows_early
 from selection.metrics import Metric, find_metric
 from selection.report.answer import score_text
 from sweeps.deploy.fitting.folds import make_folds
@@ -49,7 +49,7 @@ def choose_backbone(favourite: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
     dataset, config, sweeps = favourite.dataset, favourite.config, (favourite, challenger)
     metric = find_metric(config.metric, dataset.subgroups, len(dataset.classes))
     order = _stratified_order(
-        dataset, favourite.context.protocol.sources_among(dataset.short_names, ())
+        dataset, favourite.context.protocol.source_indices(dataset.short_names, ())
     )
     size = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * len(dataset.classes))
     names = [each.study.backbone for each in sweeps]
@@ -76,8 +76,8 @@ def _stratified_order(dataset: Dataset, sites: list[int]) -> np.ndarray:
 def _embed(sweep: Sweep, rows: np.ndarray) -> np.ndarray:
     context, dataset = sweep.context, sweep.dataset
     how = (context.protocol, context.request.cache_dir, context.execution.device)
-    with as_private_as(user_path(sweep.config.dataset), *map(user_path, dataset.paths[:1])):
-        return embed_ahead(dataset, *how, rows)
+    with inherit_privacy(user_path(sweep.config.dataset), *map(user_path, dataset.paths[:1])):
+        return embed_rows_early(dataset, *how, rows)
 
 
 def _compare_on_sample(

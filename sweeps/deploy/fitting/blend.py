@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from benchmark.common.errors import some
+from benchmark.common.errors import join_first_few
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import convert_to_onnx
 from benchmark.inputs.tables.encoding import Encoding, encode
@@ -148,7 +148,7 @@ class _BlendFitter(HeldOutTrials):
             f"{x.name}{'' if x.view.name == 'pooled' else f' ({x.view.name})'} {share:.0%}"
             for x, share in shares.items()
         ]
-        sites = some((self.dataset.domains[each] for each in self.sources), 10)
+        sites = join_first_few((self.dataset.domains[each] for each in self.sources), 10)
         said = f"The model is a blend of {', '.join(parts)}, trained on {sites}."
         if (scale := next(iter(shares)).scale) and scale.logarithmic_from:
             said += " The label is skewed, and did better on a logarithmic scale."

@@ -42,7 +42,7 @@ def make_folds(dataset: Dataset, rows: np.ndarray) -> list[Fold]:
     Many sites are held out in groups, a single site is cut into parts, and a period is tested only
     by models of earlier ones.
     """
-    sites, copies = dataset.domain_ids[rows], dataset.contents()[rows]
+    sites, copies = dataset.domain_ids[rows], dataset.content_hashes()[rows]
     groups = copies if dataset.groups is None else dataset.groups[rows]
     present, names = np.unique(sites), dataset.domains
     if len(present) == 1:

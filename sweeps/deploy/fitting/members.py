@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from algorithms.estimators import Problem
-from benchmark.common.errors import UserError, reason_of
-from benchmark.common.labels import LabelScale, is_number, with_least_probability
+from algorithms.estimators import ProblemSize
+from benchmark.common.errors import UserError, describe_error
+from benchmark.common.labels import LabelScale, clip_probabilities, is_number
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import predict_outputs
 from benchmark.inputs.tables.encoding import (
@@ -28,7 +28,7 @@ from benchmark.inputs.tables.rows import Rows
 from sweeps.deploy.fitting.folds import Fold
 from sweeps.deploy.fitting.weighting import site_weights
 
-EstimatorFactory = Callable[[Problem], Any]
+EstimatorFactory = Callable[[ProblemSize], Any]
 ProgressCallback = Callable[[float], None]  # is told the share of a fit that is done
 _ROWS_AT_ONCE = 4096
 
@@ -70,7 +70,7 @@ class BlendMember:
 
     def effort(self, n_rows: int, n_outputs: int) -> float:
         """Return the number of rows that a fit looks at, over all its passes or trees."""
-        problem = Problem(n_rows, encoded_width(self.view.encoding), n_outputs)
+        problem = ProblemSize(n_rows, encoded_width(self.view.encoding), n_outputs)
         settings = self.make(problem).get_params()
         drawn = most if isinstance(most := settings.get("max_samples"), int) else n_rows
         return drawn * max(settings.get("n_estimators") or settings.get("max_iter") or 1, 1)
@@ -129,7 +129,7 @@ class TrainingSubset:
             labels = self.dataset.labels[rows]
             weights /= np.bincount(labels, weights)[labels]
         constant = DummyRegressor if is_number(count) else DummyClassifier
-        estimator = make(Problem(len(y), x.shape[1], count)) if np.ptp(y) else constant()
+        estimator = make(ProblemSize(len(y), x.shape[1], count)) if np.ptp(y) else constant()
         options: dict[str, Any] = {}
         if has_fit_parameter(estimator, "sample_weight"):
             options["sample_weight"] = weights / weights.mean()
@@ -139,7 +139,8 @@ class TrainingSubset:
             return estimator.fit(x[places], y, **options)
         except Exception as error:  # An estimator can be any code.
             raise UserError(
-                f"{name} can't be fitted to {len(y):,} {self.dataset.noun}s ({reason_of(error)}). "
+                f"{name} can't be fitted to {len(y):,} {self.dataset.noun}s "
+                f"({describe_error(error)}). "
                 "Change its settings, or leave it out."
             ) from None
 
@@ -165,4 +166,4 @@ class TrainingSubset:
 def weighted_mean(outputs: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     """Return the members' weighted mean, as the saved model would give it."""
     weighted = [weight * each for each, weight in zip(outputs, weights, strict=True) if weight]
-    return with_least_probability(np.sum(weighted, axis=0))
+    return clip_probabilities(np.sum(weighted, axis=0))

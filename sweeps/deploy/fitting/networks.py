@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from algorithms.estimators import ESTIMATORS
-from benchmark.common.console import in_words, say
-from benchmark.common.errors import UserError, some
-from benchmark.common.labels import with_least_probability
+from benchmark.common.console import format_duration, say
+from benchmark.common.errors import UserError, join_first_few
+from benchmark.common.labels import clip_probabilities
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import build_estimator
 from benchmark.inputs.embeddings import Embeddings
@@ -18,14 +18,18 @@ from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
 from selection.evaluation.outcomes import VAL
-from selection.evaluation.recommendation import Recommendation, best_of, recommend
-from selection.predictions.ensembles import mixed, on_validation, stored_members
+from selection.evaluation.recommendation import Recommendation, best_recommendation, recommend
+from selection.predictions.ensembles import (
+    outputs_by_validation_split,
+    stored_members,
+    weighted_mean,
+)
 from selection.predictions.reading import StoredCandidate
-from selection.report.answer import at_a_new_site, described, score_text
-from selection.report.cautions import worded
-from selection.report.grid import sentences
-from selection.report.naming import spelt_out
-from selection.statistics import over_sites
+from selection.report.answer import describe_expected_gain, describe_method, score_text
+from selection.report.cautions import describe_cautions
+from selection.report.grid import join_sentences
+from selection.report.naming import full_domain_name
+from selection.statistics import estimate_over_sites
 from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult
 from sweeps.deploy.card.familiarity import FeatureMeans, site_distance, summarise_features
 from sweeps.deploy.card.record import HeldOutPredictions, TrainingRecord
@@ -41,7 +45,7 @@ from sweeps.deploy.fitting.folds import held_out_predictions, sample_sites_evenl
 from sweeps.deploy.fitting.members import TrainingSubset, fitting_threads
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps
-from sweeps.timing import forecast
+from sweeps.timing import estimate_sweep_time
 
 _ROWS_FOR_LINEAR = 10_000
 
@@ -58,7 +62,7 @@ def fit_networks(
     if not _run(sweeps, site):
         return None
     each_backbone = _recommend(sweeps, may_adapt=adapt)
-    best = best_of(list(each_backbone))
+    best = best_recommendation(list(each_backbone))
     sweep, chosen = each_backbone[best], choose_by_method(best.evaluation, best.method, NO_TARGET)
     protocol, dataset = sweep.context.protocol, sweep.dataset
     weights = Path(protocol.weights) if sweep.samples.needs_weights_file else None
@@ -66,7 +70,7 @@ def fit_networks(
     site = site and site.for_model(plain.samples)
     plain = model = standardise_within_site(plain, site)
     choice, site_predictions = _describe_choice(best, list(each_backbone), how_chosen), None
-    cautions = worded(
+    cautions = describe_cautions(
         (x for x in best.cautions if x.kind == "missing runs"), best.evaluation.metric
     )
     record: TrainingRecord = {"warnings": cautions, **_adaptation_gain(best.evaluation)}
@@ -78,7 +82,7 @@ def fit_networks(
             record.pop("adaptation", None)
     elif adapt:
         cautions.append(NO_GAIN_FROM_ADAPTING)
-    sources = protocol.sources_among(dataset.short_names, ())
+    sources = protocol.source_indices(dataset.short_names, ())
     if not protocol.tabular:
         record |= _summarise_features(best, chosen)
     held = _collect_held_out_predictions(
@@ -109,7 +113,7 @@ def _keep_better_backbone(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str
 def _adaptation_gain(evaluation: Evaluation) -> TrainingRecord:
     """Return what adapting gained at the held-out sites, or nothing if it gave no sure gain."""
     plain, adapted = (recommend(evaluation, may_adapt).method for may_adapt in (False, True))
-    if not (adapted.adapts and (gain := over_sites(evaluation.gains(adapted, plain)))):
+    if not (adapted.adapts and (gain := estimate_over_sites(evaluation.gains(adapted, plain)))):
         return {}
     how = "moving its classes' centres to the site's"
     return {"adaptation": {"gain": gain.mean / evaluation.metric.scale, "how": how}}
@@ -130,13 +134,14 @@ def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
     training = predicting = 0.0
     for sweep in sweeps:
         jobs = [job for job in sweep.jobs if not job.is_trained(sweep.context.scoring_key)]
-        if self_predicted := forecast(sweep, jobs, will_predict=n_predicted > 0):
+        if self_predicted := estimate_sweep_time(sweep, jobs, will_predict=n_predicted > 0):
             training += self_predicted.seconds(jobs)
             predicting = max(predicting, n_predicted * self_predicted.per_prediction)
     total = min(training, sweeps[0].config.budget_seconds) + predicting
     say(
         f"{sum(len(sweep.jobs) for sweep in sweeps)} runs on "
-        f"{' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect {in_words(total)}, "
+        f"{' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect "
+        f"{format_duration(total)}, "
         "beside any download. If it is stopped, the same command goes on."
     )
 
@@ -163,17 +168,20 @@ def _describe_choice(
     """Return the card's sentences on what the model is, and why it was chosen."""
     study, metric = best.evaluation.table.study, best.evaluation.metric
     count = best.evaluation.outcome(best.method, NO_TARGET).n_members
-    sites = (spelt_out(study, each) for each in study.protocol.get("sources", study.short_names))
+    sites = (
+        full_domain_name(study, each) for each in study.protocol.get("sources", study.short_names)
+    )
     means = [
         f"{score_text(each.score.mean, metric)} with {each.evaluation.table.study.backbone}"
         for each in each_backbone
         if each.score
     ]
-    said = sentences(
-        f"The model is {described(best.method)}{f', with {count} members' if count > 1 else ''}, "
-        f"on {study.backbone}, trained on {some(sites, 10)}.",
+    said = join_sentences(
+        "The model is "
+        f"{describe_method(best.method)}{f', with {count} members' if count > 1 else ''}, "
+        f"on {study.backbone}, trained on {join_first_few(sites, 10)}.",
         f"On held-out sites, the mean was {', '.join(means)}." if len(means) > 1 else "",
-        at_a_new_site(best),
+        describe_expected_gain(best),
         how_chosen,
     )
     return [said]
@@ -185,16 +193,16 @@ def _collect_held_out_predictions(
     """Return each labelled site's outputs from the chosen method's runs that left it out."""
     dataset, protocol, found = sweep.dataset, sweep.context.protocol, []
     if not chosen.stand_ins:  # The only site's validation split stands in.
-        answers = on_validation(chosen.members)[0][0]
+        answers = outputs_by_validation_split(chosen.members)[0][0]
         rest = np.setdiff1d(dataset.rows_of(answers.samples.domains[0]), answers.samples.ids)
         found.append(("validation", answers.samples.ids, rest, answers.outputs))
     for site, members in zip(best.evaluation.sites, chosen.stand_ins, strict=True):
         logits = (x.adapted() if is_adapted else x.read("target").logits for x in members)
         rest = sample_sites_evenly(
-            dataset, protocol.sources_among(dataset.short_names, [site]), _ROWS_FOR_LINEAR
+            dataset, protocol.source_indices(dataset.short_names, [site]), _ROWS_FOR_LINEAR
         )
-        rows, name = next(iter(members)).read("target").ids, spelt_out(sweep.study, site)
-        found.append((name, rows, rest, mixed(logits, members.values())))
+        rows, name = next(iter(members)).read("target").ids, full_domain_name(sweep.study, site)
+        found.append((name, rows, rest, weighted_mean(logits, members.values())))
     samples = sweep.samples
     samples = (
         samples.load(dataset, sweep.context.request.cache_dir, "cpu")
@@ -207,7 +215,7 @@ def _collect_held_out_predictions(
                 dataset,
                 name,
                 tested,
-                with_least_probability(outputs),
+                clip_probabilities(outputs),
                 _linear_baseline(dataset, samples, tested, train),
             )
             for name, tested, train, outputs in found

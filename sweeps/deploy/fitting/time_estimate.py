@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from benchmark.common.console import in_words, progress_bar, say
+from benchmark.common.console import format_duration, progress_bar, say
 
 SECONDS_TO_FINISH = 4  # converting, calibrating, the card and leaving
 _TICK, _WORTH_SAYING = 0.2, 1.5
@@ -87,7 +87,7 @@ class TimeEstimate:
                     bar.total, whole = spent + left, now - start + left + SECONDS_TO_FINISH
                     if not 1 / _WORTH_SAYING < whole / told < _WORTH_SAYING:
                         bar.clear()
-                        say(f"This should take {in_words(told := whole)} in all.")
+                        say(f"This should take {format_duration(told := whole)} in all.")
                 bar.total = bar.total and max(bar.total, spent)
                 bar.update(spent - bar.n)
 

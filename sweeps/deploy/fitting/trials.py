@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algorithms.estimators import ESTIMATORS
-from benchmark.common.errors import UserError, some
-from benchmark.common.labels import LabelScale, is_number, logarithmic_from
+from benchmark.common.errors import UserError, join_first_few
+from benchmark.common.labels import LabelScale, asinh_scale, is_number
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import build_estimator
 from benchmark.inputs.tables.encoding import WORDS
 from benchmark.inputs.tables.rows import Rows
 from selection.metrics import Metric
-from selection.unlabelled import cluster_head, clustered
+from selection.unlabelled import apply_cluster_head, cluster_head
 from sweeps.deploy.card.record import HeldOutPredictions
 from sweeps.deploy.fitting.folds import held_out_predictions, make_folds, sample_sites_evenly
 from sweeps.deploy.fitting.members import (
@@ -129,7 +129,7 @@ class HeldOutTrials:
     @cached_property
     def _scales(self) -> list[LabelScale | None]:
         """The label's own scale, and for a skewed number also that of its logarithm."""
-        start = self.subset.scale and logarithmic_from(self.dataset.truth[self.all_rows])
+        start = self.subset.scale and asinh_scale(self.dataset.truth[self.all_rows])
         return [self.subset.scale, *([LabelScale.fit(self.dataset.truth, start)] if start else [])]
 
     def _learners(self, view: FeatureView) -> Mapping[str, EstimatorFactory]:
@@ -203,7 +203,8 @@ class HeldOutTrials:
         usable = (each for each in members if self.settings.adapt or not each.view.is_by_site)
         if late := [each.name for each in usable if each not in self.members]:
             self.notes.append(
-                f"The time limit left no time to try {some(dict.fromkeys(late))} on every view."
+                f"The time limit left no time to try {join_first_few(dict.fromkeys(late))} on "
+                "every view."
             )
 
     def final_fit_efforts(self, members: Iterable[BlendMember]) -> dict[FitJob, float]:
@@ -246,7 +247,7 @@ class HeldOutTrials:
             )
             if adaptation.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
                 x = self.trial_inputs[self.site_view][places]
-                outputs = clustered(x, outputs, *cluster_head(x, outputs))
+                outputs = apply_cluster_head(x, outputs, *cluster_head(x, outputs))
             found.append(outputs)
         return found
 

@@ -5,8 +5,8 @@ Scores here are [member, site], with more being better. NaN is undefined.
 
 import numpy as np
 
-from selection.blending import weights_of
-from selection.metrics import margin
+from selection.blending import softmax_weights
+from selection.metrics import near_best_margin
 
 _HALF_TRUSTED_SIZE = 50
 FEWEST_TO_ADAPT = 50
@@ -26,7 +26,7 @@ def blend_weights(scores: np.ndarray, sizes: np.ndarray, without: int | None = N
     counted = np.isfinite(scores).all(0) & (np.arange(len(sizes)) != without)
     if not counted.any():
         return np.full(len(scores), 1 / len(scores))
-    weights = weights_of(np.average(scores[:, counted], 1, site_weights(sizes[counted])))
+    weights = softmax_weights(np.average(scores[:, counted], 1, site_weights(sizes[counted])))
     return weights / weights.sum()
 
 
@@ -37,4 +37,8 @@ def index_of_surest_gain(scores: np.ndarray, sizes: np.ndarray) -> int:
         return 0
     gains = scores[:, counted] - scores[0, counted]
     sure = gains.mean(1) - gains.std(1, ddof=1) / np.sqrt(counted.sum())
-    return int(sure.argmax()) if sure.max() > margin(scores[0, counted].mean(), _LEAST_GAIN) else 0
+    return (
+        int(sure.argmax())
+        if sure.max() > near_best_margin(scores[0, counted].mean(), _LEAST_GAIN)
+        else 0
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.backbones.runtime import runner
+from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.labels import LEAST_PROBABILITY, LabelScale
 from benchmark.common.machine import usable_cores
 from benchmark.inputs.samples import Samples
@@ -47,7 +47,9 @@ class BlendPredictor:
             graph = trained["graph"].tobytes()
             scale = LabelScale(*member["unit"]) if member.get("unit") else None
             self._members.append(
-                _EstimatorGraph(graph, runner(graph), trained["classes"], encoder, share, scale)
+                _EstimatorGraph(
+                    graph, onnx_runner(graph), trained["classes"], encoder, share, scale
+                )
             )
 
     def outputs(self, site: Samples, *_: Any) -> np.ndarray:

@@ -32,7 +32,7 @@ def build_model_from_runs(
     `weights_file` has a probe's frozen weights, if it was swept with such a file.
     """
     from benchmark.backbones.catalogue import architecture_of  # Late, as a blend needs no torch.
-    from benchmark.training import standalone
+    from benchmark.training import standalone_candidate
 
     members: list[dict[str, Any]] = []
     trained: dict[str, np.ndarray] = {}
@@ -44,7 +44,10 @@ def build_model_from_runs(
         return f"{index}/" if len(candidates) > 1 else ""
 
     for folder, name, share in candidates:
-        (stored, arrays), environment = standalone(folder, name), folder.read("environment")
+        (stored, arrays), environment = (
+            standalone_candidate(folder, name),
+            folder.read("environment"),
+        )
         # A study's runs have one, but for what each fits to its own rows.
         if (encoder := digest([str(folder.path.parent), stored.get("encoding")])) not in shared:
             protocol = RunConfig.from_dict(stored).protocol
@@ -122,9 +125,9 @@ def build_blend(fits: Sequence[FittedEstimator], samples: Samples, dataset: Data
 def _model_without_local_paths(description: dict[str, Any], weights: Weights) -> Model:
     text, members = json.dumps(description), description.get("members", [description])
     for name in {member["config"]["protocol"]["backbone"] for member in members} - {"mlp"}:
-        from benchmark.backbones.catalogue import shared_name
+        from benchmark.backbones.catalogue import name_without_path
 
-        text = text.replace(json.dumps(name)[1:-1], json.dumps(shared_name(name))[1:-1])
+        text = text.replace(json.dumps(name)[1:-1], json.dumps(name_without_path(name))[1:-1])
     return Model(json.loads(text), {file: arrays for file, arrays in weights.items() if arrays})
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.common.labels import LEAST_PROBABILITY, LabelScale
-from benchmark.inputs.embedder import in_bulk
+from benchmark.inputs.embedder import fastest_encoder
 from benchmark.inputs.samples import Samples
 
 OnFeatures = Callable[[np.ndarray], None]
@@ -74,7 +74,9 @@ class Network(nn.Module):
 
     def feeder(self, site: Samples) -> Callable[[Tensor], list[tuple[NetworkMember, Tensor]]]:
         """Return `member_inputs`, with the encoders that are quickest for this site's size."""
-        encoders = [in_bulk(each, site.protocol.image_size, len(site)) for each in self.encoders]
+        encoders = [
+            fastest_encoder(each, site.protocol.image_size, len(site)) for each in self.encoders
+        ]
         return partial(self.member_inputs, encoders=encoders)
 
     def member_inputs(

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmark.backbones.runtime import converted, runner
-from benchmark.common.errors import UserError, reason_of
+from benchmark.backbones.runtime import export_to_onnx, onnx_runner
+from benchmark.common.errors import UserError, describe_error
 from benchmark.common.labels import LabelScale, is_number
 from benchmark.estimators import OPSETS
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
 from benchmark.inputs.tables.texts import Texts
-from benchmark.training.graphs import STAND_IN, Graph
+from benchmark.training.graphs import STAND_IN, OnnxModule
 from sweeps.deploy.model.folder import input_preprocessing
 from sweeps.deploy.model.onnx_columns import add_column_inputs, column_feeds
 from sweeps.deploy.model.saved_model import Model
@@ -47,7 +47,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     samples = replace(model.samples, items=examples[:_EXAMPLES])
     noise, given = samples.noise(3), samples.batches(np.arange(len(samples)), None)
     pixels = np.concatenate([noise, *(each for _, each in given)])
-    has_graphs = any(isinstance(each, Graph) for each in model.module.modules())
+    has_graphs = any(isinstance(each, OnnxModule) for each in model.module.modules())
     is_numeric = is_number(len(model.classes))
     names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
     with torch.no_grad():
@@ -59,7 +59,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
             "feed would answer differently. Choose another algorithm, or leave out --onnx."
         )
     try:
-        proto = converted(
+        proto = export_to_onnx(
             model.module,
             torch.from_numpy(noise[:2]),
             input_names=[f"{samples.noun}s"],
@@ -68,7 +68,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
             dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
         )
     except Exception as error:
-        reason = reason_of(error.__cause__ or error)
+        reason = describe_error(error.__cause__ or error)
         raise UserError(
             f"torch can't convert this model ({names}) to ONNX: {reason}. Leave out --onnx, and "
             "use shiftbed predict."
@@ -84,7 +84,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     for node in proto.graph.node:
         node.ClearField("metadata_props")  # Stack traces, with this machine's paths.
     content = proto.SerializeToString()
-    run = runner(content)
+    run = onnx_runner(content)
     for count in (1, len(pixels)):
         found = run(feeds(slice(count)))
         if not (gap := np.abs(found - expected[:count]).max()) <= tolerance:
@@ -105,7 +105,9 @@ def _splice_graphs(proto: Any, model: Model) -> None:
     """Put each estimator's own graph in the place of the node that stood in for it."""
     import onnx
 
-    graphs = {x.key: x.weights["graph"] for x in model.module.modules() if isinstance(x, Graph)}
+    graphs = {
+        x.key: x.weights["graph"] for x in model.module.modules() if isinstance(x, OnnxModule)
+    }
     nodes = []
     for index, node in enumerate(proto.graph.node):
         if node.domain != STAND_IN:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from numpy import uint64
 
-from benchmark.common.compiling import compiled
+from benchmark.common.compiling import jit
 
 _MOST_WEIGHTS = 2**26
 _TILE = 16  # rows that are transposed together, which fill a cache line
@@ -83,7 +83,7 @@ class Trees:
         return (np.concatenate([1 - sums, sums]) if is_of_two_classes else sums).T
 
 
-@compiled
+@jit
 def _transposed(x: np.ndarray) -> np.ndarray:
     columns = np.empty((x.shape[1], len(x)), np.float32)
     for start in range(0, len(x), _TILE):
@@ -93,7 +93,7 @@ def _transposed(x: np.ndarray) -> np.ndarray:
     return columns
 
 
-@compiled
+@jit
 def _add_leaves(
     columns: np.ndarray,
     roots: np.ndarray,

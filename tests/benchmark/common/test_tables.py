@@ -87,7 +87,7 @@ def test_a_broken_file_is_refused_with_the_cause(read, content, reason):
 
 def numbers(other, written):
     plain, _ = cells.in_plain_notation({"other": pa.array(other), "x": pa.array(written)})
-    return [cells.numbers(name, column).tolist() for name, column in plain.items()][-1]
+    return [cells.parse_numbers(name, column).tolist() for name, column in plain.items()][-1]
 
 
 @pytest.mark.parametrize(

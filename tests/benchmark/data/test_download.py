@@ -18,7 +18,7 @@ import pytest
 from benchmark.common.errors import UserError
 from benchmark.data import archives, obtaining
 from benchmark.data.archives import SourceError, unpack_archive
-from benchmark.data.cards import Source, all_cards
+from benchmark.data.cards import DownloadSource, all_cards
 from tests.benchmark.data.stand_ins import (
     assert_is_the_stand_in,
     laid_out,
@@ -50,7 +50,7 @@ def server(monkeypatch, tmp_path, only_loopback):  # noqa: F811
         def offer(content, checksum=None):
             name = f"/{len(server.files)}"
             server.files[name] = content
-            return Source(url=server.url + name, checksum=checksum or sha256(content))
+            return DownloadSource(url=server.url + name, checksum=checksum or sha256(content))
 
         def download(*sources, name="PACS"):
             card = replace(all_cards()[name], sources=list(sources))
@@ -87,7 +87,7 @@ def on_the_hub(server, shards, sums, listed=True):
         lfs = {"oid": checksum, "size": len(shards[name]), "pointerSize": 1}
         listing.append({"type": "file", "path": name, "oid": "", "size": lfs["size"], "lfs": lfs})
     server.files["/api/datasets/o/n/tree/r"] = json.dumps(listing).encode()
-    return Source(hugging_face="o/n", revision="r", files={} if listed else sums)
+    return DownloadSource(hugging_face="o/n", revision="r", files={} if listed else sums)
 
 
 @pytest.mark.parametrize("listed", [False, True])
@@ -113,7 +113,7 @@ def test_a_bad_listing_of_the_hub_is_refused(server, tmp_path, name, reason):
 
 def test_a_set_that_the_hub_lacks_gets_instructions(server):
     with pytest.raises(UserError, match=r"(?s)404.*Fetch it by hand"):
-        server.download(Source(hugging_face="o/n"))
+        server.download(DownloadSource(hugging_face="o/n"))
 
 
 def test_a_download_past_the_limit_is_refused(server, monkeypatch):
@@ -127,14 +127,16 @@ def test_parquet_paths_neither_escape_nor_overwrite(server, tmp_path):
     for index, row in enumerate(rows):
         row["image"]["path"] = ["../../../../same.png", None][index % 5 == 0]
     server.files["/a.parquet"] = parquet(rows)
-    dataset = server.download(Source(url=f"{server.url}/a.parquet"))
+    dataset = server.download(DownloadSource(url=f"{server.url}/a.parquet"))
     assert len(dataset) == len(rows) == len(list(tmp_path.rglob("*.[pj][np]g")))
 
 
 def test_mnists_files_are_downloaded(server):
     files = mnist_files(gzipped=True)
     server.files = {f"/{name}": content for name, content in files.items()}
-    source = Source(url=f"{server.url}/", files={name: sha256(files[name]) for name in files})
+    source = DownloadSource(
+        url=f"{server.url}/", files={name: sha256(files[name]) for name in files}
+    )
     assert len(server.download(source, name="RotatedMNIST")) == 120
     assert len(server.download(name="ColoredMNIST")) == 120
 
@@ -165,7 +167,7 @@ def test_a_bad_source_leaves_nothing_and_the_next_is_tried(
 
 
 def test_sources_are_tried_in_order_until_one_serves(server):
-    sources = [Source(url=f"{server.url}/gone"), server.offer(ZIP), server.offer(ZIP)]
+    sources = [DownloadSource(url=f"{server.url}/gone"), server.offer(ZIP), server.offer(ZIP)]
     assert_is_the_stand_in(server.download(*sources))
     assert [path for path, _ in server.requests] == ["/gone", "/0"]
 
@@ -216,7 +218,9 @@ def test_google_drive_goes_through_gdown(server, monkeypatch):
         Path(output).write_bytes({"page": PAGE, "good": ZIP}[id])
 
     checksum = hashlib.md5(ZIP).hexdigest()
-    dead, page, good = (Source(google_drive=n, checksum=checksum) for n in ("dead", "page", "good"))
+    dead, page, good = (
+        DownloadSource(google_drive=n, checksum=checksum) for n in ("dead", "page", "good")
+    )
     with pytest.raises(UserError, match="needs gdown"):
         server.download(good)
     monkeypatch.setitem(sys.modules, "gdown", SimpleNamespace(download=download))

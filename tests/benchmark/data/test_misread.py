@@ -11,7 +11,7 @@ from PIL import Image
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.data import checks
-from benchmark.data.cache import cache_images, resized
+from benchmark.data.cache import cache_images, resize_sample
 from benchmark.data.images import MAX_FILE_BYTES, read_image
 from benchmark.data.ranges import FLOAT, stated_ranges
 from benchmark.data.screening import survey_files
@@ -126,7 +126,7 @@ def deep_set(root, values, count=2, **odd):
 
 
 def greys(dataset):
-    return np.stack([resized(dataset, 8, row)[0][..., 0] for row in range(len(dataset))])
+    return np.stack([resize_sample(dataset, 8, row)[0][..., 0] for row in range(len(dataset))])
 
 
 @pytest.mark.parametrize("outlier", [1.02, -0.01, 5000, -9999, -3e38, np.inf, np.nan])

@@ -89,12 +89,14 @@ def test_the_real_sets_keep_their_fingerprints(shared):
 @pytest.mark.slow
 def test_the_colored_preset_holds_the_published_recipe():
     from sweeps.composing import compose_config
-    from sweeps.grid import expand
+    from sweeps.grid import expand_trials
 
     config = compose_config(["dataset=ColoredMNIST"])
     assert (config.hidden, config.image_size, config.steps) == ([390, 390], 14, 501)
     recipe = {"lr": 4.9e-4, "weight_decay": 2 * 1.1e-3, "batch_size": 0, "resnet_dropout": 0}
-    assert {p.algorithm: p.hparams for p in expand(config) if not p.hparams["batch_size"]} == {
+    assert {
+        p.algorithm: p.hparams for p in expand_trials(config) if not p.hparams["batch_size"]
+    } == {
         "ERM": recipe,
         "IRM": {**recipe, "irm_lambda": 91257, "irm_penalty_anneal_iters": 190},
     }

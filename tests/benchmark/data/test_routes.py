@@ -14,7 +14,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import is_private
 from benchmark.data.tables.columns import Column, as_matrix, from_frame
 from sweeps.deploy.model.building import build_model_from_runs
-from sweeps.python_api import _as_file
+from sweeps.python_api import _write_to_cache
 from tests.benchmark.data.test_tabular import QUICK, clinic, opened, saved
 from tests.sweeping import main_of, sweep_here
 
@@ -67,7 +67,9 @@ def test_random_tables_predict_alike_by_every_route(tmp_path_factory, kinds, see
     (home / "sites").mkdir()
     for site, rows in frame.groupby("domain"):
         saved(rows.drop(columns="domain"), home / "sites" / f"{site}.csv")
-    files = [home / x for x in ("t.csv", "t.parquet", "parts", "sites")] + [_as_file(frame, home)]
+    files = [home / x for x in ("t.csv", "t.parquet", "parts", "sites")] + [
+        _write_to_cache(frame, home)
+    ]
     first, last = model_from(home / "one", files[0]), model_from(home / "two", files[-1])
     assert len({opened(each).fingerprint for each in files}) == 1
     assert {x["name"] for x in first.description["preprocessing"]["columns"]} == {"x", *kinds}
