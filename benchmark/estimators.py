@@ -9,7 +9,7 @@ import numpy as np
 from algorithms.estimators import ESTIMATORS, ProblemSize
 from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.errors import UserError, describe_error
-from benchmark.common.labels import is_number
+from benchmark.common.label_types import LabelType
 
 Arrays = Mapping[str, np.ndarray]
 KIND = "estimator"  # the `kind` of the learner that fits estimators
@@ -32,24 +32,16 @@ def build_estimator(
     return estimator.set_params(**{**seeds, **settings})
 
 
-def predict_outputs(estimator: Any, x: np.ndarray, n_outputs: int) -> np.ndarray:
-    """Return predicted numbers [row, 1], or probabilities with 0 for any class never seen."""
-    if is_number(n_outputs):
-        return estimator.predict(x).reshape(-1, 1)
-    probabilities = np.zeros((len(x), n_outputs), np.float32)
-    probabilities[:, estimator.classes_] = estimator.predict_proba(x)
-    return probabilities
-
-
-def convert_to_onnx(estimator: Any, x: np.ndarray, n_outputs: int) -> Arrays:
+def convert_to_onnx(estimator: Any, x: np.ndarray, label_type: LabelType) -> Arrays:
     """Convert a fitted estimator to ONNX, and check that both agree on the first rows of `x`."""
     from skl2onnx import to_onnx
 
     _register_lightgbm()
-    sample, options = x[:_ROWS_TO_COMPARE], None if is_number(n_outputs) else {"zipmap": False}
+    sample = x[:_ROWS_TO_COMPARE]
+    options = {"zipmap": False} if label_type.has_classes else None
     graph = to_onnx(estimator, sample, options=options, target_opset=OPSETS).SerializeToString()
-    classes = np.arange(1) if is_number(n_outputs) else estimator.classes_
-    expected = predict_outputs(estimator, sample, n_outputs)[:, classes]
+    classes = getattr(estimator, "classes_", np.arange(1))
+    expected = label_type.estimator_outputs(estimator, sample)[:, classes]
     if not (gap := np.abs(onnx_runner(graph)(sample) - expected).mean()) <= _TOLERANCE:
         raise UserError(f"Its ONNX form gives answers that differ by {gap:.2g} on average")
     return {"graph": np.frombuffer(graph, np.uint8), "classes": classes}
@@ -70,20 +62,19 @@ def _register_lightgbm() -> None:
     register(LGBMRegressor, "LightGbmLGBMRegressor", regressor_shapes, options={"split": None})
 
 
-def check_saveable(name: str, make: Any, width: int, n_outputs: int, **fitting: Any) -> None:
+def check_saveable(name: str, make: Any, width: int, label_type: LabelType, **fitting: Any) -> None:
     """Check on 60 random rows that an estimator can be fitted and converted to ONNX.
 
     `make` takes a `ProblemSize` and returns the estimator.
     """
     x = np.random.default_rng(0).normal(size=(60, width)).astype(np.float32)
-    labels, count = np.arange(len(x)) % 2, min(n_outputs, 2)
+    labels = np.arange(len(x)) % 2
     try:
-        estimator = make(ProblemSize(len(x), width, count))
-        if hasattr(estimator, "predict_proba") == is_number(count):
-            raise UserError(
-                f"it is no {'regressor' if count == 1 else 'classifier with predict_proba'}"
-            )
-        convert_to_onnx(estimator.fit(x, labels, **fitting), x, count)
+        estimator = make(ProblemSize(len(x), width, min(label_type.n_outputs, 2)))
+        if hasattr(estimator, "predict_proba") != label_type.has_classes:
+            needed = "classifier with predict_proba" if label_type.has_classes else "regressor"
+            raise UserError(f"it is not a {needed}")
+        convert_to_onnx(estimator.fit(x, labels, **fitting), x, label_type)
     except Exception as error:  # An estimator can be any code.
         raise UserError(
             f"{name} can't be fitted and saved without pickle ({describe_error(error)}). Check its "

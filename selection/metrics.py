@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.common.labels import is_number
+from benchmark.common.label_types import ClassLabel, LabelType
 from selection.plugins import blame_errors_on, check_plugin_name
 from selection.statistics import centred_ranks
 
@@ -17,6 +17,7 @@ ACCURACY, MAE = "accuracy", "mae"
 WORST_GROUP = "worst_group"
 Groups = Mapping[str, np.ndarray]  # maps a manifest's column to each sample's group, or -1
 Measure = Callable[[np.ndarray, np.ndarray], float]
+_ANY_CLASSES = ClassLabel(())
 # A metric of such a name would take the place of a column, such as val_loss.
 _OTHER_COLUMNS = ("acc", "loss", "estimate", "unpredicted", "v_all")
 
@@ -51,21 +52,6 @@ class Metric:
     def key(self) -> str:
         """The suffix of the metric's column names, such as "acc" in val_acc."""
         return "acc" if self.name == ACCURACY else self.name
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Return each row's softmax in float64. A row with a non-finite logit becomes uniform."""
-    # Use column-major order, since NumPy is slow along a short last axis.
-    weights = np.array(logits, np.float64, order="F")
-    weights[~np.isfinite(weights).all(1)] = 0
-    weights -= weights.max(1, keepdims=True)
-    np.exp(weights, out=weights)
-    return weights / weights.sum(1, keepdims=True)
-
-
-def outputs_from(logits: np.ndarray) -> np.ndarray:
-    """Return class probabilities or, for regression, the predicted values unchanged."""
-    return np.asarray(logits, np.float64) if is_number(logits.shape[1]) else softmax(logits)
 
 
 def near_best_margin(best: float, share: float) -> float:
@@ -171,9 +157,9 @@ def register_metric(
     return add
 
 
-def metrics_for(columns: Iterable[str], n_classes: int = 2) -> list[Metric]:
-    """Return all metrics that apply to a data set with these extra columns and outputs."""
-    if is_number(n_classes):
+def metrics_for(columns: Iterable[str], label_type: LabelType = _ANY_CLASSES) -> list[Metric]:
+    """Return all metrics that apply to a data set with these extra columns and this label."""
+    if not label_type.has_classes:
         return [metric for metric in METRICS.values() if metric.is_of_numbers]
     by_group = (
         Metric(
@@ -187,19 +173,22 @@ def metrics_for(columns: Iterable[str], n_classes: int = 2) -> list[Metric]:
     return [*(metric for metric in METRICS.values() if not metric.is_of_numbers), *by_group]
 
 
-def find_metric(name: str, columns: Iterable[str] = (), n_classes: int = 2) -> Metric:
-    """Return the named metric. For regression, the default "accuracy" means mean absolute error."""
-    known = {metric.name: metric for metric in metrics_for(columns, n_classes)}
-    name = MAE if name == ACCURACY and is_number(n_classes) else name
+def find_metric(
+    name: str, columns: Iterable[str] = (), label_type: LabelType = _ANY_CLASSES
+) -> Metric:
+    """Return the named metric. The setting's default, "accuracy", means the label's default."""
+    known = {metric.name: metric for metric in metrics_for(columns, label_type)}
+    name = label_type.default_metric if name == ACCURACY else name
     by_group = [each for each in known if each.startswith(WORST_GROUP)]
     if name == WORST_GROUP and len(by_group) == 1:
         return known[by_group[0]]
     if match := known.get(name) or {key.lower(): known[key] for key in known}.get(name.lower()):
         return match
-    if name.lower() in METRICS or is_number(n_classes):
-        label = "a number" if is_number(n_classes) else "a class; for a number, set task=regression"
+    if name.lower() in METRICS or not label_type.has_classes:
+        hint = "; for a number, set task=regression" if label_type.has_classes else ""
         raise UserError(
-            f"'{name}' is no metric for this label, which is {label}. {suggest(name, known)}"
+            f"'{name}' is no metric for this label, which is {label_type.noun}{hint}. "
+            f"{suggest(name, known)}"
         )
     if not name.startswith(WORST_GROUP):
         raise UserError(f"There is no metric '{name}'. {suggest(name, [*known, WORST_GROUP])}")

@@ -5,8 +5,7 @@ No function here is given a target's labels. docs/ensembles.md has the reasons f
 
 import numpy as np
 
-from benchmark.common.labels import LEAST_PROBABILITY
-from selection.metrics import softmax
+from benchmark.common.label_types import LEAST_PROBABILITY, softmax
 
 # Raise this when the rule changes; stored snapshots are then adapted again.
 ADAPTATION_VERSION = 1

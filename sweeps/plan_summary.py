@@ -73,9 +73,10 @@ def announce_workload(sweep: Sweep, budget_seconds: float = math.inf) -> Workloa
 
 
 def _has_curves(sweep: Sweep, work: Workload) -> bool:
-    """Return whether the first finished run logged validation accuracy along its curve."""
+    """Return whether the first finished run logged a validation metric along its curve."""
     done = next(job for job in sweep.jobs if job not in work.jobs)
-    return all("val_acc" in point for point in done.folder.read("metrics").get("losses", [{}]))
+    points = done.folder.read("metrics").get("losses", [{}])
+    return all("val_acc" in point or "val_mae" in point for point in points)
 
 
 def _cut_to_budget(

@@ -112,7 +112,7 @@ def plan_sweep(
         find_learner(trial.algorithm).check(trial, samples, dataset, request.cache_dir)
 
     groups = dataset.subgroups
-    find_metric(config.metric, groups, len(dataset.classes))
+    find_metric(config.metric, groups, dataset.label_type)
     study = Study(
         dataset=dataset.name,
         preset=config.preset,

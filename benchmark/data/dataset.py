@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from benchmark.common.files import digest
-from benchmark.common.labels import quantile_bins
+from benchmark.common.label_types import ClassLabel, LabelType, NumericLabel
+from benchmark.common.numeric_labels import quantile_bins
 from benchmark.data.cards import DatasetCard
 from benchmark.data.groups import (
     detected_group_note,
@@ -112,6 +113,11 @@ class Dataset:
         """The fields that a run and a saved model record about the data set."""
         names = ("name", "fingerprint", "domains", "short_names", "classes")
         return {name: getattr(self, name) for name in names}
+
+    @property
+    def label_type(self) -> LabelType:
+        label_class = ClassLabel if self.quantities is None else NumericLabel
+        return label_class(self.classes)
 
     @property
     def truth(self) -> np.ndarray:

@@ -42,7 +42,7 @@ def open_dataset(request: DataRequest) -> Dataset:
     else:
         with inherit_privacy(path := user_path(request.dataset)):
             dataset = _open_user_dataset(path, request)
-    if request.columns.task == REGRESSION and dataset.quantities is None:
+    if request.columns.task == REGRESSION and dataset.label_type.has_classes:
         raise UserError(
             f"{dataset.name} has classes. For regression, give a table or a manifest whose label "
             "is a number."

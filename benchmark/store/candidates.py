@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from benchmark.common.console import warn
 from benchmark.common.files import digest, file_digest, slug, write_bytes
-from benchmark.common.labels import is_number
+from benchmark.common.label_types import LabelType, label_type_of
 from benchmark.store.files import FORMAT_VERSION, DamagedFileError, check_version
 from benchmark.store.naming import SOUP, Trial, settings_name, values_to_hash
 from benchmark.store.runs import RunFolder
@@ -66,18 +66,14 @@ class Study:
             object.__setattr__(self, "inputs", "embeddings" if is_frozen else "pixels")
 
     @property
-    def n_outputs(self) -> int:
-        """The number of model outputs. It is 2 for an imported study that lists no classes."""
-        return len(self.classes) or 2
+    def label_type(self) -> LabelType:
+        """What the study predicts. An imported study has classes, but does not list them."""
+        return label_type_of(self.classes)
 
     @property
     def reads_inputs(self) -> bool:
         """Whether every candidate uses the target's inputs, whichever rule selects it."""
         return (self.settings or self.protocol).get("view") == "site"
-
-    @property
-    def is_regression(self) -> bool:
-        return is_number(self.n_outputs)
 
     @property
     def name(self) -> str:
@@ -160,12 +156,14 @@ def _metrics_by_role(
 ) -> dict[str, float]:
     """Aggregate per-domain metrics into columns for the sources, held-out domain and target.
 
-    Only recorded metrics get a column: runs imported from another tool have no losses.
+    Only recorded metrics get a column: runs imported from another tool have no losses, and
+    runs with a numeric label have no accuracies.
     """
     sources = [each for name, each in domains.items() if name not in (target, held_out)]
     recorded = {name: [source[name] for source in sources] for name in sources[0]}
     means = ("val_acc", "val_loss", "train_acc", "train_loss")
     worst = {"val_acc": min, "val_loss": max}
+    on_held_out = domains.get(held_out, {})
     on_target = (name for name in ("acc", "loss", "train_acc", "val_acc") if name in recorded)
     return {
         **{name: fmean(recorded[name]) for name in means if name in recorded},
@@ -174,7 +172,11 @@ def _metrics_by_role(
             for name, aggregate in worst.items()
             if name in recorded
         },
-        "held_out_acc": domains[held_out]["train_acc"] if held_out else math.nan,
+        **(
+            {"held_out_acc": on_held_out.get("train_acc", math.nan)}
+            if "val_acc" in recorded
+            else {}
+        ),
         **{f"target_{name}": domains.get(target, {}).get(name, math.nan) for name in on_target},
     }
 

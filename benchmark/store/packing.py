@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from benchmark.common.errors import UserError
 from benchmark.common.files import file_digest, inherit_privacy, write_bytes
+from benchmark.common.label_types import LabelType
 from benchmark.common.machine import default_cache_dir
 from benchmark.store.candidates import TABLE_NAME, CandidateTable, as_parquet, read_parquet
 from benchmark.store.files import DamagedFileError, lock_while_creating, write_arrays
@@ -34,22 +35,28 @@ def _quantise_logits(logits: np.ndarray) -> bytes:
     return np.maximum(steps, gaps > 0).astype(np.uint8).T.tobytes()
 
 
-def write_packed(folder: Path, parts: Iterable[Part]) -> None:
+def _restore_logits(packed: bytes, n_classes: int) -> np.ndarray:
+    """Undo `_quantise_logits`, up to rounding and a constant in each row."""
+    steps = np.frombuffer(packed, np.uint8).reshape(n_classes, -1).T
+    return -np.square(steps / _STEPS, dtype=np.float32)
+
+
+def _array_types(label_type: LabelType) -> dict[str, str]:
+    """Return the NumPy type of each array that is stored exactly, as numeric labels all are."""
+    return _TYPES if label_type.has_classes else {**_TYPES, "labels": "<f8", "logits": "<f8"}
+
+
+def write_packed(folder: Path, parts: Iterable[Part], label_type: LabelType) -> None:
     """Write the predictions to one file, without the samples' groups, which are user data."""
-    rows = [
-        {
-            "run": run,
-            "candidate": candidate,
-            "part": part,
-            "logits": _quantise_logits(arrays["logits"]),
-        }
-        # Runs share these, and Parquet stores a repeated value once.
-        | {
-            x: arrays[x].astype(kind).tobytes() if x in arrays else b""
-            for x, kind in _TYPES.items()
-        }
-        for run, candidate, part, arrays in parts
-    ]
+    rows = []
+    for run, candidate, part, arrays in parts:
+        row: dict[str, str | bytes] = {"run": run, "candidate": candidate, "part": part}
+        if label_type.has_classes:
+            row["logits"] = _quantise_logits(arrays["logits"])
+        # Runs share most of these, and Parquet stores a repeated value once.
+        for name, dtype in _array_types(label_type).items():
+            row[name] = arrays[name].astype(dtype).tobytes() if name in arrays else b""
+        rows.append(row)
     if not rows:
         raise UserError("These candidates have no predictions. Give a sweep's own folder.")
     write_bytes(folder / PACKED_NAME, as_parquet(pa.Table.from_pylist(rows), {}, level=15))
@@ -75,12 +82,20 @@ def unpack_to_cache(table: CandidateTable) -> StudyFolder | None:
 
 def _unpack(packed: Path, table: CandidateTable, study: StudyFolder) -> None:
     rows, _ = read_parquet(packed)
+    label_type = table.study.label_type
     for row in rows.to_pylist():
         if not all(_PLAIN_NAME.fullmatch(row[name]) for name in ("run", "candidate", "part")):
             raise DamagedFileError(packed)
-        steps = np.frombuffer(row["logits"], np.uint8).reshape(len(table.study.classes), -1).T
+        if not label_type.has_classes and len(row["logits"]) < len(row["ids"]):
+            continue  # Format 3 quantised numbers as if they were logits, which lost them.
         arrays = {
-            name: np.frombuffer(row[name], kind) for name, kind in _TYPES.items() if row[name]
+            name: np.frombuffer(row[name], dtype)
+            for name, dtype in _array_types(label_type).items()
+            if row[name]
         }
+        if label_type.has_classes:
+            arrays["logits"] = _restore_logits(row["logits"], label_type.n_outputs)
+        else:
+            arrays["logits"] = arrays["logits"].reshape(-1, 1)
         path = study.run(row["run"]).predictions_path(row["candidate"], row["part"])
-        write_arrays(path, {"logits": -np.square(steps / _STEPS, dtype=np.float32), **arrays})
+        write_arrays(path, arrays)

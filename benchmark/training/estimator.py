@@ -13,6 +13,7 @@ from algorithms import Task, Terms
 from algorithms.estimators import ProblemSize
 from algorithms.registry import find_object
 from benchmark.common.errors import UserError
+from benchmark.common.label_types import label_type_of
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import KIND, build_estimator, check_saveable, convert_to_onnx
@@ -59,24 +60,24 @@ class EstimatorLearner(Learner):
         (width,) = samples.resource_needs(dataset, cache_dir).input_shape
         weights = {"sample_weight": np.ones(60)} if samples.protocol.class_balanced else {}
         make = partial(_build_for_run, trial)
-        check_saveable(trial.algorithm, make, width, len(dataset.classes), **weights)
+        check_saveable(trial.algorithm, make, width, dataset.label_type, **weights)
 
     @staticmethod
     def restore(
         description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
     ) -> OnnxModule:
-        return OnnxModule(weights, description["task"]["n_classes"])
+        return OnnxModule(weights, label_type_of(description["classes"]))
 
     def update(self, step: int) -> Terms:
         rows = np.concatenate(self.training_rows)
         x, labels = self.samples.batch(rows).cpu().numpy(), self.dataset.labels[rows]
         balanced_weights = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
         weights = {"sample_weight": balanced_weights} if self.config.protocol.class_balanced else {}
-        estimator = _build_for_run(
-            self.config, ProblemSize(len(x), x.shape[1], count := self.task.n_classes)
-        )
+        label_type = self.dataset.label_type
+        size = ProblemSize(len(x), x.shape[1], label_type.n_outputs)
+        estimator = _build_for_run(self.config, size)
         estimator.fit(x, self.targets[rows], **weights)
-        self.model = OnnxModule(convert_to_onnx(estimator, x, count), count)
+        self.model = OnnxModule(convert_to_onnx(estimator, x, label_type), label_type)
         return {}
 
     def weights(self) -> Arrays:

@@ -1,4 +1,4 @@
-"""Evaluate a domain in one pass, which gives both the accuracies and the feature snapshot."""
+"""Evaluate a domain in one pass, which gives both the metrics and the feature snapshot."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from benchmark.common.errors import DivergedError
+from benchmark.common.numeric_labels import LabelScale
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import Split
 from benchmark.inputs.samples import Samples
@@ -26,15 +27,14 @@ class _ForwardResults:
 
     features: np.ndarray
     logits: np.ndarray
-    losses: np.ndarray
-    hits: np.ndarray  # For regression: 1 minus the absolute error, in standard deviations.
+    metrics: dict[str, np.ndarray]  # "loss", and "acc" for classes or "mae" for a number
 
 
 @dataclass(frozen=True)
 class DomainResult:
     """One domain's metrics, feature snapshot and predictions."""
 
-    figures: dict[str, float]
+    metrics: dict[str, float]
     snapshot: Snapshot
     predictions: Predictions  # For a source, only its validation samples.
 
@@ -50,8 +50,8 @@ class Evaluator:
     dataset: Dataset
     samples: Samples
     splits: list[Split]
-    cells: np.ndarray  # each sample's class, or the bin of its number
-    unit: Sequence[float]  # a numeric label's mean and standard deviation; empty for classes
+    strata: np.ndarray  # each sample's class, or the bin of its number
+    label_scale: LabelScale | None  # of a numeric label
     batch_size: int
     augmented: Sequence[int] = ()  # the domains that are augmented in evaluation
     max_cell_size: int | None = None
@@ -75,27 +75,34 @@ class Evaluator:
                 features, logits = self.model.features_and_logits(batch)
                 parts.append((features.half(), logits.float()))
         features, logits = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
-        if self.unit:
-            values = self.unit[0] + self.unit[1] * logits.double().numpy()
-            errors = (values[:, 0] - self.dataset.truth[rows]) / self.unit[1]
-            return _ForwardResults(features.numpy(), values, errors**2, 1 - np.abs(errors))
-        y = torch.from_numpy(self.dataset.labels[rows])
-        # In pieces, since float64 doubles what may be the run's largest array.
-        pieces = zip(logits.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True)
-        losses = torch.cat([cross_entropy(x.double(), y, reduction="none") for x, y in pieces])
-        return _ForwardResults(
-            *(x.numpy() for x in (features, logits, losses, logits.argmax(1) == y))
-        )
+        truth = self.dataset.truth[rows]
+        if self.label_scale:
+            values = self.label_scale.inverse_transform(logits.double().numpy())
+            errors = values[:, 0] - truth
+            losses = (errors / self.label_scale.deviation) ** 2
+            return _ForwardResults(features.numpy(), values, {"mae": abs(errors), "loss": losses})
+        return _ForwardResults(features.numpy(), logits.numpy(), _class_metrics(logits, truth))
 
-    def accuracy(self, *parts: np.ndarray) -> float:
-        return float(np.concatenate([self._run(rows).hits for rows in parts]).mean())
+    @property
+    def curve_metric(self) -> str:
+        """The short name of the label type's default metric, as a run records it."""
+        return "mae" if self.label_scale else "acc"
+
+    def measure(self, *parts: np.ndarray) -> dict[str, float]:
+        """Return the mean of each metric over these sets of rows together."""
+        return _mean_metrics(*map(self._run, parts))
+
+    def validation_score(self, domains: Sequence[int]) -> float:
+        """Return the accuracy on these domains' validation splits, or minus the absolute error."""
+        metrics = [self.measure(self.splits[each].validation) for each in domains]
+        return fmean(each["acc"] if "acc" in each else -each["mae"] for each in metrics)
 
     def validation_loss(self, domains: Sequence[int]) -> float:
-        return fmean(self._run(self.splits[each].validation).losses.mean() for each in domains)
+        return fmean(self.measure(self.splits[each].validation)["loss"] for each in domains)
 
     def _first_of_each_class(self, rows: np.ndarray) -> np.ndarray:
         """Keep at most `max_cell_size` rows per class: a random sample, as rows are shuffled."""
-        labels = self.cells[rows]
+        labels = self.strata[rows]
         cells = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         return rows[np.sort(np.concatenate([cell[: self.max_cell_size] for cell in cells]))]
 
@@ -108,33 +115,43 @@ class Evaluator:
         rows = np.concatenate([split.train, split.validation])
         order = np.argsort(rows)
         features = np.concatenate([train.features, validation.features])[order]
-        losses = np.concatenate([train.losses, validation.losses])
-        # Only the sources decide whether a run counts.
-        if is_source and not (
-            torch.from_numpy(features).isfinite().all() and np.isfinite(losses).all()
-        ):
-            raise DivergedError("its features or logits are NaN, or too large for fp16")
         metrics = {
-            "train_acc": train.hits.mean(),
-            "train_loss": train.losses.mean(),
-            "val_acc": validation.hits.mean(),
-            "val_loss": validation.losses.mean(),
-            "acc": (train.hits.sum() + validation.hits.sum()) / len(rows),
-            "loss": losses.mean(),
+            **{f"train_{name}": value for name, value in _mean_metrics(train).items()},
+            **{f"val_{name}": value for name, value in _mean_metrics(validation).items()},
+            **_mean_metrics(train, validation),
         }
+        is_finite = np.isfinite(metrics["loss"]) and torch.from_numpy(features).isfinite().all()
+        if is_source and not is_finite:  # Only the sources decide whether a run counts.
+            raise DivergedError("its features or logits are NaN, or too large for fp16")
         columns = {
-            "labels": self.cells[rows[order]].astype(np.int32),
+            "labels": self.strata[rows[order]].astype(np.int32),
             "domains": np.full(len(rows), domain, dtype=np.int16),
             "is_validation": order >= len(split.train),
         }
         logits = np.concatenate([train.logits, validation.logits])[order]
-        truth = {"labels": self.dataset.truth[rows[order]]} if self.unit else {}
+        truth = {"labels": self.dataset.truth[rows[order]]} if self.label_scale else {}
         predictions = Predictions(logits, rows[order].astype(np.int32), **columns | truth)
         return DomainResult(
-            {name: float(value) for name, value in metrics.items()},
+            metrics,
             Snapshot(features, **columns),
             predictions.where(predictions.is_validation) if is_source else predictions,
         )
+
+
+def _class_metrics(logits: torch.Tensor, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Return whether each sample is classified correctly, and its cross-entropy."""
+    y = torch.from_numpy(labels)
+    # This goes in pieces, since float64 doubles what may be the run's largest array.
+    pieces = zip(logits.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True)
+    losses = torch.cat([cross_entropy(x.double(), y, reduction="none") for x, y in pieces])
+    return {"acc": (logits.argmax(1) == y).numpy(), "loss": losses.numpy()}
+
+
+def _mean_metrics(*parts: _ForwardResults) -> dict[str, float]:
+    return {
+        name: float(np.concatenate([part.metrics[name] for part in parts]).mean())
+        for name in parts[0].metrics
+    }
 
 
 def concatenate_fields(parts: Sequence[_Columns]) -> _Columns:

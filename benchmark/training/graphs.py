@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.backbones.runtime import onnx_runner
-from benchmark.common.labels import LEAST_PROBABILITY, is_number
+from benchmark.common.label_types import LEAST_PROBABILITY, LabelType
 from benchmark.training.weights import Arrays
 
 STAND_IN = "shiftbed"  # the ONNX domain of a graph's placeholder node in torch's export
@@ -18,11 +18,14 @@ class OnnxModule(nn.Module):
 
     placement: Tensor
 
-    def __init__(self, weights: Arrays, n_outputs: int) -> None:
+    def __init__(self, weights: Arrays, label_type: LabelType) -> None:
         super().__init__()
+        self.label_type = label_type
         self.weights, self.key = weights, zlib.crc32(weights["graph"].data)
         self._run = onnx_runner(weights["graph"].tobytes())
-        self.register_buffer("placement", torch.eye(n_outputs)[weights["classes"].tolist()])
+        # This matrix puts the classes that the estimator saw in their places among all classes.
+        placement = torch.eye(label_type.n_outputs)[weights["classes"].tolist()]
+        self.register_buffer("placement", placement)
 
     def predict(self, x: Tensor) -> Tensor:
         """Return log-probabilities of all classes, or the predicted number."""
@@ -37,7 +40,7 @@ class OnnxModule(nn.Module):
             )
         else:
             outputs = torch.from_numpy(self._run(x.cpu().numpy())).float().to(x.device)
-        if is_number(self.placement.shape[1]):
+        if not self.label_type.has_classes:
             return outputs
         return (outputs @ self.placement.to(x.device)).clamp(min=LEAST_PROBABILITY).log()
 

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from algorithms import Task, Terms
-from benchmark.common.labels import quantile_bins, standardise_targets
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import split_domains, validation_share
@@ -36,10 +35,11 @@ class Learner(ABC):
         self.training_rows = [self.splits[source].train for source in self.sources]
         self.weights_id = samples.weights_id or config.weights_key
         samples.fit(rows := np.concatenate(self.training_rows))
-        self.targets, self.unit = standardise_targets(dataset.truth, rows)
-        self._cells = (
-            quantile_bins(self.targets, self.targets[rows]) if self.unit else dataset.labels
+        self.label_scale = dataset.label_type.fit_scale(dataset.truth[rows])
+        self.targets = (
+            self.label_scale.transform(dataset.truth) if self.label_scale else dataset.truth
         )
+        self._strata = dataset.label_type.strata(self.targets, self.targets[rows])
 
     @staticmethod
     @abstractmethod
@@ -104,17 +104,19 @@ class Learner(ABC):
     def evaluator(self) -> Evaluator:
         protocol = self.config.protocol
         augmented = self.sources if protocol.augment_evaluation else []
-        data = (self.dataset, self.samples, self.splits, self._cells, self.unit)
+        data = (self.dataset, self.samples, self.splits, self._strata, self.label_scale)
         return Evaluator(
             self.model, *data, protocol.eval_batch_size, augmented, protocol.max_cell_size
         )
 
-    def accuracies(self) -> dict[str, float]:
-        """Return a candidate's accuracies for the training curve, without storing one."""
-        accuracy, results = self.evaluator.accuracy, {}
+    def curve_metrics(self) -> dict[str, float]:
+        """Return a candidate's metrics for the training curve, without storing a candidate."""
+        evaluator = self.evaluator
+        name, metrics = evaluator.curve_metric, {}
         with self.as_candidate():
-            results["val_acc"] = fmean(accuracy(self.splits[x].validation) for x in self.sources)
+            validation = (evaluator.measure(self.splits[x].validation) for x in self.sources)
+            metrics[f"val_{name}"] = fmean(each[name] for each in validation)
             if self.config.target in (names := self.dataset.short_names):
                 split = self.splits[names.index(self.config.target)]
-                results["target_acc"] = accuracy(split.train, split.validation)
-        return results
+                metrics[f"target_{name}"] = evaluator.measure(split.train, split.validation)[name]
+        return metrics

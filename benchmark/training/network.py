@@ -105,7 +105,7 @@ class NetworkLearner(Learner):
             fold_for_training(samples.resource_needs(dataset, cache_dir).trained.network)
         algorithm_class = find_algorithm(trial.algorithm)
         hp = _common_settings(trial)
-        if dataset.quantities is not None and not supports_regression(algorithm_class):
+        if not (dataset.label_type.has_classes or supports_regression(algorithm_class)):
             regressors = ", ".join(
                 name for name, each in ALGORITHMS.items() if supports_regression(each)
             )

@@ -67,7 +67,7 @@ def train_run(
             with _without_denormals():
                 terms = learner.update(step)
             if step % (curve_every or _LOG_EVERY) == 0 or step in candidate_steps:
-                point = _log_terms(step, terms) | (learner.accuracies() if curve_every else {})
+                point = _log_terms(step, terms) | (learner.curve_metrics() if curve_every else {})
                 progress["losses"].append(point)
                 board.add(point)
             if step in candidate_steps:
@@ -143,7 +143,7 @@ def _store_candidate(
         folder.write_candidate(candidate)
     if execution.keep_weights:
         write_arrays(folder.weights_path(name), learner.weights())
-    metrics = {"domains": {domain: each.figures for domain, each in results.items()}}
+    metrics = {"domains": {domain: each.metrics for domain, each in results.items()}}
     return candidate, metrics | ({"facts": facts} if (facts := learner.extra_columns()) else {})
 
 
@@ -169,7 +169,7 @@ def _write_config_and_environment(
         "dataset": dataset.identity,
         "task": asdict(learner.task),
         "learner": learner.kind,
-        **({"unit": learner.unit} if learner.unit else {}),
+        **({"unit": learner.label_scale[:2]} if learner.label_scale else {}),
         "ranges": dataset.ranges_of(learner.sources),
         **learner.samples.recorded,
     }

@@ -7,7 +7,6 @@ import json
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -34,14 +33,14 @@ def can_join_soup(algorithm: str) -> bool:
 class SoupLearner(NetworkLearner):
     """A learner whose step s makes the s-th soup.
 
-    A greedy soup keeps each run unless it lowers the validation accuracy.
+    A greedy soup keeps each run unless it worsens the validation score.
     """
 
     def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples, runs: Path) -> None:
         super().__init__(config, dataset, samples)
         self.task = replace(self.task, n_steps=len(config.soups))
         self.candidate_steps = list(range(len(config.soups)))
-        self._runs, self._merit = runs, cache(self._validation_accuracy)
+        self._runs, self._score = runs, cache(self._validation_score)
 
     def _load(self, members: frozenset[str]) -> None:
         """Load the mean of the members' weights into the model."""
@@ -52,15 +51,15 @@ class SoupLearner(NetworkLearner):
                 sums[name] += arrays[name]
         load_weights(self.model, {name: np.asarray(x / len(members)) for name, x in sums.items()})
 
-    def _validation_accuracy(self, members: frozenset[str]) -> float:
+    def _validation_score(self, members: frozenset[str]) -> float:
         self._load(members)
-        return fmean(self.evaluator.accuracy(self.splits[x].validation) for x in self.sources)
+        return self.evaluator.validation_score(self.sources)
 
     def update(self, step: int) -> Terms:
         self._name, (first, *others) = list(self.config.soups.items())[step]
         members = frozenset([first])
         for more in others:
-            if "greedy" not in self._name or self._merit(members | {more}) >= self._merit(members):
+            if "greedy" not in self._name or self._score(members | {more}) >= self._score(members):
                 members |= {more}
         self._load(members)
         self._members = sorted(members)

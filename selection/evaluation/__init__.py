@@ -48,7 +48,7 @@ def with_all_scores(table: CandidateTable, members: int | None = None) -> Candid
         return table
     evaluations = [
         Evaluation.of("", table, metric, EvaluationSettings(members=count))
-        for metric in metrics_for(table.study.groups, table.study.n_outputs)
+        for metric in metrics_for(table.study.groups, table.study.label_type)
         for count in {None, members}
     ]
     return replace(table, ensembles=dict(sorted(_ensemble_scores(table, evaluations).items())))

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from statistics import fmean
 from typing import Generic, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from benchmark.store.candidates import CandidateTable
@@ -219,22 +220,28 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
     The columns are `algorithm` and the run's best accuracy on the sources' `train` and `val`
     splits. A run is underfit if it trails the best run on both splits, or if its training accuracy
     is near chance. One split is not enough: a run that trails only on validation may have
-    overfitted, and if it trails only on training, the other runs may have.
+    overfitted, and if it trails only on training, the other runs may have. For a numeric label,
+    minus the root mean square error, in standard deviations, takes the place of accuracy.
     """
     rows = table.pickable
-    if "train_acc" not in rows:
+    label_type = table.study.label_type
+    if rows.empty or (label_type.has_classes and "train_acc" not in rows):
         return pd.DataFrame(columns=["algorithm", "train", "val"])
+    if label_type.has_classes:
+        rows = rows.assign(train=rows["train_acc"], val=rows["val_accuracy"])
+    else:
+        rows = rows.assign(train=-np.sqrt(rows["train_loss"]), val=-np.sqrt(rows["val_loss"]))
     rows = rows[~rows["run"].isin([absence.run for absence in table.absences])]
     peers = ["target", *rows.columns.intersection(["study"])]
     runs = rows.groupby("run").agg(
         **{name: (name, "first") for name in ("algorithm", *peers)},
-        train=("train_acc", "max"),
-        val=("val_accuracy", "max"),
+        train=("train", "max"),
+        val=("val", "max"),
     )
     best = runs.groupby(peers)[["train", "val"]].transform("max")
     fails = (runs[["train", "val"]] < best - UNDERFIT_MARGIN).all(axis=1)
-    if (classes := table.study.classes) and not table.study.is_regression:
-        fails |= runs["train"] < 1 / len(classes) + UNDERFIT_MARGIN
+    if label_type.has_classes and label_type.names:
+        fails |= runs["train"] < 1 / label_type.n_outputs + UNDERFIT_MARGIN
     return runs.loc[fails, ["algorithm", "train", "val"]]
 
 

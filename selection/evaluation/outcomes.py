@@ -206,7 +206,7 @@ class Evaluation:
         has_columns = pool is not None and all(
             column in pool or column in pool.hidden for column in method.columns
         )
-        if method.adapts and self.table.study.is_regression:
+        if method.adapts and not self.table.study.label_type.has_classes:
             return False
         # Without a target, methods that read it can't run, and a random pick has no score.
         return has_columns and bool(

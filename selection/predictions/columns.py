@@ -22,7 +22,7 @@ from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
 from benchmark.store.packing import unpack_to_cache
 from benchmark.store.studies import StudyFolder, scoring_key, study_folder_of
-from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for, outputs_from
+from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for
 from selection.predictions.reading import LabelledOutputs, NoPredictionsError, StoredCandidate
 from selection.scoring import FEATURE_COLUMNS, feature_columns
 from selection.statistics import finite_mean
@@ -63,7 +63,7 @@ def with_prediction_columns(table: CandidateTable) -> CandidateTable:
 
 def metric_of(table: CandidateTable, name: str) -> Metric:
     """Return the named metric, or raise UserError if the table has no values for it."""
-    metric, rows = find_metric(name, table.study.groups, table.study.n_outputs), table.rows
+    metric, rows = find_metric(name, table.study.groups, table.study.label_type), table.rows
     if metric.name == ACCURACY or rows.empty:
         return metric
     is_measured = f"val_{metric.key}" in rows
@@ -94,7 +94,7 @@ def with_metric_as_accuracy(table: CandidateTable, metric: Metric) -> CandidateT
 def _other_metrics(study: Study) -> list[Metric]:
     """Return the study's metrics other than accuracy, which each run records itself."""
     return [
-        metric for metric in metrics_for(study.groups, study.n_outputs) if metric.name != ACCURACY
+        metric for metric in metrics_for(study.groups, study.label_type) if metric.name != ACCURACY
     ]
 
 
@@ -136,7 +136,8 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
     except NoPredictionsError as error:
         return {**_TEXTS, LACK_COLUMN: str(error)}
     validation, *others = (
-        LabelledOutputs(outputs_from(each.logits), each, groups) for each in parts
+        LabelledOutputs(study.label_type.outputs_from_logits(each.logits), each, groups)
+        for each in parts
     )
     # A run that holds out two domains has a row with each as the target.
     if row.held_out and study.short_names[others[0].samples.domains[0]] == row.held_out:
@@ -145,7 +146,7 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
 
     values: dict[str, Any] = {
         LACK_COLUMN: "",
-        "val_unpredicted": validation.unpredicted(study.classes),
+        "val_unpredicted": validation.unpredicted(study.label_type),
     }
     undefined = {}
     for metric in _other_metrics(study):
@@ -164,8 +165,8 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
         if target:
             for role, split in zip(_ROLES[3:], ("whole", "train", "val"), strict=True):
                 values[f"{role}_{metric.key}"] = target.on_split(metric, split)
-    if target and not study.is_regression:
+    if target and study.label_type.has_classes:
         sources_side = (validation.samples.logits, validation.samples.labels)
         values["target_estimate"] = estimated_accuracy(*sources_side, target.samples.logits)
-        values["target_unpredicted"] = target.unpredicted(study.classes)
+        values["target_unpredicted"] = target.unpredicted(study.label_type)
     return {**_TEXTS, **values, "undefined": json.dumps(undefined)}

@@ -11,14 +11,14 @@ import numpy as np
 
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
-from benchmark.common.labels import constant_answer
+from benchmark.common.label_types import LabelType
 from benchmark.store.candidates import FOLDER_COLUMN, CandidateTable, Study
 from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import NO_TARGET
 from benchmark.store.runs import Predictions
 from benchmark.store.studies import StudyFolder
 from selection.methods import ADAPTED, ENSEMBLE, Members
-from selection.metrics import ACCURACY, METRICS, Groups, Metric, outputs_from
+from selection.metrics import ACCURACY, METRICS, Groups, Metric
 from selection.predictions.reading import LabelledOutputs, NoPredictionsError, StoredCandidate
 from selection.statistics import finite_mean
 from selection.unlabelled import ADAPTATION_VERSION, estimated_accuracy, why_too_few
@@ -74,12 +74,13 @@ class RunningMean:
 
     samples: Predictions
 
-    def __init__(self) -> None:
+    def __init__(self, label_type: LabelType) -> None:
+        self._label_type = label_type
         self._total: Any = 0.0
         self._weight = 0.0
 
     def add(self, logits: np.ndarray, weight: float) -> None:
-        self._total = self._total + weight * outputs_from(logits)
+        self._total = self._total + weight * self._label_type.outputs_from_logits(logits)
         self._weight = self._weight + weight
 
     @property
@@ -91,16 +92,18 @@ class RunningMean:
         return np.log(self.outputs + 1e-300)
 
 
-def weighted_mean(logits: Iterable[np.ndarray], weights: Iterable[float]) -> np.ndarray:
+def weighted_mean(
+    logits: Iterable[np.ndarray], weights: Iterable[float], label_type: LabelType
+) -> np.ndarray:
     """Return the weighted mean of several models' probabilities or predicted values."""
-    mixture = RunningMean()
+    mixture = RunningMean(label_type)
     for each in zip(logits, weights, strict=True):
         mixture.add(*each)
     return mixture.outputs
 
 
 def outputs_by_validation_split(
-    members: Weighted, elsewhere: Iterable[np.ndarray] = ()
+    members: Weighted, label_type: LabelType, elsewhere: Iterable[np.ndarray] = ()
 ) -> list[tuple[RunningMean, RunningMean]]:
     """Return, for each validation split, its members' mean outputs on it and on other samples.
 
@@ -108,7 +111,7 @@ def outputs_by_validation_split(
     averaged separately, because each has trained on the others' validation samples.
     """
     by_split: dict[bytes, tuple[RunningMean, RunningMean]] = defaultdict(
-        lambda: (RunningMean(), RunningMean())
+        lambda: (RunningMean(label_type), RunningMean(label_type))
     )
     for member, logits in zip_longest(members, elsewhere):
         validation = replace(member).read("validation")
@@ -134,7 +137,7 @@ class EnsemblePredictions:
     def __init__(self, members: Weighted, study: Study, target: str) -> None:
         self._study, folder = study, next(iter(members)).folder
         self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()
-        self._plain, self._adapted = RunningMean(), RunningMean()
+        self._plain, self._adapted = RunningMean(study.label_type), RunningMean(study.label_type)
 
         def on_target(member: StoredCandidate) -> np.ndarray:
             copy = replace(member)  # Any snapshot that the copy caches is freed with it.
@@ -145,10 +148,10 @@ class EnsemblePredictions:
 
         has_target = target != NO_TARGET
         self._by_split = outputs_by_validation_split(
-            members, map(on_target, members) if has_target else ()
+            members, study.label_type, map(on_target, members) if has_target else ()
         )
         self._estimate = np.nan if has_target else None
-        if has_target and not study.is_regression:
+        if has_target and study.label_type.has_classes:
             self._estimate = estimate_from_splits(self._by_split)
 
     def _answers(self, mixture: RunningMean) -> LabelledOutputs:
@@ -160,10 +163,8 @@ class EnsemblePredictions:
         The entries `ensemble`, `adapted` and `majority` are on the target's reported split.
         """
         validations = [self._answers(each) for each, _ in self._by_split]
-        classes = self._study.classes
-        baseline = constant_answer(validations[0].samples.labels, len(classes))
-        if not self._study.is_regression:  # Use one-hot: a user's metric may read probabilities.
-            baseline = np.eye(len(classes))[baseline.argmax()]
+        label_type = self._study.label_type
+        baseline = label_type.baseline_output(validations[0].samples.labels)
 
         def constant(answers: LabelledOutputs) -> LabelledOutputs:
             return replace(
@@ -173,21 +174,19 @@ class EnsemblePredictions:
         results: dict[str, Any] = {
             "val": finite_mean(each.on_sources(metric) for each in validations),
             "val_majority": constant(validations[0]).on_sources(metric),
-            "majority_class": f"{baseline[0]:.4g}"
-            if self._study.is_regression
-            else classes[baseline.argmax()],
+            "majority_class": label_type.format_prediction(baseline),
         }
         if self._estimate is None:
             return results
         plain = self._answers(self._plain)
-        declined = "" if self._study.is_regression else why_too_few(*plain.probabilities.shape)
+        declined = why_too_few(*plain.probabilities.shape) if label_type.has_classes else ""
         both = {ENSEMBLE: plain, ADAPTED: plain if declined else self._answers(self._adapted)}
         for name, answers in {**both, "majority": constant(plain)}.items():
             results[name] = answers.on_split(metric, self._study.reported_split)
         return {
             **results,
             "declined": declined,
-            "unpredicted": {name: each.unpredicted(classes) for name, each in both.items()},
-            "accuracy": np.nan if self._study.is_regression else plain.score(METRICS[ACCURACY]),
+            "unpredicted": {name: each.unpredicted(label_type) for name, each in both.items()},
+            "accuracy": plain.score(METRICS[ACCURACY]) if label_type.has_classes else np.nan,
             "estimate": self._estimate,
         }

@@ -1,7 +1,7 @@
 """A candidate's predictions, as stored or derived from its snapshot, and their metrics."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from benchmark.common.labels import is_number
+from benchmark.common.label_types import LabelType, softmax
 from benchmark.store.candidates import FOLDER_COLUMN
 from benchmark.store.files import DamagedFileError, read_arrays, write_arrays
 from benchmark.store.naming import NO_TARGET
 from benchmark.store.packing import Part
 from benchmark.store.runs import Candidate, Predictions, RunFolder, Snapshot
-from selection.metrics import Groups, Metric, softmax
+from selection.metrics import Groups, Metric
 from selection.statistics import finite_mean
 from selection.unlabelled import ADAPTATION_VERSION, adapted_head, adapted_logits
 
@@ -95,7 +95,7 @@ def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
 
 def adapt_logits(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """Return the logits adapted to the target, or unchanged for regression or unusable input."""
-    if is_number(logits.shape[1]):
+    if logits.shape[1] < 2:  # Adapting moves samples between classes.
         return logits
     if not (features.size and np.isfinite(features).all() and np.isfinite(logits).all()):
         return logits
@@ -210,9 +210,9 @@ class LabelledOutputs:
         held = self.samples.is_validation
         return self.score(metric, {"whole": slice(None), "train": ~held, "val": held}[split])  # type: ignore[arg-type]
 
-    def unpredicted(self, classes: Sequence[str]) -> str:
+    def unpredicted(self, label_type: LabelType) -> str:
         """Return, as JSON, the classes that occur in the labels but are never predicted."""
-        if is_number(len(classes)):
+        if not label_type.has_classes:
             return "[]"
         missed = np.setdiff1d(self.samples.labels, self.probabilities.argmax(1))
-        return json.dumps([classes[each] for each in missed])
+        return json.dumps([label_type.names[each] for each in missed])

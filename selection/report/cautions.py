@@ -154,11 +154,11 @@ def _warn_of_underfit(evaluation: Evaluation) -> list[str]:
     counts = [
         f"{len(runs):,} of {labels[str(name)]}'s {count_with_noun(totals[name], 'run')}"
         + f" ({100 * runs['val'].mean():.0f}% on source validation)"
-        * (not table.study.is_regression)
+        * (table.study.label_type.has_classes)
         for name, runs in underfit.groupby("algorithm")
     ]
     gap = f"{100 * UNDERFIT_MARGIN:g} points under the best run there, or that close to guessing"
-    if table.study.is_regression:
+    if not table.study.label_type.has_classes:
         gap = f"{UNDERFIT_MARGIN:g} of the label's deviation worse than the best run there"
     return [
         f"Underfit: {'; '.join(counts)}. They fail to fit their sources: they stay over {gap}. "

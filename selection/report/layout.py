@@ -168,9 +168,7 @@ def accuracy_grid(evaluation: Evaluation, papers_only: bool = False) -> Grid:
     majority = [evaluation.majority(target) for target in targets]
     if not all(map(math.isnan, majority)):
         cells = (score_cell(evaluation, each) for each in (*majority, fmean(majority), None))
-        target_free.append(
-            ["Median" if evaluation.table.study.is_regression else "Majority class", *cells]
-        )
+        target_free.append([evaluation.table.study.label_type.baseline_name, *cells])
     notes = [COLUMNS_NOTE]
     if len(evaluation.seeds) > 1 and not papers_only:
         notes.append(

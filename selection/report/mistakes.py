@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmark.common.label_types import softmax
 from benchmark.store.candidates import FOLDER_COLUMN
 from benchmark.store.naming import NO_TARGET
 from benchmark.store.runs import Predictions
@@ -12,7 +13,6 @@ from selection.evaluation import Evaluation
 from selection.evaluation.outcomes import VAL
 from selection.evaluation.recommendation import recommend
 from selection.methods import Method
-from selection.metrics import softmax
 from selection.predictions.reading import NoPredictionsError, StoredCandidate
 from selection.report.grid import Grid, number_cell
 from selection.report.naming import full_domain_name
@@ -79,7 +79,7 @@ def mistakes_of(evaluation: Evaluation) -> list[Mistakes]:
         place = full_domain_name(evaluation.table.study, target) if is_unseen else "validation"
         confusions_and_errors = (
             _regression_errors(samples)
-            if study.is_regression
+            if not study.label_type.has_classes
             else _classification_errors(samples, study.classes)
         )
         analyses.append(Mistakes(target, place, pick, samples, *confusions_and_errors))

@@ -41,7 +41,7 @@ def save_tables(
         try:
             table = with_all_scores(table, settings.members)
             if predictions or path.with_name(PACKED_NAME).exists():
-                write_packed(path.parent, packed_parts(table.rows))
+                write_packed(path.parent, packed_parts(table.rows), table.study.label_type)
             write_table(path, table)
         except OSError as error:
             raise write_error(path, error) from None

@@ -72,7 +72,7 @@ def load_model(
     table: CandidateTable, run: str, candidate: str, *, with_target: bool = True
 ) -> ModelFeatures:
     """Load a candidate's features on the training splits, which scoring also uses."""
-    if table.study.is_regression:
+    if not table.study.label_type.has_classes:
         raise UserError("The paper's bounds are about classes. Give a study that has some.")
     if (folder := snapshot_folder(table, run, candidate)) is None:
         raise UserError(

@@ -9,6 +9,7 @@ from typing import Any
 from benchmark.common.console import say, warn, write_stdout
 from benchmark.common.errors import UserError
 from benchmark.common.files import inherit_privacy, user_path
+from benchmark.common.label_types import label_type_of
 from sweeps.commands.options import add_encoding_option, add_selection_options, add_site_options
 
 
@@ -111,11 +112,11 @@ def _describe_export(description: dict[str, Any], output: Path) -> str:
         lines += [f"  {name}: {value:.2f}" for name, value in selection["figures"].items()]
     if adapted := description.get("adapted"):
         lines.append(f"Adapted to {adapted['n_inputs']:,} samples of the site")
-    elif selection.get("metric", "accuracy") == "accuracy":
+    elif (
+        selection.get("metric", label_type_of(description["classes"]).default_metric) == "accuracy"
+    ):
         for domain, figures in description["recorded"].items():
             is_unseen = domain in map(description["config"].get, ("target", "held_out"))
-            key, part = (
-                ("acc", "the whole unseen domain") if is_unseen else ("val_acc", "validation")
-            )
-            lines.append(f"  {domain}: {figures[key]:.2%} on {part}")
+            prefix, part = ("", "the whole unseen domain") if is_unseen else ("val_", "validation")
+            lines.append(f"  {domain}: {figures[prefix + 'acc']:.2%} on {part}")
     return "\n".join(lines) + "\n"

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmark.common.labels import quantile_bins
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows, places_by_name
@@ -73,7 +72,7 @@ def calibrate_model(
     truth, sites = dataset.truth[fit_result.rows], dataset.domain_ids[fit_result.rows]
     model = fit_result.model
     record = summarise_held_out(
-        fit_result.held_out, calibrator_for(dataset.classes), metric, truth, model.is_adapted
+        fit_result.held_out, calibrator_for(dataset.label_type), metric, truth, model.is_adapted
     )
     if isinstance(samples, Rows):
         rows = np.random.default_rng(0).permutation(fit_result.rows)
@@ -84,9 +83,7 @@ def calibrate_model(
             )
         for profile, share in zip(before_fitting["columns"], shares, strict=True):
             profile["leaning"] = share
-        labels = (
-            dataset.labels if dataset.quantities is None else quantile_bins(dataset.truth, truth)
-        )
+        labels = dataset.label_type.strata(dataset.truth, truth)
         add_variation(before_fitting["columns"], samples.items, labels, dataset.domain_ids, rows)
         if site and model.is_adapted:
             model = with_site_summary(model, site, importances=shares)
@@ -94,6 +91,6 @@ def calibrate_model(
     record["warnings"] = [*before_fitting["warnings"], *fit_result.record.get("warnings", ())]
     record["choice"], record["is_across_sites"] = fit_result.choice, bool(np.ptp(sites))
     record["groups"] = [x for x in dataset.subgroups if metric.name.endswith(f":{x}")]
-    calibration = calibrator_for(dataset.classes, record["calibration"]).model_settings
+    calibration = calibrator_for(dataset.label_type, record["calibration"]).model_settings
     description = {**model.description, **calibration, "record": record}
     return DeployedModel(description, model.weights, model.device)

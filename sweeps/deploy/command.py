@@ -29,6 +29,13 @@ from sweeps.composing import compose_config, data_request, overrides_by_study, p
 from sweeps.deploy.card.wording import as_text
 from sweeps.deploy.deployed_model import CARD_FILE, PREDICTIONS_FILE
 from sweeps.deploy.fitting.trials import BlendSettings
+from sweeps.deploy.job import (
+    CLASS_BALANCED_METRICS,
+    DeployJob,
+    Deployment,
+    samples_for_blend,
+    with_encoder_for_site,
+)
 from sweeps.deploy.model.folder import (
     changed_files,
     check_folder_is_free,
@@ -37,13 +44,6 @@ from sweeps.deploy.model.folder import (
 )
 from sweeps.deploy.model.prediction_csv import as_csv
 from sweeps.deploy.model.saved_model import SITE_VIEW_NEEDS_SITE
-from sweeps.deploy.run import (
-    CLASS_BALANCED_METRICS,
-    DeployJob,
-    Deployment,
-    samples_for_blend,
-    with_encoder_for_site,
-)
 from sweeps.roles import sources_of
 from sweeps.schema import SweepConfig
 
@@ -119,7 +119,7 @@ def deploy(request: DeployRequest, start: float) -> str:
     cache_dir, named = data_request(config).cache_dir, sources_of(config, dataset)
     sources = [at for at, name in enumerate(dataset.short_names) if name in named or not named]
     with inherit_privacy(request.site or request.output):  # The cache notes its files' names.
-        metric = find_metric(config.metric, dataset.subgroups, len(dataset.classes))
+        metric = find_metric(config.metric, dataset.subgroups, dataset.label_type)
         about = (config.columns.label, sources, "" if request.force else "add --force")
         job = DeployJob.validate(
             dataset, samples, site, metric, *about, cache_dir, config.skip_unreadable

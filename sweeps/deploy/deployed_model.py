@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from benchmark.common.cells import parse_numeric_labels
 from benchmark.common.errors import UserError, join_first_few
-from benchmark.common.labels import is_number
+from benchmark.common.label_types import LabelType
 from benchmark.data.names import ColumnNames, spelling_key
 from benchmark.data.tables.columns import as_text, from_frame
 from benchmark.inputs.samples import OnUnreadable, Samples
@@ -93,11 +93,12 @@ def check_readable(found: Sequence[ColumnFinding], override_hint: str) -> None:
         )
 
 
-def labels_of(site: Samples, classes: Sequence[str]) -> np.ndarray:
+def labels_of(site: Samples, label_type: LabelType) -> np.ndarray:
     """Return each sample's class or number, with NaN where it has no label."""
     if "label" not in site.cells:
         return np.full(len(site), np.nan)
-    if is_number(len(classes)):
+    classes = label_type.names
+    if not label_type.has_classes:
         return parse_numeric_labels(classes[0], pa.array(site.cells["label"]), may_be_empty=True)
     codes, names = pd.factorize(np.array(site.cells["label"], object))
     known: dict[str, float] = {spelling_key(x): at for at, x in enumerate(classes)} | {"": np.nan}
@@ -123,7 +124,7 @@ class DeployedModel(Model):
 
     @property
     def kind(self) -> Calibrator:
-        return calibrator_for(self.classes, self.record.get("calibration"))
+        return calibrator_for(self.label_type, self.record.get("calibration"))
 
     @cached_property
     def card_(self) -> ModelCard:
@@ -243,7 +244,7 @@ class DeployedModel(Model):
         A cell or a file's name may tell who someone is, so only `may_quote` lets the card show one.
         """
         names = (self.record.get("metric", ACCURACY), self.record.get("groups", ()))
-        metric = find_metric(*names, len(self.classes))
+        metric = find_metric(*names, self.label_type)
         dataset = self.provenance["dataset"]["name"]
         at_site = (
             self._site(site, site_predictions, doubts, may_quote)
@@ -280,7 +281,7 @@ class DeployedModel(Model):
         found = SiteEvidence(
             site.noun,
             outputs,
-            labels_of(site, self.classes)[rows],
+            labels_of(site, self.label_type)[rows],
             {name: site.groups(name)[rows] for name in self.record.get("groups", ())},
             differing,
             self._cost_of_odd_numbers(site, differing),

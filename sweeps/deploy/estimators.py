@@ -98,7 +98,7 @@ class _ShiftEstimator(BaseEstimator):
         read_site = None if new_site is None else methodcaller("given", self._frame(new_site))
         samples = samples_for_blend(with_encoder_for_site(protocol, dataset, read_site), dataset)
         site = read_site(samples) if read_site else None
-        metric = find_metric(self.metric or ACCURACY, dataset.subgroups, len(dataset.classes))
+        metric = find_metric(self.metric or ACCURACY, dataset.subgroups, dataset.label_type)
         sources, override_hint = range(len(dataset.domains)), "" if self.force else "set force=True"
         if site:
             site.cells = {}

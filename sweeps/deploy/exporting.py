@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.common.labels import clip_probabilities, is_number
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
 from benchmark.store.naming import NO_TARGET, without_paths
@@ -75,8 +74,9 @@ def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> Adap
     """Adapt the model to a site's inputs and predict them, in one pass. It reads no label."""
     (places, views), members = model.network_predictor.features_and_logits(site), chosen.members
     answers = [logits for _, logits in views]
-    declined = "label is a number, which has no classes to move" * is_number(len(model.classes))
-    declined = declined or why_too_few(len(places), len(model.classes))
+    declined = "label is a number, which has no classes to move"
+    if model.label_type.has_classes:
+        declined = why_too_few(len(places), len(model.classes))
     if not declined:
         heads = [adapted_head(*view) if view[0].size else None for view in views]
         answers = [adapted_logits(*x, *y) if y else x[1] for x, y in zip(views, heads, strict=True)]
@@ -84,8 +84,9 @@ def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> Adap
         model = model.with_adapted_heads(heads, {**about, "own_share": OWN_SHARE})
         model = with_site_summary(model, site, views[0][0])
     outputs, features = (np.full((len(site), x.shape[1]), np.nan) for x in views[0][::-1])
-    outputs[places], features[places] = weighted_mean(answers, members.values()), views[0][0]
-    outputs = clip_probabilities(outputs)
+    outputs[places] = weighted_mean(answers, members.values(), model.label_type)
+    features[places] = views[0][0]
+    outputs = model.label_type.clip_outputs(outputs)
     return AdaptationResult(model, outputs, features, declined)
 
 

@@ -95,7 +95,7 @@ class DeployJob:
     def check_estimators_can_be_saved(self, learners: Mapping[str, EstimatorFactory]) -> None:
         assert isinstance(self.samples, Rows)
         for name, make in learners.items():
-            check_saveable(name, make, self.samples.rough_width, len(self.dataset.classes))
+            check_saveable(name, make, self.samples.rough_width, self.dataset.label_type)
 
     def calibrate(self, fit_result: FitResult, samples: Samples) -> Deployment:
         """Calibrate a fitted model, predict the new site, and make the card.

@@ -15,7 +15,7 @@ def check_site(
     site: Samples, dataset: Dataset, sources: Sequence[int], cache_dir: Path, may_skip: bool
 ) -> list[str]:
     """Refuse a site that is of no use, and return warnings about any other."""
-    labels_of(site, dataset.classes)
+    labels_of(site, dataset.label_type)
     readable = site.readable(cache_dir, may_skip)
     rows = np.flatnonzero(np.isin(dataset.domain_ids, sources))
     hashes, known = readable.hashes(cache_dir), dataset.content_hashes()[rows]

@@ -127,7 +127,7 @@ def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
         assert (job.folder.read_head(stored["name"])["weight"] == saved["head.weight"]).all()
         result = plain.evaluator.evaluate(2, is_source=False)
         assert stored["domains"][job.config.target] == pytest.approx(
-            result.figures, rel=1e-3, abs=1e-6
+            result.metrics, rel=1e-3, abs=1e-6
         )
         snapshot = job.folder.read_candidate(stored["name"]).target
         np.testing.assert_allclose(snapshot.features, result.snapshot.features, atol=2e-3)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmark.common.label_types import softmax
 from benchmark.store.studies import find_tables
 from selection.evaluation import evaluate
 from selection.methods import PLAIN_ENSEMBLE
-from selection.metrics import softmax
 from selection.predictions.ensembles import stored_members
 from selection.report.layout import ReportOptions
 from selection.unlabelled import adapted_head, adapted_logits

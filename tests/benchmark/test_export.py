@@ -15,6 +15,7 @@ from PIL import Image
 
 from algorithms import ALGORITHMS
 from benchmark.common.errors import UserError
+from benchmark.common.label_types import label_type_of
 from benchmark.config import Protocol
 from benchmark.data.split import split_domains
 from benchmark.inputs.pixels import Pixels
@@ -355,7 +356,9 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
 
 def test_a_carriage_return_stays_inside_its_cell():
     site = Pixels(Protocol(), items=["a\r=3+3.png"])
-    answers = calibrator_for(["x", "y\r=1"]).columns(np.array([[0.25, 0.75]]), True, None)
+    answers = calibrator_for(label_type_of(["x", "y\r=1"])).columns(
+        np.array([[0.25, 0.75]]), True, None
+    )
     text = as_csv(site, answers, with_ids=True).decode()
     assert list(csv.reader(io.StringIO(text, newline=""))) == [
         ["path", "class", "probability", "p_x", "p_y\r=1"],

@@ -15,7 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmark.backbones.runtime import onnx_runner
-from benchmark.estimators import convert_to_onnx, predict_outputs
+from benchmark.common.label_types import label_type_of
+from benchmark.estimators import convert_to_onnx
 from sweeps.deploy.model.blend import bulk_runner
 from sweeps.deploy.model.trees import Trees
 
@@ -44,14 +45,17 @@ def test_many_rows_get_the_estimators_own_answers(estimator, n_outputs, is_ours)
     x, new = np.split(random.normal(size=(1003, 5)).astype("f4"), [400])
     y = np.abs(x[:, 0] + x[:, 3] + random.normal(size=len(x)))
     estimator.fit(x, y if n_outputs == 1 else y.astype(int) % n_outputs)
-    graph = convert_to_onnx(estimator, x, n_outputs)["graph"].tobytes()
+    label_type = label_type_of(list(map(str, range(n_outputs))))
+    graph = convert_to_onnx(estimator, x, label_type)["graph"].tobytes()
     run = bulk_runner(graph, onnx_runner(graph), 5)
     assert isinstance(run, Trees) == is_ours
-    np.testing.assert_allclose(run(new), predict_outputs(estimator, new, n_outputs), atol=1e-5)
+    np.testing.assert_allclose(run(new), label_type.estimator_outputs(estimator, new), atol=1e-5)
 
 
 def test_a_value_on_a_threshold_goes_left():
     x = np.array([[0], [1]], "f4")
-    graph = convert_to_onnx(DecisionTreeClassifier().fit(x, [0, 1]), x, 2)["graph"].tobytes()
+    graph = convert_to_onnx(DecisionTreeClassifier().fit(x, [0, 1]), x, label_type_of(["a", "b"]))[
+        "graph"
+    ].tobytes()
     rows = np.array([[0.5], [np.nextafter(np.float32(0.5), 1)]], "f4")
     assert Trees.of(graph)(rows).tolist() == [[1, 0], [0, 1]]

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
 from benchmark.common.errors import UserError
-from selection.metrics import find_metric, softmax
+from benchmark.common.label_types import softmax
+from selection.metrics import find_metric
 from selection.statistics import bootstrap_interval
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 from sklearn.metrics import log_loss
 
-from selection.metrics import softmax
+from benchmark.common.label_types import softmax
 from selection.unlabelled import adapted_head, adapted_logits, estimated_accuracy
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import shiftbed
 from benchmark.common.errors import UserError
-from selection.metrics import softmax
+from benchmark.common.label_types import label_type_of, softmax
 from shiftbed import ShiftClassifier, ShiftRegressor
 from sweeps.deploy.card.adapted_site import is_another_site, summarise_site
 from sweeps.deploy.card.calibrators import calibrator_for
@@ -128,7 +128,11 @@ def test_the_shipped_probabilities_are_those_that_were_calibrated():
 
 
 def test_the_sets_of_an_adapted_model_cover_each_held_out_site():
-    random, kind, sites = np.random.default_rng(0), calibrator_for(["a", "b", "c"]), []
+    random, kind, sites = (
+        np.random.default_rng(0),
+        calibrator_for(label_type_of(["a", "b", "c"])),
+        [],
+    )
     for skill in (3, 3, 3, 0.7):
         logits = 2 * random.normal(size=(1000, 3))
         sites.append((softmax(logits), kind.draw_labels(softmax(skill * logits / 2), random)))

@@ -14,7 +14,8 @@ from sklearn.metrics import precision_score, recall_score
 
 import shiftbed
 from benchmark.common.errors import UserError
-from selection.metrics import METRICS, softmax
+from benchmark.common.label_types import label_type_of, softmax
+from selection.metrics import METRICS
 from shiftbed import ShiftClassifier
 from sweeps.deploy.card.calibrators import calibrator_for
 from sweeps.deploy.card.record import (
@@ -27,7 +28,7 @@ from tests.multi_site import LINEAR, as_file, labelled, ward
 from tests.sweeping import ROOT, main_of, write_images
 
 check, deploy, predict = map(main_of, ("check", "deploy", "predict"))
-CLASSES, ACCURACY = calibrator_for(["a", "b", "c"]), METRICS["accuracy"]
+CLASSES, ACCURACY = calibrator_for(label_type_of(["a", "b", "c"])), METRICS["accuracy"]
 NEW, TRUTH = ward(400, seed=9)
 FAULTS = {
     "Y and N": ("smoker", "never saw: 'N', 'Y'", lambda x: x.smoker.str[0].str.upper()),

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression
 
 from benchmark.common.errors import UserError
-from benchmark.common.labels import LabelScale, asinh_scale, natural_bounds
+from benchmark.common.label_types import label_type_of
+from benchmark.common.numeric_labels import LabelScale, asinh_scale, natural_bounds
 from shiftbed import ShiftRegressor
 from sweeps.deploy.card.calibrators import calibrator_for
 from sweeps.deploy.card.conformal import conformal_quantiles
@@ -135,7 +136,7 @@ def test_intervals_from_60_rows_hold_as_often_as_they_say():
     random, held, stated = np.random.default_rng(0), [], []
     for _ in range(60):
         sites = [(np.zeros((20, 1)), random.normal(size=20)) for _ in range(3)]
-        kind = calibrator_for(["y"]).fit(sites, np.linspace(-3, 3, 60))
+        kind = calibrator_for(label_type_of(["y"])).fit(sites, np.linspace(-3, 3, 60))
         (low,), (high,) = kind.likely(np.zeros((1, 1)), 0.9).values()
         held.append((math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2))) / 2)
         stated.append(kind.about["held"][40][0])
@@ -149,5 +150,5 @@ def test_intervals_from_60_rows_hold_as_often_as_they_say():
 def test_coverage_is_measured_on_sites_that_did_not_set_the_interval():
     random = np.random.default_rng(0)
     sites = [(np.zeros((100, 1)), random.normal(mean, size=100)) for mean in (0, 0, 50)]
-    kind = calibrator_for(["y"]).fit(sites, np.linspace(-3, 53, 300))
+    kind = calibrator_for(label_type_of(["y"])).fit(sites, np.linspace(-3, 53, 300))
     assert "from 0% to" in kind.describe_coverage(0.9, None)[0]

@@ -13,8 +13,8 @@ from benchmark.common import cells
 from benchmark.common.cells import parse_numeric_labels
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.files import digest
-from benchmark.common.labels import quantile_bins
 from benchmark.common.missing_codes import find_missing_codes
+from benchmark.common.numeric_labels import quantile_bins
 from benchmark.common.tables import FileTable
 from benchmark.data.checks import check_classes, check_numeric_labels, check_size_limits, check_task
 from benchmark.data.dataset import Sample

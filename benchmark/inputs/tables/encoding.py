@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmark.common.labels import skewness
 from benchmark.common.missing_codes import find_missing_codes
+from benchmark.common.numeric_labels import skewness
 from benchmark.data.tables.categories import CommonValueRule
 from benchmark.data.tables.columns import Column
 

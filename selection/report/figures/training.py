@@ -33,8 +33,9 @@ def training_plate(evaluation: Evaluation, table: AlgorithmTable) -> Plate | Non
         means[row.label] = curves.groupby(["term", "step"])["value"].mean()
     steps = pd.concat(means).reset_index().groupby("term")["step"].agg(["nunique", "size"])
     terms = steps[steps["nunique"] > 1].sort_values("size", ascending=False, kind="stable").index
+    if not evaluation.table.study.label_type.has_classes:  # Runs of format 3 made up accuracies.
+        terms = terms.drop(list(ACCURACIES), errors="ignore")
     losses = [term for term in terms if term not in ACCURACIES]
-    terms = losses if evaluation.table.study.is_regression else terms
     styles = {name: line_style(at) for at, name in enumerate(means)}
 
     def draw(term: str, axes: Axes) -> None:

@@ -102,7 +102,7 @@ def _failures(evaluation: Evaluation, options: ReportOptions) -> _Blocks:
         return
     classes, rule = evaluation.table.study.classes, mistakes.examined_method(evaluation)
     yield Text(f"The rest of this chapter is about {rule.label}'s pick across all seeds.")
-    if (study := evaluation.table.study).is_regression:
+    if not (study := evaluation.table.study).label_type.has_classes:
         yield truth_plate(analyses, classes[0])
     else:
         yield Table(mistakes.class_grid(analyses, classes), first_rows=_FIRST_CLASSES)
@@ -113,7 +113,7 @@ def _failures(evaluation: Evaluation, options: ReportOptions) -> _Blocks:
     images = folder.read_thumbnails() if may_show else {}
     names = folder.read_names() if may_show or study.inputs in ("rows", "texts") else {}
     yield from (_samples(evaluation, each, images, names) for each in analyses if each.errors)
-    filters = ("On",) if study.is_regression else ("On", "Class", "Taken for")
+    filters = ("On",) if not study.label_type.has_classes else ("On", "Class", "Taken for")
     yield Table(mistakes.error_grid(analyses, names), filters, _FIRST_CLASSES)
 
 
@@ -126,7 +126,11 @@ def _samples(
     """Return a gallery of the worst errors on one target."""
     pick, study, items = found.pick, evaluation.table.study, []
     for error in found.most_confident:
-        size = f"off by {error.size:.4g}" if study.is_regression else f"{error.size:.0%} sure"
+        size = (
+            f"off by {error.size:.4g}"
+            if not study.label_type.has_classes
+            else f"{error.size:.0%} sure"
+        )
         card = Exhibit(
             error.label, error.answer, f"{size}, {error.name(names)}", images.get(error.row)
         )
@@ -135,7 +139,7 @@ def _samples(
             replace(card, image=None, text=images[error.row].decode()) if is_text else card
         )
     remark = f"{RunNames(evaluation.table).algorithm(pick)}, seed {pick.seed}, step {pick.step}"
-    if study.is_regression:
+    if not study.label_type.has_classes:
         return Exhibits(f"The largest errors: {found.place}", f"{remark}.", items)
     total, right = found.confusions.sum(), found.confusions.trace()
     remark += f": {total - right:,} wrong of {total:,}."

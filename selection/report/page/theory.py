@@ -27,7 +27,9 @@ _COMMAND = "shiftbed theory sweep DIR --figures OUT"
 def theory_blocks(evaluation: Evaluation) -> Iterator[Block]:
     """Yield the theory chapter. A figure that can't be drawn is replaced by a message."""
     if evaluation.pools and "v_mean" in evaluation.table.rows:
-        for make in (_expansion, _one_model)[: 1 if evaluation.table.study.is_regression else 2]:
+        for make in (_expansion, _one_model)[
+            : 1 if not evaluation.table.study.label_type.has_classes else 2
+        ]:
             try:
                 yield from list(make(evaluation))
             except (UserError, OSError) as error:

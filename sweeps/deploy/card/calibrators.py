@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.common.labels import asinh_scale, is_number, natural_bounds
-from selection.metrics import softmax
+from benchmark.common.label_types import LabelType, softmax
+from benchmark.common.numeric_labels import asinh_scale, natural_bounds
 from selection.unlabelled import inverse_temperature
 from sweeps.deploy.card.conformal import Pair, conformal_quantiles, fit_without_each_site
 
@@ -68,7 +68,7 @@ def _bands(keys: np.ndarray) -> list[np.ndarray]:
 class Calibrator(ABC):
     """Turns a model's outputs into calibrated answers, by what held-out sites showed."""
 
-    names: Sequence[str]  # of the classes, or of the number
+    label_type: LabelType  # of the classes, or of the number
     about: dict[str, Any]  # what `calibrated_on` found. Empty for a model that was not calibrated.
 
     @abstractmethod
@@ -128,14 +128,14 @@ class ClassCalibrator(Calibrator):
     """Calibrates probabilities by a temperature, and gives sets of likely classes."""
 
     def guess_in_words(self, guess: np.ndarray) -> str:
-        return f"always answering '{self.names[int(np.argmax(guess))]}'"
+        return f"always answering '{self.label_type.names[int(np.argmax(guess))]}'"
 
     def fit(
         self, held_out: Pairs, truth: np.ndarray, is_adapted: bool = False
     ) -> "ClassCalibrator":
         outputs, labels = _concatenate(held_out)
         sharpness = inverse_temperature(_logarithms(outputs), labels, _TEMPERATURE_OCTAVES)
-        own = ClassCalibrator(self.names, {"sharpness": sharpness})
+        own = ClassCalibrator(self.label_type, {"sharpness": sharpness})
         sites = [(own.calibrate(x), y) for x, y in held_out]
         whole, fit = (
             _Confidences(*_concatenate(sites)),
@@ -155,7 +155,9 @@ class ClassCalibrator(Calibrator):
             answered = float((whole.top >= for_answer).mean())
             sure.append([for_answer, answered, *_mean_and_range(shares)] if answered else [])
         bands = [[whole.top[x].mean(), whole.is_right[x].mean()] for x in _bands(whole.top)]
-        return ClassCalibrator(self.names, own.about | {"sets": sets, "sure": sure, "bands": bands})
+        return ClassCalibrator(
+            self.label_type.names, own.about | {"sets": sets, "sure": sure, "bands": bands}
+        )
 
     @property
     def model_settings(self) -> dict[str, Any]:
@@ -171,9 +173,9 @@ class ClassCalibrator(Calibrator):
     def columns(self, outputs: np.ndarray, every: bool, precision: float | None) -> Columns:
         top = outputs.max(1)
         least = 0 if precision is None else self.about["sure"][_level_index(precision, "")][0]
-        answers = np.where(top >= least, outputs.argmax(1), len(self.names))
-        each = {f"p_{name}": x for name, x in zip(self.names, outputs.T, strict=True) if every}
-        return {"class": ([*self.names, ""], answers), "probability": top, **each}
+        answers = np.where(top >= least, outputs.argmax(1), len(self.label_type.names))
+        each = {f"p_{name}": x for name, x in zip(self.label_type, outputs.T, strict=True) if every}
+        return {"class": ([*self.label_type.names, ""], answers), "probability": top, **each}
 
     def members(self, outputs: np.ndarray, coverage: float) -> np.ndarray:
         """Return whether each [row, class] is in the row's set. The likeliest class always is."""
@@ -186,7 +188,7 @@ class ClassCalibrator(Calibrator):
         members = self.members(outputs, coverage)
         packed = np.ascontiguousarray(np.packbits(members, axis=1))
         _, first, places = np.unique(packed.view(f"V{packed.shape[1]}"), True, True)
-        sets = ["|".join(np.array(self.names)[members[row]]) for row in first]
+        sets = ["|".join(np.array(self.label_type.names)[members[row]]) for row in first]
         return {"likely": (sets, places.ravel())}
 
     def describe_coverage(self, coverage: float | None, precision: float | None) -> list[str]:
@@ -264,7 +266,7 @@ class NumberCalibrator(Calibrator):
         self, held_out: Pairs, truth: np.ndarray, is_adapted: bool = False
     ) -> "NumberCalibrator":
         scale = {"bounds": natural_bounds(truth), "logarithmic_from": asinh_scale(truth)}
-        own = NumberCalibrator(self.names, scale)
+        own = NumberCalibrator(self.label_type, scale)
         trials = list(fit_without_each_site(_large_sites(held_out), own._with_errors))
 
         def coverage(level: float, fitted: NumberCalibrator, site: Pair) -> float:
@@ -272,7 +274,9 @@ class NumberCalibrator(Calibrator):
             return ((low <= site[1]) & (site[1] <= high)).mean()
 
         held = [_mean_and_range([coverage(level, *trial) for trial in trials]) for level in LEVELS]
-        return NumberCalibrator(self.names, own._with_errors(held_out).about | {"held": held})
+        return NumberCalibrator(
+            self.label_type.names, own._with_errors(held_out).about | {"held": held}
+        )
 
     def _with_errors(self, sites: Pairs) -> "NumberCalibrator":
         """Return a copy that has the quantiles of these sites' errors."""
@@ -290,7 +294,7 @@ class NumberCalibrator(Calibrator):
             # This is the chance that a new error lies between the least and the greatest.
             "most_coverage": (fewest - 1) / (fewest + 1),
         }
-        return NumberCalibrator(self.names, self.about | about)
+        return NumberCalibrator(self.label_type, self.about | about)
 
     @property
     def _bounds(self) -> Sequence[float]:
@@ -355,5 +359,6 @@ class NumberCalibrator(Calibrator):
         return [_describe_coverage(f"intervals for {coverage:.0%} held the true value", span)]
 
 
-def calibrator_for(names: Sequence[str], about: dict[str, Any] | None = None) -> Calibrator:
-    return (NumberCalibrator if is_number(len(names)) else ClassCalibrator)(names, about or {})
+def calibrator_for(label_type: LabelType, about: dict[str, Any] | None = None) -> Calibrator:
+    calibrator_class = ClassCalibrator if label_type.has_classes else NumberCalibrator
+    return calibrator_class(label_type, about or {})

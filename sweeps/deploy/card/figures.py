@@ -79,7 +79,7 @@ def _against_truth(card: Assessment) -> Plate:
         _diagonal(min(low), max(high), axes)
         axes.vlines(centres, low, high, color=COLOURS[4])
         axes.plot(centres, medians, "o", color=COLOURS[0])
-        name = short(card.kind.names[0])
+        name = short(card.kind.label_type.names[0])
         axes.set(xlabel=f"predicted {name}", ylabel=f"true {name}")
 
     caption = (

@@ -7,7 +7,6 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from benchmark.common.labels import constant_answer
 from selection.metrics import ACCURACY, METRICS, Groups, Metric, find_metric, near_best_margin
 from selection.statistics import finite_mean
 from sweeps.deploy.card.calibrators import Calibrator, ClassCalibrator
@@ -87,7 +86,7 @@ def summarise_held_out(
     `truth` has the labels of all the labelled samples.
     """
     calibrator = calibrator.fit([(each.outputs, each.truth) for each in sites], truth, is_adapted)
-    guess_for_all = constant_answer(truth, len(calibrator.names))
+    guess_for_all = calibrator.label_type.prior(truth)
     outputs = calibrator.calibrate(np.concatenate([each.outputs for each in sites]))
     labels = np.concatenate([each.truth for each in sites])
     groups = {name: np.concatenate([x.groups[name] for x in sites]) for name in sites[0].groups}
@@ -115,7 +114,7 @@ def summarise_held_out(
     return {
         "metric": metric.name,
         "sites": list(map(figures, sites)),
-        "classes": _class_figures(outputs, labels, calibrator.names)
+        "classes": _class_figures(outputs, labels, calibrator.label_type.names)
         if isinstance(calibrator, ClassCalibrator)
         else [],
         "noise": float(scores.std()) * math.sqrt(_ROWS_OF_A_DRAW) if len(scores) else 0.0,
@@ -170,7 +169,7 @@ def self_predicted_score(
     """
     count = min(max(_DRAWN_VALUES // outputs.shape[1], 2000), 50_000)
     # Sorted, so that the order of the rows changes nothing.
-    rows = np.argsort(outputs.max(1), calibrator="stable")[np.arange(count) * len(outputs) // count]
+    rows = np.argsort(outputs.max(1), kind="stable")[np.arange(count) * len(outputs) // count]
     drawn = calibrator.draw_labels(outputs[rows], np.random.default_rng(0))
     answers = outputs[rows] if guess is None else np.broadcast_to(guess, (count, len(guess)))
     return metric.of(answers, drawn, {name: x[rows] for name, x in groups.items()})
@@ -183,7 +182,7 @@ def share_of_gain_lost(
 
     It goes by accuracy or by the mean absolute error, on labels drawn from `sound_outputs`.
     """
-    metric = find_metric(ACCURACY, n_classes=len(calibrator.names))
+    metric = find_metric(ACCURACY, label_type=calibrator.label_type)
     rows = np.resize(np.arange(len(outputs)), _ROWS_TO_COMPARE)
     labels = calibrator.draw_labels(sound_outputs[rows], np.random.default_rng(0))
     own, sound, guessed = (

@@ -238,7 +238,7 @@ def _reasons_from_site(card: Assessment, site: SiteEvidence) -> Iterator[tuple[b
         yield False, f"The site has only {size} {site.noun}(s), so any figure for it is rough."
     usual = max((each["top_share"] for each in record.get("sites", ())), default=1)
     if size >= FEW_ROWS and top_share(site.outputs) >= max(0.99, usual + 0.02):
-        answer = card.kind.names[int(np.bincount(site.outputs.argmax(1)).argmax())]
+        answer = card.kind.label_type.names[int(np.bincount(site.outputs.argmax(1)).argmax())]
         said = (
             f"It answers '{answer}' for nearly every {site.noun}, as it did at no held-out site. "
             "Unless the site has that class alone, its inputs are misread."

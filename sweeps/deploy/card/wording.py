@@ -58,8 +58,8 @@ def _estimate(card: Assessment) -> str:
     if "sites" not in card.record:
         return ""
     what = card.measure.in_a_sentence
-    if card.measure.is_of_numbers and card.kind.names[0] != "label":
-        what += f" in {card.kind.names[0]}"
+    if card.measure.is_of_numbers and card.kind.label_type.names[0] != "label":
+        what += f" in {card.kind.label_type.names[0]}"
     where = (
         f"on the site's {count_with_noun(len(card.site.outputs), card.site.noun)}"
         if card.site

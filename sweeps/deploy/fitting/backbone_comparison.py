@@ -47,7 +47,7 @@ def choose_backbone(favourite: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
     The favourite wins unless it is clearly behind.
     """
     dataset, config, sweeps = favourite.dataset, favourite.config, (favourite, challenger)
-    metric = find_metric(config.metric, dataset.subgroups, len(dataset.classes))
+    metric = find_metric(config.metric, dataset.subgroups, dataset.label_type)
     order = _stratified_order(
         dataset, favourite.context.protocol.source_indices(dataset.short_names, ())
     )

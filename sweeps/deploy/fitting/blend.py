@@ -98,7 +98,7 @@ class _BlendFitter(HeldOutTrials):
     ) -> np.ndarray:
         inputs = {view: encode(encoding, vectors) for view, encoding in encodings.items()}
         outputs = [self.subset.outputs(x.estimator, inputs[x.view], x.scale) for x in shares]
-        return weighted_mean(outputs, np.array(list(shares.values())))
+        return weighted_mean(outputs, np.array(list(shares.values())), self.dataset.label_type)
 
     @cached_property
     def _site_rows(self) -> np.ndarray:
@@ -125,7 +125,7 @@ class _BlendFitter(HeldOutTrials):
         for member, share in shares.items():
             view = member.view
             graph = convert_to_onnx(
-                member.estimator, self.trial_inputs[view], len(self.dataset.classes)
+                member.estimator, self.trial_inputs[view], self.dataset.label_type
             )
             unit = member.scale or ()
             fits.append(

@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from algorithms.estimators import ProblemSize
 from benchmark.common.errors import UserError, describe_error
-from benchmark.common.labels import LabelScale, clip_probabilities, is_number
+from benchmark.common.label_types import LabelType
+from benchmark.common.numeric_labels import LabelScale
 from benchmark.data.dataset import Dataset
-from benchmark.estimators import predict_outputs
 from benchmark.inputs.tables.encoding import (
     Encoding,
     encode,
@@ -103,7 +103,7 @@ class TrainingSubset:
     @cached_property
     def scale(self) -> LabelScale | None:
         """The plain scale of a label that is a number, which serves where no other is given."""
-        return None if self.dataset.quantities is None else LabelScale.fit(self.dataset.truth)
+        return self.dataset.label_type.fit_scale(self.dataset.truth)
 
     def fit(
         self,
@@ -128,7 +128,7 @@ class TrainingSubset:
         if self.is_balanced:
             labels = self.dataset.labels[rows]
             weights /= np.bincount(labels, weights)[labels]
-        constant = DummyRegressor if is_number(count) else DummyClassifier
+        constant = DummyClassifier if self.dataset.label_type.has_classes else DummyRegressor
         estimator = make(ProblemSize(len(y), x.shape[1], count)) if np.ptp(y) else constant()
         options: dict[str, Any] = {}
         if has_fit_parameter(estimator, "sample_weight"):
@@ -145,7 +145,7 @@ class TrainingSubset:
             ) from None
 
     def outputs(self, estimator: Any, x: np.ndarray, scale: LabelScale | None = None) -> np.ndarray:
-        found = predict_outputs(estimator, x, len(self.dataset.classes))
+        found = self.dataset.label_type.estimator_outputs(estimator, x)
         scale = scale or self.scale
         return scale.inverse_transform(found.astype(np.float64)) if scale else found
 
@@ -163,7 +163,9 @@ class TrainingSubset:
         return np.full((len(self.rows), len(self.dataset.classes)), np.nan, kind)
 
 
-def weighted_mean(outputs: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
+def weighted_mean(
+    outputs: Sequence[np.ndarray], weights: np.ndarray, label_type: LabelType
+) -> np.ndarray:
     """Return the members' weighted mean, as the saved model would give it."""
     weighted = [weight * each for each, weight in zip(outputs, weights, strict=True) if weight]
-    return clip_probabilities(np.sum(weighted, axis=0))
+    return label_type.clip_outputs(np.sum(weighted, axis=0))

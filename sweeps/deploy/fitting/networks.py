@@ -10,7 +10,6 @@ import numpy as np
 from algorithms.estimators import ESTIMATORS
 from benchmark.common.console import format_duration, say
 from benchmark.common.errors import UserError, join_first_few
-from benchmark.common.labels import clip_probabilities
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import build_estimator
 from benchmark.inputs.embeddings import Embeddings
@@ -193,7 +192,7 @@ def _collect_held_out_predictions(
     """Return each labelled site's outputs from the chosen method's runs that left it out."""
     dataset, protocol, found = sweep.dataset, sweep.context.protocol, []
     if not chosen.stand_ins:  # The only site's validation split stands in.
-        answers = outputs_by_validation_split(chosen.members)[0][0]
+        answers = outputs_by_validation_split(chosen.members, dataset.label_type)[0][0]
         rest = np.setdiff1d(dataset.rows_of(answers.samples.domains[0]), answers.samples.ids)
         found.append(("validation", answers.samples.ids, rest, answers.outputs))
     for site, members in zip(best.evaluation.sites, chosen.stand_ins, strict=True):
@@ -202,7 +201,9 @@ def _collect_held_out_predictions(
             dataset, protocol.source_indices(dataset.short_names, [site]), _ROWS_FOR_LINEAR
         )
         rows, name = next(iter(members)).read("target").ids, full_domain_name(sweep.study, site)
-        found.append((name, rows, rest, weighted_mean(logits, members.values())))
+        found.append(
+            (name, rows, rest, weighted_mean(logits, members.values(), dataset.label_type))
+        )
     samples = sweep.samples
     samples = (
         samples.load(dataset, sweep.context.request.cache_dir, "cpu")
@@ -215,7 +216,7 @@ def _collect_held_out_predictions(
                 dataset,
                 name,
                 tested,
-                clip_probabilities(outputs),
+                dataset.label_type.clip_outputs(outputs),
                 _linear_baseline(dataset, samples, tested, train),
             )
             for name, tested, train, outputs in found

@@ -13,7 +13,7 @@ import numpy as np
 
 from algorithms.estimators import ESTIMATORS
 from benchmark.common.errors import UserError, join_first_few
-from benchmark.common.labels import LabelScale, asinh_scale, is_number
+from benchmark.common.numeric_labels import LabelScale, asinh_scale
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import build_estimator
 from benchmark.inputs.tables.encoding import WORDS
@@ -243,7 +243,9 @@ class HeldOutTrials:
         found = []
         for index, (_, places) in enumerate(self.parts):
             outputs = weighted_mean(
-                [x.outputs[places] for x in self.members], self.weights(adaptation, index)
+                [x.outputs[places] for x in self.members],
+                self.weights(adaptation, index),
+                self.dataset.label_type,
             )
             if adaptation.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
                 x = self.trial_inputs[self.site_view][places]
@@ -258,7 +260,7 @@ class HeldOutTrials:
             adaptations += [Adaptation(has_site_view=True)] * any(
                 x.view.is_by_site for x in self.members
             )
-            if not is_number(len(self.dataset.classes)):
+            if self.dataset.label_type.has_classes:
                 adaptations += [
                     adaptation._replace(has_clusters=True) for adaptation in adaptations
                 ]

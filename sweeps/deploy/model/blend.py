@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from benchmark.backbones.runtime import onnx_runner
-from benchmark.common.labels import LEAST_PROBABILITY, LabelScale
+from benchmark.common.label_types import LEAST_PROBABILITY
 from benchmark.common.machine import usable_cores
+from benchmark.common.numeric_labels import LabelScale
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.encoding import encode, encoded_width
 from benchmark.inputs.tables.rows import Rows

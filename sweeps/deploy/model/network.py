@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.common.labels import LEAST_PROBABILITY, LabelScale
+from benchmark.common.label_types import LEAST_PROBABILITY
+from benchmark.common.numeric_labels import LabelScale
 from benchmark.inputs.embedder import fastest_encoder
 from benchmark.inputs.samples import Samples
 

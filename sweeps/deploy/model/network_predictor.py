@@ -107,6 +107,7 @@ class NetworkPredictor:
             encoder = encoders[encoder_name] = samples.encoder(description, frozen)
             load_weights(getattr(encoder, "network", encoder), frozen)
         restore = LEARNERS[description.get("learner", "network")].restore
+        description = {**description, "classes": model.classes}  # A blend lists them only once.
         fitted = restore(description, samples, trained, self._device, self._may_import)
         member = NetworkMember(
             fitted, list(encoders).index(encoder_name), description.get("unit", ())

@@ -10,7 +10,7 @@ import torch
 
 from benchmark.backbones.runtime import export_to_onnx, onnx_runner
 from benchmark.common.errors import UserError, describe_error
-from benchmark.common.labels import LabelScale, is_number
+from benchmark.common.numeric_labels import LabelScale
 from benchmark.estimators import OPSETS
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
@@ -48,7 +48,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     noise, given = samples.noise(3), samples.batches(np.arange(len(samples)), None)
     pixels = np.concatenate([noise, *(each for _, each in given)])
     has_graphs = any(isinstance(each, OnnxModule) for each in model.module.modules())
-    is_numeric = is_number(len(model.classes))
+    is_numeric = not model.label_type.has_classes
     names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
     with torch.no_grad():
         expected, alone = (model.module(torch.from_numpy(x)).numpy() for x in (pixels, pixels[:1]))

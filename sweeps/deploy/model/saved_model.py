@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.common.labels import is_number
 from benchmark.estimators import KIND
 from benchmark.inputs.samples import OnUnreadable, Samples
 from benchmark.inputs.tables.encoding import Encoding, refit_within_site, subsample_for_fitting
@@ -88,11 +87,7 @@ class Model(StoredModel):
 
         A row with no value that the model knows gets "", or NaN.
         """
-        outputs = self.probabilities(images, shuffle=shuffle)
-        if is_number(len(self.classes)):
-            return outputs[:, 0]
-        answers = np.where(np.isnan(outputs[:, 0]), -1, outputs.argmax(1))
-        return np.array([*self.classes, ""], object)[answers].tolist()
+        return self.label_type.predictions(self.probabilities(images, shuffle=shuffle))
 
     def probabilities(
         self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from benchmark.common.label_types import LabelType, label_type_of
 from benchmark.config import RunConfig
 from benchmark.inputs import samples_of
 from benchmark.inputs.samples import Samples
@@ -31,6 +32,10 @@ class StoredModel:
     @property
     def classes(self) -> list[str]:
         return self.description["classes"]
+
+    @property
+    def label_type(self) -> LabelType:
+        return label_type_of(self.classes)
 
     @property
     def members(self) -> list[dict[str, Any]]:

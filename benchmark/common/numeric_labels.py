@@ -1,7 +1,4 @@
-"""Helpers for the two types of label: classes and numbers.
-
-A numeric label has one output, and one "class", which is the label's name.
-"""
+"""Scales, bounds and bins for labels that are numbers."""
 
 import math
 from collections.abc import Callable
@@ -10,35 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _BINS = 5
-# A tree can be certain, and a logarithm must stay finite.
-LEAST_PROBABILITY = 1e-6
 _SKEWED_LABEL = 1
-_WHOLES = (1, 100)  # of proportions and of percentages
-_NEAR_A_WHOLE, _PILED_UP, _FEWEST_IN_A_PILE = 0.95, 0.05, 5
+_FULL_SCALES = (1, 100)  # of proportions and of percentages
+_NEAR_FULL_SCALE = 0.95
+_SHARE_AT_A_BOUND, _FEWEST_AT_A_BOUND = 0.05, 5
 
 
-def is_number(n_outputs: int) -> bool:
-    """Return whether a model with this many outputs is a regressor."""
-    return n_outputs == 1
-
-
-def quantile_bins(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Return each value's bin among the quantiles of `among`, for code that needs classes."""
-    edges = np.unique(np.quantile(among, np.arange(1, _BINS) / _BINS))
-    return np.searchsorted(edges, values, "left" if edges[0] < np.max(among) else "right")
-
-
-def standardise_targets(
-    truth: np.ndarray, rows: np.ndarray | slice
-) -> tuple[np.ndarray, list[float]]:
-    """Return the targets to fit, and the [mean, standard deviation] that undo their scaling.
-
-    Both are computed on `rows`. Class labels are returned unchanged, with an empty list.
-    """
-    if truth.dtype.kind != "f":
-        return truth, []
-    scale = LabelScale.fit(truth[rows])
-    return scale.transform(truth), [scale.mean, scale.deviation]
+def quantile_bins(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Return each value's bin among the quantiles of `reference`, for code that needs classes."""
+    edges = np.unique(np.quantile(reference, np.arange(1, _BINS) / _BINS))
+    return np.searchsorted(edges, values, "left" if edges[0] < np.max(reference) else "right")
 
 
 def skewness(values: np.ndarray) -> float:
@@ -100,23 +78,11 @@ def natural_bounds(truth: np.ndarray) -> list[float]:
     """
     least, most = float(truth.min()), float(truth.max())
     lower, upper = (0 if least >= 0 else -math.inf), (0 if most <= 0 else math.inf)
-    for whole in _WHOLES:
-        if least >= 0 and _NEAR_A_WHOLE * whole <= most <= whole:
-            upper = whole
-    many = max(_PILED_UP * len(truth), _FEWEST_IN_A_PILE)
+    for full_scale in _FULL_SCALES:
+        if least >= 0 and _NEAR_FULL_SCALE * full_scale <= most <= full_scale:
+            upper = full_scale
+    many = max(_SHARE_AT_A_BOUND * len(truth), _FEWEST_AT_A_BOUND)
     return [
         least if (truth == least).sum() >= many else float(lower),
         most if (truth == most).sum() >= many else float(upper),
     ]
-
-
-def clip_probabilities(outputs: np.ndarray) -> np.ndarray:
-    """Clip probabilities from below as a saved model does. Regression outputs are unchanged."""
-    return outputs if is_number(outputs.shape[1]) else np.maximum(outputs, LEAST_PROBABILITY)
-
-
-def constant_answer(truth: np.ndarray, n_outputs: int) -> np.ndarray:
-    """Return the outputs of a model that reads no input: the classes' shares, or the median."""
-    if is_number(n_outputs):
-        return np.median(truth, keepdims=True)
-    return np.bincount(truth, minlength=n_outputs) / len(truth)
