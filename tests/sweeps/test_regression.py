@@ -121,7 +121,7 @@ def test_a_manifest_of_images_deploys(tmp_path):
     [
         ("algorithms=DANN", "DANN needs classes"),
         ("algorithms=ERMPlusPlus", "ERMPlusPlus needs classes"),
-        ("algorithms=sklearn.linear_model.LogisticRegression", "it is no regressor"),
+        ("algorithms=sklearn.linear_model.LogisticRegression", "it is not a regressor"),
         ("metric=auroc", "no metric for this label"),
         ("task=", "set task=regression"),
         ("dataset=digits", "digits has classes"),

@@ -156,7 +156,7 @@ class ClassCalibrator(Calibrator):
             sure.append([for_answer, answered, *_mean_and_range(shares)] if answered else [])
         bands = [[whole.top[x].mean(), whole.is_right[x].mean()] for x in _bands(whole.top)]
         return ClassCalibrator(
-            self.label_type.names, own.about | {"sets": sets, "sure": sure, "bands": bands}
+            self.label_type, own.about | {"sets": sets, "sure": sure, "bands": bands}
         )
 
     @property
@@ -174,7 +174,11 @@ class ClassCalibrator(Calibrator):
         top = outputs.max(1)
         least = 0 if precision is None else self.about["sure"][_level_index(precision, "")][0]
         answers = np.where(top >= least, outputs.argmax(1), len(self.label_type.names))
-        each = {f"p_{name}": x for name, x in zip(self.label_type, outputs.T, strict=True) if every}
+        each = {
+            f"p_{name}": x
+            for name, x in zip(self.label_type.names, outputs.T, strict=True)
+            if every
+        }
         return {"class": ([*self.label_type.names, ""], answers), "probability": top, **each}
 
     def members(self, outputs: np.ndarray, coverage: float) -> np.ndarray:
@@ -274,9 +278,7 @@ class NumberCalibrator(Calibrator):
             return ((low <= site[1]) & (site[1] <= high)).mean()
 
         held = [_mean_and_range([coverage(level, *trial) for trial in trials]) for level in LEVELS]
-        return NumberCalibrator(
-            self.label_type.names, own._with_errors(held_out).about | {"held": held}
-        )
+        return NumberCalibrator(self.label_type, own._with_errors(held_out).about | {"held": held})
 
     def _with_errors(self, sites: Pairs) -> "NumberCalibrator":
         """Return a copy that has the quantiles of these sites' errors."""
