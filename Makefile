@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+INSTALLED_FOR_TESTS := $(VENV)/.installed-for-tests
 
 # A value reaches the shell as one word, whatever it holds.
 quote = '$(subst ','\'',$(1))'
@@ -65,22 +66,22 @@ doctor: $(INSTALLED)
 tables: $(INSTALLED)
 	@$(BIN)/python -m shiftbed tables results
 
-test: $(INSTALLED)
+test: $(INSTALLED_FOR_TESTS)
 	@$(with_args) $(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow' "$$@"
 
-test-slow: $(INSTALLED)
+test-slow: $(INSTALLED_FOR_TESTS)
 	@$(with_args) $(BIN)/python -m pytest -m slow "$$@"
 
-lint: $(INSTALLED)
+lint: $(INSTALLED_FOR_TESTS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy algorithms benchmark selection sweeps
 	$(BIN)/lint-imports --no-logo
 
-bench: $(INSTALLED)
+bench: $(INSTALLED_FOR_TESTS)
 	@$(with_args) $(BIN)/python -m tests.bench $(if $(value DATA_DIR),--data-dir $(call quote,$(value DATA_DIR))) "$$@"
 
-suite: $(INSTALLED)
+suite: $(INSTALLED_FOR_TESTS)
 	@$(with_args) $(BIN)/python -m tests.bench.suite $(if $(value DATA_DIR),--data-dir $(call quote,$(value DATA_DIR))) "$$@"
 
 install: $(INSTALLED)
@@ -98,5 +99,11 @@ $(INSTALLED): setup.cfg
 	@echo "Installing into $(VENV); the first time takes a few minutes." >&2
 	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV) >&2
 	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >&2
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check \
+		--editable '.[drive,lora,slurm,tensorboard]' >&2
+	@touch $@
+
+$(INSTALLED_FOR_TESTS): $(INSTALLED)
+	@echo "Installing the test tools into $(VENV)." >&2
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' >&2
 	@touch $@

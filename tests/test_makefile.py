@@ -83,3 +83,8 @@ def test_commands_expand_a_quoted_tilde(tmp_path, monkeypatch, capsys):
     sweep_here("~/out", "algorithms=ERM", "seeds=0", "targets=U", "steps=2")
     assert status_main(["~/out"]) == 0
     assert f"{tmp_path}/out/" in capsys.readouterr().out
+
+
+def test_only_the_tests_install_the_test_tools(make):
+    assert "[dev]" not in make("sweep", "--always-make", "--dry-run").stdout
+    assert ".[dev]" in make("test", "--always-make", "--dry-run").stdout
