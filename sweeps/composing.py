@@ -27,7 +27,8 @@ from sweeps.schema import SweepConfig, check_choice
 _PRESETS = Path(__file__).parent / "conf" / "preset"
 # Paths and domain names hold characters that are special to Hydra, so they bypass its grammar.
 _VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "preset")
-_OF_THE_FILE = ("encoding", "task", "image_root")  # These are stored under `columns`.
+# A user may give these without the prefix "columns.".
+KEYS_UNDER_COLUMNS = ("encoding", "task", "image_root")
 _SWEPT = ("dataset", "backbone")
 _LISTS = ("algorithms", "seeds", "averaging", "hidden")
 _OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
@@ -169,7 +170,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
-        key = f"columns.{key}" if (key := key.lstrip("+")) in _OF_THE_FILE else key
+        key = f"columns.{key}" if (key := key.lstrip("+")) in KEYS_UNDER_COLUMNS else key
         if key in ("targets", "sources", "plugins"):
             verbatim[key] = _split_list(value)
         elif key.startswith("columns.") and key != "columns.min_count":

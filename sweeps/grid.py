@@ -10,7 +10,7 @@ from algorithms.registry import canonical_name
 from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS
 from benchmark.store.naming import Trial
-from benchmark.training import find_learner
+from benchmark.training.learners import find_learner
 from sweeps.schema import SweepConfig, check_choice
 
 

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -18,13 +18,11 @@ from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.devices import device_name, find_device, has_bf16, without_tf32
-from benchmark.inputs import samples_of
-from benchmark.inputs.samples import Samples
+from benchmark.inputs.feed import LoadedInputs
+from benchmark.inputs.feeds import build_feed
 from benchmark.store.runs import Candidate, RunFolder, RunIsBusyError
-from benchmark.training import find_learner
-from benchmark.training.learner import Learner
+from benchmark.training.learners import build_learner
 from benchmark.training.run import train_run
-from benchmark.training.soup import SoupLearner
 from selection.plugins import load_plugin
 from selection.predictions.reading import store_adapted
 from selection.scoring import ScoringSettings, score_candidate, unscored_candidates
@@ -99,7 +97,7 @@ class JobRunner:
             load_plugin(plugin)
 
     @cached_property
-    def _data(self) -> tuple[Dataset, Samples]:
+    def _data(self) -> tuple[Dataset, LoadedInputs]:
         context = self.context
         try:
             dataset = open_dataset(context.request)
@@ -108,8 +106,8 @@ class JobRunner:
             if find_device(self.device).startswith("cuda:"):
                 torch.cuda.set_device(self.device)
             self._check_precision()
-            samples = samples_of(context.protocol)
-            return dataset, samples.load(dataset, context.request.cache_dir, self.device)
+            feed = build_feed(context.protocol, dataset, context.request.cache_dir)
+            return dataset, feed.load(self.device)
         except Exception as error:
             raise _SetupError(describe_error(error)) from error
 
@@ -153,16 +151,21 @@ class JobRunner:
             store_adapted(folder, candidate)
 
         if not job.is_trained(context.scoring_key):
-            data = self._data  # Open it first, so that missing data does not reset the run.
+            # The data is opened first, so that missing data does not reset the run.
+            dataset, inputs = self._data
             folder.begin()
             torch.set_num_threads(context.execution.threads)
             with without_tf32(context.protocol.precision):
-                make: Callable[..., Learner] = find_learner(job.config.algorithm)
-                if job.config.soups:
-                    make = partial(SoupLearner, runs=folder.path.parent)
-                learner = make(job.config, *data)
-                hooks = (score_and_adapt, should_stop, self._on_progress)
-                if not train_run(learner, folder, context.execution, *hooks):
+                learner = build_learner(job.config, dataset, inputs, folder)
+                is_finished = train_run(
+                    learner,
+                    folder,
+                    context.execution,
+                    on_candidate=score_and_adapt,
+                    should_stop=should_stop,
+                    on_progress=self._on_progress,
+                )
+                if not is_finished:
                     return False
         for name in unscored_candidates(folder, context.scoring_key):
             score(folder.read_candidate(name))

@@ -11,22 +11,20 @@ from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import open_dataset
 from benchmark.devices import find_device, without_tf32
-from benchmark.inputs import samples_of
+from benchmark.inputs.feeds import build_feed
 from benchmark.store.studies import StudyFolder
 from benchmark.training.layers import load_with_layer_features
 from benchmark.training.network import NetworkLearner
-from sweeps.composing import compose_config, data_request, overrides_by_study
+from sweeps.composing import KEYS_UNDER_COLUMNS, compose_config, data_request, overrides_by_study
 from sweeps.schema import SweepConfig
 
-_ABOUT_DATA = (
+_DATA_SETTINGS = (
     "dataset",
     "data_dir",
     "cache_dir",
     "skip_unreadable",
     "columns.",
-    "encoding",
-    "task",
-    "image_root",
+    *KEYS_UNDER_COLUMNS,
     "pixel_range",
     "weights",
     "device",
@@ -36,7 +34,7 @@ _ABOUT_DATA = (
 def _open_study_data(study: StudyFolder, settings: Sequence[str]) -> tuple[SweepConfig, Dataset]:
     """Open a study's data set as its last command did, unless `settings` say otherwise."""
     words = shlex.split(study.plans()[-1].command)
-    known = [word for word in words if word.lstrip("+").startswith(_ABOUT_DATA) and "=" in word]
+    known = [word for word in words if word.lstrip("+").startswith(_DATA_SETTINGS) and "=" in word]
     for overrides in overrides_by_study([*known, *settings, "preset=probe"]):
         config = compose_config(overrides)
         if (dataset := open_dataset(data_request(config))).fingerprint == study.study().fingerprint:
@@ -69,12 +67,12 @@ def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None
         progress_bar(len(wanted), "Evaluating", "candidate") as progress,
     ):
         device, cache_dir = find_device(config.device), data_request(config).cache_dir
-        samples = samples_of(protocol).load(dataset, cache_dir, device)
+        inputs = build_feed(protocol, dataset, cache_dir).load(device)
         for run, name in wanted:
             run_config = replace(RunConfig.from_dict(run.read("config")), protocol=protocol)
             with without_tf32(protocol.precision):
                 candidate = load_with_layer_features(
-                    NetworkLearner(run_config, dataset, samples), run, name, layer
+                    NetworkLearner(run_config, dataset, inputs), run, name, layer
                 )
             run.write_candidate(candidate, layer)
             progress.update()

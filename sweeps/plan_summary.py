@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from benchmark.backbones import SMALL_NETWORKS
+from benchmark.backbones.names import SMALL_NETWORKS
 from benchmark.common.console import format_duration, say, warn
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.names import short_path
@@ -117,7 +117,7 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
     config, device = sweep.config, sweep.context.execution.device
     is_automatic = config.device == "auto"
     trouble = why_no_cuda() if is_automatic and config.launcher.name == "local" else None
-    if seconds > _LONG_SECONDS and sweep.samples.is_vector:  # A GPU would hardly help.
+    if seconds > _LONG_SECONDS and sweep.feed.is_vector:  # A GPU would hardly help.
         warn("That is long. Set a budget, such as budget=3h, or fewer targets=[…] or seeds=[…].")
     elif config.preset in _GPU_PRESETS or seconds > _LONG_SECONDS:
         chosen = "launcher.gpus=0" if is_automatic else f"device={device}"

@@ -8,22 +8,21 @@ from pathlib import Path
 
 from algorithms.registry import find_object
 from algorithms.versions import byte_digest, source_digest
-from benchmark.backbones import SMALL_NETWORKS, weights_key
-from benchmark.backbones.catalogue import folder_key, name_without_path
+from benchmark.backbones.names import SMALL_NETWORKS, folder_key, name_without_path, weights_key
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
 from benchmark.common.machine import usable_cores
 from benchmark.config import Execution, Protocol, RunConfig
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import open_dataset
-from benchmark.inputs import samples_of
-from benchmark.inputs.samples import Samples
+from benchmark.inputs.feed import Feed
+from benchmark.inputs.feeds import build_feed
 from benchmark.store.candidates import Study
 from benchmark.store.files import DamagedFileError
 from benchmark.store.naming import Trial
 from benchmark.store.runs import RunFolder
 from benchmark.store.studies import Plan, PlannedRun, StudyFolder
-from benchmark.training import find_learner
+from benchmark.training.learners import find_learner
 from benchmark.training.progress import require_tensorboard
 from benchmark.training.recipes import RECIPES
 from selection.metrics import find_metric
@@ -47,7 +46,7 @@ class Sweep:
 
     config: SweepConfig
     dataset: Dataset
-    samples: Samples
+    feed: Feed
     study: Study
     folder: StudyFolder
     plan: Plan
@@ -86,13 +85,14 @@ def plan_sweep(
         execution.threads = min(execution.threads, usable_cores())
     protocol = _resolve_protocol(config, execution.device)
     weights = weights_key(protocol.weights)
-    dataset = open_dataset(request := data_request(config))
+    request = data_request(config)
+    dataset = open_dataset(request)
     if dataset.texts:
         from benchmark.inputs.tables.texts import with_encoder  # Images never load this.
 
         protocol = with_encoder(protocol, dataset)
     protocol = replace(protocol, forwards=dataset.is_in_time)
-    samples = samples_of(protocol).of(dataset)
+    feed = build_feed(protocol, dataset, request.cache_dir)
     protocol.sources = sources_of(config, dataset)
     protocol.stratify = is_stratified(config, dataset)
     changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir)
@@ -109,7 +109,7 @@ def plan_sweep(
         (trial.algorithm, *map(trial.hparams.get, checked_hparams)): trial for trial in trials
     }
     for trial in distinct_trials.values():
-        find_learner(trial.algorithm).check(trial, samples, dataset, request.cache_dir)
+        find_learner(trial.algorithm).check(trial, feed)
 
     groups = dataset.subgroups
     find_metric(config.metric, groups, dataset.label_type)
@@ -126,14 +126,14 @@ def plan_sweep(
         reported_split=config.reported_split,
         protocol=changes,
         protocol_key=digest(protocol.identity(weights)),
-        inputs=samples.kind,
+        inputs=feed.kind,
         variant=folder_key(protocol.backbone),
         settings=protocol.identity(weights) | {"backbone": name_without_path(protocol.backbone)},
         shows_images=dataset.is_public if config.thumbnails is None else config.thumbnails,
         groups={column: digest(codes.tolist()) for column, codes in groups.items()},
         warnings=[each.partition("\n")[0] for each in warnings],
     )
-    study = _rename_if_inputs_differ(study, samples, _absolute_path(config.out))
+    study = _rename_if_inputs_differ(study, feed, _absolute_path(config.out))
     folder = StudyFolder.of(study, _absolute_path(config.out))
     runs = [
         replace(
@@ -156,7 +156,7 @@ def plan_sweep(
         is_precision_automatic=config.precision in AUTOMATIC,
         plugins=config.plugins,
     )
-    return Sweep(config, dataset, samples, study, folder, plan, jobs, context, warnings)
+    return Sweep(config, dataset, feed, study, folder, plan, jobs, context, warnings)
 
 
 def jobs_of(
@@ -175,12 +175,13 @@ def jobs_of(
     return [Job(run, folder.run(name)) for name, run in named.items()], planned
 
 
-def _rename_if_inputs_differ(study: Study, samples: Samples, out: Path) -> Study:
+def _rename_if_inputs_differ(study: Study, feed: Feed, out: Path) -> Study:
     """Return the study, renamed if stored runs under its name read their inputs differently."""
     for path in StudyFolder.of(study, out).path.glob("runs/*/"):
         with suppress(FileNotFoundError, DamagedFileError):
-            stored = map(RunFolder(path).read, ("config", "environment"))
-            return replace(study, variant=study.variant + samples.difference_from_stored(*stored))
+            run = RunFolder(path)
+            difference = feed.difference_from_stored(run.read("config"), run.read("environment"))
+            return replace(study, variant=study.variant + difference)
     return study
 
 

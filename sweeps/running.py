@@ -126,7 +126,7 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
         begin = partial(_begin, sweep, bool(work.untrained))
         return run_locally(work.jobs, context, devices, work.n_done, begin, work.budget)
     if work.untrained:  # Download now, since compute nodes often have no network.
-        sweep.samples.fetch_weights(sweep.dataset, context.request.cache_dir)
+        sweep.feed.fetch_weights()
     sweep.record()
     if not work.jobs:
         return 0
@@ -151,7 +151,7 @@ def _begin(sweep: Sweep, will_train: bool) -> None:
 
 def _fill_caches(sweep: Sweep, device: str) -> None:
     """Fill the caches once, so that bad images or missing weights give a single message."""
-    sweep.samples.prepare(sweep.dataset, sweep.context.request.cache_dir, device)
+    sweep.feed.prepare(device)
 
 
 def _print_dry_run(sweep: Sweep, work: Workload, need: DiskNeed, fits: bool) -> None:
@@ -210,5 +210,5 @@ def _renew_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
     sweep.folder.write_names({row: sweep.dataset.name_of(row) for row in rows})
     if sweep.study.shows_images:
         rows = (error.row for each in analyses for error in each.most_confident)
-        images = {row: sweep.samples.thumbnail(sweep.dataset, row) for row in rows}
+        images = {row: sweep.feed.samples.thumbnail(sweep.dataset, row) for row in rows}
         sweep.folder.write_thumbnails({row: image for row, image in images.items() if image})

@@ -6,7 +6,7 @@ from dataclasses import replace
 from algorithms import ALGORITHMS
 from benchmark.common.console import warn
 from benchmark.store.naming import SOUP, Trial
-from benchmark.training.soup import can_join_soup
+from benchmark.training.learners import can_join_soup
 from selection.criteria import Pool, Settings
 from selection.methods import SOUPS
 from sweeps.planning import Sweep, jobs_of

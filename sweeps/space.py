@@ -49,8 +49,8 @@ def estimate_disk_need(sweep: Sweep, n_runs: int, at_once: int) -> DiskNeed:
     if not n_runs:
         return DiskNeed()
     dataset, protocol, execution = sweep.dataset, sweep.context.protocol, sweep.context.execution
-    demands = sweep.samples.resource_needs(dataset, sweep.context.request.cache_dir)
-    backbone = demands.trained
+    needs = sweep.feed.resource_needs()
+    backbone = needs.backbone
     width = backbone.n_features
     head = 4 * width * len(dataset.classes)
     weights = head + sum(tensor.nbytes for tensor in backbone.network.state_dict().values())
@@ -62,4 +62,4 @@ def estimate_disk_need(sweep: Sweep, n_runs: int, at_once: int) -> DiskNeed:
     candidate += execution.keep_snapshots * snapshot + execution.keep_weights * weights
     run = _SMALL_FILES + candidate * len(protocol.candidate_steps())
     # Weights and Adam's two moments, twice while the new checkpoint replaces the old.
-    return DiskNeed(n_runs * run, demands.cache_bytes, min(at_once, n_runs) * 6 * weights)
+    return DiskNeed(n_runs * run, needs.cache_bytes, min(at_once, n_runs) * 6 * weights)

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from benchmark.backbones import Backbone
+from benchmark.backbones.backbone import Backbone
 from benchmark.config import RunConfig
 from benchmark.data.split import VALIDATION_SHARE
 from benchmark.devices import device_name, without_tf32
@@ -82,18 +82,18 @@ def estimate_sweep_time(
 def _estimate_by_timing(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -> SweepTimeEstimate:
     """Estimate the run time by timing the network on the jobs' device."""
     protocol, execution = sweep.context.protocol, sweep.context.execution
-    demands = sweep.samples.resource_needs(sweep.dataset, sweep.context.request.cache_dir)
-    trial = (demands.trained, demands.input_shape, protocol.precision, execution.device)
+    needs = sweep.feed.resource_needs()
+    trial = (needs.backbone, needs.input_shape, protocol.precision, execution.device)
     training, evaluating = (
         _seconds_per_sample(*trial, execution.threads, trains) for trains in (True, False)
     )
-    frozen = _seconds_per_embedding(sweep) if demands.n_to_encode or will_predict else 0.0
+    frozen = _seconds_per_embedding(sweep) if needs.n_to_encode or will_predict else 0.0
     torch.cuda.empty_cache()
     return SweepTimeEstimate(
-        _seconds_by_run(sweep, jobs, training, evaluating, demands.trained),
+        _seconds_by_run(sweep, jobs, training, evaluating, needs.backbone),
         f"on this machine ({device_name(execution.device)}), beside any download",
         len(worker_devices(sweep.config, execution)),
-        frozen * demands.n_to_encode + _SECONDS_TO_START_AND_REPORT,
+        frozen * needs.n_to_encode + _SECONDS_TO_START_AND_REPORT,
         frozen + evaluating,
     )
 
@@ -163,7 +163,7 @@ def _seconds_per_embedding(sweep: Sweep) -> float:
     protocol, device = sweep.context.protocol, sweep.context.execution.device
     recipe = ((3, protocol.image_size, protocol.image_size), protocol.embedding_precision, device)
     key = (protocol.backbone, protocol.frozen, *recipe)
-    if key not in _frozen_paces and (same_size_network := sweep.samples.dummy_frozen_network()):
+    if key not in _frozen_paces and (same_size_network := sweep.feed.dummy_frozen_network()):
         _frozen_paces[key] = _seconds_per_sample(
             same_size_network, *recipe, torch.get_num_threads()
         )

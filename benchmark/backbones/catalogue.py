@@ -12,68 +12,16 @@ from torch import nn
 
 from benchmark.backbones import pretrained
 from benchmark.backbones.backbone import Backbone, cnn, mlp
+from benchmark.backbones.names import (
+    library_of,
+    name_without_path,
+    split_file_and_part,
+    weights_key,
+)
 from benchmark.backbones.pooling import REPOOLED
 from benchmark.backbones.renaming import from_checkpoint_names
 from benchmark.common.errors import UserError, join_first_few
-from benchmark.common.files import digest, file_digest
 from benchmark.common.torch_files import read_torch_file
-
-SMALL_NETWORKS = ("mlp", "cnn")
-
-
-def weights_key(weights: str) -> str:
-    """Return the text that stands for the `weights` setting in a run's hash, never a path."""
-    if weights in ("pretrained", "random"):
-        return weights
-    path, part = _file_and_part(weights)
-    if not path.is_file():
-        raise UserError(
-            f"There is no weights file at {weights}. Set weights to a file, pretrained or random."
-        )
-    return f"sha256:{file_digest(path)}" + ("" if part is None else f"#{part}")
-
-
-def _file_and_part(weights: str) -> tuple[Path, str | None]:
-    """Split FILE#teacher into the file and the name of one of the checkpoint's networks."""
-    file, mark, part = weights.rpartition("#")
-    return (Path(file), part) if mark and not Path(weights).is_file() else (Path(weights), None)
-
-
-def _folder_of(name: str) -> Path | None:
-    folder = Path(name.removeprefix("timm/").removeprefix("local-dir:"))
-    return folder if ("/" in name or ":" in name) and folder.is_dir() else None
-
-
-def folder_key(name: str) -> str:
-    """Return a hash of a local backbone's files, or "" if the name is not a local folder.
-
-    A folder's contents can change while its name stays the same.
-    """
-    folder = _folder_of(name)
-    files = sorted(x for x in folder.glob("[!.]*") if x.is_file()) if folder else []
-    return digest(list(map(file_digest, files))) if files else ""
-
-
-def name_without_path(name: str) -> str:
-    """Return the backbone's name without any local path. It still selects the same library."""
-    if not (folder := _folder_of(name)):
-        return name
-    return ("local-dir:" if ":" in name else "local/") + folder.resolve().name
-
-
-def pools_tokens(name: str) -> bool:
-    """Return whether the backbone is a transformers model, which `PooledModel` pools."""
-    return _library_of(name) == "transformers"
-
-
-def _library_of(name: str) -> str:
-    """Return the library that provides a backbone: small, torchvision, timm or transformers."""
-    source, _, rest = name.partition("/")
-    if name in SMALL_NETWORKS:
-        return "small"
-    if source == "torchvision":
-        return source
-    return "timm" if source == "timm" or not rest or ":" in source else "transformers"
 
 
 def _revision(name: str, weights_id: str) -> str:
@@ -94,7 +42,7 @@ def build_backbone(
     `weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed. If a
     run's `recorded_id` names a Hugging Face commit, that commit is loaded.
     """
-    size, download, library = input_shape[-1], weights == "pretrained", _library_of(name)
+    size, download, library = input_shape[-1], weights == "pretrained", library_of(name)
     if library == "small":
         if download:
             raise UserError(f"The {name} backbone has no pretrained weights. Set weights=random.")
@@ -111,13 +59,13 @@ def build_backbone(
         )
     weights_id = weights_key(weights) + (REPOOLED if backbone.weights_id.endswith(REPOOLED) else "")
     if weights != "random":
-        _load_file(backbone.network, *_file_and_part(weights), name)
+        _load_file(backbone.network, *split_file_and_part(weights), name)
     return replace(backbone, weights_id=weights_id)
 
 
 def architecture_of(name: str, recorded_id: str) -> dict[str, Any]:
     """Return the config that `empty_backbone` needs to work offline, which is often empty."""
-    if _library_of(name) == "transformers":
+    if library_of(name) == "transformers":
         architecture = pretrained.hugging_face_architecture(name, _revision(name, recorded_id))
         return architecture | ({REPOOLED: True} if recorded_id.endswith(REPOOLED) else {})
     return pretrained.timm_architecture(name.removeprefix("timm/")) if ":" in name else {}
@@ -132,7 +80,7 @@ def empty_backbone(
 ) -> Backbone:
     """Build a network to load the named tensors into, without downloading anything."""
     size = input_shape[-1]
-    if _library_of(name) == "transformers":
+    if library_of(name) == "transformers":
         has_pooler = any("model.pooler." in each for each in tensor_names)
         return pretrained.from_hugging_face_architecture(name, architecture, size, has_pooler)
     if ":" in name:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmark.backbones.catalogue import name_without_path
+from benchmark.backbones.names import name_without_path
 from benchmark.backbones.pretrained import quiet_transformers
 from benchmark.backbones.renaming import from_checkpoint_names, to_checkpoint_names
 from benchmark.common.console import progress_bar

@@ -1,20 +1,20 @@
-"""The kinds of input. A new one is a subclass of `Samples`, and an entry in `samples_of`."""
+"""The kinds of input: images, a table's rows, and a table with free text.
+
+Each kind has a `Samples` class, which holds inputs and needs no torch, and a `Feed` class, which
+gives them to a learner. `samples_class` here and `feeds.feed_class` choose them.
+"""
 
 from benchmark.config import Protocol
+from benchmark.inputs.images import Images
 from benchmark.inputs.samples import Samples
 
 
-def samples_of(protocol: Protocol) -> Samples:
-    """Return an empty `Samples` of the protocol's kind.
+def samples_class(protocol: Protocol) -> type[Samples]:
+    """Return the class that holds the kind of input that the protocol names."""
+    if not protocol.tabular:
+        return Images
+    # The import is here so that a sweep of images loads no code for tables.
+    from benchmark.inputs.tables.rows import Rows
+    from benchmark.inputs.tables.texts import Texts
 
-    Each kind is imported here, so that tables load no torch, and images no code for tables.
-    """
-    if protocol.tabular:
-        from benchmark.inputs.tables.rows import Rows
-        from benchmark.inputs.tables.texts import Texts
-
-        return Rows(protocol) if protocol.backbone == "mlp" else Texts(protocol)
-    from benchmark.inputs.embeddings import Embeddings
-    from benchmark.inputs.pixels import Pixels
-
-    return Embeddings(protocol) if protocol.frozen else Pixels(protocol)
+    return Rows if protocol.backbone == "mlp" else Texts

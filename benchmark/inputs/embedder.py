@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.backbones import Backbone
+from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.dino import Dino
 from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.console import say

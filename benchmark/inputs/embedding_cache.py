@@ -10,10 +10,11 @@ from typing import BinaryIO
 import numpy as np
 import torch
 
-from benchmark.backbones import Backbone, build_backbone, weights_key
-from benchmark.backbones.catalogue import folder_key
+from benchmark.backbones.backbone import Backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.backbones.dino import as_dino
 from benchmark.backbones.frozen_norm import fold_for_inference
+from benchmark.backbones.names import folder_key, weights_key
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
 from benchmark.config import Protocol

@@ -1,25 +1,26 @@
-"""Images, for a network that trains end to end."""
+"""Feed images to a network that trains end to end."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.backbones import SMALL_NETWORKS, Backbone, build_backbone, weights_key
-from benchmark.backbones.catalogue import empty_backbone
+from benchmark.backbones.backbone import Backbone
+from benchmark.backbones.catalogue import build_backbone, empty_backbone
+from benchmark.backbones.names import SMALL_NETWORKS, pools_tokens, weights_key
+from benchmark.backbones.pooling import REPOOLED
+from benchmark.config import Protocol
 from benchmark.data.cache import cache_images, image_cache_path
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.augment import on_device
 from benchmark.inputs.augment.draws import draw_parameters
-from benchmark.inputs.images import Images, subsample_pixels
-from benchmark.inputs.samples import ResourceNeeds, Stored
-
-_CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
+from benchmark.inputs.feed import Feed, LoadedInputs, ResourceNeeds
+from benchmark.inputs.images import subsample_pixels
+from benchmark.inputs.samples import Stored
 
 
 class Normaliser(nn.Module):
@@ -53,74 +54,109 @@ def _cached_backbone(
     return build_backbone(name, weights, shape, hidden)
 
 
-class Pixels(Images):
-    """Images as pixels, for a backbone that is trained."""
+def pooling_difference(protocol: Protocol, config: Stored, environment: Stored) -> str:
+    """Return "pooling" if a stored run pooled its backbone's tokens in another way, or else ""."""
+    # Only a run of format 1, which has no ranges, can have pooled another way.
+    if "ranges" in config or not pools_tokens(protocol.backbone):
+        return ""
+    shape = (3, protocol.image_size, protocol.image_size)
+    current_id = build_backbone(protocol.backbone, "random", shape).weights_id
+    is_same = current_id.endswith(REPOOLED) == environment["weights_id"].endswith(REPOOLED)
+    return "" if is_same else "pooling"
 
-    kind, is_vector = "pixels", False
-    _original_sizes: np.ndarray | None = None  # known where the protocol augments
 
-    def _own_pixels(self, dataset: Dataset) -> np.ndarray | None:
-        """Return the in-memory pixels if a small network can skip the image cache, or None.
+class LoadedPixels(LoadedInputs):
+    """Images as uint8 [sample, height, width, channel], which each batch normalises."""
 
-        Small networks take digits as they are, or every n-th pixel of them.
-        """
-        protocol = self.protocol
-        if dataset.pixels is None or protocol.backbone not in SMALL_NETWORKS or protocol.augment:
-            return None
-        return subsample_pixels(dataset.pixels, protocol.image_size)
-
-    def load(self, dataset: Dataset, cache_dir: Path, device: str) -> Self:
-        if (pixels := self._own_pixels(dataset)) is not None:
-            self._hold(np.ascontiguousarray(pixels), device).recorded["resize"] = "subsample"
-            return self
-        cache = cache_images(dataset, self.protocol.image_size, cache_dir)
-        self._original_sizes = cache.original_sizes if self.protocol.augment else None
-        return self._hold(cache.pixels, device)
+    def __init__(
+        self, pixels: np.ndarray, device: str, original_sizes: np.ndarray | None = None
+    ) -> None:
+        """Hold the pixels. Batches can be augmented only if `original_sizes` are given."""
+        super().__init__(pixels, device)
+        self._original_sizes = original_sizes
+        self._normaliser = Normaliser((0.0,), (1.0,)).to(device)
 
     def normalise_for(self, backbone: Backbone) -> None:
-        self._encode = self._normaliser = Normaliser(backbone.mean, backbone.std).to(self.device)
-        self.recorded["normalisation"] = {"mean": backbone.mean, "std": backbone.std}
+        self._normaliser = Normaliser(backbone.mean, backbone.std).to(self.device)
+        self.config_entries["normalisation"] = {"mean": backbone.mean, "std": backbone.std}
 
     def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
         if random is None or self._original_sizes is None:
-            return super().batch(rows)
-        draws = draw_parameters(random, self._original_sizes[rows], self.store.shape[1])
+            return self._normaliser(self._gather(rows))
+        draws = draw_parameters(random, self._original_sizes[rows], self.values.shape[1])
         if self.device != "cpu":
             return self._normaliser.standardise(on_device.augment(self._gather(rows), draws))
-        from benchmark.inputs.augment import on_cpu  # Compiles on first use.
-
-        mean, std = self._normaliser.mean.tolist(), self._normaliser.std.tolist()
-        images = on_cpu.augment(self.store.numpy(), rows, draws, mean, std)
+        mean = self._normaliser.mean.tolist()
+        std = self._normaliser.std.tolist()
+        images = _cpu_augmentation()(self.values.numpy(), rows, draws, mean, std)
         return torch.from_numpy(images).permute(0, 3, 1, 2)
 
-    def _shape(self, dataset: Dataset) -> tuple[int, ...]:
-        pixels, size = self._own_pixels(dataset), self.protocol.image_size
-        return (3 if pixels is None else pixels.shape[-1], size, size)
 
-    def resource_needs(self, dataset: Dataset, cache_dir: Path) -> ResourceNeeds:
-        protocol, shape = self.protocol, self._shape(dataset)
-        untrained = build_backbone(protocol.backbone, "random", shape, protocol.hidden)
-        is_cached = self._own_pixels(dataset) is None
-        return ResourceNeeds(
-            untrained, shape, is_cached * bytes_to_decode(dataset, shape[-1], cache_dir)
-        )
+@cache
+def _cpu_augmentation() -> Callable[..., np.ndarray]:
+    """Return the function that augments on a CPU. It is imported here, as it loads numba."""
+    from benchmark.inputs.augment import on_cpu
 
-    def backbone(self, input_shape: Sequence[int]) -> Backbone:
-        name, weights, hidden = self.protocol.backbone, self.protocol.weights, self.protocol.hidden
+    return on_cpu.augment
+
+
+class PixelFeed(Feed):
+    """A feed of images as pixels, for a backbone that is trained."""
+
+    kind = "pixels"
+    is_vector = False
+
+    def _pixels_in_memory(self) -> np.ndarray | None:
+        """Return the data set's own pixels if a small network can skip the image cache, or None.
+
+        Small networks take digits as they are, or every n-th pixel of them.
+        """
+        protocol, pixels = self.protocol, self.dataset.pixels
+        if pixels is None or protocol.backbone not in SMALL_NETWORKS or protocol.augment:
+            return None
+        return subsample_pixels(pixels, protocol.image_size)
+
+    def load(self, device: str) -> LoadedPixels:
+        pixels = self._pixels_in_memory()
+        if pixels is not None:
+            inputs = LoadedPixels(np.ascontiguousarray(pixels), device)
+            inputs.config_entries["resize"] = "subsample"
+            return inputs
+        images = cache_images(self.dataset, self.protocol.image_size, self.cache_dir)
+        original_sizes = images.original_sizes if self.protocol.augment else None
+        return LoadedPixels(images.pixels, device, original_sizes)
+
+    def resource_needs(self) -> ResourceNeeds:
+        size = self.protocol.image_size
+        pixels = self._pixels_in_memory()
+        if pixels is None:
+            shape = (3, size, size)
+            cache_bytes = bytes_to_decode(self.dataset, size, self.cache_dir)
+        else:
+            shape = (pixels.shape[-1], size, size)
+            cache_bytes = 0
+        backbone = build_backbone(self.protocol.backbone, "random", shape, self.protocol.hidden)
+        return ResourceNeeds(backbone, shape, cache_bytes)
+
+    def difference_from_stored(self, config: Stored, environment: Stored) -> str:
+        return pooling_difference(self.protocol, config, environment)
+
+    @staticmethod
+    def build_backbone(protocol: Protocol, input_shape: Sequence[int]) -> Backbone:
+        name, weights = protocol.backbone, protocol.weights
         if weights == "random":
-            return build_backbone(name, weights, input_shape, hidden)
-        recipe = (name, weights, weights_key(weights), tuple(input_shape), tuple(hidden))
-        return copy.deepcopy(_cached_backbone(*recipe))
+            return build_backbone(name, weights, input_shape, protocol.hidden)
+        backbone = _cached_backbone(
+            name, weights, weights_key(weights), tuple(input_shape), tuple(protocol.hidden)
+        )
+        return copy.deepcopy(backbone)
 
-    def export(
-        self, config: Stored, environment: Stored, weights_file: Path | None
-    ) -> tuple[Stored, Mapping[str, Tensor]]:
-        channels = _CHANNELS[config["task"]["input_shape"][0]]
-        return self._preprocessing(config, channels, config["normalisation"]), {}
-
-    def encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
-        return Normaliser(description["preprocessing"]["mean"], description["preprocessing"]["std"])
-
-    def restore(self, description: Stored, tensor_names: Iterable[str]) -> Backbone:
-        recipe = (description["architecture"], description["task"]["input_shape"])
-        return empty_backbone(self.protocol.backbone, *recipe, self.protocol.hidden, tensor_names)
+    @staticmethod
+    def build_empty_backbone(
+        protocol: Protocol, description: Stored, tensor_names: Iterable[str]
+    ) -> Backbone:
+        architecture = description["architecture"]
+        input_shape = description["task"]["input_shape"]
+        return empty_backbone(
+            protocol.backbone, architecture, input_shape, protocol.hidden, tensor_names
+        )

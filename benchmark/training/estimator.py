@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,8 @@ from benchmark.common.label_types import label_type_of
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import KIND, build_estimator, check_saveable, convert_to_onnx
-from benchmark.inputs.samples import Samples, Stored
+from benchmark.inputs.feed import Feed, LoadedInputs
+from benchmark.inputs.samples import Stored
 from benchmark.store.naming import Trial
 from benchmark.training.graphs import OnnxModule
 from benchmark.training.learner import Learner
@@ -29,9 +29,9 @@ class EstimatorLearner(Learner):
 
     kind = KIND
 
-    def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples) -> None:
-        super().__init__(config, dataset, samples)
-        self.task = Task(samples.shape, 0, len(dataset.classes), len(self.sources), n_steps=1)
+    def __init__(self, config: RunConfig, dataset: Dataset, inputs: LoadedInputs) -> None:
+        super().__init__(config, dataset, inputs)
+        self.task = Task(inputs.shape, 0, len(dataset.classes), len(self.sources), n_steps=1)
         self.candidate_steps = [0]
 
     @staticmethod
@@ -54,23 +54,21 @@ class EstimatorLearner(Learner):
         return replace(trial, hparams=trial.hparams | fixed, draw=0, averaging="none")
 
     @staticmethod
-    def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
-        if not samples.is_vector:
+    def check(trial: Trial, feed: Feed) -> None:
+        if not feed.is_vector:
             raise UserError(f"{trial.algorithm} needs a table, or embeddings: set preset=probe.")
-        (width,) = samples.resource_needs(dataset, cache_dir).input_shape
-        weights = {"sample_weight": np.ones(60)} if samples.protocol.class_balanced else {}
+        (width,) = feed.resource_needs().input_shape
+        weights = {"sample_weight": np.ones(60)} if feed.protocol.class_balanced else {}
         make = partial(_build_for_run, trial)
-        check_saveable(trial.algorithm, make, width, dataset.label_type, **weights)
+        check_saveable(trial.algorithm, make, width, feed.dataset.label_type, **weights)
 
     @staticmethod
-    def restore(
-        description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
-    ) -> OnnxModule:
+    def restore(description: Stored, weights: Arrays, device: str, may_import: bool) -> OnnxModule:
         return OnnxModule(weights, label_type_of(description["classes"]))
 
     def update(self, step: int) -> Terms:
         rows = np.concatenate(self.training_rows)
-        x, labels = self.samples.batch(rows).cpu().numpy(), self.dataset.labels[rows]
+        x, labels = self.inputs.batch(rows).cpu().numpy(), self.dataset.labels[rows]
         balanced_weights = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
         weights = {"sample_weight": balanced_weights} if self.config.protocol.class_balanced else {}
         label_type = self.dataset.label_type

@@ -14,7 +14,7 @@ from benchmark.common.errors import DivergedError
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import Split
-from benchmark.inputs.samples import Samples
+from benchmark.inputs.feed import LoadedInputs
 from benchmark.store.runs import Predictions, Snapshot
 
 _Columns = TypeVar("_Columns", Snapshot, Predictions)
@@ -48,7 +48,7 @@ class Evaluator:
 
     model: Any
     dataset: Dataset
-    samples: Samples
+    inputs: LoadedInputs
     splits: list[Split]
     strata: np.ndarray  # each sample's class, or the bin of its number
     label_scale: LabelScale | None  # of a numeric label
@@ -71,7 +71,7 @@ class Evaluator:
         random = np.random.default_rng(rows[:8]) if is_augmented else None
         with self._evaluation_mode():
             for start in range(0, len(rows), self.batch_size):
-                batch = self.samples.batch(rows[start : start + self.batch_size], random)
+                batch = self.inputs.batch(rows[start : start + self.batch_size], random)
                 features, logits = self.model.features_and_logits(batch)
                 parts.append((features.half(), logits.float()))
         features, logits = (torch.cat(column).cpu() for column in zip(*parts, strict=True))

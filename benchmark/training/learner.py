@@ -3,18 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
 
 from algorithms import Task, Terms
+from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import split_domains, validation_share
-from benchmark.inputs.samples import Samples, Stored
+from benchmark.inputs.feed import Feed, LoadedInputs
+from benchmark.inputs.samples import Stored
+from benchmark.store.files import read_arrays
 from benchmark.store.naming import Trial
+from benchmark.store.runs import RunFolder
 from benchmark.training.evaluation import Evaluator
 from benchmark.training.weights import Arrays
 
@@ -27,14 +30,17 @@ class Learner(ABC):
     model: Any  # a module with `predict` and `features_and_logits`
     candidate_steps: list[int]  # The last of them ends the run.
 
-    def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples) -> None:
-        self.config, self.dataset, self.samples = config, dataset, samples
+    def __init__(self, config: RunConfig, dataset: Dataset, inputs: LoadedInputs) -> None:
+        self.config = config
+        self.dataset = dataset
+        self.inputs = inputs
         self.sources = config.sources(dataset.short_names)
         share = validation_share(config.hparams)
         self.splits = split_domains(dataset, config.split_seed, config.protocol.stratify, share)
         self.training_rows = [self.splits[source].train for source in self.sources]
-        self.weights_id = samples.weights_id or config.weights_key
-        samples.fit(rows := np.concatenate(self.training_rows))
+        self.weights_id = inputs.weights_id or config.weights_key
+        rows = np.concatenate(self.training_rows)
+        inputs.fit(rows)
         self.label_scale = dataset.label_type.fit_scale(dataset.truth[rows])
         self.targets = (
             self.label_scale.transform(dataset.truth) if self.label_scale else dataset.truth
@@ -57,18 +63,28 @@ class Learner(ABC):
 
     @staticmethod
     @abstractmethod
-    def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
+    def check(trial: Trial, feed: Feed) -> None:
         """Refuse, before any run, what could not be fitted or saved."""
 
     @staticmethod
     @abstractmethod
-    def restore(
-        description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
-    ) -> Any:
+    def restore(description: Stored, weights: Arrays, device: str, may_import: bool) -> Any:
         """Rebuild the `model` from an export."""
 
+    @classmethod
+    def read_standalone(cls, folder: RunFolder, candidate: str) -> tuple[Stored, Arrays]:
+        """Read a stored candidate's config and weights, as those of a self-contained model."""
+        if not folder.weights_path(candidate).exists():
+            raise UserError(
+                f"{folder.path} has no weights of {candidate}: they were deleted, or never kept. "
+                "Delete the run's folder and sweep again with keep_weights=true."
+            )
+        weights = read_arrays(folder.weights_path(candidate))
+        weights_id = folder.read("environment")["weights_id"]
+        return cls.make_standalone(folder.read("config"), weights_id, weights)
+
     @staticmethod
-    def standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
+    def make_standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
         """Convert a run's config and a candidate's weights to those of a self-contained model."""
         return stored, weights
 
@@ -104,9 +120,16 @@ class Learner(ABC):
     def evaluator(self) -> Evaluator:
         protocol = self.config.protocol
         augmented = self.sources if protocol.augment_evaluation else []
-        data = (self.dataset, self.samples, self.splits, self._strata, self.label_scale)
         return Evaluator(
-            self.model, *data, protocol.eval_batch_size, augmented, protocol.max_cell_size
+            model=self.model,
+            dataset=self.dataset,
+            inputs=self.inputs,
+            splits=self.splits,
+            strata=self._strata,
+            label_scale=self.label_scale,
+            batch_size=protocol.eval_batch_size,
+            augmented=augmented,
+            max_cell_size=protocol.max_cell_size,
         )
 
     def curve_metrics(self) -> dict[str, float]:

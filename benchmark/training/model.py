@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from algorithms import Algorithm, Task, find_algorithm
 from algorithms.hyperparameters import common_settings
 from algorithms.maps import Stage, find_stages, find_stem
-from benchmark.backbones import Backbone
+from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.frozen_norm import (
     FrozenStatistics,
     fold_for_training,

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,9 @@ from benchmark.common.errors import UserError
 from benchmark.config import RunConfig, Tuning
 from benchmark.data.dataset import Dataset
 from benchmark.devices import seed_generators, to_device
-from benchmark.inputs import samples_of
-from benchmark.inputs.samples import Samples, Stored
+from benchmark.inputs.feed import Feed, LoadedInputs
+from benchmark.inputs.feeds import feed_class
+from benchmark.inputs.samples import Stored
 from benchmark.store.naming import Trial
 from benchmark.training.batches import BatchSampler
 from benchmark.training.learner import Learner
@@ -47,18 +47,18 @@ class NetworkLearner(Learner):
 
     kind, accepts = "network", staticmethod(is_algorithm)  # type: ignore[assignment]
 
-    def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples) -> None:
-        super().__init__(config, dataset, samples)
-        protocol, device = config.protocol, samples.device
+    def __init__(self, config: RunConfig, dataset: Dataset, inputs: LoadedInputs) -> None:
+        super().__init__(config, dataset, inputs)
+        protocol = config.protocol
+        device = inputs.device
+        feed = feed_class(protocol)
         seed_generators(seed_hash(config.training_seed, config.draw, "backbone"), device)
-        self.backbone = samples.backbone(samples.shape)
-        samples.normalise_for(self.backbone)
-        self.weights_id = samples.weights_id or self.backbone.weights_id
+        self.backbone = feed.build_backbone(protocol, inputs.shape)
+        inputs.normalise_for(self.backbone)
+        self.weights_id = inputs.weights_id or self.backbone.weights_id
         # Seed again, because a cached backbone uses no random numbers.
         seed_generators(seed_hash(config.training_seed, config.draw, "head"), device)
-        task = Task(
-            samples.shape, self.backbone.n_features, len(dataset.classes), len(self.sources)
-        )
+        task = Task(inputs.shape, self.backbone.n_features, len(dataset.classes), len(self.sources))
         self.model = build_algorithm(config, self.backbone, task, device).train()
         self.task, self.candidate_steps = self.model.task, protocol.candidate_steps()
         size, labels = self.model.hp.batch_size, dataset.labels if protocol.class_balanced else None
@@ -67,7 +67,7 @@ class NetworkLearner(Learner):
         )
         self.averager = self._make_averager()
         # Only a hub's weights can be fetched again from what a run records.
-        can_be_fetched = protocol.weights == "pretrained" and not samples.is_vector
+        can_be_fetched = protocol.weights == "pretrained" and not feed.is_vector
         self._left_out = untrained_names(self.model) if can_be_fetched else set()
         self._in_their_place = {UNTRAINED: checksum(self.model)} if self._left_out else {}
 
@@ -100,9 +100,10 @@ class NetworkLearner(Learner):
         return replace(trial, hparams=values_in_run_name(hp_class.from_dict({**values, **fixed})))
 
     @staticmethod
-    def check(trial: Trial, samples: Samples, dataset: Dataset, cache_dir: Path) -> None:
-        if samples.protocol.fold_batch_norm:
-            fold_for_training(samples.resource_needs(dataset, cache_dir).trained.network)
+    def check(trial: Trial, feed: Feed) -> None:
+        dataset = feed.dataset
+        if feed.protocol.fold_batch_norm:
+            fold_for_training(feed.resource_needs().backbone.network)
         algorithm_class = find_algorithm(trial.algorithm)
         hp = _common_settings(trial)
         if not (dataset.label_type.has_classes or supports_regression(algorithm_class)):
@@ -113,48 +114,49 @@ class NetworkLearner(Learner):
                 f"{trial.algorithm} needs classes, and the label is a number. "
                 f"Choose from {regressors}."
             )
-        if hp.probe_steps >= samples.protocol.steps:
+        if hp.probe_steps >= feed.protocol.steps:
             raise UserError(
                 f"probe_steps={hp.probe_steps} leaves no steps to fine-tune. Set fewer."
             )
         if any(getattr(hp, name) for name in RECIPES):
-            apply_recipes(samples.resource_needs(dataset, cache_dir).trained.network, hp)
+            apply_recipes(feed.resource_needs().backbone.network, hp)
         if not algorithm_class.needs_feature_maps:
             return
-        demands = samples.resource_needs(dataset, cache_dir)
-        task = Task(demands.input_shape, demands.trained.n_features, len(dataset.classes), 1)
+        needs = feed.resource_needs()
+        task = Task(needs.input_shape, needs.backbone.n_features, len(dataset.classes), 1)
         try:
-            stage_widths(Featurizer(demands.trained.network, 0, bf16=False), task)
+            stage_widths(Featurizer(needs.backbone.network, 0, bf16=False), task)
         except AlgorithmError as error:
-            frozen = " with frozen=true" if samples.protocol.frozen else ""
+            frozen = " with frozen=true" if feed.protocol.frozen else ""
             raise UserError(
                 f"{trial.algorithm} can't run on {dataset.name}{frozen}. {error}"
             ) from None
 
     @staticmethod
-    def restore(
-        description: Stored, samples: Samples, weights: Arrays, device: str, may_import: bool
-    ) -> Any:
+    def restore(description: Stored, weights: Arrays, device: str, may_import: bool) -> Any:
         config, task = RunConfig.from_dict(description["config"]), _task(description)
         _check_algorithm(config, may_import)
-        algorithm = build_algorithm(config, samples.restore(description, weights), task, device)
+        feed = feed_class(config.protocol)
+        backbone = feed.build_empty_backbone(config.protocol, description, weights)
+        algorithm = build_algorithm(config, backbone, task, device)
         load_weights(algorithm, weights)
         return algorithm
 
     @staticmethod
-    def standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
+    def make_standalone(stored: Stored, weights_id: str, weights: Arrays) -> tuple[Stored, Arrays]:
         """Restore the frozen weights that the run left out, and merge any LoRA adapters."""
         config, task = RunConfig.from_dict(stored), _task(stored)
         if config.hparams.keys().isdisjoint(RECIPES):
             return stored, weights
         settings = _common_settings(config)
         used = [name for name in RECIPES if getattr(settings, name)]
-        samples = samples_of(config.protocol)
+        feed = feed_class(config.protocol)
         if UNTRAINED in weights:
-            backbone = samples.backbone(task.input_shape)
+            backbone = feed.build_backbone(config.protocol, task.input_shape)
         else:
             architecture = architecture_of(config.protocol.backbone, weights_id)
-            backbone = samples.restore({**stored, "architecture": architecture}, weights)
+            description = {**stored, "architecture": architecture}
+            backbone = feed.build_empty_backbone(config.protocol, description, weights)
         load_weights(algorithm := build_algorithm(config, backbone, task, "cpu"), weights)
         merge_adapters(algorithm)
         hparams = {name: x for name, x in config.hparams.items() if name not in used}
@@ -169,9 +171,9 @@ class NetworkLearner(Learner):
         return Averager(self.model)
 
     def update(self, step: int) -> Terms:
-        batch, device = self.batches.at(step), self.samples.device
+        batch, device = self.batches.at(step), self.inputs.device
         seed_generators(batch.torch_seed, device)
-        x = self.samples.batch(batch.rows.ravel(), batch.random)
+        x = self.inputs.batch(batch.rows.ravel(), batch.random)
         x, y = (
             x.view(*batch.rows.shape, *x.shape[1:]),
             to_device(self.targets[batch.rows], device),

@@ -162,7 +162,7 @@ def _write_config_and_environment(
     learner: Learner, folder: RunFolder, execution: Execution
 ) -> None:
     """Write the run's config.json and environment.json."""
-    dataset, device = learner.dataset, learner.samples.device
+    dataset, device = learner.dataset, learner.inputs.device
     config = {
         **learner.config.to_dict(),
         "training_version": TRAINING_VERSION,
@@ -171,7 +171,7 @@ def _write_config_and_environment(
         "learner": learner.kind,
         **({"unit": learner.label_scale[:2]} if learner.label_scale else {}),
         "ranges": dataset.ranges_of(learner.sources),
-        **learner.samples.recorded,
+        **learner.inputs.config_entries,
     }
     environment = {
         "versions": _library_versions(),

@@ -12,22 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from algorithms import Algorithm, Terms, find_algorithm
+from algorithms import Terms
 from benchmark.config import RunConfig
 from benchmark.data.dataset import Dataset
-from benchmark.inputs.samples import Samples
+from benchmark.inputs.feed import LoadedInputs
 from benchmark.store.runs import RunFolder
-from benchmark.training import find_learner, standalone_candidate
 from benchmark.training.network import NetworkLearner
 from benchmark.training.weights import load_weights
-
-
-def can_join_soup(algorithm: str) -> bool:
-    """Return whether an algorithm predicts with only a backbone and a linear head."""
-    return find_learner(algorithm) is NetworkLearner and all(
-        getattr(find_algorithm(algorithm), name) is getattr(Algorithm, name)
-        for name in ("features", "classify", "predict")
-    )
 
 
 class SoupLearner(NetworkLearner):
@@ -36,17 +27,22 @@ class SoupLearner(NetworkLearner):
     A greedy soup keeps each run unless it worsens the validation score.
     """
 
-    def __init__(self, config: RunConfig, dataset: Dataset, samples: Samples, runs: Path) -> None:
-        super().__init__(config, dataset, samples)
+    def __init__(
+        self, config: RunConfig, dataset: Dataset, inputs: LoadedInputs, runs: Path
+    ) -> None:
+        super().__init__(config, dataset, inputs)
         self.task = replace(self.task, n_steps=len(config.soups))
         self.candidate_steps = list(range(len(config.soups)))
-        self._runs, self._score = runs, cache(self._validation_score)
+        self._runs = runs
+        self._score = cache(self._validation_score)
+        self._name = ""  # of the latest soup
+        self._members: list[str] = []
 
     def _load(self, members: frozenset[str]) -> None:
         """Load the mean of the members' weights into the model."""
         sums = {name: np.zeros(each.shape) for name, each in self.weights().items()}
         for run, _, candidate in (member.partition("/") for member in sorted(members)):
-            _, arrays = standalone_candidate(RunFolder(self._runs / run), candidate)
+            _, arrays = self.read_standalone(RunFolder(self._runs / run), candidate)
             for name in sums:
                 sums[name] += arrays[name]
         load_weights(self.model, {name: np.asarray(x / len(members)) for name, x in sums.items()})
@@ -56,7 +52,8 @@ class SoupLearner(NetworkLearner):
         return self.evaluator.validation_score(self.sources)
 
     def update(self, step: int) -> Terms:
-        self._name, (first, *others) = list(self.config.soups.items())[step]
+        self._name = list(self.config.soups)[step]
+        first, *others = self.config.soups[self._name]
         members = frozenset([first])
         for more in others:
             if "greedy" not in self._name or self._score(members | {more}) >= self._score(members):

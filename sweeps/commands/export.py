@@ -51,11 +51,13 @@ def run(options: argparse.Namespace) -> None:
         else _choose(options)
     )
     model, examples = chosen.model(options.weights, options.onnx), []
-    site = options.site and model.samples.read(options.site, ColumnNames(encoding=options.encoding))
+    site = options.site and model.reader.read_path(
+        options.site, ColumnNames(encoding=options.encoding)
+    )
     model = standardise_within_site(model, site)
     if site:
         with inherit_privacy(options.site):
-            examples = site.readable(default_cache_dir()).items
+            examples = site.only_readable(default_cache_dir()).items
         adaptation = adapt_to_site(replace(model, device=find_device()), chosen, site)
         model = adaptation.model
         if skipped := len(site) - len(examples):

@@ -20,8 +20,8 @@ from sweeps.deploy.card.columns import (
 )
 from sweeps.deploy.card.record import HeldOutPredictions, TrainingRecord, summarise_held_out
 from sweeps.deploy.deployed_model import DeployedModel, SitePredictions
-from sweeps.deploy.exporting import with_site_summary
 from sweeps.deploy.model.saved_model import Model
+from sweeps.deploy.site_summary import with_site_summary
 
 _ROWS_TO_SHUFFLE = 500
 NO_GAIN_FROM_ADAPTING = "It is not adapted to the new site: no held-out sites showed a sure gain."

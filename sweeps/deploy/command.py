@@ -29,6 +29,7 @@ from sweeps.composing import compose_config, data_request, overrides_by_study, p
 from sweeps.deploy.card.wording import as_text
 from sweeps.deploy.deployed_model import CARD_FILE, PREDICTIONS_FILE
 from sweeps.deploy.fitting.trials import BlendSettings
+from sweeps.deploy.inputs import site_reader_for
 from sweeps.deploy.job import (
     CLASS_BALANCED_METRICS,
     DeployJob,
@@ -108,14 +109,18 @@ def deploy(request: DeployRequest, start: float) -> str:
     config = configs[0]
     sweeps = [] if is_blend else _plan_sweeps(configs, request)
     dataset = sweeps[0].dataset if sweeps else open_dataset(data_request(config))
-    samples = sweeps[0].samples if sweeps else samples_for_blend(config.part(Protocol), dataset)
+    samples = (
+        sweeps[0].feed.samples if sweeps else samples_for_blend(config.part(Protocol), dataset)
+    )
     if request.onnx:
         from sweeps.deploy.model.onnx_export import check_onnx_possible
 
         check_onnx_possible(samples)
     if config.view == "site" and not request.site:
         raise UserError(SITE_VIEW_NEEDS_SITE)
-    site = samples.read(request.site, config.columns) if request.site else None
+    site = (
+        site_reader_for(samples).read_path(request.site, config.columns) if request.site else None
+    )
     cache_dir, named = data_request(config).cache_dir, sources_of(config, dataset)
     sources = [at for at, name in enumerate(dataset.short_names) if name in named or not named]
     with inherit_privacy(request.site or request.output):  # The cache notes its files' names.
@@ -134,7 +139,7 @@ def deploy(request: DeployRequest, start: float) -> str:
     if is_blend and config.prepare_only:
         assert isinstance(samples, Rows)
         with inherit_privacy(user_path(request.dataset)):
-            samples.ready(dataset, cache_dir, "cpu")
+            samples.with_vectors(dataset, cache_dir, "cpu")
         say(f"The caches and weights are ready in {cache_dir}.")
         return ""
     if is_blend:
@@ -207,7 +212,7 @@ def _with_encoder(config: SweepConfig, request: DeployRequest) -> SweepConfig:
     """Return the config with the encoder of a table's texts, where the new site has a say in it."""
     if not (config.tabular and request.site):
         return config
-    read_site = methodcaller("read", request.site, config.columns)
+    read_site = methodcaller("read_path", request.site, config.columns)
     dataset = open_dataset(data_request(config))
     protocol = with_encoder_for_site(config.part(Protocol), dataset, read_site)
     return replace(config, backbone=protocol.backbone)
@@ -262,9 +267,9 @@ def _deploy_by_sweeps(
         return None
     fit_result, sweep = found
     job.record["warnings"] = sweep.study.warnings
-    samples = sweep.samples
+    samples = sweep.feed.samples
     if isinstance(samples, Rows):
-        samples = samples.ready(sweep.dataset, sweep.context.request.cache_dir, "cpu")
+        samples = samples.with_vectors(sweep.dataset, sweep.context.request.cache_dir, "cpu")
     return job.calibrate(fit_result, samples)
 
 

@@ -17,7 +17,7 @@ from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.label_types import LabelType
 from benchmark.data.names import ColumnNames, spelling_key
 from benchmark.data.tables.columns import as_text, from_frame
-from benchmark.inputs.samples import OnUnreadable, Samples
+from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
 from selection.metrics import ACCURACY, find_metric
 from sweeps.deploy.card import familiarity, wording
@@ -33,6 +33,8 @@ from sweeps.deploy.card.columns import (
 )
 from sweeps.deploy.card.record import TrainingRecord, share_of_gain_lost
 from sweeps.deploy.card.verdict import ANOTHER_SITE, Assessment, SiteEvidence, assess
+from sweeps.deploy.inputs.reader import OnUnreadable
+from sweeps.deploy.inputs.table_summaries import sample_of_vectors
 from sweeps.deploy.model import loading
 from sweeps.deploy.model.prediction_csv import cell_values
 from sweeps.deploy.model.saved_model import Model
@@ -132,7 +134,7 @@ class DeployedModel(Model):
         return self.card(None, None)
 
     def read(self, path: Path, names: ColumnNames) -> Samples:
-        return self.samples.read(path, replace(names, label=self.record.get("label", "label")))
+        return self.reader.read_path(path, replace(names, label=self.record.get("label", "label")))
 
     def differences(self, site: Samples, may_quote: bool = True) -> list[ColumnFinding]:
         known = self.samples.preprocessing.get("columns", ())
@@ -144,7 +146,7 @@ class DeployedModel(Model):
         """Return the share of the model's lead on guessing that a site's odd numbers may cost."""
         if not (isinstance(site, Rows) and any(each.has_odd_numbers for each in found)):
             return 0
-        vectors = site.sample_of_vectors()
+        vectors = sample_of_vectors(site)
         sound = without_odd_numbers(self.record["columns"], found, vectors)
         outputs, sound_outputs = map(self.predictor.outputs_of_vectors, (vectors, sound))
         return share_of_gain_lost(outputs, sound_outputs, self.kind, self.record["guess"])
@@ -153,7 +155,7 @@ class DeployedModel(Model):
         """Return whether the model is adapted, and to other inputs than these."""
         if not (summary := self.description.get("adapted_site")) or not len(site):
             return False
-        vectors = site.sample_of_vectors() if isinstance(site, Rows) else site_predictions.features
+        vectors = sample_of_vectors(site) if isinstance(site, Rows) else site_predictions.features
         return vectors is not None and is_another_site(summary, vectors)
 
     def outputs_at_own_site(
@@ -177,7 +179,7 @@ class DeployedModel(Model):
     def probabilities(
         self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
     ) -> np.ndarray:
-        found = self.differences(site := self.samples.given(images))
+        found = self.differences(site := self.reader.read_objects(images))
         if not self.force:
             check_readable(found, "set force=True")
         outputs = self.outputs_at_own_site(site, "set force=True", shuffle, on_unreadable)
@@ -199,7 +201,7 @@ class DeployedModel(Model):
         if isinstance(inputs, str | os.PathLike):
             site = self.read(Path(inputs), ColumnNames())
         else:
-            site = replace(self.samples.given(inputs), cells={})
+            site = replace(self.reader.read_objects(inputs), cells={})
         if y is None and isinstance(inputs, pd.DataFrame):
             y = inputs.get(self.record.get("label", "label"))
         if y is not None:

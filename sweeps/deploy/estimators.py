@@ -36,6 +36,7 @@ from benchmark.estimators import build_estimator
 from selection.metrics import ACCURACY, find_metric
 from sweeps.deploy.deployed_model import ModelCard
 from sweeps.deploy.fitting.trials import BlendSettings
+from sweeps.deploy.inputs import site_reader_for
 from sweeps.deploy.job import (
     CLASS_BALANCED_METRICS,
     DeployJob,
@@ -95,9 +96,11 @@ class _ShiftEstimator(BaseEstimator):
         check_consistent_length(frame, y, sites)
         dataset = self._dataset(frame, y, sites, label, has_names=isinstance(X, pd.DataFrame))
         protocol = Protocol(self.backbone or "mlp", hidden=[1], tabular=True, eval_batch_size=4096)
-        read_site = None if new_site is None else methodcaller("given", self._frame(new_site))
+        read_site = (
+            None if new_site is None else methodcaller("read_objects", self._frame(new_site))
+        )
         samples = samples_for_blend(with_encoder_for_site(protocol, dataset, read_site), dataset)
-        site = read_site(samples) if read_site else None
+        site = read_site(site_reader_for(samples)) if read_site else None
         metric = find_metric(self.metric or ACCURACY, dataset.subgroups, dataset.label_type)
         sources, override_hint = range(len(dataset.domains)), "" if self.force else "set force=True"
         if site:

@@ -9,7 +9,6 @@ import numpy as np
 
 from benchmark.common.errors import UserError, suggest
 from benchmark.inputs.samples import Samples
-from benchmark.inputs.tables.rows import Rows
 from benchmark.store.naming import NO_TARGET, without_paths
 from benchmark.store.studies import StudyFolder, find_studies
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
@@ -27,10 +26,10 @@ from selection.unlabelled import (
     adapted_logits,
     why_too_few,
 )
-from sweeps.deploy.card.adapted_site import summarise_site
-from sweeps.deploy.model.building import build_model_from_runs
+from sweeps.deploy.model.from_runs import build_model_from_runs
 from sweeps.deploy.model.saved_model import Model
 from sweeps.deploy.model.stored import in_fp32
+from sweeps.deploy.site_summary import with_site_summary
 from sweeps.roles import find_target, short_names_by_spelling
 
 
@@ -88,25 +87,6 @@ def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> Adap
     features[places] = views[0][0]
     outputs = model.label_type.clip_outputs(outputs)
     return AdaptationResult(model, outputs, features, declined)
-
-
-def with_site_summary(
-    model: Model,
-    site: Samples,
-    features: np.ndarray | None = None,
-    importances: Sequence[float] = (),
-) -> Model:
-    """Return an adapted model with a summary of its site, by which it can refuse another site.
-
-    Images are known by the first member's `features`. A table is known by its measurements, and
-    `importances` may weigh its columns.
-    """
-    if isinstance(site, Rows):
-        summary = summarise_site(site.sample_of_vectors(), site.measurement_weights(importances))
-    else:
-        assert features is not None
-        summary = summarise_site(features, features.std(axis=0))
-    return replace(model, description={**model.description, "adapted_site": summary})
 
 
 def standardise_within_site(model: Model, site: Samples | None) -> Model:

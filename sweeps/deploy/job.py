@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmark.config import Protocol
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import check_saveable
-from benchmark.inputs import samples_of
+from benchmark.inputs import samples_class
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
 from benchmark.inputs.tables.texts import Texts, with_encoder
@@ -24,6 +24,8 @@ from sweeps.deploy.deployed_model import (
 from sweeps.deploy.fitting.blend import fit_blend
 from sweeps.deploy.fitting.members import EstimatorFactory
 from sweeps.deploy.fitting.trials import BlendSettings
+from sweeps.deploy.inputs import site_reader_for
+from sweeps.deploy.inputs.reader import SiteReader
 from sweeps.deploy.site_checks import check_site
 
 # For these, classes weigh equally in training.
@@ -31,17 +33,19 @@ CLASS_BALANCED_METRICS = ("balanced_accuracy", "f1", "f1_present")
 
 
 def with_encoder_for_site(
-    protocol: Protocol, dataset: Dataset, read_site: Callable[[Samples], Samples] | None
+    protocol: Protocol, dataset: Dataset, read_site: Callable[[SiteReader], Samples] | None
 ) -> Protocol:
     """Return the protocol with a default encoder of texts that can read the new site too."""
     if not (read_site and dataset.texts):
         return protocol
-    return with_encoder(protocol, dataset, read_site(samples_for_blend(protocol, dataset)))
+    reader = site_reader_for(samples_for_blend(protocol, dataset))
+    return with_encoder(protocol, dataset, read_site(reader))
 
 
 def samples_for_blend(protocol: Protocol, dataset: Dataset) -> Samples:
     """Return a table's samples, with every form of its texts that a blend reads."""
-    samples = samples_of(with_encoder(protocol, dataset)).of(dataset)
+    protocol = with_encoder(protocol, dataset)
+    samples = samples_class(protocol).from_dataset(protocol, dataset)
     return replace(samples, counts_words=True) if isinstance(samples, Texts) else samples
 
 
@@ -103,7 +107,7 @@ class DeployJob:
         `samples` are the data set's, as the model reads them.
         """
         site, site_predictions = (
-            self.site and self.site.for_model(fit_result.model.samples),
+            self.site and self.site.with_preprocessing_of(fit_result.model.samples),
             fit_result.site_predictions,
         )
         model = calibrate_model(fit_result, self.dataset, samples, site, self.metric, self.record)
@@ -132,8 +136,8 @@ class DeployJob:
         samples = self.samples
         if isinstance(samples, Texts) and self._site_has_new_language():
             samples = replace(samples, counts_words=False)  # Its words would all be unknown.
-        samples = samples.ready(self.dataset, cache_dir, device)
-        site = self.site.for_model(samples) if isinstance(self.site, Rows) else None
+        samples = samples.with_vectors(self.dataset, cache_dir, device)
+        site = self.site.with_preprocessing_of(samples) if isinstance(self.site, Rows) else None
         if site:
             site.vectors(slice(1))  # Texts are embedded now, while torch has all its threads.
         self.record["warnings"] += samples.warnings

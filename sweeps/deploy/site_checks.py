@@ -16,7 +16,7 @@ def check_site(
 ) -> list[str]:
     """Refuse a site that is of no use, and return warnings about any other."""
     labels_of(site, dataset.label_type)
-    readable = site.readable(cache_dir, may_skip)
+    readable = site.only_readable(cache_dir, may_skip)
     rows = np.flatnonzero(np.isin(dataset.domain_ids, sources))
     hashes, known = readable.hashes(cache_dir), dataset.content_hashes()[rows]
     if not (count := int(np.isin(hashes, known).sum())):

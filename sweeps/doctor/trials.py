@@ -18,7 +18,7 @@ from benchmark.config import Protocol, RunConfig
 from benchmark.data.cards import all_cards
 from benchmark.data.dataset import from_pixels
 from benchmark.devices import without_tf32
-from benchmark.inputs import samples_of
+from benchmark.inputs.feeds import build_feed
 from benchmark.training.network import NetworkLearner
 from sweeps.composing import compose_config
 from sweeps.doctor.checks import CheckResult
@@ -70,7 +70,7 @@ def _build_learner(
     )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache_dir:
         return NetworkLearner(
-            config, dataset, samples_of(protocol).load(dataset, Path(cache_dir), device)
+            config, dataset, build_feed(protocol, dataset, Path(cache_dir)).load(device)
         )
 
 

@@ -18,7 +18,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.machine import usable_cores
 from benchmark.config import Execution
 from benchmark.drivers import is_exclusive_mode
-from benchmark.inputs import samples_of
+from benchmark.inputs.feeds import feed_class
 from benchmark.store.runs import RunIsBusyError
 from sweeps.jobs import Job, JobContext, JobResult, record_failure
 from sweeps.launchers import worker as worker_program
@@ -100,7 +100,7 @@ def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
         return ["cpu"] * (config.workers or at_most)
     gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
     count = len(gpus) * (config.jobs_per_gpu or 1)
-    is_tiny = samples_of(config).is_vector and device.startswith("cuda")
+    is_tiny = feed_class(config).is_vector and device.startswith("cuda")
     if is_tiny and not config.jobs_per_gpu and not is_exclusive_mode():
         count = max(count, min(at_most, count * _TINY_JOBS_PER_GPU))
     return list(islice(cycle(gpus), config.workers or count))

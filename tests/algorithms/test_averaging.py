@@ -13,7 +13,7 @@ from torch import nn
 
 from algorithms.averaging import SWAD, MovingAverage
 from benchmark.data.opening import open_dataset
-from benchmark.inputs import samples_of
+from benchmark.inputs.feeds import build_feed
 from benchmark.store.files import read_arrays
 from benchmark.training.network import NetworkLearner
 from sweeps.jobs import JobRunner
@@ -108,7 +108,7 @@ def test_the_average_is_what_a_run_evaluates_snapshots_and_saves(
     sweep = sweep_here(tmp_path, *settings_of_a_run, *chosen)
     (job,), request = sweep.jobs, sweep.context.request
     dataset = open_dataset(request)
-    inputs = samples_of(job.config.protocol).load(dataset, request.cache_dir, "cpu")
+    inputs = build_feed(job.config.protocol, dataset, request.cache_dir).load("cpu")
     plain = NetworkLearner(replace(job.config, averaging="none"), dataset, inputs)
     history, losses = [], []
     for step in range(21):

@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from algorithms import ALGORITHMS, AlgorithmError, Task
 from algorithms.networks import widen_input
-from benchmark.backbones import Backbone, build_backbone
+from benchmark.backbones.backbone import Backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
 from benchmark.backbones.pooling import PooledModel
 from benchmark.training.model import Featurizer

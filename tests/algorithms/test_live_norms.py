@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from torchvision.models.resnet import BasicBlock
 
 from algorithms import ALGORITHMS, Task
-from benchmark.backbones import Backbone
+from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
 from benchmark.config import Protocol, RunConfig
 from benchmark.training.model import build_algorithm

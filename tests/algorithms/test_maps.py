@@ -18,7 +18,7 @@ from algorithms import (
     stage_widths,
 )
 from algorithms.versions import source_digest
-from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.backbones.pooling import PooledModel
 from benchmark.training.model import Featurizer
 from benchmark.training.weights import load_weights

@@ -10,7 +10,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from algorithms import ALGORITHMS, Algorithm, Task
-from benchmark.backbones import Backbone, build_backbone
+from benchmark.backbones.backbone import Backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.config import Protocol
 from benchmark.training.model import Featurizer
 from benchmark.training.recipes import RECIPES

@@ -65,7 +65,9 @@ def _check_as_good(place, site):
 def _check_answers(model, site, answers):
     """pyarrow's are made up, so every 100th of ours is checked by torch and onnxruntime."""
     model, ours = load(model), pd.read_csv(answers)[::100]
-    rows = model.samples.given(pd.read_csv(site, skiprows=lambda line: line and (line - 1) % 100))
+    rows = model.reader.read_objects(
+        pd.read_csv(site, skiprows=lambda line: line and (line - 1) % 100)
+    )
     theirs = model.module(torch.from_numpy(rows.items)).detach().numpy()
     places = pd.Index(model.classes).get_indexer(ours["class"].astype(str).str.lower())
     own = theirs[np.arange(len(theirs)), places]

@@ -8,7 +8,7 @@ import time
 import torch
 
 from algorithms import Task
-from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.common.machine import keep_freed_memory, processor_name
 from benchmark.config import Protocol, RunConfig
 from benchmark.training.model import build_algorithm

@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 import selection
-from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.backbones.frozen_norm import fold_for_training
 from benchmark.common.errors import UserError
 from selection.predictions.columns import with_prediction_columns

@@ -4,7 +4,7 @@ import timm
 import torch
 import torchvision
 
-from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.common.errors import UserError
 from benchmark.training.model import Featurizer
 from tests.sweeping import main_of, sweep_here, write_images

@@ -18,12 +18,12 @@ def test_balanced_batches_draw_each_class_of_a_source_equally(size):
 
 
 def test_the_setting_reaches_the_batches(tmp_path):
-    from benchmark.inputs import samples_of
+    from benchmark.inputs.feeds import build_feed
     from benchmark.training.network import NetworkLearner
 
     def first_rows(*settings):
         sweep = plan(tmp_path, *settings)
-        inputs = samples_of(sweep.context.protocol).load(sweep.dataset, tmp_path, "cpu")
+        inputs = build_feed(sweep.context.protocol, sweep.dataset, tmp_path).load("cpu")
         return NetworkLearner(sweep.jobs[0].config, sweep.dataset, inputs).batches.at(0).rows
 
     assert (first_rows() != first_rows("class_balanced=true")).any()

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from benchmark.backbones import Backbone
+from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.dino import Dino
 from benchmark.config import Protocol
 from benchmark.inputs import embedder

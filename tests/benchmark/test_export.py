@@ -18,10 +18,11 @@ from benchmark.common.errors import UserError
 from benchmark.common.label_types import label_type_of
 from benchmark.config import Protocol
 from benchmark.data.split import split_domains
-from benchmark.inputs.pixels import Pixels
+from benchmark.inputs.images import Images
 from benchmark.store.files import read_json, write_json
 from selection.criteria import CRITERIA
 from sweeps.deploy.card.calibrators import calibrator_for
+from sweeps.deploy.inputs.image_reader import ImageReader
 from sweeps.deploy.model.loading import load
 from sweeps.deploy.model.prediction_csv import as_csv
 from sweeps.jobs import JobRunner
@@ -135,7 +136,7 @@ def test_a_large_site_goes_through_onnxruntime_to_its_last_batch(tmp_path, image
     settings = ["backbone=timm/test_resnet", "steps=4", *PROBE, "eval_batch_size=16"]
     model = load(swept_and_exported(tmp_path, images, *settings)[1])
     files = sorted(images.rglob("*.png"))
-    pixels = np.stack([model.samples.pixels(path) for path in files])
+    pixels = np.stack([model.reader.pixels(path) for path in files])
     expected, sizes = model.module(torch.from_numpy(pixels)).detach(), []
     model.module.encoders[0].register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
     monkeypatch.setattr("benchmark.inputs.embedder._LEAST_PIXEL_BYTES", pixels.nbytes)
@@ -150,7 +151,7 @@ def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images,
 
     def distance():
         model = load(folder, "cpu")
-        pixels = np.stack([model.samples.pixels(path) for path in sweep.dataset.paths])
+        pixels = np.stack([model.reader.pixels(path) for path in sweep.dataset.paths])
         return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.store).abs().mean()
 
     at_home = distance()
@@ -202,9 +203,8 @@ def test_digits_are_subsampled_as_in_training(tmp_path):
 
 @pytest.mark.parametrize(("channels", "expected"), [("RG", [90, 90]), ("L", [90])])
 def test_the_mnist_sets_have_fewer_channels(channels, expected):
-    pixels = Pixels(Protocol(), {"size": 2, "resize": "subsample", "channels": channels}).pixels(
-        Image.new("L", (4, 4), 90)
-    )
+    template = Images(Protocol(), {"size": 2, "resize": "subsample", "channels": channels})
+    pixels = ImageReader(template).pixels(Image.new("L", (4, 4), 90))
     assert pixels.tolist() == [[expected] * 2] * 2
 
 
@@ -323,7 +323,7 @@ def test_a_damaged_export(model_folder, images, tmp_path, capsys, name, change, 
 
 
 def test_a_probes_backbone_must_be_the_recorded_one(tmp_path, images, capsys):
-    from benchmark.backbones import build_backbone
+    from benchmark.backbones.catalogue import build_backbone
 
     right, wrong, runs, model = (tmp_path / name for name in ("a.pt", "b.pt", "runs", "model"))
     for path in (right, wrong):
@@ -355,7 +355,7 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
 
 
 def test_a_carriage_return_stays_inside_its_cell():
-    site = Pixels(Protocol(), items=["a\r=3+3.png"])
+    site = Images(Protocol(), items=["a\r=3+3.png"])
     answers = calibrator_for(label_type_of(["x", "y\r=1"])).columns(
         np.array([[0.25, 0.75]]), True, None
     )

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from algorithms import ALGORITHMS
-from benchmark.inputs import samples_of
+from benchmark.inputs.feeds import build_feed
 from benchmark.training.network import NetworkLearner
 from tests.sweeping import plan, sweep_here
 
@@ -60,7 +60,7 @@ def test_an_augmented_resnet_follows_the_cpu(tmp_path, settings, tolerance):
 def test_a_step_never_waits_for_the_gpu(tmp_path, algorithm):
     sweep = plan(tmp_path, *RESNET, f"algorithms={algorithm}", "device=cuda")
     setting = sweep.context
-    inputs = samples_of(setting.protocol).load(sweep.dataset, setting.request.cache_dir, "cuda")
+    inputs = build_feed(setting.protocol, sweep.dataset, setting.request.cache_dir).load("cuda")
     trainer = NetworkLearner(sweep.jobs[0].config, sweep.dataset, inputs)
     for step in range(9):
         trainer.update(step)

@@ -12,8 +12,7 @@ import torch
 import transformers
 from safetensors.numpy import load_file
 
-from benchmark.backbones import build_backbone
-from benchmark.backbones.catalogue import architecture_of, empty_backbone
+from benchmark.backbones.catalogue import architecture_of, build_backbone, empty_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol
 from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path
@@ -97,9 +96,7 @@ def test_wrongly_pooled_runs_and_changed_folders_are_not_used_again(tmp_path):
     saved(tmp_path, "ijepa", VIT)
     changed = plan(tmp_path / "runs", *settings)
     assert len({first.folder, repooled.folder, changed.folder}) == 3
-    assert changed.samples.resource_needs(
-        changed.dataset, changed.context.request.cache_dir
-    ).n_to_encode
+    assert changed.feed.resource_needs().n_to_encode
 
 
 def test_an_unreadable_normalisation_is_not_taken_for_imagenets(tmp_path):
@@ -175,6 +172,6 @@ def test_a_model_folder_has_the_checkpoints_names_which_every_version_reads(tmp_
         with patch.dict(sys.modules, transformers=None):
             again = load(tmp_path / "model")
         file = onnxruntime.InferenceSession(as_onnx(again))
-        pixels = np.stack([again.samples.pixels(each) for each in files])
+        pixels = np.stack([again.reader.pixels(each) for each in files])
         (found,) = file.run(None, {"images": pixels})
         np.testing.assert_allclose(found, model.probabilities(files), atol=1e-5)

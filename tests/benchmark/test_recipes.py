@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from algorithms import ALGORITHMS, AlgorithmError, Task
-from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.common.errors import UserError
 from benchmark.config import Protocol, RunConfig
 from benchmark.inputs import pixels

@@ -18,7 +18,7 @@ import selection
 import shiftbed
 from benchmark.common.errors import UserError
 from benchmark.data.split import split_domains
-from benchmark.inputs import samples_of
+from benchmark.inputs.feeds import build_feed
 from selection.methods import ENSEMBLES
 from selection.metrics import METRICS
 from selection.predictions.columns import with_prediction_columns
@@ -156,11 +156,11 @@ def test_an_estimator_is_a_candidate_and_a_model(swept, site, tmp_path, capsys):
         swept.dataset,
         split_domains(swept.dataset, 1, swept.context.protocol.stratify),
     )
-    samples = samples_of(swept.context.protocol).load(dataset, None, "cpu")
-    samples.fit(rows := np.concatenate([splits[1].train, splits[2].train]))
+    inputs = build_feed(swept.context.protocol, dataset, None).load("cpu")
+    inputs.fit(rows := np.concatenate([splits[1].train, splits[2].train]))
     forest = ExtraTreesClassifier(20, max_depth=8, random_state=1)
-    forest.fit(samples.batch(rows), dataset.labels[rows])
-    expected = forest.predict_proba(samples.batch(dataset.rows_of(0)))
+    forest.fit(inputs.batch(rows), dataset.labels[rows])
+    expected = forest.predict_proba(inputs.batch(dataset.rows_of(0)))
     stored = selection.target_predictions(row).logits
     np.testing.assert_allclose(softmax(stored, axis=1), expected, atol=1e-4)
 

@@ -161,7 +161,7 @@ def test_one_onnx_file_takes_raw_columns_by_name(kind, make, tmp_path):
 def test_a_blend_answers_as_its_module_does_for_few_rows_and_many(kind, make, monkeypatch):
     new = make(seed=11)[0]
     model = kind(["linear", "boosted"], adapt=True).fit(*labelled(make, 4), new_site=new).model_
-    site = model.samples.given(new.mask(new.index.to_series() == 3, axis=0))
+    site = model.reader.read_objects(new.mask(new.index.to_series() == 3, axis=0))
     expected = model.module(torch.from_numpy(site.items)).detach().numpy()
     expected[3] = np.nan
     monkeypatch.setattr("sweeps.deploy.model.blend._VALUES_AT_ONCE", 100)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from benchmark.backbones import Backbone
+from benchmark.backbones.backbone import Backbone
 from benchmark.devices import find_device
 from benchmark.drivers import why_no_cuda
 from benchmark.inputs.embedder import Embedder

@@ -7,13 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
-from benchmark.common.console import warn
+from benchmark.backbones.names import folder_key
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.common.languages import ENGLISH as ENGLISH_CODE
@@ -21,15 +19,12 @@ from benchmark.common.languages import language_shares
 from benchmark.config import Protocol
 from benchmark.data.cache import cached_array
 from benchmark.data.dataset import Dataset
-from benchmark.data.names import ColumnNames
-from benchmark.data.tables.columns import Column, text_columns
-from benchmark.inputs.samples import Samples, Stored
+from benchmark.data.tables.columns import Column
+from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.encoding import EMBEDDING, WORDS
 from benchmark.inputs.tables.rows import Rows
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from benchmark.backbones.text import TextEncoder
 
 TFIDF = "tfidf"
@@ -99,88 +94,79 @@ def _count_words(texts: Sequence[str], buckets: int | Sequence[str]) -> np.ndarr
 
 @dataclass(eq=False)
 class Texts(Rows):
-    """Holds a table with free text. A vector is a row's values, and then each text in each form."""
+    """A table with free text. A vector is a row's values, and then each text in each form."""
 
-    kind = "texts"
+    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column
+    counts_words: bool = False  # whether words are counted although an encoder embeds the texts
+    # This holds the encoder once it is loaded. Copies share the list, so it is loaded only once.
+    _loaded_encoders: list[TextEncoder] = field(default_factory=list)
 
-    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    counts_words: bool = False  # also beside an encoder
-    # Copies share it, so that the encoder is built once.
-    _built: dict[str, TextEncoder] = field(default_factory=dict)
-
-    @property
-    def _encoder(self) -> TextEncoder:
-        from benchmark.backbones.text import TextEncoder
-
-        if not self._built:
-            about = self.preprocessing.get(EMBEDDING, {})
-            self._built[""] = (
-                TextEncoder.from_stored(about, self.tensors)
-                if self.tensors
-                else TextEncoder.from_pretrained(
-                    self.protocol.backbone, about.get("revision", "main")
-                )
-            )
-        return self._built[""]
-
-    def of(self, dataset: Dataset) -> Self:
+    @classmethod
+    def from_dataset(cls, protocol: Protocol, dataset: Dataset) -> Self:
         if not dataset.texts:
             raise UserError(
-                f"{dataset.name} has no column of free text for {self.protocol.backbone} to read. "
+                f"{dataset.name} has no column of free text for {protocol.backbone} to read. "
                 "Name one with columns.text=[NAME], or leave the backbone out."
             )
-        return replace(super().of(dataset), texts=dataset.texts)
+        return replace(super().from_dataset(protocol, dataset), texts=dataset.texts)
 
-    def ready(self, dataset: Dataset, cache_dir: Path | None, device: str) -> Self:
-        own, forms = self.of(dataset), dict[str, Any]()
-        if has_encoder := self.protocol.backbone != TFIDF:
-            forms[EMBEDDING] = self._encoder.about
-        if self.counts_words or not has_encoder:
-            forms[WORDS] = dict.fromkeys(dataset.texts, min(_MOST_BUCKETS, _MOST_CELLS // len(own)))
-        own = replace(own, preprocessing={**own.preprocessing, **forms})
+    def load_encoder(self) -> TextEncoder:
+        """Return the frozen text encoder, from a saved model's tensors or else by its name."""
+        if not self._loaded_encoders:
+            # The import is here because it loads torch, which counting words does not need.
+            from benchmark.backbones.text import TextEncoder
+
+            about = self.preprocessing.get(EMBEDDING, {})
+            if self.tensors:
+                encoder = TextEncoder.from_stored(about, self.tensors)
+            else:
+                revision = about.get("revision", "main")
+                encoder = TextEncoder.from_pretrained(self.protocol.backbone, revision)
+            self._loaded_encoders.append(encoder)
+        return self._loaded_encoders[0]
+
+    def with_vectors(self, dataset: Dataset, cache_dir: Path | None, device: str) -> Self:
+        has_encoder = self.protocol.backbone != TFIDF
+        preprocessing = {"columns": self.preprocessing["columns"]}
         if has_encoder:
-            from benchmark.backbones.catalogue import folder_key
+            preprocessing[EMBEDDING] = self.load_encoder().about
+        if self.counts_words or not has_encoder:
+            n_buckets = min(_MOST_BUCKETS, _MOST_CELLS // len(self))
+            preprocessing[WORDS] = dict.fromkeys(dataset.texts, n_buckets)
+        result = replace(self, preprocessing=preprocessing)
+        if not has_encoder:
+            return result
+        if cache_dir is None:
+            result._embeddings = result._embed(device, dataset)
+            return result
+        key = [dataset.fingerprint, preprocessing[EMBEDDING], folder_key(self.protocol.backbone)]
+        result._embeddings = cached_array(
+            cache_dir / "embeddings" / f"{digest(key)}.npy",
+            lambda file: np.save(file, result._embed(device, dataset)),
+        )
+        return result
 
-            recipe = [dataset.fingerprint, forms[EMBEDDING], folder_key(self.protocol.backbone)]
-            path = cache_dir and cache_dir / "embeddings" / f"{digest(recipe)}.npy"
-            own._embeddings = (
-                cached_array(path, lambda file: np.save(file, own._embedded(device, dataset)))
-                if path
-                else own._embedded(device, dataset)
-            )
-        return own
+    @cached_property
+    def _embeddings(self) -> np.ndarray:
+        return self._embed()
 
-    def _embedded(self, device: str = "cpu", dataset: Dataset | None = None) -> np.ndarray:
+    def _embed(self, device: str = "cpu", dataset: Dataset | None = None) -> np.ndarray:
         """Return the embeddings of all the texts.
 
         No batch spans two domains, so that not even rounding carries the target into a source.
         """
         ends = np.cumsum(np.bincount(dataset.domain_ids)).tolist() if dataset else [len(self)]
         spans = list(map(slice, [0, *ends], ends))
-        columns = ([self._encoder(x[span], device) for span in spans] for x in self.texts.values())
-        return np.hstack(list(map(np.concatenate, columns)))
-
-    _embeddings = cached_property(_embedded)
-
-    def of_table(self, table: pa.Table, names: ColumnNames) -> Self:
-        return replace(super().of_table(table, names), texts=text_columns(table, self.columns))
+        encoder = self.load_encoder()
+        by_column = [
+            np.concatenate([encoder(texts[span], device) for span in spans])
+            for texts in self.texts.values()
+        ]
+        return np.hstack(by_column)
 
     @cached_property
     def languages(self) -> dict[str, dict[str, float]]:
         return {name: language_shares(texts) for name, texts in self.texts.items()}
-
-    def difference_from_stored(self, config: Stored, environment: Stored) -> str:
-        has_vocabulary = any(isinstance(each, list) for each in config.get(WORDS, {}).values())
-        return super().difference_from_stored(config, environment) + (
-            "hashed words" if has_vocabulary else ""
-        )
-
-    def given(self, inputs: Any) -> Self:
-        if isinstance(inputs, list | tuple | pd.Series | np.ndarray):
-            if len(self.columns) > 1 or np.ndim(inputs) != 1:
-                raise UserError("Give a DataFrame or a file; or, if text is all it takes, a list.")
-            inputs = pd.DataFrame({self.columns[0].name: list(inputs)})
-        return super().given(inputs)
 
     @property
     def text_forms(self) -> list[str]:
@@ -222,31 +208,16 @@ class Texts(Rows):
         return [
             f"{count:,} of the {len(self):,} texts in '{name}' are cut at {most} tokens."
             for name, texts in self.texts.items()
-            if (count := self._encoder.count_truncated(texts))
+            if (count := self.load_encoder().count_truncated(texts))
         ]
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
         text = " | ".join(texts[row] for texts in dataset.texts.values())
-        return (text[:_LETTERS_SHOWN] + "…" * (len(text) > _LETTERS_SHOWN)).encode()
+        if len(text) > _LETTERS_SHOWN:
+            text = text[:_LETTERS_SHOWN] + "…"
+        return text.encode()
 
     @property
     def rough_width(self) -> int:
         each = _MOST_BUCKETS if self.protocol.backbone == TFIDF else _USUAL_WIDTH
         return super().rough_width + each * len(self.texts)
-
-    def fetch_weights(self, dataset: Dataset, cache_dir: Path) -> None:
-        if self.protocol.backbone != TFIDF:
-            self._encoder  # noqa: B018
-
-    def prepare(self, dataset: Dataset, cache_dir: Path, device: str) -> None:
-        for warning in self.ready(dataset, cache_dir, device).warnings:
-            warn(warning)
-
-    def export(
-        self, config: Stored, environment: Stored, weights_file: Path | None
-    ) -> tuple[Stored, Mapping[str, Tensor]]:
-        forms = {form: config[form] for form in (EMBEDDING, WORDS) if form in config}
-        return {**super().export(config, environment, weights_file)[0], **forms}, {}
-
-    def reader(self) -> Mapping[str, np.ndarray]:
-        return self._encoder.tensors() if EMBEDDING in self.preprocessing else {}

@@ -12,7 +12,8 @@ from benchmark.common.console import format_duration, say
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import build_estimator
-from benchmark.inputs.embeddings import Embeddings
+from benchmark.inputs.embeddings import EmbeddingFeed
+from benchmark.inputs.feed import LoadedInputs
 from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
@@ -42,6 +43,7 @@ from sweeps.deploy.exporting import (
 from sweeps.deploy.fitting.backbone_comparison import choose_backbone
 from sweeps.deploy.fitting.folds import held_out_predictions, sample_sites_evenly
 from sweeps.deploy.fitting.members import TrainingSubset, fitting_threads
+from sweeps.deploy.inputs.exporters import exporter_for
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps
 from sweeps.timing import estimate_sweep_time
@@ -64,9 +66,9 @@ def fit_networks(
     best = best_recommendation(list(each_backbone))
     sweep, chosen = each_backbone[best], choose_by_method(best.evaluation, best.method, NO_TARGET)
     protocol, dataset = sweep.context.protocol, sweep.dataset
-    weights = Path(protocol.weights) if sweep.samples.needs_weights_file else None
+    weights = Path(protocol.weights) if exporter_for(protocol).needs_weights_file else None
     plain = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
-    site = site and site.for_model(plain.samples)
+    site = site and site.with_preprocessing_of(plain.samples)
     plain = model = standardise_within_site(plain, site)
     choice, site_predictions = _describe_choice(best, list(each_backbone), how_chosen), None
     cautions = describe_cautions(
@@ -99,7 +101,7 @@ def _keep_better_backbone(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str
     A cluster sweeps both, since nothing should be embedded on its login node.
     """
     config = sweeps[0].config
-    if config.launcher.name != "local" or not isinstance(sweeps[0].samples, Embeddings):
+    if config.launcher.name != "local" or not isinstance(sweeps[0].feed, EmbeddingFeed):
         return sweeps, ""
     if config.dry_run:
         say("Only one of these sweeps will run: that of the better backbone on a sample.")
@@ -204,12 +206,7 @@ def _collect_held_out_predictions(
         found.append(
             (name, rows, rest, weighted_mean(logits, members.values(), dataset.label_type))
         )
-    samples = sweep.samples
-    samples = (
-        samples.load(dataset, sweep.context.request.cache_dir, "cpu")
-        if samples.is_vector
-        else samples
-    )
+    inputs = sweep.feed.load("cpu") if sweep.feed.is_vector else None
     with fitting_threads(1):
         return [
             held_out_predictions(
@@ -217,22 +214,22 @@ def _collect_held_out_predictions(
                 name,
                 tested,
                 dataset.label_type.clip_outputs(outputs),
-                _linear_baseline(dataset, samples, tested, train),
+                _linear_baseline(dataset, inputs, tested, train),
             )
             for name, tested, train, outputs in found
         ]
 
 
 def _linear_baseline(
-    dataset: Dataset, samples: Samples, tested: np.ndarray, train: np.ndarray
+    dataset: Dataset, inputs: LoadedInputs | None, tested: np.ndarray, train: np.ndarray
 ) -> np.ndarray | None:
     """Return the outputs of a linear model on what the networks read, or None if that is pixels."""
-    if not samples.is_vector:
+    if inputs is None:
         return None
-    samples.fit(train)
+    inputs.fit(train)
     subset, make = TrainingSubset(dataset, train), partial(build_estimator, ESTIMATORS["linear"])
-    estimator = subset.fit("linear", make, samples.batch(train).numpy(), slice(None))
-    return subset.outputs(estimator, samples.batch(tested).numpy())
+    estimator = subset.fit("linear", make, inputs.batch(train).numpy(), slice(None))
+    return subset.outputs(estimator, inputs.batch(tested).numpy())
 
 
 def _summarise_features(best: Recommendation, chosen: ChosenCandidates) -> TrainingRecord:

@@ -10,22 +10,30 @@ from torch import Tensor, nn
 
 from algorithms import AlgorithmError
 from benchmark.common.errors import UserError
+from benchmark.config import RunConfig
 from benchmark.devices import device_name, has_bf16, without_tf32
-from benchmark.inputs.samples import OnUnreadable, Samples
+from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.row_encoder import RowEncoder
-from benchmark.training import LEARNERS
+from benchmark.training.learners import LEARNERS
 from benchmark.training.weights import load_weights
+from sweeps.deploy.inputs.exporters import exporter_for
+from sweeps.deploy.inputs.reader import OnUnreadable, SiteReader
 from sweeps.deploy.model.folder import ADAPTED, FROZEN
 from sweeps.deploy.model.network import Network, NetworkMember, linear_layer
-from sweeps.deploy.model.stored import CLUSTERS_PREFIX, StoredModel, empty_samples_of, in_fp32
+from sweeps.deploy.model.stored import CLUSTERS_PREFIX, StoredModel, in_fp32
 
 
 class NetworkPredictor:
     """Holds a model as one `nn.Module`, and feeds it a site's samples in batches."""
 
-    def __init__(self, model: StoredModel, device: str, may_import: bool) -> None:
+    def __init__(
+        self, model: StoredModel, reader: SiteReader, device: str, may_import: bool
+    ) -> None:
         """`may_import` allows importing a user's own algorithm."""
-        self._model, self._device, self._may_import = model, device, may_import
+        self._model = model
+        self._reader = reader
+        self._device = device
+        self._may_import = may_import
         self.module = self._build_module().to(device).eval()
 
     def outputs(
@@ -75,7 +83,7 @@ class NetworkPredictor:
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         count = len(samples)
         order = np.random.RandomState(0).permutation(count) if shuffle else np.arange(count)
-        for rows, batch in samples.batches(order, on_unreadable):
+        for rows, batch in self._reader.batches(samples, order, on_unreadable):
             yield rows, torch.from_numpy(batch).to(self._device)
 
     def _build_module(self) -> Network:
@@ -100,15 +108,16 @@ class NetworkPredictor:
         self, description: dict[str, Any], encoders: dict[str, nn.Module]
     ) -> NetworkMember:
         """Build a member, and add its encoder to `encoders` unless an earlier member has."""
-        model, samples = self._model, empty_samples_of(description)
+        model = self._model
         trained, encoder_name = model.trained_tensors(description), description.get("encoder", "")
         if encoder_name not in encoders:
             frozen = model.tensors(FROZEN, encoder_name)
-            encoder = encoders[encoder_name] = samples.encoder(description, frozen)
+            exporter = exporter_for(RunConfig.from_dict(description["config"]).protocol)
+            encoder = encoders[encoder_name] = exporter.build_encoder(description, frozen)
             load_weights(getattr(encoder, "network", encoder), frozen)
         restore = LEARNERS[description.get("learner", "network")].restore
         description = {**description, "classes": model.classes}  # A blend lists them only once.
-        fitted = restore(description, samples, trained, self._device, self._may_import)
+        fitted = restore(description, trained, self._device, self._may_import)
         member = NetworkMember(
             fitted, list(encoders).index(encoder_name), description.get("unit", ())
         )

@@ -45,7 +45,8 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     check_onnx_possible(model.samples)
     model = replace(model, device="cpu")
     samples = replace(model.samples, items=examples[:_EXAMPLES])
-    noise, given = samples.noise(3), samples.batches(np.arange(len(samples)), None)
+    noise = model.reader.random_batch(3)
+    given = model.reader.batches(samples, np.arange(len(samples)), None)
     pixels = np.concatenate([noise, *(each for _, each in given)])
     has_graphs = any(isinstance(each, OnnxModule) for each in model.module.modules())
     is_numeric = not model.label_type.has_classes

@@ -13,9 +13,11 @@ import numpy as np
 
 from benchmark.common.errors import UserError
 from benchmark.estimators import KIND
-from benchmark.inputs.samples import OnUnreadable, Samples
+from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.encoding import Encoding, refit_within_site, subsample_for_fitting
 from benchmark.inputs.tables.rows import Rows
+from sweeps.deploy.inputs import site_reader_for
+from sweeps.deploy.inputs.reader import OnUnreadable, SiteReader
 from sweeps.deploy.model.blend import BlendPredictor
 from sweeps.deploy.model.folder import ADAPTED, READER, write_folder
 from sweeps.deploy.model.stored import CLUSTERS_PREFIX, Head, StoredModel, empty_samples_of
@@ -61,10 +63,14 @@ class Model(StoredModel):
 
     @cached_property
     def samples(self) -> Samples:
-        """A reader of the kind of input that it takes, with no samples yet."""
+        """A template of the inputs that it takes: their kind and preprocessing, with no items."""
         samples = replace(empty_samples_of(self.members[0]), tensors=self.weights.get(READER, {}))
         samples.protocol.pixel_range = [*(self.pixel_range or samples.protocol.pixel_range)]
         return samples
+
+    @cached_property
+    def reader(self) -> SiteReader:
+        return site_reader_for(self.samples)
 
     @cached_property
     def predictor(self) -> BlendPredictor | NetworkPredictor:
@@ -75,11 +81,11 @@ class Model(StoredModel):
         """The predictor that runs through torch, which a blend loads only if it is asked for."""
         from sweeps.deploy.model.network_predictor import NetworkPredictor
 
-        return NetworkPredictor(self, self.device, self.may_import)
+        return NetworkPredictor(self, self.reader, self.device, self.may_import)
 
     @property
     def module(self) -> Network:
-        """A plain `nn.Module`, from a batch of what `samples.batches` gives to probabilities."""
+        """A plain `nn.Module`, from a batch of what `reader.batches` gives to probabilities."""
         return self.network_predictor.module
 
     def predict(self, images: Any, *, shuffle: bool = True) -> Any:
@@ -98,7 +104,7 @@ class Model(StoredModel):
         and never saw one that was sorted by class. An unreadable file is an error, unless
         `on_unreadable(file, reason)` is given; then its row is NaN.
         """
-        return self.outputs(self.samples.given(images), shuffle, on_unreadable)
+        return self.outputs(self.reader.read_objects(images), shuffle, on_unreadable)
 
     def outputs(
         self, site: Samples, shuffle: bool = True, on_unreadable: OnUnreadable | None = None

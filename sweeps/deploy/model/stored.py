@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmark.common.label_types import LabelType, label_type_of
 from benchmark.config import RunConfig
-from benchmark.inputs import samples_of
+from benchmark.inputs import samples_class
 from benchmark.inputs.samples import Samples
 from sweeps.deploy.model.folder import ADAPTED, TRAINED, Weights
 
@@ -66,9 +66,9 @@ class StoredModel:
 
 
 def empty_samples_of(member: Mapping[str, Any]) -> Samples:
-    """Return a reader of the kind of input that a member takes, with no samples yet."""
+    """Return samples with a member's kind of input and preprocessing, and no items."""
     protocol = RunConfig.from_dict(member["config"]).protocol
-    return replace(samples_of(protocol), preprocessing=member["preprocessing"])
+    return samples_class(protocol)(protocol, member["preprocessing"])
 
 
 def in_fp32(model: _Model) -> _Model:

@@ -326,7 +326,7 @@ def test_a_stalled_listing_is_given_up_and_a_stalled_file_is_fetched_again(stall
 def test_a_stalled_download_of_weights_is_given_up(stalling, tmp_path, monkeypatch):
     from torchvision.models import ResNet18_Weights
 
-    from benchmark.backbones import build_backbone
+    from benchmark.backbones.catalogue import build_backbone
 
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     monkeypatch.setattr(ResNet18_Weights.IMAGENET1K_V1.value, "url", stalling.offer(ZIP).url)

@@ -11,7 +11,7 @@ import timm
 import torch
 from sklearn.metrics import f1_score
 
-from benchmark.backbones import build_backbone
+from benchmark.backbones.catalogue import build_backbone
 from benchmark.common.errors import UserError
 from benchmark.data.split import split_domains
 from selection.metrics import find_metric

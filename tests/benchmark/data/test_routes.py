@@ -187,7 +187,7 @@ def test_predictions_line_up_with_the_site_and_carry_its_ids(tmp_path, capsys):
     assert list(predicted(rows.format("row")))[-1] == "input_row"
     assert predicted("MRN,Dose,pulse,ward\n71,1,1,\n93,1,1,\n")["MRN"].tolist() == ["71", "93"]
     assert "Row 1 of the column 'Dose' holds 'mg'" in predicted("Dose,pulse,ward\nmg,bpm,\n1,1,\n")
-    assert "'Total', is no sample" in predicted("id,Dose,pulse,ward\na,1,1,\nTotal,1,1,\n")
+    assert "'Total', is not a sample" in predicted("id,Dose,pulse,ward\na,1,1,\nTotal,1,1,\n")
     assert "Two columns are called 'Dose'" in predicted("Dose,Dose,pulse,ward\n1,2,1,\n")
 
 

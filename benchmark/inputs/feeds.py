@@ -1,0 +1,23 @@
+"""Choose the feed for a protocol. A new kind of input is a subclass of `Feed`, and a case here."""
+
+from pathlib import Path
+
+from benchmark.config import Protocol
+from benchmark.data.dataset import Dataset
+from benchmark.inputs.embeddings import EmbeddingFeed
+from benchmark.inputs.feed import Feed
+from benchmark.inputs.pixels import PixelFeed
+
+
+def feed_class(protocol: Protocol) -> type[Feed]:
+    """Return the class that feeds the kind of input that the protocol names."""
+    if not protocol.tabular:
+        return EmbeddingFeed if protocol.frozen else PixelFeed
+    # The import is here so that a sweep of images loads no code for tables.
+    from benchmark.inputs.tables.feeds import RowFeed, TextFeed
+
+    return RowFeed if protocol.backbone == "mlp" else TextFeed
+
+
+def build_feed(protocol: Protocol, dataset: Dataset, cache_dir: Path) -> Feed:
+    return feed_class(protocol)(protocol, dataset, cache_dir)
