@@ -59,7 +59,12 @@ def test_the_new_site_has_a_say_in_the_default_encoder(tmp_path, style, encoder)
     new = opinions(style=style)[0]
     for named, expected in (("mlp", encoder), ("tfidf", "tfidf")):
         protocol = Protocol(named, tabular=True)
-        assert with_encoder_for_site(protocol, dataset, lambda x: x.given(new)).backbone == expected
+        assert (
+            with_encoder_for_site(
+                protocol, dataset, lambda reader: reader.read_objects(new)
+            ).backbone
+            == expected
+        )
 
 
 @pytest.mark.slow
