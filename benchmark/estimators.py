@@ -1,7 +1,6 @@
 """Build scikit-learn estimators, and store fitted ones as ONNX graphs, which need no pickle."""
 
 from collections.abc import Mapping
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -34,9 +33,9 @@ def build_estimator(
 
 def convert_to_onnx(estimator: Any, x: np.ndarray, label_type: LabelType) -> Arrays:
     """Convert a fitted estimator to ONNX, and check that both agree on the first rows of `x`."""
-    from skl2onnx import to_onnx
+    # The import is here because it takes seconds, and a sweep of networks does not need it.
+    from benchmark.onnx_converter import to_onnx
 
-    _register_lightgbm()
     sample = x[:_ROWS_TO_COMPARE]
     options = {"zipmap": False} if label_type.has_classes else None
     graph = to_onnx(estimator, sample, options=options, target_opset=OPSETS).SerializeToString()
@@ -45,21 +44,6 @@ def convert_to_onnx(estimator: Any, x: np.ndarray, label_type: LabelType) -> Arr
     if not (gap := np.abs(onnx_runner(graph)(sample) - expected).mean()) <= _TOLERANCE:
         raise UserError(f"Its ONNX form gives answers that differ by {gap:.2g} on average")
     return {"graph": np.frombuffer(graph, np.uint8), "classes": classes}
-
-
-@cache
-def _register_lightgbm() -> None:
-    from lightgbm import LGBMClassifier, LGBMRegressor
-    from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
-    from skl2onnx import update_registered_converter
-    from skl2onnx.common import shape_calculator as shapes
-
-    register = partial(update_registered_converter, convert_fct=convert_lightgbm)
-    options = {"nocl": [True, False], "zipmap": [True, False]}
-    classifier_shapes = shapes.calculate_linear_classifier_output_shapes
-    register(LGBMClassifier, "LightGbmLGBMClassifier", classifier_shapes, options=options)
-    regressor_shapes = shapes.calculate_linear_regressor_output_shapes
-    register(LGBMRegressor, "LightGbmLGBMRegressor", regressor_shapes, options={"split": None})
 
 
 def check_saveable(name: str, make: Any, width: int, label_type: LabelType, **fitting: Any) -> None:

@@ -6,7 +6,7 @@ from itertools import count, product
 from typing import Any
 
 from algorithms import AlgorithmError
-from algorithms.registry import canonical_name
+from algorithms.registry import canonical_name, find_object
 from benchmark.common.errors import UserError, suggest
 from benchmark.config import AVERAGINGS
 from benchmark.store.naming import Trial
@@ -41,6 +41,11 @@ def expand_trials(config: SweepConfig) -> list[Trial]:
         for each in trials
     ]
     return [trials[index] for index in sorted(range(len(trials)), key=sort_keys.__getitem__)]
+
+
+def trials_with_objects(config: SweepConfig) -> list[tuple[Trial, Any]]:
+    """Return each trial with the algorithm or estimator that it names."""
+    return [(trial, find_object(trial.algorithm)) for trial in expand_trials(config)]
 
 
 def _class_name(algorithm: str) -> str:

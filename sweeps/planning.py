@@ -36,8 +36,9 @@ from sweeps.composing import (
 from sweeps.grid import expand_trials
 from sweeps.jobs import Job, JobContext
 from sweeps.precision import AUTOMATIC, resolve_embedding_precision, resolve_precision
-from sweeps.roles import check_splits, is_stratified, sources_of, unseen_sets
+from sweeps.roles import is_stratified, sources_of, unseen_sets
 from sweeps.schema import SweepConfig
+from sweeps.split_checks import check_splits
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,17 @@
-"""The domains that a sweep trains on and holds out, and checks that their splits are usable."""
-
-from __future__ import annotations
+"""The domains that a sweep trains on and holds out."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from benchmark.common.errors import UserError, join_first_few, suggest
-from benchmark.config import Protocol
+from benchmark.common.errors import UserError, suggest
 from benchmark.data.dataset import Dataset
-from benchmark.data.leaks import check_target_is_unseen, find_leaks, rows_on_both_sides
-from benchmark.store.naming import NO_TARGET, Trial
+from benchmark.data.leaks import rows_on_both_sides
+from benchmark.store.naming import NO_TARGET
 from sweeps.schema import SweepConfig
-
-if TYPE_CHECKING:  # That module imports torch, which a blend on a table does not need.
-    from benchmark.data.split import Split
 
 # The target, and a second held-out domain or "". One run serves a pair in both roles.
 Unseen = tuple[str, str]
-_FEW_VALIDATION_SAMPLES, _MOST_HELD_OUT = 50, 12
+_MOST_HELD_OUT = 12
 
 
 def _short_name(wanted: str, dataset: Dataset, *also: str) -> str:
@@ -98,103 +89,6 @@ def unseen_sets(
             or (second in targets and first in validation_domains)
         ]
     return sets
-
-
-def check_splits(
-    protocol: Protocol,
-    smallest_cell: int,
-    dataset: Dataset,
-    trials: Sequence[Trial],
-    sets: Sequence[Unseen],
-) -> list[str]:
-    """Raise now the errors that every job would hit after training, and return warnings."""
-    from benchmark.data.split import split_domains, validation_share
-
-    draws = dict.fromkeys((trial.seed, validation_share(trial.hparams)) for trial in trials)
-    splits = {
-        (seed, share): split_domains(dataset, seed, protocol.stratify, share)
-        for seed, share in draws
-    }
-    sources = {unseen: protocol.source_indices(dataset.short_names, unseen) for unseen in sets}
-    for each in splits.values():
-        _check_sources(dataset, each, sources, smallest_cell)
-    for (target, _), source_ids in sources.items():
-        if target != NO_TARGET and not dataset.is_public:
-            check_target_is_unseen(dataset, dataset.short_names.index(target), source_ids)
-    all_source_ids = sorted(set().union(*sources.values()))
-    return [
-        *find_leaks(dataset, list(splits.values())),
-        *_warn_of_small_validation(dataset, next(iter(splits.values())), all_source_ids),
-        *_warn_of_unvalidated_classes(dataset, splits, all_source_ids, protocol.stratify),
-    ]
-
-
-def _warn_of_small_validation(
-    dataset: Dataset, splits: list[Split], sources: list[int]
-) -> list[str]:
-    """Return a warning if the smallest source validation split has very few samples."""
-    size, name = min((len(splits[each].validation), dataset.domains[each]) for each in sources)
-    if size >= _FEW_VALIDATION_SAMPLES:
-        return []
-    return [f"Validation is coarse: the split of '{name}' has only {size} {dataset.noun}(s)."]
-
-
-def _warn_of_unvalidated_classes(
-    dataset: Dataset,
-    splits: Mapping[tuple[int, float], list[Split]],
-    sources: list[int],
-    stratify: bool,
-) -> list[str]:
-    """Return a warning if a validation split lacks a class that its training split has."""
-
-    def lacking(split: Split) -> list[str]:
-        missing = np.setdiff1d(dataset.labels[split.train], dataset.labels[split.validation])
-        return [dataset.classes[label] for label in missing]
-
-    gaps = [
-        f"'{dataset.domains[domain]}' has no {join_first_few(classes, 3)} with seed {seed}"
-        for (seed, _), each in splits.items()
-        for domain in sources
-        if (classes := lacking(each[domain]))
-    ]
-    if not gaps:
-        return []
-    remedy = "Add samples or groups of it" if stratify else "Set stratify=true"
-    return [
-        f"{len(gaps):,} validation split(s) lack a class, so errors on it go unseen: "
-        f"{join_first_few(gaps, 3)}. {remedy}."
-    ]
-
-
-def _check_sources(
-    dataset: Dataset, splits: list[Split], sources: Mapping[Unseen, list[int]], smallest: int
-) -> None:
-    """Raise UserError if the sources are too few or too small to train or measure variation."""
-    for name, split in zip(dataset.domains, splits, strict=True):
-        if not (len(split.train) and len(split.validation)):
-            raise UserError(
-                f"The domain '{name}' has too few samples or groups to split into training "
-                "and validation. Add some, or remove the domain."
-            )
-    counts = [
-        np.bincount(dataset.labels[each.train], minlength=len(dataset.classes)) for each in splits
-    ]
-    usable = np.array(counts) >= smallest
-    for unseen, source_ids in sources.items():
-        without = " and ".join(name for name in unseen if name in dataset.short_names)
-        if not source_ids:
-            on_all = "run `shiftbed sweep` with targets=[none] to train on all, and export"
-            remedy = "set leave_one_out=false" if unseen[1] else on_all
-            raise UserError(
-                f"{dataset.name} has nothing to train on without {without}. Add a source domain, "
-                f"or {remedy}."
-            )
-        if len(source_ids) > 1 and usable[source_ids].sum(axis=0).max() < 2:
-            raise UserError(
-                f"No class has {smallest} training samples in each of two source domains"
-                f"{' without ' + without if without else ''}, so variation can't be measured. "
-                f"Add {dataset.noun}s, or lower scoring.min_cell_size."
-            )
 
 
 def short_names_by_spelling(

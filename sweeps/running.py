@@ -17,6 +17,7 @@ from selection.report.mistakes import mistakes_of
 from selection.rescoring import score_runs, unscored_runs
 from sweeps.budget import group_by_round
 from sweeps.launchers.local import run_locally, worker_devices
+from sweeps.launchers.slurm import submit
 from sweeps.plan_summary import Workload, announce_workload
 from sweeps.planning import Sweep
 from sweeps.soups import with_soups
@@ -130,7 +131,6 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
     sweep.record()
     if not work.jobs:
         return 0
-    from sweeps.launchers.slurm import submit
 
     say(submit(work.jobs, context, sweep.folder, config.launcher))
     return None

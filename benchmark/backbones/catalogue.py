@@ -125,12 +125,13 @@ def _resize_position_embeddings(
     is_positions = key.endswith(("pos_embed", "position_embeddings")) and tensor.ndim == 3
     if not is_positions or tensor.shape == needed.shape or tensor.shape[2] != needed.shape[2]:
         return tensor
-    from timm.layers import resample_abs_pos_embed
-
-    (side, old_side), count = (math.isqrt(x.shape[1]) for x in (needed, tensor)), needed.shape[1]
-    if tensor.shape[1] - old_side**2 != (n_class_tokens := count - side**2):
+    side = math.isqrt(needed.shape[1])
+    old_side = math.isqrt(tensor.shape[1])
+    n_class_tokens = needed.shape[1] - side**2
+    if tensor.shape[1] - old_side**2 != n_class_tokens:
         return tensor
-    return resample_abs_pos_embed(tensor, [side] * 2, num_prefix_tokens=n_class_tokens)
+    resample = pretrained.import_timm().layers.resample_abs_pos_embed
+    return resample(tensor, [side, side], num_prefix_tokens=n_class_tokens)
 
 
 def _named_tensors(

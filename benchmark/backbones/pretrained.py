@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -76,10 +77,9 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
     weights = "IMAGENET1K_V1" if pretrained else None
     with _download_errors_as_user_error(f"torchvision/{name}"):
         if pretrained and name == "resnet50":
-            from huggingface_hub import hf_hub_download
-
             network = models.get_model(name)
-            network.load_state_dict(load_file(hf_hub_download(PAPER_WEIGHTS, "model.safetensors")))
+            weights_file = huggingface_hub.hf_hub_download(PAPER_WEIGHTS, "model.safetensors")
+            network.load_state_dict(load_file(weights_file))
         else:
             network = models.get_model(name, weights=weights)
     network.fc = nn.Identity()
@@ -88,9 +88,15 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
     return Backbone(network, width, f"torchvision/{name}:{weights}", IMAGENET_MEAN, IMAGENET_STD)
 
 
-def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
+def import_timm() -> Any:
+    """Import and return timm, which takes seconds and which only some backbones need."""
     import timm
 
+    return timm
+
+
+def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
+    timm = import_timm()
     if ":" not in name and not timm.is_model(name):
         close = suggest(name, timm.list_models())
         raise UserError(
@@ -116,27 +122,26 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
 
 def timm_architecture(name: str) -> dict[str, Any]:
     """Return the config that timm reads from the hub or a folder, as for hf-hub:OWNER/NAME."""
-    from timm.models import _hub, parse_model_name
-
-    source, place = parse_model_name(name)
+    timm_models = import_timm().models
+    source, place = timm_models.parse_model_name(name)
     with _download_errors_as_user_error(name):
-        read = _hub.load_model_config_from_hf if source == "hf-hub" else None
-        config, model, arguments = (read or _hub.load_model_config_from_path)(place)
+        if source == "hf-hub":
+            config, model, arguments = timm_models._hub.load_model_config_from_hf(place)
+        else:
+            config, model, arguments = timm_models._hub.load_model_config_from_path(place)
     return {"model": model, "config": config, "arguments": arguments}
 
 
 def from_timm_architecture(name: str, architecture: dict[str, Any], size: int) -> Backbone:
     """Build an untrained backbone from the result of `timm_architecture`."""
-    import timm
-
+    timm = import_timm()
     arguments = {**architecture["arguments"], "num_classes": 0}
     arguments.update(pretrained=False, checkpoint_path=None, pretrained_cfg=architecture["config"])
     return _timm_backbone(timm.create_model(architecture["model"], **arguments), name, size)
 
 
 def _timm_backbone(network: Any, name: str, size: int) -> Backbone:
-    import timm
-
+    timm = import_timm()
     if type(network) is timm.models.ResNet:
         fold_batch_norm(network)
     config = network.pretrained_cfg

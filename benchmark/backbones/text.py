@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from benchmark.backbones.names import name_without_path
@@ -35,7 +36,6 @@ class TextEncoder:
     """A frozen text encoder. It can be rebuilt offline from `about` and `tensors()`."""
 
     def __init__(self, about: Mapping[str, Any], model: Any, tokenizer: str) -> None:
-        from tokenizers import Tokenizer
 
         self.about, self._model, self._stored_tokenizer = about, model.eval(), tokenizer
         self._tokenizer = Tokenizer.from_str(tokenizer)

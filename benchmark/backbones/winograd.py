@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_input, conv2d_weight
 
+from benchmark.backbones.winograd_sizes import PATCH, TILE
 from benchmark.devices import map_in_threads
 
-_TILE, _PATCH = 4, 6
 _POINTS = np.array([1, 0, -1, 1 / 2, -2])  # and infinity; less rounding error than 0, ±1, ±2
 _TILES_AT_ONCE = 192  # Few enough for the cache, and enough to repay reading the weights.
 _FEWEST_CHANNELS, _FEWEST_PIXELS = 64, 1500  # Below these sizes it is no faster.
@@ -25,8 +25,8 @@ def _vandermonde(count: int) -> np.ndarray:
     return np.vstack([np.vander(_POINTS, count, True), np.eye(count)[-1]])
 
 
-_A = np.pad(_vandermonde(_TILE), [(0, 0), (0, _PATCH - _TILE)]).astype(np.float32)
-_AT, _BT = (each.T.astype(np.float32, "C") for each in (_A, np.linalg.inv(_vandermonde(_PATCH))))
+_A = np.pad(_vandermonde(TILE), [(0, 0), (0, PATCH - TILE)]).astype(np.float32)
+_AT, _BT = (each.T.astype(np.float32, "C") for each in (_A, np.linalg.inv(_vandermonde(PATCH))))
 _G = torch.tensor(np.kron(_vandermonde(3), _vandermonde(3)), dtype=torch.float32)
 
 
@@ -39,7 +39,7 @@ def is_faster(conv: nn.Conv2d, x: Tensor, weight: Tensor) -> bool:
         and (conv.kernel_size, conv.groups, conv.padding_mode) == ((3, 3), 1, "zeros")
         and conv.stride == conv.padding == conv.dilation == (1, 1)
         and min(weight.shape[:2]) >= _FEWEST_CHANNELS
-        and min(len(x), *x.shape[2:]) >= _TILE
+        and min(len(x), *x.shape[2:]) >= TILE
         and x.numel() // x.shape[1] >= _FEWEST_PIXELS
         and _have_storage(x, weight)
     )
@@ -77,7 +77,7 @@ class Convolution(torch.autograd.Function):
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | float) -> Tensor:
     filters = _G @ weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
-    filters = filters.view(_PATCH**2, x.shape[1], len(weight))
+    filters = filters.view(PATCH**2, x.shape[1], len(weight))
     shape = (len(x), len(weight), *x.shape[2:])
     y = torch.empty(shape, dtype=x.dtype, memory_format=torch.channels_last)
 
@@ -93,7 +93,7 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor | float) -> Tensor:
 
 def _weight_gradient(x: Tensor, grad_output: Tensor) -> Tensor:
     def work(parts: list[tuple[np.ndarray, ...]]) -> Tensor:
-        total = x.new_zeros(_PATCH**2, grad_output.shape[1], x.shape[1])
+        total = x.new_zeros(PATCH**2, grad_output.shape[1], x.shape[1])
         for images, gradients in parts:
             total.baddbmm_(_transform_tiles(gradients, _A, 0).mT, _transform_tiles(images, _BT, 1))
         return _G.T @ total.flatten(1)
@@ -116,11 +116,11 @@ def _run_in_threads(work: Callable[[list[tuple[np.ndarray, ...]]], Any], *tensor
 
 
 def _n_tiles(images: np.ndarray) -> int:
-    return len(images) * -(-images.shape[1] // _TILE) * -(-images.shape[2] // _TILE)
+    return len(images) * -(-images.shape[1] // TILE) * -(-images.shape[2] // TILE)
 
 
 def _transform_tiles(images: np.ndarray, matrix: np.ndarray, margin: int) -> Tensor:
     """Transform the images' tiles to the Winograd domain, as [point, tile, channel]."""
-    points = torch.empty(_PATCH**2, _n_tiles(images), images.shape[-1], dtype=torch.float32)
+    points = torch.empty(PATCH**2, _n_tiles(images), images.shape[-1], dtype=torch.float32)
     _kernels().spread(images, matrix, margin, points.numpy())
     return points

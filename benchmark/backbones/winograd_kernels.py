@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from benchmark.backbones.winograd_sizes import PATCH, TILE
 from benchmark.common.compiling import jit, jit_inline
-
-_TILE, _PATCH = 4, 6
 
 
 @jit_inline
@@ -44,17 +43,17 @@ def spread(images: np.ndarray, matrix: np.ndarray, margin: int, points: np.ndarr
     """Fill `points` with the transform of each tile of the images by `matrix`."""
     n_images, height, width, depth = images.shape
     source, out, line = images.ravel(), points.ravel(), np.empty(width * depth, np.float32)
-    across, plane, size, tile = -(-width // _TILE), points[0].size, len(line), 0
+    across, plane, size, tile = -(-width // TILE), points[0].size, len(line), 0
     for image in range(n_images):
-        for top in range(-margin, height - margin, _TILE):
-            for i in range(_PATCH):
+        for top in range(-margin, height - margin, TILE):
+            for i in range(PATCH):
                 _mix(line, 0, size, matrix[i], source, image * height * size, size, top, height)
-                for j in range(_PATCH):
+                for j in range(PATCH):
                     weights = matrix[j]
                     for at in range(across):
                         to, left = (
-                            (i * _PATCH + j) * plane + (tile + at) * depth,
-                            at * _TILE - margin,
+                            (i * PATCH + j) * plane + (tile + at) * depth,
+                            at * TILE - margin,
                         )
                         _mix(out, to, depth, weights, line, 0, depth, left, width)
             tile += across
@@ -64,12 +63,12 @@ def spread(images: np.ndarray, matrix: np.ndarray, margin: int, points: np.ndarr
 def gather(points: np.ndarray, matrix: np.ndarray, images: np.ndarray) -> None:
     """Fill `images` with the output tiles that `matrix` computes from `points`."""
     n_images, height, width, depth = images.shape
-    size, down, plane = -(-width // _TILE) * depth, -(-height // _TILE), points[0].size
-    source, out, lines = points.ravel(), images.ravel(), np.empty(_PATCH * size, np.float32)
+    size, down, plane = -(-width // TILE) * depth, -(-height // TILE), points[0].size
+    source, out, lines = points.ravel(), images.ravel(), np.empty(PATCH * size, np.float32)
     for image in range(n_images):
         for row in range(height):
-            origin, weights = (image * down + row // _TILE) * size, matrix[row % _TILE]
-            for j in range(_PATCH):
+            origin, weights = (image * down + row // TILE) * size, matrix[row % TILE]
+            for j in range(PATCH):
                 _mix(
                     lines,
                     j * size,
@@ -77,13 +76,13 @@ def gather(points: np.ndarray, matrix: np.ndarray, images: np.ndarray) -> None:
                     weights,
                     source,
                     origin + j * plane,
-                    _PATCH * plane,
+                    PATCH * plane,
                     0,
-                    _PATCH,
+                    PATCH,
                 )
             for column in range(width):
                 to, start = (
                     ((image * height + row) * width + column) * depth,
-                    column // _TILE * depth,
+                    column // TILE * depth,
                 )
-                _mix(out, to, depth, matrix[column % _TILE], lines, start, size, 0, _PATCH)
+                _mix(out, to, depth, matrix[column % TILE], lines, start, size, 0, PATCH)

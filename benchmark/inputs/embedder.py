@@ -1,11 +1,8 @@
 """Embed images with a frozen backbone, and choose the fastest way to embed many."""
 
-import io
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +11,7 @@ from torch import Tensor, nn
 from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.dino import Dino
 from benchmark.backbones.runtime import onnx_runner
+from benchmark.backbones.to_onnx import trace_to_onnx
 from benchmark.common.console import say
 from benchmark.devices import map_in_threads, without_tf32
 
@@ -96,20 +94,12 @@ class BulkEmbedder:
         shape = (2, 1, self.size, self.size, 3)
         example, trial = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         try:
-            run = onnx_runner(_trace_to_onnx(embedder, torch.from_numpy(example)))
+            run = onnx_runner(trace_to_onnx(embedder, torch.from_numpy(example)))
             np.testing.assert_allclose(run(trial), self._by_torch(trial), atol=_TOLERANCE)
         except Exception:  # A backbone can be any code, and torch runs what ONNX can't.
             say("This backbone doesn't convert to ONNX, so torch embeds, which may be slower.")
             return None
         return run
-
-
-def _trace_to_onnx(embedder: Embedder, example: Tensor) -> bytes:
-    """Export to ONNX for this exact shape, by torch's older exporter, which is 3 times as fast."""
-    file: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(embedder, (example,), file, dynamo=False, opset_version=20)
-    return file.getvalue()
 
 
 def fastest_encoder(encoder: nn.Module, size: int, n_inputs: int) -> Callable[[Tensor], Tensor]:

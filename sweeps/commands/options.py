@@ -1,14 +1,8 @@
 """Options that several commands share."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 from benchmark.common.files import user_path
-from benchmark.common.machine import collect_less_often
-
-if TYPE_CHECKING:
-    from benchmark.inputs.samples import Samples
-    from sweeps.deploy.deployed_model import DeployedModel
 
 
 def add_metric_option(parser: argparse.ArgumentParser) -> None:
@@ -92,18 +86,3 @@ def add_model_and_site(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="allow importing the user's own algorithm that the model names, which runs its code",
     )
-
-
-def load_model_and_site(
-    options: argparse.Namespace, force: bool = False
-) -> tuple["DeployedModel", "Samples"]:
-    """Load the model and read the site that the parsed options name."""
-    from benchmark.data.names import ColumnNames
-    from sweeps.deploy.deployed_model import load
-
-    load_options = {name: vars(options)[name] for name in ("import_algorithm", "pixel_range")}
-    model = load(options.model, options.device, force=force, **load_options)
-    if model.is_blend:
-        collect_less_often()
-    names = ColumnNames(path=options.path_column, encoding=options.encoding)
-    return model, model.read(options.site, names)

@@ -62,13 +62,12 @@ def run(arguments: argparse.Namespace) -> int:
         )
         print("---\n".join(map(as_yaml, configs)), end="")
         return 0
-    from sweeps.planning import plan_sweeps
-    from sweeps.running import run_sweeps
+    from sweeps import planning, running
 
     keep_freed_memory()
     try:
-        sweeps = plan_sweeps(arguments.overrides, arguments.config_dir)
-        return 1 if run_sweeps(sweeps, notes=arguments.notes) else 0
+        sweeps = planning.plan_sweeps(arguments.overrides, arguments.config_dir)
+        return 1 if running.run_sweeps(sweeps, notes=arguments.notes) else 0
     except KeyboardInterrupt:
         say("\nStopped. The same command goes on from here.")
         raise

@@ -112,15 +112,12 @@ def deploy(request: DeployRequest, start: float) -> str:
     samples = (
         sweeps[0].feed.samples if sweeps else samples_for_blend(config.part(Protocol), dataset)
     )
+    reader = site_reader_for(samples)
     if request.onnx:
-        from sweeps.deploy.model.onnx_export import check_onnx_possible
-
-        check_onnx_possible(samples)
+        reader.check_onnx_possible()
     if config.view == "site" and not request.site:
         raise UserError(SITE_VIEW_NEEDS_SITE)
-    site = (
-        site_reader_for(samples).read_path(request.site, config.columns) if request.site else None
-    )
+    site = reader.read_path(request.site, config.columns) if request.site else None
     cache_dir, named = data_request(config).cache_dir, sources_of(config, dataset)
     sources = [at for at, name in enumerate(dataset.short_names) if name in named or not named]
     with inherit_privacy(request.site or request.output):  # The cache notes its files' names.
@@ -222,10 +219,9 @@ def _named_estimators(config: SweepConfig) -> list[tuple[Trial, Any]]:
     """Return each trial of the estimators that the settings name, with the object that it names."""
     if not config.algorithms:
         return []
-    from algorithms.registry import find_object
-    from sweeps.grid import expand_trials
+    from sweeps.grid import trials_with_objects
 
-    return [(trial, find_object(trial.algorithm)) for trial in expand_trials(config)]
+    return trials_with_objects(config)
 
 
 def _estimator_factories(config: SweepConfig, job: DeployJob) -> dict:
@@ -257,9 +253,7 @@ def _deploy_by_sweeps(
     job: DeployJob, sweeps: Sequence[Sweep], request: DeployRequest
 ) -> Deployment | None:
     """Return a deployment of networks, or None if their runs are not to be trained here and now."""
-    from sweeps.deploy.fitting.networks import (
-        fit_networks,  # Late, as a blend needs none of the launchers.
-    )
+    from sweeps.deploy.fitting.networks import fit_networks
 
     backbones = tuple(sweep.config.backbone for sweep in sweeps)
     are_rivals = backbones == BACKBONES and "backbone" not in request.given

@@ -1,7 +1,6 @@
 """Checks of whether this machine is ready for sweeps, with a remedy for each failure."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 from benchmark.common.machine import default_cache_dir
@@ -10,25 +9,37 @@ from sweeps.doctor.checks import CheckResult
 
 
 def run_checks(wanted_device: str, data_dir: Path, out: Path) -> Iterator[CheckResult]:
-    """Yield the findings of every check. The training checks run only on an accelerator."""
+    """Yield the results of every check. The training checks run only on an accelerator."""
     yield from _catch_failures("versions", checks.check_versions)
-    device_findings = list(_catch_failures("device", partial(checks.check_device, wanted_device)))
-    yield from device_findings
-    device, cache_dir = device_findings[0].figures.get("device", "cpu"), default_cache_dir()
-    yield from _catch_failures(
-        "disk", partial(checks.check_disks, out, data_dir, cache_dir, device)
-    )
-    yield from _catch_failures(
-        "downloads", partial(checks.check_weights_and_data, data_dir, cache_dir)
-    )
+    device_results = list(_catch_failures("device", lambda: _check_device(wanted_device)))
+    yield from device_results
+    device = device_results[0].figures.get("device", "cpu")
+    cache_dir = default_cache_dir()
+    yield from _catch_failures("disk", lambda: checks.check_disks(out, data_dir, cache_dir, device))
+    yield from _catch_failures("downloads", lambda: _check_downloads(data_dir, cache_dir))
     if device != "cpu":
-        yield from _catch_failures("algorithms", partial(_run_trial, "agreement", device))
-        yield from _catch_failures("speed", partial(_run_trial, "speed", device))
+        yield from _catch_failures("algorithms", lambda: _run_trial("agreement", device))
+        yield from _catch_failures("speed", lambda: _run_trial("speed", device))
+
+
+# These three import their checks when they run, so that a broken library is a failed check.
+
+
+def _check_device(wanted_device: str) -> Iterable[CheckResult]:
+    from sweeps.doctor.device import check_device
+
+    return check_device(wanted_device)
+
+
+def _check_downloads(data_dir: Path, cache_dir: Path) -> Iterable[CheckResult]:
+    from sweeps.doctor.downloads import check_weights_and_data
+
+    return check_weights_and_data(data_dir, cache_dir)
 
 
 def _run_trial(name: str, device: str) -> Iterable[CheckResult]:
     """Run the function of this name in `trials`."""
-    from sweeps.doctor import trials  # Imported here, so that a broken library is a finding.
+    from sweeps.doctor import trials
 
     return getattr(trials, name)(device)
 

@@ -39,6 +39,15 @@ _PASS_ON_CORES = "export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"
 _SPECIAL_IN_PATHS = frozenset("%\\\n")
 
 
+def _import_submitit() -> Any:
+    """Import and return submitit, which is an optional extra."""
+    try:
+        import submitit
+    except ImportError:
+        raise UserError("launcher=slurm needs the submitit package: pip install submitit") from None
+    return submitit
+
+
 class ArrayTask:
     """A few runs to do on one compute node.
 
@@ -78,13 +87,11 @@ class ArrayTask:
 
     def checkpoint(self) -> Any:
         """Stop training, and return the task to requeue. submitit calls this on SLURM's warning."""
-        from submitit.helpers import DelayedSubmission
-
         if hasattr(self, "_thread"):
             self._stop.set()
             self._thread.join(self.patience)
         again = ArrayTask(self.jobs, self.context, self.patience)
-        return DelayedSubmission(again)
+        return _import_submitit().helpers.DelayedSubmission(again)
 
 
 def _chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
@@ -110,12 +117,8 @@ def _path_safe_for_slurm(folder: Path, cache_dir: Path) -> Path:
 
 def _build_executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> Any:
     """Return a submitit executor that is configured from the launcher's settings."""
-    try:
-        import submitit
-    except ImportError:
-        raise UserError("launcher=slurm needs the submitit package: pip install submitit") from None
     path = _path_safe_for_slurm(folder.slurm_path, context.request.cache_dir)
-    executor = submitit.SlurmExecutor(path, max_num_timeout=launcher.max_requeues)
+    executor = _import_submitit().SlurmExecutor(path, max_num_timeout=launcher.max_requeues)
     executor.update_parameters(
         job_name="shiftbed",
         partition=launcher.partition,
@@ -139,8 +142,7 @@ def submit(jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: 
     require_slurm("sbatch", "srun")
     limit = launcher.max_array_size or array_limit()
     executor = _build_executor(context, folder, launcher)
-    from submitit.core.utils import FailedJobError, FailedSubmissionError
-
+    errors = _import_submitit().core.utils
     with FileLock(folder.slurm_path / ".lock"):
         queued = queued_runs(folder)
         new = [job for job in jobs if job.folder.name not in queued]
@@ -150,7 +152,7 @@ def submit(jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: 
         for array in arrays:
             try:
                 submitted = executor.submit_array(list(array))
-            except (FailedJobError, FailedSubmissionError) as error:
+            except (errors.FailedJobError, errors.FailedSubmissionError) as error:
                 raise UserError(
                     f"SLURM refused the jobs: {str(error).strip()}\nCheck the launcher.* settings. "
                     "Over a limit on queued jobs, raise launcher.runs_per_job or try again later."

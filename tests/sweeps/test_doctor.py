@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from algorithms import ALGORITHMS, AlgorithmError
-from sweeps.doctor import checks, trials
+from sweeps.doctor import downloads, trials
 from tests.sweeping import command, main_of, stand_in_program
 
 
@@ -48,7 +48,7 @@ def test_any_source_that_answers_will_do(monkeypatch):
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         dead, live = (f"http://127.0.0.1:{server.server_port}/{x}" for x in ("dead", "live"))
         found = [
-            checks._check_download("x", False, urls, "mend") for urls in ([dead, live], [dead])
+            downloads._check_download("x", False, urls, "mend") for urls in ([dead, live], [dead])
         ]
         server.shutdown()
     assert [each.state for each in found] == ["ok", "warning"]

@@ -10,6 +10,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from lightgbm import LGBMModel
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
 from algorithms.estimators import ProblemSize
@@ -79,8 +83,6 @@ class BlendMember:
 @contextmanager
 def fitting_threads(threads: int) -> Iterator[ThreadPoolExecutor]:
     """Yield a pool that gives each fit one core, so that the number of cores changes no result."""
-    import lightgbm  # noqa: F401  Loaded first, so that its threads are limited too.
-    from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore", ConvergenceWarning)  # Stopping early is meant.
@@ -115,9 +117,6 @@ class TrainingSubset:
         scale: LabelScale | None = None,
     ) -> Any:
         """Return an estimator that is fitted to the rows of `x` at these `places`."""
-        from lightgbm import LGBMModel
-        from sklearn.dummy import DummyClassifier, DummyRegressor
-        from sklearn.utils.validation import has_fit_parameter
 
         rows, count = self.rows[places], len(self.dataset.classes)
         y, sites = self.dataset.truth[rows], self.dataset.domain_ids[rows]

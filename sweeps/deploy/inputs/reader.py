@@ -40,6 +40,9 @@ class SiteReader(ABC):
     def random_batch(self, count: int) -> np.ndarray:
         """Return a random array of `count` inputs, in the form that `batches` yields."""
 
+    def check_onnx_possible(self) -> None:  # noqa: B027
+        """Refuse inputs that an ONNX file could not take."""
+
     def tensors_to_store(self) -> Mapping[str, np.ndarray]:
         """Return the weights that `batches` needs, which all of a model's members share."""
         return {}

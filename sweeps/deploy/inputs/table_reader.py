@@ -142,6 +142,11 @@ class TextReader(TableReader):
         site.texts = text_columns(table, self.template.columns)
         return site
 
+    def check_onnx_possible(self) -> None:
+        raise UserError(
+            "An ONNX file can't tokenise text. Leave out --onnx, and use shiftbed predict."
+        )
+
     def tensors_to_store(self) -> Mapping[str, np.ndarray]:
         if EMBEDDING not in self.template.preprocessing:
             return {}

@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import TensorProto
+from onnx.helper import make_node, make_tensor_value_info
 
 from benchmark.data.tables.columns import Column, case_insensitive_codes
 
@@ -13,9 +16,6 @@ _INSIDE = "shiftbed/"
 
 def add_column_inputs(proto: Any, columns: Sequence[Column]) -> None:
     """Give a graph an input for each column, in place of its one matrix of values."""
-    import onnx
-    from onnx import TensorProto
-    from onnx.helper import make_node, make_tensor_value_info
 
     graph = proto.graph
     answer = graph.output[0].name
@@ -43,7 +43,6 @@ def add_column_inputs(proto: Any, columns: Sequence[Column]) -> None:
 
 def _category_nodes(name: str, categories: Sequence[str], prefix: str) -> list[Any]:
     """Return nodes that give a string's code, by its exact spelling or else in any letter case."""
-    from onnx.helper import make_node
 
     def lookup(source: str, output: str, codes: Mapping[str, int]) -> Any:
         return make_node(

@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 
-from benchmark.backbones.runtime import export_to_onnx, onnx_runner
+from benchmark.backbones.runtime import onnx_runner
+from benchmark.backbones.to_onnx import export_to_onnx
 from benchmark.common.errors import UserError, describe_error
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.estimators import OPSETS
-from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
-from benchmark.inputs.tables.texts import Texts
 from benchmark.training.graphs import STAND_IN, OnnxModule
 from sweeps.deploy.model.folder import input_preprocessing
 from sweeps.deploy.model.onnx_columns import add_column_inputs, column_feeds
@@ -23,13 +23,6 @@ from sweeps.deploy.model.saved_model import Model
 ONNX = "model.onnx"
 _EXAMPLES, _TOLERANCE = 5, 1e-3
 _LARGEST_FILE = 2**31
-
-
-def check_onnx_possible(samples: Samples) -> None:
-    if isinstance(samples, Texts):
-        raise UserError(
-            "An ONNX file can't tokenise text. Leave out --onnx, and use shiftbed predict."
-        )
 
 
 def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
@@ -42,7 +35,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
         raise UserError(
             "One ONNX file holds under 2 GiB. Set fewer --members, or leave out --onnx."
         )
-    check_onnx_possible(model.samples)
+    model.reader.check_onnx_possible()
     model = replace(model, device="cpu")
     samples = replace(model.samples, items=examples[:_EXAMPLES])
     noise = model.reader.random_batch(3)
@@ -104,8 +97,6 @@ def _spread_of_label(model: Model, outputs: np.ndarray) -> float:
 
 def _splice_graphs(proto: Any, model: Model) -> None:
     """Put each estimator's own graph in the place of the node that stood in for it."""
-    import onnx
-
     graphs = {
         x.key: x.weights["graph"] for x in model.module.modules() if isinstance(x, OnnxModule)
     }

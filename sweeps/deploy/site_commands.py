@@ -1,0 +1,81 @@
+"""The work of `shiftbed predict` and `shiftbed check`, which apply a saved model to a site."""
+
+import argparse
+from pathlib import Path
+
+from benchmark.common.console import check_may_overwrite, say, warn, write_file, write_stdout
+from benchmark.common.errors import UserError
+from benchmark.common.machine import collect_less_often, keep_freed_memory
+from benchmark.data.names import ColumnNames
+from benchmark.inputs.samples import Samples
+from selection.plugins import load_plugin
+from sweeps.deploy.card.verdict import DO_NOT_USE
+from sweeps.deploy.card.wording import as_html, as_json, as_text
+from sweeps.deploy.deployed_model import DeployedModel, check_readable, load
+from sweeps.deploy.model.prediction_csv import as_csv
+
+_MOST_WARNINGS = 10
+
+
+def predict(options: argparse.Namespace) -> None:
+    """Print the model's predictions for the site as CSV, after any warnings about the site."""
+    model, site = _load_model_and_site(options, options.force)
+    coverage_notes = model.kind.describe_coverage(options.coverage, options.precision)
+    differences = model.differences(site)
+    if not options.force:
+        check_readable(differences, "add --force")
+    for difference in differences[:_MOST_WARNINGS]:
+        warn(str(difference))
+    if len(differences) > _MOST_WARNINGS:
+        warn(f"{len(differences) - _MOST_WARNINGS:,} more differ.")
+    for warning in site.warnings:
+        warn(warning)
+    if differences:
+        say("shiftbed check says whether the model still suits this site.")
+    if site.noun == "image":
+        keep_freed_memory()
+    unreadable: dict[Path, str] = {}
+    outputs = model.outputs_at_own_site(site, "add --force", on_unreadable=unreadable.__setitem__)
+    answers = model.kind.answers(
+        outputs, options.probabilities, options.coverage, options.precision
+    )
+    write_stdout(as_csv(site, answers, with_ids=True))
+    for note in coverage_notes:
+        say(note)
+    if unreadable:
+        lines = "".join(f"  {file}: {unreadable[file]}\n" for file in sorted(unreadable))
+        raise UserError(
+            f"{len(unreadable)} image file(s) can't be read, and have no class in the output:\n"
+            f"{lines}Mend or remove them."
+        )
+
+
+def check(options: argparse.Namespace) -> int:
+    """Print the model's card for the site, and return 1 if the model should not be used there."""
+    if options.html:
+        check_may_overwrite(options.html, rb"<title>A model of ")
+    for plugin in options.plugin:
+        load_plugin(plugin)
+    model, site = _load_model_and_site(options)
+    card = model.card(site, model.predict_site(site), may_quote=True)
+    if options.html:
+        write_file(options.html, as_html(card))
+    write_stdout(as_json(card) if options.json else as_text(card, is_whole=True))
+    return int(card.verdict == DO_NOT_USE)
+
+
+def _load_model_and_site(
+    options: argparse.Namespace, force: bool = False
+) -> tuple[DeployedModel, Samples]:
+    """Load the model and read the site that the parsed options name."""
+    model = load(
+        options.model,
+        options.device,
+        force=force,
+        import_algorithm=options.import_algorithm,
+        pixel_range=options.pixel_range,
+    )
+    if model.is_blend:
+        collect_less_often()
+    names = ColumnNames(path=options.path_column, encoding=options.encoding)
+    return model, model.read(options.site, names)

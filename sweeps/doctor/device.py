@@ -1,0 +1,42 @@
+"""Check the device and its driver."""
+
+from collections.abc import Iterator
+
+import torch
+
+from benchmark.common.errors import UserError
+from benchmark.common.machine import usable_cores
+from benchmark.devices import device_name, find_device
+from benchmark.drivers import nvidia_gpus, why_no_cuda
+from sweeps.doctor.checks import CheckResult
+
+
+def check_device(wanted: str) -> Iterator[CheckResult]:
+    """Report the device that would be used, and the state of the CUDA driver."""
+    try:
+        chosen = find_device(wanted)
+    except UserError as error:
+        yield CheckResult("device", "failed", str(error), "Leave out --device.")
+        return
+    figures = {"device": chosen, "name": device_name(chosen), "cores": usable_cores()}
+    detail = f"{chosen}: {figures['name']}"
+    if is_cuda := chosen.startswith("cuda"):
+        memory, count = torch.cuda.mem_get_info(chosen)[1], torch.cuda.device_count()
+        figures |= {"gpus": count, "memory_bytes": memory}
+        detail += f", {memory / 1e9:.0f} GB, {count} visible"
+    yield CheckResult("device", "ok", f"{detail}; {usable_cores()} cores", figures=figures)
+
+    driver = next((card.driver for card in nvidia_gpus()), None)
+    figures = {"driver": driver, "cuda": torch.version.cuda}
+    try:
+        find_device("cuda")
+    except UserError:
+        why = why_no_cuda()
+        yield CheckResult(
+            "driver", "failed" if why.remedy else "ok", why.cause, why.remedy, figures
+        )
+    else:
+        detail = f"{driver or 'of unknown version'}, with torch for CUDA {torch.version.cuda}"
+        yield CheckResult(
+            "driver", "ok", detail + ("" if is_cuda else "; not in use"), figures=figures
+        )
