@@ -21,9 +21,9 @@ from selection.evaluation.outcomes import VAL
 from selection.evaluation.reasons import threshold_curve
 from selection.methods import Method
 from selection.published import COLORED_TARGET
-from selection.report.grid import (
+from selection.report.blocks import Table
+from selection.report.cells import (
     BLANK,
-    Grid,
     gain_cell,
     interval_cell,
     mean_cell,
@@ -35,7 +35,7 @@ from selection.report.notes import error_note, published_figures
 from selection.statistics import Estimate, FiveNumberSummary
 
 
-def comparison_grid(evaluation: Evaluation) -> Grid:
+def comparison_table(evaluation: Evaluation) -> Table:
     """Return the table that compares every selection method with the baseline method."""
     sites, against = evaluation.sites, evaluation.settings.baseline_method or VAL
 
@@ -52,7 +52,7 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
             number_cell(each.rank_correlation, "+z.2f"),
         ]
 
-    grid = Grid.of_figures(
+    table = Table.of_numbers(
         f"Every rule, chosen within each seed and averaged over {', '.join(sites)}",
         [
             "Rule",
@@ -69,10 +69,10 @@ def comparison_grid(evaluation: Evaluation) -> Grid:
         note=error_note(evaluation.settings),
     )
     outcomes = "the pairs of seed and target where the rule beats, ties with or loses to"
-    grid.terms.update(
-        {grid.header[2]: "the mean gain, paired by seed", "W/T/L": f"{outcomes} {against.label}"}
+    table.terms.update(
+        {table.header[2]: "the mean gain, paired by seed", "W/T/L": f"{outcomes} {against.label}"}
     )
-    return grid
+    return table
 
 
 def group_by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]]]:
@@ -80,7 +80,7 @@ def group_by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]
     return [[row for each, row in rows if each.access == level] for level in get_args(Access)]
 
 
-def estimate_grids(evaluation: Evaluation) -> list[Grid]:
+def estimate_tables(evaluation: Evaluation) -> list[Table]:
     """Return the table of estimated and true target accuracy, or nothing without estimates."""
     targets = evaluation.sites
     groups = [
@@ -99,10 +99,10 @@ def estimate_grids(evaluation: Evaluation) -> list[Grid]:
         for each in accuracy_estimates(evaluation)
     ]
     title = "Accuracy as estimated from the target's unlabelled inputs, within seeds"
-    return [Grid.of_figures(title, ["Rule", *targets, "mean error"], *groups)] if groups else []
+    return [Table.of_numbers(title, ["Rule", *targets, "mean error"], *groups)] if groups else []
 
 
-def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
+def seed_table(evaluation: Evaluation, shown: Collection[str]) -> Table:
     """Return the table of each target's mean score over seeds, for the methods in `shown`."""
     targets = evaluation.sites
     rows = [
@@ -117,7 +117,7 @@ def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
         for each in comparisons(evaluation)
         if each.method.name in shown
     ]
-    return Grid.of_figures(
+    return Table.of_numbers(
         "Each target, chosen within each seed",
         ["Rule", *targets, "n"],
         *group_by_access(rows),
@@ -125,7 +125,7 @@ def seed_grid(evaluation: Evaluation, shown: Collection[str]) -> Grid:
     )
 
 
-def spread_grid(evaluation: Evaluation) -> Grid:
+def spread_table(evaluation: Evaluation) -> Table:
     """Return the table of how much the candidates' scores vary in each pool."""
 
     def columns(spread: FiveNumberSummary | None) -> list[str]:
@@ -140,17 +140,17 @@ def spread_grid(evaluation: Evaluation) -> Grid:
     ]
     sides = ["Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
     note = "On the target and on validation. Where the candidates are alike, no choice matters."
-    return Grid.of_figures(
+    return Table.of_numbers(
         "The spread of accuracy in each pool", ["Target", "Runs", *sides], rows, note=note
     )
 
 
-def curve_grids(evaluation: Evaluation, by_size_too: bool) -> list[Grid]:
+def curve_tables(evaluation: Evaluation, by_size_too: bool) -> list[Table]:
     """Return tables of the gain by r0 and by threshold, and optionally of score by pool size."""
 
-    def grid(
+    def table(
         title: str, curves: list[Curve], cell: Callable[[CurvePoint], str], note: str = ""
-    ) -> Grid:
+    ) -> Table:
         cells = {x.method.label: {point.x: cell(point) for point in x.points} for x in curves}
         xs = sorted({x for row_cells in cells.values() for x in row_cells})
         rows = [
@@ -158,25 +158,25 @@ def curve_grids(evaluation: Evaluation, by_size_too: bool) -> list[Grid]:
             for label, row_cells in cells.items()
             if row_cells
         ]
-        return Grid.of_figures(title, ["Rule", *(f"{x:g}" for x in xs)], rows, note=note)
+        return Table.of_numbers(title, ["Rule", *(f"{x:g}" for x in xs)], rows, note=note)
 
     def gain(point: CurvePoint) -> str:
         return gain_cell(evaluation, point.difference)
 
     tuning_note = "This reads the target, so a value read off it is tuned on the target."
     title = "Analysis: the gain over Val, within seeds, by "
-    grids = [
-        grid(f"{title}r0", r0_curves(evaluation), gain, tuning_note),
-        grid(f"{title}the least informativeness", threshold_curve(evaluation), gain, tuning_note),
+    tables = [
+        table(f"{title}r0", r0_curves(evaluation), gain, tuning_note),
+        table(f"{title}the least informativeness", threshold_curve(evaluation), gain, tuning_note),
     ]
     if by_size_too:
         title = "The expected score, within seeds, by the number of runs in a pool"
         sizes = pool_size_curves(evaluation)
-        grids.append(grid(title, sizes, lambda point: score_cell(evaluation, point.mean.mean)))
-    return [each for each in grids if each.rows]
+        tables.append(table(title, sizes, lambda point: score_cell(evaluation, point.mean.mean)))
+    return [each for each in tables if each.rows]
 
 
-def recipe_grids(evaluation: Evaluation) -> list[Grid]:
+def recipe_tables(evaluation: Evaluation) -> list[Table]:
     """Return the table of ERM and IRM on ColoredMNIST beside published results, if it applies."""
     published = [
         [
@@ -204,7 +204,7 @@ def recipe_grids(evaluation: Evaluation) -> list[Grid]:
         ours.append([row.algorithm, accuracy, str(row.accuracy.n), source])
     header = ["Algorithm", COLORED_TARGET, "n", "Source"]
     groups = [group for group in (ours, published) if group]
-    return [Grid("ERM and IRM beside the published figures", header, "lrrl", groups)]
+    return [Table("ERM and IRM beside the published figures", header, "lrrl", groups)]
 
 
 def seed_counts(cells: Iterable[Estimate | None]) -> str:

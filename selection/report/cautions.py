@@ -20,8 +20,9 @@ from selection.methods import Soup, find_method
 from selection.metrics import ACCURACY, Metric
 from selection.predictions.columns import NOT_STORED
 from selection.published import CITATION
-from selection.report.grid import UNFINISHED_MARK, count_with_noun
+from selection.report.cells import UNFINISHED_MARK
 from selection.report.naming import RunNames, target_label
+from selection.report.phrases import count_with_noun
 
 _MOST_CLASSES_NAMED, _MOST_RUNS_NAMED, _LONGEST_REASON = 5, 10, 200
 _RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", "held_out", "study"]

@@ -1,9 +1,10 @@
 """Definitions of a table's headings, shown beside the table that uses them."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from selection.evaluation import Evaluation
-from selection.report.grid import Grid
+from selection.report.blocks import Block, Table
 from selection.report.naming import full_domain_name
 
 VARIATION = "how much the features' distributions differ between the source domains, from 0 to 1"
@@ -19,43 +20,40 @@ _COLUMNS = {
 }
 
 
-class Glossary:
-    """Adds definitions to a sequence of tables, so that each term is explained only once."""
-
-    def __init__(self, evaluation: Evaluation) -> None:
-        self._evaluation = evaluation
-        self._explained: set[tuple[str, str]] = set()
-
-    def explain(self, grid: Grid) -> Grid:
-        """Return the table with definitions of the terms that no earlier table explained."""
-        terms = {
-            term: text
-            for term, text in _terms(grid, self._evaluation).items()
-            if (term, text) not in self._explained
-        }
-        self._explained.update(terms.items())
-        return replace(grid, terms=terms)
+def with_definitions(blocks: Iterable[Block], evaluation: Evaluation) -> list[Block]:
+    """Return the blocks with each term defined under the first table that uses it."""
+    defined: set[tuple[str, str]] = set()
+    result: list[Block] = []
+    for block in blocks:
+        if isinstance(block, Table):
+            terms = terms_of(block, evaluation)
+            new_terms = {term: text for term, text in terms.items() if (term, text) not in defined}
+            defined.update(new_terms.items())
+            result.append(replace(block, terms=new_terms))
+        else:
+            result.append(block)
+    return result
 
 
-def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
+def terms_of(table: Table, evaluation: Evaluation) -> dict[str, str]:
     """Return a definition of each rule, column and abbreviated domain that the table shows."""
     rules = {each.label: each for each in evaluation.methods}
-    names = [row[0] for row in grid.rows] if grid.header[0] == "Rule" else []
+    names = [row[0] for row in table.rows] if table.header[0] == "Rule" else []
     used = [rules[name] for name in dict.fromkeys(names) if name in rules]
     terms = {each.label: each.meaning for each in used}
     if "Median" in names:
-        terms["Median"] = "always answering the sources' median"
+        terms["Median"] = "always predicting the sources' median"
     if "Majority class" in names:
-        terms["Majority class"] = "always answering the sources' commonest class"
+        terms["Majority class"] = "always predicting the sources' majority class"
     if used and evaluation.metric.is_of_numbers:
         terms["Accuracy"] = f"here, the {evaluation.metric.in_a_sentence}"
         terms["Classes"] = "for V, five quantile bins of the label, which is our extension"
-    terms |= grid.terms
+    terms |= table.terms
     # A domain may be called V, as in VLCS.
     columns = [
         heading
-        for heading in grid.header
-        if grid.header[0] == "Target" or heading not in evaluation.targets
+        for heading in table.header
+        if table.header[0] == "Target" or heading not in evaluation.targets
     ]
     has_variation = any(each.variation_column for each in used)
     if has_variation or "V" in columns:
@@ -67,9 +65,9 @@ def _terms(grid: Grid, evaluation: Evaluation) -> dict[str, str]:
     terms |= {
         heading: _COLUMNS[heading]
         for heading in columns
-        if heading in _COLUMNS and heading not in grid.terms
+        if heading in _COLUMNS and heading not in table.terms
     }
-    shown = {*grid.header, *(row[0] for row in grid.rows)}
+    shown = {*table.header, *(row[0] for row in table.rows)}
     domains = [
         f"{target} = {full_domain_name(evaluation.table.study, target)}"
         for target in evaluation.targets

@@ -7,8 +7,8 @@ from selection.criteria import OURS
 from selection.evaluation import Evaluation, EvaluationSettings
 from selection.evaluation.comparison import comparisons, incomplete_seeds
 from selection.metrics import ACCURACY
-from selection.report.grid import count_with_noun
 from selection.report.naming import settings_text, target_label
+from selection.report.phrases import count_with_noun
 
 _SPLITS = {"whole": "the whole target domain", "train": "the target domain's 80% split"}
 
@@ -17,7 +17,7 @@ def data_warnings(evaluation: Evaluation) -> list[str]:
     return [f"Warning: {warning.rstrip('.')}." for warning in evaluation.table.study.warnings]
 
 
-def description(evaluation: Evaluation) -> str:
+def study_caption(evaluation: Evaluation) -> str:
     """Return a study's caption: its preset, backbone, pool sizes, metric and changed settings."""
     study, metric = evaluation.table.study, evaluation.metric
     weights = f" ({study.weights} weights)" if study.weights else ""
@@ -49,11 +49,11 @@ def description(evaluation: Evaluation) -> str:
     return " ".join(sentences)
 
 
-def remarks(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]:
+def closing_notes(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]:
     """Return the notes that end a report: how to read its statistics, and its provenance."""
     notes = []
     if evaluation.sites and not is_by_algorithm:
-        notes = _method(evaluation)
+        notes = _notes_on_intervals(evaluation)
     elif evaluation.sites and not evaluation.settings.criteria:
         notes = ["--criteria shows the table of any other criterion; CSV and JSON have all."]
     return [*notes, _provenance(evaluation)]
@@ -124,7 +124,7 @@ def published_note(evaluation: Evaluation) -> str:
     return f"{source} {verdict}{details} Their code also fits V's bandwidth to the target."
 
 
-def _method(evaluation: Evaluation) -> list[str]:
+def _notes_on_intervals(evaluation: Evaluation) -> list[str]:
     """Return notes on what the intervals mean, and on when they may mislead."""
     notes = [
         "An interval over seeds is about these targets of this data set, for one rule at a time. "

@@ -8,16 +8,10 @@ from selection.evaluation.reasons import (
     without_strongest_coral,
 )
 from selection.methods import find_method
-from selection.report.grid import (
-    BLANK,
-    Grid,
-    format_spec,
-    gain_cell,
-    interval_cell,
-    join_sentences,
-    number_cell,
-)
+from selection.report.blocks import Table
+from selection.report.cells import BLANK, format_spec, gain_cell, interval_cell, number_cell
 from selection.report.naming import RunNames
+from selection.report.phrases import join_sentences
 from selection.statistics import Estimate
 
 _TERMS = {
@@ -27,7 +21,7 @@ _TERMS = {
 }
 
 
-def reason_grids(evaluation: Evaluation) -> list[Grid]:
+def reason_tables(evaluation: Evaluation) -> list[Table]:
     """Return a table of how the algorithms differ, and one of the gain in restricted pools."""
     if (analysis := analyse_picks(evaluation)) is None:
         return []
@@ -72,7 +66,7 @@ def reason_grids(evaluation: Evaluation) -> list[Grid]:
         "on the target.".format(*shares),
         "" if has_dead else "Dead features are counted only where the runs' scores were at hand.",
     )
-    profiles = Grid.of_figures(
+    profiles = Table.of_numbers(
         "Analysis: what each rule picks, and how the algorithms differ",
         header,
         list(map(profile, analysis.profiles)),
@@ -82,7 +76,7 @@ def reason_grids(evaluation: Evaluation) -> list[Grid]:
     left_out = [gain(f"Without {labels[name]}", each) for name, each in analysis.without.items()]
     if rest := without_strongest_coral(evaluation):
         left_out.append(gain("Without CORAL's gamma = 10", gain_of_paper_criterion(rest)))
-    gains = Grid.of_figures(
+    gains = Table.of_numbers(
         "Analysis: the gain of Ours over Val, within seeds, in other pools",
         ["Pool", "Gain", "95% interval", "n"],
         [gain("All candidates", gain_of_paper_criterion(evaluation))],

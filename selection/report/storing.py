@@ -19,7 +19,7 @@ from selection.evaluation.merge import merge_tables
 from selection.evaluation.narrowing import filter_tables
 from selection.predictions.reading import packed_parts
 from selection.report import SIGNATURE, render
-from selection.report.figures.expansion import expansion_plate
+from selection.report.figures.expansion import expansion_figure
 from selection.report.sources import load_tables
 from selection.theory.pooling import pooled_counts
 
@@ -81,9 +81,9 @@ def write_reports(results: Path) -> Iterator[Path]:
             write_file(path.with_name(name), text)
             yield path.with_name(name)
         if feature_counts := read_feature_counts(table):
-            from selection.report.figures.drawing import write_plate
+            from selection.report.formats.image import write_figure
 
-            yield from write_plate(expansion_plate(feature_counts), path.parent)
+            yield from write_figure(expansion_figure(feature_counts), path.parent)
 
 
 def _stored(results: Path, arguments: str) -> list[Path]:

@@ -1,30 +1,30 @@
 """The theory's reports: on sweeps, on one model's file, and on the Gaussian problem."""
 
 import json
-import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from benchmark.common.console import one_line, say
+from benchmark.common.console import say
 from benchmark.common.errors import UserError
 from benchmark.store.analysis import FeatureCounts
 from benchmark.store.candidates import CandidateTable
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.merge import merge_tables
 from selection.external.feature_files import ChosenNames, quote_first_few, read_samples
+from selection.report.blocks import Block, Figure, Paragraph, Section, Table
+from selection.report.cells import number_cell
 from selection.report.figures.expansion import (
     DEFAULT_QUANTILE,
-    expansion_plate,
-    gaussian_plate,
-    rates_plate,
+    expansion_figure,
+    gaussian_figure,
+    rates_figure,
 )
-from selection.report.figures.explanation import explanation_plates
-from selection.report.figures.gains import criteria_plates
-from selection.report.figures.plates import Plate
-from selection.report.grid import BLANK
+from selection.report.figures.explanation import explanation_figures
+from selection.report.figures.gains import criteria_figures
+from selection.report.formats import text
 from selection.theory.analysis import VACUOUS, AnalysisSettings, Findings, FindingsSection, analyse
 from selection.theory.cloud import count_features
 from selection.theory.experiment import run_experiment
@@ -32,12 +32,15 @@ from selection.theory.models import ModelFeatures, load_models, named_candidates
 from selection.theory.pooling import candidates_with_target, feature_pool
 from selection.theory.samples import Observations
 
-Illustrated = dict[Findings, list[Plate]]
+FiguresByFindings = dict[Findings, list[Figure]]
 
 
-def on_sweeps(
-    tables: Sequence[CandidateTable], wanted: Sequence[str], n_sampled: int, asked: AnalysisSettings
-) -> Illustrated:
+def analyse_sweeps(
+    tables: Sequence[CandidateTable],
+    wanted: Sequence[str],
+    n_sampled: int,
+    settings: AnalysisSettings,
+) -> FiguresByFindings:
     """Analyse the snapshots of the `wanted` candidates, or else of a sample from each study."""
     for each in wanted:
         if not any(named_candidates(table, [each]) for table in tables):
@@ -47,20 +50,22 @@ def on_sweeps(
         chosen = named_candidates(table, wanted) if wanted else sampled_candidates(table, n_sampled)
         if wanted and not chosen:
             continue
-        uses_target = not asked.sources_only and not candidates_with_target(table).empty
-        pool = feature_pool(table, asked.estimator) if uses_target else None
+        uses_target = not settings.sources_only and not candidates_with_target(table).empty
+        pool = feature_pool(table, settings.estimator) if uses_target else None
         if pool and n_sampled and not chosen:
             say(f"note: {name} has no snapshots, which noise floors, V^sup and the rates need.")
-        questions = replace(
-            asked, min_cell_size=table.scoring.get("min_cell_size", asked.min_cell_size)
+        study_settings = replace(
+            settings, min_cell_size=table.scoring.get("min_cell_size", settings.min_cell_size)
         )
         findings = analyse(
-            name, load_models(table, chosen, uses_target), pool, questions, uses_target
+            name, load_models(table, chosen, uses_target), pool, study_settings, uses_target
         )
-        results[findings] = _plates(findings, asked)
-        if asked.explains and not asked.sources_only:
-            results[findings] += criteria_plates(*evaluate([table], EvaluationSettings()))
-    shown = {findings: plates for findings, plates in results.items() if findings.parts or plates}
+        results[findings] = _figures(findings, settings)
+        if settings.explains and not settings.sources_only:
+            results[findings] += criteria_figures(*evaluate([table], EvaluationSettings()))
+    shown = {
+        findings: figures for findings, figures in results.items() if findings.parts or figures
+    }
     if not shown:
         raise UserError(
             "There is nothing to analyse: it takes the folder of a sweep, with the features' "
@@ -72,16 +77,16 @@ def on_sweeps(
     return shown
 
 
-def on_file(
-    path: Path, names: ChosenNames, unseen_names: Sequence[str], asked: AnalysisSettings
-) -> Illustrated:
+def analyse_file(
+    path: Path, names: ChosenNames, unseen_names: Sequence[str], settings: AnalysisSettings
+) -> FiguresByFindings:
     """Analyse one model's features, read from a file."""
     try:
-        read = read_samples(path, names)
-        samples = Observations.of(read.features, read.labels, read.domains)
+        contents = read_samples(path, names)
+        samples = Observations.of(contents.features, contents.labels, contents.domains)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    for note in read.notes:
+    for note in contents.notes:
         say(f"note: {note}")
     by_text = {str(name): name for name in samples.domain_names}
     if unknown := [name for name in unseen_names if name not in by_text]:
@@ -90,16 +95,16 @@ def on_file(
             f"{quote_first_few(list(by_text))}."
         )
     unseen = [by_text[name] for name in dict.fromkeys(unseen_names)]
-    if asked.sources_only:
+    if settings.sources_only:
         samples, unseen = samples.without(unseen), []
-    model = ModelFeatures(path.name, samples, unseen, read.feature_names)
-    findings = analyse(path.name, [model], None, asked, bool(unseen))
+    model = ModelFeatures(path.name, samples, unseen, contents.feature_names)
+    findings = analyse(path.name, [model], None, settings, bool(unseen))
     if not findings.parts:
         raise UserError(f"{path} has too few domains and samples to analyse.")
-    return {findings: _plates(findings, asked)}
+    return {findings: _figures(findings, settings)}
 
 
-def on_gaussian_problem(cell_size: int, k: float, seed: int) -> Illustrated:
+def analyse_gaussian_problem(cell_size: int, k: float, seed: int) -> FiguresByFindings:
     """Run the Gaussian problem, and compare its estimates with their closed forms."""
     experiment = run_experiment(cell_size, k, seed)
     fit = {
@@ -126,39 +131,47 @@ def on_gaussian_problem(cell_size: int, k: float, seed: int) -> Illustrated:
         ),
     }
     title = f"The Gaussian problem: k = {k:g}, {cell_size:,} samples a cell"
-    return {Findings(title, False, parts): [gaussian_plate(experiment)]}
+    return {Findings(title, False, parts): [gaussian_figure(experiment)]}
 
 
-def _plates(findings: Findings, asked: AnalysisSettings) -> list[Plate]:
+def _figures(findings: Findings, settings: AnalysisSettings) -> list[Figure]:
     """Return the figures that the findings have data for."""
-    plates = explanation_plates(findings.explanation) if findings.explanation else []
+    figures = explanation_figures(findings.explanation) if findings.explanation else []
     if pool := findings.pool:
-        counts, quantile = count_features(pool.cloud), asked.quantile or DEFAULT_QUANTILE
-        feature_counts = FeatureCounts(counts, findings.title, asked.estimator, pool.n_candidates)
-        plates.append(
-            expansion_plate(feature_counts, quantile, sources_only=not findings.uses_target)
+        counts = count_features(pool.cloud)
+        quantile = settings.quantile or DEFAULT_QUANTILE
+        feature_counts = FeatureCounts(
+            counts, findings.title, settings.estimator, pool.n_candidates
+        )
+        figures.append(
+            expansion_figure(feature_counts, quantile, sources_only=not findings.uses_target)
         )
     if (rates := findings.parts.get("rates")) and "err" in rates.rows:
         bounded = rates.rows[rates.rows["linear_rate"] != VACUOUS].dropna(subset="err")
         if not bounded.empty:
-            plates.append(rates_plate(bounded, asked.alpha))
-    return plates
+            figures.append(rates_figure(bounded, settings.alpha))
+    return figures
 
 
 def as_text(findings: Iterable[Findings]) -> str:
-    blocks = []
-    for each in findings:
-        blocks.append(one_line(each.title))
-        if each.uses_target:
-            blocks.append("Analysis: this reads the target, so don't choose a model by it.")
-        for part in each.parts.values():
-            blocks.append(textwrap.fill(one_line(part.text), 100, break_on_hyphens=False))
-            if not part.rows.empty:
-                rows = part.rows.map(lambda cell: one_line(cell) if isinstance(cell, str) else cell)
-                blocks.append(
-                    rows.to_string(index=False, na_rep=BLANK, float_format="{:.4f}".format)
-                )
-    return "\n\n".join(blocks) + "\n"
+    return text.render([_section(each) for each in findings])
+
+
+def _section(findings: Findings) -> Section:
+    blocks: list[Block] = []
+    for part in findings.parts.values():
+        blocks.append(Paragraph(part.text))
+        if not part.rows.empty:
+            rows = [list(map(_cell, row)) for row in part.rows.itertuples(index=False)]
+            blocks.append(Table.of_numbers("", list(part.rows.columns), rows))
+    warning = "Analysis: this reads the target, so don't choose a model by it."
+    return Section(findings.title, blocks, warnings=[warning] if findings.uses_target else [])
+
+
+def _cell(value: object) -> str:
+    if value is None or isinstance(value, float):
+        return number_cell(value, ".4f")
+    return str(value)
 
 
 def as_json(findings: Iterable[Findings]) -> str:

@@ -74,8 +74,8 @@ def _choose(options: argparse.Namespace) -> Any:
     from selection.evaluation.recommendation import cautions_of, recommend
     from selection.methods import find_method
     from selection.plugins import load_plugin
-    from selection.report.answer import describe_expected_gain, describe_method
     from selection.report.cautions import describe_cautions
+    from selection.report.conclusion import describe_expected_gain, describe_method
     from sweeps.deploy.exporting import choose_by_method, evaluate_one_study, resolve_target
 
     for plugin in options.plugin:

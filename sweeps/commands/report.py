@@ -9,7 +9,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import user_path
 from sweeps.commands.options import add_selection_options
 
-# Copied here, as importing them would make --help wait for pandas. A test checks that they match.
+# These are copies, as importing them would make --help wait for pandas. A test compares them.
 _FORMATS = ("text", "md", "tex", "csv", "json", "html")
 _CRITERIA = (
     "val, variation, variation-informative, variation-max, variation-denoised, variation-weighted, "
@@ -45,7 +45,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("--format", choices=_FORMATS, help="default: by the suffix of --output, else text")
     add("--output", type=user_path, metavar="FILE", help="default: standard output")
     add("--figures", type=user_path, metavar="DIR", help="also write the page's, as PDF and PNG")
-    add("--brief", action="store_true", help="only the answer and the first table")
+    add("--brief", action="store_true", help="only the conclusion and the first table")
     add(
         "--overview",
         action="store_true",
@@ -111,11 +111,12 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> None:
+    from selection.evaluation import evaluate
     from selection.plugins import load_plugin
     from selection.predictions.columns import with_prediction_columns
     from selection.published import is_fine_tuned_on_papers_data
-    from selection.report import SIGNATURE, format_of_suffix, render
-    from selection.report.layout import ReportOptions
+    from selection.report import SIGNATURE, format_of_suffix, render_evaluations, write_figures
+    from selection.report.options import ReportOptions
     from selection.report.sources import load_tables
 
     format = options.format or format_of_suffix(
@@ -133,20 +134,18 @@ def run(options: argparse.Namespace) -> None:
         if field.name in options
     }
     tables = [with_prediction_columns(table) for table in load_tables(options.places)]
-    studies = (table.study for table in tables if options.is_bare)
-    settings["overview"] |= any(map(is_fine_tuned_on_papers_data, studies))
-    report = render(tables, format, **settings)
+    if options.is_bare and any(is_fine_tuned_on_papers_data(table.study) for table in tables):
+        settings["overview"] = True
+    report_options = ReportOptions(**settings)
+    evaluations = evaluate(tables, report_options)
+    report = render_evaluations(evaluations, format, report_options)
     if options.figures:
-        from selection.evaluation import evaluate
-        from selection.report.page import write_figures
-
-        report_options = ReportOptions(**settings)
-        written = write_figures(evaluate(tables, report_options), report_options, options.figures)
+        written = write_figures(evaluations, report_options, options.figures)
         say(f"Wrote {len(written)} files in {options.figures}")
     if options.save:
         from selection.report.storing import save_tables
 
-        save_tables(tables, options.save, ReportOptions(**settings), options.predictions)
+        save_tables(tables, options.save, report_options, options.predictions)
     if options.output:
         write_file(options.output, report)
         say(f"Wrote {options.output}")

@@ -151,12 +151,12 @@ def run(options: argparse.Namespace) -> None:
     results = _analyse(options)
     write_stdout(as_json(results) if options.json else as_text(results))
     if options.figures:
-        from selection.report.figures.drawing import write_plate
+        from selection.report.formats.image import write_figure
 
-        for findings, plates in results.items():
+        for findings, figures in results.items():
             folder = options.figures if len(results) == 1 else options.figures / findings.title
-            for plate in plates:
-                say("Wrote " + ", ".join(map(str, write_plate(plate, folder))))
+            for figure in figures:
+                say("Wrote " + ", ".join(map(str, write_figure(figure, folder))))
 
 
 def _analyse(options: argparse.Namespace) -> dict:
@@ -167,15 +167,15 @@ def _analyse(options: argparse.Namespace) -> dict:
     from selection.theory.analysis import AnalysisSettings
 
     if options.command == "gaussian":
-        return theory.on_gaussian_problem(options.cell_size, options.k, options.seed)
+        return theory.analyse_gaussian_problem(options.cell_size, options.k, options.seed)
     given = {
         each.name: vars(options)[each.name]
         for each in fields(AnalysisSettings)
         if each.name in options
     }
-    asked = AnalysisSettings(**given, explains=options.figures is not None)
+    settings = AnalysisSettings(**given, explains=options.figures is not None)
     if options.command == "file":
         names = ChosenNames(options.features, options.labels, options.domains)
-        return theory.on_file(options.file, names, options.unseen, asked)
+        return theory.analyse_file(options.file, names, options.unseen, settings)
     tables = load_tables(options.places)
-    return theory.on_sweeps(tables, options.candidate, options.sample, asked)
+    return theory.analyse_sweeps(tables, options.candidate, options.sample, settings)

@@ -15,7 +15,7 @@ from benchmark.store.studies import find_tables
 from selection.evaluation import evaluate
 from selection.methods import PLAIN_ENSEMBLE
 from selection.predictions.ensembles import stored_members
-from selection.report.layout import ReportOptions
+from selection.report.options import ReportOptions
 from selection.unlabelled import adapted_head, adapted_logits
 from tests.bench.harness import print_table
 

@@ -22,8 +22,8 @@ from selection.evaluation.comparison import (
     r0_curves,
 )
 from selection.report import render
-from selection.report.answer import conclude
-from selection.report.layout import ReportOptions
+from selection.report.conclusion import conclude
+from selection.report.options import ReportOptions
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 
 THREE = {"domains": ["a", "b", "c"], "short_names": ["a", "b", "c"]}

@@ -7,8 +7,8 @@ from benchmark.store.candidates import TABLE_NAME, write_table
 from selection.evaluation import evaluate
 from selection.evaluation.algorithms import by_algorithm
 from selection.predictions.columns import with_prediction_columns
-from selection.report.figures.training import training_plate
-from selection.report.layout import ReportOptions
+from selection.report.figures.training import training_figure
+from selection.report.options import ReportOptions
 from tests.selection.analysed_study import drawn, write_study
 
 
@@ -67,10 +67,10 @@ def test_a_stored_table_has_only_accuracies_and_an_empty_folder_is_refused(study
 
 def test_the_figure_averages_each_algorithms_picks(study):
     (summary,) = evaluate([study.table()], ReportOptions())
-    plate = training_plate(summary, by_algorithm(summary, ["val"])[0])
+    figure = training_figure(summary, by_algorithm(summary, ["val"])[0])
     lines = {
         panel.title: [list(line.get_ydata()) for line in drawn(panel).lines]
-        for panel in plate.panels
+        for panel in figure.panels
     }
     assert (lines["loss"], lines["penalty"]) == ([[2.5, 1], [2.5, 1]], [[7, 5]])
     erm = summary.table.pickable.query("algorithm == 'ERM'")

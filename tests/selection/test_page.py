@@ -15,14 +15,13 @@ from benchmark.store.naming import NO_TARGET
 from selection.evaluation import evaluate
 from selection.evaluation.comparison import comparisons, pooled_rows
 from selection.report import render
-from selection.report.figures.candidates import candidate_plate
-from selection.report.figures.gains import gain_plate
-from selection.report.figures.plates import Plate
-from selection.report.layout import ReportOptions
-from selection.report.mistakes import class_grid, confusion_grid, mistakes_of
-from selection.report.page import theory
-from selection.report.page.blocks import Text
-from selection.report.page.chapters import chapters
+from selection.report.blocks import Figure, Paragraph
+from selection.report.figures.candidates import candidate_figure
+from selection.report.figures.gains import gain_figure
+from selection.report.mistakes import confusion_table, mistakes_of, recall_table
+from selection.report.options import ReportOptions
+from selection.report.outlines import theory_chapter
+from selection.report.outlines.page import chapters
 from tests.selection.analysed_study import MARKUP, MATHS, drawn, write_study
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
@@ -40,15 +39,15 @@ def html(study):
     return render([study.table()], "html")
 
 
-def summary_of(table):
+def evaluation_of(table):
     return evaluate([table], ReportOptions())[0]
 
 
 def theory_of(table):
-    """Its figures' names, and its text."""
-    blocks = list(theory.theory_blocks(summary_of(table)))
-    text = " ".join(each.text for each in blocks if isinstance(each, Text))
-    return [each.name for each in blocks if isinstance(each, Plate)], text
+    """Return the names of the theory chapter's figures, and its text."""
+    blocks = list(theory_chapter.theory_blocks(evaluation_of(table)))
+    text = " ".join(each.text for each in blocks if isinstance(each, Paragraph))
+    return [each.name for each in blocks if isinstance(each, Figure)], text
 
 
 def test_the_page_follows_the_readers_questions_and_leads_with_the_answer(html, study):
@@ -64,21 +63,21 @@ def test_each_figure_is_one_picture_with_its_key_and_names_are_text_in_it(html):
         for alt, svg in pictures
     }
     assert len(texts) == len(pictures)
-    assert {MARKUP, MATHS, "percent of the true class"} <= texts["Which class is taken for which"]
+    assert {MARKUP, MATHS, "percent of the true class"} <= texts["Confusion matrices"]
     assert {MARKUP, "_plain (unseen)", "</script>"} <= texts["Two features, class by class"]
 
 
 def test_mistakes_are_those_of_the_picks_predictions(study):
-    summary, classes = summary_of(study.table()), [MARKUP, MATHS]
-    found = mistakes_of(summary)
+    evaluation = evaluation_of(study.table())
+    found = mistakes_of(evaluation)
     assert [each.place for each in found] == ["_plain", "odd"]
-    row = summary.table.pickable.set_index("run", drop=False).loc[found[1].pick.run]
+    row = evaluation.table.pickable.set_index("run", drop=False).loc[found[1].pick.run]
     samples = selection.target_predictions(row)
     answers, margins = samples.logits.argmax(1), np.abs(np.diff(samples.logits)).ravel()
     expected = confusion_matrix(samples.labels, answers)
-    by_class = {row[0]: row[2] for row in class_grid(found, classes).rows}
+    by_class = {row[0]: row[2] for row in recall_table(found).rows}
     assert by_class[MATHS] == f"{100 * expected[1, 1] / expected[1].sum():.1f}"
-    confusions = [row[:4] for row in confusion_grid(found, classes).rows]
+    confusions = [row[:4] for row in confusion_table(found).rows]
     assert ["odd", MARKUP, MATHS, str(expected[0, 1])] in confusions
     worst = np.argsort(-margins * (answers != samples.labels))[:8]
     assert [each.row for each in found[1].most_confident] == list(samples.ids[worst])
@@ -87,22 +86,22 @@ def test_mistakes_are_those_of_the_picks_predictions(study):
 def test_mistakes_are_counted_on_the_reported_split(study):
     table = study.table()
     part = replace(table, study=replace(table.study, reported_split="train"))
-    assert [mistakes_of(summary_of(x))[0].confusions.sum() for x in (table, part)] == [300, 240]
+    assert [mistakes_of(evaluation_of(x))[0].confusions.sum() for x in (table, part)] == [300, 240]
 
 
 def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
-    (summary,) = evaluate(
+    (evaluation,) = evaluate(
         [table_of(grid_rows(), PACS)], ReportOptions(criteria=("val", "variation"))
     )
-    plate = candidate_plate(summary)
-    marks = [tuple(line.get_xydata()[0]) for line in drawn(plate.panels[1]).lines]
-    pool = summary.table.rows.query("target == 'C'")
-    best, ours = pool.loc[pool["val_acc"].idxmax()], pooled_rows(summary)[1].cells["C"].pick
+    figure = candidate_figure(evaluation)
+    marks = [tuple(line.get_xydata()[0]) for line in drawn(figure.panels[1]).lines]
+    pool = evaluation.table.rows.query("target == 'C'")
+    best, ours = pool.loc[pool["val_acc"].idxmax()], pooled_rows(evaluation)[1].cells["C"].pick
     assert marks == [(best["v_mean"], 100 * best["val_acc"]), (ours.v_mean, 100 * ours.val_acc)]
-    assert [label for label, _ in plate.legend] == ["Val", "Ours", *sorted({*pool["algorithm"]})]
-    assert plate.scale.is_open_below
-    gain = comparisons(summary)[1].difference
-    bar = drawn(gain_plate(summary).panels[0]).lines[-1].get_xdata()
+    assert [label for label, _ in figure.legend] == ["Val", "Ours", *sorted({*pool["algorithm"]})]
+    assert figure.colour_bar.is_open_below
+    gain = comparisons(evaluation)[1].difference
+    bar = drawn(gain_figure(evaluation).panels[0]).lines[-1].get_xdata()
     assert list(bar) == [gain.low, gain.mean, gain.high]
 
 
@@ -129,8 +128,8 @@ def test_any_table_gives_a_page_with_no_empty_chapter(rows, titles):
 def test_without_a_target_the_model_is_still_explained_and_its_mistakes_shown(tmp_path):
     table = write_study(tmp_path, [NO_TARGET], [0]).table()
     assert theory_of(table)[0] == ["densities", "classes"]
-    assert [each.place for each in mistakes_of(summary_of(table))] == ["validation"]
-    assert not any(each.caution for each in chapters(summary_of(table), ReportOptions()))
+    assert [each.place for each in mistakes_of(evaluation_of(table))] == ["validation"]
+    assert not any(each.warnings for each in chapters(evaluation_of(table), ReportOptions()))
 
 
 def test_deleted_or_damaged_snapshots_cost_only_their_pictures(study, tmp_path):
@@ -145,8 +144,8 @@ def test_deleted_or_damaged_snapshots_cost_only_their_pictures(study, tmp_path):
 
 
 def test_the_cost_is_bounded_and_the_page_says_so(study, monkeypatch):
-    monkeypatch.setattr(theory, "MOST_CANDIDATES_POOLED", 3)
-    monkeypatch.setattr(theory, "LARGEST_SNAPSHOT", 100)
+    monkeypatch.setattr(theory_chapter, "MOST_CANDIDATES_POOLED", 3)
+    monkeypatch.setattr(theory_chapter, "LARGEST_SNAPSHOT", 100)
     _, text = theory_of(study.table())
     assert "3 candidates, and the table 8" in text
     assert "too large" in text

@@ -21,7 +21,7 @@ from selection.methods import PLAIN_ENSEMBLE
 from selection.predictions.columns import with_prediction_columns
 from selection.predictions.ensembles import EnsemblePredictions, stored_members
 from selection.report import render
-from selection.report.layout import ReportOptions
+from selection.report.options import ReportOptions
 from tests.sweeping import TINY, main_of, sweep_here, write_images
 
 report = main_of("report")

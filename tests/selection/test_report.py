@@ -15,10 +15,8 @@ from benchmark.store.candidates import MissingRun
 from benchmark.store.naming import NO_TARGET
 from selection.published import PUBLISHED
 from selection.report import FORMATS, render
-from selection.report.answer import Conclusion
+from selection.report.blocks import Section, Table
 from selection.report.formats import latex, markdown
-from selection.report.grid import Grid
-from selection.report.layout import Section
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
 # On L, Val takes l1 (60%) and Ours l2 (70%), with r0 = 0.2. On R, both take r1 (80%).
@@ -386,6 +384,6 @@ def test_a_latex_caption_is_fit_to_print_and_a_long_table_keeps_its_rows():
     assert [line[0] for line in lines if "stratify=true" in line] == ["%"]
     labels = [line for line in lines if line.startswith(r"\label{tab:")]
     assert len(set(labels)) == lines.count(r"\begin{table}[!htbp]")
-    tall = Grid("Picks", ["Run", "Settings"], "ll", [[[f"r{n}", "x " * 60] for n in range(30)]])
-    text = latex.write([Section("Study", "", Conclusion(), [tall], [])])
+    tall = Table("Picks", ["Run", "Settings"], "ll", [[[f"r{n}", "x " * 60] for n in range(30)]])
+    text = latex.render([Section("Study", [tall])])
     assert (text.count(" & x x"), text.count("Picks, continued")) == (30, 2)

@@ -13,7 +13,7 @@ from selection.criteria.builtin import BUILT_IN
 from selection.evaluation.outcomes import ERRORS
 from selection.methods import ENSEMBLES, SOUPS
 from selection.report import FORMATS, render, sources
-from selection.report.layout import GROUPINGS
+from selection.report.options import GROUPINGS
 from tests.selection.synthetic_tables import PACS, TOY, candidate, grid_rows, table_of
 from tests.sweeping import ROOT, main_of
 

@@ -16,7 +16,7 @@ from benchmark.store.analysis import (
 )
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from selection import measure
-from selection.report.theory import _plates
+from selection.report.theory import _figures
 from selection.theory import GaussianProblem, pooled_cloud, tight_expansion
 from selection.theory.analysis import AnalysisSettings, Findings, FindingsSection
 from selection.theory.cloud import FeatureCloud, count_features, rounded_cloud
@@ -92,8 +92,8 @@ def test_gaps_are_drawn_against_the_rates_that_are_not_vacuous():
         {"err": [0.1, 0.2], "linear_rate": [0.3, "vacuous"], "general_rate": [0.6, "vacuous"]}
     )
     findings = Findings("Toy", parts={"rates": FindingsSection("", rows)})
-    (plate,) = _plates(findings, AnalysisSettings(0.3, None, None, 2, "paper", False))
-    points = [drawn(panel).lines[0].get_xydata().tolist() for panel in plate.panels]
+    (figure,) = _figures(findings, AnalysisSettings(0.3, None, None, 2, "paper", False))
+    points = [drawn(panel).lines[0].get_xydata().tolist() for panel in figure.panels]
     assert points == [[[0.3, 0.1]], [[0.6, 0.1]]]
 
 

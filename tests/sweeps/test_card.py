@@ -98,7 +98,7 @@ def test_a_sound_site_is_fit_and_the_card_says_what_each_column_tells(model):
     columns = {each["name"]: each for each in card["columns"]}
     assert max(columns, key=lambda name: columns[name]["leaning"]) == "glucose"
     assert columns["age"]["informativeness"] < 0.1 < 0.5 < columns["glucose"]["informativeness"]
-    assert "Verdict: fit for use" in str(card).splitlines()[1]
+    assert "Verdict: fit for use" in str(card).splitlines()[3]
 
 
 @given(st.integers(1, 400), st.integers(10, 10_000), st.floats(0.3, 0.7))

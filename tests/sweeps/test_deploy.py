@@ -157,8 +157,8 @@ def test_two_labelled_sites_and_a_new_one_give_a_model_once(tmp_path, capsys, mo
         [x == file.parent.name for x, file in zip(answers, files, strict=True)][1::2]
     )
     assert (
-        f"18 labelled image(s) of the site, which chose nothing, the accuracy is {accuracy:.1%}"
-        in said
+        "18 labelled image(s) of the site, which were not used to choose the model, "
+        f"the accuracy is {accuracy:.1%}" in said
     )
 
     written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}

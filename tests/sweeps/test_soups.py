@@ -16,8 +16,8 @@ from selection.evaluation import EvaluationSettings, evaluate
 from selection.methods import find_method
 from selection.predictions.columns import with_prediction_columns
 from selection.report import render
-from selection.report.mistakes import error_grid, examined_method, mistakes_of
-from selection.report.page.blocks import members
+from selection.report.candidates import members_table
+from selection.report.mistakes import error_table, examined_method, mistakes_of
 from sweeps.deploy.model.loading import load
 from sweeps.jobs import JobRunner
 from sweeps.soups import with_soups
@@ -173,8 +173,8 @@ def test_a_study_fits_one_screen_and_its_page_names_members_and_errors(study, tm
     assert {"Val", "Ours", "Soup", "Ensemble"} <= {line.split("  ")[0] for line in lines}
     evaluation = evaluated(study.folder.path)
     weights = (
-        pd.DataFrame(members(evaluation).grid.rows).astype({2: float}).groupby([0, 1])[2].sum()
+        pd.DataFrame(members_table(evaluation).rows).astype({2: float}).groupby([0, 1])[2].sum()
     )
     assert list(weights) == pytest.approx([1] * 2 * 6, abs=0.02)
     wrong = 40 * (1 - evaluation.outcome(examined_method(evaluation), "A").score / 100)
-    assert len(error_grid(mistakes_of(evaluation)[:1], {}).rows) == round(wrong)
+    assert len(error_table(mistakes_of(evaluation)[:1], {}).rows) == round(wrong)

@@ -32,7 +32,7 @@ def test_a_sweeps_page_shows_its_errors_images_until_they_are_left_out(tmp_path)
     assert shown(render([sweep.folder.table()], "html", thumbnails=False)) == {}
 
     run_sweeps([plan(tmp_path, *SWEEP, "thumbnails=false")])
-    assert ("taken for" in page.read_text(), ", sample " in page.read_text()) == (True, False)
+    assert ("predicted as" in page.read_text(), ", sample " in page.read_text()) == (True, False)
     assert (shown(page.read_text()), sweep.folder.thumbnails_path.exists()) == ({}, False)
     run_sweeps([sweep])
     assert shown(page.read_text()).keys() == images.keys()

@@ -1,4 +1,1 @@
-"""Figures of computed results.
-
-Each module describes its figures as `Plate` objects, and only `drawing` loads matplotlib.
-"""
+"""Figures of computed results, as `Figure` blocks. Only `formats.image` loads matplotlib."""

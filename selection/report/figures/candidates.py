@@ -9,18 +9,8 @@ from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import ORACLE, is_user_defined
 from selection.evaluation import Evaluation
 from selection.evaluation.comparison import pooled_rows
-from selection.report.figures.plates import (
-    COLOURS,
-    GREY,
-    MARKERS,
-    RED,
-    Axes,
-    Panel,
-    Plate,
-    Scale,
-    Style,
-    short,
-)
+from selection.report.blocks import Axes, ColourBar, Figure, Panel, Style
+from selection.report.figures.style import COLOURS, GREY, MARKERS, RED, shorten
 from selection.report.glossary import VARIATION
 from selection.report.naming import RunNames, full_domain_name
 
@@ -40,7 +30,7 @@ _MOST_PANELS = 12
 _WINDOW = 0.15  # Hide candidates this far behind on validation, so that none squashes the plot.
 
 
-def candidate_plate(evaluation: Evaluation) -> Plate | None:
+def candidate_figure(evaluation: Evaluation) -> Figure | None:
     """Return a scatter plot of each target's candidates, or None if there is nothing to plot.
 
     Where the variation V is unknown, as in a DomainBed sweep, the x axis shows target accuracy.
@@ -62,7 +52,7 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
     if has_variation and len(known):
         lowest = min(np.quantile(known, 0.1), -0.005 * metric.scale)
         label = f"{metric.in_a_sentence} on the target, from the best"
-        scale = Scale(label, lowest, 0, is_open_below=bool(known.min() < lowest))
+        scale = ColourBar(label, lowest, 0, is_open_below=bool(known.min() < lowest))
     custom_criteria = (x.name for x in evaluation.picking_methods if is_user_defined(x.name))
     marks = _MARKS | dict(zip(custom_criteria, _OWN_MARKS, strict=False))
     marked = [
@@ -105,7 +95,7 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         Panel(
             "No target"
             if each == NO_TARGET
-            else short(full_domain_name(evaluation.table.study, each), 28),
+            else shorten(full_domain_name(evaluation.table.study, each), 28),
             partial(draw, each),
         )
         for each in targets[:_MOST_PANELS]
@@ -122,9 +112,9 @@ def candidate_plate(evaluation: Evaluation) -> Plate | None:
         caption += f" The first {_MOST_PANELS} of {len(targets)} targets are shown."
     legend = [(row.method.label, marks[row.method.name]) for row in marked]
     labels = RunNames(evaluation.table).labels
-    shapes = {short(labels[name]): marker for name, marker in sorted(markers.items())}
+    shapes = {shorten(labels[name]): marker for name, marker in sorted(markers.items())}
     shapes |= {"other algorithms": _OTHER_MARKER} if len(algorithms) > len(markers) else {}
     legend += [
         (name, {"marker": x, "color": GREY, "ls": "none", "ms": 5}) for name, x in shapes.items()
     ]
-    return Plate("candidates", "The candidates and the picks", caption, panels, legend, scale)
+    return Figure("candidates", "The candidates and the picks", caption, panels, legend, scale)

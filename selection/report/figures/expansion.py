@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from benchmark.store.analysis import V_STEPS, FeatureCounts
-from selection.report.figures.plates import COLOURS, GREY, RED, Axes, Panel, Plate, Scale, Style
-from selection.report.grid import count_with_noun
+from selection.report.blocks import Axes, ColourBar, Figure, Panel, Style
+from selection.report.figures.style import COLOURS, GREY, RED
+from selection.report.phrases import count_with_noun
 from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, envelope, occupied_bins, smooth_hull
 from selection.theory.experiment import ExperimentResults
 
@@ -21,15 +22,15 @@ _EXACT: Style = {"color": RED}
 _BOUND: Style = {"color": GREY, "linestyle": "--"}
 
 
-def expansion_plate(
+def expansion_figure(
     pool: FeatureCounts, quantile: float = DEFAULT_QUANTILE, *, sources_only: bool = False
-) -> Plate:
+) -> Figure:
     """Return the expansion function's figure, with a panel for each of the paper's δ values."""
     clouds = [occupied_bins(pool, delta) for delta in PAPER_DELTAS]
-    scale = Scale("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
+    scale = ColourBar("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
     panels = [
         Panel(
-            f"δ = {delta:g}: {_features(counts.sum())}",
+            f"δ = {delta:g}: {_feature_count_text(counts.sum())}",
             partial(_draw, cloud, counts, quantile, scale),
         )
         for delta, (cloud, counts) in zip(PAPER_DELTAS, clouds, strict=True)
@@ -54,15 +55,15 @@ def expansion_plate(
             f" The curves leave out {stranded:,} on the vertical axis, which no expansion "
             "function can cover."
         )
-    return Plate("expansion", "The expansion function", caption, panels, legend, scale)
+    return Figure("expansion", "The expansion function", caption, panels, legend, scale)
 
 
-def _features(count: int) -> str:
+def _feature_count_text(count: int) -> str:
     return f"{count / 10**6:.1f}M features" if count >= 10**6 else count_with_noun(count, "feature")
 
 
 def _draw(
-    cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: Scale, axes: Axes
+    cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: ColourBar, axes: Axes
 ) -> None:
     """Draw the features as points, with the expansion function above them."""
     x, y, colours = cloud.v_avail, cloud.v_all, cloud.informativeness
@@ -71,7 +72,7 @@ def _draw(
         image[np.rint(y * V_STEPS).astype(int), np.rint(x * V_STEPS).astype(int)] = colours
         low, high = -0.5 / V_STEPS, 1 + 0.5 / V_STEPS
         axes.imshow(
-            _thickened(image),
+            _thicken_points(image),
             origin="lower",
             extent=(low, high, low, high),
             aspect="auto",
@@ -91,14 +92,14 @@ def _draw(
     axes.set(xlabel="V on the sources", ylabel="V on all domains")
 
 
-def _thickened(image: np.ndarray) -> np.ndarray:
+def _thicken_points(image: np.ndarray) -> np.ndarray:
     """Copy each point into the empty pixels below it and to its right, so that it is visible."""
     image[:, 1:] = np.where(np.isnan(image[:, 1:]), image[:, :-1], image[:, 1:])
     image[:-1] = np.where(np.isnan(image[:-1]), image[1:], image[:-1])
     return image
 
 
-def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
+def rates_figure(gaps: pd.DataFrame, alpha: float) -> Figure:
     """Return the figure of measured generalisation gaps against the two bounds' rates."""
 
     def draw(column: str, label: str, axes: Axes) -> None:
@@ -111,10 +112,10 @@ def rates_plate(gaps: pd.DataFrame, alpha: float) -> Plate:
         Panel(f"Any classifier, α = {alpha:g}", partial(draw, "general_rate", "rate")),
     ]
     caption = "One point for each candidate. The bounds have no constants: rates, not guarantees."
-    return Plate("rates", "Gaps and rates", caption, panels)
+    return Figure("rates", "Gaps and rates", caption, panels)
 
 
-def gaussian_plate(experiment: ExperimentResults) -> Plate:
+def gaussian_figure(experiment: ExperimentResults) -> Figure:
     """Return the figure of the Gaussian problem's measurements against their closed forms."""
     rows = experiment.rows
 
@@ -130,7 +131,7 @@ def gaussian_plate(experiment: ExperimentResults) -> Plate:
         axes.plot(rows["s"], rows["err"], **_MEASURED)
         axes.set(xlabel="s(V)", ylabel="gap err(f)")
 
-    return Plate(
+    return Figure(
         "gaussian",
         "The Gaussian problem",
         "One point for each ε.",

@@ -5,29 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from selection.report.figures.plates import (
-    Axes,
-    Panel,
-    Plate,
-    Scale,
-    Style,
-    draw_cells,
-    line_style,
-    room_for,
-    short,
-)
-from selection.report.grid import Grid, number_cell
+from selection.report.blocks import Axes, ColourBar, Figure, Panel, Style, Table
+from selection.report.cells import number_cell
+from selection.report.figures.style import draw_cells, label_width, line_style, shorten
 from selection.theory.explaining import Densities, Explanation
 
 _UNSEEN_DASHES = ((0, (1, 1)), (0, (4, 1, 1, 1)), (0, (5, 2)))
 _MOST_DOMAINS, _MOST_CLASSES, _MOST_PAIRS = 12, 15, 6
 
 
-def explanation_plates(explanation: Explanation) -> list[Plate]:
-    return [_density_plate(explanation), _heat_map_plate(explanation)]
+def explanation_figures(explanation: Explanation) -> list[Figure]:
+    return [_density_figure(explanation), _heat_map_figure(explanation)]
 
 
-def _density_plate(explanation: Explanation) -> Plate:
+def _density_figure(explanation: Explanation) -> Figure:
     """Return the densities of the most and the least varying feature, by class and domain."""
     domains, unseen, delta = explanation.domains, explanation.unseen, explanation.delta
     sources = [name for name in domains if name not in unseen]
@@ -35,10 +26,10 @@ def _density_plate(explanation: Explanation) -> Plate:
     for name, dashes in zip(unseen, _UNSEEN_DASHES, strict=False):
         styles[name] = {"color": "black", "linestyle": dashes}
     chosen = {"Most varying": explanation.most, "Least varying": explanation.least}
-    left = room_for([short(label) for each in chosen.values() for label in each.by_class])
+    left = label_width([shorten(label) for each in chosen.values() for label in each.by_class])
     panels = [
         Panel(
-            f"{title}: feature {short(each.feature, 12)}\n"
+            f"{title}: feature {shorten(each.feature, 12)}\n"
             f"V = {each.variation:.2f}, I = {each.informativeness:.2f}",
             partial(_draw_densities, each, styles),
             width=2.2 + left,
@@ -62,10 +53,10 @@ def _density_plate(explanation: Explanation) -> Plate:
     if len(domains) > len(styles):
         caption += f" {len(styles)} of the {len(domains)} domains are drawn."
     legend = [
-        (f"{short(name)} (unseen)" if name in unseen else short(name), style)
+        (f"{shorten(name)} (unseen)" if name in unseen else shorten(name), style)
         for name, style in styles.items()
     ]
-    return Plate("densities", "Two features, class by class", caption, panels, legend)
+    return Figure("densities", "Two features, class by class", caption, panels, legend)
 
 
 def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: Axes) -> None:
@@ -78,22 +69,22 @@ def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: Axes) 
             # Without the root, the spike of a ReLU's zeros would flatten all else.
             heights = 0.85 * np.sqrt(curve / tallest)
             axes.plot(densities.grid, floor + heights, linewidth=1.1, **styles[domain])
-    axes.set_yticks(floors + 0.3, [short(label) for label in densities.by_class])
+    axes.set_yticks(floors + 0.3, [shorten(label) for label in densities.by_class])
     axes.tick_params("y", length=0)
     axes.spines["left"].set_visible(False)
     axes.set(xlabel="the feature's value", xlim=densities.grid[[0, -1]], ylim=(floors[-1] - 0.1, 1))
 
 
-def _heat_map_plate(explanation: Explanation) -> Plate:
+def _heat_map_figure(explanation: Explanation) -> Figure:
     """Return a heat map of the distance between pairs of source domains, for each class."""
     known = np.nan_to_num(explanation.distances)
     rows = np.argsort(-known.max(axis=1), kind="stable")[:_MOST_CLASSES]
     columns = np.sort(np.argsort(-known.max(axis=0), kind="stable")[:_MOST_PAIRS])
-    classes = [short(explanation.classes[row]) for row in rows]
-    pairs = [[short(name, 14) for name in explanation.domain_pairs[at]] for at in columns]
-    longest = room_for([name for pair in pairs for name in pair])
+    classes = [shorten(explanation.classes[row]) for row in rows]
+    pairs = [[shorten(name, 14) for name in explanation.domain_pairs[at]] for at in columns]
+    longest = label_width([name for pair in pairs for name in pair])
     is_upright = (longest - 0.2) * len(pairs) < 2.4
-    scale = Scale("total variation, mean over features", 0, known.max() or 1)
+    scale = ColourBar("total variation, mean over features", 0, known.max() or 1)
 
     def draw(axes: Axes) -> None:
         shown = explanation.distances[np.ix_(rows, columns)]
@@ -108,7 +99,7 @@ def _heat_map_plate(explanation: Explanation) -> Plate:
         axes.tick_params("x", labelrotation=0 if is_upright else 90)
         axes.set_frame_on(False)
 
-    left, bottom = room_for(classes), 0.45 if is_upright else longest
+    left, bottom = label_width(classes), 0.45 if is_upright else longest
     height = 0.35 + bottom + max(0.22 * len(rows), 0.8)
     panel = Panel("Distance between two sources", draw, left + 2.6, height, left, bottom)
     caption = (
@@ -120,21 +111,21 @@ def _heat_map_plate(explanation: Explanation) -> Plate:
             f" Shown are the {len(rows)} of {len(known)} classes and the {len(columns)} of "
             f"{known.shape[1]} pairs that differ most."
         )
-    return Plate(
+    return Figure(
         "classes",
         "Which classes and domains differ",
         caption,
         [panel],
         [],
         scale,
-        _grid(explanation),
+        _distance_table(explanation),
     )
 
 
-def _grid(explanation: Explanation) -> Grid:
+def _distance_table(explanation: Explanation) -> Table:
     header = ["Class", *(f"{one} / {other}" for one, other in explanation.domain_pairs)]
     rows = [
         [str(label), *(number_cell(value, ".3f") for value in distances)]
         for label, distances in zip(explanation.classes, explanation.distances, strict=True)
     ]
-    return Grid.of_figures("The distances between sources, by class", header, rows)
+    return Table.of_numbers("The distances between sources, by class", header, rows)

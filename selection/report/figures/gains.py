@@ -9,19 +9,9 @@ from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import AlgorithmTable
 from selection.evaluation.comparison import Curve, comparisons, r0_curves
 from selection.evaluation.reasons import threshold_curve
-from selection.report.figures.candidates import candidate_plate
-from selection.report.figures.plates import (
-    COLOURS,
-    GREY,
-    MARKERS,
-    Axes,
-    Panel,
-    Plate,
-    Style,
-    line_style,
-    room_for,
-    short,
-)
+from selection.report.blocks import Axes, Figure, Panel, Style
+from selection.report.figures.candidates import candidate_figure
+from selection.report.figures.style import COLOURS, GREY, MARKERS, label_width, line_style, shorten
 from selection.report.glossary import VARIATION
 from selection.statistics import Estimate
 
@@ -30,13 +20,13 @@ _SEED: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize":
 _LABEL = "gain over Val"
 
 
-def criteria_plates(evaluation: Evaluation) -> list[Plate]:
+def criteria_figures(evaluation: Evaluation) -> list[Figure]:
     """Return the figures of gains, r0 and candidates, leaving out those without data."""
-    plates = (make(evaluation) for make in (gain_plate, r0_plate, candidate_plate))
-    return [plate for plate in plates if plate]
+    figures = (make(evaluation) for make in (gain_figure, r0_figure, candidate_figure))
+    return [figure for figure in figures if figure]
 
 
-def gain_plate(evaluation: Evaluation) -> Plate | None:
+def gain_figure(evaluation: Evaluation) -> Figure | None:
     """Return the figure of each method's gain over Val, with its interval and each seed's gain."""
     gains = [
         (each, each.difference)
@@ -46,7 +36,7 @@ def gain_plate(evaluation: Evaluation) -> Plate | None:
     ]
     if not gains:
         return None
-    labels = [short(each.method.label, 24) for each, _ in gains]
+    labels = [shorten(each.method.label, 24) for each, _ in gains]
 
     def draw(axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
@@ -59,7 +49,7 @@ def gain_plate(evaluation: Evaluation) -> Plate | None:
         axes.set_yticks(range(len(gains)), labels)
         axes.set(xlabel=_LABEL, ylim=(len(gains) - 0.5, -0.5))
 
-    left = room_for(labels)
+    left = label_width(labels)
     panel = Panel("Chosen within each seed", draw, left + 2.4, 1.1 + 0.22 * len(gains), left)
     caption = (
         "Each rule chooses within a seed, and is paired there with Val, the pick by validation "
@@ -68,30 +58,30 @@ def gain_plate(evaluation: Evaluation) -> Plate | None:
     if any(each.method.access != "none" for each, _ in gains):
         caption += " Rules under a dashed line read the target."
     legend = [("mean, 95% interval", _MEAN), ("one seed", _SEED)]
-    return Plate("gains", "Gains over validation accuracy", caption, [panel], legend)
+    return Figure("gains", "Gains over validation accuracy", caption, [panel], legend)
 
 
-def algorithm_plate(table: AlgorithmTable) -> Plate | None:
+def algorithm_figure(table: AlgorithmTable) -> Figure | None:
     """Return the figure of each algorithm's gain over the baseline algorithm, best first."""
     gains = {row.label: row.difference for row in table.rows if row.difference}
     if not gains:
         return None
     ranked = sorted(gains, key=lambda label: -gains[label].mean)
-    labels = [short(label, 24) for label in ranked]
+    labels = [shorten(label, 24) for label in ranked]
 
     def draw(axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
         for row, label in enumerate(ranked):
             _draw_interval(axes, row, gains[label])
         axes.set_yticks(range(len(labels)), labels)
-        axes.set(xlabel=f"gain over {short(table.baseline)}", ylim=(len(labels) - 0.5, -0.5))
+        axes.set(xlabel=f"gain over {shorten(table.baseline)}", ylim=(len(labels) - 0.5, -0.5))
 
-    left = room_for(labels)
+    left = label_width(labels)
     panel = Panel(
-        f"Chosen by {short(table.method.label)}", draw, left + 3, 1.1 + 0.2 * len(labels), left
+        f"Chosen by {shorten(table.method.label)}", draw, left + 3, 1.1 + 0.2 * len(labels), left
     )
     caption = "Paired by seed. The intervals are widened so that all of them hold together."
-    return Plate(
+    return Figure(
         "algorithms", "The algorithms' gains", caption, [panel], [("mean, 95% interval", _MEAN)]
     )
 
@@ -101,30 +91,30 @@ def _draw_interval(axes: Axes, row: int, gain: Estimate) -> None:
     axes.plot([ends[0], gain.mean, ends[1]], [row] * 3, markevery=[1], **_MEAN)  # type: ignore[arg-type]
 
 
-def r0_plate(evaluation: Evaluation) -> Plate | None:
+def r0_figure(evaluation: Evaluation) -> Figure | None:
     """Return the figure of the gain over Val as a function of r0."""
     caption = (
         f"These rules pick by validation accuracy minus r₀ times V, which is {VARIATION}. At "
         "r₀ = 0 they are Val, the pick by validation alone."
     )
     about = ("r0", "How much variation should weigh", "r₀, the weight of variation")
-    return _curve_plate(r0_curves(evaluation), *about, caption)
+    return _curve_figure(r0_curves(evaluation), *about, caption)
 
 
-def threshold_plate(evaluation: Evaluation) -> Plate | None:
+def threshold_figure(evaluation: Evaluation) -> Figure | None:
     """Return the figure of the gain over Val as a function of the informativeness threshold."""
     caption = "V is the mean over the features that tell the classes apart at least this well."
     about = ("threshold", "Which features should count", "the least informativeness")
-    return _curve_plate(threshold_curve(evaluation), *about, caption)
+    return _curve_figure(threshold_curve(evaluation), *about, caption)
 
 
-def _curve_plate(
+def _curve_figure(
     found: list[Curve], name: str, title: str, axis: str, caption: str
-) -> Plate | None:
+) -> Figure | None:
     """Return a figure of the curves' gains, with the first curve's intervals; None if empty."""
     xs = sorted({point.x for curve in found for point in curve.points})
     curves = {
-        short(curve.method.label, 24): points
+        shorten(curve.method.label, 24): points
         for curve in found
         if (points := [(xs.index(p.x), p.difference) for p in curve.points if p.difference])
     }
@@ -150,4 +140,4 @@ def _curve_plate(
         caption += f" The bars are the 95% intervals of {first}."
     caption += " The curves use the target, so a value read off them is tuned on it."
     legend = list(zip(curves, styles, strict=True))
-    return Plate(name, title, caption, [Panel("", draw, width=3.7)], legend)
+    return Figure(name, title, caption, [Panel("", draw, width=3.7)], legend)

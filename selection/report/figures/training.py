@@ -8,13 +8,14 @@ import pandas as pd
 from selection.curves import ACCURACIES, training_curves
 from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import AlgorithmTable
-from selection.report.figures.plates import COLOURS, Axes, Panel, Plate, line_style, short
+from selection.report.blocks import Axes, Figure, Panel
+from selection.report.figures.style import COLOURS, line_style, shorten
 
 _TITLES = {"val_acc": "On validation", "target_acc": "On the target"}
 _MOST_TERMS = 4
 
 
-def training_plate(evaluation: Evaluation, table: AlgorithmTable) -> Plate | None:
+def training_figure(evaluation: Evaluation, table: AlgorithmTable) -> Figure | None:
     """Return the mean training curves of the picked runs of the baseline and best algorithms."""
     rows, sign = evaluation.table.pickable, evaluation.metric.sign
     ranked = sorted(
@@ -51,7 +52,7 @@ def training_plate(evaluation: Evaluation, table: AlgorithmTable) -> Plate | Non
         axes.set(xlabel="step", ylabel="accuracy (%)" if term in _TITLES else "")
 
     panels = [
-        Panel(_TITLES.get(term, short(term, 28)), partial(draw, term), height=2.1)
+        Panel(_TITLES.get(term, shorten(term, 28)), partial(draw, term), height=2.1)
         for term in [*(x for x in _TITLES if x in terms), *losses[:_MOST_TERMS]]
     ]
     caption = f"The mean over the runs that {table.method.label} picks for each seed and target."
@@ -61,5 +62,5 @@ def training_plate(evaluation: Evaluation, table: AlgorithmTable) -> Plate | Non
         caption += f" {_MOST_TERMS} of the {len(losses)} terms are drawn."
     if len(chosen) < len(ranked):
         caption += f" Of {len(ranked)} algorithms, these are the baseline and the best."
-    legend = [(short(name, 24), style) for name, style in styles.items()]
-    return Plate("training", "Training curves", caption, panels, legend) if panels else None
+    legend = [(shorten(name, 24), style) for name, style in styles.items()]
+    return Figure("training", "Training curves", caption, panels, legend) if panels else None

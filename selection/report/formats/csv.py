@@ -15,10 +15,11 @@ from selection.evaluation.algorithms import across_datasets, by_algorithm, under
 from selection.evaluation.comparison import pooled_rows
 from selection.evaluation.outcomes import VAL
 from selection.methods import Method
-from selection.report.grid import BLANK, Grid, NumberCell
-from selection.report.layout import ReportOptions
+from selection.report.blocks import Table
+from selection.report.cells import BLANK, NumberCell
 from selection.report.naming import group_across_datasets
 from selection.report.notes import published_figures, published_rows
+from selection.report.options import ReportOptions
 from selection.statistics import Estimate
 
 COLUMNS = [
@@ -30,25 +31,29 @@ _POOLED = "all"
 Record = dict[str, Any]
 
 
-def write(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
+def render(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
     """Return the CSV report: the measured results and, except in a summary, the published ones."""
     if options.summary:
         records = [
-            record for studies in group_across_datasets(evaluations) for record in _across(studies)
+            record
+            for studies in group_across_datasets(evaluations)
+            for record in _across_datasets_records(studies)
         ]
     else:
-        measured = _by_algorithm if options.by else _pooled
+        measured = _algorithm_records if options.by else _pooled_records
         records = [record for each in evaluations for record in measured(each)]
-        cited = (record for each in evaluations for record in _published(each, bool(options.by)))
+        cited = (
+            record for each in evaluations for record in _published_records(each, bool(options.by))
+        )
         # Studies of one data set cite the same results, so duplicates are dropped.
         records += {tuple(record.items()): record for record in cited}.values()
     return _lines([COLUMNS, *([record.get(name) for name in COLUMNS] for record in records)])
 
 
-def write_grid(grid: Grid) -> str:
+def render_table(table: Table) -> str:
     """Return a table as CSV, with an unrounded column for each number that its cells show."""
     columns: list[list[Any]] = []
-    for name, *cells in zip(grid.header, *grid.rows, strict=True):
+    for name, *cells in zip(table.header, *table.rows, strict=True):
         parts = [
             cell.numbers if isinstance(cell, NumberCell) else {} if cell == BLANK else {"": cell}
             for cell in cells
@@ -76,7 +81,7 @@ def _field(value: Any) -> Any:
     return f"'{text}" if FORMULA.match(text := one_line(value)) else text
 
 
-def _about(evaluation: Evaluation, method: Method, target: str) -> Record:
+def _identity_fields(evaluation: Evaluation, method: Method, target: str) -> Record:
     """Return the fields that identify a record's study, method and target."""
     return {
         "source": "measured",
@@ -94,14 +99,14 @@ def _about(evaluation: Evaluation, method: Method, target: str) -> Record:
     }
 
 
-def _pooled(evaluation: Evaluation) -> Iterator[Record]:
+def _pooled_records(evaluation: Evaluation) -> Iterator[Record]:
     """Yield a record for each method and target, picked from all seeds together.
 
     Records of the majority-class baseline follow, unless specific criteria were requested.
     """
     underfit = underfit_runs(evaluation.table).index
     for cell in (cell for row in pooled_rows(evaluation) for cell in row.cells.values()):
-        record = _about(evaluation, cell.method, cell.target)
+        record = _identity_fields(evaluation, cell.method, cell.target)
         record |= {"accuracy": cell.score, "r0": cell.members.choice.r0}
         record |= {
             "pool_size": len(evaluation.pools[cell.target]),
@@ -114,10 +119,13 @@ def _pooled(evaluation: Evaluation) -> Iterator[Record]:
             yield record
     for target in evaluation.sites if not evaluation.settings.criteria else ():
         if math.isfinite(score := evaluation.majority(target)):
-            yield _about(evaluation, VAL, target) | {"criterion": "majority", "accuracy": score}
+            yield _identity_fields(evaluation, VAL, target) | {
+                "criterion": "majority",
+                "accuracy": score,
+            }
 
 
-def _figures(
+def _estimate_fields(
     evaluation: Evaluation, mean: Estimate | None, baseline: str | None, gain: Estimate | None
 ) -> Record:
     """Return the fields for a mean's error and seed count, and for a gain and its interval."""
@@ -132,28 +140,30 @@ def _figures(
     return record
 
 
-def _by_algorithm(evaluation: Evaluation) -> Iterator[Record]:
+def _algorithm_records(evaluation: Evaluation) -> Iterator[Record]:
     """Yield a record for each method, algorithm and target."""
     for table in by_algorithm(evaluation):
         for row, target, cell in ((x, *pair) for x in table.rows for pair in x.cells.items()):
-            record = _about(evaluation, table.method, target)
+            record = _identity_fields(evaluation, table.method, target)
             record |= {"algorithm": row.algorithm, "accuracy": cell.mean}
-            record |= _figures(evaluation, cell, table.baseline, row.differences[target])
+            record |= _estimate_fields(evaluation, cell, table.baseline, row.differences[target])
             yield record | {"underfit": row.underfit.get(target, 0)}
 
 
-def _across(studies: Sequence[Evaluation]) -> Iterator[Record]:
+def _across_datasets_records(studies: Sequence[Evaluation]) -> Iterator[Record]:
     """Yield a record for each method, algorithm and data set, and one for their average."""
     table_rows = ((table, row) for table in across_datasets(studies) for row in table.rows)
     for table, row in table_rows:
         records = [
-            _about(each, table.method, published.AVERAGE)
+            _identity_fields(each, table.method, published.AVERAGE)
             | {"algorithm": row.algorithm, "accuracy": dataset_row.overall.mean}
             | {
                 "missing_runs": len(each.table.absences),
                 "underfit": sum(dataset_row.underfit.values()),
             }
-            | _figures(each, dataset_row.overall.over_seeds, table.baseline, dataset_row.difference)
+            | _estimate_fields(
+                each, dataset_row.overall.over_seeds, table.baseline, dataset_row.difference
+            )
             for each in studies
             if (dataset_row := row.by_dataset.get(each.table.study.dataset)) and dataset_row.overall
         ]
@@ -172,11 +182,13 @@ def _across(studies: Sequence[Evaluation]) -> Iterator[Record]:
                 }
                 | pd.DataFrame(records)[["missing_runs", "underfit"]].sum().to_dict()
                 | {"dataset": published.AVERAGE, "accuracy": row.overall.mean}
-                | _figures(studies[0], row.overall.over_seeds, table.baseline, row.difference)
+                | _estimate_fields(
+                    studies[0], row.overall.over_seeds, table.baseline, row.difference
+                )
             )
 
 
-def _published(evaluation: Evaluation, is_by_algorithm: bool) -> Iterator[Record]:
+def _published_records(evaluation: Evaluation, is_by_algorithm: bool) -> Iterator[Record]:
     """Yield a record for each published result that the study can be compared with."""
     study, metric = evaluation.table.study, evaluation.metric
     about = {"source": "published", "dataset": study.dataset, "metric": metric.name}

@@ -19,29 +19,33 @@ from selection.evaluation.reasons import analyse_picks, threshold_curve
 from selection.evaluation.recommendation import cautions_of, recommend
 from selection.published import CITATION
 from selection.report import notes
-from selection.report.answer import conclude
-from selection.report.grid import join_sentences
-from selection.report.layout import ReportOptions, section_of
+from selection.report.blocks import BulletList
+from selection.report.conclusion import conclude
 from selection.report.naming import group_across_datasets, titles_of
+from selection.report.options import ReportOptions
+from selection.report.outlines.printed import study_section
+from selection.report.phrases import join_sentences
 
 _VERSION = 1
-_OF_A_PICK = ("run", "candidate", "step", "algorithm", "averaging", "draw", "seed")
+_PICK_FIELDS = ("run", "candidate", "step", "algorithm", "averaging", "draw", "seed")
 
 
-def write(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
+def render(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
     titles = titles_of(evaluations)
-    studies = [_plain(_study(each, titles[each.name], options), each) for each in evaluations]
+    studies = [
+        _to_json_value(_study(each, titles[each.name], options), each) for each in evaluations
+    ]
     report = {"format_version": _VERSION, "studies": studies}
     if options.summary:
         report["summary"] = [
-            {"studies": [each.name for each in group], **_plain(table, group[0])}
+            {"studies": [each.name for each in group], **_to_json_value(table, group[0])}
             for group in group_across_datasets(evaluations)
             for table in across_datasets(group)
         ]
     return json.dumps(report, indent=1) + "\n"
 
 
-def _plain(value: Any, evaluation: Evaluation) -> Any:
+def _to_json_value(value: Any, evaluation: Evaluation) -> Any:
     """Convert a value to dicts, lists and scalars. A method becomes its name, and NaN None."""
     if is_dataclass(value):
         attributes = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
@@ -49,20 +53,18 @@ def _plain(value: Any, evaluation: Evaluation) -> Any:
         naming = {"criterion": method.name, "access": evaluation.access(method)} if method else {}
         value = naming | attributes
     if isinstance(value, dict):
-        return {key: _plain(each, evaluation) for key, each in value.items()}
+        return {key: _to_json_value(each, evaluation) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each, evaluation) for each in value]
+        return [_to_json_value(each, evaluation) for each in value]
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
     """Return the JSON object for one method's outcome on one target."""
-    choice, cell_cautions = (
-        cell.members.choice,
-        cautions_of(evaluation, [cell.method], [cell.target]),
-    )
+    choice = cell.members.choice
+    cell_cautions = cautions_of(evaluation, [cell.method], [cell.target])
     pick = cell.pick and {
-        **{name: getattr(cell.pick, name) for name in _OF_A_PICK},
+        **{name: getattr(cell.pick, name) for name in _PICK_FIELDS},
         "hparams": json.loads(cell.pick.hparams),
         "val_accuracy": cell.on_validation,
         "variation": getattr(cell.pick, cell.method.variation_column or "", None),
@@ -85,13 +87,13 @@ def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
 def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[str, Any]:
     """Return all that is reported about one study, before conversion to JSON values."""
     table = evaluation.table
-    section = section_of(evaluation, title, options)
+    section = study_section(evaluation, title, options)
     conclusion = conclude(evaluation)
     best = recommend(evaluation)
     return {
         "name": evaluation.name,
         "study": table.study,
-        "caption": section.full_caption,
+        "caption": section.caption_with_warnings,
         "title": title,
         "settings": options,
         "pool_sizes": {target: len(pool) for target, pool in evaluation.pools.items()},
@@ -110,7 +112,7 @@ def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[s
         "answer": join_sentences(conclusion.advice, conclusion.outcome),
         "finding": join_sentences(conclusion.evidence, conclusion.with_inputs),
         "comparisons": [
-            {**_plain(each, evaluation), "verdict": each.verdict}
+            {**_to_json_value(each, evaluation), "verdict": each.verdict}
             for each in comparison.comparisons(evaluation, options.baseline_method or VAL)
         ],
         "majority": {x: y for x in evaluation.sites if math.isfinite(y := evaluation.majority(x))},
@@ -124,7 +126,7 @@ def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[s
         "recipe": recipe_rows(evaluation),
         "published_by_algorithm": notes.published_figures(evaluation),
         "published": [
-            {"citation": CITATION, **_plain(x, evaluation)}
+            {"citation": CITATION, **_to_json_value(x, evaluation)}
             for x in notes.published_rows(evaluation)
         ],
         "protocol_differences": [*chain(*notes.protocol_differences(evaluation))],
@@ -132,8 +134,8 @@ def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[s
         "absences": table.absences,
         "underfit_runs": underfit_runs(table).index.tolist(),
         "notes": [
-            *section.notes,
-            *dict.fromkeys(x for grid in section.grids for x in grid.footnotes),
+            *(x for each in section.blocks if isinstance(each, BulletList) for x in each.items),
+            *dict.fromkeys(x for table in section.tables for x in table.footnotes),
         ],
         "scoring": table.scoring,
         "provenance": table.provenance,

@@ -1,5 +1,6 @@
 """LaTeX that compiles on its own, and can also be included with `\\input`."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,8 +8,9 @@ from dataclasses import replace
 
 from benchmark.common.console import one_line
 from benchmark.common.files import digest, slug
-from selection.report.grid import Grid, is_best, join_sentences
-from selection.report.layout import Section
+from selection.report.blocks import Block, BulletList, Callout, Paragraph, Section, Table
+from selection.report.cells import is_best
+from selection.report.phrases import join_sentences
 
 _ESCAPES = str.maketrans(
     {
@@ -26,7 +28,9 @@ _ESCAPES = str.maketrans(
     }
 )
 _DASH_LIGATURE = re.compile(r"-(?=-)")
-_LONGEST_UNWRAPPED, _LETTERS_IN_A_LINE, _LINES_IN_A_FLOAT = 50, 32, 44
+_LONGEST_UNWRAPPED = 50
+_LETTERS_IN_A_LINE = 32
+_LINES_IN_A_FLOAT = 44
 _LAST_LATIN = "\u017f"
 # LaTeX sets @nodocument to \relax when a document begins, which reveals that we are included.
 _UNLESS_INPUT = r"\expandafter\ifx\csname @nodocument\endcsname\relax\def\shiftbedend{}\else"
@@ -35,12 +39,14 @@ _WITHOUT_BOOKTABS = "".join(
 )
 
 
-def write(sections: Sequence[Section]) -> str:
-    return _document("\n".join(map(_section, sections)))
+def render(sections: Sequence[Section]) -> str:
+    return _document(
+        "\n".join(_section(each) for section in sections for each in section.flatten())
+    )
 
 
-def write_grid(grid: Grid, study: str) -> str:
-    return _document("\n".join(_floats(study, grid)))
+def render_table(table: Table, study: str) -> str:
+    return _document("\n".join(_floats(study, table)))
 
 
 def escape(text: str) -> str:
@@ -67,62 +73,79 @@ def _document(floats: str) -> str:
 
 
 def _section(section: Section) -> str:
-    """Return a study's tables. Remarks for the author, not the paper's reader, become comments."""
-    remarks = [section.title, *section.answer.paragraphs, *section.warnings, *section.notes]
-    blocks = ["".join(f"% {escape(each)}\n" for each in remarks)]
-    for grid in section.grids:
-        blocks += _floats(section.title, grid, section.caption if grid is section.grids[0] else "")
-    if not section.grids:
-        blocks.append(_float(f"{section.title}. {section.caption}", None))
+    """Return a section's tables. Its other text is for the author, and so becomes comments."""
+    remarks = [section.title, *section.warnings]
+    remarks += [text for block in section.blocks for text in _remarks(block)]
+    parts = ["".join(f"% {escape(each)}\n" for each in remarks if each)]
+    for index, table in enumerate(section.tables):
+        parts += _floats(section.title, table, section.caption if index == 0 else "")
+    if not section.tables:
+        parts.append(_float(f"{section.title}. {section.caption}", None))
     # When the file compiles alone, many floats in a row would overflow LaTeX's queue.
-    return "\n".join([*blocks, r"\ifx\shiftbedend\empty\else\clearpage\fi", ""])
+    return "\n".join([*parts, r"\ifx\shiftbedend\empty\else\clearpage\fi", ""])
 
 
-def _floats(study: str, grid: Grid, about: str = "") -> list[str]:
+def _remarks(block: Block) -> list[str]:
+    """Return the sentences of a block of text, and nothing for any other block."""
+    match block:
+        case Paragraph():
+            return [join_sentences(block.lead, block.text, block.command)]
+        case BulletList():
+            return list(block.items)
+        case Callout():
+            details = [text for each in block.details for text in _remarks(each)]
+            return [join_sentences(block.headline, block.text), *block.reasons, *details]
+    return []
+
+
+def _floats(study: str, table: Table, caption: str = "") -> list[str]:
     """Return a table as LaTeX floats, one for each page that it fills."""
-    first, further = join_sentences(f"{grid.title}.", about), f"{grid.title}, continued."
-    pages = enumerate(_pages(grid))
-    return [_float(f"{study}. {further if page else first}", part, page) for page, part in pages]
+    floats = []
+    for page, part in enumerate(_pages(table)):
+        title = f"{table.title}, continued." if page else join_sentences(f"{table.title}.", caption)
+        floats.append(_float(f"{study}. {title}", part, page))
+    return floats
 
 
-def _pages(grid: Grid) -> list[Grid]:
+def _pages(table: Table) -> list[Table]:
     """Split a table into parts of one page each, because a float drops what runs off the page."""
     pages: dict[int, dict[int, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
-    lines = 0
-    for group_index, row in (
-        (group_index, row) for group_index, group in enumerate(grid.groups) for row in group
-    ):
-        longest = max(map(len, row))
-        lines += -(-longest // _LETTERS_IN_A_LINE) if longest > _LONGEST_UNWRAPPED else 1
-        pages[(lines - 1) // _LINES_IN_A_FLOAT][group_index].append(row)
-    *first, last = [replace(grid, groups=list(each.values())) for each in pages.values()] or [grid]
-    return [*(replace(each, note="", terms={}) for each in first), last]
+    n_lines = 0
+    for group_index, group in enumerate(table.groups):
+        for row in group:
+            longest = max(map(len, row))
+            is_wrapped = longest > _LONGEST_UNWRAPPED
+            n_lines += math.ceil(longest / _LETTERS_IN_A_LINE) if is_wrapped else 1
+            pages[(n_lines - 1) // _LINES_IN_A_FLOAT][group_index].append(row)
+    parts = [replace(table, groups=list(groups.values())) for groups in pages.values()] or [table]
+    return [*(replace(part, note="", terms={}) for part in parts[:-1]), parts[-1]]
 
 
-def _float(caption: str, grid: Grid | None, page: int = 0) -> str:
+def _float(caption: str, table: Table | None, page: int = 0) -> str:
     """Return one `table` environment, with its caption, label and footnotes."""
-    label = f"tab:{slug(grid.title if grid else 'study').lower()}-{digest([caption, page], 6)}"
+    label = f"tab:{slug(table.title if table else 'study').lower()}-{digest([caption, page], 6)}"
     lines = [r"\begin{table}[!htbp]", r"\centering", rf"\caption{{{escape(caption)}}}"]
     lines.append(rf"\label{{{label}}}")
-    if grid:
-        lines += _fitted(grid)
-    if grid and (texts := list(map(escape, grid.footnotes))):
-        lines += [r"\par\smallskip\footnotesize\raggedright", *(rf"{x}\par" for x in texts)]
+    if table:
+        lines += _scaled_tabular(table)
+    if table and table.footnotes:
+        lines.append(r"\par\smallskip\footnotesize\raggedright")
+        lines += [rf"{escape(text)}\par" for text in table.footnotes]
     return "\n".join([*lines, r"\end{table}", ""])
 
 
-def _fitted(grid: Grid) -> list[str]:
+def _scaled_tabular(table: Table) -> list[str]:
     """Return a tabular that shrinks to the line width if graphicx is loaded.
 
     Without graphicx, a wide table is centred and extends into both margins.
     """
     columns = "".join(
         "p{17em}" if side == "l" and any(len(cell) > _LONGEST_UNWRAPPED for cell in cells) else side
-        for side, *cells in zip(grid.alignment, *grid.rows, strict=True)
+        for side, *cells in zip(table.alignment, *table.rows, strict=True)
     )
     return [
         r"\smallskip\sbox0{\footnotesize\setlength{\tabcolsep}{4pt}%",
-        *_tabular(grid, columns),
+        *_tabular(table, columns),
         r"\unskip}\ifdefined\resizebox\ifdim\wd0>\linewidth",
         r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi",
         r"\makebox[\linewidth]{\usebox0}",
@@ -137,14 +160,14 @@ def _line(cells: list[str]) -> str:
     return " & ".join(map(_cell, cells)) + r" \\"
 
 
-def _tabular(grid: Grid, columns: str) -> list[str]:
+def _tabular(table: Table, columns: str) -> list[str]:
     lines = [f"{_WITHOUT_BOOKTABS}%", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
-    lines.append(_line(grid.header))
-    for group in grid.groups:
+    lines.append(_line(table.header))
+    for group in table.groups:
         lines += [r"\midrule", *map(_line, group)]
     return [*lines, r"\bottomrule", r"\end{tabular}"]
 
 
-def bare_tabular(grid: Grid) -> str:
+def bare_tabular(table: Table) -> str:
     """Return a tabular without a float, for a paper to place beside a figure."""
-    return "\n".join(["{%", *_tabular(grid, grid.alignment), r"\unskip}", ""])
+    return "\n".join(["{%", *_tabular(table, table.alignment), r"\unskip}", ""])

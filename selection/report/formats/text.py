@@ -1,41 +1,65 @@
-"""Aligned plain text. Its own characters are ASCII, so that any terminal shows them."""
+"""Aligned plain text, without figures or galleries. It adds only ASCII characters."""
 
 import textwrap
 from collections.abc import Sequence
 
 from benchmark.common.console import format_text_table, one_line
-from selection.report.grid import Grid
-from selection.report.layout import Section
+from selection.report.blocks import Block, BulletList, Callout, Paragraph, Section, Table
+from selection.report.phrases import join_sentences
 
 _WIDTH = 100
 
 
-def write(sections: Sequence[Section]) -> str:
-    return "\n\n".join(map(_section, sections))
+def render(sections: Sequence[Section]) -> str:
+    return "\n\n".join(_section(each) for section in sections for each in section.flatten())
 
 
 def _section(section: Section) -> str:
     # The title is laid out as a table, since that allows for each character's display width.
     title, rule = format_text_table([section.title], [[]], "l").split("\n")
-    blocks = [
-        f"{title}\n{'=' * len(rule)}\n{wrap(section.full_caption)}".rstrip(),
-        *map(wrap, section.answer.paragraphs),
-        *(text for grid in section.grids for text in (titled(grid), *map(wrap, grid.footnotes))),
-        "\n".join(wrap(f"- {note}", indent="  ") for note in section.notes),
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    heading = _lines(title, "=" * len(rule), _wrap(section.caption_with_warnings))
+    return _paragraphs(heading, *map(_block, section.blocks)) + "\n"
 
 
-def titled(grid: Grid) -> str:
-    return f"{wrap(grid.title)}\n{_grid(grid)}"
+def _block(block: Block) -> str:
+    match block:
+        case Paragraph():
+            return _wrap(join_sentences(block.lead, block.text, block.command))
+        case BulletList() if block.items:
+            return _lines(_wrap(block.title), _bullets(block.items))
+        case Callout():
+            opening = _wrap(join_sentences(block.headline, block.text))
+            return _paragraphs(
+                _lines(opening, _bullets(block.reasons)), *map(_block, block.details)
+            )
+        case Table():
+            table = _lines(_wrap(block.title), _table(block))
+            return _paragraphs(table, *map(_wrap, block.footnotes))
+    return ""
+
+
+def _table(table: Table) -> str:
+    groups = [[list(map(_plain, row)) for row in group] for group in table.groups]
+    return format_text_table(list(map(_plain, table.header)), groups, table.alignment)
+
+
+def _bullets(items: Sequence[str]) -> str:
+    return _lines(*(_wrap(f"- {item}", indent="  ") for item in items))
+
+
+def _lines(*texts: str) -> str:
+    return "\n".join(filter(None, texts))
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def _plain(text: str) -> str:
     return one_line(text).replace("±", "+/-")
 
 
-def wrap(text: str, indent: str = "") -> str:
-    """Wrap text to the report's width."""
+def _wrap(text: str, indent: str = "") -> str:
     # Words are never broken, so that a run's name can be copied and searched for.
     return textwrap.fill(
         _plain(text),
@@ -44,8 +68,3 @@ def wrap(text: str, indent: str = "") -> str:
         break_long_words=False,
         break_on_hyphens=False,
     )
-
-
-def _grid(grid: Grid) -> str:
-    groups = [[list(map(_plain, row)) for row in group] for group in grid.groups]
-    return format_text_table(list(map(_plain, grid.header)), groups, grid.alignment)

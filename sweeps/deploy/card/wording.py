@@ -1,57 +1,67 @@
-"""A model card in words: for the terminal, as Markdown, and as a page."""
+"""A model card as report blocks, which are rendered for the terminal, as Markdown or as HTML."""
 
 import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from importlib.resources import files
 
 import pandas as pd
 
-from benchmark.common.console import one_line
 from benchmark.common.errors import join_first_few
+from selection.report.blocks import (
+    Block,
+    BulletList,
+    Callout,
+    Figure,
+    Paragraph,
+    Section,
+    Table,
+    Tone,
+)
+from selection.report.cells import BLANK
 from selection.report.formats import markdown, text
-from selection.report.grid import BLANK, Grid, count_with_noun, join_sentences
+from selection.report.phrases import count_with_noun, join_sentences
 from sweeps.deploy.card.calibrators import USUAL_LEVEL
 from sweeps.deploy.card.columns import ColumnProfile
-from sweeps.deploy.card.figures import card_plates
+from sweeps.deploy.card.figures import card_figures
 from sweeps.deploy.card.record import CONFIDENCE
 from sweeps.deploy.card.verdict import Assessment
 
 _MOST_ROWS = 15
-# Of variation and informativeness. Sampling noise alone gives less.
-_VARIES, _INFORMS = 0.45, 0.1
+# Sampling noise alone stays under these.
+_VARIATION_THRESHOLD = 0.45
+_INFORMATIVENESS_THRESHOLD = 0.1
+_TONES: dict[str, Tone] = {"fit for use": "good", "use with care": "doubtful", "don't use": "bad"}
 
 
-@dataclass(frozen=True)
-class CardText:
-    """Holds a card's sentences and tables, before any format is chosen."""
-
-    title: str
-    verdict: str
-    reasons: list[str]
-    figures: list[str]
-    grids: list[Grid]
-    reference: list[Grid]  # which the terminal leaves out
-    warnings: list[str]  # that are no reason for the verdict
-    notes: list[str]
-
-
-def word_card(card: Assessment) -> CardText:
-    is_calibrated = bool(card.record.get("calibration"))
-    return CardText(
-        f"A model of {card.dataset}",
+def card_section(
+    card: Assessment, is_whole: bool = True, figures: Sequence[Figure] = (), command: str = ""
+) -> Section:
+    """Return the card as blocks. The reference tables are included only if `is_whole`."""
+    sentences = [_estimate(card), _measured_score(card), _adaptation(card)]
+    verdict = Callout(
         f"Verdict: {card.verdict}",
-        card.reasons,
-        list(filter(None, [_estimate(card), _measured_score(card), _adaptation(card)])),
-        list(filter(None, [_differences(card), _sites(card)])),
-        list(filter(None, [_classes(card), _inputs(card), _unfamiliar(card)])),
-        [each for each in card.warnings if each not in card.reasons],
-        [
-            *card.record.get("choice", ()),
-            *card.kind.describe_coverage(USUAL_LEVEL if is_calibrated else None, None),
-        ],
+        reasons=card.reasons,
+        details=[Paragraph(each) for each in sentences if each],
+        tone=_TONES[card.verdict],
     )
+    tables = [_site_table(card)]
+    if is_whole:
+        tables += [_class_table(card), _input_table(card), _unfamiliar_table(card)]
+    warnings = [each for each in card.warnings if each not in card.reasons]
+    level = USUAL_LEVEL if card.record.get("calibration") else None
+    notes = [*card.record.get("choice", ()), *card.kind.describe_coverage(level, None)]
+    blocks: list[Block] = [
+        verdict,
+        _differences(card),
+        *(table for table in tables if table.rows),
+        *figures,
+        BulletList(warnings, "Warnings"),
+        BulletList(notes, "How it was made"),
+    ]
+    if command:
+        blocks.append(Paragraph("Made by:", command))
+    return Section(f"A model of {card.dataset}", blocks)
 
 
 def _estimate(card: Assessment) -> str:
@@ -66,7 +76,8 @@ def _estimate(card: Assessment) -> str:
         else "at a new site"
     )
     if math.isnan(card.estimate):
-        return f"No {what} can be estimated {where}{' until that is mended' * bool(card.against)}."
+        until = " until that is fixed" if card.against else ""
+        return f"No {what} can be estimated {where}{until}."
     interval = f"{CONFIDENCE:.0%} interval {card.text(card.low)} to {card.text(card.high)}"
     return join_sentences(
         f"Estimated {what} {where}: {card.text(card.estimate)}",
@@ -76,16 +87,20 @@ def _estimate(card: Assessment) -> str:
 
 
 def _measured_score(card: Assessment) -> str:
-    if not (card.site and (own := card.measured)):
+    measured = card.measured
+    if not (card.site and measured):
         return ""
     opening = (
-        f"On the {own.size:,} labelled {card.site.noun}(s) of the site, which chose nothing, the "
+        f"On the {measured.size:,} labelled {card.site.noun}(s) of the site, which were not used "
+        "to choose the "
+        "model, the "
+        f""
         f"{card.measure.in_a_sentence} is"
     )
-    if math.isnan(own.score):
+    if math.isnan(measured.score):
         return f"{opening} undefined, as {card.measure.why_undefined}."
-    interval = f"95% interval {card.text(own.low)} to {card.text(own.high)}"
-    return f"{opening} {card.text(own.score)} ({interval})."
+    interval = f"95% interval {card.text(measured.low)} to {card.text(measured.high)}"
+    return f"{opening} {card.text(measured.score)} ({interval})."
 
 
 def _adaptation(card: Assessment) -> str:
@@ -103,31 +118,36 @@ def _adaptation(card: Assessment) -> str:
     )
 
 
-def _share(value: float) -> str:
+def _percent(value: float) -> str:
     return BLANK if math.isnan(value) else f"{value:.0%}"
 
 
-def _first_rows(
-    title: str, header: list[str], sides: str, rows: list, note: str = ""
-) -> Grid | None:
-    """Return a table of the first rows alone, or None if there are no rows."""
-    rest = f"card.json has the other {len(rows) - _MOST_ROWS:,}." * (len(rows) > _MOST_ROWS)
-    return (
-        Grid(title, header, sides, [rows[:_MOST_ROWS]], join_sentences(note, rest))
-        if rows
-        else None
-    )
+def _note_on_rest(n_rows: int) -> str:
+    """Return a sentence on the rows that the card leaves out; empty if there are none."""
+    return f"card.json has the other {n_rows - _MOST_ROWS:,}." if n_rows > _MOST_ROWS else ""
 
 
-def _differences(card: Assessment) -> Grid | None:
-    rows = [
-        [each.column, _share(each.leaning), f"It {each.problem}. {each.cause}."]
-        for each in (card.site.findings if card.site else ())
+def _truncated_table(
+    title: str, header: list[str], alignment: str, rows: list[list[str]], note: str = ""
+) -> Table:
+    """Return a table of only the first rows."""
+    note = join_sentences(note, _note_on_rest(len(rows)))
+    return Table(title, header, alignment, [rows[:_MOST_ROWS]], note)
+
+
+def _differences(card: Assessment) -> BulletList:
+    """Return the list of the site's columns that differ from the training data."""
+    findings = card.site.findings if card.site else []
+    items = [
+        f"{each.column} (importance {_percent(each.leaning)}): It {each.problem}. {each.cause}."
+        for each in findings[:_MOST_ROWS]
     ]
-    return _first_rows("What differs at this site", ["Column", "Leaning", "What"], "lrl", rows)
+    if rest := _note_on_rest(len(findings)):
+        items.append(rest)
+    return BulletList(items, "What differs at this site")
 
 
-def _sites(card: Assessment) -> Grid | None:
+def _site_table(card: Assessment) -> Table:
     sites = sorted(card.record.get("sites", []), key=lambda x: card.measure.sign * x["score"])
     rows = [
         [each["name"], f"{each['size']:,}"]
@@ -138,23 +158,25 @@ def _sites(card: Assessment) -> Grid | None:
         for each in sites
     ]
     part = "site" if card.record.get("is_across_sites") else "part of the only site"
-    header = ["Held out", "Samples", "This model", "Guessing", "Linear model"]
-    note = "The worst first. These figures also chose the model, so they lean high."
-    return _first_rows(
+    header = ["Held out", "Samples", "This model", "Baseline", "Linear model"]
+    note = "The worst is first. These scores were used to choose the model, so they are optimistic."
+    return _truncated_table(
         f"{card.measure.label} with each {part} left out", header, "lrrrr", rows, note
     )
 
 
-def _classes(card: Assessment) -> Grid | None:
+def _class_table(card: Assessment) -> Table:
     classes = sorted(card.record.get("classes", []), key=lambda x: (x["size"] > 0, x["recall"]))
     rows = [
-        [x["name"], f"{x['size']:,}", _share(x["recall"]), _share(x["precision"])] for x in classes
+        [x["name"], f"{x['size']:,}", _percent(x["recall"]), _percent(x["precision"])]
+        for x in classes
     ]
     note = (
-        "Recall is the share of a class that was found; precision, of its answers that were right."
+        "Recall is the share of a class that was found. Precision is the share of its "
+        "predictions that were right."
     )
     header = ["Class", "Samples", "Recall", "Precision"]
-    return _first_rows("By class, on held-out data", header, "lrrr", rows, note)
+    return _truncated_table("By class, on held-out data", header, "lrrr", rows, note)
 
 
 def _usual_values(column: ColumnProfile) -> str:
@@ -168,88 +190,57 @@ def _usual_values(column: ColumnProfile) -> str:
         days = f"{column['low']:.6g} to {column['high']:.6g} days"
         dates = pd.to_datetime([column["low"], column["high"]], unit="D").strftime("%Y-%m-%d")
         return days if column["is_duration"] else " to ".join(dates)
-    return f"{f'{width:,} numbers, ' * (width > 1)}{column['low']:.4g} to {column['high']:.4g}"
+    span = f"{column['low']:.4g} to {column['high']:.4g}"
+    return f"{width:,} numbers, {span}" if width > 1 else span
 
 
-def _variation_cells(column: ColumnProfile) -> Iterator[str]:
-    """Yield a column's informativeness and variation, and what they say that it tells."""
+def _variation_cells(column: ColumnProfile) -> list[str]:
+    """Return a column's informativeness and variation, and what they say that it reveals."""
     if "variation" not in column:
-        yield from [BLANK] * 3
-        return
-    varies, informs = column["variation"] > _VARIES, column["informativeness"] > _INFORMS
-    yield from (f"{column['informativeness']:.2f}", f"{column['variation']:.2f}")
-    yield (("little", "only the site"), ("the label", "label and site"))[informs][varies]
+        return [BLANK] * 3
+    varies = column["variation"] > _VARIATION_THRESHOLD
+    if column["informativeness"] > _INFORMATIVENESS_THRESHOLD:
+        reveals = "label and site" if varies else "the label"
+    else:
+        reveals = "only the site" if varies else "little"
+    return [f"{column['informativeness']:.2f}", f"{column['variation']:.2f}", reveals]
 
 
-def _inputs(card: Assessment) -> Grid | None:
+def _input_table(card: Assessment) -> Table:
     columns = sorted(card.record.get("columns", []), key=lambda each: -each["leaning"])
     rows = [
-        [x["name"], _usual_values(x), _share(x["leaning"]), *_variation_cells(x)] for x in columns
+        [x["name"], _usual_values(x), _percent(x["leaning"]), *_variation_cells(x)] for x in columns
     ]
     note = (
-        "Leaning is a column's share in moving the answers when it is shuffled. Informativeness I "
+        "Importance is a column's share of the change in predictions when each is shuffled. "
+        "Informativeness I "
         "is how well it tells labels apart at every site, and variation V how much it differs "
         "between sites within one label. Both run from 0 to 1."
     )
-    header = ["Column", "Usually", "Leaning", "I", "V", "It tells"]
-    return _first_rows("The inputs that it expects", header, "llrrrl", rows, note)
+    header = ["Column", "Usually", "Importance", "I", "V", "It reveals"]
+    return _truncated_table("The inputs that it expects", header, "llrrrl", rows, note)
 
 
-def _unfamiliar(card: Assessment) -> Grid | None:
+def _unfamiliar_table(card: Assessment) -> Table:
     rows = [[name] for name in (card.site.least_familiar if card.site else ())]
-    return _first_rows("The least familiar inputs", ["Furthest from every class"], "l", rows)
+    return _truncated_table("The least familiar inputs", ["Furthest from every class"], "l", rows)
 
 
 def as_text(card: Assessment, is_whole: bool = False) -> str:
     """Return the card for a terminal. The reference tables are shown only if `is_whole`."""
-    said = word_card(card)
-
-    def listed(items: list[str]) -> str:
-        return "\n".join(text.wrap(f"- {item}", "  ") for item in items)
-
-    def shown(grid: Grid) -> str:
-        if grid.header[-1] == "What":  # Sentences don't fit a terminal's table.
-            return f"{grid.title}\n{listed([f'{x} (leaning {y}): {z}' for x, y, z in grid.rows])}"
-        return text.titled(grid)
-
-    blocks = [
-        f"{text.wrap(said.title)}\n{said.verdict}\n{listed(said.reasons)}",
-        *map(text.wrap, said.figures),
-        *map(shown, [*said.grids, *said.reference] if is_whole else said.grids),
-        listed([*(f"Warning: {each}" for each in said.warnings), *said.notes]),
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return text.render([card_section(card, is_whole)])
 
 
 def as_markdown(card: Assessment, command: str) -> str:
-    said, escape = word_card(card), markdown.escape
-
-    def listed(title: str, items: list[str]) -> list[str]:
-        return [title, "\n".join(f"- {escape(item)}" for item in items)] if items else []
-
-    blocks = [
-        f"# {escape(said.title)}",
-        *listed(f"**{said.verdict}**", said.reasons),
-        *map(escape, said.figures),
-        *(
-            block
-            for grid in (*said.grids, *said.reference)
-            for block in (f"## {escape(grid.title)}", markdown.table(grid), escape(grid.note))
-        ),
-        *listed("## Warnings", said.warnings),
-        *listed("## How it was made", said.notes),
-        f"Made by:\n\n    {one_line(command)}" if command else "",
-    ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return markdown.render([card_section(card, command=command)], level=1)
 
 
 def as_html(card: Assessment, command: str = "") -> str:
-    from selection.report.figures.drawing import draw_plate
-    from selection.report.templates import templates
+    from selection.report.formats import html  # It is imported here, as it loads matplotlib.
 
-    plates = [(each, draw_plate(each, "svg", 6.4)) for each in card_plates(card)]
-    page = templates().from_string(files(__package__).joinpath("card.jinja").read_text("utf-8"))
-    return page.render(said=word_card(card), verdict=card.verdict, plates=plates, command=command)
+    template = files(__package__).joinpath("card.jinja").read_text("utf-8")
+    section = card_section(card, figures=card_figures(card), command=command)
+    return html.render_template(template, section=section, verdict=card.verdict)
 
 
 def as_json(card: Assessment) -> str:

@@ -13,7 +13,7 @@ from benchmark.common.machine import release_freed_memory
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.embedding_cache import embed_rows_early
 from selection.metrics import Metric, find_metric
-from selection.report.answer import score_text
+from selection.report.conclusion import score_text
 from sweeps.deploy.fitting.folds import make_folds
 from sweeps.deploy.fitting.members import TrainingSubset, fitting_threads
 from sweeps.planning import Sweep

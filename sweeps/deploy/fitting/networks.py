@@ -25,10 +25,10 @@ from selection.predictions.ensembles import (
     weighted_mean,
 )
 from selection.predictions.reading import StoredCandidate
-from selection.report.answer import describe_expected_gain, describe_method, score_text
 from selection.report.cautions import describe_cautions
-from selection.report.grid import join_sentences
+from selection.report.conclusion import describe_expected_gain, describe_method, score_text
 from selection.report.naming import full_domain_name
+from selection.report.phrases import join_sentences
 from selection.statistics import estimate_over_sites
 from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult
 from sweeps.deploy.card.familiarity import FeatureMeans, site_distance, summarise_features

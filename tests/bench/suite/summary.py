@@ -7,10 +7,11 @@ import pandas as pd
 
 from selection.criteria import CRITERIA
 from selection.criteria.builtin import READINGS
-from selection.report.figures.drawing import draw_plate
-from selection.report.figures.plates import COLOURS, GREY, RED, Panel, Plate
-from selection.report.formats.markdown import table
-from selection.report.grid import BLANK, Grid
+from selection.report.blocks import Figure, Panel, Table
+from selection.report.cells import BLANK
+from selection.report.figures.style import COLOURS, GREY, RED
+from selection.report.formats.image import draw_figure
+from selection.report.formats.markdown import render_table
 from selection.statistics import estimate, rank_correlation
 from tests.bench.suite.sets import ADAPTED, DEPLOY, NUMBERS, TABLES, TEXTS
 
@@ -23,12 +24,8 @@ def _cell(value, spec=".1f"):
 
 
 def mean_with_interval(values):
-    found = estimate(values)
-    return (
-        f"{found.mean:+.2f} ({found.low:+.2f} to {found.high:+.2f})"
-        if found and found.low
-        else BLANK
-    )
+    mean = estimate(values)
+    return f"{mean.mean:+.2f} ({mean.low:+.2f} to {mean.high:+.2f})" if mean and mean.low else BLANK
 
 
 def mean_by_dataset(sites, column, names):
@@ -37,32 +34,32 @@ def mean_by_dataset(sites, column, names):
 
 
 def _section(title, text, header, rows):
-    return f"## {title}\n\n{text}\n\n{table(Grid.of_figures('', header, rows))}\n"
+    return f"## {title}\n\n{text}\n\n{render_table(Table.of_numbers('', header, rows))}\n"
 
 
-def _tables(sites):
-    scores, seconds = (
-        mean_by_dataset(sites, "score", TABLES),
-        mean_by_dataset(sites, "seconds", TABLES),
-    )
+def _tabular_section(sites):
+    scores = mean_by_dataset(sites, "score", TABLES)
+    seconds = mean_by_dataset(sites, "seconds", TABLES)
     rows = [
         [
             method,
-            *map(_cell, own),
-            _cell(own.mean(), ".2f"),
-            mean_with_interval(scores.loc[DEPLOY] - own),
+            *map(_cell, values),
+            _cell(values.mean(), ".2f"),
+            mean_with_interval(scores.loc[DEPLOY] - values),
             _cell(seconds.loc[method].mean()),
         ]
-        for method, own in scores.dropna().iterrows()
+        for method, values in scores.dropna().iterrows()
     ]
     text = "Accuracy, as the mean over each table's sites. Seconds are for one site, on one core."
     header = ["Method", *TABLES, "Mean", "deploy's lead (95% interval)", "Seconds"]
     return _section("The seven tables", text, header, rows)
 
 
-def _others(sites):
+def _other_data_section(sites):
     scores = mean_by_dataset(sites, "score", [*TEXTS, "PACS", *NUMBERS]).dropna(how="all")
-    rows = [[method, *map(partial(_cell, spec=".2f"), own)] for method, own in scores.iterrows()]
+    rows = [
+        [method, *map(partial(_cell, spec=".2f"), values)] for method, values in scores.iterrows()
+    ]
     text = (
         f"Accuracy on {' and '.join(TEXTS)}, where the linear model reads TF-IDF, and on PACS. "
         "The mean "
@@ -71,27 +68,29 @@ def _others(sites):
     return _section("Texts, images and numbers", text, ["Method", *scores], rows)
 
 
-def card_figures(sites, method):
+def card_outcomes(sites, method):
     """Return a method's rows, with how each card's estimate and interval turned out."""
-    own = sites[sites["method"] == method].copy()
-    own["error"] = (own["estimate"] - own["score"]).abs()
-    own["holds"] = (100.0 * own["score"].between(own["low"], own["high"])).where(own["low"].notna())
-    own["width"] = (own["high"] - own["low"]) / 2
-    own["is_refused"] = own["verdict"] == "don't use"
-    return own
+    values = sites[sites["method"] == method].copy()
+    values["error"] = (values["estimate"] - values["score"]).abs()
+    values["holds"] = (100.0 * values["score"].between(values["low"], values["high"])).where(
+        values["low"].notna()
+    )
+    values["width"] = (values["high"] - values["low"]) / 2
+    values["is_refused"] = values["verdict"] == "don't use"
+    return values
 
 
-def _assurance(sites, method, title):
-    own = card_figures(sites, method)
+def _card_section(sites, method, title):
+    values = card_outcomes(sites, method)
     is_good = np.where(
-        own["dataset"].isin(NUMBERS),
-        own["score"] < 0.9 * own["guess"],
-        own["score"] >= own["guess"] + 10,
+        values["dataset"].isin(NUMBERS),
+        values["score"] < 0.9 * values["guess"],
+        values["score"] >= values["guess"] + 10,
     )
 
     def row(name, part):
         means = part.groupby("dataset")[["error", "holds", "width", "coverage"]].mean().mean()
-        good = part[is_good[own.index.get_indexer(part.index)]]
+        good = part[is_good[values.index.get_indexer(part.index)]]
         counts = (
             part["verdict"].value_counts().get(x, 0)
             for x in ("fit for use", "use with care", "don't use")
@@ -103,12 +102,15 @@ def _assurance(sites, method, title):
     groups |= {name: [name] for name in TEXTS} | {"Those nine": [*TABLES, *TEXTS]}
     groups |= {name: [name] for name in ("PACS", *NUMBERS)}
     rows = [
-        row(name, part) for name, x in groups.items() if len(part := own[own["dataset"].isin(x)])
+        row(name, part)
+        for name, x in groups.items()
+        if len(part := values[values["dataset"].isin(x)])
     ]
     text = (
-        "Each card is made without the site's labels, and then held against them. Errors and "
+        "Each card is made without the site's labels, and then compared with them. Errors and "
         "widths are in points, or in the label's unit. A row of several sets is the mean over "
-        "sets. A good site is one where the model beats guessing by 10 points, or by a tenth of "
+        "sets. A good site is one where the model beats the trivial baseline by 10 points, or by "
+        "a tenth of "
         "its error."
     )
     if method == ADAPTED:
@@ -125,11 +127,11 @@ def _assurance(sites, method, title):
 
 def reading_by_dataset(studies, reading):
     """Return one reading's figures for each data set, as the mean over its studies."""
-    own = studies[studies["reading"] == reading]
-    return own.groupby("dataset")[["gain", "spread", "rank"]].mean()
+    values = studies[studies["reading"] == reading]
+    return values.groupby("dataset")[["gain", "spread", "rank"]].mean()
 
 
-def _readings(studies):
+def _readings_section(studies):
     rows = []
     for reading in READINGS:
         sets = reading_by_dataset(studies, reading)
@@ -159,11 +161,11 @@ def gain_with_interval(row):
     return f"{row.gain:+.2f}{ends}"
 
 
-def _studies(studies):
+def _studies_section(studies):
     rows = []
-    for (dataset, study), own in studies.groupby(["dataset", "study"]):
-        cells = {row.reading: gain_with_interval(row) for row in own.itertuples()}
-        about = [dataset, study, str(own["seeds"].max()), f"{own['val'].iloc[0]:.2f}"]
+    for (dataset, study), values in studies.groupby(["dataset", "study"]):
+        cells = {row.reading: gain_with_interval(row) for row in values.itertuples()}
+        about = [dataset, study, str(values["seeds"].max()), f"{values['val'].iloc[0]:.2f}"]
         rows.append([*about, *(cells.get(reading, BLANK) for reading in READINGS)])
     text = (
         "The intervals count seeds. A reading is blank where some pool of every seed has no "
@@ -201,12 +203,12 @@ def as_markdown(folder):
     opening = "# The multi-site suite\n\n[How it was run](../README.md#the-suite).\n"
     figure = "![Gains on each data set](gains.png)\n"
     sections = [
-        _tables(sites),
-        _others(sites),
-        _assurance(sites, DEPLOY, "How often the cards were right"),
-        _assurance(sites, ADAPTED, "The cards of adapted models"),
-        _readings(studies),
-        _studies(studies),
+        _tabular_section(sites),
+        _other_data_section(sites),
+        _card_section(sites, DEPLOY, "How often the cards were right"),
+        _card_section(sites, ADAPTED, "The cards of adapted models"),
+        _readings_section(studies),
+        _studies_section(studies),
     ]
     return "\n".join([opening, figure, *sections])
 
@@ -231,4 +233,4 @@ def write_summary(folder):
     ]
     studies = pd.read_csv(folder / "criterion.csv")
     panels.append(Panel("The paper's criterion", partial(_draw_readings, studies), 4.2, 3, 1.2))
-    (folder / "gains.png").write_bytes(draw_plate(Plate("gains", "", "", panels), "png"))
+    (folder / "gains.png").write_bytes(draw_figure(Figure("gains", "", "", panels), "png"))

@@ -9,8 +9,10 @@ from selection.evaluation.outcomes import VAL, Evaluation
 from selection.evaluation.recommendation import Recommendation, cautions_of, recommend
 from selection.methods import ADAPTED, BLEND, ENSEMBLE, Method
 from selection.metrics import Metric
-from selection.report.grid import count_with_noun, format_spec, interval_cell, join_sentences
+from selection.report.blocks import Block, Callout, Paragraph
+from selection.report.cells import format_spec, interval_cell
 from selection.report.naming import full_domain_name
+from selection.report.phrases import count_with_noun, join_sentences
 from selection.statistics import Estimate
 
 _IN_WORDS = {
@@ -31,10 +33,16 @@ class Conclusion:
     evidence: str = ""
     with_inputs: str = ""
 
-    @property
-    def paragraphs(self) -> list[str]:
-        lead = join_sentences(self.advice, self.outcome)
-        return [each for each in (lead, self.evidence, self.with_inputs) if each]
+    def blocks(self) -> list[Block]:
+        """Return the conclusion as one callout, or nothing if it is empty."""
+        details = []
+        if self.evidence:
+            details.append(Paragraph(self.evidence))
+        if self.with_inputs:
+            details.append(Paragraph(self.with_inputs, lead="If you have inputs from the target."))
+        if not (self.advice or self.outcome or details):
+            return []
+        return [Callout(self.advice, self.outcome, details=details)]
 
 
 def conclude(evaluation: Evaluation) -> Conclusion:

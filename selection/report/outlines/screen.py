@@ -8,32 +8,24 @@ from selection.evaluation import Evaluation
 from selection.evaluation.comparison import comparisons
 from selection.evaluation.recommendation import recommend
 from selection.report.analysis import group_by_access
-from selection.report.answer import Conclusion, advice_sentence, score_text
+from selection.report.blocks import BulletList, Section, Table
 from selection.report.cautions import serious_cautions
-from selection.report.grid import (
-    Grid,
-    count_with_noun,
-    gain_cell,
-    interval_cell,
-    join_sentences,
-    mean_cell,
-)
-from selection.report.layout import (
-    COLUMNS_NOTE,
-    ReportOptions,
-    Section,
-    accuracy_grid,
-    headline_methods,
-    section_of,
-)
+from selection.report.cells import gain_cell, interval_cell, mean_cell
+from selection.report.conclusion import Conclusion, advice_sentence, score_text
 from selection.report.notes import protocol_differences, published_rows
+from selection.report.options import ReportOptions, headline_methods
+from selection.report.outlines.printed import study_section
+from selection.report.phrases import count_with_noun, join_sentences
+from selection.report.picks import COLUMNS_NOTE, accuracy_table
 
 
-def on_one_screen(evaluation: Evaluation, title: str, options: ReportOptions) -> Section:
+def screen_section(evaluation: Evaluation, title: str, options: ReportOptions) -> Section:
     """Return a study's section, cut down to fit on one screen."""
     if not (evaluation.sites and evaluation.methods):
-        return section_of(evaluation, title, replace(options, brief=True))
-    best, metric, sites = recommend(evaluation), evaluation.metric, evaluation.sites
+        return study_section(evaluation, title, replace(options, brief=True))
+    best = recommend(evaluation)
+    metric = evaluation.metric
+    sites = evaluation.sites
     conclusion = Conclusion()
     if best.score:
         score = score_text(best.score.mean, metric)
@@ -42,7 +34,7 @@ def on_one_screen(evaluation: Evaluation, title: str, options: ReportOptions) ->
     differs = published_rows(evaluation) and protocol_differences(evaluation)[0]
     protocol_note = "The published rows come from another protocol, and are not comparable."
     note = join_sentences(COLUMNS_NOTE, protocol_note if differs else "")
-    paper_table = replace(accuracy_grid(evaluation, papers_only=True), note=note)
+    paper_table = replace(accuracy_table(evaluation, papers_only=True), note=note)
     shown = {*headline_methods(evaluation, (*PAPER_CRITERIA, RANDOM)), best.method.name}
     rows = [
         (
@@ -57,9 +49,10 @@ def on_one_screen(evaluation: Evaluation, title: str, options: ReportOptions) ->
         for each in comparisons(evaluation)
         if each.method.name in shown
     ]
-    gains = Grid.of_figures(
+    gains = Table.of_numbers(
         f"Each method, chosen within each of {count_with_noun(len(evaluation.seeds), 'seed')}",
         ["Rule", metric.label, "vs Val", "95% interval"],
         *group_by_access(rows),
     )
-    return Section(title, "", conclusion, [paper_table, gains], serious_cautions(evaluation))
+    notes = BulletList(serious_cautions(evaluation))
+    return Section(title, [*conclusion.blocks(), paper_table, gains, notes])

@@ -1,0 +1,122 @@
+"""The long tables that list every candidate, and the members of every ensemble."""
+
+import json
+import math
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmark.store.naming import NO_TARGET
+from selection.evaluation import Evaluation
+from selection.evaluation.algorithms import name_with_averaging, underfit_runs
+from selection.evaluation.comparison import pooled_rows
+from selection.methods import ADAPTED
+from selection.report.blocks import Table
+from selection.report.cells import BLANK, UNDERFIT_MARK, format_spec, number_cell
+from selection.report.naming import RunNames, full_domain_name
+
+_VARIATIONS = {"V": "v_mean", "V (informative)": "v_informative", "V (max)": "v_max"}
+_PICKED_BY = "Picked by"
+_FIRST_ROWS = 15
+
+
+def candidates_table(evaluation: Evaluation) -> Table:
+    """Return the table of all candidates, with their scores and the rules that picked them."""
+    rows = pd.concat([pool.sources for pool in evaluation.pools.values()])
+    picked = defaultdict(list)
+    for row in pooled_rows(evaluation):
+        for cell in row.cells.values():
+            if cell.pick:
+                picked[cell.pick.run, cell.pick.candidate].append(row.method.label)
+
+    def pairs(first: str, second: str) -> zip:
+        return zip(rows[first].tolist(), rows[second].tolist(), strict=True)
+
+    run_names = RunNames(evaluation.table)
+    spec = format_spec(evaluation.metric)
+    settings = cache(run_names.own_settings)
+    underfit = set(underfit_runs(evaluation.table).index)
+    targets = {
+        x: x if x == NO_TARGET else full_domain_name(evaluation.table.study, x)
+        for x in evaluation.pools
+    }
+    on_target = np.concatenate([evaluation.on_target(x) for x in evaluation.pools.values()])
+    on_validation = np.concatenate([evaluation.on_validation(x) for x in evaluation.pools.values()])
+    names = {
+        "Target": [targets[each] for each in rows["target"].tolist()],
+        "Algorithm": [
+            name_with_averaging(run_names.labels[algorithm], averaging)
+            for algorithm, averaging in pairs("algorithm", "averaging")
+        ],
+    }
+    numbers = {
+        "On validation": _format_numbers(on_validation, spec),
+        "On target": _format_numbers(on_target, spec),
+        **{title: _format_numbers(rows[x], ".4f") for title, x in _VARIATIONS.items() if x in rows},
+        "Seed": _format_numbers(rows["seed"], "d"),
+        "Step": _format_numbers(rows["step"], "d"),
+    }
+    texts = {
+        _PICKED_BY: [", ".join(picked.get(each, ())) for each in pairs("run", "candidate")],
+        "Settings": [settings(*each) for each in pairs("algorithm", "hparams")],
+        "Run": [run + UNDERFIT_MARK if run in underfit else run for run in rows["run"].tolist()],
+    }
+    columns = {
+        x: cells for x, cells in (names | numbers | texts).items() if set(cells) - {"", BLANK}
+    }
+    return Table(
+        "All candidates",
+        list(columns),
+        "".join("r" if title in numbers else "l" for title in columns),
+        [[list(row) for row in zip(*columns.values(), strict=True)]],
+        "A candidate is one checkpoint of one run.",
+        filters=tuple(x for x in ("Target", "Algorithm", "Seed", _PICKED_BY) if x in columns),
+        list_column=_PICKED_BY,
+        first_rows=_FIRST_ROWS,
+    )
+
+
+def members_table(evaluation: Evaluation) -> Table:
+    """Return the table of the members of each ensemble and soup.
+
+    The adapted ensemble is left out, because it has the same members as the plain one.
+    """
+    run_names = RunNames(evaluation.table)
+    rows = []
+    outcomes = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
+    for cell in (x for x in outcomes if x.n_members and x.method.name != ADAPTED):
+        pool, weights = cell.members.pool, cell.members.weights
+        if isinstance(soup_members := pool.first_value("soup_members"), str):
+            pool = evaluation.pools[cell.target]
+            pool = pool.where(
+                np.isin(pool["run"] + "/" + pool["candidate"], json.loads(soup_members))
+            )
+            weights = np.full(len(pool), 1 / len(pool))
+        rows += [
+            [
+                full_domain_name(evaluation.table.study, cell.target),
+                cell.method.label,
+                number_cell(weight, ".3f"),
+                *map(str, (x.seed, x.step)),
+                run_names.algorithm(x),
+                run_names.own_settings(str(x.algorithm), str(x.hparams)),
+                str(x.run),
+            ]
+            for x, weight in zip(pool.sources.itertuples(), weights, strict=True)
+        ]
+    header = ["Target", "Rule", "Weight", "Seed", "Step", "Algorithm", "Settings", "Run"]
+    return Table(
+        "Members, across all seeds",
+        header,
+        "llrrrlll",
+        [rows],
+        filters=("Target", "Rule"),
+        first_rows=_FIRST_ROWS,
+    )
+
+
+def _format_numbers(values: Any, spec: str) -> list[str]:
+    return [format(each, spec) if math.isfinite(each) else BLANK for each in values.tolist()]

@@ -1,0 +1,81 @@
+"""Figures of a pick's errors: confusion matrices, or predicted against true values."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from benchmark.store.runs import Predictions
+from selection.report.blocks import Axes, ColourBar, Figure, Panel
+from selection.report.figures.style import (
+    COLOURS,
+    draw_cells,
+    draw_diagonal,
+    label_width,
+    shorten,
+)
+
+_MOST_CLASSES = 12
+_MOST_PANELS = 6
+_MOST_POINTS = 400
+_MIN_PERCENT_WRITTEN = 5
+
+
+def confusion_figure(
+    matrices: Sequence[tuple[str, np.ndarray]], classes: Sequence[str]
+) -> Figure | None:
+    """Return a figure of (target, confusion matrix) pairs, or None with too many classes."""
+    if len(classes) > _MOST_CLASSES:
+        return None
+    names = [shorten(each, 12) for each in classes]
+    room = label_width(names) + 0.25
+
+    def draw(shares: np.ndarray, axes: Axes) -> None:
+        draw_cells(axes, shares, 0, 100)
+        for (row, column), share in np.ndenumerate(shares):
+            if share >= _MIN_PERCENT_WRITTEN:
+                colour = "white" if share < 60 else "black"
+                axes.text(column, row, f"{share:.0f}", c=colour, ha="center", va="center", size=7.5)
+        axes.set_yticks(range(len(names)), names)
+        axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 2 else 0)
+        axes.tick_params(length=0)
+        axes.set(xlabel="the predicted class", ylabel="the true class")
+        axes.xaxis.set_label_coords(0.5, (0.22 - room) / 1.9)
+        axes.set_frame_on(False)
+
+    panels = [
+        Panel(shorten(place, 24), partial(draw, matrix), 2.1 + room, 2.2 + room, room, room)
+        for place, matrix in matrices[:_MOST_PANELS]
+    ]
+    caption = (
+        "Each row is a true class, and each column the predicted class, so the diagonal is right. "
+        f"Shares under {_MIN_PERCENT_WRITTEN}% have no number."
+    )
+    if len(matrices) > _MOST_PANELS:
+        caption += f" The first {_MOST_PANELS} of {len(matrices)} targets are shown."
+    scale = ColourBar("percent of the true class", 0, 100)
+    return Figure("confusions", "Confusion matrices", caption, panels, [], scale)
+
+
+def predicted_against_true_figure(
+    predictions: Sequence[tuple[str, Predictions]], label_name: str
+) -> Figure:
+    """Return a scatter plot for each (target, predictions) pair of a regression."""
+
+    def draw(samples: Predictions, axes: Axes) -> None:
+        stride = len(samples.labels) // _MOST_POINTS + 1
+        truth = samples.labels[::stride]
+        predicted = samples.logits[::stride, 0]
+        draw_diagonal(axes, truth.min(), truth.max())
+        axes.plot(predicted, truth, ".", color=COLOURS[0], markersize=3, alpha=0.6)
+        axes.set(xlabel=f"predicted {shorten(label_name)}", ylabel=f"true {shorten(label_name)}")
+
+    panels = [
+        Panel(shorten(place, 24), partial(draw, samples))
+        for place, samples in predictions[:_MOST_PANELS]
+    ]
+    caption = (
+        f"Up to {_MOST_POINTS} samples of each target, for at most {_MOST_PANELS} targets. On the "
+        "dotted line, the prediction is exact."
+    )
+    return Figure("truth", "Predicted against true", caption, panels)

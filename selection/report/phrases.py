@@ -1,0 +1,11 @@
+"""Small helpers for building sentences."""
+
+
+def count_with_noun(n: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 run" or "1,200 runs"."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def join_sentences(*texts: str | None) -> str:
+    """Join the texts that are not empty with spaces."""
+    return " ".join(filter(None, texts))
