@@ -25,7 +25,7 @@ _RELEASED_RUN = """protocol weights_key algorithm hparams seed target held_out d
 
 
 @dataclass
-class Protocol:
+class TrainingProtocol:
     """The settings that all runs of a study share. docs/configuration.md explains each one."""
 
     backbone: str = "torchvision/resnet50"
@@ -102,7 +102,7 @@ class Protocol:
 
 
 @dataclass
-class Tuning(Protocol):
+class TuningSettings(TrainingProtocol):
     """A protocol, plus the settings that determine a run's hyperparameters."""
 
     dataset: str = "digits"
@@ -117,7 +117,7 @@ class Tuning(Protocol):
 class RunConfig(Trial):
     """The settings of one run. It holds no path: `weights_key` stands for a weights file."""
 
-    protocol: Protocol
+    protocol: TrainingProtocol
     weights_key: str
     source_digest: str = ""  # of a user's own algorithm
     # For a run that only averages weights: each soup's name, and its RUN/CANDIDATE list in order.
@@ -148,7 +148,7 @@ class RunConfig(Trial):
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "RunConfig":
         known = {key: stored[key] for key in stored.keys() & cls.__dataclass_fields__.keys()}
-        return cls(**{**known, "protocol": Protocol(**stored["protocol"])})
+        return cls(**{**known, "protocol": TrainingProtocol(**stored["protocol"])})
 
     def slot(self) -> str:
         """Return the first part of the run's name, which depends only on its settings.
@@ -170,7 +170,7 @@ class RunConfig(Trial):
 
 
 @dataclass
-class Execution:
+class ExecutionSettings:
     """The settings for how a run is carried out. None of them enters the run's name."""
 
     device: str = "auto"

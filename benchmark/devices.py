@@ -1,4 +1,4 @@
-"""Finding a device, and getting data onto it."""
+"""Find a device, and move data onto it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchmark.common.errors import UserError
 from benchmark.common.machine import has_cpu_flag, processor_name
-from benchmark.drivers import lacks_kernels, why_no_cuda
+from benchmark.drivers import diagnose_cuda, lacks_kernels
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -25,12 +25,12 @@ def find_device(wanted: str = "auto") -> str:
         "cpu": True,
     }
     if wanted == "auto":
-        return next(kind for kind, there in present.items() if there)
+        return next(kind for kind, is_present in present.items() if is_present)
     kind, _, index = wanted.partition(":")
     if kind not in present or (index and (kind != "cuda" or not index.isdigit())):
         raise UserError(f"Unknown device '{wanted}'. Choose auto, cpu, mps, cuda or cuda:N.")
     if not present[kind] or (index and int(index) >= torch.cuda.device_count()):
-        why = f"\n{why_no_cuda()}" if kind == "cuda" and not present[kind] else ""
+        why = f"\n{diagnose_cuda()}" if kind == "cuda" and not present[kind] else ""
         raise UserError(
             f"PyTorch finds no {wanted} device here. Use device=auto or device=cpu.{why}"
         )

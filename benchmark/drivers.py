@@ -11,7 +11,7 @@ import torch
 
 from benchmark.common.machine import output_of
 
-_LEAST_DRIVER = {13: 580, 12: 525, 11: 450}  # by CUDA's major version
+_MINIMUM_DRIVERS = {13: 580, 12: 525, 11: 450}  # by CUDA's major version
 # PyTorch's builds: their CUDA, the compute capabilities that they cover, and their releases.
 _BUILDS = (
     ("13.0", range(75, 130), "torch"),
@@ -49,11 +49,12 @@ def _query(fields: str) -> list[list[str]]:
 def nvidia_gpus() -> list[NvidiaGpu]:
     # Old drivers refuse a query that has compute_cap.
     rows = _query("name,driver_version,compute_cap") or _query("name,driver_version")
-    return [
-        NvidiaGpu(row[0], row[1], int(re.sub(r"\D", "", "".join(row[2:3])) or 0) or None)
-        for row in rows
-        if len(row) > 1 and re.match(r"\d+\.", row[1])
-    ]
+    gpus = []
+    for row in rows:
+        if len(row) > 1 and re.match(r"\d+\.", row[1]):
+            digits = re.sub(r"\D", "", row[2]) if len(row) > 2 else ""
+            gpus.append(NvidiaGpu(row[0], row[1], int(digits or 0) or None))
+    return gpus
 
 
 def is_exclusive_mode() -> bool:
@@ -68,33 +69,36 @@ def lacks_kernels() -> bool:
     """
     with suppress(RuntimeError, ValueError):
         built = [int(each) for each in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
-        oldest, (major, minor) = min(built), torch.cuda.get_device_capability()
+        oldest = min(built)
+        major, minor = torch.cuda.get_device_capability()
         has_ptx = "compute_" in str(torch.cuda.get_arch_list())
         return 10 * major + minor < oldest or (major > max(built) // 10 and not has_ptx)
     return False
 
 
-def why_no_cuda() -> CudaProblem:
+def diagnose_cuda() -> CudaProblem:
     """Diagnose why torch can't use CUDA here."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if not (cards := nvidia_gpus()):
+    if not (gpus := nvidia_gpus()):
         return _diagnose_no_listed_gpu()
-    card, built_for = cards[0], torch.version.cuda
-    driver, build = int(card.driver.partition(".")[0]), f"torch {torch.__version__}"
-    reinstall = _reinstall_advice(driver, card.capability)
+    gpu = gpus[0]
+    built_for = torch.version.cuda
+    driver = int(gpu.driver.partition(".")[0])
+    build = f"torch {torch.__version__}"
+    reinstall = _reinstall_advice(driver, gpu.capability)
     if not built_for:
         return CudaProblem(
-            f"There is an {card.name}, but {build} was built without CUDA.", reinstall
+            f"There is an {gpu.name}, but {build} was built without CUDA.", reinstall
         )
     if driver < (least := _minimum_driver(built_for)):
-        cause = f"The {card.name} has driver {card.driver}, and {build} needs {least} or later."
+        cause = f"The {gpu.name} has driver {gpu.driver}, and {build} needs {least} or later."
         return CudaProblem(cause, reinstall)
     if torch.cuda.is_available():
-        return CudaProblem(f"{build} has no code for the {card.name}.", reinstall)
+        return CudaProblem(f"{build} has no code for the {gpu.name}.", reinstall)
     if hidden is not None:
-        return CudaProblem(f"CUDA_VISIBLE_DEVICES='{hidden}' hides the {card.name}.", "Unset it.")
+        return CudaProblem(f"CUDA_VISIBLE_DEVICES='{hidden}' hides the {gpu.name}.", "Unset it.")
     remedy = "Reboot after a change of driver; start a container with --gpus all."
-    return CudaProblem(f"CUDA does not start on the {card.name}: {_start_error()}.", remedy)
+    return CudaProblem(f"CUDA does not start on the {gpu.name}: {_start_error()}.", remedy)
 
 
 def _diagnose_no_listed_gpu() -> CudaProblem:
@@ -102,7 +106,7 @@ def _diagnose_no_listed_gpu() -> CudaProblem:
     if found := re.search(r"too old \(found version (\d+)", _start_error()):
         major = int(found[1]) // 1000
         cause = f"The NVIDIA driver is for CUDA {major}, too old for torch {torch.__version__}."
-        return CudaProblem(cause, _reinstall_advice(_LEAST_DRIVER.get(major, 0), None))
+        return CudaProblem(cause, _reinstall_advice(_MINIMUM_DRIVERS.get(major, 0), None))
     return CudaProblem("No NVIDIA card was found: nvidia-smi is missing, or lists none.")
 
 
@@ -116,7 +120,7 @@ def _start_error() -> str:
 
 
 def _minimum_driver(cuda: str) -> int:
-    return _LEAST_DRIVER.get(int(cuda.partition(".")[0]), max(_LEAST_DRIVER.values()))
+    return _MINIMUM_DRIVERS.get(int(cuda.partition(".")[0]), max(_MINIMUM_DRIVERS.values()))
 
 
 def _reinstall_advice(driver: int, capability: int | None) -> str:

@@ -13,7 +13,8 @@ from benchmark.common.label_types import LabelType
 Arrays = Mapping[str, np.ndarray]
 KIND = "estimator"  # the `kind` of the learner that fits estimators
 OPSETS = {"": 18, "ai.onnx.ml": 3}
-_ROWS_TO_COMPARE, _TOLERANCE = 200, 0.01
+_ROWS_TO_COMPARE = 200
+_TOLERANCE = 0.01
 
 
 def build_estimator(
@@ -41,7 +42,8 @@ def convert_to_onnx(estimator: Any, x: np.ndarray, label_type: LabelType) -> Arr
     graph = to_onnx(estimator, sample, options=options, target_opset=OPSETS).SerializeToString()
     classes = getattr(estimator, "classes_", np.arange(1))
     expected = label_type.estimator_outputs(estimator, sample)[:, classes]
-    if not (gap := np.abs(onnx_runner(graph)(sample) - expected).mean()) <= _TOLERANCE:
+    gap = np.abs(onnx_runner(graph)(sample) - expected).mean()
+    if not gap <= _TOLERANCE:  # This also refuses NaN.
         raise UserError(f"Its ONNX form gives answers that differ by {gap:.2g} on average")
     return {"graph": np.frombuffer(graph, np.uint8), "classes": classes}
 

@@ -1,4 +1,4 @@
-"""Choosing the jobs that fit in a time budget: complete rounds, in their planned order."""
+"""Choose the jobs that fit in a time budget: complete rounds, in their planned order."""
 
 import time
 from collections import defaultdict
@@ -17,35 +17,39 @@ def group_by_round(jobs: Sequence[Job]) -> list[list[Job]]:
 
 
 class Budget:
-    """Selects rounds by their estimated time, and drops some if runs turn out to be slower."""
+    """A time limit, which selects rounds by estimated time and drops some if runs are slow."""
 
-    def __init__(self, seconds: float, forecast: SweepTimeEstimate, jobs: Sequence[Job]) -> None:
-        self._seconds, self._forecast = seconds, forecast
-        self._began = self._taken = self._estimated = 0.0
-        self._spent = forecast.preparing  # the seconds spent before training begins
+    def __init__(self, seconds: float, estimate: SweepTimeEstimate, jobs: Sequence[Job]) -> None:
+        self._seconds = seconds
+        self._estimate = estimate
+        self._start_time = 0.0
+        self._seconds_before_training = estimate.preparation_seconds
+        # These are the actual and the estimated total time of the runs that have finished.
+        self._actual_seconds = 0.0
+        self._estimated_seconds = 0.0
         self._rounds = group_by_round(jobs)
-        self.bought = self.jobs_that_fit(jobs)
-        self._rounds = group_by_round(self.bought)
+        self.selected_jobs = self.jobs_that_fit(jobs)
+        self._rounds = group_by_round(self.selected_jobs)
 
     def start(self) -> None:
-        self._began = time.monotonic()
+        self._start_time = time.monotonic()
 
-    def note(self, job: Job, seconds: float) -> None:
+    def record_run(self, job: Job, seconds: float) -> None:
         """Record how long a finished run took, to correct the estimate for the others."""
-        if not self._taken:
-            self._spent = time.monotonic() - seconds - self._began
-        self._taken += seconds
-        self._estimated += self._forecast.of_runs.get(job.folder.name, seconds)
+        if not self._actual_seconds:
+            self._seconds_before_training = time.monotonic() - seconds - self._start_time
+        self._actual_seconds += seconds
+        self._estimated_seconds += self._estimate.seconds_by_run.get(job.folder.name, seconds)
 
     def jobs_that_fit(self, waiting: Sequence[Job]) -> list[Job]:
         """Return the waiting jobs that fit in the budget. A started round is always finished."""
-        slowness = self._taken / self._estimated if self._estimated else 1
+        slowdown = self._actual_seconds / self._estimated_seconds if self._estimated_seconds else 1
         names = {job.folder.name for job in waiting}
         kept: list[Job] = []
         for jobs in self._rounds:
             has_begun = any(job.folder.name not in names for job in jobs)
-            end = self._spent + slowness * self._forecast.training([*kept, *jobs])
-            if end > self._seconds and not has_begun:
+            training_seconds = slowdown * self._estimate.training_seconds([*kept, *jobs])
+            if self._seconds_before_training + training_seconds > self._seconds and not has_begun:
                 break
             kept += jobs
         return [job for job in kept if job.folder.name in names]

@@ -1,4 +1,4 @@
-"""A preset and the user's overrides, composed by Hydra into one checked config."""
+"""Compose a preset and the user's overrides into one checked config, with Hydra."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.files import user_path
 from benchmark.common.machine import default_cache_dir
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.cards import find_card
 from benchmark.data.names import ColumnNames
 from benchmark.data.opening import DataRequest
@@ -26,11 +26,11 @@ from sweeps.schema import SweepConfig, check_choice
 
 _PRESETS = Path(__file__).parent / "conf" / "preset"
 # Paths and domain names hold characters that are special to Hydra, so they bypass its grammar.
-_VERBATIM = ("dataset", "data_dir", "out", "cache_dir", "weights", "preset")
+_VERBATIM_KEYS = ("dataset", "data_dir", "out", "cache_dir", "weights", "preset")
 # A user may give these without the prefix "columns.".
 KEYS_UNDER_COLUMNS = ("encoding", "task", "image_root")
-_SWEPT = ("dataset", "backbone")
-_LISTS = ("algorithms", "seeds", "averaging", "hidden")
+_KEYS_WITH_ALTERNATIVES = ("dataset", "backbone")
+_LIST_KEYS = ("algorithms", "seeds", "averaging", "hidden")
 _OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
 
 ConfigStore.instance().store("schema", SweepConfig)
@@ -46,7 +46,7 @@ def overrides_by_study(overrides: Sequence[str]) -> list[list[str]]:
 
     def alternatives(override: str) -> list[str]:
         key, _, value = override.partition("=")
-        if key.lstrip("+") not in _SWEPT or not re.fullmatch(r"\[.*]", value):
+        if key.lstrip("+") not in _KEYS_WITH_ALTERNATIVES or not re.fullmatch(r"\[.*]", value):
             return [override]
         if user_path(value).exists():
             return [override]
@@ -68,9 +68,8 @@ def compose_config(
     verbatim, for_hydra = _sort_overrides([*(card.settings if card else ()), *overrides])
     preset = verbatim.pop("preset", "auto")
     if preset == "auto":
-        preset = _default_preset(
-            _set_verbatim(_compose_with_hydra("probe", for_hydra, config_dir), verbatim), for_images
-        )
+        provisional = _set_verbatim(_compose_with_hydra("probe", for_hydra, config_dir), verbatim)
+        preset = _default_preset(provisional, for_images)
     check_choice("preset", preset, tuple(preset_files(config_dir)))
     config = _set_verbatim(_compose_with_hydra(preset, for_hydra, config_dir), verbatim)
     for plugin in config.plugins:
@@ -82,7 +81,10 @@ def compose_config(
 def _set_verbatim(config: SweepConfig, verbatim: dict[str, Any]) -> SweepConfig:
     """Set the overrides that bypassed Hydra on the config, in place, and return it."""
     for key, value in verbatim.items():
-        setattr(config.columns if "." in key else config, key.rpartition(".")[2], value)
+        if key.startswith("columns."):
+            setattr(config.columns, key.removeprefix("columns."), value)
+        else:
+            setattr(config, key, value)
     return config
 
 
@@ -91,11 +93,11 @@ def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> 
 
     The backbone and weights are left out, as a study records them anyway, and so is `curve_every`.
     """
-    original = asdict(_compose_with_hydra(config.preset, [], config_dir).part(Protocol))
+    original = asdict(_compose_with_hydra(config.preset, [], config_dir).part(TrainingProtocol))
     original["stratify"] = bool(original["stratify"])
     return {
         key: value
-        for key, value in asdict(config.part(Protocol)).items()
+        for key, value in asdict(config.part(TrainingProtocol)).items()
         if value != original[key] and key not in ("backbone", "weights", "curve_every")
     }
 
@@ -106,15 +108,17 @@ def as_yaml(config: SweepConfig) -> str:
 
 def data_request(config: SweepConfig) -> DataRequest:
     """Return the request that opens the config's data set, with absolute folders."""
-    cache_dir = (
-        user_path(config.cache_dir) if config.cache_dir else default_cache_dir()
-    ).absolute()
+    cache_dir = user_path(config.cache_dir) if config.cache_dir else default_cache_dir()
     columns = config.columns
     if columns.image_root:
         columns = replace(columns, image_root=str(user_path(columns.image_root).absolute()))
-    reading_options = (config.skip_unreadable, columns, tuple(config.pixel_range))
     return DataRequest(
-        config.dataset, user_path(config.data_dir).absolute(), cache_dir, *reading_options
+        config.dataset,
+        user_path(config.data_dir).absolute(),
+        cache_dir.absolute(),
+        config.skip_unreadable,
+        columns,
+        tuple(config.pixel_range),
     )
 
 
@@ -170,14 +174,16 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
         key, equals, value = override.partition("=")
         if not equals:
             raise UserError(f"'{override}' is not a setting. Write KEY=VALUE, without spaces.")
-        key = f"columns.{key}" if (key := key.lstrip("+")) in KEYS_UNDER_COLUMNS else key
+        key = key.lstrip("+")
+        if key in KEYS_UNDER_COLUMNS:
+            key = f"columns.{key}"
         if key in ("targets", "sources", "plugins"):
             verbatim[key] = _split_list(value)
         elif key.startswith("columns.") and key != "columns.min_count":
             _check_key(key)
             is_list = isinstance(getattr(ColumnNames(), key.removeprefix("columns.")), list)
             verbatim[key] = _split_list(value) if is_list else _unquote(value)
-        elif key in _VERBATIM:
+        elif key in _VERBATIM_KEYS:
             if not value:
                 raise UserError(f"{key}= has no value. Give one, or leave the setting out.")
             verbatim[key] = None if (key, value) == ("cache_dir", "null") else _unquote(value)
@@ -185,7 +191,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
             for_hydra.append(f"++{key}={value}")
         else:
             _check_key(key)
-            is_bare_list = key in _LISTS and not value.startswith("[")
+            is_bare_list = key in _LIST_KEYS and not value.startswith("[")
             for_hydra.append(f"{key}=[{value}]" if is_bare_list else f"{key}={value}")
     return verbatim, for_hydra
 
@@ -194,16 +200,14 @@ def _check_key(key: str) -> None:
     """Raise UserError, with a hint, if the config has no such key."""
     known = []
     for name, value in asdict(SweepConfig()).items():
-        known += (
-            [name, *(f"{name}.{inner}" for inner in value if inner)]
-            if isinstance(value, dict)
-            else [name]
-        )
+        known.append(name)
+        if isinstance(value, dict):
+            known += [f"{name}.{inner}" for inner in value if inner]
     if key in known:
         return
     from algorithms import ALGORITHMS
 
-    if any(key in rule.Hyperparameters.specs() for rule in ALGORITHMS.values()):
+    if any(key in each.Hyperparameters.specs() for each in ALGORITHMS.values()):
         raise UserError(f"Unknown key '{key}'. Hyperparameters are set as hparams.{key}=VALUE.")
     hint = suggest(key, known)
     raise UserError(

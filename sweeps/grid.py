@@ -27,8 +27,10 @@ def expand_trials(config: SweepConfig) -> list[Trial]:
         algorithms = list(dict.fromkeys(map(canonical_name, named)))
         _check_names(config, algorithms)
         for algorithm in algorithms:
-            error_prefix, complete = f"{algorithm}: ", find_learner(algorithm).complete
-            trials += (complete(trial, config) for trial in _trials_of(algorithm, config))
+            error_prefix = f"{algorithm}: "
+            learner = find_learner(algorithm)
+            for trial in _trials_of(algorithm, config):
+                trials.append(learner.complete_trial(trial, config))
     except AlgorithmError as error:
         raise UserError(f"{error_prefix}{error}") from None
     counters: dict[tuple[str, int], Iterator[int]] = defaultdict(count)
@@ -86,7 +88,8 @@ def _trials_of(algorithm: str, config: SweepConfig) -> Iterator[Trial]:
     """Yield an algorithm's trials. Each holds only the hyperparameters that the grid sets."""
     is_random = config.search == "random"
     for axes in [{}] if is_random else _grid_blocks(algorithm, config):
-        seeds, averagings = axes.pop("seeds", config.seeds), axes.pop("averaging", config.averaging)
+        seeds = axes.pop("seeds", config.seeds)
+        averagings = axes.pop("averaging", config.averaging)
         draws = range(config.draws if is_random else 1)
         for seed, draw, averaging, *values in product(
             config.seeds, draws, averagings, *axes.values()

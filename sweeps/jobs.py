@@ -14,7 +14,7 @@ import torch
 
 from benchmark.common.errors import DivergedError, UserError, describe_error
 from benchmark.common.machine import keep_freed_memory
-from benchmark.config import Execution, Protocol, RunConfig
+from benchmark.config import ExecutionSettings, RunConfig, TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import DataRequest, open_dataset
 from benchmark.devices import device_name, find_device, has_bf16, without_tf32
@@ -59,8 +59,8 @@ class JobContext:
 
     request: DataRequest
     fingerprint: str
-    protocol: Protocol
-    execution: Execution
+    protocol: TrainingProtocol
+    execution: ExecutionSettings
     scoring: ScoringSettings
     scoring_key: str
     is_precision_automatic: bool = False
@@ -83,7 +83,7 @@ _BLAME: dict[type, Literal["sweep", "run"]] = {_SetupError: "sweep", DivergedErr
 
 
 class JobRunner:
-    """Runs jobs one after another in this process, and opens the data once for all of them."""
+    """A runner of jobs in this process, which opens the data once for all of them."""
 
     def __init__(
         self,
@@ -91,7 +91,9 @@ class JobRunner:
         device: str,
         on_progress: Callable[[float], None] = lambda _: None,
     ) -> None:
-        self.context, self.device, self._on_progress = context, device, on_progress
+        self.context = context
+        self.device = device
+        self._on_progress = on_progress
         keep_freed_memory()
         for plugin in context.plugins:  # A plugin may register the distance used for scoring.
             load_plugin(plugin)
@@ -127,7 +129,8 @@ class JobRunner:
         try:
             with job.folder.claim(), _redirect_output(job.folder.log_path):
                 try:
-                    return JobResult("done" if self._work(job, should_stop) else "stopped")
+                    is_finished = self._train_and_score(job, should_stop)
+                    return JobResult("done" if is_finished else "stopped")
                 except Exception as error:
                     with suppress(OSError):
                         traceback.print_exc()
@@ -138,7 +141,7 @@ class JobRunner:
         except OSError as error:
             return JobResult("failed", describe_error(error))
 
-    def _work(self, job: Job, should_stop: Callable[[], bool]) -> bool:
+    def _train_and_score(self, job: Job, should_stop: Callable[[], bool]) -> bool:
         """Train the run if needed and score its candidates. Return False if it was stopped."""
         folder, context = job.folder, self.context
 

@@ -37,7 +37,8 @@ def _open_study_data(study: StudyFolder, settings: Sequence[str]) -> tuple[Sweep
     known = [word for word in words if word.lstrip("+").startswith(_DATA_SETTINGS) and "=" in word]
     for overrides in overrides_by_study([*known, *settings, "preset=probe"]):
         config = compose_config(overrides)
-        if (dataset := open_dataset(data_request(config))).fingerprint == study.study().fingerprint:
+        dataset = open_dataset(data_request(config))
+        if dataset.fingerprint == study.study().fingerprint:
             return config, dataset
     raise UserError(
         f"Another layer needs the data of {study.path.name}, and {config.dataset} is not that. Add "
@@ -48,9 +49,10 @@ def _open_study_data(study: StudyFolder, settings: Sequence[str]) -> tuple[Sweep
 def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None:
     """Store a snapshot of the layer's features for each candidate that lacks one."""
     rows = study.table().rows
-    named = zip(rows.get("run", ()), rows.get("candidate", ()), strict=True)
-    wanted = [(study.run(run), name) for run, name in dict.fromkeys(named)]
-    if not (wanted := [(run, name) for run, name in wanted if not run.has_snapshot(name, layer)]):
+    pairs = dict.fromkeys(zip(rows.get("run", ()), rows.get("candidate", ()), strict=True))
+    candidates = [(study.run(run), name) for run, name in pairs]
+    wanted = [(run, name) for run, name in candidates if not run.has_snapshot(name, layer)]
+    if not wanted:
         return
     for run, name in wanted:
         if not run.weights_path(name).exists() or run.read("config").get("learner") == "estimator":
@@ -66,7 +68,8 @@ def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None
         inherit_privacy(study.path),
         progress_bar(len(wanted), "Evaluating", "candidate") as progress,
     ):
-        device, cache_dir = find_device(config.device), data_request(config).cache_dir
+        device = find_device(config.device)
+        cache_dir = data_request(config).cache_dir
         inputs = build_feed(protocol, dataset, cache_dir).load(device)
         for run, name in wanted:
             run_config = replace(RunConfig.from_dict(run.read("config")), protocol=protocol)

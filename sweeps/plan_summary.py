@@ -11,7 +11,7 @@ from benchmark.common.console import format_duration, say, warn
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.names import short_path
 from benchmark.devices import has_bf16
-from benchmark.drivers import why_no_cuda
+from benchmark.drivers import diagnose_cuda
 from benchmark.store.studies import StudyFolder, latest_runs
 from sweeps.budget import Budget, group_by_round
 from sweeps.jobs import Job
@@ -34,20 +34,21 @@ class Workload:
     budget: Budget | None = None
 
 
-def announce_workload(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
+def plan_and_print_workload(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
     """Work out which jobs to run within the budget, and print the device and estimated time."""
-    config, key, device = sweep.config, sweep.context.scoring_key, sweep.context.execution.device
+    config = sweep.config
+    key = sweep.context.scoring_key
+    device = sweep.context.execution.device
     jobs = [job for job in sweep.jobs if not job.is_finished(key)]
     jobs.sort(key=lambda job: job.folder.status()[0] == "failed")  # Last, as they may fail again.
-    work = Workload(
-        jobs, [each for each in jobs if not each.is_trained(key)], len(sweep.jobs) - len(jobs)
-    )
+    untrained = [job for job in jobs if not job.is_trained(key)]
+    work = Workload(jobs, untrained, n_done=len(sweep.jobs) - len(jobs))
     if config.prepare_only and not config.dry_run:
         return work
     runs = f"{len(sweep.jobs)} runs, {work.n_done} done"
     say(f"{sweep.study.dataset}, preset {config.preset}: {runs}.")
     if config.curve_every and work.n_done and not _has_curves(sweep, work):
-        warn("Finished runs keep the curves that they have. For others, set another out.")
+        warn("Finished runs are not trained again for curve_every. Set another out for new curves.")
     where = f"Device {device}, precision {sweep.context.protocol.precision}."
     if not work.untrained:
         say(where)
@@ -60,9 +61,8 @@ def announce_workload(sweep: Sweep, budget_seconds: float = math.inf) -> Workloa
         say(f"{where} Once a run is done, the same command tells how long the rest will take.")
         return work
     if config.budget:
-        work = _cut_to_budget(
-            work, Budget(budget_seconds, time_estimate, jobs), time_estimate, config
-        )
+        budget = Budget(budget_seconds, time_estimate, jobs)
+        work = _cut_to_budget(work, budget, time_estimate, config)
     seconds = time_estimate.seconds(work.jobs)
     say(f"{where} Expect {format_duration(seconds)} {time_estimate.basis}.")
     if config.launcher.name == "local":
@@ -80,24 +80,26 @@ def _has_curves(sweep: Sweep, work: Workload) -> bool:
 
 
 def _cut_to_budget(
-    work: Workload, budget: Budget, foretold: SweepTimeEstimate, config: SweepConfig
+    work: Workload, budget: Budget, estimate: SweepTimeEstimate, config: SweepConfig
 ) -> Workload:
     """Return the workload cut down to the rounds that fit in the budget, and print how many."""
-    left, bought = group_by_round(work.jobs), group_by_round(budget.bought)
-    if not bought:
+    remaining = group_by_round(work.jobs)
+    selected = group_by_round(budget.selected_jobs)
+    if not selected:
         raise UserError(
-            f"budget={config.budget} buys nothing: the next round, of {len(left[0])} run(s), takes "
-            f"{format_duration(foretold.seconds(left[0]))} {foretold.basis}. Raise the budget."
+            f"budget={config.budget} is too short: the next round, of {len(remaining[0])} "
+            f"run(s), takes {format_duration(estimate.seconds(remaining[0]))} {estimate.basis}. "
+            "Raise the budget."
         )
-    counts = Counter(jobs[0].config.algorithm for jobs in bought)
+    counts = Counter(jobs[0].config.algorithm for jobs in selected)
     say(
-        f"budget={config.budget} buys {len(bought):,} of the {len(left):,} rounds that are left "
-        f"({', '.join(f'{name}: {count:,}' for name, count in counts.items())}). A round is one "
-        "setting on every target. The same command again goes on from there."
+        f"budget={config.budget} allows {len(selected):,} of the {len(remaining):,} remaining "
+        f"rounds ({', '.join(f'{name}: {count:,}' for name, count in counts.items())}). "
+        "A round is one setting on every target. Run the same command again to continue."
     )
-    names = {job.folder.name for job in budget.bought}
+    names = {job.folder.name for job in budget.selected_jobs}
     untrained = [job for job in work.untrained if job.folder.name in names]
-    return replace(work, jobs=budget.bought, untrained=untrained, budget=budget)
+    return replace(work, jobs=budget.selected_jobs, untrained=untrained, budget=budget)
 
 
 def _advise_on_bf16(sweep: Sweep) -> None:
@@ -116,7 +118,7 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
     """Warn if the sweep will be very slow without a GPU, or if a GPU is present but unusable."""
     config, device = sweep.config, sweep.context.execution.device
     is_automatic = config.device == "auto"
-    trouble = why_no_cuda() if is_automatic and config.launcher.name == "local" else None
+    cuda_problem = diagnose_cuda() if is_automatic and config.launcher.name == "local" else None
     if seconds > _LONG_SECONDS and sweep.feed.is_vector:  # A GPU would hardly help.
         warn("That is long. Set a budget, such as budget=3h, or fewer targets=[…] or seeds=[…].")
     elif config.preset in _GPU_PRESETS or seconds > _LONG_SECONDS:
@@ -124,10 +126,10 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
         warn(
             f"THIS SWEEP NEEDS A CUDA GPU, AND HAS NONE. On the {device.upper()}, its {n_left} "
             f"run(s) will take {format_duration(seconds)}. Set a budget, such as budget=3h.\n"
-            f"  {trouble or f'{chosen} is set.'}"
+            f"  {cuda_problem or f'{chosen} is set.'}"
         )
-    elif trouble and trouble.remedy:
-        warn(f"The GPU is not in use. {trouble}")
+    elif cuda_problem and cuda_problem.remedy:
+        warn(f"The GPU is not in use. {cuda_problem}")
 
 
 def explain_retraining(sweep: Sweep) -> str:
@@ -139,7 +141,7 @@ def explain_retraining(sweep: Sweep) -> str:
         earlier = {each.slot: each.run for each in latest_runs(plans)}
         count = sum(earlier.get(each.slot, each.run) != each.run for each in sweep.plan.runs)
         cause = "the algorithm's source or shiftbed's training has changed"
-        return f"{count} run(s) take the place of earlier ones, since {cause}." if count else ""
+        return f"{count} run(s) replace earlier ones, because {cause}." if count else ""
     stem = sweep.study.name.rpartition("-")[0]  # A slug, so it holds no wildcard.
     similar_studies = sweep.folder.path.parent.glob(f"{stem}-*/plans")
     for plans_path in sorted(similar_studies, key=os.path.getmtime, reverse=True):
@@ -155,9 +157,11 @@ def explain_retraining(sweep: Sweep) -> str:
 
 def _differences(sweep: Sweep, other: StudyFolder, last_swept: float) -> list[str]:
     """Return a phrase for each way in which the sweep's study differs from `other`."""
-    old, new, differences = other.study(), sweep.study, []
+    old, new = other.study(), sweep.study
+    differences = []
     names = ("backbone", "weights", "domains", "classes", "reported_split", "variant")
-    before, now = ({name: getattr(each, name) for name in names} for each in (old, new))
+    before = {name: getattr(old, name) for name in names}
+    now = {name: getattr(new, name) for name in names}
     if old.fingerprint != new.fingerprint:
         differences.append(f"its data{_newer_files(sweep, last_swept)}")
     if old.protocol_key != new.protocol_key:

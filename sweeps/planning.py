@@ -1,4 +1,4 @@
-"""A config and a data set, turned into a study and its frozen list of jobs."""
+"""Turn a config and a data set into a study and its fixed list of jobs."""
 
 import shlex
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from benchmark.backbones.names import SMALL_NETWORKS, folder_key, name_without_p
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, user_path
 from benchmark.common.machine import usable_cores
-from benchmark.config import Execution, Protocol, RunConfig
+from benchmark.config import ExecutionSettings, RunConfig, TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.opening import open_dataset
 from benchmark.inputs.feed import Feed
@@ -36,7 +36,7 @@ from sweeps.composing import (
 from sweeps.grid import expand_trials
 from sweeps.jobs import Job, JobContext
 from sweeps.precision import AUTOMATIC, resolve_embedding_precision, resolve_precision
-from sweeps.roles import is_stratified, sources_of, unseen_sets
+from sweeps.roles import held_out_pairs, is_stratified, source_names
 from sweeps.schema import SweepConfig
 from sweeps.split_checks import check_splits
 
@@ -81,7 +81,7 @@ def plan_sweep(
         raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     if config.tensorboard:
         require_tensorboard()
-    execution = replace(config.part(Execution), device=planned_device(config))
+    execution = replace(config.part(ExecutionSettings), device=planned_device(config))
     if config.launcher.name == "local":
         execution.threads = min(execution.threads, usable_cores())
     protocol = _resolve_protocol(config, execution.device)
@@ -89,18 +89,20 @@ def plan_sweep(
     request = data_request(config)
     dataset = open_dataset(request)
     if dataset.texts:
-        from benchmark.inputs.tables.texts import with_encoder  # Images never load this.
+        from benchmark.inputs.tables.texts import (
+            with_default_text_encoder,  # Images never load this.
+        )
 
-        protocol = with_encoder(protocol, dataset)
+        protocol = with_default_text_encoder(protocol, dataset)
     protocol = replace(protocol, forwards=dataset.is_in_time)
     feed = build_feed(protocol, dataset, request.cache_dir)
-    protocol.sources = sources_of(config, dataset)
+    protocol.sources = source_names(config, dataset)
     protocol.stratify = is_stratified(config, dataset)
     changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir)
     changes = changes | {"sources": protocol.sources}
     if not protocol.sources:
         del changes["sources"]
-    held_out_sets = unseen_sets(config, protocol.sources, dataset, is_for_deploying)
+    held_out_sets = held_out_pairs(config, protocol.sources, dataset, is_for_deploying)
     warnings = [
         *dataset.warnings,
         *check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets),
@@ -145,7 +147,7 @@ def plan_sweep(
         for trial in trials
         for target, held_out in held_out_sets
     ]
-    jobs, planned = jobs_of(_with_source_hashes(runs, folder, dataset), folder, dataset)
+    jobs, planned = build_jobs(_with_source_hashes(runs, folder, dataset), folder, dataset)
     plan = Plan(planned, config.scoring.to_dict(), command)
     context = JobContext(
         request,
@@ -160,7 +162,7 @@ def plan_sweep(
     return Sweep(config, dataset, feed, study, folder, plan, jobs, context, warnings)
 
 
-def jobs_of(
+def build_jobs(
     runs: Sequence[RunConfig], folder: StudyFolder, dataset: Dataset
 ) -> tuple[list[Job], list[PlannedRun]]:
     """Return a job and a plan entry for each distinct run."""
@@ -195,10 +197,10 @@ def _with_source_hashes(
     """
     digests = {}
     for name in {run.algorithm for run in runs}:
-        by_bytes = byte_digest(algorithm := find_object(name))
-        ending = (
-            replace(runs[0], source_digest=by_bytes).name(dataset.fingerprint).rpartition("-")[2]
-        )
+        algorithm = find_object(name)
+        by_bytes = byte_digest(algorithm)
+        old_name = replace(runs[0], source_digest=by_bytes).name(dataset.fingerprint)
+        ending = old_name.rpartition("-")[2]
         is_stored = by_bytes and any(folder.path.glob(f"runs/*-{ending}"))
         digests[name] = by_bytes if is_stored else source_digest(algorithm)
     return [replace(run, source_digest=digests[run.algorithm]) for run in runs]
@@ -208,9 +210,9 @@ def _absolute_path(path: str) -> Path:
     return user_path(path).absolute()
 
 
-def _resolve_protocol(config: SweepConfig, device: str) -> Protocol:
+def _resolve_protocol(config: SweepConfig, device: str) -> TrainingProtocol:
     """Return the config's protocol with its weights and automatic precisions resolved."""
-    protocol = config.part(Protocol)
+    protocol = config.part(TrainingProtocol)
     if protocol.weights == "pretrained" and protocol.backbone in SMALL_NETWORKS:
         protocol.weights = "random"  # These networks have no pretrained weights.
     if protocol.weights not in ("pretrained", "random"):

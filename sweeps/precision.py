@@ -5,16 +5,16 @@ import re
 
 from benchmark.common.machine import output_of
 from benchmark.devices import has_bf16
-from sweeps.schema import Launcher, SweepConfig
+from sweeps.schema import LauncherSettings, SweepConfig
 
-# Cards from before Ampere, as clusters name them in resources, features and partitions.
+# These are GPUs from before Ampere, as clusters name them in resources, features and partitions.
 _WITHOUT_BF16 = re.compile(
     r"(?<![a-z0-9])(t4|g?v100|p100|p40?|k[248]0|m[46]0|titan|gtx|(rtx)?[_-]?(1080|2080)"
     r"|rtx_?[568]000(?![_-]?ada)|turing|volta|pascal|kepler)(?![0-9])",
     re.IGNORECASE,
 )
 AUTOMATIC = ("auto", "fastest")
-_ASKING_FOR_CARDS = ("gres", "gpus", "constraint")
+_GPU_REQUEST_KEYS = ("gres", "gpus", "constraint")
 
 
 def resolve_precision(config: SweepConfig, device: str) -> str:
@@ -34,21 +34,21 @@ def resolve_embedding_precision(config: SweepConfig, precision: str) -> str:
     if config.embedding_precision != "auto":
         return config.embedding_precision
     # A cluster's cache may be filled on its login node, whose instructions are not the jobs'.
-    is_asked = config.precision == "bf16" or (
+    is_requested = config.precision == "bf16" or (
         config.precision == "fastest" and config.launcher.name == "local"
     )
-    return precision if config.frozen and is_asked else "fp32"
+    return precision if config.frozen and is_requested else "fp32"
 
 
-def _may_get_gpus_without_bf16(launcher: Launcher) -> bool:
+def _may_get_gpus_without_bf16(launcher: LauncherSettings) -> bool:
     """Guess from SLURM's names whether jobs will get GPUs without bf16.
 
     If the guess is wrong and a job gets such a GPU, the job refuses to train.
     """
-    asked = [
-        str(each) for key, each in launcher.sbatch.items() if key.startswith(_ASKING_FOR_CARDS)
+    requested = [
+        str(each) for key, each in launcher.sbatch.items() if key.startswith(_GPU_REQUEST_KEYS)
     ]
-    if _WITHOUT_BF16.search(" ".join(asked)):
+    if _WITHOUT_BF16.search(" ".join(requested)):
         return True
     partition = os.getenv("SBATCH_PARTITION", launcher.sbatch.get("partition", launcher.partition))
     offered = [

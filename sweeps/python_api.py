@@ -46,12 +46,13 @@ def _write_to_cache(frame: pd.DataFrame, cache_dir: Path) -> Path:
     """
     from benchmark.data.tables.columns import from_frame  # A sweep of images never loads this.
 
-    pq.write_table(from_frame(frame), content := io.BytesIO())
-    folder = (
-        cache_dir.expanduser() / "frames" / hashlib.sha256(content.getbuffer()).hexdigest()[:16]
-    )
+    file = io.BytesIO()
+    pq.write_table(from_frame(frame), file)
+    content = file.getbuffer()
+    folder = cache_dir.expanduser() / "frames" / hashlib.sha256(content).hexdigest()[:16]
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    write_bytes(path := folder / "DataFrame.parquet", content.getbuffer())
+    path = folder / "DataFrame.parquet"
+    write_bytes(path, content)
     return path
 
 
@@ -78,7 +79,9 @@ def _to_hydra_value(value: Any) -> str:
         return value.__name__ if is_ours else f"{value.__module__}.{value.__name__}"
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
-        quote = "" if re.fullmatch(r"[\w./-]+", text) else '"' if "'" in text else "'"
+        if re.fullmatch(r"[\w./-]+", text):
+            return text
+        quote = '"' if "'" in text else "'"
         return f"{quote}{text}{quote}"
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{key}:{_to_hydra_value(each)}" for key, each in value.items()) + "}"

@@ -10,7 +10,7 @@ from benchmark.store.naming import NO_TARGET
 from sweeps.schema import SweepConfig
 
 # The target, and a second held-out domain or "". One run serves a pair in both roles.
-Unseen = tuple[str, str]
+HeldOutPair = tuple[str, str]
 _MOST_HELD_OUT = 12
 
 
@@ -30,7 +30,7 @@ def _short_name(wanted: str, dataset: Dataset, *also: str) -> str:
     return short_name
 
 
-def sources_of(config: SweepConfig, dataset: Dataset) -> list[str]:
+def source_names(config: SweepConfig, dataset: Dataset) -> list[str]:
     """Return the source domains' short names, or an empty list if all domains are sources.
 
     They are in the data set's order and spelling, because they enter run names.
@@ -49,15 +49,14 @@ def is_stratified(config: SweepConfig, dataset: Dataset) -> bool:
     if config.stratify is not None:
         return config.stratify
     groups = dataset.groups
-    return not (
-        dataset.is_public
-        or (groups is not None and len(rows_on_both_sides(groups, dataset.domain_ids)))
-    )
+    if dataset.is_public:
+        return False
+    return groups is None or not len(rows_on_both_sides(groups, dataset.domain_ids))
 
 
-def unseen_sets(
+def held_out_pairs(
     config: SweepConfig, sources: Sequence[str], dataset: Dataset, is_for_deploying: bool
-) -> list[Unseen]:
+) -> list[HeldOutPair]:
     """Return each (target, second held-out domain) pair that the sweep trains without.
 
     For deployment, each source is left out in turn (or only some, if there are many), and then none
@@ -71,12 +70,14 @@ def unseen_sets(
         wanted = [name for name in wanted if name != names[0]]
     if is_for_deploying:
         # The first period of a time series can't be held out, and neither can a lone source.
-        usable = [*(sources or names)][dataset.is_in_time :] * (len(sources or names) > 1)
-        spaced = usable[:: math.ceil(len(usable) / _MOST_HELD_OUT) or 1]
-        wanted = [
-            *([name_given for name_given in config.targets if name_given != NO_TARGET] or spaced),
-            NO_TARGET,
-        ]
+        usable = list(sources or names)
+        if len(usable) == 1:
+            usable = []
+        elif dataset.is_in_time:
+            usable = usable[1:]
+        stride = max(math.ceil(len(usable) / _MOST_HELD_OUT), 1)
+        named = [name for name in config.targets if name != NO_TARGET]
+        wanted = [*(named or usable[::stride]), NO_TARGET]
     targets = dict.fromkeys(_short_name(each, dataset, NO_TARGET) for each in wanted)
     sets = [(target, "") for target in targets]
     validation_domains = sources or names

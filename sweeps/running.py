@@ -1,4 +1,4 @@
-"""Running a planned sweep: check the disk, fill the caches, launch the jobs, and report."""
+"""Run a planned sweep: check the disk, fill the caches, launch the jobs, and report."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from selection.rescoring import score_runs, unscored_runs
 from sweeps.budget import group_by_round
 from sweeps.launchers.local import run_locally, worker_devices
 from sweeps.launchers.slurm import submit
-from sweeps.plan_summary import Workload, announce_workload
+from sweeps.plan_summary import Workload, plan_and_print_workload
 from sweeps.planning import Sweep
 from sweeps.soups import with_soups
 from sweeps.space import DiskNeed, disk_shortfall_message, estimate_disk_need
@@ -34,30 +34,31 @@ def run_sweeps(
     `show` gets each sweep's report and then, for several sweeps, one that pools them or compares
     their data sets. Without `show` there is no report, either on the screen or as a page.
     """
-    failures, tables = 0, []
+    failures = 0
+    tables = []
     for sweep, work in _workloads_that_fit_on_disk(sweeps):
         with inherit_privacy(user_path(sweep.config.dataset), *map(Path, sweep.dataset.paths[:1])):
-            failed = _train(sweep, work)
-            if failed is not None and sweep.config.soups:
-                sweep, failed = _make_soups(sweep, failed)
-            if failed is not None:
-                tables.append(_store_table_and_page(sweep, with_page=bool(show)))
-        failures += failed or 0
-        if show and failed is not None:
-            show(
-                _render_report(sweep, tables[-1:], brief=True, screen=not notes)
-                + ("\n" if len(sweeps) > 1 else "")
-            )
+            n_failed = _train(sweep, work)
+            if n_failed is not None and sweep.config.soups:
+                sweep, n_failed = _make_soups(sweep, n_failed)
+            if n_failed is None:
+                continue
+            table = _store_table_and_page(sweep, with_page=bool(show))
+        tables.append(table)
+        failures += n_failed
+        if show:
+            report = _render_report(sweep, [table], brief=True, screen=not notes)
+            show(f"{report}\n" if len(sweeps) > 1 else report)
             page = sweep.folder.path / _PAGE_NAME
-            page = page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page
+            if page.is_relative_to(Path.cwd()):
+                page = page.relative_to(Path.cwd())
             say(f"Figures, definitions and notes: {page}")
     if show and len(tables) > 1:
-        are_several = len({table.study.dataset for table in tables}) > 1
-        show(
-            _render_report(
-                sweeps[0], tables, brief=True, screen=not notes, pool=True, summary=are_several
-            )
+        has_several_datasets = len({table.study.dataset for table in tables}) > 1
+        report = _render_report(
+            sweeps[0], tables, brief=True, screen=not notes, pool=True, summary=has_several_datasets
         )
+        show(report)
     if failures:
         say(f"{failures} run(s) failed. The same command retries them.")
     return failures
@@ -84,20 +85,25 @@ def _workloads_that_fit_on_disk(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Wo
 
     The sweeps share the time budget equally. A dry run prints its summary and returns nothing.
     """
-    config, workloads, needs = sweeps[0].config, [], []
+    config = sweeps[0].config
+    workloads = []
+    needs = []
     for sweep in sweeps:
         for warning in sweep.warnings:
             warn(warning)
-        workloads.append(work := announce_workload(sweep, config.budget_seconds / len(sweeps)))
-        at_once = len(worker_devices(config, sweep.context.execution))
-        at_once = at_once if config.launcher.name == "local" else config.launcher.parallel_jobs
-        needs.append(estimate_disk_need(sweep, len(work.untrained), at_once))
+        work = plan_and_print_workload(sweep, config.budget_seconds / len(sweeps))
+        workloads.append(work)
+        if config.launcher.name == "local":
+            n_parallel = len(worker_devices(config, sweep.context.execution))
+        else:
+            n_parallel = config.launcher.parallel_jobs
+        needs.append(estimate_disk_need(sweep, len(work.untrained), n_parallel))
     disk_error = disk_shortfall_message(
         needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir
     )
     if config.dry_run:
-        for each in zip(sweeps, workloads, needs, strict=True):
-            _print_dry_run(*each, fits=not disk_error)
+        for sweep, work, need in zip(sweeps, workloads, needs, strict=True):
+            _print_dry_run(sweep, work, need, fits=not disk_error)
         if disk_error:
             say(disk_error)
         return []
@@ -111,21 +117,18 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
     config, context = sweep.config, sweep.context
     is_local = config.launcher.name == "local"
     if config.prepare_only:
-        _fill_caches(sweep, context.execution.device if is_local else "cpu")
+        sweep.feed.prepare(context.execution.device if is_local else "cpu")
         say(f"The caches and weights are ready in {context.request.cache_dir}.")
         return None
     # Score earlier sweeps' runs with this sweep's settings, or they would drop out of the table.
-    own_folders, to_score = (
-        {job.folder for job in work.jobs},
-        unscored_runs(sweep.folder, context.scoring),
-    )
-    score_runs(
-        {each: to_score[each] for each in to_score if each not in own_folders}, context.scoring
-    )
+    own_folders = {job.folder for job in work.jobs}
+    unscored = unscored_runs(sweep.folder, context.scoring)
+    earlier_runs = {run: names for run, names in unscored.items() if run not in own_folders}
+    score_runs(earlier_runs, context.scoring)
     if work.jobs and is_local:
         devices = worker_devices(config, context.execution)
-        begin = partial(_begin, sweep, bool(work.untrained))
-        return run_locally(work.jobs, context, devices, work.n_done, begin, work.budget)
+        prepare = partial(_record_and_fill_caches, sweep, bool(work.untrained))
+        return run_locally(work.jobs, context, devices, work.n_done, prepare, work.budget)
     if work.untrained:  # Download now, since compute nodes often have no network.
         sweep.feed.fetch_weights()
     sweep.record()
@@ -136,22 +139,20 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
     return None
 
 
-def _begin(sweep: Sweep, will_train: bool) -> None:
-    """Record the sweep and then fill its caches, so that `status` shows it meanwhile."""
+def _record_and_fill_caches(sweep: Sweep, will_train: bool) -> None:
+    """Record the sweep and then fill its caches, so that `status` shows it meanwhile.
+
+    The caches are filled once, so that bad images or missing weights give a single message.
+    """
     with lock_while_creating(sweep.context.request.cache_dir, sweep.folder.caches_lock):
         sweep.record()
         try:
             if will_train:
-                _fill_caches(sweep, sweep.context.execution.device)
+                sweep.feed.prepare(sweep.context.execution.device)
         except UserError:
             sweep.folder.remove_if_unused()
             raise
     release_freed_memory()
-
-
-def _fill_caches(sweep: Sweep, device: str) -> None:
-    """Fill the caches once, so that bad images or missing weights give a single message."""
-    sweep.feed.prepare(device)
 
 
 def _print_dry_run(sweep: Sweep, work: Workload, need: DiskNeed, fits: bool) -> None:
@@ -192,13 +193,13 @@ def _store_table_and_page(sweep: Sweep, with_page: bool) -> CandidateTable:
     is_current = is_current and sweep.study.shows_images == sweep.folder.thumbnails_path.exists()
     if not (is_current and page.read_bytes().rstrip().endswith(b"</html>")):  # It is slow to make.
         page.unlink(missing_ok=True)
-        _renew_thumbnails(sweep, table)
+        _write_thumbnails(sweep, table)
         if with_page:
             write_bytes(page, _render_report(sweep, [table], "html").encode())
     return table if len(sweep.folder.plans()) == 1 else sweep.folder.table([sweep.plan])
 
 
-def _renew_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
+def _write_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
     """Store names and thumbnails of the page's wrong samples, since a report has no data set."""
     config = sweep.config
     sweep.folder.thumbnails_path.unlink(missing_ok=True)

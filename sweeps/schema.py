@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from benchmark.common.errors import UserError, suggest
-from benchmark.config import AVERAGINGS, Execution, Protocol, Tuning
+from benchmark.config import AVERAGINGS, ExecutionSettings, TrainingProtocol, TuningSettings
 from benchmark.data.names import TASKS, ColumnNames
 from selection.scoring import ScoringSettings
 
-_Part = TypeVar("_Part", Protocol, Execution)
-_MOST_DRAWS = 10_000
+_Part = TypeVar("_Part", TrainingProtocol, ExecutionSettings)
+_MAX_DRAWS = 10_000
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = r"(\d+(\.\d+)?)([dhms])"
 
 
 @dataclass
-class Launcher:
+class LauncherSettings:
     """Where jobs run. Every field except `name` applies only to SLURM."""
 
     name: str = "local"
@@ -38,7 +38,7 @@ class Launcher:
 
 
 @dataclass
-class SweepConfig(Execution, Tuning):
+class SweepConfig(ExecutionSettings, TuningSettings):
     """All the settings of a sweep."""
 
     embedding_precision: str = "auto"
@@ -65,7 +65,7 @@ class SweepConfig(Execution, Tuning):
     members: int | None = None
     thumbnails: bool | None = None  # None: keep them only for a public data set
 
-    launcher: Launcher = field(default_factory=Launcher)
+    launcher: LauncherSettings = field(default_factory=LauncherSettings)
     workers: int | None = None
     jobs_per_gpu: int | None = None
     budget: str | None = None
@@ -82,7 +82,7 @@ class SweepConfig(Execution, Tuning):
         if self.budget is None:
             return math.inf
         if not re.fullmatch(rf"({_AMOUNT})+", text := self.budget.lower()):
-            raise UserError(f"budget is a time such as 3h, 90m or 1d12h, not '{self.budget}'.")
+            raise UserError(f"budget must be a time such as 3h, 90m or 1d12h, not '{self.budget}'.")
         return sum(float(amount[1]) * _SECONDS[amount[3]] for amount in re.finditer(_AMOUNT, text))
 
     def check(self) -> None:
@@ -93,7 +93,9 @@ class SweepConfig(Execution, Tuning):
         try:
             pd.to_datetime("x", format=self.columns.date_format or None, errors="coerce")
         except ValueError as error:
-            raise UserError(f"columns.date_format is one such as '%d/%m/%Y': {error}.") from None
+            raise UserError(
+                f"columns.date_format must be a format such as '%d/%m/%Y': {error}."
+            ) from None
         check_choice("search", self.search, ("grid", "random"))
         check_choice("reported_split", self.reported_split, ("whole", "train"))
         check_choice("launcher", self.launcher.name, ("local", "slurm"))
@@ -101,8 +103,8 @@ class SweepConfig(Execution, Tuning):
             check_choice("averaging", averaging, AVERAGINGS)
         if not self.seeds or min(self.seeds) < 0:
             raise UserError("seeds must list whole numbers from 0 up, such as seeds=[0,1,2].")
-        if self.draws * len(self.seeds) > _MOST_DRAWS:
-            raise UserError(f"draws times seeds may be {_MOST_DRAWS:,} at most. Set fewer draws.")
+        if self.draws * len(self.seeds) > _MAX_DRAWS:
+            raise UserError(f"draws times seeds may be {_MAX_DRAWS:,} at most. Set fewer draws.")
         if self.scoring.layer:
             raise UserError(
                 "A sweep scores the features. For a layer, run: shiftbed rescore --layer"

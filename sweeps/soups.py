@@ -9,7 +9,7 @@ from benchmark.store.naming import SOUP, Trial
 from benchmark.training.learners import can_join_soup
 from selection.criteria import Pool, Settings
 from selection.methods import SOUPS
-from sweeps.planning import Sweep, jobs_of
+from sweeps.planning import Sweep, build_jobs
 
 # A soup's runs must agree in these, and it is evaluated with them.
 _SHARED = ("holdout_fraction", "freeze_bn")
@@ -42,6 +42,6 @@ def with_soups(sweep: Sweep) -> Sweep:
             runs.append(replace(run, seed=int(seed), soup_origin=origin))
     if not runs:
         warn("There are no soups, as no seed has two runs of a backbone with a linear head.")
-    jobs, planned = jobs_of(runs, sweep.folder, sweep.dataset)
+    jobs, planned = build_jobs(runs, sweep.folder, sweep.dataset)
     plan = replace(sweep.plan, runs=[*sweep.plan.runs, *planned])
     return replace(sweep, plan=plan, jobs=jobs)

@@ -11,7 +11,7 @@ from benchmark.common.machine import free_bytes
 from benchmark.data.split import VALIDATION_SHARE
 from sweeps.planning import Sweep
 
-# Configs, metrics, the log and the folders themselves, in whole disk blocks.
+# This covers configs, metrics, the log and the folders themselves, in whole disk blocks.
 _SMALL_FILES = 64 * 1024
 _SCORE_BYTES_PER_FEATURE = 32
 _LABEL_BYTES_PER_SAMPLE = 7
@@ -44,22 +44,28 @@ def disk_shortfall_message(needs: Sequence[DiskNeed], out: Path, cache_dir: Path
     return ""
 
 
-def estimate_disk_need(sweep: Sweep, n_runs: int, at_once: int) -> DiskNeed:
-    """Estimate the space for `n_runs` more runs, of which `at_once` train at the same time."""
+def estimate_disk_need(sweep: Sweep, n_runs: int, n_parallel: int) -> DiskNeed:
+    """Estimate the space for `n_runs` more runs, of which `n_parallel` train at the same time."""
     if not n_runs:
         return DiskNeed()
-    dataset, protocol, execution = sweep.dataset, sweep.context.protocol, sweep.context.execution
+    dataset = sweep.dataset
+    protocol = sweep.context.protocol
+    execution = sweep.context.execution
     needs = sweep.feed.resource_needs()
     backbone = needs.backbone
     width = backbone.n_features
     head = 4 * width * len(dataset.classes)
     weights = head + sum(tensor.nbytes for tensor in backbone.network.state_dict().values())
     snapshot = len(dataset) * (2 * width + _LABEL_BYTES_PER_SAMPLE)
-    # The validation splits once, and one domain twice: as it is, and adapted.
+    # The validation splits are predicted once, and the target twice: as it is, and adapted.
     n_predictions = len(dataset) * (VALIDATION_SHARE + 2 / len(dataset.domains))
     predictions = int(n_predictions * (4 * len(dataset.classes) + _LABEL_BYTES_PER_SAMPLE))
     candidate = head + predictions + _SCORE_BYTES_PER_FEATURE * width
-    candidate += execution.keep_snapshots * snapshot + execution.keep_weights * weights
+    if execution.keep_snapshots:
+        candidate += snapshot
+    if execution.keep_weights:
+        candidate += weights
     run = _SMALL_FILES + candidate * len(protocol.candidate_steps())
-    # Weights and Adam's two moments, twice while the new checkpoint replaces the old.
-    return DiskNeed(n_runs * run, needs.cache_bytes, min(at_once, n_runs) * 6 * weights)
+    # A checkpoint holds the weights and Adam's two moments, and is on disk twice while it is saved.
+    checkpoint = 2 * 3 * weights
+    return DiskNeed(n_runs * run, needs.cache_bytes, min(n_parallel, n_runs) * checkpoint)

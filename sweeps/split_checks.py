@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from benchmark.common.errors import UserError, join_first_few
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.leaks import check_target_is_unseen, find_leaks
 from benchmark.data.split import Split, split_domains, validation_share
 from benchmark.store.naming import NO_TARGET, Trial
-from sweeps.roles import Unseen
+from sweeps.roles import HeldOutPair
 
 _FEW_VALIDATION_SAMPLES = 50
 
 
 def check_splits(
-    protocol: Protocol,
+    protocol: TrainingProtocol,
     smallest_cell: int,
     dataset: Dataset,
     trials: Sequence[Trial],
-    sets: Sequence[Unseen],
+    sets: Sequence[HeldOutPair],
 ) -> list[str]:
     """Raise now the errors that every job would hit after training, and return warnings."""
     draws = dict.fromkeys((trial.seed, validation_share(trial.hparams)) for trial in trials)
@@ -60,7 +60,7 @@ def _warn_of_unvalidated_classes(
 ) -> list[str]:
     """Return a warning if a validation split lacks a class that its training split has."""
 
-    def lacking(split: Split) -> list[str]:
+    def missing_classes(split: Split) -> list[str]:
         missing = np.setdiff1d(dataset.labels[split.train], dataset.labels[split.validation])
         return [dataset.classes[label] for label in missing]
 
@@ -68,7 +68,7 @@ def _warn_of_unvalidated_classes(
         f"'{dataset.domains[domain]}' has no {join_first_few(classes, 3)} with seed {seed}"
         for (seed, _), each in splits.items()
         for domain in sources
-        if (classes := lacking(each[domain]))
+        if (classes := missing_classes(each[domain]))
     ]
     if not gaps:
         return []
@@ -80,7 +80,7 @@ def _warn_of_unvalidated_classes(
 
 
 def _check_sources(
-    dataset: Dataset, splits: list[Split], sources: Mapping[Unseen, list[int]], smallest: int
+    dataset: Dataset, splits: list[Split], sources: Mapping[HeldOutPair, list[int]], smallest: int
 ) -> None:
     """Raise UserError if the sources are too few or too small to train or measure variation."""
     for name, split in zip(dataset.domains, splits, strict=True):

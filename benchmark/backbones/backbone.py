@@ -21,7 +21,7 @@ class Backbone:
     std: tuple[float, ...] = (1.0,)
 
 
-class Perceptron(nn.Sequential):
+class MLP(nn.Sequential):
     """A multi-layer perceptron that flattens its input and has a ReLU after each linear layer."""
 
 
@@ -34,7 +34,7 @@ def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:
         nn.init.zeros_(linear.bias)
         layers += [linear, nn.ReLU(inplace=True)]
         width = next_width
-    return Backbone(Perceptron(*layers), width, "random")
+    return Backbone(MLP(*layers), width, "random")
 
 
 def cnn(input_shape: Sequence[int]) -> Backbone:

@@ -42,7 +42,9 @@ def build_backbone(
     `weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed. If a
     run's `recorded_id` names a Hugging Face commit, that commit is loaded.
     """
-    size, download, library = input_shape[-1], weights == "pretrained", library_of(name)
+    size = input_shape[-1]
+    download = weights == "pretrained"
+    library = library_of(name)
     if library == "small":
         if download:
             raise UserError(f"The {name} backbone has no pretrained weights. Set weights=random.")
@@ -59,7 +61,8 @@ def build_backbone(
         )
     weights_id = weights_key(weights) + (REPOOLED if backbone.weights_id.endswith(REPOOLED) else "")
     if weights != "random":
-        _load_file(backbone.network, *split_file_and_part(weights), name)
+        path, part = split_file_and_part(weights)
+        _load_file(backbone.network, path, part, name)
     return replace(backbone, weights_id=weights_id)
 
 
@@ -104,16 +107,18 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
         key: _resize_position_embeddings(key, tensor, needed[key]) for key, tensor in state.items()
     }
     # A classifier in the file is left out, but every tensor of the backbone must be there.
-    misfits = [
+    mismatched = [
         key
         for key, tensor in needed.items()
         if getattr(state.get(key), "shape", None) != tensor.shape
         and not key.endswith("num_batches_tracked")
     ]
-    if misfits:
+    if mismatched:
         raise UserError(
-            f"{path} does not fit the backbone '{name}': {len(misfits)} tensor(s) are missing or "
-            f"of another shape, such as {misfits[0]}. Name the backbone that the file was made for."
+            f"{path} does not fit the backbone '{name}': {len(mismatched)} tensor(s) are missing "
+            "or "
+            f"of another shape, such as {mismatched[0]}. Name the backbone that the file was made "
+            "for."
         )
     network.load_state_dict({key: state.get(key, tensor) for key, tensor in needed.items()})
 
@@ -152,7 +157,8 @@ def _strip_wrapper_prefix(
 
     If the checkpoint holds several different networks that fit, `part` must name one of them.
     """
-    needed, by_prefix = network.state_dict(), {}
+    needed = network.state_dict()
+    by_prefix = {}
     anchor = next(iter(needed))
     for prefix in (x.removesuffix(anchor) for x in state if f".{x}".endswith(f".{anchor}")):
         tensors = {

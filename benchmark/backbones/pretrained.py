@@ -26,16 +26,15 @@ PAPER_WEIGHTS = "timm/resnet50.tv_in1k"  # the hub's copy of torchvision's V1
 def _download_errors_as_user_error(name: str) -> Iterator[None]:
     """Set a socket timeout for a download, and turn any failure into a UserError."""
     previous_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(
-        previous_timeout or _TIMEOUT_SECONDS
-    )  # torchvision's download sets none.
+    # torchvision's download sets no timeout of its own.
+    socket.setdefaulttimeout(previous_timeout or _TIMEOUT_SECONDS)
     try:
         yield
     except Exception as error:  # The hub's client raises many unrelated types.
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise UserError(
-            f"The weights of '{name}' can't be had ({reason}). Check the name and the network, "
-            "give a local file with weights=FILE, or name another backbone."
+            f"The weights of '{name}' can't be downloaded ({reason}). Check the name and the "
+            "network, give a local file with weights=FILE, or name another backbone."
         ) from None
     finally:
         socket.setdefaulttimeout(previous_timeout)
@@ -47,10 +46,11 @@ def _size_errors_as_user_error(name: str, size: int, native: Any = None) -> Iter
     try:
         yield
     except (RuntimeError, AssertionError, ValueError, IndexError) as error:
-        remedy = f"image_size={native}" if isinstance(native, int) else "another image_size"
+        has_better_size = isinstance(native, int) and native != size
+        remedy = f"image_size={native}" if has_better_size else "another image_size"
         raise UserError(
             f"The backbone '{name}' can't take images of {size} px ({describe_error(error)}). Set "
-            f"{remedy if native != size else 'another image_size'}, or name another backbone."
+            f"{remedy}, or name another backbone."
         ) from None
 
 
@@ -177,8 +177,8 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
         else:
             config = transformers.AutoConfig.from_pretrained(name, revision=revision)
             model, missing = transformers.AutoModel.from_config(config), []
-        if lacking := [key for key in missing if not key.startswith("pooler.")]:
-            raise ValueError(f"its checkpoint lacks {lacking[0]}")
+        if required := [key for key in missing if not key.startswith("pooler.")]:
+            raise ValueError(f"its checkpoint lacks {required[0]}")
     if missing:
         model.pooler = None  # A classifier's checkpoint has none, and it would be left random.
     model = getattr(model, "vision_model", model)
@@ -187,10 +187,11 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
     try:
         processing, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
     except (OSError, ValueError, TypeError):
-        if (described := config_path.with_name("preprocessor_config.json")).exists():
+        preprocessor_path = config_path.with_name("preprocessor_config.json")
+        if preprocessor_path.exists():
             raise UserError(
-                f"{described} can't be read, so the mean and deviation that '{name}' expects are "
-                "unknown. Mend it, or fetch it again."
+                f"{preprocessor_path} can't be read, so the mean and deviation that '{name}' "
+                "expects are unknown. Fix it, or download it again."
             ) from None
         processing = {}  # The model has none.
     network = PooledModel(model)

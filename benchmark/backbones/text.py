@@ -19,9 +19,11 @@ from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError, describe_error
 from benchmark.devices import map_in_threads, without_tf32
 
-_MOST_TOKENS, _TOKENS_AT_ONCE, _TEXTS_AT_ONCE = 512, 512, 4096
+_MAX_TOKENS = 512
+_TOKENS_AT_ONCE = 512
+_TEXTS_AT_ONCE = 4096
 # No token has more characters than this, so a huge text can be truncated before tokenising.
-_LETTERS_OF_A_TOKEN = 100
+_MAX_CHARACTERS_PER_TOKEN = 100
 _TOKENIZER = "tokenizer.json"
 # Poolings by sentence-transformers' name. Each takes states [text, token, width] and a token mask.
 _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -37,7 +39,9 @@ class TextEncoder:
 
     def __init__(self, about: Mapping[str, Any], model: Any, tokenizer: str) -> None:
 
-        self.about, self._model, self._stored_tokenizer = about, model.eval(), tokenizer
+        self.about = about
+        self._model = model.eval()
+        self._stored_tokenizer = tokenizer
         self._tokenizer = Tokenizer.from_str(tokenizer)
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(about["most_tokens"])
@@ -53,7 +57,7 @@ class TextEncoder:
                 **where, use_safetensors=True, dtype=torch.float32
             )
             about = _pooling_prefix_and_limit(
-                name, revision, min(tokenizer.model_max_length, _MOST_TOKENS)
+                name, revision, min(tokenizer.model_max_length, _MAX_TOKENS)
             )
             about["architecture"] = json.loads(model.config.to_json_string(use_diff=False))
             about["architecture"].pop("_name_or_path", None)
@@ -61,8 +65,7 @@ class TextEncoder:
             encoder(["A trial."])
         except Exception as error:  # The hub's client raises many unrelated types.
             raise UserError(
-                f"'{name}' can't be had as an encoder of texts ({describe_error(error)}). Check "
-                "the "
+                f"'{name}' can't be loaded as a text encoder ({describe_error(error)}). Check the "
                 "name and the network, or set backbone=tfidf, which needs no download."
             ) from None
         return encoder
@@ -89,7 +92,7 @@ class TextEncoder:
         return {name: x.cpu().numpy() for name, x in state.items()} | {_TOKENIZER: tokenizer}
 
     def _tokenize(self, texts: Sequence[str]) -> list[Any]:
-        most = _LETTERS_OF_A_TOKEN * self.about["most_tokens"]
+        most = _MAX_CHARACTERS_PER_TOKEN * self.about["most_tokens"]
         return self._tokenizer.encode_batch([self.about["prefix"] + x[:most] for x in texts])
 
     def count_truncated(self, texts: Sequence[str]) -> int:
@@ -106,19 +109,16 @@ class TextEncoder:
         with without_tf32(), progress_bar(len(texts), "Embedding", "text") as bar:
             for start in range(0, len(texts), _TEXTS_AT_ONCE):
                 ids = [each.ids for each in self._tokenize(texts[start : start + _TEXTS_AT_ONCE])]
-                order, batches = np.argsort([-len(each) for each in ids], kind="stable"), []
-                while len(order):
-                    batch, order = np.split(order, [_TOKENS_AT_ONCE // (len(ids[order[0]]) or 1)])
-                    batches.append(batch)
+                batches = _batches_by_length(ids)
                 tokens = ([ids[at] for at in batch] for batch in batches)
-                embedded = map_in_threads(partial(self._embedded, device=device), tokens, device)
+                embedded = map_in_threads(partial(self._embed_batch, device=device), tokens, device)
                 for vectors, batch in zip(embedded, batches, strict=True):
                     embeddings[start + batch] = vectors
                     bar.update(len(batch))
         return embeddings
 
     @torch.no_grad()
-    def _embedded(self, ids: list[list[int]], device: str) -> np.ndarray:
+    def _embed_batch(self, ids: list[list[int]], device: str) -> np.ndarray:
         """Embed one batch of token ids, whose first text is the longest."""
         pad = self._model.config.pad_token_id or 0
         ids = [each or [pad] for each in ids]  # Without special tokens, "" has no token.
@@ -128,6 +128,17 @@ class TextEncoder:
         pooled = _POOLINGS[self.about["pooling"]](states, mask[..., None])
         is_normalised = self.about["is_normalised"]
         return (torch.nn.functional.normalize(pooled) if is_normalised else pooled).cpu().numpy()
+
+
+def _batches_by_length(ids: Sequence[Sequence[int]]) -> list[np.ndarray]:
+    """Return the texts' indices in batches of a similar number of tokens, longest text first."""
+    order = np.argsort([-len(each) for each in ids], kind="stable")
+    batches = []
+    while len(order):
+        longest = len(ids[order[0]]) or 1
+        batch, order = np.split(order, [_TOKENS_AT_ONCE // longest])
+        batches.append(batch)
+    return batches
 
 
 def _pooling_prefix_and_limit(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
@@ -167,6 +178,6 @@ def _pooling_prefix_and_limit(name: str, revision: str, most_tokens: int) -> dic
         "is_normalised": "Normalize" in steps,
         "prefix": prompt or default_prefix,
         "most_tokens": min(
-            read("sentence_bert_config.json").get("max_seq_length") or most_tokens, _MOST_TOKENS
+            read("sentence_bert_config.json").get("max_seq_length") or most_tokens, _MAX_TOKENS
         ),
     }

@@ -4,12 +4,12 @@ Each kind has a `Samples` class, which holds inputs and needs no torch, and a `F
 gives them to a learner. `samples_class` here and `feeds.feed_class` choose them.
 """
 
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.inputs.images import Images
 from benchmark.inputs.samples import Samples
 
 
-def samples_class(protocol: Protocol) -> type[Samples]:
+def samples_class(protocol: TrainingProtocol) -> type[Samples]:
     """Return the class that holds the kind of input that the protocol names."""
     if not protocol.tabular:
         return Images

@@ -1,6 +1,7 @@
-"""Each image embedded once by a frozen backbone, into a cache that every probe run shares."""
+"""Embed each image once with a frozen backbone, into a cache that every probe run shares."""
 
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +18,7 @@ from benchmark.backbones.frozen_norm import fold_for_inference
 from benchmark.backbones.names import folder_key, weights_key
 from benchmark.common.console import progress_bar
 from benchmark.common.files import digest
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.cache import (
     DECODING_VERSION,
     cache_images,
@@ -58,33 +59,34 @@ class EmbeddingCache:
     weights_id: str
 
 
-def embedding_path(dataset: Dataset, protocol: Protocol, cache_dir: Path) -> Path:
+def embedding_path(dataset: Dataset, protocol: TrainingProtocol, cache_dir: Path) -> Path:
     weights, size = weights_key(protocol.weights), protocol.image_size
-    recipe = [dataset.images_digest, protocol.backbone, weights, size, DECODING_VERSION]
+    key = [dataset.images_digest, protocol.backbone, weights, size, DECODING_VERSION]
     if protocol.embedding_precision == "bf16":
-        recipe.append("bf16")
-    recipe += filter(None, [folder_key(protocol.backbone)])
-    return cache_dir / "embeddings" / f"{digest(recipe)}.npy"
+        key.append("bf16")
+    if local_files := folder_key(protocol.backbone):
+        key.append(local_files)
+    return cache_dir / "embeddings" / f"{digest(key)}.npy"
 
 
 def cache_embeddings(
-    dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str
+    dataset: Dataset, protocol: TrainingProtocol, cache_dir: Path, device: str
 ) -> EmbeddingCache:
     """Return the data set's embeddings, computing them if they are not yet cached."""
-    size, path = protocol.image_size, embedding_path(dataset, protocol, cache_dir)
-    notes_path, pieces = path.with_suffix(".json"), path.with_suffix(".pieces")
+    size = protocol.image_size
+    path = embedding_path(dataset, protocol, cache_dir)
+    notes_path = path.with_suffix(".json")
+    pieces = path.with_suffix(".pieces")
 
     def embed_all(file: BinaryIO) -> None:
-        (backbone, embed), precomputed = (
-            _build_embedder(protocol, device),
-            _read_early_embeddings(pieces),
-        )
+        backbone, embed = _build_embedder(protocol, device)
+        precomputed = _read_early_embeddings(pieces)
         cache_images(dataset, size, cache_dir)
 
         def fill(rows: range, piece: BinaryIO) -> None:
             by_row = {row: precomputed[row] for row in rows if row in precomputed}
             if missing := [row for row in rows if row not in by_row]:
-                # Mapped anew, so that the pixels of earlier pieces leave this process's memory.
+                # The cache is mapped again, so that earlier pieces' pixels leave memory.
                 pixels = cache_images(dataset, size, cache_dir).pixels[missing]
                 by_row.update(zip(missing, embed(pixels), strict=True))
             np.save(piece, [by_row[row] for row in rows])
@@ -107,7 +109,7 @@ def cache_embeddings(
 
 
 def embed_rows_early(
-    dataset: Dataset, protocol: Protocol, cache_dir: Path, device: str, rows: np.ndarray
+    dataset: Dataset, protocol: TrainingProtocol, cache_dir: Path, device: str, rows: np.ndarray
 ) -> np.ndarray:
     """Return the embeddings of only these rows. The full cache reuses them if it is filled."""
     path = embedding_path(dataset, protocol, cache_dir)
@@ -115,21 +117,26 @@ def embed_rows_early(
     with lock_while_creating(path):
         if (vectors := open_array(path)) is not None:
             return vectors[rows]
-        if len(missing := np.setdiff1d(rows, list(_read_early_embeddings(pieces)))):
-            embed, domains = _build_embedder(protocol, device)[1], dataset.domain_ids[missing]
+        missing = np.setdiff1d(rows, list(_read_early_embeddings(pieces)))
+        if len(missing):
+            _, embed = _build_embedder(protocol, device)
             with progress_bar(len(missing), "Embedding a sample", "image") as progress:
-                for domain_rows in (missing[domains == each] for each in np.unique(domains)):
-                    for piece in np.split(
-                        domain_rows, range(_ROWS_PER_PIECE, len(domain_rows), _ROWS_PER_PIECE)
-                    ):
-                        embedded = embed(
-                            _decode_rows(dataset, protocol, cache_dir, piece), len(rows)
-                        )
-                        arrays = {"rows": piece, "vectors": embedded}
-                        write_arrays(pieces / f"{piece[0]}.safetensors", arrays)
-                        progress.update(len(piece))
+                for piece in _split_into_pieces(dataset, missing):
+                    pixels = _decode_rows(dataset, protocol, cache_dir, piece)
+                    arrays = {"rows": piece, "vectors": embed(pixels, len(rows))}
+                    write_arrays(pieces / f"{piece[0]}.safetensors", arrays)
+                    progress.update(len(piece))
         precomputed = _read_early_embeddings(pieces)
     return np.stack([precomputed[row] for row in rows])
+
+
+def _split_into_pieces(dataset: Dataset, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the rows in pieces to embed together, each within one domain."""
+    domains = dataset.domain_ids[rows]
+    for domain in np.unique(domains):
+        domain_rows = rows[domains == domain]
+        for start in range(0, len(domain_rows), _ROWS_PER_PIECE):
+            yield domain_rows[start : start + _ROWS_PER_PIECE]
 
 
 def _read_early_embeddings(pieces: Path) -> dict[int, np.ndarray]:
@@ -142,7 +149,7 @@ def _read_early_embeddings(pieces: Path) -> dict[int, np.ndarray]:
     return by_row
 
 
-def _build_embedder(protocol: Protocol, device: str) -> tuple[Backbone, BulkEmbedder]:
+def _build_embedder(protocol: TrainingProtocol, device: str) -> tuple[Backbone, BulkEmbedder]:
     backbone = frozen_backbone(protocol.backbone, protocol.weights, protocol.image_size)
     fold_for_inference(backbone.network)
     embedder = Embedder(backbone, protocol.embedding_precision).to(device)
@@ -150,7 +157,7 @@ def _build_embedder(protocol: Protocol, device: str) -> tuple[Backbone, BulkEmbe
 
 
 def _decode_rows(
-    dataset: Dataset, protocol: Protocol, cache_dir: Path, rows: np.ndarray
+    dataset: Dataset, protocol: TrainingProtocol, cache_dir: Path, rows: np.ndarray
 ) -> np.ndarray:
     """Decode and resize only these rows, bypassing the image cache, which would decode all."""
     decode = partial(resize_sample, dataset, protocol.image_size)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.catalogue import build_backbone
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.devices import to_device
 from benchmark.inputs import samples_class
@@ -76,7 +76,7 @@ class Feed(ABC):
     kind: ClassVar[str]  # A study stores it.
     is_vector: ClassVar[bool] = True  # A learner sees a flat vector, which makes a run small.
 
-    def __init__(self, protocol: Protocol, dataset: Dataset, cache_dir: Path) -> None:
+    def __init__(self, protocol: TrainingProtocol, dataset: Dataset, cache_dir: Path) -> None:
         """Refuse a data set of another kind. Nothing is fetched or loaded yet."""
         self.protocol = protocol
         self.dataset = dataset
@@ -109,13 +109,13 @@ class Feed(ABC):
         """Load the inputs for training, first filling any cache that is missing."""
 
     @staticmethod
-    def build_backbone(protocol: Protocol, input_shape: Sequence[int]) -> Backbone:
+    def build_backbone(protocol: TrainingProtocol, input_shape: Sequence[int]) -> Backbone:
         """Build the network to train, with its initial weights."""
         return build_backbone("mlp", "random", input_shape, protocol.hidden)
 
     @staticmethod
     def build_empty_backbone(
-        protocol: Protocol, description: Stored, tensor_names: Iterable[str]
+        protocol: TrainingProtocol, description: Stored, tensor_names: Iterable[str]
     ) -> Backbone:
         """Build a stored model's network, to load the named tensors into. It fetches nothing."""
         return build_backbone("mlp", "random", description["task"]["input_shape"], protocol.hidden)

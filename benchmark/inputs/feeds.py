@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.embeddings import EmbeddingFeed
 from benchmark.inputs.feed import Feed
 from benchmark.inputs.pixels import PixelFeed
 
 
-def feed_class(protocol: Protocol) -> type[Feed]:
+def feed_class(protocol: TrainingProtocol) -> type[Feed]:
     """Return the class that feeds the kind of input that the protocol names."""
     if not protocol.tabular:
         return EmbeddingFeed if protocol.frozen else PixelFeed
@@ -19,5 +19,5 @@ def feed_class(protocol: Protocol) -> type[Feed]:
     return RowFeed if protocol.backbone == "mlp" else TextFeed
 
 
-def build_feed(protocol: Protocol, dataset: Dataset, cache_dir: Path) -> Feed:
+def build_feed(protocol: TrainingProtocol, dataset: Dataset, cache_dir: Path) -> Feed:
     return feed_class(protocol)(protocol, dataset, cache_dir)

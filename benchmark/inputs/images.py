@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from benchmark.common.errors import UserError
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.cache import resize_sample
 from benchmark.data.dataset import Dataset, file_hashes
 from benchmark.data.images import (
@@ -30,7 +30,7 @@ class Images(Samples):
     id_heading = "path"
 
     @classmethod
-    def from_dataset(cls, protocol: Protocol, dataset: Dataset) -> Self:
+    def from_dataset(cls, protocol: TrainingProtocol, dataset: Dataset) -> Self:
         if dataset.values is not None:
             raise UserError(
                 f"{dataset.name} holds a table. Set preset=table, or leave the preset out."

@@ -13,7 +13,7 @@ from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.catalogue import build_backbone, empty_backbone
 from benchmark.backbones.names import SMALL_NETWORKS, pools_tokens, weights_key
 from benchmark.backbones.pooling import REPOOLED
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.cache import cache_images, image_cache_path
 from benchmark.data.dataset import Dataset
 from benchmark.inputs.augment import on_device
@@ -54,7 +54,7 @@ def _cached_backbone(
     return build_backbone(name, weights, shape, hidden)
 
 
-def pooling_difference(protocol: Protocol, config: Stored, environment: Stored) -> str:
+def pooling_difference(protocol: TrainingProtocol, config: Stored, environment: Stored) -> str:
     """Return "pooling" if a stored run pooled its backbone's tokens in another way, or else ""."""
     # Only a run of format 1, which has no ranges, can have pooled another way.
     if "ranges" in config or not pools_tokens(protocol.backbone):
@@ -142,7 +142,7 @@ class PixelFeed(Feed):
         return pooling_difference(self.protocol, config, environment)
 
     @staticmethod
-    def build_backbone(protocol: Protocol, input_shape: Sequence[int]) -> Backbone:
+    def build_backbone(protocol: TrainingProtocol, input_shape: Sequence[int]) -> Backbone:
         name, weights = protocol.backbone, protocol.weights
         if weights == "random":
             return build_backbone(name, weights, input_shape, protocol.hidden)
@@ -153,7 +153,7 @@ class PixelFeed(Feed):
 
     @staticmethod
     def build_empty_backbone(
-        protocol: Protocol, description: Stored, tensor_names: Iterable[str]
+        protocol: TrainingProtocol, description: Stored, tensor_names: Iterable[str]
     ) -> Backbone:
         architecture = description["architecture"]
         input_shape = description["task"]["input_shape"]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset, group_codes
 from benchmark.data.names import column_key
 
@@ -24,7 +24,7 @@ class Samples(ABC):
     noun: ClassVar[str]  # what messages call one sample
     id_heading: ClassVar[str]  # the name of the id column in predictions
 
-    protocol: Protocol
+    protocol: TrainingProtocol
     preprocessing: Stored = field(default_factory=dict)  # as a saved model specifies it
     items: Any = ()  # one for each sample: an image, a path or a row of values
     # A saved model's weights for preprocessing, such as those of a text encoder.
@@ -37,7 +37,7 @@ class Samples(ABC):
 
     @classmethod
     @abstractmethod
-    def from_dataset(cls, protocol: Protocol, dataset: Dataset) -> Self:
+    def from_dataset(cls, protocol: TrainingProtocol, dataset: Dataset) -> Self:
         """Return the samples of a data set, and refuse a data set of another kind."""
 
     def __len__(self) -> int:

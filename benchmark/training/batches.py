@@ -30,8 +30,10 @@ class BatchSampler:
         draw: int,
         labels: np.ndarray | None = None,
     ) -> None:
-        self.pools, self.size, self.key = pools, size, [seed, draw]
-        self._ahead: dict[int, Batch] = {}
+        self.pools = pools  # each source's training rows
+        self.size = size
+        self.key = [seed, draw]
+        self._upcoming: dict[int, Batch] = {}
         self._cumulative_weights = [
             np.cumsum(1 / np.bincount(labels[pool])[labels[pool]])
             for pool in pools
@@ -40,13 +42,14 @@ class BatchSampler:
 
     def at(self, step: int) -> Batch:
         """Return a step's batch, drawing the next steps' batches in advance."""
-        if step not in self._ahead:
+        if step not in self._upcoming:
             steps = range(step, step + (_STEPS_AT_ONCE if self.size else 1))
-            self._ahead = {each: self.draw(each) for each in steps}
-        return self._ahead.pop(step)
+            self._upcoming = {each: self.draw(each) for each in steps}
+        return self._upcoming.pop(step)
 
     def draw(self, step: int) -> Batch:
-        random, pools = np.random.default_rng([*self.key, step]), self.pools
+        random = np.random.default_rng([*self.key, step])
+        pools = self.pools
         torch_seed = int(random.integers(2**62))
         if self._cumulative_weights:
             size = self.size or min(map(len, pools))

@@ -13,7 +13,7 @@ from algorithms.estimators import ProblemSize
 from algorithms.registry import find_object
 from benchmark.common.errors import UserError
 from benchmark.common.label_types import label_type_of
-from benchmark.config import RunConfig, Tuning
+from benchmark.config import RunConfig, TuningSettings
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import KIND, build_estimator, check_saveable, convert_to_onnx
 from benchmark.inputs.feed import Feed, LoadedInputs
@@ -47,7 +47,7 @@ class EstimatorLearner(Learner):
         }
 
     @staticmethod
-    def complete(trial: Trial, tuning: Tuning) -> Trial:
+    def complete_trial(trial: Trial, tuning: TuningSettings) -> Trial:
         """Apply the fixed `hparams`. An estimator has no random search or weight averaging."""
         names = EstimatorLearner.hyperparameter_names(trial.algorithm)
         fixed = {name: value for name, value in tuning.hparams.items() if name in names}
@@ -68,7 +68,8 @@ class EstimatorLearner(Learner):
 
     def update(self, step: int) -> Terms:
         rows = np.concatenate(self.training_rows)
-        x, labels = self.inputs.batch(rows).cpu().numpy(), self.dataset.labels[rows]
+        x = self.inputs.batch(rows).cpu().numpy()
+        labels = self.dataset.labels[rows]
         balanced_weights = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
         weights = {"sample_weight": balanced_weights} if self.config.protocol.class_balanced else {}
         label_type = self.dataset.label_type

@@ -65,7 +65,7 @@ class Evaluator:
         finally:
             self.model.train()
 
-    def _run(self, rows: np.ndarray) -> _ForwardResults:
+    def _forward(self, rows: np.ndarray) -> _ForwardResults:
         parts = []
         is_augmented = self.dataset.domain_ids[rows[0]] in self.augmented
         random = np.random.default_rng(rows[:8]) if is_augmented else None
@@ -90,7 +90,7 @@ class Evaluator:
 
     def measure(self, *parts: np.ndarray) -> dict[str, float]:
         """Return the mean of each metric over these sets of rows together."""
-        return _mean_metrics(*map(self._run, parts))
+        return _mean_metrics(*map(self._forward, parts))
 
     def validation_score(self, domains: Sequence[int]) -> float:
         """Return the accuracy on these domains' validation splits, or minus the absolute error."""
@@ -111,7 +111,7 @@ class Evaluator:
         split = self.splits[domain]
         if is_source and self.max_cell_size:
             split = Split(self._first_of_each_class(split.train), split.validation)
-        train, validation = self._run(split.train), self._run(split.validation)
+        train, validation = self._forward(split.train), self._forward(split.validation)
         rows = np.concatenate([split.train, split.validation])
         order = np.argsort(rows)
         features = np.concatenate([train.features, validation.features])[order]

@@ -10,7 +10,7 @@ from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.label_types import LEAST_PROBABILITY, LabelType
 from benchmark.training.weights import Arrays
 
-STAND_IN = "shiftbed"  # the ONNX domain of a graph's placeholder node in torch's export
+PLACEHOLDER_DOMAIN = "shiftbed"  # the ONNX domain of a graph's placeholder node in torch's export
 
 
 class OnnxModule(nn.Module):
@@ -21,7 +21,8 @@ class OnnxModule(nn.Module):
     def __init__(self, weights: Arrays, label_type: LabelType) -> None:
         super().__init__()
         self.label_type = label_type
-        self.weights, self.key = weights, zlib.crc32(weights["graph"].data)
+        self.weights = weights
+        self.key = zlib.crc32(weights["graph"].data)
         self._run = onnx_runner(weights["graph"].tobytes())
         # This matrix puts the classes that the estimator saw in their places among all classes.
         placement = torch.eye(label_type.n_outputs)[weights["classes"].tolist()]
@@ -36,7 +37,7 @@ class OnnxModule(nn.Module):
                 "version": 1,
             }
             outputs = torch.onnx.ops.symbolic(
-                f"{STAND_IN}::Graph", (x,), {"key": self.key}, **output_spec
+                f"{PLACEHOLDER_DOMAIN}::Graph", (x,), {"key": self.key}, **output_spec
             )
         else:
             outputs = torch.from_numpy(self._run(x.cpu().numpy())).float().to(x.device)

@@ -19,11 +19,15 @@ class _LayerFeatures(nn.Module):
 
     def __init__(self, model: Any, layer: str) -> None:
         super().__init__()
-        self.model, featurizer = model, model.featurizer
+        self.model = model
+        featurizer = model.featurizer
         named = {f"stage{number}": each for number, each in enumerate(featurizer.stages, 1)}
-        named |= dict(zip(["stem"], featurizer.stem, strict=False)) | {"logits": Stage(model.head)}
+        if featurizer.stem:
+            named["stem"] = featurizer.stem[0]
+        named["logits"] = Stage(model.head)
         inner = {name: Stage(each) for name, each in featurizer.network.named_modules() if name}
-        if layer not in (known := inner | named):
+        known = inner | named
+        if layer not in known:
             raise UserError(
                 f"This network has no layer '{layer}'. Choose from {', '.join(named)}, or name one "
                 f"of its modules, such as {join_first_few(reversed(inner), 3)}."
@@ -33,12 +37,12 @@ class _LayerFeatures(nn.Module):
     def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
         activations = []
 
-        def tap(_module: nn.Module, _inputs: Any, output: Any) -> None:
+        def record(_module: nn.Module, _inputs: Any, output: Any) -> None:
             maps = (output if isinstance(output, Tensor) else output[0]).float()
             maps = maps.movedim(-1, 1) if maps.ndim == 3 or self.stage.channels_last else maps
             activations.append(maps.reshape(*maps.shape[:2], -1).mean(2))
 
-        with self.stage.end.register_forward_hook(tap):
+        with self.stage.end.register_forward_hook(record):
             logits = self.model.predict(x)
         if not activations:
             raise UserError("That layer takes no part in predicting. Name another.")
@@ -52,7 +56,8 @@ def load_with_layer_features(
     load_weights(learner.model, read_arrays(folder.weights_path(name)))
     evaluator = replace(learner.evaluator, model=_LayerFeatures(learner.model, layer))
     sources = [evaluator.evaluate(each, is_source=True).snapshot for each in learner.sources]
-    names, target = learner.dataset.short_names, None
+    names = learner.dataset.short_names
+    target = None
     if learner.config.target in names:
         target = evaluator.evaluate(names.index(learner.config.target), is_source=False).snapshot
     return Candidate(name, concatenate_fields(sources), target, learner.head()[0])

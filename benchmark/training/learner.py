@@ -10,7 +10,7 @@ import numpy as np
 
 from algorithms import Task, Terms
 from benchmark.common.errors import UserError
-from benchmark.config import RunConfig, Tuning
+from benchmark.config import RunConfig, TuningSettings
 from benchmark.data.dataset import Dataset
 from benchmark.data.split import split_domains, validation_share
 from benchmark.inputs.feed import Feed, LoadedInputs
@@ -58,7 +58,7 @@ class Learner(ABC):
 
     @staticmethod
     @abstractmethod
-    def complete(trial: Trial, tuning: Tuning) -> Trial:
+    def complete_trial(trial: Trial, tuning: TuningSettings) -> Trial:
         """Fill in a trial that has one cell of a grid with all the values that name its run."""
 
     @staticmethod
@@ -135,11 +135,13 @@ class Learner(ABC):
     def curve_metrics(self) -> dict[str, float]:
         """Return a candidate's metrics for the training curve, without storing a candidate."""
         evaluator = self.evaluator
-        name, metrics = evaluator.curve_metric, {}
+        name = evaluator.curve_metric
+        metrics = {}
         with self.as_candidate():
             validation = (evaluator.measure(self.splits[x].validation) for x in self.sources)
             metrics[f"val_{name}"] = fmean(each[name] for each in validation)
-            if self.config.target in (names := self.dataset.short_names):
+            names = self.dataset.short_names
+            if self.config.target in names:
                 split = self.splits[names.index(self.config.target)]
                 metrics[f"target_{name}"] = evaluator.measure(split.train, split.validation)[name]
         return metrics

@@ -17,7 +17,7 @@ from algorithms.versions import byte_digest, source_digest
 from benchmark.backbones.catalogue import architecture_of
 from benchmark.backbones.frozen_norm import fold_for_training
 from benchmark.common.errors import UserError
-from benchmark.config import RunConfig, Tuning
+from benchmark.config import RunConfig, TuningSettings
 from benchmark.data.dataset import Dataset
 from benchmark.devices import seed_generators, to_device
 from benchmark.inputs.feed import Feed, LoadedInputs
@@ -45,7 +45,7 @@ class NetworkLearner(Learner):
     one seed therefore share their initial weights and batches, which pairs comparisons.
     """
 
-    kind, accepts = "network", staticmethod(is_algorithm)  # type: ignore[assignment]
+    kind = "network"
 
     def __init__(self, config: RunConfig, dataset: Dataset, inputs: LoadedInputs) -> None:
         super().__init__(config, dataset, inputs)
@@ -60,31 +60,41 @@ class NetworkLearner(Learner):
         seed_generators(seed_hash(config.training_seed, config.draw, "head"), device)
         task = Task(inputs.shape, self.backbone.n_features, len(dataset.classes), len(self.sources))
         self.model = build_algorithm(config, self.backbone, task, device).train()
-        self.task, self.candidate_steps = self.model.task, protocol.candidate_steps()
-        size, labels = self.model.hp.batch_size, dataset.labels if protocol.class_balanced else None
+        self.task = self.model.task
+        self.candidate_steps = protocol.candidate_steps()
+        size = self.model.hp.batch_size
+        labels = dataset.labels if protocol.class_balanced else None
         self.batches = BatchSampler(
             self.training_rows, size, config.training_seed, config.draw, labels
         )
         self.averager = self._make_averager()
         # Only a hub's weights can be fetched again from what a run records.
         can_be_fetched = protocol.weights == "pretrained" and not feed.is_vector
-        self._left_out = untrained_names(self.model) if can_be_fetched else set()
-        self._in_their_place = {UNTRAINED: checksum(self.model)} if self._left_out else {}
+        self._unstored_names = untrained_names(self.model) if can_be_fetched else set()
+        self._checksum_of_unstored = (
+            {UNTRAINED: checksum(self.model)} if self._unstored_names else {}
+        )
+
+    @staticmethod
+    def accepts(found: Any) -> bool:
+        return is_algorithm(found)
 
     @staticmethod
     def hyperparameter_names(name: str) -> Collection[str]:
         return find_algorithm(name).Hyperparameters.specs()
 
     @staticmethod
-    def complete(trial: Trial, tuning: Tuning) -> Trial:
+    def complete_trial(trial: Trial, tuning: TuningSettings) -> Trial:
         """Resolve a trial's hyperparameters.
 
         Later sources override earlier ones: the default or the random draw, the preset's default,
         the grid, and `hparams`.
         """
-        hp_class, draw = find_algorithm(trial.algorithm).Hyperparameters, trial.draw
+        hp_class = find_algorithm(trial.algorithm).Hyperparameters
+        draw = trial.draw
         dataset = tuning.dataset if tuning.search == "random" else ""
-        specs, values = hp_class.specs(), hp_class.sample(draw, trial.seed, dataset).to_dict()
+        specs = hp_class.specs()
+        values = hp_class.sample(draw, trial.seed, dataset).to_dict()
         for name, spec in specs.items():
             if spec.follows and (not draw or spec.follows in tuning.hparams):
                 del values[name]
@@ -157,7 +167,8 @@ class NetworkLearner(Learner):
             architecture = architecture_of(config.protocol.backbone, weights_id)
             description = {**stored, "architecture": architecture}
             backbone = feed.build_empty_backbone(config.protocol, description, weights)
-        load_weights(algorithm := build_algorithm(config, backbone, task, "cpu"), weights)
+        algorithm = build_algorithm(config, backbone, task, "cpu")
+        load_weights(algorithm, weights)
         merge_adapters(algorithm)
         hparams = {name: x for name, x in config.hparams.items() if name not in used}
         return {**stored, "hparams": hparams}, stored_weights(algorithm)
@@ -171,13 +182,12 @@ class NetworkLearner(Learner):
         return Averager(self.model)
 
     def update(self, step: int) -> Terms:
-        batch, device = self.batches.at(step), self.inputs.device
+        batch = self.batches.at(step)
+        device = self.inputs.device
         seed_generators(batch.torch_seed, device)
         x = self.inputs.batch(batch.rows.ravel(), batch.random)
-        x, y = (
-            x.view(*batch.rows.shape, *x.shape[1:]),
-            to_device(self.targets[batch.rows], device),
-        )
+        x = x.view(*batch.rows.shape, *x.shape[1:])
+        y = to_device(self.targets[batch.rows], device)
         terms = self.model.scheduled_update(x, y, step)
         needs_loss = self.averager.needs_loss(step)
         loss = self.evaluator.validation_loss(self.sources) if needs_loss else None
@@ -185,7 +195,7 @@ class NetworkLearner(Learner):
         return terms
 
     def weights(self) -> Arrays:
-        return stored_weights(self.model, self._left_out) | self._in_their_place
+        return stored_weights(self.model, self._unstored_names) | self._checksum_of_unstored
 
     def head(self) -> tuple[np.ndarray, np.ndarray]:
         head = self.model.head
@@ -197,7 +207,9 @@ class NetworkLearner(Learner):
     def state_dict(self) -> dict[str, Any]:
         state = self.model.training_state()
         state["model"] = {
-            name: tensor for name, tensor in state["model"].items() if name not in self._left_out
+            name: tensor
+            for name, tensor in state["model"].items()
+            if name not in self._unstored_names
         }
         return {"algorithm": state, "average": self.averager.state_dict()}
 
@@ -205,7 +217,7 @@ class NetworkLearner(Learner):
         frozen = {
             name: tensor
             for name, tensor in self.model.state_dict().items()
-            if name in self._left_out
+            if name in self._unstored_names
         }
         self.model.load_training_state(
             state["algorithm"] | {"model": frozen | state["algorithm"]["model"]}
@@ -224,7 +236,7 @@ def _task(stored: Stored) -> Task:
     return Task(**{**stored["task"], "input_shape": tuple(stored["task"]["input_shape"])})
 
 
-def _scaled_step(step: float, tuning: Tuning) -> float:
+def _scaled_step(step: float, tuning: TuningSettings) -> float:
     """Scale a step to the same share of a shorter or longer run, never from above 0 to 0."""
     if tuning.steps == tuning.schedule_steps:
         return step
@@ -244,7 +256,8 @@ def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
             f"This model needs the algorithm '{name}', and importing that runs its code. If you "
             "trust it, pass --import-algorithm (in Python, import_algorithm=True)."
         )
-    if config.source_digest not in (x(find_algorithm(name)) for x in (source_digest, byte_digest)):
+    algorithm = find_algorithm(name)
+    if config.source_digest not in (source_digest(algorithm), byte_digest(algorithm)):
         warnings.warn(
             f"The source of '{name}' has changed since training, so predictions may differ.",
             stacklevel=1,

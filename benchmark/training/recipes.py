@@ -20,7 +20,8 @@ def apply_recipes(network: nn.Module, hp: Hyperparameters) -> set[str]:
     """
     if not any(getattr(hp, name) for name in RECIPES):
         return set()
-    stages, blocks = [stage.end for stage in find_stages(network)], find_blocks(network)
+    stages = [stage.end for stage in find_stages(network)]
+    blocks = find_blocks(network)
     if hp.lora_rank:
         _add_adapters(network, hp.lora_rank)
     _freeze_through(network, stages, hp.frozen_stages, "frozen_stages")

@@ -15,7 +15,7 @@ import torch
 
 from algorithms import Terms
 from benchmark.common.errors import DivergedError
-from benchmark.config import TRAINING_VERSION, Execution
+from benchmark.config import TRAINING_VERSION, ExecutionSettings
 from benchmark.devices import device_name
 from benchmark.store.files import write_arrays
 from benchmark.store.runs import Candidate, RunFolder
@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_REPORTS = 1
 def train_run(
     learner: Learner,
     folder: RunFolder,
-    execution: Execution,
+    execution: ExecutionSettings,
     on_candidate: Callable[[Candidate], None] = lambda candidate: None,
     should_stop: Callable[[], bool] = lambda: False,
     on_progress: Callable[[float], None] = lambda share: None,
@@ -41,12 +41,12 @@ def train_run(
     If `should_stop` returns True, it saves a checkpoint and returns False. `on_progress` receives
     the share of the steps that is done: at the start, and then periodically.
     """
-    clock = last_saved = time.monotonic()
+    start_time = last_saved = time.monotonic()
     progress: dict[str, Any] = {"step": 0, "seconds": 0.0, "candidates": [], "losses": []}
     if checkpoint := load_checkpoint(folder):
         learner.load_state_dict(checkpoint["trainer"])
         progress = checkpoint["progress"]
-        clock -= progress["seconds"]
+        start_time -= progress["seconds"]
         print(f"Resuming at step {progress['step']}.", file=sys.stderr)
     else:
         folder.discard_results()
@@ -55,7 +55,8 @@ def train_run(
         learner.compile()
     torch.backends.cudnn.benchmark = True
 
-    candidate_steps, n_steps = set(learner.candidate_steps), learner.task.n_steps
+    candidate_steps = set(learner.candidate_steps)
+    n_steps = learner.task.n_steps
     curve_every = learner.config.protocol.curve_every
     events = folder.path / "tensorboard" if execution.tensorboard else None
     last_reported = -math.inf
@@ -72,19 +73,20 @@ def train_run(
                 board.add(point)
             if step in candidate_steps:
                 with learner.as_candidate():
-                    candidate, figures = _store_candidate(learner, f"step{step}", folder, execution)
+                    candidate, metrics = _store_candidate(learner, f"step{step}", folder, execution)
                 on_candidate(candidate)
-                progress["candidates"].append({"name": candidate.name, "step": step, **figures})
-            stopping, now = should_stop(), time.monotonic()
+                progress["candidates"].append({"name": candidate.name, "step": step, **metrics})
+            stopping = should_stop()
+            now = time.monotonic()
             is_due = stopping or now - last_saved >= execution.checkpoint_seconds
             if is_due and step + 1 < n_steps:
-                progress.update(step=step + 1, seconds=now - clock)
+                progress.update(step=step + 1, seconds=now - start_time)
                 save_checkpoint(folder, {"trainer": learner.state_dict(), "progress": progress})
                 last_saved = time.monotonic()
                 if stopping:
                     return False
     folder.write("metrics", {name: progress[name] for name in ("candidates", "losses")})
-    folder.mark_done(time.monotonic() - clock)
+    folder.mark_done(time.monotonic() - start_time)
     return True
 
 
@@ -114,10 +116,11 @@ def _log_terms(step: int, terms: Terms) -> dict[str, float]:
 
 
 def _store_candidate(
-    learner: Learner, name: str, folder: RunFolder, execution: Execution
+    learner: Learner, name: str, folder: RunFolder, execution: ExecutionSettings
 ) -> tuple[Candidate, dict[str, Any]]:
     """Evaluate the current model, write its files, and return it with its metrics."""
-    names, unseen = learner.dataset.short_names, (learner.config.target, learner.config.held_out)
+    names = learner.dataset.short_names
+    unseen = (learner.config.target, learner.config.held_out)
     results = {
         name: learner.evaluator.evaluate(index, is_source=index in learner.sources)
         for index, name in enumerate(names)
@@ -144,7 +147,9 @@ def _store_candidate(
     if execution.keep_weights:
         write_arrays(folder.weights_path(name), learner.weights())
     metrics = {"domains": {domain: each.metrics for domain, each in results.items()}}
-    return candidate, metrics | ({"facts": facts} if (facts := learner.extra_columns()) else {})
+    if extra_columns := learner.extra_columns():
+        metrics["facts"] = extra_columns
+    return candidate, metrics
 
 
 @cache
@@ -159,10 +164,11 @@ def _library_versions() -> dict[str, str]:
 
 
 def _write_config_and_environment(
-    learner: Learner, folder: RunFolder, execution: Execution
+    learner: Learner, folder: RunFolder, execution: ExecutionSettings
 ) -> None:
     """Write the run's config.json and environment.json."""
-    dataset, device = learner.dataset, learner.inputs.device
+    dataset = learner.dataset
+    device = learner.inputs.device
     config = {
         **learner.config.to_dict(),
         "training_version": TRAINING_VERSION,

@@ -59,7 +59,7 @@ def load_weights(module: nn.Module, arrays: Arrays) -> None:
     If the arrays leave out frozen tensors, the module must already have its pretrained weights.
     """
     state: dict[str, Tensor] = module.state_dict()
-    unread = (UNTRAINED, *getattr(module, "training_only", ()))  # Format 2 may have the latter.
+    ignored = (UNTRAINED, *getattr(module, "training_only", ()))  # Format 2 may have the latter.
     if isinstance(module, Algorithm) and UNTRAINED in arrays:
         if checksum(module) != arrays[UNTRAINED]:
             raise UserError(
@@ -70,12 +70,12 @@ def load_weights(module: nn.Module, arrays: Arrays) -> None:
     stored = module.candidate_state() if isinstance(module, Algorithm) else state
     needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
     tensors = to_module_names(
-        module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in unread}
+        module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in ignored}
     )
     given = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    if misfits := sorted(dict(needed.items() ^ given.items())):
+    if mismatched := sorted(dict(needed.items() ^ given.items())):
         raise UserError(
-            f"The weights don't fit the network as it is built here: {len(misfits)} tensor(s) "
-            f"differ, such as {misfits[0]}. Use the versions that model.json lists."
+            f"The weights don't fit the network as it is built here: {len(mismatched)} tensor(s) "
+            f"differ, such as {mismatched[0]}. Use the versions that model.json lists."
         )
     module.load_state_dict({**state, **tensors})

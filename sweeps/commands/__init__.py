@@ -20,30 +20,31 @@ COMMANDS = {
     "doctor": "check this machine: its GPU, driver, disk, weights and data",
     "data": "check a data set: its counts, unreadable files and duplicates",
     "sweep": "train a pool of models, leaving one domain out, and compare ways to pick one",
-    "status": "show how far a sweep is",
+    "status": "show the progress of a sweep",
     "report": "print the tables of sweeps, ours or DomainBed's",
     "export": "save a sweep's pick, ensemble or soup as a model of its own",
-    "predict": "answer for images or a table's rows with a model folder",
-    "check": "say whether a model suits a site, and how good it will be there",
+    "predict": "predict for images or a table's rows with a saved model",
+    "check": "estimate how well a model will work at a site, and what differs there",
     "score": "measure and rank the features of models that were trained elsewhere",
     "rescore": "score a sweep's snapshots again, under other settings",
     "theory": "analyse expansion functions, learnability and bounds",
     "tables": "remake the tables and figures beside stored studies",
 }
-_THE_WAY = """
-the way through them:
+_EXAMPLES = """
+typical use:
   shiftbed sweep                                  a demo, in a minute
   shiftbed data my_data                           check DOMAIN/CLASS/IMAGE folders, or a table
   shiftbed sweep dataset=my_data                  train, leaving out each domain in turn
-  shiftbed report runs                            which way of picking does best?
+  shiftbed report runs                            compare the selection methods
 
   shiftbed deploy my_data my_model --site new     or go straight to a model for a new site
   shiftbed predict my_model more_data             and use it
-  shiftbed check my_model later_data              does it still suit?
+  shiftbed check my_model later_data              check that it still works on later data
 
 shiftbed COMMAND --help explains each.
 """
-_MISTAKE, _INTERRUPTED = 2, 130
+_STATUS_OF_USER_ERROR = 2
+_STATUS_OF_INTERRUPT = 130
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -52,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="shiftbed",
         usage="shiftbed [--help] [--version] COMMAND ...",
         description=f"A benchmark harness for domain generalisation.\n\ncommands:\n{listed}",
-        epilog=_THE_WAY,
+        epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="store_true", help="print the version and exit")
@@ -93,7 +94,7 @@ def main(words: Sequence[str] | None = None) -> int:
         remedy = "Check the path, its permissions and the free space, and run again."
         say(f"error: {place}{error.strerror or error}. {remedy}")
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return _STATUS_OF_INTERRUPT
     finally:
         signal.signal(signal.SIGTERM, previous)
-    return _MISTAKE
+    return _STATUS_OF_USER_ERROR

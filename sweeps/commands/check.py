@@ -8,9 +8,9 @@ from sweeps.commands.options import add_model_and_site, add_plugin_option
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
-        "Say whether a model suits a site, from its folder alone: a verdict, an estimate, what "
-        "differs, and the score on any labels that the site has. The exit status is 1 for "
-        '"don\'t use".'
+        "Check a saved model against a site. It prints a verdict, the estimated score, what "
+        "differs from the training data, and the score on any labels that the site has. The exit "
+        'status is 1 for "don\'t use".'
     )
     add_model_and_site(parser)
     parser.add_argument("--json", action="store_true", help="print what card.json holds")

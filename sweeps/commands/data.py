@@ -63,7 +63,8 @@ def run(arguments: argparse.Namespace) -> None:
         warn(warning)
     if sheet:
         with inherit_privacy(user_path(arguments.dataset)), atomic_write(sheet) as temporary:
-            (notes := PngInfo()).add_text("Comment", _SIGNATURE)
+            notes = PngInfo()
+            notes.add_text("Comment", _SIGNATURE)
             format = _SHEET_FORMATS[sheet.suffix.lower()]
             contact_sheet(dataset).save(temporary, format, pnginfo=notes, comment=_SIGNATURE)
     text = json.dumps(summary, indent=1) if arguments.json else as_text(summary, dataset.noun)

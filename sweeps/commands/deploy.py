@@ -31,7 +31,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     add_metric_option(parser)
     add("--task", metavar="NAME", help="classification (the default), or regression for a number")
-    add("--time-limit", type=float, metavar="SECONDS", help="try fewer models and rows to keep it")
+    add("--time-limit", type=float, metavar="SECONDS", help="use fewer models and rows to fit it")
     add_force_option(parser)
     return parser.parse_intermixed_args(words)
 
@@ -41,14 +41,25 @@ def run(options: argparse.Namespace) -> None:
     from sweeps.deploy.command import DeployRequest, deploy
 
     keep_freed_memory()
-    settings = [*options.settings, *([f"task={options.task}"] if options.task else [])]
+    settings = list(options.settings)
+    if options.task:
+        settings.append(f"task={options.task}")
     if options.time_limit is not None:
         if not 0 < options.time_limit < math.inf:
             raise UserError(
                 f"--time-limit is a number of seconds above 0, not {options.time_limit:g}."
             )
         settings.append(f"budget={Decimal(str(options.time_limit)):f}s")
-    positional = (options.dataset, options.output, options.site, options.metric, options.onnx)
-    if card := deploy(DeployRequest(*positional, settings, options.force, options.adapt), start):
+    request = DeployRequest(
+        options.dataset,
+        options.output,
+        options.site,
+        options.metric,
+        options.onnx,
+        settings,
+        force=options.force,
+        adapt=options.adapt,
+    )
+    if card := deploy(request, start):
         write_stdout(card)
         say(f"The model is in {options.output}; its whole card is {options.output / 'card.html'}")

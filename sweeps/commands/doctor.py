@@ -10,9 +10,9 @@ from benchmark.common.files import user_path
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     parser.description = (
-        "Check the libraries, device, driver and disk, and whether weights and data can be had. "
-        "On a GPU, also check each algorithm against the CPU, and time the paper's tables. "
-        "It downloads nothing. The exit status is 1 if a check failed."
+        "Check the libraries, device, driver and disk, and whether weights and data can be "
+        "downloaded. On a GPU, also check each algorithm against the CPU, and time the paper's "
+        "tables. It downloads nothing. The exit status is 1 if a check failed."
     )
     add = parser.add_argument
     add("--json", action="store_true", help="print one JSON object")
@@ -25,14 +25,14 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 def run(options: argparse.Namespace) -> int:
     from sweeps.doctor import run_checks
 
-    findings = []
-    for finding in run_checks(options.device, options.data_dir, options.out):
-        findings.append(finding)
+    results = []
+    for result in run_checks(options.device, options.data_dir, options.out):
+        results.append(result)
         if not options.json:
-            remedy = f"{'':9}{finding.remedy}\n" if finding.remedy else ""
-            write_stdout(f"{finding.state:9}{finding.check}: {finding.detail}\n{remedy}")
-    is_ok = all(finding.state != "failed" for finding in findings)
+            remedy = f"{'':9}{result.remedy}\n" if result.remedy else ""
+            write_stdout(f"{result.state:9}{result.check}: {result.detail}\n{remedy}")
+    is_ok = all(result.state != "failed" for result in results)
     if options.json:
-        report = {"ok": is_ok, "checks": list(map(asdict, findings))}
+        report = {"ok": is_ok, "checks": list(map(asdict, results))}
         write_stdout(json.dumps(report, indent=1) + "\n")
     return 0 if is_ok else 1

@@ -9,7 +9,7 @@ def add_metric_option(parser: argparse.ArgumentParser) -> None:
     names = "accuracy (the default), balanced_accuracy, f1, f1_present, auroc or worst_group:COLUMN"
     names += "; for a number, mae (the default), rmse or r2"
     parser.add_argument(
-        "--metric", default="accuracy", metavar="NAME", help=f"chooses and measures: {names}"
+        "--metric", default="accuracy", metavar="NAME", help=f"for selection and scores: {names}"
     )
 
 
@@ -27,7 +27,7 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
         "--members",
         type=int,
         metavar="N",
-        help="the most in an ensemble (default: 5 for networks that see pixels, else 40)",
+        help="the largest size of an ensemble (default: 5 for networks that see pixels, else 40)",
     )
     add("--pool", action="store_true", help="choose among all the studies of one data set")
     add(
@@ -51,7 +51,7 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_encoding_option(parser: argparse.ArgumentParser) -> None:
-    purpose = "of the site's table or manifest, where it is not UTF-8, such as cp1250"
+    purpose = "the encoding of the site's table or manifest if it is not UTF-8, such as cp1250"
     parser.add_argument("--encoding", default="", metavar="NAME", help=purpose)
 
 
@@ -70,7 +70,12 @@ def add_model_and_site(parser: argparse.ArgumentParser) -> None:
         metavar="SITE",
         help="a table, or a folder of tables; or a folder of images, a manifest or one image",
     )
-    add("--path-column", default="path", metavar="NAME", help="of a manifest (default: path)")
+    add(
+        "--path-column",
+        default="path",
+        metavar="NAME",
+        help="a manifest's column of image paths (default: path)",
+    )
     add_encoding_option(parser)
     add(
         "--pixel-range",
@@ -78,7 +83,7 @@ def add_model_and_site(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=(),
         metavar=("BLACK", "WHITE"),
-        help="of images of more than 8 bits (default: as in training)",
+        help="black and white in images of more than 8 bits (default: as in training)",
     )
     add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
     add(

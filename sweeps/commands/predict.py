@@ -6,7 +6,7 @@ from sweeps.commands.options import add_force_option, add_model_and_site
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    parser.description = "Answer for images or a table's rows with a model folder, and print a CSV."
+    parser.description = "Predict for images or a table's rows with a saved model, and print a CSV."
     add_model_and_site(parser)
     add = parser.add_argument
     add("--probabilities", action="store_true", help="add a column for every class")

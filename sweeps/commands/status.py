@@ -27,8 +27,10 @@ def study_status(study: StudyFolder) -> dict[str, Any]:
         submitted, queued = {}, set()
     runs = []
     for planned in latest_runs(study.plans()):
-        folder, job = study.run(planned.run), submitted.get(planned.run)
-        (state, reason), log = folder.status(), folder.log_path
+        folder = study.run(planned.run)
+        job = submitted.get(planned.run)
+        state, reason = folder.status()
+        log = folder.log_path
         if state in ("failed", "pending") and planned.run in queued:
             state, reason = "pending", f"queued as SLURM job {job}"
         elif state == "pending" and job:

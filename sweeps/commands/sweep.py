@@ -35,7 +35,7 @@ common settings (--cfg job prints them all; docs/configuration.md explains them)
   dry_run=true           print the number of runs, and the time and disk needed, as JSON
 
 The same command again skips finished runs, resumes others and retries failed ones.
-`shiftbed status` shows how far a sweep is.
+`shiftbed status` shows a sweep's progress.
 """
 
 
@@ -69,5 +69,5 @@ def run(arguments: argparse.Namespace) -> int:
         sweeps = planning.plan_sweeps(arguments.overrides, arguments.config_dir)
         return 1 if running.run_sweeps(sweeps, notes=arguments.notes) else 0
     except KeyboardInterrupt:
-        say("\nStopped. The same command goes on from here.")
+        say("\nStopped. Run the same command to resume.")
         raise

@@ -19,7 +19,7 @@ from benchmark.common.console import say, warn
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, inherit_privacy, is_private, user_path
 from benchmark.common.machine import collect_less_often, usable_cores
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.opening import open_dataset
 from benchmark.estimators import build_estimator
 from benchmark.inputs.tables.rows import Rows
@@ -45,7 +45,7 @@ from sweeps.deploy.model.folder import (
 )
 from sweeps.deploy.model.prediction_csv import as_csv
 from sweeps.deploy.model.saved_model import SITE_VIEW_NEEDS_SITE
-from sweeps.roles import sources_of
+from sweeps.roles import source_names
 from sweeps.schema import SweepConfig
 
 if TYPE_CHECKING:
@@ -110,7 +110,9 @@ def deploy(request: DeployRequest, start: float) -> str:
     sweeps = [] if is_blend else _plan_sweeps(configs, request)
     dataset = sweeps[0].dataset if sweeps else open_dataset(data_request(config))
     samples = (
-        sweeps[0].feed.samples if sweeps else samples_for_blend(config.part(Protocol), dataset)
+        sweeps[0].feed.samples
+        if sweeps
+        else samples_for_blend(config.part(TrainingProtocol), dataset)
     )
     reader = site_reader_for(samples)
     if request.onnx:
@@ -118,7 +120,7 @@ def deploy(request: DeployRequest, start: float) -> str:
     if config.view == "site" and not request.site:
         raise UserError(SITE_VIEW_NEEDS_SITE)
     site = reader.read_path(request.site, config.columns) if request.site else None
-    cache_dir, named = data_request(config).cache_dir, sources_of(config, dataset)
+    cache_dir, named = data_request(config).cache_dir, source_names(config, dataset)
     sources = [at for at, name in enumerate(dataset.short_names) if name in named or not named]
     with inherit_privacy(request.site or request.output):  # The cache notes its files' names.
         metric = find_metric(config.metric, dataset.subgroups, dataset.label_type)
@@ -211,7 +213,7 @@ def _with_encoder(config: SweepConfig, request: DeployRequest) -> SweepConfig:
         return config
     read_site = methodcaller("read_path", request.site, config.columns)
     dataset = open_dataset(data_request(config))
-    protocol = with_encoder_for_site(config.part(Protocol), dataset, read_site)
+    protocol = with_encoder_for_site(config.part(TrainingProtocol), dataset, read_site)
     return replace(config, backbone=protocol.backbone)
 
 

@@ -91,7 +91,7 @@ def check_readable(found: Sequence[ColumnFinding], override_hint: str) -> None:
             len(unreadable) > 1
         )
         raise UserError(
-            f"{unreadable[0]}{others} Mend that; or, to go on without it, {override_hint}."
+            f"{unreadable[0]}{others} Fix that; or, to go on without it, {override_hint}."
         )
 
 
@@ -109,7 +109,7 @@ def labels_of(site: Samples, label_type: LabelType) -> np.ndarray:
         raise UserError(
             f"{site.name or 'The site'} has the label(s) {join_first_few(unknown)}, and the "
             "classes are "
-            f"{join_first_few(classes, 10)}. Mend those cells, or empty them."
+            f"{join_first_few(classes, 10)}. Fix those cells, or empty them."
         )
     return np.array([known.get(x, known.get(spelling_key(x))) for x in names], float)[codes]
 

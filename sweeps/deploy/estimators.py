@@ -26,7 +26,7 @@ from algorithms.registry import find_object, is_algorithm
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.machine import usable_cores
 from benchmark.common.tables import FileTable
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.names import CLASSIFICATION, NO_COLUMN, REGRESSION, ColumnNames, column_key
 from benchmark.data.tables.columns import from_frame
@@ -95,7 +95,9 @@ class _ShiftEstimator(BaseEstimator):
         y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y, sites)
         dataset = self._dataset(frame, y, sites, label, has_names=isinstance(X, pd.DataFrame))
-        protocol = Protocol(self.backbone or "mlp", hidden=[1], tabular=True, eval_batch_size=4096)
+        protocol = TrainingProtocol(
+            self.backbone or "mlp", hidden=[1], tabular=True, eval_batch_size=4096
+        )
         read_site = (
             None if new_site is None else methodcaller("read_objects", self._frame(new_site))
         )

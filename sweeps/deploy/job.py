@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.estimators import check_saveable
 from benchmark.inputs import samples_class
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
-from benchmark.inputs.tables.texts import Texts, with_encoder
+from benchmark.inputs.tables.texts import Texts, with_default_text_encoder
 from selection.metrics import Metric
 from sweeps.deploy.calibration import FitResult, calibrate_model, profile_training_columns
 from sweeps.deploy.card.record import TrainingRecord
@@ -33,18 +33,18 @@ CLASS_BALANCED_METRICS = ("balanced_accuracy", "f1", "f1_present")
 
 
 def with_encoder_for_site(
-    protocol: Protocol, dataset: Dataset, read_site: Callable[[SiteReader], Samples] | None
-) -> Protocol:
+    protocol: TrainingProtocol, dataset: Dataset, read_site: Callable[[SiteReader], Samples] | None
+) -> TrainingProtocol:
     """Return the protocol with a default encoder of texts that can read the new site too."""
     if not (read_site and dataset.texts):
         return protocol
     reader = site_reader_for(samples_for_blend(protocol, dataset))
-    return with_encoder(protocol, dataset, read_site(reader))
+    return with_default_text_encoder(protocol, dataset, read_site(reader))
 
 
-def samples_for_blend(protocol: Protocol, dataset: Dataset) -> Samples:
+def samples_for_blend(protocol: TrainingProtocol, dataset: Dataset) -> Samples:
     """Return a table's samples, with every form of its texts that a blend reads."""
-    protocol = with_encoder(protocol, dataset)
+    protocol = with_default_text_encoder(protocol, dataset)
     samples = samples_class(protocol).from_dataset(protocol, dataset)
     return replace(samples, counts_words=True) if isinstance(samples, Texts) else samples
 

@@ -30,7 +30,8 @@ def check_site(
     )
     if 2 * count > len(readable):
         raise UserError(
-            f"{copies}, which the model trains on, so it is no new site. Give other {site.noun}s, "
+            f"{copies}, which the model trains on, so it is not a new site. Give other "
+            f"{site.noun}s, "
             f"or take them out of {dataset.name}."
         )
     return [f"{copies}, which the model trained on. Figures for that site lean high."]

@@ -31,7 +31,7 @@ def predict(options: argparse.Namespace) -> None:
     for warning in site.warnings:
         warn(warning)
     if differences:
-        say("shiftbed check says whether the model still suits this site.")
+        say("Run shiftbed check to see whether the model can still be used at this site.")
     if site.noun == "image":
         keep_freed_memory()
     unreadable: dict[Path, str] = {}
@@ -46,7 +46,7 @@ def predict(options: argparse.Namespace) -> None:
         lines = "".join(f"  {file}: {unreadable[file]}\n" for file in sorted(unreadable))
         raise UserError(
             f"{len(unreadable)} image file(s) can't be read, and have no class in the output:\n"
-            f"{lines}Mend or remove them."
+            f"{lines}Fix or remove them."
         )
 
 

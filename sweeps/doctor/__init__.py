@@ -18,8 +18,8 @@ def run_checks(wanted_device: str, data_dir: Path, out: Path) -> Iterator[CheckR
     yield from _catch_failures("disk", lambda: checks.check_disks(out, data_dir, cache_dir, device))
     yield from _catch_failures("downloads", lambda: _check_downloads(data_dir, cache_dir))
     if device != "cpu":
-        yield from _catch_failures("algorithms", lambda: _run_trial("agreement", device))
-        yield from _catch_failures("speed", lambda: _run_trial("speed", device))
+        yield from _catch_failures("algorithms", lambda: _run_trial("check_agreement", device))
+        yield from _catch_failures("speed", lambda: _run_trial("check_speed", device))
 
 
 # These three import their checks when they run, so that a broken library is a failed check.

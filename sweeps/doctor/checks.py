@@ -15,7 +15,7 @@ from benchmark.common.machine import free_bytes
 REINSTALL = "Install shiftbed again, in a fresh virtual environment."
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "numba", "pandas", "hydra")
 _PAPER_BYTES, _LEAST_BYTES = 110e9, 10e9
-_LEAN = "keep_weights=false keep_snapshots=false"
+_SPACE_SAVING_SETTINGS = "keep_weights=false keep_snapshots=false"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class CheckResult:
     def of_error(cls, check: str, error: Exception) -> "CheckResult":
         remedy = REINSTALL
         if "out of memory" in str(error):
-            remedy = "End what else uses the GPU, or sweep with a lower hparams.batch_size."
+            remedy = (
+                "Stop other programs that use the GPU, or sweep with a lower hparams.batch_size."
+            )
         return cls(check, "failed", describe_error(error), remedy)
 
 
@@ -66,7 +68,9 @@ def check_disks(out: Path, data_dir: Path, cache_dir: Path, device: str) -> Iter
             continue
         if key == "out" and device.startswith("cuda") and free < _PAPER_BYTES:
             detail += f"; preset=paper takes {_PAPER_BYTES / 1e9:.0f} GB or more for each data set"
-            yield CheckResult(name, "warning", detail, f"{remedy} Or set {_LEAN}.", figures)
+            yield CheckResult(
+                name, "warning", detail, f"{remedy} Or set {_SPACE_SAVING_SETTINGS}.", figures
+            )
         elif free < _LEAST_BYTES:
             yield CheckResult(name, "warning", detail, remedy, figures)
         else:

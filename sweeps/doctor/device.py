@@ -7,7 +7,7 @@ import torch
 from benchmark.common.errors import UserError
 from benchmark.common.machine import usable_cores
 from benchmark.devices import device_name, find_device
-from benchmark.drivers import nvidia_gpus, why_no_cuda
+from benchmark.drivers import diagnose_cuda, nvidia_gpus
 from sweeps.doctor.checks import CheckResult
 
 
@@ -31,7 +31,7 @@ def check_device(wanted: str) -> Iterator[CheckResult]:
     try:
         find_device("cuda")
     except UserError:
-        why = why_no_cuda()
+        why = diagnose_cuda()
         yield CheckResult(
             "driver", "failed" if why.remedy else "ok", why.cause, why.remedy, figures
         )

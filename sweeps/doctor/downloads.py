@@ -17,7 +17,7 @@ _HUB_BACKBONES = (
     "timm/resnet18.a1_in1k",
     "facebook/dinov2-small",
 )
-_ELSEWHERE = "Where there is a network, sweep with prepare_only=true, and bring"
+_PREPARE_ELSEWHERE = "Where there is a network, sweep with prepare_only=true, and bring"
 
 
 def check_weights_and_data(data_dir: Path, cache_dir: Path) -> Iterator[CheckResult]:
@@ -25,7 +25,7 @@ def check_weights_and_data(data_dir: Path, cache_dir: Path) -> Iterator[CheckRes
     downloads = []
     for name in _HUB_BACKBONES:
         is_here = isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
-        remedy = f"{_ELSEWHERE} Hugging Face's cache ($HF_HOME); or set weights=FILE."
+        remedy = f"{_PREPARE_ELSEWHERE} Hugging Face's cache ($HF_HOME); or set weights=FILE."
         downloads.append(
             (f"weights {name}", is_here, [hf_hub_url(name, "model.safetensors")], remedy)
         )

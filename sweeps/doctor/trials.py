@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from algorithms import ALGORITHMS, AlgorithmError
 from benchmark.common.errors import UserError, describe_error
-from benchmark.config import Protocol, RunConfig
+from benchmark.config import RunConfig, TrainingProtocol
 from benchmark.data.cards import all_cards
 from benchmark.data.dataset import from_pixels
 from benchmark.devices import without_tf32
@@ -29,7 +29,9 @@ _STEPS = 4
 # How far the device's logits may lie from the CPU's, as a share of how far training moved them.
 _TOLERANCE = 0.05
 # Each algorithm is checked with the first of _PROTOCOLS that it supports.
-_SMALL = Protocol("cnn", "random", image_size=32, augment=False, steps=_STEPS, precision="fp32")
+_SMALL = TrainingProtocol(
+    "cnn", "random", image_size=32, augment=False, steps=_STEPS, precision="fp32"
+)
 _PROTOCOLS = (_SMALL, replace(_SMALL, backbone="torchvision/resnet18"))
 _PAPER_SETS = ("PACS", "OfficeHome", "VLCS")
 _DOMAINS = ("A", "B", "C", "D")
@@ -54,10 +56,15 @@ class CpuRandomMode(TorchDispatchMode):
 
 
 def _build_learner(
-    algorithm: str, hparams: dict[str, Any], protocol: Protocol, device: str, per_domain: int
+    algorithm: str,
+    hparams: dict[str, Any],
+    protocol: TrainingProtocol,
+    device: str,
+    per_domain: int,
 ) -> NetworkLearner:
     """Return a learner on noise images, in which the brightest channel gives the class."""
-    shape, random = (per_domain, *[protocol.image_size] * 2, 3), np.random.default_rng(0)
+    shape = (per_domain, protocol.image_size, protocol.image_size, 3)
+    random = np.random.default_rng(0)
     labels = np.arange(per_domain) % 3
     parts = []
     for _ in _DOMAINS:
@@ -74,42 +81,49 @@ def _build_learner(
         )
 
 
-def _logits(name: str, protocol: Protocol, device: str) -> tuple[np.ndarray, np.ndarray]:
+def _logits_before_and_after(
+    name: str, protocol: TrainingProtocol, device: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the logits before and after a few steps, half of them past any schedule switch."""
     specs = ALGORITHMS[name].Hyperparameters.specs()
     switches = {
         key: _STEPS // 2 for key, spec in specs.items() if spec.unit == "steps" and spec.default
     }
     with CpuRandomMode(), without_tf32():
-        trainer = _build_learner(name, {**switches, "batch_size": 8}, protocol, device, 20)
-        before = trainer.evaluator.evaluate(0, is_source=True).predictions.logits
+        learner = _build_learner(name, {**switches, "batch_size": 8}, protocol, device, 20)
+        before = learner.evaluator.evaluate(0, is_source=True).predictions.logits
         for step in range(_STEPS):
-            trainer.update(step)
-        return before, trainer.evaluator.evaluate(0, is_source=True).predictions.logits
+            learner.update(step)
+        return before, learner.evaluator.evaluate(0, is_source=True).predictions.logits
 
 
-def _difference(name: str, device: str, protocols: Sequence[Protocol] = _PROTOCOLS) -> float:
+def _difference_from_cpu(
+    name: str, device: str, protocols: Sequence[TrainingProtocol] = _PROTOCOLS
+) -> float:
     """Return the distance from the CPU's logits, relative to how far training moved them."""
     try:
-        before, on_cpu = _logits(name, protocols[0], "cpu")
+        before, on_cpu = _logits_before_and_after(name, protocols[0], "cpu")
     except (AlgorithmError, UserError):
         if len(protocols) == 1:
             raise
-        return _difference(name, device, protocols[1:])
-    _, on_device = _logits(name, protocols[0], device)
+        return _difference_from_cpu(name, device, protocols[1:])
+    _, on_device = _logits_before_and_after(name, protocols[0], device)
     moved = max(np.linalg.norm(on_cpu - before), 1e-3 * np.linalg.norm(on_cpu))
     return float(np.linalg.norm(on_device - on_cpu) / moved)
 
 
-def agreement(device: str) -> Iterator[CheckResult]:
+def check_agreement(device: str) -> Iterator[CheckResult]:
     """Check that each algorithm trains on the device as it does on the CPU."""
     differences = {}
     for name in ALGORITHMS:
         try:
-            if (difference := _difference(name, device)) <= _TOLERANCE:
+            if (difference := _difference_from_cpu(name, device)) <= _TOLERANCE:
                 differences[name] = difference
                 continue
-            detail = f"It parts from the CPU by {difference:.0%} of what {_STEPS} steps change."
+            detail = (
+                f"Its outputs differ from the CPU's by {difference:.0%} of the change that "
+                f"{_STEPS} steps make."
+            )
         except Exception as error:  # One algorithm must not hide the others.
             detail = describe_error(error)
         remedy = f"Try another build of torch. Until then, run {name} with device=cpu."
@@ -122,33 +136,36 @@ def agreement(device: str) -> Iterator[CheckResult]:
         yield CheckResult("algorithms", "ok", detail, figures=differences)
 
 
-def _per_second(work: Callable[[int], Any], device: str) -> float:
+def _calls_per_second(work: Callable[[int], Any], device: str) -> float:
     """Return how often `work` runs in a second.
 
     The first call selects kernels and the first round warms up, so neither is timed.
     """
-    work(calls := 0)
+    calls = 0
+    work(calls)
     for seconds in (_WARM_UP_SECONDS, _TIMED_SECONDS):
         torch.zeros(1, device=device).item()  # Waits for what is queued.
         start, earlier = time.perf_counter(), calls
         while calls == earlier or time.perf_counter() - start < seconds:
-            work(calls := calls + 1)
+            calls += 1
+            work(calls)
     torch.zeros(1, device=device).item()
     return (calls - earlier) / (time.perf_counter() - start)
 
 
-def speed(device: str, *overrides: str) -> Iterator[CheckResult]:
+def check_speed(device: str, *overrides: str) -> Iterator[CheckResult]:
     """Measure training and evaluation speed, and estimate the time for the paper's tables."""
     config = compose_config(["preset=paper", "weights=random", *overrides])
-    protocol = replace(config.part(Protocol), precision=resolve_precision(config, device))
-    trials, per_domain = expand_trials(config), 5 * protocol.eval_batch_size
+    protocol = replace(config.part(TrainingProtocol), precision=resolve_precision(config, device))
+    trials = expand_trials(config)
+    per_domain = 5 * protocol.eval_batch_size
     batch = trials[0].hparams["batch_size"]
     torch.backends.cudnn.benchmark = True
     with without_tf32(protocol.precision):
-        trainer = _build_learner("ERM", {"batch_size": batch}, protocol, device, per_domain)
-        training = batch * len(trainer.sources) * _per_second(trainer.update, device)
-        evaluating = per_domain * _per_second(
-            lambda _: trainer.evaluator.evaluate(0, False), device
+        learner = _build_learner("ERM", {"batch_size": batch}, protocol, device, per_domain)
+        training = batch * len(learner.sources) * _calls_per_second(learner.update, device)
+        evaluating = per_domain * _calls_per_second(
+            lambda _: learner.evaluator.evaluate(0, False), device
         )
     runs, seconds = 0, 0.0
     for domains in (all_cards()[name].domains for name in _PAPER_SETS):
@@ -160,7 +177,7 @@ def speed(device: str, *overrides: str) -> Iterator[CheckResult]:
     detail = (
         f"{protocol.backbone} in {protocol.precision} trains on {training:,.0f} images a second, "
         f"and evaluates {evaluating:,.0f}. The paper's three tables, {runs:,} runs, take "
-        f"{seconds / 3600:,.0f} hours on one such device, beside scoring."
+        f"{seconds / 3600:,.0f} hours on one such device, not counting scoring."
     )
     figures = {
         "precision": protocol.precision,

@@ -1,22 +1,22 @@
-"""Running jobs on this machine, in worker processes that are reused, and replaced if killed."""
+"""Run jobs on this machine, in worker processes that are reused, and replaced if killed."""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import cycle, islice
 from multiprocessing.connection import Pipe, wait
-from typing import Any
+from typing import Protocol
 
 import torch
 
 from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
 from benchmark.common.machine import usable_cores
-from benchmark.config import Execution
+from benchmark.config import ExecutionSettings
 from benchmark.drivers import is_exclusive_mode
 from benchmark.inputs.feeds import feed_class
 from benchmark.store.runs import RunIsBusyError
@@ -27,10 +27,20 @@ from sweeps.schema import SweepConfig
 _ENOUGH_FAILURES = 3
 # A random search never repeats a value, so this many settings stand for all.
 _ENOUGH_SETTINGS = 10
-_BUSY_PAUSE = 0.2
-_SECONDS_TO_LEAVE = 5
+_SECONDS_BEFORE_RETRY = 0.2
+_SECONDS_TO_EXIT = 5
 # An MLP's step is limited by Python, not by the GPU. Each process takes both host and GPU memory.
-_TINY_JOBS_PER_GPU = 4
+_SMALL_JOBS_PER_GPU = 4
+
+
+class TimeLimit(Protocol):
+    """The part of a `Budget` that the queue uses."""
+
+    def start(self) -> None: ...
+
+    def record_run(self, job: Job, seconds: float) -> None: ...
+
+    def jobs_that_fit(self, waiting: Sequence[Job]) -> list[Job]: ...
 
 
 class JobQueue:
@@ -40,17 +50,20 @@ class JobQueue:
     every run would fail.
     """
 
-    def __init__(self, jobs: list[Job], any_done: bool, budget: Any = None) -> None:
-        self.jobs, self._waiting, self._any_done = list(jobs), list(jobs), any_done
+    def __init__(self, jobs: list[Job], any_done: bool, budget: TimeLimit | None = None) -> None:
+        self.jobs = list(jobs)  # the waiting jobs that fit in the budget
+        self._waiting = list(jobs)
+        self._any_done = any_done
         self._budget = budget
         if budget:
             budget.start()
-        self._began: dict[str, float] = {}
+        self._start_times: dict[str, float] = {}
         self._failures: list[tuple[Job, str]] = []
 
     def _similarity_to_failures(self, job: Job) -> list[bool]:
         """Return whether failed runs had the job's algorithm, target and hyperparameter values."""
-        failed, run = [each.config for each, _ in self._failures], job.config
+        failed = [each.config for each, _ in self._failures]
+        run = job.config
         values = [item for each in failed for item in each.hparams.items()]
         return [
             run.algorithm in {each.algorithm for each in failed},
@@ -64,17 +77,17 @@ class JobQueue:
         job = min(self.jobs, key=self._similarity_to_failures) if is_in_doubt else self.jobs[0]
         self.jobs.remove(job)
         self._waiting.remove(job)
-        self._began[job.folder.name] = time.monotonic()
+        self._start_times[job.folder.name] = time.monotonic()
         return job
 
-    def note(self, job: Job, result: JobResult) -> None:
+    def record_result(self, job: Job, result: JobResult) -> None:
         """Record a job's result, and raise UserError if every run would fail in the same way."""
         self._any_done |= result.state == "done"
         if result.state == "busy":
             self.jobs.append(job)
             self._waiting.append(job)
         if result.state == "done" and self._budget:
-            self._budget.note(job, time.monotonic() - self._began[job.folder.name])
+            self._budget.record_run(job, time.monotonic() - self._start_times[job.folder.name])
             self.jobs = self._budget.jobs_that_fit(self._waiting)
         if result.state != "failed" or result.blame == "run":
             return
@@ -89,20 +102,21 @@ class JobQueue:
         if self.jobs and (is_hopeless or result.blame == "sweep"):
             raise UserError(
                 f"The sweep has stopped, since every run would fail: {result.reason.rstrip('.')}. "
-                "Mend that, and the same command goes on from here."
+                "Fix that, and run the same command to resume."
             )
 
 
-def worker_devices(config: SweepConfig, execution: Execution) -> list[str]:
+def worker_devices(config: SweepConfig, execution: ExecutionSettings) -> list[str]:
     """Return a device for each worker. torch counts only the GPUs in CUDA_VISIBLE_DEVICES."""
-    device, at_most = execution.device, max(1, usable_cores() // execution.threads)
+    device = execution.device
+    max_workers = max(1, usable_cores() // execution.threads)
     if device == "cpu":
-        return ["cpu"] * (config.workers or at_most)
+        return ["cpu"] * (config.workers or max_workers)
     gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
     count = len(gpus) * (config.jobs_per_gpu or 1)
-    is_tiny = feed_class(config).is_vector and device.startswith("cuda")
-    if is_tiny and not config.jobs_per_gpu and not is_exclusive_mode():
-        count = max(count, min(at_most, count * _TINY_JOBS_PER_GPU))
+    is_small_job = feed_class(config).is_vector and device.startswith("cuda")
+    if is_small_job and not config.jobs_per_gpu and not is_exclusive_mode():
+        count = max(count, min(max_workers, count * _SMALL_JOBS_PER_GPU))
     return list(islice(cycle(gpus), config.workers or count))
 
 
@@ -119,8 +133,11 @@ def _block_interrupts() -> Iterator[None]:
 class _Worker:
     """A worker process, and the pipe that sends it jobs."""
 
+    job: Job  # the latest one that it was given
+
     def __init__(self, context: JobContext, device: str) -> None:
         self.device = device
+        self.share_done: float | None = None  # of its current job, once it has reported
         self.connection, child_end = Pipe()
         threads = str(context.execution.threads)
         limits = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
@@ -135,15 +152,15 @@ class _Worker:
         self._send((context, device))
 
     def _send(self, message: object) -> None:
-        with suppress(ConnectionError):  # If it has died, `answer` will tell.
+        with suppress(ConnectionError):  # If it has died, `receive` will tell.
             self.connection.send(message)
 
-    def begin(self, job: Job) -> None:
+    def start_job(self, job: Job) -> None:
         self.job = job
-        self.share_done: float | None = None
+        self.share_done = None
         self._send(job)
 
-    def answer(self) -> JobResult | float:
+    def receive(self) -> JobResult | float:
         """Return the job's result, or the fraction that is done. A dead worker is a failure."""
         try:
             return self.connection.recv()
@@ -158,14 +175,14 @@ class _Worker:
             record_failure(self.job.folder, reason)
         return JobResult("failed", reason)
 
-    def end(self, patience: float = 0) -> None:
-        """Close the pipe, wait up to `patience` seconds, and kill the process.
+    def stop(self, timeout: float = 0) -> None:
+        """Close the pipe, wait up to `timeout` seconds, and kill the process.
 
         An idle worker exits by itself once its pipe closes, which lets its libraries clean up.
         """
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
+            self.process.wait(timeout)
         self.process.kill()
         self.process.communicate()
 
@@ -176,59 +193,77 @@ def run_locally(
     devices: list[str],
     done_before: int,
     prepare: Callable[[], None],
-    budget: Any = None,
+    budget: TimeLimit | None = None,
 ) -> int:
     """Run the jobs in worker processes, and return how many failed.
 
     A job that another sweep holds is tried again later. The workers start up while `prepare` runs.
     """
-    backlog, failures, n_ended = JobQueue(jobs, done_before > 0, budget), 0, done_before
+    queue = JobQueue(jobs, any_done=done_before > 0, budget=budget)
+    n_failed = 0
+    n_ended = done_before
+    n_runs = done_before + len(jobs)
+    steps = len(jobs[0].config.soups) or context.protocol.steps
     workers: list[_Worker] = []
     try:
         for device in devices[: len(jobs)]:
             workers.append(_Worker(context, device))
         prepare()
         for worker in workers:
-            worker.begin(backlog.take())
-        steps, n_runs = len(jobs[0].config.soups) or context.protocol.steps, done_before + len(jobs)
+            worker.start_job(queue.take())
         with progress_bar(n_runs * steps, "Training", "step", done_before * steps) as progress:
             while workers:
                 ready = wait([worker.connection for worker in workers], timeout=1)
                 for worker in [each for each in workers if each.connection in ready]:
-                    result, folder = worker.answer(), worker.job.folder
+                    result = worker.receive()
                     if isinstance(result, float):
-                        if n_ended == done_before and all(
-                            other.share_done is None for other in workers
-                        ):
+                        none_has_reported = all(each.share_done is None for each in workers)
+                        if n_ended == done_before and none_has_reported:
                             progress.start_t = time.time()  # Leave start-up out of the rate.
                         if worker.share_done is None:  # Resumed steps must not count as speed.
                             progress.initial += round(result * steps)
                         worker.share_done = result
                         continue
                     if result.state == "busy":
-                        time.sleep(_BUSY_PAUSE)
+                        time.sleep(_SECONDS_BEFORE_RETRY)
                     else:
                         n_ended += 1
                     if result.state == "failed":
-                        failures += 1
-                        log = f"\n  Log: {folder.log_path}" if folder.log_path.exists() else ""
-                        progress.write(f"{folder.name} failed: {result.reason}{log}", sys.stderr)
-                    backlog.note(worker.job, result)
-                    # A failure such as a CUDA error can leave the process unusable.
-                    needs_restart = result.state == "failed" and worker.device != "cpu"
-                    if not backlog.jobs or needs_restart or worker.process.poll() is not None:
-                        worker.end(_SECONDS_TO_LEAVE)
-                        workers.remove(worker)
-                        if not backlog.jobs:
-                            continue
-                        workers.append(worker := _Worker(context, worker.device))
-                    worker.begin(backlog.take())
-                progress.n = round(
-                    steps * (n_ended + sum(other.share_done or 0 for other in workers))
-                )
+                        n_failed += 1
+                        progress.write(_failure_message(worker.job, result), sys.stderr)
+                    queue.record_result(worker.job, result)
+                    _start_next_job(worker, result, workers, queue, context)
+                running_share = sum(worker.share_done or 0 for worker in workers)
+                progress.n = round(steps * (n_ended + running_share))
                 progress.set_postfix_str(f"{n_ended}/{n_runs} runs", refresh=False)
                 progress.update(0)
     finally:
         for worker in workers:
-            worker.end()
-    return failures
+            worker.stop()
+    return n_failed
+
+
+def _failure_message(job: Job, result: JobResult) -> str:
+    message = f"{job.folder.name} failed: {result.reason}"
+    if job.folder.log_path.exists():
+        message += f"\n  Log: {job.folder.log_path}"
+    return message
+
+
+def _start_next_job(
+    worker: _Worker, result: JobResult, workers: list[_Worker], queue: JobQueue, context: JobContext
+) -> None:
+    """Give the next job to a worker that has just ended one, or to its replacement in `workers`.
+
+    If no job is left, the worker is stopped and removed.
+    """
+    # A failure such as a CUDA error can leave the process unusable.
+    needs_restart = result.state == "failed" and worker.device != "cpu"
+    if not queue.jobs or needs_restart or worker.process.poll() is not None:
+        worker.stop(_SECONDS_TO_EXIT)
+        workers.remove(worker)
+        if not queue.jobs:
+            return
+        worker = _Worker(context, worker.device)
+        workers.append(worker)
+    worker.start_job(queue.take())

@@ -17,7 +17,7 @@ from benchmark.common.machine import default_cache_dir
 from benchmark.store.studies import StudyFolder
 from sweeps.jobs import Job, JobContext, JobResult, JobRunner
 from sweeps.launchers.slurm_queue import array_limit, queued_runs, require_slurm
-from sweeps.schema import Launcher
+from sweeps.schema import LauncherSettings
 
 _Item = TypeVar("_Item")
 _WAIT_FOR_REQUEUE_SECONDS = 10
@@ -54,16 +54,18 @@ class ArrayTask:
     submitit pickles it, so it holds no thread until it is called.
     """
 
-    def __init__(self, jobs: Sequence[Job], context: JobContext, patience: float) -> None:
-        self.jobs, self.context, self.patience = jobs, context, patience
+    def __init__(self, jobs: Sequence[Job], context: JobContext, seconds_to_stop: float) -> None:
+        self.jobs = jobs
+        self.context = context
+        self.seconds_to_stop = seconds_to_stop  # how long training may take to checkpoint
         self.import_path = list(sys.path)  # for a user's own algorithm
 
     def __call__(self) -> None:
         sys.path += [entry for entry in self.import_path if entry not in sys.path]
-        outcomes: list[JobResult] = []
+        results: list[JobResult] = []
         self._stop = threading.Event()
         # Signals reach the main thread, which can then wait for training to end its step.
-        self._thread = threading.Thread(target=self._work, args=(outcomes,), daemon=True)
+        self._thread = threading.Thread(target=self._run_jobs, args=(results,), daemon=True)
         signal.signal(signal.SIGTERM, lambda *_: self._stop.set())
         self._thread.start()
         while self._thread.is_alive():
@@ -71,17 +73,17 @@ class ArrayTask:
         if self._stop.is_set():
             # Pre-emption may send the signal to requeue only after SIGTERM.
             time.sleep(_WAIT_FOR_REQUEUE_SECONDS)
-        if len(outcomes) < len(self.jobs) or any(each.state != "done" for each in outcomes):
-            raise RuntimeError(f"Not every run finished: {outcomes}")
+        if len(results) < len(self.jobs) or any(each.state != "done" for each in results):
+            raise RuntimeError(f"Not every run finished: {results}")
 
-    def _work(self, outcomes: list[JobResult]) -> None:
+    def _run_jobs(self, results: list[JobResult]) -> None:
         """Run the jobs in turn until told to stop, waiting for any that another process holds."""
-        workbench = JobRunner(self.context, self.context.execution.device)
+        runner = JobRunner(self.context, self.context.execution.device)
         for job in self.jobs:
             while not self._stop.is_set():
-                outcome = workbench.run_job(job, self._stop.is_set)
-                if outcome.state != "busy":
-                    outcomes.append(outcome)
+                result = runner.run_job(job, self._stop.is_set)
+                if result.state != "busy":
+                    results.append(result)
                     break
                 self._stop.wait(1)
 
@@ -89,9 +91,9 @@ class ArrayTask:
         """Stop training, and return the task to requeue. submitit calls this on SLURM's warning."""
         if hasattr(self, "_thread"):
             self._stop.set()
-            self._thread.join(self.patience)
-        again = ArrayTask(self.jobs, self.context, self.patience)
-        return _import_submitit().helpers.DelayedSubmission(again)
+            self._thread.join(self.seconds_to_stop)
+        task = ArrayTask(self.jobs, self.context, self.seconds_to_stop)
+        return _import_submitit().helpers.DelayedSubmission(task)
 
 
 def _chunks(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
@@ -115,7 +117,7 @@ def _path_safe_for_slurm(folder: Path, cache_dir: Path) -> Path:
     )
 
 
-def _build_executor(context: JobContext, folder: StudyFolder, launcher: Launcher) -> Any:
+def _build_executor(context: JobContext, folder: StudyFolder, launcher: LauncherSettings) -> Any:
     """Return a submitit executor that is configured from the launcher's settings."""
     path = _path_safe_for_slurm(folder.slurm_path, context.request.cache_dir)
     executor = _import_submitit().SlurmExecutor(path, max_num_timeout=launcher.max_requeues)
@@ -137,7 +139,9 @@ def _build_executor(context: JobContext, folder: StudyFolder, launcher: Launcher
     return executor
 
 
-def submit(jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: Launcher) -> str:
+def submit(
+    jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: LauncherSettings
+) -> str:
     """Submit the jobs that are not queued already, and return a message that says so."""
     require_slurm("sbatch", "srun")
     limit = launcher.max_array_size or array_limit()
@@ -146,8 +150,11 @@ def submit(jobs: list[Job], context: JobContext, folder: StudyFolder, launcher: 
     with FileLock(folder.slurm_path / ".lock"):
         queued = queued_runs(folder)
         new = [job for job in jobs if job.folder.name not in queued]
-        patience = 0.8 * launcher.warning_seconds
-        tasks = [ArrayTask(some, context, patience) for some in _chunks(new, launcher.runs_per_job)]
+        seconds_to_stop = 0.8 * launcher.warning_seconds
+        tasks = [
+            ArrayTask(some, context, seconds_to_stop)
+            for some in _chunks(new, launcher.runs_per_job)
+        ]
         arrays = _chunks(tasks, limit)
         for array in arrays:
             try:

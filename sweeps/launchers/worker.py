@@ -21,8 +21,8 @@ def _serve(connection: Connection) -> None:
     While a job runs, send the fraction of it that is done. At its end, send its result.
     """
 
-    def tell(share: float) -> None:
-        with suppress(ConnectionError):  # A sweep that is being stopped is no failure of the run.
+    def send_progress(share: float) -> None:
+        with suppress(ConnectionError):  # Stopping the sweep must not fail the run.
             connection.send(share)
 
     threading.Thread(target=_die_with_parent, daemon=True).start()
@@ -32,12 +32,12 @@ def _serve(connection: Connection) -> None:
         from sweeps.jobs import JobRunner
 
         context, device = connection.recv()
-        workbench = JobRunner(context, device, tell)
-        connection.send(workbench.run_job(connection.recv()))
+        runner = JobRunner(context, device, send_progress)
+        connection.send(runner.run_job(connection.recv()))
         gc.collect()
         gc.freeze()  # All imports are done, and the collector need not walk them again.
         while True:
-            connection.send(workbench.run_job(connection.recv()))
+            connection.send(runner.run_job(connection.recv()))
 
 
 if __name__ == "__main__":

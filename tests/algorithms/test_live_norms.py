@@ -11,7 +11,7 @@ from torchvision.models.resnet import BasicBlock
 from algorithms import ALGORITHMS, Task
 from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.frozen_norm import fold_batch_norm
-from benchmark.config import Protocol, RunConfig
+from benchmark.config import RunConfig, TrainingProtocol
 from benchmark.training.model import build_algorithm
 
 
@@ -59,7 +59,9 @@ def outputs(monkeypatch, at_first=nothing, in_each_pass=nothing, **hparams):
         norm.running_mean.uniform_(), norm.running_var.uniform_(2, 3)
     folded = copy.deepcopy(plain)
     fold_batch_norm(folded)
-    config = RunConfig(algorithm="ERM", hparams=hparams, protocol=Protocol(), weights_key="")
+    config = RunConfig(
+        algorithm="ERM", hparams=hparams, protocol=TrainingProtocol(), weights_key=""
+    )
     ours = build_algorithm(config, Backbone(folded, 3, ""), Task((3, 2, 2), 3, 2, 2), "cpu")
     ours.eval().train()  # As after an evaluation.
     plain.train(not hparams.get("freeze_bn", True))

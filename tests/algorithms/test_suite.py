@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from algorithms import ALGORITHMS, Algorithm, Task
 from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.catalogue import build_backbone
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.training.model import Featurizer
 from benchmark.training.recipes import RECIPES
 from sweeps.composing import compose_config, preset_files
@@ -231,7 +231,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(name, stop, settings):
     hparams = switching_at(3, name, shortened(name, 7)) | changes
     whole, file = train(build(name, hparams), range(stop)), io.BytesIO()
     torch.save(whole.training_state(), file)
-    # A frozen copy is taken anew from the first weights, which follow from the run's seed.
+    # A frozen copy is taken again from the first weights, which follow from the run's seed.
     resumed = build(name, hparams, seed=name != "MIRO")
     resumed.load_training_state(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     states = [train(each, range(stop, 7)).state_dict() for each in (resumed, whole)]
@@ -304,7 +304,7 @@ def test_on_cuda_an_update_never_waits_for_the_device(name, settings):
 
 def test_probe_all_is_the_probe_with_every_algorithm_that_it_can_run():
     probe, everything = (compose_config([f"preset={name}"]) for name in ("probe", "probe_all"))
-    assert probe.part(Protocol) == everything.part(Protocol)
+    assert probe.part(TrainingProtocol) == everything.part(TrainingProtocol)
     different = {key for key, value in asdict(probe).items() if value != asdict(everything)[key]}
     assert different == {"preset", "seeds", "algorithms", "grid"}
     runs = [

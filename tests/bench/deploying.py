@@ -44,8 +44,8 @@ def _deploy(place, name, table, site, *words, code=None):
         finally:
             print(said := log.read_text(), file=sys.stderr)
     if first := re.search(r"should take about (\d+) (seconds|minutes)", said):
-        foretold = int(first[1]) * (60 if first[2] == "minutes" else 1)
-        place.forecasts.append((f"`deploy`, {table.name}", foretold, side.seconds))
+        estimated = int(first[1]) * (60 if first[2] == "minutes" else 1)
+        place.forecasts.append((f"`deploy`, {table.name}", estimated, side.seconds))
     return side
 
 

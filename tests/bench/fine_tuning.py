@@ -11,7 +11,7 @@ from benchmark.backbones.pretrained import PAPER_WEIGHTS
 from benchmark.common.machine import usable_cores
 from benchmark.devices import has_bf16
 from tests.bench.ceilings import forward_flop
-from tests.bench.harness import Row, foretold, whole
+from tests.bench.harness import Row, run_with_estimate, whole
 from tests.sweeping import rows_of
 
 _BACKBONE = "torchvision/resnet50"
@@ -53,7 +53,7 @@ def _domainbed(place, device):
 
 def _ours(place, work, device, precision):
     (steps, per_domain), out = _SIZES[device], place.scratch / f"tuned-{device}-{precision}"
-    side = foretold(
+    side = run_with_estimate(
         place,
         work,
         *("preset=tune", f"backbone={_BACKBONE}", f"weights={place.weights}", "image_size=224"),

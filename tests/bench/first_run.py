@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmark.devices import has_bf16
 from tests.bench.ceilings import forward_flop
-from tests.bench.harness import Row, foretold, whole
+from tests.bench.harness import Row, run_with_estimate, whole
 from tests.sweeping import ROOT, rows_of
 
 RELEASE = "6bc10d1"
@@ -44,7 +44,7 @@ def sweep(place, name, *settings, code=None, work=""):
     folders = (f"{key}={place.scratch / name / key}" for key in ("out", "cache_dir"))
     words = [*folders, "device=cpu", f"weights={place.weights}", *settings]
     if work:
-        return foretold(place, work, *words)
+        return run_with_estimate(place, work, *words)
     return whole(*(["sweeps"] if code else ["shiftbed", "sweep"]), *words, code=code)
 
 

@@ -10,7 +10,7 @@ import torch
 from algorithms import Task
 from benchmark.backbones.catalogue import build_backbone
 from benchmark.common.machine import keep_freed_memory, processor_name
-from benchmark.config import Protocol, RunConfig
+from benchmark.config import RunConfig, TrainingProtocol
 from benchmark.training.model import build_algorithm
 
 SHAPE, SOURCES, BATCH, REPEATS = (3, 224, 224), 3, 4, 4
@@ -18,7 +18,9 @@ SHAPE, SOURCES, BATCH, REPEATS = (3, 224, 224), 3, 4, 4
 
 def stepper(name, **hparams):
     backbone = build_backbone(name, "random", SHAPE)
-    config = RunConfig(algorithm="ERM", hparams=hparams, protocol=Protocol(), weights_key="")
+    config = RunConfig(
+        algorithm="ERM", hparams=hparams, protocol=TrainingProtocol(), weights_key=""
+    )
     task = Task(SHAPE, backbone.n_features, 7, SOURCES)
     algorithm = build_algorithm(config, backbone, task, "cpu").train()
     x, y = torch.randn(SOURCES, BATCH, *SHAPE), torch.randint(7, (SOURCES, BATCH))

@@ -135,7 +135,7 @@ def whole(
     return Side(time.perf_counter() - start, None, peak)
 
 
-def foretold(place, work, *words, **options):
+def run_with_estimate(place, work, *words, **options):
     """A sweep of ours, whose time is noted beside its forecast."""
     command = [sys.executable, "-m", "shiftbed", "sweep", *map(str, words), "dry_run=true"]
     expected = json.loads(subprocess.check_output(command))["expected_seconds"]

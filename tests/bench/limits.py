@@ -9,7 +9,7 @@ import psutil
 
 from selection import measure
 from tests.bench import first_run, scoring, tables
-from tests.bench.harness import apart, foretold, own_peak_bytes, timed
+from tests.bench.harness import apart, own_peak_bytes, run_with_estimate, timed
 from tests.sweeping import ROOT
 
 _DOMAINNET_SAMPLES = 400_000
@@ -91,7 +91,7 @@ def forecasts(place):
         ["A table of 20,000 rows and 100 columns", f"dataset={table}"],
     ):
         folders = (f"{key}={place.scratch / 'forecast' / key}" for key in ("out", "cache_dir"))
-        foretold(place, work, *words, *folders)
+        run_with_estimate(place, work, *words, *folders)
     yield ["Sweep", "Foretold", "Taken", "Foretold over taken"]
     for work, expected, taken in place.forecasts:
         yield [work, f"{expected:,} s", f"{taken:,.0f} s", f"{expected / taken:.2f}×"]

@@ -19,11 +19,11 @@ _TOLERANCES = {"per-feature": 0.002, "paper": 0.005}
 
 def save_features(place):
     """ResNet-50 embeddings of PACS: three domains as they are, and all dealt into 65 classes."""
-    from benchmark.config import Protocol
+    from benchmark.config import TrainingProtocol
     from benchmark.inputs.embedding_cache import cache_embeddings
 
     dataset, cache_dir = place.pacs(), place.scratch / "fp32" / "cache_dir"  # The probe sweep's.
-    cache = cache_embeddings(dataset, Protocol(RESNET, place.weights), cache_dir, "cpu")
+    cache = cache_embeddings(dataset, TrainingProtocol(RESNET, place.weights), cache_dir, "cpu")
     vectors = cache.vectors.astype(np.float16)
     rows = dataset.domain_ids < 3
     np.savez(place.scratch / "pacs", vectors[rows], dataset.labels[rows], dataset.domain_ids[rows])

@@ -12,7 +12,7 @@ from torch import nn
 
 from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.dino import Dino
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.inputs import embedder
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
 from benchmark.inputs.embedding_cache import cache_embeddings, embed_rows_early, frozen_backbone
@@ -126,7 +126,7 @@ except ImportError:
 
 def test_images_embedded_ahead_are_not_embedded_again(tmp_path):
     dataset = plan(tmp_path, *TINY, f"dataset={write_images(tmp_path / 'data')}").dataset
-    protocol, counts = Protocol("cnn", "random", image_size=8), []
+    protocol, counts = TrainingProtocol("cnn", "random", image_size=8), []
     expected = cache_embeddings(dataset, protocol, tmp_path / "plain", "cpu").vectors
     how = (dataset, protocol, tmp_path, "cpu")
 
@@ -147,7 +147,7 @@ def test_bf16_embeddings_have_their_own_cache(tmp_path):
     dataset = plan(tmp_path, *TINY, f"dataset={write_images(tmp_path / 'data')}").dataset
 
     def cached(precision):
-        protocol = Protocol("cnn", "random", image_size=8, embedding_precision=precision)
+        protocol = TrainingProtocol("cnn", "random", image_size=8, embedding_precision=precision)
         return cache_embeddings(dataset, protocol, tmp_path, "cpu").vectors
 
     exact, rounded = cached("fp32"), cached("bf16")

@@ -16,7 +16,7 @@ from PIL import Image
 from algorithms import ALGORITHMS
 from benchmark.common.errors import UserError
 from benchmark.common.label_types import label_type_of
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.split import split_domains
 from benchmark.inputs.images import Images
 from benchmark.store.files import read_json, write_json
@@ -53,18 +53,18 @@ def runs(images):
 
 @pytest.fixture(scope="module")
 def model_folder(runs):
-    return exported(runs, runs.parent / "model", "--target", "a")
+    return export_and_load(runs, runs.parent / "model", "--target", "a")
 
 
-def exported(runs, output, *options):
+def export_and_load(runs, output, *options):
     one = [] if {"--criterion", "--run"} & {*options} else ["--criterion", "variation"]
     assert export_command([str(runs), str(output), *one, *map(str, options)]) == 0
     return output
 
 
-def swept_and_exported(tmp_path, images, *overrides):
+def sweep_and_export(tmp_path, images, *overrides):
     sweep = sweep_here(tmp_path / "runs", *TINY, f"dataset={images}", *ONE_RUN, *overrides)
-    return sweep, exported(tmp_path / "runs", tmp_path / "model")
+    return sweep, export_and_load(tmp_path / "runs", tmp_path / "model")
 
 
 def assert_gives_the_recorded_figures(model, sweep, pictures=None):
@@ -88,7 +88,7 @@ def refusal(capsys, main, *arguments):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [[], PROBE], ids=["end to end", "probe"])
 def test_a_new_process_gives_the_recorded_accuracy_from_the_files(tmp_path, images, kind):
-    _, model = swept_and_exported(
+    _, model = sweep_and_export(
         tmp_path, images, "backbone=cnn", "steps=31", "hparams.lr=3e-3", *kind
     )
     rows, step = rows_of(tmp_path / "runs"), load(model).provenance["step"]
@@ -110,7 +110,7 @@ def test_a_new_process_gives_the_recorded_accuracy_from_the_files(tmp_path, imag
     ids=["cnn", "probe", "averaged", "bf16 as released"],
 )
 def test_an_export_gives_the_recorded_losses(tmp_path, images, kind):
-    sweep, model = swept_and_exported(tmp_path, images, "backbone=cnn", "steps=4", *kind)
+    sweep, model = sweep_and_export(tmp_path, images, "backbone=cnn", "steps=4", *kind)
     assert_gives_the_recorded_figures(load(model), sweep)
 
 
@@ -127,14 +127,16 @@ def test_every_algorithm_is_rebuilt(tmp_path, images, kind):
     )
     assert {job.config.algorithm for job in sweep.jobs} == set(names)
     for job in sweep.jobs:
-        model = exported(tmp_path / "runs", tmp_path / job.folder.name, "--run", job.folder.name)
+        model = export_and_load(
+            tmp_path / "runs", tmp_path / job.folder.name, "--run", job.folder.name
+        )
         assert_gives_the_recorded_figures(load(model), sweep)
 
 
 @pytest.mark.slow
 def test_a_large_site_goes_through_onnxruntime_to_its_last_batch(tmp_path, images, monkeypatch):
     settings = ["backbone=timm/test_resnet", "steps=4", *PROBE, "eval_batch_size=16"]
-    model = load(swept_and_exported(tmp_path, images, *settings)[1])
+    model = load(sweep_and_export(tmp_path, images, *settings)[1])
     files = sorted(images.rglob("*.png"))
     pixels = np.stack([model.reader.pixels(path) for path in files])
     expected, sizes = model.module(torch.from_numpy(pixels)).detach(), []
@@ -146,7 +148,7 @@ def test_a_large_site_goes_through_onnxruntime_to_its_last_batch(tmp_path, image
 
 
 def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images, monkeypatch):
-    sweep, folder = swept_and_exported(tmp_path, images, *BF16_PROBE)
+    sweep, folder = sweep_and_export(tmp_path, images, *BF16_PROBE)
     _, inputs = JobRunner(sweep.context, "cpu")._data
 
     def distance():
@@ -188,14 +190,14 @@ def tiny_timm_model(folder):
 def test_loading_needs_nothing_of_where_the_backbone_came_from(tmp_path, images, make, kind):
     backbone = make(tmp_path / "hub")
     settings = [f"backbone='{backbone}'", "weights=pretrained", "steps=2", *kind]
-    sweep, model = swept_and_exported(tmp_path, images, *settings)
+    sweep, model = sweep_and_export(tmp_path, images, *settings)
     shutil.rmtree(tmp_path / "hub")
     assert_gives_the_recorded_figures(load(model), sweep)
 
 
 def test_digits_are_subsampled_as_in_training(tmp_path):
     sweep = sweep_here(tmp_path, *TINY, *ONE_RUN[:2], "targets=[none]", "image_size=4", "steps=3")
-    model = load(exported(tmp_path, tmp_path / "model"))
+    model = load(export_and_load(tmp_path, tmp_path / "model"))
     assert_gives_the_recorded_figures(
         model, sweep, list(map(Image.fromarray, sweep.dataset.pixels))
     )
@@ -203,7 +205,7 @@ def test_digits_are_subsampled_as_in_training(tmp_path):
 
 @pytest.mark.parametrize(("channels", "expected"), [("RG", [90, 90]), ("L", [90])])
 def test_the_mnist_sets_have_fewer_channels(channels, expected):
-    template = Images(Protocol(), {"size": 2, "resize": "subsample", "channels": channels})
+    template = Images(TrainingProtocol(), {"size": 2, "resize": "subsample", "channels": channels})
     pixels = ImageReader(template).pixels(Image.new("L", (4, 4), 90))
     assert pixels.tolist() == [[expected] * 2] * 2
 
@@ -215,7 +217,7 @@ def test_the_export_is_the_reports_pick(tmp_path, runs, capsys, criterion, targe
     cells = csv.DictReader(io.StringIO(capsys.readouterr().out))
     (cell,) = [row for row in cells if (row["criterion"], row["target"]) == (criterion, target)]
     options = ["--criterion", criterion] + (["--target", "a"] if target == "A" else [])
-    provenance = load(exported(runs, tmp_path, *options)).provenance
+    provenance = load(export_and_load(runs, tmp_path, *options)).provenance
     assert (provenance["run"], provenance["step"]) == (cell["run"], int(cell["step"]))
     assert provenance["selection"]["target"] == target
 
@@ -226,12 +228,14 @@ def test_leave_one_out_and_a_users_criterion_export_too(tmp_path):
     sweep_here(runs, *TINY, f"dataset={data}", *ONE_RUN, "leave_one_out=true")
     rows = rows_of(runs)
     twins = rows[(rows.target == "A") & (rows.held_out != "")].groupby("step").held_out_acc.mean()
-    chosen = load(exported(runs, tmp_path / "one", "--criterion", "leave-one-out")).provenance
+    chosen = load(
+        export_and_load(runs, tmp_path / "one", "--criterion", "leave-one-out")
+    ).provenance
     assert (chosen["step"], chosen["selection"]["score"]) == (twins.idxmax(), twins.max())
     plugin = tmp_path / "mine.py"
     plugin.write_text("from selection.criteria import register\nregister('late')(lambda p: p.step)")
     with patch.dict(CRITERIA):
-        model = exported(runs, tmp_path / "two", "--plugin", plugin, "--criterion", "late")
+        model = export_and_load(runs, tmp_path / "two", "--plugin", plugin, "--criterion", "late")
     assert load(model).provenance["step"] == 20
 
 
@@ -295,7 +299,7 @@ def test_mistakes_in_exporting(runs, model_folder, tmp_path, capsys):
 def test_an_unfinished_pool_is_said_to_be(runs, model_folder, tmp_path, capsys):
     run = load(model_folder).provenance["run"]
     copy = shutil.copytree(runs, tmp_path / "copy", ignore=shutil.ignore_patterns(run))
-    exported(copy, tmp_path / "model", "--target", "A")
+    export_and_load(copy, tmp_path / "model", "--target", "A")
     assert "lacks 1 planned run" in capsys.readouterr().err
     assert "not done" in refusal(capsys, export_command, copy, tmp_path / "new", "--run", run)
 
@@ -332,7 +336,7 @@ def test_a_probes_backbone_must_be_the_recorded_one(tmp_path, images, capsys):
     sweep = sweep_here(runs, *TINY, *ONE_RUN, *PROBE, *settings)
     assert "--weights FILE" in refusal(capsys, export_command, runs, model)
     assert "not the file" in refusal(capsys, export_command, runs, model, "--weights", wrong)
-    assert_gives_the_recorded_figures(load(exported(runs, model, "--weights", right)), sweep)
+    assert_gives_the_recorded_figures(load(export_and_load(runs, model, "--weights", right)), sweep)
     folder = sweep.jobs[0].folder
     folder.write("environment", {**folder.read("environment"), "weights_id": "other"})
     folder.mark_done(1)
@@ -343,7 +347,7 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
     source = tmp_path / "exported_rule.py"
     source.write_text("from algorithms.erm import ERM\nclass Mine(ERM): pass\n")
     monkeypatch.syspath_prepend(tmp_path)
-    sweep, model = swept_and_exported(tmp_path, images, "algorithms=[exported_rule.Mine]")
+    sweep, model = sweep_and_export(tmp_path, images, "algorithms=[exported_rule.Mine]")
     del sys.modules["exported_rule"]
     with pytest.raises(UserError, match="--import-algorithm"):
         load(model)
@@ -355,7 +359,7 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
 
 
 def test_a_carriage_return_stays_inside_its_cell():
-    site = Images(Protocol(), items=["a\r=3+3.png"])
+    site = Images(TrainingProtocol(), items=["a\r=3+3.png"])
     answers = calibrator_for(label_type_of(["x", "y\r=1"])).columns(
         np.array([[0.25, 0.75]]), True, None
     )

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 
 from benchmark.backbones.catalogue import architecture_of, build_backbone, empty_backbone
 from benchmark.common.errors import UserError
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.inputs.embedding_cache import cache_embeddings, embedding_path
 from sweeps.deploy.model.loading import load
 from sweeps.deploy.model.onnx_export import as_onnx
@@ -72,7 +72,7 @@ def test_a_model_of_the_first_release_keeps_the_token_that_it_was_trained_on(tmp
 def test_embeddings_whose_pooling_was_never_checked_are_remade(tmp_path):
     name, _ = saved(tmp_path, "ijepa", VIT)
     data = write_images(tmp_path / "data")
-    protocol = Protocol(name, image_size=32)
+    protocol = TrainingProtocol(name, image_size=32)
     recipe = (plan(tmp_path, *TINY, f"dataset={data}").dataset, protocol, tmp_path)
     (path := embedding_path(*recipe)).parent.mkdir()
     np.save(path, np.zeros((72, 12), np.float32))

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from algorithms import ALGORITHMS, AlgorithmError, Task
 from benchmark.backbones.catalogue import build_backbone
 from benchmark.common.errors import UserError
-from benchmark.config import Protocol, RunConfig
+from benchmark.config import RunConfig, TrainingProtocol
 from benchmark.inputs import pixels
 from benchmark.store.files import read_arrays
 from benchmark.training.model import build_algorithm
@@ -26,7 +26,9 @@ SHAPE = (3, 8, 8)
 def built(algorithm, backbone="cnn", shape=SHAPE, **hparams):
     torch.manual_seed(0)
     network = build_backbone(backbone, "random", shape)
-    config = RunConfig(algorithm=algorithm, hparams=hparams, protocol=Protocol(), weights_key="")
+    config = RunConfig(
+        algorithm=algorithm, hparams=hparams, protocol=TrainingProtocol(), weights_key=""
+    )
     return build_algorithm(config, network, Task(shape, network.n_features, 2, 2), "cpu").train()
 
 

@@ -83,14 +83,14 @@ def site(folder):
     return pd.read_csv(folder / "sites.csv").query("domain == 'a'")
 
 
-def reported(capsys, place, *options):
+def report_rows(capsys, place, *options):
     capsys.readouterr()
     assert report([place, "--format", "csv", *options]) == 0
     rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
     return {row["criterion"]: row for row in rows if row["target"] in ("A", "U")}
 
 
-def exported(output, *options):
+def export_and_load(output, *options):
     assert export(["runs", output, "--target", "a", *options]) == 0
     return shiftbed.load(output)
 
@@ -101,7 +101,7 @@ def candidates(swept):
 
 def test_a_metric_where_less_is_better(swept, site, tmp_path, capsys):
     asked = ["--plugin", "metric.py", "--metric", "nll"]
-    cells = reported(capsys, "runs", *asked)
+    cells = report_rows(capsys, "runs", *asked)
     # Runs record the same figure themselves, as their loss.
     rows = candidates(swept)
     best = rows.loc[rows.val_loss.idxmin()]
@@ -109,7 +109,7 @@ def test_a_metric_where_less_is_better(swept, site, tmp_path, capsys):
         best.run,
         pytest.approx(best.target_loss, abs=1e-5),
     )
-    model = exported(tmp_path / "model", *asked, "--criterion", "ensemble")
+    model = export_and_load(tmp_path / "model", *asked, "--criterion", "ensemble")
     measured = log_loss(site.label, model.probabilities(site))
     assert measured == pytest.approx(float(cells["ensemble"]["accuracy"]), abs=1e-4)
 
@@ -129,10 +129,10 @@ def test_a_released_sweep_opens_with_a_new_metric(version, tmp_path, capsys):
     (table,) = runs.glob("*/candidates.parquet")
     (row,) = pd.read_parquet(table).itertuples()
     for place in (runs, table):
-        cells = reported(capsys, place, "--plugin", "metric.py", "--metric", "nll")
+        cells = report_rows(capsys, place, "--plugin", "metric.py", "--metric", "nll")
         assert float(cells["val"]["accuracy"]) == pytest.approx(row.target_loss, rel=0.01)
     alone = shutil.copy(table, tmp_path)
-    cells = reported(capsys, alone, "--plugin", "metric.py")
+    cells = report_rows(capsys, alone, "--plugin", "metric.py")
     assert float(cells["val"]["accuracy"]) == pytest.approx(100 * row.target_acc)
     assert report([alone, "--plugin", "metric.py", "--metric", "nll"]) == 2
     assert "nll needs predictions" in capsys.readouterr().err
@@ -143,9 +143,11 @@ def test_a_method_with_weights(swept, site, tmp_path, capsys):
         selection.target_predictions, candidates(swept).nsmallest(2, "val_loss").itertuples()
     )
     mean = 0.75 * softmax(first.logits, axis=1) + 0.25 * softmax(second.logits, axis=1)
-    cell = reported(capsys, "runs", "--plugin", "method.py")["three-to-one"]
+    cell = report_rows(capsys, "runs", "--plugin", "method.py")["three-to-one"]
     assert float(cell["accuracy"]) == pytest.approx(100 * (mean.argmax(1) == first.labels).mean())
-    model = exported(tmp_path / "model", "--plugin", "method.py", "--criterion", "three-to-one")
+    model = export_and_load(
+        tmp_path / "model", "--plugin", "method.py", "--criterion", "three-to-one"
+    )
     in_order = site.sort_values("label", kind="stable")
     np.testing.assert_allclose(model.probabilities(in_order), mean, atol=1e-5)
 
@@ -169,12 +171,14 @@ def test_an_estimator_is_a_candidate_and_a_model(swept, site, tmp_path, capsys):
     found = shiftbed.load(tmp_path / "forest").probabilities(in_order)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
-    cells = reported(capsys, "runs")
+    cells = report_rows(capsys, "runs")
     assert (cells["val"]["run"][:6], cells["variation"]["run"][:3]) == ("Forest", "ERM")
     assert report(["runs"]) == 0
     assert "Forest: an estimator has no features" in capsys.readouterr().out
     site.to_csv(tmp_path / "site.csv", index=False)
-    model = exported(tmp_path / "both", "--criterion", "adapted", "--site", tmp_path / "site.csv")
+    model = export_and_load(
+        tmp_path / "both", "--criterion", "adapted", "--site", tmp_path / "site.csv"
+    )
     accuracy = np.mean(model.predict(site) == site.label.astype(str))
     assert 100 * accuracy == pytest.approx(float(cells["adapted"]["accuracy"]), abs=0.7)
 

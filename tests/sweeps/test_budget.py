@@ -1,4 +1,4 @@
-"""Rounds: their order, the time that buys them, and the report of a sweep that stopped."""
+"""Rounds: their order, the budget that limits them, and the report of a sweep that stopped."""
 
 import json
 from itertools import count, groupby
@@ -69,7 +69,7 @@ def test_another_budget_is_refused(text):
         compose_config(["preset=probe", f"budget={text}"])
 
 
-def test_a_budget_buys_whole_rounds_and_the_same_command_buys_more(
+def test_a_budget_allows_whole_rounds_and_the_same_command_runs_more(
     settings, tmp_path, monkeypatch, capsys
 ):
     def run_here(jobs, context, devices, done, prepare, budget):
@@ -82,11 +82,11 @@ def test_a_budget_buys_whole_rounds_and_the_same_command_buys_more(
     words = [*settings, f"out={tmp_path / 'runs'}", "images_per_second=1"]
     assert sweep([*words, "budget=22m", "dry_run=true"]) == 0
     out, said = capsys.readouterr()
-    assert "buys 2 of the 6 rounds that are left (ERM: 1, CORAL: 1)" in said
+    assert "allows 2 of the 6 remaining rounds (ERM: 1, CORAL: 1)" in said
     assert (json.loads(out)["rounds_to_run"], json.loads(out)["expected_seconds"]) == (2, 1296)
     assert sweep([*words, "budget=10m"]) == 2
     assert (
-        "buys nothing: the next round, of 3 run(s), takes about 11 min" in capsys.readouterr().err
+        "is too short: the next round, of 3 run(s), takes about 11 min" in capsys.readouterr().err
     )
     for n_done in (6, 12):
         assert sweep([*words, "budget=22m"]) == 0
@@ -100,10 +100,10 @@ def test_slow_runs_give_rounds_back_but_none_is_left_half_done(
     clock, jobs = SimpleNamespace(now=0), plan(tmp_path, *settings).jobs
     monkeypatch.setattr("time.monotonic", lambda: clock.now)
     budget = Budget(125, SweepTimeEstimate({job.folder.name: 10 for job in jobs}, ""), jobs)
-    backlog = JobQueue(budget.bought, False, budget)
-    while backlog.jobs:
-        job, clock.now = backlog.take(), clock.now + taken
-        backlog.note(job, JobResult("done"))
+    queue = JobQueue(budget.selected_jobs, False, budget)
+    while queue.jobs:
+        job, clock.now = queue.take(), clock.now + taken
+        queue.record_result(job, JobResult("done"))
     assert clock.now == n_run * taken
 
 
@@ -137,4 +137,4 @@ def test_a_busy_moment_does_not_lengthen_the_forecast(settings, tmp_path, monkey
     planned = plan(tmp_path, *settings)
     for clock in ("perf_counter", "monotonic"):
         monkeypatch.setattr(f"time.{clock}", lambda: next(ticks))
-    assert max(estimate_sweep_time(planned, planned.jobs).of_runs.values()) < 1000
+    assert max(estimate_sweep_time(planned, planned.jobs).seconds_by_run.values()) < 1000

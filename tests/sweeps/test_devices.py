@@ -8,11 +8,11 @@ from torch import nn
 
 from benchmark.backbones.backbone import Backbone
 from benchmark.devices import find_device
-from benchmark.drivers import why_no_cuda
+from benchmark.drivers import diagnose_cuda
 from benchmark.inputs.embedder import Embedder
 from sweeps import jobs
 from sweeps.composing import compose_config
-from sweeps.plan_summary import announce_workload
+from sweeps.plan_summary import plan_and_print_workload
 from sweeps.timing import SweepTimeEstimate
 from tests.sweeping import main_of, plan, stand_in_program, sweep_here
 
@@ -42,7 +42,7 @@ def card(tmp_path, monkeypatch):
 )
 def test_an_old_driver_gets_the_build_that_suits_it(card, script, advice):
     card(script)
-    trouble = why_no_cuda()
+    trouble = diagnose_cuda()
     assert ("needs 580" in trouble.cause, advice in trouble.remedy) == (True, True)
 
 
@@ -52,13 +52,13 @@ def test_other_reasons_for_no_gpu_are_told_apart(card, monkeypatch):
 
     card("exit 9")
     monkeypatch.setattr(torch.cuda, "init", too_old)
-    assert "cu126" in why_no_cuda().remedy
+    assert "cu126" in diagnose_cuda().remedy
     card("echo NVIDIA A100, 580.65, 8.0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert "CUDA_VISIBLE_DEVICES" in why_no_cuda().cause
+    assert "CUDA_VISIBLE_DEVICES" in diagnose_cuda().cause
     monkeypatch.setattr(torch.version, "cuda", None)
-    assert "built without CUDA" in why_no_cuda().cause
-    assert "cu130" in why_no_cuda().remedy
+    assert "built without CUDA" in diagnose_cuda().cause
+    assert "cu130" in diagnose_cuda().remedy
 
 
 @pytest.mark.parametrize(("capability", "device"), [((7, 0), "cpu"), ((8, 9), "cuda")])
@@ -68,7 +68,7 @@ def test_a_card_that_torch_has_no_code_for_is_not_used(card, monkeypatch, capabi
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_120"])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
     assert find_device() == device
-    assert device == "cuda" or "cu126" in why_no_cuda().remedy
+    assert device == "cuda" or "cu126" in diagnose_cuda().remedy
 
 
 def test_a_gpu_preset_on_a_cpu_says_its_cost_and_why(card, tmp_path, capsys):
@@ -87,9 +87,9 @@ def test_a_gpu_preset_on_a_cpu_says_its_cost_and_why(card, tmp_path, capsys):
 def test_a_clusters_time_follows_from_its_finished_runs(tmp_path):
     on_cluster = [*ONE, "launcher=slurm", "device=cuda", "seeds=[0,1,2]"]
     sweep = plan(tmp_path, *on_cluster)
-    assert announce_workload(sweep).seconds is None
+    assert plan_and_print_workload(sweep).seconds is None
     seconds = sweep_here(tmp_path, *ONE).jobs[0].folder.read("status")["seconds"]
-    assert announce_workload(sweep).seconds == 2 * seconds
+    assert plan_and_print_workload(sweep).seconds == 2 * seconds
 
 
 def test_an_apple_gpu_gets_the_probe(card, monkeypatch):
@@ -158,7 +158,7 @@ def test_new_presets_take_a_cpus_bf16_and_old_ones_mention_it(
         "sweeps.plan_summary.estimate_sweep_time", lambda *_: SweepTimeEstimate({}, "")
     )
     sweep = plan(tmp_path, *ONE, "backbone=torchvision/resnet18", *settings)
-    announce_workload(sweep)
+    plan_and_print_workload(sweep)
     said, protocol = capsys.readouterr().err, sweep.context.protocol
     assert (protocol.precision, protocol.embedding_precision) == expected
     assert advice in said if advice else "faster" not in said

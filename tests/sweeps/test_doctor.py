@@ -82,7 +82,7 @@ def test_an_algorithm_that_parts_from_the_cpu_or_raises_is_named(monkeypatch):
     monkeypatch.setitem(ALGORITHMS, "IRM", Drifting)
     monkeypatch.setitem(ALGORITHMS, "MMD", Refusing)
     monkeypatch.setattr(trials, "ALGORITHMS", {x: ALGORITHMS[x] for x in ("IRM", "MMD", "SagNet")})
-    drifting, refusing, rest = trials.agreement("cpu")
+    drifting, refusing, rest = trials.check_agreement("cpu")
     assert (drifting.check, drifting.state) == ("algorithm IRM", "failed")
     assert (refusing.detail, rest.figures) == (
         "AlgorithmError: No backbone will do.",
@@ -93,13 +93,13 @@ def test_an_algorithm_that_parts_from_the_cpu_or_raises_is_named(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_every_algorithm_follows_the_cpu(device):
-    (finding,) = trials.agreement(device)
+    (finding,) = trials.check_agreement(device)
     assert (finding.state, list(finding.figures)) == ("ok", list(ALGORITHMS))
 
 
 @pytest.mark.slow
 def test_the_papers_hours_follow_from_the_measured_speeds():
-    (finding,) = trials.speed("cpu", "backbone=cnn", "image_size=16")
+    (finding,) = trials.check_speed("cpu", "backbone=cnn", "image_size=16")
     training = 1200 * 480_096 / finding.figures["images_per_second"]
     evaluating = 400 * 2 * (9991 + 15_588 + 10_729) / finding.figures["evaluated_per_second"]
     assert finding.figures["paper_hours"] == pytest.approx((training + evaluating) / 3600)

@@ -106,10 +106,10 @@ def test_data_that_changes_under_a_sweep_is_blamed_at_once(tmp_path):
 
     sweep = plan(tmp_path / "runs", *TINY, f"dataset={write_images(tmp_path / 'data')}")
     (tmp_path / "data/a/x/0.png").unlink()
-    backlog = JobQueue(sweep.jobs, any_done=True)
-    job = backlog.take()
+    queue = JobQueue(sweep.jobs, any_done=True)
+    job = queue.take()
     with pytest.raises(UserError, match="every run would fail: The data has changed"):
-        backlog.note(job, JobRunner(sweep.context, "cpu").run_job(job))
+        queue.record_result(job, JobRunner(sweep.context, "cpu").run_job(job))
 
 
 @pytest.mark.parametrize(
@@ -124,10 +124,10 @@ def test_data_that_changes_under_a_sweep_is_blamed_at_once(tmp_path):
 )
 def test_failures_of_some_runs_stop_nothing(tmp_path, fails, blame):
     jobs = plan(tmp_path, "seeds=0", "grid.IRM.lr=[1e-2,1e-3]").jobs
-    backlog, tried = JobQueue(jobs, any_done=False), []
-    while backlog.jobs:
-        tried.append(job := backlog.take())
-        backlog.note(
+    queue, tried = JobQueue(jobs, any_done=False), []
+    while queue.jobs:
+        tried.append(job := queue.take())
+        queue.record_result(
             job, JobResult("failed", "alike", blame) if fails(job.config) else JobResult("done")
         )
     assert len(tried) == len(jobs)

@@ -16,7 +16,7 @@ import psutil
 import pytest
 from tqdm import tqdm
 
-from benchmark.config import Execution
+from benchmark.config import ExecutionSettings
 from benchmark.data.cache import cached_array
 from sweeps.jobs import JobRunner
 from sweeps.launchers.local import run_locally, worker_devices
@@ -93,7 +93,7 @@ def test_workers_follow_the_cores_and_the_gpus(monkeypatch):
     monkeypatch.setattr("sweeps.launchers.local.is_exclusive_mode", lambda: False)
 
     def devices(device, threads=1, **settings):
-        return worker_devices(SweepConfig(**settings), Execution(device, threads))
+        return worker_devices(SweepConfig(**settings), ExecutionSettings(device, threads))
 
     assert devices("cpu", 2) == ["cpu"] * 3
     assert devices("cpu", workers=2) == ["cpu"] * 2

@@ -12,6 +12,7 @@ import pytest
 
 from benchmark.common.console import write_file
 from benchmark.common.errors import UserError
+from benchmark.inputs.pixels import PixelFeed
 from benchmark.store.candidates import TABLE_NAME, read_table, write_table
 from benchmark.store.studies import find_studies
 from selection.report import render
@@ -134,7 +135,7 @@ def test_runs_that_replace_others_say_why(monkeypatch, capsys):
     assert sweep("targets=A") == 0
     monkeypatch.setattr("benchmark.config.TRAINING_VERSION", 0)
     assert sweep("targets=[A,B]", "dry_run=true") == 0
-    assert "1 run(s) take the place of earlier ones" in capsys.readouterr().err
+    assert "1 run(s) replace earlier ones" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -215,14 +216,14 @@ def test_any_one_file_may_be_deleted_cut_or_zeroed(tmp_path, capsys):
 
 
 def test_a_sweep_shows_in_status_while_it_fills_its_caches(monkeypatch, capsys):
-    fill, seen = running._fill_caches, []
+    fill, seen = PixelFeed.prepare, []
 
     def status():
         capsys.readouterr()
         assert main_of("status")(["runs"]) == 0
         return capsys.readouterr().out
 
-    monkeypatch.setattr(running, "_fill_caches", lambda *x: (seen.append(status()), fill(*x)))
+    monkeypatch.setattr(PixelFeed, "prepare", lambda *x: (seen.append(status()), fill(*x)))
     assert sweep() == 0
     assert "0 done, 0 running, 0 failed" in seen[0]
     assert ["filling the caches" in each for each in (seen[0], status())] == [True, False]
@@ -230,14 +231,14 @@ def test_a_sweep_shows_in_status_while_it_fills_its_caches(monkeypatch, capsys):
 
 def test_a_failure_to_fill_the_caches_removes_only_a_study_without_runs(monkeypatch, tmp_path):
     def refuse(*_):
-        raise UserError("The weights can't be had.")
+        raise UserError("The weights can't be downloaded.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(running, "_fill_caches", refuse)
+        patch.setattr(PixelFeed, "prepare", refuse)
         assert (sweep(), list(tmp_path.glob("runs/*"))) == (2, [])
     assert sweep() == 0
     (table,) = tmp_path.glob("runs/*/candidates.parquet")
     table.unlink()
     stored = set(tmp_path.glob("runs/*/runs/*/*"))
-    monkeypatch.setattr(running, "_fill_caches", refuse)
+    monkeypatch.setattr(PixelFeed, "prepare", refuse)
     assert (sweep("seeds=1"), set(tmp_path.glob("runs/*/runs/*/*"))) == (2, stored)

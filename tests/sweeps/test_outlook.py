@@ -1,4 +1,4 @@
-"""The time that a table's deploy foretells, on a clock that the test moves."""
+"""The time that a table's deploy estimates, on a clock that the test moves."""
 
 import math
 from functools import partial

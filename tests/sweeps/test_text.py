@@ -11,8 +11,8 @@ import torch
 import shiftbed
 from benchmark.backbones.text import TextEncoder
 from benchmark.common.errors import UserError
-from benchmark.config import Protocol
-from benchmark.inputs.tables.texts import ENGLISH, MULTILINGUAL, with_encoder
+from benchmark.config import TrainingProtocol
+from benchmark.inputs.tables.texts import ENGLISH, MULTILINGUAL, with_default_text_encoder
 from shiftbed import ShiftClassifier
 from tests.benchmark.data.test_tabular import QUICK, opened
 from tests.multi_site import FILLERS, LINEAR, SIGNS, as_file, labelled, reviews
@@ -80,8 +80,10 @@ def test_prose_is_text_and_names_and_addresses_are_not(tmp_path):
     ]
     assert list(opened(path, text=["name"]).texts) == ["review", "name", "意见"]
     for ignored, backbone in (("意见", ENGLISH), ("review", MULTILINGUAL)):
-        protocol = Protocol("mlp", tabular=True)
-        assert with_encoder(protocol, opened(path, ignore=[ignored])).backbone == backbone
+        protocol = TrainingProtocol("mlp", tabular=True)
+        assert (
+            with_default_text_encoder(protocol, opened(path, ignore=[ignored])).backbone == backbone
+        )
 
 
 def test_words_alone_need_no_download_and_none_is_stored(tmp_path):

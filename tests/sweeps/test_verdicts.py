@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.inputs.tables.texts import ENGLISH, MULTILINGUAL
 from shiftbed import ShiftClassifier
 from sweeps.deploy.job import with_encoder_for_site
@@ -58,7 +58,7 @@ def test_the_new_site_has_a_say_in_the_default_encoder(tmp_path, style, encoder)
     dataset = opened(as_file(tmp_path / "x.csv", *labelled(opinions)))
     new = opinions(style=style)[0]
     for named, expected in (("mlp", encoder), ("tfidf", "tfidf")):
-        protocol = Protocol(named, tabular=True)
+        protocol = TrainingProtocol(named, tabular=True)
         assert (
             with_encoder_for_site(
                 protocol, dataset, lambda reader: reader.read_objects(new)

@@ -1,4 +1,4 @@
-"""From a table's values to what a learner reads: numbers standardised, and categories one-hot."""
+"""Encode a table's values for a learner: numbers are standardised, and categories are one-hot."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,23 @@ from benchmark.common.numeric_labels import skewness
 from benchmark.data.tables.categories import CommonValueRule
 from benchmark.data.tables.columns import Column
 
+# An encoding is stored as these lists. The first five have an entry for each number:
+#   numbers  its position in a row
+#   fill     the value that replaces a missing one
+#   mean     what is subtracted from it
+#   gain     what it is then multiplied by: the inverse of its standard deviation
+#   bend     the b of a first step asinh(b · x), or 0 for none; the whole list may be absent
+# The last two have an entry for each one-hot flag:
+#   places   the position in a row that it tests
+#   codes    the value that sets it to 1
 Encoding = Mapping[str, Sequence[Any]]
 WORDS, EMBEDDING = "words", "embedding"  # the forms in which free text is read
-MOST_CATEGORIES = 100  # of one column; rarer ones count as unknown
+MAX_CATEGORIES = 100  # of one column; rarer ones count as unknown
 _ROWS_TO_FIT = 100_000
-MOST_DEVIATIONS = 10
-_SKEWED = 1.5
+MAX_DEVIATIONS = 10
+_MIN_SKEWNESS = 1.5
 _TAIL = 0.02
-_LENGTH_OF_A_TEXT = 3  # At 1, a linear model's usual penalty would be too strong.
+_TEXT_VECTOR_NORM = 3  # At 1, a linear model's usual penalty would be too strong.
 
 
 def subsample_for_fitting(rows: np.ndarray) -> np.ndarray:
@@ -31,22 +40,23 @@ def fit_encoding(
     columns: Sequence[Column],
     rule: CommonValueRule,
     text: str = "",
-    may_bend: bool = False,
+    reduce_skew: bool = False,
 ) -> Encoding:
     """Return the encoding that suits these training rows.
 
     A column that is constant there is encoded as 0. Free text is read in the form `text`. With
-    `may_bend`, asinh pulls in a column's long tail. A code such as -9999 among numbers is one-hot,
-    as a category is, so what it stands for need not be known.
+    `reduce_skew`, asinh pulls in a column's long tail. A code such as -9999 among numbers is
+    one-hot, as a category is, so what it stands for need not be known.
     """
     numbers: list[tuple[Any, ...]] = []
     flags: list[tuple[int, float]] = []
     start = 0
     for column in columns:
-        block, places = values[:, start : start + column.width], range(start, start + column.width)
+        block = values[:, start : start + column.width]
+        places = range(start, start + column.width)
         start += column.width
         if column.categories is not None:
-            commonest = rule.counts(block[:, 0]).nlargest(MOST_CATEGORIES)
+            commonest = rule.counts(block[:, 0]).nlargest(MAX_CATEGORIES)
             flags += [(places[0], float(code)) for code in sorted(commonest.index)]
         elif column.text == text == WORDS:
             numbers += [(at, 0, 0, x, 0) for at, x in zip(places, _idf(block), strict=True)]
@@ -55,14 +65,19 @@ def fit_encoding(
                 if column.is_numeric and column.width == 1 and (codes := find_missing_codes(cells)):
                     flags += [(place, code) for code in codes]
                     cells = np.where(np.isin(cells, codes), np.nan, cells)
-                bend = _asinh_scale(cells) if may_bend and not (column.time or column.text) else 0
-                numbers.append((place, *_fill_mean_and_gain(cells, bend), bend))
-    keys = ("numbers", "fill", "mean", "gain", "bend")[: 5 if may_bend else 4]
-    found = {key: [each[at] for each in numbers] for at, key in enumerate(keys)}
-    return found | {"places": [x for x, _ in flags], "codes": [x for _, x in flags]}
+                may_scale = reduce_skew and not (column.time or column.text)
+                asinh_scale = _asinh_scale(cells) if may_scale else 0
+                numbers.append((place, *_fill_mean_and_gain(cells, asinh_scale), asinh_scale))
+    keys = ["numbers", "fill", "mean", "gain"]
+    if reduce_skew:
+        keys.append("bend")
+    encoding = {key: [number[index] for number in numbers] for index, key in enumerate(keys)}
+    encoding["places"] = [place for place, _ in flags]
+    encoding["codes"] = [code for _, code in flags]
+    return encoding
 
 
-def coded_numbers(encoding: Encoding) -> list[tuple[int, int]]:
+def missing_value_flags(encoding: Encoding) -> list[tuple[int, int]]:
     """Return the index of each flag that marks a code for a missing value, with its number's."""
     index_of = {place: index for index, place in enumerate(encoding["numbers"])}
     return [(flag, index_of[x]) for flag, x in enumerate(encoding["places"]) if x in index_of]
@@ -72,7 +87,7 @@ def _numbers_and_flags(encoding: Encoding, values: np.ndarray) -> tuple[np.ndarr
     """Return the rows' numbers, with NaN for a missing one, and their one-hot flags."""
     numbers, places = (values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places"))
     flags = places == np.array(encoding["codes"], np.float32)
-    for flag, number in coded_numbers(encoding):
+    for flag, number in missing_value_flags(encoding):
         numbers[flags[:, flag], number] = np.nan
     return numbers, flags
 
@@ -80,21 +95,21 @@ def _numbers_and_flags(encoding: Encoding, values: np.ndarray) -> tuple[np.ndarr
 def refit_within_site(encoding: Encoding, values: np.ndarray) -> Encoding:
     """Return the same encoding, with the numbers standardised over one site's rows."""
     cells = np.ascontiguousarray(_numbers_and_flags(encoding, values)[0].T)
-    bends = encoding.get("bend", [0] * len(cells))
+    asinh_scales = encoding.get("bend", [0] * len(cells))
     figures = [
-        _fill_mean_and_gain(_without_outliers(own, bend), bend)
-        for own, bend in zip(cells, bends, strict=True)
+        _fill_mean_and_gain(_without_outliers(own, asinh_scale), asinh_scale)
+        for own, asinh_scale in zip(cells, asinh_scales, strict=True)
     ]
     own = np.reshape(figures, (-1, 3)).T.tolist()
     return {**encoding, **dict(zip(("fill", "mean", "gain"), own, strict=True))}
 
 
-def _without_outliers(cells: np.ndarray, bend: float) -> np.ndarray:
+def _without_outliers(cells: np.ndarray, asinh_scale: float) -> np.ndarray:
     """Empty the cells that lie further outside the 2nd to 98th percentile than that range is wide.
 
     Otherwise one slip, such as 1000 for 100, would change the scale of every row of its site.
     """
-    values = np.arcsinh(bend * cells) if bend else cells
+    values = np.arcsinh(asinh_scale * cells) if asinh_scale else cells
     if not len(known := np.sort(values[~np.isnan(values)])):
         return cells
     n_outside = min(math.ceil(_TAIL * len(known)), len(known) // 4)
@@ -103,9 +118,13 @@ def _without_outliers(cells: np.ndarray, bend: float) -> np.ndarray:
     return np.where(is_outlier, np.nan, cells) if high > low else cells
 
 
-def _fill_mean_and_gain(cells: np.ndarray, bend: float) -> tuple[float, float, float]:
+def _fill_mean_and_gain(cells: np.ndarray, asinh_scale: float) -> tuple[float, float, float]:
     """Return a column's median, its mean, and the inverse of its deviation, after any asinh."""
-    cells = np.arcsinh(bend * cells.astype(np.float64)) if bend else cells.astype(np.float64)
+    cells = (
+        np.arcsinh(asinh_scale * cells.astype(np.float64))
+        if asinh_scale
+        else cells.astype(np.float64)
+    )
     known = cells[~np.isnan(cells)]
     fill = float(np.median(known)) if len(known) else 0.0
     filled = np.nan_to_num(cells, nan=fill)
@@ -119,10 +138,13 @@ def _asinh_scale(cells: np.ndarray) -> float:
     That is a logarithm for typical values, and also takes zero and either sign.
     """
     known = cells[~np.isnan(cells)].astype(np.float64)
-    if not len(known) or skewness(known) < _SKEWED:
+    if not len(known) or skewness(known) < _MIN_SKEWNESS:
         return 0
-    bend = float(2 / np.median(np.abs(known[known != 0])))
-    return bend if bend < 1e30 and skewness(np.arcsinh(bend * known)) < 0.9 * skewness(known) else 0
+    asinh_scale = float(2 / np.median(np.abs(known[known != 0])))
+    is_less_skewed = asinh_scale < 1e30 and skewness(
+        np.arcsinh(asinh_scale * known)
+    ) < 0.9 * skewness(known)
+    return asinh_scale if is_less_skewed else 0
 
 
 def _idf(block: np.ndarray) -> list[float]:
@@ -130,7 +152,7 @@ def _idf(block: np.ndarray) -> list[float]:
     counts = np.count_nonzero(block, axis=0)
     idf = np.where(counts, np.log((1 + len(block)) / (1 + counts)) + 1, 0)
     length = np.sqrt(np.einsum("rw,rw->w", block, block) @ idf**2 / len(block))
-    return (_LENGTH_OF_A_TEXT * idf / (length or 1)).tolist()
+    return (_TEXT_VECTOR_NORM * idf / (length or 1)).tolist()
 
 
 def encoded_width(encoding: Encoding) -> int:
@@ -143,15 +165,16 @@ def encode(encoding: Encoding, values: np.ndarray) -> np.ndarray:
     Numbers are filled in with the median and standardised. A category is one-hot, and an empty or
     unknown one is all zeros.
     """
-    fill, mean, gain, bend = (
+    fill, mean, gain, asinh_scale = (
         np.array(encoding.get(key, ()), np.float32) for key in ("fill", "mean", "gain", "bend")
     )
     numbers, flags = _numbers_and_flags(encoding, values)
     with np.errstate(over="ignore"):  # What overflows is clipped.
-        if len(bent := np.flatnonzero(bend)):
-            numbers[:, bent] = np.arcsinh(numbers[:, bent] * bend[bent])
+        skewed = np.flatnonzero(asinh_scale)
+        if len(skewed):
+            numbers[:, skewed] = np.arcsinh(numbers[:, skewed] * asinh_scale[skewed])
         np.copyto(numbers, fill, where=np.isnan(numbers))
         numbers -= mean
         numbers *= gain
-    numbers.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS, numbers)
+    numbers.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, numbers)
     return np.concatenate([numbers, flags], 1, dtype=np.float32)

@@ -10,7 +10,7 @@ from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.catalogue import build_backbone
 from benchmark.common.console import warn
 from benchmark.common.files import digest
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.names import column_key
 from benchmark.inputs.feed import Feed, LoadedInputs, ResourceNeeds
@@ -39,7 +39,7 @@ class LoadedRows(LoadedInputs):
 
     def fit(self, training_rows: np.ndarray) -> None:
         samples = self._samples
-        encoding = samples.encoding(self._dataset, training_rows, samples.text_forms[0])
+        encoding = samples.fit_encoding(self._dataset, training_rows, samples.text_forms[0])
         self.shape = (encoded_width(encoding),)
         self.config_entries = {**samples.preprocessing, "encoding": encoding}
         if samples.protocol.view == "site":
@@ -90,7 +90,7 @@ class RowFeed(Feed):
         return LoadedRows(samples, self.dataset, device)
 
     @staticmethod
-    def build_backbone(protocol: Protocol, input_shape: Sequence[int]) -> Backbone:
+    def build_backbone(protocol: TrainingProtocol, input_shape: Sequence[int]) -> Backbone:
         return build_backbone("mlp", protocol.weights, input_shape, protocol.hidden)
 
 

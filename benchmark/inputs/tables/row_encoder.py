@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from benchmark.inputs.tables.encoding import MOST_DEVIATIONS, Encoding, coded_numbers
+from benchmark.inputs.tables.encoding import MAX_DEVIATIONS, Encoding, missing_value_flags
 
 
 class RowEncoder(nn.Module):
-    """Does in torch what `encoding.encode` does in NumPy."""
+    """A module that does in torch what `encoding.encode` does in NumPy."""
 
     numbers: Tensor
     fill: Tensor
@@ -16,19 +16,19 @@ class RowEncoder(nn.Module):
     bend: Tensor
     places: Tensor
     codes: Tensor
-    empties: Tensor | None  # [flag, number]: 1 where the flag marks the number as missing
+    missing_flags: Tensor | None  # [flag, number]: 1 where the flag marks the number as missing
 
     def __init__(self, encoding: Encoding) -> None:
         super().__init__()
-        self.bends = any(encoding.get("bend", ()))
+        self.reduces_skew = any(encoding.get("bend", ()))
         for name, values in encoding.items():
             kind = torch.int64 if name in ("numbers", "places") else torch.float32
             self.register_buffer(name, torch.tensor(values, dtype=kind), persistent=False)
-        empties = None
-        if pairs := coded_numbers(encoding):
-            empties = torch.zeros(len(self.places), len(self.numbers))
-            empties[tuple(zip(*pairs, strict=True))] = 1
-        self.register_buffer("empties", empties, persistent=False)
+        missing_flags = None
+        if pairs := missing_value_flags(encoding):
+            missing_flags = torch.zeros(len(self.places), len(self.numbers))
+            missing_flags[tuple(zip(*pairs, strict=True))] = 1
+        self.register_buffer("missing_flags", missing_flags, persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
         parts = []
@@ -37,10 +37,10 @@ class RowEncoder(nn.Module):
         if len(self.numbers):
             numbers = rows.index_select(1, self.numbers)
             is_missing = numbers.isnan()
-            if self.empties is not None:
-                is_missing = is_missing | (parts[0] @ self.empties > 0)
-            if self.bends:
+            if self.missing_flags is not None:
+                is_missing = is_missing | (parts[0] @ self.missing_flags > 0)
+            if self.reduces_skew:
                 numbers = torch.where(self.bend > 0, (numbers * self.bend).asinh(), numbers)
             numbers = (torch.where(is_missing, self.fill, numbers) - self.mean) * self.gain
-            parts.insert(0, numbers.clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS))
+            parts.insert(0, numbers.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS))
         return torch.cat(parts, 1)

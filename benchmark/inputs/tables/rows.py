@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from benchmark.common.errors import UserError
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.dataset import Dataset
 from benchmark.data.tables.categories import CommonValueRule
 from benchmark.data.tables.columns import (
@@ -19,7 +19,7 @@ from benchmark.data.tables.columns import (
 )
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.encoding import (
-    MOST_CATEGORIES,
+    MAX_CATEGORIES,
     Encoding,
     fit_encoding,
     subsample_for_fitting,
@@ -42,7 +42,7 @@ class Rows(Samples):
         return [Column(**each) for each in self.preprocessing["columns"]]
 
     @classmethod
-    def from_dataset(cls, protocol: Protocol, dataset: Dataset) -> Self:
+    def from_dataset(cls, protocol: TrainingProtocol, dataset: Dataset) -> Self:
         if dataset.values is None:
             raise UserError(
                 f"{dataset.name} holds images. Set preset=probe, or leave the preset out."
@@ -53,7 +53,8 @@ class Rows(Samples):
     @cached_property
     def has_values(self) -> np.ndarray:
         """Whether each row has a value that the model knows. Any other row gets no answer."""
-        found, start = np.zeros(len(self), bool), 0
+        found = np.zeros(len(self), bool)
+        start = 0
         for column in self.columns:
             cells = self.items[:, start : start + column.width]
             found |= (cells != 0 if column.text else ~np.isnan(cells)).any(1)
@@ -99,19 +100,19 @@ class Rows(Samples):
         """Return a data set's samples, able to give `vectors`. It writes only to `cache_dir`."""
         return self
 
-    def encoding(
-        self, dataset: Dataset, rows: np.ndarray, text: str, may_bend: bool = False
+    def fit_encoding(
+        self, dataset: Dataset, rows: np.ndarray, text: str, reduce_skew: bool = False
     ) -> Encoding:
         """Return an encoding that is fitted to these rows of the data set."""
         rows = subsample_for_fitting(rows)
-        people = rows if dataset.groups is None else dataset.groups[rows]
-        rule = CommonValueRule(people, dataset.domain_ids[rows], dataset.min_count)
-        return fit_encoding(self.vectors(rows), self.vector_columns, rule, text, may_bend)
+        groups = rows if dataset.groups is None else dataset.groups[rows]
+        rule = CommonValueRule(groups, dataset.domain_ids[rows], dataset.min_count)
+        return fit_encoding(self.vectors(rows), self.vector_columns, rule, text, reduce_skew)
 
     @property
     def rough_width(self) -> int:
         """The approximate width of an encoded row, before any encoding is fitted."""
-        return sum(min(len(x.categories or ()), MOST_CATEGORIES) or x.width for x in self.columns)
+        return sum(min(len(x.categories or ()), MAX_CATEGORIES) or x.width for x in self.columns)
 
 
 def places_by_name(columns: Sequence[Column]) -> dict[str, list[int]]:

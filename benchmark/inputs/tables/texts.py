@@ -16,7 +16,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest
 from benchmark.common.languages import ENGLISH as ENGLISH_CODE
 from benchmark.common.languages import language_shares
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.cache import cached_array
 from benchmark.data.dataset import Dataset
 from benchmark.data.tables.columns import Column
@@ -36,11 +36,15 @@ _MULTILINGUAL_LANGUAGES = """ar bg ca cs da de el en es et fa fi fr gl gu he hi 
 _FEW_TEXTS = 20
 # A word, an emoji or a mark; or one sign of a script that has no spaces.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u9fff]{2,}|[^\w\s,.'-]")
-_MOST_BUCKETS, _MOST_CELLS = 4096, 2**28
-_LETTERS_SHOWN, _USUAL_WIDTH = 400, 384
+_MAX_BUCKETS = 4096
+_MAX_CELLS = 2**28  # in the matrix of word counts
+_LETTERS_SHOWN = 400
+_USUAL_WIDTH = 384  # of an encoder's embeddings
 
 
-def with_encoder(protocol: Protocol, dataset: Dataset, new_site: Samples | None = None) -> Protocol:
+def with_default_text_encoder(
+    protocol: TrainingProtocol, dataset: Dataset, new_site: Samples | None = None
+) -> TrainingProtocol:
     """Return the protocol with a default encoder, if a table has free text and it names none.
 
     The English encoder is the better one, so it serves unless some site writes another language.
@@ -70,7 +74,7 @@ def pretraining_languages(backbone: str) -> list[str]:
     return [ENGLISH_CODE] if backbone == ENGLISH else []
 
 
-def _words(text: str) -> list[str]:
+def _split_words(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 
 
@@ -84,10 +88,14 @@ def _count_words(texts: Sequence[str], buckets: int | Sequence[str]) -> np.ndarr
 
     if isinstance(buckets, int):
         vectorizer = HashingVectorizer(
-            analyzer=_words, n_features=buckets, alternate_sign=False, norm=None, dtype=np.float32
+            analyzer=_split_words,
+            n_features=buckets,
+            alternate_sign=False,
+            norm=None,
+            dtype=np.float32,
         )
     else:
-        vectorizer = CountVectorizer(analyzer=_words, vocabulary=buckets, dtype=np.float32)
+        vectorizer = CountVectorizer(analyzer=_split_words, vocabulary=buckets, dtype=np.float32)
     counts = np.log1p(vectorizer.transform(texts).toarray())
     return counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1e-6)
 
@@ -102,7 +110,7 @@ class Texts(Rows):
     _loaded_encoders: list[TextEncoder] = field(default_factory=list)
 
     @classmethod
-    def from_dataset(cls, protocol: Protocol, dataset: Dataset) -> Self:
+    def from_dataset(cls, protocol: TrainingProtocol, dataset: Dataset) -> Self:
         if not dataset.texts:
             raise UserError(
                 f"{dataset.name} has no column of free text for {protocol.backbone} to read. "
@@ -131,7 +139,7 @@ class Texts(Rows):
         if has_encoder:
             preprocessing[EMBEDDING] = self.load_encoder().about
         if self.counts_words or not has_encoder:
-            n_buckets = min(_MOST_BUCKETS, _MOST_CELLS // len(self))
+            n_buckets = min(_MAX_BUCKETS, _MAX_CELLS // len(self))
             preprocessing[WORDS] = dict.fromkeys(dataset.texts, n_buckets)
         result = replace(self, preprocessing=preprocessing)
         if not has_encoder:
@@ -174,28 +182,22 @@ class Texts(Rows):
 
     @property
     def vector_columns(self) -> list[Column]:
-        about, words = self.preprocessing.get(EMBEDDING, {}), self.preprocessing.get(WORDS, {})
-        embedded = [x.name for x in self.columns if x.text and about]
-        return [
-            *self.columns,
-            *(
-                Column(x, width=about["architecture"]["hidden_size"], text=EMBEDDING)
-                for x in embedded
-            ),
-            *(
-                Column(
-                    name, width=buckets if isinstance(buckets, int) else len(buckets), text=WORDS
-                )
-                for name, buckets in words.items()
-            ),
-        ]
+        columns = list(self.columns)
+        if about := self.preprocessing.get(EMBEDDING):
+            width = about["architecture"]["hidden_size"]
+            for column in self.columns:
+                if column.text:
+                    columns.append(Column(column.name, width=width, text=EMBEDDING))
+        for name, buckets in self.preprocessing.get(WORDS, {}).items():
+            width = buckets if isinstance(buckets, int) else len(buckets)
+            columns.append(Column(name, width=width, text=WORDS))
+        return columns
 
     def vectors(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        parts = [
-            self.items[rows],
-            *([self._embeddings[rows]] if EMBEDDING in self.text_forms else []),
-        ]
+        parts = [self.items[rows]]
+        if EMBEDDING in self.text_forms:
+            parts.append(self._embeddings[rows])
         for name, buckets in self.preprocessing.get(WORDS, {}).items():
             parts.append(_count_words([self.texts[name][row] for row in rows.tolist()], buckets))
         return np.hstack(parts)
@@ -219,5 +221,5 @@ class Texts(Rows):
 
     @property
     def rough_width(self) -> int:
-        each = _MOST_BUCKETS if self.protocol.backbone == TFIDF else _USUAL_WIDTH
+        each = _MAX_BUCKETS if self.protocol.backbone == TFIDF else _USUAL_WIDTH
         return super().rough_width + each * len(self.texts)

@@ -135,15 +135,15 @@ def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
     training = predicting = 0.0
     for sweep in sweeps:
         jobs = [job for job in sweep.jobs if not job.is_trained(sweep.context.scoring_key)]
-        if self_predicted := estimate_sweep_time(sweep, jobs, will_predict=n_predicted > 0):
-            training += self_predicted.seconds(jobs)
-            predicting = max(predicting, n_predicted * self_predicted.per_prediction)
+        if time_estimate := estimate_sweep_time(sweep, jobs, will_predict=n_predicted > 0):
+            training += time_estimate.seconds(jobs)
+            predicting = max(predicting, n_predicted * time_estimate.seconds_per_prediction)
     total = min(training, sweeps[0].config.budget_seconds) + predicting
     say(
         f"{sum(len(sweep.jobs) for sweep in sweeps)} runs on "
         f"{' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect "
         f"{format_duration(total)}, "
-        "beside any download. If it is stopped, the same command goes on."
+        "not counting downloads. If it is stopped, run the same command to resume."
     )
 
 

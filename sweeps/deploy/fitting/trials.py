@@ -120,7 +120,9 @@ class HeldOutTrials:
         views = []
         can_try_adapting = len(self.sources) > 1 and (self.sizes >= FEWEST_TO_ADAPT).sum() > 1
         for form in self.samples.text_forms:
-            encoding = self.samples.encoding(self.dataset, self.all_rows, form, may_bend=True)
+            encoding = self.samples.fit_encoding(
+                self.dataset, self.all_rows, form, reduce_skew=True
+            )
             views.append(FeatureView(form or "pooled", encoding))
             if can_try_adapting and encoding["numbers"] and form != WORDS:
                 views.append(FeatureView(f"{form} by site".lstrip(), encoding, is_by_site=True))

@@ -15,7 +15,7 @@ from benchmark.backbones.dino import empty_dino
 from benchmark.backbones.names import name_without_path, weights_key
 from benchmark.backbones.renaming import state_dict_to_store
 from benchmark.common.errors import UserError
-from benchmark.config import Protocol
+from benchmark.config import TrainingProtocol
 from benchmark.data.ranges import stated_ranges
 from benchmark.inputs.embedder import Embedder
 from benchmark.inputs.embedding_cache import frozen_backbone
@@ -31,7 +31,7 @@ _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
 class Exporter(ABC):
     """The step between a reader's batches and a learner's input, for one kind of input."""
 
-    def __init__(self, protocol: Protocol) -> None:
+    def __init__(self, protocol: TrainingProtocol) -> None:
         self.protocol = protocol
 
     @property
@@ -150,13 +150,13 @@ _EXPORTERS: dict[str, type[Exporter]] = {
 }
 
 
-def exporter_for(protocol: Protocol) -> Exporter:
+def exporter_for(protocol: TrainingProtocol) -> Exporter:
     """Return the exporter for the kind of input that the protocol names."""
     return _EXPORTERS[feed_class(protocol).kind](protocol)
 
 
 def _image_preprocessing(
-    protocol: Protocol, config: Stored, channels: str, normalisation: Stored
+    protocol: TrainingProtocol, config: Stored, channels: str, normalisation: Stored
 ) -> Stored:
     """Return the preprocessing settings that an exported model of images stores."""
     return {

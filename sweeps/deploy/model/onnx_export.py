@@ -15,7 +15,7 @@ from benchmark.common.errors import UserError, describe_error
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.estimators import OPSETS
 from benchmark.inputs.tables.rows import Rows
-from benchmark.training.graphs import STAND_IN, OnnxModule
+from benchmark.training.graphs import PLACEHOLDER_DOMAIN, OnnxModule
 from sweeps.deploy.model.folder import input_preprocessing
 from sweeps.deploy.model.onnx_columns import add_column_inputs, column_feeds
 from sweeps.deploy.model.saved_model import Model
@@ -102,7 +102,7 @@ def _splice_graphs(proto: Any, model: Model) -> None:
     }
     nodes = []
     for index, node in enumerate(proto.graph.node):
-        if node.domain != STAND_IN:
+        if node.domain != PLACEHOLDER_DOMAIN:
             nodes.append(node)
             continue
         own = onnx.load_from_string(graphs[node.attribute[0].i].tobytes())
@@ -115,7 +115,7 @@ def _splice_graphs(proto: Any, model: Model) -> None:
         proto.graph.initializer.extend(graph.initializer)
     proto.graph.ClearField("node")
     proto.graph.node.extend(nodes)
-    versions = {x.domain: x.version for x in proto.opset_import if x.domain != STAND_IN}
+    versions = {x.domain: x.version for x in proto.opset_import if x.domain != PLACEHOLDER_DOMAIN}
     proto.ClearField("opset_import")
     for domain, version in (OPSETS | versions).items():
         proto.opset_import.add(domain=domain, version=version)
