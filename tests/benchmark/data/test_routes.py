@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from benchmark.common.errors import UserError
 from benchmark.common.files import is_private
 from benchmark.data.tables.columns import Column, as_matrix, from_frame
-from sweeps.deploy.model.building import build_model_from_runs
+from sweeps.deploy.model.from_runs import build_model_from_runs
 from sweeps.python_api import _write_to_cache
 from tests.benchmark.data.test_tabular import QUICK, clinic, opened, saved
 from tests.sweeping import main_of, sweep_here
