@@ -154,7 +154,7 @@ def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images,
     def distance():
         model = load(folder, "cpu")
         pixels = np.stack([model.reader.pixels(path) for path in sweep.dataset.paths])
-        return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.store).abs().mean()
+        return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.values).abs().mean()
 
     at_home = distance()
     monkeypatch.setattr(
