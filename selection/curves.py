@@ -12,8 +12,9 @@ from benchmark.store.candidates import FOLDER_COLUMN
 from benchmark.store.runs import RunFolder
 from benchmark.store.studies import find_tables, study_folder_of
 
-ACCURACIES = ("train_acc", "val_acc", "target_acc")
-_OF_A_RUN = [
+# A run logs accuracy for classes, and the mean absolute error for a number.
+SCORE_TERMS = ("train_acc", "val_acc", "target_acc", "train_mae", "val_mae", "target_mae")
+_RUN_COLUMNS = [
     *("study", "dataset", "backbone", "run"),
     *("algorithm", "hparams", "averaging", "draw", "seed", "target"),
 ]
@@ -23,13 +24,14 @@ def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
     """Return a table with a row for each run, `step` and `term`, and its `value`.
 
     `runs` is a sweep's folder, or some rows of `sweeps.run`'s table. The terms are the algorithm's
-    losses and the accuracies, as fractions. A table stored without its runs has only accuracies.
+    losses and the accuracies, as fractions, or for a numeric label the mean absolute errors. A
+    table stored without its runs has no losses.
     """
     rows = runs if isinstance(runs, pd.DataFrame) else _candidates_in(runs)
     if rows.empty:
-        return pd.DataFrame(columns=[*_OF_A_RUN, "step", "term", "value"])
+        return pd.DataFrame(columns=[*_RUN_COLUMNS, "step", "term", "value"])
     rows = rows[rows["held_out"] == ""]
-    run_columns = [name for name in _OF_A_RUN if name in rows]
+    run_columns = [name for name in _RUN_COLUMNS if name in rows]
     keys = [name for name in ("study", "run") if name in rows]
     each_run = rows.drop_duplicates(keys)
     logged = pd.DataFrame(
@@ -40,10 +42,8 @@ def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
         ],
         columns=[*run_columns, "step", "term", "value"],
     )
-    accuracy_columns = [name for name in ACCURACIES if name in rows]
-    at_candidates = rows.melt([*run_columns, "step"], accuracy_columns, "term").dropna(
-        subset="value"
-    )
+    score_columns = [name for name in SCORE_TERMS if name in rows]
+    at_candidates = rows.melt([*run_columns, "step"], score_columns, "term").dropna(subset="value")
     curves = pd.concat([logged, at_candidates] if len(logged) else [at_candidates])
     order = [*keys, "term", "step"]
     return curves.drop_duplicates(order).sort_values(order, ignore_index=True)

@@ -2,9 +2,13 @@
 
 import json
 from dataclasses import replace
+from typing import Any
+
+import pandas as pd
 
 from algorithms import ALGORITHMS
 from benchmark.common.console import warn
+from benchmark.config import RunConfig
 from benchmark.store.naming import SOUP, Trial
 from benchmark.training.learners import can_join_soup
 from selection.criteria import Pool, Settings
@@ -17,31 +21,51 @@ _SHARED = ("holdout_fraction", "freeze_bn")
 
 def with_soups(sweep: Sweep) -> Sweep:
     """Return the sweep with a soup job for each target and seed in place of its own jobs."""
-    all_rows = sweep.folder.table().pickable
-    # The study's earlier sweeps may have had a user's algorithm that can't be imported now.
-    known = {*ALGORITHMS, *(job.config.algorithm for job in sweep.jobs)} & set(
-        all_rows["algorithm"]
-    )
-    rows = all_rows[all_rows["algorithm"].isin([*filter(can_join_soup, known)])]
-    shared = [
-        {x: value for x, value in json.loads(text).items() if x in _SHARED}
-        for text in rows["hparams"]
-    ]
-    rows, runs = rows.loc[[each == shared[0] for each in shared]], []
-    for (target, seed), group in rows.groupby(["target", "seed"]):
-        if group["run"].nunique() > 1:
-            orders = {x.name: x.offered(Pool.of(group), Settings()) for x in SOUPS.values()}
-            soups = {name: order for name, order in orders.items() if order}
-            trial = Trial(algorithm="ERM", hparams=shared[0], averaging=SOUP, target=target)
-            run = replace(sweep.jobs[0].config, **vars(trial), source_digest="", soups=soups)
-            pool = all_rows["run"][(all_rows["target"] == target) & (all_rows["seed"] == seed)]
-            origin = {
-                "soup_pool": json.dumps(sorted(set(pool))),
-                "soup_scoring": sweep.plan.scoring_key,
-            }
-            runs.append(replace(run, seed=int(seed), soup_origin=origin))
+    candidates = sweep.folder.table().pickable
+    runs = []
+    for _, rows in _averageable_rows(sweep, candidates).groupby(["target", "seed"]):
+        if rows["run"].nunique() > 1:
+            runs.append(_soup_run(sweep, rows, candidates))
     if not runs:
         warn("There are no soups, as no seed has two runs of a backbone with a linear head.")
     jobs, planned = build_jobs(runs, sweep.folder, sweep.dataset)
     plan = replace(sweep.plan, runs=[*sweep.plan.runs, *planned])
     return replace(sweep, plan=plan, jobs=jobs)
+
+
+def _shared_settings(hparams: str) -> dict[str, Any]:
+    return {name: value for name, value in json.loads(hparams).items() if name in _SHARED}
+
+
+def _averageable_rows(sweep: Sweep, candidates: pd.DataFrame) -> pd.DataFrame:
+    """Return the candidates whose weights can be averaged with each other's."""
+    # The study's earlier sweeps may have had a user's algorithm that can't be imported now.
+    importable = {*ALGORITHMS, *(job.config.algorithm for job in sweep.jobs)}
+    algorithms = [x for x in importable.intersection(candidates["algorithm"]) if can_join_soup(x)]
+    rows = candidates[candidates["algorithm"].isin(algorithms)]
+    settings = [_shared_settings(text) for text in rows["hparams"]]
+    return rows.loc[[each == settings[0] for each in settings]]
+
+
+def _soup_run(sweep: Sweep, rows: pd.DataFrame, candidates: pd.DataFrame) -> RunConfig:
+    """Return the run that makes every kind of soup from one target's and seed's rows."""
+    first = rows.iloc[0]
+    soups = {}
+    for soup in SOUPS.values():
+        if members := soup.possible_members(Pool.of(rows), Settings()):
+            soups[soup.name] = members
+    is_in_pool = (candidates["target"] == first["target"]) & (candidates["seed"] == first["seed"])
+    origin = {
+        "soup_pool": json.dumps(sorted(set(candidates["run"][is_in_pool]))),
+        "soup_scoring": sweep.plan.scoring_key,
+    }
+    trial = Trial(
+        algorithm="ERM",
+        hparams=_shared_settings(first["hparams"]),
+        averaging=SOUP,
+        target=first["target"],
+        seed=int(first["seed"]),
+    )
+    return replace(
+        sweep.jobs[0].config, **vars(trial), source_digest="", soups=soups, soup_origin=origin
+    )

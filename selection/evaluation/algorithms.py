@@ -225,10 +225,14 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
     """
     rows = table.pickable
     label_type = table.study.label_type
-    if rows.empty or (label_type.has_classes and "train_acc" not in rows):
+    has_classes = label_type.has_classes
+    if rows.empty or (has_classes and "train_acc" not in rows):
         return pd.DataFrame(columns=["algorithm", "train", "val"])
-    if label_type.has_classes:
+    near_chance = -math.inf
+    if has_classes:
         rows = rows.assign(train=rows["train_acc"], val=rows["val_accuracy"])
+        if label_type.names:  # A DomainBed sweep does not record its classes.
+            near_chance = 1 / label_type.n_outputs + UNDERFIT_MARGIN
     else:
         rows = rows.assign(train=-np.sqrt(rows["train_loss"]), val=-np.sqrt(rows["val_loss"]))
     rows = rows[~rows["run"].isin([absence.run for absence in table.absences])]
@@ -240,8 +244,7 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
     )
     best = runs.groupby(peers)[["train", "val"]].transform("max")
     fails = (runs[["train", "val"]] < best - UNDERFIT_MARGIN).all(axis=1)
-    if label_type.has_classes and label_type.names:
-        fails |= runs["train"] < 1 / label_type.n_outputs + UNDERFIT_MARGIN
+    fails |= runs["train"] < near_chance
     return runs.loc[fails, ["algorithm", "train", "val"]]
 
 

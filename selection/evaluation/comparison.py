@@ -131,9 +131,14 @@ def pooled_average(evaluation: Evaluation, method: Method, targets: Sequence[str
     return fmean(evaluation.outcome(method, target).score for target in targets)
 
 
-@lru_cache(maxsize=2)  # A report calls this many times for the same study.
 def comparisons(evaluation: Evaluation, against: Method = VAL) -> list[Comparison]:
     """Return a comparison of each of the evaluation's methods with `against`."""
+    return _cached_comparisons(evaluation, against)
+
+
+# A report asks many times for one study's. With no default here, equal calls have equal keys.
+@lru_cache(maxsize=2)
+def _cached_comparisons(evaluation: Evaluation, against: Method) -> list[Comparison]:
     return [compare(evaluation, x, against) for x in evaluation.methods if evaluation.sites]
 
 

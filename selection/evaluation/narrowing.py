@@ -5,24 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from benchmark.common.errors import UserError, suggest
 from benchmark.store.candidates import CandidateTable
-from benchmark.store.naming import SOUP
+from selection.methods import is_derived
 
 
-def _filter_table(table: CandidateTable, keeps: Callable[[Any], bool]) -> CandidateTable:
-    """Return the table with only the rows and absences for which `keeps` is true."""
+def _filter_table(table: CandidateTable, is_kept: Callable[[Any], bool]) -> CandidateTable:
+    """Return the table with only the rows and absences for which `is_kept` is true."""
     run_fields = table.rows.filter(["algorithm", "averaging", "seed"]).itertuples()
-    rows = table.rows.loc[[keeps(row) for row in run_fields]]
-    return replace(table, rows=rows, absences=list(filter(keeps, table.absences)))
+    rows = table.rows.loc[[is_kept(row) for row in run_fields]]
+    return replace(table, rows=rows, absences=list(filter(is_kept, table.absences)))
 
 
-def without_soups(table: CandidateTable) -> tuple[CandidateTable, pd.DataFrame]:
-    """Return the table without its weight soups, and the soups' rows."""
-    rest = _filter_table(table, lambda run: run.averaging != SOUP)
-    return rest, _filter_table(table, lambda run: run.averaging == SOUP).rows
+def split_off_derived(table: CandidateTable) -> tuple[CandidateTable, CandidateTable]:
+    """Return a table of the trained runs, and one of the models derived from their weights."""
+    return _filter_table(table, lambda run: not is_derived(run)), _filter_table(table, is_derived)
 
 
 def _algorithm_spellings(run: Any) -> set[str]:
@@ -49,17 +46,23 @@ def filter_tables(
         if name.lower() not in known:
             hint = suggest(name, sorted({str(run.algorithm) for run in runs}))
             raise UserError(f"These runs have no algorithm '{name}'. {hint}")
-    if absent := set(seeds) - (present := {run.seed for run in runs}):
+    present = {run.seed for run in runs}
+    if absent := set(seeds) - present:
         listed = ", ".join(map(str, sorted(present)))  # type: ignore[type-var]
         raise UserError(f"These runs have no seed {min(absent)}. Choose from: {listed}.")
-    wanted, unwanted = ({name.lower() for name in each} for each in (algorithms, exclude))
+    wanted = {name.lower() for name in algorithms}
+    unwanted = {name.lower() for name in exclude}
 
-    def keeps(run: Any) -> bool:
-        is_named = (
-            not wanted or bool(_algorithm_spellings(run) & wanted)
-        ) and not _algorithm_spellings(run) & unwanted
-        return (is_named or run.averaging == SOUP) and (not seeds or run.seed in (*seeds, None))
+    def is_kept(run: Any) -> bool:
+        if seeds and run.seed not in (*seeds, None):
+            return False
+        if is_derived(run):  # It is dropped later if it has lost a member.
+            return True
+        spellings = _algorithm_spellings(run)
+        if spellings & unwanted:
+            return False
+        return not wanted or bool(spellings & wanted)
 
-    if not any(map(keeps, runs)):
+    if not any(map(is_kept, runs)):
         raise UserError("No run is left. Name more with --algorithms, or fewer with --exclude.")
-    return {name: _filter_table(table, keeps) for name, table in tables.items()}
+    return {name: _filter_table(table, is_kept) for name, table in tables.items()}

@@ -16,24 +16,22 @@ import pandas as pd
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import LACK_COLUMN, CandidateTable
 from benchmark.store.naming import NO_TARGET
-from benchmark.store.studies import scoring_key
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
 from selection.criteria.pool import Access
 from selection.evaluation.merge import separate_versions
-from selection.evaluation.narrowing import without_soups
+from selection.evaluation.narrowing import split_off_derived
 from selection.evaluation.rounds import Progress, keep_complete_rounds
 from selection.methods import (
     ADAPTED,
     ENSEMBLE,
     ENSEMBLES,
     PLAIN_ENSEMBLE,
-    SOUPS,
     Ensemble,
     Members,
     Method,
-    Soup,
     all_methods,
+    current_derived_models,
     find_method,
 )
 from selection.metrics import ACCURACY, Metric
@@ -45,8 +43,10 @@ ERRORS = ("standard", "domainbed")
 VAL = find_method(BASELINE)
 _REPORTED_COLUMN = {"whole": "target_acc", "train": "target_train_acc"}
 # A probe's members share one pass through the backbone, and fine-tuned ones take one each.
-_MANY_MEMBERS, _FEW_MEMBERS = 40, 5
-_TWIN_KEYS = ["algorithm", "hparams", "averaging", "seed", "draw", "step", "target"]
+_PROBE_MEMBERS = 40
+_FINE_TUNED_MEMBERS = 5
+# A run and its leave-one-domain-out runs agree in these columns.
+_MATCHING_KEYS = ["algorithm", "hparams", "averaging", "seed", "draw", "step", "target"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ class EvaluationSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         names = [self.criteria] if isinstance(self.criteria, str) else self.criteria
-        object.__setattr__(self, "criteria", tuple({find_method(name).name: 0 for name in names}))
+        object.__setattr__(
+            self, "criteria", tuple(dict.fromkeys(find_method(x).name for x in names))
+        )
         if self.error not in ERRORS:
             raise UserError(f"error must be {' or '.join(ERRORS)}, not '{self.error}'.")
 
@@ -103,7 +105,7 @@ class Outcome:
     accuracy: float = math.nan
     estimate: float = math.nan
     unpredicted: str = "[]"  # JSON: classes never predicted on the target (else on validation)
-    n_members: int = 0  # of an ensemble or a soup
+    n_members: int = 0  # how many checkpoints the model combines; 0 for a single pick
 
     @cached_property
     def pick(self) -> Any:
@@ -126,7 +128,7 @@ class Evaluation:
     settings: EvaluationSettings
     pools: dict[str, Pool]  # by target, with NO_TARGET last
     progress: Progress | None = None  # of an unfinished study
-    soups: Pool | None = None  # Weight soups are kept here, and are not in `pools`.
+    derived: Pool | None = None  # the models made from other runs' weights; `pools` lacks them
     _outcomes: dict[tuple, Outcome] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -134,7 +136,7 @@ class Evaluation:
         cls, name: str, table: CandidateTable, metric: Metric, settings: EvaluationSettings
     ) -> "Evaluation":
         """Build a study's evaluation, leaving out the runs of its unfinished rounds."""
-        table, soups = without_soups(with_metric_as_accuracy(table, metric))
+        table, derived = split_off_derived(with_metric_as_accuracy(table, metric))
         table, progress = keep_complete_rounds(table)
         table = separate_versions(table)
         by_target = (
@@ -145,16 +147,18 @@ class Evaluation:
             for target in [*table.study.short_names, NO_TARGET]
             if target in by_target
         }
-        default_members = _FEW_MEMBERS if "pixels" in table.study.inputs else _MANY_MEMBERS
+        default_members = _FINE_TUNED_MEMBERS if "pixels" in table.study.inputs else _PROBE_MEMBERS
         settings = replace(
             settings, metric=metric.name, members=settings.members or default_members
         )
-        return cls(name, table, metric, settings, pools, progress, _current_soups(soups, table))
+        return cls(
+            name, table, metric, settings, pools, progress, current_derived_models(derived, table)
+        )
 
     def among(self, narrow: Callable[[Pool], Pool]) -> "Evaluation":
         """Return a copy in which `narrow` has filtered each pool. Empty pools are dropped."""
-        pools = {target: part for target, pool in self.pools.items() if len(part := narrow(pool))}
-        return replace(self, pools=pools)
+        parts = {target: narrow(pool) for target, pool in self.pools.items()}
+        return replace(self, pools={target: part for target, part in parts.items() if len(part)})
 
     @cached_property
     def sites(self) -> list[str]:
@@ -202,16 +206,19 @@ class Evaluation:
 
     def allows(self, method: Method) -> bool:
         """Return whether the study has the columns and targets that the method needs."""
-        pool = self.soups if isinstance(method, Soup) else next(iter(self.pools.values()), None)
-        has_columns = pool is not None and all(
-            column in pool or column in pool.hidden for column in method.columns
-        )
+        if not self.pools or not self.has_inputs_for(method, next(iter(self.pools))):
+            return False
         if method.adapts and not self.table.study.label_type.has_classes:
             return False
         # Without a target, methods that read it can't run, and a random pick has no score.
-        return has_columns and bool(
-            self.sites or (method.access == "none" and method.name != RANDOM)
-        )
+        return bool(self.sites) or (method.access == "none" and method.name != RANDOM)
+
+    def has_inputs_for(self, method: Method, target: str) -> bool:
+        """Return whether the study has the pool and the columns that the method reads."""
+        pool = method.eligible_pool(self.pools[target], self.derived)
+        if pool is None:
+            return False
+        return all(column in pool or column in pool.hidden for column in method.columns)
 
     @cached_property
     def methods(self) -> list[Method]:
@@ -222,7 +229,7 @@ class Evaluation:
     @property
     def picking_methods(self) -> list[Method]:
         """The methods that pick one model. They need no predictions, so any subset will do."""
-        return [method for method in self.methods if not isinstance(method, Ensemble | Soup)]
+        return [method for method in self.methods if method.picks_one_candidate]
 
     def all_members(self) -> Iterator[Members]:
         """Yield the members of every ensemble in every pool."""
@@ -242,30 +249,33 @@ class Evaluation:
 
     def outcome(self, method: Method, target: str, seed: int | None = None) -> Outcome:
         """Return the method's outcome for a target, within one seed or over all of them."""
-        if (key := (method.name, target, seed)) not in self._outcomes:
-            pool = self.pools[target] if seed is None else self.seed_pools[target, seed]
-            if isinstance(method, Soup) and (soups := self.soups):
-                pool = soups.where(
-                    (soups["target"] == target) & np.isin(soups["seed"], pool["seed"])
-                )
-            members = method.members(pool, self.settings)
-            if method.name == RANDOM:
-                figures: dict[str, Any] = {"score": float(self.on_target(pool).mean())}
-            elif isinstance(method, Ensemble):
-                figures = self._of_ensemble(members, ADAPTED if method.adapts else ENSEMBLE)
-            else:
-                figures = self._of_pick(members.pool, "val" if target == NO_TARGET else "target")
-            self._outcomes[key] = Outcome(method, target, seed, members, **figures)
+        key = (method.name, target, seed)
+        if key not in self._outcomes:
+            self._outcomes[key] = self._apply(method, target, seed)
         return self._outcomes[key]
 
-    def _of_pick(self, pick: Pool, side: str) -> dict[str, Any]:
-        """Return the outcome's fields for a single model or soup; none if nothing was picked."""
+    def _apply(self, method: Method, target: str, seed: int | None) -> Outcome:
+        candidates = self.pools[target] if seed is None else self.seed_pools[target, seed]
+        pool = method.eligible_pool(candidates, self.derived)
+        if pool is None:
+            raise UserError(f"These runs don't allow '{method.name}': {method.requirement}.")
+        members = method.members(pool, self.settings)
+        if method.name == RANDOM:
+            fields: dict[str, Any] = {"score": float(self.on_target(pool).mean())}
+        elif isinstance(method, Ensemble):
+            fields = self._ensemble_fields(members, ADAPTED if method.adapts else ENSEMBLE)
+        else:
+            fields = self._pick_fields(members.pool, "val" if target == NO_TARGET else "target")
+        return Outcome(
+            method, target, seed, members, n_members=method.count_combined(members), **fields
+        )
+
+    def _pick_fields(self, pick: Pool, side: str) -> dict[str, Any]:
+        """Return the outcome's fields for a single network; none if nothing was picked."""
         if not len(pick):
             return {}
         unpredicted = pick.first_value(f"{side}_unpredicted")
-        soup_members = pick.first_value("soup_members")
         return {
-            "n_members": len(json.loads(soup_members)) if isinstance(soup_members, str) else 0,
             "score": float(self.on_target(pick)[0]),
             "on_validation": float(self.on_validation(pick)[0]),
             "accuracy": 100 * pick.first_value("target_accuracy"),
@@ -273,19 +283,18 @@ class Evaluation:
             "unpredicted": unpredicted if isinstance(unpredicted, str) else "[]",
         }
 
-    def _of_ensemble(self, members: Members, form: str) -> dict[str, Any]:
+    def _ensemble_fields(self, members: Members, form: str) -> dict[str, Any]:
         """Return the outcome's fields for an ensemble, in its plain or adapted `form`."""
-        stored = self._stored(members)
+        stored = self._stored_scores(members)
         return {
             "score": self.metric.scale * stored.get(form, math.nan),
             "on_validation": self.metric.scale * stored.get("val", math.nan),
             "accuracy": 100 * stored.get("accuracy", math.nan),
             "estimate": 100 * stored.get("estimate", math.nan),
             "unpredicted": stored.get("unpredicted", {}).get(form, "[]"),
-            "n_members": len(members.pool),
         }
 
-    def _stored(self, members: Members) -> dict[str, Any]:
+    def _stored_scores(self, members: Members) -> dict[str, Any]:
         """Return the scores that the table stores for this ensemble, or an empty dict."""
         return self.table.ensembles.get(ensemble_key(members, self.metric, self.table.study), {})
 
@@ -297,7 +306,8 @@ class Evaluation:
         """
         pools = {target: pool for target, pool in self.pools.items() if LACK_COLUMN in pool}
         stored = {
-            name: self._stored(PLAIN_ENSEMBLE.members(pools[name], self.settings)) for name in pools
+            name: self._stored_scores(PLAIN_ENSEMBLE.members(pools[name], self.settings))
+            for name in pools
         }
         return {target: facts for target, facts in stored.items() if facts}
 
@@ -322,41 +332,23 @@ class Evaluation:
         return self.metric.sign * (self.scores(method) - self.scores(against))
 
 
-def _current_soups(soups: pd.DataFrame, table: CandidateTable) -> Pool | None:
-    """Return the soups that the table's present runs and scores would produce again, or None."""
-    if soups.empty or table.rows.empty:
-        return None
-    pools = table.pickable.groupby(["target", "seed"])["run"].agg(set)
-
-    def is_current(soup: Any) -> bool:
-        runs = pools.get((soup.target, soup.seed), set())
-        uses_variation = SOUPS[soup.soup].order != BASELINE
-        has_same_runs = (
-            set(json.loads(soup.soup_offered)) <= runs <= set(json.loads(soup.soup_pool))
-        )
-        return has_same_runs and not (
-            uses_variation and soup.soup_scoring != scoring_key(table.scoring)
-        )
-
-    kept = list(map(is_current, soups.itertuples()))
-    return Pool.of(soups[kept]) if any(kept) else None
-
-
 def _candidates_of(table: CandidateTable, settings: EvaluationSettings) -> pd.DataFrame:
     """Return the rows that can be picked, with `leave_one_out_acc` if the runs provide it."""
-    rows, candidates = table.rows, table.pickable
+    rows = table.rows
+    candidates = table.pickable
     if settings.is_for_deploying:
-        keys = [candidates[key] for key in _TWIN_KEYS[:-1]]
+        keys = [candidates[key] for key in _MATCHING_KEYS[:-1]]
         target_acc = candidates["target_acc"]
         # Average over the matching runs, leaving out the candidate's own target.
-        known, is_known = target_acc.fillna(0), 1 * target_acc.notna()
+        known = target_acc.fillna(0)
+        is_known = target_acc.notna().astype(int)
         sums = known.groupby(keys).transform("sum") - known
         counts = is_known.groupby(keys).transform("sum") - is_known
         return candidates.assign(**{LEAVE_ONE_OUT_COLUMN: sums / counts.where(counts > 0)})
     if len(candidates) == len(rows) or "held_out_acc" not in rows:
         return candidates
     leave_one_out_runs = rows[rows["held_out"] != ""]
-    keys = [*_TWIN_KEYS, *rows.columns.intersection(["study"])]
+    keys = [*_MATCHING_KEYS, *rows.columns.intersection(["study"])]
     by_source = leave_one_out_runs.groupby([*keys, "held_out"])["held_out_acc"].mean()
     summary = by_source.groupby(keys).agg(["mean", "count"])
     summary = summary.reindex(pd.MultiIndex.from_frame(candidates[keys]))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
@@ -54,7 +55,8 @@ def ensemble_results(
     # Metrics often agree on the members, whose files are then read once.
     to_read: dict[tuple[frozenset, str], dict[str, Metric]] = defaultdict(dict)
     for members, metric in wanted:
-        if (key := ensemble_key(members, metric, table.study)) in table.ensembles:
+        key = ensemble_key(members, metric, table.study)
+        if key in table.ensembles:
             results[key] = table.ensembles[key]
         elif len(members.pool) and (weighted := stored_members(members)):
             to_read[frozenset(weighted.items()), members.pool.first_value("target")][key] = metric
@@ -64,7 +66,7 @@ def ensemble_results(
             # Files may have been deleted since the table was stored; the report names the gap.
             with suppress(NoPredictionsError, DamagedFileError, FileNotFoundError):
                 predictions = EnsemblePredictions(weighted, table.study, target)
-                results |= {key: predictions.figures(metric) for key, metric in metrics.items()}
+                results |= {key: predictions.scores(metric) for key, metric in metrics.items()}
             progress.update()
     return results
 
@@ -96,10 +98,10 @@ def weighted_mean(
     logits: Iterable[np.ndarray], weights: Iterable[float], label_type: LabelType
 ) -> np.ndarray:
     """Return the weighted mean of several models' probabilities or predicted values."""
-    mixture = RunningMean(label_type)
+    mean = RunningMean(label_type)
     for each in zip(logits, weights, strict=True):
-        mixture.add(*each)
-    return mixture.outputs
+        mean.add(*each)
+    return mean.outputs
 
 
 def outputs_by_validation_split(
@@ -135,40 +137,44 @@ class EnsemblePredictions:
     """An ensemble's predictions on validation and on the target, with and without adaptation."""
 
     def __init__(self, members: Weighted, study: Study, target: str) -> None:
-        self._study, folder = study, next(iter(members)).folder
+        self._study = study
+        folder = next(iter(members)).folder
         self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()
-        self._plain, self._adapted = RunningMean(study.label_type), RunningMean(study.label_type)
+        self._plain = RunningMean(study.label_type)
+        self._adapted = RunningMean(study.label_type)
 
         def on_target(member: StoredCandidate) -> np.ndarray:
             copy = replace(member)  # Any snapshot that the copy caches is freed with it.
             predictions = self._plain.samples = self._adapted.samples = copy.read("target")
             self._plain.add(predictions.logits, members[member])
-            self._adapted.add(copy.adapted(), members[member])
+            self._adapted.add(copy.adapted_logits(), members[member])
             return predictions.logits
 
-        has_target = target != NO_TARGET
+        self._has_target = target != NO_TARGET
         self._by_split = outputs_by_validation_split(
-            members, study.label_type, map(on_target, members) if has_target else ()
+            members, study.label_type, map(on_target, members) if self._has_target else ()
         )
-        self._estimate = np.nan if has_target else None
-        if has_target and study.label_type.has_classes:
-            self._estimate = estimate_from_splits(self._by_split)
 
-    def _answers(self, mixture: RunningMean) -> LabelledOutputs:
-        return LabelledOutputs(mixture.outputs, mixture.samples, self._groups)
+    @cached_property
+    def _estimated_accuracy(self) -> float:
+        """The accuracy on the target as estimated without labels."""
+        return estimate_from_splits(self._by_split)
 
-    def figures(self, metric: Metric) -> dict[str, Any]:
+    def _labelled_outputs(self, mean: RunningMean) -> LabelledOutputs:
+        return LabelledOutputs(mean.outputs, mean.samples, self._groups)
+
+    def scores(self, metric: Metric) -> dict[str, Any]:
         """Return the metric for the ensemble and for the constant baseline, with diagnostics.
 
         The entries `ensemble`, `adapted` and `majority` are on the target's reported split.
         """
-        validations = [self._answers(each) for each, _ in self._by_split]
+        validations = [self._labelled_outputs(each) for each, _ in self._by_split]
         label_type = self._study.label_type
         baseline = label_type.baseline_output(validations[0].samples.labels)
 
-        def constant(answers: LabelledOutputs) -> LabelledOutputs:
+        def constant(outputs: LabelledOutputs) -> LabelledOutputs:
             return replace(
-                answers, probabilities=np.tile(baseline, (len(answers.probabilities), 1))
+                outputs, probabilities=np.tile(baseline, (len(outputs.probabilities), 1))
             )
 
         results: dict[str, Any] = {
@@ -176,17 +182,25 @@ class EnsemblePredictions:
             "val_majority": constant(validations[0]).on_sources(metric),
             "majority_class": label_type.format_prediction(baseline),
         }
-        if self._estimate is None:
+        if not self._has_target:
             return results
-        plain = self._answers(self._plain)
-        declined = why_too_few(*plain.probabilities.shape) if label_type.has_classes else ""
-        both = {ENSEMBLE: plain, ADAPTED: plain if declined else self._answers(self._adapted)}
-        for name, answers in {**both, "majority": constant(plain)}.items():
-            results[name] = answers.on_split(metric, self._study.reported_split)
+        plain = self._labelled_outputs(self._plain)
+        declined = ""
+        accuracy = estimate = np.nan
+        if label_type.has_classes:
+            declined = why_too_few(*plain.probabilities.shape)
+            accuracy = plain.score(METRICS[ACCURACY])
+            estimate = self._estimated_accuracy
+        both = {
+            ENSEMBLE: plain,
+            ADAPTED: plain if declined else self._labelled_outputs(self._adapted),
+        }
+        for name, outputs in {**both, "majority": constant(plain)}.items():
+            results[name] = outputs.on_split(metric, self._study.reported_split)
         return {
             **results,
             "declined": declined,
             "unpredicted": {name: each.unpredicted(label_type) for name, each in both.items()},
-            "accuracy": plain.score(METRICS[ACCURACY]) if label_type.has_classes else np.nan,
-            "estimate": self._estimate,
+            "accuracy": accuracy,
+            "estimate": estimate,
         }

@@ -45,7 +45,7 @@ def target_predictions(row: Any) -> Predictions:
 
     The rows that a criterion receives are refused, because a criterion must not see the target.
     """
-    if not hasattr(row, "target_acc"):
+    if not (hasattr(row, "target_acc") or hasattr(row, "target_mae")):
         raise UserError("A criterion is blind to the target. Use validation_predictions.")
     if row.target == NO_TARGET:
         raise UserError(f"{row.run} trained on all domains. Use validation_predictions.")
@@ -71,7 +71,7 @@ def packed_parts(rows: pd.DataFrame) -> Iterator[Part]:
                 yield *names, "validation", vars(candidate.read("validation"))
                 if row.target != NO_TARGET:
                     yield *names, "target", vars(candidate.read("target"))
-                    yield *names, _ADAPTED, {"logits": candidate.adapted()}
+                    yield *names, _ADAPTED, {"logits": candidate.adapted_logits()}
                 if row.held_out:
                     yield *names, "held_out", vars(candidate.read("held_out"))
 
@@ -119,7 +119,7 @@ class StoredCandidate:
             return self.folder.read_predictions(self.name, part)
         return self._from_snapshot[part]
 
-    def adapted(self) -> np.ndarray:
+    def adapted_logits(self) -> np.ndarray:
         """Return the logits on the target, after adapting to its inputs."""
         with suppress(FileNotFoundError, DamagedFileError):
             return read_arrays(self.folder.predictions_path(self.name, _ADAPTED))["logits"]

@@ -9,8 +9,8 @@ from benchmark.common.errors import UserError, suggest
 from benchmark.store.candidates import CandidateTable
 from selection.evaluation import Evaluation, evaluate
 from selection.evaluation.algorithms import by_algorithm
+from selection.methods import find_method
 from selection.report.blocks import Figure, Section
-from selection.report.cautions import why_not_allowed
 from selection.report.formats import csv, json, latex, markdown, text
 from selection.report.naming import titles_of
 from selection.report.options import ReportOptions
@@ -116,9 +116,7 @@ def _check_names(evaluations: Sequence[Evaluation], options: ReportOptions) -> N
     """Raise UserError if the runs lack a requested criterion or baseline."""
     baseline = options.baseline_method
     if baseline and not all(evaluation.allows(baseline) for evaluation in evaluations):
-        raise UserError(
-            f"These runs don't allow '{baseline.name}': {why_not_allowed(baseline.name)}."
-        )
+        raise UserError(f"These runs don't allow '{baseline.name}': {baseline.requirement}.")
     allowed = {
         method.name
         for evaluation in evaluations
@@ -126,7 +124,7 @@ def _check_names(evaluations: Sequence[Evaluation], options: ReportOptions) -> N
     }
     for name in options.criteria:
         if name not in allowed and any(each.pools for each in evaluations):
-            raise UserError(f"These runs don't allow '{name}': {why_not_allowed(name)}.")
+            raise UserError(f"These runs don't allow '{name}': {find_method(name).requirement}.")
     if wanted := options.baseline_algorithm:
         first_tables = [table for each in evaluations for table in by_algorithm(each)[:1]]
         if not any(table.baseline for table in first_tables):

@@ -1,6 +1,5 @@
 """The long tables that list every candidate, and the members of every ensemble."""
 
-import json
 import math
 from collections import defaultdict
 from functools import cache
@@ -80,7 +79,7 @@ def candidates_table(evaluation: Evaluation) -> Table:
 
 
 def members_table(evaluation: Evaluation) -> Table:
-    """Return the table of the members of each ensemble and soup.
+    """Return the table of the members of each method that combines several candidates.
 
     The adapted ensemble is left out, because it has the same members as the plain one.
     """
@@ -88,13 +87,7 @@ def members_table(evaluation: Evaluation) -> Table:
     rows = []
     outcomes = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
     for cell in (x for x in outcomes if x.n_members and x.method.name != ADAPTED):
-        pool, weights = cell.members.pool, cell.members.weights
-        if isinstance(soup_members := pool.first_value("soup_members"), str):
-            pool = evaluation.pools[cell.target]
-            pool = pool.where(
-                np.isin(pool["run"] + "/" + pool["candidate"], json.loads(soup_members))
-            )
-            weights = np.full(len(pool), 1 / len(pool))
+        members = cell.method.trained_members(cell.members, evaluation.pools[cell.target])
         rows += [
             [
                 full_domain_name(evaluation.table.study, cell.target),
@@ -105,7 +98,7 @@ def members_table(evaluation: Evaluation) -> Table:
                 run_names.own_settings(str(x.algorithm), str(x.hparams)),
                 str(x.run),
             ]
-            for x, weight in zip(pool.sources.itertuples(), weights, strict=True)
+            for x, weight in zip(members.pool.sources.itertuples(), members.weights, strict=True)
         ]
     header = ["Target", "Rule", "Weight", "Seed", "Step", "Algorithm", "Settings", "Run"]
     return Table(

@@ -11,12 +11,12 @@ import numpy as np
 from benchmark.store.candidates import LACK_COLUMN, UNFINISHED, MissingRun
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS
-from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN, ORACLE, PAPER_CRITERIA
+from selection.criteria.builtin import PAPER_CRITERIA
 from selection.evaluation import Evaluation
 from selection.evaluation.algorithms import UNDERFIT_MARGIN, underfit_runs
 from selection.evaluation.comparison import pooled_rows
 from selection.evaluation.recommendation import Caution, cautions_of
-from selection.methods import Soup, find_method
+from selection.methods import find_method
 from selection.metrics import ACCURACY, Metric
 from selection.predictions.columns import NOT_STORED
 from selection.published import CITATION
@@ -149,18 +149,22 @@ def _note_on_probe(evaluation: Evaluation) -> Iterator[str]:
 def _warn_of_underfit(evaluation: Evaluation) -> list[str]:
     """Return a warning that counts each algorithm's underfit runs, if there are any."""
     table = evaluation.table
-    if (underfit := underfit_runs(table)).empty:
+    underfit = underfit_runs(table)
+    if underfit.empty:
         return []
-    totals, labels = table.pickable.groupby("algorithm")["run"].nunique(), RunNames(table).labels
+    if table.study.label_type.has_classes:
+        gap = f"{100 * UNDERFIT_MARGIN:g} points under the best run there, or that close to chance"
+        detail = " ({:.0%} on source validation)"
+    else:
+        gap = f"{UNDERFIT_MARGIN:g} of the label's deviation worse than the best run there"
+        detail = ""
+    totals = table.pickable.groupby("algorithm")["run"].nunique()
+    labels = RunNames(table).labels
     counts = [
         f"{len(runs):,} of {labels[str(name)]}'s {count_with_noun(totals[name], 'run')}"
-        + f" ({100 * runs['val'].mean():.0f}% on source validation)"
-        * (table.study.label_type.has_classes)
+        + detail.format(runs["val"].mean())
         for name, runs in underfit.groupby("algorithm")
     ]
-    gap = f"{100 * UNDERFIT_MARGIN:g} points under the best run there, or that close to guessing"
-    if not table.study.label_type.has_classes:
-        gap = f"{UNDERFIT_MARGIN:g} of the label's deviation worse than the best run there"
     return [
         f"Underfit: {'; '.join(counts)}. They fail to fit their sources: they stay over {gap}. "
         "Unless a penalty is meant to do that, tune them before quoting them as baselines."
@@ -241,7 +245,7 @@ def _notes_on_unusable_criteria(evaluation: Evaluation) -> list[str]:
     """Return a note for each requested criterion that the study does not allow."""
     allowed = {criterion.name for criterion in evaluation.methods}
     return [
-        f"Left out: {name}, as {why_not_allowed(name)}."
+        f"Left out: {name}, as {find_method(name).requirement}."
         for name in evaluation.settings.criteria
         if name not in allowed and evaluation.pools
     ]
@@ -309,22 +313,3 @@ def _describe_missing_run(absence: MissingRun) -> str:
 
 def _tally(names: Iterable[str]) -> str:
     return ", ".join(f"{name}: {n:,}" for name, n in sorted(Counter(names).items()))
-
-
-def why_not_allowed(name: str) -> str:
-    """Return a clause that says what a study needs before this criterion can be used."""
-    criterion = find_method(name)
-    if isinstance(criterion, Soup):
-        return "it needs all the runs of a sweep with soups=true, and is not given by algorithm"
-    if LEAVE_ONE_OUT_COLUMN in criterion.columns:
-        return "it needs a sweep that also holds out each pair of domains"
-    if LACK_COLUMN in criterion.columns:
-        return "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
-    if criterion.variation_column:
-        return (
-            f"it needs the column {criterion.variation_column}, which "
-            "`shiftbed rescore` makes from a shiftbed sweep's snapshots"
-        )
-    if name == ORACLE or not criterion.columns:
-        return "it needs runs that have a target"
-    return f"it needs the columns {', '.join(criterion.columns)}"

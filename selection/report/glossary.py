@@ -41,10 +41,9 @@ def terms_of(table: Table, evaluation: Evaluation) -> dict[str, str]:
     names = [row[0] for row in table.rows] if table.header[0] == "Rule" else []
     used = [rules[name] for name in dict.fromkeys(names) if name in rules]
     terms = {each.label: each.meaning for each in used}
-    if "Median" in names:
-        terms["Median"] = "always predicting the sources' median"
-    if "Majority class" in names:
-        terms["Majority class"] = "always predicting the sources' majority class"
+    baseline = evaluation.table.study.label_type.baseline_name
+    if baseline in names:
+        terms[baseline] = f"always predicting the sources' {baseline.lower()}"
     if used and evaluation.metric.is_of_numbers:
         terms["Accuracy"] = f"here, the {evaluation.metric.in_a_sentence}"
         terms["Classes"] = "for V, five quantile bins of the label, which is our extension"

@@ -1,7 +1,6 @@
 """`shiftbed export`: choose among a sweep's candidates, and write a standalone model."""
 
 import argparse
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,7 +49,8 @@ def run(options: argparse.Namespace) -> None:
         if options.run
         else _choose(options)
     )
-    model, examples = chosen.model(options.weights, options.onnx), []
+    model = chosen.model(options.weights, options.onnx)
+    examples = []
     site = options.site and model.reader.read_path(
         options.site, ColumnNames(encoding=options.encoding)
     )
@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
         if adaptation.declined:
             warn(f"The model is not adapted, as the site's {adaptation.declined}.")
     model.save(options.output, {ONNX: as_onnx(model, examples)} if options.onnx else {})
-    write_stdout(_describe_export(model.description, options.output))
+    write_stdout(_describe_export(chosen.summary, model.description, options.output))
 
 
 def _choose(options: argparse.Namespace) -> Any:
@@ -85,8 +85,10 @@ def _choose(options: argparse.Namespace) -> Any:
         raise UserError("An adapted model needs a site to adapt to. Add --site PATH.")
     settings = {name: vars(options)[name] for name in ("r0", "metric", "members", "pool")}
     evaluation = evaluate_one_study(options.runs, EvaluationSettings(**settings))
-    target, best = resolve_target(evaluation, options.target), recommend(evaluation)
-    chosen = choose_by_method(evaluation, method := asked or best.method, target)
+    target = resolve_target(evaluation, options.target)
+    best = recommend(evaluation)
+    method = asked or best.method
+    chosen = choose_by_method(evaluation, method, target)
     warnings = describe_cautions(cautions_of(evaluation, [method], [target]), evaluation.metric)
     for warning in (*evaluation.table.study.warnings, *warnings):
         warn(warning)
@@ -95,17 +97,10 @@ def _choose(options: argparse.Namespace) -> Any:
     return chosen
 
 
-def _describe_export(description: dict[str, Any], output: Path) -> str:
+def _describe_export(summary: str, description: dict[str, Any], output: Path) -> str:
     """Return the text that says what was exported, how it was chosen, and how it scored."""
-    provenance = description["provenance"]
-    selection = provenance["selection"]
-    if members := description.get("members"):
-        lines = [f"Exported an ensemble of {len(members)} to {output}"]
-    elif soup_members := provenance.get("soup_members"):
-        n_runs = len(json.loads(soup_members))
-        lines = [f"Exported a soup of {n_runs} run(s), as one network, to {output}"]
-    else:
-        lines = [f"Exported {provenance['run']}, step {provenance['step']}, to {output}"]
+    selection = description["provenance"]["selection"]
+    lines = [f"Exported {summary} to {output}"]
     if selection["criterion"]:
         weight = "" if selection["r0"] is None else f", with r0 = {selection['r0']:.4g}"
         lines.append(
@@ -119,6 +114,8 @@ def _describe_export(description: dict[str, Any], output: Path) -> str:
     ):
         for domain, figures in description["recorded"].items():
             is_unseen = domain in map(description["config"].get, ("target", "held_out"))
-            prefix, part = ("", "the whole unseen domain") if is_unseen else ("val_", "validation")
-            lines.append(f"  {domain}: {figures[prefix + 'acc']:.2%} on {part}")
+            if is_unseen:
+                lines.append(f"  {domain}: {figures['acc']:.2%} on the whole unseen domain")
+            else:
+                lines.append(f"  {domain}: {figures['val_acc']:.2%} on validation")
     return "\n".join(lines) + "\n"

@@ -12,7 +12,7 @@ from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET, without_paths
 from benchmark.store.studies import StudyFolder, find_studies
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
-from selection.methods import Method, Soup
+from selection.methods import Method
 from selection.predictions.ensembles import (
     Weighted,
     stored_members,
@@ -39,6 +39,7 @@ class ChosenCandidates:
 
     members: Weighted
     how: dict[str, Any]
+    summary: str  # a phrase that says what the model is
     # The same method's members without each labelled site.
     stand_ins: Sequence[Weighted] = ()
 
@@ -134,7 +135,8 @@ def choose_by_run_name(place: Path, run: str, step: int | None) -> ChosenCandida
     if (step := max(by_step) if step is None else step) not in by_step:
         steps = ", ".join(map(str, by_step))
         raise UserError(f"That run has no candidate at step {step}. Choose from: {steps}.")
-    return ChosenCandidates({StoredCandidate(folder, by_step[step]): 1}, {"criterion": None})
+    members: Weighted = {StoredCandidate(folder, by_step[step]): 1}
+    return ChosenCandidates(members, {"criterion": None}, f"{run}, step {step}")
 
 
 def evaluate_one_study(place: Path, settings: EvaluationSettings) -> Evaluation:
@@ -153,11 +155,8 @@ def evaluate_one_study(place: Path, settings: EvaluationSettings) -> Evaluation:
 def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> ChosenCandidates:
     """Return the candidates that a selection method takes from a target's pool."""
     name, pool, metric = method.name, evaluation.pools[target], evaluation.metric
-    if isinstance(method, Soup):
-        if not evaluation.soups:
-            raise UserError("These runs have no soups. Repeat the sweep's command with soups=true.")
-    elif lacking := [x for x in method.columns if x not in pool and x not in pool.hidden]:
-        raise UserError(f"These runs lack {lacking[0]}, which {name} reads. Use another criterion.")
+    if not evaluation.has_inputs_for(method, target):
+        raise UserError(f"These runs don't allow '{name}': {method.requirement}.")
     outcome = evaluation.outcome(method, target)
     if not len(outcome.members.pool):
         cause = method.why_ineligible or "these runs lack what it reads"
@@ -175,7 +174,8 @@ def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> Cho
     }
     sites = evaluation.sites if target == NO_TARGET else ()
     stand_ins = [stored_members(evaluation.outcome(method, site).members) for site in sites]
-    return ChosenCandidates(stored_members(outcome.members), how, stand_ins)
+    summary = method.describe_model(outcome.members)
+    return ChosenCandidates(stored_members(outcome.members), how, summary, stand_ins)
 
 
 def resolve_target(evaluation: Evaluation, wanted: str | None) -> str:

@@ -17,6 +17,7 @@ from selection.criteria import (
     register,
 )
 from selection.criteria.pool import Scores
+from selection.methods import SOUPS, register_method
 from tests.selection.synthetic_tables import candidate
 
 NAN = math.nan
@@ -212,3 +213,9 @@ def test_agrees_with_a_naive_loop_in_any_row_order(pairs, random):
     choice = choose(pool, "variation")
     assert pool["run"].iloc[choice.position] == f"r{expected:02}"
     assert choice.r0 == pytest.approx(r0, abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["val", "ensemble", "adapted-blend", *SOUPS])
+def test_a_method_cannot_take_a_built_in_name(name):
+    with pytest.raises(UserError, match="built-in name"):
+        register_method(name)

@@ -146,7 +146,7 @@ def members_and_adapted(study):
     chosen = [(pick.run, pick.step) for pick in picks if pick]
     return (
         [*(each.folder.name for each in members), *chosen],
-        [each.adapted() for each in members],
+        [each.adapted_logits() for each in members],
         EnsemblePredictions(members, study.study(), "any"),
     )
 
@@ -163,7 +163,7 @@ def test_the_targets_labels_move_no_choice_and_no_adapted_prediction(swept, tmp_
     assert before[0] == after[0]
     np.testing.assert_array_equal(before[1], after[1])
     figures = [
-        each[2].figures(selection.metrics.find_metric("accuracy")) for each in (before, after)
+        each[2].scores(selection.metrics.find_metric("accuracy")) for each in (before, after)
     ]
     assert figures[0]["estimate"] == figures[1]["estimate"]
     assert figures[0]["adapted"] > 2 * figures[1]["adapted"]

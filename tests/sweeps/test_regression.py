@@ -10,16 +10,23 @@ import torch
 from PIL import Image
 from sklearn import metrics
 
+import selection
 import shiftbed
 from algorithms import risk, risks
 from algorithms.irm import irm_penalty
 from benchmark.common.errors import UserError
+from benchmark.store.studies import find_tables
 from selection.evaluation import EvaluationSettings, evaluate
+from selection.evaluation.algorithms import by_algorithm
+from selection.methods import PLAIN_ENSEMBLE
 from selection.metrics import METRICS
+from selection.predictions.columns import with_prediction_columns
 from selection.report import render
+from selection.report.figures.training import training_figure
 from shiftbed import ShiftRegressor
 from tests.benchmark.data.test_tabular import opened
 from tests.multi_site import LINEAR, as_file, labelled, station
+from tests.selection.analysed_study import drawn
 from tests.sweeping import TINY, main_of, plan, sweep_here
 
 deploy, export, predict = map(main_of, ("deploy", "export", "predict"))
@@ -86,6 +93,44 @@ def test_a_sweep_reports_in_the_labels_unit_what_its_export_predicts(table, tmp_
         assert error == pytest.approx(reported["accuracy"][rule], abs=0.01)
     page = render([stored], "html")
     assert all(text in page for text in ("Predicted against true", "The largest errors", "Median"))
+
+
+@pytest.fixture(scope="module")
+def small_study(table, tmp_path_factory):
+    settings = [*QUICK, "steps=41", "candidate_every=20", "curve_every=10", "targets=[site0]"]
+    out = tmp_path_factory.mktemp("runs")
+    return sweep_here(out, f"dataset={table}", "algorithms=[ERM,CORAL]", *settings).folder
+
+
+def test_saved_predictions_of_a_number_give_the_same_ensembles(small_study, tmp_path):
+    assert main_of("report")([small_study.path, "--save", tmp_path, "--predictions"]) == 0
+    (saved,) = find_tables(tmp_path)
+    tables = [with_prediction_columns(each) for each in (small_study.table(), saved)]
+    assert not any("val_acc" in each.rows for each in tables)
+    assert len(tables[0].rows) > 2
+    for rows in zip(*(each.rows.itertuples() for each in tables), strict=True):
+        for read in (selection.validation_predictions, selection.target_predictions):
+            original, restored = map(read, rows)
+            np.testing.assert_allclose(restored.logits, original.logits, rtol=1e-6)
+            np.testing.assert_array_equal(restored.labels, original.labels)
+    # No ensemble of two was stored, so it is computed from the saved predictions.
+    original, restored = (
+        evaluate([each], EvaluationSettings(members=2))[0].scores(PLAIN_ENSEMBLE) for each in tables
+    )
+    assert np.isfinite(original).all()
+    np.testing.assert_allclose(restored, original, rtol=1e-6)
+
+
+def test_training_curves_of_a_number_show_its_absolute_error(small_study):
+    (evaluation,) = evaluate([small_study.table()], EvaluationSettings(metric="rmse"))
+    figure = training_figure(evaluation, by_algorithm(evaluation, ["val"])[0])
+    validation, target, *losses = figure.panels
+    assert (validation.title, target.title) == ("On validation", "On the target")
+    assert not any("mae" in panel.title or "acc" in panel.title for panel in losses)
+    axes = drawn(target)
+    assert axes.get_ylabel() == "mean absolute error"
+    last = evaluation.table.rows.query("algorithm == 'ERM' and is_last")
+    assert axes.lines[0].get_ydata()[-1] == pytest.approx(last["target_mae"].item(), rel=1e-3)
 
 
 def test_the_targets_labels_move_nothing_but_its_score(table, tmp_path):

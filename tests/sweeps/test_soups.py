@@ -40,7 +40,7 @@ def study(tmp_path_factory):
     return sweep
 
 
-def evaluated(place, **settings):
+def evaluation_of(place, **settings):
     return evaluate(find_tables(place), EvaluationSettings(**settings))[0]
 
 
@@ -50,7 +50,7 @@ def members_of(evaluation, name, *pool):
 
 
 def test_a_soup_is_the_mean_of_each_runs_best_weights(study):
-    evaluation = evaluated(study.folder.path)
+    evaluation = evaluation_of(study.folder.path)
     pick, members = members_of(evaluation, "soup", "A", 1)
     rows = evaluation.seed_pools["A", 1].sources.query("algorithm != 'MTL'")
     best = rows.sort_values(["val_acc", "step"], ascending=[False, True]).groupby("run").head(1)
@@ -63,7 +63,7 @@ def test_a_soup_is_the_mean_of_each_runs_best_weights(study):
 
 
 def test_a_greedy_soup_never_loses_validation_accuracy(study):
-    evaluation = evaluated(study.folder.path)
+    evaluation = evaluation_of(study.folder.path)
     for pool, candidates in evaluation.seed_pools.items():
         best = candidates.sources.query("algorithm != 'MTL'").val_acc.max()
         assert members_of(evaluation, "soup-greedy", *pool)[0].val_acc >= best - 1e-9
@@ -75,18 +75,18 @@ def test_an_exported_soup_is_one_network_and_predicts_what_was_scored(study, tmp
     assert "a soup of 3 run(s)" in capsys.readouterr().out
     model, files = load(tmp_path / "model"), study.dataset.paths[:40]
     hits = np.array(model.predict(files)) == [file.split("/")[-2] for file in files]
-    scored = evaluated(study.folder.path).outcome(find_method("soup"), "A").score
+    scored = evaluation_of(study.folder.path).outcome(find_method("soup"), "A").score
     assert (len(model.members), 100 * hits.mean()) == (1, pytest.approx(scored))
 
 
 def test_filters_hold_for_every_rule_and_a_rule_can_be_the_baseline(study):
-    only = evaluated(study.folder.path, exclude=["erm"], seeds=[1])
+    only = evaluation_of(study.folder.path, exclude=["erm"], seeds=[1])
     members = only.outcome(find_method("ensemble"), "A").members.pool
-    assert (set(members["seed"]), "ERM" in members["algorithm"], only.soups) == ({1}, False, None)
-    assert evaluated(study.folder.path, exclude=["MTL"]).soups
+    assert (set(members["seed"]), "ERM" in members["algorithm"], only.derived) == ({1}, False, None)
+    assert evaluation_of(study.folder.path, exclude=["MTL"]).derived
     tables = find_tables(study.folder.path)
     (report,) = json.loads(render(tables, "json", baseline="variation"))["studies"]
-    whole, (val, ours) = evaluated(study.folder.path), map(find_method, ("val", "variation"))
+    whole, (val, ours) = evaluation_of(study.folder.path), map(find_method, ("val", "variation"))
     gain = (whole.scores(val) - whole.scores(ours)).mean()
     assert report["comparisons"][0]["difference"]["mean"] == pytest.approx(gain)
     assert "vs Greedy soup" in render(tables, baseline="soup-greedy")
@@ -102,7 +102,7 @@ def test_saved_predictions_give_a_colleague_ensembles_and_merge(study, tmp_path)
     assert main_of("report")([*places, "--save", tmp_path / "c", "--predictions"]) == 0
     for name in ("ensemble", "adapted"):
         own, theirs = (
-            evaluated(x, members=3).scores(find_method(name)) for x in (folder, tmp_path / "c")
+            evaluation_of(x, members=3).scores(find_method(name)) for x in (folder, tmp_path / "c")
         )
         np.testing.assert_allclose(theirs, own, atol=5)
     exact, coarse = (
@@ -125,7 +125,7 @@ def test_another_layer_and_distance_are_scored_from_stored_weights(study, tmp_pa
     np.testing.assert_allclose(find_tables(folder)[0].rows.v_mean, before.v_mean, atol=2e-3)
     assert main_of("rescore")([folder, "--layer", "logits", "--distance", "wasserstein"]) == 0
     assert "distance=wasserstein, layer=logits" in " ".join(render(find_tables(folder)).split())
-    assert set(evaluated(folder).soups["soup"]) == {"soup", "soup-greedy", "soup-half"}
+    assert set(evaluation_of(folder).derived["soup"]) == {"soup", "soup-greedy", "soup-half"}
     assert main_of("rescore")([folder, "--layer", "features", "--distance", "tv"]) == 0
     pd.testing.assert_series_equal(find_tables(folder)[0].rows.v_mean, before.v_mean)
     own = selection.source_features(before.iloc[0])
@@ -138,7 +138,7 @@ def test_a_soup_goes_when_its_pool_grows_and_comes_back_of_all_its_runs(study, t
     words = [f"dataset={study.config.dataset}", *SETTINGS, "seeds=0", "targets=a"]
     more = sweep_here(tmp_path, *words, "algorithms=[SD]")
     assert ("A", 0) not in set(
-        zip(*map(evaluated(folder).soups.__getitem__, ("target", "seed")), strict=True)
+        zip(*map(evaluation_of(folder).derived.__getitem__, ("target", "seed")), strict=True)
     )
     (job,) = (x for x in with_soups(more).jobs if (x.config.target, x.config.seed) == ("A", 0))
     assert len(job.config.soups["soup"]) == 4
@@ -151,8 +151,8 @@ def test_what_is_saved_is_what_the_filters_leave(study, tmp_path):
 
 
 def test_curves_start_no_new_study(tmp_path):
-    plain, curved = (plan(tmp_path, *TINY, *more) for more in ([], ["curve_every=5"]))
-    assert [x.folder for x in curved.jobs] == [x.folder for x in plain.jobs]
+    plain, with_curves = (plan(tmp_path, *TINY, *more) for more in ([], ["curve_every=5"]))
+    assert [x.folder for x in with_curves.jobs] == [x.folder for x in plain.jobs]
 
 
 @pytest.mark.slow
@@ -171,7 +171,7 @@ def test_a_study_fits_one_screen_and_its_page_names_members_and_errors(study, tm
     assert len(lines) < 40
     assert max(map(len, lines)) <= 100
     assert {"Val", "Ours", "Soup", "Ensemble"} <= {line.split("  ")[0] for line in lines}
-    evaluation = evaluated(study.folder.path)
+    evaluation = evaluation_of(study.folder.path)
     weights = (
         pd.DataFrame(members_table(evaluation).rows).astype({2: float}).groupby([0, 1])[2].sum()
     )

@@ -35,7 +35,10 @@ def screen_section(evaluation: Evaluation, title: str, options: ReportOptions) -
     protocol_note = "The published rows come from another protocol, and are not comparable."
     note = join_sentences(COLUMNS_NOTE, protocol_note if differs else "")
     paper_table = replace(accuracy_table(evaluation, papers_only=True), note=note)
-    shown = {*headline_methods(evaluation, (*PAPER_CRITERIA, RANDOM)), best.method.name}
+    shown = headline_methods(evaluation, (*PAPER_CRITERIA, RANDOM))
+    if not evaluation.settings.criteria:
+        shown -= {method.name for method in evaluation.methods if method.is_minor_variant}
+    shown.add(best.method.name)
     rows = [
         (
             each.method,

@@ -198,7 +198,7 @@ def _collect_held_out_predictions(
         rest = np.setdiff1d(dataset.rows_of(answers.samples.domains[0]), answers.samples.ids)
         found.append(("validation", answers.samples.ids, rest, answers.outputs))
     for site, members in zip(best.evaluation.sites, chosen.stand_ins, strict=True):
-        logits = (x.adapted() if is_adapted else x.read("target").logits for x in members)
+        logits = (x.adapted_logits() if is_adapted else x.read("target").logits for x in members)
         rest = sample_sites_evenly(
             dataset, protocol.source_indices(dataset.short_names, [site]), _ROWS_FOR_LINEAR
         )

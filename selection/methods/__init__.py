@@ -1,0 +1,77 @@
+"""Selection methods: one best candidate, an ensemble or a weight soup, optionally adapted."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from benchmark.store.candidates import LACK_COLUMN
+from selection.criteria.pool import Access
+from selection.criteria.registry import CRITERIA, Rule, find_by_name, user_criterion
+from selection.methods.base import Members, Method
+from selection.methods.ensembles import (
+    ADAPTED,
+    BLEND,
+    ENSEMBLE,
+    ENSEMBLES,
+    PLAIN_BLEND,
+    PLAIN_ENSEMBLE,
+    Ensemble,
+)
+from selection.methods.soups import SOUPS, current_derived_models, is_derived
+from selection.plugins import check_plugin_name
+
+__all__ = [
+    "ADAPTED",
+    "BLEND",
+    "ENSEMBLE",
+    "ENSEMBLES",
+    "PLAIN_BLEND",
+    "PLAIN_ENSEMBLE",
+    "SOUPS",
+    "Ensemble",
+    "Members",
+    "Method",
+    "all_methods",
+    "current_derived_models",
+    "find_method",
+    "is_derived",
+    "register_method",
+]
+
+# This is fixed at import, before any user's method joins ENSEMBLES.
+_BUILT_IN_NAMES = (*SOUPS, *ENSEMBLES)
+
+
+def all_methods() -> dict[str, Method]:
+    """Return every method by name: one for each criterion, the soups and the ensembles.
+
+    If a user's criterion has the name of a soup or an ensemble, the criterion wins.
+    """
+    picks = {name: Method(**vars(criterion)) for name, criterion in CRITERIA.items()}
+    return picks | {name: x for name, x in (SOUPS | ENSEMBLES).items() if name not in picks}
+
+
+def find_method(name: str) -> Method:
+    return find_by_name(name, all_methods())
+
+
+def register_method(
+    name: str, *, columns: Sequence[str] = (), adapts: bool = False
+) -> Callable[[Rule], Rule]:
+    """Return a decorator that adds an ensemble to every report and to `export`.
+
+    The function takes a pool, as a criterion does, and returns a weight for each row. The rows with
+    the largest weights are the members, and a row of weight 0 never is one. With `adapts`, each
+    member is adapted to the target's inputs.
+    """
+    check_plugin_name(name, [*CRITERIA, *_BUILT_IN_NAMES], "method")
+
+    def add(rule: Rule) -> Rule:
+        criterion = user_criterion(name, rule, columns)
+        access: Access = "inputs" if adapts else "none"
+        criterion = replace(criterion, columns=(*criterion.columns, LACK_COLUMN), access=access)
+        ENSEMBLES[name] = Ensemble(**vars(criterion), weigh=np.asarray)
+        return rule
+
+    return add

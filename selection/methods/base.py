@@ -1,0 +1,76 @@
+"""What every selection method can do. The base class picks one candidate."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from benchmark.store.candidates import LACK_COLUMN
+from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
+from selection.criteria.pool import Choice, Criterion, Pool, Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """The candidates that a method predicts with, best first. It is empty if none is eligible."""
+
+    pool: Pool
+    weights: np.ndarray  # They sum to 1.
+    choice: Choice
+
+
+@dataclass(frozen=True)
+class Method(Criterion):
+    """A selection method. This base class uses only the candidate with the best score."""
+
+    is_minor_variant: bool = False  # A one-screen summary leaves such a method out.
+
+    picks_one_candidate: ClassVar[bool] = True
+
+    @property
+    def adapts(self) -> bool:
+        return self.access == "inputs"
+
+    @property
+    def requirement(self) -> str:
+        """A clause that says what a study needs before this method can be used."""
+        if LEAVE_ONE_OUT_COLUMN in self.columns:
+            return "it needs a sweep that also holds out each pair of domains"
+        if LACK_COLUMN in self.columns:
+            return (
+                "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
+            )
+        if self.variation_column:
+            return (
+                f"it needs the column {self.variation_column}, which "
+                "`shiftbed rescore` makes from a shiftbed sweep's snapshots"
+            )
+        if self.access == "labels" or not self.columns:
+            return "it needs runs that have a target"
+        return f"it needs the columns {', '.join(self.columns)}"
+
+    def eligible_pool(self, candidates: Pool, derived: Pool | None) -> Pool | None:
+        """Return the pool that the method chooses from, or None if the study has no such pool.
+
+        `candidates` are one target's trained checkpoints. `derived` holds all the models that the
+        study made from other runs' weights.
+        """
+        return candidates
+
+    def members(self, pool: Pool, settings: Settings) -> Members:
+        """Return the candidates to predict with, and their weights."""
+        choice = pool.choose(self, settings)
+        best = choice.ranking[:1]
+        return Members(pool.take(best), np.ones(len(best)), choice)
+
+    def count_combined(self, members: Members) -> int:
+        """Return how many trained checkpoints the model combines, or 0 for a single pick."""
+        return 0
+
+    def trained_members(self, members: Members, candidates: Pool) -> Members:
+        """Return the trained checkpoints, among `candidates`, that the model is made of."""
+        return members
+
+    def describe_model(self, members: Members) -> str:
+        """Return a phrase that says what the chosen model is."""
+        return f"{members.pool.first_value('run')}, step {members.pool.first_value('step')}"

@@ -1,0 +1,86 @@
+"""Ensembles and blends, which average the predictions of several candidates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from benchmark.store.candidates import LACK_COLUMN
+from selection.blending import softmax_weights
+from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN, is_near_best
+from selection.criteria.pool import Pool, Scores, Settings
+from selection.methods.base import Members, Method
+
+ENSEMBLE = "ensemble"
+ADAPTED = "adapted"
+BLEND = "blend"
+
+
+@dataclass(frozen=True)
+class Ensemble(Method):
+    """A method that averages the probabilities of the best candidates."""
+
+    weigh: Callable[[np.ndarray], np.ndarray] = np.ones_like  # maps scores to weights
+
+    picks_one_candidate: ClassVar[bool] = False
+
+    def members(self, pool: Pool, settings: Settings) -> Members:
+        choice = pool.choose(self, settings)
+        best = choice.ranking[pool[LACK_COLUMN][choice.ranking] == ""][: settings.members]
+        weights = self.weigh(choice.scores.values[best])
+        kept = weights > 0
+        return Members(pool.take(best[kept]), weights[kept] / weights[kept].sum(), choice)
+
+    def count_combined(self, members: Members) -> int:
+        return len(members.pool)
+
+    def describe_model(self, members: Members) -> str:
+        if len(members.pool) == 1:
+            return super().describe_model(members)
+        return f"an ensemble of {len(members.pool)}"
+
+
+def _near_best(pool: Pool, settings: Settings) -> Scores:
+    """Score by validation accuracy the candidates that have predictions and are near the best."""
+    accuracy = np.where(pool[LACK_COLUMN] == "", pool["val_acc"], np.nan)
+    is_near = is_near_best(accuracy)
+    return Scores(np.where(is_near, accuracy, np.nan))
+
+
+PLAIN_ENSEMBLE = Ensemble(
+    ENSEMBLE,
+    "Ensemble",
+    "the mean probabilities of the candidates with the best validation accuracy",
+    _near_best,
+    ("val_acc", LACK_COLUMN),
+    why_ineligible="",
+)
+PLAIN_BLEND = Ensemble(
+    BLEND,
+    "Blend",
+    "the candidates, weighted by how their leave-one-domain-out runs did on sources that they had "
+    "not seen",
+    lambda pool, settings: Scores(np.asarray(pool[LEAVE_ONE_OUT_COLUMN], float)),
+    (LEAVE_ONE_OUT_COLUMN, LACK_COLUMN),
+    why_ineligible="",
+    weigh=softmax_weights,
+)
+ENSEMBLES = {
+    ENSEMBLE: PLAIN_ENSEMBLE,
+    BLEND: PLAIN_BLEND,
+    ADAPTED: replace(
+        PLAIN_ENSEMBLE,
+        name=ADAPTED,
+        label="Adapted (sees inputs)",
+        meaning="that ensemble, with each member fitted to the target's unlabelled inputs",
+        access="inputs",
+    ),
+    f"{ADAPTED}-{BLEND}": replace(
+        PLAIN_BLEND,
+        name=f"{ADAPTED}-{BLEND}",
+        label="Adapted blend (sees inputs)",
+        meaning="the blend, with each member fitted to the target's unlabelled inputs",
+        access="inputs",
+    ),
+}
