@@ -13,7 +13,8 @@ from benchmark.common.label_types import ClassLabel, LabelType
 from selection.plugins import blame_errors_on, check_plugin_name
 from selection.statistics import centred_ranks
 
-ACCURACY, MAE = "accuracy", "mae"
+ACCURACY = "accuracy"
+MAE = "mae"
 WORST_GROUP = "worst_group"
 Groups = Mapping[str, np.ndarray]  # maps a manifest's column to each sample's group, or -1
 Measure = Callable[[np.ndarray, np.ndarray], float]
@@ -63,12 +64,13 @@ def near_best_margin(best: float, share: float) -> float:
 
 
 def _accuracy_by_group(
-    probabilities: np.ndarray, labels: np.ndarray, parts: np.ndarray
+    probabilities: np.ndarray, labels: np.ndarray, group_ids: np.ndarray
 ) -> np.ndarray:
     """Return the accuracy within each non-empty group. Samples of group -1 are ignored."""
-    hits, known = probabilities.argmax(1) == labels, parts >= 0
-    sizes = np.bincount(parts[known])
-    return np.bincount(parts[known], hits[known])[sizes > 0] / sizes[sizes > 0]
+    hits = probabilities.argmax(1) == labels
+    known = group_ids >= 0
+    sizes = np.bincount(group_ids[known])
+    return np.bincount(group_ids[known], hits[known])[sizes > 0] / sizes[sizes > 0]
 
 
 def _accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:
@@ -80,18 +82,14 @@ def _balanced_accuracy(probabilities: np.ndarray, labels: np.ndarray, groups: Gr
 
 
 def _f1(
-    probabilities: np.ndarray, labels: np.ndarray, groups: Groups, *, of_predicted: bool
+    probabilities: np.ndarray, labels: np.ndarray, groups: Groups, *, include_predicted: bool
 ) -> float:
-    """Return the macro F1 over the true classes and, if `of_predicted`, the predicted ones."""
-    predicted, count = (
-        probabilities.argmax(1),
-        partial(np.bincount, minlength=probabilities.shape[1]),
-    )
-    true_positives, true_plus_predicted = (
-        count(labels[predicted == labels]),
-        count(labels) + count(predicted),
-    )
-    is_included = (true_plus_predicted if of_predicted else count(labels)) > 0
+    """Return the macro F1 over the true classes and, if `include_predicted`, the predicted ones."""
+    predicted = probabilities.argmax(1)
+    count = partial(np.bincount, minlength=probabilities.shape[1])
+    true_positives = count(labels[predicted == labels])
+    true_plus_predicted = count(labels) + count(predicted)
+    is_included = (true_plus_predicted if include_predicted else count(labels)) > 0
     return float((2 * true_positives[is_included] / true_plus_predicted[is_included]).mean())
 
 
@@ -107,8 +105,8 @@ def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> flo
 def _worst_group(
     column: str, probabilities: np.ndarray, labels: np.ndarray, groups: Groups
 ) -> float:
-    parts = groups.get(column, np.full(len(labels), -1))  # Shared predictions lack groups.
-    return float(min(_accuracy_by_group(probabilities, labels, parts), default=math.nan))
+    group_ids = groups.get(column, np.full(len(labels), -1))  # Shared predictions lack groups.
+    return float(min(_accuracy_by_group(probabilities, labels, group_ids), default=math.nan))
 
 
 def _mae(values: np.ndarray, truth: np.ndarray, groups: Groups) -> float:
@@ -123,16 +121,16 @@ def _r2(values: np.ndarray, truth: np.ndarray, groups: Groups) -> float:
     return 1 - _rmse(values, truth, groups) ** 2 / float(truth.var()) if np.ptp(truth) else math.nan
 
 
-_OF_NUMBERS: dict[str, Any] = {"is_fraction": False, "is_of_numbers": True}
+_REGRESSION: dict[str, Any] = {"is_fraction": False, "is_of_numbers": True}
 _BUILT_IN = (
     Metric(ACCURACY, "Accuracy", _accuracy),
     Metric("balanced_accuracy", "Balanced accuracy", _balanced_accuracy),
-    Metric("f1", "Macro F1", partial(_f1, of_predicted=True)),
-    Metric("f1_present", "Macro F1 of the present classes", partial(_f1, of_predicted=False)),
+    Metric("f1", "Macro F1", partial(_f1, include_predicted=True)),
+    Metric("f1_present", "Macro F1 of the present classes", partial(_f1, include_predicted=False)),
     Metric("auroc", "AUROC", _auroc, "only one class is there"),
-    Metric(MAE, "Mean absolute error", _mae, less_is_better=True, **_OF_NUMBERS),
-    Metric("rmse", "Root mean square error", _rmse, less_is_better=True, **_OF_NUMBERS),
-    Metric("r2", "R²", _r2, "all labels there are equal", **_OF_NUMBERS),
+    Metric(MAE, "Mean absolute error", _mae, less_is_better=True, **_REGRESSION),
+    Metric("rmse", "Root mean square error", _rmse, less_is_better=True, **_REGRESSION),
+    Metric("r2", "R²", _r2, "all labels there are equal", **_REGRESSION),
 )
 METRICS = {metric.name: metric for metric in _BUILT_IN}
 
@@ -187,7 +185,7 @@ def find_metric(
     if name.lower() in METRICS or not label_type.has_classes:
         hint = "; for a number, set task=regression" if label_type.has_classes else ""
         raise UserError(
-            f"'{name}' is no metric for this label, which is {label_type.noun}{hint}. "
+            f"'{name}' is not a metric for this label, which is {label_type.noun}{hint}. "
             f"{suggest(name, known)}"
         )
     if not name.startswith(WORST_GROUP):

@@ -37,7 +37,7 @@ def check_plugin_name(name: str, taken: Collection[str], kind: str) -> None:
 
 
 @contextmanager
-def blame_errors_on(culprit: str, hint: str = "Mend it.") -> Iterator[None]:
+def blame_errors_on(culprit: str, hint: str = "Fix it.") -> Iterator[None]:
     """Turn any exception in the block into a UserError that names `culprit`."""
     try:
         yield

@@ -99,7 +99,8 @@ def differences_from_paper(study: Study, rows: pd.DataFrame) -> tuple[list[str],
     # A table of format 1 or 2 records only the settings that differ from its preset.
     settings = dict.fromkeys(_DETAILS, False) | study.protocol | study.settings
     network = f"the network {study.backbone}, with {study.weights or 'unknown'} weights"
-    steps, pools = sorted(set(rows["step"])), rows.groupby("target")["algorithm"]
+    steps = sorted(set(rows["step"]))
+    pools = rows.groupby("target")["algorithm"]
     hparams = [json.loads(text) for text in rows["hparams"].unique()]
     is_full = [Counter(pool) for _, pool in pools] == [POOL_BY_ALGORITHM] * len(study.short_names)
     major = {

@@ -47,7 +47,8 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
     count = score_runs(unscored_runs(study, settings), settings, threads)
     for plan in plans:
         study.record(study.study(), replace(plan, scoring=settings.to_dict()))
-    write_table(study.path / TABLE_NAME, table := with_all_scores(study.table()))
+    table = with_all_scores(study.table())
+    write_table(study.path / TABLE_NAME, table)
     if table.absences:
         say(f"{len(table.absences)} planned run(s) in {study.path} are not finished.")
     return count
@@ -58,7 +59,8 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
 
     Raises UserError if changing the scoring would drop any run from the study's report.
     """
-    plans, key = study.plans(), scoring_key(settings.to_dict())
+    plans = study.plans()
+    key = scoring_key(settings.to_dict())
     folders = [study.run(planned.run) for planned in latest_runs(plans)]
     finished = {
         each: unscored_candidates(each, key) for each in folders if each.status()[0] == "done"
@@ -72,9 +74,9 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
     if lost := sorted(reported - {folder.name for folder in scorable}):
         present = ", ".join(f"{name}={value}" for name, value in plans[-1].scoring.items())
         raise UserError(
-            f"{len(lost)} of {len(reported)} runs in {study.path} can't be scored anew, as their "
+            f"{len(lost)} of {len(reported)} runs in {study.path} can't be scored again, as their "
             f"snapshots are gone or were never kept (the first is {lost[0]}). Nothing has changed. "
-            f"Keep to the study's scoring ({present}), restore the snapshots, or sweep into "
+            f"Keep the study's scoring ({present}), restore the snapshots, or sweep into "
             "another out with keep_snapshots=true."
         )
     return {folder: names for folder, names in scorable.items() if names}
@@ -84,7 +86,8 @@ def score_runs(
     work: Mapping[RunFolder, list[str]], settings: ScoringSettings, threads: int | None = None
 ) -> int:
     """Score the listed candidates of each run, store the scores, and return their number."""
-    count, key = sum(map(len, work.values())), scoring_key(settings.to_dict())
+    count = sum(map(len, work.values()))
+    key = scoring_key(settings.to_dict())
     with progress_bar(count, "Scoring", "candidate") as progress:
         for folder, names in work.items():
             for name in names:

@@ -18,7 +18,7 @@ SCORING_VERSION = 2
 V_BY_THRESHOLD = {x: f"v_informative_{x}" for x in (0.1, 0.2, 0.3, 0.4, 0.5)}
 FEATURE_COLUMNS = ["dead_share", "v_live", *V_BY_THRESHOLD.values()]
 _ROWS_AT_ONCE = 4096
-_BLANK_WITHOUT_V = (
+_VARIATION_COLUMNS = (
     *("v_mean", "v_informative", "v_max", "n_informative", "n_skipped_cells"),
     *("v_mean_per_feature", "v_denoised", "v_weighted", "v_head", "target_v_all"),
 )
@@ -33,7 +33,7 @@ class ScoringSettings:
 
     def check(self) -> None:
         if self.distance != ScoringSettings.distance:
-            # Imported late, as it loads numba.
+            # Importing it loads numba, so it is done late.
             from selection.variation.distances import check_distance
 
             check_distance(self.distance)
@@ -51,7 +51,8 @@ class ScoringSettings:
 
 def summarise(measured: "Measurement", settings: ScoringSettings | None = None) -> dict[str, Any]:
     """Return one model's summary statistics, keyed by the candidate table's column names."""
-    variation, informativeness = measured.variation, measured.informativeness
+    variation = measured.variation
+    informativeness = measured.informativeness
     threshold = (settings or ScoringSettings()).informative_threshold
     informative = variation[informativeness >= threshold]
     return {
@@ -69,20 +70,21 @@ def score_candidate(
     candidate: Candidate, settings: ScoringSettings, threads: int | None = None
 ) -> CandidateScores:
     """Return a candidate's summary and per-feature scores, measured on the training splits."""
-    from selection import variation as estimators  # Imported late, as it loads numba.
+    from selection import variation as estimators  # Importing it loads numba, so it is done late.
 
     options: dict[str, Any] = {
         "min_cell_size": settings.min_cell_size,
         "threads": threads,
         "distance": settings.distance,
     }
-    sources, target = candidate.sources, candidate.target
+    sources = candidate.sources
+    target = candidate.target
     training = ~sources.is_validation
     samples = (sources.features[training], sources.labels[training], sources.domains[training])
     if not sources.features.shape[1]:
-        return CandidateScores({**dict.fromkeys(_BLANK_WITHOUT_V, np.nan), "n_features": 0}, {})
+        return CandidateScores({**dict.fromkeys(_VARIATION_COLUMNS, np.nan), "n_features": 0}, {})
     if len(np.unique(samples[2])) < 2:
-        return CandidateScores(dict.fromkeys(_BLANK_WITHOUT_V, np.nan), {})
+        return CandidateScores(dict.fromkeys(_VARIATION_COLUMNS, np.nan), {})
     measured = {
         name: estimators.measure(*samples, name, **options) for name in estimators.ESTIMATORS
     }
@@ -91,7 +93,8 @@ def score_candidate(
         per_feature[f"variation/{estimator}"] = measurement.variation
         per_feature[f"informativeness/{estimator}"] = measurement.informativeness
 
-    variation, informativeness = measured["paper"].variation, measured["paper"].informativeness
+    variation = measured["paper"].variation
+    informativeness = measured["paper"].informativeness
     floor = per_feature["noise_floor/paper"] = estimators.noise_floor(*samples, "paper", **options)
     logits = np.array(np.nan) if settings.layer else centred_logits(samples[0], candidate.head)
     summary = {

@@ -35,7 +35,9 @@ class Estimate:
         """Where a gain's interval lies relative to 0. This alone defines "beyond noise"."""
         if self.low is None or self.high is None:
             return "unknown"
-        return "better" if self.low > 0 else "worse" if self.high < 0 else "within noise"
+        if self.low > 0:
+            return "better"
+        return "worse" if self.high < 0 else "within noise"
 
     def among(self, count: int) -> "Estimate":
         """Return the estimate with its interval Bonferroni-corrected for `count` comparisons."""
@@ -83,18 +85,18 @@ def estimate(values: Iterable[float], unit: Unit = "seed", among: int = 1) -> Es
     return Estimate(mean, n, error, mean, mean, unit).among(among)
 
 
-def estimate_over_seeds(figures: np.ndarray) -> Estimate | None:
-    """Estimate the mean of `figures` [seeds, targets], treating seeds as independent.
+def estimate_over_seeds(values: np.ndarray) -> Estimate | None:
+    """Estimate the mean of `values` [seeds, targets], treating seeds as independent.
 
     A seed's targets share their splits, so they are averaged first. A seed with a NaN is left out:
     a mean over other targets would measure something else.
     """
-    return estimate(figures.mean(axis=1)) if figures.size else None
+    return estimate(values.mean(axis=1)) if values.size else None
 
 
-def estimate_over_sites(figures: np.ndarray, among: int = 1) -> Estimate | None:
-    """Estimate the mean of `figures` [seeds, targets] over sites, averaging their seeds first."""
-    return estimate(map(finite_mean, figures.T), "site", among)
+def estimate_over_sites(values: np.ndarray, among: int = 1) -> Estimate | None:
+    """Estimate the mean of `values` [seeds, targets] over sites, averaging their seeds first."""
+    return estimate(map(finite_mean, values.T), "site", among)
 
 
 def finite_mean(values: Iterable[float]) -> float:
@@ -115,7 +117,8 @@ def bootstrap_interval(
     that are all correct gives 100% every time. A score that weights classes equally depends on the
     few samples of a rare class, so pass the `labels` for such a score.
     """
-    random, z = np.random.default_rng(0), NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    random = np.random.default_rng(0)
+    z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     drawn = [score(random.integers(n, size=n)) for _ in range(1000)]
     low, high = np.nanquantile(drawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     if not is_fraction:

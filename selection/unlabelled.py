@@ -13,10 +13,13 @@ MIN_INPUTS_PER_CLASS = 10
 # The weight of a model's original logits in its adapted logits.
 OWN_SHARE = 0.5
 _ROUNDS = 4
-_DIRECTION_SCALE, _DISTANCE_SCALE = 15, 10
-_TINY = 1e-12
-_CLUSTER_ROUNDS, _CLUSTER_SHARE = 6, 0.5
-_LEAST_SHRINKAGE, _WIDEST_COVARIANCE = 0.3, 2048
+_DIRECTION_SCALE = 15
+_DISTANCE_SCALE = 10
+_EPSILON = 1e-12
+_CLUSTER_ROUNDS = 6
+_CLUSTER_SHARE = 0.5
+_MIN_SHRINKAGE = 0.3
+_MAX_COVARIANCE_FEATURES = 2048
 
 
 def why_too_few(n_inputs: int, n_classes: int) -> str:
@@ -30,7 +33,7 @@ def why_too_few(n_inputs: int, n_classes: int) -> str:
 
 def _normalise_rows(rows: np.ndarray) -> np.ndarray:
     rows = rows.astype(np.float32)
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _TINY)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), _EPSILON)
 
 
 def adapted_head(features: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -71,10 +74,13 @@ def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.nd
 
     Rounds of EM fit a Gaussian to each class at the site, all with one covariance.
     """
-    x = features - (mean := features.mean(0, dtype=np.float64))
-    responsibilities, (count, width) = probabilities, x.shape
-    shrinkage = min(1, _LEAST_SHRINKAGE + width / count) if width <= _WIDEST_COVARIANCE else 1
-    scatter, total = (x.T @ x if shrinkage < 1 else None), np.einsum("sf,sf->", x, x)
+    mean = features.mean(0, dtype=np.float64)
+    x = features - mean
+    responsibilities = probabilities
+    (count, width) = x.shape
+    shrinkage = min(1, _MIN_SHRINKAGE + width / count) if width <= _MAX_COVARIANCE_FEATURES else 1
+    scatter = x.T @ x if shrinkage < 1 else None
+    total = np.einsum("sf,sf->", x, x)
     for _ in range(_CLUSTER_ROUNDS):
         sizes = responsibilities.sum(0) + 1e-3
         centres = responsibilities.T @ x / sizes[:, None]

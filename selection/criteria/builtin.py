@@ -56,12 +56,14 @@ def _random_scores(pool: Pool, settings: Settings) -> Scores:
 
 def _accuracy_minus_variation(column: str, pool: Pool, settings: Settings) -> Scores:
     """Score by validation accuracy minus r0 times variation, estimating r0 unless it is set."""
-    accuracy, variation = np.asarray(pool["val_acc"], float), np.asarray(pool[column], float)
+    accuracy = np.asarray(pool["val_acc"], float)
+    variation = np.asarray(pool[column], float)
     eligible = np.isfinite(accuracy) & np.isfinite(variation)
     scores = np.full(len(accuracy), np.nan)
     if not eligible.any():
         return Scores(scores, settings.r0)
-    accuracy, variation = accuracy[eligible], variation[eligible]
+    accuracy = accuracy[eligible]
+    variation = variation[eligible]
     r0 = estimate_r0(accuracy, variation) if settings.r0 is None else settings.r0
     scores[eligible] = accuracy - r0 * variation
     return Scores(scores, r0)
@@ -75,7 +77,7 @@ def variation_criterion(
     return Criterion(name, label, meaning, score, ("val_acc", column), column, why_ineligible)
 
 
-# In the order of a report's rows.
+# A report's rows have this order.
 BUILT_IN = (
     Criterion(
         BASELINE,
@@ -104,7 +106,7 @@ BUILT_IN = (
         "variation-denoised",
         "Denoised V",
         "v_denoised",
-        "V is the mean variation less its sampling-noise floor",
+        "V is the mean variation minus its sampling-noise floor",
     ),
     variation_criterion(
         "variation-weighted",
@@ -145,7 +147,7 @@ BUILT_IN = (
     Criterion(
         LEAVE_ONE_OUT,
         "Leave-one-out",
-        "the best mean accuracy on each source of a twin run that held it out",
+        "the best mean accuracy on each source of a leave-one-domain-out run that held it out",
         partial(_maximise, LEAVE_ONE_OUT_COLUMN),
         (LEAVE_ONE_OUT_COLUMN,),
         why_ineligible="a run that holds out one of the sources is missing",

@@ -111,7 +111,8 @@ class Pool:
 
         Ties go to the higher validation accuracy, then the earlier step, and then the first name.
         """
-        table, positions = without_target(rows), np.arange(len(rows))
+        table = without_target(rows)
+        positions = np.arange(len(rows))
         hidden = {name: rows[name].to_numpy() for name in rows.columns if name not in table}
         precedence = _order_by_step_and_name(rows)
         if "val_acc" in rows:

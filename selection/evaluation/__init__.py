@@ -22,7 +22,8 @@ def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> 
     """
     studies = merge_tables([with_prediction_columns(table) for table in tables])
     studies = filter_tables(studies, settings.algorithms, settings.exclude, settings.seeds)
-    evaluations, errors = [], {}
+    evaluations = []
+    errors = {}
     for name, table in (pool_studies(studies) if settings.pool else studies).items():
         try:
             evaluation = Evaluation.of(name, table, metric_of(table, settings.metric), settings)

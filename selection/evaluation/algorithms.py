@@ -21,7 +21,7 @@ from selection.evaluation.outcomes import Evaluation
 from selection.methods import Method
 from selection.statistics import Estimate, estimate
 
-USUAL_BASELINE = "ERM"
+DEFAULT_BASELINE = "ERM"
 UNDERFIT_MARGIN = 0.1
 Row = TypeVar("Row", "AlgorithmRow", "CrossDatasetRow")
 
@@ -57,19 +57,19 @@ class Average:
 
 
 def paired_gain(
-    own: Average | None, baseline: Average | None, sign: int, among: int
+    average: Average | None, baseline: Average | None, sign: int, among: int
 ) -> Estimate | None:
     """Return the gain over the baseline, paired on the seeds that both have.
 
     The interval is widened for `among` simultaneous comparisons. The result is None for the
     baseline itself, and if either average is missing.
     """
-    if own is None or baseline is None or own is baseline:
+    if average is None or baseline is None or average is baseline:
         return None
     baseline_scores = baseline.by_seed
     gains = (
         sign * (score - baseline_scores[seed])
-        for seed, score in own.by_seed.items()
+        for seed, score in average.by_seed.items()
         if seed in baseline_scores
     )
     return estimate(gains, among=among)
@@ -139,10 +139,10 @@ def by_algorithm(
         name_with_averaging(*key): name_with_averaging(short_labels[key[0]], key[1]) for key in keys
     }
     parts = {
-        name_with_averaging(*key): evaluation.among(partial(_restrict_to_algorithm, *key))
+        name_with_averaging(*key): evaluation.restrict(partial(_restrict_to_algorithm, *key))
         for key in keys
     }
-    with_ties = {name: part.among(Pool.with_domainbed_ties) for name, part in parts.items()}
+    with_ties = {name: part.restrict(Pool.with_domainbed_ties) for name, part in parts.items()}
     return [
         _method_table(
             evaluation, with_ties if method.name in DOMAINBED_CRITERIA else parts, labels, method
@@ -160,13 +160,15 @@ def _method_table(
     whole: Evaluation, parts: dict[str, Evaluation], labels: dict[str, str], method: Method
 ) -> AlgorithmTable:
     """Return one method's table. `parts` holds the evaluation restricted to each algorithm."""
-    wanted, sign = (whole.settings.baseline_algorithm or USUAL_BASELINE).lower(), whole.metric.sign
+    wanted = (whole.settings.baseline_algorithm or DEFAULT_BASELINE).lower()
+    sign = whole.metric.sign
     baseline = next((x for x in labels if wanted in (x.lower(), labels[x].lower())), "")
     cells = {name: _averages_by_target(part, method) for name, part in parts.items()}
     overall = {
         name: Average.of([cells[name].get(x) for x in whole.planned_targets]) for name in cells
     }
-    underfit, rows = set(underfit_runs(whole.table).index), []
+    underfit = set(underfit_runs(whole.table).index)
+    rows = []
     for name, averages in cells.items():
         average = Average.of([averages.get(target) for target in whole.targets])
         runs = {pool: _runs_of_score(parts[name], method, *pool) for pool in parts[name].seed_pools}
@@ -198,11 +200,9 @@ def _method_table(
 def _averages_by_target(part: Evaluation, method: Method) -> dict[str, Average]:
     cells = {}
     for site, column in zip(part.sites, part.scores(method).T.tolist(), strict=True):
-        if by_seed := {
-            seed: score
-            for seed, score in zip(part.seeds, column, strict=True)
-            if math.isfinite(score)
-        }:
+        scores = zip(part.seeds, column, strict=True)
+        by_seed = {seed: score for seed, score in scores if math.isfinite(score)}
+        if by_seed:
             cells[site] = Average(fmean(by_seed.values()), by_seed)
     return cells
 
@@ -255,13 +255,13 @@ def recipe_rows(evaluation: Evaluation) -> list[RecipeRow]:
         return []
     rows = pool.sources.assign(accuracy=evaluation.on_target(pool))
     rows = rows[rows["is_last"] & (rows["averaging"] == "none")]
-    return [
-        RecipeRow(algorithm, hparams, accuracy)
-        for (algorithm, text), runs in rows.groupby(["algorithm", "hparams"])
-        if algorithm in ("ERM", "IRM")
-        and (hparams := json.loads(text)).get("batch_size") == 0
-        and (accuracy := estimate(runs.groupby("seed")["accuracy"].mean()))
-    ]
+    recipes = []
+    for (algorithm, text), runs in rows.groupby(["algorithm", "hparams"]):
+        hparams = json.loads(text)
+        accuracy = estimate(runs.groupby("seed")["accuracy"].mean())
+        if algorithm in ("ERM", "IRM") and hparams.get("batch_size") == 0 and accuracy:
+            recipes.append(RecipeRow(algorithm, hparams, accuracy))
+    return recipes
 
 
 @dataclass(frozen=True)
@@ -285,13 +285,16 @@ def across_datasets(
     rows_by_method: dict[Method, dict[str, dict[str, AlgorithmRow]]] = defaultdict(
         lambda: defaultdict(dict)
     )
-    baseline, tables = "", []
+    baseline = ""
+    tables = []
     for study in studies:
         for table in by_algorithm(study, only):
             for row in table.rows:
                 rows_by_method[table.method][row.algorithm][study.table.study.dataset] = row
-                baseline = baseline or (row.algorithm if row.label == table.baseline else "")
-    datasets, sign = [each.table.study.dataset for each in studies], studies[0].metric.sign
+                if not baseline and row.label == table.baseline:
+                    baseline = row.algorithm
+    datasets = [each.table.study.dataset for each in studies]
+    sign = studies[0].metric.sign
     for method, rows_by_algorithm in rows_by_method.items():
         labels = algorithm_labels(rows_by_algorithm)
         overall = {

@@ -144,56 +144,64 @@ def _cached_comparisons(evaluation: Evaluation, against: Method) -> list[Compari
 
 def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Comparison:
     """Compare a method with `against`, pairing their picks by seed and target."""
-    sign, seeds = evaluation.metric.sign, evaluation.seeds
-    scores, gains = evaluation.scores(method), evaluation.gains(method, against)
+    sign = evaluation.metric.sign
+    seeds = evaluation.seeds
+    scores = evaluation.scores(method)
+    gains = evaluation.gains(method, against)
     is_complete_seed = np.isfinite(gains).all(axis=1)
     if method == against:
         gains[:] = np.nan
 
-    def merits(site: str, seed: int) -> np.ndarray:
+    def signed_target_scores(site: str, seed: int) -> np.ndarray:
         return sign * evaluation.on_target(evaluation.seed_pools[site, seed])
 
-    def correlation(column: str | None, site: str, seed: int) -> float:
-        outcome, pool = evaluation.outcome(method, site, seed), evaluation.seed_pools[site, seed]
-        if method.name == RANDOM or outcome.pick is None or column is None:
+    def score_correlation(site: str, seed: int) -> float:
+        outcome = evaluation.outcome(method, site, seed)
+        if outcome.pick is None:
             return math.nan
-        values = pool[column].astype(float) if column else outcome.members.choice.scores.values
-        return rank_correlation(values, merits(site, seed))
+        method_scores = outcome.members.choice.scores.values
+        return rank_correlation(method_scores, signed_target_scores(site, seed))
 
-    best = evaluation.each(lambda site, seed: np.fmax.reduce(merits(site, seed)))
-    # The empty column name stands for the method's own scores.
-    correlations = (
-        evaluation.each(partial(correlation, column_name))
-        for column_name in ("", method.variation_column)
-    )
+    def variation_correlation(site: str, seed: int) -> float:
+        if not method.variation_column or evaluation.outcome(method, site, seed).pick is None:
+            return math.nan
+        variation = evaluation.seed_pools[site, seed][method.variation_column].astype(float)
+        return rank_correlation(variation, signed_target_scores(site, seed))
+
+    def mean_over_pools(values: np.ndarray) -> float:
+        return finite_mean(values[is_complete_seed].ravel())
+
+    best = evaluation.map_pools(lambda site, seed: np.fmax.reduce(signed_target_scores(site, seed)))
+    wins, ties, losses = wins_ties_losses(gains[is_complete_seed])
     return Comparison(
-        method,
-        {
+        method=method,
+        accuracies={
             seed: _finite_items(evaluation.sites, row)
             for seed, row in zip(seeds, scores, strict=True)
         },
-        mean_by_site(evaluation, scores),
-        _finite_items(seeds, scores.mean(axis=1)),
-        estimate_over_seeds(scores),
-        _finite_items(seeds, gains.mean(axis=1)),
-        estimate_over_seeds(gains),
-        *wins_ties_losses(gains[is_complete_seed]),
-        *(
-            finite_mean(each[is_complete_seed].ravel())
-            for each in (best - sign * scores, *correlations)
-        ),
+        by_target=mean_by_site(evaluation, scores),
+        seed_means=_finite_items(seeds, scores.mean(axis=1)),
+        mean=estimate_over_seeds(scores),
+        seed_differences=_finite_items(seeds, gains.mean(axis=1)),
+        difference=estimate_over_seeds(gains),
+        wins=wins,
+        ties=ties,
+        losses=losses,
+        regret=mean_over_pools(best - sign * scores),
+        rank_correlation=mean_over_pools(evaluation.map_pools(score_correlation)),
+        variation_correlation=mean_over_pools(evaluation.map_pools(variation_correlation)),
     )
 
 
-def mean_by_site(evaluation: Evaluation, figures: np.ndarray) -> dict[str, Estimate]:
+def mean_by_site(evaluation: Evaluation, values: np.ndarray) -> dict[str, Estimate]:
     """Return each site's mean over seeds, from an array of shape [seeds, sites]."""
-    means = zip(evaluation.sites, map(estimate, figures.T), strict=True)
+    means = zip(evaluation.sites, map(estimate, values.T), strict=True)
     return {site: mean for site, mean in means if mean}
 
 
 def incomplete_seeds(evaluation: Evaluation) -> list[int]:
     """Return the seeds that have no candidates for at least one target."""
-    has_all = np.isfinite(evaluation.each(lambda site, seed: 0)).all(axis=1)
+    has_all = np.isfinite(evaluation.map_pools(lambda site, seed: 0)).all(axis=1)
     return [seed for seed, is_whole in zip(evaluation.seeds, has_all, strict=True) if not is_whole]
 
 
@@ -218,7 +226,8 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
     checkpoints, and each candidate keeps the criterion score that it has in the whole pool. The
     sizes are powers of two, up to the number of runs that every pool has.
     """
-    left_out, pools = incomplete_seeds(evaluation), evaluation.seed_pools
+    left_out = incomplete_seeds(evaluation)
+    pools = evaluation.seed_pools
     largest_size = min(
         (seed_pool.n_runs for (_, seed), seed_pool in pools.items() if seed not in left_out),
         default=0,
@@ -230,7 +239,8 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
     )
 
     def expected(method: Method, size: int, site: str, seed: int) -> float:
-        pool, outcome = pools[site, seed], evaluation.outcome(method, site, seed)
+        pool = pools[site, seed]
+        outcome = evaluation.outcome(method, site, seed)
         if method.name == RANDOM:
             return outcome.score
         ranking = outcome.members.choice.ranking
@@ -239,11 +249,13 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
         return expected_best_of(ranked, size, pool.n_runs)
 
     def by_size(method: Method) -> np.ndarray:
-        return np.array([evaluation.each(partial(expected, method, size)) for size in sizes])
+        return np.array([evaluation.map_pools(partial(expected, method, size)) for size in sizes])
 
-    baseline, curves = by_size(VAL), []
+    baseline = by_size(VAL)
+    curves = []
     for method in evaluation.picking_methods if evaluation.sites else ():
-        gains = evaluation.metric.sign * ((scores := by_size(method)) - baseline)
+        scores = by_size(method)
+        gains = evaluation.metric.sign * (scores - baseline)
         curves.append(build_curve(method, list(zip(sizes, scores, gains, strict=True))))
     return curves
 
@@ -260,8 +272,8 @@ def build_curve(method: Method, points: Sequence[tuple]) -> Curve:
 
 def estimates_and_truths(evaluation: Evaluation, method: Method) -> tuple[np.ndarray, np.ndarray]:
     """Return the accuracy estimated without labels and the true one, each as [seeds, sites]."""
-    estimated = evaluation.each(lambda *pool: evaluation.outcome(method, *pool).estimate)
-    true = evaluation.each(lambda *pool: evaluation.outcome(method, *pool).accuracy)
+    estimated = evaluation.map_pools(lambda *pool: evaluation.outcome(method, *pool).estimate)
+    true = evaluation.map_pools(lambda *pool: evaluation.outcome(method, *pool).accuracy)
     return estimated, np.where(np.isfinite(estimated), true, np.nan)
 
 

@@ -86,13 +86,17 @@ def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable
     for name, table in studies.items():
         study = table.study
         shared = [study.dataset, study.fingerprint or name, study.reported_split, table.scoring]
-        groups[digest(shared + ["inputs"] * study.reads_inputs)][name] = table
-    return dict(
-        (f"{slug(next(iter(parts.values())).study.dataset)}-pooled-{key[:8]}", _pool_tables(parts))
-        if len(parts) > 1
-        else parts.popitem()
-        for key, parts in groups.items()
-    )
+        if study.reads_inputs:
+            shared.append("inputs")
+        groups[digest(shared)][name] = table
+    pooled = {}
+    for key, parts in groups.items():
+        if len(parts) == 1:
+            pooled.update(parts)
+        else:
+            dataset = next(iter(parts.values())).study.dataset
+            pooled[f"{slug(dataset)}-pooled-{key[:8]}"] = _pool_tables(parts)
+    return pooled
 
 
 def _pool_tables(parts: dict[str, CandidateTable]) -> CandidateTable:
@@ -124,7 +128,8 @@ def separate_versions(table: CandidateTable) -> CandidateTable:
 
     Different versions count as different algorithms, so they are never averaged together.
     """
-    if (rows := table.rows).empty:
+    rows = table.rows
+    if rows.empty:
         return table
     # A run's name ends in a hash of its data, which a table's runs share, and of its code.
     versions = rows["run"].str.extract(r"-[0-9a-f]{10}-([0-9a-f]{4})[0-9a-f]{4}$")[0]
@@ -133,7 +138,7 @@ def separate_versions(table: CandidateTable) -> CandidateTable:
         return table
     warning = (
         f"The code of {', '.join(rows['algorithm'][is_mixed].unique())} changed between runs, so "
-        "each version goes by its own name. Sweep the earlier seeds again to replace their runs."
+        "each version has its own name. Sweep the earlier seeds again to replace their runs."
     )
     names = rows["algorithm"].mask(is_mixed, rows["algorithm"] + "@" + versions)
     study = replace(table.study, warnings=[*table.study.warnings, warning])

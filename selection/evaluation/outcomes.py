@@ -86,9 +86,9 @@ class EvaluationSettings(Settings):
         """Return whether the criterion was requested. With none named, all are."""
         return not self.criteria or criterion in self.criteria
 
-    def error_of(self, figure: Estimate) -> float | None:
+    def error_of(self, estimate: Estimate) -> float | None:
         """Return the kind of error that the `error` setting names, to print after a "±"."""
-        return figure.domainbed_error if self.error == "domainbed" else figure.standard_error
+        return estimate.domainbed_error if self.error == "domainbed" else estimate.standard_error
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +155,7 @@ class Evaluation:
             name, table, metric, settings, pools, progress, current_derived_models(derived, table)
         )
 
-    def among(self, narrow: Callable[[Pool], Pool]) -> "Evaluation":
+    def restrict(self, narrow: Callable[[Pool], Pool]) -> "Evaluation":
         """Return a copy in which `narrow` has filtered each pool. Empty pools are dropped."""
         parts = {target: narrow(pool) for target, pool in self.pools.items()}
         return replace(self, pools={target: part for target, part in parts.items() if len(part)})
@@ -316,16 +316,16 @@ class Evaluation:
         name = "val_majority" if target == NO_TARGET else "majority"
         return self.metric.scale * self.pool_facts.get(target, {}).get(name, math.nan)
 
-    def each(self, figure: Callable[[str, int], float]) -> np.ndarray:
-        """Return `figure(site, seed)` as a [seeds, sites] array, with NaN for missing pools."""
-        figures = np.full((len(self.seeds), len(self.sites)), np.nan)
+    def map_pools(self, function: Callable[[str, int], float]) -> np.ndarray:
+        """Return `function(site, seed)` as a [seeds, sites] array, with NaN for missing pools."""
+        values = np.full((len(self.seeds), len(self.sites)), np.nan)
         for site, seed in self.seed_pools:
-            figures[self.seeds.index(seed), self.sites.index(site)] = figure(site, seed)
-        return figures
+            values[self.seeds.index(seed), self.sites.index(site)] = function(site, seed)
+        return values
 
     def scores(self, method: Method) -> np.ndarray:
         """Return the method's target scores as a [seeds, sites] array."""
-        return self.each(lambda site, seed: self.outcome(method, site, seed).score)
+        return self.map_pools(lambda site, seed: self.outcome(method, site, seed).score)
 
     def gains(self, method: Method, against: Method = VAL) -> np.ndarray:
         """Return the gains over `against` as [seeds, sites]. Positive is better for any metric."""

@@ -59,7 +59,8 @@ def analyse_picks(evaluation: Evaluation) -> PickAnalysis | None:
         )
         for index, pool in enumerate(pools.values())
     ).dropna(subset="v_mean")
-    if len(algorithms := sorted(set(rows["algorithm"]))) < 2:
+    algorithms = sorted(set(rows["algorithm"]))
+    if len(algorithms) < 2:
         return None
     picks = {
         method.name: Counter(
@@ -88,8 +89,8 @@ def analyse_picks(evaluation: Evaluation) -> PickAnalysis | None:
         )
         for column in ("v_mean", "target")
     }
-    ((favoured, _),) = picks[OURS].most_common(1)
-    favoured_only = evaluation.among(lambda pool: pool.where(pool["algorithm"] == favoured))
+    favoured, _ = picks[OURS].most_common(1)[0]
+    favoured_only = evaluation.restrict(lambda pool: pool.where(pool["algorithm"] == favoured))
     gain_over_favoured = None
     if (favoured_only.sites, favoured_only.seeds) == (evaluation.sites, evaluation.seeds):
         gain_over_favoured = estimate_over_seeds(
@@ -107,7 +108,7 @@ def _variance_share_between(pool: pd.DataFrame, column: str) -> float:
 
 
 def _without(evaluation: Evaluation, algorithm: str) -> Evaluation:
-    return evaluation.among(lambda pool: pool.where(pool["algorithm"] != algorithm))
+    return evaluation.restrict(lambda pool: pool.where(pool["algorithm"] != algorithm))
 
 
 def gain_of_paper_criterion(evaluation: Evaluation) -> Estimate | None:
@@ -128,7 +129,7 @@ def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
     def narrow(pool: Pool) -> Pool:
         return pool.where(~np.array(list(map(is_strongest, pool["algorithm"], pool["hparams"]))))
 
-    rest = evaluation.among(narrow)
+    rest = evaluation.restrict(narrow)
     is_smaller = sum(map(len, rest.pools.values())) < sum(map(len, evaluation.pools.values()))
     return rest if is_smaller and rest.sites and _OURS in evaluation.methods else None
 
@@ -136,7 +137,8 @@ def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
 def threshold_curve(evaluation: Evaluation) -> list[Curve]:
     """Return the results of `variation-informative` at each informativeness threshold."""
     name = "variation-informative"
-    label, points = find_method(name).label, []
+    label = find_method(name).label
+    points = []
     for threshold, column in V_BY_THRESHOLD.items():
         method = Method(**vars(variation_criterion(column, label, column, "")))
         if evaluation.sites and evaluation.allows(method) and evaluation.settings.asks_for(name):

@@ -103,14 +103,14 @@ def _is_scored(evaluation: Evaluation, method: Method) -> bool:
     )
 
 
-def _best_rival_or_default(holder: Recommendation, rivals: Sequence[Method]) -> Recommendation:
-    """Return the best rival if it leads `holder` by more than chance would, else `holder`."""
-    evaluation = holder.evaluation
+def _best_rival_or_default(incumbent: Recommendation, rivals: Sequence[Method]) -> Recommendation:
+    """Return the best rival if it leads `incumbent` by more than chance would, else `incumbent`."""
+    evaluation = incumbent.evaluation
     # The best of so many equal methods is expected to lead by about this many standard errors.
     chance_lead = math.sqrt(2 * math.log(len(rivals) + 1))
 
     def expected_gain(rival: Method) -> float:
-        gains = evaluation.gains(rival, holder.method)
+        gains = evaluation.gains(rival, incumbent.method)
         gain = (
             estimate_over_sites(gains) if len(evaluation.sites) > 1 else estimate_over_seeds(gains)
         )
@@ -120,17 +120,17 @@ def _best_rival_or_default(holder: Recommendation, rivals: Sequence[Method]) -> 
 
     best = max(rivals, key=expected_gain, default=None)
     if best is None or expected_gain(best) <= TIE:
-        return holder
+        return incumbent
     return Recommendation(evaluation, best, len(rivals))
 
 
 def best_recommendation(recommendations: Sequence[Recommendation]) -> Recommendation:
     """Return the recommendation with the best mean score, among studies of one data set."""
-    merits = [
+    signed_scores = [
         each.evaluation.metric.sign * each.score.mean if each.score else -np.inf
         for each in recommendations
     ]
-    return recommendations[int(np.argmax(merits))]
+    return recommendations[int(np.argmax(signed_scores))]
 
 
 def cautions_of(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from benchmark.store.candidates import CandidateTable
 from benchmark.store.naming import round_id
 
-_OF_A_ROUND = ["algorithm", "hparams", "averaging", "draw", "seed"]
+_ROUND_COLUMNS = ["algorithm", "hparams", "averaging", "draw", "seed"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ def keep_complete_rounds(table: CandidateTable) -> tuple[CandidateTable, Progres
         return table, None
     if table.rows.empty:
         return table, Progress(0, len(open_rounds), 0)
-    rounds = [round_id(*row) for row in table.rows[_OF_A_ROUND].itertuples(index=False)]
+    rounds = [round_id(*row) for row in table.rows[_ROUND_COLUMNS].itertuples(index=False)]
     kept = table.rows[[each not in open_rounds for each in rounds]]
-    n_whole, n_set_aside = len({*rounds} - open_rounds), len({*table.rows["run"]} - {*kept["run"]})
+    n_whole = len({*rounds} - open_rounds)
+    n_set_aside = len({*table.rows["run"]} - {*kept["run"]})
     return replace(table, rows=kept), Progress(n_whole, n_whole + len(open_rounds), n_set_aside)

@@ -24,11 +24,13 @@ class LayerRecorder:
             raise UserError(
                 f"The model '{name}' must be a plain torch.nn.Module, not {type(model).__name__}."
             )
-        self.name, self._layer_name, self._pool = name, layer, pool
+        self.name = name
+        self._layer_name = layer
+        self._pool = pool
         self._model = _unwrap(model)
         self._layer = self._find_layer(model, layer)
         self._widths: list[tuple[int, int]] = []  # (axis, size) of the channels, layer by layer
-        self._found: list[Tensor] = []
+        self._outputs: list[Tensor] = []
 
     def _find_layer(self, wrapped: nn.Module, name: str) -> nn.Module:
         layers = dict(self._model.named_modules(remove_duplicate=False))
@@ -52,20 +54,21 @@ class LayerRecorder:
 
     def features_and_output(self, x: Any, n_samples: int) -> tuple[Tensor, Any]:
         """Return the layer's features [samples, features] and the model's output, from one pass."""
-        self._widths, self._found = [], []
+        self._widths = []
+        self._outputs = []
         with ExitStack() as hooks:
             for module in self._model.modules():
                 if isinstance(module, _CHANNELS_FIRST + _CHANNELS_LAST):
                     hooks.enter_context(module.register_forward_hook(self._record_width))
-            hooks.enter_context(self._layer.register_forward_hook(self._keep))
+            hooks.enter_context(self._layer.register_forward_hook(self._record_output))
             output = self.output(x)
         place = f"The layer '{self._layer_name}' of the model '{self.name}'"
-        if len(self._found) != 1:
+        if len(self._outputs) != 1:
             raise UserError(
-                f"{place} runs {len(self._found)} times in one pass. Name one that runs once, "
+                f"{place} runs {len(self._outputs)} times in one pass. Name one that runs once, "
                 "such as the block around it."
             )
-        (features,) = self._found
+        (features,) = self._outputs
         if features.ndim != 2 or len(features) != n_samples:
             raise UserError(
                 f"{place} gives the shape {tuple(features.shape)} for {n_samples} samples. Pass "
@@ -79,7 +82,7 @@ class LayerRecorder:
         if (tensor := first_tensor(output)) is not None and tensor.ndim > 1:
             self._widths.append((axis, tensor.shape[axis]))
 
-    def _keep(self, module: nn.Module, inputs: Any, output: Any) -> None:
+    def _record_output(self, module: nn.Module, inputs: Any, output: Any) -> None:
         """Pool the layer's output to [samples, features] and store it. This is a forward hook."""
         tensor = self._pool(output) if self._pool else first_tensor(output)
         if not isinstance(tensor, Tensor):
@@ -91,7 +94,7 @@ class LayerRecorder:
         if tensor.ndim > 2 and not self._pool:
             tensor = tensor.movedim(self._channel_axis(tensor), 1).flatten(2).mean(2)
         # Copy it, because an in-place activation may follow.
-        self._found.append(tensor.to("cpu", copy=True))
+        self._outputs.append(tensor.to("cpu", copy=True))
 
     def _channel_axis(self, tensor: Tensor) -> int:
         """Infer the channel axis from the layers that have run so far.

@@ -19,7 +19,7 @@ from benchmark.store.files import read_arrays
 
 IS_VALIDATION = "is_validation"
 PARTS = ("labels", "domains")  # the columns that every table must have
-_BOOKKEEPING = re.compile(r"split|fold|labels?|class(es)?|targets?|domains?", re.I)
+_NON_FEATURE_NAMES = re.compile(r"split|fold|labels?|class(es)?|targets?|domains?", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class FeatureFile:
 
 
 @dataclass(frozen=True)
-class ChosenNames:
+class ArrayNames:
     """The names of the arrays or columns that the user chose. None accepts the usual spellings."""
 
     features: str | None = None
@@ -52,7 +52,7 @@ class ChosenNames:
             return matching_names(part, present)
         return [name for name in present if name.strip().casefold() == given.casefold()]
 
-    def lacking(self, present: Sequence[str]) -> list[str]:
+    def missing_parts(self, present: Sequence[str]) -> list[str]:
         """Return those of "labels" and "domains" that no name in `present` matches."""
         return [part for part in PARTS if not self.matches(part, present)]
 
@@ -77,16 +77,14 @@ def quote_first_few(names: Sequence[str]) -> str:
     return join_first_few((repr(name[:40]) for name in names), 8) or "none"
 
 
-def samples_in_table(table: pa.Table, names: ChosenNames) -> FeatureFile:
+def samples_in_table(table: pa.Table, names: ArrayNames) -> FeatureFile:
     """Read the samples in a table, guessing the feature columns unless the user named them."""
     label, domain = (names.find(part, table.column_names, "column") for part in PARTS)
     if not table.num_rows:
         raise UserError("It has no rows. Add one row for each sample.")
     columns = cells.columns_of(table)
-    labels, domains = (
-        cells.parse_names(label, columns[label]),
-        cells.parse_names(domain, columns[domain]),
-    )
+    labels = cells.parse_names(label, columns[label])
+    domains = cells.parse_names(domain, columns[domain])
     flags = columns.get(IS_VALIDATION)
     rest = {name: columns[name] for name in columns if name not in (label, domain, IS_VALIDATION)}
     index = cells.pandas_index_columns(table)
@@ -95,7 +93,9 @@ def samples_in_table(table: pa.Table, names: ChosenNames) -> FeatureFile:
     elif lists := [name for name, column in rest.items() if cells.is_list(column)]:
         chosen = lists if len(lists) == 1 else [names.find("features", lists, "list column")]
     else:
-        usable = (x for x in rest if cells.is_numeric(rest[x]) and not _BOOKKEEPING.fullmatch(x))
+        usable = (
+            x for x in rest if cells.is_numeric(rest[x]) and not _NON_FEATURE_NAMES.fullmatch(x)
+        )
         chosen = [name for name in usable if not cells.is_id(name, rest[name], index)]
     if not chosen:
         raise UserError(
@@ -130,7 +130,7 @@ def _matching_columns(columns: Columns, wanted: str) -> list[str]:
         matching = [name for name in columns if name == pattern or fnmatchcase(name, pattern)]
         if not matching:
             raise UserError(
-                f"No column matches '{pattern}'; it has {quote_first_few(list(columns))}. Mend "
+                f"No column matches '{pattern}'; it has {quote_first_few(list(columns))}. Fix "
                 "--features."
             )
         chosen.update(dict.fromkeys(matching))
@@ -154,7 +154,7 @@ def _feature_matrix(columns: Columns) -> tuple[np.ndarray, list[str] | None]:
     return np.stack(values, axis=1), list(columns)
 
 
-def read_samples(path: Path, names: ChosenNames) -> FeatureFile:
+def read_samples(path: Path, names: ArrayNames) -> FeatureFile:
     """Read a file of features, leaving out any rows that it marks as validation rows."""
     if not path.is_file():
         cause = "It is not a file" if path.exists() else "There is no such file"
@@ -163,7 +163,7 @@ def read_samples(path: Path, names: ChosenNames) -> FeatureFile:
     return samples if samples.is_validation is None else _training_rows(samples)
 
 
-def _read(path: Path, names: ChosenNames) -> FeatureFile:
+def _read(path: Path, names: ArrayNames) -> FeatureFile:
     if (arrays := read_named_arrays(path)) is not None:
         if path.name.endswith(".sources.safetensors"):
             with safetensors.safe_open(path, framework="numpy") as file:
@@ -173,7 +173,7 @@ def _read(path: Path, names: ChosenNames) -> FeatureFile:
         features, labels, domains = reshape_by_sample(*(arrays[name]() for name in named))
         flags = arrays[IS_VALIDATION]() if IS_VALIDATION in arrays else None
         return FeatureFile(features, labels, domains, is_validation=flags)
-    table = read_table(path, names.lacking)
+    table = read_table(path, names.missing_parts)
     samples = samples_in_table(table.cells, names)
     return replace(samples, notes=table.warnings + samples.notes)
 
@@ -185,7 +185,7 @@ def _training_rows(samples: FeatureFile) -> FeatureFile:
     if lengths != {flags.shape} or not np.isin(flags, (0, 1)).all() or flags.all():
         raise UserError(
             f"The features, labels, domains and {IS_VALIDATION} must have one entry for each "
-            f"sample, and {IS_VALIDATION} must be true or false, and false for some. Mend them."
+            f"sample, and {IS_VALIDATION} must be true or false, and false for some. Fix them."
         )
     rows = np.flatnonzero(flags == 0)
     return replace(

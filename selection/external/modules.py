@@ -34,7 +34,7 @@ def rank_modules(
     min_cell_size: int = 5,
     pool: Pooling | None = None,
 ) -> pd.DataFrame:
-    """Rank models by accuracy less r0 times variation, from the source domains alone.
+    """Rank models by accuracy minus r0 times variation, from the source domains alone.
 
     Args:
         models: Modules by name, or a list of them. Each runs on its own device.
@@ -54,7 +54,8 @@ def rank_modules(
     Returns:
         One row for each model, best first.
     """
-    rule, settings = usable_criterion(criterion), Settings(r0=r0)
+    rule = usable_criterion(criterion)
+    settings = Settings(r0=r0)
     if estimator not in ESTIMATORS:
         raise UserError(f"Unknown estimator '{estimator}'. Choose {' or '.join(ESTIMATORS)}.")
     if validation is not None and val_acc is not None:
@@ -63,7 +64,7 @@ def rank_modules(
     layers = (
         [layer] * len(named) if isinstance(layer, str) else _value_per_model(named, layer, "layer")
     )
-    taps = [
+    recorders = [
         LayerRecorder(str(name), model, layer_name, pool)
         for (name, model), layer_name in zip(named.items(), layers, strict=True)
     ]
@@ -71,8 +72,10 @@ def rank_modules(
         [] if val_acc is None else _as_fractions(_value_per_model(named, val_acc, "val_acc"))
     )
     if validation is not None:
-        accuracies = _validation_accuracies(taps, validation)
-    features, labels, domains, hits = _extract_features(taps, loaders, count_hits=not accuracies)
+        accuracies = _validation_accuracies(recorders, validation)
+    features, labels, domains, hits = _extract_features(
+        recorders, loaders, count_hits=not accuracies
+    )
     accuracies = accuracies or [_mean_over_domains(each, domains) for each in hits]
 
     rows = []
@@ -100,15 +103,15 @@ def _models_by_name(models: Any) -> dict[Any, nn.Module]:
     return named
 
 
-def _value_per_model(named: dict[Any, nn.Module], values: Any, what: str) -> list[Any]:
+def _value_per_model(named: dict[Any, nn.Module], values: Any, argument: str) -> list[Any]:
     """Return one value for each model, in order, from a mapping by name or from a sequence."""
     if hasattr(values, "keys"):
         if missing := [name for name in named if name not in values]:
-            raise UserError(f"{what} has no entry for the model '{missing[0]}'. Add one.")
+            raise UserError(f"{argument} has no entry for the model '{missing[0]}'. Add one.")
         return [values[name] for name in named]
     listed = list(values) if isinstance(values, Iterable) else []
     if len(listed) != len(named):
-        raise UserError(f"{what} must have one entry for each of the {len(named)} models.")
+        raise UserError(f"{argument} must have one entry for each of the {len(named)} models.")
     return listed
 
 
@@ -120,34 +123,35 @@ def _as_fractions(accuracies: list[Any]) -> list[float]:
 
 
 def _extract_features(
-    taps: list[LayerRecorder], loaders: Any, count_hits: bool
+    recorders: list[LayerRecorder], loaders: Any, count_hits: bool
 ) -> tuple[list[list[Tensor]], list[Any], list[Any], list[list[bool]]]:
     """Return each model's features, the labels, the domains, and which predictions were correct.
 
     Every model sees the same batches, so that shuffling and augmentation affect all alike.
     """
-    features: list[list[Tensor]] = [[] for _ in taps]
-    hits: list[list[bool]] = [[] for _ in taps]
-    labels, domains = [], []
+    features: list[list[Tensor]] = [[] for _ in recorders]
+    hits: list[list[bool]] = [[] for _ in recorders]
+    labels = []
+    domains = []
     for x, y, batch_domains in _batches(loaders, "loaders"):
         labels += y
         domains += batch_domains
-        for index, tap in enumerate(taps):
-            batch_features, output = tap.features_and_output(x, len(y))
+        for index, recorder in enumerate(recorders):
+            batch_features, output = recorder.features_and_output(x, len(y))
             features[index].append(batch_features)
             if count_hits:
-                hits[index] += _is_correct(tap, output, y)
+                hits[index] += _is_correct(recorder, output, y)
     return features, labels, domains, hits
 
 
-def _validation_accuracies(taps: list[LayerRecorder], loaders: Any) -> list[float]:
+def _validation_accuracies(recorders: list[LayerRecorder], loaders: Any) -> list[float]:
     """Return each model's accuracy on the loaders, averaged over domains."""
-    hits: list[list[bool]] = [[] for _ in taps]
+    hits: list[list[bool]] = [[] for _ in recorders]
     domains = []
     for x, y, batch_domains in _batches(loaders, "validation"):
         domains += batch_domains
-        for index, tap in enumerate(taps):
-            hits[index] += _is_correct(tap, tap.output(x), y)
+        for index, recorder in enumerate(recorders):
+            hits[index] += _is_correct(recorder, recorder.output(x), y)
     return [_mean_over_domains(each, domains) for each in hits]
 
 
@@ -155,18 +159,19 @@ def _mean_over_domains(hits: list[bool], domains: list[Any]) -> float:
     return float(pd.Series(hits).groupby(pd.Series(domains), sort=False).mean().mean())
 
 
-def _is_correct(tap: LayerRecorder, output: Any, labels: list[Any]) -> list[bool]:
+def _is_correct(recorder: LayerRecorder, output: Any, labels: list[Any]) -> list[bool]:
     """Return whether each of the model's predictions is correct."""
     logits = first_tensor(output)
     if logits is None or logits.ndim != 2 or len(logits) != len(labels) or logits.shape[1] < 2:
         raise UserError(
-            f"The model '{tap.name}' does not return a score for each class, [samples, classes], "
+            f"The model '{recorder.name}' does not return a score for each class, [samples, "
+            "classes], "
             "so its accuracy can't be measured. Pass val_acc."
         )
     if invalid := [label for label in labels if label not in range(logits.shape[1])]:
         raise UserError(
             f"The label {invalid[0]!r} is not one of the {logits.shape[1]} class numbers of the "
-            f"model '{tap.name}'. Number the classes from 0, or pass val_acc."
+            f"model '{recorder.name}'. Number the classes from 0, or pass val_acc."
         )
     return [
         predicted == label
@@ -174,29 +179,30 @@ def _is_correct(tap: LayerRecorder, output: Any, labels: list[Any]) -> list[bool
     ]
 
 
-def _batches(loaders: Any, what: str) -> Iterator[_Batch]:
-    """Yield (x, labels, domains) from any supported form of loaders. `what` is for messages."""
+def _batches(loaders: Any, argument: str) -> Iterator[_Batch]:
+    """Yield (x, labels, domains) from any supported form of loaders. `argument` is for messages."""
     if isinstance(loaders, Mapping):
         by_domain = list(loaders.items())
     elif isinstance(loaders, list | tuple) and all(isinstance(x, DataLoader) for x in loaders):
         by_domain = [(None, loader) for loader in loaders]
     else:
         by_domain = [(None, loaders)]
-    with progress_bar(None, what.capitalize(), "batch") as progress:
+    with progress_bar(None, argument.capitalize(), "batch") as progress:
         for domain, loader in by_domain or [(None, [])]:
             is_empty = True
             for batch in loader:
                 is_empty = False
-                yield _read_batch(batch, domain, what)
+                yield _read_batch(batch, domain, argument)
                 progress.update()
             if is_empty:
                 which = "" if domain is None else f" for the domain '{domain}'"
                 raise UserError(
-                    f"{what} gave no batch{which}. Check drop_last, and that no generator is spent."
+                    f"{argument} gave no batch{which}. Check drop_last, and that no generator is "
+                    "exhausted."
                 )
 
 
-def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
+def _read_batch(batch: Any, domain: Any, argument: str) -> _Batch:
     needed = 3 if domain is None else 2
     if isinstance(batch, tuple | list) and len(batch) >= needed:
         labels = _as_list(batch[1])
@@ -204,7 +210,7 @@ def _read_batch(batch: Any, domain: Any, what: str) -> _Batch:
         if labels and len(domains) in (1, len(labels)):
             return batch[0], labels, domains * (len(labels) // len(domains))
     raise UserError(
-        f"{what} must map each domain to a loader of batches (x, y), or yield batches "
+        f"{argument} must map each domain to a loader of batches (x, y), or yield batches "
         "(x, y, domain), with one label and one domain for each sample."
     )
 

@@ -12,7 +12,7 @@ from selection.criteria import CRITERIA, Pool, Settings
 from selection.criteria.builtin import ACCURACY_WINDOW, is_near_best
 from selection.criteria.pool import Criterion
 
-_READINGS = ("v_mean", "v_informative", "v_max")
+_VARIATION_COLUMNS = ("v_mean", "v_informative", "v_max")
 _ROUNDING = 1e-9
 
 
@@ -28,7 +28,8 @@ def usable_criterion(name: str) -> Criterion:
     usable = {
         key: criterion
         for key, criterion in CRITERIA.items()
-        if "val_acc" in criterion.columns and set(criterion.columns) <= {"val_acc", *_READINGS}
+        if "val_acc" in criterion.columns
+        and set(criterion.columns) <= {"val_acc", *_VARIATION_COLUMNS}
     }
     if name not in usable:
         raise UserError(
@@ -44,13 +45,15 @@ def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Setti
     """
     rows = pd.DataFrame(models)
     choice = Pool.of(rows).choose(criterion, settings)
-    rows["score"], order = choice.scores.values, choice.ranking.tolist()
+    rows["score"] = choice.scores.values
+    order = choice.ranking.tolist()
     if not order:
         raise UserError(
             f"No model is eligible for {criterion.name}: {criterion.why_ineligible}. "
             "Use another criterion."
         )
-    rest, warnings = rows.index.difference(order), []
+    rest = rows.index.difference(order)
+    warnings = []
     if len(rest):
         warnings.append(
             f"{len(rest)} model(s) come last and have no score: {criterion.why_ineligible}."

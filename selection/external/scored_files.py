@@ -13,12 +13,12 @@ import pandas as pd
 
 from benchmark.common.console import format_text_table, one_line
 from benchmark.common.errors import UserError
-from selection.external.feature_files import ChosenNames, quote_first_few, read_samples
+from selection.external.feature_files import ArrayNames, quote_first_few, read_samples
 from selection.scoring import ScoringSettings, summarise
 from selection.variation import Measurement, measure
 
 _VERSION = 1
-_MOST_CELLS_SHOWN = 10
+_MAX_CELLS_SHOWN = 10
 # Each column's heading and number format.
 _COLUMNS = {
     "rank": ("rank", "d"),
@@ -55,14 +55,15 @@ class ScoredFile:
         return sorted({label for _, label in self.cell_sizes})
 
 
-def score_file(path: Path, names: ChosenNames, estimator: str, min_cell_size: int) -> ScoredFile:
+def score_file(path: Path, names: ArrayNames, estimator: str, min_cell_size: int) -> ScoredFile:
     """Read a file of features, and measure their variation and informativeness."""
     try:
         samples = read_samples(path, names)
         features = samples.features
         if samples.feature_names:  # A DataFrame lets error messages name the column.
             features = pd.DataFrame(features, columns=samples.feature_names, copy=False)
-        labels, domains = samples.labels, samples.domains
+        labels = samples.labels
+        domains = samples.domains
         measurement = measure(features, labels, domains, estimator, min_cell_size=min_cell_size)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
@@ -182,9 +183,9 @@ def _format_details(record: Record) -> list[str]:
     threshold = ScoringSettings().informative_threshold
     lines.append(f"{'informative':<15}{record['n_informative']} feature(s) with I >= {threshold}")
     lines.append(f"{'skipped cells':<15}{len(skipped)}")
-    for cell in skipped[:_MOST_CELLS_SHOWN]:
+    for cell in skipped[:_MAX_CELLS_SHOWN]:
         lines.append(f"  domain {cell['domain']}, class {cell['label']}: {cell['size']} sample(s)")
-    if len(skipped) > _MOST_CELLS_SHOWN:
+    if len(skipped) > _MAX_CELLS_SHOWN:
         lines.append("  and more, which --json lists")
     return lines
 

@@ -31,8 +31,8 @@ from selection.unlabelled import estimated_accuracy
 # The validation loss distinguishes a run from a retraining of it under the same name.
 _ROW_KEYS = ["run", "candidate", "target", "held_out", "val_loss"]
 _ROLES = ("val", "worst_val", "held_out", "target", "target_train", "target_val")
-NOT_STORED = "the table was stored without predictions, and lies apart from its runs"
-_TEXTS = {"undefined": "{}", "val_unpredicted": "[]", "target_unpredicted": "[]"}
+NOT_STORED = "the table was stored without predictions, and its run folders are not available"
+_TEXT_DEFAULTS = {"undefined": "{}", "val_unpredicted": "[]", "target_unpredicted": "[]"}
 
 
 def with_prediction_columns(table: CandidateTable) -> CandidateTable:
@@ -40,15 +40,18 @@ def with_prediction_columns(table: CandidateTable) -> CandidateTable:
 
     A table that is stored without its runs and without predictions is returned unchanged.
     """
-    if FOLDER_COLUMN in table.rows or not (
-        folder := study_folder_of(table) or unpack_to_cache(table)
-    ):
+    if FOLDER_COLUMN in table.rows:
         return table
-    rows, names = folder.with_run_folders(table.rows), _added_column_names(table.study)
+    folder = study_folder_of(table) or unpack_to_cache(table)
+    if folder is None:
+        return table
+    rows = folder.with_run_folders(table.rows)
+    names = _added_column_names(table.study)
     if rows.empty or (set(names) <= set(rows) and rows[LACK_COLUMN].notna().all()):
         return replace(table, rows=rows)
     cached, ensembles = _stored_results(folder, table)
-    groups, added = folder.read_groups(), []
+    groups = folder.read_groups()
+    added = []
     with progress_bar(len(rows), "Reading predictions", "candidate") as progress:
         for row in rows.itertuples():
             values = cached.get(tuple(getattr(row, name) for name in _ROW_KEYS), {})
@@ -63,7 +66,8 @@ def with_prediction_columns(table: CandidateTable) -> CandidateTable:
 
 def metric_of(table: CandidateTable, name: str) -> Metric:
     """Return the named metric, or raise UserError if the table has no values for it."""
-    metric, rows = find_metric(name, table.study.groups, table.study.label_type), table.rows
+    metric = find_metric(name, table.study.groups, table.study.label_type)
+    rows = table.rows
     if metric.name == ACCURACY or rows.empty:
         return metric
     is_measured = f"val_{metric.key}" in rows
@@ -71,7 +75,7 @@ def metric_of(table: CandidateTable, name: str) -> Metric:
     if "" not in set(reasons):
         raise UserError(
             f"{metric.name} needs predictions, and these candidates have none: {min(reasons)}. "
-            "Use accuracy, or else a sweep's own folder, swept anew if need be."
+            "Use accuracy, or report on the sweep's own folder, after sweeping again if needed."
         )
     return metric
 
@@ -101,7 +105,7 @@ def _other_metrics(study: Study) -> list[Metric]:
 def _added_column_names(study: Study) -> list[str]:
     """Return the names of all columns that this module adds."""
     by_metric = (f"{role}_{metric.key}" for metric in _other_metrics(study) for role in _ROLES)
-    return [*by_metric, "target_estimate", *FEATURE_COLUMNS, *_TEXTS, LACK_COLUMN]
+    return [*by_metric, "target_estimate", *FEATURE_COLUMNS, *_TEXT_DEFAULTS, LACK_COLUMN]
 
 
 def _stored_results(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
@@ -134,7 +138,7 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
     try:
         parts = [candidate.read(part) for part in ("validation", *unseen)]
     except NoPredictionsError as error:
-        return {**_TEXTS, LACK_COLUMN: str(error)}
+        return {**_TEXT_DEFAULTS, LACK_COLUMN: str(error)}
     validation, *others = (
         LabelledOutputs(study.label_type.outputs_from_logits(each.logits), each, groups)
         for each in parts
@@ -142,7 +146,8 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
     # A run that holds out two domains has a row with each as the target.
     if row.held_out and study.short_names[others[0].samples.domains[0]] == row.held_out:
         others.reverse()
-    target, held_out = [*others, None, None][:2]
+    target = others[0] if others else None
+    held_out = others[1] if len(others) > 1 else None
 
     values: dict[str, Any] = {
         LACK_COLUMN: "",
@@ -156,9 +161,8 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
         values[f"worst_val_{metric.key}"] = min(
             defined, key=lambda x: metric.sign * x, default=math.nan
         )
-        if undefined_domains := [
-            study.domains[each] for each in sources if math.isnan(sources[each])
-        ]:
+        undefined_domains = [study.domains[each] for each in sources if math.isnan(sources[each])]
+        if undefined_domains:
             undefined[metric.name] = undefined_domains
         if held_out:
             values[f"held_out_{metric.key}"] = held_out.on_split(metric, "train")
@@ -169,4 +173,4 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
         sources_side = (validation.samples.logits, validation.samples.labels)
         values["target_estimate"] = estimated_accuracy(*sources_side, target.samples.logits)
         values["target_unpredicted"] = target.unpredicted(study.label_type)
-    return {**_TEXTS, **values, "undefined": json.dumps(undefined)}
+    return {**_TEXT_DEFAULTS, **values, "undefined": json.dumps(undefined)}

@@ -24,7 +24,7 @@ from selection.predictions.reading import LabelledOutputs, NoPredictionsError, S
 from selection.statistics import finite_mean
 from selection.unlabelled import ADAPTATION_VERSION, estimated_accuracy, why_too_few
 
-Weighted = dict[StoredCandidate, float]
+WeightedCandidates = dict[StoredCandidate, float]
 
 
 def ensemble_key(members: Members, metric: Metric, study: Study) -> str:
@@ -39,7 +39,7 @@ def ensemble_key(members: Members, metric: Metric, study: Study) -> str:
     return digest([metric.name, groups, ADAPTATION_VERSION, sorted(zip(*columns, strict=True))])
 
 
-def stored_members(members: Members) -> Weighted:
+def stored_members(members: Members) -> WeightedCandidates:
     """Return each member's stored candidate and weight, or {} if any run's folder is missing."""
     rows = members.pool.sources
     if FOLDER_COLUMN not in rows or rows[FOLDER_COLUMN].isna().any():
@@ -105,7 +105,7 @@ def weighted_mean(
 
 
 def outputs_by_validation_split(
-    members: Weighted, label_type: LabelType, elsewhere: Iterable[np.ndarray] = ()
+    members: WeightedCandidates, label_type: LabelType, elsewhere: Iterable[np.ndarray] = ()
 ) -> list[tuple[RunningMean, RunningMean]]:
     """Return, for each validation split, its members' mean outputs on it and on other samples.
 
@@ -136,7 +136,7 @@ def estimate_from_splits(by_split: Sequence[tuple[RunningMean, RunningMean]]) ->
 class EnsemblePredictions:
     """An ensemble's predictions on validation and on the target, with and without adaptation."""
 
-    def __init__(self, members: Weighted, study: Study, target: str) -> None:
+    def __init__(self, members: WeightedCandidates, study: Study, target: str) -> None:
         self._study = study
         folder = next(iter(members)).folder
         self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()

@@ -46,7 +46,7 @@ def target_predictions(row: Any) -> Predictions:
     The rows that a criterion receives are refused, because a criterion must not see the target.
     """
     if not (hasattr(row, "target_acc") or hasattr(row, "target_mae")):
-        raise UserError("A criterion is blind to the target. Use validation_predictions.")
+        raise UserError("A criterion may not read the target. Use validation_predictions.")
     if row.target == NO_TARGET:
         raise UserError(f"{row.run} trained on all domains. Use validation_predictions.")
     return _read_for_user(row, "target")
@@ -66,7 +66,8 @@ def packed_parts(rows: pd.DataFrame) -> Iterator[Part]:
     """Yield (run, candidate, part, arrays) for all available predictions of these candidates."""
     for row in rows.drop_duplicates(["run", "candidate"]).itertuples():
         if isinstance(getattr(row, FOLDER_COLUMN, None), str):
-            candidate, names = StoredCandidate.of(row), (str(row.run), str(row.candidate))
+            candidate = StoredCandidate.of(row)
+            names = (str(row.run), str(row.candidate))
             with suppress(NoPredictionsError):
                 yield *names, "validation", vars(candidate.read("validation"))
                 if row.target != NO_TARGET:
@@ -79,7 +80,7 @@ def packed_parts(rows: pd.DataFrame) -> Iterator[Part]:
 def _read_for_user(row: Any, part: str) -> Predictions:
     try:
         if not getattr(row, FOLDER_COLUMN, ""):
-            raise NoPredictionsError("its table lies apart from the runs")
+            raise NoPredictionsError("its table was stored without the run folders")
         return StoredCandidate.of(row).read(part)
     except NoPredictionsError as error:
         raise UserError(f"{row.run} has no predictions: {error}.") from None
@@ -138,18 +139,17 @@ class StoredCandidate:
     @cached_property
     def _from_snapshot(self) -> dict[str, Predictions]:
         """Predictions recomputed from the snapshot, for a run of format 1, which stored none."""
-        candidate, config = self._candidate, self.folder.read("config")
+        candidate = self._candidate
+        config = self.folder.read("config")
         if config["held_out"]:
             raise NoPredictionsError(
                 "the run stored none, nor features of its second unseen domain"
             )
         if config["target"] != NO_TARGET and candidate.target is None:
             raise NoPredictionsError("the run stored none, and the target's snapshot is gone")
-        head, sources, target = (
-            self.folder.read_head(self.name),
-            candidate.sources,
-            candidate.target,
-        )
+        head = self.folder.read_head(self.name)
+        sources = candidate.sources
+        target = candidate.target
         not_linear_error = NoPredictionsError(
             "the run stored none, and its algorithm adds to its head"
         )
@@ -158,28 +158,32 @@ class StoredCandidate:
         domains = np.concatenate([each.domains for each in (sources, target) if each])
         ids = np.argsort(np.argsort(domains, kind="stable")).astype(np.int32)
 
-        def answers(snapshot: Snapshot, ids: np.ndarray, rows: np.ndarray | slice) -> Predictions:
+        def predict(snapshot: Snapshot, ids: np.ndarray, rows: np.ndarray | slice) -> Predictions:
             logits = snapshot.features[rows].astype(np.float32) @ head["weight"].T + head["bias"]
             columns = (ids, snapshot.labels, snapshot.domains, snapshot.is_validation)
             return Predictions(logits, *(column[rows] for column in columns))
 
         n_sources = len(sources.labels)
-        predictions = {"validation": answers(sources, ids[:n_sources], sources.is_validation)}
+        predictions = {"validation": predict(sources, ids[:n_sources], sources.is_validation)}
         if target:
-            predictions["target"] = answers(target, ids[n_sources:], slice(None))
+            predictions["target"] = predict(target, ids[n_sources:], slice(None))
         if not self._gives_recorded_loss(
             predictions["validation"], config["dataset"]["short_names"]
         ):
             raise not_linear_error
         return predictions
 
-    def _gives_recorded_loss(self, answers: Predictions, short_names: list[str]) -> bool:
+    def _gives_recorded_loss(self, predictions: Predictions, short_names: list[str]) -> bool:
         """Return whether recomputed predictions reproduce the run's recorded validation loss."""
         recorded = next(
             x for x in self.folder.read("metrics")["candidates"] if x["name"] == self.name
         )
-        expected = [recorded["domains"][short_names[each]]["val_loss"] for each in answers.domains]
-        true_class_probability = softmax(answers.logits)[np.arange(len(expected)), answers.labels]
+        expected = [
+            recorded["domains"][short_names[each]]["val_loss"] for each in predictions.domains
+        ]
+        true_class_probability = softmax(predictions.logits)[
+            np.arange(len(expected)), predictions.labels
+        ]
         loss = -np.log(np.maximum(true_class_probability, 1e-300)).mean()
         return bool(np.isclose(loss, np.mean(expected), rtol=_LOSS_TOLERANCE, atol=1e-3))
 
@@ -207,8 +211,10 @@ class LabelledOutputs:
 
     def on_split(self, metric: Metric, split: str) -> float:
         """Return the metric on `split`, which is "whole", "train" or "val"."""
-        held = self.samples.is_validation
-        return self.score(metric, {"whole": slice(None), "train": ~held, "val": held}[split])  # type: ignore[arg-type]
+        if split == "whole":
+            return self.score(metric)
+        is_validation = self.samples.is_validation
+        return self.score(metric, is_validation if split == "val" else ~is_validation)
 
     def unpredicted(self, label_type: LabelType) -> str:
         """Return, as JSON, the classes that occur in the labels but are never predicted."""

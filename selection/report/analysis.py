@@ -37,7 +37,8 @@ from selection.statistics import Estimate, FiveNumberSummary
 
 def comparison_table(evaluation: Evaluation) -> Table:
     """Return the table that compares every selection method with the baseline method."""
-    sites, against = evaluation.sites, evaluation.settings.baseline_method or VAL
+    sites = evaluation.sites
+    against = evaluation.settings.baseline_method or VAL
 
     def row(each: Comparison) -> list[str]:
         return [
@@ -190,7 +191,8 @@ def recipe_tables(evaluation: Evaluation) -> list[Table]:
     ]
     if not published or COLORED_TARGET not in evaluation.pools:
         return []
-    ours, recipe = [], recipe_rows(evaluation)
+    ours = []
+    recipe = recipe_rows(evaluation)
     for row in recipe:
         # Several full-batch settings of one algorithm are told apart by what differs.
         siblings = [each.hparams for each in recipe if each.algorithm == row.algorithm]

@@ -24,7 +24,9 @@ from selection.report.cells import UNFINISHED_MARK
 from selection.report.naming import RunNames, target_label
 from selection.report.phrases import count_with_noun
 
-_MOST_CLASSES_NAMED, _MOST_RUNS_NAMED, _LONGEST_REASON = 5, 10, 200
+_MAX_CLASSES_NAMED = 5
+_MAX_RUNS_NAMED = 10
+_LONGEST_REASON = 200
 _RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", "held_out", "study"]
 
 
@@ -54,10 +56,10 @@ def serious_cautions(evaluation: Evaluation) -> list[str]:
     return [*notes, *_notes_on_gaps(evaluation)]
 
 
-def describe_cautions(found: Iterable[Caution], metric: Metric) -> list[str]:
+def describe_cautions(all_cautions: Iterable[Caution], metric: Metric) -> list[str]:
     """Return a sentence for each kind of caution. Methods with the same caution share one."""
     by_method: dict[tuple[str, str], list[Caution]] = defaultdict(list)
-    for caution in found:
+    for caution in all_cautions:
         by_method[caution.kind, caution.method.label].append(caution)
     labels = defaultdict(list)
     for (_, label), same_kind in by_method.items():
@@ -65,36 +67,34 @@ def describe_cautions(found: Iterable[Caution], metric: Metric) -> list[str]:
     return [f"{', '.join(labels[text])}: {text}" for text in labels]
 
 
-def _describe_caution(own: list[Caution], metric: Metric) -> str:
+def _describe_caution(same_kind: list[Caution], metric: Metric) -> str:
     """Return the text for one method's cautions of one kind, over all their targets."""
 
-    def listed(detail: Callable[[Caution], str]) -> str:
-        return "; ".join(f"{detail(each)} for {target_label(each.target)}" for each in own)
+    def by_target(detail: Callable[[Caution], str]) -> str:
+        return "; ".join(f"{detail(each)} for {target_label(each.target)}" for each in same_kind)
 
-    match own[0].kind:
+    match same_kind[0].kind:
         case "sees target":
-            return "it sees the target, so its score there flatters."
+            return "it sees the target, so its score there is optimistic."
         case "missing runs":
-            runs = listed(lambda x: count_with_noun(x.count, "planned run"))
+            runs = by_target(lambda x: count_with_noun(x.count, "planned run"))
             return f"the pool lacks {runs}, so the pick may change."
         case "tie":
-            tied = listed(lambda x: f"{x.count + 1:,}")
+            tied = by_target(lambda x: f"{x.count + 1:,}")
             return (
                 f"candidates share the best score ({tied}). Ties go to the greater validation "
                 "accuracy, then to the earlier step, and then by the run's name."
             )
         case "unpredicted":
-            return f"never predicts {listed(lambda x: _some(x.classes))}."
-    commonest = _some(sorted({name for each in own for name in each.classes}))
+            return f"never predicts {by_target(lambda x: _class_names_or_count(x.classes))}."
+    majority = _class_names_or_count(sorted({name for each in same_kind for name in each.classes}))
+    targets = ", ".join(target_label(each.target) for each in same_kind)
     if metric.is_of_numbers:
-        targets = ", ".join(target_label(each.target) for each in own)
-        return f"no better than always answering the sources' median for {targets}."
+        return f"no better than always predicting the sources' median for {targets}."
     remedy = " and use --metric balanced_accuracy" if metric.name == ACCURACY else ""
     return (
-        f"no better than always answering the sources' commonest class ({commonest}) for "
-        f"{', '.join(target_label(each.target) for each in own)}. If the classes are skewed, sweep "
-        "with "
-        f"class_balanced=true{remedy}."
+        f"no better than always predicting the sources' majority class ({majority}) for "
+        f"{targets}. If the classes are skewed, sweep with class_balanced=true{remedy}."
     )
 
 
@@ -126,14 +126,15 @@ def _notes_on_ensembles(evaluation: Evaluation) -> Iterator[str]:
             reason = facts["declined"]
             yield f"Nothing is adapted to {target}, as its {reason}: the figure is the ensemble's."
     cells = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
-    if absent := {
-        target_label(outcome.target): outcome
+    absent = dict.fromkeys(
+        target_label(outcome.target)
         for outcome in cells
         if outcome.n_members and math.isnan(outcome.accuracy) and math.isnan(outcome.on_validation)
-    }:
+    )
+    if absent:
         yield (
             f"No ensemble for {', '.join(absent)}: the table has no figures for these members, and "
-            "their predictions are not at hand. Report on the sweeps' own folders."
+            "their predictions are not available. Report on the sweeps' own folders."
         )
 
 
@@ -171,28 +172,28 @@ def _warn_of_underfit(evaluation: Evaluation) -> list[str]:
     ]
 
 
-def _some(classes: Sequence[str]) -> str:
-    return ", ".join(classes) if len(classes) <= _MOST_CLASSES_NAMED else f"{len(classes)} classes"
+def _class_names_or_count(classes: Sequence[str]) -> str:
+    return ", ".join(classes) if len(classes) <= _MAX_CLASSES_NAMED else f"{len(classes)} classes"
 
 
 def _notes_on_predictions(evaluation: Evaluation) -> Iterator[str]:
     """Yield notes on candidates without predictions, and on where the metric is undefined."""
-    metric, rows = evaluation.metric, evaluation.table.pickable
+    metric = evaluation.metric
+    rows = evaluation.table.pickable
     if LACK_COLUMN not in rows:
         return
     for reason, count in sorted(Counter(rows[LACK_COLUMN].fillna(NOT_STORED)).items()):
         if reason:
             yield (
                 f"No predictions for {count_with_noun(count, 'candidate')}, as {reason}. They join "
-                "no "
-                "ensemble, and have no estimate and no metric but accuracy."
+                "no ensemble, and have no estimate and no metric but accuracy."
             )
     rows = rows[rows[LACK_COLUMN] == ""]
     texts = rows["undefined"].unique()
     if sources := sorted({name for x in texts for name in json.loads(x).get(metric.name, [])}):
         yield (
             f"{metric.label} is undefined on a validation split of {', '.join(sources)}, as "
-            f"{metric.why_undefined}; the other sources choose. stratify=true may mend that."
+            f"{metric.why_undefined}; the other sources choose. stratify=true may fix that."
         )
     blank = [
         x for x in evaluation.sites if np.isnan(evaluation.on_target(evaluation.pools[x])).all()
@@ -203,20 +204,23 @@ def _notes_on_predictions(evaluation: Evaluation) -> Iterator[str]:
 
 def progress_note(evaluation: Evaluation) -> str:
     """Return a note on how many rounds of an unfinished study are done; empty if all are."""
-    if (progress := evaluation.progress) is None:
+    progress = evaluation.progress
+    if progress is None:
         return ""
     aside = f" So {count_with_noun(progress.n_set_aside, 'finished run')} must wait."
     return (
         f"Unfinished: {progress.n_whole:,} of {count_with_noun(progress.n_planned, 'round')} done. "
-        "A round "
-        "is one setting on every target, and only whole ones are compared."
+        "A round is one setting on every target, and only whole ones are compared."
         f"{aside if progress.n_set_aside else ''}"
     )
 
 
 def _notes_on_gaps(evaluation: Evaluation) -> list[str]:
     """Return notes on missing targets, unfinished or repeated runs, and use of target inputs."""
-    targets, notes = evaluation.targets, [note] if (note := progress_note(evaluation)) else []
+    targets = evaluation.targets
+    notes = []
+    if note := progress_note(evaluation):
+        notes.append(note)
     empty = [target for target in targets if target not in evaluation.pools]
     if 0 < len(empty) < len(targets):
         notes.append(f"No candidates for {', '.join(empty)}, so there is no average.")
@@ -227,8 +231,7 @@ def _notes_on_gaps(evaluation: Evaluation) -> list[str]:
             f"Target '{NO_TARGET}': trained on all domains, so there is no target accuracy. "
             "`shiftbed export RUNS_DIR OUTPUT` saves the pick as a model."
         )
-    runs = evaluation.table.rows.drop_duplicates("run") if evaluation.pools else None
-    if runs is not None and (repeated := runs.filter(_RUN_SETTINGS).duplicated().sum()):
+    if evaluation.pools and (repeated := _count_repeated_runs(evaluation)):
         notes.append(
             f"The pools hold {count_with_noun(repeated, 'run')} with another run's "
             "settings and seed, perhaps from another version of the code."
@@ -239,6 +242,11 @@ def _notes_on_gaps(evaluation: Evaluation) -> list[str]:
             "adaptation, and not generalisation."
         )
     return notes
+
+
+def _count_repeated_runs(evaluation: Evaluation) -> int:
+    runs = evaluation.table.rows.drop_duplicates("run")
+    return int(runs.filter(_RUN_SETTINGS).duplicated().sum())
 
 
 def _notes_on_unusable_criteria(evaluation: Evaluation) -> list[str]:
@@ -253,7 +261,8 @@ def _notes_on_unusable_criteria(evaluation: Evaluation) -> list[str]:
 
 def _notes_on_ineligible(evaluation: Evaluation) -> Iterator[str]:
     """Yield notes on the candidates that a method could not consider, and why."""
-    rows, pools = evaluation.table.pickable, evaluation.pools
+    rows = evaluation.table.pickable
+    pools = evaluation.pools
     featureless = rows[rows["n_features"] == 0] if "n_features" in rows else rows[:0]
     if len(featureless):
         names = ", ".join(
@@ -266,38 +275,38 @@ def _notes_on_ineligible(evaluation: Evaluation) -> Iterator[str]:
         for name in pools
         if "v_mean" in rows and np.isnan(pools[name]["v_mean"].astype(float)).all()
     ]
-    if one_source := [
-        target_label(name) for name in blank if n_featureless[name] < len(pools[name])
-    ]:
+    one_source = [target_label(name) for name in blank if n_featureless[name] < len(pools[name])]
+    if one_source:
         yield f"Variation needs two sources, so its rows are blank for {', '.join(one_source)}."
     for row in pooled_rows(evaluation):
         uses_variation = row.method.variation_column
-        counts = [
-            f"{count:,} of {len(pools[target]):,} for {target_label(target)}"
-            for target, cell in row.cells.items()
-            if (count := cell.members.choice.n_ineligible)
-            and not (uses_variation and (target in blank or count == n_featureless[target]))
-        ]
+        counts = []
+        for target, cell in row.cells.items():
+            count = cell.members.choice.n_ineligible
+            is_explained = uses_variation and (target in blank or count == n_featureless[target])
+            if count and not is_explained:
+                counts.append(f"{count:,} of {len(pools[target]):,} for {target_label(target)}")
         if counts and (reason := row.method.why_ineligible):
             yield f"Not eligible for {row.method.label}, as {reason}: {', '.join(counts)}."
 
 
 def _notes_on_missing_runs(evaluation: Evaluation) -> list[str]:
     """Return a line for each missing or unfinished run, or a summary where there are many."""
-    labels, notes = RunNames(evaluation.table).labels, []
+    labels = RunNames(evaluation.table).labels
+    notes = []
     absences = [
         replace(each, algorithm=labels[each.algorithm]) for each in evaluation.table.absences
     ]
     for state in sorted({absence.state for absence in absences}):
         group = [absence for absence in absences if absence.state == state]
         heading = "Unfinished" if state == UNFINISHED else f"Missing ({state})"
-        if len(group) <= _MOST_RUNS_NAMED:
+        if len(group) <= _MAX_RUNS_NAMED:
             notes += [f"{heading}: {_describe_missing_run(absence)}" for absence in group]
             continue
         notes.append(
             f"{heading}: {count_with_noun(len({absence.run for absence in group}), 'run')} "
-            f"(by target, {_tally(target_label(absence.target) for absence in group)}; "
-            f"by algorithm, {_tally(absence.algorithm for absence in group)}). "
+            f"(by target, {_counts_text(target_label(absence.target) for absence in group)}; "
+            f"by algorithm, {_counts_text(absence.algorithm for absence in group)}). "
             f"The JSON report lists them all. The first is {_describe_missing_run(group[0])}"
         )
     return notes
@@ -311,5 +320,5 @@ def _describe_missing_run(absence: MissingRun) -> str:
     return f"{described}: {reason}." if reason else f"{described}."
 
 
-def _tally(names: Iterable[str]) -> str:
+def _counts_text(names: Iterable[str]) -> str:
     return ", ".join(f"{name}: {n:,}" for name, n in sorted(Counter(names).items()))

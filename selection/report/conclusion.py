@@ -15,7 +15,7 @@ from selection.report.naming import full_domain_name
 from selection.report.phrases import count_with_noun, join_sentences
 from selection.statistics import Estimate
 
-_IN_WORDS = {
+_DESCRIPTIONS = {
     BASELINE: "the model that does best on the sources' validation data (Val)",
     OURS: "the paper's variation criterion (Ours)",
     ENSEMBLE: "an ensemble of the models that do best on validation (Ensemble)",
@@ -49,7 +49,8 @@ def conclude(evaluation: Evaluation) -> Conclusion:
     """Return which selection method to use, its expected score, and the evidence for that."""
     if not (evaluation.sites and evaluation.methods):
         return Conclusion()
-    best, metric = recommend(evaluation), evaluation.metric
+    best = recommend(evaluation)
+    metric = evaluation.metric
     compared = [each for each in comparisons(evaluation) if each.by_target]
     rivals = [
         x for x in compared if x.method.access == "none" and x.method.name not in (BASELINE, RANDOM)
@@ -66,11 +67,11 @@ def conclude(evaluation: Evaluation) -> Conclusion:
         _describe_gain_on_targets(each, metric, is_first=each is named[0]) for each in named
     ]
     evidence.append(
-        describe_significant_gains(others, "Val", "other rule that is blind to the target")
+        describe_significant_gains(others, "Val", "other rule that does not read the target")
     )
     if trivial_targets:
         where = ", ".join(trivial_targets)
-        evidence.insert(0, f"For {where}, Val's pick is no better than one constant answer.")
+        evidence.insert(0, f"For {where}, Val's pick is no better than a constant prediction.")
     else:
         evidence += [
             _describe_val_against_random(x, best) for x in compared if x.method.name == RANDOM
@@ -79,7 +80,7 @@ def conclude(evaluation: Evaluation) -> Conclusion:
         paired = (x for x in comparisons(evaluation, baseline) if x.method.access == "none")
         gains = _simultaneous_gains([each for each in paired if each.method != baseline])
         evidence.append(
-            describe_significant_gains(gains, baseline.label, "rule that is blind to the target")
+            describe_significant_gains(gains, baseline.label, "rule that does not read the target")
         )
     with_inputs = [
         _describe_gain_on_targets(each, metric) for each in compared if each.method.adapts
@@ -114,8 +115,8 @@ def _simultaneous_gains(compared: list[Comparison]) -> dict[str, Estimate | None
 
 def describe_method(method: Method) -> str:
     """Return a phrase that names and explains a method, for use inside a sentence."""
-    if method.name in _IN_WORDS:
-        return _IN_WORDS[method.name]
+    if method.name in _DESCRIPTIONS:
+        return _DESCRIPTIONS[method.name]
     if method.variation_column:
         return f"the variation criterion {method.label}"
     return f"the rule {method.label} ({method.meaning})"
@@ -127,10 +128,12 @@ def score_text(score: float, metric: Metric) -> str:
 
 def describe_held_out_score(recommended: Recommendation) -> str:
     """Return a sentence on the recommended method's mean score on the held-out domains."""
-    evaluation, mean = recommended.evaluation, recommended.score
+    evaluation = recommended.evaluation
+    mean = recommended.score
     if mean is None:
         return ""
-    metric, study = evaluation.metric, evaluation.table.study
+    metric = evaluation.metric
+    study = evaluation.table.study
     uncertainty = "one seed, so no interval" if mean.n == 1 else count_with_noun(mean.n, "seed")
     if mean.low is not None and mean.high is not None:
         low, high = (
@@ -154,13 +157,15 @@ def describe_held_out_score(recommended: Recommendation) -> str:
 
 def describe_expected_gain(recommended: Recommendation) -> str:
     """Return a sentence on the expected gain over Val at a new site; empty if there is none."""
-    if (gain := recommended.gain) is None:
+    gain = recommended.gain
+    if gain is None:
         return ""
     metric = recommended.evaluation.metric
     text = f"For a new site, its gain over Val is {describe_gain(gain, metric)}."
     if recommended.among > 1:
         text += f" {selection_bias_warning(recommended.method.label, recommended.among)}"
-        text += "" if gain.low is None else " The interval is widened for that."
+        if gain.low is not None:
+            text += " The interval is widened for that."
     return text
 
 
@@ -171,7 +176,7 @@ def describe_gain(gain: Estimate, metric: Metric) -> str:
         return f"{amount}; one {gain.unit} can't tell that from noise"
     if gain.low is None:
         return (
-            f"{amount}; all {gain.n} {gain.unit}s give that very figure, so there is no spread "
+            f"{amount}; all {gain.n} {gain.unit}s give exactly that figure, so there is no spread "
             "to judge it by"
         )
     verdict = {
@@ -192,11 +197,11 @@ def describe_significant_gains(gains: dict[str, Estimate | None], baseline: str,
     verdicts = {
         label: gain.verdict for label, gain in gains.items() if gain and gain.low is not None
     }
-    clauses = [
-        f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are'} {word} than {baseline}"
-        for word in ("better", "worse")
-        if (labels := [label for label in verdicts if verdicts[label] == word])
-    ]
+    clauses = []
+    for word in ("better", "worse"):
+        if labels := [label for label in verdicts if verdicts[label] == word]:
+            verb = "is" if len(labels) == 1 else "are"
+            clauses.append(f"{', '.join(labels)} {verb} {word} than {baseline}")
     if not clauses:
         return f"No {kind} differs from {baseline} beyond noise." if verdicts else ""
     allowing = ", allowing for their number" if len(gains) > 1 else ""
@@ -205,14 +210,15 @@ def describe_significant_gains(gains: dict[str, Estimate | None], baseline: str,
 
 def selection_bias_warning(winner: str, among: int) -> str:
     """Return the warning that the best of several methods will look worse on other targets."""
-    return f"{winner} came first of {among} on these very targets, so expect less elsewhere."
+    return f"{winner} came first of {among} on these same targets, so expect less elsewhere."
 
 
 def _describe_gain_on_targets(
     comparison: Comparison, metric: Metric, is_first: bool = False
 ) -> str:
     """Return a sentence on one method's gain over Val on the study's own targets."""
-    name, gain = describe_method(comparison.method), comparison.difference
+    name = describe_method(comparison.method)
+    gain = comparison.difference
     subject = name[0].upper() + name[1:]
     if gain is None:
         return f"{subject} can't be compared with Val: no seed has a pick for every target."
@@ -231,7 +237,8 @@ def _describe_val_against_random(random: Comparison, best: Recommendation) -> st
     """Return a sentence on how Val compares with a random pick; empty if that is unknown."""
     if random.difference is None:
         return ""
-    gain, metric = random.difference.mean, best.evaluation.metric
+    gain = random.difference.mean
+    metric = best.evaluation.metric
     amount = f"{abs(gain):{format_spec(metric)}}{' points' if metric.is_fraction else ''}"
     sentence = {
         "worse": f"Val beats a random pick by {amount}, beyond noise.",

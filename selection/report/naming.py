@@ -13,13 +13,15 @@ from selection.evaluation.algorithms import algorithm_labels, name_with_averagin
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={_as_typed(value)}" for key, value in sorted(settings.items()))
+    return ", ".join(
+        f"{key}={_command_line_text(value)}" for key, value in sorted(settings.items())
+    )
 
 
-def _as_typed(value: Any) -> str:
+def _command_line_text(value: Any) -> str:
     """Return a setting's value as a user would type it on the command line."""
     if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
+        return f"[{','.join(map(_command_line_text, value))}]"
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
@@ -39,12 +41,11 @@ def titles_of(evaluations: Sequence[Evaluation]) -> dict[str, str]:
     """Return each study's title by its name. Equal titles get the hash from the study's name."""
     titles = {x.name: f"{x.table.study.dataset}: {setup_of(x.table.study)}" for x in evaluations}
     counts = Counter(titles.values())
-    return {
-        name: f"{title} ({'-'.join(re.findall(r'(?<=-)[0-9a-f]{8}(?=-|$)', name))})"
-        if counts[title] > 1
-        else title
-        for name, title in titles.items()
-    }
+    for name, title in titles.items():
+        if counts[title] > 1:
+            hashes = re.findall(r"(?<=-)[0-9a-f]{8}(?=-|$)", name)
+            titles[name] = f"{title} ({'-'.join(hashes)})"
+    return titles
 
 
 def target_label(target: str) -> str:

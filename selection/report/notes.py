@@ -19,7 +19,8 @@ def data_warnings(evaluation: Evaluation) -> list[str]:
 
 def study_caption(evaluation: Evaluation) -> str:
     """Return a study's caption: its preset, backbone, pool sizes, metric and changed settings."""
-    study, metric = evaluation.table.study, evaluation.metric
+    study = evaluation.table.study
+    metric = evaluation.metric
     weights = f" ({study.weights} weights)" if study.weights else ""
     sentences = [
         f"Preset {study.preset}, backbone {study.backbone}{weights}, {study.search} search, "
@@ -29,14 +30,15 @@ def study_caption(evaluation: Evaluation) -> str:
         unit = " in percent" if metric.is_fraction else ""
         sentences.append(f"{metric.label}{unit} on {_SPLITS[study.reported_split]}.")
     if metric.less_is_better:
-        sentences.append("Less is better, so a gain (+) is a fall.")
+        sentences.append("Less is better, so a gain (+) is a decrease.")
     if study.protocol:
         sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
-    if scoring := {
+    scoring = {
         key: value
         for key, value in evaluation.table.scoring.items()
         if key in ("distance", "layer")
-    }:
+    }
+    if scoring:
         sentences.append(f"V is read with {settings_text(scoring)}.")
     settings = evaluation.settings
     filters = {
@@ -71,9 +73,11 @@ def error_note(settings: EvaluationSettings) -> str:
 
 def pool_sizes(evaluation: Evaluation) -> str:
     """Return a phrase that gives the number of candidates for each target."""
-    if not (sizes := {target: len(pool) for target, pool in evaluation.pools.items()}):
+    sizes = {target: len(pool) for target, pool in evaluation.pools.items()}
+    if not sizes:
         return "no candidates yet"
-    if list(sizes) == evaluation.targets and len(distinct := set(sizes.values())) == 1:
+    distinct = set(sizes.values())
+    if list(sizes) == evaluation.targets and len(distinct) == 1:
         return f"{count_with_noun(distinct.pop(), 'candidate')} for each target"
     return ", ".join(
         f"{count_with_noun(n, 'candidate')} for {target_label(each)}" for each, n in sizes.items()
@@ -102,7 +106,8 @@ def published_figures(evaluation: Evaluation) -> list[published.PublishedFigure]
 
 def protocol_differences(evaluation: Evaluation) -> tuple[list[str], list[str]]:
     """Return the major and the minor differences between this study's protocol and the paper's."""
-    study, rows = evaluation.table.study, evaluation.table.pickable
+    study = evaluation.table.study
+    rows = evaluation.table.pickable
     if not (evaluation.sites and published.published_rows(study)):
         return [], []
     return published.differences_from_paper(study, rows[rows["target"].isin(evaluation.sites)])
@@ -133,7 +138,7 @@ def _notes_on_intervals(evaluation: Evaluation) -> list[str]:
     notes += [
         "V alone has a Spearman correlation with target accuracy of "
         f"{each.variation_correlation:+z.2f}, averaged over pools; {each.method.label} "
-        "counts on a negative one."
+        "relies on a negative one."
         for each in comparisons(evaluation)
         if each.method.name == OURS and math.isfinite(each.variation_correlation)
     ]

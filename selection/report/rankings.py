@@ -7,7 +7,7 @@ from dataclasses import replace
 from selection.criteria import OURS
 from selection.criteria.builtin import DOMAINBED_CRITERIA
 from selection.evaluation import Evaluation
-from selection.evaluation.algorithms import USUAL_BASELINE, AlgorithmTable, across_datasets
+from selection.evaluation.algorithms import DEFAULT_BASELINE, AlgorithmTable, across_datasets
 from selection.metrics import Metric
 from selection.published import AVERAGE
 from selection.report.analysis import seed_counts
@@ -161,7 +161,7 @@ def _with_differences(
             for row, each in zip(rows, differences, strict=True)
         ]
     elif len(rows) > 1:
-        wanted = evaluation.settings.baseline_algorithm or USUAL_BASELINE
+        wanted = evaluation.settings.baseline_algorithm or DEFAULT_BASELINE
         notes.append(f"There is no {wanted} to compare with; --baseline names another algorithm.")
     return replace(Table.of_numbers(title, header, rows, note=" ".join(notes)), terms=terms)
 

@@ -23,12 +23,14 @@ _TERMS = {
 
 def reason_tables(evaluation: Evaluation) -> list[Table]:
     """Return a table of how the algorithms differ, and one of the gain in restricted pools."""
-    if (analysis := analyse_picks(evaluation)) is None:
+    analysis = analyse_picks(evaluation)
+    if analysis is None:
         return []
-    labels, spec = RunNames(evaluation.table).labels, format_spec(evaluation.metric)
+    labels = RunNames(evaluation.table).labels
+    spec = format_spec(evaluation.metric)
     first = analysis.profiles[0]
 
-    def profile(each: AlgorithmStatistics) -> list[str]:
+    def algorithm_row(each: AlgorithmStatistics) -> list[str]:
         return [
             labels[each.algorithm],
             *map(str, each.picks.values()),
@@ -44,7 +46,7 @@ def reason_tables(evaluation: Evaluation) -> list[Table]:
             *([number_cell(each.means["v_live"], ".3f")] if has_dead else []),
         ]
 
-    def gain(text: str, estimate: Estimate | None) -> list[str]:
+    def gain_row(text: str, estimate: Estimate | None) -> list[str]:
         cells = [gain_cell(evaluation, estimate), interval_cell(estimate, evaluation.metric)]
         return [text, *cells, str(estimate.n) if estimate else BLANK]
 
@@ -64,26 +66,28 @@ def reason_tables(evaluation: Evaluation) -> list[Table]:
         "target.",
         "Within a pool, {}% of V's variance lies between algorithms, and {}% of that of the score "
         "on the target.".format(*shares),
-        "" if has_dead else "Dead features are counted only where the runs' scores were at hand.",
+        "" if has_dead else "Dead features are counted only where the runs' scores were available.",
     )
     profiles = Table.of_numbers(
         "Analysis: what each rule picks, and how the algorithms differ",
         header,
-        list(map(profile, analysis.profiles)),
+        list(map(algorithm_row, analysis.profiles)),
         note=note,
     )
     profiles.terms.update({term: text for term, text in _TERMS.items() if term in header})
-    left_out = [gain(f"Without {labels[name]}", each) for name, each in analysis.without.items()]
+    left_out = [
+        gain_row(f"Without {labels[name]}", each) for name, each in analysis.without.items()
+    ]
     if rest := without_strongest_coral(evaluation):
-        left_out.append(gain("Without CORAL's gamma = 10", gain_of_paper_criterion(rest)))
+        left_out.append(gain_row("Without CORAL's gamma = 10", gain_of_paper_criterion(rest)))
     gains = Table.of_numbers(
         "Analysis: the gain of Ours over Val, within seeds, in other pools",
         ["Pool", "Gain", "95% interval", "n"],
-        [gain("All candidates", gain_of_paper_criterion(evaluation))],
+        [gain_row("All candidates", gain_of_paper_criterion(evaluation))],
         left_out,
         [
-            gain(
-                f"All, with Val held to {labels[analysis.favoured]}",
+            gain_row(
+                f"All, with Val restricted to {labels[analysis.favoured]}",
                 analysis.over_val_within_favoured,
             )
         ],

@@ -53,8 +53,11 @@ def save_counts(runs: Path, results: Path) -> Iterator[Path]:
 
     The counts come from the study in `runs` that holds the most of the table's candidates.
     """
-    paths = [results] if results.is_file() else _stored(results, f"{runs} --save {results}")
-    folders, is_any_stored = [each.path for each in load_tables([runs]) if each.path], False
+    paths = (
+        [results] if results.is_file() else _stored_table_paths(results, f"{runs} --save {results}")
+    )
+    folders = [each.path for each in load_tables([runs]) if each.path]
+    is_any_stored = False
     for path in paths:
         table = read_table(path)
         counts_by_study = filter(
@@ -71,7 +74,7 @@ def save_counts(runs: Path, results: Path) -> Iterator[Path]:
 
 def write_reports(results: Path) -> Iterator[Path]:
     """Write each stored study's tables and figures in its folder."""
-    for path in _stored(results, f"runs --save {results / 'NAME'}"):
+    for path in _stored_table_paths(results, f"runs --save {results / 'NAME'}"):
         table = read_table(path)
         reports = {f"table.{format}": render([table], format) for format in ("md", "tex", "csv")}
         if not table.rows.empty and table.rows["algorithm"].nunique() > _ALGORITHMS_IN_THE_PAPER:
@@ -86,7 +89,7 @@ def write_reports(results: Path) -> Iterator[Path]:
             yield from write_figure(expansion_figure(feature_counts), path.parent)
 
 
-def _stored(results: Path, arguments: str) -> list[Path]:
+def _stored_table_paths(results: Path, arguments: str) -> list[Path]:
     """Return the tables under `results`. `arguments` completes the hint if there are none."""
     if paths := sorted(results.rglob(TABLE_NAME)):
         return paths

@@ -13,7 +13,7 @@ from benchmark.store.analysis import FeatureCounts
 from benchmark.store.candidates import CandidateTable
 from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.merge import merge_tables
-from selection.external.feature_files import ChosenNames, quote_first_few, read_samples
+from selection.external.feature_files import ArrayNames, quote_first_few, read_samples
 from selection.report.blocks import Block, Figure, Paragraph, Section, Table
 from selection.report.cells import number_cell
 from selection.report.figures.expansion import (
@@ -78,7 +78,7 @@ def analyse_sweeps(
 
 
 def analyse_file(
-    path: Path, names: ChosenNames, unseen_names: Sequence[str], settings: AnalysisSettings
+    path: Path, names: ArrayNames, unseen_names: Sequence[str], settings: AnalysisSettings
 ) -> FiguresByFindings:
     """Analyse one model's features, read from a file."""
     try:
@@ -96,7 +96,8 @@ def analyse_file(
         )
     unseen = [by_text[name] for name in dict.fromkeys(unseen_names)]
     if settings.sources_only:
-        samples, unseen = samples.without(unseen), []
+        samples = samples.without(unseen)
+        unseen = []
     model = ModelFeatures(path.name, samples, unseen, contents.feature_names)
     findings = analyse(path.name, [model], None, settings, bool(unseen))
     if not findings.parts:

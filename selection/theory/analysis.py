@@ -23,10 +23,10 @@ from selection.theory.models import ModelFeatures
 from selection.theory.pooling import FeaturePool
 from selection.theory.samples import feature_cloud, source_only_clouds
 
-_PLACES = (0.1, 0.2, 0.3, 0.5)
-_MOST_NAMED = 10
+_TABULATED_X = (0.1, 0.2, 0.3, 0.5)
+_MAX_NAMED = 10
 VACUOUS = "vacuous"
-_SEARCHED = ["d", "v_sup", "v_sup_floor", "i_inf", "i_inf_floor"]
+_SEARCH_COLUMNS = ["d", "v_sup", "v_sup_floor", "i_inf", "i_inf_floor"]
 _DIRECTIONS = (
     "V^sup and I^inf on the sources, searched on half of the samples and measured on the rest. "
     "A floor is the same figure with the cells shuffled."
@@ -70,26 +70,30 @@ def analyse(
     title: str,
     models: Iterable[ModelFeatures],
     pool: FeaturePool | None,
-    asked: AnalysisSettings,
+    settings: AnalysisSettings,
     uses_target: bool,
 ) -> Findings:
     """Analyse the models one at a time, so that only one model's features are in memory.
 
     If `pool` is None, it is built from the models' own features.
     """
-    clouds, names, verdicts, extremes, explanation = [], [], [], [], None
+    clouds = []
+    names = []
+    verdicts = []
+    extremes = []
+    explanation = None
     for model in models:
-        if asked.explains and explanation is None:
+        if settings.explains and explanation is None:
             explanation = explain_variation(
-                model, asked.delta, asked.estimator, asked.min_cell_size
+                model, settings.delta, settings.estimator, settings.min_cell_size
             )
-        for unseen, cloud in _feature_clouds(model, asked).items():
+        for unseen, cloud in _feature_clouds(model, settings).items():
             clouds.append(cloud)
             names += [
                 (model.name, unseen, model.feature_name(index)) for index in range(len(cloud))
             ]
-            verdicts.append(_witness_row(model, unseen, cloud, asked.delta))
-        if row := _extremes_row(model, asked.min_cell_size):
+            verdicts.append(_witness_row(model, unseen, cloud, settings.delta))
+        if row := _extremes_row(model, settings.min_cell_size):
             extremes.append(row)
     if pool is None and clouds:
         origins = pd.DataFrame(names, columns=["model", "unseen", "feature"])
@@ -97,50 +101,54 @@ def analyse(
 
     parts = {}
     if pool:
-        parts["expansion"] = _expansion_section(pool, asked, uses_target)
-    if pool and asked.slope is not None:
-        parts["breaking"] = _violations_section(pool, asked.slope, asked.delta)
+        parts["expansion"] = _expansion_section(pool, settings, uses_target)
+    if pool and settings.slope is not None:
+        parts["breaking"] = _violations_section(pool, settings.slope, settings.delta)
     if verdicts:
-        parts["existence"] = _existence_section(pd.DataFrame(verdicts), asked.delta)
+        parts["existence"] = _existence_section(pd.DataFrame(verdicts), settings.delta)
     if extremes:
         parts["directions"] = FindingsSection(
-            _DIRECTIONS, pd.DataFrame(extremes)[["model", *_SEARCHED]]
+            _DIRECTIONS, pd.DataFrame(extremes)[["model", *_SEARCH_COLUMNS]]
         )
     if extremes and pool:
-        parts["rates"] = _rates_section(pd.DataFrame(extremes), pool, asked)
+        parts["rates"] = _rates_section(pd.DataFrame(extremes), pool, settings)
     return Findings(title, uses_target, parts, pool, explanation)
 
 
-def _feature_clouds(model: ModelFeatures, asked: AnalysisSettings) -> dict[str, FeatureCloud]:
+def _feature_clouds(model: ModelFeatures, settings: AnalysisSettings) -> dict[str, FeatureCloud]:
     """Return a model's cloud on its unseen domains or, if it has none, on each held-out source."""
-    settings: dict[str, Any] = {"estimator": asked.estimator, "min_cell_size": asked.min_cell_size}
+    options: dict[str, Any] = {
+        "estimator": settings.estimator,
+        "min_cell_size": settings.min_cell_size,
+    }
     if model.unseen:
-        cloud = feature_cloud(*model.samples, model.unseen, **settings)
+        cloud = feature_cloud(*model.samples, model.unseen, **options)
         return {", ".join(map(str, model.unseen)): cloud}
     if len(model.samples.domain_names) == 2:
         say(
             f"note: {model.name} has two sources; it takes three for one to play the unseen domain."
         )
         return {}
-    clouds = source_only_clouds(*model.samples, **settings)
+    clouds = source_only_clouds(*model.samples, **options)
     return {str(name): cloud for name, cloud in clouds.items()}
 
 
 def _expansion_section(
-    pool: FeaturePool, asked: AnalysisSettings, uses_target: bool
+    pool: FeaturePool, settings: AnalysisSettings, uses_target: bool
 ) -> FindingsSection:
     """Tabulate the tightest expansion function for each informativeness threshold."""
     rows = []
-    for delta in sorted({*PAPER_DELTAS, asked.delta}):
-        s = tight_expansion(pool.cloud, delta, asked.quantile or 1)
+    for delta in sorted({*PAPER_DELTAS, settings.delta}):
+        s = tight_expansion(pool.cloud, delta, settings.quantile or 1)
         variation = pool.cloud.v_avail[pool.cloud.informative(delta)]
         least = variation.min(initial=np.inf)
-        values = {f"s({x})": float(s(x)) if x >= least else np.nan for x in _PLACES}
+        values = {f"s({x})": float(s(x)) if x >= least else np.nan for x in _TABULATED_X}
         rows.append({"delta": delta, "features": len(variation), **values})
-    share = f"{100 * asked.quantile:g}% of " if asked.quantile else ""
+    share = f"{100 * settings.quantile:g}% of " if settings.quantile else ""
     text = (
         f"The tightest expansion function s over {share}the features with I ≥ delta, from "
-        f"{pool.n_candidates:,} model{('' if pool.n_candidates == 1 else 's')} ({asked.estimator} "
+        f"{pool.n_candidates:,} model{('' if pool.n_candidates == 1 else 's')} "
+        f"({settings.estimator} "
         "estimator). s(x) is blank where no feature varies as little as x."
     )
     if not uses_target:
@@ -150,11 +158,10 @@ def _expansion_section(
 
 def _violations_section(pool: FeaturePool, slope: float, delta: float) -> FindingsSection:
     """List the informative features that lie furthest above s(x) = slope · x."""
-    cloud = replace(
-        pool.cloud, noise_avail=None, noise_all=None
-    )  # Witnesses are reported separately.
+    # Witnesses are reported separately.
+    cloud = replace(pool.cloud, noise_avail=None, noise_all=None)
     result = check_learnability(cloud, lambda variation: slope * variation, delta)
-    worst = result.breaking[:_MOST_NAMED]
+    worst = result.breaking[:_MAX_NAMED]
     scores = {name: getattr(cloud, name)[worst] for name in ("v_avail", "v_all", "informativeness")}
     text = (
         f"s(x) = {slope:g}·x lies under {len(result.breaking):,} of the {result.n_informative:,} "
@@ -213,22 +220,23 @@ def _extremes_row(model: ModelFeatures, min_cell_size: int) -> dict[str, Any]:
 
 
 def _rates_section(
-    rows: pd.DataFrame, pool: FeaturePool, asked: AnalysisSettings
+    rows: pd.DataFrame, pool: FeaturePool, settings: AnalysisSettings
 ) -> FindingsSection:
     """Return each model's rates, or the word VACUOUS where its I^inf is within noise of 0."""
     is_vacuous = rows["i_inf"] <= noise_limit(rows["i_inf_floor"])
     rates: list[tuple[float | str, float | str]] = []
-    for at, model in enumerate(rows.to_dict("records")):
-        if is_vacuous.iloc[at]:
+    for position, model in enumerate(rows.to_dict("records")):
+        if is_vacuous.iloc[position]:
             rates.append((VACUOUS, VACUOUS))
             continue
-        s, v_sup = tight_expansion(pool.cloud, model["i_inf"], asked.quantile or 1), model["v_sup"]
-        rates.append((linear_rate(s, v_sup), general_rate(s, v_sup, asked.alpha, model["d"])))
-    rows = rows.drop(columns=_SEARCHED)
+        s = tight_expansion(pool.cloud, model["i_inf"], settings.quantile or 1)
+        v_sup = model["v_sup"]
+        rates.append((linear_rate(s, v_sup), general_rate(s, v_sup, settings.alpha, model["d"])))
+    rows = rows.drop(columns=_SEARCH_COLUMNS)
     rows["linear_rate"], rows["general_rate"] = zip(*rates, strict=True)
     text = (
-        f"The upper bounds' rates, with s at δ = I^inf and α = {asked.alpha:g}. Their constants "
-        "are unknown, so they are no guarantees."
+        f"The upper bounds' rates, with s at δ = I^inf and α = {settings.alpha:g}. Their constants "
+        "are unknown, so they are not guarantees."
     )
     if is_vacuous.any():
         text += (

@@ -13,7 +13,7 @@ from benchmark.store.analysis import I_STEPS, V_STEPS, FeatureCounts
 # Scores are stored as float32, and one that sits on a threshold must not fall off it.
 ROUNDING = 1e-6
 PAPER_DELTAS = (0.0, 0.15, 0.30, 0.45)
-_MOST_GROUPS = 40
+_MAX_GROUPS = 40
 _POINTS_PER_ARC = 32
 
 
@@ -80,20 +80,20 @@ def count_features(cloud: FeatureCloud, counts: np.ndarray | None = None) -> np.
     return counts
 
 
-def rounded_cloud(counted: FeatureCounts) -> FeatureCloud:
+def cloud_from_counts(histogram: FeatureCounts) -> FeatureCloud:
     """Rebuild a cloud from a histogram, with each feature at its grid point."""
-    boxes = np.nonzero(counted.counts)
-    x, y, i = (np.repeat(steps, counted.counts[boxes]) for steps in boxes)
+    boxes = np.nonzero(histogram.counts)
+    x, y, i = (np.repeat(steps, histogram.counts[boxes]) for steps in boxes)
     return FeatureCloud(x / V_STEPS, y / V_STEPS, i / I_STEPS)
 
 
-def occupied_bins(counted: FeatureCounts, delta: float) -> tuple[FeatureCloud, np.ndarray]:
+def occupied_bins(histogram: FeatureCounts, delta: float) -> tuple[FeatureCloud, np.ndarray]:
     """Return a point for each (V, V) bin that has features with I ≥ δ, and the bins' counts.
 
     A point's informativeness is the mean over those features.
     """
     first = int(np.ceil((delta - ROUNDING) * I_STEPS))
-    counts = counted.counts[:, :, first:]
+    counts = histogram.counts[:, :, first:]
     totals = counts.sum(axis=2)
     x, y = np.nonzero(totals)
     middles = np.minimum((np.arange(first, I_STEPS + 1) + 0.5) / I_STEPS, 1)
@@ -163,7 +163,7 @@ def _below_local_quantile(ratios: np.ndarray, counts: np.ndarray, quantile: floa
     """Return a mask of the points whose ratio is at most the quantile among their neighbours."""
     before = np.cumsum(counts) - counts
     # A group must be large enough to lose a few points.
-    n_groups = int(np.clip(counts.sum() * (1 - quantile) / 3, 1, _MOST_GROUPS))
+    n_groups = int(np.clip(counts.sum() * (1 - quantile) / 3, 1, _MAX_GROUPS))
     group_of = (before * n_groups // counts.sum()).astype(int)
     kept = np.empty(len(ratios), bool)
     for members in np.split(np.arange(len(ratios)), np.flatnonzero(np.diff(group_of)) + 1):

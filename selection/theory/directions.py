@@ -12,19 +12,19 @@ import numpy as np
 
 from benchmark.common.errors import UserError
 from selection.theory import proposals
-from selection.theory.proposals import Geometry
+from selection.theory.proposals import CellGeometry
 from selection.theory.samples import Observations
 from selection.variation import measure, noise_floor, variation_only
 from selection.variation.problem import VariationProblem
 
-MOST_FEATURES = 8192
-_SHUFFLES = 20
+MAX_FEATURES = 8192
+_N_PERMUTATIONS = 20
 # Random steps find little in more dimensions than this, and would only fit noise.
 _FEW_FEATURES = 16
 _STEP_SIZES = (1.0, 0.5, 0.25, 0.12, 0.06, 0.03)
 _STEPS_AT_ONCE = 24
 
-_Merit = Callable[[Observations], np.ndarray]  # scores each feature; the search maximises it
+_Objective = Callable[[Observations], np.ndarray]  # scores each feature; the search maximises it
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +41,17 @@ def variation_sup(
 ) -> Extreme:
     """Search for the direction of greatest variation. Up to noise, it bounds V^sup from below."""
     search = _DirectionSearch(features, labels, domains, min_cell_size, seed)
-    shifts = proposals.largest_class_shifts(search.quarter)
+    shifts = proposals.largest_class_shifts(search.geometry)
 
     def variation(samples: Observations) -> np.ndarray:
         return variation_only(*samples, min_cell_size=min_cell_size)
 
-    direction = search.best(
+    direction = search.best_direction(
         variation, lambda each: proposals.propose_shifting_directions(each, shifts)
     )
-    unseen = _project(search.unseen, direction[:, None])
-    floor = noise_floor(*unseen, permutations=_SHUFFLES, min_cell_size=min_cell_size)
-    return Extreme(float(variation(unseen)[0]), float(floor[0]), direction)
+    held_out = _project(search.held_out, direction[:, None])
+    floor = noise_floor(*held_out, permutations=_N_PERMUTATIONS, min_cell_size=min_cell_size)
+    return Extreme(float(variation(held_out)[0]), float(floor[0]), direction)
 
 
 def informativeness_inf(
@@ -63,16 +63,16 @@ def informativeness_inf(
     def informativeness(samples: Observations) -> np.ndarray:
         return measure(*samples, min_cell_size=min_cell_size).informativeness
 
-    direction = search.best(
+    direction = search.best_direction(
         lambda each: -informativeness(each), proposals.propose_uninformative_directions
     )
-    unseen = _project(search.unseen, direction[:, None])
-    shuffled = np.repeat(unseen.features, _SHUFFLES, axis=1)
-    for domain in np.unique(unseen.domains):
-        rows = unseen.domains == domain
+    held_out = _project(search.held_out, direction[:, None])
+    shuffled = np.repeat(held_out.features, _N_PERMUTATIONS, axis=1)
+    for domain in np.unique(held_out.domains):
+        rows = held_out.domains == domain
         shuffled[rows] = search.random.permuted(shuffled[rows], axis=0)
-    floor = informativeness(unseen._replace(features=shuffled)).mean()
-    return Extreme(float(informativeness(unseen)[0]), float(floor), direction)
+    floor = informativeness(held_out._replace(features=shuffled)).mean()
+    return Extreme(float(informativeness(held_out)[0]), float(floor), direction)
 
 
 class _DirectionSearch:
@@ -86,9 +86,9 @@ class _DirectionSearch:
         self, features: Any, labels: Any, domains: Any, min_cell_size: int, seed: int
     ) -> None:
         given = Observations.of(features, labels, domains)
-        if given.features.shape[1] > MOST_FEATURES:
+        if given.features.shape[1] > MAX_FEATURES:
             raise UserError(
-                f"The search over directions takes at most {MOST_FEATURES:,} features, not "
+                f"The search over directions takes at most {MAX_FEATURES:,} features, not "
                 f"{given.features.shape[1]:,}. Reduce them first, by PCA for example."
             )
         problem = VariationProblem(*given, "per-feature", min_cell_size, None)
@@ -106,29 +106,33 @@ class _DirectionSearch:
         self.random = np.random.default_rng(seed)
         order = self.random.permutation(np.flatnonzero(is_large[cell_of]))
         order = order[np.argsort(cell_of[order], kind="stable")]
-        self.unseen, self._seen = samples.rows(order[1::2]), samples.rows(order[::2])
-        self._fitting, self._choosing = samples.rows(order[::4]), samples.rows(order[2::4])
-        self.quarter = self._geometry(self._fitting)
+        self.held_out = samples.rows(order[1::2])
+        self._search_half = samples.rows(order[::2])
+        self._fitting_quarter = samples.rows(order[::4])
+        self._selection_quarter = samples.rows(order[2::4])
+        self.geometry = self._geometry(self._fitting_quarter)
 
     def _cells(self, samples: Observations) -> np.ndarray:
         return samples.domains * self._shape[1] + samples.labels
 
-    def _geometry(self, samples: Observations) -> Geometry:
-        return Geometry(samples.features, self._cells(samples), self._shape)
+    def _geometry(self, samples: Observations) -> CellGeometry:
+        return CellGeometry(samples.features, self._cells(samples), self._shape)
 
-    def best(self, merit: _Merit, propose: Callable[[Geometry], np.ndarray]) -> np.ndarray:
+    def best_direction(
+        self, objective: _Objective, propose: Callable[[CellGeometry], np.ndarray]
+    ) -> np.ndarray:
         """Return the best proposed direction or coordinate axis, refined if features are few."""
-        proposed = merit(_project(self._choosing, propose(self.quarter)))
-        n_features = self._seen.features.shape[1]
-        axis = int(merit(self._fitting).argmax())
+        proposed = objective(_project(self._selection_quarter, propose(self.geometry)))
+        n_features = self._search_half.features.shape[1]
+        axis = int(objective(self._fitting_quarter).argmax())
         direction = (np.arange(n_features) == axis).astype(float)
-        if proposed.max() > merit(_project(self._choosing, direction[:, None]))[0]:
-            direction = propose(self._geometry(self._seen))[:, proposed.argmax()]
-        return self._refine(direction, merit) if 1 < n_features <= _FEW_FEATURES else direction
+        if proposed.max() > objective(_project(self._selection_quarter, direction[:, None]))[0]:
+            direction = propose(self._geometry(self._search_half))[:, proposed.argmax()]
+        return self._refine(direction, objective) if 1 < n_features <= _FEW_FEATURES else direction
 
-    def _refine(self, direction: np.ndarray, merit: _Merit) -> np.ndarray:
+    def _refine(self, direction: np.ndarray, objective: _Objective) -> np.ndarray:
         """Improve a direction by a local random search with shrinking steps."""
-        spread = self._seen.features.std(axis=0, dtype=np.float64)
+        spread = self._search_half.features.std(axis=0, dtype=np.float64)
         spread = np.where(spread > 0, spread, 1.0)[:, None]
         for size in _STEP_SIZES:
             steps = size * proposals.normalise_columns(
@@ -138,7 +142,7 @@ class _DirectionSearch:
             nearby = proposals.normalise_columns(
                 (proposals.normalise_columns(direction[:, None] * spread) + steps) / spread
             )
-            direction = nearby[:, merit(_project(self._seen, nearby)).argmax()]
+            direction = nearby[:, objective(_project(self._search_half, nearby)).argmax()]
         return direction
 
 

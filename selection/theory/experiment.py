@@ -41,9 +41,11 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
         )
     problems = [GaussianProblem.learnable(epsilon, k) for epsilon in EPSILONS]
     seeds = np.random.SeedSequence(seed).generate_state(len(problems) + 1).tolist()
-    clouds, v_sups, gaps = [], [], []
-    for problem, item in zip(problems, seeds, strict=False):
-        samples = problem.sample(cell_size, item)
+    clouds = []
+    v_sups = []
+    gaps = []
+    for problem, each in zip(problems, seeds, strict=False):
+        samples = problem.sample(cell_size, each)
         clouds.append(feature_cloud(*samples, problem.unseen_domains))
         v_sups.append(variation_sup(*samples.without(problem.unseen_domains)).value)
         gaps.append(_measured_gap(problem, samples))
@@ -51,17 +53,19 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
     variation = pooled.v_avail[1::2]
     # Each entry is a pair (measured, exact). A score has a column for z and one for η.
     compared: dict[str, tuple[Any, Any]] = {
-        name: ([getattr(item, name) for item in clouds], [getattr(item, name) for item in problems])
+        name: ([getattr(each, name) for each in clouds], [getattr(each, name) for each in problems])
         for name in _SCORES
     }
     compared["v_sup"] = v_sups, [problem.v_sup for problem in problems]
     compared["s"] = tight_expansion(pooled, DELTA)(variation), problems[0].expansion(variation)
     compared["err"] = gaps, [problem.gap for problem in problems]
 
-    rows, errors = pd.DataFrame({"epsilon": EPSILONS}), {}
+    rows = pd.DataFrame({"epsilon": EPSILONS})
+    errors = {}
     for name, both in compared.items():
         measured, exact = np.reshape(both, (2, len(problems), -1))
-        rows[name], rows[f"{name}_exact"] = measured[:, -1], exact[:, -1]
+        rows[name] = measured[:, -1]
+        rows[f"{name}_exact"] = exact[:, -1]
         errors[name] = float(np.abs(measured - exact).max())
     between = np.linspace(0, rows["v_avail"].max(), 200)
     smooth = smooth_expansion(pooled, DELTA)(between)
@@ -74,7 +78,7 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
         rows=rows,
         errors=errors,
         slope=slope,
-        r_squared=_explained(rows["err"].to_numpy(), slope * rows["s"].to_numpy()),
+        r_squared=_r_squared(rows["err"].to_numpy(), slope * rows["s"].to_numpy()),
         lower_bound=min(problem.gap / float(problem.v_all[1]) for problem in problems),
         learnable=check_learnability(pooled, lambda v: k * v, DELTA, tolerance=0.03),
         unlearnable=check_learnability(
@@ -86,7 +90,8 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
 
 def _measured_gap(problem: GaussianProblem, samples: Observations) -> float:
     """Fit the minimax classifier on half of the sources' samples, and test it on the rest."""
-    fitting, testing = samples.rows(np.s_[::2]), samples.rows(np.s_[1::2])
+    fitting = samples.rows(np.s_[::2])
+    testing = samples.rows(np.s_[1::2])
     sources = range(len(problem.sources))
     signed = fitting.features * fitting.labels[:, None]
     weights = min((signed[fitting.domains == e].mean(axis=0) for e in sources), key=np.linalg.norm)
@@ -98,6 +103,6 @@ def _measured_gap(problem: GaussianProblem, samples: Observations) -> float:
     return generalisation_gap(*losses)
 
 
-def _explained(values: np.ndarray, fitted: np.ndarray) -> float:
+def _r_squared(values: np.ndarray, fitted: np.ndarray) -> float:
     spread = ((values - values.mean()) ** 2).sum()
     return float(1 - ((values - fitted) ** 2).sum() / spread) if spread else float("nan")

@@ -8,7 +8,7 @@ import numpy as np
 from selection.theory.models import ModelFeatures
 from selection.variation import measure, variation_by_pair
 
-_MOST_CLASSES_DRAWN = 7
+_MAX_CLASSES_DRAWN = 7
 _NODES = 160
 _FALLBACK_SHARE = 0.1
 
@@ -55,14 +55,17 @@ def explain_variation(
         ranked = np.argsort(-measured.informativeness, kind="stable")
         informative = ranked[: max(2, int(_FALLBACK_SHARE * len(ranked)))]
 
-    labels, domains = model.samples.coded("labels"), model.samples.coded("domains")
+    labels = model.samples.codes_of("labels")
+    domains = model.samples.codes_of("domains")
 
     def densities(feature: int) -> Densities:
         values = model.samples.features[:, feature].astype(np.float64)
-        edges, grid, kernel = _smoother(values, measured.bandwidth[feature])
+        edges, grid, kernel = _kernel_smoother(values, measured.bandwidth[feature])
         greatest = np.nan_to_num(pairs.distances[feature], nan=-1).max(axis=1)
-        order = np.argsort(-greatest, kind="stable")[:_MOST_CLASSES_DRAWN]
-        by_class: dict[Any, dict] = {pairs.classes[at]: {} for at in order if greatest[at] >= 0}
+        order = np.argsort(-greatest, kind="stable")[:_MAX_CLASSES_DRAWN]
+        by_class: dict[Any, dict] = {
+            pairs.classes[position]: {} for position in order if greatest[position] >= 0
+        }
         for label, curves in by_class.items():
             in_class = labels.codes == labels.names.index(label)
             for code, domain in enumerate(domains.names):
@@ -86,7 +89,9 @@ def explain_variation(
     )
 
 
-def _smoother(values: np.ndarray, bandwidth: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _kernel_smoother(
+    values: np.ndarray, bandwidth: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return bin edges, bin centres, and the matrix that smooths bin frequencies into a density."""
     # A far outlier must not squeeze the rest into one pixel.
     low, high = np.quantile(values, [0.001, 0.999])

@@ -14,7 +14,8 @@ from benchmark.common.errors import UserError
 from selection.theory.cloud import ROUNDING, FeatureCloud
 
 # The floor is a mean over shuffles, which an invariant feature exceeds half of the time.
-_NOISE_FACTOR, _NOISE_ALLOWANCE = 1.25, 0.02
+_NOISE_FACTOR = 1.25
+_NOISE_ALLOWANCE = 0.02
 _CLEAR_SHIFT = 0.2
 
 
@@ -46,7 +47,7 @@ class Learnability:
             )
         if not self.holds:
             return f"Not learnable with this s: it lies under {len(self.breaking):,} {among}."
-        return f"None {among} speaks against learnability."
+        return f"None {among} contradicts learnability."
 
 
 def check_learnability(

@@ -40,7 +40,8 @@ def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple
 
     RUN alone means that run's last candidate.
     """
-    if (rows := table.pickable).empty:
+    rows = table.pickable
+    if rows.empty:
         return []
     pairs = []
     for run, _, candidate in (each.partition("/") for each in wanted):
@@ -49,22 +50,23 @@ def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple
     return pairs
 
 
-def sampled_candidates(table: CandidateTable, most: int) -> list[tuple[str, str]]:
-    """Return (run, candidate) for a fixed sample of up to `most` candidates with snapshots."""
-    if (rows := table.pickable).empty or not most:
+def sampled_candidates(table: CandidateTable, limit: int) -> list[tuple[str, str]]:
+    """Return (run, candidate) for a fixed sample of up to `limit` candidates with snapshots."""
+    rows = table.pickable
+    if rows.empty or not limit:
         return []
     rows = rows[rows["n_features"] != 0] if "n_features" in rows else rows
     pairs = zip(rows["run"], rows["candidate"], strict=True)
-    kept = sample_rows(rows[[bool(snapshot_folder(table, *pair)) for pair in pairs]], most)
+    kept = sample_rows(rows[[bool(snapshot_folder(table, *pair)) for pair in pairs]], limit)
     return list(zip(kept["run"], kept["candidate"], strict=True))
 
 
 def load_models(
     table: CandidateTable, chosen: Sequence[tuple[str, str]], with_target: bool
 ) -> Iterator[ModelFeatures]:
-    for at, (run, candidate) in enumerate(chosen, 1):
+    for index, (run, candidate) in enumerate(chosen, 1):
         model = load_model(table, run, candidate, with_target=with_target)
-        say(f"Examining {model.name} ({at} of {len(chosen)})")
+        say(f"Examining {model.name} ({index} of {len(chosen)})")
         yield model
 
 
@@ -73,26 +75,28 @@ def load_model(
 ) -> ModelFeatures:
     """Load a candidate's features on the training splits, which scoring also uses."""
     if not table.study.label_type.has_classes:
-        raise UserError("The paper's bounds are about classes. Give a study that has some.")
+        raise UserError("The paper's bounds are about classes. Give a classification study.")
     if (folder := snapshot_folder(table, run, candidate)) is None:
         raise UserError(
             f"The snapshot of {run}/{candidate} is gone. Choose another candidate, or "
             "delete the run's folder and sweep again with keep_snapshots=true."
         )
-    stored, study = folder.read_candidate(candidate), table.study
+    stored = folder.read_candidate(candidate)
+    study = table.study
     row = table.rows[(table.rows["run"] == run) & (table.rows["candidate"] == candidate)].iloc[0]
 
-    def named(snapshot: Snapshot) -> Observations:
+    def training_samples(snapshot: Snapshot) -> Observations:
         classes = np.array(study.classes or range(snapshot.labels.max() + 1), dtype=object)
         domains = np.array(study.domains, dtype=object)[snapshot.domains]
         samples = Observations(snapshot.features, classes[snapshot.labels], domains)
         return samples.rows(~snapshot.is_validation)
 
-    name, sources = f"{run}/{candidate}", named(stored.sources)
+    name = f"{run}/{candidate}"
+    sources = training_samples(stored.sources)
     source_loss = 1 - float(row["worst_val_acc"])
     if not with_target or stored.target is None or not np.isfinite(stored.target.features).all():
         return ModelFeatures(name, sources, [], source_loss=source_loss)
-    target = named(stored.target)
+    target = training_samples(stored.target)
     everything = Observations(*map(np.concatenate, zip(sources, target, strict=True)))
     target_loss = 1 - float(row["target_acc"])
     return ModelFeatures(name, everything, target.domain_names, None, source_loss, target_loss)

@@ -16,7 +16,12 @@ from benchmark.store.analysis import (
 )
 from benchmark.store.candidates import CandidateTable
 from benchmark.store.naming import NO_TARGET
-from selection.theory.cloud import FeatureCloud, concatenate_clouds, count_features, rounded_cloud
+from selection.theory.cloud import (
+    FeatureCloud,
+    cloud_from_counts,
+    concatenate_clouds,
+    count_features,
+)
 
 DEFAULT_ESTIMATOR = "paper"  # the one behind the report's V
 _SCORES = ("variation", "target_variation_all", "informativeness")
@@ -37,11 +42,11 @@ def candidates_with_target(table: CandidateTable) -> pd.DataFrame:
     return rows if rows.empty else rows[rows["target"] != NO_TARGET]
 
 
-def sample_rows(rows: pd.DataFrame, most: int | None) -> pd.DataFrame:
-    """Return up to `most` rows, drawn with a fixed seed and regardless of their values."""
-    if most is None or len(rows) <= most:
+def sample_rows(rows: pd.DataFrame, limit: int | None) -> pd.DataFrame:
+    """Return up to `limit` rows, drawn with a fixed seed and regardless of their values."""
+    if limit is None or len(rows) <= limit:
         return rows
-    return rows.iloc[np.sort(np.random.RandomState(0).permutation(len(rows))[:most])]
+    return rows.iloc[np.sort(np.random.RandomState(0).permutation(len(rows))[:limit])]
 
 
 def _clouds(
@@ -49,7 +54,7 @@ def _clouds(
 ) -> Iterator[tuple[str, str, FeatureCloud]]:
     """Yield (run, candidate, cloud) for each row whose per-feature scores are stored."""
     if distance := table.scoring.get("distance"):
-        raise UserError(f"The theory is of total variation, not {distance}. Rescore with tv.")
+        raise UserError(f"The theory is about total variation, not {distance}. Rescore with tv.")
     names = [f"{score}/{estimator}" for score in _SCORES]
     for run, candidate, scores in per_feature_scores(table, rows):
         if all(name in scores for name in names):
@@ -72,7 +77,8 @@ def pooled_cloud(
 
 
 def _pool_of_scores(table: CandidateTable, estimator: str) -> FeaturePool | None:
-    if not (entries := list(_clouds(table, candidates_with_target(table), estimator))):
+    entries = list(_clouds(table, candidates_with_target(table), estimator))
+    if not entries:
         return None
     runs, candidates, clouds = zip(*entries, strict=True)
     owner = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
@@ -88,20 +94,22 @@ def feature_pool(table: CandidateTable, estimator: str) -> FeaturePool | None:
     """Return the pooled features from the sweep's folder, or else from the stored histogram."""
     if pool := _pool_of_scores(table, estimator):
         return pool
-    if not (counted := stored_counts(table, estimator)):
+    if not (histogram := stored_counts(table, estimator)):
         return None
     say(f"note: using the scores stored beside the table, with V rounded to {1 / V_STEPS:g}.")
-    cloud = rounded_cloud(counted)
-    return FeaturePool(cloud, pd.DataFrame(index=range(len(cloud))), counted.n_candidates)
+    cloud = cloud_from_counts(histogram)
+    return FeaturePool(cloud, pd.DataFrame(index=range(len(cloud))), histogram.n_candidates)
 
 
-def pooled_counts(table: CandidateTable, most: int | None = None) -> FeatureCounts | None:
+def pooled_counts(table: CandidateTable, limit: int | None = None) -> FeatureCounts | None:
     """Return a histogram of the features in the sweep's folder, or None if none has V(E_all)."""
-    counts, n_candidates = None, 0
+    counts = None
+    n_candidates = 0
     for *_, cloud in _clouds(
-        table, sample_rows(candidates_with_target(table), most), DEFAULT_ESTIMATOR
+        table, sample_rows(candidates_with_target(table), limit), DEFAULT_ESTIMATOR
     ):
-        counts, n_candidates = count_features(cloud, counts), n_candidates + 1
+        counts = count_features(cloud, counts)
+        n_candidates = n_candidates + 1
     if counts is None:
         return None
     return FeatureCounts(counts, table.study.name, DEFAULT_ESTIMATOR, n_candidates)
@@ -111,5 +119,5 @@ def stored_counts(
     table: CandidateTable, estimator: str = DEFAULT_ESTIMATOR
 ) -> FeatureCounts | None:
     """Return the histogram stored beside the table, if there is one for this estimator."""
-    counted = read_feature_counts(table)
-    return counted if counted and counted.estimator == estimator else None
+    histogram = read_feature_counts(table)
+    return histogram if histogram and histogram.estimator == estimator else None

@@ -12,11 +12,11 @@ import numpy as np
 # the plain difference of means, which is the better guess when samples are few.
 _SHRINKAGES = (1e-4, 0.1, 1.0, 100.0)
 _LEADING_COMPONENTS = 64
-_MOST_CLASS_SHIFTS = 64
-_QUIET_DIRECTIONS = 4
+_MAX_CLASS_SHIFTS = 64
+_N_UNINFORMATIVE_DIRECTIONS = 4
 
 
-class Geometry:
+class CellGeometry:
     """The cells' means, and the principal axes of the samples around those means."""
 
     def __init__(self, features: np.ndarray, cell_of: np.ndarray, shape: tuple[int, int]) -> None:
@@ -58,7 +58,7 @@ def normalise_columns(directions: np.ndarray) -> np.ndarray:
     )
 
 
-def largest_class_shifts(geometry: Geometry) -> list[tuple[int, int, int]]:
+def largest_class_shifts(geometry: CellGeometry) -> list[tuple[int, int, int]]:
     """Return (domain, domain, class) for the means furthest apart, capped to bound the cost."""
     shifts = []
     for one, other in combinations(range(len(geometry.sizes)), 2):
@@ -68,14 +68,15 @@ def largest_class_shifts(geometry: Geometry) -> list[tuple[int, int, int]]:
         for label in np.flatnonzero(geometry.sizes[one] * geometry.sizes[other]):
             noise = chance * (1 / geometry.sizes[one, label] + 1 / geometry.sizes[other, label])
             shifts.append((noise - distances[label], (one, other, int(label))))
-    return [shift for _, shift in sorted(shifts)[:_MOST_CLASS_SHIFTS]]
+    return [shift for _, shift in sorted(shifts)[:_MAX_CLASS_SHIFTS]]
 
 
 def propose_shifting_directions(
-    geometry: Geometry, class_shifts: list[tuple[int, int, int]]
+    geometry: CellGeometry, class_shifts: list[tuple[int, int, int]]
 ) -> np.ndarray:
     """Propose directions in which two domains differ: in one class's mean, all means, or spread."""
-    means, sizes = geometry.means, geometry.sizes
+    means = geometry.means
+    sizes = geometry.sizes
     differences = [means[one, label] - means[other, label] for one, other, label in class_shifts]
     spreads = []
     for one, other in combinations(range(len(sizes)), 2):
@@ -86,7 +87,7 @@ def propose_shifting_directions(
     return geometry.to_feature_space(np.concatenate([*shifts, spreads]))
 
 
-def _unequal_spreads(geometry: Geometry, one: int, other: int) -> list[np.ndarray]:
+def _unequal_spreads(geometry: CellGeometry, one: int, other: int) -> list[np.ndarray]:
     """Return the directions in which each of two domains' variance most exceeds the other's."""
     change = geometry.leading_covariance(one) - geometry.leading_covariance(other)
     deviation = np.sqrt(geometry.variances()[-len(change) :])
@@ -95,11 +96,11 @@ def _unequal_spreads(geometry: Geometry, one: int, other: int) -> list[np.ndarra
     return [np.pad(vectors[:, end] / deviation, padding) for end in (0, -1)]
 
 
-def propose_uninformative_directions(geometry: Geometry) -> np.ndarray:
+def propose_uninformative_directions(geometry: CellGeometry) -> np.ndarray:
     """Propose, for each domain, the leading axes with the class-mean differences projected out."""
     deviation = np.sqrt(geometry.variances())
     n_axes = len(deviation)
-    starts = np.eye(n_axes)[-_QUIET_DIRECTIONS:]
+    starts = np.eye(n_axes)[-_N_UNINFORMATIVE_DIRECTIONS:]
     directions = []
     for means, sizes in zip(geometry.means, geometry.sizes, strict=True):
         present = means[sizes > 0] / deviation if sizes.any() else np.zeros((1, n_axes))

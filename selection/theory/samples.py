@@ -28,9 +28,9 @@ class Observations(NamedTuple):
 
     @property
     def domain_names(self) -> list[Any]:
-        return self.coded("domains").names
+        return self.codes_of("domains").names
 
-    def coded(self, column: str) -> inputs.LabelCodes:
+    def codes_of(self, column: str) -> inputs.LabelCodes:
         """Return the column "labels" or "domains" as integer codes and their names."""
         return inputs.read_column(getattr(self, column), column, len(self.features))
 
@@ -39,13 +39,13 @@ class Observations(NamedTuple):
 
     def without(self, unseen: Any) -> "Observations":
         """Return the samples that are not in the `unseen` domains."""
-        return self.rows(inputs.source_mask(self.coded("domains"), unseen))
+        return self.rows(inputs.source_mask(self.codes_of("domains"), unseen))
 
 
 def _column(values: Any, what: str, length: int) -> np.ndarray:
-    coded = inputs.read_column(values, what, length)
-    is_numeric = all(isinstance(name, int | float) for name in coded.names)
-    return np.array(coded.names, dtype=None if is_numeric else object)[coded.codes]
+    column = inputs.read_column(values, what, length)
+    is_numeric = all(isinstance(name, int | float) for name in column.names)
+    return np.array(column.names, dtype=None if is_numeric else object)[column.codes]
 
 
 def feature_cloud(

@@ -151,8 +151,9 @@ def variation_by_pair(
     pairs = domain_pairs(cells)
     by_pair = problem.compare(cells, problem.fit(cells), pairs, np.transpose, len(pairs))
 
-    classes, names = problem.labels.names, problem.domains.names
-    column_of = {pair: at for at, pair in enumerate(combinations(range(len(names)), 2))}
+    classes = problem.labels.names
+    names = problem.domains.names
+    column_of = {pair: position for position, pair in enumerate(combinations(range(len(names)), 2))}
     columns = [column_of[one, other] for one, other in cells.domain[pairs].tolist()]
     distances = np.full((by_pair.shape[1], len(classes), len(column_of)), np.nan)
     distances[:, cells.label[pairs[:, 0]], columns] = by_pair.T

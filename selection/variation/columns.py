@@ -22,7 +22,8 @@ class ColumnReader:
             import torch
 
             if matrix.dtype == torch.bfloat16:
-                matrix, self._table = matrix.view(torch.int16), _bfloat16_values()
+                matrix = matrix.view(torch.int16)
+                self._table = _bfloat16_values()
             matrix = matrix.numpy(force=True)
         if matrix.dtype == np.float16:
             self._table = _float16_values()

@@ -14,7 +14,7 @@ from benchmark.common.machine import usable_cores
 from selection.variation import kernels
 from selection.variation.cells import Cells
 from selection.variation.columns import ColumnReader
-from selection.variation.grid import KERNEL, RADIUS, WINDOW, Grids, Moments, close_gaps
+from selection.variation.grid import KERNEL, RADIUS, WINDOW, DensityGrids, Moments, close_gaps
 
 _BLOCK_FEATURES = 32  # One cache line of float16.
 _BLOCK_BYTES = 32 * 2**20
@@ -43,14 +43,19 @@ class CpuBackend:
             magnitude = np.maximum(np.maximum(-low, high), np.finfo(float).tiny)
             spreads = np.empty((2, len(values)))
             kernels.standard_deviations(values, starts, magnitude, spreads)
-            table[0, block], table[1, block], table[2:, block] = low, high, spreads
+            table[0, block] = low
+            table[1, block] = high
+            table[2:, block] = spreads
 
         self._run_in_threads(work, rows)
         return Moments(*table)
 
-    def compare(self, cells: Cells, grids: Grids, pairs: np.ndarray, collect: Collect) -> None:
+    def compare(
+        self, cells: Cells, grids: DensityGrids, pairs: np.ndarray, collect: Collect
+    ) -> None:
         """Compute the distances between pairs of cells, and pass each block's to `collect`."""
-        layout, is_wide = np.stack(grids, axis=1), grids.is_wide
+        layout = np.stack(grids, axis=1)
+        is_wide = grids.is_wide
 
         def work(block: slice, values: np.ndarray) -> None:
             block_layout = layout[block]

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from selection.variation.cells import Cells
 from selection.variation.cpu import Collect
-from selection.variation.grid import GAP, KERNEL, RADIUS, WINDOW, Grids, Moments
+from selection.variation.grid import GAP, KERNEL, RADIUS, WINDOW, DensityGrids, Moments
 
 _ELEMENTS = 2**23  # The size limit of a temporary tensor; about ten are alive at once.
 # With binning weights rounded to this, float64 sums are exact in whatever order a GPU adds them.
@@ -25,8 +25,10 @@ class DeviceBackend:
         self._dtype = torch.float32 if matrix.device.type == "mps" else torch.float64
 
     def moments(self, rows: np.ndarray, starts: np.ndarray) -> Moments:
-        sizes, largest = self._floats(np.diff(starts)), int(np.diff(starts).max())
-        indices, bounds = self._indices(rows), self._indices(starts)
+        sizes = self._floats(np.diff(starts))
+        largest = int(np.diff(starts).max())
+        indices = self._indices(rows)
+        bounds = self._indices(starts)
         cell_of = self._cell_of_sample(starts)
 
         def cell_sums(terms: Tensor) -> Tensor:
@@ -49,24 +51,29 @@ class DeviceBackend:
             parts.append(torch.stack([low, high, within_std, padded_std]))
         return Moments(*torch.cat(parts, dim=1).cpu().double().numpy())
 
-    def compare(self, cells: Cells, grids: Grids, pairs: np.ndarray, collect: Collect) -> None:
-        rows, cell_of = self._indices(cells.rows), self._cell_of_sample(cells.starts)
-        sizes, pair_indices = self._floats(cells.sizes), self._indices(pairs)
+    def compare(
+        self, cells: Cells, grids: DensityGrids, pairs: np.ndarray, collect: Collect
+    ) -> None:
+        rows = self._indices(cells.rows)
+        cell_of = self._cell_of_sample(cells.starts)
+        sizes = self._floats(cells.sizes)
+        pair_indices = self._indices(pairs)
         # A block shares one grid length, so features of like length go together, longest first.
         waiting = np.argsort(-grids.span, kind="stable")
         while len(waiting):
             nodes = int(min(grids.span[waiting[0]], WINDOW)) + 2 * GAP
             count = max(1, _ELEMENTS // max(len(rows), len(pairs), len(cells) * nodes))
-            block, waiting = waiting[:count], waiting[count:]
+            block = waiting[:count]
+            waiting = waiting[count:]
             values = self._matrix[:, self._indices(block)][rows].T.to(self._dtype)
-            block_grids = Grids(*(field[block] for field in grids))
+            block_grids = DensityGrids(*(field[block] for field in grids))
             distances = torch.zeros(len(block), len(pairs), dtype=torch.float32, device=rows.device)
             for densities in self._densities(values, block_grids, cell_of, sizes):
                 _add_distances(densities, pair_indices, distances)
             collect(block, distances.cpu().numpy())
 
     def _densities(
-        self, values: Tensor, grids: Grids, cell_of: Tensor, sizes: Tensor
+        self, values: Tensor, grids: DensityGrids, cell_of: Tensor, sizes: Tensor
     ) -> Iterator[Tensor]:
         """Yield the mass [features, cells, nodes] within the limits, for each window of nodes."""
         origin, scale, _, room_below, room_above = (self._floats(field)[:, None] for field in grids)

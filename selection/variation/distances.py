@@ -10,7 +10,9 @@ from selection.plugins import blame_errors_on, check_plugin_name
 
 TOTAL_VARIATION = "tv"
 Distance = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-_NODES_PER_BANDWIDTH, _MOST_NODES, _REACH = 4, 2048, 5
+_NODES_PER_BANDWIDTH = 4
+_MAX_NODES = 2048
+_REACH = 5
 _NUMBERS_AT_ONCE = 2**22
 
 
@@ -40,13 +42,13 @@ def register_distance(name: str) -> Callable[[Distance], Distance]:
     check_plugin_name(name, _BUILT_IN, "distance")
 
     def add(distance: Distance) -> Distance:
-        def checked(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
+        def checked_distance(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
             with blame_errors_on(
                 f"The distance '{name}'", "It must return a number for each pair."
             ):
                 return np.asarray_chkfinite(distance(p, q, points), float).reshape(len(p))
 
-        DISTANCES[name] = checked
+        DISTANCES[name] = checked_distance
         return distance
 
     return add
@@ -68,7 +70,7 @@ def distances_of(
 
     if not (span := np.ptp(values)):
         return np.zeros(len(pairs))
-    spacing = max(bandwidth / _NODES_PER_BANDWIDTH, span / _MOST_NODES)
+    spacing = max(bandwidth / _NODES_PER_BANDWIDTH, span / _MAX_NODES)
     margin = int(_REACH * bandwidth / spacing) + 1
     nodes = int(span / spacing) + 2 * margin + 1
     whole, share = np.divmod((values - values.min()) / spacing + margin, 1)

@@ -13,7 +13,7 @@ ESTIMATORS = ("per-feature", "paper")
 
 _RULE_OF_THUMB = 1.06
 NODES_PER_BANDWIDTH = 6
-RADIUS = 23  # In nodes. The Gaussian has 0.01% of its mass further out.
+RADIUS = 23  # It is in nodes. The Gaussian has 0.01% of its mass further out.
 GAP = 2 * RADIUS + 2  # Samples this far apart share no node, so a wider gap changes nothing.
 WINDOW = 2048  # Longer grids have their gaps closed, and are worked through in pieces.
 
@@ -23,7 +23,7 @@ class Moments(NamedTuple):
 
     low: np.ndarray
     high: np.ndarray
-    within_std: np.ndarray  # Of the samples about their own cell's mean.
+    within_std: np.ndarray  # the samples' deviation about their own cell's mean
     padded_std: np.ndarray  # The mean over cells, each padded with zeros to the largest's size.
 
 
@@ -73,7 +73,7 @@ def _kernel() -> np.ndarray:
 KERNEL = _kernel()
 
 
-class Grids(NamedTuple):
+class DensityGrids(NamedTuple):
     """Each feature's grid, as arrays [features]. A value's position is (value - origin) * scale."""
 
     origin: np.ndarray
@@ -88,7 +88,7 @@ class Grids(NamedTuple):
         return self.span > WINDOW - GAP
 
 
-def build_grids(smoothing: Smoothing) -> Grids:
+def build_grids(smoothing: Smoothing) -> DensityGrids:
     """Return each feature's grid for these bandwidths and limits."""
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         scale = NODES_PER_BANDWIDTH / smoothing.bandwidth
@@ -100,7 +100,9 @@ def build_grids(smoothing: Smoothing) -> Grids:
         below = room(smoothing.low - smoothing.lower_limit)
         above = room(smoothing.upper_limit - smoothing.high)
         scale = np.where(smoothing.high > smoothing.low, scale, 0.0)
-        return Grids(smoothing.low, scale, (smoothing.high - smoothing.low) * scale, below, above)
+        return DensityGrids(
+            smoothing.low, scale, (smoothing.high - smoothing.low) * scale, below, above
+        )
 
 
 def close_gaps(values: np.ndarray, scale: float) -> np.ndarray:

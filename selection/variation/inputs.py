@@ -34,7 +34,8 @@ def read_features(features: Any) -> tuple[Any, Sequence[Any]]:
             raise UserError(f"features must be real numbers, not {features.dtype}")
         matrix = features.detach().to_dense()
     elif hasattr(features, "columns") and hasattr(features, "iloc"):
-        matrix, names = _frame_values(features), list(features.columns)
+        matrix = _frame_values(features)
+        names = list(features.columns)
     else:
         matrix = _array_values(features)
     shape = tuple(matrix.shape)

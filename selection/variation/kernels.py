@@ -23,7 +23,7 @@ def standard_deviations(
     for cell in range(cells):
         largest = max(largest, starts[cell + 1] - starts[cell])
     for feature in range(len(values)):
-        unit = 1.0 / magnitude[feature]  # Keeps squares from overflowing or vanishing.
+        unit = 1.0 / magnitude[feature]  # It keeps squares from overflowing or vanishing.
         within = padded = 0.0
         for cell in range(cells):
             size = starts[cell + 1] - starts[cell]

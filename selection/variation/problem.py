@@ -52,9 +52,11 @@ class VariationProblem:
         matrix, self._feature_names = inputs.read_features(features)
         self.labels = inputs.read_column(labels, "labels", len(matrix))
         self.domains = inputs.read_column(domains, "domains", len(matrix))
-        self._estimator, self._min_cell_size = estimator, min_cell_size
+        self._estimator = estimator
+        self._min_cell_size = min_cell_size
         self._backend = backend_for(matrix, threads)
-        self._matrix, self._distance = matrix, distance
+        self._matrix = matrix
+        self._distance = distance
 
     def cells(self, mask: np.ndarray | None = None) -> Cells:
         return group_into_cells(self.labels, self.domains, self._min_cell_size, mask)
@@ -93,7 +95,8 @@ class VariationProblem:
 
         if self._distance != TOTAL_VARIATION:
             matrix = self._matrix.cpu() if inputs.is_tensor(self._matrix) else self._matrix
-            reader, values = ColumnReader(matrix), np.empty((1, len(cells.rows)))
+            reader = ColumnReader(matrix)
+            values = np.empty((1, len(cells.rows)))
             for index, bandwidth in enumerate(smoothing.bandwidth):
                 reader.read(cells.rows, block := slice(index, index + 1), values)
                 feature_distances = distances_of(

@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> None:
     from benchmark.common.console import one_line, say, write_stdout
     from benchmark.common.errors import UserError
     from selection.criteria import Settings
-    from selection.external.feature_files import ChosenNames
+    from selection.external.feature_files import ArrayNames
     from selection.external.ranking import rank, usable_criterion
     from selection.external.scored_files import (
         as_json,
@@ -78,17 +78,18 @@ def run(options: argparse.Namespace) -> None:
         warn_of_different_samples,
     )
 
-    criterion, weight = usable_criterion(options.criterion or "variation"), Settings(r0=options.r0)
+    criterion = usable_criterion(options.criterion or "variation")
+    ranking_settings = Settings(r0=options.r0)
     accuracies: list[float] = []
     warnings: list[str] = []
     if options.val_acc:
         accuracies, warnings = read_accuracies(options.val_acc, len(options.files))
     elif options.criterion or options.r0 is not None:
-        raise UserError("--criterion and --r0 serve a ranking. Add --val-acc.")
+        raise UserError("--criterion and --r0 apply only to a ranking. Add --val-acc.")
     elif len(options.files) > 1:
         warnings.append("These files are not ranked. To rank them, add --val-acc.")
 
-    names = ChosenNames(options.features, options.labels, options.domains)
+    names = ArrayNames(options.features, options.labels, options.domains)
     files = [
         score_file(path, names, options.estimator, options.min_cell_size) for path in options.files
     ]
@@ -98,12 +99,14 @@ def run(options: argparse.Namespace) -> None:
     settings: dict[str, Any] = {key: vars(options)[key] for key in ("estimator", "min_cell_size")}
     if accuracies:
         records = [{**each, "val_acc": acc} for each, acc in zip(records, accuracies, strict=True)]
-        ranking = rank(records, criterion, weight)
+        ranking = rank(records, criterion, ranking_settings)
         records = [
             {"rank": place, "score": float(score), **records[index]}
             for place, (index, score) in enumerate(ranking.rows["score"].items(), 1)
         ]
-        settings.update(criterion=criterion.name, r0=ranking.r0, r0_is_estimated=weight.r0 is None)
+        settings.update(
+            criterion=criterion.name, r0=ranking.r0, r0_is_estimated=ranking_settings.r0 is None
+        )
         warnings += ranking.warnings
     for warning in warnings:
         say(f"note: {one_line(warning)}")

@@ -161,7 +161,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _analyse(options: argparse.Namespace) -> dict:
     """Run the analysis that the subcommand names, and return its findings with their figures."""
-    from selection.external.feature_files import ChosenNames
+    from selection.external.feature_files import ArrayNames
     from selection.report import theory
     from selection.report.sources import load_tables
     from selection.theory.analysis import AnalysisSettings
@@ -175,7 +175,7 @@ def _analyse(options: argparse.Namespace) -> dict:
     }
     settings = AnalysisSettings(**given, explains=options.figures is not None)
     if options.command == "file":
-        names = ChosenNames(options.features, options.labels, options.domains)
+        names = ArrayNames(options.features, options.labels, options.domains)
         return theory.analyse_file(options.file, names, options.unseen, settings)
     tables = load_tables(options.places)
     return theory.analyse_sweeps(tables, options.candidate, options.sample, settings)

@@ -14,7 +14,7 @@ from benchmark.store.studies import StudyFolder, find_studies
 from selection.evaluation import Evaluation, EvaluationSettings, evaluate
 from selection.methods import Method
 from selection.predictions.ensembles import (
-    Weighted,
+    WeightedCandidates,
     stored_members,
     weighted_mean,
 )
@@ -37,11 +37,11 @@ from sweeps.roles import find_target, short_names_by_spelling
 class ChosenCandidates:
     """Holds the candidates that make a model, with their weights and how they were chosen."""
 
-    members: Weighted
+    members: WeightedCandidates
     how: dict[str, Any]
     summary: str  # a phrase that says what the model is
     # The same method's members without each labelled site.
-    stand_ins: Sequence[Weighted] = ()
+    stand_ins: Sequence[WeightedCandidates] = ()
 
     def model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
         """Return them as a model, which with `for_onnx` is in fp32 like the ONNX file."""
@@ -135,7 +135,7 @@ def choose_by_run_name(place: Path, run: str, step: int | None) -> ChosenCandida
     if (step := max(by_step) if step is None else step) not in by_step:
         steps = ", ".join(map(str, by_step))
         raise UserError(f"That run has no candidate at step {step}. Choose from: {steps}.")
-    members: Weighted = {StoredCandidate(folder, by_step[step]): 1}
+    members: WeightedCandidates = {StoredCandidate(folder, by_step[step]): 1}
     return ChosenCandidates(members, {"criterion": None}, f"{run}, step {step}")
 
 

@@ -72,7 +72,7 @@ def write_study(out, targets=("P", "O"), seeds=(0, 1)):
     return folder
 
 
-def drawn(panel):
+def draw_panel(panel):
     from matplotlib.figure import Figure
 
     panel.draw(axes := Figure().add_subplot())

@@ -23,7 +23,7 @@ def naive_measure(
     unseen: Any = (),
     grid_points: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Variation and informativeness, each [d], over all the domains.
+    """Return variation and informativeness, each [d], over all the domains.
 
     The domains in `unseen` have no say in the bandwidth. `grid_points` asks for one even grid
     over the range, as in the authors' code, instead of a fine one around the samples.
@@ -64,7 +64,7 @@ def _fit(cells: list[np.ndarray], estimator: str) -> tuple[np.ndarray, float, fl
 def _masses(
     samples: list[np.ndarray], bandwidth: float, lower: float, upper: float, points: int | None
 ) -> list[np.ndarray]:
-    """Each cell's probability in each slice of the line, by the midpoint rule."""
+    """Return each cell's probability in each slice of the line, by the midpoint rule."""
     values = np.unique(np.concatenate(samples))
     if bandwidth == 0:
         return [(values == cell[0]).astype(float) for cell in samples]

@@ -49,7 +49,7 @@ def table_of(rows, study=TOY, absences=(), **study_changes):
 
 
 def grid_rows(targets=PACS.short_names, n_seeds=5, random_seed=0):
-    """The published grid's shape: with five seeds, 200 candidates for each target."""
+    """Return rows like the published grid's: with five seeds, 200 candidates for each target."""
     random = np.random.default_rng(random_seed)
     figures = ["val_acc", "v_mean", "v_informative", "v_max", "target_acc", "target_train_acc"]
     return [

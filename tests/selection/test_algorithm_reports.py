@@ -20,7 +20,7 @@ ONE = {"ERM": [50, 60, 70], "IRM": [40, 52, 61], MINE: [53, 62, 74]}
 OTHER = {"ERM": [20, 20, 26], "IRM": [30, 31, 35], MINE: [21, 23, 27]}
 
 
-def study(accuracies, dataset="One", **changes):
+def algorithm_table(accuracies, dataset="One", **changes):
     rows = [
         candidate(
             f"{name.rpartition('.')[2]}-{target}-{seed}",
@@ -42,11 +42,11 @@ def records(*tables, key="dataset", **options):
     return {(each["algorithm"], each[key]): each for each in csv.DictReader(io.StringIO(text))}
 
 
-def prose(*tables, format="text", **options):
+def report_text(*tables, format="text", **options):
     return " ".join(render(tables, format, by="algorithm", criteria=["val"], **options).split())
 
 
-def figures(record, *names):
+def numbers_in(record, *names):
     return [float(record[name]) for name in names]
 
 
@@ -55,51 +55,57 @@ def test_an_interval_is_the_paired_t_tests(baseline):
     expected = ttest_rel(ONE[MINE], ONE[baseline or "ERM"]).confidence_interval(
         1 - 0.05 / 2
     )  # of two
-    found = records(study(ONE), key="target", baseline=baseline)
-    assert figures(found[MINE, "L"], "low", "high") == pytest.approx(list(expected))
+    found = records(algorithm_table(ONE), key="target", baseline=baseline)
+    assert numbers_in(found[MINE, "L"], "low", "high") == pytest.approx(list(expected))
     assert found[baseline or "ERM", "L"]["difference"] == ""
-    assert f"{expected.low:+.2f} to {expected.high:+.2f}" in prose(study(ONE), baseline=baseline)
+    assert f"{expected.low:+.2f} to {expected.high:+.2f}" in report_text(
+        algorithm_table(ONE), baseline=baseline
+    )
 
 
 def test_seeds_are_paired_by_number_and_not_by_place():
-    found = records(study({"ERM": [50, 60, 70], "IRM": [None, 61, 73]}), summary=True)
-    assert figures(found["IRM", "One"], "difference") == pytest.approx([2])
+    found = records(algorithm_table({"ERM": [50, 60, 70], "IRM": [None, 61, 73]}), summary=True)
+    assert numbers_in(found["IRM", "One"], "difference") == pytest.approx([2])
 
 
 def test_the_best_algorithm_is_named_with_its_interval():
-    report = prose(study(ONE))
+    report = report_text(algorithm_table(ONE))
     assert "My_Rule has the best average, 68.0%" in report
     assert "gain over ERM is +3.00 points (95% interval -0.58 to +6.58" in report
     assert "Beyond noise, allowing for their number, IRM is worse than ERM." in report
 
 
 def test_without_erm_the_report_says_how_to_compare():
-    table = study({name: ONE[name] for name in ("IRM", MINE)})
-    assert "There is no ERM to compare with; --baseline" in prose(table)
-    assert "vs My_Rule" in prose(table, baseline="my_rule")
+    table = algorithm_table({name: ONE[name] for name in ("IRM", MINE)})
+    assert "There is no ERM to compare with; --baseline" in report_text(table)
+    assert "vs My_Rule" in report_text(table, baseline="my_rule")
 
 
 def test_the_summary_has_a_row_for_each_algorithm_and_data_set_and_their_mean():
-    found = records(study(ONE), study(OTHER, "Other"), summary=True)
+    found = records(algorithm_table(ONE), algorithm_table(OTHER, "Other"), summary=True)
     assert set(found) == {(name, x) for name in ONE for x in ("One", "Other", "avg")}
-    assert figures(found["ERM", "One"], "accuracy", "error") == pytest.approx([65, 10 / 3**0.5])
-    assert figures(found["ERM", "Other"], "accuracy", "error") == pytest.approx([27, 2])
+    assert numbers_in(found["ERM", "One"], "accuracy", "error") == pytest.approx([65, 10 / 3**0.5])
+    assert numbers_in(found["ERM", "Other"], "accuracy", "error") == pytest.approx([27, 2])
     # The seeds' means over both data sets are 40, 45 and 53.
-    assert figures(found["ERM", "avg"], "accuracy", "error") == pytest.approx([46, (43 / 3) ** 0.5])
-    assert figures(found[MINE, "avg"], "difference") == pytest.approx([7 / 3])
-    report = json.loads(render([study(ONE), study(OTHER, "Other")], "json", summary=True))
+    assert numbers_in(found["ERM", "avg"], "accuracy", "error") == pytest.approx(
+        [46, (43 / 3) ** 0.5]
+    )
+    assert numbers_in(found[MINE, "avg"], "difference") == pytest.approx([7 / 3])
+    report = json.loads(
+        render([algorithm_table(ONE), algorithm_table(OTHER, "Other")], "json", summary=True)
+    )
     assert report["summary"][0]["rows"][0]["overall"]["mean"] == pytest.approx(46)
 
 
 def test_an_average_needs_every_data_set_and_its_error_the_same_seeds():
-    found = records(study(ONE), study({"ERM": [20, 30]}, "Other"), summary=True)
+    found = records(algorithm_table(ONE), algorithm_table({"ERM": [20, 30]}, "Other"), summary=True)
     assert ("IRM", "avg") not in found
     assert (found["ERM", "avg"]["accuracy"], found["ERM", "avg"]["error"]) == ("47.5", "")
 
 
 def test_two_setups_of_a_data_set_never_share_an_average():
     tables = [
-        study(accuracies, dataset, backbone=backbone)
+        algorithm_table(accuracies, dataset, backbone=backbone)
         for backbone, accuracies in (("big", ONE), ("small", OTHER))
         for dataset in ("One", "Other")
     ]
@@ -109,12 +115,14 @@ def test_two_setups_of_a_data_set_never_share_an_average():
 
 
 def test_a_summary_of_some_targets_says_so():
-    table = study(ONE)
-    assert "Toy (L)" in prose(table_of(table.rows.query("target == 'L'")), summary=True)
+    table = algorithm_table(ONE)
+    assert "Toy (L)" in report_text(table_of(table.rows.query("target == 'L'")), summary=True)
 
 
 def test_latex_marks_each_columns_best_and_drops_the_module():
-    latex = prose(study(ONE), study(OTHER, "Other"), format="tex", summary=True)
+    latex = report_text(
+        algorithm_table(ONE), algorithm_table(OTHER, "Other"), format="tex", summary=True
+    )
     assert r"My\_Rule & \textbf{68.00 $\pm$ 6.08} & 28.67 $\pm$ 1.76 & \textbf{48.33" in latex
     assert latex.count(r"\textbf") == 3
     assert "lab." not in latex
@@ -122,9 +130,9 @@ def test_latex_marks_each_columns_best_and_drops_the_module():
 
 
 def test_a_module_stays_where_it_tells_two_algorithms_apart():
-    table = study({"ERM": [50], "mine.ERM": [60]})
+    table = algorithm_table({"ERM": [50], "mine.ERM": [60]})
     table.rows["run"] = table.rows.algorithm + table.rows.run
-    assert "mine.ERM has the best average" in prose(table)
+    assert "mine.ERM has the best average" in report_text(table)
 
 
 class TestUnderfit:
@@ -162,7 +170,7 @@ class TestUnderfit:
 
     @pytest.fixture
     def table(self):
-        table = study(ONE)
+        table = algorithm_table(ONE)
         table.rows["val_acc"] = table.rows["train_acc"] = [
             0.4 if name == "IRM" else 0.9 for name in table.rows.algorithm
         ]
@@ -182,8 +190,8 @@ class TestUnderfit:
 
     def test_a_row_is_marked_only_for_its_picks(self, table):
         table.rows.loc[table.rows.algorithm == "IRM", "algorithm"] = "ERM"
-        assert "6 of ERM's 12 runs" in prose(table)
-        assert "(underfit)" not in prose(table)
+        assert "6 of ERM's 12 runs" in report_text(table)
+        assert "(underfit)" not in report_text(table)
 
 
 @pytest.mark.slow
@@ -205,7 +213,9 @@ class TestLatexCompiles:
 
     @pytest.mark.parametrize("options", [{"curves": True}, {"by": "algorithm"}, {"summary": True}])
     def test_alone_and_whatever_the_names(self, tmp_path, options):
-        odd = study({"ERM": [1, 2], "[a]*": [3, math.pi], "(b)": [4, 6]}, r"猫 é \x{&%$#_^~<|`")
+        odd = algorithm_table(
+            {"ERM": [1, 2], "[a]*": [3, math.pi], "(b)": [4, 6]}, r"猫 é \x{&%$#_^~<|`"
+        )
         tables = [odd, table_of(grid_rows(n_seeds=2), PACS), table_of([])]
         log = self.log_of(tmp_path, render(tables, "tex", **options))
         assert "booktabs" in log
@@ -214,7 +224,7 @@ class TestLatexCompiles:
 
     @pytest.mark.parametrize("packages", ["", r"\usepackage{booktabs,graphicx}"])
     def test_as_input_to_a_paper_that_goes_on(self, tmp_path, packages):
-        (tmp_path / "table.tex").write_text(render([study(ONE)], "tex", summary=True))
+        (tmp_path / "table.tex").write_text(render([algorithm_table(ONE)], "tex", summary=True))
         body = r"\input{table}\input{table}\typeout{The paper goes on}"
         paper = rf"\documentclass{{article}}{packages}\begin{{document}}{body}\end{{document}}"
         assert "The paper goes on" in self.log_of(tmp_path, paper)

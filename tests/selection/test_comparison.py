@@ -49,32 +49,32 @@ def table_with_gains(*gains_by_seed):
     )
 
 
-def evaluated(table, **options):
+def evaluation_of(table, **options):
     return evaluate([table], ReportOptions(**options))[0]
 
 
-def named(items, name):
+def find_by_name(items, name):
     return next(each for each in items if each.method.name == name)
 
 
-def prose(table, **options):
+def report_text(table, **options):
     return " ".join(render([table], **options).split())
 
 
 def test_a_worked_comparison():
     table = table_with_gains((2, 0), (6, -2), (4, 2))
-    found = comparisons(evaluated(table))
-    ours = named(found, "variation")
+    found = comparisons(evaluation_of(table))
+    ours = find_by_name(found, "variation")
     assert ours.seed_differences == pytest.approx({0: 1, 1: 2, 2: 3})
     assert (ours.mean.mean, ours.regret, ours.by_target["L"].mean) == pytest.approx((62, 18, 64))
     assert (ours.wins, ours.ties, ours.losses) == (4, 1, 1)
     # Student's t at two degrees of freedom is 4.3027.
     assert ours.difference.high == pytest.approx(2 + 4.3027 / math.sqrt(3), abs=1e-4)
-    assert named(found, "random").mean.mean == pytest.approx((60 + 62 + 80) / 3)
+    assert find_by_name(found, "random").mean.mean == pytest.approx((60 + 62 + 80) / 3)
     # Val ranks four pools backwards, one with a tie, and one with a swap.
     expected = fmean([-1] * 4 + [-math.sqrt(3) / 2, -0.5])
-    assert named(found, "val").rank_correlation == pytest.approx(expected)
-    assert "62.00 +/- 0.58 +2.00 -0.48 to +4.48 3 4/1/1 61.00 18.00" in prose(table)
+    assert find_by_name(found, "val").rank_correlation == pytest.approx(expected)
+    assert "62.00 +/- 0.58 +2.00 -0.48 to +4.48 3 4/1/1 61.00 18.00" in report_text(table)
     assert "62.00 $\\pm$ 0.58" in render([table], "tex")
 
 
@@ -85,16 +85,16 @@ def test_a_worked_comparison():
         ([(5, 5), (5, 6), (6, 6)], "better", "the gain is larger than the noise"),
         ([(-5, -5), (-5, -6), (-6, -6)], "worse", "the loss is larger than the noise"),
         ([(0, 0), (0, 0)], "same", "the same accuracy as Val in every pool"),
-        ([(1, -1), (2, -2)], "unknown", "of +0.00 points; all 2 seeds give that very figure"),
+        ([(1, -1), (2, -2)], "unknown", "of +0.00 points; all 2 seeds give exactly that figure"),
         ([(3, 3), (2, 4), (3, 3)], "unknown", "no spread to judge it by"),
         ([(9, 9)], "unknown", "one seed can't tell that from noise"),
     ],
 )
 def test_the_finding(gains, verdict, words):
     table = table_with_gains(*gains)
-    assert named(comparisons(evaluated(table)), "variation").verdict == verdict
+    assert find_by_name(comparisons(evaluation_of(table)), "variation").verdict == verdict
     for format in ("text", "md", "tex", "json"):
-        assert words in prose(table, format=format)
+        assert words in report_text(table, format=format)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_the_finding(gains, verdict, words):
     ],
 )
 def test_the_advice_leaves_its_default_only_for_a_lead_beyond_luck(gains, advice, outcome):
-    said = conclude(evaluated(table_with_gains(*gains)))
+    said = conclude(evaluation_of(table_with_gains(*gains)))
     assert f"{advice}. But a random pick does better" in said.advice
     assert outcome in said.outcome
     assert ("expect less elsewhere" in said.outcome) == (advice != "(Val)")
@@ -120,8 +120,8 @@ def test_a_rule_that_sees_the_target_is_never_advised():
     table.rows["target_val_acc"] = table.rows.target_acc = table.rows.target_acc * (
         1 + table.rows.seed * table.rows.v_mean / 100
     )
-    summary = evaluated(table)
-    assert named(comparisons(summary), "oracle").verdict == "better"
+    summary = evaluation_of(table)
+    assert find_by_name(comparisons(summary), "oracle").verdict == "better"
     assert (
         conclude(summary).advice.partition(" But a random pick does better")[0].endswith("(Val).")
     )
@@ -129,42 +129,42 @@ def test_a_rule_that_sees_the_target_is_never_advised():
 
 def test_a_seed_that_lacks_a_target_is_left_out_and_named():
     table = table_with_gains((1, 1), (15,), (3, 3))
-    ours = named(comparisons(evaluated(table)), "variation")
+    ours = find_by_name(comparisons(evaluation_of(table)), "variation")
     assert (ours.difference.mean, ours.difference.n, ours.wins) == pytest.approx((2, 2, 4))
     assert (ours.by_target["L"].n, ours.by_target["R"].n) == (3, 2)
-    assert "take no part in the comparison's averages: 1." in prose(table)
+    assert "take no part in the comparison's averages: 1." in report_text(table)
 
 
 def test_a_study_with_one_target_is_compared_on_that_target():
-    assert "Ours 62.00 +2.00 - 1" in prose(table_with_gains((2,)))
+    assert "Ours 62.00 +2.00 - 1" in report_text(table_with_gains((2,)))
 
 
 def test_without_a_whole_seed_nothing_is_claimed():
     table = table_of(pool_with_gain(0, "L", 5) + pool_with_gain(1, "R", 5))
-    assert "no seed has a pick for every target" in prose(table, curves=True)
+    assert "no seed has a pick for every target" in report_text(table, curves=True)
     assert "NaN" not in render([table], "json")
 
 
 def test_a_criterion_is_paired_with_val_on_the_seeds_where_it_has_picks():
     table = table_with_gains((1, 1), (1, 1))
     table.rows.loc[table.rows.seed == 1, ["v_mean", "target_acc"]] = math.nan, 0.1
-    ours = named(comparisons(evaluated(table)), "variation")
+    ours = find_by_name(comparisons(evaluation_of(table)), "variation")
     assert (ours.difference.mean, ours.difference.n) == pytest.approx((1, 1))
 
 
 def test_an_interval_from_mostly_tied_pools_carries_a_warning():
-    assert "too narrow: Ours." in prose(table_with_gains((1, 0), (0, 0), (0, 0)))
-    assert "too narrow" not in prose(table_with_gains((1, 0), (2, 0), (0, 0)))
+    assert "too narrow: Ours." in report_text(table_with_gains((1, 0), (0, 0), (0, 0)))
+    assert "too narrow" not in report_text(table_with_gains((1, 0), (2, 0), (0, 0)))
 
 
 def test_uneven_pools_are_noted():
     table = table_with_gains((1, 1), (2, 2))
-    assert "differ in size" not in prose(table)
-    assert "differ in size" in prose(table_of(table.rows[1:]))
+    assert "differ in size" not in report_text(table)
+    assert "differ in size" in report_text(table_of(table.rows[1:]))
 
 
 def test_the_spread_of_a_pool():
-    found = pool_spreads(evaluated(table_with_gains((5, 0))))["L"]
+    found = pool_spreads(evaluation_of(table_with_gains((5, 0))))["L"]
     accuracy = found.target_accuracy
     assert (accuracy.least, accuracy.median, accuracy.greatest) == pytest.approx((60, 65, 80))
     assert (found.n_runs, found.val_accuracy.greatest) == pytest.approx((3, 94))
@@ -172,19 +172,19 @@ def test_the_spread_of_a_pool():
 
 def test_the_r0_curve_agrees_with_a_report_at_each_r0():
     table = table_of(grid_rows(["A", "C"], n_seeds=2), PACS)
-    points = named(r0_curves(evaluated(table)), "variation").points
+    points = find_by_name(r0_curves(evaluation_of(table)), "variation").points
     assert (points[0].x, points[0].difference.mean) == (0, 0)
     assert len({point.mean.mean for point in points}) > 2
     for point in points:
-        fixed = evaluated(table, r0=point.x)
-        assert point.difference == named(comparisons(fixed), "variation").difference
+        fixed = evaluation_of(table, r0=point.x)
+        assert point.difference == find_by_name(comparisons(fixed), "variation").difference
 
 
 @pytest.mark.parametrize("name", ["val", "variation", "last-step", "oracle"])
 def test_the_pool_size_curve_is_the_mean_over_all_subsets_of_runs(name):
     rows, settings = pd.DataFrame(grid_rows(["A"], n_seeds=1)[:10]), ReportOptions(r0=0.5)
     rows["val_acc"] = rows.val_acc.round(1)
-    curve = named(pool_size_curves(evaluated(table_of(rows, PACS), r0=0.5)), name)
+    curve = find_by_name(pool_size_curves(evaluation_of(table_of(rows, PACS), r0=0.5)), name)
     assert [point.x for point in curve.points] == [1, 2, 4, 5]
     for point in curve.points:
         pools = [rows[rows.run.isin(runs)] for runs in combinations(rows.run.unique(), point.x)]
@@ -194,8 +194,8 @@ def test_the_pool_size_curve_is_the_mean_over_all_subsets_of_runs(name):
 
 def test_the_curves_wait_for_their_flag_but_json_has_them():
     table = table_with_gains((1, 1), (2, 2))
-    assert "runs in a pool" not in prose(table)
-    assert "runs in a pool" in prose(table, curves=True)
+    assert "runs in a pool" not in report_text(table)
+    assert "runs in a pool" in report_text(table, curves=True)
     (study,) = json.loads(render([table], "json"))["studies"]
     assert study["r0_curves"][0]["points"][4]["difference"]["mean"] == pytest.approx(1.5)
     assert study["pool_size_curves"][0]["points"][-1]["mean"]["mean"] == pytest.approx(60)
@@ -240,28 +240,32 @@ class TestByAlgorithm:
         assert accuracies == ["40", "30", "10"]
 
     def test_cells_with_different_seeds_give_an_average_without_an_error(self):
-        row = named(by_algorithm(evaluated(table_with_gains((2, 0), (6,)))), "variation").rows[0]
+        row = find_by_name(
+            by_algorithm(evaluation_of(table_with_gains((2, 0), (6,)))), "variation"
+        ).rows[0]
         assert (row.average, row.average_over_seeds) == (pytest.approx(62), None)
 
     def test_published_averages_are_labelled(self):
         table = table_of(grid_rows(n_seeds=1), PACS)
-        assert "CORAL (published) - - - - 86.2" in prose(table, by="algorithm")
+        assert "CORAL (published) - - - - 86.2" in report_text(table, by="algorithm")
         assert cells(table)["val", "ERM+swad", "avg"]["source"] == "published"
-        assert "published" not in prose(table, by="algorithm", criteria=["oracle"])
+        assert "published" not in report_text(table, by="algorithm", criteria=["oracle"])
 
 
 class TestLeaveOneOut:
     @staticmethod
     def family(name, accuracy, held_out_accuracies, **columns):
         shared = {"hparams": "{}", **columns}
-        twins = [
+        leave_one_out_runs = [
             candidate(f"{name}-{source}", "a", held_out=source, held_out_acc=each, **shared)
             for source, each in zip("bc", held_out_accuracies, strict=False)
         ]
-        return [candidate(name, "a", target_acc=accuracy, **shared), *twins]
+        return [candidate(name, "a", target_acc=accuracy, **shared), *leave_one_out_runs]
 
     def picked(self, rows):
-        return named(pooled_rows(evaluated(table_of(rows, **THREE))), "leave-one-out").cells["a"]
+        return find_by_name(
+            pooled_rows(evaluation_of(table_of(rows, **THREE))), "leave-one-out"
+        ).cells["a"]
 
     @pytest.mark.parametrize(
         "other",
@@ -270,7 +274,7 @@ class TestLeaveOneOut:
             *({"seed": 1}, {"draw": 1}, {"step": 200}),
         ],
     )
-    def test_twins_count_for_their_own_candidate_alone(self, other):
+    def test_leave_one_out_runs_count_for_their_own_candidate_alone(self, other):
         rows = self.family("x", 0.1, [0.9, 0.2]) + self.family("y", 0.7, [0.6, 0.6], **other)
         assert (self.picked(rows).pick.run, self.picked(rows).score) == ("y", 70)
 
@@ -286,7 +290,7 @@ def test_a_report_on_25000_candidates():
     (study,) = json.loads(render([table], "json"))["studies"]
     assert sum(study["pool_sizes"].values()) == 25_600
     # Copies of its candidates change no pool's best.
-    expected = named(comparisons(evaluated(table_of(rows, PACS))), "variation").mean.mean
+    expected = find_by_name(comparisons(evaluation_of(table_of(rows, PACS))), "variation").mean.mean
     assert study["comparisons"][1]["mean"]["mean"] == pytest.approx(expected)
 
 
@@ -299,10 +303,10 @@ def test_the_correlation_of_v_itself_is_the_mean_over_pools_and_has_one_note():
         expected = fmean(spearmanr(pool[column], pool["target_acc"]).statistic for pool in pools)
         assert found[name] == pytest.approx(expected)
     assert found["val"] is None
-    assert prose(table).count("V alone") == 1
-    assert f"with target accuracy of {found['variation']:+.2f}," in prose(table)
-    assert "V alone" not in prose(table, brief=True) + prose(table, by="algorithm")
+    assert report_text(table).count("V alone") == 1
+    assert f"with target accuracy of {found['variation']:+.2f}," in report_text(table)
+    assert "V alone" not in report_text(table, brief=True) + report_text(table, by="algorithm")
 
 
 def test_a_constant_v_has_no_correlation_and_no_note():
-    assert "V alone" not in prose(table_of([candidate("a"), candidate("b", target_acc=0.7)]))
+    assert "V alone" not in report_text(table_of([candidate("a"), candidate("b", target_acc=0.7)]))

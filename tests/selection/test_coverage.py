@@ -11,7 +11,7 @@ N_STUDIES, N_TARGETS, N_RUNS, N_STEPS = 2000, 4, 10, 2
 
 
 def simulated_gains(n_seeds, r0, has_true_gain=True):
-    """[studies, seeds, targets]: the gain of Acc − r0·V on Val, or else on an equally good rival.
+    """Return the gains [studies, seeds, targets] of Acc − r0·V over Val or an equally good rival.
 
     A run's checkpoints share its quality, and a seed's targets share most of it. Accuracies are
     rounded, so they tie, and both criteria often make the same pick.
@@ -37,7 +37,7 @@ def simulated_gains(n_seeds, r0, has_true_gain=True):
 
 
 def share_missed(estimates, truth):
-    """Of the studies that are given an interval."""
+    """Return the share of the intervals that miss the truth."""
     return np.mean(
         [not each.low <= truth <= each.high for each in estimates if each.low is not None]
     )

@@ -9,7 +9,7 @@ from selection.evaluation.algorithms import by_algorithm
 from selection.predictions.columns import with_prediction_columns
 from selection.report.figures.training import training_figure
 from selection.report.options import ReportOptions
-from tests.selection.analysed_study import drawn, write_study
+from tests.selection.analysed_study import draw_panel, write_study
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_the_figure_averages_each_algorithms_picks(study):
     (summary,) = evaluate([study.table()], ReportOptions())
     figure = training_figure(summary, by_algorithm(summary, ["val"])[0])
     lines = {
-        panel.title: [list(line.get_ydata()) for line in drawn(panel).lines]
+        panel.title: [list(line.get_ydata()) for line in draw_panel(panel).lines]
         for panel in figure.panels
     }
     assert (lines["loss"], lines["penalty"]) == ([[2.5, 1], [2.5, 1]], [[7, 5]])

@@ -36,7 +36,7 @@ def write_run(folder, *records, tail="", encoding="utf-8", newline="\n"):
     (folder / "results.jsonl").write_bytes(text.encode(encoding))
 
 
-def prose(*tables):
+def report_text(*tables):
     return " ".join(render(tables).split())
 
 
@@ -86,7 +86,7 @@ def test_what_is_left_out_is_named_and_the_rest_counts(tmp_path):
         *("crashed: it has no results.jsonl", "holds out every domain"),
         *("Unfinished: cut-", "stops at step 0", "Val 50.00*"),
     ):
-        assert words in prose(table)
+        assert words in report_text(table)
 
 
 @pytest.mark.parametrize(
@@ -104,14 +104,14 @@ def test_a_senseless_record_is_left_out(tmp_path, change, words):
     write_run(tmp_path / "run", {**record(0), **change}, record(300))
     (table,) = read_sweep(tmp_path)
     assert table.rows.step.tolist() == [300]
-    assert words in prose(table)
+    assert words in report_text(table)
 
 
 def test_a_restarted_run_counts_once_with_its_later_figures(tmp_path):
     write_run(tmp_path / "run", record(0, accuracies=(0.1, 0.1, 0.1)), record(0), record(300))
     (table,) = read_sweep(tmp_path)
     assert table.rows.target_train_acc.tolist() == [0.5, 0.5]
-    assert "a later line repeats" in prose(table)
+    assert "a later line repeats" in report_text(table)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_restarted_run_counts_once_with_its_later_figures(tmp_path):
 def test_any_encoding_reads_alike(tmp_path, encoding, newline):
     write_run(tmp_path / "a" / "run", record(0), record(300))
     write_run(tmp_path / "b" / "run", record(0), record(300), encoding=encoding, newline=newline)
-    assert prose(*read_sweep(tmp_path / "a")) == prose(*read_sweep(tmp_path / "b"))
+    assert report_text(*read_sweep(tmp_path / "a")) == report_text(*read_sweep(tmp_path / "b"))
 
 
 def test_data_sets_networks_and_splits_stay_apart(tmp_path):
@@ -145,7 +145,7 @@ def test_the_network_is_what_the_records_name_and_is_never_guessed(tmp_path, cha
     write_run(tmp_path / "run", record(300, **change))
     (table,) = read_sweep(tmp_path)
     assert table.study.backbone == backbone
-    assert f"backbone {backbone}," in prose(table)
+    assert f"backbone {backbone}," in report_text(table)
 
 
 def test_the_summary_of_the_reference_sweep_is_domainbeds_average(shared, capsys):
@@ -163,8 +163,8 @@ def test_folders_of_one_name_hold_different_runs_unless_their_settings_agree(tmp
     write_run(tmp_path / "c" / "train_output", record(0, trial_seed=1))
     apart = [table for name in "abc" for table in read_sweep(tmp_path / name)]
     for tables in (apart, read_sweep(tmp_path)):
-        assert "3 candidates for env0" in prose(*tables)
-        assert prose(*tables).count("Unfinished:") == 1
+        assert "3 candidates for env0" in report_text(*tables)
+        assert report_text(*tables).count("Unfinished:") == 1
 
 
 def test_linked_runs_are_read(tmp_path):
@@ -197,4 +197,4 @@ def test_a_run_with_one_source_serves_each_of_three_targets(tmp_path):
     assert table.study.protocol == {"sources": ["env2"]}
     found = table.rows.set_index("target")
     assert dict(found.target_train_acc) == {"env0": 0.1, "env1": 0.2, "env3": 0.4}
-    assert (set(found.val_acc), "23.33" in prose(table)) == ({0.9}, True)
+    assert (set(found.val_acc), "23.33" in report_text(table)) == ({0.9}, True)

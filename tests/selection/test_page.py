@@ -22,7 +22,7 @@ from selection.report.mistakes import confusion_table, mistakes_of, recall_table
 from selection.report.options import ReportOptions
 from selection.report.outlines import theory_chapter
 from selection.report.outlines.page import chapters
-from tests.selection.analysed_study import MARKUP, MATHS, drawn, write_study
+from tests.selection.analysed_study import MARKUP, MATHS, draw_panel, write_study
 from tests.selection.synthetic_tables import PACS, candidate, grid_rows, table_of
 
 WHY = "Why did it pick that?"
@@ -94,14 +94,14 @@ def test_the_marks_sit_on_the_picks_and_the_gains_on_the_estimates():
         [table_of(grid_rows(), PACS)], ReportOptions(criteria=("val", "variation"))
     )
     figure = candidate_figure(evaluation)
-    marks = [tuple(line.get_xydata()[0]) for line in drawn(figure.panels[1]).lines]
+    marks = [tuple(line.get_xydata()[0]) for line in draw_panel(figure.panels[1]).lines]
     pool = evaluation.table.rows.query("target == 'C'")
     best, ours = pool.loc[pool["val_acc"].idxmax()], pooled_rows(evaluation)[1].cells["C"].pick
     assert marks == [(best["v_mean"], 100 * best["val_acc"]), (ours.v_mean, 100 * ours.val_acc)]
     assert [label for label, _ in figure.legend] == ["Val", "Ours", *sorted({*pool["algorithm"]})]
     assert figure.colour_bar.is_open_below
     gain = comparisons(evaluation)[1].difference
-    bar = drawn(gain_figure(evaluation).panels[0]).lines[-1].get_xdata()
+    bar = draw_panel(gain_figure(evaluation).panels[0]).lines[-1].get_xdata()
     assert list(bar) == [gain.low, gain.mean, gain.high]
 
 
@@ -144,8 +144,8 @@ def test_deleted_or_damaged_snapshots_cost_only_their_pictures(study, tmp_path):
 
 
 def test_the_cost_is_bounded_and_the_page_says_so(study, monkeypatch):
-    monkeypatch.setattr(theory_chapter, "MOST_CANDIDATES_POOLED", 3)
-    monkeypatch.setattr(theory_chapter, "LARGEST_SNAPSHOT", 100)
+    monkeypatch.setattr(theory_chapter, "MAX_CANDIDATES_POOLED", 3)
+    monkeypatch.setattr(theory_chapter, "MAX_SNAPSHOT_BYTES", 100)
     _, text = theory_of(study.table())
     assert "3 candidates, and the table 8" in text
     assert "too large" in text

@@ -47,10 +47,10 @@ def pacs():
 
 
 @pytest.fixture
-def opened(browser, tmp_path):
+def open_page(browser, tmp_path):
     @contextmanager
     def open_page(html, width=1280, **options):
-        """Fails on any console message, script error or request but the page's own."""
+        """Open a page. Any console message, script error or other request fails the test."""
         path = tmp_path / "report.html"
         path.write_text(html, encoding="utf-8")
         page = browser.new_page(viewport={"width": width, "height": 800}, **options)
@@ -88,23 +88,23 @@ def sort_by(section, title):
     section.get_by_role("button", name=title, exact=True).press("Enter")
 
 
-def saved(page, section, label):
+def download(page, section, label):
     with page.expect_download() as waiting:
         section.get_by_role("button", name=label).click()
     assert waiting.value.suggested_filename.endswith({"LaTeX": ".tex"}.get(label, label.lower()))
     return Path(waiting.value.path()).read_text(encoding="utf-8")
 
 
-def cut_off(page):
-    """The titles of the tables that are wider than their box."""
+def overflowing_tables(page):
+    """Return the titles of the tables that are wider than their box."""
     return page.locator(".scrolls:visible").evaluate_all(
         "boxes => boxes.filter(x => x.scrollWidth > x.clientWidth + 1).map(x => x.ariaLabel)"
     )
 
 
-def test_filters_are_exact_and_hold_after_back(opened, pacs):
+def test_filters_are_exact_and_hold_after_back(open_page, pacs):
     wanted = PACS_ROWS.query("target == 'S' and algorithm == 'ERM' and seed == 1")
-    with opened(pacs) as page:
+    with open_page(pacs) as page:
         listing = table(page, LIST)
         for name, choice in {"Target": "sketch", "Algorithm": "ERM+swad", "Seed": "1"}.items():
             listing.get_by_label(name, exact=True).select_option(choice)
@@ -118,9 +118,9 @@ def test_filters_are_exact_and_hold_after_back(opened, pacs):
         expect(cells(listing, "Run")).to_have_text(plain)
 
 
-def test_a_rule_finds_its_own_picks_and_every_rule_has_its_row(opened, pacs):
+def test_a_rule_finds_its_own_picks_and_every_rule_has_its_row(open_page, pacs):
     best = PACS_ROWS.loc[PACS_ROWS.groupby("target").val_acc.idxmax()]
-    with opened(pacs) as page:
+    with open_page(pacs) as page:
         listing, picks = table(page, LIST), table(page, "Each rule's pick")
         listing.get_by_label("Picked by").select_option("Ours")
         assert len(column(listing, "Run")) == 4
@@ -130,9 +130,9 @@ def test_a_rule_finds_its_own_picks_and_every_rule_has_its_row(opened, pacs):
         assert column(picks, "On target") == [f"{100 * x:.2f}" for x in best.target_acc]
 
 
-def test_sorting_takes_in_hidden_rows_and_every_group(opened, pacs):
+def test_sorting_takes_in_hidden_rows_and_every_group(open_page, pacs):
     ranked = [f"{100 * each:.2f}" for each in sorted(PACS_ROWS.target_acc)]
-    with opened(pacs) as page:
+    with open_page(pacs) as page:
         listing, algorithms, rules = (table(page, x) for x in (LIST, ALGORITHMS, "Every rule"))
         expect(listing.locator("output")).to_have_text("15 of 320 rows")
         sort_by(listing, "On target")
@@ -151,36 +151,36 @@ def test_sorting_takes_in_hidden_rows_and_every_group(opened, pacs):
         expect(cells(rules, "Rule")).to_have_text(by_name)
 
 
-def test_tables_and_figures_download_whole(opened, pacs):
-    with opened(pacs) as page:
+def test_tables_and_figures_download_whole(open_page, pacs):
+    with open_page(pacs) as page:
         algorithms = table(page, ALGORITHMS)
-        records = list(csv.DictReader(saved(page, algorithms, "CSV").splitlines()))
+        records = list(csv.DictReader(download(page, algorithms, "CSV").splitlines()))
         figures = [(float(x["avg"]), float(x["avg error"])) for x in records if x["avg error"]]
         shown = [f"{mean:.2f} ± {error:.2f}" for mean, error in figures]
         assert shown == column(algorithms, "avg")[:6]
         interval = column(algorithms, "95% interval")[1]
         low, high = (float(records[1][f"95% {end}"]) for end in ("low", "high"))
         assert f"{low:+.2f} to {high:+.2f}" == interval
-        latex = saved(page, algorithms, "LaTeX")
+        latex = download(page, algorithms, "LaTeX")
         assert interval in latex
         assert r"\toprule" in latex
-        assert len(saved(page, table(page, LIST), "CSV").splitlines()) == 1 + len(PACS_ROWS)
+        assert len(download(page, table(page, LIST), "CSV").splitlines()) == 1 + len(PACS_ROWS)
         figure = page.locator("figure", has_text="The candidates and the picks")
-        texts = {each.text for each in ElementTree.fromstring(saved(page, figure, "SVG")).iter()}
+        texts = {each.text for each in ElementTree.fromstring(download(page, figure, "SVG")).iter()}
         assert {*PACS.domains, "Val", "Ours"} <= texts
 
 
-def test_a_download_has_the_filter_and_the_order_on_screen_and_a_name_of_its_own(opened, pacs):
-    with opened(pacs) as page:
+def test_a_download_has_the_filter_and_the_order_on_screen_and_a_name_of_its_own(open_page, pacs):
+    with open_page(pacs) as page:
         listing, picks = table(page, LIST), table(page, "Each rule's pick")
         listing.get_by_label("Target", exact=True).select_option("sketch")
         sort_by(listing, "On target")
         wanted = PACS_ROWS.query("target == 'S'").sort_values("target_acc", ascending=False)
         expect(cells(listing, "Run").first).to_have_text(re.compile(wanted.run.iloc[0]))
-        found = pd.read_csv(io.StringIO(saved(page, listing, "CSV")))
+        found = pd.read_csv(io.StringIO(download(page, listing, "CSV")))
         assert list(found["On target"]) == pytest.approx(list(100 * wanted.target_acc), abs=0.006)
         picks.get_by_label("Rule", exact=True).select_option("Val")
-        latex = saved(page, picks, "LaTeX")
+        latex = download(page, picks, "LaTeX")
         assert (latex.count(" & Val & "), latex.count("\\\\\n")) == (4, 5)
         names = page.locator("[data-file]").evaluate_all("all => all.map(x => x.dataset.file)")
         assert len(set(names)) == len(names)
@@ -192,19 +192,19 @@ def test_a_download_has_the_filter_and_the_order_on_screen_and_a_name_of_its_own
         assert picks.locator("tbody tr:visible").count() == 4
 
 
-def test_a_phone_shows_the_intervals_and_says_where_there_is_more(opened, pacs):
-    with opened(pacs, PHONE) as page:
+def test_a_phone_shows_the_intervals_and_says_where_there_is_more(open_page, pacs):
+    with open_page(pacs, PHONE) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
         for title in ("Every rule", ALGORITHMS):
             box = cells(table(page, title), "95% interval").nth(1).bounding_box()
             assert box["x"] + box["width"] <= PHONE
-        assert LIST in cut_off(page)
+        assert LIST in overflowing_tables(page)
         expect(cells(table(page, LIST), "Target").first).to_have_css("position", "static")
-        expect(page.locator(".sideways:visible")).to_have_count(len(cut_off(page)))
+        expect(page.locator(".sideways:visible")).to_have_count(len(overflowing_tables(page)))
 
 
-def test_print_cuts_off_nothing_and_unfolds_everything(opened, pacs):
-    with opened(pacs, A4, color_scheme="dark") as page:
+def test_print_cuts_off_nothing_and_unfolds_everything(open_page, pacs):
+    with open_page(pacs, A4, color_scheme="dark") as page:
         background = "getComputedStyle(document.body).backgroundColor"
         assert page.evaluate(background) == "rgb(20, 23, 26)"
         page.emulate_media(media="print")
@@ -212,13 +212,13 @@ def test_print_cuts_off_nothing_and_unfolds_everything(opened, pacs):
         assert page.locator("table:visible").count() < page.locator("table").count()
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert page.locator("table:visible").count() == page.locator("table").count()
-        assert cut_off(page) == []
+        assert overflowing_tables(page) == []
 
 
-def test_several_studies_are_linked_both_ways_with_an_overview(opened):
+def test_several_studies_are_linked_both_ways_with_an_overview(open_page):
     rows = [candidate("a"), candidate("b", "R", algorithm="IRM")]
     changes = [{}, {"backbone": "other"}, {"dataset": "Second"}]
-    with opened(render([table_of(rows, **each) for each in changes], "html")) as page:
+    with open_page(render([table_of(rows, **each) for each in changes], "html")) as page:
         titles = column(table(page, "At a glance"), "Study")
         assert len(set(titles)) == 3
         assert {"Toy", "Second"} <= {
@@ -235,8 +235,8 @@ def test_several_studies_are_linked_both_ways_with_an_overview(opened):
         expect(page.locator("h1:visible")).to_have_text(["3 studies"])
 
 
-def test_names_are_text_and_every_picture_fits_a_phone(opened, tmp_path):
-    with opened(render([write_study(tmp_path).table()], "html"), PHONE) as page:
+def test_names_are_text_and_every_picture_fits_a_phone(open_page, tmp_path):
+    with open_page(render([write_study(tmp_path).table()], "html"), PHONE) as page:
         assert {MARKUP, MATHS} <= set(page.locator("td").all_text_contents())
         assert page.locator("b").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
@@ -245,55 +245,55 @@ def test_names_are_text_and_every_picture_fits_a_phone(opened, tmp_path):
         assert all(0.55 * natural <= shown <= PHONE and natural for natural, shown in sizes)
 
 
-def test_long_and_chinese_names_fit_filter_and_download(opened):
+def test_long_and_chinese_names_fit_filter_and_download(open_page):
     names = [CHINESE, LONG, "=1+1, <i>", "two  spaces "]
     rows = [
         candidate(f"run{at}", name, algorithm=f"lab.{LONG}" if at else "ERM")
         for at, name in enumerate(names)
     ]
     html = render([table_of(rows, dataset=LONG, domains=names, short_names=names)], "html")
-    with opened(html, PHONE) as page:
+    with open_page(html, PHONE) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
         listing = table(page, LIST)
         for at, name in enumerate(names):
             listing.get_by_label("Target").select_option(value=name)
             assert column(listing, "Run") == [f"run{at}"]
         listing.get_by_label("Target").select_option("All")
-        targets = [x["Target"] for x in csv.DictReader(saved(page, listing, "CSV").splitlines())]
+        targets = [x["Target"] for x in csv.DictReader(download(page, listing, "CSV").splitlines())]
         assert targets == [CHINESE, LONG, "'=1+1, <i>", "two  spaces "]
         page.set_viewport_size({"width": A4, "height": 800})
         page.emulate_media(media="print")
-        assert cut_off(page) == []
+        assert overflowing_tables(page) == []
 
 
-def test_names_stay_text_in_the_rows_that_wait(opened):
+def test_names_stay_text_in_the_rows_that_wait(open_page):
     name = "</script><!--<b>&amp;"
     rows = [candidate(f"run{at}") for at in range(20)] + [candidate(name, "R")]
-    with opened(render([table_of(rows)], "html")) as page:
+    with open_page(render([table_of(rows)], "html")) as page:
         listing = table(page, LIST)
         listing.get_by_role("button", name="Show more").click()
         assert column(listing, "Run") == [row["run"] for row in rows]
         assert page.locator("b").count() == 0
 
 
-def test_unfinished_runs_are_marked_and_named_beside_the_first_table(opened):
+def test_unfinished_runs_are_marked_and_named_beside_the_first_table(open_page):
     absent = [MissingRun("lost", "IRM", "R", "failed", "out of memory")]
     rows = [candidate("a"), candidate("b", "R")]
-    with opened(render([table_of(rows, absences=absent, warnings=["A leak"])], "html")) as page:
+    with open_page(render([table_of(rows, absences=absent, warnings=["A leak"])], "html")) as page:
         assert column(table(page, "One pick for each target"), "R")[0] == "50.00*"
         expect(page.get_by_role("listitem").first).to_have_text("Warning: A leak.")
         expect(page.get_by_text("lost (IRM, R): out of memory")).to_be_in_viewport()
 
 
-def test_without_a_target_the_page_gives_the_picks_and_no_verdict(opened):
+def test_without_a_target_the_page_gives_the_picks_and_no_verdict(open_page):
     rows = [candidate("only", NO_TARGET, target_acc=np.nan)]
-    with opened(render([table_of(rows)], "html")) as page:
+    with open_page(render([table_of(rows)], "html")) as page:
         expect(page.get_by_text("These runs train on every domain")).to_be_in_viewport()
         assert set(column(table(page, "Each rule's pick"), "Run")) == {"only"}
         assert page.get_by_text("On target").count() == page.locator(".answer").count() == 0
 
 
-def test_a_table_as_data_lists_its_errors_without_images(opened, tmp_path):
+def test_a_table_as_data_lists_its_errors_without_images(open_page, tmp_path):
     random = np.random.default_rng(0)
     data = pd.DataFrame({"x": random.normal(size=300), "domain": [*"ab", CHINESE] * 100})
     data["label"] = np.where(data.x + random.normal(size=300) > 0, "ill", "well")
@@ -301,7 +301,7 @@ def test_a_table_as_data_lists_its_errors_without_images(opened, tmp_path):
     data.to_csv(tmp_path / "rows.csv", index=False)
     words = ["algorithms=ERM", "seeds=0", "steps=21", "targets=a"]
     sweep = sweep_here(tmp_path / "runs", f"dataset={tmp_path / 'rows.csv'}", *words)
-    with opened(render([sweep.folder.table()], "html")) as page:
+    with open_page(render([sweep.folder.table()], "html")) as page:
         assert sorted(column(table(page, "Accuracy by class"), "Class")) == ["ill", "well"]
         assert page.locator(".samples li").count() == 8
         assert page.locator(".samples img").count() == 0

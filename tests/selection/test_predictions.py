@@ -29,13 +29,13 @@ SWEEP = ["algorithms=[ERM,Mixup]", "seeds=[0,1]", "targets=[U]", "steps=41", "ca
 
 
 @pytest.fixture(scope="module")
-def swept(tmp_path_factory):
+def finished_sweep(tmp_path_factory):
     return sweep_here(tmp_path_factory.mktemp("runs"), *SWEEP)
 
 
 @pytest.fixture
-def copied(swept, tmp_path):
-    return find_studies(shutil.copytree(swept.folder.path, tmp_path / "runs"))[0]
+def study_copy(finished_sweep, tmp_path):
+    return find_studies(shutil.copytree(finished_sweep.folder.path, tmp_path / "runs"))[0]
 
 
 def cells(table, **options):
@@ -50,8 +50,8 @@ def remove(study, *parts):
         study.run(run.name).mark_done(1)
 
 
-def test_predictions_give_the_recorded_accuracy_and_name_their_samples(swept):
-    row = with_prediction_columns(swept.folder.table()).rows.iloc[3]
+def test_predictions_give_the_recorded_accuracy_and_name_their_samples(finished_sweep):
+    row = with_prediction_columns(finished_sweep.folder.table()).rows.iloc[3]
     target, validation = selection.target_predictions(row), selection.validation_predictions(row)
     assert (target.logits.argmax(1) == target.labels).mean() == row.target_acc
     hits = validation.logits.argmax(1) == validation.labels
@@ -59,13 +59,13 @@ def test_predictions_give_the_recorded_accuracy_and_name_their_samples(swept):
         row.val_acc
     )
     for each in (target, validation):
-        assert (swept.dataset.labels[each.ids] == each.labels).all()
-        assert (swept.dataset.domain_ids[each.ids] == each.domains).all()
+        assert (finished_sweep.dataset.labels[each.ids] == each.labels).all()
+        assert (finished_sweep.dataset.domain_ids[each.ids] == each.domains).all()
 
 
 @pytest.mark.parametrize("members", [1, 3, 100])
-def test_the_ensemble_is_the_mean_of_the_best_by_the_metric(swept, members):
-    table = with_prediction_columns(swept.folder.table())
+def test_the_ensemble_is_the_mean_of_the_best_by_the_metric(finished_sweep, members):
+    table = with_prediction_columns(finished_sweep.folder.table())
     rows = table.rows.sort_values(
         ["val_balanced_accuracy", "step", "run"], ascending=[False, True, True]
     )
@@ -88,45 +88,46 @@ def test_the_ensemble_is_the_mean_of_the_best_by_the_metric(swept, members):
 
 
 @pytest.mark.parametrize("format", ["text", "md", "tex", "json", "html"])
-def test_every_format_has_both_rows(swept, format):
-    text = render([swept.folder.table()], format)
+def test_every_format_has_both_rows(finished_sweep, format):
+    text = render([finished_sweep.folder.table()], format)
     assert "Ensemble" in text
     assert "Adapted (sees inputs)" in text
     assert "domain adaptation" in " ".join(text.split())
 
 
-def test_a_stored_table_reports_every_metric_without_its_runs(copied, tmp_path, capsys):
+def test_a_stored_table_reports_every_metric_without_its_runs(study_copy, tmp_path, capsys):
     def printed(place, *options):
         assert report([place, *options]) == 0
         return capsys.readouterr().out
 
     before = [
-        printed(copied.path, "--save", tmp_path / "kept"),
-        printed(copied.path, "--metric", "auroc"),
+        printed(study_copy.path, "--save", tmp_path / "kept"),
+        printed(study_copy.path, "--metric", "auroc"),
     ]
-    shutil.rmtree(copied.path)
+    shutil.rmtree(study_copy.path)
     assert [printed(tmp_path / "kept"), printed(tmp_path / "kept", "--metric", "auroc")] == before
     assert "Ensemble, estimated" in before[0]
     assert "No ensemble for U" in printed(tmp_path / "kept", "--members", "2")
 
 
-def test_runs_without_predictions_derive_them_or_say_what_is_missing(swept, copied):
-    expected = cells(swept.folder.table(), metric="auroc")
-    remove(copied, "predictions")
-    derived = cells(copied.table(), metric="auroc")
+def test_runs_without_predictions_derive_them_or_say_what_is_missing(finished_sweep, study_copy):
+    expected = cells(finished_sweep.folder.table(), metric="auroc")
+    remove(study_copy, "predictions")
+    derived = cells(study_copy.table(), metric="auroc")
     for name in ("val", "ensemble", "adapted"):
         assert float(derived[name]["accuracy"]) == pytest.approx(
             float(expected[name]["accuracy"]), abs=0.05
         )
     old, new = (
-        with_prediction_columns(each.table()).rows.iloc[0] for each in (copied, swept.folder)
+        with_prediction_columns(each.table()).rows.iloc[0]
+        for each in (study_copy, finished_sweep.folder)
     )
     for read in (selection.target_predictions, selection.validation_predictions):
         np.testing.assert_array_equal(read(old).ids, read(new).ids)
-    remove(copied, "snapshots")
-    assert "has no snapshot to derive them from" in " ".join(render([copied.table()]).split())
+    remove(study_copy, "snapshots")
+    assert "has no snapshot to derive them from" in " ".join(render([study_copy.table()]).split())
     with pytest.raises(UserError, match="f1 needs predictions"):
-        render([copied.table()], metric="f1")
+        render([study_copy.table()], metric="f1")
 
 
 def test_no_snapshot_is_needed_and_a_head_is_not_taken_for_a_whole_model(tmp_path):
@@ -151,15 +152,19 @@ def members_and_adapted(study):
     )
 
 
-def test_the_targets_labels_move_no_choice_and_no_adapted_prediction(swept, tmp_path, monkeypatch):
-    dataset, rows = swept.dataset, swept.dataset.rows_of(3)
+def test_the_targets_labels_move_no_choice_and_no_adapted_prediction(
+    finished_sweep, tmp_path, monkeypatch
+):
+    dataset, rows = finished_sweep.dataset, finished_sweep.dataset.rows_of(3)
     labels = dataset.labels.copy()
     labels[rows] = np.random.default_rng(0).permutation(labels[rows])
     shuffled = replace(dataset, labels=labels)
     object.__setattr__(shuffled, "fingerprint", dataset.fingerprint)  # So that names compare.
     for module in ("planning", "jobs"):
         monkeypatch.setattr(f"sweeps.{module}.open_dataset", lambda request: shuffled)
-    before, after = map(members_and_adapted, (swept.folder, sweep_here(tmp_path, *SWEEP).folder))
+    before, after = map(
+        members_and_adapted, (finished_sweep.folder, sweep_here(tmp_path, *SWEEP).folder)
+    )
     assert before[0] == after[0]
     np.testing.assert_array_equal(before[1], after[1])
     figures = [
@@ -169,18 +174,18 @@ def test_the_targets_labels_move_no_choice_and_no_adapted_prediction(swept, tmp_
     assert figures[0]["adapted"] > 2 * figures[1]["adapted"]
 
 
-def test_a_criterion_reads_validation_predictions_and_not_the_targets(swept):
+def test_a_criterion_reads_validation_predictions_and_not_the_targets(finished_sweep):
     def area(row):
         found = selection.validation_predictions(row)
         return roc_auc_score(found.labels == 3, found.logits[:, 3])
 
-    table = swept.folder.table()
+    table = finished_sweep.folder.table()
     with patch.dict(CRITERIA):
         register("ensemble")(lambda pool: [area(row) for row in pool.itertuples()])
         rows = with_prediction_columns(table).rows
         assert cells(table)["ensemble"]["run"] == max(rows.itertuples(), key=area).run
         register("peek")(lambda pool: [selection.target_predictions(x) for x in pool.itertuples()])
-        with pytest.raises(UserError, match="blind to the target"):
+        with pytest.raises(UserError, match="may not read the target"):
             render([table])
 
 
@@ -190,8 +195,8 @@ def write_manifest(root, lines):
 
 
 @pytest.fixture(scope="module")
-def skewed(tmp_path_factory):
-    """Of noise alone, with one class in six rare, and absent from the small domain c."""
+def skewed_study(tmp_path_factory):
+    """Sweep pure noise, with a rare class (one sample in six) that the small domain c lacks."""
     root = write_images(tmp_path_factory.mktemp("skewed"), classes=("x",), count=120)
     lines = [
         f"{domain}/x/{n}.png,{'usual' if n % 6 or domain == 'c' else 'rare'},"
@@ -208,16 +213,18 @@ def skewed(tmp_path_factory):
     return settings, sweep_here(root / "runs", *settings)
 
 
-def test_a_pick_that_learnt_nothing_is_not_praised(skewed):
-    text = " ".join(render([skewed[1].folder.table()], brief=True).split())
+def test_a_pick_that_learnt_nothing_is_not_praised(skewed_study):
+    text = " ".join(render([skewed_study[1].folder.table()], brief=True).split())
     assert "Majority class 83.33 83.33 100.00" in text
-    assert "For A, B, C, Val's pick is no better than one constant answer" in text
+    assert "For A, B, C, Val's pick is no better than a constant prediction" in text
     assert "never predicts rare for A; rare for B" in text
     assert "Nothing is adapted to C, as its 15 inputs are fewer than 10 for each of 2" in text
 
 
-def test_an_undefined_metric_is_named_and_left_blank(skewed):
-    (study,) = json.loads(render([skewed[1].folder.table()], "json", metric="auroc"))["studies"]
+def test_an_undefined_metric_is_named_and_left_blank(skewed_study):
+    (study,) = json.loads(render([skewed_study[1].folder.table()], "json", metric="auroc"))[
+        "studies"
+    ]
     assert [cell["accuracy"] is None for cell in study["measured"][0]["cells"].values()] == [
         False,
         False,
@@ -227,8 +234,8 @@ def test_an_undefined_metric_is_named_and_left_blank(skewed):
     assert any("undefined on a validation split of c" in note for note in study["notes"])
 
 
-def test_the_worst_group_goes_by_a_manifests_column(skewed, capsys):
-    settings, sweep = skewed
+def test_the_worst_group_goes_by_a_manifests_column(skewed_study, capsys):
+    settings, sweep = skewed_study
     assert (
         main_of("sweep")(
             [*settings, f"out={sweep.folder.path.parent}", "metric=worst_group", "device=cpu"]

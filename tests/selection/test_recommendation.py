@@ -15,7 +15,7 @@ METHODS = all_methods()
 
 
 def evaluation_with(is_for_deploying=False, **points):
-    """Scores [seeds, sites] by method."""
+    """Return an evaluation in which each named method has these scores [seeds, sites]."""
     scores = {name: np.atleast_2d(each).astype(float) for name, each in points.items()}
     sites = list(range(scores["val"].shape[1]))
     return SimpleNamespace(

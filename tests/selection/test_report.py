@@ -32,7 +32,7 @@ def studies(*tables, **options):
     return json.loads(render(tables, "json", **options))["studies"]
 
 
-def measured(table, **options):
+def measured_rows(table, **options):
     (study,) = studies(table, **options)
     return {row["criterion"]: row for row in study["measured"]}
 
@@ -45,7 +45,7 @@ def text_rows(*tables):
     return [re.split(r"\s{2,}", line) for line in render(tables).splitlines()]
 
 
-def prose(*tables):
+def report_text(*tables):
     return " ".join(render(tables).split())
 
 
@@ -74,14 +74,14 @@ def test_the_table_of_a_worked_case():
 
 
 def test_a_given_r0_replaces_the_estimate():
-    cell = measured(table_of(WORKED), r0=0.05)["variation"]["cells"]["L"]
+    cell = measured_rows(table_of(WORKED), r0=0.05)["variation"]["cells"]["L"]
     assert (cell["pick"]["run"], cell["r0"]) == ("l1", 0.05)
 
 
 def test_the_reported_split_follows_the_study():
     table = table_of(WORKED, reported_split="train")
-    assert measured(table)["variation"]["average"] == pytest.approx(76)
-    assert "80% split" in prose(table)
+    assert measured_rows(table)["variation"]["average"] == pytest.approx(76)
+    assert "80% split" in report_text(table)
 
 
 @settings(max_examples=10)
@@ -95,7 +95,7 @@ def test_target_figures_move_no_choice(random):
     before, after = (
         {
             name: (row["cells"]["A"]["pick"], row["cells"]["A"]["r0"])
-            for name, row in measured(table).items()
+            for name, row in measured_rows(table).items()
             if name != "oracle"
         }
         for table in (table_of(rows, PACS), table_of(changed, PACS))
@@ -111,15 +111,15 @@ def test_leave_one_out_runs_join_no_pool():
 def test_a_missing_target_leaves_no_average():
     table = table_of(WORKED[:3])
     assert ["Ours", "70.00", "-", "-", "-"] in text_rows(table)
-    assert "No candidates for R, so there is no average" in prose(table)
-    assert "3 candidates for L." in prose(table)
+    assert "No candidates for R, so there is no average" in report_text(table)
+    assert "3 candidates for L." in report_text(table)
 
 
 def test_fixed_sources_have_no_column_and_cost_no_average():
     rows = [candidate("a", "P", target_acc=0.6), candidate("b", "S", target_acc=0.8)]
     table = table_of(rows, PACS, protocol={"sources": ["A", "C"]})
     assert ["Val", "60.00", "80.00", "70.00", "-"] in text_rows(table)
-    assert "published" not in prose(table)
+    assert "published" not in report_text(table)
 
 
 def test_a_domain_called_v_is_not_explained_as_variation():
@@ -132,8 +132,8 @@ def test_a_domain_called_v_is_not_explained_as_variation():
 def test_one_source_leaves_variation_blank_with_the_reason():
     unknown = dict.fromkeys(["v_mean", "v_informative", "v_max"], math.nan)
     table = table_of([candidate("a", "A", **unknown), candidate("b", "C")], PACS)
-    assert "Variation needs two sources, so its rows are blank for A." in prose(table)
-    assert "Not eligible" not in prose(table)
+    assert "Variation needs two sources, so its rows are blank for A." in report_text(table)
+    assert "Not eligible" not in report_text(table)
 
 
 def test_studies_of_one_data_set_and_preset_have_different_titles():
@@ -155,8 +155,8 @@ def test_a_brief_report_gives_the_answer_and_then_the_table_with_its_terms_and_c
 def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
     table = table_of(WORKED, absences=[MissingRun("r2", "IRM", "R", "failed", "loss\nis NaN")])
     assert ["Ours", "70.00", "80.00*", "75.00*", "+5.00*"] in text_rows(table)
-    assert "This may change, as the study lacks 1 planned run." in prose(table)
-    assert "Missing (failed): r2 (IRM, R): loss is NaN." in prose(table)
+    assert "This may change, as the study lacks 1 planned run." in report_text(table)
+    assert "Missing (failed): r2 (IRM, R): loss is NaN." in report_text(table)
     assert {(row["target"], row["missing_runs"]) for row in records(table)} == {
         ("L", "0"),
         ("R", "1"),
@@ -166,23 +166,23 @@ def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
 def test_hundreds_of_missing_runs_are_summarised_but_all_in_json():
     pending = [MissingRun(f"p{i}", "ERM", "L", "pending") for i in range(300)]
     table = table_of(WORKED, absences=[*pending, MissingRun("broken", "IRM", "R", "failed")])
-    assert "300 runs" in prose(table)
-    assert "broken" in prose(table)
-    assert "p299" not in prose(table)
+    assert "300 runs" in report_text(table)
+    assert "broken" in report_text(table)
+    assert "p299" not in report_text(table)
     assert len(studies(table)[0]["absences"]) == 301
 
 
 def test_ineligible_candidates_are_counted():
     rows = [{**row, "v_informative": math.nan} if row["run"] != "l3" else row for row in WORKED]
     assert ["Ours (informative)", "99.00", "-", "-", "-"] in text_rows(table_of(rows))
-    assert "no feature is informative: 2 of 3 for L, 1 of 1 for R" in prose(table_of(rows))
+    assert "no feature is informative: 2 of 3 for L, 1 of 1 for R" in report_text(table_of(rows))
     assert "NaN" not in render([table_of(rows)], "json")
 
 
 def test_runs_without_a_target_show_picks_and_no_accuracy():
     table = table_of([candidate("deploy", NO_TARGET, target_acc=math.nan)], PACS)
     assert [row[-1] for row in text_rows(table) if row[0] == NO_TARGET] == ["deploy"] * 5
-    assert "acc inc" not in prose(table)
+    assert "acc inc" not in report_text(table)
     assert {row["accuracy"] for row in records(table) if row["source"] == "measured"} == {""}
 
 
@@ -197,7 +197,7 @@ def test_the_caption_holds_warnings_even_before_any_run_ends(format):
 def test_criteria_without_their_columns_are_left_out():
     table = table_of(WORKED)
     table = replace(table, rows=table.rows.drop(columns=["v_mean", "v_informative", "v_max"]))
-    assert list(measured(table)) == ["val", "random", "last-step", "oracle"]
+    assert list(measured_rows(table)) == ["val", "random", "last-step", "oracle"]
 
 
 def test_an_unknown_format_is_refused():
@@ -217,8 +217,8 @@ class TestPublished:
         table = table_of(grid_rows(), PACS)
         expected = ["Ours (published)", "88.72", "81.74", "96.83", "79.00", "86.57", "+1.66"]
         assert expected in text_rows(table)
-        assert "200 candidates for each target" in prose(table)
-        assert "follows their protocol" in prose(table)
+        assert "200 candidates for each target" in report_text(table)
+        assert "follows their protocol" in report_text(table)
 
     @pytest.mark.parametrize(
         "change",
@@ -231,12 +231,12 @@ class TestPublished:
         ],
     )
     def test_any_change_is_noted(self, change):
-        assert "protocols differ" in prose(table_of(grid_rows(), PACS, **change))
+        assert "protocols differ" in report_text(table_of(grid_rows(), PACS, **change))
 
     def test_another_pool_is_noted(self):
         all_erm = [{**row, "algorithm": "ERM"} for row in grid_rows()]
         for rows in (grid_rows()[1:], grid_rows(["A"]), all_erm):
-            assert "protocols differ" in prose(table_of(rows, PACS))
+            assert "protocols differ" in report_text(table_of(rows, PACS))
 
     def test_a_probe_says_what_it_cannot_show(self):
         sentence = "can neither confirm nor refute"
@@ -247,7 +247,7 @@ class TestPublished:
             ("probe", {"frozen": False}, False),
         ]:
             table = table_of(WORKED, preset=preset, protocol=changes, inputs="")
-            assert (sentence in prose(table)) == is_probe
+            assert (sentence in report_text(table)) == is_probe
 
     def test_colored_mnist_shows_the_full_batch_runs_at_their_last_step(self):
         def run(algorithm, batch_size, seed, accuracy, is_last=True):
@@ -284,8 +284,8 @@ class TestPublished:
         ]
 
     def test_other_data_sets_have_none(self):
-        assert "published" not in prose(table_of(grid_rows(), PACS, dataset="MyPACS"))
-        assert "published" not in prose(table_of(WORKED, dataset="PACS"))
+        assert "published" not in report_text(table_of(grid_rows(), PACS, dataset="MyPACS"))
+        assert "published" not in report_text(table_of(WORKED, dataset="PACS"))
 
     def test_csv_has_a_row_for_each_cell_and_the_published_ones_once(self):
         rows = records(table_of(grid_rows(), PACS), table_of(grid_rows(), PACS, preset="probe"))
@@ -332,7 +332,7 @@ class TestMerging:
 
     def test_one_setting_run_twice_is_noted(self):
         again = table_of([{**WORKED[0], "run": "l1-again"}])
-        assert "1 run with another run's settings" in prose(table_of(WORKED), again)
+        assert "1 run with another run's settings" in report_text(table_of(WORKED), again)
 
 
 class TestNamesStayText:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmark.store.runs import Candidate, RunFolder, Snapshot
 from selection import measure
 from selection.criteria import Settings
-from selection.external.feature_files import ChosenNames, read_samples
+from selection.external.feature_files import ArrayNames, read_samples
 from selection.external.ranking import rank, usable_criterion
 from selection.scoring import ScoringSettings, score_candidate
 from sweeps.commands.score import read_accuracies
@@ -91,7 +91,7 @@ WRITERS = {
 @pytest.mark.parametrize("writer", WRITERS)
 def test_every_kind_of_file_gives_the_same_samples(tmp_path, writer):
     WRITERS[writer](tmp_path / "file")
-    samples = read_samples(tmp_path / "file", ChosenNames())
+    samples = read_samples(tmp_path / "file", ArrayNames())
     np.testing.assert_array_equal(samples.features, FEATURES)
     assert samples.labels.tolist() == LABELS.tolist()
     assert samples.domains.tolist() == DOMAINS.tolist()
@@ -105,7 +105,7 @@ def test_safetensors(tmp_path, dtype):
     features, codes = torch.tensor(FEATURES).to(getattr(torch, dtype)), torch.arange(60)
     tensors = {"features": features, "labels": codes % 3 - 1, "domains": codes < 30}
     safetensors.torch.save_file(tensors, tmp_path / "file")
-    samples = read_samples(tmp_path / "file", ChosenNames())
+    samples = read_samples(tmp_path / "file", ArrayNames())
     np.testing.assert_array_equal(samples.features, features.double().numpy())
     assert samples.labels[:3].tolist() == [-1, 0, 1]
 
@@ -298,6 +298,6 @@ def test_grouped_thousands_are_a_feature_like_any_other(tmp_path, marks, digits)
     sizes = 1000 + 1.25 * np.arange(60) ** 2 * (1 if digits else 4)
     written = [f"{size:,.{digits}f}".translate(str.maketrans(",.", marks)) for size in sizes]
     FRAME.assign(f3=written).to_csv("a.csv", sep=";", decimal=marks[1], index=False)
-    samples = read_samples(tmp_path / "a.csv", ChosenNames())
+    samples = read_samples(tmp_path / "a.csv", ArrayNames())
     np.testing.assert_array_equal(samples.features, np.column_stack([FEATURES, sizes]))
     assert samples.notes == ["Read as numbers with grouped thousands: 'f3'."]

@@ -83,7 +83,7 @@ def test_heads_that_predict_alike_score_alike():
 class TestRescoring:
     @pytest.fixture
     def study(self, tmp_path):
-        """Two finished runs, scored by an earlier version, and one that never started."""
+        """Write two finished runs, scored by an earlier version, and one that never started."""
         study = StudyFolder.of(TOY, tmp_path)
         planned = [
             PlannedRun(run=x, slot=x, algorithm="ERM", hparams={}, target="L", seed=seed)

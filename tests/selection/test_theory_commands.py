@@ -19,10 +19,10 @@ from selection import measure
 from selection.report.theory import _figures
 from selection.theory import GaussianProblem, pooled_cloud, tight_expansion
 from selection.theory.analysis import AnalysisSettings, Findings, FindingsSection
-from selection.theory.cloud import FeatureCloud, count_features, rounded_cloud
+from selection.theory.cloud import FeatureCloud, cloud_from_counts, count_features
 from selection.theory.explaining import explain_variation
 from selection.theory.models import load_model
-from tests.selection.analysed_study import MARKUP, MATHS, REVERSED, STUDY, drawn, write_study
+from tests.selection.analysed_study import MARKUP, MATHS, REVERSED, STUDY, draw_panel, write_study
 from tests.selection.synthetic_tables import TOY, candidate, table_of
 from tests.sweeping import ROOT, command, main_of
 
@@ -41,7 +41,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def analysed(capsys):
+def run_theory(capsys):
     def run(*arguments):
         assert main([*map(str, arguments), "--json"]) == 0
         (found,) = json.loads(capsys.readouterr().out)
@@ -60,18 +60,18 @@ def test_the_pool_holds_each_candidates_own_scores(study):
     assert cloud.v_all[own][REVERSED] > 0.55 > cloud.v_all[own][0]
 
 
-def test_a_sweep_names_the_reversed_feature_and_measures_the_gap(study, analysed):
-    found = analysed("sweep", study.path, "--candidate", "ERM-O-s0", "--slope", 3)
+def test_a_sweep_names_the_reversed_feature_and_measures_the_gap(study, run_theory):
+    found = run_theory("sweep", study.path, "--candidate", "ERM-O-s0", "--slope", 3)
     assert found["uses_target"]
     assert {row["feature"] for row in found["breaking"]["rows"]} == {REVERSED}
     assert found["existence"]["rows"][0]["worst"] == str(REVERSED)
     row = study.table().rows.set_index("run").loc["ERM-O-s0"]
     gap = max(row["worst_val_acc"] - row["target_acc"], 0)
     assert found["rates"]["rows"][0]["err"] == pytest.approx(gap)
-    assert "no guarantees" in found["rates"]["text"]
+    assert "not guarantees" in found["rates"]["text"]
 
 
-def test_a_bound_is_called_vacuous_where_some_direction_tells_no_classes_apart(analysed):
+def test_a_bound_is_called_vacuous_where_some_direction_tells_no_classes_apart(run_theory):
     random = np.random.default_rng(0)
     labels, domains = random.integers(2, size=6000), random.integers(3, size=6000)
     informative = random.normal(2 * labels + 0.2 * domains)[:, None]
@@ -79,7 +79,7 @@ def test_a_bound_is_called_vacuous_where_some_direction_tells_no_classes_apart(a
     rates = {}
     for name, features in {"informative": informative, "with_noise": with_noise}.items():
         np.savez(f"{name}.npz", features=features, labels=labels, domains=domains)
-        rates[name] = analysed("file", f"{name}.npz", "--unseen", 2)["rates"]
+        rates[name] = run_theory("file", f"{name}.npz", "--unseen", 2)["rates"]
     (bounded,), (vacuous,) = (each["rows"] for each in rates.values())
     assert 0 < bounded["linear_rate"] < bounded["general_rate"] < 0.6
     assert vacuous["linear_rate"] == vacuous["general_rate"] == "vacuous"
@@ -93,16 +93,16 @@ def test_gaps_are_drawn_against_the_rates_that_are_not_vacuous():
     )
     findings = Findings("Toy", parts={"rates": FindingsSection("", rows)})
     (figure,) = _figures(findings, AnalysisSettings(0.3, None, None, 2, "paper", False))
-    points = [drawn(panel).lines[0].get_xydata().tolist() for panel in figure.panels]
+    points = [draw_panel(panel).lines[0].get_xydata().tolist() for panel in figure.panels]
     assert points == [[[0.3, 0.1]], [[0.6, 0.1]]]
 
 
-def test_sources_only_does_not_depend_on_the_target(study, analysed):
-    before = analysed("sweep", study.path, "--sources-only", "--sample", 2)
+def test_sources_only_does_not_depend_on_the_target(study, run_theory):
+    before = run_theory("sweep", study.path, "--sources-only", "--sample", 2)
     copy = shutil.copytree(study.path, Path("copy"))
     for path in [*copy.rglob("snapshots/*.target.*"), *copy.rglob("scores/*/*.safetensors")]:
         path.unlink()
-    assert analysed("sweep", copy, "--sources-only", "--sample", 2) == before
+    assert run_theory("sweep", copy, "--sources-only", "--sample", 2) == before
     assert not before["uses_target"]
     assert len(before["existence"]["rows"]) == 2 * 3
 
@@ -128,20 +128,20 @@ def test_figures_for_a_paper_keep_names_as_text(study, capsys):
     assert r"\$x\$ & " in latex
 
 
-def test_a_users_file_with_and_without_a_target(analysed):
+def test_a_users_file_with_and_without_a_target(run_theory):
     features, labels, domains = GaussianProblem.unlearnable().sample(500)
     frame = pd.DataFrame(features, columns=["z", "eta"]).assign(label=labels, domain=domains)
     frame.to_csv("model.csv", index=False)
-    (row,) = analysed("file", "model.csv", "--unseen", 2)["existence"]["rows"]
+    (row,) = run_theory("file", "model.csv", "--unseen", 2)["existence"]["rows"]
     assert row["worst"] == "eta"
-    rows = analysed("file", "model.csv")["existence"]["rows"]
+    rows = run_theory("file", "model.csv")["existence"]["rows"]
     assert [row["witnesses"] for row in rows] == [0, 0, 1]
-    two_sources = analysed("file", "model.csv", "--unseen", 2, "--sources-only")
+    two_sources = run_theory("file", "model.csv", "--unseen", 2, "--sources-only")
     assert set(two_sources) == {"title", "uses_target", "directions"}
 
 
-def test_the_gaussian_command(analysed):
-    found = analysed("gaussian", "--cell-size", 2000, "--figures", "out")
+def test_the_gaussian_command(run_theory):
+    found = run_theory("gaussian", "--cell-size", 2000, "--figures", "out")
     assert found["errors"]["rows"][0]["v_all"] < 0.1
     assert "No expansion function exists" in found["unlearnable"]["text"]
     assert Path("out/gaussian.pdf").exists()
@@ -201,7 +201,7 @@ def test_rounding_keeps_counts_at_the_papers_thresholds_and_the_curve_above():
     x, y, i = np.random.default_rng(0).uniform(0.01, 1, (3, 5000))
     i[:100] = np.float32(0.45)
     cloud = FeatureCloud(x, np.maximum(x, y * x**0.3), i)
-    rounded = rounded_cloud(FeatureCounts(count_features(cloud), "", "paper", 1))
+    rounded = cloud_from_counts(FeatureCounts(count_features(cloud), "", "paper", 1))
     for delta in (0, 0.15, 0.3, 0.45):
         assert rounded.informative(delta).sum() == cloud.informative(delta).sum()
         assert (tight_expansion(rounded, delta)(x) >= tight_expansion(cloud, delta)(x) - 1e-6).all()

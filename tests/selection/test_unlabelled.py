@@ -10,7 +10,7 @@ from selection.unlabelled import adapted_head, adapted_logits, estimated_accurac
 
 
 def site(seed, shares, shift, n=1500, width=32):
-    """Features, the logits of the sources' best linear head, and labels."""
+    """Return features, the logits of the sources' best linear head, and labels."""
     random = np.random.default_rng(seed)
     means = random.normal(size=(len(shares), width)) * 0.5
     labels = random.choice(len(shares), n, p=np.divide(shares, np.sum(shares)))

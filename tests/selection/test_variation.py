@@ -19,7 +19,13 @@ from selection.variation import (
     variation_with_unseen,
 )
 from tests.selection.naive_estimator import naive_measure
-from tests.selection.variation_cases import AWKWARD, TOLERANCE, awkward, both, problem
+from tests.selection.variation_cases import (
+    AWKWARD,
+    TOLERANCE,
+    awkward_problem,
+    problem,
+    variation_and_informativeness,
+)
 
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)
 seeds = st.integers(0, 2**32 - 1)
@@ -35,7 +41,7 @@ def reference(shared, estimator):
 @pytest.mark.parametrize(("estimator", "limit"), [("per-feature", 0.002), ("paper", 0.005)])
 def test_matches_the_reference(shared, estimator, limit):
     data, expected = reference(shared, estimator)
-    errors = np.abs(both(measure(*data, estimator)) - expected).max(axis=1)
+    errors = np.abs(variation_and_informativeness(measure(*data, estimator)) - expected).max(axis=1)
     print(f"\n{estimator}: largest error in V {errors[0]:.5f}, in I {errors[1]:.5f}")
     assert errors.max() < limit
 
@@ -72,16 +78,18 @@ def test_gaussian_closed_forms(estimator):
 @each_estimator
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_awkward_features_match_the_direct_sum(kind, estimator):
-    data = awkward(kind)
+    data = awkward_problem(kind)
     expected = naive_measure(*data, estimator)
-    np.testing.assert_allclose(both(measure(*data, estimator)), expected, atol=TOLERANCE)
+    np.testing.assert_allclose(
+        variation_and_informativeness(measure(*data, estimator)), expected, atol=TOLERANCE
+    )
 
 
 def test_one_shared_bandwidth_serves_features_of_very_different_spans():
     features, labels, domains = problem(features=60, cell_size=8)
     features[:, 0] *= 1e6
     expected = naive_measure(features, labels, domains, "paper")
-    found = both(measure(features, labels, domains, "paper"))
+    found = variation_and_informativeness(measure(features, labels, domains, "paper"))
     np.testing.assert_allclose(found, expected, atol=TOLERANCE)
 
 
@@ -89,16 +97,20 @@ def test_one_shared_bandwidth_serves_features_of_very_different_spans():
 @pytest.mark.parametrize("window", [32, 96])
 def test_windows_join_without_a_seam(monkeypatch, estimator, window):
     data = problem()
-    whole = both(measure(*data, estimator))
+    whole = variation_and_informativeness(measure(*data, estimator))
     monkeypatch.setattr("selection.variation.cpu.WINDOW", window)
-    np.testing.assert_allclose(both(measure(*data, estimator)), whole, atol=1e-6)
+    np.testing.assert_allclose(
+        variation_and_informativeness(measure(*data, estimator)), whole, atol=1e-6
+    )
 
 
 def test_a_grid_that_stays_long_when_its_gaps_are_closed():
     features, labels, domains = problem(features=1, classes=40, domains=2, cell_size=5)
     features += 1e4 * labels[:, None]
     expected = naive_measure(features, labels, domains)
-    np.testing.assert_allclose(both(measure(features, labels, domains)), expected, atol=TOLERANCE)
+    np.testing.assert_allclose(
+        variation_and_informativeness(measure(features, labels, domains)), expected, atol=TOLERANCE
+    )
 
 
 @each_estimator
@@ -107,7 +119,9 @@ def test_point_masses_are_at_distance_zero_or_one(estimator):
     features = np.stack([0.1 + 0 * labels, 1e-9 * labels, 0.3 * domains], axis=1)
     result = measure(features, labels, domains, estimator)
     assert result.bandwidth.tolist() == [0, 0, 0]
-    np.testing.assert_allclose(both(result), [[0, 0, 1], [0, 1, 0]], atol=1e-6)
+    np.testing.assert_allclose(
+        variation_and_informativeness(result), [[0, 0, 1], [0, 1, 0]], atol=1e-6
+    )
 
 
 @given(seed=seeds, estimator=st.sampled_from(ESTIMATORS))
@@ -117,7 +131,7 @@ def test_ragged_problems_match_the_direct_sum(seed, estimator):
     present[:2, 0] = True
     keep = present[domains, labels]
     data = features[keep], labels[keep], domains[keep]
-    found = both(measure(*data, estimator))
+    found = variation_and_informativeness(measure(*data, estimator))
     np.testing.assert_allclose(found, naive_measure(*data, estimator), atol=TOLERANCE)
     assert ((found >= 0) & (found <= 1)).all()
 
@@ -126,7 +140,11 @@ def test_ragged_problems_match_the_direct_sum(seed, estimator):
 def test_per_feature_ignores_shift_and_scale(seed, shift, exponent):
     features, labels, domains = problem(seed)
     moved = measure((features + shift) * 10.0**exponent, labels, domains)
-    np.testing.assert_allclose(both(moved), both(measure(features, labels, domains)), atol=1e-5)
+    np.testing.assert_allclose(
+        variation_and_informativeness(moved),
+        variation_and_informativeness(measure(features, labels, domains)),
+        atol=1e-5,
+    )
 
 
 @given(seed=seeds, estimator=st.sampled_from(ESTIMATORS))
@@ -134,18 +152,18 @@ def test_the_order_of_rows_and_the_names_of_groups_do_not_matter(seed, estimator
     features, labels, domains = problem(seed)
     order = np.random.default_rng(seed).permutation(len(labels))
     shuffled = measure(features[order], -labels[order], -domains[order], estimator)
-    expected = both(measure(features, labels, domains, estimator))
-    np.testing.assert_allclose(both(shuffled), expected, atol=1e-6)
+    expected = variation_and_informativeness(measure(features, labels, domains, estimator))
+    np.testing.assert_allclose(variation_and_informativeness(shuffled), expected, atol=1e-6)
 
 
 @each_estimator
 def test_any_number_of_threads_gives_the_same_bits(estimator):
     features, labels, domains = problem(features=150)
     features[:, ::7] += 1e5 * labels[:, None]
-    alone = both(measure(features, labels, domains, estimator, threads=1))
+    alone = variation_and_informativeness(measure(features, labels, domains, estimator, threads=1))
     for threads in (2, 5, None):
         shared = measure(features, labels, domains, estimator, threads=threads)
-        np.testing.assert_array_equal(both(shared), alone)
+        np.testing.assert_array_equal(variation_and_informativeness(shared), alone)
 
 
 def test_small_cells_are_named_and_take_no_part():
@@ -157,7 +175,10 @@ def test_small_cells_are_named_and_take_no_part():
     )
     result = measure(*extended, "paper")
     assert result.skipped_cells == ((1, 9, 4),)
-    np.testing.assert_array_equal(both(result), both(measure(features, labels, domains, "paper")))
+    np.testing.assert_array_equal(
+        variation_and_informativeness(result),
+        variation_and_informativeness(measure(features, labels, domains, "paper")),
+    )
     assert measure(*extended, min_cell_size=4).skipped_cells == ()
 
 

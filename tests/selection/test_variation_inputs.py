@@ -13,10 +13,10 @@ import pytest
 from benchmark.common.compiling import jit
 from benchmark.common.errors import UserError
 from selection.variation import measure, variation_with_unseen
-from tests.selection.variation_cases import both, problem
+from tests.selection.variation_cases import problem, variation_and_informativeness
 
 
-def unaligned(values):
+def unaligned_copy(values):
     records = np.zeros(len(values), [("flag", "u1"), ("values", "f8", values.shape[1])])
     records["values"] = values
     return records["values"]
@@ -33,7 +33,7 @@ FORMS = {
     "strided": lambda x: np.repeat(np.repeat(x, 2, axis=0), 3, axis=1)[::2, ::3],
     "reversed": lambda x: x[::-1, ::-1].astype(np.float16)[::-1, ::-1],
     "read-only": lambda x: np.broadcast_to(x, x.shape),
-    "unaligned": unaligned,
+    "unaligned": unaligned_copy,
     "lists": np.ndarray.tolist,
     "frame": pd.DataFrame,
     "mixed frame": lambda x: pd.DataFrame(x).astype({0: "int32", 1: "float32"}),
@@ -45,8 +45,10 @@ FORMS = {
 def test_every_form_of_features_gives_the_same_result(form):
     features, labels, domains = problem(features=35)
     features = np.round(10 * features)
-    expected = both(measure(features, labels, domains))
-    np.testing.assert_array_equal(both(measure(FORMS[form](features), labels, domains)), expected)
+    expected = variation_and_informativeness(measure(features, labels, domains))
+    np.testing.assert_array_equal(
+        variation_and_informativeness(measure(FORMS[form](features), labels, domains)), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,11 @@ def test_every_form_of_features_gives_the_same_result(form):
 def test_labels_and_domains_are_text_or_numbers(rename):
     features, labels, domains = problem()
     renamed = measure(features, rename(labels), rename(domains))
-    np.testing.assert_allclose(both(renamed), both(measure(features, labels, domains)), atol=1e-6)
+    np.testing.assert_allclose(
+        variation_and_informativeness(renamed),
+        variation_and_informativeness(measure(features, labels, domains)),
+        atol=1e-6,
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])

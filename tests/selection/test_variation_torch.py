@@ -7,12 +7,18 @@ import torch
 from benchmark.common.errors import UserError
 from selection.variation import ESTIMATORS, measure, variation_with_unseen
 from selection.variation.device import DeviceBackend
-from tests.selection.variation_cases import AWKWARD, TOLERANCE, awkward, both, problem
+from tests.selection.variation_cases import (
+    AWKWARD,
+    TOLERANCE,
+    awkward_problem,
+    problem,
+    variation_and_informativeness,
+)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def on_device(request, monkeypatch):
-    """Calls a function with its features on a device, and so through the torch backend."""
+    """Return a wrapper that moves the features to a device, so that the torch backend runs."""
 
     def call(function, features, *arguments):
         with monkeypatch.context() as patch:
@@ -33,18 +39,22 @@ def on_device(request, monkeypatch):
 def test_tensors_of_any_type(on_device, dtype):
     features, labels, domains = problem()
     tensor = torch.tensor(10 * features).to(dtype)
-    expected = both(measure(tensor.double().numpy(), labels, domains))
+    expected = variation_and_informativeness(measure(tensor.double().numpy(), labels, domains))
     data = tensor.requires_grad_(dtype.is_floating_point), *map(torch.tensor, (labels, domains))
-    np.testing.assert_array_equal(both(measure(*data)), expected)
-    np.testing.assert_allclose(both(on_device(measure, *data)), expected, atol=1e-5)
+    np.testing.assert_array_equal(variation_and_informativeness(measure(*data)), expected)
+    np.testing.assert_allclose(
+        variation_and_informativeness(on_device(measure, *data)), expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_the_backends_agree(on_device, kind, estimator):
-    data = *awkward(kind), estimator
+    data = *awkward_problem(kind), estimator
     found, expected = on_device(measure, *data), measure(*data)
-    np.testing.assert_allclose(both(found), both(expected), atol=1e-5)
+    np.testing.assert_allclose(
+        variation_and_informativeness(found), variation_and_informativeness(expected), atol=1e-5
+    )
     np.testing.assert_allclose(found.bandwidth, expected.bandwidth, rtol=1e-6)
 
 
@@ -61,13 +71,15 @@ def test_the_backends_agree_across_blocks_and_windows(on_device, monkeypatch, es
 
 @pytest.mark.parametrize("kind", AWKWARD)
 def test_single_precision_is_enough_for_apple_gpus(monkeypatch, kind):
-    features, labels, domains = awkward(kind)
+    features, labels, domains = awkward_problem(kind)
     tensor = torch.tensor(features).float()
-    expected = both(measure(tensor, labels, domains))
+    expected = variation_and_informativeness(measure(tensor, labels, domains))
     backend = DeviceBackend(tensor)
     backend._dtype = torch.float32
     monkeypatch.setattr("selection.variation.problem.backend_for", lambda *_: backend)
-    np.testing.assert_allclose(both(measure(tensor, labels, domains)), expected, atol=TOLERANCE)
+    np.testing.assert_allclose(
+        variation_and_informativeness(measure(tensor, labels, domains)), expected, atol=TOLERANCE
+    )
 
 
 @pytest.mark.parametrize("label", [0, 99])

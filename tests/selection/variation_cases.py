@@ -5,12 +5,12 @@ import numpy as np
 TOLERANCE = 0.002
 
 
-def both(result):
+def variation_and_informativeness(result):
     return np.stack([result.variation, result.informativeness])
 
 
 def problem(seed=0, features=3, classes=3, domains=3, cell_size=20):
-    """Gaussian cells of unequal sizes and means, in shuffled rows."""
+    """Return Gaussian cells of unequal sizes and means, in shuffled rows."""
     rng = np.random.default_rng(seed)
     cells = domains * classes
     sizes = rng.integers(cell_size, 2 * cell_size, cells)
@@ -40,6 +40,6 @@ AWKWARD = {
 }
 
 
-def awkward(kind):
+def awkward_problem(kind):
     features, labels, domains = problem()
     return AWKWARD[kind](features, labels[:, None], domains[:, None]), labels, domains

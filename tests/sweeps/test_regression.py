@@ -26,7 +26,7 @@ from selection.report.figures.training import training_figure
 from shiftbed import ShiftRegressor
 from tests.benchmark.data.test_tabular import opened
 from tests.multi_site import LINEAR, as_file, labelled, station
-from tests.selection.analysed_study import drawn
+from tests.selection.analysed_study import draw_panel
 from tests.sweeping import TINY, main_of, plan, sweep_here
 
 deploy, export, predict = map(main_of, ("deploy", "export", "predict"))
@@ -127,7 +127,7 @@ def test_training_curves_of_a_number_show_its_absolute_error(small_study):
     validation, target, *losses = figure.panels
     assert (validation.title, target.title) == ("On validation", "On the target")
     assert not any("mae" in panel.title or "acc" in panel.title for panel in losses)
-    axes = drawn(target)
+    axes = draw_panel(target)
     assert axes.get_ylabel() == "mean absolute error"
     last = evaluation.table.rows.query("algorithm == 'ERM' and is_last")
     assert axes.lines[0].get_ydata()[-1] == pytest.approx(last["target_mae"].item(), rel=1e-3)
@@ -167,7 +167,7 @@ def test_a_manifest_of_images_deploys(tmp_path):
         ("algorithms=DANN", "DANN needs classes"),
         ("algorithms=ERMPlusPlus", "ERMPlusPlus needs classes"),
         ("algorithms=sklearn.linear_model.LogisticRegression", "it is not a regressor"),
-        ("metric=auroc", "no metric for this label"),
+        ("metric=auroc", "not a metric for this label"),
         ("task=", "set task=regression"),
         ("dataset=digits", "digits has classes"),
     ],

@@ -101,10 +101,10 @@ def test_saved_predictions_give_a_colleague_ensembles_and_merge(study, tmp_path)
     places = [tmp_path / "a", shutil.copytree(tmp_path / "a", tmp_path / "b")]
     assert main_of("report")([*places, "--save", tmp_path / "c", "--predictions"]) == 0
     for name in ("ensemble", "adapted"):
-        own, theirs = (
+        original, theirs = (
             evaluation_of(x, members=3).scores(find_method(name)) for x in (folder, tmp_path / "c")
         )
-        np.testing.assert_allclose(theirs, own, atol=5)
+        np.testing.assert_allclose(theirs, original, atol=5)
     exact, coarse = (
         with_prediction_columns(*find_tables(x)).rows.iloc[0] for x in (folder, tmp_path / "c")
     )
@@ -128,8 +128,10 @@ def test_another_layer_and_distance_are_scored_from_stored_weights(study, tmp_pa
     assert set(evaluation_of(folder).derived["soup"]) == {"soup", "soup-greedy", "soup-half"}
     assert main_of("rescore")([folder, "--layer", "features", "--distance", "tv"]) == 0
     pd.testing.assert_series_equal(find_tables(folder)[0].rows.v_mean, before.v_mean)
-    own = selection.source_features(before.iloc[0])
-    training = (x[~own.is_validation] for x in (own.features, own.labels, own.domains))
+    original = selection.source_features(before.iloc[0])
+    training = (
+        x[~original.is_validation] for x in (original.features, original.labels, original.domains)
+    )
     assert selection.measure(*training, "paper").variation.mean() == pytest.approx(before.v_mean[0])
 
 

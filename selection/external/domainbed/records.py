@@ -25,7 +25,7 @@ _SPLIT_DEFAULTS = {
     "uda_holdout_fraction": 0,
     "task": "domain_generalization",
 }
-_NAMES_A_NETWORK = re.compile(
+_BACKBONE_KEY = re.compile(
     r"(backbone|arch|architecture|model|net|network|encoder|featurizer)(_name|_type|_arch)?"
 )
 # These flags identify the backbone, as they are off unless the user sets them. A flag that is on
@@ -54,7 +54,8 @@ def read_records(path: Path) -> tuple[list[CheckpointRecord], list[str]]:
     """Return a file's valid records, and a description of each invalid line."""
     content = path.read_bytes()
     lines = re.split(r"\r\n?|\n", content.decode(json.detect_encoding(content), "replace"))
-    records, faults = [], []
+    records = []
+    faults = []
     for number, line in enumerate(lines, 1):
         # A crash can leave zeros where the file system had not yet written.
         if not (line := line.strip("\ufeff\0\x1a \t")):
@@ -67,21 +68,22 @@ def read_records(path: Path) -> tuple[list[CheckpointRecord], list[str]]:
         except KeyError as error:
             faults.append(f"line {number} lacks {error}")
         except (TypeError, ValueError) as error:
-            faults.append(f"line {number} is no DomainBed record ({error})")
+            faults.append(f"line {number} is not a DomainBed record ({error})")
     return records, faults
 
 
 def _parse_record(line: Any) -> CheckpointRecord:
     """Parse one decoded line. Raise KeyError, TypeError or ValueError if it is not a record."""
     if not isinstance(line, dict):
-        raise TypeError("it is no object")
-    args, hparams = line["args"], line.get("hparams", {})
+        raise TypeError("it is not an object")
+    args = line["args"]
+    hparams = line.get("hparams", {})
     if not isinstance(args, dict) or not isinstance(hparams, dict):
         raise TypeError("args and hparams must be objects")
     for name in ("dataset", "algorithm"):
         if not isinstance(args[name], str) or not args[name].isprintable():
             raise TypeError(f"{name} is not text")
-    envs = list(takewhile(lambda env: _mentions(line, env), count()))
+    envs = list(takewhile(lambda env: _has_domain(line, env), count()))
     if not isinstance(args["test_envs"], list):
         raise TypeError("test_envs is not a list")
     args = {
@@ -100,7 +102,7 @@ def _parse_record(line: Any) -> CheckpointRecord:
     )
 
 
-def _mentions(line: dict[str, Any], env: int) -> bool:
+def _has_domain(line: dict[str, Any], env: int) -> bool:
     return f"env{env}_in_acc" in line or f"env{env}_out_acc" in line
 
 
@@ -118,7 +120,8 @@ def _parse_fraction(line: dict[str, Any], name: str) -> float:
 
 def study_of(record: CheckpointRecord) -> Study:
     """Return the study that a record belongs to: its data set, backbone and protocol."""
-    dataset, n_domains = record.args["dataset"], len(record.in_acc)
+    dataset = record.args["dataset"]
+    n_domains = len(record.in_acc)
     names = _DOMAINS.get(dataset, [])
     if len(names) != n_domains:
         names = [f"env{env}" for env in range(n_domains)]
@@ -129,7 +132,9 @@ def study_of(record: CheckpointRecord) -> Study:
         if record.args.get(name, default) != default
     }
     if len(record.test_envs) > 2:
-        changed["sources"] = [name for at, name in enumerate(names) if at not in record.test_envs]
+        changed["sources"] = [
+            name for index, name in enumerate(names) if index not in record.test_envs
+        ]
     if backbone == _UNKNOWN and record.hparams.get(_DEFAULT_NETWORK_FLAG):
         changed["augmix"] = True  # It may have changed the weights, so keep such runs separate.
     return Study(
@@ -149,7 +154,7 @@ def _guess_backbone(record: CheckpointRecord) -> str:
     named = (
         value
         for key, value in sorted((record.args | record.hparams).items())
-        if _NAMES_A_NETWORK.fullmatch(key) and isinstance(value, str) and value.strip()
+        if _BACKBONE_KEY.fullmatch(key) and isinstance(value, str) and value.strip()
     )
     flags = (flag for flag in _NETWORK_FLAGS if record.hparams.get(flag))
     return next(named, None) or next(flags, _UNKNOWN)

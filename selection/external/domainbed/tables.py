@@ -55,8 +55,7 @@ def read_sweep(root: Path) -> list[CandidateTable]:
     if not runs:
         raise UserError(
             f"{root} holds no usable DomainBed record: {join_first_few(left_out, separator='; ')}. "
-            "Give the "
-            "folder that DomainBed's sweep wrote to, once a run has reached a checkpoint."
+            "Give the folder that DomainBed's sweep wrote to, once a run has reached a checkpoint."
         )
     by_study = defaultdict(list)
     for name in sorted(runs):
@@ -69,7 +68,8 @@ def _find_results(root: Path) -> tuple[list[Path], list[str]]:
     """Return the results files under `root`, and a note for each run folder that lacks one."""
     if root.is_file():
         return [root], []
-    paths, left_out = [], []
+    paths = []
+    left_out = []
     for folder, subfolders, files in os.walk(root):
         # Skip shiftbed's own studies. Each has thousands of files, and no DomainBed run.
         below = [] if "study.json" in files else subfolders
@@ -100,7 +100,8 @@ def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
     if repeated := len(records) - sum(map(len, by_run.values())):
         faults.append(f"{repeated} line(s) have a step that a later line repeats")
 
-    folder, runs = path.absolute().parent, []
+    folder = path.absolute().parent
+    runs = []
     for key, by_step in by_run.items():
         ordered = [by_step[step] for step in sorted(by_step)]
         last = ordered[-1]

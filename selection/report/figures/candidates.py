@@ -21,12 +21,12 @@ _MARKS: dict[str, Style] = {
     OURS: {**_RING, "marker": "s", "markersize": 11, "color": RED},
     ORACLE: {**_RING, "marker": "^", "markersize": 12, "color": COLOURS[3]},
 }
-_OWN_MARKS: list[Style] = [
+_USER_CRITERION_MARKS: list[Style] = [
     {**_RING, "marker": marker, "markersize": 14, "color": colour}
     for marker, colour in zip("Dph", COLOURS, strict=False)
 ]
 _OTHER_MARKER = "."
-_MOST_PANELS = 12
+_MAX_PANELS = 12
 _WINDOW = 0.15  # Hide candidates this far behind on validation, so that none squashes the plot.
 
 
@@ -45,16 +45,18 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
     unit = " (%)" if metric.is_fraction else ""
     with_target = (each for each in targets if each != NO_TARGET)
     accuracies = {target: evaluation.on_target(evaluation.pools[target]) for target in with_target}
-    merits = {target: metric.sign * values for target, values in accuracies.items()}
-    gap_to_best = {target: values - np.fmax.reduce(values) for target, values in merits.items()}
+    signed_scores = {target: metric.sign * values for target, values in accuracies.items()}
+    gap_to_best = {
+        target: values - np.fmax.reduce(values) for target, values in signed_scores.items()
+    }
     known = np.concatenate([[], *(values[np.isfinite(values)] for values in gap_to_best.values())])
-    scale = None
+    colour_bar = None
     if has_variation and len(known):
         lowest = min(np.quantile(known, 0.1), -0.005 * metric.scale)
         label = f"{metric.in_a_sentence} on the target, from the best"
-        scale = ColourBar(label, lowest, 0, is_open_below=bool(known.min() < lowest))
+        colour_bar = ColourBar(label, lowest, 0, is_open_below=bool(known.min() < lowest))
     custom_criteria = (x.name for x in evaluation.picking_methods if is_user_defined(x.name))
-    marks = _MARKS | dict(zip(custom_criteria, _OWN_MARKS, strict=False))
+    marks = _MARKS | dict(zip(custom_criteria, _USER_CRITERION_MARKS, strict=False))
     marked = [
         row
         for row in pooled_rows(evaluation)
@@ -81,9 +83,9 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
         for marker in sorted(set(shapes[shown])):
             has_marker = shown & (shapes == marker)
             style: Style = {"color": COLOURS[0], "marker": marker, "rasterized": len(x) > 300}
-            if scale and target in gap_to_best:
+            if colour_bar and target in gap_to_best:
                 style |= {"color": None, "c": gap_to_best[target][has_marker]}
-                style |= {"vmin": scale.low, "vmax": scale.high}
+                style |= {"vmin": colour_bar.low, "vmax": colour_bar.high}
             axes.scatter(x[has_marker], y[has_marker], np.clip(4000 / len(x), 6, 22), lw=0, **style)
         for name, position in picks.items():
             axes.plot(x[position], y[position], **marks[name])
@@ -98,7 +100,7 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
             else shorten(full_domain_name(evaluation.table.study, each), 28),
             partial(draw, each),
         )
-        for each in targets[:_MOST_PANELS]
+        for each in targets[:_MAX_PANELS]
     ]
     caption = (
         "Each point is a checkpoint of a run, and each panel a target. Picks are across all seeds. "
@@ -106,10 +108,10 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
     )
     if has_variation:
         caption += f" V is {VARIATION}. Penalising it moves the pick to the left."
-    if scale and scale.is_open_below:
-        caption += f" All that trail by over {-scale.low:.2g} share the scale's last colour."
-    if len(targets) > _MOST_PANELS:
-        caption += f" The first {_MOST_PANELS} of {len(targets)} targets are shown."
+    if colour_bar and colour_bar.is_open_below:
+        caption += f" All that trail by over {-colour_bar.low:.2g} share the scale's last colour."
+    if len(targets) > _MAX_PANELS:
+        caption += f" The first {_MAX_PANELS} of {len(targets)} targets are shown."
     legend = [(row.method.label, marks[row.method.name]) for row in marked]
     labels = RunNames(evaluation.table).labels
     shapes = {shorten(labels[name]): marker for name, marker in sorted(markers.items())}
@@ -117,4 +119,4 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
     legend += [
         (name, {"marker": x, "color": GREY, "ls": "none", "ms": 5}) for name, x in shapes.items()
     ]
-    return Figure("candidates", "The candidates and the picks", caption, panels, legend, scale)
+    return Figure("candidates", "The candidates and the picks", caption, panels, legend, colour_bar)

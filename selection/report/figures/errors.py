@@ -15,9 +15,9 @@ from selection.report.figures.style import (
     shorten,
 )
 
-_MOST_CLASSES = 12
-_MOST_PANELS = 6
-_MOST_POINTS = 400
+_MAX_CLASSES = 12
+_MAX_PANELS = 6
+_MAX_POINTS = 400
 _MIN_PERCENT_WRITTEN = 5
 
 
@@ -25,7 +25,7 @@ def confusion_figure(
     matrices: Sequence[tuple[str, np.ndarray]], classes: Sequence[str]
 ) -> Figure | None:
     """Return a figure of (target, confusion matrix) pairs, or None with too many classes."""
-    if len(classes) > _MOST_CLASSES:
+    if len(classes) > _MAX_CLASSES:
         return None
     names = [shorten(each, 12) for each in classes]
     room = label_width(names) + 0.25
@@ -45,14 +45,14 @@ def confusion_figure(
 
     panels = [
         Panel(shorten(place, 24), partial(draw, matrix), 2.1 + room, 2.2 + room, room, room)
-        for place, matrix in matrices[:_MOST_PANELS]
+        for place, matrix in matrices[:_MAX_PANELS]
     ]
     caption = (
         "Each row is a true class, and each column the predicted class, so the diagonal is right. "
         f"Shares under {_MIN_PERCENT_WRITTEN}% have no number."
     )
-    if len(matrices) > _MOST_PANELS:
-        caption += f" The first {_MOST_PANELS} of {len(matrices)} targets are shown."
+    if len(matrices) > _MAX_PANELS:
+        caption += f" The first {_MAX_PANELS} of {len(matrices)} targets are shown."
     scale = ColourBar("percent of the true class", 0, 100)
     return Figure("confusions", "Confusion matrices", caption, panels, [], scale)
 
@@ -63,7 +63,7 @@ def predicted_against_true_figure(
     """Return a scatter plot for each (target, predictions) pair of a regression."""
 
     def draw(samples: Predictions, axes: Axes) -> None:
-        stride = len(samples.labels) // _MOST_POINTS + 1
+        stride = len(samples.labels) // _MAX_POINTS + 1
         truth = samples.labels[::stride]
         predicted = samples.logits[::stride, 0]
         draw_diagonal(axes, truth.min(), truth.max())
@@ -72,10 +72,10 @@ def predicted_against_true_figure(
 
     panels = [
         Panel(shorten(place, 24), partial(draw, samples))
-        for place, samples in predictions[:_MOST_PANELS]
+        for place, samples in predictions[:_MAX_PANELS]
     ]
     caption = (
-        f"Up to {_MOST_POINTS} samples of each target, for at most {_MOST_PANELS} targets. On the "
+        f"Up to {_MAX_POINTS} samples of each target, for at most {_MAX_PANELS} targets. On the "
         "dotted line, the prediction is exact."
     )
     return Figure("truth", "Predicted against true", caption, panels)

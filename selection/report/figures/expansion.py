@@ -16,7 +16,7 @@ DEFAULT_QUANTILE = 0.99
 _CURVE: Style = {"color": RED, "linewidth": 1.8}
 _QUANTILE_CURVE: Style = {"color": "black", "linewidth": 1.1, "linestyle": "--"}
 _DIAGONAL: Style = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
-_MOST_DOTS = 1500  # More are drawn as an image, whose cost doesn't grow.
+_MAX_DOTS = 1500  # More are drawn as an image, whose cost doesn't grow.
 _MEASURED: Style = {"color": COLOURS[0], "marker": "o", "linestyle": "none", "markersize": 5}
 _EXACT: Style = {"color": RED}
 _BOUND: Style = {"color": GREY, "linestyle": "--"}
@@ -50,9 +50,10 @@ def expansion_figure(
         "height: the lower it lies, the more that invariance on the sources says about the unseen "
         "domain. Features that share a point are coloured by their mean I."
     )
-    if stranded := clouds[0][1][(clouds[0][0].v_avail == 0) & (clouds[0][0].v_all > 0)].sum():
+    all_features, all_counts = clouds[0]
+    if n_on_axis := all_counts[(all_features.v_avail == 0) & (all_features.v_all > 0)].sum():
         caption += (
-            f" The curves leave out {stranded:,} on the vertical axis, which no expansion "
+            f" The curves leave out {n_on_axis:,} on the vertical axis, which no expansion "
             "function can cover."
         )
     return Figure("expansion", "The expansion function", caption, panels, legend, scale)
@@ -66,8 +67,10 @@ def _draw(
     cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: ColourBar, axes: Axes
 ) -> None:
     """Draw the features as points, with the expansion function above them."""
-    x, y, colours = cloud.v_avail, cloud.v_all, cloud.informativeness
-    if len(cloud) > _MOST_DOTS:
+    x = cloud.v_avail
+    y = cloud.v_all
+    colours = cloud.informativeness
+    if len(cloud) > _MAX_DOTS:
         image = np.full((V_STEPS + 1, V_STEPS + 1), np.nan)
         image[np.rint(y * V_STEPS).astype(int), np.rint(x * V_STEPS).astype(int)] = colours
         low, high = -0.5 / V_STEPS, 1 + 0.5 / V_STEPS

@@ -11,7 +11,9 @@ from selection.report.figures.style import draw_cells, label_width, line_style, 
 from selection.theory.explaining import Densities, Explanation
 
 _UNSEEN_DASHES = ((0, (1, 1)), (0, (4, 1, 1, 1)), (0, (5, 2)))
-_MOST_DOMAINS, _MOST_CLASSES, _MOST_PAIRS = 12, 15, 6
+_MAX_DOMAINS = 12
+_MAX_CLASSES = 15
+_MAX_PAIRS = 6
 
 
 def explanation_figures(explanation: Explanation) -> list[Figure]:
@@ -20,9 +22,11 @@ def explanation_figures(explanation: Explanation) -> list[Figure]:
 
 def _density_figure(explanation: Explanation) -> Figure:
     """Return the densities of the most and the least varying feature, by class and domain."""
-    domains, unseen, delta = explanation.domains, explanation.unseen, explanation.delta
+    domains = explanation.domains
+    unseen = explanation.unseen
+    delta = explanation.delta
     sources = [name for name in domains if name not in unseen]
-    styles = {name: line_style(at) for at, name in enumerate(sources[:_MOST_DOMAINS])}
+    styles = {name: line_style(index) for index, name in enumerate(sources[:_MAX_DOMAINS])}
     for name, dashes in zip(unseen, _UNSEEN_DASHES, strict=False):
         styles[name] = {"color": "black", "linestyle": dashes}
     chosen = {"Most varying": explanation.most, "Least varying": explanation.least}
@@ -78,10 +82,10 @@ def _draw_densities(densities: Densities, styles: dict[Any, Style], axes: Axes) 
 def _heat_map_figure(explanation: Explanation) -> Figure:
     """Return a heat map of the distance between pairs of source domains, for each class."""
     known = np.nan_to_num(explanation.distances)
-    rows = np.argsort(-known.max(axis=1), kind="stable")[:_MOST_CLASSES]
-    columns = np.sort(np.argsort(-known.max(axis=0), kind="stable")[:_MOST_PAIRS])
+    rows = np.argsort(-known.max(axis=1), kind="stable")[:_MAX_CLASSES]
+    columns = np.sort(np.argsort(-known.max(axis=0), kind="stable")[:_MAX_PAIRS])
     classes = [shorten(explanation.classes[row]) for row in rows]
-    pairs = [[shorten(name, 14) for name in explanation.domain_pairs[at]] for at in columns]
+    pairs = [[shorten(name, 14) for name in explanation.domain_pairs[index]] for index in columns]
     longest = label_width([name for pair in pairs for name in pair])
     is_upright = (longest - 0.2) * len(pairs) < 2.4
     scale = ColourBar("total variation, mean over features", 0, known.max() or 1)
@@ -99,7 +103,8 @@ def _heat_map_figure(explanation: Explanation) -> Figure:
         axes.tick_params("x", labelrotation=0 if is_upright else 90)
         axes.set_frame_on(False)
 
-    left, bottom = label_width(classes), 0.45 if is_upright else longest
+    left = label_width(classes)
+    bottom = 0.45 if is_upright else longest
     height = 0.35 + bottom + max(0.22 * len(rows), 0.8)
     panel = Panel("Distance between two sources", draw, left + 2.6, height, left, bottom)
     caption = (

@@ -97,32 +97,38 @@ def r0_figure(evaluation: Evaluation) -> Figure | None:
         f"These rules pick by validation accuracy minus r₀ times V, which is {VARIATION}. At "
         "r₀ = 0 they are Val, the pick by validation alone."
     )
-    about = ("r0", "How much variation should weigh", "r₀, the weight of variation")
-    return _curve_figure(r0_curves(evaluation), *about, caption)
+    title = "How much variation should weigh"
+    return _curve_figure(r0_curves(evaluation), "r0", title, "r₀, the weight of variation", caption)
 
 
 def threshold_figure(evaluation: Evaluation) -> Figure | None:
     """Return the figure of the gain over Val as a function of the informativeness threshold."""
     caption = "V is the mean over the features that tell the classes apart at least this well."
-    about = ("threshold", "Which features should count", "the least informativeness")
-    return _curve_figure(threshold_curve(evaluation), *about, caption)
+    title = "Which features should count"
+    curves = threshold_curve(evaluation)
+    return _curve_figure(curves, "threshold", title, "the least informativeness", caption)
 
 
 def _curve_figure(
-    found: list[Curve], name: str, title: str, axis: str, caption: str
+    results: list[Curve], name: str, title: str, axis: str, caption: str
 ) -> Figure | None:
     """Return a figure of the curves' gains, with the first curve's intervals; None if empty."""
-    xs = sorted({point.x for curve in found for point in curve.points})
+    xs = sorted({point.x for curve in results for point in curve.points})
     curves = {
         shorten(curve.method.label, 24): points
-        for curve in found
+        for curve in results
         if (points := [(xs.index(p.x), p.difference) for p in curve.points if p.difference])
     }
     if not curves:
         return None
     styles = [
-        {**line_style(at), "marker": MARKERS[at % len(MARKERS)], "markersize": 4, "lw": 1.2}
-        for at in range(len(curves))
+        {
+            **line_style(position),
+            "marker": MARKERS[position % len(MARKERS)],
+            "markersize": 4,
+            "lw": 1.2,
+        }
+        for position in range(len(curves))
     ]
     first, points_of_first = next(iter(curves.items()))
     band = [(x, gain.low, gain.high) for x, gain in points_of_first if gain.low is not None]

@@ -12,7 +12,7 @@ from selection.metrics import METRICS, Metric
 from selection.report.blocks import Axes, Figure, Panel
 from selection.report.figures.style import COLOURS, line_style, shorten
 
-_MOST_TERMS = 4
+_MAX_TERMS = 4
 
 
 def training_figure(evaluation: Evaluation, table: AlgorithmTable) -> Figure | None:
@@ -53,13 +53,13 @@ def training_figure(evaluation: Evaluation, table: AlgorithmTable) -> Figure | N
             axes.minorticks_off()
 
     panels = [Panel(titles[term], partial(draw_score, term), height=2.1) for term in scores]
-    for term in losses[:_MOST_TERMS]:
+    for term in losses[:_MAX_TERMS]:
         panels.append(Panel(shorten(term, 28), partial(draw_loss, term), height=2.1))
     caption = f"The mean over the runs that {table.method.label} picks for each seed and target."
     if losses:
         caption += " Loss terms are of one training batch, and each algorithm defines its own."
-    if len(losses) > _MOST_TERMS:
-        caption += f" {_MOST_TERMS} of the {len(losses)} terms are drawn."
+    if len(losses) > _MAX_TERMS:
+        caption += f" {_MAX_TERMS} of the {len(losses)} terms are drawn."
     if len(algorithms) < len(table.rows):
         caption += f" Of {len(table.rows)} algorithms, these are the baseline and the best."
     legend = [(shorten(name, 24), style) for name, style in styles.items()]

@@ -3,15 +3,19 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
-
-import pandas as pd
 
 from benchmark.common.console import FORMULA, one_line
 from selection import published
 from selection.evaluation import Evaluation
-from selection.evaluation.algorithms import across_datasets, by_algorithm, underfit_runs
+from selection.evaluation.algorithms import (
+    AlgorithmTable,
+    CrossDatasetRow,
+    across_datasets,
+    by_algorithm,
+    underfit_runs,
+)
 from selection.evaluation.comparison import pooled_rows
 from selection.evaluation.outcomes import VAL
 from selection.methods import Method
@@ -54,14 +58,19 @@ def render_table(table: Table) -> str:
     """Return a table as CSV, with an unrounded column for each number that its cells show."""
     columns: list[list[Any]] = []
     for name, *cells in zip(table.header, *table.rows, strict=True):
-        parts = [
-            cell.numbers if isinstance(cell, NumberCell) else {} if cell == BLANK else {"": cell}
-            for cell in cells
-        ]
-        for word in dict.fromkeys(word for each in parts for word in each) or [""]:
-            heading = f"{name.removesuffix(' interval')} {word}" if word else name
-            columns.append([heading, *(each.get(word) for each in parts)])
+        values = [_values_in(cell) for cell in cells]
+        suffixes = dict.fromkeys(suffix for each in values for suffix in each)
+        for suffix in suffixes or [""]:
+            heading = f"{name.removesuffix(' interval')} {suffix}" if suffix else name
+            columns.append([heading, *(each.get(suffix) for each in values)])
     return _lines(zip(*columns, strict=True))
+
+
+def _values_in(cell: str) -> Mapping[str, Any]:
+    """Return a cell's values, by the suffix that each adds to the column's heading."""
+    if isinstance(cell, NumberCell):
+        return cell.numbers
+    return {} if cell == BLANK else {"": cell}
 
 
 def _lines(rows: Iterable[Sequence[Any]]) -> str:
@@ -73,12 +82,13 @@ def _lines(rows: Iterable[Sequence[Any]]) -> str:
 def _field(value: Any) -> Any:
     """Return a value as it is written: floats to 8 digits, NaN as empty, and text on one line."""
     if isinstance(value, float):
-        # Rounded, so that the last bits of a sum never change a committed file.
+        # It is rounded, so that the last bits of a sum never change a committed file.
         return "" if math.isnan(value) else f"{value:.8g}"
     if not isinstance(value, str):
         return value
     # A leading apostrophe stops a spreadsheet from running a name as a formula.
-    return f"'{text}" if FORMULA.match(text := one_line(value)) else text
+    text = one_line(value)
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 def _identity_fields(evaluation: Evaluation, method: Method, target: str) -> Record:
@@ -152,45 +162,48 @@ def _algorithm_records(evaluation: Evaluation) -> Iterator[Record]:
 
 def _across_datasets_records(studies: Sequence[Evaluation]) -> Iterator[Record]:
     """Yield a record for each method, algorithm and data set, and one for their average."""
-    table_rows = ((table, row) for table in across_datasets(studies) for row in table.rows)
-    for table, row in table_rows:
-        records = [
-            _identity_fields(each, table.method, published.AVERAGE)
-            | {"algorithm": row.algorithm, "accuracy": dataset_row.overall.mean}
-            | {
-                "missing_runs": len(each.table.absences),
-                "underfit": sum(dataset_row.underfit.values()),
-            }
-            | _estimate_fields(
-                each, dataset_row.overall.over_seeds, table.baseline, dataset_row.difference
-            )
-            for each in studies
-            if (dataset_row := row.by_dataset.get(each.table.study.dataset)) and dataset_row.overall
-        ]
-        yield from records
-        if row.overall:  # The average keeps the text fields on which all data sets agree.
-            names = {
-                key: value
-                for key, value in records[0].items()
-                if isinstance(value, str) and key != "baseline"
-            }
-            yield (
-                {
-                    key: value
-                    for key, value in names.items()
-                    if all(each[key] == value for each in records)
-                }
-                | pd.DataFrame(records)[["missing_runs", "underfit"]].sum().to_dict()
-                | {"dataset": published.AVERAGE, "accuracy": row.overall.mean}
-                | _estimate_fields(
-                    studies[0], row.overall.over_seeds, table.baseline, row.difference
-                )
-            )
+    for table in across_datasets(studies):
+        for row in table.rows:
+            records = list(_dataset_records(studies, table, row))
+            yield from records
+            if row.overall:
+                average = _shared_text_fields(records)
+                for count in ("missing_runs", "underfit"):
+                    average[count] = sum(record[count] for record in records)
+                average |= {"dataset": published.AVERAGE, "accuracy": row.overall.mean}
+                mean = row.overall.over_seeds
+                yield average | _estimate_fields(studies[0], mean, table.baseline, row.difference)
+
+
+def _dataset_records(
+    studies: Sequence[Evaluation], table: AlgorithmTable, row: CrossDatasetRow
+) -> Iterator[Record]:
+    """Yield one algorithm's record for each data set on which it has an average."""
+    for study in studies:
+        result = row.by_dataset.get(study.table.study.dataset)
+        if result is None or result.overall is None:
+            continue
+        record = _identity_fields(study, table.method, published.AVERAGE)
+        record |= {
+            "algorithm": row.algorithm,
+            "accuracy": result.overall.mean,
+            "missing_runs": len(study.table.absences),
+            "underfit": sum(result.underfit.values()),
+        }
+        mean = result.overall.over_seeds
+        yield record | _estimate_fields(study, mean, table.baseline, result.difference)
+
+
+def _shared_text_fields(records: Sequence[Record]) -> Record:
+    """Return the text fields on which all records agree, except the baseline."""
+    texts = {key: x for key, x in records[0].items() if isinstance(x, str) and key != "baseline"}
+    return {key: x for key, x in texts.items() if all(record[key] == x for record in records)}
 
 
 def _published_records(evaluation: Evaluation, is_by_algorithm: bool) -> Iterator[Record]:
     """Yield a record for each published result that the study can be compared with."""
-    study, metric = evaluation.table.study, evaluation.metric
+    study = evaluation.table.study
+    metric = evaluation.metric
     about = {"source": "published", "dataset": study.dataset, "metric": metric.name}
     if is_by_algorithm:
         asked = (

@@ -21,9 +21,9 @@ from selection.theory.learnability import check_learnability
 from selection.theory.models import load_model
 from selection.theory.samples import feature_cloud
 
-MOST_CANDIDATES_POOLED = 1000
-LARGEST_SNAPSHOT = 100 * 2**20
-_MOST_PAIRS = 10_000  # roughly, pairs of (domain, class) cells to compare
+MAX_CANDIDATES_POOLED = 1000
+MAX_SNAPSHOT_BYTES = 100 * 2**20
+_MAX_PAIRS = 10_000  # roughly, pairs of (domain, class) cells to compare
 _COMMAND = "shiftbed theory sweep DIR --figures OUT"
 
 
@@ -49,7 +49,7 @@ def _expansion(evaluation: Evaluation) -> Iterator[Block]:
     table = evaluation.table
     if not evaluation.sites:
         return
-    feature_counts = pooling.pooled_counts(table, MOST_CANDIDATES_POOLED)
+    feature_counts = pooling.pooled_counts(table, MAX_CANDIDATES_POOLED)
     feature_counts = feature_counts or pooling.stored_counts(table)
     if feature_counts is None:
         return
@@ -69,7 +69,7 @@ def _one_model(evaluation: Evaluation) -> Iterator[Block]:
     outcome, folder = example
     pick = outcome.pick
     n_pairs = len(table.study.domains) ** 2 * len(table.study.classes)
-    if snapshot_bytes(folder, pick.candidate) > LARGEST_SNAPSHOT or n_pairs > _MOST_PAIRS:
+    if snapshot_bytes(folder, pick.candidate) > MAX_SNAPSHOT_BYTES or n_pairs > _MAX_PAIRS:
         command = f"{_COMMAND} --candidate {pick.run}/{pick.candidate}"
         yield Paragraph("A model's features are too large for a quick page. To draw them:", command)
         return

@@ -7,8 +7,8 @@ from selection.report.figures.style import COLOURS, GREY, RED, draw_diagonal, la
 from sweeps.deploy.card.calibrators import USUAL_LEVEL, NumberCalibrator
 from sweeps.deploy.card.verdict import Assessment
 
-_MOST_SITES = 15
-_MOST_NAMED = 6
+_MAX_SITES = 15
+_MAX_NAMED = 6
 _MARKS: dict[str, tuple[str, Style]] = {
     "score": ("This model", {"marker": "o", "color": COLOURS[0], "linestyle": ""}),
     "linear": ("Linear model", {"marker": "x", "color": COLOURS[1], "linestyle": ""}),
@@ -31,7 +31,7 @@ def _site_figure(card: Assessment) -> Figure:
     """Return a figure of the estimate above each held-out site's score."""
     scale = card.measure.scale
     unit = ", %" if scale > 1 else ""
-    sites = sorted(card.record["sites"], key=lambda x: card.measure.sign * x["score"])[:_MOST_SITES]
+    sites = sorted(card.record["sites"], key=lambda x: card.measure.sign * x["score"])[:_MAX_SITES]
     names = ["Estimate", *(shorten(each["name"]) for each in sites)]
 
     def draw(axes: Axes) -> None:
@@ -96,7 +96,7 @@ def _column_figure(card: Assessment) -> Figure | None:
         axes.set(xlim=(0, 1.05), ylim=(-0.02, top))
         axes.set(xlabel="V: reveals the site", ylabel="I: reveals the label")
         named: list[np.ndarray] = []
-        for column, point in zip(columns[:_MOST_NAMED], points, strict=False):
+        for column, point in zip(columns[:_MAX_NAMED], points, strict=False):
             if all((np.abs(point - other) > (0.25, top / 16)).any() for other in named):
                 axes.annotate(
                     shorten(column["name"], 14),

@@ -27,7 +27,7 @@ from sweeps.deploy.card.figures import card_figures
 from sweeps.deploy.card.record import CONFIDENCE
 from sweeps.deploy.card.verdict import Assessment
 
-_MOST_ROWS = 15
+_MAX_ROWS = 15
 # Sampling noise alone stays under these.
 _VARIATION_THRESHOLD = 0.45
 _INFORMATIVENESS_THRESHOLD = 0.1
@@ -124,7 +124,7 @@ def _percent(value: float) -> str:
 
 def _note_on_rest(n_rows: int) -> str:
     """Return a sentence on the rows that the card leaves out; empty if there are none."""
-    return f"card.json has the other {n_rows - _MOST_ROWS:,}." if n_rows > _MOST_ROWS else ""
+    return f"card.json has the other {n_rows - _MAX_ROWS:,}." if n_rows > _MAX_ROWS else ""
 
 
 def _truncated_table(
@@ -132,7 +132,7 @@ def _truncated_table(
 ) -> Table:
     """Return a table of only the first rows."""
     note = join_sentences(note, _note_on_rest(len(rows)))
-    return Table(title, header, alignment, [rows[:_MOST_ROWS]], note)
+    return Table(title, header, alignment, [rows[:_MAX_ROWS]], note)
 
 
 def _differences(card: Assessment) -> BulletList:
@@ -140,7 +140,7 @@ def _differences(card: Assessment) -> BulletList:
     findings = card.site.findings if card.site else []
     items = [
         f"{each.column} (importance {_percent(each.leaning)}): It {each.problem}. {each.cause}."
-        for each in findings[:_MOST_ROWS]
+        for each in findings[:_MAX_ROWS]
     ]
     if rest := _note_on_rest(len(findings)):
         items.append(rest)
