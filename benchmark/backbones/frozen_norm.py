@@ -6,7 +6,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from benchmark.backbones import winograd
 from benchmark.common.errors import UserError
 
 
@@ -51,11 +50,6 @@ class _FoldedConv(nn.Conv2d):
         if not self.following[0].is_folded():
             return super().forward(input)
         return self._conv_forward(input, *self.folded_weight_and_bias())
-
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if winograd.is_faster(self, input, weight):
-            return winograd.Convolution.apply(input, weight, bias)
-        return super()._conv_forward(input, weight, bias)
 
     def folded_weight_and_bias(self) -> tuple[Tensor, Tensor]:
         """Return the weight and bias that compute the convolution and its norm in one step."""

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.backbones.backbone import Backbone
-from benchmark.backbones.dino import Dino
 from benchmark.backbones.runtime import onnx_runner
 from benchmark.backbones.to_onnx import trace_to_onnx
 from benchmark.common.console import say
@@ -66,36 +65,37 @@ class BulkEmbedder:
     def __init__(self, embedder: Embedder, size: int) -> None:
         self.embedder, self.size = embedder, size
 
-    def __call__(self, pixels: np.ndarray, n_in_all: int = 0) -> np.ndarray:
+    def __call__(self, pixels: np.ndarray, n_total: int = 0) -> np.ndarray:
         """Embed the images, with torch or onnxruntime according to their number.
 
         Only their number decides, so that other images can't affect their rounding. If they are one
-        batch of `n_in_all` images, that number decides instead.
+        batch of `n_total` images, that number decides instead.
         """
         if not self.embedder.mean.is_cpu:
-            return self._by_torch(pixels)
-        are_many = (n_in_all or len(pixels)) * pixels[0].nbytes >= _LEAST_PIXEL_BYTES
-        by_graph = self._by_graph if are_many else None
-        embed, size = (by_graph, 1) if by_graph else (self._by_torch, _BATCH)
-        batches = np.split(pixels, range(size, len(pixels), size))
+            return self._embed_with_torch(pixels)
+        are_many = (n_total or len(pixels)) * pixels[0].nbytes >= _LEAST_PIXEL_BYTES
+        if are_many and self._onnx_function:
+            embed, batch_size = self._onnx_function, 1
+        else:
+            embed, batch_size = self._embed_with_torch, _BATCH
+        batches = np.split(pixels, range(batch_size, len(pixels), batch_size))
         return np.concatenate(list(map_in_threads(embed, batches, "cpu")))
 
-    def _by_torch(self, pixels: np.ndarray) -> np.ndarray:
+    def _embed_with_torch(self, pixels: np.ndarray) -> np.ndarray:
         return self.embedder(torch.from_numpy(pixels)).cpu().numpy()
 
     @cached_property
-    def _by_graph(self) -> Callable[[np.ndarray], np.ndarray] | None:
+    def _onnx_function(self) -> Callable[[np.ndarray], np.ndarray] | None:
         """The embedder as an onnxruntime function, or None if that fails or would not pay."""
         embedder = self.embedder
         is_large = sum(x.nbytes for x in embedder.parameters()) > _MOST_WEIGHT_BYTES
-        has_little_to_fuse = isinstance(embedder.network, Dino)
-        if embedder.bf16 or is_large or has_little_to_fuse:
+        if embedder.bf16 or is_large:
             return None
         shape = (2, 1, self.size, self.size, 3)
         example, trial = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         try:
             run = onnx_runner(trace_to_onnx(embedder, torch.from_numpy(example)))
-            np.testing.assert_allclose(run(trial), self._by_torch(trial), atol=_TOLERANCE)
+            np.testing.assert_allclose(run(trial), self._embed_with_torch(trial), atol=_TOLERANCE)
         except Exception:  # A backbone can be any code, and torch runs what ONNX can't.
             say("This backbone doesn't convert to ONNX, so torch embeds, which may be slower.")
             return None

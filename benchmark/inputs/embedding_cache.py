@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -13,7 +13,6 @@ import torch
 
 from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.catalogue import build_backbone
-from benchmark.backbones.dino import as_dino
 from benchmark.backbones.frozen_norm import fold_for_inference
 from benchmark.backbones.names import folder_key, weights_key
 from benchmark.common.console import progress_bar
@@ -49,8 +48,7 @@ def frozen_backbone(name: str, weights: str, size: int) -> Backbone:
     """Build a frozen backbone. Random weights are seeded, so that an export can remake them."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        backbone = build_backbone(name, weights, (3, size, size))
-        return replace(backbone, network=as_dino(backbone.network) or backbone.network)
+        return build_backbone(name, weights, (3, size, size))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from benchmark.backbones.backbone import Backbone
-from benchmark.backbones.dino import Dino
 from benchmark.config import TrainingProtocol
 from benchmark.inputs import embedder
 from benchmark.inputs.embedder import BulkEmbedder, Embedder
@@ -48,7 +47,7 @@ def assert_embeds_as_torch_does(backbone, size):
 
 
 def test_few_images_are_embedded_by_torch():
-    assert "_by_graph" not in vars(assert_embeds_as_torch_does(resnet(), 32))
+    assert "_onnx_function" not in vars(assert_embeds_as_torch_does(resnet(), 32))
 
 
 @pytest.mark.slow
@@ -56,23 +55,14 @@ def test_few_images_are_embedded_by_torch():
 def test_many_are_embedded_by_onnxruntime(tmp_path, monkeypatch, size):
     monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
     backbone = resnet() if size == 32 else frozen_backbone(tiny_transformer(tmp_path), "random", 8)
-    assert assert_embeds_as_torch_does(backbone, size)._by_graph
+    assert assert_embeds_as_torch_does(backbone, size)._onnx_function
 
 
 @pytest.mark.parametrize("size", [32, 44], ids=["its own size", "another, with a margin"])
-@pytest.mark.parametrize(
-    ("form", "is_ours"),
-    [
-        ({}, True),
-        ({"use_swiglu_ffn": True}, False),
-        ({"qkv_bias": False}, False),
-        ({"hidden_act": "relu"}, False),
-    ],
-)
-def test_a_frozen_dinov2_embeds_as_transformers_does(tmp_path, form, is_ours, size):
+def test_a_frozen_dinov2_embeds_as_transformers_does(tmp_path, size):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 12, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 3}
-    config = transformers.Dinov2Config(image_size=32, patch_size=8, **sizes, **form)
+    config = transformers.Dinov2Config(image_size=32, patch_size=8, **sizes)
     theirs = transformers.Dinov2Model(config).eval()
     torch.manual_seed(0)
     for values in theirs.parameters():
@@ -80,7 +70,6 @@ def test_a_frozen_dinov2_embeds_as_transformers_does(tmp_path, form, is_ours, si
     theirs.save_pretrained(tmp_path)
     ours = frozen_backbone(str(tmp_path), "pretrained", size).network
     images = torch.randn(3, 3, size, size)
-    assert isinstance(ours, Dino) == is_ours
     torch.testing.assert_close(ours(images), theirs(images).pooler_output, atol=1e-4, rtol=0)
 
 

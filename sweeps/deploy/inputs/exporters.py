@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from benchmark.backbones.backbone import Backbone
 from benchmark.backbones.catalogue import architecture_of, build_backbone, empty_backbone
-from benchmark.backbones.dino import empty_dino
 from benchmark.backbones.names import name_without_path, weights_key
 from benchmark.backbones.renaming import state_dict_to_store
 from benchmark.common.errors import UserError
@@ -117,10 +116,7 @@ class EmbeddingExporter(Exporter):
     def build_encoder(self, description: Stored, tensor_names: Iterable[str]) -> nn.Module:
         name, size = self.protocol.backbone, self.protocol.image_size
         architecture = description["architecture"]
-        if dino := empty_dino(architecture, tensor_names):
-            backbone = Backbone(dino, architecture["hidden_size"], name)
-        else:
-            backbone = empty_backbone(name, architecture, (3, size, size), (), tensor_names)
+        backbone = empty_backbone(name, architecture, (3, size, size), (), tensor_names)
         preprocessing = description["preprocessing"]
         backbone = replace(backbone, mean=preprocessing["mean"], std=preprocessing["std"])
         return Embedder(backbone, self.protocol.embedding_precision)

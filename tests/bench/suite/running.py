@@ -149,7 +149,8 @@ def _figures_of_images(folder, site):
 
 def pacs(options, names):
     with tempfile.TemporaryDirectory() as scratch:
-        images = Place(options.data_dir, Path(scratch), "pretrained", Path()).sample(PACS_IMAGES)
+        place = Place(options.data_dir, Path(scratch), "pretrained", Path(), Path(scratch, "kept"))
+        images = place.sample(PACS_IMAGES)
         domains = sorted(each.name for each in images.iterdir())
         for site, method in product(domains, (DEPLOY, ADAPTED)):
             folder = Path(scratch, f"{site} {method}")
