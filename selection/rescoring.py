@@ -49,8 +49,8 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
         study.record(study.study(), replace(plan, scoring=settings.to_dict()))
     table = with_all_scores(study.table())
     write_table(study.path / TABLE_NAME, table)
-    if table.absences:
-        say(f"{len(table.absences)} planned run(s) in {study.path} are not finished.")
+    if table.missing_runs:
+        say(f"{len(table.missing_runs)} planned run(s) in {study.path} are not finished.")
     return count
 
 

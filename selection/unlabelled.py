@@ -5,7 +5,7 @@ No function here is given a target's labels. docs/ensembles.md has the reasons f
 
 import numpy as np
 
-from benchmark.common.label_types import LEAST_PROBABILITY, softmax
+from benchmark.common.label_types import MIN_PROBABILITY, softmax
 
 # Raise this when the rule changes; stored snapshots are then adapted again.
 ADAPTATION_VERSION = 1
@@ -104,7 +104,7 @@ def apply_cluster_head(
 
 def clipped_log(probabilities: np.ndarray) -> np.ndarray:
     """Return the logarithms of the probabilities, clipped so that they stay finite."""
-    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
+    return np.log(np.maximum(probabilities, MIN_PROBABILITY))
 
 
 def estimated_accuracy(

@@ -94,7 +94,7 @@ def plan_sweep(
         )
 
         protocol = with_default_text_encoder(protocol, dataset)
-    protocol = replace(protocol, forwards=dataset.is_in_time)
+    protocol = replace(protocol, forwards=dataset.domains_are_periods)
     feed = build_feed(protocol, dataset, request.cache_dir)
     protocol.sources = source_names(config, dataset)
     protocol.stratify = is_stratified(config, dataset)

@@ -66,14 +66,14 @@ def held_out_pairs(
     if NO_TARGET in names:
         raise UserError(f"No domain may be called '{NO_TARGET}', which means no target. Rename it.")
     wanted = config.targets or [name for name in names if name not in sources]
-    if dataset.is_in_time and not config.targets:  # The first period has none before it.
+    if dataset.domains_are_periods and not config.targets:  # The first period has none before it.
         wanted = [name for name in wanted if name != names[0]]
     if is_for_deploying:
         # The first period of a time series can't be held out, and neither can a lone source.
         usable = list(sources or names)
         if len(usable) == 1:
             usable = []
-        elif dataset.is_in_time:
+        elif dataset.domains_are_periods:
             usable = usable[1:]
         stride = max(math.ceil(len(usable) / _MOST_HELD_OUT), 1)
         named = [name for name in config.targets if name != NO_TARGET]

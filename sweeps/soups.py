@@ -21,7 +21,7 @@ _SHARED = ("holdout_fraction", "freeze_bn")
 
 def with_soups(sweep: Sweep) -> Sweep:
     """Return the sweep with a soup job for each target and seed in place of its own jobs."""
-    candidates = sweep.folder.table().pickable
+    candidates = sweep.folder.table().selectable_rows
     runs = []
     for _, rows in _averageable_rows(sweep, candidates).groupby(["target", "seed"]):
         if rows["run"].nunique() > 1:

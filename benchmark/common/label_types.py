@@ -18,7 +18,7 @@ import numpy as np
 from benchmark.common.numeric_labels import LabelScale, quantile_bins
 
 # A tree can be certain, and a logarithm must stay finite.
-LEAST_PROBABILITY = 1e-6
+MIN_PROBABILITY = 1e-6
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ class ClassLabel(LabelType):
         return softmax(logits)
 
     def clip_outputs(self, outputs: np.ndarray) -> np.ndarray:
-        return np.maximum(outputs, LEAST_PROBABILITY)
+        return np.maximum(outputs, MIN_PROBABILITY)
 
     def prior(self, labels: np.ndarray) -> np.ndarray:
         return np.bincount(labels, minlength=self.n_outputs) / len(labels)

@@ -35,7 +35,7 @@ from benchmark.data.screening import FileFacts, survey_files
 if TYPE_CHECKING:
     from benchmark.data.tables.columns import Column
 
-MOST_SUBGROUPS = 100
+MAX_SUBGROUPS = 100
 _LOSSES = {
     CUT_OFF: "JPEG(s) are cut off, and are used with the lost part grey or blurred. Replace or "
     "remove them.",
@@ -86,7 +86,7 @@ class Dataset:
     columns: tuple["Column", ...] = ()
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a table's column
     quantities: np.ndarray | None = None  # labels that are numbers; `labels` are then all 0
-    is_in_time: bool = False  # Then its domains are periods, the earliest first.
+    domains_are_periods: bool = False  # Then its domains are periods, the earliest first.
     row_numbers: np.ndarray | None = None  # in a table's file
     hashes: np.ndarray | None = None  # of each sample's content; None for `pixels`
     ranges: Mapping[int, Ranges] = field(default_factory=dict)  # by domain, for images over 8 bits
@@ -120,7 +120,7 @@ class Dataset:
         return label_class(self.classes)
 
     @property
-    def truth(self) -> np.ndarray:
+    def y_true(self) -> np.ndarray:
         """The value to predict for each sample: its class index, or its numeric label."""
         return self.labels if self.quantities is None else self.quantities
 
@@ -225,7 +225,7 @@ def from_samples(
     subgroups = {}
     for column in ordered[0].extra:
         codes = group_codes([sample.extra[column] for sample in ordered])
-        if 1 <= codes.max() < MOST_SUBGROUPS:
+        if 1 <= codes.max() < MAX_SUBGROUPS:
             subgroups[column] = codes
     return Dataset(
         name=name,

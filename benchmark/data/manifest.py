@@ -40,7 +40,7 @@ def read_listing(
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
     try:
-        table = read_delimited(path, partial(names.lacking, required), True, names.encoding)
+        table = read_delimited(path, partial(names.missing_roles, required), True, names.encoding)
         rows = _normalise_rows(table, names, required)
         table.check_classes(row.get("label", "") for row in rows if "label" in required)
     except UserError as error:

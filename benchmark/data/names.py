@@ -163,7 +163,7 @@ class ColumnNames:
             None,
         )
 
-    def lacking(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
+    def missing_roles(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
         """Return the roles among `parts` that no column of the header has."""
         check_width(header)
         found = set(map(self.role_of, header))
@@ -175,7 +175,7 @@ class ColumnNames:
             part for part in PARTS if self.column(part) not in (part, None) and "label" in parts
         ]
         shown = " ".join(join_first_few(filter(None, header), 8).split())[:200]
-        if lacking := self.lacking(list(dict.fromkeys([*parts, *named])), header):
+        if lacking := self.missing_roles(list(dict.fromkeys([*parts, *named])), header):
             is_one_site = lacking == ["domain"] and "path" not in parts
             raise UserError(
                 f"It has no column called {' or '.join(getattr(self, x) for x in lacking)}; the "

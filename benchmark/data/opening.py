@@ -47,7 +47,7 @@ def open_dataset(request: DataRequest) -> Dataset:
             f"{dataset.name} has classes. For regression, give a table or a manifest whose label "
             "is a number."
         )
-    if request.columns.column("time") and not dataset.is_in_time:
+    if request.columns.column("time") and not dataset.domains_are_periods:
         raise UserError("columns.time is for tables. For images, make the periods their domains.")
     return dataset
 

@@ -15,7 +15,7 @@ from benchmark.data.leaks import find_leaks, rows_on_both_sides
 # Under this, a cell expects fewer than two validation samples.
 SMALL_CELL = 10
 _MOST_LINES = 20
-MOST_CLASSES, MOST_DOMAINS = 200, 20
+MAX_SHEET_CLASSES, MAX_SHEET_DOMAINS = 200, 20
 _EACH, _SIDE, _GAP = 3, 64, 8
 _LEFT, _TOP = 140, 28
 
@@ -95,7 +95,7 @@ def contact_sheet(dataset: Dataset) -> Image.Image:
     """
     import matplotlib
 
-    domains, classes = dataset.domains[:MOST_DOMAINS], dataset.classes[:MOST_CLASSES]
+    domains, classes = dataset.domains[:MAX_SHEET_DOMAINS], dataset.classes[:MAX_SHEET_CLASSES]
     width, height = _EACH * _SIDE + _GAP, _SIDE + _GAP
     size = (_LEFT + width * len(domains), _TOP + height * len(classes))
     sheet = Image.new("RGB", size, "whitesmoke")

@@ -28,7 +28,7 @@ TARGET_PREFIX = "target_"
 # Where a row's run is on this machine. It is never stored.
 FOLDER_COLUMN = "folder"
 # Why a candidate has no predictions; empty where it has them.
-LACK_COLUMN = "why_no_predictions"
+WHY_NO_PREDICTIONS_COLUMN = "why_no_predictions"
 # The state of an imported run that stopped early, whose checkpoints so far are in the table.
 UNFINISHED = "unfinished"
 _METADATA_KEY = b"shiftbed"
@@ -102,7 +102,7 @@ class CandidateTable:
 
     study: Study
     rows: pd.DataFrame
-    absences: list[MissingRun] = field(default_factory=list)
+    missing_runs: list[MissingRun] = field(default_factory=list)
     scoring: dict[str, Any] = field(default_factory=dict)  # the estimators' settings
     provenance: dict[str, list[str]] = field(default_factory=dict)  # commands, hardware, weights
     path: Path | None = None  # the study's folder or the Parquet file; never stored
@@ -114,7 +114,7 @@ class CandidateTable:
         return self.path.parent if self.path and self.path.is_file() else self.path
 
     @property
-    def pickable(self) -> pd.DataFrame:
+    def selectable_rows(self) -> pd.DataFrame:
         """The rows that a selection rule may pick.
 
         That excludes soups, and runs that held out a second domain for leave-one-domain-out.
@@ -185,7 +185,7 @@ def write_table(path: Path, table: CandidateTable) -> None:
     """Write the table as Parquet if it has changed, backing up an old one that would lose runs."""
     notes = {
         "study": asdict(table.study),
-        "absences": [asdict(absence) for absence in table.absences],
+        "absences": [asdict(absence) for absence in table.missing_runs],
         "scoring": table.scoring,
         "provenance": table.provenance,
         "ensembles": table.ensembles,

@@ -221,7 +221,7 @@ class StudyFolder:
 
 def _add_stored_rows(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
     """Add the stored table's rows for finished runs whose folders are missing or damaged."""
-    if not (kept := runs_in(stored) & {absence.run for absence in table.absences}):
+    if not (kept := runs_in(stored) & {absence.run for absence in table.missing_runs}):
         return table
     warnings.warn(
         f"The folders of {len(kept)} run(s) are missing or damaged, such as {min(kept)}, so their "
@@ -232,7 +232,7 @@ def _add_stored_rows(table: CandidateTable, stored: CandidateTable) -> Candidate
     return replace(
         table,
         rows=pd.concat(parts).sort_values("run", kind="stable", ignore_index=True),
-        absences=[absence for absence in table.absences if absence.run not in kept],
+        missing_runs=[absence for absence in table.missing_runs if absence.run not in kept],
         provenance={
             key: list(dict.fromkeys([*stored.provenance.get(key, []), *values]))
             for key, values in table.provenance.items()

@@ -75,7 +75,7 @@ class Evaluator:
                 features, logits = self.model.features_and_logits(batch)
                 parts.append((features.half(), logits.float()))
         features, logits = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
-        truth = self.dataset.truth[rows]
+        truth = self.dataset.y_true[rows]
         if self.label_scale:
             values = self.label_scale.inverse_transform(logits.double().numpy())
             errors = values[:, 0] - truth
@@ -129,7 +129,7 @@ class Evaluator:
             "is_validation": order >= len(split.train),
         }
         logits = np.concatenate([train.logits, validation.logits])[order]
-        truth = {"labels": self.dataset.truth[rows[order]]} if self.label_scale else {}
+        truth = {"labels": self.dataset.y_true[rows[order]]} if self.label_scale else {}
         predictions = Predictions(logits, rows[order].astype(np.int32), **columns | truth)
         return DomainResult(
             metrics,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmark.backbones.runtime import onnx_runner
-from benchmark.common.label_types import LEAST_PROBABILITY, LabelType
+from benchmark.common.label_types import MIN_PROBABILITY, LabelType
 from benchmark.training.weights import Arrays
 
 PLACEHOLDER_DOMAIN = "shiftbed"  # the ONNX domain of a graph's placeholder node in torch's export
@@ -43,7 +43,7 @@ class OnnxModule(nn.Module):
             outputs = torch.from_numpy(self._run(x.cpu().numpy())).float().to(x.device)
         if not self.label_type.has_classes:
             return outputs
-        return (outputs @ self.placement.to(x.device)).clamp(min=LEAST_PROBABILITY).log()
+        return (outputs @ self.placement.to(x.device)).clamp(min=MIN_PROBABILITY).log()
 
     def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return x[:, :0], self.predict(x)

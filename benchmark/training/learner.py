@@ -41,9 +41,9 @@ class Learner(ABC):
         self.weights_id = inputs.weights_id or config.weights_key
         rows = np.concatenate(self.training_rows)
         inputs.fit(rows)
-        self.label_scale = dataset.label_type.fit_scale(dataset.truth[rows])
+        self.label_scale = dataset.label_type.fit_scale(dataset.y_true[rows])
         self.targets = (
-            self.label_scale.transform(dataset.truth) if self.label_scale else dataset.truth
+            self.label_scale.transform(dataset.y_true) if self.label_scale else dataset.y_true
         )
         self._strata = dataset.label_type.strata(self.targets, self.targets[rows])
 

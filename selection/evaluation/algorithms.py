@@ -130,7 +130,7 @@ def by_algorithm(
     """
     if not evaluation.sites:
         return []
-    rows = evaluation.table.pickable
+    rows = evaluation.table.selectable_rows
     rows = rows[rows["target"].isin(evaluation.sites)]
     variants = {*zip(rows["algorithm"], rows["averaging"], strict=True)}
     keys = sorted(variants, key=lambda key: (key[0] != "ERM", key[0], key[1] != "none", key[1]))
@@ -223,7 +223,7 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
     overfitted, and if it trails only on training, the other runs may have. For a numeric label,
     minus the root mean square error, in standard deviations, takes the place of accuracy.
     """
-    rows = table.pickable
+    rows = table.selectable_rows
     label_type = table.study.label_type
     has_classes = label_type.has_classes
     if rows.empty or (has_classes and "train_acc" not in rows):
@@ -235,7 +235,7 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
             near_chance = 1 / label_type.n_outputs + UNDERFIT_MARGIN
     else:
         rows = rows.assign(train=-np.sqrt(rows["train_loss"]), val=-np.sqrt(rows["val_loss"]))
-    rows = rows[~rows["run"].isin([absence.run for absence in table.absences])]
+    rows = rows[~rows["run"].isin([absence.run for absence in table.missing_runs])]
     peers = ["target", *rows.columns.intersection(["study"])]
     runs = rows.groupby("run").agg(
         **{name: (name, "first") for name in ("algorithm", *peers)},

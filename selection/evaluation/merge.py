@@ -42,7 +42,8 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
     if len(parts) == 1:
         return parts[0]
     stopped_early = [
-        {absence.run for absence in part.absences if absence.state == UNFINISHED} for part in parts
+        {absence.run for absence in part.missing_runs if absence.state == UNFINISHED}
+        for part in parts
     ]
     # Two machines may round one run differently, so all its rows come from one of them: the first
     # that has the most.
@@ -148,7 +149,9 @@ def separate_versions(table: CandidateTable) -> CandidateTable:
 def _still_missing_runs(parts: list[CandidateTable], finished: set[str]) -> list[MissingRun]:
     """Return one record for each planned run that none of the parts has finished."""
     absences: dict[tuple[str, str], MissingRun] = {}
-    for absence in (each for part in parts for each in part.absences if each.run not in finished):
+    for absence in (
+        each for part in parts for each in part.missing_runs if each.run not in finished
+    ):
         key = absence.run, absence.target
         # A machine that tried the run knows more than one that only planned it.
         if key not in absences or absences[key].state == "pending":

@@ -14,7 +14,7 @@ def _filter_table(table: CandidateTable, is_kept: Callable[[Any], bool]) -> Cand
     """Return the table with only the rows and absences for which `is_kept` is true."""
     run_fields = table.rows.filter(["algorithm", "averaging", "seed"]).itertuples()
     rows = table.rows.loc[[is_kept(row) for row in run_fields]]
-    return replace(table, rows=rows, absences=list(filter(is_kept, table.absences)))
+    return replace(table, rows=rows, missing_runs=list(filter(is_kept, table.missing_runs)))
 
 
 def split_off_derived(table: CandidateTable) -> tuple[CandidateTable, CandidateTable]:
@@ -40,7 +40,7 @@ def filter_tables(
     """
     if not (algorithms or exclude or seeds):
         return tables
-    runs = [x for table in tables.values() for x in table.pickable.itertuples()]
+    runs = [x for table in tables.values() for x in table.selectable_rows.itertuples()]
     known = {name for run in runs for name in _algorithm_spellings(run)}
     for name in (*algorithms, *exclude):
         if name.lower() not in known:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from benchmark.common.errors import UserError
-from benchmark.store.candidates import LACK_COLUMN, CandidateTable
+from benchmark.store.candidates import WHY_NO_PREDICTIONS_COLUMN, CandidateTable
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, RANDOM, Pool, Settings
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
@@ -168,7 +168,7 @@ class Evaluation:
     @cached_property
     def planned_targets(self) -> list[str]:
         """The targets that have candidates or planned runs, in the data set's order."""
-        planned = {*self.sites, *(absence.target for absence in self.table.absences)}
+        planned = {*self.sites, *(absence.target for absence in self.table.missing_runs)}
         return [name for name in self.table.study.short_names if name in planned]
 
     @cached_property
@@ -184,7 +184,7 @@ class Evaluation:
 
     def n_missing(self, *targets: str) -> int:
         """Return how many planned runs these targets lack. With any, their picks may change."""
-        return sum(absence.target in targets for absence in self.table.absences)
+        return sum(absence.target in targets for absence in self.table.missing_runs)
 
     @cached_property
     def seed_pools(self) -> dict[tuple[str, int], Pool]:
@@ -304,7 +304,9 @@ class Evaluation:
 
         That includes the majority class, and the reason if adaptation was declined.
         """
-        pools = {target: pool for target, pool in self.pools.items() if LACK_COLUMN in pool}
+        pools = {
+            target: pool for target, pool in self.pools.items() if WHY_NO_PREDICTIONS_COLUMN in pool
+        }
         stored = {
             name: self._stored_scores(PLAIN_ENSEMBLE.members(pools[name], self.settings))
             for name in pools
@@ -335,7 +337,7 @@ class Evaluation:
 def _candidates_of(table: CandidateTable, settings: EvaluationSettings) -> pd.DataFrame:
     """Return the rows that can be picked, with `leave_one_out_acc` if the runs provide it."""
     rows = table.rows
-    candidates = table.pickable
+    candidates = table.selectable_rows
     if settings.is_for_deploying:
         keys = [candidates[key] for key in _MATCHING_KEYS[:-1]]
         target_acc = candidates["target_acc"]

@@ -26,7 +26,9 @@ def keep_complete_rounds(table: CandidateTable) -> tuple[CandidateTable, Progres
     A failed run counts as ended, so it does not make its round incomplete.
     """
     open_rounds = {
-        absence.round for absence in table.absences if absence.round and absence.state != "failed"
+        absence.round
+        for absence in table.missing_runs
+        if absence.round and absence.state != "failed"
     }
     if not open_rounds:
         return table, None

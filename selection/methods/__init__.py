@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmark.store.candidates import LACK_COLUMN
+from benchmark.store.candidates import WHY_NO_PREDICTIONS_COLUMN
 from selection.criteria.pool import Access
 from selection.criteria.registry import CRITERIA, Rule, find_by_name, user_criterion
 from selection.methods.base import Members, Method
@@ -70,7 +70,9 @@ def register_method(
     def add(rule: Rule) -> Rule:
         criterion = user_criterion(name, rule, columns)
         access: Access = "inputs" if adapts else "none"
-        criterion = replace(criterion, columns=(*criterion.columns, LACK_COLUMN), access=access)
+        criterion = replace(
+            criterion, columns=(*criterion.columns, WHY_NO_PREDICTIONS_COLUMN), access=access
+        )
         ENSEMBLES[name] = Ensemble(**vars(criterion), weigh=np.asarray)
         return rule
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from benchmark.store.candidates import LACK_COLUMN
+from benchmark.store.candidates import WHY_NO_PREDICTIONS_COLUMN
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN
 from selection.criteria.pool import Choice, Criterion, Pool, Settings
 
@@ -36,7 +36,7 @@ class Method(Criterion):
         """A clause that says what a study needs before this method can be used."""
         if LEAVE_ONE_OUT_COLUMN in self.columns:
             return "it needs a sweep that also holds out each pair of domains"
-        if LACK_COLUMN in self.columns:
+        if WHY_NO_PREDICTIONS_COLUMN in self.columns:
             return (
                 "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
             )

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from benchmark.store.candidates import LACK_COLUMN
+from benchmark.store.candidates import WHY_NO_PREDICTIONS_COLUMN
 from selection.blending import softmax_weights
 from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN, is_near_best
 from selection.criteria.pool import Pool, Scores, Settings
@@ -27,7 +27,9 @@ class Ensemble(Method):
 
     def members(self, pool: Pool, settings: Settings) -> Members:
         choice = pool.choose(self, settings)
-        best = choice.ranking[pool[LACK_COLUMN][choice.ranking] == ""][: settings.members]
+        best = choice.ranking[pool[WHY_NO_PREDICTIONS_COLUMN][choice.ranking] == ""][
+            : settings.members
+        ]
         weights = self.weigh(choice.scores.values[best])
         kept = weights > 0
         return Members(pool.take(best[kept]), weights[kept] / weights[kept].sum(), choice)
@@ -43,7 +45,7 @@ class Ensemble(Method):
 
 def _near_best(pool: Pool, settings: Settings) -> Scores:
     """Score by validation accuracy the candidates that have predictions and are near the best."""
-    accuracy = np.where(pool[LACK_COLUMN] == "", pool["val_acc"], np.nan)
+    accuracy = np.where(pool[WHY_NO_PREDICTIONS_COLUMN] == "", pool["val_acc"], np.nan)
     is_near = is_near_best(accuracy)
     return Scores(np.where(is_near, accuracy, np.nan))
 
@@ -53,7 +55,7 @@ PLAIN_ENSEMBLE = Ensemble(
     "Ensemble",
     "the mean probabilities of the candidates with the best validation accuracy",
     _near_best,
-    ("val_acc", LACK_COLUMN),
+    ("val_acc", WHY_NO_PREDICTIONS_COLUMN),
     why_ineligible="",
 )
 PLAIN_BLEND = Ensemble(
@@ -62,7 +64,7 @@ PLAIN_BLEND = Ensemble(
     "the candidates, weighted by how their leave-one-domain-out runs did on sources that they had "
     "not seen",
     lambda pool, settings: Scores(np.asarray(pool[LEAVE_ONE_OUT_COLUMN], float)),
-    (LEAVE_ONE_OUT_COLUMN, LACK_COLUMN),
+    (LEAVE_ONE_OUT_COLUMN, WHY_NO_PREDICTIONS_COLUMN),
     why_ineligible="",
     weigh=softmax_weights,
 )

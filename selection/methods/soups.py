@@ -113,7 +113,7 @@ def current_derived_models(derived: CandidateTable, trained: CandidateTable) -> 
     """Return the soups that the present runs and scores would produce again, or None."""
     if derived.rows.empty or trained.rows.empty:
         return None
-    runs_by_pool = trained.pickable.groupby(["target", "seed"])["run"].agg(set)
+    runs_by_pool = trained.selectable_rows.groupby(["target", "seed"])["run"].agg(set)
 
     def is_current(soup: Any) -> bool:
         runs = runs_by_pool.get((soup.target, soup.seed), set())

@@ -12,8 +12,8 @@ from benchmark.common.console import progress_bar
 from benchmark.common.errors import UserError
 from benchmark.store.candidates import (
     FOLDER_COLUMN,
-    LACK_COLUMN,
     TABLE_NAME,
+    WHY_NO_PREDICTIONS_COLUMN,
     CandidateTable,
     Study,
     read_table,
@@ -47,7 +47,7 @@ def with_prediction_columns(table: CandidateTable) -> CandidateTable:
         return table
     rows = folder.with_run_folders(table.rows)
     names = _added_column_names(table.study)
-    if rows.empty or (set(names) <= set(rows) and rows[LACK_COLUMN].notna().all()):
+    if rows.empty or (set(names) <= set(rows) and rows[WHY_NO_PREDICTIONS_COLUMN].notna().all()):
         return replace(table, rows=rows)
     cached, ensembles = _stored_results(folder, table)
     groups = folder.read_groups()
@@ -71,7 +71,7 @@ def metric_of(table: CandidateTable, name: str) -> Metric:
     if metric.name == ACCURACY or rows.empty:
         return metric
     is_measured = f"val_{metric.key}" in rows
-    reasons = rows[LACK_COLUMN].fillna(NOT_STORED) if is_measured else [NOT_STORED]
+    reasons = rows[WHY_NO_PREDICTIONS_COLUMN].fillna(NOT_STORED) if is_measured else [NOT_STORED]
     if "" not in set(reasons):
         raise UserError(
             f"{metric.name} needs predictions, and these candidates have none: {min(reasons)}. "
@@ -105,7 +105,13 @@ def _other_metrics(study: Study) -> list[Metric]:
 def _added_column_names(study: Study) -> list[str]:
     """Return the names of all columns that this module adds."""
     by_metric = (f"{role}_{metric.key}" for metric in _other_metrics(study) for role in _ROLES)
-    return [*by_metric, "target_estimate", *FEATURE_COLUMNS, *_TEXT_DEFAULTS, LACK_COLUMN]
+    return [
+        *by_metric,
+        "target_estimate",
+        *FEATURE_COLUMNS,
+        *_TEXT_DEFAULTS,
+        WHY_NO_PREDICTIONS_COLUMN,
+    ]
 
 
 def _stored_results(folder: StudyFolder, table: CandidateTable) -> tuple[dict, dict]:
@@ -115,8 +121,8 @@ def _stored_results(folder: StudyFolder, table: CandidateTable) -> tuple[dict, d
     """
     with suppress(UserError):
         stored = read_table(folder.path / TABLE_NAME)
-        if LACK_COLUMN in stored.rows and stored.study.groups == table.study.groups:
-            whole = stored.rows[stored.rows[LACK_COLUMN] == ""].set_index(_ROW_KEYS)
+        if WHY_NO_PREDICTIONS_COLUMN in stored.rows and stored.study.groups == table.study.groups:
+            whole = stored.rows[stored.rows[WHY_NO_PREDICTIONS_COLUMN] == ""].set_index(_ROW_KEYS)
             if stored.scoring != table.scoring:
                 whole = whole.drop(columns=FEATURE_COLUMNS, errors="ignore")
             return whole.filter(_added_column_names(table.study)).to_dict("index"), stored.ensembles
@@ -138,7 +144,7 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
     try:
         parts = [candidate.read(part) for part in ("validation", *unseen)]
     except NoPredictionsError as error:
-        return {**_TEXT_DEFAULTS, LACK_COLUMN: str(error)}
+        return {**_TEXT_DEFAULTS, WHY_NO_PREDICTIONS_COLUMN: str(error)}
     validation, *others = (
         LabelledOutputs(study.label_type.outputs_from_logits(each.logits), each, groups)
         for each in parts
@@ -150,7 +156,7 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
     held_out = others[1] if len(others) > 1 else None
 
     values: dict[str, Any] = {
-        LACK_COLUMN: "",
+        WHY_NO_PREDICTIONS_COLUMN: "",
         "val_unpredicted": validation.unpredicted(study.label_type),
     }
     undefined = {}

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmark.store.candidates import LACK_COLUMN, UNFINISHED, MissingRun
+from benchmark.store.candidates import UNFINISHED, WHY_NO_PREDICTIONS_COLUMN, MissingRun
 from benchmark.store.naming import NO_TARGET
 from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import PAPER_CRITERIA
@@ -117,7 +117,7 @@ def _warn_of_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]:
 
 def _notes_on_ensembles(evaluation: Evaluation) -> Iterator[str]:
     """Yield the reasons why ensembles are missing or were not adapted."""
-    if LACK_COLUMN not in evaluation.table.rows:
+    if WHY_NO_PREDICTIONS_COLUMN not in evaluation.table.rows:
         if evaluation.pools and evaluation.table.study.fingerprint:  # Else another tool made it.
             yield f"There are no ensembles or estimates, as {NOT_STORED}."
         return
@@ -159,7 +159,7 @@ def _warn_of_underfit(evaluation: Evaluation) -> list[str]:
     else:
         gap = f"{UNDERFIT_MARGIN:g} of the label's deviation worse than the best run there"
         detail = ""
-    totals = table.pickable.groupby("algorithm")["run"].nunique()
+    totals = table.selectable_rows.groupby("algorithm")["run"].nunique()
     labels = RunNames(table).labels
     counts = [
         f"{len(runs):,} of {labels[str(name)]}'s {count_with_noun(totals[name], 'run')}"
@@ -179,16 +179,18 @@ def _class_names_or_count(classes: Sequence[str]) -> str:
 def _notes_on_predictions(evaluation: Evaluation) -> Iterator[str]:
     """Yield notes on candidates without predictions, and on where the metric is undefined."""
     metric = evaluation.metric
-    rows = evaluation.table.pickable
-    if LACK_COLUMN not in rows:
+    rows = evaluation.table.selectable_rows
+    if WHY_NO_PREDICTIONS_COLUMN not in rows:
         return
-    for reason, count in sorted(Counter(rows[LACK_COLUMN].fillna(NOT_STORED)).items()):
+    for reason, count in sorted(
+        Counter(rows[WHY_NO_PREDICTIONS_COLUMN].fillna(NOT_STORED)).items()
+    ):
         if reason:
             yield (
                 f"No predictions for {count_with_noun(count, 'candidate')}, as {reason}. They join "
                 "no ensemble, and have no estimate and no metric but accuracy."
             )
-    rows = rows[rows[LACK_COLUMN] == ""]
+    rows = rows[rows[WHY_NO_PREDICTIONS_COLUMN] == ""]
     texts = rows["undefined"].unique()
     if sources := sorted({name for x in texts for name in json.loads(x).get(metric.name, [])}):
         yield (
@@ -261,7 +263,7 @@ def _notes_on_unusable_criteria(evaluation: Evaluation) -> list[str]:
 
 def _notes_on_ineligible(evaluation: Evaluation) -> Iterator[str]:
     """Yield notes on the candidates that a method could not consider, and why."""
-    rows = evaluation.table.pickable
+    rows = evaluation.table.selectable_rows
     pools = evaluation.pools
     featureless = rows[rows["n_features"] == 0] if "n_features" in rows else rows[:0]
     if len(featureless):
@@ -295,7 +297,7 @@ def _notes_on_missing_runs(evaluation: Evaluation) -> list[str]:
     labels = RunNames(evaluation.table).labels
     notes = []
     absences = [
-        replace(each, algorithm=labels[each.algorithm]) for each in evaluation.table.absences
+        replace(each, algorithm=labels[each.algorithm]) for each in evaluation.table.missing_runs
     ]
     for state in sorted({absence.state for absence in absences}):
         group = [absence for absence in absences if absence.state == state]

@@ -150,7 +150,7 @@ def describe_held_out_score(recommended: Recommendation) -> str:
     text = f"Its {metric.in_a_sentence} on unseen domains averages {score}, from {score_range}."
     if len(cells) == 1:
         text = f"Its {metric.in_a_sentence} on the unseen domain {cells[0][1]} is {score}."
-    if missing := len({each.run for each in evaluation.table.absences}):
+    if missing := len({each.run for each in evaluation.table.missing_runs}):
         text += f" This may change, as the study lacks {count_with_noun(missing, 'planned run')}."
     return text
 

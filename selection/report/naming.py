@@ -89,7 +89,7 @@ class RunNames:
             self._shared[str(algorithm)] = {
                 key: x for key, x in first.items() if all(each.get(key) == x for each in others)
             }
-        self.labels = algorithm_labels([*self._shared, *(x.algorithm for x in table.absences)])
+        self.labels = algorithm_labels([*self._shared, *(x.algorithm for x in table.missing_runs)])
 
     def algorithm(self, row: Any) -> str:
         """Return the label of a row's algorithm, with its weight averaging."""

@@ -107,7 +107,7 @@ def published_figures(evaluation: Evaluation) -> list[published.PublishedFigure]
 def protocol_differences(evaluation: Evaluation) -> tuple[list[str], list[str]]:
     """Return the major and the minor differences between this study's protocol and the paper's."""
     study = evaluation.table.study
-    rows = evaluation.table.pickable
+    rows = evaluation.table.selectable_rows
     if not (evaluation.sites and published.published_rows(study)):
         return [], []
     return published.differences_from_paper(study, rows[rows["target"].isin(evaluation.sites)])

@@ -40,7 +40,7 @@ def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple
 
     RUN alone means that run's last candidate.
     """
-    rows = table.pickable
+    rows = table.selectable_rows
     if rows.empty:
         return []
     pairs = []
@@ -52,7 +52,7 @@ def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple
 
 def sampled_candidates(table: CandidateTable, limit: int) -> list[tuple[str, str]]:
     """Return (run, candidate) for a fixed sample of up to `limit` candidates with snapshots."""
-    rows = table.pickable
+    rows = table.selectable_rows
     if rows.empty or not limit:
         return []
     rows = rows[rows["n_features"] != 0] if "n_features" in rows else rows

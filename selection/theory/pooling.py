@@ -38,7 +38,7 @@ class FeaturePool:
 
 def candidates_with_target(table: CandidateTable) -> pd.DataFrame:
     """Return the selectable candidates that have a target domain."""
-    rows = table.pickable
+    rows = table.selectable_rows
     return rows if rows.empty else rows[rows["target"] != NO_TARGET]
 
 

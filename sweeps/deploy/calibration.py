@@ -69,7 +69,7 @@ def calibrate_model(
 
     `before_fitting` has the record's `label`, `columns` and `warnings`.
     """
-    truth, sites = dataset.truth[fit_result.rows], dataset.domain_ids[fit_result.rows]
+    truth, sites = dataset.y_true[fit_result.rows], dataset.domain_ids[fit_result.rows]
     model = fit_result.model
     record = summarise_held_out(
         fit_result.held_out, calibrator_for(dataset.label_type), metric, truth, model.is_adapted
@@ -83,7 +83,7 @@ def calibrate_model(
             )
         for profile, share in zip(before_fitting["columns"], shares, strict=True):
             profile["leaning"] = share
-        labels = dataset.label_type.strata(dataset.truth, truth)
+        labels = dataset.label_type.strata(dataset.y_true, truth)
         add_variation(before_fitting["columns"], samples.items, labels, dataset.domain_ids, rows)
         if site and model.is_adapted:
             model = with_site_summary(model, site, importances=shares)

@@ -85,7 +85,7 @@ def test_a_file_cut_off_in_a_finished_run_is_remade(tmp_path, undisturbed, victi
     cut_off(path)
     damaged = path.stat().st_size
     assert not sweep.jobs[0].is_finished(sweep.context.scoring_key)
-    assert len(sweep.folder.table().absences) == 1
+    assert len(sweep.folder.table().missing_runs) == 1
     ends_like(undisturbed, tmp_path)
     assert path.stat().st_size > damaged
 

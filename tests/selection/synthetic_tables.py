@@ -44,8 +44,8 @@ def candidate(run, target="L", step=100, **columns):
     }
 
 
-def table_of(rows, study=TOY, absences=(), **study_changes):
-    return CandidateTable(replace(study, **study_changes), pd.DataFrame(rows), list(absences))
+def table_of(rows, study=TOY, missing_runs=(), **study_changes):
+    return CandidateTable(replace(study, **study_changes), pd.DataFrame(rows), list(missing_runs))
 
 
 def grid_rows(targets=PACS.short_names, n_seeds=5, random_seed=0):

@@ -137,14 +137,14 @@ def test_a_module_stays_where_it_tells_two_algorithms_apart():
 
 class TestUnderfit:
     @staticmethod
-    def flagged(*runs, absences=(), **study):
+    def flagged(*runs, missing_runs=(), **study):
         rows = [
             candidate(name, target, step, train_acc=train, val_acc=val)
             for name, target, step, train, val in runs
         ]
-        (report,) = json.loads(render([table_of(rows, absences=absences, **study)], "json"))[
-            "studies"
-        ]
+        (report,) = json.loads(
+            render([table_of(rows, missing_runs=missing_runs, **study)], "json")
+        )["studies"]
         return report["underfit_runs"]
 
     def test_a_run_must_trail_its_targets_best_on_both_splits_at_every_step(self):
@@ -166,7 +166,7 @@ class TestUnderfit:
     def test_an_unfinished_run_is_not_judged(self):
         early = [MissingRun("early", "ERM", "L", UNFINISHED)]
         runs = ("best", "L", 1, 0.9, 0.9), ("early", "L", 0, 0.3, 0.3)
-        assert self.flagged(*runs, absences=early) == []
+        assert self.flagged(*runs, missing_runs=early) == []
 
     @pytest.fixture
     def table(self):

@@ -73,5 +73,5 @@ def test_the_figure_averages_each_algorithms_picks(study):
         for panel in figure.panels
     }
     assert (lines["loss"], lines["penalty"]) == ([[2.5, 1], [2.5, 1]], [[7, 5]])
-    erm = summary.table.pickable.query("algorithm == 'ERM'")
+    erm = summary.table.selectable_rows.query("algorithm == 'ERM'")
     assert lines["On validation"][0] == pytest.approx([25, 100 * erm.val_acc.mean()])

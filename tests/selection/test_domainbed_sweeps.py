@@ -70,7 +70,11 @@ def test_a_record_becomes_a_row_for_each_role(tmp_path):
         ["env0", "env2", True, 0.7, 0.5, 0.6, 0.8],
         ["env2", "env0", True, 0.7, 0.8, 0.9, 0.5],
     ]
-    assert (table.study.reported_split, table.absences, table.study.warnings) == ("train", [], [])
+    assert (table.study.reported_split, table.missing_runs, table.study.warnings) == (
+        "train",
+        [],
+        [],
+    )
 
 
 def test_what_is_left_out_is_named_and_the_rest_counts(tmp_path):

@@ -71,7 +71,7 @@ def test_mistakes_are_those_of_the_picks_predictions(study):
     evaluation = evaluation_of(study.table())
     found = mistakes_of(evaluation)
     assert [each.place for each in found] == ["_plain", "odd"]
-    row = evaluation.table.pickable.set_index("run", drop=False).loc[found[1].pick.run]
+    row = evaluation.table.selectable_rows.set_index("run", drop=False).loc[found[1].pick.run]
     samples = selection.target_predictions(row)
     answers, margins = samples.logits.argmax(1), np.abs(np.diff(samples.logits)).ravel()
     expected = confusion_matrix(samples.labels, answers)

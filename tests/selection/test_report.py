@@ -153,7 +153,7 @@ def test_a_brief_report_gives_the_answer_and_then_the_table_with_its_terms_and_c
 
 
 def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
-    table = table_of(WORKED, absences=[MissingRun("r2", "IRM", "R", "failed", "loss\nis NaN")])
+    table = table_of(WORKED, missing_runs=[MissingRun("r2", "IRM", "R", "failed", "loss\nis NaN")])
     assert ["Ours", "70.00", "80.00*", "75.00*", "+5.00*"] in text_rows(table)
     assert "This may change, as the study lacks 1 planned run." in report_text(table)
     assert "Missing (failed): r2 (IRM, R): loss is NaN." in report_text(table)
@@ -165,7 +165,7 @@ def test_figures_from_an_unfinished_pool_are_marked_and_the_run_is_named():
 
 def test_hundreds_of_missing_runs_are_summarised_but_all_in_json():
     pending = [MissingRun(f"p{i}", "ERM", "L", "pending") for i in range(300)]
-    table = table_of(WORKED, absences=[*pending, MissingRun("broken", "IRM", "R", "failed")])
+    table = table_of(WORKED, missing_runs=[*pending, MissingRun("broken", "IRM", "R", "failed")])
     assert "300 runs" in report_text(table)
     assert "broken" in report_text(table)
     assert "p299" not in report_text(table)
@@ -188,7 +188,9 @@ def test_runs_without_a_target_show_picks_and_no_accuracy():
 
 @pytest.mark.parametrize("format", ["text", "md", "tex", "json"])
 def test_the_caption_holds_warnings_even_before_any_run_ends(format):
-    table = table_of([], absences=[MissingRun("r", "ERM", "L", "pending")], warnings=["Odd data."])
+    table = table_of(
+        [], missing_runs=[MissingRun("r", "ERM", "L", "pending")], warnings=["Odd data."]
+    )
     report = " ".join(render([table], format).split())
     assert "Preset probe, backbone mlp, grid search, no candidates yet" in report
     assert "Warning: Odd data." in report
@@ -303,16 +305,18 @@ class TestPublished:
 
 class TestMerging:
     def test_overlapping_parts_give_the_whole(self):
-        first = table_of(WORKED[:2], absences=[MissingRun("r1", "ERM", "R", "pending")])
-        second = table_of(WORKED[1:], absences=[MissingRun("l1", "ERM", "L", "failed")])
+        first = table_of(WORKED[:2], missing_runs=[MissingRun("r1", "ERM", "R", "pending")])
+        second = table_of(WORKED[1:], missing_runs=[MissingRun("l1", "ERM", "L", "failed")])
         for format in FORMATS.keys() - {"html"}:
             assert render([first, table_of([]), second], format) == render(
                 [table_of(WORKED)], format
             )
 
     def test_failures_and_warnings_of_any_part_are_kept(self):
-        first = table_of(WORKED, absences=[MissingRun("x", "ERM", "L", "pending")])
-        second = table_of([], absences=[MissingRun("x", "ERM", "L", "failed")], warnings=["Odd"])
+        first = table_of(WORKED, missing_runs=[MissingRun("x", "ERM", "L", "pending")])
+        second = table_of(
+            [], missing_runs=[MissingRun("x", "ERM", "L", "failed")], warnings=["Odd"]
+        )
         for parts in ((first, second), (second, first)):
             (study,) = studies(*parts)
             assert [absence["state"] for absence in study["absences"]] == ["failed"]

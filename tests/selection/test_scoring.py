@@ -124,7 +124,7 @@ class TestRescoring:
         }
         assert table.rows.n_informative.tolist() == [2, 2]
         assert table.provenance["commands"] == ["the sweep"]
-        assert [absence.run for absence in table.absences] == ["c"]
+        assert [absence.run for absence in table.missing_runs] == ["c"]
         assert read_table(study.path / TABLE_NAME).rows[table.rows.columns].equals(table.rows)
 
         assert run("--informative-threshold", "0.5")[1].rows.n_informative.tolist() == [1, 1]

@@ -19,7 +19,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest, file_digest
 from benchmark.common.tables import header_of
 from benchmark.data.cache import cached_array
-from benchmark.data.dataset import MOST_SUBGROUPS, Dataset, short_domain_names
+from benchmark.data.dataset import MAX_SUBGROUPS, Dataset, short_domain_names
 from benchmark.data.folders import IMAGE_SUFFIXES
 from benchmark.data.names import NO_COLUMN, ColumnNames, to_nfc
 from benchmark.data.tables.columns import Column
@@ -45,8 +45,8 @@ def is_table(path: Path, names: ColumnNames) -> bool:
     except UserError:
         return True  # Reading it as a table gives the fitting message.
     with suppress(UserError, OSError, EOFError, LookupError, zlib.error):
-        header = header_of(path, partial(names.lacking, names.required), names.encoding)
-        return header is None or bool(names.lacking(["path"], header))
+        header = header_of(path, partial(names.missing_roles, names.required), names.encoding)
+        return header is None or bool(names.missing_roles(["path"], header))
     return False
 
 
@@ -58,7 +58,7 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
 
     def parse(file: BinaryIO) -> None:
         try:
-            read = read_tables(path, names, partial(names.lacking, names.required))
+            read = read_tables(path, names, partial(names.missing_roles, names.required))
             values, ids, about = parse_table(read, path.name, names)
             del read
         except UserError as error:
@@ -87,7 +87,7 @@ def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
     return Dataset(
         name=name,
         quantities=ids.get("quantity"),
-        is_in_time=bool(names.column("time")),
+        domains_are_periods=bool(names.column("time")),
         texts={x.name: json.loads(ids[f"text {x.name}"].tobytes()) for x in columns if x.text},
         domains=tuple(about["domains"]),
         short_names=short_domain_names(about["domains"]),
@@ -106,7 +106,7 @@ def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
         subgroups={
             column.name: np.nan_to_num(values[:, start], nan=-1).astype(np.int32)
             for column, start in zip(columns, starts, strict=False)
-            if 1 < len(column.categories or ()) <= MOST_SUBGROUPS
+            if 1 < len(column.categories or ()) <= MAX_SUBGROUPS
         },
     )
 

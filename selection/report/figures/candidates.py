@@ -65,7 +65,9 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
 
     # With many algorithms, those that are picked get the shapes.
     picked = [x.pick.algorithm for row in marked for x in row.cells.values() if x.pick]
-    algorithms = dict.fromkeys([*picked, *sorted(set(evaluation.table.pickable["algorithm"]))])
+    algorithms = dict.fromkeys(
+        [*picked, *sorted(set(evaluation.table.selectable_rows["algorithm"]))]
+    )
     markers = dict(zip(algorithms, MARKERS, strict=False))
 
     def draw(target: str, axes: Axes) -> None:

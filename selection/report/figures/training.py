@@ -77,7 +77,7 @@ def _baseline_and_best(table: AlgorithmTable, metric: Metric) -> list[str]:
 
 def _rows_with_logged_metric(evaluation: Evaluation, metric: Metric) -> pd.DataFrame:
     """Return the candidates with `metric` in its own columns, whatever the report's metric."""
-    rows = evaluation.table.pickable
+    rows = evaluation.table.selectable_rows
     # An evaluation ranks by the report's metric in val_acc, and keeps accuracy in val_accuracy.
     for side in ("val", "target"):
         if f"{side}_{metric.name}" in rows:

@@ -187,7 +187,7 @@ def _dataset_records(
         record |= {
             "algorithm": row.algorithm,
             "accuracy": result.overall.mean,
-            "missing_runs": len(study.table.absences),
+            "missing_runs": len(study.table.missing_runs),
             "underfit": sum(result.underfit.values()),
         }
         mean = result.overall.over_seeds

@@ -131,7 +131,7 @@ def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[s
         ],
         "protocol_differences": [*chain(*notes.protocol_differences(evaluation))],
         "progress": evaluation.progress,
-        "absences": table.absences,
+        "absences": table.missing_runs,
         "underfit_runs": underfit_runs(table).index.tolist(),
         "notes": [
             *(x for each in section.blocks if isinstance(each, BulletList) for x in each.items),

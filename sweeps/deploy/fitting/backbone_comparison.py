@@ -95,7 +95,9 @@ def _compare_on_sample(
 
     def scores(places: np.ndarray) -> tuple[float, float]:
         groups = {column: codes[rows[places]] for column, codes in dataset.subgroups.items()}
-        first, second = (metric.of(x[places], dataset.truth[rows[places]], groups) for x in outputs)
+        first, second = (
+            metric.of(x[places], dataset.y_true[rows[places]], groups) for x in outputs
+        )
         return first, second
 
     places = np.concatenate(tested)

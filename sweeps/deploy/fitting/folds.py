@@ -49,7 +49,7 @@ def make_folds(dataset: Dataset, rows: np.ndarray) -> list[Fold]:
         codes, distinct = pd.factorize(groups)
         sites = np.random.default_rng(0).permutation(len(distinct))[codes] % _PARTS_OF_ONE_SITE
         present, names = np.unique(sites), tuple(f"part {x + 1}" for x in range(_PARTS_OF_ONE_SITE))
-    is_forwards = dataset.is_in_time and names == dataset.domains
+    is_forwards = dataset.domains_are_periods and names == dataset.domains
     folds = []
     for own in (present[start::MOST_FOLDS] for start in range(min(len(present), MOST_FOLDS))):
         is_tested = np.isin(sites, own)
@@ -74,4 +74,4 @@ def held_out_predictions(
 ) -> HeldOutPredictions:
     """Return the outputs for these rows of the data set, with their labels and groups."""
     groups = {column: codes[rows] for column, codes in dataset.subgroups.items()}
-    return HeldOutPredictions(name, outputs, dataset.truth[rows], linear, groups)
+    return HeldOutPredictions(name, outputs, dataset.y_true[rows], linear, groups)

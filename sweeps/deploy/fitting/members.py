@@ -105,7 +105,7 @@ class TrainingSubset:
     @cached_property
     def scale(self) -> LabelScale | None:
         """The plain scale of a label that is a number, which serves where no other is given."""
-        return self.dataset.label_type.fit_scale(self.dataset.truth)
+        return self.dataset.label_type.fit_scale(self.dataset.y_true)
 
     def fit(
         self,
@@ -119,7 +119,7 @@ class TrainingSubset:
         """Return an estimator that is fitted to the rows of `x` at these `places`."""
 
         rows, count = self.rows[places], len(self.dataset.classes)
-        y, sites = self.dataset.truth[rows], self.dataset.domain_ids[rows]
+        y, sites = self.dataset.y_true[rows], self.dataset.domain_ids[rows]
         if scale := scale or self.scale:
             y = scale.transform(y)
         sizes = np.bincount(sites)[sites]

@@ -99,7 +99,7 @@ class HeldOutTrials:
         )
         self.sources = list(settings.sources or range(len(dataset.domains)))
         self.all_rows = sample_sites_evenly(dataset, self.sources, math.inf)
-        if not np.ptp(dataset.truth[self.all_rows]):
+        if not np.ptp(dataset.y_true[self.all_rows]):
             raise UserError("The sources have only one label between them. Name other sources.")
         width = sum(column.width for column in samples.vector_columns)
         values = min(_TRIAL_VALUES, _VALUES_A_SECOND * settings.seconds_left)
@@ -131,8 +131,8 @@ class HeldOutTrials:
     @cached_property
     def _scales(self) -> list[LabelScale | None]:
         """The label's own scale, and for a skewed number also that of its logarithm."""
-        start = self.subset.scale and asinh_scale(self.dataset.truth[self.all_rows])
-        return [self.subset.scale, *([LabelScale.fit(self.dataset.truth, start)] if start else [])]
+        start = self.subset.scale and asinh_scale(self.dataset.y_true[self.all_rows])
+        return [self.subset.scale, *([LabelScale.fit(self.dataset.y_true, start)] if start else [])]
 
     def _learners(self, view: FeatureView) -> Mapping[str, EstimatorFactory]:
         """Return the estimators to try on a view.
@@ -217,7 +217,7 @@ class HeldOutTrials:
     def _score(self, outputs: np.ndarray, places: np.ndarray) -> float:
         rows, metric = self.subset.rows[places], self.settings.metric
         groups = {column: codes[rows] for column, codes in self.dataset.subgroups.items()}
-        return metric.sign * metric.of(outputs, self.dataset.truth[rows], groups)
+        return metric.sign * metric.of(outputs, self.dataset.y_true[rows], groups)
 
     @cached_property
     def _scores(self) -> np.ndarray:

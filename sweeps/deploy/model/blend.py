@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.backbones.runtime import onnx_runner
-from benchmark.common.label_types import LEAST_PROBABILITY
+from benchmark.common.label_types import MIN_PROBABILITY
 from benchmark.common.machine import usable_cores
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.inputs.samples import Samples
@@ -97,7 +97,7 @@ class BlendPredictor:
             if member.label_scale:
                 mean += member.share * member.label_scale.inverse_transform(outputs)
             else:
-                probabilities = outputs.clip(LEAST_PROBABILITY)
+                probabilities = outputs.clip(MIN_PROBABILITY)
                 mean += member.share * (probabilities / probabilities.sum(0))
         inverse_temperature, bounds = self._model.calibration
         cluster_encoding = self._model.description.get("clusters")
@@ -105,7 +105,7 @@ class BlendPredictor:
             return mean.T.clip(bounds[0], bounds[1])
         if not cluster_encoding and inverse_temperature == 1:
             return mean.T
-        logits = np.log(mean.clip(LEAST_PROBABILITY))
+        logits = np.log(mean.clip(MIN_PROBABILITY))
         if cluster_encoding:
             weight, bias = self._model.adapted_head(CLUSTERS_PREFIX)
             logits += (encode(cluster_encoding, vectors) @ weight.T + bias).T

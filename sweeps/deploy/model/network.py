@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.common.label_types import LEAST_PROBABILITY
+from benchmark.common.label_types import MIN_PROBABILITY
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.inputs.embedder import fastest_encoder
 from benchmark.inputs.samples import Samples
@@ -120,7 +120,7 @@ class Network(nn.Module):
             return mean.clamp(*mean.new_tensor(self.bounds))
         if self.clusters is None and self.sharpness == 1:
             return mean
-        logits = mean.clamp(min=LEAST_PROBABILITY).log()
+        logits = mean.clamp(min=MIN_PROBABILITY).log()
         logits = logits if self.clusters is None else logits + placed(self.clusters(batch))
         return (self.sharpness * logits).softmax(1)
 
