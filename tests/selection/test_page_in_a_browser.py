@@ -55,11 +55,9 @@ def open_page(browser, tmp_path):
         path.write_text(html, encoding="utf-8")
         page = browser.new_page(viewport={"width": width, "height": 800}, **options)
         complaints, requests = [], set()
-        page.default_and_search("console", lambda message: complaints.append(message.text))
-        page.default_and_search("pageerror", lambda error: complaints.append(str(error)))
-        page.default_and_search(
-            "request", lambda request: requests.add(request.url.partition("#")[0])
-        )
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
         page.goto(path.as_uri())
         yield page
         page.close()
