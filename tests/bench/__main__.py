@@ -13,13 +13,14 @@ from tests.bench import (
     ceilings,
     deploying,
     ensembles,
+    fast_paths,
     fine_tuning,
     first_run,
-    images,
     limits,
     loading,
     page,
     precision,
+    release,
     scoring,
     tables,
 )
@@ -29,13 +30,14 @@ COMPARISONS = {
     "probe": first_run.probe_rows,
     "probe-runs": first_run.probe_run_rows,
     "embedding": first_run.embedding_rows,
-    "deploy": images.rows,
     "fine-tuning": fine_tuning.rows,
     "gpu": fine_tuning.gpu_rows,
     "scoring": scoring.rows,
     "loading": loading.rows,
 }
 LIMITS = {
+    "release": release.rows,
+    "fast-paths": fast_paths.rows,
     "precision": precision.accuracies,
     "growth": limits.growth,
     "ensembles": ensembles.costs,  # Before the next, which draws the sweep's page again.

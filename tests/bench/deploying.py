@@ -16,7 +16,6 @@ from benchmark.backbones.text import TextEncoder
 from benchmark.inputs.tables.texts import ENGLISH
 from sweeps.deploy.deployed_model import load
 from tests.bench import tables
-from tests.bench.first_run import released_code
 from tests.bench.harness import apart, timed, whole
 from tests.bench.suite.sets import path_of
 
@@ -36,30 +35,16 @@ def _cells(work, side, baseline="", other=None, limit=0):
 def _deploy(place, name, table, site, *words, code=None):
     root = place.scratch / name
     settings = [f"out={root / 'runs'}", f"cache_dir={root / 'cache'}", "device=cpu", *words]
-    module = "sweeps.commands" if code else "shiftbed"
     words = [table, root / "model", "--site", site, *settings]
     with (log := place.scratch / f"{name}.log").open("w") as file:
         try:
-            side = whole(module, "deploy", *words, code=code, stderr=file)
+            side = whole("shiftbed", "deploy", *words, code=code, stderr=file)
         finally:
             print(said := log.read_text(), file=sys.stderr)
     if first := re.search(r"should take about (\d+) (seconds|minutes)", said):
         estimated = int(first[1]) * (60 if first[2] == "minutes" else 1)
         place.forecasts.append((f"`deploy`, {table.name}", estimated, side.seconds))
     return side
-
-
-def _check_as_good(place, site):
-    """The release trains networks, so the two can agree only in how often they are right."""
-    ours, theirs = (
-        (
-            pd.read_csv(place.scratch / x / "model/predictions.csv")["class"]
-            == pd.read_csv(site)["label"]
-        ).mean()
-        for x in ("heart", "peer")
-    )
-    if ours < theirs - 0.05:  # two standard errors on 294 rows
-        raise SystemExit(f"Our answers are {ours:.1%} right, and the release's {theirs:.1%}.")
 
 
 def _check_answers(model, site, answers):
@@ -75,7 +60,7 @@ def _check_answers(model, site, answers):
         raise SystemExit(f"The two ways to predict differ by {gap:.2g}.")
 
 
-def _split(place, name, site, n_rows=None):
+def split_off_site(place, name, site, n_rows=None):
     frame = pd.read_csv(path_of(place.data_dir, name))[:n_rows]
     paths = [place.scratch / f"{name}{ending}.csv" for ending in ("", "-new")]
     for path, (_, part) in zip(paths, frame.groupby(frame["domain"] == site), strict=True):
@@ -90,14 +75,11 @@ def _made_up(place, n_rows, n_new):
 
 def small_tables(place):
     yield HEAD
-    heart = _split(place, "heart", "hungary")
-    release = (code := released_code(place)) and _deploy(place, "peer", *heart, code=code)
+    heart = split_off_site(place, "heart", "hungary")
     ours = _deploy(place, "heart", *heart)
-    if release:
-        _check_as_good(place, heart[1])
     imports = timed(subprocess.check_call, [sys.executable, "-c", _IMPORTS], repeats=3)[0]
-    yield _cells("`deploy`, the heart table", ours, "Latest release", release, imports)
-    rain = _deploy(place, "rain", *_split(place, "rain", "Sydney"))
+    yield _cells("`deploy`, the heart table", ours, limit=imports)
+    rain = _deploy(place, "rain", *split_off_site(place, "rain", "Sydney"))
     yield _cells("`deploy`, `rain`: 4,800 rows at 8 sites", rain)
     side = _deploy(place, "small", *_made_up(place, 5000, 600))
     yield _cells("`deploy`, 5,000 rows of 100 columns at 8 sites", side)
@@ -141,7 +123,7 @@ def _embed_by_peer(texts):
 
 def texts(place):
     yield HEAD
-    table, site = _split(place, "crisis", "alberta_floods", 3000)
+    table, site = split_off_site(place, "crisis", "alberta_floods", 3000)
     some = pd.read_csv(table)["text"][::2].tolist()
     ours = apart(_embed, some)  # First, since it downloads the encoder.
     yield _cells("`deploy`, 3,000 tweets at 5 sites", _deploy(place, "texts", table, site))

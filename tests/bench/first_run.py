@@ -15,7 +15,7 @@ from tests.bench.ceilings import forward_flop
 from tests.bench.harness import Row, run_with_estimate, whole
 from tests.sweeping import ROOT, rows_of
 
-RELEASE = "6bc10d1"
+RELEASE = "396abd7"
 RESNET, DINO = "timm/resnet50.a1_in1k", "facebook/dinov2-small"
 SAMPLED = 512  # images of each domain
 _PEER, _RUNS = "Latest release", "The `probe` sweep's 400 runs and report, with full caches"
@@ -45,7 +45,7 @@ def sweep(place, name, *settings, code=None, work=""):
     words = [*folders, "device=cpu", f"weights={place.weights}", *settings]
     if work:
         return run_with_estimate(place, work, *words)
-    return whole(*(["sweeps"] if code else ["shiftbed", "sweep"]), *words, code=code)
+    return whole("shiftbed", "sweep", *words, code=code)
 
 
 def whole_pacs(place):
@@ -88,8 +88,15 @@ def _with_full_caches(place, name, **options):
     """The release fills them, since today's code reads its files and it can't read today's."""
     words = [f"cache_dir={place.kept}", f"out={place.scratch / 'unused'}", "prepare_only=true"]
     code = released_code(place)
-    command = ["sweeps"] if code else ["shiftbed", "sweep"]
-    whole(*command, *whole_pacs(place), f"weights={place.weights}", "device=cpu", *words, code=code)
+    whole(
+        "shiftbed",
+        "sweep",
+        *whole_pacs(place),
+        f"weights={place.weights}",
+        "device=cpu",
+        *words,
+        code=code,
+    )
     for part in ("digests", "embeddings"):
         shutil.copytree(place.kept / part, place.scratch / name / "cache_dir" / part)
     return _probe_sweep(place, name, **options)

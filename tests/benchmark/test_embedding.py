@@ -101,11 +101,11 @@ def test_onnxruntime_is_told_not_to_report_its_use():
     """The library is a stand-in, so that a fault here sends nothing."""
     script = """
 import os, sys
-from benchmark.backbones.runtime import runner
+from benchmark.backbones.runtime import onnx_runner
 assert "onnxruntime" not in sys.modules
 sys.modules["onnxruntime"] = None
 try:
-    runner(b"")
+    onnx_runner(b"")
 except ImportError:
     print(os.environ["ORT_DISABLE_TELEMETRY"])
 """
