@@ -31,13 +31,16 @@ __all__ = [
     "stage_widths",
     "uniform",
 ]
-_HOMES = ("common", "hyperparameters", "base", "maps", "networks", "registry")
+# The public names are looked for in these modules, in this order.
+_SUBMODULES = ("common", "hyperparameters", "base", "maps", "networks", "registry")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         """Import a name on first use, so that `algorithms.estimators` does not load torch."""
-        for submodule in _HOMES if name in __all__ else ():
-            if hasattr(module := import_module(f"{__name__}.{submodule}"), name):
-                return getattr(module, name)
+        if name in __all__:
+            for submodule in _SUBMODULES:
+                module = import_module(f"{__name__}.{submodule}")
+                if hasattr(module, name):
+                    return getattr(module, name)
         raise AttributeError(f"module 'algorithms' has no attribute '{name}'")

@@ -18,13 +18,17 @@ from algorithms.base import Algorithm, Task, Terms, risk
 from algorithms.hyperparameters import MNIST, hyper, one_of
 from algorithms.networks import build_discriminator, build_mlp, domain_losses
 
-_TEMPERATURE, _EPSILON = 0.07, 1e-5
-_RATES = {MNIST: (3e-3, one_of(5e-4, 1e-3, 2e-3, 3e-3))}
+# The contrastive loss has this temperature, and adds this epsilon to avoid log(0).
+_TEMPERATURE = 0.07
+_EPSILON = 1e-5
+# DomainBed's default and search range differ on the MNIST data sets.
+_LR_BY_DATASET = {MNIST: (3e-3, one_of(5e-4, 1e-3, 2e-3, 3e-3))}
 
 
 def _contrastive_loss(features: Tensor, y: Tensor) -> Tensor:
     """Return the supervised contrastive loss over the samples of all domains."""
-    embeddings, y = nn.functional.normalize(features.flatten(0, 1)), y.flatten()
+    embeddings = nn.functional.normalize(features.flatten(0, 1))
+    y = y.flatten()
     is_other = ~torch.eye(len(y), dtype=torch.bool, device=y.device)
     same_class = (y == y[:, None]) & is_other
     similarities = (embeddings @ embeddings.T / _TEMPERATURE).exp() * is_other / 2
@@ -37,7 +41,9 @@ def _contrastive_loss(features: Tensor, y: Tensor) -> Tensor:
 
 class ADRMX(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
-        lr: float = hyper(3e-5, one_of(2e-5, 3e-5, 4e-5, 5e-5), unit="rate", datasets=_RATES)
+        lr: float = hyper(
+            3e-5, one_of(2e-5, 3e-5, 4e-5, 5e-5), unit="rate", datasets=_LR_BY_DATASET
+        )
         cnt_lambda: float = hyper(1.0)
         dclf_lambda: float = hyper(1.0)
         disc_lambda: float = hyper(0.75)
@@ -52,7 +58,7 @@ class ADRMX(Algorithm):
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
-        widths = [max(task.n_features // part, 1) for part in (1, 2, 4)]
+        widths = [max(task.n_features // divisor, 1) for divisor in (1, 2, 4)]
         self.neck = build_mlp(*widths).append(nn.ReLU())
         self.head = nn.Linear(widths[-1], task.n_classes)
         self.domain_featurizer = copy.deepcopy(featurizer)
@@ -76,7 +82,9 @@ class ADRMX(Algorithm):
         return self.neck(self.featurizer(x))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        (model_optimizer, discriminator_optimizer), hp = self.optimizers, self.hp
+        (model_optimizer, discriminator_optimizer) = self.optimizers
+        hp = self.hp
+        # The offset of 2 puts the model's steps where DomainBed has them.
         is_models_turn = (step + 2) % (hp.d_steps_per_g_step + 1) == 0
         with torch.set_grad_enabled(is_models_turn):
             full_features, domain_specific = (
@@ -101,13 +109,16 @@ class ADRMX(Algorithm):
             self.descend(domain_loss, discriminator_optimizer)
         return {"loss": total, "domain_loss": domain_loss}
 
-    def remix_loss(self, invariant: Tensor, of_domain: Tensor, y: Tensor) -> Tensor:
+    def remix_loss(self, invariant: Tensor, domain_specific: Tensor, y: Tensor) -> Tensor:
         """Return the cross-entropy of one remixed sample for each class, averaged over classes.
 
         A class with fewer than two samples in the batch contributes 0.
         """
-        members = nn.functional.one_hot(y.flatten(), self.task.n_classes).T
-        first, second = (members + torch.rand(members.shape, device=y.device)).topk(2).indices.T
-        kept = invariant.flatten(0, 1).index_select(0, first)
-        logits = self.classify(self.neck(kept + of_domain.flatten(0, 1).index_select(0, second)))
-        return -(logits.log_softmax(1).diagonal() * (members.sum(1) > 1)).mean()
+        in_class = nn.functional.one_hot(y.flatten(), self.task.n_classes).T
+        # The noise makes topk draw two random samples of each class.
+        first, second = (in_class + torch.rand(in_class.shape, device=y.device)).topk(2).indices.T
+        first_invariant = invariant.flatten(0, 1).index_select(0, first)
+        logits = self.classify(
+            self.neck(first_invariant + domain_specific.flatten(0, 1).index_select(0, second))
+        )
+        return -(logits.log_softmax(1).diagonal() * (in_class.sum(1) > 1)).mean()

@@ -26,19 +26,20 @@ class ANDMask(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
-        parameters, domain_risks = trainable_parameters(optimizer), []
-        sums: Gradients = {}
-        votes: Gradients = {}
+        parameters = trainable_parameters(optimizer)
+        domain_risks = []
+        gradient_sums: Gradients = {}
+        sign_sums: Gradients = {}
         for inputs, labels in zip(x, y, strict=True):
             domain_risks.append(risk(self.predict(inputs), labels))
             grads = gradients(domain_risks[-1], parameters)
             signs = torch._foreach_sign(list(grads.values()))
-            accumulate(votes, dict(zip(grads, signs, strict=True)))
-            accumulate(sums, grads)
+            accumulate(sign_sums, dict(zip(grads, signs, strict=True)))
+            accumulate(gradient_sums, grads)
         # Count whole votes, because a floating-point mean could fall just short of τ.
-        majority = math.ceil(self.hp.tau * len(x) - 1e-9)
-        for parameter, grad in sums.items():
-            kept = votes[parameter].abs_().ge_(majority)
+        min_votes = math.ceil(self.hp.tau * len(x) - 1e-9)
+        for parameter, grad in gradient_sums.items():
+            kept = sign_sums[parameter].abs_().ge_(min_votes)
             grad.mul_(kept).mul_(kept.numel() / len(x) / kept.sum().clamp_min(1))
-        step_with_gradients(sums, optimizer)
+        step_with_gradients(gradient_sums, optimizer)
         return {"loss": torch.stack(domain_risks).mean()}

@@ -15,7 +15,8 @@ from algorithms.erm import ERM
 from algorithms.hyperparameters import MNIST_BATCH, hyper, one_of
 from algorithms.networks import build_context_network, build_mlp, widen_input
 
-_GROUP, _WIDTH = 8, 64
+_GROUP_SIZE = 8
+_CONTEXT_WIDTH = 64
 
 
 def _group_means(values: Tensor) -> Tensor:
@@ -23,21 +24,23 @@ def _group_means(values: Tensor) -> Tensor:
 
     A group is 8 consecutive samples of one domain. The last group may be shorter.
     """
-    groups = values.split(_GROUP, 1)
+    groups = values.split(_GROUP_SIZE, 1)
     return torch.cat([group.mean(1, keepdim=True).expand_as(group) for group in groups], 1)
 
 
 class ARM(ERM):
     class Hyperparameters(ERM.Hyperparameters):
-        batch_size: int = hyper(32, one_of(_GROUP), datasets=MNIST_BATCH)
+        batch_size: int = hyper(32, one_of(_GROUP_SIZE), datasets=MNIST_BATCH)
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         if len(task.input_shape) == 3:
-            self.context, extra = build_context_network(task.input_shape[0], _WIDTH, 1), 1
+            self.context = build_context_network(task.input_shape[0], _CONTEXT_WIDTH, 1)
+            n_extra_inputs = 1
         else:
-            self.context, extra = build_mlp(task.input_shape[0], *[_WIDTH] * 3), _WIDTH
-        widen_input(featurizer, task.input_shape, extra)
+            self.context = build_mlp(task.input_shape[0], *[_CONTEXT_WIDTH] * 3)
+            n_extra_inputs = _CONTEXT_WIDTH
+        widen_input(featurizer, task.input_shape, n_extra_inputs)
 
     def domain_features(self, x: Tensor) -> Tensor:
         context = _group_means(self.context(x.flatten(0, 1)).unflatten(0, x.shape[:2]))

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_OPENING_RUN, _CLOSING_RUN, _TOLERANCE = 3, 6, 1.3
+# These are the SWAD paper's N_s, N_e and r. The class `SWAD` explains their use.
+_N_LOSSES_TO_OPEN = 3
+_N_LOSSES_TO_CLOSE = 6
+_LOSS_TOLERANCE = 1.3
 
 
 class Averager:
     """The base class, which does no averaging and so keeps the last weights.
 
-    Subclasses keep `stretches`: for each run of consecutive steps, the sum of the weights and the
-    number of steps.
+    A *stretch* is a series of consecutive steps. Subclasses keep `stretches`, which holds the sum
+    of the weights and the number of steps for each. Checkpoints store the attributes by name.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -107,22 +110,22 @@ class SWAD(Averager):
             return
         self._begin_stretch()
         self.losses.append(validation_loss)
-        if self.threshold is None and len(self.losses) == _OPENING_RUN:
+        if self.threshold is None and len(self.losses) == _N_LOSSES_TO_OPEN:
             if self.losses[0] <= min(self.losses):
-                self.threshold = _TOLERANCE * fmean(self.losses)
+                self.threshold = _LOSS_TOLERANCE * fmean(self.losses)
             else:
                 del self.stretches[0]
             del self.losses[0]
         if self.threshold is not None:
-            self._settle(self.threshold)
+            self._merge_stretches_in_window(self.threshold)
 
-    def _settle(self, threshold: float) -> None:
+    def _merge_stretches_in_window(self, threshold: float) -> None:
         """Merge the stretches known to be in the window into stretches[0], and test for its end."""
         while self.losses and min(self.losses) <= threshold:
             inside = self.stretches.pop(1)
             self._add(self.stretches[0], inside["sums"], inside["count"])
             del self.losses[0]
-        if len(self.losses) == _CLOSING_RUN:
+        if len(self.losses) == _N_LOSSES_TO_CLOSE:
             del self.stretches[1:]
             self.closed = True
 

@@ -1,4 +1,9 @@
-"""The base class of all algorithms: a featurizer, a linear head, optimisers and their schedule."""
+"""The base class of all algorithms: a featurizer, a linear head, optimisers and their schedule.
+
+A *risk* is a mean loss over one domain's samples. A *run* trains one algorithm once. Its
+*checkpoint* holds all that is needed to resume it, and a *candidate* is the model at one of its
+steps, saved so that model selection can choose it.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,7 +24,9 @@ from algorithms.optimising import (
     scale_lr_and_clip_gradients,
 )
 
+# A training step returns these named scalars for the log.
 Terms = dict[str, Tensor]
+# `Algorithm.loss` returns the total to minimise, and the terms to log.
 Loss = tuple[Tensor, Terms]
 
 
@@ -46,6 +53,7 @@ class Switch:
     after: float = 0.0
 
     def weight(self, step: int) -> float:
+        """Return the penalty's weight at this step."""
         return self.before if step < self.step else self.after
 
 
@@ -77,7 +85,8 @@ class Algorithm(nn.Module):
     class Hyperparameters(hyperparameters.Hyperparameters):
         """Subclass this, under the same name, to add your own hyperparameters."""
 
-    hp: Any
+    hp: Any  # an instance of the class's `Hyperparameters`
+    # An algorithm sets this if it reads a backbone's inner layers, which rules out frozen ones.
     needs_feature_maps: ClassVar[bool] = False
     does_regression: ClassVar[bool] = False  # A user's algorithm sets this to allow regression.
     # Attributes that prediction never reads. They are saved in checkpoints but not in candidates.
@@ -120,14 +129,16 @@ class Algorithm(nn.Module):
             isinstance(x, optimizer_class) for x in self.optimizers
         ):
             raise AlgorithmError(
-                f"{type(self).__name__} builds its optimisers itself, so optimizer="
-                f"{common.optimizer} would do nothing. Build them with self.adam(parameters)."
+                f"{type(self).__name__} builds its optimisers itself, so "
+                f"optimizer={common.optimizer} would do nothing. Build them with "
+                "self.adam(parameters)."
             )
         if step < common.probe_steps:
             total = risk(self.predict(x.flatten(0, 1)), y)
             self.descend(total, *self._probe_optimizers)
             return {"loss": total}
-        step, n_steps = step - common.probe_steps, self.task.n_steps - common.probe_steps
+        step = step - common.probe_steps
+        n_steps = self.task.n_steps - common.probe_steps
         factor = lr_multiplier(common.lr_schedule, common.lr_warmup, step, n_steps)
         with scale_lr_and_clip_gradients(factor, common.grad_clip):
             return self.update(x, y, step)
@@ -155,6 +166,7 @@ class Algorithm(nn.Module):
         return hyperparameters.common_settings(self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
+        """Build the optimisers. By default, one optimiser trains all parameters."""
         return [self.adam(self.parameters())]
 
     def features(self, x: Tensor) -> Tensor:
@@ -177,6 +189,7 @@ class Algorithm(nn.Module):
         return self.features(x.flatten(0, 1)).unflatten(0, x.shape[:2])
 
     def domain_logits(self, x: Tensor) -> Tensor:
+        """Map inputs [domain, batch, ...] to logits [domain, batch, class] in one pass."""
         return self.classify(self.domain_features(x))
 
     def adam(self, parameters: Iterable[Any], **changes: Any) -> Optimizer:
@@ -195,6 +208,7 @@ class Algorithm(nn.Module):
         return self.make_optimizers()
 
     def restart_optimizers(self) -> None:
+        """Replace the optimisers with new ones, which have no momentum yet."""
         self.optimizers = self.make_optimizers()
 
     @staticmethod

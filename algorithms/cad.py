@@ -14,7 +14,10 @@ from algorithms.base import Algorithm, Loss, Task, risk
 from algorithms.hyperparameters import hyper, one_of
 from algorithms.networks import build_mlp
 
-_BASE_TEMPERATURE, _PROJECTED_WIDTH = 0.07, 128
+# The penalty is scaled by the ratio of the temperature to this one.
+_BASE_TEMPERATURE = 0.07
+# With `is_project`, an MLP first projects the features to this width.
+_PROJECTED_WIDTH = 128
 
 
 def _log_sum_over(mask: Tensor, logits: Tensor) -> Tensor:
@@ -37,25 +40,33 @@ class CAD(Algorithm):
         self.projection = build_mlp(*widths) if self.hp.is_project else nn.Identity()
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        features, hp = self.features(x.flatten(0, 1)), self.hp
+        features = self.features(x.flatten(0, 1))
+        hp = self.hp
         embeddings = self.projection(features)
         embeddings = nn.functional.normalize(embeddings) if hp.is_normalized else embeddings
-        index, labels = torch.arange(y.numel(), device=y.device), y.flatten()
-        is_other, domains = index != index[:, None], index // y.shape[1]
+        index = torch.arange(y.numel(), device=y.device)
+        labels = y.flatten()
+        is_other = index != index[:, None]
+        domains = index // y.shape[1]
         logits = embeddings @ embeddings.T / hp.temperature * is_other
         same_class = (labels == labels[:, None]) & is_other
-        measured = (domains != domains[:, None]) == hp.is_flipped
-        pool, measured = self.contrast_masks(is_other, same_class, measured)
-        is_counted = measured.any(1) & same_class.any(1)
+        same_domain = domains == domains[:, None]
+        domain_mask = ~same_domain if hp.is_flipped else same_domain
+        denominator, numerator = self.contrast_masks(is_other, same_class, domain_mask)
+        is_counted = numerator.any(1) & same_class.any(1)
         log_probabilities = (
-            _log_sum_over(measured, logits) - _log_sum_over(pool, logits)
+            _log_sum_over(numerator, logits) - _log_sum_over(denominator, logits)
         ) * is_counted
         scale = (-1 if hp.is_flipped else 1) * hp.temperature / _BASE_TEMPERATURE
         penalty = scale * log_probabilities.sum() / is_counted.sum().clamp_min(1)
         return risk(self.classify(features), y) + hp.lmbda * penalty, {"penalty": penalty}
 
     def contrast_masks(
-        self, others: Tensor, classmates: Tensor, watched: Tensor
+        self, is_other: Tensor, same_class: Tensor, domain_mask: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return masks of the pairs in the softmax's denominator and in its numerator."""
-        return others, watched
+        """Return masks of the pairs in the softmax's denominator and in its numerator.
+
+        Each mask is [sample, sample]. `is_other` excludes a sample's pair with itself, and
+        `domain_mask` marks the pairs whose probability the penalty measures.
+        """
+        return is_other, domain_mask

@@ -9,5 +9,6 @@ from algorithms.mmd import kernel_matrix
 
 class CausIRL_MMD(CausIRL_CORAL):
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        kernel, n = kernel_matrix(torch.cat([first, second])), len(first)
+        kernel = kernel_matrix(torch.cat([first, second]))
+        n = len(first)
         return kernel[:n, :n].mean() + kernel[n:, n:].mean() - 2 * kernel[:n, n:].mean()

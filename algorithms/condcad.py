@@ -1,4 +1,7 @@
-"""Conditional CAD (Ruan et al. 2022): each sample is contrasted only with its own class."""
+"""The conditional contrastive adversarial domain bottleneck (Ruan et al. 2022).
+
+It is CAD (see `cad.py`), but each sample is contrasted only with samples of its own class.
+"""
 
 from torch import Tensor
 
@@ -7,6 +10,6 @@ from algorithms.cad import CAD
 
 class CondCAD(CAD):
     def contrast_masks(
-        self, others: Tensor, classmates: Tensor, watched: Tensor
+        self, is_other: Tensor, same_class: Tensor, domain_mask: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return classmates, watched & classmates
+        return same_class, domain_mask & same_class

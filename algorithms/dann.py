@@ -44,9 +44,11 @@ class DANN(Algorithm):
     def make_optimizers(self) -> list[Optimizer]:
         model = dict.fromkeys([*self.featurizer.parameters(), *self.head.parameters()])
         rest = [parameter for parameter in self.parameters() if parameter not in model]
-        hp, betas = self.hp, (self.hp.beta1, 0.9)
+        hp = self.hp
+        betas = (self.hp.beta1, 0.9)
         # These may be a subclass of float, and a checkpoint can hold only plain floats.
-        lr_g, weight_decay_g = float(hp.lr_g), float(hp.weight_decay_g)
+        lr_g = float(hp.lr_g)
+        weight_decay_g = float(hp.weight_decay_g)
         return [
             self.adam(list(model), betas=betas, lr=lr_g, weight_decay=weight_decay_g),
             self.adam(rest, betas=betas, lr=hp.lr_d, weight_decay=hp.weight_decay_d),

@@ -14,7 +14,10 @@ from torch import Tensor
 from algorithms.base import Algorithm, Loss, Switch, risk, risks
 from algorithms.hyperparameters import hyper, log_uniform, uniform
 
-_ROUNDS, _POINTS = 4, 128  # The search narrows its interval to 4e-9 of the initial width.
+# Each round of the search for a quantile keeps one of the grid's intervals, so the last interval
+# has 4e-9 of the initial width.
+_SEARCH_ROUNDS = 4
+_GRID_POINTS = 128
 
 
 def kde_quantile(values: Tensor, level: float) -> Tensor:
@@ -36,10 +39,11 @@ def _unit_quantile(centres: Tensor, level: float) -> Tensor:
 
     The grid search never reads a value on the host, so it does not wait for a GPU.
     """
-    low, width = centres.new_full((), NormalDist().inv_cdf(level)), centres.max()
-    points = torch.arange(1, _POINTS, dtype=centres.dtype, device=centres.device)[:, None]
-    for _ in range(_ROUNDS):
-        width = width / _POINTS
+    low = centres.new_full((), NormalDist().inv_cdf(level))
+    width = centres.max()
+    points = torch.arange(1, _GRID_POINTS, dtype=centres.dtype, device=centres.device)[:, None]
+    for _ in range(_SEARCH_ROUNDS):
+        width = width / _GRID_POINTS
         levels = torch.special.ndtr(low + width * points - centres).mean(1)
         low = low + width * (levels < level).sum()
     return low + width / 2

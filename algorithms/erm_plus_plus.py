@@ -32,21 +32,24 @@ class ERMPlusPlus(Algorithm):
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
+        # `learner` is the network that trains. `featurizer` and `head` hold its running average.
         self.learner = nn.Sequential(featurizer, self.head)
         self.featurizer = copy.deepcopy(featurizer).requires_grad_(False)
         self.head = copy.deepcopy(self.head).requires_grad_(False)
 
     def make_optimizers(self) -> list[Optimizer]:
-        for_head = self.adam(self.learner[1].parameters(), lr=self.hp.linear_lr)
-        return [for_head, self.adam(self.learner.parameters())]
+        head_optimizer = self.adam(self.learner[1].parameters(), lr=self.hp.linear_lr)
+        return [head_optimizer, self.adam(self.learner.parameters())]
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        (featurizer, head), x = self.learner, x.flatten(0, 1)
-        trains_whole = step > self.hp.linear_steps
-        with torch.set_grad_enabled(trains_whole):
+        (featurizer, head) = self.learner
+        x = x.flatten(0, 1)
+        trains_featurizer = step > self.hp.linear_steps
+        with torch.set_grad_enabled(trains_featurizer):
             features = featurizer(x)
         loss = risk(head(features), y)
-        self.descend(loss, self.optimizers[trains_whole])
+        head_optimizer, full_optimizer = self.optimizers
+        self.descend(loss, full_optimizer if trains_featurizer else head_optimizer)
         with torch.no_grad():
             # This is DomainBed's count, which starts the average slightly early.
             count = max(step + 3 - self.hp.sma_start_iter, 1)

@@ -1,4 +1,7 @@
-"""scikit-learn and LightGBM models for tables and embeddings, configured by the data's size."""
+"""scikit-learn and LightGBM models for tables and embeddings, configured by the data's size.
+
+Each function returns an unfitted estimator. Its name is what users write in `algorithms=[...]`.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +12,7 @@ class ProblemSize:
     """The size of the training data, from which an estimator's settings are chosen."""
 
     n_rows: int = 1000
-    width: int = 10
+    width: int = 10  # the number of features
     n_outputs: int = 2  # one for each class, or 1 for regression
 
     @property
@@ -33,19 +36,24 @@ def boosted(problem: ProblemSize) -> Any:
     """Return LightGBM's gradient-boosted trees, with more and larger trees for more rows."""
     from lightgbm import LGBMClassifier, LGBMRegressor
 
-    size: dict[str, Any] = {
+    size_settings: dict[str, Any] = {
         "n_estimators": _clip(100, problem.n_rows / 50, 400),
         "num_leaves": _clip(12, problem.n_rows / 400, 63),
         "min_child_samples": _clip(2, problem.n_rows / 20, 20),
         "max_bin": 63,
         "colsample_bytree": min(1, 60 / problem.width),
     }
-    quiet: dict[str, Any] = {"n_jobs": 1, "verbose": -1, "force_col_wise": True}
+    runtime_settings: dict[str, Any] = {"n_jobs": 1, "verbose": -1, "force_col_wise": True}
     if problem.is_regression:
-        size |= {"n_estimators": 3 * size["n_estimators"], "num_leaves": 2 * size["num_leaves"]}
-        return LGBMRegressor(objective="huber", alpha=0.3, learning_rate=0.08, **size, **quiet)
-    # Random split thresholds overfit less to any one site.
-    return LGBMClassifier(learning_rate=0.06, extra_trees=True, **size, **quiet)
+        size_settings |= {
+            "n_estimators": 3 * size_settings["n_estimators"],
+            "num_leaves": 2 * size_settings["num_leaves"],
+        }
+        return LGBMRegressor(
+            objective="huber", alpha=0.3, learning_rate=0.08, **size_settings, **runtime_settings
+        )
+    # Random split thresholds overfit less to any one domain.
+    return LGBMClassifier(learning_rate=0.06, extra_trees=True, **size_settings, **runtime_settings)
 
 
 def forest(problem: ProblemSize) -> Any:
@@ -77,18 +85,9 @@ def mlp(problem: ProblemSize) -> Any:
     )
 
 
-def _clip(least: int, value: float, most: int) -> int:
-    return min(max(least, round(value)), most)
+def _clip(minimum: int, value: float, maximum: int) -> int:
+    return min(max(minimum, round(value)), maximum)
 
 
 # The fastest come first, because a time limit drops estimators from the end.
-ESTIMATORS = {
-    each.__name__: each
-    for each in (
-        linear,
-        shrunk,
-        boosted,
-        forest,
-        mlp,
-    )
-}
+ESTIMATORS = {each.__name__: each for each in (linear, shrunk, boosted, forest, mlp)}

@@ -18,7 +18,8 @@ class Fish(Algorithm):
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         parameters = trainable_parameters(*self.optimizers)
-        initial_weights, domain_risks = clone_tensors(parameters), []
+        initial_weights = clone_tensors(parameters)
+        domain_risks = []
         for inputs, labels in zip(x, y, strict=True):
             domain_risks.append(risk(self.predict(inputs), labels))
             self.descend(domain_risks[-1], *self.optimizers)

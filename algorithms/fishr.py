@@ -22,7 +22,8 @@ def gradient_variances(features: Tensor, logits: Tensor, y: Tensor) -> Tensor:
     computed without forming any per-sample gradient.
     """
     errors = (logits.softmax(-1) - nn.functional.one_hot(y, logits.shape[-1])).mT
-    inputs, batch = nn.functional.pad(features, (0, 1), value=1.0), y.shape[1]
+    inputs = nn.functional.pad(features, (0, 1), value=1.0)
+    batch = y.shape[1]
     return errors.square() @ inputs.square() / batch - (errors @ inputs / batch).square()
 
 
@@ -44,7 +45,8 @@ class Fishr(Algorithm):
         return Switch(self.hp.penalty_anneal_iters, 0.0, self.hp.lambda_)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        features, weight = self.domain_features(x), self.switch.weight(step)
+        features = self.domain_features(x)
+        weight = self.switch.weight(step)
         logits = self.classify(features)
         with torch.set_grad_enabled(weight > 0 and torch.is_grad_enabled()):
             variances = self.hp.ema * self.variances + gradient_variances(features, logits, y)

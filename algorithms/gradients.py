@@ -31,18 +31,18 @@ def gradients(total: Tensor, parameters: list[Tensor]) -> Gradients:
     return {parameter: parameter.grad for parameter in parameters if parameter.grad is not None}
 
 
-def accumulate(sums: Gradients, more: Gradients) -> None:
-    """Add `more` to `sums` in place. `sums` may reuse the tensors of `more` without copying."""
-    if shared := [parameter for parameter in more if parameter in sums]:
-        torch._foreach_add_([sums[each] for each in shared], [more[each] for each in shared])
-    for parameter, gradient in more.items():
+def accumulate(sums: Gradients, new_grads: Gradients) -> None:
+    """Add `new_grads` to `sums` in place. `sums` may reuse their tensors without copying."""
+    if shared := [parameter for parameter in new_grads if parameter in sums]:
+        torch._foreach_add_([sums[each] for each in shared], [new_grads[each] for each in shared])
+    for parameter, gradient in new_grads.items():
         sums.setdefault(parameter, gradient)
 
 
-def step_with_gradients(slopes: Gradients, optimizer: Optimizer) -> None:
+def step_with_gradients(grads: Gradients, optimizer: Optimizer) -> None:
     """Take one optimiser step with the given gradients."""
     for parameter in trainable_parameters(optimizer):
-        parameter.grad = slopes.get(parameter)
+        parameter.grad = grads.get(parameter)
     optimizer.step()
 
 

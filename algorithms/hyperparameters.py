@@ -1,4 +1,7 @@
-"""Typed hyperparameters: their defaults, limits and search ranges, and their part in run names."""
+"""Typed hyperparameters: their defaults, limits and search ranges, and their part in run names.
+
+A *run* is one training job. It is named by a hash of its settings, so that it is never repeated.
+"""
 
 import inspect
 import math
@@ -12,6 +15,7 @@ from numpy.random import RandomState
 from algorithms.common import AlgorithmError, seed_hash
 from algorithms.optimising import OPTIMIZERS, SCHEDULES
 
+# A search draws one value of a hyperparameter.
 Search = Callable[[RandomState], Any]
 # A preset scales learning rates to suit its network, and step counts to suit its length.
 Unit = Literal["plain", "rate", "steps"]
@@ -20,7 +24,7 @@ ByDataset = Mapping[str, tuple[Any, Search]]
 MNIST = "ColoredMNIST RotatedMNIST"
 # These hyperparameters enter the hash that names a run even at their defaults. The key is the
 # module that declares them. Never add to this table, because stored runs would be renamed.
-_ALWAYS_NAMING = {
+_ALWAYS_IN_RUN_NAME = {
     "andmask": "tau",
     "coral": "mmd_gamma",
     "dann": "lambda_ grad_penalty d_steps_per_g_step lr_d weight_decay_d",
@@ -92,26 +96,27 @@ def hyper(
     unit: Unit = "plain",
     low: float = 0,
     high: float = math.inf,
-    **more: Any,
+    **spec_options: Any,
 ) -> Any:
     """Declare a hyperparameter; values outside [low, high], or not among `choices`, are refused."""
-    spec = HyperparameterSpec(default, search, unit, low, high, **more)
+    spec = HyperparameterSpec(default, search, unit, low, high, **spec_options)
     return field(default=LinkedValue(default) if spec.follows else default, metadata={"spec": spec})
 
 
-def learning_rate_field(**more: Any) -> Any:
+def learning_rate_field(**spec_options: Any) -> Any:
     """Declare a learning rate with DomainBed's usual default and search ranges."""
     on_mnist = {MNIST: (1e-3, log_uniform(-4.5, -2.5))}
-    return hyper(5e-5, log_uniform(-5, -3.5), unit="rate", datasets=on_mnist, **more)
+    return hyper(5e-5, log_uniform(-5, -3.5), unit="rate", datasets=on_mnist, **spec_options)
 
 
-def weight_decay_field(**more: Any) -> Any:
+def weight_decay_field(**spec_options: Any) -> Any:
     """Declare a weight decay with DomainBed's usual default and search ranges."""
-    return hyper(0.0, log_uniform(-6, -2), datasets={MNIST: (0.0, one_of(0.0))}, **more)
+    return hyper(0.0, log_uniform(-6, -2), datasets={MNIST: (0.0, one_of(0.0))}, **spec_options)
 
 
+# These are DomainBed's batch sizes for the data sets on which they differ.
 MNIST_BATCH = {MNIST: (64, log_uniform(3, 9, base=2))}
-_BATCHES = {**MNIST_BATCH, "DomainNet": (32, log_uniform(3, 5, base=2))}
+_BATCH_SIZE_BY_DATASET = {**MNIST_BATCH, "DomainNet": (32, log_uniform(3, 5, base=2))}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -132,25 +137,26 @@ class Hyperparameters(_FrozenDataclass):
     lr: float = learning_rate_field()
     weight_decay: float = weight_decay_field()
     # The number of samples from each domain. 0 means full batches.
-    batch_size: int = hyper(32, log_uniform(3, 5.5, base=2), datasets=_BATCHES)
+    batch_size: int = hyper(32, log_uniform(3, 5.5, base=2), datasets=_BATCH_SIZE_BY_DATASET)
     resnet_dropout: float = hyper(0.0, one_of(0.0, 0.1, 0.5), high=0.99)
     optimizer: str = hyper("adam", choices=tuple(OPTIMIZERS))
     sgd_momentum: float = hyper(0.9, high=1)
     lr_schedule: str = hyper("constant", choices=tuple(SCHEDULES))
     lr_warmup: float = hyper(0.0, high=1)  # a fraction of the training steps
     grad_clip: float = hyper(0.0)  # the maximum gradient norm; 0 turns clipping off
-    freeze_bn: bool = True
+    freeze_bn: bool = True  # whether batch norm keeps its pretrained statistics
     holdout_fraction: float = hyper(0.2, low=0.001, high=0.99)  # of each domain, for validation
     head_lr: float = hyper(0.0)  # 0 means the same as `lr`
     probe_steps: int = hyper(0, unit="steps")  # initial steps that train only the head
-    probe_lr: float = hyper(1e-3)
-    frozen_stages: int = hyper(0)
-    frozen_blocks: int = hyper(0)
-    lora_rank: int = hyper(0)
+    probe_lr: float = hyper(1e-3)  # the learning rate of those steps
+    frozen_stages: int = hyper(0)  # how many of the backbone's first stages are not trained
+    frozen_blocks: int = hyper(0)  # the same, counted in a transformer's blocks
+    lora_rank: int = hyper(0)  # the rank of low-rank adapters (LoRA); 0 uses none
 
     def __post_init__(self) -> None:
         for attribute in fields(self):
-            spec, value = _spec_of(attribute), getattr(self, attribute.name)
+            spec = _spec_of(attribute)
+            value = getattr(self, attribute.name)
             if spec.follows and isinstance(value, LinkedValue):
                 value = LinkedValue(getattr(self, spec.follows))
             else:
@@ -179,7 +185,10 @@ class Hyperparameters(_FrozenDataclass):
 
     @classmethod
     def sample(cls, draw: int, trial: int, dataset: str = "") -> Self:
-        """Draw from DomainBed's random search for this data set. Draw 0 gives the defaults."""
+        """Draw from DomainBed's random search for this data set.
+
+        `draw` and `trial` are DomainBed's `hparams_seed` and `trial_seed`. Draw 0 is the default.
+        """
         drawn = {}
         for name, spec in cls.specs().items():
             default, search = spec.default_and_search(dataset)
@@ -211,24 +220,24 @@ def _spec_of(attribute: Any) -> HyperparameterSpec:
 
 def _validate_value(name: str, value: Any, spec: HyperparameterSpec) -> Any:
     """Return the value as the hyperparameter's type, or raise AlgorithmError if it is invalid."""
-    kind = type(spec.default)
+    value_type = type(spec.default)
     if spec.choices and value not in spec.choices:
         listed = ", ".join(map(str, spec.choices))
         raise AlgorithmError(f"{name} must be one of {listed}, not {value!r}.")
-    if kind not in (int, float):
-        if spec.default is not None and not isinstance(value, kind):
-            raise AlgorithmError(f"{name} must be a {kind.__name__}, not {value!r}.")
+    if value_type not in (int, float):
+        if spec.default is not None and not isinstance(value, value_type):
+            raise AlgorithmError(f"{name} must be a {value_type.__name__}, not {value!r}.")
         return value
     is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     if is_number and spec.fractional and value % 1:
-        kind = float
-    if not is_number or kind(value) != value:
-        wanted = "a whole number" if kind is int else "a number"
-        raise AlgorithmError(f"{name} must be {wanted}, not {value!r}.")
+        value_type = float
+    if not is_number or value_type(value) != value:
+        expected = "a whole number" if value_type is int else "a number"
+        raise AlgorithmError(f"{name} must be {expected}, not {value!r}.")
     if not spec.low <= value <= spec.high:
         limit = f"at least {spec.low:g}" if value < spec.low else f"at most {spec.high:g}"
         raise AlgorithmError(f"{name} must be {limit}, not {value!r}.")
-    return kind(value)
+    return value_type(value)
 
 
 def values_in_run_name(hp: Hyperparameters) -> dict[str, Any]:
@@ -242,9 +251,10 @@ def values_in_run_name(hp: Hyperparameters) -> dict[str, Any]:
         package, _, module = ancestor.__module__.partition(".")
         declared = inspect.get_annotations(ancestor)
         always.update(
-            _ALWAYS_NAMING.get(module, "").split() if package == "algorithms" else declared
+            _ALWAYS_IN_RUN_NAME.get(module, "").split() if package == "algorithms" else declared
         )
-    specs, names = hp.specs(), {name.rstrip("_") for name in always}
+    specs = hp.specs()
+    names = {name.rstrip("_") for name in always}
     values = hp.to_dict()
     return {
         name: value

@@ -22,7 +22,8 @@ class IB_IRM(IRM):
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         features = self.domain_features(x)
         logits = self.classify(features)
-        penalty, variance = irm_penalty(logits, y), features.var(1).mean()
+        penalty = irm_penalty(logits, y)
+        variance = features.var(1).mean()
         weight = self.hp.ib_lambda if step >= self.hp.ib_penalty_anneal_iters else 0
         total = risk(logits, y) + self.switch.weight(step) * penalty + weight * variance
         return total, {"penalty": penalty, "variance": variance}

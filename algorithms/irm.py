@@ -11,6 +11,7 @@ from algorithms.hyperparameters import hyper, log_uniform
 
 
 def irm_penalty(logits: Tensor, y: Tensor) -> Tensor:
+    """Return the penalty, from each sample's gradient with respect to a scale on the logits."""
     if y.is_floating_point():
         grads = 2 * (logits[..., 0] - y) * logits[..., 0]
     else:

@@ -1,4 +1,4 @@
-"""Reading and changing the feature maps between a backbone's stages."""
+"""Read and change the feature maps between a backbone's stages."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -13,10 +13,13 @@ from torch import Tensor, nn
 from algorithms.base import Task
 from algorithms.common import AlgorithmError
 
-Change = Callable[[int, Tensor], Tensor]
-_MOST_STAGES = 4
-_STACKS = ("stages", "layers", "layer", "blocks", "block")
-_STEMS = ("maxpool", "stem", "pos_drop", "patch_embed", "embeddings", "embedder")
+# Given a stage's index and its feature map, it returns the map that the network continues with.
+MapTransform = Callable[[int, Tensor], Tensor]
+_MAX_STAGES = 4
+# Libraries give these names to a network's list of blocks.
+_BLOCK_LIST_NAMES = ("stages", "layers", "layer", "blocks", "block")
+# Libraries give these names to the last layer before the first block.
+_STEM_NAMES = ("maxpool", "stem", "pos_drop", "patch_embed", "embeddings", "embedder")
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,15 @@ class Stage:
 
 @contextmanager
 def feature_maps(
-    featurizer: nn.Module, change: Change | None = None, *, with_stem: bool = False
+    featurizer: nn.Module, change: MapTransform | None = None, *, with_stem: bool = False
 ) -> Iterator[list[Tensor]]:
     """Yield a list to which each forward pass appends its stages' maps, as [sample, channel, ...].
 
     If `change` is given, the network continues with `change(stage, map)` in place of each map.
     `with_stem` also records, first, the map of the layers before the first stage, if there are any.
     """
-    stages, maps = getattr(featurizer, "stages", []), []
+    stages = getattr(featurizer, "stages", [])
+    maps = []
     if not stages:
         raise AlgorithmError(
             "Feature maps need images and a convolutional or transformer backbone that is trained "
@@ -45,7 +49,7 @@ def feature_maps(
         )
     stages = [*getattr(featurizer, "stem", []), *stages] if with_stem else stages
 
-    def tap(index: int, _module: nn.Module, _inputs: Any, output: Any) -> Any:
+    def record_and_change(index: int, _module: nn.Module, _inputs: Any, output: Any) -> Any:
         raw_map = output if isinstance(output, Tensor) else output[0]
         channel_axis = -1 if raw_map.ndim == 3 or stages[index].channels_last else 1
         # Use at least float32 and not bf16, as every loss and penalty does.
@@ -64,16 +68,19 @@ def feature_maps(
         # A compiled network would skip hooks that it was not traced with.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         for index, stage in enumerate(stages):
-            stack.enter_context(stage.end.register_forward_hook(partial(tap, index)))
+            stack.enter_context(stage.end.register_forward_hook(partial(record_and_change, index)))
         yield maps
 
 
 def stage_widths(featurizer: nn.Module, task: Task, *, with_stem: bool = False) -> list[int]:
     """Return the number of channels in each stage's feature map."""
-    trial = copy.deepcopy(featurizer).eval()
-    with feature_maps(trial, with_stem=with_stem) as maps, torch.no_grad():
-        trial(next(trial.parameters()).new_zeros(1, *task.input_shape))
-    if len(maps) != len(trial.stages) + with_stem * len(getattr(trial, "stem", [])):  # type: ignore[arg-type]
+    network_copy = copy.deepcopy(featurizer).eval()
+    with feature_maps(network_copy, with_stem=with_stem) as maps, torch.no_grad():
+        network_copy(next(network_copy.parameters()).new_zeros(1, *task.input_shape))
+    n_expected = len(network_copy.stages)  # type: ignore[arg-type]
+    if with_stem:
+        n_expected += len(getattr(network_copy, "stem", []))
+    if len(maps) != n_expected:
         raise AlgorithmError(
             "This backbone's stages don't each give one feature map. Use another, such as a ResNet."
         )
@@ -82,15 +89,15 @@ def stage_widths(featurizer: nn.Module, task: Task, *, with_stem: bool = False) 
 
 def find_stages(network: nn.Module) -> list[Stage]:
     """Return at most four stages. A longer stack of blocks, as in a ViT, is cut into quarters."""
-    if len(ends := find_blocks(network)) > _MOST_STAGES:
-        ends = [ends[len(ends) * (part + 1) // _MOST_STAGES - 1] for part in range(_MOST_STAGES)]
+    if len(ends := find_blocks(network)) > _MAX_STAGES:
+        ends = [ends[len(ends) * (part + 1) // _MAX_STAGES - 1] for part in range(_MAX_STAGES)]
     return _as_stages(network, ends)
 
 
 def find_blocks(network: nn.Module) -> list[nn.Module]:
     """Return a transformer's blocks or a convolutional network's stages. An MLP has none."""
     ends = _block_output_modules(network)
-    return ends[1:] if len(ends) == _MOST_STAGES + 1 else ends  # Of five, the first is the stem.
+    return ends[1:] if len(ends) == _MAX_STAGES + 1 else ends  # Of five, the first is the stem.
 
 
 def find_stem(network: nn.Module) -> list[Stage]:
@@ -99,7 +106,7 @@ def find_stem(network: nn.Module) -> list[Stage]:
     The stem ends with a ResNet's pooling layer or a transformer's embedding.
     """
     children = dict(getattr(network, "model", network).named_children())
-    return _as_stages(network, [children[name] for name in _STEMS if name in children][:1])
+    return _as_stages(network, [children[name] for name in _STEM_NAMES if name in children][:1])
 
 
 def _as_stages(network: nn.Module, ends: list[nn.Module]) -> list[Stage]:
@@ -111,11 +118,13 @@ def _block_output_modules(network: nn.Module) -> list[nn.Module]:
     """Return the modules that end the network's blocks, going by common naming conventions."""
     modules = dict(network.named_modules())
     named = [each["module"] for each in getattr(network, "feature_info", [])]  # by timm
-    named = named or [f"layer{number}" for number in range(1, _MOST_STAGES + 1)]  # by torchvision
+    named = named or [f"layer{number}" for number in range(1, _MAX_STAGES + 1)]  # by torchvision
     if named_ends := [modules[name] for name in named if name and name in modules]:
         return named_ends
     for name, module in modules.items():
-        if name.rpartition(".")[2] in _STACKS and isinstance(module, nn.ModuleList | nn.Sequential):
+        if name.rpartition(".")[2] in _BLOCK_LIST_NAMES and isinstance(
+            module, nn.ModuleList | nn.Sequential
+        ):
             return list(module)
     layers = list(network.children())
     has_maps = any(isinstance(layer, nn.Conv2d) for layer in layers)

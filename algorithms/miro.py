@@ -24,25 +24,30 @@ from algorithms import (
     stage_widths,
 )
 
-_FIRST_VARIANCE, _SPEED_UP = 0.1, 10
+_INITIAL_VARIANCE = 0.1
+_VARIANCE_LR_FACTOR = 10
 
 
 class MIRO(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         miro_lambda: float = hyper(0.1, one_of(1.0, 0.1, 0.01, 0.001))
 
-    needs_feature_maps, training_only, revision = True, ("raw_variances",), 2
+    needs_feature_maps = True
+    training_only = ("raw_variances",)
+    revision = 2
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         self.pretrained = FrozenCopy(featurizer)
-        first = math.log(math.expm1(_FIRST_VARIANCE))
+        initial_raw_variance = math.log(math.expm1(_INITIAL_VARIANCE))
         widths = stage_widths(featurizer, task, with_stem=True)
-        self.raw_variances = nn.ParameterList(torch.full((width,), first) for width in widths)
+        self.raw_variances = nn.ParameterList(
+            torch.full((width,), initial_raw_variance) for width in widths
+        )
 
     def make_optimizers(self) -> list[Optimizer]:
         model = {"params": [*self.featurizer.parameters(), *self.head.parameters()]}
-        variances = {"params": list(self.raw_variances), "lr": _SPEED_UP * self.hp.lr}
+        variances = {"params": list(self.raw_variances), "lr": _VARIANCE_LR_FACTOR * self.hp.lr}
         return [self.adam([model, variances])]
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:

@@ -24,7 +24,7 @@ class MixStyle(Algorithm):
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
-        self.n_mixed = max(len(stage_widths(featurizer, task)) - 1, 1)
+        self.n_mixed_stages = max(len(stage_widths(featurizer, task)) - 1, 1)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         with feature_maps(self.featurizer, self.mix_styles):
@@ -32,7 +32,7 @@ class MixStyle(Algorithm):
 
     def mix_styles(self, stage: int, maps: Tensor) -> Tensor:
         """Return a stage's feature maps, with their channel statistics mixed with probability p."""
-        if stage >= self.n_mixed or torch.rand(1).tolist()[0] >= self.hp.mixstyle_p:
+        if stage >= self.n_mixed_stages or torch.rand(1).tolist()[0] >= self.hp.mixstyle_p:
             return maps
         spatial_dims = tuple(range(2, maps.ndim))
         variance, mean = torch.var_mean(maps.detach(), spatial_dims, correction=0, keepdim=True)
@@ -53,5 +53,5 @@ class MixStyle(Algorithm):
         next_domain = (torch.arange(count) // batch + 1) * batch
         partners = (next_domain + torch.randint(count - batch or count, (count,))) % count
         alpha = torch.full((count,), self.hp.mixstyle_alpha, dtype=torch.float64)
-        shares = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
-        return partners, shares.float()
+        weights = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
+        return partners, weights.float()

@@ -25,10 +25,10 @@ class Mixup(Algorithm):
         mixup_alpha: float = hyper(0.2, log_uniform(-1, 1))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        pairs = list(zip(cyclic_pairs(len(x)), self.shares(len(x)), strict=True))
+        pairs = list(zip(cyclic_pairs(len(x)), self.draw_pair_weights(len(x)), strict=True))
 
         def mix(values: Tensor) -> Tensor:
-            return torch.stack([values[j].lerp(values[i], share) for (i, j), share in pairs])
+            return torch.stack([values[j].lerp(values[i], weight) for (i, j), weight in pairs])
 
         if y.is_floating_point():
             return risk(self.domain_logits(mix(x)), mix(y)), {}
@@ -36,6 +36,6 @@ class Mixup(Algorithm):
         log_probabilities = self.domain_logits(mix(x)).log_softmax(-1)
         return -(mix(labels) * log_probabilities).sum(-1).mean(), {}
 
-    def shares(self, count: int) -> list[float]:
+    def draw_pair_weights(self, count: int) -> list[float]:
         """Draw a mixing weight for each pair of domains."""
         return draw_mixing_weights(self.hp.mixup_alpha, count)

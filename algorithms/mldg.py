@@ -21,7 +21,7 @@ from algorithms.gradients import (
 from algorithms.hyperparameters import hyper, log_uniform, one_of
 from algorithms.pairing import cyclic_pairs, split_pairs
 
-_ADAMS_EPSILON = 1e-8
+_ADAM_EPSILON = 1e-8
 
 
 class MLDG(Algorithm):
@@ -32,10 +32,11 @@ class MLDG(Algorithm):
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
         (optimizer,) = self.optimizers
         parameters = trainable_parameters(optimizer)
-        initial_weights, totals = clone_tensors(parameters), []
+        initial_weights = clone_tensors(parameters)
+        totals = []
         sums: Gradients = {}
-        n_tested = self.hp.n_meta_test
-        for i, j in split_pairs(len(x), n_tested) if n_tested else cyclic_pairs(len(x)):
+        n_meta_test = self.hp.n_meta_test
+        for i, j in split_pairs(len(x), n_meta_test) if n_meta_test else cyclic_pairs(len(x)):
             meta_train = risk(self.predict(x[i]), y[i])
             grads = gradients(meta_train, parameters)
             self.inner_step(grads)
@@ -50,18 +51,19 @@ class MLDG(Algorithm):
         return {"loss": torch.stack(totals).mean()}
 
     @torch.no_grad()
-    def inner_step(self, slopes: Gradients) -> None:
+    def inner_step(self, grads: Gradients) -> None:
         """Update the parameters in place, as the first step of a new optimiser would."""
         common = self._common_hyperparameters
         is_constant = common.lr_schedule == "constant" and not common.lr_warmup
         if common.optimizer != "adam" or common.grad_clip or not is_constant:
-            copied_grads = dict(zip(slopes, clone_tensors(slopes.values()), strict=True))
-            step_with_gradients(copied_grads, self.adam(slopes))
+            copied_grads = dict(zip(grads, clone_tensors(grads.values()), strict=True))
+            step_with_gradients(copied_grads, self.adam(grads))
             return
         # With no history, Adam moves by lr · g / (|g| + ε), so there is no need to build one.
-        parameters, directions = list(slopes), tuple(slopes.values())
+        parameters = list(grads)
+        directions = tuple(grads.values())
         if self.hp.weight_decay:
             directions = torch._foreach_add(directions, parameters, alpha=self.hp.weight_decay)
-        sizes = torch._foreach_abs(directions)
-        torch._foreach_add_(sizes, _ADAMS_EPSILON)
-        torch._foreach_addcdiv_(parameters, directions, sizes, -self.hp.lr)
+        denominators = torch._foreach_abs(directions)
+        torch._foreach_add_(denominators, _ADAM_EPSILON)
+        torch._foreach_addcdiv_(parameters, directions, denominators, -self.hp.lr)

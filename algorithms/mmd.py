@@ -10,6 +10,9 @@ from torch import Tensor
 from algorithms.coral import CORAL
 from algorithms.pairing import mean_over_pairs
 
+# Terms below e⁻⁴⁰ are negligible, and underflow is slow on a CPU.
+_MIN_EXPONENT = -40
+
 
 def kernel_matrix(samples: Tensor, lowest_power: int = -3) -> Tensor:
     """Return the kernel between all pairs of rows, with c from 10^`lowest_power` up to 10³."""
@@ -20,8 +23,8 @@ def kernel_matrix(samples: Tensor, lowest_power: int = -3) -> Tensor:
     norms = products.diagonal()
     distances = (norms[:, None] + norms - 2 * products).clamp_min(0)
     exponents = torch.arange(lowest_power, 4, dtype=samples.dtype, device=samples.device)
-    # Clamp the exponent: terms below e⁻⁴⁰ are negligible, and underflow is slow on a CPU.
-    return (-(10**exponents)[:, None, None] * distances).clamp_min(-40).exp().sum(0)
+    scales = (10**exponents)[:, None, None]
+    return (-scales * distances).clamp_min(_MIN_EXPONENT).exp().sum(0)
 
 
 class MMD(CORAL):

@@ -36,6 +36,7 @@ def domain_losses(logits: Tensor) -> Tensor:
 
 
 def build_context_network(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    """Build the small convolutional network with which ARM summarises a group of images."""
     return nn.Sequential(
         nn.Conv2d(inputs, width, 5, padding=2),
         nn.ReLU(inplace=True),
@@ -45,30 +46,32 @@ def build_context_network(inputs: int, width: int, outputs: int) -> nn.Sequentia
     )
 
 
-def widen_input(network: nn.Module, input_shape: tuple[int, ...], extra: int) -> None:
-    """Make the network accept `extra` more input channels, or entries of an embedding.
+def widen_input(network: nn.Module, input_shape: tuple[int, ...], n_extra: int) -> None:
+    """Make the network accept `n_extra` more input channels, or entries of an embedding.
 
     The new weights are zero, so the extra inputs have no effect at first.
     """
-    channels, area = input_shape[0], math.prod(input_shape[1:])
+    channels = input_shape[0]
+    area = math.prod(input_shape[1:])
     for path, layer in network.named_modules():
         if isinstance(layer, nn.Conv2d) and (layer.in_channels, layer.groups) == (channels, 1):
-            layer.in_channels += extra
-            _add_zero_columns(layer, extra)
+            layer.in_channels += n_extra
+            _add_zero_columns(layer, n_extra)
         elif isinstance(layer, nn.Linear) and layer.in_features == channels * area:
-            layer.in_features += extra * area
-            _add_zero_columns(layer, extra * area)
+            layer.in_features += n_extra * area
+            _add_zero_columns(layer, n_extra * area)
         else:
             continue
         # In Hugging Face's models, a module around the layer checks the channel count.
         while path:
             path = path.rpartition(".")[0]
-            if vars(around := network.get_submodule(path)).get("num_channels") == channels:
-                vars(around)["num_channels"] += extra
+            parent_attributes = vars(network.get_submodule(path))
+            if parent_attributes.get("num_channels") == channels:
+                parent_attributes["num_channels"] += n_extra
         return
     raise AlgorithmError(
-        f"No convolution or linear layer of this backbone takes inputs of shape {input_shape}, "
-        "so none can be widened. Use another backbone, or a frozen one."
+        f"No convolution or linear layer of this backbone takes inputs of shape {input_shape}, so "
+        "none can be widened. Use another backbone, or a frozen one."
     )
 
 
@@ -100,8 +103,9 @@ class FrozenCopy(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             raise AlgorithmError(
-                "A FrozenCopy is not stored, so an export could not predict with it. Use it in "
-                "training alone, and leave its mode be; for prediction, keep a copy.deepcopy."
+                "A FrozenCopy is not stored, so an export could not predict with it. Use it only "
+                "in training, and don't call eval() on it. To predict with a copy, use "
+                "copy.deepcopy."
             )
         with torch.no_grad():
             return self._hidden[0](x)

@@ -17,10 +17,10 @@ from algorithms.gradients import trainable_parameters
 OPTIMIZERS: dict[str, Any] = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
 # Each maps the completed fraction of the steps after the warm-up to a learning-rate multiplier.
 SCHEDULES: dict[str, Callable[[float], float]] = {
-    "constant": lambda done: 1.0,
-    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "constant": lambda progress: 1.0,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
 }
-_ADAMS_OWN = ("betas", "eps", "amsgrad")
+_ADAM_ONLY_SETTINGS = ("betas", "eps", "amsgrad")
 
 
 def make_optimizer(
@@ -28,15 +28,15 @@ def make_optimizer(
 ) -> Optimizer:
     """Build the named optimiser. SGD takes `momentum`, and ignores settings that only Adam has."""
     if OPTIMIZERS[name] is SGD:
-        kept = {key: value for key, value in settings.items() if key not in _ADAMS_OWN}
+        kept = {key: value for key, value in settings.items() if key not in _ADAM_ONLY_SETTINGS}
         return SGD(parameters, **{"momentum": momentum, **kept})
     return OPTIMIZERS[name](parameters, fused=True, **settings)
 
 
 def parameter_groups_with_lr(
-    parameters: Iterable[Any], chosen: Iterable[Any], rate: float
+    parameters: Iterable[Any], chosen: Iterable[Any], lr: float
 ) -> list[dict]:
-    """Return parameter groups in which the `chosen` parameters have the learning rate `rate`.
+    """Return parameter groups in which the `chosen` parameters have the learning rate `lr`.
 
     `parameters` may be parameters or parameter groups.
     """
@@ -45,7 +45,7 @@ def parameter_groups_with_lr(
     for group in given if isinstance(given[0], dict) else [{"params": given}]:
         members = list(group["params"])
         groups.append(group | {"params": [p for p in members if p not in chosen_set]})
-        groups.append(group | {"params": [p for p in members if p in chosen_set], "lr": rate})
+        groups.append(group | {"params": [p for p in members if p in chosen_set], "lr": lr})
     return [group for group in groups if group["params"]]
 
 
@@ -58,29 +58,32 @@ def lr_multiplier(schedule: str, warmup: float, step: int, n_steps: int) -> floa
 
 
 @contextmanager
-def scale_lr_and_clip_gradients(share: float, greatest_norm: float) -> Iterator[None]:
-    """Make every optimiser in the block clip its gradients and scale its learning rates by `share`.
+def scale_lr_and_clip_gradients(lr_factor: float, max_norm: float) -> Iterator[None]:
+    """Make every optimiser in the block clip its gradients and scale its learning rates.
 
     The hooks are global, so that they reach optimisers created inside the block, as at a `Switch`.
     Each optimiser's rates are restored after its step, so a checkpoint holds nothing of the
     schedule.
     """
-    if share == 1 and not greatest_norm:
+    if lr_factor == 1 and not max_norm:
         yield
         return
     full_rates: list[list[float]] = []  # A stack, since one optimiser may wrap another.
 
-    def before(optimizer: Optimizer, *_: Any) -> None:
+    def before_step(optimizer: Optimizer, *_: Any) -> None:
         full_rates.append([group["lr"] for group in optimizer.param_groups])
         if len(full_rates) == 1:
             for group in optimizer.param_groups:
-                group["lr"] = group["lr"] * share
-            if greatest_norm:
-                nn.utils.clip_grad_norm_(trainable_parameters(optimizer), greatest_norm)
+                group["lr"] = group["lr"] * lr_factor
+            if max_norm:
+                nn.utils.clip_grad_norm_(trainable_parameters(optimizer), max_norm)
 
-    def after(optimizer: Optimizer, *_: Any) -> None:
-        for group, rate in zip(optimizer.param_groups, full_rates.pop(), strict=True):
-            group["lr"] = rate
+    def after_step(optimizer: Optimizer, *_: Any) -> None:
+        for group, lr in zip(optimizer.param_groups, full_rates.pop(), strict=True):
+            group["lr"] = lr
 
-    with register_optimizer_step_pre_hook(before), register_optimizer_step_post_hook(after):
+    with (
+        register_optimizer_step_pre_hook(before_step),
+        register_optimizer_step_post_hook(after_step),
+    ):
         yield

@@ -12,20 +12,26 @@ from algorithms.base import Algorithm, Loss, Switch
 from algorithms.hyperparameters import MNIST_BATCH, hyper, one_of, uniform
 from algorithms.mmd import kernel_matrix
 
-_BATCHES = {**MNIST_BATCH, "DomainNet TerraIncognita": (40, uniform(30, 60))}
-_LAMBDAS = {"DomainNet": (0.5, uniform(0.1, 1)), "PACS TerraIncognita": (5.0, uniform(1, 10))}
-_SWITCHES = {"DomainNet": (2400, uniform(1500, 3000))}
-_WEIGHTS = {"DomainNet OfficeHome TerraIncognita": (0.0, one_of(0.0))}
+# These are DomainBed's defaults and search ranges for the data sets on which they differ.
+_BATCH_SIZE_BY_DATASET = {**MNIST_BATCH, "DomainNet TerraIncognita": (40, uniform(30, 60))}
+_LAMBDA_BY_DATASET = {
+    "DomainNet": (0.5, uniform(0.1, 1)),
+    "PACS TerraIncognita": (5.0, uniform(1, 10)),
+}
+_ANNEAL_ITERS_BY_DATASET = {"DomainNet": (2400, uniform(1500, 3000))}
+_VARIANCE_WEIGHT_BY_DATASET = {"DomainNet OfficeHome TerraIncognita": (0.0, one_of(0.0))}
 
 
 class RDM(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
-        batch_size: int = hyper(88, uniform(70, 100), datasets=_BATCHES)
-        rdm_lambda: float = hyper(5.0, uniform(0.1, 10), datasets=_LAMBDAS)
+        batch_size: int = hyper(88, uniform(70, 100), datasets=_BATCH_SIZE_BY_DATASET)
+        rdm_lambda: float = hyper(5.0, uniform(0.1, 10), datasets=_LAMBDA_BY_DATASET)
         rdm_penalty_anneal_iters: int = hyper(
-            1500, uniform(800, 2700), unit="steps", datasets=_SWITCHES
+            1500, uniform(800, 2700), unit="steps", datasets=_ANNEAL_ITERS_BY_DATASET
         )
-        variance_weight: float = hyper(0.004, uniform(0.001, 0.007), datasets=_WEIGHTS)
+        variance_weight: float = hyper(
+            0.004, uniform(0.001, 0.007), datasets=_VARIANCE_WEIGHT_BY_DATASET
+        )
         rdm_lr: float = hyper(1.5e-5, uniform(8e-6, 2e-5), unit="rate")
 
     @property

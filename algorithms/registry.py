@@ -51,10 +51,43 @@ from algorithms.vrex import VREx
 ALGORITHMS: dict[str, type[Algorithm]] = {
     algorithm.__name__: algorithm
     for algorithm in (
-        *(ERM, IRM, GroupDRO, Mixup, CORAL, MMD, VREx, MLDG, DANN, CDANN),
-        *(MTL, SagNet, ARM, RSC, SD, IB_ERM, ANDMask, Fish, Fishr, EQRM),
-        *(ERMPlusPlus, SANDMask, IGA, SelfReg, TRM, IB_IRM, CAD, CondCAD, Transfer),
-        *(CausIRL_CORAL, CausIRL_MMD, RDM, ADRMX, URM, MixStyle, SAM, MIRO),
+        ERM,
+        IRM,
+        GroupDRO,
+        Mixup,
+        CORAL,
+        MMD,
+        VREx,
+        MLDG,
+        DANN,
+        CDANN,
+        MTL,
+        SagNet,
+        ARM,
+        RSC,
+        SD,
+        IB_ERM,
+        ANDMask,
+        Fish,
+        Fishr,
+        EQRM,
+        ERMPlusPlus,
+        SANDMask,
+        IGA,
+        SelfReg,
+        TRM,
+        IB_IRM,
+        CAD,
+        CondCAD,
+        Transfer,
+        CausIRL_CORAL,
+        CausIRL_MMD,
+        RDM,
+        ADRMX,
+        URM,
+        MixStyle,
+        SAM,
+        MIRO,
     )
 }
 
@@ -67,21 +100,21 @@ def canonical_name(name: str) -> str:
         if known.lower() == name.lower().replace("++", "plusplus"):
             return known
     raise AlgorithmError(
-        f"Unknown algorithm '{name}'. Choose from {', '.join([*ALGORITHMS, *ESTIMATORS])}, "
-        "or give your own by its import path, such as my_package.rules.MyRule."
+        f"Unknown algorithm '{name}'. Choose from {', '.join([*ALGORITHMS, *ESTIMATORS])}, or give "
+        "your own by its import path, such as my_package.rules.MyRule."
     )
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
     """Return the `Algorithm` subclass with this name or import path."""
-    found = find_object(name)
-    if not is_algorithm(found):
+    algorithm = find_object(name)
+    if not is_algorithm(algorithm):
         raise AlgorithmError(f"'{name}' must be a subclass of algorithms.Algorithm.")
-    return found
+    return algorithm
 
 
-def is_algorithm(found: Any) -> bool:
-    return isinstance(found, type) and issubclass(found, Algorithm)
+def is_algorithm(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, Algorithm)
 
 
 def supports_regression(algorithm: type[Algorithm]) -> bool:
@@ -99,15 +132,15 @@ def supports_regression(algorithm: type[Algorithm]) -> bool:
 def find_object(name: str) -> Any:
     """Return the algorithm class or estimator function with this name or import path."""
     name = canonical_name(name)
-    if found := ALGORITHMS.get(name) or ESTIMATORS.get(name):
-        return found
+    if algorithm := ALGORITHMS.get(name) or ESTIMATORS.get(name):
+        return algorithm
     try:
         module, _, attribute = name.rpartition(".")
         return getattr(_import_user_module(module), attribute)
     except Exception as error:  # The user's module can raise anything.
         raise AlgorithmError(
-            f"The algorithm '{name}' can't be imported ({type(error).__name__}: {error}). "
-            "Check the path, and put its module in the working folder or on PYTHONPATH."
+            f"The algorithm '{name}' can't be imported ({type(error).__name__}: {error}). Check "
+            "the path, and put its module in the working folder or on PYTHONPATH."
         ) from None
 
 
@@ -116,7 +149,8 @@ def _import_user_module(name: str) -> ModuleType:
 
     A user's `algorithms.py` is therefore found, although this package has the same name.
     """
-    file, installed = Path(f"{name}.py").absolute(), importlib.util.find_spec(name)
+    file = Path(f"{name}.py").absolute()
+    installed = importlib.util.find_spec(name)
     if not file.is_file() or (installed and installed.origin == str(file)):
         return importlib.import_module(name)
     if (alias := f"{name} in {file.parent}") not in sys.modules:

@@ -12,9 +12,9 @@ from algorithms.base import Algorithm, Loss, risk
 from algorithms.hyperparameters import hyper, uniform
 
 
-def _is_in_top(share: float, values: Tensor) -> Tensor:
-    """Return a mask of the largest `share` of the values along the last dimension."""
-    top = values.topk(round(share * values.shape[-1]), sorted=False).indices
+def _is_in_top(fraction: float, values: Tensor) -> Tensor:
+    """Return a mask of the largest `fraction` of the values along the last dimension."""
+    top = values.topk(round(fraction * values.shape[-1]), sorted=False).indices
     return torch.zeros_like(values).scatter_(-1, top, 1.0).bool()
 
 
@@ -24,7 +24,8 @@ class RSC(Algorithm):
         rsc_b_drop_factor: float = hyper(1 / 3, uniform(0, 0.5), high=1)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        features, y = self.features(x.flatten(0, 1)), y.flatten()
+        features = self.features(x.flatten(0, 1))
+        y = y.flatten()
         with torch.no_grad():
             # The head is linear, so a logit's gradient is its row of weights.
             is_masked = _is_in_top(self.hp.rsc_f_drop_factor, self.head.weight)[y]

@@ -27,15 +27,15 @@ class SANDMask(Algorithm):
         step_with_gradients(masked, optimizer)
         return {"loss": torch.stack(domain_risks).mean()}
 
-    def masked_mean(self, slopes: list[Tensor]) -> Tensor:
+    def masked_mean(self, grads: list[Tensor]) -> Tensor:
         """Return the domains' mean gradient for one parameter, weighted by the soft mask."""
         # The gradients are not stacked, so that the result keeps its parameter's memory layout.
-        mean, votes, variance = (torch.zeros_like(slopes[0]) for _ in range(3))
-        for grad in slopes:
-            mean.add_(grad, alpha=1 / len(slopes))
-            votes.add_(grad.sign())
-        for grad in slopes:
-            variance.add_((grad - mean).square_(), alpha=1 / max(len(slopes) - 1, 1))
-        margin = votes.abs_().div_(len(slopes)).sub_(self.hp.tau).clamp_min_(0).mul_(self.hp.k)
+        mean, sign_sums, variance = (torch.zeros_like(grads[0]) for _ in range(3))
+        for grad in grads:
+            mean.add_(grad, alpha=1 / len(grads))
+            sign_sums.add_(grad.sign())
+        for grad in grads:
+            variance.add_((grad - mean).square_(), alpha=1 / max(len(grads) - 1, 1))
+        margin = sign_sums.abs_().div_(len(grads)).sub_(self.hp.tau).clamp_min_(0).mul_(self.hp.k)
         weights = margin.div_(variance.clamp_min_(1e-30)).tanh_()
         return mean.mul_(weights).div_(weights.mean() + 1e-10)

@@ -14,7 +14,10 @@ from torch import Tensor, nn
 from algorithms.base import Algorithm, Loss, Task, risk
 from algorithms.mixup import draw_mixing_weights
 
-_FEATURES_WEIGHT, _RESNET_WIDTH = 0.3, 2048
+_FEATURE_PULL_WEIGHT = 0.3
+# As in DomainBed, the projection's hidden layers are twice as wide as the features, except for a
+# ResNet-50's.
+_RESNET_WIDTH = 2048
 
 
 def permutation_within_classes(y: Tensor) -> Tensor:
@@ -37,18 +40,22 @@ class SelfReg(Algorithm):
         self.projection = nn.Sequential(*layers[:-1])
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
-        features, y = self.features(x.flatten(0, 1)), y.flatten()
-        logits, (share,) = self.classify(features), draw_mixing_weights(0.5, 1)
+        features = self.features(x.flatten(0, 1))
+        y = y.flatten()
+        logits = self.classify(features)
+        (mixing_weight,) = draw_mixing_weights(0.5, 1)
         partners = [permutation_within_classes(y) for _ in range(2)]
 
-        def pull(own: Tensor, others: Tensor) -> Tensor:
-            first, second = (others.index_select(0, each) for each in partners)
-            mixed = second.lerp(first, share)
+        def pull(anchors: Tensor, partner_values: Tensor) -> Tensor:
+            """Return the mixed squared distance from each anchor to its same-class partners."""
+            first, second = (partner_values.index_select(0, each) for each in partners)
+            mixed = second.lerp(first, mixing_weight)
             return (
-                share * (own - first).square().mean() + (1 - share) * (own - mixed).square().mean()
+                mixing_weight * (anchors - first).square().mean()
+                + (1 - mixing_weight) * (anchors - mixed).square().mean()
             )
 
         loss = risk(logits, y)
         logit_pull = pull(logits, logits)
-        penalty = logit_pull + _FEATURES_WEIGHT * pull(features, self.projection(features))
+        penalty = logit_pull + _FEATURE_PULL_WEIGHT * pull(features, self.projection(features))
         return loss + loss.detach().clamp_max(1) * penalty, {"penalty": penalty}

@@ -14,23 +14,30 @@ from torch import Tensor, nn
 from algorithms.base import Algorithm, Loss, Task, risk
 from algorithms.hyperparameters import hyper, log_uniform
 
-_HEAD_STEPS, _HEAD_RATE = 30, 0.1
-_NEUMANN_TERMS, _DIVERGED = 10, 10
+# Each domain's own head takes this many steps on each batch, at this learning rate.
+_HEAD_STEPS = 30
+_HEAD_LR = 0.1
+# The Neumann series has this many terms.
+_NEUMANN_TERMS = 10
+# The series counts as diverged once an entry is larger than this.
+_DIVERGENCE_LIMIT = 10
 
 
-def _inverse_hessian_times(slopes: Tensor, features: Tensor, probabilities: Tensor) -> Tensor:
+def _inverse_hessian_times(grads: Tensor, features: Tensor, probabilities: Tensor) -> Tensor:
     """Return each domain's inverse Hessian times its gradient, by the Neumann series.
 
     The series stops for a domain once one of its entries has diverged.
     """
-    total = term = slopes
-    is_active = slopes.new_ones(len(slopes), 1, 1, dtype=torch.bool)
+    total = term = grads
+    is_active = grads.new_ones(len(grads), 1, 1, dtype=torch.bool)
     for _ in range(_NEUMANN_TERMS):
-        moves = probabilities * (features @ term.mT)
-        moves = moves - probabilities * moves.sum(-1, keepdim=True)
-        term = (term - moves.mT @ features / features.shape[1]) * is_active
+        probability_changes = probabilities * (features @ term.mT)
+        probability_changes = probability_changes - probabilities * probability_changes.sum(
+            -1, keepdim=True
+        )
+        term = (term - probability_changes.mT @ features / features.shape[1]) * is_active
         total = total + term
-        is_active = is_active & (total.abs().amax((1, 2), keepdim=True) <= _DIVERGED)
+        is_active = is_active & (total.abs().amax((1, 2), keepdim=True) <= _DIVERGENCE_LIMIT)
     return total
 
 
@@ -56,11 +63,12 @@ class TRM(Algorithm):
         if step < self.hp.iters:
             return loss, {}
         labels = nn.functional.one_hot(y, self.task.n_classes).to(features.dtype)
-        inputs, batch = nn.functional.pad(features, (0, 1), value=1.0), y.shape[1]
+        inputs = nn.functional.pad(features, (0, 1), value=1.0)
+        batch = y.shape[1]
         with torch.no_grad():
             for _ in range(_HEAD_STEPS):
                 errors = (inputs @ self.own_heads.mT).softmax(-1) - labels
-                self.own_heads.baddbmm_(errors.mT, inputs, alpha=-_HEAD_RATE / batch)
+                self.own_heads.baddbmm_(errors.mT, inputs, alpha=-_HEAD_LR / batch)
         # [head, domain, batch, class]
         log_probabilities = torch.einsum("hcf,dbf->hdbc", self.own_heads, inputs).log_softmax(-1)
         emphasis = nn.functional.normalize(self.emphasis, p=1)

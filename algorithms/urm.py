@@ -15,27 +15,29 @@ from algorithms.base import Algorithm, Task, Terms, risk
 from algorithms.hyperparameters import MNIST, hyper, log_uniform, one_of, uniform
 from algorithms.networks import build_mlp
 
-_WIDTH = 100
+_DISCRIMINATOR_WIDTH = 100
 # Each activation, with the lower bound of its uniform noise. The upper bound is 1.
-_OUTPUTS = {"tanh": (torch.tanh, -1), "relu": (torch.relu, 0), "sigmoid": (torch.sigmoid, 0)}
-_RATES = {MNIST: (1e-3, log_uniform(-5.5, -3.5))}
+_ACTIVATIONS = {"tanh": (torch.tanh, -1), "relu": (torch.relu, 0), "sigmoid": (torch.sigmoid, 0)}
+_LR_BY_DATASET = {MNIST: (1e-3, log_uniform(-5.5, -3.5))}
 
 
 class URM(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
         urm_adv_lambda: float = hyper(0.1, uniform(0, 0.2))
-        urm_generator_output: str = hyper("tanh", one_of("tanh", "relu"), choices=tuple(_OUTPUTS))
+        urm_generator_output: str = hyper(
+            "tanh", one_of("tanh", "relu"), choices=tuple(_ACTIVATIONS)
+        )
         urm_discriminator_hidden_layers: int = hyper(1, one_of(1, 2, 3))
         urm_discriminator_label_smoothing: float = hyper(0.0, high=1)
         urm_discriminator_lr: float = hyper(
-            5e-5, log_uniform(-6, -4.5), unit="rate", datasets=_RATES
+            5e-5, log_uniform(-6, -4.5), unit="rate", datasets=_LR_BY_DATASET
         )
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
-        hidden = [_WIDTH] * (self.hp.urm_discriminator_hidden_layers + 1)
+        hidden = [_DISCRIMINATOR_WIDTH] * (self.hp.urm_discriminator_hidden_layers + 1)
         self.discriminator = build_mlp(task.n_features, *hidden, 1, activation=nn.LeakyReLU)
-        self.squash, self.lowest = _OUTPUTS[self.hp.urm_generator_output]
+        self.activation, self.noise_minimum = _ACTIVATIONS[self.hp.urm_generator_output]
 
     def make_optimizers(self) -> list[Optimizer]:
         return [
@@ -44,16 +46,17 @@ class URM(Algorithm):
         ]
 
     def features(self, x: Tensor) -> Tensor:
-        return self.squash(self.featurizer(x))
+        return self.activation(self.featurizer(x))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
-        (model_optimizer, discriminator_optimizer), weight = self.optimizers, self.hp.urm_adv_lambda
+        (model_optimizer, discriminator_optimizer) = self.optimizers
+        weight = self.hp.urm_adv_lambda
         features = self.features(x.flatten(0, 1))
         penalty = self.discriminator_loss(features, is_noise=True)
         total = risk(self.classify(features), y) + weight * penalty
         self.descend(total, model_optimizer)
 
-        noise = self.lowest + (1 - self.lowest) * torch.rand_like(features)
+        noise = self.noise_minimum + (1 - self.noise_minimum) * torch.rand_like(features)
         smoothing = self.hp.urm_discriminator_label_smoothing
         noise_loss = self.discriminator_loss(noise, True, smoothing)
         discriminator_loss = noise_loss + weight * self.discriminator_loss(
@@ -62,8 +65,9 @@ class URM(Algorithm):
         self.descend(discriminator_loss, discriminator_optimizer)
         return {"loss": total, "penalty": penalty, "discriminator_loss": discriminator_loss}
 
-    def discriminator_loss(self, rows: Tensor, is_noise: bool, doubt: float = 0) -> Tensor:
-        """Return the discriminator's cross-entropy, with random label smoothing up to `doubt`."""
+    def discriminator_loss(self, rows: Tensor, is_noise: bool, max_smoothing: float = 0) -> Tensor:
+        """Return the discriminator's cross-entropy, with a random amount of label smoothing."""
         logits = self.discriminator(rows)[:, 0]
-        labels = doubt * torch.rand_like(logits) + is_noise * (1 - doubt)
+        lowest_label = 1 - max_smoothing if is_noise else 0
+        labels = lowest_label + max_smoothing * torch.rand_like(logits)
         return nn.functional.binary_cross_entropy_with_logits(logits, labels)

@@ -11,7 +11,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-_NOT_THE_USERS = ("algorithms", "benchmark", "selection", "sweeps", "torch", "sklearn", "builtins")
+# Code in these packages is not the user's, so it is not hashed.
+_LIBRARY_PACKAGES = (
+    "algorithms",
+    "benchmark",
+    "selection",
+    "sweeps",
+    "torch",
+    "sklearn",
+    "builtins",
+)
 
 
 def source_digest(algorithm: Any) -> str:
@@ -20,22 +29,23 @@ def source_digest(algorithm: Any) -> str:
     It is empty for a built-in algorithm, unless its `revision` has been increased. Comments,
     docstrings and layout are ignored, so editing them retrains nothing.
     """
-    modules, revision = _defining_modules(algorithm), getattr(algorithm, "revision", 1)
-    codes = [f"revision {revision}".encode()] if revision != 1 else []
+    modules = _defining_modules(algorithm)
+    revision = getattr(algorithm, "revision", 1)
+    sources = [f"revision {revision}".encode()] if revision != 1 else []
     for module in modules:  # The list grows as imports are found.
         tree = ast.parse(_source_file(module).read_bytes())
         for node in ast.walk(tree):
             if isinstance(body := getattr(node, "body", None), list):
                 body[:] = [each for each in body if not _is_bare_constant(each)]
-        codes.append(ast.unparse(tree).encode())
+        sources.append(ast.unparse(tree).encode())
         modules += [
             x for x in dict.fromkeys(_imported_user_modules(tree, module)) if x not in modules
         ]
-    return _hash_modules(codes)
+    return _hash_modules(sources)
 
 
 def byte_digest(algorithm: Any) -> str:
-    """Return a hash of the source files' bytes, by which runs of formats 1 and 2 are named."""
+    """Return a hash of the source files' bytes, which names runs in store formats 1 and 2."""
     return _hash_modules(
         [_source_file(module).read_bytes() for module in _defining_modules(algorithm)]
     )
@@ -52,7 +62,7 @@ def _source_file(module: ModuleType | None) -> Path:
 def _defining_modules(algorithm: Any) -> list[ModuleType]:
     """Return the user's modules that define the algorithm or its base classes."""
     ancestors = getattr(algorithm, "__mro__", [algorithm])
-    user_defined = (x for x in ancestors if x.__module__.partition(".")[0] not in _NOT_THE_USERS)
+    user_defined = (x for x in ancestors if x.__module__.partition(".")[0] not in _LIBRARY_PACKAGES)
     return [
         x
         for x in dict.fromkeys(map(inspect.getmodule, user_defined))
@@ -79,8 +89,9 @@ def _imported_user_modules(tree: ast.AST, module: ModuleType) -> Iterable[Module
                 base = resolve_name("." * node.level + (node.module or ""), module.__package__)
                 names += [base, *(f"{base}.{each.name}" for each in node.names)]
     for name in names:
-        file, top = _source_file(imported := sys.modules.get(name)), name.partition(".")[0]
+        file = _source_file(imported := sys.modules.get(name))
+        top = name.partition(".")[0]
         is_installed = {"site-packages", "dist-packages"} & {*file.parts}
-        is_known = top in _NOT_THE_USERS or top in sys.stdlib_module_names
+        is_known = top in _LIBRARY_PACKAGES or top in sys.stdlib_module_names
         if imported and file.suffix == ".py" and not (is_installed or is_known):
             yield imported

@@ -8,6 +8,8 @@ from torch import nn
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+_CNN_WIDTHS_AND_STRIDES = ((32, 2), (64, 2), (128, 1))
+_CNN_NORM_GROUPS = 8
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Backbone:
 
     network: nn.Module  # [batch, ...] -> [batch, n_features]
     n_features: int
-    weights_id: str
+    weights_id: str  # where the initial weights came from: a hub id, a file's hash, or "random"
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
 
@@ -26,6 +28,7 @@ class MLP(nn.Sequential):
 
 
 def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:
+    """Build an MLP with these hidden widths and random weights."""
     layers: list[nn.Module] = [nn.Flatten()]
     width = math.prod(input_shape)
     for next_width in hidden:
@@ -38,11 +41,12 @@ def mlp(input_shape: Sequence[int], hidden: Sequence[int]) -> Backbone:
 
 
 def cnn(input_shape: Sequence[int]) -> Backbone:
+    """Build a network of three convolutions and global average pooling, with random weights."""
     layers: list[nn.Module] = []
     channels = input_shape[0]
-    for width, stride in ((32, 2), (64, 2), (128, 1)):
+    for width, stride in _CNN_WIDTHS_AND_STRIDES:
         convolution = nn.Conv2d(channels, width, 3, stride, padding=1)
-        layers += [convolution, nn.GroupNorm(8, width), nn.ReLU(inplace=True)]
+        layers += [convolution, nn.GroupNorm(_CNN_NORM_GROUPS, width), nn.ReLU(inplace=True)]
         channels = width
     network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     return Backbone(network, channels, "random")

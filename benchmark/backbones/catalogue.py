@@ -1,4 +1,7 @@
-"""Build a backbone from its name and the `weights` setting."""
+"""Build a backbone from its name and the `weights` setting.
+
+A backbone is the network that turns an input into a feature vector, below the classifier.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -101,38 +104,38 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
         advice = error if isinstance(error, UserError) else "Save the weights with safetensors."
         raise UserError(f"{path} is not a state dict. {advice}") from None
     network = getattr(network, "model", network)
-    needed = network.state_dict()
+    expected = network.state_dict()
     state = _strip_wrapper_prefix(state, network, path, part)
     state = {
-        key: _resize_position_embeddings(key, tensor, needed[key]) for key, tensor in state.items()
+        key: _resize_position_embeddings(key, tensor, expected[key])
+        for key, tensor in state.items()
     }
     # A classifier in the file is left out, but every tensor of the backbone must be there.
     mismatched = [
         key
-        for key, tensor in needed.items()
+        for key, tensor in expected.items()
         if getattr(state.get(key), "shape", None) != tensor.shape
         and not key.endswith("num_batches_tracked")
     ]
     if mismatched:
         raise UserError(
             f"{path} does not fit the backbone '{name}': {len(mismatched)} tensor(s) are missing "
-            "or "
-            f"of another shape, such as {mismatched[0]}. Name the backbone that the file was made "
-            "for."
+            f"or of another shape, such as {mismatched[0]}. Name the backbone that the file was "
+            "made for."
         )
-    network.load_state_dict({key: state.get(key, tensor) for key, tensor in needed.items()})
+    network.load_state_dict({key: state.get(key, tensor) for key, tensor in expected.items()})
 
 
 def _resize_position_embeddings(
-    key: str, tensor: torch.Tensor, needed: torch.Tensor
+    key: str, tensor: torch.Tensor, expected: torch.Tensor
 ) -> torch.Tensor:
     """Resample a ViT's position embeddings to the needed size. Other tensors are unchanged."""
     is_positions = key.endswith(("pos_embed", "position_embeddings")) and tensor.ndim == 3
-    if not is_positions or tensor.shape == needed.shape or tensor.shape[2] != needed.shape[2]:
+    if not is_positions or tensor.shape == expected.shape or tensor.shape[2] != expected.shape[2]:
         return tensor
-    side = math.isqrt(needed.shape[1])
+    side = math.isqrt(expected.shape[1])
     old_side = math.isqrt(tensor.shape[1])
-    n_class_tokens = needed.shape[1] - side**2
+    n_class_tokens = expected.shape[1] - side**2
     if tensor.shape[1] - old_side**2 != n_class_tokens:
         return tensor
     resample = pretrained.import_timm().layers.resample_abs_pos_embed
@@ -157,26 +160,28 @@ def _strip_wrapper_prefix(
 
     If the checkpoint holds several different networks that fit, `part` must name one of them.
     """
-    needed = network.state_dict()
+    expected = network.state_dict()
     by_prefix = {}
-    anchor = next(iter(needed))
-    for prefix in (x.removesuffix(anchor) for x in state if f".{x}".endswith(f".{anchor}")):
+    first_key = next(iter(expected))
+    for prefix in (x.removesuffix(first_key) for x in state if f".{x}".endswith(f".{first_key}")):
         tensors = {
             key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)
         }
         by_prefix[prefix] = {
-            key: x for key, x in from_checkpoint_names(network, tensors).items() if key in needed
+            key: x for key, x in from_checkpoint_names(network, tensors).items() if key in expected
         }
-    most = max(map(len, by_prefix.values()), default=0)
-    networks = {x.rstrip("."): tensors for x, tensors in by_prefix.items() if len(tensors) == most}
+    max_matches = max(map(len, by_prefix.values()), default=0)
+    networks = {
+        x.rstrip("."): tensors for x, tensors in by_prefix.items() if len(tensors) == max_matches
+    }
     fitting = [
         tensors for x, tensors in networks.items() if part is None or f"{x}.".startswith(f"{part}.")
     ]
     first = fitting[0] if fitting else {}
-    are_alike = all(
+    are_identical = all(
         torch.equal(x.get(key, each), each) for x in fitting for key, each in first.items()
     )
-    if networks and not (fitting and are_alike):
+    if networks and not (fitting and are_identical):
         raise UserError(
             f"{path} holds the network(s) {join_first_few(networks)}. Name one, as in "
             f"weights='{path}#{max(networks)}'."

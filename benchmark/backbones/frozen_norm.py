@@ -1,4 +1,8 @@
-"""Batch norm with frozen statistics, whose scale and shift still train."""
+"""Batch norm with frozen statistics, whose scale and shift still train.
+
+To *fold* a norm is to multiply its scale and shift into the preceding convolution's weights, which
+computes the same function faster.
+"""
 
 from itertools import pairwise
 from typing import Any, Self
@@ -10,12 +14,12 @@ from benchmark.common.errors import UserError
 
 
 class FrozenStatistics(nn.Module):
-    """A module that keeps its batch-norm layers in evaluation mode, except the `live` ones."""
+    """A module that keeps its batch-norm layers in evaluation mode, but not `unfrozen_norms`."""
 
     def __init__(self, freeze_bn: bool = True) -> None:
         super().__init__()
         self.freeze_bn = freeze_bn
-        self.live: set[nn.Module] = set()
+        self.unfrozen_norms: set[nn.Module] = set()
 
     def norms(self) -> list[nn.Module]:
         return [x for x in self.modules() if isinstance(x, nn.modules.batchnorm._BatchNorm)]
@@ -23,7 +27,7 @@ class FrozenStatistics(nn.Module):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for norm in self.norms():
-            if self.freeze_bn and norm not in self.live:
+            if self.freeze_bn and norm not in self.unfrozen_norms:
                 norm.eval()
         return self
 
@@ -33,8 +37,8 @@ class _FoldedNorm(nn.BatchNorm2d):
 
     def is_folded(self) -> bool:
         """Return whether the norm is a fixed scale and shift that has no forward hooks."""
-        is_watched = self._forward_pre_hooks or self._forward_hooks
-        return not (self.training or self.running_var is None or is_watched)
+        has_hooks = self._forward_pre_hooks or self._forward_hooks
+        return not (self.training or self.running_var is None or has_hooks)
 
     def forward(self, input: Tensor) -> Tensor:
         return input if self.is_folded() else super().forward(input)
@@ -44,16 +48,16 @@ class _FoldedConv(nn.Conv2d):
     """A convolution that applies the following frozen batch norm to its own weights."""
 
     # In a tuple, so that the norm keeps its one place in the state dict.
-    following: tuple[Any]
+    following_norm: tuple[Any]
 
     def forward(self, input: Tensor) -> Tensor:
-        if not self.following[0].is_folded():
+        if not self.following_norm[0].is_folded():
             return super().forward(input)
         return self._conv_forward(input, *self.folded_weight_and_bias())
 
     def folded_weight_and_bias(self) -> tuple[Tensor, Tensor]:
         """Return the weight and bias that compute the convolution and its norm in one step."""
-        (norm,) = self.following
+        (norm,) = self.following_norm
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         return self.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
 
@@ -71,14 +75,15 @@ def fold_batch_norm(resnet: nn.Module) -> None:
     """
     for conv, norm in _consecutive_modules(resnet):
         if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and conv.bias is None:
-            conv.__class__, norm.__class__ = _FoldedConv, _FoldedNorm
-            conv.following = (norm.eval(),)  # type: ignore[assignment]
+            conv.__class__ = _FoldedConv
+            norm.__class__ = _FoldedNorm
+            conv.following_norm = (norm.eval(),)  # type: ignore[assignment]
 
 
 def fold_for_inference(network: nn.Module) -> None:
     """Fold the norms once, not in every pass, in a network that won't be trained or stored."""
     for conv in network.modules():
-        if isinstance(conv, _FoldedConv) and conv.following[0].is_folded():
+        if isinstance(conv, _FoldedConv) and conv.following_norm[0].is_folded():
             conv.weight, conv.bias = map(nn.Parameter, conv.folded_weight_and_bias())
             conv.__class__ = nn.Conv2d  # type: ignore[assignment]
 
@@ -86,7 +91,7 @@ def fold_for_inference(network: nn.Module) -> None:
 def fold_for_training(network: nn.Module) -> None:
     """Remove the norms, so that the folded weights and biases are what trains."""
     convolutions = [each for each in network.modules() if isinstance(each, _FoldedConv)]
-    if not (norms := {each.following[0].eval() for each in convolutions}):
+    if not (norms := {each.following_norm[0].eval() for each in convolutions}):
         raise UserError("fold_batch_norm is for a ResNet that is fine-tuned. Leave it out.")
     fold_for_inference(network)
     for parent in list(network.modules()):
@@ -104,11 +109,13 @@ def preserve_constructor_changes(algorithm: nn.Module) -> None:
     intact = {
         layer
         for conv, norm in _consecutive_modules(algorithm)
-        if isinstance(conv, _FoldedConv) and conv.following[0] is norm and not conv._forward_hooks
+        if isinstance(conv, _FoldedConv)
+        and conv.following_norm[0] is norm
+        and not conv._forward_hooks
         for layer in (conv, norm)
     }
     for module in algorithm.modules():
         if isinstance(module, FrozenStatistics):
-            module.live = {norm for norm in module.norms() if norm.training}
+            module.unfrozen_norms = {norm for norm in module.norms() if norm.training}
         elif type(module) in (_FoldedConv, _FoldedNorm) and module not in intact:
-            module.__class__ = type(module).__mro__[1]
+            module.__class__ = nn.Conv2d if isinstance(module, _FoldedConv) else nn.BatchNorm2d

@@ -22,8 +22,10 @@ def weights_key(weights: str) -> str:
 
 def split_file_and_part(weights: str) -> tuple[Path, str | None]:
     """Split FILE#teacher into the file and the name of one of the checkpoint's networks."""
-    file, mark, part = weights.rpartition("#")
-    return (Path(file), part) if mark and not Path(weights).is_file() else (Path(weights), None)
+    file, separator, part = weights.rpartition("#")
+    return (
+        (Path(file), part) if separator and not Path(weights).is_file() else (Path(weights), None)
+    )
 
 
 def _folder_of(name: str) -> Path | None:

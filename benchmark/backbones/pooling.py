@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# The suffix of a weights id whose pooling differs from format 1, which took the first token.
+# The first version of the store's format always took the first token. This suffix on a backbone's
+# `weights_id` records that it is pooled in another way.
 REPOOLED = "+repooled"
 _CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 
@@ -21,19 +22,21 @@ class PooledModel(nn.Module):
 
     def __init__(self, model: Any, may_average: bool = True) -> None:
         super().__init__()
-        self.model, self.mark = model, ""  # The mark is known after the first call.
+        self.model = model
+        self.weights_id_suffix = ""  # It is known only after the first call.
         accepted = inspect.signature(model.forward).parameters
         self.options = {name: True for name in ["interpolate_pos_encoding"] if name in accepted}
         has_token = any(name.endswith(_CLASS_TOKENS) for name, _ in model.named_parameters())
         self.takes_first_token = has_token or not may_average
         # ViT-MAE hides and shuffles patches, even in evaluation.
-        self.masks = model.config.model_type == "vit_mae"
-        if self.masks:
-            model.config.mask_ratio, self.mark = 0.0, REPOOLED
+        self.masks_patches = model.config.model_type == "vit_mae"
+        if self.masks_patches:
+            model.config.mask_ratio = 0.0
+            self.weights_id_suffix = REPOOLED
 
     def forward(self, images: Tensor) -> Tensor:
         options: dict[str, Any] = dict(self.options)
-        if self.masks:
+        if self.masks_patches:
             count = (images.shape[-1] // self.model.config.patch_size) ** 2
             order = torch.arange(count, device=images.device, dtype=torch.float32)
             options["noise"] = order.expand(images.shape[0], -1)
@@ -45,7 +48,7 @@ class PooledModel(nn.Module):
             return output  # The check at loading time rejects this output.
         if states.ndim == 3 and self.takes_first_token:
             return states[:, 0]
-        self.mark = REPOOLED
+        self.weights_id_suffix = REPOOLED
         if states.ndim == 3:
             return states.mean(1)
         is_channels_first = states.shape[2] == states.shape[3]  # Images are square.

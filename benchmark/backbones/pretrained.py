@@ -19,6 +19,8 @@ from benchmark.backbones.pooling import REPOOLED, PooledModel
 from benchmark.common.errors import UserError, describe_error, suggest
 
 _TIMEOUT_SECONDS = 60
+# Two passes over one image may differ by this fraction of the feature vector's norm.
+_REPEAT_TOLERANCE = 1e-4
 PAPER_WEIGHTS = "timm/resnet50.tv_in1k"  # the hub's copy of torchvision's V1
 
 
@@ -41,34 +43,38 @@ def _download_errors_as_user_error(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _size_errors_as_user_error(name: str, size: int, native: Any = None) -> Iterator[None]:
+def _size_errors_as_user_error(name: str, size: int, native_size: Any = None) -> Iterator[None]:
     """Turn a failure inside the block into a UserError about the image size."""
     try:
         yield
     except (RuntimeError, AssertionError, ValueError, IndexError) as error:
-        has_better_size = isinstance(native, int) and native != size
-        remedy = f"image_size={native}" if has_better_size else "another image_size"
+        has_better_size = isinstance(native_size, int) and native_size != size
+        remedy = f"image_size={native_size}" if has_better_size else "another image_size"
         raise UserError(
             f"The backbone '{name}' can't take images of {size} px ({describe_error(error)}). Set "
             f"{remedy}, or name another backbone."
         ) from None
 
 
-def _measure_feature_width(network: nn.Module, name: str, size: int, native: Any = None) -> int:
+def _measure_feature_width(
+    network: nn.Module, name: str, size: int, native_size: Any = None
+) -> int:
     """Return the feature width, after checking that an image gives one repeatable vector."""
     image = torch.randn(1, 3, size, size, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad(), _size_errors_as_user_error(name, size, native):
-        first, second = network.eval()(image), network(image)
+    with torch.no_grad(), _size_errors_as_user_error(name, size, native_size):
+        first = network.eval()(image)
+        second = network(image)
     if not (isinstance(first, Tensor) and first.ndim == 2 and len(first) == 1):
-        fault = "does not give one vector for an image"
-    elif (first - second).norm() > 1e-4 * first.norm():
-        fault = "gives another vector each time that it sees an image"
+        problem = "does not give one vector for an image"
+    elif (first - second).norm() > _REPEAT_TOLERANCE * first.norm():
+        problem = "gives a different vector each time it sees the same image"
     else:
         return first.shape[1]
-    raise UserError(f"The backbone '{name}' {fault}. Name another backbone.")
+    raise UserError(f"The backbone '{name}' {problem}. Name another backbone.")
 
 
 def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
+    """Build one of torchvision's ResNets for images of `size` pixels, without its classifier."""
     from torchvision import models
 
     resnets = [model for model in models.list_models(models) if "resne" in model]
@@ -96,39 +102,40 @@ def import_timm() -> Any:
 
 
 def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
+    """Build a timm model for images of `size` pixels, without its classifier."""
     timm = import_timm()
     if ":" not in name and not timm.is_model(name):
-        close = suggest(name, timm.list_models())
+        suggestion = suggest(name, timm.list_models())
         raise UserError(
             f"Unknown backbone '{name}'. Use a timm name, torchvision/NAME, a Hugging Face "
-            f"OWNER/NAME, mlp or cnn. {close if close.startswith('Did') else ''}".strip()
+            f"OWNER/NAME, mlp or cnn. {suggestion if suggestion.startswith('Did') else ''}".strip()
         )
     with _download_errors_as_user_error(name):
         defaults = timm.get_pretrained_cfg(name) if ":" not in name else None
-    sizing: dict[str, Any] = {}
+    size_options: dict[str, Any] = {}
     if defaults and defaults.fixed_input_size:
-        sizing = {"img_size": size}
+        size_options = {"img_size": size}
         if pretrained and size != defaults.input_size[-1]:
             from_timm(name, size, False)  # So that a bad size is not blamed on the download.
-    native = defaults and defaults.input_size[-1]
+    native_size = defaults and defaults.input_size[-1]
     with (
         _download_errors_as_user_error(name)
         if pretrained or not defaults
-        else _size_errors_as_user_error(name, size, native)
+        else _size_errors_as_user_error(name, size, native_size)
     ):
-        network = timm.create_model(name, pretrained=pretrained, num_classes=0, **sizing)
+        network = timm.create_model(name, pretrained=pretrained, num_classes=0, **size_options)
     return _timm_backbone(network, name, size)
 
 
 def timm_architecture(name: str) -> dict[str, Any]:
     """Return the config that timm reads from the hub or a folder, as for hf-hub:OWNER/NAME."""
     timm_models = import_timm().models
-    source, place = timm_models.parse_model_name(name)
+    source, location = timm_models.parse_model_name(name)
     with _download_errors_as_user_error(name):
         if source == "hf-hub":
-            config, model, arguments = timm_models._hub.load_model_config_from_hf(place)
+            config, model, arguments = timm_models._hub.load_model_config_from_hf(location)
         else:
-            config, model, arguments = timm_models._hub.load_model_config_from_path(place)
+            config, model, arguments = timm_models._hub.load_model_config_from_path(location)
     return {"model": model, "config": config, "arguments": arguments}
 
 
@@ -160,6 +167,7 @@ def quiet_transformers() -> Any:
 
 
 def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "main") -> Backbone:
+    """Build a transformers vision model for images of `size` pixels, with its output pooled."""
     transformers = quiet_transformers()
     from transformers.image_processing_base import ImageProcessingMixin
 
@@ -176,7 +184,8 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
             missing = list(loading["missing_keys"])
         else:
             config = transformers.AutoConfig.from_pretrained(name, revision=revision)
-            model, missing = transformers.AutoModel.from_config(config), []
+            model = transformers.AutoModel.from_config(config)
+            missing = []
         if required := [key for key in missing if not key.startswith("pooler.")]:
             raise ValueError(f"its checkpoint lacks {required[0]}")
     if missing:
@@ -201,7 +210,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
     return Backbone(
         network,
         width,
-        (f"{name}@{config_path.parent.name}" if is_from_hub else name) + network.mark,
+        (f"{name}@{config_path.parent.name}" if is_from_hub else name) + network.weights_id_suffix,
         tuple(processing.get("image_mean", IMAGENET_MEAN)),
         tuple(processing.get("image_std", IMAGENET_STD)),
     )

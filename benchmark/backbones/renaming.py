@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from benchmark.backbones.pooling import PooledModel
 
-State = Mapping[str, Tensor]
+StateDict = Mapping[str, Tensor]
 
 
 def _hugging_face_submodules(
-    module: nn.Module, state: State
+    module: nn.Module, state: StateDict
 ) -> Iterator[tuple[str, Any, dict[str, Tensor]]]:
     """Yield (prefix, model, its tensors) for each Hugging Face model inside the module."""
     for name, child in module.named_modules():
@@ -28,20 +28,20 @@ def _hugging_face_submodules(
             yield prefix, child.model, tensors
 
 
-def _replace_tensors(state: State, prefix: str, tensors: State) -> dict[str, Tensor]:
+def _replace_tensors(state: StateDict, prefix: str, tensors: StateDict) -> dict[str, Tensor]:
     """Return the state dict with the tensors under `prefix` replaced by `tensors`."""
     others = {key: x for key, x in state.items() if not key.startswith(prefix)}
     return others | {prefix + key: x for key, x in tensors.items()}
 
 
-def state_dict_to_store(module: nn.Module, state: State) -> State:
+def state_dict_to_store(module: nn.Module, state: StateDict) -> StateDict:
     """Return a module's state dict with checkpoint names for its Hugging Face models."""
     for prefix, model, tensors in _hugging_face_submodules(module, state):
         state = _replace_tensors(state, prefix, to_checkpoint_names(model, tensors))
     return state
 
 
-def to_checkpoint_names(model: Any, state: State) -> State:
+def to_checkpoint_names(model: Any, state: StateDict) -> StateDict:
     """Return a Hugging Face model's state dict under its checkpoint's names."""
     with suppress(ImportError):  # Before version 5, a checkpoint's names are the model's.
         from transformers.core_model_loading import revert_weight_conversion
@@ -50,22 +50,24 @@ def to_checkpoint_names(model: Any, state: State) -> State:
     return state
 
 
-def to_module_names(module: nn.Module, state: State) -> State:
+def to_module_names(module: nn.Module, state: StateDict) -> StateDict:
     """Convert a stored state dict back to the names that the module has in memory."""
     for prefix, model, tensors in _hugging_face_submodules(module, state):
         # The loader does not know adapters, so names are first matched by the tensors' memory.
-        built = {x.data_ptr(): key for key, x in model.state_dict().items()}
+        name_by_address = {x.data_ptr(): key for key, x in model.state_dict().items()}
         stored = state_dict_to_store(
             module, {prefix + key: x for key, x in model.state_dict().items()}
         )
-        names = {key.removeprefix(prefix): built.get(x.data_ptr()) for key, x in stored.items()}
-        if tensors.keys() == names.keys() and set(names.values()) == set(built.values()):
+        names = {
+            key.removeprefix(prefix): name_by_address.get(x.data_ptr()) for key, x in stored.items()
+        }
+        if tensors.keys() == names.keys() and set(names.values()) == set(name_by_address.values()):
             tensors = {str(names[key]): x for key, x in tensors.items()}
         state = _replace_tensors(state, prefix, from_checkpoint_names(model, tensors))
     return state
 
 
-def from_checkpoint_names(model: Any, checkpoint: State) -> State:
+def from_checkpoint_names(model: Any, checkpoint: StateDict) -> StateDict:
     """Return the checkpoint's tensors under the model's own names.
 
     The checkpoint is returned unchanged if it lacks any of the model's tensors.

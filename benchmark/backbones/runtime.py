@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-_ONLY_FATAL = 4
+# At this severity level, onnxruntime logs only fatal errors.
+_LOG_LEVEL_FATAL = 4
 
 
 def onnx_runner(graph: bytes) -> Callable[[Any], np.ndarray]:
@@ -20,7 +21,7 @@ def onnx_runner(graph: bytes) -> Callable[[Any], np.ndarray]:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.log_severity_level = _ONLY_FATAL
+    options.log_severity_level = _LOG_LEVEL_FATAL
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
 

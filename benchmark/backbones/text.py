@@ -20,10 +20,12 @@ from benchmark.common.errors import UserError, describe_error
 from benchmark.devices import map_in_threads, without_tf32
 
 _MAX_TOKENS = 512
-_TOKENS_AT_ONCE = 512
-_TEXTS_AT_ONCE = 4096
+_TOKENS_PER_BATCH = 512
+_TEXTS_PER_CHUNK = 4096
 # No token has more characters than this, so a huge text can be truncated before tokenising.
 _MAX_CHARACTERS_PER_TOKEN = 100
+# This many tokens are allowed for the prefix and the special tokens.
+_RESERVED_TOKENS = 16
 _TOKENIZER = "tokenizer.json"
 # Poolings by sentence-transformers' name. Each takes states [text, token, width] and a token mask.
 _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -35,33 +37,37 @@ _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class TextEncoder:
-    """A frozen text encoder. It can be rebuilt offline from `about` and `tensors()`."""
+    """A frozen text encoder. It can be rebuilt offline from `spec` and `tensors()`.
 
-    def __init__(self, about: Mapping[str, Any], model: Any, tokenizer: str) -> None:
+    `spec` is stored in saved models. It holds the architecture, the pooling, the prefix, and the
+    token limit under the key `most_tokens`.
+    """
 
-        self.about = about
+    def __init__(self, spec: Mapping[str, Any], model: Any, tokenizer: str) -> None:
+
+        self.spec = spec
         self._model = model.eval()
         self._stored_tokenizer = tokenizer
         self._tokenizer = Tokenizer.from_str(tokenizer)
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(about["most_tokens"])
+        self._tokenizer.enable_truncation(spec["most_tokens"])
 
     @classmethod
     def from_pretrained(cls, name: str, revision: str = "main") -> "TextEncoder":
         """Load an encoder from the Hugging Face hub or a local folder."""
         transformers = quiet_transformers()
         try:
-            where = {"pretrained_model_name_or_path": name, "revision": revision}
-            tokenizer = transformers.AutoTokenizer.from_pretrained(**where)
+            source = {"pretrained_model_name_or_path": name, "revision": revision}
+            tokenizer = transformers.AutoTokenizer.from_pretrained(**source)
             model = transformers.AutoModel.from_pretrained(
-                **where, use_safetensors=True, dtype=torch.float32
+                **source, use_safetensors=True, dtype=torch.float32
             )
-            about = _pooling_prefix_and_limit(
+            spec = _pooling_prefix_and_limit(
                 name, revision, min(tokenizer.model_max_length, _MAX_TOKENS)
             )
-            about["architecture"] = json.loads(model.config.to_json_string(use_diff=False))
-            about["architecture"].pop("_name_or_path", None)
-            encoder = cls(about, model, tokenizer.backend_tokenizer.to_str())
+            spec["architecture"] = json.loads(model.config.to_json_string(use_diff=False))
+            spec["architecture"].pop("_name_or_path", None)
+            encoder = cls(spec, model, tokenizer.backend_tokenizer.to_str())
             encoder(["A trial."])
         except Exception as error:  # The hub's client raises many unrelated types.
             raise UserError(
@@ -72,18 +78,18 @@ class TextEncoder:
 
     @classmethod
     def from_stored(
-        cls, about: Mapping[str, Any], tensors: Mapping[str, np.ndarray]
+        cls, spec: Mapping[str, Any], tensors: Mapping[str, np.ndarray]
     ) -> "TextEncoder":
-        """Rebuild an encoder from its stored `about` and `tensors()`."""
+        """Rebuild an encoder from its stored `spec` and `tensors()`."""
         transformers = quiet_transformers()
-        config = transformers.AutoConfig.for_model(**about["architecture"])
+        config = transformers.AutoConfig.for_model(**spec["architecture"])
         with torch.random.fork_rng(devices=[]):
             model = transformers.AutoModel.from_config(
                 config, trust_remote_code=False, dtype=torch.float32
             )
         state = {name: torch.tensor(x) for name, x in tensors.items() if name != _TOKENIZER}
         model.load_state_dict(from_checkpoint_names(model, state))
-        return cls(about, model, tensors[_TOKENIZER].tobytes().decode())
+        return cls(spec, model, tensors[_TOKENIZER].tobytes().decode())
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return the weights under their checkpoint names, and the tokenizer as bytes."""
@@ -92,14 +98,20 @@ class TextEncoder:
         return {name: x.cpu().numpy() for name, x in state.items()} | {_TOKENIZER: tokenizer}
 
     def _tokenize(self, texts: Sequence[str]) -> list[Any]:
-        most = _MAX_CHARACTERS_PER_TOKEN * self.about["most_tokens"]
-        return self._tokenizer.encode_batch([self.about["prefix"] + x[:most] for x in texts])
+        max_characters = _MAX_CHARACTERS_PER_TOKEN * self.spec["most_tokens"]
+        return self._tokenizer.encode_batch(
+            [self.spec["prefix"] + x[:max_characters] for x in texts]
+        )
 
     def count_truncated(self, texts: Sequence[str]) -> int:
         """Return the number of texts that exceed the token limit and are truncated."""
-        # A token has at least one byte, and a letter four at most.
-        long = [text for text in texts if 4 * len(text) > self.about["most_tokens"] - 16]
-        parts = (long[at : at + _TEXTS_AT_ONCE] for at in range(0, len(long), _TEXTS_AT_ONCE))
+        # Only long texts need tokenising: a token has at least one byte, and a character at most 4.
+        max_safe_bytes = self.spec["most_tokens"] - _RESERVED_TOKENS
+        long_texts = [text for text in texts if 4 * len(text) > max_safe_bytes]
+        parts = (
+            long_texts[index : index + _TEXTS_PER_CHUNK]
+            for index in range(0, len(long_texts), _TEXTS_PER_CHUNK)
+        )
         return sum(bool(each.overflowing) for part in parts for each in self._tokenize(part))
 
     def __call__(self, texts: Sequence[str], device: str = "cpu") -> np.ndarray:
@@ -107,10 +119,10 @@ class TextEncoder:
         embeddings = np.empty((len(texts), self._model.config.hidden_size), np.float32)
         self._model.to(device)
         with without_tf32(), progress_bar(len(texts), "Embedding", "text") as bar:
-            for start in range(0, len(texts), _TEXTS_AT_ONCE):
-                ids = [each.ids for each in self._tokenize(texts[start : start + _TEXTS_AT_ONCE])]
+            for start in range(0, len(texts), _TEXTS_PER_CHUNK):
+                ids = [each.ids for each in self._tokenize(texts[start : start + _TEXTS_PER_CHUNK])]
                 batches = _batches_by_length(ids)
-                tokens = ([ids[at] for at in batch] for batch in batches)
+                tokens = ([ids[index] for index in batch] for batch in batches)
                 embedded = map_in_threads(partial(self._embed_batch, device=device), tokens, device)
                 for vectors, batch in zip(embedded, batches, strict=True):
                     embeddings[start + batch] = vectors
@@ -125,8 +137,8 @@ class TextEncoder:
         tokens = torch.tensor([each + [pad] * (len(ids[0]) - len(each)) for each in ids]).to(device)
         mask = (torch.arange(len(ids[0])) < torch.tensor([*map(len, ids)])[:, None]).to(device)
         states = self._model(input_ids=tokens, attention_mask=mask.long()).last_hidden_state
-        pooled = _POOLINGS[self.about["pooling"]](states, mask[..., None])
-        is_normalised = self.about["is_normalised"]
+        pooled = _POOLINGS[self.spec["pooling"]](states, mask[..., None])
+        is_normalised = self.spec["is_normalised"]
         return (torch.nn.functional.normalize(pooled) if is_normalised else pooled).cpu().numpy()
 
 
@@ -136,12 +148,12 @@ def _batches_by_length(ids: Sequence[Sequence[int]]) -> list[np.ndarray]:
     batches = []
     while len(order):
         longest = len(ids[order[0]]) or 1
-        batch, order = np.split(order, [_TOKENS_AT_ONCE // longest])
+        batch, order = np.split(order, [_TOKENS_PER_BATCH // longest])
         batches.append(batch)
     return batches
 
 
-def _pooling_prefix_and_limit(name: str, revision: str, most_tokens: int) -> dict[str, Any]:
+def _pooling_prefix_and_limit(name: str, revision: str, max_tokens: int) -> dict[str, Any]:
     """Return the model's pooling, prefix and token limit, from sentence-transformers' files.
 
     A model without those files gets mean pooling.
@@ -156,15 +168,22 @@ def _pooling_prefix_and_limit(name: str, revision: str, most_tokens: int) -> dic
     def read(file: str) -> Any:
         return json.loads(Path(path).read_bytes()) if (path := path_of(file)) else {}
 
-    steps = {each["type"].rpartition(".")[2]: each["path"] for each in read("modules.json")}
-    pooling_config = read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
+    module_paths = {each["type"].rpartition(".")[2]: each["path"] for each in read("modules.json")}
+    pooling_config = (
+        read(f"{module_paths['Pooling']}/config.json") if "Pooling" in module_paths else {}
+    )
     flags = (
         key for key, is_on in pooling_config.items() if is_on is True and "pooling_mode_" in key
     )
     modes = [re.sub(r"pooling_mode_|_tokens?$", "", key) for key in flags]
     pooling = "+".join(modes) or pooling_config.get("pooling_mode", "mean")
-    if others := {*steps, pooling} - {"Transformer", "Pooling", "Normalize", *_POOLINGS}:
-        raise UserError(f"it has the step {min(others)}, which shiftbed lacks")
+    if unsupported := {*module_paths, pooling} - {
+        "Transformer",
+        "Pooling",
+        "Normalize",
+        *_POOLINGS,
+    }:
+        raise UserError(f"it has the step {min(unsupported)}, which shiftbed does not support")
     settings = read("config_sentence_transformers.json")
     prompts = settings.get("prompts") or {}
     # E5's model card asks for this prefix, but its config files don't have it.
@@ -175,9 +194,9 @@ def _pooling_prefix_and_limit(name: str, revision: str, most_tokens: int) -> dic
         "name": name_without_path(name),
         "revision": folder.name if folder.parent.name == "snapshots" else "main",
         "pooling": pooling,
-        "is_normalised": "Normalize" in steps,
+        "is_normalised": "Normalize" in module_paths,
         "prefix": prompt or default_prefix,
         "most_tokens": min(
-            read("sentence_bert_config.json").get("max_seq_length") or most_tokens, _MAX_TOKENS
+            read("sentence_bert_config.json").get("max_seq_length") or max_tokens, _MAX_TOKENS
         ),
     }

@@ -1,1 +1,1 @@
-"""What every package may use: the error class, the console, atomic writes and tables."""
+"""Utilities that every package may use: errors, the console, atomic writes and table readers."""

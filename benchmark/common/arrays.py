@@ -35,12 +35,13 @@ _REMEDY = "Save it with np.savez(FILE, features=..., labels=..., domains=...)."
 _WORD_FOR_FEATURES = re.compile(
     rf"(?i)(?<![a-z])({'|'.join(chain(*SPELLINGS['features']))})(?![a-z])"
 )
+# This maps safetensors' names of types to NumPy's.
 _NUMPY_TYPES = {
     "BOOL": "?",
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
-# Each array is read only when it is called for, since a file may hold others of any size or type.
+# It maps each array's name to a function that loads it, so that unused arrays are never read.
 NamedArrays = dict[str, Callable[[], np.ndarray]]
 
 
@@ -62,7 +63,7 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
             return _from_torch(path)
         with _open_npz(path) as archive:
             return {name: partial(_from_npz, path, name) for name in archive.files}
-    if start[4:] != b"\0\0\0\0{":  # The length of a JSON header, and its first letter.
+    if start[4:] != b"\0\0\0\0{":  # safetensors has an 8-byte length here, and then JSON.
         return None
     try:
         tensors = dict(safetensors.deserialize(path.read_bytes()))
@@ -71,10 +72,10 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
     return {name: partial(_decode_safetensor, name, tensors[name]) for name in sorted(tensors)}
 
 
-def matching_names(part: str, present: Iterable[str]) -> list[str]:
+def matching_names(role: str, present: Iterable[str]) -> list[str]:
     """Return the names in `present` that best match features, labels, domains or groups."""
     by_preference = (
-        [x for x in present if x.strip().casefold() in each] for each in SPELLINGS[part]
+        [x for x in present if x.strip().casefold() in each] for each in SPELLINGS[role]
     )
     return next(filter(None, by_preference), [])
 
@@ -83,16 +84,18 @@ def find_sibling_files(path: Path) -> dict[str, Path]:
     """Find the files that go with art_features.npy, such as art_labels.npy, art_domains.npy."""
     if path.suffix != ".npy" or not _WORD_FOR_FEATURES.search(path.stem):
         return {}
-    beside = {each.name.casefold(): each for each in path.parent.glob("*.npy")}
+    siblings = {each.name.casefold(): each for each in path.parent.glob("*.npy")}
     return {
-        part: beside[name]
-        for part in ("labels", "domains", "groups")
-        for word in reversed([*chain(*SPELLINGS[part])])
-        if (name := _WORD_FOR_FEATURES.sub(word, path.name).casefold()) in beside
+        role: siblings[name]
+        for role in ("labels", "domains", "groups")
+        for word in reversed([*chain(*SPELLINGS[role])])
+        if (name := _WORD_FOR_FEATURES.sub(word, path.name).casefold()) in siblings
     }
 
 
 def _with_siblings(path: Path) -> NamedArrays:
+    """Return loaders for a .npy file of features, and for the files of labels beside it."""
+
     def read(file: Path) -> np.ndarray:
         try:
             return np.load(file, allow_pickle=False)
@@ -100,8 +103,8 @@ def _with_siblings(path: Path) -> NamedArrays:
             raise UserError(f"{file.name} is damaged, or holds Python objects. {_REMEDY}") from None
 
     return {
-        part: partial(read, file)
-        for part, file in {"features": path, **find_sibling_files(path)}.items()
+        role: partial(read, file)
+        for role, file in {"features": path, **find_sibling_files(path)}.items()
     }
 
 
@@ -184,21 +187,21 @@ def _from_npz(path: Path, name: str) -> np.ndarray:
             if "pickle" not in str(error):
                 raise UserError(DAMAGED) from None
             raise UserError(
-                f"The array '{name}' holds Python objects, and reading those can run code. Save "
-                f"it again as np.asarray({name}, dtype=str) for text, or dtype=float for numbers."
+                f"The array '{name}' holds Python objects, and reading those can run code. Save it "
+                f"again as np.asarray({name}, dtype=str) for text, or dtype=float for numbers."
             ) from None
     return np.char.decode(array, "utf-8", "backslashreplace") if array.dtype.kind == "S" else array
 
 
 def _decode_safetensor(name: str, tensor: dict[str, Any]) -> np.ndarray:
     """Convert one deserialised safetensors entry to an array."""
-    kind = tensor["dtype"]
-    if kind == "BF16":  # NumPy has no such type, but it is the upper half of a float32.
+    dtype = tensor["dtype"]
+    if dtype == "BF16":  # NumPy has no such type, but it is the upper half of a float32.
         values = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif kind in _NUMPY_TYPES:
-        values = np.frombuffer(tensor["data"], _NUMPY_TYPES[kind])
+    elif dtype in _NUMPY_TYPES:
+        values = np.frombuffer(tensor["data"], _NUMPY_TYPES[dtype])
     else:
-        raise UserError(f"The array '{name}' has the type {kind}. Save it as float32.")
+        raise UserError(f"The array '{name}' has the type {dtype}. Save it as float32.")
     return values.reshape(tensor["shape"])
 
 

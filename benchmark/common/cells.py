@@ -1,4 +1,7 @@
-"""Parse a table's cells as numbers, lists of numbers or names."""
+"""Parse a table's cells as numbers, lists of numbers or names.
+
+Columns are Arrow arrays. *Plain notation* has a decimal point and no thousands separators.
+"""
 
 import re
 import unicodedata
@@ -11,28 +14,37 @@ import pyarrow.compute as pc
 
 from benchmark.common.errors import UserError
 
-_SPACERS = " '’\xa0\u2009\u202f"
+# Spaces and apostrophes can separate thousands, whatever the decimal mark is.
+_SPACE_SEPARATORS = " '’\xa0\u2009\u202f"
 _NUMBER = r"^[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?$"
 # For each decimal mark ("" if unknown): the thousands separators, and a number that uses them.
-_GROUPERS = {".": f"[,{_SPACERS}]", ",": f"[.{_SPACERS}]", "": f"[{_SPACERS}]"}
-_GROUPED = {
-    mark: rf"^[-+−]?[1-9]\d{{0,2}}({grouper}\d\d)*({grouper}\d{{3}})+([{mark or '.'}]\d*)?$"
-    for mark, grouper in _GROUPERS.items()
+_THOUSANDS_SEPARATORS = {
+    ".": f"[,{_SPACE_SEPARATORS}]",
+    ",": f"[.{_SPACE_SEPARATORS}]",
+    "": f"[{_SPACE_SEPARATORS}]",
 }
-_NOT_PLAIN = rf"[,{_SPACERS}]|\.\d+\."
+_GROUPED_NUMBER = {
+    mark: rf"^[-+−]?[1-9]\d{{0,2}}({separator}\d\d)*({separator}\d{{3}})+([{mark or '.'}]\d*)?$"
+    for mark, separator in _THOUSANDS_SEPARATORS.items()
+}
+# This matches a cell that may have a decimal comma or thousands separators.
+_NOT_PLAIN = rf"[,{_SPACE_SEPARATORS}]|\.\d+\."
+# This matches the start of a printed list, array or tensor of numbers.
 _LIST = r"^(tensor\(|array\()?\[\s*[-+.\d]"
 # Intervals, such as [40-50), (40, 50], [40-50] and [90+].
-_BAND = r"^\(.*\]$|^\[[^\]]*[)\[]$|^\[[\d.]+(([-–]| [-–] )[\d.]+|\+)\]$"
+_INTERVAL = r"^\(.*\]$|^\[[^\]]*[)\[]$|^\[[\d.]+(([-–]| [-–] )[\d.]+|\+)\]$"
+# This matches the names of columns that identify a sample, such as patient_id or imageID.
 IDENTIFIER = re.compile(
     r"(.*[ _.-])?(id|uid|uuid|path|file|filename|filepath|url)s?|(?-i:.*[a-z](Id|ID))", re.I
 )
+# This matches the names that pandas and spreadsheets give to a column of row numbers.
 _SAVED_INDEX = re.compile(r"|#|unnamed: \d+.*|(__index_)?level_\d+_*|index|idx|row|rowid", re.I)
-# Under this many rows, all-different cells may well be chance.
+# With fewer rows than this, a column's cells may all differ by chance, without being ids.
 FEW_ROWS = 30
 # How programs write an empty cell. The later ones are likelier to be a category's name.
 EMPTY_MARKERS = ("", r"\n", "null", "nan", "<na>", "nat", "#n/a", "n/a", "na", "none")
 _EMPTY = pa.array([*EMPTY_MARKERS, "?", "-", "--", "."])
-_LARGEST_LABEL = 1e30
+_MAX_LABEL = 1e30
 Columns = dict[str, pa.Array]
 
 
@@ -55,8 +67,8 @@ def plain_column(column: pa.ChunkedArray) -> pa.Array:
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type) or column.type == "string_view":
         column = column.cast(pa.large_string())
-    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return getattr(whole, "storage", whole)
+    combined = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return getattr(combined, "storage", combined)
 
 
 def is_text(column: pa.Array) -> bool:
@@ -66,8 +78,8 @@ def is_text(column: pa.Array) -> bool:
 def is_list(column: pa.Array) -> bool:
     """Return whether the cells hold lists of numbers, natively or written as text."""
     if is_text(column):
-        top = column[:FEW_ROWS]
-        return _any_matches(top[:1], _LIST) and not _any_matches(top, _BAND)
+        first_cells = column[:FEW_ROWS]
+        return _any_matches(first_cells[:1], _LIST) and not _any_matches(first_cells, _INTERVAL)
     return hasattr(column, "flatten") and hasattr(column.type, "value_type") and _is_real(column)
 
 
@@ -79,15 +91,15 @@ def is_numeric(column: pa.Array) -> bool:
     if is_text(column):
         is_word = _any_matches(column[:1], "(?i)^(-?inf|nan|true|false)$")
         return is_word or any(
-            _any_matches(column, pattern) for pattern in (_NUMBER, *_GROUPED.values())
+            _any_matches(column, pattern) for pattern in (_NUMBER, *_GROUPED_NUMBER.values())
         )
     return not hasattr(column.type, "value_type") and _is_real(column)
 
 
 def _is_real(column: pa.Array) -> bool:
-    kind = getattr(column.type, "value_type", column.type)
+    value_type = getattr(column.type, "value_type", column.type)
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    return any(test(kind) for test in tests)
+    return any(test(value_type) for test in tests)
 
 
 def _any_matches(column: pa.Array, pattern: str) -> bool:
@@ -112,8 +124,8 @@ def usual_decimal_mark(columns: Iterable[pa.Array]) -> str:
     texts = [column for column in columns if is_text(column)]
     if not any(_any_matches(column, _NOT_PLAIN) for column in texts):
         return "."
-    proven = set(map(_proven_decimal_mark, texts)) - {""}
-    return min(proven) if len(proven) == 1 else ""
+    evident_marks = set(map(_evident_decimal_mark, texts)) - {""}
+    return min(evident_marks) if len(evident_marks) == 1 else ""
 
 
 def normalise_notation(column: pa.Array, usual_mark: str) -> tuple[pa.Array, bool]:
@@ -124,25 +136,29 @@ def normalise_notation(column: pa.Array, usual_mark: str) -> tuple[pa.Array, boo
     """
     if not is_text(column) or (usual_mark == "." and not _any_matches(column, _NOT_PLAIN)):
         return column, False
-    mark = _proven_decimal_mark(column) or usual_mark
-    if is_grouped := _any_matches(column, _GROUPED[mark]):
-        ungrouped = pc.replace_substring_regex(column, _GROUPERS[mark], "")
-        column = pc.if_else(pc.match_substring_regex(column, _GROUPED[mark]), ungrouped, column)
+    mark = _evident_decimal_mark(column) or usual_mark
+    if is_grouped := _any_matches(column, _GROUPED_NUMBER[mark]):
+        ungrouped = pc.replace_substring_regex(column, _THOUSANDS_SEPARATORS[mark], "")
+        column = pc.if_else(
+            pc.match_substring_regex(column, _GROUPED_NUMBER[mark]), ungrouped, column
+        )
     return pc.replace_substring(column, ",", ".") if mark == "," else column, is_grouped
 
 
-def _proven_decimal_mark(column: pa.Array) -> str:
+def _evident_decimal_mark(column: pa.Array) -> str:
     """Return the decimal mark under which more cells are numbers, or "" for a tie.
 
     0,5 and 1.234.567 are evidence for one mark, and 1,234 is not.
     """
     points, commas = (
         pc.match_substring_regex(
-            column, rf"{_GROUPED[mark]}|^[-+−]?\d*[{mark}]\d*([eE][-+]?\d+)?$"
+            column, rf"{_GROUPED_NUMBER[mark]}|^[-+−]?\d*[{mark}]\d*([eE][-+]?\d+)?$"
         ).true_count
         for mark in ".,"
     )
-    return "." if points > commas else "," if commas > points else ""
+    if points == commas:
+        return ""
+    return "." if points > commas else ","
 
 
 def parse_numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
@@ -159,13 +175,14 @@ def parse_numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np
         is_bad &= ~column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     if len(bad := np.flatnonzero(is_bad)):
         cell = column[int(bad[0])].as_py()
-        cause = "which is not a plain, finite number. Mend or remove the row"
-        if re.match(_GROUPED["."], str(cell)):
+        cause = "which is not a plain, finite number. Fix or remove the row"
+        if re.match(_GROUPED_NUMBER["."], str(cell)):
             cause = "whose comma may mark decimals or thousands. Save it without grouped thousands"
             cause += " and with decimal points"
         shown = "nothing" if cell in (None, "") else repr(cell)
         if np.isinf(values[bad[0]]):
-            shown, cause = "an infinite or huge number", "which can't be used. Mend the row"
+            shown = "an infinite or huge number"
+            cause = "which can't be used. Fix the row"
         raise UserError(
             f"Row {bad[0] + 1} of the column '{name}' holds {shown}, {cause}, or leave the column "
             "out."
@@ -181,10 +198,15 @@ def _cast_to_floats(column: pa.Array) -> np.ndarray:
 
 def share_of_numbers(column: pa.Array) -> float:
     """Return the share of a text column's non-null cells that are numbers in any notation."""
-    patterns = "|".join([_NUMBER, *_GROUPED.values(), "(?i)^(true|false)$"])
+    patterns = "|".join([_NUMBER, *_GROUPED_NUMBER.values(), "(?i)^(true|false)$"])
     return pc.match_substring_regex(column, patterns).true_count / max(
         len(column) - column.null_count, 1
     )
+
+
+def is_mostly_numbers(column: pa.Array) -> bool:
+    """Return whether more than half of a text column's non-null cells are numbers."""
+    return share_of_numbers(column) > 0.5
 
 
 def _parse_distinct_cells(column: pa.Array) -> np.ndarray:
@@ -208,10 +230,10 @@ def parse_vectors(name: str, column: pa.Array) -> np.ndarray:
         rows = [_parse_vector(name, row, cell) for row, cell in enumerate(column.to_pylist(), 1)]
         column = pa.array(rows, pa.large_list(pa.float64()))
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    if len(odd := np.flatnonzero(lengths != lengths[0])):
+    if len(odd_rows := np.flatnonzero(lengths != lengths[0])):
         raise UserError(
-            f"The column '{name}' has {lengths[0]} values in row 1 and {lengths[odd[0]]} in row "
-            f"{odd[0] + 1}. Give every sample the same features."
+            f"The column '{name}' has {lengths[0]} values in row 1 and {lengths[odd_rows[0]]} in "
+            f"row {odd_rows[0] + 1}. Give every sample the same features."
         )
     return _cast_to_floats(column.flatten()).reshape(len(column), lengths[0])
 
@@ -223,8 +245,8 @@ def _parse_vector(name: str, row: int, cell: str | None) -> np.ndarray:
     except ValueError:
         cause = "was shortened with '...'" if "..." in str(cell) else "is not a list of numbers"
         raise UserError(
-            f"Row {row} of the column '{name}' {cause}. Save one column for each feature, or "
-            "save as Parquet."
+            f"Row {row} of the column '{name}' {cause}. Save one column for each feature, or save "
+            "as Parquet."
         ) from None
 
 
@@ -238,8 +260,8 @@ def parse_names(name: str, column: pa.Array) -> np.ndarray:
             cell = cells[row] = unicodedata.normalize("NFC", cell.strip().replace("\xa0", " "))
         if cell is None or cell == "" or cell != cell or isinstance(cell, list | dict):
             raise UserError(
-                f"Row {row + 1} of the column '{name}' must hold one name or number. "
-                "Fill it in, or remove the row."
+                f"Row {row + 1} of the column '{name}' must hold one name or number. Fill it in, "
+                "or remove the row."
             )
     return np.array(cells, dtype=object)
 
@@ -289,12 +311,12 @@ def strip_percent_signs(column: pa.Array) -> pa.Array:
 
 def parse_numeric_labels(name: str, column: pa.Array, may_be_empty: bool = False) -> np.ndarray:
     """Parse a column of numeric labels as float64."""
-    numerals = strip_percent_signs(column)
-    plain, _ = normalise_notation(numerals, usual_decimal_mark([numerals]))
+    cleaned = strip_percent_signs(column)
+    plain, _ = normalise_notation(cleaned, usual_decimal_mark([cleaned]))
     values = parse_numbers(name, plain, may_be_empty).astype(np.float64)
-    if len(huge := np.flatnonzero(np.abs(values) > _LARGEST_LABEL)):
+    if len(huge := np.flatnonzero(np.abs(values) > _MAX_LABEL)):
         raise UserError(
-            f"Row {huge[0] + 1} of the column '{name}' holds {values[huge[0]]:g}, and the limit "
-            f"is {_LARGEST_LABEL:g}. If it stands for a missing value, remove the row."
+            f"Row {huge[0] + 1} of the column '{name}' holds {values[huge[0]]:g}, and the limit is "
+            f"{_MAX_LABEL:g}. If it stands for a missing value, remove the row."
         )
     return values

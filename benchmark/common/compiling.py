@@ -9,12 +9,12 @@ import numba
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
-def jit(function: Callable[..., Any], **changes: Any) -> Callable[..., Any]:
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile on first use, and keep the result on disk where that is possible."""
     try:
-        return numba.njit(cache=True, **_OPTIONS | changes)(function)
+        return numba.njit(cache=True, **_OPTIONS | options)(function)
     except RuntimeError:  # Neither the install folder nor the user's cache is writable.
-        return numba.njit(**_OPTIONS | changes)(function)
+        return numba.njit(**_OPTIONS | options)(function)
 
 
 def jit_inline(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -36,8 +36,9 @@ def one_line(text: str) -> str:
 
 def format_duration(seconds: float) -> str:
     """Format a duration roughly, as in "about 5 minutes"."""
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= (1.5 if unit != "hours" else 3) * length:
+    # Each unit has its length in seconds, and the count from which it is used.
+    for unit, length, min_count in (("days", 86400, 1.5), ("hours", 3600, 3), ("minutes", 60, 1.5)):
+        if seconds >= min_count * length:
             return f"about {seconds / length:,.0f} {unit}"
     return f"about {max(round(seconds / 5), 1) * 5} seconds"
 
@@ -64,19 +65,19 @@ def progress_bar(
 
 
 def format_text_table(
-    header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], sides: str
+    header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], alignments: str
 ) -> str:
     """Format a plain-text table, with a rule above each group of rows.
 
-    `sides` has an l or an r for the alignment of each column.
+    `alignments` has an l or an r for the alignment of each column.
     """
     from tabulate import tabulate
 
     groups = list(groups)
     rows = [[one_line(cell) for cell in row] for group in [[header], *groups] for row in group]
-    sides_in_full = [{"l": "left", "r": "right"}[side] for side in sides]
+    column_alignments = [{"l": "left", "r": "right"}[letter] for letter in alignments]
     # Without a header, "simple" draws a rule above and below, and pads no column.
-    rule, *lines, _ = tabulate(rows, disable_numparse=True, colalign=sides_in_full).split("\n")
+    rule, *lines, _ = tabulate(rows, disable_numparse=True, colalign=column_alignments).split("\n")
     start = 1
     for group in groups:
         lines.insert(start, rule)
@@ -106,34 +107,36 @@ def check_may_overwrite(path: Path, signature: bytes) -> None:
     """Refuse to overwrite a file, unless it is empty or its start matches `signature`."""
     if path.is_file() and not _is_stream(path):
         with path.open("rb") as file:
-            if (top := file.read(4096)) and not re.search(signature, top):
+            if (first_bytes := file.read(4096)) and not re.search(signature, first_bytes):
                 raise UserError(
-                    f"{path} exists, and is not shiftbed's own. Name another file, or remove it."
+                    f"{path} exists, and was not written by shiftbed. Name another file, or remove "
+                    "it."
                 )
 
 
 def write_file(path: Path, text: str) -> None:
     """Write text as UTF-8 in any locale. If the write fails, an earlier file is unchanged."""
-    content, real = text.encode("utf-8", "backslashreplace"), Path(os.path.realpath(path))
+    content = text.encode("utf-8", "backslashreplace")
+    real_path = Path(os.path.realpath(path))
     try:
-        if path.exists() and not _is_replaceable(path, real):
+        if path.exists() and not _is_replaceable(path, real_path):
             path.write_bytes(content)
             return
-        with atomic_write(real) as partial:
-            partial.write_bytes(content)
-            if real.exists():
-                shutil.copymode(real, partial)
+        with atomic_write(real_path) as temporary:
+            temporary.write_bytes(content)
+            if real_path.exists():
+                shutil.copymode(real_path, temporary)
     except OSError as error:
         raise write_error(path, error) from None
 
 
-def _is_replaceable(path: Path, real: Path) -> bool:
+def _is_replaceable(path: Path, real_path: Path) -> bool:
     """Return whether the path is a writable, regular file in a writable folder.
 
     A pipe or a name for a stream, such as /dev/stdout, is not.
     """
-    is_writable = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
-    return real.is_file() and is_writable and not _is_stream(path)
+    is_writable = os.access(real_path, os.W_OK) and os.access(real_path.parent, os.W_OK)
+    return real_path.is_file() and is_writable and not _is_stream(path)
 
 
 def _is_stream(path: Path) -> bool:
@@ -142,6 +145,6 @@ def _is_stream(path: Path) -> bool:
 
 def write_error(path: Path, error: OSError) -> UserError:
     """Return the UserError that explains a failed write."""
-    in_the_way = isinstance(error, FileExistsError)
-    cause = f"{error.filename} is not a folder" if in_the_way else error.strerror or error
+    is_blocked_by_file = isinstance(error, FileExistsError)
+    cause = f"{error.filename} is not a folder" if is_blocked_by_file else error.strerror or error
     return UserError(f"Can't write {path}: {cause}. Choose another place.")

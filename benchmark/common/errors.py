@@ -27,12 +27,12 @@ def describe_error(error: BaseException) -> str:
 class DivergedError(UserError):
     """Training produced NaN or infinite values."""
 
-    def __init__(self, sign: str) -> None:
-        super().__init__(f"The run diverged: {sign}. Try a lower rate or a weaker penalty.")
+    def __init__(self, symptom: str) -> None:
+        super().__init__(f"The run diverged: {symptom}. Try a lower rate or a weaker penalty.")
 
 
-def join_first_few(names: Iterable[str], most: int = 5, separator: str = ", ") -> str:
-    """Join the first `most` names and count the rest, as in "a, b and 3 more"."""
+def join_first_few(names: Iterable[str], limit: int = 5, separator: str = ", ") -> str:
+    """Join the first `limit` names and count the rest, as in "a, b and 3 more"."""
     names = list(names)
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return separator.join(names[:most]) + rest
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + rest

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL_SUFFIX = ".partial"
-_FILES_TO_JUDGE = 1000
+# `is_private` looks at no more than this many files in a folder.
+_MAX_FILES_CHECKED = 1000
 
 
 def user_path(text: str) -> Path:
@@ -26,6 +27,7 @@ def user_path(text: str) -> Path:
 
 
 def nearest_existing(path: Path) -> Path:
+    """Return the path if it exists, or else its nearest ancestor that does."""
     return next(folder for folder in (path, *path.absolute().parents) if folder.exists())
 
 
@@ -50,17 +52,17 @@ def slug(text: str) -> str:
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:
-        yield partial
-        os.replace(partial, path)
+        yield temporary
+        os.replace(temporary, path)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
-    with atomic_write(path) as partial:
-        partial.write_bytes(content)
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def is_private(path: Path) -> bool:
@@ -70,9 +72,9 @@ def is_private(path: Path) -> bool:
         inside = (
             Path(x, name) for x, _, names in os.walk(real) for name in names if name[0] != "."
         )
-        files = (x for x in (real, *islice(inside, _FILES_TO_JUDGE)) if x.exists())
-        is_reached = all(folder.stat().st_mode & stat.S_IXOTH for folder in real.parents)
-        return not (is_reached and all(file.stat().st_mode & stat.S_IROTH for file in files))
+        files = (x for x in (real, *islice(inside, _MAX_FILES_CHECKED)) if x.exists())
+        is_reachable = all(folder.stat().st_mode & stat.S_IXOTH for folder in real.parents)
+        return not (is_reachable and all(file.stat().st_mode & stat.S_IROTH for file in files))
     return False
 
 

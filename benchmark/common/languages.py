@@ -6,11 +6,13 @@ from functools import cache
 from typing import Any
 
 ENGLISH = "en"
-_TEXTS_TO_JUDGE, _LETTERS_TO_JUDGE = 300, 500
-# Codes, and texts of a word or two, reach this probability in no language.
-_LEAST_PROBABILITY = 0.5
-# The identifier puts up to 3% of English tweets in some other language.
-_LEAST_SHARE = 0.1
+# Languages are identified from the first characters of a sample of the texts.
+_MAX_TEXTS = 300
+_MAX_CHARACTERS = 500
+# A less certain guess is ignored. That leaves out codes, and texts of a word or two.
+_MIN_PROBABILITY = 0.5
+# A rarer language is ignored, since the identifier mislabels up to 3% of English tweets.
+_MIN_SHARE = 0.1
 
 
 @cache
@@ -25,9 +27,9 @@ def language_shares(texts: Sequence[str]) -> dict[str, float]:
 
     With each comes its share among all the texts in those languages.
     """
-    filled = [text for text in texts if text]
-    sample = filled[:: len(filled) // _TEXTS_TO_JUDGE + 1]
-    guesses = (_identifier().classify(text[:_LETTERS_TO_JUDGE]) for text in sample)
-    counts = Counter(code for code, probability in guesses if probability > _LEAST_PROBABILITY)
-    common = {code: n for code, n in counts.most_common() if n >= _LEAST_SHARE * len(sample)}
+    non_empty = [text for text in texts if text]
+    sample = non_empty[:: len(non_empty) // _MAX_TEXTS + 1]
+    guesses = (_identifier().classify(text[:_MAX_CHARACTERS]) for text in sample)
+    counts = Counter(code for code, probability in guesses if probability > _MIN_PROBABILITY)
+    common = {code: n for code, n in counts.most_common() if n >= _MIN_SHARE * len(sample)}
     return {code: count / sum(common.values()) for code, count in common.items()}

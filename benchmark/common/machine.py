@@ -20,8 +20,8 @@ def usable_cores() -> int:
 
 
 def default_cache_dir() -> Path:
-    if chosen := os.environ.get("SHIFTBED_CACHE"):
-        return Path(chosen).expanduser()
+    if configured := os.environ.get("SHIFTBED_CACHE"):
+        return Path(configured).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shiftbed"
 
 
@@ -32,10 +32,10 @@ def free_bytes(path: Path) -> int:
 def output_of(*command: str) -> str:
     """Return a program's standard output, or "" if it is missing, fails or hangs."""
     try:
-        done = subprocess.run(command, capture_output=True, timeout=30, check=True)
+        result = subprocess.run(command, capture_output=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):
         return ""
-    return done.stdout.decode(errors="replace")
+    return result.stdout.decode(errors="replace")
 
 
 @cache
@@ -62,7 +62,7 @@ def _glibc() -> ctypes.CDLL | None:
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, which it would unmap and fault in again at every step."""
     if libc := _glibc():
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # glibc's numbers for these options
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, -1)
         libc.mallopt(arena_max, 1)

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+# This matches repeated digits (99, -9999, 888, 777), 16-bit limits, huge numbers, and -9.
 _USUAL_CODE = re.compile(r"-?(9{2,}(\.9+)?|8{3,}|7{3,}|32767|32768|65535|.*e\+[23]\d)|-9")
 
 
@@ -25,5 +26,6 @@ def find_missing_codes(values: np.ndarray) -> list[float]:
     if len(ordinary) < 2:
         return []
     low, high = ordinary[0], ordinary[-1]
-    lowest, highest = (0 if low >= 0 else low - (high - low)), high + (high - low)
+    lowest = 0 if low >= 0 else low - (high - low)
+    highest = high + (high - low)
     return [value for value in distinct if not lowest <= value <= highest]

@@ -18,12 +18,14 @@ def read_torch_file(path: Path) -> Any:
     """
     import torch
 
-    array, scalar = np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]
-    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, array, scalar]
+    # A pickle calls these two functions to rebuild NumPy's arrays and scalars.
+    rebuild_array = np.zeros(1).__reduce__()[0]
+    rebuild_scalar = np.float64().__reduce__()[0]
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, rebuild_array, rebuild_scalar]
     allowed += [type(np.dtype(code)) for code in "?bhilqBHILQefdU"]
     # NumPy 2 moved these functions, and a file names them as the version that wrote it did.
-    for make, core in product((array, scalar), ("core", "_core")):
-        allowed.append((make, f"numpy.{core}.multiarray.{make.__name__}"))  # type: ignore[union-attr]
+    for rebuild, core in product((rebuild_array, rebuild_scalar), ("core", "_core")):
+        allowed.append((rebuild, f"numpy.{core}.multiarray.{rebuild.__name__}"))  # type: ignore[union-attr]
     try:
         with torch.serialization.safe_globals(allowed):
             return torch.load(path, map_location="cpu", weights_only=True)
@@ -33,6 +35,6 @@ def read_torch_file(path: Path) -> Any:
         if has_objects:
             cause = "holds Python objects, and reading those can run code"
         raise UserError(
-            f"It {cause}. Save its tensors alone, with safetensors or as in "
+            f"It {cause}. Save only its tensors, with safetensors or as in "
             "torch.save(model.state_dict(), FILE)."
         ) from None

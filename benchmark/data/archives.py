@@ -14,8 +14,14 @@ from benchmark.data.names import strip_case_and_punctuation
 MAX_BYTES = 32 * 2**30
 MAX_ENTRIES = 1_000_000
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_LONGEST_LINK = 4096
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
+_MAX_LINK_BYTES = 4096
+_DAMAGED_ARCHIVE_ERRORS = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+)
 # Each link's name, and its target from the top of the archive.
 _Links = dict[str, Path]
 
@@ -61,13 +67,15 @@ def unpack_archive(path: Path, folder: Path) -> None:
         links = extract(path, folder)
         _make_links(folder.resolve(), links)
     except (FileExistsError, IsADirectoryError, NotADirectoryError):
-        raise SourceError("it uses one name for two kinds of entry") from None
+        raise SourceError("it uses the same name for a file and for a folder or link") from None
     except (RuntimeError, UnicodeError) as error:
         raise SourceError(f"it can't be unpacked here ({error})") from None
-    except (*_DAMAGE, OSError) as error:
-        if getattr(error, "errno", None):  # The disk's fault; gzip and bz2 give no number.
+    except (*_DAMAGED_ARCHIVE_ERRORS, OSError) as error:
+        if getattr(error, "errno", None):  # It is a disk error. gzip and bz2 set no errno.
             raise
-        raise SourceError("it is cut off, damaged, or no archive but a web page, say") from None
+        raise SourceError(
+            "it is cut off, damaged, or not an archive (perhaps a web page)"
+        ) from None
 
 
 def _extract_zip(path: Path, folder: Path) -> _Links:
@@ -81,7 +89,7 @@ def _extract_zip(path: Path, folder: Path) -> _Links:
             name = member.filename = safe_name(member.filename)
             if stat.S_ISLNK(member.external_attr >> 16):
                 with archive.open(member) as link:
-                    target = os.fsdecode(link.read(_LONGEST_LINK).partition(b"\0")[0])
+                    target = os.fsdecode(link.read(_MAX_LINK_BYTES).partition(b"\0")[0])
                 links[name] = Path(name).parent / target
             else:
                 archive.extract(member, folder)
@@ -91,7 +99,8 @@ def _extract_zip(path: Path, folder: Path) -> _Links:
 
 def _extract_tar(path: Path, folder: Path) -> _Links:
     """Extract a tar's regular files, and return its links without creating them."""
-    links, size = {}, 0
+    links = {}
+    size = 0
     with tarfile.open(path) as archive, progress_bar(None, "Unpacking", "file") as progress:
         for count, member in enumerate(archive, 1):
             size += member.size
@@ -116,16 +125,16 @@ def _make_links(folder: Path, links: _Links) -> None:
     filter.
     """
 
-    def real(path: Path, name: str) -> Path:
+    def resolve_inside(path: Path, name: str) -> Path:
         resolved = Path(os.path.realpath(folder / path))
         if path.anchor or not resolved.is_relative_to(folder):
             raise SourceError(f"its link {name!r} points outside the folder, so it is refused")
         return resolved
 
     for name, target in links.items():
-        parent = real(Path(name).parent, name)
+        parent = resolve_inside(Path(name).parent, name)
         parent.mkdir(parents=True, exist_ok=True)
         # Link by the shortest relative path, so that it stays inside when the folder is moved.
-        (parent / Path(name).name).symlink_to(os.path.relpath(real(target, name), parent))
+        (parent / Path(name).name).symlink_to(os.path.relpath(resolve_inside(target, name), parent))
     for name, target in links.items():  # A later link may have redirected an earlier one.
-        real(target, name)
+        resolve_inside(target, name)

@@ -18,7 +18,7 @@ from benchmark.data.images import (
     read_image,
     unreadable_files_error,
 )
-from benchmark.data.screening import map_in_threads
+from benchmark.data.screening import map_with_progress
 from benchmark.store.files import lock_while_creating
 
 
@@ -38,16 +38,16 @@ def open_array(path: Path) -> np.ndarray | None:
 
 
 def cached_array(
-    path: Path, fill: Callable[[BinaryIO], None], has_notes: Callable[[], bool] = lambda: True
+    path: Path, fill: Callable[[BinaryIO], None], has_metadata: Callable[[], bool] = lambda: True
 ) -> np.ndarray:
     """Memory-map the array at `path`. If it is missing, one process fills it and others wait.
 
-    `has_notes` returns whether the files that `fill` writes beside the array are intact.
+    `has_metadata` returns whether the files that `fill` writes beside the array are intact.
     """
-    if (array := open_array(path)) is not None and has_notes():
+    if (array := open_array(path)) is not None and has_metadata():
         return array
     with lock_while_creating(path):
-        if open_array(path) is None or not has_notes():
+        if open_array(path) is None or not has_metadata():
             for leftover in path.parent.glob(f".{path.name}.*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
             with atomic_write(path) as temporary, temporary.open("wb") as file:
@@ -93,15 +93,18 @@ def cache_images(dataset: Dataset, size: int, cache_dir: Path) -> ImageCache:
 def _decode_all(dataset: Dataset, size: int, sizes_path: Path, file: BinaryIO) -> None:
     """Write all resized images to `file` and their original sizes to `sizes_path`."""
 
-    def attempt(row: int) -> tuple[np.ndarray, tuple[int, int]] | str:
+    def resize_or_explain(row: int) -> tuple[np.ndarray, tuple[int, int]] | str:
         try:
             return resize_sample(dataset, size, row)
         except UnreadableImageError as error:
             return str(error)
 
     write_header(file, np.uint8, (len(dataset), size, size, 3))
-    sizes, unreadable = [], {}
-    for row, result in enumerate(map_in_threads(attempt, range(len(dataset)), "Decoding")):
+    sizes = []
+    unreadable = {}
+    for row, result in enumerate(
+        map_with_progress(resize_or_explain, range(len(dataset)), "Decoding")
+    ):
         if isinstance(result, str):
             unreadable[dataset.paths[row]] = result
         else:

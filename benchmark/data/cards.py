@@ -13,10 +13,10 @@ class DomainCard:
     """The description of one domain of a public data set."""
 
     name: str
-    short: str
+    short: str  # the short name that tables and the `targets` setting use
     counts: list[int] = field(default_factory=list)  # for each class, where known
     total: int | None = None
-    parameter: float = 0.0  # what a builder varies between domains
+    parameter: float = 0.0  # what differs between generated domains, such as the rotation
     spellings: list[str] = field(default_factory=list)  # other names of its folder
 
 
@@ -46,11 +46,11 @@ class DatasetCard:
     n_classes: int | None = None  # where their names are not listed
     total: int | None = None  # where its domains' totals are not known
     by_hand: str = ""  # how to get a set that has no source
-    folders: list[str] = field(default_factory=list)  # its names in data_dir; the first is made
+    folders: list[str] = field(default_factory=list)  # accepted folders; a download uses the first
     sources: list[DownloadSource] = field(default_factory=list)
-    terms: str = ""  # of use, shown before a download
-    builder: str | None = None  # for a set that is made in memory
-    wilds: str = ""  # its name there, for a set that a metadata.csv describes
+    terms: str = ""  # the terms of use, shown before a download
+    builder: str | None = None  # the name of the generator, for a set that is made in memory
+    wilds: str = ""  # its name in the WILDS benchmark, if it comes from there
     settings: list[str] = field(default_factory=list)  # KEY=VALUE, before the user's own
     preset: str | None = None  # the preset that suits it, if not the machine's default
 

@@ -12,9 +12,14 @@ from benchmark.data.dataset import Sample
 from benchmark.data.groups import is_number
 from benchmark.data.names import ColumnNames, is_split, mentions_split, spelling_key
 
-MAX_DOMAINS, MAX_CLASSES = 1_000, 2_000
-_FEW_NUMBERS = 20
-_ARRANGED = {
+MAX_DOMAINS = 1_000
+MAX_CLASSES = 2_000
+# Up to this many distinct numbers are taken for classes without any question.
+_MAX_NUMERIC_CLASSES = 20
+# A class is rare if the largest class is more than this many times its size.
+_MAX_IMBALANCE = 10
+# These clauses complete "Check that ..." in messages, for each kind of sample.
+_LAYOUT_ADVICE = {
     "image": "folders are arranged as DOMAIN/CLASS/IMAGE",
     "row": "columns.label names the class, and columns.domain a site with many rows",
 }
@@ -22,13 +27,13 @@ _ARRANGED = {
 
 def check_size_limits(name: str, n_domains: int, n_classes: int) -> None:
     """Refuse a data set with too many domains or classes."""
-    for kind, count, most in (
+    for noun, count, limit in (
         ("domains", n_domains, MAX_DOMAINS),
         ("classes", n_classes, MAX_CLASSES),
     ):
-        if count > most:
+        if count > limit:
             raise UserError(
-                f"{name} has {count:,} {kind}, and the limit is {most:,}. See that they are not "
+                f"{name} has {count:,} {noun}, and the limit is {limit:,}. Check that they are not "
                 "ids or measurements, or merge some."
             )
 
@@ -38,11 +43,12 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
 
     Many distinct numbers pass as classes only if they count from 0 or 1 and none is rare.
     """
-    if task or len(counts) <= _FEW_NUMBERS or not all(map(is_number, counts)):
+    if task or len(counts) <= _MAX_NUMERIC_CLASSES or not all(map(is_number, counts)):
         return
     distinct = set(map(spelling_key, counts))
     are_codes = any(distinct == {*map(str, range(x, x + len(distinct)))} for x in (0, 1))
-    if not are_codes or 10 * min(counts.values()) < max(counts.values()):
+    has_rare_class = _MAX_IMBALANCE * min(counts.values()) < max(counts.values())
+    if not are_codes or has_rare_class:
         raise UserError(
             f"{name} has {len(counts):,} different numbers as labels, which look like a quantity. "
             "To predict it, set task=regression; or, if they are classes, task=classification "
@@ -50,16 +56,16 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
         )
 
 
-def check_numeric_labels(name: str, quantities: np.ndarray, names: ColumnNames) -> None:
+def check_numeric_labels(name: str, labels: np.ndarray, names: ColumnNames) -> None:
     """Refuse numeric labels that are all equal, or that hold a code for a missing value."""
-    if not np.ptp(quantities):
-        raise UserError(f"{name} has only the label {quantities[0]:g}. Add samples with others.")
-    if not names.keeps(names.label) and (codes := find_missing_codes(quantities)):
-        rows = np.flatnonzero(quantities == codes[0])
+    if not np.ptp(labels):
+        raise UserError(f"{name} has only the label {labels[0]:g}. Add samples with others.")
+    if not names.keeps(names.label) and (codes := find_missing_codes(labels)):
+        rows = np.flatnonzero(labels == codes[0])
         raise UserError(
             f"{name} has the label {codes[0]:g} in {len(rows):,} row(s), first in row "
             f"{rows[0] + 1}, far from all other labels. If it stands for a missing value, remove "
-            f"those rows; if it is a true one, set columns.keep=[{names.label}]."
+            f"those rows; if it is a real label, set columns.keep=[{names.label}]."
         )
 
 
@@ -76,16 +82,17 @@ def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> 
     if all(map(is_split, classes)):
         raise UserError(
             f"The classes of {name} would be {join_first_few(sorted(classes))}, which are names of "
-            "splits. "
-            f"See that {_ARRANGED[noun]}, or rename the classes if these are they."
+            f"splits. Check that {_LAYOUT_ADVICE[noun]}. If these really are the classes, rename "
+            "them."
         )
     gaps = [
         f"{domain} has no {join_first_few(sorted(classes - present), 3)}"
         for domain, present in classes_of.items()
         if present != classes
     ]
+    gap_warning = f"Some domains lack a class: {join_first_few(gaps, 6, '; ')}."
     return [
-        *([f"Some domains lack a class: {join_first_few(gaps, 6, '; ')}."] if gaps else []),
+        *([gap_warning] if gaps else []),
         *_warn_of_split_names(classes_of, classes),
         *_warn_of_similar_names("classes", classes),
         *_warn_of_similar_names("domains", classes_of),
@@ -95,18 +102,18 @@ def check_classes(name: str, samples: Sequence[Sample], noun: str = "image") -> 
 def _warn_of_split_names(domains: Iterable[str], classes: Iterable[str]) -> list[str]:
     """Return warnings of domains or classes that are named like splits, such as `test`."""
     warnings = []
-    if len(named := sorted(filter(mentions_split, domains))) > 1 or any(map(is_split, named)):
+    if len(split_like := sorted(filter(mentions_split, domains))) > 1 or any(
+        map(is_split, split_like)
+    ):
         warnings.append(
-            f"The domains {join_first_few(named)} are named like splits. If they come from one "
-            "source, "
-            "holding one out measures no shift between domains."
+            f"The domains {join_first_few(split_like)} are named like splits. If they come from "
+            "one source, holding one out measures no shift between domains."
         )
     ordinary = ("train", "valid", "full")
-    if named := sorted(x for x in classes if is_split(x) and x.lower() not in ordinary):
+    if split_like := sorted(x for x in classes if is_split(x) and x.lower() not in ordinary):
         warnings.append(
-            f"The class(es) {join_first_few(named)} are named like splits. If those samples have "
-            "no labels, "
-            "move them out."
+            f"The class(es) {join_first_few(split_like)} are named like splits. If those samples "
+            "have no labels, move them out."
         )
     return warnings
 
@@ -123,19 +130,18 @@ def _check_shared_classes(name: str, classes_of: dict[str, set[str]], noun: str)
             f"The domains '{first}' and '{unlinked[0]}' of {name} share no class names: the first "
             f"has {join_first_few(sorted(classes_of[first]))}; the second has "
             f"{join_first_few(sorted(classes_of[unlinked[0]]))}. Give each class one name in all "
-            "domains, "
-            f"and see that {_ARRANGED[noun]}."
+            f"domains, and check that {_LAYOUT_ADVICE[noun]}."
         )
 
 
-def _warn_of_similar_names(kind: str, names: Iterable[str]) -> list[str]:
+def _warn_of_similar_names(noun: str, names: Iterable[str]) -> list[str]:
     """Return a warning of names that may be one name spelt two ways: Dog and dog, 007 and 7."""
-    alike = defaultdict(list)
+    by_spelling = defaultdict(list)
     for name in sorted(names):
-        alike[spelling_key(name).replace(" ", "")].append(f"'{name}'")
-    if clashes := [" and ".join(each) for each in alike.values() if len(each) > 1]:
+        by_spelling[spelling_key(name).replace(" ", "")].append(f"'{name}'")
+    if clashes := [" and ".join(each) for each in by_spelling.values() if len(each) > 1]:
         return [
-            f"These count as different {kind}, though they look alike: "
+            f"These count as different {noun}, though they look alike: "
             f"{join_first_few(clashes, 3)}."
         ]
     return []
@@ -147,13 +153,14 @@ def check_counts(card: DatasetCard, samples: Sequence[Sample]) -> list[str]:
     totals = Counter(sample.domain for sample in samples)
     differences = []
     for domain in card.domains:
-        found, expected = totals[domain.name], domain.total or sum(domain.counts)
-        if not found:
+        actual = totals[domain.name]
+        expected = domain.total or sum(domain.counts)
+        if not actual:
             raise UserError(
                 f"{card.name}'s domain {domain.name} has no readable images. Restore its folder."
             )
-        if expected and found != expected:
-            differences.append(f"{domain.name} has {found:,} images, not {expected:,}")
+        if expected and actual != expected:
+            differences.append(f"{domain.name} has {actual:,} images, not {expected:,}")
             continue
         differences += [
             f"{domain.name}/{label} has {cells[domain.name, label]:,} images, not {count:,}"
@@ -163,9 +170,9 @@ def check_counts(card: DatasetCard, samples: Sequence[Sample]) -> list[str]:
     labels = {label for _, label in cells}
     totals_of = {"images": (len(samples), card.total), "classes": (len(labels), card.n_classes)}
     differences += [
-        f"it has {found:,} {kind}, not {expected:,}"
-        for kind, (found, expected) in totals_of.items()
-        if expected not in (None, found)
+        f"it has {actual:,} {noun}, not {expected:,}"
+        for noun, (actual, expected) in totals_of.items()
+        if expected not in (None, actual)
     ]
     if unknown := sorted(labels - set(card.classes or labels)):
         differences.append(f"it has the unknown classes {join_first_few(unknown, 3)}")

@@ -1,4 +1,9 @@
-"""A labelled, multi-domain set of samples, wherever it came from."""
+"""A labelled, multi-domain set of samples, wherever it came from.
+
+A *group* is a set of related samples, such as one patient's, that a split keeps together. Groups
+are *stated* if the user's table has a column for them, and are otherwise detected. *Subgroups* are
+the values of other columns, such as sex, by which results can be broken down.
+"""
 
 import hashlib
 from collections import Counter
@@ -27,7 +32,7 @@ from benchmark.data.ranges import (
     ValueRange,
     check_value_ranges,
     fit_pixel_ranges,
-    follows_from_file,
+    is_range_implied_by_file,
     stated_ranges,
 )
 from benchmark.data.screening import FileFacts, survey_files
@@ -35,8 +40,9 @@ from benchmark.data.screening import FileFacts, survey_files
 if TYPE_CHECKING:
     from benchmark.data.tables.columns import Column
 
+# A column with more distinct values than this is not used for subgroups.
 MAX_SUBGROUPS = 100
-_LOSSES = {
+_DEFECT_WARNINGS = {
     CUT_OFF: "JPEG(s) are cut off, and are used with the lost part grey or blurred. Replace or "
     "remove them.",
     MORE_FRAMES: "file(s) have several frames or pages, and only the first is used. Save the "
@@ -53,11 +59,10 @@ class Sample:
     key: str
     path: str
     group: str | None = None
-    extra: Mapping[str, str] = field(
-        default_factory=dict, compare=False
-    )  # a manifest's other cells
+    # These are the cells of a manifest's other columns, by the columns' names.
+    extra: Mapping[str, str] = field(default_factory=dict, compare=False)
     is_validation: bool = False  # in a set that has an official split
-    quantity: float | None = None  # A numeric label. If it is set, `label` is the column's name.
+    numeric_label: float | None = None  # If it is set, `label` is the name of the label's column.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,7 @@ class Dataset:
     classes: tuple[str, ...]
     labels: np.ndarray
     domain_ids: np.ndarray
-    images_digest: str
+    images_digest: str  # a hash of all the inputs, even those of a table
     paths: tuple[str, ...] = ()
     pixels: np.ndarray | None = None  # uint8 [sample, height, width, channel]
     groups: np.ndarray | None = None  # for each sample, a number that its group shares
@@ -78,27 +83,27 @@ class Dataset:
     is_public: bool = False
     is_validation: np.ndarray | None = None  # by the official split, if there is one
     min_count: int = 1  # the rows that a table's category needs
-    warnings: tuple[str, ...] = ()  # Only the first line of each is fit to share.
+    warnings: tuple[str, ...] = ()  # Lines after the first may name files, so reports omit them.
     skipped: Mapping[str, str] = field(default_factory=dict)  # files not read, and why
     # A manifest's other columns that have few values, as codes. Only evaluation uses them.
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
     values: np.ndarray | None = None  # of a table, in place of images: float32 [sample, value]
     columns: tuple["Column", ...] = ()
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a table's column
-    quantities: np.ndarray | None = None  # labels that are numbers; `labels` are then all 0
-    domains_are_periods: bool = False  # Then its domains are periods, the earliest first.
+    numeric_labels: np.ndarray | None = None  # for regression; `labels` are then all 0
+    domains_are_periods: bool = False  # If so, they are periods of time, the earliest first.
     row_numbers: np.ndarray | None = None  # in a table's file
     hashes: np.ndarray | None = None  # of each sample's content; None for `pixels`
     ranges: Mapping[int, Ranges] = field(default_factory=dict)  # by domain, for images over 8 bits
-    fingerprint: str = field(init=False)
+    fingerprint: str = field(init=False)  # a hash of the inputs, labels, domains and groups
 
     def __post_init__(self) -> None:
         columns = [self.labels, self.domain_ids] + ([] if self.groups is None else [self.groups])
         columns += [] if self.is_validation is None else [self.is_validation]
         layout = hashlib.sha256(np.stack(columns).astype("<i8").tobytes()).hexdigest()
         content = [self.images_digest, layout, self.domains, self.classes]
-        if self.quantities is not None:
-            content.append(hashlib.sha256(self.quantities.tobytes()).hexdigest())
+        if self.numeric_labels is not None:
+            content.append(hashlib.sha256(self.numeric_labels.tobytes()).hexdigest())
         object.__setattr__(self, "fingerprint", digest(content))
 
     def __len__(self) -> int:
@@ -106,6 +111,7 @@ class Dataset:
 
     @property
     def noun(self) -> str:
+        """The word that messages use for one sample."""
         return "image" if self.values is None else "row"
 
     @property
@@ -116,15 +122,16 @@ class Dataset:
 
     @property
     def label_type(self) -> LabelType:
-        label_class = ClassLabel if self.quantities is None else NumericLabel
+        label_class = ClassLabel if self.numeric_labels is None else NumericLabel
         return label_class(self.classes)
 
     @property
     def y_true(self) -> np.ndarray:
         """The value to predict for each sample: its class index, or its numeric label."""
-        return self.labels if self.quantities is None else self.quantities
+        return self.labels if self.numeric_labels is None else self.numeric_labels
 
     def rows_of(self, domain: int) -> np.ndarray:
+        """Return the indices of one domain's samples."""
         return np.flatnonzero(self.domain_ids == domain)
 
     def content_hashes(self) -> np.ndarray:
@@ -189,37 +196,39 @@ def from_samples(
     ordered = sorted(samples, key=lambda s: (domain_id[s.domain], class_id[s.label], s.key, s.path))
     paths = tuple(sample.path for sample in ordered)
     files = survey_files(paths, cache_dir)
-    high_depth: dict[str, dict[str, ValueRange]] = {}
+    high_bit_depth: dict[str, dict[str, ValueRange]] = {}
     for sample, each in zip(ordered, files, strict=True):
-        if each.levels:
-            high_depth.setdefault(sample.domain, {})[sample.path] = each.levels
-    # Domain by domain, so that the target can't affect a source's pixels.
+        if each.value_range:
+            high_bit_depth.setdefault(sample.domain, {})[sample.path] = each.value_range
+    # Fit each domain alone, so that the test domain can't affect a training domain's pixels.
     ranges = {
-        domain: stated_ranges(pixel_range) or fit_pixel_ranges(list(levels.values()))
-        for domain, levels in high_depth.items()
+        domain: stated_ranges(pixel_range) or fit_pixel_ranges(list(value_ranges.values()))
+        for domain, value_ranges in high_bit_depth.items()
     }
     images_digest = digest([each.digest for each in files], 32)
     if not all(
-        follows_from_file(each, ranges[domain])
-        for domain in high_depth
-        for each in high_depth[domain].values()
+        is_range_implied_by_file(each, ranges[domain])
+        for domain in high_bit_depth
+        for each in high_bit_depth[domain].values()
     ):
         images_digest = digest([images_digest, [ranges.get(x.domain) for x in ordered]], 32)
     warnings = [
         *warnings,
         *_warn_of_partial_reads(paths, files),
-        *check_value_ranges(high_depth, ranges, bool(pixel_range)),
+        *check_value_ranges(high_bit_depth, ranges, bool(pixel_range)),
     ]
-    if pixel_range and not high_depth:
+    if pixel_range and not high_bit_depth:
         warnings.append("pixel_range changes nothing, as no image has more than 8 bits.")
     labels = np.array([class_id[sample.label] for sample in ordered])
     domain_ids = np.array([domain_id[sample.domain] for sample in ordered])
-    quantities = None if ordered[0].quantity is None else np.array([x.quantity for x in ordered])
-    groups = stated = _hash_groups(ordered)
+    numeric_labels = (
+        None if ordered[0].numeric_label is None else np.array([x.numeric_label for x in ordered])
+    )
+    groups = stated_groups = _hash_groups(ordered)
     hashes = file_hashes(files)
     if names and names.group != NO_COLUMN:
-        strata = labels if quantities is None else quantile_bins(quantities, quantities)
-        groups, notes = _find_groups(ordered, names, stated, strata, domain_ids, hashes)
+        strata = labels if numeric_labels is None else quantile_bins(numeric_labels, numeric_labels)
+        groups, notes = _find_groups(ordered, names, stated_groups, strata, domain_ids, hashes)
         warnings += notes
     is_validation = np.array([sample.is_validation for sample in ordered])
     subgroups = {}
@@ -236,10 +245,10 @@ def from_samples(
         domain_ids=domain_ids,
         images_digest=images_digest,
         paths=paths,
-        quantities=quantities,
+        numeric_labels=numeric_labels,
         is_validation=is_validation if is_validation.any() else None,
         groups=groups,
-        are_groups_stated=stated is not None,
+        are_groups_stated=stated_groups is not None,
         warnings=tuple(warnings),
         skipped=skipped or {},
         hashes=hashes,
@@ -251,23 +260,23 @@ def from_samples(
 def _find_groups(
     samples: Sequence[Sample],
     names: ColumnNames,
-    stated: np.ndarray | None,
+    stated_groups: np.ndarray | None,
     labels: np.ndarray,
-    sites: np.ndarray,
+    domain_ids: np.ndarray,
     copies: np.ndarray,
 ) -> tuple[np.ndarray | None, list[str]]:
     """Return each sample's group, and a note that names the id column if one was detected."""
-    columns = {
-        name: column
-        for name in (samples[0].extra if stated is None else ())
-        if not names.keeps(name)
-        and (
-            column := encode_column([each.extra[name] for each in samples], np.arange(len(samples)))
-        )
-    }
-    detected = find_id_columns(columns, labels, sites, copies)[:1]
+    columns = {}
+    if stated_groups is None:
+        for name in samples[0].extra:
+            if names.keeps(name):
+                continue
+            cells = [sample.extra[name] for sample in samples]
+            if column := encode_column(cells, np.arange(len(samples))):
+                columns[name] = column
+    detected = find_id_columns(columns, labels, domain_ids, copies)[:1]
     groups = merge_groups_and_copies(
-        stated, columns[detected[0]] if detected else None, sites, copies
+        stated_groups, columns[detected[0]] if detected else None, domain_ids, copies
     )
     return groups, list(map(detected_group_note, detected))
 
@@ -278,6 +287,7 @@ def file_hashes(files: Sequence[FileFacts]) -> np.ndarray:
 
 
 def _digests_to_integers(digests: Iterable[str]) -> np.ndarray:
+    # 15 hexadecimal digits fit in an int64.
     return np.fromiter((int(each[:15], 16) for each in digests), np.int64)
 
 
@@ -285,8 +295,8 @@ def _warn_of_partial_reads(paths: Sequence[str], files: Sequence[FileFacts]) -> 
     """Return warnings of files that are read only in part: cut off, or with several frames."""
     return [
         with_files(f"{len(affected):,} {message}", affected)
-        for loss, message in _LOSSES.items()
-        if (affected := [path for path, x in zip(paths, files, strict=True) if x.loss == loss])
+        for defect, message in _DEFECT_WARNINGS.items()
+        if (affected := [path for path, x in zip(paths, files, strict=True) if x.defect == defect])
     ]
 
 
@@ -335,5 +345,6 @@ def from_pixels(
 
 def from_card(card: DatasetCard, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> Dataset:
     """Build a data set in memory, with the names of domains and classes from its card."""
-    names, shorts = [each.name for each in card.domains], [each.short for each in card.domains]
+    names = [each.name for each in card.domains]
+    shorts = [each.short for each in card.domains]
     return from_pixels(card.name, names, shorts, card.classes, parts)

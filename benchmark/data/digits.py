@@ -20,14 +20,17 @@ FILE_NAMES = (
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+# Colored MNIST flips this fraction of its labels.
 _LABEL_NOISE = 0.25
 MAX_BYTES = 2**30
-_UNSIGNED_BYTES = b"\0\0\x08"
+# An IDX file of unsigned bytes begins with this.
+_IDX_MAGIC = b"\0\0\x08"
 
 
 def read_digits(files: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
     """Return MNIST's images and digits from the files that FILE_NAMES lists, in that order."""
-    images, digits = [read_idx(path) for path in files[::2]], [read_idx(p) for p in files[1::2]]
+    images = [read_idx(path) for path in files[::2]]
+    digits = [read_idx(p) for p in files[1::2]]
     for index, (pixels, labels) in enumerate(zip(images, digits, strict=True)):
         if labels.ndim != 1 or pixels.shape != (len(labels), 28, 28) or (labels > 9).any():
             raise UserError(
@@ -38,9 +41,15 @@ def read_digits(files: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def colored_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> Dataset:
+    """Build Colored MNIST (Arjovsky et al. 2019).
+
+    The label is whether the digit is under 5, with noise. The colour agrees with the label, except
+    in the fraction of images that the domain's `parameter` gives.
+    """
     # RandomState's stream is frozen, so the set is the same under every NumPy.
     random = np.random.RandomState(0)
-    order, parts = random.permutation(len(digits)), []
+    order = random.permutation(len(digits))
+    parts = []
     for index, domain in enumerate(card.domains):
         rows = order[index :: len(card.domains)]
         labels = (digits[rows] < 5) ^ (random.random_sample(len(rows)) < _LABEL_NOISE)
@@ -52,7 +61,9 @@ def colored_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> 
 
 
 def rotated_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> Dataset:
-    order, parts = np.random.RandomState(0).permutation(len(digits)), []
+    """Build Rotated MNIST, in which each domain's `parameter` is its angle in degrees."""
+    order = np.random.RandomState(0).permutation(len(digits))
+    parts = []
     for index, domain in enumerate(card.domains):
         rows = order[index :: len(card.domains)]
         parts.append((rotate(images[rows], domain.parameter)[..., None], digits[rows]))
@@ -61,21 +72,23 @@ def rotated_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> 
 
 def rotate(images: np.ndarray, degrees: float) -> np.ndarray:
     """Rotate square images anticlockwise, bilinearly and in integers, so all machines agree."""
-    size, one = images.shape[1], 2**16
-    centre, angle = (size - 1) / 2, math.radians(degrees)
+    size = images.shape[1]
+    fixed_point_one = 2**16
+    centre = (size - 1) / 2
+    angle = math.radians(degrees)
     down, across = np.mgrid[:size, :size].reshape(2, -1) - centre
     y = centre + across * math.sin(angle) + down * math.cos(angle)
     x = centre + across * math.cos(angle) - down * math.sin(angle)
     # [pixel, image], so that a gather copies whole rows.
     pixels = np.ascontiguousarray(images.reshape(len(images), size * size).T)
-    total = np.full(pixels.shape, one // 2, np.int32)
+    total = np.full(pixels.shape, fixed_point_one // 2, np.int32)
     for row in (np.floor(y), np.floor(y) + 1):
         for column in (np.floor(x), np.floor(x) + 1):
             inside = (row >= 0) & (row < size) & (column >= 0) & (column < size)
-            weights = np.rint(one * inside * (1 - abs(y - row)) * (1 - abs(x - column)))
+            weights = np.rint(fixed_point_one * inside * (1 - abs(y - row)) * (1 - abs(x - column)))
             neighbours = (inside * (row * size + column)).astype(int)
             total += pixels[neighbours] * weights.astype(np.int32)[:, None]
-    return (total // one).astype(np.uint8).T.reshape(images.shape)
+    return (total // fixed_point_one).astype(np.uint8).T.reshape(images.shape)
 
 
 def read_idx(path: Path) -> np.ndarray:
@@ -85,8 +98,8 @@ def read_idx(path: Path) -> np.ndarray:
         opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
     try:
         with opener(path, "rb") as file:
-            kind, rank = struct.unpack("3sB", file.read(4))
-            if kind != _UNSIGNED_BYTES:
+            magic, rank = struct.unpack("3sB", file.read(4))
+            if magic != _IDX_MAGIC:
                 raise ValueError("it does not begin like one")
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
             if (size := math.prod(shape)) > MAX_BYTES:
@@ -106,15 +119,16 @@ def coloured_digits(card: DatasetCard) -> Dataset:
     """Build the demo: scikit-learn's digits, split into domains and given a spurious colour."""
     from sklearn.datasets import load_digits
 
-    digits, random = load_digits(), np.random.RandomState(0)
+    digits = load_digits()
+    random = np.random.RandomState(0)
     palette = np.array([colorsys.hsv_to_rgb(hue / 10, 1, 1) for hue in range(10)])
     order = random.permutation(len(digits.target))
     parts = []
     for index, domain in enumerate(card.domains):
         rows = order[index :: len(card.domains)]
         labels = digits.target[rows]
-        names_the_class = random.random_sample(len(rows)) < domain.parameter
-        colours = palette[np.where(names_the_class, labels, random.randint(10, size=len(rows)))]
+        has_class_colour = random.random_sample(len(rows)) < domain.parameter
+        colours = palette[np.where(has_class_colour, labels, random.randint(10, size=len(rows)))]
         pixels = digits.images[rows, :, :, None] / 16 * colours[:, None, None, :]
         parts.append((np.round(255 * pixels).astype(np.uint8), labels))
     return from_card(card, parts)

@@ -1,4 +1,7 @@
-"""Fetch one source's files, and check them."""
+"""Fetch one source's files, and check them.
+
+A *source* is one of the places that a data set's card lists: a URL, Google Drive or Hugging Face.
+"""
 
 import hashlib
 import os
@@ -14,8 +17,9 @@ from benchmark.common.console import progress_bar
 from benchmark.data.archives import SourceError, check_limits, safe_name
 from benchmark.data.cards import DownloadSource
 
-_ATTEMPTS, _TIMEOUT_SECONDS = 3, 30
-_PATIENCE_SECONDS = 5  # the timeout when only checking that a URL answers
+_ATTEMPTS = 3
+_TIMEOUT_SECONDS = 30
+_PROBE_TIMEOUT_SECONDS = 5  # the timeout when only checking that a URL answers
 _HEADERS = {"User-Agent": "shiftbed", "Accept-Encoding": "identity"}
 _Checksums = dict[Path, str]
 
@@ -63,7 +67,9 @@ def why_unreachable(url: str) -> str:
         return "not tried, since HF_HUB_OFFLINE is set"
     headers = _headers_for(url)
     try:
-        with requests.get(url, headers=headers, stream=True, timeout=_PATIENCE_SECONDS) as reply:
+        with requests.get(
+            url, headers=headers, stream=True, timeout=_PROBE_TIMEOUT_SECONDS
+        ) as reply:
             return "" if reply.ok else f"HTTP {reply.status_code}"
     except requests.RequestException as error:
         return "no connection" if type(error) is ConnectionError else type(error).__name__
@@ -72,26 +78,32 @@ def why_unreachable(url: str) -> str:
 def fetch(source: DownloadSource, folder: Path) -> list[Path]:
     """Download a source's files into a new folder, verify their checksums, and return them."""
     folder.mkdir(parents=True)
-    get = _from_hub if source.hugging_face else _from_drive if source.google_drive else _from_url
+    if source.hugging_face:
+        download = _from_hub
+    elif source.google_drive:
+        download = _from_drive
+    else:
+        download = _from_url
     try:
-        files = get(source, folder)
+        files = download(source, folder)
     except Exception as error:  # The errors of these libraries share no base.
-        if isinstance(error, OSError) and error.errno:  # The disk's fault.
+        if isinstance(error, OSError) and error.errno:  # It is a disk error.
             raise
         raise SourceError(" ".join(str(error).split())[:300].rstrip(".") or repr(error)) from None
     for path, checksum in files.items():
         check_limits(0, path.stat().st_size)
-        kind = "md5" if len(checksum) == 32 else "sha256"
+        hash_name = "md5" if len(checksum) == 32 else "sha256"
         with path.open("rb") as file:
-            actual = hashlib.file_digest(file, kind).hexdigest()
+            actual = hashlib.file_digest(file, hash_name).hexdigest()
         if checksum and actual != checksum.lower():
-            raise SourceError(f"its {kind} checksum is {actual}, where {checksum} is expected")
+            raise SourceError(f"its {hash_name} checksum is {actual}, where {checksum} is expected")
     return list(files)
 
 
 def _from_hub(source: DownloadSource, folder: Path) -> _Checksums:
     hub = huggingface_hub.HfApi(_hub_endpoint())  # With HF_TOKEN, or the token of `hf auth login`.
-    repository, revision = source.hugging_face, source.revision
+    repository = source.hugging_face
+    revision = source.revision
     files = source.files or _parquet_files(source)
     if not files:
         raise SourceError("it lists no Parquet files")

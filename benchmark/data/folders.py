@@ -24,7 +24,7 @@ NOTES = re.compile(
     r"|[ct]sv|jsonl?|xml|xmp|ya?ml|toml|xlsx?|html?|log|db|ini|cfg|py|ipynb|sh|md5|sha\d+|lock)"
 )
 _SUFFIX = re.compile(r"(?i)\.[a-z][a-z0-9]{0,9}$|~$")
-_OTHER_KIND = "not an image in a format that is read"
+_UNSUPPORTED_FORMAT = "not an image in a supported format"
 
 
 @dataclass
@@ -54,16 +54,17 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
-def read_tree(root: Path, apart: int = 2) -> Folder:
+def read_tree(root: Path, n_separate_levels: int = 2) -> Folder:
     """Read the tree of images under `root`.
 
     It follows links, except those that lead back up. A broken link counts as an image. A folder
-    that several links lead to is read once below each folder of the first `apart` levels.
+    that several links lead to is read once below each folder of the top `n_separate_levels`.
     """
     seen: set[tuple[str, ...]] = set()
 
-    def read(path: str, real: str, above: tuple[str, ...]) -> Folder:
-        folder, above = Folder(to_nfc(os.path.basename(path))), (*above, real)
+    def read(path: str, real: str, ancestors: tuple[str, ...]) -> Folder:
+        folder = Folder(to_nfc(os.path.basename(path)))
+        ancestors = (*ancestors, real)
         with os.scandir(path) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
         for entry in entries:
@@ -71,10 +72,10 @@ def read_tree(root: Path, apart: int = 2) -> Folder:
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 target = os.path.realpath(entry)
-                visit = (target, *Path(entry).relative_to(root).parts[:apart])
-                if visit not in seen and not any(Path(x).is_relative_to(target) for x in above):
+                visit = (target, *Path(entry).relative_to(root).parts[:n_separate_levels])
+                if visit not in seen and not any(Path(x).is_relative_to(target) for x in ancestors):
                     seen.add(visit)
-                    inner = read(entry.path, target, above)
+                    inner = read(entry.path, target, ancestors)
                     folder.others += inner.others
                     if inner.images or inner.folders:
                         folder.folders.append(inner)
@@ -92,7 +93,7 @@ def read_tree(root: Path, apart: int = 2) -> Folder:
 
 def image_files(root: Path) -> list[Path]:
     """Return every image file under `root`, sorted, without hidden and system files."""
-    return [Path(path) for _, path in sorted(read_tree(root, apart=0).all_images())]
+    return [Path(path) for _, path in sorted(read_tree(root, n_separate_levels=0).all_images())]
 
 
 @dataclass(frozen=True)
@@ -112,12 +113,13 @@ def scan_folder(root: Path) -> ScanResult:
         raise UserError(
             f"{root} holds no images. Arrange them as DOMAIN/CLASS/IMAGE in it.{others}"
         )
-    top, notes = tree.single_child_chain()[-1], []
+    top = tree.single_child_chain()[-1]
+    notes = []
     if domains := _domains_inside_splits(top):
         splits = join_first_few(each.name for each in _split_folders(top) if each.folders)
         notes.append(
             f"The folders {splits} are taken for splits, and the folders in them for domains. Each "
-            "domain is read whole, and split afresh."
+            "domain's splits are merged, and it is split again."
         )
     else:
         domains = {folder.name: folder for folder in top.folders if folder.folders}
@@ -130,35 +132,40 @@ def scan_folder(root: Path) -> ScanResult:
     return scan_domains(domains, tree, notes)
 
 
-def scan_domains(domains: Mapping[str, Folder], whole: Folder, notes: list[str]) -> ScanResult:
-    """Collect the samples in the domains' class folders, and warn of all else in `whole`."""
+def scan_domains(domains: Mapping[str, Folder], tree: Folder, notes: list[str]) -> ScanResult:
+    """Collect the samples in the domains' class folders, and warn of all else in `tree`."""
     deepest = {
         name: _class_names(folder.single_child_chain()[-1]) for name, folder in domains.items()
     }
     n_domains_with = Counter(label for names in deepest.values() for label in names)
-    samples, nested, repeated = [], [], set()
+    samples = []
+    nested = []
+    repeated = set()
     for domain, folder in domains.items():
         # A lone subfolder is a wrapper, unless other domains know it as a class.
         levels = folder.single_child_chain()
-        known = [
-            sum(n_domains_with[x] > (x in deepest[domain]) for x in _class_names(y)) for y in levels
+        # For each level, count the class names that some other domain has too.
+        own_names = deepest[domain]
+        n_shared_classes = [
+            sum(n_domains_with[name] > int(name in own_names) for name in _class_names(each))
+            for each in levels
         ]
-        level = levels[max(range(len(levels)), key=lambda depth: (known[depth], depth))]
+        level = levels[max(range(len(levels)), key=lambda depth: (n_shared_classes[depth], depth))]
         for label in _class_folders(level):
             samples += [Sample(domain, label.name, key, path) for key, path in label.all_images()]
             if len(label.single_child_chain()[-1].folders) > 1:
                 nested.append(f"{domain}/{label.name}")
         repeated |= {path for each in _duplicate_splits(level) for _, path in each.all_images()}
-    accounted = repeated | {sample.path for sample in samples}
-    warnings = [*notes, *_warn_of_other_formats(whole.others)]
-    if loose := [path for _, path in whole.all_images() if path not in accounted]:
+    used_paths = repeated | {sample.path for sample in samples}
+    warnings = [*notes, *_warn_of_other_formats(tree.others)]
+    if loose := [path for _, path in tree.all_images() if path not in used_paths]:
         unlabelled = "image(s) outside any domain's class folders are unlabelled, and left out."
         warnings.append(with_files(f"{len(loose):,} {unlabelled}", loose))
     if nested:
         warnings.append(
             f"Subfolders of {join_first_few(nested, 3)} count as part of those classes."
         )
-    return ScanResult(samples, warnings, dict.fromkeys(whole.others, _OTHER_KIND))
+    return ScanResult(samples, warnings, dict.fromkeys(tree.others, _UNSUPPORTED_FORMAT))
 
 
 def _split_folders(folder: Folder) -> list[Folder]:
@@ -166,13 +173,13 @@ def _split_folders(folder: Folder) -> list[Folder]:
 
     A single subfolder with such a name may be a class.
     """
-    deep = [each for each in folder.folders if each.folders and is_split(each.name)]
+    nested_splits = [each for each in folder.folders if each.folders and is_split(each.name)]
     n_named = sum(is_split(each.name) for each in folder.folders)
-    labelled = [each.name.lower() for each in deep if len(each.folders) > 1]
+    labelled = [each.name.lower() for each in nested_splits if len(each.folders) > 1]
     # Two flat folders beside `train` may be the classes bus and car.
     n_flat = sum(not each.folders for each in folder.folders)
-    beside_one_flat = labelled == ["train"] and n_flat == len(folder.folders) - 1 == 1
-    is_divided = (deep and n_named == len(folder.folders)) or (labelled and n_named > 1)
+    beside_one_flat = labelled == ["train"] and n_flat == 1 and len(folder.folders) == 2
+    is_divided = (nested_splits and n_named == len(folder.folders)) or (labelled and n_named > 1)
     return folder.folders if is_divided or beside_one_flat else []
 
 
@@ -180,7 +187,12 @@ def _duplicate_splits(folder: Folder) -> list[Folder]:
     """Return the splits that duplicate others: Dassl's `full` repeats `train` and `crossval`."""
     names = {each.name.lower() for each in _split_folders(folder) if each.folders}
     halves = {"train", "crossval"}
-    unwanted = {"full"} if halves <= names else halves if "full" in names else set()
+    if halves <= names:
+        unwanted = {"full"}
+    elif "full" in names:
+        unwanted = halves
+    else:
+        return []
     return [each for each in folder.folders if each.name.lower() in unwanted]
 
 
@@ -221,13 +233,12 @@ def _warn_of_other_formats(paths: list[str]) -> list[str]:
     """Return a warning of files that are left out because of their format."""
     if not paths:
         return []
-    suffixes = Counter(
-        x[0].lower() if (x := _SUFFIX.search(path)) else "without a suffix" for path in paths
-    )
+    matches = map(_SUFFIX.search, paths)
+    suffixes = Counter(match[0].lower() if match else "without a suffix" for match in matches)
     counts = join_first_few((f"{count:,} {suffix}" for suffix, count in suffixes.most_common()), 3)
     warning = (
-        f"{len(paths):,} file(s) of kinds that are not read are left out. If they are samples, "
-        "save them as PNG, TIFF or JPEG."
+        f"{len(paths):,} file(s) in unsupported formats are left out. If they are samples, save "
+        "them as PNG, TIFF or JPEG."
     )
-    # What follows a file's last dot may be a person's name.
+    # The suffixes go on the line that only the terminal shows, as one may be a person's name.
     return [f"{with_files(warning, paths)} (in all: {counts})"]

@@ -28,11 +28,14 @@ from benchmark.data.ranges import (
 
 # Raise this when decoding gives other pixels, together with the training version.
 DECODING_VERSION = 1
-MAX_PIXELS, MAX_SIDE = 100_000_000, 100_000
+MAX_PIXELS = 100_000_000
+MAX_SIDE = 100_000
 MAX_FILE_BYTES = 2**30
-CUT_OFF, MORE_FRAMES = "cut off", "more frames"
-_MOST_LINES = 20
-# Not all that Pillow knows: some of its readers start other programs.
+# These are the defects that a readable file can have: it is truncated, or has several frames.
+CUT_OFF = "cut off"
+MORE_FRAMES = "more frames"
+_MAX_FILES_LISTED = 20
+# Pillow's other formats are left out, because some of their readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _END_OF_JPEG = b"\xff\xd9"
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -48,10 +51,12 @@ class UnreadableImageError(Exception):
 
 
 def unreadable_files_error(reasons: Mapping[str, str]) -> UserError:
-    lines = join_first_few((f"  {path}: {why}" for path, why in reasons.items()), _MOST_LINES, "\n")
+    lines = join_first_few(
+        (f"  {path}: {why}" for path, why in reasons.items()), _MAX_FILES_LISTED, "\n"
+    )
     return UserError(
         f"{len(reasons)} image file(s) can't be read:\n{lines}\n"
-        "Mend or remove them, or set skip_unreadable=true to go on without them."
+        "Fix or remove them, or set skip_unreadable=true to go on without them."
     )
 
 
@@ -73,7 +78,7 @@ def is_image(path: str) -> bool:
 
 
 def inspect_image(path: str) -> tuple[str, ValueRange | None]:
-    """Return what reading the file loses ("" for nothing), and its range of values.
+    """Return the file's defect (CUT_OFF, MORE_FRAMES or ""), and its range of values.
 
     Only images of more than 8 bits are decoded. The others have None for their range.
     """
@@ -81,18 +86,17 @@ def inspect_image(path: str) -> tuple[str, ValueRange | None]:
         if image.format in ("JPEG", "MPO"):
             # The header, with any thumbnail, has been read. Coded data never holds this marker.
             return "" if _END_OF_JPEG in file.read() else CUT_OFF, None
-        loss = MORE_FRAMES if getattr(image, "is_animated", False) else ""
+        defect = MORE_FRAMES if getattr(image, "is_animated", False) else ""
         if _is_16_bit_colour(image):
-            return loss, value_range_of(UINT16, _decode_16_bit_colour(image, file)[1])
-        return loss, value_range_of_image(image)
+            return defect, value_range_of(UINT16, _decode_16_bit_colour(image, file)[1])
+        return defect, value_range_of_image(image)
     return "", None  # Decoding names the file, together with all others that fail.
 
 
 def value_range_of_image(image: Image.Image) -> ValueRange | None:
     """Return the range of an image's values, or None if it is blank or has at most 8 bits."""
-    return (
-        value_range_of(value_type, _values(image)) if (value_type := _value_type(image)) else None
-    )
+    value_type = _value_type(image)
+    return value_range_of(value_type, _values(image)) if value_type else None
 
 
 @contextmanager
@@ -118,7 +122,7 @@ def _open_image(path: str | Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
         reason = f"it has more pixels than the limit of {MAX_PIXELS:,}"
     except UnidentifiedImageError:
         is_empty = os.path.getsize(path) == 0
-        reason = "the file is empty" if is_empty else "not an image in a format that is read"
+        reason = "the file is empty" if is_empty else "not an image in a supported format"
     except Exception as error:  # Decoders fail on damaged files in every way.
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
     raise UnreadableImageError(reason)

@@ -1,4 +1,8 @@
-"""Find a public data set's files in a folder, in any of its usual layouts."""
+"""Find a public data set's files in a folder, in any of its usual layouts.
+
+A data set's *components* are what must all be present: its domain folders, or MNIST's IDX files.
+Its *card* is the YAML file in `datasets/` that describes it.
+"""
 
 import os
 from dataclasses import replace
@@ -9,7 +13,8 @@ from benchmark.data.digits import FILE_NAMES
 from benchmark.data.folders import Folder, ScanResult, is_hidden, read_tree, scan_domains
 from benchmark.data.names import strip_case_and_punctuation
 
-_DEEPEST = 4
+# The components are searched for down to this many levels of folders.
+_MAX_DEPTH = 4
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -19,8 +24,8 @@ def visible_entries(folder: Path) -> list[Path]:
         return []
 
 
-def piece_names(card: DatasetCard) -> dict[str, set[str]]:
-    """Return the set's pieces, domain folders or IDX files, with their normalised spellings."""
+def component_names(card: DatasetCard) -> dict[str, set[str]]:
+    """Return the name of each of the data set's components, with its normalised spellings."""
     if card.builder:
         return {
             name: {strip_case_and_punctuation(name), strip_case_and_punctuation(f"{name}.gz")}
@@ -32,30 +37,31 @@ def piece_names(card: DatasetCard) -> dict[str, set[str]]:
     }
 
 
-def find_pieces(card: DatasetCard, root: Path, depth: int = _DEEPEST) -> dict[str, Path]:
-    """Return the pieces, in the card's order, from the folder under `root` that has most.
+def find_components(card: DatasetCard, root: Path, depth: int = _MAX_DEPTH) -> dict[str, Path]:
+    """Return the components' paths, in the card's order, from the folder that has most of them.
 
-    `root` itself is searched too.
+    It searches `root` and the folders under it.
     """
-    wanted, level = piece_names(card), [root]
-    is_piece = os.path.isfile if card.builder else _has_folders
+    spellings_by_component = component_names(card)
+    level = [root]
+    is_component = os.path.isfile if card.builder else _has_folders
     best: dict[str, Path] = {}
     for _ in range(depth + 1):
-        below = []
+        next_level = []
         for folder in level:
             entries = visible_entries(folder)
             names = [strip_case_and_punctuation(path.name) for path in entries]
-            found = {
-                piece: path
-                for piece, spellings in wanted.items()
+            paths = {
+                component: path
+                for component, spellings in spellings_by_component.items()
                 for name, path in zip(names, entries, strict=True)
-                if name in spellings and is_piece(path)
+                if name in spellings and is_component(path)
             }
-            if len(found) == len(wanted):
-                return found
-            best = max(best, found, key=len)
-            below += [path for path in entries if path not in found.values() and path.is_dir()]
-        level = below
+            if len(paths) == len(spellings_by_component):
+                return paths
+            best = max(best, paths, key=len)
+            next_level += [path for path in entries if path not in paths.values() and path.is_dir()]
+        level = next_level
     return best
 
 
@@ -63,9 +69,9 @@ def _has_folders(path: Path) -> bool:
     return any(entry.is_dir() for entry in visible_entries(path))
 
 
-def scan_pieces(card: DatasetCard, pieces: dict[str, Path]) -> ScanResult:
+def scan_components(card: DatasetCard, components: dict[str, Path]) -> ScanResult:
     """Collect the samples under the card's class names, since some copies number the classes."""
-    domains = {name: read_tree(path.resolve()) for name, path in pieces.items()}
+    domains = {name: read_tree(path.resolve()) for name, path in components.items()}
     others = [path for folder in domains.values() for path in folder.others]
     scan = scan_domains(domains, Folder("", folders=list(domains.values()), others=others), [])
     samples = scan.samples

@@ -1,4 +1,8 @@
-"""Find leaks that inflate accuracy: copies and related samples on both sides of a split."""
+"""Find leaks that inflate accuracy: copies and related samples on both sides of a split.
+
+A *split* divides a domain into training and validation samples. The *target* is the test domain,
+and the *sources* are the training domains.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -12,7 +16,7 @@ from benchmark.data.names import with_examples
 if TYPE_CHECKING:  # Splitting brings torch, which `shiftbed data` does without.
     from benchmark.data.split import Split
 
-_EXAMPLES = 2
+_N_EXAMPLES = 2
 
 
 def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> list[str]:
@@ -20,22 +24,27 @@ def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> li
 
     `splits` has each seed's split of each domain. The counts are those of the worst seed.
     """
-    contents, labels, domain_ids = dataset.content_hashes(), dataset.labels, dataset.domain_ids
-    domains, name_of, noun = dataset.domains, dataset.name_of, f"{dataset.noun}s"
+    hashes = dataset.content_hashes()
+    labels = dataset.labels
+    domain_ids = dataset.domain_ids
+    domains = dataset.domains
+    name_of = dataset.name_of
+    noun = f"{dataset.noun}s"
     up_to = "up to " if len(splits) > 1 else ""
 
-    def examples(keys: np.ndarray, rows: np.ndarray, apart: np.ndarray) -> str:
-        """Name a few pairs of samples that share a key and differ in `apart`."""
-        firsts = rows[np.sort(np.unique(keys[rows], return_index=True)[1])[:_EXAMPLES]]
-        others = [((keys == keys[row]) & (apart != apart[row])).argmax() for row in firsts]
+    def format_examples(keys: np.ndarray, rows: np.ndarray, sides: np.ndarray) -> str:
+        """Name a few pairs of samples that share a key and differ in `sides`."""
+        first_rows = rows[np.sort(np.unique(keys[rows], return_index=True)[1])[:_N_EXAMPLES]]
+        others = [((keys == keys[row]) & (sides != sides[row])).argmax() for row in first_rows]
         return "; ".join(
-            f"{name_of(a)} and {name_of(b)}" for a, b in zip(firsts, others, strict=True)
+            f"{name_of(a)} and {name_of(b)}" for a, b in zip(first_rows, others, strict=True)
         )
 
-    def across_domains(keys: np.ndarray, relation: str, remedy: str) -> list[str]:
+    def warn_across_domains(keys: np.ndarray, relation: str, remedy: str) -> list[str]:
         if not len(rows := rows_on_both_sides(keys, domain_ids)):
             return []
-        shared, sizes = np.bincount(domain_ids[rows]), np.bincount(domain_ids)
+        shared = np.bincount(domain_ids[rows])
+        sizes = np.bincount(domain_ids)
         trained = [_count_in_other_training_sets(keys, domain_ids, rows, each) for each in splits]
         counts = [
             f"{shared[domain]:,} of {sizes[domain]:,} in '{domains[domain]}'"
@@ -46,55 +55,63 @@ def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> li
             with_examples(
                 f"{len(rows):,} {noun} {relation} another domain, which inflates a held-out "
                 f"domain's accuracy: {join_first_few(counts)}. {remedy}",
-                examples(keys, rows, domain_ids),
+                format_examples(keys, rows, domain_ids),
             )
         ]
 
-    warnings = across_domains(contents, "have an identical copy in", "Keep each in one domain.")
+    warnings = warn_across_domains(hashes, "have an identical copy in", "Keep each in one domain.")
     if (groups := dataset.groups) is not None:
-        warnings += across_domains(groups, "share their group with", "Keep a group in one domain.")
+        warnings += warn_across_domains(
+            groups, "share their group with", "Keep a group in one domain."
+        )
 
-    in_domain = _codes(contents) * len(domains) + domain_ids
-    samples = np.arange(len(contents))
+    # Two samples share this key if they are identical and in the same domain.
+    in_domain = _codes(hashes) * len(domains) + domain_ids
+    samples = np.arange(len(hashes))
     if len(rows := rows_on_both_sides(in_domain, samples)):
-        leaked = max((_count_validation_copies(contents, each) for each in splits), default=(0, 0))
-        effect = "Where the split parts them, they inflate validation accuracy."
-        if leaked[0]:
+        n_leaked, n_validation = max(
+            (_count_validation_copies(hashes, each) for each in splits), default=(0, 0)
+        )
+        effect = "Copies that fall on both sides of the split inflate validation accuracy."
+        if n_leaked:
             effect = (
-                f"That inflates validation accuracy: {up_to}{leaked[0]:,} of {leaked[1]:,} "
+                f"That inflates validation accuracy: {up_to}{n_leaked:,} of {n_validation:,} "
                 f"validation {noun} have a copy in training."
             )
-        if leaked[0] or not splits:
+        if n_leaked or not splits:
             message = f"{len(rows):,} {noun} have an identical copy in their own domain. {effect}"
-            warnings.append(with_examples(message, examples(in_domain, rows, samples)))
-    if len(rows := rows_on_both_sides(contents, labels)):
+            warnings.append(with_examples(message, format_examples(in_domain, rows, samples)))
+    if len(rows := rows_on_both_sides(hashes, labels)):
         message = (
             f"{len(rows):,} {noun} have an identical copy under another label, so no model can get "
-            "them all right. Mend the labels, or remove them."
+            "them all right. Fix the labels, or remove them."
         )
-        warnings.append(with_examples(message, examples(contents, rows, labels)))
+        warnings.append(with_examples(message, format_examples(hashes, rows, labels)))
     return warnings
 
 
 def check_target_is_unseen(dataset: Dataset, target: int, sources: Sequence[int]) -> None:
     """Refuse a target that is mostly copies from the sources, as it measures memorisation."""
-    contents, ids = dataset.content_hashes(), dataset.domain_ids
-    hashes = contents[ids == target]
-    if 2 * (count := np.isin(hashes, contents[np.isin(ids, sources)]).sum()) > len(hashes):
-        origins = np.intersect1d(ids[np.isin(contents, hashes)], sources)
+    hashes = dataset.content_hashes()
+    ids = dataset.domain_ids
+    target_hashes = hashes[ids == target]
+    count = np.isin(target_hashes, hashes[np.isin(ids, sources)]).sum()
+    if count > len(target_hashes) / 2:
+        origins = np.intersect1d(ids[np.isin(hashes, target_hashes)], sources)
         raise UserError(
-            f"{count:,} of the {len(hashes):,} {dataset.noun}s of '{dataset.domains[target]}' are "
-            f"copies from {join_first_few(dataset.domains[x] for x in origins)}, so it is no "
-            "unseen domain. "
-            "Remove the copies, or leave one of the two out of both sources=[…] and targets=[…]."
+            f"{count:,} of the {len(target_hashes):,} {dataset.noun}s of "
+            f"'{dataset.domains[target]}' are copies from "
+            f"{join_first_few(dataset.domains[x] for x in origins)}, so it is not an unseen "
+            "domain. Remove the copies, or leave one of the two out of both sources=[…] and "
+            "targets=[…]."
         )
 
 
 def rows_on_both_sides(keys: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Return the rows whose key occurs with more than one value of `sides`."""
-    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
-    spans = np.zeros(len(firsts), bool)
-    spans[codes[sides != sides[firsts][codes]]] = True
+    _, first_rows, codes = np.unique(keys, return_index=True, return_inverse=True)
+    spans = np.zeros(len(first_rows), bool)
+    spans[codes[sides != sides[first_rows][codes]]] = True
     return np.flatnonzero(spans[codes])
 
 
@@ -106,17 +123,18 @@ def _count_in_other_training_sets(
     keys: np.ndarray, domain_ids: np.ndarray, rows: np.ndarray, splits: Sequence["Split"]
 ) -> np.ndarray:
     """Count, for each domain, the `rows` whose key is in another domain's training samples."""
-    codes, domains = _codes(keys[rows]), domain_ids[rows]
+    codes = _codes(keys[rows])
+    domains = domain_ids[rows]
     is_trained = np.isin(rows, np.concatenate([split.train for split in splits]))
     pairs = _codes(codes * len(splits) + domains)
     elsewhere = np.bincount(codes, is_trained)[codes] > np.bincount(pairs, is_trained)[pairs]
     return np.bincount(domains[elsewhere], minlength=len(splits))
 
 
-def _count_validation_copies(contents: np.ndarray, splits: Sequence["Split"]) -> tuple[int, int]:
+def _count_validation_copies(hashes: np.ndarray, splits: Sequence["Split"]) -> tuple[int, int]:
     """Return the number of validation samples with a copy in training, and the total.
 
     Only copies within the same domain count.
     """
-    has_copy = np.concatenate([np.isin(contents[x.validation], contents[x.train]) for x in splits])
+    has_copy = np.concatenate([np.isin(hashes[x.validation], hashes[x.train]) for x in splits])
     return int(has_copy.sum()), len(has_copy)

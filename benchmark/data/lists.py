@@ -15,6 +15,10 @@ from benchmark.data.names import ColumnNames, is_split, to_nfc
 _LINE = re.compile(rf"(?i)\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\s,]+(\d+)\s*")
 
 
+# A folder is tested as the root on about this many of the listed paths.
+_PATHS_TO_TRY = 20
+
+
 def image_lists(folder: Path) -> list[Path]:
     """Return the folder's text files whose first line is an image's path and a class number."""
 
@@ -37,30 +41,30 @@ def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
                 continue
             if not (match := _LINE.fullmatch(line)):
                 raise UserError(
-                    f"{path}, line {number}: write a file's path, and its class's number."
+                    f"{path}, line {number}: expected a file's path and a class number. Fix the "
+                    "line."
                 )
             key = to_nfc(domain.strip("_ .-") or path.stem), match[1]
             if listed.setdefault(key, int(match[2])) != int(match[2]):
                 raise UserError(f"{path}, line {number}: {match[1]} has two classes. Keep one.")
-    files, classes = (
-        _resolve_paths(folder, names, [file for _, file in listed]),
-        _name_classes(listed),
-    )
+    files = _resolve_paths(folder, names, [file for _, file in listed])
+    classes = _name_classes(listed)
     return [
         Sample(domain, classes[domain, number], to_nfc(os.path.basename(file)), file)
         for ((domain, _), number), file in zip(listed.items(), files, strict=True)
     ]
 
 
-def _resolve_paths(folder: Path, names: ColumnNames, written: list[str]) -> list[str]:
+def _resolve_paths(folder: Path, names: ColumnNames, listed_paths: list[str]) -> list[str]:
     """Resolve the listed paths from `image_root`, or from the first usual folder that works."""
     usual_roots = (place / x for place in (folder, folder.parent) for x in ("", "images", "kfold"))
     for root in [user_path(names.image_root)] if names.image_root else usual_roots:
-        if any(map(os.path.exists, PathResolver(root).locate(written[:: len(written) // 20 + 1]))):
-            return PathResolver(root).locate(written)
+        sample = listed_paths[:: len(listed_paths) // _PATHS_TO_TRY + 1]
+        if any(map(os.path.exists, PathResolver(root).locate(sample))):
+            return PathResolver(root).locate(listed_paths)
     raise UserError(
-        f"The files that {folder} lists are not there, such as {written[0]}. Set image_root=DIR to "
-        "the folder where their paths start."
+        f"The files that {folder} lists are not there, such as {listed_paths[0]}. Set "
+        "image_root=DIR to the folder where their paths start."
     )
 
 
@@ -79,7 +83,7 @@ def _name_classes(listed: dict[tuple[str, str], int]) -> dict[tuple[str, int], s
     for domain, used in numbers.items():
         if 0 in used and {number + 1 for number in used} in numbers.values():
             raise UserError(
-                f"The list of '{domain}' counts its classes from 0, and another from 1. Make all "
-                "count alike."
+                f"The list of '{domain}' counts its classes from 0, and another from 1. Number the "
+                "classes in the same way in every list."
             )
     return {(domain, number): str(number) for domain, number in folders}

@@ -10,14 +10,15 @@ from pathlib import Path, PureWindowsPath
 import pyarrow as pa
 
 from benchmark.common.cells import parse_numeric_labels
+from benchmark.common.csv_parser import unclosed_quote_error
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.files import user_path
-from benchmark.common.tables import FileTable, read_delimited, unclosed_quote_error
+from benchmark.common.tables import FileTable, read_delimited
 from benchmark.data.checks import check_numeric_labels
 from benchmark.data.dataset import Sample, group_codes
 from benchmark.data.groups import is_like_trial_arms
 from benchmark.data.names import (
-    PARTS,
+    COLUMN_ROLES,
     REGRESSION,
     ColumnNames,
     commonest_spellings,
@@ -45,27 +46,29 @@ def read_listing(
         table.check_classes(row.get("label", "") for row in rows if "label" in required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    written = [row["path"] for row in rows]
-    files = PathResolver(path.parent).locate(written)
-    # The setting is the training data's, and a new site's files may lie beside its own manifest.
+    listed = [row["path"] for row in rows]
+    files = PathResolver(path.parent).locate(listed)
+    # `image_root` was set for the training data. Files to predict may lie beside their manifest.
     if names.image_root and ("label" in required or not any(map(os.path.exists, files))):
-        files = PathResolver(user_path(names.image_root)).locate(written)
+        files = PathResolver(user_path(names.image_root)).locate(listed)
     if not any(map(os.path.exists, files)):
         raise UserError(
             f"None of the files that {path} lists is there, such as {files[0]}. If its paths start "
-            "from another folder than its own, set image_root=DIR. For a table of features, set "
-            "columns.path=none."
+            "from a folder other than the manifest's, set image_root=DIR. For a table of "
+            "features, set columns.path=none."
         )
     return table, rows, files
 
 
 def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sample], list[str]]:
     """Return a manifest's samples and any warnings."""
-    table, rows, files = read_listing(path, names := names or ColumnNames())
-    domains, groups = ([row.get(part, "") for row in rows] for part in ("domain", "group"))
-    spelt = [commonest_spellings((name, name) for name in each) for each in (domains, groups)]
+    names = names or ColumnNames()
+    table, rows, files = read_listing(path, names)
+    domains, groups = ([row.get(role, "") for row in rows] for role in ("domain", "group"))
+    domain_spellings = commonest_spellings((name, name) for name in domains)
+    group_spellings = commonest_spellings((name, name) for name in groups)
     if not names.group and is_like_trial_arms(group_codes(groups), group_codes(domains)):
-        spelt[1] = {}
+        group_spellings = {}  # The column is called "group", but does not identify related samples.
     listed: dict[str, tuple[int, Sample]] = {}
     numbers = (
         _parse_numeric_labels(path, rows, names) if names.task == REGRESSION else [None] * len(rows)
@@ -73,9 +76,10 @@ def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sa
     for line, row, file, number in zip(table.lines, rows, files, numbers, strict=True):
         key = to_nfc(os.path.basename(file))
         extra = {name: value for name, value in row.items() if name not in _REQUIRED}
-        domain, group = spelt[0][row["domain"]], spelt[1].get(row.get("group", ""))
+        domain = domain_spellings[row["domain"]]
+        group = group_spellings.get(row.get("group", ""))
         label = row["label"] if number is None else names.label
-        sample = Sample(domain, label, key, file, group or None, extra, quantity=number)
+        sample = Sample(domain, label, key, file, group or None, extra, numeric_label=number)
         first_line, first = listed.setdefault(file, (line, sample))
         if first != sample:
             raise UserError(
@@ -101,20 +105,21 @@ def _parse_numeric_labels(
 
 
 def _normalise_rows(
-    table: FileTable, given: ColumnNames, required: Sequence[str]
+    table: FileTable, settings: ColumnNames, required: Sequence[str]
 ) -> list[dict[str, str]]:
     """Return the rows as dicts with normalised names and cells, and refuse incomplete ones."""
     header = table.cells.column_names
-    given.check(required, header)
+    settings.check(required, header)
     # A column that has one of our names, while another has that role, is left out.
     names = [
-        given.role_of(name) or ("" if strip_case_and_punctuation(name) in PARTS else to_nfc(name))
+        settings.role_of(name)
+        or ("" if strip_case_and_punctuation(name) in COLUMN_ROLES else to_nfc(name))
         for name in header
     ]
-    wanted = [name for name in names if name not in ("", "ignore") and names.count(name) == 1]
-    cells = table.cells.rename_columns(names).select(wanted).to_pylist()
+    kept_columns = [name for name in names if name not in ("", "ignore") and names.count(name) == 1]
+    cells = table.cells.rename_columns(names).select(kept_columns).to_pylist()
     for line, row in zip(table.lines, cells, strict=True):
-        if any("\n" in row.get(name, "") for name in PARTS):
+        if any("\n" in row.get(name, "") for name in COLUMN_ROLES):
             raise unclosed_quote_error(line)
     rows = [
         {
@@ -146,10 +151,13 @@ class PathResolver:
         self.base = str(base.resolve())
         self._listing = cache(_entries_by_folded_name)
 
-    def locate(self, written: Sequence[str]) -> list[str]:
-        foreign = {path: PureWindowsPath(path).parts for path in written if _is_windows_path(path)}
-        cut = self._foreign_root_length(list(foreign.values()))
-        return [self._find("/".join(foreign[p][cut:]) if p in foreign else p) for p in written]
+    def locate(self, listed: Sequence[str]) -> list[str]:
+        """Return the local path of each file, given the paths as a manifest lists them."""
+        foreign = {path: PureWindowsPath(path).parts for path in listed if _is_windows_path(path)}
+        n_root_parts = self._foreign_root_length(list(foreign.values()))
+        return [
+            self._find("/".join(foreign[p][n_root_parts:]) if p in foreign else p) for p in listed
+        ]
 
     def _foreign_root_length(self, paths: list[tuple[str, ...]]) -> int:
         """Return how many leading parts of these Windows paths stand for the base folder.
@@ -164,22 +172,24 @@ class PathResolver:
         tried = paths[:: len(paths) // _PATHS_TO_TRY + 1]
         return max(
             range(shared + 1),
-            key=lambda cut: sum(os.path.exists(self._find("/".join(p[cut:]))) for p in tried),
+            key=lambda n_root_parts: sum(
+                os.path.exists(self._find("/".join(p[n_root_parts:]))) for p in tried
+            ),
         )
 
-    def _find(self, written: str) -> str:
+    def _find(self, listed: str) -> str:
         """Resolve one path, ignoring letter case and Unicode form if it has no exact match."""
-        if os.path.exists(literal := os.path.join(self.base, written)):
+        if os.path.exists(literal := os.path.join(self.base, listed)):
             return _normalise_path(literal)
-        path = Path(self.base, os.path.expanduser(written.replace("\\", "/")))
-        found = path.anchor
+        path = Path(self.base, os.path.expanduser(listed.replace("\\", "/")))
+        resolved = path.anchor
         for part in path.parts[1:]:
             # Windows and macOS overlook letter case and the way an accent is stored.
-            if not os.path.lexists(os.path.join(found, part)):
-                matches = self._listing(found).get(_normalise_whitespace(part).casefold(), [])
+            if not os.path.lexists(os.path.join(resolved, part)):
+                matches = self._listing(resolved).get(_normalise_whitespace(part).casefold(), [])
                 part = matches[0] if len(matches) == 1 else part
-            found = os.path.join(found, part)
-        return _normalise_path(found)
+            resolved = os.path.join(resolved, part)
+        return _normalise_path(resolved)
 
 
 def _normalise_path(path: str) -> str:

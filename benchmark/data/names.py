@@ -14,10 +14,14 @@ _SPLIT_WORDS = {
     *("train", "training", "val", "valid", "validation", "crossval", "dev", "eval", "evaluation"),
     *("test", "testing", "holdout", "unlabeled", "unlabelled", "pred", "predict", "full"),
 }
-_FILLERS = {"set", "data", "split", "images", "imgs", "seg", "id", "ood"}
-PARTS = ("path", "label", "domain", "group")
+# These words may accompany a split's name, as in "test set".
+_SPLIT_FILLER_WORDS = {"set", "data", "split", "images", "imgs", "seg", "id", "ood"}
+# These are the roles that a column can have, other than being a feature.
+COLUMN_ROLES = ("path", "label", "domain", "group")
 NO_COLUMN = "none"
-CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
+TASKS = (CLASSIFICATION, REGRESSION)
 MAX_COLUMNS = 20_000
 
 
@@ -47,8 +51,8 @@ def column_key(name: str) -> str:
 
     These pairs stay distinct: NEUT# and NEUT%, CD4+ and CD4-, x1_1 and x11.
     """
-    parted = re.sub(r"(?<=\d)[\s_.-]+(?=\d)", "|", name.casefold())
-    return re.sub(r"[^\w#%+<>|-]|_|-(?=\s*\w)", "", parted)
+    separated = re.sub(r"(?<=\d)[\s_.-]+(?=\d)", "|", name.casefold())
+    return re.sub(r"[^\w#%+<>|-]|_|-(?=\s*\w)", "", separated)
 
 
 def spelling_key(name: str) -> str:
@@ -60,20 +64,20 @@ def spelling_key(name: str) -> str:
     return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", plain)
 
 
-def commonest_spellings(found: Iterable[tuple[str, object]]) -> dict[str, str]:
+def commonest_spellings(uses_of_names: Iterable[tuple[str, object]]) -> dict[str, str]:
     """Map each name to its commonest spelling, given (name, place) pairs.
 
     Spellings are kept apart if any one place, such as a domain, uses two of them.
     """
-    alike = defaultdict(list)
-    for name, place in set(found):
-        alike[spelling_key(name)].append((name, place))
+    uses_by_key = defaultdict(list)
+    for name, place in set(uses_of_names):
+        uses_by_key[spelling_key(name)].append((name, place))
     spellings: dict[str, str] = {}
-    for uses in alike.values():
+    for uses in uses_by_key.values():
         names = Counter(sorted(name for name, _ in uses))
-        are_one = len({place for _, place in uses}) == len(uses)
+        are_same_name = len({place for _, place in uses}) == len(uses)
         spellings |= {
-            name: max(names, key=names.__getitem__) if are_one else name for name in names
+            name: max(names, key=names.__getitem__) if are_same_name else name for name in names
         }
     return spellings
 
@@ -84,7 +88,7 @@ def _words(name: str) -> set[str]:
 
 def is_split(name: str) -> bool:
     """Return whether this is the name of a split, such as `train`, `Test Set` or `val2017`."""
-    return mentions_split(name) and _words(name) <= _SPLIT_WORDS | _FILLERS
+    return mentions_split(name) and _words(name) <= _SPLIT_WORDS | _SPLIT_FILLER_WORDS
 
 
 def mentions_split(name: str) -> bool:
@@ -109,7 +113,8 @@ def with_files(warning: str, paths: Iterable[str]) -> str:
 
 
 def check_width(header: Sequence[str]) -> None:
-    if len(header) > MAX_COLUMNS + len(PARTS):
+    """Refuse a header with too many columns."""
+    if len(header) > MAX_COLUMNS + len(COLUMN_ROLES):
         raise UserError(
             f"It has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer."
         )
@@ -127,68 +132,77 @@ class ColumnNames:
     keep: list[str] = field(default_factory=list)  # features, whatever they look like
     categories: list[str] = field(default_factory=list)  # codes, though they look like numbers
     text: list[str] = field(default_factory=list)  # free text; detected by default
-    time: str = NO_COLUMN  # Its periods are the sites.
+    time: str = NO_COLUMN  # If it is set, periods of this column's values are the domains.
     image_root: str = ""  # where relative paths start; by default, beside their list
     date_format: str = ""  # such as %d/%m/%Y; detected by default
     task: str = ""  # By default classification, unless the label looks like a quantity.
     min_count: int = 20  # the rows that a category needs
     encoding: str = ""  # of the file's text; detected by default
 
-    def column(self, part: str) -> str | None:
+    def column(self, role: str) -> str | None:
         """Return the name of the column with this role, such as `label`, or None."""
-        name = getattr(self, part) or (NO_COLUMN if self.keeps(part) else part)
+        name = getattr(self, role) or (NO_COLUMN if self.keeps(role) else role)
         return None if name == NO_COLUMN else name
 
     def keeps(self, name: str) -> bool:
+        """Return whether `columns.keep` lists this column, which makes it a feature."""
         return column_key(name) in map(column_key, self.keep)
 
     def has_codes(self, name: str) -> bool:
+        """Return whether `columns.categories` lists this column, so its numbers are categories."""
         return column_key(name) in map(column_key, self.categories)
 
     def has_text(self, name: str) -> bool:
+        """Return whether `columns.text` lists this column as free text."""
         return column_key(name) in map(column_key, self.text)
 
     @property
     def required(self) -> list[str]:
         """The roles for which a labelled table needs a column."""
-        return ["label", *[part for part in ("time", "domain") if self.column(part)][:1]]
+        if self.column("time"):
+            return ["label", "time"]
+        return ["label", "domain"] if self.column("domain") else ["label"]
 
     def role_of(self, name: str) -> str | None:
-        """Return a column's role: one of PARTS, `time`, `ignore`, or None."""
+        """Return a column's role: one of COLUMN_ROLES, `time`, `ignore`, or None."""
         if column_key(name) in map(column_key, self.ignore):
             return "ignore"
-        named = ((part, self.column(part)) for part in (*PARTS, "time"))
-        return next(
-            (role for role, column in named if column and column_key(column) == column_key(name)),
-            None,
-        )
+        for role in (*COLUMN_ROLES, "time"):
+            column = self.column(role)
+            if column and column_key(column) == column_key(name):
+                return role
+        return None
 
-    def missing_roles(self, parts: Sequence[str], header: Sequence[str]) -> list[str]:
-        """Return the roles among `parts` that no column of the header has."""
+    def missing_roles(self, required_roles: Sequence[str], header: Sequence[str]) -> list[str]:
+        """Return the roles among `required_roles` that no column of the header has."""
         check_width(header)
-        found = set(map(self.role_of, header))
-        return [part for part in parts if part not in found]
+        present = set(map(self.role_of, header))
+        return [role for role in required_roles if role not in present]
 
-    def check(self, parts: Sequence[str], header: Sequence[str]) -> None:
+    def check(self, required_roles: Sequence[str], header: Sequence[str]) -> None:
         """Check that the header has one column for each role, and all that the user named."""
         named = [
-            part for part in PARTS if self.column(part) not in (part, None) and "label" in parts
+            role
+            for role in COLUMN_ROLES
+            if self.column(role) not in (role, None) and "label" in required_roles
         ]
         shown = " ".join(join_first_few(filter(None, header), 8).split())[:200]
-        if lacking := self.missing_roles(list(dict.fromkeys([*parts, *named])), header):
-            is_one_site = lacking == ["domain"] and "path" not in parts
+        if missing := self.missing_roles(list(dict.fromkeys([*required_roles, *named])), header):
+            is_one_site = missing == ["domain"] and "path" not in required_roles
             raise UserError(
-                f"It has no column called {' or '.join(getattr(self, x) for x in lacking)}; the "
-                f"line most like a header holds: {shown}. Name yours, as in "
-                f"columns.{lacking[0]}=NAME, and see that the header is in the first 100 lines."
+                f"It has no column called {' or '.join(getattr(self, x) for x in missing)}; the "
+                f"line most like a header holds: {shown}. Give your column's name, as in "
+                f"columns.{missing[0]}=NAME, and check that the header is in the first 100 lines."
                 + (" For a single site, set columns.domain=none." if is_one_site else "")
             )
         roles = list(map(self.role_of, header))
-        if twice := [part for part in PARTS if roles.count(part) > 1]:
+        if repeated := [role for role in COLUMN_ROLES if roles.count(role) > 1]:
             raise UserError(
-                f"It has two columns called '{self.column(twice[0])}'. Rename or remove one."
+                f"It has two columns called '{self.column(repeated[0])}'. Rename or remove one."
             )
-        for key in ("ignore", "keep", "categories", "text") if "label" in parts else ():
+        if "label" not in required_roles:
+            return  # These settings describe the training data, and not a file to predict.
+        for key in ("ignore", "keep", "categories", "text"):
             if absent := {*map(column_key, getattr(self, key))} - {*map(column_key, header)}:
                 raise UserError(
                     f"columns.{key} names {join_first_few(sorted(absent))}, but it has: {shown}."

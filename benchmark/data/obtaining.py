@@ -1,4 +1,8 @@
-"""Obtain a public data set's files: find them in the data folder, unpack them or download them."""
+"""Obtain a public data set's files: find them in the data folder, unpack them or download them.
+
+A data set's *card* is the YAML file in `datasets/` that describes it. Its *components* are what
+must all be present: its domain folders, or MNIST's IDX files.
+"""
 
 import os
 import shutil
@@ -12,7 +16,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import PARTIAL_SUFFIX, digest, nearest_existing
 from benchmark.data.archives import ARCHIVE_SUFFIXES, SourceError, names_in_zip, unpack_archive
 from benchmark.data.cards import DatasetCard
-from benchmark.data.layouts import find_pieces, piece_names, visible_entries
+from benchmark.data.layouts import component_names, find_components, visible_entries
 from benchmark.data.names import strip_case_and_punctuation
 from benchmark.data.parquet import unpack_parquet
 from benchmark.data.wilds import wilds_folder
@@ -23,30 +27,30 @@ _Bundle = list[Path]
 
 
 def obtain_dataset(card: DatasetCard, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
-    """Return the set's pieces as `find_pieces` does, after unpacking or downloading if needed."""
+    """Return the paths of the set's components, after unpacking or downloading if needed."""
     if data_dir.is_file():
         raise UserError(f"data_dir is the file {data_dir}. Name the folder that holds it.")
     search = partial(_find_fullest_copy, card, data_dir, cache_dir)
-    if _is_complete(card, pieces := search()):
-        return pieces
+    if _is_complete(card, components := search()):
+        return components
     bundles = _find_archives(card, data_dir)
-    if pieces and not bundles:
-        lacking = ", ".join(name for name in piece_names(card) if name not in pieces)
+    if components and not bundles:
+        missing = ", ".join(name for name in component_names(card) if name not in components)
         raise UserError(
-            f"The copy of {card.name} in {next(iter(pieces.values())).parent} lacks {lacking}. "
+            f"The copy of {card.name} in {next(iter(components.values())).parent} lacks {missing}. "
             "Complete it, or move it away to have the set downloaded."
         )
-    home = _install_folder(card, data_dir)
-    if not _can_create(home):
-        home = _install_folder_in_cache(card, bundles, cache_dir)
-    with lock_while_creating(home, home.with_name(f".{home.name}.lock")):
+    destination = _install_folder(card, data_dir)
+    if not _can_create(destination):
+        destination = _install_folder_in_cache(card, bundles, cache_dir)
+    with lock_while_creating(destination, destination.with_name(f".{destination.name}.lock")):
         if not _is_complete(card, search()):  # Another process may have been quicker.
-            if visible_entries(home):
-                raise UserError(f"{home} is not a whole copy of {card.name}. Remove it.")
+            if visible_entries(destination):
+                raise UserError(f"{destination} is not a complete copy of {card.name}. Remove it.")
             if bundles:
-                _unpack_any(card, bundles, home)
+                _unpack_any(card, bundles, destination)
             else:
-                _download_any(card, data_dir, home)
+                _download_any(card, data_dir, destination)
     return search()
 
 
@@ -59,8 +63,8 @@ def is_available_offline(card: DatasetCard, data_dir: Path, cache_dir: Path) -> 
     )
 
 
-def _is_complete(card: DatasetCard, pieces: dict[str, Path]) -> bool:
-    return len(pieces) == len(piece_names(card))
+def _is_complete(card: DatasetCard, components: dict[str, Path]) -> bool:
+    return len(components) == len(component_names(card))
 
 
 def _folder_names(card: DatasetCard) -> tuple[str, ...]:
@@ -79,14 +83,14 @@ def _folders_named_after(card: DatasetCard, data_dir: Path) -> list[Path]:
 
 
 def _find_fullest_copy(card: DatasetCard, data_dir: Path, cache_dir: Path) -> dict[str, Path]:
-    """Return the pieces of the first complete copy, or else of the fullest one."""
+    """Return the components of the first complete copy, or else of the fullest one."""
     best: dict[str, Path] = {}
     for folder in _folders_named_after(card, data_dir):
-        if _is_complete(card, best := max(best, find_pieces(card, folder), key=len)):
+        if _is_complete(card, best := max(best, find_components(card, folder), key=len)):
             return best
-    if _is_complete(card, loose := find_pieces(card, data_dir, depth=0)):
+    if _is_complete(card, loose := find_components(card, data_dir, depth=0)):
         return loose
-    cached = find_pieces(
+    cached = find_components(
         card, _install_folder_in_cache(card, _find_archives(card, data_dir), cache_dir)
     )
     return cached if _is_complete(card, cached) else best
@@ -97,18 +101,21 @@ def _find_archives(card: DatasetCard, data_dir: Path) -> list[_Bundle]:
 
     A zip is recognised by its content, and other files by their name or folder.
     """
-    names, folders = _folder_names(card), _folders_named_after(card, data_dir)
+    names = _folder_names(card)
+    folders = _folders_named_after(card, data_dir)
     inside = [path for folder in folders for path in visible_entries(folder)]
     inside += [path for folder in folders for path in visible_entries(folder / "data")]
     bundles, shards = [], []
     for path in dict.fromkeys([*visible_entries(data_dir), *inside]):
-        is_meant = path in inside or strip_case_and_punctuation(path.name).startswith(names)
+        is_of_dataset = path in inside or strip_case_and_punctuation(path.name).startswith(names)
         if path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file():
             if path.suffix.lower() == ".zip" and (content := names_in_zip(path)) is not None:
-                is_meant = all(content & spellings for spellings in piece_names(card).values())
-            if is_meant:
+                is_of_dataset = all(
+                    content & spellings for spellings in component_names(card).values()
+                )
+            if is_of_dataset:
                 bundles.append([path])
-        elif is_meant and path.suffix.lower() == ".parquet" and not card.builder:
+        elif is_of_dataset and path.suffix.lower() == ".parquet" and not card.builder:
             shards.append(path)
     return [*bundles, shards] if shards else bundles
 
@@ -123,27 +130,31 @@ def _install_folder_in_cache(
 ) -> Path:
     """Return the cache folder to install the set into, which differs for each archive."""
     files = [(path.resolve(), path.stat()) for bundle in bundles for path in bundle]
-    stamps = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files]
-    home = _install_folder(card, cache_dir / "data")
-    return home.with_name(f"{home.name}-{digest(stamps)}") if stamps else home
+    file_stats = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files]
+    destination = _install_folder(card, cache_dir / "data")
+    return (
+        destination.with_name(f"{destination.name}-{digest(file_stats)}")
+        if file_stats
+        else destination
+    )
 
 
-def _can_create(home: Path) -> bool:
+def _can_create(destination: Path) -> bool:
     """Return whether a new folder can be made here. Even root respects a read-only mode."""
-    if os.path.lexists(home):
+    if os.path.lexists(destination):
         return False
-    nearest = nearest_existing(home)
+    nearest = nearest_existing(destination)
     return os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
 
 
-def _unpack_any(card: DatasetCard, bundles: Sequence[_Bundle], home: Path) -> None:
+def _unpack_any(card: DatasetCard, bundles: Sequence[_Bundle], destination: Path) -> None:
     """Install the first bundle that unpacks, or raise a UserError with all failures."""
     failures = []
     for bundle in bundles:
-        say(f"Unpacking {bundle[0]} into {home}")
+        say(f"Unpacking {bundle[0]} into {destination}")
         try:
-            with _temporary_path(home) as scratch:
-                return _install(card, bundle, scratch / "content", home)
+            with _temporary_path(destination) as scratch:
+                return _install(card, bundle, scratch / "content", destination)
         except SourceError as error:
             failures.append(f"  {bundle[0]}: {error}.\n")
     raise UserError(
@@ -152,7 +163,7 @@ def _unpack_any(card: DatasetCard, bundles: Sequence[_Bundle], home: Path) -> No
     )
 
 
-def _download_any(card: DatasetCard, data_dir: Path, home: Path) -> None:
+def _download_any(card: DatasetCard, data_dir: Path, destination: Path) -> None:
     """Install from the first source that works, or raise a UserError with all failures."""
     from benchmark.data.download import fetch, is_offline, manual_download_url
 
@@ -165,17 +176,20 @@ def _download_any(card: DatasetCard, data_dir: Path, home: Path) -> None:
                 f"{card.name} is not in {data_dir}. Trying {manual_download_url(source)}\n"
                 f"{card.terms}".strip()
             )
-            with _temporary_path(home) as scratch:
-                return _install(card, fetch(source, scratch / "files"), scratch / "content", home)
+            with _temporary_path(destination) as scratch:
+                return _install(
+                    card, fetch(source, scratch / "files"), scratch / "content", destination
+                )
         except SourceError as error:
             failures.append(f"  {manual_download_url(source)}: {error}.\n")
-    folder, pieces = _install_folder(card, data_dir), ", ".join(piece_names(card))
+    folder = _install_folder(card, data_dir)
+    components = ", ".join(component_names(card))
     if card.builder:
-        remedy = f"put the files {pieces}, gzipped or not, in {folder}"
+        remedy = f"put the files {components}, gzipped or not, in {folder}"
     else:
         remedy = (
             f"put it there as {data_dir / card.name}.zip or .tar.gz, as Parquet files in {folder}, "
-            f"or unpacked as {folder / 'DOMAIN' / 'CLASS' / 'IMAGE'} with the domains {pieces}"
+            f"or unpacked as {folder / 'DOMAIN' / 'CLASS' / 'IMAGE'} with the domains {components}"
         )
     raise UserError(
         f"{card.name} is not in {data_dir}, and could not be downloaded.\n{''.join(failures)}"
@@ -185,9 +199,9 @@ def _download_any(card: DatasetCard, data_dir: Path, home: Path) -> None:
 
 
 @contextmanager
-def _temporary_path(home: Path) -> Iterator[Path]:
-    """Yield a temporary path beside `home`, and remove it after. The caller holds the lock."""
-    scratch = home.with_name(f".{home.name}{PARTIAL_SUFFIX}")
+def _temporary_path(destination: Path) -> Iterator[Path]:
+    """Yield a temporary path beside `destination`, then remove it. The caller holds the lock."""
+    scratch = destination.with_name(f".{destination.name}{PARTIAL_SUFFIX}")
     shutil.rmtree(scratch, ignore_errors=True)  # What a killed process left.
     try:
         yield scratch
@@ -195,8 +209,8 @@ def _temporary_path(home: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _install(card: DatasetCard, files: _Bundle, content: Path, home: Path) -> None:
-    """Unpack the files into `content` and rename it, so `home` appears whole or not at all."""
+def _install(card: DatasetCard, files: _Bundle, content: Path, destination: Path) -> None:
+    """Unpack the files into `content` and rename it, so that no partial copy is ever seen."""
     content.mkdir(parents=True)
     if files[0].suffix.lower() == ".parquet":
         unpack_parquet(card, files, content)
@@ -206,7 +220,7 @@ def _install(card: DatasetCard, files: _Bundle, content: Path, home: Path) -> No
     else:
         for path in files:
             unpack_archive(path, content / path.name if len(files) > 1 else content)
-    pieces = find_pieces(card, content)
-    if lacking := [name for name in piece_names(card) if name not in pieces]:
-        raise SourceError(f"it does not hold {card.name}: it lacks {', '.join(lacking)}")
-    content.rename(home)
+    components = find_components(card, content)
+    if missing := [name for name in component_names(card) if name not in components]:
+        raise SourceError(f"it does not hold {card.name}: it lacks {', '.join(missing)}")
+    content.rename(destination)

@@ -13,7 +13,7 @@ from benchmark.data.dataset import Dataset, from_samples
 from benchmark.data.digits import colored_mnist, coloured_digits, read_digits, rotated_mnist
 from benchmark.data.folders import ScanResult, scan_folder
 from benchmark.data.images import unreadable_files_error
-from benchmark.data.layouts import scan_pieces
+from benchmark.data.layouts import scan_components
 from benchmark.data.lists import image_lists, read_lists
 from benchmark.data.manifest import read_manifest
 from benchmark.data.names import REGRESSION, ColumnNames, commonest_spellings, to_nfc, with_files
@@ -93,10 +93,10 @@ def _open_public(card: DatasetCard, request: DataRequest) -> Dataset:
         return _from_files(
             card.name, ScanResult(read_wilds(card, request.data_dir), []), request, card
         )
-    pieces = obtain_dataset(card, request.data_dir, request.cache_dir)
+    components = obtain_dataset(card, request.data_dir, request.cache_dir)
     if card.builder is None:
-        return _from_files(card.name, scan_pieces(card, pieces), request, card)
-    images, digits = read_digits(list(pieces.values()))
+        return _from_files(card.name, scan_components(card, components), request, card)
+    images, digits = read_digits(list(components.values()))
     dataset = _MNIST_BUILDERS[card.builder](card, images, digits)
     if len(digits) == (expected := sum(domain.total or 0 for domain in card.domains)):
         return dataset
@@ -116,7 +116,7 @@ def _from_files(
         x if classes[x.label] == x.label else replace(x, label=classes[x.label]) for x in samples
     ]
     check_size_limits(name, len({x.domain for x in samples}), len({x.label for x in samples}))
-    has_classes = all(sample.quantity is None for sample in samples)
+    has_classes = all(sample.numeric_label is None for sample in samples)
     skipped = _files_to_skip([sample.path for sample in samples], request)
     if skipped:
         samples = [sample for sample in samples if sample.path not in skipped]

@@ -8,7 +8,7 @@ from benchmark.common.console import progress_bar
 from benchmark.data.archives import SourceError, check_limits
 from benchmark.data.cards import DatasetCard
 from benchmark.data.folders import IMAGE_SUFFIXES, is_hidden
-from benchmark.data.layouts import piece_names
+from benchmark.data.layouts import component_names
 from benchmark.data.names import strip_case_and_punctuation
 
 _COLUMNS = ["image", "domain", "label"]
@@ -19,7 +19,7 @@ def unpack_parquet(card: DatasetCard, files: Sequence[Path], folder: Path) -> No
     import pyarrow
     import pyarrow.parquet
 
-    domains = {name: domain for domain, names in piece_names(card).items() for name in names}
+    domains = {name: domain for domain, names in component_names(card).items() for name in names}
     count = size = 0
     with progress_bar(None, "Unpacking", "image") as progress:
         for path in files:
@@ -28,10 +28,11 @@ def unpack_parquet(card: DatasetCard, files: Sequence[Path], folder: Path) -> No
                     check_limits(count + table.metadata.num_rows, size)
                     for batch in table.iter_batches(_ROWS_AT_ONCE, columns=_COLUMNS):
                         for row in batch.to_pylist():
-                            cell, name, content = _read_row(card, domains, row)
-                            count, size = count + 1, size + len(content)
+                            class_folder, name, content = _read_row(card, domains, row)
+                            count = count + 1
+                            size = size + len(content)
                             check_limits(count, size)
-                            _write(folder / cell, name, count, content)
+                            _write(folder / class_folder, name, count, content)
                         progress.update(len(batch))
             except (pyarrow.ArrowException, OSError) as error:
                 if getattr(error, "errno", None):
@@ -44,7 +45,8 @@ def _read_row(
 ) -> tuple[Path, str, bytes]:
     """Return a row's DOMAIN/CLASS folder, its file name and its image's bytes."""
     try:
-        image, label = row["image"], dict(enumerate(card.classes))[row["label"]]
+        image = row["image"]
+        label = dict(enumerate(card.classes))[row["label"]]
         name = PureWindowsPath(image.get("path") or "").name
         return (
             Path(domains[strip_case_and_punctuation(row["domain"])], label),
@@ -58,12 +60,12 @@ def _read_row(
         ) from None
 
 
-def _write(cell: Path, name: str, number: int, content: bytes) -> None:
+def _write(class_folder: Path, name: str, number: int, content: bytes) -> None:
     """Write an image, under its own name if possible: names order the samples for the split."""
     if is_hidden(name) or not (name.isprintable() and name.lower().endswith(IMAGE_SUFFIXES)):
         name = f"{number:07d}.jpg"  # Images are decoded by content, whatever the suffix.
-    cell.mkdir(parents=True, exist_ok=True)
-    place = cell / name
-    while place.exists():
-        place = place.with_stem(f"{place.stem}_{number}")
-    place.write_bytes(content)
+    class_folder.mkdir(parents=True, exist_ok=True)
+    path = class_folder / name
+    while path.exists():
+        path = path.with_stem(f"{path.stem}_{number}")
+    path.write_bytes(content)

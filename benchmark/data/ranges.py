@@ -1,4 +1,8 @@
-"""Decide which values are black and white in images of more than 8 bits."""
+"""Decide which values are black and white in images of more than 8 bits.
+
+Decoding maps the range from black to white onto 0 to 255. A 16-bit image uses its type's whole
+range. Integer and float images have no such range, so one is fitted for each domain.
+"""
 
 import math
 from collections import defaultdict
@@ -12,43 +16,49 @@ from benchmark.data.names import with_files
 
 Range = Sequence[float]  # black, white
 Ranges = Mapping[str, Range]  # by the type of a file's values
-UINT16, INTEGER, FLOAT = "16-bit", "integer", "floating-point"
-_UNSIGNED = ((0, 1), (0, 255), (0, 65535))
+UINT16 = "16-bit"
+INTEGER = "integer"
+FLOAT = "floating-point"
+# These are the conventional ranges, narrowest first. Hounsfield units are those of CT scans.
+_UNSIGNED_RANGES = ((0, 1), (0, 255), (0, 65535))
 _HOUNSFIELD = (-1024, 3071)
-_SIGNED = (*((-top, top) for top in (1, 4, 16, 64, 256)), _HOUNSFIELD, (-4096, 4096))
-_OVERSHOOT = 0.25  # of a range's width, as filters and resampling leave
-_FEW_LEVELS = 32
-_NO_DATA = 1e30
+_SIGNED_RANGES = (*((-top, top) for top in (1, 4, 16, 64, 256)), _HOUNSFIELD, (-4096, 4096))
+# Filters and resampling leave values outside a range, by up to this fraction of its width.
+_OVERSHOOT = 0.25
+# Images that span fewer of the 255 grey levels than this count as faint.
+_MIN_GREY_LEVELS = 32
+# A value of at least this size marks a pixel that has no data.
+_NO_DATA_MAGNITUDE = 1e30
 
 
 class ValueRange(NamedTuple):
     """The type and the range of one image's values."""
 
     type: str
-    least: float
+    minimum: float
     low: float  # low and high leave out outliers, and a background of zeros
     high: float
-    most: float
+    maximum: float
 
 
 def zero_invalid_values(values: np.ndarray) -> np.ndarray:
     """Replace NaN, infinities and huge no-data markers with 0."""
-    return np.where(np.abs(values) < _NO_DATA, values, 0)
+    return np.where(np.abs(values) < _NO_DATA_MAGNITUDE, values, 0)
 
 
 def value_range_of(value_type: str, values: np.ndarray) -> ValueRange | None:
     """Return the range of an image's values, or None for a blank image."""
-    least, most = float(values.min()), float(values.max())
-    shown = zero_invalid_values(values)
-    if not (shown := shown[shown != 0]).size:
+    minimum, maximum = float(values.min()), float(values.max())
+    valid = zero_invalid_values(values)
+    if not (valid := valid[valid != 0]).size:
         return None
-    return ValueRange(value_type, least, *_span(shown, shown, 0.01), most)
+    return ValueRange(value_type, minimum, *_span(valid, valid, 0.01), maximum)
 
 
-def _span(lows: np.ndarray, highs: np.ndarray, share: float) -> tuple[float, float]:
-    """Return the `share` quantile of `lows` and the `1 - share` quantile of `highs`."""
-    low = np.quantile(lows, share, method="higher")
-    return float(low), float(max(low, np.quantile(highs, 1 - share, method="lower")))
+def _span(lows: np.ndarray, highs: np.ndarray, fraction: float) -> tuple[float, float]:
+    """Return the `fraction` quantile of `lows` and the `1 - share` quantile of `highs`."""
+    low = np.quantile(lows, fraction, method="higher")
+    return float(low), float(max(low, np.quantile(highs, 1 - fraction, method="lower")))
 
 
 def _common_span(files: Sequence[ValueRange]) -> tuple[float, float]:
@@ -66,9 +76,9 @@ def _is_within_limits(limits: Range, low: float, high: float) -> bool:
 def _usual_range(value_type: str, low: float, high: float) -> Range:
     """Return the first conventional range that holds the values, or else a power of two."""
     if value_type == UINT16:
-        return _UNSIGNED[-1]
-    candidates = _SIGNED if low < -_OVERSHOOT * abs(high) else _UNSIGNED
-    if usual := next((each for each in candidates if _is_within_limits(each, low, high)), None):
+        return _UNSIGNED_RANGES[-1]
+    ranges_to_try = _SIGNED_RANGES if low < -_OVERSHOOT * abs(high) else _UNSIGNED_RANGES
+    if usual := next((each for each in ranges_to_try if _is_within_limits(each, low, high)), None):
         return usual
     top = 2.0 ** math.ceil(math.log2(max(-low, high)))
     return -top if low < 0 else 0, top
@@ -76,12 +86,12 @@ def _usual_range(value_type: str, low: float, high: float) -> Range:
 
 def range_of_single_image(value_type: str, values: np.ndarray) -> Range:
     """Return black and white for a single image that belongs to no data set."""
-    if value_type == UINT16 or not (levels := value_range_of(value_type, values)):
-        return _UNSIGNED[-1]
-    usual = _usual_range(value_type, levels.low, levels.high)
+    if value_type == UINT16 or not (value_range := value_range_of(value_type, values)):
+        return _UNSIGNED_RANGES[-1]
+    usual = _usual_range(value_type, value_range.low, value_range.high)
     return (
         usual
-        if usual in _UNSIGNED
+        if usual in _UNSIGNED_RANGES
         else (zero_invalid_values(values).min(), zero_invalid_values(values).max())
     )
 
@@ -93,9 +103,11 @@ def to_eight_bits(values: np.ndarray, limits: Range) -> np.ndarray:
 
 
 def check_range(limits: Range) -> None:
-    if limits and not (len(limits) == 2 and -_NO_DATA < limits[0] < limits[1] < _NO_DATA):
+    if limits and not (
+        len(limits) == 2 and -_NO_DATA_MAGNITUDE < limits[0] < limits[1] < _NO_DATA_MAGNITUDE
+    ):
         raise UserError(
-            f"pixel_range is the value of black and then a higher one for white, such as "
+            "pixel_range is the value of black and then a higher one for white, such as "
             f"pixel_range=[0,4095], not {list(limits)}."
         )
 
@@ -112,18 +124,22 @@ def fit_pixel_ranges(files: Sequence[ValueRange]) -> Ranges:
     """
     by_type = {name: [each for each in files if each.type == name] for name in (INTEGER, FLOAT)}
     return {
-        name: _usual_range(name, *_common_span(levels))
-        for name, levels in by_type.items()
-        if levels
+        name: _usual_range(name, *_common_span(value_ranges))
+        for name, value_ranges in by_type.items()
+        if value_ranges
     }
 
 
-def follows_from_file(levels: ValueRange, ranges: Ranges) -> bool:
+def is_range_implied_by_file(value_range: ValueRange, ranges: Ranges) -> bool:
     """Return whether the range follows from the file's own extremes, and so from its hash."""
-    if levels.type == UINT16:
+    if value_range.type == UINT16:
         return UINT16 not in ranges
-    holding = (each for each in _UNSIGNED if each[0] <= levels.least and levels.most <= each[1])
-    return next(holding, None) == ranges[levels.type]
+    holding = (
+        each
+        for each in _UNSIGNED_RANGES
+        if each[0] <= value_range.minimum and value_range.maximum <= each[1]
+    )
+    return next(holding, None) == ranges[value_range.type]
 
 
 def check_value_ranges(
@@ -131,16 +147,16 @@ def check_value_ranges(
 ) -> list[str]:
     """Return warnings of faint or clipped images, and of domains on different scales.
 
-    `files` has each domain's levels by path, and `ranges` its ranges. Faint images raise a
+    `files` has each domain's values by path, and `ranges` its ranges. Faint images raise a
     UserError unless the user stated the range, since a guessed range must not make them dark.
     """
     faint, clipped = [], []
     domains_by_range: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     spans = []
-    for domain, levels in files.items():
-        for name in sorted({each.type for each in levels.values()}):
-            of_type = {path: each for path, each in levels.items() if each.type == name}
-            black, white = limits = ranges[domain].get(name, _UNSIGNED[-1])
+    for domain, value_ranges in files.items():
+        for name in sorted({each.type for each in value_ranges.values()}):
+            of_type = {path: each for path, each in value_ranges.items() if each.type == name}
+            black, white = limits = ranges[domain].get(name, _UNSIGNED_RANGES[-1])
             low, high = _common_span(list(of_type.values()))
             spans.append((low, high))
             domains_by_range[name][f"{black:g} to {white:g}"].append(domain)
@@ -148,7 +164,7 @@ def check_value_ranges(
                 path for path, x in of_type.items() if not _is_within_limits(limits, x.low, x.high)
             ]
             floor = 0 if 0 < low == high else low  # Masks have one value beside their zeros.
-            if 255 * (high - floor) / (white - black) < _FEW_LEVELS:
+            if 255 * (high - floor) / (white - black) < _MIN_GREY_LEVELS:
                 faint.append(f"{domain} ({low:g} to {high:g}, of {black:g} to {white:g})")
     if not spans:
         return []
@@ -161,11 +177,15 @@ def check_value_ranges(
     ]
     if faint:
         warnings.append(
-            f"The images of {len(faint):,} domain(s) have little contrast, under {_FEW_LEVELS} "
-            f"levels of 255: {join_first_few(faint, 3)}. To use the whole range, set {setting}."
+            f"The images of {len(faint):,} domain(s) have little contrast, under "
+            f"{_MIN_GREY_LEVELS} levels of 255: {join_first_few(faint, 3)}. To use the whole "
+            f"range, set {setting}."
         )
         if not is_stated:
-            raise UserError(f"{warnings[-1]} If they are meant to be so, state their own range.")
+            raise UserError(
+                f"{warnings[-1]} If the low contrast is intended, set pixel_range to their full "
+                "range."
+            )
     if clipped:
         outside = (
             f"{len(clipped):,} image(s) reach far outside the pixel range, and are clipped. "
@@ -186,5 +206,6 @@ def _list_ranges(domains_by_range: Mapping[str, list[str]]) -> str:
 def _suggest_pixel_range(low: float, high: float) -> str:
     """Suggest a `pixel_range`. Whole numbers from near zero are rounded up to a bit depth."""
     if 0 <= low < high / 2 or 0 < low == high:
-        low, high = 0, 2 ** int(high).bit_length() - 1 if high.is_integer() else high
+        low = 0
+        high = 2 ** int(high).bit_length() - 1 if high.is_integer() else high
     return f"pixel_range=[{low:.6g},{high:.6g}]"

@@ -22,10 +22,10 @@ from benchmark.store.files import DamagedFileError, lock_while_creating, read_js
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_IMAGES_AT_ONCE = 256
+_IMAGES_PER_CHUNK = 256
 
 
-def map_in_threads(
+def map_with_progress(
     work: Callable[[_Item], _Result], items: Sequence[_Item], description: str
 ) -> Iterator[_Result]:
     """Yield `work(item)` in order, using all cores and holding few results at a time."""
@@ -33,8 +33,8 @@ def map_in_threads(
         ThreadPoolExecutor(usable_cores()) as pool,
         progress_bar(len(items), description, "image") as progress,
     ):
-        for start in range(0, len(items), _IMAGES_AT_ONCE):
-            chunk = items[start : start + _IMAGES_AT_ONCE]
+        for start in range(0, len(items), _IMAGES_PER_CHUNK):
+            chunk = items[start : start + _IMAGES_PER_CHUNK]
             yield from pool.map(work, chunk)
             progress.update(len(chunk))
 
@@ -53,11 +53,11 @@ def _hash_file_stats(paths: Sequence[str]) -> str:
 
 
 class FileFacts(NamedTuple):
-    """An image file's hash, what reading it loses, and its range of values."""
+    """An image file's hash, its defect if it has one, and its range of values."""
 
     digest: str  # empty if the file can't be read
-    loss: str
-    levels: ValueRange | None
+    defect: str  # `images.CUT_OFF`, `images.MORE_FRAMES` or ""
+    value_range: ValueRange | None
 
 
 def is_within_size_limit(path: str) -> bool:
@@ -74,34 +74,34 @@ def _inspect_file(path: str) -> FileFacts:
 
 def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
     """Return each file's `FileFacts`, from the cache if no file has changed."""
-    memo = cache_dir / "digests" / f"{_hash_file_stats(paths)}-v{DECODING_VERSION}.json"
+    cache_file = cache_dir / "digests" / f"{_hash_file_stats(paths)}-v{DECODING_VERSION}.json"
     with suppress(FileNotFoundError, DamagedFileError):
-        known = read_json(memo)["files"]
+        known = read_json(cache_file)["files"]
         return [
-            FileFacts(hashed, loss, levels and ValueRange(*levels))
-            for hashed, loss, levels in known
+            FileFacts(file_hash, defect, value_range and ValueRange(*value_range))
+            for file_hash, defect, value_range in known
         ]
     files = []
     with progress_bar(len(paths), "Hashing", "image") as progress:
         for path in paths:
             files.append(_inspect_file(path))
             progress.update()
-    write_json(memo, {"files": files})
+    write_json(cache_file, {"files": files})
     return files
 
 
 def find_unreadable(paths: Sequence[str], cache_dir: Path) -> dict[str, str]:
     """Return each file that does not decode, with the reason."""
     paths = sorted(paths)
-    memo = cache_dir / "unreadable" / f"{_hash_file_stats(paths)}-v{DECODING_VERSION}.json"
+    cache_file = cache_dir / "unreadable" / f"{_hash_file_stats(paths)}-v{DECODING_VERSION}.json"
     with suppress(FileNotFoundError, DamagedFileError):
-        return read_json(memo)["reasons"]
-    with lock_while_creating(memo):
+        return read_json(cache_file)["reasons"]
+    with lock_while_creating(cache_file):
         with suppress(FileNotFoundError, DamagedFileError):
-            return read_json(memo)["reasons"]
-        faults = list(map_in_threads(_why_unreadable, paths, "Checking"))
-        reasons = {path: fault for path, fault in zip(paths, faults, strict=True) if fault}
-        write_json(memo, {"reasons": reasons})
+            return read_json(cache_file)["reasons"]
+        errors = list(map_with_progress(_why_unreadable, paths, "Checking"))
+        reasons = {path: error for path, error in zip(paths, errors, strict=True) if error}
+        write_json(cache_file, {"reasons": reasons})
     return reasons
 
 

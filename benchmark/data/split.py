@@ -1,7 +1,8 @@
 """Split each domain into training and validation samples. The plain split is DomainBed's.
 
-A domain's split depends only on the seed, its index and its own samples, so the target can't affect
-a source's split.
+A domain's split depends only on the seed, its index and its own samples, so the test domain can't
+affect a training domain's split. A *group* is a set of related samples, such as one patient's. It
+is *stated* if the user's table names it, and is otherwise detected.
 """
 
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
 
 VALIDATION_SHARE = Hyperparameters().holdout_fraction
-_SEED_RANGE = 2**31
+_SEED_RANGE = 2**31  # `seed_hash` returns a number below this.
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,18 @@ def split_domains(
         rows = random.permutation(dataset.rows_of(domain))
         labels = dataset.labels[rows]
         if dataset.is_validation is not None and dataset.is_validation[rows].any():
-            held = dataset.is_validation[rows]
+            is_validation = dataset.is_validation[rows]
         elif dataset.groups is None:
-            held = _validation_mask(labels, stratify, share)
+            is_validation = _validation_mask(labels, stratify, share)
         elif not dataset.are_groups_stated:
-            held = _mask_by_first_of_group(dataset.groups[rows], labels, stratify, share, random)
+            is_validation = _mask_by_first_of_group(
+                dataset.groups[rows], labels, stratify, share, random
+            )
         elif stratify:
-            held = _stratified_group_mask(dataset.groups[rows], labels, share)
+            is_validation = _stratified_group_mask(dataset.groups[rows], labels, share)
         else:
-            held = _random_group_mask(dataset.groups[rows], seed, share)
-        splits.append(Split(train=rows[~held], validation=rows[held]))
+            is_validation = _random_group_mask(dataset.groups[rows], seed, share)
+        splits.append(Split(train=rows[~is_validation], validation=rows[is_validation]))
     if dataset.groups is not None:
         _check_groups(dataset.groups, splits, seed, stratify)
     return splits
@@ -73,10 +76,11 @@ def _mask_by_first_of_group(
 ) -> np.ndarray:
     """Return a validation mask by splitting one sample of each group, which the rest follow."""
     # Shuffled again, since large groups tend to come first.
-    firsts = random.permutation(np.sort(np.unique(groups, return_index=True)[1]))
-    held = _validation_mask(labels[firsts], stratify, share)
-    held[0] |= len(firsts) > 1 and not held.any()
-    return np.isin(groups, groups[firsts[held]])
+    first_rows = random.permutation(np.sort(np.unique(groups, return_index=True)[1]))
+    is_validation = _validation_mask(labels[first_rows], stratify, share)
+    if len(first_rows) > 1 and not is_validation.any():
+        is_validation[0] = True
+    return np.isin(groups, groups[first_rows[is_validation]])
 
 
 def _stratified_mask(labels: np.ndarray, share: float) -> np.ndarray:
@@ -85,15 +89,15 @@ def _stratified_mask(labels: np.ndarray, share: float) -> np.ndarray:
     The classes' quotas are rounded by the largest-remainder method.
     """
     classes, counts = np.unique(labels, return_counts=True)
-    exact = Fraction(share).limit_denominator(10_000)
-    quotas, remainders = np.divmod(counts * exact.numerator, exact.denominator)
-    left = max(0, int(share * len(labels)) - quotas.sum())
+    exact_share = Fraction(share).limit_denominator(10_000)
+    quotas, remainders = np.divmod(counts * exact_share.numerator, exact_share.denominator)
+    n_left = max(0, int(share * len(labels)) - quotas.sum())
     # Ties go to the smaller class. A class's only sample comes last, since training needs it.
-    quotas[np.lexsort((counts, -remainders, remainders == 0, counts == 1))[:left]] += 1
-    held = np.zeros(len(labels), bool)
+    quotas[np.lexsort((counts, -remainders, remainders == 0, counts == 1))[:n_left]] += 1
+    is_validation = np.zeros(len(labels), bool)
     for label, quota in zip(classes, quotas, strict=True):
-        held[np.flatnonzero(labels == label)[:quota]] = True
-    return held
+        is_validation[np.flatnonzero(labels == label)[:quota]] = True
+    return is_validation
 
 
 def _random_group_mask(groups: np.ndarray, seed: int, share: float) -> np.ndarray:
@@ -103,10 +107,11 @@ def _random_group_mask(groups: np.ndarray, seed: int, share: float) -> np.ndarra
     """
     names, group_of = np.unique(groups, return_inverse=True)
     draws = np.array([seed_hash(seed, "group", name) for name in names.tolist()]) / _SEED_RANGE
-    held = draws < share
+    is_validation = draws < share
     if len(names) > 1:  # Neither side stays empty.
-        held[draws.argmin()], held[draws.argmax()] = True, False
-    return held[group_of]
+        is_validation[draws.argmin()] = True
+        is_validation[draws.argmax()] = False
+    return is_validation[group_of]
 
 
 def _stratified_group_mask(groups: np.ndarray, labels: np.ndarray, share: float) -> np.ndarray:
@@ -117,16 +122,17 @@ def _stratified_group_mask(groups: np.ndarray, labels: np.ndarray, share: float)
     _, first_rows, group_of = np.unique(groups, return_index=True, return_inverse=True)
     _, class_of, counts = np.unique(labels, return_inverse=True, return_counts=True)
     members = np.split(class_of[np.argsort(group_of)], np.cumsum(np.bincount(group_of))[:-1])
-    lacking, gains = share * counts, np.zeros(len(members))
+    shortfall = share * counts
+    gains = np.zeros(len(members))
     for group in np.argsort(first_rows):
-        after = lacking - np.bincount(members[group], minlength=len(counts))
-        gains[group] = ((lacking**2 - after**2) / counts).sum()
+        new_shortfall = shortfall - np.bincount(members[group], minlength=len(counts))
+        gains[group] = ((shortfall**2 - new_shortfall**2) / counts).sum()
         if gains[group] > 0:
-            lacking = after
-    held = gains > 0
+            shortfall = new_shortfall
+    is_validation = gains > 0
     if len(members) > 1:
-        held[gains.argmax()] = True
-    return held[group_of]
+        is_validation[gains.argmax()] = True
+    return is_validation[group_of]
 
 
 def _check_groups(groups: np.ndarray, splits: list[Split], seed: int, stratify: bool) -> None:
@@ -141,6 +147,6 @@ def _check_groups(groups: np.ndarray, splits: list[Split], seed: int, stratify: 
     if len(np.intersect1d(np.concatenate(train), np.concatenate(validation))):
         raise UserError(
             f"With seed {seed}, a domain has too few groups to fill both training and validation "
-            "without putting one on the other side than in another domain. Add groups to the "
-            "smallest domain, or choose other seeds."
+            "without training on a group that another domain uses for validation. Add groups to "
+            "the smallest domain, or choose other seeds."
         )

@@ -1,4 +1,7 @@
-"""Summarise a data set before training: counts, duplicates, warnings and a contact sheet."""
+"""Summarise a data set before training: counts, duplicates, warnings and a contact sheet.
+
+A *cell* is the samples of one class in one domain.
+"""
 
 from collections import defaultdict
 from pathlib import Path
@@ -14,13 +17,20 @@ from benchmark.data.leaks import find_leaks, rows_on_both_sides
 
 # Under this, a cell expects fewer than two validation samples.
 SMALL_CELL = 10
-_MOST_LINES = 20
-MAX_SHEET_CLASSES, MAX_SHEET_DOMAINS = 200, 20
-_EACH, _SIDE, _GAP = 3, 64, 8
-_LEFT, _TOP = 140, 28
+_MAX_LINES = 20
+# The contact sheet shows at most this many classes and domains.
+MAX_SHEET_CLASSES = 200
+MAX_SHEET_DOMAINS = 20
+# The sheet has this many examples of each cell. The sizes after it are in pixels.
+_IMAGES_PER_CELL = 3
+_THUMBNAIL_SIZE = 64
+_GAP = 8
+_LEFT_MARGIN = 140
+_TOP_MARGIN = 28
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
+    """Return a data set's counts, duplicates and warnings, as data that JSON can hold."""
     counts = dataset.counts()
     return {
         "dataset": dataset.name,
@@ -41,9 +51,10 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 
 def _cross_domain_duplicates(dataset: Dataset) -> list[list[str]]:
     """Return the sets of identical samples that lie in more than one domain."""
-    contents, sets = dataset.content_hashes(), defaultdict(list)
-    for row in rows_on_both_sides(contents, dataset.domain_ids):
-        sets[contents[row]].append(dataset.paths[row] if dataset.paths else dataset.name_of(row))
+    hashes = dataset.content_hashes()
+    sets = defaultdict(list)
+    for row in rows_on_both_sides(hashes, dataset.domain_ids):
+        sets[hashes[row]].append(dataset.paths[row] if dataset.paths else dataset.name_of(row))
     return list(sets.values())
 
 
@@ -83,9 +94,9 @@ def _format_counts(counts: dict[str, dict[str, int]], classes: list[str]) -> str
     )
 
 
-def _format_section(title: str, items: list[str], most: int = _MOST_LINES) -> list[str]:
-    rest = [f"  and {len(items) - most:,} more, which --json lists"] if len(items) > most else []
-    return [f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items[:most]), *rest]
+def _format_section(title: str, items: list[str], limit: int = _MAX_LINES) -> list[str]:
+    rest = [f"  and {len(items) - limit:,} more, which --json lists"] if len(items) > limit else []
+    return [f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items[:limit]), *rest]
 
 
 def contact_sheet(dataset: Dataset) -> Image.Image:
@@ -95,29 +106,35 @@ def contact_sheet(dataset: Dataset) -> Image.Image:
     """
     import matplotlib
 
-    domains, classes = dataset.domains[:MAX_SHEET_DOMAINS], dataset.classes[:MAX_SHEET_CLASSES]
-    width, height = _EACH * _SIDE + _GAP, _SIDE + _GAP
-    size = (_LEFT + width * len(domains), _TOP + height * len(classes))
+    domains = dataset.domains[:MAX_SHEET_DOMAINS]
+    classes = dataset.classes[:MAX_SHEET_CLASSES]
+    width, height = _IMAGES_PER_CELL * _THUMBNAIL_SIZE + _GAP, _THUMBNAIL_SIZE + _GAP
+    size = (_LEFT_MARGIN + width * len(domains), _TOP_MARGIN + height * len(classes))
     sheet = Image.new("RGB", size, "whitesmoke")
     draw = ImageDraw.Draw(sheet)
     # Pillow's own font has few letters beyond ASCII.
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 13)
 
-    def write(name: str, x: int, y: int, room: int) -> None:
+    def write(name: str, x: int, y: int, max_width: int) -> None:
         text = " ".join(name.split())[:100]
-        while font.getlength(text) > room:
+        while font.getlength(text) > max_width:
             text = text[:-2] + "…"
         draw.text((x, y), text, "black", font, anchor="lm")
 
     for label, name in enumerate(classes):
-        write(name, _GAP, _TOP + label * height + _SIDE // 2, _LEFT - 2 * _GAP)
+        write(
+            name, _GAP, _TOP_MARGIN + label * height + _THUMBNAIL_SIZE // 2, _LEFT_MARGIN - 2 * _GAP
+        )
     for domain, name in enumerate(domains):
-        left, rows = _LEFT + domain * width, dataset.rows_of(domain)
-        write(name, left, _TOP // 2, width - _GAP)
+        left = _LEFT_MARGIN + domain * width
+        rows = dataset.rows_of(domain)
+        write(name, left, _TOP_MARGIN // 2, width - _GAP)
         for label in range(len(classes)):
             cell = rows[dataset.labels[rows] == label]
-            places = np.linspace(0, len(cell) - 1, min(_EACH, len(cell))).astype(int)
-            for index, row in enumerate(cell[places]):
-                thumbnail = Image.fromarray(resize_sample(dataset, _SIDE, row)[0])
-                sheet.paste(thumbnail, (left + index * _SIDE, _TOP + label * height))
+            positions = np.linspace(0, len(cell) - 1, min(_IMAGES_PER_CELL, len(cell))).astype(int)
+            for index, row in enumerate(cell[positions]):
+                thumbnail = Image.fromarray(resize_sample(dataset, _THUMBNAIL_SIZE, row)[0])
+                sheet.paste(
+                    thumbnail, (left + index * _THUMBNAIL_SIZE, _TOP_MARGIN + label * height)
+                )
     return sheet

@@ -11,7 +11,10 @@ from benchmark.common.errors import UserError, describe_error
 from benchmark.data.cards import DatasetCard
 from benchmark.data.dataset import Sample
 
-_POOLS, _UNSEEN = 4, {"val": "oodval", "test": "oodtest"}
+# iWildCam's training cameras are pooled into this many domains.
+_N_CAMERA_POOLS = 4
+# Each of its out-of-distribution splits becomes one domain.
+_UNSEEN_DOMAINS = {"val": "oodval", "test": "oodtest"}
 
 
 def _camelyon17(row: Any) -> Sample:
@@ -28,8 +31,13 @@ def _iwildcam(row: Any) -> Sample | None:
     """
     if row.split == "id_test":
         return None
-    is_source, file = row.split in ("train", "id_val"), f"train/{row.filename}"
-    domain = f"cameras_{int(row.location_remapped) % _POOLS}" if is_source else _UNSEEN[row.split]
+    is_source = row.split in ("train", "id_val")
+    file = f"train/{row.filename}"
+    domain = (
+        f"cameras_{int(row.location_remapped) % _N_CAMERA_POOLS}"
+        if is_source
+        else _UNSEEN_DOMAINS[row.split]
+    )
     return Sample(domain, f"{int(row.y):03}", file, file, is_validation=row.split == "id_val")
 
 
@@ -40,7 +48,10 @@ _READERS: dict[str, Callable[[Any], Sample | None]] = {
 
 
 def wilds_folder(card: DatasetCard, data_dir: Path) -> Path | None:
-    places = [data_dir / card.folders[0], *([data_dir] if data_dir.name == card.folders[0] else [])]
+    """Return the folder that holds the data set's metadata.csv, or None if there is none."""
+    places = [data_dir / card.folders[0]]
+    if data_dir.name == card.folders[0]:
+        places.append(data_dir)
     return next((place for place in places if (place / "metadata.csv").is_file()), None)
 
 
@@ -53,5 +64,6 @@ def read_wilds(card: DatasetCard, data_dir: Path) -> list[Sample]:
         return [replace(sample, path=str(root / sample.path)) for sample in samples]
     except (AttributeError, KeyError, ValueError) as error:
         raise UserError(
-            f"{root}/metadata.csv is not WILDS's ({describe_error(error)}). Download the set again."
+            f"{root}/metadata.csv is not in the format of WILDS ({describe_error(error)}). "
+            "Download the set again."
         ) from None

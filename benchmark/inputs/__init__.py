@@ -2,6 +2,8 @@
 
 Each kind has a `Samples` class, which holds inputs and needs no torch, and a `Feed` class, which
 gives them to a learner. `samples_class` here and `feeds.feed_class` choose them.
+
+The *protocol* holds the training settings that all runs of a sweep share, such as the backbone.
 """
 
 from benchmark.config import TrainingProtocol

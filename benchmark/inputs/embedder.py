@@ -14,19 +14,20 @@ from benchmark.backbones.to_onnx import trace_to_onnx
 from benchmark.common.console import say
 from benchmark.devices import map_in_threads, without_tf32
 
-_BATCH = 8
+_BATCH_SIZE = 8
 # Fewer pixels than these don't repay the seconds that converting a network takes.
-_LEAST_PIXEL_BYTES = 256 * 224 * 224 * 3
+_MIN_PIXEL_BYTES_FOR_ONNX = 256 * 224 * 224 * 3
 # Converting holds several copies of the weights.
-_MOST_WEIGHT_BYTES = 2**29
-_TOLERANCE = 1e-3
+_MAX_WEIGHT_BYTES_FOR_ONNX = 2**29
+# The ONNX graph is used only if its embeddings are this close to torch's.
+_ONNX_TOLERANCE = 1e-3
 
 
 class Embedder(nn.Module):
     """A module from uint8 [batch, height, width, 3] to embeddings with mean 0 and variance 1.
 
     Standardising each embedding by itself lets one learning rate suit every backbone, and fits
-    nothing to the data, so nothing of the target can leak.
+    nothing to the data, so nothing of the test domain can leak.
     """
 
     mean: Tensor
@@ -45,9 +46,9 @@ class Embedder(nn.Module):
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return self._embed(pixels)  # Splitting would fix the size of a traced batch.
         # One block for all batches, so that weights are rounded once.
-        rounding = torch.autocast(self.mean.device.type, torch.bfloat16) if self.bf16 else None
-        with without_tf32(), rounding or nullcontext():  # Without TF32, a cache serves any device.
-            return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH)])
+        autocast = torch.autocast(self.mean.device.type, torch.bfloat16) if self.bf16 else None
+        with without_tf32(), autocast or nullcontext():  # Without TF32, a cache serves any device.
+            return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH_SIZE)])
 
     def _embed(self, pixels: Tensor) -> Tensor:
         images = (pixels.to(self.mean.device) - self.mean) / self.std
@@ -73,11 +74,13 @@ class BulkEmbedder:
         """
         if not self.embedder.mean.is_cpu:
             return self._embed_with_torch(pixels)
-        are_many = (n_total or len(pixels)) * pixels[0].nbytes >= _LEAST_PIXEL_BYTES
+        are_many = (n_total or len(pixels)) * pixels[0].nbytes >= _MIN_PIXEL_BYTES_FOR_ONNX
         if are_many and self._onnx_function:
-            embed, batch_size = self._onnx_function, 1
+            embed = self._onnx_function
+            batch_size = 1
         else:
-            embed, batch_size = self._embed_with_torch, _BATCH
+            embed = self._embed_with_torch
+            batch_size = _BATCH_SIZE
         batches = np.split(pixels, range(batch_size, len(pixels), batch_size))
         return np.concatenate(list(map_in_threads(embed, batches, "cpu")))
 
@@ -88,16 +91,18 @@ class BulkEmbedder:
     def _onnx_function(self) -> Callable[[np.ndarray], np.ndarray] | None:
         """The embedder as an onnxruntime function, or None if that fails or would not pay."""
         embedder = self.embedder
-        is_large = sum(x.nbytes for x in embedder.parameters()) > _MOST_WEIGHT_BYTES
+        is_large = sum(x.nbytes for x in embedder.parameters()) > _MAX_WEIGHT_BYTES_FOR_ONNX
         if embedder.bf16 or is_large:
             return None
         shape = (2, 1, self.size, self.size, 3)
-        example, trial = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        example, test_image = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         try:
             run = onnx_runner(trace_to_onnx(embedder, torch.from_numpy(example)))
-            np.testing.assert_allclose(run(trial), self._embed_with_torch(trial), atol=_TOLERANCE)
+            np.testing.assert_allclose(
+                run(test_image), self._embed_with_torch(test_image), atol=_ONNX_TOLERANCE
+            )
         except Exception:  # A backbone can be any code, and torch runs what ONNX can't.
-            say("This backbone doesn't convert to ONNX, so torch embeds, which may be slower.")
+            say("This backbone doesn't convert to ONNX, so it runs in torch, which may be slower.")
             return None
         return run
 
@@ -107,7 +112,7 @@ def fastest_encoder(encoder: nn.Module, size: int, n_inputs: int) -> Callable[[T
 
     For a few images that is the encoder itself, whose threads share each batch so that none idles.
     """
-    are_few = n_inputs < _BATCH * torch.get_num_threads()
+    are_few = n_inputs < _BATCH_SIZE * torch.get_num_threads()
     if are_few or not (isinstance(encoder, Embedder) and encoder.mean.is_cpu):
         return encoder
     embed = BulkEmbedder(encoder, size)

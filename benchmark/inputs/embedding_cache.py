@@ -1,4 +1,9 @@
-"""Embed each image once with a frozen backbone, into a cache that every probe run shares."""
+"""Embed each image once with a frozen backbone, into a cache that every probe run shares.
+
+A *probe* is a small network that trains on the embeddings. They are computed in *pieces* of a few
+hundred rows. No piece spans two domains, so that the test domain (the *target*) can't affect a
+training domain (a *source*) even through rounding.
+"""
 
 import shutil
 from collections.abc import Iterator
@@ -58,7 +63,8 @@ class EmbeddingCache:
 
 
 def embedding_path(dataset: Dataset, protocol: TrainingProtocol, cache_dir: Path) -> Path:
-    weights, size = weights_key(protocol.weights), protocol.image_size
+    weights = weights_key(protocol.weights)
+    size = protocol.image_size
     key = [dataset.images_digest, protocol.backbone, weights, size, DECODING_VERSION]
     if protocol.embedding_precision == "bf16":
         key.append("bf16")
@@ -73,12 +79,12 @@ def cache_embeddings(
     """Return the data set's embeddings, computing them if they are not yet cached."""
     size = protocol.image_size
     path = embedding_path(dataset, protocol, cache_dir)
-    notes_path = path.with_suffix(".json")
-    pieces = path.with_suffix(".pieces")
+    metadata_path = path.with_suffix(".json")
+    pieces_dir = path.with_suffix(".pieces")
 
     def embed_all(file: BinaryIO) -> None:
         backbone, embed = _build_embedder(protocol, device)
-        precomputed = _read_early_embeddings(pieces)
+        precomputed = _read_early_embeddings(pieces_dir)
         cache_images(dataset, size, cache_dir)
 
         def fill(rows: range, piece: BinaryIO) -> None:
@@ -93,17 +99,17 @@ def cache_embeddings(
         with progress_bar(len(dataset), "Embedding", "image") as progress:
             for start, stop in _row_ranges(dataset):
                 # Pieces are kept until the end, so that an interruption loses only one.
-                piece = pieces / f"{start}-{stop}.npy"
+                piece = pieces_dir / f"{start}-{stop}.npy"
                 file.write(cached_array(piece, partial(fill, range(start, stop))).data)
                 progress.update(stop - start)
-        write_json(notes_path, {"weights_id": backbone.weights_id, "is_checked": True})
+        write_json(metadata_path, {"weights_id": backbone.weights_id, "is_checked": True})
 
-    def has_notes() -> bool:
-        return is_readable(notes_path) and "is_checked" in read_json(notes_path)
+    def has_metadata() -> bool:
+        return is_readable(metadata_path) and "is_checked" in read_json(metadata_path)
 
-    vectors = cached_array(path, embed_all, has_notes)
-    shutil.rmtree(pieces, ignore_errors=True)
-    return EmbeddingCache(vectors, read_json(notes_path)["weights_id"])
+    vectors = cached_array(path, embed_all, has_metadata)
+    shutil.rmtree(pieces_dir, ignore_errors=True)
+    return EmbeddingCache(vectors, read_json(metadata_path)["weights_id"])
 
 
 def embed_rows_early(
@@ -111,20 +117,20 @@ def embed_rows_early(
 ) -> np.ndarray:
     """Return the embeddings of only these rows. The full cache reuses them if it is filled."""
     path = embedding_path(dataset, protocol, cache_dir)
-    pieces = path.with_suffix(".pieces")
+    pieces_dir = path.with_suffix(".pieces")
     with lock_while_creating(path):
         if (vectors := open_array(path)) is not None:
             return vectors[rows]
-        missing = np.setdiff1d(rows, list(_read_early_embeddings(pieces)))
+        missing = np.setdiff1d(rows, list(_read_early_embeddings(pieces_dir)))
         if len(missing):
             _, embed = _build_embedder(protocol, device)
             with progress_bar(len(missing), "Embedding a sample", "image") as progress:
                 for piece in _split_into_pieces(dataset, missing):
                     pixels = _decode_rows(dataset, protocol, cache_dir, piece)
                     arrays = {"rows": piece, "vectors": embed(pixels, len(rows))}
-                    write_arrays(pieces / f"{piece[0]}.safetensors", arrays)
+                    write_arrays(pieces_dir / f"{piece[0]}.safetensors", arrays)
                     progress.update(len(piece))
-        precomputed = _read_early_embeddings(pieces)
+        precomputed = _read_early_embeddings(pieces_dir)
     return np.stack([precomputed[row] for row in rows])
 
 
@@ -137,10 +143,10 @@ def _split_into_pieces(dataset: Dataset, rows: np.ndarray) -> Iterator[np.ndarra
             yield domain_rows[start : start + _ROWS_PER_PIECE]
 
 
-def _read_early_embeddings(pieces: Path) -> dict[int, np.ndarray]:
+def _read_early_embeddings(pieces_dir: Path) -> dict[int, np.ndarray]:
     """Return the embeddings that were computed before the full cache, by row."""
     by_row: dict[int, np.ndarray] = {}
-    for path in sorted(pieces.glob("*.safetensors")):
+    for path in sorted(pieces_dir.glob("*.safetensors")):
         with suppress(DamagedFileError):
             arrays = read_arrays(path)
             by_row.update(zip(arrays["rows"].tolist(), arrays["vectors"], strict=True))

@@ -1,4 +1,8 @@
-"""The base classes through which a sweep plans, caches and batches any kind of input."""
+"""The base classes through which a sweep plans, caches and batches any kind of input.
+
+The *protocol* holds the training settings that all runs of a sweep share. A *learner* is the
+network or scikit-learn estimator that a run trains.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -73,7 +77,7 @@ class Feed(ABC):
     A feed estimates resources, fills caches, loads the inputs and builds the network to train.
     """
 
-    kind: ClassVar[str]  # A study stores it.
+    kind: ClassVar[str]  # the name of the kind of input, which is stored with a sweep's results
     is_vector: ClassVar[bool] = True  # A learner sees a flat vector, which makes a run small.
 
     def __init__(self, protocol: TrainingProtocol, dataset: Dataset, cache_dir: Path) -> None:

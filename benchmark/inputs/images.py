@@ -1,4 +1,4 @@
-"""The images of a data set or a site."""
+"""Hold the images of a data set, or of a site: a new domain that a saved model is applied to."""
 
 import io
 from collections.abc import Sequence
@@ -57,12 +57,13 @@ class Images(Samples):
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
         # Tiny images keep their pixels, which the page enlarges without a blur.
-        side = _THUMBNAIL_SIDE if dataset.pixels is None else dataset.pixels.shape[1]
+        size = _THUMBNAIL_SIDE if dataset.pixels is None else dataset.pixels.shape[1]
         try:
-            pixels, _ = resize_sample(dataset, min(side, _THUMBNAIL_SIDE), row)
+            pixels, _ = resize_sample(dataset, min(size, _THUMBNAIL_SIDE), row)
         except UnreadableImageError:
             return None
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "JPEG", quality=90, subsampling=0)
         return file.getvalue()
 
 
@@ -72,5 +73,5 @@ def subsample_pixels(pixels: np.ndarray, size: int) -> np.ndarray | None:
     Return None if no stride gives that square.
     """
     height, width = pixels.shape[-3:-1]
-    stride, rest = divmod(width, size)
-    return None if rest or height != width else pixels[..., ::stride, ::stride, :]
+    stride, remainder = divmod(width, size)
+    return None if remainder or height != width else pixels[..., ::stride, ::stride, :]

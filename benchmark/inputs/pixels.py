@@ -56,7 +56,7 @@ def _cached_backbone(
 
 def pooling_difference(protocol: TrainingProtocol, config: Stored, environment: Stored) -> str:
     """Return "pooling" if a stored run pooled its backbone's tokens in another way, or else ""."""
-    # Only a run of format 1, which has no ranges, can have pooled another way.
+    # Only a run in the store's first format can differ, and its config has no key "ranges".
     if "ranges" in config or not pools_tokens(protocol.backbone):
         return ""
     shape = (3, protocol.image_size, protocol.image_size)
@@ -111,7 +111,8 @@ class PixelFeed(Feed):
 
         Small networks take digits as they are, or every n-th pixel of them.
         """
-        protocol, pixels = self.protocol, self.dataset.pixels
+        protocol = self.protocol
+        pixels = self.dataset.pixels
         if pixels is None or protocol.backbone not in SMALL_NETWORKS or protocol.augment:
             return None
         return subsample_pixels(pixels, protocol.image_size)

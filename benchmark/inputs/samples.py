@@ -1,4 +1,8 @@
-"""The base class that holds the inputs of one data set or one site."""
+"""The base class that holds the inputs of one data set or one site.
+
+A *site* is a new domain, such as a hospital, that a saved model is applied to. The *protocol* holds
+the training settings that all runs of a sweep share.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -1,6 +1,11 @@
 """Read a study's features for analysis, and store a small summary of them beside its table.
 
 All of this may depend on the target, so no selection criterion imports it.
+
+A *study* is the set of runs that share a data set and a protocol, and a *candidate* is one
+checkpoint of one run. The *target* is the test domain. A feature's *variation* V is how much its
+distribution within a class differs between domains: V(E_avail) over the training domains, and
+V(E_all) with the target too. Its *informativeness* I is how much it differs between classes.
 """
 
 from collections.abc import Iterator
@@ -19,11 +24,13 @@ from benchmark.store.runs import RunFolder
 from benchmark.store.studies import StudyFolder, scoring_key
 
 COUNTS_NAME = "features.parquet"
-# Part of the format. The grid bounds the file's size, however many features there are.
-V_STEPS, I_STEPS = 200, 20
+# The histogram has this many steps of V and of I, so its file's size does not depend on the number
+# of features. Changing them changes the stored format.
+V_STEPS = 200
+I_STEPS = 20
 _SHAPE = (V_STEPS + 1, V_STEPS + 1, I_STEPS + 1)
 _COLUMNS = ("v_avail", "target_v_all", "informativeness")
-_NOTES = ("study", "estimator", "n_candidates")
+_METADATA_FIELDS = ("study", "estimator", "n_candidates")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +60,8 @@ def per_feature_scores(
     """Yield (run, candidate, scores) for each row whose per-feature scores are intact."""
     if rows.empty or table.folder is None:
         return
-    study, key = StudyFolder(table.folder), scoring_key(table.scoring)
+    study = StudyFolder(table.folder)
+    key = scoring_key(table.scoring)
     for run, candidate in zip(rows["run"], rows["candidate"], strict=True):
         try:
             yield run, candidate, study.run(run).read_per_feature(key, candidate)
@@ -61,13 +69,13 @@ def per_feature_scores(
             continue
 
 
-def write_feature_counts(folder: Path, counted: FeatureCounts) -> Path:
+def write_feature_counts(folder: Path, histogram: FeatureCounts) -> Path:
     """Write the histogram as Parquet, with a row for each non-empty bin, and return the path."""
-    boxes = np.nonzero(counted.counts)
-    columns = {name: steps.astype(np.uint8) for name, steps in zip(_COLUMNS, boxes, strict=True)}
-    notes = {name: getattr(counted, name) for name in _NOTES}
-    rows = pa.table({**columns, "count": counted.counts[boxes]})
-    write_bytes(folder / COUNTS_NAME, as_parquet(rows, notes, level=15))
+    bins = np.nonzero(histogram.counts)
+    columns = {name: steps.astype(np.uint8) for name, steps in zip(_COLUMNS, bins, strict=True)}
+    metadata = {name: getattr(histogram, name) for name in _METADATA_FIELDS}
+    rows = pa.table({**columns, "count": histogram.counts[bins]})
+    write_bytes(folder / COUNTS_NAME, as_parquet(rows, metadata, level=15))
     return folder / COUNTS_NAME
 
 
@@ -77,12 +85,12 @@ def read_feature_counts(table: CandidateTable) -> FeatureCounts | None:
         return None
     remedy = "Store it again with: shiftbed theory store"
     try:
-        rows, notes = read_parquet(path)
+        rows, metadata = read_parquet(path)
         counts = np.zeros(_SHAPE, np.int64)
         counts[tuple(rows[name].to_numpy() for name in _COLUMNS)] = rows["count"].to_numpy()
-        counted = FeatureCounts(counts, *(notes[name] for name in _NOTES))
+        histogram = FeatureCounts(counts, *(metadata[name] for name in _METADATA_FIELDS))
     except (DamagedFileError, LookupError):
         raise UserError(f"{path} is cut off or damaged. {remedy}") from None
-    if counted.study != table.study.name:
-        raise UserError(f"{path} is of another study than the table beside it. {remedy}")
-    return counted
+    if histogram.study != table.study.name:
+        raise UserError(f"{path} belongs to a different study from the table beside it. {remedy}")
+    return histogram

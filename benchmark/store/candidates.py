@@ -1,4 +1,10 @@
-"""The candidate table: one row for each checkpoint, which is all that a report needs."""
+"""The candidate table: one row for each checkpoint, which is all that a report needs.
+
+A *study* is the set of runs that share a data set and a training protocol. A *candidate* is one
+checkpoint of one run, which a selection rule may pick. A run trains on its *source* domains and is
+tested on its *target* domain. It may leave out a second, *held-out* domain to validate on. A *soup*
+is a model whose weights are the mean of other candidates' weights.
+"""
 
 import io
 import json
@@ -25,20 +31,21 @@ from benchmark.store.runs import RunFolder
 TABLE_NAME = "candidates.parquet"
 # Columns with this prefix depend on the target domain, and no criterion but `oracle` sees them.
 TARGET_PREFIX = "target_"
-# Where a row's run is on this machine. It is never stored.
+# This column holds the path of a row's run on this machine. It is never stored.
 FOLDER_COLUMN = "folder"
-# Why a candidate has no predictions; empty where it has them.
+# This column says why a candidate has no predictions, and is empty if it has them.
 WHY_NO_PREDICTIONS_COLUMN = "why_no_predictions"
 # The state of an imported run that stopped early, whose checkpoints so far are in the table.
 UNFINISHED = "unfinished"
 _METADATA_KEY = b"shiftbed"
-_RELEASED_STUDY = """dataset preset backbone domains short_names classes fingerprint weights search
-    reported_split protocol protocol_key"""
+# These fields of `Study` enter its name even at their defaults. Never add to them.
+_ALWAYS_HASHED_FIELDS = """dataset preset backbone domains short_names classes fingerprint weights
+    search reported_split protocol protocol_key"""
 
 
 @dataclass(frozen=True)
 class Study:
-    """The settings that the runs of one pool share. Different studies are never pooled."""
+    """The settings that a study's runs share. The fields' names are stored keys."""
 
     dataset: str
     preset: str
@@ -79,7 +86,7 @@ class Study:
     def name(self) -> str:
         """The name of the study's folder, which ends in a hash of its settings."""
         words = [self.dataset, self.preset, self.backbone.rpartition("/")[2], self.search]
-        return "-".join([*map(slug, words), digest(values_to_hash(self, _RELEASED_STUDY), 8)])
+        return "-".join([*map(slug, words), digest(values_to_hash(self, _ALWAYS_HASHED_FIELDS), 8)])
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,7 @@ class MissingRun:
     target: str
     state: str  # pending, running, failed, unscored or unfinished
     reason: str = ""
-    round: str = ""
+    round: str = ""  # shared by the runs of one setting and seed on all targets
     seed: int | None = None
     averaging: str = ""
 
@@ -163,7 +170,9 @@ def _metrics_by_role(
     recorded = {name: [source[name] for source in sources] for name in sources[0]}
     means = ("val_acc", "val_loss", "train_acc", "train_loss")
     worst = {"val_acc": min, "val_loss": max}
-    on_held_out = domains.get(held_out, {})
+    held_out_columns = {}
+    if "val_acc" in recorded:
+        held_out_columns["held_out_acc"] = domains.get(held_out, {}).get("train_acc", math.nan)
     on_target = (name for name in ("acc", "loss", "train_acc", "val_acc") if name in recorded)
     return {
         **{name: fmean(recorded[name]) for name in means if name in recorded},
@@ -172,35 +181,32 @@ def _metrics_by_role(
             for name, aggregate in worst.items()
             if name in recorded
         },
-        **(
-            {"held_out_acc": on_held_out.get("train_acc", math.nan)}
-            if "val_acc" in recorded
-            else {}
-        ),
+        **held_out_columns,
         **{f"target_{name}": domains.get(target, {}).get(name, math.nan) for name in on_target},
     }
 
 
 def write_table(path: Path, table: CandidateTable) -> None:
     """Write the table as Parquet if it has changed, backing up an old one that would lose runs."""
-    notes = {
+    metadata = {
         "study": asdict(table.study),
-        "absences": [asdict(absence) for absence in table.missing_runs],
+        "absences": [asdict(missing_run) for missing_run in table.missing_runs],
         "scoring": table.scoring,
         "provenance": table.provenance,
         "ensembles": table.ensembles,
     }
     stored = table.rows.drop(columns=FOLDER_COLUMN, errors="ignore")
-    content = as_parquet(pa.Table.from_pandas(stored, preserve_index=False), notes)
+    content = as_parquet(pa.Table.from_pandas(stored, preserve_index=False), metadata)
     if not path.is_file() or path.read_bytes() != content:
         _back_up_if_rows_are_lost(path, table)
         write_bytes(path, content)
 
 
-def as_parquet(rows: pa.Table, notes: dict[str, Any], level: int | None = None) -> bytes:
-    """Serialise rows as Parquet, with `notes` and the format version in the metadata."""
-    about = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **notes})}
-    rows, buffer = rows.replace_schema_metadata(about), io.BytesIO()
+def as_parquet(rows: pa.Table, metadata: dict[str, Any], level: int | None = None) -> bytes:
+    """Serialise rows as Parquet, with `metadata` and the format version in the metadata."""
+    schema_metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **metadata})}
+    rows = rows.replace_schema_metadata(schema_metadata)
+    buffer = io.BytesIO()
     pq.write_table(
         rows, buffer, compression="zstd", compression_level=level, write_page_checksum=True
     )
@@ -218,13 +224,14 @@ def read_table_if_intact(path: Path) -> CandidateTable | None:
     return None
 
 
-def _back_up_if_rows_are_lost(path: Path, successor: CandidateTable) -> None:
+def _back_up_if_rows_are_lost(path: Path, new_table: CandidateTable) -> None:
     """Back up the old table, unless each run that is dropped was replaced and has its folder."""
-    old, slots = read_table_if_intact(path), set(map(settings_name, runs_in(successor)))
+    old = read_table_if_intact(path)
+    new_settings = set(map(settings_name, runs_in(new_table)))
     lost = [
         run
-        for run in (runs_in(old) - runs_in(successor) if old else ())
-        if settings_name(run) not in slots
+        for run in (runs_in(old) - runs_in(new_table) if old else ())
+        if settings_name(run) not in new_settings
         or RunFolder(path.parent / "runs" / run).status()[0] != "done"
     ]
     if lost:
@@ -234,25 +241,25 @@ def _back_up_if_rows_are_lost(path: Path, successor: CandidateTable) -> None:
 
 
 def read_parquet(path: Path) -> tuple[pa.Table, dict[str, Any]]:
-    """Return the rows and the notes of a file that `as_parquet` made."""
+    """Return the rows and the metadata of a file that `as_parquet` made."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             rows = file.read()
-        notes = json.loads((rows.schema.metadata or {}).get(_METADATA_KEY, "{}"))
+        metadata = json.loads((rows.schema.metadata or {}).get(_METADATA_KEY, "{}"))
     except (pa.ArrowException, ValueError, OSError):
         raise DamagedFileError(path) from None
-    check_version(path, notes.get("format_version"))
-    return rows, notes
+    check_version(path, metadata.get("format_version"))
+    return rows, metadata
 
 
 def read_table(path: Path) -> CandidateTable:
-    rows, notes = read_parquet(path)
+    rows, metadata = read_parquet(path)
     return CandidateTable(
-        Study(**notes["study"]),
+        Study(**metadata["study"]),
         rows.to_pandas(),
-        [MissingRun(**absence) for absence in notes["absences"]],
-        notes["scoring"],
-        notes["provenance"],
+        [MissingRun(**missing_run) for missing_run in metadata["absences"]],
+        metadata["scoring"],
+        metadata["provenance"],
         path,
-        notes.get("ensembles", {}),
+        metadata.get("ensembles", {}),
     )

@@ -17,7 +17,7 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import digest, write_bytes
 
 FORMAT_VERSION = 4
-_FIRST_WITH_CHECKSUMS = 3
+_FIRST_VERSION_WITH_CHECKSUMS = 3
 
 
 class DamagedFileError(UserError):
@@ -39,10 +39,12 @@ class ChangedFileError(DamagedFileError):
         )
 
 
-def _verify_checksum(path: Path, version: Any, stated: Any, checksum: Callable[[], str]) -> None:
+def _verify_checksum(
+    path: Path, version: Any, stored_checksum: Any, checksum: Callable[[], str]
+) -> None:
     """Check a file's format version, and its checksum if that version has one."""
     check_version(path, version)
-    if int(version) >= _FIRST_WITH_CHECKSUMS and stated != checksum():
+    if int(version) >= _FIRST_VERSION_WITH_CHECKSUMS and stored_checksum != checksum():
         raise ChangedFileError(path)
 
 
@@ -56,15 +58,15 @@ def check_version(path: Path, version: Any) -> None:
         raise UserError(f"{path} was not written by shiftbed: it has no format version.")
     if int(version) > FORMAT_VERSION:
         raise UserError(
-            f"{path} has format version {version}, and this shiftbed reads up to "
-            f"{FORMAT_VERSION}. Upgrade shiftbed to open it."
+            f"{path} has format version {version}, and this shiftbed reads up to {FORMAT_VERSION}. "
+            "Upgrade shiftbed to open it."
         )
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     checksum = digest(json.loads(json.dumps(content)))
-    whole = {"format_version": FORMAT_VERSION, "checksum": checksum, **content}
-    write_bytes(path, json.dumps(whole, indent=1).encode())
+    versioned = {"format_version": FORMAT_VERSION, "checksum": checksum, **content}
+    write_bytes(path, json.dumps(versioned, indent=1).encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -74,8 +76,9 @@ def read_json(path: Path) -> dict[str, Any]:
         raise DamagedFileError(path) from None
     if not isinstance(content, dict):
         raise DamagedFileError(path)
-    version, stated = content.pop("format_version", None), content.pop("checksum", None)
-    _verify_checksum(path, version, stated, lambda: digest(content))
+    version = content.pop("format_version", None)
+    stored_checksum = content.pop("checksum", None)
+    _verify_checksum(path, version, stored_checksum, lambda: digest(content))
     return content
 
 
@@ -95,19 +98,21 @@ def is_readable(path: Path) -> bool:
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # safetensors writes an array's memory as it lies, so it must lie in C order.
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    # In one entry, as safetensors would put two in any order.
-    stamp = {"format_version": f"{FORMAT_VERSION}:{_checksum_of_arrays(packed)}"}
-    write_bytes(path, safetensors.numpy.save(packed, stamp))
+    # The version and checksum share one entry, as safetensors would write two in any order.
+    metadata = {"format_version": f"{FORMAT_VERSION}:{_checksum_of_arrays(packed)}"}
+    write_bytes(path, safetensors.numpy.save(packed, metadata))
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            version, _, stated = (file.metadata() or {}).get("format_version", "").partition(":")
+            version, _, stored_checksum = (
+                (file.metadata() or {}).get("format_version", "").partition(":")
+            )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError:
         raise DamagedFileError(path) from None
-    _verify_checksum(path, version, stated, lambda: _checksum_of_arrays(arrays))
+    _verify_checksum(path, version, stored_checksum, lambda: _checksum_of_arrays(arrays))
     return arrays
 
 

@@ -1,4 +1,8 @@
-"""What enters the hashes that name runs, studies and scores."""
+"""Build the hashes that name runs, studies and scores, and remove paths from stored commands.
+
+A *run* is one training job, and a *study* is the set of runs that share a data set and a protocol.
+A run's *target* is the domain that it never trains on and is tested on.
+"""
 
 import json
 import re
@@ -12,17 +16,17 @@ NO_TARGET = "none"
 SOUP = "soup"  # the `averaging` of a run whose candidates are means of other runs' weights
 
 
-def values_to_hash(settings: Any, released: str) -> dict[str, Any]:
-    """Return a dataclass's values to hash: the `released` fields, and others off their default.
+def values_to_hash(settings: Any, always_hashed: str) -> dict[str, Any]:
+    """Return the values to hash: the fields in `always_hashed`, and others off their default.
 
-    This way, adding a setting renames nothing that is stored. Never add to a list of released
-    names.
+    `always_hashed` has field names separated by spaces. Never add to it: that a new setting is left
+    out at its default is what keeps stored names valid.
     """
     values = {}
     for each in fields(settings):
         value = getattr(settings, each.name)
         default = each.default if each.default_factory is MISSING else each.default_factory()
-        if each.compare and (each.name in released.split() or value != default):
+        if each.compare and (each.name in always_hashed.split() or value != default):
             values[each.name] = value
     return values
 
@@ -38,8 +42,8 @@ class Trial:
 
     algorithm: str
     hparams: dict[str, Any]
-    averaging: str = "none"
-    draw: int = 0
+    averaging: str = "none"  # how weights are averaged, as by SWAD
+    draw: int = 0  # the index of the hyperparameters in a random search; 0 is the defaults
     seed: int = 0
     target: str = NO_TARGET  # a domain's short name
     held_out: str = ""  # a second domain left out, for leave-one-out
@@ -65,13 +69,15 @@ def round_id(algorithm: str, hparams: str, averaging: str, draw: int, seed: int)
 def without_paths(command: str) -> str:
     """Return a command with placeholders for its files and folders, so that it can be shared."""
     words = shlex.split(command)
-    for at, word in enumerate(words):
+    for index, word in enumerate(words):
         key, equals, value = word.partition("=")
         is_setting = equals and re.fullmatch(r"\+*[\w.]+", key)
         if is_setting and _is_local(key.lstrip("+"), value.strip("'\"")):
-            words[at] = f"{key}={key.lstrip('+').rpartition('.')[2].upper()}"
-        elif words[at - 1] in ("--config-dir", "--site") or (at == 2 and words[1] == "deploy"):
-            words[at] = "PATH" if _is_local("dataset", word) or at > 2 else word
+            words[index] = f"{key}={key.lstrip('+').rpartition('.')[2].upper()}"
+        elif words[index - 1] in ("--config-dir", "--site") or (
+            index == 2 and words[1] == "deploy"
+        ):
+            words[index] = "PATH" if _is_local("dataset", word) or index > 2 else word
     return shlex.join(words)
 
 

@@ -1,4 +1,9 @@
-"""Pack a study's predictions into one small file beside its table, and unpack them again."""
+"""Pack a study's predictions into one small file beside its table, and unpack them again.
+
+A *study* is the set of runs that share a data set and a protocol. Its table has a row for each
+*candidate*, which is one checkpoint of one run. A *part* is one split of a candidate's predictions,
+such as `validation` or `target`.
+"""
 
 import re
 import shutil
@@ -18,11 +23,13 @@ from benchmark.store.studies import StudyFolder
 
 PACKED_NAME = "predictions.parquet"
 # A logit is stored as the square root of its gap to the largest, so small gaps are the most exact.
-_STEPS, _FURTHEST = 8, 16
-_PLAIN_NAME = re.compile(r"\w[\w.+-]*")
-_TYPES = {"ids": "<i4", "labels": "<i4", "domains": "<i2", "is_validation": "?"}
-# The run, the candidate, the part, and its arrays.
-Part = tuple[str, str, str, Mapping[str, np.ndarray]]
+_STEPS_PER_UNIT = 8
+# Larger gaps are clipped, since such a class has a probability near 1e-7.
+_MAX_GAP = 16
+_SAFE_NAME = re.compile(r"\w[\w.+-]*")
+_ARRAY_TYPES = {"ids": "<i4", "labels": "<i4", "domains": "<i2", "is_validation": "?"}
+# It holds the names of the run, the candidate and the part, and then the part's arrays.
+PredictionsPart = tuple[str, str, str, Mapping[str, np.ndarray]]
 
 
 def _quantise_logits(logits: np.ndarray) -> bytes:
@@ -31,22 +38,26 @@ def _quantise_logits(logits: np.ndarray) -> bytes:
     The bytes are ordered class by class, which compresses better.
     """
     gaps = np.nan_to_num(logits.max(1, keepdims=True) - logits, posinf=0)
-    steps = np.round(_STEPS * np.sqrt(gaps.clip(0, _FURTHEST)))
+    steps = np.round(_STEPS_PER_UNIT * np.sqrt(gaps.clip(0, _MAX_GAP)))
     return np.maximum(steps, gaps > 0).astype(np.uint8).T.tobytes()
 
 
 def _restore_logits(packed: bytes, n_classes: int) -> np.ndarray:
     """Undo `_quantise_logits`, up to rounding and a constant in each row."""
     steps = np.frombuffer(packed, np.uint8).reshape(n_classes, -1).T
-    return -np.square(steps / _STEPS, dtype=np.float32)
+    return -np.square(steps / _STEPS_PER_UNIT, dtype=np.float32)
 
 
 def _array_types(label_type: LabelType) -> dict[str, str]:
     """Return the NumPy type of each array that is stored exactly, as numeric labels all are."""
-    return _TYPES if label_type.has_classes else {**_TYPES, "labels": "<f8", "logits": "<f8"}
+    return (
+        _ARRAY_TYPES
+        if label_type.has_classes
+        else {**_ARRAY_TYPES, "labels": "<f8", "logits": "<f8"}
+    )
 
 
-def write_packed(folder: Path, parts: Iterable[Part], label_type: LabelType) -> None:
+def write_packed(folder: Path, parts: Iterable[PredictionsPart], label_type: LabelType) -> None:
     """Write the predictions to one file, without the samples' groups, which are user data."""
     rows = []
     for run, candidate, part, arrays in parts:
@@ -76,7 +87,7 @@ def unpack_to_cache(table: CandidateTable) -> StudyFolder | None:
     with inherit_privacy(packed), lock_while_creating(study.path):
         if not (study.path / TABLE_NAME).exists():
             _unpack(packed, table, study)
-            shutil.copyfile(table.path, study.path / TABLE_NAME)  # Last, as it says all is there.
+            shutil.copyfile(table.path, study.path / TABLE_NAME)  # It marks the copy as complete.
     return study
 
 
@@ -84,7 +95,7 @@ def _unpack(packed: Path, table: CandidateTable, study: StudyFolder) -> None:
     rows, _ = read_parquet(packed)
     label_type = table.study.label_type
     for row in rows.to_pylist():
-        if not all(_PLAIN_NAME.fullmatch(row[name]) for name in ("run", "candidate", "part")):
+        if not all(_SAFE_NAME.fullmatch(row[name]) for name in ("run", "candidate", "part")):
             raise DamagedFileError(packed)
         if not label_type.has_classes and len(row["logits"]) < len(row["ids"]):
             continue  # Format 3 quantised numbers as if they were logits, which lost them.

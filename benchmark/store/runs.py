@@ -1,4 +1,10 @@
-"""One run's folder: config, candidates, snapshots, scores, a checkpoint and a status."""
+"""One run's folder: config, candidates, snapshots, scores, a checkpoint and a status.
+
+A *run* is one training job. It trains on *source* domains and is tested on a *target* domain. A
+*candidate* is the model at one of its steps, which a selection rule may pick. A *snapshot* holds a
+candidate's features for a sample of the data, and its *scores*, such as the features' variation
+between domains, are computed from that. A scoring `key` is a hash of the scoring's settings.
+"""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -22,7 +28,7 @@ from benchmark.store.files import (
     write_json,
 )
 
-State = Literal["done", "running", "failed", "pending"]
+RunState = Literal["done", "running", "failed", "pending"]
 
 
 class RunIsBusyError(Exception):
@@ -50,6 +56,7 @@ class Predictions:
     is_validation: np.ndarray
 
     def where(self, mask: np.ndarray) -> "Predictions":
+        """Return the predictions of the samples for which `mask` is true."""
         return Predictions(*(column[mask] for column in vars(self).values()))
 
 
@@ -93,7 +100,9 @@ class RunFolder:
         return self.path / "weights" / f"{candidate}.safetensors"
 
     def _snapshot_path(self, candidate: str, part: str, layer: str = "") -> Path:
-        folder = self.path / "snapshots" / (layer and f"{slug(layer)}-{digest(layer, 8)}")
+        folder = self.path / "snapshots"
+        if layer:
+            folder /= f"{slug(layer)}-{digest(layer, 8)}"
         return folder / f"{candidate}.{part}.safetensors"
 
     def _scores_path(self, key: str, candidate: str, suffix: str) -> Path:
@@ -138,8 +147,8 @@ class RunFolder:
     def read_candidate(self, candidate: str, layer: str = "") -> Candidate:
         if not self.has_snapshot(candidate, layer):
             raise UserError(
-                f"{self.path} has no snapshot of {candidate}: it was deleted, or never kept. "
-                "Sweep into another out with keep_snapshots=true."
+                f"{self.path} has no snapshot of {candidate}: it was deleted, or never kept. Run "
+                "the sweep again with keep_snapshots=true and a new out=FOLDER."
             )
 
         def snapshot(part: str) -> Snapshot:
@@ -182,7 +191,7 @@ class RunFolder:
         paths = [*(self.path / f"{part}.json" for part in parts), *self.path.rglob("*.safetensors")]
         return {path.relative_to(self.path).as_posix(): path.stat().st_size for path in paths}
 
-    def is_whole(self, sizes: Mapping[str, int]) -> bool:
+    def is_intact(self, sizes: Mapping[str, int]) -> bool:
         """Return whether the files are readable and have their recorded sizes.
 
         Snapshots, weights and scores may be missing: deleting them to free the disk does not cause
@@ -205,13 +214,13 @@ class RunFolder:
     def mark_failed(self, reason: str) -> None:
         self.write("status", {"state": "failed", "reason": reason})
 
-    def status(self) -> tuple[State, str]:
+    def status(self) -> tuple[RunState, str]:
         """Return the run's state, and the reason if it failed."""
         try:
             status = self.read("status")
         except (FileNotFoundError, DamagedFileError):
             status = {"state": "pending"}
-        if status["state"] == "done" and self.is_whole(status["files"]):
+        if status["state"] == "done" and self.is_intact(status["files"]):
             return "done", ""
         if is_locked(self.path / ".lock"):
             return "running", ""

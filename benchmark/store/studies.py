@@ -1,4 +1,10 @@
-"""A study's folder: its plans and runs, and the candidate table that they add up to."""
+"""A study's folder: its plans and runs, and the candidate table that they add up to.
+
+A *study* is the set of runs that share a data set and a protocol. Each sweep adds a *plan*, which
+lists its runs. A *candidate* is one checkpoint of one run, and the table has a row for each. A
+run's *slot* identifies its settings without the version of the code, so that a run made after a fix
+replaces the older run in its slot.
+"""
 
 import json
 import os
@@ -36,12 +42,14 @@ from benchmark.store.files import (
 from benchmark.store.naming import Trial, settings_name, without_paths
 from benchmark.store.runs import RunFolder
 
-_STUDY_NAME = "study.json"
-_PLANS = f"plans/{'[0-9a-f]' * 16}.json"
-_GROUPS_NAME, _NAMES_NAME = "groups.safetensors", "names.json"
+_STUDY_FILE = "study.json"
+_PLAN_GLOB = f"plans/{'[0-9a-f]' * 16}.json"
+_GROUPS_FILE = "groups.safetensors"
+_SAMPLE_NAMES_FILE = "names.json"
 
 
 def scoring_key(scoring: Mapping[str, Any]) -> str:
+    """Return the hash under which scores with these settings are stored."""
     return digest(scoring, 8)
 
 
@@ -79,10 +87,10 @@ class StudyFolder:
     def study(self) -> Study:
         """Read the study's settings from study.json, or failing that from its stored table."""
         with suppress(FileNotFoundError, DamagedFileError):
-            return Study(**read_json(self.path / _STUDY_NAME))
+            return Study(**read_json(self.path / _STUDY_FILE))
         if stored := read_table_if_intact(self.path / TABLE_NAME):
             return stored.study
-        raise DamagedFileError(self.path / _STUDY_NAME)
+        raise DamagedFileError(self.path / _STUDY_FILE)
 
     def _stored_table(self) -> CandidateTable | None:
         stored = read_table_if_intact(self.path / TABLE_NAME)
@@ -97,17 +105,17 @@ class StudyFolder:
 
     def record(self, study: Study, plan: Plan) -> None:
         """Write the study's settings and a sweep's plan."""
-        write_json(self.path / _STUDY_NAME, asdict(study))
+        write_json(self.path / _STUDY_FILE, asdict(study))
         # A file for each plan, so that two sweeps on one folder never overwrite each other's.
         name = digest([[planned.run for planned in plan.runs], plan.scoring])
         write_json(self.path / "plans" / f"{name}.json", {**asdict(plan), "time": time.time()})
 
     def write_groups(self, groups: Mapping[str, np.ndarray]) -> None:
         """Write each sample's group code in each extra column of a manifest; -1 for none."""
-        write_arrays(self.path / _GROUPS_NAME, groups)
+        write_arrays(self.path / _GROUPS_FILE, groups)
 
     def read_groups(self) -> dict[str, np.ndarray]:
-        path = self.path / _GROUPS_NAME
+        path = self.path / _GROUPS_FILE
         return read_arrays(path) if path.exists() else {}
 
     @property
@@ -126,11 +134,13 @@ class StudyFolder:
 
     def write_names(self, names: Mapping[int, str]) -> None:
         """Write samples' names, by their row in the data set."""
-        write_json(self.path / _NAMES_NAME, {str(row): name for row, name in names.items()})
+        write_json(self.path / _SAMPLE_NAMES_FILE, {str(row): name for row, name in names.items()})
 
     def read_names(self) -> dict[int, str]:
         with suppress(FileNotFoundError, DamagedFileError):
-            return {int(row): name for row, name in read_json(self.path / _NAMES_NAME).items()}
+            return {
+                int(row): name for row, name in read_json(self.path / _SAMPLE_NAMES_FILE).items()
+            }
         return {}
 
     def plans(self) -> list[Plan]:
@@ -141,26 +151,27 @@ class StudyFolder:
         plans = [
             Plan([PlannedRun(**run) for run in plan["runs"]], plan["scoring"], plan["command"])
             for plan in sorted(
-                _read_intact_json(self.path.glob(_PLANS)), key=lambda plan: plan["time"]
+                _read_intact_json(self.path.glob(_PLAN_GLOB)), key=lambda plan: plan["time"]
             )
         ]
         known = {planned.run for plan in plans for planned in plan.runs}
-        stored, unplanned = self._stored_table(), {}
+        stored = self._stored_table()
+        unplanned = {}
         for folder in sorted(self.path.glob("runs/*/")):
-            for config in _read_intact_json(
-                [] if folder.name in known else [folder / "config.json"]
-            ):
+            if folder.name in known:
+                continue
+            for config in _read_intact_json([folder / "config.json"]):
                 unplanned[folder.name] = _to_planned_run(folder.name, config)
         if stored and (unknown := runs_in(stored) - known):
-            firsts = stored.rows[stored.rows["run"].isin(unknown)].drop_duplicates("run")
-            for row in firsts.to_dict("records"):
-                unplanned.pop(
-                    row["run"], None
-                )  # Of two in one slot, the reported one must be last.
+            first_rows = stored.rows[stored.rows["run"].isin(unknown)].drop_duplicates("run")
+            for row in first_rows.to_dict("records"):
+                # Move it to the end: of two runs in one slot, the last is the one reported.
+                unplanned.pop(row["run"], None)
                 unplanned[row["run"]] = _to_planned_run(
                     row["run"], row | {"hparams": json.loads(row["hparams"])}
                 )
-        scoring = plans[-1].scoring if plans else stored.scoring if stored else {}
+        stored_scoring = stored.scoring if stored else {}
+        scoring = plans[-1].scoring if plans else stored_scoring
         return [Plan(list(unplanned.values()), scoring, ""), *plans] if unplanned else plans
 
     @property
@@ -171,7 +182,7 @@ class StudyFolder:
     def remove_if_unused(self) -> None:
         """Delete the folder if it holds only the study's settings, plans and groups."""
         if all(
-            each.name in (_STUDY_NAME, "plans", _GROUPS_NAME) for each in self.path.glob("[!.]*")
+            each.name in (_STUDY_FILE, "plans", _GROUPS_FILE) for each in self.path.glob("[!.]*")
         ):
             shutil.rmtree(self.path, ignore_errors=True)
 
@@ -190,18 +201,26 @@ class StudyFolder:
 
     def table(self, plans: Sequence[Plan] | None = None) -> CandidateTable:
         """Build the candidate table of these plans (default: all), by the last one's scoring."""
-        study, plans = self.study(), plans or self.plans()
+        study = self.study()
+        plans = plans or self.plans()
         rows: list[dict[str, Any]] = []
-        absences, environments = [], []
+        missing_runs, environments = [], []
         for planned in latest_runs(plans):
             folder = self.run(planned.run)
             state, reason = folder.status()
             run_rows = _rows_of(planned, folder, plans[-1].scoring_key) if state == "done" else None
             if run_rows is None:
-                label = "unscored" if state == "done" else state
-                place = (planned.run, planned.algorithm, planned.target)
-                about = (planned.round, planned.seed, planned.averaging)
-                absences.append(MissingRun(*place, label, reason, *about))
+                missing_run = MissingRun(
+                    run=planned.run,
+                    algorithm=planned.algorithm,
+                    target=planned.target,
+                    state="unscored" if state == "done" else state,
+                    reason=reason,
+                    round=planned.round,
+                    seed=planned.seed,
+                    averaging=planned.averaging,
+                )
+                missing_runs.append(missing_run)
             else:
                 rows += run_rows
                 environments.append(folder.read("environment"))
@@ -211,28 +230,33 @@ class StudyFolder:
             "weights": sorted({environment["weights_id"] for environment in environments}),
         }
         if len(used := provenance["weights"]) > 1:
-            mixed = f"These runs began from different weights or poolings: {', '.join(used)}."
-            study = replace(study, warnings=[*study.warnings, mixed])
+            warning = f"These runs began from different weights or poolings: {', '.join(used)}."
+            study = replace(study, warnings=[*study.warnings, warning])
         scoring = plans[-1].scoring if plans else {}
-        table = CandidateTable(study, pd.DataFrame(rows), absences, scoring, provenance, self.path)
-        stored = self._stored_table() if absences else None
+        table = CandidateTable(
+            study, pd.DataFrame(rows), missing_runs, scoring, provenance, self.path
+        )
+        stored = self._stored_table() if missing_runs else None
         return _add_stored_rows(table, stored) if stored and stored.scoring == scoring else table
 
 
 def _add_stored_rows(table: CandidateTable, stored: CandidateTable) -> CandidateTable:
     """Add the stored table's rows for finished runs whose folders are missing or damaged."""
-    if not (kept := runs_in(stored) & {absence.run for absence in table.missing_runs}):
+    if not (kept := runs_in(stored) & {missing_run.run for missing_run in table.missing_runs}):
         return table
     warnings.warn(
         f"The folders of {len(kept)} run(s) are missing or damaged, such as {min(kept)}, so their "
-        f"rows come from {stored.path}. Their own sweep's command remakes them.",
+        f"rows come from {stored.path}. To restore the folders, run the command of the sweep that "
+        "made them again.",
         stacklevel=1,
     )
     parts = [each for each in (stored.rows[stored.rows["run"].isin(kept)], table.rows) if len(each)]
     return replace(
         table,
         rows=pd.concat(parts).sort_values("run", kind="stable", ignore_index=True),
-        missing_runs=[absence for absence in table.missing_runs if absence.run not in kept],
+        missing_runs=[
+            missing_run for missing_run in table.missing_runs if missing_run.run not in kept
+        ],
         provenance={
             key: list(dict.fromkeys([*stored.provenance.get(key, []), *values]))
             for key, values in table.provenance.items()
@@ -269,8 +293,8 @@ def _rows_of(planned: PlannedRun, folder: RunFolder, key: str) -> list[dict[str,
 
 
 def _is_study(folder: Path) -> bool:
-    return os.path.exists(folder / _STUDY_NAME) or (
-        os.path.isdir(folder / "plans") and any(folder.glob(_PLANS))
+    return os.path.exists(folder / _STUDY_FILE) or (
+        os.path.isdir(folder / "plans") and any(folder.glob(_PLAN_GLOB))
     )
 
 
@@ -286,7 +310,7 @@ def _walk(root: Path) -> Iterator[StudyFolder | Path]:
 
 
 def find_studies(root: Path) -> list[StudyFolder]:
-    return [found for found in _walk(root) if isinstance(found, StudyFolder)]
+    return [entry for entry in _walk(root) if isinstance(entry, StudyFolder)]
 
 
 def find_tables(root: Path) -> list[CandidateTable]:
@@ -294,8 +318,8 @@ def find_tables(root: Path) -> list[CandidateTable]:
     if root.is_file():
         return [read_table(root)]
     return [
-        found.table() if isinstance(found, StudyFolder) else read_table(found)
-        for found in _walk(root)
+        entry.table() if isinstance(entry, StudyFolder) else read_table(entry)
+        for entry in _walk(root)
     ]
 
 

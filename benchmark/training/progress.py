@@ -35,7 +35,7 @@ def load_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
         print("The checkpoint is damaged; training from the start.", file=sys.stderr)
         return None
     check_version(folder.checkpoint_path, state.get("format_version"))
-    return state if folder.is_whole(state["files"]) else None
+    return state if folder.is_intact(state["files"]) else None
 
 
 def require_tensorboard() -> None:

@@ -16,7 +16,7 @@ from benchmark.common.label_types import LabelType, softmax
 from benchmark.store.candidates import FOLDER_COLUMN
 from benchmark.store.files import DamagedFileError, read_arrays, write_arrays
 from benchmark.store.naming import NO_TARGET
-from benchmark.store.packing import Part
+from benchmark.store.packing import PredictionsPart
 from benchmark.store.runs import Candidate, Predictions, RunFolder, Snapshot
 from selection.metrics import Groups, Metric
 from selection.statistics import finite_mean
@@ -62,7 +62,7 @@ def source_features(row: Any) -> Snapshot:
     return StoredCandidate.of(row).folder.read_candidate(row.candidate).sources
 
 
-def packed_parts(rows: pd.DataFrame) -> Iterator[Part]:
+def packed_parts(rows: pd.DataFrame) -> Iterator[PredictionsPart]:
     """Yield (run, candidate, part, arrays) for all available predictions of these candidates."""
     for row in rows.drop_duplicates(["run", "candidate"]).itertuples():
         if isinstance(getattr(row, FOLDER_COLUMN, None), str):

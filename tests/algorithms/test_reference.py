@@ -78,7 +78,7 @@ def test_mixup_mixes_inputs_and_cross_entropies_by_one_share_a_pair(batch):
     x, y = batch
     algorithm = build("Mixup", mixup_alpha=1.0)
     torch.manual_seed(5)
-    order, shares = torch.randperm(3), algorithm.shares(3)
+    order, shares = torch.randperm(3), algorithm.draw_pair_weights(3)
     expected = 0
     for i, j, share in zip(order, order.roll(-1), shares, strict=True):
         logits = algorithm.predict(share * x[i] + (1 - share) * x[j])
@@ -88,5 +88,5 @@ def test_mixup_mixes_inputs_and_cross_entropies_by_one_share_a_pair(batch):
 
 
 def test_mixup_shares_have_the_variance_of_their_beta_distribution():
-    shares = torch.tensor(build("Mixup", mixup_alpha=0.2).shares(20_000))
+    shares = torch.tensor(build("Mixup", mixup_alpha=0.2).draw_pair_weights(20_000))
     assert shares.var() == pytest.approx(1 / (4 * (2 * 0.2 + 1)), abs=0.005)

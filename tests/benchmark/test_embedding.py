@@ -53,7 +53,7 @@ def test_few_images_are_embedded_by_torch():
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [32, 8], ids=["resnet", "transformer"])
 def test_many_are_embedded_by_onnxruntime(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
+    monkeypatch.setattr(embedder, "_MIN_PIXEL_BYTES_FOR_ONNX", 0)
     backbone = resnet() if size == 32 else frozen_backbone(tiny_transformer(tmp_path), "random", 8)
     assert assert_embeds_as_torch_does(backbone, size)._onnx_function
 
@@ -91,7 +91,7 @@ class OtherWhenTraced(nn.Flatten):
 @pytest.mark.slow
 @pytest.mark.parametrize("network", [Unconvertible, Branching, OtherWhenTraced])
 def test_what_converts_badly_is_left_to_torch(monkeypatch, capsys, network):
-    monkeypatch.setattr(embedder, "_LEAST_PIXEL_BYTES", 0)
+    monkeypatch.setattr(embedder, "_MIN_PIXEL_BYTES_FOR_ONNX", 0)
     assert_embeds_as_torch_does(Backbone(network(), 48, ""), 4)
     assert capsys.readouterr().err.count("doesn't convert to ONNX") == 1
 

@@ -141,7 +141,7 @@ def test_a_large_site_goes_through_onnxruntime_to_its_last_batch(tmp_path, image
     pixels = np.stack([model.reader.pixels(path) for path in files])
     expected, sizes = model.module(torch.from_numpy(pixels)).detach(), []
     model.module.encoders[0].register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
-    monkeypatch.setattr("benchmark.inputs.embedder._LEAST_PIXEL_BYTES", pixels.nbytes)
+    monkeypatch.setattr("benchmark.inputs.embedder._MIN_PIXEL_BYTES_FOR_ONNX", pixels.nbytes)
     np.testing.assert_allclose(model.probabilities(files), expected, atol=1e-5)
     assert sizes == [1, 1]  # to trace it, and to check the graph
     torch.testing.assert_close(model.module(torch.from_numpy(pixels)), expected, atol=0, rtol=0)

@@ -131,7 +131,7 @@ def test_a_size_that_a_backbone_cannot_take_gets_a_message(tmp_path):
 
 @pytest.mark.parametrize(
     ("layer", "message"),
-    [(torch.rand_like, "another vector each time"), (lambda x: x[None], "not give one vector")],
+    [(torch.rand_like, "a different vector each time"), (lambda x: x[None], "not give one vector")],
 )
 def test_a_backbone_is_checked_as_it_loads(monkeypatch, layer, message):
     network = timm.create_model("test_resnet", num_classes=0)

@@ -219,7 +219,7 @@ def test_stored_counts_that_are_damaged_newer_or_of_another_study_are_refused(mo
     table = replace(table_of([], TOY), path=Path())
     counted = FeatureCounts(count_features(FeatureCloud([0], [0], [0])), table.study.name, "", 1)
     path = write_feature_counts(Path(), counted)
-    with pytest.raises(UserError, match="another study"):
+    with pytest.raises(UserError, match="a different study"):
         read_feature_counts(replace(table, study=STUDY))
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(UserError, match="damaged"):

@@ -1,4 +1,7 @@
-"""Which of a column's categories a model may keep, and which columns of strings are text."""
+"""Decide which of a column's categories a model may keep, and which columns of strings are text.
+
+A *site* is a domain, such as one hospital's rows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +13,18 @@ import pyarrow as pa
 from benchmark.common.cells import FEW_ROWS
 from benchmark.data.tables.columns import Column, distinct_texts
 
-_FEWEST_PEOPLE = 5
-_STRINGS_TO_JUDGE = 20_000
-_FEWEST_STRINGS_WITH_A_WORD, _MOST_WORDS = 10, 200
+# A category that fewer people have could identify them.
+_MIN_PEOPLE = 5
+# The test for short text samples this many strings, and tests their commonest words.
+_MAX_STRINGS_SAMPLED = 20_000
+_MIN_STRINGS_PER_WORD = 10
+_MAX_WORDS_TESTED = 200
 _FALSE_ALARM_RATE = 1e-4
 
 
 @dataclass(frozen=True)
 class CommonValueRule:
-    """Says which categories are common enough to store.
+    """The rule that decides which categories are common enough to store.
 
     A model's files list its categories, and a rare one can tell who someone is.
     """
@@ -33,12 +39,13 @@ class CommonValueRule:
         It needs `min_count` rows, five people, and two sites if there are several.
         """
         by_code = pd.DataFrame({"person": self.people, "site": self.sites}).groupby(codes)
-        n_rows, n_distinct = by_code.size(), by_code.nunique()
-        fewest_sites = 2 if self.min_count > 1 and np.ptp(self.sites) else 1
+        n_rows = by_code.size()
+        n_distinct = by_code.nunique()
+        min_sites = 2 if self.min_count > 1 and np.ptp(self.sites) else 1
         return n_rows[
             (n_rows >= self.min_count)
-            & (n_distinct["person"] >= min(_FEWEST_PEOPLE, self.min_count))
-            & (n_distinct["site"] >= fewest_sites)
+            & (n_distinct["person"] >= min(_MIN_PEOPLE, self.min_count))
+            & (n_distinct["site"] >= min_sites)
         ]
 
 
@@ -46,7 +53,8 @@ def without_rare_categories(
     values: np.ndarray, columns: Sequence[Column], rule: CommonValueRule
 ) -> list[Column]:
     """Return the columns with their common categories alone. One that has none is left out."""
-    kept, start = [], 0
+    kept = []
+    start = 0
     for column in columns:
         if column.categories is None:
             kept.append(column)
@@ -57,36 +65,36 @@ def without_rare_categories(
 
 
 def is_short_text(column: pa.Array, labels: np.ndarray, sites: np.ndarray, min_count: int) -> bool:
-    """Return whether strings that are mostly too rare for categories share a telling word.
+    """Return whether strings that are mostly too rare for categories predict the label.
 
     People's names and addresses share words too, but theirs say nothing about the label.
     """
-    strings, places = distinct_texts(column)
-    _, first_rows, counts = np.unique(places, return_index=True, return_counts=True)
-    if len(strings) <= FEW_ROWS or 2 * counts[counts < min_count].sum() <= len(places):
+    strings, row_codes = distinct_texts(column)
+    _, first_rows, counts = np.unique(row_codes, return_index=True, return_counts=True)
+    if len(strings) <= FEW_ROWS or 2 * counts[counts < min_count].sum() <= len(row_codes):
         return False
     # A string that is repeated, as one patient's name is, counts once.
-    rows = np.random.default_rng(0).permutation(first_rows)[:_STRINGS_TO_JUDGE]
-    words = pd.Series([strings[place].casefold() for place in places[rows]], dtype=object)
+    rows = np.random.default_rng(0).permutation(first_rows)[:_MAX_STRINGS_SAMPLED]
+    words = pd.Series([strings[code].casefold() for code in row_codes[rows]], dtype=object)
     uses = words.str.findall(r"[^\W\d_]{2,}").map(set).map(sorted).explode().dropna()
-    n_uses = uses.value_counts()[:_MOST_WORDS]
-    shared = n_uses.index[n_uses >= _FEWEST_STRINGS_WITH_A_WORD]
+    n_uses = uses.value_counts()[:_MAX_WORDS_TESTED]
+    shared = n_uses.index[n_uses >= _MIN_STRINGS_PER_WORD]
     has_word = np.zeros((len(shared), len(rows)))
     for row_of_word, word in zip(has_word, shared, strict=True):
         row_of_word[uses.index[uses == word]] = 1
-    return len(shared) > 0 and _any_tells_label(has_word, labels[rows], sites[rows])
+    return len(shared) > 0 and _any_word_predicts_label(has_word, labels[rows], sites[rows])
 
 
-def _any_tells_label(has_word: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> bool:
+def _any_word_predicts_label(has_word: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> bool:
     """Return whether some word comes with some class more often than its sites account for.
 
-    Each count is held against Poisson's tail, which errs on the side of chance, and Bonferroni's
-    rule allows for the number of tests.
+    Each count gets a conservative p-value from the Poisson distribution, with a Bonferroni
+    correction for the number of tests.
     """
     from scipy.special import pdtrc
 
     is_class = pd.get_dummies(labels, dtype=np.float32)
     observed = has_word @ is_class.to_numpy()
     expected = has_word @ is_class.groupby(sites).transform("mean").to_numpy()
-    chances = pdtrc(np.maximum(observed - 1, 0), expected)[observed > 0]
-    return bool(chances.min() * observed.size < _FALSE_ALARM_RATE)
+    p_values = pdtrc(np.maximum(observed - 1, 0), expected)[observed > 0]
+    return bool(p_values.min() * observed.size < _FALSE_ALARM_RATE)

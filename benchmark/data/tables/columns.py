@@ -1,8 +1,8 @@
-"""A table's cells, or an array of features, as a matrix of numbers.
+"""Convert a table's cells, or an array of features, to a matrix of numbers.
 
-A category is its place in its column's list. NaN is an empty cell, or a category not in the list.
-Free text stands there as a hash, so that copies are found and the digest covers it. An empty
-text is 0.
+A category becomes its index in its column's list. An empty cell, or a category that is not in the
+list, becomes NaN. Free text becomes a hash, so that copies are found and the data set's digest
+covers it, and an empty text becomes 0. A *site* is a domain, such as one hospital's rows.
 """
 
 import re
@@ -20,28 +20,34 @@ import pyarrow.compute as pc
 
 from benchmark.common import cells
 from benchmark.common.arrays import SPELLINGS, matching_names, read_named_arrays, reshape_by_sample
+from benchmark.common.csv_arrow import ColumnFilter
+from benchmark.common.csv_parser import FindMissingColumns
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.machine import usable_cores
-from benchmark.common.tables import FileTable, Lacking, Wanted, read_table
+from benchmark.common.tables import FileTable, read_table
 from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, spelling_key, to_nfc
 from benchmark.data.tables import times
 
 MAX_BYTES = 16 * 2**30
 FEATURES = "features"
-_ROWS_TO_JUDGE = 10_000
-_ROWS_AT_ONCE, _COLUMNS_AT_ONCE, _MOST_FILLING = 4096, 8, 4
+# A column's type is decided from this many of its first rows.
+_ROWS_TO_INSPECT = 10_000
+# The matrix is filled in tiles of this size, by at most this many threads.
+_TILE_ROWS = 4096
+_TILE_COLUMNS = 8
+_MAX_THREADS = 4
 HASH = "hash"
 # A word, or two signs of a script that has no spaces. A name or an address has fewer than prose.
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\pL\pM*[\pP]*(\s|$)"
-_FEWEST_WORDS = 5
+_MIN_WORDS_IN_PROSE = 5
 
 
 @dataclass(frozen=True)
 class Column:
-    """Describes one feature column, which takes `width` places in a row of the matrix."""
+    """One feature column, which takes `width` places in a row. Models store these fields."""
 
     name: str
-    # None for numbers. They are in lower case, but for those that differ by their case alone.
+    # This is None for numbers. Categories are in lower case, unless only their case differs.
     categories: list[str] | None = None
     width: int = 1  # more for a column of lists, such as embeddings
     time: str = ""  # the format of dates or durations, which are numbers of days
@@ -54,32 +60,35 @@ class Column:
 
 def read_cells(
     path: Path,
-    lacking: Lacking,
+    find_missing: FindMissingColumns,
     encoding: str,
     keep_empty_rows: bool = False,
-    numeric: Wanted = None,
+    numeric: ColumnFilter = None,
 ) -> FileTable:
     """Return a file's cells. An array of features becomes one column of lists."""
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
-        return read_table(path, lacking, encoding, keep_empty_rows, numeric)
-    named = {part: found[0] for part in SPELLINGS if (found := matching_names(part, list(arrays)))}
+        return read_table(path, find_missing, encoding, keep_empty_rows, numeric)
+    named = {
+        role: matches[0] for role in SPELLINGS if (matches := matching_names(role, list(arrays)))
+    }
     if FEATURES not in named:
         raise UserError(
-            f"It has no array called {FEATURES}, but {join_first_few(arrays)}. Save it with one."
+            f"It has no array called {FEATURES}, only {join_first_few(arrays)}. Save the inputs "
+            "under that name."
         )
     features, *others = reshape_by_sample(*(arrays[name]() for name in named.values()))
     if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
         raise UserError(f"Its {FEATURES} must be numbers, of the shape [samples, width].")
     flat = pa.array(np.ascontiguousarray(features, np.float32).ravel())
     columns = {FEATURES: pa.FixedSizeListArray.from_arrays(flat, features.shape[1])}
-    for part, values in zip(list(named)[1:], others, strict=True):
+    for role, values in zip(list(named)[1:], others, strict=True):
         if values.shape != features.shape[:1] or values.dtype.kind not in "fiubU":
             raise UserError(
-                f"Its {part} must be a number or a name for each of {len(features):,} samples."
+                f"Its {role} must be a number or a name for each of {len(features):,} samples."
             )
-        columns[part.removesuffix("s")] = pa.array(values)
+        columns[role.removesuffix("s")] = pa.array(values)
     return FileTable(pa.table(columns))
 
 
@@ -88,13 +97,13 @@ def from_frame(frame: pd.DataFrame) -> pa.Table:
 
     A column that mixes text with other cells becomes text, and so do the bands of `pd.cut`.
     """
-    if len(twice := frame.columns[frame.columns.duplicated()]):
-        raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
-    kinds = frame.dtypes.astype(str).str.match("category|interval|period|object")
-    frame = frame.astype(dict.fromkeys(frame.columns[kinds], object))
+    if len(repeated := frame.columns[frame.columns.duplicated()]):
+        raise UserError(f"Two columns are called '{repeated[0]}'. Rename or remove one.")
+    may_hold_objects = frame.dtypes.astype(str).str.match("category|interval|period|object")
+    frame = frame.astype(dict.fromkeys(frame.columns[may_hold_objects], object))
     is_text = [
         name
-        for name in frame.columns[kinds]
+        for name in frame.columns[may_hold_objects]
         if {str, np.str_, pd.Interval, pd.Period} & {*map(type, frame[name].to_numpy())}
     ]
     return pa.Table.from_pandas(frame.astype(dict.fromkeys(is_text, "string")))
@@ -107,36 +116,37 @@ def _dictionary_encode(column: pa.Array) -> pa.DictionaryArray:
 def distinct_texts(column: pa.Array) -> tuple[list[str], np.ndarray]:
     """Return the distinct cells as tidy text, and each row's index among them. 1.0 becomes 1."""
     coded = _dictionary_encode(column)
-    found = (to_nfc(" ".join(cell.split())) for cell in coded.dictionary.to_pylist())
-    return list(found), coded.indices.to_numpy()
+    texts = (to_nfc(" ".join(cell.split())) for cell in coded.dictionary.to_pylist())
+    return list(texts), coded.indices.to_numpy()
 
 
-def cast_numeric_columns(table: pa.Table, wanted: Callable[[str], bool]) -> pa.Table:
-    """Return the table with each wanted column cast to numbers, if all its cells are plain ones.
+def cast_numeric_columns(table: pa.Table, should_cast: Callable[[str], bool]) -> pa.Table:
+    """Return the table with the chosen columns cast to numbers, if all its cells are plain ones.
 
     A cast needs no regular expression, and spares every later step one. Nothing is cast if the
-    table has decimal commas, since 1.234 is then no plain number.
+    table has decimal commas, since 1.234 then means 1234.
     """
-    places = [
-        at
-        for at, name in enumerate(table.column_names)
-        if wanted(name) and cells.is_text(table[at])
+    positions = [
+        position
+        for position, name in enumerate(table.column_names)
+        if should_cast(name) and cells.is_text(table[position])
     ]
-    columns, rest = table.columns, []
+    columns = table.columns
+    uncast_numbers = []
     with ThreadPoolExecutor(usable_cores()) as pool:
-        for at, found in zip(
-            places, pool.map(_numbers_or_top, map(table.column, places)), strict=True
+        for position, parsed in zip(
+            positions, pool.map(_numbers_or_first_cells, map(table.column, positions)), strict=True
         ):
-            if not cells.is_text(found):
-                columns[at] = found
-            elif cells.share_of_numbers(found) > 0.5:
-                rest.append(found)
-    if cells.usual_decimal_mark(rest) != ".":
+            if not cells.is_text(parsed):
+                columns[position] = parsed
+            elif cells.is_mostly_numbers(parsed):
+                uncast_numbers.append(parsed)
+    if cells.usual_decimal_mark(uncast_numbers) != ".":
         return table
     return pa.table(columns, table.column_names, metadata=table.schema.metadata)
 
 
-def _numbers_or_top(column: pa.ChunkedArray) -> pa.Array:
+def _numbers_or_first_cells(column: pa.ChunkedArray) -> pa.Array:
     """Return a column as numbers, or else its first cells as text.
 
     Markers for an empty cell other than "" are slow to look for, so they are tried second.
@@ -146,24 +156,30 @@ def _numbers_or_top(column: pa.ChunkedArray) -> pa.Array:
         has_nan = pa.types.is_floating(numbers.type) and pc.any(pc.is_nan(numbers)).as_py()
         if not has_nan:
             return numbers
-    numbers = _cast(text := cells.empty_cells_to_nulls(text))
-    return text[:_ROWS_TO_JUDGE] if numbers is None else numbers
+    text = cells.empty_cells_to_nulls(text)
+    numbers = _cast(text)
+    return text[:_ROWS_TO_INSPECT] if numbers is None else numbers
 
 
 def _cast(text: pa.Array) -> pa.Array | None:
-    for kind in (pa.int64(), pa.float64()):
+    for number_type in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            text[: cells.FEW_ROWS].cast(kind)  # A cast that fails is slow, so let it fail early.
-            return text.cast(kind)
+            text[: cells.FEW_ROWS].cast(
+                number_type
+            )  # A cast that fails is slow, so let it fail early.
+            return text.cast(number_type)
     return None
 
 
 def _is_prose(name: str, column: pa.Array) -> bool:
     if not cells.is_text(column) or cells.is_id_name(name):
         return False
-    top = column.drop_null()[:_ROWS_TO_JUDGE]
-    is_varied = len(top.unique()) > max(cells.FEW_ROWS, len(top) / 2)
-    return is_varied and pc.mean(pc.count_substring_regex(top, _WORD)).as_py() >= _FEWEST_WORDS
+    first_rows = column.drop_null()[:_ROWS_TO_INSPECT]
+    is_varied = len(first_rows.unique()) > max(cells.FEW_ROWS, len(first_rows) / 2)
+    return (
+        is_varied
+        and pc.mean(pc.count_substring_regex(first_rows, _WORD)).as_py() >= _MIN_WORDS_IN_PROSE
+    )
 
 
 def as_text(column: pa.Array) -> list[str]:
@@ -173,19 +189,19 @@ def as_text(column: pa.Array) -> list[str]:
 
 def text_columns(table: pa.Table, columns: Sequence[Column]) -> dict[str, list[str]]:
     """Return the cells of each column of free text, by the column's name."""
-    wanted = [column for column in columns if column.text]
-    found = zip(wanted, column_positions(table.column_names, wanted), strict=True)
+    free_text = [column for column in columns if column.text]
+    pairs = zip(free_text, column_positions(table.column_names, free_text), strict=True)
     return {
-        x.name: as_text(cells.empty_cells_to_nulls(cells.plain_column(table[at])))
-        for x, at in found
+        x.name: as_text(cells.empty_cells_to_nulls(cells.plain_column(table[position])))
+        for x, position in pairs
     }
 
 
 def _count_unseen_categories(column: Column, raw: pa.DictionaryArray) -> Counter[str]:
-    names, places = distinct_texts(cells.empty_cells_to_nulls(raw.dictionary))
-    counts = np.bincount(places, np.bincount(raw.indices.to_numpy())).astype(int).tolist()
-    found = zip(names, _category_codes(column, names), counts, strict=True)
-    return Counter({name: count for name, code, count in found if name and np.isnan(code)})
+    names, indices = distinct_texts(cells.empty_cells_to_nulls(raw.dictionary))
+    counts = np.bincount(indices, np.bincount(raw.indices.to_numpy())).astype(int).tolist()
+    triples = zip(names, _category_codes(column, names), counts, strict=True)
+    return Counter({name: count for name, code, count in triples if name and np.isnan(code)})
 
 
 def text_column(name: str) -> Column:
@@ -198,15 +214,16 @@ def describe_column(name: str, column: pa.Array, names: ColumnNames, sites: np.n
     A column of mostly numbers holds numbers, so that a slip in one cell is later refused by its
     row.
     """
-    numerals, has_codes = cells.strip_percent_signs(column), names.has_codes(name)
-    if names.has_text(name) or (not has_codes and _is_prose(name, numerals)):
+    cleaned = cells.strip_percent_signs(column)
+    has_codes = names.has_codes(name)
+    if names.has_text(name) or (not has_codes and _is_prose(name, cleaned)):
         return text_column(name)
-    if not has_codes and (format := times.time_format(name, numerals, names.date_format)):
+    if not has_codes and (format := times.time_format(name, cleaned, names.date_format)):
         return Column(name, time=format)
     if cells.is_list(column):
         return Column(name, width=cells.parse_vectors(name, column[:1]).shape[1])
     if cells.is_text(column):
-        is_number = cells.share_of_numbers(numerals.drop_null()[:_ROWS_TO_JUDGE]) > 0.5
+        is_number = cells.is_mostly_numbers(cleaned.drop_null()[:_ROWS_TO_INSPECT])
     else:
         is_number = cells.is_numeric(column) or pa.types.is_null(column.type)
         if not (is_number or pa.types.is_temporal(column.type)):
@@ -218,11 +235,11 @@ def describe_column(name: str, column: pa.Array, names: ColumnNames, sites: np.n
 
 def _categories(column: pa.Array, sites: np.ndarray) -> list[str]:
     """Return a column's values. Letter case counts only where one site uses two cases of a name."""
-    spellings, places = distinct_texts(column)
+    spellings, indices = distinct_texts(column)
     folded = {spelling.casefold() for spelling in spellings}
     case_matters: set[str] = set()
     if len(folded) < len(set(spellings)):
-        uses = pd.DataFrame({"place": places, "site": sites}).drop_duplicates().to_numpy().tolist()
+        uses = pd.DataFrame({"place": indices, "site": sites}).drop_duplicates().to_numpy().tolist()
         spellings_by_site = {(spellings[place], site) for place, site in uses}
         n_spellings = Counter((spelling.casefold(), site) for spelling, site in spellings_by_site)
         case_matters = {name for (name, _), count in n_spellings.items() if count > 1}
@@ -254,26 +271,29 @@ def as_matrix(
     """
     if (width := sum(column.width for column in columns)) > MAX_COLUMNS:
         raise UserError(f"It has {width:,} features, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
-    found = column_positions(table.column_names, columns)
-    numeric = [at for column, at in zip(columns, found, strict=True) if column.is_numeric]
-    top = table.slice(0, _ROWS_TO_JUDGE)
-    mark = cells.usual_decimal_mark(
-        x for x in (cells.plain_column(top[at]) for at in numeric) if not cells.is_list(x)
+    positions = column_positions(table.column_names, columns)
+    numeric = [
+        position for column, position in zip(columns, positions, strict=True) if column.is_numeric
+    ]
+    first_rows = table.slice(0, _ROWS_TO_INSPECT)
+    decimal_mark = cells.usual_decimal_mark(
+        x
+        for x in (cells.plain_column(first_rows[position]) for position in numeric)
+        if not cells.is_list(x)
     )
     matrix = np.empty((table.num_rows, width), np.float32)
     starts = np.cumsum([0, *(column.width for column in columns)])
 
-    def values_of(column: Column, at: int) -> np.ndarray:
-        raw = cells.plain_column(table[at])
+    def values_of(column: Column, position: int) -> np.ndarray:
+        raw = cells.plain_column(table[position])
         if column.categories is not None:
             coded = _dictionary_encode(raw)
             if unseen_categories is not None and column.categories:
                 unseen_categories[column.name] = _count_unseen_categories(column, coded)
-            names, places = distinct_texts(coded.dictionary)
-            return _category_codes(column, names)[places].astype(np.float32)[
-                coded.indices.to_numpy(), None
-            ]
-        values = _column_values(column, raw, mark).reshape(len(raw), -1)
+            names, indices = distinct_texts(coded.dictionary)
+            codes = _category_codes(column, names)[indices].astype(np.float32)
+            return codes[coded.indices.to_numpy(), None]
+        values = _column_values(column, raw, decimal_mark).reshape(len(raw), -1)
         if values.shape[1] != column.width:
             raise UserError(
                 f"Its '{column.name}' has {values.shape[1]} value(s) a row, not {column.width}."
@@ -286,32 +306,36 @@ def as_matrix(
 
     def fill(first: int) -> None:
         """Write some columns in tiles, since a whole column would fetch every row from memory."""
-        own = slice(first, last := min(first + _COLUMNS_AT_ONCE, len(columns)))
-        parts = [x if order is None else x[order] for x in map(values_of, columns[own], found[own])]
-        for start in range(0, len(matrix), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+        last = min(first + _TILE_COLUMNS, len(columns))
+        tile_columns = slice(first, last)
+        parts = [
+            x if order is None else x[order]
+            for x in map(values_of, columns[tile_columns], positions[tile_columns])
+        ]
+        for start in range(0, len(matrix), _TILE_ROWS):
+            rows = slice(start, start + _TILE_ROWS)
             tile = matrix[rows, starts[first] : starts[last]]
             np.concatenate([x[rows] for x in parts], 1, tile)
 
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_FILLING)) as pool:
-        list(pool.map(fill, range(0, len(columns) if len(matrix) else 0, _COLUMNS_AT_ONCE)))
+    with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
+        list(pool.map(fill, range(0, len(columns) if len(matrix) else 0, _TILE_COLUMNS)))
     return matrix
 
 
 def column_positions(header: list[str], columns: Sequence[Column]) -> list[int]:
     """Return each column's position in the header, by its exact name or else its only variant."""
     exact, alike = defaultdict(list), defaultdict(list)
-    for at, name in enumerate(header):
-        exact[name].append(at)
-        alike[column_key(name)].append(at)
-    found = {x.name: exact.get(x.name) or alike[column_key(x.name)] for x in columns}
-    if absent := [name for name in found if not found[name]]:
+    for position, name in enumerate(header):
+        exact[name].append(position)
+        alike[column_key(name)].append(position)
+    positions = {x.name: exact.get(x.name) or alike[column_key(x.name)] for x in columns}
+    if absent := [name for name in positions if not positions[name]]:
         raise UserError(
             f"It lacks the column(s) {join_first_few(absent)}. Add them, even if they are empty."
         )
-    if twice := [name for name in found if len(found[name]) > 1]:
-        raise UserError(f"Two columns are called '{twice[0]}'. Rename or remove one.")
-    return [found[column.name][0] for column in columns]
+    if repeated := [name for name in positions if len(positions[name]) > 1]:
+        raise UserError(f"Two columns are called '{repeated[0]}'. Rename or remove one.")
+    return [positions[column.name][0] for column in columns]
 
 
 def row_hashes(values: np.ndarray) -> np.ndarray:
@@ -335,24 +359,26 @@ def _category_codes(column: Column, names: Sequence[str]) -> np.ndarray:
 
 
 def _column_values(column: Column, raw: pa.Array, decimal_mark: str) -> np.ndarray:
-    """Return the numbers of a column that is no category: hashes, days, lists or measurements."""
+    """Return the numbers of a non-categorical column: hashes, days, lists or measurements."""
     if column.text:
         names, codes = distinct_texts(cells.empty_cells_to_nulls(raw))
-        hashes = pd.util.hash_array(distinct := np.array(names, dtype=object))
-        hashes = (hashes * (distinct != ""))[codes]
+        distinct = np.array(names, dtype=object)
+        hashes = pd.util.hash_array(distinct)
+        hashes[distinct == ""] = 0
+        hashes = hashes[codes]
         return np.stack([hashes >> 40, hashes & 0xFFFFFF], 1)  # float32 holds 24 bits.
-    numerals = cells.strip_percent_signs(raw)
+    cleaned = cells.strip_percent_signs(raw)
     if column.time:
-        return times.to_days(column.name, numerals, column.time)
+        return times.to_days(column.name, cleaned, column.time)
     if pa.types.is_temporal(raw.type):
         raise UserError(f"Its '{column.name}' holds times, and the model takes numbers there.")
     if cells.is_list(raw):
         return cells.parse_vectors(column.name, raw)
-    if pa.types.is_float64(numerals.type):  # Then one that is too large is named by its row.
-        numerals = numerals.cast(pa.float32(), safe=False)
+    if pa.types.is_float64(cleaned.type):  # Then one that is too large is named by its row.
+        cleaned = cleaned.cast(pa.float32(), safe=False)
     try:
         return cells.parse_numbers(
-            column.name, cells.normalise_notation(numerals, decimal_mark)[0], may_be_empty=True
+            column.name, cells.normalise_notation(cleaned, decimal_mark)[0], may_be_empty=True
         )
     except UserError as error:
         remedy = f"If it holds codes, train with columns.categories=[{column.name}]."

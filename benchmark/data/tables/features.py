@@ -1,4 +1,7 @@
-"""Which of a table's columns are features, and which of those are too good to be true."""
+"""Decide which of a table's columns are features, and refuse any that leaks the label.
+
+A *site* is a domain, such as one hospital's rows.
+"""
 
 import math
 from collections import Counter
@@ -17,9 +20,12 @@ from benchmark.data.tables import times
 from benchmark.data.tables.categories import is_short_text
 from benchmark.data.tables.columns import Column, describe_column, distinct_texts, text_column
 
-_ROWS_TO_JUDGE = 5000
-_GIVEAWAY = 0.03
-_CHANCE = 0.01
+# The tests for leaks and for chance repeats use this many random rows.
+_ROWS_TO_SAMPLE = 5000
+# A column leaks the label if sorting by it leaves less than this fraction of the label changes.
+_LEAK_RATIO = 0.03
+# Equal rows count as copies only if a row is less likely than this to equal another by chance.
+_MAX_CHANCE_OF_REPEAT = 0.01
 
 
 def feature_columns(
@@ -29,12 +35,14 @@ def feature_columns(
 
     A column with no value at all is neither. `labels` and `sites` are in the table's order.
     """
-    kept, ids, index = [], [], cells.pandas_index_columns(table)
-    times_named = Counter(table.column_names)
+    kept = []
+    ids = []
+    index = cells.pandas_index_columns(table)
+    name_counts = Counter(table.column_names)
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if names.role_of(name) not in (None, "path"):
             continue
-        if name and times_named[name] > 1:
+        if name and name_counts[name] > 1:
             raise UserError(f"Two columns are called '{name}'. Rename or remove one.")
         raw = cells.plain_column(chunks)
         if raw.is_null(nan_is_null=True).true_count == len(raw) and not names.keeps(name):
@@ -49,9 +57,10 @@ def feature_columns(
             )
         may_be_text = categories and not (names.has_codes(name) or cells.is_id_name(name))
         if may_be_text and is_short_text(raw, labels, sites, names.min_count):
-            column, categories = text_column(name), []
-        is_own_to_each = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
-        is_id = is_own_to_each or (not column.text and cells.is_id(name, raw, index))
+            column = text_column(name)
+            categories = []
+        is_mostly_unique = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
+        is_id = is_mostly_unique or (not column.text and cells.is_id(name, raw, index))
         if is_id and not names.keeps(name):
             ids.append(name or "(unnamed)")
         else:
@@ -63,9 +72,9 @@ def require_features(columns: list[Column]) -> list[Column]:
     """Return the columns, or refuse a table that has none."""
     if not columns:
         raise UserError(
-            "It has no column called path, and none of features. Add a column that lists images, "
-            "or columns of numbers or categories. For short texts, set columns.text=[NAME]; for "
-            "rare categories, a lower columns.min_count."
+            "It has no column called path, and no feature columns. Add a column that lists "
+            "images, or columns of numbers or categories. For short texts, set "
+            "columns.text=[NAME]; for rare categories, a lower columns.min_count."
         )
     return columns
 
@@ -77,26 +86,24 @@ def discrete_columns(
 
     A column that is ignored as a feature is among them, since it still tells who is who.
     """
-    found = {}
+    discrete = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if names.role_of(name) not in (None, "ignore") or names.keeps(name):
             continue
         if pa.types.is_nested(chunks.type) or pa.types.is_binary(chunks.type):
             continue
         raw = empty_cells_to_nulls(cells.plain_column(chunks))
-        # The top tells a measurement, whose many values are slow to list.
+        # Skip a measurement as soon as its first cells show it, as listing its values is slow.
         if pa.types.is_float64(raw.type) and (raw[:100].to_numpy(False) % 1 > 0).any():
             continue
         if encode_column(*distinct_texts(raw.drop_null()[:100])) and not cells.is_list(raw):
-            (distinct, places), formats = (
-                distinct_texts(raw),
-                times.formats_of(raw, names.date_format),
-            )
-            # Dates meet by chance, where a birth date comes with each of a patient's visits.
+            (distinct, row_codes) = distinct_texts(raw)
+            formats = times.formats_of(raw, names.date_format)
+            # Mostly distinct dates repeat only by chance. A birth date repeats with each visit.
             is_time = formats == [times.DURATION] or (formats and 4 * len(distinct) > 3 * len(raw))
-            if not is_time and (column := encode_column(distinct, places[order])):
-                found[name] = column
-    return found
+            if not is_time and (column := encode_column(distinct, row_codes[order])):
+                discrete[name] = column
+    return discrete
 
 
 def check_label_leaks(
@@ -106,29 +113,32 @@ def check_label_leaks(
 
     When the rows are sorted by such a column, neighbours hardly ever differ in their label.
     """
-    rows = np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]
-    labels, found, start = labels[rows], [], 0
+    rows = np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_SAMPLE]
+    labels = labels[rows]
+    leaking = []
+    start = 0
     by_chance = np.count_nonzero(np.diff(labels))
     for column in columns:
         ordered = labels[np.argsort(values[rows, start], kind="stable")]
-        # Beyond the changes that must come between one class and the next.
+        # Don't count the changes that must come between one class and the next.
         changes = np.count_nonzero(np.diff(ordered)) - labels.max()
-        if column.width == 1 and by_chance > cells.FEW_ROWS and changes < _GIVEAWAY * by_chance:
-            found.append(column.name)
+        if column.width == 1 and by_chance > cells.FEW_ROWS and changes < _LEAK_RATIO * by_chance:
+            leaking.append(column.name)
         start += column.width
-    if found := [name for name in found if name not in allowed]:
+    if leaking := [name for name in leaking if name not in allowed]:
         raise UserError(
-            f"These columns give the label away by themselves: {join_first_few(found)}. If one is "
-            "not known "
-            f"before the label is, set columns.ignore=[{found[0]}]; if it is, "
-            f"columns.keep=[{found[0]}]."
+            f"These columns give the label away by themselves: {join_first_few(leaking)}. If one "
+            f"is not known before the label is, set columns.ignore=[{leaking[0]}]; if it is, "
+            f"columns.keep=[{leaking[0]}]."
         )
 
 
-def repeat_by_chance(values: np.ndarray) -> bool:
+def can_rows_repeat_by_chance(values: np.ndarray) -> bool:
     """Return whether the columns have so few values that equal rows need not be copies."""
-    sample = values[np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_JUDGE]]
+    sample = values[np.random.default_rng(0).permutation(len(values))[:_ROWS_TO_SAMPLE]]
     counts = (np.unique(column, return_counts=True)[1] for column in sample.T)
     n_pairs = max(len(sample) * (len(sample) - 1), 1)
-    # Of a row meeting its like, were the columns independent.
-    return len(values) * math.prod(int(x @ (x - 1)) / n_pairs for x in counts) > _CHANCE
+    # This is the expected number of rows that equal a given row, if the columns are independent.
+    return (
+        len(values) * math.prod(int(x @ (x - 1)) / n_pairs for x in counts) > _MAX_CHANCE_OF_REPEAT
+    )

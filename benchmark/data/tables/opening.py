@@ -27,10 +27,12 @@ from benchmark.data.tables.folders import read_tables, table_files
 from benchmark.data.tables.parsing import ParsedTable, parse_table
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
-# Raise this when a file gives other numbers.
+# Increase this whenever a change to parsing gives different values, so that caches are rebuilt.
 _PARSING_VERSION = 8
-_ABOUT_IMAGES = re.compile(r"(?i)metadata|labels|annotations|manifest")
-_ENTRIES_TO_SEE = 20_000
+# A table with such a name probably describes the images beside it.
+_IMAGE_METADATA_NAME = re.compile(r"(?i)metadata|labels|annotations|manifest")
+# The search for images beside a table stops after this many files. A folder counts as ten.
+_MAX_ENTRIES_SEARCHED = 20_000
 
 
 def is_table(path: Path, names: ColumnNames) -> bool:
@@ -54,53 +56,58 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
     """Return a table as a data set, parsing it only if the cache lacks it."""
     files = {os.path.relpath(x, path): file_digest(x) for x in table_files(path)}
     cached = cache_dir / "tables" / f"{digest([files, asdict(names), _PARSING_VERSION])}.npy"
-    about_path, ids_path = cached.with_suffix(".json"), cached.with_suffix(".safetensors")
+    description_path = cached.with_suffix(".json")
+    row_arrays_path = cached.with_suffix(".safetensors")
 
     def parse(file: BinaryIO) -> None:
         try:
-            read = read_tables(path, names, partial(names.missing_roles, names.required))
-            values, ids, about = parse_table(read, path.name, names)
-            del read
+            file_table = read_tables(path, names, partial(names.missing_roles, names.required))
+            values, row_arrays, description = parse_table(file_table, path.name, names)
+            del file_table
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
-        write_arrays(ids_path, ids)
-        write_json(about_path, about)
+        write_arrays(row_arrays_path, row_arrays)
+        write_json(description_path, description)
         np.save(file, values)
         pa.default_memory_pool().release_unused()
 
     try:
-        read_json(about_path), read_arrays(ids_path)
+        read_json(description_path), read_arrays(row_arrays_path)
     except (FileNotFoundError, DamagedFileError):
         cached.unlink(missing_ok=True)
-    values, about, ids = cached_array(cached, parse), read_json(about_path), read_arrays(ids_path)
+    values = cached_array(cached, parse)
+    description = read_json(description_path)
+    row_arrays = read_arrays(row_arrays_path)
     if names.column("path") and path.is_file():
         _check_for_images(path, len(values))
     name = path.resolve().name if path.is_dir() else path.name.partition(".")[0] or path.name
-    return build_dataset(to_nfc(name), names, (values, ids, about))
+    return build_dataset(to_nfc(name), names, (values, row_arrays, description))
 
 
 def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
     """Return the data set that a parsed table describes."""
-    values, ids, about = table
-    columns = tuple(Column(**each) for each in about["columns"])
+    values, row_arrays, description = table
+    columns = tuple(Column(**each) for each in description["columns"])
     starts = np.cumsum([0, *(column.width for column in columns)])
     return Dataset(
         name=name,
-        quantities=ids.get("quantity"),
+        numeric_labels=row_arrays.get("quantity"),
         domains_are_periods=bool(names.column("time")),
-        texts={x.name: json.loads(ids[f"text {x.name}"].tobytes()) for x in columns if x.text},
-        domains=tuple(about["domains"]),
-        short_names=short_domain_names(about["domains"]),
-        classes=tuple(about["classes"]),
-        labels=ids["label"],
-        domain_ids=ids["domain"],
-        groups=ids.get("group"),
-        are_groups_stated=about["are_groups_stated"],
+        texts={
+            x.name: json.loads(row_arrays[f"text {x.name}"].tobytes()) for x in columns if x.text
+        },
+        domains=tuple(description["domains"]),
+        short_names=short_domain_names(description["domains"]),
+        classes=tuple(description["classes"]),
+        labels=row_arrays["label"],
+        domain_ids=row_arrays["domain"],
+        groups=row_arrays.get("group"),
+        are_groups_stated=description["are_groups_stated"],
         min_count=names.min_count,
-        images_digest=about["digest"],
-        warnings=tuple(about["warnings"]),
-        hashes=ids["hash"],
-        row_numbers=ids["row"],
+        images_digest=description["digest"],
+        warnings=tuple(description["warnings"]),
+        hashes=row_arrays["hash"],
+        row_numbers=row_arrays["row"],
         values=values,
         columns=columns,
         subgroups={
@@ -114,13 +121,14 @@ def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
 def _check_for_images(path: Path, n_rows: int) -> None:
     """Refuse a table that seems to describe images beside it, and not to be the data itself."""
     counts: Counter[tuple[str, ...]] = Counter()
-    site_predictions = 0
+    n_entries_seen = 0
     for folder, _, files in os.walk(path.parent):
-        top = Path(folder).relative_to(path.parent).parts[:1]
-        counts[top] += sum(name.lower().endswith(IMAGE_SUFFIXES) for name in files)
-        if (site_predictions := site_predictions + 10 + len(files)) > _ENTRIES_TO_SEE:
+        top_folder = Path(folder).relative_to(path.parent).parts[:1]
+        counts[top_folder] += sum(name.lower().endswith(IMAGE_SUFFIXES) for name in files)
+        n_entries_seen += 10 + len(files)
+        if n_entries_seen > _MAX_ENTRIES_SEARCHED:
             break
-    is_named = _ABOUT_IMAGES.search(path.name) and counts.total() >= min(n_rows / 2, 1000)
+    is_named = _IMAGE_METADATA_NAME.search(path.name) and counts.total() >= min(n_rows / 2, 1000)
     if is_named or n_rows in (*counts.values(), counts.total()):
         raise UserError(
             f"{path} lies beside {counts.total():,} images, and has no column called path. To "

@@ -1,4 +1,10 @@
-"""A table's cells as classes, sites, groups and features."""
+"""A table's cells as classes, sites, groups and features.
+
+A *site* is a domain, such as one hospital's rows. A *group* is a set of related rows, such as one
+patient's, and is *stated* if the table has a column for it. The per-row arrays are cached under the
+keys `domain`, `label`, `quantity` (a numeric label), `row` (the row's number in the file), `hash`,
+`group`, and `text NAME` for each column of free text.
+"""
 
 import hashlib
 import json
@@ -36,16 +42,18 @@ from benchmark.data.tables.columns import (
     text_columns,
 )
 from benchmark.data.tables.features import (
+    can_rows_repeat_by_chance,
     check_label_leaks,
     discrete_columns,
     feature_columns,
-    repeat_by_chance,
     require_features,
 )
 from benchmark.data.tables.times import split_into_periods
 
 ONE_SITE = "the labelled site"
-_ROWS_TO_JUDGE = 100_000
+# Codes for missing values are looked for in about this many rows.
+_ROWS_TO_SAMPLE = 100_000
+# It holds the matrix of features, the per-row arrays, and a description that JSON can store.
 ParsedTable = tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]
 
 
@@ -55,131 +63,157 @@ def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
     names.check(names.required, table.column_names)
     if not table.num_rows:
         raise UserError("It has no rows. Add one for each sample under the header.")
-    parts = {names.role_of(name): table[at] for at, name in enumerate(table.column_names)}
-    if "time" in parts:
+    by_role = {
+        names.role_of(name): table[position] for position, name in enumerate(table.column_names)
+    }
+    if "time" in by_role:
         domains, sites = split_into_periods(
-            names.time, cells.plain_column(parts["time"]), names.date_format
+            names.time, cells.plain_column(by_role["time"]), names.date_format
         )
-    elif "domain" in parts:
-        domains, sites = _encode_names(names.domain, parts["domain"])
+    elif "domain" in by_role:
+        domains, sites = _encode_names(names.domain, by_role["domain"])
     else:
-        domains, sites = [ONE_SITE], np.zeros(len(table), np.int64)
-    warnings, ids = file.warnings, {"domain": sites}
+        domains = [ONE_SITE]
+        sites = np.zeros(len(table), np.int64)
+    warnings = file.warnings
+    row_arrays = {"domain": sites}
     if names.task == REGRESSION:
-        ids["quantity"] = parse_numeric_labels(names.label, cells.plain_column(parts["label"]))
-        check_numeric_labels("It", ids["quantity"], names)
-        classes, labels = [names.label], np.zeros(len(table), np.int64)
+        row_arrays["quantity"] = parse_numeric_labels(
+            names.label, cells.plain_column(by_role["label"])
+        )
+        check_numeric_labels("It", row_arrays["quantity"], names)
+        classes = [names.label]
+        labels = np.zeros(len(table), np.int64)
         check_size_limits("It", len(domains), 1)
     else:
-        classes, labels = _encode_names(names.label, parts["label"], sites)
+        classes, labels = _encode_names(names.label, by_role["label"], sites)
         file.check_classes(classes)
         check_task("It", dict(zip(classes, np.bincount(labels).tolist(), strict=True)), names.task)
         check_size_limits("It", len(domains), len(classes))
-        pairs = zip(*np.divmod(np.unique(sites * len(classes) + labels), len(classes)), strict=True)
+        # Each (site, class) pair that occurs stands in for its rows in the checks.
+        pair_codes = np.unique(sites * len(classes) + labels)
+        pairs = [divmod(code, len(classes)) for code in pair_codes]
         present = [Sample(domains[site], classes[label], "", "") for site, label in pairs]
         warnings += check_classes(title, present, "row")
-    stated = _group_hashes(parts["group"]) if "group" in parts else None
-    if stated is not None and not names.group:
-        arms = encode_column(*distinct_texts(cells.plain_column(parts["group"])))
+    stated_groups = _group_hashes(by_role["group"]) if "group" in by_role else None
+    if stated_groups is not None and not names.group:
+        arms = encode_column(*distinct_texts(cells.plain_column(by_role["group"])))
         if arms and is_like_trial_arms(arms.codes, sites):
-            names, stated = replace(names, keep=[*names.keep, "group"]), None
+            names = replace(names, keep=[*names.keep, "group"])
+            stated_groups = None
     # DomainBed's order: by domain, and then by class.
     order = np.lexsort((labels, sites))
-    ids = {name: x[order] for name, x in (ids | {"label": labels}).items()} | {"row": order + 1}
+    row_arrays["label"] = labels
+    row_arrays = {name: array[order] for name, array in row_arrays.items()}
+    row_arrays["row"] = order + 1
     columns, values, notes = _read_features(
-        table, names, ids, None if stated is None else stated[order]
+        table, names, row_arrays, None if stated_groups is None else stated_groups[order]
     )
-    content: list[Any] = [
+    hashed_content: list[Any] = [
         hashlib.sha256(values.data).hexdigest(),
         [(x.categories, x.width) for x in columns],
     ]
     for name, column in text_columns(table, columns).items():
-        ids[f"text {name}"] = np.frombuffer(json.dumps([column[x] for x in order]).encode(), "u1")
+        row_arrays[f"text {name}"] = np.frombuffer(
+            json.dumps([column[x] for x in order]).encode(), "u1"
+        )
     # These change how runs encode the values, and so must change the runs' names.
     if names.min_count > 1 and any(x.categories for x in columns):
-        content.append(names.min_count)
+        hashed_content.append(names.min_count)
     if codes := _missing_codes(values, columns):
-        content.append(codes)
+        hashed_content.append(codes)
         notes.append(
             f"The column(s) {join_first_few(codes)} hold a number such as -9999, far from their "
-            "others. It "
-            "is read as a category of its own, and not as a measurement."
+            "others. It is read as a category of its own, and not as a measurement."
         )
-    about = {
+    description = {
         "classes": classes,
         "domains": domains,
         "columns": list(map(asdict, columns)),
-        "are_groups_stated": stated is not None,
+        "are_groups_stated": stated_groups is not None,
         "warnings": [*warnings, *notes],
-        "digest": digest(content, 32),
+        "digest": digest(hashed_content, 32),
     }
-    return values, ids, about
+    return values, row_arrays, description
 
 
 def _missing_codes(values: np.ndarray, columns: list[Column]) -> dict[str, list[float]]:
     """Return the codes for missing values, by the name of each column of numbers that has any."""
     starts = np.cumsum([0, *(column.width for column in columns)])
-    sample = values[:: len(values) // _ROWS_TO_JUDGE + 1]
-    found = {
+    sample = values[:: len(values) // _ROWS_TO_SAMPLE + 1]
+    codes_by_column = {
         column.name: find_missing_codes(sample[:, start])
         for column, start in zip(columns, starts, strict=False)
         if column.is_numeric and column.width == 1
     }
-    return {name: codes for name, codes in found.items() if codes}
+    return {name: codes for name, codes in codes_by_column.items() if codes}
 
 
 def _read_features(
-    table: pa.Table, names: ColumnNames, ids: dict[str, np.ndarray], stated: np.ndarray | None
+    table: pa.Table,
+    names: ColumnNames,
+    row_arrays: dict[str, np.ndarray],
+    stated_groups: np.ndarray | None,
 ) -> tuple[list[Column], np.ndarray, list[str]]:
     """Return the feature columns, their values and warnings.
 
-    It also adds each row's `hash` and `group` to `ids`.
+    It also adds each row's `hash` and `group` to `row_arrays`.
     """
-    order, sites = ids["row"] - 1, ids["domain"]
-    labels = quantile_bins(ids["quantity"], ids["quantity"]) if "quantity" in ids else ids["label"]
+    order = row_arrays["row"] - 1
+    sites = row_arrays["domain"]
+    labels = (
+        quantile_bins(row_arrays["quantity"], row_arrays["quantity"])
+        if "quantity" in row_arrays
+        else row_arrays["label"]
+    )
     table = cast_numeric_columns(
         table, lambda x: not (names.role_of(x) or names.has_codes(x) or names.has_text(x))
     )
     table_order = np.argsort(order)
     columns, left_out = feature_columns(table, names, labels[table_order], sites[table_order])
     values = as_matrix(table, columns, order)
-    copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
-    free = [column.name for column in columns if column.text]
-    discrete = discrete_columns(table.drop_columns(free), names, order)
-    found = find_id_columns(discrete, labels, sites, copies)
-    by = found[0] if found and stated is None and not names.group else None
-    groups = merge_groups_and_copies(stated, discrete[by] if by else None, sites, copies)
+    copies = np.arange(len(values)) if can_rows_repeat_by_chance(values) else row_hashes(values)
+    free_text = [column.name for column in columns if column.text]
+    discrete = discrete_columns(table.drop_columns(free_text), names, order)
+    id_columns = find_id_columns(discrete, labels, sites, copies)
+    group_column = (
+        id_columns[0] if id_columns and stated_groups is None and not names.group else None
+    )
+    groups = merge_groups_and_copies(
+        stated_groups, discrete[group_column] if group_column else None, sites, copies
+    )
     if groups is not None and names.group != NO_COLUMN:
-        ids["group"] = groups
+        row_arrays["group"] = groups
     people = order if groups is None else groups
-    left_out += [column.name for column in columns if column.name in found]
+    left_out += [column.name for column in columns if column.name in id_columns]
     common = without_rare_categories(
         values, columns, CommonValueRule(people, sites, names.min_count)
     )
-    kept = require_features([column for column in common if column.name not in found])
-    accounted_for = {*found, *(column.name for column in kept)}
+    kept = require_features([column for column in common if column.name not in id_columns])
+    accounted_for = {*id_columns, *(column.name for column in kept)}
     too_rare = [column.name for column in columns if column.name not in accounted_for]
     if kept != columns:
         del values  # So that a large table is never held twice.
         values = as_matrix(table, kept, order)
-        copies = np.arange(len(values)) if repeat_by_chance(values) else row_hashes(values)
-    ids["hash"] = copies
+        copies = np.arange(len(values)) if can_rows_repeat_by_chance(values) else row_hashes(values)
+    row_arrays["hash"] = copies
     check_label_leaks(values, labels, kept, [x.name for x in kept if names.keeps(x.name)])
     notes = []
     if left_out:
         notes.append(
             f"These columns look like ids, and are left out: {join_first_few(left_out)}. If one is "
-            "a "
-            "feature, set columns.keep=[NAME]."
+            "a feature, set columns.keep=[NAME]."
         )
     if too_rare:
         notes.append(
             "These columns are left out, as none of their values is common: "
-            f"{join_first_few(too_rare)}. A "
-            f"category needs {names.min_count} rows, at two sites if there are several. "
-            "columns.min_count=1 keeps every category, and lists each in the model's files."
+            f"{join_first_few(too_rare)}. A category needs {names.min_count} rows, at two sites if "
+            "there are several. columns.min_count=1 keeps every category, and lists each in the "
+            "model's files."
         )
-    return kept, values, [*notes, *([detected_group_note(by)] if by else [])]
+    if group_column:
+        notes.append(detected_group_note(group_column))
+    return kept, values, notes
 
 
 def _unify_spellings(
@@ -189,29 +223,29 @@ def _unify_spellings(
 
     Two spellings stay apart if one of the `sites` uses both.
     """
-    found, codes = distinct_texts(cells.plain_column(column))
+    texts, codes = distinct_texts(cells.plain_column(column))
     uses = pd.DataFrame(
         {"code": codes, "site": codes if sites is None else sites}
     ).drop_duplicates()
-    spelling = commonest_spellings((found[code], site) for code, site in uses.to_numpy().tolist())
-    return [spelling[name] for name in found], codes
+    spelling = commonest_spellings((texts[code], site) for code, site in uses.to_numpy().tolist())
+    return [spelling[name] for name in texts], codes
 
 
 def _encode_names(
     name: str, column: pa.ChunkedArray, sites: np.ndarray | None = None
 ) -> tuple[list[str], np.ndarray]:
     """Return the sorted names of a column of classes or sites, and each row's index among them."""
-    found, codes = _unify_spellings(column, sites)
-    names, numbers = np.unique(found, return_inverse=True)
-    if len(empty := np.flatnonzero(np.isin(found, ["", "nan"])[codes])):
+    texts, codes = _unify_spellings(column, sites)
+    names, numbers = np.unique(texts, return_inverse=True)
+    if len(empty := np.flatnonzero(np.isin(texts, ["", "nan"])[codes])):
         raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
     return names.tolist(), numbers[codes].astype(np.int64)
 
 
 def _group_hashes(column: pa.ChunkedArray) -> np.ndarray:
     """Return a number for each row's group. A row with no group is a group of one."""
-    found, codes = _unify_spellings(column)
-    names = np.array(found, dtype=object)[codes]
+    texts, codes = _unify_spellings(column)
+    names = np.array(texts, dtype=object)[codes]
     alone = np.flatnonzero(names == "")
     names[alone] = [f"row {row}" for row in alone]
     return (pd.util.hash_array(names) >> 4).astype(np.int64)

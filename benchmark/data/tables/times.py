@@ -11,8 +11,10 @@ from pandas.tseries.api import guess_datetime_format
 from benchmark.common.cells import is_text, parse_numbers
 from benchmark.common.errors import UserError
 
-ISO, DURATION = "ISO8601", "duration"
-_PERIODS = 6
+ISO = "ISO8601"
+DURATION = "duration"
+# A time column is cut into at most this many periods, which become the domains.
+_N_PERIODS = 6
 _DURATION = re.compile(r"-?\d+ days?,?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ \d+,? \d{4}.*")
@@ -20,7 +22,7 @@ _MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ 
 _USUAL_FORMAT = re.compile(r"(?!%Y.%d|%m\.%d)(?=.*%Y)(?=.*%d).*%[mbB].*")
 
 
-def formats_of(column: pa.Array, stated: str = "") -> list[str]:
+def formats_of(column: pa.Array, given_format: str = "") -> list[str]:
     """Return the time formats that a column's type or first non-null cell allows."""
     if pa.types.is_temporal(column.type):
         return [
@@ -29,8 +31,12 @@ def formats_of(column: pa.Array, stated: str = "") -> list[str]:
     first = next(filter(None, (x.as_py() for x in column)), "") if is_text(column) else ""
     if _ISO.match(first) or _DURATION.fullmatch(first):
         return [ISO if _ISO.match(first) else DURATION]
-    if first and stated and pd.notna(pd.to_datetime(first, format=stated, errors="coerce")):
-        return [stated]
+    if (
+        first
+        and given_format
+        and pd.notna(pd.to_datetime(first, format=given_format, errors="coerce"))
+    ):
+        return [given_format]
     if not _MAY_BE_DATE.fullmatch(first[:40]):
         return []
     with warnings.catch_warnings(action="ignore"):
@@ -38,7 +44,7 @@ def formats_of(column: pa.Array, stated: str = "") -> list[str]:
     return sorted(filter(_USUAL_FORMAT.fullmatch, guesses))
 
 
-def _read(column: pa.Array, format: str) -> np.ndarray:
+def _parse_as_days(column: pa.Array, format: str) -> np.ndarray:
     """Return a column in days, with NaN where a cell does not fit the format."""
     day = pd.Timedelta(days=1)
     if pa.types.is_duration(column.type):
@@ -50,63 +56,66 @@ def _read(column: pa.Array, format: str) -> np.ndarray:
     else:
         dates = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
         # pandas would take a bare year, or any number like one, for a date.
-        spans = dates.where(
-            cells.str.len() >= len("1/5/2020" if format == ISO else "")
-        ) - pd.Timestamp(0, unit="s", tz="UTC")
+        min_length = len("1/5/2020") if format == ISO else 0
+        spans = dates.where(cells.str.len() >= min_length) - pd.Timestamp(0, unit="s", tz="UTC")
     return (spans / day).to_numpy(float)[coded.indices.to_numpy()]
 
 
-def time_format(name: str, column: pa.Array, stated: str = "") -> str:
+def time_format(name: str, column: pa.Array, given_format: str = "") -> str:
     """Return the time format that most of a column's cells have, or "" if it holds no times.
 
     Most is enough, so that a slip in one cell is later refused by its row.
     """
-    if not (formats := formats_of(column, stated)):
+    if not (formats := formats_of(column, given_format)):
         return ""
-    readings = {format: _read(column, format) for format in formats}
+    readings = {format: _parse_as_days(column, format) for format in formats}
     counts = {format: np.isfinite(each).sum() for format, each in readings.items()}
-    best, *rivals = (format for format in counts if counts[format] == max(counts.values()))
+    best, *tied_formats = (format for format in counts if counts[format] == max(counts.values()))
     if 2 * counts[best] <= len(column) - column.null_count:
         return ""
-    if any(not np.array_equal(readings[best], readings[x], equal_nan=True) for x in rivals):
+    if any(not np.array_equal(readings[best], readings[x], equal_nan=True) for x in tied_formats):
         raise UserError(
             f"The dates in '{name}', such as {column.drop_null()[0]}, may begin with the day or "
             f"the month. Write them as YYYY-MM-DD, or train with columns.date_format='{best}' or "
-            f"'{rivals[0]}'."
+            f"'{tied_formats[0]}'."
         )
     return best
 
 
-def to_days(name: str, column: pa.Array, trained_as: str) -> np.ndarray:
-    """Return a column in days. A site may write its dates in another format than training did."""
-    format = time_format(name, column, "" if trained_as in (ISO, DURATION) else trained_as)
-    is_alike = format and (format == DURATION) == (trained_as == DURATION)
-    values = _read(column, format) if is_alike else np.full(len(column), np.nan)
+def to_days(name: str, column: pa.Array, training_format: str) -> np.ndarray:
+    """Return a column in days. Its dates may be in a different format from the training data's."""
+    format = time_format(
+        name, column, "" if training_format in (ISO, DURATION) else training_format
+    )
+    is_same_kind = format and (format == DURATION) == (training_format == DURATION)
+    values = _parse_as_days(column, format) if is_same_kind else np.full(len(column), np.nan)
     if len(bad := np.flatnonzero(np.isnan(values) & np.asarray(column.is_valid()))):
-        kind = "a duration such as 2 days 04:30:00" if trained_as == DURATION else "a date"
+        expected = "a duration such as 2 days 04:30:00" if training_format == DURATION else "a date"
         raise UserError(
             f"Row {bad[0] + 1} of the column '{name}' holds '{column[int(bad[0])]}', which is not "
-            f"{kind} like the others. Mend or empty that cell."
+            f"{expected} like the others. Fix or empty that cell."
         )
     return values
 
 
 def split_into_periods(
-    name: str, column: pa.Array, stated: str = ""
+    name: str, column: pa.Array, given_format: str = ""
 ) -> tuple[list[str], np.ndarray]:
     """Cut the rows into periods of about equal size.
 
     Return the periods' names in the order of time, and each row's period.
     """
-    format = time_format(name, column, stated)
+    format = time_format(name, column, given_format)
     moments = to_days(name, column, format) if format else parse_numbers(name, column)
     if len(empty := np.flatnonzero(np.isnan(moments))):
         raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
-    if len(starts := np.unique(moments)) > _PERIODS:
-        starts = np.unique(np.quantile(moments, np.arange(_PERIODS) / _PERIODS, method="lower"))
+    if len(starts := np.unique(moments)) > _N_PERIODS:
+        starts = np.unique(np.quantile(moments, np.arange(_N_PERIODS) / _N_PERIODS, method="lower"))
     if len(starts) < 2:
-        raise UserError(f"Nearly all its rows have one {name}. Leave out columns.time.")
-    shown = [f"{start:.15g}" for start in starts]
+        raise UserError(f"Nearly all its rows have the same {name}. Leave out columns.time.")
+    start_labels = [f"{start:.15g}" for start in starts]
     if format not in ("", DURATION):
-        shown = pd.to_datetime(starts, unit="D").round("ms").astype(str).tolist()
-    return [f"from {start}" for start in shown], np.searchsorted(starts, moments, "right") - 1
+        start_labels = pd.to_datetime(starts, unit="D").round("ms").astype(str).tolist()
+    return [f"from {start}" for start in start_labels], np.searchsorted(
+        starts, moments, "right"
+    ) - 1

@@ -6,8 +6,16 @@ import numpy as np
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 GREY_WEIGHTS = (0.2989, 0.587, 0.114)
-_AREA, _ASPECT, _CROP_TRIES = (0.7, 1.0), (3 / 4, 4 / 3), 10
-_JITTER, _GREY_SHARE = 0.3, 0.1
+# These are the settings of DomainBed's RandomResizedCrop, ColorJitter and RandomGrayscale.
+_CROP_AREA_RANGE = (0.7, 1.0)
+_CROP_ASPECT_RANGE = (3 / 4, 4 / 3)
+_CROP_TRIES = 10
+_JITTER = 0.3
+_GREY_PROBABILITY = 0.1
+
+
+# These amounts of brightness, contrast, saturation and hue leave an image unchanged.
+_NEUTRAL_AMOUNTS = np.array([1, 1, 1, 0])
 
 
 @dataclass(frozen=True)
@@ -15,10 +23,10 @@ class AugmentationParameters:
     """The random parameters of the augmentation of one batch."""
 
     boxes: np.ndarray  # [image, (top, left, height, width)], in the cached square's pixels
-    flips: np.ndarray
+    flips: np.ndarray  # whether each image is mirrored
     orders: np.ndarray  # [image, 4]: the order of the four changes of colour
     amounts: np.ndarray  # [image, (brightness, contrast, saturation, hue)]
-    greys: np.ndarray
+    greys: np.ndarray  # whether each image is turned grey
 
 
 def draw_parameters(
@@ -30,10 +38,10 @@ def draw_parameters(
         boxes=_draw_crop_boxes(random, original_sizes, size),
         flips=random.random(count) < 0.5,
         orders=random.random((count, 4)).argsort(1),
-        amounts=(random.uniform(-_JITTER, _JITTER, (count, 4)) + np.array([1, 1, 1, 0])).astype(
+        amounts=(random.uniform(-_JITTER, _JITTER, (count, 4)) + _NEUTRAL_AMOUNTS).astype(
             np.float32
         ),
-        greys=random.random(count) < _GREY_SHARE,
+        greys=random.random(count) < _GREY_PROBABILITY,
     )
 
 
@@ -43,8 +51,12 @@ def _draw_crop_boxes(
     """Draw crop boxes, whose area and aspect refer to the image before it was made square."""
     count = len(original_sizes)
     original_aspect = original_sizes[:, 1:] / original_sizes[:, :1]
-    area = random.uniform(*_AREA, (count, _CROP_TRIES))
-    aspect = np.exp(random.uniform(np.log(_ASPECT[0]), np.log(_ASPECT[1]), (count, _CROP_TRIES)))
+    area = random.uniform(*_CROP_AREA_RANGE, (count, _CROP_TRIES))
+    aspect = np.exp(
+        random.uniform(
+            np.log(_CROP_ASPECT_RANGE[0]), np.log(_CROP_ASPECT_RANGE[1]), (count, _CROP_TRIES)
+        )
+    )
     tries = np.sqrt(
         np.stack([area * original_aspect / aspect, area * aspect / original_aspect], axis=-1)
     )
@@ -53,7 +65,12 @@ def _draw_crop_boxes(
     # Where no try fits, the largest central crop of an allowed aspect stands in.
     central = np.round(
         size
-        * np.minimum(1, np.hstack([original_aspect / _ASPECT[0], _ASPECT[1] / original_aspect]))
+        * np.minimum(
+            1,
+            np.hstack(
+                [original_aspect / _CROP_ASPECT_RANGE[0], _CROP_ASPECT_RANGE[1] / original_aspect]
+            ),
+        )
     )
     has_fit = fits.any(1, keepdims=True)
     extent = np.where(has_fit, tries[np.arange(count), fits.argmax(1)], central).clip(1).astype(int)

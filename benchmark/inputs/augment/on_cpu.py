@@ -16,7 +16,10 @@ from benchmark.inputs.augment.draws import (
 
 _f32 = np.float32
 _RED, _GREEN, _BLUE = map(_f32, GREY_WEIGHTS)
-_ZERO, _ONE, _SIX = _f32(0), _f32(1), _f32(6)
+# These constants are float32, so that numba does not promote the arithmetic to float64.
+_ZERO = _f32(0)
+_ONE = _f32(1)
+_SIX = _f32(6)
 _compiled = partial(jit, fastmath=True)
 
 
@@ -31,7 +34,18 @@ def augment(
     out = np.empty((len(rows), *pixels.shape[1:]), dtype=_f32)
     scale = np.broadcast_to(1 / np.array(std), 3).astype(_f32)
     shift = (-np.array(mean) * scale).astype(_f32)
-    _augment_all(pixels, rows, *vars(draws).values(), scale, shift, out)
+    _augment_all(
+        pixels,
+        rows,
+        draws.boxes,
+        draws.flips,
+        draws.orders,
+        draws.amounts,
+        draws.greys,
+        scale,
+        shift,
+        out,
+    )
     return out
 
 
@@ -156,13 +170,14 @@ def _channel_offset(sector: np.float32) -> np.float32:
 
 @_compiled
 def _shift_hue(red: np.ndarray, green: np.ndarray, blue: np.ndarray, turn: np.float32) -> None:
+    """Rotate the hue in place by `turn`, a fraction of the colour circle's six sectors."""
     for i in range(len(red)):
         r, g, b = red[i], green[i], blue[i]
-        top = max(r, max(g, b))
-        chroma = top - min(r, min(g, b))
-        slope = g - b if top == r else (b - r if top == g else r - g)
-        start = _ZERO if top == r else (_f32(2) if top == g else _f32(4))
-        sector = start + slope / max(chroma, _f32(1e-12)) + _SIX * turn
-        red[i] = top - chroma * _channel_offset(sector + _f32(5))
-        green[i] = top - chroma * _channel_offset(sector + _f32(3))
-        blue[i] = top - chroma * _channel_offset(sector + _ONE)
+        brightest = max(r, max(g, b))
+        chroma = brightest - min(r, min(g, b))
+        difference = g - b if brightest == r else (b - r if brightest == g else r - g)
+        start = _ZERO if brightest == r else (_f32(2) if brightest == g else _f32(4))
+        sector = start + difference / max(chroma, _f32(1e-12)) + _SIX * turn
+        red[i] = brightest - chroma * _channel_offset(sector + _f32(5))
+        green[i] = brightest - chroma * _channel_offset(sector + _f32(3))
+        blue[i] = brightest - chroma * _channel_offset(sector + _ONE)

@@ -18,7 +18,8 @@ from benchmark.inputs.augment.draws import (
 def augment(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
     """Augment uint8 [image, height, width, 3], and return float32 between 0 and 1."""
 
-    def column(values: np.ndarray) -> Tensor:
+    def per_image(values: np.ndarray) -> Tensor:
+        """Return one value for each image, on the device, shaped to broadcast over its pixels."""
         return to_device(values.astype(np.float32), pixels.device).view(-1, 1, 1, 1)
 
     images = _crop(pixels, draws)
@@ -26,18 +27,19 @@ def augment(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
         amount = draws.amounts[np.arange(len(changes)), changes]
         weight = np.where(np.isin(changes, (BRIGHTNESS, CONTRAST, SATURATION)), amount, 1)
         grey = _grey(images)
-        base = column((changes == SATURATION) * (1 - weight)) * grey
-        base += column((changes == CONTRAST) * (1 - weight)) * grey.mean((1, 2), keepdim=True)
-        images = torch.addcmul(base, images, column(weight)).clamp_(0, 1)
-        if len(turning := np.flatnonzero(changes == HUE)):
-            rows = to_device(turning, pixels.device)
-            images[rows] = _shift_hue(images[rows], column(amount[turning]))
-    return images.lerp_(_grey(images), column(draws.greys))
+        base = per_image((changes == SATURATION) * (1 - weight)) * grey
+        base += per_image((changes == CONTRAST) * (1 - weight)) * grey.mean((1, 2), keepdim=True)
+        images = torch.addcmul(base, images, per_image(weight)).clamp_(0, 1)
+        if len(hue_rows := np.flatnonzero(changes == HUE)):
+            rows = to_device(hue_rows, pixels.device)
+            images[rows] = _shift_hue(images[rows], per_image(amount[hue_rows]))
+    return images.lerp_(_grey(images), per_image(draws.greys))
 
 
 def _crop(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
     size = pixels.shape[1]
-    corner, extent = draws.boxes[:, :2, None], draws.boxes[:, 2:, None]
+    corner = draws.boxes[:, :2, None]
+    extent = draws.boxes[:, 2:, None]
     positions = corner + np.clip((np.arange(size) + 0.5) * extent / size - 0.5, 0, extent - 1)
     positions[draws.flips, 1] = positions[draws.flips, 1, ::-1]
     ys, xs = to_device(((2 * positions + 1) / size - 1).astype(np.float32), pixels.device).unbind(1)
@@ -52,14 +54,15 @@ def _grey(images: Tensor) -> Tensor:
 
 
 def _shift_hue(images: Tensor, turn: Tensor) -> Tensor:
+    """Rotate the hue by `turn`, a fraction of the colour circle's six sectors."""
     red, green, blue = images.split(1, dim=-1)
-    top = images.amax(-1, keepdim=True)
-    chroma = top - images.amin(-1, keepdim=True)
+    brightest = images.amax(-1, keepdim=True)
+    chroma = brightest - images.amin(-1, keepdim=True)
     divisor = chroma.clamp_min(1e-12)
     sector = torch.where(
-        top == red,
+        brightest == red,
         (green - blue) / divisor,
-        torch.where(top == green, (blue - red) / divisor + 2, (red - green) / divisor + 4),
+        torch.where(brightest == green, (blue - red) / divisor + 2, (red - green) / divisor + 4),
     )
     sectors = (sector + 6 * turn + torch.arange(5, 0, -2, device=images.device)) % 6
-    return top - chroma * torch.minimum(sectors, 4 - sectors).clamp(0, 1)
+    return brightest - chroma * torch.minimum(sectors, 4 - sectors).clamp(0, 1)

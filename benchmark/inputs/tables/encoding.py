@@ -1,4 +1,7 @@
-"""Encode a table's values for a learner: numbers are standardised, and categories are one-hot."""
+"""Encode a table's values for a learner: numbers are standardised, and categories are one-hot.
+
+A *site* is a domain, such as one hospital's rows.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,18 +24,26 @@ from benchmark.data.tables.columns import Column
 #   places   the position in a row that it tests
 #   codes    the value that sets it to 1
 Encoding = Mapping[str, Sequence[Any]]
-WORDS, EMBEDDING = "words", "embedding"  # the forms in which free text is read
+# Free text is read in one of these forms: as counts of words, or as an encoder's embedding.
+WORDS = "words"
+EMBEDDING = "embedding"
 MAX_CATEGORIES = 100  # of one column; rarer ones count as unknown
-_ROWS_TO_FIT = 100_000
+_MAX_ROWS_TO_FIT = 100_000
+# A standardised number is clipped to this many standard deviations.
 MAX_DEVIATIONS = 10
+# A column with less skewness than this is never transformed by asinh.
 _MIN_SKEWNESS = 1.5
-_TAIL = 0.02
+# The transform is used only if it leaves less than this fraction of the skewness.
+_MAX_SKEWNESS_RATIO = 0.9
+_MAX_ASINH_SCALE = 1e30  # A larger scale could overflow float32.
+# This fraction at each end of a column is ignored when looking for outliers.
+_TAIL_FRACTION = 0.02
 _TEXT_VECTOR_NORM = 3  # At 1, a linear model's usual penalty would be too strong.
 
 
 def subsample_for_fitting(rows: np.ndarray) -> np.ndarray:
     """Return evenly spaced rows, enough to fit an encoding to."""
-    return rows[:: len(rows) // _ROWS_TO_FIT + 1]
+    return rows[:: len(rows) // _MAX_ROWS_TO_FIT + 1]
 
 
 def fit_encoding(
@@ -53,40 +64,42 @@ def fit_encoding(
     start = 0
     for column in columns:
         block = values[:, start : start + column.width]
-        places = range(start, start + column.width)
+        positions = range(start, start + column.width)
         start += column.width
         if column.categories is not None:
             commonest = rule.counts(block[:, 0]).nlargest(MAX_CATEGORIES)
-            flags += [(places[0], float(code)) for code in sorted(commonest.index)]
-        elif column.text == text == WORDS:
-            numbers += [(at, 0, 0, x, 0) for at, x in zip(places, _idf(block), strict=True)]
+            flags += [(positions[0], float(code)) for code in sorted(commonest.index)]
+        elif column.text == WORDS and text == WORDS:
+            # Word counts are only weighted: their fill, mean and bend are 0.
+            for position, weight in zip(positions, _idf(block), strict=True):
+                numbers.append((position, 0, 0, weight, 0))
         elif column.text in ("", text):
-            for place, cells in zip(places, np.ascontiguousarray(block.T), strict=True):
+            for position, cells in zip(positions, np.ascontiguousarray(block.T), strict=True):
                 if column.is_numeric and column.width == 1 and (codes := find_missing_codes(cells)):
-                    flags += [(place, code) for code in codes]
+                    flags += [(position, code) for code in codes]
                     cells = np.where(np.isin(cells, codes), np.nan, cells)
                 may_scale = reduce_skew and not (column.time or column.text)
                 asinh_scale = _asinh_scale(cells) if may_scale else 0
-                numbers.append((place, *_fill_mean_and_gain(cells, asinh_scale), asinh_scale))
+                numbers.append((position, *_fill_mean_and_gain(cells, asinh_scale), asinh_scale))
     keys = ["numbers", "fill", "mean", "gain"]
     if reduce_skew:
         keys.append("bend")
     encoding = {key: [number[index] for number in numbers] for index, key in enumerate(keys)}
-    encoding["places"] = [place for place, _ in flags]
+    encoding["places"] = [position for position, _ in flags]
     encoding["codes"] = [code for _, code in flags]
     return encoding
 
 
 def missing_value_flags(encoding: Encoding) -> list[tuple[int, int]]:
     """Return the index of each flag that marks a code for a missing value, with its number's."""
-    index_of = {place: index for index, place in enumerate(encoding["numbers"])}
+    index_of = {position: index for index, position in enumerate(encoding["numbers"])}
     return [(flag, index_of[x]) for flag, x in enumerate(encoding["places"]) if x in index_of]
 
 
 def _numbers_and_flags(encoding: Encoding, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows' numbers, with NaN for a missing one, and their one-hot flags."""
-    numbers, places = (values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places"))
-    flags = places == np.array(encoding["codes"], np.float32)
+    numbers, positions = (values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places"))
+    flags = positions == np.array(encoding["codes"], np.float32)
     for flag, number in missing_value_flags(encoding):
         numbers[flags[:, flag], number] = np.nan
     return numbers, flags
@@ -96,12 +109,12 @@ def refit_within_site(encoding: Encoding, values: np.ndarray) -> Encoding:
     """Return the same encoding, with the numbers standardised over one site's rows."""
     cells = np.ascontiguousarray(_numbers_and_flags(encoding, values)[0].T)
     asinh_scales = encoding.get("bend", [0] * len(cells))
-    figures = [
-        _fill_mean_and_gain(_without_outliers(own, asinh_scale), asinh_scale)
-        for own, asinh_scale in zip(cells, asinh_scales, strict=True)
+    statistics = [
+        _fill_mean_and_gain(_without_outliers(site_values, asinh_scale), asinh_scale)
+        for site_values, asinh_scale in zip(cells, asinh_scales, strict=True)
     ]
-    own = np.reshape(figures, (-1, 3)).T.tolist()
-    return {**encoding, **dict(zip(("fill", "mean", "gain"), own, strict=True))}
+    site_values = np.reshape(statistics, (-1, 3)).T.tolist()
+    return {**encoding, **dict(zip(("fill", "mean", "gain"), site_values, strict=True))}
 
 
 def _without_outliers(cells: np.ndarray, asinh_scale: float) -> np.ndarray:
@@ -112,7 +125,7 @@ def _without_outliers(cells: np.ndarray, asinh_scale: float) -> np.ndarray:
     values = np.arcsinh(asinh_scale * cells) if asinh_scale else cells
     if not len(known := np.sort(values[~np.isnan(values)])):
         return cells
-    n_outside = min(math.ceil(_TAIL * len(known)), len(known) // 4)
+    n_outside = min(math.ceil(_TAIL_FRACTION * len(known)), len(known) // 4)
     low, high = known[n_outside], known[-1 - n_outside]
     is_outlier = (values < low - (high - low)) | (values > high + (high - low))
     return np.where(is_outlier, np.nan, cells) if high > low else cells
@@ -128,7 +141,7 @@ def _fill_mean_and_gain(cells: np.ndarray, asinh_scale: float) -> tuple[float, f
     known = cells[~np.isnan(cells)]
     fill = float(np.median(known)) if len(known) else 0.0
     filled = np.nan_to_num(cells, nan=fill)
-    # Of the known cells, since filling in would shrink a mostly empty column's spread.
+    # The deviation is that of the known cells, since filling in would shrink it.
     return fill, float(filled.mean()), float(1 / known.std()) if np.ptp(filled) else 0.0
 
 
@@ -141,10 +154,10 @@ def _asinh_scale(cells: np.ndarray) -> float:
     if not len(known) or skewness(known) < _MIN_SKEWNESS:
         return 0
     asinh_scale = float(2 / np.median(np.abs(known[known != 0])))
-    is_less_skewed = asinh_scale < 1e30 and skewness(
-        np.arcsinh(asinh_scale * known)
-    ) < 0.9 * skewness(known)
-    return asinh_scale if is_less_skewed else 0
+    if asinh_scale >= _MAX_ASINH_SCALE:
+        return 0
+    new_skewness = skewness(np.arcsinh(asinh_scale * known))
+    return asinh_scale if new_skewness < _MAX_SKEWNESS_RATIO * skewness(known) else 0
 
 
 def _idf(block: np.ndarray) -> list[float]:

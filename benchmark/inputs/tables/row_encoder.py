@@ -9,6 +9,7 @@ from benchmark.inputs.tables.encoding import MAX_DEVIATIONS, Encoding, missing_v
 class RowEncoder(nn.Module):
     """A module that does in torch what `encoding.encode` does in NumPy."""
 
+    # These buffers are named after an encoding's stored keys, which `encoding.py` explains.
     numbers: Tensor
     fill: Tensor
     mean: Tensor
@@ -22,8 +23,8 @@ class RowEncoder(nn.Module):
         super().__init__()
         self.reduces_skew = any(encoding.get("bend", ()))
         for name, values in encoding.items():
-            kind = torch.int64 if name in ("numbers", "places") else torch.float32
-            self.register_buffer(name, torch.tensor(values, dtype=kind), persistent=False)
+            dtype = torch.int64 if name in ("numbers", "places") else torch.float32
+            self.register_buffer(name, torch.tensor(values, dtype=dtype), persistent=False)
         missing_flags = None
         if pairs := missing_value_flags(encoding):
             missing_flags = torch.zeros(len(self.places), len(self.numbers))

@@ -33,7 +33,7 @@ class Rows(Samples):
     noun = "row"
     id_heading = "row"
 
-    # By column of categories: the rows of each that the model does not know.
+    # For each categorical column, this counts the rows of each category that the model never saw.
     unseen_categories: Mapping[str, Counter[str]] = field(default_factory=dict)
     empty_rows: Sequence[int] = ()  # Spreadsheets often save many below a table.
 
@@ -53,15 +53,15 @@ class Rows(Samples):
     @cached_property
     def has_values(self) -> np.ndarray:
         """Whether each row has a value that the model knows. Any other row gets no answer."""
-        found = np.zeros(len(self), bool)
+        has_value = np.zeros(len(self), bool)
         start = 0
         for column in self.columns:
             cells = self.items[:, start : start + column.width]
-            found |= (cells != 0 if column.text else ~np.isnan(cells)).any(1)
+            has_value |= (cells != 0 if column.text else ~np.isnan(cells)).any(1)
             start += column.width
-            if found.all():
+            if has_value.all():
                 break
-        return found
+        return has_value
 
     @property
     def filled_rows(self) -> np.ndarray:
@@ -84,7 +84,7 @@ class Rows(Samples):
 
     @property
     def text_forms(self) -> list[str]:
-        """The forms in which text is read. A blend tries each, and a network reads the first."""
+        """The forms in which text is read. Deployment tries each, and a network reads the first."""
         return [""]
 
     def vectors(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -117,7 +117,7 @@ class Rows(Samples):
 
 def places_by_name(columns: Sequence[Column]) -> dict[str, list[int]]:
     """Return the positions that each column takes in a row, by the column's name."""
-    found: dict[str, list[int]] = {}
-    for place, name in enumerate(x.name for x in columns for _ in range(x.width)):
-        found.setdefault(name, []).append(place)
-    return found
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(x.name for x in columns for _ in range(x.width)):
+        positions.setdefault(name, []).append(position)
+    return positions

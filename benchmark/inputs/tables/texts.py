@@ -1,4 +1,7 @@
-"""A table with free text, which a frozen encoder embeds, or whose words are counted."""
+"""A table with free text, which a frozen encoder embeds, or whose words are counted.
+
+A *site* is a domain, such as one hospital's rows.
+"""
 
 from __future__ import annotations
 
@@ -27,19 +30,21 @@ from benchmark.inputs.tables.rows import Rows
 if TYPE_CHECKING:
     from benchmark.backbones.text import TextEncoder
 
+# These are values of the `backbone` setting: word counts, and the two default encoders.
 TFIDF = "tfidf"
 ENGLISH = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # The languages that the publishers of the multilingual encoder list, by the identifier's codes.
 _MULTILINGUAL_LANGUAGES = """ar bg ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it ja
     ka ko ku lt lv mk mn mr ms my nb nl no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh"""
-_FEW_TEXTS = 20
+# A site with fewer texts than this has too few to tell its language.
+_MIN_TEXTS_PER_SITE = 20
 # A word, an emoji or a mark; or one sign of a script that has no spaces.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u9fff]{2,}|[^\w\s,.'-]")
 _MAX_BUCKETS = 4096
 _MAX_CELLS = 2**28  # in the matrix of word counts
-_LETTERS_SHOWN = 400
-_USUAL_WIDTH = 384  # of an encoder's embeddings
+_THUMBNAIL_CHARACTERS = 400
+_TYPICAL_EMBEDDING_WIDTH = 384  # of an encoder's embeddings
 
 
 def with_default_text_encoder(
@@ -60,9 +65,9 @@ def with_default_text_encoder(
 def training_languages(dataset: Dataset, sites: Sequence[int] = ()) -> dict[str, list[str]]:
     """Return the languages of each column of text at these sites, by default at all."""
     parts = [dataset.rows_of(site) for site in sites or range(len(dataset.domains))]
-    parts = [rows for rows in parts if len(rows) >= _FEW_TEXTS] or [np.concatenate(parts)]
+    parts = [rows for rows in parts if len(rows) >= _MIN_TEXTS_PER_SITE] or [np.concatenate(parts)]
     return {
-        name: sorted({x for rows in parts for x in language_shares([texts[at] for at in rows])})
+        name: sorted({x for rows in parts for x in language_shares([texts[row] for row in rows])})
         for name, texts in dataset.texts.items()
     }
 
@@ -113,8 +118,8 @@ class Texts(Rows):
     def from_dataset(cls, protocol: TrainingProtocol, dataset: Dataset) -> Self:
         if not dataset.texts:
             raise UserError(
-                f"{dataset.name} has no column of free text for {protocol.backbone} to read. "
-                "Name one with columns.text=[NAME], or leave the backbone out."
+                f"{dataset.name} has no column of free text for {protocol.backbone} to read. Name "
+                "one with columns.text=[NAME], or leave the backbone out."
             )
         return replace(super().from_dataset(protocol, dataset), texts=dataset.texts)
 
@@ -124,11 +129,11 @@ class Texts(Rows):
             # The import is here because it loads torch, which counting words does not need.
             from benchmark.backbones.text import TextEncoder
 
-            about = self.preprocessing.get(EMBEDDING, {})
+            spec = self.preprocessing.get(EMBEDDING, {})
             if self.tensors:
-                encoder = TextEncoder.from_stored(about, self.tensors)
+                encoder = TextEncoder.from_stored(spec, self.tensors)
             else:
-                revision = about.get("revision", "main")
+                revision = spec.get("revision", "main")
                 encoder = TextEncoder.from_pretrained(self.protocol.backbone, revision)
             self._loaded_encoders.append(encoder)
         return self._loaded_encoders[0]
@@ -137,7 +142,7 @@ class Texts(Rows):
         has_encoder = self.protocol.backbone != TFIDF
         preprocessing = {"columns": self.preprocessing["columns"]}
         if has_encoder:
-            preprocessing[EMBEDDING] = self.load_encoder().about
+            preprocessing[EMBEDDING] = self.load_encoder().spec
         if self.counts_words or not has_encoder:
             n_buckets = min(_MAX_BUCKETS, _MAX_CELLS // len(self))
             preprocessing[WORDS] = dict.fromkeys(dataset.texts, n_buckets)
@@ -161,7 +166,7 @@ class Texts(Rows):
     def _embed(self, device: str = "cpu", dataset: Dataset | None = None) -> np.ndarray:
         """Return the embeddings of all the texts.
 
-        No batch spans two domains, so that not even rounding carries the target into a source.
+        No batch spans two domains, so that not even rounding lets one affect another.
         """
         ends = np.cumsum(np.bincount(dataset.domain_ids)).tolist() if dataset else [len(self)]
         spans = list(map(slice, [0, *ends], ends))
@@ -183,8 +188,8 @@ class Texts(Rows):
     @property
     def vector_columns(self) -> list[Column]:
         columns = list(self.columns)
-        if about := self.preprocessing.get(EMBEDDING):
-            width = about["architecture"]["hidden_size"]
+        if spec := self.preprocessing.get(EMBEDDING):
+            width = spec["architecture"]["hidden_size"]
             for column in self.columns:
                 if column.text:
                     columns.append(Column(column.name, width=width, text=EMBEDDING))
@@ -206,20 +211,22 @@ class Texts(Rows):
     def warnings(self) -> list[str]:
         if EMBEDDING not in self.preprocessing:
             return []
-        most = self.preprocessing[EMBEDDING]["most_tokens"]
+        max_tokens = self.preprocessing[EMBEDDING]["most_tokens"]
         return [
-            f"{count:,} of the {len(self):,} texts in '{name}' are cut at {most} tokens."
+            f"{count:,} of the {len(self):,} texts in '{name}' are cut at {max_tokens} tokens."
             for name, texts in self.texts.items()
             if (count := self.load_encoder().count_truncated(texts))
         ]
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
         text = " | ".join(texts[row] for texts in dataset.texts.values())
-        if len(text) > _LETTERS_SHOWN:
-            text = text[:_LETTERS_SHOWN] + "…"
+        if len(text) > _THUMBNAIL_CHARACTERS:
+            text = text[:_THUMBNAIL_CHARACTERS] + "…"
         return text.encode()
 
     @property
     def rough_width(self) -> int:
-        each = _MAX_BUCKETS if self.protocol.backbone == TFIDF else _USUAL_WIDTH
-        return super().rough_width + each * len(self.texts)
+        width_per_text = (
+            _MAX_BUCKETS if self.protocol.backbone == TFIDF else _TYPICAL_EMBEDDING_WIDTH
+        )
+        return super().rough_width + width_per_text * len(self.texts)

@@ -23,7 +23,7 @@ from benchmark.data.images import (
 from benchmark.data.manifest import read_listing
 from benchmark.data.names import ColumnNames
 from benchmark.data.ranges import ValueRange, check_value_ranges, fit_pixel_ranges, stated_ranges
-from benchmark.data.screening import map_in_threads
+from benchmark.data.screening import map_with_progress
 from benchmark.inputs.images import subsample_pixels
 from benchmark.inputs.samples import Samples
 from sweeps.deploy.inputs.reader import IndexedBatch, OnUnreadable, SiteReader
@@ -127,7 +127,7 @@ class ImageReader(SiteReader):
                 on_unreadable(site.items[row], str(error))
                 return row, None
 
-        decoded = map_in_threads(decode, order.tolist(), "Predicting")
+        decoded = map_with_progress(decode, order.tolist(), "Predicting")
         readable = ((row, pixels) for row, pixels in decoded if pixels is not None)
         while batch := dict(islice(readable, self.template.protocol.eval_batch_size)):
             yield np.array(list(batch)), np.stack(list(batch.values()))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmark.common import cells, tables
+from benchmark.common import cells, csv_arrow, csv_parser, tables
 from benchmark.common.errors import UserError
 from benchmark.common.tables import read_table
 from benchmark.data.tables.columns import Column, as_matrix, cast_numeric_columns
@@ -58,14 +58,14 @@ def test_what_fits_two_code_pages_alike_is_taken_for_western_with_a_warning(read
 
 
 def test_rows_know_their_lines_across_batches(read, monkeypatch):
-    monkeypatch.setattr(tables, "_CELLS_AT_ONCE", 2)
+    monkeypatch.setattr(csv_parser, "_CELLS_PER_BATCH", 2)
     table = read(b'Title\nx,site\n1,a\n\n# note\n"2\n2",b\nx,site\n3,c\n')
     assert table.cells.to_pydict() == {"x": ["1", "2\n2", "3"], "site": ["a", "b", "c"]}
     assert table.lines == [3, 6, 9]
 
 
 def test_a_file_may_be_longer_than_what_its_encoding_is_judged_by(read, monkeypatch):
-    monkeypatch.setattr(tables, "_BYTES_TO_JUDGE", 100)
+    monkeypatch.setattr(tables, "_ENCODING_SAMPLE_BYTES", 100)
     assert read(("x,site\n" + "1,北京\n" * 50).encode()).cells["site"].to_pylist() == ["北京"] * 50
     with pytest.raises(UserError, match="Save it as UTF-8"):
         read(("x,site\n" + "1,a\n" * 50 + "1,Zürich\n").encode("cp1252"))
@@ -137,7 +137,7 @@ def test_a_large_file_reads_as_a_small_one(tmp_path_factory, rows, header, end, 
     path.write_bytes(end.join([header, *map(",".join, rows), *[""] * keep_empty_rows]).encode())
 
     def read(least_bytes):
-        with patch("benchmark.common.tables._LEAST_BYTES_FOR_ARROW", least_bytes):
+        with patch("benchmark.common.csv_arrow._MIN_FILE_BYTES", least_bytes):
             try:
                 found = read_table(
                     path, lambda names: [*{"y"} - {*names}], keep_empty_rows=keep_empty_rows
@@ -170,8 +170,8 @@ def test_a_large_site_gives_the_values_of_a_small_one(tmp_path_factory, rows, en
     path.write_bytes(end.join(["0,y,1", *rows, *[""] * is_ended]).encode())
 
     def read(size):
-        sizes = ("_LEAST_BYTES_FOR_ARROW", "_BYTES_AT_ONCE")
-        with patch.multiple(tables, **dict.fromkeys(sizes, size), _LINES_AT_ONCE=2):
+        sizes = ("_MIN_FILE_BYTES", "_MIN_BLOCK_BYTES")
+        with patch.multiple(csv_arrow, **dict.fromkeys(sizes, size), _MIN_BLOCK_LINES=2):
             try:
                 found = read_table(
                     path, lambda _: [], keep_empty_rows=True, numeric=str.isdigit
@@ -187,7 +187,7 @@ def test_a_large_site_gives_the_values_of_a_small_one(tmp_path_factory, rows, en
 
 
 def test_a_large_sites_numbers_are_never_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_BYTES_AT_ONCE", 2**18)
+    monkeypatch.setattr(csv_arrow, "_MIN_BLOCK_BYTES", 2**18)
     (path := tmp_path / "site.csv").write_text(
         "x,y\n" + "".join(f"{x},a\n" for x in range(200_000))
     )

@@ -130,7 +130,7 @@ def test_sites_files_may_differ_in_order_case_and_decimal_mark(tmp_path):
     (folder / "README.md").write_text("Three sites.")
     assert opened(folder).fingerprint == opened(saved(clinic(), tmp_path / "x.csv")).fingerprint
     saved(c.drop(columns="pulse"), folder / "d.csv")
-    with pytest.raises(UserError, match=r"a.csv has a column 'pulse', and d.csv has not"):
+    with pytest.raises(UserError, match=r"a.csv has a column 'pulse', and d.csv does not"):
         opened(folder)
     saved(c.assign(path="1.png"), folder / "d.csv")
     with pytest.raises(UserError, match=r"d.csv: It lists images"):

@@ -168,7 +168,7 @@ def test_the_users_own_names_serve_for_tables_and_manifests(tmp_path):
         (lambda x: x.replace({"Dose": {x.Dose[4]: np.inf}}), "Row 5 of the column 'Dose'"),
         (lambda x: x.assign(label=x.label.mask(x.index == 7)), "row 8 has no label"),
         (lambda x: x.drop(columns="domain"), "columns.domain=NAME"),
-        (lambda x: x[["label", "domain"]], "none of features"),
+        (lambda x: x[["label", "domain"]], "no feature columns"),
         (lambda x: x[:0], "no rows"),
         (lambda x: x.assign(label="ill"), "only the class"),
     ],
