@@ -35,6 +35,13 @@ class Metric:
     is_fraction: bool = True  # Reports give a fraction in percent.
     is_of_numbers: bool = False  # whether it is a regression metric
 
+    def score_rows(
+        self, outputs: np.ndarray, labels: np.ndarray, groups: Groups, rows: np.ndarray | slice
+    ) -> float:
+        """Return the score on some of the samples."""
+        groups = {column: codes[rows] for column, codes in groups.items()}
+        return self.of(outputs[rows], labels[rows], groups)
+
     @property
     def sign(self) -> int:
         """1 if higher is better and -1 if lower is, so that sign × difference is the gain."""

@@ -94,16 +94,6 @@ class RunningMean:
         return np.log(self.outputs + 1e-300)
 
 
-def weighted_mean(
-    logits: Iterable[np.ndarray], weights: Iterable[float], label_type: LabelType
-) -> np.ndarray:
-    """Return the weighted mean of several models' probabilities or predicted values."""
-    mean = RunningMean(label_type)
-    for each in zip(logits, weights, strict=True):
-        mean.add(*each)
-    return mean.outputs
-
-
 def outputs_by_validation_split(
     members: WeightedCandidates, label_type: LabelType, elsewhere: Iterable[np.ndarray] = ()
 ) -> list[tuple[RunningMean, RunningMean]]:

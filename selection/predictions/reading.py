@@ -197,9 +197,11 @@ class LabelledOutputs:
     groups: Groups  # of the whole data set
 
     def score(self, metric: Metric, rows: np.ndarray | slice = slice(None)) -> float:
-        ids = self.samples.ids[rows]
-        groups = {column: codes[ids] for column, codes in self.groups.items()}
-        return metric.of(self.probabilities[rows], self.samples.labels[rows], groups)
+        return metric.score_rows(self.probabilities, self.samples.labels, self._sample_groups, rows)
+
+    @cached_property
+    def _sample_groups(self) -> Groups:
+        return {column: codes[self.samples.ids] for column, codes in self.groups.items()}
 
     def by_domain(self, metric: Metric) -> dict[int, float]:
         domains = self.samples.domains

@@ -18,8 +18,9 @@ from sweeps.deploy.card.columns import (
     permutation_importances,
     profile_columns,
 )
-from sweeps.deploy.card.record import HeldOutPredictions, TrainingRecord, summarise_held_out
+from sweeps.deploy.card.record import TrainingRecord, summarise_held_out
 from sweeps.deploy.deployed_model import DeployedModel, SitePredictions
+from sweeps.deploy.held_out import Candidate, HeldOutPredictions
 from sweeps.deploy.model.saved_model import Model
 from sweeps.deploy.site_summary import with_site_summary
 
@@ -32,14 +33,21 @@ class FitResult:
     """Holds a fitted model with its held-out predictions, whether a blend or a sweep made it."""
 
     model: Model
-    held_out: list[HeldOutPredictions]
-    rows: np.ndarray  # that it was trained on
-    choice: list[str]
-    unadapted: Callable[[np.ndarray], np.ndarray]  # from a table's vectors to outputs
-    record: TrainingRecord = field(default_factory=TrainingRecord)  # any further entries
-    site_predictions: SitePredictions | None = (
-        None  # the new site, if it has been through the model
-    )
+    held_out: HeldOutPredictions
+    candidate: Candidate  # This key of `held_out` stands for the model.
+    training_rows: np.ndarray
+    description: list[str]  # These sentences tell the card's reader what the model is.
+    predict_unadapted: Callable[[np.ndarray], np.ndarray]  # It maps a table's vectors to outputs.
+    record: TrainingRecord = field(default_factory=TrainingRecord)  # the fitter's further entries
+    site_predictions: SitePredictions | None = None  # if fitting has already predicted the new site
+
+
+def measure_adaptation_gain(
+    held_out: HeldOutPredictions, adapted: Candidate, unadapted: Candidate, how: str
+) -> TrainingRecord:
+    """Return the record's entry on what adapting gained, or nothing if it gained nothing."""
+    gain = held_out.mean_gain(adapted, unadapted)
+    return {"adaptation": {"gain": gain, "how": how}} if gain > 0 else {}
 
 
 def profile_training_columns(
@@ -69,17 +77,18 @@ def calibrate_model(
 
     `before_fitting` has the record's `label`, `columns` and `warnings`.
     """
-    truth, sites = dataset.y_true[fit_result.rows], dataset.domain_ids[fit_result.rows]
-    model = fit_result.model
-    record = summarise_held_out(
-        fit_result.held_out, calibrator_for(dataset.label_type), metric, truth, model.is_adapted
+    truth, sites = (
+        dataset.y_true[fit_result.training_rows],
+        dataset.domain_ids[fit_result.training_rows],
     )
+    model = fit_result.model
+    record = summarise_held_out(fit_result.held_out, fit_result.candidate, truth, model.is_adapted)
     if isinstance(samples, Rows):
-        rows = np.random.default_rng(0).permutation(fit_result.rows)
+        rows = np.random.default_rng(0).permutation(fit_result.training_rows)
         places = list(places_by_name(samples.vector_columns).values())
         with threadpool_limits(1):  # Many small batches, on which threads only wait.
             shares = permutation_importances(
-                fit_result.unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places
+                fit_result.predict_unadapted, samples.vectors(rows[:_ROWS_TO_SHUFFLE]), places
             )
         for profile, share in zip(before_fitting["columns"], shares, strict=True):
             profile["leaning"] = share
@@ -89,7 +98,7 @@ def calibrate_model(
             model = with_site_summary(model, site, importances=shares)
     record |= before_fitting | fit_result.record
     record["warnings"] = [*before_fitting["warnings"], *fit_result.record.get("warnings", ())]
-    record["choice"], record["is_across_sites"] = fit_result.choice, bool(np.ptp(sites))
+    record["choice"], record["is_across_sites"] = fit_result.description, bool(np.ptp(sites))
     record["groups"] = [x for x in dataset.subgroups if metric.name.endswith(f":{x}")]
     calibration = calibrator_for(dataset.label_type, record["calibration"]).model_settings
     description = {**model.description, **calibration, "record": record}

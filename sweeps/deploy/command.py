@@ -44,7 +44,7 @@ from sweeps.deploy.model.folder import (
     write_folder,
 )
 from sweeps.deploy.model.prediction_csv import as_csv
-from sweeps.deploy.model.saved_model import SITE_VIEW_NEEDS_SITE
+from sweeps.deploy.model.saved_model import require_site_for_site_view
 from sweeps.roles import source_names
 from sweeps.schema import SweepConfig
 
@@ -117,8 +117,8 @@ def deploy(request: DeployRequest, start: float) -> str:
     reader = site_reader_for(samples)
     if request.onnx:
         reader.check_onnx_possible()
-    if config.view == "site" and not request.site:
-        raise UserError(SITE_VIEW_NEEDS_SITE)
+    if config.view == "site":
+        require_site_for_site_view(has_site=request.site is not None)
     site = reader.read_path(request.site, config.columns) if request.site else None
     cache_dir, named = data_request(config).cache_dir, source_names(config, dataset)
     sources = [at for at, name in enumerate(dataset.short_names) if name in named or not named]

@@ -16,7 +16,6 @@ from selection.methods import Method
 from selection.predictions.ensembles import (
     WeightedCandidates,
     stored_members,
-    weighted_mean,
 )
 from selection.predictions.reading import StoredCandidate
 from selection.unlabelled import (
@@ -26,6 +25,7 @@ from selection.unlabelled import (
     adapted_logits,
     why_too_few,
 )
+from sweeps.deploy.held_out import weighted_mean
 from sweeps.deploy.model.from_runs import build_model_from_runs
 from sweeps.deploy.model.saved_model import Model
 from sweeps.deploy.model.stored import in_fp32
@@ -40,8 +40,6 @@ class ChosenCandidates:
     members: WeightedCandidates
     how: dict[str, Any]
     summary: str  # a phrase that says what the model is
-    # The same method's members without each labelled site.
-    stand_ins: Sequence[WeightedCandidates] = ()
 
     def model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
         """Return them as a model, which with `for_onnx` is in fp32 like the ONNX file."""
@@ -84,9 +82,9 @@ def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> Adap
         model = model.with_adapted_heads(heads, {**about, "own_share": OWN_SHARE})
         model = with_site_summary(model, site, views[0][0])
     outputs, features = (np.full((len(site), x.shape[1]), np.nan) for x in views[0][::-1])
-    outputs[places] = weighted_mean(answers, members.values(), model.label_type)
+    member_outputs = map(model.label_type.outputs_from_logits, answers)
+    outputs[places] = weighted_mean(member_outputs, members.values(), model.label_type)
     features[places] = views[0][0]
-    outputs = model.label_type.clip_outputs(outputs)
     return AdaptationResult(model, outputs, features, declined)
 
 
@@ -172,10 +170,8 @@ def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> Cho
         "missing_runs": evaluation.n_missing(target),
         "figures": {f"{metric.label} on {x}": y for x, y in figures.items() if np.isfinite(y)},
     }
-    sites = evaluation.sites if target == NO_TARGET else ()
-    stand_ins = [stored_members(evaluation.outcome(method, site).members) for site in sites]
     summary = method.describe_model(outcome.members)
-    return ChosenCandidates(stored_members(outcome.members), how, summary, stand_ins)
+    return ChosenCandidates(stored_members(outcome.members), how, summary)
 
 
 def resolve_target(evaluation: Evaluation, wanted: str | None) -> str:

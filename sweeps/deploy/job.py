@@ -22,7 +22,7 @@ from sweeps.deploy.deployed_model import (
     find_column_differences,
 )
 from sweeps.deploy.fitting.blend import fit_blend
-from sweeps.deploy.fitting.members import EstimatorFactory
+from sweeps.deploy.fitting.cross_validation import EstimatorFactory
 from sweeps.deploy.fitting.trials import BlendSettings
 from sweeps.deploy.inputs import site_reader_for
 from sweeps.deploy.inputs.reader import SiteReader

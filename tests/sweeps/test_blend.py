@@ -32,7 +32,7 @@ from selection.report import render
 from selection.unlabelled import cluster_head
 from shiftbed import ShiftClassifier, ShiftRegressor
 from sweeps.deploy.fitting.folds import make_folds, sample_sites_evenly
-from sweeps.deploy.fitting.weighting import blend_weights, index_of_surest_gain
+from sweeps.deploy.fitting.weighting import blend_weights, index_of_reliable_gain
 from tests.benchmark.data.test_tabular import QUICK, opened
 from tests.multi_site import LINEAR, armband, as_file, labelled, station, ward
 from tests.sweeping import main_of, plan, sweep_here
@@ -56,10 +56,11 @@ def test_weights_ignore_an_errors_unit_and_the_site_that_they_are_for(unit, seed
 
 def test_adapting_needs_a_gain_that_the_sites_agree_on():
     plain = np.array([0.7, 0.8, 0.6])
-    assert index_of_surest_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, -0.1]]), SIZES) == 0
-    assert index_of_surest_gain(plain + np.array([[0, 0, 0], [0.002] * 3]), SIZES) == 0
+    assert index_of_reliable_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, -0.1]]), SIZES) == 0
+    assert index_of_reliable_gain(plain + np.array([[0, 0, 0], [0.002] * 3]), SIZES) == 0
     assert (
-        index_of_surest_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, 0], [0.02] * 3]), SIZES) == 2
+        index_of_reliable_gain(plain + np.array([[0, 0, 0], [0.3, -0.1, 0], [0.02] * 3]), SIZES)
+        == 2
     )
 
 
@@ -239,9 +240,12 @@ def test_dozens_of_sites_are_left_out_in_groups_and_no_patient_vouches_for_thems
     x["group"] = [f"p{row % 590}" for row in range(len(x))]
     dataset = opened(as_file(tmp_path / "many.csv", x, y, sites))
     folds = make_folds(dataset, np.arange(len(dataset)))
-    assert (len(folds), sorted(x for fold in folds for x in fold.tested)) == (8, [*dataset.domains])
+    assert (len(folds), sorted(x for fold in folds for x in fold.test_sites)) == (
+        8,
+        [*dataset.domains],
+    )
     for fold in folds:
-        tested = np.concatenate(list(fold.tested.values()))
+        tested = np.concatenate(list(fold.test_sites.values()))
         for parts in (dataset.groups, dataset.domain_ids):
             assert not np.isin(parts[fold.train], parts[tested]).any()
 
@@ -254,7 +258,7 @@ def test_periods_are_validated_only_forwards(tmp_path):
     assert dataset.domains[0] == "from 2019-12-01"
     assert "seen" not in [column.name for column in dataset.columns]
     when, folds = days[dataset.row_numbers - 1], make_folds(dataset, np.arange(600))
-    spans = [(when[x.train].max(), when[own].min()) for x in folds for own in x.tested.values()]
+    spans = [(when[x.train].max(), when[own].min()) for x in folds for own in x.test_sites.values()]
     assert [first - last for last, first in spans] == [1] * 5
     sweep = plan(tmp_path, f"dataset={table}", "columns.time=seen", *QUICK)
     sources = [job.config.sources(sweep.dataset.short_names) for job in sweep.jobs]

@@ -19,11 +19,11 @@ from selection.metrics import METRICS
 from shiftbed import ShiftClassifier
 from sweeps.deploy.card.calibrators import calibrator_for
 from sweeps.deploy.card.record import (
-    HeldOutPredictions,
     estimate_score,
     self_predicted_score,
     summarise_held_out,
 )
+from sweeps.deploy.held_out import HeldOutPredictions
 from tests.multi_site import LINEAR, as_file, labelled, ward
 from tests.sweeping import ROOT, main_of, write_images
 
@@ -78,13 +78,14 @@ def test_the_estimate_has_students_prediction_interval_and_the_classes_scikit_le
     pairs = [overconfident(seed) for seed in range(5)]
     for site, (_, labels) in enumerate(pairs):
         labels[: 100 * site] = 0
-    sites = [HeldOutPredictions("", x, y, None) for x, y in pairs]
-    record = summarise_held_out(sites, CLASSES, ACCURACY, pairs[0][1]) | {"is_across_sites": True}
+    outputs, labels = map(np.concatenate, zip(*pairs, strict=True))
+    sites = dict(zip("vwxyz", np.split(np.arange(len(labels)), 5), strict=True))
+    table = HeldOutPredictions(CLASSES.label_type, ACCURACY, sites, labels, {}, {"model": outputs})
+    record = summarise_held_out(table, "model", pairs[0][1]) | {"is_across_sites": True}
     gaps = [each["score"] - each["expected"] for each in record["sites"]]
     ends = stats.t.interval(0.9, 4, 0.6 + np.mean(gaps), np.std(gaps, ddof=1) * np.sqrt(1.2))
     assert estimate_score(record, ACCURACY, 0.6, 2000) == pytest.approx((np.mean(ends), *ends))
     assert np.ptp(estimate_score(record, ACCURACY, 0.6, 5)) > 0.6
-    outputs, labels = map(np.concatenate, zip(*pairs, strict=True))
     for key, of in (("recall", recall_score), ("precision", precision_score)):
         theirs = of(labels, outputs.argmax(1), average=None)
         assert [each[key] for each in record["classes"]] == pytest.approx(theirs)

@@ -2,32 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
 
 from selection.metrics import ACCURACY, METRICS, Groups, Metric, find_metric, near_best_margin
 from selection.statistics import finite_mean
-from sweeps.deploy.card.calibrators import Calibrator, ClassCalibrator
+from sweeps.deploy.card.calibrators import Calibrator, calibrator_for
 from sweeps.deploy.card.columns import ColumnProfile
 from sweeps.deploy.card.familiarity import FeatureMeans
+from sweeps.deploy.held_out import LINEAR_BASELINE, Candidate, HeldOutPredictions
 
 CONFIDENCE = 0.9
 FEWEST_SITES, FEW_ROWS = 3, 30
 _DRAWN_VALUES, _ROWS_OF_A_DRAW, _DRAWS = 400_000, 100, 100
 _ROWS_TO_COMPARE, _LEAST_LEAD = 4000, 0.05
-
-
-@dataclass(frozen=True)
-class HeldOutPredictions:
-    """Holds a labelled site's outputs from models that had not trained on it."""
-
-    name: str
-    outputs: np.ndarray
-    truth: np.ndarray
-    linear: np.ndarray | None  # the outputs of a plain linear model
-    groups: Groups = field(default_factory=dict)
 
 
 class SiteFigures(TypedDict):
@@ -75,65 +65,65 @@ class TrainingRecord(TypedDict, total=False):
 
 
 def summarise_held_out(
-    sites: Sequence[HeldOutPredictions],
-    calibrator: Calibrator,
-    metric: Metric,
-    truth: np.ndarray,
+    held_out: HeldOutPredictions,
+    candidate: Candidate,
+    training_labels: np.ndarray,
     is_adapted: bool = False,
 ) -> TrainingRecord:
-    """Return a record with the calibration and the scores of these held-out sites.
+    """Return a record with a candidate's calibration, and its scores at the held-out sites."""
+    label_type = held_out.label_type
+    metric = held_out.metric
+    outputs = held_out.outputs[candidate]
+    by_site = [(outputs[rows], held_out.labels[rows]) for rows in held_out.sites.values()]
+    calibrator = calibrator_for(label_type).fit(by_site, training_labels, is_adapted)
+    calibrated = calibrator.calibrate(outputs)
+    baseline_output = label_type.prior(training_labels)
+    table = held_out.with_candidates(
+        {"calibrated": calibrated, "baseline": np.broadcast_to(baseline_output, outputs.shape)}
+    )
 
-    `truth` has the labels of all the labelled samples.
-    """
-    calibrator = calibrator.fit([(each.outputs, each.truth) for each in sites], truth, is_adapted)
-    guess_for_all = calibrator.label_type.prior(truth)
-    outputs = calibrator.calibrate(np.concatenate([each.outputs for each in sites]))
-    labels = np.concatenate([each.truth for each in sites])
-    groups = {name: np.concatenate([x.groups[name] for x in sites]) for name in sites[0].groups}
-    draws = np.random.default_rng(0).integers(len(labels), size=(_DRAWS, _ROWS_OF_A_DRAW))
-    scores = np.array([score_rows(metric, outputs, labels, groups, rows) for rows in draws])
-    scores = scores[np.isfinite(scores)]
-
-    def figures(site: HeldOutPredictions) -> SiteFigures:
-        calibrated = calibrator.calibrate(site.outputs)
-        guesses = np.broadcast_to(guess_for_all, site.outputs.shape)
-        own, guess, linear = (
-            math.nan if x is None else metric.of(x, site.truth, site.groups)
-            for x in (calibrated, guesses, site.linear)
-        )
+    def site_figures(name: str, rows: np.ndarray) -> SiteFigures:
+        has_linear = LINEAR_BASELINE in table.outputs
+        groups = table.groups_at(rows)
         return {
-            "name": site.name,
-            "size": len(site.truth),
-            "score": own,
-            "guess": guess,
-            "linear": linear,
-            "expected": self_predicted_score(calibrated, site.groups, calibrator, metric),
-            "top_share": top_share(site.outputs),
+            "name": name,
+            "size": len(rows),
+            "score": table.score("calibrated", rows),
+            "guess": table.score("baseline", rows),
+            "linear": table.score(LINEAR_BASELINE, rows) if has_linear else math.nan,
+            "expected": self_predicted_score(calibrated[rows], groups, calibrator, metric),
+            "top_share": top_share(outputs[rows]),
         }
 
-    return {
+    record: TrainingRecord = {
         "metric": metric.name,
-        "sites": list(map(figures, sites)),
-        "classes": _class_figures(outputs, labels, calibrator.label_type.names)
-        if isinstance(calibrator, ClassCalibrator)
-        else [],
-        "noise": float(scores.std()) * math.sqrt(_ROWS_OF_A_DRAW) if len(scores) else 0.0,
-        "guess": guess_for_all.tolist(),
-        "ranks_classes": isinstance(calibrator, ClassCalibrator) and _ranks_classes(sites),
+        "sites": [site_figures(name, rows) for name, rows in table.sites.items()],
+        "classes": [],
+        "noise": _sampling_noise(table, "calibrated"),
+        "guess": baseline_output.tolist(),
+        "ranks_classes": False,
         "calibration": calibrator.about,
     }
+    if label_type.has_classes:
+        rows = table.all_positions
+        record["classes"] = _class_figures(calibrated[rows], table.labels[rows], label_type.names)
+        record["ranks_classes"] = _ranks_classes(held_out, candidate)
+    return record
 
 
-def _ranks_classes(sites: Sequence[HeldOutPredictions]) -> bool:
-    """Return whether the mean AUROC within the sites is above chance, beyond noise."""
-    area = finite_mean(METRICS["auroc"].of(each.outputs, each.truth, {}) for each in sites)
-    return area - 0.5 > 3 / math.sqrt(sum(len(each.truth) for each in sites))
+def _sampling_noise(held_out: HeldOutPredictions, candidate: Candidate) -> float:
+    """Return the standard deviation of a score on n random samples, times √n."""
+    rows = held_out.all_positions
+    draws = np.random.default_rng(0).integers(len(rows), size=(_DRAWS, _ROWS_OF_A_DRAW))
+    scores = np.array([held_out.score(candidate, rows[draw]) for draw in draws])
+    scores = scores[np.isfinite(scores)]
+    return float(scores.std()) * math.sqrt(_ROWS_OF_A_DRAW) if len(scores) else 0.0
 
 
-def score_rows(
-    metric: Metric, outputs: np.ndarray, truth: np.ndarray, groups: Groups, rows: np.ndarray
-) -> float:
-    return metric.of(outputs[rows], truth[rows], {name: x[rows] for name, x in groups.items()})
+def _ranks_classes(held_out: HeldOutPredictions, candidate: Candidate) -> bool:
+    """Return whether the mean AUROC within the sites is above 0.5 by more than sampling noise."""
+    (areas,) = replace(held_out, metric=METRICS["auroc"]).signed_site_scores([candidate])
+    return finite_mean(areas) - 0.5 > 3 / math.sqrt(held_out.site_sizes.sum())
 
 
 def top_share(outputs: np.ndarray) -> float:

@@ -17,7 +17,6 @@ from sweeps.deploy.card.record import (
     FEWEST_SITES,
     TrainingRecord,
     estimate_score,
-    score_rows,
     self_predicted_score,
     sites_that_count,
     top_share,
@@ -203,16 +202,16 @@ def _measure_on_labels(
     if not len(rows := np.flatnonzero(~np.isnan(site.truth))):
         return None
     truth = site.truth if metric.is_of_numbers else np.nan_to_num(site.truth).astype(int)
-    score = score_rows(metric, site.outputs, truth, site.groups, rows)
+    score = metric.score_rows(site.outputs, truth, site.groups, rows)
     guesses = np.broadcast_to(record.get("guess", math.nan), site.outputs.shape)
-    guess = score_rows(metric, guesses, truth, site.groups, rows) if "guess" in record else math.nan
+    guess = metric.score_rows(guesses, truth, site.groups, rows) if "guess" in record else math.nan
     low = high = math.nan
     if math.isfinite(score):
         part = np.random.default_rng(0).permutation(rows)[:_MOST_RESAMPLED]
         by_class = truth[part] if metric.is_fraction and metric.name != ACCURACY else None
 
         def of(drawn: np.ndarray) -> float:
-            return score_rows(metric, site.outputs, truth, site.groups, part[drawn])
+            return metric.score_rows(site.outputs, truth, site.groups, part[drawn])
 
         ends = np.array(bootstrap_interval(of, len(part), by_class, metric.is_fraction))
         narrowed = (ends - of(np.arange(len(part)))) * math.sqrt(len(part) / len(rows))

@@ -1,4 +1,8 @@
-"""Choosing which of two frozen backbones gets the sweep, on a sample of the labelled sites."""
+"""Choosing which of two frozen backbones gets the sweep, before a deploy of images trains.
+
+Both backbones embed a sample of the labelled sites, and a linear model on each is scored with
+sites left out.
+"""
 
 from dataclasses import dataclass
 
@@ -14,56 +18,64 @@ from benchmark.data.dataset import Dataset
 from benchmark.inputs.embedding_cache import embed_rows_early
 from selection.metrics import Metric, find_metric
 from selection.report.conclusion import score_text
-from sweeps.deploy.fitting.folds import make_folds
-from sweeps.deploy.fitting.members import TrainingSubset, fitting_threads
+from sweeps.deploy.fitting.cross_validation import (
+    CrossValidation,
+    EstimatorSpec,
+    TrainingSubset,
+    fitting_threads,
+)
+from sweeps.deploy.held_out import Candidate
 from sweeps.planning import Sweep
 
-_LEAST_IMAGES, _IMAGES_PER_CLASS = 192, 8
-_ENLARGEMENT = 4
-_RESAMPLES = 200
+_MIN_IMAGES = 192
+_IMAGES_PER_CLASS = 8
+# If the first comparison is close, the sample grows once by this factor.
+_GROWTH_FACTOR = 4
+_N_RESAMPLES = 200
 
 
 @dataclass(frozen=True)
 class BackboneComparison:
-    """Holds the scores of two backbones on one sample."""
+    """The held-out scores of the default backbone and its challenger, on one sample."""
 
     n_images: int
-    scores: tuple[float, float]
-    lead: float  # of the second
-    error: float  # the lead's standard error
+    default_score: float
+    challenger_score: float
+    challenger_lead: float
+    standard_error: float  # of the lead
 
     @property
     def is_close(self) -> bool:
-        return abs(self.lead) < self.error
+        return abs(self.challenger_lead) < self.standard_error
 
     @property
-    def second_wins(self) -> bool:
-        return self.lead > self.error
+    def challenger_wins(self) -> bool:
+        return self.challenger_lead > self.standard_error
 
 
-def choose_backbone(favourite: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
+def choose_backbone(default: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
     """Return the better backbone's sweep, and a sentence on how it was chosen.
 
-    The favourite wins unless it is clearly behind.
+    The default wins unless it is clearly behind.
     """
-    dataset, config, sweeps = favourite.dataset, favourite.config, (favourite, challenger)
-    metric = find_metric(config.metric, dataset.subgroups, dataset.label_type)
-    order = _stratified_order(
-        dataset, favourite.context.protocol.source_indices(dataset.short_names, ())
-    )
-    size = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * len(dataset.classes))
-    names = [each.study.backbone for each in sweeps]
-    for count in sorted({min(x, len(order)) for x in (size, _ENLARGEMENT * size)}):
-        say(f"Comparing {' and '.join(names)} on {count:,} images.")
-        rows = np.sort(order[:count])
-        comparison = _compare_on_sample(
-            dataset, rows, metric, *(_embed(each, rows) for each in sweeps)
-        )
+    dataset = default.dataset
+    metric = find_metric(default.config.metric, dataset.subgroups, dataset.label_type)
+    sources = default.context.protocol.source_indices(dataset.short_names, ())
+    order = _stratified_order(dataset, sources)
+    first_size = max(_MIN_IMAGES, _IMAGES_PER_CLASS * len(dataset.classes))
+    sizes = {min(size, len(order)) for size in (first_size, _GROWTH_FACTOR * first_size)}
+    names = [default.study.backbone, challenger.study.backbone]
+    for size in sorted(sizes):
+        say(f"Comparing {' and '.join(names)} on {size:,} images.")
+        rows = np.sort(order[:size])
+        embeddings = {"default": _embed(default, rows), "challenger": _embed(challenger, rows)}
+        comparison = _compare_on_sample(dataset, rows, metric, embeddings)
         if not comparison.is_close:
             break
     torch.cuda.empty_cache()
     release_freed_memory()
-    return sweeps[comparison.second_wins], _describe_comparison(comparison, names, metric)
+    winner = challenger if comparison.challenger_wins else default
+    return winner, _describe_comparison(comparison, names, metric)
 
 
 def _stratified_order(dataset: Dataset, sites: list[int]) -> np.ndarray:
@@ -74,45 +86,50 @@ def _stratified_order(dataset: Dataset, sites: list[int]) -> np.ndarray:
 
 
 def _embed(sweep: Sweep, rows: np.ndarray) -> np.ndarray:
-    context, dataset = sweep.context, sweep.dataset
-    how = (context.protocol, context.request.cache_dir, context.execution.device)
+    context = sweep.context
+    dataset = sweep.dataset
     with inherit_privacy(user_path(sweep.config.dataset), *map(user_path, dataset.paths[:1])):
-        return embed_rows_early(dataset, *how, rows)
+        return embed_rows_early(
+            dataset, context.protocol, context.request.cache_dir, context.execution.device, rows
+        )
 
 
 def _compare_on_sample(
-    dataset: Dataset, rows: np.ndarray, metric: Metric, *embeddings: np.ndarray
+    dataset: Dataset, rows: np.ndarray, metric: Metric, embeddings: dict[str, np.ndarray]
 ) -> BackboneComparison:
-    """Score a linear probe of each backbone at held-out sites, and bootstrap the gap."""
-    subset, folds = TrainingSubset(dataset, rows), make_folds(dataset, rows)
-    tested = [np.concatenate(list(fold.tested.values())) for fold in folds]
-    outputs = [subset.empty_outputs() for _ in embeddings]
+    """Score a linear probe of each backbone at held-out sites, and bootstrap the difference."""
+    cross_validation = CrossValidation(TrainingSubset(dataset, rows), metric)
+    probes: dict[Candidate, EstimatorSpec] = {}
     with fitting_threads(1):
-        for found, x in zip(outputs, embeddings, strict=True):
-            for fold, own in zip(folds, tested, strict=True):
-                linear = subset.fit("linear", ESTIMATORS["linear"], x, fold.train)
-                found[own] = subset.outputs(linear, x[own])
+        for role, x in embeddings.items():
+            probes[role] = EstimatorSpec("linear", ESTIMATORS["linear"])
+            cross_validation.run_all_folds(probes[role], x)
+    held_out = cross_validation.predictions(probes)
 
-    def scores(places: np.ndarray) -> tuple[float, float]:
-        groups = {column: codes[rows[places]] for column, codes in dataset.subgroups.items()}
-        first, second = (
-            metric.of(x[places], dataset.y_true[rows[places]], groups) for x in outputs
-        )
-        return first, second
+    def lead_on(positions: np.ndarray) -> float:
+        difference = held_out.score("challenger", positions) - held_out.score("default", positions)
+        return metric.sign * difference
 
-    places = np.concatenate(tested)
-    resamples = np.random.default_rng(0).choice(places, (_RESAMPLES, len(places)))
-    leads = metric.sign * np.diff([scores(each) for each in (places, *resamples)])[:, 0]
-    defined = leads[1:][np.isfinite(leads[1:])]
-    error = defined.std() if len(defined) else np.nan
-    return BackboneComparison(len(rows), scores(places), float(leads[0]), float(error))
+    positions = held_out.all_positions
+    resamples = np.random.default_rng(0).choice(positions, (_N_RESAMPLES, len(positions)))
+    leads = np.array([lead_on(resample) for resample in resamples])
+    leads = leads[np.isfinite(leads)]
+    return BackboneComparison(
+        n_images=len(rows),
+        default_score=held_out.score("default", positions),
+        challenger_score=held_out.score("challenger", positions),
+        challenger_lead=lead_on(positions),
+        standard_error=float(leads.std()) if len(leads) else np.nan,
+    )
 
 
 def _describe_comparison(comparison: BackboneComparison, names: list[str], metric: Metric) -> str:
-    first, second = (score_text(metric.scale * each, metric) for each in comparison.scores)
-    is_clear = abs(comparison.lead) > comparison.error
-    return (
-        f"The backbone was chosen on {comparison.n_images:,} labelled images, "
-        "by a linear model's "
+    first = score_text(metric.scale * comparison.default_score, metric)
+    second = score_text(metric.scale * comparison.challenger_score, metric)
+    text = (
+        f"The backbone was chosen on {comparison.n_images:,} labelled images, by a linear model's "
         f"held-out {metric.in_a_sentence}: {first} with {names[0]}, and {second} with {names[1]}."
-    ) + " That is too close to call, so the first was kept." * (not is_clear)
+    )
+    if abs(comparison.challenger_lead) > comparison.standard_error:
+        return text
+    return f"{text} That is too close to call, so the first was kept."

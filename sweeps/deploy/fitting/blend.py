@@ -1,8 +1,13 @@
-"""Fitting a table's blend: the members that the trials favour, on all sites, perhaps adapted."""
+"""Fitting a table's blend of estimators, which is the default model for a table.
+
+After `trials` has scored the members with sites left out, those with any weight are fitted to all
+the labelled sites. They are converted to ONNX, and adapted to the new site if the user asked.
+"""
 
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -12,144 +17,174 @@ from benchmark.estimators import convert_to_onnx
 from benchmark.inputs.tables.encoding import Encoding, encode
 from benchmark.inputs.tables.rows import Rows
 from selection.unlabelled import MIN_INPUTS_PER_CLASS, cluster_head
-from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult
+from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult, measure_adaptation_gain
 from sweeps.deploy.card.record import TrainingRecord
+from sweeps.deploy.fitting.cross_validation import fitting_threads
 from sweeps.deploy.fitting.folds import sample_sites_evenly
-from sweeps.deploy.fitting.members import BlendMember, FeatureView, fitting_threads, weighted_mean
+from sweeps.deploy.fitting.members import BlendMember, FeatureView
 from sweeps.deploy.fitting.time_estimate import TimeEstimate
-from sweeps.deploy.fitting.trials import NO_ADAPTATION, Adaptation, BlendSettings, HeldOutTrials
-from sweeps.deploy.fitting.weighting import FEWEST_TO_ADAPT
+from sweeps.deploy.fitting.trials import NO_ADAPTATION, Adaptation, BlendSettings, BlendTrials
+from sweeps.deploy.fitting.weighting import MIN_ROWS_TO_ADAPT
+from sweeps.deploy.held_out import weighted_mean
 from sweeps.deploy.model.building import FittedEstimator, build_blend
 from sweeps.deploy.model.saved_model import Model
 
-_FINAL_SHARE = 0.35  # of the time that is left
-_MOST_SITE_ROWS = 30_000
+# Under a time limit, the final fit may use this share of the time that is left.
+_FINAL_TIME_SHARE = 0.35
+_MAX_SITE_ROWS = 30_000
 
 
 def fit_blend(
     dataset: Dataset, samples: Rows, site: Rows | None, settings: BlendSettings
 ) -> FitResult:
+    """Run the trials, and return the blend that they favour."""
     time_estimate = TimeEstimate(settings.threads, settings.deadline)
-    shown = nullcontext() if settings.start is None else time_estimate.show_progress(settings.start)
-    with shown, fitting_threads(settings.threads) as pool:
-        return _BlendFitter(dataset, samples, site, settings, pool, time_estimate).fit()
+    start_time = settings.start_time
+    progress = nullcontext() if start_time is None else time_estimate.show_progress(start_time)
+    with progress, fitting_threads(settings.threads) as pool:
+        trials = BlendTrials(dataset, samples, settings, pool, time_estimate)
+        return _BlendFitter(trials, site).fit()
 
 
-class _BlendFitter(HeldOutTrials):
-    """Runs the trials, and then fits the blend that they favour."""
+class _BlendFitter:
+    """Turns the results of the trials into a model."""
+
+    def __init__(self, trials: BlendTrials, site: Rows | None) -> None:
+        self._trials = trials
+        self._site = site
+        self._dataset = trials.dataset
+        self._settings = trials.settings
+        self._notes = list(trials.notes)
+        self._weights: dict[BlendMember, float] = {}
+        self._estimators: dict[BlendMember, Any] = {}
 
     def fit(self) -> FitResult:
-        """Fit the weighted members to all the labelled sites, and adapt them if that is asked."""
-        best, gain = self.best_adaptation()
-        record: TrainingRecord = (
-            {} if best == NO_ADAPTATION else {"adaptation": {"gain": gain, "how": str(best)}}
-        )
-        adaptation = best if self.settings.adapt else NO_ADAPTATION
-        least = max(FEWEST_TO_ADAPT, MIN_INPUTS_PER_CLASS * len(self.dataset.classes))
-        if self.settings.adapt and best == NO_ADAPTATION:
-            record = {"warnings": [NO_GAIN_FROM_ADAPTING]}
-        elif self.settings.adapt and len(self._site_rows) < least:
-            why = f"It is not adapted to the new site, which has fewer than {least} rows."
-            adaptation, record = NO_ADAPTATION, {"warnings": [why]}
-        weights = zip(self.members, self.weights(adaptation).tolist(), strict=True)
-        shares = dict(sorted(((x, y) for x, y in weights if y), key=lambda pair: -pair[1]))
-        self.time_estimate.expect(self.final_fit_efforts(shares))
-        self._fit_members([member for member in self.members if member in shares])
-        self.time_estimate.expect({})
-        encodings = {x.view: self._encoding_at_site(x.view) for x in shares}
-        predict = partial(self._outputs, shares, encodings)
-        model = self._assemble(shares, encodings)
+        trials = self._trials
+        adaptation, record = self._choose_adaptation()
+        weights = zip(trials.members, trials.member_weights(adaptation).tolist(), strict=True)
+        heaviest_first = sorted(weights, key=lambda pair: -pair[1])
+        self._weights = {member: weight for member, weight in heaviest_first if weight}
+        self._fit_members()
+
+        encodings = {member.view: self._encoding_at_site(member.view) for member in self._weights}
+        model = self._build_model(encodings)
         if adaptation != NO_ADAPTATION:
-            model = self._adapt(model, adaptation, predict(self._site_vectors))
-        choice = [self._describe(shares), *self.notes]
-        # Shuffling a column must move it within the range that the encoding was fitted to.
-        on_sources = partial(self._outputs, shares, {view: view.encoding for view in encodings})
+            model = self._adapt(model, adaptation, encodings)
+        # Permutation importance shuffles the labelled rows, so it needs their encodings.
+        source_encodings = {view: view.encoding for view in encodings}
         return FitResult(
-            model, self.held_out(adaptation), self.all_rows, choice, on_sources, record
+            model,
+            trials.held_out,
+            candidate=adaptation,
+            training_rows=trials.all_rows,
+            description=[self._describe(), *self._notes],
+            predict_unadapted=partial(self._predict, source_encodings),
+            record=record,
         )
 
-    def _fit_members(self, members: list[BlendMember]) -> None:
-        """Fit them to as many of the labelled rows as there is time for."""
-        seconds = [2 * max(each.seconds) for each in members]  # Twice, as trees grow with the rows.
-        needed = max(sum(seconds) / self.settings.threads, *seconds, 1e-9)
-        most = len(self.subset.rows) * max(_FINAL_SHARE * self.settings.seconds_left / needed, 1)
-        subset = replace(self.subset, rows=sample_sites_evenly(self.dataset, self.sources, most))
-        if len(subset.rows) < len(self.all_rows):
-            self.notes.append(
-                f"The time limit allowed {len(subset.rows):,} of the {len(self.all_rows):,} rows."
+    def _choose_adaptation(self) -> tuple[Adaptation, TrainingRecord]:
+        """Return the adaptation to apply, and what the card should say about adapting."""
+        best = self._trials.best_adaptation()
+        if best == NO_ADAPTATION:
+            warnings = [NO_GAIN_FROM_ADAPTING] if self._settings.adapt else []
+            return NO_ADAPTATION, {"warnings": warnings}
+        min_rows = max(MIN_ROWS_TO_ADAPT, MIN_INPUTS_PER_CLASS * len(self._dataset.classes))
+        if self._settings.adapt and len(self._site_rows) < min_rows:
+            warning = f"It is not adapted to the new site, which has fewer than {min_rows} rows."
+            return NO_ADAPTATION, {"warnings": [warning]}
+        record = measure_adaptation_gain(
+            self._trials.held_out, best, NO_ADAPTATION, best.describe()
+        )
+        return (best if self._settings.adapt else NO_ADAPTATION), record
+
+    def _fit_members(self) -> None:
+        """Fit the members that have any weight to as many labelled rows as there is time for."""
+        trials = self._trials
+        members = [member for member in trials.members if member in self._weights]
+        trials.time_estimate.set_remaining_fits(trials.final_fit_efforts(members))
+        subset = replace(trials.subset, rows=self._rows_within_time_limit(members))
+
+        def fit_member(x: np.ndarray, member: BlendMember) -> None:
+            effort = member.effort(len(x), self._dataset.label_type.n_outputs)
+            with trials.time_estimate.time_fit((member, None), effort) as on_progress:
+                self._estimators[member] = subset.fit(member, x, on_progress=on_progress)
+
+        for view in dict.fromkeys(member.view for member in members):
+            slowest_first = [member for member in reversed(members) if member.view == view]
+            fit_on_view = partial(fit_member, trials.encode(view, subset.rows))
+            list(trials.pool.map(fit_on_view, slowest_first))
+            del fit_on_view  # This frees one view's inputs before the next is encoded.
+        trials.time_estimate.set_remaining_fits({})
+
+    def _rows_within_time_limit(self, members: list[BlendMember]) -> np.ndarray:
+        trials = self._trials
+        # The trials' times are doubled, because trees grow deeper with more rows.
+        seconds = [2 * max(member.fold_seconds) for member in members]
+        seconds_for_trial_rows = max(sum(seconds) / self._settings.threads, *seconds, 1e-9)
+        growth = _FINAL_TIME_SHARE * self._settings.seconds_left / seconds_for_trial_rows
+        max_rows = len(trials.subset.rows) * max(growth, 1)
+        rows = sample_sites_evenly(self._dataset, trials.sources, max_rows)
+        if len(rows) < len(trials.all_rows):
+            self._notes.append(
+                f"The time limit allowed {len(rows):,} of the {len(trials.all_rows):,} rows."
             )
+        return rows
 
-        def fit(x: np.ndarray, member: BlendMember) -> None:
-            effort = member.effort(len(x), len(self.dataset.classes))
-            with self.time_estimate.timing((member, None), effort) as report:
-                member.estimator = subset.fit(
-                    member.name, member.make, x, slice(None), report, member.scale
-                )
-
-        for view in dict.fromkeys(each.view for each in members):
-            own = [x for x in members[::-1] if x.view == view]  # The slowest first.
-            list(self.pool.map(partial(fit, self.encode(view, subset.rows)), own))
-
-    def _outputs(
-        self,
-        shares: dict[BlendMember, float],
-        encodings: dict[FeatureView, Encoding],
-        vectors: np.ndarray,
-    ) -> np.ndarray:
+    def _predict(self, encodings: dict[FeatureView, Encoding], vectors: np.ndarray) -> np.ndarray:
         inputs = {view: encode(encoding, vectors) for view, encoding in encodings.items()}
-        outputs = [self.subset.outputs(x.estimator, inputs[x.view], x.scale) for x in shares]
-        return weighted_mean(outputs, np.array(list(shares.values())), self.dataset.label_type)
+        outputs = (
+            self._trials.subset.predict(member, self._estimators[member], inputs[member.view])
+            for member in self._weights
+        )
+        return weighted_mean(outputs, self._weights.values(), self._dataset.label_type)
 
     @cached_property
     def _site_rows(self) -> np.ndarray:
-        """Some rows of the new site that have a value."""
-        assert self.site is not None
-        rows = np.flatnonzero(self.site.has_values)
-        return np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_SITE_ROWS])
-
-    @cached_property
-    def _site_vectors(self) -> np.ndarray:
-        assert self.site is not None
-        return self.site.vectors(self._site_rows)
+        """A random sample of the new site's rows, without those that have no value."""
+        assert self._site is not None
+        rows = np.flatnonzero(self._site.has_values)
+        return np.sort(np.random.default_rng(0).permutation(rows)[:_MAX_SITE_ROWS])
 
     def _encoding_at_site(self, view: FeatureView) -> Encoding:
-        return (
-            view.at(self.site, self._site_rows) if view.is_by_site and self.site else view.encoding
-        )
+        if view.is_by_site and self._site:
+            return view.encoding_for_site(self._site, self._site_rows)
+        return view.encoding
 
-    def _assemble(
-        self, shares: dict[BlendMember, float], encodings: dict[FeatureView, Encoding]
-    ) -> Model:
+    def _build_model(self, encodings: dict[FeatureView, Encoding]) -> Model:
         """Return the fitted members as a model, each converted to ONNX."""
-        fits = []
-        for member, share in shares.items():
-            view = member.view
-            graph = convert_to_onnx(
-                member.estimator, self.trial_inputs[view], self.dataset.label_type
+        estimators = []
+        for member, weight in self._weights.items():
+            examples = self._trials.trial_inputs[member.view]
+            graph = convert_to_onnx(self._estimators[member], examples, self._dataset.label_type)
+            encoding = encodings[member.view]
+            label_scale = member.label_scale or ()
+            estimators.append(
+                FittedEstimator(member.name, member.view.name, encoding, graph, weight, label_scale)
             )
-            unit = member.scale or ()
-            fits.append(
-                FittedEstimator(member.name, view.name, encodings[view], graph, share, unit)
-            )
-        return build_blend(fits, self.samples, self.dataset)
+        return build_blend(estimators, self._trials.samples, self._dataset)
 
-    def _adapt(self, model: Model, adaptation: Adaptation, outputs_at_site: np.ndarray) -> Model:
-        """Return the model marked as adapted, and with the site's clusters if the way has them."""
-        if adaptation.has_clusters and self.site_view:
-            encoding = self._encoding_at_site(self.site_view)
-            head = cluster_head(encode(encoding, self._site_vectors), outputs_at_site)
+    def _adapt(
+        self, model: Model, adaptation: Adaptation, encodings: dict[FeatureView, Encoding]
+    ) -> Model:
+        """Return the model marked as adapted, with a head for the site's clusters if needed."""
+        assert self._site is not None
+        if adaptation.has_clusters and self._trials.site_view:
+            vectors = self._site.vectors(self._site_rows)
+            encoding = self._encoding_at_site(self._trials.site_view)
+            head = cluster_head(encode(encoding, vectors), self._predict(encodings, vectors))
             model = model.with_clusters(encoding, head)
         model.description["adapted"] = {"n_inputs": len(self._site_rows), **adaptation._asdict()}
         return model
 
-    def _describe(self, shares: dict[BlendMember, float]) -> str:
+    def _describe(self) -> str:
         """Return the card's sentence on what the blend is made of."""
-        parts = [
-            f"{x.name}{'' if x.view.name == 'pooled' else f' ({x.view.name})'} {share:.0%}"
-            for x, share in shares.items()
-        ]
-        sites = join_first_few((self.dataset.domains[each] for each in self.sources), 10)
-        said = f"The model is a blend of {', '.join(parts)}, trained on {sites}."
-        if (scale := next(iter(shares)).scale) and scale.logarithmic_from:
-            said += " The label is skewed, and did better on a logarithmic scale."
-        return said
+        parts = []
+        for member, weight in self._weights.items():
+            view = "" if member.view.name == "pooled" else f" ({member.view.name})"
+            parts.append(f"{member.name}{view} {weight:.0%}")
+        sites = join_first_few((self._dataset.domains[site] for site in self._trials.sources), 10)
+        text = f"The model is a blend of {', '.join(parts)}, trained on {sites}."
+        label_scale = next(iter(self._weights)).label_scale
+        if label_scale and label_scale.logarithmic_from:
+            text += " The label is skewed, and did better on a logarithmic scale."
+        return text

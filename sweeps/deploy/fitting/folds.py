@@ -1,4 +1,7 @@
-"""Which rows stand in for a new site, and which may train the models that answer for them."""
+"""Sampling the labelled rows, and splitting them into folds that each hold out whole sites.
+
+A held-out site plays the part of the new site while a deploy compares its candidates.
+"""
 
 from dataclasses import dataclass
 
@@ -7,71 +10,78 @@ import pandas as pd
 
 from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
-from sweeps.deploy.card.record import HeldOutPredictions
 
-MOST_FOLDS, _PARTS_OF_ONE_SITE = 8, 5
+_MAX_FOLDS = 8
+_PARTS_OF_ONE_SITE = 5
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Holds one split of the rows that `make_folds` was given, as positions among them."""
+    """One split of the rows that `make_folds` was given, as positions among those rows."""
 
     train: np.ndarray
-    tested: dict[str, np.ndarray]  # by site
+    test_sites: dict[str, np.ndarray]  # by the site's name
+
+    @property
+    def test(self) -> np.ndarray:
+        return np.concatenate(list(self.test_sites.values()))
 
 
-def sample_sites_evenly(dataset: Dataset, sites: list[int], most: float) -> np.ndarray:
-    """Return at most about `most` of these sites' rows, at random.
+def sample_sites_evenly(dataset: Dataset, sites: list[int], max_rows: float) -> np.ndarray:
+    """Return a random sample of up to about `max_rows` of these sites' rows.
 
-    Large sites are cut first, and every class keeps a row.
+    Large sites are cut first, and every class keeps at least one row.
     """
     random = np.random.default_rng(0)
-    parts = sorted((random.permutation(dataset.rows_of(site)) for site in sites), key=len)
-    whole = np.concatenate(parts)
-    firsts = whole[np.unique(dataset.labels[whole], return_index=True)[1]]
-    for index, part in enumerate(parts):
-        parts[index] = part[: max(int(min(len(part), most / (len(parts) - index))), 1)]
-        most -= len(parts[index])
-    rows = np.concatenate(parts)
-    return np.sort(np.append(rows, firsts[~np.isin(dataset.labels[firsts], dataset.labels[rows])]))
+    rows_by_site = sorted((random.permutation(dataset.rows_of(site)) for site in sites), key=len)
+    all_rows = np.concatenate(rows_by_site)
+    _, first_positions = np.unique(dataset.labels[all_rows], return_index=True)
+    one_row_per_class = all_rows[first_positions]
+
+    samples = []
+    for index, site_rows in enumerate(rows_by_site):
+        even_share = max_rows / (len(rows_by_site) - index)
+        size = max(int(min(len(site_rows), even_share)), 1)
+        samples.append(site_rows[:size])
+        max_rows -= len(samples[-1])
+    rows = np.concatenate(samples)
+    is_missing = ~np.isin(dataset.labels[one_row_per_class], dataset.labels[rows])
+    return np.sort(np.append(rows, one_row_per_class[is_missing]))
 
 
 def make_folds(dataset: Dataset, rows: np.ndarray) -> list[Fold]:
     """Return folds that hold out each site in turn.
 
     Many sites are held out in groups, a single site is cut into parts, and a period is tested only
-    by models of earlier ones.
+    by models that trained on earlier periods.
     """
-    sites, copies = dataset.domain_ids[rows], dataset.content_hashes()[rows]
-    groups = copies if dataset.groups is None else dataset.groups[rows]
-    present, names = np.unique(sites), dataset.domains
-    if len(present) == 1:
+    sites = dataset.domain_ids[rows]
+    site_names = dataset.domains
+    hashes = dataset.content_hashes()[rows]
+    groups = hashes if dataset.groups is None else dataset.groups[rows]
+    is_in_time = dataset.domains_are_periods
+    if not np.ptp(sites):
         codes, distinct = pd.factorize(groups)
         sites = np.random.default_rng(0).permutation(len(distinct))[codes] % _PARTS_OF_ONE_SITE
-        present, names = np.unique(sites), tuple(f"part {x + 1}" for x in range(_PARTS_OF_ONE_SITE))
-    is_forwards = dataset.domains_are_periods and names == dataset.domains
+        site_names = tuple(f"part {index + 1}" for index in range(_PARTS_OF_ONE_SITE))
+        is_in_time = False
+
+    present = np.unique(sites)
     folds = []
-    for own in (present[start::MOST_FOLDS] for start in range(min(len(present), MOST_FOLDS))):
-        is_tested = np.isin(sites, own)
-        # A patient who is at two sites, or a copied row, must not vouch for itself.
-        is_near = np.isin(groups, groups[is_tested]) | np.isin(copies, copies[is_tested])
-        if len(train := np.flatnonzero(sites < own[0] if is_forwards else ~is_near)):
-            folds.append(Fold(train, {names[x]: np.flatnonzero(sites == x) for x in own}))
+    for start in range(min(len(present), _MAX_FOLDS)):
+        test_sites = present[start::_MAX_FOLDS]
+        if is_in_time:
+            may_train = sites < test_sites[0]
+        else:
+            # A patient who is at two sites, or a copied row, must not be on both sides of a split.
+            is_test = np.isin(sites, test_sites)
+            may_train = ~(np.isin(groups, groups[is_test]) | np.isin(hashes, hashes[is_test]))
+        if may_train.any():
+            positions = {site_names[site]: np.flatnonzero(sites == site) for site in test_sites}
+            folds.append(Fold(np.flatnonzero(may_train), positions))
     if not folds:
         raise UserError(
             f"No part of {dataset.name} can be tested apart from the rest, as all share their "
             f"groups or their {dataset.noun}s. Add others, or set columns.group=none."
         )
     return folds
-
-
-def held_out_predictions(
-    dataset: Dataset,
-    name: str,
-    rows: np.ndarray,
-    outputs: np.ndarray,
-    linear: np.ndarray | None,
-) -> HeldOutPredictions:
-    """Return the outputs for these rows of the data set, with their labels and groups."""
-    groups = {column: codes[rows] for column, codes in dataset.subgroups.items()}
-    return HeldOutPredictions(name, outputs, dataset.y_true[rows], linear, groups)

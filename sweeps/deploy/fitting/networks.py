@@ -1,38 +1,34 @@
-"""Fitting a model by sweeps of networks: for images, or for a table if the settings ask."""
+"""Fitting a model by a sweep of networks: for images, or for a table whose settings name one.
+
+This runs the benchmark's ordinary sweep, takes the selection method that its report recommends,
+and builds a model from that method's members among the runs on all sites.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from algorithms.estimators import ESTIMATORS
 from benchmark.common.console import format_duration, say
 from benchmark.common.errors import UserError, join_first_few
-from benchmark.data.dataset import Dataset
-from benchmark.estimators import build_estimator
 from benchmark.inputs.embeddings import EmbeddingFeed
-from benchmark.inputs.feed import LoadedInputs
 from benchmark.inputs.samples import Samples
 from benchmark.store.naming import NO_TARGET
-from selection.evaluation import Evaluation, EvaluationSettings, evaluate
+from selection.evaluation import EvaluationSettings, evaluate
 from selection.evaluation.outcomes import VAL
 from selection.evaluation.recommendation import Recommendation, best_recommendation, recommend
 from selection.predictions.ensembles import (
-    outputs_by_validation_split,
     stored_members,
-    weighted_mean,
 )
 from selection.predictions.reading import StoredCandidate
 from selection.report.cautions import describe_cautions
 from selection.report.conclusion import describe_expected_gain, describe_method, score_text
 from selection.report.naming import full_domain_name
 from selection.report.phrases import join_sentences
-from selection.statistics import estimate_over_sites
-from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult
+from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult, measure_adaptation_gain
 from sweeps.deploy.card.familiarity import FeatureMeans, site_distance, summarise_features
-from sweeps.deploy.card.record import HeldOutPredictions, TrainingRecord
+from sweeps.deploy.card.record import TrainingRecord
 from sweeps.deploy.deployed_model import SitePredictions
 from sweeps.deploy.exporting import (
     ChosenCandidates,
@@ -41,58 +37,84 @@ from sweeps.deploy.exporting import (
     standardise_within_site,
 )
 from sweeps.deploy.fitting.backbone_comparison import choose_backbone
-from sweeps.deploy.fitting.folds import held_out_predictions, sample_sites_evenly
-from sweeps.deploy.fitting.members import TrainingSubset, fitting_threads
+from sweeps.deploy.fitting.folds import sample_sites_evenly
+from sweeps.deploy.fitting.sweep_predictions import MethodVariant, read_held_out_predictions
 from sweeps.deploy.inputs.exporters import exporter_for
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps
 from sweeps.timing import estimate_sweep_time
 
-_ROWS_FOR_LINEAR = 10_000
+_HOW_IT_ADAPTS = "moving its classes' centres to the site's"
 
 
 def fit_networks(
-    sweeps: Sequence[Sweep], site: Samples | None, adapt: bool, for_onnx: bool, are_rivals: bool
+    sweeps: Sequence[Sweep],
+    site: Samples | None,
+    adapt: bool,
+    for_onnx: bool,
+    compare_backbones: bool,
 ) -> tuple[FitResult, Sweep] | None:
     """Run the sweeps, and return the recommended model with the sweep that it comes from.
 
-    Return None where the settings say not to train here and now. If the sweeps `are_rivals`, which
-    differ only in their backbones, one may be dropped before it runs.
+    Return None if the settings say not to train here and now. With `compare_backbones`, the two
+    sweeps differ only in their backbones, and one may be dropped before it runs.
     """
-    sweeps, how_chosen = _keep_better_backbone(sweeps) if are_rivals else (sweeps, "")
+    backbone_note = ""
+    if compare_backbones:
+        sweeps, backbone_note = _keep_better_backbone(sweeps)
     if not _run(sweeps, site):
         return None
-    each_backbone = _recommend(sweeps, may_adapt=adapt)
-    best = best_recommendation(list(each_backbone))
-    sweep, chosen = each_backbone[best], choose_by_method(best.evaluation, best.method, NO_TARGET)
-    protocol, dataset = sweep.context.protocol, sweep.dataset
-    weights = Path(protocol.weights) if exporter_for(protocol).needs_weights_file else None
-    plain = replace(chosen.model(weights, for_onnx), device=sweep.context.execution.device)
-    site = site and site.with_preprocessing_of(plain.samples)
-    plain = model = standardise_within_site(plain, site)
-    choice, site_predictions = _describe_choice(best, list(each_backbone), how_chosen), None
-    cautions = describe_cautions(
-        (x for x in best.cautions if x.kind == "missing runs"), best.evaluation.metric
-    )
-    record: TrainingRecord = {"warnings": cautions, **_adaptation_gain(best.evaluation)}
+    recommendations = _recommend(sweeps, may_adapt=adapt)
+    best = best_recommendation(list(recommendations))
+    sweep = recommendations[best]
+    chosen = choose_by_method(best.evaluation, best.method, NO_TARGET)
+
+    protocol = sweep.context.protocol
+    weights_file = Path(protocol.weights) if exporter_for(protocol).needs_weights_file else None
+    model = replace(chosen.model(weights_file, for_onnx), device=sweep.context.execution.device)
+    if site:
+        site = site.with_preprocessing_of(model.samples)
+    model = standardise_within_site(model, site)
+    predict_unadapted = model.predictor.outputs_of_vectors
+
+    missing_runs = (caution for caution in best.cautions if caution.kind == "missing runs")
+    warnings = describe_cautions(missing_runs, best.evaluation.metric)
+    site_predictions = None
+    why_not_adapted = ""
     if site and best.method.adapts:
-        found = adapt_to_site(plain, chosen, site)
-        model, site_predictions = found.model, SitePredictions(found.outputs, found.features)
-        if found.declined:
-            cautions.append(f"It is not adapted to the new site, as its {found.declined}.")
-            record.pop("adaptation", None)
+        adaptation = adapt_to_site(model, chosen, site)
+        model = adaptation.model
+        site_predictions = SitePredictions(adaptation.outputs, adaptation.features)
+        why_not_adapted = adaptation.declined
+        if why_not_adapted:
+            warnings.append(f"It is not adapted to the new site, as its {why_not_adapted}.")
     elif adapt:
-        cautions.append(NO_GAIN_FROM_ADAPTING)
-    sources = protocol.source_indices(dataset.short_names, ())
+        warnings.append(NO_GAIN_FROM_ADAPTING)
+
+    candidate = MethodVariant(best.method, is_adapted="adapted" in model.description)
+    unadapted = MethodVariant(recommend(best.evaluation).method, is_adapted=False)
+    adapted = MethodVariant(recommend(best.evaluation, may_adapt=True).method, is_adapted=True)
+    reports_gain = adapted.method.adapts and not why_not_adapted
+    variants = [candidate, unadapted, adapted] if reports_gain else [candidate]
+    held_out = read_held_out_predictions(sweep, best.evaluation, variants)
+
+    record: TrainingRecord = {"warnings": warnings}
+    if reports_gain:
+        record |= measure_adaptation_gain(held_out, adapted, unadapted, _HOW_IT_ADAPTS)
     if not protocol.tabular:
         record |= _summarise_features(best, chosen)
-    held = _collect_held_out_predictions(
-        best, chosen, sweep, is_adapted="adapted" in model.description
+    sources = protocol.source_indices(sweep.dataset.short_names, ())
+    result = FitResult(
+        model,
+        held_out,
+        candidate,
+        training_rows=sample_sites_evenly(sweep.dataset, sources, np.inf),
+        description=[_describe_choice(best, list(recommendations), backbone_note)],
+        predict_unadapted=predict_unadapted,
+        record=record,
+        site_predictions=site_predictions,
     )
-    rows = sample_sites_evenly(dataset, sources, np.inf)
-    return FitResult(
-        model, held, rows, choice, plain.predictor.outputs_of_vectors, record, site_predictions
-    ), sweep
+    return result, sweep
 
 
 def _keep_better_backbone(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str]:
@@ -106,39 +128,36 @@ def _keep_better_backbone(sweeps: Sequence[Sweep]) -> tuple[Sequence[Sweep], str
     if config.dry_run:
         say("Only one of these sweeps will run: that of the better backbone on a sample.")
         return sweeps, ""
-    winner, how = choose_backbone(*sweeps)
-    say(how)
-    return [winner], how
-
-
-def _adaptation_gain(evaluation: Evaluation) -> TrainingRecord:
-    """Return what adapting gained at the held-out sites, or nothing if it gave no sure gain."""
-    plain, adapted = (recommend(evaluation, may_adapt).method for may_adapt in (False, True))
-    if not (adapted.adapts and (gain := estimate_over_sites(evaluation.gains(adapted, plain)))):
-        return {}
-    how = "moving its classes' centres to the site's"
-    return {"adaptation": {"gain": gain.mean / evaluation.metric.scale, "how": how}}
+    winner, note = choose_backbone(*sweeps)
+    say(note)
+    return [winner], note
 
 
 def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
     """Run the sweeps, and return whether they are done. On a cluster they are only submitted."""
     config = sweeps[0].config
-    if is_local := config.launcher.name == "local":
-        _announce(sweeps, len(site or ()))
+    is_local = config.launcher.name == "local"
+    if is_local:
+        _announce(sweeps, len(site) if site else 0)
     run_sweeps(sweeps, show=None)
-    finished = (job.is_finished(each.context.scoring_key) for each in sweeps for job in each.jobs)
-    return not (config.dry_run or config.prepare_only) and (is_local or all(finished))
+    if config.dry_run or config.prepare_only:
+        return False
+    return is_local or all(
+        job.is_finished(sweep.context.scoring_key) for sweep in sweeps for job in sweep.jobs
+    )
 
 
 def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
     """Print the number of runs, and the estimated time."""
-    training = predicting = 0.0
+    training_seconds = predicting_seconds = 0.0
     for sweep in sweeps:
         jobs = [job for job in sweep.jobs if not job.is_trained(sweep.context.scoring_key)]
         if time_estimate := estimate_sweep_time(sweep, jobs, will_predict=n_predicted > 0):
-            training += time_estimate.seconds(jobs)
-            predicting = max(predicting, n_predicted * time_estimate.seconds_per_prediction)
-    total = min(training, sweeps[0].config.budget_seconds) + predicting
+            training_seconds += time_estimate.seconds(jobs)
+            predicting_seconds = max(
+                predicting_seconds, n_predicted * time_estimate.seconds_per_prediction
+            )
+    total = min(training_seconds, sweeps[0].config.budget_seconds) + predicting_seconds
     say(
         f"{sum(len(sweep.jobs) for sweep in sweeps)} runs on "
         f"{' and '.join(sweep.study.backbone for sweep in sweeps)}. Expect "
@@ -149,103 +168,71 @@ def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
 
 def _recommend(sweeps: Sequence[Sweep], may_adapt: bool) -> dict[Recommendation, Sweep]:
     """Return the recommendation of each sweep that has enough finished runs."""
-    config, found = sweeps[0].config, {}
+    config = sweeps[0].config
+    recommendations = {}
     settings = EvaluationSettings(
         metric=config.metric, members=config.members, is_for_deploying=True
     )
     for sweep in sweeps:
         (evaluation,) = evaluate([sweep.folder.table([sweep.plan])], settings)
-        is_alone = all(job.config.target == NO_TARGET for job in sweep.jobs)
-        if NO_TARGET in evaluation.pools and (evaluation.sites or is_alone):
-            found[recommend(evaluation, may_adapt)] = sweep
-    if not found:
+        leaves_no_site_out = all(job.config.target == NO_TARGET for job in sweep.jobs)
+        if NO_TARGET in evaluation.pools and (evaluation.sites or leaves_no_site_out):
+            recommendations[recommend(evaluation, may_adapt)] = sweep
+    if not recommendations:
         raise UserError("Too many runs failed to choose a model. `shiftbed status` says why.")
-    return found
+    return recommendations
 
 
 def _describe_choice(
-    best: Recommendation, each_backbone: Sequence[Recommendation], how_chosen: str
-) -> list[str]:
+    best: Recommendation, recommendations: Sequence[Recommendation], backbone_note: str
+) -> str:
     """Return the card's sentences on what the model is, and why it was chosen."""
-    study, metric = best.evaluation.table.study, best.evaluation.metric
-    count = best.evaluation.outcome(best.method, NO_TARGET).n_members
-    sites = (
-        full_domain_name(study, each) for each in study.protocol.get("sources", study.short_names)
-    )
+    study = best.evaluation.table.study
+    metric = best.evaluation.metric
+    method = describe_method(best.method)
+    n_members = best.evaluation.outcome(best.method, NO_TARGET).n_members
+    if n_members > 1:
+        method += f", with {n_members} members"
+    sources = study.protocol.get("sources", study.short_names)
+    sites = join_first_few((full_domain_name(study, source) for source in sources), 10)
     means = [
         f"{score_text(each.score.mean, metric)} with {each.evaluation.table.study.backbone}"
-        for each in each_backbone
+        for each in recommendations
         if each.score
     ]
-    said = join_sentences(
-        "The model is "
-        f"{describe_method(best.method)}{f', with {count} members' if count > 1 else ''}, "
-        f"on {study.backbone}, trained on {join_first_few(sites, 10)}.",
+    return join_sentences(
+        f"The model is {method}, on {study.backbone}, trained on {sites}.",
         f"On held-out sites, the mean was {', '.join(means)}." if len(means) > 1 else "",
         describe_expected_gain(best),
-        how_chosen,
+        backbone_note,
     )
-    return [said]
-
-
-def _collect_held_out_predictions(
-    best: Recommendation, chosen: ChosenCandidates, sweep: Sweep, is_adapted: bool
-) -> list[HeldOutPredictions]:
-    """Return each labelled site's outputs from the chosen method's runs that left it out."""
-    dataset, protocol, found = sweep.dataset, sweep.context.protocol, []
-    if not chosen.stand_ins:  # The only site's validation split stands in.
-        answers = outputs_by_validation_split(chosen.members, dataset.label_type)[0][0]
-        rest = np.setdiff1d(dataset.rows_of(answers.samples.domains[0]), answers.samples.ids)
-        found.append(("validation", answers.samples.ids, rest, answers.outputs))
-    for site, members in zip(best.evaluation.sites, chosen.stand_ins, strict=True):
-        logits = (x.adapted_logits() if is_adapted else x.read("target").logits for x in members)
-        rest = sample_sites_evenly(
-            dataset, protocol.source_indices(dataset.short_names, [site]), _ROWS_FOR_LINEAR
-        )
-        rows, name = next(iter(members)).read("target").ids, full_domain_name(sweep.study, site)
-        found.append(
-            (name, rows, rest, weighted_mean(logits, members.values(), dataset.label_type))
-        )
-    inputs = sweep.feed.load("cpu") if sweep.feed.is_vector else None
-    with fitting_threads(1):
-        return [
-            held_out_predictions(
-                dataset,
-                name,
-                tested,
-                dataset.label_type.clip_outputs(outputs),
-                _linear_baseline(dataset, inputs, tested, train),
-            )
-            for name, tested, train, outputs in found
-        ]
-
-
-def _linear_baseline(
-    dataset: Dataset, inputs: LoadedInputs | None, tested: np.ndarray, train: np.ndarray
-) -> np.ndarray | None:
-    """Return the outputs of a linear model on what the networks read, or None if that is pixels."""
-    if inputs is None:
-        return None
-    inputs.fit(train)
-    subset, make = TrainingSubset(dataset, train), partial(build_estimator, ESTIMATORS["linear"])
-    estimator = subset.fit("linear", make, inputs.batch(train).numpy(), slice(None))
-    return subset.outputs(estimator, inputs.batch(tested).numpy())
 
 
 def _summarise_features(best: Recommendation, chosen: ChosenCandidates) -> TrainingRecord:
-    """Return the record's mean features, or nothing without snapshots or for an estimator."""
-
-    def of(model: StoredCandidate) -> tuple[FeatureMeans, np.ndarray | None] | None:
-        if not model.folder.has_snapshot(model.name):
-            return None
-        candidate = model.folder.read_candidate(model.name)
-        own, target = candidate.sources, candidate.target
-        known = summarise_features(own.features, own.labels, own.domains)
-        return (known, target.features if target else None) if own.features.size else None
-
-    if not (first := of(next(iter(chosen.members)))):
+    """Return the record's mean features, or nothing if the first member stored no features."""
+    means, _ = _read_features(next(iter(chosen.members)))
+    if means is None:
         return {}
-    picks = (best.evaluation.outcome(VAL, site).members for site in best.evaluation.sites)
-    others = (of(each) for members in picks for each in stored_members(members))
-    distances = [site_distance(x[0], x[1]) for x in others if x and x[1] is not None]
-    return {"features": first[0] | {"furthest": max(distances, default=np.nan)}}
+    distances = []
+    for site in best.evaluation.sites:
+        for pick in stored_members(best.evaluation.outcome(VAL, site).members):
+            source_means, target_features = _read_features(pick)
+            if source_means is not None and target_features is not None:
+                distances.append(site_distance(source_means, target_features))
+    means["furthest"] = max(distances, default=np.nan)
+    return {"features": means}
+
+
+def _read_features(stored: StoredCandidate) -> tuple[FeatureMeans | None, np.ndarray | None]:
+    """Return a candidate's mean features on its sources, and its features on its target.
+
+    An estimator has neither, nor has a run whose snapshots were not kept.
+    """
+    if not stored.folder.has_snapshot(stored.name):
+        return None, None
+    candidate = stored.folder.read_candidate(stored.name)
+    sources = candidate.sources
+    if not sources.features.size:
+        return None, None
+    means = summarise_features(sources.features, sources.labels, sources.domains)
+    return means, candidate.target.features if candidate.target else None

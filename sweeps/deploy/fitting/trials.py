@@ -1,4 +1,8 @@
-"""Trying each member on the sites that it has not seen, and each way to adapt their blend."""
+"""The first half of fitting a table's blend: trying each member with sites left out.
+
+The trials fill in a `HeldOutPredictions` table. Its candidates are the members, the linear
+baseline, and the members' weighted mean under each possible `Adaptation`.
+"""
 
 import math
 import time
@@ -7,7 +11,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,43 +24,45 @@ from benchmark.inputs.tables.encoding import WORDS
 from benchmark.inputs.tables.rows import Rows
 from selection.metrics import Metric
 from selection.unlabelled import apply_cluster_head, cluster_head
-from sweeps.deploy.card.record import HeldOutPredictions
-from sweeps.deploy.fitting.folds import held_out_predictions, make_folds, sample_sites_evenly
-from sweeps.deploy.fitting.members import (
-    BlendMember,
+from sweeps.deploy.fitting.cross_validation import (
+    CrossValidation,
     EstimatorFactory,
-    FeatureView,
     TrainingSubset,
-    weighted_mean,
 )
+from sweeps.deploy.fitting.folds import sample_sites_evenly
+from sweeps.deploy.fitting.members import BlendMember, FeatureView
 from sweeps.deploy.fitting.time_estimate import SECONDS_TO_FINISH, FitJob, TimeEstimate
 from sweeps.deploy.fitting.weighting import (
-    FEWEST_TO_ADAPT,
+    MIN_ROWS_TO_ADAPT,
     blend_weights,
-    index_of_surest_gain,
+    index_of_reliable_gain,
 )
+from sweeps.deploy.held_out import LINEAR_BASELINE, Candidate, HeldOutPredictions, weighted_mean
 
-# Trials take a sample. A time limit allows so many of its values for each second.
-_TRIAL_ROWS, _TRIAL_VALUES, _VALUES_A_SECOND = 30_000, 2e7, 20_000
-_FEWEST_ROWS, _MOST_CLASSES_FOR_TREES = 500, 50
-_TRIAL_SHARE = 0.45  # of the time that is left
-_TREES = ("boosted", "forest")
+# The trials use a sample of the rows, whose size these limits and any time limit set.
+_MIN_TRIAL_ROWS = 500
+_MAX_TRIAL_ROWS = 30_000
+_MAX_TRIAL_CELLS = 2e7
+_CELLS_PER_SECOND = 20_000
+# Under a time limit, the trials may use this share of the time that is left.
+_TRIAL_TIME_SHARE = 0.45
+_TREE_ESTIMATORS = ("boosted", "forest")
+_MAX_CLASSES_FOR_TREES = 50
 
 
 @dataclass(frozen=True)
 class BlendSettings:
-    """Holds what the user may set for a table's blend."""
+    """What the user may set for a table's blend."""
 
     metric: Metric
-    learners: Mapping[str, EstimatorFactory] = field(default_factory=dict)  # by default, ours
-    sources: Sequence[int] = ()  # the labelled sites; by default, all
-    is_balanced: bool = False
-    deadline: float = math.inf  # on time.monotonic's clock
+    estimators: Mapping[str, EstimatorFactory] = field(default_factory=dict)  # default: built-in
+    sources: Sequence[int] = ()  # the labelled sites to use; default: all
+    balance_classes: bool = False
+    deadline: float = math.inf  # on the clock of time.monotonic
     threads: int = 1
     seed: int = 0
-    start: float | None = (
-        None  # of the command, whose time is then estimated and whose progress is shown
-    )
+    # If the time at which the command started is given, progress and a time estimate are shown.
+    start_time: float | None = None
     adapt: bool = False  # Without it, adapting is only tried at the held-out sites.
 
     @property
@@ -65,60 +71,69 @@ class BlendSettings:
 
 
 class Adaptation(NamedTuple):
-    """Says which steps fit a blend to a new site's inputs."""
+    """Says which steps fit a blend to a new site's inputs. model.json stores both fields."""
 
     has_site_view: bool = False
     has_clusters: bool = False
 
-    def __str__(self) -> str:
-        steps = ("standardising its numbers within the site", "following its classes' clusters")
-        return " and ".join(step for step, is_taken in zip(steps, self, strict=True) if is_taken)
+    def describe(self) -> str:
+        """Return a phrase that completes "It is adapted by ..."."""
+        steps = []
+        if self.has_site_view:
+            steps.append("standardising its numbers within the site")
+        if self.has_clusters:
+            steps.append("following its classes' clusters")
+        return " and ".join(steps)
 
 
 NO_ADAPTATION = Adaptation()
 
 
-class HeldOutTrials:
-    """Runs the trials when it is built. `notes` gathers what the card should say of them."""
+class BlendTrials:
+    """Tries a blend's members when it is built, and holds the results in `held_out`."""
 
     def __init__(
         self,
         dataset: Dataset,
         samples: Rows,
-        site: Rows | None,
         settings: BlendSettings,
         pool: Executor,
         time_estimate: TimeEstimate,
     ) -> None:
-        self.dataset, self.samples, self.site = dataset, samples, site
-        self.settings, self.pool, self.time_estimate, self.notes = (
-            settings,
-            pool,
-            time_estimate,
-            list[str](),
-        )
+        self.dataset = dataset
+        self.samples = samples
+        self.settings = settings
+        self.pool = pool
+        self.time_estimate = time_estimate
+        self.notes: list[str] = []  # These tell the card's reader what a time limit cut.
         self.sources = list(settings.sources or range(len(dataset.domains)))
         self.all_rows = sample_sites_evenly(dataset, self.sources, math.inf)
         if not np.ptp(dataset.y_true[self.all_rows]):
             raise UserError("The sources have only one label between them. Name other sources.")
-        width = sum(column.width for column in samples.vector_columns)
-        values = min(_TRIAL_VALUES, _VALUES_A_SECOND * settings.seconds_left)
-        rows = sample_sites_evenly(
-            dataset, self.sources, min(max(values / width, _FEWEST_ROWS), _TRIAL_ROWS)
+        self.subset = TrainingSubset(dataset, self._sample_rows(), settings.balance_classes)
+        self._cross_validation = CrossValidation(self.subset, settings.metric)
+
+        self.members, self.held_out = self._try_members()
+        self._member_scores = self.held_out.signed_site_scores(self.members)
+        self._adaptations = self._possible_adaptations()
+        blends = self.pool.map(self._held_out_blend, self._adaptations)
+        self.held_out = self.held_out.with_candidates(
+            dict(zip(self._adaptations, blends, strict=True))
         )
-        self.subset, self.folds = (
-            TrainingSubset(dataset, rows, settings.is_balanced),
-            make_folds(dataset, rows),
-        )
-        self.parts = [part for fold in self.folds for part in fold.tested.items()]
-        self.sizes = np.array([len(places) for _, places in self.parts])
-        self._try_members()
+
+    def _sample_rows(self) -> np.ndarray:
+        width = sum(column.width for column in self.samples.vector_columns)
+        n_cells = min(_MAX_TRIAL_CELLS, _CELLS_PER_SECOND * self.settings.seconds_left)
+        n_rows = min(max(n_cells / width, _MIN_TRIAL_ROWS), _MAX_TRIAL_ROWS)
+        return sample_sites_evenly(self.dataset, self.sources, n_rows)
 
     @cached_property
     def views(self) -> list[FeatureView]:
         """The encodings that members are tried on: each form of text, pooled and by site."""
+        test_sites = self._cross_validation.test_sites.values()
+        n_large_sites = sum(len(positions) >= MIN_ROWS_TO_ADAPT for positions in test_sites)
+        can_try_adapting = len(self.sources) > 1 and n_large_sites > 1
         views = []
-        can_try_adapting = len(self.sources) > 1 and (self.sizes >= FEWEST_TO_ADAPT).sum() > 1
         for form in self.samples.text_forms:
             encoding = self.samples.fit_encoding(
                 self.dataset, self.all_rows, form, reduce_skew=True
@@ -129,22 +144,9 @@ class HeldOutTrials:
         return views
 
     @cached_property
-    def _scales(self) -> list[LabelScale | None]:
-        """The label's own scale, and for a skewed number also that of its logarithm."""
-        start = self.subset.scale and asinh_scale(self.dataset.y_true[self.all_rows])
-        return [self.subset.scale, *([LabelScale.fit(self.dataset.y_true, start)] if start else [])]
-
-    def _learners(self, view: FeatureView) -> Mapping[str, EstimatorFactory]:
-        """Return the estimators to try on a view.
-
-        Trees take long on embeddings, words and many classes, and gain little there.
-        """
-        columns = self.samples.columns
-        are_vectors = all(column.width > 1 for column in columns)
-        left_out = _TREES * (are_vectors or len(self.dataset.classes) > _MOST_CLASSES_FOR_TREES)
-        names = ["linear"] if view.name == WORDS else [x for x in ESTIMATORS if x not in left_out]
-        ours = {x: partial(build_estimator, ESTIMATORS[x], seed=self.settings.seed) for x in names}
-        return self.settings.learners or ours
+    def site_view(self) -> FeatureView | None:
+        """The first view that standardises each site by itself, if adapting can be tried."""
+        return next((view for view in self.views if view.is_by_site), None)
 
     def encode(self, view: FeatureView, rows: np.ndarray) -> np.ndarray:
         return view.encode(self.samples, rows, self.dataset.domain_ids[rows])
@@ -153,139 +155,141 @@ class HeldOutTrials:
     def trial_inputs(self) -> dict[FeatureView, np.ndarray]:
         return {view: self.encode(view, self.subset.rows) for view in self.views}
 
-    def _try_members(self) -> None:
-        """Fit each member on each fold, and keep those that finish within the time limit."""
-        by_view = [
+    def _label_scales(self) -> list[LabelScale | None]:
+        """Return the label's default scale, and for a skewed number also a logarithmic one."""
+        scales = [self.subset.default_label_scale]
+        if scales[0] and (logarithmic_from := asinh_scale(self.dataset.y_true[self.all_rows])):
+            scales.append(LabelScale.fit(self.dataset.y_true, logarithmic_from))
+        return scales
+
+    def _estimators_for(self, view: FeatureView) -> Mapping[str, EstimatorFactory]:
+        """Return the estimators to try on a view.
+
+        Trees take long on embeddings, words and many classes, and gain little there.
+        """
+        if self.settings.estimators:
+            return self.settings.estimators
+        has_only_embeddings = all(column.width > 1 for column in self.samples.columns)
+        if view.name == WORDS:
+            names = ["linear"]
+        elif has_only_embeddings or len(self.dataset.classes) > _MAX_CLASSES_FOR_TREES:
+            names = [name for name in ESTIMATORS if name not in _TREE_ESTIMATORS]
+        else:
+            names = list(ESTIMATORS)
+        seed = self.settings.seed
+        return {name: partial(build_estimator, ESTIMATORS[name], seed=seed) for name in names}
+
+    def _list_members(self) -> list[BlendMember]:
+        """Return the members to try. A time limit drops the last ones first."""
+        label_scales = self._label_scales()
+        members_by_view = [
             [
-                BlendMember(name, make, view, scale)
-                for name, make in self._learners(view).items()
-                for scale in self._scales
+                BlendMember(name, build, view, label_scale=label_scale)
+                for name, build in self._estimators_for(view).items()
+                for label_scale in label_scales
             ]
             for view in self.views
         ]
-        members = [x for turn in zip_longest(*by_view) for x in turn if x]
-        if not self.settings.adapt:  # A time limit then drops first what the model can't use.
+        members = [member for turn in zip_longest(*members_by_view) for member in turn if member]
+        if not self.settings.adapt:  # Only an adapted model can use a view by site.
             members.sort(key=lambda member: member.view.is_by_site)
-        self.linear = members[0]
-        if self.settings.learners:
-            self.linear = BlendMember(
-                "linear", partial(build_estimator, ESTIMATORS["linear"]), self.views[0]
-            )
-        needed = dict.fromkeys([self.linear, members[0]])
-        count, sizes = len(self.dataset.classes), [len(fold.train) for fold in self.folds]
-        efforts: dict[FitJob, float] = {
-            (member, index): member.effort(size, count)
-            for member in dict.fromkeys([*needed, *members])
-            for index, size in enumerate(sizes)
-        }
-        self.time_estimate.expect(
-            efforts | self.final_fit_efforts(x for x in members if not x.view.is_by_site)
-        )
-        jobs: list[Any] = list(efforts)
-        if self.settings.deadline == math.inf:  # Each member is timed first, on the largest fold.
-            jobs.sort(key=lambda job: job[1] != np.argmax(sizes))
-        inputs, end = (
-            self.trial_inputs,
-            time.monotonic() + _TRIAL_SHARE * self.settings.seconds_left,
-        )
+        return members
 
-        def attempt(job: tuple[BlendMember, int]) -> None:
-            member, index = job
-            if member not in needed and time.monotonic() >= end:
-                return self.time_estimate.skip(job)
-            with self.time_estimate.timing(job, efforts[job]) as report:
-                return self.subset.fit_and_predict_fold(
-                    member, inputs[member.view], self.folds[index], report
-                )
+    def _try_members(self) -> tuple[list[BlendMember], HeldOutPredictions]:
+        """Return the members that finished within the time limit, and their predictions."""
+        members = self._list_members()
+        linear = members[0]
+        if self.settings.estimators:
+            build_linear = partial(build_estimator, ESTIMATORS["linear"])
+            linear = BlendMember("linear", build_linear, self.views[0])
+        self._run_folds(members, required=[linear, members[0]])
 
-        for member in (self.linear, *members):
-            member.outputs = self.subset.empty_outputs()
-        list(self.pool.map(attempt, jobs))
-        self.members = [each for each in members if len(each.seconds) == len(self.folds)]
-        usable = (each for each in members if self.settings.adapt or not each.view.is_by_site)
-        if late := [each.name for each in usable if each not in self.members]:
+        complete = [member for member in members if self._cross_validation.is_complete(member)]
+        usable = [each for each in members if self.settings.adapt or not each.view.is_by_site]
+        if skipped := dict.fromkeys(each.name for each in usable if each not in complete):
             self.notes.append(
-                f"The time limit left no time to try {join_first_few(dict.fromkeys(late))} on "
-                "every view."
+                f"The time limit left no time to try {join_first_few(skipped)} on every view."
             )
+        candidates: dict[Candidate, BlendMember] = {member: member for member in complete}
+        candidates[LINEAR_BASELINE] = linear
+        return complete, self._cross_validation.predictions(candidates)
+
+    def _run_folds(self, members: list[BlendMember], required: list[BlendMember]) -> None:
+        """Fit each member on each fold. When time is up, only the required ones go on."""
+        n_outputs = self.dataset.label_type.n_outputs
+        fold_sizes = [len(fold.train) for fold in self._cross_validation.folds]
+        jobs = [
+            (member, fold_index)
+            for member in dict.fromkeys([*required, *members])
+            for fold_index in range(len(fold_sizes))
+        ]
+        efforts: dict[FitJob, float] = {
+            (member, index): member.effort(fold_sizes[index], n_outputs) for member, index in jobs
+        }
+        pooled_members = (member for member in members if not member.view.is_by_site)
+        self.time_estimate.set_remaining_fits(efforts | self.final_fit_efforts(pooled_members))
+        if self.settings.deadline == math.inf:  # Time each member early, on the largest fold.
+            jobs.sort(key=lambda job: job[1] != np.argmax(fold_sizes))
+        inputs = self.trial_inputs
+        end_time = time.monotonic() + _TRIAL_TIME_SHARE * self.settings.seconds_left
+
+        def run(job: tuple[BlendMember, int]) -> None:
+            member, fold_index = job
+            start_time = time.monotonic()
+            if member not in required and start_time >= end_time:
+                self.time_estimate.skip(job)
+                return
+            with self.time_estimate.time_fit(job, efforts[job]) as on_progress:
+                x = inputs[member.view]
+                self._cross_validation.run_fold(member, x, fold_index, on_progress)
+            member.fold_seconds.append(time.monotonic() - start_time)
+
+        list(self.pool.map(run, jobs))
 
     def final_fit_efforts(self, members: Iterable[BlendMember]) -> dict[FitJob, float]:
         """Return the effort of fitting each member to all the rows."""
-        count = len(self.dataset.classes)
-        return {(each, None): each.effort(len(self.all_rows), count) for each in members}
+        n_outputs = self.dataset.label_type.n_outputs
+        return {(member, None): member.effort(len(self.all_rows), n_outputs) for member in members}
 
-    def _score(self, outputs: np.ndarray, places: np.ndarray) -> float:
-        rows, metric = self.subset.rows[places], self.settings.metric
-        groups = {column: codes[rows] for column, codes in self.dataset.subgroups.items()}
-        return metric.sign * metric.of(outputs, self.dataset.y_true[rows], groups)
-
-    @cached_property
-    def _scores(self) -> np.ndarray:
-        """The [member, site] scores, of which more is better."""
-        return np.array(
-            [[self._score(x.outputs[own], own) for _, own in self.parts] for x in self.members]
+    def member_weights(self, adaptation: Adaptation, without: int | None = None) -> np.ndarray:
+        """Return the members' weights, from their scores at every site except `without`."""
+        is_usable = np.array(
+            [adaptation.has_site_view or not member.view.is_by_site for member in self.members]
         )
-
-    def weights(self, adaptation: Adaptation, without: int | None = None) -> np.ndarray:
-        """Return the members' weights, from their scores at every site but `without`."""
-        is_in = np.array([adaptation.has_site_view or not x.view.is_by_site for x in self.members])
-        weights = np.zeros(len(is_in))
-        weights[is_in] = blend_weights(self._scores[is_in], self.sizes, without)
-        # A member on the label's own scale would add its large errors to the small predictions of
-        # one on the logarithm. So the heaviest member's scale is the blend's.
-        weights *= [x.scale == self.members[weights.argmax()].scale for x in self.members]
+        weights = np.zeros(len(self.members))
+        scores = self._member_scores[is_usable]
+        weights[is_usable] = blend_weights(scores, self.held_out.site_sizes, without)
+        # A member on the label's default scale would add its large errors to the small predictions
+        # of one on the logarithm. So only members on the heaviest member's scale are kept.
+        label_scale = self.members[weights.argmax()].label_scale
+        weights[[member.label_scale != label_scale for member in self.members]] = 0
         return weights / weights.sum()
 
-    @cached_property
-    def site_view(self) -> FeatureView | None:
-        return next((view for view in self.views if view.is_by_site), None)
-
-    def _held_out_outputs(self, adaptation: Adaptation) -> list[np.ndarray]:
-        """Return the blend's outputs at each held-out site, with weights from the other sites."""
-        found = []
-        for index, (_, places) in enumerate(self.parts):
-            outputs = weighted_mean(
-                [x.outputs[places] for x in self.members],
-                self.weights(adaptation, index),
-                self.dataset.label_type,
-            )
-            if adaptation.has_clusters and self.site_view and len(places) >= FEWEST_TO_ADAPT:
-                x = self.trial_inputs[self.site_view][places]
-                outputs = apply_cluster_head(x, outputs, *cluster_head(x, outputs))
-            found.append(outputs)
-        return found
-
-    @cached_property
-    def outputs_by_adaptation(self) -> dict[Adaptation, list[np.ndarray]]:
+    def _possible_adaptations(self) -> list[Adaptation]:
+        """Return the adaptations to compare, with `NO_ADAPTATION` first."""
         adaptations = [NO_ADAPTATION]
-        if self.site_view:
-            adaptations += [Adaptation(has_site_view=True)] * any(
-                x.view.is_by_site for x in self.members
-            )
-            if self.dataset.label_type.has_classes:
-                adaptations += [
-                    adaptation._replace(has_clusters=True) for adaptation in adaptations
-                ]
-        return dict(
-            zip(adaptations, self.pool.map(self._held_out_outputs, adaptations), strict=True)
-        )
+        if any(member.view.is_by_site for member in self.members):
+            adaptations.append(Adaptation(has_site_view=True))
+        if self.site_view and self.dataset.label_type.has_classes:
+            adaptations += [each._replace(has_clusters=True) for each in adaptations]
+        return adaptations
 
-    def best_adaptation(self) -> tuple[Adaptation, float]:
-        """Return the adaptation with the surest gain at the held-out sites, and that gain."""
-        places = [own for _, own in self.parts]
-        scores = np.array(
-            [list(map(self._score, each, places)) for each in self.outputs_by_adaptation.values()]
-        )
-        adaptation = list(self.outputs_by_adaptation)[
-            best := index_of_surest_gain(scores, self.sizes)
-        ]
-        return adaptation, float(np.nanmean(scores[best] - scores[0])) if best else 0.0
+    def _held_out_blend(self, adaptation: Adaptation) -> np.ndarray:
+        """Return the blend's outputs at each held-out site, with weights from the other sites."""
+        table = self.held_out
+        blend = np.full((len(table.labels), table.label_type.n_outputs), np.nan)
+        for site_index, positions in enumerate(table.sites.values()):
+            member_outputs = (table.outputs[member][positions] for member in self.members)
+            weights = self.member_weights(adaptation, without=site_index)
+            outputs = weighted_mean(member_outputs, weights, table.label_type)
+            if adaptation.has_clusters and self.site_view and len(positions) >= MIN_ROWS_TO_ADAPT:
+                x = self.trial_inputs[self.site_view][positions]
+                weight, bias = cluster_head(x, outputs)
+                outputs = apply_cluster_head(x, outputs, weight, bias)
+            blend[positions] = outputs
+        return blend
 
-    def held_out(self, adaptation: Adaptation) -> list[HeldOutPredictions]:
-        rows, linear = self.subset.rows, self.linear.outputs
-        return [
-            held_out_predictions(self.dataset, name, rows[places], outputs, linear[places])
-            for (name, places), outputs in zip(
-                self.parts, self.outputs_by_adaptation[adaptation], strict=True
-            )
-        ]
+    def best_adaptation(self) -> Adaptation:
+        """Return the adaptation that gained most reliably at the held-out sites, if any did."""
+        scores = self.held_out.signed_site_scores(self._adaptations)
+        return self._adaptations[index_of_reliable_gain(scores, self.held_out.site_sizes)]

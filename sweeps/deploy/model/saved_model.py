@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from sweeps.deploy.model.network import Network
     from sweeps.deploy.model.network_predictor import NetworkPredictor
 
-SITE_VIEW_NEEDS_SITE = "view=site standardises numbers within a site. Add --site PATH."
-
 
 @dataclass(frozen=True, eq=False)
 class Model(StoredModel):
@@ -116,8 +114,8 @@ class Model(StoredModel):
         """Return the model with the site's means and deviations in its members of view=site."""
         if not any(map(_has_site_view, self.members)):
             return self
-        if not isinstance(site, Rows):
-            raise UserError(SITE_VIEW_NEEDS_SITE)
+        require_site_for_site_view(has_site=site is not None)
+        assert isinstance(site, Rows)
         model = replace(self, description=copy.deepcopy(self.description))
         vectors = site.vectors(subsample_for_fitting(np.flatnonzero(site.has_values)))
         for member in filter(_has_site_view, model.members):
@@ -147,6 +145,12 @@ class Model(StoredModel):
     def save(self, path: Path, extras: Mapping[str, bytes] | None = None) -> None:
         """Write the model's folder. `extras` are further files, by name."""
         write_folder(path, self.description, self.weights, extras or {})
+
+
+def require_site_for_site_view(has_site: bool) -> None:
+    """Refuse to make a model with the setting view=site if no site was given."""
+    if not has_site:
+        raise UserError("view=site standardises numbers within a site. Add --site PATH.")
 
 
 def _has_site_view(member: Mapping[str, Any]) -> bool:

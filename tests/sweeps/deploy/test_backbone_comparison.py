@@ -7,46 +7,45 @@ import numpy as np
 import pytest
 
 from sweeps.deploy import command
-from sweeps.deploy.fitting import backbone_comparison as race
-from sweeps.deploy.fitting import networks as sweeping
+from sweeps.deploy.fitting import backbone_comparison, networks
 from sweeps.deploy.model.loading import load
 from tests.sweeping import main_of, plan, write_images
 
 deploy = main_of("deploy")
 SMALL = ["weights=random", "image_size=8", "hidden=16", "seeds=0", "steps=21", "algorithms=ERM"]
 SMALL += ["candidate_every=10", "precision=fp32", "device=cpu", "workers=1"]
-RIVALS = ("cnn", "mlp")
+BACKBONES = ("cnn", "mlp")
 
 
 @pytest.fixture(scope="module")
 def images(tmp_path_factory):
-    root = write_images(tmp_path_factory.mktemp("race") / "images", classes="x", count=60)
+    root = write_images(tmp_path_factory.mktemp("backbones") / "images", classes="x", count=60)
     return write_images(root, classes="xy", count=20)  # Three of x to each y.
 
 
-def rivals(images, *settings):
+def plan_both_sweeps(images, *settings):
     words = [f"dataset={images}", "preset=deploy", *SMALL, *settings]
-    return [plan(images.parent / "runs", *words, f"backbone={name}") for name in RIVALS]
+    return [plan(images.parent / "runs", *words, f"backbone={name}") for name in BACKBONES]
 
 
-def raced(monkeypatch, sweeps, *errors):
+def compare_backbones(monkeypatch, sweeps, *errors):
     """Each backbone's embedding is the label, but wrong for one in so many of a sample."""
     samples = []
 
-    def embedded(sweep, rows):
+    def embed(sweep, rows):
         samples.extend([rows] * (sweep is sweeps[0]))
         every = errors[sweep is sweeps[1]]
         is_wrong = np.arange(len(rows)) % every == every - 1
         return 10.0 * (sweep.dataset.labels[rows] ^ is_wrong)[:, None]
 
-    monkeypatch.setattr(race, "_embed", embedded)
-    monkeypatch.setattr(race, "_LEAST_IMAGES", 48)
-    winner, how = race.choose_backbone(*sweeps)
-    return winner.config.backbone, how, samples
+    monkeypatch.setattr(backbone_comparison, "_embed", embed)
+    monkeypatch.setattr(backbone_comparison, "_MIN_IMAGES", 48)
+    winner, note = backbone_comparison.choose_backbone(*sweeps)
+    return winner.config.backbone, note, samples
 
 
 @pytest.mark.parametrize(
-    ("errors", "winner", "sizes", "said"),
+    ("errors", "winner", "sizes", "ending"),
     [
         ((1000, 4), "cnn", [48], "100.0% with cnn, and 75.0% with mlp."),
         ((4, 1000), "mlp", [48], "75.0% with cnn, and 100.0% with mlp."),
@@ -55,21 +54,21 @@ def raced(monkeypatch, sweeps, *errors):
         ((7, 10), "mlp", [48, 192], "85.9% with cnn, and 90.1% with mlp."),
     ],
 )
-def test_the_favourite_wins_unless_it_is_clearly_behind(
-    images, monkeypatch, errors, winner, sizes, said
+def test_the_default_wins_unless_it_is_clearly_behind(
+    images, monkeypatch, errors, winner, sizes, ending
 ):
-    found, how, samples = raced(monkeypatch, rivals(images), *errors)
+    found, note, samples = compare_backbones(monkeypatch, plan_both_sweeps(images), *errors)
     assert (found, list(map(len, samples))) == (winner, sizes)
-    assert how.endswith(said)
-    assert f"on {sizes[-1]} labelled images" in how
+    assert note.endswith(ending)
+    assert f"on {sizes[-1]} labelled images" in note
 
 
 @pytest.mark.parametrize(
     ("sources", "cells"), [("[a,c]", [12, 12, 0, 0, 12, 12]), ("[b]", [0, 0, 28, 20, 0, 0])]
 )
 def test_the_sample_is_even_over_the_sources_and_their_classes(images, monkeypatch, sources, cells):
-    sweeps = rivals(images, f"sources={sources}")
-    winner, _, (rows,) = raced(monkeypatch, sweeps, 4, 1000)
+    sweeps = plan_both_sweeps(images, f"sources={sources}")
+    winner, _, (rows,) = compare_backbones(monkeypatch, sweeps, 4, 1000)
     dataset = sweeps[0].dataset
     counts = np.bincount(2 * dataset.domain_ids[rows] + dataset.labels[rows], minlength=6)
     assert (winner, counts.tolist()) == ("mlp", cells)
@@ -78,7 +77,7 @@ def test_the_sample_is_even_over_the_sources_and_their_classes(images, monkeypat
 @pytest.fixture
 def words(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(command, "BACKBONES", RIVALS)
+    monkeypatch.setattr(command, "BACKBONES", BACKBONES)
     return [write_images(Path("mine"), count=14), "model", *SMALL, "cache_dir=cache"]
 
 
@@ -104,9 +103,9 @@ def test_only_the_winner_is_swept_and_the_card_says_why(words, capsys):
 @pytest.mark.parametrize("setting", ["backbone=[cnn,mlp]", "launcher=slurm", "frozen=false"])
 def test_named_backbones_a_cluster_and_fine_tuning_sweep_both(words, monkeypatch, setting):
     found = []
-    monkeypatch.setattr(sweeping, "_run", lambda sweeps, site: found.extend(sweeps))
+    monkeypatch.setattr(networks, "_run", lambda sweeps, site: found.extend(sweeps))
     assert deploy([*words, setting]) == 0
-    assert tuple(sweep.config.backbone for sweep in found) == RIVALS
+    assert tuple(sweep.config.backbone for sweep in found) == BACKBONES
 
 
 def test_an_unreadable_image_in_the_sample_is_named(words, capsys):
