@@ -77,7 +77,7 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
             f"{len(lost)} of {len(reported)} runs in {study.path} can't be scored again, as their "
             f"snapshots are gone or were never kept (the first is {lost[0]}). Nothing has changed. "
             f"Keep the study's scoring ({present}), restore the snapshots, or sweep into "
-            "another out with keep_snapshots=true."
+            "a new folder (out=) with keep_snapshots=true."
         )
     return {folder: names for folder, names in scorable.items() if names}
 

@@ -48,7 +48,7 @@ def plan_and_print_workload(sweep: Sweep, budget_seconds: float = math.inf) -> W
     runs = f"{len(sweep.jobs)} runs, {work.n_done} done"
     say(f"{sweep.study.dataset}, preset {config.preset}: {runs}.")
     if config.curve_every and work.n_done and not _has_curves(sweep, work):
-        warn("Finished runs are not trained again for curve_every. Set another out for new curves.")
+        warn("Finished runs keep their curves. For new ones, sweep into a new folder with out=.")
     where = f"Device {device}, precision {sweep.context.protocol.precision}."
     if not work.untrained:
         say(where)

@@ -31,7 +31,7 @@ def disk_shortfall_message(needs: Sequence[DiskNeed], out: Path, cache_dir: Path
     runs = sum(each.runs for each in needs) + max(each.checkpoints for each in needs)
     caches = sum(each.caches for each in needs)
     is_one_disk = nearest_existing(out).stat().st_dev == nearest_existing(cache_dir).stat().st_dev
-    smaller = "keep_weights=false or keep_snapshots=false, or choose another out"
+    smaller = "keep_weights=false or keep_snapshots=false, or choose another folder with out="
     for place, needed, remedy in (
         (out, runs + caches if is_one_disk else runs, smaller),
         (cache_dir, caches, "another cache_dir"),

@@ -17,7 +17,7 @@ ONNX, TREES, ARROW = "Embedding by onnxruntime", "The kernel for trees", "Arrow'
 SWITCHES = {
     ONNX: ("benchmark/inputs/embedder.py", "BulkEmbedder._onnx_function = None"),
     TREES: ("sweeps/deploy/model/trees.py", "Trees.of = lambda *_: None"),
-    ARROW: ("benchmark/common/tables.py", "_read_with_arrow = lambda *_: None"),
+    ARROW: ("benchmark/common/tables.py", "read_with_arrow = lambda *_: None"),
 }
 
 
@@ -26,6 +26,7 @@ def copy_without(place, name):
     copy, (file, line) = place.scratch / f"without {name}", SWITCHES[name]
     for package in ("algorithms", "benchmark", "selection", "sweeps"):
         shutil.copytree(ROOT / package, copy / package)
+    assert line.split(" =")[0].split(".")[-1] in (copy / file).read_text()
     with (copy / file).open("a") as source:
         source.write(f"\n{line}\n")
     return copy
