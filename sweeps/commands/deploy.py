@@ -31,14 +31,20 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     )
     add_metric_option(parser)
     add("--task", metavar="NAME", help="classification (the default), or regression for a number")
-    add("--time-limit", type=float, metavar="SECONDS", help="use fewer models and rows to fit it")
+    add(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="use fewer models and rows, to finish in time",
+    )
     add_force_option(parser)
     return parser.parse_intermixed_args(words)
 
 
 def run(options: argparse.Namespace) -> None:
-    start = time.monotonic()
-    from sweeps.deploy.command import DeployRequest, deploy
+    start_time = time.monotonic()
+    from sweeps.deploy.command import deploy
+    from sweeps.deploy.request import DeployRequest
 
     keep_freed_memory()
     settings = list(options.settings)
@@ -60,6 +66,6 @@ def run(options: argparse.Namespace) -> None:
         force=options.force,
         adapt=options.adapt,
     )
-    if card := deploy(request, start):
+    if card := deploy(request, start_time):
         write_stdout(card)
         say(f"The model is in {options.output}; its whole card is {options.output / 'card.html'}")

@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
         if options.run
         else _choose(options)
     )
-    model = chosen.model(options.weights, options.onnx)
+    model = chosen.build_model(options.weights, options.onnx)
     examples = []
     site = options.site and model.reader.read_path(
         options.site, ColumnNames(encoding=options.encoding)
@@ -62,8 +62,8 @@ def run(options: argparse.Namespace) -> None:
         model = adaptation.model
         if skipped := len(site) - len(examples):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")
-        if adaptation.declined:
-            warn(f"The model is not adapted, as the site's {adaptation.declined}.")
+        if adaptation.why_not_adapted:
+            warn(f"The model is not adapted, as the site's {adaptation.why_not_adapted}.")
     model.save(options.output, {ONNX: as_onnx(model, examples)} if options.onnx else {})
     write_stdout(_describe_export(chosen.summary, model.description, options.output))
 

@@ -1,5 +1,11 @@
 """Deployment: everything that only `deploy`, `export`, `predict`, `check` and the estimators need.
 
-`job` runs a deployment, `fitting` trains its model, `model` saves and runs it, and `card` says
-how far to trust it.
+A deploy passes through these in order:
+
+1. `command` and `request`, or `estimators` in Python, read the settings and the data.
+2. `job` checks the new site, through `inputs`, `columns` and `site_inspection`.
+3. `fitting` trains a `model`, and returns it with its `held_out` predictions as a `fit_result`.
+4. `calibration` fits one of the `calibrators`, and makes a `deployed_model`.
+5. `site_evidence` and `card` say how far to trust it at the new site.
+6. `output_folder` saves it. `site_commands` later runs `predict` and `check` on that folder.
 """

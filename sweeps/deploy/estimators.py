@@ -1,4 +1,7 @@
-"""`deploy` for a table, as scikit-learn estimators. They write no files."""
+"""`ShiftClassifier` and `ShiftRegressor`: a table's deploy as scikit-learn estimators.
+
+They run the same `DeployJob` as the command, on data in memory, and write no file until `save`.
+"""
 
 import math
 import os
@@ -22,7 +25,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from algorithms.registry import find_object, is_algorithm
+from algorithms.estimators import ESTIMATORS
 from benchmark.common.errors import UserError, suggest
 from benchmark.common.machine import usable_cores
 from benchmark.common.tables import FileTable
@@ -34,7 +37,8 @@ from benchmark.data.tables.opening import build_dataset
 from benchmark.data.tables.parsing import parse_table
 from benchmark.estimators import build_estimator
 from selection.metrics import ACCURACY, find_metric
-from sweeps.deploy.deployed_model import ModelCard
+from sweeps.deploy.card.model_card import ModelCard
+from sweeps.deploy.fitting.cross_validation import EstimatorFactory
 from sweeps.deploy.fitting.trials import BlendSettings
 from sweeps.deploy.inputs import site_reader_for
 from sweeps.deploy.job import (
@@ -43,15 +47,48 @@ from sweeps.deploy.job import (
     samples_for_blend,
     with_encoder_for_site,
 )
-from sweeps.deploy.model.onnx_export import ONNX, as_onnx
 
-_SETTINGS = ("group", "time", "ignore", "keep", "categories", "text", "date_format", "min_count")
-_AS_A_SETTING = " Here, columns.KEY=VALUE is written columns={'KEY': VALUE}."
-_SITE = "shiftbed's site"
+_COLUMN_SETTINGS = (
+    "group",
+    "time",
+    "ignore",
+    "keep",
+    "categories",
+    "text",
+    "date_format",
+    "min_count",
+)
+_COLUMN_SETTING_HINT = " Here, columns.KEY=VALUE is written columns={'KEY': VALUE}."
+_SITE_COLUMN = "shiftbed's site"
+
+
+def _name_label_column(y: Any, frame: pd.DataFrame) -> str:
+    """Return the name of y, or "label", changed if necessary to differ from the columns of X."""
+    name = getattr(y, "name", None)
+    if not (isinstance(name, str) and name):
+        name = "label"
+    taken = {*map(column_key, frame.columns), NO_COLUMN}
+    while column_key(name) in taken:
+        name = f"the {name}"
+    return name
+
+
+def _find_estimator(algorithm: Any) -> Any:
+    """Return the estimator, class or function that an entry of `algorithms` stands for."""
+    if isinstance(algorithm, str) and algorithm in ESTIMATORS:
+        return ESTIMATORS[algorithm]
+    if not isinstance(algorithm, str | type):
+        return algorithm
+    from algorithms.registry import find_object, is_algorithm  # This loads torch.
+
+    maker = find_object(algorithm) if isinstance(algorithm, str) else algorithm
+    if is_algorithm(maker):
+        raise UserError(f"{algorithm} trains a network in a sweep. Use shiftbed deploy for it.")
+    return maker
 
 
 class _ShiftEstimator(BaseEstimator):
-    """Holds what `ShiftClassifier` and `ShiftRegressor` share."""
+    """What `ShiftClassifier` and `ShiftRegressor` share."""
 
     _task: ClassVar[str]
     __metadata_request__fit: ClassVar = {"sites": True}
@@ -69,9 +106,15 @@ class _ShiftEstimator(BaseEstimator):
         random_state: int | None = 0,
         adapt: bool = False,
     ) -> None:
-        self.algorithms, self.metric, self.columns = algorithms, metric, columns
-        self.backbone, self.time_limit, self.force = backbone, time_limit, force
-        self.adapt, self.n_jobs, self.random_state = adapt, n_jobs, random_state
+        self.algorithms = algorithms
+        self.metric = metric
+        self.columns = columns
+        self.backbone = backbone
+        self.time_limit = time_limit
+        self.force = force
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.adapt = adapt
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -83,109 +126,136 @@ class _ShiftEstimator(BaseEstimator):
 
         The card is made for `new_site`, and with `adapt=True` the model is adapted to it.
         """
-        start = time.monotonic()
+        start_time = time.monotonic()
         if self.adapt and new_site is None:
             raise UserError("adapt=True needs rows to adapt to. Give fit(..., new_site=X_new).")
         if self.time_limit is not None and not self.time_limit > 0:
             raise UserError(f"time_limit is a number of seconds above 0, not {self.time_limit}.")
-        frame = self._frame(X, is_first=True)
-        label = name if isinstance(name := getattr(y, "name", None), str) and name else "label"
-        while column_key(label) in {*map(column_key, frame.columns), NO_COLUMN}:
-            label = f"the {label}"
+        frame = self._as_frame(X, reset=True)
+        label_column = _name_label_column(y, frame)
         y = column_or_1d(y, warn=True)
         check_consistent_length(frame, y, sites)
-        dataset = self._dataset(frame, y, sites, label, has_names=isinstance(X, pd.DataFrame))
+        has_names = isinstance(X, pd.DataFrame)
+        dataset = self._as_dataset(frame, y, sites, label_column, has_names)
+        job = self._make_job(dataset, label_column, new_site)
+
+        seed = self.random_state or 0
+        estimators = self._estimator_factories(seed)
+        job.check_estimators_can_be_saved(estimators)
+        settings = BlendSettings(
+            job.metric,
+            estimators,
+            balance_classes=job.metric.name in CLASS_BALANCED_METRICS,
+            deadline=start_time + (self.time_limit or math.inf),
+            threads=usable_cores() if self.n_jobs == -1 else max(self.n_jobs or 1, 1),
+            seed=seed,
+            adapt=self.adapt,
+        )
+        deployment = job.deploy_blend(settings, cache_dir=None)
+        self.model_ = replace(deployment.model, force=self.force)
+        self.card_ = deployment.card
+        self._set_classes(y, dataset)
+        return self
+
+    def _make_job(self, dataset: Dataset, label_column: str, new_site: Any) -> DeployJob:
         protocol = TrainingProtocol(
             self.backbone or "mlp", hidden=[1], tabular=True, eval_batch_size=4096
         )
-        read_site = (
-            None if new_site is None else methodcaller("read_objects", self._frame(new_site))
-        )
+        read_site = None
+        if new_site is not None:
+            read_site = methodcaller("read_objects", self._as_frame(new_site))
         samples = samples_for_blend(with_encoder_for_site(protocol, dataset, read_site), dataset)
         site = read_site(site_reader_for(samples)) if read_site else None
-        metric = find_metric(self.metric or ACCURACY, dataset.subgroups, dataset.label_type)
-        sources, override_hint = range(len(dataset.domains)), "" if self.force else "set force=True"
         if site:
-            site.cells = {}
-        job = DeployJob.validate(dataset, samples, site, metric, label, sources, override_hint)
-        seed = self.random_state or 0
-        job.check_estimators_can_be_saved(learners := self._learners(seed))
-        threads = usable_cores() if self.n_jobs == -1 else max(self.n_jobs or 1, 1)
-        how = (
-            metric.name in CLASS_BALANCED_METRICS,
-            start + (self.time_limit or math.inf),
-            threads,
-            seed,
+            site.cells = {}  # No column of `new_site` is taken for a label.
+        return DeployJob.validate(
+            dataset,
+            samples,
+            site,
+            find_metric(self.metric or ACCURACY, dataset.subgroups, dataset.label_type),
+            label_column=label_column,
+            sources=range(len(dataset.domains)),
+            override_hint="" if self.force else "set force=True",
         )
-        deployment = job.deploy_blend(
-            BlendSettings(metric, learners, (), *how, adapt=self.adapt), cache_dir=None
-        )
-        self.model_, self.card_ = replace(deployment.model, force=self.force), deployment.card
-        self._learn_labels(y, dataset)
-        return self
 
-    def _frame(self, X: Any, is_first: bool = False) -> pd.DataFrame:
-        """Return X as a DataFrame. A DataFrame's columns go by name, so their order is free."""
+    def _as_frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
+        """Return X as a DataFrame, and with `reset` remember its columns for later calls.
+
+        A DataFrame's columns are matched by name, so their order does not matter.
+        """
         is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
         if is_flat and any(isinstance(cell, str) for cell in X):
             X = pd.DataFrame({"text": list(X)})
         if isinstance(X, pd.DataFrame):
-            if is_first:
+            if reset:
                 validate_data(self, X.rename(columns=str), skip_check_array=True)
-                self._names = list(map(str, X.columns))
+                self._column_names = list(map(str, X.columns))
             frame = X.rename(columns=str).reset_index(drop=True)
-            are_numbered = self._names[0] == "x0" and "x0" not in frame
-            return self._frame(X.to_numpy()) if are_numbered else frame
-        least = 2 if is_first else 1
+            was_fitted_on_array = self._column_names[0] == "x0" and "x0" not in frame
+            return self._as_frame(X.to_numpy()) if was_fitted_on_array else frame
+        min_samples = 2 if reset else 1
         X = validate_data(
-            self, X, reset=is_first, ensure_all_finite="allow-nan", ensure_min_samples=least
+            self, X, reset=reset, ensure_all_finite="allow-nan", ensure_min_samples=min_samples
         )
-        if is_first:
-            self._names = [f"x{at}" for at in range(X.shape[1])]
-        return pd.DataFrame(X, columns=self._names)
+        if reset:
+            self._column_names = [f"x{index}" for index in range(X.shape[1])]
+        return pd.DataFrame(X, columns=self._column_names)
 
-    def _dataset(
-        self, frame: pd.DataFrame, y: np.ndarray, sites: Any, label: str, has_names: bool
+    def _column_settings(self, frame: pd.DataFrame, has_names: bool) -> dict[str, Any]:
+        """Return the `columns` parameter as keyword arguments of `ColumnNames`."""
+        settings = dict(self.columns or {})
+        for key, value in settings.items():
+            if key not in _COLUMN_SETTINGS:
+                raise UserError(f"columns has no setting '{key}'. {suggest(key, _COLUMN_SETTINGS)}")
+            if key in ("ignore", "keep", "categories", "text"):
+                settings[key] = [value] if isinstance(value, str) else list(value)
+        if has_names:
+            return settings
+        if "text" in frame:  # X was a list of texts.
+            settings["text"] = ["text"]
+        else:  # Whoever made an array has chosen its columns, so none is dropped as an id.
+            settings.setdefault("keep", self._column_names)
+        return settings
+
+    def _as_dataset(
+        self, frame: pd.DataFrame, y: np.ndarray, sites: Any, label_column: str, has_names: bool
     ) -> Dataset:
         """Return X, y and the sites as a data set, parsed as a file of them would be."""
-        for key in (settings := dict(self.columns or {})).keys() - _SETTINGS:
-            raise UserError(f"columns has no setting '{key}'. {suggest(key, _SETTINGS)}")
-        for key in settings.keys() & {"ignore", "keep", "categories", "text"}:
-            settings[key] = [settings[key]] if isinstance(settings[key], str) else [*settings[key]]
-        if not has_names:  # Whoever made an array has chosen its columns.
-            settings = {"keep": [] if "text" in frame else self._names, **settings}
-            settings |= {"text": ["text"]} if "text" in frame else {}
+        settings = self._column_settings(frame, has_names)
         if self._task == CLASSIFICATION and not pd.isna(y).any():
             check_classification_targets(y)
-        parts = {label: y} | ({} if sites is None else {_SITE: column_or_1d(sites)})
-        domain = NO_COLUMN if sites is None else _SITE
-        names = ColumnNames(NO_COLUMN, label, domain, task=self._task, **settings)
+        extra_columns = {label_column: y}
+        site_column = NO_COLUMN
+        if sites is not None:
+            site_column = _SITE_COLUMN
+            extra_columns[site_column] = column_or_1d(sites)
+        names = ColumnNames(NO_COLUMN, label_column, site_column, task=self._task, **settings)
         try:
-            table = FileTable(from_frame(pd.concat([frame, pd.DataFrame(parts)], axis=1)))
+            table = FileTable(from_frame(pd.concat([frame, pd.DataFrame(extra_columns)], axis=1)))
             return build_dataset("the table", names, parse_table(table, "It", names))
         except (UserError, pa.ArrowException) as error:
-            hint = _AS_A_SETTING if "columns." in str(error) else ""
+            hint = _COLUMN_SETTING_HINT if "columns." in str(error) else ""
             raise UserError(f"X and y: {error}{hint}") from None
 
-    def _learners(self, seed: int) -> dict[str, Any]:
-        """Return a function that builds each of `algorithms`, by a name of its own."""
-        learners: dict[str, Any] = {}
-        listed = [self.algorithms] if isinstance(self.algorithms, str) else self.algorithms
-        for given in listed or ():
-            maker = find_object(given) if isinstance(given, str) else given
-            if is_algorithm(maker):
-                raise UserError(f"{given} trains a network in a sweep. Use shiftbed deploy for it.")
+    def _estimator_factories(self, seed: int) -> dict[str, EstimatorFactory]:
+        """Return a function that builds each of `algorithms`, under a unique name."""
+        factories: dict[str, EstimatorFactory] = {}
+        algorithms = [self.algorithms] if isinstance(self.algorithms, str) else self.algorithms
+        for algorithm in algorithms or ():
+            maker = _find_estimator(algorithm)
             name = getattr(maker, "__name__", type(maker).__name__)
-            name = f"{name} {len(learners) + 1}" if name in learners else name
-            learners[name] = partial(build_estimator, maker, seed=seed)
-        return learners
+            if name in factories:
+                name = f"{name} {len(factories) + 1}"
+            factories[name] = partial(build_estimator, maker, seed=seed)
+        return factories
 
-    def _learn_labels(self, y: np.ndarray, dataset: Dataset) -> None: ...
+    def _set_classes(self, y: np.ndarray, dataset: Dataset) -> None:
+        """Set the attributes that only a classifier has."""
 
     def _outputs(self, X: Any) -> np.ndarray:
-        """Return the outputs, with the baseline's answer for a row that has no value at all."""
+        """Return the outputs, with the baseline's output for a row that has no value at all."""
         check_is_fitted(self)
-        outputs = self.model_.probabilities(self._frame(X))
+        outputs = self.model_.probabilities(self._as_frame(X))
         return np.where(np.isnan(outputs), self.model_.record["guess"], outputs)
 
     def predictions(
@@ -193,19 +263,23 @@ class _ShiftEstimator(BaseEstimator):
     ) -> pd.DataFrame:
         """Return the columns that `shiftbed predict --probabilities` prints."""
         check_is_fitted(self)
-        found = self.model_.predictions(self._frame(X), coverage, precision)
-        return found.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else found
+        frame = self.model_.predictions(self._as_frame(X), coverage, precision)
+        return frame.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else frame
 
     def check(self, X: Any, y: Any = None) -> ModelCard:
-        """Return the card for any site's rows. Labels only measure."""
+        """Return the card for any site's rows. Labels are only scored, and change no prediction."""
         check_is_fitted(self)
-        return self.model_.check(self._frame(X), y)
+        return self.model_.check(self._as_frame(X), y)
 
     def save(self, path: str | os.PathLike[str], onnx: bool = False) -> None:
         """Write a model folder, for `shiftbed.load`, `shiftbed predict` and `shiftbed check`."""
         check_is_fitted(self)
-        portable = {ONNX: as_onnx(self.model_)} if onnx else {}
-        self.model_.save(Path(path), self.card_.files() | portable)
+        files = self.card_.files()
+        if onnx:
+            from sweeps.deploy.model.onnx_export import ONNX, as_onnx  # This loads torch.
+
+            files[ONNX] = as_onnx(self.model_)
+        self.model_.save(Path(path), files)
 
 
 class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
@@ -216,22 +290,22 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
 
     _task = CLASSIFICATION
 
-    def _learn_labels(self, y: np.ndarray, dataset: Dataset) -> None:
+    def _set_classes(self, y: np.ndarray, dataset: Dataset) -> None:
         """Map the model's classes, which are sorted as text, to scikit-learn's `classes_`."""
         assert dataset.row_numbers is not None
         self.classes_, codes = np.unique(y, return_inverse=True)
-        firsts = np.unique(dataset.labels, return_index=True)[1]
-        self._places = codes[dataset.row_numbers[firsts] - 1]
+        first_rows = np.unique(dataset.labels, return_index=True)[1]
+        self._class_positions = codes[dataset.row_numbers[first_rows] - 1]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         outputs = self._outputs(X)
         probabilities = np.zeros((len(outputs), len(self.classes_)), np.float32)
-        probabilities[:, self._places] = outputs
+        probabilities[:, self._class_positions] = outputs
         return probabilities
 
     def predict(self, X: Any) -> np.ndarray:
-        answers = self.predict_proba(X).argmax(1)
-        return self.classes_[answers]
+        indices = self.predict_proba(X).argmax(1)
+        return self.classes_[indices]
 
 
 class ShiftRegressor(RegressorMixin, _ShiftEstimator):

@@ -1,4 +1,7 @@
-"""Choosing a sweep's candidates, making a model of them, and adapting it to a site."""
+"""Choosing a sweep's candidates, making a model of them, and adapting it to a site.
+
+`shiftbed export` does this by hand, and a deploy of networks does it after its sweep.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -35,57 +38,65 @@ from sweeps.roles import find_target, short_names_by_spelling
 
 @dataclass(frozen=True)
 class ChosenCandidates:
-    """Holds the candidates that make a model, with their weights and how they were chosen."""
+    """The candidates that make a model, with their weights and how they were chosen."""
 
     members: WeightedCandidates
-    how: dict[str, Any]
+    selection: dict[str, Any]  # how they were chosen, for the model's provenance
     summary: str  # a phrase that says what the model is
 
-    def model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
+    def build_model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
         """Return them as a model, which with `for_onnx` is in fp32 like the ONNX file."""
-        studies = [*map(StudyFolder, {x.folder.path.parents[1]: x for x in self.members})]
+        study_paths = dict.fromkeys(member.folder.path.parents[1] for member in self.members)
+        studies = [StudyFolder(path) for path in study_paths]
         commands = dict.fromkeys(
-            without_paths(x.command) for study in studies for x in study.plans()
+            without_paths(plan.command) for study in studies for plan in study.plans()
         )
-        about = {
-            # The warnings of an earlier format name files.
+        provenance = {
+            # The warnings are dropped, because those of an earlier format name files.
             "study": asdict(replace(studies[0].study(), warnings=[])),
             "commands": [*commands],
-            "selection": self.how,
+            "selection": self.selection,
         }
         candidates = [(each.folder, each.name, share) for each, share in self.members.items()]
-        model = build_model_from_runs(candidates, about, weights_file)
+        model = build_model_from_runs(candidates, provenance, weights_file)
         return in_fp32(model) if for_onnx else model
 
 
 @dataclass(frozen=True)
 class AdaptationResult:
-    """Holds a model that was to be adapted, and its outputs, with NaN for an unreadable input."""
+    """A model that was to be adapted, and its outputs, with NaN for an unreadable input."""
 
-    model: Model  # adapted, unless that was declined
+    model: Model  # It is adapted, unless `why_not_adapted` gives a reason.
     outputs: np.ndarray
     features: np.ndarray  # the first member's
-    declined: str  # why it was not adapted
+    why_not_adapted: str
 
 
 def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> AdaptationResult:
     """Adapt the model to a site's inputs and predict them, in one pass. It reads no label."""
-    (places, views), members = model.network_predictor.features_and_logits(site), chosen.members
-    answers = [logits for _, logits in views]
-    declined = "label is a number, which has no classes to move"
+    rows, member_passes = model.network_predictor.features_and_logits(site)
+    first_features = member_passes[0][0]
+    member_logits = [logits for _, logits in member_passes]
+    why_not_adapted = "label is a number, which has no classes to move"
     if model.label_type.has_classes:
-        declined = why_too_few(len(places), len(model.classes))
-    if not declined:
-        heads = [adapted_head(*view) if view[0].size else None for view in views]
-        answers = [adapted_logits(*x, *y) if y else x[1] for x, y in zip(views, heads, strict=True)]
-        about = {"n_inputs": len(places), "version": ADAPTATION_VERSION}
-        model = model.with_adapted_heads(heads, {**about, "own_share": OWN_SHARE})
-        model = with_site_summary(model, site, views[0][0])
-    outputs, features = (np.full((len(site), x.shape[1]), np.nan) for x in views[0][::-1])
-    member_outputs = map(model.label_type.outputs_from_logits, answers)
-    outputs[places] = weighted_mean(member_outputs, members.values(), model.label_type)
-    features[places] = views[0][0]
-    return AdaptationResult(model, outputs, features, declined)
+        why_not_adapted = why_too_few(len(rows), len(model.classes))
+    if not why_not_adapted:
+        heads = []
+        for index, (features, logits) in enumerate(member_passes):
+            head = adapted_head(features, logits) if features.size else None
+            if head:  # An estimator has no features, and stays as it is.
+                member_logits[index] = adapted_logits(features, logits, *head)
+            heads.append(head)
+        details = {"n_inputs": len(rows), "version": ADAPTATION_VERSION, "own_share": OWN_SHARE}
+        model = model.with_adapted_heads(heads, details)
+        model = with_site_summary(model, site, first_features)
+
+    member_outputs = map(model.label_type.outputs_from_logits, member_logits)
+    site_outputs = np.full((len(site), model.label_type.n_outputs), np.nan)
+    site_outputs[rows] = weighted_mean(member_outputs, chosen.members.values(), model.label_type)
+    site_features = np.full((len(site), first_features.shape[1]), np.nan)
+    site_features[rows] = first_features
+    return AdaptationResult(model, site_outputs, site_features, why_not_adapted)
 
 
 def standardise_within_site(model: Model, site: Samples | None) -> Model:
@@ -94,65 +105,66 @@ def standardise_within_site(model: Model, site: Samples | None) -> Model:
     return with_site_summary(fitted, site) if site and fitted is not model else model
 
 
-def _find_studies_or_refuse(place: Path) -> list[StudyFolder]:
-    if studies := find_studies(place):
+def _find_studies_or_refuse(path: Path) -> list[StudyFolder]:
+    if studies := find_studies(path):
         return studies
     raise UserError(
-        f"{place} holds no sweep. Give the folder that a sweep wrote to (its `out`); "
+        f"{path} holds no sweep. Give the folder that a sweep wrote to (its `out`); "
         "a stored table has no weights."
     )
 
 
-def _several_studies_error(
-    place: Path, studies: Sequence[StudyFolder], other_way: str = ""
-) -> UserError:
+def _several_studies_error(path: Path, studies: Sequence[StudyFolder], hint: str = "") -> UserError:
     paths = "".join(f"\n  {study.path}" for study in studies)
-    return UserError(
-        f"{place} holds several studies. {other_way}Give one of these in its place:{paths}"
-    )
+    return UserError(f"{path} holds several studies. {hint}Give one of these in its place:{paths}")
 
 
-def choose_by_run_name(place: Path, run: str, step: int | None) -> ChosenCandidates:
+def choose_by_run_name(path: Path, run: str, step: int | None) -> ChosenCandidates:
     """Return a finished run's candidate at this step, or by default its last."""
     runs = {
-        x: [each.run for plan in x.plans() for each in plan.runs]
-        for x in _find_studies_or_refuse(place)
+        study: [planned.run for plan in study.plans() for planned in plan.runs]
+        for study in _find_studies_or_refuse(path)
     }
-    if len(studies := [study for study in runs if run in runs[study]]) > 1:
-        raise _several_studies_error(place, studies)
+    studies = [study for study in runs if run in runs[study]]
+    if len(studies) > 1:
+        raise _several_studies_error(path, studies)
     if not studies:
         hint = suggest(run, (name for names in runs.values() for name in names))
         hint = hint if hint.startswith("Did") else "shiftbed report names the picks."
-        raise UserError(f"{place} has no run '{run}'. {hint}")
+        raise UserError(f"{path} has no run '{run}'. {hint}")
     folder = studies[0].run(run)
     state, reason = folder.status()
     if state != "done":
         cause = f"{state} ({reason})" if reason else state
         raise UserError(f"The run {run} is not done, but {cause}. Finish the sweep first.")
     by_step = {each["step"]: each["name"] for each in folder.read("metrics")["candidates"]}
-    if (step := max(by_step) if step is None else step) not in by_step:
+    if step is None:
+        step = max(by_step)
+    if step not in by_step:
         steps = ", ".join(map(str, by_step))
         raise UserError(f"That run has no candidate at step {step}. Choose from: {steps}.")
     members: WeightedCandidates = {StoredCandidate(folder, by_step[step]): 1}
     return ChosenCandidates(members, {"criterion": None}, f"{run}, step {step}")
 
 
-def evaluate_one_study(place: Path, settings: EvaluationSettings) -> Evaluation:
+def evaluate_one_study(path: Path, settings: EvaluationSettings) -> Evaluation:
     """Return the evaluation of the study in a folder, or refuse if it holds several."""
-    studies = _find_studies_or_refuse(place)
+    studies = _find_studies_or_refuse(path)
     if len(studies) > 1 and not settings.pool:
-        raise _several_studies_error(place, studies, "--pool chooses among those of one data set. ")
+        raise _several_studies_error(path, studies, "--pool chooses among those of one data set. ")
     evaluation, *others = evaluate([study.table() for study in studies], settings)
     if others:
         raise _several_studies_error(
-            place, studies, "They differ in their data, or in how they are scored. "
+            path, studies, "They differ in their data, or in how they are scored. "
         )
     return evaluation
 
 
 def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> ChosenCandidates:
     """Return the candidates that a selection method takes from a target's pool."""
-    name, pool, metric = method.name, evaluation.pools[target], evaluation.metric
+    name = method.name
+    pool = evaluation.pools[target]
+    metric = evaluation.metric
     if not evaluation.has_inputs_for(method, target):
         raise UserError(f"These runs don't allow '{name}': {method.requirement}.")
     outcome = evaluation.outcome(method, target)
@@ -160,7 +172,7 @@ def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> Cho
         cause = method.why_ineligible or "these runs lack what it reads"
         raise UserError(f"No candidate is eligible for {name}: {cause}. Use another criterion.")
     figures = {"validation": outcome.on_validation, f"{target}, unseen": outcome.score}
-    how = {
+    selection = {
         "criterion": name,
         "metric": metric.name,
         "target": target,
@@ -168,30 +180,34 @@ def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> Cho
         "score": outcome.members.choice.score,
         "pool_size": len(pool),
         "missing_runs": evaluation.n_missing(target),
-        "figures": {f"{metric.label} on {x}": y for x, y in figures.items() if np.isfinite(y)},
+        "figures": {
+            f"{metric.label} on {split}": score
+            for split, score in figures.items()
+            if np.isfinite(score)
+        },
     }
     summary = method.describe_model(outcome.members)
-    return ChosenCandidates(stored_members(outcome.members), how, summary)
+    return ChosenCandidates(stored_members(outcome.members), selection, summary)
 
 
 def resolve_target(evaluation: Evaluation, wanted: str | None) -> str:
     """Return the short name of the wanted target, or by default of the only sensible one."""
     study = evaluation.table.study
     targets = [
-        x
-        for x in (NO_TARGET, *study.short_names)
-        if x in evaluation.pools or evaluation.n_missing(x)
+        name
+        for name in (NO_TARGET, *study.short_names)
+        if name in evaluation.pools or evaluation.n_missing(name)
     ]
     if wanted is None and len(targets) > 1 and NO_TARGET not in targets:
         raise UserError(
             f"This sweep has a pool for each of the targets {', '.join(targets)}. Choose one with "
             "--target, or sweep with targets=[none] for a model that trains on all domains."
         )
-    found = find_target(
+    target = find_target(
         wanted or targets[0], short_names_by_spelling(study.domains, study.short_names, targets)
     )
-    if found not in targets:
+    if target not in targets:
         raise UserError(f"No run has the target '{wanted}'. Choose from: {', '.join(targets)}.")
-    if found not in evaluation.pools:
-        raise UserError(f"No run for the target {found} is done and scored. Finish the sweep.")
-    return found
+    if target not in evaluation.pools:
+        raise UserError(f"No run for the target {target} is done and scored. Finish the sweep.")
+    return target

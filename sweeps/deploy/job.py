@@ -1,4 +1,8 @@
-"""One deployment, from checked inputs to a model and its card, for the command or an estimator."""
+"""One deploy, from checked inputs to a model and its card.
+
+The command and the scikit-learn estimators both make a `DeployJob`, which checks the data, has the
+model fitted, calibrates it, and predicts the new site.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,23 +16,21 @@ from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.rows import Rows
 from benchmark.inputs.tables.texts import Texts, with_default_text_encoder
 from selection.metrics import Metric
-from sweeps.deploy.calibration import FitResult, calibrate_model, profile_training_columns
+from sweeps.deploy.calibration import calibrate_model
+from sweeps.deploy.card.model_card import ModelCard
 from sweeps.deploy.card.record import TrainingRecord
-from sweeps.deploy.deployed_model import (
-    DeployedModel,
-    ModelCard,
-    SitePredictions,
-    check_readable,
-    find_column_differences,
-)
+from sweeps.deploy.columns.symptoms import check_readable
+from sweeps.deploy.deployed_model import DeployedModel
+from sweeps.deploy.fit_result import FitResult
 from sweeps.deploy.fitting.blend import fit_blend
 from sweeps.deploy.fitting.cross_validation import EstimatorFactory
 from sweeps.deploy.fitting.trials import BlendSettings
 from sweeps.deploy.inputs import site_reader_for
 from sweeps.deploy.inputs.reader import SiteReader
-from sweeps.deploy.site_checks import check_site
+from sweeps.deploy.site_evidence import SitePredictions
+from sweeps.deploy.site_inspection import SiteInspection, check_for_copies, inspect_site
 
-# For these, classes weigh equally in training.
+# For these metrics, classes weigh equally in training.
 CLASS_BALANCED_METRICS = ("balanced_accuracy", "f1", "f1_present")
 
 
@@ -51,7 +53,7 @@ def samples_for_blend(protocol: TrainingProtocol, dataset: Dataset) -> Samples:
 
 @dataclass(frozen=True)
 class Deployment:
-    """Holds a finished model, its card, and its predictions at the new site."""
+    """A finished model, its card, and its predictions at the new site."""
 
     model: DeployedModel
     card: ModelCard
@@ -61,14 +63,14 @@ class Deployment:
 
 @dataclass(frozen=True)
 class DeployJob:
-    """Holds the data and the new site, once they have passed every check that needs no training."""
+    """The data and the new site, once they have passed every check that needs no training."""
 
     dataset: Dataset
     samples: Samples
     site: Samples | None
     metric: Metric
     record: TrainingRecord
-    doubts: Sequence[str]  # about the site
+    inspection: SiteInspection | None
 
     @classmethod
     def validate(
@@ -77,7 +79,8 @@ class DeployJob:
         samples: Samples,
         site: Samples | None,
         metric: Metric,
-        label: str,
+        *,
+        label_column: str,
         sources: Sequence[int],
         override_hint: str,
         cache_dir: Path = Path(),
@@ -88,41 +91,46 @@ class DeployJob:
         `override_hint` tells how to go on without an unreadable column. If it is empty, the user
         has asked for that.
         """
-        columns = profile_training_columns(dataset, samples, sources)
-        doubts = check_site(site, dataset, sources, cache_dir, may_skip) if site else []
-        if site and override_hint:
-            check_readable(find_column_differences(columns, site), override_hint)
-        warnings = [each.partition("\n")[0] for each in dataset.warnings]
-        record: TrainingRecord = {"label": label, "columns": columns, "warnings": warnings}
-        return cls(dataset, samples, site, metric, record, doubts)
+        profiles = site_reader_for(samples).profile_columns(dataset, sources)
+        inspection = None
+        if site:
+            inspection = inspect_site(site, dataset.label_type, profiles)
+            copy_warnings = check_for_copies(site, dataset, sources, cache_dir, may_skip)
+            inspection = replace(inspection, warnings=copy_warnings)
+            if override_hint:
+                check_readable(inspection.symptoms, override_hint)
+        # Only a warning's first line is kept, since the rest may name files.
+        warnings = [warning.partition("\n")[0] for warning in dataset.warnings]
+        record: TrainingRecord = {"label": label_column, "columns": profiles, "warnings": warnings}
+        return cls(dataset, samples, site, metric, record, inspection)
 
-    def check_estimators_can_be_saved(self, learners: Mapping[str, EstimatorFactory]) -> None:
+    def check_estimators_can_be_saved(self, estimators: Mapping[str, EstimatorFactory]) -> None:
         assert isinstance(self.samples, Rows)
-        for name, make in learners.items():
-            check_saveable(name, make, self.samples.rough_width, self.dataset.label_type)
+        for name, build in estimators.items():
+            check_saveable(name, build, self.samples.rough_width, self.dataset.label_type)
 
     def calibrate(self, fit_result: FitResult, samples: Samples) -> Deployment:
         """Calibrate a fitted model, predict the new site, and make the card.
 
         `samples` are the data set's, as the model reads them.
         """
-        site, site_predictions = (
-            self.site and self.site.with_preprocessing_of(fit_result.model.samples),
-            fit_result.site_predictions,
-        )
-        model = calibrate_model(fit_result, self.dataset, samples, site, self.metric, self.record)
-        if site_predictions:
-            site_predictions = SitePredictions(
-                model.kind.calibrate(site_predictions.outputs), site_predictions.features
-            )
-        elif site:
-            site_predictions = model.predict_site(site)
-        return Deployment(
-            model, model.card(site, site_predictions, self.doubts), site, site_predictions
-        )
+        site = self.site.with_preprocessing_of(fit_result.model.samples) if self.site else None
+        model = calibrate_model(fit_result, self.dataset, samples, site, self.record)
+        if site is None:
+            return Deployment(model, model.card_, site=None, site_predictions=None)
+        predictions = fit_result.site_predictions
+        if predictions:
+            outputs = model.calibrator.calibrate(predictions.outputs)
+            predictions = replace(predictions, outputs=outputs)
+        else:
+            predictions = model.predict_site(site)
+        return Deployment(model, model.card(site, predictions, self.inspection), site, predictions)
 
     def _site_has_new_language(self) -> bool:
-        at_site = self.site.languages if isinstance(self.site, Rows) else {}
+        if not self.site:
+            return False
+        assert isinstance(self.site, Rows)
+        at_site = self.site.languages
         return any(
             set(at_site.get(column["name"], ())) - set(column.get("languages", ()))
             for column in self.record["columns"]
@@ -137,7 +145,8 @@ class DeployJob:
         if isinstance(samples, Texts) and self._site_has_new_language():
             samples = replace(samples, counts_words=False)  # Its words would all be unknown.
         samples = samples.with_vectors(self.dataset, cache_dir, device)
-        site = self.site.with_preprocessing_of(samples) if isinstance(self.site, Rows) else None
+        site = self.site.with_preprocessing_of(samples) if self.site else None
+        assert site is None or isinstance(site, Rows)
         if site:
             site.vectors(slice(1))  # Texts are embedded now, while torch has all its threads.
         self.record["warnings"] += samples.warnings

@@ -5,41 +5,41 @@ from pathlib import Path
 
 from benchmark.common.console import check_may_overwrite, say, warn, write_file, write_stdout
 from benchmark.common.errors import UserError
-from benchmark.common.machine import collect_less_often, keep_freed_memory
+from benchmark.common.machine import keep_freed_memory
 from benchmark.data.names import ColumnNames
 from benchmark.inputs.samples import Samples
 from selection.plugins import load_plugin
-from sweeps.deploy.card.verdict import DO_NOT_USE
+from sweeps.deploy.card.assessment import DO_NOT_USE
 from sweeps.deploy.card.wording import as_html, as_json, as_text
-from sweeps.deploy.deployed_model import DeployedModel, check_readable, load
+from sweeps.deploy.deployed_model import DeployedModel, load
 from sweeps.deploy.model.prediction_csv import as_csv
 
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 
 
 def predict(options: argparse.Namespace) -> None:
     """Print the model's predictions for the site as CSV, after any warnings about the site."""
     model, site = _load_model_and_site(options, options.force)
-    coverage_notes = model.kind.describe_coverage(options.coverage, options.precision)
-    differences = model.differences(site)
-    if not options.force:
-        check_readable(differences, "add --force")
-    for difference in differences[:_MOST_WARNINGS]:
-        warn(str(difference))
-    if len(differences) > _MOST_WARNINGS:
-        warn(f"{len(differences) - _MOST_WARNINGS:,} more differ.")
+    coverage_notes = model.calibrator.describe_coverage(options.coverage, options.precision)
+    findings = model.check_columns(site, "add --force")
+    for finding in findings[:_MAX_WARNINGS]:
+        warn(str(finding))
+    if len(findings) > _MAX_WARNINGS:
+        warn(f"{len(findings) - _MAX_WARNINGS:,} more differences were found.")
     for warning in site.warnings:
         warn(warning)
-    if differences:
+    if findings:
         say("Run shiftbed check to see whether the model can still be used at this site.")
     if site.noun == "image":
         keep_freed_memory()
     unreadable: dict[Path, str] = {}
-    outputs = model.outputs_at_own_site(site, "add --force", on_unreadable=unreadable.__setitem__)
-    answers = model.kind.answers(
+    outputs = model.outputs_after_site_check(
+        site, "add --force", on_unreadable=unreadable.__setitem__
+    )
+    columns = model.calibrator.prediction_columns(
         outputs, options.probabilities, options.coverage, options.precision
     )
-    write_stdout(as_csv(site, answers, with_ids=True))
+    write_stdout(as_csv(site, columns, with_ids=True))
     for note in coverage_notes:
         say(note)
     if unreadable:
@@ -60,7 +60,7 @@ def check(options: argparse.Namespace) -> int:
     card = model.card(site, model.predict_site(site), may_quote=True)
     if options.html:
         write_file(options.html, as_html(card))
-    write_stdout(as_json(card) if options.json else as_text(card, is_whole=True))
+    write_stdout(as_json(card) if options.json else as_text(card, include_tables=True))
     return int(card.verdict == DO_NOT_USE)
 
 
@@ -75,7 +75,6 @@ def _load_model_and_site(
         import_algorithm=options.import_algorithm,
         pixel_range=options.pixel_range,
     )
-    if model.is_blend:
-        collect_less_often()
+    model.predictor.tune_process()
     names = ColumnNames(path=options.path_column, encoding=options.encoding)
-    return model, model.read(options.site, names)
+    return model, model.read_site(options.site, names)

@@ -1,4 +1,4 @@
-"""Record in an adapted model which site it was adapted to."""
+"""Storing a summary of its site in an adapted model, so that it can refuse any other site."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,9 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmark.inputs.samples import Samples
-from benchmark.inputs.tables.rows import Rows
 from sweeps.deploy.card.adapted_site import summarise_site
-from sweeps.deploy.inputs.table_summaries import measurement_weights, sample_of_vectors
 from sweeps.deploy.model.saved_model import Model
 
 
@@ -18,14 +16,12 @@ def with_site_summary(
     features: np.ndarray | None = None,
     importances: Sequence[float] = (),
 ) -> Model:
-    """Return an adapted model with a summary of its site, by which it can refuse another site.
+    """Return the model with a summary of the site in its description.
 
-    Images are known by the first member's `features`. A table is known by its measurements, and
-    `importances` may weigh its columns.
+    Images are summarised by the first member's `features`. A table is summarised by its
+    measurements, and `importances` may weight its columns.
     """
-    if isinstance(site, Rows):
-        summary = summarise_site(sample_of_vectors(site), measurement_weights(site, importances))
-    else:
-        assert features is not None
-        summary = summarise_site(features, features.std(axis=0))
+    vectors = model.reader.summary_vectors(site, features)
+    assert vectors is not None
+    summary = summarise_site(vectors, model.reader.summary_weights(site, vectors, importances))
     return replace(model, description={**model.description, "adapted_site": summary})

@@ -5,17 +5,17 @@ from typing import Any
 
 from sweeps import run as sweep
 
-# Loaded on first use, so that importing this waits for neither numba nor torch.
-_HOMES = {
+# These are imported on first use, so that importing shiftbed loads neither numba nor torch.
+_MODULES_BY_NAME = {
     "load": "sweeps.deploy.deployed_model",
     "measure": "selection",
     "ShiftClassifier": "sweeps.deploy.estimators",
     "ShiftRegressor": "sweeps.deploy.estimators",
 }
-__all__ = ["sweep", *_HOMES]
+__all__ = ["sweep", *_MODULES_BY_NAME]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES_BY_NAME:
         raise AttributeError(f"module 'shiftbed' has no attribute '{name}'")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES_BY_NAME[name]), name)

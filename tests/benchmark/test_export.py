@@ -21,7 +21,7 @@ from benchmark.data.split import split_domains
 from benchmark.inputs.images import Images
 from benchmark.store.files import read_json, write_json
 from selection.criteria import CRITERIA
-from sweeps.deploy.card.calibrators import calibrator_for
+from sweeps.deploy.calibrators import calibrator_for
 from sweeps.deploy.inputs.image_reader import ImageReader
 from sweeps.deploy.model.loading import load
 from sweeps.deploy.model.prediction_csv import as_csv
@@ -360,7 +360,7 @@ def test_a_users_algorithm_is_imported_only_when_allowed(tmp_path, images, monke
 
 def test_a_carriage_return_stays_inside_its_cell():
     site = Images(TrainingProtocol(), items=["a\r=3+3.png"])
-    answers = calibrator_for(label_type_of(["x", "y\r=1"])).columns(
+    answers = calibrator_for(label_type_of(["x", "y\r=1"])).point_columns(
         np.array([[0.25, 0.75]]), True, None
     )
     text = as_csv(site, answers, with_ids=True).decode()

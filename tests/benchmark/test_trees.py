@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.label_types import label_type_of
 from benchmark.estimators import convert_to_onnx
-from sweeps.deploy.model.blend import bulk_runner
+from sweeps.deploy.model.blend import runner_for_many_rows
 from sweeps.deploy.model.trees import Trees
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -47,7 +47,7 @@ def test_many_rows_get_the_estimators_own_answers(estimator, n_outputs, is_ours)
     estimator.fit(x, y if n_outputs == 1 else y.astype(int) % n_outputs)
     label_type = label_type_of(list(map(str, range(n_outputs))))
     graph = convert_to_onnx(estimator, x, label_type)["graph"].tobytes()
-    run = bulk_runner(graph, onnx_runner(graph), 5)
+    run = runner_for_many_rows(graph, onnx_runner(graph), 5)
     assert isinstance(run, Trees) == is_ours
     np.testing.assert_allclose(run(new), label_type.estimator_outputs(estimator, new), atol=1e-5)
 
@@ -58,4 +58,4 @@ def test_a_value_on_a_threshold_goes_left():
         "graph"
     ].tobytes()
     rows = np.array([[0.5], [np.nextafter(np.float32(0.5), 1)]], "f4")
-    assert Trees.of(graph)(rows).tolist() == [[1, 0], [0, 1]]
+    assert Trees.from_graph(graph)(rows).tolist() == [[1, 0], [0, 1]]

@@ -16,8 +16,8 @@ from benchmark.common.errors import UserError
 from benchmark.common.label_types import label_type_of
 from benchmark.common.numeric_labels import LabelScale, asinh_scale, natural_bounds
 from shiftbed import ShiftRegressor
-from sweeps.deploy.card.calibrators import calibrator_for
-from sweeps.deploy.card.conformal import conformal_quantiles
+from sweeps.deploy.calibrators import calibrator_for
+from sweeps.deploy.calibrators.conformal import SiteOutputs, conformal_quantiles
 from tests.multi_site import LINEAR, as_file, labelled, station
 from tests.sweeping import main_of
 
@@ -135,20 +135,20 @@ def test_conformal_quantiles_have_the_corrected_ranks():
 def test_intervals_from_60_rows_hold_as_often_as_they_say():
     random, held, stated = np.random.default_rng(0), [], []
     for _ in range(60):
-        sites = [(np.zeros((20, 1)), random.normal(size=20)) for _ in range(3)]
-        kind = calibrator_for(label_type_of(["y"])).fit(sites, np.linspace(-3, 3, 60))
-        (low,), (high,) = kind.likely(np.zeros((1, 1)), 0.9).values()
+        sites = [SiteOutputs(np.zeros((20, 1)), random.normal(size=20)) for _ in range(3)]
+        calibrator = calibrator_for(label_type_of(["y"])).fit(sites, np.linspace(-3, 3, 60))
+        (low,), (high,) = calibrator.coverage_columns(np.zeros((1, 1)), 0.9).values()
         held.append((math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2))) / 2)
-        stated.append(kind.about["held"][40][0])
+        stated.append(calibrator.parameters["held"][40][0])
     # The ranks are 3 and 58 of 60 rows, and 2 and 39 of the 40 that test a third.
     assert np.mean(held) == pytest.approx(55 / 61, abs=0.012)
     assert np.mean(stated) == pytest.approx(37 / 41, abs=0.015)
-    assert np.isnan(kind.likely(np.zeros((1, 1)), 0.99)["low"]).all()
-    assert "too few" in kind.describe_coverage(0.99, None)[0]
+    assert np.isnan(calibrator.coverage_columns(np.zeros((1, 1)), 0.99)["low"]).all()
+    assert "too few" in calibrator.describe_coverage(0.99, None)[0]
 
 
 def test_coverage_is_measured_on_sites_that_did_not_set_the_interval():
     random = np.random.default_rng(0)
-    sites = [(np.zeros((100, 1)), random.normal(mean, size=100)) for mean in (0, 0, 50)]
-    kind = calibrator_for(label_type_of(["y"])).fit(sites, np.linspace(-3, 53, 300))
-    assert "from 0% to" in kind.describe_coverage(0.9, None)[0]
+    sites = [SiteOutputs(np.zeros((100, 1)), random.normal(mean, size=100)) for mean in (0, 0, 50)]
+    calibrator = calibrator_for(label_type_of(["y"])).fit(sites, np.linspace(-3, 53, 300))
+    assert "from 0% to" in calibrator.describe_coverage(0.9, None)[0]

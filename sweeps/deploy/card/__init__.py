@@ -1,4 +1,6 @@
-"""How far a model can be trusted at a site: from held-out sites, and the site's own inputs.
+"""The last step of a deploy: a card that says how far the model can be trusted at a site.
 
-A model keeps a `Record` of summaries. A `Card` is what that record says of one site.
+`held_out_summary` condenses the held-out predictions into a `record`, which the model stores.
+`verdict` joins that record with the evidence from one site into an `assessment`, using `estimate`
+and `reasons`. `wording` and `figures` present the assessment.
 """

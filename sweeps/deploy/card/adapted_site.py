@@ -7,15 +7,18 @@ from typing import TypedDict
 
 import numpy as np
 
-_MOST_FEATURES, _N_CUTS = 64, 7
-# One site's two samples pass six times the expected gap about once in 400.
+_MAX_FEATURES = 64
+_N_CUTS = 7
+# Two samples of one site differ by over six times the expected gap about once in 400 tries.
 _NOISE_FACTOR = 6
 # A shift of a third of a deviation in every feature gives this gap, and costs little.
 _HARMLESS_GAP = 0.1**2
 
 
 class FeatureSummary(TypedDict):
-    place: int  # in a vector
+    """The distribution of one feature at the site. model.json stores these keys."""
+
+    place: int  # the feature's position in a vector
     weight: float
     size: int  # the number of known values
     cuts: list[float]  # Each is the mean of a seventh of the values, and so no single row's.
@@ -25,17 +28,17 @@ class FeatureSummary(TypedDict):
 def summarise_site(vectors: np.ndarray, weights: np.ndarray) -> list[FeatureSummary]:
     """Return the distributions of the features that have the greatest weights."""
     summary: list[FeatureSummary] = []
-    for place in np.argsort(-weights, kind="stable")[:_MOST_FEATURES].tolist():
-        known = _sorted_known(vectors[:, place])
-        if weights[place] > 0 and len(known) >= 5 * _N_CUTS:
-            cuts = [float(part.mean()) for part in np.array_split(known, _N_CUTS)]
+    for place in np.argsort(-weights, kind="stable")[:_MAX_FEATURES].tolist():
+        values = _sorted_without_nan(vectors[:, place])
+        if weights[place] > 0 and len(values) >= 5 * _N_CUTS:
+            cuts = [float(part.mean()) for part in np.array_split(values, _N_CUTS)]
             summary.append(
                 {
                     "place": place,
                     "weight": float(weights[place]),
-                    "size": len(known),
+                    "size": len(values),
                     "cuts": cuts,
-                    "shares": _shares_up_to(known, cuts).tolist(),
+                    "shares": _shares_up_to(values, cuts).tolist(),
                 }
             )
     return summary
@@ -45,15 +48,16 @@ def is_another_site(summary: list[FeatureSummary], vectors: np.ndarray) -> bool:
     """Return whether these vectors differ from the summarised site's by more than chance."""
     excess = 0.0
     for feature in summary:
-        if len(known := _sorted_known(vectors[:, feature["place"]])):
+        values = _sorted_without_nan(vectors[:, feature["place"]])
+        if len(values):
             shares = np.array(feature["shares"])
-            gap = np.square(_shares_up_to(known, feature["cuts"]) - shares).mean()
-            noise = (shares * (1 - shares)).mean() * (1 / len(known) + 1 / feature["size"])
+            gap = np.square(_shares_up_to(values, feature["cuts"]) - shares).mean()
+            noise = (shares * (1 - shares)).mean() * (1 / len(values) + 1 / feature["size"])
             excess += feature["weight"] * (gap - _NOISE_FACTOR * noise - _HARMLESS_GAP)
     return bool(excess > 0)
 
 
-def _sorted_known(values: np.ndarray) -> np.ndarray:
+def _sorted_without_nan(values: np.ndarray) -> np.ndarray:
     return np.sort(values[~np.isnan(values)]).astype(np.float64)
 
 

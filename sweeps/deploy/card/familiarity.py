@@ -1,4 +1,7 @@
-"""How far a site's images lie from the labelled ones, among a network's features."""
+"""How far a site's images lie from the labelled ones, among a network's features.
+
+A deploy of images stores the mean features, and its cards warn of a site that is far from them.
+"""
 
 from typing import TypedDict
 
@@ -6,6 +9,8 @@ import numpy as np
 
 
 class FeatureMeans(TypedDict):
+    """The mean features of the training data. model.json stores these keys."""
+
     sites: list[list[float]]  # the mean features of each
     classes: list[list[float]]
     spread: float
@@ -15,28 +20,35 @@ class FeatureMeans(TypedDict):
 def summarise_features(features: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> FeatureMeans:
     """Return the mean features of each site and of each class, and their overall spread."""
 
-    def means(parts: np.ndarray) -> list[list[float]]:
+    def group_means(groups: np.ndarray) -> list[list[float]]:
         return [
-            features[parts == x].mean(0, dtype=np.float64).round(4).tolist()
-            for x in np.unique(parts)
+            features[groups == group].mean(0, dtype=np.float64).round(4).tolist()
+            for group in np.unique(groups)
         ]
 
     spread = float(np.sqrt(features.var(0, dtype=np.float64).sum())) or 1.0
-    return {"sites": means(sites), "classes": means(labels), "spread": spread, "furthest": np.nan}
+    return {
+        "sites": group_means(sites),
+        "classes": group_means(labels),
+        "spread": spread,
+        "furthest": np.nan,
+    }
 
 
-def _to_nearest(features: np.ndarray, centres: list[list[float]], spread: float) -> np.ndarray:
+def _distance_to_nearest(
+    features: np.ndarray, centres: list[list[float]], spread: float
+) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     return cdist(features, centres).min(1) / spread
 
 
-def site_distance(known: FeatureMeans, features: np.ndarray) -> float:
+def site_distance(means: FeatureMeans, features: np.ndarray) -> float:
     """Return the distance from their mean to the nearest labelled site's, over the spread."""
     mean = features.mean(0, dtype=np.float64, keepdims=True)
-    return float(_to_nearest(mean, known["sites"], known["spread"])[0])
+    return float(_distance_to_nearest(mean, means["sites"], means["spread"])[0])
 
 
-def distances_from_classes(known: FeatureMeans, features: np.ndarray) -> np.ndarray:
+def distances_from_classes(means: FeatureMeans, features: np.ndarray) -> np.ndarray:
     """Return each sample's distance from the nearest class's mean, in units of the spread."""
-    return _to_nearest(features, known["classes"], known["spread"])
+    return _distance_to_nearest(features, means["classes"], means["spread"])

@@ -1,11 +1,12 @@
-"""A model card's figures."""
+"""The figures on the HTML form of a model's card."""
 
 import numpy as np
 
 from selection.report.blocks import Axes, Figure, Panel, Style
 from selection.report.figures.style import COLOURS, GREY, RED, draw_diagonal, label_width, shorten
-from sweeps.deploy.card.calibrators import USUAL_LEVEL, NumberCalibrator
-from sweeps.deploy.card.verdict import Assessment
+from sweeps.deploy.calibrators.base import DEFAULT_COVERAGE
+from sweeps.deploy.calibrators.numbers import NumberCalibrator
+from sweeps.deploy.card.assessment import Assessment
 
 _MAX_SITES = 15
 _MAX_NAMED = 6
@@ -19,19 +20,21 @@ _MARKS: dict[str, tuple[str, Style]] = {
 def card_figures(card: Assessment) -> list[Figure]:
     if "sites" not in card.record:
         return []
-    calibration_figure = (
-        _predicted_against_true_figure
-        if isinstance(card.kind, NumberCalibrator)
-        else _reliability_figure
-    )
-    return list(filter(None, [_site_figure(card), calibration_figure(card), _column_figure(card)]))
+    figures = [_site_figure(card)]
+    if card.calibrator.label_type.has_classes:
+        figures.append(_reliability_figure(card))
+    else:
+        figures.append(_predicted_against_true_figure(card))
+    if column_figure := _column_figure(card):
+        figures.append(column_figure)
+    return figures
 
 
 def _site_figure(card: Assessment) -> Figure:
     """Return a figure of the estimate above each held-out site's score."""
-    scale = card.measure.scale
+    scale = card.scorer.scale
     unit = ", %" if scale > 1 else ""
-    sites = sorted(card.record["sites"], key=lambda x: card.measure.sign * x["score"])[:_MAX_SITES]
+    sites = sorted(card.record["sites"], key=lambda x: card.scorer.sign * x["score"])[:_MAX_SITES]
     names = ["Estimate", *(shorten(each["name"]) for each in sites)]
 
     def draw(axes: Axes) -> None:
@@ -40,7 +43,7 @@ def _site_figure(card: Assessment) -> Figure:
         axes.plot([scale * card.low, scale * card.high], [0, 0], color=RED, linewidth=2.5)
         axes.plot(scale * card.estimate, 0, "D", color=RED)
         axes.set_yticks(range(len(names)), names)
-        axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=card.measure.label + unit)
+        axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=card.scorer.label + unit)
 
     room = label_width(names)
     panel = Panel("", draw, 3.4 + room, 1 + 0.24 * len(names), room)
@@ -50,7 +53,7 @@ def _site_figure(card: Assessment) -> Figure:
 
 def _reliability_figure(card: Assessment) -> Figure:
     """Return a reliability diagram of the held-out predictions."""
-    confidence, accuracy = 100 * np.array(card.kind.about["bands"]).T
+    confidence, accuracy = 100 * np.array(card.calibrator.parameters["bands"]).T
 
     def draw(axes: Axes) -> None:
         draw_diagonal(axes, min(*confidence, *accuracy, 90), 100)
@@ -63,21 +66,21 @@ def _reliability_figure(card: Assessment) -> Figure:
 
 def _predicted_against_true_figure(card: Assessment) -> Figure:
     """Return a figure of held-out true values against predicted ones."""
-    centres = np.array(card.kind.about["centres"])
-    assert isinstance(card.kind, NumberCalibrator)
-    shares = ((1 - USUAL_LEVEL) / 2, 0.5, (1 + USUAL_LEVEL) / 2)
-    low, medians, high = (card.kind.quantile(centres, share) for share in shares)
+    centres = np.array(card.calibrator.parameters["centres"])
+    assert isinstance(card.calibrator, NumberCalibrator)
+    shares = ((1 - DEFAULT_COVERAGE) / 2, 0.5, (1 + DEFAULT_COVERAGE) / 2)
+    low, medians, high = (card.calibrator.quantile(centres, share) for share in shares)
 
     def draw(axes: Axes) -> None:
         draw_diagonal(axes, min(low), max(high))
         axes.vlines(centres, low, high, color=COLOURS[4])
         axes.plot(centres, medians, "o", color=COLOURS[0])
-        name = shorten(card.kind.label_type.names[0])
+        name = shorten(card.calibrator.label_type.names[0])
         axes.set(xlabel=f"predicted {name}", ylabel=f"true {name}")
 
     caption = (
         "Held-out samples, in groups by their prediction: the median true value, and the range "
-        f"that holds {USUAL_LEVEL:.0%} of them."
+        f"that holds {DEFAULT_COVERAGE:.0%} of them."
     )
     return Figure("truth", "Predicted against true", caption, [Panel("", draw, 3.2)])
 
@@ -85,7 +88,8 @@ def _predicted_against_true_figure(card: Assessment) -> Figure:
 def _column_figure(card: Assessment) -> Figure | None:
     """Return a figure of each column's informativeness against its variation."""
     measured = (each for each in card.record.get("columns", []) if "variation" in each)
-    if not (columns := sorted(measured, key=lambda each: -each["leaning"])):
+    columns = sorted(measured, key=lambda each: -each["leaning"])
+    if not columns:
         return None
 
     def draw(axes: Axes) -> None:

@@ -1,4 +1,7 @@
-"""A model card as report blocks, which are rendered for the terminal, as Markdown or as HTML."""
+"""The words and tables of a model's card, as report blocks.
+
+They are rendered for the terminal, and as the Markdown and HTML files that a deploy saves.
+"""
 
 import json
 import math
@@ -21,24 +24,28 @@ from selection.report.blocks import (
 from selection.report.cells import BLANK
 from selection.report.formats import markdown, text
 from selection.report.phrases import count_with_noun, join_sentences
-from sweeps.deploy.card.calibrators import USUAL_LEVEL
-from sweeps.deploy.card.columns import ColumnProfile
+from sweeps.deploy.calibrators.base import DEFAULT_COVERAGE
+from sweeps.deploy.card.assessment import DO_NOT_USE, FIT, WITH_CARE, Assessment
+from sweeps.deploy.card.estimate import INTERVAL_LEVEL
 from sweeps.deploy.card.figures import card_figures
-from sweeps.deploy.card.record import CONFIDENCE
-from sweeps.deploy.card.verdict import Assessment
+from sweeps.deploy.columns.profiles import ColumnProfile
 
 _MAX_ROWS = 15
 # Sampling noise alone stays under these.
 _VARIATION_THRESHOLD = 0.45
 _INFORMATIVENESS_THRESHOLD = 0.1
-_TONES: dict[str, Tone] = {"fit for use": "good", "use with care": "doubtful", "don't use": "bad"}
+_TONES: dict[str, Tone] = {FIT: "good", WITH_CARE: "doubtful", DO_NOT_USE: "bad"}
 
 
 def card_section(
-    card: Assessment, is_whole: bool = True, figures: Sequence[Figure] = (), command: str = ""
+    card: Assessment, include_tables: bool = True, figures: Sequence[Figure] = (), command: str = ""
 ) -> Section:
-    """Return the card as blocks. The reference tables are included only if `is_whole`."""
-    sentences = [_estimate(card), _measured_score(card), _adaptation(card)]
+    """Return the card as blocks. Without `include_tables`, it has only the table of sites."""
+    sentences = [
+        _describe_estimate(card),
+        _describe_measured_score(card),
+        _describe_adaptation(card),
+    ]
     verdict = Callout(
         f"Verdict: {card.verdict}",
         reasons=card.reasons,
@@ -46,14 +53,14 @@ def card_section(
         tone=_TONES[card.verdict],
     )
     tables = [_site_table(card)]
-    if is_whole:
+    if include_tables:
         tables += [_class_table(card), _input_table(card), _unfamiliar_table(card)]
     warnings = [each for each in card.warnings if each not in card.reasons]
-    level = USUAL_LEVEL if card.record.get("calibration") else None
-    notes = [*card.record.get("choice", ()), *card.kind.describe_coverage(level, None)]
+    level = DEFAULT_COVERAGE if card.record.get("calibration") else None
+    notes = [*card.record.get("choice", ()), *card.calibrator.describe_coverage(level, None)]
     blocks: list[Block] = [
         verdict,
-        _differences(card),
+        _list_differences(card),
         *(table for table in tables if table.rows),
         *figures,
         BulletList(warnings, "Warnings"),
@@ -64,57 +71,58 @@ def card_section(
     return Section(f"A model of {card.dataset}", blocks)
 
 
-def _estimate(card: Assessment) -> str:
+def _describe_estimate(card: Assessment) -> str:
     if "sites" not in card.record:
         return ""
-    what = card.measure.in_a_sentence
-    if card.measure.is_of_numbers and card.kind.label_type.names[0] != "label":
-        what += f" in {card.kind.label_type.names[0]}"
+    metric_name = card.calibrator.describe_metric(card.scorer)
     where = (
         f"on the site's {count_with_noun(len(card.site.outputs), card.site.noun)}"
         if card.site
         else "at a new site"
     )
     if math.isnan(card.estimate):
-        until = " until that is fixed" if card.against else ""
-        return f"No {what} can be estimated {where}{until}."
-    interval = f"{CONFIDENCE:.0%} interval {card.text(card.low)} to {card.text(card.high)}"
+        until = " until that is fixed" if card.reasons_against else ""
+        return f"No {metric_name} can be estimated {where}{until}."
+    interval = "too few sites for an interval"
+    if not math.isnan(card.low):
+        low = card.format_score(card.low)
+        high = card.format_score(card.high)
+        interval = f"{INTERVAL_LEVEL:.0%} interval {low} to {high}"
     return join_sentences(
-        f"Estimated {what} {where}: {card.text(card.estimate)}",
-        f"({'too few sites for an interval' if math.isnan(card.low) else interval}).",
-        f"On held-out data, {card.guessing} gets {card.text(card.baseline)}.",
+        f"Estimated {metric_name} {where}: {card.format_score(card.estimate)}",
+        f"({interval}).",
+        f"On held-out data, {card.baseline_name} gets {card.format_score(card.baseline)}.",
     )
 
 
-def _measured_score(card: Assessment) -> str:
+def _describe_measured_score(card: Assessment) -> str:
     measured = card.measured
     if not (card.site and measured):
         return ""
     opening = (
         f"On the {measured.size:,} labelled {card.site.noun}(s) of the site, which were not used "
-        "to choose the "
-        "model, the "
-        f""
-        f"{card.measure.in_a_sentence} is"
+        f"to choose the model, the {card.scorer.in_a_sentence} is"
     )
     if math.isnan(measured.score):
-        return f"{opening} undefined, as {card.measure.why_undefined}."
-    interval = f"95% interval {card.text(measured.low)} to {card.text(measured.high)}"
-    return f"{opening} {card.text(measured.score)} ({interval})."
+        return f"{opening} undefined, as {card.scorer.why_undefined}."
+    interval = (
+        f"95% interval {card.format_score(measured.low)} to {card.format_score(measured.high)}"
+    )
+    return f"{opening} {card.format_score(measured.score)} ({interval})."
 
 
-def _adaptation(card: Assessment) -> str:
+def _describe_adaptation(card: Assessment) -> str:
     if not (adaptation := card.record.get("adaptation")):
         return ""
     gain = adaptation["gain"]
-    amount = f"{100 * gain:.1f} points" if card.measure.is_fraction else card.text(gain)
-    helped = f"improved the {card.measure.in_a_sentence} by {amount} at the held-out sites"
+    amount = f"{100 * gain:.1f} points" if card.scorer.is_fraction else card.format_score(gain)
+    helped = f"improved the {card.scorer.in_a_sentence} by {amount} at the held-out sites"
     if card.is_adapted:
         return f"It is adapted to the new site, by {adaptation['how']}, which {helped}."
     return (
         f"ADAPTING MAY HELP: it {helped}, and this model is not adapted. Adapting assumes that "
-        f"{card.adaptation_assumes}, and can do great harm otherwise. If you know that this holds, "
-        "deploy again with --site and --adapt (in Python, adapt=True)."
+        f"{card.calibrator.adaptation_assumption}, and can do great harm otherwise. If you know "
+        "that this holds, deploy again with --site and --adapt (in Python, adapt=True)."
     )
 
 
@@ -135,11 +143,11 @@ def _truncated_table(
     return Table(title, header, alignment, [rows[:_MAX_ROWS]], note)
 
 
-def _differences(card: Assessment) -> BulletList:
+def _list_differences(card: Assessment) -> BulletList:
     """Return the list of the site's columns that differ from the training data."""
     findings = card.site.findings if card.site else []
     items = [
-        f"{each.column} (importance {_percent(each.leaning)}): It {each.problem}. {each.cause}."
+        f"{each.column} (importance {_percent(each.importance)}): It {each.problem}. {each.cause}."
         for each in findings[:_MAX_ROWS]
     ]
     if rest := _note_on_rest(len(findings)):
@@ -148,20 +156,17 @@ def _differences(card: Assessment) -> BulletList:
 
 
 def _site_table(card: Assessment) -> Table:
-    sites = sorted(card.record.get("sites", []), key=lambda x: card.measure.sign * x["score"])
-    rows = [
-        [each["name"], f"{each['size']:,}"]
-        + [
-            BLANK if math.isnan(x) else card.text(x)
-            for x in (each["score"], each["guess"], each["linear"])
-        ]
-        for each in sites
-    ]
+    sites = sorted(card.record.get("sites", []), key=lambda x: card.scorer.sign * x["score"])
+    rows = []
+    for site in sites:
+        scores = (site["score"], site["guess"], site["linear"])
+        cells = [BLANK if math.isnan(score) else card.format_score(score) for score in scores]
+        rows.append([site["name"], f"{site['size']:,}", *cells])
     part = "site" if card.record.get("is_across_sites") else "part of the only site"
     header = ["Held out", "Samples", "This model", "Baseline", "Linear model"]
     note = "The worst is first. These scores were used to choose the model, so they are optimistic."
     return _truncated_table(
-        f"{card.measure.label} with each {part} left out", header, "lrrrr", rows, note
+        f"{card.scorer.label} with each {part} left out", header, "lrrrr", rows, note
     )
 
 
@@ -213,9 +218,8 @@ def _input_table(card: Assessment) -> Table:
     ]
     note = (
         "Importance is a column's share of the change in predictions when each is shuffled. "
-        "Informativeness I "
-        "is how well it tells labels apart at every site, and variation V how much it differs "
-        "between sites within one label. Both run from 0 to 1."
+        "Informativeness I is how well it tells labels apart at every site, and variation V how "
+        "much it differs between sites within one label. Both run from 0 to 1."
     )
     header = ["Column", "Usually", "Importance", "I", "V", "It reveals"]
     return _truncated_table("The inputs that it expects", header, "llrrrl", rows, note)
@@ -226,9 +230,9 @@ def _unfamiliar_table(card: Assessment) -> Table:
     return _truncated_table("The least familiar inputs", ["Furthest from every class"], "l", rows)
 
 
-def as_text(card: Assessment, is_whole: bool = False) -> str:
-    """Return the card for a terminal. The reference tables are shown only if `is_whole`."""
-    return text.render([card_section(card, is_whole)])
+def as_text(card: Assessment, include_tables: bool = False) -> str:
+    """Return the card for a terminal. Without `include_tables`, it has only the table of sites."""
+    return text.render([card_section(card, include_tables)])
 
 
 def as_markdown(card: Assessment, command: str) -> str:

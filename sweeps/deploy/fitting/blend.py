@@ -17,8 +17,8 @@ from benchmark.estimators import convert_to_onnx
 from benchmark.inputs.tables.encoding import Encoding, encode
 from benchmark.inputs.tables.rows import Rows
 from selection.unlabelled import MIN_INPUTS_PER_CLASS, cluster_head
-from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult, measure_adaptation_gain
 from sweeps.deploy.card.record import TrainingRecord
+from sweeps.deploy.fit_result import NO_GAIN_FROM_ADAPTING, FitResult, measure_adaptation_gain
 from sweeps.deploy.fitting.cross_validation import fitting_threads
 from sweeps.deploy.fitting.folds import sample_sites_evenly
 from sweeps.deploy.fitting.members import BlendMember, FeatureView

@@ -26,20 +26,20 @@ from selection.report.cautions import describe_cautions
 from selection.report.conclusion import describe_expected_gain, describe_method, score_text
 from selection.report.naming import full_domain_name
 from selection.report.phrases import join_sentences
-from sweeps.deploy.calibration import NO_GAIN_FROM_ADAPTING, FitResult, measure_adaptation_gain
 from sweeps.deploy.card.familiarity import FeatureMeans, site_distance, summarise_features
 from sweeps.deploy.card.record import TrainingRecord
-from sweeps.deploy.deployed_model import SitePredictions
 from sweeps.deploy.exporting import (
     ChosenCandidates,
     adapt_to_site,
     choose_by_method,
     standardise_within_site,
 )
+from sweeps.deploy.fit_result import NO_GAIN_FROM_ADAPTING, FitResult, measure_adaptation_gain
 from sweeps.deploy.fitting.backbone_comparison import choose_backbone
 from sweeps.deploy.fitting.folds import sample_sites_evenly
 from sweeps.deploy.fitting.sweep_predictions import MethodVariant, read_held_out_predictions
 from sweeps.deploy.inputs.exporters import exporter_for
+from sweeps.deploy.site_evidence import SitePredictions
 from sweeps.planning import Sweep
 from sweeps.running import run_sweeps
 from sweeps.timing import estimate_sweep_time
@@ -71,7 +71,9 @@ def fit_networks(
 
     protocol = sweep.context.protocol
     weights_file = Path(protocol.weights) if exporter_for(protocol).needs_weights_file else None
-    model = replace(chosen.model(weights_file, for_onnx), device=sweep.context.execution.device)
+    model = replace(
+        chosen.build_model(weights_file, for_onnx), device=sweep.context.execution.device
+    )
     if site:
         site = site.with_preprocessing_of(model.samples)
     model = standardise_within_site(model, site)
@@ -85,7 +87,7 @@ def fit_networks(
         adaptation = adapt_to_site(model, chosen, site)
         model = adaptation.model
         site_predictions = SitePredictions(adaptation.outputs, adaptation.features)
-        why_not_adapted = adaptation.declined
+        why_not_adapted = adaptation.why_not_adapted
         if why_not_adapted:
             warnings.append(f"It is not adapted to the new site, as its {why_not_adapted}.")
     elif adapt:

@@ -20,5 +20,5 @@ _READERS: dict[type[Samples], type[SiteReader]] = {
 
 
 def site_reader_for(template: Samples) -> SiteReader:
-    """Return a reader that gives a site the kind and the preprocessing of these samples."""
+    """Return a reader that gives a site the input type and the preprocessing of these samples."""
     return _READERS[type(template)](template)

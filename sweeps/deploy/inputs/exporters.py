@@ -1,4 +1,4 @@
-"""What a model stores to encode each kind of input, and the module that then encodes it."""
+"""What a model stores to encode each type of input, and the module that then encodes it."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
 
 
 class Exporter(ABC):
-    """The step between a reader's batches and a learner's input, for one kind of input."""
+    """The step between a reader's batches and a learner's input, for one type of input."""
 
     def __init__(self, protocol: TrainingProtocol) -> None:
         self.protocol = protocol
@@ -147,7 +147,7 @@ _EXPORTERS: dict[str, type[Exporter]] = {
 
 
 def exporter_for(protocol: TrainingProtocol) -> Exporter:
-    """Return the exporter for the kind of input that the protocol names."""
+    """Return the exporter for the type of input that the protocol names."""
     return _EXPORTERS[feed_class(protocol).kind](protocol)
 
 

@@ -1,23 +1,34 @@
-"""The base class that reads a new site in the way that a model or a data set requires."""
+"""The base class that reads a new site in the way that a model or a data set requires.
+
+Whatever a deploy does differently for tables and for images is a method here. The defaults suit
+inputs without columns.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from benchmark.data.dataset import Dataset
 from benchmark.data.names import ColumnNames
+from benchmark.data.tables.columns import Column
 from benchmark.inputs.samples import Samples
+from sweeps.deploy.columns.profiles import ColumnProfile
+from sweeps.deploy.columns.symptoms import Symptom
 
 # It is called with an input that can't be read, and the reason.
 OnUnreadable = Callable[[Any, str], None]
-# Some samples' positions in their site, and their arrays.
+# This holds some samples' positions in their site, and their arrays.
 IndexedBatch = tuple[np.ndarray, np.ndarray]
 
 
 class SiteReader(ABC):
     """A reader of new sites, which get the protocol and the preprocessing of a template."""
+
+    # Whether `summary_vectors` needs a network's features, or reads the inputs themselves.
+    summarises_by_features: ClassVar[bool] = True
 
     def __init__(self, template: Samples) -> None:
         self.template = template
@@ -46,3 +57,39 @@ class SiteReader(ABC):
     def tensors_to_store(self) -> Mapping[str, np.ndarray]:
         """Return the weights that `batches` needs, which all of a model's members share."""
         return {}
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        """The named columns that make up one input."""
+        return ()
+
+    def training_samples(self, dataset: Dataset, cache_dir: Path) -> Samples:
+        """Return the template, which holds this data set, prepared for `add_importances`."""
+        return self.template
+
+    def profile_columns(self, dataset: Dataset, sources: Sequence[int]) -> list[ColumnProfile]:
+        """Return each column's profile at the labelled sites. The template holds the data set."""
+        return []
+
+    def add_importances(  # noqa: B027
+        self,
+        profiles: Sequence[ColumnProfile],
+        dataset: Dataset,
+        training_rows: np.ndarray,
+        predict: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        """Add each column's importance to a fitted model, and its variation, to its profile."""
+
+    def find_symptoms(self, site: Samples, profiles: Sequence[ColumnProfile]) -> list[Symptom]:
+        """Return the ways in which the site's columns differ from their profiles."""
+        return []
+
+    def summary_vectors(self, site: Samples, features: np.ndarray | None) -> np.ndarray | None:
+        """Return vectors that represent the site, by which a model can recognise it again."""
+        return features
+
+    def summary_weights(
+        self, site: Samples, vectors: np.ndarray, importances: Sequence[float]
+    ) -> np.ndarray:
+        """Return how much each position in those vectors counts in recognising the site."""
+        return vectors.std(axis=0)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from benchmark.common.cells import is_id_name, pandas_index_columns, plain_column
 from benchmark.common.errors import UserError
+from benchmark.data.dataset import Dataset
 from benchmark.data.names import ColumnNames, check_width, column_key
 from benchmark.data.tables.columns import (
+    Column,
     as_matrix,
     as_text,
     cast_numeric_columns,
@@ -26,17 +29,23 @@ from benchmark.data.tables.columns import (
 from benchmark.data.tables.folders import read_tables, table_files
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.encoding import EMBEDDING
-from benchmark.inputs.tables.rows import Rows
-from benchmark.inputs.tables.texts import Texts
+from benchmark.inputs.tables.rows import Rows, places_by_name
+from benchmark.inputs.tables.texts import Texts, pretraining_languages, training_languages
+from sweeps.deploy.columns.importance import add_variation, permutation_importances
+from sweeps.deploy.columns.profiles import ColumnProfile, profile_columns
+from sweeps.deploy.columns.symptoms import Symptom, find_symptoms
 from sweeps.deploy.inputs.reader import IndexedBatch, OnUnreadable, SiteReader
 
 _TOTALS = re.compile(r"(?i)(grand )?totals?:?|sum:?")
+_ROWS_TO_SHUFFLE = 500
+_ROWS_IN_A_SUMMARY = 2000
 
 
 class TableReader(SiteReader):
     """A reader of tables, whose batches are float32 [batch, value]."""
 
     template: Rows
+    summarises_by_features = False
 
     def read_path(self, path: Path, names: ColumnNames) -> Rows:
         if not table_files(path):
@@ -121,6 +130,70 @@ class TableReader(SiteReader):
     def random_batch(self, count: int) -> np.ndarray:
         shape = (count, sum(column.width for column in self.template.vector_columns))
         return np.random.default_rng(0).choice([0, 1, 2, np.nan], shape).astype(np.float32)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return self.template.columns
+
+    def training_samples(self, dataset: Dataset, cache_dir: Path) -> Rows:
+        return self.template.with_vectors(dataset, cache_dir, "cpu")
+
+    def profile_columns(self, dataset: Dataset, sources: Sequence[int]) -> list[ColumnProfile]:
+        columns = self.template.preprocessing["columns"]
+        profiles = profile_columns(columns, self.template.items, dataset.domain_ids, sources)
+        languages = training_languages(dataset, sources)
+        backbone = self.template.protocol.backbone
+        for profile in profiles:
+            if profile["kind"] == "text":
+                profile["languages"] = languages[profile["name"]]
+                profile["readable_languages"] = pretraining_languages(backbone)
+        return profiles
+
+    def add_importances(
+        self,
+        profiles: Sequence[ColumnProfile],
+        dataset: Dataset,
+        training_rows: np.ndarray,
+        predict: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        rows = np.random.default_rng(0).permutation(training_rows)
+        positions = list(places_by_name(self.template.vector_columns).values())
+        with threadpool_limits(1):  # The batches are small, so more threads would only wait.
+            vectors = self.template.vectors(rows[:_ROWS_TO_SHUFFLE])
+            importances = permutation_importances(predict, vectors, positions)
+        for profile, importance in zip(profiles, importances, strict=True):
+            profile["leaning"] = importance
+        strata = dataset.label_type.strata(dataset.y_true, dataset.y_true[training_rows])
+        add_variation(profiles, self.template.items, strata, dataset.domain_ids, rows)
+
+    def find_symptoms(self, site: Samples, profiles: Sequence[ColumnProfile]) -> list[Symptom]:
+        assert isinstance(site, Rows)
+        table = site.items[site.filled_rows] if site.empty_rows else site.items
+        return find_symptoms(profiles, table, site.unseen_categories, site.languages)
+
+    def summary_vectors(self, site: Samples, features: np.ndarray | None) -> np.ndarray:
+        """Return the vectors of a random sample of the rows that have a value."""
+        assert isinstance(site, Rows)
+        rows = np.flatnonzero(site.has_values)
+        size = min(len(rows), _ROWS_IN_A_SUMMARY)
+        return site.vectors(np.sort(np.random.default_rng(0).choice(rows, size, replace=False)))
+
+    def summary_weights(
+        self, site: Samples, vectors: np.ndarray, importances: Sequence[float]
+    ) -> np.ndarray:
+        """Return each column's importance, or by default 1, spread over its positions.
+
+        Only measurements count, so categories, dates and counts of words get 0.
+        """
+        assert isinstance(site, Rows)
+        names = [column.name for column in site.columns]
+        importance_by_name = dict(zip(names, importances, strict=False))
+        weights = []
+        for column in site.vector_columns:
+            is_measurement = column.is_numeric or column.text == EMBEDDING
+            importance = importance_by_name.get(column.name, 1) if is_measurement else 0
+            weights.append(np.full(column.width, importance / column.width))
+        return np.concatenate(weights)
 
 
 class TextReader(TableReader):

@@ -10,16 +10,16 @@ import numpy as np
 
 from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.label_types import MIN_PROBABILITY
-from benchmark.common.machine import usable_cores
+from benchmark.common.machine import collect_less_often, usable_cores
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.encoding import encode, encoded_width
 from benchmark.inputs.tables.rows import Rows
 from sweeps.deploy.model.stored import CLUSTERS_PREFIX, StoredModel
 
-Run = Callable[[np.ndarray], np.ndarray]
-_VALUES_AT_ONCE = 2**21
-_MANY_ROWS = 50_000  # Fewer don't repay loading the kernel for trees.
+GraphRunner = Callable[[np.ndarray], np.ndarray]
+_VALUES_PER_BATCH = 2**21
+_MANY_ROWS = 50_000  # For fewer rows, the kernel for trees is not worth loading.
 _ROWS_TO_COMPARE = 200
 
 
@@ -28,7 +28,7 @@ class _EstimatorGraph:
     """One member of a blend, as an ONNX graph."""
 
     graph: bytes
-    run: Run
+    run: GraphRunner
     classes: np.ndarray  # These are the classes of its output's columns.
     encoder: str
     share: float
@@ -43,7 +43,8 @@ class BlendPredictor:
         self._encodings = {}
         self._members = []
         for member, share in zip(model.members, model.shares, strict=True):
-            trained, encoder = model.trained_tensors(member), member.get("encoder", "")
+            trained = model.trained_tensors(member)
+            encoder = member.get("encoder", "")
             self._encodings[encoder] = member["preprocessing"]["encoding"]
             graph = trained["graph"].tobytes()
             scale = LabelScale(*member["unit"]) if member.get("unit") else None
@@ -53,6 +54,19 @@ class BlendPredictor:
                 )
             )
 
+    @staticmethod
+    def resolve_device(requested: str) -> str:
+        """Return the CPU unless another device is named, since looking for one loads torch."""
+        if requested in ("auto", "cpu"):
+            return "cpu"
+        from benchmark.devices import find_device
+
+        return find_device(requested)
+
+    def tune_process(self) -> None:
+        """Set up a process that will only predict. Collecting garbage would slow a blend down."""
+        collect_less_often()
+
     def outputs(self, site: Samples, *_: Any) -> np.ndarray:
         """Return the outputs for a site's rows. Each core takes its own batches."""
         assert isinstance(site, Rows)
@@ -61,16 +75,16 @@ class BlendPredictor:
             return result
         width = site.vectors(slice(1)).shape[1]  # Texts are embedded now, once and with every core.
         widest = max(width, result.shape[1], *map(encoded_width, self._encodings.values()))
-        batch_size = max(_VALUES_AT_ONCE // widest, 1)
+        batch_size = max(_VALUES_PER_BATCH // widest, 1)
         members = self._members_for_many_rows if len(site) >= _MANY_ROWS else self._members
         predict = partial(self._mix, members)
 
-        def answer(start: int) -> None:
+        def predict_batch(start: int) -> None:
             rows = slice(start, start + batch_size)
             result[rows] = predict(site.vectors(rows))
 
         with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(answer, range(0, len(site), batch_size)))
+            list(pool.map(predict_batch, range(0, len(site), batch_size)))
         result[~site.has_values] = np.nan
         return result
 
@@ -82,7 +96,9 @@ class BlendPredictor:
         """The same members, which are slower to build and quicker for each row."""
         widths = {name: encoded_width(each) for name, each in self._encodings.items()}
         return [
-            replace(member, run=bulk_runner(member.graph, member.run, widths[member.encoder]))
+            replace(
+                member, run=runner_for_many_rows(member.graph, member.run, widths[member.encoder])
+            )
             for member in self._members
         ]
 
@@ -90,19 +106,27 @@ class BlendPredictor:
         """Return the members' weighted mean, adapted and calibrated. Threads may share this."""
         inputs = {name: encode(each, vectors) for name, each in self._encodings.items()}
         # Classes come first, since numpy is slow to sum over a short last axis.
-        mean = np.zeros((len(self._model.classes), len(vectors)))
+        shape = (len(self._model.classes), len(vectors))
+        mean = np.zeros(shape)
+        has_classes = self._model.label_type.has_classes
         for member in members:
-            outputs = np.zeros_like(mean)
+            outputs = np.zeros(shape)
             outputs[member.classes] = member.run(inputs[member.encoder]).T
-            if member.label_scale:
-                mean += member.share * member.label_scale.inverse_transform(outputs)
-            else:
+            if has_classes:
                 probabilities = outputs.clip(MIN_PROBABILITY)
                 mean += member.share * (probabilities / probabilities.sum(0))
-        inverse_temperature, bounds = self._model.calibration
+            else:
+                assert member.label_scale is not None
+                mean += member.share * member.label_scale.inverse_transform(outputs)
+        if has_classes:
+            return self._adapt_and_calibrate(mean, vectors)
+        lower, upper = self._model.bounds
+        return mean.T.clip(lower, upper)
+
+    def _adapt_and_calibrate(self, mean: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Return the final [row, class] probabilities, from the members' [class, row] mean."""
+        inverse_temperature = self._model.inverse_temperature
         cluster_encoding = self._model.description.get("clusters")
-        if bounds:
-            return mean.T.clip(bounds[0], bounds[1])
         if not cluster_encoding and inverse_temperature == 1:
             return mean.T
         logits = np.log(mean.clip(MIN_PROBABILITY))
@@ -113,12 +137,16 @@ class BlendPredictor:
         return (powers / powers.sum(0)).T
 
 
-def bulk_runner(graph: bytes, run: Run, width: int) -> Run:
-    """Return our kernel for trees if it answers for this graph as `run` does, or else `run`."""
-    from sweeps.deploy.model.trees import Trees  # Late, as it loads numba.
+def runner_for_many_rows(graph: bytes, run: GraphRunner, width: int) -> GraphRunner:
+    """Return the kernel for trees if it agrees with `run` on this graph, or else `run`."""
+    from sweeps.deploy.model.trees import Trees  # This loads numba.
 
-    if not (trees := Trees.of(graph)):
+    if not (trees := Trees.from_graph(graph)):
         return run
     x = np.random.default_rng(0).normal(size=(_ROWS_TO_COMPARE, width)).astype(np.float32)
-    ours, theirs = trees(x), run(x)
-    return trees if ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-5) else run
+    from_kernel, from_runtime = trees(x), run(x)
+    if from_kernel.shape == from_runtime.shape and np.allclose(
+        from_kernel, from_runtime, atol=1e-5
+    ):
+        return trees
+    return run

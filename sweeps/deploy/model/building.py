@@ -1,4 +1,4 @@
-"""Build a model from fitted estimators, which needs no torch."""
+"""Building a model from a blend's fitted estimators, at the end of fitting. It needs no torch."""
 
 import json
 from collections.abc import Sequence
@@ -19,17 +19,18 @@ from sweeps.deploy.model.saved_model import Model
 
 @dataclass(frozen=True)
 class FittedEstimator:
-    """Holds an estimator that was fitted outside a sweep, as an ONNX graph."""
+    """An estimator that was fitted outside a sweep, as an ONNX graph."""
 
     name: str
     view: str
     encoding: Encoding
     graph: Arrays
     share: float
-    unit: Sequence[float]  # the `LabelScale` of a label that is a number
+    label_scale: Sequence[float]  # the fields of a numeric label's `LabelScale`
 
 
 def build_blend(fits: Sequence[FittedEstimator], samples: Samples, dataset: Dataset) -> Model:
+    """Return a model that averages these estimators. `StoredModel` explains the keys."""
     members = [
         {
             "config": RunConfig(
@@ -42,7 +43,7 @@ def build_blend(fits: Sequence[FittedEstimator], samples: Samples, dataset: Data
             "encoder": f"{fit.view}/",
             "prefix": f"{index}/",
             "share": fit.share,
-            "unit": fit.unit,
+            "unit": fit.label_scale,
         }
         for index, fit in enumerate(fits)
     ]
@@ -53,13 +54,19 @@ def build_blend(fits: Sequence[FittedEstimator], samples: Samples, dataset: Data
         "provenance": {"dataset": dataset.identity, "selection": {"criterion": "blend"}},
         "members": members,
     }
-    trained = {f"{at}/{key}": x for at, fit in enumerate(fits) for key, x in fit.graph.items()}
+    trained = {
+        f"{index}/{key}": array
+        for index, fit in enumerate(fits)
+        for key, array in fit.graph.items()
+    }
     reader = site_reader_for(samples).tensors_to_store()
     return model_without_local_paths(description, {TRAINED: trained, READER: reader})
 
 
 def model_without_local_paths(description: dict[str, Any], weights: Weights) -> Model:
-    text, members = json.dumps(description), description.get("members", [description])
+    """Return a model in whose description each local backbone's path is cut to its name."""
+    text = json.dumps(description)
+    members = description.get("members", [description])
     for name in {member["config"]["protocol"]["backbone"] for member in members} - {"mlp"}:
         text = text.replace(json.dumps(name)[1:-1], json.dumps(name_without_path(name))[1:-1])
     return Model(json.loads(text), {file: arrays for file, arrays in weights.items() if arrays})

@@ -1,4 +1,4 @@
-"""A model's files: a description in JSON, and weights in safetensors."""
+"""Writing and reading a model's folder: a description in JSON, and weights in safetensors."""
 
 import os
 import shutil
@@ -23,11 +23,13 @@ Weights = dict[str, Mapping[str, np.ndarray]]  # by file
 
 def input_preprocessing(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that make a model's input, except those that it applies itself."""
-    return {key: x for key, x in preprocessing.items() if key not in ("mean", "std", "encoding")}
+    return {
+        key: value for key, value in preprocessing.items() if key not in ("mean", "std", "encoding")
+    }
 
 
 def _partial_prefix(path: Path, parent: Path) -> str:
-    """Return how the name begins of a folder in `parent` in which this model is written."""
+    """Return the prefix of the temporary folder in `parent` in which this model is written."""
     return ".export." if parent == path else f".export.{digest(path.name, 8)}."
 
 
@@ -40,8 +42,9 @@ def check_folder_is_free(path: Path) -> None:
     is_empty = path.is_dir() and {*path.iterdir()} <= _leftovers(path, path)
     if os.path.lexists(path) and not is_empty:
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")
-    if not ((home := nearest_existing(path)).is_dir() and os.access(home, os.W_OK | os.X_OK)):
-        raise UserError(f"{home} is not a folder that you can write to. Name another place.")
+    parent = nearest_existing(path)
+    if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
+        raise UserError(f"{parent} is not a folder that you can write to. Name another place.")
 
 
 def write_folder(
@@ -98,7 +101,11 @@ def read_description(path: Path) -> dict[str, Any]:
 def changed_files(path: Path, description: Mapping[str, Any]) -> list[str]:
     """Return the names of the folder's files that are gone, or no longer match their checksums."""
     recorded = description.get("sha256", {}).items()
-    return [x for x, sum in recorded if not (path / x).is_file() or file_digest(path / x) != sum]
+    return [
+        name
+        for name, checksum in recorded
+        if not (path / name).is_file() or file_digest(path / name) != checksum
+    ]
 
 
 def read_folder(path: Path) -> tuple[dict[str, Any], Weights]:

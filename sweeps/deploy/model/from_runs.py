@@ -1,4 +1,4 @@
-"""Build a model from the stored candidates of runs."""
+"""Building a model from a sweep's stored candidates, for `export` or a deploy of networks."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -32,7 +32,7 @@ def build_model_from_runs(
     trained: dict[str, np.ndarray] = {}
     frozen: dict[str, np.ndarray] = {}
     reader: Mapping[str, np.ndarray] = {}
-    shared: dict[str, dict[str, Any]] = {}  # by encoder
+    encoders: dict[str, dict[str, Any]] = {}  # each encoder's entries in a description
 
     def prefix(index: int) -> str:
         return f"{index}/" if len(candidates) > 1 else ""
@@ -40,8 +40,9 @@ def build_model_from_runs(
     for folder, name, share in candidates:
         stored, arrays = standalone_candidate(folder, name)
         environment = folder.read("environment")
-        # A study's runs have one, but for what each fits to its own rows.
-        if (encoder := digest([str(folder.path.parent), stored.get("encoding")])) not in shared:
+        # The runs of a study share an encoder, unless each fitted one to its own rows.
+        encoder = digest([str(folder.path.parent), stored.get("encoding")])
+        if encoder not in encoders:
             protocol = RunConfig.from_dict(stored).protocol
             exporter = exporter_for(protocol)
             if weights_file and not exporter.needs_weights_file:
@@ -49,16 +50,18 @@ def build_model_from_runs(
             preprocessing, tensors = exporter.export(stored, environment, weights_file)
             template = samples_class(protocol)(protocol, preprocessing)
             reader = reader or site_reader_for(template).tensors_to_store()
-            frozen |= {prefix(len(shared)) + key: each.numpy() for key, each in tensors.items()}
-            shared[encoder] = {
-                "encoder": prefix(len(shared)),
+            frozen |= {prefix(len(encoders)) + key: each.numpy() for key, each in tensors.items()}
+            encoders[encoder] = {
+                "encoder": prefix(len(encoders)),
                 "preprocessing": preprocessing,
                 "architecture": exporter.architecture(environment),
             }
         trained |= {prefix(len(members)) + key: each for key, each in arrays.items()}
-        own = {"prefix": prefix(len(members)), "share": float(share)}
-        members.append({**_describe_candidate(folder, name, stored), **shared[encoder], **own})
-    _check_one_input(members)
+        membership = {"prefix": prefix(len(members)), "share": float(share)}
+        members.append(
+            {**_describe_candidate(folder, name, stored), **encoders[encoder], **membership}
+        )
+    _check_same_input(members)
     first = members[0]
     description = {**first, "provenance": {**provenance, **first["provenance"]}}
     if len(members) > 1:
@@ -76,7 +79,9 @@ def build_model_from_runs(
 
 def _describe_candidate(folder: RunFolder, name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return the entries of a member's description that come from its run."""
-    recorded = next(x for x in folder.read("metrics")["candidates"] if x["name"] == name)
+    recorded = next(
+        candidate for candidate in folder.read("metrics")["candidates"] if candidate["name"] == name
+    )
     return {
         "classes": stored["dataset"]["classes"],
         "recorded": recorded["domains"],
@@ -95,7 +100,7 @@ def _describe_candidate(folder: RunFolder, name: str, stored: Mapping[str, Any])
     }
 
 
-def _check_one_input(members: Sequence[Mapping[str, Any]]) -> None:
+def _check_same_input(members: Sequence[Mapping[str, Any]]) -> None:
     if len({digest(input_preprocessing(member["preprocessing"])) for member in members}) > 1:
         raise UserError(
             "These members take images of different sizes, and a model has one input. "

@@ -1,4 +1,4 @@
-"""Opening a model's folder."""
+"""Opening a model's folder, for `shiftbed.load`, `predict` and `check`."""
 
 import os
 from collections.abc import Sequence
@@ -25,11 +25,9 @@ def load(
     """
     check_range(pixel_range)
     try:
-        model = Model(*folder.read_folder(Path(path)), "cpu", import_algorithm, pixel_range)
-        if not (model.is_blend and device in ("auto", "cpu")):
-            from benchmark.devices import find_device  # A blend needs no torch.
-
-            model = replace(model, device=find_device(device))
+        description, weights = folder.read_folder(Path(path))
+        model = Model(description, weights, "cpu", import_algorithm, pixel_range)
+        model = replace(model, device=model.predictor_class.resolve_device(device))
         model.predictor  # noqa: B018  Building it now shows any fault in the folder.
     except (KeyError, TypeError) as error:
         raise folder.damaged_file_error(Path(path, folder.DESCRIPTION)) from error

@@ -1,4 +1,7 @@
-"""An exported model as one plain module, from its inputs to probabilities or a number."""
+"""A saved model as one plain `nn.Module`, from its inputs to probabilities or a number.
+
+`network_predictor` builds it, and the ONNX export traces it.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmark.common.label_types import MIN_PROBABILITY
+from benchmark.common.label_types import MIN_PROBABILITY, LabelType
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.inputs.embedder import fastest_encoder
 from benchmark.inputs.samples import Samples
@@ -27,15 +30,19 @@ class NetworkMember(nn.Module):
 
     adapted: nn.Linear | None
 
-    def __init__(self, fitted: Any, encoder: int, unit: Sequence[float] = ()) -> None:
-        """Wrap a fitted module. `unit` is the `LabelScale` of a label that is a number."""
+    def __init__(self, fitted: Any, encoder_index: int, label_scale: Sequence[float] = ()) -> None:
+        """Wrap a fitted module. `label_scale` has the fields of a numeric label's `LabelScale`."""
         super().__init__()
-        self.fitted, self.encoder, self.unit = fitted, encoder, unit
-        self.adapted, self.own_share = None, 1.0
+        self.fitted = fitted
+        self.encoder_index = encoder_index
+        self.label_scale = label_scale
+        self.adapted = None
+        self.original_weight = 1.0
 
-    def adapt(self, weight: np.ndarray, bias: np.ndarray, own_share: float) -> None:
-        """Add a head on features of unit length, whose output joins a share of the own logits."""
-        self.adapted, self.own_share = linear_layer(weight, bias), own_share
+    def adapt(self, weight: np.ndarray, bias: np.ndarray, original_weight: float) -> None:
+        """Add a head on normalised features, which adds to the weighted original logits."""
+        self.adapted = linear_layer(weight, bias)
+        self.original_weight = original_weight
 
     def forward(self, x: Tensor, on_features: OnFeatures | None = None) -> Tensor:
         if self.adapted is None and not on_features:
@@ -45,7 +52,7 @@ class NetworkMember(nn.Module):
             on_features(features.cpu().numpy())
         if self.adapted is None:
             return logits
-        return self.adapted(nn.functional.normalize(features)) + self.own_share * logits
+        return self.adapted(nn.functional.normalize(features)) + self.original_weight * logits
 
 
 class Network(nn.Module):
@@ -59,21 +66,28 @@ class Network(nn.Module):
         encoders: Sequence[nn.Module],
         members: Sequence[NetworkMember],
         shares: Sequence[float],
-        clusters: nn.Module | None = None,
-        sharpness: float = 1,
-        bounds: Sequence[float] = (),
+        label_type: LabelType,
+        clusters: nn.Module | None,
+        inverse_temperature: float,
+        bounds: Sequence[float],
     ) -> None:
-        """Join the members, whose outputs are averaged by their `shares`.
+        """Join the members, whose outputs are averaged with the weights `shares`.
 
-        `clusters` adds to the logarithms of that mean, and `sharpness`, the inverse temperature,
+        For classes, `clusters` adds to the logarithms of that mean, and `inverse_temperature`
         scales them. A number is clipped to its `bounds`.
         """
         super().__init__()
-        self.encoders, self.members = nn.ModuleList(encoders), nn.ModuleList(members)
-        self.shares, self.clusters, self.sharpness = tuple(shares), clusters, sharpness
-        self.bounds, self.is_numeric = tuple(bounds), bool(members[0].unit)
+        self.encoders = nn.ModuleList(encoders)
+        self.members = nn.ModuleList(members)
+        self.shares = tuple(shares)
+        self.has_classes = label_type.has_classes
+        self.clusters = clusters
+        self.inverse_temperature = inverse_temperature
+        self.bounds = tuple(bounds)
 
-    def feeder(self, site: Samples) -> Callable[[Tensor], list[tuple[NetworkMember, Tensor]]]:
+    def fastest_member_inputs(
+        self, site: Samples
+    ) -> Callable[[Tensor], list[tuple[NetworkMember, Tensor]]]:
         """Return `member_inputs`, with the encoders that are quickest for this site's size."""
         encoders = [
             fastest_encoder(each, site.protocol.image_size, len(site)) for each in self.encoders
@@ -86,44 +100,47 @@ class Network(nn.Module):
         """Return each member with its input, running each encoder once."""
         inputs = [encoder(batch) for encoder in encoders or self.encoders]
         return [
-            (each, inputs[each.encoder]) for each in self.members if isinstance(each, NetworkMember)
+            (each, inputs[each.encoder_index])
+            for each in self.members
+            if isinstance(each, NetworkMember)
         ]
 
     def mix(
         self,
         batch: Tensor,
         member_inputs: list[tuple[NetworkMember, Tensor]],
-        is_exact: bool,
+        in_float64: bool,
         on_features: OnFeatures | None = None,
     ) -> Tensor:
         """Return the members' weighted mean, adapted and calibrated.
 
-        With `is_exact` it is taken in float64, on the CPU. `on_features` is given the first
+        With `in_float64` it is taken in float64, on the CPU. `on_features` is given the first
         member's features.
         """
 
-        def placed(values: Tensor) -> Tensor:
-            return values.cpu().double() if is_exact else values
+        def cast(values: Tensor) -> Tensor:
+            return values.cpu().double() if in_float64 else values
 
-        answers = (
-            (member.unit, placed(member(x, None if at else on_features)))
-            for at, (member, x) in enumerate(member_inputs)
-        )
-        outputs = torch.stack(
-            [
-                LabelScale(*unit).inverse_transform(x, torch.exp) if unit else x.softmax(1)
-                for unit, x in answers
-            ]
-        )
+        member_outputs = []
+        for index, (member, x) in enumerate(member_inputs):
+            logits = cast(member(x, on_features if index == 0 else None))
+            if self.has_classes:
+                member_outputs.append(logits.softmax(1))
+            else:
+                label_scale = LabelScale(*member.label_scale)
+                member_outputs.append(label_scale.inverse_transform(logits, torch.exp))
+        outputs = torch.stack(member_outputs)
         mean = (outputs.new_tensor(self.shares)[:, None, None] * outputs).sum(0)
-        if self.bounds:
-            return mean.clamp(*mean.new_tensor(self.bounds))
-        if self.clusters is None and self.sharpness == 1:
+        if not self.has_classes:
+            lower, upper = mean.new_tensor(self.bounds)
+            return mean.clamp(lower, upper)
+        if self.clusters is None and self.inverse_temperature == 1:
             return mean
         logits = mean.clamp(min=MIN_PROBABILITY).log()
-        logits = logits if self.clusters is None else logits + placed(self.clusters(batch))
-        return (self.sharpness * logits).softmax(1)
+        if self.clusters is not None:
+            logits = logits + cast(self.clusters(batch))
+        return (self.inverse_temperature * logits).softmax(1)
 
     def forward(self, batch: Tensor) -> Tensor:
         # float32 has too few digits for a label such as a timestamp.
-        return self.mix(batch, self.member_inputs(batch), is_exact=self.is_numeric)
+        return self.mix(batch, self.member_inputs(batch), in_float64=not self.has_classes)

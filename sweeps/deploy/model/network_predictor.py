@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from algorithms import AlgorithmError
 from benchmark.common.errors import UserError
 from benchmark.config import RunConfig
-from benchmark.devices import device_name, has_bf16, without_tf32
+from benchmark.devices import device_name, find_device, has_bf16, without_tf32
 from benchmark.inputs.samples import Samples
 from benchmark.inputs.tables.row_encoder import RowEncoder
 from benchmark.training.learners import LEARNERS
@@ -36,6 +36,13 @@ class NetworkPredictor:
         self._may_import = may_import
         self.module = self._build_module().to(device).eval()
 
+    @staticmethod
+    def resolve_device(requested: str) -> str:
+        return find_device(requested)
+
+    def tune_process(self) -> None:
+        """Set up a process that will only predict. A network needs nothing changed."""
+
     def outputs(
         self,
         site: Samples,
@@ -49,10 +56,13 @@ class NetworkPredictor:
         """
         result = np.full((len(site), len(self._model.classes)), np.nan)
         with torch.no_grad(), without_tf32():
-            feed = self.module.feeder(site)
+            member_inputs = self.module.fastest_member_inputs(site)
             for rows, batch in self._batches(site, shuffle, on_unreadable):
                 report = on_features and partial(on_features, rows)
-                result[rows] = self.module.mix(batch, feed(batch), True, report).numpy()
+                outputs = self.module.mix(
+                    batch, member_inputs(batch), in_float64=True, on_features=report
+                )
+                result[rows] = outputs.numpy()
         return result
 
     @torch.no_grad()
@@ -66,12 +76,14 @@ class NetworkPredictor:
         positions: list[int] = []
         batches: list[list[tuple[Tensor, Tensor]]] = [[] for _ in self._model.members]
         with torch.no_grad(), without_tf32():
-            feed = self.module.feeder(site)
+            member_inputs = self.module.fastest_member_inputs(site)
             for rows, batch in self._batches(site, True, lambda *_: None):
                 positions += rows.tolist()
-                for of_member, (member, inputs) in zip(batches, feed(batch), strict=True):
+                for member_batches, (member, inputs) in zip(
+                    batches, member_inputs(batch), strict=True
+                ):
                     features, logits = member.fitted.features_and_logits(inputs)
-                    of_member.append((features.cpu(), logits.cpu()))
+                    member_batches.append((features.cpu(), logits.cpu()))
         by_member = []
         while batches and positions:  # Each member's batches are freed as they are joined.
             features, logits = map(torch.cat, zip(*batches.pop(0), strict=True))
@@ -93,7 +105,7 @@ class NetworkPredictor:
             model = in_fp32(model)
         encoders: dict[str, nn.Module] = {}
         try:
-            # Building draws first weights, which must not move the caller's random stream.
+            # Building draws initial weights, which must not move the caller's random stream.
             with torch.random.fork_rng(devices=[]):
                 members = [self._build_member(each, encoders) for each in model.members]
         except AlgorithmError as error:
@@ -102,14 +114,23 @@ class NetworkPredictor:
         if encoding := model.description.get("clusters"):
             head = linear_layer(*model.adapted_head(CLUSTERS_PREFIX))
             clusters = nn.Sequential(RowEncoder(encoding), head)
-        return Network(list(encoders.values()), members, model.shares, clusters, *model.calibration)
+        return Network(
+            list(encoders.values()),
+            members,
+            model.shares,
+            model.label_type,
+            clusters,
+            model.inverse_temperature,
+            model.bounds,
+        )
 
     def _build_member(
         self, description: dict[str, Any], encoders: dict[str, nn.Module]
     ) -> NetworkMember:
         """Build a member, and add its encoder to `encoders` unless an earlier member has."""
         model = self._model
-        trained, encoder_name = model.trained_tensors(description), description.get("encoder", "")
+        trained = model.trained_tensors(description)
+        encoder_name = description.get("encoder", "")
         if encoder_name not in encoders:
             frozen = model.tensors(FROZEN, encoder_name)
             exporter = exporter_for(RunConfig.from_dict(description["config"]).protocol)

@@ -1,4 +1,7 @@
-"""The front of a table's ONNX file, which takes each column by its name."""
+"""The first nodes of a table's ONNX file, which take each column by its name.
+
+`onnx_export` adds them in front of the model's graph.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,33 +13,38 @@ from onnx.helper import make_node, make_tensor_value_info
 
 from benchmark.data.tables.columns import Column, case_insensitive_codes
 
-# The graph's own values get it, so that no column's name can be one of theirs.
-_INSIDE = "shiftbed/"
+# The graph's internal values get this prefix, so that no column's name can clash with them.
+_INTERNAL_PREFIX = "shiftbed/"
 
 
 def add_column_inputs(proto: Any, columns: Sequence[Column]) -> None:
     """Give a graph an input for each column, in place of its one matrix of values."""
-
     graph = proto.graph
-    answer = graph.output[0].name
-    answer += "_" * any(column.name == answer for column in columns)
-    onnx.compose.add_prefix_graph(graph, _INSIDE, inplace=True)
-    graph.node.append(make_node("Identity", [graph.output[0].name], [answer]))
-    graph.output[0].name, matrix = answer, graph.input.pop().name
-    graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), axis := f"{_INSIDE}1"))
-    front, parts = [], []
+    output_name = graph.output[0].name
+    if any(column.name == output_name for column in columns):
+        output_name += "_"
+    onnx.compose.add_prefix_graph(graph, _INTERNAL_PREFIX, inplace=True)
+    graph.node.append(make_node("Identity", [graph.output[0].name], [output_name]))
+    graph.output[0].name = output_name
+    matrix = graph.input.pop().name
+    axis = f"{_INTERNAL_PREFIX}1"
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), axis))
+    input_nodes = []
+    parts = []
     for index, column in enumerate(columns):
-        kind = TensorProto.FLOAT if column.categories is None else TensorProto.STRING
+        name = column.name
+        data_type = TensorProto.FLOAT if column.categories is None else TensorProto.STRING
         shape: list[Any] = ["rows", column.width] if column.width > 1 else ["rows"]
-        graph.input.append(make_tensor_value_info(name := column.name, kind, shape))
-        prefix = f"{_INSIDE}column{index}/"
+        graph.input.append(make_tensor_value_info(name, data_type, shape))
+        prefix = f"{_INTERNAL_PREFIX}column{index}/"
         if column.categories is not None:
-            front += _category_nodes(name, column.categories, prefix)
-            name = front[-1].output[0]
+            input_nodes += _category_nodes(name, column.categories, prefix)
+            name = input_nodes[-1].output[0]
         if column.width == 1:
-            front.append(make_node("Unsqueeze", [name, axis], [name := f"{prefix}unsqueezed"]))
+            input_nodes.append(make_node("Unsqueeze", [name, axis], [f"{prefix}unsqueezed"]))
+            name = input_nodes[-1].output[0]
         parts.append(name)
-    nodes = [*front, make_node("Concat", parts, [matrix], axis=1), *graph.node]
+    nodes = [*input_nodes, make_node("Concat", parts, [matrix], axis=1), *graph.node]
     graph.ClearField("node")
     graph.node.extend(nodes)
 
@@ -58,12 +66,12 @@ def _category_nodes(name: str, categories: Sequence[str], prefix: str) -> list[A
     exact, lower, any_case, is_inexact, code = (
         prefix + each for each in ("exact", "lower", "any_case", "is_inexact", "code")
     )
-    nodes = [lookup(name, exact, {category: at for at, category in enumerate(categories)})]
+    nodes = [lookup(name, exact, {category: index for index, category in enumerate(categories)})]
     # Other locales than C may not be installed, and C folds the case of ASCII alone.
     spellings = {
-        spelt.encode().lower().decode(): at
-        for folded, at in case_insensitive_codes(categories).items()
-        for spelt in (folded.upper(), folded.title(), folded.capitalize(), folded)
+        spelling.encode().lower().decode(): index
+        for folded, index in case_insensitive_codes(categories).items()
+        for spelling in (folded.upper(), folded.title(), folded.capitalize(), folded)
     }
     if not spellings:
         return nodes
@@ -78,11 +86,13 @@ def _category_nodes(name: str, categories: Sequence[str], prefix: str) -> list[A
 
 def column_feeds(values: np.ndarray, columns: Sequence[Column]) -> dict[str, np.ndarray]:
     """Return the inputs that such a graph takes, from a matrix of values."""
-    found, start = {}, 0
+    feeds = {}
+    start = 0
     for column in columns:
-        own = values[:, start : (start := start + column.width)]
-        found[column.name] = own = own[:, 0] if column.width == 1 else own
+        cells = values[:, start] if column.width == 1 else values[:, start : start + column.width]
+        start += column.width
         if column.categories is not None:
-            codes = np.where(own < len(column.categories), own, -1).astype(int)
-            found[column.name] = np.array([*column.categories, ""], object)[codes]
-    return found
+            codes = np.where(cells < len(column.categories), cells, -1).astype(int)
+            cells = np.array([*column.categories, ""], object)[codes]
+        feeds[column.name] = cells
+    return feeds

@@ -1,4 +1,4 @@
-"""A model as one ONNX file, which needs neither shiftbed nor torch."""
+"""Converting a model to one ONNX file, for --onnx. The file needs neither shiftbed nor torch."""
 
 import json
 from collections.abc import Sequence
@@ -14,15 +14,15 @@ from benchmark.backbones.to_onnx import export_to_onnx
 from benchmark.common.errors import UserError, describe_error
 from benchmark.common.numeric_labels import LabelScale
 from benchmark.estimators import OPSETS
-from benchmark.inputs.tables.rows import Rows
 from benchmark.training.graphs import PLACEHOLDER_DOMAIN, OnnxModule
 from sweeps.deploy.model.folder import input_preprocessing
 from sweeps.deploy.model.onnx_columns import add_column_inputs, column_feeds
 from sweeps.deploy.model.saved_model import Model
 
 ONNX = "model.onnx"
-_EXAMPLES, _TOLERANCE = 5, 1e-3
-_LARGEST_FILE = 2**31
+_N_EXAMPLES = 5
+_TOLERANCE = 1e-3
+_MAX_FILE_BYTES = 2**31
 
 
 def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
@@ -31,33 +31,37 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     The file is checked against the model on some examples and on noise, in other batch sizes than
     it was traced with.
     """
-    if sum(x.nbytes for arrays in model.weights.values() for x in arrays.values()) >= _LARGEST_FILE:
+    if (
+        sum(x.nbytes for arrays in model.weights.values() for x in arrays.values())
+        >= _MAX_FILE_BYTES
+    ):
         raise UserError(
             "One ONNX file holds under 2 GiB. Set fewer --members, or leave out --onnx."
         )
     model.reader.check_onnx_possible()
     model = replace(model, device="cpu")
-    samples = replace(model.samples, items=examples[:_EXAMPLES])
+    samples = replace(model.samples, items=examples[:_N_EXAMPLES])
     noise = model.reader.random_batch(3)
-    given = model.reader.batches(samples, np.arange(len(samples)), None)
-    pixels = np.concatenate([noise, *(each for _, each in given)])
+    example_batches = model.reader.batches(samples, np.arange(len(samples)), None)
+    inputs = np.concatenate([noise, *(each for _, each in example_batches)])
     has_graphs = any(isinstance(each, OnnxModule) for each in model.module.modules())
-    is_numeric = not model.label_type.has_classes
+    has_classes = model.label_type.has_classes
     names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
     with torch.no_grad():
-        expected, alone = (model.module(torch.from_numpy(x)).numpy() for x in (pixels, pixels[:1]))
-    tolerance = _TOLERANCE * (_spread_of_label(model, expected) if is_numeric else 1)
+        expected = model.module(torch.from_numpy(inputs)).numpy()
+        alone = model.module(torch.from_numpy(inputs[:1])).numpy()
+    tolerance = _TOLERANCE if has_classes else _TOLERANCE * _spread_of_label(model, expected)
     if np.abs(expected[:1] - alone).max() > tolerance:
         raise UserError(
-            f"This model ({names}) answers for a sample by its whole batch, so a file that others "
-            "feed would answer differently. Choose another algorithm, or leave out --onnx."
+            f"This model ({names}) predicts each sample from its whole batch, so an ONNX file "
+            "would depend on how it is fed. Choose another algorithm, or leave out --onnx."
         )
     try:
         proto = export_to_onnx(
             model.module,
             torch.from_numpy(noise[:2]),
             input_names=[f"{samples.noun}s"],
-            output_names=["value" if is_numeric else "probabilities"],
+            output_names=["probabilities" if has_classes else "value"],
             opset_version=OPSETS[""] if has_graphs else None,
             dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
         )
@@ -68,22 +72,22 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
             "use shiftbed predict."
         ) from None
     _splice_graphs(proto, model)
-    feeds: Any = pixels.__getitem__
-    if isinstance(samples, Rows):
-        add_column_inputs(proto, samples.columns)
-        feeds = lambda rows: column_feeds(pixels[rows], samples.columns)  # noqa: E731
-    shown = input_preprocessing(model.description["preprocessing"])
-    for key, value in (("classes", model.classes), ("preprocessing", shown)):
+    columns = model.reader.columns
+    if columns:
+        add_column_inputs(proto, columns)
+    preprocessing = input_preprocessing(model.description["preprocessing"])
+    for key, value in (("classes", model.classes), ("preprocessing", preprocessing)):
         proto.metadata_props.add(key=key, value=json.dumps(value))
     for node in proto.graph.node:
-        node.ClearField("metadata_props")  # Stack traces, with this machine's paths.
+        node.ClearField("metadata_props")  # It holds stack traces, with local paths.
     content = proto.SerializeToString()
     run = onnx_runner(content)
-    for count in (1, len(pixels)):
-        found = run(feeds(slice(count)))
-        if not (gap := np.abs(found - expected[:count]).max()) <= tolerance:
+    for count in (1, len(inputs)):
+        feeds: Any = column_feeds(inputs[:count], columns) if columns else inputs[:count]
+        gap = np.abs(run(feeds) - expected[:count]).max()
+        if not gap <= tolerance:  # This also refuses NaN.
             raise UserError(
-                f"The ONNX form of this model ({names}) gives answers that differ from the "
+                f"The ONNX form of this model ({names}) gives outputs that differ from the "
                 f"original's by {gap:.2g}, so nothing was written. Leave out --onnx."
             )
     return content
@@ -96,7 +100,7 @@ def _spread_of_label(model: Model, outputs: np.ndarray) -> float:
 
 
 def _splice_graphs(proto: Any, model: Model) -> None:
-    """Put each estimator's own graph in the place of the node that stood in for it."""
+    """Put each estimator's graph in the place of its placeholder node."""
     graphs = {
         x.key: x.weights["graph"] for x in model.module.modules() if isinstance(x, OnnxModule)
     }
@@ -105,8 +109,8 @@ def _splice_graphs(proto: Any, model: Model) -> None:
         if node.domain != PLACEHOLDER_DOMAIN:
             nodes.append(node)
             continue
-        own = onnx.load_from_string(graphs[node.attribute[0].i].tobytes())
-        graph = onnx.compose.add_prefix_graph(own.graph, f"estimator{index}/")
+        estimator = onnx.load_from_string(graphs[node.attribute[0].i].tobytes())
+        graph = onnx.compose.add_prefix_graph(estimator.graph, f"estimator{index}/")
         nodes += [
             onnx.helper.make_node("Identity", node.input, [graph.input[0].name]),
             *graph.node,

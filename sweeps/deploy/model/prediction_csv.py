@@ -1,4 +1,4 @@
-"""Predictions as a CSV that a spreadsheet can open safely."""
+"""Predictions as a CSV that a spreadsheet can open safely, for `predict` and `deploy`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,17 +11,17 @@ from benchmark.common.console import FORMULA
 from benchmark.inputs.samples import Samples
 
 _MILLION = 10**6
-# Probabilities, numbers, or texts with each row's place among them.
-AnswerColumn = np.ndarray | tuple[Sequence[str], np.ndarray]
-_FIGURES = ("value", "low", "high")
+# A column holds probabilities, or numbers, or else distinct texts with each row's index among them.
+PredictionColumn = np.ndarray | tuple[Sequence[str], np.ndarray]
+_NUMBER_HEADINGS = ("value", "low", "high")
 
 
-def cell_values(values: AnswerColumn) -> np.ndarray:
+def cell_values(values: PredictionColumn) -> np.ndarray:
     """Return a column with one value for each row."""
     return np.array(values[0], object)[values[1]] if isinstance(values, tuple) else values
 
 
-def as_csv(site: Samples, answers: Mapping[str, AnswerColumn], with_ids: bool) -> bytes:
+def as_csv(site: Samples, predictions: Mapping[str, PredictionColumn], with_ids: bool) -> bytes:
     """Return a line for each of the site's samples. NaN gives an empty cell.
 
     `with_ids` names images by their paths, and ends each line with the site's id columns. Otherwise
@@ -33,29 +33,29 @@ def as_csv(site: Samples, answers: Mapping[str, AnswerColumn], with_ids: bool) -
         first = pa.array(np.arange(ids.start, ids.stop)).cast(pa.large_string())
     else:
         first = _escape_cells([f"./{path}" if FORMULA.match(path) else path for path in ids])
-    ours = [site.id_heading if with_ids else "row", *answers]
-    theirs = [f"input_{x}" if x in ours else x or "index" for x in id_columns]
+    headings = [site.id_heading if with_ids else "row", *predictions]
+    id_headings = [f"input_{name}" if name in headings else name or "index" for name in id_columns]
     columns = [
         first,
-        *map(_format_column, answers, answers.values()),
+        *map(_format_column, predictions, predictions.values()),
         *map(_escape_cells, id_columns.values()),
     ]
-    header = b",".join(_escape_cells([*ours, *theirs]).to_pylist())
+    header = b",".join(_escape_cells([*headings, *id_headings]).to_pylist())
     lines = _join(_join(*columns, by=b","), pa.scalar(b""), by=b"\n")
     return header + b"\n" + (lines.buffers()[2].to_pybytes() if len(lines) else b"")
 
 
 def _join(*parts: pa.Array | pa.Scalar, by: bytes) -> pa.Array:
-    whole = (part.cast(pa.large_binary()) for part in (*parts, pa.scalar(by)))
-    return pc.binary_join_element_wise(*whole, null_handling="replace")
+    binary = (part.cast(pa.large_binary()) for part in (*parts, pa.scalar(by)))
+    return pc.binary_join_element_wise(*binary, null_handling="replace")
 
 
-def _format_column(heading: str, values: AnswerColumn) -> pa.Array:
+def _format_column(heading: str, values: PredictionColumn) -> pa.Array:
     if isinstance(values, tuple):
         return _escape_cells(values[0]).take(values[1])
-    if heading in _FIGURES:
+    if heading in _NUMBER_HEADINGS:
         return pa.array(values, from_pandas=True).cast(pa.large_string())
-    # Six decimals, through whole numbers, since Python takes a microsecond for each cell.
+    # Six decimals are written through whole numbers, since formatting in Python is far slower.
     digits = pa.array(np.round(values * _MILLION), from_pandas=True).cast(pa.int64())
     return pc.binary_replace_slice(pc.ascii_lpad(digits.cast(pa.large_string()), 7, "0"), 1, 1, ".")
 
@@ -65,8 +65,10 @@ def _escape_cells(texts: Sequence[str]) -> pa.Array:
 
     They are UTF-8 under any locale, but a file name that is not keeps its own bytes.
     """
-    inert = (f"'{text}" if FORMULA.match(text) else text for text in texts)
-    cells = pa.array((x.encode("utf-8", "surrogateescape") for x in inert), pa.large_binary())
+    harmless = (f"'{text}" if FORMULA.match(text) else text for text in texts)
+    cells = pa.array(
+        (text.encode("utf-8", "surrogateescape") for text in harmless), pa.large_binary()
+    )
     quote = pa.scalar(b'"')
     quoted = _join(quote, pc.replace_substring(cells, '"', '""'), quote, by=b"")
     return pc.if_else(pc.match_substring_regex(cells, '[",\r\n]'), quoted, cells)

@@ -1,4 +1,4 @@
-"""A model that can predict, be adapted to a site, and be saved."""
+"""The model that fitting produces, which can predict, be adapted to a site, and be saved."""
 
 from __future__ import annotations
 
@@ -49,19 +49,13 @@ class Model(StoredModel):
         return self.description["provenance"]
 
     @property
-    def is_blend(self) -> bool:
-        """Whether it is a table's model of estimators alone, which runs on the CPU."""
-        are_estimators = all(member.get("learner") == KIND for member in self.members)
-        return are_estimators and isinstance(self.samples, Rows)
-
-    @property
     def is_adapted(self) -> bool:
         """Whether it was fitted to the unlabelled inputs of one site."""
         return "adapted" in self.description or any(map(_has_site_view, self.members))
 
     @cached_property
     def samples(self) -> Samples:
-        """A template of the inputs that it takes: their kind and preprocessing, with no items."""
+        """A template of the inputs that it takes: their type and preprocessing, with no items."""
         samples = replace(empty_samples_of(self.members[0]), tensors=self.weights.get(READER, {}))
         samples.protocol.pixel_range = [*(self.pixel_range or samples.protocol.pixel_range)]
         return samples
@@ -70,9 +64,21 @@ class Model(StoredModel):
     def reader(self) -> SiteReader:
         return site_reader_for(self.samples)
 
+    @property
+    def predictor_class(self) -> type[BlendPredictor | NetworkPredictor]:
+        """The blend's predictor for a table's estimators, and otherwise the one that uses torch."""
+        are_estimators = all(member.get("learner") == KIND for member in self.members)
+        if are_estimators and self.reader.columns:
+            return BlendPredictor
+        from sweeps.deploy.model.network_predictor import NetworkPredictor
+
+        return NetworkPredictor
+
     @cached_property
     def predictor(self) -> BlendPredictor | NetworkPredictor:
-        return BlendPredictor(self) if self.is_blend else self.network_predictor
+        if self.predictor_class is BlendPredictor:
+            return BlendPredictor(self)
+        return self.network_predictor
 
     @cached_property
     def network_predictor(self) -> NetworkPredictor:
@@ -87,7 +93,7 @@ class Model(StoredModel):
         return self.network_predictor.module
 
     def predict(self, images: Any, *, shuffle: bool = True) -> Any:
-        """Return a list with the likeliest class of each image or row, or an array of numbers.
+        """Return a list with the most probable class of each image or row, or an array of numbers.
 
         A row with no value that the model knows gets "", or NaN.
         """
@@ -129,17 +135,18 @@ class Model(StoredModel):
         description = {**self.description, "clusters": encoding}
         return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
 
-    def with_adapted_heads(self, heads: Sequence[Head | None], about: Mapping[str, Any]) -> Model:
+    def with_adapted_heads(self, heads: Sequence[Head | None], details: Mapping[str, Any]) -> Model:
         """Return the model with a second head for each member that has features.
 
-        `about` is stored in the description, and must have `own_share`.
+        `details` is stored in the description, and must have `own_share`, the weight of a member's
+        original logits.
         """
         arrays = {
             member["prefix"] + name: array
             for member, head in zip(self.members, heads, strict=True)
             for name, array in zip(("weight", "bias"), head or (), strict=False)
         }
-        description = {**self.description, "adapted": about}
+        description = {**self.description, "adapted": details}
         return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
 
     def save(self, path: Path, extras: Mapping[str, bytes] | None = None) -> None:

@@ -1,6 +1,7 @@
 """What a model's folder stores: a description of its members, and their weights."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ class StoredModel:
 
     An ensemble's description lists its `members`' descriptions. Each of those gives the `prefix`
     of its own tensors' names, and that of its `encoder`'s. A single model is its own only member.
+    A member's `share` is its weight, and its `unit` holds the `LabelScale` of a numeric label.
     """
 
     description: dict[str, Any]
@@ -47,9 +49,14 @@ class StoredModel:
         return [each.get("share", 1 / len(self.members)) for each in self.members]
 
     @property
-    def calibration(self) -> tuple[float, Sequence[float]]:
-        """The inverse temperature of its probabilities, and the bounds of its number."""
-        return self.description.get("sharpness", 1), self.description.get("bounds", ())
+    def inverse_temperature(self) -> float:
+        """The factor on a classifier's log-probabilities, which model.json calls "sharpness"."""
+        return self.description.get("sharpness", 1)
+
+    @property
+    def bounds(self) -> Sequence[float]:
+        """The lowest and the highest value that a regressor may predict."""
+        return self.description.get("bounds", (-math.inf, math.inf))
 
     def trained_tensors(self, member: Mapping[str, Any]) -> dict[str, np.ndarray]:
         if len(self.classes) != member["task"]["n_classes"]:
@@ -66,7 +73,7 @@ class StoredModel:
 
 
 def empty_samples_of(member: Mapping[str, Any]) -> Samples:
-    """Return samples with a member's kind of input and preprocessing, and no items."""
+    """Return samples with a member's input type and preprocessing, and no items."""
     protocol = RunConfig.from_dict(member["config"]).protocol
     return samples_class(protocol)(protocol, member["preprocessing"])
 

@@ -137,7 +137,9 @@ def deploy(options, names):
 def _figures_of_images(folder, site):
     model, answers = shiftbed.load(folder), pd.read_csv(folder / "predictions.csv")
     truth = [path.parent.name for path in image_files(site)]
-    sets, places = model.kind.likely(answers.filter(like="p_").to_numpy(), 0.9)["likely"]
+    sets, places = model.calibrator.coverage_columns(answers.filter(like="p_").to_numpy(), 0.9)[
+        "likely"
+    ]
     card = json.loads((folder / "card.json").read_text())
     guess = model.classes[np.argmax(model.record["guess"])]
     return {

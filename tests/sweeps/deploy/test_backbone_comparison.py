@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sweeps.deploy import command
+from sweeps.deploy import command, request
 from sweeps.deploy.fitting import backbone_comparison, networks
 from sweeps.deploy.model.loading import load
 from tests.sweeping import main_of, plan, write_images
@@ -78,6 +78,7 @@ def test_the_sample_is_even_over_the_sources_and_their_classes(images, monkeypat
 def words(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(command, "BACKBONES", BACKBONES)
+    monkeypatch.setattr(request, "BACKBONES", BACKBONES)
     return [write_images(Path("mine"), count=14), "model", *SMALL, "cache_dir=cache"]
 
 
@@ -97,7 +98,7 @@ def test_only_the_winner_is_swept_and_the_card_says_why(words, capsys):
     assert deploy(words) == 0
     again = capsys.readouterr()
     assert again.out == card
-    assert again.err.startswith("model already holds this very model.")
+    assert again.err.startswith("model already holds this model, so nothing was trained.")
 
 
 @pytest.mark.parametrize("setting", ["backbone=[cnn,mlp]", "launcher=slurm", "frozen=false"])

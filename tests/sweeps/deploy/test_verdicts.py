@@ -106,12 +106,12 @@ def test_the_baseline_is_the_score_of_the_answer_that_the_card_names():
     x, y, sites = labelled(lambda seed: ward(300, seed, shares[seed]), 3)
     card = ShiftClassifier(LINEAR).fit(x, y, sites).card_
     commonest = y.mode()[0]
-    assert card.guessing == f"always answering '{commonest}'"
+    assert card.baseline_name == f"always predicting '{commonest}'"
     assert card.baseline == pytest.approx((y == commonest).groupby(sites).mean().mean())
 
 
 def test_a_missed_class_is_a_reason_also_where_the_model_does_not_beat_guessing():
     x, y, sites = labelled(ward, n=400, share=0.1)
     card = ShiftClassifier(LINEAR).fit(x[["weight", "age"]], y, sites).card_
-    assert (card.verdict, "no better than guessing" in card.reasons[0]) == ("don't use", True)
+    assert (card.verdict, "not clearly better than" in card.reasons[0]) == ("don't use", True)
     assert "missed most of 'ill' (recall" in card.reasons[1]

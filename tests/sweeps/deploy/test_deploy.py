@@ -115,7 +115,7 @@ def test_beside_an_onnx_file_a_bf16_model_is_fp32(images, tmp_path):
 def test_a_model_that_reads_its_batch_is_refused_as_onnx(images, tmp_path, capsys):
     sweep_here(tmp_path, *TINY, f"dataset={images}", "algorithms=MTL", "targets=none")
     assert export([tmp_path, tmp_path / "model", "--onnx"]) == 2
-    assert "(MTL) answers for a sample by its whole batch" in capsys.readouterr().err
+    assert "(MTL) predicts each sample from its whole batch" in capsys.readouterr().err
     assert not (tmp_path / "model").exists()
 
 

@@ -17,12 +17,10 @@ from benchmark.common.errors import UserError
 from benchmark.common.label_types import label_type_of, softmax
 from selection.metrics import METRICS
 from shiftbed import ShiftClassifier
-from sweeps.deploy.card.calibrators import calibrator_for
-from sweeps.deploy.card.record import (
-    estimate_score,
-    self_predicted_score,
-    summarise_held_out,
-)
+from sweeps.deploy.calibrators import calibrator_for
+from sweeps.deploy.calibrators.conformal import SiteOutputs
+from sweeps.deploy.card.estimate import estimate_score, self_predicted_score
+from sweeps.deploy.card.held_out_summary import summarise_held_out
 from sweeps.deploy.held_out import HeldOutPredictions
 from tests.multi_site import LINEAR, as_file, labelled, ward
 from tests.sweeping import ROOT, main_of, write_images
@@ -56,20 +54,20 @@ def overconfident(seed, n=2000):
     """Three times as sharp as the probabilities from which the labels are drawn."""
     random = np.random.default_rng(seed)
     logits = 1.5 * random.normal(size=(n, 3))
-    return softmax(3 * logits), CLASSES.draw_labels(softmax(logits), random)
+    return SiteOutputs(softmax(3 * logits), CLASSES.draw_labels(softmax(logits), random))
 
 
 def test_calibration_sets_and_precision_hold_on_fresh_rows():
-    kind = CLASSES.fit([overconfident(seed) for seed in range(4)], np.arange(3))
-    assert kind.about["sharpness"] == pytest.approx(1 / 3, rel=0.05)
+    calibrator = CLASSES.fit([overconfident(seed) for seed in range(4)], np.arange(3))
+    assert calibrator.parameters["sharpness"] == pytest.approx(1 / 3, rel=0.05)
     outputs, labels = overconfident(9, 20_000)
-    outputs = kind.calibrate(outputs)
-    assert self_predicted_score(outputs, {}, kind, ACCURACY) == pytest.approx(
+    outputs = calibrator.calibrate(outputs)
+    assert self_predicted_score(outputs, {}, calibrator, ACCURACY) == pytest.approx(
         outputs.max(1).mean(), abs=0.005
     )
     for level in (0.8, 0.95):
-        held = kind.members(outputs, level)[np.arange(len(labels)), labels]
-        answers = kind.columns(outputs, False, level)["class"][1]
+        held = calibrator.prediction_sets(outputs, level)[np.arange(len(labels)), labels]
+        answers = calibrator.point_columns(outputs, False, level)["class"][1]
         assert held.mean() == pytest.approx(level, abs=0.01)
         assert (answers == labels)[answers < 3].mean() == pytest.approx(level, abs=0.02)
 
@@ -84,8 +82,10 @@ def test_the_estimate_has_students_prediction_interval_and_the_classes_scikit_le
     record = summarise_held_out(table, "model", pairs[0][1]) | {"is_across_sites": True}
     gaps = [each["score"] - each["expected"] for each in record["sites"]]
     ends = stats.t.interval(0.9, 4, 0.6 + np.mean(gaps), np.std(gaps, ddof=1) * np.sqrt(1.2))
-    assert estimate_score(record, ACCURACY, 0.6, 2000) == pytest.approx((np.mean(ends), *ends))
-    assert np.ptp(estimate_score(record, ACCURACY, 0.6, 5)) > 0.6
+    assert estimate_score(record, CLASSES, ACCURACY, 0.6, 2000) == pytest.approx(
+        (np.mean(ends), *ends)
+    )
+    assert np.ptp(estimate_score(record, CLASSES, ACCURACY, 0.6, 5)) > 0.6
     for key, of in (("recall", recall_score), ("precision", precision_score)):
         theirs = of(labels, outputs.argmax(1), average=None)
         assert [each[key] for each in record["classes"]] == pytest.approx(theirs)
@@ -133,7 +133,7 @@ def test_shuffled_labels_are_no_better_than_guessing(seed):
     x, _, sites = labelled(ward)
     y = np.random.default_rng(seed).choice(["a", "b", "c"], len(x))
     card = ShiftClassifier(LINEAR).fit(x, y, sites, new_site=NEW).card_
-    assert (card.verdict, "no better than guessing" in card.reasons[0]) == ("don't use", True)
+    assert (card.verdict, "not clearly better than" in card.reasons[0]) == ("don't use", True)
 
 
 def test_a_bad_site_and_a_missed_class_are_named():
@@ -185,7 +185,7 @@ def test_predict_adds_sets_and_leaves_unsure_rows_unanswered(model, folder, tmp_
     printed = capsys.readouterr()
     rows = pd.read_csv(io.StringIO(printed.out))
     assert list(rows) == ["row", "class", "probability", "likely", "id"]
-    assert (printed.err.count("no guarantee"), rows["id"][0]) == (2, "'=0")
+    assert (printed.err.count("not a guarantee"), rows["id"][0]) == (2, "'=0")
     assert rows["likely"].tolist() == model.predictions(NEW, 0.99)["likely"].tolist()
     assert np.mean([x in y for x, y in zip(TRUTH, rows["likely"], strict=True)]) > 0.97
     is_answered = rows["class"].notna()

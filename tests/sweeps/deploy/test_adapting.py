@@ -10,8 +10,9 @@ import shiftbed
 from benchmark.common.errors import UserError
 from benchmark.common.label_types import label_type_of, softmax
 from shiftbed import ShiftClassifier, ShiftRegressor
+from sweeps.deploy.calibrators import calibrator_for
+from sweeps.deploy.calibrators.conformal import SiteOutputs
 from sweeps.deploy.card.adapted_site import is_another_site, summarise_site
-from sweeps.deploy.card.calibrators import calibrator_for
 from tests.benchmark.data.test_tabular import QUICK
 from tests.multi_site import LINEAR, armband, as_file, labelled
 from tests.sweeping import TINY, main_of, sweep_here, write_images
@@ -123,24 +124,24 @@ def test_the_shipped_probabilities_are_those_that_were_calibrated():
     assert "clusters" in model.model_.description
     confidence = model.predict_proba(new).max(1)
     assert confidence.mean() == pytest.approx(model.score(new, truth), abs=0.03)
-    highest_drawn = model.card_.kind.about["bands"][-1][0]
+    highest_drawn = model.card_.calibrator.parameters["bands"][-1][0]
     assert np.quantile(confidence, 0.9) == pytest.approx(highest_drawn, abs=0.02)
 
 
 def test_the_sets_of_an_adapted_model_cover_each_held_out_site():
-    random, kind, sites = (
-        np.random.default_rng(0),
-        calibrator_for(label_type_of(["a", "b", "c"])),
-        [],
-    )
+    random = np.random.default_rng(0)
+    calibrator = calibrator_for(label_type_of(["a", "b", "c"]))
+    sites = []
     for skill in (3, 3, 3, 0.7):
         logits = 2 * random.normal(size=(1000, 3))
-        sites.append((softmax(logits), kind.draw_labels(softmax(skill * logits / 2), random)))
+        labels = calibrator.draw_labels(softmax(skill * logits / 2), random)
+        sites.append(SiteOutputs(softmax(logits), labels))
     outputs, labels = sites[-1]
 
     def coverage_at_the_worst(is_adapted):
-        fitted = kind.fit(sites, labels, is_adapted)
-        return fitted.members(fitted.calibrate(outputs), 0.9)[np.arange(1000), labels].mean()
+        fitted = calibrator.fit(sites, labels, is_adapted)
+        sets = fitted.prediction_sets(fitted.calibrate(outputs), 0.9)
+        return sets[np.arange(1000), labels].mean()
 
     assert coverage_at_the_worst(False) < 0.8 < 0.9 <= coverage_at_the_worst(True)
 

@@ -165,7 +165,7 @@ def test_a_blend_answers_as_its_module_does_for_few_rows_and_many(kind, make, mo
     site = model.reader.read_objects(new.mask(new.index.to_series() == 3, axis=0))
     expected = model.module(torch.from_numpy(site.items)).detach().numpy()
     expected[3] = np.nan
-    monkeypatch.setattr("sweeps.deploy.model.blend._VALUES_AT_ONCE", 100)
+    monkeypatch.setattr("sweeps.deploy.model.blend._VALUES_PER_BATCH", 100)
     for many in (10**6, 1):
         monkeypatch.setattr("sweeps.deploy.model.blend._MANY_ROWS", many)
         np.testing.assert_allclose(model.outputs(site), expected, 1e-4, 1e-5)
@@ -181,7 +181,7 @@ assert not main("deploy all.csv model --time-limit 0.01 cache_dir=cache".split()
 assert not main("predict model all.csv".split()) and not main("check model all.csv".split())
 sys.exit("torch" in sys.modules)
 """
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[3], check=True)
     assert "budget=0.01s" in (tmp_path / "model/MODEL_CARD.md").read_text()
 
 
@@ -230,7 +230,7 @@ def test_one_site_deploys_and_says_so(tmp_path, capsys):
     assert deploy([table, tmp_path / "model", "columns.domain=none", "algorithms=linear"]) == 0
     card = json.loads((tmp_path / "model/card.json").read_text())
     assert (card["verdict"], card["low"]) == ("use with care", None)
-    assert "No other site was there to test on" in card["reasons"][0]
+    assert "no other site to test on" in card["reasons"][0]
     assert len(card["columns"]) == 4
     assert card["estimate"] == pytest.approx(0.92, abs=0.04)
 

@@ -1,0 +1,120 @@
+"""What every calibrator can do. `predict` and the card use it without asking for the label type."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from benchmark.common.errors import UserError
+from benchmark.common.label_types import LabelType
+from selection.metrics import Metric
+from sweeps.deploy.calibrators.conformal import SiteOutputs
+
+# Thresholds are stored for each of these levels of coverage and of precision.
+LEVELS = np.arange(50, 100) / 100
+DEFAULT_COVERAGE = 0.9
+# This maps each heading in a file of predictions to a `prediction_csv.PredictionColumn`.
+Columns = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Calibrator(ABC):
+    """Turns a model's outputs into calibrated predictions, by what held-out sites showed."""
+
+    label_type: LabelType
+    parameters: dict[str, Any]  # `fit` finds them. They are empty for an uncalibrated model.
+
+    # This must be true of a site for adapting to it to help.
+    adaptation_assumption: ClassVar[str]
+
+    @abstractmethod
+    def fit(
+        self, sites: Sequence[SiteOutputs], training_labels: np.ndarray, is_adapted: bool = False
+    ) -> "Calibrator":
+        """Return a copy that is fitted to the held-out sites."""
+
+    @abstractmethod
+    def calibrate(self, outputs: np.ndarray) -> np.ndarray:
+        """Return what the calibrated model gives in place of these outputs."""
+
+    @property
+    @abstractmethod
+    def model_settings(self) -> dict[str, Any]:
+        """The entries of a model's description that make it apply `calibrate` itself."""
+
+    @abstractmethod
+    def draw_labels(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return labels drawn at random from the distributions that calibrated outputs state."""
+
+    @abstractmethod
+    def point_columns(
+        self, outputs: np.ndarray, all_probabilities: bool, precision: float | None
+    ) -> Columns:
+        """Return the columns of the predicted class with its probability, or of the number."""
+
+    @abstractmethod
+    def coverage_columns(self, outputs: np.ndarray, coverage: float | None) -> Columns:
+        """Return the columns of a set or an interval that should hold this share of true labels."""
+
+    @abstractmethod
+    def describe_coverage(self, coverage: float | None, precision: float | None) -> list[str]:
+        """Return sentences on how often the given coverage and precision held at held-out sites.
+
+        It refuses an option that this model can't honour.
+        """
+
+    @abstractmethod
+    def describe_baseline(self, baseline_output: np.ndarray) -> str:
+        """Return a phrase for the model that always gives this output."""
+
+    @abstractmethod
+    def describe_metric(self, metric: Metric) -> str:
+        """Return the metric's name within a sentence, with the label's unit if it has one."""
+
+    @abstractmethod
+    def score_limits(self, metric: Metric) -> tuple[float, float]:
+        """Return the lowest and the highest score that are possible."""
+
+    @abstractmethod
+    def top_class_share(self, outputs: np.ndarray) -> float:
+        """Return the share of the most frequently predicted class, or 0 for a number."""
+
+    def prediction_columns(
+        self,
+        outputs: np.ndarray,
+        all_probabilities: bool = True,
+        coverage: float | None = None,
+        precision: float | None = None,
+    ) -> Columns:
+        """Return all the columns of a file of predictions, except its ids."""
+        columns = self.point_columns(outputs, all_probabilities, precision)
+        return columns | self.coverage_columns(outputs, coverage)
+
+    def _stored_for_level(self, key: str, level: float, option: str) -> list[float]:
+        """Return a parameter's entry for the lowest of the `LEVELS` that reaches this one."""
+        if not self.parameters:
+            raise UserError(
+                f"{option} needs figures from held-out sites, which this model lacks. Make it with "
+                "this release's shiftbed deploy."
+            )
+        if not LEVELS[0] <= level <= LEVELS[-1]:
+            raise UserError(f"{option} is a share from {LEVELS[0]} to {LEVELS[-1]}, not {level:g}.")
+        return self.parameters[key][int(np.searchsorted(LEVELS, level - 1e-9))]
+
+
+def mean_and_range(shares: Sequence[float]) -> list[float]:
+    """Return the mean, the minimum and the maximum of the sites' shares, or [] without any."""
+    if not shares:
+        return []
+    return [round(float(statistic(shares)), 4) for statistic in (np.mean, np.min, np.max)]
+
+
+def describe_share_by_site(claim: str, shares: Sequence[float]) -> str:
+    """Return a sentence on how often a claim held, from the result of `mean_and_range`."""
+    mean, lowest, highest = shares
+    return (
+        f"On the held-out data, {claim} for {mean:.0%} of rows, from {lowest:.0%} to {highest:.0%} "
+        "by site. Under shift, that is not a guarantee."
+    )

@@ -1,0 +1,104 @@
+"""Condensing the held-out predictions into the calibration and scores that a model stores.
+
+This runs once in a deploy, after fitting. Later cards read only the resulting record.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from selection.metrics import METRICS
+from selection.statistics import finite_mean
+from sweeps.deploy.calibrators import calibrator_for
+from sweeps.deploy.calibrators.conformal import SiteOutputs
+from sweeps.deploy.card.estimate import self_predicted_score
+from sweeps.deploy.card.record import ClassFigures, SiteFigures, TrainingRecord
+from sweeps.deploy.held_out import LINEAR_BASELINE, Candidate, HeldOutPredictions
+
+_N_DRAWS = 100
+_ROWS_PER_DRAW = 100
+
+
+def summarise_held_out(
+    held_out: HeldOutPredictions,
+    candidate: Candidate,
+    training_labels: np.ndarray,
+    is_adapted: bool = False,
+) -> TrainingRecord:
+    """Return a record with a candidate's calibration, and its scores at the held-out sites."""
+    label_type = held_out.label_type
+    metric = held_out.metric
+    outputs = held_out.outputs[candidate]
+    by_site = [
+        SiteOutputs(outputs[rows], held_out.labels[rows]) for rows in held_out.sites.values()
+    ]
+    calibrator = calibrator_for(label_type).fit(by_site, training_labels, is_adapted)
+    calibrated = calibrator.calibrate(outputs)
+    baseline_output = label_type.prior(training_labels)
+    table = held_out.with_candidates(
+        {"calibrated": calibrated, "baseline": np.broadcast_to(baseline_output, outputs.shape)}
+    )
+
+    def site_figures(name: str, rows: np.ndarray) -> SiteFigures:
+        has_linear = LINEAR_BASELINE in table.outputs
+        groups = table.groups_at(rows)
+        return {
+            "name": name,
+            "size": len(rows),
+            "score": table.score("calibrated", rows),
+            "guess": table.score("baseline", rows),
+            "linear": table.score(LINEAR_BASELINE, rows) if has_linear else math.nan,
+            "expected": self_predicted_score(calibrated[rows], groups, calibrator, metric),
+            "top_share": calibrator.top_class_share(outputs[rows]),
+        }
+
+    record: TrainingRecord = {
+        "metric": metric.name,
+        "sites": [site_figures(name, rows) for name, rows in table.sites.items()],
+        "classes": [],
+        "noise": _sampling_noise(table, "calibrated"),
+        "guess": baseline_output.tolist(),
+        "ranks_classes": False,
+        "calibration": calibrator.parameters,
+    }
+    if label_type.has_classes:
+        rows = table.all_positions
+        record["classes"] = _class_figures(calibrated[rows], table.labels[rows], label_type.names)
+        record["ranks_classes"] = _ranks_classes(held_out, candidate)
+    return record
+
+
+def _sampling_noise(held_out: HeldOutPredictions, candidate: Candidate) -> float:
+    """Return the standard deviation of a score on n random samples, times √n."""
+    rows = held_out.all_positions
+    draws = np.random.default_rng(0).integers(len(rows), size=(_N_DRAWS, _ROWS_PER_DRAW))
+    scores = np.array([held_out.score(candidate, rows[draw]) for draw in draws])
+    scores = scores[np.isfinite(scores)]
+    return float(scores.std()) * math.sqrt(_ROWS_PER_DRAW) if len(scores) else 0.0
+
+
+def _ranks_classes(held_out: HeldOutPredictions, candidate: Candidate) -> bool:
+    """Return whether the mean AUROC within the sites is above 0.5 by more than sampling noise."""
+    (areas,) = replace(held_out, metric=METRICS["auroc"]).signed_site_scores([candidate])
+    return finite_mean(areas) - 0.5 > 3 / math.sqrt(held_out.site_sizes.sum())
+
+
+def _class_figures(
+    outputs: np.ndarray, labels: np.ndarray, names: Sequence[str]
+) -> list[ClassFigures]:
+    """Return each class's size, recall and precision."""
+    predictions = outputs.argmax(1)
+    n_true = np.bincount(labels, minlength=len(names)).tolist()
+    n_predicted = np.bincount(predictions, minlength=len(names)).tolist()
+    n_correct = np.bincount(labels[labels == predictions], minlength=len(names)).tolist()
+    return [
+        {
+            "name": name,
+            "size": n_true[index],
+            "recall": n_correct[index] / n_true[index] if n_true[index] else math.nan,
+            "precision": n_correct[index] / n_predicted[index] if n_predicted[index] else math.nan,
+        }
+        for index, name in enumerate(names)
+    ]

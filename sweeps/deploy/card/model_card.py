@@ -1,0 +1,30 @@
+"""The card object that a Python user gets from `check` or `card_`, and the files that it saves."""
+
+from typing import Any
+
+from sweeps.deploy.card import wording
+from sweeps.deploy.card.assessment import Assessment
+
+CARD_FILE = "MODEL_CARD.md"
+
+
+class ModelCard(Assessment):
+    """A model's card, which prints as text, shows in a notebook, and has the keys of card.json."""
+
+    def __getitem__(self, key: str) -> Any:
+        return self.as_dict()[key]
+
+    def __repr__(self) -> str:
+        return wording.as_text(self, include_tables=True)
+
+    def _repr_markdown_(self) -> str:
+        return wording.as_markdown(self, "")
+
+    def files(self, command: str = "") -> dict[str, bytes]:
+        """Return the card as Markdown, HTML and JSON, by file name."""
+        texts = {
+            CARD_FILE: wording.as_markdown(self, command),
+            "card.html": wording.as_html(self, command),
+            "card.json": wording.as_json(self),
+        }
+        return {name: text.encode("utf-8", "backslashreplace") for name, text in texts.items()}

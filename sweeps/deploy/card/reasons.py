@@ -1,0 +1,194 @@
+"""The rules that find a card's reasons for doubt, once its figures are known.
+
+Any severe reason makes the verdict "don't use", and any other makes it "use with care".
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmark.common.errors import join_first_few
+from selection.metrics import ACCURACY, near_best_margin
+from selection.statistics import finite_mean
+from sweeps.deploy.card.assessment import Assessment, MeasuredScore, SiteEvidence
+from sweeps.deploy.card.estimate import MIN_SITES_FOR_INTERVAL, self_predicted_score
+from sweeps.deploy.card.record import MIN_RELIABLE_SAMPLES, SiteFigures, reliable_sites
+from sweeps.deploy.columns.findings import NOTABLE_HARM
+
+_MIN_GAIN = 0.01
+_CLEAR_GAIN = 0.05
+_LOW_RECALL = 0.25
+_MAX_COLUMN_REASONS = 3
+NO_RECORD = (
+    "This model has no figures from held-out sites and no summaries of its inputs, so there is no "
+    "estimate, and only unknown categories and empty columns can be seen. It was exported by hand "
+    "or by an earlier release: make it again with shiftbed deploy."
+)
+ANOTHER_SITE = (
+    "The model is adapted to one site, and these inputs are unlike that site's, so it may be "
+    "confidently wrong. For another site, deploy again."
+)
+
+
+class Reason(NamedTuple):
+    text: str
+    is_severe: bool = False
+
+
+def find_reasons(card: Assessment) -> Iterator[Reason]:
+    if card.site:
+        yield from _reasons_from_columns(card.site)
+        yield from _reasons_from_outputs(card, card.site)
+    if "sites" in card.record:
+        yield from _reasons_from_held_out_scores(card)
+        yield from _reasons_from_recalls(card)
+    else:
+        yield Reason(NO_RECORD)
+    has_enough_labels = card.measured and card.measured.size >= MIN_RELIABLE_SAMPLES
+    if card.is_adapted and not has_enough_labels:
+        yield Reason(
+            f"It is adapted, which assumes that {card.calibrator.adaptation_assumption}. "
+            f"Only labels can confirm that: label {MIN_RELIABLE_SAMPLES} samples, and check."
+        )
+
+
+def _reasons_from_columns(site: SiteEvidence) -> Iterator[Reason]:
+    """Yield the most harmful of the site's findings, and one reason that names the rest."""
+    if not (site.is_misread or site.total_harm >= NOTABLE_HARM):
+        return
+    min_harm = site.total_harm / 20
+    major = [each for each in site.findings if each.is_unreadable or each.harm >= min_harm]
+    shown = (major or site.findings)[:_MAX_COLUMN_REASONS]
+    for finding in shown:
+        yield Reason(str(finding), site.is_misread)
+    if others := dict.fromkeys(each.column for each in site.findings if each not in shown):
+        yield Reason(f"Other columns differ too: {join_first_few(others)}.", site.is_misread)
+
+
+def _reasons_from_outputs(card: Assessment, site: SiteEvidence) -> Iterator[Reason]:
+    """Yield what is wrong with the model's outputs, features or score at the site."""
+    size = len(site.outputs)
+    if not size:
+        text = f"None of the site's {site.noun}s has anything that the model can read."
+        yield Reason(text, is_severe=True)
+        return
+    usual_share = max((each["top_share"] for each in card.record.get("sites", ())), default=1)
+    if size < MIN_RELIABLE_SAMPLES:
+        yield Reason(f"The site has only {size} {site.noun}(s), so any figure for it is rough.")
+    elif card.calibrator.top_class_share(site.outputs) >= max(0.99, usual_share + 0.02):
+        top_class = card.calibrator.label_type.names[np.bincount(site.outputs.argmax(1)).argmax()]
+        yield Reason(
+            f"It predicts '{top_class}' for nearly every {site.noun}, which it did not do at any "
+            "held-out site. Unless the site has only that class, its inputs are misread.",
+            is_severe=usual_share < 0.9 and not card.measured,
+        )
+    if site.is_another_site:
+        yield Reason(ANOTHER_SITE, is_severe=not card.measured)
+    furthest = card.record.get("features", {}).get("furthest", math.nan)
+    if site.distance > furthest:
+        yield Reason(
+            f"The site lies further from the labelled sites ({site.distance:.2f}) than any of them "
+            f"does from the others (at most {furthest:.2f}), so the estimate may not carry over. "
+            "Label a few of its samples to find out."
+        )
+    if card.measured:
+        yield from _reasons_from_labels(card, card.measured, site.noun)
+
+
+def _reasons_from_labels(card: Assessment, measured: MeasuredScore, noun: str) -> Iterator[Reason]:
+    """Yield a reason if the site's labels show a worse score than they should."""
+    sign = card.scorer.sign
+    best_case = max(sign * measured.low, sign * measured.high)
+    score = card.format_score(measured.score)
+    opening = f"On the site's {measured.size:,} labelled {noun}(s) it gets {score}"
+    if sign * measured.score <= sign * measured.guess:
+        is_clear = best_case <= sign * measured.guess or measured.size >= 10 * MIN_RELIABLE_SAMPLES
+        baseline = card.format_score(measured.guess)
+        yield Reason(f"{opening}, and {card.baseline_name} gets {baseline}.", is_severe=is_clear)
+    elif best_case < min(sign * card.low, sign * card.high):
+        yield Reason(f"{opening}, which is worse than the estimate allows.")
+
+
+def _reasons_from_recalls(card: Assessment) -> Iterator[Reason]:
+    missed = [each for each in card.record["classes"] if each["recall"] < _LOW_RECALL]
+    missed.sort(key=lambda each: each["recall"])
+    if missed:
+        names = (f"'{each['name']}' (recall {each['recall']:.0%})" for each in missed)
+        yield Reason(f"On held-out data it missed most of {join_first_few(names, 3)}.")
+
+
+def _reasons_from_held_out_scores(card: Assessment) -> Iterator[Reason]:
+    """Yield the first reason, if any, to doubt that the model beats the baseline."""
+    sign = card.scorer.sign
+    sites = reliable_sites(card.record)
+    if not sites:
+        yield Reason(f"Its {card.scorer.in_a_sentence} is undefined at every held-out site.")
+        return
+    mean_score = finite_mean(site["score"] for site in sites)
+    failures = [site for site in sites if sign * site["score"] <= sign * site["guess"]]
+    worst_case = card.high if card.scorer.less_is_better else card.low
+    if sign * (mean_score - card.baseline) <= _required_lead(card, sites):
+        yield _reason_for_no_lead(card, mean_score)
+    elif not card.record["is_across_sites"]:
+        yield Reason(
+            "There was no other site to test on, so nothing shows how it does at a new one."
+        )
+    elif len(sites) < MIN_SITES_FOR_INTERVAL:
+        yield Reason(f"Only {len(sites)} site(s) could be held out: too few to say how sites vary.")
+    elif failures:
+        names = (
+            f"{site['name']} ({card.format_score(site['score'])} against "
+            f"{card.format_score(site['guess'])})"
+            for site in failures
+        )
+        yield Reason(
+            f"It was no better than {card.baseline_name} at the held-out site(s) "
+            f"{join_first_few(names, 3)}."
+        )
+    elif sign * worst_case <= sign * card.baseline:
+        extreme = "high" if card.scorer.less_is_better else "low"
+        yield Reason(
+            f"{card.scorer.label} could be as {extreme} as {card.format_score(worst_case)}, which "
+            f"is no better than {card.baseline_name} ({card.format_score(card.baseline)})."
+        )
+
+
+def _required_lead(card: Assessment, sites: list[SiteFigures]) -> float:
+    """Return the lead over the baseline that chance could not explain."""
+    # If the AUROC shows no signal, a lead is more likely to be luck.
+    n_standard_errors = 1 if card.record["ranks_classes"] else 3
+    size = sum(site["size"] for site in sites)
+    noise = n_standard_errors * card.record["noise"] / math.sqrt(size)
+    return max(noise, near_best_margin(card.scorer.sign * card.baseline, _MIN_GAIN))
+
+
+def _reason_for_no_lead(card: Assessment, mean_score: float) -> Reason:
+    text = (
+        f"It is not clearly better than {card.baseline_name}: it gets "
+        f"{card.format_score(mean_score)} on held-out data, and that baseline gets "
+        f"{card.format_score(card.baseline)}."
+    )
+    if exception := _why_it_may_beat_baseline_here(card):
+        return Reason(f"{text} {exception}")
+    if card.metric == ACCURACY and card.record["ranks_classes"]:
+        text += " To find the rarer classes, deploy with --metric balanced_accuracy."
+    return Reason(text, is_severe=True)
+
+
+def _why_it_may_beat_baseline_here(card: Assessment) -> str:
+    """Return why the model may do better at this site than at the held-out ones, or ""."""
+    sign = card.scorer.sign
+    measured = card.measured
+    if measured and min(sign * measured.low, sign * measured.high) > sign * measured.guess:
+        return "On this site's own labels, though, it does beat the baseline."
+    site = card.site
+    if not (site and len(site.outputs) and card.record["ranks_classes"]):
+        return ""
+    baseline_here = self_predicted_score(
+        site.outputs, site.groups, card.calibrator, card.scorer, card.record["guess"]
+    )
+    if sign * (card.estimate - baseline_here) > _CLEAR_GAIN:
+        return "But it does rank the classes, and this site seems to have them in other shares."
+    return ""

@@ -1,0 +1,35 @@
+"""What fitting hands to the rest of a deploy, whether it made a blend or swept networks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sweeps.deploy.card.record import TrainingRecord
+from sweeps.deploy.held_out import Candidate, HeldOutPredictions
+from sweeps.deploy.model.saved_model import Model
+from sweeps.deploy.site_evidence import SitePredictions
+
+NO_GAIN_FROM_ADAPTING = "It is not adapted to the new site: held-out sites showed no reliable gain."
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """A fitted model with its held-out predictions, whether a blend or a sweep made it."""
+
+    model: Model
+    held_out: HeldOutPredictions
+    candidate: Candidate  # This key of `held_out` stands for the model.
+    training_rows: np.ndarray
+    description: list[str]  # These sentences tell the card's reader what the model is.
+    predict_unadapted: Callable[[np.ndarray], np.ndarray]  # It maps a table's vectors to outputs.
+    record: TrainingRecord = field(default_factory=TrainingRecord)  # the fitter's further entries
+    site_predictions: SitePredictions | None = None  # if fitting has already predicted the new site
+
+
+def measure_adaptation_gain(
+    held_out: HeldOutPredictions, adapted: Candidate, unadapted: Candidate, how: str
+) -> TrainingRecord:
+    """Return the record's entry on what adapting gained, or nothing if it gained nothing."""
+    gain = held_out.mean_gain(adapted, unadapted)
+    return {"adaptation": {"gain": gain, "how": how}} if gain > 0 else {}

@@ -1,0 +1,108 @@
+"""The last step of `shiftbed deploy`: writing the folder, or recognising an earlier one."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from algorithms.versions import source_digest
+from benchmark.common.console import say
+from benchmark.common.errors import UserError
+from benchmark.common.files import digest, is_private
+from benchmark.store.naming import without_paths
+from sweeps.composing import data_request
+from sweeps.deploy.card.wording import as_text
+from sweeps.deploy.job import (
+    DeployJob,
+    Deployment,
+)
+from sweeps.deploy.model.folder import (
+    changed_files,
+    read_description,
+    write_folder,
+)
+from sweeps.deploy.model.prediction_csv import as_csv
+from sweeps.deploy.request import DeployRequest, named_estimators
+from sweeps.schema import SweepConfig
+
+if TYPE_CHECKING:
+    from sweeps.planning import Sweep
+
+PREDICTIONS_FILE = "predictions.csv"
+# These say where and how fast a model is made, and change nothing in it.
+_MACHINE_SETTINGS = {
+    "dataset",
+    "data_dir",
+    "out",
+    "cache_dir",
+    "weights",
+    "launcher",
+    "device",
+    "workers",
+    "threads",
+    "jobs_per_gpu",
+    "images_per_second",
+    "dry_run",
+    "prepare_only",
+}
+
+
+def save_deployment(
+    deployment: Deployment, job: DeployJob, request: DeployRequest, key: str
+) -> str:
+    """Write the model's folder with its cards and predictions, and return the card as text."""
+    model = deployment.model
+    text = as_text(deployment.card)
+    files = deployment.card.files(without_paths(request.command))
+    if deployment.site and deployment.site_predictions:
+        columns = model.calibrator.prediction_columns(deployment.site_predictions.outputs)
+        files[PREDICTIONS_FILE] = as_csv(deployment.site, columns, with_ids=False)
+    if request.onnx:
+        from sweeps.deploy.model.onnx_export import ONNX, as_onnx
+
+        files[ONNX] = as_onnx(model, job.samples.items)
+    model.description["deployment"] = {"key": key, "card": text}
+    private = [PREDICTIONS_FILE] if request.site and is_private(request.site) else []
+    write_folder(request.output, model.description, model.weights, files, private)
+    return text
+
+
+def deployment_hash(
+    config: SweepConfig, job: DeployJob, sweeps: Sequence[Sweep], request: DeployRequest
+) -> str:
+    """Return a hash of the data, the site, the code and every setting that makes the model."""
+    site_content = None
+    if job.site:
+        hashes = job.site.hashes(data_request(config).cache_dir)
+        site_content = [hashlib.sha256(hashes.tobytes()).hexdigest(), job.site.cells]
+    ingredients: list[Any]
+    if sweeps:
+        ingredients = [
+            [sweep.study.name, run.folder.name] for sweep in sweeps for run in sweep.jobs
+        ]
+    else:
+        code_digests = [source_digest(maker) for _, maker in named_estimators(config)]
+        ingredients = [job.dataset.fingerprint, job.samples.preprocessing, code_digests]
+    settings = {key: value for key, value in asdict(config).items() if key not in _MACHINE_SETTINGS}
+    return digest([ingredients, site_content, settings, request.onnx, request.adapt])
+
+
+def card_of_existing_model(output: Path, key: str) -> str:
+    """Return the card of the model in `output`, or refuse if it is another model or damaged."""
+    remedy = "Remove it, or name a new folder: finished runs are used again."
+    try:
+        description = read_description(output)
+    except UserError:
+        raise UserError(f"{output} holds a model that is cut off or damaged. {remedy}") from None
+    earlier = description.get("deployment", {})
+    if earlier.get("key") != key:
+        raise UserError(
+            f"{output} already holds a model made from other data or settings. {remedy}"
+        )
+    if changed := changed_files(output, description):
+        raise UserError(f"{output} holds this model, but {changed[0]} is gone or changed. {remedy}")
+    say(f"{output} already holds this model, so nothing was trained.")
+    return earlier["card"]
