@@ -96,22 +96,22 @@ def hyper(
     unit: Unit = "plain",
     low: float = 0,
     high: float = math.inf,
-    **spec_options: Any,
+    **more: Any,
 ) -> Any:
     """Declare a hyperparameter; values outside [low, high], or not among `choices`, are refused."""
-    spec = HyperparameterSpec(default, search, unit, low, high, **spec_options)
+    spec = HyperparameterSpec(default, search, unit, low, high, **more)
     return field(default=LinkedValue(default) if spec.follows else default, metadata={"spec": spec})
 
 
-def learning_rate_field(**spec_options: Any) -> Any:
+def learning_rate_field(**more: Any) -> Any:
     """Declare a learning rate with DomainBed's usual default and search ranges."""
     on_mnist = {MNIST: (1e-3, log_uniform(-4.5, -2.5))}
-    return hyper(5e-5, log_uniform(-5, -3.5), unit="rate", datasets=on_mnist, **spec_options)
+    return hyper(5e-5, log_uniform(-5, -3.5), unit="rate", datasets=on_mnist, **more)
 
 
-def weight_decay_field(**spec_options: Any) -> Any:
+def weight_decay_field(**more: Any) -> Any:
     """Declare a weight decay with DomainBed's usual default and search ranges."""
-    return hyper(0.0, log_uniform(-6, -2), datasets={MNIST: (0.0, one_of(0.0))}, **spec_options)
+    return hyper(0.0, log_uniform(-6, -2), datasets={MNIST: (0.0, one_of(0.0))}, **more)
 
 
 # These are DomainBed's batch sizes for the data sets on which they differ.

@@ -127,7 +127,9 @@ class Network(nn.Module):
             if self.has_classes:
                 member_outputs.append(logits.softmax(1))
             else:
-                label_scale = LabelScale(*member.label_scale)
+                # The ONNX export would round a Python float to float32, and keeps a tensor whole.
+                mean, deviation = logits.new_tensor(member.label_scale[:2])
+                label_scale = LabelScale(mean, deviation, *member.label_scale[2:])  # type: ignore[arg-type]
                 member_outputs.append(label_scale.inverse_transform(logits, torch.exp))
         outputs = torch.stack(member_outputs)
         mean = (outputs.new_tensor(self.shares)[:, None, None] * outputs).sum(0)
