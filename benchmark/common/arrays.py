@@ -6,7 +6,7 @@ Its error messages call the file "it", and leave naming the file to the caller.
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
@@ -52,6 +52,10 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
     """
     with path.open("rb") as file:
         start = file.read(9)
+    # safetensors begins with an 8-byte length and then JSON. This test comes first, because that
+    # length can look like another format's signature.
+    if start[4:] == b"\0\0\0\0{":
+        return _from_safetensors(path)
     if start.startswith(b"\x93NUMPY"):
         return _with_siblings(path)
     if start.startswith(b"MATLAB"):
@@ -63,8 +67,10 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
             return _from_torch(path)
         with _open_npz(path) as archive:
             return {name: partial(_from_npz, path, name) for name in archive.files}
-    if start[4:] != b"\0\0\0\0{":  # safetensors has an 8-byte length here, and then JSON.
-        return None
+    return None
+
+
+def _from_safetensors(path: Path) -> NamedArrays:
     try:
         tensors = dict(safetensors.deserialize(path.read_bytes()))
     except safetensors.SafetensorError:
@@ -72,7 +78,7 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
     return {name: partial(_decode_safetensor, name, tensors[name]) for name in sorted(tensors)}
 
 
-def matching_names(role: str, present: Iterable[str]) -> list[str]:
+def matching_names(role: str, present: Collection[str]) -> list[str]:
     """Return the names in `present` that best match features, labels, domains or groups."""
     by_preference = (
         [x for x in present if x.strip().casefold() in each] for each in SPELLINGS[role]

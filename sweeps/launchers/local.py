@@ -168,7 +168,8 @@ class _Worker:
             code = self.process.wait()
         reason = f"its process exited with code {code}"
         if code < 0:
-            reason = f"killed by {signal.Signals(-code).name}"
+            names = {each.value: each.name for each in signal.Signals}
+            reason = f"killed by {names.get(-code, f'signal {-code}')}"
         if code == -signal.SIGKILL:
             reason += " (if memory ran out, try fewer workers)"
         with suppress(RunIsBusyError, OSError), self.job.folder.claim():

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmark.common.arrays import read_named_arrays
 from benchmark.store.runs import Candidate, RunFolder, Snapshot
 from selection import measure
 from selection.criteria import Settings
@@ -301,3 +302,14 @@ def test_grouped_thousands_are_a_feature_like_any_other(tmp_path, marks, digits)
     samples = read_samples(tmp_path / "a.csv", ArrayNames())
     np.testing.assert_array_equal(samples.features, np.column_stack([FEATURES, sizes]))
     assert samples.notes == ["Read as numbers with grouped thousands: 'f3'."]
+
+
+def test_a_safetensors_header_of_any_length_is_read(tmp_path):
+    import safetensors.numpy
+
+    first_bytes = set()
+    for padding in range(0, 256, 8):
+        safetensors.numpy.save_file({"x": FEATURES}, tmp_path / "file", {"note": "a" * padding})
+        first_bytes.add((tmp_path / "file").read_bytes()[0])
+        np.testing.assert_array_equal(read_named_arrays(tmp_path / "file")["x"](), FEATURES)
+    assert pickle.PROTO[0] in first_bytes
