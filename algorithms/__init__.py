@@ -1,4 +1,15 @@
-"""Training algorithms. They work on tensors, and know nothing of files, configs or selection."""
+"""Training algorithms. They work on tensors, and know nothing of files, configs or selection.
+
+These names serve to write an `Algorithm`:
+
+- `Task` holds the problem's sizes. `risk` is the mean loss, and `risks` is each domain's.
+- `Terms` are named scalars for the log, and a `Loss` is the total to minimise with its `Terms`.
+- `Switch` is a penalty weight that changes at one step.
+- `hyper` declares a field of `Hyperparameters`. `uniform`, `log_uniform` and `one_of` give its
+  distribution in a random search.
+- `feature_maps` collects the outputs of a backbone's stages, and `stage_widths` counts their
+  channels. `FrozenCopy` is a copy of a network that is not trained.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

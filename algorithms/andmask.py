@@ -22,21 +22,25 @@ from algorithms.hyperparameters import hyper, uniform
 
 class ANDMask(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes the default, the random search's distribution, and `high`, an upper limit.
         tau: float = hyper(1.0, uniform(0.5, 1), high=1)
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one step on a [domain, batch, ...] batch, and return the terms to log."""
         (optimizer,) = self.optimizers
         parameters = trainable_parameters(optimizer)
         domain_risks = []
         gradient_sums: Gradients = {}
         sign_sums: Gradients = {}
         for inputs, labels in zip(x, y, strict=True):
+            # A risk is a domain's mean loss.
             domain_risks.append(risk(self.predict(inputs), labels))
             grads = gradients(domain_risks[-1], parameters)
             signs = torch._foreach_sign(list(grads.values()))
             accumulate(sign_sums, dict(zip(grads, signs, strict=True)))
             accumulate(gradient_sums, grads)
-        # Count whole votes, because a floating-point mean could fall just short of τ.
+        # Each domain's sign is a vote of ±1. Count whole votes, because a floating-point mean could
+        # fall just short of τ.
         min_votes = math.ceil(self.hp.tau * len(x) - 1e-9)
         for parameter, grad in gradient_sums.items():
             kept = sign_sums[parameter].abs_().ge_(min_votes)

@@ -2,7 +2,8 @@
 
 A *risk* is a mean loss over one domain's samples. A *run* trains one algorithm once. Its
 *checkpoint* holds all that is needed to resume it, and a *candidate* is the model at one of its
-steps, saved so that model selection can choose it.
+steps, saved so that model selection can choose it. The *featurizer* is the network that maps inputs
+to features, and the *head* maps those to logits.
 """
 
 from collections.abc import Iterable
@@ -35,9 +36,9 @@ class Task:
     """The sizes of a learning problem, which an algorithm needs to build its layers."""
 
     input_shape: tuple[int, ...]  # (channels, height, width) or (embedding width,)
-    n_features: int
-    n_classes: int
-    n_domains: int
+    n_features: int  # the width of the featurizer's output
+    n_classes: int  # the number of outputs, which is 1 in a regression
+    n_domains: int  # the number of source domains, which all appear in each batch
     n_steps: int = 5001  # the number of training steps
 
 
@@ -162,7 +163,10 @@ class Algorithm(nn.Module):
 
     @cached_property
     def _common_hyperparameters(self) -> hyperparameters.Hyperparameters:
-        """The hyperparameters that this base class applies."""
+        """The hyperparameters that all algorithms share, and that this base class applies.
+
+        One that a subclass declares again is at its default here, as the subclass must apply it.
+        """
         return hyperparameters.common_settings(self.hp)
 
     def make_optimizers(self) -> list[Optimizer]:
@@ -193,7 +197,10 @@ class Algorithm(nn.Module):
         return self.classify(self.domain_features(x))
 
     def adam(self, parameters: Iterable[Any], **changes: Any) -> Optimizer:
-        """Build Adam, or the optimiser that the hyperparameter `optimizer` names."""
+        """Build Adam, or the optimiser that the hyperparameter `optimizer` names.
+
+        `changes` are the optimiser's keyword arguments, and override `lr` and `weight_decay`.
+        """
         settings = {"lr": self.hp.lr, "weight_decay": self.hp.weight_decay, **changes}
         common = self._common_hyperparameters
         if common.head_lr:
@@ -214,7 +221,7 @@ class Algorithm(nn.Module):
     @staticmethod
     def descend(total: Tensor, *optimizers: Optimizer) -> None:
         """Take one gradient step on `total`, updating only these optimisers' parameters."""
-        gradients(total, trainable_parameters(*optimizers))
+        gradients(total, trainable_parameters(*optimizers))  # This sets each `.grad`.
         for optimizer in optimizers:
             optimizer.step()
 

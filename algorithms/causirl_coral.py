@@ -17,8 +17,12 @@ def _covariance(rows: Tensor) -> Tensor:
 
 class CausIRL_CORAL(CORAL):
     def penalty(self, features: Tensor) -> Tensor:
-        domains, batch, _ = features.shape
-        cuts = list(zip(features, torch.randint(batch, (domains,)).tolist(), strict=True))
+        """Return the distance between two random mixtures of features [domain, batch, feature].
+
+        `CORAL.loss` adds it to the risk (the mean loss), weighted by γ, which is `mmd_gamma`.
+        """
+        n_domains, batch_size, _ = features.shape
+        cuts = list(zip(features, torch.randint(batch_size, (n_domains,)).tolist(), strict=True))
         first = torch.cat([rows[:cut] for rows, cut in cuts])
         second = torch.cat([rows[cut:] for rows, cut in cuts])
         if min(len(first), len(second)) < 2:

@@ -23,17 +23,20 @@ def gradient_variances(features: Tensor, logits: Tensor, y: Tensor) -> Tensor:
     """
     errors = (logits.softmax(-1) - nn.functional.one_hot(y, logits.shape[-1])).mT
     inputs = nn.functional.pad(features, (0, 1), value=1.0)
-    batch = y.shape[1]
-    return errors.square() @ inputs.square() / batch - (errors @ inputs / batch).square()
+    batch_size = y.shape[1]
+    return errors.square() @ inputs.square() / batch_size - (errors @ inputs / batch_size).square()
 
 
 class Fishr(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes the default and the random search's distribution, here from 10¹ to 10⁴.
         lambda_: float = hyper(1000.0, log_uniform(1, 4))
+        # With unit="steps", the value is rescaled for a shorter or longer run.
         penalty_anneal_iters: int = hyper(1500, uniform(0, 5000), unit="steps")
-        ema: float = hyper(0.95, uniform(0.9, 0.99), high=0.9999)
+        ema: float = hyper(0.95, uniform(0.9, 0.99), high=0.9999)  # the moving average's decay
 
-    variances: Tensor  # Already divided by 1 − ema.
+    # The moving average of `gradient_variances`, already divided by 1 − ema.
+    variances: Tensor
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
@@ -42,6 +45,7 @@ class Fishr(Algorithm):
 
     @property
     def switch(self) -> Switch:
+        """The step at which the penalty's weight changes, and the weight before and after it."""
         return Switch(self.hp.penalty_anneal_iters, 0.0, self.hp.lambda_)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:

@@ -43,14 +43,17 @@ def parameter_groups_with_lr(
     given, chosen_set = list(parameters), set(chosen)
     groups = []
     for group in given if isinstance(given[0], dict) else [{"params": given}]:
-        members = list(group["params"])
-        groups.append(group | {"params": [p for p in members if p not in chosen_set]})
-        groups.append(group | {"params": [p for p in members if p in chosen_set], "lr": lr})
+        in_group = list(group["params"])
+        groups.append(group | {"params": [p for p in in_group if p not in chosen_set]})
+        groups.append(group | {"params": [p for p in in_group if p in chosen_set], "lr": lr})
     return [group for group in groups if group["params"]]
 
 
 def lr_multiplier(schedule: str, warmup: float, step: int, n_steps: int) -> float:
-    """Return the learning-rate multiplier at a step: a linear warm-up, and then the schedule."""
+    """Return the learning-rate multiplier at a step: a linear warm-up, and then the schedule.
+
+    `warmup` is the fraction of the `n_steps` steps that the warm-up takes.
+    """
     warmup_steps = round(warmup * n_steps)
     if step < warmup_steps:
         return (step + 1) / warmup_steps
@@ -61,25 +64,26 @@ def lr_multiplier(schedule: str, warmup: float, step: int, n_steps: int) -> floa
 def scale_lr_and_clip_gradients(lr_factor: float, max_norm: float) -> Iterator[None]:
     """Make every optimiser in the block clip its gradients and scale its learning rates.
 
-    The hooks are global, so that they reach optimisers created inside the block, as at a `Switch`.
-    Each optimiser's rates are restored after its step, so a checkpoint holds nothing of the
-    schedule.
+    A `max_norm` of 0 turns clipping off. The hooks are global, so that they reach optimisers
+    created inside the block, as when an algorithm restarts them because its penalty's weight
+    changes. Each optimiser's rates are restored after its step, so a checkpoint holds nothing of
+    the schedule.
     """
     if lr_factor == 1 and not max_norm:
         yield
         return
-    full_rates: list[list[float]] = []  # A stack, since one optimiser may wrap another.
+    unscaled_rates: list[list[float]] = []  # A stack, since one optimiser may wrap another.
 
     def before_step(optimizer: Optimizer, *_: Any) -> None:
-        full_rates.append([group["lr"] for group in optimizer.param_groups])
-        if len(full_rates) == 1:
+        unscaled_rates.append([group["lr"] for group in optimizer.param_groups])
+        if len(unscaled_rates) == 1:
             for group in optimizer.param_groups:
                 group["lr"] = group["lr"] * lr_factor
             if max_norm:
                 nn.utils.clip_grad_norm_(trainable_parameters(optimizer), max_norm)
 
     def after_step(optimizer: Optimizer, *_: Any) -> None:
-        for group, lr in zip(optimizer.param_groups, full_rates.pop(), strict=True):
+        for group, lr in zip(optimizer.param_groups, unscaled_rates.pop(), strict=True):
             group["lr"] = lr
 
     with (

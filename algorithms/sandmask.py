@@ -14,16 +14,21 @@ from algorithms.hyperparameters import hyper, log_uniform, uniform
 
 class SANDMask(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes the default, the random search's distribution, and `high`, an upper limit.
         tau: float = hyper(0.5, uniform(0, 1), high=1)
-        k: float = hyper(10.0, log_uniform(-3, 5))
+        k: float = hyper(10.0, log_uniform(-3, 5))  # The search draws from 10⁻³ to 10⁵.
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one step on a [domain, batch, ...] batch, and return the terms to log."""
         (optimizer,) = self.optimizers
-        domain_risks, grads = [], []
+        domain_risks, grads_by_domain = [], []
         for inputs, labels in zip(x, y, strict=True):
+            # A risk is a domain's mean loss.
             domain_risks.append(risk(self.predict(inputs), labels))
-            grads.append(gradients(domain_risks[-1], trainable_parameters(optimizer)))
-        masked = {p: self.masked_mean([each[p] for each in grads]) for p in grads[0]}
+            grads_by_domain.append(gradients(domain_risks[-1], trainable_parameters(optimizer)))
+        masked = {
+            p: self.masked_mean([each[p] for each in grads_by_domain]) for p in grads_by_domain[0]
+        }
         step_with_gradients(masked, optimizer)
         return {"loss": torch.stack(domain_risks).mean()}
 
@@ -36,6 +41,8 @@ class SANDMask(Algorithm):
             sign_sums.add_(grad.sign())
         for grad in grads:
             variance.add_((grad - mean).square_(), alpha=1 / max(len(grads) - 1, 1))
-        margin = sign_sums.abs_().div_(len(grads)).sub_(self.hp.tau).clamp_min_(0).mul_(self.hp.k)
-        weights = margin.div_(variance.clamp_min_(1e-30)).tanh_()
+        agreement = (
+            sign_sums.abs_().div_(len(grads)).sub_(self.hp.tau).clamp_min_(0).mul_(self.hp.k)
+        )
+        weights = agreement.div_(variance.clamp_min_(1e-30)).tanh_()
         return mean.mul_(weights).div_(weights.mean() + 1e-10)

@@ -1,4 +1,18 @@
-"""Computing the variation scores that criteria read from a candidate's snapshot of features."""
+"""Computing the variation scores that criteria read from a candidate's snapshot of features.
+
+V is estimated in two ways: "paper" uses one kernel bandwidth for all features, and "per-feature"
+gives each its own. Per-feature scores are stored under the key "SCORE/ESTIMATOR". These columns of
+the candidate table summarise them, by "paper" unless they say otherwise:
+
+- `v_mean` and `v_max` are the mean and the greatest V. `v_mean_per_feature` is by "per-feature".
+- `v_informative` is the mean V of the `n_informative` features whose I reaches the threshold.
+- `v_weighted` is the mean V, weighted by I.
+- `v_denoised` is the mean of V minus its *noise floor*, which is V with the domains shuffled.
+- `v_head` is the mean V of the logits, by "per-feature".
+- `dead_share` is the share of features that are constant, and `v_live` the mean V of the others.
+- `n_skipped_cells` counts the cells with fewer than `min_cell_size` samples.
+- `target_v_all` is the mean V over the sources and the target together, and is for analysis only.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +29,9 @@ if TYPE_CHECKING:
 
 # Raise this when a score changes or is added; stored snapshots are then scored again.
 SCORING_VERSION = 2
+# This maps a threshold of I to the column with the mean V of the features that reach it.
 V_BY_THRESHOLD = {x: f"v_informative_{x}" for x in (0.1, 0.2, 0.3, 0.4, 0.5)}
+# These columns are computed from stored per-feature scores, and need no snapshot.
 FEATURE_COLUMNS = ["dead_share", "v_live", *V_BY_THRESHOLD.values()]
 _ROWS_AT_ONCE = 4096
 _VARIATION_COLUMNS = (
@@ -28,7 +44,7 @@ _VARIATION_COLUMNS = (
 class ScoringSettings:
     min_cell_size: int = 5
     informative_threshold: float = 0.3
-    distance: str = "tv"
+    distance: str = "tv"  # between two distributions; "tv" is total variation
     layer: str = ""  # a layer to score in place of the final features
 
     def check(self) -> None:
@@ -79,8 +95,12 @@ def score_candidate(
     }
     sources = candidate.sources
     target = candidate.target
-    training = ~sources.is_validation
-    samples = (sources.features[training], sources.labels[training], sources.domains[training])
+    is_training = ~sources.is_validation
+    samples = (
+        sources.features[is_training],
+        sources.labels[is_training],
+        sources.domains[is_training],
+    )
     if not sources.features.shape[1]:
         return CandidateScores({**dict.fromkeys(_VARIATION_COLUMNS, np.nan), "n_features": 0}, {})
     if len(np.unique(samples[2])) < 2:
@@ -115,8 +135,8 @@ def score_candidate(
     # If the target's features overflow, skip only their analysis: the candidate stays eligible.
     if target is not None and np.isfinite(target.features).all():
         rows = ~target.is_validation
-        unseen = (target.features[rows], target.labels[rows], target.domains[rows])
-        features, labels, domains = map(np.concatenate, zip(samples, unseen, strict=True))
+        target_samples = (target.features[rows], target.labels[rows], target.domains[rows])
+        features, labels, domains = map(np.concatenate, zip(samples, target_samples, strict=True))
         for estimator in measured:
             per_feature[f"target_variation_all/{estimator}"] = estimators.variation_with_unseen(
                 features, labels, domains, [int(target.domains[0])], estimator, **options
@@ -135,8 +155,12 @@ def feature_columns(per_feature: Mapping[str, np.ndarray]) -> dict[str, float]:
     )
     # Only a constant feature has both zero variation and zero informativeness.
     is_dead = per_feature["variation/per-feature"] + per_feature["informativeness/per-feature"] == 0
-    kept = {"v_live": ~is_dead} | {name: informativeness >= x for x, name in V_BY_THRESHOLD.items()}
-    means = {name: variation[x].mean() if x.any() else np.nan for name, x in kept.items()}
+    features_by_column = {"v_live": ~is_dead} | {
+        name: informativeness >= x for x, name in V_BY_THRESHOLD.items()
+    }
+    means = {
+        name: variation[x].mean() if x.any() else np.nan for name, x in features_by_column.items()
+    }
     return {name: float(x) for name, x in {"dead_share": is_dead.mean(), **means}.items()}
 
 
@@ -154,6 +178,9 @@ def centred_logits(features: np.ndarray, head: np.ndarray) -> np.ndarray:
 
 
 def unscored_candidates(folder: RunFolder, key: str) -> list[str]:
-    """Return the names of a finished run's candidates that have no scores under this key."""
+    """Return the names of a finished run's candidates that have no scores under this key.
+
+    `key` identifies the scoring settings.
+    """
     names = [candidate["name"] for candidate in folder.read("metrics")["candidates"]]
     return [name for name in names if not folder.is_scored(key, name)]

@@ -1,4 +1,8 @@
-"""Compose a preset and the user's overrides into one checked config, with Hydra."""
+"""Compose a preset and the user's overrides into one checked config, with Hydra.
+
+A *preset* is a named YAML file of settings, such as `probe`, `table` or `paper`, which is the
+paper's fine-tuning experiment. An *override* is one KEY=VALUE argument.
+"""
 
 import re
 import sys
@@ -27,16 +31,20 @@ from sweeps.schema import SweepConfig, check_choice
 _PRESETS = Path(__file__).parent / "conf" / "preset"
 # Paths and domain names hold characters that are special to Hydra, so they bypass its grammar.
 _VERBATIM_KEYS = ("dataset", "data_dir", "out", "cache_dir", "weights", "preset")
-# A user may give these without the prefix "columns.".
+# The settings under "columns." say how to read a table or a manifest. A user may give these ones
+# without that prefix.
 KEYS_UNDER_COLUMNS = ("encoding", "task", "image_root")
-_KEYS_WITH_ALTERNATIVES = ("dataset", "backbone")
+_KEYS_WITH_A_STUDY_PER_VALUE = ("dataset", "backbone")
+# These take a list, whose brackets a user may leave out. `hidden` lists an MLP's layer widths.
 _LIST_KEYS = ("algorithms", "seeds", "averaging", "hidden")
+# These mappings take keys that the schema does not list, which Hydra adds only after "++".
 _OPEN_MAPPINGS = ("grid.", "hparams.", "default_hparams.", "launcher.sbatch.")
 
 ConfigStore.instance().store("schema", SweepConfig)
 
 
 def preset_files(config_dir: Path | None = None) -> dict[str, Path]:
+    """Return each preset's file by name, including the user's own in `config_dir`/preset."""
     folders = [_PRESETS, *([config_dir / "preset"] if config_dir else [])]
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
 
@@ -46,7 +54,7 @@ def overrides_by_study(overrides: Sequence[str]) -> list[list[str]]:
 
     def alternatives(override: str) -> list[str]:
         key, _, value = override.partition("=")
-        if key.lstrip("+") not in _KEYS_WITH_ALTERNATIVES or not re.fullmatch(r"\[.*]", value):
+        if key.lstrip("+") not in _KEYS_WITH_A_STUDY_PER_VALUE or not re.fullmatch(r"\[.*]", value):
             return [override]
         if user_path(value).exists():
             return [override]
@@ -64,8 +72,8 @@ def compose_config(
 
     `for_images` is the preset to use for images if the overrides name none.
     """
-    card = find_card(_sort_overrides(overrides)[0].get("dataset", ""))
-    verbatim, for_hydra = _sort_overrides([*(card.settings if card else ()), *overrides])
+    card = find_card(_split_overrides(overrides)[0].get("dataset", ""))
+    verbatim, for_hydra = _split_overrides([*(card.settings if card else ()), *overrides])
     preset = verbatim.pop("preset", "auto")
     if preset == "auto":
         provisional = _set_verbatim(_compose_with_hydra("probe", for_hydra, config_dir), verbatim)
@@ -91,14 +99,16 @@ def _set_verbatim(config: SweepConfig, verbatim: dict[str, Any]) -> SweepConfig:
 def changes_from_preset(config: SweepConfig, config_dir: Path | None = None) -> dict[str, Any]:
     """Return the protocol settings that differ from the preset's.
 
-    The backbone and weights are left out, as a study records them anyway, and so is `curve_every`.
+    The backbone and weights are left out, as a study records them anyway. So is `curve_every`, the
+    steps between the points of a training curve, which changes no weight.
     """
-    original = asdict(_compose_with_hydra(config.preset, [], config_dir).part(TrainingProtocol))
-    original["stratify"] = bool(original["stratify"])
+    # `part` takes the config's fields that belong to the given dataclass.
+    in_preset = asdict(_compose_with_hydra(config.preset, [], config_dir).part(TrainingProtocol))
+    in_preset["stratify"] = bool(in_preset["stratify"])
     return {
         key: value
         for key, value in asdict(config.part(TrainingProtocol)).items()
-        if value != original[key] and key not in ("backbone", "weights", "curve_every")
+        if value != in_preset[key] and key not in ("backbone", "weights", "curve_every")
     }
 
 
@@ -163,12 +173,12 @@ def _split_list(value: str) -> list[str]:
     return [_unquote(name.strip()) for name in names]
 
 
-def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+def _split_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """Split overrides into values that are set verbatim and those that Hydra parses."""
     verbatim: dict[str, Any] = {}
     for_hydra = []
     for override in overrides:
-        if override.startswith("~"):
+        if override.startswith("~"):  # This is Hydra's way to delete a key.
             for_hydra.append(override)
             continue
         key, equals, value = override.partition("=")
@@ -179,6 +189,7 @@ def _sort_overrides(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]
             key = f"columns.{key}"
         if key in ("targets", "sources", "plugins"):
             verbatim[key] = _split_list(value)
+        # `min_count` is a number, so Hydra parses it.
         elif key.startswith("columns.") and key != "columns.min_count":
             _check_key(key)
             is_list = isinstance(getattr(ColumnNames(), key.removeprefix("columns.")), list)

@@ -1,4 +1,10 @@
-"""Each algorithm's grid or random search, expanded into full sets of hyperparameters."""
+"""Each algorithm's grid or random search, expanded into full sets of hyperparameters.
+
+A grid is one *block* or a list of them. A block maps hyperparameters to lists of values, and gives
+every combination. It may also restrict the `seeds` and set `averaging`, which says how weights are
+averaged over training steps. A *draw* is the index of a setting in a random search, and draw 0 is
+the defaults.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -20,11 +26,11 @@ def expand_trials(config: SweepConfig) -> list[Trial]:
     ERM comes first, then one setting of each other algorithm, then further settings, and then
     further seeds.
     """
-    named = config.algorithms or list(config.grid) or ["ERM"]
+    requested_names = config.algorithms or list(config.grid) or ["ERM"]
     trials: list[Trial] = []
     error_prefix = ""
     try:
-        algorithms = list(dict.fromkeys(map(canonical_name, named)))
+        algorithms = list(dict.fromkeys(map(canonical_name, requested_names)))
         _check_names(config, algorithms)
         for algorithm in algorithms:
             error_prefix = f"{algorithm}: "
@@ -33,11 +39,11 @@ def expand_trials(config: SweepConfig) -> list[Trial]:
                 trials.append(learner.complete_trial(trial, config))
     except AlgorithmError as error:
         raise UserError(f"{error_prefix}{error}") from None
-    counters: dict[tuple[str, int], Iterator[int]] = defaultdict(count)
+    setting_counters: dict[tuple[str, int], Iterator[int]] = defaultdict(count)
     sort_keys = [
         (
             config.seeds.index(each.seed),
-            next(counters[each.algorithm, each.seed]),
+            next(setting_counters[each.algorithm, each.seed]),
             each.algorithm != "ERM",
         )
         for each in trials
@@ -62,7 +68,7 @@ def _check_names(config: SweepConfig, algorithms: list[str]) -> None:
     """Raise an error if `grid` names an unknown algorithm, or `hparams` an unknown key."""
     for key in config.grid:
         if _class_name(key) not in map(_class_name, algorithms):
-            canonical_name(key)
+            canonical_name(key)  # This raises AlgorithmError if no algorithm has the name.
     known = {name for each in algorithms for name in find_learner(each).hyperparameter_names(each)}
     for name in config.hparams.keys() - known:
         raise UserError(
@@ -87,16 +93,20 @@ def _grid_blocks(algorithm: str, config: SweepConfig) -> list[dict[str, list[Any
 def _trials_of(algorithm: str, config: SweepConfig) -> Iterator[Trial]:
     """Yield an algorithm's trials. Each holds only the hyperparameters that the grid sets."""
     is_random = config.search == "random"
-    for axes in [{}] if is_random else _grid_blocks(algorithm, config):
-        seeds = axes.pop("seeds", config.seeds)
-        averagings = axes.pop("averaging", config.averaging)
+    for block in [{}] if is_random else _grid_blocks(algorithm, config):
+        block_seeds = block.pop("seeds", config.seeds)
+        averagings = block.pop("averaging", config.averaging)
         draws = range(config.draws if is_random else 1)
         for seed, draw, averaging, *values in product(
-            config.seeds, draws, averagings, *axes.values()
+            config.seeds, draws, averagings, *block.values()
         ):
             check_choice("averaging", averaging, AVERAGINGS)
-            if seed in seeds:
-                cell = dict(zip(axes, values, strict=True))
+            if seed in block_seeds:
+                grid_hparams = dict(zip(block, values, strict=True))
                 yield Trial(
-                    algorithm=algorithm, hparams=cell, averaging=averaging, draw=draw, seed=seed
+                    algorithm=algorithm,
+                    hparams=grid_hparams,
+                    averaging=averaging,
+                    draw=draw,
+                    seed=seed,
                 )

@@ -48,11 +48,11 @@ class Sweep:
     config: SweepConfig
     dataset: Dataset
     feed: Feed
-    study: Study
+    study: Study  # the description that study.json stores
     folder: StudyFolder
-    plan: Plan
+    plan: Plan  # the stored list of runs, with the scoring settings and the command
     jobs: list[Job]
-    context: JobContext
+    context: JobContext  # the settings that all the jobs share
     warnings: list[str]  # in full; the study keeps only their first lines, which are safe to share
 
     def record(self) -> None:
@@ -76,7 +76,11 @@ def plan_sweep(
     config_dir: Path | None = None,
     is_for_deploying: bool = False,
 ) -> Sweep:
-    """Open and check the data, and return the study with its jobs. No run is written."""
+    """Open and check the data, and return the study with its jobs. No run is written.
+
+    `command` is the command line to record. With `is_for_deploying`, sources are left out in turn,
+    and further runs train on all of them.
+    """
     if not (trials := expand_trials(config)):
         raise UserError("This sweep has no runs: no block of its grid takes these seeds.")
     if config.tensorboard:
@@ -85,7 +89,7 @@ def plan_sweep(
     if config.launcher.name == "local":
         execution.threads = min(execution.threads, usable_cores())
     protocol = _resolve_protocol(config, execution.device)
-    weights = weights_key(protocol.weights)
+    weights_name = weights_key(protocol.weights)  # It is "pretrained", "random" or a file's hash.
     request = data_request(config)
     dataset = open_dataset(request)
     if dataset.texts:
@@ -94,19 +98,22 @@ def plan_sweep(
         )
 
         protocol = with_default_text_encoder(protocol, dataset)
+    # With `forwards`, the domains are periods of time, and a run trains only on earlier ones.
     protocol = replace(protocol, forwards=dataset.domains_are_periods)
     feed = build_feed(protocol, dataset, request.cache_dir)
     protocol.sources = source_names(config, dataset)
     protocol.stratify = is_stratified(config, dataset)
-    changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir)
-    changes = changes | {"sources": protocol.sources}
+    protocol_changes = changes_from_preset(replace(config, stratify=protocol.stratify), config_dir)
+    protocol_changes = protocol_changes | {"sources": protocol.sources}
     if not protocol.sources:
-        del changes["sources"]
-    held_out_sets = held_out_pairs(config, protocol.sources, dataset, is_for_deploying)
+        del protocol_changes["sources"]
+    held_out_domains = held_out_pairs(config, protocol.sources, dataset, is_for_deploying)
     warnings = [
         *dataset.warnings,
-        *check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_sets),
+        *check_splits(protocol, config.scoring.min_cell_size, dataset, trials, held_out_domains),
     ]
+    # One trial is checked for each algorithm and each setting of these hyperparameters, which
+    # freeze layers, add LoRA adapters, or train only the head at first.
     checked_hparams = (*RECIPES, "probe_steps")
     distinct_trials = {
         (trial.algorithm, *map(trial.hparams.get, checked_hparams)): trial for trial in trials
@@ -114,8 +121,8 @@ def plan_sweep(
     for trial in distinct_trials.values():
         find_learner(trial.algorithm).check(trial, feed)
 
-    groups = dataset.subgroups
-    find_metric(config.metric, groups, dataset.label_type)
+    subgroups = dataset.subgroups
+    find_metric(config.metric, subgroups, dataset.label_type)  # This refuses an unsuitable metric.
     study = Study(
         dataset=dataset.name,
         preset=config.preset,
@@ -123,29 +130,31 @@ def plan_sweep(
         domains=list(dataset.domains),
         short_names=list(dataset.short_names),
         classes=list(dataset.classes),
-        fingerprint=dataset.fingerprint,
-        weights=weights,
+        fingerprint=dataset.fingerprint,  # a hash of the data
+        weights=weights_name,
         search=config.search,
-        reported_split=config.reported_split,
-        protocol=changes,
-        protocol_key=digest(protocol.identity(weights)),
+        reported_split=config.reported_split,  # the part of the target that reports score
+        protocol=protocol_changes,
+        protocol_key=digest(protocol.identity(weights_name)),
         inputs=feed.kind,
-        variant=folder_key(protocol.backbone),
-        settings=protocol.identity(weights) | {"backbone": name_without_path(protocol.backbone)},
+        variant=folder_key(protocol.backbone),  # a hash of a local backbone's files, or ""
+        # `identity` gives the settings that enter a run's hash.
+        settings=protocol.identity(weights_name)
+        | {"backbone": name_without_path(protocol.backbone)},
         shows_images=dataset.is_public if config.thumbnails is None else config.thumbnails,
-        groups={column: digest(codes.tolist()) for column, codes in groups.items()},
+        groups={column: digest(codes.tolist()) for column, codes in subgroups.items()},
         warnings=[each.partition("\n")[0] for each in warnings],
     )
     study = _rename_if_inputs_differ(study, feed, _absolute_path(config.out))
     folder = StudyFolder.of(study, _absolute_path(config.out))
     runs = [
         replace(
-            RunConfig(**vars(trial), protocol=protocol, weights_key=weights),
+            RunConfig(**vars(trial), protocol=protocol, weights_key=weights_name),
             target=target,
             held_out=held_out,
         )
         for trial in trials
-        for target, held_out in held_out_sets
+        for target, held_out in held_out_domains
     ]
     jobs, planned = build_jobs(_with_source_hashes(runs, folder, dataset), folder, dataset)
     plan = Plan(planned, config.scoring.to_dict(), command)
@@ -171,6 +180,7 @@ def build_jobs(
         PlannedRun(
             **{field.name: getattr(run, field.name) for field in fields(Trial)},
             run=name,
+            # The slot is the part of the name that depends on neither the data nor the code.
             slot=run.slot(),
         )
         for name, run in named.items()
@@ -198,11 +208,11 @@ def _with_source_hashes(
     digests = {}
     for name in {run.algorithm for run in runs}:
         algorithm = find_object(name)
-        by_bytes = byte_digest(algorithm)
-        old_name = replace(runs[0], source_digest=by_bytes).name(dataset.fingerprint)
-        ending = old_name.rpartition("-")[2]
-        is_stored = by_bytes and any(folder.path.glob(f"runs/*-{ending}"))
-        digests[name] = by_bytes if is_stored else source_digest(algorithm)
+        digest_of_bytes = byte_digest(algorithm)
+        old_name = replace(runs[0], source_digest=digest_of_bytes).name(dataset.fingerprint)
+        name_suffix = old_name.rpartition("-")[2]
+        is_stored = digest_of_bytes and any(folder.path.glob(f"runs/*-{name_suffix}"))
+        digests[name] = digest_of_bytes if is_stored else source_digest(algorithm)
     return [replace(run, source_digest=digests[run.algorithm]) for run in runs]
 
 

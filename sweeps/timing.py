@@ -21,14 +21,15 @@ from sweeps.jobs import Job
 from sweeps.launchers.local import worker_devices
 from sweeps.planning import Sweep
 
-_VALUES_TO_TIME = 4 * 3 * 224**2  # in one batch on a CPU; a GPU needs eight times as many
+# A timed batch holds about this many numbers on a CPU. A GPU needs eight times as many.
+_INPUT_VALUES_TO_TIME = 4 * 3 * 224**2
 # A step's overhead on one server core: drawing a batch, and running the loss and the optimiser.
 _SECONDS_PER_STEP = 0.001
 # A candidate is stored, scored and reported; scoring passes over its features' values.
 _SECONDS_PER_CANDIDATE, _SECONDS_PER_VALUE = 0.04, 4e-8
 _SECONDS_TO_START_AND_REPORT = 10
 # A backward pass costs twice a forward one.
-_TRAINING_COST = 3
+_TRAIN_TO_EVAL_RATIO = 3
 _THREAD_SCALING = 0.85  # Speed grows as this power of the number of threads.
 # Building a frozen network and trying it takes seconds, so a command does it once for each.
 _embedding_seconds: dict[tuple[object, ...], float] = {}
@@ -40,9 +41,9 @@ class SweepTimeEstimate:
 
     seconds_by_run: dict[str, float]  # one worker's seconds, by the run's name
     basis: str  # what the estimate rests on, worded to end a sentence
-    n_parallel: int = 1
-    preparation_seconds: float = 0.0
-    seconds_per_prediction: float = 0.0
+    n_parallel: int = 1  # how many runs train at once
+    preparation_seconds: float = 0.0  # to start, to cache embeddings, and to report
+    seconds_per_prediction: float = 0.0  # for one new sample, including its embedding
 
     def training_seconds(self, jobs: Sequence[Job]) -> float:
         """Return the seconds that these jobs take to train, `n_parallel` at a time."""
@@ -65,15 +66,20 @@ def estimate_sweep_time(
 ) -> SweepTimeEstimate | None:
     """Estimate the run time from `images_per_second`, a timed step, or the finished runs.
 
+    `untrained` are the jobs still to run. With `will_predict`, a frozen backbone is timed even if
+    all the embeddings are cached, because new samples will need it.
+
     Return None if the jobs' device can't be timed from here and no run has finished.
     """
     config, device = sweep.config, sweep.context.execution.device
     if rate := config.images_per_second:
-        seconds_by_run = _seconds_by_run(sweep, untrained, 1 / rate, 1 / rate / _TRAINING_COST)
+        seconds_by_run = _seconds_by_run(
+            sweep, untrained, 1 / rate, 1 / rate / _TRAIN_TO_EVAL_RATIO
+        )
         return SweepTimeEstimate(
             seconds_by_run, f"at {rate:,g} images a second", config.workers or 1
         )
-    # A trial would hold a GPU that takes one process, and keep the workers off it.
+    # A GPU in exclusive mode takes one process, so timing it here would keep the workers off it.
     if device == "cpu" or (config.launcher.name == "local" and not is_exclusive_mode()):
         with suppress(RuntimeError):  # If the device is full or faulty, the runs will say so.
             return _estimate_by_timing(sweep, untrained, will_predict)
@@ -97,16 +103,17 @@ def _estimate_by_timing(sweep: Sweep, jobs: Sequence[Job], will_predict: bool) -
         execution.device,
         execution.threads,
     )
-    training = time_one_sample(trains=True)
-    evaluating = time_one_sample(trains=False)
-    frozen = _seconds_per_embedding(sweep) if needs.n_to_encode or will_predict else 0.0
+    seconds_to_train = time_one_sample(trains=True)
+    seconds_to_evaluate = time_one_sample(trains=False)
+    # `n_to_encode` counts the samples whose embeddings are not cached yet.
+    seconds_to_embed = _seconds_per_embedding(sweep) if needs.n_to_encode or will_predict else 0.0
     torch.cuda.empty_cache()
     return SweepTimeEstimate(
-        _seconds_by_run(sweep, jobs, training, evaluating, needs.backbone),
+        _seconds_by_run(sweep, jobs, seconds_to_train, seconds_to_evaluate, needs.backbone),
         f"on this machine ({device_name(execution.device)}), not counting downloads",
         len(worker_devices(sweep.config, execution)),
-        frozen * needs.n_to_encode + _SECONDS_TO_START_AND_REPORT,
-        frozen + evaluating,
+        seconds_to_embed * needs.n_to_encode + _SECONDS_TO_START_AND_REPORT,
+        seconds_to_embed + seconds_to_evaluate,
     )
 
 
@@ -119,19 +126,23 @@ def _seconds_by_run(
 ) -> dict[str, float]:
     """Return each run's estimated seconds, from the seconds to train on and evaluate a sample."""
     protocol, dataset = sweep.context.protocol, sweep.dataset
-    cells = np.bincount(dataset.domain_ids * len(dataset.classes) + dataset.labels)
-    # A source's training samples past the limit are not evaluated, and most domains are sources.
-    skipped = np.maximum((1 - VALIDATION_SHARE) * cells - (protocol.max_cell_size or np.inf), 0)
-    n_evaluated = len(dataset) - float(skipped.sum()) * (1 - 1 / len(dataset.domains))
+    cell_sizes = np.bincount(dataset.domain_ids * len(dataset.classes) + dataset.labels)
+    # A source's training samples past `max_cell_size` in a cell are not evaluated, and most
+    # domains are sources.
+    n_skipped = np.maximum(
+        (1 - VALIDATION_SHARE) * cell_sizes - (protocol.max_cell_size or np.inf), 0
+    )
+    n_evaluated = len(dataset) - float(n_skipped.sum()) * (1 - 1 / len(dataset.domains))
     per_sample = evaluating + _SECONDS_PER_VALUE * (backbone.n_features if backbone else 0)
     evaluation_seconds = (per_sample * n_evaluated + _SECONDS_PER_CANDIDATE) * len(
         protocol.candidate_steps()
     )
 
     def seconds(run: RunConfig) -> float:
-        batch = run.hparams.get("batch_size", 1) * len(run.sources(dataset.short_names))
-        step = training * (batch or len(dataset)) + _SECONDS_PER_STEP
-        return protocol.steps * step + evaluation_seconds
+        samples_per_step = run.hparams.get("batch_size", 1) * len(run.sources(dataset.short_names))
+        # A batch size of 0 means full batches.
+        step_seconds = training * (samples_per_step or len(dataset)) + _SECONDS_PER_STEP
+        return protocol.steps * step_seconds + evaluation_seconds
 
     return {job.folder.name: seconds(job.config) for job in jobs}
 
@@ -148,7 +159,7 @@ def _seconds_per_sample(
 
     A CPU is timed on one thread by process time, so other programs' load does not count.
     """
-    values = _VALUES_TO_TIME * (8 if device.startswith("cuda") else 1)
+    values = _INPUT_VALUES_TO_TIME * (8 if device.startswith("cuda") else 1)
     batch = torch.randn(min(max(values // math.prod(shape), 1), 96), *shape, device=device)
     network = Featurizer(backbone.network, 0, precision == "bf16").eval()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

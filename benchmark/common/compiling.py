@@ -6,6 +6,8 @@ from typing import Any
 import numba
 
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+# The "numpy" error model lets a division by zero give infinity or NaN. The fastmath flags allow
+# regrouping ("reassoc"), fused multiply-adds ("contract") and ignoring the sign of zero ("nsz").
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 

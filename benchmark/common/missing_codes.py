@@ -9,6 +9,7 @@ _USUAL_CODE = re.compile(r"-?(9{2,}(\.9+)?|8{3,}|7{3,}|32767|32768|65535|.*e\+[2
 
 
 def looks_like_code(value: float) -> bool:
+    """Return whether a number is one that commonly stands for a missing value."""
     return bool(_USUAL_CODE.fullmatch(f"{value:.7g}"))
 
 
@@ -18,14 +19,14 @@ def find_missing_codes(values: np.ndarray) -> list[float]:
     A code lies apart if its distance from them exceeds their whole range, or if it is negative and
     none of them is.
     """
-    known = values[~np.isnan(values)]
-    if not len(known) or not any(map(looks_like_code, (known.min(), known.max()))):
+    not_nan = values[~np.isnan(values)]
+    if not len(not_nan) or not any(map(looks_like_code, (not_nan.min(), not_nan.max()))):
         return []
-    distinct = np.unique(known).tolist()
-    ordinary = [value for value in distinct if not looks_like_code(value)]
-    if len(ordinary) < 2:
+    distinct = np.unique(not_nan).tolist()
+    measurements = [value for value in distinct if not looks_like_code(value)]
+    if len(measurements) < 2:
         return []
-    low, high = ordinary[0], ordinary[-1]
-    lowest = 0 if low >= 0 else low - (high - low)
-    highest = high + (high - low)
-    return [value for value in distinct if not lowest <= value <= highest]
+    low, high = measurements[0], measurements[-1]
+    lowest_plausible = 0 if low >= 0 else low - (high - low)
+    highest_plausible = high + (high - low)
+    return [value for value in distinct if not lowest_plausible <= value <= highest_plausible]

@@ -1,7 +1,8 @@
 """The base classes through which a sweep plans, caches and batches any kind of input.
 
 The *protocol* holds the training settings that all runs of a sweep share. A *learner* is the
-network or scikit-learn estimator that a run trains.
+network or scikit-learn estimator that a run trains. The *frozen network* is a pretrained one that
+embeds each image or text once, into a cache. `Stored` is a part of a run's or a model's JSON files.
 """
 
 from abc import ABC, abstractmethod
@@ -43,9 +44,11 @@ class LoadedInputs:
         """Hold `values`, which have the channels last, on the GPU if they are small enough."""
         self.values = torch.from_numpy(values)
         self.device = device
-        self.weights_id = weights_id  # of the frozen network that computed the values, if one did
+        # This is the hub id or file hash of the frozen network that computed the values, if any.
+        self.weights_id = weights_id
         self.shape = (values.shape[-1], *values.shape[1:-1])  # of one input, as a network takes it
-        self.config_entries: dict[str, Any] = {}  # A run stores these, and an export reads them.
+        # These describe the preprocessing. A run adds them to its config.json, for an export.
+        self.config_entries: dict[str, Any] = {}
         if device.startswith("cuda"):
             gpu_bytes = torch.cuda.get_device_properties(device).total_memory
             if values.nbytes < _MAX_SHARE_OF_GPU * gpu_bytes:
@@ -77,7 +80,7 @@ class Feed(ABC):
     A feed estimates resources, fills caches, loads the inputs and builds the network to train.
     """
 
-    kind: ClassVar[str]  # the name of the kind of input, which is stored with a sweep's results
+    kind: ClassVar[str]  # "pixels", "embeddings", "rows" or "texts"; a study stores it
     is_vector: ClassVar[bool] = True  # A learner sees a flat vector, which makes a run small.
 
     def __init__(self, protocol: TrainingProtocol, dataset: Dataset, cache_dir: Path) -> None:
@@ -93,7 +96,11 @@ class Feed(ABC):
 
     @abstractmethod
     def difference_from_stored(self, config: Stored, environment: Stored) -> str:
-        """Return how these inputs differ from a stored run's of the same name, or ""."""
+        """Return how these inputs differ from a stored run's of the same name, or "".
+
+        The arguments are that run's config.json and environment.json. The result is a short tag,
+        such as "pooling", which gives the new study another name.
+        """
 
     def dummy_frozen_network(self) -> Backbone | None:
         """Return a network as large as the frozen one, or None if nothing is frozen."""
@@ -114,12 +121,18 @@ class Feed(ABC):
 
     @staticmethod
     def build_backbone(protocol: TrainingProtocol, input_shape: Sequence[int]) -> Backbone:
-        """Build the network to train, with its initial weights."""
+        """Build the network to train, with its initial weights.
+
+        By default it is a random MLP, whose layers have the widths in `protocol.hidden`.
+        """
         return build_backbone("mlp", "random", input_shape, protocol.hidden)
 
     @staticmethod
     def build_empty_backbone(
         protocol: TrainingProtocol, description: Stored, tensor_names: Iterable[str]
     ) -> Backbone:
-        """Build a stored model's network, to load the named tensors into. It fetches nothing."""
+        """Build a stored model's network, to load the named tensors into. It fetches nothing.
+
+        `description` is the model's stored description. Its "task" holds the problem's sizes.
+        """
         return build_backbone("mlp", "random", description["task"]["input_shape"], protocol.hidden)

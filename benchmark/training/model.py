@@ -20,7 +20,10 @@ from benchmark.training.recipes import apply_recipes
 
 
 class Featurizer(FrozenStatistics):
-    """A backbone and dropout. Only the backbone runs in bf16; losses and penalties don't."""
+    """A backbone and dropout. Only the backbone runs in bf16; losses and penalties don't.
+
+    With `freeze_bn`, the base class keeps batch-norm layers in evaluation mode during training.
+    """
 
     def __init__(
         self, network: nn.Module, dropout: float, bf16: bool, freeze_bn: bool = True
@@ -29,14 +32,16 @@ class Featurizer(FrozenStatistics):
         self.network = network
         self.dropout = dropout
         self.bf16 = bf16
-        self.untrained: set[str] = set()  # the network's parameters that a recipe froze
+        self.untrained: set[str] = set()  # the parameters' names that `apply_recipes` froze
 
     @cached_property
     def stages(self) -> list[Stage]:
+        """The network's main parts, at most four, whose feature maps some algorithms read."""
         return find_stages(self.network)
 
     @cached_property
     def stem(self) -> list[Stage]:
+        """The layers before the first stage, as a list of one stage; empty if there are none."""
         return find_stem(self.network)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -53,17 +58,22 @@ class Featurizer(FrozenStatistics):
 
 
 def build_algorithm(config: RunConfig, backbone: Backbone, task: Task, device: str) -> Algorithm:
+    """Build the run's algorithm on this backbone. `task` holds the sizes of the problem."""
     algorithm_class = find_algorithm(config.algorithm)
     hp = algorithm_class.Hyperparameters.from_dict(config.hparams)
     bf16 = config.protocol.precision == "bf16"
     if config.protocol.fold_batch_norm:
-        fold_for_training(backbone.network)
+        fold_for_training(backbone.network)  # This merges each batch norm into its convolution.
+    # `resnet_dropout` is DomainBed's name for the dropout on any backbone's features.
+    # `common_settings` gives the hyperparameters that all algorithms share.
     featurizer = Featurizer(
         backbone.network, hp.resnet_dropout, bf16, common_settings(hp).freeze_bn
     )
+    # The recipes freeze early layers or add LoRA adapters, as the hyperparameters ask.
     featurizer.untrained = apply_recipes(backbone.network, common_settings(hp))
     for norm in featurizer.norms():
         norm.eval()  # So that it shows which ones the algorithm puts in training mode.
     algorithm = algorithm_class(featurizer, replace(task, n_steps=config.protocol.steps), hp)
+    # A batch norm that the algorithm's constructor put in training mode now stays in it.
     preserve_constructor_changes(algorithm)
     return algorithm.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

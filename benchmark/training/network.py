@@ -1,4 +1,9 @@
-"""Train a network with an algorithm: its batches, its updates and its weight average."""
+"""Train a network with an algorithm: its batches, its updates and its weight average.
+
+A *draw* is the index of a setting in a random search, and draw 0 is the defaults. `RECIPES` names
+the hyperparameters that train only a part of a backbone, by freezing layers or adding LoRA
+adapters. `Stored` is the content of a run's or a model's JSON file.
+"""
 
 import warnings
 from collections.abc import Collection
@@ -55,6 +60,7 @@ class NetworkLearner(Learner):
         seed_generators(seed_hash(config.training_seed, config.draw, "backbone"), device)
         self.backbone = feed.build_backbone(protocol, inputs.shape)
         inputs.normalise_for(self.backbone)
+        # This says where the initial weights came from: a hub's id, a file's hash, or "random".
         self.weights_id = inputs.weights_id or self.backbone.weights_id
         # Seed again, because a cached backbone uses no random numbers.
         seed_generators(seed_hash(config.training_seed, config.draw, "head"), device)
@@ -68,7 +74,8 @@ class NetworkLearner(Learner):
             self.training_rows, size, config.training_seed, config.draw, labels
         )
         self.averager = self._make_averager()
-        # Only a hub's weights can be fetched again from what a run records.
+        # Only a hub's weights can be fetched again from what a run records. If the inputs are
+        # vectors, the network is a small MLP that has no such weights.
         can_be_fetched = protocol.weights == "pretrained" and not feed.is_vector
         self._unstored_names = untrained_names(self.model) if can_be_fetched else set()
         self._checksum_of_unstored = (
@@ -77,6 +84,7 @@ class NetworkLearner(Learner):
 
     @staticmethod
     def accepts(found: Any) -> bool:
+        """Return whether `found`, the object that a trial's algorithm names, is an `Algorithm`."""
         return is_algorithm(found)
 
     @staticmethod
@@ -89,6 +97,10 @@ class NetworkLearner(Learner):
 
         Later sources override earlier ones: the default or the random draw, the preset's default,
         the grid, and `hparams`.
+
+        A spec's `follows` names the hyperparameter that it copies, and `search` is its distribution
+        in a random search. Its `unit` is "rate" for a learning rate, which `rate_scale` multiplies,
+        and "steps" for a number of steps, which is scaled to the run's length.
         """
         hp_class = find_algorithm(trial.algorithm).Hyperparameters
         draw = trial.draw
@@ -111,6 +123,7 @@ class NetworkLearner(Learner):
 
     @staticmethod
     def check(trial: Trial, feed: Feed) -> None:
+        """Raise UserError, before any run starts, if the trial can't train on this feed."""
         dataset = feed.dataset
         if feed.protocol.fold_batch_norm:
             fold_for_training(feed.resource_needs().backbone.network)
@@ -124,7 +137,7 @@ class NetworkLearner(Learner):
                 f"{trial.algorithm} needs classes, and the label is a number. "
                 f"Choose from {regressors}."
             )
-        if hp.probe_steps >= feed.protocol.steps:
+        if hp.probe_steps >= feed.protocol.steps:  # These first steps train only the head.
             raise UserError(
                 f"probe_steps={hp.probe_steps} leaves no steps to fine-tune. Set fewer."
             )
@@ -135,6 +148,7 @@ class NetworkLearner(Learner):
         needs = feed.resource_needs()
         task = Task(needs.input_shape, needs.backbone.n_features, len(dataset.classes), 1)
         try:
+            # This raises AlgorithmError unless each of the backbone's stages gives a feature map.
             stage_widths(Featurizer(needs.backbone.network, 0, bf16=False), task)
         except AlgorithmError as error:
             frozen = " with frozen=true" if feed.protocol.frozen else ""
@@ -144,6 +158,7 @@ class NetworkLearner(Learner):
 
     @staticmethod
     def restore(description: Stored, weights: Arrays, device: str, may_import: bool) -> Any:
+        """Rebuild an exported algorithm. `may_import` allows importing a user's own class."""
         config, task = RunConfig.from_dict(description["config"]), _task(description)
         _check_algorithm(config, may_import)
         feed = feed_class(config.protocol)
@@ -161,7 +176,7 @@ class NetworkLearner(Learner):
         settings = _common_settings(config)
         used = [name for name in RECIPES if getattr(settings, name)]
         feed = feed_class(config.protocol)
-        if UNTRAINED in weights:
+        if UNTRAINED in weights:  # This key means that frozen, pretrained tensors were left out.
             backbone = feed.build_backbone(config.protocol, task.input_shape)
         else:
             architecture = architecture_of(config.protocol.backbone, weights_id)
@@ -174,6 +189,12 @@ class NetworkLearner(Learner):
         return {**stored, "hparams": hparams}, stored_weights(algorithm)
 
     def _make_averager(self) -> Averager:
+        """Return what averages the weights over steps. The plain `Averager` averages nothing.
+
+        "sma" is a simple moving average, which starts after the share `sma_start` of the steps.
+        "swad" averages over the steps where the validation loss is low, and measures that loss
+        about `swad_measurements` times.
+        """
         protocol = self.config.protocol
         if self.config.averaging == "sma":
             return MovingAverage(self.model, int(protocol.sma_start * protocol.steps))
@@ -187,6 +208,7 @@ class NetworkLearner(Learner):
         seed_generators(batch.torch_seed, device)
         x = self.inputs.batch(batch.rows.ravel(), batch.random)
         x = x.view(*batch.rows.shape, *x.shape[1:])
+        # `targets` are the labels, standardised if they are numbers.
         y = to_device(self.targets[batch.rows], device)
         terms = self.model.scheduled_update(x, y, step)
         needs_loss = self.averager.needs_loss(step)
@@ -202,6 +224,7 @@ class NetworkLearner(Learner):
         return head.weight.detach().cpu().numpy().copy(), head.bias.detach().cpu().numpy()
 
     def as_candidate(self) -> AbstractContextManager:
+        """Return a context in which the model has its averaged weights, if the run averages."""
         return self.averager.use_averaged_weights()
 
     def state_dict(self) -> dict[str, Any]:
@@ -229,6 +252,7 @@ class NetworkLearner(Learner):
 
 
 def _common_settings(trial: Trial) -> Any:
+    """Return the trial's values of the hyperparameters that all algorithms share."""
     return common_settings(find_algorithm(trial.algorithm).Hyperparameters.from_dict(trial.hparams))
 
 
@@ -237,7 +261,10 @@ def _task(stored: Stored) -> Task:
 
 
 def _scaled_step(step: float, tuning: TuningSettings) -> float:
-    """Scale a step to the same share of a shorter or longer run, never from above 0 to 0."""
+    """Scale a step to the same share of a shorter or longer run, never from above 0 to 0.
+
+    `step` is meant for a run of `tuning.schedule_steps` steps, and the run has `tuning.steps`.
+    """
     if tuning.steps == tuning.schedule_steps:
         return step
     scaled = step * (tuning.steps - 1) // max(tuning.schedule_steps - 1, 1)
@@ -257,6 +284,7 @@ def _check_algorithm(config: RunConfig, import_algorithm: bool) -> None:
             "trust it, pass --import-algorithm (in Python, import_algorithm=True)."
         )
     algorithm = find_algorithm(name)
+    # Older runs recorded a hash of the source's bytes, and newer ones a hash of its code alone.
     if config.source_digest not in (source_digest(algorithm), byte_digest(algorithm)):
         warnings.warn(
             f"The source of '{name}' has changed since training, so predictions may differ.",

@@ -1,4 +1,9 @@
-"""Store and load a network's tensors. A run does not store frozen, pretrained ones."""
+"""Store and load a network's tensors. A run does not store frozen, pretrained ones.
+
+A *recipe* is a hyperparameter that trains only a part of a backbone: `frozen_stages`,
+`frozen_blocks` or `lora_rank`. A tensor's *stored name* is its key in the state dict, except that a
+Hugging Face model's tensors take the names that its checkpoints use.
+"""
 
 import zlib
 from collections.abc import Mapping
@@ -13,7 +18,7 @@ from benchmark.common.errors import UserError
 from benchmark.training.model import Featurizer
 
 Arrays = Mapping[str, np.ndarray]
-# In place of the tensors that are left out, a checksum of them.
+# This key of the stored arrays holds a checksum of the frozen tensors that were left out.
 UNTRAINED = "untrained"
 
 
@@ -34,6 +39,7 @@ def untrained_names(algorithm: nn.Module) -> set[str]:
 
 def checksum(algorithm: Algorithm) -> np.ndarray:
     """Return a checksum of the frozen tensors that ignores their names and order."""
+    # `candidate_state` is the part of the state dict that prediction needs.
     state = algorithm.candidate_state()
     frozen = state_dict_to_store(
         algorithm, {x: state[x] for x in untrained_names(algorithm) & state.keys()}
@@ -59,7 +65,9 @@ def load_weights(module: nn.Module, arrays: Arrays) -> None:
     If the arrays leave out frozen tensors, the module must already have its pretrained weights.
     """
     state: dict[str, Tensor] = module.state_dict()
-    ignored = (UNTRAINED, *getattr(module, "training_only", ()))  # Format 2 may have the latter.
+    # `training_only` names the attributes that prediction never reads. Version 2 of the storage
+    # format may hold their tensors.
+    ignored = (UNTRAINED, *getattr(module, "training_only", ()))
     if isinstance(module, Algorithm) and UNTRAINED in arrays:
         if checksum(module) != arrays[UNTRAINED]:
             raise UserError(
@@ -67,13 +75,15 @@ def load_weights(module: nn.Module, arrays: Arrays) -> None:
                 "those that its environment.json names."
             )
         arrays = {**stored_weights(module), **arrays}
-    stored = module.candidate_state() if isinstance(module, Algorithm) else state
-    needed = {name: tuple(value.shape) for name, value in stored.items() if torch.is_tensor(value)}
+    expected_state = module.candidate_state() if isinstance(module, Algorithm) else state
+    needed_shapes = {
+        name: tuple(value.shape) for name, value in expected_state.items() if torch.is_tensor(value)
+    }
     tensors = to_module_names(
         module, {x: torch.tensor(arrays[x]) for x in arrays if x.partition(".")[0] not in ignored}
     )
-    given = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-    if mismatched := sorted(dict(needed.items() ^ given.items())):
+    given_shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    if mismatched := sorted(dict(needed_shapes.items() ^ given_shapes.items())):
         raise UserError(
             f"The weights don't fit the network as it is built here: {len(mismatched)} tensor(s) "
             f"differ, such as {mismatched[0]}. Use the versions that model.json lists."

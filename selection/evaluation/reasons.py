@@ -1,4 +1,10 @@
-"""Analysis of why the paper's criterion picks what it does. Much of it reads target labels."""
+"""Analysis of why the paper's criterion picks what it does. Much of it reads target labels.
+
+These columns describe a candidate: `v_mean` is its features' mean variation V, `dead_share` is the
+share of features that are constant on the sources, and `v_live` is the mean V of the others. Here,
+`target` is its score on the target. A *gain* is a difference of such scores, signed so that more is
+better.
+"""
 
 import json
 from collections import Counter
@@ -26,7 +32,7 @@ class AlgorithmStatistics:
     algorithm: str
     picks: dict[str, int]  # by method: the (seed, target) pools where it takes this algorithm
     means: dict[str, float]  # of v_mean, v_live, dead_share and `target`
-    deviations: dict[str, float]
+    deviations: dict[str, float]  # the standard deviations of the same columns
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,9 @@ class PickAnalysis:
     """How the algorithms differ, and how much of the criterion's gain comes from choosing one."""
 
     n_pools: int
-    profiles: list[AlgorithmStatistics]
-    between: dict[str, float]  # the share of a pool's variance that lies between algorithms
+    profiles: list[AlgorithmStatistics]  # one for each algorithm
+    # For v_mean and `target`: the share of a pool's variance that lies between algorithms.
+    between: dict[str, float]
     favoured: str  # the algorithm that the criterion picks most often
     # The criterion's gain over Val when Val may pick only that algorithm.
     over_val_within_favoured: Estimate | None
@@ -45,7 +52,7 @@ class PickAnalysis:
 
 def analyse_picks(evaluation: Evaluation) -> PickAnalysis | None:
     """Analyse the criterion's picks by algorithm. Return None unless there are several."""
-    pools = evaluation.seed_pools
+    pools = evaluation.seed_pools  # There is one for each (target, seed) pair.
     if _OURS not in evaluation.methods or not pools:
         return None
     rows = pd.concat(
@@ -69,11 +76,13 @@ def analyse_picks(evaluation: Evaluation) -> PickAnalysis | None:
             for name in evaluation.outcome(method, *pool).members.pool["algorithm"]
         )
         for method in evaluation.picking_methods
+        # PAPER_CRITERIA are Val, and the paper's criterion with each way to summarise V.
         if method.name in PAPER_CRITERIA or is_user_defined(method.name)
     }
-    cells = rows.groupby(["algorithm", "pool"])
+    by_algorithm_and_pool = rows.groupby(["algorithm", "pool"])
     means, deviations = (
-        statistic.groupby("algorithm").mean() for statistic in (cells.mean(), cells.std())
+        statistic.groupby("algorithm").mean()
+        for statistic in (by_algorithm_and_pool.mean(), by_algorithm_and_pool.std())
     )
     profiles = [
         AlgorithmStatistics(
@@ -92,6 +101,7 @@ def analyse_picks(evaluation: Evaluation) -> PickAnalysis | None:
     favoured, _ = picks[OURS].most_common(1)[0]
     favoured_only = evaluation.restrict(lambda pool: pool.where(pool["algorithm"] == favoured))
     gain_over_favoured = None
+    # `sites` are the targets that have candidates. The algorithm must cover every target and seed.
     if (favoured_only.sites, favoured_only.seeds) == (evaluation.sites, evaluation.seeds):
         gain_over_favoured = estimate_over_seeds(
             evaluation.metric.sign * (evaluation.scores(_OURS) - favoured_only.scores(VAL))
@@ -117,13 +127,14 @@ def gain_of_paper_criterion(evaluation: Evaluation) -> Estimate | None:
 
 
 def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
-    """Return the evaluation without CORAL at γ = 10, which the authors' grid may have lacked.
+    """Return the evaluation without CORAL at γ = 10, which the paper's authors may not have run.
 
     Return None if the study has no such runs or no others, or if it lacks the paper's criterion.
     """
 
     @cache
     def is_strongest(algorithm: str, hparams: str) -> bool:
+        # `mmd_gamma` is γ, the weight of CORAL's penalty.
         return algorithm == "CORAL" and json.loads(hparams).get("mmd_gamma") == 10
 
     def narrow(pool: Pool) -> Pool:
@@ -135,7 +146,11 @@ def without_strongest_coral(evaluation: Evaluation) -> Evaluation | None:
 
 
 def threshold_curve(evaluation: Evaluation) -> list[Curve]:
-    """Return the results of `variation-informative` at each informativeness threshold."""
+    """Return the results of `variation-informative` at each informativeness threshold.
+
+    That criterion averages V over the features whose informativeness reaches the threshold. The
+    list has one curve, or none if the evaluation can't use the criterion.
+    """
     name = "variation-informative"
     label = find_method(name).label
     points = []

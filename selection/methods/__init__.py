@@ -1,4 +1,9 @@
-"""Selection methods: one best candidate, an ensemble or a weight soup, optionally adapted."""
+"""Selection methods: one best candidate, an ensemble or a weight soup, optionally adapted.
+
+`ENSEMBLE`, `BLEND` and `ADAPTED` are methods' names. `PLAIN_ENSEMBLE` and `PLAIN_BLEND` are the
+methods that do not adapt, and `ENSEMBLES` and `SOUPS` hold methods by name. A *derived* model is a
+soup, since it is made from other runs' weights.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -48,8 +53,10 @@ def all_methods() -> dict[str, Method]:
 
     If a user's criterion has the name of a soup or an ensemble, the criterion wins.
     """
-    picks = {name: Method(**vars(criterion)) for name, criterion in CRITERIA.items()}
-    return picks | {name: x for name, x in (SOUPS | ENSEMBLES).items() if name not in picks}
+    single_pick_methods = {name: Method(**vars(criterion)) for name, criterion in CRITERIA.items()}
+    return single_pick_methods | {
+        name: x for name, x in (SOUPS | ENSEMBLES).items() if name not in single_pick_methods
+    }
 
 
 def find_method(name: str) -> Method:
@@ -63,16 +70,19 @@ def register_method(
 
     The function takes a pool, as a criterion does, and returns a weight for each row. The rows with
     the largest weights are the members, and a row of weight 0 never is one. With `adapts`, each
-    member is adapted to the target's inputs.
+    member is adapted to the target's inputs. `columns` names the columns of the candidate table
+    that the function needs.
     """
     check_plugin_name(name, [*CRITERIA, *_BUILT_IN_NAMES], "method")
 
     def add(rule: Rule) -> Rule:
         criterion = user_criterion(name, rule, columns)
-        access: Access = "inputs" if adapts else "none"
+        access: Access = "inputs" if adapts else "none"  # what it may read of the target
+        # Needing this column restricts the method to studies that store predictions.
         criterion = replace(
             criterion, columns=(*criterion.columns, WHY_NO_PREDICTIONS_COLUMN), access=access
         )
+        # `weigh` turns scores into weights, and here the scores are the weights already.
         ENSEMBLES[name] = Ensemble(**vars(criterion), weigh=np.asarray)
         return rule
 

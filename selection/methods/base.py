@@ -16,12 +16,17 @@ class Members:
 
     pool: Pool
     weights: np.ndarray  # They sum to 1.
-    choice: Choice
+    choice: Choice  # the scores and the ranking of the whole pool that they were chosen from
 
 
 @dataclass(frozen=True)
 class Method(Criterion):
-    """A selection method. This base class uses only the candidate with the best score."""
+    """A selection method. This base class uses only the candidate with the best score.
+
+    It inherits these fields from `Criterion`. `columns` are the columns of the candidate table that
+    it needs, and `variation_column` is the one that holds its V, if any. `access` is what it may
+    read of the target: "none", "inputs" or "labels".
+    """
 
     is_minor_variant: bool = False  # A one-screen summary leaves such a method out.
 
@@ -29,13 +34,16 @@ class Method(Criterion):
 
     @property
     def adapts(self) -> bool:
+        """Whether it fits the model to the target's unlabelled inputs."""
         return self.access == "inputs"
 
     @property
     def requirement(self) -> str:
         """A clause that says what a study needs before this method can be used."""
+        # This column is the accuracy of matching runs on a source that they left out.
         if LEAVE_ONE_OUT_COLUMN in self.columns:
             return "it needs a sweep that also holds out each pair of domains"
+        # A method lists this column if it reads the candidates' stored predictions.
         if WHY_NO_PREDICTIONS_COLUMN in self.columns:
             return (
                 "it needs predictions, which a shiftbed sweep stores, and is not given by algorithm"
@@ -53,7 +61,7 @@ class Method(Criterion):
         """Return the pool that the method chooses from, or None if the study has no such pool.
 
         `candidates` are one target's trained checkpoints. `derived` holds all the models that the
-        study made from other runs' weights.
+        study made from other runs' weights, which are its soups.
         """
         return candidates
 

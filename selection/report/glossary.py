@@ -1,4 +1,7 @@
-"""Definitions of a table's headings, shown beside the table that uses them."""
+"""Definitions of a table's headings, shown beside the table that uses them.
+
+A *rule* is a report's word for a selection method.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +11,8 @@ from selection.report.blocks import Block, Table
 from selection.report.naming import full_domain_name
 
 VARIATION = "how much the features' distributions differ between the source domains, from 0 to 1"
-_COLUMNS = {
+_DEFINITION_BY_HEADING = {
+    # This heading is short for the increase in accuracy.
     "acc inc": "the gain of the row's avg over Val's",
     "Within seeds": "the mean over targets and seeds, with a pick from each seed's own runs",
     "95% interval": "where that gain lies, given the noise between seeds",
@@ -37,14 +41,17 @@ def with_definitions(blocks: Iterable[Block], evaluation: Evaluation) -> list[Bl
 
 def terms_of(table: Table, evaluation: Evaluation) -> dict[str, str]:
     """Return a definition of each rule, column and abbreviated domain that the table shows."""
-    rules = {each.label: each for each in evaluation.methods}
-    names = [row[0] for row in table.rows] if table.header[0] == "Rule" else []
-    used = [rules[name] for name in dict.fromkeys(names) if name in rules]
-    terms = {each.label: each.meaning for each in used}
-    baseline = evaluation.table.study.label_type.baseline_name
-    if baseline in names:
-        terms[baseline] = f"always predicting the sources' {baseline.lower()}"
-    if used and evaluation.metric.is_of_numbers:
+    method_by_label = {each.label: each for each in evaluation.methods}
+    rule_labels = [row[0] for row in table.rows] if table.header[0] == "Rule" else []
+    shown_methods = [
+        method_by_label[name] for name in dict.fromkeys(rule_labels) if name in method_by_label
+    ]
+    terms = {each.label: each.meaning for each in shown_methods}
+    # This is the row "Majority class", or "Median" if the label is a number.
+    constant_predictor = evaluation.table.study.label_type.baseline_name
+    if constant_predictor in rule_labels:
+        terms[constant_predictor] = f"always predicting the sources' {constant_predictor.lower()}"
+    if shown_methods and evaluation.metric.is_of_numbers:  # It is a regression metric.
         terms["Accuracy"] = f"here, the {evaluation.metric.in_a_sentence}"
         terms["Classes"] = "for V, five quantile bins of the label, which is our extension"
     terms |= table.terms
@@ -54,7 +61,7 @@ def terms_of(table: Table, evaluation: Evaluation) -> dict[str, str]:
         for heading in table.header
         if table.header[0] == "Target" or heading not in evaluation.targets
     ]
-    has_variation = any(each.variation_column for each in used)
+    has_variation = any(each.variation_column for each in shown_methods)
     if has_variation or "V" in columns:
         terms["V"] = VARIATION
     if has_variation or "r0" in columns:
@@ -62,9 +69,9 @@ def terms_of(table: Table, evaluation: Evaluation) -> dict[str, str]:
         how = "estimated for each pool of candidates" if r0 is None else f"set to {r0:g}"
         terms["r0"] = f"the weight of V against accuracy, {how}"
     terms |= {
-        heading: _COLUMNS[heading]
+        heading: _DEFINITION_BY_HEADING[heading]
         for heading in columns
-        if heading in _COLUMNS and heading not in table.terms
+        if heading in _DEFINITION_BY_HEADING and heading not in table.terms
     }
     shown = {*table.header, *(row[0] for row in table.rows)}
     domains = [

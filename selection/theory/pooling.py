@@ -1,4 +1,9 @@
-"""The features of a sweep's candidates, from the scores that it stored."""
+"""The features of a sweep's candidates, from the scores that it stored.
+
+A *cloud* holds three numbers for each feature: its V on the sources, its V on all domains, which is
+written V(E_all), and its I. *Pooling* joins many candidates' clouds. `FeatureCounts` is a histogram
+of a cloud, which has `V_STEPS` steps of V and can be stored beside a candidate table.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +29,8 @@ from selection.theory.cloud import (
 )
 
 DEFAULT_ESTIMATOR = "paper"  # the one behind the report's V
-_SCORES = ("variation", "target_variation_all", "informativeness")
+# These are the stored names of a cloud's three numbers. A key is "NAME/ESTIMATOR".
+_CLOUD_SCORE_NAMES = ("variation", "target_variation_all", "informativeness")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +38,13 @@ class FeaturePool:
     """The features of many candidates as one cloud, and where each feature came from."""
 
     cloud: FeatureCloud
-    origins: pd.DataFrame  # names each feature
+    # Each feature's run, candidate and index. It has no columns if the cloud is from a histogram.
+    origins: pd.DataFrame
     n_candidates: int
 
 
 def candidates_with_target(table: CandidateTable) -> pd.DataFrame:
-    """Return the selectable candidates that have a target domain."""
+    """Return the candidates that have a target domain, except soups and leave-one-out runs."""
     rows = table.selectable_rows
     return rows if rows.empty else rows[rows["target"] != NO_TARGET]
 
@@ -53,9 +60,10 @@ def _clouds(
     table: CandidateTable, rows: pd.DataFrame, estimator: str
 ) -> Iterator[tuple[str, str, FeatureCloud]]:
     """Yield (run, candidate, cloud) for each row whose per-feature scores are stored."""
+    # The scoring settings name a distance only if it is not the default, total variation.
     if distance := table.scoring.get("distance"):
         raise UserError(f"The theory is about total variation, not {distance}. Rescore with tv.")
-    names = [f"{score}/{estimator}" for score in _SCORES]
+    names = [f"{score}/{estimator}" for score in _CLOUD_SCORE_NAMES]
     for run, candidate, scores in per_feature_scores(table, rows):
         if all(name in scores for name in names):
             yield run, candidate, FeatureCloud(*(scores[name] for name in names))
@@ -81,10 +89,10 @@ def _pool_of_scores(table: CandidateTable, estimator: str) -> FeaturePool | None
     if not entries:
         return None
     runs, candidates, clouds = zip(*entries, strict=True)
-    owner = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
+    candidate_of_feature = np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds])
     origins = {
-        "run": pd.Categorical(runs)[owner],
-        "candidate": pd.Categorical(candidates)[owner],
+        "run": pd.Categorical(runs)[candidate_of_feature],
+        "candidate": pd.Categorical(candidates)[candidate_of_feature],
         "feature": np.concatenate([np.arange(len(cloud)) for cloud in clouds]),
     }
     return FeaturePool(concatenate_clouds(clouds), pd.DataFrame(origins), len(clouds))
@@ -102,7 +110,10 @@ def feature_pool(table: CandidateTable, estimator: str) -> FeaturePool | None:
 
 
 def pooled_counts(table: CandidateTable, limit: int | None = None) -> FeatureCounts | None:
-    """Return a histogram of the features in the sweep's folder, or None if none has V(E_all)."""
+    """Return a histogram of the features in the sweep's folder, or None if none has V(E_all).
+
+    It counts at most `limit` candidates, which are drawn at random.
+    """
     counts = None
     n_candidates = 0
     for *_, cloud in _clouds(

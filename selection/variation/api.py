@@ -18,8 +18,8 @@ class Measurement:
 
     variation: np.ndarray
     informativeness: np.ndarray
-    bandwidth: np.ndarray
-    skipped_cells: tuple[SkippedCell, ...]
+    bandwidth: np.ndarray  # of the Gaussian kernel that smooths each feature's distribution
+    skipped_cells: tuple[SkippedCell, ...]  # those with fewer than `min_cell_size` samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +51,13 @@ def measure(
             A tensor on an accelerator is processed there.
         labels: Each sample's class, as text or a number.
         domains: Each sample's domain. Pass the source domains only.
-        estimator: "per-feature" or "paper".
+        estimator: "per-feature" gives each feature its own kernel bandwidth, and "paper" uses one
+            for all features, as the paper's code does.
         min_cell_size: A (domain, class) cell with fewer samples takes no part.
         threads: The most CPU threads to use; all usable cores by default. The result is the
             same for any number.
-        distance: "tv", "wasserstein", "jensen-shannon", or one that you have registered.
+        distance: "tv" (total variation), "wasserstein", "jensen-shannon", or one that you have
+            registered.
 
     Raises:
         UserError: The input is malformed, isn't finite or has nothing to compare.
@@ -70,16 +72,18 @@ def measure(
         features, labels, domains, estimator, min_cell_size, threads, distance
     )
     cells = problem.cells()
-    smoothing = problem.fit(cells)
+    smoothing = problem.fit(cells)  # This holds each feature's bandwidth and range.
     across_domains = domain_pairs(cells)
-    across_classes, bounds = class_pairs(cells)
-    split = len(across_domains)
-    bounds += split
+    # The pairs of cells between two consecutive bounds compare the same two classes.
+    across_classes, class_bounds = class_pairs(cells)
+    n_domain_pairs = len(across_domains)
+    class_bounds += n_domain_pairs
 
     def summarise(distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return distances[:, :split].max(axis=1), mean_of_minima(distances, bounds)
+        return distances[:, :n_domain_pairs].max(axis=1), mean_of_minima(distances, class_bounds)
 
     pairs = np.concatenate([across_domains, across_classes])
+    # The last argument is the number of arrays that `summarise` returns.
     variation, informativeness = problem.compare(cells, smoothing, pairs, summarise, 2)
     return Measurement(variation, informativeness, smoothing.bandwidth, cells.skipped)
 
@@ -121,12 +125,13 @@ def variation_with_unseen(
     problem = VariationProblem(
         features, labels, domains, estimator, min_cell_size, threads, distance
     )
-    sources = problem.cells(source_mask(problem.domains, unseen))
-    everything = problem.cells()
-    smoothing = problem.fit(sources)
-    overall = problem.variation(everything, smoothing.widen(problem.moments(everything)))
-    # A wider range moves the nodes, which could put the estimate a little below the sources'.
-    return np.maximum(overall, problem.variation(sources, smoothing))
+    source_cells = problem.cells(source_mask(problem.domains, unseen))
+    all_cells = problem.cells()
+    smoothing = problem.fit(source_cells)
+    overall = problem.variation(all_cells, smoothing.widen(problem.moments(all_cells)))
+    # A wider range moves the points at which the densities are evaluated, which could put the
+    # estimate a little below the sources'.
+    return np.maximum(overall, problem.variation(source_cells, smoothing))
 
 
 def variation_by_pair(
@@ -141,7 +146,7 @@ def variation_by_pair(
 ) -> PairVariation:
     """Return the distance for each class and pair of domains. Variation is the greatest of them.
 
-    With "paper", the bandwidth and the limits depend on all the features given: pass them all
+    With "paper", the bandwidth and the range depend on all the features given: pass them all
     and index the result, to match `measure`.
     """
     problem = VariationProblem(

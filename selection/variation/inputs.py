@@ -10,15 +10,15 @@ import numpy as np
 
 from benchmark.common.errors import UserError
 
-_NUMERIC_KINDS = "biuf"
+_NUMERIC_KINDS = "biuf"  # NumPy's dtype kinds: Boolean, signed, unsigned and floating-point
 
 
 @dataclass(frozen=True)
 class LabelCodes:
     """A label or a domain for each sample, as an index into the sorted distinct values."""
 
-    names: list[Any]
-    codes: np.ndarray
+    names: list[Any]  # the sorted distinct values
+    codes: np.ndarray  # each sample's index into `names`
 
 
 def is_tensor(value: Any) -> bool:
@@ -70,7 +70,10 @@ def _array_values(features: Any) -> np.ndarray:
 
 
 def read_column(values: Any, what: str, samples: int) -> LabelCodes:
-    """Encode `labels` or `domains`; `what` names the argument in messages."""
+    """Encode `labels` or `domains`, which must have one value for each row of the features.
+
+    `what` names the argument in messages, and `samples` is the number of those rows.
+    """
     try:
         column = np.asarray(values.tolist() if is_tensor(values) else values)
     except ValueError as error:
@@ -108,7 +111,10 @@ def _refuse_missing(names: list[Any], what: str) -> None:
 
 
 def source_mask(domains: LabelCodes, unseen: Any) -> np.ndarray:
-    """Return a mask of the samples whose domain is not listed in `unseen`."""
+    """Return a mask of the samples whose domain is not listed in `unseen`.
+
+    `unseen` is the name of one domain that is not a source, or a collection of such names.
+    """
     listed = unseen.tolist() if hasattr(unseen, "tolist") else unseen
     if isinstance(listed, str | bytes) or not hasattr(listed, "__iter__"):
         listed = [listed]

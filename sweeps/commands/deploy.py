@@ -13,6 +13,7 @@ from sweeps.commands.options import add_force_option, add_metric_option, add_sit
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Add this command's options to `parser`, and parse `words`, the arguments after its name."""
     parser.description = (
         "Make a model for a new site from labelled ones. It tries models with each "
         "labelled site left out in turn, trains the best on all, and writes the model, its card "
@@ -22,7 +23,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("dataset", metavar="DATASET", help="SITE/CLASS/IMAGE folders, a manifest or a table")
     add("output", type=user_path, metavar="MODEL_DIR", help="a new or empty folder")
     add("settings", nargs="*", metavar="KEY=VALUE", help="any setting of shiftbed sweep")
-    add_site_options(parser, "predict")
+    add_site_options(parser, "predict")  # This adds --site and --onnx. "predict" is for the help.
     add(
         "--adapt",
         action="store_true",
@@ -37,7 +38,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         metavar="SECONDS",
         help="use fewer models and rows, to finish in time",
     )
-    add_force_option(parser)
+    add_force_option(parser)  # --force goes on despite an unreadable column.
     return parser.parse_intermixed_args(words)
 
 
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
     from sweeps.deploy.command import deploy
     from sweeps.deploy.request import DeployRequest
 
-    keep_freed_memory()
+    keep_freed_memory()  # The allocator then reuses large blocks, which is faster.
     settings = list(options.settings)
     if options.task:
         settings.append(f"task={options.task}")
@@ -55,6 +56,7 @@ def run(options: argparse.Namespace) -> None:
             raise UserError(
                 f"--time-limit is a number of seconds above 0, not {options.time_limit:g}."
             )
+        # `budget` is the sweep's time limit. Decimal writes the seconds without an exponent.
         settings.append(f"budget={Decimal(str(options.time_limit)):f}s")
     request = DeployRequest(
         options.dataset,
@@ -66,6 +68,7 @@ def run(options: argparse.Namespace) -> None:
         force=options.force,
         adapt=options.adapt,
     )
-    if card := deploy(request, start_time):
-        write_stdout(card)
+    # The text is empty if the settings say not to train here and now.
+    if card_text := deploy(request, start_time):
+        write_stdout(card_text)
         say(f"The model is in {options.output}; its whole card is {options.output / 'card.html'}")

@@ -6,6 +6,7 @@ from sweeps.commands.options import add_force_option, add_model_and_site
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Add this command's options to `parser`, and parse `words`, the arguments after its name."""
     parser.description = "Predict for images or a table's rows with a saved model, and print a CSV."
     add_model_and_site(parser)
     add = parser.add_argument
@@ -23,6 +24,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         metavar="SHARE",
         help="give no class to rows below the confidence at which held-out sites reached this",
     )
+    # --force accepts an unreadable column, or a site other than the one that the model adapted to.
     add_force_option(parser)
     return parser.parse_args(words)
 

@@ -20,19 +20,22 @@ _MAX_WARNINGS = 10
 def predict(options: argparse.Namespace) -> None:
     """Print the model's predictions for the site as CSV, after any warnings about the site."""
     model, site = _load_model_and_site(options, options.force)
+    # `coverage` is the share of prediction sets or intervals that should hold the truth.
+    # `precision` is the accuracy wanted among the rows that are given a class.
     coverage_notes = model.calibrator.describe_coverage(options.coverage, options.precision)
-    findings = model.check_columns(site, "add --force")
-    for finding in findings[:_MAX_WARNINGS]:
-        warn(str(finding))
-    if len(findings) > _MAX_WARNINGS:
-        warn(f"{len(findings) - _MAX_WARNINGS:,} more differences were found.")
+    # If this or the later site check refuses the site, its message advises "add --force".
+    column_differences = model.check_columns(site, "add --force")
+    for difference in column_differences[:_MAX_WARNINGS]:
+        warn(str(difference))
+    if len(column_differences) > _MAX_WARNINGS:
+        warn(f"{len(column_differences) - _MAX_WARNINGS:,} more differences were found.")
     for warning in site.warnings:
         warn(warning)
-    if findings:
+    if column_differences:
         say("Run shiftbed check to see whether the model can still be used at this site.")
-    if site.noun == "image":
-        keep_freed_memory()
-    unreadable: dict[Path, str] = {}
+    if site.noun == "image":  # `noun` is the word for one of the site's samples.
+        keep_freed_memory()  # The allocator then reuses large blocks, which is faster.
+    unreadable: dict[Path, str] = {}  # why each such image can't be read
     outputs = model.outputs_after_site_check(
         site, "add --force", on_unreadable=unreadable.__setitem__
     )
@@ -53,10 +56,12 @@ def predict(options: argparse.Namespace) -> None:
 def check(options: argparse.Namespace) -> int:
     """Print the model's card for the site, and return 1 if the model should not be used there."""
     if options.html:
+        # Only an earlier card, which this pattern recognises, may be overwritten.
         check_may_overwrite(options.html, rb"<title>A model of ")
     for plugin in options.plugin:
         load_plugin(plugin)
     model, site = _load_model_and_site(options)
+    # `may_quote` lets the card show the site's own values and file names.
     card = model.card(site, model.predict_site(site), may_quote=True)
     if options.html:
         write_file(options.html, as_html(card))
@@ -67,7 +72,11 @@ def check(options: argparse.Namespace) -> int:
 def _load_model_and_site(
     options: argparse.Namespace, force: bool = False
 ) -> tuple[DeployedModel, Samples]:
-    """Load the model and read the site that the parsed options name."""
+    """Load the model and read the site that the parsed options name.
+
+    With `force`, the model accepts an unreadable column, or a site other than the one that it is
+    adapted to.
+    """
     model = load(
         options.model,
         options.device,
@@ -75,6 +84,6 @@ def _load_model_and_site(
         import_algorithm=options.import_algorithm,
         pixel_range=options.pixel_range,
     )
-    model.predictor.tune_process()
+    model.predictor.tune_process()  # For a blend, this makes garbage collection less frequent.
     names = ColumnNames(path=options.path_column, encoding=options.encoding)
     return model, model.read_site(options.site, names)

@@ -8,7 +8,7 @@ import subprocess
 from benchmark.common.errors import UserError
 from benchmark.store.studies import StudyFolder
 
-_DEFAULT_ARRAY_LIMIT = 1001
+_DEFAULT_ARRAY_LIMIT = 1001  # SLURM's own default for MaxArraySize
 
 
 def require_slurm(*programs: str) -> None:
@@ -23,9 +23,13 @@ def _run_slurm_command(*command: str) -> str:
     """Run a SLURM command, and return its output."""
     require_slurm(command[0])
     # A user's own defaults for squeue would hide jobs, which would then be submitted twice.
-    plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    clean_env = {
+        name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")
+    }
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True, env=plain).stdout
+        return subprocess.run(
+            command, capture_output=True, text=True, check=True, env=clean_env
+        ).stdout
     except subprocess.CalledProcessError as error:
         raise UserError(
             f"{command[0]} failed: {error.stderr.strip()}. Try again when SLURM answers."
@@ -41,10 +45,10 @@ def array_limit() -> int:
 
 def queued_runs(folder: StudyFolder) -> set[str]:
     """Return the names of the runs whose SLURM job is waiting or running."""
-    if not (submissions := folder.submissions()):
+    if not (job_id_by_run := folder.submissions()):
         return set()
     # Include hidden partitions, and don't filter by job name, since the user may have changed it.
-    live = set(
+    queued_job_ids = set(
         _run_slurm_command("squeue", "--all", "--noheader", "--array", "--format=%i").split()
     )
-    return {run for run, job in submissions.items() if job in live}
+    return {run for run, job_id in job_id_by_run.items() if job_id in queued_job_ids}

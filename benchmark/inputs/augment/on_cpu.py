@@ -15,7 +15,8 @@ from benchmark.inputs.augment.draws import (
 )
 
 _f32 = np.float32
-_RED, _GREEN, _BLUE = map(_f32, GREY_WEIGHTS)
+# These are the channels' weights in a pixel's grey level.
+_RED_WEIGHT, _GREEN_WEIGHT, _BLUE_WEIGHT = map(_f32, GREY_WEIGHTS)
 # These constants are float32, so that numba does not promote the arithmetic to float64.
 _ZERO = _f32(0)
 _ONE = _f32(1)
@@ -30,7 +31,10 @@ def augment(
     mean: Sequence[float],
     std: Sequence[float],
 ) -> np.ndarray:
-    """Augment uint8 pixels[rows], and return normalised float32 [image, height, width, 3]."""
+    """Augment uint8 pixels[rows], and return normalised float32 [image, height, width, 3].
+
+    `draws` holds the random choices for each of these images.
+    """
     out = np.empty((len(rows), *pixels.shape[1:]), dtype=_f32)
     scale = np.broadcast_to(1 / np.array(std), 3).astype(_f32)
     shift = (-np.array(mean) * scale).astype(_f32)
@@ -62,6 +66,12 @@ def _augment_all(
     shift: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Write each augmented image to `out`, with its channels normalised as value * scale + shift.
+
+    For each image, `boxes` has the crop's (top, left, height, width), and `orders` the order of the
+    four colour changes. `amounts` has their strengths: brightness, contrast, saturation and hue.
+    `flips` and `greys` say whether the image is mirrored, and whether it is turned grey.
+    """
     area = pixels.shape[1] * pixels.shape[2]
     red, green, blue = np.empty(area, _f32), np.empty(area, _f32), np.empty(area, _f32)
     for image in range(len(rows)):
@@ -69,17 +79,17 @@ def _augment_all(
         for change in orders[image]:
             amount = amounts[image, change]
             if change == BRIGHTNESS:
-                _blend(red, green, blue, amount, _ZERO, _ZERO)
+                _mix_with_grey(red, green, blue, amount, _ZERO, _ZERO)
             elif change == CONTRAST:
-                _blend(
+                _mix_with_grey(
                     red, green, blue, amount, _ZERO, (_ONE - amount) * _mean_grey(red, green, blue)
                 )
             elif change == SATURATION:
-                _blend(red, green, blue, amount, _ONE - amount, _ZERO)
+                _mix_with_grey(red, green, blue, amount, _ONE - amount, _ZERO)
             else:
                 _shift_hue(red, green, blue, amount)
         if greys[image]:
-            _blend(red, green, blue, _ZERO, _ONE, _ZERO)
+            _mix_with_grey(red, green, blue, _ZERO, _ONE, _ZERO)
         flat = out[image].reshape(-1)
         (scale_r, scale_g, scale_b), (shift_r, shift_g, shift_b) = scale, shift
         for i in range(area):
@@ -90,7 +100,10 @@ def _augment_all(
 
 @_compiled
 def _neighbours(index: int, extent: int, size: int) -> tuple[int, int, np.float32]:
-    """Return the two source pixels of an output pixel, and the weight of the second."""
+    """Return the two source pixels of an output pixel, and the weight of the second.
+
+    Along this axis, the crop has `extent` pixels and the output has `size`.
+    """
     position = min(max((index + 0.5) * extent / size - 0.5, 0.0), extent - 1.0)
     before = int(position)
     return before, min(before + 1, extent - 1), _f32(position - before)
@@ -105,29 +118,32 @@ def _crop(
     green: np.ndarray,
     blue: np.ndarray,
 ) -> None:
-    """Crop, flip and resize bilinearly: first between two rows, then along the mixed row."""
+    """Crop, flip and resize bilinearly: first between two rows, then along the mixed row.
+
+    The result is written to the flat arrays `red`, `green` and `blue`, with values from 0 to 1.
+    """
     size = len(image)
     top, left, height, width = box
-    lines = image.reshape(size, 3 * size)
+    source_rows = image.reshape(size, 3 * size)
     # Unsigned, so that numba need not check for negative indices.
-    lefts, rights = np.empty(size, np.uint32), np.empty(size, np.uint32)
-    shares, line = np.empty(size, _f32), np.empty(3 * size, _f32)
+    left_indices, right_indices = np.empty(size, np.uint32), np.empty(size, np.uint32)
+    right_weights, mixed = np.empty(size, _f32), np.empty(3 * size, _f32)
     for x in range(size):
-        before, after, shares[x] = _neighbours(size - 1 - x if flip else x, width, size)
-        lefts[x], rights[x] = 3 * (left + before), 3 * (left + after)
-    line_g, line_b = line[1:], line[2:]
+        before, after, right_weights[x] = _neighbours(size - 1 - x if flip else x, width, size)
+        left_indices[x], right_indices[x] = 3 * (left + before), 3 * (left + after)
+    mixed_green, mixed_blue = mixed[1:], mixed[2:]
     for y in range(size):
         before, after, share = _neighbours(y, height, size)
-        upper, lower = lines[top + before], lines[top + after]
+        upper, lower = source_rows[top + before], source_rows[top + after]
         upper_weight, lower_weight = (_ONE - share) / _f32(255), share / _f32(255)
         for i in range(3 * size):
-            line[i] = upper_weight * _f32(upper[i]) + lower_weight * _f32(lower[i])
+            mixed[i] = upper_weight * _f32(upper[i]) + lower_weight * _f32(lower[i])
         reds, greens, blues = red[y * size :], green[y * size :], blue[y * size :]
         for x in range(size):
-            a, b, share = lefts[x], rights[x], shares[x]
-            reds[x] = line[a] + share * (line[b] - line[a])
-            greens[x] = line_g[a] + share * (line_g[b] - line_g[a])
-            blues[x] = line_b[a] + share * (line_b[b] - line_b[a])
+            a, b, share = left_indices[x], right_indices[x], right_weights[x]
+            reds[x] = mixed[a] + share * (mixed[b] - mixed[a])
+            greens[x] = mixed_green[a] + share * (mixed_green[b] - mixed_green[a])
+            blues[x] = mixed_blue[a] + share * (mixed_blue[b] - mixed_blue[a])
 
 
 @_compiled
@@ -140,12 +156,12 @@ def _mean_grey(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.float
     """Return the image's mean grey level."""
     total = 0.0
     for i in range(len(red)):
-        total += _RED * red[i] + _GREEN * green[i] + _BLUE * blue[i]
+        total += _RED_WEIGHT * red[i] + _GREEN_WEIGHT * green[i] + _BLUE_WEIGHT * blue[i]
     return _f32(total / len(red))
 
 
 @_compiled
-def _blend(
+def _mix_with_grey(
     red: np.ndarray,
     green: np.ndarray,
     blue: np.ndarray,
@@ -156,14 +172,18 @@ def _blend(
     """Set each channel to weight * itself + grey * its grey level + offset, clamped to [0, 1]."""
     for i in range(len(red)):
         r, g, b = red[i], green[i], blue[i]
-        base = grey * (_RED * r + _GREEN * g + _BLUE * b) + offset
+        base = grey * (_RED_WEIGHT * r + _GREEN_WEIGHT * g + _BLUE_WEIGHT * b) + offset
         red[i], green[i] = _clamp(weight * r + base), _clamp(weight * g + base)
         blue[i] = _clamp(weight * b + base)
 
 
 @_compiled
 def _channel_offset(sector: np.float32) -> np.float32:
-    """Return how far a channel lies below the maximum at this hue, as a share of the chroma."""
+    """Return how far a channel lies below the maximum at this hue, as a share of the chroma.
+
+    `sector` is the hue in sixths of the colour circle, plus a constant for the channel. The chroma
+    is a pixel's greatest channel minus its least.
+    """
     sector -= _SIX * np.floor(sector / _SIX)
     return _clamp(min(sector, _f32(4) - sector))
 

@@ -1,4 +1,7 @@
-"""Figures of a pick's errors: confusion matrices, or predicted against true values."""
+"""Figures of a pick's errors: confusion matrices, or predicted against true values.
+
+A *pick* is the candidate that a criterion chose for a target.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,17 +21,20 @@ from selection.report.figures.style import (
 _MAX_CLASSES = 12
 _MAX_PANELS = 6
 _MAX_POINTS = 400
-_MIN_PERCENT_WRITTEN = 5
+_MIN_PERCENT_WRITTEN = 5  # A smaller entry of a matrix is coloured, but shows no number.
 
 
 def confusion_figure(
     matrices: Sequence[tuple[str, np.ndarray]], classes: Sequence[str]
 ) -> Figure | None:
-    """Return a figure of (target, confusion matrix) pairs, or None with too many classes."""
+    """Return a figure of (target, confusion matrix) pairs, or None with too many classes.
+
+    A matrix is [true class, predicted class], in percent of the true class.
+    """
     if len(classes) > _MAX_CLASSES:
         return None
     names = [shorten(each, 12) for each in classes]
-    room = label_width(names) + 0.25
+    margin = label_width(names) + 0.25
 
     def draw(shares: np.ndarray, axes: Axes) -> None:
         draw_cells(axes, shares, 0, 100)
@@ -40,12 +46,15 @@ def confusion_figure(
         axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 2 else 0)
         axes.tick_params(length=0)
         axes.set(xlabel="the predicted class", ylabel="the true class")
-        axes.xaxis.set_label_coords(0.5, (0.22 - room) / 1.9)
+        axes.xaxis.set_label_coords(0.5, (0.22 - margin) / 1.9)
         axes.set_frame_on(False)
 
     panels = [
-        Panel(shorten(place, 24), partial(draw, matrix), 2.1 + room, 2.2 + room, room, room)
-        for place, matrix in matrices[:_MAX_PANELS]
+        # The numbers are the width, the height, and the left and bottom margins, in inches.
+        Panel(
+            shorten(target, 24), partial(draw, matrix), 2.1 + margin, 2.2 + margin, margin, margin
+        )
+        for target, matrix in matrices[:_MAX_PANELS]
     ]
     caption = (
         "Each row is a true class, and each column the predicted class, so the diagonal is right. "
@@ -53,8 +62,8 @@ def confusion_figure(
     )
     if len(matrices) > _MAX_PANELS:
         caption += f" The first {_MAX_PANELS} of {len(matrices)} targets are shown."
-    scale = ColourBar("percent of the true class", 0, 100)
-    return Figure("confusions", "Confusion matrices", caption, panels, [], scale)
+    colour_bar = ColourBar("percent of the true class", 0, 100)
+    return Figure("confusions", "Confusion matrices", caption, panels, [], colour_bar)
 
 
 def predicted_against_true_figure(
@@ -65,14 +74,14 @@ def predicted_against_true_figure(
     def draw(samples: Predictions, axes: Axes) -> None:
         stride = len(samples.labels) // _MAX_POINTS + 1
         truth = samples.labels[::stride]
-        predicted = samples.logits[::stride, 0]
+        predicted = samples.logits[::stride, 0]  # In a regression, the one logit is the number.
         draw_diagonal(axes, truth.min(), truth.max())
         axes.plot(predicted, truth, ".", color=COLOURS[0], markersize=3, alpha=0.6)
         axes.set(xlabel=f"predicted {shorten(label_name)}", ylabel=f"true {shorten(label_name)}")
 
     panels = [
-        Panel(shorten(place, 24), partial(draw, samples))
-        for place, samples in predictions[:_MAX_PANELS]
+        Panel(shorten(target, 24), partial(draw, samples))
+        for target, samples in predictions[:_MAX_PANELS]
     ]
     caption = (
         f"Up to {_MAX_POINTS} samples of each target, for at most {_MAX_PANELS} targets. On the "

@@ -1,4 +1,9 @@
-"""The criteria's gains over validation accuracy, and how they depend on r0."""
+"""The criteria's gains over validation accuracy, and how they depend on r0.
+
+r0 is the weight of V in the paper's criterion, accuracy − r0·V. A *gain* is a method's score on the
+target minus Val's, signed so that more is better. A comparison, a table's row and a curve's point
+each hold theirs in `difference`.
+"""
 
 from typing import get_args
 
@@ -15,9 +20,9 @@ from selection.report.figures.style import COLOURS, GREY, MARKERS, label_width, 
 from selection.report.glossary import VARIATION
 from selection.statistics import Estimate
 
-_MEAN: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
-_SEED: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize": 9}
-_LABEL = "gain over Val"
+_MEAN_STYLE: Style = {"color": COLOURS[0], "marker": "o", "markersize": 5}
+_SEED_STYLE: Style = {"color": GREY, "marker": "|", "linestyle": "none", "markersize": 9}
+_GAIN_AXIS_LABEL = "gain over Val"
 
 
 def criteria_figures(evaluation: Evaluation) -> list[Figure]:
@@ -28,11 +33,13 @@ def criteria_figures(evaluation: Evaluation) -> list[Figure]:
 
 def gain_figure(evaluation: Evaluation) -> Figure | None:
     """Return the figure of each method's gain over Val, with its interval and each seed's gain."""
+    # Methods are grouped by their `access`, which is what they read of the target: "none",
+    # "inputs" or "labels".
     gains = [
         (each, each.difference)
-        for level in get_args(Access)
+        for access in get_args(Access)
         for each in comparisons(evaluation)
-        if each.difference and each.method.access == level
+        if each.difference and each.method.access == access
     ]
     if not gains:
         return None
@@ -43,21 +50,24 @@ def gain_figure(evaluation: Evaluation) -> Figure | None:
         for row, (each, gain) in enumerate(gains):
             if row and each.method.access != gains[row - 1][0].method.access:
                 axes.axhline(row - 0.5, color=GREY, linewidth=0.6, linestyle="--")
-            seeds = list(each.seed_differences.values())
-            axes.plot(seeds, [row] * len(seeds), **_SEED)
+            seed_gains = list(each.seed_differences.values())
+            axes.plot(seed_gains, [row] * len(seed_gains), **_SEED_STYLE)
             _draw_interval(axes, row, gain)
         axes.set_yticks(range(len(gains)), labels)
-        axes.set(xlabel=_LABEL, ylim=(len(gains) - 0.5, -0.5))
+        axes.set(xlabel=_GAIN_AXIS_LABEL, ylim=(len(gains) - 0.5, -0.5))
 
-    left = label_width(labels)
-    panel = Panel("Chosen within each seed", draw, left + 2.4, 1.1 + 0.22 * len(gains), left)
+    left_margin = label_width(labels)
+    # The numbers are the width, the height and the left margin, in inches.
+    panel = Panel(
+        "Chosen within each seed", draw, left_margin + 2.4, 1.1 + 0.22 * len(gains), left_margin
+    )
     caption = (
         "Each rule chooses within a seed, and is paired there with Val, the pick by validation "
         "alone. A gain whose interval crosses 0 is within noise."
     )
     if any(each.method.access != "none" for each, _ in gains):
         caption += " Rules under a dashed line read the target."
-    legend = [("mean, 95% interval", _MEAN), ("one seed", _SEED)]
+    legend = [("mean, 95% interval", _MEAN_STYLE), ("one seed", _SEED_STYLE)]
     return Figure("gains", "Gains over validation accuracy", caption, [panel], legend)
 
 
@@ -76,19 +86,27 @@ def algorithm_figure(table: AlgorithmTable) -> Figure | None:
         axes.set_yticks(range(len(labels)), labels)
         axes.set(xlabel=f"gain over {shorten(table.baseline)}", ylim=(len(labels) - 0.5, -0.5))
 
-    left = label_width(labels)
+    left_margin = label_width(labels)
     panel = Panel(
-        f"Chosen by {shorten(table.method.label)}", draw, left + 3, 1.1 + 0.2 * len(labels), left
+        f"Chosen by {shorten(table.method.label)}",
+        draw,
+        left_margin + 3,
+        1.1 + 0.2 * len(labels),
+        left_margin,
     )
     caption = "Paired by seed. The intervals are widened so that all of them hold together."
     return Figure(
-        "algorithms", "The algorithms' gains", caption, [panel], [("mean, 95% interval", _MEAN)]
+        "algorithms",
+        "The algorithms' gains",
+        caption,
+        [panel],
+        [("mean, 95% interval", _MEAN_STYLE)],
     )
 
 
 def _draw_interval(axes: Axes, row: int, gain: Estimate) -> None:
     ends = [gain.mean] * 2 if gain.low is None else [gain.low, gain.high]
-    axes.plot([ends[0], gain.mean, ends[1]], [row] * 3, markevery=[1], **_MEAN)  # type: ignore[arg-type]
+    axes.plot([ends[0], gain.mean, ends[1]], [row] * 3, markevery=[1], **_MEAN_STYLE)  # type: ignore[arg-type]
 
 
 def r0_figure(evaluation: Evaluation) -> Figure | None:
@@ -112,7 +130,10 @@ def threshold_figure(evaluation: Evaluation) -> Figure | None:
 def _curve_figure(
     results: list[Curve], name: str, title: str, axis: str, caption: str
 ) -> Figure | None:
-    """Return a figure of the curves' gains, with the first curve's intervals; None if empty."""
+    """Return a figure of the curves' gains, with the first curve's intervals; None if empty.
+
+    `name` is the stem of the figure's file names, and `axis` is the label of its x axis.
+    """
     xs = sorted({point.x for curve in results for point in curve.points})
     curves = {
         shorten(curve.method.label, 24): points
@@ -130,20 +151,20 @@ def _curve_figure(
         }
         for position in range(len(curves))
     ]
-    first, points_of_first = next(iter(curves.items()))
-    band = [(x, gain.low, gain.high) for x, gain in points_of_first if gain.low is not None]
+    first_label, points_of_first = next(iter(curves.items()))
+    intervals = [(x, gain.low, gain.high) for x, gain in points_of_first if gain.low is not None]
 
     def draw(axes: Axes) -> None:
         axes.axhline(0, color="black", linewidth=0.8)
-        if band:
-            axes.vlines(*np.array(band, float).T, color=COLOURS[0], alpha=0.2, linewidth=7)
+        if intervals:
+            axes.vlines(*np.array(intervals, float).T, color=COLOURS[0], alpha=0.2, linewidth=7)
         for points, style in zip(curves.values(), styles, strict=True):
             axes.plot([x for x, _ in points], [gain.mean for _, gain in points], **style)
         axes.set_xticks(range(len(xs)), [f"{x:g}" for x in xs])
-        axes.set(xlabel=axis, ylabel=_LABEL)
+        axes.set(xlabel=axis, ylabel=_GAIN_AXIS_LABEL)
 
-    if band:
-        caption += f" The bars are the 95% intervals of {first}."
+    if intervals:
+        caption += f" The bars are the 95% intervals of {first_label}."
     caption += " The curves use the target, so a value read off them is tuned on it."
     legend = list(zip(curves, styles, strict=True))
     return Figure(name, title, caption, [Panel("", draw, width=3.7)], legend)

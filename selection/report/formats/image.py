@@ -24,6 +24,7 @@ from selection.report.blocks import ColourBar, Figure, Panel
 from selection.report.figures.style import COLOUR_MAP, label_width
 from selection.report.formats.latex import bare_tabular
 
+# `Figure` is the report's description of a figure, so matplotlib's own class is called Canvas.
 Canvas = matplotlib.figure.Figure
 
 _STYLE = {
@@ -50,13 +51,13 @@ _METADATA = {
 _DPI = 170
 
 # These lengths are in inches.
-_PAPER_WIDTH = 11.0
-_RIGHT = 0.16
-_TOP = 0.13
-_TITLE_LINE = 0.17
+_PAPER_WIDTH = 11.0  # This limits a row of panels in a PNG or PDF file.
+_PANEL_RIGHT_MARGIN = 0.16
+_PANEL_TOP_MARGIN = 0.13
+_TITLE_LINE_HEIGHT = 0.17
 _KEY_WIDTH = 3.6  # The key is the legend together with the colour bar.
 _COLOUR_BAR_HEIGHT = 0.6
-_LEGEND_LINE = 0.2
+_LEGEND_LINE_HEIGHT = 0.2
 
 
 @contextmanager
@@ -106,22 +107,30 @@ def draw_figure(figure: Figure, format: str, max_width: float = _PAPER_WIDTH) ->
         return _save(canvas, format)
 
 
-def _box(canvas: Canvas, *inches: float) -> tuple[float, float, float, float]:
+def _canvas_fractions(canvas: Canvas, *inches: float) -> tuple[float, float, float, float]:
     """Convert (left, bottom, width, height) from inches to fractions of the canvas."""
     left, bottom, width, height = np.array(inches) / np.tile(canvas.get_size_inches(), 2)
     return left, bottom, width, height
 
 
 def _add_panel(canvas: Canvas, panel: Panel, left: float, bottom: float) -> None:
-    """Draw a panel whose lower left corner is at (left, bottom), in inches."""
-    top = _TOP + _TITLE_LINE * len(panel.title.splitlines())
-    size = panel.width - panel.left - _RIGHT, panel.height - panel.bottom - top
-    axes = canvas.add_axes(_box(canvas, left + panel.left, bottom + panel.bottom, *size))
+    """Draw a panel whose lower left corner is at (left, bottom), in inches.
+
+    `panel.left` and `panel.bottom` are the margins between that corner and the axes.
+    """
+    top_margin = _PANEL_TOP_MARGIN + _TITLE_LINE_HEIGHT * len(panel.title.splitlines())
+    axes_size = (
+        panel.width - panel.left - _PANEL_RIGHT_MARGIN,
+        panel.height - panel.bottom - top_margin,
+    )
+    axes = canvas.add_axes(
+        _canvas_fractions(canvas, left + panel.left, bottom + panel.bottom, *axes_size)
+    )
     axes.set_title(panel.title)
     axes.locator_params(nbins=4)
     # The labels have fixed places, so that nothing has to be measured.
-    axes.xaxis.set_label_coords(0.5, -0.28 / size[1])
-    axes.yaxis.set_label_coords((0.19 - panel.left) / size[0], 0.5)
+    axes.xaxis.set_label_coords(0.5, -0.28 / axes_size[1])
+    axes.yaxis.set_label_coords((0.19 - panel.left) / axes_size[0], 0.5)
     panel.draw(axes)
 
 
@@ -132,16 +141,16 @@ def _is_side_by_side(figure: Figure, width: float) -> bool:
 
 def _legend_shape(figure: Figure, width: float) -> tuple[int, int]:
     """Return the legend's numbers of rows and columns."""
-    room = width - _KEY_WIDTH if _is_side_by_side(figure, width) else width
-    entry = label_width([label for label, _ in figure.legend]) + 0.3
-    columns = max(1, int(room / max(entry, 0.3)))
+    available_width = width - _KEY_WIDTH if _is_side_by_side(figure, width) else width
+    entry_width = label_width([label for label, _ in figure.legend]) + 0.3
+    columns = max(1, int(available_width / max(entry_width, 0.3)))
     rows = math.ceil(len(figure.legend) / columns)
     return rows, math.ceil(len(figure.legend) / max(rows, 1))
 
 
 def _key_height(figure: Figure, width: float) -> float:
     """Return the height of the legend and the colour bar together, in inches."""
-    legend = _LEGEND_LINE * _legend_shape(figure, width)[0] + 0.1 if figure.legend else 0
+    legend = _LEGEND_LINE_HEIGHT * _legend_shape(figure, width)[0] + 0.1 if figure.legend else 0
     colour_bar = _COLOUR_BAR_HEIGHT if figure.colour_bar else 0
     return max(legend, colour_bar) if _is_side_by_side(figure, width) else legend + colour_bar
 
@@ -161,7 +170,9 @@ def _add_key(canvas: Canvas, figure: Figure) -> None:
             [Line2D([], [], **style) for _, style in figure.legend],
             ["entry"] * len(figure.legend),
             loc="upper center",
-            bbox_to_anchor=_box(canvas, 0, 0, width - _KEY_WIDTH if beside else width, height),
+            bbox_to_anchor=_canvas_fractions(
+                canvas, 0, 0, width - _KEY_WIDTH if beside else width, height
+            ),
             ncols=_legend_shape(figure, width)[1],
             frameon=False,
             borderaxespad=0,
@@ -174,12 +185,13 @@ def _add_key(canvas: Canvas, figure: Figure) -> None:
 
 
 def _add_colour_bar(canvas: Canvas, colour_bar: ColourBar, middle: float, bottom: float) -> None:
-    axes = canvas.add_axes(_box(canvas, middle - 1.3, bottom + 0.43, 2.6, 0.1))
+    """Draw a colour bar that is centred on x = `middle` and starts at y = `bottom`, in inches."""
+    axes = canvas.add_axes(_canvas_fractions(canvas, middle - 1.3, bottom + 0.43, 2.6, 0.1))
     edges = np.linspace(colour_bar.low, colour_bar.high, 49)
     bar = axes.pcolormesh(edges, [0, 1], [edges[1:]], edgecolors="face", linewidth=0.1)
     axes.set(yticks=[], frame_on=False)
     axes.locator_params("x", nbins=5)
-    if colour_bar.is_open_below:
+    if colour_bar.is_open_below:  # An arrow shows that lower values take the lowest colour.
         axes.plot(
             0,
             0.5,
@@ -202,6 +214,6 @@ def _save(canvas: Canvas, format: str) -> bytes:
     if format != "png":
         return buffer.getvalue()
     # Without the unused alpha channel, the file is smaller.
-    small = io.BytesIO()
-    Image.open(buffer).convert("RGB").save(small, "png", dpi=(_DPI, _DPI))
-    return small.getvalue()
+    without_alpha = io.BytesIO()
+    Image.open(buffer).convert("RGB").save(without_alpha, "png", dpi=(_DPI, _DPI))
+    return without_alpha.getvalue()

@@ -1,23 +1,27 @@
-"""The conformal quantiles that both calibrators use, and a fair test of how often they hold."""
+"""The conformal quantiles that both calibrators use, and a fair test of how often they hold.
+
+One calibrator is for classes, and the other for a label that is a number.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+# A share of fewer rows than this, such as a site's coverage, is too noisy to use.
 MIN_ROWS_FOR_A_SHARE = 20
 _MAX_FOLDS = 8
 _PARTS_OF_ONE_SITE = 5
 _ROWS_PER_BIN = 200
 _MAX_BINS = 8
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # A rank this close to a whole number counts as that number.
 _Fitted = TypeVar("_Fitted")
 
 
 class SiteOutputs(NamedTuple):
     """One candidate's outputs at one held-out site, with the true labels."""
 
-    outputs: np.ndarray
+    outputs: np.ndarray  # class probabilities, or predicted numbers
     labels: np.ndarray
 
 
@@ -42,6 +46,8 @@ def conformal_quantiles(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
     The quantile for a share q over a half has the rank ⌈(n + 1)q⌉ among the n scores, and one under
     a half the rank ⌊(n + 1)q⌋. Where the scores are too few for that rank, it is infinite.
+
+    `scores` has one number for each row, such as its error, and `shares` are the quantiles' levels.
     """
     padded = np.concatenate([[-np.inf], np.sort(scores), [np.inf]])
     ranks = (len(scores) + 1) * shares
@@ -55,8 +61,10 @@ def fit_without_each_site(
     """Yield what `fit` makes of the other sites, with each site. A single site is cut into five."""
     if len(sites) == 1:
         outputs, labels = sites[0]
-        step = min(_PARTS_OF_ONE_SITE, len(labels))
-        sites = [SiteOutputs(outputs[start::step], labels[start::step]) for start in range(step)]
+        n_parts = min(_PARTS_OF_ONE_SITE, len(labels))
+        sites = [
+            SiteOutputs(outputs[start::n_parts], labels[start::n_parts]) for start in range(n_parts)
+        ]
     n_folds = min(len(sites), _MAX_FOLDS)
     for fold in range(n_folds):
         others = [site for index, site in enumerate(sites) if index % n_folds != fold]

@@ -1,6 +1,9 @@
 """A summary of the site that a model is adapted to, which tells that site from others.
 
 Its test is Cramér and von Mises's: the mean squared gap between two distribution functions.
+
+A *vector* describes one sample: an image's features, or a table row's values. Each of its positions
+is a feature here. A *cut* is a value at which the two distribution functions are compared.
 """
 
 from typing import TypedDict
@@ -19,14 +22,17 @@ class FeatureSummary(TypedDict):
     """The distribution of one feature at the site. model.json stores these keys."""
 
     place: int  # the feature's position in a vector
-    weight: float
+    weight: float  # how much the feature counts in recognising the site
     size: int  # the number of known values
     cuts: list[float]  # Each is the mean of a seventh of the values, and so no single row's.
     shares: list[float]  # of the values that are at or under each cut
 
 
 def summarise_site(vectors: np.ndarray, weights: np.ndarray) -> list[FeatureSummary]:
-    """Return the distributions of the features that have the greatest weights."""
+    """Return the distributions of the features that have the greatest weights.
+
+    `vectors` is [samples, features], and `weights` has one entry for each feature.
+    """
     summary: list[FeatureSummary] = []
     for place in np.argsort(-weights, kind="stable")[:_MAX_FEATURES].tolist():
         values = _sorted_without_nan(vectors[:, place])
@@ -52,8 +58,8 @@ def is_another_site(summary: list[FeatureSummary], vectors: np.ndarray) -> bool:
         if len(values):
             shares = np.array(feature["shares"])
             gap = np.square(_shares_up_to(values, feature["cuts"]) - shares).mean()
-            noise = (shares * (1 - shares)).mean() * (1 / len(values) + 1 / feature["size"])
-            excess += feature["weight"] * (gap - _NOISE_FACTOR * noise - _HARMLESS_GAP)
+            expected_gap = (shares * (1 - shares)).mean() * (1 / len(values) + 1 / feature["size"])
+            excess += feature["weight"] * (gap - _NOISE_FACTOR * expected_gap - _HARMLESS_GAP)
     return bool(excess > 0)
 
 

@@ -1,6 +1,10 @@
 """Estimating how long a table's deploy will take, from the fits that have finished.
 
 The blend's fitter reports each fit here, and the command shows the result as a progress bar.
+
+A *member* is one estimator of the blend. It is fitted once for each fold, with some rows left out
+(its *trials*), and finally to all the rows. A fit's *effort* is the number of rows that it reads,
+over all its passes or trees.
 """
 
 import math
@@ -28,8 +32,8 @@ FitJob = tuple[Hashable, int | None]
 @dataclass
 class _RunningFit:
     start_time: float
-    first_report_time: float = math.nan
-    progress: float = 0
+    first_report_time: float = math.nan  # when the fit first reported its progress
+    progress: float = 0  # the share of the fit that is done
 
     def seconds_left(self, expected_seconds: float, now: float) -> float:
         if self.progress >= _MIN_PROGRESS_FOR_PACE:
@@ -42,8 +46,8 @@ class _RunningFit:
 class TimeEstimate:
     """Estimates a fit's time as its effort, times its member's seconds per effort so far."""
 
-    threads: int
-    deadline: float = math.inf
+    threads: int  # how many fits run at once
+    deadline: float = math.inf  # the time on `clock` by which the command must end
     clock: Callable[[], float] = time.monotonic
     _remaining_efforts: dict[FitJob, float] = field(default_factory=dict)
     _running: dict[FitJob, _RunningFit] = field(default_factory=dict)
@@ -102,7 +106,10 @@ class TimeEstimate:
 
     @contextmanager
     def show_progress(self, command_start: float) -> Iterator[None]:
-        """Show a progress bar, and print the command's total time whenever that changes much."""
+        """Show a progress bar, and print the command's total time whenever that changes much.
+
+        `command_start` is the time on `clock` at which the command began.
+        """
         is_over = threading.Event()
         fitting_start = self.clock()
 

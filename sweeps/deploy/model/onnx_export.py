@@ -1,4 +1,10 @@
-"""Converting a model to one ONNX file, for --onnx. The file needs neither shiftbed nor torch."""
+"""Converting a model to one ONNX file, for --onnx. The file needs neither shiftbed nor torch.
+
+A model's *members* are the networks or estimators whose outputs it averages. An estimator is
+already an ONNX graph, wrapped in an `OnnxModule`. torch exports a placeholder node for it, which is
+then replaced by that graph. An ONNX *domain* is a namespace of operators, and `OPSETS` maps each
+one to its version. The standard operators' domain is "".
+"""
 
 import json
 from collections.abc import Sequence
@@ -19,7 +25,7 @@ from sweeps.deploy.model.folder import input_preprocessing
 from sweeps.deploy.model.onnx_columns import add_column_inputs, column_feeds
 from sweeps.deploy.model.saved_model import Model
 
-ONNX = "model.onnx"
+ONNX = "model.onnx"  # the file's name in a model folder
 _N_EXAMPLES = 5
 _TOLERANCE = 1e-3
 _MAX_FILE_BYTES = 2**31
@@ -40,18 +46,20 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
         )
     model.reader.check_onnx_possible()
     model = replace(model, device="cpu")
+    # `model.samples` is a template with the inputs' type and preprocessing, and no items.
     samples = replace(model.samples, items=examples[:_N_EXAMPLES])
     noise = model.reader.random_batch(3)
     example_batches = model.reader.batches(samples, np.arange(len(samples)), None)
     inputs = np.concatenate([noise, *(each for _, each in example_batches)])
-    has_graphs = any(isinstance(each, OnnxModule) for each in model.module.modules())
+    has_estimators = any(isinstance(each, OnnxModule) for each in model.module.modules())
     has_classes = model.label_type.has_classes
+    # These names of the members' algorithms identify the model in messages.
     names = ", ".join(sorted({member["config"]["algorithm"] for member in model.members}))
     with torch.no_grad():
         expected = model.module(torch.from_numpy(inputs)).numpy()
-        alone = model.module(torch.from_numpy(inputs[:1])).numpy()
-    tolerance = _TOLERANCE if has_classes else _TOLERANCE * _spread_of_label(model, expected)
-    if np.abs(expected[:1] - alone).max() > tolerance:
+        first_output_alone = model.module(torch.from_numpy(inputs[:1])).numpy()
+    tolerance = _TOLERANCE if has_classes else _TOLERANCE * _label_magnitude(model, expected)
+    if np.abs(expected[:1] - first_output_alone).max() > tolerance:
         raise UserError(
             f"This model ({names}) predicts each sample from its whole batch, so an ONNX file "
             "would depend on how it is fed. Choose another algorithm, or leave out --onnx."
@@ -62,7 +70,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
             torch.from_numpy(noise[:2]),
             input_names=[f"{samples.noun}s"],
             output_names=["probabilities" if has_classes else "value"],
-            opset_version=OPSETS[""] if has_graphs else None,
+            opset_version=OPSETS[""] if has_estimators else None,
             dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
         )
     except Exception as error:
@@ -72,7 +80,7 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
             "use shiftbed predict."
         ) from None
     _splice_graphs(proto, model)
-    columns = model.reader.columns
+    columns = model.reader.columns  # A table's columns become named inputs. Images have none.
     if columns:
         add_column_inputs(proto, columns)
     preprocessing = input_preprocessing(model.description["preprocessing"])
@@ -93,8 +101,10 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
     return content
 
 
-def _spread_of_label(model: Model, outputs: np.ndarray) -> float:
+def _label_magnitude(model: Model, outputs: np.ndarray) -> float:
     """Return the size against which an error in these outputs is judged."""
+    # "unit" holds the mean and deviation that standardised the label for training.
+    # `logarithmic_from` is not 0 if the label was first put on a logarithmic scale.
     scale = LabelScale(*model.members[0]["unit"])
     return float(np.abs(outputs).max()) if scale.logarithmic_from else scale.deviation
 
@@ -109,11 +119,13 @@ def _splice_graphs(proto: Any, model: Model) -> None:
         if node.domain != PLACEHOLDER_DOMAIN:
             nodes.append(node)
             continue
+        # A placeholder's one attribute is its module's `key`, which is a checksum of the graph.
         estimator = onnx.load_from_string(graphs[node.attribute[0].i].tobytes())
         graph = onnx.compose.add_prefix_graph(estimator.graph, f"estimator{index}/")
         nodes += [
             onnx.helper.make_node("Identity", node.input, [graph.input[0].name]),
             *graph.node,
+            # Type 1 is ONNX's float32.
             onnx.helper.make_node("Cast", [graph.output[-1].name], node.output, to=1),
         ]
         proto.graph.initializer.extend(graph.initializer)
