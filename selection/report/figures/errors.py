@@ -1,6 +1,7 @@
 """Figures of a pick's errors: confusion matrices, or predicted against true values.
 
-A *pick* is the candidate that a criterion chose for a target.
+A *pick* is the candidate that a criterion chose for a target. Here `target` is that domain's full
+name, or "validation" if the errors are those on the validation split.
 """
 
 from collections.abc import Sequence
