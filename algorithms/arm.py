@@ -30,6 +30,8 @@ def _group_means(values: Tensor) -> Tensor:
 
 class ARM(ERM):
     class Hyperparameters(ERM.Hyperparameters):
+        # The default is 32, and a random search always takes one group. The MNIST sets have their
+        # own default and search.
         batch_size: int = hyper(32, one_of(_GROUP_SIZE), datasets=MNIST_BATCH)
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
@@ -40,11 +42,14 @@ class ARM(ERM):
         else:
             self.context = build_mlp(task.input_shape[0], *[_CONTEXT_WIDTH] * 3)
             n_extra_inputs = _CONTEXT_WIDTH
+        # The featurizer's input layer gets zero weights for the context's channel or entries.
         widen_input(featurizer, task.input_shape, n_extra_inputs)
 
     def domain_features(self, x: Tensor) -> Tensor:
+        """Map inputs [domain, batch, ...] to features [domain, batch, feature]."""
         context = _group_means(self.context(x.flatten(0, 1)).unflatten(0, x.shape[:2]))
         return self.featurizer(torch.cat([x, context], 2).flatten(0, 1)).unflatten(0, x.shape[:2])
 
     def features(self, x: Tensor) -> Tensor:
+        """Return the features of one batch, which is taken to come from one domain."""
         return self.domain_features(x[None])[0]

@@ -12,15 +12,19 @@ from benchmark.store.naming import Trial, values_to_hash
 
 # Raise this when a fix changes what training gives, so that old runs are not reused.
 TRAINING_VERSION = 1
+# A run may average its weights: by a simple moving average (SMA), or over the steps where the
+# validation loss is low (SWAD).
 AVERAGINGS = ("none", "sma", "swad")
 _CHOICES = {
     "precision": ("auto", "fastest", "fp32", "bf16"),
     "embedding_precision": ("auto", "fp32", "bf16"),
     "view": ("pooled", "site"),
 }
-_RELEASED_PROTOCOL = """backbone weights frozen hidden image_size augment steps candidate_every
+# These fields always enter a hash. Any other enters only when it is off its default, so that a new
+# setting changes no stored name. Never add to these lists.
+_HASHED_OF_PROTOCOL = """backbone weights frozen hidden image_size augment steps candidate_every
     first_candidate eval_batch_size stratify precision sma_start swad_measurements"""
-_RELEASED_RUN = """protocol weights_key algorithm hparams seed target held_out draw averaging
+_HASHED_OF_RUN = """protocol weights_key algorithm hparams seed target held_out draw averaging
     source_digest"""
 
 
@@ -29,29 +33,30 @@ class TrainingProtocol:
     """The settings that all runs of a study share. docs/configuration.md explains each one."""
 
     backbone: str = "torchvision/resnet50"
-    weights: str = "pretrained"
-    frozen: bool = False
-    hidden: list[int] = field(default_factory=list)
+    weights: str = "pretrained"  # or `random`, or a file
+    frozen: bool = False  # Embed each input once, and train an MLP on the embeddings.
+    hidden: list[int] = field(default_factory=list)  # the widths of the MLP's layers
     image_size: int = 224
     augment: bool = True
     steps: int = 5001
     candidate_every: int = 2500
-    first_candidate: int = 1
+    first_candidate: int = 1  # the earliest step at which a candidate is stored
     eval_batch_size: int = 64
-    stratify: bool = False
+    stratify: bool = False  # Split each class separately into training and validation.
     precision: str = "auto"
-    sma_start: float = 0.02
-    swad_measurements: int = 50
-    class_balanced: bool = False
+    sma_start: float = 0.02  # the share of the steps after which SMA begins
+    swad_measurements: int = 50  # how many times SWAD measures the validation loss
+    class_balanced: bool = False  # Draw each class equally often.
     tabular: bool = False
     sources: list[str] = field(default_factory=list)  # short names; empty for all
-    curve_every: int | None = field(default=None, compare=False)  # It changes no weight.
-    pixel_range: list[float] = field(default_factory=list)
-    embedding_precision: str = "fp32"
-    fold_batch_norm: bool = False
-    split_per_run: bool = False
-    augment_evaluation: bool = False
-    max_cell_size: int | None = None
+    # The steps between points of the training curves. It changes no weight, so it is not hashed.
+    curve_every: int | None = field(default=None, compare=False)
+    pixel_range: list[float] = field(default_factory=list)  # black and white, beyond 8 bits
+    embedding_precision: str = "fp32"  # that of a frozen backbone
+    fold_batch_norm: bool = False  # Merge each frozen batch norm into its convolution.
+    split_per_run: bool = False  # Each run, not each seed, draws its own validation split.
+    augment_evaluation: bool = False  # Augment the sources' images for validation and V too.
+    max_cell_size: int | None = None  # the most training samples of a class and source to evaluate
     view: str = "pooled"  # or `site`, which standardises a table's numbers within each domain
     forwards: bool = False  # The domains are periods, and a run trains on earlier ones alone.
 
@@ -66,12 +71,12 @@ class TrainingProtocol:
     def source_indices(self, domains: Sequence[str], unseen: Sequence[str]) -> list[int]:
         """Return the indices of the domains to train on, when `unseen` are held out."""
         allowed = set(self.sources or domains) - set(unseen)
-        known = takewhile(lambda name: not (self.forwards and name in unseen), domains)
-        return [index for index, name in enumerate(known) if name in allowed]
+        usable_domains = takewhile(lambda name: not (self.forwards and name in unseen), domains)
+        return [index for index, name in enumerate(usable_domains) if name in allowed]
 
     def identity(self, weights_key: str) -> dict[str, Any]:
         """Return the settings that enter a hash, with `weights_key` in place of any path."""
-        return {**values_to_hash(self, _RELEASED_PROTOCOL), "weights": weights_key}
+        return {**values_to_hash(self, _HASHED_OF_PROTOCOL), "weights": weights_key}
 
     def check(self) -> None:
         """Raise a UserError if a setting is out of range or conflicts with another."""
@@ -106,23 +111,28 @@ class TuningSettings(TrainingProtocol):
     """A protocol, plus the settings that determine a run's hyperparameters."""
 
     dataset: str = "digits"
-    search: str = "grid"
-    hparams: dict[str, Any] = field(default_factory=dict)
-    default_hparams: dict[str, Any] = field(default_factory=dict)
-    rate_scale: float = 1.0
-    schedule_steps: int = 5001
+    search: str = "grid"  # or `random`
+    hparams: dict[str, Any] = field(default_factory=dict)  # These win over the search.
+    default_hparams: dict[str, Any] = field(default_factory=dict)  # The search wins over these.
+    rate_scale: float = 1.0  # It multiplies default and drawn learning rates, but not a grid's.
+    schedule_steps: int = 5001  # Step counts are given for this length, and scaled to `steps`.
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig(Trial):
-    """The settings of one run. It holds no path: `weights_key` stands for a weights file."""
+    """The settings of one run. It holds no path: `weights_key` stands for a weights file.
+
+    `Trial` adds the algorithm, hyperparameters, averaging, seed, target and held-out domain, and
+    `draw`, the index of the hyperparameters in a random search.
+    """
 
     protocol: TrainingProtocol
-    weights_key: str
-    source_digest: str = ""  # of a user's own algorithm
+    weights_key: str  # `pretrained`, `random`, or the file's hash
+    source_digest: str = ""  # a hash of the code of a user's own algorithm
     # For a run that only averages weights: each soup's name, and its RUN/CANDIDATE list in order.
     soups: dict[str, list[str]] = field(default_factory=dict, compare=False)
-    soup_origin: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns
+    # Extra columns for the soups' rows: the runs that they were chosen from, and by which scores.
+    soup_origin: dict[str, str] = field(default_factory=dict, compare=False)
 
     def sources(self, domains: Sequence[str]) -> list[int]:
         return self.protocol.source_indices(domains, (self.target, self.held_out))
@@ -143,7 +153,7 @@ class RunConfig(Trial):
 
     def to_dict(self) -> dict[str, Any]:
         protocol = self.protocol.identity(self.weights_key)
-        return {**values_to_hash(self, _RELEASED_RUN), "protocol": protocol}
+        return {**values_to_hash(self, _HASHED_OF_RUN), "protocol": protocol}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "RunConfig":
@@ -160,7 +170,10 @@ class RunConfig(Trial):
         return "-".join([*words, digest(settings, 10)])
 
     def name(self, fingerprint: str) -> str:
-        """Return the run's name: its slot, and a hash of the data and the code's version."""
+        """Return the run's name: its slot, and a hash of the data and the code's version.
+
+        `fingerprint` is the data set's own hash.
+        """
         made_from = [
             fingerprint,
             TRAINING_VERSION,
@@ -174,9 +187,9 @@ class ExecutionSettings:
     """The settings for how a run is carried out. None of them enters the run's name."""
 
     device: str = "auto"
-    threads: int = 1
-    compile: bool = False
+    threads: int = 1  # for each run
+    compile: bool = False  # Apply torch.compile to the backbone.
     keep_snapshots: bool = True
     keep_weights: bool = True
     tensorboard: bool = False
-    checkpoint_seconds: float = 300
+    checkpoint_seconds: float = 300  # the time between the saves from which a run can resume

@@ -14,6 +14,8 @@ from benchmark.store.studies import find_tables, study_folder_of
 
 # A run logs accuracy for classes, and the mean absolute error for a number.
 SCORE_TERMS = ("train_acc", "val_acc", "target_acc", "train_mae", "val_mae", "target_mae")
+# These describe a run. `averaging` is how it averages its weights, and `draw` is the index of its
+# hyperparameters in a random search.
 _RUN_COLUMNS = [
     *("study", "dataset", "backbone", "run"),
     *("algorithm", "hparams", "averaging", "draw", "seed", "target"),
@@ -30,22 +32,22 @@ def training_curves(runs: str | os.PathLike | pd.DataFrame) -> pd.DataFrame:
     rows = runs if isinstance(runs, pd.DataFrame) else _candidates_in(runs)
     if rows.empty:
         return pd.DataFrame(columns=[*_RUN_COLUMNS, "step", "term", "value"])
-    rows = rows[rows["held_out"] == ""]
+    rows = rows[rows["held_out"] == ""]  # This drops the runs that leave out a second domain.
     run_columns = [name for name in _RUN_COLUMNS if name in rows]
-    keys = [name for name in ("study", "run") if name in rows]
-    each_run = rows.drop_duplicates(keys)
+    run_keys = [name for name in ("study", "run") if name in rows]
+    one_row_per_run = rows.drop_duplicates(run_keys)
     logged = pd.DataFrame(
         [
             (*(run[name] for name in run_columns), *point)
-            for run in each_run.to_dict("records")
+            for run in one_row_per_run.to_dict("records")
             for point in _logged_losses(run.get(FOLDER_COLUMN))
         ],
         columns=[*run_columns, "step", "term", "value"],
     )
     score_columns = [name for name in SCORE_TERMS if name in rows]
-    at_candidates = rows.melt([*run_columns, "step"], score_columns, "term").dropna(subset="value")
-    curves = pd.concat([logged, at_candidates] if len(logged) else [at_candidates])
-    order = [*keys, "term", "step"]
+    scores = rows.melt([*run_columns, "step"], score_columns, "term").dropna(subset="value")
+    curves = pd.concat([logged, scores] if len(logged) else [scores])
+    order = [*run_keys, "term", "step"]
     return curves.drop_duplicates(order).sort_values(order, ignore_index=True)
 
 
@@ -62,7 +64,10 @@ def _logged_losses(folder: Any) -> Iterator[tuple[int, str, float]]:
 
 
 def _candidates_in(place: str | os.PathLike) -> pd.DataFrame:
-    """Return the candidates of all studies in a folder, as one table."""
+    """Return the candidates of all studies in a folder, as one table.
+
+    Where a study's runs are at hand, FOLDER_COLUMN has the path of each row's run.
+    """
     if not (tables := find_tables(user_path(os.fspath(place)))):
         raise UserError(f"{place} holds no sweep. Give the folder that a sweep wrote to (its out).")
     frames = []

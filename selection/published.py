@@ -13,14 +13,15 @@ PAPER = (
     'Ye et al., "Towards a Theoretical Framework of Out-of-Distribution Generalization" '
     "(NeurIPS 2021)"
 )
+# This preset repeats the paper's protocol.
 PRESET = "paper"
 BACKBONE = "torchvision/resnet50"
-# For each target: the grid's settings, times five seeds, times two checkpoints.
+# The candidates for each target: the grid's settings, times five seeds, times two checkpoints.
 POOL_BY_ALGORITHM = {"ERM": 20, "IRM": 20, "GroupDRO": 40, "Mixup": 40, "CORAL": 80}
 POOL_SIZE = sum(POOL_BY_ALGORITHM.values())
-_NAMES_OF_NETWORK = (BACKBONE, "timm/resnet50.tv_in1k", "resnet50.tv_in1k")
-_PROTOCOL = {"image_size": 224, "augment": True, "stratify": False, "class_balanced": False}
-_HYPERPARAMETERS = {
+_PAPER_BACKBONE_NAMES = (BACKBONE, "timm/resnet50.tv_in1k", "resnet50.tv_in1k")
+_PAPER_PROTOCOL = {"image_size": 224, "augment": True, "stratify": False, "class_balanced": False}
+_PAPER_HYPERPARAMETERS = {
     "batch_size": 32,
     "optimizer": "adam",
     "lr_schedule": "constant",
@@ -32,7 +33,7 @@ _HYPERPARAMETERS = {
     "holdout_fraction": 0.2,
 }
 # Settings for what the authors' code does but the paper omits, and how to describe each when off.
-_DETAILS = {
+_MINOR_DIFFERENCES = {
     "fold_batch_norm": "batch norm not folded into the convolutions",
     "split_per_run": "a split for each seed, not for each run",
     "augment_evaluation": "no augmentation behind validation and V",
@@ -43,10 +44,10 @@ _DETAILS = {
 class PublishedRow:
     """One row of the paper's results, in percent. Averages are as printed, not recomputed."""
 
-    criterion: str
-    accuracies: dict[str, float]
+    criterion: str  # "val", or "variation" for the paper's own
+    accuracies: dict[str, float]  # by the target's short name
     average: float
-    gain: float | None = None
+    gain: float | None = None  # of the average, over that of Val
 
 
 PUBLISHED = {
@@ -72,10 +73,11 @@ def published_rows(study: Study) -> list[PublishedRow]:
 
 
 def is_papers_network(study: Study) -> bool:
-    return study.backbone in _NAMES_OF_NETWORK and study.weights == "pretrained"
+    return study.backbone in _PAPER_BACKBONE_NAMES and study.weights == "pretrained"
 
 
 def is_fine_tuned_on_papers_data(study: Study) -> bool:
+    """Return whether a study trains on images, not frozen embeddings, of a set in the paper."""
     return study.inputs == "pixels" and bool(published_rows(study))
 
 
@@ -95,14 +97,20 @@ def _describe_pools(sizes: pd.Series) -> str:
 
 
 def differences_from_paper(study: Study, rows: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """Return how a study differs from the authors' runs: in protocol, and in minor details."""
+    """Return how a study differs from the authors' runs: in protocol, and in minor details.
+
+    `rows` are the study's candidates. `study.settings` is its whole protocol, and `study.protocol`
+    only what differs from its preset.
+    """
     # A table of format 1 or 2 records only the settings that differ from its preset.
-    settings = dict.fromkeys(_DETAILS, False) | study.protocol | study.settings
+    settings = dict.fromkeys(_MINOR_DIFFERENCES, False) | study.protocol | study.settings
     network = f"the network {study.backbone}, with {study.weights or 'unknown'} weights"
     steps = sorted(set(rows["step"]))
     pools = rows.groupby("target")["algorithm"]
     hparams = [json.loads(text) for text in rows["hparams"].unique()]
+    # Whether every target's pool has the paper's number of candidates of each algorithm.
     is_full = [Counter(pool) for _, pool in pools] == [POOL_BY_ALGORITHM] * len(study.short_names)
+    # `major` and `minor` map the description of a difference to whether the study has it.
     major = {
         network: not is_papers_network(study),
         "a frozen backbone": study.inputs != "pixels",
@@ -113,12 +121,12 @@ def differences_from_paper(study: Study, rows: pd.DataFrame) -> tuple[list[str],
         "the target's 80% split": study.reported_split != "whole",
         _describe_pools(pools.size()): not is_full,
     }
-    for name, theirs in _PROTOCOL.items():
+    for name, theirs in _PAPER_PROTOCOL.items():
         major[f"{name}={settings.get(name)}"] = settings.get(name, theirs) != theirs
-    for name, default in _HYPERPARAMETERS.items():
+    for name, default in _PAPER_HYPERPARAMETERS.items():
         ours = {each.get(name, default) for each in hparams}
         major[f"{name}={min(ours)}" if len(ours) == 1 else f"other {name}"] = ours != {default}
-    minor = {text: not settings[name] for name, text in _DETAILS.items()}
+    minor = {text: not settings[name] for name, text in _MINOR_DIFFERENCES.items()}
     if limit := settings.get("max_cell_size"):
         minor[f"V from {limit} images of each class and source"] = True
     minor["bf16, not fp32"] = settings.get("precision") == "bf16"
@@ -137,15 +145,15 @@ class PublishedFigure:
     remark: str = ""
 
 
-AVERAGE = "avg"
+AVERAGE = "avg"  # the `target` of a figure that is averaged over all targets
 COLORED_MNIST = "ColoredMNIST"
-COLORED_TARGET = "-90%"
+COLORED_TARGET = "-90%"  # the domain where the colour contradicts the label 90% of the time
 _DOMAINBED = "Gulrajani and Lopez-Paz 2021"
 _ARJOVSKY = "Arjovsky et al. 2019"
 _TUNED_ON_TARGET = "approximate; settings chosen on this target"
 
 
-def _averages(erm: float, coral: float, swad: float) -> list[PublishedFigure]:
+def _average_figures(erm: float, coral: float, swad: float) -> list[PublishedFigure]:
     return [
         PublishedFigure("ERM", "val", AVERAGE, erm, _DOMAINBED),
         PublishedFigure("CORAL", "val", AVERAGE, coral, _DOMAINBED),
@@ -154,10 +162,10 @@ def _averages(erm: float, coral: float, swad: float) -> list[PublishedFigure]:
 
 
 # For each data set: its domains, and the published results.
-_BY_ALGORITHM = {
-    "PACS": ({*"ACPS"}, _averages(85.5, 86.2, 88.1)),
-    "VLCS": ({*"CLSV"}, _averages(77.5, 78.8, 79.1)),
-    "OfficeHome": ({*"ACPR"}, _averages(66.5, 68.7, 70.6)),
+_FIGURES_BY_DATASET = {
+    "PACS": ({*"ACPS"}, _average_figures(85.5, 86.2, 88.1)),
+    "VLCS": ({*"CLSV"}, _average_figures(77.5, 78.8, 79.1)),
+    "OfficeHome": ({*"ACPR"}, _average_figures(66.5, 68.7, 70.6)),
     COLORED_MNIST: (
         {"+90%", "+80%", COLORED_TARGET},
         [
@@ -176,5 +184,5 @@ def published_figures(study: Study) -> list[PublishedFigure]:
     """Return the published baseline accuracies for the study's data set, if there are any."""
     if study.dataset == "RotatedMNIST" and len(study.short_names) == 6:
         return _ROTATED_MNIST
-    domains, figures = _BY_ALGORITHM.get(study.dataset, (set(), []))
+    domains, figures = _FIGURES_BY_DATASET.get(study.dataset, (set(), []))
     return figures if domains == set(study.short_names) else []

@@ -11,7 +11,7 @@ import numpy as np
 CONFIDENCE = 0.95
 # Accuracies in percent that are this close differ by rounding alone.
 TIE = 1e-9
-Unit = Literal["seed", "site"]
+Unit = Literal["seed", "site"]  # what each of the independent values belongs to
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class FiveNumberSummary:
     median: float
     upper_quartile: float
     greatest: float
-    deviation: float
+    deviation: float  # the population standard deviation
 
 
 def estimate(values: Iterable[float], unit: Unit = "seed", among: int = 1) -> Estimate | None:
@@ -119,15 +119,15 @@ def bootstrap_interval(
     """
     random = np.random.default_rng(0)
     z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
-    drawn = [score(random.integers(n, size=n)) for _ in range(1000)]
-    low, high = np.nanquantile(drawn, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    resampled = [score(random.integers(n, size=n)) for _ in range(1000)]
+    low, high = np.nanquantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     if not is_fraction:
         return float(low), float(high)
-    share = score(np.arange(n))
+    observed = score(np.arange(n))
     counts = np.array([n]) if labels is None else np.unique(labels, return_counts=True)[1]
     size = len(counts) ** 2 / (1 / counts).sum()  # the effective sample size
-    centre = (size * share + z**2 / 2) / (size + z**2)
-    margin = z * math.sqrt(size * share * (1 - share) + z**2 / 4) / (size + z**2)
+    centre = (size * observed + z**2 / 2) / (size + z**2)
+    margin = z * math.sqrt(size * observed * (1 - observed) + z**2 / 4) / (size + z**2)
     return float(min(low, centre - margin)), float(max(high, centre + margin))
 
 
@@ -147,8 +147,8 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
 
 def centred_ranks(values: np.ndarray) -> np.ndarray:
     """Return 2 × (rank − mean rank), which is a whole number. Ties share their mean rank."""
-    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (2 * counts.cumsum() - counts - len(values))[place].astype(float)
+    _, distinct_index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (2 * counts.cumsum() - counts - len(values))[distinct_index].astype(float)
 
 
 def expected_best_of(ranked: np.ndarray, size: int, total: int) -> float:
@@ -156,6 +156,9 @@ def expected_best_of(ranked: np.ndarray, size: int, total: int) -> float:
 
     `ranked` holds the values, the best-ranked first, of the eligible among `total` entries. Draws
     with no eligible entry don't count.
+
+    For example, the entries are runs that a criterion ranks, and the values are their target
+    scores.
     """
     if not len(ranked):
         return math.nan

@@ -1,6 +1,7 @@
 """Parse a table's cells as numbers, lists of numbers or names.
 
-Columns are Arrow arrays. *Plain notation* has a decimal point and no thousands separators.
+Columns are Arrow arrays. *Plain notation* has a decimal point and no thousands separators. A
+*grouped* number has such separators, as in 1,234.5. `name` is a column's name, for messages.
 """
 
 import re
@@ -43,8 +44,8 @@ _SAVED_INDEX = re.compile(r"|#|unnamed: \d+.*|(__index_)?level_\d+_*|index|idx|r
 FEW_ROWS = 30
 # How programs write an empty cell. The later ones are likelier to be a category's name.
 EMPTY_MARKERS = ("", r"\n", "null", "nan", "<na>", "nat", "#n/a", "n/a", "na", "none")
-_EMPTY = pa.array([*EMPTY_MARKERS, "?", "-", "--", "."])
-_MAX_LABEL = 1e30
+_ALL_EMPTY_MARKERS = pa.array([*EMPTY_MARKERS, "?", "-", "--", "."])
+_MAX_LABEL_MAGNITUDE = 1e30
 Columns = dict[str, pa.Array]
 
 
@@ -89,14 +90,15 @@ def is_numeric(column: pa.Array) -> bool:
     One number among text means a damaged feature, which must not be dropped as text.
     """
     if is_text(column):
-        is_word = _any_matches(column[:1], "(?i)^(-?inf|nan|true|false)$")
-        return is_word or any(
+        starts_with_number_word = _any_matches(column[:1], "(?i)^(-?inf|nan|true|false)$")
+        return starts_with_number_word or any(
             _any_matches(column, pattern) for pattern in (_NUMBER, *_GROUPED_NUMBER.values())
         )
     return not hasattr(column.type, "value_type") and _is_real(column)
 
 
 def _is_real(column: pa.Array) -> bool:
+    """Return whether a column's type, or that of its lists' items, is numeric or Boolean."""
     value_type = getattr(column.type, "value_type", column.type)
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
     return any(test(value_type) for test in tests)
@@ -191,8 +193,8 @@ def parse_numbers(name: str, column: pa.Array, may_be_empty: bool = False) -> np
 
 
 def _cast_to_floats(column: pa.Array) -> np.ndarray:
-    is_narrow = column.type in (pa.float16(), pa.float32())
-    floats = column if is_narrow else pc.cast(column, pa.float64(), safe=False)
+    is_small_float = column.type in (pa.float16(), pa.float32())
+    floats = column if is_small_float else pc.cast(column, pa.float64(), safe=False)
     return floats.to_numpy(zero_copy_only=False)
 
 
@@ -272,15 +274,18 @@ def pandas_index_columns(table: pa.Table) -> list[Any]:
 
 
 def is_id(name: str, column: pa.Array, index: Sequence[Any]) -> bool:
-    """Return whether a column is an id: it is named so, counts rows, or is a saved index."""
-    return is_id_name(name) or name in index or (len(column) > FEW_ROWS and _counts_rows(column))
+    """Return whether a column is an id: it is named so, counts rows, or is a saved index.
+
+    `index` is what `pandas_index_columns` returns for the column's table.
+    """
+    return is_id_name(name) or name in index or (len(column) > FEW_ROWS and _is_row_counter(column))
 
 
 def is_id_name(name: str) -> bool:
     return bool(IDENTIFIER.fullmatch(name) or _SAVED_INDEX.fullmatch(name))
 
 
-def _counts_rows(column: pa.Array) -> bool:
+def _is_row_counter(column: pa.Array) -> bool:
     """Return whether the sorted values rise in steps of exactly 1."""
     try:
         pc.cast(column[:1], pa.float64())  # A cast that fails is slow, so let it fail early.
@@ -295,7 +300,7 @@ def empty_cells_to_nulls(column: pa.Array) -> pa.Array:
     if not is_text(column):
         return column
     column = pc.utf8_trim_whitespace(column)
-    return pc.if_else(pc.is_in(pc.utf8_lower(column), _EMPTY), None, column)
+    return pc.if_else(pc.is_in(pc.utf8_lower(column), _ALL_EMPTY_MARKERS), None, column)
 
 
 def strip_percent_signs(column: pa.Array) -> pa.Array:
@@ -314,9 +319,9 @@ def parse_numeric_labels(name: str, column: pa.Array, may_be_empty: bool = False
     cleaned = strip_percent_signs(column)
     plain, _ = normalise_notation(cleaned, usual_decimal_mark([cleaned]))
     values = parse_numbers(name, plain, may_be_empty).astype(np.float64)
-    if len(huge := np.flatnonzero(np.abs(values) > _MAX_LABEL)):
+    if len(huge := np.flatnonzero(np.abs(values) > _MAX_LABEL_MAGNITUDE)):
         raise UserError(
             f"Row {huge[0] + 1} of the column '{name}' holds {values[huge[0]]:g}, and the limit is "
-            f"{_MAX_LABEL:g}. If it stands for a missing value, remove the row."
+            f"{_MAX_LABEL_MAGNITUDE:g}. If it stands for a missing value, remove the row."
         )
     return values

@@ -36,17 +36,17 @@ def asinh_scale(labels: np.ndarray) -> float:
     """
     if skewness(labels) < _MIN_SKEWNESS:
         return 0
-    small = np.quantile(np.abs(labels[labels != 0]), 0.01)
+    small_magnitude = np.quantile(np.abs(labels[labels != 0]), 0.01)
     # Where labels reach zero, a smaller s would only widen the gap between zero and the rest.
     reaches_zero = labels.min() <= 0 <= labels.max()
-    return float(f"{small if reaches_zero else small / 100:.1g}")
+    return float(f"{small_magnitude if reaches_zero else small_magnitude / 100:.1g}")
 
 
 class LabelScale(NamedTuple):
     """An invertible transform that standardises a numeric label. Models store it as a list."""
 
     mean: float
-    deviation: float
+    deviation: float  # Like the mean, this standard deviation is taken after any asinh.
     logarithmic_from: float = 0  # If not 0, the label first goes through asinh(y / this).
     # The limits of that asinh, since an exponential would magnify any extrapolation.
     minimum: float = 0
@@ -54,6 +54,7 @@ class LabelScale(NamedTuple):
 
     @classmethod
     def fit(cls, labels: np.ndarray, logarithmic_from: float = 0) -> "LabelScale":
+        """Fit the scale to the labels. `logarithmic_from` is 0, or what `asinh_scale` returns."""
         if not logarithmic_from:
             return cls(float(labels.mean()), float(labels.std()) or 1.0)
         logs = np.arcsinh(labels / logarithmic_from)

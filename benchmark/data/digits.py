@@ -22,7 +22,7 @@ FILE_NAMES = (
 )
 # Colored MNIST flips this fraction of its labels.
 _LABEL_NOISE = 0.25
-MAX_BYTES = 2**30
+MAX_BYTES = 2**30  # of one unpacked IDX file
 # An IDX file of unsigned bytes begins with this.
 _IDX_MAGIC = b"\0\0\x08"
 
@@ -49,25 +49,25 @@ def colored_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> 
     # RandomState's stream is frozen, so the set is the same under every NumPy.
     random = np.random.RandomState(0)
     order = random.permutation(len(digits))
-    parts = []
+    domain_samples = []
     for index, domain in enumerate(card.domains):
         rows = order[index :: len(card.domains)]
         labels = (digits[rows] < 5) ^ (random.random_sample(len(rows)) < _LABEL_NOISE)
         colours = labels ^ (random.random_sample(len(rows)) < domain.parameter)
         pixels = np.zeros((*images[rows].shape, 2), np.uint8)
         pixels[np.arange(len(rows)), :, :, colours.astype(int)] = images[rows]
-        parts.append((pixels, labels))
-    return from_card(card, parts)
+        domain_samples.append((pixels, labels))
+    return from_card(card, domain_samples)
 
 
 def rotated_mnist(card: DatasetCard, images: np.ndarray, digits: np.ndarray) -> Dataset:
     """Build Rotated MNIST, in which each domain's `parameter` is its angle in degrees."""
     order = np.random.RandomState(0).permutation(len(digits))
-    parts = []
+    domain_samples = []
     for index, domain in enumerate(card.domains):
         rows = order[index :: len(card.domains)]
-        parts.append((rotate(images[rows], domain.parameter)[..., None], digits[rows]))
-    return from_card(card, parts)
+        domain_samples.append((rotate(images[rows], domain.parameter)[..., None], digits[rows]))
+    return from_card(card, domain_samples)
 
 
 def rotate(images: np.ndarray, degrees: float) -> np.ndarray:
@@ -98,10 +98,10 @@ def read_idx(path: Path) -> np.ndarray:
         opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
     try:
         with opener(path, "rb") as file:
-            magic, rank = struct.unpack("3sB", file.read(4))
+            magic, n_dimensions = struct.unpack("3sB", file.read(4))
             if magic != _IDX_MAGIC:
                 raise ValueError("it does not begin like one")
-            shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+            shape = struct.unpack(f">{n_dimensions}I", file.read(4 * n_dimensions))
             if (size := math.prod(shape)) > MAX_BYTES:
                 raise ValueError(f"it claims {size:,} bytes, and the limit is {MAX_BYTES:,}")
             content = file.read(size + 1)
@@ -116,19 +116,22 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def coloured_digits(card: DatasetCard) -> Dataset:
-    """Build the demo: scikit-learn's digits, split into domains and given a spurious colour."""
+    """Build the demo: scikit-learn's digits, split into domains and given a spurious colour.
+
+    A domain's `parameter` is the chance that an image gets its class's colour, not a random one.
+    """
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     random = np.random.RandomState(0)
     palette = np.array([colorsys.hsv_to_rgb(hue / 10, 1, 1) for hue in range(10)])
     order = random.permutation(len(digits.target))
-    parts = []
+    domain_samples = []
     for index, domain in enumerate(card.domains):
         rows = order[index :: len(card.domains)]
         labels = digits.target[rows]
         has_class_colour = random.random_sample(len(rows)) < domain.parameter
         colours = palette[np.where(has_class_colour, labels, random.randint(10, size=len(rows)))]
         pixels = digits.images[rows, :, :, None] / 16 * colours[:, None, None, :]
-        parts.append((np.round(255 * pixels).astype(np.uint8), labels))
-    return from_card(card, parts)
+        domain_samples.append((np.round(255 * pixels).astype(np.uint8), labels))
+    return from_card(card, domain_samples)

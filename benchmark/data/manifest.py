@@ -1,4 +1,8 @@
-"""A manifest: a table with each image's path, label and domain, and optionally its group."""
+"""A manifest: a table with each image's path, label and domain, and optionally its group.
+
+Those four are a column's possible *roles*. A `ColumnNames` holds the user's settings for which
+column has each role, and for how to read the file.
+"""
 
 import os
 import re
@@ -26,13 +30,13 @@ from benchmark.data.names import (
     to_nfc,
 )
 
-MAX_BYTES = 256 * 2**20
-_REQUIRED = ("path", "label", "domain")
-_PATHS_TO_TRY = 200
+MAX_BYTES = 256 * 2**20  # of a manifest's file
+_REQUIRED_ROLES = ("path", "label", "domain")
+_MAX_PATHS_FOR_GUESSING_ROOT = 200
 
 
 def read_listing(
-    path: Path, names: ColumnNames, required: Sequence[str] = _REQUIRED
+    path: Path, names: ColumnNames, required: Sequence[str] = _REQUIRED_ROLES
 ) -> tuple[FileTable, list[dict[str, str]], list[str]]:
     """Return a manifest's table, its rows, and the resolved path of each row's file.
 
@@ -41,8 +45,10 @@ def read_listing(
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. List fewer images.")
     try:
+        # True lets rows differ in their trailing empty cells.
         table = read_delimited(path, partial(names.missing_roles, required), True, names.encoding)
         rows = _normalise_rows(table, names, required)
+        # This refuses non-ASCII class names if the file's encoding had to be guessed.
         table.check_classes(row.get("label", "") for row in rows if "label" in required)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
@@ -68,28 +74,33 @@ def read_manifest(path: Path, names: ColumnNames | None = None) -> tuple[list[Sa
     domain_spellings = commonest_spellings((name, name) for name in domains)
     group_spellings = commonest_spellings((name, name) for name in groups)
     if not names.group and is_like_trial_arms(group_codes(groups), group_codes(domains)):
-        group_spellings = {}  # The column is called "group", but does not identify related samples.
-    listed: dict[str, tuple[int, Sample]] = {}
-    numbers = (
+        # The column is called "group", but has a few values that most domains share, such as
+        # placebo and treated. So it does not identify related samples.
+        group_spellings = {}
+    line_and_sample_by_file: dict[str, tuple[int, Sample]] = {}
+    numeric_labels = (
         _parse_numeric_labels(path, rows, names) if names.task == REGRESSION else [None] * len(rows)
     )
-    for line, row, file, number in zip(table.lines, rows, files, numbers, strict=True):
-        key = to_nfc(os.path.basename(file))
-        extra = {name: value for name, value in row.items() if name not in _REQUIRED}
+    for line, row, file, number in zip(table.lines, rows, files, numeric_labels, strict=True):
+        sort_key = to_nfc(os.path.basename(file))
+        other_cells = {name: value for name, value in row.items() if name not in _REQUIRED_ROLES}
         domain = domain_spellings[row["domain"]]
         group = group_spellings.get(row.get("group", ""))
+        # With a numeric label, every sample's class is the name of the label's column.
         label = row["label"] if number is None else names.label
-        sample = Sample(domain, label, key, file, group or None, extra, numeric_label=number)
-        first_line, first = listed.setdefault(file, (line, sample))
+        sample = Sample(
+            domain, label, sort_key, file, group or None, other_cells, numeric_label=number
+        )
+        first_line, first = line_and_sample_by_file.setdefault(file, (line, sample))
         if first != sample:
             raise UserError(
                 f"{path}, lines {first_line} and {line}: {row['path']} is listed twice, with "
                 "different labels, domains or groups. Keep one of the lines."
             )
     warnings = [f"The manifest: {warning}" for warning in table.warnings]
-    if repeats := len(files) - len(listed):
+    if repeats := len(files) - len(line_and_sample_by_file):
         warnings.append(f"{repeats:,} repeated row(s) of the manifest are counted once.")
-    return [sample for _, sample in listed.values()], warnings
+    return [sample for _, sample in line_and_sample_by_file.values()], warnings
 
 
 def _parse_numeric_labels(
@@ -149,17 +160,20 @@ class PathResolver:
 
     def __init__(self, base: Path) -> None:
         self.base = str(base.resolve())
-        self._listing = cache(_entries_by_folded_name)
+        self._entries = cache(_entries_by_folded_name)
 
     def locate(self, listed: Sequence[str]) -> list[str]:
         """Return the local path of each file, given the paths as a manifest lists them."""
-        foreign = {path: PureWindowsPath(path).parts for path in listed if _is_windows_path(path)}
-        n_root_parts = self._foreign_root_length(list(foreign.values()))
+        windows_parts = {
+            path: PureWindowsPath(path).parts for path in listed if _is_windows_path(path)
+        }
+        n_root_parts = self._windows_root_length(list(windows_parts.values()))
         return [
-            self._find("/".join(foreign[p][n_root_parts:]) if p in foreign else p) for p in listed
+            self._find("/".join(windows_parts[p][n_root_parts:]) if p in windows_parts else p)
+            for p in listed
         ]
 
-    def _foreign_root_length(self, paths: list[tuple[str, ...]]) -> int:
+    def _windows_root_length(self, paths: list[tuple[str, ...]]) -> int:
         """Return how many leading parts of these Windows paths stand for the base folder.
 
         For example, C:\\data\\a\\1.png may be a/1.png here. The parts must be the same in all
@@ -169,7 +183,7 @@ class PathResolver:
             return 0
         levels = zip(*(path[:-1] for path in paths), strict=False)
         shared = len(list(takewhile(lambda names: len(set(map(str.lower, names))) == 1, levels)))
-        tried = paths[:: len(paths) // _PATHS_TO_TRY + 1]
+        tried = paths[:: len(paths) // _MAX_PATHS_FOR_GUESSING_ROOT + 1]
         return max(
             range(shared + 1),
             key=lambda n_root_parts: sum(
@@ -186,7 +200,7 @@ class PathResolver:
         for part in path.parts[1:]:
             # Windows and macOS overlook letter case and the way an accent is stored.
             if not os.path.lexists(os.path.join(resolved, part)):
-                matches = self._listing(resolved).get(_normalise_whitespace(part).casefold(), [])
+                matches = self._entries(resolved).get(_normalise_whitespace(part).casefold(), [])
                 part = matches[0] if len(matches) == 1 else part
             resolved = os.path.join(resolved, part)
         return _normalise_path(resolved)

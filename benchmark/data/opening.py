@@ -28,18 +28,19 @@ _MNIST_BUILDERS = {"colored_mnist": colored_mnist, "rotated_mnist": rotated_mnis
 class DataRequest:
     """Everything that another process needs to open the same data set."""
 
-    dataset: str  # a card's name, a folder, a manifest or a table
+    dataset: str  # a public set's name, a folder, a manifest (a list of images) or a table
     data_dir: Path
     cache_dir: Path
     skip_unreadable: bool = False
-    columns: ColumnNames = field(default_factory=ColumnNames)
-    pixel_range: tuple[float, ...] = ()
+    columns: ColumnNames = field(default_factory=ColumnNames)  # their roles, and the task
+    pixel_range: tuple[float, ...] = ()  # black and white, in images of more than 8 bits
 
 
 def open_dataset(request: DataRequest) -> Dataset:
     if card := find_card(request.dataset):
         dataset = replace(_open_public(card, request), is_public=True)
     else:
+        # If only its owner can read the data, the same holds for the caches made from it.
         with inherit_privacy(path := user_path(request.dataset)):
             dataset = _open_user_dataset(path, request)
     if request.columns.task == REGRESSION and dataset.label_type.has_classes:
@@ -72,7 +73,10 @@ def _open_user_dataset(path: Path, request: DataRequest) -> Dataset:
 
 
 def _scan(root: Path, names: ColumnNames) -> ScanResult:
-    """Scan a folder by its subfolders, unless it has image lists that give other classes."""
+    """Scan a folder by its subfolders, unless it has image lists that give other classes.
+
+    An image list is a text file with an image's path and its class number on each line.
+    """
     try:
         scan = scan_folder(root)
     except UserError:
@@ -87,16 +91,18 @@ def _scan(root: Path, names: ColumnNames) -> ScanResult:
 
 
 def _open_public(card: DatasetCard, request: DataRequest) -> Dataset:
+    """Open a public set. A card's `builder` names the generator of a set that is made in memory."""
     if card.builder == "digits":
         return coloured_digits(card)
-    if card.wilds:
+    if card.wilds:  # It comes from the WILDS benchmark.
         return _from_files(
             card.name, ScanResult(read_wilds(card, request.data_dir), []), request, card
         )
-    components = obtain_dataset(card, request.data_dir, request.cache_dir)
+    # These are the domains' folders, or MNIST's files. They are downloaded if need be.
+    paths_by_name = obtain_dataset(card, request.data_dir, request.cache_dir)
     if card.builder is None:
-        return _from_files(card.name, scan_components(card, components), request, card)
-    images, digits = read_digits(list(components.values()))
+        return _from_files(card.name, scan_components(card, paths_by_name), request, card)
+    images, digits = read_digits(list(paths_by_name.values()))
     dataset = _MNIST_BUILDERS[card.builder](card, images, digits)
     if len(digits) == (expected := sum(domain.total or 0 for domain in card.domains)):
         return dataset
@@ -111,9 +117,10 @@ def _from_files(
 ) -> Dataset:
     """Build a data set from scanned images, after unifying class names and checking them."""
     samples, warnings = scan.samples, scan.warnings
-    classes = commonest_spellings((x.label, x.domain) for x in samples)
+    class_spellings = commonest_spellings((x.label, x.domain) for x in samples)
     samples = [
-        x if classes[x.label] == x.label else replace(x, label=classes[x.label]) for x in samples
+        x if class_spellings[x.label] == x.label else replace(x, label=class_spellings[x.label])
+        for x in samples
     ]
     check_size_limits(name, len({x.domain for x in samples}), len({x.label for x in samples}))
     has_classes = all(sample.numeric_label is None for sample in samples)
@@ -124,15 +131,19 @@ def _from_files(
             *warnings,
             with_files(f"{len(skipped):,} unreadable file(s) are skipped.", skipped),
         ]
-    mismatches = check_counts(card, samples) if card else []
+    count_warnings = check_counts(card, samples) if card else []
     return from_samples(
         name,
         samples,
         request.cache_dir,
         domains=[domain.name for domain in card.domains] if card else None,
         short_names=[domain.short for domain in card.domains] if card else None,
-        warnings=[*mismatches, *(check_classes(name, samples) if has_classes else []), *warnings],
-        skipped={**skipped, **scan.others},
+        warnings=[
+            *count_warnings,
+            *(check_classes(name, samples) if has_classes else []),
+            *warnings,
+        ],
+        skipped={**skipped, **scan.others},  # `others` has the files that are not images.
         pixel_range=request.pixel_range,
         names=None if card else request.columns,
     )

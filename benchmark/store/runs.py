@@ -4,6 +4,9 @@ A *run* is one training job. It trains on *source* domains and is tested on a *t
 *candidate* is the model at one of its steps, which a selection rule may pick. A *snapshot* holds a
 candidate's features for a sample of the data, and its *scores*, such as the features' variation
 between domains, are computed from that. A scoring `key` is a hash of the scoring's settings.
+
+A `layer` names an inner layer whose activations serve as the features. If it is empty, they are the
+input of the *head*, the final linear layer.
 """
 
 import shutil
@@ -67,15 +70,15 @@ class Candidate:
     name: str
     sources: Snapshot
     target: Snapshot | None  # Kept apart: it is for analysis, never for selection.
-    head: np.ndarray  # [class, feature]
+    head: np.ndarray  # the final linear layer's weight, [class, feature]
 
 
 @dataclass(frozen=True)
 class CandidateScores:
     """A candidate's scores. Those whose names start with `target_` depend on the target."""
 
-    summary: dict[str, float]
-    per_feature: dict[str, np.ndarray]
+    summary: dict[str, float]  # one number for each score, such as the mean variation
+    per_feature: dict[str, np.ndarray]  # one array [feature] for each score
 
 
 @dataclass(frozen=True)
@@ -94,12 +97,14 @@ class RunFolder:
 
     @property
     def checkpoint_path(self) -> Path:
+        """The state from which an interrupted run resumes. It is not a candidate."""
         return self.path / "checkpoint.pt"
 
     def weights_path(self, candidate: str) -> Path:
         return self.path / "weights" / f"{candidate}.safetensors"
 
     def _snapshot_path(self, candidate: str, part: str, layer: str = "") -> Path:
+        """Return the path of the snapshot of one `part`: "sources" or "target"."""
         folder = self.path / "snapshots"
         if layer:
             folder /= f"{slug(layer)}-{digest(layer, 8)}"
@@ -131,7 +136,8 @@ class RunFolder:
     def predictions_path(self, candidate: str, part: str) -> Path:
         """Return the path of one part of a candidate's predictions.
 
-        The parts are the sources' `validation`, the `target`, `held_out`, and adapted logits.
+        The parts are the sources' `validation`, the `target`, the second left-out domain
+        `held_out`, and the target's logits after adapting to its inputs.
         """
         return self.path / "predictions" / f"{candidate}.{part}.safetensors"
 

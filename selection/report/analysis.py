@@ -1,4 +1,10 @@
-"""The report's analysis tables, most of which come from selecting within each seed."""
+"""The report's analysis tables, most of which come from selecting within each seed.
+
+*Within seeds*, a method picks from each seed's candidates, and its scores are averaged. *Pooled*,
+it picks once from all seeds' candidates. A *rule* is a method, and `evaluation.sites` lists the
+targets that have candidates. A `*_cell` function marks its cell if a target that it is given lacks
+planned runs.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import get_args
@@ -36,9 +42,13 @@ from selection.statistics import Estimate, FiveNumberSummary
 
 
 def comparison_table(evaluation: Evaluation) -> Table:
-    """Return the table that compares every selection method with the baseline method."""
+    """Return the table that compares every selection method with the baseline method.
+
+    Regret is the mean gap to the candidate that is best on the target. Rank is Spearman's
+    correlation of the method's ranking with the target's.
+    """
     sites = evaluation.sites
-    against = evaluation.settings.baseline_method or VAL
+    baseline = evaluation.settings.baseline_method or VAL
 
     def row(each: Comparison) -> list[str]:
         return [
@@ -58,7 +68,7 @@ def comparison_table(evaluation: Evaluation) -> Table:
         [
             "Rule",
             "Within seeds",
-            f"vs {against.label}",
+            f"vs {baseline.label}",
             "95% interval",
             "n",
             "W/T/L",
@@ -66,18 +76,21 @@ def comparison_table(evaluation: Evaluation) -> Table:
             "Regret",
             "Rank",
         ],
-        *group_by_access([(each.method, row(each)) for each in comparisons(evaluation, against)]),
+        *group_by_access([(each.method, row(each)) for each in comparisons(evaluation, baseline)]),
         note=error_note(evaluation.settings),
     )
     outcomes = "the pairs of seed and target where the rule beats, ties with or loses to"
     table.terms.update(
-        {table.header[2]: "the mean gain, paired by seed", "W/T/L": f"{outcomes} {against.label}"}
+        {table.header[2]: "the mean gain, paired by seed", "W/T/L": f"{outcomes} {baseline.label}"}
     )
     return table
 
 
 def group_by_access(rows: list[tuple[Method, list[str]]]) -> list[list[list[str]]]:
-    """Group rows by their method's access to the target, so that readers don't mix them up."""
+    """Group rows by their method's access to the target, so that readers don't mix them up.
+
+    A method's `access` is what it may read of the target: nothing, its inputs, or its labels.
+    """
     return [[row for each, row in rows if each.access == level] for level in get_args(Access)]
 
 
@@ -139,15 +152,20 @@ def spread_table(evaluation: Evaluation) -> Table:
         [target, str(each.n_runs), *columns(each.target_accuracy), *columns(each.val_accuracy)]
         for target, each in pool_spreads(evaluation).items()
     ]
-    sides = ["Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
+    spread_headings = ["Target min", "median", "max", "sd", "Val min", "median", "max", "sd"]
     note = "On the target and on validation. Where the candidates are alike, no choice matters."
     return Table.of_numbers(
-        "The spread of accuracy in each pool", ["Target", "Runs", *sides], rows, note=note
+        "The spread of accuracy in each pool", ["Target", "Runs", *spread_headings], rows, note=note
     )
 
 
 def curve_tables(evaluation: Evaluation, by_size_too: bool) -> list[Table]:
-    """Return tables of the gain by r0 and by threshold, and optionally of score by pool size."""
+    """Return tables of the gain by r0 and by threshold, and optionally of score by pool size.
+
+    r0 is the weight of variation against accuracy. The threshold is the least informativeness that
+    a feature needs to count. A point's `x` is that setting, and its `difference` is the gain over
+    Val.
+    """
 
     def table(
         title: str, curves: list[Curve], cell: Callable[[CurvePoint], str], note: str = ""
@@ -178,7 +196,11 @@ def curve_tables(evaluation: Evaluation, by_size_too: bool) -> list[Table]:
 
 
 def recipe_tables(evaluation: Evaluation) -> list[Table]:
-    """Return the table of ERM and IRM on ColoredMNIST beside published results, if it applies."""
+    """Return the table of ERM and IRM on ColoredMNIST beside published results, if it applies.
+
+    The *recipe* is that of Arjovsky et al.: full batches and the last step, with no selection.
+    `COLORED_TARGET` is the domain in which the colour mostly contradicts the label.
+    """
     published = [
         [
             f"{each.algorithm} (published)",
@@ -191,7 +213,7 @@ def recipe_tables(evaluation: Evaluation) -> list[Table]:
     ]
     if not published or COLORED_TARGET not in evaluation.pools:
         return []
-    ours = []
+    measured = []
     recipe = recipe_rows(evaluation)
     for row in recipe:
         # Several full-batch settings of one algorithm are told apart by what differs.
@@ -203,9 +225,10 @@ def recipe_tables(evaluation: Evaluation) -> list[Table]:
         }
         source = f"measured: full batches, last step {settings_text(differing)}".rstrip()
         accuracy = mean_cell(evaluation, row.accuracy, COLORED_TARGET)
-        ours.append([row.algorithm, accuracy, str(row.accuracy.n), source])
+        measured.append([row.algorithm, accuracy, str(row.accuracy.n), source])
     header = ["Algorithm", COLORED_TARGET, "n", "Source"]
-    groups = [group for group in (ours, published) if group]
+    groups = [group for group in (measured, published) if group]
+    # "lrrl" aligns each column to the left or the right.
     return [Table("ERM and IRM beside the published figures", header, "lrrl", groups)]
 
 

@@ -26,7 +26,10 @@ def _command_line_text(value: Any) -> str:
 
 
 def setup_of(study: Study) -> str:
-    """Return a study's preset, backbone, search and changed settings, which usually identify it."""
+    """Return a study's preset, backbone, search and changed settings, which usually identify it.
+
+    `study.protocol` holds only the settings that differ from the preset's.
+    """
     backbone = " + ".join(each.rpartition("/")[2] for each in study.backbone.split(" + "))
     parts = [
         f"{study.preset} preset",
@@ -64,16 +67,18 @@ def group_across_datasets(evaluations: Sequence[Evaluation]) -> list[list[Evalua
     """Group studies into cross-data-set tables.
 
     A data set may enter an average only once, so its different setups go into different groups.
+
+    Studies without `sites`, the targets that have candidates, are left out.
     """
     studies = [each for each in evaluations if each.sites]
     are_distinct = len({each.table.study.dataset for each in studies}) == len(studies)
     groups: dict[tuple[str, int], list[Evaluation]] = defaultdict(list)
-    seen: Counter[tuple[str, str]] = Counter()
+    n_earlier: Counter[tuple[str, str]] = Counter()
     for each in studies:
         study = each.table.study
         setup = "" if are_distinct else setup_of(study)
-        groups[setup, seen[setup, study.dataset]].append(each)
-        seen[setup, study.dataset] += 1
+        groups[setup, n_earlier[setup, study.dataset]].append(each)
+        n_earlier[setup, study.dataset] += 1
     return list(groups.values())
 
 
@@ -81,27 +86,33 @@ class RunNames:
     """Short labels for the algorithms and hyperparameters of one study's runs."""
 
     def __init__(self, table: CandidateTable) -> None:
-        self._shared: dict[str, dict[str, Any]] = {}
-        for algorithm, texts in (
+        self._shared_hparams: dict[str, dict[str, Any]] = {}  # by algorithm
+        for algorithm, hparams_jsons in (
             table.rows.groupby("algorithm")["hparams"] if len(table.rows) else ()
         ):
-            first, *others = map(json.loads, texts.unique())
-            self._shared[str(algorithm)] = {
+            first, *others = map(json.loads, hparams_jsons.unique())
+            self._shared_hparams[str(algorithm)] = {
                 key: x for key, x in first.items() if all(each.get(key) == x for each in others)
             }
-        self.labels = algorithm_labels([*self._shared, *(x.algorithm for x in table.missing_runs)])
+        # This maps each algorithm's name to the name that a report shows.
+        self.labels = algorithm_labels(
+            [*self._shared_hparams, *(x.algorithm for x in table.missing_runs)]
+        )
 
     def algorithm(self, row: Any) -> str:
-        """Return the label of a row's algorithm, with its weight averaging."""
+        """Return the label of a candidate's algorithm, with its weight averaging, such as SWAD."""
         return name_with_averaging(self.labels[row.algorithm], row.averaging)
 
     def shared_settings(self, algorithm: str) -> str:
         """Return, as text, the hyperparameters that all of an algorithm's runs share."""
-        return settings_text(self._shared[algorithm])
+        return settings_text(self._shared_hparams[algorithm])
 
     def own_settings(self, algorithm: str, hparams: str) -> str:
-        """Return, as text, those of a run's hyperparameters that vary within its algorithm."""
-        shared = self._shared[algorithm]
+        """Return, as text, those of a run's hyperparameters that vary within its algorithm.
+
+        `hparams` is JSON, as in the candidate table.
+        """
+        shared = self._shared_hparams[algorithm]
         return settings_text(
             {key: value for key, value in json.loads(hparams).items() if key not in shared}
         )

@@ -1,4 +1,9 @@
-"""A user's samples as arrays, and the cloud of their features."""
+"""A user's samples as arrays, and the cloud of their features.
+
+A *cloud* has a point for each feature: its variation V on the sources (E_avail), its V on all
+domains (E_all), and its informativeness I. A *noise floor* is the V that sampling alone gives,
+measured with the domains shuffled within each class. `measure` computes V and I from arrays.
+"""
 
 from typing import Any, NamedTuple
 
@@ -23,8 +28,8 @@ class Observations(NamedTuple):
         if inputs.is_tensor(matrix):
             matrix = matrix.cpu()
             matrix = (matrix.float() if matrix.element_size() < 4 else matrix).numpy()
-        labels = _column(labels, "labels", len(matrix))
-        return cls(matrix, labels, _column(domains, "domains", len(matrix)))
+        labels = _checked_array(labels, "labels", len(matrix))
+        return cls(matrix, labels, _checked_array(domains, "domains", len(matrix)))
 
     @property
     def domain_names(self) -> list[Any]:
@@ -42,7 +47,8 @@ class Observations(NamedTuple):
         return self.rows(inputs.source_mask(self.codes_of("domains"), unseen))
 
 
-def _column(values: Any, what: str, length: int) -> np.ndarray:
+def _checked_array(values: Any, what: str, length: int) -> np.ndarray:
+    """Return labels or domains as an array of this length. `what` names them in messages."""
     column = inputs.read_column(values, what, length)
     is_numeric = all(isinstance(name, int | float) for name in column.names)
     return np.array(column.names, dtype=None if is_numeric else object)[column.codes]
@@ -59,7 +65,9 @@ def feature_cloud(
 ) -> FeatureCloud:
     """Return each feature's V(E_avail), V(E_all) and I, with the noise floors of both V.
 
-    `unseen` lists the values of `domains` that are not sources. The rest is as for `measure`.
+    `unseen` lists the values of `domains` that are not sources. The rest is as for `measure`:
+    `estimator` names the way to estimate V and I, and a class is skipped in a domain that has fewer
+    than `min_cell_size` samples of it.
     """
     everything = Observations.of(features, labels, domains)
     sources = everything.without(unseen)

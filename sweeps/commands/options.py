@@ -14,8 +14,9 @@ def add_metric_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_site_options(parser: argparse.ArgumentParser, purpose: str) -> None:
-    site = f"a folder, manifest or table to {purpose}; it needs no labels"
-    parser.add_argument("--site", type=user_path, metavar="PATH", help=site)
+    """Add --site and --onnx. `purpose` is a verb phrase for the help, such as "predict"."""
+    site_help = f"a folder, manifest or table to {purpose}; it needs no labels"
+    parser.add_argument("--site", type=user_path, metavar="PATH", help=site_help)
     parser.add_argument("--onnx", action="store_true", help="also write model.onnx, and check it")
 
 
@@ -41,6 +42,7 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:
+    """Add --plugin. A *rule* is a selection criterion, and V is measured by a *distance*."""
     parser.add_argument(
         "--plugin",
         action="append",
@@ -51,13 +53,13 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_encoding_option(parser: argparse.ArgumentParser) -> None:
-    purpose = "the encoding of the site's table or manifest if it is not UTF-8, such as cp1250"
-    parser.add_argument("--encoding", default="", metavar="NAME", help=purpose)
+    help_text = "the encoding of the site's table or manifest if it is not UTF-8, such as cp1250"
+    parser.add_argument("--encoding", default="", metavar="NAME", help=help_text)
 
 
 def add_force_option(parser: argparse.ArgumentParser) -> None:
-    purpose = "go on despite an unreadable column, or a site other than the one adapted to"
-    parser.add_argument("--force", action="store_true", help=purpose)
+    help_text = "go on despite an unreadable column, or a site other than the one adapted to"
+    parser.add_argument("--force", action="store_true", help=help_text)
 
 
 def add_model_and_site(parser: argparse.ArgumentParser) -> None:

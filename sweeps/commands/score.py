@@ -9,6 +9,7 @@ from benchmark.common.files import user_path
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Add the command's options to the parser, and parse `words`, its command-line arguments."""
     parser.description = (
         "Measure how much a model's features vary across the source domains. Given "
         "several models' files and their validation accuracies, rank them."
@@ -79,6 +80,7 @@ def run(options: argparse.Namespace) -> None:
     )
 
     criterion = usable_criterion(options.criterion or "variation")
+    # If r0 is None, the ranking estimates it from the models.
     ranking_settings = Settings(r0=options.r0)
     accuracies: list[float] = []
     warnings: list[str] = []
@@ -89,18 +91,21 @@ def run(options: argparse.Namespace) -> None:
     elif len(options.files) > 1:
         warnings.append("These files are not ranked. To rank them, add --val-acc.")
 
-    names = ArrayNames(options.features, options.labels, options.domains)
-    files = [
-        score_file(path, names, options.estimator, options.min_cell_size) for path in options.files
+    array_names = ArrayNames(options.features, options.labels, options.domains)
+    scored = [
+        score_file(path, array_names, options.estimator, options.min_cell_size)
+        for path in options.files
     ]
-    warnings += [f"{file.name}: {note}" for file in files for note in file.notes]
-    warnings += warn_of_different_samples(files)
-    records = [results_as_dict(file) for file in files]
+    warnings += [f"{file.name}: {note}" for file in scored for note in file.notes]
+    warnings += warn_of_different_samples(scored)
+    # A record is one file's results: its variation, informativeness, classes and so on.
+    records = [results_as_dict(file) for file in scored]
     settings: dict[str, Any] = {key: vars(options)[key] for key in ("estimator", "min_cell_size")}
     if accuracies:
         records = [{**each, "val_acc": acc} for each, acc in zip(records, accuracies, strict=True)]
         ranking = rank(records, criterion, ranking_settings)
         records = [
+            # The score is the criterion's. The rows come best first, indexed by file.
             {"rank": place, "score": float(score), **records[index]}
             for place, (index, score) in enumerate(ranking.rows["score"].items(), 1)
         ]

@@ -40,12 +40,15 @@ from sweeps.roles import find_target, short_names_by_spelling
 class ChosenCandidates:
     """The candidates that make a model, with their weights and how they were chosen."""
 
-    members: WeightedCandidates
+    members: WeightedCandidates  # each stored candidate's share of the model's output
     selection: dict[str, Any]  # how they were chosen, for the model's provenance
     summary: str  # a phrase that says what the model is
 
     def build_model(self, weights_file: Path | None = None, for_onnx: bool = False) -> Model:
-        """Return them as a model, which with `for_onnx` is in fp32 like the ONNX file."""
+        """Return them as a model, which with `for_onnx` is in fp32 like the ONNX file.
+
+        `weights_file` is the backbone's weights, if the sweep was given a file of them.
+        """
         study_paths = dict.fromkeys(member.folder.path.parents[1] for member in self.members)
         studies = [StudyFolder(path) for path in study_paths]
         commands = dict.fromkeys(
@@ -74,33 +77,40 @@ class AdaptationResult:
 
 def adapt_to_site(model: Model, chosen: ChosenCandidates, site: Samples) -> AdaptationResult:
     """Adapt the model to a site's inputs and predict them, in one pass. It reads no label."""
-    rows, member_passes = model.network_predictor.features_and_logits(site)
-    first_features = member_passes[0][0]
-    member_logits = [logits for _, logits in member_passes]
+    readable, features_and_logits = model.network_predictor.features_and_logits(site)
+    first_features = features_and_logits[0][0]
+    member_logits = [logits for _, logits in features_and_logits]
     why_not_adapted = "label is a number, which has no classes to move"
     if model.label_type.has_classes:
-        why_not_adapted = why_too_few(len(rows), len(model.classes))
+        why_not_adapted = why_too_few(len(readable), len(model.classes))
     if not why_not_adapted:
         heads = []
-        for index, (features, logits) in enumerate(member_passes):
+        for index, (features, logits) in enumerate(features_and_logits):
             head = adapted_head(features, logits) if features.size else None
             if head:  # An estimator has no features, and stays as it is.
                 member_logits[index] = adapted_logits(features, logits, *head)
             heads.append(head)
-        details = {"n_inputs": len(rows), "version": ADAPTATION_VERSION, "own_share": OWN_SHARE}
+        # The "own share" is the weight of a member's original logits in its adapted ones.
+        details = {"n_inputs": len(readable), "version": ADAPTATION_VERSION, "own_share": OWN_SHARE}
         model = model.with_adapted_heads(heads, details)
+        # By this summary, the model can later refuse any other site.
         model = with_site_summary(model, site, first_features)
 
     member_outputs = map(model.label_type.outputs_from_logits, member_logits)
     site_outputs = np.full((len(site), model.label_type.n_outputs), np.nan)
-    site_outputs[rows] = weighted_mean(member_outputs, chosen.members.values(), model.label_type)
+    site_outputs[readable] = weighted_mean(
+        member_outputs, chosen.members.values(), model.label_type
+    )
     site_features = np.full((len(site), first_features.shape[1]), np.nan)
-    site_features[rows] = first_features
+    site_features[readable] = first_features
     return AdaptationResult(model, site_outputs, site_features, why_not_adapted)
 
 
 def standardise_within_site(model: Model, site: Samples | None) -> Model:
-    """Return the model with its view=site members, if it has any, fitted to the site."""
+    """Return the model with its view=site members, if it has any, fitted to the site.
+
+    A member that was trained with view=site standardises a table's numbers within each site.
+    """
     fitted = model.with_site_statistics(site)
     return with_site_summary(fitted, site) if site and fitted is not model else model
 
@@ -150,7 +160,7 @@ def choose_by_run_name(path: Path, run: str, step: int | None) -> ChosenCandidat
 def evaluate_one_study(path: Path, settings: EvaluationSettings) -> Evaluation:
     """Return the evaluation of the study in a folder, or refuse if it holds several."""
     studies = _find_studies_or_refuse(path)
-    if len(studies) > 1 and not settings.pool:
+    if len(studies) > 1 and not settings.pool:  # --pool joins the studies of one data set.
         raise _several_studies_error(path, studies, "--pool chooses among those of one data set. ")
     evaluation, *others = evaluate([study.table() for study in studies], settings)
     if others:
@@ -168,21 +178,22 @@ def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> Cho
     if not evaluation.has_inputs_for(method, target):
         raise UserError(f"These runs don't allow '{name}': {method.requirement}.")
     outcome = evaluation.outcome(method, target)
+    # This pool holds only the chosen candidates.
     if not len(outcome.members.pool):
         cause = method.why_ineligible or "these runs lack what it reads"
         raise UserError(f"No candidate is eligible for {name}: {cause}. Use another criterion.")
-    figures = {"validation": outcome.on_validation, f"{target}, unseen": outcome.score}
+    scores_by_split = {"validation": outcome.on_validation, f"{target}, unseen": outcome.score}
     selection = {
         "criterion": name,
         "metric": metric.name,
         "target": target,
-        "r0": outcome.members.choice.r0,
-        "score": outcome.members.choice.score,
+        "r0": outcome.members.choice.r0,  # the weight of variation against accuracy
+        "score": outcome.members.choice.score,  # the criterion's own, not the metric
         "pool_size": len(pool),
         "missing_runs": evaluation.n_missing(target),
         "figures": {
             f"{metric.label} on {split}": score
-            for split, score in figures.items()
+            for split, score in scores_by_split.items()
             if np.isfinite(score)
         },
     }
@@ -191,7 +202,10 @@ def choose_by_method(evaluation: Evaluation, method: Method, target: str) -> Cho
 
 
 def resolve_target(evaluation: Evaluation, wanted: str | None) -> str:
-    """Return the short name of the wanted target, or by default of the only sensible one."""
+    """Return the short name of the wanted target, or by default of the only sensible one.
+
+    `NO_TARGET` is the target of the runs that train on every domain.
+    """
     study = evaluation.table.study
     targets = [
         name

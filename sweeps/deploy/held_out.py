@@ -1,4 +1,4 @@
-"""The table of held-out predictions, which joins the two halves of a deploy.
+"""The table of held-out predictions, which passes from a deploy's fitting to its later steps.
 
 Both ways of fitting a model, a blend of estimators and a sweep of networks, fill in this table.
 The blend's weights, the gain from adapting, the calibration and the card's scores are then
@@ -24,13 +24,17 @@ LINEAR_BASELINE = "linear baseline"
 
 @dataclass(frozen=True)
 class HeldOutPredictions:
-    """Each candidate's output for each sample, from a model that did not train on its site."""
+    """Each candidate's output for each sample, from a model that did not train on its site.
+
+    An *output* is the classes' probabilities, or one number. A *position* is an index into this
+    table's samples, and a *row* is an index into the data set.
+    """
 
     label_type: LabelType
     metric: Metric
     sites: Mapping[str, np.ndarray]  # the positions of each site's samples, by the site's name
-    labels: np.ndarray
-    groups: Groups  # the columns that a worst-group metric reads
+    labels: np.ndarray  # each sample's class index or numeric label
+    groups: Groups  # for a worst-group metric: each sample's subgroup code, by column
     outputs: Mapping[Candidate, np.ndarray]  # [sample, output], or NaN where none was held out
 
     @classmethod

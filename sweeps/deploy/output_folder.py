@@ -1,4 +1,8 @@
-"""The last step of `shiftbed deploy`: writing the folder, or recognising an earlier one."""
+"""The last step of `shiftbed deploy`: writing the folder, or recognising an earlier one.
+
+A model's `description` is the content of its model.json. Its `key` is the `deployment_hash`, by
+which a repeated command recognises the model that it made before.
+"""
 
 from __future__ import annotations
 
@@ -55,7 +59,8 @@ def save_deployment(
 ) -> str:
     """Write the model's folder with its cards and predictions, and return the card as text."""
     model = deployment.model
-    text = as_text(deployment.card)
+    card_text = as_text(deployment.card)
+    # The card quotes the command, with placeholders for the user's paths.
     files = deployment.card.files(without_paths(request.command))
     if deployment.site and deployment.site_predictions:
         columns = model.calibrator.prediction_columns(deployment.site_predictions.outputs)
@@ -64,30 +69,35 @@ def save_deployment(
         from sweeps.deploy.model.onnx_export import ONNX, as_onnx
 
         files[ONNX] = as_onnx(model, job.samples.items)
-    model.description["deployment"] = {"key": key, "card": text}
-    private = [PREDICTIONS_FILE] if request.site and is_private(request.site) else []
-    write_folder(request.output, model.description, model.weights, files, private)
-    return text
+    model.description["deployment"] = {"key": key, "card": card_text}
+    owner_only_files = [PREDICTIONS_FILE] if request.site and is_private(request.site) else []
+    write_folder(request.output, model.description, model.weights, files, owner_only_files)
+    return card_text
 
 
 def deployment_hash(
     config: SweepConfig, job: DeployJob, sweeps: Sequence[Sweep], request: DeployRequest
 ) -> str:
-    """Return a hash of the data, the site, the code and every setting that makes the model."""
+    """Return a hash of the data, the site, the code and every setting that makes the model.
+
+    `sweeps` are the planned sweeps that train the networks. There are none for a blend of
+    estimators.
+    """
     site_content = None
     if job.site:
-        hashes = job.site.hashes(data_request(config).cache_dir)
-        site_content = [hashlib.sha256(hashes.tobytes()).hexdigest(), job.site.cells]
-    ingredients: list[Any]
+        sample_hashes = job.site.hashes(data_request(config).cache_dir)
+        # `cells` has what the site's files give beside the inputs, such as labels.
+        site_content = [hashlib.sha256(sample_hashes.tobytes()).hexdigest(), job.site.cells]
+    training_identity: list[Any]
     if sweeps:
-        ingredients = [
+        training_identity = [
             [sweep.study.name, run.folder.name] for sweep in sweeps for run in sweep.jobs
         ]
     else:
-        code_digests = [source_digest(maker) for _, maker in named_estimators(config)]
-        ingredients = [job.dataset.fingerprint, job.samples.preprocessing, code_digests]
+        code_digests = [source_digest(factory) for _, factory in named_estimators(config)]
+        training_identity = [job.dataset.fingerprint, job.samples.preprocessing, code_digests]
     settings = {key: value for key, value in asdict(config).items() if key not in _MACHINE_SETTINGS}
-    return digest([ingredients, site_content, settings, request.onnx, request.adapt])
+    return digest([training_identity, site_content, settings, request.onnx, request.adapt])
 
 
 def card_of_existing_model(output: Path, key: str) -> str:

@@ -18,6 +18,7 @@ def _die_with_parent() -> None:
 def _serve(connection: Connection) -> None:
     """Receive the import path, then the context and device, and then jobs.
 
+    The context has the settings that all jobs of the sweep share, and a job is one run to train.
     While a job runs, send the fraction of it that is done. At its end, send its result.
     """
 
@@ -41,4 +42,4 @@ def _serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])))  # The argument is the connection's file descriptor.

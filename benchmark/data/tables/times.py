@@ -1,4 +1,8 @@
-"""Dates and durations, as numbers of days or as periods. A date counts from 1970, in UTC."""
+"""Dates and durations, as numbers of days or as periods. A date counts from 1970, in UTC.
+
+A *format* is a strftime pattern, ISO or DURATION. `given_format` is the user's
+`columns.date_format`, or the training data's format. `name` is the column's name, for messages.
+"""
 
 import re
 import warnings
@@ -15,11 +19,11 @@ ISO = "ISO8601"
 DURATION = "duration"
 # A time column is cut into at most this many periods, which become the domains.
 _N_PERIODS = 6
-_DURATION = re.compile(r"-?\d+ days?,?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
-_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_DURATION_PATTERN = re.compile(r"-?\d+ days?,?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
+_ISO_PATTERN = re.compile(r"\d{4}-\d\d-\d\d")
 _MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ \d+,? \d{4}.*")
 # Nobody writes the day between the year and the month, or after the month and a point.
-_USUAL_FORMAT = re.compile(r"(?!%Y.%d|%m\.%d)(?=.*%Y)(?=.*%d).*%[mbB].*")
+_PLAUSIBLE_FORMAT = re.compile(r"(?!%Y.%d|%m\.%d)(?=.*%Y)(?=.*%d).*%[mbB].*")
 
 
 def formats_of(column: pa.Array, given_format: str = "") -> list[str]:
@@ -29,8 +33,8 @@ def formats_of(column: pa.Array, given_format: str = "") -> list[str]:
             ISO if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) else DURATION
         ]
     first = next(filter(None, (x.as_py() for x in column)), "") if is_text(column) else ""
-    if _ISO.match(first) or _DURATION.fullmatch(first):
-        return [ISO if _ISO.match(first) else DURATION]
+    if _ISO_PATTERN.match(first) or _DURATION_PATTERN.fullmatch(first):
+        return [ISO if _ISO_PATTERN.match(first) else DURATION]
     if (
         first
         and given_format
@@ -41,7 +45,7 @@ def formats_of(column: pa.Array, given_format: str = "") -> list[str]:
         return []
     with warnings.catch_warnings(action="ignore"):
         guesses = {guess_datetime_format(first, dayfirst=x) or "" for x in (False, True)}
-    return sorted(filter(_USUAL_FORMAT.fullmatch, guesses))
+    return sorted(filter(_PLAUSIBLE_FORMAT.fullmatch, guesses))
 
 
 def _parse_as_days(column: pa.Array, format: str) -> np.ndarray:
@@ -49,16 +53,18 @@ def _parse_as_days(column: pa.Array, format: str) -> np.ndarray:
     day = pd.Timedelta(days=1)
     if pa.types.is_duration(column.type):
         return (column.to_pandas() / day).to_numpy(float)
-    coded = column.cast(pa.large_string()).fill_null("").dictionary_encode()
-    cells = pd.Series(coded.dictionary.to_pylist(), dtype=object)
+    dictionary_encoded = column.cast(pa.large_string()).fill_null("").dictionary_encode()
+    cells = pd.Series(dictionary_encoded.dictionary.to_pylist(), dtype=object)
     if format == DURATION:
-        spans = pd.to_timedelta(cells.where(cells.str.fullmatch(_DURATION)), errors="coerce")
+        spans = pd.to_timedelta(
+            cells.where(cells.str.fullmatch(_DURATION_PATTERN)), errors="coerce"
+        )
     else:
         dates = pd.to_datetime(cells, format=format, errors="coerce", utc=True)
         # pandas would take a bare year, or any number like one, for a date.
         min_length = len("1/5/2020") if format == ISO else 0
         spans = dates.where(cells.str.len() >= min_length) - pd.Timestamp(0, unit="s", tz="UTC")
-    return (spans / day).to_numpy(float)[coded.indices.to_numpy()]
+    return (spans / day).to_numpy(float)[dictionary_encoded.indices.to_numpy()]
 
 
 def time_format(name: str, column: pa.Array, given_format: str = "") -> str:
@@ -68,12 +74,12 @@ def time_format(name: str, column: pa.Array, given_format: str = "") -> str:
     """
     if not (formats := formats_of(column, given_format)):
         return ""
-    readings = {format: _parse_as_days(column, format) for format in formats}
-    counts = {format: np.isfinite(each).sum() for format, each in readings.items()}
+    as_days = {format: _parse_as_days(column, format) for format in formats}
+    counts = {format: np.isfinite(each).sum() for format, each in as_days.items()}
     best, *tied_formats = (format for format in counts if counts[format] == max(counts.values()))
     if 2 * counts[best] <= len(column) - column.null_count:
         return ""
-    if any(not np.array_equal(readings[best], readings[x], equal_nan=True) for x in tied_formats):
+    if any(not np.array_equal(as_days[best], as_days[x], equal_nan=True) for x in tied_formats):
         raise UserError(
             f"The dates in '{name}', such as {column.drop_null()[0]}, may begin with the day or "
             f"the month. Write them as YYYY-MM-DD, or train with columns.date_format='{best}' or "
@@ -106,16 +112,14 @@ def split_into_periods(
     Return the periods' names in the order of time, and each row's period.
     """
     format = time_format(name, column, given_format)
-    moments = to_days(name, column, format) if format else parse_numbers(name, column)
-    if len(empty := np.flatnonzero(np.isnan(moments))):
+    times = to_days(name, column, format) if format else parse_numbers(name, column)
+    if len(empty := np.flatnonzero(np.isnan(times))):
         raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
-    if len(starts := np.unique(moments)) > _N_PERIODS:
-        starts = np.unique(np.quantile(moments, np.arange(_N_PERIODS) / _N_PERIODS, method="lower"))
+    if len(starts := np.unique(times)) > _N_PERIODS:
+        starts = np.unique(np.quantile(times, np.arange(_N_PERIODS) / _N_PERIODS, method="lower"))
     if len(starts) < 2:
         raise UserError(f"Nearly all its rows have the same {name}. Leave out columns.time.")
     start_labels = [f"{start:.15g}" for start in starts]
     if format not in ("", DURATION):
         start_labels = pd.to_datetime(starts, unit="D").round("ms").astype(str).tolist()
-    return [f"from {start}" for start in start_labels], np.searchsorted(
-        starts, moments, "right"
-    ) - 1
+    return [f"from {start}" for start in start_labels], np.searchsorted(starts, times, "right") - 1

@@ -16,20 +16,26 @@ from benchmark.inputs.augment.draws import (
 
 
 def augment(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
-    """Augment uint8 [image, height, width, 3], and return float32 between 0 and 1."""
+    """Augment uint8 [image, height, width, 3], and return float32 between 0 and 1.
+
+    `draws` has each image's random choices. Its `orders` gives the order of the four changes of
+    colour, as codes such as HUE, and its `amounts` the strength of each. Its `greys` says which
+    images turn grey.
+    """
 
     def per_image(values: np.ndarray) -> Tensor:
         """Return one value for each image, on the device, shaped to broadcast over its pixels."""
         return to_device(values.astype(np.float32), pixels.device).view(-1, 1, 1, 1)
 
     images = _crop(pixels, draws)
-    for changes in draws.orders.T:
+    for changes in draws.orders.T:  # Each pass applies one change to each image.
         amount = draws.amounts[np.arange(len(changes)), changes]
-        weight = np.where(np.isin(changes, (BRIGHTNESS, CONTRAST, SATURATION)), amount, 1)
+        # These three changes blend the image with black, its mean grey, or its own grey.
+        factor = np.where(np.isin(changes, (BRIGHTNESS, CONTRAST, SATURATION)), amount, 1)
         grey = _grey(images)
-        base = per_image((changes == SATURATION) * (1 - weight)) * grey
-        base += per_image((changes == CONTRAST) * (1 - weight)) * grey.mean((1, 2), keepdim=True)
-        images = torch.addcmul(base, images, per_image(weight)).clamp_(0, 1)
+        base = per_image((changes == SATURATION) * (1 - factor)) * grey
+        base += per_image((changes == CONTRAST) * (1 - factor)) * grey.mean((1, 2), keepdim=True)
+        images = torch.addcmul(base, images, per_image(factor)).clamp_(0, 1)
         if len(hue_rows := np.flatnonzero(changes == HUE)):
             rows = to_device(hue_rows, pixels.device)
             images[rows] = _shift_hue(images[rows], per_image(amount[hue_rows]))
@@ -37,6 +43,7 @@ def augment(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
 
 
 def _crop(pixels: Tensor, draws: AugmentationParameters) -> Tensor:
+    """Enlarge each image's box (top, left, height, width), and mirror those in `flips`."""
     size = pixels.shape[1]
     corner = draws.boxes[:, :2, None]
     extent = draws.boxes[:, 2:, None]
@@ -59,10 +66,11 @@ def _shift_hue(images: Tensor, turn: Tensor) -> Tensor:
     brightest = images.amax(-1, keepdim=True)
     chroma = brightest - images.amin(-1, keepdim=True)
     divisor = chroma.clamp_min(1e-12)
-    sector = torch.where(
+    hue_in_sectors = torch.where(
         brightest == red,
         (green - blue) / divisor,
         torch.where(brightest == green, (blue - red) / divisor + 2, (red - green) / divisor + 4),
     )
-    sectors = (sector + 6 * turn + torch.arange(5, 0, -2, device=images.device)) % 6
-    return brightest - chroma * torch.minimum(sectors, 4 - sectors).clamp(0, 1)
+    # This converts HSV to RGB. The offsets 5, 3 and 1 are for red, green and blue.
+    channel_phases = (hue_in_sectors + 6 * turn + torch.arange(5, 0, -2, device=images.device)) % 6
+    return brightest - chroma * torch.minimum(channel_phases, 4 - channel_phases).clamp(0, 1)

@@ -1,4 +1,8 @@
-"""Reading DomainBed's results.jsonl, which has a line of JSON for each checkpoint."""
+"""Reading DomainBed's results.jsonl, which has a line of JSON for each checkpoint.
+
+DomainBed calls a domain an *env*, and splits each into an *in* part for training and an *out* part
+for validation. `trial_seed` seeds that split, and `hparams_seed` draws the hyperparameters.
+"""
 
 import json
 import re
@@ -10,7 +14,7 @@ from typing import Any
 from benchmark.store.candidates import Study
 
 RESULTS_NAME = "results.jsonl"
-_DOMAINS = {
+_SHORT_NAMES_BY_DATASET = {
     "PACS": ["A", "C", "P", "S"],
     "VLCS": ["C", "L", "S", "V"],
     "OfficeHome": ["A", "C", "P", "R"],
@@ -22,7 +26,7 @@ _DOMAINS = {
 # Runs that differ in these see other data, so they are never pooled.
 _SPLIT_DEFAULTS = {
     "holdout_fraction": 0.2,
-    "uda_holdout_fraction": 0,
+    "uda_holdout_fraction": 0,  # the target's share for unsupervised domain adaptation
     "task": "domain_generalization",
 }
 _BACKBONE_KEY = re.compile(
@@ -39,7 +43,7 @@ _UNKNOWN = "unknown"
 class CheckpointRecord:
     """One checkpoint of a DomainBed run."""
 
-    args: dict[str, Any]
+    args: dict[str, Any]  # the command-line arguments of DomainBed's training script
     hparams: dict[str, Any]
     step: int
     in_acc: list[float]  # on each domain's 80% split
@@ -47,6 +51,7 @@ class CheckpointRecord:
 
     @property
     def test_envs(self) -> list[int]:
+        """The indices of the domains that the run did not train on."""
         return sorted(set(self.args["test_envs"]))
 
 
@@ -122,10 +127,11 @@ def study_of(record: CheckpointRecord) -> Study:
     """Return the study that a record belongs to: its data set, backbone and protocol."""
     dataset = record.args["dataset"]
     n_domains = len(record.in_acc)
-    names = _DOMAINS.get(dataset, [])
+    names = _SHORT_NAMES_BY_DATASET.get(dataset, [])
     if len(names) != n_domains:
         names = [f"env{env}" for env in range(n_domains)]
     backbone = _guess_backbone(record)
+    # These are the settings that differ from DomainBed's defaults.
     changed = {
         name: record.args[name]
         for name, default in _SPLIT_DEFAULTS.items()
@@ -144,7 +150,7 @@ def study_of(record: CheckpointRecord) -> Study:
         domains=names,
         short_names=names,
         search="random",
-        reported_split="train",
+        reported_split="train",  # The target is scored on its 80% split.
         protocol=changed,
     )
 

@@ -1,4 +1,9 @@
-"""The theory's figures: the expansion function, and measured gaps against its rates."""
+"""The theory's figures: the expansion function, and measured gaps against its rates.
+
+A *cloud* has a point for each feature, at its V on the sources and on all domains. δ is the least
+informativeness of the features in it. The *gap* err(f) is a model's worst loss on any domain, less
+its worst on a source. A *rate* is a bound on that gap, without its constant factor.
+"""
 
 from functools import partial
 
@@ -12,26 +17,31 @@ from selection.report.phrases import count_with_noun
 from selection.theory.cloud import PAPER_DELTAS, FeatureCloud, envelope, occupied_bins, smooth_hull
 from selection.theory.experiment import ExperimentResults
 
+# A second curve lies above this share of the features, and so ignores outliers.
 DEFAULT_QUANTILE = 0.99
-_CURVE: Style = {"color": RED, "linewidth": 1.8}
+_CURVE: Style = {"color": RED, "linewidth": 1.8}  # the expansion function s
 _QUANTILE_CURVE: Style = {"color": "black", "linewidth": 1.1, "linestyle": "--"}
 _DIAGONAL: Style = {"color": GREY, "linewidth": 0.8, "linestyle": ":"}
 _MAX_DOTS = 1500  # More are drawn as an image, whose cost doesn't grow.
 _MEASURED: Style = {"color": COLOURS[0], "marker": "o", "linestyle": "none", "markersize": 5}
-_EXACT: Style = {"color": RED}
-_BOUND: Style = {"color": GREY, "linestyle": "--"}
+_CLOSED_FORM: Style = {"color": RED}
+_LOWER_BOUND: Style = {"color": GREY, "linestyle": "--"}
 
 
 def expansion_figure(
     pool: FeatureCounts, quantile: float = DEFAULT_QUANTILE, *, sources_only: bool = False
 ) -> Figure:
-    """Return the expansion function's figure, with a panel for each of the paper's δ values."""
+    """Return the expansion function's figure, with a panel for each of the paper's δ values.
+
+    `pool` is a histogram of the candidates' features by both V and by I. Each V is rounded to a
+    multiple of 1 / V_STEPS. `sources_only` says that the sources took turns as the unseen domain.
+    """
     clouds = [occupied_bins(pool, delta) for delta in PAPER_DELTAS]
     scale = ColourBar("informativeness I", 0, max(clouds[0][0].informativeness.max(initial=0), 0.5))
     panels = [
         Panel(
             f"δ = {delta:g}: {_feature_count_text(counts.sum())}",
-            partial(_draw, cloud, counts, quantile, scale),
+            partial(_draw_cloud, cloud, counts, quantile, scale),
         )
         for delta, (cloud, counts) in zip(PAPER_DELTAS, clouds, strict=True)
     ]
@@ -63,10 +73,13 @@ def _feature_count_text(count: int) -> str:
     return f"{count / 10**6:.1f}M features" if count >= 10**6 else count_with_noun(count, "feature")
 
 
-def _draw(
+def _draw_cloud(
     cloud: FeatureCloud, counts: np.ndarray, quantile: float, scale: ColourBar, axes: Axes
 ) -> None:
-    """Draw the features as points, with the expansion function above them."""
+    """Draw the features as points, with the expansion function above them.
+
+    `counts` gives the number of features that each point stands for.
+    """
     x = cloud.v_avail
     y = cloud.v_all
     colours = cloud.informativeness
@@ -88,6 +101,7 @@ def _draw(
         axes.scatter(x, y, size, colours, vmin=scale.low, vmax=scale.high, lw=0, rasterized=True)
     axes.plot([0, 1], [0, 1], **_DIAGONAL)
     for share, style in {quantile: _QUANTILE_CURVE, 1.0: _CURVE}.items() if len(cloud) else ():
+        # The envelope is the lowest rising step function above that share of the points.
         curve = smooth_hull(envelope(x, y, share, counts))
         axes.plot(curve.x, curve.y, clip_on=False, **style)
     ticks = [0, 0.5, 1]
@@ -103,7 +117,11 @@ def _thicken_points(image: np.ndarray) -> np.ndarray:
 
 
 def rates_figure(gaps: pd.DataFrame, alpha: float) -> Figure:
-    """Return the figure of measured generalisation gaps against the two bounds' rates."""
+    """Return the figure of measured generalisation gaps against the two bounds' rates.
+
+    `gaps` has a row for each candidate. V^sup is the greatest V along any direction of its
+    features. `alpha` is the rate at which the general bound assumes that their densities decay.
+    """
 
     def draw(column: str, label: str, axes: Axes) -> None:
         axes.plot(gaps[column], gaps["err"], alpha=0.7, clip_on=False, **_MEASURED)
@@ -119,18 +137,23 @@ def rates_figure(gaps: pd.DataFrame, alpha: float) -> Figure:
 
 
 def gaussian_figure(experiment: ExperimentResults) -> Figure:
-    """Return the figure of the Gaussian problem's measurements against their closed forms."""
+    """Return the figure of the Gaussian problem's measurements against their closed forms.
+
+    In that synthetic problem, one feature's class means drift between the sources by ±ε. The rows
+    describe that feature for each ε. The column `s` is the expansion function at its V on the
+    sources, and NAME_exact is the closed form of NAME. `lower_bound` is the least exact err / s(V).
+    """
     rows = experiment.rows
 
     def expansion(axes: Axes) -> None:
-        axes.plot([0, *rows["v_avail_exact"]], [0, *rows["v_all_exact"]], **_EXACT)
+        axes.plot([0, *rows["v_avail_exact"]], [0, *rows["v_all_exact"]], **_CLOSED_FORM)
         axes.plot(rows["v_avail"], rows["v_all"], **_MEASURED)
         axes.set(xlabel="V on the sources", ylabel="V on all domains")
 
     def gap(axes: Axes) -> None:
         exact = pd.Series([0, *rows["v_all_exact"]])
-        axes.plot(exact, [0, *rows["err_exact"]], **_EXACT)
-        axes.plot(exact, experiment.lower_bound * exact, **_BOUND)
+        axes.plot(exact, [0, *rows["err_exact"]], **_CLOSED_FORM)
+        axes.plot(exact, experiment.lower_bound * exact, **_LOWER_BOUND)
         axes.plot(rows["s"], rows["err"], **_MEASURED)
         axes.set(xlabel="s(V)", ylabel="gap err(f)")
 
@@ -139,5 +162,5 @@ def gaussian_figure(experiment: ExperimentResults) -> Figure:
         "The Gaussian problem",
         "One point for each ε.",
         [Panel("The expansion function", expansion), Panel("The lower bound", gap)],
-        [("measured", _MEASURED), ("closed form", _EXACT), ("lower bound", _BOUND)],
+        [("measured", _MEASURED), ("closed form", _CLOSED_FORM), ("lower bound", _LOWER_BOUND)],
     )

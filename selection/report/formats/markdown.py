@@ -1,4 +1,4 @@
-"""Markdown with GitHub's tables, without figures or galleries."""
+"""Markdown with GitHub's tables, without figures or image galleries."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from selection.report.phrases import join_sentences
 
 # An underscore inside a word is not markup, and reads better unescaped.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
-_RULES = {"l": ":--", "r": "--:"}
+_ALIGNMENT_MARKERS = {"l": ":--", "r": "--:"}
 
 
 def render(sections: Sequence[Section], level: int = 2) -> str:
@@ -20,8 +20,8 @@ def render(sections: Sequence[Section], level: int = 2) -> str:
 
 def render_table(table: Table) -> str:
     """Return only a table's header and rows."""
-    rule = [_RULES[side] for side in table.alignment]
-    return "\n".join(map(_row, [table.header, rule, *table.rows]))
+    delimiter_row = [_ALIGNMENT_MARKERS[side] for side in table.alignment]
+    return "\n".join(map(_row, [table.header, delimiter_row, *table.rows]))
 
 
 def escape(text: str) -> str:
@@ -29,7 +29,7 @@ def escape(text: str) -> str:
 
 
 def _section(section: Section, level: int) -> str:
-    text = _paragraphs(
+    text = _join_paragraphs(
         _heading(section.title, level),
         escape(section.caption_with_warnings),
         *(_block(block, level + 1) for block in section.blocks),
@@ -41,17 +41,18 @@ def _section(section: Section, level: int) -> str:
 def _block(block: Block, level: int) -> str:
     match block:
         case Paragraph():
+            # The command is for a shell, and the lead is the paragraph's emphasised opening.
             code = f"    {one_line(block.command)}" if block.command else ""
-            return _paragraphs(join_sentences(_bold(block.lead), escape(block.text)), code)
+            return _join_paragraphs(join_sentences(_bold(block.lead), escape(block.text)), code)
         case BulletList() if block.items:
-            return _paragraphs(_heading(block.title, level), _bullets(block.items))
-        case Callout():
+            return _join_paragraphs(_heading(block.title, level), _bullets(block.items))
+        case Callout():  # a highlighted conclusion
             opening = join_sentences(_bold(block.headline), escape(block.text))
             details = (_block(each, level) for each in block.details)
-            return _paragraphs(opening, _bullets(block.reasons), *details)
+            return _join_paragraphs(opening, _bullets(block.reasons), *details)
         case Table():
             footnotes = map(escape, block.footnotes)
-            return _paragraphs(_heading(block.title, level), render_table(block), *footnotes)
+            return _join_paragraphs(_heading(block.title, level), render_table(block), *footnotes)
     return ""
 
 
@@ -68,9 +69,10 @@ def _bullets(items: Sequence[str]) -> str:
 
 
 def _row(cells: Iterable[str]) -> str:
+    """Return a table's row, with any cell in bold that its table marked as the best."""
     texts = (_bold(cell) if is_best(cell) else escape(cell) for cell in cells)
     return f"| {' | '.join(texts)} |"
 
 
-def _paragraphs(*texts: str) -> str:
+def _join_paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))

@@ -1,4 +1,4 @@
-"""The card object that a Python user gets from `check` or `card_`, and the files that it saves."""
+"""The card that a Python user gets from `check` or an estimator's `card_`, and its files."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ CARD_FILE = "MODEL_CARD.md"
 
 
 class ModelCard(Assessment):
-    """A model's card, which prints as text, shows in a notebook, and has the keys of card.json."""
+    """A model's card, which prints as text, shows in a notebook, and has the keys of card.json.
+
+    The `Assessment` holds the verdict and its figures, and `wording` puts them into words.
+    """
 
     def __getitem__(self, key: str) -> Any:
         return self.as_dict()[key]
@@ -21,7 +24,10 @@ class ModelCard(Assessment):
         return wording.as_markdown(self, "")
 
     def files(self, command: str = "") -> dict[str, bytes]:
-        """Return the card as Markdown, HTML and JSON, by file name."""
+        """Return the card as Markdown, HTML and JSON, by file name.
+
+        `command` is the shell command that made the model, which the card quotes.
+        """
         texts = {
             CARD_FILE: wording.as_markdown(self, command),
             "card.html": wording.as_html(self, command),

@@ -17,8 +17,8 @@ class SiteFigures(TypedDict):
     """The scores at one held-out site."""
 
     name: str
-    size: int
-    score: float
+    size: int  # the number of samples
+    score: float  # the model's, by the record's metric
     guess: float  # the score of the baseline that always predicts the majority class or the median
     linear: float  # the score of a plain linear model
     expected: float  # the score that the calibrated outputs estimated, without labels
@@ -29,7 +29,7 @@ class ClassFigures(TypedDict):
     """The figures for one class, over all the held-out sites."""
 
     name: str
-    size: int
+    size: int  # the number of samples
     recall: float
     precision: float
 
@@ -38,13 +38,13 @@ class AdaptationGain(TypedDict):
     """What adapting gained at the held-out sites. It is recorded only if the gain was reliable."""
 
     gain: float  # in the metric's unit
-    how: str
+    how: str  # a phrase that completes "It is adapted by ..."
 
 
 class TrainingRecord(TypedDict, total=False):
     """The whole record. A model that was exported by hand has none of these keys."""
 
-    metric: str
+    metric: str  # the name of the metric of every score here
     label: str  # the name of the label's column
     is_across_sites: bool  # If not, there was only one site, and parts of it were held out.
     sites: list[SiteFigures]
@@ -53,10 +53,10 @@ class TrainingRecord(TypedDict, total=False):
     guess: list[float]  # the baseline's constant output: the classes' shares, or the median
     ranks_classes: bool  # whether the AUROC within the held-out sites is above chance
     calibration: dict[str, Any]  # the calibrator's parameters
-    columns: list[ColumnProfile]
-    features: FeatureMeans
+    columns: list[ColumnProfile]  # a summary of each of a table's input columns
+    features: FeatureMeans  # a network's mean features for each site and class
     adaptation: AdaptationGain
-    groups: list[str]  # the columns that the metric reads
+    groups: list[str]  # the columns whose subgroups a worst-group metric compares
     choice: list[str]  # sentences on what the model is, and how it was chosen
     warnings: list[str]
 

@@ -1,6 +1,10 @@
 """The words and tables of a model's card, as report blocks.
 
 They are rendered for the terminal, and as the Markdown and HTML files that a deploy saves.
+
+A card's `record` has the summaries that were stored at training, its `scorer` is the metric, and
+its `site` is the evidence from the new site, if there is one. The *baseline* always predicts the
+majority class or the median. A table's alignment, such as "lrr", has left or right for each column.
 """
 
 import json
@@ -30,10 +34,11 @@ from sweeps.deploy.card.estimate import INTERVAL_LEVEL
 from sweeps.deploy.card.figures import card_figures
 from sweeps.deploy.columns.profiles import ColumnProfile
 
-_MAX_ROWS = 15
+_MAX_ROWS = 15  # of one table or list
 # Sampling noise alone stays under these.
 _VARIATION_THRESHOLD = 0.45
 _INFORMATIVENESS_THRESHOLD = 0.1
+# Each verdict has a tone, by which it is coloured. FIT means fit for use.
 _TONES: dict[str, Tone] = {FIT: "good", WITH_CARE: "doubtful", DO_NOT_USE: "bad"}
 
 
@@ -56,8 +61,10 @@ def card_section(
     if include_tables:
         tables += [_class_table(card), _input_table(card), _unfamiliar_table(card)]
     warnings = [each for each in card.warnings if each not in card.reasons]
-    level = DEFAULT_COVERAGE if card.record.get("calibration") else None
-    notes = [*card.record.get("choice", ()), *card.calibrator.describe_coverage(level, None)]
+    # This is how often a prediction set or interval is meant to hold the true label.
+    coverage = DEFAULT_COVERAGE if card.record.get("calibration") else None
+    # "choice" has sentences on what the model is, and how it was chosen.
+    notes = [*card.record.get("choice", ()), *card.calibrator.describe_coverage(coverage, None)]
     blocks: list[Block] = [
         verdict,
         _list_differences(card),
@@ -72,6 +79,7 @@ def card_section(
 
 
 def _describe_estimate(card: Assessment) -> str:
+    """Return sentences on the score that is expected at a new site, without using its labels."""
     if "sites" not in card.record:
         return ""
     metric_name = card.calibrator.describe_metric(card.scorer)
@@ -81,6 +89,7 @@ def _describe_estimate(card: Assessment) -> str:
         else "at a new site"
     )
     if math.isnan(card.estimate):
+        # `reasons_against` are the reasons for a verdict of DO_NOT_USE.
         until = " until that is fixed" if card.reasons_against else ""
         return f"No {metric_name} can be estimated {where}{until}."
     interval = "too few sites for an interval"
@@ -96,6 +105,7 @@ def _describe_estimate(card: Assessment) -> str:
 
 
 def _describe_measured_score(card: Assessment) -> str:
+    """Return a sentence on the score on the new site's own labels, if it has any."""
     measured = card.measured
     if not (card.site and measured):
         return ""
@@ -130,7 +140,7 @@ def _percent(value: float) -> str:
     return BLANK if math.isnan(value) else f"{value:.0%}"
 
 
-def _note_on_rest(n_rows: int) -> str:
+def _note_on_omitted_rows(n_rows: int) -> str:
     """Return a sentence on the rows that the card leaves out; empty if there are none."""
     return f"card.json has the other {n_rows - _MAX_ROWS:,}." if n_rows > _MAX_ROWS else ""
 
@@ -139,7 +149,7 @@ def _truncated_table(
     title: str, header: list[str], alignment: str, rows: list[list[str]], note: str = ""
 ) -> Table:
     """Return a table of only the first rows."""
-    note = join_sentences(note, _note_on_rest(len(rows)))
+    note = join_sentences(note, _note_on_omitted_rows(len(rows)))
     return Table(title, header, alignment, [rows[:_MAX_ROWS]], note)
 
 
@@ -150,7 +160,7 @@ def _list_differences(card: Assessment) -> BulletList:
         f"{each.column} (importance {_percent(each.importance)}): It {each.problem}. {each.cause}."
         for each in findings[:_MAX_ROWS]
     ]
-    if rest := _note_on_rest(len(findings)):
+    if rest := _note_on_omitted_rows(len(findings)):
         items.append(rest)
     return BulletList(items, "What differs at this site")
 
@@ -159,6 +169,7 @@ def _site_table(card: Assessment) -> Table:
     sites = sorted(card.record.get("sites", []), key=lambda x: card.scorer.sign * x["score"])
     rows = []
     for site in sites:
+        # These are the scores of the model, the baseline and a linear model.
         scores = (site["score"], site["guess"], site["linear"])
         cells = [BLANK if math.isnan(score) else card.format_score(score) for score in scores]
         rows.append([site["name"], f"{site['size']:,}", *cells])
@@ -186,6 +197,7 @@ def _class_table(card: Assessment) -> Table:
 
 def _usual_values(column: ColumnProfile) -> str:
     """Return a column's usual range, or its first categories, as text."""
+    # "places" has the start and end of the column's values within a row.
     width = column["places"][1] - column["places"][0]
     if column["kind"] == "category":
         return join_first_few(column["categories"], 4)
@@ -212,6 +224,7 @@ def _variation_cells(column: ColumnProfile) -> list[str]:
 
 
 def _input_table(card: Assessment) -> Table:
+    # "leaning" is the stored key for a column's permutation importance.
     columns = sorted(card.record.get("columns", []), key=lambda each: -each["leaning"])
     rows = [
         [x["name"], _usual_values(x), _percent(x["leaning"]), *_variation_cells(x)] for x in columns
@@ -226,6 +239,7 @@ def _input_table(card: Assessment) -> Table:
 
 
 def _unfamiliar_table(card: Assessment) -> Table:
+    """Return the table of the site's inputs whose features are furthest from any class's mean."""
     rows = [[name] for name in (card.site.least_familiar if card.site else ())]
     return _truncated_table("The least familiar inputs", ["Furthest from every class"], "l", rows)
 

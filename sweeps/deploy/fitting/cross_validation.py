@@ -1,6 +1,8 @@
 """Fitting scikit-learn estimators in this process, with sites left out or on all of them.
 
 A blend's trials, the comparison of backbones and the card's linear baseline all fit through here.
+
+A *row* is an index into the data set, and a *position* is an index into a subset's `rows`.
 """
 
 import warnings
@@ -27,6 +29,7 @@ from sweeps.deploy.fitting.folds import Fold, make_folds
 from sweeps.deploy.fitting.weighting import site_weights
 from sweeps.deploy.held_out import Candidate, HeldOutPredictions
 
+# It builds an unfitted estimator for the given numbers of rows, features and outputs.
 EstimatorFactory = Callable[[ProblemSize], Any]
 # It is called with the share of a fit that is done.
 ProgressCallback = Callable[[float], None]
@@ -61,7 +64,7 @@ class TrainingSubset:
 
     dataset: Dataset
     rows: np.ndarray
-    balance_classes: bool = False
+    balance_classes: bool = False  # whether each class gets the same total weight
 
     @cached_property
     def default_label_scale(self) -> LabelScale | None:
@@ -104,7 +107,7 @@ class TrainingSubset:
     def _sample_weights(self, rows: np.ndarray) -> np.ndarray:
         sites = self.dataset.domain_ids[rows]
         site_sizes = np.bincount(sites)[sites]
-        weights = site_weights(site_sizes) / site_sizes
+        weights = site_weights(site_sizes) / site_sizes  # A small site's total weight is lower.
         if self.balance_classes:
             labels = self.dataset.labels[rows]
             weights /= np.bincount(labels, weights)[labels]
@@ -152,7 +155,10 @@ class CrossValidation:
         return all((spec, index) in self._fold_outputs for index in range(len(self.folds)))
 
     def predictions(self, candidates: Mapping[Candidate, EstimatorSpec]) -> HeldOutPredictions:
-        """Return the table of these estimators' predictions, once all their folds have run."""
+        """Return the table of these estimators' predictions, once all their folds have run.
+
+        A `Candidate` is any key by which the caller wants to look an estimator up in the table.
+        """
         outputs = {candidate: self._join_folds(spec) for candidate, spec in candidates.items()}
         return HeldOutPredictions.for_rows(
             self.subset.dataset, self._metric, self.subset.rows, self.test_sites, outputs

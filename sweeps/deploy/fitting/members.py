@@ -1,4 +1,8 @@
-"""A member of a table's blend: one estimator, on one encoding of the rows."""
+"""A member of a table's blend: one estimator, on one encoding of the rows.
+
+An `Encoding` says how to standardise a row's numbers and one-hot encode its categories. `rows` are
+indices into `samples`, and a row's *vector* is its numbers before that encoding.
+"""
 
 from dataclasses import dataclass, field
 
@@ -49,10 +53,13 @@ class BlendMember(EstimatorSpec):
     """An estimator with the view of the rows that it reads, and the times of its trials."""
 
     view: FeatureView
-    fold_seconds: list[float] = field(default_factory=list)
+    fold_seconds: list[float] = field(default_factory=list)  # how long each fold took
 
     def effort(self, n_rows: int, n_outputs: int) -> float:
-        """Return the number of rows that a fit reads, over all its passes or trees."""
+        """Return the number of rows that a fit reads, over all its passes or trees.
+
+        `n_outputs` is the number of classes, or 1 for a numeric label.
+        """
         problem = ProblemSize(n_rows, encoded_width(self.view.encoding), n_outputs)
         parameters = self.build(problem).get_params()
         max_samples = parameters.get("max_samples")

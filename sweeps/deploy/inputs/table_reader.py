@@ -1,4 +1,9 @@
-"""Read a site's table from a file, a DataFrame or an array, into the columns that a model knows."""
+"""Read a site's table from a file, a DataFrame or an array, into the columns that a model knows.
+
+A row's *values* are its cells as numbers. Its *vector* is what a model reads: the values, and then
+the embedding or word counts of any free text. A column's *key* is its name without case and
+meaningless punctuation. `names` has the user's settings for which column is the label, and so on.
+"""
 
 import os
 import re
@@ -36,16 +41,16 @@ from sweeps.deploy.columns.profiles import ColumnProfile, profile_columns
 from sweeps.deploy.columns.symptoms import Symptom, find_symptoms
 from sweeps.deploy.inputs.reader import IndexedBatch, OnUnreadable, SiteReader
 
-_TOTALS = re.compile(r"(?i)(grand )?totals?:?|sum:?")
-_ROWS_TO_SHUFFLE = 500
+_TOTAL_ROW_HEADING = re.compile(r"(?i)(grand )?totals?:?|sum:?")
+_ROWS_FOR_IMPORTANCE = 500
 _ROWS_IN_A_SUMMARY = 2000
 
 
 class TableReader(SiteReader):
     """A reader of tables, whose batches are float32 [batch, value]."""
 
-    template: Rows
-    summarises_by_features = False
+    template: Rows  # the model's columns and preprocessing, which each site is given
+    summarises_by_features = False  # `summary_vectors` reads the rows, not a network's features.
 
     def read_path(self, path: Path, names: ColumnNames) -> Rows:
         if not table_files(path):
@@ -85,12 +90,12 @@ class TableReader(SiteReader):
         unseen: dict[str, Counter[str]] = {}
         typed_table = cast_numeric_columns(table, self._is_numeric)
         values = as_matrix(typed_table, self.template.columns, unseen_categories=unseen)
-        cells = {}
+        label_cells = {}
         for name, column in zip(table.column_names, table.columns, strict=True):
             if names.role_of(name) == "label":
-                cells["label"] = as_text(plain_column(column))
+                label_cells["label"] = as_text(plain_column(column))
                 break
-        site = replace(self.template, items=values, cells=cells, unseen_categories=unseen)
+        site = replace(self.template, items=values, cells=label_cells, unseen_categories=unseen)
         site.empty_rows = _empty_rows(table, np.flatnonzero(~site.has_values))
         return site
 
@@ -113,7 +118,7 @@ class TableReader(SiteReader):
         }
         if len(filled_rows) > 1 and column_key(table.column_names[0]) not in keys_with_words:
             cell = table[0][int(filled_rows[-1])]
-            if _TOTALS.fullmatch(str(cell)):
+            if _TOTAL_ROW_HEADING.fullmatch(str(cell)):
                 raise UserError(f"Its last row, '{cell}', is not a sample. Remove that line.")
 
     def batches(
@@ -146,6 +151,7 @@ class TableReader(SiteReader):
         for profile in profiles:
             if profile["kind"] == "text":
                 profile["languages"] = languages[profile["name"]]
+                # The text encoder was pretrained on these.
                 profile["readable_languages"] = pretraining_languages(backbone)
         return profiles
 
@@ -159,12 +165,12 @@ class TableReader(SiteReader):
         rows = np.random.default_rng(0).permutation(training_rows)
         positions = list(places_by_name(self.template.vector_columns).values())
         with threadpool_limits(1):  # The batches are small, so more threads would only wait.
-            vectors = self.template.vectors(rows[:_ROWS_TO_SHUFFLE])
+            vectors = self.template.vectors(rows[:_ROWS_FOR_IMPORTANCE])
             importances = permutation_importances(predict, vectors, positions)
         for profile, importance in zip(profiles, importances, strict=True):
-            profile["leaning"] = importance
-        strata = dataset.label_type.strata(dataset.y_true, dataset.y_true[training_rows])
-        add_variation(profiles, self.template.items, strata, dataset.domain_ids, rows)
+            profile["leaning"] = importance  # This is the stored key for the importance.
+        classes_or_bins = dataset.label_type.strata(dataset.y_true, dataset.y_true[training_rows])
+        add_variation(profiles, self.template.items, classes_or_bins, dataset.domain_ids, rows)
 
     def find_symptoms(self, site: Samples, profiles: Sequence[ColumnProfile]) -> list[Symptom]:
         assert isinstance(site, Rows)
@@ -172,7 +178,10 @@ class TableReader(SiteReader):
         return find_symptoms(profiles, table, site.unseen_categories, site.languages)
 
     def summary_vectors(self, site: Samples, features: np.ndarray | None) -> np.ndarray:
-        """Return the vectors of a random sample of the rows that have a value."""
+        """Return the vectors of a random sample of the rows that have a value.
+
+        An adapted model stores a summary of these, by which it recognises its site.
+        """
         assert isinstance(site, Rows)
         rows = np.flatnonzero(site.has_values)
         size = min(len(rows), _ROWS_IN_A_SUMMARY)
@@ -227,7 +236,7 @@ class TextReader(TableReader):
 
 
 def _empty_rows(table: pa.Table, among: np.ndarray) -> list[int]:
-    """Return those of these rows that have nothing in any cell."""
+    """Return the rows, `among` those given, that have nothing in any cell."""
     if not len(among):
         return []
     cells = table.take(among).to_pandas(ignore_metadata=True)
@@ -235,7 +244,10 @@ def _empty_rows(table: pa.Table, among: np.ndarray) -> list[int]:
 
 
 def _id_columns(table: pa.Table, features: set[str], names: ColumnNames) -> dict[str, list[str]]:
-    """Return the columns that are named as ids, or else the first that tells the rows apart."""
+    """Return the columns that are named as ids, or else the first that tells the rows apart.
+
+    `features` has the keys of the model's input columns, which are never ids.
+    """
     others = {
         name: column
         for name, column in zip(table.column_names, table.columns, strict=True)

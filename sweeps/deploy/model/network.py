@@ -28,16 +28,20 @@ def linear_layer(weight: np.ndarray, bias: np.ndarray) -> nn.Linear:
 class NetworkMember(nn.Module):
     """Wraps what a learner fitted, with perhaps a second head that was fitted to a site."""
 
-    adapted: nn.Linear | None
+    adapted: nn.Linear | None  # the second head
 
     def __init__(self, fitted: Any, encoder_index: int, label_scale: Sequence[float] = ()) -> None:
-        """Wrap a fitted module. `label_scale` has the fields of a numeric label's `LabelScale`."""
+        """Wrap a fitted module, whose `predict` gives logits or a standardised number.
+
+        `encoder_index` says which of the `Network`'s encoders makes its input. `label_scale` has
+        the fields of a numeric label's `LabelScale`.
+        """
         super().__init__()
         self.fitted = fitted
         self.encoder_index = encoder_index
         self.label_scale = label_scale
         self.adapted = None
-        self.original_weight = 1.0
+        self.original_weight = 1.0  # It multiplies the first head's logits once there is a second.
 
     def adapt(self, weight: np.ndarray, bias: np.ndarray, original_weight: float) -> None:
         """Add a head on normalised features, which adds to the weighted original logits."""
@@ -58,7 +62,8 @@ class NetworkMember(nn.Module):
 class Network(nn.Module):
     """Maps uint8 [batch, size, size, channel], or a table's values, to probabilities or a number.
 
-    Members on one frozen backbone share an encoder, and so one pass through it.
+    An *encoder* turns the batch into a member's input, by preprocessing it or embedding it. Members
+    on one frozen backbone share an encoder, and so one pass through it.
     """
 
     def __init__(
@@ -74,7 +79,9 @@ class Network(nn.Module):
         """Join the members, whose outputs are averaged with the weights `shares`.
 
         For classes, `clusters` adds to the logarithms of that mean, and `inverse_temperature`
-        scales them. A number is clipped to its `bounds`.
+        scales them. `clusters` maps a table's rows to logits, and was fitted to the clusters that
+        the classes form at the site that the model is adapted to. A number is clipped to its
+        `bounds`.
         """
         super().__init__()
         self.encoders = nn.ModuleList(encoders)
