@@ -28,11 +28,12 @@ def _log_sum_over(mask: Tensor, logits: Tensor) -> Tensor:
 
 class CAD(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # This is λ. `hyper` takes a default, and the values that a random search draws from.
         lmbda: float = hyper(0.1, one_of(1e-4, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2))
         temperature: float = hyper(0.1, one_of(0.05, 0.1), low=1e-4)
-        is_normalized: bool = False
-        is_project: bool = False
-        is_flipped: bool = True
+        is_normalized: bool = False  # Scale the embeddings to length 1 before comparing them.
+        is_project: bool = False  # Compare an MLP's projections, and not the features themselves.
+        is_flipped: bool = True  # Raise P(another domain), instead of lowering P(the same domain).
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
@@ -40,6 +41,7 @@ class CAD(Algorithm):
         self.projection = build_mlp(*widths) if self.hp.is_project else nn.Identity()
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """Return the risk, or mean loss, plus the weighted penalty. `x` is [domain, batch, ...]."""
         features = self.features(x.flatten(0, 1))
         hp = self.hp
         embeddings = self.projection(features)
@@ -48,14 +50,15 @@ class CAD(Algorithm):
         labels = y.flatten()
         is_other = index != index[:, None]
         domains = index // y.shape[1]
-        logits = embeddings @ embeddings.T / hp.temperature * is_other
+        similarities = embeddings @ embeddings.T / hp.temperature * is_other
         same_class = (labels == labels[:, None]) & is_other
         same_domain = domains == domains[:, None]
         domain_mask = ~same_domain if hp.is_flipped else same_domain
-        denominator, numerator = self.contrast_masks(is_other, same_class, domain_mask)
-        is_counted = numerator.any(1) & same_class.any(1)
+        denominator_mask, numerator_mask = self.contrast_masks(is_other, same_class, domain_mask)
+        is_counted = numerator_mask.any(1) & same_class.any(1)
         log_probabilities = (
-            _log_sum_over(numerator, logits) - _log_sum_over(denominator, logits)
+            _log_sum_over(numerator_mask, similarities)
+            - _log_sum_over(denominator_mask, similarities)
         ) * is_counted
         scale = (-1 if hp.is_flipped else 1) * hp.temperature / _BASE_TEMPERATURE
         penalty = scale * log_probabilities.sum() / is_counted.sum().clamp_min(1)

@@ -12,4 +12,10 @@ class CondCAD(CAD):
     def contrast_masks(
         self, is_other: Tensor, same_class: Tensor, domain_mask: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """Return masks [sample, sample] of the pairs in the softmax's denominator and numerator.
+
+        `is_other` marks the pairs of distinct samples, and `same_class` those of them that share a
+        class. `domain_mask` marks the pairs from different domains, or from the same one if the
+        hyperparameter `is_flipped` is false.
+        """
         return same_class, domain_mask & same_class

@@ -24,10 +24,14 @@ def _tensors_to_average(*modules: nn.Module) -> list[Tensor]:
 
 class ERMPlusPlus(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # The learning rate while only the head trains. A preset scales a hyperparameter whose
+        # `unit` is "rate" to suit its network, and one in "steps" to suit its length.
         linear_lr: float = hyper(5e-5, log_uniform(-5, -3.5), unit="rate")
         linear_steps: int = hyper(500, unit="steps")
+        # The step at which the simple moving average (SMA) of the weights starts.
         sma_start_iter: int = hyper(600, unit="steps", low=1)
 
+    # These attributes are left out of a candidate's stored weights.
     training_only = ("learner",)
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
@@ -42,19 +46,21 @@ class ERMPlusPlus(Algorithm):
         return [head_optimizer, self.adam(self.learner.parameters())]
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one gradient step, and update the average. `x` is [domain, batch, ...]."""
         (featurizer, head) = self.learner
         x = x.flatten(0, 1)
         trains_featurizer = step > self.hp.linear_steps
         with torch.set_grad_enabled(trains_featurizer):
             features = featurizer(x)
-        loss = risk(head(features), y)
+        loss = risk(head(features), y)  # the mean loss over all domains
         head_optimizer, full_optimizer = self.optimizers
         self.descend(loss, full_optimizer if trains_featurizer else head_optimizer)
         with torch.no_grad():
             # This is DomainBed's count, which starts the average slightly early.
-            count = max(step + 3 - self.hp.sma_start_iter, 1)
-            means = _tensors_to_average(self.featurizer, self.head)
-            torch._foreach_lerp_(means, _tensors_to_average(featurizer, head), 1 / count)
+            n_averaged = max(step + 3 - self.hp.sma_start_iter, 1)
+            averages = _tensors_to_average(self.featurizer, self.head)
+            torch._foreach_lerp_(averages, _tensors_to_average(featurizer, head), 1 / n_averaged)
+            # `freeze_bn`, which all algorithms share, keeps batch norm's pretrained statistics.
             if not self._common_hyperparameters.freeze_bn:
                 self.featurizer(x)  # Update the averaged network's batch-norm statistics.
         return {"loss": loss}

@@ -37,9 +37,9 @@ def boosted(problem: ProblemSize) -> Any:
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     size_settings: dict[str, Any] = {
-        "n_estimators": _clip(100, problem.n_rows / 50, 400),
-        "num_leaves": _clip(12, problem.n_rows / 400, 63),
-        "min_child_samples": _clip(2, problem.n_rows / 20, 20),
+        "n_estimators": _round_and_clip(100, problem.n_rows / 50, 400),
+        "num_leaves": _round_and_clip(12, problem.n_rows / 400, 63),
+        "min_child_samples": _round_and_clip(2, problem.n_rows / 20, 20),
         "max_bin": 63,
         "colsample_bytree": min(1, 60 / problem.width),
     }
@@ -66,7 +66,7 @@ def forest(problem: ProblemSize) -> Any:
 
     model_class = ExtraTreesRegressor if problem.is_regression else ExtraTreesClassifier
     subsampling = {"bootstrap": True, "max_samples": 50_000} if problem.n_rows > 50_000 else {}
-    leaves = _clip(16, 20_000 / problem.n_outputs, 1500)
+    leaves = _round_and_clip(16, 20_000 / problem.n_outputs, 1500)
     return model_class(min_samples_leaf=3, max_leaf_nodes=leaves, **subsampling)
 
 
@@ -81,11 +81,13 @@ def mlp(problem: ProblemSize) -> Any:
         alpha=0.1 if problem.is_regression or is_large else 1,
         batch_size=min(problem.n_rows, 512 if is_large else 128),
         learning_rate_init=3e-3,
-        max_iter=_clip(3, 600_000 / problem.n_rows, _clip(30, 30_000 / problem.n_rows, 200)),
+        max_iter=_round_and_clip(
+            3, 600_000 / problem.n_rows, _round_and_clip(30, 30_000 / problem.n_rows, 200)
+        ),
     )
 
 
-def _clip(minimum: int, value: float, maximum: int) -> int:
+def _round_and_clip(minimum: int, value: float, maximum: int) -> int:
     return min(max(minimum, round(value)), maximum)
 
 

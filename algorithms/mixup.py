@@ -22,15 +22,17 @@ def draw_mixing_weights(alpha: float, count: int) -> list[float]:
 
 class Mixup(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # α is 0.2 by default. A random search draws it from 10^-1 to 10^1.
         mixup_alpha: float = hyper(0.2, log_uniform(-1, 1))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """Return the mixtures' mean loss, and no terms to log. `x` is [domain, batch, ...]."""
         pairs = list(zip(cyclic_pairs(len(x)), self.draw_pair_weights(len(x)), strict=True))
 
         def mix(values: Tensor) -> Tensor:
             return torch.stack([values[j].lerp(values[i], weight) for (i, j), weight in pairs])
 
-        if y.is_floating_point():
+        if y.is_floating_point():  # For regression, `risk` is the mean squared error.
             return risk(self.domain_logits(mix(x)), mix(y)), {}
         labels = torch.nn.functional.one_hot(y, self.task.n_classes).to(x.dtype)
         log_probabilities = self.domain_logits(mix(x)).log_softmax(-1)

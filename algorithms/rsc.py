@@ -20,10 +20,13 @@ def _is_in_top(fraction: float, values: Tensor) -> Tensor:
 
 class RSC(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # The share of the features to zero. `hyper` takes a default and a search range.
         rsc_f_drop_factor: float = hyper(1 / 3, uniform(0, 0.5), high=1)
+        # The share of the batch's samples in which they are zeroed.
         rsc_b_drop_factor: float = hyper(1 / 3, uniform(0, 0.5), high=1)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """Return the risk, or mean loss, and no terms to log. `x` is [domain, batch, ...]."""
         features = self.features(x.flatten(0, 1))
         y = y.flatten()
         with torch.no_grad():

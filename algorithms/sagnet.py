@@ -26,6 +26,7 @@ def _content_and_style(features: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _apply_style(content: Tensor, style: Tensor) -> Tensor:
+    """Give standardised features the variance and mean that `style` holds."""
     variance, mean = style.unbind(1)
     return content * (variance + _EPSILON).sqrt() + mean
 
@@ -36,6 +37,7 @@ def _shuffle(rows: Tensor) -> Tensor:
 
 class SagNet(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # This is w, the adversarial loss's weight. `hyper` takes a default and a search range.
         sag_w_adv: float = hyper(0.1, log_uniform(-2, 1))
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
@@ -43,22 +45,26 @@ class SagNet(Algorithm):
         self.style_head = nn.Linear(task.n_features, task.n_classes)
 
     def make_optimizers(self) -> list[Optimizer]:
-        model = [*self.featurizer.parameters(), *self.head.parameters()]
-        return [self.adam(model), self.adam(self.style_head.parameters())]
+        model_parameters = [*self.featurizer.parameters(), *self.head.parameters()]
+        return [self.adam(model_parameters), self.adam(self.style_head.parameters())]
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take the three steps, and return the terms to log. `x` is [domain, batch, ...].
+
+        `risk` is the mean loss, and `descend` takes one gradient step with the given optimiser.
+        """
         model_optimizer, style_optimizer = self.optimizers
         x = x.flatten(0, 1)
         content, style = _content_and_style(self.features(x))
-        mixed = _shuffle(style).lerp(style, torch.rand_like(style[:, :1]))
-        loss = risk(self.classify(_apply_style(content, mixed)), y)
+        mixed_style = _shuffle(style).lerp(style, torch.rand_like(style[:, :1]))
+        loss = risk(self.classify(_apply_style(content, mixed_style)), y)
         self.descend(loss, model_optimizer)
 
         # The style head's step leaves the featurizer alone, so one pass serves the last two steps.
         content, style = _content_and_style(self.features(x))
-        swapped = _apply_style(_shuffle(content.detach()), style)
-        style_loss = risk(self.style_head(swapped.detach()), y)
+        with_other_content = _apply_style(_shuffle(content.detach()), style)
+        style_loss = risk(self.style_head(with_other_content.detach()), y)
         self.descend(style_loss, style_optimizer)
-        penalty = -self.style_head(swapped).log_softmax(1).mean()
+        penalty = -self.style_head(with_other_content).log_softmax(1).mean()
         self.descend(self.hp.sag_w_adv * penalty, model_optimizer)
         return {"loss": loss, "style_loss": style_loss, "penalty": penalty}

@@ -17,7 +17,7 @@ from algorithms.mixup import draw_mixing_weights
 _FEATURE_PULL_WEIGHT = 0.3
 # As in DomainBed, the projection's hidden layers are twice as wide as the features, except for a
 # ResNet-50's.
-_RESNET_WIDTH = 2048
+_RESNET50_N_FEATURES = 2048
 
 
 def permutation_within_classes(y: Tensor) -> Tensor:
@@ -28,22 +28,24 @@ def permutation_within_classes(y: Tensor) -> Tensor:
 
 
 class SelfReg(Algorithm):
+    # These attributes are left out of a candidate's stored weights.
     training_only = ("projection",)
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         width = task.n_features
-        hidden = width if width == _RESNET_WIDTH else 2 * width
+        hidden = width if width == _RESNET50_N_FEATURES else 2 * width
         layers: list[nn.Module] = []
-        for inputs, outputs in pairwise((width, hidden, hidden, width)):
-            layers += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()]
+        for n_inputs, n_outputs in pairwise((width, hidden, hidden, width)):
+            layers += [nn.Linear(n_inputs, n_outputs), nn.BatchNorm1d(n_outputs), nn.ReLU()]
         self.projection = nn.Sequential(*layers[:-1])
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """Return the risk, or mean loss, plus the pulls. `x` is [domain, batch, ...]."""
         features = self.features(x.flatten(0, 1))
         y = y.flatten()
         logits = self.classify(features)
-        (mixing_weight,) = draw_mixing_weights(0.5, 1)
+        (mixing_weight,) = draw_mixing_weights(0.5, 1)  # This is l.
         partners = [permutation_within_classes(y) for _ in range(2)]
 
         def pull(anchors: Tensor, partner_values: Tensor) -> Tensor:

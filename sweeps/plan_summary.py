@@ -1,4 +1,8 @@
-"""The summary that a sweep prints before training: its device, time, and changed settings."""
+"""The summary that a sweep prints before training: its device, time, and changed settings.
+
+A *job* is the work on one run: training it, and *scoring* it, which measures its candidates' V and
+I.
+"""
 
 import math
 import os
@@ -19,8 +23,9 @@ from sweeps.planning import Sweep
 from sweeps.schema import SweepConfig
 from sweeps.timing import SweepTimeEstimate, estimate_sweep_time
 
+# These presets fine-tune a ResNet-50 at full length.
 _GPU_PRESETS = ("paper", "authors", "domainbed")
-_LONG_SECONDS = 24 * 3600
+_LONG_SWEEP_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -29,44 +34,51 @@ class Workload:
 
     jobs: list[Job]
     untrained: list[Job]  # The others need only scores.
-    n_done: int
+    n_done: int  # how many of the sweep's runs are already trained and scored
     seconds: float | None = None  # the estimated run time, if there is one
-    budget: Budget | None = None
+    budget: Budget | None = None  # the user's time limit, if there is one
 
 
 def plan_and_print_workload(sweep: Sweep, budget_seconds: float = math.inf) -> Workload:
     """Work out which jobs to run within the budget, and print the device and estimated time."""
     config = sweep.config
-    key = sweep.context.scoring_key
+    # The context holds what all jobs share. This key is a hash of the settings for scoring.
+    scoring_key = sweep.context.scoring_key
     device = sweep.context.execution.device
-    jobs = [job for job in sweep.jobs if not job.is_finished(key)]
+    jobs = [job for job in sweep.jobs if not job.is_finished(scoring_key)]
     jobs.sort(key=lambda job: job.folder.status()[0] == "failed")  # Last, as they may fail again.
-    untrained = [job for job in jobs if not job.is_trained(key)]
+    untrained = [job for job in jobs if not job.is_trained(scoring_key)]
     work = Workload(jobs, untrained, n_done=len(sweep.jobs) - len(jobs))
+    # `prepare_only` fetches the data and fills the caches, but trains nothing.
     if config.prepare_only and not config.dry_run:
         return work
-    runs = f"{len(sweep.jobs)} runs, {work.n_done} done"
-    say(f"{sweep.study.dataset}, preset {config.preset}: {runs}.")
+    run_counts = f"{len(sweep.jobs)} runs, {work.n_done} done"
+    say(f"{sweep.study.dataset}, preset {config.preset}: {run_counts}.")
+    # `curve_every` asks for validation metrics along the training curve, every so many steps.
     if config.curve_every and work.n_done and not _has_curves(sweep, work):
         warn("Finished runs keep their curves. For new ones, sweep into a new folder with out=.")
-    where = f"Device {device}, precision {sweep.context.protocol.precision}."
+    device_note = f"Device {device}, precision {sweep.context.protocol.precision}."
     if not work.untrained:
-        say(where)
+        say(device_note)
         return replace(work, seconds=0)
-    if change := explain_retraining(sweep):
-        say(change)
+    if retraining_note := explain_retraining(sweep):
+        say(retraining_note)
     if (time_estimate := estimate_sweep_time(sweep, work.untrained)) is None:
         if config.budget:
             raise UserError("The jobs' device can't be timed from here. Set images_per_second too.")
-        say(f"{where} Once a run is done, the same command tells how long the rest will take.")
+        say(
+            f"{device_note} Once a run is done, the same command tells how long the rest will take."
+        )
         return work
     if config.budget:
         budget = Budget(budget_seconds, time_estimate, jobs)
         work = _cut_to_budget(work, budget, time_estimate, config)
     seconds = time_estimate.seconds(work.jobs)
-    say(f"{where} Expect {format_duration(seconds)} {time_estimate.basis}.")
+    # `basis` is a phrase that says what the estimate rests on.
+    say(f"{device_note} Expect {format_duration(seconds)} {time_estimate.basis}.")
     if config.launcher.name == "local":
         _advise_on_bf16(sweep)
+    # `images_per_second` is a speed that the user states, in place of one that is timed here.
     if not (device.startswith("cuda") or config.images_per_second):
         _warn_of_no_gpu(sweep, len(work.untrained), seconds)
     return replace(work, seconds=seconds)
@@ -75,6 +87,7 @@ def plan_and_print_workload(sweep: Sweep, budget_seconds: float = math.inf) -> W
 def _has_curves(sweep: Sweep, work: Workload) -> bool:
     """Return whether the first finished run logged a validation metric along its curve."""
     done = next(job for job in sweep.jobs if job not in work.jobs)
+    # "losses" is the training curve, with a dict of logged values for each point.
     points = done.folder.read("metrics").get("losses", [{}])
     return all("val_acc" in point or "val_mae" in point for point in points)
 
@@ -103,14 +116,14 @@ def _cut_to_budget(
 
 
 def _advise_on_bf16(sweep: Sweep) -> None:
-    """Print a hint if the other precision would be faster on this CPU."""
+    """Print a hint if changing between fp32 and bf16 would be faster on this CPU."""
     protocol, device = sweep.context.protocol, sweep.context.execution.device
     if device != "cpu" or protocol.backbone in SMALL_NETWORKS:
         return
-    is_used = "bf16" in (protocol.precision, protocol.embedding_precision)
-    if is_used and not has_bf16(device):
+    uses_bf16 = "bf16" in (protocol.precision, protocol.embedding_precision)
+    if uses_bf16 and not has_bf16(device):
         warn("This CPU seems to have no bf16 instructions, so precision=fp32 would be faster.")
-    elif has_bf16(device) and not is_used:
+    elif has_bf16(device) and not uses_bf16:
         say("This CPU has bf16 instructions: precision=bf16 would be faster, as a new study.")
 
 
@@ -119,9 +132,10 @@ def _warn_of_no_gpu(sweep: Sweep, n_left: int, seconds: float) -> None:
     config, device = sweep.config, sweep.context.execution.device
     is_automatic = config.device == "auto"
     cuda_problem = diagnose_cuda() if is_automatic and config.launcher.name == "local" else None
-    if seconds > _LONG_SECONDS and sweep.feed.is_vector:  # A GPU would hardly help.
+    # A GPU would hardly help where the inputs are vectors, such as embeddings or a table's rows.
+    if seconds > _LONG_SWEEP_SECONDS and sweep.feed.is_vector:
         warn("That is long. Set a budget, such as budget=3h, or fewer targets=[…] or seeds=[…].")
-    elif config.preset in _GPU_PRESETS or seconds > _LONG_SECONDS:
+    elif config.preset in _GPU_PRESETS or seconds > _LONG_SWEEP_SECONDS:
         chosen = "launcher.gpus=0" if is_automatic else f"device={device}"
         warn(
             f"THIS SWEEP NEEDS A CUDA GPU, AND HAS NONE. On the {device.upper()}, its {n_left} "
@@ -137,12 +151,15 @@ def explain_retraining(sweep: Sweep) -> str:
 
     It says what changed. If there are no such runs, it is empty.
     """
+    # A plan lists the runs of one sweep of this study. A run's `slot` stays the same when the
+    # training code changes, though its name, `run`, does not.
     if plans := sweep.folder.plans():
         earlier = {each.slot: each.run for each in latest_runs(plans)}
         count = sum(earlier.get(each.slot, each.run) != each.run for each in sweep.plan.runs)
         cause = "the algorithm's source or shiftbed's training has changed"
         return f"{count} run(s) replace earlier ones, because {cause}." if count else ""
-    stem = sweep.study.name.rpartition("-")[0]  # A slug, so it holds no wildcard.
+    # This is the study's name without its final hash. It is a slug, so it holds no wildcard.
+    stem = sweep.study.name.rpartition("-")[0]
     similar_studies = sweep.folder.path.parent.glob(f"{stem}-*/plans")
     for plans_path in sorted(similar_studies, key=os.path.getmtime, reverse=True):
         with suppress(UserError, OSError):
@@ -156,12 +173,18 @@ def explain_retraining(sweep: Sweep) -> str:
 
 
 def _differences(sweep: Sweep, other: StudyFolder, last_swept: float) -> list[str]:
-    """Return a phrase for each way in which the sweep's study differs from `other`."""
+    """Return a phrase for each way in which the sweep's study differs from `other`.
+
+    `last_swept` is the time of the last sweep of `other`, in seconds since the epoch.
+    """
     old, new = other.study(), sweep.study
     differences = []
+    # "reported_split" is the part of the target that is scored. "variant" tells apart studies that
+    # have the same settings but read their inputs differently.
     names = ("backbone", "weights", "domains", "classes", "reported_split", "variant")
     before = {name: getattr(old, name) for name in names}
     now = {name: getattr(new, name) for name in names}
+    # `fingerprint` is a hash of the data, and `protocol_key` a hash of the protocol.
     if old.fingerprint != new.fingerprint:
         differences.append(f"its data{_newer_files(sweep, last_swept)}")
     if old.protocol_key != new.protocol_key:
@@ -169,6 +192,7 @@ def _differences(sweep: Sweep, other: StudyFolder, last_swept: float) -> list[st
         for planned in latest_runs(other.plans()):
             with suppress(UserError, OSError):
                 before |= other.run(planned.run).read("config")["protocol"]
+                # `identity` returns the protocol's settings in the form that a run stores.
                 now |= sweep.context.protocol.identity(new.weights)
                 break
     differences += [

@@ -22,13 +22,16 @@ from sweeps.running import run_sweeps
 
 def run_from_python(settings: dict[str, Any]) -> pd.DataFrame:
     """Run or resume the sweeps that the settings describe, and return their candidates."""
-    folder = settings.pop("config_dir", None)
+    config_dir = settings.pop("config_dir", None)
     if isinstance(frame := settings.get("dataset"), pd.DataFrame):
         settings["dataset"] = _write_to_cache(
             frame, Path(settings.get("cache_dir") or default_cache_dir())
         )
-    sweeps = plan_sweeps(list(_overrides(settings)), user_path(folder) if folder else None)
+    sweeps = plan_sweeps(list(_overrides(settings)), user_path(config_dir) if config_dir else None)
+    # With this `show`, the HTML page is written and no report is printed.
     run_sweeps(sweeps, show=lambda table: None)
+    # A plan lists one sweep's runs, and `table` gathers their candidates from the study's folder.
+    # The prediction columns are the metrics that are computed from stored predictions.
     frames = [
         with_prediction_columns(each.folder.table([each.plan])).rows.assign(
             dataset=each.study.dataset, backbone=each.study.backbone
@@ -75,8 +78,8 @@ def _to_hydra_value(value: Any) -> str:
                 f"Worker processes can't import {value.__name__} from a script or a notebook. "
                 "Put it in a .py file in the working folder, and import it from there."
             )
-        is_ours = value.__module__.startswith("algorithms.")
-        return value.__name__ if is_ours else f"{value.__module__}.{value.__name__}"
+        is_built_in = value.__module__.startswith("algorithms.")
+        return value.__name__ if is_built_in else f"{value.__module__}.{value.__name__}"
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
         if re.fullmatch(r"[\w./-]+", text):

@@ -23,10 +23,10 @@ def onnx_runner(graph: bytes) -> Callable[[Any], np.ndarray]:
     options.intra_op_num_threads = 1
     options.log_severity_level = _LOG_LEVEL_FATAL
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
+    first_input_name = session.get_inputs()[0].name
 
     def run(batch: Any) -> np.ndarray:
-        inputs = batch if isinstance(batch, dict) else {name: batch}
+        inputs = batch if isinstance(batch, dict) else {first_input_name: batch}
         return session.run(None, inputs)[-1]
 
     return run

@@ -46,7 +46,10 @@ def format_duration(seconds: float) -> str:
 def progress_bar(
     total: int | None, description: str, unit: str, initial: int = 0, is_shown: bool = True
 ) -> Any:
-    """Return a tqdm bar that redraws seldom outside a terminal, so that logs stay readable."""
+    """Return a tqdm bar that redraws seldom outside a terminal, so that logs stay readable.
+
+    `unit` names what is counted. "B" is bytes, which are shown as kB, MB and so on.
+    """
     from tqdm import tqdm
 
     return tqdm(
@@ -67,7 +70,7 @@ def progress_bar(
 def format_text_table(
     header: Sequence[str], groups: Iterable[Sequence[Sequence[str]]], alignments: str
 ) -> str:
-    """Format a plain-text table, with a rule above each group of rows.
+    """Format a plain-text table, with a horizontal line above each group of rows.
 
     `alignments` has an l or an r for the alignment of each column.
     """
@@ -76,11 +79,13 @@ def format_text_table(
     groups = list(groups)
     rows = [[one_line(cell) for cell in row] for group in [[header], *groups] for row in group]
     column_alignments = [{"l": "left", "r": "right"}[letter] for letter in alignments]
-    # Without a header, "simple" draws a rule above and below, and pads no column.
-    rule, *lines, _ = tabulate(rows, disable_numparse=True, colalign=column_alignments).split("\n")
+    # Without a header, tabulate draws a line above and below, and pads no column.
+    horizontal_line, *lines, _ = tabulate(
+        rows, disable_numparse=True, colalign=column_alignments
+    ).split("\n")
     start = 1
     for group in groups:
-        lines.insert(start, rule)
+        lines.insert(start, horizontal_line)
         start += 1 + len(group)
     return "\n".join(lines)
 
@@ -104,7 +109,11 @@ def write_stdout(text: str | bytes) -> None:
 
 
 def check_may_overwrite(path: Path, signature: bytes) -> None:
-    """Refuse to overwrite a file, unless it is empty or its start matches `signature`."""
+    """Refuse to overwrite a file, unless it is empty or its start matches `signature`.
+
+    `signature` is a regular expression that marks shiftbed's own output. It may match anywhere in
+    the first 4 KiB.
+    """
     if path.is_file() and not _is_stream(path):
         with path.open("rb") as file:
             if (first_bytes := file.read(4096)) and not re.search(signature, first_bytes):
@@ -140,6 +149,7 @@ def _is_replaceable(path: Path, real_path: Path) -> bool:
 
 
 def _is_stream(path: Path) -> bool:
+    """Return whether the path may name an open stream, such as /dev/stdout, and not a file."""
     return str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
 
 

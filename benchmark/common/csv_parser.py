@@ -43,26 +43,31 @@ def parse_csv(
     """Parse a text file with the csv module, and return the table and each row's line number.
 
     It works in batches, so that few cells are Python objects at a time.
+
+    With `ragged`, rows may differ in their trailing empty cells. With `keep_empty_rows`, a row of
+    empty cells is kept. If the header lacks a column that `find_missing` needs, no rows are read.
     """
     first_lines = [line.lstrip("\ufeff") for line in islice(file, LINES_BEFORE_HEADER + 1)]
-    start, delimiter, header = find_header(first_lines, find_missing)
+    header_end, delimiter, header = find_header(first_lines, find_missing)
     while ragged and not header[-1]:
         header.pop()
-    if _has_unnamed_row_numbers(header, first_lines[start:-1] or first_lines[start:], delimiter):
+    if _has_unnamed_row_numbers(
+        header, first_lines[header_end:-1] or first_lines[header_end:], delimiter
+    ):
         header = ["", *header]
     if len(header) == 1:  # A comma in a line is then part of its only cell.
         delimiter = _NO_DELIMITER
-    body = [] if find_missing(header) else chain(first_lines[start:], file)
-    rows = _data_rows(_read_records(body, delimiter, start), header, delimiter, ragged)
+    body = [] if find_missing(header) else chain(first_lines[header_end:], file)
+    rows = _data_rows(_read_records(body, delimiter, header_end), header, delimiter, ragged)
     if not keep_empty_rows:
         rows = ((line, cells) for line, cells in rows if any(cells))
     schema = pa.schema([(name, pa.string()) for name in header])
-    lines, batches = [], []
+    line_numbers, batches = [], []
     while batch := list(islice(rows, _CELLS_PER_BATCH // len(header) + 1)):
-        lines += [line for line, _ in batch]
+        line_numbers += [line for line, _ in batch]
         columns = zip(*(cells for _, cells in batch), strict=True)
         batches.append(pa.record_batch(list(columns), schema=schema))
-    return pa.Table.from_batches(batches, schema), lines
+    return pa.Table.from_batches(batches, schema), line_numbers
 
 
 def _has_unnamed_row_numbers(header: list[str], lines: list[str], delimiter: str) -> bool:
@@ -89,7 +94,10 @@ def _clean_cells(cells: list[str]) -> list[str]:
 
 
 def find_header(lines: list[str], find_missing: FindMissingColumns) -> tuple[int, str, list[str]]:
-    """Return the header's last line number, its delimiter and its names. Titles may lie above."""
+    """Return the header's last line number, its delimiter and its names. Titles may lie above.
+
+    The header is the first line that has every needed column, or else the one that lacks fewest.
+    """
     possible_headers = []
     for first, line in enumerate(lines[:LINES_BEFORE_HEADER]):
         for delimiter in _DELIMITERS:
@@ -113,7 +121,11 @@ def find_header(lines: list[str], find_missing: FindMissingColumns) -> tuple[int
 def _read_records(
     lines: Iterable[str], delimiter: str, start: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each record's first line number and its cells, and refuse an unclosed quote."""
+    """Yield each record's first line number and its cells, and refuse an unclosed quote.
+
+    A *record* is what the csv module reads as one row, which may span lines. `start` is the number
+    of the file's lines that come before `lines`.
+    """
     # An unclosed quote silently swallows the rest of the file. A sentinel last line detects that.
     reader = _csv_reader(chain(lines, [_SENTINEL_LINE]), delimiter)
     line = start + 1
@@ -145,7 +157,7 @@ def _data_rows(
     it is blank or a comment. A repeat of the header, as joined files have, is an empty row.
     """
     width = len(header)
-    count = 0
+    count = 0  # the data rows so far, for an error's message
     # With one column, or with numbers for names, a row of data may look just like the header.
     is_header_distinct = width > 1 and not all(map(str.isdigit, header))
     # Where rows may be short, "#1.png" is a row.

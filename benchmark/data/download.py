@@ -1,6 +1,9 @@
 """Fetch one source's files, and check them.
 
 A *source* is one of the places that a data set's card lists: a URL, Google Drive or Hugging Face.
+
+The *hub* is Hugging Face's. `check_limits` refuses a number of files, or a size in bytes, that is
+too great. A `SourceError` says why one source is unusable.
 """
 
 import hashlib
@@ -19,9 +22,9 @@ from benchmark.data.cards import DownloadSource
 
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 30
-_PROBE_TIMEOUT_SECONDS = 5  # the timeout when only checking that a URL answers
+_REACHABILITY_TIMEOUT_SECONDS = 5
 _HEADERS = {"User-Agent": "shiftbed", "Accept-Encoding": "identity"}
-_Checksums = dict[Path, str]
+_Checksums = dict[Path, str]  # each downloaded file's expected checksum, or "" if none is known
 
 
 def _hub_endpoint() -> str:
@@ -47,6 +50,7 @@ def manual_download_url(source: DownloadSource) -> str:
 
 
 def is_offline() -> bool:
+    """Return whether the user has turned off network access, with Hugging Face's variable."""
     return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
 
 
@@ -68,7 +72,7 @@ def why_unreachable(url: str) -> str:
     headers = _headers_for(url)
     try:
         with requests.get(
-            url, headers=headers, stream=True, timeout=_PROBE_TIMEOUT_SECONDS
+            url, headers=headers, stream=True, timeout=_REACHABILITY_TIMEOUT_SECONDS
         ) as reply:
             return "" if reply.ok else f"HTTP {reply.status_code}"
     except requests.RequestException as error:
@@ -101,6 +105,7 @@ def fetch(source: DownloadSource, folder: Path) -> list[Path]:
 
 
 def _from_hub(source: DownloadSource, folder: Path) -> _Checksums:
+    """Download a data set's files from the hub. `safe_name` refuses a path outside the folder."""
     hub = huggingface_hub.HfApi(_hub_endpoint())  # With HF_TOKEN, or the token of `hf auth login`.
     repository = source.hugging_face
     revision = source.revision
@@ -128,6 +133,7 @@ def _parquet_files(source: DownloadSource) -> dict[str, str]:
         shards |= {each["path"]: each for each in reply.json() if each["path"].endswith(".parquet")}
         check_limits(len(shards), sum(shard["size"] for shard in shards.values()))
         url = reply.links.get("next", {}).get("url", "")
+    # For a file in Git LFS, the object id "oid" is its SHA-256.
     return {name: (shards[name].get("lfs") or {}).get("oid", "") for name in sorted(shards)}
 
 
@@ -144,6 +150,7 @@ def _from_drive(source: DownloadSource, folder: Path) -> _Checksums:
 
 
 def _from_url(source: DownloadSource, folder: Path) -> _Checksums:
+    """Download `source.url`, or each of `source.files` (names with checksums) under that URL."""
     urls = {source.url + quote(name): checksum for name, checksum in source.files.items()}
     files = {}
     for index, (url, checksum) in enumerate((urls or {source.url: source.checksum}).items()):
@@ -155,7 +162,7 @@ def _from_url(source: DownloadSource, folder: Path) -> _Checksums:
 
 
 def _download(url: str, path: Path) -> None:
-    """Download a file, resuming a dropped or stalled transfer, which pooch does not do."""
+    """Download a file, resuming a dropped or stalled transfer, unlike the library pooch."""
     with path.open("wb") as file, progress_bar(None, f"Downloading {path.name}", "B") as progress:
         for _ in range(_ATTEMPTS):
             headers = _HEADERS | ({"Range": f"bytes={file.tell()}-"} if file.tell() else {})

@@ -30,6 +30,7 @@ class Embedder(nn.Module):
     nothing to the data, so nothing of the test domain can leak.
     """
 
+    # These are the backbone's statistics for each colour channel, on the scale 0 to 255.
     mean: Tensor
     std: Tensor
 
@@ -45,7 +46,7 @@ class Embedder(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return self._embed(pixels)  # Splitting would fix the size of a traced batch.
-        # One block for all batches, so that weights are rounded once.
+        # One autocast context serves all batches, so that weights are rounded to bf16 only once.
         autocast = torch.autocast(self.mean.device.type, torch.bfloat16) if self.bf16 else None
         with without_tf32(), autocast or nullcontext():  # Without TF32, a cache serves any device.
             return torch.cat([self._embed(batch) for batch in pixels.split(_BATCH_SIZE)])
@@ -60,7 +61,8 @@ class BulkEmbedder:
     """A faster way to run an `Embedder` on many images.
 
     On a CPU, each thread takes its own images, and fp32 runs in onnxruntime, which fuses layers.
-    The embedder's weights must not change while this is in use.
+    The embedder's weights must not change while this is in use. `size` is the images' height and
+    width in pixels.
     """
 
     def __init__(self, embedder: Embedder, size: int) -> None:
@@ -111,6 +113,7 @@ def fastest_encoder(encoder: nn.Module, size: int, n_inputs: int) -> Callable[[T
     """Return the fastest way to run a model's encoder on `n_inputs` inputs.
 
     For a few images that is the encoder itself, whose threads share each batch so that none idles.
+    The *encoder* is the frozen part of a saved model, and `size` is the images' side in pixels.
     """
     are_few = n_inputs < _BATCH_SIZE * torch.get_num_threads()
     if are_few or not (isinstance(encoder, Embedder) and encoder.mean.is_cpu):

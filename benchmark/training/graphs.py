@@ -10,18 +10,25 @@ from benchmark.backbones.runtime import onnx_runner
 from benchmark.common.label_types import MIN_PROBABILITY, LabelType
 from benchmark.training.weights import Arrays
 
-PLACEHOLDER_DOMAIN = "shiftbed"  # the ONNX domain of a graph's placeholder node in torch's export
+# torch can't export a graph that onnxruntime runs, so it writes a placeholder node, which is later
+# replaced by the graph. That node is in this ONNX *domain*, which is a namespace of operators.
+PLACEHOLDER_DOMAIN = "shiftbed"
 
 
 class OnnxModule(nn.Module):
-    """An estimator's ONNX graph as a module. It gives predictions, and no features."""
+    """An estimator's ONNX graph as a module. It gives predictions, and no features.
 
-    placement: Tensor
+    `weights` has two arrays: "graph" holds the ONNX file's bytes, and "classes" the index of the
+    class that each of its outputs stands for.
+    """
+
+    placement: Tensor  # one-hot, [the graph's outputs, all classes]
 
     def __init__(self, weights: Arrays, label_type: LabelType) -> None:
         super().__init__()
         self.label_type = label_type
         self.weights = weights
+        # An export finds the graph that belongs to a placeholder node by this checksum.
         self.key = zlib.crc32(weights["graph"].data)
         self._run = onnx_runner(weights["graph"].tobytes())
         # This matrix puts the classes that the estimator saw in their places among all classes.
@@ -46,4 +53,5 @@ class OnnxModule(nn.Module):
         return (outputs @ self.placement.to(x.device)).clamp(min=MIN_PROBABILITY).log()
 
     def features_and_logits(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return features of width 0, and the predictions."""
         return x[:, :0], self.predict(x)

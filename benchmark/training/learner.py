@@ -1,4 +1,8 @@
-"""The interface through which sweeps, runs and saved models use any way to fit a candidate."""
+"""The interface through which sweeps, runs and saved models use any way to fit a candidate.
+
+`Stored` is the content of a run's or a model's JSON file, `Arrays` maps names to NumPy arrays, and
+`Terms` maps names to the scalars that a step logs.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -25,8 +29,8 @@ from benchmark.training.weights import Arrays
 class Learner(ABC):
     """A way to fit one run. A sweep chooses the learner by the names in `algorithms`."""
 
-    kind: ClassVar[str]
-    task: Task
+    kind: ClassVar[str]  # "network" or "estimator", by which a stored run finds its learner
+    task: Task  # the problem's sizes, such as the numbers of features and classes
     model: Any  # a module with `predict` and `features_and_logits`
     candidate_steps: list[int]  # The last of them ends the run.
 
@@ -34,17 +38,21 @@ class Learner(ABC):
         self.config = config
         self.dataset = dataset
         self.inputs = inputs
-        self.sources = config.sources(dataset.short_names)
+        self.sources = config.sources(dataset.short_names)  # indices of domains
         share = validation_share(config.hparams)
         self.splits = split_domains(dataset, config.split_seed, config.protocol.stratify, share)
         self.training_rows = [self.splits[source].train for source in self.sources]
+        # It identifies the backbone's initial weights, which a saved model may have to load again.
         self.weights_id = inputs.weights_id or config.weights_key
         rows = np.concatenate(self.training_rows)
-        inputs.fit(rows)
+        inputs.fit(rows)  # This fits the preprocessing.
+        # A numeric label is rescaled for training. For classes the scale is None.
         self.label_scale = dataset.label_type.fit_scale(dataset.y_true[rows])
+        # These are the labels that the model is fitted to, and not target domains.
         self.targets = (
             self.label_scale.transform(dataset.y_true) if self.label_scale else dataset.y_true
         )
+        # A sample's stratum is its class, or the quantile bin of its numeric label.
         self._strata = dataset.label_type.strata(self.targets, self.targets[rows])
 
     @staticmethod
@@ -54,12 +62,16 @@ class Learner(ABC):
 
     @staticmethod
     @abstractmethod
-    def hyperparameter_names(name: str) -> Collection[str]: ...
+    def hyperparameter_names(name: str) -> Collection[str]: ...  # `name` is an algorithm's.
 
     @staticmethod
     @abstractmethod
     def complete_trial(trial: Trial, tuning: TuningSettings) -> Trial:
-        """Fill in a trial that has one cell of a grid with all the values that name its run."""
+        """Add the remaining hyperparameters to a trial that has only those of one grid point.
+
+        The result has all the values from which the run's name is hashed. `tuning` holds the
+        sweep's settings for hyperparameters, such as its kind of search and its fixed values.
+        """
 
     @staticmethod
     @abstractmethod
@@ -69,7 +81,10 @@ class Learner(ABC):
     @staticmethod
     @abstractmethod
     def restore(description: Stored, weights: Arrays, device: str, may_import: bool) -> Any:
-        """Rebuild the `model` from an export."""
+        """Rebuild the `model` from an export.
+
+        `description` is the exported config. `may_import` allows importing a user's own algorithm.
+        """
 
     @classmethod
     def read_standalone(cls, folder: RunFolder, candidate: str) -> tuple[Stored, Arrays]:
@@ -114,12 +129,14 @@ class Learner(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...  # noqa: B027
 
+    # A learner overrides this if `torch.compile` can speed up its training.
     def compile(self) -> None: ...  # noqa: B027
 
     @property
     def evaluator(self) -> Evaluator:
+        """An object that runs the current model on the data set's splits."""
         protocol = self.config.protocol
-        augmented = self.sources if protocol.augment_evaluation else []
+        augmented_domains = self.sources if protocol.augment_evaluation else []
         return Evaluator(
             model=self.model,
             dataset=self.dataset,
@@ -128,14 +145,14 @@ class Learner(ABC):
             strata=self._strata,
             label_scale=self.label_scale,
             batch_size=protocol.eval_batch_size,
-            augmented=augmented,
+            augmented=augmented_domains,
             max_cell_size=protocol.max_cell_size,
         )
 
     def curve_metrics(self) -> dict[str, float]:
         """Return a candidate's metrics for the training curve, without storing a candidate."""
         evaluator = self.evaluator
-        name = evaluator.curve_metric
+        name = evaluator.curve_metric  # "acc", or "mae" for a numeric label
         metrics = {}
         with self.as_candidate():
             validation = (evaluator.measure(self.splits[x].validation) for x in self.sources)

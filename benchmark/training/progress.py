@@ -1,4 +1,7 @@
-"""Record a run's progress: a checkpoint to resume from, and TensorBoard's curves."""
+"""Record a run's progress: a checkpoint to resume from, and TensorBoard's curves.
+
+A *checkpoint* here is the state from which a stopped run resumes, and not a candidate.
+"""
 
 import io
 import pickle
@@ -21,12 +24,16 @@ def save_checkpoint(folder: RunFolder, state: dict[str, Any]) -> None:
     """Save the training state. Batches follow from the step, so no data loader is saved."""
     # Through memory, because torch reports a full disk as a puzzling RuntimeError.
     buffer = io.BytesIO()
+    # "files" holds the size of each array file that the run has written, to detect a cut-off one.
     torch.save({**state, "format_version": FORMAT_VERSION, "files": folder.file_sizes()}, buffer)
     write_bytes(folder.checkpoint_path, buffer.getbuffer())
 
 
 def load_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
-    """Load the checkpoint, or return None if it is missing, or it or a result is damaged."""
+    """Load the checkpoint, or return None if it is missing, or it or a result is damaged.
+
+    A *result* is a file that the run wrote before the checkpoint, such as its predictions.
+    """
     if not folder.checkpoint_path.exists():
         return None
     try:
@@ -44,7 +51,11 @@ def require_tensorboard() -> None:
 
 
 class TensorBoardLog:
-    """A TensorBoard writer, which writes nothing if it has no folder."""
+    """A TensorBoard writer, which writes nothing if it has no folder.
+
+    A *point* holds a "step" and the values that were logged at it, by name. `earlier` are the
+    points from before a run resumed, which are written again.
+    """
 
     def __init__(self, folder: Path | None, earlier: Iterable[Mapping[str, float]]) -> None:
         self._writer = None

@@ -44,9 +44,12 @@ def rank_modules(
         validation: Loaders of held-out samples, on which accuracy is measured.
         val_acc: Or the accuracies themselves, as fractions. With neither, accuracy is measured
             on `loaders`, which must then be held out from training.
-        criterion: "variation", "variation-informative", "variation-max" or "val".
+        criterion: "variation", "variation-informative" or "variation-max", which take the mean
+            variation of all features, that of the informative ones, or the greatest; or "val",
+            which ranks by accuracy alone.
         r0: The weight of variation; estimated from the models by default.
-        estimator: "per-feature" or "paper".
+        estimator: "per-feature" smooths each feature's density with its own bandwidth. "paper"
+            uses one bandwidth for all features, as the code of Ye et al. (2021) does.
         min_cell_size: A (domain, class) cell with fewer samples takes no part.
         pool: A function from the layer's output to [samples, features]. The default is the
             mean over positions or tokens.
@@ -60,33 +63,39 @@ def rank_modules(
         raise UserError(f"Unknown estimator '{estimator}'. Choose {' or '.join(ESTIMATORS)}.")
     if validation is not None and val_acc is not None:
         raise UserError("Give either validation loaders or val_acc, not both.")
-    named = _models_by_name(models)
+    models_by_name = _models_by_name(models)
     layers = (
-        [layer] * len(named) if isinstance(layer, str) else _value_per_model(named, layer, "layer")
+        [layer] * len(models_by_name)
+        if isinstance(layer, str)
+        else _value_per_model(models_by_name, layer, "layer")
     )
+    # A recorder runs one model, and captures the output of its feature layer.
     recorders = [
         LayerRecorder(str(name), model, layer_name, pool)
-        for (name, model), layer_name in zip(named.items(), layers, strict=True)
+        for (name, model), layer_name in zip(models_by_name.items(), layers, strict=True)
     ]
     accuracies = (
-        [] if val_acc is None else _as_fractions(_value_per_model(named, val_acc, "val_acc"))
+        []
+        if val_acc is None
+        else _as_fractions(_value_per_model(models_by_name, val_acc, "val_acc"))
     )
     if validation is not None:
         accuracies = _validation_accuracies(recorders, validation)
-    features, labels, domains, hits = _extract_features(
+    features, labels, domains, is_correct = _extract_features(
         recorders, loaders, count_hits=not accuracies
     )
-    accuracies = accuracies or [_mean_over_domains(each, domains) for each in hits]
+    accuracies = accuracies or [_mean_over_domains(each, domains) for each in is_correct]
 
     rows = []
-    for name, batches, accuracy in zip(named, features, accuracies, strict=True):
+    for name, batches, accuracy in zip(models_by_name, features, accuracies, strict=True):
         try:
-            measured = measure(
+            measurement = measure(
                 torch.cat(batches), labels, domains, estimator, min_cell_size=min_cell_size
             )
         except UserError as error:
             raise UserError(f"The model '{name}': {error}") from None
-        rows.append({"model": name, "val_acc": accuracy, **summarise(measured)})
+        # `summarise` reduces the features' V and I to columns such as `v_mean` and `i_mean`.
+        rows.append({"model": name, "val_acc": accuracy, **summarise(measurement)})
     ranking = rank(rows, rule, settings)
     for warning in ranking.warnings:
         warnings.warn(warning, stacklevel=2)
@@ -104,7 +113,10 @@ def _models_by_name(models: Any) -> dict[Any, nn.Module]:
 
 
 def _value_per_model(named: dict[Any, nn.Module], values: Any, argument: str) -> list[Any]:
-    """Return one value for each model, in order, from a mapping by name or from a sequence."""
+    """Return one value for each model, in order, from a mapping by name or from a sequence.
+
+    `named` holds the models by name. `argument` is what error messages call `values`.
+    """
     if hasattr(values, "keys"):
         if missing := [name for name in named if name not in values]:
             raise UserError(f"{argument} has no entry for the model '{missing[0]}'. Add one.")
@@ -128,6 +140,7 @@ def _extract_features(
     """Return each model's features, the labels, the domains, and which predictions were correct.
 
     Every model sees the same batches, so that shuffling and augmentation affect all alike.
+    A *hit* is a correct prediction. Without `count_hits`, their lists stay empty.
     """
     features: list[list[Tensor]] = [[] for _ in recorders]
     hits: list[list[bool]] = [[] for _ in recorders]
@@ -156,6 +169,7 @@ def _validation_accuracies(recorders: list[LayerRecorder], loaders: Any) -> list
 
 
 def _mean_over_domains(hits: list[bool], domains: list[Any]) -> float:
+    """Return the mean of the domains' accuracies, given whether each prediction was correct."""
     return float(pd.Series(hits).groupby(pd.Series(domains), sort=False).mean().mean())
 
 
@@ -203,8 +217,9 @@ def _batches(loaders: Any, argument: str) -> Iterator[_Batch]:
 
 
 def _read_batch(batch: Any, domain: Any, argument: str) -> _Batch:
-    needed = 3 if domain is None else 2
-    if isinstance(batch, tuple | list) and len(batch) >= needed:
+    """Return (x, labels, domains). If `domain` is None, the batch's third item has the domains."""
+    n_items_needed = 3 if domain is None else 2
+    if isinstance(batch, tuple | list) and len(batch) >= n_items_needed:
         labels = _as_list(batch[1])
         domains = _as_list(batch[2]) if domain is None else [domain]
         if labels and len(domains) in (1, len(labels)):

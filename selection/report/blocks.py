@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Axes: TypeAlias = "matplotlib.axes.Axes"
 Style = dict[str, Any]  # matplotlib's keywords for a line
+# A callout's tone says how welcome its conclusion is.
 Tone = Literal["neutral", "good", "doubtful", "bad"]
 
 
@@ -59,8 +60,8 @@ class Table:
     # Only an interactive format uses the remaining fields.
     filters: tuple[str, ...] = ()  # the columns whose values the reader can choose among
     list_column: str = ""  # the column whose cells hold several values, separated by commas
-    first_rows: int | None = None  # Further rows are hidden until the reader asks for them.
-    is_folded: bool = False
+    first_rows: int | None = None  # Only so many rows show until the reader asks for the rest.
+    is_folded: bool = False  # Only the title shows until the reader opens the table.
     links_to_studies: bool = False  # The first cell of row i links to the i-th study.
 
     @classmethod
@@ -101,8 +102,8 @@ class Panel:
     draw: Callable[[Axes], None]
     width: float = 2.7
     height: float = 2.6
-    left: float = 0.62
-    bottom: float = 0.5
+    left: float = 0.62  # the margin to the left of the axes
+    bottom: float = 0.5  # the margin below them
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class GalleryItem:
 
     label: str
     prediction: str
-    remark: str
+    remark: str  # how great the error is, and which sample it is
     image: bytes | None = None
     text: str = ""
 
@@ -144,7 +145,7 @@ class Gallery:
     """A gallery of wrongly predicted samples."""
 
     title: str
-    remark: str
+    remark: str  # the line beside the title, which names the model
     items: list[GalleryItem]
 
 

@@ -1,4 +1,10 @@
-"""Warnings that accompany a report's results: doubtful picks, and missing runs or scores."""
+"""Warnings that accompany a report's results: doubtful picks, and missing runs or scores.
+
+A *pick* is the candidate that a method chooses. `evaluation.sites` lists the targets that have
+candidates, and `evaluation.targets` every domain that could be one. `BASELINE` and `OURS` are the
+names of the criteria Val and Ours. An *estimate* is of a target's accuracy, made without its
+labels.
+"""
 
 import json
 import math
@@ -26,7 +32,9 @@ from selection.report.phrases import count_with_noun
 
 _MAX_CLASSES_NAMED = 5
 _MAX_RUNS_NAMED = 10
-_LONGEST_REASON = 200
+_MAX_REASON_CHARACTERS = 200
+# Runs that agree in these columns repeat each other. "averaging" is of weights, as by SWAD, and
+# "draw" numbers the hyperparameters of a random search.
 _RUN_SETTINGS = ["algorithm", "hparams", "averaging", "draw", "seed", "target", "held_out", "study"]
 
 
@@ -41,7 +49,7 @@ def cautions(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]
     for find_notes in (
         _notes_on_predictions,
         _note_on_probe,
-        _notes_on_gaps,
+        _notes_on_study_limits,
         _notes_on_unusable_criteria,
         _notes_on_ineligible,
         _notes_on_missing_runs,
@@ -53,7 +61,7 @@ def cautions(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]
 def serious_cautions(evaluation: Evaluation) -> list[str]:
     """Return only the warnings that change what the results mean."""
     notes = [*_warn_of_underfit(evaluation), *_warn_of_picks(evaluation, with_ties=False)]
-    return [*notes, *_notes_on_gaps(evaluation)]
+    return [*notes, *_notes_on_study_limits(evaluation)]
 
 
 def describe_cautions(all_cautions: Iterable[Caution], metric: Metric) -> list[str]:
@@ -79,7 +87,7 @@ def _describe_caution(same_kind: list[Caution], metric: Metric) -> str:
         case "missing runs":
             runs = by_target(lambda x: count_with_noun(x.count, "planned run"))
             return f"the pool lacks {runs}, so the pick may change."
-        case "tie":
+        case "tie":  # `count` is the number of other candidates with the pick's score.
             tied = by_target(lambda x: f"{x.count + 1:,}")
             return (
                 f"candidates share the best score ({tied}). Ties go to the greater validation "
@@ -87,9 +95,10 @@ def _describe_caution(same_kind: list[Caution], metric: Metric) -> str:
             )
         case "unpredicted":
             return f"never predicts {by_target(lambda x: _class_names_or_count(x.classes))}."
+    # The remaining kind is "trivial": the pick is no better than a constant prediction.
     majority = _class_names_or_count(sorted({name for each in same_kind for name in each.classes}))
     targets = ", ".join(target_label(each.target) for each in same_kind)
-    if metric.is_of_numbers:
+    if metric.is_of_numbers:  # It is a regression metric.
         return f"no better than always predicting the sources' median for {targets}."
     remedy = " and use --metric balanced_accuracy" if metric.name == ACCURACY else ""
     return (
@@ -99,15 +108,20 @@ def _describe_caution(same_kind: list[Caution], metric: Metric) -> str:
 
 
 def _warn_of_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]:
-    """Return warnings about picks that are trivial, never predict a class, or were tied."""
+    """Return warnings about picks that are trivial, never predict a class, or were tied.
+
+    A *trivial* pick is no better than a constant prediction.
+    """
     asked = evaluation.settings.criteria or (BASELINE, OURS)
     all_cautions = list(cautions_of(evaluation, evaluation.methods, evaluation.pools))
+    # `picking_methods` choose one candidate. The others, such as ensembles, are always checked.
     serious = [
         each
         for each in all_cautions
         if each.kind in ("trivial", "unpredicted")
         and (each.method.name in asked or each.method not in evaluation.picking_methods)
     ]
+    # `PAPER_CRITERIA` names Val, Ours, and the two variants of Ours.
     ties = [
         each for each in all_cautions if each.kind == "tie" and each.method.name in PAPER_CRITERIA
     ]
@@ -118,17 +132,22 @@ def _warn_of_picks(evaluation: Evaluation, with_ties: bool = True) -> list[str]:
 def _notes_on_ensembles(evaluation: Evaluation) -> Iterator[str]:
     """Yield the reasons why ensembles are missing or were not adapted."""
     if WHY_NO_PREDICTIONS_COLUMN not in evaluation.table.rows:
-        if evaluation.pools and evaluation.table.study.fingerprint:  # Else another tool made it.
+        # A study without a fingerprint, which is a hash of its data, was made by another tool.
+        if evaluation.pools and evaluation.table.study.fingerprint:
             yield f"There are no ensembles or estimates, as {NOT_STORED}."
         return
-    for target, facts in evaluation.pool_facts.items():
-        if facts.get("declined") and any(method.adapts for method in evaluation.methods):
-            reason = facts["declined"]
+    # `pool_facts` holds what is stored about each target's ensemble. "declined" says why it was not
+    # adapted, and is empty if it was.
+    for target, ensemble_record in evaluation.pool_facts.items():
+        if ensemble_record.get("declined") and any(method.adapts for method in evaluation.methods):
+            reason = ensemble_record["declined"]
             yield f"Nothing is adapted to {target}, as its {reason}: the figure is the ensemble's."
-    cells = (cell for row in pooled_rows(evaluation) for cell in row.cells.values())
+    # A pooled row has one method's outcome for each target, chosen from all seeds together.
+    outcomes = (each for row in pooled_rows(evaluation) for each in row.cells.values())
+    # These are the targets where an ensemble has members, but no stored score.
     absent = dict.fromkeys(
         target_label(outcome.target)
-        for outcome in cells
+        for outcome in outcomes
         if outcome.n_members and math.isnan(outcome.accuracy) and math.isnan(outcome.on_validation)
     )
     if absent:
@@ -148,7 +167,11 @@ def _note_on_probe(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _warn_of_underfit(evaluation: Evaluation) -> list[str]:
-    """Return a warning that counts each algorithm's underfit runs, if there are any."""
+    """Return a warning that counts each algorithm's underfit runs, if there are any.
+
+    A run is underfit if it trails the best run on both the sources' training and validation splits,
+    or if its training accuracy is near chance.
+    """
     table = evaluation.table
     underfit = underfit_runs(table)
     if underfit.empty:
@@ -160,9 +183,9 @@ def _warn_of_underfit(evaluation: Evaluation) -> list[str]:
         gap = f"{UNDERFIT_MARGIN:g} of the label's deviation worse than the best run there"
         detail = ""
     totals = table.selectable_rows.groupby("algorithm")["run"].nunique()
-    labels = RunNames(table).labels
+    algorithm_labels = RunNames(table).labels
     counts = [
-        f"{len(runs):,} of {labels[str(name)]}'s {count_with_noun(totals[name], 'run')}"
+        f"{len(runs):,} of {algorithm_labels[str(name)]}'s {count_with_noun(totals[name], 'run')}"
         + detail.format(runs["val"].mean())
         for name, runs in underfit.groupby("algorithm")
     ]
@@ -191,12 +214,16 @@ def _notes_on_predictions(evaluation: Evaluation) -> Iterator[str]:
                 "no ensemble, and have no estimate and no metric but accuracy."
             )
     rows = rows[rows[WHY_NO_PREDICTIONS_COLUMN] == ""]
-    texts = rows["undefined"].unique()
-    if sources := sorted({name for x in texts for name in json.loads(x).get(metric.name, [])}):
+    # Each value of "undefined" is JSON: by metric, the sources on which it can't be computed.
+    undefined_json = rows["undefined"].unique()
+    if sources := sorted(
+        {name for x in undefined_json for name in json.loads(x).get(metric.name, [])}
+    ):
         yield (
             f"{metric.label} is undefined on a validation split of {', '.join(sources)}, as "
             f"{metric.why_undefined}; the other sources choose. stratify=true may fix that."
         )
+    # These are the targets on which no candidate has a score.
     blank = [
         x for x in evaluation.sites if np.isnan(evaluation.on_target(evaluation.pools[x])).all()
     ]
@@ -209,15 +236,16 @@ def progress_note(evaluation: Evaluation) -> str:
     progress = evaluation.progress
     if progress is None:
         return ""
-    aside = f" So {count_with_noun(progress.n_set_aside, 'finished run')} must wait."
+    # `n_whole` counts the complete rounds, and `n_set_aside` the finished runs of the others.
+    waiting_note = f" So {count_with_noun(progress.n_set_aside, 'finished run')} must wait."
     return (
         f"Unfinished: {progress.n_whole:,} of {count_with_noun(progress.n_planned, 'round')} done. "
         "A round is one setting on every target, and only whole ones are compared."
-        f"{aside if progress.n_set_aside else ''}"
+        f"{waiting_note if progress.n_set_aside else ''}"
     )
 
 
-def _notes_on_gaps(evaluation: Evaluation) -> list[str]:
+def _notes_on_study_limits(evaluation: Evaluation) -> list[str]:
     """Return notes on missing targets, unfinished or repeated runs, and use of target inputs."""
     targets = evaluation.targets
     notes = []
@@ -238,6 +266,7 @@ def _notes_on_gaps(evaluation: Evaluation) -> list[str]:
             f"The pools hold {count_with_noun(repeated, 'run')} with another run's "
             "settings and seed, perhaps from another version of the code."
         )
+    # view=site standardises a table's numbers within each domain, the target included.
     if evaluation.table.study.reads_inputs:
         notes.append(
             "With view=site every row reads the target's inputs, so all of this is domain "
@@ -272,20 +301,25 @@ def _notes_on_ineligible(evaluation: Evaluation) -> Iterator[str]:
         )
         yield f"{names}: an estimator has no features, so no variation criterion can pick it."
     n_featureless = Counter(featureless.get("target", ()))
-    blank = [
+    # "v_mean" is a candidate's V, averaged over its features.
+    targets_without_v = [
         name
         for name in pools
         if "v_mean" in rows and np.isnan(pools[name]["v_mean"].astype(float)).all()
     ]
-    one_source = [target_label(name) for name in blank if n_featureless[name] < len(pools[name])]
+    one_source = [
+        target_label(name) for name in targets_without_v if n_featureless[name] < len(pools[name])
+    ]
     if one_source:
         yield f"Variation needs two sources, so its rows are blank for {', '.join(one_source)}."
     for row in pooled_rows(evaluation):
         uses_variation = row.method.variation_column
         counts = []
-        for target, cell in row.cells.items():
-            count = cell.members.choice.n_ineligible
-            is_explained = uses_variation and (target in blank or count == n_featureless[target])
+        for target, outcome in row.cells.items():
+            count = outcome.members.choice.n_ineligible
+            is_explained = uses_variation and (
+                target in targets_without_v or count == n_featureless[target]
+            )
             if count and not is_explained:
                 counts.append(f"{count:,} of {len(pools[target]):,} for {target_label(target)}")
         if counts and (reason := row.method.why_ineligible):
@@ -294,30 +328,31 @@ def _notes_on_ineligible(evaluation: Evaluation) -> Iterator[str]:
 
 def _notes_on_missing_runs(evaluation: Evaluation) -> list[str]:
     """Return a line for each missing or unfinished run, or a summary where there are many."""
-    labels = RunNames(evaluation.table).labels
+    algorithm_labels = RunNames(evaluation.table).labels
     notes = []
-    absences = [
-        replace(each, algorithm=labels[each.algorithm]) for each in evaluation.table.missing_runs
+    missing_runs = [
+        replace(each, algorithm=algorithm_labels[each.algorithm])
+        for each in evaluation.table.missing_runs
     ]
-    for state in sorted({absence.state for absence in absences}):
-        group = [absence for absence in absences if absence.state == state]
+    for state in sorted({missing.state for missing in missing_runs}):
+        in_state = [missing for missing in missing_runs if missing.state == state]
         heading = "Unfinished" if state == UNFINISHED else f"Missing ({state})"
-        if len(group) <= _MAX_RUNS_NAMED:
-            notes += [f"{heading}: {_describe_missing_run(absence)}" for absence in group]
+        if len(in_state) <= _MAX_RUNS_NAMED:
+            notes += [f"{heading}: {_describe_missing_run(missing)}" for missing in in_state]
             continue
         notes.append(
-            f"{heading}: {count_with_noun(len({absence.run for absence in group}), 'run')} "
-            f"(by target, {_counts_text(target_label(absence.target) for absence in group)}; "
-            f"by algorithm, {_counts_text(absence.algorithm for absence in group)}). "
-            f"The JSON report lists them all. The first is {_describe_missing_run(group[0])}"
+            f"{heading}: {count_with_noun(len({missing.run for missing in in_state}), 'run')} "
+            f"(by target, {_counts_text(target_label(missing.target) for missing in in_state)}; "
+            f"by algorithm, {_counts_text(missing.algorithm for missing in in_state)}). "
+            f"The JSON report lists them all. The first is {_describe_missing_run(in_state[0])}"
         )
     return notes
 
 
 def _describe_missing_run(absence: MissingRun) -> str:
     reason = " ".join(absence.reason.split()).rstrip(".")
-    if len(reason) > _LONGEST_REASON:
-        reason = f"{reason[:_LONGEST_REASON]} [...]"
+    if len(reason) > _MAX_REASON_CHARACTERS:
+        reason = f"{reason[:_MAX_REASON_CHARACTERS]} [...]"
     described = f"{absence.run} ({absence.algorithm}, {target_label(absence.target)})"
     return f"{described}: {reason}." if reason else f"{described}."
 

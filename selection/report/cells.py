@@ -1,4 +1,8 @@
-"""Table cells: formatted numbers that keep their unrounded values."""
+"""Table cells: formatted numbers that keep their unrounded values.
+
+A *gain* is a score's lead over a baseline's, and is positive if better. An `Estimate` is a mean
+with its standard error and its 95% interval, from `low` to `high`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +12,9 @@ from selection.metrics import Metric
 from selection.statistics import Estimate
 
 BLANK = "-"
+# It follows a number whose pool lacks planned runs.
 UNFINISHED_MARK = "*"
+# It flags results from runs that fail to fit their sources.
 UNDERFIT_MARK = " (underfit)"
 
 
@@ -16,6 +22,7 @@ class NumberCell(str):
     """A cell's text, together with the unrounded numbers that it shows.
 
     Each key of `numbers` is the word that CSV adds to the column's heading, such as "error".
+    The main number has the key "".
     """
 
     numbers: dict[str, float | None]
@@ -28,11 +35,15 @@ class NumberCell(str):
 
 
 def is_best(cell: str) -> bool:
+    """Return whether the cell is marked as the best number in its column."""
     return isinstance(cell, NumberCell) and cell.is_best
 
 
 def number_cell(value: float | None, spec: str = ".2f", mark: str = "") -> NumberCell:
-    """Return a cell that shows a formatted number, or a dash for None and NaN."""
+    """Return a cell that shows a formatted number, or a dash for None and NaN.
+
+    `spec` is a format spec, and `mark` is text to put after the number.
+    """
     if value is None or math.isnan(value):
         return NumberCell(BLANK, {})
     return NumberCell(format(value, spec) + mark, {"": value})
@@ -44,6 +55,7 @@ def format_spec(metric: Metric, percent_decimals: int = 2) -> str:
 
 
 def _unfinished_mark(evaluation: Evaluation, targets: Sequence[str]) -> str:
+    """Return the mark if any of these targets lacks planned runs, and otherwise ""."""
     return UNFINISHED_MARK if evaluation.n_missing(*targets) else ""
 
 
@@ -70,6 +82,7 @@ def mean_cell(evaluation: Evaluation, mean: Estimate | float | None, *targets: s
     spec = format_spec(evaluation.metric, 1 if settings.error == "domainbed" else 2)
     if not isinstance(mean, Estimate):
         return number_cell(mean, spec, mark)
+    # It is the standard error, or DomainBed's version of it if `settings.error` asks for that.
     error = settings.error_of(mean)
     if error is None:
         return number_cell(mean.mean, spec, mark)

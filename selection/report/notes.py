@@ -1,4 +1,9 @@
-"""Sentences that describe a study: its caption, statistical method and provenance."""
+"""Sentences that describe a study: its caption, statistical method and provenance.
+
+`evaluation.sites` lists the targets that have candidates, and `evaluation.targets` every domain
+that could be one. A *rule* is a selection method. *The paper* is Ye et al. (2021), whose results
+`published` holds.
+"""
 
 import math
 
@@ -10,10 +15,15 @@ from selection.metrics import ACCURACY
 from selection.report.naming import settings_text, target_label
 from selection.report.phrases import count_with_noun
 
-_SPLITS = {"whole": "the whole target domain", "train": "the target domain's 80% split"}
+# A study's `reported_split` is the part of the target on which its scores are measured.
+_PHRASE_BY_REPORTED_SPLIT = {
+    "whole": "the whole target domain",
+    "train": "the target domain's 80% split",
+}
 
 
 def data_warnings(evaluation: Evaluation) -> list[str]:
+    """Return the warnings about the data set that the sweep stored with the study."""
     return [f"Warning: {warning.rstrip('.')}." for warning in evaluation.table.study.warnings]
 
 
@@ -28,11 +38,14 @@ def study_caption(evaluation: Evaluation) -> str:
     ]
     if evaluation.sites:
         unit = " in percent" if metric.is_fraction else ""
-        sentences.append(f"{metric.label}{unit} on {_SPLITS[study.reported_split]}.")
+        sentences.append(
+            f"{metric.label}{unit} on {_PHRASE_BY_REPORTED_SPLIT[study.reported_split]}."
+        )
     if metric.less_is_better:
         sentences.append("Less is better, so a gain (+) is a decrease.")
-    if study.protocol:
+    if study.protocol:  # It holds only the settings that differ from the preset's.
         sentences.append(f"Changed from the preset: {settings_text(study.protocol)}.")
+    # These settings name the distance between distributions, and the layer that V is read from.
     scoring = {
         key: value
         for key, value in evaluation.table.scoring.items()
@@ -41,18 +54,21 @@ def study_caption(evaluation: Evaluation) -> str:
     if scoring:
         sentences.append(f"V is read with {settings_text(scoring)}.")
     settings = evaluation.settings
-    filters = {
+    run_filters = {
         key: list(value)
         for key in ("algorithms", "exclude", "seeds")
         if (value := getattr(settings, key))
     }
-    if filters:
-        sentences.append(f"Only some runs count: {settings_text(filters)}.")
+    if run_filters:
+        sentences.append(f"Only some runs count: {settings_text(run_filters)}.")
     return " ".join(sentences)
 
 
 def closing_notes(evaluation: Evaluation, is_by_algorithm: bool = False) -> list[str]:
-    """Return the notes that end a report: how to read its statistics, and its provenance."""
+    """Return the notes that end a report: how to read its statistics, and its provenance.
+
+    `is_by_algorithm` is true for a report that compares training algorithms, not selection methods.
+    """
     notes = []
     if evaluation.sites and not is_by_algorithm:
         notes = _notes_on_intervals(evaluation)
@@ -99,13 +115,19 @@ def published_rows(evaluation: Evaluation) -> list[published.PublishedRow]:
 
 
 def published_figures(evaluation: Evaluation) -> list[published.PublishedFigure]:
-    """Return the published results by algorithm, if the study is comparable."""
+    """Return the published results by algorithm, if the study is comparable.
+
+    A *figure* here is one reported accuracy, not a plot.
+    """
     study = evaluation.table.study
     return published.published_figures(study) if _is_like_published(evaluation) else []
 
 
 def protocol_differences(evaluation: Evaluation) -> tuple[list[str], list[str]]:
-    """Return the major and the minor differences between this study's protocol and the paper's."""
+    """Return the major and the minor differences between this study's protocol and the paper's.
+
+    Each is a phrase. Only a major one makes the results incomparable.
+    """
     study = evaluation.table.study
     rows = evaluation.table.selectable_rows
     if not (evaluation.sites and published.published_rows(study)):
@@ -142,6 +164,7 @@ def _notes_on_intervals(evaluation: Evaluation) -> list[str]:
         for each in comparisons(evaluation)
         if each.method.name == OURS and math.isfinite(each.variation_correlation)
     ]
+    # A comparison's `difference` is its method's gain over Val. `low` starts its 95% interval.
     with_interval = [
         each
         for each in comparisons(evaluation)
@@ -152,6 +175,7 @@ def _notes_on_intervals(evaluation: Evaluation) -> list[str]:
             "Where over two thirds of the pools tie, an interval tends to be too narrow: "
             f"{', '.join(tied)}."
         )
+    # `seed_pools` has a pool for each (target, seed).
     sizes_by_site = {(site, len(pool)) for (site, _), pool in evaluation.seed_pools.items()}
     if len(sizes_by_site) > len(evaluation.sites):
         notes.append("The seeds' pools differ in size, so their spread is not from chance alone.")
@@ -167,10 +191,10 @@ def _provenance(evaluation: Evaluation) -> str:
     """Return a line that names the study, its scoring settings, weights and hardware."""
     # Commands hold one machine's paths, so only the JSON report has them.
     table = evaluation.table
-    facts = {
+    text_by_label = {
         "Study": evaluation.name,
         "Scoring": settings_text(table.scoring),
         "Weights": ", ".join(filter(None, table.provenance.get("weights", []))),
         "Hardware": "; ".join(filter(None, table.provenance.get("hardware", []))),
     }
-    return " ".join(f"{label}: {fact}." for label, fact in facts.items() if fact)
+    return " ".join(f"{label}: {text}." for label, text in text_by_label.items() if text)

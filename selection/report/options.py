@@ -7,6 +7,7 @@ from benchmark.common.errors import UserError
 from selection.criteria.builtin import BUILT_IN
 from selection.evaluation import Evaluation, EvaluationSettings
 
+# These are the values that the option `by` accepts.
 GROUPINGS = ("algorithm",)
 
 
@@ -14,13 +15,14 @@ GROUPINGS = ("algorithm",)
 class ReportOptions(EvaluationSettings):
     """The evaluation's settings, and the choice of what a report shows."""
 
-    by: str | None = None
+    by: str | None = None  # "algorithm" compares training algorithms, not selection methods.
     curves: bool = False  # Also show the results by pool size.
     brief: bool = False  # Show only the conclusion, the first table and the cautions.
     screen: bool = False  # Show only what fits on one screen, without definitions.
-    overview: bool = False  # Show only the paper's three tables, and a line for each study.
+    # Show only a line for each study, and the tables of Ye et al. (2021) for their three data sets.
+    overview: bool = False
     summary: bool = False  # Report by algorithm, with a column for each data set.
-    thumbnails: bool = True  # Show the images that a sweep kept for its page.
+    thumbnails: bool = True  # Show the images that a sweep kept for its HTML report.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -32,6 +34,8 @@ def headline_methods(evaluation: Evaluation, usual: Collection[str]) -> set[str]
     """Return the names of the methods to show in full.
 
     They are the requested ones, or else `usual` together with the ensembles and the user's own.
+    `usual` names the methods that the caller shows by default. `BUILT_IN` holds only shiftbed's own
+    criteria, and no ensemble.
     """
     not_built_in = {each.name for each in evaluation.methods} - {each.name for each in BUILT_IN}
     return set(evaluation.settings.criteria) or {*usual, *not_built_in}

@@ -1,4 +1,11 @@
-"""Many studies at a glance: the paper's three tables, and a line for each study."""
+"""Many studies at a glance: the paper's three tables, and a line for each study.
+
+The paper, Ye et al. (2021), has a table for each of three data sets. A *rule* is a selection
+method, and a *gain* is its lead over Val. `VAL` is that method, and `BASELINE` its name. The
+*readings* are the variants of Ours, which differ in how the features' variations become one V.
+`evaluation.sites` lists the targets that have candidates, and `evaluation.targets` every domain
+that could be one. `names` holds a title for each study.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,11 +30,12 @@ from selection.report.phrases import join_sentences
 from selection.report.picks import accuracy_table, published_cells
 from selection.statistics import Estimate, estimate_over_seeds
 
-_UNDER_RANDOM = " (!)"
+_UNDER_RANDOM = " (!)"  # It marks an advised rule that does worse than a random pick.
 _BEST_ALGORITHM = "Best algorithm"
 
 
 def papers_experiments_first(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    """Sort to the front the studies that fine-tune the paper's network on one of its data sets."""
     return sorted(evaluations, key=lambda x: not published.is_papers_experiment(x.table.study))
 
 
@@ -52,6 +60,7 @@ def _papers_table(dataset: str, evaluations: Sequence[Evaluation]) -> Table:
         targets = list(rows[0].accuracies)
         return Table.of_numbers(
             f"{dataset}: not run",
+            # These are the paper's headings. "acc inc" is the increase in accuracy over Val.
             ["Rule", *targets, "avg", "acc inc"],
             [published_cells(row, targets) for row in rows],
             note=f"To run it: make sweep DATASET={dataset} PRESET=authors BUDGET=24h. Without a "
@@ -61,6 +70,7 @@ def _papers_table(dataset: str, evaluations: Sequence[Evaluation]) -> Table:
         fine_tuned,
         key=lambda x: (
             not published.is_papers_network(x.table.study),
+            # These count the major, and then the minor, differences from the paper's protocol.
             *map(len, protocol_differences(x)),
         ),
     )
@@ -92,11 +102,12 @@ def without_best_algorithm(summary: Table) -> Table:
 
 def _summary_cells(evaluation: Evaluation) -> list[str]:
     """Return one study's cells in the summary, without its name."""
-    best = recommend(evaluation)
+    recommendation = recommend(evaluation)
     targets = evaluation.targets
-    advice = best.method.label + (_UNDER_RANDOM if best.is_under_random else "")
-    val = estimate_over_seeds(evaluation.scores(VAL))
-    algorithms = {
+    advice = recommendation.method.label + (_UNDER_RANDOM if recommendation.is_under_random else "")
+    val_score = estimate_over_seeds(evaluation.scores(VAL))
+    # `sign` makes more better for any metric, and `overall` is the average over the targets.
+    score_by_algorithm = {
         row.label: evaluation.metric.sign * row.overall.mean
         for table in by_algorithm(evaluation, [BASELINE])
         for row in table.rows
@@ -105,10 +116,12 @@ def _summary_cells(evaluation: Evaluation) -> list[str]:
     return [
         _pool_size_cell(evaluation),
         str(len(evaluation.seeds) or BLANK),
-        score_cell(evaluation, val.mean if val else None, *targets),
-        advice if best.score else BLANK,
-        gain_cell(evaluation, _gains(evaluation).get(best.method.name), *targets),
-        max(algorithms, key=algorithms.__getitem__, default=BLANK),
+        score_cell(evaluation, val_score.mean if val_score else None, *targets),
+        advice if recommendation.score else BLANK,
+        gain_cell(
+            evaluation, _gains_over_val(evaluation).get(recommendation.method.name), *targets
+        ),
+        max(score_by_algorithm, key=score_by_algorithm.__getitem__, default=BLANK),
     ]
 
 
@@ -118,14 +131,21 @@ def _pool_size_cell(evaluation: Evaluation) -> NumberCell:
     return NumberCell(f"{most:,}" if least == most else f"{least:,} to {most:,}", {"": most})
 
 
-def _gains(evaluation: Evaluation) -> dict[str, Estimate | None]:
+def _gains_over_val(evaluation: Evaluation) -> dict[str, Estimate | None]:
+    """Return each method's mean gain over Val with its interval, by the method's name."""
     return {each.method.name: each.difference for each in comparisons(evaluation)}
 
 
 def gains_by_reading(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Table:
     """Return a table of each study's gain over Val for each variant of the paper's criterion."""
     rows = [
-        [name, *(_gain_with_interval(each, _gains(each).get(reading)) for reading in READINGS)]
+        [
+            name,
+            *(
+                _gain_with_interval(each, _gains_over_val(each).get(reading))
+                for reading in READINGS
+            ),
+        ]
         for name, each in zip(names, evaluations, strict=True)
     ]
     return Table.of_numbers(
@@ -140,8 +160,12 @@ def gains_by_reading(evaluations: Sequence[Evaluation], names: Sequence[str]) ->
 
 def _gain_with_interval(evaluation: Evaluation, gain: Estimate | None) -> NumberCell:
     mean = gain_cell(evaluation, gain, *evaluation.targets)
-    ends = interval_cell(gain, evaluation.metric)
-    return NumberCell(f"{mean} ({ends})", mean.numbers | ends.numbers) if ends.numbers else mean
+    interval = interval_cell(gain, evaluation.metric)
+    return (
+        NumberCell(f"{mean} ({interval})", mean.numbers | interval.numbers)
+        if interval.numbers
+        else mean
+    )
 
 
 def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> Table:
@@ -167,6 +191,7 @@ def gains_by_study(evaluations: Sequence[Evaluation], names: Sequence[str]) -> T
         "Each method's gain in each study",
         header,
         "llrrr",
+        # Methods are grouped by what they read of the target: nothing, its inputs or its labels.
         list(filter(None, group_by_access(rows))),
         filters=("Rule",),
     )

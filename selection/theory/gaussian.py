@@ -1,4 +1,7 @@
-"""A problem with closed forms: an invariant feature z, and a feature η that drifts."""
+"""A problem with closed forms: an invariant feature z, and a feature η that drifts.
+
+`ndtr` is the standard normal distribution function, and `ndtri` its inverse.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +15,7 @@ from selection.theory.learnability import generalisation_gap
 from selection.theory.samples import Observations
 
 
-def _distance(between_means: Any) -> Any:
+def _total_variation(between_means: Any) -> Any:
     """Return the total variation between two normal distributions of variance 1."""
     return 2 * ndtr(np.abs(between_means) / 2) - 1
 
@@ -24,15 +27,18 @@ class GaussianProblem:
     Domains are numbered from 0, the sources first.
     """
 
-    r: float
-    sources: tuple[float, ...]
-    unseen: tuple[float, ...]
+    r: float  # how strongly z depends on the label
+    sources: tuple[float, ...]  # each source's a
+    unseen: tuple[float, ...]  # each unseen domain's a
 
     @classmethod
     def learnable(
         cls, epsilon: float, k: float = 3.0, m: float = 1.0, r: float = 1.0
     ) -> "GaussianProblem":
-        """Build a problem with a = m ± ε in the sources, and m ± kε in the unseen domains."""
+        """Build a problem with a = m ± ε in the sources, and m ± kε in the unseen domains.
+
+        It is *learnable* because an expansion function bounds `v_all` by `v_avail`.
+        """
         if not (0 <= epsilon < m < math.inf and 1 < k < math.inf):
             raise UserError(
                 f"The problem needs 0 ≤ epsilon < m and k > 1, not epsilon={epsilon}, m={m}, k={k}."
@@ -46,6 +52,7 @@ class GaussianProblem:
 
     @property
     def unseen_domains(self) -> list[int]:
+        """The numbers of the unseen domains."""
         return list(range(len(self.sources), len(self.sources) + len(self.unseen)))
 
     def sample(self, cell_size: int, seed: int = 0) -> Observations:
@@ -58,35 +65,48 @@ class GaussianProblem:
 
     @property
     def v_avail(self) -> np.ndarray:
-        return _distance([0, np.ptp(self.sources)])
+        """The exact V of [z, η] over the sources."""
+        return _total_variation([0, np.ptp(self.sources)])
 
     @property
     def v_all(self) -> np.ndarray:
-        return _distance([0, np.ptp([*self.sources, *self.unseen])])
+        """The exact V of [z, η] over all domains."""
+        return _total_variation([0, np.ptp([*self.sources, *self.unseen])])
 
     @property
     def informativeness(self) -> np.ndarray:
-        return _distance([2 * self.r, 2 * np.abs(self.sources).min()])
+        """The exact I of [z, η], in the source where the classes are closest."""
+        return _total_variation([2 * self.r, 2 * np.abs(self.sources).min()])
 
     @property
     def v_sup(self) -> float:
-        """The exact V^sup. It is η's variation, because only η shifts."""
+        """The exact V^sup, the greatest V over the sources along any direction of the features.
+
+        It is η's variation, because only η shifts.
+        """
         return float(self.v_avail[1])
 
     def expansion(self, variation: Any) -> np.ndarray:
-        """Evaluate the tight s over all problems whose unseen domains spread k times as far."""
+        """Evaluate the tight s over all problems whose unseen domains spread k times as far.
+
+        `variation` is a V over the sources, and the result is the greatest V over all domains. k is
+        this problem's own ratio of the range of a over all domains to that over the sources.
+        """
         if not np.ptp(self.sources):
             raise UserError("The sources are alike, so they fix no expansion function.")
         k = np.ptp([*self.sources, *self.unseen]) / np.ptp(self.sources)
-        return _distance(2 * k * ndtri((1 + np.asarray(variation)) / 2))
+        return _total_variation(2 * k * ndtri((1 + np.asarray(variation)) / 2))
 
     @property
     def gap(self) -> float:
-        """The gap err(f) in 0–1 loss, for the linear classifier that is minimax on the sources."""
+        """The gap err(f) in 0–1 loss, for the linear classifier that is minimax on the sources.
+
+        err(f) is the loss in the worst of all domains, minus that in the worst source.
+        """
         weights = np.array([self.r, min(self.sources)])
         weights /= np.linalg.norm(weights)
-        sources, unseen = (
+        source_losses, unseen_losses = (
             {a: float(ndtr(-weights @ [self.r, a])) for a in part}
             for part in (self.sources, self.unseen)
         )
-        return generalisation_gap(sources, unseen)
+        return generalisation_gap(source_losses, unseen_losses)

@@ -1,4 +1,4 @@
-"""The models to examine, and their samples from a sweep's snapshots."""
+"""The models on which the paper's bounds are checked, and their features from snapshots."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class ModelFeatures:
     """One model's features on all domains, and its losses if they are known."""
 
     name: str
-    samples: Observations  # of all domains
+    samples: Observations  # the (features, labels, domains) of every domain's samples
     unseen: list[Any]  # the domains that are not sources; empty if there is no target
     feature_names: list[str] | None = None
     # 0–1 losses: of the worst source's validation split, and of the target.
@@ -29,6 +29,7 @@ class ModelFeatures:
 
     @property
     def sources(self) -> Observations:
+        """The samples of the source domains alone."""
         return self.samples.without(self.unseen) if self.unseen else self.samples
 
     def feature_name(self, feature: int) -> str:
@@ -38,7 +39,8 @@ class ModelFeatures:
 def named_candidates(table: CandidateTable, wanted: Sequence[str]) -> list[tuple[str, str]]:
     """Return (run, candidate) for each RUN or RUN/CANDIDATE that the table has.
 
-    RUN alone means that run's last candidate.
+    RUN alone means that run's last candidate. Only `selectable_rows` count, which leave out soups
+    and runs that held out a second domain.
     """
     rows = table.selectable_rows
     if rows.empty:
@@ -55,6 +57,7 @@ def sampled_candidates(table: CandidateTable, limit: int) -> list[tuple[str, str
     rows = table.selectable_rows
     if rows.empty or not limit:
         return []
+    # A scikit-learn estimator has no features to examine.
     rows = rows[rows["n_features"] != 0] if "n_features" in rows else rows
     pairs = zip(rows["run"], rows["candidate"], strict=True)
     kept = sample_rows(rows[[bool(snapshot_folder(table, *pair)) for pair in pairs]], limit)
@@ -64,6 +67,7 @@ def sampled_candidates(table: CandidateTable, limit: int) -> list[tuple[str, str
 def load_models(
     table: CandidateTable, chosen: Sequence[tuple[str, str]], with_target: bool
 ) -> Iterator[ModelFeatures]:
+    """Load the `chosen` (run, candidate) pairs one at a time, and print the progress."""
     for index, (run, candidate) in enumerate(chosen, 1):
         model = load_model(table, run, candidate, with_target=with_target)
         say(f"Examining {model.name} ({index} of {len(chosen)})")
@@ -73,7 +77,11 @@ def load_models(
 def load_model(
     table: CandidateTable, run: str, candidate: str, *, with_target: bool = True
 ) -> ModelFeatures:
-    """Load a candidate's features on the training splits, which scoring also uses."""
+    """Load a candidate's features on the training splits, which scoring also uses.
+
+    *Scoring* is the step of a sweep that measures V and I. Without `with_target`, the target's
+    features and loss are left out.
+    """
     if not table.study.label_type.has_classes:
         raise UserError("The paper's bounds are about classes. Give a classification study.")
     if (folder := snapshot_folder(table, run, candidate)) is None:
@@ -81,7 +89,7 @@ def load_model(
             f"The snapshot of {run}/{candidate} is gone. Choose another candidate, or "
             "delete the run's folder and sweep again with keep_snapshots=true."
         )
-    stored = folder.read_candidate(candidate)
+    snapshots = folder.read_candidate(candidate)
     study = table.study
     row = table.rows[(table.rows["run"] == run) & (table.rows["candidate"] == candidate)].iloc[0]
 
@@ -92,11 +100,15 @@ def load_model(
         return samples.rows(~snapshot.is_validation)
 
     name = f"{run}/{candidate}"
-    sources = training_samples(stored.sources)
+    sources = training_samples(snapshots.sources)
     source_loss = 1 - float(row["worst_val_acc"])
-    if not with_target or stored.target is None or not np.isfinite(stored.target.features).all():
+    if (
+        not with_target
+        or snapshots.target is None
+        or not np.isfinite(snapshots.target.features).all()
+    ):
         return ModelFeatures(name, sources, [], source_loss=source_loss)
-    target = training_samples(stored.target)
-    everything = Observations(*map(np.concatenate, zip(sources, target, strict=True)))
+    target = training_samples(snapshots.target)
+    all_domains = Observations(*map(np.concatenate, zip(sources, target, strict=True)))
     target_loss = 1 - float(row["target_acc"])
-    return ModelFeatures(name, everything, target.domain_names, None, source_loss, target_loss)
+    return ModelFeatures(name, all_domains, target.domain_names, None, source_loss, target_loss)

@@ -2,6 +2,9 @@
 
 Positions are counted in nodes, from the feature's minimum. The spacing is a fixed share of
 the bandwidth, so one discrete kernel serves every feature.
+
+A *node* is a point of the grid. The *limits* bound the integral of a distance between densities.
+A *point mass* is a feature whose bandwidth is 0, so that it is not smoothed.
 """
 
 from dataclasses import dataclass, replace
@@ -9,22 +12,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+# "per-feature" gives each feature its own bandwidth, and has no limits. "paper" follows the code of
+# Ye et al. (2021): all features share one bandwidth, and the limits are their extreme values.
 ESTIMATORS = ("per-feature", "paper")
 
-_RULE_OF_THUMB = 1.06
+_SILVERMAN_FACTOR = 1.06  # in Silverman's rule of thumb: bandwidth = 1.06 σ n^(-1/5)
 NODES_PER_BANDWIDTH = 6
-RADIUS = 23  # It is in nodes. The Gaussian has 0.01% of its mass further out.
+RADIUS = (
+    23  # This is the kernel's half-width in nodes. The Gaussian has 0.01% of its mass further out.
+)
 GAP = 2 * RADIUS + 2  # Samples this far apart share no node, so a wider gap changes nothing.
-WINDOW = 2048  # Longer grids have their gaps closed, and are worked through in pieces.
+# So many nodes are smoothed at once. Longer grids have their gaps closed, and are done in pieces.
+WINDOW = 2048
 
 
 class Moments(NamedTuple):
-    """Each feature's range and spread over the usable cells. Each array is [features]."""
+    """Each feature's range and spread over the cells that are large enough, as [features]."""
 
     low: np.ndarray
     high: np.ndarray
     within_std: np.ndarray  # the samples' deviation about their own cell's mean
-    padded_std: np.ndarray  # The mean over cells, each padded with zeros to the largest's size.
+    # The mean of the cells' deviations, once each is padded with zeros to the largest's size.
+    padded_std: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -32,8 +41,9 @@ class Smoothing:
     """A fitted estimator, with the range of the features that it is applied to."""
 
     bandwidth: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    low: np.ndarray  # each feature's minimum
+    high: np.ndarray  # each feature's maximum
+    # All features share these limits of integration.
     lower_limit: float = -np.inf
     upper_limit: float = np.inf
 
@@ -51,10 +61,10 @@ class Smoothing:
 def fit_smoothing(estimator: str, moments: Moments, cell_sizes: np.ndarray) -> Smoothing:
     """Choose the bandwidths and the limits of integration by the named estimator's rule."""
     if estimator == "per-feature":
-        bandwidth = _RULE_OF_THUMB * moments.within_std * np.median(cell_sizes) ** -0.2
+        bandwidth = _SILVERMAN_FACTOR * moments.within_std * np.median(cell_sizes) ** -0.2
         return Smoothing(bandwidth, moments.low, moments.high)
 
-    shared = _RULE_OF_THUMB * moments.padded_std.mean() * cell_sizes.max() ** -0.2
+    shared = _SILVERMAN_FACTOR * moments.padded_std.mean() * cell_sizes.max() ** -0.2
     bandwidth = np.full(len(moments.low), shared)
     lower, upper = moments.low.min(), moments.high.max()
     if cell_sizes.min() < cell_sizes.max():  # The padding counts towards the limits.
@@ -77,7 +87,7 @@ class DensityGrids(NamedTuple):
     """Each feature's grid, as arrays [features]. A value's position is (value - origin) * scale."""
 
     origin: np.ndarray
-    scale: np.ndarray  # Infinite for point masses.
+    scale: np.ndarray  # Nodes per unit of the feature. It is infinite for point masses.
     span: np.ndarray  # The largest value's position.
     room_below: np.ndarray  # Nodes from the lower limit of integration to the smallest value.
     room_above: np.ndarray  # Nodes from the largest value to the upper limit.
@@ -94,6 +104,7 @@ def build_grids(smoothing: Smoothing) -> DensityGrids:
         scale = NODES_PER_BANDWIDTH / smoothing.bandwidth
 
         def room(distance: np.ndarray) -> np.ndarray:
+            """Convert a distance to a limit into nodes. More than GAP make no difference."""
             # No limit cuts a point mass.
             return np.where(np.isinf(scale), GAP, np.minimum(distance * scale, GAP))
 

@@ -1,4 +1,7 @@
-"""`shiftbed rescore`: score stored snapshots again, with no training."""
+"""`shiftbed rescore`: score stored snapshots again, with no training.
+
+To *score* a snapshot is to measure its features' variation and informativeness.
+"""
 
 import argparse
 
@@ -9,6 +12,7 @@ from sweeps.commands.options import add_plugin_option
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Add this command's options to `parser`, and parse `words`, the command's arguments."""
     parser.description = (
         "Score a sweep's stored snapshots again. Reports then show the new scores. "
         "A setting that is not given stays as the study has it."
@@ -38,17 +42,22 @@ def run(options: argparse.Namespace) -> None:
     from selection.plugins import load_plugin
     from selection.rescoring import SETTINGS, rescore, scoring_settings_of, studies_in
 
+    # `SETTINGS` names the settings for scoring, each of which has an option above.
     changes = {name: value for name in SETTINGS if (value := getattr(options, name)) is not None}
     if options.threads is not None and options.threads < 1:
         raise UserError("--threads must be at least 1.")
     if options.layer == "features":
+        # The final features are stored under the layer name "".
         changes["layer"] = ""
+    # A plugin is a user's Python module, which may add a distance.
     for plugin in options.plugin:
         load_plugin(plugin)
     for study in studies_in(options.folder):
         if layer := scoring_settings_of(study, changes).layer:
             from sweeps.layers import store_layer  # Imported here, as it loads torch.
 
+            # This runs each candidate again, to store a snapshot of that layer. `options.settings`
+            # are the KEY=VALUE arguments, which say where the data is now.
             store_layer(study, layer, options.settings)
         count = rescore(study, changes, options.threads)
         write_stdout(f"{study.path}: {count:,} candidate(s) scored\n")

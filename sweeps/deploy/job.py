@@ -2,6 +2,9 @@
 
 The command and the scikit-learn estimators both make a `DeployJob`, which checks the data, has the
 model fitted, calibrates it, and predicts the new site.
+
+`site` is always the new site's samples, or None if the user gave none. `dataset` holds the labelled
+sites.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -30,14 +33,18 @@ from sweeps.deploy.inputs.reader import SiteReader
 from sweeps.deploy.site_evidence import SitePredictions
 from sweeps.deploy.site_inspection import SiteInspection, check_for_copies, inspect_site
 
-# For these metrics, classes weigh equally in training.
+# For these metrics, classes weigh equally in training. "f1_present" averages F1 over only the
+# classes that occur among the true labels.
 CLASS_BALANCED_METRICS = ("balanced_accuracy", "f1", "f1_present")
 
 
 def with_encoder_for_site(
     protocol: TrainingProtocol, dataset: Dataset, read_site: Callable[[SiteReader], Samples] | None
 ) -> TrainingProtocol:
-    """Return the protocol with a default encoder of texts that can read the new site too."""
+    """Return the protocol with a default encoder of texts that can read the new site too.
+
+    `read_site` loads the new site's samples with the reader that it is given.
+    """
     if not (read_site and dataset.texts):
         return protocol
     reader = site_reader_for(samples_for_blend(protocol, dataset))
@@ -45,7 +52,10 @@ def with_encoder_for_site(
 
 
 def samples_for_blend(protocol: TrainingProtocol, dataset: Dataset) -> Samples:
-    """Return a table's samples, with every form of its texts that a blend reads."""
+    """Return a table's samples, with every form of its texts that a blend reads.
+
+    The *forms* of a text are an encoder's embedding of it, and the counts of its words.
+    """
     protocol = with_default_text_encoder(protocol, dataset)
     samples = samples_class(protocol).from_dataset(protocol, dataset)
     return replace(samples, counts_words=True) if isinstance(samples, Texts) else samples
@@ -66,11 +76,11 @@ class DeployJob:
     """The data and the new site, once they have passed every check that needs no training."""
 
     dataset: Dataset
-    samples: Samples
+    samples: Samples  # the inputs of `dataset`
     site: Samples | None
     metric: Metric
-    record: TrainingRecord
-    inspection: SiteInspection | None
+    record: TrainingRecord  # summaries of the training data, which are saved with the model
+    inspection: SiteInspection | None  # the new site's labels, and what is odd about its inputs
 
     @classmethod
     def validate(
@@ -89,7 +99,8 @@ class DeployJob:
         """Check the inputs, and return the job.
 
         `override_hint` tells how to go on without an unreadable column. If it is empty, the user
-        has asked for that.
+        has asked for that. `sources` are the indices of the sites to train on. With `may_skip`, the
+        new site's unreadable images are left out, and not refused.
         """
         profiles = site_reader_for(samples).profile_columns(dataset, sources)
         inspection = None
@@ -98,6 +109,7 @@ class DeployJob:
             copy_warnings = check_for_copies(site, dataset, sources, cache_dir, may_skip)
             inspection = replace(inspection, warnings=copy_warnings)
             if override_hint:
+                # A symptom is a problem with one of the new site's columns.
                 check_readable(inspection.symptoms, override_hint)
         # Only a warning's first line is kept, since the rest may name files.
         warnings = [warning.partition("\n")[0] for warning in dataset.warnings]
@@ -105,6 +117,7 @@ class DeployJob:
         return cls(dataset, samples, site, metric, record, inspection)
 
     def check_estimators_can_be_saved(self, estimators: Mapping[str, EstimatorFactory]) -> None:
+        """Refuse, before any long fit, an estimator that can't be converted to ONNX for saving."""
         assert isinstance(self.samples, Rows)
         for name, build in estimators.items():
             check_saveable(name, build, self.samples.rough_width, self.dataset.label_type)
@@ -117,6 +130,7 @@ class DeployJob:
         site = self.site.with_preprocessing_of(fit_result.model.samples) if self.site else None
         model = calibrate_model(fit_result, self.dataset, samples, site, self.record)
         if site is None:
+            # `card_` is the model's card without a new site.
             return Deployment(model, model.card_, site=None, site_predictions=None)
         predictions = fit_result.site_predictions
         if predictions:
@@ -127,6 +141,7 @@ class DeployJob:
         return Deployment(model, model.card(site, predictions, self.inspection), site, predictions)
 
     def _site_has_new_language(self) -> bool:
+        """Return whether a column of text has a language at the new site that training lacked."""
         if not self.site:
             return False
         assert isinstance(self.site, Rows)
@@ -144,6 +159,7 @@ class DeployJob:
         samples = self.samples
         if isinstance(samples, Texts) and self._site_has_new_language():
             samples = replace(samples, counts_words=False)  # Its words would all be unknown.
+        # `vectors` are the rows as numbers. `with_vectors` embeds any texts to provide them.
         samples = samples.with_vectors(self.dataset, cache_dir, device)
         site = self.site.with_preprocessing_of(samples) if self.site else None
         assert site is None or isinstance(site, Rows)

@@ -16,11 +16,14 @@ def with_site_summary(
     features: np.ndarray | None = None,
     importances: Sequence[float] = (),
 ) -> Model:
-    """Return the model with a summary of the site in its description.
+    """Return the model with a summary of the site in its `description`, which is saved as JSON.
 
-    Images are summarised by the first member's `features`. A table is summarised by its
-    measurements, and `importances` may weight its columns.
+    The summary holds the distributions of the values that best identify the site. For images these
+    come from `features` [images, features], which the first of the model's member networks
+    computed. For a table they are its numeric columns and text embeddings, and `importances` may
+    give a weight to each of its columns.
     """
+    # The model's `reader` handles its kind of input: images or a table.
     vectors = model.reader.summary_vectors(site, features)
     assert vectors is not None
     summary = summarise_site(vectors, model.reader.summary_weights(site, vectors, importances))

@@ -21,12 +21,15 @@ def load(
 
     A model that was trained with a user's own algorithm names the module that defines it.
     Importing a module runs it, so that needs `import_algorithm=True`.
-    `pixel_range` is black and white in the images of more than 8 bits that it will be given.
+    `pixel_range` holds the pixel values of black and of white, such as (0, 4095), for images of
+    more than 8 bits. If it is empty, the range from training is used.
     """
     check_range(pixel_range)
     try:
+        # The description is the content of the model's JSON file, which `folder.DESCRIPTION` names.
         description, weights = folder.read_folder(Path(path))
         model = Model(description, weights, "cpu", import_algorithm, pixel_range)
+        # The predictor runs the model, as a blend or in torch. Its class says what "auto" means.
         model = replace(model, device=model.predictor_class.resolve_device(device))
         model.predictor  # noqa: B018  Building it now shows any fault in the folder.
     except (KeyError, TypeError) as error:
