@@ -33,7 +33,7 @@ class Averager:
         """Record the current weights. Call this after each update."""
 
     def window(self) -> list[dict[str, Any]]:
-        """Return the stretches that go into the average."""
+        """Return the stretches that go into the average, which together are called the window."""
         return self.stretches
 
     def _begin_stretch(self) -> None:
@@ -85,7 +85,9 @@ class MovingAverage(Averager):
 
 
 class SWAD(Averager):
-    """The uniform mean over a window chosen by source validation loss (Cha et al. 2021).
+    """Stochastic weight averaging densely (Cha et al. 2021).
+
+    It is the uniform mean over a window of steps, chosen by the validation loss on the sources.
 
     The window opens at the first measurement that is the lowest of the 3 starting there, and closes
     before the first of 6 in a row that exceed 1.3 × the mean of those 3. A stretch runs from one
@@ -94,7 +96,7 @@ class SWAD(Averager):
 
     def __init__(self, model: nn.Module, interval: int) -> None:
         super().__init__(model)
-        self.interval = interval
+        self.interval = interval  # the steps between measurements of the validation loss
         self.losses: list[float] = []  # one for each stretch that is not yet merged
         self.threshold: float | None = None  # set once the window is open
         self.closed = False

@@ -14,13 +14,16 @@ from algorithms.hyperparameters import hyper, one_of
 
 class Fish(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes the default, and the choices of a random search.
         meta_lr: float = hyper(0.5, one_of(0.05, 0.1, 0.5))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one update on a [domain, batch, ...] batch, and return the terms to log."""
         parameters = trainable_parameters(*self.optimizers)
         initial_weights = clone_tensors(parameters)
         domain_risks = []
         for inputs, labels in zip(x, y, strict=True):
+            # A risk is a mean loss, and `descend` takes one optimiser step on it.
             domain_risks.append(risk(self.predict(inputs), labels))
             self.descend(domain_risks[-1], *self.optimizers)
         with torch.no_grad():

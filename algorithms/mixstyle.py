@@ -3,6 +3,9 @@
 After each stage but the last, with probability p, a sample's feature map gets a mixture of its own
 per-channel mean and standard deviation and those of a sample from another domain. The weight of its
 own is drawn from Beta(α, α). No gradient flows through the means and deviations.
+
+A *stage* is one of the backbone's main parts, such as a ResNet's `layer1`. The *featurizer* is the
+backbone without its classifier.
 """
 
 from typing import Any
@@ -17,9 +20,11 @@ _EPSILON = 1e-6
 
 class MixStyle(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # These are p and α. `hyper` takes the default, and the limits `low` and `high`.
         mixstyle_p: float = hyper(0.5, high=1)
         mixstyle_alpha: float = hyper(0.1, low=0.001)
 
+    # This rules out frozen backbones, whose inner layers don't run in training.
     needs_feature_maps = True
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
@@ -27,6 +32,8 @@ class MixStyle(Algorithm):
         self.n_mixed_stages = max(len(stage_widths(featurizer, task)) - 1, 1)
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """Return the mean loss on a [domain, batch, ...] batch, and no further terms to log."""
+        # Inside this block, `mix_styles` replaces each stage's output.
         with feature_maps(self.featurizer, self.mix_styles):
             return risk(self.domain_logits(x), y), {}
 
@@ -49,9 +56,11 @@ class MixStyle(Algorithm):
 
         The partner comes from another domain, unless there is only one domain.
         """
-        batch = count // self.task.n_domains
-        next_domain = (torch.arange(count) // batch + 1) * batch
-        partners = (next_domain + torch.randint(count - batch or count, (count,))) % count
+        samples_per_domain = count // self.task.n_domains
+        next_domain_start = (torch.arange(count) // samples_per_domain + 1) * samples_per_domain
+        partners = (
+            next_domain_start + torch.randint(count - samples_per_domain or count, (count,))
+        ) % count
         alpha = torch.full((count,), self.hp.mixstyle_alpha, dtype=torch.float64)
         weights = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
         return partners, weights.float()

@@ -1,4 +1,4 @@
-"""Ways to pair domains."""
+"""Ways to pair a batch's source domains, by their indices, for algorithms that compare two."""
 
 from itertools import cycle
 

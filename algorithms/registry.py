@@ -1,4 +1,8 @@
-"""Finding built-in algorithms by name, and users' algorithms by import path."""
+"""Finding built-in algorithms by name, and users' algorithms by import path.
+
+An *algorithm* is a training objective for a network. `ESTIMATORS` has the functions that build the
+built-in scikit-learn models, which a sweep accepts in its place.
+"""
 
 import importlib.util
 import sys
@@ -153,6 +157,7 @@ def _import_user_module(name: str) -> ModuleType:
     installed = importlib.util.find_spec(name)
     if not file.is_file() or (installed and installed.origin == str(file)):
         return importlib.import_module(name)
+    # The module is registered under a name that can't clash with an installed package's.
     if (alias := f"{name} in {file.parent}") not in sys.modules:
         loader = SourceFileLoader(alias, str(file))
         module = importlib.util.module_from_spec(ModuleSpec(alias, loader, origin=str(file)))

@@ -4,6 +4,9 @@ Each update takes a step on the risk, and then a step of the featurizer on λ ·
 domains' highest and lowest risks under an adversary's head. For the next update, the adversary
 starts from the model's head and takes `d_steps_per_g` steps of gradient ascent on the gap, staying
 within δ of that head.
+
+A *risk* is a mean loss. The *featurizer* maps inputs to features, and a *head* is a linear
+classifier on them. λ is `t_lambda`, δ is `delta`, and `lr_d` is the adversary's learning rate.
 """
 
 from typing import Any
@@ -17,6 +20,7 @@ from algorithms.hyperparameters import hyper, log_uniform, one_of, uniform
 
 class Transfer(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes the default and a random search's distribution. A preset scales a "rate".
         t_lambda: float = hyper(1.0, log_uniform(-2, 1))
         delta: float = hyper(2.0, uniform(0.1, 3))
         d_steps_per_g: int = hyper(10, one_of(1, 2, 5))
@@ -38,7 +42,9 @@ class Transfer(Algorithm):
         return domain_risks.amax() - domain_risks.amin()
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one update on a [domain, batch, ...] batch, and return the terms to log."""
         loss = risk(self.domain_logits(x), y)
+        # `descend` takes one optimiser step on a loss.
         self.descend(loss, *self.optimizers)
         gap = self.gap(self.adversary, self.domain_features(x), y)
         self.descend(self.hp.t_lambda * gap, *self.optimizers)

@@ -4,6 +4,8 @@ The loss is the risk until step `iters`. Then each domain has its own head, whic
 gradient descent on each batch. The penalty is that head's risk on the other domains, weighted as in
 GroupDRO, minus `cos_lambda` · (that risk's gradient)ᵀ H⁻¹ (its own domain's risk's gradient), where
 H is the Hessian of its own domain's risk.
+
+A *risk* is a mean loss, and a *head* is a linear classifier on the features.
 """
 
 from typing import Any
@@ -43,8 +45,11 @@ def _inverse_hessian_times(grads: Tensor, features: Tensor, probabilities: Tenso
 
 class TRM(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes the default and a random search's distribution, here of powers of 10.
         cos_lambda: float = hyper(1e-4, log_uniform(-5, 0))
+        # A preset scales a value whose unit is "steps" to suit the length of its runs.
         iters: int = hyper(200, log_uniform(0, 4), unit="steps")
+        # This is the step size of the multiplicative update of `emphasis`.
         groupdro_eta: float = hyper(0.01, log_uniform(-3, -1))
 
     own_heads: Tensor  # [domain, class, feature + 1], with the bias last
@@ -58,27 +63,32 @@ class TRM(Algorithm):
         self.register_buffer("emphasis", 1 - torch.eye(task.n_domains))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """Return the loss on a [domain, batch, ...] batch, and the terms to log."""
         features = self.domain_features(x)
         loss = risk(self.classify(features), y)
         if step < self.hp.iters:
             return loss, {}
         labels = nn.functional.one_hot(y, self.task.n_classes).to(features.dtype)
-        inputs = nn.functional.pad(features, (0, 1), value=1.0)
-        batch = y.shape[1]
+        features_with_ones = nn.functional.pad(features, (0, 1), value=1.0)
+        batch_size = y.shape[1]
         with torch.no_grad():
             for _ in range(_HEAD_STEPS):
-                errors = (inputs @ self.own_heads.mT).softmax(-1) - labels
-                self.own_heads.baddbmm_(errors.mT, inputs, alpha=-_HEAD_LR / batch)
+                errors = (features_with_ones @ self.own_heads.mT).softmax(-1) - labels
+                self.own_heads.baddbmm_(errors.mT, features_with_ones, alpha=-_HEAD_LR / batch_size)
         # [head, domain, batch, class]
-        log_probabilities = torch.einsum("hcf,dbf->hdbc", self.own_heads, inputs).log_softmax(-1)
+        log_probabilities = torch.einsum(
+            "hcf,dbf->hdbc", self.own_heads, features_with_ones
+        ).log_softmax(-1)
         emphasis = nn.functional.normalize(self.emphasis, p=1)
         transfer_risks = -(log_probabilities * labels).sum(-1).mean(-1)
         own_probabilities = log_probabilities.diagonal().movedim(-1, 0).exp()
         with torch.no_grad():
             self.emphasis = emphasis * (self.hp.groupdro_eta * emphasis * transfer_risks).exp()
             errors = (log_probabilities.exp() - labels) * emphasis[..., None, None]
-            grads = torch.einsum("hdbc,dbf->hcf", errors, features) / batch
-            direction = _inverse_hessian_times(grads, features, own_probabilities)
-        alignment = (direction * ((own_probabilities - labels).mT @ features)).sum() / batch
+            grads = torch.einsum("hdbc,dbf->hcf", errors, features) / batch_size
+            inverse_hessian_grads = _inverse_hessian_times(grads, features, own_probabilities)
+        alignment = (
+            inverse_hessian_grads * ((own_probabilities - labels).mT @ features)
+        ).sum() / batch_size
         penalty = ((self.emphasis * transfer_risks).sum() - self.hp.cos_lambda * alignment) / len(x)
         return loss + penalty, {"penalty": penalty}

@@ -20,6 +20,7 @@ _Result = TypeVar("_Result")
 def find_device(wanted: str = "auto") -> str:
     """Turn `auto` into `cuda`, `mps` or `cpu`, and check that a named device is there."""
     present = {
+        # `lacks_kernels` is true if this build of torch has no code for the GPU.
         "cuda": torch.cuda.is_available() and not lacks_kernels(),
         "mps": torch.backends.mps.is_available(),
         "cpu": True,
@@ -57,12 +58,12 @@ def without_tf32(precision: str = "fp32") -> Iterator[None]:
     By default, recent GPUs run fp32 convolutions in TF32, which has the 10-bit mantissa of fp16.
     """
     switches: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
-    with ExitStack() as restoring:
+    with ExitStack() as restore_on_exit:
         for switch in switches if precision == "fp32" else ():
             with suppress(RuntimeError):  # The caller has chosen, by torch's newer switches.
                 if switch.allow_tf32:
                     switch.allow_tf32 = False
-                    restoring.callback(setattr, switch, "allow_tf32", True)
+                    restore_on_exit.callback(setattr, switch, "allow_tf32", True)
         yield
 
 
@@ -98,6 +99,7 @@ def map_in_threads(
         yield from map(work, items)
         return
     threads = torch.get_num_threads()
+    # The threads are named "batches", and each limits torch to one thread as it starts.
     pool = ThreadPoolExecutor(threads, "batches", torch.set_num_threads, (1,))
     try:
         yield from pool.map(work, items)

@@ -11,22 +11,23 @@ import torch
 
 from benchmark.common.machine import output_of
 
-_MINIMUM_DRIVERS = {13: 580, 12: 525, 11: 450}  # by CUDA's major version
-# PyTorch's builds: their CUDA, the compute capabilities that they cover, and their releases.
+_MINIMUM_DRIVERS = {13: 580, 12: 525, 11: 450}  # the driver's major version, by CUDA's
+# PyTorch's builds: their CUDA, the compute capabilities that they cover, and the pip requirement
+# for the releases that have them.
 _BUILDS = (
     ("13.0", range(75, 130), "torch"),
     ("12.6", range(50, 100), "torch<2.15"),
     ("12.8", range(100, 130), "torch<2.12"),
     ("11.8", range(37, 100), "torch<2.8"),
 )
-_USUAL_CAPABILITY = 80
+_USUAL_CAPABILITY = 80  # assumed when the driver does not report one
 
 
 @dataclass(frozen=True)
 class NvidiaGpu:
     name: str
     driver: str
-    capability: int | None = None  # 75 for 7.5
+    capability: int | None = None  # the compute capability, as 75 for 7.5
 
 
 @dataclass(frozen=True)
@@ -68,29 +69,35 @@ def lacks_kernels() -> bool:
     torch still reports such a GPU as available, and fails only at the first step.
     """
     with suppress(RuntimeError, ValueError):
-        built = [int(each) for each in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
-        oldest = min(built)
+        built_capabilities = [
+            int(each) for each in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))
+        ]
+        oldest = min(built_capabilities)
         major, minor = torch.cuda.get_device_capability()
+        # PTX is portable code, which the driver can compile for a newer GPU.
         has_ptx = "compute_" in str(torch.cuda.get_arch_list())
-        return 10 * major + minor < oldest or (major > max(built) // 10 and not has_ptx)
+        return 10 * major + minor < oldest or (
+            major > max(built_capabilities) // 10 and not has_ptx
+        )
     return False
 
 
 def diagnose_cuda() -> CudaProblem:
     """Diagnose why torch can't use CUDA here."""
+    # If this is set although a GPU is there and torch suits it, it is taken to hide the GPU.
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
     if not (gpus := nvidia_gpus()):
         return _diagnose_no_listed_gpu()
     gpu = gpus[0]
-    built_for = torch.version.cuda
+    cuda_version = torch.version.cuda
     driver = int(gpu.driver.partition(".")[0])
     build = f"torch {torch.__version__}"
     reinstall = _reinstall_advice(driver, gpu.capability)
-    if not built_for:
+    if not cuda_version:
         return CudaProblem(
             f"There is an {gpu.name}, but {build} was built without CUDA.", reinstall
         )
-    if driver < (least := _minimum_driver(built_for)):
+    if driver < (least := _minimum_driver(cuda_version)):
         cause = f"The {gpu.name} has driver {gpu.driver}, and {build} needs {least} or later."
         return CudaProblem(cause, reinstall)
     if torch.cuda.is_available():
@@ -104,6 +111,7 @@ def diagnose_cuda() -> CudaProblem:
 def _diagnose_no_listed_gpu() -> CudaProblem:
     """Diagnose the case in which nvidia-smi lists no GPU."""
     if found := re.search(r"too old \(found version (\d+)", _start_error()):
+        # The message gives CUDA 11.4 as 11040.
         major = int(found[1]) // 1000
         cause = f"The NVIDIA driver is for CUDA {major}, too old for torch {torch.__version__}."
         return CudaProblem(cause, _reinstall_advice(_MINIMUM_DRIVERS.get(major, 0), None))

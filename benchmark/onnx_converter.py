@@ -12,6 +12,8 @@ update_registered_converter(
     "LightGbmLGBMClassifier",
     shape_calculator.calculate_linear_classifier_output_shapes,
     convert_lightgbm,
+    # These are the options that the converter accepts. "nocl" leaves the class labels out of the
+    # graph, and "zipmap" returns each row's probabilities as a dict.
     options={"nocl": [True, False], "zipmap": [True, False]},
 )
 update_registered_converter(
@@ -19,5 +21,6 @@ update_registered_converter(
     "LightGbmLGBMRegressor",
     shape_calculator.calculate_linear_regressor_output_shapes,
     convert_lightgbm,
+    # "split" would divide the trees among several nodes. None allows any value.
     options={"split": None},
 )

@@ -1,4 +1,8 @@
-"""Classification and regression metrics, and how users add their own. NaN means undefined."""
+"""Classification and regression metrics, and how users add their own. NaN means undefined.
+
+Here, *groups* are the subgroups of worst-group accuracy: the values of a column such as sex or
+scanner. A *manifest* is the table that lists a data set's images, with such columns.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -17,10 +21,11 @@ ACCURACY = "accuracy"
 MAE = "mae"
 WORST_GROUP = "worst_group"
 Groups = Mapping[str, np.ndarray]  # maps a manifest's column to each sample's group, or -1
-Measure = Callable[[np.ndarray, np.ndarray], float]
+Measure = Callable[[np.ndarray, np.ndarray], float]  # a user's function of probabilities and labels
+# This label type stands for classification where the classes' names don't matter.
 _ANY_CLASSES = ClassLabel(())
 # A metric of such a name would take the place of a column, such as val_loss.
-_OTHER_COLUMNS = ("acc", "loss", "estimate", "unpredicted", "v_all")
+_RESERVED_COLUMN_SUFFIXES = ("acc", "loss", "estimate", "unpredicted", "v_all")
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,11 @@ class Metric:
     """A function that scores predictions, with its direction and how reports show it."""
 
     name: str
-    label: str
-    of: Callable[[np.ndarray, np.ndarray, Groups], float]  # probabilities, labels, groups
-    why_undefined: str = ""
+    label: str  # its name in a report
+    # It computes the score from outputs, labels and groups. The outputs are [sample, class]
+    # probabilities, or [sample, 1] predicted numbers.
+    of: Callable[[np.ndarray, np.ndarray, Groups], float]
+    why_undefined: str = ""  # the reason that a report gives for a NaN
     less_is_better: bool = False
     is_fraction: bool = True  # Reports give a fraction in percent.
     is_of_numbers: bool = False  # whether it is a regression metric
@@ -49,6 +56,7 @@ class Metric:
 
     @property
     def scale(self) -> int:
+        """The factor by which reports multiply a score."""
         return 100 if self.is_fraction else 1
 
     @property
@@ -105,6 +113,7 @@ def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> flo
     present, sizes = np.unique(labels, return_counts=True)
     if len(present) < 2:
         return math.nan
+    # A centred rank is 2 × (rank − mean rank), so this is the Mann–Whitney statistic.
     rank_sums = [centred_ranks(probabilities[:, each])[labels == each].sum() for each in present]
     return float(0.5 + np.mean(rank_sums / (2 * sizes * (len(labels) - sizes))))
 
@@ -112,7 +121,8 @@ def _auroc(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> flo
 def _worst_group(
     column: str, probabilities: np.ndarray, labels: np.ndarray, groups: Groups
 ) -> float:
-    group_ids = groups.get(column, np.full(len(labels), -1))  # Shared predictions lack groups.
+    # Predictions that were stored without their run folders lack groups.
+    group_ids = groups.get(column, np.full(len(labels), -1))
     return float(min(_accuracy_by_group(probabilities, labels, group_ids), default=math.nan))
 
 
@@ -149,7 +159,9 @@ def register_metric(
 
     The decorated function takes probabilities [sample, class] and labels, and returns a number.
     """
-    check_plugin_name(name, [*(metric.name for metric in _BUILT_IN), *_OTHER_COLUMNS], "metric")
+    check_plugin_name(
+        name, [*(metric.name for metric in _BUILT_IN), *_RESERVED_COLUMN_SUFFIXES], "metric"
+    )
 
     def add(measure: Measure) -> Measure:
         def of(probabilities: np.ndarray, labels: np.ndarray, groups: Groups) -> float:

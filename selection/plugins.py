@@ -29,7 +29,10 @@ def load_plugin(module: str) -> None:
 
 
 def check_plugin_name(name: str, taken: Collection[str], kind: str) -> None:
-    """Raise UserError if a plugin's name is malformed or already taken."""
+    """Raise UserError if a plugin's name is malformed or already taken.
+
+    `kind`, such as "metric", is what the message calls the plugin.
+    """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+-]*", name):
         raise UserError(f'A {kind} needs a name of letters, digits and hyphens, as in "my-{kind}".')
     if name in taken:

@@ -23,6 +23,7 @@ class Budget:
         self._seconds = seconds
         self._estimate = estimate
         self._start_time = 0.0
+        # This covers starting and caching. The first finished run replaces it by a measured time.
         self._seconds_before_training = estimate.preparation_seconds
         # These are the actual and the estimated total time of the runs that have finished.
         self._actual_seconds = 0.0
@@ -32,6 +33,7 @@ class Budget:
         self._rounds = group_by_round(self.selected_jobs)
 
     def start(self) -> None:
+        """Start the clock."""
         self._start_time = time.monotonic()
 
     def record_run(self, job: Job, seconds: float) -> None:
@@ -44,12 +46,12 @@ class Budget:
     def jobs_that_fit(self, waiting: Sequence[Job]) -> list[Job]:
         """Return the waiting jobs that fit in the budget. A started round is always finished."""
         slowdown = self._actual_seconds / self._estimated_seconds if self._estimated_seconds else 1
-        names = {job.folder.name for job in waiting}
+        waiting_names = {job.folder.name for job in waiting}
         kept: list[Job] = []
-        for jobs in self._rounds:
-            has_begun = any(job.folder.name not in names for job in jobs)
-            training_seconds = slowdown * self._estimate.training_seconds([*kept, *jobs])
+        for round_jobs in self._rounds:
+            has_begun = any(job.folder.name not in waiting_names for job in round_jobs)
+            training_seconds = slowdown * self._estimate.training_seconds([*kept, *round_jobs])
             if self._seconds_before_training + training_seconds > self._seconds and not has_begun:
                 break
-            kept += jobs
-        return [job for job in kept if job.folder.name in names]
+            kept += round_jobs
+        return [job for job in kept if job.folder.name in waiting_names]

@@ -12,14 +12,20 @@ from benchmark.data.split import VALIDATION_SHARE
 from sweeps.planning import Sweep
 
 # This covers configs, metrics, the log and the folders themselves, in whole disk blocks.
-_SMALL_FILES = 64 * 1024
+_SMALL_FILE_BYTES_PER_RUN = 64 * 1024
+# A candidate stores several scores for each feature, such as its V and I.
 _SCORE_BYTES_PER_FEATURE = 32
+# These hold a sample's label (4), its domain (2) and whether it is for validation (1).
 _LABEL_BYTES_PER_SAMPLE = 7
 
 
 @dataclass(frozen=True)
 class DiskNeed:
-    """The disk space that a sweep needs, in bytes."""
+    """The disk space that a sweep needs, in bytes.
+
+    `out` and `cache_dir` are the settings that name the folders for results and for caches. A
+    *checkpoint* here is the file from which an unfinished run resumes.
+    """
 
     runs: int = 0  # under `out`
     caches: int = 0  # under `cache_dir`, still to be filled
@@ -31,9 +37,11 @@ def disk_shortfall_message(needs: Sequence[DiskNeed], out: Path, cache_dir: Path
     runs = sum(each.runs for each in needs) + max(each.checkpoints for each in needs)
     caches = sum(each.caches for each in needs)
     is_one_disk = nearest_existing(out).stat().st_dev == nearest_existing(cache_dir).stat().st_dev
-    smaller = "keep_weights=false or keep_snapshots=false, or choose another folder with out="
+    remedy_for_out = (
+        "keep_weights=false or keep_snapshots=false, or choose another folder with out="
+    )
     for place, needed, remedy in (
-        (out, runs + caches if is_one_disk else runs, smaller),
+        (out, runs + caches if is_one_disk else runs, remedy_for_out),
         (cache_dir, caches, "another cache_dir"),
     ):
         if needed > (free := free_bytes(place)):
@@ -54,18 +62,23 @@ def estimate_disk_need(sweep: Sweep, n_runs: int, n_parallel: int) -> DiskNeed:
     needs = sweep.feed.resource_needs()
     backbone = needs.backbone
     width = backbone.n_features
-    head = 4 * width * len(dataset.classes)
-    weights = head + sum(tensor.nbytes for tensor in backbone.network.state_dict().values())
-    snapshot = len(dataset) * (2 * width + _LABEL_BYTES_PER_SAMPLE)
+    # The head is the last linear layer. It is in float32, and a snapshot's features in float16.
+    head_bytes = 4 * width * len(dataset.classes)
+    weight_bytes = head_bytes + sum(
+        tensor.nbytes for tensor in backbone.network.state_dict().values()
+    )
+    snapshot_bytes = len(dataset) * (2 * width + _LABEL_BYTES_PER_SAMPLE)
     # The validation splits are predicted once, and the target twice: as it is, and adapted.
     n_predictions = len(dataset) * (VALIDATION_SHARE + 2 / len(dataset.domains))
-    predictions = int(n_predictions * (4 * len(dataset.classes) + _LABEL_BYTES_PER_SAMPLE))
-    candidate = head + predictions + _SCORE_BYTES_PER_FEATURE * width
+    prediction_bytes = int(n_predictions * (4 * len(dataset.classes) + _LABEL_BYTES_PER_SAMPLE))
+    candidate_bytes = head_bytes + prediction_bytes + _SCORE_BYTES_PER_FEATURE * width
     if execution.keep_snapshots:
-        candidate += snapshot
+        candidate_bytes += snapshot_bytes
     if execution.keep_weights:
-        candidate += weights
-    run = _SMALL_FILES + candidate * len(protocol.candidate_steps())
+        candidate_bytes += weight_bytes
+    run_bytes = _SMALL_FILE_BYTES_PER_RUN + candidate_bytes * len(protocol.candidate_steps())
     # A checkpoint holds the weights and Adam's two moments, and is on disk twice while it is saved.
-    checkpoint = 2 * 3 * weights
-    return DiskNeed(n_runs * run, needs.cache_bytes, min(n_parallel, n_runs) * checkpoint)
+    checkpoint_bytes = 2 * 3 * weight_bytes
+    return DiskNeed(
+        n_runs * run_bytes, needs.cache_bytes, min(n_parallel, n_runs) * checkpoint_bytes
+    )

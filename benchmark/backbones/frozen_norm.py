@@ -103,10 +103,11 @@ def fold_for_training(network: nn.Module) -> None:
 def preserve_constructor_changes(algorithm: nn.Module) -> None:
     """Preserve the changes that an algorithm's constructor made to its frozen network.
 
-    A norm that the constructor put in training mode stays in it. A convolution and its norm are
-    unfolded if it separated them or added a hook to the convolution.
+    `algorithm` is a training algorithm, a module that holds the network. A norm that its
+    constructor put in training mode stays in it. A convolution and its norm are unfolded if it
+    separated them or added a hook to the convolution.
     """
-    intact = {
+    still_foldable = {
         layer
         for conv, norm in _consecutive_modules(algorithm)
         if isinstance(conv, _FoldedConv)
@@ -117,5 +118,5 @@ def preserve_constructor_changes(algorithm: nn.Module) -> None:
     for module in algorithm.modules():
         if isinstance(module, FrozenStatistics):
             module.unfrozen_norms = {norm for norm in module.norms() if norm.training}
-        elif type(module) in (_FoldedConv, _FoldedNorm) and module not in intact:
+        elif type(module) in (_FoldedConv, _FoldedNorm) and module not in still_foldable:
             module.__class__ = nn.Conv2d if isinstance(module, _FoldedConv) else nn.BatchNorm2d

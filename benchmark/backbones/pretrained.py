@@ -1,4 +1,10 @@
-"""Backbones from torchvision, timm and Hugging Face, each imported only when it is asked for."""
+"""Backbones from torchvision, timm and Hugging Face, each imported only when it is asked for.
+
+A `Backbone` holds a network, its feature width, a *weights id* that says where its weights came
+from, and the mean and deviation by which images are normalised. To *fold* a frozen batch norm is to
+merge it into the preceding convolution, for speed. A `native_size` is the image size that a model
+was trained at.
+"""
 
 import inspect
 import json
@@ -21,7 +27,7 @@ from benchmark.common.errors import UserError, describe_error, suggest
 _TIMEOUT_SECONDS = 60
 # Two passes over one image may differ by this fraction of the feature vector's norm.
 _REPEAT_TOLERANCE = 1e-4
-PAPER_WEIGHTS = "timm/resnet50.tv_in1k"  # the hub's copy of torchvision's V1
+PAPER_WEIGHTS = "timm/resnet50.tv_in1k"  # the hub's copy of torchvision's IMAGENET1K_V1 ResNet-50
 
 
 @contextmanager
@@ -77,6 +83,7 @@ def from_torchvision(name: str, size: int, pretrained: bool) -> Backbone:
     """Build one of torchvision's ResNets for images of `size` pixels, without its classifier."""
     from torchvision import models
 
+    # "resne" matches ResNeXts and wide ResNets too.
     resnets = [model for model in models.list_models(models) if "resne" in model]
     if name not in resnets:
         raise UserError(f"torchvision has no ResNet '{name}'. {suggest(name, resnets)}")
@@ -104,6 +111,7 @@ def import_timm() -> Any:
 def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
     """Build a timm model for images of `size` pixels, without its classifier."""
     timm = import_timm()
+    # A name with a colon, such as hf-hub:OWNER/NAME, is one that timm loads from elsewhere.
     if ":" not in name and not timm.is_model(name):
         suggestion = suggest(name, timm.list_models())
         raise UserError(
@@ -111,16 +119,16 @@ def from_timm(name: str, size: int, pretrained: bool) -> Backbone:
             f"OWNER/NAME, mlp or cnn. {suggestion if suggestion.startswith('Did') else ''}".strip()
         )
     with _download_errors_as_user_error(name):
-        defaults = timm.get_pretrained_cfg(name) if ":" not in name else None
+        pretrained_config = timm.get_pretrained_cfg(name) if ":" not in name else None
     size_options: dict[str, Any] = {}
-    if defaults and defaults.fixed_input_size:
+    if pretrained_config and pretrained_config.fixed_input_size:
         size_options = {"img_size": size}
-        if pretrained and size != defaults.input_size[-1]:
+        if pretrained and size != pretrained_config.input_size[-1]:
             from_timm(name, size, False)  # So that a bad size is not blamed on the download.
-    native_size = defaults and defaults.input_size[-1]
+    native_size = pretrained_config and pretrained_config.input_size[-1]
     with (
         _download_errors_as_user_error(name)
-        if pretrained or not defaults
+        if pretrained or not pretrained_config
         else _size_errors_as_user_error(name, size, native_size)
     ):
         network = timm.create_model(name, pretrained=pretrained, num_classes=0, **size_options)
@@ -174,14 +182,14 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
     with _download_errors_as_user_error(name):
         config_path = Path(transformers.utils.cached_file(name, "config.json", revision=revision))
         if pretrained:
-            model, loading = transformers.AutoModel.from_pretrained(
+            model, loading_info = transformers.AutoModel.from_pretrained(
                 name,
                 revision=revision,
                 use_safetensors=True,
                 dtype=torch.float32,
                 output_loading_info=True,
             )
-            missing = list(loading["missing_keys"])
+            missing = list(loading_info["missing_keys"])
         else:
             config = transformers.AutoConfig.from_pretrained(name, revision=revision)
             model = transformers.AutoModel.from_config(config)
@@ -194,7 +202,9 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
     if "pixel_values" not in inspect.signature(model.forward).parameters:
         raise UserError(f"'{name}' does not take images. Name a vision model as the backbone.")
     try:
-        processing, _ = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)
+        preprocessor_config, _ = ImageProcessingMixin.get_image_processor_dict(
+            name, revision=revision
+        )
     except (OSError, ValueError, TypeError):
         preprocessor_path = config_path.with_name("preprocessor_config.json")
         if preprocessor_path.exists():
@@ -202,7 +212,7 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
                 f"{preprocessor_path} can't be read, so the mean and deviation that '{name}' "
                 "expects are unknown. Fix it, or download it again."
             ) from None
-        processing = {}  # The model has none.
+        preprocessor_config = {}  # The model has none.
     network = PooledModel(model)
     width = _measure_feature_width(network, name, size, getattr(model.config, "image_size", None))
     # The hub's cache keeps each commit's files in snapshots/COMMIT.
@@ -211,8 +221,8 @@ def from_hugging_face(name: str, size: int, pretrained: bool, revision: str = "m
         network,
         width,
         (f"{name}@{config_path.parent.name}" if is_from_hub else name) + network.weights_id_suffix,
-        tuple(processing.get("image_mean", IMAGENET_MEAN)),
-        tuple(processing.get("image_std", IMAGENET_STD)),
+        tuple(preprocessor_config.get("image_mean", IMAGENET_MEAN)),
+        tuple(preprocessor_config.get("image_std", IMAGENET_STD)),
     )
 
 
@@ -227,7 +237,11 @@ def hugging_face_architecture(name: str, revision: str = "main") -> dict[str, An
 def from_hugging_face_architecture(
     name: str, architecture: dict[str, Any], size: int, has_pooler: bool
 ) -> Backbone:
-    """Build an untrained backbone from the result of `hugging_face_architecture`."""
+    """Build an untrained backbone from the result of `hugging_face_architecture`.
+
+    `has_pooler` says whether the stored weights include the model's own pooling layer. The key
+    `REPOOLED` marks a model whose output shiftbed pools in another way than its first version did.
+    """
     transformers = quiet_transformers()
     config = transformers.AutoConfig.for_model(**architecture)
     model = transformers.AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)

@@ -1,6 +1,9 @@
 """The one reader of users' named arrays, as NumPy, torch, MATLAB and safetensors save them.
 
 Its error messages call the file "it", and leave naming the file to the caller.
+
+An array's *role* is what it holds: features, labels, domains or groups. *Siblings* are .npy files
+in one folder whose names differ only in the word for the role.
 """
 
 import re
@@ -21,6 +24,7 @@ from benchmark.common.tables import DAMAGED
 from benchmark.common.torch_files import read_torch_file
 
 # Accepted names, the likeliest first: `label` is preferred to `class`, and both to `y`.
+# "fea", "fts" and "gnd" (ground truth) are customary in MATLAB files.
 SPELLINGS = {
     "features": (
         ("features", "feature"),
@@ -51,18 +55,19 @@ def read_named_arrays(path: Path) -> NamedArrays | None:
     The format is detected from the content, not from the file's name.
     """
     with path.open("rb") as file:
-        start = file.read(9)
+        first_bytes = file.read(9)
     # safetensors begins with an 8-byte length and then JSON. This test comes first, because that
     # length can look like another format's signature.
-    if start[4:] == b"\0\0\0\0{":
+    if first_bytes[4:] == b"\0\0\0\0{":
         return _from_safetensors(path)
-    if start.startswith(b"\x93NUMPY"):
+    if first_bytes.startswith(b"\x93NUMPY"):
         return _with_siblings(path)
-    if start.startswith(b"MATLAB"):
+    if first_bytes.startswith(b"MATLAB"):
         return _from_matlab(path)
-    if start.startswith(b"\x80"):
+    if first_bytes.startswith(b"\x80"):
         raise UserError(f"It is a pickle, and reading one can run code. {_REMEDY}")
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    # These begin a zip archive, which both torch.save and np.savez write.
+    if first_bytes.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         if _is_torch_file(path):
             return _from_torch(path)
         with _open_npz(path) as archive:

@@ -1,6 +1,8 @@
 """Read a large, tidy CSV file quickly, in parallel blocks, with Arrow.
 
 A file that needs any of the repairs in `csv_parser` is left to it, so both give the same table.
+
+*Padding* is white space around a cell's value, which that parser strips.
 """
 
 import codecs
@@ -48,6 +50,9 @@ def read_with_arrow(
 
     Arrow is many times as fast. The file must be UTF-8 with a header and then one row on each line,
     with no padding and no quote left in a cell.
+
+    `find_missing(header)` returns the columns that the caller needs and a header lacks. `numeric`
+    says which columns to try to read as numbers.
     """
     if path.stat().st_size < _MIN_FILE_BYTES:
         return None
@@ -58,8 +63,8 @@ def read_with_arrow(
         return None
     if any("\0" in line for line in first_lines):
         return None
-    start, delimiter, header = find_header(first_lines, find_missing)
-    if start > 1 or delimiter == " " or find_missing(header):
+    header_last_line, delimiter, header = find_header(first_lines, find_missing)
+    if header_last_line > 1 or delimiter == " " or find_missing(header):
         return None
     are_numbers = [bool(numeric and numeric(name)) for name in header]
     all_text = [False] * len(header)
@@ -118,16 +123,17 @@ def _parse_block(
         pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(column_types=column_types, null_values=_MISSING_NUMBERS),
     ).columns
-    typed = list(zip(columns, header, are_numbers, strict=True))
-    is_blank = _any_row_in_all_masks(
-        pc.is_null(x) if is_number else pc.equal(x, "") for x, _, is_number in typed
+    described_columns = list(zip(columns, header, are_numbers, strict=True))
+    has_blank_row = _any_row_in_all_masks(
+        pc.is_null(x) if is_number else pc.equal(x, "") for x, _, is_number in described_columns
     )
     # Columns may be called 0, 1 and so on, and then a repeated header looks like a row.
-    is_header = _any_row_in_all_masks(
-        pc.equal(x, _name_as_number(name) if is_number else name) for x, name, is_number in typed
+    has_repeated_header = _any_row_in_all_masks(
+        pc.equal(x, _name_as_number(name) if is_number else name)
+        for x, name, is_number in described_columns
     )
-    texts = (part for x, _, is_number in typed if not is_number for part in x.chunks)
-    if is_blank or is_header or not all(map(_is_clean, texts)):
+    texts = (part for x, _, is_number in described_columns if not is_number for part in x.chunks)
+    if has_blank_row or has_repeated_header or not all(map(_needs_no_repair, texts)):
         raise _NotPlainError
     return pa.table(columns, header)
 
@@ -141,10 +147,14 @@ def _name_as_number(name: str) -> pa.Scalar:
     return pa.scalar(pd.to_numeric(name, errors="coerce"), pa.float32())
 
 
-def _is_clean(cells: pa.Array) -> bool:
+def _needs_no_repair(cells: pa.Array) -> bool:
     """Return whether no cell has a quote, a line break, a NUL or padding."""
+    # An Arrow string array's third buffer holds all its characters.
     content = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
     if any(sign in content for sign in (b'"', b"\r", b"\n", b"\0")):
         return False
-    is_bare = content.isascii() and not any(sign in content for sign in (b" ", b"\t", b"\x1a"))
-    return is_bare or pc.utf8_trim(cells, PADDING).equals(cells)
+    # Without these characters, no cell can have padding. 0x1A is DOS's end-of-file mark.
+    cannot_be_padded = content.isascii() and not any(
+        sign in content for sign in (b" ", b"\t", b"\x1a")
+    )
+    return cannot_be_padded or pc.utf8_trim(cells, PADDING).equals(cells)

@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+# This ends the name of a file that is still being written.
 PARTIAL_SUFFIX = ".partial"
 # `is_private` looks at no more than this many files in a folder.
 _MAX_FILES_CHECKED = 1000
@@ -37,6 +38,7 @@ def digest(value: Any, length: int = 16) -> str:
 
 
 def file_digest(path: Path | str) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -61,6 +63,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Write a file atomically."""
     with atomic_write(path) as temporary:
         temporary.write_bytes(content)
 

@@ -22,6 +22,7 @@ def read_torch_file(path: Path) -> Any:
     rebuild_array = np.zeros(1).__reduce__()[0]
     rebuild_scalar = np.float64().__reduce__()[0]
     allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, rebuild_array, rebuild_scalar]
+    # These are NumPy's codes for booleans, integers, floats and strings.
     allowed += [type(np.dtype(code)) for code in "?bhilqBHILQefdU"]
     # NumPy 2 moved these functions, and a file names them as the version that wrote it did.
     for rebuild, core in product((rebuild_array, rebuild_scalar), ("core", "_core")):
@@ -30,6 +31,7 @@ def read_torch_file(path: Path) -> Any:
         with torch.serialization.safe_globals(allowed):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A file of another kind can raise nearly anything.
+        # GLOBAL is pickle's instruction to import a class or a function.
         has_objects = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
         cause = "is not what torch.save writes, or is damaged"
         if has_objects:

@@ -33,6 +33,7 @@ def open_array(path: Path) -> np.ndarray | None:
     try:
         # Copy-on-write, because torch refuses to wrap read-only memory quietly.
         return np.asarray(np.load(path, mmap_mode="c"))
+    # NumPy raises TokenError for some damaged headers.
     except (OSError, ValueError, EOFError, TokenError):
         return None
 
@@ -67,9 +68,11 @@ def write_header(file: BinaryIO, dtype: type, shape: Sequence[int]) -> None:
 def resize_sample(dataset: Dataset, size: int, row: int) -> tuple[np.ndarray, tuple[int, int]]:
     """Return one sample resized as for evaluation, and its original height and width."""
     if dataset.pixels is None:
+        # A domain's `ranges` give black and white for its images of over 8 bits.
         image = read_image(dataset.paths[row], dataset.ranges.get(dataset.domain_ids[row]))
     else:
         pixels = dataset.pixels[row]
+        # ColoredMNIST has only a red and a green channel.
         if pixels.shape[2] == 2:
             pixels = np.dstack([pixels, np.zeros_like(pixels[..., 0])])
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
@@ -78,6 +81,7 @@ def resize_sample(dataset: Dataset, size: int, row: int) -> tuple[np.ndarray, tu
 
 
 def image_cache_path(dataset: Dataset, size: int, cache_dir: Path) -> Path:
+    """Return the cache's file, which is named by the images' hash, size and way of decoding."""
     return cache_dir / "images" / f"{dataset.images_digest}-{size}px-v{DECODING_VERSION}.npy"
 
 

@@ -14,8 +14,8 @@ class DomainCard:
 
     name: str
     short: str  # the short name that tables and the `targets` setting use
-    counts: list[int] = field(default_factory=list)  # for each class, where known
-    total: int | None = None
+    counts: list[int] = field(default_factory=list)  # samples in each class, where known
+    total: int | None = None  # the number of its samples
     parameter: float = 0.0  # what differs between generated domains, such as the rotation
     spellings: list[str] = field(default_factory=list)  # other names of its folder
 
@@ -30,7 +30,7 @@ class DownloadSource:
     url: str = ""  # of an archive, or of the folder that holds `files`
     google_drive: str = ""  # a file's id
     hugging_face: str = ""  # a data set of Parquet files, which are listed if `files` is empty
-    revision: str = "main"
+    revision: str = "main"  # the branch or commit on Hugging Face
     checksum: str = ""
     files: dict[str, str] = field(default_factory=dict)  # name: checksum
 
@@ -44,10 +44,10 @@ class DatasetCard:
     domains: list[DomainCard]
     classes: list[str] = field(default_factory=list)
     n_classes: int | None = None  # where their names are not listed
-    total: int | None = None  # where its domains' totals are not known
-    by_hand: str = ""  # how to get a set that has no source
+    total: int | None = None  # the number of samples, where its domains' totals are not known
+    by_hand: str = ""  # instructions for getting a set that can't be downloaded
     folders: list[str] = field(default_factory=list)  # accepted folders; a download uses the first
-    sources: list[DownloadSource] = field(default_factory=list)
+    sources: list[DownloadSource] = field(default_factory=list)  # places to download it from
     terms: str = ""  # the terms of use, shown before a download
     builder: str | None = None  # the name of the generator, for a set that is made in memory
     wilds: str = ""  # its name in the WILDS benchmark, if it comes from there
@@ -58,6 +58,7 @@ class DatasetCard:
 @cache
 def all_cards() -> dict[str, DatasetCard]:
     cards = {}
+    # `datasets/` is installed as the package `shiftbed_datasets`.
     for folder in shiftbed_datasets.__path__:
         for path in sorted(Path(folder).glob("*.yaml")):
             content = yaml.safe_load(path.read_text(encoding="utf-8"))

@@ -3,6 +3,10 @@
 A *group* is a set of related samples, such as one patient's, that a split keeps together. Groups
 are *stated* if the user's table has a column for them, and are otherwise detected. *Subgroups* are
 the values of other columns, such as sex, by which results can be broken down.
+
+A *manifest* is a table that lists image files. For images of over 8 bits, a `Range` gives the
+values that stand for black and white, `Ranges` has one for each type of value, and a `ValueRange`
+gives the values that one image holds. *Copies* are samples with identical content.
 """
 
 import hashlib
@@ -71,24 +75,24 @@ class Dataset:
 
     name: str
     domains: tuple[str, ...]
-    short_names: tuple[str, ...]
-    classes: tuple[str, ...]
-    labels: np.ndarray
-    domain_ids: np.ndarray
+    short_names: tuple[str, ...]  # of the domains, for tables and the `targets` setting
+    classes: tuple[str, ...]  # For regression, it holds only the name of the label.
+    labels: np.ndarray  # each sample's index in `classes`
+    domain_ids: np.ndarray  # each sample's index in `domains`
     images_digest: str  # a hash of all the inputs, even those of a table
     paths: tuple[str, ...] = ()
     pixels: np.ndarray | None = None  # uint8 [sample, height, width, channel]
     groups: np.ndarray | None = None  # for each sample, a number that its group shares
     are_groups_stated: bool = True  # If so, that number is a hash of its name, in every domain.
-    is_public: bool = False
+    is_public: bool = False  # whether it is a known data set, with a card in `datasets/`
     is_validation: np.ndarray | None = None  # by the official split, if there is one
-    min_count: int = 1  # the rows that a table's category needs
+    min_count: int = 1  # the rows that a table's category needs, for a model to keep it
     warnings: tuple[str, ...] = ()  # Lines after the first may name files, so reports omit them.
     skipped: Mapping[str, str] = field(default_factory=dict)  # files not read, and why
     # A manifest's other columns that have few values, as codes. Only evaluation uses them.
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
     values: np.ndarray | None = None  # of a table, in place of images: float32 [sample, value]
-    columns: tuple["Column", ...] = ()
+    columns: tuple["Column", ...] = ()  # the table's columns that `values` holds
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a table's column
     numeric_labels: np.ndarray | None = None  # for regression; `labels` are then all 0
     domains_are_periods: bool = False  # If so, they are periods of time, the earliest first.
@@ -187,7 +191,8 @@ def from_samples(
 ) -> Dataset:
     """Build a data set from image files, in DomainBed's order of samples.
 
-    With `names`, copies and related samples are grouped. A public set keeps DomainBed's split.
+    `names` holds the user's `columns.*` settings. With it, copies and related samples are grouped.
+    Without it, a public set keeps DomainBed's split.
     """
     domains = tuple(domains or sorted({sample.domain for sample in samples}))
     classes = tuple(sorted({sample.label for sample in samples}))
@@ -226,6 +231,7 @@ def from_samples(
     )
     groups = stated_groups = _hash_groups(ordered)
     hashes = file_hashes(files)
+    # The setting columns.group=none turns grouping off.
     if names and names.group != NO_COLUMN:
         strata = labels if numeric_labels is None else quantile_bins(numeric_labels, numeric_labels)
         groups, notes = _find_groups(ordered, names, stated_groups, strata, domain_ids, hashes)
@@ -265,10 +271,14 @@ def _find_groups(
     domain_ids: np.ndarray,
     copies: np.ndarray,
 ) -> tuple[np.ndarray | None, list[str]]:
-    """Return each sample's group, and a note that names the id column if one was detected."""
+    """Return each sample's group, and a note that names the id column if one was detected.
+
+    `copies` has a hash of each sample's content, which identical samples share.
+    """
     columns = {}
     if stated_groups is None:
         for name in samples[0].extra:
+            # A column that the user lists in columns.keep is never taken for an id.
             if names.keeps(name):
                 continue
             cells = [sample.extra[name] for sample in samples]

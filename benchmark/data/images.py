@@ -1,4 +1,8 @@
-"""Decode one image file to RGB as a viewer would show it, and report what is lost."""
+"""Decode one image file to RGB as a viewer would show it, and report what is lost.
+
+For images of over 8 bits, `Ranges` gives the values that stand for black and white, by the type of
+value (`UINT16`, `INTEGER` or `FLOAT`). A `ValueRange` gives the values that one image holds.
+"""
 
 import io
 import os
@@ -26,7 +30,8 @@ from benchmark.data.ranges import (
     value_range_of,
 )
 
-# Raise this when decoding gives other pixels, together with the training version.
+# Raise this when decoding gives other pixels, together with `TRAINING_VERSION` in the config.
+# Caches are named by it.
 DECODING_VERSION = 1
 MAX_PIXELS = 100_000_000
 MAX_SIDE = 100_000
@@ -38,6 +43,7 @@ _MAX_FILES_LISTED = 20
 # Pillow's other formats are left out, because some of their readers start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _END_OF_JPEG = b"\xff\xd9"
+# Pillow's raw modes, such as "RGB;16B", end in B, L or N for big, little or native byte order.
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 # Set globally, since `catch_warnings` is not safe in threads. MAX_PIXELS stands in for the first,
@@ -83,6 +89,7 @@ def inspect_image(path: str) -> tuple[str, ValueRange | None]:
     Only images of more than 8 bits are decoded. The others have None for their range.
     """
     with suppress(UnreadableImageError), _open_image(path) as (image, file):
+        # MPO is a JPEG that holds several pictures, as some cameras write.
         if image.format in ("JPEG", "MPO"):
             # The header, with any thumbnail, has been read. Coded data never holds this marker.
             return "" if _END_OF_JPEG in file.read() else CUT_OFF, None
@@ -158,7 +165,8 @@ def _is_16_bit_colour(image: Any) -> bool:
 def _decode_16_bit_colour(image: Image.Image, file: BinaryIO) -> tuple[Image.Image, np.ndarray]:
     """Decode a 16-bit colour image, and return Pillow's 8-bit image and the full values.
 
-    Pillow keeps only the high byte. Decoding again in the other byte order yields the low one.
+    Pillow keeps only the high byte. Decoding again in the other byte order yields the low one. A
+    *tile* tells Pillow how to decode a region, and its last field begins with the raw mode.
     """
 
     def swapped(arguments: Any) -> Any:
@@ -166,16 +174,17 @@ def _decode_16_bit_colour(image: Image.Image, file: BinaryIO) -> tuple[Image.Ima
             return arguments[:-1] + _OTHER_BYTE_ORDER[arguments[-1]]
         return swapped(arguments[0]), *arguments[1:]
 
-    high = _decode(image, file)
-    low: Any = Image.open(file, formats=_supported_formats())
+    high_bytes = _decode(image, file)
+    low_bytes: Any = Image.open(file, formats=_supported_formats())
     # A tile is a named tuple only from Pillow 11 on.
-    tile = getattr(low.tile[0], "_make", tuple)
-    low.tile = [tile((*each[:3], swapped(each[3]))) for each in low.tile]
-    return high, (256 * _values(high) + _values(_decode(low, file)))[..., :3]
+    make_tile = getattr(low_bytes.tile[0], "_make", tuple)
+    low_bytes.tile = [make_tile((*each[:3], swapped(each[3]))) for each in low_bytes.tile]
+    return high_bytes, (256 * _values(high_bytes) + _values(_decode(low_bytes, file)))[..., :3]
 
 
 def _value_type(image: Image.Image) -> str:
     """Return the type of an image's values, or "" for 8 bits or fewer."""
+    # Pillow's mode "I" is 32-bit integers, into which it also reads some 16-bit files.
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
         return UINT16
     return {"I": INTEGER, "F": FLOAT}.get(image.mode, "")

@@ -26,6 +26,7 @@ def visible_entries(folder: Path) -> list[Path]:
 
 def component_names(card: DatasetCard) -> dict[str, set[str]]:
     """Return the name of each of the data set's components, with its normalised spellings."""
+    # A set with a builder, such as ColoredMNIST, is generated from MNIST's files.
     if card.builder:
         return {
             name: {strip_case_and_punctuation(name), strip_case_and_punctuation(f"{name}.gz")}
@@ -43,12 +44,12 @@ def find_components(card: DatasetCard, root: Path, depth: int = _MAX_DEPTH) -> d
     It searches `root` and the folders under it.
     """
     spellings_by_component = component_names(card)
-    level = [root]
+    folders_at_depth = [root]
     is_component = os.path.isfile if card.builder else _has_folders
     best: dict[str, Path] = {}
     for _ in range(depth + 1):
-        next_level = []
-        for folder in level:
+        subfolders = []
+        for folder in folders_at_depth:
             entries = visible_entries(folder)
             names = [strip_case_and_punctuation(path.name) for path in entries]
             paths = {
@@ -60,8 +61,8 @@ def find_components(card: DatasetCard, root: Path, depth: int = _MAX_DEPTH) -> d
             if len(paths) == len(spellings_by_component):
                 return paths
             best = max(best, paths, key=len)
-            next_level += [path for path in entries if path not in paths.values() and path.is_dir()]
-        level = next_level
+            subfolders += [path for path in entries if path not in paths.values() and path.is_dir()]
+        folders_at_depth = subfolders
     return best
 
 
@@ -72,13 +73,14 @@ def _has_folders(path: Path) -> bool:
 def scan_components(card: DatasetCard, components: dict[str, Path]) -> ScanResult:
     """Collect the samples under the card's class names, since some copies number the classes."""
     domains = {name: read_tree(path.resolve()) for name, path in components.items()}
-    others = [path for folder in domains.values() for path in folder.others]
-    scan = scan_domains(domains, Folder("", folders=list(domains.values()), others=others), [])
+    # A folder's `others` are its files that are not images.
+    non_images = [path for folder in domains.values() for path in folder.others]
+    scan = scan_domains(domains, Folder("", folders=list(domains.values()), others=non_images), [])
     samples = scan.samples
-    spelling = {str(index): name for index, name in enumerate(card.classes)}
-    spelling |= {strip_case_and_punctuation(name): name for name in card.classes}
-    labels = {
-        label: spelling.get(strip_case_and_punctuation(label), label)
+    class_by_spelling = {str(index): name for index, name in enumerate(card.classes)}
+    class_by_spelling |= {strip_case_and_punctuation(name): name for name in card.classes}
+    class_by_folder_name = {
+        label: class_by_spelling.get(strip_case_and_punctuation(label), label)
         for label in {s.label for s in samples}
     }
-    return replace(scan, samples=[replace(x, label=labels[x.label]) for x in samples])
+    return replace(scan, samples=[replace(x, label=class_by_folder_name[x.label]) for x in samples])

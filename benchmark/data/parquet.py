@@ -16,23 +16,30 @@ _ROWS_AT_ONCE = 64
 
 
 def unpack_parquet(card: DatasetCard, files: Sequence[Path], folder: Path) -> None:
+    """Write the files' images under `folder`, with the card's names for domains and classes.
+
+    Raise SourceError if a download is damaged, or has too many images or bytes.
+    """
     import pyarrow
     import pyarrow.parquet
 
-    domains = {name: domain for domain, names in component_names(card).items() for name in names}
-    count = size = 0
+    # `component_names` gives each domain's accepted spellings, without case or punctuation.
+    domain_by_spelling = {
+        name: domain for domain, names in component_names(card).items() for name in names
+    }
+    n_images = n_bytes = 0
     with progress_bar(None, "Unpacking", "image") as progress:
         for path in files:
             try:
                 with pyarrow.parquet.ParquetFile(path) as table:
-                    check_limits(count + table.metadata.num_rows, size)
+                    check_limits(n_images + table.metadata.num_rows, n_bytes)
                     for batch in table.iter_batches(_ROWS_AT_ONCE, columns=_COLUMNS):
                         for row in batch.to_pylist():
-                            class_folder, name, content = _read_row(card, domains, row)
-                            count = count + 1
-                            size = size + len(content)
-                            check_limits(count, size)
-                            _write(folder / class_folder, name, count, content)
+                            class_folder, name, content = _read_row(card, domain_by_spelling, row)
+                            n_images = n_images + 1
+                            n_bytes = n_bytes + len(content)
+                            check_limits(n_images, n_bytes)
+                            _write(folder / class_folder, name, n_images, content)
                         progress.update(len(batch))
             except (pyarrow.ArrowException, OSError) as error:
                 if getattr(error, "errno", None):
@@ -43,7 +50,10 @@ def unpack_parquet(card: DatasetCard, files: Sequence[Path], folder: Path) -> No
 def _read_row(
     card: DatasetCard, domains: dict[str, str], row: dict[str, Any]
 ) -> tuple[Path, str, bytes]:
-    """Return a row's DOMAIN/CLASS folder, its file name and its image's bytes."""
+    """Return a row's DOMAIN/CLASS folder, its file name and its image's bytes.
+
+    `domains` maps each accepted spelling to the card's name for that domain.
+    """
     try:
         image = row["image"]
         label = dict(enumerate(card.classes))[row["label"]]

@@ -1,6 +1,8 @@
 """Summarise a data set before training: counts, duplicates, warnings and a contact sheet.
 
-A *cell* is the samples of one class in one domain.
+A *cell* is the samples of one class in one domain. A *contact sheet* is a grid of example images.
+A *leak* is a copy or a group of samples that crosses domains or labels. The *fingerprint* is a hash
+of the whole data set.
 """
 
 from collections import defaultdict
@@ -17,7 +19,7 @@ from benchmark.data.leaks import find_leaks, rows_on_both_sides
 
 # Under this, a cell expects fewer than two validation samples.
 SMALL_CELL = 10
-_MAX_LINES = 20
+_MAX_ITEMS_PER_SECTION = 20
 # The contact sheet shows at most this many classes and domains.
 MAX_SHEET_CLASSES = 200
 MAX_SHEET_DOMAINS = 20
@@ -53,13 +55,14 @@ def _cross_domain_duplicates(dataset: Dataset) -> list[list[str]]:
     """Return the sets of identical samples that lie in more than one domain."""
     hashes = dataset.content_hashes()
     sets = defaultdict(list)
+    # These are the rows whose content occurs in more than one domain.
     for row in rows_on_both_sides(hashes, dataset.domain_ids):
         sets[hashes[row]].append(dataset.paths[row] if dataset.paths else dataset.name_of(row))
     return list(sets.values())
 
 
 def as_text(summary: dict[str, Any], noun: str) -> str:
-    """Format the result of `summarise` for the terminal."""
+    """Format the result of `summarise` for the terminal. `noun` is "image" or "row"."""
     counts = summary["counts"]
     classes = list(next(iter(counts.values())))
     small = [f"{c['domain']} / {c['class']}: {c['count']}" for c in summary["small_cells"]]
@@ -94,7 +97,7 @@ def _format_counts(counts: dict[str, dict[str, int]], classes: list[str]) -> str
     )
 
 
-def _format_section(title: str, items: list[str], limit: int = _MAX_LINES) -> list[str]:
+def _format_section(title: str, items: list[str], limit: int = _MAX_ITEMS_PER_SECTION) -> list[str]:
     rest = [f"  and {len(items) - limit:,} more, which --json lists"] if len(items) > limit else []
     return [f"{title}: {len(items) or 'none'}", *(f"  {item}" for item in items[:limit]), *rest]
 

@@ -3,6 +3,8 @@
 A *probe* is a small network that trains on the embeddings. They are computed in *pieces* of a few
 hundred rows. No piece spans two domains, so that the test domain (the *target*) can't affect a
 training domain (a *source*) even through rounding.
+
+*Early* embeddings are those of a sample of rows, computed before the full cache is filled.
 """
 
 import shutil
@@ -59,15 +61,17 @@ def frozen_backbone(name: str, weights: str, size: int) -> Backbone:
 @dataclass(frozen=True)
 class EmbeddingCache:
     vectors: np.ndarray  # float32 [sample, width]
-    weights_id: str
+    weights_id: str  # where the backbone's weights came from: a hub id, a file's hash, or "random"
 
 
 def embedding_path(dataset: Dataset, protocol: TrainingProtocol, cache_dir: Path) -> Path:
+    """Return the cache's file, which is named by a hash of all that affects the embeddings."""
     weights = weights_key(protocol.weights)
     size = protocol.image_size
     key = [dataset.images_digest, protocol.backbone, weights, size, DECODING_VERSION]
     if protocol.embedding_precision == "bf16":
         key.append("bf16")
+    # This is a hash of the backbone's files, or "" unless it is a local folder.
     if local_files := folder_key(protocol.backbone):
         key.append(local_files)
     return cache_dir / "embeddings" / f"{digest(key)}.npy"
@@ -105,6 +109,10 @@ def cache_embeddings(
         write_json(metadata_path, {"weights_id": backbone.weights_id, "is_checked": True})
 
     def has_metadata() -> bool:
+        """Return whether the metadata is intact and recent enough.
+
+        A cache without "is_checked" dates from before backbones were checked as they load.
+        """
         return is_readable(metadata_path) and "is_checked" in read_json(metadata_path)
 
     vectors = cached_array(path, embed_all, has_metadata)
@@ -127,6 +135,7 @@ def embed_rows_early(
             with progress_bar(len(missing), "Embedding a sample", "image") as progress:
                 for piece in _split_into_pieces(dataset, missing):
                     pixels = _decode_rows(dataset, protocol, cache_dir, piece)
+                    # The total number of rows decides whether torch or onnxruntime embeds them.
                     arrays = {"rows": piece, "vectors": embed(pixels, len(rows))}
                     write_arrays(pieces_dir / f"{piece[0]}.safetensors", arrays)
                     progress.update(len(piece))
@@ -155,6 +164,7 @@ def _read_early_embeddings(pieces_dir: Path) -> dict[int, np.ndarray]:
 
 def _build_embedder(protocol: TrainingProtocol, device: str) -> tuple[Backbone, BulkEmbedder]:
     backbone = frozen_backbone(protocol.backbone, protocol.weights, protocol.image_size)
+    # This merges each frozen batch norm into its convolution, for speed.
     fold_for_inference(backbone.network)
     embedder = Embedder(backbone, protocol.embedding_precision).to(device)
     return backbone, BulkEmbedder(embedder, protocol.image_size)

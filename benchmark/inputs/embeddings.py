@@ -23,6 +23,7 @@ class EmbeddingFeed(Feed):
         return LoadedInputs(embeddings.vectors, device, embeddings.weights_id)
 
     def fetch_weights(self) -> None:
+        """Download the backbone's weights, unless the embeddings are already cached."""
         if self.resource_needs().n_to_encode:
             frozen_backbone(self.protocol.backbone, self.protocol.weights, self.protocol.image_size)
 
@@ -31,10 +32,12 @@ class EmbeddingFeed(Feed):
         torch.cuda.empty_cache()
 
     def dummy_frozen_network(self) -> Backbone:
+        """Return a network as large as the frozen backbone, with random weights."""
         shape = (3, self.protocol.image_size, self.protocol.image_size)
         return build_backbone(self.protocol.backbone, "random", shape, self.protocol.hidden)
 
     def resource_needs(self) -> ResourceNeeds:
+        """Return the probe, its input's shape, the bytes still to cache and the images to embed."""
         protocol, dataset = self.protocol, self.dataset
         vectors = open_array(embedding_path(dataset, protocol, self.cache_dir))
         if vectors is not None:
@@ -48,10 +51,14 @@ class EmbeddingFeed(Feed):
         return ResourceNeeds(backbone, (width,), image_bytes + embedding_bytes, len(dataset))
 
     def difference_from_stored(self, config: Stored, environment: Stored) -> str:
+        """Return "pooling" if a stored run pooled the backbone's tokens in another way, or else "".
+
+        The arguments are the content of that run's config.json and environment.json.
+        """
         return pooling_difference(self.protocol, config, environment)
 
 
 @cache
 def _feature_width(name: str, size: int, hidden: tuple[int, ...]) -> int:
-    """Return the number of features of the named backbone."""
+    """Return the number of features of the named backbone. `hidden` has an MLP's layer widths."""
     return build_backbone(name, "random", (3, size, size), hidden).n_features

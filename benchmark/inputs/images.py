@@ -26,8 +26,8 @@ _THUMBNAIL_SIDE = 112
 class Images(Samples):
     """Images, each of which is a path or a PIL image."""
 
-    noun = "image"
-    id_heading = "path"
+    noun = "image"  # what messages call one sample
+    id_heading = "path"  # the name of the id column in a file of predictions
 
     @classmethod
     def from_dataset(cls, protocol: TrainingProtocol, dataset: Dataset) -> Self:
@@ -41,6 +41,10 @@ class Images(Samples):
         return self.items
 
     def only_readable(self, cache_dir: Path, may_skip: bool = True) -> Self:
+        """Return the images that can be read. Without `may_skip`, refuse any that can't.
+
+        A manifest's columns (`cells` and `id_columns`) are dropped, as they may no longer line up.
+        """
         reasons = find_unreadable(self.items, cache_dir)
         if not (readable := [file for file in self.items if file not in reasons]):
             path, reason = next(iter(reasons.items()))
@@ -53,9 +57,11 @@ class Images(Samples):
         return replace(self, items=readable, cells={}, id_columns={})
 
     def hashes(self, cache_dir: Path) -> np.ndarray:
+        """Return an integer hash of each file's content."""
         return file_hashes(survey_files(self.items, cache_dir))
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
+        """Return a small JPEG of one of the data set's images, or None if it can't be read."""
         # Tiny images keep their pixels, which the page enlarges without a blur.
         size = _THUMBNAIL_SIDE if dataset.pixels is None else dataset.pixels.shape[1]
         try:

@@ -18,7 +18,7 @@ from benchmark.inputs.feed import LoadedInputs
 from benchmark.store.runs import Predictions, Snapshot
 
 _Columns = TypeVar("_Columns", Snapshot, Predictions)
-_ROWS_AT_ONCE = 1024
+_ROWS_PER_LOSS_PIECE = 1024
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class _ForwardResults:
 class DomainResult:
     """One domain's metrics, feature snapshot and predictions."""
 
+    # Each metric is there for both splits and for the whole, as in train_acc, val_acc and acc.
     metrics: dict[str, float]
     snapshot: Snapshot
     predictions: Predictions  # For a source, only its validation samples.
@@ -46,15 +47,15 @@ class Evaluator:
     No batch mixes domains or splits, so the target can't affect a source's metrics.
     """
 
-    model: Any
+    model: Any  # It has `features_and_logits`, `eval` and `train`, as an `Algorithm` does.
     dataset: Dataset
-    inputs: LoadedInputs
-    splits: list[Split]
+    inputs: LoadedInputs  # It gives the preprocessed batch for any rows.
+    splits: list[Split]  # for each domain, its training rows and its validation rows
     strata: np.ndarray  # each sample's class, or the bin of its number
-    label_scale: LabelScale | None  # of a numeric label
+    label_scale: LabelScale | None  # how a numeric label is standardised; None for classes
     batch_size: int
     augmented: Sequence[int] = ()  # the domains that are augmented in evaluation
-    max_cell_size: int | None = None
+    max_cell_size: int | None = None  # the most training rows to evaluate, per class and source
 
     @contextmanager
     def _evaluation_mode(self) -> Iterator[None]:
@@ -75,6 +76,7 @@ class Evaluator:
                 features, logits = self.model.features_and_logits(batch)
                 parts.append((features.half(), logits.float()))
         features, logits = (torch.cat(column).cpu() for column in zip(*parts, strict=True))
+        # `y_true` has each sample's class index, or its numeric label.
         truth = self.dataset.y_true[rows]
         if self.label_scale:
             values = self.label_scale.inverse_transform(logits.double().numpy())
@@ -85,7 +87,7 @@ class Evaluator:
 
     @property
     def curve_metric(self) -> str:
-        """The short name of the label type's default metric, as a run records it."""
+        """The key of the metric that a run's training curves record."""
         return "mae" if self.label_scale else "acc"
 
     def measure(self, *parts: np.ndarray) -> dict[str, float]:
@@ -142,7 +144,7 @@ def _class_metrics(logits: torch.Tensor, labels: np.ndarray) -> dict[str, np.nda
     """Return whether each sample is classified correctly, and its cross-entropy."""
     y = torch.from_numpy(labels)
     # This goes in pieces, since float64 doubles what may be the run's largest array.
-    pieces = zip(logits.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True)
+    pieces = zip(logits.split(_ROWS_PER_LOSS_PIECE), y.split(_ROWS_PER_LOSS_PIECE), strict=True)
     losses = torch.cat([cross_entropy(x.double(), y, reduction="none") for x, y in pieces])
     return {"acc": (logits.argmax(1) == y).numpy(), "loss": losses.numpy()}
 

@@ -1,4 +1,9 @@
-"""Training only a part of a backbone: its later stages, or low-rank adapters."""
+"""Training only a part of a backbone: its later stages, or low-rank adapters.
+
+A *recipe* is a hyperparameter that restricts what trains. A *block* is one of a transformer's
+layers. A *stage* is one of a backbone's at most four main parts, such as a ResNet's `layer1` or a
+quarter of the blocks. In a convolutional network, the two mean the same.
+"""
 
 from collections.abc import Sequence
 
@@ -20,11 +25,12 @@ def apply_recipes(network: nn.Module, hp: Hyperparameters) -> set[str]:
     """
     if not any(getattr(hp, name) for name in RECIPES):
         return set()
-    stages = [stage.end for stage in find_stages(network)]
+    # A stage's `end` is its last module.
+    stage_ends = [stage.end for stage in find_stages(network)]
     blocks = find_blocks(network)
     if hp.lora_rank:
         _add_adapters(network, hp.lora_rank)
-    _freeze_through(network, stages, hp.frozen_stages, "frozen_stages")
+    _freeze_through(network, stage_ends, hp.frozen_stages, "frozen_stages")
     _freeze_through(network, blocks, hp.frozen_blocks, "frozen_blocks")
     frozen = (name for name, each in network.named_parameters() if not each.requires_grad)
     return {name for name in frozen if ".lora_" not in name}  # An adapter was never pretrained.
@@ -33,7 +39,8 @@ def apply_recipes(network: nn.Module, hp: Hyperparameters) -> set[str]:
 def _freeze_through(network: nn.Module, ends: Sequence[nn.Module], count: int, name: str) -> None:
     """Freeze every layer up to and including the `count`-th of `ends`.
 
-    This relies on layers being declared in the order in which they run.
+    `name` is the hyperparameter, for the error message. This relies on layers being declared in the
+    order in which they run.
     """
     if count > len(ends):
         raise UserError(f"This network allows {name}={len(ends)} at most, not {count}.")

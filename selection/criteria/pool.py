@@ -16,7 +16,8 @@ from benchmark.store.candidates import TARGET_PREFIX
 # Values this close differ only by rounding. This matters when exactly two candidates are near the
 # best accuracy, because the estimated r0 then makes their scores equal in exact arithmetic.
 ROUNDING = 1e-12
-_DECIMALS = 12
+_DECIMALS = 12  # to which accuracies are rounded, so that near-equal ones tie
+# This is what a criterion may read of the target: nothing, its inputs, or its labels too.
 Access = Literal["none", "inputs", "labels"]
 _TIE_ORDER = ["step", "run", "candidate"]
 
@@ -49,11 +50,11 @@ class Criterion:
 
     name: str
     label: str  # the heading of its row in a report
-    meaning: str
+    meaning: str  # a phrase that defines it in a report
     score: Callable[["Pool", Settings], Scores]
     columns: tuple[str, ...]  # It applies to the tables that have all of these.
-    variation_column: str | None = None
-    # This is empty if the rule skips candidates by design, so that a report needs no note.
+    variation_column: str | None = None  # the column that holds the V that it uses, if any
+    # A report gives this reason for a NaN score. It is empty if the rule skips some by design.
     why_ineligible: str = "the score is not a number"
     access: Access = "none"  # what it may read from the target domain
 
@@ -67,6 +68,7 @@ class Choice:
 
     @property
     def position(self) -> int | None:
+        """The pick's index in the pool, or None if no candidate is eligible."""
         return int(self.ranking[0]) if len(self.ranking) else None
 
     @property
@@ -101,7 +103,7 @@ class Pool:
     _table: pd.DataFrame  # without the target's columns
     # The table's columns, cached for all its pools. A report scores thousands, and pandas is slow.
     _arrays: dict[str, np.ndarray]
-    _positions: np.ndarray
+    _positions: np.ndarray  # the rows of `_table` that are in this pool
     hidden: dict[str, np.ndarray]  # the target's columns
     precedence: np.ndarray  # Among equal scores, the candidate with the lowest value wins.
 
@@ -149,7 +151,10 @@ class Pool:
         return self._table.take(self._positions)
 
     def with_domainbed_ties(self) -> "Pool":
-        """Return the pool with DomainBed's tie-breaking: highest draw, then earliest step."""
+        """Return the pool with DomainBed's tie-breaking: highest draw, then earliest step.
+
+        A *draw* is the index of a run's hyperparameters in a random search.
+        """
         by_step = _order_by_step_and_name(self.sources)
         return replace(self, precedence=_ranks(by_step, -self["draw"].astype(int)))
 

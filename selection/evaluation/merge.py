@@ -1,4 +1,9 @@
-"""Join the tables of one study that were found in several places."""
+"""Join the tables of one study that were found in several places.
+
+A table's `scoring` holds the settings by which V and I were measured, and its `provenance` lists
+the commands, hardware and weights behind it. A study's `protocol` holds only the settings that were
+changed from its preset's, and its `protocol_key` is a hash of all of them.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -42,14 +47,15 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
     if len(parts) == 1:
         return parts[0]
     stopped_early = [
-        {absence.run for absence in part.missing_runs if absence.state == UNFINISHED}
+        {missing.run for missing in part.missing_runs if missing.state == UNFINISHED}
         for part in parts
     ]
     # Two machines may round one run differently, so all its rows come from one of them: the first
     # that has the most.
-    sizes = [Counter(part.rows["run"].tolist() if len(part.rows) else []) for part in parts]
+    rows_per_run = [Counter(part.rows["run"].tolist() if len(part.rows) else []) for part in parts]
     part_of_run = {
-        run: max(range(len(parts)), key=lambda index: sizes[index][run]) for run in _unique(sizes)
+        run: max(range(len(parts)), key=lambda index: rows_per_run[index][run])
+        for run in _unique(rows_per_run)
     }
     finished = {run for run, index in part_of_run.items() if run not in stopped_early[index]}
     frames = [
@@ -86,10 +92,13 @@ def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable
     groups: dict[str, dict[str, CandidateTable]] = defaultdict(dict)
     for name, table in studies.items():
         study = table.study
-        shared = [study.dataset, study.fingerprint or name, study.reported_split, table.scoring]
+        # `fingerprint` is a hash of the data, and `reported_split` the part of a target that is
+        # scored.
+        must_match = [study.dataset, study.fingerprint or name, study.reported_split, table.scoring]
+        # Such a study trains with the target's unlabelled inputs, so it is not pooled with others.
         if study.reads_inputs:
-            shared.append("inputs")
-        groups[digest(shared)][name] = table
+            must_match.append("inputs")
+        groups[digest(must_match)][name] = table
     pooled = {}
     for key, parts in groups.items():
         if len(parts) == 1:
@@ -113,13 +122,13 @@ def _pool_tables(parts: dict[str, CandidateTable]) -> CandidateTable:
         name: " + ".join(dict.fromkeys(getattr(study, name) for study in studies))
         for name in ("preset", "backbone", "weights", "search", "inputs")
     }
-    changed = {
+    shared_settings = {
         key: value
         for key, value in studies[0].protocol.items()
         if all(study.protocol.get(key) == value for study in studies)
     }
     study = replace(
-        merged.study, **joined_fields, protocol=changed, protocol_key=digest(sorted(parts))
+        merged.study, **joined_fields, protocol=shared_settings, protocol_key=digest(sorted(parts))
     )
     return replace(merged, study=study, path=None)
 
@@ -148,15 +157,15 @@ def separate_versions(table: CandidateTable) -> CandidateTable:
 
 def _still_missing_runs(parts: list[CandidateTable], finished: set[str]) -> list[MissingRun]:
     """Return one record for each planned run that none of the parts has finished."""
-    absences: dict[tuple[str, str], MissingRun] = {}
-    for absence in (
+    missing_runs: dict[tuple[str, str], MissingRun] = {}
+    for missing in (
         each for part in parts for each in part.missing_runs if each.run not in finished
     ):
-        key = absence.run, absence.target
+        key = missing.run, missing.target
         # A machine that tried the run knows more than one that only planned it.
-        if key not in absences or absences[key].state == "pending":
-            absences[key] = absence
-    return [absences[key] for key in sorted(absences)]
+        if key not in missing_runs or missing_runs[key].state == "pending":
+            missing_runs[key] = missing
+    return [missing_runs[key] for key in sorted(missing_runs)]
 
 
 def _unique(groups: Iterable[Iterable[str]]) -> list[str]:

@@ -1,4 +1,9 @@
-"""Filters that restrict a study to some of its runs, for every selection method alike."""
+"""Filters that restrict a study to some of its runs, for every selection method alike.
+
+A *derived* run is a soup: it averages other runs' weights, and is not trained. A run's `averaging`
+names how it averages weights, such as "swad" or "none". A table's `missing_runs` were planned but
+did not finish, and its `selectable_rows` are those that a criterion may pick.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,7 +16,7 @@ from selection.methods import is_derived
 
 
 def _filter_table(table: CandidateTable, is_kept: Callable[[Any], bool]) -> CandidateTable:
-    """Return the table with only the rows and absences for which `is_kept` is true."""
+    """Return the table with only the rows and missing runs for which `is_kept` is true."""
     run_fields = table.rows.filter(["algorithm", "averaging", "seed"]).itertuples()
     rows = table.rows.loc[[is_kept(row) for row in run_fields]]
     return replace(table, rows=rows, missing_runs=list(filter(is_kept, table.missing_runs)))

@@ -11,13 +11,18 @@ from torch import Tensor, nn
 
 from benchmark.common.errors import UserError
 
+# It maps a layer's output to [samples, features].
 Pooling = Callable[[Any], Tensor]
 _CHANNELS_FIRST = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
 _CHANNELS_LAST = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
 
 
 class LayerRecorder:
-    """Runs a model, and captures one layer's output with a forward hook."""
+    """Runs a model, and captures one layer's output with a forward hook.
+
+    `name` is what messages call the model, and `layer` is a name from `named_modules()`. Without
+    `pool`, the output is averaged over every axis but the samples and the channels.
+    """
 
     def __init__(self, name: str, model: nn.Module, layer: str, pool: Pooling | None) -> None:
         if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
@@ -47,9 +52,9 @@ class LayerRecorder:
     def output(self, x: Any) -> Any:
         """Return the model's output, computed in evaluation mode on the model's own device."""
         tensors = list(chain(self._model.parameters(), self._model.buffers()))
-        like = next((each for each in tensors if each.is_floating_point()), torch.empty(0))
+        float_tensor = next((each for each in tensors if each.is_floating_point()), torch.empty(0))
         with _evaluation_mode(self._model):
-            x = _copy_input(x, like)
+            x = _copy_input(x, float_tensor)
             return self._model(**x) if isinstance(x, dict) else self._model(x)
 
     def features_and_output(self, x: Any, n_samples: int) -> tuple[Tensor, Any]:
@@ -102,9 +107,9 @@ class LayerRecorder:
         The shape alone can't tell a Conv1d's [sample, channel, position] from a sequence of tokens.
         """
         for axis, width in reversed(self._widths):
-            for candidate in (axis, -axis):
-                if tensor.shape[candidate] == width:
-                    return candidate
+            for possible_axis in (axis, -axis):
+                if tensor.shape[possible_axis] == width:
+                    return possible_axis
         return -1 if tensor.ndim == 3 else 1
 
 
@@ -127,6 +132,7 @@ def _unwrap(model: nn.Module) -> nn.Module:
     """
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrap(model.module)
+    # torch.compile keeps the original module in `_orig_mod`.
     return _unwrap(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
 
 

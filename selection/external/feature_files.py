@@ -1,4 +1,7 @@
-"""Reading features, labels and domains from an npz, safetensors, Parquet or CSV file."""
+"""Reading features, labels and domains from an npz, safetensors, Parquet or CSV file.
+
+Here, a *cell* is one value of a table, and the module `cells` parses columns of them.
+"""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +20,7 @@ from benchmark.common.errors import UserError, join_first_few
 from benchmark.common.tables import read_table
 from benchmark.store.files import read_arrays
 
+# This is the name of an optional array or column that marks the validation rows.
 IS_VALIDATION = "is_validation"
 PARTS = ("labels", "domains")  # the columns that every table must have
 _NON_FEATURE_NAMES = re.compile(r"split|fold|labels?|class(es)?|targets?|domains?", re.I)
@@ -87,28 +91,36 @@ def samples_in_table(table: pa.Table, names: ArrayNames) -> FeatureFile:
     domains = cells.parse_names(domain, columns[domain])
     flags = columns.get(IS_VALIDATION)
     rest = {name: columns[name] for name in columns if name not in (label, domain, IS_VALIDATION)}
-    index = cells.pandas_index_columns(table)
+    index_columns = cells.pandas_index_columns(table)
     if names.features:
         chosen = _matching_columns(rest, names.features)
-    elif lists := [name for name, column in rest.items() if cells.is_list(column)]:
-        chosen = lists if len(lists) == 1 else [names.find("features", lists, "list column")]
+    elif list_columns := [name for name, column in rest.items() if cells.is_list(column)]:
+        chosen = (
+            list_columns
+            if len(list_columns) == 1
+            else [names.find("features", list_columns, "list column")]
+        )
     else:
         usable = (
             x for x in rest if cells.is_numeric(rest[x]) and not _NON_FEATURE_NAMES.fullmatch(x)
         )
-        chosen = [name for name in usable if not cells.is_id(name, rest[name], index)]
+        chosen = [name for name in usable if not cells.is_id(name, rest[name], index_columns)]
     if not chosen:
         raise UserError(
             f"No column looks like a feature; it has {quote_first_few(list(rest))}. "
             "Choose the columns with --features."
         )
-    plain, grouped = cells.in_plain_notation({name: rest[name] for name in chosen})
+    plain, with_separators = cells.in_plain_notation({name: rest[name] for name in chosen})
     notes = (
-        [f"Read as numbers with grouped thousands: {quote_first_few(grouped)}."] if grouped else []
+        [f"Read as numbers with grouped thousands: {quote_first_few(with_separators)}."]
+        if with_separators
+        else []
     )
-    if not names.features and (left := sorted(x or "(unnamed)" for x in rest.keys() - set(chosen))):
+    if not names.features and (
+        left_out := sorted(x or "(unnamed)" for x in rest.keys() - set(chosen))
+    ):
         notes.append(
-            f"Not taken as features: {quote_first_few(left)}. --features chooses the columns."
+            f"Not taken as features: {quote_first_few(left_out)}. --features chooses the columns."
         )
     features, feature_names = _feature_matrix(plain)
     ids = next((rest[name] for name in rest if cells.IDENTIFIER.fullmatch(name)), None)
@@ -165,11 +177,13 @@ def read_samples(path: Path, names: ArrayNames) -> FeatureFile:
 
 def _read(path: Path, names: ArrayNames) -> FeatureFile:
     if (arrays := read_named_arrays(path)) is not None:
+        # A sweep stores a candidate's features on its source domains under such a name.
         if path.name.endswith(".sources.safetensors"):
             with safetensors.safe_open(path, framework="numpy") as file:
                 if "format_version" in (file.metadata() or {}):
                     read_arrays(path)  # Verify a shiftbed snapshot's version and checksum.
         named = (names.find(part, list(arrays), "array") for part in ("features", *PARTS))
+        # Each entry of `arrays` is a function that loads the array.
         features, labels, domains = reshape_by_sample(*(arrays[name]() for name in named))
         flags = arrays[IS_VALIDATION]() if IS_VALIDATION in arrays else None
         return FeatureFile(features, labels, domains, is_validation=flags)

@@ -1,6 +1,14 @@
 """Weight soups, which average the weights of several runs into one network.
 
 A sweep stores each soup as a row of its candidate table, which names the soup's members.
+
+Such a row is *derived*, as opposed to *trained*. Its column `soup` names its kind. As JSON,
+`soup_members` lists its candidates, `soup_offered` the runs that it could take, and `soup_pool` all
+the runs that its target and seed had. `soup_scoring` is a hash of the settings by which V was
+measured.
+
+`BASELINE` is the criterion Val, and `OURS` is the paper's. `Members` holds the rows that a method
+picked, with their weights.
 """
 
 import json
@@ -30,18 +38,22 @@ class Soup(Method):
 
     @property
     def requirement(self) -> str:
+        """The reason that an error gives when a study does not allow this method."""
         return "it needs all the runs of a sweep with soups=true, and is not given by algorithm"
 
     def eligible_pool(self, candidates: Pool, derived: Pool | None) -> Pool | None:
+        """Return the soups that have the candidates' target and one of their seeds."""
         if derived is None:
             return None
         has_same_target = derived["target"] == candidates.first_value("target")
         return derived.where(has_same_target & np.isin(derived["seed"], candidates["seed"]))
 
     def count_combined(self, members: Members) -> int:
+        """Return the number of checkpoints that the picked soup averages."""
         return len(_member_names(members))
 
     def trained_members(self, members: Members, candidates: Pool) -> Members:
+        """Return the candidates that the picked soup averages, with equal weights."""
         names = candidates["run"] + "/" + candidates["candidate"]
         pool = candidates.where(np.isin(names, _member_names(members)))
         return replace(members, pool=pool, weights=np.full(len(pool), 1 / len(pool)))
@@ -67,6 +79,11 @@ def _member_names(members: Members) -> list[str]:
 
 
 def _soup(name: str, label: str, meaning: str, **options: Any) -> Soup:
+    """Return the method for one kind of soup. `label` and `meaning` describe it in reports.
+
+    The option `is_minor_variant` leaves it out of a one-screen summary.
+    """
+
     def score(pool: Pool, settings: Settings) -> Scores:
         return Scores(np.where(pool["soup"] == name, pool["val_acc"], np.nan))
 

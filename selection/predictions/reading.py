@@ -1,4 +1,9 @@
-"""A candidate's predictions, as stored or derived from its snapshot, and their metrics."""
+"""A candidate's predictions, as stored or derived from its snapshot, and their metrics.
+
+A *part* is a set of samples that has predictions: "validation" (the sources' validation splits),
+"target", or "held_out" (a second unseen domain). A `row` is a row of a candidate table, whose
+`FOLDER_COLUMN` has the path of its run. *Format 1* is the oldest layout of stored runs.
+"""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +27,8 @@ from selection.metrics import Groups, Metric
 from selection.statistics import finite_mean
 from selection.unlabelled import ADAPTATION_VERSION, adapted_head, adapted_logits
 
-_ADAPTED = f"adapted{ADAPTATION_VERSION}"
+# This names the further part that holds the target's logits after adapting.
+_ADAPTED_PART = f"adapted{ADAPTATION_VERSION}"
 # Snapshots are in fp16, which moves a loss by about a thousandth.
 _LOSS_TOLERANCE = 0.02
 
@@ -63,7 +69,10 @@ def source_features(row: Any) -> Snapshot:
 
 
 def packed_parts(rows: pd.DataFrame) -> Iterator[PredictionsPart]:
-    """Yield (run, candidate, part, arrays) for all available predictions of these candidates."""
+    """Yield (run, candidate, part, arrays) for all available predictions of these candidates.
+
+    They are for *packing*: storing a study's predictions in one file, without its run folders.
+    """
     for row in rows.drop_duplicates(["run", "candidate"]).itertuples():
         if isinstance(getattr(row, FOLDER_COLUMN, None), str):
             candidate = StoredCandidate.of(row)
@@ -72,7 +81,7 @@ def packed_parts(rows: pd.DataFrame) -> Iterator[PredictionsPart]:
                 yield *names, "validation", vars(candidate.read("validation"))
                 if row.target != NO_TARGET:
                     yield *names, "target", vars(candidate.read("target"))
-                    yield *names, _ADAPTED, {"logits": candidate.adapted_logits()}
+                    yield *names, _ADAPTED_PART, {"logits": candidate.adapted_logits()}
                 if row.held_out:
                     yield *names, "held_out", vars(candidate.read("held_out"))
 
@@ -91,7 +100,7 @@ def store_adapted(folder: RunFolder, candidate: Candidate) -> None:
     if candidate.target is not None:
         logits = folder.read_predictions(candidate.name, "target").logits
         adapted = adapt_logits(candidate.target.features, logits)
-        write_arrays(folder.predictions_path(candidate.name, _ADAPTED), {"logits": adapted})
+        write_arrays(folder.predictions_path(candidate.name, _ADAPTED_PART), {"logits": adapted})
 
 
 def adapt_logits(features: np.ndarray, logits: np.ndarray) -> np.ndarray:
@@ -123,7 +132,7 @@ class StoredCandidate:
     def adapted_logits(self) -> np.ndarray:
         """Return the logits on the target, after adapting to its inputs."""
         with suppress(FileNotFoundError, DamagedFileError):
-            return read_arrays(self.folder.predictions_path(self.name, _ADAPTED))["logits"]
+            return read_arrays(self.folder.predictions_path(self.name, _ADAPTED_PART))["logits"]
         assert self._candidate.target is not None
         return adapt_logits(self._candidate.target.features, self.read("target").logits)
 
@@ -156,6 +165,7 @@ class StoredCandidate:
         if head["weight"].shape[1] != sources.features.shape[1]:
             raise not_linear_error
         domains = np.concatenate([each.domains for each in (sources, target) if each])
+        # A snapshot has no ids. They follow from the data set being stored domain after domain.
         ids = np.argsort(np.argsort(domains, kind="stable")).astype(np.int32)
 
         def predict(snapshot: Snapshot, ids: np.ndarray, rows: np.ndarray | slice) -> Predictions:
@@ -192,9 +202,9 @@ class StoredCandidate:
 class LabelledOutputs:
     """A model's outputs with the samples' labels, domains and groups, ready to be scored."""
 
-    probabilities: np.ndarray
+    probabilities: np.ndarray  # [sample, class]; for regression, the [sample, 1] predictions
     samples: Predictions  # the samples' ids, labels and domains; its logits are not read
-    groups: Groups  # of the whole data set
+    groups: Groups  # by column, the subgroup code of each sample of the whole data set
 
     def score(self, metric: Metric, rows: np.ndarray | slice = slice(None)) -> float:
         return metric.score_rows(self.probabilities, self.samples.labels, self._sample_groups, rows)

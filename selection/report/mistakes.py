@@ -1,4 +1,8 @@
-"""Error analysis of a pick: by class, by pair of classes, and sample by sample."""
+"""Error analysis of a pick: by class, by pair of classes, and sample by sample.
+
+A *pick* is the candidate that a method chose for one target. `NO_TARGET` stands for the target of
+runs that trained on every domain. `names` maps a sample's row in the data set to its name.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -27,7 +31,7 @@ from selection.report.naming import RunNames, full_domain_name
 _MAX_IN_GALLERY = 8
 _MAX_ERRORS = 1000
 _MAX_CONFUSIONS = 3
-_FIRST_ROWS = 15
+_ROWS_SHOWN_AT_FIRST = 15
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,12 @@ class Mistakes(ABC):
 
     place: str  # the target's full name, or "validation"
     pick: Any  # the picked candidate's row
-    samples: Predictions
-    output_names: Sequence[str]
+    samples: Predictions  # its logits, with the samples' rows (`ids`) and labels
+    output_names: Sequence[str]  # the classes, or the name of a numeric label
 
     worst: ClassVar[str]  # the adjective for the errors that are listed first
     headings: ClassVar[tuple[str, str, str]]  # for an error's label, prediction and size
-    filters: ClassVar[tuple[str, ...]]
+    filters: ClassVar[tuple[str, ...]]  # the columns by which a reader can filter the errors
 
     @cached_property
     def errors(self) -> list[WrongPrediction]:
@@ -64,7 +68,7 @@ class Mistakes(ABC):
 
     @property
     def most_confident(self) -> list[WrongPrediction]:
-        """The errors that a gallery shows."""
+        """The first few of `errors`, which a gallery shows. For a number, they are the largest."""
         return self.errors[:_MAX_IN_GALLERY]
 
     @abstractmethod
@@ -194,22 +198,27 @@ def mistakes_of(evaluation: Evaluation) -> list[Mistakes]:
     analyses: list[Mistakes] = []
     for target in evaluation.pools:
         pick = evaluation.outcome(method, target).pick
+        # Predictions are read from the run's folder, which a stored table may lack.
         if not isinstance(getattr(pick, FOLDER_COLUMN, None), str):
             continue
-        is_unseen = target != NO_TARGET
+        has_target = target != NO_TARGET
         try:
-            samples = StoredCandidate.of(pick).read("target" if is_unseen else "validation")
+            samples = StoredCandidate.of(pick).read("target" if has_target else "validation")
         except NoPredictionsError:
             continue
-        if is_unseen and study.reported_split == "train":
+        # As in DomainBed, such a study is scored on only the target's training split.
+        if has_target and study.reported_split == "train":
             samples = samples.where(~samples.is_validation)
-        place = full_domain_name(study, target) if is_unseen else "validation"
+        place = full_domain_name(study, target) if has_target else "validation"
         analyses.append(analysis_class(place, pick, samples, study.label_type.names))
     return analyses
 
 
 def mistake_blocks(evaluation: Evaluation, with_thumbnails: bool) -> list[Block]:
-    """Return the whole error analysis, or nothing if no pick has stored predictions."""
+    """Return the whole error analysis, or nothing if no pick has stored predictions.
+
+    A *thumbnail* is a sample's preview: a JPEG, or the start of a text.
+    """
     analyses = mistakes_of(evaluation)
     if not analyses:
         return []
@@ -259,7 +268,7 @@ def recall_table(analyses: Sequence[ClassMistakes]) -> Table:
     header = ["Class", *(each.place for each in analyses)]
     note = "In percent, the hardest class first."
     table = Table.of_numbers("Accuracy by class", header, rows, note=note)
-    return replace(table, first_rows=_FIRST_ROWS)
+    return replace(table, first_rows=_ROWS_SHOWN_AT_FIRST)
 
 
 def confusion_table(analyses: Sequence[ClassMistakes]) -> Table:
@@ -274,6 +283,7 @@ def confusion_table(analyses: Sequence[ClassMistakes]) -> Table:
                 share = f"{each.percentages[true, predicted]:.1f}"
                 rows.append([each.place, classes[true], classes[predicted], str(count), share])
     header = ["On", "Class", "Predicted", "Samples", "% of class"]
+    # "lllrr" aligns each column left or right.
     return Table("The commonest confusions", header, "lllrr", [rows])
 
 
@@ -292,5 +302,5 @@ def error_table(analyses: Sequence[Mistakes], names: dict[int, str]) -> Table:
         [rows],
         f"The {first.worst} first, and at most {_MAX_ERRORS:,} for each target.",
         filters=first.filters,
-        first_rows=_FIRST_ROWS,
+        first_rows=_ROWS_SHOWN_AT_FIRST,
     )

@@ -1,4 +1,8 @@
-"""Saving a study: its candidate table, its feature counts, and the reports made from them."""
+"""Saving a study: its candidate table, its feature counts, and the reports made from them.
+
+*Feature counts* are a histogram of a study's features by V on the sources, V on all domains, and I.
+The figure of the expansion function is drawn from them.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +27,7 @@ from selection.report.figures.expansion import expansion_figure
 from selection.report.sources import load_tables
 from selection.theory.pooling import pooled_counts
 
+# A study with more algorithms than this also gets a report by algorithm.
 _ALGORITHMS_IN_THE_PAPER = 5
 
 
@@ -32,13 +37,19 @@ def save_tables(
     settings: EvaluationSettings,
     predictions: bool = False,
 ) -> None:
-    """Save each study's table under `folder`, with only the runs that the settings keep."""
+    """Save each study's table under `folder`, with only the runs that the settings keep.
+
+    With `predictions`, or if the folder has them already, all the candidates' predictions are
+    *packed* into one file beside the table.
+    """
     studies = filter_tables(
         merge_tables(tables), settings.algorithms, settings.exclude, settings.seeds
     )
     for name, table in studies.items():
         path = (folder if len(studies) == 1 else folder / name) / TABLE_NAME
         try:
+            # Ensembles of up to `members` candidates are scored now, while the run folders are
+            # here.
             table = with_all_scores(table, settings.members)
             if predictions or path.with_name(PACKED_NAME).exists():
                 write_packed(path.parent, packed_parts(table.rows), table.study.label_type)
@@ -52,6 +63,8 @@ def save_counts(runs: Path, results: Path) -> Iterator[Path]:
     """Write feature counts beside each stored table, and yield the files' paths.
 
     The counts come from the study in `runs` that holds the most of the table's candidates.
+
+    `runs` is a sweep's folder, and `results` is a stored table or a folder of them.
     """
     paths = (
         [results] if results.is_file() else _stored_table_paths(results, f"{runs} --save {results}")
@@ -80,6 +93,7 @@ def write_reports(results: Path) -> Iterator[Path]:
         if not table.rows.empty and table.rows["algorithm"].nunique() > _ALGORITHMS_IN_THE_PAPER:
             reports["by-algorithm.md"] = render([table], "md", by="algorithm")
         for name, text in reports.items():
+            # `SIGNATURE` matches shiftbed's own reports, and any other file is refused.
             check_may_overwrite(path.with_name(name), SIGNATURE)
             write_file(path.with_name(name), text)
             yield path.with_name(name)

@@ -1,4 +1,9 @@
-"""Features as points (V on the sources, V on all domains, I), and expansion functions over them."""
+"""Features as points (V on the sources, V on all domains, I), and expansion functions over them.
+
+V(E_avail) is V on the available source domains, and V(E_all) is V on all domains. δ (`delta`) is
+the least informativeness I that a feature needs to count. The store's histogram cuts [0, 1] into
+`V_STEPS` steps for each V, and `I_STEPS` for I.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -12,8 +17,9 @@ from benchmark.store.analysis import I_STEPS, V_STEPS, FeatureCounts
 
 # Scores are stored as float32, and one that sits on a threshold must not fall off it.
 ROUNDING = 1e-6
-PAPER_DELTAS = (0.0, 0.15, 0.30, 0.45)
-_MAX_GROUPS = 40
+PAPER_DELTAS = (0.0, 0.15, 0.30, 0.45)  # the values of δ that the paper uses
+# A local quantile is taken within each of at most this many stretches of V(E_avail).
+_MAX_STRETCHES = 40
 _POINTS_PER_ARC = 32
 
 
@@ -82,9 +88,11 @@ def count_features(cloud: FeatureCloud, counts: np.ndarray | None = None) -> np.
 
 def cloud_from_counts(histogram: FeatureCounts) -> FeatureCloud:
     """Rebuild a cloud from a histogram, with each feature at its grid point."""
-    boxes = np.nonzero(histogram.counts)
-    x, y, i = (np.repeat(steps, histogram.counts[boxes]) for steps in boxes)
-    return FeatureCloud(x / V_STEPS, y / V_STEPS, i / I_STEPS)
+    occupied = np.nonzero(histogram.counts)
+    v_avail_steps, v_all_steps, i_steps = (
+        np.repeat(steps, histogram.counts[occupied]) for steps in occupied
+    )
+    return FeatureCloud(v_avail_steps / V_STEPS, v_all_steps / V_STEPS, i_steps / I_STEPS)
 
 
 def occupied_bins(histogram: FeatureCounts, delta: float) -> tuple[FeatureCloud, np.ndarray]:
@@ -92,12 +100,12 @@ def occupied_bins(histogram: FeatureCounts, delta: float) -> tuple[FeatureCloud,
 
     A point's informativeness is the mean over those features.
     """
-    first = int(np.ceil((delta - ROUNDING) * I_STEPS))
-    counts = histogram.counts[:, :, first:]
+    first_i_step = int(np.ceil((delta - ROUNDING) * I_STEPS))
+    counts = histogram.counts[:, :, first_i_step:]
     totals = counts.sum(axis=2)
     x, y = np.nonzero(totals)
-    middles = np.minimum((np.arange(first, I_STEPS + 1) + 0.5) / I_STEPS, 1)
-    mean = np.minimum(counts[x, y] @ middles / totals[x, y], 1)
+    i_midpoints = np.minimum((np.arange(first_i_step, I_STEPS + 1) + 0.5) / I_STEPS, 1)
+    mean = np.minimum(counts[x, y] @ i_midpoints / totals[x, y], 1)
     return FeatureCloud(x / V_STEPS, y / V_STEPS, mean), totals[x, y]
 
 
@@ -153,8 +161,8 @@ def envelope(
         )
         x, y = x[kept], y[kept]
     x, y = np.append(0.0, x), np.maximum.accumulate(np.append(0.0, y))
-    is_last_there = np.append(np.diff(x) > 0, True)
-    x, y = x[is_last_there], y[is_last_there]
+    is_last_at_its_x = np.append(np.diff(x) > 0, True)
+    x, y = x[is_last_at_its_x], y[is_last_at_its_x]
     rises = np.append(True, np.diff(y) > 0)
     return Expansion(x[rises], y[rises], is_stepped=True)
 
@@ -162,11 +170,11 @@ def envelope(
 def _below_local_quantile(ratios: np.ndarray, counts: np.ndarray, quantile: float) -> np.ndarray:
     """Return a mask of the points whose ratio is at most the quantile among their neighbours."""
     before = np.cumsum(counts) - counts
-    # A group must be large enough to lose a few points.
-    n_groups = int(np.clip(counts.sum() * (1 - quantile) / 3, 1, _MAX_GROUPS))
-    group_of = (before * n_groups // counts.sum()).astype(int)
+    # A stretch must be large enough to lose a few points.
+    n_stretches = int(np.clip(counts.sum() * (1 - quantile) / 3, 1, _MAX_STRETCHES))
+    stretch_of = (before * n_stretches // counts.sum()).astype(int)
     kept = np.empty(len(ratios), bool)
-    for members in np.split(np.arange(len(ratios)), np.flatnonzero(np.diff(group_of)) + 1):
+    for members in np.split(np.arange(len(ratios)), np.flatnonzero(np.diff(stretch_of)) + 1):
         ranked = members[np.argsort(ratios[members])]
         covered = np.cumsum(counts[ranked])
         limit = ratios[ranked[np.searchsorted(covered, quantile * covered[-1])]]
@@ -179,18 +187,26 @@ def smooth_hull(tight: Expansion) -> Expansion:
     corners = _upper_hull([*zip(tight.x.tolist(), tight.y.tolist(), strict=True), (1.0, 1.0)])
     if len(corners) == 2:
         return Expansion(corners[:, 0], corners[:, 1], is_stepped=False)
-    runs, rises = np.diff(corners, axis=0).T
-    chords = rises / runs
+    widths, rises = np.diff(corners, axis=0).T
+    chord_slopes = rises / widths
     # A harmonic mean is 0 where the hull goes flat, so the curve never passes 1.
-    inner = 2 * chords[:-1] * chords[1:] / (chords[:-1] + chords[1:])
-    slopes = [2 * chords[0] - inner[0], *inner, max(2 * chords[-1] - inner[-1], 0.0)]
+    inner_slopes = 2 * chord_slopes[:-1] * chord_slopes[1:] / (chord_slopes[:-1] + chord_slopes[1:])
+    slopes = [
+        2 * chord_slopes[0] - inner_slopes[0],
+        *inner_slopes,
+        max(2 * chord_slopes[-1] - inner_slopes[-1], 0.0),
+    ]
     t = np.linspace(0, 1, _POINTS_PER_ARC + 1)[1:, None]
     arcs = [corners[:1]]
-    for (start, end), chord, (steep, flat) in zip(
-        pairwise(corners), chords, pairwise(slopes), strict=True
+    for (start, end), chord_slope, (start_slope, end_slope) in zip(
+        pairwise(corners), chord_slopes, pairwise(slopes), strict=True
     ):
-        share = np.clip((chord - flat) / (steep - flat), 0, 1) if steep > flat else 0.5
-        tangents_meet = start + share * (end[0] - start[0]) * np.array([1, steep])
+        share = (
+            np.clip((chord_slope - end_slope) / (start_slope - end_slope), 0, 1)
+            if start_slope > end_slope
+            else 0.5
+        )
+        tangents_meet = start + share * (end[0] - start[0]) * np.array([1, start_slope])
         arcs.append((1 - t) ** 2 * start + 2 * t * (1 - t) * tangents_meet + t**2 * end)
     x, y = np.maximum.accumulate(np.concatenate(arcs).clip(0, 1), axis=0).T
     return Expansion(x, y, is_stepped=False)

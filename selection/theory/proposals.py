@@ -2,6 +2,9 @@
 
 Each function returns [features, directions], in an order that depends on the cells alone, so that
 a direction chosen on some samples can be fitted again on more.
+
+A *direction* is a unit vector in feature space. A *class shift* is the difference between one
+class's means in two domains.
 """
 
 from itertools import combinations
@@ -11,13 +14,19 @@ import numpy as np
 # Added to the covariance, in units of a feature's variance: from Fisher's direction to nearly
 # the plain difference of means, which is the better guess when samples are few.
 _SHRINKAGES = (1e-4, 0.1, 1.0, 100.0)
+# Two domains' spreads are compared along only this many principal axes, those of most variance.
 _LEADING_COMPONENTS = 64
 _MAX_CLASS_SHIFTS = 64
+# So many are proposed for each domain.
 _N_UNINFORMATIVE_DIRECTIONS = 4
 
 
 class CellGeometry:
-    """The cells' means, and the principal axes of the samples around those means."""
+    """The cells' means, and the principal axes of the samples around those means.
+
+    `sizes` [domains, classes] counts each cell's samples. `means` [domains, classes, axes] is in
+    the coordinates of those axes, after each feature is divided by its within-cell deviation.
+    """
 
     def __init__(self, features: np.ndarray, cell_of: np.ndarray, shape: tuple[int, int]) -> None:
         """Fit to the features. `cell_of` is each row's index in a [domains, classes] `shape`."""
@@ -38,6 +47,7 @@ class CellGeometry:
         self._domain_of = cell_of // shape[1]
 
     def variances(self, shrinkage: float = _SHRINKAGES[0]) -> np.ndarray:
+        """Return the within-cell variance along each axis, ascending, plus the shrinkage."""
         return self._variances + shrinkage
 
     def leading_covariance(self, domain: int) -> np.ndarray:
@@ -64,10 +74,12 @@ def largest_class_shifts(geometry: CellGeometry) -> list[tuple[int, int, int]]:
     for one, other in combinations(range(len(geometry.sizes)), 2):
         differences = geometry.means[one] - geometry.means[other]
         distances = (differences**2 / geometry.variances(1.0)).sum(axis=1)
-        chance = (geometry.variances() / geometry.variances(1.0)).sum()
+        distance_of_one_sample = (geometry.variances() / geometry.variances(1.0)).sum()
         for label in np.flatnonzero(geometry.sizes[one] * geometry.sizes[other]):
-            noise = chance * (1 / geometry.sizes[one, label] + 1 / geometry.sizes[other, label])
-            shifts.append((noise - distances[label], (one, other, int(label))))
+            distance_by_chance = distance_of_one_sample * (
+                1 / geometry.sizes[one, label] + 1 / geometry.sizes[other, label]
+            )
+            shifts.append((distance_by_chance - distances[label], (one, other, int(label))))
     return [shift for _, shift in sorted(shifts)[:_MAX_CLASS_SHIFTS]]
 
 
@@ -78,13 +90,14 @@ def propose_shifting_directions(
     means = geometry.means
     sizes = geometry.sizes
     differences = [means[one, label] - means[other, label] for one, other, label in class_shifts]
-    spreads = []
+    spread_directions = []
     for one, other in combinations(range(len(sizes)), 2):
-        precision = sizes[one] * sizes[other] / np.maximum(sizes[one] + sizes[other], 1)
-        differences.append(precision @ (means[one] - means[other]))
-        spreads += _unequal_spreads(geometry, one, other)
-    shifts = [np.array(differences) / geometry.variances(each) for each in _SHRINKAGES]
-    return geometry.to_feature_space(np.concatenate([*shifts, spreads]))
+        # A class weighs as the inverse variance of the difference between its two means.
+        class_weights = sizes[one] * sizes[other] / np.maximum(sizes[one] + sizes[other], 1)
+        differences.append(class_weights @ (means[one] - means[other]))
+        spread_directions += _unequal_spreads(geometry, one, other)
+    mean_directions = [np.array(differences) / geometry.variances(each) for each in _SHRINKAGES]
+    return geometry.to_feature_space(np.concatenate([*mean_directions, spread_directions]))
 
 
 def _unequal_spreads(geometry: CellGeometry, one: int, other: int) -> list[np.ndarray]:
@@ -100,11 +113,13 @@ def propose_uninformative_directions(geometry: CellGeometry) -> np.ndarray:
     """Propose, for each domain, the leading axes with the class-mean differences projected out."""
     deviation = np.sqrt(geometry.variances())
     n_axes = len(deviation)
-    starts = np.eye(n_axes)[-_N_UNINFORMATIVE_DIRECTIONS:]
+    leading_axes = np.eye(n_axes)[-_N_UNINFORMATIVE_DIRECTIONS:]
     directions = []
     for means, sizes in zip(geometry.means, geometry.sizes, strict=True):
-        present = means[sizes > 0] / deviation if sizes.any() else np.zeros((1, n_axes))
-        _, _, class_axes = np.linalg.svd(present - present.mean(axis=0), full_matrices=False)
-        class_axes = class_axes[: min(len(present), n_axes) - 1]
-        directions.append((starts - starts @ class_axes.T @ class_axes) / deviation)
+        class_means = means[sizes > 0] / deviation if sizes.any() else np.zeros((1, n_axes))
+        _, _, class_axes = np.linalg.svd(
+            class_means - class_means.mean(axis=0), full_matrices=False
+        )
+        class_axes = class_axes[: min(len(class_means), n_axes) - 1]
+        directions.append((leading_axes - leading_axes @ class_axes.T @ class_axes) / deviation)
     return geometry.to_feature_space(np.concatenate(directions))

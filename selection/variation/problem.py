@@ -1,4 +1,9 @@
-"""One call's checked input, and the steps that the public functions share."""
+"""One call's checked input, and the steps that the public functions share.
+
+`Cells` lists the rows of each cell that has at least `min_cell_size` samples. `Moments` are each
+feature's range and spread over those cells. A `Smoothing` holds each feature's bandwidth for its
+kernel density estimate, as the `estimator` ("per-feature" or "paper") chose it.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -59,6 +64,7 @@ class VariationProblem:
         self._distance = distance
 
     def cells(self, mask: np.ndarray | None = None) -> Cells:
+        """Group the samples into cells. If `mask` is given, only those that it marks are used."""
         return group_into_cells(self.labels, self.domains, self._min_cell_size, mask)
 
     def moments(self, cells: Cells) -> Moments:
@@ -73,6 +79,7 @@ class VariationProblem:
         return moments
 
     def fit(self, cells: Cells) -> Smoothing:
+        """Return the bandwidths and limits that the estimator chooses for these cells."""
         return grid.fit_smoothing(self._estimator, self.moments(cells), cells.sizes)
 
     def compare(
@@ -87,6 +94,8 @@ class VariationProblem:
 
         `summarise` maps [features, pairs] to [outputs, features]. It sees a block of features
         at a time, because all the distances together may not fit in memory.
+
+        `pairs` holds indices of cells, and `outputs` is the number of summaries for each feature.
         """
         summaries = np.empty((outputs, len(self._feature_names)))
 
@@ -108,6 +117,7 @@ class VariationProblem:
         return summaries.clip(0.0, 1.0)
 
     def variation(self, cells: Cells, smoothing: Smoothing) -> np.ndarray:
+        """Return each feature's V: the greatest distance between two cells of one class."""
         return self.compare(cells, smoothing, domain_pairs(cells), lambda tv: tv.max(axis=1), 1)[0]
 
     def _refuse(self, is_bad: np.ndarray, fault: str) -> None:

@@ -7,6 +7,7 @@ from sweeps.commands.options import add_model_and_site, add_plugin_option
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Declare the options, and parse `words`, the arguments after the subcommand's name."""
     parser.description = (
         "Check a saved model against a site. It prints a verdict, the estimated score, what "
         "differs from the training data, and the score on any labels that the site has. The exit "
@@ -22,6 +23,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(options: argparse.Namespace) -> int:
+    """Check the site, and return the exit status."""
     from sweeps.deploy.site_commands import check
 
     return check(options)

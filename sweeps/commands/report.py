@@ -29,6 +29,11 @@ def _list_type(kind: type) -> Callable[[str], list]:
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Declare the options, and parse `words`, the arguments after the subcommand's name.
+
+    In the result, `places` are the folders or files to report on, and `is_bare` says that no
+    argument was given.
+    """
     parser.description = (
         "Choose a model for each target domain with each criterion, and print the "
         "chosen models' accuracies."
@@ -125,6 +130,7 @@ def run(options: argparse.Namespace) -> None:
     if options.predictions and not options.save:
         raise UserError("--predictions says what to store. Add --save DIR.")
     if options.output:
+        # `SIGNATURE` matches shiftbed's own reports, and any other file is refused.
         check_may_overwrite(options.output, SIGNATURE)
     for plugin in options.plugin:
         load_plugin(plugin)
@@ -133,7 +139,9 @@ def run(options: argparse.Namespace) -> None:
         for field in fields(ReportOptions)
         if field.name in options
     }
+    # Each candidate table gains the metrics that are computed from its stored predictions.
     tables = [with_prediction_columns(table) for table in load_tables(options.places)]
+    # "The paper" is Ye et al. (2021), whose experiments shiftbed repeats.
     if options.is_bare and any(is_fine_tuned_on_papers_data(table.study) for table in tables):
         settings["overview"] = True
     report_options = ReportOptions(**settings)

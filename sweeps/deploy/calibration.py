@@ -23,6 +23,9 @@ def calibrate_model(
     """Return the model, calibrated on its held-out predictions and with its training record.
 
     `data_record` has the entries that were known before fitting: `label`, `columns` and `warnings`.
+
+    `samples` holds the inputs of the labelled `dataset`, and `site` those of the new site, if any.
+    `columns` has a *profile*, a summary of its values, for each of a table's columns.
     """
     model = fit_result.model
     rows = fit_result.training_rows
@@ -32,14 +35,19 @@ def calibrate_model(
     profiles = data_record["columns"]
     site_reader_for(samples).add_importances(profiles, dataset, rows, fit_result.predict_unadapted)
     if profiles and site and model.is_adapted:
+        # "leaning" is the stored key for a column's permutation importance.
         importances = [profile["leaning"] for profile in profiles]
+        # The summary lets the model tell later whether it is given another site's rows.
         model = with_site_summary(model, site, importances=importances)
 
     record |= data_record | fit_result.record
     record["warnings"] = [*data_record["warnings"], *fit_result.record.get("warnings", ())]
+    # These sentences say what the model is, and how it was chosen.
     record["choice"] = fit_result.description
+    # This is false if there was only one site, so that parts of it were held out.
     record["is_across_sites"] = bool(np.ptp(dataset.domain_ids[rows]))
     metric_name = record["metric"]
+    # A worst-group metric is named worst_group:COLUMN, and needs that column at a new site too.
     record["groups"] = [name for name in dataset.subgroups if metric_name.endswith(f":{name}")]
     calibrator = calibrator_for(dataset.label_type, record["calibration"])
     description = {**model.description, **calibrator.model_settings, "record": record}

@@ -1,6 +1,11 @@
 """A saved model with its training record, which can predict for any site and make its card.
 
 It is the product of a deploy, and what `shiftbed.load` returns.
+
+A column's *profile* summarises it at the labelled sites. A *symptom* is a way in which a new site
+differs from that, and a *finding* is a symptom weighed by its column's importance. An
+`override_hint` tells the user how to go on despite a refusal, such as "set force=True". An adapted
+model's description has a summary of its own site under "adapted_site".
 """
 
 import os
@@ -50,6 +55,7 @@ class DeployedModel(Model):
 
     @property
     def record(self) -> TrainingRecord:
+        """The summaries of its training, from which cards are made. It is empty for an export."""
         return self.description.get("record", {})
 
     @property
@@ -71,6 +77,7 @@ class DeployedModel(Model):
         return self.record.get("columns") or profiles_without_statistics(columns)
 
     def read_site(self, path: Path, names: ColumnNames) -> Samples:
+        """Read a site from a file or a folder. `names` holds the user's `columns.*` settings."""
         return self.reader.read_path(path, replace(names, label=self._label_column))
 
     def check_columns(self, site: Samples, override_hint: str) -> list[ColumnFinding]:
@@ -101,6 +108,10 @@ class DeployedModel(Model):
     def probabilities(
         self, images: Any, *, shuffle: bool = True, on_unreadable: OnUnreadable | None = None
     ) -> np.ndarray:
+        """Check the site and warn of its problems, and then predict as `Model.probabilities` does.
+
+        `images` may also be a table's rows.
+        """
         site = self.reader.read_objects(images)
         findings = self.check_columns(site, "set force=True")
         outputs = self.outputs_after_site_check(site, "set force=True", shuffle, on_unreadable)
@@ -112,7 +123,11 @@ class DeployedModel(Model):
     def predictions(
         self, inputs: Any, coverage: float | None = None, precision: float | None = None
     ) -> pd.DataFrame:
-        """Return the columns that `shiftbed predict --probabilities` prints."""
+        """Return the columns that `shiftbed predict --probabilities` prints.
+
+        `coverage` asks for sets or intervals that hold the truth so often. `precision` gives a
+        class only to rows that are confident enough to be correct so often.
+        """
         self.calibrator.describe_coverage(coverage, precision)  # It refuses an impossible option.
         columns = self.calibrator.prediction_columns(
             self.probabilities(inputs), coverage=coverage, precision=precision
@@ -125,6 +140,8 @@ class DeployedModel(Model):
         if isinstance(inputs, str | os.PathLike):
             site = self.read_site(Path(inputs), ColumnNames())
         else:
+            # `cells` holds a site's columns as text. It is emptied, so that labels come only from
+            # `y`.
             site = replace(self.reader.read_objects(inputs), cells={})
         if y is None and isinstance(inputs, pd.DataFrame):
             y = inputs.get(self._label_column)
@@ -144,6 +161,7 @@ class DeployedModel(Model):
         shuffle: bool = True,
     ) -> SitePredictions:
         """Return the outputs at a site, and images' features if a card or a check needs them."""
+        # The record's "features" are a network's mean features for each labelled site and class.
         needs_features = self.record.get("features") or self.description.get("adapted_site")
         if needs_features and self.reader.summarises_by_features:
             return predict_with_features(self, site, shuffle, on_unreadable)
@@ -168,12 +186,14 @@ class DeployedModel(Model):
 
     def _assess(self, evidence: SiteEvidence | None) -> ModelCard:
         metric_name = self.record.get("metric", ACCURACY)
+        # "groups" names the columns whose subgroups a worst-group metric compares.
         metric = find_metric(metric_name, self.record.get("groups", ()), self.label_type)
         dataset = self.provenance["dataset"]["name"]
         card = ModelCard(dataset, self.calibrator, metric, self.record, evidence, self.is_adapted)
         return assess(card)
 
     def save(self, path: str | os.PathLike[str], extras: Mapping[str, bytes] | None = None) -> None:
+        """Write the model's folder. `extras` are further files by name, by default the card's."""
         if extras is None and self.record:
             extras = self.card_.files()
         super().save(Path(path), extras)

@@ -48,6 +48,7 @@ from sweeps.deploy.job import (
     with_encoder_for_site,
 )
 
+# These are the keys that the parameter `columns` accepts. docs/tables.md explains them.
 _COLUMN_SETTINGS = (
     "group",
     "time",
@@ -59,6 +60,7 @@ _COLUMN_SETTINGS = (
     "min_count",
 )
 _COLUMN_SETTING_HINT = " Here, columns.KEY=VALUE is written columns={'KEY': VALUE}."
+# The sites are added to X as a column of this name, which no user's column should have.
 _SITE_COLUMN = "shiftbed's site"
 
 
@@ -88,7 +90,13 @@ def _find_estimator(algorithm: Any) -> Any:
 
 
 class _ShiftEstimator(BaseEstimator):
-    """What `ShiftClassifier` and `ShiftRegressor` share."""
+    """What `ShiftClassifier` and `ShiftRegressor` share.
+
+    `algorithms` are the estimators to blend, by name or as unfitted objects. `columns` says how to
+    read X, as in {"ignore": ["id"]}. `backbone` names the encoder of free text. `time_limit` is in
+    seconds. `force` predicts even for a site that fails a check. `adapt` fits the model to the
+    unlabelled rows of `new_site`.
+    """
 
     _task: ClassVar[str]
     __metadata_request__fit: ClassVar = {"sites": True}
@@ -158,6 +166,7 @@ class _ShiftEstimator(BaseEstimator):
         return self
 
     def _make_job(self, dataset: Dataset, label_column: str, new_site: Any) -> DeployJob:
+        # "mlp" means that no text encoder is named. A blend trains no network of `hidden` widths.
         protocol = TrainingProtocol(
             self.backbone or "mlp", hidden=[1], tabular=True, eval_batch_size=4096
         )
@@ -175,6 +184,7 @@ class _ShiftEstimator(BaseEstimator):
             find_metric(self.metric or ACCURACY, dataset.subgroups, dataset.label_type),
             label_column=label_column,
             sources=range(len(dataset.domains)),
+            # An empty hint tells the job to go on without a column that it can't read.
             override_hint="" if self.force else "set force=True",
         )
 
@@ -229,6 +239,7 @@ class _ShiftEstimator(BaseEstimator):
         if sites is not None:
             site_column = _SITE_COLUMN
             extra_columns[site_column] = column_or_1d(sites)
+        # These name the columns of the image path (there is none), the label and the domain.
         names = ColumnNames(NO_COLUMN, label_column, site_column, task=self._task, **settings)
         try:
             table = FileTable(from_frame(pd.concat([frame, pd.DataFrame(extra_columns)], axis=1)))
@@ -256,12 +267,17 @@ class _ShiftEstimator(BaseEstimator):
         """Return the outputs, with the baseline's output for a row that has no value at all."""
         check_is_fitted(self)
         outputs = self.model_.probabilities(self._as_frame(X))
+        # "guess" is the baseline's output: the classes' shares, or the median label.
         return np.where(np.isnan(outputs), self.model_.record["guess"], outputs)
 
     def predictions(
         self, X: Any, coverage: float | None = None, precision: float | None = None
     ) -> pd.DataFrame:
-        """Return the columns that `shiftbed predict --probabilities` prints."""
+        """Return the columns that `shiftbed predict --probabilities` prints.
+
+        `coverage` asks for sets or intervals that hold the truth so often. `precision` gives a
+        class only to rows that are confident enough to be correct so often.
+        """
         check_is_fitted(self)
         frame = self.model_.predictions(self._as_frame(X), coverage, precision)
         return frame.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else frame
@@ -295,6 +311,7 @@ class ShiftClassifier(ClassifierMixin, _ShiftEstimator):
         assert dataset.row_numbers is not None
         self.classes_, codes = np.unique(y, return_inverse=True)
         first_rows = np.unique(dataset.labels, return_index=True)[1]
+        # `row_numbers` gives each of the data set's samples its row of X, counted from 1.
         self._class_positions = codes[dataset.row_numbers[first_rows] - 1]
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -20,16 +20,21 @@ class FitResult:
     model: Model
     held_out: HeldOutPredictions
     candidate: Candidate  # This key of `held_out` stands for the model.
-    training_rows: np.ndarray
+    training_rows: np.ndarray  # indices into the labelled data set
     description: list[str]  # These sentences tell the card's reader what the model is.
-    predict_unadapted: Callable[[np.ndarray], np.ndarray]  # It maps a table's vectors to outputs.
-    record: TrainingRecord = field(default_factory=TrainingRecord)  # the fitter's further entries
+    # It maps a table's raw rows to the outputs before any adapting, to measure importances.
+    predict_unadapted: Callable[[np.ndarray], np.ndarray]
+    # These are the fitter's entries for the record that a model stores, such as warnings.
+    record: TrainingRecord = field(default_factory=TrainingRecord)
     site_predictions: SitePredictions | None = None  # if fitting has already predicted the new site
 
 
 def measure_adaptation_gain(
     held_out: HeldOutPredictions, adapted: Candidate, unadapted: Candidate, how: str
 ) -> TrainingRecord:
-    """Return the record's entry on what adapting gained, or nothing if it gained nothing."""
+    """Return the record's entry on what adapting gained, or nothing if it gained nothing.
+
+    `adapted` and `unadapted` are keys of `held_out`. `how` completes "It is adapted by ...".
+    """
     gain = held_out.mean_gain(adapted, unadapted)
     return {"adaptation": {"gain": gain, "how": how}} if gain > 0 else {}

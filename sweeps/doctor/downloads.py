@@ -11,6 +11,7 @@ from benchmark.data.download import first_url, why_unreachable
 from benchmark.data.obtaining import is_available_offline
 from sweeps.doctor.checks import CheckResult
 
+# These are the usual backbones' repositories on the Hugging Face hub.
 _HUB_BACKBONES = (
     "timm/resnet50.tv_in1k",
     "timm/resnet50.a1_in1k",
@@ -30,6 +31,7 @@ def check_weights_and_data(data_dir: Path, cache_dir: Path) -> Iterator[CheckRes
             (f"weights {name}", is_here, [hf_hub_url(name, "model.safetensors")], remedy)
         )
     for card in all_cards().values():
+        # A card's `sources` are the places that its data set can be downloaded from.
         if urls := [first_url(source) for source in card.sources]:
             is_here = is_available_offline(card, data_dir, cache_dir)
             remedy = f"`shiftbed data {card.name}` says where to put a copy; or give --data-dir."

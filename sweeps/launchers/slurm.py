@@ -1,4 +1,8 @@
-"""Jobs as SLURM arrays, through submitit. A job that runs out of time checkpoints and requeues."""
+"""Jobs as SLURM arrays, through submitit. A job that runs out of time checkpoints and requeues.
+
+A `Job` is one run's config and folder, and `JobContext` holds the settings that a sweep's jobs
+share. SLURM runs each `ArrayTask`, which is a few of them, as one element of an array.
+"""
 
 import signal
 import sys
@@ -82,6 +86,7 @@ class ArrayTask:
         for job in self.jobs:
             while not self._stop.is_set():
                 result = runner.run_job(job, self._stop.is_set)
+                # "busy" means that another process holds the lock on the run's folder.
                 if result.state != "busy":
                     results.append(result)
                     break
@@ -133,6 +138,7 @@ def _build_executor(context: JobContext, folder: StudyFolder, launcher: Launcher
         array_parallelism=launcher.parallel_jobs,
         setup=[_REQUEUE_IF_PREEMPTED, _PASS_ON_CORES, *launcher.setup],
         stderr_to_stdout=True,
+        # submitit would otherwise set SLURM's workload key, which is for accounting.
         wckey=None,
         additional_parameters={"requeue": True, **launcher.sbatch},
     )
@@ -144,22 +150,23 @@ def submit(
 ) -> str:
     """Submit the jobs that are not queued already, and return a message that says so."""
     require_slurm("sbatch", "srun")
-    limit = launcher.max_array_size or array_limit()
+    max_array_size = launcher.max_array_size or array_limit()
     executor = _build_executor(context, folder, launcher)
-    errors = _import_submitit().core.utils
+    submitit_errors = _import_submitit().core.utils
     with FileLock(folder.slurm_path / ".lock"):
         queued = queued_runs(folder)
         new = [job for job in jobs if job.folder.name not in queued]
+        # SLURM signals a job `warning_seconds` before its time limit.
         seconds_to_stop = 0.8 * launcher.warning_seconds
         tasks = [
-            ArrayTask(some, context, seconds_to_stop)
-            for some in _chunks(new, launcher.runs_per_job)
+            ArrayTask(chunk, context, seconds_to_stop)
+            for chunk in _chunks(new, launcher.runs_per_job)
         ]
-        arrays = _chunks(tasks, limit)
+        arrays = _chunks(tasks, max_array_size)
         for array in arrays:
             try:
                 submitted = executor.submit_array(list(array))
-            except (errors.FailedJobError, errors.FailedSubmissionError) as error:
+            except (submitit_errors.FailedJobError, submitit_errors.FailedSubmissionError) as error:
                 raise UserError(
                     f"SLURM refused the jobs: {str(error).strip()}\nCheck the launcher.* settings. "
                     "Over a limit on queued jobs, raise launcher.runs_per_job or try again later."

@@ -19,6 +19,7 @@ _MIN_PEOPLE = 5
 _MAX_STRINGS_SAMPLED = 20_000
 _MIN_STRINGS_PER_WORD = 10
 _MAX_WORDS_TESTED = 200
+# This bounds the chance of taking strings for text when their words say nothing of the label.
 _FALSE_ALARM_RATE = 1e-4
 
 
@@ -30,8 +31,8 @@ class CommonValueRule:
     """
 
     people: np.ndarray  # for each row, its group, or else a number of its own
-    sites: np.ndarray
-    min_count: int  # 1 keeps every category
+    sites: np.ndarray  # for each row, its site's index
+    min_count: int  # the rows that a category needs; 1 keeps every category
 
     def counts(self, codes: np.ndarray) -> pd.Series:
         """Return the number of rows of each common category, by its code.
@@ -52,7 +53,11 @@ class CommonValueRule:
 def without_rare_categories(
     values: np.ndarray, columns: Sequence[Column], rule: CommonValueRule
 ) -> list[Column]:
-    """Return the columns with their common categories alone. One that has none is left out."""
+    """Return the columns with their common categories alone. One that has none is left out.
+
+    `values` is [row, value], in which each column takes `width` places. A category is held there as
+    its *code*, its index in the column's `categories`.
+    """
     kept = []
     start = 0
     for column in columns:
@@ -71,18 +76,23 @@ def is_short_text(column: pa.Array, labels: np.ndarray, sites: np.ndarray, min_c
     """
     strings, row_codes = distinct_texts(column)
     _, first_rows, counts = np.unique(row_codes, return_index=True, return_counts=True)
+    # There must be many distinct strings, and most rows must have a rare one.
     if len(strings) <= FEW_ROWS or 2 * counts[counts < min_count].sum() <= len(row_codes):
         return False
     # A string that is repeated, as one patient's name is, counts once.
     rows = np.random.default_rng(0).permutation(first_rows)[:_MAX_STRINGS_SAMPLED]
-    words = pd.Series([strings[code].casefold() for code in row_codes[rows]], dtype=object)
-    uses = words.str.findall(r"[^\W\d_]{2,}").map(set).map(sorted).explode().dropna()
-    n_uses = uses.value_counts()[:_MAX_WORDS_TESTED]
-    shared = n_uses.index[n_uses >= _MIN_STRINGS_PER_WORD]
-    has_word = np.zeros((len(shared), len(rows)))
-    for row_of_word, word in zip(has_word, shared, strict=True):
-        row_of_word[uses.index[uses == word]] = 1
-    return len(shared) > 0 and _any_word_predicts_label(has_word, labels[rows], sites[rows])
+    sampled_strings = pd.Series(
+        [strings[code].casefold() for code in row_codes[rows]], dtype=object
+    )
+    word_occurrences = (
+        sampled_strings.str.findall(r"[^\W\d_]{2,}").map(set).map(sorted).explode().dropna()
+    )
+    word_counts = word_occurrences.value_counts()[:_MAX_WORDS_TESTED]
+    common_words = word_counts.index[word_counts >= _MIN_STRINGS_PER_WORD]
+    has_word = np.zeros((len(common_words), len(rows)))
+    for row_of_word, word in zip(has_word, common_words, strict=True):
+        row_of_word[word_occurrences.index[word_occurrences == word]] = 1
+    return len(common_words) > 0 and _any_word_predicts_label(has_word, labels[rows], sites[rows])
 
 
 def _any_word_predicts_label(has_word: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> bool:
@@ -96,5 +106,6 @@ def _any_word_predicts_label(has_word: np.ndarray, labels: np.ndarray, sites: np
     is_class = pd.get_dummies(labels, dtype=np.float32)
     observed = has_word @ is_class.to_numpy()
     expected = has_word @ is_class.groupby(sites).transform("mean").to_numpy()
+    # pdtrc(k, m) is the chance that a Poisson variable of mean m exceeds k.
     p_values = pdtrc(np.maximum(observed - 1, 0), expected)[observed > 0]
     return bool(p_values.min() * observed.size < _FALSE_ALARM_RATE)

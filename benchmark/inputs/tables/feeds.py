@@ -1,4 +1,8 @@
-"""Feed a table's rows, with or without free text, to a learner."""
+"""Feed a table's rows, with or without free text, to a learner.
+
+A *vector* is a row's raw values. An *encoding* standardises its numbers and makes its categories
+one-hot.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -38,10 +42,14 @@ class LoadedRows(LoadedInputs):
         self._encode: Callable[[Tensor], Tensor] = nn.Identity()
 
     def fit(self, training_rows: np.ndarray) -> None:
+        """Fit the encoding to a run's training rows."""
         samples = self._samples
+        # Free text is read in its first form: as an embedding if there is one, or as word counts.
         encoding = samples.fit_encoding(self._dataset, training_rows, samples.text_forms[0])
         self.shape = (encoded_width(encoding),)
+        # A run adds these to its config.json, so that an export can repeat the preprocessing.
         self.config_entries = {**samples.preprocessing, "encoding": encoding}
+        # The setting view=site standardises the numbers within each domain.
         if samples.protocol.view == "site":
             self.values = torch.from_numpy(self._encode_each_site(encoding, training_rows))
         else:
@@ -75,10 +83,16 @@ class RowFeed(Feed):
     samples: Rows
 
     def resource_needs(self) -> ResourceNeeds:
+        """Return a network like the one to train, and the approximate shape of its input."""
         shape = (self.samples.rough_width,)
         return ResourceNeeds(self.build_backbone(self.protocol, shape), shape)
 
     def difference_from_stored(self, config: Stored, environment: Stored) -> str:
+        """Return a tag for the study's name if a stored run had other columns, or else "".
+
+        The arguments are the content of that run's config.json and environment.json. A `column_key`
+        is a name in the normalised form by which columns are matched.
+        """
         names = [column.name for column in self.samples.columns]
         stored_keys = [column_key(column["name"]) for column in config["columns"]]
         if stored_keys == [column_key(name) for name in names]:
@@ -102,10 +116,12 @@ class TextFeed(RowFeed):
 
     def difference_from_stored(self, config: Stored, environment: Stored) -> str:
         difference = super().difference_from_stored(config, environment)
+        # Older runs stored a list of words for each column, in place of a number of hash buckets.
         has_vocabulary = any(isinstance(each, list) for each in config.get(WORDS, {}).values())
         return f"{difference}hashed words" if has_vocabulary else difference
 
     def fetch_weights(self) -> None:
+        # The backbone TFIDF counts words, and so has no weights.
         if self.protocol.backbone != TFIDF:
             self.samples.load_encoder()
 

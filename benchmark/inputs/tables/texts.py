@@ -1,6 +1,10 @@
 """A table with free text, which a frozen encoder embeds, or whose words are counted.
 
 A *site* is a domain, such as one hospital's rows.
+
+A text's *form* is EMBEDDING or WORDS. Each form in use is a key of `preprocessing`. Under EMBEDDING
+is the encoder's *spec*, which has its architecture and its limit on tokens ("most_tokens"). Under
+WORDS is each column's number of hash buckets.
 """
 
 from __future__ import annotations
@@ -42,7 +46,7 @@ _MIN_TEXTS_PER_SITE = 20
 # A word, an emoji or a mark; or one sign of a script that has no spaces.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u9fff]{2,}|[^\w\s,.'-]")
 _MAX_BUCKETS = 4096
-_MAX_CELLS = 2**28  # in the matrix of word counts
+_MAX_COUNT_MATRIX_ENTRIES = 2**28  # rows times buckets, in the matrix of word counts
 _THUMBNAIL_CHARACTERS = 400
 _TYPICAL_EMBEDDING_WIDTH = 384  # of an encoder's embeddings
 
@@ -54,6 +58,7 @@ def with_default_text_encoder(
 
     The English encoder is the better one, so it serves unless some site writes another language.
     """
+    # For a table, the backbone "mlp" means that no encoder was named.
     if not (dataset.texts and protocol.tabular and protocol.backbone == "mlp"):
         return protocol
     languages = {code for codes in training_languages(dataset).values() for code in codes}
@@ -86,8 +91,8 @@ def _split_words(text: str) -> list[str]:
 def _count_words(texts: Sequence[str], buckets: int | Sequence[str]) -> np.ndarray:
     """Return float32 [text, bucket]: the logarithms of the words' counts, at unit length.
 
-    Words are hashed into so many buckets, so that no model stores one. A model of format 3 has a
-    list of words in place of that number.
+    Words are hashed into so many buckets, so that no model stores one. A model that was saved in
+    the older format 3 has a list of words in place of that number.
     """
     from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
@@ -139,12 +144,13 @@ class Texts(Rows):
         return self._loaded_encoders[0]
 
     def with_vectors(self, dataset: Dataset, cache_dir: Path | None, device: str) -> Self:
+        """Return a copy whose forms are set and whose texts are embedded, ready for `vectors`."""
         has_encoder = self.protocol.backbone != TFIDF
         preprocessing = {"columns": self.preprocessing["columns"]}
         if has_encoder:
             preprocessing[EMBEDDING] = self.load_encoder().spec
         if self.counts_words or not has_encoder:
-            n_buckets = min(_MAX_BUCKETS, _MAX_CELLS // len(self))
+            n_buckets = min(_MAX_BUCKETS, _MAX_COUNT_MATRIX_ENTRIES // len(self))
             preprocessing[WORDS] = dict.fromkeys(dataset.texts, n_buckets)
         result = replace(self, preprocessing=preprocessing)
         if not has_encoder:
@@ -152,6 +158,7 @@ class Texts(Rows):
         if cache_dir is None:
             result._embeddings = result._embed(device, dataset)
             return result
+        # `folder_key` hashes the encoder's files, if it is a local folder.
         key = [dataset.fingerprint, preprocessing[EMBEDDING], folder_key(self.protocol.backbone)]
         result._embeddings = cached_array(
             cache_dir / "embeddings" / f"{digest(key)}.npy",
@@ -179,6 +186,7 @@ class Texts(Rows):
 
     @cached_property
     def languages(self) -> dict[str, dict[str, float]]:
+        """For each column of text, each language's share of the texts."""
         return {name: language_shares(texts) for name, texts in self.texts.items()}
 
     @property
@@ -187,6 +195,7 @@ class Texts(Rows):
 
     @property
     def vector_columns(self) -> list[Column]:
+        """The columns of `vectors`, in order: the table's, and then each text in each form."""
         columns = list(self.columns)
         if spec := self.preprocessing.get(EMBEDDING):
             width = spec["architecture"]["hidden_size"]
@@ -219,6 +228,7 @@ class Texts(Rows):
         ]
 
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
+        """Return the start of a row's texts in UTF-8, as its preview in a report."""
         text = " | ".join(texts[row] for texts in dataset.texts.values())
         if len(text) > _THUMBNAIL_CHARACTERS:
             text = text[:_THUMBNAIL_CHARACTERS] + "…"
@@ -226,6 +236,7 @@ class Texts(Rows):
 
     @property
     def rough_width(self) -> int:
+        """The approximate width of an encoded row, before any encoding is fitted."""
         width_per_text = (
             _MAX_BUCKETS if self.protocol.backbone == TFIDF else _TYPICAL_EMBEDDING_WIDTH
         )

@@ -1,4 +1,10 @@
-"""Building one candidate table for each study from DomainBed's records."""
+"""Building one candidate table for each study from DomainBed's records.
+
+DomainBed is the benchmark of Gulrajani and Lopez-Paz (2021). A *record* is one checkpoint's line in
+its results file. `test_envs` are the indices of a run's unseen domains. `in_acc` and `out_acc` are
+each domain's accuracy on its 80% and its 20% split. `hparams_seed` numbers a random search's *draw*
+of hyperparameters, and `trial_seed` is what shiftbed calls the seed.
+"""
 
 import os
 import re
@@ -22,9 +28,17 @@ from selection.external.domainbed.records import (
 )
 
 _DEFAULT_STEPS = 5001
-_RUN_ARGS = ("dataset", "algorithm", "test_envs", "trial_seed", "hparams_seed", "seed", "steps")
-_LOGS = {"out.txt", "err.txt"}
-_HASHED_NAME = re.compile(r"[0-9a-f]{32}")
+_ARGS_THAT_IDENTIFY_A_RUN = (
+    "dataset",
+    "algorithm",
+    "test_envs",
+    "trial_seed",
+    "hparams_seed",
+    "seed",
+    "steps",
+)
+_RUN_LOG_NAMES = {"out.txt", "err.txt"}
+_RUN_FOLDER_NAME = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
@@ -79,7 +93,7 @@ def _find_results(root: Path) -> tuple[list[Path], list[str]]:
         paths += [path for path in linked if path.parent.is_symlink() and path.is_file()]
         if RESULTS_NAME in files:
             paths.append(Path(folder, RESULTS_NAME))
-        elif _LOGS.intersection(files) or _HASHED_NAME.fullmatch(Path(folder).name):
+        elif _RUN_LOG_NAMES.intersection(files) or _RUN_FOLDER_NAME.fullmatch(Path(folder).name):
             left_out.append(f"{Path(folder).relative_to(root.parent)}: it has no {RESULTS_NAME}")
     return paths, left_out
 
@@ -95,7 +109,7 @@ def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
     by_run: dict[str, dict[int, CheckpointRecord]] = defaultdict(dict)
     for record in records:
         # DomainBed appends, so a restarted run repeats steps, and a folder may hold several runs.
-        settings = [record.args.get(name) for name in _RUN_ARGS]
+        settings = [record.args.get(name) for name in _ARGS_THAT_IDENTIFY_A_RUN]
         by_run[digest([settings, record.hparams, vars(study_of(record))], 8)][record.step] = record
     if repeated := len(records) - sum(map(len, by_run.values())):
         faults.append(f"{repeated} line(s) have a step that a later line repeats")
@@ -109,7 +123,7 @@ def _runs_in(path: Path) -> tuple[list[_Run], list[str]]:
             faults.append("a run holds out every domain")
             continue
         # DomainBed's own folder names are hashes of the settings. Others may recur.
-        is_unique = len(by_run) == 1 and _HASHED_NAME.fullmatch(folder.name)
+        is_unique = len(by_run) == 1 and _RUN_FOLDER_NAME.fullmatch(folder.name)
         name = folder.name if is_unique else f"{slug(folder.name)}-{key}"
         runs.append(_Run(name, study_of(last), ordered, _is_finished(last, folder)))
     return runs, faults
@@ -132,7 +146,7 @@ def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
         if left_out
         else []
     )
-    absences = [
+    missing_runs = [
         MissingRun(
             run.name,
             run.records[0].args["algorithm"],
@@ -143,12 +157,14 @@ def _table(runs: list[_Run], left_out: list[str], root: Path) -> CandidateTable:
         for run in runs
         if not run.is_finished
         for trial in _trials(run)
+        # `roles` are (target, held-out domain) pairs. Of two unseen domains, each is the target
+        # once.
         for target, _ in trial.roles
     ]
     return CandidateTable(
         replace(runs[0].study, warnings=warnings),
         pd.DataFrame([row for run in runs for row in _rows(run)]),
-        absences,
+        missing_runs,
         provenance={"left_out": left_out} if left_out else {},
         path=root,
     )
@@ -164,9 +180,9 @@ def _trials(run: _Run) -> list[Trial]:
             hparams=first.hparams,
             draw=first.args["hparams_seed"],
             seed=first.args["trial_seed"],
-            **dict(zip(("target", "held_out"), roles, strict=False)),
+            **dict(zip(("target", "held_out"), target_and_held_out, strict=False)),
         )
-        for roles in ([[each] for each in unseen] if len(unseen) > 2 else [unseen])
+        for target_and_held_out in ([[each] for each in unseen] if len(unseen) > 2 else [unseen])
     ]
 
 
@@ -174,6 +190,7 @@ def _rows(run: _Run) -> Iterator[dict[str, Any]]:
     """Yield the candidate table's rows for a run."""
 
     def candidate(trial: Trial, record: CheckpointRecord) -> dict[str, Any]:
+        # A study may restrict its sources. A domain's short name is its key in tables.
         kept_domains = [*run.study.protocol.get("sources", run.study.short_names), trial.target]
         accuracies = zip(run.study.short_names, record.in_acc, record.out_acc, strict=True)
         domains = {

@@ -1,4 +1,9 @@
-"""Every candidate's validation accuracy against its variation, with the criteria's picks."""
+"""Every candidate's validation accuracy against its variation, with the criteria's picks.
+
+`BASELINE` is the criterion Val, and `ORACLE` picks by the target's own labels. `NO_TARGET` stands
+for the target of runs that trained on every domain. The column `v_mean` is a candidate's V,
+averaged over its features.
+"""
 
 from functools import partial
 
@@ -16,7 +21,7 @@ from selection.report.naming import RunNames, full_domain_name
 
 _RING: Style = {"linestyle": "none", "fillstyle": "none", "markeredgewidth": 1.4}
 # The marks differ in size, since two rules often pick the same candidate.
-_MARKS: dict[str, Style] = {
+_PICK_MARKS: dict[str, Style] = {
     BASELINE: {**_RING, "marker": "o", "markersize": 8, "color": "black"},
     OURS: {**_RING, "marker": "s", "markersize": 11, "color": RED},
     ORACLE: {**_RING, "marker": "^", "markersize": 12, "color": COLOURS[3]},
@@ -25,9 +30,10 @@ _USER_CRITERION_MARKS: list[Style] = [
     {**_RING, "marker": marker, "markersize": 14, "color": colour}
     for marker, colour in zip("Dph", COLOURS, strict=False)
 ]
-_OTHER_MARKER = "."
+_OTHER_MARKER = "."  # for the algorithms that get no shape of their own
 _MAX_PANELS = 12
-_WINDOW = 0.15  # Hide candidates this far behind on validation, so that none squashes the plot.
+# Hide candidates this far behind on validation, so that none squashes the plot.
+_MAX_GAP = 0.15
 
 
 def candidate_figure(evaluation: Evaluation) -> Figure | None:
@@ -44,44 +50,53 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
     metric = evaluation.metric
     unit = " (%)" if metric.is_fraction else ""
     with_target = (each for each in targets if each != NO_TARGET)
-    accuracies = {target: evaluation.on_target(evaluation.pools[target]) for target in with_target}
-    signed_scores = {target: metric.sign * values for target, values in accuracies.items()}
+    target_scores = {
+        target: evaluation.on_target(evaluation.pools[target]) for target in with_target
+    }
+    # `sign` is -1 for a metric of which less is better, and `scale` is 100 for a percentage.
+    signed_scores = {target: metric.sign * values for target, values in target_scores.items()}
     gap_to_best = {
         target: values - np.fmax.reduce(values) for target, values in signed_scores.items()
     }
-    known = np.concatenate([[], *(values[np.isfinite(values)] for values in gap_to_best.values())])
+    finite_gaps = np.concatenate(
+        [[], *(values[np.isfinite(values)] for values in gap_to_best.values())]
+    )
     colour_bar = None
-    if has_variation and len(known):
-        lowest = min(np.quantile(known, 0.1), -0.005 * metric.scale)
+    if has_variation and len(finite_gaps):
+        lowest = min(np.quantile(finite_gaps, 0.1), -0.005 * metric.scale)
         label = f"{metric.in_a_sentence} on the target, from the best"
-        colour_bar = ColourBar(label, lowest, 0, is_open_below=bool(known.min() < lowest))
+        colour_bar = ColourBar(label, lowest, 0, is_open_below=bool(finite_gaps.min() < lowest))
     custom_criteria = (x.name for x in evaluation.picking_methods if is_user_defined(x.name))
-    marks = _MARKS | dict(zip(custom_criteria, _USER_CRITERION_MARKS, strict=False))
-    marked = [
+    marks = _PICK_MARKS | dict(zip(custom_criteria, _USER_CRITERION_MARKS, strict=False))
+    # Each row has one method's picks across all seeds, and its `cells` has them by target.
+    marked_rows = [
         row
         for row in pooled_rows(evaluation)
         if row.method.name in marks and any(cell.pick for cell in row.cells.values())
     ]
 
     # With many algorithms, those that are picked get the shapes.
-    picked = [x.pick.algorithm for row in marked for x in row.cells.values() if x.pick]
+    picked = [x.pick.algorithm for row in marked_rows for x in row.cells.values() if x.pick]
     algorithms = dict.fromkeys(
         [*picked, *sorted(set(evaluation.table.selectable_rows["algorithm"]))]
     )
-    markers = dict(zip(algorithms, MARKERS, strict=False))
+    marker_by_algorithm = dict(zip(algorithms, MARKERS, strict=False))
 
     def draw(target: str, axes: Axes) -> None:
+        # This is a DataFrame of the candidates, without the target's columns.
         pool = evaluation.pools[target].sources
-        x = pool["v_mean"].to_numpy(float) if has_variation else accuracies[target]
+        x = pool["v_mean"].to_numpy(float) if has_variation else target_scores[target]
         y = evaluation.on_validation(evaluation.pools[target])
         picks = {
             row.method.name: position
-            for row in marked
+            for row in marked_rows
             if (position := row.cells[target].members.choice.position) is not None
         }
-        shown = (pool["val_acc"] >= pool["val_acc"].max() - _WINDOW).to_numpy(copy=True)
+        shown = (pool["val_acc"] >= pool["val_acc"].max() - _MAX_GAP).to_numpy(copy=True)
         shown[list(picks.values())] = True
-        shapes = np.array([markers.get(name, _OTHER_MARKER) for name in pool["algorithm"]])
+        shapes = np.array(
+            [marker_by_algorithm.get(name, _OTHER_MARKER) for name in pool["algorithm"]]
+        )
         for marker in sorted(set(shapes[shown])):
             has_marker = shown & (shapes == marker)
             style: Style = {"color": COLOURS[0], "marker": marker, "rasterized": len(x) > 300}
@@ -106,7 +121,7 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
     ]
     caption = (
         "Each point is a checkpoint of a run, and each panel a target. Picks are across all seeds. "
-        f"Those over {_WINDOW * metric.scale:g} behind the best on validation show only if picked."
+        f"Those over {_MAX_GAP * metric.scale:g} behind the best on validation show only if picked."
     )
     if has_variation:
         caption += f" V is {VARIATION}. Penalising it moves the pick to the left."
@@ -114,10 +129,12 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
         caption += f" All that trail by over {-colour_bar.low:.2g} share the scale's last colour."
     if len(targets) > _MAX_PANELS:
         caption += f" The first {_MAX_PANELS} of {len(targets)} targets are shown."
-    legend = [(row.method.label, marks[row.method.name]) for row in marked]
+    legend = [(row.method.label, marks[row.method.name]) for row in marked_rows]
     labels = RunNames(evaluation.table).labels
-    shapes = {shorten(labels[name]): marker for name, marker in sorted(markers.items())}
-    shapes |= {"other algorithms": _OTHER_MARKER} if len(algorithms) > len(markers) else {}
+    shapes = {shorten(labels[name]): marker for name, marker in sorted(marker_by_algorithm.items())}
+    shapes |= (
+        {"other algorithms": _OTHER_MARKER} if len(algorithms) > len(marker_by_algorithm) else {}
+    )
     legend += [
         (name, {"marker": x, "color": GREY, "ls": "none", "ms": 5}) for name, x in shapes.items()
     ]

@@ -12,12 +12,13 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 RED = "#D55E00"
 GREY = "#666666"
 COLOUR_MAP = "viridis"
-MARKERS = "os^vDPX"
+MARKERS = "os^vDPX"  # Each character is one of Matplotlib's markers.
 _DASHES = ("-", "--", "-.")
 _INCHES_PER_LETTER = 0.078
 
 
 def line_style(index: int) -> Style:
+    """Return Matplotlib's keyword arguments for the index-th line: a colour and a dash pattern."""
     dashes, colour = divmod(index, len(COLOURS))
     return {"color": COLOURS[colour], "linestyle": _DASHES[dashes % len(_DASHES)]}
 
@@ -26,6 +27,8 @@ def draw_cells(axes: Axes, values: np.ndarray, low: float, high: float) -> None:
     """Draw a matrix as vector shapes, not a bitmap.
 
     Cell (0, 0) is at the top left, and each cell is centred on its indices.
+
+    `low` and `high` are the values at the ends of the colour scale.
     """
     rows, columns = (np.arange(size + 1) - 0.5 for size in values.shape)
     axes.pcolormesh(columns, rows, values, vmin=low, vmax=high, edgecolors="face", linewidth=0.1)

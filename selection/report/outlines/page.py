@@ -1,4 +1,10 @@
-"""The outline of the HTML page: a chapter for each question about a study, and an overview."""
+"""The outline of the HTML page: a chapter for each question about a study, and an overview.
+
+An evaluation's `sites` are its targets, and it has none if its runs trained on every domain.
+`BASELINE` is the criterion Val, and a *gain* is a score's lead over it. *Pooled* rows have one pick
+for each target across all seeds. *Headline* methods are those shown in full: the requested ones, or
+else the given ones with the ensembles and the user's own.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -48,6 +54,7 @@ def overview_section(evaluations: Sequence[Evaluation], options: ReportOptions) 
     titles = _titles(evaluations)
     tables = [
         replace(overview.summary_table(evaluations, titles), links_to_studies=True),
+        # A *reading* is one way to turn the features' V into the one number that Ours uses.
         overview.gains_by_reading(evaluations, titles),
         overview.gains_by_study(evaluations, titles),
     ]
@@ -120,20 +127,25 @@ def _failures(evaluation: Evaluation, options: ReportOptions) -> _OptionalBlocks
         shown = headline_methods(evaluation, (BASELINE, OURS))
         shown.add(mistakes.examined_method(evaluation).name)
         yield analysis.seed_table(evaluation, shown)
+        # These compare the accuracy that is estimated without labels with the true one.
         yield from analysis.estimate_tables(evaluation)
     if blocks := mistakes.mistake_blocks(evaluation, options.thumbnails):
         yield from blocks
+    # Only a study that shiftbed ran has a fingerprint of its data, and can have predictions.
     elif comparisons(evaluation) and evaluation.table.study.fingerprint:
         yield Paragraph("For mistakes by class and by sample, report on the sweep's own folder.")
 
 
 def _algorithms(evaluation: Evaluation) -> _OptionalBlocks:
     """Yield the chapter that ranks the algorithms, with their gains and training curves."""
+    # `MAIN_CRITERIA` are DomainBed's three criteria and Ours.
     results = by_algorithm(evaluation, headline_methods(evaluation, rankings.MAIN_CRITERIA))
     yield from rankings.best_algorithm(results, evaluation.metric).blocks()
     for index, result in enumerate(results):
         table = _with_average_first(rankings.algorithm_table(evaluation, result))
+        # A folded table shows only its title until the reader opens it.
         yield replace(table, is_folded=index > 0)
+    # These put ColoredMNIST's results beside the published ones, where that applies.
     yield from analysis.recipe_tables(evaluation)
     if results:
         yield algorithm_figure(results[0])
@@ -155,6 +167,7 @@ def _reasons(evaluation: Evaluation) -> _OptionalBlocks:
     yield from reason_tables(evaluation)
     if evaluation.pools:
         yield candidate_figure(evaluation)
+        # These show the gain by r₀, and by the least informativeness that a feature needs to count.
         yield r0_figure(evaluation)
         yield threshold_figure(evaluation)
 
@@ -168,6 +181,7 @@ def _details(evaluation: Evaluation, options: ReportOptions) -> _OptionalBlocks:
         yield candidates.members_table(evaluation)
         yield candidates.candidates_table(evaluation)
     if comparisons(evaluation):
+        # This shows how much the candidates' scores vary in each pool.
         yield analysis.spread_table(evaluation)
     if options.curves:
         yield from analysis.curve_tables(evaluation, by_size_too=True)

@@ -1,4 +1,9 @@
-"""The outline of a report in text, Markdown or LaTeX."""
+"""The outline of a report in text, Markdown or LaTeX.
+
+An evaluation's `sites` are its targets, and it has none if its runs trained on every domain.
+*Pooled* rows have one pick for each target across all seeds. *Headline* methods are those shown in
+full: the requested ones, or else the given ones with the ensembles and the user's own.
+"""
 
 import os
 from collections.abc import Sequence
@@ -32,9 +37,12 @@ def report_sections(evaluations: Sequence[Evaluation], options: ReportOptions) -
 
 def study_section(evaluation: Evaluation, title: str, options: ReportOptions) -> Section:
     """Return one study's section: its conclusion, tables and notes."""
+    # `by` is the option --by, whose only value is "algorithm".
     is_by_algorithm = bool(options.by)
+    # The recipe tables put ColoredMNIST's results beside the published ones, where that applies.
     blocks = [*_results(evaluation, options), *analysis.recipe_tables(evaluation)]
     if options.curves or not (options.brief or is_by_algorithm):
+        # These give the gain over Val by r₀ and by threshold of I, and the score by pool size.
         blocks += analysis.curve_tables(evaluation, by_size_too=options.curves)
     notes = cautions(evaluation, is_by_algorithm)
     if not options.brief:
@@ -50,6 +58,7 @@ def _results(evaluation: Evaluation, options: ReportOptions) -> list[Block]:
     if not evaluation.sites:
         return [picks.pick_table(evaluation, pooled_rows(evaluation))]
     if options.by:
+        # `MAIN_CRITERIA` are DomainBed's three criteria and Ours.
         tables = by_algorithm(evaluation, headline_methods(evaluation, rankings.MAIN_CRITERIA))
         return [
             *rankings.best_algorithm(tables, evaluation.metric).blocks(),
@@ -61,8 +70,11 @@ def _results(evaluation: Evaluation, options: ReportOptions) -> list[Block]:
     return [
         *opening,
         analysis.comparison_table(evaluation),
+        # These compare the accuracy that is estimated without labels with the true one.
         *analysis.estimate_tables(evaluation),
+        # `PAPER_CRITERIA` are Val, and Ours with each way to summarise the features' V.
         analysis.seed_table(evaluation, headline_methods(evaluation, PAPER_CRITERIA)),
+        # This shows how much the candidates' scores vary in each pool.
         analysis.spread_table(evaluation),
         picks.pick_table(evaluation, picks.headline_rows(evaluation)),
         *reason_tables(evaluation),
@@ -75,6 +87,7 @@ def overview_sections(evaluations: Sequence[Evaluation]) -> list[Section]:
     folders = [os.path.relpath(x.table.folder) if x.table.folder else x.name for x in studies]
     tables = [
         overview.without_best_algorithm(overview.summary_table(studies, folders)),
+        # A *reading* is one way to turn the features' V into the one number that Ours uses.
         overview.gains_by_reading(studies, folders),
     ]
     return [

@@ -1,4 +1,12 @@
-"""Calibrating a classifier: a temperature, prediction sets, and thresholds for abstaining."""
+"""Calibrating a classifier: a temperature, prediction sets, and thresholds for abstaining.
+
+A row's *prediction set* holds its likely classes, and *coverage* is the share of sets that hold the
+true one. *Precision* is the accuracy on the rows that get a class, when the least confident get
+none. `LEVELS` are the values of each that a user may ask for: 0.50, 0.51, ..., 0.99.
+
+`Columns` are columns of a file of predictions, by name. A column of text is a pair: its distinct
+texts, and each row's index among them.
+"""
 
 import math
 from collections.abc import Sequence
@@ -28,6 +36,7 @@ from sweeps.deploy.calibrators.conformal import (
     large_sites,
 )
 
+# The inverse temperature lies between 2^-8 and 2^8.
 _TEMPERATURE_OCTAVES = 8
 
 
@@ -45,38 +54,49 @@ class ClassCalibrator(Calibrator):
     - "bands" has the mean confidence and the accuracy in each bin of a reliability diagram.
     """
 
+    # This is what adapting takes for granted, in the words of the card.
     adaptation_assumption = "the site has all the classes, in about the usual shares"
 
     def fit(
         self, sites: Sequence[SiteOutputs], training_labels: np.ndarray, is_adapted: bool = False
     ) -> "ClassCalibrator":
+        """Return a calibrator that is fitted to the outputs and labels of the held-out sites."""
         outputs, labels = concatenate_sites(sites)
-        factor = inverse_temperature(_logarithms(outputs), labels, _TEMPERATURE_OCTAVES)
-        scaler = ClassCalibrator(self.label_type, {"sharpness": factor})
-        sites = [SiteOutputs(scaler.calibrate(outputs), labels) for outputs, labels in sites]
+        sharpness = inverse_temperature(_logarithms(outputs), labels, _TEMPERATURE_OCTAVES)
+        temperature_only = ClassCalibrator(self.label_type, {"sharpness": sharpness})
+        sites = [
+            SiteOutputs(temperature_only.calibrate(outputs), labels) for outputs, labels in sites
+        ]
         pooled = _Confidences(concatenate_sites(sites))
         fit_thresholds = partial(_fit_thresholds, cover_each_site=is_adapted)
-        tests = [
+        cross_validated = [
             (thresholds, _Confidences(site))
             for thresholds, site in fit_without_each_site(large_sites(sites), fit_thresholds)
         ]
 
         coverage_entries = []
         precision_entries = []
-        for level, final in enumerate(fit_thresholds(sites)):
-            coverages = [site.coverage(thresholds[level].for_set) for thresholds, site in tests]
-            coverage_entries.append([final.for_set, *mean_and_range(coverages)])
-            precisions = [site.precision(thresholds[level].for_class) for thresholds, site in tests]
-            precision_entries.append(_precision_entry(pooled, final.for_class, precisions))
+        for level, final_thresholds in enumerate(fit_thresholds(sites)):
+            coverages = [
+                site.coverage(thresholds[level].for_set) for thresholds, site in cross_validated
+            ]
+            coverage_entries.append([final_thresholds.for_set, *mean_and_range(coverages)])
+            precisions = [
+                site.precision(thresholds[level].for_class) for thresholds, site in cross_validated
+            ]
+            precision_entries.append(
+                _precision_entry(pooled, final_thresholds.for_class, precisions)
+            )
         bins = [
             [pooled.confidence[rows].mean(), pooled.is_correct[rows].mean()]
             for rows in equal_size_bins(pooled.confidence)
         ]
         parameters = {"sets": coverage_entries, "sure": precision_entries, "bands": bins}
-        return ClassCalibrator(self.label_type, scaler.parameters | parameters)
+        return ClassCalibrator(self.label_type, temperature_only.parameters | parameters)
 
     @property
     def model_settings(self) -> dict[str, Any]:
+        """The entries that the model's description needs, to apply the temperature itself."""
         return {"sharpness": self.parameters["sharpness"]}
 
     def calibrate(self, outputs: np.ndarray) -> np.ndarray:
@@ -84,11 +104,13 @@ class ClassCalibrator(Calibrator):
         return np.where(np.isnan(outputs), np.nan, probabilities)
 
     def draw_labels(self, outputs: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return a class for each row, drawn with that row's probabilities."""
         return (outputs.cumsum(1)[:, :-1] < random.random((len(outputs), 1))).sum(1)
 
     def point_columns(
         self, outputs: np.ndarray, all_probabilities: bool, precision: float | None
     ) -> Columns:
+        """Return the columns of each row's top class and its probability, and optionally of all."""
         names = self.label_type.names
         confidence = outputs.max(1)
         threshold = 0.0
@@ -107,6 +129,7 @@ class ClassCalibrator(Calibrator):
         return outputs >= np.minimum(threshold, outputs.max(1, keepdims=True))
 
     def coverage_columns(self, outputs: np.ndarray, coverage: float | None) -> Columns:
+        """Return the column "likely", which has each row's prediction set as A|B."""
         if coverage is None:
             return {}
         in_set = self.prediction_sets(outputs, coverage)
@@ -119,6 +142,7 @@ class ClassCalibrator(Calibrator):
         return {"likely": (texts, indices.ravel())}
 
     def describe_coverage(self, coverage: float | None, precision: float | None) -> list[str]:
+        """Return sentences on how well the requested levels held at the held-out sites."""
         sentences = []
         if coverage is not None:
             _, *shares = self._stored_for_level("sets", coverage, "--coverage")

@@ -1,6 +1,10 @@
 """The types that hold a card's content: the evidence from a site, and the conclusions from it.
 
 `verdict.assess` fills in an `Assessment`, and `wording` presents it.
+
+The *baseline* always predicts the majority class or the median, and is stored as "guess". The
+model's *lead* is how much better it scores. A finding's *harm* is its column's importance times the
+share of the column that the model can't use, so that losing every column is a harm of 1.
 """
 
 import math
@@ -18,7 +22,7 @@ from sweeps.deploy.columns.findings import SEVERE_HARM, ColumnFinding
 FIT = "fit for use"
 WITH_CARE = "use with care"
 DO_NOT_USE = "don't use"
-_SEVERE_COST = 0.5
+_SEVERE_COST_OF_ODD_NUMBERS = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,13 @@ class SiteEvidence:
     outputs: np.ndarray  # calibrated
     labels: np.ndarray  # They mean nothing where `has_label` is false.
     has_label: np.ndarray
-    groups: Groups
-    findings: Sequence[ColumnFinding] = ()
-    cost_of_odd_numbers: float = 0  # as a share of the model's lead over the baseline
+    groups: Groups  # for a worst-group metric: each row's subgroup code, by column
+    findings: Sequence[ColumnFinding] = ()  # how the site's columns differ from the labelled sites'
+    # This is the share of the model's lead that is lost to numbers outside their usual range.
+    cost_of_odd_numbers: float = 0
     is_another_site: bool = False  # than the one that the model is adapted to
     distance: float = math.nan  # from the labelled sites, among a network's features
-    least_familiar: Sequence[str] = ()
+    least_familiar: Sequence[str] = ()  # the samples that lie furthest from every class, by name
     warnings: Sequence[str] = ()
 
     @property
@@ -46,14 +51,17 @@ class SiteEvidence:
         """Whether the model loses too much of its inputs here, or is misled by them too far."""
         if any(finding.is_unreadable for finding in self.findings):
             return True
-        return self.total_harm / SEVERE_HARM + self.cost_of_odd_numbers / _SEVERE_COST >= 1
+        return (
+            self.total_harm / SEVERE_HARM + self.cost_of_odd_numbers / _SEVERE_COST_OF_ODD_NUMBERS
+            >= 1
+        )
 
 
 @dataclass(frozen=True)
 class MeasuredScore:
     """The score on a site's own labels, with its 95% interval. card.json has these fields."""
 
-    size: int
+    size: int  # the number of labelled samples
     score: float
     low: float
     high: float
@@ -67,19 +75,20 @@ class Assessment:
     Figures are fractions, or in the label's unit. NaN means that one is not known.
     """
 
-    dataset: str
+    dataset: str  # the name of the labelled data set
     calibrator: Calibrator
     scorer: Metric
-    record: TrainingRecord
+    record: TrainingRecord  # the summaries that the model stores of its training
     site: SiteEvidence | None
     is_adapted: bool = False
+    # These are the score that is expected without labels, and the ends of its interval.
     estimate: float = math.nan
     low: float = math.nan
     high: float = math.nan
     baseline: float = math.nan  # the held-out score of a constant prediction
     measured: MeasuredScore | None = None
-    reasons_against: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    reasons_against: list[str] = field(default_factory=list)  # Any of these means "don't use".
+    doubts: list[str] = field(default_factory=list)  # Any of these means at best "use with care".
 
     @property
     def metric(self) -> str:

@@ -2,6 +2,10 @@
 
 Calibrated outputs imply a score: the one that they would get on labels drawn from themselves. The
 estimate corrects that self-predicted score by how far off it was at the held-out sites.
+
+The *baseline* always predicts the majority class or the median. A model's *lead* is how much better
+it scores. In the record, each held-out site has its "size", its true "score", and its
+self-predicted score under "expected". A *gap* is the true score minus that.
 """
 
 import math
@@ -17,8 +21,10 @@ from sweeps.deploy.card.record import TrainingRecord, reliable_sites
 
 INTERVAL_LEVEL = 0.9
 MIN_SITES_FOR_INTERVAL = 3
+# A self-predicted score uses about this many outputs, as rows times classes.
 _VALUES_TO_DRAW = 400_000
-_ROWS_TO_COMPARE = 4000
+_ROWS_TO_COMPARE = 4000  # in `share_of_lead_lost`
+# A lead counts as at least this much accuracy, or this share of the baseline's error.
 _MIN_LEAD = 0.05
 
 
@@ -84,6 +90,7 @@ def estimate_score(
     size: float = math.inf,
 ) -> ScoreEstimate:
     """Return the estimate for a site of this size and self-predicted score, or for any new site."""
+    # Tiny sites are left out, if there are others.
     sites = reliable_sites(record)
     gaps = np.array([site["score"] - site["expected"] for site in sites])
     if not (math.isfinite(self_predicted) and np.isfinite(gaps).all()):
@@ -102,8 +109,10 @@ def _half_width(record: TrainingRecord, metric: Metric, gaps: np.ndarray, size: 
     from scipy.special import stdtrit  # It is imported here, as `predict` does not need scipy.
 
     n_sites = len(gaps)
+    # Without "is_across_sites", the held-out data were only parts of one site.
     if n_sites < MIN_SITES_FOR_INTERVAL or not record["is_across_sites"]:
         return math.nan
+    # "noise" is the standard deviation of a score on n samples, times √n.
     sample_variance = record["noise"] ** 2
     usual_variance = finite_mean(sample_variance / site["size"] for site in reliable_sites(record))
     between_sites = max(gaps.var(ddof=1), usual_variance) * (1 + 1 / n_sites)
@@ -111,6 +120,7 @@ def _half_width(record: TrainingRecord, metric: Metric, gaps: np.ndarray, size: 
         sample_variance = max(sample_variance, 2 / (size + 4))
     extra_variance = max(sample_variance / size - usual_variance, 0)
     quantile = (1 + INTERVAL_LEVEL) / 2
+    # `stdtrit` is the quantile function of Student's t distribution.
     student = stdtrit(n_sites - 1, quantile)
     normal = stdtrit(math.inf, quantile)
     return math.sqrt(student**2 * between_sites + normal**2 * extra_variance)

@@ -1,4 +1,8 @@
-"""The figures on the HTML form of a model's card."""
+"""The figures on the HTML form of a model's card.
+
+A card's `record` holds the summaries that the model stores of its training, and its `scorer` is its
+metric.
+"""
 
 import numpy as np
 
@@ -9,7 +13,9 @@ from sweeps.deploy.calibrators.numbers import NumberCalibrator
 from sweeps.deploy.card.assessment import Assessment
 
 _MAX_SITES = 15
-_MAX_NAMED = 6
+_MAX_LABELLED_COLUMNS = 6
+# These have a legend's text and a style for each score that the record keeps of a held-out site.
+# "guess" is the score of always predicting the majority class or the median.
 _MARKS: dict[str, tuple[str, Style]] = {
     "score": ("This model", {"marker": "o", "color": COLOURS[0], "linestyle": ""}),
     "linear": ("Linear model", {"marker": "x", "color": COLOURS[1], "linestyle": ""}),
@@ -45,14 +51,15 @@ def _site_figure(card: Assessment) -> Figure:
         axes.set_yticks(range(len(names)), names)
         axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=card.scorer.label + unit)
 
-    room = label_width(names)
-    panel = Panel("", draw, 3.4 + room, 1 + 0.24 * len(names), room)
+    left_margin = label_width(names)
+    panel = Panel("", draw, 3.4 + left_margin, 1 + 0.24 * len(names), left_margin)
     caption = "The estimate with its interval, and below it the held-out data, the worst first."
     return Figure("sites", "How good is it?", caption, [panel], list(_MARKS.values()))
 
 
 def _reliability_figure(card: Assessment) -> Figure:
     """Return a reliability diagram of the held-out predictions."""
+    # "bands" has the mean confidence and the accuracy in each bin of confidence.
     confidence, accuracy = 100 * np.array(card.calibrator.parameters["bands"]).T
 
     def draw(axes: Axes) -> None:
@@ -66,6 +73,7 @@ def _reliability_figure(card: Assessment) -> Figure:
 
 def _predicted_against_true_figure(card: Assessment) -> Figure:
     """Return a figure of held-out true values against predicted ones."""
+    # "centres" has the mean prediction in each bin of predictions.
     centres = np.array(card.calibrator.parameters["centres"])
     assert isinstance(card.calibrator, NumberCalibrator)
     shares = ((1 - DEFAULT_COVERAGE) / 2, 0.5, (1 + DEFAULT_COVERAGE) / 2)
@@ -88,6 +96,7 @@ def _predicted_against_true_figure(card: Assessment) -> Figure:
 def _column_figure(card: Assessment) -> Figure | None:
     """Return a figure of each column's informativeness against its variation."""
     measured = (each for each in card.record.get("columns", []) if "variation" in each)
+    # "leaning" is the stored key for a column's permutation importance.
     columns = sorted(measured, key=lambda each: -each["leaning"])
     if not columns:
         return None
@@ -99,9 +108,9 @@ def _column_figure(card: Assessment) -> Figure | None:
         top = 1.2 * max(points[:, 1].max(), 0.2)
         axes.set(xlim=(0, 1.05), ylim=(-0.02, top))
         axes.set(xlabel="V: reveals the site", ylabel="I: reveals the label")
-        named: list[np.ndarray] = []
-        for column, point in zip(columns[:_MAX_NAMED], points, strict=False):
-            if all((np.abs(point - other) > (0.25, top / 16)).any() for other in named):
+        labelled_points: list[np.ndarray] = []
+        for column, point in zip(columns[:_MAX_LABELLED_COLUMNS], points, strict=False):
+            if all((np.abs(point - other) > (0.25, top / 16)).any() for other in labelled_points):
                 axes.annotate(
                     shorten(column["name"], 14),
                     point,
@@ -110,7 +119,7 @@ def _column_figure(card: Assessment) -> Figure | None:
                     ha="center",
                     size=7.5,
                 )
-                named.append(point)
+                labelled_points.append(point)
 
     caption = (
         "Each circle is a column, and its size is the column's importance. The top left is safest."

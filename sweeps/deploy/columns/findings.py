@@ -1,4 +1,9 @@
-"""Ranking a site's symptoms by the importance of their columns, for warnings and the card."""
+"""Ranking a site's symptoms by the importance of their columns, for warnings and the card.
+
+A *profile* summarises a column at the labelled sites, and a *symptom* is one way in which the new
+site differs from it. A column's *importance* is its permutation importance, stored as "leaning";
+all the columns' sum to 1. *Odd numbers* are unlike the usual ones, such as those in another unit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,11 +26,11 @@ class ColumnFinding:
     """One way in which a column differs at a new site, and how much that matters to the model."""
 
     column: str
-    problem: str
-    cause: str
-    importance: float
+    problem: str  # It completes "The column ...".
+    cause: str  # a sentence on the likely reason
+    importance: float  # NaN if it was not measured
     harm: float  # the importance, times the share of the column that the model can't use
-    is_unreadable: bool = False
+    is_unreadable: bool = False  # The column holds only categories that the model never saw.
     has_odd_numbers: bool = False
 
     @property
@@ -73,7 +78,12 @@ def rank_findings(
 def without_odd_numbers(
     profiles: Sequence[ColumnProfile], findings: Sequence[ColumnFinding], vectors: np.ndarray
 ) -> np.ndarray:
-    """Return a copy of the vectors in which the odd numbers of these findings are empty."""
+    """Return a copy of the vectors in which the odd numbers of these findings are empty.
+
+    `vectors` is a site's raw values, as [row, value]. A profile's "places" are its column's start
+    and end there, "low" and "high" its usual range, and "missing_codes" values such as -9999 that
+    the model knows to mean missing.
+    """
     odd_columns = {finding.column for finding in findings if finding.has_odd_numbers}
     vectors = vectors.copy()
     for profile in profiles:

@@ -24,19 +24,19 @@ class ColumnProfile(TypedDict, total=False):
     kind: str  # the data type: number, time, category or text
     places: list[int]  # the start and end of its values within a row
     categories: list[str]
-    is_duration: bool
+    is_duration: bool  # whether a column of times holds lengths of time, and not dates
     leaning: float  # its permutation importance; all the columns' sum to 1
-    variation: float
-    informativeness: float
+    variation: float  # V: how much its distribution differs between sites
+    informativeness: float  # I: how much it differs between labels
     # Each of the next three is the highest at any labelled site.
     empty: float  # the share of empty cells
     outside: float  # the share of values outside the other sites' ranges or categories
     alike: float  # the share of the most frequent value
-    low: float
-    high: float
+    low: float  # the lowest of the sites' 1st percentiles
+    high: float  # the highest of their 99th percentiles
     median: float
-    deviation: float
-    magnitudes: list[float]  # the lowest and highest of the sites' mean logarithms
+    deviation: float  # the standard deviation, with values clipped to that range
+    magnitudes: list[float]  # the lowest and highest of the sites' means of log |value|
     missing_codes: list[float]  # values such as -9999, which the model reads as missing
     languages: list[str]  # of a text at the labelled sites
     readable_languages: list[str]  # any others that the text encoder was pretrained on
@@ -91,7 +91,11 @@ def column_values(profile: ColumnProfile, table: np.ndarray) -> np.ndarray:
 
 
 def profiles_without_statistics(columns: Sequence[Mapping[str, Any]]) -> list[ColumnProfile]:
-    """Return profiles that hold only each column's name, data type and categories."""
+    """Return profiles that hold only each column's name, data type and categories.
+
+    A column's "width" is the number of places that it takes in a row, which is over 1 for a list
+    such as an embedding.
+    """
     profiles: list[ColumnProfile] = []
     start = 0
     for column in columns:
@@ -123,7 +127,11 @@ def profile_columns(
     sites: np.ndarray,
     sources: Sequence[int],
 ) -> list[ColumnProfile]:
-    """Return each column's profile, from a sample of the largest of these `sources`."""
+    """Return each column's profile, from a sample of the largest of these `sources`.
+
+    `columns` describes the columns of `table`, which holds raw values as [row, value]. `sites` has
+    each row's site index, and `sources` lists the sites that the model trains on.
+    """
     sizes = np.bincount(sites)
     largest = sorted(sources, key=lambda site: -sizes[site])[:_MAX_SITES]
     samples = [table[subsample(np.flatnonzero(sites == site), _MAX_SITE_ROWS)] for site in largest]

@@ -1,6 +1,13 @@
 """Detecting the ways in which a new site's columns differ from their profiles.
 
 This needs no fitted model, so a deploy does it before training. `findings` then ranks the results.
+
+A *profile* summarises one column at the labelled sites. "low" and "high" bound its usual values,
+and "deviation" is their standard deviation. "magnitudes" has the lowest and highest of the sites'
+mean logarithms. Three shares are the highest at any labelled site: "empty" of empty cells,
+"outside" of values beyond the other sites' ranges or categories, and "alike" of the most frequent
+value. "languages" are those of its texts, and "readable_languages" any others that the text encoder
+was pretrained on. Here, a *cell* is one value.
 """
 
 import math
@@ -39,10 +46,10 @@ class Symptom:
 
     column: str
     problem: str  # It completes "The column ...", and repeats no cell but a code such as -9999.
-    cause: str
+    cause: str  # a sentence on the likely reason
     lost_share: float  # of the column, which the model can't use
     problem_with_cells: str = ""  # a wording that quotes the site's cells, if that tells more
-    is_unreadable: bool = False
+    is_unreadable: bool = False  # The column holds only categories that the model never saw.
     has_odd_numbers: bool = False  # The model reads such numbers as they are, and may be misled.
 
 
@@ -67,13 +74,16 @@ def find_symptoms(
         cells = column_values(profile, sample)
         symptoms += _lost_cells(profile, cells, unseen_categories.get(name, Counter()), n_rows)
         symptoms += _other_languages(profile, languages.get(name, {}))
-        if symptom := _odd_numbers(profile, cells):
+        if symptom := _odd_numbers_symptom(profile, cells):
             symptoms.append(replace(symptom, has_odd_numbers=True))
     return symptoms
 
 
 def check_readable(symptoms: Sequence[Symptom], override_hint: str) -> None:
-    """Refuse a site that has a column which the model can't read at all."""
+    """Refuse a site that has a column which the model can't read at all.
+
+    `override_hint` tells the user how to go on anyway, such as "set force=True".
+    """
     unreadable = [symptom for symptom in symptoms if symptom.is_unreadable]
     if not unreadable:
         return
@@ -89,6 +99,7 @@ def _lost_cells(
 ) -> Iterator[Symptom]:
     """Yield a symptom if unusually many cells hold unseen categories, and one if many are empty."""
     name = profile["name"]
+    # A cell is NaN if it is empty, or if it holds a category that the model never saw.
     lost_share = float(np.isnan(cells).mean())
     unseen_share = unseen.total() / n_rows
     if unseen_share > profile.get("outside", 0) + _EXTRA_OUTSIDE_SHARE and n_rows >= MIN_VALUES:
@@ -142,7 +153,7 @@ def _other_languages(profile: ColumnProfile, shares: Mapping[str, float]) -> Ite
         yield Symptom(profile["name"], describe(readable), cause, _LOST_IN_READABLE_LANGUAGE)
 
 
-def _odd_numbers(profile: ColumnProfile, cells: np.ndarray) -> Symptom | None:
+def _odd_numbers_symptom(profile: ColumnProfile, cells: np.ndarray) -> Symptom | None:
     """Return the most probable reason, if any, why a column's numbers are unlike the usual ones."""
     values = cells[~np.isnan(cells)].astype(np.float64)
     if not (len(values) and profile.get("deviation")):

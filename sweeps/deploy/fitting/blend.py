@@ -2,6 +2,11 @@
 
 After `trials` has scored the members with sites left out, those with any weight are fitted to all
 the labelled sites. They are converted to ONNX, and adapted to the new site if the user asked.
+
+A *member* is one estimator on one *view*, which is an encoding of the rows. A view is "pooled" if
+all sites share its means and deviations, and *by site* if each has its own. An *adaptation* says
+which of two steps fit the blend to a new site: using the views by site, and adding a linear head
+that follows the *clusters* of the site's classes. A *vector* is a row's raw values.
 """
 
 from contextlib import nullcontext
@@ -31,13 +36,17 @@ from sweeps.deploy.model.saved_model import Model
 
 # Under a time limit, the final fit may use this share of the time that is left.
 _FINAL_TIME_SHARE = 0.35
+# Adapting reads at most this many of the new site's rows.
 _MAX_SITE_ROWS = 30_000
 
 
 def fit_blend(
     dataset: Dataset, samples: Rows, site: Rows | None, settings: BlendSettings
 ) -> FitResult:
-    """Run the trials, and return the blend that they favour."""
+    """Run the trials, and return the blend that they favour.
+
+    `samples` holds the rows of the labelled `dataset`, and `site` those of the new site, if any.
+    """
     time_estimate = TimeEstimate(settings.threads, settings.deadline)
     start_time = settings.start_time
     progress = nullcontext() if start_time is None else time_estimate.show_progress(start_time)
@@ -102,10 +111,13 @@ class _BlendFitter:
         trials = self._trials
         members = [member for member in trials.members if member in self._weights]
         trials.time_estimate.set_remaining_fits(trials.final_fit_efforts(members))
+        # `subset` fits estimators to some labelled rows. The trials may have used fewer.
         subset = replace(trials.subset, rows=self._rows_within_time_limit(members))
 
         def fit_member(x: np.ndarray, member: BlendMember) -> None:
+            # A fit's effort is the rows that it reads over all its passes, and predicts its time.
             effort = member.effort(len(x), self._dataset.label_type.n_outputs)
+            # None stands in place of a fold, and marks the final fit.
             with trials.time_estimate.time_fit((member, None), effort) as on_progress:
                 self._estimators[member] = subset.fit(member, x, on_progress=on_progress)
 
@@ -121,8 +133,10 @@ class _BlendFitter:
         # The trials' times are doubled, because trees grow deeper with more rows.
         seconds = [2 * max(member.fold_seconds) for member in members]
         seconds_for_trial_rows = max(sum(seconds) / self._settings.threads, *seconds, 1e-9)
-        growth = _FINAL_TIME_SHARE * self._settings.seconds_left / seconds_for_trial_rows
-        max_rows = len(trials.subset.rows) * max(growth, 1)
+        affordable_multiple = (
+            _FINAL_TIME_SHARE * self._settings.seconds_left / seconds_for_trial_rows
+        )
+        max_rows = len(trials.subset.rows) * max(affordable_multiple, 1)
         rows = sample_sites_evenly(self._dataset, trials.sources, max_rows)
         if len(rows) < len(trials.all_rows):
             self._notes.append(
@@ -185,6 +199,7 @@ class _BlendFitter:
         sites = join_first_few((self._dataset.domains[site] for site in self._trials.sources), 10)
         text = f"The model is a blend of {', '.join(parts)}, trained on {sites}."
         label_scale = next(iter(self._weights)).label_scale
+        # If this is not 0, a numeric label goes through asinh before it is standardised.
         if label_scale and label_scale.logarithmic_from:
             text += " The label is skewed, and did better on a logarithmic scale."
         return text

@@ -1,4 +1,8 @@
-"""Read a site's images from files or PIL objects, and preprocess them as a run's evaluation did."""
+"""Read a site's images from files or PIL objects, and preprocess them as a run's evaluation did.
+
+A *manifest* is a table that lists image files. A *pixel range* gives the values that stand for
+black and white in an image of over 8 bits, while a `ValueRange` gives those that one image holds.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -29,11 +33,17 @@ from benchmark.inputs.samples import Samples
 from sweeps.deploy.inputs.reader import IndexedBatch, OnUnreadable, SiteReader
 
 ImageOrPath = Image.Image | str | os.PathLike[str]
-_IMAGES_TO_CHECK = 32
+_IMAGES_TO_CHECK = 32  # for their bit depth
 
 
 class ImageReader(SiteReader):
-    """A reader of images, whose batches are uint8 [batch, size, size, channel]."""
+    """A reader of images, whose batches are uint8 [batch, size, size, channel].
+
+    `template` is a `Samples` with the model's protocol and preprocessing, of which each site is a
+    copy with its own `items`. The preprocessing has the "size" in pixels, the "channels" ("RGB",
+    "RG" or the grey "L"), the way to "resize", and the pixel "ranges" of training, by type of
+    value.
+    """
 
     def read_path(self, path: Path, names: ColumnNames) -> Samples:
         """Read a site's images from a folder, a manifest or one image file."""
@@ -50,6 +60,10 @@ class ImageReader(SiteReader):
         return site
 
     def _read_manifest(self, path: Path, names: ColumnNames) -> Samples:
+        """Return the listed images, with all the manifest's `cells` by column.
+
+        `id_columns` are those that identify a sample, and that a file of predictions repeats.
+        """
         _, rows, paths = read_listing(path, names, ("path",))
         cells = {name: [row[name] for row in rows] for name in rows[0]}
         id_columns = {
@@ -62,6 +76,7 @@ class ImageReader(SiteReader):
         )
 
     def read_objects(self, inputs: Any) -> Samples:
+        """Return a site made of a list of PIL images or paths."""
         if isinstance(inputs, Image.Image | str | os.PathLike):
             raise UserError("Give a list of images or files, such as [image].")
         images = list(inputs)
@@ -116,6 +131,11 @@ class ImageReader(SiteReader):
     def batches(
         self, site: Samples, order: np.ndarray, on_unreadable: OnUnreadable | None
     ) -> Iterator[IndexedBatch]:
+        """Yield (indices in the site, pixels) for the images in this order.
+
+        An unreadable file is an error, unless `on_unreadable(file, reason)` is given.
+        """
+
         def decode(row: int) -> tuple[int, np.ndarray | None]:
             try:
                 return row, self.pixels(site.items[row])

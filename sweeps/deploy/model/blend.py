@@ -1,4 +1,9 @@
-"""Predicting with a table's model whose members are all estimators. It needs no torch."""
+"""Predicting with a table's model whose members are all estimators. It needs no torch.
+
+A *vector* is a row's raw values. An *encoding* standardises its numbers and makes its categories
+one-hot. *The kernel for trees* is shiftbed's own compiled evaluator of tree ensembles, which is
+quicker than onnxruntime on many rows.
+"""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +25,7 @@ from sweeps.deploy.model.stored import CLUSTERS_PREFIX, StoredModel
 GraphRunner = Callable[[np.ndarray], np.ndarray]
 _VALUES_PER_BATCH = 2**21
 _MANY_ROWS = 50_000  # For fewer rows, the kernel for trees is not worth loading.
-_ROWS_TO_COMPARE = 200
+_ROWS_TO_COMPARE = 200  # between that kernel and onnxruntime
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,9 @@ class _EstimatorGraph:
     graph: bytes
     run: GraphRunner
     classes: np.ndarray  # These are the classes of its output's columns.
-    encoder: str
-    share: float
-    label_scale: LabelScale | None
+    encoder: str  # the name of the encoding that it reads, which members may share
+    share: float  # its weight in the blend
+    label_scale: LabelScale | None  # how a numeric label was standardised for it
 
 
 class BlendPredictor:
@@ -47,6 +52,7 @@ class BlendPredictor:
             encoder = member.get("encoder", "")
             self._encodings[encoder] = member["preprocessing"]["encoding"]
             graph = trained["graph"].tobytes()
+            # "unit" is the stored key for the fields of a numeric label's scale.
             scale = LabelScale(*member["unit"]) if member.get("unit") else None
             self._members.append(
                 _EstimatorGraph(
@@ -85,6 +91,7 @@ class BlendPredictor:
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(predict_batch, range(0, len(site), batch_size)))
+        # A row without any value that the model knows gets no answer.
         result[~site.has_values] = np.nan
         return result
 
@@ -126,6 +133,8 @@ class BlendPredictor:
     def _adapt_and_calibrate(self, mean: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Return the final [row, class] probabilities, from the members' [class, row] mean."""
         inverse_temperature = self._model.inverse_temperature
+        # An adapted model may have a linear head, fitted to the clusters of its site's rows, whose
+        # output is added to the logits. "clusters" is the encoding that this head reads.
         cluster_encoding = self._model.description.get("clusters")
         if not cluster_encoding and inverse_temperature == 1:
             return mean.T
@@ -133,8 +142,8 @@ class BlendPredictor:
         if cluster_encoding:
             weight, bias = self._model.adapted_head(CLUSTERS_PREFIX)
             logits += (encode(cluster_encoding, vectors) @ weight.T + bias).T
-        powers = np.exp(inverse_temperature * (logits - logits.max(0)))
-        return (powers / powers.sum(0)).T
+        unnormalised = np.exp(inverse_temperature * (logits - logits.max(0)))
+        return (unnormalised / unnormalised.sum(0)).T
 
 
 def runner_for_many_rows(graph: bytes, run: GraphRunner, width: int) -> GraphRunner:

@@ -22,10 +22,10 @@ class FittedEstimator:
     """An estimator that was fitted outside a sweep, as an ONNX graph."""
 
     name: str
-    view: str
-    encoding: Encoding
-    graph: Arrays
-    share: float
+    view: str  # the name of its encoding, such as "pooled" or "by site"
+    encoding: Encoding  # how it standardises a row's numbers, and makes its categories one-hot
+    graph: Arrays  # the ONNX bytes under "graph", and its outputs' classes under "classes"
+    share: float  # its weight in the blend
     label_scale: Sequence[float]  # the fields of a numeric label's `LabelScale`
 
 
@@ -33,16 +33,21 @@ def build_blend(fits: Sequence[FittedEstimator], samples: Samples, dataset: Data
     """Return a model that averages these estimators. `StoredModel` explains the keys."""
     members = [
         {
+            # "random" says that the member starts from no pretrained weights.
             "config": RunConfig(
                 algorithm=fit.name, hparams={}, protocol=samples.protocol, weights_key="random"
             ).to_dict(),
             "task": {"n_classes": len(dataset.classes)},
+            # This marks the member as an estimator, and not a network.
             "learner": KIND,
             "provenance": {"environment": {"device": "cpu", "hardware": processor_name()}},
             "preprocessing": {**samples.preprocessing, "encoding": fit.encoding},
+            # Members with the same "encoder" share one encoding of the rows.
             "encoder": f"{fit.view}/",
+            # The names of the member's tensors begin with this.
             "prefix": f"{index}/",
             "share": fit.share,
+            # This is how a numeric label was standardised. It is empty for classes.
             "unit": fit.label_scale,
         }
         for index, fit in enumerate(fits)
@@ -50,6 +55,7 @@ def build_blend(fits: Sequence[FittedEstimator], samples: Samples, dataset: Data
     description = {
         "classes": dataset.classes,
         "preprocessing": samples.preprocessing,
+        # Only a model from a single run has accuracies and losses here.
         "recorded": {},
         "provenance": {"dataset": dataset.identity, "selection": {"criterion": "blend"}},
         "members": members,
@@ -59,6 +65,7 @@ def build_blend(fits: Sequence[FittedEstimator], samples: Samples, dataset: Data
         for index, fit in enumerate(fits)
         for key, array in fit.graph.items()
     }
+    # `TRAINED` and `READER` name files. The second holds the text encoder's weights, if any.
     reader = site_reader_for(samples).tensors_to_store()
     return model_without_local_paths(description, {TRAINED: trained, READER: reader})
 

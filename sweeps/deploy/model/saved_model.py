@@ -1,4 +1,10 @@
-"""The model that fitting produces, which can predict, be adapted to a site, and be saved."""
+"""The model that fitting produces, which can predict, be adapted to a site, and be saved.
+
+`description` is the content of model.json, and `weights` has the tensors of each of its files:
+`READER` holds a text encoder's, and `ADAPTED` the heads fitted to a site. A *head* is a linear
+layer's (weight, bias). A *member* is the description of one of the models that are averaged. One
+with the setting *view=site* standardises a table's numbers by the site's own statistics.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +39,8 @@ class Model(StoredModel):
 
     device: str = "cpu"
     may_import: bool = True  # This allows importing a user's own algorithm.
-    pixel_range: Sequence[float] = ()  # For deep images, it replaces the range in training.
+    # For images of over 8 bits, these values for black and white replace those of training.
+    pixel_range: Sequence[float] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the fields alone, since what is built from them can't always be copied."""
@@ -46,6 +53,7 @@ class Model(StoredModel):
 
     @property
     def provenance(self) -> dict[str, Any]:
+        """Where the model came from, such as its data set and the criterion that selected it."""
         return self.description["provenance"]
 
     @property
@@ -62,11 +70,13 @@ class Model(StoredModel):
 
     @cached_property
     def reader(self) -> SiteReader:
+        """The object that reads a site's files or objects into the samples that the model takes."""
         return site_reader_for(self.samples)
 
     @property
     def predictor_class(self) -> type[BlendPredictor | NetworkPredictor]:
         """The blend's predictor for a table's estimators, and otherwise the one that uses torch."""
+        # `KIND` marks a member that is an estimator, and only a table's reader has `columns`.
         are_estimators = all(member.get("learner") == KIND for member in self.members)
         if are_estimators and self.reader.columns:
             return BlendPredictor
@@ -130,7 +140,10 @@ class Model(StoredModel):
         return model
 
     def with_clusters(self, encoding: Encoding, head: Head) -> Model:
-        """Return the model with a head for a site's clusters, which reads rows in this encoding."""
+        """Return the model with a head for a site's clusters, which reads rows in this encoding.
+
+        The head comes from fitting a Gaussian to each class at the site, and adds to the logits.
+        """
         arrays = {f"{CLUSTERS_PREFIX}weight": head[0], f"{CLUSTERS_PREFIX}bias": head[1]}
         description = {**self.description, "clusters": encoding}
         return replace(self, description=description, weights={**self.weights, ADAPTED: arrays})
