@@ -1,7 +1,8 @@
 """Deep CORAL (Sun and Saenko 2016).
 
 Risk + γ · the mean over pairs of domains of ‖Δ mean‖²/d + ‖Δ covariance‖²/d² on the features.
-As in DomainBed, and unlike the paper, the means are matched too.
+As in DomainBed, and unlike the paper, the means are matched too. The *risk* is the mean loss
+over the domains, and d is the number of features.
 """
 
 from torch import Tensor
@@ -13,6 +14,7 @@ from algorithms.pairing import mean_over_pairs
 
 class CORAL(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # This is γ, under DomainBed's name. Its default is 1, and it is searched from 10⁻¹ to 10¹.
         mmd_gamma: float = hyper(1.0, log_uniform(-1, 1))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
@@ -21,6 +23,11 @@ class CORAL(Algorithm):
         return risk(self.classify(features), y) + self.hp.mmd_gamma * penalty, {"penalty": penalty}
 
     def penalty(self, features: Tensor) -> Tensor:
+        """Return the term that γ multiplies, from features [domain, batch, width].
+
+        A domain's *scatter* is its covariance times (batch − 1). `mean_over_pairs` turns a matrix
+        of inner products between domains into their mean squared distance.
+        """
         domains, batch, width = features.shape
         means = features.mean(1)
         centred = features - means[:, None]
@@ -33,7 +40,7 @@ class CORAL(Algorithm):
             scatters = (centred.mT @ centred).flatten(1)
             scatters = scatters - scatters.mean(0)
             scatter_products = scatters @ scatters.T
-        offsets = means - means.mean(0)
+        centred_means = means - means.mean(0)
         return mean_over_pairs(
-            offsets @ offsets.T / width + scatter_products / ((batch - 1) * width) ** 2
+            centred_means @ centred_means.T / width + scatter_products / ((batch - 1) * width) ** 2
         )

@@ -22,7 +22,7 @@ def trainable_parameters(*optimizers: Optimizer) -> list[Tensor]:
 
 
 def gradients(total: Tensor, parameters: list[Tensor]) -> Gradients:
-    """Return the gradients of `total` by parameter, and leave them in `.grad` too."""
+    """Return the gradients of the loss `total` by parameter, and leave them in `.grad` too."""
     for parameter in parameters:
         parameter.grad = None
     # Unlike autograd.grad, backward gives each gradient its parameter's memory layout, which
@@ -33,8 +33,8 @@ def gradients(total: Tensor, parameters: list[Tensor]) -> Gradients:
 
 def accumulate(sums: Gradients, new_grads: Gradients) -> None:
     """Add `new_grads` to `sums` in place. `sums` may reuse their tensors without copying."""
-    if shared := [parameter for parameter in new_grads if parameter in sums]:
-        torch._foreach_add_([sums[each] for each in shared], [new_grads[each] for each in shared])
+    if in_both := [parameter for parameter in new_grads if parameter in sums]:
+        torch._foreach_add_([sums[each] for each in in_both], [new_grads[each] for each in in_both])
     for parameter, gradient in new_grads.items():
         sums.setdefault(parameter, gradient)
 

@@ -17,11 +17,12 @@ from algorithms.optimising import OPTIMIZERS, SCHEDULES
 
 # A search draws one value of a hyperparameter.
 Search = Callable[[RandomState], Any]
-# A preset scales learning rates to suit its network, and step counts to suit its length.
+# A unit says how a preset, a sweep's named set of defaults, rescales a value: a learning "rate" to
+# suit its network, a number of "steps" to suit its length, and a "plain" value not at all.
 Unit = Literal["plain", "rate", "steps"]
 # Maps space-separated data set names to the default and search range that DomainBed uses on them.
 ByDataset = Mapping[str, tuple[Any, Search]]
-MNIST = "ColoredMNIST RotatedMNIST"
+MNIST = "ColoredMNIST RotatedMNIST"  # a key of `ByDataset`
 # These hyperparameters enter the hash that names a run even at their defaults. The key is the
 # module that declares them. Never add to this table, because stored runs would be renamed.
 _ALWAYS_IN_RUN_NAME = {
@@ -98,7 +99,10 @@ def hyper(
     high: float = math.inf,
     **more: Any,
 ) -> Any:
-    """Declare a hyperparameter; values outside [low, high], or not among `choices`, are refused."""
+    """Declare a hyperparameter; values outside [low, high], or not among `choices`, are refused.
+
+    `search` draws its value in a random search. `more` are further fields of `HyperparameterSpec`.
+    """
     spec = HyperparameterSpec(default, search, unit, low, high, **more)
     return field(default=LinkedValue(default) if spec.follows else default, metadata={"spec": spec})
 
@@ -138,7 +142,7 @@ class Hyperparameters(_FrozenDataclass):
     weight_decay: float = weight_decay_field()
     # The number of samples from each domain. 0 means full batches.
     batch_size: int = hyper(32, log_uniform(3, 5.5, base=2), datasets=_BATCH_SIZE_BY_DATASET)
-    resnet_dropout: float = hyper(0.0, one_of(0.0, 0.1, 0.5), high=0.99)
+    resnet_dropout: float = hyper(0.0, one_of(0.0, 0.1, 0.5), high=0.99)  # on the features
     optimizer: str = hyper("adam", choices=tuple(OPTIMIZERS))
     sgd_momentum: float = hyper(0.9, high=1)
     lr_schedule: str = hyper("constant", choices=tuple(SCHEDULES))
@@ -146,7 +150,7 @@ class Hyperparameters(_FrozenDataclass):
     grad_clip: float = hyper(0.0)  # the maximum gradient norm; 0 turns clipping off
     freeze_bn: bool = True  # whether batch norm keeps its pretrained statistics
     holdout_fraction: float = hyper(0.2, low=0.001, high=0.99)  # of each domain, for validation
-    head_lr: float = hyper(0.0)  # 0 means the same as `lr`
+    head_lr: float = hyper(0.0)  # the linear head's learning rate; 0 means the same as `lr`
     probe_steps: int = hyper(0, unit="steps")  # initial steps that train only the head
     probe_lr: float = hyper(1e-3)  # the learning rate of those steps
     frozen_stages: int = hyper(0)  # how many of the backbone's first stages are not trained
@@ -187,7 +191,8 @@ class Hyperparameters(_FrozenDataclass):
     def sample(cls, draw: int, trial: int, dataset: str = "") -> Self:
         """Draw from DomainBed's random search for this data set.
 
-        `draw` and `trial` are DomainBed's `hparams_seed` and `trial_seed`. Draw 0 is the default.
+        `draw` and `trial` are DomainBed's `hparams_seed` and `trial_seed`: the index in the
+        search, and the run's seed. Draw 0 is the default.
         """
         drawn = {}
         for name, spec in cls.specs().items():

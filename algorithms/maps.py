@@ -1,4 +1,8 @@
-"""Read and change the feature maps between a backbone's stages."""
+"""Read and change the feature maps between a backbone's stages.
+
+A *stage* is one of at most four stretches of blocks, such as a ResNet's `layer1`. The *stem* is the
+layers before the first. A *featurizer* is the network that maps inputs to features.
+"""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -73,7 +77,10 @@ def feature_maps(
 
 
 def stage_widths(featurizer: nn.Module, task: Task, *, with_stem: bool = False) -> list[int]:
-    """Return the number of channels in each stage's feature map."""
+    """Return the number of channels in each stage's feature map.
+
+    Of `task`, the learning problem's sizes, only the shape of one input is used.
+    """
     network_copy = copy.deepcopy(featurizer).eval()
     with feature_maps(network_copy, with_stem=with_stem) as maps, torch.no_grad():
         network_copy(next(network_copy.parameters()).new_zeros(1, *task.input_shape))
@@ -105,11 +112,13 @@ def find_stem(network: nn.Module) -> list[Stage]:
 
     The stem ends with a ResNet's pooling layer or a transformer's embedding.
     """
+    # Our wrapper around a Hugging Face network keeps it in `model`.
     children = dict(getattr(network, "model", network).named_children())
     return _as_stages(network, [children[name] for name in _STEM_NAMES if name in children][:1])
 
 
 def _as_stages(network: nn.Module, ends: list[nn.Module]) -> list[Stage]:
+    # timm states the layout of its maps in `output_fmt`.
     channels_last = str(getattr(network, "output_fmt", "")).endswith("NHWC")
     return [Stage(end, channels_last) for end in ends]
 
@@ -117,9 +126,9 @@ def _as_stages(network: nn.Module, ends: list[nn.Module]) -> list[Stage]:
 def _block_output_modules(network: nn.Module) -> list[nn.Module]:
     """Return the modules that end the network's blocks, going by common naming conventions."""
     modules = dict(network.named_modules())
-    named = [each["module"] for each in getattr(network, "feature_info", [])]  # by timm
-    named = named or [f"layer{number}" for number in range(1, _MAX_STAGES + 1)]  # by torchvision
-    if named_ends := [modules[name] for name in named if name and name in modules]:
+    names = [each["module"] for each in getattr(network, "feature_info", [])]  # by timm
+    names = names or [f"layer{number}" for number in range(1, _MAX_STAGES + 1)]  # by torchvision
+    if named_ends := [modules[name] for name in names if name and name in modules]:
         return named_ends
     for name, module in modules.items():
         if name.rpartition(".")[2] in _BLOCK_LIST_NAMES and isinstance(

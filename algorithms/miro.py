@@ -3,6 +3,9 @@
 Risk + λ · the sum over the stem and the stages of the mean of ((z − z₀)²/σ² + log σ²)/2. z is
 their feature map, and z₀ that of a frozen copy of the pretrained network. Each channel's σ² is a
 softplus, which starts at 0.1 and is learned at ten times the learning rate.
+
+The *oracle* is that frozen copy. The *risk* is the mean loss over all domains. The *featurizer* is
+the backbone: its *stem* is its first layers, and its *stages* are up to four stretches of blocks.
 """
 
 import math
@@ -30,25 +33,29 @@ _VARIANCE_LR_FACTOR = 10
 
 class MIRO(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
-        miro_lambda: float = hyper(0.1, one_of(1.0, 0.1, 0.01, 0.001))
+        miro_lambda: float = hyper(0.1, one_of(1.0, 0.1, 0.01, 0.001))  # λ; default, then search
 
     needs_feature_maps = True
-    training_only = ("raw_variances",)
-    revision = 2
+    training_only = ("raw_variances",)  # A candidate is saved without these.
+    revision = 2  # It rises when the behaviour changes, so that old runs are not reused.
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
         self.pretrained = FrozenCopy(featurizer)
         initial_raw_variance = math.log(math.expm1(_INITIAL_VARIANCE))
         widths = stage_widths(featurizer, task, with_stem=True)
+        # These are each channel's σ² before the softplus.
         self.raw_variances = nn.ParameterList(
             torch.full((width,), initial_raw_variance) for width in widths
         )
 
     def make_optimizers(self) -> list[Optimizer]:
-        model = {"params": [*self.featurizer.parameters(), *self.head.parameters()]}
-        variances = {"params": list(self.raw_variances), "lr": _VARIANCE_LR_FACTOR * self.hp.lr}
-        return [self.adam([model, variances])]
+        model_group = {"params": [*self.featurizer.parameters(), *self.head.parameters()]}
+        variance_group = {
+            "params": list(self.raw_variances),
+            "lr": _VARIANCE_LR_FACTOR * self.hp.lr,
+        }
+        return [self.adam([model_group, variance_group])]
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
         with (

@@ -26,29 +26,30 @@ _ADAM_EPSILON = 1e-8
 
 class MLDG(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
-        mldg_beta: float = hyper(1.0, log_uniform(-1, 1))
-        n_meta_test: int = hyper(0, one_of(1, 2))
+        mldg_beta: float = hyper(1.0, log_uniform(-1, 1))  # β, searched from 10⁻¹ to 10¹
+        n_meta_test: int = hyper(0, one_of(1, 2))  # 0 pairs the domains in a cycle.
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one step on `x` [domain, batch, ...], and return the named scalars to log."""
         (optimizer,) = self.optimizers
         parameters = trainable_parameters(optimizer)
         initial_weights = clone_tensors(parameters)
-        totals = []
-        sums: Gradients = {}
+        pair_losses = []
+        grad_sums: Gradients = {}
         n_meta_test = self.hp.n_meta_test
         for i, j in split_pairs(len(x), n_meta_test) if n_meta_test else cyclic_pairs(len(x)):
-            meta_train = risk(self.predict(x[i]), y[i])
-            grads = gradients(meta_train, parameters)
+            meta_train_loss = risk(self.predict(x[i]), y[i])
+            grads = gradients(meta_train_loss, parameters)
             self.inner_step(grads)
-            meta_test = self.hp.mldg_beta * risk(self.predict(x[j]), y[j])
-            accumulate(sums, grads)
-            accumulate(sums, gradients(meta_test, parameters))
+            meta_test_loss = self.hp.mldg_beta * risk(self.predict(x[j]), y[j])
+            accumulate(grad_sums, grads)
+            accumulate(grad_sums, gradients(meta_test_loss, parameters))
             with torch.no_grad():
                 torch._foreach_copy_(parameters, initial_weights)
-                totals.append(meta_train + meta_test)
-        torch._foreach_div_(list(sums.values()), len(x))
-        step_with_gradients(sums, optimizer)
-        return {"loss": torch.stack(totals).mean()}
+                pair_losses.append(meta_train_loss + meta_test_loss)
+        torch._foreach_div_(list(grad_sums.values()), len(x))
+        step_with_gradients(grad_sums, optimizer)
+        return {"loss": torch.stack(pair_losses).mean()}
 
     @torch.no_grad()
     def inner_step(self, grads: Gradients) -> None:
@@ -56,6 +57,7 @@ class MLDG(Algorithm):
         common = self._common_hyperparameters
         is_constant = common.lr_schedule == "constant" and not common.lr_warmup
         if common.optimizer != "adam" or common.grad_clip or not is_constant:
+            # `self.adam` builds whichever optimiser the hyperparameters name, here a new one.
             copied_grads = dict(zip(grads, clone_tensors(grads.values()), strict=True))
             step_with_gradients(copied_grads, self.adam(grads))
             return

@@ -1,6 +1,7 @@
 """Sharpness-aware minimisation (Foret et al. 2021).
 
-The update uses the risk's gradient at θ + ρ · g/‖g‖, where g is its gradient at θ.
+The update uses the risk's gradient at θ + ρ · g/‖g‖, where g is its gradient at θ. The *risk* is
+the mean loss over all domains.
 """
 
 import torch
@@ -11,9 +12,10 @@ from algorithms import Algorithm, Terms, hyper, risk
 
 class SAM(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
-        sam_rho: float = hyper(0.05)
+        sam_rho: float = hyper(0.05)  # ρ, with its default; no search changes it
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one step on `x` [domain, batch, ...], and return the named scalars to log."""
         loss = self.backpropagate_risk(x, y)
         grads = {p: p.grad for p in self.parameters() if p.grad is not None}
         with torch.no_grad():

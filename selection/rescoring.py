@@ -1,4 +1,9 @@
-"""Scoring a study's stored snapshots again, with no data set and no training."""
+"""Scoring a study's stored snapshots again, with no data set and no training.
+
+To *score* a candidate is to measure its features' V and I. A *plan* is one sweep's stored list of
+runs, with its scoring settings. A *scoring key* is the hash of those settings, under which scores
+are stored.
+"""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -13,7 +18,7 @@ from benchmark.store.studies import StudyFolder, find_studies, latest_runs, scor
 from selection.evaluation import with_all_scores
 from selection.scoring import ScoringSettings, score_candidate, unscored_candidates
 
-SETTINGS = [field.name for field in fields(ScoringSettings)]
+SETTINGS = [field.name for field in fields(ScoringSettings)]  # the scoring settings' names
 
 
 def studies_in(folder: Path) -> list[StudyFolder]:
@@ -47,6 +52,7 @@ def rescore(study: StudyFolder, changes: Mapping[str, Any], threads: int | None 
     count = score_runs(unscored_runs(study, settings), settings, threads)
     for plan in plans:
         study.record(study.study(), replace(plan, scoring=settings.to_dict()))
+    # This adds every metric that the stored predictions give, and the ensembles' results.
     table = with_all_scores(study.table())
     write_table(study.path / TABLE_NAME, table)
     if table.missing_runs:
@@ -61,6 +67,7 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
     """
     plans = study.plans()
     key = scoring_key(settings.to_dict())
+    # A run that was planned again for other data or code counts only in its latest version.
     folders = [study.run(planned.run) for planned in latest_runs(plans)]
     finished = {
         each: unscored_candidates(each, key) for each in folders if each.status()[0] == "done"
@@ -72,11 +79,11 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
     }
     reported = runs_in(study.table()) if plans and plans[-1].scoring_key != key else set()
     if lost := sorted(reported - {folder.name for folder in scorable}):
-        present = ", ".join(f"{name}={value}" for name, value in plans[-1].scoring.items())
+        current_scoring = ", ".join(f"{name}={value}" for name, value in plans[-1].scoring.items())
         raise UserError(
             f"{len(lost)} of {len(reported)} runs in {study.path} can't be scored again, as their "
             f"snapshots are gone or were never kept (the first is {lost[0]}). Nothing has changed. "
-            f"Keep the study's scoring ({present}), restore the snapshots, or sweep into "
+            f"Keep the study's scoring ({current_scoring}), restore the snapshots, or sweep into "
             "a new folder (out=) with keep_snapshots=true."
         )
     return {folder: names for folder, names in scorable.items() if names}
@@ -85,7 +92,10 @@ def unscored_runs(study: StudyFolder, settings: ScoringSettings) -> dict[RunFold
 def score_runs(
     work: Mapping[RunFolder, list[str]], settings: ScoringSettings, threads: int | None = None
 ) -> int:
-    """Score the listed candidates of each run, store the scores, and return their number."""
+    """Score the listed candidates of each run, store the scores, and return their number.
+
+    `work` has the candidates' names, by their run's folder.
+    """
     count = sum(map(len, work.values()))
     key = scoring_key(settings.to_dict())
     with progress_bar(count, "Scoring", "candidate") as progress:

@@ -1,6 +1,7 @@
 """Adapting a model's head to a target's unlabelled inputs, and estimating its accuracy there.
 
 No function here is given a target's labels. docs/ensembles.md has the reasons for the constants.
+`adapted_head` serves a sweep's networks, and `cluster_head` a table's blend of estimators.
 """
 
 import numpy as np
@@ -12,14 +13,16 @@ ADAPTATION_VERSION = 1
 MIN_INPUTS_PER_CLASS = 10
 # The weight of a model's original logits in its adapted logits.
 OWN_SHARE = 0.5
-_ROUNDS = 4
+_ADAPTED_HEAD_ROUNDS = 4
+# These turn a sample's product with a class's unit direction, and minus half of its squared
+# distance from the class's centre, into logits.
 _DIRECTION_SCALE = 15
 _DISTANCE_SCALE = 10
 _EPSILON = 1e-12
 _CLUSTER_ROUNDS = 6
-_CLUSTER_SHARE = 0.5
-_MIN_SHRINKAGE = 0.3
-_MAX_COVARIANCE_FEATURES = 2048
+_CLUSTER_SHARE = 0.5  # The weight of the Gaussians' log-likelihoods beside the model's own.
+_MIN_SHRINKAGE = 0.3  # Shrinkage pulls the covariance towards a multiple of the identity.
+_MAX_COVARIANCE_FEATURES = 2048  # With more features, that multiple is used alone.
 
 
 def why_too_few(n_inputs: int, n_classes: int) -> str:
@@ -48,16 +51,18 @@ def adapted_head(features: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, 
     spread = max(float(np.sqrt(np.einsum("sf,sf->", x, x) / len(x))), 1e-6)
     x /= spread
     responsibilities = softmax(logits)
-    for _ in range(_ROUNDS):
+    for _ in range(_ADAPTED_HEAD_ROUNDS):
         sizes = responsibilities.sum(0) + 1e-3
         centres = responsibilities.T.astype(np.float32) @ x / sizes[:, None].astype(np.float32)
         # Directions from the mean separate classes best, but would split a class that dominates
         # the target. So as the effective number of classes falls from 4 to 2, distances take over.
         effective_classes = sizes.sum() ** 2 / (sizes @ sizes)
-        blend = float(np.clip((effective_classes - 2) / 2, 0, 1))
-        by_distance = (1 - blend) * _DISTANCE_SCALE
-        weight = blend * _DIRECTION_SCALE * _normalise_rows(centres) + by_distance * centres
-        bias = (1 + blend / 2) * np.log(sizes) - by_distance * (centres**2).sum(1) / 2
+        direction_share = float(np.clip((effective_classes - 2) / 2, 0, 1))
+        distance_scale = (1 - direction_share) * _DISTANCE_SCALE
+        weight = (
+            direction_share * _DIRECTION_SCALE * _normalise_rows(centres) + distance_scale * centres
+        )
+        bias = (1 + direction_share / 2) * np.log(sizes) - distance_scale * (centres**2).sum(1) / 2
         responsibilities = softmax(x @ weight.T + bias + OWN_SHARE * logits)
     return weight / spread, (bias - weight @ mean / spread).astype(np.float32)
 
@@ -80,15 +85,17 @@ def cluster_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.nd
     (count, width) = x.shape
     shrinkage = min(1, _MIN_SHRINKAGE + width / count) if width <= _MAX_COVARIANCE_FEATURES else 1
     scatter = x.T @ x if shrinkage < 1 else None
-    total = np.einsum("sf,sf->", x, x)
+    sum_of_squares = np.einsum("sf,sf->", x, x)
     for _ in range(_CLUSTER_ROUNDS):
         sizes = responsibilities.sum(0) + 1e-3
         centres = responsibilities.T @ x / sizes[:, None]
-        variance = max((total - sizes @ (centres**2).sum(1)) / x.size, 1e-6)
+        variance = max((sum_of_squares - sizes @ (centres**2).sum(1)) / x.size, 1e-6)
         weight = centres / variance
         if scatter is not None:
-            within = (1 - shrinkage) * (scatter - (centres.T * sizes) @ centres) / count
-            weight = np.linalg.solve(within + shrinkage * variance * np.eye(width), centres.T).T
+            within_class = (1 - shrinkage) * (scatter - (centres.T * sizes) @ centres) / count
+            weight = np.linalg.solve(
+                within_class + shrinkage * variance * np.eye(width), centres.T
+            ).T
         weight = _CLUSTER_SHARE * weight
         bias = -(centres * weight).sum(1) / 2
         responsibilities = apply_cluster_head(x, probabilities, weight, bias)

@@ -1,4 +1,7 @@
-"""One job, wherever it runs: claim the run, train or resume it, score it, and record a failure."""
+"""One job, wherever it runs: claim the run, train or resume it, score it, and record a failure.
+
+To *claim* a run is to lock its folder, and to *score* a candidate is to measure its V and I.
+"""
 
 import os
 import sys
@@ -57,18 +60,20 @@ class Job:
 class JobContext:
     """The settings that all jobs of a sweep share."""
 
-    request: DataRequest
-    fingerprint: str
+    request: DataRequest  # what a process needs to open the data set
+    fingerprint: str  # the data set's hash when the sweep was planned
     protocol: TrainingProtocol
-    execution: ExecutionSettings
+    execution: ExecutionSettings  # those that don't enter a run's name, such as the device
     scoring: ScoringSettings
-    scoring_key: str
-    is_precision_automatic: bool = False
-    plugins: Sequence[str] = ()
+    scoring_key: str  # the hash of `scoring`, under which scores are stored
+    is_precision_automatic: bool = False  # whether shiftbed, not the user, chose bf16 or fp32
+    plugins: Sequence[str] = ()  # the user's files or modules to import
 
 
 @dataclass(frozen=True)
 class JobResult:
+    """How a job ended. A "busy" run is locked by another process; a "stopped" one can resume."""
+
     state: Literal["done", "failed", "busy", "stopped"]
     reason: str = ""
     # What the failure is known to come from: what all runs share, or this run's own settings.
@@ -94,7 +99,7 @@ class JobRunner:
         self.context = context
         self.device = device
         self._on_progress = on_progress
-        keep_freed_memory()
+        keep_freed_memory()  # Large blocks are then reused, not unmapped at every step.
         for plugin in context.plugins:  # A plugin may register the distance used for scoring.
             load_plugin(plugin)
 
@@ -151,12 +156,12 @@ class JobRunner:
 
         def score_and_adapt(candidate: Candidate) -> None:
             score(candidate)
-            store_adapted(folder, candidate)
+            store_adapted(folder, candidate)  # the logits after adapting to the target's inputs
 
         if not job.is_trained(context.scoring_key):
             # The data is opened first, so that missing data does not reset the run.
             dataset, inputs = self._data
-            folder.begin()
+            folder.begin()  # This clears the status of any earlier attempt.
             torch.set_num_threads(context.execution.threads)
             with without_tf32(context.protocol.precision):
                 learner = build_learner(job.config, dataset, inputs, folder)

@@ -13,7 +13,7 @@ _WITHOUT_BF16 = re.compile(
     r"|rtx_?[568]000(?![_-]?ada)|turing|volta|pascal|kepler)(?![0-9])",
     re.IGNORECASE,
 )
-AUTOMATIC = ("auto", "fastest")
+AUTOMATIC = ("auto", "fastest")  # Both take bf16 on a GPU that has it; "fastest" does on a CPU too.
 _GPU_REQUEST_KEYS = ("gres", "gpus", "constraint")
 
 
@@ -30,7 +30,10 @@ def resolve_precision(config: SweepConfig, device: str) -> str:
 
 
 def resolve_embedding_precision(config: SweepConfig, precision: str) -> str:
-    """Return the precision in which a frozen backbone computes its embeddings."""
+    """Return the precision in which a frozen backbone computes its embeddings.
+
+    `precision` is that of training, as `resolve_precision` returns it.
+    """
     if config.embedding_precision != "auto":
         return config.embedding_precision
     # A cluster's cache may be filled on its login node, whose instructions are not the jobs'.
@@ -45,12 +48,14 @@ def _may_get_gpus_without_bf16(launcher: LauncherSettings) -> bool:
 
     If the guess is wrong and a job gets such a GPU, the job refuses to train.
     """
+    # `sbatch` holds the user's own options for SLURM's command of that name.
     requested = [
         str(each) for key, each in launcher.sbatch.items() if key.startswith(_GPU_REQUEST_KEYS)
     ]
     if _WITHOUT_BF16.search(" ".join(requested)):
         return True
     partition = os.getenv("SBATCH_PARTITION", launcher.sbatch.get("partition", launcher.partition))
+    # sinfo prints each partition's name, resources and features. A * marks the default one.
     offered = [
         line
         for line in output_of("sinfo", "--all", "--noheader", "--format=%P %G %f").splitlines()

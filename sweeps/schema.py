@@ -25,27 +25,33 @@ class LauncherSettings:
     name: str = "local"
     partition: str | None = None
     account: str | None = None
-    gpus: int = 1
+    gpus: int = 1  # for each job
     mem_gb: int | None = None
-    timeout_min: int = 120
-    warning_seconds: int = 120
-    max_requeues: int = 20
+    timeout_min: int = 120  # a job's time limit, in minutes
+    warning_seconds: int = 120  # how long before that limit a job saves a checkpoint
+    max_requeues: int = 20  # how many times a job may put itself back in the queue
     runs_per_job: int = 1
-    parallel_jobs: int = 256
-    max_array_size: int | None = None
-    setup: list[str] = field(default_factory=list)
-    sbatch: dict[str, Any] = field(default_factory=dict)
+    parallel_jobs: int = 256  # the most jobs of an array that run at once
+    max_array_size: int | None = None  # None takes the cluster's limit.
+    setup: list[str] = field(default_factory=list)  # shell lines that a job runs first
+    sbatch: dict[str, Any] = field(default_factory=dict)  # further options for `sbatch`
 
 
 @dataclass
 class SweepConfig(ExecutionSettings, TuningSettings):
-    """All the settings of a sweep."""
+    """All the settings of a sweep.
 
-    embedding_precision: str = "auto"
+    It inherits those of `TrainingProtocol`, such as `frozen`, which trains a probe, and
+    `split_per_run`, which gives each run its own validation split. From `TuningSettings`,
+    `rate_scale` multiplies the learning rates, and `schedule_steps` is the run length for which
+    step counts are given.
+    """
+
+    embedding_precision: str = "auto"  # that of a frozen backbone
     stratify: bool | None = None  # type: ignore[assignment]  # Planning settles it.
-    preset: str = "auto"
+    preset: str = "auto"  # a named set of defaults for these settings
     data_dir: str = "data"
-    out: str = "runs"
+    out: str = "runs"  # the folder that studies are written to
     cache_dir: str | None = None
     skip_unreadable: bool = False
     columns: ColumnNames = field(default_factory=ColumnNames)
@@ -53,25 +59,25 @@ class SweepConfig(ExecutionSettings, TuningSettings):
     algorithms: list[str] = field(default_factory=list)
     seeds: list[int] = field(default_factory=lambda: [0])
     targets: list[str] = field(default_factory=list)
-    averaging: list[str] = field(default_factory=lambda: ["none"])
-    draws: int = 20
-    leave_one_out: bool = False
+    averaging: list[str] = field(default_factory=lambda: ["none"])  # of weights over steps
+    draws: int = 20  # the number of hyperparameter settings in a random search
+    leave_one_out: bool = False  # Add runs that also leave out each source in turn.
     soups: bool = False
-    plugins: list[str] = field(default_factory=list)
-    grid: dict[str, Any] = field(default_factory=dict)
-    reported_split: str = "whole"
-    scoring: ScoringSettings = field(default_factory=ScoringSettings)
+    plugins: list[str] = field(default_factory=list)  # the user's files or modules to import
+    grid: dict[str, Any] = field(default_factory=dict)  # each algorithm's values to try
+    reported_split: str = "whole"  # of the target; or "train" for DomainBed's 80%
+    scoring: ScoringSettings = field(default_factory=ScoringSettings)  # for measuring V and I
     metric: str = "accuracy"
-    members: int | None = None
-    thumbnails: bool | None = None  # None: keep them only for a public data set
+    members: int | None = None  # the most candidates in an ensemble
+    thumbnails: bool | None = None  # Keep previews for the HTML report; None does for a public set.
 
     launcher: LauncherSettings = field(default_factory=LauncherSettings)
     workers: int | None = None
     jobs_per_gpu: int | None = None
-    budget: str | None = None
-    images_per_second: float | None = None
-    dry_run: bool = False
-    prepare_only: bool = False
+    budget: str | None = None  # a time such as 3h; no round starts that would end later
+    images_per_second: float | None = None  # A training speed to plan by, in place of a timed one.
+    dry_run: bool = False  # Only print the number of runs, and the time and disk needed.
+    prepare_only: bool = False  # Only fill the caches.
 
     def part(self, kind: type[_Part]) -> _Part:
         """Return the settings that belong to `kind`, as an instance of it."""

@@ -22,16 +22,23 @@ def check_splits(
     trials: Sequence[Trial],
     sets: Sequence[HeldOutPair],
 ) -> list[str]:
-    """Raise now the errors that every job would hit after training, and return warnings."""
-    draws = dict.fromkeys((trial.seed, validation_share(trial.hparams)) for trial in trials)
+    """Raise now the errors that every job would hit after training, and return warnings.
+
+    `smallest_cell` is the fewest samples that a cell needs to count towards V. Each of `sets` names
+    the domains that a run leaves out: its target, and a second held-out domain or "".
+    """
+    seeds_and_shares = dict.fromkeys(
+        (trial.seed, validation_share(trial.hparams)) for trial in trials
+    )
     splits = {
         (seed, share): split_domains(dataset, seed, protocol.stratify, share)
-        for seed, share in draws
+        for seed, share in seeds_and_shares
     }
     sources = {unseen: protocol.source_indices(dataset.short_names, unseen) for unseen in sets}
     for each in splits.values():
         _check_sources(dataset, each, sources, smallest_cell)
     for (target, _), source_ids in sources.items():
+        # A run whose target is NO_TARGET trains on all the sources, and has no test domain.
         if target != NO_TARGET and not dataset.is_public:
             check_target_is_unseen(dataset, dataset.short_names.index(target), source_ids)
     all_source_ids = sorted(set().union(*sources.values()))

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmark.common.errors import UserError
 from benchmark.common.files import digest, file_digest
 
-SMALL_NETWORKS = ("mlp", "cnn")
+SMALL_NETWORKS = ("mlp", "cnn")  # shiftbed's own, which have no pretrained weights
 
 
 def weights_key(weights: str) -> str:
@@ -29,6 +29,10 @@ def split_file_and_part(weights: str) -> tuple[Path, str | None]:
 
 
 def _folder_of(name: str) -> Path | None:
+    """Return the local folder that a backbone's name points to, or None.
+
+    "local-dir:" is timm's prefix for a model in a folder.
+    """
     folder = Path(name.removeprefix("timm/").removeprefix("local-dir:"))
     return folder if ("/" in name or ":" in name) and folder.is_dir() else None
 
@@ -51,15 +55,15 @@ def name_without_path(name: str) -> str:
 
 
 def pools_tokens(name: str) -> bool:
-    """Return whether the backbone is a transformers model, which `PooledModel` pools."""
+    """Return whether it is a transformers model, whose tokens we must reduce to one vector."""
     return library_of(name) == "transformers"
 
 
 def library_of(name: str) -> str:
     """Return the library that provides a backbone: small, torchvision, timm or transformers."""
-    source, _, rest = name.partition("/")
+    prefix, _, rest = name.partition("/")
     if name in SMALL_NETWORKS:
         return "small"
-    if source == "torchvision":
-        return source
-    return "timm" if source == "timm" or not rest or ":" in source else "transformers"
+    if prefix == "torchvision":
+        return prefix
+    return "timm" if prefix == "timm" or not rest or ":" in prefix else "transformers"

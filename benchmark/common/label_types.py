@@ -35,7 +35,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 class LabelType(ABC):
     """What is predicted, with the names of a model's outputs."""
 
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # the classes, or the one name of a numeric label's column
 
     has_classes: ClassVar[bool]
     default_metric: ClassVar[str]
@@ -48,11 +48,17 @@ class LabelType(ABC):
 
     @abstractmethod
     def fit_scale(self, labels: np.ndarray) -> LabelScale | None:
-        """Return the scale on which a learner fits these labels, or None if they need none."""
+        """Return the scale on which a learner fits these labels, or None if they need none.
+
+        A scale is an invertible transform that standardises a numeric label.
+        """
 
     @abstractmethod
     def strata(self, labels: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        """Return each label's class, or its bin among the quantiles of `reference`."""
+        """Return each label's class, or its bin among the quantiles of `reference`.
+
+        `reference` holds the labels that set the bins' edges, such as the training labels.
+        """
 
     @abstractmethod
     def outputs_from_logits(self, logits: np.ndarray) -> np.ndarray:
@@ -127,7 +133,7 @@ class NumericLabel(LabelType):
     """A label that is a number. The model's one output is named after the label's column."""
 
     has_classes = False
-    default_metric = "mae"
+    default_metric = "mae"  # the mean absolute error
     noun = "a number"
     baseline_name = "Median"
 

@@ -16,7 +16,7 @@ _MIN_SHARE = 0.1
 
 
 @cache
-def _identifier() -> Any:
+def _language_identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
@@ -29,7 +29,7 @@ def language_shares(texts: Sequence[str]) -> dict[str, float]:
     """
     non_empty = [text for text in texts if text]
     sample = non_empty[:: len(non_empty) // _MAX_TEXTS + 1]
-    guesses = (_identifier().classify(text[:_MAX_CHARACTERS]) for text in sample)
+    guesses = (_language_identifier().classify(text[:_MAX_CHARACTERS]) for text in sample)
     counts = Counter(code for code, probability in guesses if probability > _MIN_PROBABILITY)
     common = {code: n for code, n in counts.most_common() if n >= _MIN_SHARE * len(sample)}
     return {code: count / sum(common.values()) for code, count in common.items()}

@@ -22,7 +22,7 @@ from benchmark.common.csv_arrow import ColumnFilter, read_with_arrow
 from benchmark.common.csv_parser import MAX_HEADER_BYTES, FindMissingColumns, find_header, parse_csv
 from benchmark.common.errors import UserError, join_first_few
 
-DAMAGED = "It is cut off or damaged. Save or copy it again."
+DAMAGED = "It is cut off or damaged. Save or copy it again."  # an error message
 _ENCODING_REMEDY = (
     "save it as UTF-8, or name its encoding, as in encoding=cp1250 or encoding=shift_jis."
 )
@@ -55,11 +55,11 @@ class FileTable:
         A saved model keeps its class names, and no guess of an encoding is safe.
         """
         if self.guessed_encoding and (
-            guessed := sorted({name for name in names if not name.isascii()})
+            non_ascii := sorted({name for name in names if not name.isascii()})
         ):
             raise UserError(
                 f"It is not UTF-8. As {self.guessed_encoding}, it has the classes "
-                f"{join_first_few(guessed)}. If that is right, set "
+                f"{join_first_few(non_ascii)}. If that is right, set "
                 f"encoding={self.guessed_encoding}; if not, {_ENCODING_REMEDY}"
             )
 
@@ -71,8 +71,13 @@ def read_table(
     keep_empty_rows: bool = False,
     numeric: ColumnFilter = None,
 ) -> FileTable:
-    """Read a Parquet or delimited text file. The content decides which, not the name."""
-    if not _starts_with(path, b"PAR1"):
+    """Read a Parquet or delimited text file. The content decides which, not the name.
+
+    `find_missing` takes a header's names, and returns the needed columns that it lacks. `numeric`
+    takes a column's name, and returns whether it may be read as numbers. `read_delimited` explains
+    the rest.
+    """
+    if not _starts_with(path, b"PAR1"):  # Parquet's signature
         return read_delimited(path, find_missing, False, encoding, keep_empty_rows, numeric)
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
@@ -131,7 +136,7 @@ def header_of(path: Path, find_missing: FindMissingColumns, encoding: str = "") 
         .lstrip("\ufeff")
         .splitlines(keepends=True)
     )
-    return find_header(lines, find_missing)[2]
+    return find_header(lines, find_missing)[2]  # after the line's number and the delimiter
 
 
 def _open_function(path: Path) -> Callable[..., IO[Any]]:

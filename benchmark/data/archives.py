@@ -11,10 +11,10 @@ from pathlib import Path, PureWindowsPath
 from benchmark.common.console import progress_bar
 from benchmark.data.names import strip_case_and_punctuation
 
-MAX_BYTES = 32 * 2**30
+MAX_BYTES = 32 * 2**30  # in all, once unpacked
 MAX_ENTRIES = 1_000_000
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_MAX_LINK_BYTES = 4096
+_MAX_LINK_BYTES = 4096  # A zip stores a link's target as its content; only so much is read.
 _DAMAGED_ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -27,7 +27,10 @@ _Links = dict[str, Path]
 
 
 class SourceError(Exception):
-    """A download or an archive is unusable. The message is a clause that follows its name."""
+    """A download or an archive is unusable. The message is a clause that follows its name.
+
+    A *source* here is where a data set's files come from, and not a training domain.
+    """
 
 
 def check_limits(entries: int, size: int) -> None:
@@ -62,7 +65,7 @@ def unpack_archive(path: Path, folder: Path) -> None:
     """Unpack a zip or tar into a new or empty folder, which the caller removes on an error."""
     folder.mkdir(parents=True, exist_ok=True)
     with path.open("rb") as file:
-        extract = _extract_zip if file.read(4) == b"PK\x03\x04" else _extract_tar
+        extract = _extract_zip if file.read(4) == b"PK\x03\x04" else _extract_tar  # zip's signature
     try:
         links = extract(path, folder)
         _make_links(folder.resolve(), links)
@@ -87,7 +90,7 @@ def _extract_zip(path: Path, folder: Path) -> _Links:
         check_limits(len(members), sum(member.file_size for member in members))
         for member in (each for each in members if not each.filename.endswith(("/", "\\"))):
             name = member.filename = safe_name(member.filename)
-            if stat.S_ISLNK(member.external_attr >> 16):
+            if stat.S_ISLNK(member.external_attr >> 16):  # The upper 16 bits are the Unix mode.
                 with archive.open(member) as link:
                     target = os.fsdecode(link.read(_MAX_LINK_BYTES).partition(b"\0")[0])
                 links[name] = Path(name).parent / target

@@ -1,4 +1,8 @@
-"""Checks of a data set's labels and domains, which raise errors or return warnings."""
+"""Checks of a data set's labels and domains, which raise errors or return warnings.
+
+A parameter `name` is what a message calls the data set, and `noun` what it calls the things that it
+counts, such as "image" or "row".
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,13 +46,15 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
     """Refuse labels that look like a regression target, if the user has set no task.
 
     Many distinct numbers pass as classes only if they count from 0 or 1 and none is rare.
+
+    `counts` has the number of samples with each label. `task` is the user's setting, or "".
     """
     if task or len(counts) <= _MAX_NUMERIC_CLASSES or not all(map(is_number, counts)):
         return
     distinct = set(map(spelling_key, counts))
-    are_codes = any(distinct == {*map(str, range(x, x + len(distinct)))} for x in (0, 1))
+    are_consecutive = any(distinct == {*map(str, range(x, x + len(distinct)))} for x in (0, 1))
     has_rare_class = _MAX_IMBALANCE * min(counts.values()) < max(counts.values())
-    if not are_codes or has_rare_class:
+    if not are_consecutive or has_rare_class:
         raise UserError(
             f"{name} has {len(counts):,} different numbers as labels, which look like a quantity. "
             "To predict it, set task=regression; or, if they are classes, task=classification "
@@ -57,7 +63,11 @@ def check_task(name: str, counts: Mapping[str, int], task: str) -> None:
 
 
 def check_numeric_labels(name: str, labels: np.ndarray, names: ColumnNames) -> None:
-    """Refuse numeric labels that are all equal, or that hold a code for a missing value."""
+    """Refuse numeric labels that are all equal, or that hold a code for a missing value.
+
+    Such a code is a number like -9999. `names` holds the `columns.*` settings, and listing the
+    label in `columns.keep` accepts it.
+    """
     if not np.ptp(labels):
         raise UserError(f"{name} has only the label {labels[0]:g}. Add samples with others.")
     if not names.keeps(names.label) and (codes := find_missing_codes(labels)):
@@ -109,8 +119,10 @@ def _warn_of_split_names(domains: Iterable[str], classes: Iterable[str]) -> list
             f"The domains {join_first_few(split_like)} are named like splits. If they come from "
             "one source, holding one out measures no shift between domains."
         )
-    ordinary = ("train", "valid", "full")
-    if split_like := sorted(x for x in classes if is_split(x) and x.lower() not in ordinary):
+    plausible_classes = ("train", "valid", "full")
+    if split_like := sorted(
+        x for x in classes if is_split(x) and x.lower() not in plausible_classes
+    ):
         warnings.append(
             f"The class(es) {join_first_few(split_like)} are named like splits. If those samples "
             "have no labels, move them out."
@@ -168,10 +180,13 @@ def check_counts(card: DatasetCard, samples: Sequence[Sample]) -> list[str]:
             if cells[domain.name, label] != count
         ]
     labels = {label for _, label in cells}
-    totals_of = {"images": (len(samples), card.total), "classes": (len(labels), card.n_classes)}
+    actual_and_expected = {
+        "images": (len(samples), card.total),
+        "classes": (len(labels), card.n_classes),
+    }
     differences += [
         f"it has {actual:,} {noun}, not {expected:,}"
-        for noun, (actual, expected) in totals_of.items()
+        for noun, (actual, expected) in actual_and_expected.items()
         if expected not in (None, actual)
     ]
     if unknown := sorted(labels - set(card.classes or labels)):

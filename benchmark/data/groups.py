@@ -54,6 +54,8 @@ def is_like_trial_arms(codes: np.ndarray, sites: np.ndarray) -> bool:
     """Return whether a column has few values that most sites share, like a trial's arms.
 
     Values such as placebo and treated describe a sample, and do not identify a group.
+
+    The trial meant here is a clinical one. `codes` has each row's value, or -1 for an empty cell.
     """
     n_sites = pd.Series(sites).groupby(codes).nunique().drop(-1, errors="ignore")
     return 0 < len(n_sites) <= _MAX_TRIAL_ARMS and (n_sites > 1).mean() > 0.5
@@ -76,8 +78,9 @@ def find_id_columns(
         # Prefer the coarsest column that predicts the label, such as a patient over their lesions.
         # If none predicts it, prefer the finest.
         rank = (0, evidence.n_groups) if evidence.predicts_label else (1, -evidence.n_groups)
-        is_named = evidence.has_small_groups and IDENTIFIER.fullmatch(name)
-        if is_named or (evidence.is_nested and evidence.is_serial):
+        # IDENTIFIER matches names such as patient_id and imageID.
+        is_named_like_id = evidence.has_small_groups and IDENTIFIER.fullmatch(name)
+        if is_named_like_id or (evidence.is_nested and evidence.is_serial):
             certain[name] = rank
         elif evidence.predicts_label and (evidence.is_nested or evidence.is_serial):
             likely[name] = rank
@@ -155,8 +158,9 @@ def merge_groups_and_copies(
     Return None if no groups are stated and every sample stands alone.
     """
     rows = pd.DataFrame({"site": sites, "copy": copies})
+    # A link gives each row a key, and rows with the same key must end in one group.
     links = [rows.groupby(["site", "copy"]).ngroup()]
-    groups = start = pd.Series(rows.index if stated is None else stated)
+    groups = initial_groups = pd.Series(rows.index if stated is None else stated)
     if stated is not None:
         links.append(groups)
     elif detected:  # Each site may count its patients from 1.
@@ -167,7 +171,7 @@ def merge_groups_and_copies(
         for link in links:
             groups = groups.groupby(link).transform("min")
         if groups.equals(before):
-            return stated if groups.equals(start) else groups.to_numpy(np.int64)
+            return stated if groups.equals(initial_groups) else groups.to_numpy(np.int64)
 
 
 def detected_group_note(column: str) -> str:

@@ -41,15 +41,25 @@ def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> li
         )
 
     def warn_across_domains(keys: np.ndarray, relation: str, remedy: str) -> list[str]:
+        """Warn of samples whose key, a content hash or a group, occurs in another domain too.
+
+        `relation` completes "N images ... another domain".
+        """
         if not len(rows := rows_on_both_sides(keys, domain_ids)):
             return []
-        shared = np.bincount(domain_ids[rows])
+        n_shared = np.bincount(domain_ids[rows])
         sizes = np.bincount(domain_ids)
-        trained = [_count_in_other_training_sets(keys, domain_ids, rows, each) for each in splits]
+        n_trained_elsewhere = [
+            _count_in_other_training_sets(keys, domain_ids, rows, each) for each in splits
+        ]
         counts = [
-            f"{shared[domain]:,} of {sizes[domain]:,} in '{domains[domain]}'"
-            + (f" ({up_to}{max(x[domain] for x in trained):,} trained on there)" if splits else "")
-            for domain in sorted(np.flatnonzero(shared), key=lambda x: -shared[x] / sizes[x])
+            f"{n_shared[domain]:,} of {sizes[domain]:,} in '{domains[domain]}'"
+            + (
+                f" ({up_to}{max(x[domain] for x in n_trained_elsewhere):,} trained on there)"
+                if splits
+                else ""
+            )
+            for domain in sorted(np.flatnonzero(n_shared), key=lambda x: -n_shared[x] / sizes[x])
         ]
         return [
             with_examples(
@@ -66,9 +76,9 @@ def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> li
         )
 
     # Two samples share this key if they are identical and in the same domain.
-    in_domain = _codes(hashes) * len(domains) + domain_ids
+    copy_keys = _codes(hashes) * len(domains) + domain_ids
     samples = np.arange(len(hashes))
-    if len(rows := rows_on_both_sides(in_domain, samples)):
+    if len(rows := rows_on_both_sides(copy_keys, samples)):
         n_leaked, n_validation = max(
             (_count_validation_copies(hashes, each) for each in splits), default=(0, 0)
         )
@@ -80,7 +90,7 @@ def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> li
             )
         if n_leaked or not splits:
             message = f"{len(rows):,} {noun} have an identical copy in their own domain. {effect}"
-            warnings.append(with_examples(message, format_examples(in_domain, rows, samples)))
+            warnings.append(with_examples(message, format_examples(copy_keys, rows, samples)))
     if len(rows := rows_on_both_sides(hashes, labels)):
         message = (
             f"{len(rows):,} {noun} have an identical copy under another label, so no model can get "
@@ -110,12 +120,13 @@ def check_target_is_unseen(dataset: Dataset, target: int, sources: Sequence[int]
 def rows_on_both_sides(keys: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Return the rows whose key occurs with more than one value of `sides`."""
     _, first_rows, codes = np.unique(keys, return_index=True, return_inverse=True)
-    spans = np.zeros(len(first_rows), bool)
-    spans[codes[sides != sides[first_rows][codes]]] = True
-    return np.flatnonzero(spans[codes])
+    is_on_several_sides = np.zeros(len(first_rows), bool)
+    is_on_several_sides[codes[sides != sides[first_rows][codes]]] = True
+    return np.flatnonzero(is_on_several_sides[codes])
 
 
 def _codes(keys: np.ndarray) -> np.ndarray:
+    """Number the distinct keys from 0, and return each row's number."""
     return np.unique(keys, return_inverse=True)[1]
 
 
@@ -126,8 +137,11 @@ def _count_in_other_training_sets(
     codes = _codes(keys[rows])
     domains = domain_ids[rows]
     is_trained = np.isin(rows, np.concatenate([split.train for split in splits]))
-    pairs = _codes(codes * len(splits) + domains)
-    elsewhere = np.bincount(codes, is_trained)[codes] > np.bincount(pairs, is_trained)[pairs]
+    key_domain_codes = _codes(codes * len(splits) + domains)
+    elsewhere = (
+        np.bincount(codes, is_trained)[codes]
+        > np.bincount(key_domain_codes, is_trained)[key_domain_codes]
+    )
     return np.bincount(domains[elsewhere], minlength=len(splits))
 
 

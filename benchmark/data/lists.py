@@ -1,4 +1,8 @@
-"""Read per-domain image lists, with lines such as `north/0.png 1`, as JiGen and Dassl have."""
+"""Read per-domain image lists, with lines such as `north/0.png 1`, as JiGen and Dassl have.
+
+Those are two public code bases for domain generalisation. They keep PACS in a folder `kfold`, and
+put that word in the lists' names too.
+"""
 
 import os
 import re
@@ -12,7 +16,9 @@ from benchmark.data.folders import IMAGE_SUFFIXES
 from benchmark.data.manifest import PathResolver
 from benchmark.data.names import ColumnNames, is_split, to_nfc
 
-_LINE = re.compile(rf"(?i)\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\s,]+(\d+)\s*")
+_PATH_AND_CLASS = re.compile(
+    rf"(?i)\s*(.+(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))[\s,]+(\d+)\s*"
+)
 
 
 # A folder is tested as the root on about this many of the listed paths.
@@ -24,14 +30,17 @@ def image_lists(folder: Path) -> list[Path]:
 
     def is_list(path: Path) -> bool:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return bool(_LINE.fullmatch(file.readline(4096)))
+            return bool(_PATH_AND_CLASS.fullmatch(file.readline(4096)))
 
     return [each for each in sorted(folder.glob("[!.]*.txt")) if each.is_file() and is_list(each)]
 
 
 def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
-    """Read the samples, merging each domain's lists for training, validation and testing."""
-    listed: dict[tuple[str, str], int] = {}
+    """Read the samples, merging each domain's lists for training, validation and testing.
+
+    Of the user's settings in `names`, only `encoding` and `image_root` apply.
+    """
+    listed: dict[tuple[str, str], int] = {}  # the class number of each (domain, image's path)
     for path in image_lists(folder):
         words = re.split(r"(?<=[_ .-])", path.stem)
         domain = "".join(x for x in words if not (is_split(x) or x.startswith("kfold")))
@@ -39,7 +48,7 @@ def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
         for number, line in enumerate(text.splitlines(), 1):
             if not line.strip():
                 continue
-            if not (match := _LINE.fullmatch(line)):
+            if not (match := _PATH_AND_CLASS.fullmatch(line)):
                 raise UserError(
                     f"{path}, line {number}: expected a file's path and a class number. Fix the "
                     "line."
@@ -50,6 +59,7 @@ def read_lists(folder: Path, names: ColumnNames) -> list[Sample]:
     files = _resolve_paths(folder, names, [file for _, file in listed])
     classes = _name_classes(listed)
     return [
+        # The third field is the key that orders a class's samples.
         Sample(domain, classes[domain, number], to_nfc(os.path.basename(file)), file)
         for ((domain, _), number), file in zip(listed.items(), files, strict=True)
     ]

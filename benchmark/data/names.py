@@ -18,7 +18,7 @@ _SPLIT_WORDS = {
 _SPLIT_FILLER_WORDS = {"set", "data", "split", "images", "imgs", "seg", "id", "ood"}
 # These are the roles that a column can have, other than being a feature.
 COLUMN_ROLES = ("path", "label", "domain", "group")
-NO_COLUMN = "none"
+NO_COLUMN = "none"  # As a column's name in the settings, it says that no column has the role.
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
 TASKS = (CLASSIFICATION, REGRESSION)
@@ -83,6 +83,7 @@ def commonest_spellings(uses_of_names: Iterable[tuple[str, object]]) -> dict[str
 
 
 def _words(name: str) -> set[str]:
+    """Return a name's words in lower case, without digits, and with `trainset` cut to `train`."""
     return {re.sub(r"(?<=.)(set|data)$", "", x) for x in re.findall(r"[^\W\d_]+", name.casefold())}
 
 
@@ -92,10 +93,12 @@ def is_split(name: str) -> bool:
 
 
 def mentions_split(name: str) -> bool:
+    """Return whether any word of the name is a split's, as in `north_train`."""
     return bool(_words(name) & _SPLIT_WORDS)
 
 
 def short_path(path: str) -> str:
+    """Return the last three parts of a path, which are usually DOMAIN/CLASS/IMAGE."""
     return to_nfc("/".join(Path(path).parts[-3:]))
 
 
@@ -124,11 +127,11 @@ def check_width(header: Sequence[str]) -> None:
 class ColumnNames:
     """The settings `columns.*`. Names are matched to a header by their `column_key`."""
 
-    path: str = "path"
+    path: str = "path"  # the column of image files, in a list of images
     label: str = "label"
     domain: str = "domain"
-    group: str = ""  # detected by default
-    ignore: list[str] = field(default_factory=list)
+    group: str = ""  # the column of related samples' ids, such as a patient's; detected by default
+    ignore: list[str] = field(default_factory=list)  # columns that are not features
     keep: list[str] = field(default_factory=list)  # features, whatever they look like
     categories: list[str] = field(default_factory=list)  # codes, though they look like numbers
     text: list[str] = field(default_factory=list)  # free text; detected by default
@@ -136,7 +139,7 @@ class ColumnNames:
     image_root: str = ""  # where relative paths start; by default, beside their list
     date_format: str = ""  # such as %d/%m/%Y; detected by default
     task: str = ""  # By default classification, unless the label looks like a quantity.
-    min_count: int = 20  # the rows that a category needs
+    min_count: int = 20  # A category in fewer rows is not stored, as it may identify someone.
     encoding: str = ""  # of the file's text; detected by default
 
     def column(self, role: str) -> str | None:
@@ -181,17 +184,19 @@ class ColumnNames:
 
     def check(self, required_roles: Sequence[str], header: Sequence[str]) -> None:
         """Check that the header has one column for each role, and all that the user named."""
-        named = [
+        renamed_roles = [
             role
             for role in COLUMN_ROLES
             if self.column(role) not in (role, None) and "label" in required_roles
         ]
-        shown = " ".join(join_first_few(filter(None, header), 8).split())[:200]
-        if missing := self.missing_roles(list(dict.fromkeys([*required_roles, *named])), header):
+        listed = " ".join(join_first_few(filter(None, header), 8).split())[:200]
+        if missing := self.missing_roles(
+            list(dict.fromkeys([*required_roles, *renamed_roles])), header
+        ):
             is_one_site = missing == ["domain"] and "path" not in required_roles
             raise UserError(
                 f"It has no column called {' or '.join(getattr(self, x) for x in missing)}; the "
-                f"line most like a header holds: {shown}. Give your column's name, as in "
+                f"line most like a header holds: {listed}. Give your column's name, as in "
                 f"columns.{missing[0]}=NAME, and check that the header is in the first 100 lines."
                 + (" For a single site, set columns.domain=none." if is_one_site else "")
             )
@@ -205,5 +210,5 @@ class ColumnNames:
         for key in ("ignore", "keep", "categories", "text"):
             if absent := {*map(column_key, getattr(self, key))} - {*map(column_key, header)}:
                 raise UserError(
-                    f"columns.{key} names {join_first_few(sorted(absent))}, but it has: {shown}."
+                    f"columns.{key} names {join_first_few(sorted(absent))}, but it has: {listed}."
                 )

@@ -1,7 +1,14 @@
 """Obtain a public data set's files: find them in the data folder, unpack them or download them.
 
 A data set's *card* is the YAML file in `datasets/` that describes it. Its *components* are what
-must all be present: its domain folders, or MNIST's IDX files.
+must all be present: its domain folders, or MNIST's IDX files. These fields of a card are used here:
+
+- `folders` are the accepted names of its folder.
+- `sources` are the places to download it from, not domains. `SourceError` says that a download or
+  an archive is unusable.
+- `terms` are its terms of use, and `by_hand` says how to get a set that can't be downloaded.
+- `builder` names the generator of a set that is made in memory, such as ColoredMNIST.
+- `wilds` is its name in the WILDS benchmark, if it comes from there.
 """
 
 import os
@@ -88,8 +95,8 @@ def _find_fullest_copy(card: DatasetCard, data_dir: Path, cache_dir: Path) -> di
     for folder in _folders_named_after(card, data_dir):
         if _is_complete(card, best := max(best, find_components(card, folder), key=len)):
             return best
-    if _is_complete(card, loose := find_components(card, data_dir, depth=0)):
-        return loose
+    if _is_complete(card, directly_in_data_dir := find_components(card, data_dir, depth=0)):
+        return directly_in_data_dir
     cached = find_components(
         card, _install_folder_in_cache(card, _find_archives(card, data_dir), cache_dir)
     )
@@ -109,9 +116,9 @@ def _find_archives(card: DatasetCard, data_dir: Path) -> list[_Bundle]:
     for path in dict.fromkeys([*visible_entries(data_dir), *inside]):
         is_of_dataset = path in inside or strip_case_and_punctuation(path.name).startswith(names)
         if path.name.lower().endswith(ARCHIVE_SUFFIXES) and path.is_file():
-            if path.suffix.lower() == ".zip" and (content := names_in_zip(path)) is not None:
+            if path.suffix.lower() == ".zip" and (zipped_names := names_in_zip(path)) is not None:
                 is_of_dataset = all(
-                    content & spellings for spellings in component_names(card).values()
+                    zipped_names & spellings for spellings in component_names(card).values()
                 )
             if is_of_dataset:
                 bundles.append([path])

@@ -56,8 +56,8 @@ class FileFacts(NamedTuple):
     """An image file's hash, its defect if it has one, and its range of values."""
 
     digest: str  # empty if the file can't be read
-    defect: str  # `images.CUT_OFF`, `images.MORE_FRAMES` or ""
-    value_range: ValueRange | None
+    defect: str  # `images.CUT_OFF` if truncated, `images.MORE_FRAMES` if it has several, or ""
+    value_range: ValueRange | None  # of the pixels, for an image of more than 8 bits
 
 
 def is_within_size_limit(path: str) -> bool:
@@ -74,12 +74,13 @@ def _inspect_file(path: str) -> FileFacts:
 
 def survey_files(paths: Sequence[str], cache_dir: Path) -> list[FileFacts]:
     """Return each file's `FileFacts`, from the cache if no file has changed."""
+    # DECODING_VERSION rises when the decoding of images changes, so that old results lapse.
     cache_file = cache_dir / "digests" / f"{_hash_file_stats(paths)}-v{DECODING_VERSION}.json"
     with suppress(FileNotFoundError, DamagedFileError):
-        known = read_json(cache_file)["files"]
+        cached = read_json(cache_file)["files"]
         return [
             FileFacts(file_hash, defect, value_range and ValueRange(*value_range))
-            for file_hash, defect, value_range in known
+            for file_hash, defect, value_range in cached
         ]
     files = []
     with progress_bar(len(paths), "Hashing", "image") as progress:

@@ -17,7 +17,7 @@ from algorithms.hyperparameters import Hyperparameters
 from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
 
-VALIDATION_SHARE = Hyperparameters().holdout_fraction
+VALIDATION_SHARE = Hyperparameters().holdout_fraction  # DomainBed's default, 0.2
 _SEED_RANGE = 2**31  # `seed_hash` returns a number below this.
 
 
@@ -36,7 +36,11 @@ def validation_share(hparams: Mapping[str, Any]) -> float:
 def split_domains(
     dataset: Dataset, seed: int, stratify: bool = False, share: float = VALIDATION_SHARE
 ) -> list[Split]:
-    """Return each domain's split. An official split is used, and groups are kept together."""
+    """Return each domain's split. An official split is used, and groups are kept together.
+
+    `share` is the fraction for validation. An *official* split is one that a public set comes with,
+    in `dataset.is_validation`.
+    """
     splits = []
     for domain in range(len(dataset.domains)):
         random = np.random.RandomState(seed_hash(seed, domain))
@@ -121,17 +125,20 @@ def _stratified_group_mask(groups: np.ndarray, labels: np.ndarray, share: float)
     """
     _, first_rows, group_of = np.unique(groups, return_index=True, return_inverse=True)
     _, class_of, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    members = np.split(class_of[np.argsort(group_of)], np.cumsum(np.bincount(group_of))[:-1])
+    classes_by_group = np.split(
+        class_of[np.argsort(group_of)], np.cumsum(np.bincount(group_of))[:-1]
+    )
+    # This is how many samples of each class validation still lacks.
     shortfall = share * counts
-    gains = np.zeros(len(members))
+    improvements = np.zeros(len(classes_by_group))
     for group in np.argsort(first_rows):
-        new_shortfall = shortfall - np.bincount(members[group], minlength=len(counts))
-        gains[group] = ((shortfall**2 - new_shortfall**2) / counts).sum()
-        if gains[group] > 0:
+        new_shortfall = shortfall - np.bincount(classes_by_group[group], minlength=len(counts))
+        improvements[group] = ((shortfall**2 - new_shortfall**2) / counts).sum()
+        if improvements[group] > 0:
             shortfall = new_shortfall
-    is_validation = gains > 0
-    if len(members) > 1:
-        is_validation[gains.argmax()] = True
+    is_validation = improvements > 0
+    if len(classes_by_group) > 1:
+        is_validation[improvements.argmax()] = True
     return is_validation[group_of]
 
 

@@ -1,4 +1,9 @@
-"""WILDS's image sets (Koh et al. 2021), from the folders that its package downloads."""
+"""WILDS's image sets (Koh et al. 2021), from the folders that its package downloads.
+
+In the names of its splits, `id` means in distribution: from the training domains. A card's `wilds`
+is the set's name there, its first of `folders` is the download's folder, and `by_hand` says how to
+fetch it.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,12 +17,17 @@ from benchmark.data.cards import DatasetCard
 from benchmark.data.dataset import Sample
 
 # iWildCam's training cameras are pooled into this many domains.
-_N_CAMERA_POOLS = 4
+_N_SOURCE_DOMAINS = 4
 # Each of its out-of-distribution splits becomes one domain.
 _UNSEEN_DOMAINS = {"val": "oodval", "test": "oodtest"}
 
 
 def _camelyon17(row: Any) -> Sample:
+    """Convert a row of Camelyon17's metadata to a sample.
+
+    `center` is the hospital, `node` is the lymph node on the slide, and split "1" is validation.
+    The file is both the sample's sorting key and its path.
+    """
     slide = f"patient_{row.patient}_node_{row.node}"
     file = f"patches/{slide}/patch_{slide}_x_{row.x_coord}_y_{row.y_coord}.png"
     label = {"0": "normal", "1": "tumor"}[row.tumor]
@@ -33,8 +43,9 @@ def _iwildcam(row: Any) -> Sample | None:
         return None
     is_source = row.split in ("train", "id_val")
     file = f"train/{row.filename}"
+    # `location_remapped` numbers the cameras, and `y` the species.
     domain = (
-        f"cameras_{int(row.location_remapped) % _N_CAMERA_POOLS}"
+        f"cameras_{int(row.location_remapped) % _N_SOURCE_DOMAINS}"
         if is_source
         else _UNSEEN_DOMAINS[row.split]
     )

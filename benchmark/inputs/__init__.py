@@ -19,4 +19,5 @@ def samples_class(protocol: TrainingProtocol) -> type[Samples]:
     from benchmark.inputs.tables.rows import Rows
     from benchmark.inputs.tables.texts import Texts
 
+    # A table's backbone is "mlp" unless it has free text. It is then a text encoder, or "tfidf".
     return Rows if protocol.backbone == "mlp" else Texts

@@ -36,8 +36,10 @@ class Samples(ABC):
 
     # Only a site has these.
     name: str = ""
-    cells: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column; any may be empty
-    id_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for predictions
+    # This is the text of its file's cells, such as labels, by column. Any cell may be empty.
+    cells: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # These columns identify its samples, and are copied into a file of predictions.
+    id_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     @abstractmethod
@@ -56,7 +58,11 @@ class Samples(ABC):
         """Return a hash of each sample's content, comparable with a data set's."""
 
     def groups(self, column: str) -> np.ndarray:
-        """Return a column's values as integer codes, with -1 for an empty cell or no column."""
+        """Return a column's values as integer codes, with -1 for an empty cell or no column.
+
+        These are the subgroups of a worst-group metric, and not the groups that share a split.
+        """
+        # A key is a name without its case and meaningless punctuation.
         by_key = {column_key(name): values for name, values in self.cells.items()}
         return group_codes(by_key.get(column_key(column), [""] * len(self)))
 

@@ -48,12 +48,12 @@ class Study:
     """The settings that a study's runs share. The fields' names are stored keys."""
 
     dataset: str
-    preset: str
+    preset: str  # the named set of defaults that the sweep started from
     backbone: str
     domains: list[str]
-    short_names: list[str]
+    short_names: list[str]  # the domains' names in `target` and in a report's headings
     classes: list[str] = field(default_factory=list)
-    fingerprint: str = ""
+    fingerprint: str = ""  # a hash of the data set's content
     weights: str = ""  # pretrained, random or a file's hash
     search: str = "grid"  # or random
     reported_split: str = "whole"  # of the target: whole, or `train` for DomainBed's 80%
@@ -62,8 +62,9 @@ class Study:
     variant: str = ""  # how its inputs differ from those of a study with the same settings
     # These follow from the rest, and so take no part in the name.
     warnings: list[str] = field(default_factory=list, compare=False)
-    inputs: str = field(default="", compare=False)  # the name of its kind of input
-    groups: dict[str, str] = field(default_factory=dict, compare=False)  # extra columns' hashes
+    inputs: str = field(default="", compare=False)  # its kind of input, such as "pixels"
+    # This has a hash of each column of subgroups, which worst-group metrics compare.
+    groups: dict[str, str] = field(default_factory=dict, compare=False)
     settings: dict[str, Any] = field(default_factory=dict, compare=False)  # all of its protocol's
     shows_images: bool = field(default=False, compare=False)  # in its HTML report
 
@@ -80,6 +81,7 @@ class Study:
     @property
     def reads_inputs(self) -> bool:
         """Whether every candidate uses the target's inputs, whichever rule selects it."""
+        # With view=site, a table's numbers are standardised within each domain, the target too.
         return (self.settings or self.protocol).get("view") == "site"
 
     @property
@@ -110,7 +112,7 @@ class CandidateTable:
     study: Study
     rows: pd.DataFrame
     missing_runs: list[MissingRun] = field(default_factory=list)
-    scoring: dict[str, Any] = field(default_factory=dict)  # the estimators' settings
+    scoring: dict[str, Any] = field(default_factory=dict)  # the settings for measuring V and I
     provenance: dict[str, list[str]] = field(default_factory=dict)  # commands, hardware, weights
     path: Path | None = None  # the study's folder or the Parquet file; never stored
     # The scores of ensembles, by a hash of the metric and the members.
@@ -133,7 +135,9 @@ class CandidateTable:
 def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterator[dict[str, Any]]:
     """Yield a run's rows of the candidate table, one for each candidate and target.
 
-    Each candidate has a `name`, a `step`, its metrics by domain in `domains`, and its `scores`.
+    Each candidate has a `name`, a `step`, its metrics by domain in `domains`, and its `scores`,
+    which summarise V and I. It may have `facts`, which are further columns, such as a soup's
+    members. A run that left out two domains has `roles` in which each is the target once.
     """
     last_step = max(candidate["step"] for candidate in candidates)
     for candidate, (target, held_out) in product(candidates, trial.roles):
@@ -143,7 +147,7 @@ def candidate_rows(run: str, trial: Trial, candidates: Sequence[dict]) -> Iterat
             "algorithm": trial.algorithm,
             "hparams": json.dumps(trial.hparams, sort_keys=True),
             "averaging": trial.averaging,
-            "draw": trial.draw,
+            "draw": trial.draw,  # the index of the hyperparameters in a random search
             "seed": trial.seed,
             "target": target,
             "held_out": held_out,
@@ -172,6 +176,7 @@ def _metrics_by_role(
     worst = {"val_acc": min, "val_loss": max}
     held_out_columns = {}
     if "val_acc" in recorded:
+        # Nothing trained on this domain, so "train" is only the name of its larger split.
         held_out_columns["held_out_acc"] = domains.get(held_out, {}).get("train_acc", math.nan)
     on_target = (name for name in ("acc", "loss", "train_acc", "val_acc") if name in recorded)
     return {
@@ -203,7 +208,10 @@ def write_table(path: Path, table: CandidateTable) -> None:
 
 
 def as_parquet(rows: pa.Table, metadata: dict[str, Any], level: int | None = None) -> bytes:
-    """Serialise rows as Parquet, with `metadata` and the format version in the metadata."""
+    """Serialise rows as Parquet, with `metadata` and the format version in the metadata.
+
+    `level` is that of the zstd compression.
+    """
     schema_metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **metadata})}
     rows = rows.replace_schema_metadata(schema_metadata)
     buffer = io.BytesIO()
@@ -227,6 +235,7 @@ def read_table_if_intact(path: Path) -> CandidateTable | None:
 def _back_up_if_rows_are_lost(path: Path, new_table: CandidateTable) -> None:
     """Back up the old table, unless each run that is dropped was replaced and has its folder."""
     old = read_table_if_intact(path)
+    # A run's name without its hash of data and code is shared by the run that replaces it.
     new_settings = set(map(settings_name, runs_in(new_table)))
     lost = [
         run

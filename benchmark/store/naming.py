@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmark.common.files import digest
 
-NO_TARGET = "none"
+NO_TARGET = "none"  # the `target` of a run that trains on all domains
 SOUP = "soup"  # the `averaging` of a run whose candidates are means of other runs' weights
 
 
@@ -26,6 +26,7 @@ def values_to_hash(settings: Any, always_hashed: str) -> dict[str, Any]:
     for each in fields(settings):
         value = getattr(settings, each.name)
         default = each.default if each.default_factory is MISSING else each.default_factory()
+        # A field that is declared with compare=False is never hashed.
         if each.compare and (each.name in always_hashed.split() or value != default):
             values[each.name] = value
     return values
@@ -42,7 +43,7 @@ class Trial:
 
     algorithm: str
     hparams: dict[str, Any]
-    averaging: str = "none"  # how weights are averaged, as by SWAD
+    averaging: str = "none"  # of weights over the steps: "sma" or "swad"; or else SOUP
     draw: int = 0  # the index of the hyperparameters in a random search; 0 is the defaults
     seed: int = 0
     target: str = NO_TARGET  # a domain's short name
@@ -62,7 +63,10 @@ class Trial:
 
 
 def round_id(algorithm: str, hparams: str, averaging: str, draw: int, seed: int) -> str:
-    """Return the id of a round: the runs of one setting and seed, on every target."""
+    """Return the id of a round: the runs of one setting and seed, on every target.
+
+    `hparams` is JSON with sorted keys, as in the candidate table.
+    """
     return digest([algorithm, hparams, averaging, int(draw), int(seed)], 8)
 
 

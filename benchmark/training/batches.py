@@ -1,4 +1,7 @@
-"""Draw each step's training samples. They depend on (seed, draw, step), so no state is saved."""
+"""Draw each step's training samples. They depend on (seed, draw, step), so no state is saved.
+
+A run's `draw` is the index of its hyperparameters in a random search.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +14,7 @@ _STEPS_AT_ONCE = 128
 @dataclass(frozen=True)
 class Batch:
     torch_seed: int  # for dropout and the algorithm's own draws
-    rows: np.ndarray  # [source, batch]
+    rows: np.ndarray  # [source, batch]: indices into the data set
     random: np.random.Generator  # for augmentation
 
 
@@ -32,7 +35,7 @@ class BatchSampler:
     ) -> None:
         self.pools = pools  # each source's training rows
         self.size = size
-        self.key = [seed, draw]
+        self.key = [seed, draw]  # With the step, it seeds that step's generator.
         self._upcoming: dict[int, Batch] = {}
         self._cumulative_weights = [
             np.cumsum(1 / np.bincount(labels[pool])[labels[pool]])

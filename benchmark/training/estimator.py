@@ -27,23 +27,28 @@ from benchmark.training.weights import Arrays
 class EstimatorLearner(Learner):
     """A learner that fits an estimator in one step, to the sources' pooled training rows."""
 
-    kind = KIND
+    kind = KIND  # "estimator", by which a stored run finds its learner
 
     def __init__(self, config: RunConfig, dataset: Dataset, inputs: LoadedInputs) -> None:
         super().__init__(config, dataset, inputs)
+        # The 0 is the number of features: an estimator has none on which to measure V.
         self.task = Task(inputs.shape, 0, len(dataset.classes), len(self.sources), n_steps=1)
         self.candidate_steps = [0]
 
     @staticmethod
     def accepts(found: Any) -> bool:
+        """Return whether `found`, which an algorithm's name resolves to, gives an estimator."""
         return hasattr(found, "get_params") or inspect.isfunction(found)
 
     @staticmethod
     def hyperparameter_names(name: str) -> Collection[str]:
+        """Return the parameters of the named estimator, as a regressor or as a classifier."""
         return {
             x
-            for count in (1, 2)
-            for x in build_estimator(find_object(name), ProblemSize(n_outputs=count)).get_params()
+            for n_outputs in (1, 2)
+            for x in build_estimator(
+                find_object(name), ProblemSize(n_outputs=n_outputs)
+            ).get_params()
         }
 
     @staticmethod
@@ -55,15 +60,21 @@ class EstimatorLearner(Learner):
 
     @staticmethod
     def check(trial: Trial, feed: Feed) -> None:
+        """Refuse, before any run, an estimator that can't be fitted here or saved as ONNX."""
         if not feed.is_vector:
             raise UserError(f"{trial.algorithm} needs a table, or embeddings: set preset=probe.")
         (width,) = feed.resource_needs().input_shape
-        weights = {"sample_weight": np.ones(60)} if feed.protocol.class_balanced else {}
+        # `check_saveable` fits it to 60 random rows.
+        fit_options = {"sample_weight": np.ones(60)} if feed.protocol.class_balanced else {}
         make = partial(_build_for_run, trial)
-        check_saveable(trial.algorithm, make, width, feed.dataset.label_type, **weights)
+        check_saveable(trial.algorithm, make, width, feed.dataset.label_type, **fit_options)
 
     @staticmethod
     def restore(description: Stored, weights: Arrays, device: str, may_import: bool) -> OnnxModule:
+        """Rebuild an exported model from its ONNX graph, which `weights` holds.
+
+        `may_import` allows importing a user's own code, which a graph never needs.
+        """
         return OnnxModule(weights, label_type_of(description["classes"]))
 
     def update(self, step: int) -> Terms:
@@ -71,11 +82,14 @@ class EstimatorLearner(Learner):
         x = self.inputs.batch(rows).cpu().numpy()
         labels = self.dataset.labels[rows]
         balanced_weights = len(labels) / len(set(labels)) / np.bincount(labels)[labels]
-        weights = {"sample_weight": balanced_weights} if self.config.protocol.class_balanced else {}
+        fit_options = (
+            {"sample_weight": balanced_weights} if self.config.protocol.class_balanced else {}
+        )
         label_type = self.dataset.label_type
         size = ProblemSize(len(x), x.shape[1], label_type.n_outputs)
         estimator = _build_for_run(self.config, size)
-        estimator.fit(x, self.targets[rows], **weights)
+        # `targets` are the labels, standardised if they are numbers, and not target domains.
+        estimator.fit(x, self.targets[rows], **fit_options)
         self.model = OnnxModule(convert_to_onnx(estimator, x, label_type), label_type)
         return {}
 

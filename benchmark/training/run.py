@@ -1,4 +1,8 @@
-"""One run from start to finish, in its folder: train, store each candidate, checkpoint, resume."""
+"""One run from start to finish, in its folder: train, store each candidate, checkpoint, resume.
+
+A *checkpoint* here is the state from which a run resumes, and not a candidate. A step's *terms* are
+the named scalars that it logs, such as its loss.
+"""
 
 import math
 import platform
@@ -57,10 +61,11 @@ def train_run(
 
     candidate_steps = set(learner.candidate_steps)
     n_steps = learner.task.n_steps
+    # These are the steps between points of the training curves. None logs only the terms.
     curve_every = learner.config.protocol.curve_every
-    events = folder.path / "tensorboard" if execution.tensorboard else None
+    tensorboard_folder = folder.path / "tensorboard" if execution.tensorboard else None
     last_reported = -math.inf
-    with closing(TensorBoardLog(events, progress["losses"])) as board:
+    with closing(TensorBoardLog(tensorboard_folder, progress["losses"])) as board:
         for step in range(progress["step"], n_steps):
             if (now := time.monotonic()) - last_reported >= _SECONDS_BETWEEN_REPORTS:
                 on_progress(step / n_steps)
@@ -72,14 +77,15 @@ def train_run(
                 progress["losses"].append(point)
                 board.add(point)
             if step in candidate_steps:
+                # This swaps in the averaged weights, if the run averages them.
                 with learner.as_candidate():
                     candidate, metrics = _store_candidate(learner, f"step{step}", folder, execution)
                 on_candidate(candidate)
                 progress["candidates"].append({"name": candidate.name, "step": step, **metrics})
             stopping = should_stop()
             now = time.monotonic()
-            is_due = stopping or now - last_saved >= execution.checkpoint_seconds
-            if is_due and step + 1 < n_steps:
+            is_checkpoint_due = stopping or now - last_saved >= execution.checkpoint_seconds
+            if is_checkpoint_due and step + 1 < n_steps:
                 progress.update(step=step + 1, seconds=now - start_time)
                 save_checkpoint(folder, {"trainer": learner.state_dict(), "progress": progress})
                 last_saved = time.monotonic()
@@ -148,7 +154,7 @@ def _store_candidate(
         write_arrays(folder.weights_path(name), learner.weights())
     metrics = {"domains": {domain: each.metrics for domain, each in results.items()}}
     if extra_columns := learner.extra_columns():
-        metrics["facts"] = extra_columns
+        metrics["facts"] = extra_columns  # further columns of the candidate table, as for a soup
     return candidate, metrics
 
 
@@ -175,16 +181,17 @@ def _write_config_and_environment(
         "dataset": dataset.identity,
         "task": asdict(learner.task),
         "learner": learner.kind,
+        # "unit" holds the mean and the deviation that standardised a numeric label.
         **({"unit": learner.label_scale[:2]} if learner.label_scale else {}),
-        "ranges": dataset.ranges_of(learner.sources),
-        **learner.inputs.config_entries,
+        "ranges": dataset.ranges_of(learner.sources),  # black and white, in images over 8 bits
+        **learner.inputs.config_entries,  # the preprocessing, which an export needs
     }
     environment = {
         "versions": _library_versions(),
         "device": device,
         "hardware": device_name(device),
         "threads": execution.threads,
-        "weights_id": learner.weights_id,
+        "weights_id": learner.weights_id,  # It identifies the backbone's initial weights.
     }
     folder.write("config", config)
     folder.write("environment", environment)

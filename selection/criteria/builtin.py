@@ -1,4 +1,9 @@
-"""The criteria that come with shiftbed. docs/criteria.md gives the reasons behind them."""
+"""The criteria that come with shiftbed. docs/criteria.md gives the reasons behind them.
+
+A scoring function gives each candidate a score. The greatest wins, and NaN is not eligible.
+`pool[column]` reads results on the sources, and `pool.hidden` those on the target, which only the
+oracle is given.
+"""
 
 from functools import partial
 
@@ -7,19 +12,22 @@ import numpy as np
 from selection.criteria.pool import ROUNDING, Criterion, Pool, Scores, Settings
 from selection.metrics import near_best_margin
 
+# These are criteria's names. Reports call the first Val, and compare the others with it.
 BASELINE = "val"
 OURS = "variation"
 RANDOM = "random"
 LEAVE_ONE_OUT = "leave-one-out"
 ORACLE = "oracle"
 # Accounts of the paper's criterion differ on how the features' variations become one number.
+# Each *reading* is one such account.
 READINGS = (OURS, "variation-informative", "variation-max")
 PAPER_CRITERIA = (BASELINE, *READINGS)
 DOMAINBED_CRITERIA = (BASELINE, LEAVE_ONE_OUT, ORACLE)
 
+# This is the mean accuracy, on each source, of the matching runs that left that source out.
 LEAVE_ONE_OUT_COLUMN = "leave_one_out_acc"
-ORACLE_COLUMN = "target_val_acc"
-ACCURACY_WINDOW = 0.1
+ORACLE_COLUMN = "target_val_acc"  # the accuracy on the target's own validation split
+ACCURACY_WINDOW = 0.1  # For an error, such as the MAE, it is a fraction of the best one.
 
 
 def is_near_best(accuracy: np.ndarray) -> np.ndarray:
@@ -72,7 +80,11 @@ def _accuracy_minus_variation(column: str, pool: Pool, settings: Settings) -> Sc
 def variation_criterion(
     name: str, label: str, column: str, meaning: str, why_ineligible: str = "V is not known"
 ) -> Criterion:
-    """Build a criterion that penalises validation accuracy by the variation in `column`."""
+    """Build a criterion that penalises validation accuracy by the variation in `column`.
+
+    `label` heads its row in a report, and `meaning` is its legend. `why_ineligible` is the reason
+    that a report gives for a candidate without a score.
+    """
     score = partial(_accuracy_minus_variation, column)
     return Criterion(name, label, meaning, score, ("val_acc", column), column, why_ineligible)
 

@@ -12,8 +12,9 @@ from selection.criteria.builtin import BUILT_IN
 from selection.criteria.pool import Choice, Criterion, Pool, Scores, Settings
 from selection.plugins import blame_errors_on, check_plugin_name
 
+# A rule is a user's scoring function, as `register` describes it.
 Rule = TypeVar("Rule", bound=Callable[[pd.DataFrame], Any])
-Named = TypeVar("Named")
+Named = TypeVar("Named")  # a criterion or a method
 
 CRITERIA: dict[str, Criterion] = {criterion.name: criterion for criterion in BUILT_IN}
 
@@ -50,6 +51,7 @@ def register(name: str, *, columns: Sequence[str] = ()) -> Callable[[Rule], Rule
 def user_criterion(name: str, rule: Rule, columns: Sequence[str]) -> Criterion:
     """Wrap a user's scoring function as a `Criterion`. It may not ask for the target's columns."""
     needed = (columns,) if isinstance(columns, str) else tuple(columns)
+    # The names of the columns that hold results on the target start with this prefix.
     if any(column.startswith(TARGET_PREFIX) for column in needed):
         raise UserError(
             f"The criterion '{name}' asks for a {TARGET_PREFIX}* column, which only the oracle "
@@ -64,12 +66,12 @@ def user_criterion(name: str, rule: Rule, columns: Sequence[str]) -> Criterion:
 def _call_and_validate(name: str, rule: Callable[[pd.DataFrame], Any], pool: Pool) -> Scores:
     """Call a user's scoring function, and check that it returns one score for each candidate."""
     # Pass a copy, since other criteria read the same pool.
-    rows = pool.sources.reset_index(drop=True)
+    rows = pool.sources.reset_index(drop=True)  # `sources` is the rows without target columns.
     hint = f"Its pool has these columns: {', '.join(rows.columns)}."
     with blame_errors_on(f"The criterion '{name}'", hint):
         result = rule(rows)
-        is_reordered = isinstance(result, pd.Series) and set(result.index) == set(range(len(pool)))
-        values = np.asarray(result.sort_index() if is_reordered else result, float)
+        has_row_index = isinstance(result, pd.Series) and set(result.index) == set(range(len(pool)))
+        values = np.asarray(result.sort_index() if has_row_index else result, float)
     if values.shape != (len(pool),):
         raise UserError(
             f"The criterion '{name}' must return one score for each of its {len(pool)} "
@@ -81,7 +83,11 @@ def _call_and_validate(name: str, rule: Callable[[pd.DataFrame], Any], pool: Poo
 def choose(
     pool: pd.DataFrame, criterion: Criterion | str, settings: Settings | None = None
 ) -> Choice:
-    """Return the criterion's pick. Ties are broken as `Pool.of` says."""
+    """Return the criterion's scores and its ranking of the pool, whose first is the pick.
+
+    Ties go to the higher validation accuracy, then the earlier step, and then the first name.
+    `settings` may fix r0, the weight of variation.
+    """
     if isinstance(criterion, str):
         criterion = find_criterion(criterion)
     if pool.empty:

@@ -1,6 +1,9 @@
 """The evaluation of a study: an outcome for each selection method, target site and seed.
 
 Scores are in the unit that reports show, which is percent for a fraction. NaN means unknown.
+A pool's `hidden` holds its results on the target, which methods can't read. Its `_acc` columns hold
+the chosen metric, times `metric.sign` so that higher is better. `NO_TARGET` is the target of runs
+that trained on all domains.
 """
 
 import json
@@ -39,10 +42,13 @@ from selection.predictions.columns import with_metric_as_accuracy
 from selection.predictions.ensembles import ensemble_key
 from selection.statistics import Estimate
 
+# These are the kinds of "±": the standard error, or DomainBed's population deviation over √n.
 ERRORS = ("standard", "domainbed")
-VAL = find_method(BASELINE)
+VAL = find_method(BASELINE)  # It picks by validation accuracy.
+# A study reports on the whole target, or as DomainBed does on its larger, "train" split.
 _REPORTED_COLUMN = {"whole": "target_acc", "train": "target_train_acc"}
-# A probe's members share one pass through the backbone, and fine-tuned ones take one each.
+# These are the default limits on an ensemble's size. A probe's members share one pass through the
+# backbone, and fine-tuned ones take one each.
 _PROBE_MEMBERS = 40
 _FINE_TUNED_MEMBERS = 5
 # A run and its leave-one-domain-out runs agree in these columns.
@@ -58,7 +64,7 @@ class EvaluationSettings(Settings):
     pool: bool = False  # Choose among all the studies of one data set.
     baseline: str | None = None  # the algorithm or the method that the others are paired with
     algorithms: Sequence[str] = ()  # Keep only these algorithms' runs; empty for all.
-    exclude: Sequence[str] = ()
+    exclude: Sequence[str] = ()  # Leave out these algorithms' runs.
     seeds: Sequence[int] = ()
     error: str = "standard"  # what follows a "±"
     # If true, a candidate's leave-one-domain-out score comes from the runs with the same settings
@@ -128,7 +134,7 @@ class Evaluation:
     settings: EvaluationSettings
     pools: dict[str, Pool]  # by target, with NO_TARGET last
     progress: Progress | None = None  # of an unfinished study
-    derived: Pool | None = None  # the models made from other runs' weights; `pools` lacks them
+    derived: Pool | None = None  # the soups, made from other runs' weights; `pools` lacks them
     _outcomes: dict[tuple, Outcome] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -138,7 +144,7 @@ class Evaluation:
         """Build a study's evaluation, leaving out the runs of its unfinished rounds."""
         table, derived = split_off_derived(with_metric_as_accuracy(table, metric))
         table, progress = keep_complete_rounds(table)
-        table = separate_versions(table)
+        table = separate_versions(table)  # Runs of an algorithm's other code count as another.
         by_target = (
             {} if table.rows.empty else Pool.of(_candidates_of(table, settings)).split("target")
         )
@@ -271,7 +277,10 @@ class Evaluation:
         )
 
     def _pick_fields(self, pick: Pool, side: str) -> dict[str, Any]:
-        """Return the outcome's fields for a single network; none if nothing was picked."""
+        """Return the outcome's fields for a single network; none if nothing was picked.
+
+        `side` is "val" or "target", and says where the unpredicted classes are taken from.
+        """
         if not len(pick):
             return {}
         unpredicted = pick.first_value(f"{side}_unpredicted")
@@ -350,6 +359,7 @@ def _candidates_of(table: CandidateTable, settings: EvaluationSettings) -> pd.Da
     if len(candidates) == len(rows) or "held_out_acc" not in rows:
         return candidates
     leave_one_out_runs = rows[rows["held_out"] != ""]
+    # Only a table that pools several studies has the column "study".
     keys = [*_MATCHING_KEYS, *rows.columns.intersection(["study"])]
     by_source = leave_one_out_runs.groupby([*keys, "held_out"])["held_out_acc"].mean()
     summary = by_source.groupby(keys).agg(["mean", "count"])

@@ -1,6 +1,10 @@
 """Which selection method to use, why, and with which cautions.
 
 The report, `export` and the model card only put this decision into words.
+
+A method's `access` is what it reads of the target: "none", "inputs" or "labels". `PLAIN_ENSEMBLE`
+and `PLAIN_BLEND` are those methods without adapting. Scores that differ by `TIE` or less count as
+equal. An `Estimate` is a mean with its confidence interval.
 """
 
 import math
@@ -19,7 +23,11 @@ from selection.statistics import TIE, Estimate, estimate_over_seeds, estimate_ov
 
 @dataclass(frozen=True)
 class Caution:
-    """A reason to doubt one method's choice for one target, made from all seeds together."""
+    """A reason to doubt one method's choice for one target, made from all seeds together.
+
+    A "trivial" choice is no better than always predicting the majority class or the median. An
+    "unpredicted" one never predicts some class.
+    """
 
     kind: Literal["sees target", "missing runs", "tie", "trivial", "unpredicted"]
     method: Method
@@ -35,6 +43,7 @@ class Recommendation:
     evaluation: Evaluation
     method: Method
     # How many rival methods were compared to find this one; 1 if the default was kept.
+    # The interval of `gain` is widened for that many comparisons.
     among: int = 1
 
     @property
@@ -145,6 +154,7 @@ def cautions_of(
             yield Caution("missing runs", method, target, n_missing)
         if outcome.pick and (n_tied := outcome.members.choice.n_tied):
             yield Caution("tie", method, target, n_tied)
+        # A run that trained on all domains has NO_TARGET, and so no score on a target.
         score = outcome.on_validation if target == NO_TARGET else outcome.score
         if evaluation.metric.sign * (score - evaluation.majority(target)) <= TIE:
             commonest = evaluation.pool_facts[target]["majority_class"]

@@ -17,9 +17,10 @@ from selection.external.feature_files import ArrayNames, quote_first_few, read_s
 from selection.scoring import ScoringSettings, summarise
 from selection.variation import Measurement, measure
 
-_VERSION = 1
+_FORMAT_VERSION = 1
 _MAX_CELLS_SHOWN = 10
-# Each column's heading and number format.
+# Each column's heading and number format. "score" is the criterion's. "v_informative" is the mean V
+# of the features whose I reaches a threshold. A skipped cell has too few samples to count.
 _COLUMNS = {
     "rank": ("rank", "d"),
     "score": ("score", ".4f"),
@@ -32,7 +33,7 @@ _COLUMNS = {
     "n_samples": ("samples", "d"),
     "n_skipped_cells": ("skipped cells", "d"),
 }
-Record = dict[str, Any]
+Record = dict[str, Any]  # one file's results, or the settings that all files were scored with
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,8 @@ class ScoredFile:
     measurement: Measurement
     feature_names: list[str] | None
     cell_sizes: Counter[tuple[str, str]]  # by (domain, label)
-    ids: frozenset[str] | None
-    notes: list[str]
+    ids: frozenset[str] | None  # the samples' ids, if the file has any
+    notes: list[str]  # warnings about the file
 
     @property
     def domains(self) -> list[str]:
@@ -56,7 +57,10 @@ class ScoredFile:
 
 
 def score_file(path: Path, names: ArrayNames, estimator: str, min_cell_size: int) -> ScoredFile:
-    """Read a file of features, and measure their variation and informativeness."""
+    """Read a file of features, and measure their variation and informativeness.
+
+    `names` says which of the file's arrays or columns hold the features, labels and domains.
+    """
     try:
         samples = read_samples(path, names)
         features = samples.features
@@ -135,12 +139,12 @@ def results_as_dict(file: ScoredFile) -> Record:
 
 
 def as_json(records: Sequence[Record], settings: Record, warnings: list[str]) -> str:
-    known = [
-        {key: _none_if_not_finite(value) for key, value in record.items()} for record in records
+    without_nans = [
+        {key: _none_if_nan(value) for key, value in record.items()} for record in records
     ]
-    content = known[0] if len(known) == 1 else {"files": known}
-    whole = {"format_version": _VERSION, **settings, "warnings": warnings, **content}
-    return json.dumps(whole, indent=1, allow_nan=False) + "\n"
+    content = without_nans[0] if len(without_nans) == 1 else {"files": without_nans}
+    document = {"format_version": _FORMAT_VERSION, **settings, "warnings": warnings, **content}
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
 def as_text(records: Sequence[Record], settings: Record) -> str:
@@ -160,14 +164,12 @@ def as_text(records: Sequence[Record], settings: Record) -> str:
     return f"{body}\n\n{one_line(footer)}\n"
 
 
-def _none_if_not_finite(value: Any) -> Any:
+def _none_if_nan(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def _format_number(record: Record, key: str) -> str:
-    return (
-        "-" if _none_if_not_finite(record[key]) is None else format(record[key], _COLUMNS[key][1])
-    )
+    return "-" if _none_if_nan(record[key]) is None else format(record[key], _COLUMNS[key][1])
 
 
 def _format_details(record: Record) -> list[str]:

@@ -12,6 +12,7 @@ from selection.criteria.builtin import LEAVE_ONE_OUT_COLUMN, is_near_best
 from selection.criteria.pool import Pool, Scores, Settings
 from selection.methods.base import Members, Method
 
+# These are methods' names. A *plain* method is one that does not adapt to the target.
 ENSEMBLE = "ensemble"
 ADAPTED = "adapted"
 BLEND = "blend"
@@ -26,6 +27,9 @@ class Ensemble(Method):
     picks_one_candidate: ClassVar[bool] = False
 
     def members(self, pool: Pool, settings: Settings) -> Members:
+        """Return up to `settings.members` of the best candidates with predictions, and weights."""
+        # `ranking` has the eligible candidates' positions, best first. The column below holds the
+        # reason why a candidate has no stored predictions, or "" if it has them.
         choice = pool.choose(self, settings)
         best = choice.ranking[pool[WHY_NO_PREDICTIONS_COLUMN][choice.ranking] == ""][
             : settings.members
@@ -46,10 +50,12 @@ class Ensemble(Method):
 def _near_best(pool: Pool, settings: Settings) -> Scores:
     """Score by validation accuracy the candidates that have predictions and are near the best."""
     accuracy = np.where(pool[WHY_NO_PREDICTIONS_COLUMN] == "", pool["val_acc"], np.nan)
-    is_near = is_near_best(accuracy)
+    is_near = is_near_best(accuracy)  # within ten points of the best
     return Scores(np.where(is_near, accuracy, np.nan))
 
 
+# The arguments are its name, its label and legend in reports, its scoring function, and the columns
+# that it needs. An empty `why_ineligible` means that it skips candidates by design, with no note.
 PLAIN_ENSEMBLE = Ensemble(
     ENSEMBLE,
     "Ensemble",
@@ -68,6 +74,7 @@ PLAIN_BLEND = Ensemble(
     why_ineligible="",
     weigh=softmax_weights,
 )
+# `access` is what a method reads of the target.
 ENSEMBLES = {
     ENSEMBLE: PLAIN_ENSEMBLE,
     BLEND: PLAIN_BLEND,

@@ -1,4 +1,13 @@
-"""The columns of a candidate table that are computed from predictions and per-feature scores."""
+"""The columns of a candidate table that are computed from predictions and per-feature scores.
+
+Most are named ROLE_METRIC, such as `val_f1`. The others are:
+
+- `target_estimate`, the target's accuracy as estimated without its labels.
+- `val_unpredicted` and `target_unpredicted`, the classes that are never predicted there, as JSON.
+- `undefined`, the sources on which each metric is undefined, as JSON.
+- `FEATURE_COLUMNS`, summaries of the per-feature scores, which are each feature's V and I.
+- `WHY_NO_PREDICTIONS_COLUMN`, which is "" for a candidate that has predictions.
+"""
 
 import json
 import math
@@ -30,6 +39,8 @@ from selection.unlabelled import estimated_accuracy
 
 # The validation loss distinguishes a run from a retraining of it under the same name.
 _ROW_KEYS = ["run", "candidate", "target", "held_out", "val_loss"]
+# A role says where a metric is taken: on the sources' validation splits (their mean, and the
+# worst), on the second held-out domain, and on the target (all of it, and each of its two splits).
 _ROLES = ("val", "worst_val", "held_out", "target", "target_train", "target_val")
 NOT_STORED = "the table was stored without predictions, and its run folders are not available"
 _TEXT_DEFAULTS = {"undefined": "{}", "val_unpredicted": "[]", "target_unpredicted": "[]"}
@@ -40,7 +51,7 @@ def with_prediction_columns(table: CandidateTable) -> CandidateTable:
 
     A table that is stored without its runs and without predictions is returned unchanged.
     """
-    if FOLDER_COLUMN in table.rows:
+    if FOLDER_COLUMN in table.rows:  # It has each run's path, so this table has been here before.
         return table
     folder = study_folder_of(table) or unpack_to_cache(table)
     if folder is None:
@@ -50,6 +61,7 @@ def with_prediction_columns(table: CandidateTable) -> CandidateTable:
     if rows.empty or (set(names) <= set(rows) and rows[WHY_NO_PREDICTIONS_COLUMN].notna().all()):
         return replace(table, rows=rows)
     cached, ensembles = _stored_results(folder, table)
+    # These are the samples' subgroups, for worst-group metrics.
     groups = folder.read_groups()
     added = []
     with progress_bar(len(rows), "Reading predictions", "candidate") as progress:
@@ -87,12 +99,12 @@ def with_metric_as_accuracy(table: CandidateTable, metric: Metric) -> CandidateT
     """
     rows = table.rows
     plain = {f"{x}_accuracy": rows[f"{x}_acc"] for x in ("val", "target") if f"{x}_acc" in rows}
-    moved = {
+    from_metric = {
         f"{role}_acc": metric.sign * rows[f"{role}_{metric.key}"]
         for role in _ROLES
         if f"{role}_{metric.key}" in rows
     }
-    return replace(table, rows=rows.assign(**plain, **moved))
+    return replace(table, rows=rows.assign(**plain, **from_metric))
 
 
 def _other_metrics(study: Study) -> list[Metric]:
@@ -122,10 +134,10 @@ def _stored_results(folder: StudyFolder, table: CandidateTable) -> tuple[dict, d
     with suppress(UserError):
         stored = read_table(folder.path / TABLE_NAME)
         if WHY_NO_PREDICTIONS_COLUMN in stored.rows and stored.study.groups == table.study.groups:
-            whole = stored.rows[stored.rows[WHY_NO_PREDICTIONS_COLUMN] == ""].set_index(_ROW_KEYS)
+            known = stored.rows[stored.rows[WHY_NO_PREDICTIONS_COLUMN] == ""].set_index(_ROW_KEYS)
             if stored.scoring != table.scoring:
-                whole = whole.drop(columns=FEATURE_COLUMNS, errors="ignore")
-            return whole.filter(_added_column_names(table.study)).to_dict("index"), stored.ensembles
+                known = known.drop(columns=FEATURE_COLUMNS, errors="ignore")
+            return known.filter(_added_column_names(table.study)).to_dict("index"), stored.ensembles
     return {}, {}
 
 
@@ -161,13 +173,15 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
     }
     undefined = {}
     for metric in _other_metrics(study):
-        sources = validation.by_domain(metric)
-        defined = [value for value in sources.values() if math.isfinite(value)]
+        score_by_source = validation.by_domain(metric)
+        defined = [value for value in score_by_source.values() if math.isfinite(value)]
         values[f"val_{metric.key}"] = finite_mean(defined)
         values[f"worst_val_{metric.key}"] = min(
             defined, key=lambda x: metric.sign * x, default=math.nan
         )
-        undefined_domains = [study.domains[each] for each in sources if math.isnan(sources[each])]
+        undefined_domains = [
+            study.domains[each] for each in score_by_source if math.isnan(score_by_source[each])
+        ]
         if undefined_domains:
             undefined[metric.name] = undefined_domains
         if held_out:
@@ -176,7 +190,7 @@ def _prediction_columns(row: Any, study: Study, groups: Groups) -> dict[str, Any
             for role, split in zip(_ROLES[3:], ("whole", "train", "val"), strict=True):
                 values[f"{role}_{metric.key}"] = target.on_split(metric, split)
     if target and study.label_type.has_classes:
-        sources_side = (validation.samples.logits, validation.samples.labels)
-        values["target_estimate"] = estimated_accuracy(*sources_side, target.samples.logits)
+        logits_and_labels = (validation.samples.logits, validation.samples.labels)
+        values["target_estimate"] = estimated_accuracy(*logits_and_labels, target.samples.logits)
         values["target_unpredicted"] = target.unpredicted(study.label_type)
     return {**_TEXT_DEFAULTS, **values, "undefined": json.dumps(undefined)}

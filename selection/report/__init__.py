@@ -20,7 +20,11 @@ from selection.report.overview import papers_experiments_first
 
 
 def _printed_sections(evaluations: Sequence[Evaluation], options: ReportOptions) -> list[Section]:
-    """Return the sections of a one-screen summary, an overview or a full report."""
+    """Return the sections of a one-screen summary, an overview or a full report.
+
+    `options.screen` asks for the first, and `options.overview` for the second. `options.by` is
+    "algorithm" in a report that compares algorithms, and None in one that compares methods.
+    """
     if options.screen and not options.by:
         titles = titles_of(evaluations)
         return [screen_section(each, titles[each.name], options) for each in evaluations]
@@ -34,6 +38,7 @@ def _render_page(evaluations: Sequence[Evaluation], options: ReportOptions) -> s
     from selection.report.formats import html
     from selection.report.outlines import page
 
+    # The studies that repeat an experiment of the paper come first.
     studies = papers_experiments_first(evaluations)
     return html.render(
         page.study_sections(studies, options), page.overview_section(studies, options)
@@ -51,7 +56,7 @@ FORMATS: dict[str, Callable[[Sequence[Evaluation], ReportOptions], str]] = {
 _FORMAT_BY_SUFFIX = {"": "text", ".txt": "text", **{f".{name}": name for name in FORMATS}}
 
 
-# This matches a report in any format, so that only our own files are overwritten.
+# This pattern matches a report in any format, so that only our own files are overwritten.
 SIGNATURE = "|".join(
     [
         r"\A(## .*\n\n|.*\n=+\n)((.*: )?Preset \S.*,\sbackbone\s|Of Ye et al)",
@@ -89,6 +94,7 @@ def render_evaluations(
         raise UserError(f"There is no format '{format}'. Choose from: {', '.join(FORMATS)}.")
     if format == "html":  # A page has every chapter.
         options = replace(options, by=None)
+    # A summary has a row for each algorithm, and a column for each data set.
     elif options.summary or options.baseline_algorithm:
         options = replace(options, by="algorithm")
     _check_names(evaluations, options)
@@ -117,6 +123,7 @@ def _check_names(evaluations: Sequence[Evaluation], options: ReportOptions) -> N
     baseline = options.baseline_method
     if baseline and not all(evaluation.allows(baseline) for evaluation in evaluations):
         raise UserError(f"These runs don't allow '{baseline.name}': {baseline.requirement}.")
+    # A report by algorithm has only the methods that pick one candidate, and so no ensembles.
     allowed = {
         method.name
         for evaluation in evaluations

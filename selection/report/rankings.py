@@ -1,4 +1,10 @@
-"""Rankings of the algorithms: tables by target and by data set, and the conclusion in words."""
+"""Rankings of the algorithms: tables by target and by data set, and the conclusion in words.
+
+An `AlgorithmTable` has a row for each algorithm, with models chosen by one method. A row's
+`average` is over every domain, and its `overall` over the targets that the study planned. Its
+`difference` is its gain over the baseline algorithm. It is `underfit` if some of its picks fail to
+fit their sources. A published *figure* is one reported accuracy.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,7 +39,7 @@ from selection.report.options import headline_methods
 from selection.report.phrases import join_sentences
 from selection.statistics import TIE
 
-MAIN_CRITERIA = (*DOMAINBED_CRITERIA, OURS)
+MAIN_CRITERIA = (*DOMAINBED_CRITERIA, OURS)  # Val, leave-one-out, the oracle, and Ours
 
 
 def best_algorithm(tables: Sequence[AlgorithmTable], metric: Metric) -> Conclusion:
@@ -44,6 +50,7 @@ def best_algorithm(tables: Sequence[AlgorithmTable], metric: Metric) -> Conclusi
         return Conclusion()
     best = max(means, key=lambda label: metric.sign * means[label])
     differences = {row.label: row.difference for row in results.rows}
+    # The gain is None for the baseline itself. It is "better" if its interval lies above 0.
     best_gain = differences.pop(best)
     evidence = [describe_significant_gains(differences, results.baseline or "", "other algorithm")]
     if best_gain and best_gain.verdict == "better" and len(means) > 2:
@@ -82,12 +89,15 @@ def algorithm_table(evaluation: Evaluation, results: AlgorithmTable) -> Table:
     ]
     if not cited:
         return table
-    before = [BLANK] * len(targets)
-    after = [BLANK] * (len(table.header) - len(targets) - 2)
-    published = [[f"{x.algorithm} (published)", *before, f"{x.accuracy:g}", *after] for x in cited]
-    sources = " and ".join(dict.fromkeys(each.citation for each in cited))
+    blanks_before = [BLANK] * len(targets)
+    blanks_after = [BLANK] * (len(table.header) - len(targets) - 2)
+    published = [
+        [f"{x.algorithm} (published)", *blanks_before, f"{x.accuracy:g}", *blanks_after]
+        for x in cited
+    ]
+    citations = " and ".join(dict.fromkeys(each.citation for each in cited))
     note = (
-        f"The published averages are from {sources}, under DomainBed's full protocol. They "
+        f"The published averages are from {citations}, under DomainBed's full protocol. They "
         "compare only with a sweep of that protocol."
     )
     return replace(table, groups=[*table.groups, published], note=f"{table.note} {note}")
@@ -128,7 +138,7 @@ def _mark_best(rows: list[list[str]], metric: Metric) -> None:
     """Set `is_best` on the best cells of each column that has several numbers."""
     for column in zip(*rows, strict=True):
         known = [cell for cell in column if isinstance(cell, NumberCell) and cell.numbers]
-        merits = [metric.sign * (cell.numbers[""] or 0) for cell in known]
+        merits = [metric.sign * (cell.numbers[""] or 0) for cell in known]  # "" is the main number.
         for cell, merit in zip(known, merits, strict=True):
             cell.is_best = len(known) > 1 and merit >= max(merits) - TIE
 
@@ -169,7 +179,10 @@ def _with_differences(
 def across_datasets_section(
     studies: Sequence[Evaluation], title_if_alone: str, brief: bool
 ) -> Section:
-    """Return the section that compares the algorithms across several data sets."""
+    """Return the section that compares the algorithms across several data sets.
+
+    `title_if_alone` is the title if there is only one study. `brief` keeps only the first table.
+    """
     shown = {name for each in studies for name in headline_methods(each, MAIN_CRITERIA)}
     results = across_datasets(studies, shown)
     datasets = [each.table.study.dataset for each in studies]

@@ -1,4 +1,13 @@
-"""The theoretical analysis of pooled features and individual models, as tables and text."""
+"""The theoretical analysis of pooled features and individual models, as tables and text.
+
+- A *cloud* holds each feature's `v_avail`, `v_all` and I. A `FeaturePool` joins many models'
+  clouds, and its `origins` say where each feature came from.
+- A *witness* is an informative feature whose V is within noise on the sources, yet large with the
+  unseen domain. It rules out every expansion function.
+- V^sup is the greatest V, and I^inf the least I, along any direction in feature space. A *floor* is
+  the same figure with the cells shuffled, which leaves only noise.
+- A *rate* says how a bound on the generalisation gap scales, without its constant.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -23,11 +32,11 @@ from selection.theory.models import ModelFeatures
 from selection.theory.pooling import FeaturePool
 from selection.theory.samples import feature_cloud, source_only_clouds
 
-_TABULATED_X = (0.1, 0.2, 0.3, 0.5)
-_MAX_NAMED = 10
-VACUOUS = "vacuous"
-_SEARCH_COLUMNS = ["d", "v_sup", "v_sup_floor", "i_inf", "i_inf_floor"]
-_DIRECTIONS = (
+_TABULATED_V_AVAIL = (0.1, 0.2, 0.3, 0.5)
+_MAX_VIOLATIONS_SHOWN = 10
+VACUOUS = "vacuous"  # It stands in for the rate of a bound that says nothing.
+_SEARCH_COLUMNS = ["d", "v_sup", "v_sup_floor", "i_inf", "i_inf_floor"]  # d counts the features.
+_DIRECTIONS_TEXT = (
     "V^sup and I^inf on the sources, searched on half of the samples and measured on the rest. "
     "A floor is the same figure with the cells shuffled."
 )
@@ -37,12 +46,12 @@ _DIRECTIONS = (
 class AnalysisSettings:
     """The user's settings for an analysis."""
 
-    delta: float
-    slope: float | None
-    quantile: float | None
-    alpha: float
+    delta: float  # Only the features whose I reaches this count as informative.
+    slope: float | None  # If it is set, the features above s(x) = slope · x are listed.
+    quantile: float | None  # the share of the features that s must cover; None for all
+    alpha: float  # the rate at which the general bound assumes densities to decay
     estimator: str
-    sources_only: bool
+    sources_only: bool  # Ignore the target, and let each source in turn play the unseen domain.
     min_cell_size: int = 5
     explains: bool = False  # whether to explain the first model's variation, for the figures
 
@@ -60,7 +69,7 @@ class Findings:
     """The results of `analyse`."""
 
     title: str
-    uses_target: bool = False
+    uses_target: bool = False  # whether `v_all` includes a real target
     parts: dict[str, FindingsSection] = field(default_factory=dict)  # by their keys in JSON
     pool: FeaturePool | None = None
     explanation: Explanation | None = None
@@ -78,8 +87,8 @@ def analyse(
     If `pool` is None, it is built from the models' own features.
     """
     clouds = []
-    names = []
-    verdicts = []
+    feature_origins = []
+    witness_rows = []
     extremes = []
     explanation = None
     for model in models:
@@ -89,14 +98,14 @@ def analyse(
             )
         for unseen, cloud in _feature_clouds(model, settings).items():
             clouds.append(cloud)
-            names += [
+            feature_origins += [
                 (model.name, unseen, model.feature_name(index)) for index in range(len(cloud))
             ]
-            verdicts.append(_witness_row(model, unseen, cloud, settings.delta))
+            witness_rows.append(_witness_row(model, unseen, cloud, settings.delta))
         if row := _extremes_row(model, settings.min_cell_size):
             extremes.append(row)
     if pool is None and clouds:
-        origins = pd.DataFrame(names, columns=["model", "unseen", "feature"])
+        origins = pd.DataFrame(feature_origins, columns=["model", "unseen", "feature"])
         pool = FeaturePool(concatenate_clouds(clouds), origins, origins["model"].nunique())
 
     parts = {}
@@ -104,11 +113,11 @@ def analyse(
         parts["expansion"] = _expansion_section(pool, settings, uses_target)
     if pool and settings.slope is not None:
         parts["breaking"] = _violations_section(pool, settings.slope, settings.delta)
-    if verdicts:
-        parts["existence"] = _existence_section(pd.DataFrame(verdicts), settings.delta)
+    if witness_rows:
+        parts["existence"] = _existence_section(pd.DataFrame(witness_rows), settings.delta)
     if extremes:
         parts["directions"] = FindingsSection(
-            _DIRECTIONS, pd.DataFrame(extremes)[["model", *_SEARCH_COLUMNS]]
+            _DIRECTIONS_TEXT, pd.DataFrame(extremes)[["model", *_SEARCH_COLUMNS]]
         )
     if extremes and pool:
         parts["rates"] = _rates_section(pd.DataFrame(extremes), pool, settings)
@@ -142,7 +151,7 @@ def _expansion_section(
         s = tight_expansion(pool.cloud, delta, settings.quantile or 1)
         variation = pool.cloud.v_avail[pool.cloud.informative(delta)]
         least = variation.min(initial=np.inf)
-        values = {f"s({x})": float(s(x)) if x >= least else np.nan for x in _TABULATED_X}
+        values = {f"s({x})": float(s(x)) if x >= least else np.nan for x in _TABULATED_V_AVAIL}
         rows.append({"delta": delta, "features": len(variation), **values})
     share = f"{100 * settings.quantile:g}% of " if settings.quantile else ""
     text = (
@@ -161,7 +170,8 @@ def _violations_section(pool: FeaturePool, slope: float, delta: float) -> Findin
     # Witnesses are reported separately.
     cloud = replace(pool.cloud, noise_avail=None, noise_all=None)
     result = check_learnability(cloud, lambda variation: slope * variation, delta)
-    worst = result.breaking[:_MAX_NAMED]
+    # `breaking` has the indices of the features above the line, the furthest first.
+    worst = result.breaking[:_MAX_VIOLATIONS_SHOWN]
     scores = {name: getattr(cloud, name)[worst] for name in ("v_avail", "v_all", "informativeness")}
     text = (
         f"s(x) = {slope:g}·x lies under {len(result.breaking):,} of the {result.n_informative:,} "

@@ -1,4 +1,10 @@
-"""The Gaussian problem as an experiment: each estimate beside its closed form."""
+"""The Gaussian problem as an experiment: each estimate beside its closed form.
+
+The label is y = ±1, and there are two features. z ~ N(y, 1) is invariant. η ~ N(a·y, 1) has a = 1 ±
+ε in the two sources, and a = 1 ± kε in the two unseen domains. `err` is the generalisation gap: the
+0–1 loss in the worst of all domains, minus that in the worst source. `v_sup` is the greatest V
+along any direction. A *cloud* holds each feature's `v_avail`, `v_all` and I.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +20,8 @@ from selection.theory.learnability import Learnability, check_learnability, gene
 from selection.theory.samples import Observations, feature_cloud
 
 EPSILONS = (0.025, 0.05, 0.1, 0.15, 0.2)
-DELTA = 0.3
-CELL_SIZES = (20, 1_000_000)
+DELTA = 0.3  # An expansion function need cover only the features whose I reaches this.
+CELL_SIZES = (20, 1_000_000)  # the least and the most that are allowed
 _SCORES = ("v_avail", "v_all", "informativeness")
 
 
@@ -26,8 +32,9 @@ class ExperimentResults:
     rows: pd.DataFrame  # for each ε, the quantities of η as NAME and NAME_exact
     errors: dict[str, float]  # each quantity's largest absolute error, over ε and both features
     slope: float  # of measured err against s(V), through the origin
-    r_squared: float
+    r_squared: float  # of that line
     lower_bound: float  # the least exact err / s(V)
+    # These check the problems above, and one whose η is alike in the sources but reversed outside.
     learnable: Learnability
     unlearnable: Learnability
     unlearnable_err: float
@@ -50,7 +57,7 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
         v_sups.append(variation_sup(*samples.without(problem.unseen_domains)).value)
         gaps.append(_measured_gap(problem, samples))
     pooled = concatenate_clouds(clouds)
-    variation = pooled.v_avail[1::2]
+    variation = pooled.v_avail[1::2]  # η's, in each problem
     # Each entry is a pair (measured, exact). A score has a column for z and one for η.
     compared: dict[str, tuple[Any, Any]] = {
         name: ([getattr(each, name) for each in clouds], [getattr(each, name) for each in problems])
@@ -62,14 +69,14 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
 
     rows = pd.DataFrame({"epsilon": EPSILONS})
     errors = {}
-    for name, both in compared.items():
-        measured, exact = np.reshape(both, (2, len(problems), -1))
+    for name, measured_and_exact in compared.items():
+        measured, exact = np.reshape(measured_and_exact, (2, len(problems), -1))
         rows[name] = measured[:, -1]
         rows[f"{name}_exact"] = exact[:, -1]
         errors[name] = float(np.abs(measured - exact).max())
-    between = np.linspace(0, rows["v_avail"].max(), 200)
-    smooth = smooth_expansion(pooled, DELTA)(between)
-    errors["smooth s"] = float(np.abs(smooth - problems[0].expansion(between)).max())
+    v_grid = np.linspace(0, rows["v_avail"].max(), 200)
+    smooth = smooth_expansion(pooled, DELTA)(v_grid)
+    errors["smooth s"] = float(np.abs(smooth - problems[0].expansion(v_grid)).max())
 
     slope = float(rows["s"] @ rows["err"] / (rows["s"] @ rows["s"]))
     unlearnable = GaussianProblem.unlearnable()
@@ -89,7 +96,10 @@ def run_experiment(cell_size: int = 50_000, k: float = 3.0, seed: int = 0) -> Ex
 
 
 def _measured_gap(problem: GaussianProblem, samples: Observations) -> float:
-    """Fit the minimax classifier on half of the sources' samples, and test it on the rest."""
+    """Fit the minimax classifier on half of the sources' samples, and test it on the rest.
+
+    That is the linear classifier whose loss in the worst source is least.
+    """
     fitting = samples.rows(np.s_[::2])
     testing = samples.rows(np.s_[1::2])
     sources = range(len(problem.sources))

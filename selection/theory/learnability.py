@@ -1,6 +1,12 @@
 """Whether a problem is learnable, and the rates at which the theory then bounds the gap.
 
 The theorems give no constants, so a rate says how the bound scales and guarantees nothing.
+
+A problem is *learnable* if one expansion function s bounds `v_all` for all features with I ≥ δ
+(`delta`). E_avail is the set of sources, and E_all adds the unseen domains. A *cloud* holds each
+feature's two variations and its I. Its *noise floors*, `noise_avail` and `noise_all`, are what they
+would be with the domains shuffled. V^sup is the greatest V over the sources along any direction of
+the d features.
 """
 
 import math
@@ -16,7 +22,7 @@ from selection.theory.cloud import ROUNDING, FeatureCloud
 # The floor is a mean over shuffles, which an invariant feature exceeds half of the time.
 _NOISE_FACTOR = 1.25
 _NOISE_ALLOWANCE = 0.02
-_CLEAR_SHIFT = 0.2
+_CLEAR_SHIFT = 0.2  # A witness's `v_all` exceeds its noise floor by at least this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +128,7 @@ def generalisation_gap(sources: Mapping[Any, float], unseen: Mapping[Any, float]
 
 
 def linear_rate(s: Callable[[Any], Any], v_sup: float) -> float:
-    """Return s(V^sup), the rate of the bound for a linear top classifier."""
+    """Return s(V^sup), the rate of the bound for a linear classifier on the features."""
     if not 0 <= v_sup <= 1:
         raise UserError(f"v_sup must lie between 0 and 1, not {v_sup}.")
     return float(s(v_sup))

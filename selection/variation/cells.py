@@ -23,10 +23,10 @@ class Cells:
 
     rows: np.ndarray  # Cell c is rows[starts[c]:starts[c + 1]] of the features.
     starts: np.ndarray
-    domain: np.ndarray
-    label: np.ndarray
+    domain: np.ndarray  # each cell's domain, as an index into the domains' names
+    label: np.ndarray  # each cell's class, likewise
     skipped: tuple[SkippedCell, ...]
-    skipped_rows: np.ndarray
+    skipped_rows: np.ndarray  # the samples of the skipped cells
 
     def __len__(self) -> int:
         return len(self.domain)
@@ -48,16 +48,20 @@ class Cells:
 def group_into_cells(
     labels: LabelCodes, domains: LabelCodes, min_size: int, mask: np.ndarray | None = None
 ) -> Cells:
-    """Group the samples in `mask` (all by default), and check that variation is defined."""
-    classes = len(labels.names)
-    keys = domains.codes * classes + labels.codes
+    """Group the samples in `mask` (all by default), and check that variation is defined.
+
+    `labels` and `domains` each have the distinct `names`, and each sample's index into them as
+    `codes`.
+    """
+    n_classes = len(labels.names)
+    keys = domains.codes * n_classes + labels.codes
     # NumPy sorts integers of up to 16 bits in linear time.
     rows = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
     if mask is not None:
         rows = rows[mask[rows]]
-    firsts = np.flatnonzero(np.diff(keys[rows], prepend=-1))
-    sizes = np.diff(firsts, append=len(rows))
-    domain, label = np.divmod(keys[rows[firsts]], classes)
+    cell_starts = np.flatnonzero(np.diff(keys[rows], prepend=-1))
+    sizes = np.diff(cell_starts, append=len(rows))
+    domain, label = np.divmod(keys[rows[cell_starts]], n_classes)
     usable = sizes >= min_size
 
     usable_domains = [domains.names[code] for code in np.unique(domain[usable])]
@@ -93,6 +97,7 @@ def class_pairs(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Return the pairs of cells [pairs, 2] that share a domain, and the bounds [groups + 1].
 
     The pairs are sorted so that each group of consecutive pairs compares the same two classes.
+    Group g is `pairs[bounds[g]:bounds[g + 1]]`.
     """
     pairs = _pairs_sharing(cells.domain)
     keys = cells.label[pairs[:, 0]] * (cells.label.max() + 1) + cells.label[pairs[:, 1]]
@@ -104,7 +109,11 @@ def _pairs_sharing(keys: np.ndarray) -> np.ndarray:
     """Return every (a, b) with a < b and keys[a] == keys[b]."""
     order = np.argsort(keys, kind="stable")
     ranks = np.arange(len(keys))
-    partners = np.searchsorted(keys[order], keys[order], side="right") - ranks - 1
-    first = np.repeat(ranks, partners)
-    steps = np.arange(len(first)) - np.repeat(np.cumsum(partners) - partners, partners) + 1
+    n_later_partners = np.searchsorted(keys[order], keys[order], side="right") - ranks - 1
+    first = np.repeat(ranks, n_later_partners)
+    steps = (
+        np.arange(len(first))
+        - np.repeat(np.cumsum(n_later_partners) - n_later_partners, n_later_partners)
+        + 1
+    )
     return np.stack([order[first], order[first + steps]], axis=1).astype(np.int32)

@@ -1,6 +1,11 @@
 """The torch backend: the same estimate as the CPU's, computed on the tensor's own device.
 
 It uses neither matrix products nor cuDNN, so TF32 and autocast can't cost it precision.
+
+Each cell's samples are binned on a grid, whose points are *nodes*, and smoothed with `KERNEL`, a
+Gaussian of half-width `RADIUS` nodes. Samples that lie `GAP` nodes apart share no node. At most
+`WINDOW` nodes are smoothed at once. The *limits* bound the integral of a distance between
+densities.
 """
 
 from collections.abc import Iterator
@@ -20,11 +25,18 @@ _SHARE_STEP = 2.0**-20
 
 
 class DeviceBackend:
+    """The backend for one matrix of features, [samples, features]."""
+
     def __init__(self, matrix: Tensor) -> None:
         self._matrix = matrix
         self._dtype = torch.float32 if matrix.device.type == "mps" else torch.float64
 
     def moments(self, rows: np.ndarray, starts: np.ndarray) -> Moments:
+        """Return each feature's range and spreads. Cell c is `rows[starts[c]:starts[c + 1]]`.
+
+        `within_std` is the deviation about each cell's own mean. `padded_std` is the mean of the
+        cells' deviations, once each cell is padded with zeros to the largest's size.
+        """
         sizes = self._floats(np.diff(starts))
         largest = int(np.diff(starts).max())
         indices = self._indices(rows)
@@ -40,20 +52,25 @@ class DeviceBackend:
             low, high = values.amin(1), values.amax(1)
             magnitude = torch.maximum(-low, high).clamp(min=torch.finfo(self._dtype).tiny)[:, None]
             # Measured from one of its own samples, a constant cell has a spread of exactly 0.
-            shifts = values[:, bounds[:-1]]
-            deviations = (values - shifts[:, cell_of]) / magnitude
+            first_of_cell = values[:, bounds[:-1]]
+            deviations = (values - first_of_cell[:, cell_of]) / magnitude
             offsets = cell_sums(deviations) / sizes
             squares = cell_sums((deviations - offsets[:, cell_of]).square()).clamp(min=0)
-            means = shifts / magnitude + offsets
-            padded = squares + means.square() * sizes * (largest - sizes) / largest
+            means = first_of_cell / magnitude + offsets
+            padded_squares = squares + means.square() * sizes * (largest - sizes) / largest
             within_std = (squares.sum(1) / len(rows)).sqrt() * magnitude[:, 0]
-            padded_std = (padded / max(largest - 1, 1)).sqrt().mean(1) * magnitude[:, 0]
+            padded_std = (padded_squares / max(largest - 1, 1)).sqrt().mean(1) * magnitude[:, 0]
             parts.append(torch.stack([low, high, within_std, padded_std]))
         return Moments(*torch.cat(parts, dim=1).cpu().double().numpy())
 
     def compare(
         self, cells: Cells, grids: DensityGrids, pairs: np.ndarray, collect: Collect
     ) -> None:
+        """Measure the total variation between the two cells of each of `pairs`, [pairs, 2].
+
+        `collect` receives each block's feature indices and distances [features, pairs]. A grid's
+        `span` is its length in nodes.
+        """
         rows = self._indices(cells.rows)
         cell_of = self._cell_of_sample(cells.starts)
         sizes = self._floats(cells.sizes)
@@ -76,16 +93,17 @@ class DeviceBackend:
         self, values: Tensor, grids: DensityGrids, cell_of: Tensor, sizes: Tensor
     ) -> Iterator[Tensor]:
         """Yield the mass [features, cells, nodes] within the limits, for each window of nodes."""
+        # `scale` is in nodes per unit. The room is the nodes between the values and each limit.
         origin, scale, _, room_below, room_above = (self._floats(field)[:, None] for field in grids)
         positions = (values - origin) * scale
-        if grids.is_wide.any():
+        if grids.is_wide.any():  # Such a grid is too long for one window.
             wide = self._indices(np.flatnonzero(grids.is_wide))
             positions[wide] = _close_gaps(values[wide], scale[wide])
         span = positions.amax(1, keepdim=True)
-        whole = positions.floor()
-        share = ((positions - whole) / _SHARE_STEP).round() * _SHARE_STEP
+        node_below = positions.floor()
+        upper_share = ((positions - node_below) / _SHARE_STEP).round() * _SHARE_STEP
         # The smallest value sits on node RADIUS, which leaves room for its tail.
-        node_of = whole.long() + RADIUS
+        node_of = node_below.long() + RADIUS
         lower, upper = RADIUS - room_below, RADIUS + span + room_above
         nodes = int(span.max()) + GAP
 
@@ -93,7 +111,7 @@ class DeviceBackend:
             width = min(WINDOW, nodes - first_node)
             bins = width + 2 * RADIUS + 2  # The first and last take samples out of reach.
             binned = values.new_zeros(len(values), len(sizes) * bins)
-            for step, weight in enumerate([1 - share, share]):
+            for step, weight in enumerate([1 - upper_share, upper_share]):
                 index = (node_of + (step + RADIUS + 1 - first_node)).clamp(0, bins - 1)
                 binned.scatter_add_(1, index + cell_of * bins, weight)
             binned = (binned.view(len(values), len(sizes), bins) / sizes[:, None]).float()
@@ -116,7 +134,10 @@ class DeviceBackend:
 
 
 def _close_gaps(values: Tensor, scale: Tensor) -> Tensor:
-    """Do what `grid.close_gaps` does, for a block of features."""
+    """Return the values' positions in nodes, with every empty stretch cut down to GAP.
+
+    This is `grid.close_gaps` for a block of features.
+    """
     ordered, order = values.sort(dim=1)
     steps = ordered.diff(dim=1, prepend=ordered[:, :1])
     steps = torch.where(steps > 0, (steps * scale).clamp(max=GAP), 0.0)

@@ -1,4 +1,8 @@
-"""`shiftbed data`: check a data set and print its summary."""
+"""`shiftbed data`: check a data set and print its summary.
+
+A *contact sheet* is one picture with example images of the domains and classes. A *leak* is a copy
+of a sample, or a member of its group, on the other side of a split.
+"""
 
 import argparse
 import json
@@ -11,10 +15,12 @@ from benchmark.common.machine import default_cache_dir
 from benchmark.data.cards import all_cards
 
 _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+# A sheet has this in its metadata, so that only our own files are overwritten.
 _SIGNATURE = "A contact sheet by shiftbed"
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Parse `words`, the command line after `shiftbed data`."""
     parser.description = (
         "Check a data set: print its counts by domain and class, small cells, "
         "unreadable files, and leaks. A public set is downloaded if need be."
@@ -42,30 +48,33 @@ def run(arguments: argparse.Namespace) -> None:
     from benchmark.data.opening import DataRequest, open_dataset
     from benchmark.data.summary import as_text, contact_sheet, summarise
 
-    sheet = arguments.sheet
-    if sheet and sheet.suffix.lower() not in _SHEET_FORMATS:
-        raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet}")
-    if sheet:
-        check_may_overwrite(sheet, _SIGNATURE.encode())
+    sheet_path = arguments.sheet
+    if sheet_path and sheet_path.suffix.lower() not in _SHEET_FORMATS:
+        raise UserError(f"A contact sheet is a picture. End its name in .png or .jpg: {sheet_path}")
+    if sheet_path:
+        check_may_overwrite(sheet_path, _SIGNATURE.encode())
     data_dir = user_path(arguments.data_dir).absolute()
     cache_dir = default_cache_dir().absolute()
+    # True skips unreadable files, which the summary then lists.
     request = DataRequest(arguments.dataset, data_dir, cache_dir, True)
     if arguments.settings:
         from sweeps.composing import compose_config
 
+        # Any preset for images would do, since only the settings of the data are read.
         config = compose_config([*arguments.settings, "preset=probe"])
         request = replace(request, columns=config.columns, pixel_range=tuple(config.pixel_range))
     dataset = open_dataset(request)
-    if sheet and dataset.values is not None:
+    if sheet_path and dataset.values is not None:
         raise UserError(f"{dataset.name} is a table, and has no images to draw. Leave out --sheet.")
     summary = summarise(dataset)
     for warning in summary["warnings"]:
         warn(warning)
-    if sheet:
-        with inherit_privacy(user_path(arguments.dataset)), atomic_write(sheet) as temporary:
-            notes = PngInfo()
-            notes.add_text("Comment", _SIGNATURE)
-            format = _SHEET_FORMATS[sheet.suffix.lower()]
-            contact_sheet(dataset).save(temporary, format, pnginfo=notes, comment=_SIGNATURE)
+    if sheet_path:
+        # If the data set is private, only its owner can read the sheet.
+        with inherit_privacy(user_path(arguments.dataset)), atomic_write(sheet_path) as temporary:
+            png_metadata = PngInfo()
+            png_metadata.add_text("Comment", _SIGNATURE)
+            format = _SHEET_FORMATS[sheet_path.suffix.lower()]
+            contact_sheet(dataset).save(temporary, format, pnginfo=png_metadata, comment=_SIGNATURE)
     text = json.dumps(summary, indent=1) if arguments.json else as_text(summary, dataset.noun)
     write_stdout(text + "\n")

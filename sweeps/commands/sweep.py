@@ -40,6 +40,7 @@ The same command again skips finished runs, resumes others and retries failed on
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Parse `words`, the command line after `shiftbed sweep`."""
     parser.description = (
         "Train a pool of models, leaving one domain out, and compare ways to pick one."
     )
@@ -54,9 +55,11 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Run the sweeps, or with --cfg only print their configs. Return 1 if any run failed."""
     if arguments.cfg:
         from sweeps.composing import as_yaml, compose_config, overrides_by_study
 
+        # A list of data sets or backbones stands for several studies, each with its own config.
         configs = (
             compose_config(x, arguments.config_dir) for x in overrides_by_study(arguments.overrides)
         )
@@ -64,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     from sweeps import planning, running
 
-    keep_freed_memory()
+    keep_freed_memory()  # Large blocks are then reused, not unmapped at every step.
     try:
         sweeps = planning.plan_sweeps(arguments.overrides, arguments.config_dir)
         return 1 if running.run_sweeps(sweeps, notes=arguments.notes) else 0

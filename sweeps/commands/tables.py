@@ -1,4 +1,8 @@
-"""`shiftbed tables`: remake the tables and figures beside each stored table."""
+"""`shiftbed tables`: remake the tables and figures beside each stored table.
+
+A *stored table* is a study's candidates.parquet. The expansion figure plots the features' V over
+all domains against their V over the sources.
+"""
 
 import argparse
 
@@ -7,6 +11,7 @@ from benchmark.common.files import user_path
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Parse `words`, the command line after `shiftbed tables`."""
     parser.description = (
         "Write table.md, table.tex and table.csv beside each candidates.parquet; "
         "by-algorithm.md for more than five algorithms; and expansion.png and expansion.pdf "

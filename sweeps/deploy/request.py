@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     pass
 
 # DINOv2 is far ahead on natural images; the convolutional network is for those where it is not.
+# A deploy of images compares these two, unless the settings name a backbone or a preset.
 BACKBONES = ("facebook/dinov2-small", "timm/resnet50.a1_in1k")
 # A blend uses these settings, or else already does what they ask. Any other needs a network.
 _BLEND_SETTINGS = {
@@ -60,19 +61,20 @@ _BLEND_SETTINGS = {
 class DeployRequest:
     """The arguments of `shiftbed deploy`."""
 
-    dataset: str
-    output: Path
-    site: Path | None = None
+    dataset: str  # the labelled data: a path, or a public set's name
+    output: Path  # the model's folder
+    site: Path | None = None  # the new site's inputs
     metric: str = "accuracy"
-    onnx: bool = False
-    settings: Sequence[str] = ()
-    force: bool = False
-    adapt: bool = False
+    onnx: bool = False  # Also write the model as an ONNX file.
+    settings: Sequence[str] = ()  # overrides of the sweep's config, as KEY=VALUE
+    force: bool = False  # Go on even if the site has a column that can't be read.
+    adapt: bool = False  # Adapt the model to the site, if held-out sites show a gain.
 
     @property
     def setting_names(self) -> set[str]:
         """The top-level keys that the user set, such as "columns" for columns.label=x."""
         keys = (setting.partition("=")[0] for setting in self.settings)
+        # Hydra's prefixes + and ~ add and remove a key.
         return {key.lstrip("+~").partition(".")[0] for key in keys}
 
     @property
@@ -89,6 +91,7 @@ class DeployRequest:
 def compose_configs(request: DeployRequest) -> list[SweepConfig]:
     """Return a config for each study that the request asks for, such as one for each backbone."""
     studies = overrides_by_study([f"dataset={request.dataset}", *request.settings])
+    # Images get the preset "deploy", unless the settings name another.
     configs = [compose_config(overrides, for_images="deploy") for overrides in studies]
     if configs[0].preset == "deploy" and request.setting_names.isdisjoint({"preset", "backbone"}):
         configs = [replace(config, backbone=name) for config in configs for name in BACKBONES]
@@ -111,6 +114,7 @@ def is_for_a_blend(config: SweepConfig, request: DeployRequest) -> bool:
         return True
     from algorithms.registry import find_object, is_algorithm
 
+    # An `Algorithm` trains a network. Any other name stands for a scikit-learn estimator.
     return not any(is_algorithm(find_object(name)) for name in config.algorithms)
 
 

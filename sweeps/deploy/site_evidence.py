@@ -1,4 +1,9 @@
-"""Running a model at a site, and gathering the evidence from which its card is made."""
+"""Running a model at a site, and gathering the evidence from which its card is made.
+
+A *finding* is one way in which a table's column differs at the site. *Odd numbers* are values
+unlike the column's usual ones, as from another unit. The *least familiar* samples are those whose
+features lie furthest from the training classes' means.
+"""
 
 import os
 from collections.abc import Sequence
@@ -35,7 +40,11 @@ class SitePredictions:
 def predict_with_features(
     model: Model, site: Samples, shuffle: bool, on_unreadable: OnUnreadable | None
 ) -> SitePredictions:
-    """Return a network's outputs and its first member's features, from one pass over the site."""
+    """Return a network's outputs and its first member's features, from one pass over the site.
+
+    With `shuffle`, the samples are batched in a random order. `on_unreadable` is called with each
+    input that can't be read, and the reason.
+    """
     features = None
 
     def keep_features(rows: np.ndarray, batch: np.ndarray) -> None:
@@ -49,6 +58,7 @@ def predict_with_features(
 
 
 def is_adapted_to_another_site(model: Model, site: Samples, predictions: SitePredictions) -> bool:
+    """Return whether the model was adapted to a site, and these inputs are unlike that one's."""
     summary = model.description.get("adapted_site")
     if not summary or not len(site):
         return False
@@ -80,6 +90,7 @@ def gather_evidence(
         is_another_site=is_adapted_to_another_site(model, site, predictions),
         warnings=[*inspection.warnings, *site.warnings, *_output_warnings(model, site, outputs)],
     )
+    # These are a network's mean features at each labelled site and in each class.
     means = record.get("features")
     if predictions.features is None or not means or not len(outputs):
         return evidence
@@ -133,5 +144,5 @@ def _cost_of_odd_numbers(
         model.predictor.outputs_of_vectors(vectors),
         model.predictor.outputs_of_vectors(cleaned),
         calibrator_for(model.label_type, record["calibration"]),
-        record["guess"],
+        record["guess"],  # the baseline's constant output: the classes' shares, or the median
     )

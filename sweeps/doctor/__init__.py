@@ -9,17 +9,23 @@ from sweeps.doctor.checks import CheckResult
 
 
 def run_checks(wanted_device: str, data_dir: Path, out: Path) -> Iterator[CheckResult]:
-    """Yield the results of every check. The training checks run only on an accelerator."""
+    """Yield the results of every check. The training checks run only on an accelerator.
+
+    `wanted_device` is the `device` setting, such as "auto", and `out` is where runs would go.
+    """
     yield from _catch_failures("versions", checks.check_versions)
     device_results = list(_catch_failures("device", lambda: _check_device(wanted_device)))
     yield from device_results
+    # `figures` holds what a check found, here the device that the setting resolves to.
     device = device_results[0].figures.get("device", "cpu")
     cache_dir = default_cache_dir()
     yield from _catch_failures("disk", lambda: checks.check_disks(out, data_dir, cache_dir, device))
     yield from _catch_failures("downloads", lambda: _check_downloads(data_dir, cache_dir))
     if device != "cpu":
-        yield from _catch_failures("algorithms", lambda: _run_trial("check_agreement", device))
-        yield from _catch_failures("speed", lambda: _run_trial("check_speed", device))
+        yield from _catch_failures(
+            "algorithms", lambda: _run_training_check("check_agreement", device)
+        )
+        yield from _catch_failures("speed", lambda: _run_training_check("check_speed", device))
 
 
 # These three import their checks when they run, so that a broken library is a failed check.
@@ -37,8 +43,11 @@ def _check_downloads(data_dir: Path, cache_dir: Path) -> Iterable[CheckResult]:
     return check_weights_and_data(data_dir, cache_dir)
 
 
-def _run_trial(name: str, device: str) -> Iterable[CheckResult]:
-    """Run the function of this name in `trials`."""
+def _run_training_check(name: str, device: str) -> Iterable[CheckResult]:
+    """Run the function of this name in `trials`, which trains briefly on the device.
+
+    `check_agreement` compares the algorithms' results there with the CPU's.
+    """
     from sweeps.doctor import trials
 
     return getattr(trials, name)(device)

@@ -1,4 +1,8 @@
-"""shiftbed's Python calls. This folder is installed as the top-level package `shiftbed`."""
+"""shiftbed's Python calls. This folder is installed as the top-level package `shiftbed`.
+
+`sweep` runs a sweep, `load` opens a deployed model's folder, and `measure` gives features' V and I.
+`ShiftClassifier` and `ShiftRegressor` offer a deploy as scikit-learn estimators.
+"""
 
 from importlib import import_module
 from typing import Any

@@ -1,6 +1,7 @@
 """A folder of tables as one: a file for each site, or the partitions of a Parquet data set.
 
-A *site* is a domain, such as one hospital's rows.
+A *site* is a domain, such as one hospital's rows. `names` holds the user's `columns.*` settings,
+which give each column a role, such as "label", or None for a feature.
 """
 
 import os
@@ -24,7 +25,7 @@ from benchmark.data.names import ColumnNames, column_key
 from benchmark.data.tables import times
 from benchmark.data.tables.columns import MAX_BYTES, read_cells
 
-_TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|pq|npz|npy|mat|pt|pth|safetensors)(\.gz)?$")
+_TABLE_SUFFIX = re.compile(r"(?i)\.(csv|tsv|parquet|pq|npz|npy|mat|pt|pth|safetensors)(\.gz)?$")
 _NUMBERED_PART = re.compile(r"part[-._]|.*=")  # Such a file or folder is not named after a site.
 _MAY_BE_TABLE = re.compile(r"(?i)(?!readme|licen[cs]e|citation|notes).*\.(txt|jsonl|xlsx?)")
 # Hive and Spark name a partition so if its key is null.
@@ -36,13 +37,15 @@ _MICROSECONDS_PER_DAY = 86400e6
 
 def table_files(path: Path) -> list[Path]:
     """Return the files that make up a table, or none if a folder has other data, such as images."""
+    # Sibling files hold the labels or domains of an array, as art_labels.npy for art_features.npy.
     files = [path, *find_sibling_files(path).values()] if path.is_file() else []
     for folder, subfolders, names in os.walk(path):
         if any(os.path.islink(Path(folder, name)) for name in subfolders):
             return []
         subfolders[:] = sorted(x for x in subfolders if not is_hidden(x))
         for name in sorted(x for x in names if not (is_hidden(x) or x.startswith("~$"))):
-            if _TABLE.search(name):
+            # Any other file must be a note, such as a README, or one of Spark's markers.
+            if _TABLE_SUFFIX.search(name):
                 files.append(Path(folder, name))
             elif not (
                 NOTES.fullmatch(name) or name in ("_SUCCESS", "_metadata", "_common_metadata")
@@ -58,7 +61,11 @@ def read_tables(
     keep_empty_rows: bool = False,
     numeric: ColumnFilter = None,
 ) -> FileTable:
-    """Return the cells of a file, or of a folder's files joined in the order of their names."""
+    """Return the cells of a file, or of a folder's files joined in the order of their names.
+
+    `find_missing` takes a header's names, and returns the needed columns that it lacks. `numeric`
+    takes a column's name, and returns whether it may be read as numbers.
+    """
     if path.is_file():
         return read_cells(path, find_missing, names.encoding, keep_empty_rows, numeric)
     if not (files := table_files(path)):
@@ -99,13 +106,16 @@ def _read_part(
     """
     path_parts = file.relative_to(folder).parts
     pairs = (part_name.split("=", 1) for part_name in path_parts[:-1] if "=" in part_name)
-    keys = {unquote(key): unquote(value) for key, value in pairs}
+    implied_columns = {unquote(key): unquote(value) for key, value in pairs}
     if names.domain == "domain" and not _NUMBERED_PART.match(path_parts[0]):
-        keys.setdefault("domain", _TABLE.sub("", path_parts[0]))
+        implied_columns.setdefault("domain", _TABLE_SUFFIX.sub("", path_parts[0]))
     file_table = read_cells(
-        file, lambda header: find_missing([*header, *keys]), names.encoding, keep_empty_rows
+        file,
+        lambda header: find_missing([*header, *implied_columns]),
+        names.encoding,
+        keep_empty_rows,
     )
-    table = _with_plain_times(_with_decimal_points(file_table.cells), names)
+    table = _with_parsed_times(_with_decimal_points(file_table.cells), names)
     existing_keys = {*map(column_key, file_table.cells.column_names)}
     for name in (x for x in table.column_names if names.role_of(x) == "path" and len(table)):
         if str(table[name][0]).lower().endswith(IMAGE_SUFFIXES):
@@ -113,7 +123,7 @@ def _read_part(
                 "It lists images. Join such files in one manifest, with a column of domains; or, "
                 "for their other columns alone, set columns.path=none."
             )
-    for key, value in keys.items():
+    for key, value in implied_columns.items():
         if column_key(key) not in existing_keys:
             table = table.append_column(
                 key, pa.repeat(value.replace(_MISSING_PARTITION_VALUE, ""), len(table))
@@ -144,7 +154,7 @@ def _with_decimal_points(table: pa.Table) -> pa.Table:
     return table
 
 
-def _with_plain_times(table: pa.Table, names: ColumnNames) -> pa.Table:
+def _with_parsed_times(table: pa.Table, names: ColumnNames) -> pa.Table:
     """Return the table with its dates parsed, since sites may write them in different orders."""
     for position, name in enumerate(table.column_names):
         if names.role_of(name) not in (None, "time") or names.has_codes(name):
@@ -164,15 +174,15 @@ def _with_plain_times(table: pa.Table, names: ColumnNames) -> pa.Table:
 
 def _join_tables(tables: dict[Path, pa.Table], names: ColumnNames) -> pa.Table:
     """Stack the files' tables, matching their columns by name."""
-    by_key: dict[str, dict[Path, pa.Array]] = defaultdict(dict)
+    columns_by_key: dict[str, dict[Path, pa.Array]] = defaultdict(dict)
     first_spellings: dict[str, str] = {}
     joined = {}
     for file, table in tables.items():
         for name, column in cells.columns_of(table).items():
-            key = name if file in by_key.get(column_key(name), ()) else column_key(name)
-            by_key[key][file] = column
+            key = name if file in columns_by_key.get(column_key(name), ()) else column_key(name)
+            columns_by_key[key][file] = column
             first_spellings.setdefault(key, name)
-    for key, columns_by_file in by_key.items():
+    for key, columns_by_file in columns_by_key.items():
         name = first_spellings[key]
         absent = [file for file in tables if file not in columns_by_file]
         if absent and not (names.role_of(name) == "ignore" or cells.is_id_name(name)):

@@ -50,7 +50,7 @@ from benchmark.data.tables.features import (
 )
 from benchmark.data.tables.times import split_into_periods
 
-ONE_SITE = "the labelled site"
+ONE_SITE = "the labelled site"  # the domain's name in a table that has no column of sites
 # Codes for missing values are looked for in about this many rows.
 _ROWS_TO_SAMPLE = 100_000
 # It holds the matrix of features, the per-row arrays, and a description that JSON can store.
@@ -58,7 +58,10 @@ ParsedTable = tuple[np.ndarray, dict[str, np.ndarray], dict[str, Any]]
 
 
 def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
-    """Return a table's values, its other per-row arrays, and their description."""
+    """Return a table's values, its other per-row arrays, and their description.
+
+    `title` is the data set's name in messages, and `names` holds the user's `columns.*` settings.
+    """
     table = file.cells
     names.check(names.required, table.column_names)
     if not table.num_rows:
@@ -96,6 +99,8 @@ def parse_table(file: FileTable, title: str, names: ColumnNames) -> ParsedTable:
         present = [Sample(domains[site], classes[label], "", "") for site, label in pairs]
         warnings += check_classes(title, present, "row")
     stated_groups = _group_hashes(by_role["group"]) if "group" in by_role else None
+    # A column that is merely called "group" may hold a clinical trial's arms, such as placebo and
+    # treated. It is then a feature.
     if stated_groups is not None and not names.group:
         arms = encode_column(*distinct_texts(cells.plain_column(by_role["group"])))
         if arms and is_like_trial_arms(arms.codes, sites):
@@ -169,34 +174,41 @@ def _read_features(
     table = cast_numeric_columns(
         table, lambda x: not (names.role_of(x) or names.has_codes(x) or names.has_text(x))
     )
+    # This undoes the sorting by site and class.
     table_order = np.argsort(order)
     columns, left_out = feature_columns(table, names, labels[table_order], sites[table_order])
     values = as_matrix(table, columns, order)
-    copies = np.arange(len(values)) if can_rows_repeat_by_chance(values) else row_hashes(values)
+    # Rows that are copies of each other share an id.
+    copy_ids = np.arange(len(values)) if can_rows_repeat_by_chance(values) else row_hashes(values)
     free_text = [column.name for column in columns if column.text]
     discrete = discrete_columns(table.drop_columns(free_text), names, order)
-    id_columns = find_id_columns(discrete, labels, sites, copies)
+    id_columns = find_id_columns(discrete, labels, sites, copy_ids)
     group_column = (
         id_columns[0] if id_columns and stated_groups is None and not names.group else None
     )
     groups = merge_groups_and_copies(
-        stated_groups, discrete[group_column] if group_column else None, sites, copies
+        stated_groups, discrete[group_column] if group_column else None, sites, copy_ids
     )
+    # NO_COLUMN is the setting columns.group=none, which turns grouping off.
     if groups is not None and names.group != NO_COLUMN:
         row_arrays["group"] = groups
-    people = order if groups is None else groups
+    group_of_row = order if groups is None else groups
     left_out += [column.name for column in columns if column.name in id_columns]
-    common = without_rare_categories(
-        values, columns, CommonValueRule(people, sites, names.min_count)
+    with_common_values = without_rare_categories(
+        values, columns, CommonValueRule(group_of_row, sites, names.min_count)
     )
-    kept = require_features([column for column in common if column.name not in id_columns])
+    kept = require_features(
+        [column for column in with_common_values if column.name not in id_columns]
+    )
     accounted_for = {*id_columns, *(column.name for column in kept)}
     too_rare = [column.name for column in columns if column.name not in accounted_for]
     if kept != columns:
         del values  # So that a large table is never held twice.
         values = as_matrix(table, kept, order)
-        copies = np.arange(len(values)) if can_rows_repeat_by_chance(values) else row_hashes(values)
-    row_arrays["hash"] = copies
+        copy_ids = (
+            np.arange(len(values)) if can_rows_repeat_by_chance(values) else row_hashes(values)
+        )
+    row_arrays["hash"] = copy_ids
     check_label_leaks(values, labels, kept, [x.name for x in kept if names.keeps(x.name)])
     notes = []
     if left_out:
@@ -236,10 +248,10 @@ def _encode_names(
 ) -> tuple[list[str], np.ndarray]:
     """Return the sorted names of a column of classes or sites, and each row's index among them."""
     texts, codes = _unify_spellings(column, sites)
-    names, numbers = np.unique(texts, return_inverse=True)
+    names, index_of_text = np.unique(texts, return_inverse=True)
     if len(empty := np.flatnonzero(np.isin(texts, ["", "nan"])[codes])):
         raise UserError(f"Its row {empty[0] + 1} has no {name}. Complete the row, or remove it.")
-    return names.tolist(), numbers[codes].astype(np.int64)
+    return names.tolist(), index_of_text[codes].astype(np.int64)
 
 
 def _group_hashes(column: pa.ChunkedArray) -> np.ndarray:

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# These number the four changes of colour, in `orders` and along the last axis of `amounts`.
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
-GREY_WEIGHTS = (0.2989, 0.587, 0.114)
+GREY_WEIGHTS = (0.2989, 0.587, 0.114)  # of red, green and blue in a pixel's grey value
 # These are the settings of DomainBed's RandomResizedCrop, ColorJitter and RandomGrayscale.
 _CROP_AREA_RANGE = (0.7, 1.0)
 _CROP_ASPECT_RANGE = (3 / 4, 4 / 3)
 _CROP_TRIES = 10
-_JITTER = 0.3
+_JITTER = 0.3  # the most that an amount differs from its neutral value
 _GREY_PROBABILITY = 0.1
 
 
@@ -32,7 +33,10 @@ class AugmentationParameters:
 def draw_parameters(
     random: np.random.Generator, original_sizes: np.ndarray, size: int
 ) -> AugmentationParameters:
-    """Draw the augmentation of images with these original sizes, cached at `size` pixels."""
+    """Draw the augmentation of images with these original sizes, cached at `size` pixels.
+
+    `original_sizes` is [image, (height, width)]. The cache holds each image as a square.
+    """
     count = len(original_sizes)
     return AugmentationParameters(
         boxes=_draw_crop_boxes(random, original_sizes, size),
@@ -57,13 +61,13 @@ def _draw_crop_boxes(
             np.log(_CROP_ASPECT_RANGE[0]), np.log(_CROP_ASPECT_RANGE[1]), (count, _CROP_TRIES)
         )
     )
-    tries = np.sqrt(
+    tried_extents = np.sqrt(
         np.stack([area * original_aspect / aspect, area * aspect / original_aspect], axis=-1)
     )
-    tries = np.round(tries * size)
-    fits = (tries <= size).all(-1)
+    tried_extents = np.round(tried_extents * size)
+    fits = (tried_extents <= size).all(-1)
     # Where no try fits, the largest central crop of an allowed aspect stands in.
-    central = np.round(
+    central_extent = np.round(
         size
         * np.minimum(
             1,
@@ -73,6 +77,10 @@ def _draw_crop_boxes(
         )
     )
     has_fit = fits.any(1, keepdims=True)
-    extent = np.where(has_fit, tries[np.arange(count), fits.argmax(1)], central).clip(1).astype(int)
+    extent = (
+        np.where(has_fit, tried_extents[np.arange(count), fits.argmax(1)], central_extent)
+        .clip(1)
+        .astype(int)
+    )
     corner = np.where(has_fit, random.integers(size - extent + 1), (size - extent) // 2)
     return np.hstack([corner, extent])

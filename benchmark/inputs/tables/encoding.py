@@ -58,7 +58,11 @@ def fit_encoding(
     A column that is constant there is encoded as 0. Free text is read in the form `text`. With
     `reduce_skew`, asinh pulls in a column's long tail. A code such as -9999 among numbers is
     one-hot, as a category is, so what it stands for need not be known.
+
+    `rule` counts the categories that are common enough to store. A column's own `text` is the form
+    that its values have, or "" if it is not free text.
     """
+    # An entry of `numbers` is (position, fill, mean, gain, bend), and one of `flags` (place, code).
     numbers: list[tuple[Any, ...]] = []
     flags: list[tuple[int, float]] = []
     start = 0
@@ -78,8 +82,8 @@ def fit_encoding(
                 if column.is_numeric and column.width == 1 and (codes := find_missing_codes(cells)):
                     flags += [(position, code) for code in codes]
                     cells = np.where(np.isin(cells, codes), np.nan, cells)
-                may_scale = reduce_skew and not (column.time or column.text)
-                asinh_scale = _asinh_scale(cells) if may_scale else 0
+                may_bend = reduce_skew and not (column.time or column.text)
+                asinh_scale = _asinh_scale(cells) if may_bend else 0
                 numbers.append((position, *_fill_mean_and_gain(cells, asinh_scale), asinh_scale))
     keys = ["numbers", "fill", "mean", "gain"]
     if reduce_skew:
@@ -98,8 +102,10 @@ def missing_value_flags(encoding: Encoding) -> list[tuple[int, int]]:
 
 def _numbers_and_flags(encoding: Encoding, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows' numbers, with NaN for a missing one, and their one-hot flags."""
-    numbers, positions = (values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places"))
-    flags = positions == np.array(encoding["codes"], np.float32)
+    numbers, tested_values = (
+        values.take(np.array(encoding[x], int), 1) for x in ("numbers", "places")
+    )
+    flags = tested_values == np.array(encoding["codes"], np.float32)
     for flag, number in missing_value_flags(encoding):
         numbers[flags[:, flag], number] = np.nan
     return numbers, flags

@@ -28,7 +28,12 @@ from benchmark.inputs.tables.encoding import (
 
 @dataclass(eq=False)
 class Rows(Samples):
-    """A table's rows, whose items are float32 [row, value]."""
+    """A table's rows, whose items are float32 [row, value].
+
+    A column takes `width` places in a row: one for a number or a category's code, and more for an
+    embedding. An *encoding* standardises the numbers and makes the categories one-hot. Its input,
+    the *vectors*, are the items here; `Texts` appends the values of free text.
+    """
 
     noun = "row"
     id_heading = "row"
@@ -69,6 +74,7 @@ class Rows(Samples):
         return np.delete(np.arange(len(self)), list(self.empty_rows))
 
     def groups(self, column: str) -> np.ndarray:
+        """Return a column's category codes as subgroups, with -1 for an empty cell."""
         places = places_by_name(self.columns)[column]
         return np.nan_to_num(self.items[:, places[0]], nan=-1).astype(np.int32)
 
@@ -80,11 +86,15 @@ class Rows(Samples):
 
     @property
     def vector_columns(self) -> list[Column]:
+        """The columns that make up `vectors`."""
         return self.columns
 
     @property
     def text_forms(self) -> list[str]:
-        """The forms in which text is read. Deployment tries each, and a network reads the first."""
+        """The forms in which text is read. Deployment tries each, and a network reads the first.
+
+        A form is "embedding" or "words". A table without free text has only "".
+        """
         return [""]
 
     def vectors(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -103,9 +113,13 @@ class Rows(Samples):
     def fit_encoding(
         self, dataset: Dataset, rows: np.ndarray, text: str, reduce_skew: bool = False
     ) -> Encoding:
-        """Return an encoding that is fitted to these rows of the data set."""
+        """Return an encoding that is fitted to these rows of the data set.
+
+        `text` is one of `text_forms`. With `reduce_skew`, asinh pulls in a column's long tail.
+        """
         rows = subsample_for_fitting(rows)
         groups = rows if dataset.groups is None else dataset.groups[rows]
+        # This decides which categories are common enough to store. A rare one may identify someone.
         rule = CommonValueRule(groups, dataset.domain_ids[rows], dataset.min_count)
         return fit_encoding(self.vectors(rows), self.vector_columns, rule, text, reduce_skew)
 

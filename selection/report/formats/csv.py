@@ -26,17 +26,24 @@ from selection.report.notes import published_figures, published_rows
 from selection.report.options import ReportOptions
 from selection.statistics import Estimate
 
+# "source" is "measured" or "published". "criterion" names any method, "accuracy" is the score under
+# "metric", and "error" is its "±". "access" is what the method reads of the target. "members"
+# counts an ensemble's candidates, and "underfit" the picks that fail to fit their sources.
+# "difference" is the gain over the algorithm "baseline", with the interval from "low" to "high".
 COLUMNS = [
     *("source", "dataset", "preset", "backbone", "algorithm", "criterion", "target", "accuracy"),
     *("run", "step", "r0", "pool_size", "missing_runs", "study", "error", "seeds"),
     *("metric", "access", "members", "underfit", "baseline", "difference", "low", "high"),
 ]
-_POOLED = "all"
-Record = dict[str, Any]
+_POOLED = "all"  # the "algorithm" of a choice among all the algorithms' candidates
+Record = dict[str, Any]  # one line of the file, by column
 
 
 def render(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
-    """Return the CSV report: the measured results and, except in a summary, the published ones."""
+    """Return the CSV report: the measured results and, except in a summary, the published ones.
+
+    `options.by` asks for rows by algorithm, and `options.summary` for those across data sets.
+    """
     if options.summary:
         records = [
             record
@@ -44,8 +51,8 @@ def render(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
             for record in _across_datasets_records(studies)
         ]
     else:
-        measured = _algorithm_records if options.by else _pooled_records
-        records = [record for each in evaluations for record in measured(each)]
+        measured_records_of = _algorithm_records if options.by else _pooled_records
+        records = [record for each in evaluations for record in measured_records_of(each)]
         cited = (
             record for each in evaluations for record in _published_records(each, bool(options.by))
         )
@@ -115,17 +122,17 @@ def _pooled_records(evaluation: Evaluation) -> Iterator[Record]:
     Records of the majority-class baseline follow, unless specific criteria were requested.
     """
     underfit = underfit_runs(evaluation.table).index
-    for cell in (cell for row in pooled_rows(evaluation) for cell in row.cells.values()):
-        record = _identity_fields(evaluation, cell.method, cell.target)
-        record |= {"accuracy": cell.score, "r0": cell.members.choice.r0}
+    for outcome in (outcome for row in pooled_rows(evaluation) for outcome in row.cells.values()):
+        record = _identity_fields(evaluation, outcome.method, outcome.target)
+        record |= {"accuracy": outcome.score, "r0": outcome.members.choice.r0}
         record |= {
-            "pool_size": len(evaluation.pools[cell.target]),
-            "members": cell.n_members or None,
+            "pool_size": len(evaluation.pools[outcome.target]),
+            "members": outcome.n_members or None,
         }
-        if pick := cell.pick:
+        if pick := outcome.pick:
             record |= {"run": pick.run, "step": pick.step, "underfit": int(pick.run in underfit)}
             record["backbone"] = getattr(pick, "backbone", record["backbone"])
-        if len(cell.members.pool):
+        if len(outcome.members.pool):
             yield record
     for target in evaluation.sites if not evaluation.settings.criteria else ():
         if math.isfinite(score := evaluation.majority(target)):
@@ -204,15 +211,22 @@ def _published_records(evaluation: Evaluation, is_by_algorithm: bool) -> Iterato
     """Yield a record for each published result that the study can be compared with."""
     study = evaluation.table.study
     metric = evaluation.metric
-    about = {"source": "published", "dataset": study.dataset, "metric": metric.name}
+    shared_fields = {"source": "published", "dataset": study.dataset, "metric": metric.name}
     if is_by_algorithm:
         asked = (
             x for x in published_figures(evaluation) if evaluation.settings.asks_for(x.criterion)
         )
-        yield from (about | vars(figure) | {"study": figure.citation} for figure in asked)
+        yield from (
+            shared_fields | vars(published_result) | {"study": published_result.citation}
+            for published_result in asked
+        )
         return
-    about |= {"preset": published.PRESET, "backbone": published.BACKBONE}
-    about |= {"algorithm": _POOLED, "study": published.CITATION}
+    shared_fields |= {"preset": published.PRESET, "backbone": published.BACKBONE}
+    shared_fields |= {"algorithm": _POOLED, "study": published.CITATION}
     for row in published_rows(evaluation):
         for target, accuracy in row.accuracies.items():
-            yield about | {"criterion": row.criterion, "target": target, "accuracy": accuracy}
+            yield shared_fields | {
+                "criterion": row.criterion,
+                "target": target,
+                "accuracy": accuracy,
+            }

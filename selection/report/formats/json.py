@@ -1,4 +1,9 @@
-"""JSON: everything that a report knows, unrounded, with null for an unknown figure."""
+"""JSON: everything that a report knows, unrounded, with null for an unknown figure.
+
+The keys are fixed, so some are narrower than their content: "criterion" names any method, and
+"accuracy" is the score under the report's metric. "access" is what a method reads of the target:
+"none", "inputs" or "labels".
+"""
 
 import json
 import math
@@ -26,16 +31,18 @@ from selection.report.options import ReportOptions
 from selection.report.outlines.printed import study_section
 from selection.report.phrases import join_sentences
 
-_VERSION = 1
+_FORMAT_VERSION = 1
+# A *pick* is the one candidate that a criterion chose. Its "averaging" is how its run averaged
+# weights, and "draw" is the index of its hyperparameters in a random search.
 _PICK_FIELDS = ("run", "candidate", "step", "algorithm", "averaging", "draw", "seed")
 
 
 def render(evaluations: Sequence[Evaluation], options: ReportOptions) -> str:
     titles = titles_of(evaluations)
     studies = [
-        _to_json_value(_study(each, titles[each.name], options), each) for each in evaluations
+        _to_json_value(_study_json(each, titles[each.name], options), each) for each in evaluations
     ]
-    report = {"format_version": _VERSION, "studies": studies}
+    report = {"format_version": _FORMAT_VERSION, "studies": studies}
     if options.summary:
         report["summary"] = [
             {"studies": [each.name for each in group], **_to_json_value(table, group[0])}
@@ -59,7 +66,7 @@ def _to_json_value(value: Any, evaluation: Evaluation) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
+def _outcome_json(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
     """Return the JSON object for one method's outcome on one target."""
     choice = cell.members.choice
     cell_cautions = cautions_of(evaluation, [cell.method], [cell.target])
@@ -76,15 +83,16 @@ def _cell(evaluation: Evaluation, cell: Outcome) -> dict[str, Any]:
         "val_accuracy": cell.on_validation,
         "pick": pick,
         "r0": choice.r0,
-        "n_ineligible": 0 if cell.n_members else choice.n_ineligible,
+        "n_ineligible": 0 if cell.n_members else choice.n_ineligible,  # those without a score
         "n_tied": choice.n_tied if pick else 0,
         "n_members": cell.n_members,
+        # An idle choice does no better than a constant prediction.
         "is_idle": any(each.kind == "trivial" for each in cell_cautions),
-        "unpredicted": cell.unpredicted_classes,
+        "unpredicted": cell.unpredicted_classes,  # the classes that it never predicts
     }
 
 
-def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[str, Any]:
+def _study_json(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[str, Any]:
     """Return all that is reported about one study, before conversion to JSON values."""
     table = evaluation.table
     section = study_section(evaluation, title, options)
@@ -97,12 +105,15 @@ def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[s
         "title": title,
         "settings": options,
         "pool_sizes": {target: len(pool) for target, pool in evaluation.pools.items()},
+        # Here each method chooses from all seeds together. In "comparisons" it does so within each.
         "measured": [
             {
                 "criterion": row.method.name,
                 "label": row.method.label,
                 "access": evaluation.access(row.method),
-                "cells": {target: _cell(evaluation, cell) for target, cell in row.cells.items()},
+                "cells": {
+                    target: _outcome_json(evaluation, cell) for target, cell in row.cells.items()
+                },
                 "average": row.average,
                 "gain": row.gain,
             }
@@ -115,15 +126,16 @@ def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[s
             {**_to_json_value(each, evaluation), "verdict": each.verdict}
             for each in comparison.comparisons(evaluation, options.baseline_method or VAL)
         ],
+        # This is each target's score for always predicting the majority class or the median.
         "majority": {x: y for x in evaluation.sites if math.isfinite(y := evaluation.majority(x))},
-        "estimates": comparison.accuracy_estimates(evaluation),
+        "estimates": comparison.accuracy_estimates(evaluation),  # made without the target's labels
         "r0_curves": comparison.r0_curves(evaluation),
         "pool_size_curves": comparison.pool_size_curves(evaluation),
-        "threshold_curves": threshold_curve(evaluation),
-        "reasons": analyse_picks(evaluation),
-        "spreads": comparison.pool_spreads(evaluation),
+        "threshold_curves": threshold_curve(evaluation),  # by the least I of a feature that counts
+        "reasons": analyse_picks(evaluation),  # how much gain the choice of algorithm gives
+        "spreads": comparison.pool_spreads(evaluation),  # of the candidates' scores, by target
         "by_algorithm": by_algorithm(evaluation),
-        "recipe": recipe_rows(evaluation),
+        "recipe": recipe_rows(evaluation),  # ERM and IRM on ColoredMNIST, as in Arjovsky et al.
         "published_by_algorithm": notes.published_figures(evaluation),
         "published": [
             {"citation": CITATION, **_to_json_value(x, evaluation)}
@@ -131,8 +143,8 @@ def _study(evaluation: Evaluation, title: str, options: ReportOptions) -> dict[s
         ],
         "protocol_differences": [*chain(*notes.protocol_differences(evaluation))],
         "progress": evaluation.progress,
-        "absences": table.missing_runs,
-        "underfit_runs": underfit_runs(table).index.tolist(),
+        "absences": table.missing_runs,  # planned runs that gave no candidates, or not all
+        "underfit_runs": underfit_runs(table).index.tolist(),  # They fail to fit their sources.
         "notes": [
             *(x for each in section.blocks if isinstance(each, BulletList) for x in each.items),
             *dict.fromkeys(x for table in section.tables for x in table.footnotes),

@@ -1,4 +1,9 @@
-"""What every calibrator can do. `predict` and the card use it without asking for the label type."""
+"""What every calibrator can do. `predict` and the card use it without asking for the label type.
+
+*Outputs* are class probabilities or a predicted number, as [sample, output]. `coverage` is the
+share of true labels that a set of classes or an interval should hold. `precision` is the share of
+answers that should be right, for which the model leaves its less certain rows blank.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +20,8 @@ from sweeps.deploy.calibrators.conformal import SiteOutputs
 # Thresholds are stored for each of these levels of coverage and of precision.
 LEVELS = np.arange(50, 100) / 100
 DEFAULT_COVERAGE = 0.9
-# This maps each heading in a file of predictions to a `prediction_csv.PredictionColumn`.
+# This maps each heading in a file of predictions to a `prediction_csv.PredictionColumn`:
+# an array of numbers, or a list of texts with each row's index into it.
 Columns = dict[str, Any]
 
 
@@ -33,7 +39,11 @@ class Calibrator(ABC):
     def fit(
         self, sites: Sequence[SiteOutputs], training_labels: np.ndarray, is_adapted: bool = False
     ) -> "Calibrator":
-        """Return a copy that is fitted to the held-out sites."""
+        """Return a copy that is fitted to the held-out sites.
+
+        Each of `sites` has one site's outputs and labels. `is_adapted` says that the outputs come
+        from models that were adapted to those sites.
+        """
 
     @abstractmethod
     def calibrate(self, outputs: np.ndarray) -> np.ndarray:
@@ -52,7 +62,10 @@ class Calibrator(ABC):
     def point_columns(
         self, outputs: np.ndarray, all_probabilities: bool, precision: float | None
     ) -> Columns:
-        """Return the columns of the predicted class with its probability, or of the number."""
+        """Return the columns of the predicted class with its probability, or of the number.
+
+        With `all_probabilities`, each class's probability gets a column too.
+        """
 
     @abstractmethod
     def coverage_columns(self, outputs: np.ndarray, coverage: float | None) -> Columns:
@@ -93,7 +106,11 @@ class Calibrator(ABC):
         return columns | self.coverage_columns(outputs, coverage)
 
     def _stored_for_level(self, key: str, level: float, option: str) -> list[float]:
-        """Return a parameter's entry for the lowest of the `LEVELS` that reaches this one."""
+        """Return a parameter's entry for the lowest of the `LEVELS` that reaches this one.
+
+        `key` names the parameter, and `option` is the command-line flag that an error message
+        names.
+        """
         if not self.parameters:
             raise UserError(
                 f"{option} needs figures from held-out sites, which this model lacks. Make it with "

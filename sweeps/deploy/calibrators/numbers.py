@@ -40,6 +40,9 @@ class NumberCalibrator(Calibrator):
     - "centres" has each bin's mean prediction, and "errors" has its quantiles of the errors.
     - "most_coverage" is the highest coverage that the number of rows allows.
     - "held" has, for each level, the mean, lowest and highest coverage at the held-out sites.
+
+    A *level* is a wanted coverage: the share of true labels that an interval should hold. `LEVELS`
+    runs from 0.50 to 0.99. `values` are predicted numbers, and `outputs` the same as [sample, 1].
     """
 
     adaptation_assumption = "the site's labels have about the usual level and spread"
@@ -47,17 +50,20 @@ class NumberCalibrator(Calibrator):
     def fit(
         self, sites: Sequence[SiteOutputs], training_labels: np.ndarray, is_adapted: bool = False
     ) -> "NumberCalibrator":
-        scale = {
+        label_parameters = {
             "bounds": natural_bounds(training_labels),
             "logarithmic_from": asinh_scale(training_labels),
         }
-        with_scale = NumberCalibrator(self.label_type, scale)
-        tests = list(fit_without_each_site(large_sites(sites), with_scale._with_errors))
+        without_errors = NumberCalibrator(self.label_type, label_parameters)
+        # Each pairs a site with the calibrator that was fitted without it.
+        left_out_fits = list(fit_without_each_site(large_sites(sites), without_errors._with_errors))
         coverages = [
-            mean_and_range([calibrator._coverage_at(site, level) for calibrator, site in tests])
+            mean_and_range(
+                [calibrator._coverage_at(site, level) for calibrator, site in left_out_fits]
+            )
             for level in LEVELS
         ]
-        parameters = with_scale._with_errors(sites).parameters | {"held": coverages}
+        parameters = without_errors._with_errors(sites).parameters | {"held": coverages}
         return NumberCalibrator(self.label_type, parameters)
 
     def _with_errors(self, sites: Sequence[SiteOutputs]) -> "NumberCalibrator":
@@ -68,6 +74,7 @@ class NumberCalibrator(Calibrator):
         bins = equal_size_bins(values)
         quantiles = []
         for rows in bins:
+            # These are taken a little further out than plain quantiles, to hold for a new sample.
             unclipped = conformal_quantiles(errors[rows], _QUANTILES)
             quantiles.append(unclipped.clip(errors[rows].min(), errors[rows].max()).tolist())
         smallest_bin = min(map(len, bins))
@@ -99,6 +106,7 @@ class NumberCalibrator(Calibrator):
         return outputs.clip(lower, upper)
 
     def _transform(self, values: np.ndarray) -> np.ndarray:
+        """Return the values on the scale on which errors are measured: asinh, if it is skewed."""
         scale = self.parameters.get("logarithmic_from")
         return np.arcsinh(values / scale) if scale else values
 
@@ -162,6 +170,7 @@ class NumberCalibrator(Calibrator):
 
     def describe_metric(self, metric: Metric) -> str:
         (name,) = self.label_type.names
+        # `name` is that of the label's column. A column called just "label" tells nothing.
         return metric.in_a_sentence if name == "label" else f"{metric.in_a_sentence} in {name}"
 
     def score_limits(self, metric: Metric) -> tuple[float, float]:

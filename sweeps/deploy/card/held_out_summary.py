@@ -17,8 +17,8 @@ from sweeps.deploy.card.estimate import self_predicted_score
 from sweeps.deploy.card.record import ClassFigures, SiteFigures, TrainingRecord
 from sweeps.deploy.held_out import LINEAR_BASELINE, Candidate, HeldOutPredictions
 
-_N_DRAWS = 100
-_ROWS_PER_DRAW = 100
+_N_RESAMPLES = 100
+_ROWS_PER_RESAMPLE = 100
 
 
 def summarise_held_out(
@@ -27,7 +27,12 @@ def summarise_held_out(
     training_labels: np.ndarray,
     is_adapted: bool = False,
 ) -> TrainingRecord:
-    """Return a record with a candidate's calibration, and its scores at the held-out sites."""
+    """Return a record with a candidate's calibration, and its scores at the held-out sites.
+
+    `candidate` is the key in `held_out.outputs` that stands for the deployed model, which may be a
+    whole blend. The *baseline*, stored as "guess", always gives the training labels' class shares
+    or their median.
+    """
     label_type = held_out.label_type
     metric = held_out.metric
     outputs = held_out.outputs[candidate]
@@ -37,35 +42,38 @@ def summarise_held_out(
     calibrator = calibrator_for(label_type).fit(by_site, training_labels, is_adapted)
     calibrated = calibrator.calibrate(outputs)
     baseline_output = label_type.prior(training_labels)
-    table = held_out.with_candidates(
+    extended = held_out.with_candidates(
         {"calibrated": calibrated, "baseline": np.broadcast_to(baseline_output, outputs.shape)}
     )
 
     def site_figures(name: str, rows: np.ndarray) -> SiteFigures:
-        has_linear = LINEAR_BASELINE in table.outputs
-        groups = table.groups_at(rows)
+        has_linear = LINEAR_BASELINE in extended.outputs
+        groups = extended.groups_at(rows)
         return {
             "name": name,
             "size": len(rows),
-            "score": table.score("calibrated", rows),
-            "guess": table.score("baseline", rows),
-            "linear": table.score(LINEAR_BASELINE, rows) if has_linear else math.nan,
+            "score": extended.score("calibrated", rows),
+            "guess": extended.score("baseline", rows),  # the baseline's score
+            "linear": extended.score(LINEAR_BASELINE, rows) if has_linear else math.nan,
+            # This is the score that the calibrated outputs lead one to expect, without labels.
             "expected": self_predicted_score(calibrated[rows], groups, calibrator, metric),
             "top_share": calibrator.top_class_share(outputs[rows]),
         }
 
     record: TrainingRecord = {
         "metric": metric.name,
-        "sites": [site_figures(name, rows) for name, rows in table.sites.items()],
+        "sites": [site_figures(name, rows) for name, rows in extended.sites.items()],
         "classes": [],
-        "noise": _sampling_noise(table, "calibrated"),
+        "noise": _sampling_noise(extended, "calibrated"),
         "guess": baseline_output.tolist(),
         "ranks_classes": False,
         "calibration": calibrator.parameters,
     }
     if label_type.has_classes:
-        rows = table.all_positions
-        record["classes"] = _class_figures(calibrated[rows], table.labels[rows], label_type.names)
+        rows = extended.all_positions
+        record["classes"] = _class_figures(
+            calibrated[rows], extended.labels[rows], label_type.names
+        )
         record["ranks_classes"] = _ranks_classes(held_out, candidate)
     return record
 
@@ -73,16 +81,16 @@ def summarise_held_out(
 def _sampling_noise(held_out: HeldOutPredictions, candidate: Candidate) -> float:
     """Return the standard deviation of a score on n random samples, times √n."""
     rows = held_out.all_positions
-    draws = np.random.default_rng(0).integers(len(rows), size=(_N_DRAWS, _ROWS_PER_DRAW))
+    draws = np.random.default_rng(0).integers(len(rows), size=(_N_RESAMPLES, _ROWS_PER_RESAMPLE))
     scores = np.array([held_out.score(candidate, rows[draw]) for draw in draws])
     scores = scores[np.isfinite(scores)]
-    return float(scores.std()) * math.sqrt(_ROWS_PER_DRAW) if len(scores) else 0.0
+    return float(scores.std()) * math.sqrt(_ROWS_PER_RESAMPLE) if len(scores) else 0.0
 
 
 def _ranks_classes(held_out: HeldOutPredictions, candidate: Candidate) -> bool:
     """Return whether the mean AUROC within the sites is above 0.5 by more than sampling noise."""
-    (areas,) = replace(held_out, metric=METRICS["auroc"]).signed_site_scores([candidate])
-    return finite_mean(areas) - 0.5 > 3 / math.sqrt(held_out.site_sizes.sum())
+    (site_aurocs,) = replace(held_out, metric=METRICS["auroc"]).signed_site_scores([candidate])
+    return finite_mean(site_aurocs) - 0.5 > 3 / math.sqrt(held_out.site_sizes.sum())
 
 
 def _class_figures(

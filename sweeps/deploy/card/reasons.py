@@ -1,6 +1,11 @@
 """The rules that find a card's reasons for doubt, once its figures are known.
 
 Any severe reason makes the verdict "don't use", and any other makes it "use with care".
+
+The *baseline* always predicts the majority class or the median. The record's "guess" is its output,
+and any other `guess`, like `card.baseline`, is its score. `card.estimate`, `card.low` and
+`card.high` are made without the site's labels, and `card.measured` with them. `card.scorer` is the
+`Metric`, whose `sign` is -1 if lower is better.
 """
 
 import math
@@ -17,8 +22,8 @@ from sweeps.deploy.card.estimate import MIN_SITES_FOR_INTERVAL, self_predicted_s
 from sweeps.deploy.card.record import MIN_RELIABLE_SAMPLES, SiteFigures, reliable_sites
 from sweeps.deploy.columns.findings import NOTABLE_HARM
 
-_MIN_GAIN = 0.01
-_CLEAR_GAIN = 0.05
+_MIN_GAIN = 0.01  # A smaller lead over the baseline never counts.
+_CLEAR_GAIN = 0.05  # This estimated lead at the new site makes up for none at the held-out ones.
 _LOW_RECALL = 0.25
 _MAX_COLUMN_REASONS = 3
 NO_RECORD = (
@@ -55,7 +60,12 @@ def find_reasons(card: Assessment) -> Iterator[Reason]:
 
 
 def _reasons_from_columns(site: SiteEvidence) -> Iterator[Reason]:
-    """Yield the most harmful of the site's findings, and one reason that names the rest."""
+    """Yield the most harmful of the site's findings, and one reason that names the rest.
+
+    A *finding* is one way in which a column differs here. Its *harm* is the column's importance
+    times the share of it that the model can't use, so 1 is the loss of every column. A site is
+    *misread* if a column is unreadable, or if the model loses or is misled by too much.
+    """
     if not (site.is_misread or site.total_harm >= NOTABLE_HARM):
         return
     min_harm = site.total_harm / 20
@@ -74,6 +84,7 @@ def _reasons_from_outputs(card: Assessment, site: SiteEvidence) -> Iterator[Reas
         text = f"None of the site's {site.noun}s has anything that the model can read."
         yield Reason(text, is_severe=True)
         return
+    # "top_share" is the share of a held-out site's most frequently predicted class.
     usual_share = max((each["top_share"] for each in card.record.get("sites", ())), default=1)
     if size < MIN_RELIABLE_SAMPLES:
         yield Reason(f"The site has only {size} {site.noun}(s), so any figure for it is rough.")
@@ -84,8 +95,9 @@ def _reasons_from_outputs(card: Assessment, site: SiteEvidence) -> Iterator[Reas
             "held-out site. Unless the site has only that class, its inputs are misread.",
             is_severe=usual_share < 0.9 and not card.measured,
         )
-    if site.is_another_site:
+    if site.is_another_site:  # It is not the site that the model is adapted to.
         yield Reason(ANOTHER_SITE, is_severe=not card.measured)
+    # This is the greatest distance of a held-out site's mean features from its nearest source's.
     furthest = card.record.get("features", {}).get("furthest", math.nan)
     if site.distance > furthest:
         yield Reason(
@@ -157,7 +169,8 @@ def _reasons_from_held_out_scores(card: Assessment) -> Iterator[Reason]:
 
 def _required_lead(card: Assessment, sites: list[SiteFigures]) -> float:
     """Return the lead over the baseline that chance could not explain."""
-    # If the AUROC shows no signal, a lead is more likely to be luck.
+    # "ranks_classes" says that the held-out AUROC is above chance. If not, a lead is more likely to
+    # be luck. "noise" is the standard deviation of a score on n samples, times √n.
     n_standard_errors = 1 if card.record["ranks_classes"] else 3
     size = sum(site["size"] for site in sites)
     noise = n_standard_errors * card.record["noise"] / math.sqrt(size)
@@ -170,8 +183,8 @@ def _reason_for_no_lead(card: Assessment, mean_score: float) -> Reason:
         f"{card.format_score(mean_score)} on held-out data, and that baseline gets "
         f"{card.format_score(card.baseline)}."
     )
-    if exception := _why_it_may_beat_baseline_here(card):
-        return Reason(f"{text} {exception}")
+    if mitigation := _why_it_may_beat_baseline_here(card):
+        return Reason(f"{text} {mitigation}")
     if card.metric == ACCURACY and card.record["ranks_classes"]:
         text += " To find the rarer classes, deploy with --metric balanced_accuracy."
     return Reason(text, is_severe=True)
@@ -186,6 +199,7 @@ def _why_it_may_beat_baseline_here(card: Assessment) -> str:
     site = card.site
     if not (site and len(site.outputs) and card.record["ranks_classes"]):
         return ""
+    # This is the baseline's score on labels drawn from the model's outputs at this site.
     baseline_here = self_predicted_score(
         site.outputs, site.groups, card.calibrator, card.scorer, card.record["guess"]
     )

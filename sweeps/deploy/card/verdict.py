@@ -1,4 +1,9 @@
-"""Judging a model at one site: this computes a card's figures, and then collects its reasons."""
+"""Judging a model at one site: this computes a card's figures, and then collects its reasons.
+
+The *baseline* always predicts the majority class or the median. The record's "guess" is its output,
+and a held-out site's "guess" is its score there. A card's `scorer` is its `Metric`. Its `estimate`
+is made without the site's labels, and its `measured` score with them.
+"""
 
 import math
 from dataclasses import replace
@@ -21,7 +26,7 @@ def assess(card: _Card) -> _Card:
     """Return a copy of the card with its figures and reasons filled in."""
     if card.site:
         card = replace(card, measured=_measure_on_labels(card.site, card.record, card.scorer))
-    if "sites" in card.record:
+    if "sites" in card.record:  # A model that was exported by hand has no held-out scores.
         baseline = finite_mean(site["guess"] for site in reliable_sites(card.record))
         estimate, low, high = _estimate(card, baseline)
         card = replace(card, baseline=baseline, estimate=estimate, low=low, high=high)
@@ -34,17 +39,21 @@ def assess(card: _Card) -> _Card:
 
 
 def _estimate(card: Assessment, baseline: float) -> ScoreEstimate:
+    """Return the score to expect at the site, with its interval, without reading its labels."""
     site = card.site
     metric = card.scorer
+    # The model loses too much of its inputs here, or is adapted to a different site.
     if site and (site.is_misread or site.is_another_site):
         return ScoreEstimate()  # The model's confidence means nothing here.
     if not (site and len(site.outputs)):
         return estimate_score(card.record, card.calibrator, metric)
+    # This is the score on labels drawn from the model's own outputs.
     self_predicted = self_predicted_score(site.outputs, site.groups, card.calibrator, metric)
     score, low, high = estimate_score(
         card.record, card.calibrator, metric, self_predicted, len(site.outputs)
     )
     # A model that odd numbers mislead stays confident, so the interval must allow for their cost.
+    # Those are values unlike a column's usual ones. The cost is a share of the model's lead.
     cost = site.cost_of_odd_numbers * max(metric.sign * (score - baseline), 0)
     if metric.less_is_better:
         high += cost

@@ -28,7 +28,7 @@ from sweeps.deploy.held_out import Candidate
 from sweeps.planning import Sweep
 
 _MIN_IMAGES = 192
-_IMAGES_PER_CLASS = 8
+_IMAGES_PER_CLASS = 8  # in the first sample, which has at least _MIN_IMAGES
 # If the first comparison is close, the sample grows once by this factor.
 _GROWTH_FACTOR = 4
 _N_RESAMPLES = 200
@@ -41,7 +41,7 @@ class BackboneComparison:
     n_images: int
     default_score: float
     challenger_score: float
-    challenger_lead: float
+    challenger_lead: float  # positive if it is better, whichever way the metric points
     standard_error: float  # of the lead
 
     @property
@@ -60,6 +60,7 @@ def choose_backbone(default: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
     """
     dataset = default.dataset
     metric = find_metric(default.config.metric, dataset.subgroups, dataset.label_type)
+    # These are all the sites that may be trained on, as none is left out.
     sources = default.context.protocol.source_indices(dataset.short_names, ())
     order = _stratified_order(dataset, sources)
     first_size = max(_MIN_IMAGES, _IMAGES_PER_CLASS * len(dataset.classes))
@@ -81,11 +82,17 @@ def choose_backbone(default: Sweep, challenger: Sweep) -> tuple[Sweep, str]:
 def _stratified_order(dataset: Dataset, sites: list[int]) -> np.ndarray:
     """Return these sites' rows at random, with one of each site and class before any second."""
     rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(dataset.domain_ids, sites)))
-    turns = pd.Series(rows).groupby([dataset.domain_ids[rows], dataset.labels[rows]]).cumcount()
-    return rows[np.argsort(turns.to_numpy(), kind="stable")]
+    rank_in_cell = (
+        pd.Series(rows).groupby([dataset.domain_ids[rows], dataset.labels[rows]]).cumcount()
+    )
+    return rows[np.argsort(rank_in_cell.to_numpy(), kind="stable")]
 
 
 def _embed(sweep: Sweep, rows: np.ndarray) -> np.ndarray:
+    """Return these rows' embeddings, which the sweep's cache reuses later.
+
+    If the data is private, only their owner can read the files that this writes.
+    """
     context = sweep.context
     dataset = sweep.dataset
     with inherit_privacy(user_path(sweep.config.dataset), *map(user_path, dataset.paths[:1])):
@@ -99,6 +106,7 @@ def _compare_on_sample(
 ) -> BackboneComparison:
     """Score a linear probe of each backbone at held-out sites, and bootstrap the difference."""
     cross_validation = CrossValidation(TrainingSubset(dataset, rows), metric)
+    # These are keyed by "default" and "challenger". A spec names a scikit-learn estimator.
     probes: dict[Candidate, EstimatorSpec] = {}
     with fitting_threads(1):
         for role, x in embeddings.items():

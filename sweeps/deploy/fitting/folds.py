@@ -12,7 +12,7 @@ from benchmark.common.errors import UserError
 from benchmark.data.dataset import Dataset
 
 _MAX_FOLDS = 8
-_PARTS_OF_ONE_SITE = 5
+_PARTS_OF_ONE_SITE = 5  # If there is only one site, so many parts of it stand in for sites.
 
 
 @dataclass(frozen=True)
@@ -54,23 +54,26 @@ def make_folds(dataset: Dataset, rows: np.ndarray) -> list[Fold]:
 
     Many sites are held out in groups, a single site is cut into parts, and a period is tested only
     by models that trained on earlier periods.
+
+    Sites are *periods* if the table's rows were divided by time. They are numbered from the
+    earliest.
     """
     sites = dataset.domain_ids[rows]
     site_names = dataset.domains
     hashes = dataset.content_hashes()[rows]
     groups = hashes if dataset.groups is None else dataset.groups[rows]
-    is_in_time = dataset.domains_are_periods
-    if not np.ptp(sites):
+    are_periods = dataset.domains_are_periods
+    if not np.ptp(sites):  # There is only one site.
         codes, distinct = pd.factorize(groups)
         sites = np.random.default_rng(0).permutation(len(distinct))[codes] % _PARTS_OF_ONE_SITE
         site_names = tuple(f"part {index + 1}" for index in range(_PARTS_OF_ONE_SITE))
-        is_in_time = False
+        are_periods = False
 
     present = np.unique(sites)
     folds = []
     for start in range(min(len(present), _MAX_FOLDS)):
         test_sites = present[start::_MAX_FOLDS]
-        if is_in_time:
+        if are_periods:
             may_train = sites < test_sites[0]
         else:
             # A patient who is at two sites, or a copied row, must not be on both sides of a split.

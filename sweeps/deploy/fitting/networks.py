@@ -1,7 +1,8 @@
 """Fitting a model by a sweep of networks: for images, or for a table whose settings name one.
 
 This runs the benchmark's ordinary sweep, takes the selection method that its report recommends,
-and builds a model from that method's members among the runs on all sites.
+and builds a model from that method's members among the runs on all sites, whose target is
+`NO_TARGET`. `VAL` is the method that picks by validation accuracy.
 """
 
 from collections.abc import Sequence
@@ -58,6 +59,9 @@ def fit_networks(
 
     Return None if the settings say not to train here and now. With `compare_backbones`, the two
     sweeps differ only in their backbones, and one may be dropped before it runs.
+
+    `site` is the new site, and `adapt` allows adapting to it. With `for_onnx`, the model
+    computes in fp32, as its ONNX file will.
     """
     backbone_note = ""
     if compare_backbones:
@@ -76,6 +80,7 @@ def fit_networks(
     )
     if site:
         site = site.with_preprocessing_of(model.samples)
+    # This changes only members that were trained on numbers standardised within each site.
     model = standardise_within_site(model, site)
     predict_unadapted = model.predictor.outputs_of_vectors
 
@@ -93,6 +98,8 @@ def fit_networks(
     elif adapt:
         warnings.append(NO_GAIN_FROM_ADAPTING)
 
+    # These are keys of the held-out predictions. `candidate` stands for the deployed model, and the
+    # other two show what adapting gains.
     candidate = MethodVariant(best.method, is_adapted="adapted" in model.description)
     unadapted = MethodVariant(recommend(best.evaluation).method, is_adapted=False)
     adapted = MethodVariant(recommend(best.evaluation, may_adapt=True).method, is_adapted=True)
@@ -150,7 +157,10 @@ def _run(sweeps: Sequence[Sweep], site: Samples | None) -> bool:
 
 
 def _announce(sweeps: Sequence[Sweep], n_predicted: int) -> None:
-    """Print the number of runs, and the estimated time."""
+    """Print the number of runs, and the estimated time.
+
+    `n_predicted` is the number of the new site's samples, whose prediction adds to the time.
+    """
     training_seconds = predicting_seconds = 0.0
     for sweep in sweeps:
         jobs = [job for job in sweep.jobs if not job.is_trained(sweep.context.scoring_key)]
@@ -221,6 +231,7 @@ def _summarise_features(best: Recommendation, chosen: ChosenCandidates) -> Train
             source_means, target_features = _read_features(pick)
             if source_means is not None and target_features is not None:
                 distances.append(site_distance(source_means, target_features))
+    # The card doubts a new site that lies further from its sources than any held-out one did.
     means["furthest"] = max(distances, default=np.nan)
     return {"features": means}
 

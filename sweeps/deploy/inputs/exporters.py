@@ -1,4 +1,9 @@
-"""What a model stores to encode each type of input, and the module that then encodes it."""
+"""What a model stores to encode each type of input, and the module that then encodes it.
+
+`config` and `environment` are the contents of a run's config.json and environment.json, and
+`description` is what a saved model keeps of them. The environment's "weights_id" identifies the
+backbone's initial weights. A *reader* loads a new site's samples in batches.
+"""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -24,6 +29,7 @@ from benchmark.inputs.samples import Stored
 from benchmark.inputs.tables.encoding import EMBEDDING, WORDS
 from benchmark.inputs.tables.row_encoder import RowEncoder
 
+# These are named by their number. L is grey, and RG is ColoredMNIST's red and green.
 _CHANNELS = {1: "L", 2: "RG", 3: "RGB"}
 
 
@@ -128,7 +134,9 @@ class TableExporter(Exporter):
     def export(
         self, config: Stored, environment: Stored, weights_file: Path | None
     ) -> tuple[Stored, Mapping[str, Tensor]]:
+        # Free text is read as an encoder's embedding or as counts of words; each has its settings.
         text_forms = {form: config[form] for form in (EMBEDDING, WORDS) if form in config}
+        # "encoding" says how numbers are standardised and categories made one-hot.
         return {"columns": config["columns"], "encoding": config["encoding"], **text_forms}, {}
 
     def architecture(self, environment: Stored) -> Stored:
@@ -167,6 +175,7 @@ def _image_preprocessing(
 
 
 def _check_weights_file(key: str, file: Path | None) -> None:
+    """Refuse a file that is absent, or whose hash is not `key`, which the run recorded."""
     if file is None:
         raise UserError(
             "This probe's backbone came from a file, and a run keeps no paths. "

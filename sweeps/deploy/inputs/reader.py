@@ -25,7 +25,12 @@ IndexedBatch = tuple[np.ndarray, np.ndarray]
 
 
 class SiteReader(ABC):
-    """A reader of new sites, which get the protocol and the preprocessing of a template."""
+    """A reader of new sites, which get the protocol and the preprocessing of a template.
+
+    The *template* is the `Samples` of the labelled data set, or an empty one from a saved model. A
+    column's *profile* summarises it at the labelled sites, and a *symptom* is one way in which it
+    differs at a new site.
+    """
 
     # Whether `summary_vectors` needs a network's features, or reads the inputs themselves.
     summarises_by_features: ClassVar[bool] = True
@@ -35,7 +40,10 @@ class SiteReader(ABC):
 
     @abstractmethod
     def read_path(self, path: Path, names: ColumnNames) -> Samples:
-        """Read a site's samples from a file or a folder. They need no labels."""
+        """Read a site's samples from a file or a folder. They need no labels.
+
+        `names` holds the user's `columns.*` settings, such as the name of the label's column.
+        """
 
     @abstractmethod
     def read_objects(self, inputs: Any) -> Samples:
@@ -78,14 +86,22 @@ class SiteReader(ABC):
         training_rows: np.ndarray,
         predict: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """Add each column's importance to a fitted model, and its variation, to its profile."""
+        """Add each column's importance to a fitted model, and its variation, to its profile.
+
+        That is its permutation importance. `predict` maps a table's rows, as vectors, to the
+        model's outputs.
+        """
 
     def find_symptoms(self, site: Samples, profiles: Sequence[ColumnProfile]) -> list[Symptom]:
         """Return the ways in which the site's columns differ from their profiles."""
         return []
 
     def summary_vectors(self, site: Samples, features: np.ndarray | None) -> np.ndarray | None:
-        """Return vectors that represent the site, by which a model can recognise it again."""
+        """Return vectors that represent the site, by which a model can recognise it again.
+
+        An adapted model uses them to notice that it is being applied to another site. `features`
+        are a network's, with one row for each sample.
+        """
         return features
 
     def summary_weights(

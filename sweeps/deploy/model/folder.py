@@ -13,16 +13,18 @@ from benchmark.common.errors import UserError
 from benchmark.common.files import PARTIAL_SUFFIX, digest, file_digest, nearest_existing
 from benchmark.store.files import DamagedFileError, read_arrays, read_json, write_arrays, write_json
 
+# These are the names of the folder's files.
 DESCRIPTION = "model.json"
-TRAINED = "model.safetensors"
-FROZEN = "backbone.safetensors"
-ADAPTED = "adapted.safetensors"
-READER = "encoder.safetensors"
+TRAINED = "model.safetensors"  # the members' trained weights
+FROZEN = "backbone.safetensors"  # a probe's frozen backbone
+ADAPTED = "adapted.safetensors"  # the heads that adapting to a site fitted
+READER = "encoder.safetensors"  # the weights that reading the inputs needs: a text encoder's
 Weights = dict[str, Mapping[str, np.ndarray]]  # by file
 
 
 def input_preprocessing(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that make a model's input, except those that it applies itself."""
+    # The model itself normalises pixels by "mean" and "std", and applies a table's "encoding".
     return {
         key: value for key, value in preprocessing.items() if key not in ("mean", "std", "encoding")
     }
@@ -39,6 +41,7 @@ def _leftovers(path: Path, parent: Path) -> set[Path]:
 
 
 def check_folder_is_free(path: Path) -> None:
+    """Refuse a path unless it is an empty folder or does not exist, and can be written to."""
     is_empty = path.is_dir() and {*path.iterdir()} <= _leftovers(path, path)
     if os.path.lexists(path) and not is_empty:
         raise UserError(f"{path} already exists. Remove it, or name a new folder.")
@@ -66,20 +69,20 @@ def write_folder(
     parent = path if path.exists() else path.parent
     parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(PARTIAL_SUFFIX, _partial_prefix(path, parent), parent) as hidden:
-        partial = Path(hidden, "model")  # It gets the usual mode, which `hidden` does not.
+        staging = Path(hidden, "model")  # It gets the usual mode, unlike its parent.
         for name, arrays in weights.items():
-            write_arrays(partial / name, arrays)
+            write_arrays(staging / name, arrays)
         for name, content in extras.items():
-            (partial / name).write_bytes(content)
+            (staging / name).write_bytes(content)
         for name in private:
-            (partial / name).chmod(0o600)
-        digests = {name: file_digest(partial / name) for name in (*weights, *extras)}
-        write_json(partial / DESCRIPTION, {**description, "sha256": digests})
+            (staging / name).chmod(0o600)
+        digests = {name: file_digest(staging / name) for name in (*weights, *extras)}
+        write_json(staging / DESCRIPTION, {**description, "sha256": digests})
         if parent == path:
             for name in (*weights, *extras, DESCRIPTION):
-                (partial / name).rename(path / name)
+                (staging / name).rename(path / name)
         else:
-            partial.rename(path)
+            staging.rename(path)
 
 
 def damaged_file_error(path: Path) -> UserError:
