@@ -5,6 +5,9 @@ A second backbone learns features d that predict the domain. The first backbone'
 steps alternate with the model's as in DANN, predicts the domain from z − d. For each class, one
 sample's z − d plus another's d is classified too. Prediction uses z alone. `features` returns the
 last hidden layer of z's classifier, because `head` must be linear.
+
+A *featurizer* is a backbone, the *neck* is the hidden layers of z's classifier, and a *risk* is a
+mean loss on the labels. The hyperparameters have DomainBed's names.
 """
 
 import copy
@@ -41,19 +44,22 @@ def _contrastive_loss(features: Tensor, y: Tensor) -> Tensor:
 
 class ADRMX(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes a default and a search range. A preset scales a "rate" to suit its network.
         lr: float = hyper(
             3e-5, one_of(2e-5, 3e-5, 4e-5, 5e-5), unit="rate", datasets=_LR_BY_DATASET
         )
-        cnt_lambda: float = hyper(1.0)
-        dclf_lambda: float = hyper(1.0)
-        disc_lambda: float = hyper(0.75)
-        rmxd_lambda: float = hyper(1.0)
-        d_steps_per_g_step: int = hyper(2, low=1)
-        beta1: float = hyper(0.5, high=0.999)
+        cnt_lambda: float = hyper(1.0)  # the weight of the contrastive losses
+        dclf_lambda: float = hyper(1.0)  # that of classifying the domain from d
+        disc_lambda: float = hyper(0.75)  # that of the discriminator's loss, which is subtracted
+        rmxd_lambda: float = hyper(1.0)  # that of the remix loss
+        d_steps_per_g_step: int = hyper(2, low=1)  # the discriminator's, for each of the model's
+        beta1: float = hyper(0.5, high=0.999)  # Adam's
+        # These three shape the discriminator.
         mlp_width: int = hyper(256, low=1)
         mlp_depth: int = hyper(9, one_of(8, 9, 10), low=2)
         mlp_dropout: float = hyper(0.0, high=0.99)
 
+    # Prediction never reads these attributes, so candidates don't store them.
     training_only = ("domain_featurizer", "invariant_head", "domain_head", "discriminator")
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
@@ -82,6 +88,7 @@ class ADRMX(Algorithm):
         return self.neck(self.featurizer(x))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Step one of the two networks on inputs [domain, batch, ...], and return terms to log."""
         (model_optimizer, discriminator_optimizer) = self.optimizers
         hp = self.hp
         # The offset of 2 puts the model's steps where DomainBed has them.
@@ -104,7 +111,7 @@ class ADRMX(Algorithm):
                 - hp.disc_lambda * domain_loss
             )
         if is_models_turn:
-            self.descend(total, model_optimizer)
+            self.descend(total, model_optimizer)  # One backward pass and one optimiser step.
         else:
             self.descend(domain_loss, discriminator_optimizer)
         return {"loss": total, "domain_loss": domain_loss}

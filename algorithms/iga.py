@@ -1,6 +1,8 @@
 """Inter-environmental gradient alignment (Koyama and Yamaguchi 2020).
 
 Risk + λ · the sum over domains of the squared distance from their risk's gradient to the mean one.
+
+A domain's *risk* is its mean loss, and λ is the hyperparameter `penalty`.
 """
 
 import torch
@@ -14,12 +16,14 @@ from algorithms.hyperparameters import hyper, log_uniform
 
 class IGA(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes a default and a search range. `log_uniform` takes exponents of 10.
         penalty: float = hyper(1000.0, log_uniform(1, 5))
 
     def loss(self, x: Tensor, y: Tensor, step: int) -> Loss:
+        """Return the loss of inputs [domain, batch, ...], and the terms to log."""
         # Neither compiled networks nor fused attention have second derivatives.
         with torch.compiler.set_stance("force_eager"), sdpa_kernel(SDPBackend.MATH):
-            domain_risks = [risk(self.predict(x[e]), y[e]) for e in range(len(x))]
+            domain_risks = [risk(self.predict(x[domain]), y[domain]) for domain in range(len(x))]
         parameters = trainable_parameters(*self.optimizers)
         grads = [
             torch.autograd.grad(domain_risk, parameters, create_graph=True, allow_unused=True)

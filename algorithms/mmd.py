@@ -2,6 +2,9 @@
 
 Risk + γ · the mean over pairs of domains of the features' biased squared MMD, with the kernel
 Σ exp(−c‖u − v‖²) over c = 10⁻³, 10⁻², …, 10³. As in DomainBed, there is no autoencoder.
+
+The *risk* is the mean loss on the labels. The base class `CORAL` adds `penalty` to it, weighted by
+the hyperparameter `mmd_gamma`, which is γ.
 """
 
 import torch
@@ -29,6 +32,9 @@ def kernel_matrix(samples: Tensor, lowest_power: int = -3) -> Tensor:
 
 class MMD(CORAL):
     def penalty(self, features: Tensor) -> Tensor:
+        """Return the mean squared MMD between the domains of features [domain, batch, feature]."""
         domains, batch, _ = features.shape
         kernel = kernel_matrix(features.flatten(0, 1))
+        # This turns the inner products of the domains' mean embeddings into a mean squared
+        # distance.
         return mean_over_pairs(kernel.view(domains, batch, domains, batch).mean((1, 3)))

@@ -25,7 +25,7 @@ def build_mlp(
 
 
 def build_discriminator(inputs: int, n_domains: int, hp: Any) -> nn.Sequential:
-    """Build a domain classifier with `hp.mlp_depth` linear layers."""
+    """Build a domain classifier, whose size and dropout the hyperparameters `hp` give."""
     hidden = [hp.mlp_width] * (hp.mlp_depth - 1)
     return build_mlp(inputs, *hidden, n_domains, dropout=hp.mlp_dropout)
 
@@ -36,7 +36,7 @@ def domain_losses(logits: Tensor) -> Tensor:
 
 
 def build_context_network(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    """Build the small convolutional network with which ARM summarises a group of images."""
+    """Build the small network with which adaptive risk minimisation (ARM) summarises images."""
     return nn.Sequential(
         nn.Conv2d(inputs, width, 5, padding=2),
         nn.ReLU(inplace=True),
@@ -94,10 +94,12 @@ class FrozenCopy(nn.Module):
 
     @property
     def stages(self) -> Any:
+        """The backbone's stages, whose feature maps `algorithms.maps` can read."""
         return self._hidden[0].stages
 
     @property
     def stem(self) -> Any:
+        """The layers before the first stage, as a list of one `Stage` or of none."""
         return getattr(self._hidden[0], "stem", [])
 
     def forward(self, x: Tensor) -> Tensor:

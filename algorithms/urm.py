@@ -3,6 +3,9 @@
 The features pass through tanh, a sigmoid or a ReLU. The model steps on risk + λ · a discriminator's
 loss if they were uniform noise. Then the discriminator steps on its loss on such noise + λ · its
 loss on the features.
+
+The *risk* is the mean loss on the labels, and λ is `urm_adv_lambda`. The *featurizer* is the
+backbone, which DomainBed's hyperparameter names call the generator.
 """
 
 from typing import Any
@@ -18,17 +21,20 @@ from algorithms.networks import build_mlp
 _DISCRIMINATOR_WIDTH = 100
 # Each activation, with the lower bound of its uniform noise. The upper bound is 1.
 _ACTIVATIONS = {"tanh": (torch.tanh, -1), "relu": (torch.relu, 0), "sigmoid": (torch.sigmoid, 0)}
+# On the MNIST data sets, DomainBed has another default and search range.
 _LR_BY_DATASET = {MNIST: (1e-3, log_uniform(-5.5, -3.5))}
 
 
 class URM(Algorithm):
     class Hyperparameters(Algorithm.Hyperparameters):
+        # `hyper` takes a default and a search range. `log_uniform` takes exponents of 10.
         urm_adv_lambda: float = hyper(0.1, uniform(0, 0.2))
         urm_generator_output: str = hyper(
             "tanh", one_of("tanh", "relu"), choices=tuple(_ACTIVATIONS)
         )
         urm_discriminator_hidden_layers: int = hyper(1, one_of(1, 2, 3))
         urm_discriminator_label_smoothing: float = hyper(0.0, high=1)
+        # A preset scales a value whose unit is "rate" to suit its network.
         urm_discriminator_lr: float = hyper(
             5e-5, log_uniform(-6, -4.5), unit="rate", datasets=_LR_BY_DATASET
         )
@@ -49,12 +55,13 @@ class URM(Algorithm):
         return self.activation(self.featurizer(x))
 
     def update(self, x: Tensor, y: Tensor, step: int) -> Terms:
+        """Take one step on inputs [domain, batch, ...], and return the terms to log."""
         (model_optimizer, discriminator_optimizer) = self.optimizers
         weight = self.hp.urm_adv_lambda
         features = self.features(x.flatten(0, 1))
         penalty = self.discriminator_loss(features, is_noise=True)
         total = risk(self.classify(features), y) + weight * penalty
-        self.descend(total, model_optimizer)
+        self.descend(total, model_optimizer)  # This is one backward pass and one optimiser step.
 
         noise = self.noise_minimum + (1 - self.noise_minimum) * torch.rand_like(features)
         smoothing = self.hp.urm_discriminator_label_smoothing

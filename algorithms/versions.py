@@ -27,7 +27,8 @@ def source_digest(algorithm: Any) -> str:
     """Return a hash of an algorithm's code and of the user's modules that it imports.
 
     It is empty for a built-in algorithm, unless its `revision` has been increased. Comments,
-    docstrings and layout are ignored, so editing them retrains nothing.
+    docstrings and layout are ignored, so editing them retrains nothing. `revision` is a class's
+    own version number, which is raised when its behaviour changes.
     """
     modules = _defining_modules(algorithm)
     revision = getattr(algorithm, "revision", 1)
@@ -90,8 +91,8 @@ def _imported_user_modules(tree: ast.AST, module: ModuleType) -> Iterable[Module
                 names += [base, *(f"{base}.{each.name}" for each in node.names)]
     for name in names:
         file = _source_file(imported := sys.modules.get(name))
-        top = name.partition(".")[0]
+        top_package = name.partition(".")[0]
         is_installed = {"site-packages", "dist-packages"} & {*file.parts}
-        is_known = top in _LIBRARY_PACKAGES or top in sys.stdlib_module_names
-        if imported and file.suffix == ".py" and not (is_installed or is_known):
+        is_library = top_package in _LIBRARY_PACKAGES or top_package in sys.stdlib_module_names
+        if imported and file.suffix == ".py" and not (is_installed or is_library):
             yield imported

@@ -12,15 +12,20 @@ from benchmark.common.label_types import LabelType
 
 Arrays = Mapping[str, np.ndarray]
 KIND = "estimator"  # the `kind` of the learner that fits estimators
+# These are the versions of ONNX's operator sets: the default one, and that for classical models.
 OPSETS = {"": 18, "ai.onnx.ml": 3}
 _ROWS_TO_COMPARE = 200
-_TOLERANCE = 0.01
+_TOLERANCE = 0.01  # for the mean absolute difference between an estimator and its graph
 
 
 def build_estimator(
     maker: Any, problem: ProblemSize, seed: int = 0, settings: Mapping[str, Any] = {}
 ) -> Any:
-    """Build a seeded estimator from a built-in maker, or a user's class, function or estimator."""
+    """Build a seeded estimator from a built-in maker, or a user's class, function or estimator.
+
+    A built-in maker is a function that chooses an estimator's settings from `problem`, which holds
+    the numbers of rows, features and outputs. `settings` override those.
+    """
     from sklearn.base import clone
 
     if maker in ESTIMATORS.values():
@@ -33,11 +38,15 @@ def build_estimator(
 
 
 def convert_to_onnx(estimator: Any, x: np.ndarray, label_type: LabelType) -> Arrays:
-    """Convert a fitted estimator to ONNX, and check that both agree on the first rows of `x`."""
+    """Convert a fitted estimator to ONNX, and check that both agree on the first rows of `x`.
+
+    The result holds the graph's bytes, and the class that each of its outputs stands for.
+    """
     # The import is here because it takes seconds, and a sweep of networks does not need it.
     from benchmark.onnx_converter import to_onnx
 
     sample = x[:_ROWS_TO_COMPARE]
+    # Without "zipmap", a classifier's probabilities are an array, and not a dict for each row.
     options = {"zipmap": False} if label_type.has_classes else None
     graph = to_onnx(estimator, sample, options=options, target_opset=OPSETS).SerializeToString()
     classes = getattr(estimator, "classes_", np.arange(1))
@@ -51,7 +60,8 @@ def convert_to_onnx(estimator: Any, x: np.ndarray, label_type: LabelType) -> Arr
 def check_saveable(name: str, make: Any, width: int, label_type: LabelType, **fitting: Any) -> None:
     """Check on 60 random rows that an estimator can be fitted and converted to ONNX.
 
-    `make` takes a `ProblemSize` and returns the estimator.
+    `make` takes a `ProblemSize` and returns the estimator. `width` is the number of features, and
+    `fitting` holds keyword arguments for `fit`.
     """
     x = np.random.default_rng(0).normal(size=(60, width)).astype(np.float32)
     labels = np.arange(len(x)) % 2

@@ -1,4 +1,8 @@
-"""The domains that a sweep trains on and holds out."""
+"""The domains that a sweep trains on and holds out.
+
+A domain's *short name*, such as A for art_painting, is the one in run names and tables.
+`NO_TARGET` is the target of a run that leaves no domain out.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,11 +15,15 @@ from sweeps.schema import SweepConfig
 
 # The target, and a second held-out domain or "". One run serves a pair in both roles.
 HeldOutPair = tuple[str, str]
-_MOST_HELD_OUT = 12
+# Unless the user names targets, a deploy leaves out at most this many sites in turn.
+_MAX_DEPLOY_TARGETS = 12
 
 
 def _short_name(wanted: str, dataset: Dataset, *also: str) -> str:
-    """Return the short name of the domain that the user named, or raise UserError with a hint."""
+    """Return the short name of the domain that the user named, or raise UserError with a hint.
+
+    `also` are further names to accept as they are.
+    """
     names = short_names_by_spelling(
         dataset.domains, dataset.short_names, (*dataset.short_names, *also)
     )
@@ -51,6 +59,7 @@ def is_stratified(config: SweepConfig, dataset: Dataset) -> bool:
     groups = dataset.groups
     if dataset.is_public:
         return False
+    # This finds the rows whose group occurs in more than one domain.
     return groups is None or not len(rows_on_both_sides(groups, dataset.domain_ids))
 
 
@@ -75,21 +84,21 @@ def held_out_pairs(
             usable = []
         elif dataset.domains_are_periods:
             usable = usable[1:]
-        stride = max(math.ceil(len(usable) / _MOST_HELD_OUT), 1)
+        stride = max(math.ceil(len(usable) / _MAX_DEPLOY_TARGETS), 1)
         named = [name for name in config.targets if name != NO_TARGET]
         wanted = [*(named or usable[::stride]), NO_TARGET]
     targets = dict.fromkeys(_short_name(each, dataset, NO_TARGET) for each in wanted)
-    sets = [(target, "") for target in targets]
+    pairs = [(target, "") for target in targets]
     validation_domains = sources or names
-    if config.leave_one_out:
-        sets += [
+    if config.leave_one_out:  # To validate a target's candidates, each source is left out too.
+        pairs += [
             (first, second)
             for index, first in enumerate(names)
             for second in names[index + 1 :]
             if (first in targets and second in validation_domains)
             or (second in targets and first in validation_domains)
         ]
-    return sets
+    return pairs
 
 
 def short_names_by_spelling(

@@ -33,10 +33,13 @@ def run_sweeps(
 
     `show` gets each sweep's report and then, for several sweeps, one that pools them or compares
     their data sets. Without `show` there is no report, either on the screen or as a page.
+
+    With `notes`, a report is not cut down to one screen, and so has its definitions and notes.
     """
     failures = 0
     tables = []
     for sweep, work in _workloads_that_fit_on_disk(sweeps):
+        # If the data is private, the files that the sweep writes are for their owner alone.
         with inherit_privacy(user_path(sweep.config.dataset), *map(Path, sweep.dataset.paths[:1])):
             n_failed = _train(sweep, work)
             if n_failed is not None and sweep.config.soups:
@@ -69,14 +72,14 @@ def _make_soups(sweep: Sweep, n_failed: int) -> tuple[Sweep, int | None]:
 
     Return the sweep and its total number of failures, which is None if it can't be reported yet.
     """
-    key = sweep.context.scoring_key
-    n_unfinished = sum(not job.is_finished(key) for job in sweep.jobs)
+    scoring_key = sweep.context.scoring_key  # a hash of the settings by which V and I are measured
+    n_unfinished = sum(not job.is_finished(scoring_key) for job in sweep.jobs)
     if n_unfinished > n_failed or n_failed == len(sweep.jobs):
         return sweep, n_failed
     sweep = with_soups(sweep)
-    if left := [job for job in sweep.jobs if not job.is_finished(key)]:
-        say(f"Making the soups of {len(left):,} pool(s).")
-    failed = _train(sweep, Workload(left, left, len(sweep.jobs) - len(left)))
+    if soup_jobs := [job for job in sweep.jobs if not job.is_finished(scoring_key)]:
+        say(f"Making the soups of {len(soup_jobs):,} pool(s).")
+    failed = _train(sweep, Workload(soup_jobs, soup_jobs, len(sweep.jobs) - len(soup_jobs)))
     return sweep, None if failed is None else failed + n_failed
 
 
@@ -87,7 +90,7 @@ def _workloads_that_fit_on_disk(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Wo
     """
     config = sweeps[0].config
     workloads = []
-    needs = []
+    disk_needs = []
     for sweep in sweeps:
         for warning in sweep.warnings:
             warn(warning)
@@ -97,12 +100,12 @@ def _workloads_that_fit_on_disk(sweeps: Sequence[Sweep]) -> list[tuple[Sweep, Wo
             n_parallel = len(worker_devices(config, sweep.context.execution))
         else:
             n_parallel = config.launcher.parallel_jobs
-        needs.append(estimate_disk_need(sweep, len(work.untrained), n_parallel))
+        disk_needs.append(estimate_disk_need(sweep, len(work.untrained), n_parallel))
     disk_error = disk_shortfall_message(
-        needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir
+        disk_needs, sweeps[0].folder.path.parent, sweeps[0].context.request.cache_dir
     )
     if config.dry_run:
-        for sweep, work, need in zip(sweeps, workloads, needs, strict=True):
+        for sweep, work, need in zip(sweeps, workloads, disk_needs, strict=True):
             _print_dry_run(sweep, work, need, fits=not disk_error)
         if disk_error:
             say(disk_error)
@@ -116,6 +119,7 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
     """Run or submit the jobs, and return how many failed; None if there is no report yet."""
     config, context = sweep.config, sweep.context
     is_local = config.launcher.name == "local"
+    # This setting fetches the weights and fills the caches, but trains nothing.
     if config.prepare_only:
         sweep.feed.prepare(context.execution.device if is_local else "cpu")
         say(f"The caches and weights are ready in {context.request.cache_dir}.")
@@ -125,6 +129,7 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
     unscored = unscored_runs(sweep.folder, context.scoring)
     earlier_runs = {run: names for run, names in unscored.items() if run not in own_folders}
     score_runs(earlier_runs, context.scoring)
+    # `work.jobs` are all that are to run. Those not in `work.untrained` need only scores.
     if work.jobs and is_local:
         devices = worker_devices(config, context.execution)
         prepare = partial(_record_and_fill_caches, sweep, bool(work.untrained))
@@ -140,7 +145,7 @@ def _train(sweep: Sweep, work: Workload) -> int | None:
 
 
 def _record_and_fill_caches(sweep: Sweep, will_train: bool) -> None:
-    """Record the sweep and then fill its caches, so that `status` shows it meanwhile.
+    """Write study.json and the plan, and then fill the caches, so that `status` shows the sweep.
 
     The caches are filled once, so that bad images or missing weights give a single message.
     """
@@ -180,6 +185,7 @@ def _print_dry_run(sweep: Sweep, work: Workload, need: DiskNeed, fits: bool) -> 
 def _render_report(
     sweep: Sweep, tables: list[CandidateTable], format: str = "text", **options: bool
 ) -> str:
+    """Return the report. `options` are fields of `ReportOptions`, and `members` caps ensembles."""
     config = sweep.config
     return render(tables, format, metric=config.metric, members=config.members, **options)
 
@@ -204,12 +210,13 @@ def _write_thumbnails(sweep: Sweep, table: CandidateTable) -> None:
     config = sweep.config
     sweep.folder.thumbnails_path.unlink(missing_ok=True)
     settings = EvaluationSettings(metric=config.metric, members=config.members)
-    analyses = mistakes_of(*evaluate([table], settings))
+    mistakes = mistakes_of(*evaluate([table], settings))
     # A file's name may contain a person's name.
     may_name = sweep.study.shows_images or not sweep.dataset.paths
-    rows = (error.row for each in analyses for error in each.errors if may_name)
+    # An error is one wrongly predicted sample, and `row` is its index in the data set.
+    rows = (error.row for each in mistakes for error in each.errors if may_name)
     sweep.folder.write_names({row: sweep.dataset.name_of(row) for row in rows})
     if sweep.study.shows_images:
-        rows = (error.row for each in analyses for error in each.most_confident)
+        rows = (error.row for each in mistakes for error in each.most_confident)
         images = {row: sweep.feed.samples.thumbnail(sweep.dataset, row) for row in rows}
         sweep.folder.write_thumbnails({row: image for row, image in images.items() if image})

@@ -15,12 +15,14 @@ from selection.criteria import Pool, Settings
 from selection.methods import SOUPS
 from sweeps.planning import Sweep, build_jobs
 
-# A soup's runs must agree in these, and it is evaluated with them.
-_SHARED = ("holdout_fraction", "freeze_bn")
+# A soup's runs must agree in these, and it is evaluated with them: the share of each domain that is
+# kept for validation, and whether batch norm keeps its pretrained statistics.
+_SHARED_HPARAMS = ("holdout_fraction", "freeze_bn")
 
 
 def with_soups(sweep: Sweep) -> Sweep:
     """Return the sweep with a soup job for each target and seed in place of its own jobs."""
+    # These rows leave out soups, and runs that hold out a second domain.
     candidates = sweep.folder.table().selectable_rows
     runs = []
     for _, rows in _averageable_rows(sweep, candidates).groupby(["target", "seed"]):
@@ -34,7 +36,7 @@ def with_soups(sweep: Sweep) -> Sweep:
 
 
 def _shared_settings(hparams: str) -> dict[str, Any]:
-    return {name: value for name, value in json.loads(hparams).items() if name in _SHARED}
+    return {name: value for name, value in json.loads(hparams).items() if name in _SHARED_HPARAMS}
 
 
 def _averageable_rows(sweep: Sweep, candidates: pd.DataFrame) -> pd.DataFrame:
@@ -52,9 +54,12 @@ def _soup_run(sweep: Sweep, rows: pd.DataFrame, candidates: pd.DataFrame) -> Run
     first = rows.iloc[0]
     soups = {}
     for soup in SOUPS.values():
+        # These are runs' best candidates, as RUN/CANDIDATE, in the order in which to add them.
         if members := soup.possible_members(Pool.of(rows), Settings()):
             soups[soup.name] = members
     is_in_pool = (candidates["target"] == first["target"]) & (candidates["seed"] == first["seed"])
+    # These columns record what the soups were chosen from: all the runs of this target and seed,
+    # and the hash of the settings by which V and I were measured.
     origin = {
         "soup_pool": json.dumps(sorted(set(candidates["run"][is_in_pool]))),
         "soup_scoring": sweep.plan.scoring_key,
@@ -66,6 +71,7 @@ def _soup_run(sweep: Sweep, rows: pd.DataFrame, candidates: pd.DataFrame) -> Run
         target=first["target"],
         seed=int(first["seed"]),
     )
+    # `source_digest` hashes a user's own algorithm, and a soup has none.
     return replace(
         sweep.jobs[0].config, **vars(trial), source_digest="", soups=soups, soup_origin=origin
     )

@@ -1,6 +1,10 @@
 """Build a backbone from its name and the `weights` setting.
 
 A backbone is the network that turns an input into a feature vector, below the classifier.
+
+A `weights_id` records where a backbone's initial weights came from, such as NAME@COMMIT. It ends in
+`REPOOLED` if a transformers model is pooled otherwise than in the first storage format. A name with
+a colon is one of timm's that says where its files are, such as local-dir:PATH.
 """
 
 import math
@@ -43,12 +47,13 @@ def build_backbone(
     """Build the named backbone and load its weights.
 
     `weights` is `pretrained`, `random` or a file. Random weights follow torch's global seed. If a
-    run's `recorded_id` names a Hugging Face commit, that commit is loaded.
+    run's stored `weights_id`, given as `recorded_id`, names a Hugging Face commit, that commit is
+    loaded. `hidden` has the layer widths of an MLP.
     """
     size = input_shape[-1]
     download = weights == "pretrained"
     library = library_of(name)
-    if library == "small":
+    if library == "small":  # These are our own MLP and CNN.
         if download:
             raise UserError(f"The {name} backbone has no pretrained weights. Set weights=random.")
         backbone = mlp(input_shape, hidden) if name == "mlp" else cnn(input_shape)
@@ -62,8 +67,10 @@ def build_backbone(
         return replace(
             backbone, weights_id=backbone.weights_id.replace(name, name_without_path(name))
         )
+    # The key is "random", or the file's hash.
     weights_id = weights_key(weights) + (REPOOLED if backbone.weights_id.endswith(REPOOLED) else "")
     if weights != "random":
+        # In FILE#teacher, the part "teacher" names one of several networks in the checkpoint.
         path, part = split_file_and_part(weights)
         _load_file(backbone.network, path, part, name)
     return replace(backbone, weights_id=weights_id)
@@ -103,7 +110,7 @@ def _load_file(network: nn.Module, path: Path, part: str | None, name: str) -> N
     except (UserError, safetensors.SafetensorError, AttributeError) as error:
         advice = error if isinstance(error, UserError) else "Save the weights with safetensors."
         raise UserError(f"{path} is not a state dict. {advice}") from None
-    network = getattr(network, "model", network)
+    network = getattr(network, "model", network)  # This unwraps a `PooledModel`.
     expected = network.state_dict()
     state = _strip_wrapper_prefix(state, network, path, part)
     state = {
@@ -174,14 +181,14 @@ def _strip_wrapper_prefix(
     networks = {
         x.rstrip("."): tensors for x, tensors in by_prefix.items() if len(tensors) == max_matches
     }
-    fitting = [
+    eligible = [
         tensors for x, tensors in networks.items() if part is None or f"{x}.".startswith(f"{part}.")
     ]
-    first = fitting[0] if fitting else {}
+    first = eligible[0] if eligible else {}
     are_identical = all(
-        torch.equal(x.get(key, each), each) for x in fitting for key, each in first.items()
+        torch.equal(x.get(key, each), each) for x in eligible for key, each in first.items()
     )
-    if networks and not (fitting and are_identical):
+    if networks and not (eligible and are_identical):
         raise UserError(
             f"{path} holds the network(s) {join_first_few(networks)}. Name one, as in "
             f"weights='{path}#{max(networks)}'."

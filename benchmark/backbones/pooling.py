@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# The first version of the store's format always took the first token. This suffix on a backbone's
-# `weights_id` records that it is pooled in another way.
+# Runs in the first storage format took the first token of a model without pooling of its own. This
+# suffix on `weights_id`, which names a backbone's initial weights, records another way of pooling.
 REPOOLED = "+repooled"
 _CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 
@@ -37,8 +37,9 @@ class PooledModel(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         options: dict[str, Any] = dict(self.options)
         if self.masks_patches:
-            count = (images.shape[-1] // self.model.config.patch_size) ** 2
-            order = torch.arange(count, device=images.device, dtype=torch.float32)
+            n_patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            order = torch.arange(n_patches, device=images.device, dtype=torch.float32)
+            # ViT-MAE sorts its patches by this "noise", so rising values keep their order.
             options["noise"] = order.expand(images.shape[0], -1)
         output = self.model(pixel_values=images, **options)
         if getattr(output, "pooler_output", None) is not None:

@@ -20,7 +20,7 @@ def _hugging_face_submodules(
 ) -> Iterator[tuple[str, Any, dict[str, Tensor]]]:
     """Yield (prefix, model, its tensors) for each Hugging Face model inside the module."""
     for name, child in module.named_modules():
-        if isinstance(child, PooledModel):
+        if isinstance(child, PooledModel):  # It is our wrapper around a Hugging Face model.
             prefix = f"{name}.model.".lstrip(".")
             tensors = {
                 key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)
@@ -53,16 +53,18 @@ def to_checkpoint_names(model: Any, state: StateDict) -> StateDict:
 def to_module_names(module: nn.Module, state: StateDict) -> StateDict:
     """Convert a stored state dict back to the names that the module has in memory."""
     for prefix, model, tensors in _hugging_face_submodules(module, state):
-        # The loader does not know adapters, so names are first matched by the tensors' memory.
+        # The loader does not know LoRA adapters, so names are first matched by the tensors' memory.
         name_by_address = {x.data_ptr(): key for key, x in model.state_dict().items()}
         stored = state_dict_to_store(
             module, {prefix + key: x for key, x in model.state_dict().items()}
         )
-        names = {
+        module_names = {
             key.removeprefix(prefix): name_by_address.get(x.data_ptr()) for key, x in stored.items()
         }
-        if tensors.keys() == names.keys() and set(names.values()) == set(name_by_address.values()):
-            tensors = {str(names[key]): x for key, x in tensors.items()}
+        if tensors.keys() == module_names.keys() and set(module_names.values()) == set(
+            name_by_address.values()
+        ):
+            tensors = {str(module_names[key]): x for key, x in tensors.items()}
         state = _replace_tensors(state, prefix, from_checkpoint_names(model, tensors))
     return state
 

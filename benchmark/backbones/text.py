@@ -1,4 +1,7 @@
-"""A frozen Hugging Face text encoder, with the model's own pooling, prefix and length limit."""
+"""A frozen Hugging Face text encoder, with the model's own pooling, prefix and length limit.
+
+The *prefix* is a prompt, such as "query: ", that the model expects before each text.
+"""
 
 import json
 import re
@@ -21,12 +24,12 @@ from benchmark.devices import map_in_threads, without_tf32
 
 _MAX_TOKENS = 512
 _TOKENS_PER_BATCH = 512
-_TEXTS_PER_CHUNK = 4096
+_TEXTS_PER_CHUNK = 4096  # This many are tokenised at once, and then sorted into batches.
 # No token has more characters than this, so a huge text can be truncated before tokenising.
 _MAX_CHARACTERS_PER_TOKEN = 100
 # This many tokens are allowed for the prefix and the special tokens.
 _RESERVED_TOKENS = 16
-_TOKENIZER = "tokenizer.json"
+_TOKENIZER = "tokenizer.json"  # the name under which its bytes are stored among the tensors
 # Poolings by sentence-transformers' name. Each takes states [text, token, width] and a token mask.
 _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mean": lambda states, mask: (states * mask).sum(1) / mask.sum(1),
@@ -40,11 +43,11 @@ class TextEncoder:
     """A frozen text encoder. It can be rebuilt offline from `spec` and `tensors()`.
 
     `spec` is stored in saved models. It holds the architecture, the pooling, the prefix, and the
-    token limit under the key `most_tokens`.
+    token limit under the key `most_tokens`. Its `is_normalised` scales embeddings to length 1.
     """
 
     def __init__(self, spec: Mapping[str, Any], model: Any, tokenizer: str) -> None:
-
+        """Wrap a transformers model. `tokenizer` is a tokenizer's definition, as JSON."""
         self.spec = spec
         self._model = model.eval()
         self._stored_tokenizer = tokenizer
@@ -93,6 +96,7 @@ class TextEncoder:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return the weights under their checkpoint names, and the tokenizer as bytes."""
+        # transformers renames tensors between versions, but can always read a checkpoint's names.
         state = to_checkpoint_names(self._model, self._model.state_dict())
         tokenizer = np.frombuffer(self._stored_tokenizer.encode(), np.uint8)
         return {name: x.cpu().numpy() for name, x in state.items()} | {_TOKENIZER: tokenizer}
@@ -186,12 +190,13 @@ def _pooling_prefix_and_limit(name: str, revision: str, max_tokens: int) -> dict
         raise UserError(f"it has the step {min(unsupported)}, which shiftbed does not support")
     settings = read("config_sentence_transformers.json")
     prompts = settings.get("prompts") or {}
-    # E5's model card asks for this prefix, but its config files don't have it.
+    # The card of the E5 models asks for this prefix, but their config files don't have it.
     default_prefix = "query: " if re.search(r"\be5-(small|base|large)", name) else ""
     prompt = prompts.get(settings.get("default_prompt_name") or "classification")
     folder = Path(path_of("config.json") or "").parent
     return {
         "name": name_without_path(name),
+        # The hub's cache keeps a model's files in snapshots/COMMIT.
         "revision": folder.name if folder.parent.name == "snapshots" else "main",
         "pooling": pooling,
         "is_normalised": "Normalize" in module_paths,

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 def export_to_onnx(network: nn.Module, example: Tensor, **options: Any) -> Any:
     """Export the network as an `onnx.ModelProto`, whose input shape may be dynamic."""
+    # `dynamo` chooses torch's newer exporter, which is built on `torch.export`.
     program = _export_quietly(network, example, dynamo=True, verbose=False, **options)
     proto = program.model_proto
     for weight in program.model.graph.initializers.values():

@@ -63,9 +63,9 @@ def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, which it would unmap and fault in again at every step."""
     if libc := _glibc():
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # glibc's numbers for these options
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, -1)
-        libc.mallopt(arena_max, 1)
+        libc.mallopt(mmap_max, 0)  # Take large blocks from the heap too.
+        libc.mallopt(trim_threshold, -1)  # Never shrink the heap.
+        libc.mallopt(arena_max, 1)  # Let all threads share one heap.
 
 
 def collect_less_often() -> None:

@@ -1,4 +1,8 @@
-"""Image files in folders, read as DOMAIN/CLASS/IMAGE."""
+"""Image files in folders, read as DOMAIN/CLASS/IMAGE.
+
+A *split* is a folder such as `train` or `val`. Names go through `to_nfc`, which gives accents the
+same Unicode form on every system.
+"""
 
 import os
 import re
@@ -18,7 +22,7 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".heic", ".heif"),
 )
 _SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-# Files that often lie beside images and are not samples.
+# This matches the names of files that often lie beside images and are not samples.
 NOTES = re.compile(
     r"(?is)(readme|licen[cs]e|copying|citation|makefile|icon\r|(md5|sha\d+)sums?)|.*\.(txt|md|rst"
     r"|[ct]sv|jsonl?|xml|xmp|ya?ml|toml|xlsx?|html?|log|db|ini|cfg|py|ipynb|sh|md5|sha\d+|lock)"
@@ -71,11 +75,13 @@ def read_tree(root: Path, n_separate_levels: int = 2) -> Folder:
             if is_hidden(entry.name):
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                target = os.path.realpath(entry)
-                visit = (target, *Path(entry).relative_to(root).parts[:n_separate_levels])
-                if visit not in seen and not any(Path(x).is_relative_to(target) for x in ancestors):
+                real_inner = os.path.realpath(entry)
+                visit = (real_inner, *Path(entry).relative_to(root).parts[:n_separate_levels])
+                if visit not in seen and not any(
+                    Path(x).is_relative_to(real_inner) for x in ancestors
+                ):
                     seen.add(visit)
-                    inner = read(entry.path, target, ancestors)
+                    inner = read(entry.path, real_inner, ancestors)
                     folder.others += inner.others
                     if inner.images or inner.folders:
                         folder.folders.append(inner)
@@ -108,10 +114,10 @@ class ScanResult:
 def scan_folder(root: Path) -> ScanResult:
     """Find the samples in a user's own folder, or raise a UserError about its layout."""
     tree = read_tree(root)
-    others = "".join(f" {warning}" for warning in _warn_of_other_formats(tree.others))
+    format_warning = "".join(f" {warning}" for warning in _warn_of_other_formats(tree.others))
     if not (tree.images or tree.folders):
         raise UserError(
-            f"{root} holds no images. Arrange them as DOMAIN/CLASS/IMAGE in it.{others}"
+            f"{root} holds no images. Arrange them as DOMAIN/CLASS/IMAGE in it.{format_warning}"
         )
     top = tree.single_child_chain()[-1]
     notes = []
@@ -127,43 +133,49 @@ def scan_folder(root: Path) -> ScanResult:
         raise UserError(
             f"{root} is not arranged as DOMAIN/CLASS/IMAGE with two or more domains: an image lies "
             f"at {next(tree.all_images())[0]}. Name the folder that holds the domains, or list the "
-            f"images in a manifest with the columns path, label and domain.{others}"
+            f"images in a manifest with the columns path, label and domain.{format_warning}"
         )
     return scan_domains(domains, tree, notes)
 
 
 def scan_domains(domains: Mapping[str, Folder], tree: Folder, notes: list[str]) -> ScanResult:
-    """Collect the samples in the domains' class folders, and warn of all else in `tree`."""
-    deepest = {
+    """Collect the samples in the domains' class folders, and warn of all else in `tree`.
+
+    `notes` are warnings that the caller already has.
+    """
+    classes_by_domain = {
         name: _class_names(folder.single_child_chain()[-1]) for name, folder in domains.items()
     }
-    n_domains_with = Counter(label for names in deepest.values() for label in names)
+    n_domains_with = Counter(label for names in classes_by_domain.values() for label in names)
     samples = []
-    nested = []
-    repeated = set()
+    nested_classes = []
+    duplicate_paths = set()
     for domain, folder in domains.items():
         # A lone subfolder is a wrapper, unless other domains know it as a class.
         levels = folder.single_child_chain()
         # For each level, count the class names that some other domain has too.
-        own_names = deepest[domain]
+        own_names = classes_by_domain[domain]
         n_shared_classes = [
             sum(n_domains_with[name] > int(name in own_names) for name in _class_names(each))
             for each in levels
         ]
         level = levels[max(range(len(levels)), key=lambda depth: (n_shared_classes[depth], depth))]
         for label in _class_folders(level):
+            # A sample's key is its path within its class's folder, by which it is ordered.
             samples += [Sample(domain, label.name, key, path) for key, path in label.all_images()]
             if len(label.single_child_chain()[-1].folders) > 1:
-                nested.append(f"{domain}/{label.name}")
-        repeated |= {path for each in _duplicate_splits(level) for _, path in each.all_images()}
-    used_paths = repeated | {sample.path for sample in samples}
+                nested_classes.append(f"{domain}/{label.name}")
+        duplicate_paths |= {
+            path for each in _duplicate_splits(level) for _, path in each.all_images()
+        }
+    used_paths = duplicate_paths | {sample.path for sample in samples}
     warnings = [*notes, *_warn_of_other_formats(tree.others)]
-    if loose := [path for _, path in tree.all_images() if path not in used_paths]:
+    if loose_images := [path for _, path in tree.all_images() if path not in used_paths]:
         unlabelled = "image(s) outside any domain's class folders are unlabelled, and left out."
-        warnings.append(with_files(f"{len(loose):,} {unlabelled}", loose))
-    if nested:
+        warnings.append(with_files(f"{len(loose_images):,} {unlabelled}", loose_images))
+    if nested_classes:
         warnings.append(
-            f"Subfolders of {join_first_few(nested, 3)} count as part of those classes."
+            f"Subfolders of {join_first_few(nested_classes, 3)} count as part of those classes."
         )
     return ScanResult(samples, warnings, dict.fromkeys(tree.others, _UNSUPPORTED_FORMAT))
 
@@ -174,17 +186,22 @@ def _split_folders(folder: Folder) -> list[Folder]:
     A single subfolder with such a name may be a class.
     """
     nested_splits = [each for each in folder.folders if each.folders and is_split(each.name)]
-    n_named = sum(is_split(each.name) for each in folder.folders)
-    labelled = [each.name.lower() for each in nested_splits if len(each.folders) > 1]
-    # Two flat folders beside `train` may be the classes bus and car.
+    n_split_names = sum(is_split(each.name) for each in folder.folders)
+    with_classes = [each.name.lower() for each in nested_splits if len(each.folders) > 1]
+    # A flat folder has no subfolders. Two of them beside `train` may be the classes bus and car.
     n_flat = sum(not each.folders for each in folder.folders)
-    beside_one_flat = labelled == ["train"] and n_flat == 1 and len(folder.folders) == 2
-    is_divided = (nested_splits and n_named == len(folder.folders)) or (labelled and n_named > 1)
+    beside_one_flat = with_classes == ["train"] and n_flat == 1 and len(folder.folders) == 2
+    is_divided = (nested_splits and n_split_names == len(folder.folders)) or (
+        with_classes and n_split_names > 1
+    )
     return folder.folders if is_divided or beside_one_flat else []
 
 
 def _duplicate_splits(folder: Folder) -> list[Folder]:
-    """Return the splits that duplicate others: Dassl's `full` repeats `train` and `crossval`."""
+    """Return the splits that duplicate others: Dassl's `full` repeats `train` and `crossval`.
+
+    Dassl is a library whose layout several public data sets follow.
+    """
     names = {each.name.lower() for each in _split_folders(folder) if each.folders}
     halves = {"train", "crossval"}
     if halves <= names:
@@ -217,11 +234,13 @@ def _class_folders(folder: Folder) -> list[Folder]:
     if not (splits := _split_folders(folder)):
         return folder.folders
     repeats = {each.name for each in _duplicate_splits(folder)}
-    parts = {x.name: x.single_child_chain()[-1].folders for x in splits if x.name not in repeats}
-    main = max(parts, key=lambda x: (len(parts[x]) > 1, "train" in x.lower(), len(parts[x])))
-    classes = {label.name for label in parts[main]}
+    by_split = {x.name: x.single_child_chain()[-1].folders for x in splits if x.name not in repeats}
+    main_split = max(
+        by_split, key=lambda x: (len(by_split[x]) > 1, "train" in x.lower(), len(by_split[x]))
+    )
+    classes = {label.name for label in by_split[main_split]}
     # A split that has none of the classes, such as test/unknown, has no labels.
-    labelled = (x for x in parts.values() if len(classes) < 2 or classes & {y.name for y in x})
+    labelled = (x for x in by_split.values() if len(classes) < 2 or classes & {y.name for y in x})
     return [label for part in labelled for label in part]
 
 

@@ -52,11 +52,11 @@ def value_range_of(value_type: str, values: np.ndarray) -> ValueRange | None:
     valid = zero_invalid_values(values)
     if not (valid := valid[valid != 0]).size:
         return None
-    return ValueRange(value_type, minimum, *_span(valid, valid, 0.01), maximum)
+    return ValueRange(value_type, minimum, *_quantile_span(valid, valid, 0.01), maximum)
 
 
-def _span(lows: np.ndarray, highs: np.ndarray, fraction: float) -> tuple[float, float]:
-    """Return the `fraction` quantile of `lows` and the `1 - share` quantile of `highs`."""
+def _quantile_span(lows: np.ndarray, highs: np.ndarray, fraction: float) -> tuple[float, float]:
+    """Return the `fraction` quantile of `lows` and the `1 - fraction` quantile of `highs`."""
     low = np.quantile(lows, fraction, method="higher")
     return float(low), float(max(low, np.quantile(highs, 1 - fraction, method="lower")))
 
@@ -64,7 +64,7 @@ def _span(lows: np.ndarray, highs: np.ndarray, fraction: float) -> tuple[float, 
 def _common_span(files: Sequence[ValueRange]) -> tuple[float, float]:
     """Return the low and high values that cover most of the files."""
     lows, highs = np.array([(each.low, each.high) for each in files]).T
-    return _span(lows, highs, 0.1)
+    return _quantile_span(lows, highs, 0.1)
 
 
 def _is_within_limits(limits: Range, low: float, high: float) -> bool:
@@ -131,15 +131,15 @@ def fit_pixel_ranges(files: Sequence[ValueRange]) -> Ranges:
 
 
 def is_range_implied_by_file(value_range: ValueRange, ranges: Ranges) -> bool:
-    """Return whether the range follows from the file's own extremes, and so from its hash."""
+    """Return whether the file's own extremes, and so its hash, imply its range in `ranges`."""
     if value_range.type == UINT16:
         return UINT16 not in ranges
-    holding = (
+    containing_ranges = (
         each
         for each in _UNSIGNED_RANGES
         if each[0] <= value_range.minimum and value_range.maximum <= each[1]
     )
-    return next(holding, None) == ranges[value_range.type]
+    return next(containing_ranges, None) == ranges[value_range.type]
 
 
 def check_value_ranges(
@@ -149,6 +149,7 @@ def check_value_ranges(
 
     `files` has each domain's values by path, and `ranges` its ranges. Faint images raise a
     UserError unless the user stated the range, since a guessed range must not make them dark.
+    `is_stated` says whether they did, by the setting `pixel_range`.
     """
     faint, clipped = [], []
     domains_by_range: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))

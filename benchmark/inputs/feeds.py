@@ -10,7 +10,11 @@ from benchmark.inputs.pixels import PixelFeed
 
 
 def feed_class(protocol: TrainingProtocol) -> type[Feed]:
-    """Return the class that feeds the kind of input that the protocol names."""
+    """Return the class that feeds the kind of input that the protocol names.
+
+    Images reach a `frozen` backbone's probe as cached embeddings, and any other as pixels. For a
+    table, a backbone other than "mlp" says how to read its columns of free text.
+    """
     if not protocol.tabular:
         return EmbeddingFeed if protocol.frozen else PixelFeed
     # The import is here so that a sweep of images loads no code for tables.

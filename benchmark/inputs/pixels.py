@@ -38,6 +38,7 @@ class Normaliser(nn.Module):
         return self.standardise(pixels / 255)
 
     def standardise(self, images: Tensor) -> Tensor:
+        """Normalise float images from 0 to 1 in place, and put their channels first."""
         return images.sub_(self.mean).div_(self.std).permute(0, 3, 1, 2)
 
 
@@ -55,12 +56,17 @@ def _cached_backbone(
 
 
 def pooling_difference(protocol: TrainingProtocol, config: Stored, environment: Stored) -> str:
-    """Return "pooling" if a stored run pooled its backbone's tokens in another way, or else ""."""
-    # Only a run in the store's first format can differ, and its config has no key "ranges".
+    """Return "pooling" if a stored run pooled its backbone's tokens in another way, or else "".
+
+    `config` and `environment` are that run's config.json and environment.json.
+    """
+    # Only a run in the store's first format can differ. It is known by its lack of "ranges", which
+    # later formats record for images of more than 8 bits.
     if "ranges" in config or not pools_tokens(protocol.backbone):
         return ""
     shape = (3, protocol.image_size, protocol.image_size)
     current_id = build_backbone(protocol.backbone, "random", shape).weights_id
+    # A backbone's id ends in `REPOOLED` if it is pooled otherwise than in that first format.
     is_same = current_id.endswith(REPOOLED) == environment["weights_id"].endswith(REPOOLED)
     return "" if is_same else "pooling"
 
@@ -78,17 +84,19 @@ class LoadedPixels(LoadedInputs):
 
     def normalise_for(self, backbone: Backbone) -> None:
         self._normaliser = Normaliser(backbone.mean, backbone.std).to(self.device)
+        # A run adds these entries to its config.json, so that an export can repeat the steps.
         self.config_entries["normalisation"] = {"mean": backbone.mean, "std": backbone.std}
 
     def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Tensor:
+        """Return these rows as a backbone's input, augmented if possible when `random` is given."""
         if random is None or self._original_sizes is None:
             return self._normaliser(self._gather(rows))
-        draws = draw_parameters(random, self._original_sizes[rows], self.values.shape[1])
+        augmentation = draw_parameters(random, self._original_sizes[rows], self.values.shape[1])
         if self.device != "cpu":
-            return self._normaliser.standardise(on_device.augment(self._gather(rows), draws))
+            return self._normaliser.standardise(on_device.augment(self._gather(rows), augmentation))
         mean = self._normaliser.mean.tolist()
         std = self._normaliser.std.tolist()
-        images = _cpu_augmentation()(self.values.numpy(), rows, draws, mean, std)
+        images = _cpu_augmentation()(self.values.numpy(), rows, augmentation, mean, std)
         return torch.from_numpy(images).permute(0, 3, 1, 2)
 
 
@@ -104,7 +112,7 @@ class PixelFeed(Feed):
     """A feed of images as pixels, for a backbone that is trained."""
 
     kind = "pixels"
-    is_vector = False
+    is_vector = False  # A learner sees an image, and not a flat vector.
 
     def _pixels_in_memory(self) -> np.ndarray | None:
         """Return the data set's own pixels if a small network can skip the image cache, or None.
@@ -156,7 +164,9 @@ class PixelFeed(Feed):
     def build_empty_backbone(
         protocol: TrainingProtocol, description: Stored, tensor_names: Iterable[str]
     ) -> Backbone:
+        """Build the network that a saved model's `description` names, to load its tensors into."""
         architecture = description["architecture"]
+        # "task" holds the problem's sizes.
         input_shape = description["task"]["input_shape"]
         return empty_backbone(
             protocol.backbone, architecture, input_shape, protocol.hidden, tensor_names

@@ -24,11 +24,12 @@ from benchmark.store.runs import RunFolder
 from benchmark.store.studies import StudyFolder, scoring_key
 
 COUNTS_NAME = "features.parquet"
-# The histogram has this many steps of V and of I, so its file's size does not depend on the number
-# of features. Changing them changes the stored format.
+# The histogram divides the range from 0 to 1 into this many steps of V and of I, so its file's size
+# does not depend on the number of features. Changing them changes the stored format.
 V_STEPS = 200
 I_STEPS = 20
 _SHAPE = (V_STEPS + 1, V_STEPS + 1, I_STEPS + 1)
+# These hold a bin's steps of V(E_avail), V(E_all) and I.
 _COLUMNS = ("v_avail", "target_v_all", "informativeness")
 _METADATA_FIELDS = ("study", "estimator", "n_candidates")
 
@@ -38,9 +39,9 @@ class FeatureCounts:
     """A histogram of a study's features by variation and informativeness."""
 
     counts: np.ndarray  # of features, by step of [V(E_avail), V(E_all), I]
-    study: str
-    estimator: str
-    n_candidates: int
+    study: str  # its name
+    estimator: str  # how V and I were estimated: "paper" or "per-feature"
+    n_candidates: int  # whose features are counted
 
 
 def snapshot_folder(table: CandidateTable, run: str, candidate: str) -> RunFolder | None:
@@ -61,7 +62,7 @@ def per_feature_scores(
     if rows.empty or table.folder is None:
         return
     study = StudyFolder(table.folder)
-    key = scoring_key(table.scoring)
+    key = scoring_key(table.scoring)  # a hash of the settings by which V and I were measured
     for run, candidate in zip(rows["run"], rows["candidate"], strict=True):
         try:
             yield run, candidate, study.run(run).read_per_feature(key, candidate)
@@ -75,6 +76,7 @@ def write_feature_counts(folder: Path, histogram: FeatureCounts) -> Path:
     columns = {name: steps.astype(np.uint8) for name, steps in zip(_COLUMNS, bins, strict=True)}
     metadata = {name: getattr(histogram, name) for name in _METADATA_FIELDS}
     rows = pa.table({**columns, "count": histogram.counts[bins]})
+    # `level` is that of the compression.
     write_bytes(folder / COUNTS_NAME, as_parquet(rows, metadata, level=15))
     return folder / COUNTS_NAME
 

@@ -64,6 +64,7 @@ def check_version(path: Path, version: Any) -> None:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    # `digest` is a short hash. It is taken of the content as a reader will get it back.
     checksum = digest(json.loads(json.dumps(content)))
     versioned = {"format_version": FORMAT_VERSION, "checksum": checksum, **content}
     write_bytes(path, json.dumps(versioned, indent=1).encode())
@@ -97,10 +98,10 @@ def is_readable(path: Path) -> bool:
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # safetensors writes an array's memory as it lies, so it must lie in C order.
-    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     # The version and checksum share one entry, as safetensors would write two in any order.
-    metadata = {"format_version": f"{FORMAT_VERSION}:{_checksum_of_arrays(packed)}"}
-    write_bytes(path, safetensors.numpy.save(packed, metadata))
+    metadata = {"format_version": f"{FORMAT_VERSION}:{_checksum_of_arrays(contiguous)}"}
+    write_bytes(path, safetensors.numpy.save(contiguous, metadata))
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -23,10 +23,13 @@ from benchmark.store.studies import StudyFolder
 
 PACKED_NAME = "predictions.parquet"
 # A logit is stored as the square root of its gap to the largest, so small gaps are the most exact.
-_STEPS_PER_UNIT = 8
+# That root is multiplied by this, and rounded.
+_STEPS_PER_ROOT_GAP = 8
 # Larger gaps are clipped, since such a class has a probability near 1e-7.
 _MAX_GAP = 16
+# Names from the file become parts of paths, so they must not lead out of a folder.
 _SAFE_NAME = re.compile(r"\w[\w.+-]*")
+# "ids" are rows of the data set. The types are little-endian integers, and "?" is bool.
 _ARRAY_TYPES = {"ids": "<i4", "labels": "<i4", "domains": "<i2", "is_validation": "?"}
 # It holds the names of the run, the candidate and the part, and then the part's arrays.
 PredictionsPart = tuple[str, str, str, Mapping[str, np.ndarray]]
@@ -38,14 +41,14 @@ def _quantise_logits(logits: np.ndarray) -> bytes:
     The bytes are ordered class by class, which compresses better.
     """
     gaps = np.nan_to_num(logits.max(1, keepdims=True) - logits, posinf=0)
-    steps = np.round(_STEPS_PER_UNIT * np.sqrt(gaps.clip(0, _MAX_GAP)))
+    steps = np.round(_STEPS_PER_ROOT_GAP * np.sqrt(gaps.clip(0, _MAX_GAP)))
     return np.maximum(steps, gaps > 0).astype(np.uint8).T.tobytes()
 
 
 def _restore_logits(packed: bytes, n_classes: int) -> np.ndarray:
     """Undo `_quantise_logits`, up to rounding and a constant in each row."""
     steps = np.frombuffer(packed, np.uint8).reshape(n_classes, -1).T
-    return -np.square(steps / _STEPS_PER_UNIT, dtype=np.float32)
+    return -np.square(steps / _STEPS_PER_ROOT_GAP, dtype=np.float32)
 
 
 def _array_types(label_type: LabelType) -> dict[str, str]:
@@ -70,6 +73,7 @@ def write_packed(folder: Path, parts: Iterable[PredictionsPart], label_type: Lab
         rows.append(row)
     if not rows:
         raise UserError("These candidates have no predictions. Give a sweep's own folder.")
+    # There is no metadata, and `level` is that of the compression.
     write_bytes(folder / PACKED_NAME, as_parquet(pa.Table.from_pylist(rows), {}, level=15))
 
 
@@ -84,6 +88,7 @@ def unpack_to_cache(table: CandidateTable) -> StudyFolder | None:
         return None
     name = "".join(file_digest(each)[:12] for each in (packed, table.path))
     study = StudyFolder(default_cache_dir() / "predictions" / name)
+    # If the packed file is private, so is its copy in the cache.
     with inherit_privacy(packed), lock_while_creating(study.path):
         if not (study.path / TABLE_NAME).exists():
             _unpack(packed, table, study)

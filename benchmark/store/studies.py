@@ -66,8 +66,8 @@ class Plan:
     """The frozen job list of one sweep."""
 
     runs: list[PlannedRun]
-    scoring: dict[str, Any]
-    command: str
+    scoring: dict[str, Any]  # the settings by which V and I are measured
+    command: str  # the command line that started the sweep
 
     @property
     def scoring_key(self) -> str:
@@ -82,6 +82,7 @@ class StudyFolder:
 
     @classmethod
     def of(cls, study: Study, out: Path) -> "StudyFolder":
+        """Return the study's folder within `out`, the folder that sweeps write to."""
         return cls(out / study.name)
 
     def study(self) -> Study:
@@ -111,7 +112,11 @@ class StudyFolder:
         write_json(self.path / "plans" / f"{name}.json", {**asdict(plan), "time": time.time()})
 
     def write_groups(self, groups: Mapping[str, np.ndarray]) -> None:
-        """Write each sample's group code in each extra column of a manifest; -1 for none."""
+        """Write each sample's group code in each extra column of a manifest; -1 for none.
+
+        A manifest is a file that lists a data set's images. The groups are subgroups, for
+        worst-group accuracy.
+        """
         write_arrays(self.path / _GROUPS_FILE, groups)
 
     def read_groups(self) -> dict[str, np.ndarray]:
@@ -191,6 +196,7 @@ class StudyFolder:
         return self.path / "slurm"
 
     def record_submission(self, job_of_run: dict[str, str]) -> None:
+        """Store the SLURM job that each run was submitted as."""
         path = self.slurm_path / f"submitted-{time.time_ns()}.json"
         write_json(path, {"jobs": job_of_run})
 
@@ -214,6 +220,7 @@ class StudyFolder:
                     run=planned.run,
                     algorithm=planned.algorithm,
                     target=planned.target,
+                    # "unscored" means that it is trained, but lacks V and I under these settings.
                     state="unscored" if state == "done" else state,
                     reason=reason,
                     round=planned.round,
@@ -275,6 +282,7 @@ def _read_intact_json(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
 def _to_planned_run(run: str, settings: Mapping[Any, Any]) -> PlannedRun:
     """Reconstruct a planned run from its config or from a row of a table."""
     trial = {each.name: settings[each.name] for each in fields(Trial) if each.name in settings}
+    # The slot is the run's name without the hash of its data and code.
     return PlannedRun(**trial, run=run, slot=settings_name(run))
 
 
@@ -285,7 +293,7 @@ def latest_runs(plans: Sequence[Plan]) -> list[PlannedRun]:
 
 
 def _rows_of(planned: PlannedRun, folder: RunFolder, key: str) -> list[dict[str, Any]] | None:
-    """Return a finished run's rows of the table, or None if any candidate is unscored."""
+    """Return a finished run's rows, or None if a candidate lacks scores under the scoring `key`."""
     candidates = folder.read("metrics")["candidates"]
     scored = [each | {"scores": folder.read_summary(key, each["name"])} for each in candidates]
     is_scored = all(each["scores"] is not None for each in scored)

@@ -1,4 +1,8 @@
-"""A stored candidate's activations at another layer than its features."""
+"""A stored candidate's activations at another layer than its features.
+
+The *featurizer* is the model's backbone. Its *stages* are up to four consecutive parts, and its
+*stem* is what comes before them. A `Stage` holds the module at the `end` of such a part.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -21,16 +25,17 @@ class _LayerFeatures(nn.Module):
         super().__init__()
         self.model = model
         featurizer = model.featurizer
+        # These layers have names that are the same in every backbone.
         named = {f"stage{number}": each for number, each in enumerate(featurizer.stages, 1)}
         if featurizer.stem:
             named["stem"] = featurizer.stem[0]
         named["logits"] = Stage(model.head)
-        inner = {name: Stage(each) for name, each in featurizer.network.named_modules() if name}
-        known = inner | named
+        modules = {name: Stage(each) for name, each in featurizer.network.named_modules() if name}
+        known = modules | named
         if layer not in known:
             raise UserError(
                 f"This network has no layer '{layer}'. Choose from {', '.join(named)}, or name one "
-                f"of its modules, such as {join_first_few(reversed(inner), 3)}."
+                f"of its modules, such as {join_first_few(reversed(modules), 3)}."
             )
         self.stage = known[layer]
 
@@ -60,4 +65,5 @@ def load_with_layer_features(
     target = None
     if learner.config.target in names:
         target = evaluator.evaluate(names.index(learner.config.target), is_source=False).snapshot
+    # `head` returns the final linear layer's weight and bias.
     return Candidate(name, concatenate_fields(sources), target, learner.head()[0])

@@ -13,11 +13,13 @@ from benchmark.training.network import NetworkLearner
 from benchmark.training.soup import SoupLearner
 from benchmark.training.weights import Arrays
 
+# The keys are "network" and "estimator", which a run's config stores as "learner".
 LEARNERS: dict[str, type[Learner]] = {x.kind: x for x in (NetworkLearner, EstimatorLearner)}
 
 
 def find_learner(name: str) -> type[Learner]:
     """Return the learner class that fits the named algorithm or estimator."""
+    # This is the class, estimator or function that the name stands for.
     found = find_object(name)
     for learner in LEARNERS.values():
         if learner.accepts(found):
@@ -32,7 +34,7 @@ def build_learner(
     config: RunConfig, dataset: Dataset, inputs: LoadedInputs, folder: RunFolder
 ) -> Learner:
     """Build the learner for the run in this folder."""
-    if config.soups:
+    if config.soups:  # Such a run trains nothing, and only averages other runs' weights.
         return SoupLearner(config, dataset, inputs, runs=folder.path.parent)
     return find_learner(config.algorithm)(config, dataset, inputs)
 

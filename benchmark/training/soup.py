@@ -1,6 +1,8 @@
 """Model soups: weight averages of runs with one initialisation (Rame et al. 2022).
 
-Each soup is one candidate.
+Each soup is one candidate. Its *members* are other runs' candidates, each named RUN/CANDIDATE.
+`config.soups` maps each soup's name to the members that it may use, in the order in which to try
+them.
 """
 
 import json
@@ -33,7 +35,7 @@ class SoupLearner(NetworkLearner):
         super().__init__(config, dataset, inputs)
         self.task = replace(self.task, n_steps=len(config.soups))
         self.candidate_steps = list(range(len(config.soups)))
-        self._runs = runs
+        self._runs = runs  # the folder that holds the study's runs
         self._score = cache(self._validation_score)
         self._name = ""  # of the latest soup
         self._members: list[str] = []
@@ -42,6 +44,7 @@ class SoupLearner(NetworkLearner):
         """Load the mean of the members' weights into the model."""
         sums = {name: np.zeros(each.shape) for name, each in self.weights().items()}
         for run, _, candidate in (member.partition("/") for member in sorted(members)):
+            # These are the candidate's weights, in the form that a saved model needs.
             _, arrays = self.read_standalone(RunFolder(self._runs / run), candidate)
             for name in sums:
                 sums[name] += arrays[name]
@@ -52,6 +55,7 @@ class SoupLearner(NetworkLearner):
         return self.evaluator.validation_score(self.sources)
 
     def update(self, step: int) -> Terms:
+        """Load the soup with this index into the model, and return its size for the log."""
         self._name = list(self.config.soups)[step]
         first, *others = self.config.soups[self._name]
         members = frozenset([first])
@@ -63,6 +67,11 @@ class SoupLearner(NetworkLearner):
         return {"members": torch.tensor(len(members))}
 
     def extra_columns(self) -> dict[str, Any]:
+        """Return the latest soup's columns of the candidate table.
+
+        "soup_offered" lists the runs that any of the soups may use. `soup_origin` adds all the runs
+        of their pool, and the key of the scores that ranked them.
+        """
         offered = {each.partition("/")[0] for soup in self.config.soups.values() for each in soup}
         return {
             **self.config.soup_origin,

@@ -24,6 +24,7 @@ def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> 
     studies = filter_tables(studies, settings.algorithms, settings.exclude, settings.seeds)
     evaluations = []
     errors = {}
+    # With `settings.pool`, the candidates of all studies of one data set compete as one study.
     for name, table in (pool_studies(studies) if settings.pool else studies).items():
         try:
             evaluation = Evaluation.of(name, table, metric_of(table, settings.metric), settings)
@@ -42,11 +43,13 @@ def evaluate(tables: Sequence[CandidateTable], settings: EvaluationSettings) -> 
 def with_all_scores(table: CandidateTable, members: int | None = None) -> CandidateTable:
     """Return the table with every score that its predictions give, under every metric.
 
-    The result can be stored and reported on without the run folders.
+    The result can be stored and reported on without the run folders. Ensembles are scored at their
+    default size, and also with at most `members` members.
     """
     table = with_prediction_columns(table)
-    if FOLDER_COLUMN not in table.rows:
+    if FOLDER_COLUMN not in table.rows:  # Without the runs' folders, there is nothing to read.
         return table
+    # `groups` names the columns that define subgroups, for worst-group accuracy.
     evaluations = [
         Evaluation.of("", table, metric, EvaluationSettings(members=count))
         for metric in metrics_for(table.study.groups, table.study.label_type)
@@ -58,7 +61,7 @@ def with_all_scores(table: CandidateTable, members: int | None = None) -> Candid
 def _ensemble_scores(
     table: CandidateTable, evaluations: list[Evaluation]
 ) -> dict[str, dict[str, Any]]:
-    """Return the scores of every ensemble that the evaluations use, by ensemble key."""
+    """Return the scores of each ensemble in the evaluations, by a hash of members and metric."""
     wanted = (
         (members, evaluation.metric)
         for evaluation in evaluations

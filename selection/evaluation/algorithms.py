@@ -1,4 +1,9 @@
-"""Results for each algorithm: by target domain, as in DomainBed, and across data sets."""
+"""Results for each algorithm: by target domain, as in DomainBed, and across data sets.
+
+`evaluation.sites` are the targets that have candidates, and `evaluation.targets` are all the
+domains that could be held out. An `Estimate` is a mean with its confidence interval. A run's
+*averaging* is how it averages its weights over steps, such as "swad", or else "none".
+"""
 
 import json
 import math
@@ -21,7 +26,8 @@ from selection.evaluation.outcomes import Evaluation
 from selection.methods import Method
 from selection.statistics import Estimate, estimate
 
-DEFAULT_BASELINE = "ERM"
+DEFAULT_BASELINE = "ERM"  # empirical risk minimisation, which is plain training
+# An underfit run trails the best run's accuracy by more than this, or beats chance by less.
 UNDERFIT_MARGIN = 0.1
 Row = TypeVar("Row", "AlgorithmRow", "CrossDatasetRow")
 
@@ -62,7 +68,7 @@ def paired_gain(
     """Return the gain over the baseline, paired on the seeds that both have.
 
     The interval is widened for `among` simultaneous comparisons. The result is None for the
-    baseline itself, and if either average is missing.
+    baseline itself, and if either average is missing. `sign` is -1 if lower scores are better.
     """
     if average is None or baseline is None or average is baseline:
         return None
@@ -83,7 +89,7 @@ class AlgorithmRow:
     cells: dict[str, Estimate]  # over seeds, for the targets that have a pick
     average: float | None  # the mean of the cells; None unless every domain has a cell
     average_over_seeds: Estimate | None  # None unless all cells also have the same seeds
-    label: str
+    label: str  # the name that reports show
     overall: Average | None  # over the targets that the study planned
     difference: Estimate | None  # the gain of `overall` over the baseline algorithm
     differences: dict[str, Estimate | None]  # the same for each target
@@ -142,10 +148,16 @@ def by_algorithm(
         name_with_averaging(*key): evaluation.restrict(partial(_restrict_to_algorithm, *key))
         for key in keys
     }
-    with_ties = {name: part.restrict(Pool.with_domainbed_ties) for name, part in parts.items()}
+    # DomainBed's criteria break ties as it does: by the highest draw, then the earliest step.
+    with_domainbed_ties = {
+        name: part.restrict(Pool.with_domainbed_ties) for name, part in parts.items()
+    }
     return [
         _method_table(
-            evaluation, with_ties if method.name in DOMAINBED_CRITERIA else parts, labels, method
+            evaluation,
+            with_domainbed_ties if method.name in DOMAINBED_CRITERIA else parts,
+            labels,
+            method,
         )
         for method in evaluation.picking_methods
         if only is None or method.name in only
@@ -230,19 +242,21 @@ def underfit_runs(table: CandidateTable) -> pd.DataFrame:
         return pd.DataFrame(columns=["algorithm", "train", "val"])
     near_chance = -math.inf
     if has_classes:
+        # In an evaluation's table, "val_acc" holds the report's metric, and this plain accuracy.
         rows = rows.assign(train=rows["train_acc"], val=rows["val_accuracy"])
         if label_type.names:  # A DomainBed sweep does not record its classes.
             near_chance = 1 / label_type.n_outputs + UNDERFIT_MARGIN
     else:
         rows = rows.assign(train=-np.sqrt(rows["train_loss"]), val=-np.sqrt(rows["val_loss"]))
     rows = rows[~rows["run"].isin([absence.run for absence in table.missing_runs])]
-    peers = ["target", *rows.columns.intersection(["study"])]
+    # A run is compared with those of the same target and, if studies are pooled, the same study.
+    peer_columns = ["target", *rows.columns.intersection(["study"])]
     runs = rows.groupby("run").agg(
-        **{name: (name, "first") for name in ("algorithm", *peers)},
+        **{name: (name, "first") for name in ("algorithm", *peer_columns)},
         train=("train", "max"),
         val=("val", "max"),
     )
-    best = runs.groupby(peers)[["train", "val"]].transform("max")
+    best = runs.groupby(peer_columns)[["train", "val"]].transform("max")
     fails = (runs[["train", "val"]] < best - UNDERFIT_MARGIN).all(axis=1)
     fails |= runs["train"] < near_chance
     return runs.loc[fails, ["algorithm", "train", "val"]]
@@ -253,12 +267,14 @@ def recipe_rows(evaluation: Evaluation) -> list[RecipeRow]:
     pool = evaluation.pools.get(published.COLORED_TARGET)
     if pool is None or evaluation.table.study.dataset != published.COLORED_MNIST:
         return []
+    # `pool.sources` are the pool's rows without the target's columns.
     rows = pool.sources.assign(accuracy=evaluation.on_target(pool))
     rows = rows[rows["is_last"] & (rows["averaging"] == "none")]
     recipes = []
     for (algorithm, text), runs in rows.groupby(["algorithm", "hparams"]):
         hparams = json.loads(text)
         accuracy = estimate(runs.groupby("seed")["accuracy"].mean())
+        # A batch size of 0 means full batches.
         if algorithm in ("ERM", "IRM") and hparams.get("batch_size") == 0 and accuracy:
             recipes.append(RecipeRow(algorithm, hparams, accuracy))
     return recipes

@@ -2,6 +2,11 @@
 
 Each method chooses within each seed, and is paired there with Val, which is selection by validation
 accuracy.
+
+`evaluation.sites` are the targets that have candidates, and `evaluation.targets` are all the
+domains that could be held out. A *pooled* pick is made from all seeds together. An `Estimate` is a
+mean with its confidence interval. A *gain* is positive if it is better, whatever the metric:
+`metric.sign` is -1 where less is better.
 """
 
 import math
@@ -27,6 +32,7 @@ from selection.statistics import (
     wins_ties_losses,
 )
 
+# These are the weights r0 of V, in accuracy − r0·V, at which a curve is drawn.
 R0_VALUES = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 
 
@@ -45,7 +51,7 @@ class Comparison:
     """One method's results when it picks within each seed, paired with a baseline method's."""
 
     method: Method
-    accuracies: dict[int, dict[str, float]]  # by seed and target, wherever there is a pick
+    accuracies: dict[int, dict[str, float]]  # in the report's metric, by seed and then target
     by_target: dict[str, Estimate]  # over all the seeds that have a pick for the target
     # The rest is over the seeds that have a pick for every target.
     seed_means: dict[int, float]
@@ -69,6 +75,7 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        """The outcome of the comparison: better, worse, within noise, same or unknown."""
         if self.difference is None:
             return "unknown"
         return self.difference.verdict if self.wins or self.losses else "same"
@@ -159,6 +166,7 @@ def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Co
         outcome = evaluation.outcome(method, site, seed)
         if outcome.pick is None:
             return math.nan
+        # These are the criterion's own scores of all the pool's candidates.
         method_scores = outcome.members.choice.scores.values
         return rank_correlation(method_scores, signed_target_scores(site, seed))
 
@@ -171,7 +179,10 @@ def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Co
     def mean_over_pools(values: np.ndarray) -> float:
         return finite_mean(values[is_complete_seed].ravel())
 
-    best = evaluation.map_pools(lambda site, seed: np.fmax.reduce(signed_target_scores(site, seed)))
+    # `map_pools` returns a function's values as [seeds, sites], with NaN for a missing pool.
+    best_scores = evaluation.map_pools(
+        lambda site, seed: np.fmax.reduce(signed_target_scores(site, seed))
+    )
     wins, ties, losses = wins_ties_losses(gains[is_complete_seed])
     return Comparison(
         method=method,
@@ -187,7 +198,7 @@ def compare(evaluation: Evaluation, method: Method, against: Method = VAL) -> Co
         wins=wins,
         ties=ties,
         losses=losses,
-        regret=mean_over_pools(best - sign * scores),
+        regret=mean_over_pools(best_scores - sign * scores),
         rank_correlation=mean_over_pools(evaluation.map_pools(score_correlation)),
         variation_correlation=mean_over_pools(evaluation.map_pools(variation_correlation)),
     )
@@ -207,12 +218,12 @@ def incomplete_seeds(evaluation: Evaluation) -> list[int]:
 
 def r0_curves(evaluation: Evaluation) -> list[Curve]:
     """Return each variation criterion's results with r0 fixed at each of R0_VALUES."""
-    with_fixed_r0 = [
+    evaluations_at_r0 = [
         replace(evaluation, settings=replace(evaluation.settings, r0=x)) for x in R0_VALUES
     ]
     return [
         build_curve(
-            method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in with_fixed_r0]
+            method, [(x.settings.r0, x.scores(method), x.gains(method)) for x in evaluations_at_r0]
         )
         for method in evaluation.methods
         if method.variation_column and evaluation.sites
@@ -243,6 +254,7 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
         outcome = evaluation.outcome(method, site, seed)
         if method.name == RANDOM:
             return outcome.score
+        # These are positions in the pool, from the criterion's first choice to its last.
         ranking = outcome.members.choice.ranking
         best_of_each_run = np.sort(np.unique(pool.runs[ranking], return_index=True)[1])
         ranked = evaluation.on_target(pool)[ranking[best_of_each_run]]
@@ -253,6 +265,7 @@ def pool_size_curves(evaluation: Evaluation) -> list[Curve]:
 
     baseline = by_size(VAL)
     curves = []
+    # Only a method that picks a single candidate has a curve.
     for method in evaluation.picking_methods if evaluation.sites else ():
         scores = by_size(method)
         gains = evaluation.metric.sign * (scores - baseline)
@@ -280,6 +293,7 @@ def estimates_and_truths(evaluation: Evaluation, method: Method) -> tuple[np.nda
 def accuracy_estimates(evaluation: Evaluation) -> list[AccuracyEstimate]:
     """Return the estimated and true target accuracy of Val's pick and of the ensemble."""
     estimates = []
+    # The plain ensemble is the one that is not adapted to the target.
     for method in (VAL, PLAIN_ENSEMBLE) if evaluation.allows(PLAIN_ENSEMBLE) else ():
         estimated_and_true = estimates_and_truths(evaluation, method)
         estimated, true = (

@@ -1,4 +1,8 @@
-"""An ensemble's metrics, with and without adaptation, from its members' stored predictions."""
+"""An ensemble's metrics, with and without adaptation, from its members' stored predictions.
+
+`Members` are the rows of a pool that a method chose, with their weights. Their `pool.sources` are
+those rows without the target's columns.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -35,6 +39,7 @@ def ensemble_key(members: Members, metric: Metric, study: Study) -> str:
     columns = [members.pool[name].tolist() for name in ("run", "candidate", "val_loss")]
     if len(set(members.weights)) > 1:
         columns.append(members.weights.round(9).tolist())
+    # A worst-group metric's name ends in ":COLUMN". This is the hash of that column's subgroups.
     groups = study.groups.get(metric.name.partition(":")[2])
     return digest([metric.name, groups, ADAPTATION_VERSION, sorted(zip(*columns, strict=True))])
 
@@ -74,7 +79,7 @@ def ensemble_results(
 class RunningMean:
     """A running weighted mean of models' outputs on the same samples, held in one array."""
 
-    samples: Predictions
+    samples: Predictions  # only for the samples' ids, labels and domains; the caller sets it
 
     def __init__(self, label_type: LabelType) -> None:
         self._label_type = label_type
@@ -106,6 +111,7 @@ def outputs_by_validation_split(
         lambda: (RunningMean(label_type), RunningMean(label_type))
     )
     for member, logits in zip_longest(members, elsewhere):
+        # Any snapshot that this copy of the member caches is freed with it.
         validation = replace(member).read("validation")
         validation_mean, other_mean = by_split[validation.ids.tobytes()]
         validation_mean.samples = validation
@@ -129,6 +135,7 @@ class EnsemblePredictions:
     def __init__(self, members: WeightedCandidates, study: Study, target: str) -> None:
         self._study = study
         folder = next(iter(members)).folder
+        # These are each sample's subgroups, from the folder of the run's study.
         self._groups: Groups = StudyFolder(folder.path.parents[1]).read_groups()
         self._plain = RunningMean(study.label_type)
         self._adapted = RunningMean(study.label_type)
@@ -156,7 +163,13 @@ class EnsemblePredictions:
     def scores(self, metric: Metric) -> dict[str, Any]:
         """Return the metric for the ensemble and for the constant baseline, with diagnostics.
 
-        The entries `ensemble`, `adapted` and `majority` are on the target's reported split.
+        The entries `ensemble`, `adapted` and `majority` are on the target's reported split, which
+        is all of it or DomainBed's 80%. `majority` is the constant baseline, which always predicts
+        `majority_class`; `val` and `val_majority` are on the sources' validation splits.
+
+        `declined` says why adapting was not done, if so. `unpredicted` lists the classes that are
+        never predicted. `accuracy` is the unadapted ensemble's on the whole target, and `estimate`
+        is that accuracy as estimated without labels.
         """
         validations = [self._labelled_outputs(each) for each, _ in self._by_split]
         label_type = self._study.label_type
@@ -175,21 +188,21 @@ class EnsemblePredictions:
         if not self._has_target:
             return results
         plain = self._labelled_outputs(self._plain)
-        declined = ""
+        why_not_adapted = ""
         accuracy = estimate = np.nan
         if label_type.has_classes:
-            declined = why_too_few(*plain.probabilities.shape)
+            why_not_adapted = why_too_few(*plain.probabilities.shape)
             accuracy = plain.score(METRICS[ACCURACY])
             estimate = self._estimated_accuracy
         both = {
             ENSEMBLE: plain,
-            ADAPTED: plain if declined else self._labelled_outputs(self._adapted),
+            ADAPTED: plain if why_not_adapted else self._labelled_outputs(self._adapted),
         }
         for name, outputs in {**both, "majority": constant(plain)}.items():
             results[name] = outputs.on_split(metric, self._study.reported_split)
         return {
             **results,
-            "declined": declined,
+            "declined": why_not_adapted,
             "unpredicted": {name: each.unpredicted(label_type) for name, each in both.items()},
             "accuracy": accuracy,
             "estimate": estimate,

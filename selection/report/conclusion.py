@@ -1,4 +1,9 @@
-"""A recommendation and its uncertainty, put into plain sentences."""
+"""A recommendation and its uncertainty, put into plain sentences.
+
+A method's `access` is what it reads of the target: "none", "inputs" or "labels". `evaluation.sites`
+are the targets that have candidates. An `Estimate` is a mean of `n` values with its interval, and
+its `unit` says whether those are of seeds or of sites. `BASELINE` is the name of the method Val.
+"""
 
 from dataclasses import dataclass
 
@@ -31,7 +36,7 @@ class Conclusion:
     advice: str = ""
     outcome: str = ""  # the score to expect from following the advice
     evidence: str = ""
-    with_inputs: str = ""
+    with_inputs: str = ""  # what adapting to the target's unlabelled inputs gains
 
     def blocks(self) -> list[Block]:
         """Return the conclusion as one callout, or nothing if it is empty."""
@@ -56,18 +61,20 @@ def conclude(evaluation: Evaluation) -> Conclusion:
         x for x in compared if x.method.access == "none" and x.method.name not in (BASELINE, RANDOM)
     ]
     headline = [best.method.name, OURS, ENSEMBLE]
-    named = [x for x in rivals if x.method.name in headline or len(rivals) == 1]
-    named.sort(key=lambda each: each.method != best.method)
-    others = _simultaneous_gains([each for each in rivals if each not in named])
+    # Each of these gets a sentence of its own, and the other rivals share one.
+    featured = [x for x in rivals if x.method.name in headline or len(rivals) == 1]
+    featured.sort(key=lambda each: each.method != best.method)
+    other_gains = _simultaneous_gains([each for each in rivals if each not in featured])
     val_cautions = cautions_of(evaluation, [VAL], evaluation.pools)
+    # A "trivial" pick scores no better than a constant prediction.
     trivial_targets = [
         x.target for x in val_cautions if x.kind == "trivial" and x.target != NO_TARGET
     ]
     evidence = [
-        _describe_gain_on_targets(each, metric, is_first=each is named[0]) for each in named
+        _describe_gain_on_targets(each, metric, is_first=each is featured[0]) for each in featured
     ]
     evidence.append(
-        describe_significant_gains(others, "Val", "other rule that does not read the target")
+        describe_significant_gains(other_gains, "Val", "other rule that does not read the target")
     )
     if trivial_targets:
         where = ", ".join(trivial_targets)
@@ -76,6 +83,7 @@ def conclude(evaluation: Evaluation) -> Conclusion:
         evidence += [
             _describe_val_against_random(x, best) for x in compared if x.method.name == RANDOM
         ]
+    # The user may name a second method, beside Val, to compare the others with.
     if baseline := evaluation.settings.baseline_method:
         paired = (x for x in comparisons(evaluation, baseline) if x.method.access == "none")
         gains = _simultaneous_gains([each for each in paired if each.method != baseline])
@@ -119,6 +127,7 @@ def describe_method(method: Method) -> str:
         return _DESCRIPTIONS[method.name]
     if method.variation_column:
         return f"the variation criterion {method.label}"
+    # `meaning` is a phrase that says what the method picks.
     return f"the rule {method.label} ({method.meaning})"
 
 
@@ -142,14 +151,16 @@ def describe_held_out_score(recommended: Recommendation) -> str:
         spec = format_spec(metric, 1)
         uncertainty = f"95% interval {low:{spec}} to {high:{spec}}, {uncertainty}"
     site_means = mean_by_site(evaluation, evaluation.scores(recommended.method))
-    cells = sorted((each.mean, full_domain_name(study, site)) for site, each in site_means.items())
+    ranked_sites = sorted(
+        (each.mean, full_domain_name(study, site)) for site, each in site_means.items()
+    )
     score_range = " to ".join(
-        f"{score_text(x, metric)} ({site})" for x, site in (cells[0], cells[-1])
+        f"{score_text(x, metric)} ({site})" for x, site in (ranked_sites[0], ranked_sites[-1])
     )
     score = f"{score_text(mean.mean, metric)} ({uncertainty})"
     text = f"Its {metric.in_a_sentence} on unseen domains averages {score}, from {score_range}."
-    if len(cells) == 1:
-        text = f"Its {metric.in_a_sentence} on the unseen domain {cells[0][1]} is {score}."
+    if len(ranked_sites) == 1:
+        text = f"Its {metric.in_a_sentence} on the unseen domain {ranked_sites[0][1]} is {score}."
     if missing := len({each.run for each in evaluation.table.missing_runs}):
         text += f" This may change, as the study lacks {count_with_noun(missing, 'planned run')}."
     return text
@@ -162,6 +173,7 @@ def describe_expected_gain(recommended: Recommendation) -> str:
         return ""
     metric = recommended.evaluation.metric
     text = f"For a new site, its gain over Val is {describe_gain(gain, metric)}."
+    # `among` is the number of rivals that the method was chosen from; 1 if it is the default.
     if recommended.among > 1:
         text += f" {selection_bias_warning(recommended.method.label, recommended.among)}"
         if gain.low is not None:
@@ -192,7 +204,7 @@ def describe_gain(gain: Estimate, metric: Metric) -> str:
 def describe_significant_gains(gains: dict[str, Estimate | None], baseline: str, kind: str) -> str:
     """Return a sentence that names the labels whose gain over the baseline exceeds noise.
 
-    It is empty if no gain has an interval.
+    It is empty if no gain has an interval. `kind` is a noun for what the labels name.
     """
     verdicts = {
         label: gain.verdict for label, gain in gains.items() if gain and gain.low is not None
@@ -229,8 +241,8 @@ def _describe_gain_on_targets(
         )
     if is_first:
         subject = f"On these sites, chosen within each seed, {name}"
-    val = "Val, the pick by validation alone," if is_first else "Val"
-    return f"{subject} has a gain over {val} of {describe_gain(gain, metric)}."
+    val_phrase = "Val, the pick by validation alone," if is_first else "Val"
+    return f"{subject} has a gain over {val_phrase} of {describe_gain(gain, metric)}."
 
 
 def _describe_val_against_random(random: Comparison, best: Recommendation) -> str:

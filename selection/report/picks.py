@@ -1,4 +1,8 @@
-"""The tables of what each method picks from all seeds together, as the paper does."""
+"""The tables of what each method picks from all seeds together, as the paper does.
+
+A *rule* is a method. A `PooledRow` holds one method's `Outcome` for each target, in its `cells`.
+*Published* rows are the paper's own results. `BASELINE` is the name of the method Val.
+"""
 
 import math
 from collections.abc import Iterable
@@ -28,18 +32,28 @@ COLUMNS_NOTE = "Each column is a target, the domain left out of training (the pa
 
 
 def headline_rows(evaluation: Evaluation) -> list[PooledRow]:
-    """Return the pooled results of the headline methods and of the recommended one."""
+    """Return the pooled results of the headline methods and of the recommended one.
+
+    The headline methods are the requested ones, or else the paper's criteria, the ensembles and the
+    user's own.
+    """
     shown = {*headline_methods(evaluation, PAPER_CRITERIA), recommend(evaluation).method.name}
     return [row for row in pooled_rows(evaluation) if row.method.name in shown]
 
 
 def accuracy_table(evaluation: Evaluation, papers_only: bool = False) -> Table:
-    """Return the paper's table: each rule's score on each target, picked from all seeds."""
+    """Return the paper's table: each rule's score on each target, picked from all seeds.
+
+    `papers_only` leaves out the methods that are not the paper's criteria. The column "acc inc" is
+    the paper's name for the gain in average accuracy over Val.
+    """
     targets = evaluation.targets
     rows = headline_rows(evaluation)
     paper_rows = [row for row in rows if row.method.name in PAPER_CRITERIA]
     others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in paper_rows]
+    # The groups read nothing of the target, its inputs, and its labels.
     target_free, *reading_target = analysis.group_by_access(others)
+    # These are the scores of always predicting the sources' majority class, or median label.
     majority = [evaluation.majority(target) for target in targets]
     if not all(map(math.isnan, majority)):
         cells = (score_cell(evaluation, each) for each in (*majority, fmean(majority), None))
@@ -51,9 +65,14 @@ def accuracy_table(evaluation: Evaluation, papers_only: bool = False) -> Table:
             "which picks within each seed."
         )
     without_coral_rows = []
-    if published_rows(evaluation) and (rest := without_strongest_coral(evaluation)):
-        recomputed = (row for row in pooled_rows(rest) if row.method.name in (BASELINE, OURS))
-        without_coral_rows = [_accuracy_row(rest, row, ", gamma < 10") for row in recomputed]
+    # CORAL is an algorithm, and gamma is the weight of its penalty.
+    if published_rows(evaluation) and (without_coral := without_strongest_coral(evaluation)):
+        recomputed = (
+            row for row in pooled_rows(without_coral) if row.method.name in (BASELINE, OURS)
+        )
+        without_coral_rows = [
+            _accuracy_row(without_coral, row, ", gamma < 10") for row in recomputed
+        ]
         notes.append(
             "The authors' grid may have lacked CORAL's gamma = 10, so two rows leave it out."
         )
@@ -104,10 +123,11 @@ def pick_table(evaluation: Evaluation, rows: list[PooledRow]) -> Table:
     table = Table(
         title,
         [*header, "Algorithm", "Settings", "Run"],
-        "llrrrrrrlll",
+        "llrrrrrrlll",  # each column's alignment
         groups,
-        terms={term: text for term, text in shared.items() if text},
+        terms={term: text for term, text in shared.items() if text},  # for the footnote
     )
+    # `sites` are the targets that have candidates. Without any, "On target" is dropped.
     return table if evaluation.sites else table.with_columns([0, 1, *range(3, len(table.header))])
 
 
@@ -118,6 +138,7 @@ def _pick_cells(evaluation: Evaluation, names: RunNames, cell: Outcome) -> list[
     ]
     pick = cell.pick
     if pick is None:
+        # An ensemble or a soup has members. A random pick has none, and no single pick either.
         if cell.n_members:
             runs = f"{cell.n_members} together"
         else:
@@ -132,5 +153,6 @@ def _pick_cells(evaluation: Evaluation, names: RunNames, cell: Outcome) -> list[
         str(pick.step),
         names.algorithm(pick),
         ", ".join(filter(None, [backbone, names.own_settings(pick.algorithm, pick.hparams)])),
+        # An underfit run is one that fails to fit even its sources.
         pick.run + (UNDERFIT_MARK if pick.run in underfit_runs(evaluation.table).index else ""),
     ]

@@ -9,6 +9,7 @@ from benchmark.store.candidates import TABLE_NAME, CandidateTable
 from benchmark.store.studies import find_tables
 from selection.external.domainbed.tables import read_sweep
 
+# This folder of the repository holds the stored tables of the project's own studies.
 CHECKOUT_RESULTS = Path(__file__).resolve().parents[2] / "results"
 
 
@@ -32,7 +33,10 @@ def _tables_in(place: Path) -> list[CandidateTable]:
 
 
 def _found_in(place: Path) -> list[CandidateTable]:
-    """Return the tables at a path, both shiftbed's and DomainBed's."""
+    """Return the tables at a path, both shiftbed's and DomainBed's.
+
+    DomainBed is another benchmark, whose runs each write a results.jsonl. `read_sweep` reads those.
+    """
     if place.is_file():
         return read_sweep(place) if place.suffix.lower() == ".jsonl" else find_tables(place)
     ours = find_tables(place)

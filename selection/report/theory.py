@@ -1,4 +1,9 @@
-"""The theory's reports: on sweeps, on one model's file, and on the Gaussian problem."""
+"""The theory's reports: on sweeps, on one model's file, and on the Gaussian problem.
+
+*Findings* are the text and tables of one analysis. *err* is the generalisation gap: the worst
+domain's loss over all domains, less that over the sources. A *rate* is the size of one of the
+paper's upper bounds on err, without its unknown constant.
+"""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -51,6 +56,7 @@ def analyse_sweeps(
         if wanted and not chosen:
             continue
         uses_target = not settings.sources_only and not candidates_with_target(table).empty
+        # This pool is not of candidates, but of all their features' V and I.
         pool = feature_pool(table, settings.estimator) if uses_target else None
         if pool and n_sampled and not chosen:
             say(f"note: {name} has no snapshots, which noise floors, V^sup and the rates need.")
@@ -61,6 +67,7 @@ def analyse_sweeps(
             name, load_models(table, chosen, uses_target), pool, study_settings, uses_target
         )
         results[findings] = _figures(findings, settings)
+        # `explains` is set if the user asked for figures.
         if settings.explains and not settings.sources_only:
             results[findings] += criteria_figures(*evaluate([table], EvaluationSettings()))
     shown = {
@@ -80,7 +87,11 @@ def analyse_sweeps(
 def analyse_file(
     path: Path, names: ArrayNames, unseen_names: Sequence[str], settings: AnalysisSettings
 ) -> FiguresByFindings:
-    """Analyse one model's features, read from a file."""
+    """Analyse one model's features, read from a file.
+
+    `names` says which arrays hold the features, labels and domains. `unseen_names` are the domains
+    that are not sources.
+    """
     try:
         contents = read_samples(path, names)
         samples = Observations.of(contents.features, contents.labels, contents.domains)
@@ -88,13 +99,13 @@ def analyse_file(
         raise UserError(f"{path}: {error}") from None
     for note in contents.notes:
         say(f"note: {note}")
-    by_text = {str(name): name for name in samples.domain_names}
-    if unknown := [name for name in unseen_names if name not in by_text]:
+    domain_by_text = {str(name): name for name in samples.domain_names}
+    if unknown := [name for name in unseen_names if name not in domain_by_text]:
         raise UserError(
             f"{path} has no domain {quote_first_few(unknown)}. Choose from "
-            f"{quote_first_few(list(by_text))}."
+            f"{quote_first_few(list(domain_by_text))}."
         )
-    unseen = [by_text[name] for name in dict.fromkeys(unseen_names)]
+    unseen = [domain_by_text[name] for name in dict.fromkeys(unseen_names)]
     if settings.sources_only:
         samples = samples.without(unseen)
         unseen = []
@@ -106,7 +117,11 @@ def analyse_file(
 
 
 def analyse_gaussian_problem(cell_size: int, k: float, seed: int) -> FiguresByFindings:
-    """Run the Gaussian problem, and compare its estimates with their closed forms."""
+    """Run the Gaussian problem, and compare its estimates with their closed forms.
+
+    The problem has an invariant feature and a feature η that drifts, `k` times as far in the unseen
+    domains as in the sources.
+    """
     experiment = run_experiment(cell_size, k, seed)
     fit = {
         "slope": experiment.slope,
@@ -139,6 +154,7 @@ def _figures(findings: Findings, settings: AnalysisSettings) -> list[Figure]:
     """Return the figures that the findings have data for."""
     figures = explanation_figures(findings.explanation) if findings.explanation else []
     if pool := findings.pool:
+        # A cloud has a point for each feature: its V on the sources, its V on all domains, and I.
         counts = count_features(pool.cloud)
         quantile = settings.quantile or DEFAULT_QUANTILE
         feature_counts = FeatureCounts(
@@ -148,6 +164,7 @@ def _figures(findings: Findings, settings: AnalysisSettings) -> list[Figure]:
             expansion_figure(feature_counts, quantile, sources_only=not findings.uses_target)
         )
     if (rates := findings.parts.get("rates")) and "err" in rates.rows:
+        # "linear_rate" is the rate for a linear head. It is `VACUOUS` if the bound says nothing.
         bounded = rates.rows[rates.rows["linear_rate"] != VACUOUS].dropna(subset="err")
         if not bounded.empty:
             figures.append(rates_figure(bounded, settings.alpha))

@@ -1,4 +1,4 @@
-"""V^sup and I^inf: the extremes of V and I over unit directions in feature space.
+"""V^sup and I^inf: the greatest V and the least I over unit directions in feature space.
 
 With many features, some direction separates any two samples. So a direction is searched for on one
 half of each cell, and measured on the other.
@@ -18,11 +18,11 @@ from selection.variation import measure, noise_floor, variation_only
 from selection.variation.problem import VariationProblem
 
 MAX_FEATURES = 8192
-_N_PERMUTATIONS = 20
+_N_PERMUTATIONS = 20  # A noise floor is the mean over this many shuffles.
 # Random steps find little in more dimensions than this, and would only fit noise.
-_FEW_FEATURES = 16
+_MAX_FEATURES_TO_REFINE = 16
 _STEP_SIZES = (1.0, 0.5, 0.25, 0.12, 0.06, 0.03)
-_STEPS_AT_ONCE = 24
+_TRIES_PER_STEP_SIZE = 24
 
 _Objective = Callable[[Observations], np.ndarray]  # scores each feature; the search maximises it
 
@@ -41,6 +41,7 @@ def variation_sup(
 ) -> Extreme:
     """Search for the direction of greatest variation. Up to noise, it bounds V^sup from below."""
     search = _DirectionSearch(features, labels, domains, min_cell_size, seed)
+    # Each is (domain, domain, class), for the pairs of cells whose means lie furthest apart.
     shifts = proposals.largest_class_shifts(search.geometry)
 
     def variation(samples: Observations) -> np.ndarray:
@@ -91,11 +92,12 @@ class _DirectionSearch:
                 f"The search over directions takes at most {MAX_FEATURES:,} features, not "
                 f"{given.features.shape[1]:,}. Reduce them first, by PCA for example."
             )
+        # This checks the input, and numbers the classes and domains. None is the count of threads.
         problem = VariationProblem(*given, "per-feature", min_cell_size, None)
         problem.moments(problem.cells())  # This raises the same errors as `measure`.
-        self._shape = len(problem.domains.names), len(problem.labels.names)
+        self._shape = len(problem.domains.names), len(problem.labels.names)  # of the table of cells
         samples = Observations(given.features, problem.labels.codes, problem.domains.codes)
-        cell_of = self._cells(samples)
+        cell_of = self._cell_indices(samples)
         is_large = np.bincount(cell_of, minlength=np.prod(self._shape)) >= 4 * min_cell_size
         if is_large.reshape(self._shape).sum(axis=0).max() < 2:
             raise UserError(
@@ -112,23 +114,34 @@ class _DirectionSearch:
         self._selection_quarter = samples.rows(order[2::4])
         self.geometry = self._geometry(self._fitting_quarter)
 
-    def _cells(self, samples: Observations) -> np.ndarray:
+    def _cell_indices(self, samples: Observations) -> np.ndarray:
         return samples.domains * self._shape[1] + samples.labels
 
     def _geometry(self, samples: Observations) -> CellGeometry:
-        return CellGeometry(samples.features, self._cells(samples), self._shape)
+        """Return the cells' means, and the principal axes of the samples around those means."""
+        return CellGeometry(samples.features, self._cell_indices(samples), self._shape)
 
     def best_direction(
         self, objective: _Objective, propose: Callable[[CellGeometry], np.ndarray]
     ) -> np.ndarray:
-        """Return the best proposed direction or coordinate axis, refined if features are few."""
-        proposed = objective(_project(self._selection_quarter, propose(self.geometry)))
+        """Return the best proposed direction or coordinate axis, refined if features are few.
+
+        `propose` returns directions to try, as [features, directions].
+        """
+        proposal_scores = objective(_project(self._selection_quarter, propose(self.geometry)))
         n_features = self._search_half.features.shape[1]
         axis = int(objective(self._fitting_quarter).argmax())
         direction = (np.arange(n_features) == axis).astype(float)
-        if proposed.max() > objective(_project(self._selection_quarter, direction[:, None]))[0]:
-            direction = propose(self._geometry(self._search_half))[:, proposed.argmax()]
-        return self._refine(direction, objective) if 1 < n_features <= _FEW_FEATURES else direction
+        if (
+            proposal_scores.max()
+            > objective(_project(self._selection_quarter, direction[:, None]))[0]
+        ):
+            direction = propose(self._geometry(self._search_half))[:, proposal_scores.argmax()]
+        return (
+            self._refine(direction, objective)
+            if 1 < n_features <= _MAX_FEATURES_TO_REFINE
+            else direction
+        )
 
     def _refine(self, direction: np.ndarray, objective: _Objective) -> np.ndarray:
         """Improve a direction by a local random search with shrinking steps."""
@@ -136,7 +149,7 @@ class _DirectionSearch:
         spread = np.where(spread > 0, spread, 1.0)[:, None]
         for size in _STEP_SIZES:
             steps = size * proposals.normalise_columns(
-                self.random.normal(size=(len(spread), _STEPS_AT_ONCE))
+                self.random.normal(size=(len(spread), _TRIES_PER_STEP_SIZE))
             )
             steps[:, 0] = 0
             nearby = proposals.normalise_columns(

@@ -1,4 +1,7 @@
-"""Distances other than total variation, and how users add their own. They use slower NumPy code."""
+"""Distances other than total variation, and how users add their own. They use slower NumPy code.
+
+A *node* is a point of the even grid on which a feature's density is computed.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +15,8 @@ TOTAL_VARIATION = "tv"
 Distance = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 _NODES_PER_BANDWIDTH = 4
 _MAX_NODES = 2048
-_REACH = 5
-_NUMBERS_AT_ONCE = 2**22
+_REACH = 5  # how many bandwidths the kernel extends to each side
+_MAX_MASSES_PER_CALL = 2**22
 
 
 def _wasserstein(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -43,6 +46,7 @@ def register_distance(name: str) -> Callable[[Distance], Distance]:
 
     def add(distance: Distance) -> Distance:
         def checked_distance(p: np.ndarray, q: np.ndarray, points: np.ndarray) -> np.ndarray:
+            # Any exception becomes a UserError that names the user's distance.
             with blame_errors_on(
                 f"The distance '{name}'", "It must return a number for each pair."
             ):
@@ -64,7 +68,8 @@ def distances_of(
 ) -> Any:
     """Return the named distance between pairs of cells, for one feature.
 
-    `values` holds the cells one after another, and `sizes` gives their lengths.
+    `values` holds the cells one after another, and `sizes` gives their lengths. `pairs` is
+    [pairs, 2], of the cells' indices. `bandwidth` is the Gaussian kernel's standard deviation.
     """
     from scipy.ndimage import gaussian_filter1d
 
@@ -72,17 +77,18 @@ def distances_of(
         return np.zeros(len(pairs))
     spacing = max(bandwidth / _NODES_PER_BANDWIDTH, span / _MAX_NODES)
     margin = int(_REACH * bandwidth / spacing) + 1
-    nodes = int(span / spacing) + 2 * margin + 1
-    whole, share = np.divmod((values - values.min()) / spacing + margin, 1)
-    at = whole.astype(int) + nodes * np.repeat(np.arange(len(sizes)), sizes)
+    n_nodes = int(span / spacing) + 2 * margin + 1
+    node_below, share_above = np.divmod((values - values.min()) / spacing + margin, 1)
+    flat_index = node_below.astype(int) + n_nodes * np.repeat(np.arange(len(sizes)), sizes)
     masses = sum(
-        np.bincount(at + x, y, nodes * len(sizes)) for x, y in enumerate([1 - share, share])
+        np.bincount(flat_index + x, y, n_nodes * len(sizes))
+        for x, y in enumerate([1 - share_above, share_above])
     )
-    masses = np.reshape(masses, (len(sizes), nodes)) / sizes[:, None]
+    masses = np.reshape(masses, (len(sizes), n_nodes)) / sizes[:, None]
     if (variance := (bandwidth / spacing) ** 2 - 1 / 6) > 0:  # Binning has added the rest.
         masses = gaussian_filter1d(masses, variance**0.5, mode="constant", truncate=_REACH)
-    points = (spacing * (np.arange(nodes) - margin) + values.min() - values.mean()) / values.std()
-    parts = np.array_split(pairs, len(pairs) * nodes // _NUMBERS_AT_ONCE + 1)
+    points = (spacing * (np.arange(n_nodes) - margin) + values.min() - values.mean()) / values.std()
+    parts = np.array_split(pairs, len(pairs) * n_nodes // _MAX_MASSES_PER_CALL + 1)
     return np.concatenate(
         [DISTANCES[name](masses[x[:, 0]], masses[x[:, 1]], points) for x in parts]
     )

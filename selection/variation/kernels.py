@@ -2,6 +2,11 @@
 
 Indices are cast to unsigned in the inner loops. Numba would otherwise test each one for
 wrapping round, and the loops would not vectorise.
+
+`values` is [features, samples], sorted by cell: cell c runs from `starts[c]` to `starts[c + 1]`. A
+*node* is a point of the even grid on which a density is computed. A *tap* is one weight of the
+Gaussian `kernel`, which reaches `radius` nodes to each side. `densities` is flat, and a `row` is
+the index at which one cell's density starts in it.
 """
 
 import numpy as np
@@ -17,30 +22,35 @@ TAPS_AT_ONCE = 16  # As many weights as stay in registers. Kernels are padded to
 def standard_deviations(
     values: np.ndarray, starts: np.ndarray, magnitude: np.ndarray, out: np.ndarray
 ) -> None:
-    """Fill `out` [2, features] with the within-cell and the padded standard deviations."""
-    cells = len(starts) - 1
-    largest = 1
-    for cell in range(cells):
-        largest = max(largest, starts[cell + 1] - starts[cell])
+    """Fill `out` [2, features] with the within-cell and the padded standard deviations.
+
+    The first is about each cell's own mean. The second, which the paper's estimator uses, is the
+    mean of the cells' deviations once each is padded with zeros to the largest cell's size.
+    `magnitude` is each feature's largest absolute value.
+    """
+    n_cells = len(starts) - 1
+    largest_size = 1
+    for cell in range(n_cells):
+        largest_size = max(largest_size, starts[cell + 1] - starts[cell])
     for feature in range(len(values)):
-        unit = 1.0 / magnitude[feature]  # It keeps squares from overflowing or vanishing.
+        scale = 1.0 / magnitude[feature]  # It keeps squares from overflowing or vanishing.
         within = padded = 0.0
-        for cell in range(cells):
+        for cell in range(n_cells):
             size = starts[cell + 1] - starts[cell]
             # Measured from one of its own samples, a constant cell has a spread of exactly 0.
             shift = values[feature, starts[cell]]
             total = squares = 0.0
             for sample in range(uint64(starts[cell]), uint64(starts[cell + 1])):
-                deviation = (values[feature, sample] - shift) * unit
+                deviation = (values[feature, sample] - shift) * scale
                 total += deviation
                 squares += deviation * deviation
             squares = max(squares - total * total / size, 0.0)
-            mean = shift * unit + total / size
+            mean = shift * scale + total / size
             within += squares
-            squares += mean * mean * (size * (largest - size) / largest)
-            padded += np.sqrt(squares / max(largest - 1, 1))
-        out[0, feature] = np.sqrt(within / starts[cells]) * magnitude[feature]
-        out[1, feature] = padded / cells * magnitude[feature]
+            squares += mean * mean * (size * (largest_size - size) / largest_size)
+            padded += np.sqrt(squares / max(largest_size - 1, 1))
+        out[0, feature] = np.sqrt(within / starts[n_cells]) * magnitude[feature]
+        out[1, feature] = padded / n_cells * magnitude[feature]
 
 
 @jit_inline
@@ -83,13 +93,15 @@ def total_variations(
 ) -> None:
     """Fill `out` [features, pairs] with the distance between each pair of cells.
 
-    `grids` has a row for each feature, with the fields of `Grids`. `densities` is scratch
-    space for cells * window numbers. TV(p, q) = (∫p + ∫q) / 2 - ∫min(p, q), and the last term
-    needs only the nodes where both are positive.
+    `grids` has a row for each feature, with the fields of `DensityGrids`: its origin, its nodes per
+    unit, its largest value's position, and the nodes of room below and above its values within the
+    limits of integration. `window` nodes are smoothed at once, and `densities` is scratch space for
+    that many in each cell. The total variation is TV(p, q) = (∫p + ∫q) / 2 - ∫min(p, q), and the
+    last term needs only the nodes where both are positive.
     """
-    cells = len(starts) - 1
-    mass = np.empty(cells, np.float32)
-    begins, ends = np.empty(cells, np.int64), np.empty(cells, np.int64)
+    n_cells = len(starts) - 1
+    mass = np.empty(n_cells, np.float32)
+    begins, ends = np.empty(n_cells, np.int64), np.empty(n_cells, np.int64)
     # Node n of a window is smoothed from bins n + 1 to n + len(kernel). Bin 0 takes the
     # other share of a sample that lies just before bin 1.
     weights = np.zeros(window + len(kernel) + 2, np.float64)
@@ -99,21 +111,21 @@ def total_variations(
         origin, scale, span = grids[feature, 0], grids[feature, 1], grids[feature, 2]
         # The smallest value sits on node `radius`, which leaves room for its tail.
         lower, upper = radius - grids[feature, 3], radius + span + grids[feature, 4]
-        nodes = (int(span) + 2 * radius + 1 + STRIDE) // STRIDE * STRIDE
+        n_nodes = (int(span) + 2 * radius + 1 + STRIDE) // STRIDE * STRIDE
         for pair in range(len(pairs)):
             out[feature, pair] = 0.0
 
-        for first_node in range(0, nodes, window):
-            width = min(window, nodes - first_node)
-            offset, bins = 2 * radius + 1 - first_node, width + 2 * radius + 1
-            for cell in range(cells):
-                lowest, highest = bins, -1
+        for first_node in range(0, n_nodes, window):
+            width = min(window, n_nodes - first_node)
+            offset, n_bins = 2 * radius + 1 - first_node, width + 2 * radius + 1
+            for cell in range(n_cells):
+                lowest, highest = n_bins, -1
                 for sample in range(uint64(starts[cell]), uint64(starts[cell + 1])):
                     position = (values[feature, sample] - origin) * scale
-                    whole = int(position)
-                    index = whole + offset
-                    if uint64(index) < uint64(bins):
-                        share = position - whole
+                    node_below = int(position)
+                    index = node_below + offset
+                    if uint64(index) < uint64(n_bins):
+                        share = position - node_below
                         weights[uint64(index)] += 1.0 - share
                         weights[uint64(index + 1)] += share
                         lowest, highest = min(lowest, index), max(highest, index)
@@ -122,14 +134,14 @@ def total_variations(
                     continue
 
                 per_sample = 1.0 / (starts[cell + 1] - starts[cell])
-                for at in range(uint64(max(lowest, 1)), uint64(highest + 2)):
-                    binned[at - uint64(1)] = weights[at] * per_sample
+                for bin_index in range(uint64(max(lowest, 1)), uint64(highest + 2)):
+                    binned[bin_index - uint64(1)] = weights[bin_index] * per_sample
                 begin = max(lowest - 2 * radius - 1, 0) // STRIDE * STRIDE
                 end = min((highest + STRIDE) // STRIDE * STRIDE, width)
                 row = cell * width
                 _convolve(binned, kernel, begin, end, densities, row)
-                for at in range(uint64(max(lowest - 1, 0)), uint64(highest + 2)):
-                    weights[at], binned[at] = 0.0, 0.0
+                for bin_index in range(uint64(max(lowest - 1, 0)), uint64(highest + 2)):
+                    weights[bin_index], binned[bin_index] = 0.0, 0.0
 
                 # A node stands for half a spacing on each side; keep the part within the limits.
                 start, stop = lower - first_node, upper - first_node
@@ -154,16 +166,19 @@ def total_variations(
 
 @jit
 def mean_of_minima(distances: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Return each row's mean, over groups of columns, of the group's minimum; 0 without groups."""
+    """Return each row's mean, over groups of columns, of the group's minimum; 0 without groups.
+
+    Group g has the columns from `bounds[g]` to `bounds[g + 1]`.
+    """
     means = np.zeros(len(distances))
-    runs = len(bounds) - 1
+    n_groups = len(bounds) - 1
     for feature in range(len(distances)):
         total = 0.0
-        for run in range(runs):
-            least = distances[feature, uint64(bounds[run])]
-            for pair in range(uint64(bounds[run] + 1), uint64(bounds[run + 1])):
+        for group in range(n_groups):
+            least = distances[feature, uint64(bounds[group])]
+            for pair in range(uint64(bounds[group] + 1), uint64(bounds[group + 1])):
                 distance = distances[feature, pair]
                 least = distance if distance < least else least
             total += least
-        means[feature] = total / max(runs, 1)
+        means[feature] = total / max(n_groups, 1)
     return means

@@ -1,7 +1,7 @@
 """The `shiftbed` command. Each subcommand is a module here that parses, calls and prints.
 
 A module has `parse(parser, words)` and `run(options)`, and imports what is heavy inside `run`, so
-that --help is quick.
+that --help is quick. `words` are the command line's arguments.
 """
 
 import argparse
@@ -82,7 +82,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
     This is the only place where a user's mistake is turned into an error message.
     """
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *place: warn(message)  # type: ignore[assignment]
@@ -96,5 +96,5 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _STATUS_OF_INTERRUPT
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(signal.SIGTERM, previous_handler)
     return _STATUS_OF_USER_ERROR

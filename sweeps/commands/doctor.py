@@ -18,11 +18,13 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     add("--json", action="store_true", help="print one JSON object")
     add("--device", default="auto", help="auto (the default), cpu, mps, cuda or cuda:N")
     add("--data-dir", type=user_path, default="data", metavar="DIR", help="default: data")
+    # This is the folder that sweeps write their runs to.
     add("--out", type=user_path, default="runs", metavar="DIR", help="default: runs")
     return parser.parse_args(words)
 
 
 def run(options: argparse.Namespace) -> int:
+    """Print each check's name, state and remedy, and return the exit status."""
     from sweeps.doctor import run_checks
 
     results = []

@@ -50,21 +50,24 @@ def run(options: argparse.Namespace) -> None:
         else _choose(options)
     )
     model = chosen.build_model(options.weights, options.onnx)
-    examples = []
+    # An ONNX file is checked against the model on these, which are the readable ones.
+    site_inputs = []
     site = options.site and model.reader.read_path(
         options.site, ColumnNames(encoding=options.encoding)
     )
+    # This changes only a table's model that was trained with view=site.
     model = standardise_within_site(model, site)
     if site:
+        # If the site's files are private, so is what the cache stores about them.
         with inherit_privacy(options.site):
-            examples = site.only_readable(default_cache_dir()).items
+            site_inputs = site.only_readable(default_cache_dir()).items
         adaptation = adapt_to_site(replace(model, device=find_device()), chosen, site)
         model = adaptation.model
-        if skipped := len(site) - len(examples):
+        if skipped := len(site) - len(site_inputs):
             warn(f"{skipped:,} unreadable image(s) of the site are left out.")
         if adaptation.why_not_adapted:
             warn(f"The model is not adapted, as the site's {adaptation.why_not_adapted}.")
-    model.save(options.output, {ONNX: as_onnx(model, examples)} if options.onnx else {})
+    model.save(options.output, {ONNX: as_onnx(model, site_inputs)} if options.onnx else {})
     write_stdout(_describe_export(chosen.summary, model.description, options.output))
 
 
@@ -80,32 +83,39 @@ def _choose(options: argparse.Namespace) -> Any:
 
     for plugin in options.plugin:
         load_plugin(plugin)
-    asked = find_method(options.criterion) if options.criterion else None
-    if asked and asked.adapts and not options.site:
+    requested_method = find_method(options.criterion) if options.criterion else None
+    if requested_method and requested_method.adapts and not options.site:
         raise UserError("An adapted model needs a site to adapt to. Add --site PATH.")
+    # `r0` weights V in a criterion, `members` caps an ensemble's size, and `pool` lets the studies
+    # of one data set compete together.
     settings = {name: vars(options)[name] for name in ("r0", "metric", "members", "pool")}
     evaluation = evaluate_one_study(options.runs, EvaluationSettings(**settings))
     target = resolve_target(evaluation, options.target)
     best = recommend(evaluation)
-    method = asked or best.method
+    method = requested_method or best.method
     chosen = choose_by_method(evaluation, method, target)
     warnings = describe_cautions(cautions_of(evaluation, [method], [target]), evaluation.metric)
     for warning in (*evaluation.table.study.warnings, *warnings):
         warn(warning)
-    if evaluation.sites:
+    if evaluation.sites:  # These are the targets that have candidates.
         say(f"This study recommends {describe_method(best.method)}. {describe_expected_gain(best)}")
     return chosen
 
 
 def _describe_export(summary: str, description: dict[str, Any], output: Path) -> str:
-    """Return the text that says what was exported, how it was chosen, and how it scored."""
+    """Return the text that says what was exported, how it was chosen, and how it scored.
+
+    `description` is what model.json holds. Its "provenance" says where the model came from, and
+    "recorded" has the scores that its run logged on each domain.
+    """
     selection = description["provenance"]["selection"]
     lines = [f"Exported {summary} to {output}"]
     if selection["criterion"]:
-        weight = "" if selection["r0"] is None else f", with r0 = {selection['r0']:.4g}"
+        r0_note = "" if selection["r0"] is None else f", with r0 = {selection['r0']:.4g}"
         lines.append(
-            f"Chosen by {selection['criterion']} among {selection['pool_size']} candidates{weight}"
+            f"Chosen by {selection['criterion']} among {selection['pool_size']} candidates{r0_note}"
         )
+        # "figures" are the chosen model's scores, each named by its metric and split.
         lines += [f"  {name}: {value:.2f}" for name, value in selection["figures"].items()]
     if adapted := description.get("adapted"):
         lines.append(f"Adapted to {adapted['n_inputs']:,} samples of the site")

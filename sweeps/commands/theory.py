@@ -24,8 +24,8 @@ def _number_type(kind: type, low: float, high: float, rule: str) -> Callable[[st
     return convert
 
 
-_FRACTION = _number_type(float, 0, 1, "a number from 0 to 1")
-_COUNT = _number_type(int, 0, math.inf, "a whole number, 0 or more")
+_FRACTION_TYPE = _number_type(float, 0, 1, "a number from 0 to 1")
+_COUNT_TYPE = _number_type(int, 0, math.inf, "a whole number, 0 or more")
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
@@ -45,7 +45,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     which = sweep.add_mutually_exclusive_group()
     which.add_argument(
         "--sample",
-        type=_COUNT,
+        type=_COUNT_TYPE,
         default=8,
         metavar="N",
         help="examine the snapshots of this many candidates, drawn at random (default: 8)",
@@ -82,11 +82,12 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
     gaussian = command("gaussian", "run the Gaussian problem, whose answers are known")
     add = gaussian.add_argument
-    add("--cell-size", type=_COUNT, default=50_000, metavar="N", help="default: 50000")
+    add("--cell-size", type=_COUNT_TYPE, default=50_000, metavar="N", help="default: 50000")
     add("--k", type=float, default=3.0, help="how much further unseen domains drift (default: 3)")
-    add("--seed", type=_COUNT, default=0, metavar="N", help="default: 0")
+    add("--seed", type=_COUNT_TYPE, default=0, metavar="N", help="default: 0")
     _add_output_options(gaussian)
 
+    # The four-panel figure is that of the expansion function.
     store = command("store", "keep the four-panel figure's data beside stored candidate tables")
     store.add_argument("runs", nargs="?", type=user_path, default="runs", help="default: runs")
     store.add_argument(
@@ -96,8 +97,13 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def _add_analysis_options(parser: argparse.ArgumentParser, estimator: str) -> None:
+    """Add options that are fields of `AnalysisSettings`, and those for the output.
+
+    `estimator` is the default way to estimate V and I: "paper" smooths all features with one
+    bandwidth, and "per-feature" fits one to each.
+    """
     add = parser.add_argument
-    add("--delta", type=_FRACTION, default=0.3, metavar="X", help="the least I (default: 0.3)")
+    add("--delta", type=_FRACTION_TYPE, default=0.3, metavar="X", help="the least I (default: 0.3)")
     add(
         "--slope",
         type=_number_type(float, 1, math.inf, "a number, 1 or more"),
@@ -142,6 +148,7 @@ def run(options: argparse.Namespace) -> None:
     if options.command == "store":
         from selection.report.storing import save_counts
 
+        # This stores each study's histogram of features by V and I.
         for path in save_counts(options.runs, options.results):
             write_stdout(f"{path}\n")
         return
@@ -173,6 +180,7 @@ def _analyse(options: argparse.Namespace) -> dict:
         for each in fields(AnalysisSettings)
         if each.name in options
     }
+    # `explains` also finds the features and classes behind a model's V, which only figures show.
     settings = AnalysisSettings(**given, explains=options.figures is not None)
     if options.command == "file":
         names = ArrayNames(options.features, options.labels, options.domains)

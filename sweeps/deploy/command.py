@@ -1,6 +1,9 @@
 """`shiftbed deploy`, from files and settings to a model's folder. Start reading a deploy here.
 
 Whatever loads torch is imported late, since a table's usual blend does not need it.
+
+`site` is the new site, and `dataset` holds the labelled ones. Inside `inherit_privacy`, new files
+are for their owner alone if the given path is private.
 """
 
 from __future__ import annotations
@@ -61,7 +64,7 @@ def deploy(request: DeployRequest, start_time: float) -> str:
         raise UserError("--adapt needs a site to adapt to. Add --site PATH.")
     if not (request.output / CARD_FILE).exists():
         check_folder_is_free(request.output)
-    configs = compose_configs(request)
+    configs = compose_configs(request)  # There is one for each study, as for each backbone.
     wants_blend = is_for_a_blend(configs[0], request)
     if wants_blend:
         check_blend_settings(configs, request)
@@ -71,6 +74,7 @@ def deploy(request: DeployRequest, start_time: float) -> str:
     sweeps: list[Sweep] = []
     if wants_blend:
         dataset = open_dataset(data_request(config))
+        # `part` picks out the config's settings that are fields of the given class.
         samples = samples_for_blend(config.part(TrainingProtocol), dataset)
     else:
         sweeps = _plan_sweeps(configs, request)
@@ -85,10 +89,12 @@ def deploy(request: DeployRequest, start_time: float) -> str:
             find_metric(config.metric, dataset.subgroups, dataset.label_type),
             label_column=config.columns.label,
             sources=_source_indices(config, dataset),
+            # The hint says how to go on without an unreadable column. Empty, it allows that.
             override_hint="" if request.force else "add --force",
             cache_dir=data_request(config).cache_dir,
             may_skip=config.skip_unreadable,
         )
+        # This hashes the data, the site, the code and the settings, to recognise a finished deploy.
         key = deployment_hash(config, job, sweeps, request)
     if (request.output / CARD_FILE).exists():
         return card_of_existing_model(request.output, key)
@@ -105,7 +111,7 @@ def _read_site(request: DeployRequest, config: SweepConfig, samples: Samples) ->
     reader = site_reader_for(samples)
     if request.onnx:
         reader.check_onnx_possible()
-    if config.view == "site":
+    if config.view == "site":  # A table's numbers are then standardised within each site.
         require_site_for_site_view(has_site=request.site is not None)
     return reader.read_path(request.site, config.columns) if request.site else None
 
@@ -125,13 +131,13 @@ def _deploy_by_blend(
     if config.dry_run:
         say(f"This would blend estimators on {len(dataset):,} rows. Nothing was written.")
         return None
-    if config.prepare_only:
+    if config.prepare_only:  # This fetches the weights and fills the caches, but trains nothing.
         with inherit_privacy(user_path(request.dataset)):
             site_reader_for(job.samples).training_samples(dataset, cache_dir)
         say(f"The caches and weights are ready in {cache_dir}.")
         return None
 
-    collect_less_often()
+    collect_less_often()  # This concerns Python's garbage collector.
     for warning in dataset.warnings:
         warn(warning)
     estimators = _estimator_factories(config)
@@ -155,7 +161,7 @@ def _deploy_by_blend(
 
 
 def _estimator_factories(config: SweepConfig) -> dict[str, EstimatorFactory]:
-    """Return a function that builds each named estimator, for each cell of its grid."""
+    """Return a function that builds each named estimator, for each point of its grid."""
     factories: dict[str, EstimatorFactory] = {}
     for trial, maker in named_estimators(replace(config, seeds=config.seeds[:1])):
         name = trial.algorithm.rpartition(".")[2]
@@ -187,11 +193,13 @@ def _deploy_by_sweeps(
     from sweeps.deploy.fitting.networks import fit_networks
 
     backbones = tuple(sweep.config.backbone for sweep in sweeps)
+    # `BACKBONES` are the defaults, which are used if the user names none.
     compare_backbones = backbones == BACKBONES and "backbone" not in request.setting_names
     result = fit_networks(sweeps, job.site, request.adapt, request.onnx, compare_backbones)
     if result is None:
         return None
     fit_result, sweep = result
+    # The record holds the summaries of training that the model stores for its cards.
     job.record["warnings"] = sweep.study.warnings
     reader = site_reader_for(sweep.feed.samples)
     samples = reader.training_samples(sweep.dataset, sweep.context.request.cache_dir)

@@ -31,14 +31,18 @@ class SiteInspection:
 
     labels: np.ndarray  # They mean nothing where `has_label` is false.
     has_label: np.ndarray
-    symptoms: Sequence[Symptom]
+    symptoms: Sequence[Symptom]  # the ways in which its columns differ from the labelled sites'
     warnings: Sequence[str] = ()
 
 
 def inspect_site(
     site: Samples, label_type: LabelType, profiles: Sequence[ColumnProfile]
 ) -> SiteInspection:
-    """Parse the site's labels, and compare its columns with their profiles."""
+    """Parse the site's labels, and compare its columns with their profiles.
+
+    A profile is the summary of one column at the labelled sites.
+    """
+    # `cells` holds the text of the site's columns that are not inputs, by their names.
     if "label" not in site.cells:
         labels = np.zeros(len(site))
         has_label = np.zeros(len(site), bool)
@@ -47,6 +51,7 @@ def inspect_site(
         has_label = labels != _NO_CLASS
     else:
         cells = pa.array(site.cells["label"])
+        # A numeric label's only name is that of its column.
         labels = parse_numeric_labels(label_type.names[0], cells, may_be_empty=True)
         has_label = ~np.isnan(labels)
     return SiteInspection(labels, has_label, site_reader_for(site).find_symptoms(site, profiles))
@@ -55,6 +60,7 @@ def inspect_site(
 def _class_indices(site: Samples, classes: Sequence[str]) -> np.ndarray:
     """Return each sample's class, matched by its exact name or else by a similar spelling."""
     codes, names = pd.factorize(np.array(site.cells["label"], object))
+    # Spellings of one name, such as Oak and oak, or 007 and 7, share a key.
     indices = {spelling_key(name): index for index, name in enumerate(classes)}
     indices[""] = _NO_CLASS
     indices.update({name: index for index, name in enumerate(classes)})
@@ -70,7 +76,11 @@ def _class_indices(site: Samples, classes: Sequence[str]) -> np.ndarray:
 def check_for_copies(
     site: Samples, dataset: Dataset, sources: Sequence[int], cache_dir: Path, may_skip: bool
 ) -> list[str]:
-    """Refuse a site that is mostly copied from the training data, or return a warning of a few."""
+    """Refuse a site that is mostly copied from the training data, or return a warning of a few.
+
+    `sources` are the indices of the sites to train on. With `may_skip`, the new site's unreadable
+    images are left out, and not refused.
+    """
     readable = site.only_readable(cache_dir, may_skip)
     training_rows = np.flatnonzero(np.isin(dataset.domain_ids, sources))
     site_hashes = readable.hashes(cache_dir)

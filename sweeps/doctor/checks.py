@@ -14,7 +14,8 @@ from benchmark.common.machine import free_bytes
 
 REINSTALL = "Install shiftbed again, in a fresh virtual environment."
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "numba", "pandas", "hydra")
-_PAPER_BYTES, _LEAST_BYTES = 110e9, 10e9
+# These are the disk space that preset=paper takes for one data set, and the least for any folder.
+_PAPER_PRESET_BYTES, _MIN_FREE_BYTES = 110e9, 10e9
 _SPACE_SAVING_SETTINGS = "keep_weights=false keep_snapshots=false"
 
 
@@ -22,11 +23,11 @@ _SPACE_SAVING_SETTINGS = "keep_weights=false keep_snapshots=false"
 class CheckResult:
     """The result of one check, with a remedy if something is wrong."""
 
-    check: str
+    check: str  # the check's name
     state: Literal["ok", "warning", "failed"]
     detail: str
     remedy: str = ""
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: dict[str, Any] = field(default_factory=dict)  # the measured values, for --json
 
     @classmethod
     def of_error(cls, check: str, error: Exception) -> "CheckResult":
@@ -54,7 +55,10 @@ def check_versions() -> Iterator[CheckResult]:
 
 
 def check_disks(out: Path, data_dir: Path, cache_dir: Path, device: str) -> Iterator[CheckResult]:
-    """Report whether each folder can be written, and whether it has enough free space."""
+    """Report whether each folder can be written, and whether it has enough free space.
+
+    `out` is the folder that sweeps write their runs to.
+    """
     for key, path in {"out": out, "data_dir": data_dir, "cache_dir": cache_dir}.items():
         name, remedy = f"disk {key}", f"Free some space, or set {key}= to another place."
         free = free_bytes(path)
@@ -66,12 +70,14 @@ def check_disks(out: Path, data_dir: Path, cache_dir: Path, device: str) -> Iter
             remedy, is_data = f"Set {key}= to another place.", key == "data_dir"
             yield CheckResult(name, "warning" if is_data else "failed", detail, remedy, figures)
             continue
-        if key == "out" and device.startswith("cuda") and free < _PAPER_BYTES:
-            detail += f"; preset=paper takes {_PAPER_BYTES / 1e9:.0f} GB or more for each data set"
+        if key == "out" and device.startswith("cuda") and free < _PAPER_PRESET_BYTES:
+            detail += (
+                f"; preset=paper takes {_PAPER_PRESET_BYTES / 1e9:.0f} GB or more for each data set"
+            )
             yield CheckResult(
                 name, "warning", detail, f"{remedy} Or set {_SPACE_SAVING_SETTINGS}.", figures
             )
-        elif free < _LEAST_BYTES:
+        elif free < _MIN_FREE_BYTES:
             yield CheckResult(name, "warning", detail, remedy, figures)
         else:
             yield CheckResult(name, "ok", detail, figures=figures)

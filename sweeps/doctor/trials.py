@@ -29,11 +29,11 @@ _STEPS = 4
 # How far the device's logits may lie from the CPU's, as a share of how far training moved them.
 _TOLERANCE = 0.05
 # Each algorithm is checked with the first of _PROTOCOLS that it supports.
-_SMALL = TrainingProtocol(
+_SMALL_CNN_PROTOCOL = TrainingProtocol(
     "cnn", "random", image_size=32, augment=False, steps=_STEPS, precision="fp32"
 )
-_PROTOCOLS = (_SMALL, replace(_SMALL, backbone="torchvision/resnet18"))
-_PAPER_SETS = ("PACS", "OfficeHome", "VLCS")
+_PROTOCOLS = (_SMALL_CNN_PROTOCOL, replace(_SMALL_CNN_PROTOCOL, backbone="torchvision/resnet18"))
+_PAPER_DATASETS = ("PACS", "OfficeHome", "VLCS")
 _DOMAINS = ("A", "B", "C", "D")
 _WARM_UP_SECONDS, _TIMED_SECONDS = 1, 4
 
@@ -86,11 +86,13 @@ def _logits_before_and_after(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the logits before and after a few steps, half of them past any schedule switch."""
     specs = ALGORITHMS[name].Hyperparameters.specs()
-    switches = {
+    # A hyperparameter in steps says when training changes, as when a penalty is turned on.
+    switch_steps = {
         key: _STEPS // 2 for key, spec in specs.items() if spec.unit == "steps" and spec.default
     }
     with CpuRandomMode(), without_tf32():
-        learner = _build_learner(name, {**switches, "batch_size": 8}, protocol, device, 20)
+        learner = _build_learner(name, {**switch_steps, "batch_size": 8}, protocol, device, 20)
+        # The first argument is a domain's index.
         before = learner.evaluator.evaluate(0, is_source=True).predictions.logits
         for step in range(_STEPS):
             learner.update(step)
@@ -145,44 +147,46 @@ def _calls_per_second(work: Callable[[int], Any], device: str) -> float:
     work(calls)
     for seconds in (_WARM_UP_SECONDS, _TIMED_SECONDS):
         torch.zeros(1, device=device).item()  # Waits for what is queued.
-        start, earlier = time.perf_counter(), calls
-        while calls == earlier or time.perf_counter() - start < seconds:
+        start, calls_before = time.perf_counter(), calls
+        while calls == calls_before or time.perf_counter() - start < seconds:
             calls += 1
             work(calls)
     torch.zeros(1, device=device).item()
-    return (calls - earlier) / (time.perf_counter() - start)
+    return (calls - calls_before) / (time.perf_counter() - start)
 
 
 def check_speed(device: str, *overrides: str) -> Iterator[CheckResult]:
     """Measure training and evaluation speed, and estimate the time for the paper's tables."""
     config = compose_config(["preset=paper", "weights=random", *overrides])
+    # `part` picks out the config's settings that are fields of the given class.
     protocol = replace(config.part(TrainingProtocol), precision=resolve_precision(config, device))
     trials = expand_trials(config)
     per_domain = 5 * protocol.eval_batch_size
-    batch = trials[0].hparams["batch_size"]
+    batch_size = trials[0].hparams["batch_size"]
     torch.backends.cudnn.benchmark = True
     with without_tf32(protocol.precision):
-        learner = _build_learner("ERM", {"batch_size": batch}, protocol, device, per_domain)
-        training = batch * len(learner.sources) * _calls_per_second(learner.update, device)
-        evaluating = per_domain * _calls_per_second(
+        learner = _build_learner("ERM", {"batch_size": batch_size}, protocol, device, per_domain)
+        train_rate = batch_size * len(learner.sources) * _calls_per_second(learner.update, device)
+        eval_rate = per_domain * _calls_per_second(
             lambda _: learner.evaluator.evaluate(0, False), device
         )
     runs, seconds = 0, 0.0
-    for domains in (all_cards()[name].domains for name in _PAPER_SETS):
-        trained = protocol.steps * batch * (len(domains) - 1)
+    for domains in (all_cards()[name].domains for name in _PAPER_DATASETS):
+        n_trained = protocol.steps * batch_size * (len(domains) - 1)
+        # A card gives a domain's number of images as a total, or as a count for each class.
         size = sum(each.total or sum(each.counts) for each in domains)
-        evaluated = size * len(protocol.candidate_steps())
+        n_evaluated = size * len(protocol.candidate_steps())
         runs += len(trials) * len(domains)
-        seconds += len(trials) * len(domains) * (trained / training + evaluated / evaluating)
+        seconds += len(trials) * len(domains) * (n_trained / train_rate + n_evaluated / eval_rate)
     detail = (
-        f"{protocol.backbone} in {protocol.precision} trains on {training:,.0f} images a second, "
-        f"and evaluates {evaluating:,.0f}. The paper's three tables, {runs:,} runs, take "
+        f"{protocol.backbone} in {protocol.precision} trains on {train_rate:,.0f} images a second, "
+        f"and evaluates {eval_rate:,.0f}. The paper's three tables, {runs:,} runs, take "
         f"{seconds / 3600:,.0f} hours on one such device, not counting scoring."
     )
     figures = {
         "precision": protocol.precision,
-        "images_per_second": training,
-        "evaluated_per_second": evaluating,
+        "images_per_second": train_rate,
+        "evaluated_per_second": eval_rate,
         "paper_hours": seconds / 3600,
     }
     yield CheckResult("speed", "ok", detail, figures=figures)

@@ -24,8 +24,8 @@ from sweeps.jobs import Job, JobContext, JobResult, record_failure
 from sweeps.launchers import worker as worker_program
 from sweeps.schema import SweepConfig
 
-_ENOUGH_FAILURES = 3
-# A random search never repeats a value, so this many settings stand for all.
+_FAILURES_BEFORE_GIVING_UP = 3
+# A random search never repeats a value, so this many failed settings stand for all settings.
 _ENOUGH_SETTINGS = 10
 _SECONDS_BEFORE_RETRY = 0.2
 _SECONDS_TO_EXIT = 5
@@ -34,7 +34,7 @@ _SMALL_JOBS_PER_GPU = 4
 
 
 class TimeLimit(Protocol):
-    """The part of a `Budget` that the queue uses."""
+    """The part of a `Budget`, the user's limit on a sweep's time, that the queue uses."""
 
     def start(self) -> None: ...
 
@@ -47,7 +47,7 @@ class JobQueue:
     """The jobs that are still to run.
 
     Until one succeeds, a failure is followed by the job least like it, to find out quickly whether
-    every run would fail.
+    every run would fail. `any_done` says whether one of the sweep's runs has succeeded before.
     """
 
     def __init__(self, jobs: list[Job], any_done: bool, budget: TimeLimit | None = None) -> None:
@@ -83,18 +83,22 @@ class JobQueue:
     def record_result(self, job: Job, result: JobResult) -> None:
         """Record a job's result, and raise UserError if every run would fail in the same way."""
         self._any_done |= result.state == "done"
-        if result.state == "busy":
+        if result.state == "busy":  # Another sweep holds the run's folder.
             self.jobs.append(job)
             self._waiting.append(job)
         if result.state == "done" and self._budget:
             self._budget.record_run(job, time.monotonic() - self._start_times[job.folder.name])
             self.jobs = self._budget.jobs_that_fit(self._waiting)
+        # `blame` is "run" if a failure is known to come from the run's own settings, "sweep" if
+        # from what all runs share, and otherwise empty.
         if result.state != "failed" or result.blame == "run":
             return
         self._failures.append((job, result.reason))
         is_same_reason = len({reason for _, reason in self._failures}) == 1
         fails_repeatedly = (
-            is_same_reason and len(self._failures) >= _ENOUGH_FAILURES and not self._any_done
+            is_same_reason
+            and len(self._failures) >= _FAILURES_BEFORE_GIVING_UP
+            and not self._any_done
         )
         is_hopeless = fails_repeatedly and all(
             all(self._similarity_to_failures(each)) for each in self.jobs
@@ -114,7 +118,9 @@ def worker_devices(config: SweepConfig, execution: ExecutionSettings) -> list[st
         return ["cpu"] * (config.workers or max_workers)
     gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
     count = len(gpus) * (config.jobs_per_gpu or 1)
+    # A job is small if it trains on vectors, such as embeddings or a table's rows.
     is_small_job = feed_class(config).is_vector and device.startswith("cuda")
+    # A GPU in exclusive mode takes only one process.
     if is_small_job and not config.jobs_per_gpu and not is_exclusive_mode():
         count = max(count, min(max_workers, count * _SMALL_JOBS_PER_GPU))
     return list(islice(cycle(gpus), config.workers or count))
@@ -142,6 +148,7 @@ class _Worker:
         threads = str(context.execution.threads)
         limits = {f"{library}_NUM_THREADS": threads for library in ("OMP", "MKL", "OPENBLAS")}
         with child_end, _block_interrupts():
+            # -P keeps the script's own folder off the module path.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", worker_program.__file__, str(child_end.fileno())],
                 stdin=subprocess.PIPE,
@@ -172,6 +179,7 @@ class _Worker:
             reason = f"killed by {names.get(-code, f'signal {-code}')}"
         if code == -signal.SIGKILL:
             reason += " (if memory ran out, try fewer workers)"
+        # `claim` locks the run's folder.
         with suppress(RunIsBusyError, OSError), self.job.folder.claim():
             record_failure(self.job.folder, reason)
         return JobResult("failed", reason)
@@ -199,11 +207,13 @@ def run_locally(
     """Run the jobs in worker processes, and return how many failed.
 
     A job that another sweep holds is tried again later. The workers start up while `prepare` runs.
+    `done_before` is the number of the sweep's runs that had already finished.
     """
     queue = JobQueue(jobs, any_done=done_before > 0, budget=budget)
     n_failed = 0
     n_ended = done_before
     n_runs = done_before + len(jobs)
+    # A run that makes soups takes one step for each.
     steps = len(jobs[0].config.soups) or context.protocol.steps
     workers: list[_Worker] = []
     try:

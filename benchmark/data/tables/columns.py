@@ -29,14 +29,14 @@ from benchmark.data.names import MAX_COLUMNS, ColumnNames, column_key, spelling_
 from benchmark.data.tables import times
 
 MAX_BYTES = 16 * 2**30
-FEATURES = "features"
+FEATURES = "features"  # the name of a file's array of features, and of the column that it becomes
 # A column's type is decided from this many of its first rows.
 _ROWS_TO_INSPECT = 10_000
 # The matrix is filled in tiles of this size, by at most this many threads.
 _TILE_ROWS = 4096
 _TILE_COLUMNS = 8
 _MAX_THREADS = 4
-HASH = "hash"
+HASH = "hash"  # the `text` of a column whose values are two 24-bit parts of each text's hash
 # A word, or two signs of a script that has no spaces. A name or an address has fewer than prose.
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{2}|\pL\pM*[\pP]*(\s|$)"
 _MIN_WORDS_IN_PROSE = 5
@@ -51,7 +51,7 @@ class Column:
     categories: list[str] | None = None
     width: int = 1  # more for a column of lists, such as embeddings
     time: str = ""  # the format of dates or durations, which are numbers of days
-    text: str = ""  # for free text, the form that its values have
+    text: str = ""  # for free text, the form that its values have: HASH, "words" or "embedding"
 
     @property
     def is_numeric(self) -> bool:
@@ -65,25 +65,30 @@ def read_cells(
     keep_empty_rows: bool = False,
     numeric: ColumnFilter = None,
 ) -> FileTable:
-    """Return a file's cells. An array of features becomes one column of lists."""
+    """Return a file's cells. An array of features becomes one column of lists.
+
+    `find_missing` returns the needed columns that a header lacks, and so helps to find the header.
+    `encoding` is that of the file's text, and `numeric` picks the columns to read as numbers.
+    """
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"It is over the limit of {MAX_BYTES >> 30} GiB. Take fewer rows.")
     if (arrays := read_named_arrays(path)) is None:
         return read_table(path, find_missing, encoding, keep_empty_rows, numeric)
-    named = {
+    # A role is what an array holds, such as "labels". `SPELLINGS` has the names that each may have.
+    name_by_role = {
         role: matches[0] for role in SPELLINGS if (matches := matching_names(role, list(arrays)))
     }
-    if FEATURES not in named:
+    if FEATURES not in name_by_role:
         raise UserError(
             f"It has no array called {FEATURES}, only {join_first_few(arrays)}. Save the inputs "
             "under that name."
         )
-    features, *others = reshape_by_sample(*(arrays[name]() for name in named.values()))
+    features, *others = reshape_by_sample(*(arrays[name]() for name in name_by_role.values()))
     if features.ndim != 2 or not features.size or features.dtype.kind not in "fiub":
         raise UserError(f"Its {FEATURES} must be numbers, of the shape [samples, width].")
     flat = pa.array(np.ascontiguousarray(features, np.float32).ravel())
     columns = {FEATURES: pa.FixedSizeListArray.from_arrays(flat, features.shape[1])}
-    for role, values in zip(list(named)[1:], others, strict=True):
+    for role, values in zip(list(name_by_role)[1:], others, strict=True):
         if values.shape != features.shape[:1] or values.dtype.kind not in "fiubU":
             raise UserError(
                 f"Its {role} must be a number or a name for each of {len(features):,} samples."
@@ -101,12 +106,12 @@ def from_frame(frame: pd.DataFrame) -> pa.Table:
         raise UserError(f"Two columns are called '{repeated[0]}'. Rename or remove one.")
     may_hold_objects = frame.dtypes.astype(str).str.match("category|interval|period|object")
     frame = frame.astype(dict.fromkeys(frame.columns[may_hold_objects], object))
-    is_text = [
+    text_column_names = [
         name
         for name in frame.columns[may_hold_objects]
         if {str, np.str_, pd.Interval, pd.Period} & {*map(type, frame[name].to_numpy())}
     ]
-    return pa.Table.from_pandas(frame.astype(dict.fromkeys(is_text, "string")))
+    return pa.Table.from_pandas(frame.astype(dict.fromkeys(text_column_names, "string")))
 
 
 def _dictionary_encode(column: pa.Array) -> pa.DictionaryArray:
@@ -151,22 +156,22 @@ def _numbers_or_first_cells(column: pa.ChunkedArray) -> pa.Array:
 
     Markers for an empty cell other than "" are slow to look for, so they are tried second.
     """
+    # A plain column is one array, without chunks or dictionary encoding.
     text = cells.plain_column(column)
-    if (numbers := _cast(pc.if_else(pc.equal(text, ""), None, text))) is not None:
+    if (numbers := _cast_to_numbers(pc.if_else(pc.equal(text, ""), None, text))) is not None:
         has_nan = pa.types.is_floating(numbers.type) and pc.any(pc.is_nan(numbers)).as_py()
         if not has_nan:
             return numbers
     text = cells.empty_cells_to_nulls(text)
-    numbers = _cast(text)
+    numbers = _cast_to_numbers(text)
     return text[:_ROWS_TO_INSPECT] if numbers is None else numbers
 
 
-def _cast(text: pa.Array) -> pa.Array | None:
+def _cast_to_numbers(text: pa.Array) -> pa.Array | None:
     for number_type in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            text[: cells.FEW_ROWS].cast(
-                number_type
-            )  # A cast that fails is slow, so let it fail early.
+            # A cast that fails is slow, so let it fail early, on the first few rows.
+            text[: cells.FEW_ROWS].cast(number_type)
             return text.cast(number_type)
     return None
 
@@ -205,6 +210,7 @@ def _count_unseen_categories(column: Column, raw: pa.DictionaryArray) -> Counter
 
 
 def text_column(name: str) -> Column:
+    """Return a column of free text, whose hash takes two places in a row."""
     return Column(name, width=2, text=HASH)
 
 
@@ -212,10 +218,10 @@ def describe_column(name: str, column: pa.Array, names: ColumnNames, sites: np.n
     """Decide whether a column holds text, times, lists, numbers or categories.
 
     A column of mostly numbers holds numbers, so that a slip in one cell is later refused by its
-    row.
+    row. `names` holds the user's `columns.*` settings, and `sites` has each row's site.
     """
     cleaned = cells.strip_percent_signs(column)
-    has_codes = names.has_codes(name)
+    has_codes = names.has_codes(name)  # The user has said that its values are categories.
     if names.has_text(name) or (not has_codes and _is_prose(name, cleaned)):
         return text_column(name)
     if not has_codes and (format := times.time_format(name, cleaned, names.date_format)):
@@ -239,8 +245,9 @@ def _categories(column: pa.Array, sites: np.ndarray) -> list[str]:
     folded = {spelling.casefold() for spelling in spellings}
     case_matters: set[str] = set()
     if len(folded) < len(set(spellings)):
+        # "place" is a cell's index among the `spellings`.
         uses = pd.DataFrame({"place": indices, "site": sites}).drop_duplicates().to_numpy().tolist()
-        spellings_by_site = {(spellings[place], site) for place, site in uses}
+        spellings_by_site = {(spellings[index], site) for index, site in uses}
         n_spellings = Counter((spelling.casefold(), site) for spelling, site in spellings_by_site)
         case_matters = {name for (name, _), count in n_spellings.items() if count > 1}
     # A column has one way to be empty. Beside blanks, None is a category; alone, pandas reads it
@@ -282,7 +289,7 @@ def as_matrix(
         if not cells.is_list(x)
     )
     matrix = np.empty((table.num_rows, width), np.float32)
-    starts = np.cumsum([0, *(column.width for column in columns)])
+    column_starts = np.cumsum([0, *(column.width for column in columns)])
 
     def values_of(column: Column, position: int) -> np.ndarray:
         raw = cells.plain_column(table[position])
@@ -314,7 +321,7 @@ def as_matrix(
         ]
         for start in range(0, len(matrix), _TILE_ROWS):
             rows = slice(start, start + _TILE_ROWS)
-            tile = matrix[rows, starts[first] : starts[last]]
+            tile = matrix[rows, column_starts[first] : column_starts[last]]
             np.concatenate([x[rows] for x in parts], 1, tile)
 
     with ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS)) as pool:
@@ -324,6 +331,7 @@ def as_matrix(
 
 def column_positions(header: list[str], columns: Sequence[Column]) -> list[int]:
     """Return each column's position in the header, by its exact name or else its only variant."""
+    # A `column_key` is a name without its case and its meaningless punctuation.
     exact, alike = defaultdict(list), defaultdict(list)
     for position, name in enumerate(header):
         exact[name].append(position)

@@ -1,6 +1,9 @@
 """Decide which of a table's columns are features, and refuse any that leaks the label.
 
-A *site* is a domain, such as one hospital's rows.
+A *site* is a domain, such as one hospital's rows. `names` holds the user's `columns.*` settings. A
+column's *role* is what they make it other than a feature, such as "label", "path" or "ignore".
+`names.keeps` says whether they make it a feature, and `names.has_codes` whether they make it
+categories. With no more than `cells.FEW_ROWS` rows, a pattern may be chance.
 """
 
 import math
@@ -35,9 +38,9 @@ def feature_columns(
 
     A column with no value at all is neither. `labels` and `sites` are in the table's order.
     """
-    kept = []
-    ids = []
-    index = cells.pandas_index_columns(table)
+    features = []
+    id_names = []
+    saved_index = cells.pandas_index_columns(table)
     name_counts = Counter(table.column_names)
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if names.role_of(name) not in (None, "path"):
@@ -49,6 +52,7 @@ def feature_columns(
             continue
         column = describe_column(name, raw, names, sites)
         categories = column.categories or []
+        # `names.column("path")` is None only if the user has said that no column lists images.
         may_list_images = categories and names.column("path") and names.role_of(name) is None
         if may_list_images and categories[0].endswith(IMAGE_SUFFIXES):
             raise UserError(
@@ -56,16 +60,17 @@ def feature_columns(
                 f"those, set columns.path={name}; on the other columns, columns.ignore=[{name}]."
             )
         may_be_text = categories and not (names.has_codes(name) or cells.is_id_name(name))
+        # Strings that are too rare to be categories are text if their words predict the label.
         if may_be_text and is_short_text(raw, labels, sites, names.min_count):
             column = text_column(name)
             categories = []
         is_mostly_unique = len(categories) > max(cells.FEW_ROWS, len(raw) / 2)
-        is_id = is_mostly_unique or (not column.text and cells.is_id(name, raw, index))
+        is_id = is_mostly_unique or (not column.text and cells.is_id(name, raw, saved_index))
         if is_id and not names.keeps(name):
-            ids.append(name or "(unnamed)")
+            id_names.append(name or "(unnamed)")
         else:
-            kept.append(column)
-    return require_features(kept), ids
+            features.append(column)
+    return require_features(features), id_names
 
 
 def require_features(columns: list[Column]) -> list[Column]:
@@ -84,7 +89,8 @@ def discrete_columns(
 ) -> dict[str, CodedColumn]:
     """Return the columns that may identify a person or a group, as codes.
 
-    A column that is ignored as a feature is among them, since it still tells who is who.
+    A column that is ignored as a feature is among them, since it still tells who is who. The codes
+    are for the table's rows in this `order`.
     """
     discrete = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
@@ -96,8 +102,10 @@ def discrete_columns(
         # Skip a measurement as soon as its first cells show it, as listing its values is slow.
         if pa.types.is_float64(raw.type) and (raw[:100].to_numpy(False) % 1 > 0).any():
             continue
+        # `encode_column` returns None for a column that is empty or looks like a measurement.
         if encode_column(*distinct_texts(raw.drop_null()[:100])) and not cells.is_list(raw):
             (distinct, row_codes) = distinct_texts(raw)
+            # These are the formats of dates or durations that fit the column, if any.
             formats = times.formats_of(raw, names.date_format)
             # Mostly distinct dates repeat only by chance. A birth date repeats with each visit.
             is_time = formats == [times.DURATION] or (formats and 4 * len(distinct) > 3 * len(raw))
@@ -117,12 +125,16 @@ def check_label_leaks(
     labels = labels[rows]
     leaking = []
     start = 0
-    by_chance = np.count_nonzero(np.diff(labels))
+    changes_by_chance = np.count_nonzero(np.diff(labels))
     for column in columns:
         ordered = labels[np.argsort(values[rows, start], kind="stable")]
         # Don't count the changes that must come between one class and the next.
         changes = np.count_nonzero(np.diff(ordered)) - labels.max()
-        if column.width == 1 and by_chance > cells.FEW_ROWS and changes < _LEAK_RATIO * by_chance:
+        if (
+            column.width == 1
+            and changes_by_chance > cells.FEW_ROWS
+            and changes < _LEAK_RATIO * changes_by_chance
+        ):
             leaking.append(column.name)
         start += column.width
     if leaking := [name for name in leaking if name not in allowed]:

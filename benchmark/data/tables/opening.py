@@ -1,4 +1,8 @@
-"""A table, or a file of embeddings, as a data set. It is parsed once, into the cache."""
+"""A table, or a file of embeddings, as a data set. It is parsed once, into the cache.
+
+`names` holds the user's `columns.*` settings, which give columns their *roles*, such as "label".
+The column with the role "path" lists image files, and a file that has one is a *manifest*.
+"""
 
 import json
 import os
@@ -39,6 +43,7 @@ def is_table(path: Path, names: ColumnNames) -> bool:
     """Return whether a path is a table or a folder of them. A manifest of images is not."""
     if path.is_dir():
         return bool(table_files(path))
+    # If the user has named a path column, it is a manifest. `NO_COLUMN` says that there is none.
     if not path.is_file() or names.path != "path":
         return path.is_file() and names.path == NO_COLUMN
     try:
@@ -55,9 +60,9 @@ def is_table(path: Path, names: ColumnNames) -> bool:
 def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
     """Return a table as a data set, parsing it only if the cache lacks it."""
     files = {os.path.relpath(x, path): file_digest(x) for x in table_files(path)}
-    cached = cache_dir / "tables" / f"{digest([files, asdict(names), _PARSING_VERSION])}.npy"
-    description_path = cached.with_suffix(".json")
-    row_arrays_path = cached.with_suffix(".safetensors")
+    values_path = cache_dir / "tables" / f"{digest([files, asdict(names), _PARSING_VERSION])}.npy"
+    description_path = values_path.with_suffix(".json")
+    row_arrays_path = values_path.with_suffix(".safetensors")
 
     def parse(file: BinaryIO) -> None:
         try:
@@ -74,8 +79,8 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
     try:
         read_json(description_path), read_arrays(row_arrays_path)
     except (FileNotFoundError, DamagedFileError):
-        cached.unlink(missing_ok=True)
-    values = cached_array(cached, parse)
+        values_path.unlink(missing_ok=True)
+    values = cached_array(values_path, parse)
     description = read_json(description_path)
     row_arrays = read_arrays(row_arrays_path)
     if names.column("path") and path.is_file():
@@ -85,14 +90,18 @@ def open_table(path: Path, names: ColumnNames, cache_dir: Path) -> Dataset:
 
 
 def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
-    """Return the data set that a parsed table describes."""
+    """Return the data set that a parsed table describes.
+
+    `row_arrays` have an entry for each row. "quantity" is a numeric label, "hash" is equal for rows
+    that are copies, and "row" is the row's number in the file.
+    """
     values, row_arrays, description = table
     columns = tuple(Column(**each) for each in description["columns"])
     starts = np.cumsum([0, *(column.width for column in columns)])
     return Dataset(
         name=name,
         numeric_labels=row_arrays.get("quantity"),
-        domains_are_periods=bool(names.column("time")),
+        domains_are_periods=bool(names.column("time")),  # of time, cut from that column
         texts={
             x.name: json.loads(row_arrays[f"text {x.name}"].tobytes()) for x in columns if x.text
         },
@@ -102,9 +111,10 @@ def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
         labels=row_arrays["label"],
         domain_ids=row_arrays["domain"],
         groups=row_arrays.get("group"),
+        # Stated groups come from the column with the role "group", and are not guessed from ids.
         are_groups_stated=description["are_groups_stated"],
-        min_count=names.min_count,
-        images_digest=description["digest"],
+        min_count=names.min_count,  # the rows that a category needs
+        images_digest=description["digest"],  # Despite its name, it hashes any kind of input.
         warnings=tuple(description["warnings"]),
         hashes=row_arrays["hash"],
         row_numbers=row_arrays["row"],
@@ -120,6 +130,7 @@ def build_dataset(name: str, names: ColumnNames, table: ParsedTable) -> Dataset:
 
 def _check_for_images(path: Path, n_rows: int) -> None:
     """Refuse a table that seems to describe images beside it, and not to be the data itself."""
+    # These are the numbers of images, by top-level folder beside the table.
     counts: Counter[tuple[str, ...]] = Counter()
     n_entries_seen = 0
     for folder, _, files in os.walk(path.parent):
@@ -128,8 +139,8 @@ def _check_for_images(path: Path, n_rows: int) -> None:
         n_entries_seen += 10 + len(files)
         if n_entries_seen > _MAX_ENTRIES_SEARCHED:
             break
-    is_named = _IMAGE_METADATA_NAME.search(path.name) and counts.total() >= min(n_rows / 2, 1000)
-    if is_named or n_rows in (*counts.values(), counts.total()):
+    is_metadata = _IMAGE_METADATA_NAME.search(path.name) and counts.total() >= min(n_rows / 2, 1000)
+    if is_metadata or n_rows in (*counts.values(), counts.total()):
         raise UserError(
             f"{path} lies beside {counts.total():,} images, and has no column called path. To "
             "train on them, add one that lists their files; on its own columns, set "

@@ -7,16 +7,17 @@ from benchmark.inputs.tables.encoding import MAX_DEVIATIONS, Encoding, missing_v
 
 
 class RowEncoder(nn.Module):
-    """A module that does in torch what `encoding.encode` does in NumPy."""
+    """Standardises rows' numbers and one-hot encodes categories, as `encoding.encode` does."""
 
-    # These buffers are named after an encoding's stored keys, which `encoding.py` explains.
-    numbers: Tensor
-    fill: Tensor
+    # The buffers are named after an encoding's stored keys. These have an entry for each number.
+    numbers: Tensor  # its position in a row
+    fill: Tensor  # the value that replaces a missing one
     mean: Tensor
-    gain: Tensor
-    bend: Tensor
-    places: Tensor
-    codes: Tensor
+    gain: Tensor  # the inverse of its standard deviation
+    bend: Tensor  # the b of a first step asinh(b · x), which reduces skew; 0 for none
+    # These have an entry for each one-hot flag, of a category or of a code for a missing number.
+    places: Tensor  # the position in a row that it tests
+    codes: Tensor  # the value that sets it to 1
     missing_flags: Tensor | None  # [flag, number]: 1 where the flag marks the number as missing
 
     def __init__(self, encoding: Encoding) -> None:

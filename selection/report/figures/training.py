@@ -1,4 +1,9 @@
-"""Training curves: each algorithm's score and loss terms by step."""
+"""Training curves: each algorithm's score and loss terms by step.
+
+A *term* is any number that a run logs, such as val_acc or a penalty. A metric's `key` is the
+suffix of its columns, such as "acc". Its `scale` is 100 for a fraction, and its `sign` is -1 if
+less is better.
+"""
 
 import math
 from functools import partial
@@ -12,7 +17,7 @@ from selection.metrics import METRICS, Metric
 from selection.report.blocks import Axes, Figure, Panel
 from selection.report.figures.style import COLOURS, line_style, shorten
 
-_MAX_TERMS = 4
+_MAX_LOSS_TERMS = 4
 
 
 def training_figure(evaluation: Evaluation, table: AlgorithmTable) -> Figure | None:
@@ -53,13 +58,13 @@ def training_figure(evaluation: Evaluation, table: AlgorithmTable) -> Figure | N
             axes.minorticks_off()
 
     panels = [Panel(titles[term], partial(draw_score, term), height=2.1) for term in scores]
-    for term in losses[:_MAX_TERMS]:
+    for term in losses[:_MAX_LOSS_TERMS]:
         panels.append(Panel(shorten(term, 28), partial(draw_loss, term), height=2.1))
     caption = f"The mean over the runs that {table.method.label} picks for each seed and target."
     if losses:
         caption += " Loss terms are of one training batch, and each algorithm defines its own."
-    if len(losses) > _MAX_TERMS:
-        caption += f" {_MAX_TERMS} of the {len(losses)} terms are drawn."
+    if len(losses) > _MAX_LOSS_TERMS:
+        caption += f" {_MAX_LOSS_TERMS} of the {len(losses)} terms are drawn."
     if len(algorithms) < len(table.rows):
         caption += f" Of {len(table.rows)} algorithms, these are the baseline and the best."
     legend = [(shorten(name, 24), style) for name, style in styles.items()]
@@ -68,6 +73,7 @@ def training_figure(evaluation: Evaluation, table: AlgorithmTable) -> Figure | N
 
 def _baseline_and_best(table: AlgorithmTable, metric: Metric) -> list[str]:
     """Return the baseline algorithm and then the best ones, as many as there are colours."""
+    # `overall` is an algorithm's score over all the planned targets, or None if one is missing.
     ranked = sorted(
         table.rows, key=lambda row: -metric.sign * row.overall.mean if row.overall else math.inf
     )
@@ -82,6 +88,7 @@ def _rows_with_logged_metric(evaluation: Evaluation, metric: Metric) -> pd.DataF
     for side in ("val", "target"):
         if f"{side}_{metric.name}" in rows:
             rows = rows.assign(**{f"{side}_{metric.key}": rows[f"{side}_{metric.name}"]})
+    # Such a study scores only the target's "train" split, which is DomainBed's 80% of it.
     if evaluation.table.study.reported_split == "train" and "target_acc" not in rows:
         rows = rows.assign(target_acc=rows["target_train_acc"])
     return rows

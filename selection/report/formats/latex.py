@@ -28,13 +28,14 @@ _ESCAPES = str.maketrans(
     }
 )
 _DASH_LIGATURE = re.compile(r"-(?=-)")
-_LONGEST_UNWRAPPED = 50
-_LETTERS_IN_A_LINE = 32
+_MAX_UNWRAPPED_LETTERS = 50
+_LETTERS_IN_A_WRAPPED_LINE = 32
 _LINES_IN_A_FLOAT = 44
-_LAST_LATIN = "\u017f"
+_LAST_LATIN = "\u017f"  # the end of Unicode's Latin Extended-A block
 # LaTeX sets @nodocument to \relax when a document begins, which reveals that we are included.
-_UNLESS_INPUT = r"\expandafter\ifx\csname @nodocument\endcsname\relax\def\shiftbedend{}\else"
-_WITHOUT_BOOKTABS = "".join(
+# Our \shiftbedend closes the file: it is empty then, and otherwise ends the document.
+_UNLESS_INCLUDED = r"\expandafter\ifx\csname @nodocument\endcsname\relax\def\shiftbedend{}\else"
+_BOOKTABS_FALLBACK = "".join(
     rf"\providecommand{{\{side}rule}}{{\hline}}" for side in ("top", "mid", "bottom")
 )
 
@@ -64,7 +65,7 @@ def _document(floats: str) -> str:
     ]
     opening = [
         r"% Compiles alone. Under \input, the preamble is skipped.",
-        _UNLESS_INPUT,
+        _UNLESS_INCLUDED,
         r"\documentclass{article}\usepackage[margin=2cm]{geometry}\usepackage{booktabs,graphicx}",
         *fallback_glyphs,
         r"\def\shiftbedend{\end{document}}\begin{document}\fi",
@@ -89,10 +90,11 @@ def _remarks(block: Block) -> list[str]:
     """Return the sentences of a block of text, and nothing for any other block."""
     match block:
         case Paragraph():
+            # A paragraph may open with an emphasised lead, and end with a shell command.
             return [join_sentences(block.lead, block.text, block.command)]
         case BulletList():
             return list(block.items)
-        case Callout():
+        case Callout():  # This is a highlighted conclusion.
             details = [text for each in block.details for text in _remarks(each)]
             return [join_sentences(block.headline, block.text), *block.reasons, *details]
     return []
@@ -111,13 +113,15 @@ def _pages(table: Table) -> list[Table]:
     """Split a table into parts of one page each, because a float drops what runs off the page."""
     pages: dict[int, dict[int, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
     n_lines = 0
+    # A group is a run of rows between two horizontal lines.
     for group_index, group in enumerate(table.groups):
         for row in group:
             longest = max(map(len, row))
-            is_wrapped = longest > _LONGEST_UNWRAPPED
-            n_lines += math.ceil(longest / _LETTERS_IN_A_LINE) if is_wrapped else 1
+            is_wrapped = longest > _MAX_UNWRAPPED_LETTERS
+            n_lines += math.ceil(longest / _LETTERS_IN_A_WRAPPED_LINE) if is_wrapped else 1
             pages[(n_lines - 1) // _LINES_IN_A_FLOAT][group_index].append(row)
     parts = [replace(table, groups=list(groups.values())) for groups in pages.values()] or [table]
+    # Only the last part keeps the footnotes: the note, and the `terms` that explain the headings.
     return [*(replace(part, note="", terms={}) for part in parts[:-1]), parts[-1]]
 
 
@@ -140,8 +144,10 @@ def _scaled_tabular(table: Table) -> list[str]:
     Without graphicx, a wide table is centred and extends into both margins.
     """
     columns = "".join(
-        "p{17em}" if side == "l" and any(len(cell) > _LONGEST_UNWRAPPED for cell in cells) else side
-        for side, *cells in zip(table.alignment, *table.rows, strict=True)
+        "p{17em}"
+        if alignment == "l" and any(len(cell) > _MAX_UNWRAPPED_LETTERS for cell in cells)
+        else alignment
+        for alignment, *cells in zip(table.alignment, *table.rows, strict=True)
     )
     return [
         r"\smallskip\sbox0{\footnotesize\setlength{\tabcolsep}{4pt}%",
@@ -153,6 +159,7 @@ def _scaled_tabular(table: Table) -> list[str]:
 
 
 def _cell(text: str) -> str:
+    """Return a cell's text, in bold if it is marked as the best number in its column."""
     return rf"\textbf{{{escape(text)}}}" if is_best(text) else escape(text)
 
 
@@ -161,7 +168,7 @@ def _line(cells: list[str]) -> str:
 
 
 def _tabular(table: Table, columns: str) -> list[str]:
-    lines = [f"{_WITHOUT_BOOKTABS}%", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    lines = [f"{_BOOKTABS_FALLBACK}%", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     lines.append(_line(table.header))
     for group in table.groups:
         lines += [r"\midrule", *map(_line, group)]

@@ -21,24 +21,28 @@ from selection.report.picks import COLUMNS_NOTE, accuracy_table
 
 def screen_section(evaluation: Evaluation, title: str, options: ReportOptions) -> Section:
     """Return a study's section, cut down to fit on one screen."""
+    # `sites` are the targets that have candidates.
     if not (evaluation.sites and evaluation.methods):
         return study_section(evaluation, title, replace(options, brief=True))
-    best = recommend(evaluation)
+    recommendation = recommend(evaluation)
     metric = evaluation.metric
     sites = evaluation.sites
     conclusion = Conclusion()
-    if best.score:
-        score = score_text(best.score.mean, metric)
+    if recommendation.score:
+        score = score_text(recommendation.score.mean, metric)
         ending = f": its {metric.in_a_sentence} on unseen domains averages {score}"
-        conclusion = Conclusion(advice_sentence(best, ending))
-    differs = published_rows(evaluation) and protocol_differences(evaluation)[0]
+        conclusion = Conclusion(advice_sentence(recommendation, ending))
+    # The published rows are the paper's own results. Item 0 lists only the major differences.
+    has_other_protocol = published_rows(evaluation) and protocol_differences(evaluation)[0]
     protocol_note = "The published rows come from another protocol, and are not comparable."
-    note = join_sentences(COLUMNS_NOTE, protocol_note if differs else "")
+    note = join_sentences(COLUMNS_NOTE, protocol_note if has_other_protocol else "")
+    # `papers_only` leaves out the methods that are not among the paper's criteria.
     paper_table = replace(accuracy_table(evaluation, papers_only=True), note=note)
-    shown = headline_methods(evaluation, (*PAPER_CRITERIA, RANDOM))
-    if not evaluation.settings.criteria:
-        shown -= {method.name for method in evaluation.methods if method.is_minor_variant}
-    shown.add(best.method.name)
+    # These are the requested methods, or else the given ones with the ensembles and the user's own.
+    shown_names = headline_methods(evaluation, (*PAPER_CRITERIA, RANDOM))
+    if not evaluation.settings.criteria:  # The user has named no methods.
+        shown_names -= {method.name for method in evaluation.methods if method.is_minor_variant}
+    shown_names.add(recommendation.method.name)
     rows = [
         (
             each.method,
@@ -50,11 +54,12 @@ def screen_section(evaluation: Evaluation, title: str, options: ReportOptions) -
             ],
         )
         for each in comparisons(evaluation)
-        if each.method.name in shown
+        if each.method.name in shown_names
     ]
     gains = Table.of_numbers(
         f"Each method, chosen within each of {count_with_noun(len(evaluation.seeds), 'seed')}",
         ["Rule", metric.label, "vs Val", "95% interval"],
+        # A method's access is what it reads of the target: nothing, its inputs or its labels.
         *group_by_access(rows),
     )
     notes = BulletList(serious_cautions(evaluation))

@@ -12,8 +12,8 @@ class FeatureMeans(TypedDict):
     """The mean features of the training data. model.json stores these keys."""
 
     sites: list[list[float]]  # the mean features of each
-    classes: list[list[float]]
-    spread: float
+    classes: list[list[float]]  # the mean features of each
+    spread: float  # the samples' root mean square distance from their overall mean
     furthest: float  # the greatest `site_distance` of a held-out site; NaN if none is known
 
 
@@ -44,7 +44,7 @@ def _distance_to_nearest(
 
 
 def site_distance(means: FeatureMeans, features: np.ndarray) -> float:
-    """Return the distance from their mean to the nearest labelled site's, over the spread."""
+    """Return the distance from the features' mean to the nearest labelled site's, in spreads."""
     mean = features.mean(0, dtype=np.float64, keepdims=True)
     return float(_distance_to_nearest(mean, means["sites"], means["spread"])[0])
 

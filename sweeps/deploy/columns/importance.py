@@ -13,7 +13,7 @@ import numpy as np
 from benchmark.common.errors import UserError
 from sweeps.deploy.columns.profiles import ColumnProfile, subsample
 
-_MAX_SHUFFLES = 100
+_MAX_COLUMN_GROUPS = 100
 _TOTAL_SHUFFLED_ROWS = 10_000
 _VALUES_PER_BATCH = 2**22
 _MAX_VARIATION_ROWS = 20_000
@@ -27,9 +27,9 @@ def permutation_importances(
     """Return each column's share of the change in predictions when columns are shuffled.
 
     `positions` gives each column's positions in a vector. If there are very many columns, they are
-    shuffled in groups.
+    shuffled in groups. `vectors` has a row for each sample, as `predict` takes it.
     """
-    groups = np.array_split(np.arange(len(positions)), min(len(positions), _MAX_SHUFFLES))
+    groups = np.array_split(np.arange(len(positions)), min(len(positions), _MAX_COLUMN_GROUPS))
     vectors = vectors[: max(_TOTAL_SHUFFLED_ROWS // len(groups), 2)]
     before = predict(vectors)
     shuffled = np.roll(vectors, 1, axis=0)
@@ -61,12 +61,15 @@ def add_variation(
     from selection.variation import measure  # It is imported here, as it loads numba.
 
     rows = subsample(rows, _MAX_VARIATION_ROWS)
+    # "places" are the start and the end of a column's values within a row of `table`.
     single_valued = [each for each in profiles if each["places"][1] - each["places"][0] == 1]
+    # "leaning" is the stored key for a column's permutation importance.
     single_valued.sort(key=lambda profile: -profile["leaning"])
     # Empty cells are left out, so columns are measured together if the same cells are empty.
     batches: dict[bytes, list[tuple[ColumnProfile, np.ndarray]]] = defaultdict(list)
     for profile in single_valued[:_MAX_VARIATION_COLUMNS]:
         cells = table[rows, profile["places"][0]]
+        # "missing_codes" are values such as -9999, which stand for an empty cell.
         is_filled = ~np.isnan(cells) & ~np.isin(cells, profile.get("missing_codes", ()))
         for feature in _features_of_column(profile, cells[is_filled]):
             batches[is_filled.tobytes()].append((profile, feature))

@@ -52,24 +52,26 @@ def read_held_out_predictions(
 ) -> HeldOutPredictions:
     """Return the table of these variants, with a linear baseline unless the inputs are pixels."""
     variants = list(dict.fromkeys(variants))
-    if evaluation.sites:
+    if evaluation.sites:  # These are the sites that the sweep left out in turn.
         splits = [_read_site(sweep, evaluation, variants, site) for site in evaluation.sites]
     else:
         splits = [_read_validation_split(sweep, evaluation, variants[0])]
-    if sweep.feed.is_vector:
+    if sweep.feed.is_vector:  # The inputs are embeddings or a table's rows.
         _add_linear_baseline(sweep, splits)
 
-    sites = {}
+    positions_by_site = {}
     start = 0
     for split in splits:
-        sites[split.name] = np.arange(start, start + len(split.test_rows))
+        positions_by_site[split.name] = np.arange(start, start + len(split.test_rows))
         start += len(split.test_rows)
     rows = np.concatenate([split.test_rows for split in splits])
     outputs = {
         candidate: np.concatenate([split.outputs[candidate] for split in splits])
         for candidate in splits[0].outputs
     }
-    return HeldOutPredictions.for_rows(sweep.dataset, evaluation.metric, rows, sites, outputs)
+    return HeldOutPredictions.for_rows(
+        sweep.dataset, evaluation.metric, rows, positions_by_site, outputs
+    )
 
 
 def _read_site(
@@ -80,6 +82,7 @@ def _read_site(
     for variant in variants:
         members = stored_members(evaluation.outcome(variant.method, site).members)
         outputs[variant] = _mean_on_target(members, variant.is_adapted, dataset.label_type)
+    # `members` maps stored candidates to their weights, and `ids` are rows of the data set.
     test_rows = next(iter(members)).read("target").ids
     other_sites = sweep.context.protocol.source_indices(dataset.short_names, [site])
     train_rows = sample_sites_evenly(dataset, other_sites, _MAX_ROWS_FOR_LINEAR)
@@ -101,6 +104,7 @@ def _read_validation_split(
 ) -> _HeldOutSplit:
     """Return the validation split of the only labelled site, since no site can be left out."""
     dataset = sweep.dataset
+    # The runs with `NO_TARGET` left no site out.
     members = stored_members(evaluation.outcome(variant.method, NO_TARGET).members)
     validation, _ = outputs_by_validation_split(members, dataset.label_type)[0]
     test_rows = validation.samples.ids
@@ -115,7 +119,7 @@ def _add_linear_baseline(sweep: Sweep, splits: list[_HeldOutSplit]) -> None:
     spec = EstimatorSpec("linear", partial(build_estimator, ESTIMATORS["linear"]))
     with fitting_threads(1):
         for split in splits:
-            inputs.fit(split.train_rows)
+            inputs.fit(split.train_rows)  # This fits any preprocessing, such as a table's encoding.
             subset = TrainingSubset(sweep.dataset, split.train_rows)
             estimator = subset.fit(spec, inputs.batch(split.train_rows).numpy())
             x = inputs.batch(split.test_rows).numpy()

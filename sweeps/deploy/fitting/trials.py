@@ -2,6 +2,9 @@
 
 The trials fill in a `HeldOutPredictions` table. Its candidates are the members, the linear
 baseline, and the members' weighted mean under each possible `Adaptation`.
+
+A *member* is one estimator on one *view*, which is one encoding of the table's rows. A view is
+*pooled* if it standardises all sites' numbers together, and *by site* if it does so within each.
 """
 
 import math
@@ -42,8 +45,8 @@ from sweeps.deploy.held_out import LINEAR_BASELINE, Candidate, HeldOutPrediction
 # The trials use a sample of the rows, whose size these limits and any time limit set.
 _MIN_TRIAL_ROWS = 500
 _MAX_TRIAL_ROWS = 30_000
-_MAX_TRIAL_CELLS = 2e7
-_CELLS_PER_SECOND = 20_000
+_MAX_TRIAL_VALUES = 2e7
+_VALUES_PER_SECOND = 20_000
 # Under a time limit, the trials may use this share of the time that is left.
 _TRIAL_TIME_SHARE = 0.45
 _TREE_ESTIMATORS = ("boosted", "forest")
@@ -73,8 +76,8 @@ class BlendSettings:
 class Adaptation(NamedTuple):
     """Says which steps fit a blend to a new site's inputs. model.json stores both fields."""
 
-    has_site_view: bool = False
-    has_clusters: bool = False
+    has_site_view: bool = False  # Members may standardise the numbers within the site.
+    has_clusters: bool = False  # A Gaussian for each class at the site corrects the outputs.
 
     def describe(self) -> str:
         """Return a phrase that completes "It is adapted by ..."."""
@@ -103,13 +106,14 @@ class BlendTrials:
         self.dataset = dataset
         self.samples = samples
         self.settings = settings
-        self.pool = pool
+        self.pool = pool  # of threads, not of candidates
         self.time_estimate = time_estimate
         self.notes: list[str] = []  # These tell the card's reader what a time limit cut.
         self.sources = list(settings.sources or range(len(dataset.domains)))
         self.all_rows = sample_sites_evenly(dataset, self.sources, math.inf)
         if not np.ptp(dataset.y_true[self.all_rows]):
             raise UserError("The sources have only one label between them. Name other sources.")
+        # This is the sample of rows that the trials use, with the means to fit estimators to it.
         self.subset = TrainingSubset(dataset, self._sample_rows(), settings.balance_classes)
         self._cross_validation = CrossValidation(self.subset, settings.metric)
 
@@ -123,8 +127,8 @@ class BlendTrials:
 
     def _sample_rows(self) -> np.ndarray:
         width = sum(column.width for column in self.samples.vector_columns)
-        n_cells = min(_MAX_TRIAL_CELLS, _CELLS_PER_SECOND * self.settings.seconds_left)
-        n_rows = min(max(n_cells / width, _MIN_TRIAL_ROWS), _MAX_TRIAL_ROWS)
+        n_values = min(_MAX_TRIAL_VALUES, _VALUES_PER_SECOND * self.settings.seconds_left)
+        n_rows = min(max(n_values / width, _MIN_TRIAL_ROWS), _MAX_TRIAL_ROWS)
         return sample_sites_evenly(self.dataset, self.sources, n_rows)
 
     @cached_property
@@ -134,11 +138,13 @@ class BlendTrials:
         n_large_sites = sum(len(positions) >= MIN_ROWS_TO_ADAPT for positions in test_sites)
         can_try_adapting = len(self.sources) > 1 and n_large_sites > 1
         views = []
+        # Text is read as an embedding, or as counts of `WORDS`. Without text, the only form is "".
         for form in self.samples.text_forms:
             encoding = self.samples.fit_encoding(
                 self.dataset, self.all_rows, form, reduce_skew=True
             )
             views.append(FeatureView(form or "pooled", encoding))
+            # "numbers" lists the values that the encoding standardises, as opposed to one-hot ones.
             if can_try_adapting and encoding["numbers"] and form != WORDS:
                 views.append(FeatureView(f"{form} by site".lstrip(), encoding, is_by_site=True))
         return views
@@ -158,6 +164,7 @@ class BlendTrials:
     def _label_scales(self) -> list[LabelScale | None]:
         """Return the label's default scale, and for a skewed number also a logarithmic one."""
         scales = [self.subset.default_label_scale]
+        # Classes have no scale. `asinh_scale` is 0 unless the label is skewed.
         if scales[0] and (logarithmic_from := asinh_scale(self.dataset.y_true[self.all_rows])):
             scales.append(LabelScale.fit(self.dataset.y_true, logarithmic_from))
         return scales
@@ -247,7 +254,11 @@ class BlendTrials:
         list(self.pool.map(run, jobs))
 
     def final_fit_efforts(self, members: Iterable[BlendMember]) -> dict[FitJob, float]:
-        """Return the effort of fitting each member to all the rows."""
+        """Return the effort of fitting each member to all the rows.
+
+        An effort is the number of rows that a fit reads, over all its passes or trees. A job's
+        fold is None for this final fit.
+        """
         n_outputs = self.dataset.label_type.n_outputs
         return {(member, None): member.effort(len(self.all_rows), n_outputs) for member in members}
 
@@ -284,6 +295,7 @@ class BlendTrials:
             outputs = weighted_mean(member_outputs, weights, table.label_type)
             if adaptation.has_clusters and self.site_view and len(positions) >= MIN_ROWS_TO_ADAPT:
                 x = self.trial_inputs[self.site_view][positions]
+                # This linear head on the inputs adds to the blend's log-probabilities.
                 weight, bias = cluster_head(x, outputs)
                 outputs = apply_cluster_head(x, outputs, weight, bias)
             blend[positions] = outputs

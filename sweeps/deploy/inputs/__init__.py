@@ -20,5 +20,8 @@ _READERS: dict[type[Samples], type[SiteReader]] = {
 
 
 def site_reader_for(template: Samples) -> SiteReader:
-    """Return a reader that gives a site the input type and the preprocessing of these samples."""
+    """Return a reader that gives a site the input type and the preprocessing of these samples.
+
+    `template` stands for the inputs that the model was trained on, and may itself hold no items.
+    """
     return _READERS[type(template)](template)

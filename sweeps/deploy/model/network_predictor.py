@@ -1,4 +1,8 @@
-"""Predicting through torch, with a model whose members may be networks or estimators."""
+"""Predicting through torch, with a model whose members may be networks or estimators.
+
+A *description* is a model's or a member's part of model.json. An *encoder* is the fixed step that
+turns a batch into a member's input, such as a normalisation or a frozen backbone.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -53,12 +57,16 @@ class NetworkPredictor:
         """Return the site's outputs.
 
         `on_features` is given each batch's positions in the site, and the first member's features.
+        `on_unreadable` is given each input that can't be read, and the reason.
         """
         result = np.full((len(site), len(self._model.classes)), np.nan)
         with torch.no_grad(), without_tf32():
+            # This function pairs each member with its input, by the encoders that suit the site's
+            # size.
             member_inputs = self.module.fastest_member_inputs(site)
             for rows, batch in self._batches(site, shuffle, on_unreadable):
                 report = on_features and partial(on_features, rows)
+                # This takes the members' weighted mean, and adapts and calibrates it.
                 outputs = self.module.mix(
                     batch, member_inputs(batch), in_float64=True, on_features=report
                 )
@@ -67,6 +75,7 @@ class NetworkPredictor:
 
     @torch.no_grad()
     def outputs_of_vectors(self, vectors: np.ndarray) -> np.ndarray:
+        """Return the outputs for a table's rows, given as numbers that are not yet standardised."""
         return self.module(torch.tensor(vectors, device=self._device)).cpu().numpy()
 
     def features_and_logits(
@@ -100,6 +109,7 @@ class NetworkPredictor:
 
     def _build_module(self) -> Network:
         model = self._model
+        # A member's environment records the device and the hardware that it was trained on.
         environments = (each["provenance"]["environment"] for each in model.members)
         if not all(_may_keep_bf16(each, self._device) for each in environments):
             model = in_fp32(model)
@@ -111,6 +121,8 @@ class NetworkPredictor:
         except AlgorithmError as error:
             raise UserError(str(error)) from None
         clusters = None
+        # An adapted table's model may have a linear head that was fitted to the clusters of its
+        # classes at the site. "clusters" holds the encoding of that head's input.
         if encoding := model.description.get("clusters"):
             head = linear_layer(*model.adapted_head(CLUSTERS_PREFIX))
             clusters = nn.Sequential(RowEncoder(encoding), head)
@@ -132,6 +144,7 @@ class NetworkPredictor:
         trained = model.trained_tensors(description)
         encoder_name = description.get("encoder", "")
         if encoder_name not in encoders:
+            # `FROZEN` is the file of the encoders' tensors, whose names begin with `encoder_name`.
             frozen = model.tensors(FROZEN, encoder_name)
             exporter = exporter_for(RunConfig.from_dict(description["config"]).protocol)
             encoder = encoders[encoder_name] = exporter.build_encoder(description, frozen)
@@ -139,10 +152,13 @@ class NetworkPredictor:
         restore = LEARNERS[description.get("learner", "network")].restore
         description = {**description, "classes": model.classes}  # A blend lists them only once.
         fitted = restore(description, trained, self._device, self._may_import)
+        # "unit" holds the `LabelScale` that standardised a numeric label.
         member = NetworkMember(
             fitted, list(encoders).index(encoder_name), description.get("unit", ())
         )
         prefix = description.get("prefix", "")
+        # `ADAPTED` is the file of the heads that were fitted to a site. "own_share" is the weight
+        # of a member's original logits in its adapted ones.
         if f"{prefix}weight" in model.weights.get(ADAPTED, {}):
             member.adapt(*model.adapted_head(prefix), model.description["adapted"]["own_share"])
         return member

@@ -18,7 +18,7 @@ _INTERNAL_PREFIX = "shiftbed/"
 
 
 def add_column_inputs(proto: Any, columns: Sequence[Column]) -> None:
-    """Give a graph an input for each column, in place of its one matrix of values."""
+    """Give an `onnx.ModelProto` an input for each column, in place of its one matrix of values."""
     graph = proto.graph
     output_name = graph.output[0].name
     if any(column.name == output_name for column in columns):
@@ -26,14 +26,15 @@ def add_column_inputs(proto: Any, columns: Sequence[Column]) -> None:
     onnx.compose.add_prefix_graph(graph, _INTERNAL_PREFIX, inplace=True)
     graph.node.append(make_node("Identity", [graph.output[0].name], [output_name]))
     graph.output[0].name = output_name
-    matrix = graph.input.pop().name
-    axis = f"{_INTERNAL_PREFIX}1"
-    graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), axis))
+    matrix_name = graph.input.pop().name
+    axis_name = f"{_INTERNAL_PREFIX}1"
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array([1]), axis_name))
     input_nodes = []
     parts = []
     for index, column in enumerate(columns):
         name = column.name
         data_type = TensorProto.FLOAT if column.categories is None else TensorProto.STRING
+        # A column of lists, such as embeddings, has `width` values in each row.
         shape: list[Any] = ["rows", column.width] if column.width > 1 else ["rows"]
         graph.input.append(make_tensor_value_info(name, data_type, shape))
         prefix = f"{_INTERNAL_PREFIX}column{index}/"
@@ -41,10 +42,10 @@ def add_column_inputs(proto: Any, columns: Sequence[Column]) -> None:
             input_nodes += _category_nodes(name, column.categories, prefix)
             name = input_nodes[-1].output[0]
         if column.width == 1:
-            input_nodes.append(make_node("Unsqueeze", [name, axis], [f"{prefix}unsqueezed"]))
+            input_nodes.append(make_node("Unsqueeze", [name, axis_name], [f"{prefix}unsqueezed"]))
             name = input_nodes[-1].output[0]
         parts.append(name)
-    nodes = [*input_nodes, make_node("Concat", parts, [matrix], axis=1), *graph.node]
+    nodes = [*input_nodes, make_node("Concat", parts, [matrix_name], axis=1), *graph.node]
     graph.ClearField("node")
     graph.node.extend(nodes)
 
@@ -85,7 +86,7 @@ def _category_nodes(name: str, categories: Sequence[str], prefix: str) -> list[A
 
 
 def column_feeds(values: np.ndarray, columns: Sequence[Column]) -> dict[str, np.ndarray]:
-    """Return the inputs that such a graph takes, from a matrix of values."""
+    """Return ONNX Runtime's inputs for a graph from `add_column_inputs`, given a matrix."""
     feeds = {}
     start = 0
     for column in columns:

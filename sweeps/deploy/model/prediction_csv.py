@@ -13,6 +13,7 @@ from benchmark.inputs.samples import Samples
 _MILLION = 10**6
 # A column holds probabilities, or numbers, or else distinct texts with each row's index among them.
 PredictionColumn = np.ndarray | tuple[Sequence[str], np.ndarray]
+# These columns hold a numeric label's prediction, and the ends of its interval.
 _NUMBER_HEADINGS = ("value", "low", "high")
 
 
@@ -27,21 +28,24 @@ def as_csv(site: Samples, predictions: Mapping[str, PredictionColumn], with_ids:
     `with_ids` names images by their paths, and ends each line with the site's id columns. Otherwise
     samples are only numbered, and nothing is copied from the site's files.
     """
+    # Images' ids are their paths, and a table's are a range of row numbers.
     ids: Sequence[Any] = site.ids() if with_ids else range(1, len(site) + 1)
     id_columns = site.id_columns if with_ids else {}
     if isinstance(ids, range):
-        first = pa.array(np.arange(ids.start, ids.stop)).cast(pa.large_string())
+        sample_ids = pa.array(np.arange(ids.start, ids.stop)).cast(pa.large_string())
     else:
-        first = _escape_cells([f"./{path}" if FORMULA.match(path) else path for path in ids])
+        # `FORMULA` matches a text that a spreadsheet would run as a formula.
+        sample_ids = _escape_cells([f"./{path}" if FORMULA.match(path) else path for path in ids])
     headings = [site.id_heading if with_ids else "row", *predictions]
     id_headings = [f"input_{name}" if name in headings else name or "index" for name in id_columns]
     columns = [
-        first,
+        sample_ids,
         *map(_format_column, predictions, predictions.values()),
         *map(_escape_cells, id_columns.values()),
     ]
     header = b",".join(_escape_cells([*headings, *id_headings]).to_pylist())
     lines = _join(_join(*columns, by=b","), pa.scalar(b""), by=b"\n")
+    # An Arrow array's third buffer holds all its values' bytes, one after another.
     return header + b"\n" + (lines.buffers()[2].to_pybytes() if len(lines) else b"")
 
 

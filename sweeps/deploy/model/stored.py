@@ -15,6 +15,7 @@ from benchmark.inputs.samples import Samples
 from sweeps.deploy.model.folder import ADAPTED, TRAINED, Weights
 
 Head = tuple[np.ndarray, np.ndarray]  # a linear layer's weight and bias
+# This begins the tensors' names of a head that was fitted to the classes' clusters at a site.
 CLUSTERS_PREFIX = "clusters/"
 _Model = TypeVar("_Model", bound="StoredModel")
 
@@ -26,13 +27,16 @@ class StoredModel:
     An ensemble's description lists its `members`' descriptions. Each of those gives the `prefix`
     of its own tensors' names, and that of its `encoder`'s. A single model is its own only member.
     A member's `share` is its weight, and its `unit` holds the `LabelScale` of a numeric label.
+    Its `task` holds the problem's sizes. An *encoder* is the fixed step that makes its input, such
+    as a frozen backbone.
     """
 
-    description: dict[str, Any]
-    weights: Weights
+    description: dict[str, Any]  # the content of model.json
+    weights: Weights  # by file, such as `TRAINED` or `ADAPTED`, and then by tensor name
 
     @property
     def classes(self) -> list[str]:
+        """The classes' names or, for a numeric label, only the label's own name."""
         return self.description["classes"]
 
     @property
@@ -64,6 +68,7 @@ class StoredModel:
         return self.tensors(TRAINED, member.get("prefix", ""))
 
     def adapted_head(self, prefix: str) -> Head:
+        """Return the head with this prefix, which was fitted to a site's unlabelled inputs."""
         return self.weights[ADAPTED][f"{prefix}weight"], self.weights[ADAPTED][f"{prefix}bias"]
 
     def tensors(self, file: str, prefix: str) -> dict[str, np.ndarray]:
@@ -83,5 +88,5 @@ def in_fp32(model: _Model) -> _Model:
     model = replace(model, description=copy.deepcopy(model.description))
     for protocol in (member["config"]["protocol"] for member in model.members):
         protocol["precision"] = "fp32"
-        protocol.pop("embedding_precision", None)
+        protocol.pop("embedding_precision", None)  # It is a frozen backbone's own precision.
     return model

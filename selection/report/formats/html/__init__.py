@@ -35,6 +35,7 @@ class _FileNamer(Counter[str]):
     """Gives each download a unique file name, by numbering repeats."""
 
     def __call__(self, study: str, title: str) -> str:
+        # A slug is a text in a form that is safe in a file's name.
         name = f"{slug(study)}-{slug(title)}"
         self[name] += 1
         return name if self[name] == 1 else f"{name}-{self[name]}"
@@ -60,7 +61,7 @@ def _environment() -> jinja2.Environment:
         sort_key=_sort_key,
         svg=lambda figure: draw_figure(figure, "svg", _FIGURE_WIDTH),
     )
-    environment.tests["best"] = is_best
+    environment.tests["best"] = is_best  # The best number in a column is set in bold.
     return environment
 
 
@@ -73,13 +74,14 @@ def _filter_choices(table: Table, column: str) -> list[str]:
     """Return the values that the reader can filter a column by, with numbers in numeric order."""
     index = table.header.index(column)
     values = {row[index] for row in table.rows}
-    if column == table.list_column:
+    if column == table.list_column:  # Each of its cells holds several values.
         values = {value for cell in values for value in cell.split(", ")}
     return sorted(values - {""}, key=lambda x: (len(x) if x.isdigit() else 1, x.casefold()))
 
 
 def _sort_key(cell: str) -> str | None:
     """Return the value by which the browser sorts a cell, or None to sort by its text."""
+    # `numbers` are the unrounded values behind the text. A `BLANK` cell shows only a dash.
     if isinstance(cell, NumberCell) and cell.numbers:
         return f"{next(iter(cell.numbers.values())):.8g}"
     return "" if cell == BLANK else None
