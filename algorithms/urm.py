@@ -41,6 +41,7 @@ class URM(Algorithm):
 
     def __init__(self, featurizer: nn.Module, task: Task, hp: Any = None) -> None:
         super().__init__(featurizer, task, hp)
+        # As in DomainBed, the hyperparameter does not count the first hidden layer.
         hidden = [_DISCRIMINATOR_WIDTH] * (self.hp.urm_discriminator_hidden_layers + 1)
         self.discriminator = build_mlp(task.n_features, *hidden, 1, activation=nn.LeakyReLU)
         self.activation, self.noise_minimum = _ACTIVATIONS[self.hp.urm_generator_output]

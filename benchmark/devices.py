@@ -27,8 +27,8 @@ def find_device(wanted: str = "auto") -> str:
     }
     if wanted == "auto":
         return next(kind for kind, is_present in present.items() if is_present)
-    kind, _, index = wanted.partition(":")
-    if kind not in present or (index and (kind != "cuda" or not index.isdigit())):
+    kind, colon, index = wanted.partition(":")
+    if kind not in present or (colon and (kind != "cuda" or not index.isdigit())):
         raise UserError(f"Unknown device '{wanted}'. Choose auto, cpu, mps, cuda or cuda:N.")
     if not present[kind] or (index and int(index) >= torch.cuda.device_count()):
         why = f"\n{diagnose_cuda()}" if kind == "cuda" and not present[kind] else ""

@@ -36,7 +36,7 @@ _PAPER_HYPERPARAMETERS = {
 _MINOR_DIFFERENCES = {
     "fold_batch_norm": "batch norm not folded into the convolutions",
     "split_per_run": "a split for each seed, not for each run",
-    "augment_evaluation": "no augmentation behind validation and V",
+    "augment_evaluation": "validation accuracy and V on images that are not augmented",
 }
 
 
@@ -102,7 +102,7 @@ def differences_from_paper(study: Study, rows: pd.DataFrame) -> tuple[list[str],
     `rows` are the study's candidates. `study.settings` is its whole protocol, and `study.protocol`
     only what differs from its preset.
     """
-    # A table of format 1 or 2 records only the settings that differ from its preset.
+    # Before version 3 of the stored format, a table had only the changes from its preset.
     settings = dict.fromkeys(_MINOR_DIFFERENCES, False) | study.protocol | study.settings
     network = f"the network {study.backbone}, with {study.weights or 'unknown'} weights"
     steps = sorted(set(rows["step"]))
@@ -118,6 +118,7 @@ def differences_from_paper(study: Study, rows: pd.DataFrame) -> tuple[list[str],
         f"{steps[-1] + 1:,} steps, not 5,001": steps[-1] != 5000,
         "candidates at other steps": steps[-1] == 5000 and steps != [2500, 5000],
         f"{study.search} search": study.search != "grid",
+        # `reported_split` is the part of the target on which accuracy is measured.
         "the target's 80% split": study.reported_split != "whole",
         _describe_pools(pools.size()): not is_full,
     }

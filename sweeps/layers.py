@@ -56,7 +56,7 @@ def _open_study_data(study: StudyFolder, settings: Sequence[str]) -> tuple[Sweep
     )
 
 
-def store_layer(study: StudyFolder, layer: str, settings: Sequence[str]) -> None:
+def store_layer_snapshots(study: StudyFolder, layer: str, settings: Sequence[str]) -> None:
     """Store a snapshot of the layer's features for each candidate that lacks one."""
     rows = study.table().rows
     name_pairs = dict.fromkeys(zip(rows.get("run", ()), rows.get("candidate", ()), strict=True))

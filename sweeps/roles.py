@@ -1,4 +1,4 @@
-"""The domains that a sweep trains on and holds out.
+"""The roles of domains in a sweep: source, target, or second held-out domain.
 
 A domain's *short name*, such as A for art_painting, is the one in run names and tables.
 `NO_TARGET` is the target of a run that leaves no domain out.
@@ -13,7 +13,8 @@ from benchmark.data.leaks import rows_on_both_sides
 from benchmark.store.naming import NO_TARGET
 from sweeps.schema import SweepConfig
 
-# The target, and a second held-out domain or "". One run serves a pair in both roles.
+# The target, and a second held-out domain or "". The run without A and B serves both (A, B) and
+# (B, A).
 HeldOutPair = tuple[str, str]
 # Unless the user names targets, a deploy leaves out at most this many sites in turn.
 _MAX_DEPLOY_TARGETS = 12
@@ -57,7 +58,7 @@ def is_stratified(config: SweepConfig, dataset: Dataset) -> bool:
     if config.stratify is not None:
         return config.stratify
     groups = dataset.groups
-    if dataset.is_public:
+    if dataset.is_public:  # A built-in benchmark, such as PACS, keeps DomainBed's split.
         return False
     # This finds the rows whose group occurs in more than one domain.
     return groups is None or not len(rows_on_both_sides(groups, dataset.domain_ids))

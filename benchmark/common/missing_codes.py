@@ -10,7 +10,8 @@ _USUAL_CODE = re.compile(r"-?(9{2,}(\.9+)?|8{3,}|7{3,}|32767|32768|65535|.*e\+[2
 
 def looks_like_code(value: float) -> bool:
     """Return whether a number is one that commonly stands for a missing value."""
-    return bool(_USUAL_CODE.fullmatch(f"{value:.7g}"))
+    # Seven digits hide the rounding of float32, and fifteen keep a long code such as 99999999.
+    return any(_USUAL_CODE.fullmatch(f"{value:.{digits}g}") for digits in (7, 15))
 
 
 def find_missing_codes(values: np.ndarray) -> list[float]:

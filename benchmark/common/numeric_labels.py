@@ -47,33 +47,35 @@ class LabelScale(NamedTuple):
 
     mean: float
     deviation: float  # Like the mean, this standard deviation is taken after any asinh.
-    logarithmic_from: float = 0  # If not 0, the label first goes through asinh(y / this).
+    # If this is not 0, the label first goes through asinh(y / this), which is about linear below
+    # it and logarithmic above.
+    asinh_unit: float = 0
     # The limits of that asinh, since an exponential would magnify any extrapolation.
     minimum: float = 0
     maximum: float = 0
 
     @classmethod
-    def fit(cls, labels: np.ndarray, logarithmic_from: float = 0) -> "LabelScale":
-        """Fit the scale to the labels. `logarithmic_from` is 0, or what `asinh_scale` returns."""
-        if not logarithmic_from:
+    def fit(cls, labels: np.ndarray, asinh_unit: float = 0) -> "LabelScale":
+        """Fit the scale to the labels. `asinh_unit` is 0, or what `asinh_scale` returns."""
+        if not asinh_unit:
             return cls(float(labels.mean()), float(labels.std()) or 1.0)
-        logs = np.arcsinh(labels / logarithmic_from)
+        logs = np.arcsinh(labels / asinh_unit)
         limits = math.floor(logs.min() - 0.5), math.ceil(logs.max() + 0.5)
-        return cls(float(logs.mean()), float(logs.std()) or 1.0, logarithmic_from, *limits)
+        return cls(float(logs.mean()), float(logs.std()) or 1.0, asinh_unit, *limits)
 
     def transform(self, labels: np.ndarray) -> np.ndarray:
-        if self.logarithmic_from:
-            labels = np.arcsinh(labels / self.logarithmic_from)
+        if self.asinh_unit:
+            labels = np.arcsinh(labels / self.asinh_unit)
         return ((labels - self.mean) / self.deviation).astype(np.float32)
 
     def inverse_transform(self, outputs: Any, exp: Callable[[Any], Any] = np.exp) -> Any:
         """Return a learner's float64 outputs in the label's unit. For tensors, give torch.exp."""
         values = self.mean + self.deviation * outputs
-        if not self.logarithmic_from:
+        if not self.asinh_unit:
             return values
         values = values.clip(float(self.minimum), float(self.maximum))
         # onnxruntime has no sinh in float64.
-        return self.logarithmic_from * (exp(values) - exp(-values)) / 2
+        return self.asinh_unit * (exp(values) - exp(-values)) / 2
 
 
 def natural_bounds(labels: np.ndarray) -> list[float]:

@@ -29,7 +29,7 @@ from benchmark.data.groups import (
     merge_groups_and_copies,
 )
 from benchmark.data.images import CUT_OFF, MORE_FRAMES
-from benchmark.data.names import NO_COLUMN, ColumnNames, short_path, with_files
+from benchmark.data.names import NO_COLUMN, ColumnNames, append_example_paths, short_path
 from benchmark.data.ranges import (
     Range,
     Ranges,
@@ -304,7 +304,7 @@ def _digests_to_integers(digests: Iterable[str]) -> np.ndarray:
 def _warn_of_partial_reads(paths: Sequence[str], files: Sequence[FileFacts]) -> list[str]:
     """Return warnings of files that are read only in part: cut off, or with several frames."""
     return [
-        with_files(f"{len(affected):,} {message}", affected)
+        append_example_paths(f"{len(affected):,} {message}", affected)
         for defect, message in _DEFECT_WARNINGS.items()
         if (affected := [path for path, x in zip(paths, files, strict=True) if x.defect == defect])
     ]

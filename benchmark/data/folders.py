@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.dataset import Sample
 from benchmark.data.images import is_image
-from benchmark.data.names import is_split, to_nfc, with_files
+from benchmark.data.names import append_example_paths, is_split, to_nfc
 
 # HEIC is listed so that such photos are named as unreadable, and not passed over in silence.
 IMAGE_SUFFIXES = (
@@ -172,7 +172,7 @@ def scan_domains(domains: Mapping[str, Folder], tree: Folder, notes: list[str]) 
     warnings = [*notes, *_warn_of_other_formats(tree.others)]
     if loose_images := [path for _, path in tree.all_images() if path not in used_paths]:
         unlabelled = "image(s) outside any domain's class folders are unlabelled, and left out."
-        warnings.append(with_files(f"{len(loose_images):,} {unlabelled}", loose_images))
+        warnings.append(append_example_paths(f"{len(loose_images):,} {unlabelled}", loose_images))
     if nested_classes:
         warnings.append(
             f"Subfolders of {join_first_few(nested_classes, 3)} count as part of those classes."
@@ -191,10 +191,11 @@ def _split_folders(folder: Folder) -> list[Folder]:
     # A flat folder has no subfolders. Two of them beside `train` may be the classes bus and car.
     n_flat = sum(not each.folders for each in folder.folders)
     beside_one_flat = with_classes == ["train"] and n_flat == 1 and len(folder.folders) == 2
-    is_divided = (nested_splits and n_split_names == len(folder.folders)) or (
+    # Either every subfolder is a split that holds classes, or several are named like splits.
+    subfolders_are_splits = (nested_splits and n_split_names == len(folder.folders)) or (
         with_classes and n_split_names > 1
     )
-    return folder.folders if is_divided or beside_one_flat else []
+    return folder.folders if subfolders_are_splits or beside_one_flat else []
 
 
 def _duplicate_splits(folder: Folder) -> list[Folder]:
@@ -259,5 +260,5 @@ def _warn_of_other_formats(paths: list[str]) -> list[str]:
         f"{len(paths):,} file(s) in unsupported formats are left out. If they are samples, save "
         "them as PNG, TIFF or JPEG."
     )
-    # The suffixes go on the line that only the terminal shows, as one may be a person's name.
-    return [f"{with_files(warning, paths)} (in all: {counts})"]
+    # A suffix may be a person's name, so these go on the second line, which is never stored.
+    return [f"{append_example_paths(warning, paths)} (in all: {counts})"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmark.common.errors import UserError, join_first_few
 from benchmark.data.dataset import Dataset
-from benchmark.data.names import with_examples
+from benchmark.data.names import append_examples
 
 if TYPE_CHECKING:  # Splitting brings torch, which `shiftbed data` does without.
     from benchmark.data.split import Split
@@ -62,7 +62,7 @@ def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> li
             for domain in sorted(np.flatnonzero(n_shared), key=lambda x: -n_shared[x] / sizes[x])
         ]
         return [
-            with_examples(
+            append_examples(
                 f"{len(rows):,} {noun} {relation} another domain, which inflates a held-out "
                 f"domain's accuracy: {join_first_few(counts)}. {remedy}",
                 format_examples(keys, rows, domain_ids),
@@ -90,13 +90,13 @@ def find_leaks(dataset: Dataset, splits: Sequence[Sequence["Split"]] = ()) -> li
             )
         if n_leaked or not splits:
             message = f"{len(rows):,} {noun} have an identical copy in their own domain. {effect}"
-            warnings.append(with_examples(message, format_examples(copy_keys, rows, samples)))
+            warnings.append(append_examples(message, format_examples(copy_keys, rows, samples)))
     if len(rows := rows_on_both_sides(hashes, labels)):
         message = (
             f"{len(rows):,} {noun} have an identical copy under another label, so no model can get "
             "them all right. Fix the labels, or remove them."
         )
-        warnings.append(with_examples(message, format_examples(hashes, rows, labels)))
+        warnings.append(append_examples(message, format_examples(hashes, rows, labels)))
     return warnings
 
 

@@ -102,7 +102,7 @@ def short_path(path: str) -> str:
     return to_nfc("/".join(Path(path).parts[-3:]))
 
 
-def with_examples(warning: str, examples: str) -> str:
+def append_examples(warning: str, examples: str) -> str:
     """Append examples to a warning, on a second line.
 
     Examples name files or rows, so only the terminal shows more than a warning's first line.
@@ -110,9 +110,9 @@ def with_examples(warning: str, examples: str) -> str:
     return f"{warning}\n  For example: {examples}"
 
 
-def with_files(warning: str, paths: Iterable[str]) -> str:
+def append_example_paths(warning: str, paths: Iterable[str]) -> str:
     """Append up to three of the files to a warning, as examples."""
-    return with_examples(warning, join_first_few(map(short_path, paths), 3))
+    return append_examples(warning, join_first_few(map(short_path, paths), 3))
 
 
 def check_width(header: Sequence[str]) -> None:

@@ -16,7 +16,13 @@ from benchmark.data.images import unreadable_files_error
 from benchmark.data.layouts import scan_components
 from benchmark.data.lists import image_lists, read_lists
 from benchmark.data.manifest import read_manifest
-from benchmark.data.names import REGRESSION, ColumnNames, commonest_spellings, to_nfc, with_files
+from benchmark.data.names import (
+    REGRESSION,
+    ColumnNames,
+    append_example_paths,
+    commonest_spellings,
+    to_nfc,
+)
 from benchmark.data.obtaining import obtain_dataset
 from benchmark.data.screening import find_unreadable, is_within_size_limit
 from benchmark.data.wilds import read_wilds
@@ -129,7 +135,7 @@ def _from_files(
         samples = [sample for sample in samples if sample.path not in skipped]
         warnings = [
             *warnings,
-            with_files(f"{len(skipped):,} unreadable file(s) are skipped.", skipped),
+            append_example_paths(f"{len(skipped):,} unreadable file(s) are skipped.", skipped),
         ]
     count_warnings = check_counts(card, samples) if card else []
     return from_samples(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmark.common.errors import UserError, join_first_few
-from benchmark.data.names import with_files
+from benchmark.data.names import append_example_paths
 
 Range = Sequence[float]  # black, white
 Ranges = Mapping[str, Range]  # by the type of a file's values
@@ -192,7 +192,7 @@ def check_value_ranges(
             f"{len(clipped):,} image(s) reach far outside the pixel range, and are clipped. "
             "Rescale them, or set a wider pixel_range."
         )
-        warnings.append(with_files(outside, clipped))
+        warnings.append(append_example_paths(outside, clipped))
     return warnings
 
 

@@ -1,13 +1,14 @@
 """Hold the images of a data set, or of a site: a new domain that a saved model is applied to."""
 
 import io
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmark.common.errors import UserError
 from benchmark.config import TrainingProtocol
@@ -15,8 +16,11 @@ from benchmark.data.cache import resize_sample
 from benchmark.data.dataset import Dataset, file_hashes
 from benchmark.data.images import (
     UnreadableImageError,
+    as_rgb,
+    read_image,
     unreadable_files_error,
 )
+from benchmark.data.ranges import stated_ranges
 from benchmark.data.screening import find_unreadable, survey_files
 from benchmark.inputs.samples import Samples
 
@@ -60,6 +64,27 @@ class Images(Samples):
         """Return an integer hash of each file's content."""
         return file_hashes(survey_files(self.items, cache_dir))
 
+    def pixels(self, source: Image.Image | str | os.PathLike[str]) -> np.ndarray:
+        """Return one image as a saved model takes it: uint8 [size, size, channel]."""
+        preprocessing = self.preprocessing
+        size, channels = preprocessing["size"], preprocessing["channels"]
+        stated = stated_ranges(self.protocol.pixel_range)
+        ranges = stated or preprocessing.get("ranges", {})
+        if isinstance(source, Image.Image):
+            upright = ImageOps.exif_transpose(source)
+            upright.format = source.format  # It tells 32-bit values from 16-bit ones.
+            image = as_rgb(upright, ranges)
+        else:
+            image = read_image(os.fspath(source), ranges)
+        if channels == "L":
+            image = image.convert("L")
+        pixels = None
+        if preprocessing["resize"] == "subsample":
+            pixels = subsample_pixels(_as_array(image), size)
+        if pixels is None:
+            pixels = _as_array(image.resize((size, size), Image.Resampling.BILINEAR))
+        return pixels[..., : len(channels)]
+
     def thumbnail(self, dataset: Dataset, row: int) -> bytes | None:
         """Return a small JPEG of one of the data set's images, or None if it can't be read."""
         # Tiny images keep their pixels, which the page enlarges without a blur.
@@ -71,6 +96,10 @@ class Images(Samples):
         file = io.BytesIO()
         Image.fromarray(pixels).save(file, "JPEG", quality=90, subsampling=0)
         return file.getvalue()
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    return np.atleast_3d(np.asarray(image))
 
 
 def subsample_pixels(pixels: np.ndarray, size: int) -> np.ndarray | None:

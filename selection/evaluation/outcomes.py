@@ -364,6 +364,7 @@ def _candidates_of(table: CandidateTable, settings: EvaluationSettings) -> pd.Da
     by_source = leave_one_out_runs.groupby([*keys, "held_out"])["held_out_acc"].mean()
     summary = by_source.groupby(keys).agg(["mean", "count"])
     summary = summary.reindex(pd.MultiIndex.from_frame(candidates[keys]))
-    n_sources = len(table.study.short_names) - (candidates["target"] != NO_TARGET).to_numpy()
+    sources = table.study.protocol.get("sources") or table.study.short_names
+    n_sources = len(sources) - candidates["target"].isin(sources).to_numpy()
     has_all = summary["count"].to_numpy() == n_sources
     return candidates.assign(**{LEAVE_ONE_OUT_COLUMN: np.where(has_all, summary["mean"], np.nan)})

@@ -54,6 +54,7 @@ def rank(models: Sequence[dict[str, Any]], criterion: Criterion, settings: Setti
     rows = pd.DataFrame(models)
     choice = Pool.of(rows).choose(criterion, settings)
     rows["score"] = choice.scores.values
+    # A model is not eligible if the criterion has no V for it, as with no informative feature.
     eligible_best_first = choice.ranking.tolist()
     if not eligible_best_first:
         raise UserError(

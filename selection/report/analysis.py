@@ -37,7 +37,7 @@ from selection.report.cells import (
     score_cell,
 )
 from selection.report.naming import settings_text
-from selection.report.notes import error_note, published_figures
+from selection.report.notes import error_bar_note, published_figures
 from selection.statistics import Estimate, FiveNumberSummary
 
 
@@ -77,7 +77,7 @@ def comparison_table(evaluation: Evaluation) -> Table:
             "Rank",
         ],
         *group_by_access([(each.method, row(each)) for each in comparisons(evaluation, baseline)]),
-        note=error_note(evaluation.settings),
+        note=error_bar_note(evaluation.settings),
     )
     outcomes = "the pairs of seed and target where the rule beats, ties with or loses to"
     table.terms.update(
@@ -102,7 +102,7 @@ def estimate_tables(evaluation: Evaluation) -> list[Table]:
             [
                 f"{each.label}, estimated",
                 *(number_cell(each.estimated.get(target)) for target in targets),
-                number_cell(each.mean_error),
+                number_cell(each.mean_error),  # This is the mean absolute gap.
             ],
             [
                 f"{each.label}, true",
@@ -135,7 +135,7 @@ def seed_table(evaluation: Evaluation, shown: Collection[str]) -> Table:
         "Each target, chosen within each seed",
         ["Rule", *targets, "n"],
         *group_by_access(rows),
-        note=error_note(evaluation.settings),
+        note=error_bar_note(evaluation.settings),
     )
 
 

@@ -77,7 +77,7 @@ def closing_notes(evaluation: Evaluation, is_by_algorithm: bool = False) -> list
     return [*notes, _provenance(evaluation)]
 
 
-def error_note(settings: EvaluationSettings) -> str:
+def error_bar_note(settings: EvaluationSettings) -> str:
     """Return the sentence that says what the number after a "±" is."""
     if settings.error == "domainbed":
         return (

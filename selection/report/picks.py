@@ -51,7 +51,8 @@ def accuracy_table(evaluation: Evaluation, papers_only: bool = False) -> Table:
     rows = headline_rows(evaluation)
     paper_rows = [row for row in rows if row.method.name in PAPER_CRITERIA]
     others = [(row.method, _accuracy_row(evaluation, row)) for row in rows if row not in paper_rows]
-    # The groups read nothing of the target, its inputs, and its labels.
+    # There are three groups: methods that read nothing of the target, those that read its inputs,
+    # and those that read its labels.
     target_free, *reading_target = analysis.group_by_access(others)
     # These are the scores of always predicting the sources' majority class, or median label.
     majority = [evaluation.majority(target) for target in targets]
@@ -127,7 +128,8 @@ def pick_table(evaluation: Evaluation, rows: list[PooledRow]) -> Table:
         groups,
         terms={term: text for term, text in shared.items() if text},  # for the footnote
     )
-    # `sites` are the targets that have candidates. Without any, "On target" is dropped.
+    # `sites` are the domains that some run left out. A sweep that trained on all has none, and so
+    # no column "On target".
     return table if evaluation.sites else table.with_columns([0, 1, *range(3, len(table.header))])
 
 
@@ -144,7 +146,8 @@ def _pick_cells(evaluation: Evaluation, names: RunNames, cell: Outcome) -> list[
         else:
             runs = "any" if len(cell.members.pool) else "none eligible"
         return [*scores, BLANK, BLANK, BLANK, BLANK, "", "", runs]
-    backbone = f"on {pick.backbone}" if hasattr(pick, "backbone") else ""  # Studies are pooled.
+    # Only a table that joins several studies has the column "backbone".
+    backbone = f"on {pick.backbone}" if hasattr(pick, "backbone") else ""
     return [
         *scores,
         number_cell(getattr(pick, cell.method.variation_column or "", None), ".4f"),

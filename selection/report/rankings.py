@@ -34,7 +34,7 @@ from selection.report.conclusion import (
     score_text,
     selection_bias_warning,
 )
-from selection.report.notes import data_warnings, error_note, published_figures, study_caption
+from selection.report.notes import data_warnings, error_bar_note, published_figures, study_caption
 from selection.report.options import headline_methods
 from selection.report.phrases import join_sentences
 from selection.statistics import TIE
@@ -152,7 +152,7 @@ def _with_differences(
 ) -> Table:
     """Build a table from the rows, adding each algorithm's gain over the baseline."""
     _mark_best(rows, evaluation.metric)
-    notes = [error_note(evaluation.settings)]
+    notes = [error_bar_note(evaluation.settings)]
     terms = {results.method.label: results.method.meaning}
     if any(row[0].endswith(UNDERFIT_MARK) for row in rows):
         terms["underfit"] = (

@@ -54,10 +54,10 @@ def run(options: argparse.Namespace) -> None:
         load_plugin(plugin)
     for study in studies_in(options.folder):
         if layer := scoring_settings_of(study, changes).layer:
-            from sweeps.layers import store_layer  # Imported here, as it loads torch.
+            from sweeps.layers import store_layer_snapshots  # Imported here, as it loads torch.
 
             # This runs each candidate again, to store a snapshot of that layer. `options.settings`
             # are the KEY=VALUE arguments, which say where the data is now.
-            store_layer(study, layer, options.settings)
+            store_layer_snapshots(study, layer, options.settings)
         count = rescore(study, changes, options.threads)
         write_stdout(f"{study.path}: {count:,} candidate(s) scored\n")

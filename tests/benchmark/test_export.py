@@ -138,7 +138,7 @@ def test_a_large_site_goes_through_onnxruntime_to_its_last_batch(tmp_path, image
     settings = ["backbone=timm/test_resnet", "steps=4", *PROBE, "eval_batch_size=16"]
     model = load(sweep_and_export(tmp_path, images, *settings)[1])
     files = sorted(images.rglob("*.png"))
-    pixels = np.stack([model.reader.pixels(path) for path in files])
+    pixels = np.stack([model.samples.pixels(path) for path in files])
     expected, sizes = model.module(torch.from_numpy(pixels)).detach(), []
     model.module.encoders[0].register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
     monkeypatch.setattr("benchmark.inputs.embedder._MIN_PIXEL_BYTES_FOR_ONNX", pixels.nbytes)
@@ -153,7 +153,7 @@ def test_an_export_embeds_in_bf16_only_where_that_is_no_burden(tmp_path, images,
 
     def distance():
         model = load(folder, "cpu")
-        pixels = np.stack([model.reader.pixels(path) for path in sweep.dataset.paths])
+        pixels = np.stack([model.samples.pixels(path) for path in sweep.dataset.paths])
         return (model.module.encoders[0](torch.from_numpy(pixels)) - inputs.values).abs().mean()
 
     at_home = distance()

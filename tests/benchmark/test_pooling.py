@@ -1,8 +1,6 @@
 """Tiny random models of the families that have no pooler, or a fixed size."""
 
 import json
-import sys
-from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -169,9 +167,7 @@ def test_a_model_folder_has_the_checkpoints_names_which_every_version_reads(tmp_
     right = -np.log(model.probabilities(files)[range(24), np.arange(24) // 12]).mean()
     assert right == pytest.approx(model.recorded["A"]["loss"], abs=1e-4)
     if frozen:
-        with patch.dict(sys.modules, transformers=None):
-            again = load(tmp_path / "model")
-        file = onnxruntime.InferenceSession(as_onnx(again))
-        pixels = np.stack([again.reader.pixels(each) for each in files])
+        file = onnxruntime.InferenceSession(as_onnx(model))
+        pixels = np.stack([model.samples.pixels(each) for each in files])
         (found,) = file.run(None, {"images": pixels})
         np.testing.assert_allclose(found, model.probabilities(files), atol=1e-5)

@@ -74,6 +74,7 @@ def test_an_onnx_file_keeps_the_digits_the_scale_and_the_bounds(make, tmp_path):
     ("label", "message"),
     [
         (1.797e308, r"Row 8 .* holds 1.797e\+308"),
+        (99999999, "the label .* in 1 row.*first in row 8"),
         (-9999, "the label -9999 in 1 row.*first in row 8"),
     ],
 )
@@ -123,7 +124,7 @@ def test_a_label_comes_back_from_its_scale(seed, shift):
     labels = np.random.default_rng(seed).lognormal(2, 1.5, 200).round() + shift
     scale = LabelScale.fit(labels, asinh_scale(labels))
     back = scale.inverse_transform(scale.transform(labels).astype(float))
-    assert scale.logarithmic_from
+    assert scale.asinh_unit
     np.testing.assert_allclose(back, labels, rtol=1e-5, atol=1e-4)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from benchmark.common.errors import UserError
 from benchmark.data.split import split_domains
+from selection.evaluation import EvaluationSettings, evaluate
 from selection.report import render
 from sweeps.planning import plan_sweeps
 from tests.sweeping import TINY, plan, sweep_here, write_images
@@ -49,6 +50,16 @@ def test_leave_one_out_checks_only_on_sources(data, tmp_path):
     jobs = plan(tmp_path, *ONE, f"dataset={data}", "sources=[a,b]", "leave_one_out=true").jobs
     pairs = {job.config.target + job.config.held_out for job in jobs}
     assert pairs == {"C", "D", "AC", "AD", "BC", "BD"}
+
+
+def test_leave_one_out_picks_where_two_domains_are_not_sources(data, tmp_path):
+    settings = [f"dataset={data}", "sources=[a,b]", "targets=c", "leave_one_out=true"]
+    table = sweep_here(tmp_path, *ONE, *settings).folder.table()
+    (evaluation,) = evaluate([table], EvaluationSettings())
+    pool = evaluation.pools["C"]
+    expected = table.rows.query("target == 'C' and held_out != ''").groupby("step").held_out_acc
+    found = dict(zip(pool["step"], pool["leave_one_out_acc"], strict=True))
+    assert found == pytest.approx(expected.mean().to_dict())
 
 
 @pytest.mark.parametrize(

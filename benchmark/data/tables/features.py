@@ -106,7 +106,7 @@ def discrete_columns(
         if encode_column(*distinct_texts(raw.drop_null()[:100])) and not cells.is_list(raw):
             (distinct, row_codes) = distinct_texts(raw)
             # These are the formats of dates or durations that fit the column, if any.
-            formats = times.formats_of(raw, names.date_format)
+            formats = times.possible_time_formats(raw, names.date_format)
             # Mostly distinct dates repeat only by chance. A birth date repeats with each visit.
             is_time = formats == [times.DURATION] or (formats and 4 * len(distinct) > 3 * len(raw))
             if not is_time and (column := encode_column(distinct, row_codes[order])):

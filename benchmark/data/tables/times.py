@@ -6,6 +6,7 @@ A *format* is a strftime pattern, ISO or DURATION. `given_format` is the user's
 
 import re
 import warnings
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ ISO = "ISO8601"
 DURATION = "duration"
 # A time column is cut into at most this many periods, which become the domains.
 _N_PERIODS = 6
+_CELLS_TO_TRY = 3
 _DURATION_PATTERN = re.compile(r"-?\d+ days?,?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
 _ISO_PATTERN = re.compile(r"\d{4}-\d\d-\d\d")
 _MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ \d+,? \d{4}.*")
@@ -26,25 +28,30 @@ _MAY_BE_DATE = re.compile(r"(?=.*\b\d{4}\b).*\d[ ,./-]+\w+[ ,./-]+\d.*|[A-Z]\w+ 
 _PLAUSIBLE_FORMAT = re.compile(r"(?!%Y.%d|%m\.%d)(?=.*%Y)(?=.*%d).*%[mbB].*")
 
 
-def formats_of(column: pa.Array, given_format: str = "") -> list[str]:
-    """Return the time formats that a column's type or first non-null cell allows."""
+def possible_time_formats(column: pa.Array, given_format: str = "") -> list[str]:
+    """Return the time formats that a column's type or its first few cells allow."""
     if pa.types.is_temporal(column.type):
         return [
             ISO if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) else DURATION
         ]
-    first = next(filter(None, (x.as_py() for x in column)), "") if is_text(column) else ""
-    if _ISO_PATTERN.match(first) or _DURATION_PATTERN.fullmatch(first):
-        return [ISO if _ISO_PATTERN.match(first) else DURATION]
-    if (
-        first
-        and given_format
-        and pd.notna(pd.to_datetime(first, format=given_format, errors="coerce"))
-    ):
+    if not is_text(column):
+        return []
+    # More than one cell is tried, since the first may hold a typo.
+    for cell in islice(filter(None, (x.as_py() for x in column)), _CELLS_TO_TRY):
+        if formats := _formats_of_cell(cell, given_format):
+            return formats
+    return []
+
+
+def _formats_of_cell(cell: str, given_format: str) -> list[str]:
+    if _ISO_PATTERN.match(cell) or _DURATION_PATTERN.fullmatch(cell):
+        return [ISO if _ISO_PATTERN.match(cell) else DURATION]
+    if given_format and pd.notna(pd.to_datetime(cell, format=given_format, errors="coerce")):
         return [given_format]
-    if not _MAY_BE_DATE.fullmatch(first[:40]):
+    if not _MAY_BE_DATE.fullmatch(cell[:40]):
         return []
     with warnings.catch_warnings(action="ignore"):
-        guesses = {guess_datetime_format(first, dayfirst=x) or "" for x in (False, True)}
+        guesses = {guess_datetime_format(cell, dayfirst=x) or "" for x in (False, True)}
     return sorted(filter(_PLAUSIBLE_FORMAT.fullmatch, guesses))
 
 
@@ -72,7 +79,7 @@ def time_format(name: str, column: pa.Array, given_format: str = "") -> str:
 
     Most is enough, so that a slip in one cell is later refused by its row.
     """
-    if not (formats := formats_of(column, given_format)):
+    if not (formats := possible_time_formats(column, given_format)):
         return ""
     as_days = {format: _parse_as_days(column, format) for format in formats}
     counts = {format: np.isfinite(each).sum() for format, each in as_days.items()}

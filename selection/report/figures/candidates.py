@@ -14,6 +14,7 @@ from selection.criteria import BASELINE, OURS
 from selection.criteria.builtin import ORACLE, is_user_defined
 from selection.evaluation import Evaluation
 from selection.evaluation.comparison import pooled_rows
+from selection.metrics import near_best_margin
 from selection.report.blocks import Axes, ColourBar, Figure, Panel, Style
 from selection.report.figures.style import COLOURS, GREY, MARKERS, RED, shorten
 from selection.report.glossary import VARIATION
@@ -32,7 +33,8 @@ _USER_CRITERION_MARKS: list[Style] = [
 ]
 _OTHER_MARKER = "."  # for the algorithms that get no shape of their own
 _MAX_PANELS = 12
-# Hide candidates this far behind on validation, so that none squashes the plot.
+# Hide candidates this far behind on validation, so that none squashes the plot. For an error, it
+# is a share of the best one.
 _MAX_GAP = 0.15
 
 
@@ -92,7 +94,8 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
             for row in marked_rows
             if (position := row.cells[target].members.choice.position) is not None
         }
-        shown = (pool["val_acc"] >= pool["val_acc"].max() - _MAX_GAP).to_numpy(copy=True)
+        best = pool["val_acc"].max()
+        shown = (pool["val_acc"] >= best - near_best_margin(best, _MAX_GAP)).to_numpy(copy=True)
         shown[list(picks.values())] = True
         shapes = np.array(
             [marker_by_algorithm.get(name, _OTHER_MARKER) for name in pool["algorithm"]]
@@ -121,7 +124,7 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
     ]
     caption = (
         "Each point is a checkpoint of a run, and each panel a target. Picks are across all seeds. "
-        f"Those over {_MAX_GAP * metric.scale:g} behind the best on validation show only if picked."
+        "Those far behind the best on validation show only if picked."
     )
     if has_variation:
         caption += f" V is {VARIATION}. Penalising it moves the pick to the left."

@@ -146,7 +146,7 @@ def _algorithms(evaluation: Evaluation) -> _OptionalBlocks:
         # A folded table shows only its title until the reader opens it.
         yield replace(table, is_folded=index > 0)
     # These put ColoredMNIST's results beside the published ones, where that applies.
-    yield from analysis.recipe_tables(evaluation)
+    yield from analysis.colored_mnist_tables(evaluation)
     if results:
         yield algorithm_figure(results[0])
         with suppress(UserError):  # One damaged file must not cost the reader the tables.

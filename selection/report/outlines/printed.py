@@ -40,7 +40,7 @@ def study_section(evaluation: Evaluation, title: str, options: ReportOptions) ->
     # `by` is the option --by, whose only value is "algorithm".
     is_by_algorithm = bool(options.by)
     # The recipe tables put ColoredMNIST's results beside the published ones, where that applies.
-    blocks = [*_results(evaluation, options), *analysis.recipe_tables(evaluation)]
+    blocks = [*_results(evaluation, options), *analysis.colored_mnist_tables(evaluation)]
     if options.curves or not (options.brief or is_by_algorithm):
         # These give the gain over Val by r₀ and by threshold of I, and the score by pool size.
         blocks += analysis.curve_tables(evaluation, by_size_too=options.curves)

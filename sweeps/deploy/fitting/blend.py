@@ -6,7 +6,8 @@ the labelled sites. They are converted to ONNX, and adapted to the new site if t
 A *member* is one estimator on one *view*, which is an encoding of the rows. A view is "pooled" if
 all sites share its means and deviations, and *by site* if each has its own. An *adaptation* says
 which of two steps fit the blend to a new site: using the views by site, and adding a linear head
-that follows the *clusters* of the site's classes. A *vector* is a row's raw values.
+that is fitted to *clusters* of the site's unlabelled rows, which start from the predicted classes.
+Each adaptation is one candidate in `HeldOutPredictions`. A *vector* is a row's raw values.
 """
 
 from contextlib import nullcontext
@@ -182,9 +183,9 @@ class _BlendFitter:
     ) -> Model:
         """Return the model marked as adapted, with a head for the site's clusters if needed."""
         assert self._site is not None
-        if adaptation.has_clusters and self._trials.site_view:
+        if adaptation.has_clusters and self._trials.view_for_clusters:
             vectors = self._site.vectors(self._site_rows)
-            encoding = self._encoding_at_site(self._trials.site_view)
+            encoding = self._encoding_at_site(self._trials.view_for_clusters)
             head = cluster_head(encode(encoding, vectors), self._predict(encodings, vectors))
             model = model.with_clusters(encoding, head)
         model.description["adapted"] = {"n_inputs": len(self._site_rows), **adaptation._asdict()}
@@ -200,6 +201,6 @@ class _BlendFitter:
         text = f"The model is a blend of {', '.join(parts)}, trained on {sites}."
         label_scale = next(iter(self._weights)).label_scale
         # If this is not 0, a numeric label goes through asinh before it is standardised.
-        if label_scale and label_scale.logarithmic_from:
+        if label_scale and label_scale.asinh_unit:
             text += " The label is skewed, and did better on a logarithmic scale."
         return text

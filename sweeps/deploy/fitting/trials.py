@@ -150,7 +150,7 @@ class BlendTrials:
         return views
 
     @cached_property
-    def site_view(self) -> FeatureView | None:
+    def view_for_clusters(self) -> FeatureView | None:
         """The first view that standardises each site by itself, if adapting can be tried."""
         return next((view for view in self.views if view.is_by_site), None)
 
@@ -165,8 +165,8 @@ class BlendTrials:
         """Return the label's default scale, and for a skewed number also a logarithmic one."""
         scales = [self.subset.default_label_scale]
         # Classes have no scale. `asinh_scale` is 0 unless the label is skewed.
-        if scales[0] and (logarithmic_from := asinh_scale(self.dataset.y_true[self.all_rows])):
-            scales.append(LabelScale.fit(self.dataset.y_true, logarithmic_from))
+        if scales[0] and (asinh_unit := asinh_scale(self.dataset.y_true[self.all_rows])):
+            scales.append(LabelScale.fit(self.dataset.y_true, asinh_unit))
         return scales
 
     def _estimators_for(self, view: FeatureView) -> Mapping[str, EstimatorFactory]:
@@ -281,7 +281,7 @@ class BlendTrials:
         adaptations = [NO_ADAPTATION]
         if any(member.view.is_by_site for member in self.members):
             adaptations.append(Adaptation(has_site_view=True))
-        if self.site_view and self.dataset.label_type.has_classes:
+        if self.view_for_clusters and self.dataset.label_type.has_classes:
             adaptations += [each._replace(has_clusters=True) for each in adaptations]
         return adaptations
 
@@ -293,8 +293,12 @@ class BlendTrials:
             member_outputs = (table.outputs[member][positions] for member in self.members)
             weights = self.member_weights(adaptation, without=site_index)
             outputs = weighted_mean(member_outputs, weights, table.label_type)
-            if adaptation.has_clusters and self.site_view and len(positions) >= MIN_ROWS_TO_ADAPT:
-                x = self.trial_inputs[self.site_view][positions]
+            if (
+                adaptation.has_clusters
+                and self.view_for_clusters
+                and len(positions) >= MIN_ROWS_TO_ADAPT
+            ):
+                x = self.trial_inputs[self.view_for_clusters][positions]
                 # This linear head on the inputs adds to the blend's log-probabilities.
                 weight, bias = cluster_head(x, outputs)
                 outputs = apply_cluster_head(x, outputs, weight, bias)

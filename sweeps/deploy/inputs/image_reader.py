@@ -12,23 +12,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from benchmark.common.cells import is_id_name
 from benchmark.common.errors import UserError
 from benchmark.data.folders import IMAGE_SUFFIXES, image_files
 from benchmark.data.images import (
     UnreadableImageError,
-    as_rgb,
     inspect_image,
     read_image,
     value_range_of_image,
 )
 from benchmark.data.manifest import read_listing
 from benchmark.data.names import ColumnNames
-from benchmark.data.ranges import ValueRange, check_value_ranges, fit_pixel_ranges, stated_ranges
+from benchmark.data.ranges import ValueRange, check_value_ranges, fit_pixel_ranges
 from benchmark.data.screening import map_with_progress
-from benchmark.inputs.images import subsample_pixels
+from benchmark.inputs.images import Images
 from benchmark.inputs.samples import Samples
 from sweeps.deploy.inputs.reader import IndexedBatch, OnUnreadable, SiteReader
 
@@ -107,27 +106,6 @@ class ImageReader(SiteReader):
                 f"{error} shiftbed predict takes it as --pixel-range BLACK WHITE."
             ) from None
 
-    def pixels(self, source: ImageOrPath) -> np.ndarray:
-        """Return one image as the model takes it: uint8 [size, size, channel]."""
-        preprocessing = self.template.preprocessing
-        size, channels = preprocessing["size"], preprocessing["channels"]
-        stated = stated_ranges(self.template.protocol.pixel_range)
-        ranges = stated or preprocessing.get("ranges", {})
-        if isinstance(source, Image.Image):
-            upright = ImageOps.exif_transpose(source)
-            upright.format = source.format  # It tells 32-bit values from 16-bit ones.
-            image = as_rgb(upright, ranges)
-        else:
-            image = read_image(os.fspath(source), ranges)
-        if channels == "L":
-            image = image.convert("L")
-        pixels = None
-        if preprocessing["resize"] == "subsample":
-            pixels = subsample_pixels(_as_array(image), size)
-        if pixels is None:
-            pixels = _as_array(image.resize((size, size), Image.Resampling.BILINEAR))
-        return pixels[..., : len(channels)]
-
     def batches(
         self, site: Samples, order: np.ndarray, on_unreadable: OnUnreadable | None
     ) -> Iterator[IndexedBatch]:
@@ -136,9 +114,12 @@ class ImageReader(SiteReader):
         An unreadable file is an error, unless `on_unreadable(file, reason)` is given.
         """
 
+        template = self.template
+        assert isinstance(template, Images)
+
         def decode(row: int) -> tuple[int, np.ndarray | None]:
             try:
-                return row, self.pixels(site.items[row])
+                return row, template.pixels(site.items[row])
             except UnreadableImageError as error:
                 if on_unreadable is None:
                     raise UserError(
@@ -169,7 +150,3 @@ def _is_image(path: Path) -> bool:
         return path.suffix.lower() in IMAGE_SUFFIXES or bool(read_image(path))
     except UnreadableImageError:
         return False
-
-
-def _as_array(image: Image.Image) -> np.ndarray:
-    return np.atleast_3d(np.asarray(image))

@@ -3,7 +3,8 @@
 A model's *members* are the networks or estimators whose outputs it averages. An estimator is
 already an ONNX graph, wrapped in an `OnnxModule`. torch exports a placeholder node for it, which is
 then replaced by that graph. An ONNX *domain* is a namespace of operators, and `OPSETS` maps each
-one to its version. The standard operators' domain is "".
+one to its version. The standard operators' domain is "". A model's `reader` turns raw inputs into
+its arrays, and its samples' `noun` is "image" or "row".
 """
 
 import json
@@ -104,9 +105,9 @@ def as_onnx(model: Model, examples: Sequence[Any] = ()) -> bytes:
 def _label_magnitude(model: Model, outputs: np.ndarray) -> float:
     """Return the size against which an error in these outputs is judged."""
     # "unit" holds the mean and deviation that standardised the label for training.
-    # `logarithmic_from` is not 0 if the label was first put on a logarithmic scale.
+    # `asinh_unit` is not 0 if the label was first put on a logarithmic scale.
     scale = LabelScale(*model.members[0]["unit"])
-    return float(np.abs(outputs).max()) if scale.logarithmic_from else scale.deviation
+    return float(np.abs(outputs).max()) if scale.asinh_unit else scale.deviation
 
 
 def _splice_graphs(proto: Any, model: Model) -> None:

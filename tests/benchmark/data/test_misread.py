@@ -171,7 +171,7 @@ def test_a_fitted_range_travels_with_the_model(tmp_path):
     data = deep_set(tmp_path / "data", 255 * RAMP, count=12)
     sweep_here(tmp_path / "runs", *TINY, f"dataset={data}", "algorithms=ERM", "targets=a")
     assert main_of("export")([tmp_path / "runs", tmp_path / "model"]) == 0
-    dim = load(tmp_path / "model").reader.pixels(Image.fromarray(RAMP))
+    dim = load(tmp_path / "model").samples.pixels(Image.fromarray(RAMP))
     assert dim.max() == 1
 
 
@@ -186,10 +186,10 @@ def test_ten_bits_in_sixteen_name_a_setting_that_travels_with_the_model(tmp_path
     pixels = cache_images(after.dataset, 8, tmp_path).pixels
     assert np.abs(pixels[..., 0] - RAMP_BYTES).max() <= 1
     assert main_of("export")([tmp_path / "runs", tmp_path / "model"]) == 0
-    reader = load(tmp_path / "model").reader
+    samples = load(tmp_path / "model").samples
     with Image.open(after.dataset.paths[0]) as image:
-        assert (reader.pixels(image) == pixels[0]).all()
-    assert (reader.pixels(after.dataset.paths[0]) == pixels[0]).all()
+        assert (samples.pixels(image) == pixels[0]).all()
+    assert (samples.pixels(after.dataset.paths[0]) == pixels[0]).all()
     with pytest.raises(UserError, match="pixel_range"):
         plan(tmp_path / "runs", *settings, "pixel_range=[9,1]")
 

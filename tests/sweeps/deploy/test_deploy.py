@@ -82,7 +82,7 @@ def test_an_exported_ensemble_scores_what_the_report_says(swept, images, tmp_pat
             1,
         )
     assert np.abs(found["adapted"] - found["ensemble"]).max() > 0.05
-    pixels = torch.from_numpy(models["adapted"].reader.pixels(files[0])[None].copy())
+    pixels = torch.from_numpy(models["adapted"].samples.pixels(files[0])[None].copy())
     np.testing.assert_allclose(
         models["adapted"].module(pixels).detach(), found["adapted"][:1], atol=1e-4
     )
