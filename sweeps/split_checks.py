@@ -39,6 +39,7 @@ def check_splits(
         _check_sources(dataset, each, sources, smallest_cell)
     for (target, _), source_ids in sources.items():
         # A run whose target is NO_TARGET trains on all the sources, and has no test domain.
+        # A built-in benchmark is run as it was published, even if it has copies.
         if target != NO_TARGET and not dataset.is_public:
             check_target_is_unseen(dataset, dataset.short_names.index(target), source_ids)
     all_source_ids = sorted(set().union(*sources.values()))

@@ -80,7 +80,8 @@ def _merge(parts: list[CandidateTable]) -> CandidateTable:
         parts[0].scoring,
         provenance,
         fullest.path,
-        {key: each for part in parts for key, each in part.ensembles.items()},
+        # These are ensembles' stored scores, by a hash of their members. The first part's count.
+        {key: each for part in reversed(parts) for key, each in part.ensembles.items()},
     )
 
 
@@ -95,7 +96,7 @@ def pool_studies(studies: dict[str, CandidateTable]) -> dict[str, CandidateTable
         # `fingerprint` is a hash of the data, and `reported_split` the part of a target that is
         # scored.
         must_match = [study.dataset, study.fingerprint or name, study.reported_split, table.scoring]
-        # Such a study trains with the target's unlabelled inputs, so it is not pooled with others.
+        # `reads_inputs` means that a study trains with the target's unlabelled inputs.
         if study.reads_inputs:
             must_match.append("inputs")
         groups[digest(must_match)][name] = table
@@ -118,6 +119,7 @@ def _pool_tables(parts: dict[str, CandidateTable]) -> CandidateTable:
             for name, part in parts.items()
         ]
     )
+    # `search` is the kind of hyperparameter search, and `inputs` the kind of input.
     joined_fields: dict[str, Any] = {
         name: " + ".join(dict.fromkeys(getattr(study, name) for study in studies))
         for name in ("preset", "backbone", "weights", "search", "inputs")
@@ -141,7 +143,8 @@ def separate_versions(table: CandidateTable) -> CandidateTable:
     rows = table.rows
     if rows.empty:
         return table
-    # A run's name ends in a hash of its data, which a table's runs share, and of its code.
+    # A run's name ends in one hash of its data and its code. A table's runs share their data, so
+    # its first digits tell versions of the code apart.
     versions = rows["run"].str.extract(r"-[0-9a-f]{10}-([0-9a-f]{4})[0-9a-f]{4}$")[0]
     is_mixed = versions.groupby(rows["algorithm"]).transform("nunique") > 1
     if not is_mixed.any():

@@ -19,7 +19,7 @@ _DEFINITION_BY_HEADING = {
     "n": "the number of seeds",
     "Pooled": "the mean over targets with one pick across all seeds, as in the paper",
     "Regret": "the mean distance to the candidate that is best on the target",
-    "Rank": "Spearman's correlation of the rule's score with the target's",
+    "Rank": "Spearman's correlation of the rule's score with the score on the target",
     "mean error": "the mean distance between the estimate and the truth, in points",
 }
 

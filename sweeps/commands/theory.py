@@ -1,4 +1,9 @@
-"""`shiftbed theory`: analyse expansion functions, learnability and bounds."""
+"""`shiftbed theory`: analyse expansion functions, learnability and bounds.
+
+A problem is *learnable* if an expansion function bounds the variation of its informative features.
+The *general bound* limits the gap between the loss on unseen and on source domains, for any head.
+The *Gaussian problem* is a synthetic example whose V and I have closed forms.
+"""
 
 import argparse
 import math

@@ -134,7 +134,7 @@ def _reasons_from_recalls(card: Assessment) -> Iterator[Reason]:
 def _reasons_from_held_out_scores(card: Assessment) -> Iterator[Reason]:
     """Yield the first reason, if any, to doubt that the model beats the baseline."""
     sign = card.scorer.sign
-    sites = reliable_sites(card.record)
+    sites = reliable_sites(card.record)  # These have a score, and are not tiny if others exist.
     if not sites:
         yield Reason(f"Its {card.scorer.in_a_sentence} is undefined at every held-out site.")
         return
@@ -174,6 +174,7 @@ def _required_lead(card: Assessment, sites: list[SiteFigures]) -> float:
     n_standard_errors = 1 if card.record["ranks_classes"] else 3
     size = sum(site["size"] for site in sites)
     noise = n_standard_errors * card.record["noise"] / math.sqrt(size)
+    # `near_best_margin` turns the share `_MIN_GAIN` into the metric's unit.
     return max(noise, near_best_margin(card.scorer.sign * card.baseline, _MIN_GAIN))
 
 

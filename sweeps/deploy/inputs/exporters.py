@@ -87,7 +87,7 @@ class EmbeddingExporter(Exporter):
     ) -> tuple[Stored, Mapping[str, Tensor]]:
         backbone = self._rebuild_frozen_backbone(environment["weights_id"], weights_file)
         trained_with = environment["versions"]["torch"]
-        is_same_torch = torch.__version__.split("+")[0] in trained_with
+        is_same_torch = torch.__version__.split("+")[0] == trained_with.split("+")[0]
         if self.protocol.weights == "random" and not is_same_torch:
             warnings.warn(
                 f"The backbone's random weights were drawn by torch {trained_with}, and this "
@@ -169,7 +169,8 @@ def _image_preprocessing(
         "resize": config.get("resize", "bilinear"),
         "channels": channels,  # RGB; for the MNIST sets, RG or L
         **normalisation,
-        # These are black and white in images of more than 8 bits: as stated, or as in the sources.
+        # For each type of pixel with over 8 bits, these are the values that map to black and white:
+        # as the user stated them, or as in the sources.
         "ranges": stated_ranges(protocol.pixel_range) or config.get("ranges", {}),
     }
 
