@@ -60,7 +60,7 @@ class Metric:
         return 100 if self.is_fraction else 1
 
     @property
-    def in_a_sentence(self) -> str:
+    def name_in_prose(self) -> str:
         """The label as written in the middle of a sentence."""
         return self.label if self.label.isupper() else self.label[0].lower() + self.label[1:]
 

@@ -32,7 +32,7 @@ SCORING_VERSION = 2
 # This maps a threshold of I to the column with the mean V of the features that reach it.
 V_BY_THRESHOLD = {x: f"v_informative_{x}" for x in (0.1, 0.2, 0.3, 0.4, 0.5)}
 # These columns are computed from stored per-feature scores, and need no snapshot.
-FEATURE_COLUMNS = ["dead_share", "v_live", *V_BY_THRESHOLD.values()]
+DERIVED_COLUMNS = ["dead_share", "v_live", *V_BY_THRESHOLD.values()]
 _ROWS_AT_ONCE = 4096
 _VARIATION_COLUMNS = (
     *("v_mean", "v_informative", "v_max", "n_informative", "n_skipped_cells"),

@@ -5,7 +5,7 @@ Most are named ROLE_METRIC, such as `val_f1`. The others are:
 - `target_estimate`, the target's accuracy as estimated without its labels.
 - `val_unpredicted` and `target_unpredicted`, the classes that are never predicted there, as JSON.
 - `undefined`, the sources on which each metric is undefined, as JSON.
-- `FEATURE_COLUMNS`, summaries of the per-feature scores, which are each feature's V and I.
+- `DERIVED_COLUMNS`, summaries of the per-feature scores, which are each feature's V and I.
 - `WHY_NO_PREDICTIONS_COLUMN`, which is "" for a candidate that has predictions.
 """
 
@@ -33,7 +33,7 @@ from benchmark.store.packing import unpack_to_cache
 from benchmark.store.studies import StudyFolder, scoring_key, study_folder_of
 from selection.metrics import ACCURACY, Groups, Metric, find_metric, metrics_for
 from selection.predictions.reading import LabelledOutputs, NoPredictionsError, StoredCandidate
-from selection.scoring import FEATURE_COLUMNS, feature_columns
+from selection.scoring import DERIVED_COLUMNS, feature_columns
 from selection.statistics import finite_mean
 from selection.unlabelled import estimated_accuracy
 
@@ -120,7 +120,7 @@ def _added_column_names(study: Study) -> list[str]:
     return [
         *by_metric,
         "target_estimate",
-        *FEATURE_COLUMNS,
+        *DERIVED_COLUMNS,
         *_TEXT_DEFAULTS,
         WHY_NO_PREDICTIONS_COLUMN,
     ]
@@ -136,7 +136,7 @@ def _stored_results(folder: StudyFolder, table: CandidateTable) -> tuple[dict, d
         if WHY_NO_PREDICTIONS_COLUMN in stored.rows and stored.study.groups == table.study.groups:
             known = stored.rows[stored.rows[WHY_NO_PREDICTIONS_COLUMN] == ""].set_index(_ROW_KEYS)
             if stored.scoring != table.scoring:
-                known = known.drop(columns=FEATURE_COLUMNS, errors="ignore")
+                known = known.drop(columns=DERIVED_COLUMNS, errors="ignore")
             return known.filter(_added_column_names(table.study)).to_dict("index"), stored.ensembles
     return {}, {}
 

@@ -158,9 +158,9 @@ def describe_held_out_score(recommended: Recommendation) -> str:
         f"{score_text(x, metric)} ({site})" for x, site in (ranked_sites[0], ranked_sites[-1])
     )
     score = f"{score_text(mean.mean, metric)} ({uncertainty})"
-    text = f"Its {metric.in_a_sentence} on unseen domains averages {score}, from {score_range}."
+    text = f"Its {metric.name_in_prose} on unseen domains averages {score}, from {score_range}."
     if len(ranked_sites) == 1:
-        text = f"Its {metric.in_a_sentence} on the unseen domain {ranked_sites[0][1]} is {score}."
+        text = f"Its {metric.name_in_prose} on the unseen domain {ranked_sites[0][1]} is {score}."
     if missing := len({each.run for each in evaluation.table.missing_runs}):
         text += f" This may change, as the study lacks {count_with_noun(missing, 'planned run')}."
     return text
@@ -237,7 +237,7 @@ def _describe_gain_on_targets(
     if comparison.verdict == "same":
         seeds = count_with_noun(gain.n, "seed")
         return (
-            f"{subject} gives the same {metric.in_a_sentence} as Val in every pool (n = {seeds})."
+            f"{subject} gives the same {metric.name_in_prose} as Val in every pool (n = {seeds})."
         )
     if is_first:
         subject = f"On these sites, chosen within each seed, {name}"

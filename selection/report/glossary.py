@@ -52,7 +52,7 @@ def terms_of(table: Table, evaluation: Evaluation) -> dict[str, str]:
     if constant_predictor in rule_labels:
         terms[constant_predictor] = f"always predicting the sources' {constant_predictor.lower()}"
     if shown_methods and evaluation.metric.is_of_numbers:  # It is a regression metric.
-        terms["Accuracy"] = f"here, the {evaluation.metric.in_a_sentence}"
+        terms["Accuracy"] = f"here, the {evaluation.metric.name_in_prose}"
         terms["Classes"] = "for V, five quantile bins of the label, which is our extension"
     terms |= table.terms
     # A domain may be called V, as in VLCS.

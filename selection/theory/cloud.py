@@ -16,7 +16,7 @@ from benchmark.common.errors import UserError
 from benchmark.store.analysis import I_STEPS, V_STEPS, FeatureCounts
 
 # Scores are stored as float32, and one that sits on a threshold must not fall off it.
-ROUNDING = 1e-6
+FLOAT_TOLERANCE = 1e-6
 PAPER_DELTAS = (0.0, 0.15, 0.30, 0.45)  # the values of δ that the paper uses
 # A local quantile is taken within each of at most this many stretches of V(E_avail).
 _MAX_STRETCHES = 40
@@ -55,7 +55,7 @@ class FeatureCloud:
         """Return a mask of the features with I ≥ δ."""
         if not 0 <= delta <= 1:
             raise UserError(f"delta must lie between 0 and 1, not {delta}.")
-        return self.informativeness >= delta - ROUNDING
+        return self.informativeness >= delta - FLOAT_TOLERANCE
 
 
 def concatenate_clouds(clouds: Sequence[FeatureCloud]) -> FeatureCloud:
@@ -78,9 +78,9 @@ def count_features(cloud: FeatureCloud, counts: np.ndarray | None = None) -> np.
     if counts is None:
         counts = np.zeros((V_STEPS + 1, V_STEPS + 1, I_STEPS + 1), np.int64)
     steps = (
-        np.floor((cloud.v_avail + ROUNDING) * V_STEPS),
-        np.ceil((cloud.v_all - ROUNDING) * V_STEPS),
-        np.floor((cloud.informativeness + ROUNDING) * I_STEPS),
+        np.floor((cloud.v_avail + FLOAT_TOLERANCE) * V_STEPS),
+        np.ceil((cloud.v_all - FLOAT_TOLERANCE) * V_STEPS),
+        np.floor((cloud.informativeness + FLOAT_TOLERANCE) * I_STEPS),
     )
     np.add.at(counts, tuple(each.astype(np.intp) for each in steps), 1)
     return counts
@@ -100,7 +100,7 @@ def occupied_bins(histogram: FeatureCounts, delta: float) -> tuple[FeatureCloud,
 
     A point's informativeness is the mean over those features.
     """
-    first_i_step = int(np.ceil((delta - ROUNDING) * I_STEPS))
+    first_i_step = int(np.ceil((delta - FLOAT_TOLERANCE) * I_STEPS))
     counts = histogram.counts[:, :, first_i_step:]
     totals = counts.sum(axis=2)
     x, y = np.nonzero(totals)
@@ -152,7 +152,7 @@ def envelope(
     """
     if not 0 < quantile <= 1:
         raise UserError(f"quantile must be over 0 and at most 1, not {quantile}.")
-    order = np.flatnonzero(x > ROUNDING)
+    order = np.flatnonzero(x > FLOAT_TOLERANCE)
     order = order[np.argsort(x[order])]
     x, y = x[order], y[order]
     if quantile < 1 and len(x):

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmark.common.errors import UserError
-from selection.theory.cloud import ROUNDING, FeatureCloud
+from selection.theory.cloud import FLOAT_TOLERANCE, FeatureCloud
 
 # The floor is a mean over shuffles, which an invariant feature exceeds half of the time.
 _NOISE_FACTOR = 1.25
@@ -75,9 +75,9 @@ def check_learnability(
     if s is not None:
         _require_expansion_function(s)
         excess = cloud.v_all - s(cloud.v_avail)
-    breaking = informative & (excess > tolerance + ROUNDING)
+    breaking = informative & (excess > tolerance + FLOAT_TOLERANCE)
 
-    within_noise: Any = ROUNDING
+    within_noise: Any = FLOAT_TOLERANCE
     if cloud.noise_avail is not None:
         within_noise = noise_limit(cloud.noise_avail)
     shift = cloud.v_all if cloud.noise_all is None else cloud.v_all - cloud.noise_all
@@ -104,9 +104,9 @@ def _require_expansion_function(s: Callable[[np.ndarray], Any]) -> None:
     x = np.linspace(0, 1, 1001)
     y = np.broadcast_to(s(x), x.shape)
     rules = {
-        "s(0) = 0": abs(y[0]) <= ROUNDING,
-        "s(x) ≥ x": (y >= x - ROUNDING).all(),
-        "s(x) ≥ s(x′) for x > x′": (np.diff(y) >= -ROUNDING).all(),
+        "s(0) = 0": abs(y[0]) <= FLOAT_TOLERANCE,
+        "s(x) ≥ x": (y >= x - FLOAT_TOLERANCE).all(),
+        "s(x) ≥ s(x′) for x > x′": (np.diff(y) >= -FLOAT_TOLERANCE).all(),
     }
     if broken := [rule for rule, is_met in rules.items() if not is_met]:
         raise UserError(f"s is not an expansion function: it needs {' and '.join(broken)}.")

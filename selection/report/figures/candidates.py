@@ -66,7 +66,7 @@ def candidate_figure(evaluation: Evaluation) -> Figure | None:
     colour_bar = None
     if has_variation and len(finite_gaps):
         lowest = min(np.quantile(finite_gaps, 0.1), -0.005 * metric.scale)
-        label = f"{metric.in_a_sentence} on the target, from the best"
+        label = f"{metric.name_in_prose} on the target, from the best"
         colour_bar = ColourBar(label, lowest, 0, is_open_below=bool(finite_gaps.min() < lowest))
     custom_criteria = (x.name for x in evaluation.picking_methods if is_user_defined(x.name))
     marks = _PICK_MARKS | dict(zip(custom_criteria, _USER_CRITERION_MARKS, strict=False))

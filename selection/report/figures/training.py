@@ -47,7 +47,7 @@ def training_figure(evaluation: Evaluation, table: AlgorithmTable) -> Figure | N
 
     def draw_score(term: str, axes: Axes) -> None:
         draw_lines(term, metric.scale, axes)
-        axes.set_ylabel(metric.in_a_sentence + (" (%)" if metric.is_fraction else ""))
+        axes.set_ylabel(metric.name_in_prose + (" (%)" if metric.is_fraction else ""))
 
     def draw_loss(term: str, axes: Axes) -> None:
         draw_lines(term, 1, axes)

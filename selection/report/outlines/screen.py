@@ -30,7 +30,7 @@ def screen_section(evaluation: Evaluation, title: str, options: ReportOptions) -
     conclusion = Conclusion()
     if recommendation.score:
         score = score_text(recommendation.score.mean, metric)
-        ending = f": its {metric.in_a_sentence} on unseen domains averages {score}"
+        ending = f": its {metric.name_in_prose} on unseen domains averages {score}"
         conclusion = Conclusion(advice_sentence(recommendation, ending))
     # The published rows are the paper's own results. Item 0 lists only the major differences.
     has_other_protocol = published_rows(evaluation) and protocol_differences(evaluation)[0]

@@ -173,7 +173,7 @@ class ClassCalibrator(Calibrator):
         return f"always predicting '{self.label_type.format_prediction(baseline_output)}'"
 
     def describe_metric(self, metric: Metric) -> str:
-        return metric.in_a_sentence
+        return metric.name_in_prose
 
     def score_limits(self, metric: Metric) -> tuple[float, float]:
         return (0, 1) if metric.is_fraction else (-math.inf, math.inf)

@@ -171,7 +171,7 @@ class NumberCalibrator(Calibrator):
     def describe_metric(self, metric: Metric) -> str:
         (name,) = self.label_type.names
         # `name` is that of the label's column. A column called just "label" tells nothing.
-        return metric.in_a_sentence if name == "label" else f"{metric.in_a_sentence} in {name}"
+        return metric.name_in_prose if name == "label" else f"{metric.name_in_prose} in {name}"
 
     def score_limits(self, metric: Metric) -> tuple[float, float]:
         return (0, math.inf) if metric.less_is_better else (-math.inf, 1)

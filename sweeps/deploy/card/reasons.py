@@ -136,7 +136,7 @@ def _reasons_from_held_out_scores(card: Assessment) -> Iterator[Reason]:
     sign = card.scorer.sign
     sites = reliable_sites(card.record)  # These have a score, and are not tiny if others exist.
     if not sites:
-        yield Reason(f"Its {card.scorer.in_a_sentence} is undefined at every held-out site.")
+        yield Reason(f"Its {card.scorer.name_in_prose} is undefined at every held-out site.")
         return
     mean_score = finite_mean(site["score"] for site in sites)
     failures = [site for site in sites if sign * site["score"] <= sign * site["guess"]]

@@ -64,7 +64,10 @@ def card_section(
     # This is how often a prediction set or interval is meant to hold the true label.
     coverage = DEFAULT_COVERAGE if card.record.get("calibration") else None
     # "choice" has sentences on what the model is, and how it was chosen.
-    notes = [*card.record.get("choice", ()), *card.calibrator.describe_coverage(coverage, None)]
+    notes = [
+        *card.record.get("choice", ()),
+        *card.calibrator.describe_coverage(coverage, precision=None),
+    ]
     blocks: list[Block] = [
         verdict,
         _list_differences(card),
@@ -111,7 +114,7 @@ def _describe_measured_score(card: Assessment) -> str:
         return ""
     opening = (
         f"On the {measured.size:,} labelled {card.site.noun}(s) of the site, which were not used "
-        f"to choose the model, the {card.scorer.in_a_sentence} is"
+        f"to choose the model, the {card.scorer.name_in_prose} is"
     )
     if math.isnan(measured.score):
         return f"{opening} undefined, as {card.scorer.why_undefined}."
@@ -126,7 +129,7 @@ def _describe_adaptation(card: Assessment) -> str:
         return ""
     gain = adaptation["gain"]
     amount = f"{100 * gain:.1f} points" if card.scorer.is_fraction else card.format_score(gain)
-    helped = f"improved the {card.scorer.in_a_sentence} by {amount} at the held-out sites"
+    helped = f"improved the {card.scorer.name_in_prose} by {amount} at the held-out sites"
     if card.is_adapted:
         return f"It is adapted to the new site, by {adaptation['how']}, which {helped}."
     return (

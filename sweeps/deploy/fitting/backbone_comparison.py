@@ -136,7 +136,7 @@ def _describe_comparison(comparison: BackboneComparison, names: list[str], metri
     second = score_text(metric.scale * comparison.challenger_score, metric)
     text = (
         f"The backbone was chosen on {comparison.n_images:,} labelled images, by a linear model's "
-        f"held-out {metric.in_a_sentence}: {first} with {names[0]}, and {second} with {names[1]}."
+        f"held-out {metric.name_in_prose}: {first} with {names[0]}, and {second} with {names[1]}."
     )
     if abs(comparison.challenger_lead) > comparison.standard_error:
         return text
