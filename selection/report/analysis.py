@@ -195,7 +195,7 @@ def curve_tables(evaluation: Evaluation, by_size_too: bool) -> list[Table]:
     return [each for each in tables if each.rows]
 
 
-def recipe_tables(evaluation: Evaluation) -> list[Table]:
+def colored_mnist_tables(evaluation: Evaluation) -> list[Table]:
     """Return the table of ERM and IRM on ColoredMNIST beside published results, if it applies.
 
     The *recipe* is that of Arjovsky et al.: full batches and the last step, with no selection.

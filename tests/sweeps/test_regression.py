@@ -158,7 +158,7 @@ def test_a_manifest_of_images_deploys(tmp_path):
     assert deploy([*words, *QUICK, "algorithms=ERM", "workers=1", f"out={tmp_path / 'runs'}"]) == 0
     card = json.loads((tmp_path / "model/card.json").read_text())
     assert card["measured"]["score"] < 1 < 4 < card["baseline"]
-    assert list(pd.read_csv(tmp_path / "model/predictions.csv")) == ["path", "value", "low", "high"]
+    assert list(pd.read_csv(tmp_path / "model/predictions.csv")) == ["row", "value", "low", "high"]
 
 
 @pytest.mark.parametrize(
