@@ -134,7 +134,7 @@ def test_the_discriminator_and_the_model_take_turns(name, grad_penalty):
 
 def test_cdann_weighs_only_the_classes_in_the_batch():
     losses, y = torch.tensor([[1.0, 2.0], [3.0, 10.0]]), torch.tensor([[0, 0], [0, 2]])
-    assert build("CDANN").pooled(losses, y) == (2 + 10) / 2
+    assert build("CDANN").reduce_losses(losses, y) == (2 + 10) / 2
 
 
 def test_mtl_trains_on_a_moving_mean_and_predicts_from_the_batchs():

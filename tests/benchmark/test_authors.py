@@ -64,7 +64,7 @@ def test_a_report_names_each_departure_and_no_other(tmp_path, backbone):
         ).study
         major, minor = differences_from_paper(study, rows)
         assert (major, minor[3:]) == ([], said)
-        assert [x.split()[0] for x in minor[:3]] == ["batch", "a", "no"]
+        assert [x.split()[0] for x in minor[:3]] == ["batch", "a", "validation"]
 
 
 @pytest.mark.parametrize("setting", ["fold_batch_norm", "augment_evaluation"])

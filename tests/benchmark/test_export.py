@@ -22,7 +22,6 @@ from benchmark.inputs.images import Images
 from benchmark.store.files import read_json, write_json
 from selection.criteria import CRITERIA
 from sweeps.deploy.calibrators import calibrator_for
-from sweeps.deploy.inputs.image_reader import ImageReader
 from sweeps.deploy.model.loading import load
 from sweeps.deploy.model.prediction_csv import as_csv
 from sweeps.jobs import JobRunner
@@ -206,7 +205,7 @@ def test_digits_are_subsampled_as_in_training(tmp_path):
 @pytest.mark.parametrize(("channels", "expected"), [("RG", [90, 90]), ("L", [90])])
 def test_the_mnist_sets_have_fewer_channels(channels, expected):
     template = Images(TrainingProtocol(), {"size": 2, "resize": "subsample", "channels": channels})
-    pixels = ImageReader(template).pixels(Image.new("L", (4, 4), 90))
+    pixels = template.pixels(Image.new("L", (4, 4), 90))
     assert pixels.tolist() == [[expected] * 2] * 2
 
 
