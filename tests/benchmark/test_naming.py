@@ -12,7 +12,7 @@ STORED = ROOT / "tests" / "formats" / "v1" / "runs"
 # Where a field goes in the source, and the override that takes it off its default.
 ADDITIONS = {
     "benchmark/config.py": ("measures the validation loss\n", "later=1"),
-    "algorithms/hyperparameters.py": ("high=0.99)\n", "hparams.later=1"),
+    "algorithms/hyperparameters.py": ("  # on the features\n", "hparams.later=1"),
     "selection/scoring.py": ("    informative_threshold: float = 0.3\n", "scoring.later=1"),
     "benchmark/store/candidates.py": ("  # a hash of all its settings\n", None),
     "benchmark/store/naming.py": ("  # a second domain left out, for leave-one-out\n", None),
